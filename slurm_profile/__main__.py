@@ -1,0 +1,5 @@
+import sys
+
+from slurm_profile.cli import main
+
+sys.exit(main())

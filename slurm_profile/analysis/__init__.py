@@ -1,0 +1,1 @@
+"""Pure functions from jobs to conclusions."""

@@ -1,0 +1,51 @@
+"""The request for the next run."""
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.findings import Finding
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.units import slurm_memory, slurm_time
+
+# A run that came this close to a limit gets more next time.
+TIGHT_SHARE = 0.9
+
+_ORDER = ("ntasks", "cpus-per-task", "mem", "time")
+
+
+def next_request(job: Job, findings: list[Finding]) -> list[str]:
+    """sbatch options: the present request, changed only where there is a reason."""
+    options = _present(job) if job.on_slurm else _measured(job)
+    for finding in findings:
+        options |= finding.options
+    return [f"--{name}={options[name]}" for name in _ORDER if name in options]
+
+
+def _present(job: Job) -> dict[str, str]:
+    options = {}
+    if job.request.cpus_per_task:
+        options["cpus-per-task"] = str(job.request.cpus_per_task)
+    # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
+    if limit_bytes := sizing.node_limit_bytes(job):
+        peak_bytes = sizing.node_peak_bytes(job) or 0
+        tight = peak_bytes > TIGHT_SHARE * limit_bytes
+        options["mem"] = slurm_memory(
+            sizing.with_memory_headroom(peak_bytes) if tight else limit_bytes
+        )
+    if limit_s := job.time_limit_s:
+        tight = job.allocated_s > TIGHT_SHARE * limit_s
+        options["time"] = slurm_time(
+            sizing.with_time_headroom(job.allocated_s) if tight else limit_s
+        )
+    return options
+
+
+def _measured(job: Job) -> dict[str, str]:
+    """Off a cluster nothing was requested, so say what to ask for on one."""
+    if job.state != states.COMPLETED or job.unmeasured:
+        return {}
+    options = {"time": slurm_time(sizing.with_time_headroom(job.elapsed_s))}
+    if shape := sizing.needed_shape(job):
+        options["cpus-per-task"] = str(min(shape.cpus_per_task, job.cpus or shape.cpus_per_task))
+    if peak_bytes := sizing.node_peak_bytes(job):
+        options["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes))
+    return options

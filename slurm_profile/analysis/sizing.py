@@ -1,0 +1,67 @@
+"""What a job needed, with headroom, in the units that Slurm takes."""
+
+import math
+from typing import NamedTuple
+
+from slurm_profile.jobs.model import Job
+from slurm_profile.units import GIB, HOUR_S, MIB, parse_count
+
+# The next run's peak may be higher, and profjob itself lives in the job's memory too.
+MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB
+# A timeout loses the whole run, while spare time is never charged.
+TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
+
+_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "hydra")
+
+
+class Shape(NamedTuple):
+    """Tasks and CPUs that would have done the job, and how many CPUs Slurm would then give."""
+
+    tasks: int
+    cpus_per_task: int
+    cpus: int
+
+
+def needed_shape(job: Job) -> Shape | None:
+    """Keeps every task that really ran: fewer might not be the same computation."""
+    nodes = job.node_uses
+    if job.unmeasured or any(node.cores_needed is None for node in nodes):
+        return None
+    tasks = [node.tasks for node in nodes]
+    if job.request.tasks and any(use.name.startswith(_MPI_LAUNCHERS) for use in job.commands):
+        tasks = [max(count, job.request.tasks // len(nodes)) for count in tasks]
+    per_task = max(
+        math.ceil((node.cores_needed or 1) / count)
+        for node, count in zip(nodes, tasks, strict=True)
+    )
+    # Slurm gives whole cores, so one CPU may come as two hardware threads.
+    threads = parse_count(nodes[0].machine.get("threads_per_core")) or 1
+    return Shape(sum(tasks), per_task, sum(_round_up(n * per_task, threads) for n in tasks))
+
+
+def node_peak_bytes(job: Job) -> int | None:
+    """The peak of the fullest node, because `--mem` is per node."""
+    if job.unmeasured:
+        return None
+    return max(node.usage.mem_bytes or 0 for node in job.node_uses) or None
+
+
+def node_limit_bytes(job: Job) -> int | None:
+    return max(node.mem_limit_bytes or 0 for node in job.node_uses) or None
+
+
+def with_memory_headroom(peak_bytes: float) -> int:
+    return round_memory(max(peak_bytes * MEMORY_HEADROOM, peak_bytes + LEAST_SPARE_BYTES))
+
+
+def round_memory(size_bytes: float) -> int:
+    return _round_up(size_bytes, GIB if size_bytes > 4000 * MIB else 100 * MIB)
+
+
+def with_time_headroom(elapsed_s: float) -> int:
+    seconds = max(elapsed_s * TIME_HEADROOM, elapsed_s + LEAST_SPARE_S)
+    return _round_up(seconds, 300 if seconds < 2 * HOUR_S else 1800)
+
+
+def _round_up(value: float, step: int) -> int:
+    return math.ceil(value / step) * step

@@ -1,0 +1,44 @@
+"""The Python API. Import these names from `slurm_profile` itself."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from slurm_profile.config import load_settings
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.jobs.model import Job
+from slurm_profile.report.export import data_frame
+from slurm_profile.report.summary import job_summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Job", "ProfjobError", "list_jobs", "load_job", "samples", "summary"]
+
+
+def load_job(job: str | int = "last") -> Job:
+    """The job with this id. Raises `ProfjobError` if it was not recorded."""
+    return _finder().one(str(job))
+
+
+def list_jobs(name: str | None = None, limit: int | None = None) -> list[Job]:
+    """Recorded jobs, the newest first."""
+    return _finder().recent(limit, name)
+
+
+def samples(job: Job | str | int = "last") -> "pd.DataFrame":
+    """A row for each sample of each step and node. What was not measured is NaN."""
+    return data_frame(_loaded(job))
+
+
+def summary(job: Job | str | int = "last") -> dict[str, Any]:
+    """What `profjob show --json` prints."""
+    return job_summary(_loaded(job), load_settings())
+
+
+def _loaded(job: Job | str | int) -> Job:
+    return job if isinstance(job, Job) else load_job(job)
+
+
+def _finder() -> Finder:
+    return Finder(load_settings(), lambda message: warnings.warn(message, stacklevel=2))

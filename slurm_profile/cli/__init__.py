@@ -1,0 +1,25 @@
+"""The `profjob` command. Each verb is a file, imported only when it is asked for."""
+
+import sys
+
+VERBS = {
+    "list": "recent jobs",
+    "show": "a job's verdict, in the terminal",
+    "report": "a job's page, as one HTML file",
+    "compare": "runs side by side: which is fastest, which is cheapest",
+    "watch": "follow a job while it runs",
+    "export": "a job's samples, as CSV, JSON or Parquet",
+    "demo": "run a small workload two ways, and write both pages",
+}
+
+
+def main() -> int:
+    words = sys.argv[1:]
+    options = words[: words.index("--")] if "--" in words else None
+    if options is not None and words[0] not in VERBS and not {"-h", "--help"} & set(options[:1]):
+        from slurm_profile.cli import wrap
+
+        return wrap.run(options, words[len(options) + 1 :])
+    from slurm_profile.cli import verbs
+
+    return verbs.run(words)

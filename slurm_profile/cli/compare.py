@@ -1,0 +1,66 @@
+"""Set runs side by side: which is fastest, and which is cheapest."""
+
+import argparse
+import os
+import sys
+import time
+
+from slurm_profile.analysis.comparison import compare
+from slurm_profile.cli import output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.merge import runs_of
+from slurm_profile.report.summary import comparison_summary
+from slurm_profile.text import storable
+
+EXAMPLES = (
+    "profjob compare --name water -o water.html",
+    "profjob compare --name water --by threads",
+    "profjob compare 4211 4212 --json",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "jobs", nargs="*", metavar="JOB", help="job ids; an array's means all tasks"
+    )
+    parser.add_argument("--name", help="all runs of this name")
+    parser.add_argument(
+        "--by",
+        metavar="KEY",
+        help="partition, nodes, cpus, name, job or a --set key; several, with commas "
+        "(default: partition, or else what varies)",
+    )
+    parser.add_argument("--baseline", metavar="VALUE", help="speed-up 1 (default: the first group)")
+    parser.add_argument("-o", "--output", metavar="FILE", help="also write the comparison page")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not (args.jobs or args.name):
+        raise ProfjobError("nothing to compare\nGive job ids, or --name NAME.")
+    settings, finder = output.open_store()
+    jobs = [job for label in args.jobs for job in reversed(finder.with_parts(label))]
+    runs = [run for job in jobs for run in runs_of(job, time.time())]
+    if args.name:
+        name = storable(args.name)
+        for job in reversed(finder.named(name)):
+            parts = runs_of(job, time.time())
+            runs += [run for run in parts if run.name == name] or parts
+    runs = list({run.recordings[0].path: run for run in runs}.values())
+    comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
+    if args.output:
+        with output.working("Drawing the page"):
+            from slurm_profile.report.pages import comparison_page
+
+            html = comparison_page(comparison)
+        output.write_page(args.output, html)
+    if args.output == "-":
+        return
+    if args.json:
+        output.print_json(comparison_summary(comparison))
+    else:
+        from slurm_profile.report.terminal import comparison_view
+
+        output.console().print(comparison_view(comparison))
+    if args.output:
+        print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)

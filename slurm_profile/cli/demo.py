@@ -1,0 +1,77 @@
+"""Multiply matrices in double and in single precision, and write both pages.
+
+The runs are real, and are kept in the demo's own folder, apart from your jobs.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+from slurm_profile.analysis.comparison import compare
+from slurm_profile.cli import output
+from slurm_profile.config import load_settings
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.jobs.merge import runs_of
+from slurm_profile.store.layout import recordings_root
+
+EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
+
+NAME = "matmul"
+PRECISIONS = ("float64", "float32")
+REPEATS = 3
+SLOWER_RUN_S = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FOLDER", default="profjob-demo", help="default: profjob-demo"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from slurm_profile.kernels.matmul import products_for
+    from slurm_profile.report.pages import comparison_page, job_page
+    from slurm_profile.report.terminal import comparison_view
+
+    folder = os.path.abspath(args.output)
+    settings = load_settings()._replace(store=os.path.join(folder, "demo-store"))
+    os.makedirs(folder, exist_ok=True)
+    shutil.rmtree(recordings_root(settings.store), ignore_errors=True)
+    products = products_for(SLOWER_RUN_S, PRECISIONS[0])
+    # In turns, so that a busy moment on the machine does not favour one setting.
+    plan = PRECISIONS * REPEATS
+    for index, precision in enumerate(plan, 1):
+        print(f"Run {index} of {len(plan)}: {products} products in {precision}", flush=True)
+        _record(precision, products, settings.store)
+    jobs = Finder(settings, output.warn).named(NAME)
+    runs = [run for job in reversed(jobs) for run in runs_of(job, time.time())]
+    comparison = compare(runs, settings, "precision")
+    pages = {
+        "Job page": ("job.html", job_page(comparison.groups[0].typical, settings)),
+        "Comparison": ("comparison.html", comparison_page(comparison)),
+    }
+    output.console().print("", comparison_view(comparison), "")
+    for label, (name, html) in pages.items():
+        output.write_page(os.path.join(folder, name), html)
+        print(f"{label}: {os.path.join(folder, name)}")
+
+
+def _record(precision: str, products: int, store: str) -> None:
+    python = [sys.executable, "-m"]
+    wrapper = [
+        *python,
+        "slurm_profile",
+        "--quiet",
+        "--name",
+        NAME,
+        "--set",
+        f"precision={precision}",
+    ]
+    kernel = [*python, "slurm_profile.kernels.matmul", precision, str(products)]
+    status = subprocess.call([*wrapper, "--", *kernel], env=os.environ | {"PROFJOB_HOME": store})
+    if status:
+        raise ProfjobError(f"the demo's workload failed with status {status}")

@@ -1,0 +1,28 @@
+"""Write a job's samples for another program."""
+
+import argparse
+import os
+import sys
+
+from slurm_profile.cli import output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.report.export import WRITERS
+
+EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples.parquet")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    output.add_job_argument(parser)
+    parser.add_argument("--format", choices=WRITERS, help="default: by FILE's ending, else csv")
+    parser.add_argument("-o", "--output", metavar="FILE", default="-", help="default: stdout")
+
+
+def run(args: argparse.Namespace) -> None:
+    ending = os.path.splitext(args.output)[1][1:].lower()
+    kind = args.format or (ending if ending in WRITERS else "csv")
+    if kind == "parquet" and args.output == "-" and sys.stdout.isatty():
+        raise ProfjobError("Parquet is not text\nName a file with -o FILE.")
+    settings, finder = output.open_store()
+    job = finder.one(args.job, args.attempt)
+    with output.output_file(args.output) as file:
+        WRITERS[kind](job, settings, file)

@@ -1,0 +1,93 @@
+"""Follow a job until it ends. A pending job is waited for."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+from slurm_profile.cli import output
+from slurm_profile.jobs.finder import Finder, NotRecorded
+from slurm_profile.jobs.model import Job
+from slurm_profile.report.summary import job_summary
+
+EXAMPLES = ("profjob watch 4211", "profjob watch last")
+
+REFRESH_S = 1
+# Slurm is asked far less often than the store is read.
+ASK_SLURM_S = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    output.add_job_argument(parser)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON at each change")
+
+
+def run(args: argparse.Namespace) -> None:
+    settings, finder = output.open_store()
+    updates = _follow(finder, _first_sight(finder, args.job, args.attempt))
+    if args.json:
+        for job in _changes(updates):
+            print(json.dumps(job_summary(job, settings)), flush=True)
+        return
+    from rich.live import Live
+
+    from slurm_profile.report import terminal
+
+    console = output.console()
+    if sys.stdout.isatty():
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            for job in updates:
+                live.update(terminal.live_view(job, settings), refresh=True)
+    else:
+        for job in _changes(updates):
+            print(terminal.progress_line(job), flush=True)
+    console.print(terminal.job_view(job, settings))
+
+
+def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
+    pause_s = 0.0
+    while True:
+        try:
+            return finder.one(label, attempt)
+        except NotRecorded as error:
+            if not error.expected:
+                raise
+        if not pause_s:
+            print(f"Waiting for job {label} to start recording.", file=sys.stderr)
+        pause_s = min(pause_s + REFRESH_S, ASK_SLURM_S)
+        time.sleep(pause_s)
+
+
+def _follow(finder: Finder, job: Job) -> Iterator[Job]:
+    """The job as it goes on, to its end."""
+    folder = [os.path.dirname(job.recordings[0].path)]
+    asked_at, was_recording = time.monotonic(), True
+
+    def again(ask_slurm: bool) -> Job:
+        same = [
+            each for each in finder.load(folder, ask_slurm=ask_slurm) if each.attempt == job.attempt
+        ]
+        return min(same, key=lambda each: abs(each.start_time - job.start_time), default=job)
+
+    while True:
+        yield job
+        if not job.running:
+            return
+        time.sleep(REFRESH_S)
+        seen = again(ask_slurm=False)
+        if (was_recording and not seen.running) or time.monotonic() - asked_at > ASK_SLURM_S:
+            finder.recover()
+            job, asked_at = again(ask_slurm=True), time.monotonic()
+        elif seen.running:
+            job = seen
+        was_recording = seen.running
+
+
+def _changes(updates: Iterator[Job]) -> Iterator[Job]:
+    last = None
+    for job in updates:
+        if (job.state, job.elapsed_s) != last:
+            last = job.state, job.elapsed_s
+            yield job

@@ -1,0 +1,52 @@
+"""`profjob [OPTIONS] -- COMMAND`. Until the workload has started, as little as possible loads."""
+
+import os
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.command import become, original_environment, say
+from slurm_profile.record.options import Options
+from slurm_profile.slurm import task
+from slurm_profile.text import printable
+
+TYPE_CHECKING = False  # Spares the other tasks the import of `typing`.
+if TYPE_CHECKING:
+    from slurm_profile.store.format import Recording
+
+# Carries an outer wrapper's options through srun. The workload never sees it.
+HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
+
+
+def run(words: list[str], command: list[str]) -> int:
+    environment = original_environment()
+    handed = os.fsdecode(environment.pop(HANDED_OPTIONS, b""))
+    words = [*filter(None, handed.split("\x1f")), *words]
+    try:
+        options = Options(words)
+        if not command:
+            raise ProfjobError("no command after `--`\nFor example: profjob -- python workload.py")
+    except ProfjobError as error:
+        if task.is_first_rank():
+            say(f"profjob: {error}")
+        return 2
+    if _wraps_its_tasks(command):
+        return become(command, environment | {HANDED_OPTIONS: os.fsencode("\x1f".join(words))})
+    if task.is_follower():
+        return become(command, environment)
+    try:
+        from slurm_profile.record.wrapper import wrap
+    except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
+        say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
+        return become(command, environment)
+    return wrap(command, environment, options, _verdict)
+
+
+def _wraps_its_tasks(command: list[str]) -> bool:
+    """Whether it is `srun … profjob … -- …`, whose tasks record themselves."""
+    names = [os.path.basename(word) for word in command]
+    return names[0] == "srun" and "profjob" in names and "--" in command[names.index("profjob") :]
+
+
+def _verdict(recording: "Recording") -> str:
+    from slurm_profile.cli.verdict import step_verdict
+
+    return step_verdict(recording)

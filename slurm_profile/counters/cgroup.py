@@ -1,0 +1,90 @@
+"""The cgroup of a job step, in version 1 or 2."""
+
+from slurm_profile.counters.files import (
+    TICK_S,
+    Reading,
+    list_folder,
+    read_number,
+    read_pairs,
+    read_text,
+)
+
+
+class Cgroup:
+    """`cpu` and `memory` are folders. Version 1 may have either without the other."""
+
+    def __init__(self, version: int, cpu: str | None, memory: str | None) -> None:
+        self.version, self._cpu, self._memory = version, cpu, memory
+
+    def read(self) -> Reading:
+        """Also gives `cache_bytes`, and `high_water_bytes`, which includes the page cache."""
+        values = self._read_v2() if self.version == 2 else self._read_v1()
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _read_v2(self) -> dict[str, float | None]:
+        cpu, memory = read_pairs(f"{self._cpu}/cpu.stat"), read_pairs(f"{self._memory}/memory.stat")
+        values: dict[str, float | None] = {}
+        if "user_usec" in cpu and "system_usec" in cpu:
+            values["cpu_user_s"] = cpu["user_usec"] / 1e6
+            values["cpu_system_s"] = cpu["system_usec"] / 1e6
+        if "anon" in memory:
+            shared = memory.get("shmem", 0)
+            values["mem_bytes"] = memory["anon"] + shared
+            values["cache_bytes"] = memory.get("file", shared) - shared
+            values["major_faults"] = memory.get("pgmajfault")
+            values["swap_bytes"] = read_number(f"{self._memory}/memory.swap.current")
+            values["high_water_bytes"] = read_number(f"{self._memory}/memory.peak")
+            values["oom_kills"] = read_pairs(f"{self._memory}/memory.events").get("oom_kill")
+        return values
+
+    def _read_v1(self) -> dict[str, float | None]:
+        values: dict[str, float | None] = {}
+        if self._cpu and (used_ns := read_number(f"{self._cpu}/cpuacct.usage")) is not None:
+            # The total is exact; its split into user and system time is by sampled ticks.
+            ticks = read_pairs(f"{self._cpu}/cpuacct.stat")
+            system_s = min(ticks.get("system", 0) * TICK_S, used_ns / 1e9)
+            values["cpu_user_s"], values["cpu_system_s"] = used_ns / 1e9 - system_s, system_s
+        if self._memory and "total_rss" in (memory := read_pairs(f"{self._memory}/memory.stat")):
+            shared = memory.get("total_shmem", 0)
+            values["mem_bytes"] = memory["total_rss"] + shared
+            values["cache_bytes"] = memory.get("total_cache", shared) - shared
+            values["major_faults"] = memory.get("total_pgmajfault")
+            values["swap_bytes"] = memory.get("total_swap")
+            values["high_water_bytes"] = read_number(f"{self._memory}/memory.max_usage_in_bytes")
+            values["oom_kills"] = self._kills_v1()
+        return values
+
+    def _kills_v1(self) -> int | None:
+        """Version 1 counts a kill only in the victim's own cgroup, which is its task's."""
+        tasks = [name for name in list_folder(f"{self._memory}") if name.startswith("task_")]
+        kills = [
+            read_pairs(f"{self._memory}/{folder}/memory.oom_control").get("oom_kill")
+            for folder in (".", *tasks)
+        ]
+        return None if kills[0] is None else sum(filter(None, kills))
+
+
+def step_cgroup(job_id: str, step: str, proc: str = "/proc", sys: str = "/sys") -> Cgroup | None:
+    """This process's step cgroup. None if it is in any other, which others may share."""
+    folders = {}
+    for line in read_text(f"{proc}/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if own := _step_folder(path, job_id, step):
+            for controller in controllers.split(","):
+                folders[controller] = f"{sys}/fs/cgroup/{controller}{own}"
+    if "cpuacct" in folders or "memory" in folders:
+        return Cgroup(1, folders.get("cpuacct"), folders.get("memory"))
+    return Cgroup(2, folders[""], folders[""]) if "" in folders else None
+
+
+def _step_folder(path: str, job_id: str, step: str) -> str | None:
+    parts = path.split("/")
+    for index in range(2, len(parts)):
+        scope, job, name = parts[index - 2 : index + 1]
+        # Since Slurm 26.05 a job's folder has an opaque name by default.
+        opaque = scope.endswith("slurmstepd.scope") and not job.startswith("job_")
+        if (job == f"job_{job_id}" or opaque) and name.partition("+")[0] == f"step_{step}":
+            # Under version 2, `user` holds the tasks without slurmstepd.
+            depth = index + (2 if parts[index + 1 : index + 2] == ["user"] else 1)
+            return "/".join(parts[:depth])
+    return None

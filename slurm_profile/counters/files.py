@@ -1,0 +1,57 @@
+"""Read the kernel's small text files cheaply. One that is gone or forbidden reads as empty."""
+
+import os
+
+TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+# Counters by their column name. Amounts count up from 0; what is absent is unknown.
+Reading = dict[str, float]
+
+_CHUNK_BYTES = 16384
+
+
+def read_bytes(path: str, whole: bool = False) -> bytes:
+    """One read is enough for a one-record file; a list, such as /proc/net/dev, needs `whole`."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        chunks = [os.read(descriptor, _CHUNK_BYTES)]
+        while chunks[-1] and (whole or len(chunks[-1]) == _CHUNK_BYTES):
+            chunks.append(os.read(descriptor, _CHUNK_BYTES))
+        return b"".join(chunks)
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str) -> str:
+    return os.fsdecode(read_bytes(path, whole=True)).strip()
+
+
+def read_number(path: str) -> int | None:
+    text = read_bytes(path).strip()
+    return int(text) if text.isdigit() else None
+
+
+def read_pairs(path: str) -> dict[str, int]:
+    """A file of `name number` or `name: number kB` lines."""
+    rows = (line.split() for line in read_text(path).splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def field_after(text: bytes, label: bytes) -> bytes:
+    """The word that follows `label`, without splitting all of a long file."""
+    start = text.find(label)
+    words = text[start + len(label) : start + len(label) + 40].split() if start >= 0 else []
+    return words[0] if words else b""

@@ -1,0 +1,1 @@
+"""Merge recordings into jobs, and find jobs fast."""

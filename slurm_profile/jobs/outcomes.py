@@ -1,0 +1,90 @@
+"""How jobs ended, according to Slurm.
+
+A recorder can't see all of that: it may be killed first, and a script goes on after it. Slurm
+forgets, so its last word on a job is kept beside the recordings.
+"""
+
+import contextlib
+import json
+import os
+
+from slurm_profile.jobs.combine import grouped
+from slurm_profile.slurm import client, states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store import layout
+from slurm_profile.store.format import LOCAL_CLUSTER, Recording, column_types
+
+# Allows for the clocks of a node and the controller to differ.
+_CLOCK_SLACK_S = 30
+
+
+def find_outcomes(attempts: list[list[Recording]], store: str) -> list[SlurmJob | None]:
+    """Slurm's record of each attempt, with at most one call each to squeue and sacct."""
+    found = [_load(recordings) for recordings in attempts]
+    for ask in (client.ask_controller, client.ask_accounting):
+        wanted = [
+            index
+            for index, recordings in enumerate(attempts)
+            if found[index] is None and recordings[0].header.cluster != LOCAL_CLUSTER
+        ]
+        ids = sorted({i for index in wanted if (i := attempts[index][0].header.job_id).isdecimal()})
+        by_id = grouped(ask(ids) or [], lambda job: job.job_id)
+        for index in wanted:
+            recordings = attempts[index]
+            candidates = by_id.get(recordings[0].header.job_id, [])
+            job = found[index] = next(
+                filter(None, (_match(c, recordings) for c in candidates)), None
+            )
+            if job and job.state in states.FINAL:
+                _save(job, recordings, store)
+    return found
+
+
+def _match(job: SlurmJob, recordings: list[Recording]) -> SlurmJob | None:
+    """`job` if it is this attempt. Ids repeat between clusters, and wrap around."""
+    header = recordings[0].header
+    submitted = next(filter(None, (r.request.submit_time for r in recordings)), None)
+    if job.attempt is not None and job.attempt > header.attempt:
+        # Put back in the queue, it has new times and nothing left of this attempt.
+        recent = abs((job.request.submit_time or 0) - recordings[-1].end_time) < 20 * _CLOCK_SLACK_S
+        return (
+            SlurmJob(job.job_id, job.job, states.REQUEUED, None, header.attempt, None, Request())
+            if recent
+            else None
+        )
+    if submitted:
+        return job if job.request.submit_time == submitted else None
+    start = job.request.start_time
+    ended = job.end_time if job.state in states.FINAL else None
+    if start is None or header.start_time < start - _CLOCK_SLACK_S:
+        return None
+    return job if ended is None or header.start_time <= ended + _CLOCK_SLACK_S else None
+
+
+def _path(recordings: list[Recording]) -> str:
+    header = recordings[0].header
+    name = f"{header.attempt}.outcome.{int(header.start_time)}.json"
+    return os.path.join(os.path.dirname(recordings[0].path), name)
+
+
+def _save(job: SlurmJob, recordings: list[Recording], store: str) -> None:
+    text = json.dumps(job._asdict() | {"request": job.request._asdict()})
+    with contextlib.suppress(OSError):  # A read-only store: Slurm is asked again next time.
+        layout.put(store, _path(recordings), text.encode())
+
+
+def _load(recordings: list[Recording]) -> SlurmJob | None:
+    try:
+        with open(_path(recordings), "rb") as file:
+            values = json.load(file)
+        request = {k: v for k, v in values["request"].items() if k in Request._fields}
+        job = SlurmJob._make(values[name] for name in SlurmJob._fields)
+        job = job._replace(request=Request(**request))
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return None
+    for row in (job, job.request):
+        for value, kinds in zip(row, column_types(type(row)).values(), strict=True):
+            if not isinstance(value, (*kinds, int) if float in kinds else kinds):
+                return None
+    return job

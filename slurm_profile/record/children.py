@@ -1,0 +1,133 @@
+"""Wait for our children, and keep the workload's use apart from our own and our helpers'."""
+
+import _thread
+import os
+import signal
+
+from slurm_profile.counters.files import Reading, list_folder
+from slurm_profile.counters.process import IO_FIELDS, cpu_clock_s, read_io, read_stat
+
+_SYSTEM_PATH = ("/usr/bin", "/bin")
+# Enough to name the commands that end between two samples, and bounded if sampling has stopped.
+_MAX_ENDED = 1000
+
+
+class Children:
+    """The main thread reaps. Any thread may start a helper or read the totals."""
+
+    def __init__(self) -> None:
+        self.helpers: set[int] = set()
+        self.helpers_cpu_s = 0.0
+        self.high_water_bytes = 0
+        # The id, name and own CPU time of each process reaped, until a sample takes them.
+        self.ended: list[tuple[int, str, float]] = []
+        self._lock = _thread.allocate_lock()
+        self._helpers_io = [0] * len(IO_FIELDS)
+        self._reaped: Reading = dict.fromkeys(
+            ("cpu_user_s", "cpu_system_s", "major_faults", "context_switches"), 0
+        )
+
+    def spawn_helper(
+        self,
+        command: list[str],
+        environment: dict[str, str],
+        stdin: int | None = None,
+        stdout: int | None = None,
+        witness: bool = False,
+    ) -> int | None:
+        """Start a process of our own. A witness shares our process group and blocked signals."""
+        actions = [
+            (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0)
+            if source is None
+            else (os.POSIX_SPAWN_DUP2, source, target)
+            for target, source in enumerate((stdin, stdout, None))
+        ]
+        folders = [*_SYSTEM_PATH, *os.get_exec_path()] if witness else os.get_exec_path()
+        paths = (os.path.join(folder, command[0]) for folder in folders if os.path.isabs(folder))
+        path = next((path for path in paths if os.access(path, os.X_OK)), None)
+        if path is None:
+            return None
+        blocked = signal.valid_signals() if witness else ()
+        with self._lock:
+            try:
+                pid = os.posix_spawn(
+                    path,
+                    command,
+                    environment,
+                    file_actions=actions,
+                    setsigmask=blocked,
+                    setsid=not witness,
+                )
+            except (OSError, ValueError):
+                return None
+            self.helpers.add(pid)
+        return pid
+
+    def is_helper(self, pid: int) -> bool:
+        with self._lock:
+            return pid in self.helpers
+
+    def kill_helper(self, pid: int) -> None:
+        with self._lock:
+            if pid in self.helpers:
+                os.kill(pid, signal.SIGKILL)
+
+    def reap(self) -> dict[int, int]:
+        """Wait for every child that has ended, and return the wait status of each."""
+        statuses: dict[int, int] = {}
+        while True:
+            try:
+                child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                child = None
+            if child is None:
+                return statuses
+            with self._lock:
+                if child.si_pid in self.helpers:
+                    self._reap_helper(child.si_pid)
+                else:
+                    statuses[child.si_pid] = self._reap_workload(child.si_pid)
+
+    def reaped(self) -> Reading:
+        """The use of all of the workload's processes that we have waited for."""
+        with self._lock:
+            reading = dict(self._reaped)
+            if io := _children_io():
+                for name, all_, helpers in zip(IO_FIELDS, io, self._helpers_io, strict=True):
+                    reading[name] = max(all_ - helpers, 0)
+        return reading
+
+    def _reap_workload(self, pid: int) -> int:
+        stat, own_s = read_stat(pid), cpu_clock_s(pid)
+        if stat and own_s is not None and len(self.ended) < _MAX_ENDED:
+            self.ended.append((pid, stat.name, own_s))
+        _, status, usage = os.wait4(pid, 0)
+        self._reaped["cpu_user_s"] += usage.ru_utime
+        self._reaped["cpu_system_s"] += usage.ru_stime
+        self._reaped["major_faults"] += usage.ru_majflt
+        self._reaped["context_switches"] += usage.ru_nvcsw + usage.ru_nivcsw
+        self.high_water_bytes = max(self.high_water_bytes, usage.ru_maxrss * 1024)
+        return status
+
+    def _reap_helper(self, pid: int) -> None:
+        before = _children_io(at_most=True)
+        usage = os.wait4(pid, 0)[2]
+        self.helpers.remove(pid)
+        self.helpers_cpu_s += usage.ru_utime + usage.ru_stime
+        if before and (after := _children_io()):
+            for index, (old, new) in enumerate(zip(before, after, strict=True)):
+                self._helpers_io[index] += max(new - old, 0)
+
+
+def _children_io(at_most: bool = False) -> list[int] | None:
+    """The kernel adds a reaped child's I/O to ours, so take away that of our own threads.
+
+    They go on working as we read, so the order of reading gives a lower or an upper bound.
+    An ended thread would count as a child, which is why the recorder's threads never end.
+    """
+    whole = None if at_most else read_io("/proc/self")
+    threads = [read_io(f"/proc/self/task/{name}") for name in list_folder("/proc/self/task")]
+    whole = whole or read_io("/proc/self")
+    if whole is None:
+        return None
+    return [all_ - sum(own) for all_, *own in zip(whole, *filter(None, threads), strict=True)]

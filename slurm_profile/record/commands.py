@@ -1,0 +1,55 @@
+"""Tally the workload's processes by name, to find the busiest commands."""
+
+from slurm_profile.counters.processes import Member
+from slurm_profile.store.format import CommandUse
+
+STORED = 20
+# Some programs give every process a name of its own.
+_MAX_NAMES = 1000
+
+
+class CommandTally:
+    def __init__(self) -> None:
+        # How many times `srun` was run. The tasks that it starts are not in our tree.
+        self.sruns = 0
+        self._uses: dict[str, CommandUse] = {}
+        self._counted: dict[int, tuple[str, float]] = {}
+
+    def update(
+        self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
+    ) -> None:
+        for member in changed:
+            parent = members.get(member.stat.parent)
+            # srun forks a second srun to clean up after it.
+            nested = parent is not None and parent.stat.name == member.stat.name
+            memory = member.memory.anon_bytes + member.memory.shared_bytes
+            self._add(
+                member.pid, member.stat.name, member.cpu_s, member.stat.threads, memory, nested
+            )
+        for pid, name, cpu_s in ended:
+            self._add(pid, name, cpu_s, 1, 0, nested=False)
+        if len(self._counted) > 2 * len(members) + _MAX_NAMES:
+            self._counted = {pid: seen for pid, seen in self._counted.items() if pid in members}
+        if len(self._uses) > _MAX_NAMES:
+            self._uses = {use.name: use for use in self.busiest(_MAX_NAMES // 2)}
+
+    def busiest(self, count: int = STORED) -> list[CommandUse]:
+        return sorted(self._uses.values(), key=lambda use: -use.cpu_s)[:count]
+
+    def _add(
+        self, pid: int, name: str, cpu_s: float, threads: int, mem_bytes: int, nested: bool
+    ) -> None:
+        old_name, counted_s = self._counted.get(pid, ("", 0.0))
+        if cpu_s < counted_s:  # The id has gone to a new process.
+            old_name, counted_s = "", 0.0
+        self._counted[pid] = (name, cpu_s)
+        is_new = name != old_name
+        self.sruns += is_new and name == "srun" and not nested
+        use = self._uses.get(name) or CommandUse(name, 0.0, 0, 0, None)
+        self._uses[name] = CommandUse(
+            name,
+            use.cpu_s + cpu_s - counted_s,
+            use.processes + is_new,
+            max(use.threads, threads),
+            max(use.mem_bytes or 0, mem_bytes) or None,
+        )

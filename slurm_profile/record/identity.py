@@ -1,0 +1,132 @@
+"""Work out whose recording this is: the job, its name, and any wrapper around this one."""
+
+import os
+import pwd
+import zlib
+
+from slurm_profile import __version__
+from slurm_profile.counters.files import read_bytes
+from slurm_profile.counters.machine import read_machine
+from slurm_profile.counters.process import read_stat
+from slurm_profile.record import secrets
+from slurm_profile.record.options import Options
+from slurm_profile.slurm import task
+from slurm_profile.slurm.environment import Allocation, Request, read_allocation
+from slurm_profile.store.format import LOCAL_CLUSTER, SCOPE_COMMAND, SCOPE_STEP, Detail, Header
+
+# Slurm names a job after its first word, which says nothing when it is one of these.
+_EMPTY_NAMES = {
+    "profjob",
+    "wrap",
+    "sbatch",
+    "interactive",
+    "bash",
+    "sh",
+    "env",
+    "python",
+    "python3",
+}
+_RUNNERS = {"python", "bash", "sh", "Rscript", "julia", "perl", "env", "time", "uv"}
+_LAUNCHERS = {"srun", "mpirun", "mpiexec"}
+_IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTAINER")
+
+
+def describe(command: list[str], options: Options, start_time: float) -> tuple[Header, Request]:
+    within_pid = _outer_wrapper()
+    job = read_allocation(os.environ) if task.in_allocation() else _local(within_pid or os.getpid())
+    slurm_name = None if job.job_name in _EMPTY_NAMES else job.job_name
+    header = Header(
+        cluster=job.cluster,
+        job_id=job.job_id,
+        job=job.job,
+        attempt=job.attempt,
+        step=job.step,
+        node=job.node or os.uname().nodename.partition(".")[0],
+        pid=os.getpid(),
+        start_time=start_time,
+        name=options.name or slurm_name or program_name(command),
+        user=_user(),
+        command=secrets.masked_command(command),
+        scope=SCOPE_STEP if task.is_task() else SCOPE_COMMAND,
+        within_pid=within_pid,
+        step_nodes=job.step_nodes,
+        step_tasks=job.step_tasks,
+        tasks=1 + task.other_local_tasks(),
+        cpus=job.node_step_cpus or job.request.node_cpus,
+        workdir=os.path.realpath("/proc/self/cwd"),
+        profjob_version=__version__,
+    )
+    return header, job.request
+
+
+def program_name(command: list[str]) -> str:
+    """`train.py` for `python -u train.py --fast`."""
+    first = os.path.basename(command[0])
+    if first in _LAUNCHERS or first.rstrip("0123456789.") in _RUNNERS:
+        for index, word in enumerate(command[1:], 1):
+            if word in ("-c", "-e") and first not in _LAUNCHERS:
+                break
+            plain = not (word.startswith("-") or "=" in word or word.isdigit())
+            if plain and not secrets.is_secret_name(command[index - 1]):
+                return program_name(command[index:])
+    return first or "command"
+
+
+def details(command: list[str], options: Options) -> list[Detail]:
+    machine = read_machine()
+    images = [os.environ.get(name) for name in _IMAGE_VARIABLES]
+    images += [word for word in command if word.endswith(".sif") or word.startswith("docker://")]
+    if image := next(filter(None, images), None):
+        machine["container"] = secrets.masked(image)
+    if modules := os.environ.get("LOADEDMODULES"):
+        machine["modules"] = modules.replace(":", " ")
+    kinds = {
+        "machine": machine,
+        "environment": secrets.allowed_environment(os.environ),
+        "parameter": {
+            key: secrets.MASK if secrets.is_secret_name(key) else secrets.masked(value)
+            for key, value in options.parameters.items()
+        },
+    }
+    return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+
+
+def _local(wrapper: int) -> Allocation:
+    """A job outside Slurm. Its id comes from the outermost wrapper, so inner ones find it too."""
+    stat = read_stat(wrapper)
+    seed = f"{os.uname().nodename} {wrapper} {stat and stat.start_ticks}".encode()
+    job = f"local-{zlib.crc32(read_bytes('/proc/sys/kernel/random/boot_id') + seed):08x}"
+    cpus = len(os.sched_getaffinity(0))
+    request = Request(nodes=1, cpus=cpus, gpus=0, node_cpus=cpus)
+    return Allocation(LOCAL_CLUSTER, job, job, 0, None, "main", 1, 1, None, cpus, request)
+
+
+def _outer_wrapper() -> int | None:
+    """The outermost ancestor that records us already, into the same store."""
+    store = os.environb.get(b"PROFJOB_HOME")
+    found, pid = None, os.getppid()
+    while pid > 1 and (stat := read_stat(pid)) and not stat.name.startswith("slurm"):
+        if _is_wrapper(read_bytes(f"/proc/{pid}/cmdline").split(b"\0")):
+            entries = (e.partition(b"=") for e in read_bytes(f"/proc/{pid}/environ").split(b"\0"))
+            if {name: value for name, _, value in entries}.get(b"PROFJOB_HOME") == store:
+                found = pid
+        pid = stat.parent
+    return found
+
+
+def _is_wrapper(words: list[bytes]) -> bool:
+    """Whether this is Python running profjob with options, and not with a verb."""
+    if not os.path.basename(words[0]).startswith((b"python", b"pypy")) or b"--" not in words:
+        return False
+    index = next(i for i, word in enumerate(words) if word == b"--" or (i and word[:1] != b"-"))
+    named = os.path.basename(words[index]) in (b"profjob", b"slurm_profile")
+    return named and words[index + 1].startswith(b"-")
+
+
+def _user() -> str:
+    if name := os.environ.get("SLURM_JOB_USER"):
+        return name
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())

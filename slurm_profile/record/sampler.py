@@ -1,0 +1,93 @@
+"""Turn readings, which count up, into samples, which cover a span of time each."""
+
+import math
+from collections.abc import Callable
+
+from slurm_profile.counters.files import Reading
+from slurm_profile.errors import cause
+from slurm_profile.store.format import AMOUNTS, LEVELS, Demand, Usage, column_types
+
+# The interval is a twentieth of the job's age, within these bounds. The upper one is also the
+# most that a killed recorder loses.
+FIRST_INTERVAL_S, LAST_INTERVAL_S = 0.1, 8.0
+# The kernel adds CPU time a tick at a time, so a shorter span gives no true rate.
+_SHORTEST_RATE_S = 0.05
+
+_WHOLE = {name for name, kinds in column_types(Usage).items() if kinds[0] is int}
+
+
+def default_interval_s(elapsed_s: float) -> float:
+    return min(max(elapsed_s / 20, FIRST_INTERVAL_S), LAST_INTERVAL_S)
+
+
+class Sampler:
+    """A source that fails costs its own figures and one entry in `problems`."""
+
+    def __init__(self, sources: dict[str, Callable[[], Reading]]) -> None:
+        self.problems: dict[str, str] = {}
+        self.elapsed_s = 0.0
+        self._sources = sources
+        self._totals: Reading = {}
+        self._demand: dict[float, float] = {}
+
+    def sample(self, t_s: float) -> tuple[float, Usage]:
+        """The length of the span that ends at `t_s`, and the use in it."""
+        reading = self._read()
+        dt_s, self.elapsed_s = t_s - self.elapsed_s, t_s
+        values = {name: reading[name] for name in LEVELS if name in reading}
+        for name in AMOUNTS:
+            if name in reading:
+                # A total that dips has missed a process in mid-move, and will catch up.
+                values[name] = max(reading[name] - self._totals.get(name, 0), 0)
+        if "cpu_user_s" in values and "cpu_system_s" in values:
+            self._split_cpu(values, reading)
+            self._add_rate(values, dt_s)
+        for name, value in values.items():
+            before = self._totals.get(name, 0)
+            self._totals[name] = max(before, value) if name in LEVELS else before + value
+        return dt_s, _usage(values)
+
+    def totals(self) -> Usage:
+        return _usage(self._totals)
+
+    def demand(self) -> list[Demand]:
+        return [Demand(*pair) for pair in sorted(self._demand.items())]
+
+    def _read(self) -> Reading:
+        reading: Reading = {}
+        for name, read in self._sources.items():
+            try:
+                reading |= read()
+            except Exception as error:  # noqa: BLE001 - the other sources must go on
+                self.problems.setdefault(name, cause(error))
+        return reading
+
+    def _split_cpu(self, values: Reading, reading: Reading) -> None:
+        """The sum of user and system time is exact, but the line between them moves."""
+        names = ("cpu_user_s", "cpu_system_s")
+        used_s = max(sum(reading[name] - self._totals.get(name, 0) for name in names), 0)
+        values["cpu_system_s"] = min(values["cpu_system_s"], used_s)
+        values["cpu_user_s"] = used_s - values["cpu_system_s"]
+
+    def _add_rate(self, values: Reading, dt_s: float) -> None:
+        if dt_s <= 0:
+            return
+        used_s = values["cpu_user_s"] + values["cpu_system_s"]
+        if dt_s >= _SHORTEST_RATE_S:
+            values["cpu_peak_cores"] = used_s / dt_s
+        cores = (used_s + values.get("cpu_wait_s", 0)) / dt_s
+        # Tenths of a core, and wider steps for more cores, so that the table stays small.
+        step = 0.1 * 2 ** max(math.floor(math.log2(max(cores, 1))) - 1, 0)
+        level = round(round(cores / step) * step, 1)
+        self._demand[level] = self._demand.get(level, 0) + dt_s
+
+
+def _usage(values: Reading) -> Usage:
+    return Usage._make(
+        None
+        if (value := values.get(name)) is None
+        else round(value)
+        if name in _WHOLE
+        else float(value)
+        for name in Usage._fields
+    )

@@ -1,0 +1,128 @@
+"""The workload's use, from the best source that there is for each figure."""
+
+import os
+import time
+
+from slurm_profile.counters.cgroup import Cgroup
+from slurm_profile.counters.files import Reading
+from slurm_profile.counters.memory import TreeMemory, peak_without_cache
+from slurm_profile.counters.process import read_memory, read_stat
+from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
+from slurm_profile.record.children import Children
+from slurm_profile.record.commands import CommandTally
+
+
+class WorkloadUsage:
+    """`stepd` is the parent of the other tasks, if we record for any.
+
+    `cgroup` is the step's. Unless we record the `whole_step`, only its kills are ours to report.
+    """
+
+    def __init__(
+        self, children: Children, stepd: int | None, cgroup: Cgroup | None, whole_step: bool
+    ) -> None:
+        self.commands = CommandTally()
+        self.cores: set[int] = set()
+        self.mem_peak_bytes = 0
+        self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
+        self._children, self._stepd = children, stepd
+        self._cgroup, self._whole_step = cgroup, whole_step
+        self._tree = ProcessTree(filter(None, (os.getpid(), stepd)), children.is_helper)
+        self._memory = TreeMemory()
+        # The workload began as a copy of us, so a high-water mark this low says nothing.
+        self._inherited_bytes = read_memory(os.getpid()).peak_bytes
+        self._mapped_bytes = self._cache_bytes = 0.0
+        self._size = 0
+        self._earlier_kills = 0 if whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
+
+    def read(self) -> Reading:
+        # What has left the tree is read first: a process that leaves meanwhile is then missed
+        # for one reading, and never counted twice.
+        reading = self._children.reaped()
+        stepd = read_stat(self._stepd) if self._stepd else None
+        changed = self._tree.refresh()
+        others = dict(
+            zip(COUNT_FIELDS, self._tree.handed_to.get(self._stepd or 0, ()), strict=False)
+        )
+        if stepd and stepd.children_user_s + stepd.children_system_s >= sum(
+            others[name] for name in ("cpu_user_s", "cpu_system_s")
+        ):
+            others |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
+        for name, value in zip(COUNT_FIELDS, self._tree.counts(), strict=True):
+            if name in reading:
+                reading[name] += value + others.get(name, 0)
+        if self._tree.cpu_wait_s is not None:
+            reading["cpu_wait_s"] = self._tree.cpu_wait_s
+        reading["context_switches"] = max(
+            reading["context_switches"], self._tree.context_switches or 0
+        )
+        self._tally(changed)
+        if self._cgroup:
+            reading |= self._read_cgroup(self._cgroup, reading)
+        self._read_levels(reading, changed)
+        return reading
+
+    def own_cpu_s(self) -> float:
+        return time.process_time() + self._children.helpers_cpu_s
+
+    def _tally(self, changed: list[Member]) -> None:
+        ended = self._children.ended
+        self.commands.update(self._tree.members, changed, [ended.pop() for _ in range(len(ended))])
+        for member in changed:
+            if member.stat.parent in self._tree.handed_to:
+                try:
+                    self.cores |= os.sched_getaffinity(member.pid)
+                except OSError:
+                    continue
+
+    def _read_levels(self, reading: Reading, changed: list[Member]) -> None:
+        members = self._tree.members
+        alive = [member for member in members.values() if member.stat.state != b"Z"]
+        if alive:
+            reading["processes"] = len(alive)
+            reading["threads"] = sum(member.stat.threads for member in alive)
+            reading.setdefault("swap_bytes", sum(member.memory.swap_bytes for member in alive))
+        if alive and "mem_bytes" not in reading:
+            moved = bool(changed) or len(members) != self._size
+            if total_bytes := self._memory.total_bytes(members, moved):
+                reading["mem_bytes"] = total_bytes
+        self._size = len(members)
+        self._mapped_bytes = max([self._mapped_bytes, *(m.memory.file_bytes for m in changed)])
+        resident = [member.memory.peak_bytes for member in changed]
+        if self._children.high_water_bytes > self._inherited_bytes:
+            resident.append(self._children.high_water_bytes)
+        marks = [peak_without_cache(max(resident, default=0), int(self._mapped_bytes))]
+        marks.append(int(reading.pop("high_water_bytes", 0)))
+        # A new mark was reached since the last sample, so it belongs to this one.
+        if max(marks) > max(self.mem_peak_bytes, reading.get("mem_bytes", 0)):
+            reading["mem_bytes"] = max(marks)
+        self.mem_peak_bytes = max(self.mem_peak_bytes, int(reading.get("mem_bytes", 0)))
+
+    def _read_cgroup(self, cgroup: Cgroup, tree: Reading) -> Reading:
+        found = cgroup.read()
+        if not self._whole_step:
+            kills = found.get("oom_kills")
+            return {} if kills is None else {"oom_kills": kills - self._earlier_kills}
+        source = f"cgroup v{cgroup.version}"
+        if "cpu_user_s" in found:
+            self.sources["cpu"] = source
+            used_s = found["cpu_user_s"] + found["cpu_system_s"]
+            share = max(1 - self.own_cpu_s() / used_s, 0) if used_s else 0
+            found["cpu_user_s"] *= share
+            found["cpu_system_s"] *= share
+        if "mem_bytes" in found:
+            self.sources["memory"] = source
+            own_bytes = read_memory(os.getpid()).anon_bytes
+            self._cache_bytes = max(self._cache_bytes, found.pop("cache_bytes"))
+            # The kernel's mark includes page cache, which any file I/O may have filled unseen.
+            cache_bytes = (
+                self._cache_bytes + tree.get("read_bytes", 0) + tree.get("written_bytes", 0)
+            )
+            mark = found.get("high_water_bytes", 0)
+            found["high_water_bytes"] = (
+                mark - cache_bytes - own_bytes if cache_bytes < mark / 10 else 0
+            )
+            found["mem_bytes"] = max(found["mem_bytes"] - own_bytes, 0)
+            if not self._tree.members:
+                del found["mem_bytes"]
+        return found

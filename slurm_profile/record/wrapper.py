@@ -1,0 +1,138 @@
+"""Run a command and record it.
+
+The main thread only tends the workload. All that can fail or hang (imports, /proc, SQLite, the
+store) happens on a second thread, which the job's end waits for only so long.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from slurm_profile.errors import cause
+from slurm_profile.record.command import become, say
+from slurm_profile.record.options import Options
+from slurm_profile.record.siblings import Siblings
+from slurm_profile.record.workload import Workload
+from slurm_profile.slurm import task
+from slurm_profile.text import printable
+
+if TYPE_CHECKING:
+    from slurm_profile.store.format import Recording
+
+# Writes the closing verdict. It is passed in, because this wing may not import the one that reads.
+Verdict = Callable[["Recording"], str]
+
+# The most that the job's end is delayed: by the store, and in all.
+STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
+_SIBLING_POLL_S = 0.2
+
+
+def wrap(
+    command: list[str], environment: dict[bytes, bytes], options: Options, verdict: Verdict
+) -> NoReturn:
+    """Ends this process as the workload ends."""
+    try:
+        siblings = Siblings(task.other_local_tasks())
+        workload = Workload(command, environment)
+    except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
+        say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
+        os._exit(become(command, environment))
+    session = _Session(workload, siblings, command, options, verdict)
+    try:
+        workload.step_aside(task.is_batch_script())
+        threading.Thread(target=session.record, daemon=True).start()
+    except Exception as error:  # noqa: BLE001 - as above
+        session.give_up(error)
+    workload.wait(session.hurry)
+    try:
+        session.close()
+    except Exception as error:  # noqa: BLE001 - as above
+        session.give_up(error)
+    if session.warnings:
+        say(f"profjob: warning: {printable('; '.join(session.warnings))}")
+    if session.verdict_text:
+        say(session.verdict_text)
+    workload.exit_alike()
+
+
+class _Session:
+    """What the two threads share."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        siblings: Siblings,
+        command: list[str],
+        options: Options,
+        verdict: Verdict,
+    ) -> None:
+        self.warnings: list[str] = []
+        self.verdict_text = ""
+        self._workload, self._siblings = workload, siblings
+        self._command, self._options, self._verdict = command, options, verdict
+        self._wake, self._done = threading.Event(), threading.Event()
+        self._ended_s: float | None = None
+        self._stored = False
+
+    def hurry(self) -> None:
+        """Publish now: SIGKILL may be next."""
+        self._wake.set()
+
+    def give_up(self, error: Exception) -> None:
+        lost = "no verdict" if self._stored else "this job is not fully recorded"
+        self.warnings.append(f"{lost}: {cause(error)}")
+        self._done.set()
+
+    def close(self) -> None:
+        """On the main thread, once our own command has ended."""
+        # After a failure Slurm must hear of it at once: the other ranks may be waiting for ours.
+        pause_s = 0.005
+        while self._workload.status == 0 and not self._done.is_set() and self._siblings.running():
+            self._workload.idle(pause_s)
+            pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
+        self._ended_s = time.monotonic()
+        self._wake.set()
+        if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
+            self.warnings.append("gave up waiting for the recording to be saved")
+
+    def record(self) -> None:
+        try:
+            self._record()
+        except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
+            self.give_up(error)
+        self._done.set()
+        threading.Event().wait()  # See `children._children_io`.
+
+    def _record(self) -> None:
+        from slurm_profile.config import load_settings
+        from slurm_profile.record.ending import Ending
+        from slurm_profile.record.recorder import Recorder
+        from slurm_profile.record.sampler import default_interval_s
+
+        workload, options = self._workload, self._options
+        settings = load_settings(tolerant=True)
+        speaks = task.is_first_rank()
+        self.warnings += settings.warnings if speaks else ()
+        ran = workload.wait_for_exec()
+        recorder = Recorder(workload, self._siblings, self._command, options, settings)
+        urgent = False
+        while self._ended_s is None:
+            t_s = time.monotonic() - workload.started_s
+            recorder.sample(t_s, urgent)
+            due_s = workload.started_s + t_s + (options.interval_s or default_interval_s(t_s))
+            urgent = self._wake.wait(due_s - time.monotonic())
+            self._wake.clear()
+        ending = Ending(
+            [workload.status, *self._siblings.statuses()],
+            workload.terminated_by_slurm,
+            self._ended_s - workload.started_s,
+        )
+        recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
+        self._stored = problem is None
+        if problem:
+            self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
+        self.warnings += [f"could not read {k}: {v}" for k, v in recorder.sampler.problems.items()]
+        if self._stored and ran and speaks and not (options.quiet or recording.header.within_pid):
+            self.verdict_text = self._verdict(recording)

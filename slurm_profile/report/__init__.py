@@ -1,0 +1,1 @@
+"""Show jobs: as text, JSON, tables, charts and pages."""

@@ -1,0 +1,166 @@
+"""The job page's lists of labelled facts: counters, the machine, and the method."""
+
+import time
+from collections import Counter
+
+from slurm_profile.analysis.cost import cost_of
+from slurm_profile.config import Settings
+from slurm_profile.jobs.model import Job
+from slurm_profile.text import counted
+from slurm_profile.units import (
+    UNKNOWN,
+    parse_count,
+    show_bytes,
+    show_duration,
+    show_number,
+    show_percent,
+)
+
+Facts = list[tuple[str, str]]
+
+_MACHINE = {
+    "cpu_model": "Processor",
+    "cores": "Cores",
+    "cpus": "Hardware threads",
+    "mem_bytes": "Memory",
+    "os": "System",
+    "kernel": "Kernel",
+    "container": "Container",
+    "modules": "Modules",
+}
+
+
+def show_time(unix_time: float | None) -> str:
+    return (
+        UNKNOWN
+        if unix_time is None
+        else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
+    )
+
+
+def job_facts(job: Job, settings: Settings) -> Facts:
+    facts = [("Command", job.command), *job.parameters.items(), ("User", job.user)]
+    if job.on_slurm:
+        facts += [
+            ("Cluster", job.cluster),
+            ("Partition", job.partition or UNKNOWN),
+            ("Nodes", job.request.node_list or str(job.nodes)),
+            ("Submitted", show_time(job.request.submit_time)),
+            ("Queue wait", show_duration(job.queue_wait_s)),
+        ]
+    code = "" if job.exit_code is None else f", exit code {job.exit_code}"
+    return [
+        *facts,
+        ("Started", show_time(job.start_time)),
+        ("State", job.state + code),
+        ("Cost", str(cost_of(job, settings))),
+    ]
+
+
+def counter_facts(job: Job) -> Facts:
+    use = job.whole
+    return [
+        ("CPU time, user", show_duration(use.cpu_user_s)),
+        ("CPU time, system", show_duration(use.cpu_system_s)),
+        ("Waiting for a CPU", show_duration(use.cpu_wait_s)),
+        ("Read", show_bytes(use.read_bytes)),
+        ("Written", show_bytes(use.written_bytes)),
+        ("Swapped out, at most", show_bytes(use.swap_bytes)),
+        ("Major page faults", show_number(use.major_faults)),
+        ("Context switches", show_number(use.context_switches)),
+        ("Processes, at most", show_number(use.processes)),
+        ("Threads, at most", show_number(use.threads)),
+    ]
+
+
+def node_wide_facts(job: Job) -> Facts:
+    use = job.usage
+    recorded_s = sum(node.elapsed_s for node in job.node_uses)
+    loads = [node.usage.node_load for node in job.node_uses if node.usage.node_load is not None]
+
+    def stalled(seconds: float | None) -> str:
+        known = seconds is not None and recorded_s
+        return (
+            f"{show_percent(min((seconds or 0) / recorded_s, 1))} of the time" if known else UNKNOWN
+        )
+
+    def both(received: int | None, sent: int | None) -> str:
+        return UNKNOWN if received is None else f"{show_bytes(received)} in, {show_bytes(sent)} out"
+
+    energy_j = use.node_energy_j
+    return [
+        ("Highest load", show_number(max(loads, default=None))),
+        ("I/O wait", show_duration(use.node_iowait_s)),
+        ("CPU pressure", stalled(use.node_cpu_pressure_s)),
+        ("Memory pressure", stalled(use.node_memory_pressure_s)),
+        ("I/O pressure", stalled(use.node_io_pressure_s)),
+        ("Network", both(use.node_net_received_bytes, use.node_net_sent_bytes)),
+        ("InfiniBand", both(use.node_ib_received_bytes, use.node_ib_sent_bytes)),
+        ("Energy (RAPL)", UNKNOWN if energy_j is None else f"{show_number(energy_j / 3600)} Wh"),
+    ]
+
+
+def core_shares(job: Job) -> dict[int, float]:
+    """How busy each core of a one-node job was, in its longest recording."""
+    longest = max(job.recordings, key=lambda r: r.status.elapsed_s)
+    if len(job.node_uses) > 1 or longest.status.elapsed_s < 1:
+        return {}
+    return {use.core: min(use.busy_s / longest.status.elapsed_s, 1) for use in longest.cores}
+
+
+def machine_facts(job: Job) -> Facts:
+    facts = []
+    for key, label in _MACHINE.items():
+        values = [value for node in job.node_uses if (value := node.machine.get(key))]
+        counts = Counter(show_bytes(parse_count(v)) if key == "mem_bytes" else v for v in values)
+        if len(counts) > 1:
+            kinds = [f"{value} ({counted(n, 'node')})" for value, n in counts.most_common(5)]
+            facts.append((label, "; ".join(kinds)))
+        elif counts or key not in ("container", "modules"):
+            facts.append((label, next(iter(counts), UNKNOWN)))
+    return facts + list(job.recordings[0].named("environment").items())
+
+
+def method_facts(job: Job) -> Facts:
+    def sources(figure: str) -> list[str]:
+        return sorted({r.named("source").get(figure, UNKNOWN) for r in job.recordings})
+
+    def explain(figure: str, by_tree: str, by_cgroup: str) -> str:
+        return " ".join(
+            f"From the {s}: {by_cgroup if s.startswith('cgroup') else by_tree}"
+            for s in sources(figure)
+        )
+
+    cpu = explain(
+        "cpu",
+        "the kernel's own totals, with short-lived and orphaned processes.",
+        "the kernel's own total for the step.",
+    )
+    memory = explain(
+        "memory",
+        "the highest sample, or the kernel's high-water mark of one process if that is higher.",
+        "the highest sample, or the kernel's high-water mark where that is not page cache.",
+    )
+    io = "Bytes passed to read and write calls, so network file systems and pipes count too."
+    if any(r.header.tasks > 1 for r in job.recordings):
+        io += " Each node's first task counts to its end, the others to their last sample."
+    if len(job.recordings) > 1:
+        memory += " The peaks of nodes, and of steps that overlap, are added up."
+    return [
+        ("CPU time", f"{cpu} profjob's own time is left out."),
+        ("CPU efficiency", "CPU time, divided by the recorded time and the job's CPUs."),
+        ("Memory", f"{memory} Shared pages count once, and page cache not at all."),
+        ("File I/O", io),
+        ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
+        ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
+        ("Cost of recording", _overhead(job)),
+    ]
+
+
+def _overhead(job: Job) -> str:
+    cpu_s = sum(r.status.recorder_cpu_s or 0 for r in job.recordings)
+    mem_bytes = max(r.status.recorder_mem_bytes or 0 for r in job.recordings)
+    return (
+        f"{show_duration(cpu_s or None)} of CPU time in all, and at most "
+        f"{show_bytes(mem_bytes or None)} of memory, for {counted(len(job.recordings), 'recorder')}."
+    )

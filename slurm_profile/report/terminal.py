@@ -1,0 +1,147 @@
+"""Jobs and comparisons for the terminal. Users' text is always `Text`, never markup."""
+
+import time
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.cost import cost_of
+from slurm_profile.analysis.findings import CRITICAL, WARNING, findings_of
+from slurm_profile.analysis.request import next_request
+from slurm_profile.config import Settings
+from slurm_profile.jobs.model import Job
+from slurm_profile.report import comparison_text, wording
+from slurm_profile.slurm import states
+from slurm_profile.text import counted, listed, printable
+from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
+
+_BAR_CELLS = 20
+_SPARKS = "▁▂▃▄▅▆▇█"
+_SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
+
+
+def job_table(jobs: list[Job]) -> Table:
+    table = _table(["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"], 5)
+    for column in table.columns:
+        column.no_wrap = column.header != "Name"
+    for job in jobs:
+        style = "green" if job.state == states.COMPLETED else "cyan" if job.running else "red"
+        table.add_row(
+            _text(job.job),
+            _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
+            _text(job.partition or "-"),
+            _text(job.state, style),
+            time.strftime("%m-%d %H:%M", time.localtime(job.start_time)),
+            show_duration(job.elapsed_s),
+            show_percent(job.cpu_efficiency),
+            show_bytes(job.mem_peak_bytes),
+        )
+    return table
+
+
+def job_view(job: Job, settings: Settings) -> RenderableType:
+    findings = findings_of(job)
+    where = f" on {job.partition}, {counted(job.nodes, 'node')}" if job.partition else ""
+    parts: list[RenderableType] = [
+        _text(f"Job {job.job} ({job.name}) {wording.ending(job)}{where}", "bold"),
+        _text(job.command, "dim"),
+        "",
+        _gauges(job, settings),
+        "",
+    ]
+    if job.state == states.COMPLETED and not findings:
+        parts.append(_text(wording.headline(job, findings), "bold"))
+    parts += [_text(note, "yellow") for note in job.notes]
+    for finding in findings:
+        headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
+        parts.append(Text.assemble(headline, " ", printable(f"{finding.evidence} {finding.fix}")))
+    if not job.running and (options := next_request(job, findings)):
+        parts += ["", "For the next run:" if job.on_slurm else "To run it on a cluster:"]
+        parts += [_text(f"  #SBATCH {option}", "cyan") for option in options]
+    return Group(*parts, "", _text(f"Full page: profjob report {job.job}", "dim"))
+
+
+def live_view(job: Job, settings: Settings) -> RenderableType:
+    """The job so far, under its curves."""
+    from slurm_profile.jobs.series import series_of
+
+    series = series_of(job)
+    cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
+    age_s = max(time.time() - max(r.end_time for r in job.recordings), 0)
+    curves = Table.grid(padding=(0, 2))
+    curves.add_row("CPU", _spark(cores, job.cpus), f"now {show_number(_last(cores))} cores")
+    curves.add_row("Memory", _spark(memory, None), f"now {show_bytes(_last(memory))}")
+    footer = _text(f"As of {age_s:.0f} s ago. Ctrl-C stops watching, not the job.", "dim")
+    return Group(job_view(job, settings), "", curves, footer)
+
+
+def progress_line(job: Job) -> str:
+    """One line of a running job, for a log or a pipe."""
+    use = f"CPU {show_percent(job.cpu_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
+    return printable(f"{job.job} {job.state} {show_duration(job.elapsed_s)}: {use}")
+
+
+def comparison_view(comparison: Comparison) -> RenderableType:
+    headings, rows = comparison_text.table(comparison)
+    # A few groups read best as columns, and fit a narrow terminal that way.
+    if len(rows) <= 4:
+        headings, *rows = (list(column) for column in zip(headings, *rows, strict=True))
+    table = _table(headings, 1)
+    for row in rows:
+        table.add_row(*map(_text, row))
+    left_out = [f"{run.job} ({run.state})" for g in comparison.groups for run in g.left_out]
+    return Group(
+        _text(comparison_text.headline(comparison), "bold"),
+        *map(_text, comparison_text.evidence(comparison)),
+        *(_text(warning, "yellow") for warning in comparison.warnings),
+        "",
+        table,
+        *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
+    )
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style=style)
+
+
+def _table(headings: list[str], first_number: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(
+            _text(heading), justify="right" if index >= first_number else "left", overflow="fold"
+        )
+    return table
+
+
+def _gauges(job: Job, settings: Settings) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for gauge in wording.gauges(job):
+        amount = f"{gauge.used} of {gauge.of}" if gauge.of else gauge.used
+        if gauge.share is None:
+            grid.add_row(gauge.label, amount)
+            continue
+        full = round(min(gauge.share, 1) * _BAR_CELLS)
+        bar = Text.assemble(("█" * full, "cyan"), ("░" * (_BAR_CELLS - full), "dim"))
+        grid.add_row(gauge.label, amount, bar, show_percent(gauge.share))
+    grid.add_row("Read", show_bytes(job.read_bytes))
+    grid.add_row("Written", show_bytes(job.written_bytes))
+    grid.add_row("Cost", _text(str(cost_of(job, settings))))
+    return grid
+
+
+def _last(values: list[float]) -> float | None:
+    return next((value for value in reversed(values) if value == value), None)
+
+
+def _spark(values: list[float], top: float | None, cells: int = 48) -> str:
+    """A gap stands for what is unknown."""
+    step = max(len(values) / cells, 1)
+    chunks = [values[int(i * step) : int((i + 1) * step)] for i in range(min(len(values), cells))]
+    peaks = [max((value for value in chunk if value == value), default=None) for chunk in chunks]
+    top = max([top or 0, *filter(None, peaks)]) or 1
+    return "".join(
+        " " if p is None else _SPARKS[round(p / top * (len(_SPARKS) - 1))] for p in peaks
+    )

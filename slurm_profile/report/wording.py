@@ -1,0 +1,88 @@
+"""A job in plain words. The wrapper's closing verdict uses this, so it imports no library."""
+
+from typing import NamedTuple
+
+from slurm_profile.analysis.findings import SHORTEST_S, Finding
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.text import counted, printable
+from slurm_profile.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
+
+_ENDINGS = {
+    states.COMPLETED: "completed in",
+    states.FAILED: "failed after",
+    states.CANCELLED: "was cancelled after",
+    states.TIMEOUT: "timed out after",
+    states.OUT_OF_MEMORY: "ran out of memory after",
+    states.RUNNING: "has been running for",
+    states.REQUEUED: "was requeued after",
+    states.CUT_SHORT: "was cut short after",
+}
+
+
+class Gauge(NamedTuple):
+    """One resource: what was used, of what, and the share where both are known."""
+
+    label: str
+    used: str
+    of: str | None
+    share: float | None
+
+
+def ending(job: Job) -> str:
+    """`completed in 2 min`, to follow a job's name."""
+    words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
+    code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
+    return f"{words} {show_duration(job.elapsed_s)}{code}"
+
+
+def headline(job: Job, findings: list[Finding]) -> str:
+    if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
+        return findings[0].headline
+    if job.state != states.COMPLETED:
+        return f"The job {ending(job)}."
+    if job.unmeasured:
+        return "Part of this job was not measured."
+    if not job.on_slurm:
+        if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
+            return f"The job {ending(job)}."
+        cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
+        return f"The job kept {cores} busy and needed {show_bytes(job.mem_peak_bytes)} of memory."
+    if job.elapsed_s < SHORTEST_S:
+        return "The job completed, too quickly to judge its request."
+    return "The job completed, and no waste was found in its request."
+
+
+def gauges(job: Job) -> list[Gauge]:
+    cpus, efficiency = job.cpus, job.cpu_efficiency
+    busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
+    peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
+    return [
+        Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
+        Gauge(
+            "Memory",
+            show_bytes(peak),
+            show_bytes(memory) if memory else None,
+            peak / memory if peak is not None and memory else None,
+        ),
+        Gauge(
+            "Time",
+            show_duration(job.allocated_s),
+            show_duration(limit_s) if limit_s else None,
+            job.allocated_s / limit_s if limit_s else None,
+        ),
+    ]
+
+
+def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
+    """What the wrapper prints. `step` is named if the job may have others."""
+    what = f"step {step} of job {job.job}" if step else f"job {job.job}"
+    line = f"{what} ({job.name}) {ending(job)}"
+    if not job.unmeasured:
+        cpu, memory, _ = gauges(job)
+        line += f": CPU {show_percent(cpu.share)}" + (f" of {cpu.of}" if cpu.of else "")
+        line += f", memory {memory.used}" + (f" of {memory.of}" if memory.of else "")
+    lines = [line, *filter(None, [job.unmeasured])]
+    lines += [f"{finding.headline} {finding.fix}" for finding in findings[:2]]
+    lines.append(f"for the full page, run: profjob report {job.job}")
+    return "\n".join(f"profjob: {printable(line)}" for line in lines)

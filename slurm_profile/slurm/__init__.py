@@ -1,0 +1,1 @@
+"""All that profjob knows of Slurm."""

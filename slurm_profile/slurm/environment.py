@@ -1,0 +1,127 @@
+"""The allocation, as Slurm describes it in a task's environment."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from slurm_profile.slurm.hostlist import expand_counts, expand_hosts
+from slurm_profile.units import parse_count, parse_slurm_memory
+
+_T = TypeVar("_T")
+
+# Slurm numbers the batch and interactive steps just under 2**32.
+_SPECIAL_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
+
+
+class Request(NamedTuple):
+    """What a job was given. Times are Unix times, and None is unknown."""
+
+    partition: str | None = None
+    account: str | None = None
+    nodes: int | None = None
+    node_list: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    tasks: int | None = None
+    cpus_per_task: int | None = None
+    mem_bytes: int | None = None
+    node_cpus: int | None = None
+    node_mem_bytes: int | None = None
+    time_limit_s: float | None = None
+    submit_time: float | None = None
+    eligible_time: float | None = None
+    start_time: float | None = None
+
+    def updated(self, newer: "Request") -> "Request":
+        """This request, with whatever `newer` knows laid over it."""
+        return self._replace(**{k: v for k, v in newer._asdict().items() if v is not None})
+
+
+class Allocation(NamedTuple):
+    cluster: str
+    job_id: str
+    job: str
+    attempt: int
+    job_name: str | None
+    step: str
+    step_nodes: int
+    step_tasks: int
+    node: str | None
+    node_step_cpus: int | None
+    request: Request
+
+
+def read_allocation(environment: Mapping[str, str]) -> Allocation:
+    """Describe the job in `environment`, which must have SLURM_JOB_ID."""
+    node = environment.get("SLURMD_NODENAME")
+    env, het_job = _own_component(dict(environment), node)
+    job = het_job or env["SLURM_JOB_ID"]
+    if "SLURM_ARRAY_JOB_ID" in env and "SLURM_ARRAY_TASK_ID" in env:
+        job = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+    step = env.get("SLURM_STEP_ID", "batch")
+    return Allocation(
+        cluster=env.get("SLURM_CLUSTER_NAME") or "cluster",
+        job_id=env["SLURM_JOB_ID"],
+        job=job,
+        attempt=parse_count(env.get("SLURM_RESTART_COUNT")) or 0,
+        job_name=env.get("SLURM_JOB_NAME"),
+        step=_SPECIAL_STEPS.get(step, step),
+        step_nodes=parse_count(env.get("SLURM_STEP_NUM_NODES")) or 1,
+        step_tasks=parse_count(env.get("SLURM_STEP_NUM_TASKS")) or 1,
+        node=node,
+        node_step_cpus=parse_count(env.get("SLURM_CPUS_ON_NODE")),
+        request=_read_request(env, node),
+    )
+
+
+def _read_request(env: dict[str, str], node: str | None) -> Request:
+    def count(*names: str) -> int | None:
+        return next(filter(None, (parse_count(env.get(name)) for name in names)), None)
+
+    hosts = _tolerantly(expand_hosts, env.get("SLURM_JOB_NODELIST"))
+    cpus_by_node = _tolerantly(expand_counts, env.get("SLURM_JOB_CPUS_PER_NODE"))
+    nodes = len(hosts) or count("SLURM_JOB_NUM_NODES") or len(cpus_by_node) or 1
+    node_cpus = dict(zip(hosts, cpus_by_node, strict=False)).get(node or "")
+    node_cpus = node_cpus or count("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK")
+    cpus = sum(cpus_by_node) or (node_cpus if nodes == 1 else None)
+    # `--mem=0` means all of a node, which only the controller can put a figure on.
+    node_mem_bytes = parse_slurm_memory(env.get("SLURM_MEM_PER_NODE", "")) or None
+    mem_bytes = node_mem_bytes and node_mem_bytes * nodes
+    if not mem_bytes and (per_cpu := parse_slurm_memory(env.get("SLURM_MEM_PER_CPU", ""))):
+        mem_bytes, node_mem_bytes = cpus and cpus * per_cpu, node_cpus and node_cpus * per_cpu
+    start, end = count("SLURM_JOB_START_TIME"), count("SLURM_JOB_END_TIME")  # Since 23.02.
+    return Request(
+        partition=env.get("SLURM_JOB_PARTITION"),
+        account=env.get("SLURM_JOB_ACCOUNT"),
+        nodes=nodes,
+        node_list=env.get("SLURM_JOB_NODELIST"),
+        cpus=cpus,
+        gpus=(count("SLURM_GPUS_ON_NODE") or 0) if nodes == 1 else None,
+        tasks=count("SLURM_NTASKS"),
+        cpus_per_task=count("SLURM_CPUS_PER_TASK"),
+        mem_bytes=mem_bytes,
+        node_cpus=node_cpus,
+        node_mem_bytes=node_mem_bytes,
+        # Slurm ends a job that has no limit a year after its start.
+        time_limit_s=end - start if start and end and 0 < end - start < 364 * 86400 else None,
+        start_time=start,
+    )
+
+
+def _own_component(env: dict[str, str], node: str | None) -> tuple[dict[str, str], str | None]:
+    """In a heterogeneous job every task is told the first part's id, so find ours by its node."""
+    parts = []
+    for offset in range(min(parse_count(env.get("SLURM_HET_SIZE")) or 0, 128)):
+        suffixes = (f"_HET_GROUP_{offset}", f"_PACK_GROUP_{offset}")
+        parts.append({k.removesuffix(s): env[k] for s in suffixes for k in env if k.endswith(s)})
+    ours = [p for p in parts if node in _tolerantly(expand_hosts, p.get("SLURM_JOB_NODELIST"))]
+    if not ours or "SLURM_JOB_ID" not in parts[0]:
+        return env, None
+    part = next((p for p in ours if p.get("SLURM_JOB_ID") == env["SLURM_JOB_ID"]), ours[0])
+    return env | part, f"{parts[0]['SLURM_JOB_ID']}+{parts.index(part)}"
+
+
+def _tolerantly(expand: Callable[[str], list[_T]], text: str | None) -> list[_T]:
+    try:
+        return expand(text or "")
+    except ValueError:
+        return []

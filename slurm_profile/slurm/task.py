@@ -1,0 +1,37 @@
+"""This process's place among the tasks of a step. Tiny: it loads before the workload starts."""
+
+import os
+
+
+def in_allocation() -> bool:
+    """Whether Slurm started us on a node. `salloc`'s shell has a job id too, on the login node."""
+    env = os.environ
+    login_shell = "SLURM_JOB_NODELIST" in env and "SLURM_SUBMIT_HOST" in env
+    return "SLURM_JOB_ID" in env and ("SLURMD_NODENAME" in env or not login_shell)
+
+
+def is_task() -> bool:
+    """Whether this process is one of Slurm's tasks, and not just a command in a task's script."""
+    pid = str(os.getpid())
+    return in_allocation() and os.environ.get("SLURM_TASK_PID", pid) == pid
+
+
+def is_batch_script() -> bool:
+    """Whether the batch script became this process, by `exec`."""
+    return is_task() and "SLURM_STEP_ID" not in os.environ
+
+
+def is_follower() -> bool:
+    """Whether another task on this node records for us."""
+    return is_task() and os.environ.get("SLURM_LOCALID", "0") != "0"
+
+
+def is_first_rank() -> bool:
+    """Whether this process speaks for its step, under `srun` or `mpirun`."""
+    names = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+    return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
+
+
+def other_local_tasks() -> int:
+    """How many tasks beside this one we record for."""
+    return os.environ.get("SLURM_GTIDS", "").count(",") if is_task() else 0

@@ -1,0 +1,1 @@
+"""The recording format, and its way from the spool to the store."""

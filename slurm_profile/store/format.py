@@ -1,0 +1,178 @@
+"""What a recording holds. Each tuple here is a table, and docs/recordings.md explains each column.
+
+Readers pick columns by name and take a missing one as unknown, so adding a column or a table
+needs no new version.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, get_args
+
+from slurm_profile.slurm.environment import Request
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x50726F66  # "Prof"
+
+LOCAL_CLUSTER = "local"
+# A recording covers all of a step's tasks on its node, or one command and its descendants.
+SCOPE_STEP, SCOPE_COMMAND = "step", "command"
+
+
+class Header(NamedTuple):
+    """Whose recording this is. It never changes."""
+
+    cluster: str
+    job_id: str
+    job: str
+    attempt: int
+    step: str
+    node: str
+    pid: int
+    start_time: float
+    name: str
+    user: str
+    command: str
+    scope: str = SCOPE_COMMAND
+    within_pid: int | None = None
+    step_nodes: int = 1
+    step_tasks: int = 1
+    tasks: int = 1
+    cpus: int | None = None
+    workdir: str | None = None
+    profjob_version: str | None = None
+
+
+class Status(NamedTuple):
+    """How far the recording got, and what it cost."""
+
+    state: str
+    elapsed_s: float
+    exit_code: int | None = None
+    signal: int | None = None
+    tasks_unseen: int = 0
+    sruns: int = 0
+    recorder_cpu_s: float | None = None
+    recorder_mem_bytes: int | None = None
+
+
+class Usage(NamedTuple):
+    """Use over a span of time: one sample's, or the whole recording's. None is unknown."""
+
+    cpu_user_s: float | None = None
+    cpu_system_s: float | None = None
+    cpu_wait_s: float | None = None
+    context_switches: int | None = None
+    major_faults: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    read_calls: int | None = None
+    write_calls: int | None = None
+    disk_read_bytes: int | None = None
+    disk_written_bytes: int | None = None
+    oom_kills: int | None = None
+    node_iowait_s: float | None = None
+    node_cpu_pressure_s: float | None = None
+    node_memory_pressure_s: float | None = None
+    node_io_pressure_s: float | None = None
+    node_net_received_bytes: int | None = None
+    node_net_sent_bytes: int | None = None
+    node_ib_received_bytes: int | None = None
+    node_ib_sent_bytes: int | None = None
+    node_energy_j: float | None = None
+    cpu_peak_cores: float | None = None
+    mem_bytes: int | None = None
+    swap_bytes: int | None = None
+    processes: int | None = None
+    threads: int | None = None
+    node_load: float | None = None
+
+    @property
+    def cpu_s(self) -> float | None:
+        if self.cpu_user_s is None or self.cpu_system_s is None:
+            return None
+        return self.cpu_user_s + self.cpu_system_s
+
+
+# Over a longer span a level keeps its peak, and an amount adds up.
+LEVELS = ("cpu_peak_cores", "mem_bytes", "swap_bytes", "processes", "threads", "node_load")
+AMOUNTS = tuple(field for field in Usage._fields if field not in LEVELS)
+
+
+class CommandUse(NamedTuple):
+    """All processes of one name."""
+
+    name: str
+    cpu_s: float
+    processes: int
+    threads: int
+    mem_bytes: int | None
+
+
+class CoreUse(NamedTuple):
+    core: int
+    busy_s: float
+
+
+class Demand(NamedTuple):
+    """How long the workload had this many threads running or ready to run."""
+
+    cores: float
+    seconds: float
+
+
+class Detail(NamedTuple):
+    """A named text. `kind` is `parameter`, `environment`, `machine` or `source`."""
+
+    kind: str
+    key: str
+    value: str
+
+
+class Recording(NamedTuple):
+    """One recording, without its samples."""
+
+    path: str
+    header: Header
+    request: Request
+    status: Status
+    totals: Usage
+    commands: list[CommandUse]
+    cores: list[CoreUse]
+    demand: list[Demand]
+    details: list[Detail]
+    samples: int
+
+    @property
+    def end_time(self) -> float:
+        return self.header.start_time + self.status.elapsed_s
+
+    def named(self, kind: str) -> dict[str, str]:
+        return {detail.key: detail.value for detail in self.details if detail.kind == kind}
+
+
+TABLES: dict[type[Any], str] = {
+    Header: "header",
+    Request: "request",
+    Status: "status",
+    Usage: "totals",
+    CommandUse: "commands",
+    CoreUse: "cores",
+    Demand: "demand",
+    Detail: "details",
+}
+SAMPLE_COLUMNS = ("t_s", "dt_s", *Usage._fields)
+
+_SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}
+
+
+def column_types(row_type: type[Any]) -> dict[str, tuple[type, ...]]:
+    """The Python types that each column may hold, the stored one first."""
+    return {name: get_args(kind) or (kind,) for name, kind in row_type.__annotations__.items()}
+
+
+def schema() -> str:
+    def create(table: str, row_type: type[Any], first: Iterable[str] = ()) -> str:
+        rest = (f"{name} {_SQL_TYPES[kinds[0]]}" for name, kinds in column_types(row_type).items())
+        return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
+
+    tables = [create(table, row_type) for row_type, table in TABLES.items()]
+    return "\n".join([*tables, create("samples", Usage, ["t_s REAL", "dt_s REAL"])])

@@ -1,0 +1,70 @@
+"""Where files lie in the store: `recordings/<shard>/<cluster>.<job id>/<recording>.sqlite`."""
+
+import contextlib
+import os
+import zlib
+
+from slurm_profile.store.format import Header
+from slurm_profile.units import parse_count
+
+SUFFIX = ".sqlite"
+SHARDS = 256
+# Neighbouring ids share a shard, so the catalog finds new jobs in few of them.
+IDS_PER_SHARD = 100
+
+
+def recordings_root(store: str) -> str:
+    return os.path.join(store, "recordings")
+
+
+def job_folder(store: str, header: Header) -> str:
+    number = parse_count(header.job_id)
+    shard = (
+        zlib.crc32(header.job_id.encode()) if number is None else number // IDS_PER_SHARD
+    ) % SHARDS
+    name = f"{safe_name(header.cluster)}.{safe_name(header.job_id)}"
+    return os.path.join(recordings_root(store), f"{shard:02x}", name)
+
+
+def step_prefix(header: Header) -> str:
+    """How the file names of one step's recordings begin."""
+    return f"{header.attempt}.{safe_name(header.step)}."
+
+
+def file_name(header: Header) -> str:
+    unique = f"{int(header.start_time)}-{header.pid}"
+    return f"{step_prefix(header)}{safe_name(header.node)}.{unique}{SUFFIX}"
+
+
+def recording_path(store: str, header: Header) -> str:
+    return os.path.join(job_folder(store, header), file_name(header))
+
+
+def recordings_in(folder: str) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [os.path.join(folder, name) for name in sorted(names) if name.endswith(SUFFIX)]
+
+
+def safe_name(text: str) -> str:
+    return "".join(c if c.isascii() and (c.isalnum() or c in "-_") else "_" for c in text[:64])
+
+
+def put(store: str, path: str, data: bytes) -> None:
+    """Write a file of a job's folder so that readers on any host see all of it or none."""
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        os.makedirs(store, 0o700, exist_ok=True)
+        os.makedirs(folder, exist_ok=True)
+    # Staged in the shard, whose changed time then tells the catalog where to look.
+    staged = os.path.join(os.path.dirname(folder), f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(staged, "xb") as file:
+            file.write(data)
+        os.rename(staged, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(staged)
+        raise

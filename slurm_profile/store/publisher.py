@@ -1,0 +1,53 @@
+"""Copy a recording to the store on a thread of its own, because a store can hang."""
+
+import threading
+
+from slurm_profile.errors import cause
+from slurm_profile.store import layout, spool
+
+
+def publish_interval_s(elapsed_s: float) -> float:
+    """Often at first, so that `watch` is live, then rarely, to spare the file system."""
+    return min(max(elapsed_s / 10, 1.0), 120.0)
+
+
+class Publisher:
+    """Publishes the newest snapshot it was given, and drops any that it could not keep up with."""
+
+    def __init__(self, store: str, path: str, spool_folder: str | None) -> None:
+        self._store, self._path, self._spool_folder = store, path, spool_folder
+        self._changed = threading.Condition()
+        self._waiting: bytes | None = None
+        self._busy = False
+        self._problem: str | None = None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def submit(self, snapshot: bytes) -> None:
+        with self._changed:
+            self._waiting, self._busy = snapshot, True
+            self._changed.notify_all()
+
+    def wait(self, timeout_s: float) -> str | None:
+        """Wait for the last snapshot to be published. Returns why it was not, if it was not."""
+        with self._changed:
+            idle = self._changed.wait_for(lambda: not self._busy, timeout_s)
+            return self._problem if idle else "it does not answer"
+
+    def _run(self) -> None:
+        recovered = False
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                snapshot, self._waiting = self._waiting or b"", None
+            try:
+                layout.put(self._store, self._path, snapshot)
+                self._problem = None
+                if not recovered:
+                    recovered = True
+                    spool.recover(self._spool_folder, self._store)
+            except Exception as error:  # noqa: BLE001 - a thread's traceback would reach the job's log
+                self._problem = cause(error)
+            del snapshot
+            with self._changed:
+                self._busy = self._waiting is not None
+                self._changed.notify_all()

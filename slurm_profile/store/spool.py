@@ -1,0 +1,95 @@
+"""The spool: a folder on the node's own disk, where SQLite's locks can be trusted."""
+
+import contextlib
+import os
+import sqlite3
+import stat
+import time
+import zlib
+
+from slurm_profile.slurm import states
+from slurm_profile.store import layout
+from slurm_profile.store.format import Header, Status
+from slurm_profile.store.reader import one_row
+from slurm_profile.units import DAY_S
+
+# A recording that could not be published for this long is given up.
+KEEP_S = 30 * DAY_S
+# Bounds the time that one command spends on other jobs' leftovers.
+RECOVERY_BUDGET_S = 1.0
+
+
+def spool_path(spool: str | None, store: str, header: Header) -> str | None:
+    """Where to write a new recording, or None if there is no safe place."""
+    folder = _folder(spool)
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    if not _is_private(folder):
+        return None
+    return os.path.join(folder, f"{_prefix(store)}{header.pid}-{layout.file_name(header)}")
+
+
+def recover(spool: str | None, store: str) -> None:
+    """Publish what dead recorders on this host left behind for `store`."""
+    folder = _folder(spool)
+    if not _is_private(folder):
+        return
+    deadline = time.monotonic() + RECOVERY_BUDGET_S
+    for path in layout.recordings_in(folder):
+        if time.monotonic() > deadline:
+            return
+        # A store that can't be written is reported by whoever next records to it.
+        with contextlib.suppress(OSError):
+            name = os.path.basename(path)
+            # A process loses its lock on a file if it so much as opens and closes it.
+            if name.startswith(f"{_prefix(store)}{os.getpid()}-"):
+                continue
+            if name.startswith(_prefix(store)):
+                _publish_leftover(path, store)
+            elif time.time() - os.stat(path).st_mtime > KEEP_S:
+                _remove(path)
+
+
+def _publish_leftover(path: str, store: str) -> None:
+    # A young file may be one that its recorder has made but not yet locked.
+    if os.stat(path).st_size == 0 and time.time() - os.stat(path).st_mtime < 60:
+        return
+    try:
+        with open(path, "rb") as file, contextlib.closing(sqlite3.connect(path, 0)) as database:
+            database.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
+            )
+            header = one_row(database, Header)
+            if one_row(database, Status).state == states.RUNNING:
+                database.execute("UPDATE status SET state = ?", [states.CUT_SHORT])
+            database.commit()
+            layout.put(store, layout.recording_path(store, header), file.read())
+            _remove(path)
+    except (sqlite3.Error, ValueError, TypeError) as error:
+        # Locked means alive. Anything else died before its first sample, or is beyond repair.
+        if "locked" not in str(error) and time.time() - os.stat(path).st_mtime > DAY_S:
+            _remove(path)
+
+
+def _remove(path: str) -> None:
+    os.unlink(path)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path + "-journal")
+
+
+def _folder(spool: str | None) -> str:
+    # Not TMPDIR: sites often point that at a shared file system, or wipe it with the job.
+    return os.path.join(spool or "/tmp", f"profjob-{os.geteuid()}")
+
+
+def _prefix(store: str) -> str:
+    return f"{zlib.crc32(os.fsencode(store)):08x}-"
+
+
+def _is_private(folder: str) -> bool:
+    """Anyone can make a name in /tmp, so trust only a real folder that is ours alone."""
+    try:
+        info = os.lstat(folder)
+    except OSError:
+        return False
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022

@@ -1,0 +1,99 @@
+"""Values stay in bytes and seconds until they are shown, or passed to and from Slurm."""
+
+import math
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+HOUR_S, DAY_S = 3600, 86400
+UNKNOWN = "unknown"
+
+_PREFIXES = "KMGTP"
+
+
+def show_number(value: float | None) -> str:
+    """Three significant digits, and never an exponent."""
+    if value is None:
+        return UNKNOWN
+    if value == 0 or abs(value) >= 100:
+        return f"{value:,.0f}"
+    decimals = 2 - math.floor(math.log10(abs(value)))
+    return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
+
+
+def byte_unit(size_bytes: float) -> tuple[int, str]:
+    """The unit in which a size reads best, and its name."""
+    power = 0
+    while power < len(_PREFIXES) and size_bytes >= 1 << (10 * (power + 1)):
+        power += 1
+    return 1 << (10 * power), f"{_PREFIXES[power - 1]}iB" if power else "B"
+
+
+def show_bytes(size_bytes: float | None) -> str:
+    if size_bytes is None:
+        return UNKNOWN
+    unit, name = byte_unit(size_bytes)
+    return f"{show_number(size_bytes / unit)} {name}"
+
+
+def show_duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 59.95:
+        return f"{show_number(round(seconds, 3))} s"
+    for large_s, large, small_s, small, below_s in (
+        (60, "min", 1, "s", HOUR_S),
+        (HOUR_S, "h", 60, "min", DAY_S),
+        (DAY_S, "d", HOUR_S, "h", math.inf),
+    ):
+        rounded_s = round(seconds / small_s) * small_s
+        if rounded_s < below_s:
+            whole, rest_s = divmod(rounded_s, large_s)
+            return f"{whole} {large}" + (f" {rest_s // small_s} {small}" if rest_s else "")
+    raise AssertionError(seconds)
+
+
+def show_percent(fraction: float | None) -> str:
+    if fraction is None:
+        return UNKNOWN
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def slurm_time(seconds: float) -> str:
+    """As `--time` takes it."""
+    days, rest = divmod(math.ceil(seconds), DAY_S)
+    clock = f"{rest // HOUR_S:02}:{rest % HOUR_S // 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
+
+
+def slurm_memory(size_bytes: float) -> str:
+    """As `--mem` takes it, rounded up to a whole MiB."""
+    mib = math.ceil(size_bytes / MIB)
+    return f"{mib // 1024}G" if mib % 1024 == 0 else f"{mib}M"
+
+
+def parse_slurm_time(text: str) -> float | None:
+    """Seconds in a duration as Slurm prints it, `[D-][H:]M:S`. None for `UNLIMITED` and such."""
+    days, _, clock = text.strip().rpartition("-")
+    parts = [_plain_number(part) for part in (days or "0", *clock.split(":"))]
+    numbers = [part for part in parts if part is not None]
+    if len(numbers) != len(parts) or len(parts) not in (3, 4):
+        return None
+    return numbers[0] * DAY_S + sum(n * 60.0**i for i, n in enumerate(reversed(numbers[1:])))
+
+
+def parse_slurm_memory(text: str) -> int | None:
+    """Bytes in `500M`, `1.50G` or a bare count of MiB."""
+    text = text.strip().upper()
+    unit = MIB
+    if text and text[-1] in _PREFIXES:
+        text, unit = text[:-1], KIB << (10 * _PREFIXES.index(text[-1]))
+    number = _plain_number(text)
+    return None if number is None else round(number * unit)
+
+
+def parse_count(text: str | None) -> int | None:
+    """A whole number in plain digits, or None."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
+
+
+def _plain_number(text: str) -> float | None:
+    return None if parse_count(text.replace(".", "", 1)) is None else float(text)
