@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> None:
     runs = [run for job in jobs for run in runs_of(job, time.time())]
     if args.name:
         name = storable(args.name)
-        for job in reversed(finder.named(name)):
-            parts = runs_of(job, time.time())
-            runs += [run for run in parts if run.name == name] or parts
+        runs += [r for job in reversed(finder.named(name)) for r in runs_of(job, time.time(), name)]
     runs = list({run.recordings[0].path: run for run in runs}.values())
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
     if args.output:

@@ -10,7 +10,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store.format import SCOPE_STEP, Recording
-from slurm_profile.text import counted
+from slurm_profile.text import counted, listed
 
 WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
 # Up to this much of an allocation may go on starting up, and not count as unrecorded work.
@@ -32,7 +32,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     own_states = {recording_state(r, slurm, now) for r in counted_once}
     unmeasured = _unmeasured(counted_once, steps, request)
     # Unfinished nodes were last heard from at different times.
-    if own_states & {states.RUNNING, states.CUT_SHORT}:
+    if own_states & {states.RUNNING, states.CUT_SHORT} or any(map(_left_early, counted_once)):
         offered_s = sum(node.elapsed_s * (node.cpus or 0) for node in nodes)
     else:
         offered_s = elapsed_s * (request.cpus or 0)
@@ -91,21 +91,27 @@ def step_as_job(recordings: list[Recording], now: float) -> Job:
     return merge(resized, None, now)
 
 
-def runs_of(job: Job, now: float) -> list[Job]:
-    """The job, or each of its steps if it repeats a command or gives steps different labels."""
+def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
+    """The job, or each of its steps if it repeats a command or labels its steps differently.
+
+    With a `name`, steps of other names are left out.
+    """
     # A wrapper around the whole script only frames the steps inside it.
     steps = [s for s in job.steps if not any(_frames(s, other) for other in job.steps)]
-    labels = {(step.name, *sorted(step.parameters.items())) for step in steps}
-    labelled = any(step.parameters for step in steps) or len({s.name for s in steps}) > 1
-    in_turn = all(a.end_time <= b.start_time for a, b in itertools.pairwise(steps))
-    repeated = in_turn and len({step.command for step in steps}) == 1
-    ended_inside = job.running and all(step.state != states.RUNNING for step in job.steps)
-    if len(steps) > 1 and (repeated or (labelled and len(labels) > 1)):
+    chosen = [step for step in steps if step.name == name] or steps
+    labels = {frozenset(step.parameters.items()) for step in chosen}
+    in_turn = all(a.end_time <= b.start_time for a, b in itertools.pairwise(chosen))
+    repeated = in_turn and len({step.command for step in chosen}) == 1
+    if len(chosen) > 1 and (repeated or len(labels) > 1):
         return [
-            step_as_job(step.recordings, now)._replace(job=f"{job.job}.{index}")
-            for index, step in enumerate(steps, 1)
+            step_as_job(step.recordings, now)._replace(job=f"{job.job} #{index}")
+            for index, step in enumerate(chosen, 1)
         ]
-    return [merge(job.recordings, None, now) if ended_inside else job]
+    # As in `salloc`, where the job goes on after its runs have ended.
+    ended_inside = job.running and all(step.state != states.RUNNING for step in job.steps)
+    if len(chosen) < len(steps) or ended_inside:
+        return [merge([r for step in chosen for r in step.recordings], None, now)]
+    return [job]
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
@@ -155,6 +161,12 @@ def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
         tasks=round(combine.peak_together(working, lambda r: r.header.tasks) or 1),
         machine=recordings[0].named("machine"),
     )
+
+
+def _left_early(recording: Recording) -> bool:
+    """A recorder whose own task fails does not wait for the others."""
+    status = recording.status
+    return status.state == states.FAILED and status.tasks_unseen > 0
 
 
 def _busy(recording: Recording) -> bool:
@@ -216,7 +228,9 @@ def _unmeasured(recordings: list[Recording], steps: list[Step], request: Request
     for step in steps:
         tasks = sum(r.header.tasks for r in step.recordings)
         if tasks < step.tasks and not step.nested and "+" not in step.recordings[0].header.job:
-            return f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
+            return (
+                f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
+            )
     return None
 
 
@@ -224,6 +238,10 @@ def _notes(job: Job, slurm: SlurmJob | None) -> list[str]:
     notes = [job.unmeasured] if job.unmeasured else []
     if job.cut_short:
         notes.append("The recording was cut short: its figures stop at the last saved sample.")
+    if early := [r.header.node for r in job.recordings if _left_early(r)]:
+        notes.append(
+            f"On {listed(early)}, tasks that outlived the failure were recorded until then."
+        )
     if mostly_unrecorded(job):
         notes.append(
             "Much of the job ran outside profjob, so the figures cover only the wrapped commands."

@@ -67,6 +67,9 @@ def program_name(command: list[str]) -> str:
             if word in ("-c", "-e") and first not in _LAUNCHERS:
                 break
             plain = not (word.startswith("-") or "=" in word or word.isdigit())
+            if first in _LAUNCHERS:  # Their options take values, as in `-p large`.
+                paths = (os.path.join(folder, word) for folder in (".", *os.get_exec_path()))
+                plain = plain and (word[:2] == "./" or any(map(_is_program, paths)))
             if plain and not secrets.is_secret_name(command[index - 1]):
                 return program_name(command[index:])
     return first or "command"
@@ -89,6 +92,10 @@ def details(command: list[str], options: Options) -> list[Detail]:
         },
     }
     return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _local(wrapper: int) -> Allocation:

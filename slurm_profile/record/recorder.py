@@ -121,7 +121,8 @@ class Recorder:
             recorder_mem_bytes=read_memory(os.getpid()).peak_bytes or None,
         )
         self._writer.replace(Status, [status])
-        self._writer.replace(Usage, [self.sampler.totals()])
+        totals = self.sampler.totals()._replace(mem_bytes=self._usage.mem_peak_bytes())
+        self._writer.replace(Usage, [totals])
 
     def _publish(self) -> None:
         self._write_totals()

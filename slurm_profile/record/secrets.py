@@ -38,7 +38,7 @@ def masked(text: str) -> str:
     name, equals, _ = text.partition("=")
     if equals and " " not in name and "?" not in name and is_secret_name(name):
         return f"{name}={MASK}"
-    text = re.sub(r"(://[^/\s:@]*:)[^/\s]+@", rf"\1{MASK}@", text)
+    text = re.sub(r"(://[^/\s:@]*:|https?://)[^/\s]+@", rf"\1{MASK}@", text)
     text = re.sub(rf"""(?i)({_SECRET_NAME}["']? *[=:] *){_VALUE}""", rf"\1{MASK}", text)
     return re.sub(rf"(?i)((?<!\S)-[\w-]{{0,40}}?{_SECRET_NAME} +){_VALUE}", rf"\1{MASK}", text)
 

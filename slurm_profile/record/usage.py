@@ -23,7 +23,6 @@ class WorkloadUsage:
     ) -> None:
         self.commands = CommandTally()
         self.cores: set[int] = set()
-        self.mem_peak_bytes = 0
         self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
         self._children, self._stepd = children, stepd
         self._cgroup, self._whole_step = cgroup, whole_step
@@ -32,7 +31,7 @@ class WorkloadUsage:
         # The workload began as a copy of us, so a high-water mark this low says nothing.
         self._inherited_bytes = read_memory(os.getpid()).peak_bytes
         self._mapped_bytes = self._cache_bytes = 0.0
-        self._size = 0
+        self._size = self._sampled_peak_bytes = 0
         self._earlier_kills = 0 if whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
 
     def read(self) -> Reading:
@@ -62,6 +61,14 @@ class WorkloadUsage:
         self._read_levels(reading, changed)
         return reading
 
+    def mem_peak_bytes(self) -> int | None:
+        """Also counts the marks of ended processes, which say how high but not when."""
+        ended_bytes = self._children.high_water_bytes
+        if ended_bytes <= self._inherited_bytes:
+            ended_bytes = 0
+        ended_bytes = peak_without_cache(ended_bytes, int(self._mapped_bytes))
+        return max(ended_bytes, self._sampled_peak_bytes) or None
+
     def own_cpu_s(self) -> float:
         return time.process_time() + self._children.helpers_cpu_s
 
@@ -88,15 +95,15 @@ class WorkloadUsage:
                 reading["mem_bytes"] = total_bytes
         self._size = len(members)
         self._mapped_bytes = max([self._mapped_bytes, *(m.memory.file_bytes for m in changed)])
-        resident = [member.memory.peak_bytes for member in changed]
-        if self._children.high_water_bytes > self._inherited_bytes:
-            resident.append(self._children.high_water_bytes)
-        marks = [peak_without_cache(max(resident, default=0), int(self._mapped_bytes))]
-        marks.append(int(reading.pop("high_water_bytes", 0)))
+        resident_bytes = max((member.memory.peak_bytes for member in changed), default=0)
+        mark = max(
+            peak_without_cache(resident_bytes, int(self._mapped_bytes)),
+            reading.pop("high_water_bytes", 0),
+        )
         # A new mark was reached since the last sample, so it belongs to this one.
-        if max(marks) > max(self.mem_peak_bytes, reading.get("mem_bytes", 0)):
-            reading["mem_bytes"] = max(marks)
-        self.mem_peak_bytes = max(self.mem_peak_bytes, int(reading.get("mem_bytes", 0)))
+        if mark > max(self._sampled_peak_bytes, reading.get("mem_bytes", 0)):
+            reading["mem_bytes"] = mark
+        self._sampled_peak_bytes = max(self._sampled_peak_bytes, int(reading.get("mem_bytes", 0)))
 
     def _read_cgroup(self, cgroup: Cgroup, tree: Reading) -> Reading:
         found = cgroup.read()

@@ -88,8 +88,12 @@ def _memory(job: Job, series: Series, caption: str) -> Chart | None:
     if not _known(used):
         return None
     requested = None if job.unmeasured else job.mem_requested_bytes
-    plot = Plot(series.edges_s[-1], *byte_unit(max(np.nanmax(used), requested or 0, MIB)))
+    peak = job.usage.mem_bytes or 0
+    plot = Plot(series.edges_s[-1], *byte_unit(max(peak, requested or 0, MIB)))
     plot.line(series.edges_s, used, "Used", 0, fill=True)
+    if len(job.recordings) == 1 and peak > 1.1 * np.nanmax(used):
+        label = f"Peak between two samples: {show_bytes(peak)}"
+        plot.line(series.edges_s, np.full_like(used, peak), label, 2)
     if job.usage.swap_bytes:
         plot.line(series.edges_s, series.total("swap_bytes"), "Swapped out", 1)
     if requested:

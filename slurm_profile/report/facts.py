@@ -65,7 +65,7 @@ def counter_facts(job: Job) -> Facts:
         ("Waiting for a CPU", show_duration(use.cpu_wait_s)),
         ("Read", show_bytes(use.read_bytes)),
         ("Written", show_bytes(use.written_bytes)),
-        ("Swapped out, at most", show_bytes(use.swap_bytes)),
+        ("Swap, at most", show_bytes(use.swap_bytes)),
         ("Major page faults", show_number(use.major_faults)),
         ("Context switches", show_number(use.context_switches)),
         ("Processes, at most", show_number(use.processes)),
@@ -161,6 +161,6 @@ def _overhead(job: Job) -> str:
     cpu_s = sum(r.status.recorder_cpu_s or 0 for r in job.recordings)
     mem_bytes = max(r.status.recorder_mem_bytes or 0 for r in job.recordings)
     return (
-        f"{show_duration(cpu_s or None)} of CPU time in all, and at most "
-        f"{show_bytes(mem_bytes or None)} of memory, for {counted(len(job.recordings), 'recorder')}."
+        f"{counted(len(job.recordings), 'recorder')}: {show_duration(cpu_s or None)} of CPU time "
+        f"in all, and at most {show_bytes(mem_bytes or None)} of memory each."
     )

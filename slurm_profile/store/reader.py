@@ -1,7 +1,6 @@
 """Read recordings. A published file never changes in place, so it is opened without locks."""
 
 import contextlib
-import math
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -26,6 +25,8 @@ from slurm_profile.store.format import (
 
 _Row = TypeVar("_Row")
 _TYPES = {row_type: column_types(row_type) for row_type in TABLES}
+# By a column's ending: Unix times stay within what a calendar can show.
+_LIMITS = {"time": 10**11}
 
 
 class UnreadableRecording(ProfjobError):
@@ -81,7 +82,7 @@ def _rows(database: sqlite3.Connection, row_type: type[_Row]) -> list[_Row]:
         values: dict[str, Any] = {k: v for k, v in zip(names, row, strict=True) if k in types}
         for name, value in values.items():
             if type(value) not in types[name] or (
-                isinstance(value, int | float) and not 0 <= value < math.inf
+                isinstance(value, int | float) and not 0 <= value < _LIMITS.get(name[-4:], 2**63)
             ):
                 raise ValueError(f"a bad value in `{TABLES[row_type]}.{name}`")
         rows.append(row_type(**values))

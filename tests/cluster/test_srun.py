@@ -1,0 +1,200 @@
+import shutil
+import subprocess
+
+import pytest
+
+from support import MIB, require, wait_for
+
+
+def spin(seconds, then=""):
+    return f"python -c 'import time\nwhile time.process_time() < {seconds}: pass\n{then}'"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def doomed_job(other_user):
+    """Slurm's shortest time limit is a minute, so this job runs out of it beside the others."""
+    return other_user.submit("-p small -t 1 --mem=100", "srun profjob -- sleep 300")
+
+
+def test_a_workload_on_both_partitions_is_compared(user):
+    (user.home / "workload.py").write_text("print(sum(range(10_000_000)))")
+    for options in ("-p small -c 1", "-p large -c 4"):
+        done = user.run(f"srun {options} --mem=300 -t 5 profjob -- python workload.py")
+        assert done.stdout == "49999995000000\n"
+        assert done.stderr.count("profjob report") == 1
+    job = user.json("show last")
+    expected = {"name": "workload.py", "partition": "large", "state": "COMPLETED", "cpus": 4}
+    expected |= {"nodes": 1, "gpus": 0, "mem_requested_bytes": 300 * MIB, "time_limit_s": 300}
+    assert {key: job[key] for key in expected} == expected
+    assert job["user"] != "root"
+    assert job["submit_time"] <= job["start_time"]
+    assert job["queue_wait_s"] < 60
+    groups = user.json("compare --name workload.py -o out.html")["groups"]
+    assert [(group["key"], group["runs"]) for group in groups] == [("small", 1), ("large", 1)]
+    page = (user.home / "out.html").read_text()
+    assert '"row">small<' in page
+    assert '"row">large<' in page
+    assert "<svg" in (user.home / user.run("profjob report last").stdout.strip()).read_text()
+
+
+def test_four_tasks_on_two_nodes_are_one_job_with_a_recorder_on_each(user):
+    # The recording tasks end first, and must wait for the others.
+    work = f"[ $SLURM_LOCALID = 0 ] || {spin(1.5, 'x = bytes(1) * (100 << 20) + bytes(1); time.sleep(1)')}"
+    (user.home / "task.sh").write_text(f"ps -o comm= -p $PPID\n{work}")
+    done = user.run("srun -p large -N2 -n4 --ntasks-per-node=2 profjob -- bash task.sh")
+    assert sorted(done.stdout.split()) == ["profjob"] * 2 + ["slurmstepd"] * 2
+    assert done.stderr.count("profjob report") == 1
+    (job,) = user.json("list")
+    assert (job["nodes"], job["cpus"], job["recorded_nodes"]) == (2, 4, ["l1", "l2"])
+    assert len(user.recordings()) == 2
+    assert 2.9 < job["cpu_s"] < 4.5
+    assert job["mem_peak_bytes"] > 200 * MIB
+    assert job["notes"] == []
+
+
+def test_an_mpi_program_runs_unchanged(user):
+    compiler = shutil.which("mpicc.mpich")
+    require(compiler, "MPICH is not installed")
+    subprocess.run([compiler, user.programs / "mpi_sum.c", "-o", user.home / "sum"], check=True)
+    # Both nodes are this machine. Over TCP, this MPICH can hang in MPI_Finalize, wrapped or not.
+    srun = "UCX_TLS=self,sm srun --mpi=pmi2 -p large -N2 -n4"
+    assert user.run(f"{srun} profjob -- ./sum").stdout == "4 ranks sum to 6\n"
+    job = user.json("show last")
+    assert (job["state"], job["recorded_nodes"]) == ("COMPLETED", ["l1", "l2"])
+    assert job["cpu_s"] > 3.9
+
+
+@pytest.mark.parametrize("rank", [0, 1, 3])
+def test_a_failing_rank_fails_the_job(user, rank):
+    task = f"sleep 0.5; [ $SLURM_PROCID != {rank} ] || exit 7"
+    user.run(f"srun -p large -N2 -n4 --ntasks-per-node=2 profjob -- sh -c '{task}'", status=7)
+    job = user.json("show last")
+    assert (job["state"], job["exit_code"]) == ("FAILED", 7)
+
+
+def test_a_failed_recording_task_does_not_hold_up_kill_on_bad_exit(user):
+    task = "[ $SLURM_PROCID != 0 ] || { sleep 1; exit 7; }; sleep 170"
+    with user.start(f"srun -K -p large -N2 -n4 profjob -- sh -c '{task}'") as srun:
+        assert srun.wait(60) != 0
+    job = user.json("show last")
+    assert job["state"] == "FAILED"
+    assert job["recorded_nodes"] == ["l1", "l2"]
+
+
+def test_scancel_leaves_a_cancelled_recording(user):
+    job_id = user.submit("-p large -N2 -n4", "srun profjob -- sleep 170")
+    user.wait_for_recordings(2)
+    assert user.json(f"show {job_id}")["state"] == "RUNNING"
+    user.run(f"scancel {job_id}")
+    user.wait_for_end(job_id)
+    job = user.json(f"show {job_id}")
+    assert (job["state"], job["cut_short"]) == ("CANCELLED", False)
+    assert "was cancelled after" in user.log()
+
+
+@pytest.mark.parametrize(
+    ("script", "flag", "tasks"),
+    [
+        ("srun -n2 profjob -q --", "", 2),
+        ("exec profjob -q --", "--batch", 1),
+        ("exec profjob -q --", "--full", 1),
+        ("trap : USR1 WINCH; profjob -q --", "--full", 1),
+    ],
+)
+def test_a_signal_from_scancel_arrives_once(user, script, flag, tasks):
+    job_id = user.submit("-p large -N1 -n2", f"{script} python {user.programs}/count_signals.py")
+    wait_for(lambda: user.log().count("ready") == tasks)
+    for _ in range(2):
+        user.run(f"scancel {flag} --signal=USR1 {job_id}; sleep 1")
+    user.run(f"scancel {flag} --signal=WINCH {job_id} || scancel {flag} --signal=28 {job_id}")
+    user.wait_for_end(job_id)
+    assert user.log().count("SIGUSR1") == 2 * tasks
+    assert user.json(f"show {job_id}")["state"] == "COMPLETED"
+
+
+def test_a_wrapper_around_srun_says_that_it_did_not_see_the_tasks(user):
+    for options in ("-N1 -n2", "-N2 -n2"):
+        job_id = user.submit(f"-p large {options}", f"profjob -- srun {spin(0.5)}")
+        user.wait_for_end(job_id)
+        job = user.json(f"show {job_id}")
+        assert job["cpu_s"] is job["cpu_efficiency"] is job["mem_peak_bytes"] is None
+        assert "srun profjob --" in job["notes"][0]
+        assert "srun started were not recorded" in user.log()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "profjob --name twice -- srun -p large -N2 -n2 profjob -- bash task.sh",
+        "sbatch -W -o log -p large -N2 -n2 --wrap "
+        "'profjob --name twice -- srun profjob -- bash task.sh'",
+        "sbatch -W -o log -p large -N2 -n2 --wrap "
+        "\"profjob -q -- sh -c 'srun profjob --name twice -- bash task.sh; true'\"",
+    ],
+)
+def test_a_step_recorded_twice_counts_once(user, line):
+    (user.home / "task.sh").write_text(f'[ -z "$PROFJOB_OUTER_OPTIONS" ] && {spin(1)}')
+    done = user.run(line)
+    (job,) = user.json("list")
+    assert (job["name"], job["state"]) == ("twice", "COMPLETED")
+    assert 1.9 < job["cpu_s"] < 2.8
+    assert (done.stderr + user.log()).count("profjob report") == 1
+
+
+def test_tasks_that_are_scripts_each_record_their_own_commands(user):
+    (user.home / "task.sh").write_text(f"profjob -- {spin(0.5)}\ntrue")
+    done = user.run("srun -p large -N1 -n3 bash task.sh")
+    (job,) = user.json("list")
+    assert 1.45 < job["cpu_s"] < 1.8
+    assert len(job["steps"]) == done.stderr.count("profjob report") == 1
+
+
+def test_a_batch_script_with_commands_and_steps_is_one_job(user):
+    script = f"profjob -- {spin(0.5)}\nsrun profjob -- {spin(0.5)}\nprofjob -- false\nexit 4"
+    job_id = user.submit("-p large -N1 -n2 -J mixed", script)
+    user.wait_for_end(job_id)
+    job = user.json(f"show {job_id}")
+    assert [step["step"] for step in job["steps"]] == ["batch", "0", "batch"]
+    assert (job["name"], job["state"], job["exit_code"]) == ("mixed", "FAILED", 4)
+    assert 1.45 < job["cpu_s"] < 2
+    # Slurm's last word is kept for when it has forgotten the job.
+    assert user.run(f"SLURM_CONF=/dev/null profjob show {job_id} --json").stdout.count(
+        '"exit_code": 4'
+    )
+
+
+def test_heterogeneous_parts_are_jobs_of_their_own(user):
+    user.run("srun -p small -n1 profjob -- sleep 1 : -p large -n2 profjob -- sleep 1")
+    jobs = sorted(user.json("list"), key=lambda job: job["job"])
+    found = [(job["job"][-2:], job["partition"], job["cpus"], job["notes"]) for job in jobs]
+    assert found == [("+0", "small", 1, []), ("+1", "large", 2, [])]
+    assert user.json(f"show {jobs[1]['job']}")["state"] == "COMPLETED"
+
+
+def test_watch_waits_for_a_pending_job_and_follows_it_to_its_end(user):
+    job_id = user.submit("-p large --hold", "profjob -- sleep 6")
+    assert "still pending" in user.run(f"profjob show {job_id}", status=2).stderr
+    with user.start(f"profjob watch {job_id}") as watch:
+        assert "Waiting" in watch.stderr.readline()
+        user.run(f"scontrol release {job_id}")
+        seen = watch.communicate(timeout=60)[0]
+    assert "RUNNING" in seen
+    assert "completed in" in seen
+
+
+def test_a_job_that_asks_for_too_much_is_told_what_to_request(user):
+    done = user.run(f"srun -p large -c 4 --mem=4G -t 60 profjob -- {spin(5)}")
+    assert "3 of your 4 cores sat idle" in done.stderr
+    job = user.json("show last")
+    assert {f["id"] for f in job["findings"]} == {"idle_cores", "unused_memory", "unused_time"}
+    assert job["suggested_sbatch"] == "--cpus-per-task=1 --mem=100M --time=00:05:00"
+    user.run(f"srun -p large {job['suggested_sbatch']} profjob -- true")
+
+
+def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):
+    other_user.wait_for_end(doomed_job)
+    assert "timed out after" in other_user.log()
+    job = other_user.json(f"show {doomed_job}")
+    assert (job["state"], job["cut_short"]) == ("TIMEOUT", False)
+    assert [finding["id"] for finding in job["findings"]] == ["timeout"]
+    assert "--time=00:02:00" in job["suggested_sbatch"]

@@ -1,0 +1,90 @@
+import shutil
+
+import pytest
+
+from slurm_profile.counters.memory import TreeMemory
+from slurm_profile.counters.processes import ProcessTree
+from support import MIB, write_tree
+
+
+@pytest.fixture
+def proc(tmp_path):
+    class Proc:
+        tree = ProcessTree([10], proc=str(tmp_path))
+
+        def set(self, pid, parent, cpu_s, children_s=0, start=1, name="app", mib=1, forked=False):
+            stat = ["S", parent, *[0] * 48]
+            stat[6], stat[11], stat[13] = 0x40 * forked, cpu_s * 100, children_s * 100
+            stat[17], stat[19] = 1, start
+            files = {
+                f"{pid}/stat": f"{pid} ({name}) {' '.join(map(str, stat))}\n",
+                f"{pid}/status": f"Name: x\nVmHWM: {mib << 10} kB\nRssAnon: {mib << 10} kB\n",
+                "loadavg": f"0 0 0 1/1 {pid}\n",
+            }
+            write_tree(tmp_path, files)
+
+        def end(self, *pids):
+            for pid in pids:
+                shutil.rmtree(tmp_path / str(pid))
+
+        def cpu_s(self):
+            self.tree.refresh()
+            return self.tree.counts()[0] + self.tree.handed_to[10][0]
+
+    return Proc()
+
+
+def test_only_descendants_count_whatever_their_names(proc):
+    proc.set(11, 10, 1, name="a) S 1 (b")
+    proc.set(12, 1, 50)
+    proc.set(13, 11, 2)
+    assert proc.cpu_s() == 3
+    assert [member.stat.name for member in proc.tree.members.values()] == ["a) S 1 (b", "app"]
+
+
+def test_an_ended_process_counts_once(proc):
+    proc.set(11, 10, 1)
+    proc.set(12, 11, 2)
+    proc.set(13, 11, 4)
+    assert proc.cpu_s() == 7
+    proc.end(12)
+    proc.set(11, 10, 1, children_s=2)
+    assert proc.cpu_s() == 7
+    proc.end(11, 13)
+    assert proc.cpu_s() == 7
+
+
+def test_a_process_that_init_adopts_is_not_lost(proc):
+    proc.set(11, 10, 1)
+    proc.set(12, 11, 2)
+    proc.cpu_s()
+    proc.end(11)
+    proc.set(12, 1, 3)
+    assert proc.cpu_s() == 4
+    proc.end(12)
+    assert proc.cpu_s() == 4
+
+
+def test_a_reused_id_is_another_process(proc):
+    proc.set(11, 10, 5)
+    proc.set(30, 1, 50)
+    proc.cpu_s()
+    proc.set(11, 1, 99, start=2)
+    assert proc.cpu_s() == 5
+    proc.set(30, 10, 1, start=3)
+    assert proc.cpu_s() == 6
+
+
+def test_a_process_whose_id_wrapped_around_is_found(proc):
+    proc.set(3, 10, 2)
+    assert proc.cpu_s() == 2
+
+
+@pytest.mark.parametrize("split", ["Pss_Anon: 102400 kB\nPss_Shmem: 0 kB\n", ""])
+def test_shared_pages_count_once_on_new_and_old_kernels(proc, tmp_path, split):
+    for pid, parent in ((11, 10), (12, 11), (13, 11)):
+        proc.set(pid, parent, 0, mib=300, forked=pid > 11)
+        rollup = f"x\nRss: 307200 kB\nPss: 102400 kB\n{split}Anonymous: 307200 kB\n"
+        write_tree(tmp_path, {f"{pid}/smaps_rollup": rollup})
+    proc.tree.refresh()
+    assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 300 * MIB

@@ -1,0 +1,127 @@
+"""Workloads that know their own true use, and print it under the keys of `show --json`."""
+
+import json
+import mmap
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+MIB = 1 << 20
+
+
+def spin(seconds):
+    end = time.process_time() + seconds
+    while time.process_time() < end:
+        sum(range(2000))
+
+
+def fork(work):
+    if (pid := os.fork()) == 0:
+        work()
+        os._exit(0)
+    return pid
+
+
+def together(count, work):
+    for pid in [fork(work) for _ in range(count)]:
+        os.waitpid(pid, 0)
+
+
+def cpu_s():
+    both = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in both)
+
+
+def one_busy_process():
+    spin(1.5)
+    return {"cpu_s": cpu_s()}
+
+
+def many_short_children():
+    for _ in range(150):
+        together(1, lambda: spin(0.01))
+    return {"cpu_s": cpu_s()}
+
+
+def an_orphan():
+    receive, send = os.pipe()
+
+    def orphan():
+        os.setsid()
+        spin(1.5)
+        os.write(send, str(cpu_s()).encode())
+
+    together(1, lambda: fork(orphan))
+    hidden_s = float(os.read(receive, 64))
+    time.sleep(0.2)
+    return {"cpu_s": cpu_s() + hidden_s}
+
+
+def a_child_nobody_waits_for():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    fork(lambda: (spin(1), time.sleep(0.6), os.kill(os.getppid(), signal.SIGUSR1)))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    signal.sigwait([signal.SIGUSR1])
+    time.sleep(0.4)
+    return {"cpu_s": cpu_s() + 1}
+
+
+def forks_that_share_memory():
+    data = b"\1" * (300 * MIB)
+    together(8, lambda: time.sleep(1.5))
+    return {"mem_peak_bytes": len(data) + 6 * MIB}
+
+
+def workers_on_shared_memory():
+    data = mmap.mmap(-1, 300 * MIB)
+    for _ in range(300):
+        data.write(b"\1" * MIB)
+    together(4, lambda: (data[:: mmap.PAGESIZE], time.sleep(1.5)))
+    return {"mem_peak_bytes": len(data) + 8 * MIB}
+
+
+def a_large_process_that_runs_commands():
+    data = b"\1" * (300 * MIB)
+    for _ in range(600):
+        subprocess.run(["true"], check=True)
+    return {"mem_peak_bytes": len(data) + 6 * MIB}
+
+
+def a_spike_between_samples():
+    together(1, lambda: b"\1" * (400 * MIB))
+    return {"mem_peak_bytes": 406 * MIB}
+
+
+def workers_with_their_own_memory():
+    together(3, lambda: (b"\1" * (150 * MIB), time.sleep(2)))
+    return {"mem_peak_bytes": 456 * MIB}
+
+
+def a_mapped_file():
+    data = b"\1" * (200 * MIB)
+    with tempfile.TemporaryFile(dir=".") as file:
+        file.truncate(400 * MIB)
+        pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        pages[:: mmap.PAGESIZE]
+        time.sleep(1)
+    return {"mem_peak_bytes": len(data) + 6 * MIB}
+
+
+def a_short_writer_and_reader():
+    def copy():
+        with tempfile.TemporaryFile(dir=".", buffering=0) as file:
+            for _ in range(200):
+                file.write(b"\1" * MIB)
+            file.seek(100 * MIB)
+            while file.read(MIB):
+                pass
+
+    together(1, copy)
+    return {"written_bytes": 200 * MIB, "read_bytes": 100 * MIB}
+
+
+print(json.dumps(globals()[sys.argv[1]]()))

@@ -1,0 +1,57 @@
+import json
+import sys
+
+import pytest
+
+from support import MIB, PROGRAMS, profjob, python, shown
+
+TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read_bytes": 0.05}
+
+
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [
+        ("one_busy_process", []),
+        ("many_short_children", []),
+        ("an_orphan", []),
+        ("an_orphan", ["--interval", "60"]),
+        ("a_child_nobody_waits_for", []),
+        ("forks_that_share_memory", []),
+        ("workers_on_shared_memory", []),
+        ("a_large_process_that_runs_commands", ["--interval", "0.01"]),
+        ("a_spike_between_samples", ["--interval", "60"]),
+        ("workers_with_their_own_memory", []),
+        ("a_mapped_file", []),
+        ("a_short_writer_and_reader", ["--interval", "60"]),
+    ],
+)
+def test_figures_match_the_known_use(case, options):
+    done = profjob(*options, "--", sys.executable, PROGRAMS / "known_use.py", case)
+    job = shown()
+    for key, truth in json.loads(done.stdout).items():
+        assert job[key] == pytest.approx(truth, rel=TOLERANCE[key])
+
+
+def test_the_recorders_own_use_is_left_out():
+    profjob("--interval", "0.01", "--", "sleep", "1.5")
+    job = shown()
+    assert job["samples"] > 30
+    assert job["cpu_s"] < 0.03
+    assert job["written_bytes"] == 0
+    assert job["read_bytes"] < 50_000
+    assert job["mem_peak_bytes"] < 4 * MIB
+
+
+def test_a_short_job_has_a_curve_whose_samples_add_up():
+    import slurm_profile
+
+    profjob("--", *python("import time\nwhile time.process_time() < 1: pass"))
+    job, frame = slurm_profile.load_job(), slurm_profile.samples()
+    assert len(frame) >= 5
+    assert (frame.cpu_user_s + frame.cpu_system_s).sum() == pytest.approx(job.cpu_s)
+    assert frame.dt_s.sum() == pytest.approx(job.elapsed_s)
+    assert job.commands[0].name.startswith("python")
+    assert job.commands[0].cpu_s == pytest.approx(job.cpu_s, rel=0.03)
+    assert job.usage.processes == job.usage.threads == 1
+    assert job.usage.context_switches > 0
+    assert job.recordings[0].cores

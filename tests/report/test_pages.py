@@ -1,0 +1,99 @@
+import pytest
+
+from support import GIB, MIB, profjob, record
+
+HOSTILE = '<script>alert(1)</script>"><img src=x> $\\bad{ 水 ' + "w" * 150
+
+
+def real_job():
+    profjob("--", "sh", "-c", "head -c 50M /dev/zero | cksum; sleep 0.5")
+    return ["report", "last"]
+
+
+def wasteful_job():
+    texts = {"name": HOSTILE, "command": HOSTILE, "node": HOSTILE, "program": HOSTILE}
+    texts |= {"partition": HOSTILE, "parameters": {HOSTILE: HOSTILE}, "machine": {"os": HOSTILE}}
+    record(cpus=8, mem_limit=64 * GIB, time_limit_s=86400.0, samples=4000, **texts)
+    return ["report", "1"]
+
+
+def many_nodes():
+    for index in range(40):
+        busy = 2 if index == 17 else 7.8
+        record(nodes=40, cpus=8, node=f"node{index}", busy=busy, mem=500 * MIB)
+    return ["report", "1"]
+
+
+def comparison():
+    for index, partition in enumerate([HOSTILE, "large"] * 2):
+        record(str(index), partition=partition, elapsed_s=100.0 * (index % 2) + 60 + index)
+    record("9", partition="broken", state="FAILED", exit_code=1, command=HOSTILE)
+    return ["compare", "--name", "work"]
+
+
+@pytest.fixture
+def opened(browser, home):
+    context = browser.new_context(java_script_enabled=False)
+    page = context.new_page()
+    page.complaints = []
+    page.on("console", lambda message: page.complaints.append(message.text))
+    page.on(
+        "request",
+        lambda r: (
+            r.url.startswith(("data:", f"file://{home}/page.html")) or page.complaints.append(r.url)
+        ),
+    )
+
+    def open_page(words):
+        assert profjob(*words, "-o", "page.html").stderr == ""
+        page.goto((home / "page.html").as_uri())
+        return page
+
+    yield open_page
+    context.close()
+
+
+@pytest.mark.parametrize("make", [real_job, wasteful_job, many_nodes, comparison])
+def test_a_page_is_small_offline_quiet_and_fits_any_screen(opened, home, make):
+    page = opened(make())
+    assert (home / "page.html").stat().st_size < 400_000
+    assert page.locator("figure > svg").count() >= 2
+    assert page.locator("script, img, iframe").count() == 0
+    for width in (320, 390, 768, 980, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.complaints == []
+
+
+def test_the_job_page_goes_from_verdict_to_method_and_keeps_text_as_text(opened):
+    page = opened(wasteful_job())
+    sections = [section.get_attribute("id") for section in page.locator("section").all()]
+    assert " ".join(sections) == (
+        "verdict use next-run over-time steps nodes commands counters machine method"
+    )
+    assert HOSTILE in page.inner_text("#verdict")
+    assert "#SBATCH --cpus-per-task=1\n#SBATCH --mem=700M\n" in page.inner_text("pre")
+    assert "Requested: 64 GiB" in page.inner_text("#over-time")
+    assert "InfiniBand\nunknown" in page.inner_text("#counters")
+
+
+def test_charts_follow_dark_mode_and_print_is_light(opened):
+    page = opened(wasteful_job())
+    colours = []
+    for media, scheme in (("screen", "light"), ("screen", "dark"), ("print", "dark")):
+        page.emulate_media(media=media, color_scheme=scheme)
+        colours.append(page.evaluate("getComputedStyle(document.querySelector('svg text')).fill"))
+    assert colours[0] == colours[2] != colours[1]
+
+
+def test_many_nodes_become_a_band_and_a_heat_map_with_outliers_named(opened):
+    page = opened(many_nodes())
+    assert "Lowest to highest node" in page.inner_text("#over-time")
+    assert page.locator("svg[aria-label='CPU of every node'] image").count() > 0
+    assert "25% on node17" in page.inner_text("#nodes")
+
+
+def test_the_comparison_page_leads_with_the_winner_and_lists_failures(opened):
+    page = opened(comparison())
+    assert page.inner_text("h1") == f"{HOSTILE} is both the fastest and the cheapest."
+    assert "FAILED (exit code 1)" in page.inner_text("#left-out")

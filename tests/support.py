@@ -1,0 +1,125 @@
+"""Run profjob as a user does, and write recordings of jobs that would take too long to run."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from slurm_profile.config import load_settings
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.record.sampler import Sampler
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store import layout
+from slurm_profile.store.format import CommandUse, Demand, Detail, Header, Status, Usage
+from slurm_profile.store.writer import Writer
+
+ROOT = Path(__file__).parent.parent
+PROGRAMS = ROOT / "tests" / "programs"
+PROFJOB = str(Path(sys.executable).with_name("profjob"))
+MIB, GIB = 1 << 20, 1 << 30
+EPOCH = 1_700_000_000.0
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("PROFJOB_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def profjob(*words, status=0, **options):
+    options = {"capture_output": True, "text": True, "timeout": 60} | options
+    done = subprocess.run([PROFJOB, *words], **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def shown(job="last"):
+    return json.loads(profjob("show", job, "--json").stdout)
+
+
+def listed():
+    return json.loads(profjob("list", "--json").stdout)
+
+
+def wait_for(check, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def write_tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return str(root)
+
+
+def load(job="last"):
+    return Finder(load_settings(), pytest.fail).one(job)
+
+
+def record(
+    job="1",
+    *,
+    elapsed_s=600.0,
+    busy=1.0,
+    mem=500 * MIB,
+    state="COMPLETED",
+    exit_code=0,
+    cpus=1,
+    nodes=1,
+    mem_limit=600 * MIB,
+    time_limit_s=900.0,
+    partition="small",
+    parameters=None,
+    start=0.0,
+    samples=20,
+    sruns=0,
+    request=None,
+    machine=None,
+    program="app",
+    **header,
+):
+    """Store one node's recording. `busy` and `mem` may be functions of the share of time gone."""
+    start_time = EPOCH + start
+    fields = {"cluster": "test", "job_id": job, "job": job, "attempt": 0, "step": "0", "node": "n1"}
+    fields |= {"pid": 1, "name": "work", "user": "user", "command": "./app", "scope": "step"}
+    fields |= {"cpus": cpus, "step_nodes": nodes, "start_time": start_time}
+    fields |= {"step_tasks": nodes * header.get("tasks", 1)}
+    header = Header(**fields | header)
+    reading = {"cpu_user_s": 0.0, "cpu_system_s": 0.0, "read_bytes": 0, "written_bytes": 0}
+    sampler, writer = Sampler({"made up": lambda: reading}), Writer(None)
+    for index in range(samples):
+        share = index / samples
+        reading["cpu_user_s"] += (busy(share) if callable(busy) else busy) * elapsed_s / samples
+        reading["mem_bytes"] = mem(share) if callable(mem) else mem
+        t_s = elapsed_s * (index + 1) / samples
+        writer.add_sample(t_s, *sampler.sample(t_s))
+    asked = {"partition": partition, "nodes": nodes, "cpus": cpus * nodes, "gpus": 0}
+    asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // header.tasks, 1)}
+    asked |= {"mem_bytes": mem_limit * nodes, "node_cpus": cpus, "node_mem_bytes": mem_limit}
+    asked |= {"time_limit_s": time_limit_s, "submit_time": EPOCH - 30, "start_time": start_time}
+    machine = {"cpus": "64", "threads_per_core": "1", "mem_bytes": str(256 * GIB)} | (machine or {})
+    details = [Detail("parameter", *pair) for pair in (parameters or {}).items()]
+    details += [Detail("machine", *pair) for pair in machine.items()]
+    threads = round(sampler.totals().cpu_peak_cores + 0.4) or 1
+    writer.replace(Header, [header])
+    writer.replace(Request, [Request(**asked | (request or {}))])
+    writer.replace(Status, [Status(state, elapsed_s, exit_code, sruns=sruns)])
+    writer.replace(Usage, [sampler.totals()])
+    writer.replace(Demand, sampler.demand())
+    writer.replace(Detail, details)
+    writer.replace(CommandUse, [CommandUse(program, reading["cpu_user_s"], 1, threads, None)])
+    store = os.environ["PROFJOB_HOME"]
+    layout.put(store, path := layout.recording_path(store, header), writer.snapshot())
+    writer.close(published=True)
+    return Path(path)
