@@ -107,7 +107,8 @@ def record(
     asked = {"partition": partition, "nodes": nodes, "cpus": cpus * nodes, "gpus": 0}
     asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // header.tasks, 1)}
     asked |= {"mem_bytes": mem_limit * nodes, "node_cpus": cpus, "node_mem_bytes": mem_limit}
-    asked |= {"time_limit_s": time_limit_s, "submit_time": EPOCH - 30, "start_time": start_time}
+    asked |= {"time_limit_s": time_limit_s, "submit_time": EPOCH - 30}
+    asked["start_time"] = start_time if header.step == "0" else EPOCH
     machine = {"cpus": "64", "threads_per_core": "1", "mem_bytes": str(256 * GIB)} | (machine or {})
     details = [Detail("parameter", *pair) for pair in (parameters or {}).items()]
     details += [Detail("machine", *pair) for pair in machine.items()]

@@ -1,6 +1,7 @@
 """`profjob [OPTIONS] -- COMMAND`. Until the workload has started, as little as possible loads."""
 
 import os
+import signal
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.command import become, original_environment, say
@@ -17,6 +18,8 @@ HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
 
 
 def run(words: list[str], command: list[str]) -> int:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     environment = original_environment()
     handed = os.fsdecode(environment.pop(HANDED_OPTIONS, b""))
     words = [*filter(None, handed.split("\x1f")), *words]

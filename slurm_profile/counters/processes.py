@@ -65,7 +65,8 @@ class ProcessTree:
         self.proc = proc
         self._excluded = excluded
         self._clock = cpu_clock_s if proc == "/proc" else lambda pid: None
-        self._listed: set[str] | None = None
+        # One root is a new process, so older ones can be passed over. Several may be of any age.
+        self._listed: set[str] | None = None if len(self.handed_to) == 1 else set()
         self._last_pid = min(self.handed_to)
         self._settled = False
         self._turn = 0
@@ -97,6 +98,14 @@ class ProcessTree:
     def counts(self) -> Counts:
         """The use of the live members and of the unclaimed ones."""
         return add_counts([self.unclaimed, *[member.counts for member in self.members.values()]])
+
+    def counts_under(self, root: int | None) -> Counts:
+        """The use of the live members that descend from one root."""
+        under = {root}
+        for pid, member in self.members.items():
+            if member.stat.parent in under:
+                under.add(pid)
+        return add_counts(member.counts for pid, member in self.members.items() if pid in under)
 
     def _update(self, member: Member, stat: Stat, clock_s: float | None) -> None:
         ticked_s = stat.user_s + stat.system_s

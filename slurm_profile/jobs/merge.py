@@ -211,6 +211,8 @@ def _step_key(recording: Recording) -> tuple[str, str]:
 
 
 def _unmeasured(recordings: list[Recording], steps: list[Step], request: Request) -> str | None:
+    if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
+        return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
     for outer in (r for r in recordings if r.status.sruns):
         inner = {
             step.step
@@ -219,7 +221,7 @@ def _unmeasured(recordings: list[Recording], steps: list[Step], request: Request
             and outer.header.start_time - UNRECORDED_S <= step.start_time <= outer.end_time
         }
         if len(inner) < outer.status.sruns:
-            return f"The tasks that srun started were not recorded. {WRAP_THE_TASKS}"
+            return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
     nodes = len({r.header.node for r in recordings})
     if request.nodes and nodes < request.nodes:
         text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."

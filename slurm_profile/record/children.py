@@ -22,7 +22,8 @@ class Children:
         # The id, name and own CPU time of each process reaped, until a sample takes them.
         self.ended: list[tuple[int, str, float]] = []
         self._lock = _thread.allocate_lock()
-        self._helpers_io = [0] * len(IO_FIELDS)
+        # Also holds the I/O of any children that this process had before it became profjob.
+        self._foreign_io = _children_io() or [0] * len(IO_FIELDS)
         self._reaped: Reading = dict.fromkeys(
             ("cpu_user_s", "cpu_system_s", "major_faults", "context_switches"), 0
         )
@@ -93,8 +94,8 @@ class Children:
         with self._lock:
             reading = dict(self._reaped)
             if io := _children_io():
-                for name, all_, helpers in zip(IO_FIELDS, io, self._helpers_io, strict=True):
-                    reading[name] = max(all_ - helpers, 0)
+                for name, all_, foreign in zip(IO_FIELDS, io, self._foreign_io, strict=True):
+                    reading[name] = max(all_ - foreign, 0)
         return reading
 
     def _reap_workload(self, pid: int) -> int:
@@ -116,7 +117,7 @@ class Children:
         self.helpers_cpu_s += usage.ru_utime + usage.ru_stime
         if before and (after := _children_io()):
             for index, (old, new) in enumerate(zip(before, after, strict=True)):
-                self._helpers_io[index] += max(new - old, 0)
+                self._foreign_io[index] += max(new - old, 0)
 
 
 def _children_io(at_most: bool = False) -> list[int] | None:

@@ -55,6 +55,7 @@ class Recorder:
             stepd=siblings.parent if siblings.count else None,
             cgroup=step_cgroup(self.header.job_id, self.header.step) if on_slurm else None,
             whole_step=self.header.scope == SCOPE_STEP,
+            started_s=workload.started_s,
         )
         node = Node()
         node.read()

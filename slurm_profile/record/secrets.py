@@ -51,7 +51,7 @@ def masked_command(command: list[str]) -> str:
         follows_name = before.startswith("-") and "=" not in before and is_secret_name(before)
         word = MASK if follows_name else masked(word[: 2 * MAX_COMMAND_CHARACTERS])
         words.append(shlex.quote(word[:room]))
-        room -= len(word) + 1
+        room -= max(len(word), len(words[-1])) + 1
         if room < 0:
             return " ".join([*words, "…"])
     return " ".join(words)

@@ -4,12 +4,15 @@ import os
 import time
 
 from slurm_profile.counters.cgroup import Cgroup
-from slurm_profile.counters.files import Reading
+from slurm_profile.counters.files import TICK_S, Reading
 from slurm_profile.counters.memory import TreeMemory, peak_without_cache
 from slurm_profile.counters.process import read_memory, read_stat
 from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.children import Children
 from slurm_profile.record.commands import CommandTally
+
+# A process that is older than this when it starts the workload was something else before.
+_PROMPT_START_S = 1.0
 
 
 class WorkloadUsage:
@@ -19,20 +22,31 @@ class WorkloadUsage:
     """
 
     def __init__(
-        self, children: Children, stepd: int | None, cgroup: Cgroup | None, whole_step: bool
+        self,
+        children: Children,
+        stepd: int | None,
+        cgroup: Cgroup | None,
+        whole_step: bool,
+        started_s: float,
     ) -> None:
         self.commands = CommandTally()
         self.cores: set[int] = set()
         self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
         self._children, self._stepd = children, stepd
-        self._cgroup, self._whole_step = cgroup, whole_step
+        self._cgroup = cgroup
         self._tree = ProcessTree(filter(None, (os.getpid(), stepd)), children.is_helper)
         self._memory = TreeMemory()
         # The workload began as a copy of us, so a high-water mark this low says nothing.
         self._inherited_bytes = read_memory(os.getpid()).peak_bytes
         self._mapped_bytes = self._cache_bytes = 0.0
         self._size = self._sampled_peak_bytes = 0
-        self._earlier_kills = 0 if whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
+        # A script that did other work and then became us has left that work in the step's totals.
+        self._joined_late = _age_s() - (time.monotonic() - started_s) > _PROMPT_START_S
+        self._whole_step = whole_step and not self._joined_late
+        self._earlier: Reading | None = None if self._joined_late else {}
+        self._earlier_kills = (
+            0 if self._whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
+        )
 
     def read(self) -> Reading:
         # What has left the tree is read first: a process that leaves meanwhile is then missed
@@ -47,9 +61,12 @@ class WorkloadUsage:
             others[name] for name in ("cpu_user_s", "cpu_system_s")
         ):
             others |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
+        if self._earlier is None:
+            live = zip(COUNT_FIELDS, self._tree.counts_under(self._stepd), strict=True)
+            self._earlier = {name: value + others.get(name, 0) for name, value in live}
         for name, value in zip(COUNT_FIELDS, self._tree.counts(), strict=True):
             if name in reading:
-                reading[name] += value + others.get(name, 0)
+                reading[name] += value + others.get(name, 0) - self._earlier.get(name, 0)
         if self._tree.cpu_wait_s is not None:
             reading["cpu_wait_s"] = self._tree.cpu_wait_s
         reading["context_switches"] = max(
@@ -129,7 +146,12 @@ class WorkloadUsage:
             found["high_water_bytes"] = (
                 mark - cache_bytes - own_bytes if cache_bytes < mark / 10 else 0
             )
-            found["mem_bytes"] = max(found["mem_bytes"] - own_bytes, 0)
-            if not self._tree.members:
+            found["mem_bytes"] -= own_bytes
+            if found["mem_bytes"] <= 0:
                 del found["mem_bytes"]
         return found
+
+
+def _age_s() -> float:
+    stat = read_stat(os.getpid())
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S if stat else 0

@@ -129,8 +129,6 @@ def _raise_default(number: int) -> None:
 def _restore(mask: Iterable[int], on_child: object) -> None:
     if on_child == signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

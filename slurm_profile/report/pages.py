@@ -1,6 +1,7 @@
 """The job page and the comparison page: one HTML file each, with no script and no request."""
 
 import functools
+import re
 from importlib import resources
 
 import jinja2
@@ -92,6 +93,7 @@ def _environment() -> jinja2.Environment:
         "percent": units.show_percent,
         "time": facts.show_time,
         "prose": _prose,
+        "unbroken": _unbroken,
     }
     return environment
 
@@ -102,3 +104,8 @@ def _prose(text: str) -> Markup:
     return Markup().join(
         Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts)
     )
+
+
+def _unbroken(text: str) -> Markup:
+    """Keeps each figure on one line with its unit."""
+    return Markup("&nbsp;").join(re.split(r"(?<=\d) (?=\w)", printable(text)))

@@ -39,7 +39,7 @@ def test_a_workload_on_both_partitions_is_compared(user):
 
 def test_four_tasks_on_two_nodes_are_one_job_with_a_recorder_on_each(user):
     # The recording tasks end first, and must wait for the others.
-    work = f"[ $SLURM_LOCALID = 0 ] || {spin(1.5, 'x = bytes(1) * (100 << 20) + bytes(1); time.sleep(1)')}"
+    work = "[ $SLURM_LOCALID = 0 ] || " + spin(1.5, "x = bytes([1]) * (100 << 20); time.sleep(1)")
     (user.home / "task.sh").write_text(f"ps -o comm= -p $PPID\n{work}")
     done = user.run("srun -p large -N2 -n4 --ntasks-per-node=2 profjob -- bash task.sh")
     assert sorted(done.stdout.split()) == ["profjob"] * 2 + ["slurmstepd"] * 2
@@ -119,7 +119,7 @@ def test_a_wrapper_around_srun_says_that_it_did_not_see_the_tasks(user):
         job = user.json(f"show {job_id}")
         assert job["cpu_s"] is job["cpu_efficiency"] is job["mem_peak_bytes"] is None
         assert "srun profjob --" in job["notes"][0]
-        assert "srun started were not recorded" in user.log()
+        assert "srun started are not in this recording" in user.log()
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,12 @@ def test_tasks_that_are_scripts_each_record_their_own_commands(user):
     (job,) = user.json("list")
     assert 1.45 < job["cpu_s"] < 1.8
     assert len(job["steps"]) == done.stderr.count("profjob report") == 1
+
+
+def test_work_before_the_wrapper_started_is_not_counted(user):
+    (user.home / "task.sh").write_text(f"{spin(1.5)}\nexec profjob -- sleep 2")
+    user.run("srun -p large -N1 -n2 bash task.sh")
+    assert user.json("show last")["cpu_s"] < 1
 
 
 def test_a_batch_script_with_commands_and_steps_is_one_job(user):

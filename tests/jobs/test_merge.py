@@ -51,6 +51,12 @@ def test_a_node_without_a_recording_makes_the_totals_unknown():
     assert "1 of the job's 2 nodes" in job.notes[0]
 
 
+def test_a_wrapper_around_sbatch_does_not_pass_for_the_job():
+    record(command="/usr/bin/sbatch job.sh")
+    assert load().cpu_s is None
+    assert "inside its script" in load().notes[0]
+
+
 def test_one_unwrapped_srun_among_wrapped_ones_is_noticed():
     record(step="batch", scope="command", busy=0, sruns=2)
     record(step="0", start=1, elapsed_s=300, pid=2)

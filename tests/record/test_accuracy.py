@@ -1,9 +1,10 @@
 import json
+import subprocess
 import sys
 
 import pytest
 
-from support import MIB, PROGRAMS, profjob, python, shown
+from support import MIB, PROFJOB, PROGRAMS, profjob, python, shown
 
 TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read_bytes": 0.05}
 
@@ -40,6 +41,12 @@ def test_the_recorders_own_use_is_left_out():
     assert job["written_bytes"] == 0
     assert job["read_bytes"] < 50_000
     assert job["mem_peak_bytes"] < 4 * MIB
+
+
+def test_what_a_shell_did_before_it_became_the_wrapper_is_left_out():
+    script = 'head -c 50M /dev/zero > file; exec "$0" -q -- true'
+    subprocess.run(["sh", "-c", script, PROFJOB], check=True)
+    assert shown()["written_bytes"] == 0
 
 
 def test_a_short_job_has_a_curve_whose_samples_add_up():

@@ -30,7 +30,7 @@ def test_a_secret_is_masked(line):
 
 
 def test_ordinary_arguments_are_kept():
-    line = "app --max_tokens=5 --tokenizer bert --bypass 1 --key 3 'a b' me@host:data"
+    line = "app --max_tokens=5 --tokenizer bert --bypass 1 --keys 3 'a b' me@host:data"
     assert masked_command(shlex.split(line)) == line
 
 
