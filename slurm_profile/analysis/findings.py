@@ -32,7 +32,8 @@ UNUSED_MEMORY_SHARE, UNUSED_MEMORY_BYTES = 0.5, 512 * MIB
 # A generous limit is prudent. Four times the need only keeps a job out of the queue's gaps.
 UNUSED_TIME_SHARE, UNUSED_TIME_S = 0.75, 900
 # A job killed with its memory this full was killed for it, even if nothing says so.
-FULL_MEMORY_SHARE = 0.9
+# Without cgroups, Slurm cancels a job that it finds over its limit.
+FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
 
 
 class Finding(NamedTuple):
@@ -60,10 +61,9 @@ def findings_of(job: Job) -> list[Finding]:
 def out_of_memory(job: Job) -> Finding | None:
     peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
-    killed = job.state not in (states.COMPLETED, states.TIMEOUT) and (
-        job.exit_code == 137 or job.cut_short
-    )
-    if not (certain or (killed and peak and limit and peak >= FULL_MEMORY_SHARE * limit)):
+    killed = job.exit_code == 137 or job.cut_short
+    full = FULL_MEMORY_SHARES.get(job.state)
+    if not (certain or (killed and full and peak and limit and peak >= full * limit)):
         return None
     evidence = (
         f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"

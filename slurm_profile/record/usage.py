@@ -11,8 +11,8 @@ from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.children import Children
 from slurm_profile.record.commands import CommandTally
 
-# A process that is older than this when it starts the workload was something else before.
-_PROMPT_START_S = 1.0
+# How long we may take to start: on a local disk, and on a struggling network file system.
+_PROMPT_START_S, _SLOW_START_S = 1, 30
 
 
 class WorkloadUsage:
@@ -41,9 +41,9 @@ class WorkloadUsage:
         self._mapped_bytes = self._cache_bytes = 0.0
         self._size = self._sampled_peak_bytes = 0
         # A script that did other work and then became us has left that work in the step's totals.
-        self._joined_late = _age_s() - (time.monotonic() - started_s) > _PROMPT_START_S
-        self._whole_step = whole_step and not self._joined_late
-        self._earlier: Reading | None = None if self._joined_late else {}
+        joined_late = _worked_before(started_s)
+        self._whole_step = whole_step and not joined_late
+        self._earlier: Reading | None = None if joined_late else {}
         self._earlier_kills = (
             0 if self._whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
         )
@@ -152,6 +152,13 @@ class WorkloadUsage:
         return found
 
 
-def _age_s() -> float:
+def _worked_before(started_s: float) -> bool:
+    """Whether this process was a working script before it started the workload."""
     stat = read_stat(os.getpid())
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S if stat else 0
+    if stat is None:
+        return False
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
+    ran_commands = stat.children_user_s + stat.children_system_s > 0
+    return age_s - (time.monotonic() - started_s) > (
+        _PROMPT_START_S if ran_commands else _SLOW_START_S
+    )

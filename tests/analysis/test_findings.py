@@ -31,6 +31,7 @@ KILLED = {"state": "FAILED", "exit_code": 137}
         ({"time_limit_s": 86400.0}, "unused_time", "--time=00:15:00"),
         ({"time_limit_s": 2000.0}, "", "--time=00:33:20"),
         ({"state": "OUT_OF_MEMORY", "exit_code": 137, "mem": MIB}, "out_of_memory", "--mem=1200M"),
+        ({"mem": 580 * MIB, "state": "CANCELLED", "exit_code": 137}, "", "--mem=800M"),
         ({"mem": 580 * MIB, **KILLED}, "out_of_memory", "--mem=1200M"),
         (
             {"state": "TIMEOUT", "time_limit_s": 600.0, "mem_limit": 9 * GIB},

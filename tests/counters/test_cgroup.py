@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from slurm_profile.counters.cgroup import step_cgroup
@@ -80,7 +82,7 @@ def test_a_step_takes_the_cgroups_figures_but_not_its_page_cache(tmp_path, cache
     files = V2 | {"memory.stat": f"anon {3 * GIB}\nfile {cache}\nshmem {GIB}\n"}
     children = Children()
     children.reaped = lambda: {"cpu_user_s": 0, "cpu_system_s": 0, "context_switches": 0}
-    usage = WorkloadUsage(children, None, version_2(tmp_path, files), True, started_s=0)
+    usage = WorkloadUsage(children, None, version_2(tmp_path, files), True, started_s=-math.inf)
     reading = usage.read()
     used_s = reading["cpu_user_s"] + reading["cpu_system_s"]
     assert used_s == pytest.approx(900 - usage.own_cpu_s(), abs=0.5)
@@ -89,7 +91,7 @@ def test_a_step_takes_the_cgroups_figures_but_not_its_page_cache(tmp_path, cache
 
 
 def test_a_command_in_a_script_does_not_take_the_whole_steps_figures(tmp_path):
-    usage = WorkloadUsage(Children(), None, version_2(tmp_path, V2), False, started_s=0)
+    usage = WorkloadUsage(Children(), None, version_2(tmp_path, V2), False, started_s=-math.inf)
     reading = usage.read()
     assert reading["cpu_user_s"] < 800
     assert reading["oom_kills"] == 0
