@@ -139,7 +139,9 @@ def unused_memory(job: Job) -> Finding | None:
         return None
     if limit - peak < max(UNUSED_MEMORY_SHARE * limit, UNUSED_MEMORY_BYTES) or job.usage.oom_kills:
         return None
-    options = {"mem": slurm_memory(sizing.with_memory_headroom(peak))}
+    if (size := sizing.with_memory_headroom(peak, job)) >= limit:
+        return None
+    options = {"mem": slurm_memory(size)}
     where = " on the fullest node" if job.nodes > 1 else ""
     # Memory that is held keeps other jobs off the cores that it would have served.
     machine = job.node_uses[0].machine

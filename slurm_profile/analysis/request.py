@@ -29,7 +29,7 @@ def _present(job: Job) -> dict[str, str]:
         peak_bytes = sizing.node_peak_bytes(job) or 0
         tight = peak_bytes > TIGHT_SHARE * limit_bytes
         options["mem"] = slurm_memory(
-            sizing.with_memory_headroom(peak_bytes) if tight else limit_bytes
+            sizing.with_memory_headroom(peak_bytes, job) if tight else limit_bytes
         )
     if limit_s := job.time_limit_s:
         tight = job.allocated_s > TIGHT_SHARE * limit_s
@@ -47,5 +47,5 @@ def _measured(job: Job) -> dict[str, str]:
     if shape := sizing.needed_shape(job):
         options["cpus-per-task"] = str(min(shape.cpus_per_task, job.cpus or shape.cpus_per_task))
     if peak_bytes := sizing.node_peak_bytes(job):
-        options["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes))
+        options["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes, job))
     return options

@@ -8,6 +8,8 @@ from slurm_profile.units import GIB, HOUR_S, MIB, parse_count
 
 # The next run's peak may be higher, and profjob itself lives in the job's memory too.
 MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB
+# Every task is a Python process for a moment, before it becomes the workload.
+STARTING_TASK_BYTES = 8 * MIB
 # A timeout loses the whole run, while spare time is never charged.
 TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 
@@ -50,8 +52,10 @@ def node_limit_bytes(job: Job) -> int | None:
     return max(node.mem_limit_bytes or 0 for node in job.node_uses) or None
 
 
-def with_memory_headroom(peak_bytes: float) -> int:
-    return round_memory(max(peak_bytes * MEMORY_HEADROOM, peak_bytes + LEAST_SPARE_BYTES))
+def with_memory_headroom(peak_bytes: float, job: Job) -> int:
+    starting_bytes = STARTING_TASK_BYTES * max(node.tasks for node in job.node_uses)
+    least_bytes = max(peak_bytes, starting_bytes) + LEAST_SPARE_BYTES
+    return round_memory(max(peak_bytes * MEMORY_HEADROOM, least_bytes))
 
 
 def round_memory(size_bytes: float) -> int:

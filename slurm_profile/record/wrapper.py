@@ -77,7 +77,7 @@ class _Session:
         self._stored = False
 
     def hurry(self) -> None:
-        """Publish now: SIGKILL may be next."""
+        """Sample and publish now, as when SIGKILL may be next."""
         self._wake.set()
 
     def give_up(self, error: Exception) -> None:
@@ -89,6 +89,8 @@ class _Session:
         """On the main thread, once our own command has ended."""
         # After a failure Slurm must hear of it at once: the other ranks may be waiting for ours.
         pause_s = 0.005
+        if self._siblings.count:
+            self.hurry()  # Tasks tend to end together, and an ended one's I/O can't be read.
         while self._workload.status == 0 and not self._done.is_set() and self._siblings.running():
             self._workload.idle(pause_s)
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)

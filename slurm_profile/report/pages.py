@@ -108,4 +108,4 @@ def _prose(text: str) -> Markup:
 
 def _unbroken(text: str) -> Markup:
     """Keeps each figure on one line with its unit."""
-    return Markup("&nbsp;").join(re.split(r"(?<=\d) (?=\w)", printable(text)))
+    return Markup("&nbsp;").join(re.split(r"(?<=\d) (?=(?:s|min|h|d|B|.iB)\b)", printable(text)))

@@ -27,6 +27,11 @@ KILLED = {"state": "FAILED", "exit_code": 137}
         ({"mem_limit": 16 * GIB}, "unused_memory", "--mem=700M"),
         ({"mem_limit": 16 * GIB, "mem": 9 * GIB}, "", "--mem=16G"),
         ({"mem_limit": 500 * MIB, "mem": 10 * MIB}, "", "--mem=500M"),
+        (
+            {"mem_limit": 9 * GIB, "mem": MIB, "cpus": 64, "tasks": 64, "busy": 64},
+            "unused_memory",
+            "=600M",
+        ),
         ({"mem": 590 * MIB}, "", "--mem=800M"),
         ({"time_limit_s": 86400.0}, "unused_time", "--time=00:15:00"),
         ({"time_limit_s": 2000.0}, "", "--time=00:33:20"),

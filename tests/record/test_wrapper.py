@@ -185,3 +185,10 @@ main()
         "fork ['slurm_profile'] False",
         "exit ['slurm_profile'] True",
     ]
+
+
+def test_a_recorder_that_hangs_does_not_keep_the_job(home):
+    (home / "settings.toml").unlink()
+    os.mkfifo(home / "settings.toml")
+    done = profjob("--", "sh", "-c", "exit 3", status=3)
+    assert done.stderr == "profjob: warning: gave up waiting for the recording to be saved\n"
