@@ -22,8 +22,10 @@ def next_request(job: Job, findings: list[Finding]) -> list[str]:
 
 def _present(job: Job) -> dict[str, str]:
     options = {}
-    if job.request.cpus_per_task:
-        options["cpus-per-task"] = str(job.request.cpus_per_task)
+    per_task = job.request.cpus_per_task
+    # Slurm says 1 for a job that took whole nodes, and repeating that would confine its tasks.
+    if per_task and per_task * (job.request.tasks or job.nodes) == job.cpus:
+        options["cpus-per-task"] = str(per_task)
     # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
     if limit_bytes := sizing.node_limit_bytes(job):
         peak_bytes = sizing.node_peak_bytes(job) or 0

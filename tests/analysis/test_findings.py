@@ -64,6 +64,11 @@ def test_a_finding_gives_its_evidence_its_stake_and_a_fix_to_paste():
     )
 
 
+def test_a_job_that_fills_whole_nodes_is_not_told_to_take_one_cpu():
+    record(cpus=64, busy=64, request={"cpus_per_task": 1})
+    assert next_request(load(), findings_of(load())) == ["--mem=600M", "--time=00:15:00"]
+
+
 def test_the_most_costly_finding_comes_first():
     record("1", cpus=32, mem_limit=4 * GIB, time_limit_s=86400.0)
     record("2", cpus=2, mem_limit=200 * GIB, time_limit_s=86400.0)

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 
@@ -175,6 +176,26 @@ def test_heterogeneous_parts_are_jobs_of_their_own(user):
     found = [(job["job"][-2:], job["partition"], job["cpus"], job["notes"]) for job in jobs]
     assert found == [("+0", "small", 1, []), ("+1", "large", 2, [])]
     assert user.json(f"show {jobs[1]['job']}")["state"] == "COMPLETED"
+
+
+def test_runs_in_an_allocation_can_be_compared_from_inside_it(user):
+    runs = "for n in 1 2; do srun -n $n profjob --set n=$n -- sleep 0.$n; done"
+    done = user.run(f"salloc -p large -N1 -n2 bash -c '{runs}; profjob compare last --json'")
+    groups = json.loads(done.stdout)["groups"]
+    assert [(group["key"], group["runs"], group["cpus"]) for group in groups] == [
+        ("1", 1, 1),
+        ("2", 1, 2),
+    ]
+    assert "step 1 of job" in done.stderr
+
+
+def test_a_requeued_attempt_is_named_so(user):
+    job_id = user.submit("-p large --requeue", "srun profjob -- sleep 100")
+    wait_for(lambda: user.recordings() and user.json(f"show {job_id}")["submit_time"])
+    user.run(f"scontrol requeue {job_id}")
+    wait_for(lambda: user.json(f"show {job_id}")["state"] == "REQUEUED")
+    user.run(f"scancel {job_id}")
+    assert user.json(f"show {job_id}")["attempt"] == 0
 
 
 def test_watch_waits_for_a_pending_job_and_follows_it_to_its_end(user):
