@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
-from slurm_profile.jobs.merge import mostly_unrecorded
+from slurm_profile.jobs.coverage import mostly_unrecorded
 from slurm_profile.jobs.model import Job
 from slurm_profile.slurm import states
 from slurm_profile.text import counted, printable

@@ -2,7 +2,7 @@
 
 import itertools
 
-from slurm_profile.jobs import combine
+from slurm_profile.jobs import combine, coverage
 from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.model import Job, NodeUse, Step
 from slurm_profile.jobs.state import job_state, recording_state, step_state
@@ -10,16 +10,12 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store.format import SCOPE_STEP, Recording
-from slurm_profile.text import counted, listed
-
-WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
-# Up to this much of an allocation may go on starting up, and not count as unrecorded work.
-UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
 
 
 def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
     """`slurm` is Slurm's own record of the same attempt, if there is one."""
     recordings = sorted(recordings, key=lambda r: r.header.start_time)
+    recordings = [coverage.without_waiting(recording, recordings) for recording in recordings]
     counted_once = combine.outermost(recordings) or recordings
     request = _request(recordings, slurm)
     steps = _steps(recordings, counted_once, slurm, now)
@@ -30,9 +26,11 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     usage = combine.total_usage([node.usage for node in nodes])
     elapsed_s = combine.covered_s(counted_once)
     own_states = {recording_state(r, slurm, now) for r in counted_once}
-    unmeasured = _unmeasured(counted_once, steps, request)
+    unmeasured = coverage.what_is_unmeasured(counted_once, steps, request)
     # Unfinished nodes were last heard from at different times.
-    if own_states & {states.RUNNING, states.CUT_SHORT} or any(map(_left_early, counted_once)):
+    if own_states & {states.RUNNING, states.CUT_SHORT} or any(
+        map(coverage.left_early, counted_once)
+    ):
         offered_s = sum(node.elapsed_s * (node.cpus or 0) for node in nodes)
     else:
         offered_s = elapsed_s * (request.cpus or 0)
@@ -67,12 +65,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         notes=[],
         recordings=counted_once,
     )
-    return job._replace(notes=_notes(job, slurm))
-
-
-def mostly_unrecorded(job: Job) -> bool:
-    """Whether the job held its allocation for long outside the recorded commands."""
-    return job.allocated_s - job.elapsed_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+    return job._replace(notes=coverage.caveats(job, slurm))
 
 
 def step_as_job(recordings: list[Recording], now: float) -> Job:
@@ -149,7 +142,7 @@ def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
         share = cpus / request.cpus if cpus and request.cpus else 1 / (request.nodes or 1)
         limit_bytes = round(request.mem_bytes * (1 if request.nodes == 1 else share))
     # A wrapper that only waits for srun needs no core, and is no task.
-    working = [r for r in recordings if not r.status.sruns or _busy(r)] or recordings
+    working = [r for r in recordings if not r.status.sruns or coverage.did_work(r)] or recordings
     needed = combine.peak_together(working, lambda r: combine.cores_needed(r.demand))
     return NodeUse(
         name=name,
@@ -161,16 +154,6 @@ def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
         tasks=round(combine.peak_together(working, lambda r: r.header.tasks) or 1),
         machine=recordings[0].named("machine"),
     )
-
-
-def _left_early(recording: Recording) -> bool:
-    """A recorder whose own task fails does not wait for the others."""
-    status = recording.status
-    return status.state == states.FAILED and status.tasks_unseen > 0
-
-
-def _busy(recording: Recording) -> bool:
-    return (recording.totals.cpu_s or 0) > recording.status.elapsed_s / 4
 
 
 def _steps(
@@ -208,52 +191,3 @@ def _step_key(recording: Recording) -> tuple[str, str]:
     if header.scope == SCOPE_STEP:
         return header.step, ""
     return header.step, header.command if header.step_tasks > 1 else recording.path
-
-
-def _unmeasured(recordings: list[Recording], steps: list[Step], request: Request) -> str | None:
-    if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
-        return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
-    for outer in (r for r in recordings if r.status.sruns):
-        inner = {
-            step.step
-            for step in steps
-            if step.step != outer.header.step
-            and outer.header.start_time - UNRECORDED_S <= step.start_time <= outer.end_time
-        }
-        if len(inner) < outer.status.sruns:
-            return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
-    nodes = len({r.header.node for r in recordings})
-    if request.nodes and nodes < request.nodes:
-        text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
-        wrapped_all = any(r.header.step_nodes == request.nodes for r in recordings)
-        return text if wrapped_all else f"{text} Use `srun profjob -- COMMAND` to record them all."
-    for step in steps:
-        tasks = sum(r.header.tasks for r in step.recordings)
-        if tasks < step.tasks and not step.nested and "+" not in step.recordings[0].header.job:
-            return (
-                f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
-            )
-    return None
-
-
-def _notes(job: Job, slurm: SlurmJob | None) -> list[str]:
-    notes = [job.unmeasured] if job.unmeasured else []
-    if job.cut_short:
-        notes.append("The recording was cut short: its figures stop at the last saved sample.")
-    if early := [r.header.node for r in job.recordings if _left_early(r)]:
-        notes.append(
-            f"On {listed(early)}, tasks that outlived the failure were recorded until then."
-        )
-    if mostly_unrecorded(job):
-        notes.append(
-            "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
-        )
-    if job.state == states.COMPLETED:
-        if failed := sum(bool(step.exit_code) for step in job.steps):
-            notes.append(f"The job went on after {counted(failed, 'failed step')}.")
-        unseen = sum(r.status.tasks_unseen for r in job.recordings)
-        if unseen and not (slurm and slurm.state in states.FINAL):
-            notes.append(f"How {counted(unseen, 'other task')} ended is known only to Slurm.")
-    elif slurm and slurm.state == states.COMPLETED:
-        notes.append("Slurm lists this job as COMPLETED, because its script hid the failure.")
-    return notes

@@ -75,6 +75,8 @@ def series_of(job: Job) -> Series:
         # Peaks add up only while an earlier recording still runs, not when one follows another.
         together = (edges_s[:-1] < recorded_until_s[row]) & (offset_s < recorded_until_s[row])
         for name, values in _binned(recording, edges_s - offset_s):
+            if recording.totals.cpu_s is None and name not in _NODE_WIDE:
+                continue
             line = lines[name][row]
             larger = np.fmax(line, values)
             summed = np.where(np.isnan(line + values), larger, line + values)

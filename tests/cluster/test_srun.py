@@ -119,6 +119,8 @@ def test_a_wrapper_around_srun_says_that_it_did_not_see_the_tasks(user):
         user.wait_for_end(job_id)
         job = user.json(f"show {job_id}")
         assert job["cpu_s"] is job["cpu_efficiency"] is job["mem_peak_bytes"] is None
+        assert job["steps"][0]["cpu_s"] is None
+        assert "Busy cores</text>" not in user.run(f"profjob report {job_id} -o -").stdout
         assert "srun profjob --" in job["notes"][0]
         assert "srun started are not in this recording" in user.log()
 
@@ -179,7 +181,7 @@ def test_heterogeneous_parts_are_jobs_of_their_own(user):
 
 
 def test_runs_in_an_allocation_can_be_compared_from_inside_it(user):
-    runs = "for n in 1 2; do srun -n $n profjob --set n=$n -- sleep 0.$n; done"
+    runs = "for n in 1 2; do srun --exact -n $n profjob --set n=$n -- sleep 0.$n; done"
     done = user.run(f"salloc -p large -N1 -n2 bash -c '{runs}; profjob compare last --json'")
     groups = json.loads(done.stdout)["groups"]
     assert [(group["key"], group["runs"], group["cpus"]) for group in groups] == [

@@ -1,0 +1,88 @@
+"""What a job's recordings do not cover, so that it is called unknown and never idle."""
+
+from slurm_profile.jobs.model import Job, Step
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store.format import Recording, Usage
+from slurm_profile.text import counted, listed
+
+WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
+# Up to this much of an allocation may go on starting up, and not count as unrecorded work.
+UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
+
+
+def mostly_unrecorded(job: Job) -> bool:
+    """Whether the job held its allocation for long outside the recorded commands."""
+    return job.allocated_s - job.elapsed_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+
+
+def left_early(recording: Recording) -> bool:
+    """A recorder whose own task fails does not wait for the others."""
+    status = recording.status
+    return status.state == states.FAILED and status.tasks_unseen > 0
+
+
+def did_work(recording: Recording) -> bool:
+    return (recording.totals.cpu_s or 0) > recording.status.elapsed_s / 4
+
+
+def _missed_tasks(outer: Recording, recordings: list[Recording]) -> bool:
+    """Whether it ran srun more often than steps were recorded meanwhile."""
+    if not outer.status.sruns:
+        return False
+    began = outer.header.start_time - UNRECORDED_S
+    inner = {r.header.step for r in recordings if began <= r.header.start_time <= outer.end_time}
+    return len(inner - {outer.header.step}) < outer.status.sruns
+
+
+def without_waiting(recording: Recording, recordings: list[Recording]) -> Recording:
+    """A wrapper that only waited for unseen tasks measured nothing, and must not look idle."""
+    if did_work(recording) or not _missed_tasks(recording, recordings):
+        return recording
+    node_wide = {k: v for k, v in recording.totals._asdict().items() if k.startswith("node_")}
+    return recording._replace(totals=Usage(**node_wide), commands=[], cores=[])
+
+
+def what_is_unmeasured(
+    recordings: list[Recording], steps: list[Step], request: Request
+) -> str | None:
+    if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
+        return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
+    if any(_missed_tasks(recording, recordings) for recording in recordings):
+        return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
+    nodes = len({r.header.node for r in recordings})
+    if request.nodes and nodes < request.nodes:
+        text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
+        wrapped_all = any(r.header.step_nodes == request.nodes for r in recordings)
+        return text if wrapped_all else f"{text} Use `srun profjob -- COMMAND` to record them all."
+    for step in steps:
+        tasks = sum(r.header.tasks for r in step.recordings)
+        if tasks < step.tasks and not step.nested and "+" not in step.recordings[0].header.job:
+            return (
+                f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
+            )
+    return None
+
+
+def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
+    notes = [job.unmeasured] if job.unmeasured else []
+    if job.cut_short:
+        notes.append("The recording was cut short: its figures stop at the last saved sample.")
+    if early := [r.header.node for r in job.recordings if left_early(r)]:
+        notes.append(
+            f"On {listed(early)}, tasks that outlived the failure were recorded until then."
+        )
+    if mostly_unrecorded(job):
+        notes.append(
+            "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
+        )
+    if job.state == states.COMPLETED:
+        if failed := sum(bool(step.exit_code) for step in job.steps):
+            notes.append(f"The job went on after {counted(failed, 'failed step')}.")
+        unseen = sum(r.status.tasks_unseen for r in job.recordings)
+        if unseen and not (slurm and slurm.state in states.FINAL):
+            notes.append(f"How {counted(unseen, 'other task')} ended is known only to Slurm.")
+    elif slurm and slurm.state == states.COMPLETED:
+        notes.append("Slurm lists this job as COMPLETED, because its script hid the failure.")
+    return notes
