@@ -89,8 +89,7 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
 
     With a `name`, steps of other names are left out.
     """
-    # A wrapper around the whole script only frames the steps inside it.
-    steps = [s for s in job.steps if not any(_frames(s, other) for other in job.steps)]
+    steps = _without_frames(job.steps)
     chosen = [step for step in steps if step.name == name] or steps
     labels = {frozenset(step.parameters.items()) for step in chosen}
     in_turn = all(a.end_time <= b.start_time for a, b in itertools.pairwise(chosen))
@@ -113,10 +112,18 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]
 
 
-def _frames(outer: Step, inner: Step) -> bool:
-    return (inner.nested or any(r.status.sruns for r in outer.recordings)) and (
-        outer.start_time < inner.start_time and inner.end_time <= outer.end_time
-    )
+def _without_frames(steps: list[Step]) -> list[Step]:
+    """A wrapper around the whole script only frames the steps inside it."""
+    nested = [step for step in steps if step.nested]
+
+    def is_frame(outer: Step) -> bool:
+        ran_srun = any(r.status.sruns for r in outer.recordings)
+        return any(
+            outer.start_time < inner.start_time and inner.end_time <= outer.end_time
+            for inner in (steps if ran_srun else nested)
+        )
+
+    return [step for step in steps if not is_frame(step)]
 
 
 def _node_name(recording: Recording) -> str:

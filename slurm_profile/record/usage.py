@@ -6,7 +6,7 @@ import time
 from slurm_profile.counters.cgroup import Cgroup
 from slurm_profile.counters.files import TICK_S, Reading
 from slurm_profile.counters.memory import TreeMemory, peak_without_cache
-from slurm_profile.counters.process import read_memory, read_stat
+from slurm_profile.counters.process import Stat, read_memory, read_stat
 from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.children import Children
 from slurm_profile.record.commands import CommandTally
@@ -54,13 +54,7 @@ class WorkloadUsage:
         reading = self._children.reaped()
         stepd = read_stat(self._stepd) if self._stepd else None
         changed = self._tree.refresh()
-        others = dict(
-            zip(COUNT_FIELDS, self._tree.handed_to.get(self._stepd or 0, ()), strict=False)
-        )
-        if stepd and stepd.children_user_s + stepd.children_system_s >= sum(
-            others[name] for name in ("cpu_user_s", "cpu_system_s")
-        ):
-            others |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
+        others = self._ended_tasks(stepd)
         if self._earlier is None:
             live = zip(COUNT_FIELDS, self._tree.counts_under(self._stepd), strict=True)
             self._earlier = {name: value + others.get(name, 0) for name, value in live}
@@ -88,6 +82,16 @@ class WorkloadUsage:
 
     def own_cpu_s(self) -> float:
         return time.process_time() + self._children.helpers_cpu_s
+
+    def _ended_tasks(self, stepd: Stat | None) -> Reading:
+        """The use of the other tasks that slurmstepd has waited for."""
+        if not self._stepd:
+            return {}
+        seen = dict(zip(COUNT_FIELDS, self._tree.handed_to[self._stepd], strict=True))
+        seen_s = seen["cpu_user_s"] + seen["cpu_system_s"]
+        if stepd and stepd.children_user_s + stepd.children_system_s >= seen_s:
+            seen |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
+        return seen
 
     def _tally(self, changed: list[Member]) -> None:
         ended = self._children.ended

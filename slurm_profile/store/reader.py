@@ -25,8 +25,8 @@ from slurm_profile.store.format import (
 
 _Row = TypeVar("_Row")
 _TYPES = {row_type: column_types(row_type) for row_type in TABLES}
-# By a column's ending: Unix times stay within what a calendar can show.
-_LIMITS = {"time": 10**11}
+# A Unix time must stay within what a calendar can show.
+_MAX_TIME, _MAX_NUMBER = 10**11, 2**63
 
 
 class UnreadableRecording(ProfjobError):
@@ -81,8 +81,9 @@ def _rows(database: sqlite3.Connection, row_type: type[_Row]) -> list[_Row]:
     for row in cursor:
         values: dict[str, Any] = {k: v for k, v in zip(names, row, strict=True) if k in types}
         for name, value in values.items():
+            limit = _MAX_TIME if name.endswith("_time") else _MAX_NUMBER
             if type(value) not in types[name] or (
-                isinstance(value, int | float) and not 0 <= value < _LIMITS.get(name[-4:], 2**63)
+                isinstance(value, int | float) and not 0 <= value < limit
             ):
                 raise ValueError(f"a bad value in `{TABLES[row_type]}.{name}`")
         rows.append(row_type(**values))
