@@ -66,17 +66,16 @@ class TreeMemory:
     def _walk(self, users: list[Member]) -> None:
         started_s = time.thread_time()
         sizes = {member: self._proportional(member) for member in users}
-        # When a sharer ends in mid-walk, those read later take over a share already counted.
-        steady = all(
-            member.memory.anon_bytes - read_memory(member.pid, self._proc).anon_bytes
-            <= member.memory.anon_bytes / 10
-            for member in users
-        )
+        pairs = [(member.memory, read_memory(member.pid, self._proc)) for member in users]
         self._credit_s -= time.thread_time() - started_s
-        if steady:
+        # Shares add up to the whole only if they are read at one moment. A page that a process
+        # maps or drops in mid-walk can count twice, so it is left out.
+        moved_bytes = sum(abs(new.shared_bytes - old.shared_bytes) for old, new in pairs)
+        self._shared_bytes = sum(size[1] for size in sizes.values() if size) - moved_bytes
+        # Anonymous pages gain sharers only by a fork, so here only shrinking misleads.
+        if all(new.anon_bytes >= 0.9 * old.anon_bytes for old, new in pairs):
             self._others_share = {member: size[0] for member, size in sizes.items() if size}
-            self._shared_bytes = sum(size[1] for size in sizes.values() if size)
-            self._stale = False
+            self._stale = moved_bytes > 0
 
     def _proportional(self, member: Member) -> tuple[int, int] | None:
         """Others' share of its anonymous memory, and its own share of shared memory."""

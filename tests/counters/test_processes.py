@@ -88,3 +88,18 @@ def test_shared_pages_count_once_on_new_and_old_kernels(proc, tmp_path, split):
         write_tree(tmp_path, {f"{pid}/smaps_rollup": rollup})
     proc.tree.refresh()
     assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 300 * MIB
+
+
+def test_pages_that_a_worker_maps_in_mid_walk_count_once(proc, tmp_path):
+    def maps(pid, mib, own_mib):
+        status = f"Name: x\nVmHWM: {mib << 10} kB\nRssShmem: {mib << 10} kB\n"
+        rollup = f"x\nPss_Anon: 0 kB\nPss_Shmem: {own_mib << 10} kB\nAnonymous: 0 kB\n"
+        write_tree(tmp_path, {f"{pid}/status": status, f"{pid}/smaps_rollup": rollup})
+
+    proc.set(11, 10, 0)
+    proc.set(12, 11, 0, forked=True)
+    maps(11, 300, 250)
+    maps(12, 100, 50)
+    proc.tree.refresh()
+    maps(12, 300, 150)
+    assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 300 * MIB

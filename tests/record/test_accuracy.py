@@ -19,6 +19,7 @@ TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read
         ("a_child_nobody_waits_for", []),
         ("forks_that_share_memory", []),
         ("workers_on_shared_memory", []),
+        ("workers_on_shared_memory", ["--interval", "0.01"]),
         ("a_large_process_that_runs_commands", ["--interval", "0.01"]),
         ("a_spike_between_samples", ["--interval", "60"]),
         ("workers_with_their_own_memory", []),
