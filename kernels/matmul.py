@@ -1,35 +1,30 @@
-"""Dense matrix products, bound by arithmetic.
+"""Dense matrix products, bound by arithmetic."""
 
-python -m slurm_profile.kernels.matmul float64 20
-"""
-
-import sys
-import time
-
-import numpy as np
-
-SIZE = 1500
+from slurm_profile.kernels.base import ComputeKernel, Problem, agree
+from slurm_profile.kernels.device import Cpu
 
 
-def multiply(precision: str, products: int) -> float:
-    """Do the products, check the last, and return the seconds that they took."""
-    generator = np.random.default_rng(0)
-    left, right = (generator.random((SIZE, SIZE)).astype(precision) for _ in range(2))
-    result = np.empty_like(left)
-    started = time.perf_counter()
-    for _ in range(products):
-        np.matmul(left, right, out=result)
-    elapsed_s = time.perf_counter() - started
-    probe = generator.random(SIZE).astype(precision)
-    if not np.allclose(result @ probe, left @ (right @ probe), rtol=1e-3):
-        raise ArithmeticError("the matrix product is wrong")
-    return elapsed_s
+class Matmul(ComputeKernel):
+    unit = "GFLOP"
 
+    def __init__(self, problem: Problem) -> None:
+        size, precision = problem.size, problem.precision
+        inputs = [problem.device.random((size, size), precision, seed) for seed in (1, 2)]
+        super().__init__(problem, inputs, 2 * size**3 / 1e9)
+        self.outputs = [self.xp.empty((size, size), precision)]
 
-def products_for(seconds: float, precision: str) -> int:
-    """How many products take about this long on this machine."""
-    return max(round(seconds / min(multiply(precision, 1) for _ in range(3))), 1)
+    @staticmethod
+    def usual_size(device: Cpu) -> int:
+        return 8192 if device.kind == "gpu" else 4096 if device.threads > 8 else 1536
 
+    @staticmethod
+    def elements(size: int) -> int:
+        return 3 * size**2
 
-if __name__ == "__main__":
-    multiply(sys.argv[1], int(sys.argv[2]))
+    def compute(self) -> None:
+        self.xp.matmul(*self.arrays, out=self.outputs[0])
+
+    def is_right(self) -> bool:
+        """(AB)x = A(Bx), which takes no matrix product."""
+        left, right = self.inputs
+        return agree(self.result()[0] @ left[0], left @ (right @ left[0]))

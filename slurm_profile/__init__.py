@@ -1,17 +1,37 @@
-"""Profile Slurm jobs. From Python: `load_job`, `list_jobs`, `samples` and `summary`."""
+"""Profile Slurm jobs. From Python: read recorded jobs, and mark the phases of a running one."""
 
 __version__ = "0.1.0"
-__all__ = ["Job", "ProfjobError", "list_jobs", "load_job", "samples", "summary"]
+__all__ = [
+    "Job",
+    "ProfjobError",
+    "gpu_samples",
+    "list_jobs",
+    "load_job",
+    "mark",
+    "phase",
+    "samples",
+    "summary",
+]
 
 # Every wrapped task imports this file, so the API (and pandas) loads on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from slurm_profile.api import Job, ProfjobError, list_jobs, load_job, samples, summary
+    from slurm_profile.api import (
+        Job,
+        ProfjobError,
+        gpu_samples,
+        list_jobs,
+        load_job,
+        samples,
+        summary,
+    )
+    from slurm_profile.marks import mark, phase
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from slurm_profile import api
+        import importlib
 
-        return getattr(api, name)
+        module = "marks" if name in ("mark", "phase") else "api"
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -7,13 +7,13 @@ from slurm_profile.config import load_settings
 from slurm_profile.errors import ProfjobError
 from slurm_profile.jobs.finder import Finder
 from slurm_profile.jobs.model import Job
-from slurm_profile.report.export import data_frame
+from slurm_profile.report.export import data_frame, samples_of
 from slurm_profile.report.summary import job_summary
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Job", "ProfjobError", "list_jobs", "load_job", "samples", "summary"]
+__all__ = ["Job", "ProfjobError", "gpu_samples", "list_jobs", "load_job", "samples", "summary"]
 
 
 def load_job(job: str | int = "last") -> Job:
@@ -28,7 +28,12 @@ def list_jobs(name: str | None = None, limit: int | None = None) -> list[Job]:
 
 def samples(job: Job | str | int = "last") -> "pd.DataFrame":
     """A row for each sample of each step and node. What was not measured is NaN."""
-    return data_frame(_loaded(job))
+    return data_frame(samples_of(_loaded(job)))
+
+
+def gpu_samples(job: Job | str | int = "last") -> "pd.DataFrame":
+    """A row for each sample of each of its GPUs."""
+    return data_frame(samples_of(_loaded(job), of_gpus=True))
 
 
 def summary(job: Job | str | int = "last") -> dict[str, Any]:

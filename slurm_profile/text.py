@@ -16,9 +16,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in storable(text))
 
 
-def counted(number: float, noun: str) -> str:
+def counted(number: float, noun: str, ending: str = "s") -> str:
     """`1 core`, `2 cores`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else ending}"
+
+
+def singular(unit: str | None) -> str:
+    """`iteration` for `iterations`, to follow "per". Symbols such as `ns` and `GB` stay."""
+    plural = unit and len(unit) > 3 and unit.islower() and unit[-1] == "s"
+    if not unit or not plural or unit.endswith(("ss", "us", "is", "ies", "hes", "ses", "xes")):
+        return unit or "unit"
+    return unit[:-1]
 
 
 def listed(words: list[str], most: int = 5) -> str:

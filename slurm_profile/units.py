@@ -19,6 +19,36 @@ def show_number(value: float | None) -> str:
     return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
 
 
+def show_precise(value: float | None, digits: int = 6) -> str:
+    """For rates and prices, where runs differ in the later digits."""
+    if value is None:
+        return UNKNOWN
+    if value and not 1e-7 <= abs(value) < 1e12:
+        return f"{value:.{digits - 1}e}"
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value) or 1)), 0)
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def show_rate(per_s: float | None, unit: str | None) -> str:
+    return UNKNOWN if per_s is None else f"{show_precise(per_s)} {unit or 'units'}/s"
+
+
+def show_period(seconds: float | None) -> str:
+    """A duration that may be far below a second."""
+    if not seconds or seconds >= 1:
+        return show_duration(seconds)
+    power = min(math.ceil(-math.log10(seconds) / 3), 4)
+    return f"{show_number(seconds * 1000**power)} {' mµnp'[power]}s"
+
+
+def show_energy(joules: float | None) -> str:
+    if joules is None:
+        return UNKNOWN
+    unit, name = (3.6e6, "kWh") if joules >= 3.6e6 else (3600, "Wh") if joules >= 3600 else (1, "J")
+    return f"{show_precise(joules / unit, 3)} {name}"
+
+
 def byte_unit(size_bytes: float) -> tuple[int, str]:
     """The unit in which a size reads best, and its name."""
     power = 0

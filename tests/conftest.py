@@ -1,22 +1,28 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import stand_in
 from support import require
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
-    """Every test has its own store, spool and settings, and is outside any Slurm job."""
+    """Every test has its own store, spool and settings, no GPU, and no Slurm job around it."""
     root = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("SLURM", "PMI", "OMPI", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")):
+        if name.startswith(_FOREIGN):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (root / "settings.toml").write_text(f'spool = "{root}/spool"\n')
     (root / "empty.conf").touch()
     monkeypatch.setenv("HOME", str(root))
@@ -32,6 +38,28 @@ def home(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def store(home):
     return home / "store"
+
+
+@pytest.fixture(scope="session")
+def driver():
+    """The folder of the stand-in GPU driver. Every user can read it."""
+    with tempfile.TemporaryDirectory(prefix="profjob-driver-", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield stand_in.compile_driver(Path(name))
+
+
+@pytest.fixture
+def gpu_node(driver, home, monkeypatch):
+    """Makes this machine a node with these cards, and `variables` in its environment."""
+
+    def make(cards=(0, 1, 2, 3), **variables):
+        node = stand_in.Node(tempfile.mkdtemp(dir=home), driver, cards)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name, value in (node.env | variables).items():
+            monkeypatch.setenv(name, value)
+        return node
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,20 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from slurm_profile.analysis.cost import CORE_HOURS, core_hours, cost_of, prices_for
+from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, cost_of, cost_per_unit, prices_for
+from slurm_profile.analysis.crossover import Crossover, crossover, size_key
+from slurm_profile.analysis.groups import Group, ratio
+from slurm_profile.analysis.keys import (
+    DEVICE,
+    chosen_keys,
+    key_of,
+    number_of,
+    parameters_of,
+    uses_gpu,
+    varying,
+    what_varies,
+)
+from slurm_profile.analysis.sharing import join_sharers
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
 from slurm_profile.jobs.combine import grouped
@@ -19,45 +32,6 @@ SIGNIFICANCE = 0.05
 LEAST_DIFFERENCE = 0.01
 
 CLEAR, WITHIN_NOISE, ONE_RUN = "clear", "within_noise", "one_run"
-NOT_SET = "(not set)"
-
-_PROPERTIES: dict[str, Callable[[Job], object]] = {
-    "partition": lambda job: job.partition,
-    "nodes": lambda job: job.nodes,
-    "cpus": lambda job: job.cpus,
-    "name": lambda job: job.name,
-    "job": lambda job: job.job,
-}
-
-
-@dataclass(frozen=True)
-class Group:
-    """Runs that share a key. Figures are medians of `runs`, which are the completed ones."""
-
-    key: str
-    runs: list[Job]
-    left_out: list[Job]
-    costs: list[float]
-
-    @property
-    def times_s(self) -> list[float]:
-        return [run.elapsed_s for run in self.runs]
-
-    @property
-    def elapsed_s(self) -> float | None:
-        return _median(self.times_s)
-
-    @property
-    def cost(self) -> float | None:
-        return _median(self.costs)
-
-    def median(self, figure: str) -> float | None:
-        return _median(getattr(run, figure) for run in self.runs)
-
-    @property
-    def typical(self) -> Job:
-        """The run in the middle by time."""
-        return sorted(self.runs, key=lambda run: run.elapsed_s)[(len(self.runs) - 1) // 2]
 
 
 @dataclass(frozen=True)
@@ -72,48 +46,70 @@ class Lead:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Where groups differ in size, each size has its baseline, and the largest has the leads."""
+
     names: list[str]
     by: str
     groups: list[Group]
-    baseline: Group | None
+    baselines: dict[float | None, Group]
+    by_rate: bool
+    unit: str | None
     cost_unit: str
     fastest: Lead | None
     cheapest: Lead | None
+    crossover: Crossover | None
     warnings: list[str]
 
-    def speedup(self, group: Group) -> float | None:
-        if self.baseline and self.baseline.elapsed_s and group.elapsed_s:
-            return self.baseline.elapsed_s / group.elapsed_s
-        return None
+    @property
+    def baseline(self) -> Group | None:
+        return next(iter(self.baselines.values()), None)
+
+    def speedup(self, group: Group, pace: str = "pace_s") -> float | None:
+        """`pace` names one of a group's paces."""
+        baseline = self.baselines.get(group.size)
+        return ratio(getattr(baseline, pace), getattr(group, pace)) if baseline else None
 
 
 def compare(
     runs: list[Job], settings: Settings, by: str | None = None, baseline: str | None = None
 ) -> Comparison:
     """Groups keep the order of `runs`, or that of their keys if those are numbers."""
-    keys = by.split(",") if by else _what_varies(runs)
-    _check_keys(keys, runs)
     completed = [run for run in runs if _counts(run)]
-    priced = [prices_for(run, settings) is not None for run in completed]
-    in_money = bool(priced) and all(priced)
-    groups = []
-    for key, members in _in_order(grouped(runs, lambda run: _key(run, keys))):
-        good = [run for run in members if _counts(run)]
-        costs = [(cost_of(run, settings) if in_money else core_hours(run)).amount for run in good]
-        left_out = [run for run in members if not _counts(run)]
-        groups.append(Group(key, good, left_out, [cost for cost in costs if cost is not None]))
-    warnings = _differences(completed or runs, groups, keys)
-    if any(priced) and not in_money:
-        warnings.append("Some of these partitions have no price, so all costs are in core-hours.")
+    size = size_key(completed)
+    natural = [*what_varies(runs, size), size] if size else what_varies(runs)
+    keys = chosen_keys(by, runs) if by else natural
+    by_rate, rate_warnings = _can_rank_by_rate(completed, keys)
+    cost_unit, comparable, cost_warnings = _cost_unit(completed, settings)
+
+    def groups_by(keys: list[str]) -> list[Group]:
+        groups = []
+        for key, members in _in_order(grouped(runs, lambda run: key_of(run, keys))):
+            good = join_sharers([run for run in members if _counts(run)])
+            costs, unit_costs = (
+                [c for run in good if (c := price(run, settings, cost_unit).amount) is not None]
+                for price in (cost_of, cost_per_unit)
+            )
+            left_out = [run for run in members if not _counts(run)]
+            at = number_of(members[0], size) if size and size in keys else None
+            groups.append(Group(key, good, left_out, costs, unit_costs, by_rate, at))
+        return sorted(groups, key=lambda g: (g.size or 0, g.on_gpu)) if size in keys else groups
+
+    groups = groups_by(keys)
+    by_size = grouped((group for group in groups if group.runs), lambda group: group.size)
+    rivals = next((same for same in reversed(by_size.values()) if len(same) > 1), groups)
+    chosen = _baseline(groups, baseline) if baseline is not None else None
     return Comparison(
         names=list(dict.fromkeys(run.name for run in runs)),
         by=",".join(keys),
         groups=groups,
-        baseline=_baseline(groups, baseline),
-        cost_unit=settings.currency if in_money else CORE_HOURS,
-        fastest=_lead(groups, lambda group: group.times_s),
-        cheapest=_lead(groups, lambda group: group.costs),
-        warnings=warnings,
+        baselines={at: chosen or same[0] for at, same in by_size.items()},
+        by_rate=by_rate,
+        unit=next((run.unit for run in completed if run.unit), None) if by_rate else None,
+        cost_unit=cost_unit,
+        fastest=_lead(rivals, lambda group: group.paces_s),
+        cheapest=_lead(rivals, lambda group: group.charges) if comparable else None,
+        crossover=crossover(size, groups_by(natural)) if size else None,
+        warnings=_differences(completed or runs, groups, keys) + rate_warnings + cost_warnings,
     )
 
 
@@ -139,38 +135,30 @@ def _counts(run: Job) -> bool:
     return run.state == states.COMPLETED and not run.cut_short
 
 
-def _value(run: Job, key: str) -> str:
-    value = run.parameters.get(key, _PROPERTIES[key](run) if key in _PROPERTIES else None)
-    return NOT_SET if value is None else str(value)
+def _can_rank_by_rate(runs: list[Job], keys: list[str]) -> tuple[bool, list[str]]:
+    rated = [run for run in runs if run.rate]
+    units = dict.fromkeys(run.unit.lower().removesuffix("s") for run in rated if run.unit)
+    if len(units) > 1:
+        shown = _examples(run.unit for run in rated if run.unit)
+        return False, [f"The runs count their work in {shown}, so they are ranked by time."]
+    without = {key_of(run, keys) for run in runs} - {key_of(run, keys) for run in rated}
+    if rated and without:
+        return False, [f"{_examples(sorted(without))} has no rate, so the runs are ranked by time."]
+    return bool(rated), []
 
 
-def _key(run: Job, keys: list[str]) -> str:
-    return ", ".join(_value(run, key) for key in keys)
-
-
-def _varying(runs: list[Job], keys: Iterable[str]) -> list[str]:
-    return [key for key in keys if len({_value(run, key) for run in runs}) > 1]
-
-
-def _parameters(runs: list[Job]) -> list[str]:
-    return list(dict.fromkeys(key for run in runs for key in run.parameters))
-
-
-def _what_varies(runs: list[Job]) -> list[str]:
-    for candidates in (["partition"], _parameters(runs), ["nodes"], ["cpus"], ["name"]):
-        if keys := _varying(runs, candidates):
-            return keys
-    return ["partition" if runs[0].partition else "name"]
-
-
-def _check_keys(keys: list[str], runs: list[Job]) -> None:
-    known = list(dict.fromkeys([*_parameters(runs), *_PROPERTIES]))
-    for key in keys:
-        if key not in known:
-            choices = printable(", ".join(known))
-            raise ProfjobError(
-                f"none of these runs has `{printable(key)}` set\n--by can be: {choices}."
-            )
+def _cost_unit(runs: list[Job], settings: Settings) -> tuple[str, bool, list[str]]:
+    """The unit, whether it can tell which run is the cheapest, and any warning."""
+    priced = [prices_for(run, settings) is not None for run in runs]
+    if priced and all(priced):
+        return settings.currency, True, []
+    with_gpus = [bool(run.gpus) for run in runs]
+    unit = GPU_HOURS if with_gpus and all(with_gpus) else CORE_HOURS
+    if any(with_gpus) and not all(map(uses_gpu, runs)):
+        why = "Core-hours can't be set against GPU-hours."
+        return unit, False, [f"{why} To learn which is cheaper, give each partition its prices."]
+    partly = [f"Some of these partitions have no price, so all costs are in {unit}."]
+    return unit, True, partly if any(priced) else []
 
 
 def _in_order(groups: dict[str, list[Job]]) -> list[tuple[str, list[Job]]]:
@@ -180,10 +168,10 @@ def _in_order(groups: dict[str, list[Job]]) -> list[tuple[str, list[Job]]]:
         return list(groups.items())
 
 
-def _baseline(groups: list[Group], key: str | None) -> Group | None:
+def _baseline(groups: list[Group], key: str) -> Group:
     usable = [group for group in groups if group.runs]
-    found = next((group for group in usable if key in (None, group.key)), None)
-    if found is None and key is not None:
+    found = next((group for group in usable if group.key == key), None)
+    if found is None:
         choices = printable(", ".join(group.key for group in usable)) or "none"
         raise ProfjobError(
             f"no completed run has `{printable(key)}`\n--baseline can be: {choices}."
@@ -197,35 +185,35 @@ def _lead(groups: list[Group], values: Callable[[Group], list[float]]) -> Lead |
         return None
     best, second = (values(group) for group in ranked[:2])
     low, high = statistics.median(best), statistics.median(second)
-    ratio = high / low if low else math.inf if high else 1.0
-    return Lead(ranked[0], ranked[1], ratio, confidence(best, second))
+    factor = high / low if low else math.inf if high else 1.0
+    return Lead(ranked[0], ranked[1], factor, confidence(best, second))
 
 
 def _differences(runs: list[Job], groups: list[Group], keys: list[str]) -> list[str]:
     """Reasons to doubt that like is compared with like."""
     unlike = "These runs may not be the same workload: "
     warnings = []
-    # A parameter usually shows in the command, so then only a group's own runs must agree.
-    by_parameter = bool(set(keys) & set(_parameters(runs)))
+    # A parameter or a device usually shows in the command. Then only a group's runs must agree.
+    by_device = len({group.on_gpu for group in groups if group.runs}) > 1
+    by_parameter = by_device or bool(set(keys) & {*parameters_of(runs), "work"})
     together = [group.runs for group in groups] if by_parameter else [runs]
-    if _varying(runs, ["name"]):
+    commands = ({run.command: None for run in each if not run.imported} for each in together)
+    if varying(runs, ["name"]):
         warnings.append(f"{unlike}they are named {_examples(run.name for run in runs)}.")
-    elif mixed := next((rs for rs in together if len({run.command for run in rs}) > 1), None):
-        warnings.append(f"{unlike}their commands differ: {_examples(r.command for r in mixed)}.")
-    if others := _varying(runs, (key for key in _parameters(runs) if key not in keys)):
+    elif mixed := next((each for each in commands if len(each) > 1), None):
+        warnings.append(f"{unlike}their commands differ: {_examples(mixed)}.")
+    explained = {*keys, "gpu_model", *[DEVICE] * by_device}
+    if others := varying(runs, (key for key in parameters_of(runs) if key not in explained)):
         warnings.append(f"{unlike}they also differ in {_examples(others)}.")
-    if uneven := [group.key for group in groups if _varying(group.runs, ["cpus", "nodes"])]:
-        warnings.append(
-            f"The runs of {_examples(uneven)} did not all have the same CPUs and nodes."
-        )
+    for held, what in ((["cpus", "nodes"], "CPUs and nodes"), (["gpus", "gpu_model"], "GPUs")):
+        if uneven := [group.key for group in groups if varying(group.runs, held)]:
+            warnings.append(f"The runs of {_examples(uneven)} did not all have the same {what}.")
+    if len(meters := {run.energy_of for run in runs} - {None}) > 1:
+        shown = " or ".join(sorted(f"its {meter}" for meter in meters))
+        warnings.append(f"A run's energy is that of {shown}, as far as each could be measured.")
     return warnings
 
 
 def _examples(texts: Iterable[str]) -> str:
     distinct = dict.fromkeys(texts)
     return listed([f"`{printable(t if len(t) <= 80 else '…' + t[-79:])}`" for t in distinct], 3)
-
-
-def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.median(known) if known else None

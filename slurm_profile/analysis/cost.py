@@ -1,4 +1,4 @@
-"""What a job cost: money where its partition has prices, else core-hours."""
+"""What a job cost: money where its partition has prices, else core-hours and GPU-hours."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from slurm_profile.config import Prices, Settings
 from slurm_profile.jobs.model import Job
 from slurm_profile.units import GIB, HOUR_S, UNKNOWN, show_number
 
-CORE_HOURS = "core-hours"
+CORE_HOURS, GPU_HOURS = "core-hours", "GPU-hours"
 
 
 class Cost(NamedTuple):
@@ -17,22 +17,39 @@ class Cost(NamedTuple):
         return UNKNOWN if self.amount is None else f"{show_number(self.amount)} {self.unit}"
 
 
-def core_hours(job: Job) -> Cost:
-    return Cost(None if job.cpus is None else job.cpus * job.elapsed_s / HOUR_S, CORE_HOURS)
-
-
 def prices_for(job: Job, settings: Settings) -> Prices | None:
     return settings.prices.get(job.partition) if job.partition else None
 
 
-def cost_of(job: Job, settings: Settings) -> Cost:
+def cost_of(job: Job, settings: Settings, unit: str | None = None) -> Cost:
+    """`unit` is `CORE_HOURS`, `GPU_HOURS` or the currency. By default, money if it has prices."""
+    hourly, unit = _hourly(job, settings, unit)
+    return Cost(None if job.elapsed_s is None else hourly and hourly * job.elapsed_s / HOUR_S, unit)
+
+
+def cost_per_unit(job: Job, settings: Settings, unit: str | None = None) -> Cost:
+    """What the job's allocation costs for the time of one unit of work."""
+    hourly, unit = _hourly(job, settings, unit)
+    return Cost(hourly and hourly / HOUR_S / job.rate if job.rate else None, unit)
+
+
+def energy_per_unit_j(job: Job) -> float | None:
+    """With only a rate, the work is taken to have gone on for the whole run."""
+    if not (job.throughput and job.rate and job.elapsed_s) or job.energy_j is None:
+        return None
+    return job.energy_j / (job.throughput.amount or job.rate * job.elapsed_s)
+
+
+def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
     prices = prices_for(job, settings)
-    if prices is None:
-        return core_hours(job)
+    if unit == GPU_HOURS:
+        return Cost(job.gpus, unit)
+    if unit == CORE_HOURS or prices is None:
+        return Cost(job.cpus, CORE_HOURS)
     gibibytes = job.mem_requested_bytes and job.mem_requested_bytes / GIB
     hourly = 0.0
     for price, held in zip(prices, (job.nodes, job.cpus, job.gpus, gibibytes), strict=True):
         if price and held is None:
             return Cost(None, settings.currency)
         hourly += (price or 0) * (held or 0)
-    return Cost(hourly * job.elapsed_s / HOUR_S, settings.currency)
+    return Cost(hourly, settings.currency)

@@ -27,6 +27,8 @@ CRITICAL, WARNING, INFO = "critical", "warning", "info"
 SHORTEST_S = 5
 # Cores are worth mentioning when at least this share of them could go.
 IDLE_SHARE = 0.25
+# A program that only opens a GPU keeps it busy for less than this share of the time.
+UNUSED_GPU_SHARE = 0.01
 # Memory is worth mentioning when under half was used, and another job could use the rest.
 UNUSED_MEMORY_SHARE, UNUSED_MEMORY_BYTES = 0.5, 512 * MIB
 # A generous limit is prudent. Four times the need only keeps a job out of the queue's gaps.
@@ -37,7 +39,7 @@ FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLE
 
 
 class Finding(NamedTuple):
-    """`options` are the sbatch options of the fix. `core_hours` is what is at stake."""
+    """`options` are the sbatch options of the fix. The hours are what is at stake."""
 
     id: str
     severity: str
@@ -46,6 +48,7 @@ class Finding(NamedTuple):
     fix: str
     options: dict[str, str]
     core_hours: float
+    gpu_hours: float = 0
 
     @property
     def message(self) -> str:
@@ -54,8 +57,8 @@ class Finding(NamedTuple):
 
 def findings_of(job: Job) -> list[Finding]:
     """The most costly first."""
-    found = filter(None, (check(job) for check in CHECKS))
-    return sorted(found, key=lambda f: (f.severity != CRITICAL, -f.core_hours))
+    found = filter(None, (check(job) for check in CHECKS if not job.imported))
+    return sorted(found, key=lambda f: (f.severity != CRITICAL, -f.gpu_hours, -f.core_hours))
 
 
 def out_of_memory(job: Job) -> Finding | None:
@@ -126,10 +129,35 @@ def idle_cores(job: Job) -> Finding | None:
         "idle_cores",
         WARNING,
         f"{idle:,} of your {job.cpus:,} cores sat idle.",
-        _what_ran(job, job.cpu_s / job.elapsed_s),
+        _what_ran(job, job.cpu_s / job.recorded_s),
         fix,
         options,
-        idle * job.elapsed_s / HOUR_S,
+        idle * job.recorded_s / HOUR_S,
+    )
+
+
+def gpu_unused(job: Job) -> Finding | None:
+    if not (_is_whole_run(job) and _is_telling(job) and job.gpus) or job.gpu_utilization is None:
+        return None
+    idle = sum((gpu.use.own_utilization or 0) < UNUSED_GPU_SHARE for gpu in job.gpu_uses)
+    if not idle:
+        return None
+    held, gpu_hours = len(job.gpu_uses), idle * job.recorded_s / HOUR_S
+    headline = f"{idle:,} of your {held:,} GPUs sat idle."
+    fix = f"Request {counted(held - idle, 'GPU')}, or tell the program to use them all"
+    if idle == held:
+        headline = f"The job did not use its {'GPU' if held == 1 else f'{held:,} GPUs'}."
+        fix = "Check that the program is built for a GPU and told to use it, or request none"
+    return Finding(
+        "gpu_unused",
+        WARNING,
+        headline,
+        f"{'It' if idle == 1 else 'Each'} worked for the job under "
+        f"{show_percent(UNUSED_GPU_SHARE)} of its {show_duration(job.recorded_s)}.",
+        f"{fix}: {show_number(gpu_hours)} GPU-hours went unused.",
+        {},
+        0,
+        gpu_hours,
     )
 
 
@@ -154,13 +182,13 @@ def unused_memory(job: Job) -> Finding | None:
         f"Its peak{where} was {show_bytes(peak)}, of {show_bytes(limit)}.",
         f"Request {_typed(options)}: a smaller job starts sooner.",
         options,
-        (limit - peak) * job.nodes / core_bytes * job.elapsed_s / HOUR_S,
+        (limit - peak) * job.nodes / core_bytes * job.recorded_s / HOUR_S,
     )
 
 
 def unused_time(job: Job) -> Finding | None:
     limit_s, used_s = job.time_limit_s, job.allocated_s
-    if not (_is_whole_run(job) and job.elapsed_s >= SHORTEST_S and limit_s):
+    if not (_is_whole_run(job) and job.recorded_s >= SHORTEST_S and limit_s):
         return None
     if limit_s - used_s < max(UNUSED_TIME_SHARE * limit_s, UNUSED_TIME_S):
         return None
@@ -179,6 +207,7 @@ def unused_time(job: Job) -> Finding | None:
 CHECKS: tuple[Callable[[Job], Finding | None], ...] = (
     out_of_memory,
     timeout,
+    gpu_unused,
     idle_cores,
     unused_memory,
     unused_time,
@@ -187,7 +216,7 @@ CHECKS: tuple[Callable[[Job], Finding | None], ...] = (
 
 def _is_telling(job: Job) -> bool:
     """Whether what was recorded can speak for the job's request."""
-    return job.on_slurm and job.elapsed_s >= SHORTEST_S and not mostly_unrecorded(job)
+    return job.on_slurm and job.recorded_s >= SHORTEST_S and not mostly_unrecorded(job)
 
 
 def _is_whole_run(job: Job) -> bool:
@@ -197,9 +226,9 @@ def _is_whole_run(job: Job) -> bool:
 
 
 def _what_ran(job: Job, busy_cores: float) -> str:
-    duration = show_duration(job.elapsed_s)
+    duration = show_duration(job.recorded_s)
     main = job.commands[0] if job.commands else None
-    if main is None or main.cpu_s < 0.8 * busy_cores * job.elapsed_s or busy_cores < 0.05:
+    if main is None or main.cpu_s < 0.8 * busy_cores * job.recorded_s or busy_cores < 0.05:
         who = "The job"
     elif main.threads == main.processes == 1:
         return f"`{printable(main.name)}` ran one thread for the whole {duration}."
@@ -209,7 +238,7 @@ def _what_ran(job: Job, busy_cores: float) -> str:
 
 
 def _core_hours(job: Job) -> float:
-    return (job.cpus or 1) * job.elapsed_s / HOUR_S
+    return (job.cpus or 1) * job.recorded_s / HOUR_S
 
 
 def _typed(options: dict[str, str]) -> str:

@@ -9,7 +9,7 @@ from slurm_profile.units import slurm_memory, slurm_time
 # A run that came this close to a limit gets more next time.
 TIGHT_SHARE = 0.9
 
-_ORDER = ("ntasks", "cpus-per-task", "mem", "time")
+_ORDER = ("ntasks", "cpus-per-task", "gpus", "mem", "time")
 
 
 def next_request(job: Job, findings: list[Finding]) -> list[str]:
@@ -43,9 +43,11 @@ def _present(job: Job) -> dict[str, str]:
 
 def _measured(job: Job) -> dict[str, str]:
     """Off a cluster nothing was requested, so say what to ask for on one."""
-    if job.state != states.COMPLETED or job.unmeasured:
+    if job.state != states.COMPLETED or job.unmeasured or job.imported:
         return {}
-    options = {"time": slurm_time(sizing.with_time_headroom(job.elapsed_s))}
+    options = {"time": slurm_time(sizing.with_time_headroom(job.recorded_s))}
+    if job.gpus:
+        options["gpus"] = str(job.gpus)
     if shape := sizing.needed_shape(job):
         options["cpus-per-task"] = str(min(shape.cpus_per_task, job.cpus or shape.cpus_per_task))
     if peak_bytes := sizing.node_peak_bytes(job):

@@ -9,6 +9,9 @@ VERBS = {
     "compare": "runs side by side: which is fastest, which is cheapest",
     "watch": "follow a job while it runs",
     "export": "a job's samples, as CSV, JSON or Parquet",
+    "import": "add a table of runs that were measured elsewhere",
+    "kernel": "run a workload with known work, on the CPU or a GPU",
+    "mark": "begin a phase of the job that is being recorded",
     "demo": "run a small workload two ways, and write both pages",
 }
 

@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
         metavar="KEY",
-        help="partition, nodes, cpus, name, job or a --set key; several, with commas "
-        "(default: partition, or else what varies)",
+        help="partition, nodes, cpus, gpus, gpu_model, sharing, work, name, job or a --set key; "
+        "several, with commas (default: partition, or else what varies)",
     )
     parser.add_argument("--baseline", metavar="VALUE", help="speed-up 1 (default: the first group)")
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the comparison page")
@@ -44,7 +44,9 @@ def run(args: argparse.Namespace) -> None:
     if args.name:
         name = storable(args.name)
         runs += [r for job in reversed(finder.named(name)) for r in runs_of(job, time.time(), name)]
-    runs = list({run.recordings[0].path: run for run in runs}.values())
+    runs = list(
+        {run.recordings[0].path if run.recordings else run.job: run for run in runs}.values()
+    )
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
     if args.output:
         with output.working("Drawing the page"):

@@ -23,7 +23,7 @@ EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
 NAME = "matmul"
 PRECISIONS = ("float64", "float32")
 REPEATS = 3
-SLOWER_RUN_S = 3
+RUN_S = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slurm_profile.kernels.matmul import products_for
     from slurm_profile.report.pages import comparison_page, job_page
     from slurm_profile.report.terminal import comparison_view
 
@@ -41,12 +40,11 @@ def run(args: argparse.Namespace) -> None:
     settings = load_settings()._replace(store=os.path.join(folder, "demo-store"))
     os.makedirs(folder, exist_ok=True)
     shutil.rmtree(recordings_root(settings.store), ignore_errors=True)
-    products = products_for(SLOWER_RUN_S, PRECISIONS[0])
     # In turns, so that a busy moment on the machine does not favour one setting.
     plan = PRECISIONS * REPEATS
     for index, precision in enumerate(plan, 1):
-        print(f"Run {index} of {len(plan)}: {products} products in {precision}", flush=True)
-        _record(precision, products, settings.store)
+        print(f"Run {index} of {len(plan)}: matrix products in {precision}", flush=True)
+        _record(precision, settings.store)
     jobs = Finder(settings, output.warn).named(NAME)
     runs = [run for job in reversed(jobs) for run in runs_of(job, time.time())]
     comparison = compare(runs, settings, "precision")
@@ -60,18 +58,13 @@ def run(args: argparse.Namespace) -> None:
         print(f"{label}: {os.path.join(folder, name)}")
 
 
-def _record(precision: str, products: int, store: str) -> None:
-    python = [sys.executable, "-m"]
-    wrapper = [
-        *python,
-        "slurm_profile",
-        "--quiet",
-        "--name",
-        NAME,
-        "--set",
-        f"precision={precision}",
-    ]
-    kernel = [*python, "slurm_profile.kernels.matmul", precision, str(products)]
-    status = subprocess.call([*wrapper, "--", *kernel], env=os.environ | {"PROFJOB_HOME": store})
+def _record(precision: str, store: str) -> None:
+    profjob = [sys.executable, "-m", "slurm_profile"]
+    kernel = ["kernel", NAME, "--device", "cpu", "--precision", precision, "--seconds", str(RUN_S)]
+    status = subprocess.call(
+        [*profjob, "--quiet", "--name", NAME, "--", *profjob, *kernel],
+        env=os.environ | {"PROFJOB_HOME": store},
+        stdout=subprocess.DEVNULL,
+    )
     if status:
         raise ProfjobError(f"the demo's workload failed with status {status}")

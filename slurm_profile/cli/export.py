@@ -6,7 +6,8 @@ import sys
 
 from slurm_profile.cli import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.export import WRITERS
+from slurm_profile.report.export import WRITERS, samples_of
+from slurm_profile.report.summary import job_summary
 
 EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples.parquet")
 
@@ -14,6 +15,7 @@ EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_job_argument(parser)
     parser.add_argument("--format", choices=WRITERS, help="default: by FILE's ending, else csv")
+    parser.add_argument("--gpus", action="store_true", help="the samples of its GPUs instead")
     parser.add_argument("-o", "--output", metavar="FILE", default="-", help="default: stdout")
 
 
@@ -25,4 +27,4 @@ def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store()
     job = finder.one(args.job, args.attempt)
     with output.output_file(args.output) as file:
-        WRITERS[kind](job, settings, file)
+        WRITERS[kind](samples_of(job, args.gpus), job_summary(job, settings), file)

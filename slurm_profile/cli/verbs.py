@@ -17,13 +17,16 @@ from slurm_profile.text import printable
 
 HELP = """\
 usage: profjob [OPTIONS] -- COMMAND...    run COMMAND and record it
-       profjob VERB ...                   look at recorded jobs
+       profjob VERB ...                   look at recorded jobs, and more
 
 Profile a job: what it used, where to run it and what to request.
 
 options, before `--`:
   --name NAME      the workload's name; runs of one name can be compared
   --set KEY=VALUE  label this run, for `profjob compare --by KEY` (may be repeated)
+  --work N         how much work the command does, for its rate and cost per unit
+  --unit UNIT      what the work is counted in, such as steps
+  --rate REGEX     read the rate from the output, as in --rate 'Iterations per second:'
   --interval S     seconds between samples (default: 0.1, widening to 8)
   --quiet          print no verdict at the end
 

@@ -62,7 +62,7 @@ def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
 
 def _follow(finder: Finder, job: Job) -> Iterator[Job]:
     """The job as it goes on, to its end."""
-    folder = [os.path.dirname(job.recordings[0].path)]
+    folder = [os.path.dirname(recording.path) for recording in job.recordings[:1]]
     asked_at, was_recording = time.monotonic(), True
 
     def again(ask_slurm: bool) -> Job:

@@ -34,6 +34,8 @@ def run(words: list[str], command: list[str]) -> int:
     if _wraps_its_tasks(command):
         return become(command, environment | {HANDED_OPTIONS: os.fsencode("\x1f".join(words))})
     if task.is_follower():
+        if options.rate:
+            _join_tap()
         return become(command, environment)
     try:
         from slurm_profile.record.wrapper import wrap
@@ -41,6 +43,15 @@ def run(words: list[str], command: list[str]) -> int:
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         return become(command, environment)
     return wrap(command, environment, options, _verdict)
+
+
+def _join_tap() -> None:
+    try:
+        from slurm_profile.record.rate.tap import join_tap
+
+        join_tap()
+    except Exception:  # noqa: BLE001 - the node's first task warns that this one is missing
+        return
 
 
 def _wraps_its_tasks(command: list[str]) -> bool:

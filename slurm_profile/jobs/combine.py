@@ -34,11 +34,15 @@ def outermost(recordings: list[Recording]) -> list[Recording]:
 
 def covered_s(recordings: Iterable[Recording]) -> float:
     """The time during which at least one was recording."""
+    return union_s((r.header.start_time, r.status.elapsed_s) for r in recordings)
+
+
+def union_s(spans: Iterable[tuple[float, float]]) -> float:
+    """The time that spans cover, each given by its start and length."""
     total_s, reached = 0.0, -math.inf
-    for recording in sorted(recordings, key=lambda r: r.header.start_time):
-        overlap_s = max(reached - recording.header.start_time, 0)
-        total_s += max(recording.status.elapsed_s - overlap_s, 0)
-        reached = max(reached, recording.end_time)
+    for start, length_s in sorted(spans):
+        total_s += max(length_s - max(reached - start, 0), 0)
+        reached = max(reached, start + length_s)
     return total_s
 
 
@@ -109,6 +113,12 @@ def busiest_commands(recordings: list[Recording]) -> list[CommandUse]:
         for name, uses in by_name.items()
     ]
     return sorted(merged, key=lambda use: -use.cpu_s)
+
+
+def sum_of_all(values: Iterable[float | None]) -> float | None:
+    """Unknown if there are none, or if any is."""
+    found = list(values)
+    return sum(filter(None, found), 0.0) if found and None not in found else None
 
 
 def _sum_known(values: Iterable[float | None]) -> float | None:

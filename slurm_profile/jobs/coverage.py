@@ -4,7 +4,7 @@ from slurm_profile.jobs.model import Job, Step
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
-from slurm_profile.store.format import Recording, Usage
+from slurm_profile.store.format import GPU_PROBLEM, Phase, Recording, Usage
 from slurm_profile.text import counted, listed
 
 WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
@@ -14,7 +14,7 @@ UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
 
 def mostly_unrecorded(job: Job) -> bool:
     """Whether the job held its allocation for long outside the recorded commands."""
-    return job.allocated_s - job.elapsed_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+    return job.allocated_s - job.recorded_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
 
 
 def left_early(recording: Recording) -> bool:
@@ -41,7 +41,11 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
     if did_work(recording) or not _missed_tasks(recording, recordings):
         return recording
     node_wide = {k: v for k, v in recording.totals._asdict().items() if k.startswith("node_")}
-    return recording._replace(totals=Usage(**node_wide), commands=[], cores=[])
+    cards = [use._replace(own_utilization=None, own_mem_bytes=None) for use in recording.gpu_totals]
+    phases = [Phase(phase.name, phase.times, phase.elapsed_s) for phase in recording.phases]
+    return recording._replace(
+        totals=Usage(**node_wide), commands=[], cores=[], gpu_totals=cards, phases=phases
+    )
 
 
 def what_is_unmeasured(
@@ -65,6 +69,30 @@ def what_is_unmeasured(
     return None
 
 
+def _unread(job: Job) -> list[str]:
+    """What the recorders warned of."""
+    problems = {what: why for r in job.recordings for what, why in r.named("problem").items()}
+    return [f"profjob could not read {what}: {why}." for what, why in problems.items()]
+
+
+def _gpu_caveats(job: Job) -> list[str]:
+    notes = []
+    seen, held = len(job.gpu_uses), job.gpus or 0
+    explained = job.unmeasured or any(GPU_PROBLEM in r.named("problem") for r in job.recordings)
+    if seen < held and not (explained or job.running):
+        notes.append(f"The recordings cover {seen:,} of the job's {counted(held, 'GPU')}.")
+    if crowded := [gpu for gpu in job.gpu_uses if gpu.use.other_processes]:
+        unsplit = any(g.use.utilization and g.use.own_utilization is None for g in crowded)
+        notes.append(
+            f"Processes of another job ran on {'its GPU' if held == 1 else 'its GPUs'} too. "
+            + ("The driver can't split the busy time or" if unsplit else "The driver can't split")
+            + " the energy, so the job's share is unknown."
+        )
+    if any(g.use.own_processes is None and g.use.own_utilization for g in job.gpu_uses):
+        notes.append("The driver did not say whose the GPU's processes are, so all were counted.")
+    return notes
+
+
 def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
     notes = [job.unmeasured] if job.unmeasured else []
     if job.cut_short:
@@ -77,6 +105,7 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         notes.append(
             "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
         )
+    notes += _unread(job) + _gpu_caveats(job)
     if job.state == states.COMPLETED:
         if failed := sum(bool(step.exit_code) for step in job.steps):
             notes.append(f"The job went on after {counted(failed, 'failed step')}.")

@@ -9,11 +9,12 @@ from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs.catalog import Catalog, Progress, no_progress
 from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.imported import imported_job
 from slurm_profile.jobs.merge import merge
 from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.outcomes import find_outcomes
 from slurm_profile.slurm import client, states
-from slurm_profile.store import layout, spool
+from slurm_profile.store import imports, layout, spool
 from slurm_profile.store.format import Recording
 from slurm_profile.store.reader import UnreadableRecording, read_recording
 from slurm_profile.text import listed, printable
@@ -43,18 +44,23 @@ class Finder:
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
         with self._catalog() as catalog:
             folders = catalog.recent(limit) if name is None else catalog.with_name(name)[:limit]
-        return self.load(folders)[:limit]
+        jobs = self.load(folders) + self._imported(name=name, limit=limit)
+        return sorted(jobs, key=lambda job: -job.start_time)[:limit]
 
     def named(self, name: str) -> list[Job]:
         if jobs := self.recent(name=name):
             return jobs
         with self._catalog() as catalog:
-            close = [f"`{printable(n)}`" for n in difflib.get_close_matches(name, catalog.names())]
+            names = {*catalog.names(), *(run.name for run in self._imported())}
+        close = [f"`{printable(n)}`" for n in difflib.get_close_matches(name, names)]
         hint = f"Similar names: {listed(close)}." if close else "`profjob list` shows the names."
         raise ProfjobError(f"no job named `{printable(name)}` in {self._settings.store}\n{hint}")
 
     def one(self, label: str, attempt: int | None = None) -> Job:
         """The newest job of this id, or the newest of all for `last`."""
+        if label.startswith(imports.ID_PREFIX) and (found := self._imported(job=label)):
+            return found[0]
+        imported = self._imported(limit=1) if label == "last" else []
         with self._catalog() as catalog:
             if label == "last":
                 folders = catalog.recent(20)
@@ -64,9 +70,11 @@ class Finder:
         for batch in [[folder] for folder in folders] if label == "last" else [folders]:
             jobs = self.load(batch, fatal=label != "last")
             if job := next((job for job in jobs if attempt in (None, job.attempt)), None):
-                return job
+                return max([job, *imported], key=lambda each: each.start_time)
             if jobs:
                 raise ProfjobError(f"job {printable(label)} has no recording of attempt {attempt}")
+        if imported:
+            return imported[0]
         if parts and (jobs := self.load(parts[:3])):
             raise ProfjobError(
                 f"job {label} has several parts\nName one, such as {jobs[0].job}, "
@@ -92,9 +100,7 @@ class Finder:
         if fatal and problems and not recordings:
             raise ProfjobError(problems[0])
         for problem in problems:
-            if problem not in self._skipped:
-                self._skipped.append(problem)
-                self._warn(f"{problem}; skipping it")
+            self._skip(problem)
         by_id = grouped(recordings, lambda r: (r.header.cluster, r.header.job_id, r.header.attempt))
         attempts = [attempt for same_id in by_id.values() for attempt in _tell_apart(same_id)]
         outcomes = find_outcomes(attempts if ask_slurm else [], self._settings.store)
@@ -106,6 +112,17 @@ class Finder:
 
     def recover(self) -> None:
         spool.recover(self._settings.spool, self._settings.store)
+
+    def _imported(
+        self, name: str | None = None, job: str | None = None, limit: int | None = None
+    ) -> list[Job]:
+        runs = imports.read_runs(self._settings.store, self._skip, name, job, limit)
+        return [imported_job(run) for run in runs]
+
+    def _skip(self, problem: str) -> None:
+        if problem not in self._skipped:
+            self._skipped.append(problem)
+            self._warn(f"{problem}; skipping it")
 
     @contextlib.contextmanager
     def _catalog(self) -> Iterator[Catalog]:

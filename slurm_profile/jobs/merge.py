@@ -4,8 +4,10 @@ import itertools
 
 from slurm_profile.jobs import combine, coverage
 from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.gpus import count_gpus, merge_gpus
 from slurm_profile.jobs.model import Job, NodeUse, Step
 from slurm_profile.jobs.state import job_state, recording_state, step_state
+from slurm_profile.jobs.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
@@ -17,7 +19,9 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     recordings = sorted(recordings, key=lambda r: r.header.start_time)
     recordings = [coverage.without_waiting(recording, recordings) for recording in recordings]
     counted_once = combine.outermost(recordings) or recordings
+    gpus = merge_gpus(counted_once)
     request = _request(recordings, slurm)
+    request = request._replace(gpus=count_gpus(request, recordings, gpus))
     steps = _steps(recordings, counted_once, slurm, now)
     own_steps = [step for step in steps if not step.nested]
     state, exit_code = job_state(own_steps, slurm)
@@ -54,6 +58,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         cut_short=states.CUT_SHORT in own_states,
         start_time=first.start_time,
         elapsed_s=elapsed_s,
+        recorded_s=elapsed_s,
         allocated_s=max(end_time - (request.start_time or first.start_time), elapsed_s),
         request=request,
         usage=usage,
@@ -64,40 +69,50 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         unmeasured=unmeasured,
         notes=[],
         recordings=counted_once,
+        gpu_uses=gpus,
+        throughput=throughput_of(steps),
     )
     return job._replace(notes=coverage.caveats(job, slurm))
 
 
 def step_as_job(recordings: list[Recording], now: float) -> Job:
-    """One step on its own, held against the nodes and CPUs that it had and not the whole job's."""
+    """One step on its own, held against the resources that it had and not the whole job's."""
     job = merge(recordings, None, now)
-    cpus = [max(r.header.cpus or 0 for r in rs) for rs in grouped(recordings, _node_name).values()]
+    by_node = grouped(recordings, _node_name)
+    cpus = {node: _cpus_held(on_node) for node, on_node in by_node.items()}
     if len(cpus) < recordings[0].header.step_nodes and len(cpus) < job.nodes:
         return job
-    if len(cpus) == job.nodes and sum(cpus) >= (job.cpus or 0):
-        return job
-    own = Request(nodes=len(cpus), cpus=sum(cpus) or None)
-    resized = [
-        r._replace(request=r.request.updated(own)._replace(mem_bytes=None, node_cpus=r.header.cpus))
-        for r in recordings
-    ]
-    return merge(resized, None, now)
+    if len(cpus) < job.nodes or sum(cpus.values()) < (job.cpus or 0):
+        own = Request(nodes=len(cpus), cpus=sum(cpus.values()) or None)
+        recordings = [
+            r._replace(
+                request=r.request.updated(own)._replace(
+                    mem_bytes=None, node_cpus=cpus[r.header.node] or None
+                )
+            )
+            for r in recordings
+        ]
+    # Without the job's count of GPUs, the step's own is taken from its nodes.
+    return merge([r._replace(request=r.request._replace(gpus=None)) for r in recordings], None, now)
 
 
 def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     """The job, or each of its steps if it repeats a command or labels its steps differently.
 
-    With a `name`, steps of other names are left out.
+    Steps that run together with the same labels are one run. With a `name`, steps of other names
+    are left out.
     """
     steps = _without_frames(job.steps)
     chosen = [step for step in steps if step.name == name] or steps
-    labels = {frozenset(step.parameters.items()) for step in chosen}
-    in_turn = all(a.end_time <= b.start_time for a, b in itertools.pairwise(chosen))
-    repeated = in_turn and len({step.command for step in chosen}) == 1
-    if len(chosen) > 1 and (repeated or len(labels) > 1):
+    by_label = grouped(chosen, lambda step: frozenset(step.parameters.items()))
+    batches = [batch for alike in by_label.values() for batch in _batches(alike)]
+    batches.sort(key=lambda batch: batch[0].header.start_time)
+    same_size = len({len(batch) for batch in batches}) == 1
+    repeated = same_size and len({step.command for step in chosen}) == 1
+    if len(batches) > 1 and (repeated or len(by_label) > 1):
         return [
-            step_as_job(step.recordings, now)._replace(job=f"{job.job} #{index}")
-            for index, step in enumerate(chosen, 1)
+            step_as_job(batch, now)._replace(job=f"{job.job} #{index}")
+            for index, batch in enumerate(batches, 1)
         ]
     # As in `salloc`, where the job goes on after its runs have ended.
     ended_inside = job.running and all(step.state != states.RUNNING for step in job.steps)
@@ -126,6 +141,25 @@ def _without_frames(steps: list[Step]) -> list[Step]:
     return [step for step in steps if not is_frame(step)]
 
 
+def _batches(steps: list[Step]) -> list[list[Recording]]:
+    """The recordings of each set of steps that overlap in time."""
+    batches: list[list[Recording]] = []
+    reached = 0.0
+    for step in sorted(steps, key=lambda step: step.start_time):
+        if step.start_time >= reached:
+            batches.append([])
+        batches[-1] += step.recordings
+        reached = max(reached, step.end_time)
+    return batches
+
+
+def _cpus_held(recordings: list[Recording]) -> int:
+    """On one node. Slurm's steps have CPUs of their own, and commands in one step share them."""
+    by_step = grouped(recordings, lambda r: r.header.step).values()
+    cpus = sum(max(r.header.cpus or 0 for r in same_step) for same_step in by_step)
+    return min(cpus, max(r.request.node_cpus or cpus for r in recordings))
+
+
 def _node_name(recording: Recording) -> str:
     return recording.header.node
 
@@ -139,7 +173,8 @@ def _request(recordings: list[Recording], slurm: SlurmJob | None) -> Request:
     ):
         request = request.updated(recording.request)
     request = request.updated(slurm.request) if slurm else request
-    return request._replace(node_cpus=None, node_mem_bytes=None)
+    gpus = max(filter(None, [request.gpus, *(r.request.gpus for r in recordings)]), default=None)
+    return request._replace(gpus=gpus, node_cpus=None, node_mem_bytes=None, node_gpus=None)
 
 
 def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
@@ -186,6 +221,8 @@ def _steps(
                 tasks=first.header.step_tasks,
                 usage=combine.total_usage([combine.node_usage(rs) for rs in by_node.values()]),
                 nested=first.path not in paths,
+                phases=merge_phases(members),
+                marks=next((r.marks for r in members if r.marks), []),
                 recordings=members,
             )
         )

@@ -2,9 +2,22 @@
 
 from typing import NamedTuple
 
+from slurm_profile.jobs.combine import sum_of_all
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
-from slurm_profile.store.format import LOCAL_CLUSTER, CommandUse, Recording, Usage
+from slurm_profile.store.format import (
+    LOCAL_CLUSTER,
+    MIG,
+    SHARINGS,
+    CommandUse,
+    Gpu,
+    GpuCommand,
+    GpuUse,
+    Mark,
+    Phase,
+    Recording,
+    Usage,
+)
 
 
 class NodeUse(NamedTuple):
@@ -25,6 +38,38 @@ class NodeUse(NamedTuple):
         return cpu_s / self.elapsed_s if cpu_s is not None and self.elapsed_s else None
 
 
+class JobGpu(NamedTuple):
+    """The job on one card or MIG slice. `use` has the whole card's figures too."""
+
+    node: str
+    gpu: Gpu
+    use: GpuUse
+    alone: bool
+    commands: list[GpuCommand]
+
+    @property
+    def name(self) -> str | None:
+        model, profile = self.gpu.model, self.gpu.mig_profile
+        return f"{model} MIG {profile}" if model and profile else model
+
+    @property
+    def energy_j(self) -> float | None:
+        """A card has one meter, so its energy can't be split among slices or neighbours."""
+        return self.use.energy_j if self.alone and self.gpu.sharing != MIG else None
+
+
+class Throughput(NamedTuple):
+    """Work done. Rates are units a second, and `parts` are those of processes that ran together."""
+
+    source: str
+    unit: str | None
+    rate: float | None
+    amount: float | None = None
+    compute_rate: float | None = None
+    end_to_end_rate: float | None = None
+    parts: tuple[float, ...] = ()
+
+
 class Step(NamedTuple):
     """One wrapped command, on all of its nodes."""
 
@@ -40,6 +85,8 @@ class Step(NamedTuple):
     tasks: int
     usage: Usage
     nested: bool
+    phases: list[Phase]
+    marks: list[Mark]
     recordings: list[Recording]
 
     @property
@@ -48,7 +95,10 @@ class Step(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`."""
+    """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`.
+
+    A run that was `imported` from a file has no recordings, and may have a rate but no time.
+    """
 
     job: str
     job_id: str
@@ -62,7 +112,8 @@ class Job(NamedTuple):
     exit_code: int | None
     cut_short: bool
     start_time: float
-    elapsed_s: float
+    elapsed_s: float | None
+    recorded_s: float
     allocated_s: float
     request: Request
     usage: Usage
@@ -73,6 +124,9 @@ class Job(NamedTuple):
     unmeasured: str | None
     notes: list[str]
     recordings: list[Recording]
+    gpu_uses: list[JobGpu]
+    throughput: Throughput | None
+    imported: str | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.job} {self.name!r} {self.state}>"
@@ -131,10 +185,72 @@ class Job(NamedTuple):
         return self.whole.written_bytes
 
     @property
-    def energy_j(self) -> float | None:
+    def cpu_energy_j(self) -> float | None:
         """RAPL measures whole nodes, so it is the job's only if the job held them whole."""
         held = all(str(node.cpus) == node.machine.get("cpus") for node in self.node_uses)
         return self.whole.node_energy_j if self.on_slurm and held else None
+
+    @property
+    def gpu_energy_j(self) -> float | None:
+        return sum_of_all(gpu.energy_j for gpu in self._all_gpus)
+
+    @property
+    def energy_j(self) -> float | None:
+        """What `energy_of` names. A GPU job's is unknown without its GPUs', the larger part."""
+        if not self.gpus:
+            return self.cpu_energy_j
+        return self.gpu_energy_j and self.gpu_energy_j + (self.cpu_energy_j or 0)
+
+    @property
+    def energy_of(self) -> str | None:
+        parts = {"CPUs": self.cpu_energy_j, "GPUs": self.gpu_energy_j}
+        named = " and ".join(name for name, part in parts.items() if part is not None)
+        return None if self.energy_j is None else named
+
+    @property
+    def gpu_utilization(self) -> float | None:
+        """The share of its GPUs' time in which a kernel of the job's ran."""
+        uses = [gpu.use for gpu in self._all_gpus]
+        busy_s = sum_of_all(u.own_utilization and u.own_utilization * u.dt_s for u in uses)
+        # While it runs, the GPUs' last reading is a moment older than the last sample.
+        span_s = max((u.dt_s for u in uses), default=0) if self._unfinished else self.recorded_s
+        if busy_s is None or not span_s:
+            return None
+        return min(busy_s / (span_s * len(uses)), 1.0)
+
+    @property
+    def gpu_mem_peak_bytes(self) -> int | None:
+        """The sum of its GPUs' peaks."""
+        size_bytes = sum_of_all(gpu.use.own_mem_bytes for gpu in self._all_gpus)
+        return None if size_bytes is None else round(size_bytes)
+
+    @property
+    def gpu_model(self) -> str | None:
+        names = dict.fromkeys(gpu.name for gpu in self.gpu_uses if gpu.name)
+        return ", ".join(names) or None
+
+    @property
+    def gpu_sharing(self) -> str | None:
+        found = {gpu.gpu.sharing for gpu in self.gpu_uses}
+        return next((sharing for sharing in reversed(SHARINGS) if sharing in found), None)
+
+    @property
+    def rate(self) -> float | None:
+        return self.throughput.rate if self.throughput else None
+
+    @property
+    def unit(self) -> str | None:
+        return self.throughput.unit if self.throughput else None
+
+    @property
+    def _all_gpus(self) -> list[JobGpu]:
+        """Empty unless all were measured."""
+        complete = len(self.gpu_uses) >= (self.gpus or 0) and not self.unmeasured
+        return self.gpu_uses if complete else []
+
+    @property
+    def _unfinished(self) -> bool:
+        return len(self.steps) == 1 and (self.running or self.cut_short)
 
     @property
     def queue_wait_s(self) -> float | None:

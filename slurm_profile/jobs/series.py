@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.model import Job
-from slurm_profile.store.format import SAMPLE_COLUMNS, Recording
+from slurm_profile.store.format import GPU_FIGURES, GPU_LEVELS, SAMPLE_COLUMNS, Recording
 from slurm_profile.store.reader import read_samples
 
 Values = NDArray[np.float64]
 
 TABLE_COLUMNS = ("job", "step", "node", "time", *SAMPLE_COLUMNS, "cpu_cores")
+GPU_TABLE_COLUMNS = ("job", "step", "node", "gpu", "time", "t_s", "dt_s", *GPU_FIGURES)
 MAX_BINS = 160
 
 # Each line of a chart, and the columns whose sum it is.
@@ -27,6 +29,14 @@ _RATES = {
 _PEAKS = ("mem_bytes", "swap_bytes")
 _NODE_WIDE = ("net_bytes_per_s", "ib_bytes_per_s")
 _COLUMNS = ("t_s", "dt_s", *dict.fromkeys(c for cs in _RATES.values() for c in cs), *_PEAKS)
+_GPU_LINES = (
+    "utilization",
+    "own_utilization",
+    "sm_activity",
+    "mem_bytes",
+    "own_mem_bytes",
+    "power_w",
+)
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
 
@@ -55,6 +65,54 @@ def sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
                 cores = (user_s + system_s) / dt_s
             when = (header.start_time + t_s, header.start_time - job.start_time + t_s)
             yield job.job, header.step, header.node, *when, dt_s, user_s, system_s, *rest, cores
+
+
+def gpu_sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
+    """Rows of `GPU_TABLE_COLUMNS`."""
+    for recording in job.recordings:
+        header, offset_s = recording.header, recording.header.start_time - job.start_time
+        for uuid, (t_s, *rest) in _gpu_rows(recording, ("t_s", "dt_s", *GPU_FIGURES)):
+            when = (header.start_time + (t_s or 0), offset_s + (t_s or 0))
+            yield job.job, header.step, header.node, uuid, *when, *rest
+
+
+def gpu_series_of(job: Job) -> Series:
+    """As `series_of`, with a row for each GPU. Where recordings share one, their own parts add."""
+    span_s = max(max(r.end_time for r in job.recordings) - job.start_time, 1e-3)
+    edges_s = np.linspace(0, span_s, MAX_BINS + 1)
+    rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
+    lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
+    for recording in job.recordings:
+        samples = grouped(_gpu_rows(recording, ("t_s", "dt_s", *_GPU_LINES)), lambda row: row[0])
+        own_edges_s = edges_s - (recording.header.start_time - job.start_time)
+        for uuid in samples.keys() & rows.keys():
+            t_s, dt_s, *columns = np.array([row for _, row in samples[uuid]], dtype=float).T
+            for name, column in zip(_GPU_LINES, columns, strict=True):
+                line, values = lines[name][rows[uuid]], _held(t_s, dt_s, column, own_edges_s, name)
+                added = line + values if name.startswith("own_") else np.fmax(line, values)
+                line[:] = np.where(np.isnan(added), np.fmax(line, values), added)
+    lines["own_utilization"] = np.minimum(lines["own_utilization"], 1)
+    return Series(edges_s, list(rows), lines)
+
+
+def _gpu_rows(
+    recording: Recording, columns: tuple[str, ...]
+) -> Iterator[tuple[str, list[float | None]]]:
+    uuids: dict[float | None, str] = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
+    rows = read_samples(recording.path, ("gpu", *columns), "gpu_samples") if uuids else []
+    return ((uuids[number], rest) for number, *rest in rows if number in uuids)
+
+
+def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, name: str) -> Values:
+    """Each bin's mean over time, or its peak, of a figure that holds for its sample's span."""
+    overlap_s = np.minimum(t_s, edges_s[1:, None]) - np.maximum(t_s - dt_s, edges_s[:-1, None])
+    weights = np.where(np.isnan(values) | ~(overlap_s > 0), 0, overlap_s)
+    known_s = weights.sum(axis=1)
+    if name in GPU_LEVELS:
+        found = np.where(weights > 0, values, 0).max(axis=1)
+    else:
+        found = weights @ np.nan_to_num(values) / np.maximum(known_s, 1e-9)
+    return np.where(known_s > (edges_s[1] - edges_s[0]) / 2, found, np.nan)
 
 
 def series_of(job: Job) -> Series:

@@ -35,8 +35,12 @@ class Children:
         stdin: int | None = None,
         stdout: int | None = None,
         witness: bool = False,
+        deaf: bool = False,
     ) -> int | None:
-        """Start a process of our own. A witness shares our process group and blocked signals."""
+        """Start a process of our own.
+
+        One that is `deaf` blocks every signal. A `witness` does too, and shares our process group.
+        """
         actions = [
             (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0)
             if source is None
@@ -48,7 +52,7 @@ class Children:
         path = next((path for path in paths if os.access(path, os.X_OK)), None)
         if path is None:
             return None
-        blocked = signal.valid_signals() if witness else ()
+        blocked = signal.valid_signals() if witness or deaf else ()
         with self._lock:
             try:
                 pid = os.posix_spawn(
@@ -67,6 +71,10 @@ class Children:
     def is_helper(self, pid: int) -> bool:
         with self._lock:
             return pid in self.helpers
+
+    def live_helpers(self) -> list[int]:
+        with self._lock:
+            return list(self.helpers)
 
     def kill_helper(self, pid: int) -> None:
         with self._lock:

@@ -47,7 +47,7 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
         name=options.name or slurm_name or program_name(command),
         user=_user(),
         command=secrets.masked_command(command),
-        scope=SCOPE_STEP if task.is_task() else SCOPE_COMMAND,
+        scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
         within_pid=within_pid,
         step_nodes=job.step_nodes,
         step_tasks=job.step_tasks,
@@ -62,6 +62,8 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
 def program_name(command: list[str]) -> str:
     """`train.py` for `python -u train.py --fast`."""
     first = os.path.basename(command[0])
+    if first in ("profjob", "slurm_profile") and command[1:2] == ["kernel"] and command[2:]:
+        return command[2]
     if first in _LAUNCHERS or first.rstrip("0123456789.") in _RUNNERS:
         for index, word in enumerate(command[1:], 1):
             if word in ("-c", "-e") and first not in _LAUNCHERS:
@@ -104,7 +106,7 @@ def _local(wrapper: int) -> Allocation:
     seed = f"{os.uname().nodename} {wrapper} {stat and stat.start_ticks}".encode()
     job = f"local-{zlib.crc32(read_bytes('/proc/sys/kernel/random/boot_id') + seed):08x}"
     cpus = len(os.sched_getaffinity(0))
-    request = Request(nodes=1, cpus=cpus, gpus=0, node_cpus=cpus)
+    request = Request(nodes=1, cpus=cpus, gpus=0, node_cpus=cpus, node_gpus=0)
     return Allocation(LOCAL_CLUSTER, job, job, 0, None, "main", 1, 1, None, cpus, request)
 
 

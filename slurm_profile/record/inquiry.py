@@ -1,10 +1,10 @@
 """Ask the controller, once per step, for what the environment lacks: the limits and the times."""
 
 import os
-import select
 import time
 
 from slurm_profile.record.children import Children
+from slurm_profile.record.waiting import readable
 from slurm_profile.slurm import queries
 from slurm_profile.slurm.environment import Request
 
@@ -25,9 +25,7 @@ class Inquiry:
         """The answer, if it has come since the last call."""
         deadline = time.monotonic() + timeout_s
         while self._pipe is not None:
-            poll = select.poll()
-            poll.register(self._pipe, select.POLLIN)
-            if not poll.poll(max(deadline - time.monotonic(), 0) * 1000):
+            if not readable([self._pipe], deadline):
                 return None
             chunk = os.read(self._pipe, 1 << 16)
             self._output += chunk

@@ -6,7 +6,8 @@ from slurm_profile.text import printable, storable
 # Faster than this, sampling would be noticed.
 MIN_INTERVAL_S = 0.01
 MAX_INTERVAL_S = 86400
-FLAGS = ("--name", "--interval", "--set", "--quiet")
+MAX_WORK = 1e18
+FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--quiet")
 
 
 class Options:
@@ -14,6 +15,9 @@ class Options:
         """`words` is what comes before `--`."""
         self.name: str | None = None
         self.interval_s: float | None = None
+        self.work: float | None = None
+        self.unit: str | None = None
+        self.rate: str | None = None
         self.parameters: dict[str, str] = {}
         self.quiet = False
         rest = iter(words)
@@ -38,6 +42,12 @@ class Options:
             raise ProfjobError(f"{flag} needs a value")
         if flag == "--name":
             self.name = storable(value)
+        elif flag == "--work":
+            self.work = _amount(value)
+        elif flag == "--unit":
+            self.unit = storable(value)
+        elif flag == "--rate":
+            self.rate = _pattern(value)
         elif flag == "--set":
             key, equals, text = storable(value).partition("=")
             if not (key and equals):
@@ -45,6 +55,31 @@ class Options:
             self.parameters[key] = text
         else:
             self.interval_s = _seconds(value)
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 < float(text) < MAX_WORK:
+            return float(text)
+    except ValueError:
+        pass
+    raise ProfjobError(
+        f"--work needs a number above 0, such as 5000 or 2.5e9, not `{printable(text)}`\n"
+        "Give its unit with --unit. Past 1e18, choose a larger unit."
+    )
+
+
+def _pattern(text: str) -> str:
+    import re
+
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ProfjobError(
+            f"--rate needs a regular expression: {printable(str(error))} in `{printable(text)}`\n"
+            "The words before the number are enough, as in --rate 'Iterations per second:'"
+        ) from None
+    return text
 
 
 def _seconds(text: str) -> float:

@@ -6,7 +6,7 @@ import time
 from slurm_profile.counters.cgroup import Cgroup
 from slurm_profile.counters.files import TICK_S, Reading
 from slurm_profile.counters.memory import TreeMemory, peak_without_cache
-from slurm_profile.counters.process import Stat, read_memory, read_stat
+from slurm_profile.counters.process import Stat, cpu_clock_s, read_memory, read_stat
 from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.children import Children
 from slurm_profile.record.commands import CommandTally
@@ -81,7 +81,16 @@ class WorkloadUsage:
         return max(ended_bytes, self._sampled_peak_bytes) or None
 
     def own_cpu_s(self) -> float:
-        return time.process_time() + self._children.helpers_cpu_s
+        ended_s = self._children.helpers_cpu_s
+        live_s = sum(cpu_clock_s(pid) or 0 for pid in self._children.live_helpers())
+        return time.process_time() + ended_s + live_s
+
+    def own_mem_bytes(self) -> int | None:
+        """Our peak, and what our helpers now hold."""
+        return read_memory(os.getpid()).peak_bytes + self._helpers_bytes() or None
+
+    def _helpers_bytes(self) -> int:
+        return sum(read_memory(pid).anon_bytes for pid in self._children.live_helpers())
 
     def _ended_tasks(self, stepd: Stat | None) -> Reading:
         """The use of the other tasks that slurmstepd has waited for."""
@@ -140,7 +149,7 @@ class WorkloadUsage:
             found["cpu_system_s"] *= share
         if "mem_bytes" in found:
             self.sources["memory"] = source
-            own_bytes = read_memory(os.getpid()).anon_bytes
+            own_bytes = read_memory(os.getpid()).anon_bytes + self._helpers_bytes()
             self._cache_bytes = max(self._cache_bytes, found.pop("cache_bytes"))
             # The kernel's mark includes page cache, which any file I/O may have filled unseen.
             cache_bytes = (

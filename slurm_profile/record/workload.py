@@ -23,7 +23,12 @@ _STRAGGLER_S = 0.1
 class Workload:
     """Making one forks. If that raises, nothing has changed and the command has not run."""
 
-    def __init__(self, command: list[str], environment: dict[bytes, bytes]) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        environment: dict[bytes, bytes],
+        before_exec: Callable[[], None] | None = None,
+    ) -> None:
         self.children = Children()
         self.terminated_by_slurm = False
         self.status = 0
@@ -45,6 +50,8 @@ class Workload:
             try:
                 _restore(mask, on_child)
                 os.close(self._exec_failed)
+                if before_exec:
+                    before_exec()
                 status = become(command, environment)
                 os.write(report, b"!")
             finally:

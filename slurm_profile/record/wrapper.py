@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, NoReturn
 
 from slurm_profile.errors import cause
 from slurm_profile.record.command import become, say
+from slurm_profile.record.inbox import Inbox
 from slurm_profile.record.options import Options
 from slurm_profile.record.siblings import Siblings
+from slurm_profile.record.waiting import Bell
 from slurm_profile.record.workload import Workload
 from slurm_profile.slurm import task
 from slurm_profile.text import printable
 
 if TYPE_CHECKING:
+    from slurm_profile.record.rate.tap import Tap
     from slurm_profile.store.format import Recording
 
 # Writes the closing verdict. It is passed in, because this wing may not import the one that reads.
@@ -35,12 +38,19 @@ def wrap(
     """Ends this process as the workload ends."""
     try:
         siblings = Siblings(task.other_local_tasks())
-        workload = Workload(command, environment)
+        bell, inbox = Bell(), Inbox()
+        tap, warnings = _tap(options.rate) if options.rate else (None, [])
+        workload = Workload(command, environment, tap.divert if tap else None)
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         os._exit(become(command, environment))
-    session = _Session(workload, siblings, command, options, verdict)
+    session = _Session(workload, siblings, command, options, verdict, bell, inbox, tap)
+    session.warnings += warnings
     try:
+        if tap:
+            workload.children.helpers.add(tap.pid)
+            inbox.add(tap.reports)
+            tap.step_aside()
         workload.step_aside(task.is_batch_script())
         threading.Thread(target=session.record, daemon=True).start()
     except Exception as error:  # noqa: BLE001 - as above
@@ -57,6 +67,15 @@ def wrap(
     workload.exit_alike()
 
 
+def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
+    try:
+        from slurm_profile.record.rate.tap import Tap
+
+        return Tap(pattern), []
+    except Exception as error:  # noqa: BLE001 - the job must run, and can be recorded without it
+        return None, [f"no rate: {cause(error)}"]
+
+
 class _Session:
     """What the two threads share."""
 
@@ -67,18 +86,22 @@ class _Session:
         command: list[str],
         options: Options,
         verdict: Verdict,
+        bell: Bell,
+        inbox: Inbox,
+        tap: "Tap | None",
     ) -> None:
         self.warnings: list[str] = []
         self.verdict_text = ""
         self._workload, self._siblings = workload, siblings
         self._command, self._options, self._verdict = command, options, verdict
-        self._wake, self._done = threading.Event(), threading.Event()
+        self._bell, self._inbox, self._tap = bell, inbox, tap
+        self._done = threading.Event()
         self._ended_s: float | None = None
         self._stored = False
 
     def hurry(self) -> None:
         """Sample and publish now, as when SIGKILL may be next."""
-        self._wake.set()
+        self._bell.ring()
 
     def give_up(self, error: Exception) -> None:
         lost = "no verdict" if self._stored else "this job is not fully recorded"
@@ -94,8 +117,10 @@ class _Session:
         while self._workload.status == 0 and not self._done.is_set() and self._siblings.running():
             self._workload.idle(pause_s)
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
+        if self._tap:
+            self._tap.drain()
         self._ended_s = time.monotonic()
-        self._wake.set()
+        self._bell.ring()
         if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
             self.warnings.append("gave up waiting for the recording to be saved")
 
@@ -118,14 +143,13 @@ class _Session:
         speaks = task.is_first_rank()
         self.warnings += settings.warnings if speaks else ()
         ran = workload.wait_for_exec()
-        recorder = Recorder(workload, self._siblings, self._command, options, settings)
+        recorder = Recorder(workload, self._siblings, self._inbox, self._command, options, settings)
         urgent = False
         while self._ended_s is None:
             t_s = time.monotonic() - workload.started_s
             recorder.sample(t_s, urgent)
             due_s = workload.started_s + t_s + (options.interval_s or default_interval_s(t_s))
-            urgent = self._wake.wait(due_s - time.monotonic())
-            self._wake.clear()
+            urgent = recorder.wait(self._bell, due_s)
         ending = Ending(
             [workload.status, *self._siblings.statuses()],
             workload.terminated_by_slurm,
@@ -135,6 +159,6 @@ class _Session:
         self._stored = problem is None
         if problem:
             self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
-        self.warnings += [f"could not read {k}: {v}" for k, v in recorder.sampler.problems.items()]
+        self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]
         if self._stored and ran and speaks and not (options.quiet or recording.header.within_pid):
             self.verdict_text = self._verdict(recording)

@@ -5,12 +5,14 @@ import warnings
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from slurm_profile.analysis.comparison import Comparison, Group
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.outliers import Outlier, cpu_outliers, memory_outliers
 from slurm_profile.jobs.model import Job
-from slurm_profile.jobs.series import Series, Values, series_of
+from slurm_profile.jobs.series import Series, Values, gpu_series_of, series_of
 from slurm_profile.report.comparison_text import label
 from slurm_profile.report.figure import COLOURS, INK, Chart, Plot, new_axes, time_unit, to_svg
+from slurm_profile.report.gpu_charts import gpu_charts
 from slurm_profile.text import printable
 from slurm_profile.units import KIB, MIB, byte_unit, show_bytes
 
@@ -25,10 +27,9 @@ def job_charts(job: Job) -> list[Chart]:
     series = series_of(job)
     part = " Only what was recorded is drawn." if job.unmeasured else ""
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # Bins with no measurement, and glyphs only the browser has.
-        charts = [_cpu(job, series, part), _memory(job, series, part)]
+        # Of bins with no measurement, and of glyphs that only the browser has.
+        warnings.simplefilter("ignore")
+        charts = [*gpu_charts(job), _cpu(job, series, part), _memory(job, series, part)]
         if len(series.nodes) > 1:
             charts += _by_node(job, series)
         charts.append(
@@ -42,8 +43,8 @@ def job_charts(job: Job) -> list[Chart]:
 
 
 def comparison_charts(comparison: Comparison) -> list[Chart]:
-    groups = [group for group in comparison.groups if group.runs]
-    fastest = sorted(groups, key=lambda group: group.elapsed_s or 0)[: len(COLOURS)]
+    groups = [group for group in comparison.groups if group.runs and group.typical.recordings]
+    fastest = sorted(groups, key=lambda group: group.pace_s or 0)[: len(COLOURS)]
     drawn = [group for group in groups if any(group is each for each in fastest)]
     measured = [(g, series_of(g.typical)) for g in drawn if not g.typical.unmeasured]
     caption = "The middle run of each" + ("." if len(drawn) == len(groups) else " of the fastest.")
@@ -60,7 +61,13 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
         for index, (group, series) in enumerate(measured):
             plot.line(series.edges_s, series.total(line), _run_label(comparison, group), index)
         charts.append(plot.chart(title, caption))
-    return charts
+    plot = Plot(span_s, 0.01, "% busy, with any neighbours")
+    for index, (group, _) in enumerate(measured):
+        if group.typical.gpu_uses:
+            series = gpu_series_of(group.typical)
+            busy = series.total("utilization") / len(series.nodes)
+            plot.line(series.edges_s, busy, _run_label(comparison, group), index)
+    return [plot.chart("GPU over time", caption), *charts] if plot.has_values else charts
 
 
 def _run_label(comparison: Comparison, group: Group) -> str:

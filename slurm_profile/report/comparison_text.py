@@ -1,46 +1,79 @@
-"""A comparison in plain words, and as the rows of a table. Pages and the terminal share them."""
+"""A comparison in plain words. Pages and the terminal share them."""
 
 import math
 
-from slurm_profile.analysis.comparison import ONE_RUN, WITHIN_NOISE, Comparison, Group, Lead
-from slurm_profile.analysis.cost import Cost
-from slurm_profile.text import listed, printable
-from slurm_profile.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
+from slurm_profile.analysis.comparison import ONE_RUN, WITHIN_NOISE, Comparison, Lead
+from slurm_profile.analysis.crossover import Race
+from slurm_profile.analysis.groups import Group, ratio
+from slurm_profile.text import listed, printable, singular
+from slurm_profile.units import (
+    UNKNOWN,
+    show_duration,
+    show_number,
+    show_percent,
+    show_precise,
+    show_rate,
+)
+
+# Compute alone and end to end are told apart when their speed-ups differ by more than this.
+_NOTABLE = 0.02
+_MOST_SHARED_GROUPS = 4
 
 
 def label(comparison: Comparison, group: Group) -> str:
     """`large` for a partition, and `threads=4` for a key that says nothing alone."""
-    plain = comparison.by in ("partition", "name") or "," in comparison.by
+    plain = comparison.by in ("partition", "name", "gpu_model") or "," in comparison.by
     return printable(group.key if plain else f"{comparison.by}={group.key}")
 
 
+def show_charge(comparison: Comparison, amount: float | None) -> str:
+    return show_precise(amount, 5) if comparison.by_rate else show_number(amount)
+
+
+def show_factor(factor: float | None) -> str:
+    return UNKNOWN if factor is None else f"{factor:,.2f}×" if factor >= 0.1 else f"{factor:.2g}×"
+
+
 def headline(comparison: Comparison) -> str:
+    if found := comparison.crossover:
+        return f"The GPU {_turn(found.key, found.overall)}."
+    done = [label(comparison, group) for group in comparison.groups if group.runs]
     if comparison.fastest is None:
-        done = [label(comparison, group) for group in comparison.groups if group.runs]
+        if len(done) > 1:
+            return "These runs can't be ranked: some have only a rate, and others only a time."
         return f"Only {done[0]} has completed runs." if done else "None of these runs completed."
     fastest, cheapest = (
         label(comparison, lead.best) if lead and lead.confidence != WITHIN_NOISE else None
         for lead in (comparison.fastest, comparison.cheapest)
     )
+    overall = min(comparison.groups, key=lambda group: group.end_to_end_pace_s or math.inf)
+    gain = ratio(comparison.fastest.best.end_to_end_pace_s, overall.end_to_end_pace_s)
+    if fastest and gain and gain > 1 + _NOTABLE:
+        return f"{fastest} computes fastest, but {label(comparison, overall)} wins end to end."
     if fastest and fastest == cheapest:
-        return f"{fastest} is both the fastest and the cheapest."
+        both = "faster and cheaper" if len(done) == 2 else "the fastest and the cheapest"
+        return f"{fastest} is both {both}."
     if not (fastest or cheapest):
         return "There is no clear winner: the difference is within the noise."
     time = f"{fastest} is the fastest" if fastest else "None is clearly the fastest"
+    if comparison.cheapest is None:
+        return f"{time}."
     return f"{time}, and " + (
         f"{cheapest} is the cheapest." if cheapest else "none is clearly the cheapest."
     )
 
 
 def evidence(comparison: Comparison) -> list[str]:
-    sentences = []
+    sentences = _crossover(comparison)
     if lead := comparison.fastest:
-        times = [show_duration(group.elapsed_s) for group in (lead.best, lead.next_best)]
-        sentences.append(_sentence(comparison, lead, "takes", times, f"{lead.ratio:.2f}× as fast"))
+        sentences += _speed(comparison, lead)
     if lead := comparison.cheapest:
-        costs = [str(Cost(g.cost, comparison.cost_unit)) for g in (lead.best, lead.next_best)]
+        per = f" per {printable(singular(comparison.unit))}" if comparison.by_rate else ""
+        costs = [show_charge(comparison, g.charge) for g in (lead.best, lead.next_best)]
+        costs = [f"{costs[0]} {comparison.cost_unit}{per}", f"{costs[1]} {comparison.cost_unit}"]
         saving = show_percent(1 - 1 / lead.ratio if math.isfinite(lead.ratio) else 1)
         sentences.append(_sentence(comparison, lead, "costs", costs, f"{saving} less"))
+    sentences += _shares(comparison)
     leads = [x for x in (comparison.fastest, comparison.cheapest) if x and x.confidence == ONE_RUN]
     single = {
         label(comparison, g): None for x in leads for g in (x.best, x.next_best) if len(g.runs) == 1
@@ -54,31 +87,60 @@ def evidence(comparison: Comparison) -> list[str]:
     return sentences
 
 
-def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    """The headings, and a row for each group."""
-    headings = [printable(comparison.by), "Runs", "CPUs", "Median time", "Spread", "Queue wait"]
-    headings += ["Speed-up", "CPU efficiency", "Peak memory", f"Cost ({comparison.cost_unit})"]
-    return headings, [_row(comparison, group) for group in comparison.groups]
+def _speed(comparison: Comparison, lead: Lead) -> list[str]:
+    best, other = pair = lead.best, lead.next_best
+    verb, shown = "takes", [show_duration(group.elapsed_s) for group in pair]
+    if comparison.by_rate:
+        verb = "does"
+        shown = [printable(show_rate(group.median("rate"), comparison.unit)) for group in pair]
+    sentences = [_sentence(comparison, lead, verb, shown, f"{show_factor(lead.ratio)} as fast")]
+    compute = ratio(other.compute_pace_s, best.compute_pace_s)
+    overall = ratio(other.end_to_end_pace_s, best.end_to_end_pace_s)
+    by_device = best.on_gpu != other.on_gpu
+    if compute and overall and (by_device or abs(compute / overall - 1) > _NOTABLE):
+        sentences.append(
+            f"Its speed-up is {show_factor(compute)} in compute alone, "
+            f"and {show_factor(overall)} end to end, with transfers."
+        )
+    return sentences
 
 
-def _row(comparison: Comparison, group: Group) -> list[str]:
-    speedup, times_s = comparison.speedup(group), group.times_s
-    spread = "one run" if times_s else UNKNOWN
-    if len(times_s) > 1:
-        spread = f"{show_duration(min(times_s))} – {show_duration(max(times_s))}"
-    queued = any(run.on_slurm for run in group.runs + group.left_out)
-    return [
-        printable(group.key),
-        f"{len(group.runs)}" + (f" (+{len(group.left_out)} left out)" if group.left_out else ""),
-        show_number(group.median("cpus")),
-        show_duration(group.elapsed_s),
-        spread,
-        show_duration(group.median("queue_wait_s")) if queued else "no queue",
-        "baseline" if group is comparison.baseline else f"{speedup:.2f}×" if speedup else UNKNOWN,
-        show_percent(group.median("cpu_efficiency")),
-        show_bytes(group.median("mem_peak_bytes")),
-        show_number(group.cost),
+def _shares(comparison: Comparison) -> list[str]:
+    sentences = []
+    for group in [g for g in comparison.groups if g.process_rates and g.on_gpu]:
+        rates, total = group.process_rates, show_rate(group.typical.rate, comparison.unit)
+        sentences.append(
+            f"In {label(comparison, group)}, {len(rates)} processes did "
+            f"{listed([show_precise(rate) for rate in rates], 8)}: {printable(total)} together."
+        )
+    return sentences if len(sentences) <= _MOST_SHARED_GROUPS else []
+
+
+def _crossover(comparison: Comparison) -> list[str]:
+    found = comparison.crossover
+    if found is None:
+        return []
+    (low, first), *_, (high, last) = found.overall.speedups.items()
+    counted = ", with transfers," if found.compute else ""
+    sentences = [
+        f"Its speed-up over the CPU{counted} is {show_factor(first)} at {_at(found.key, low)}, "
+        f"and {show_factor(last)} at {_at(found.key, high)}."
     ]
+    if found.compute:
+        sentences.append(f"In compute alone, it {_turn(found.key, found.compute)}.")
+    return sentences
+
+
+def _turn(key: str, race: Race) -> str:
+    if race.wins_from is None:
+        return f"is no faster than the CPU at {_at(key, max(race.speedups))}, the largest tried"
+    if race.loses_at is None:
+        return f"wins from {_at(key, race.wins_from)}, the smallest tried"
+    return f"starts to win between {_at(key, race.loses_at)} and {show_precise(race.wins_from, 9)}"
+
+
+def _at(key: str, size: float) -> str:
+    return f"{printable(key)} {show_precise(size, 9)}"
 
 
 def _sentence(comparison: Comparison, lead: Lead, verb: str, shown: list[str], gain: str) -> str:

@@ -3,46 +3,56 @@
 import csv
 import io
 import json
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
 from slurm_profile.jobs.model import Job
-from slurm_profile.jobs.series import TABLE_COLUMNS, sample_rows
-from slurm_profile.report.summary import job_summary
+from slurm_profile.jobs.series import GPU_TABLE_COLUMNS, TABLE_COLUMNS, gpu_sample_rows, sample_rows
 from slurm_profile.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TEXT_COLUMNS = ("job", "step", "node")
+_TEXT_COLUMNS = ("job", "step", "node", "gpu")
 
 
-def data_frame(job: Job) -> "pd.DataFrame":
+class Samples(NamedTuple):
+    columns: tuple[str, ...]
+    rows: Iterable[tuple[str | float | None, ...]]
+
+
+def samples_of(job: Job, of_gpus: bool = False) -> Samples:
+    if of_gpus:
+        return Samples(GPU_TABLE_COLUMNS, gpu_sample_rows(job))
+    return Samples(TABLE_COLUMNS, sample_rows(job))
+
+
+def data_frame(samples: Samples) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.DataFrame(list(sample_rows(job)), columns=list(TABLE_COLUMNS))
-    frame = frame.astype({name: float for name in TABLE_COLUMNS if name not in _TEXT_COLUMNS})
+    frame = pd.DataFrame(list(samples.rows), columns=list(samples.columns))
+    frame = frame.astype({name: float for name in samples.columns if name not in _TEXT_COLUMNS})
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True)
     return frame
 
 
-def write_csv(job: Job, settings: Settings, file: BinaryIO) -> None:
+def write_csv(samples: Samples, summary: dict[str, Any], file: BinaryIO) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(TABLE_COLUMNS)
-    writer.writerows(map(_cell, row) for row in sample_rows(job))
+    writer.writerow(samples.columns)
+    writer.writerows(map(_cell, row) for row in samples.rows)
     text.detach()
 
 
-def write_json(job: Job, settings: Settings, file: BinaryIO) -> None:
-    rows = [dict(zip(TABLE_COLUMNS, row, strict=True)) for row in sample_rows(job)]
-    file.write(json.dumps({"job": job_summary(job, settings), "samples": rows}).encode() + b"\n")
+def write_json(samples: Samples, summary: dict[str, Any], file: BinaryIO) -> None:
+    rows = [dict(zip(samples.columns, row, strict=True)) for row in samples.rows]
+    file.write(json.dumps({"job": summary, "samples": rows}).encode() + b"\n")
 
 
-def write_parquet(job: Job, settings: Settings, file: BinaryIO) -> None:
+def write_parquet(samples: Samples, summary: dict[str, Any], file: BinaryIO) -> None:
     try:
-        file.write(data_frame(job).to_parquet(index=False))
+        file.write(data_frame(samples).to_parquet(index=False))
     except ImportError as error:
         message = (
             "Parquet needs pyarrow\nInstall it with `pip install pyarrow`, or use --format csv."

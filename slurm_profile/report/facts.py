@@ -3,17 +3,29 @@
 import time
 from collections import Counter
 
-from slurm_profile.analysis.cost import cost_of
+from slurm_profile.analysis.cost import (
+    CORE_HOURS,
+    GPU_HOURS,
+    cost_of,
+    cost_per_unit,
+    energy_per_unit_j,
+    prices_for,
+)
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import Job
-from slurm_profile.text import counted
+from slurm_profile.store.format import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
+from slurm_profile.text import counted, listed, singular
 from slurm_profile.units import (
     UNKNOWN,
     parse_count,
     show_bytes,
     show_duration,
+    show_energy,
     show_number,
     show_percent,
+    show_period,
+    show_precise,
+    show_rate,
 )
 
 Facts = list[tuple[str, str]]
@@ -28,6 +40,12 @@ _MACHINE = {
     "container": "Container",
     "modules": "Modules",
 }
+_RATES = {
+    FROM_OPTION: "The work that --work stated, divided by the recorded time.",
+    FROM_OUTPUT: "The last figure that each task printed, added up over tasks that ran together.",
+    FROM_KERNEL: "The kernel's own, in compute alone. End to end adds its copies, not its set-up.",
+}
+_PHASES = "Times are exact. The use of a phase that is shorter than the samples is unknown."
 
 
 def show_time(unix_time: float | None) -> str:
@@ -53,7 +71,51 @@ def job_facts(job: Job, settings: Settings) -> Facts:
         *facts,
         ("Started", show_time(job.start_time)),
         ("State", job.state + code),
-        ("Cost", str(cost_of(job, settings))),
+        ("Cost", show_cost(job, settings)),
+    ]
+
+
+def imported_facts(job: Job, settings: Settings) -> Facts:
+    counts = {"Nodes": job.nodes, "CPUs": job.cpus, "GPUs": job.gpus}
+    return [
+        *job.parameters.items(),
+        ("Partition", job.partition or UNKNOWN),
+        *((name, show_number(count)) for name, count in counts.items()),
+        ("Time", show_duration(job.elapsed_s)),
+        ("Cost", show_cost(job, settings)),
+        *work_facts(job, settings),
+    ]
+
+
+def show_cost(job: Job, settings: Settings) -> str:
+    cost = cost_of(job, settings)
+    unpriced = job.gpus and cost.unit == CORE_HOURS and job.elapsed_s is not None
+    return f"{cost_of(job, settings, GPU_HOURS)} and {cost}" if unpriced else str(cost)
+
+
+def work_facts(job: Job, settings: Settings) -> Facts:
+    work = job.throughput
+    if work is None:
+        return []
+    per = singular(work.unit)
+    unit = GPU_HOURS if job.gpus and not prices_for(job, settings) else None
+    cost = cost_per_unit(job, settings, unit)
+    facts = [("Rate", show_rate(work.rate, work.unit))]
+    if work.parts:
+        facts.append(("Each process", listed([show_precise(rate) for rate in work.parts], 16)))
+    for name, rate in (("Compute alone", work.compute_rate), ("End to end", work.end_to_end_rate)):
+        if rate and rate != work.rate:
+            facts.append((name, show_rate(rate, work.unit)))
+    if work.amount:
+        facts.append(("Work", f"{show_precise(work.amount)} {work.unit or 'units'}"))
+    return [
+        *facts,
+        (f"Time per {per}", show_period(1 / work.rate if work.rate else None)),
+        (
+            f"Cost per {per}",
+            f"{show_precise(cost.amount, 5)} {cost.unit}" if cost.amount is not None else UNKNOWN,
+        ),
+        (f"Energy per {per}", show_energy(energy_per_unit_j(job))),
     ]
 
 
@@ -87,7 +149,6 @@ def node_wide_facts(job: Job) -> Facts:
     def both(received: int | None, sent: int | None) -> str:
         return UNKNOWN if received is None else f"{show_bytes(received)} in, {show_bytes(sent)} out"
 
-    energy_j = use.node_energy_j
     return [
         ("Highest load", show_number(max(loads, default=None))),
         ("I/O wait", show_duration(use.node_iowait_s)),
@@ -96,7 +157,7 @@ def node_wide_facts(job: Job) -> Facts:
         ("I/O pressure", stalled(use.node_io_pressure_s)),
         ("Network", both(use.node_net_received_bytes, use.node_net_sent_bytes)),
         ("InfiniBand", both(use.node_ib_received_bytes, use.node_ib_sent_bytes)),
-        ("Energy (RAPL)", UNKNOWN if energy_j is None else f"{show_number(energy_j / 3600)} Wh"),
+        ("Energy (RAPL)", show_energy(use.node_energy_j)),
     ]
 
 
@@ -151,6 +212,8 @@ def method_facts(job: Job) -> Facts:
         ("CPU efficiency", "CPU time, divided by the recorded time and the job's CPUs."),
         ("Memory", f"{memory} Shared pages count once, and page cache not at all."),
         ("File I/O", io),
+        *([("Rate", _RATES[job.throughput.source])] if job.throughput else []),
+        *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),
         ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
         ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
         ("Cost of recording", _overhead(job)),

@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -49,6 +50,7 @@ class Plot:
     def __init__(self, span_s: float, unit: float, unit_name: str) -> None:
         self._time_unit, time_name = time_unit(span_s)
         self._unit, self._top = unit, 0.0
+        self.has_values = False
         self._keys: list[Key] = []
         self.axes = new_axes()
         self.axes.set(xlim=(0, span_s / self._time_unit), xlabel=f"Time ({time_name})")
@@ -57,12 +59,12 @@ class Plot:
     def line(
         self, edges_s: Values, values: Values, label: str, index: int, fill: bool = False
     ) -> None:
-        colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
+        style = style_of(index)
         x, y = self._steps(edges_s, values)
-        self.axes.plot(x, y, color=colour, dashes=dashes, linewidth=1.6, clip_on=False)
+        self.axes.plot(x, y, clip_on=False, **style)
         if fill:
-            self.axes.fill_between(x, y, color=colour, alpha=0.15, linewidth=0)
-        self._keys.append(Key(label, _VARIABLES[colour], _dash_array(dashes)))
+            self.axes.fill_between(x, y, color=style["color"], alpha=0.15, linewidth=0)
+        self._keys.append(key_for(label, index))
 
     def band(self, edges_s: Values, low: Values, high: Values, label: str) -> None:
         x, bottom = self._steps(edges_s, low)
@@ -80,8 +82,19 @@ class Plot:
         return Chart(title, to_svg(self.axes, title), self._keys, caption)
 
     def _steps(self, edges_s: Values, values: Values) -> tuple[Values, Values]:
+        self.has_values |= not np.isnan(values).all()
         self._top = max(self._top, float(np.nanmax(values, initial=0)) / self._unit)
         return np.repeat(edges_s, 2)[1:-1] / self._time_unit, np.repeat(values, 2) / self._unit
+
+
+def style_of(index: int) -> dict[str, Any]:
+    colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
+    return {"color": colour, "dashes": dashes, "linewidth": 1.6}
+
+
+def key_for(label: str, index: int) -> Key:
+    style = style_of(index)
+    return Key(label, _VARIABLES[style["color"]], _dash_array(style["dashes"]))
 
 
 def time_unit(span_s: float) -> tuple[int, str]:

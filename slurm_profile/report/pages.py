@@ -14,17 +14,25 @@ from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import Job
-from slurm_profile.report import charts, comparison_text, facts, wording
-from slurm_profile.text import counted, printable
+from slurm_profile.report import charts, comparison_text, facts, gpu_facts, wording
+from slurm_profile.report.comparison_tables import tables
+from slurm_profile.report.gpu_charts import crossover_chart
+from slurm_profile.report.phases import phases_of
+from slurm_profile.text import counted, printable, singular
 
 # Longer tables show this many rows, and say how many they leave out.
 MOST_ROWS = 32
+_MOST_GPUS = 4
 
 
 def job_page(job: Job, settings: Settings) -> str:
+    if job.imported:
+        known = facts.imported_facts(job, settings)
+        return _render("imported.html", job=job, headline=wording.headline(job, []), facts=known)
     findings = findings_of(job)
     outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
     odd = {outlier.node for found in outliers.values() for outlier in found}
+    gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
     longest = {id(s) for s in sorted(job.steps, key=lambda s: -s.elapsed_s)[:MOST_ROWS]}
     return _render(
         "job.html",
@@ -45,12 +53,17 @@ def job_page(job: Job, settings: Settings) -> str:
         counter_facts=facts.counter_facts(job),
         node_wide_facts=facts.node_wide_facts(job),
         machine_facts=facts.machine_facts(job),
-        method_facts=facts.method_facts(job),
+        method_facts=facts.method_facts(job) + gpu_facts.gpu_method_facts(job),
+        work_facts=facts.work_facts(job, settings),
+        phases=phases_of(job),
+        gpu_headings=gpu_facts.HEADINGS,
+        gpu_rows=[gpu_facts.gpu_row(gpu) for gpu in gpus[:MOST_ROWS]],
+        gpu_details=[(gpu_facts.gpu_label(g), gpu_facts.gpu_facts(g)) for g in gpus[:_MOST_GPUS]],
     )
 
 
 def comparison_page(comparison: Comparison) -> str:
-    headings, rows = comparison_text.table(comparison)
+    found = comparison.crossover
     groups = [group for group in comparison.groups if group.runs]
     return _render(
         "comparison.html",
@@ -58,12 +71,14 @@ def comparison_page(comparison: Comparison) -> str:
         headline=comparison_text.headline(comparison),
         evidence=comparison_text.evidence(comparison),
         label=functools.partial(comparison_text.label, comparison),
-        headings=headings,
-        rows=rows,
+        tables=tables(comparison),
+        race=[crossover_chart(found)] if found else [],
+        per=f" per {singular(comparison.unit)}" if comparison.by_rate else "",
+        charge=functools.partial(comparison_text.show_charge, comparison),
         groups=groups,
         ticks=lambda values, top: sorted({round(value / top, 3) for value in values}),
-        top_s=max((time_s for group in groups for time_s in group.times_s), default=0),
-        top_cost=max((cost for group in groups for cost in group.costs), default=0),
+        top_s=max((time_s for group in groups for time_s in group.paces_s), default=0),
+        top_cost=max((cost for group in groups for cost in group.charges), default=0),
         charts=charts.comparison_charts(comparison),
         runs=[(group, run) for group in groups for run in group.runs],
         left_out=[(group, run) for group in comparison.groups for run in group.left_out],
@@ -88,6 +103,8 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"version": __version__, "counted": counted}
     environment.filters |= {
         "bytes": units.show_bytes,
+        "period": units.show_period,
+        "precise": units.show_precise,
         "duration": units.show_duration,
         "number": units.show_number,
         "percent": units.show_percent,
@@ -108,4 +125,6 @@ def _prose(text: str) -> Markup:
 
 def _unbroken(text: str) -> Markup:
     """Keeps each figure on one line with its unit."""
-    return Markup("&nbsp;").join(re.split(r"(?<=\d) (?=(?:s|min|h|d|B|.iB)\b)", printable(text)))
+    return Markup("&nbsp;").join(
+        re.split(r"(?<=\d) (?=(?:[mµn]?s|min|h|d|B|.iB|J|k?Wh)\b)", printable(text))
+    )

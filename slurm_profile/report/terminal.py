@@ -1,6 +1,7 @@
 """Jobs and comparisons for the terminal. Users' text is always `Text`, never markup."""
 
 import time
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -8,12 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.cost import cost_of
 from slurm_profile.analysis.findings import CRITICAL, WARNING, findings_of
 from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import Job
-from slurm_profile.report import comparison_text, wording
+from slurm_profile.report import comparison_text, facts, gpu_facts, wording
+from slurm_profile.report.comparison_tables import tables
+from slurm_profile.report.phases import phases_of
 from slurm_profile.slurm import states
 from slurm_profile.text import counted, listed, printable
 from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
@@ -24,7 +26,9 @@ _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
 
 
 def job_table(jobs: list[Job]) -> Table:
-    table = _table(["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"], 5)
+    headings = ["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"]
+    with_gpus = any(job.gpu_uses for job in jobs)
+    table = _table(headings + ["GPU"] * with_gpus, 5)
     for column in table.columns:
         column.no_wrap = column.header != "Name"
     for job in jobs:
@@ -34,15 +38,19 @@ def job_table(jobs: list[Job]) -> Table:
             _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
             _text(job.partition or "-"),
             _text(job.state, style),
-            time.strftime("%m-%d %H:%M", time.localtime(job.start_time)),
+            "-" if job.imported else time.strftime("%m-%d %H:%M", time.localtime(job.start_time)),
             show_duration(job.elapsed_s),
             show_percent(job.cpu_efficiency),
             show_bytes(job.mem_peak_bytes),
+            *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
         )
     return table
 
 
 def job_view(job: Job, settings: Settings) -> RenderableType:
+    if job.imported:
+        title = _text(f"Job {job.job} ({job.name})", "bold")
+        return Group(title, *map(_text, job.notes), "", _grid(facts.imported_facts(job, settings)))
     findings = findings_of(job)
     where = f" on {job.partition}, {counted(job.nodes, 'node')}" if job.partition else ""
     parts: list[RenderableType] = [
@@ -52,6 +60,12 @@ def job_view(job: Job, settings: Settings) -> RenderableType:
         _gauges(job, settings),
         "",
     ]
+    if job.throughput:
+        parts += [_grid(facts.work_facts(job, settings)), ""]
+    if job.gpu_uses:
+        parts += [_filled(gpu_facts.HEADINGS, [*map(gpu_facts.gpu_row, job.gpu_uses[:16])]), ""]
+    for marked in phases_of(job):
+        parts += [_filled(marked.headings, marked.rows), ""]
     if job.state == states.COMPLETED and not findings:
         parts.append(_text(wording.headline(job, findings), "bold"))
     parts += [_text(note, "yellow") for note in job.notes]
@@ -68,6 +82,8 @@ def live_view(job: Job, settings: Settings) -> RenderableType:
     """The job so far, under its curves."""
     from slurm_profile.jobs.series import series_of
 
+    if not job.recordings:
+        return job_view(job, settings)
     series = series_of(job)
     cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
     age_s = max(time.time() - max(r.end_time for r in job.recordings), 0)
@@ -81,24 +97,25 @@ def live_view(job: Job, settings: Settings) -> RenderableType:
 def progress_line(job: Job) -> str:
     """One line of a running job, for a log or a pipe."""
     use = f"CPU {show_percent(job.cpu_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
+    use += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     return printable(f"{job.job} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
 def comparison_view(comparison: Comparison) -> RenderableType:
-    headings, rows = comparison_text.table(comparison)
+    found = tables(comparison)
+    shown: list[RenderableType] = [
+        part for t in found for part in ("", _filled(t.headings, t.rows))
+    ]
     # A few groups read best as columns, and fit a narrow terminal that way.
-    if len(rows) <= 4:
-        headings, *rows = (list(column) for column in zip(headings, *rows, strict=True))
-    table = _table(headings, 1)
-    for row in rows:
-        table.add_row(*map(_text, row))
+    if len(comparison.groups) <= 4:
+        columns = [list(zip(each.headings, *each.rows, strict=True)) for each in found]
+        shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
     left_out = [f"{run.job} ({run.state})" for g in comparison.groups for run in g.left_out]
     return Group(
         _text(comparison_text.headline(comparison), "bold"),
         *map(_text, comparison_text.evidence(comparison)),
         *(_text(warning, "yellow") for warning in comparison.warnings),
-        "",
-        table,
+        *shown,
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
     )
 
@@ -116,6 +133,20 @@ def _table(headings: list[str], first_number: int) -> Table:
     return table
 
 
+def _filled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = _table(list(headings), 1)
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _grid(pairs: facts.Facts) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for pair in pairs:
+        grid.add_row(*map(_text, pair))
+    return grid
+
+
 def _gauges(job: Job, settings: Settings) -> Table:
     grid = Table.grid(padding=(0, 2))
     for gauge in wording.gauges(job):
@@ -128,7 +159,7 @@ def _gauges(job: Job, settings: Settings) -> Table:
         grid.add_row(gauge.label, amount, bar, show_percent(gauge.share))
     grid.add_row("Read", show_bytes(job.read_bytes))
     grid.add_row("Written", show_bytes(job.written_bytes))
-    grid.add_row("Cost", _text(str(cost_of(job, settings))))
+    grid.add_row("Cost", _text(facts.show_cost(job, settings)))
     return grid
 
 

@@ -3,10 +3,19 @@
 from typing import NamedTuple
 
 from slurm_profile.analysis.findings import SHORTEST_S, Finding
+from slurm_profile.jobs.combine import sum_of_all
 from slurm_profile.jobs.model import Job
 from slurm_profile.slurm import states
+from slurm_profile.store.format import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.text import counted, printable
-from slurm_profile.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
+from slurm_profile.units import (
+    UNKNOWN,
+    show_bytes,
+    show_duration,
+    show_number,
+    show_percent,
+    show_rate,
+)
 
 _ENDINGS = {
     states.COMPLETED: "completed in",
@@ -18,6 +27,7 @@ _ENDINGS = {
     states.REQUEUED: "was requeued after",
     states.CUT_SHORT: "was cut short after",
 }
+_SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
 
 
 class Gauge(NamedTuple):
@@ -33,6 +43,8 @@ def ending(job: Job) -> str:
     """`completed in 2 min`, to follow a job's name."""
     words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
     code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
+    if job.elapsed_s is None:
+        return "completed"
     return f"{words} {show_duration(job.elapsed_s)}{code}"
 
 
@@ -41,14 +53,22 @@ def headline(job: Job, findings: list[Finding]) -> str:
         return findings[0].headline
     if job.state != states.COMPLETED:
         return f"The job {ending(job)}."
+    if job.imported:
+        rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
+        return f"This imported run {ending(job)}{rate}."
     if job.unmeasured:
         return "Part of this job was not measured."
+    if job.gpus and job.gpu_utilization is None:
+        return "The job completed. How busy it kept its GPUs is unknown."
+    if job.gpus:
+        gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
+        return f"The job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time."
     if not job.on_slurm:
         if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
             return f"The job {ending(job)}."
         cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
         return f"The job kept {cores} busy and needed {show_bytes(job.mem_peak_bytes)} of memory."
-    if job.elapsed_s < SHORTEST_S:
+    if job.recorded_s < SHORTEST_S:
         return "The job completed, too quickly to judge its request."
     return "The job completed, and no waste was found in its request."
 
@@ -58,6 +78,7 @@ def gauges(job: Job) -> list[Gauge]:
     busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
     peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
     return [
+        *(_gpu_gauges(job) if job.gpus else []),
         Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
         Gauge(
             "Memory",
@@ -67,11 +88,31 @@ def gauges(job: Job) -> list[Gauge]:
         ),
         Gauge(
             "Time",
-            show_duration(job.allocated_s),
+            show_duration(job.elapsed_s if job.imported else job.allocated_s),
             show_duration(limit_s) if limit_s else None,
             job.allocated_s / limit_s if limit_s else None,
         ),
     ]
+
+
+def _gpu_gauges(job: Job) -> list[Gauge]:
+    busy, peak = job.gpu_utilization, job.gpu_mem_peak_bytes
+    size = sum_of_all(gpu.gpu.mem_bytes for gpu in job.gpu_uses)
+    size = size if len(job.gpu_uses) == job.gpus else None
+    used = show_number(busy and round(busy * (job.gpus or 0), 2))
+    return [
+        Gauge("GPU", used, counted(job.gpus or 0, "GPU"), busy),
+        Gauge(
+            "GPU memory",
+            show_bytes(peak),
+            show_bytes(size) if size else None,
+            peak / size if peak is not None and size else None,
+        ),
+    ]
+
+
+def show_sharing(sharing: str | None) -> str:
+    return _SHARINGS.get(sharing or "", sharing or UNKNOWN)
 
 
 def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
@@ -79,9 +120,11 @@ def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
     what = f"step {step} of job {job.job}" if step else f"job {job.job}"
     line = f"{what} ({job.name}) {ending(job)}"
     if not job.unmeasured:
-        cpu, memory, _ = gauges(job)
+        *_, cpu, memory, _ = gauges(job)
         line += f": CPU {show_percent(cpu.share)}" + (f" of {cpu.of}" if cpu.of else "")
         line += f", memory {memory.used}" + (f" of {memory.of}" if memory.of else "")
+        line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
+    line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
     lines = [line, *filter(None, [job.unmeasured])]
     lines += [f"{finding.headline} {finding.fix}" for finding in findings[:2]]
     lines.append(f"for the full page, run: profjob report {job.job}")

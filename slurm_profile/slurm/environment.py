@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
+from slurm_profile.slurm.gres import gpu_ids, read_grant
 from slurm_profile.slurm.hostlist import expand_counts, expand_hosts
 from slurm_profile.units import parse_count, parse_slurm_memory
 
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     mem_bytes: int | None = None
     node_cpus: int | None = None
     node_mem_bytes: int | None = None
+    node_gpus: int | None = None
     time_limit_s: float | None = None
     submit_time: float | None = None
     eligible_time: float | None = None
@@ -89,18 +91,20 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
     if not mem_bytes and (per_cpu := parse_slurm_memory(env.get("SLURM_MEM_PER_CPU", ""))):
         mem_bytes, node_mem_bytes = cpus and cpus * per_cpu, node_cpus and node_cpus * per_cpu
     start, end = count("SLURM_JOB_START_TIME"), count("SLURM_JOB_END_TIME")  # Since 23.02.
+    node_gpus = read_grant(env).on_node
     return Request(
         partition=env.get("SLURM_JOB_PARTITION"),
         account=env.get("SLURM_JOB_ACCOUNT"),
         nodes=nodes,
         node_list=env.get("SLURM_JOB_NODELIST"),
         cpus=cpus,
-        gpus=(count("SLURM_GPUS_ON_NODE") or 0) if nodes == 1 else None,
+        gpus=max(node_gpus, len(gpu_ids(env, "SLURM_JOB_GPUS"))) if nodes == 1 else None,
         tasks=count("SLURM_NTASKS"),
         cpus_per_task=count("SLURM_CPUS_PER_TASK"),
         mem_bytes=mem_bytes,
         node_cpus=node_cpus,
         node_mem_bytes=node_mem_bytes,
+        node_gpus=node_gpus,
         # Slurm ends a job that has no limit a year after its start.
         time_limit_s=end - start if start and end and 0 < end - start < 364 * 86400 else None,
         start_time=start,

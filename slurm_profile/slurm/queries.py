@@ -82,7 +82,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
             account=None if row["Account"] in ("", "(null)") else row["Account"],
             nodes=parse_count(tres.get("node")),
             cpus=parse_count(tres.get("cpu")),
-            gpus=_gpus(tres) if "cpu" in tres else None,
+            gpus=_gpus(tres),
             tasks=parse_count(row.get("NumTasks")) or None,
             cpus_per_task=parse_count(row.get("cpus-per-task")) or None,
             mem_bytes=parse_slurm_memory(tres.get("mem", "")) or None,
@@ -94,10 +94,13 @@ def _job(row: dict[str, str]) -> SlurmJob:
     )
 
 
-def _gpus(tres: dict[str, str]) -> int:
-    """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model."""
+def _gpus(tres: dict[str, str]) -> int | None:
+    """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model.
+
+    Slurm lists GPUs only where the site accounts for them, so their absence proves nothing.
+    """
     by_model = sum(parse_count(n) or 0 for name, n in tres.items() if name.startswith("gres/gpu:"))
-    return parse_count(tres.get("gres/gpu")) or by_model
+    return parse_count(tres.get("gres/gpu")) or by_model or None
 
 
 def _exit_code(text: str) -> int | None:

@@ -2,6 +2,8 @@
 
 import os
 
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+
 
 def in_allocation() -> bool:
     """Whether Slurm started us on a node. `salloc`'s shell has a job id too, on the login node."""
@@ -21,17 +23,32 @@ def is_batch_script() -> bool:
     return is_task() and "SLURM_STEP_ID" not in os.environ
 
 
+def shares_recorder() -> bool:
+    """Whether the step's tasks on this node have one recorder between them.
+
+    They can't if each is bound to GPUs of its own, since a cgroup then hides the others' from it.
+    """
+    env = os.environ
+    own, on_node = env.get("SLURM_STEP_GPUS"), env.get("SLURM_GPUS_ON_NODE")
+    bound = own and on_node and str(own.count(",") + 1) != on_node
+    return is_task() and not (bound and "," in env.get("SLURM_GTIDS", ""))
+
+
 def is_follower() -> bool:
     """Whether another task on this node records for us."""
-    return is_task() and os.environ.get("SLURM_LOCALID", "0") != "0"
+    return shares_recorder() and os.environ.get("SLURM_LOCALID", "0") != "0"
 
 
 def is_first_rank() -> bool:
     """Whether this process speaks for its step, under `srun` or `mpirun`."""
-    names = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
-    return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
+    return rank() == 0
 
 
 def other_local_tasks() -> int:
     """How many tasks beside this one we record for."""
-    return os.environ.get("SLURM_GTIDS", "").count(",") if is_task() else 0
+    return os.environ.get("SLURM_GTIDS", "").count(",") if shares_recorder() else 0
+
+
+def rank() -> int:
+    text = next((os.environ[name] for name in _RANKS if name in os.environ), "0")
+    return int(text) if text.isdecimal() else 0

@@ -120,11 +120,114 @@ class Demand(NamedTuple):
 
 
 class Detail(NamedTuple):
-    """A named text. `kind` is `parameter`, `environment`, `machine` or `source`."""
+    """A named text. `kind` is `parameter`, `environment`, `machine`, `source` or `problem`."""
 
     kind: str
     key: str
     value: str
+
+
+GPU_PROBLEM = "the GPUs"  # The key of its detail.
+
+# How a GPU was shared. If several held in turn, the later one here names the run.
+SHARINGS = EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"
+
+
+class Gpu(NamedTuple):
+    """A card or a MIG slice. `gpu` is its number in this recording, and means nothing outside."""
+
+    gpu: int
+    uuid: str
+    model: str | None = None
+    minor: int | None = None
+    mig_profile: str | None = None
+    mem_bytes: int | None = None
+    power_limit_w: float | None = None
+    max_sm_clock_hz: float | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    sharing: str | None = None
+    energy_source: str | None = None
+
+
+class GpuUse(NamedTuple):
+    """One GPU over a span of time. A figure is the whole card's unless it is called `own`."""
+
+    gpu: int
+    t_s: float
+    dt_s: float
+    utilization: float | None = None
+    own_utilization: float | None = None
+    mem_activity: float | None = None
+    sm_activity: float | None = None
+    sm_occupancy: float | None = None
+    power_w: float | None = None
+    sm_clock_hz: float | None = None
+    mem_clock_hz: float | None = None
+    throttled_by_power: float | None = None
+    throttled_by_heat: float | None = None
+    throttled_by_hardware: float | None = None
+    throttled_by_setting: float | None = None
+    pcie_received_bytes: float | None = None
+    pcie_sent_bytes: float | None = None
+    energy_j: float | None = None
+    mem_bytes: int | None = None
+    own_mem_bytes: int | None = None
+    temperature_c: int | None = None
+    own_processes: int | None = None
+    job_processes: int | None = None
+    other_processes: int | None = None
+
+
+# Over a longer span these add up and those keep their peak. The rest are means over time.
+GPU_AMOUNTS = ("pcie_received_bytes", "pcie_sent_bytes", "energy_j")
+GPU_LEVELS = GpuUse._fields[GpuUse._fields.index("mem_bytes") :]
+GPU_FIGURES = GpuUse._fields[3:]
+
+
+class GpuCommand(NamedTuple):
+    """The recorded processes of one name, on one GPU."""
+
+    gpu: int
+    name: str
+    processes: int
+    mem_bytes: int | None
+
+
+class Phase(NamedTuple):
+    """All of the time under one mark. Time under none has no name."""
+
+    name: str | None
+    times: int
+    elapsed_s: float
+    cpu_s: float | None = None
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+    mem_bytes: int | None = None
+    gpu_utilization: float | None = None
+    gpu_mem_bytes: int | None = None
+
+
+class Mark(NamedTuple):
+    t_s: float
+    phase: str | None
+
+
+# Who told us of the work. Where several did, the earlier one here counts.
+WORK_SOURCES = FROM_OUTPUT, FROM_OPTION, FROM_KERNEL = "output", "option", "kernel"
+
+
+class Work(NamedTuple):
+    """What `--work` says of the step, or what one task printed, or what one kernel reported."""
+
+    source: str
+    task: int
+    unit: str | None = None
+    amount: float | None = None
+    rate: float | None = None
+    transfer_s: float | None = None
+    start_s: float | None = None
+    end_s: float | None = None
 
 
 class Recording(NamedTuple):
@@ -140,6 +243,12 @@ class Recording(NamedTuple):
     demand: list[Demand]
     details: list[Detail]
     samples: int
+    gpus: list[Gpu]
+    gpu_totals: list[GpuUse]
+    gpu_commands: list[GpuCommand]
+    phases: list[Phase]
+    marks: list[Mark]
+    work: list[Work]
 
     @property
     def end_time(self) -> float:
@@ -158,6 +267,12 @@ TABLES: dict[type[Any], str] = {
     CoreUse: "cores",
     Demand: "demand",
     Detail: "details",
+    Gpu: "gpus",
+    GpuUse: "gpu_totals",
+    GpuCommand: "gpu_commands",
+    Phase: "phases",
+    Mark: "marks",
+    Work: "work",
 }
 SAMPLE_COLUMNS = ("t_s", "dt_s", *Usage._fields)
 
@@ -169,10 +284,12 @@ def column_types(row_type: type[Any]) -> dict[str, tuple[type, ...]]:
     return {name: get_args(kind) or (kind,) for name, kind in row_type.__annotations__.items()}
 
 
-def schema() -> str:
-    def create(table: str, row_type: type[Any], first: Iterable[str] = ()) -> str:
-        rest = (f"{name} {_SQL_TYPES[kinds[0]]}" for name, kinds in column_types(row_type).items())
-        return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
+def create_table(table: str, row_type: type[Any], first: Iterable[str] = ()) -> str:
+    rest = (f"{name} {_SQL_TYPES[kinds[0]]}" for name, kinds in column_types(row_type).items())
+    return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
 
-    tables = [create(table, row_type) for row_type, table in TABLES.items()]
-    return "\n".join([*tables, create("samples", Usage, ["t_s REAL", "dt_s REAL"])])
+
+def schema() -> str:
+    tables = [create_table(table, row_type) for row_type, table in TABLES.items()]
+    samples = create_table("samples", Usage, ["t_s REAL", "dt_s REAL"])
+    return "\n".join([*tables, samples, create_table("gpu_samples", GpuUse)])

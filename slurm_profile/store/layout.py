@@ -53,7 +53,7 @@ def safe_name(text: str) -> str:
 
 
 def put(store: str, path: str, data: bytes) -> None:
-    """Write a file of a job's folder so that readers on any host see all of it or none."""
+    """Write a file of the store so that readers on any host see all of it or none."""
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         os.makedirs(store, 0o700, exist_ok=True)

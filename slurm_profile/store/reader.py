@@ -16,15 +16,21 @@ from slurm_profile.store.format import (
     CoreUse,
     Demand,
     Detail,
+    Gpu,
+    GpuCommand,
+    GpuUse,
     Header,
+    Mark,
+    Phase,
     Recording,
     Status,
     Usage,
+    Work,
     column_types,
 )
 
 _Row = TypeVar("_Row")
-_TYPES = {row_type: column_types(row_type) for row_type in TABLES}
+_TYPES: dict[type[Any], dict[str, tuple[type, ...]]] = {}
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
 
@@ -34,48 +40,69 @@ class UnreadableRecording(ProfjobError):
 
 
 def read_header(path: str) -> Header:
-    with _opened(path) as database:
+    with opened(path) as database:
         return one_row(database, Header)
 
 
 def read_recording(path: str) -> Recording:
-    with _opened(path) as database:
+    with opened(path) as database:
         return recording_from(database, path)
 
 
-def read_samples(path: str, columns: Sequence[str]) -> list[tuple[float | None, ...]]:
+def read_samples(
+    path: str, columns: Sequence[str], table: str = "samples"
+) -> list[tuple[float | None, ...]]:
     """The samples in order of time. A column that the file lacks is all None."""
-    with _opened(path) as database:
-        present = {row[1] for row in database.execute("PRAGMA table_info(samples)")}
+    with opened(path) as database:
+        present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
         chosen = ", ".join(f"{name} + 0" if name in present else "NULL" for name in columns)
-        return database.execute(f"SELECT {chosen} FROM samples ORDER BY t_s").fetchall()
+        return database.execute(f"SELECT {chosen} FROM {table} ORDER BY t_s").fetchall()
 
 
 def recording_from(database: sqlite3.Connection, path: str) -> Recording:
+    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+
+    def rows(row_type: type[_Row]) -> list[_Row]:
+        table = TABLES[row_type]
+        return read_rows(database, row_type, table) if table in present else []
+
     return Recording(
         path=path,
         header=one_row(database, Header),
         request=one_row(database, Request),
         status=one_row(database, Status),
         totals=one_row(database, Usage),
-        commands=_rows(database, CommandUse),
-        cores=_rows(database, CoreUse),
-        demand=_rows(database, Demand),
-        details=_rows(database, Detail),
+        commands=rows(CommandUse),
+        cores=rows(CoreUse),
+        demand=rows(Demand),
+        details=rows(Detail),
         samples=database.execute("SELECT count(*) FROM samples").fetchone()[0],
+        gpus=rows(Gpu),
+        gpu_totals=rows(GpuUse),
+        gpu_commands=rows(GpuCommand),
+        phases=rows(Phase),
+        marks=rows(Mark),
+        work=rows(Work),
     )
 
 
 def one_row(database: sqlite3.Connection, row_type: type[_Row]) -> _Row:
-    rows = _rows(database, row_type)
+    rows = read_rows(database, row_type, TABLES[row_type])
     if len(rows) != 1:
         raise ValueError(f"{len(rows)} rows in its table `{TABLES[row_type]}`")
     return rows[0]
 
 
-def _rows(database: sqlite3.Connection, row_type: type[_Row]) -> list[_Row]:
-    types = _TYPES[row_type]
-    cursor = database.execute(f"SELECT * FROM {TABLES[row_type]}")
+def read_rows(
+    database: sqlite3.Connection,
+    row_type: type[_Row],
+    table: str,
+    clauses: str = "",
+    bound: Sequence[object] = (),
+) -> list[_Row]:
+    """Raises ValueError for a value that the format does not allow."""
+    types = _TYPES.get(row_type) or _TYPES.setdefault(row_type, column_types(row_type))
+    cursor = database.execute(f"SELECT * FROM {table} {clauses}", bound)
     names = [column[0] for column in cursor.description]
     rows = []
     for row in cursor:
@@ -85,13 +112,13 @@ def _rows(database: sqlite3.Connection, row_type: type[_Row]) -> list[_Row]:
             if type(value) not in types[name] or (
                 isinstance(value, int | float) and not 0 <= value < limit
             ):
-                raise ValueError(f"a bad value in `{TABLES[row_type]}.{name}`")
+                raise ValueError(f"a bad value in `{table}.{name}`")
         rows.append(row_type(**values))
     return rows
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[sqlite3.Connection]:
+def opened(path: str) -> Iterator[sqlite3.Connection]:
     quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     try:
         if not os.path.isfile(path) or not os.access(path, os.R_OK):

@@ -9,19 +9,28 @@ from typing import Any
 from slurm_profile.store.format import (
     APPLICATION_ID,
     FORMAT_VERSION,
+    GPU_AMOUNTS,
+    GPU_FIGURES,
+    GPU_LEVELS,
     LEVELS,
-    SAMPLE_COLUMNS,
     TABLES,
+    Gpu,
+    GpuUse,
     Usage,
     schema,
 )
 from slurm_profile.text import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
-MAX_SAMPLES = 4096
+MAX_SAMPLES, MAX_SAMPLES_PER_GPU = 4096, 1024
 
-_INSERT_SAMPLE = f"INSERT INTO samples VALUES ({', '.join('?' * len(SAMPLE_COLUMNS))})"
 _MERGED = ", ".join(f"{'max' if name in LEVELS else 'sum'}({name})" for name in Usage._fields)
+_GPU_MERGED = ", ".join(
+    f"{'max' if name in GPU_LEVELS else 'sum'}({name})"
+    if name in GPU_LEVELS + GPU_AMOUNTS
+    else f"sum({name} * dt_s) / sum(({name} NOT NULL) * dt_s)"
+    for name in GPU_FIGURES
+)
 
 
 class Writer:
@@ -31,9 +40,10 @@ class Writer:
         self._path = path
         self._file: int | None = None
         self._tables: dict[str, Sequence[tuple[Any, ...]]] = {}
-        self._new_samples: list[tuple[Any, ...]] = []
-        self._samples = 0
-        self._width_s = 0.0
+        self._series = self._samples, self._gpu_samples = (
+            _Series("samples", "", _MERGED, MAX_SAMPLES),
+            _Series("gpu_samples", "gpu,", _GPU_MERGED, MAX_SAMPLES_PER_GPU),
+        )
         try:
             self.database = self._create(path or ":memory:")
             if path:
@@ -48,7 +58,12 @@ class Writer:
         self._tables[TABLES[row_type]] = rows
 
     def add_sample(self, t_s: float, dt_s: float, usage: Usage) -> None:
-        self._new_samples.append((t_s, dt_s, *usage))
+        self._samples.new.append((t_s, dt_s, *usage))
+
+    def add_gpu_sample(self, use: GpuUse) -> None:
+        """It is kept as long as its GPU is in the table `gpus`."""
+        self._gpu_samples.new.append(use)
+        self._gpu_samples.keys = max(self._gpu_samples.keys, use.gpu + 1)
 
     def commit(self) -> None:
         try:
@@ -108,26 +123,46 @@ class Writer:
                     values = [storable(v) if isinstance(v, str) else v for v in row]
                     marks = ", ".join("?" * len(values))
                     database.execute(f"INSERT INTO {table} VALUES ({marks})", values)
-            database.executemany(_INSERT_SAMPLE, self._new_samples)
-            samples = self._samples + len(self._new_samples)
-            if samples > MAX_SAMPLES:
-                samples = self._thin(self._new_samples[-1][0])
-        self._samples = samples
+            counts = [series.write(database) for series in self._series]
+            if TABLES[Gpu] in self._tables:
+                database.execute("DELETE FROM gpu_samples WHERE gpu NOT IN (SELECT gpu FROM gpus)")
+        for series, count in zip(self._series, counts, strict=True):
+            series.count = count
+            series.new.clear()
         self._tables.clear()
-        self._new_samples.clear()
 
-    def _thin(self, elapsed_s: float) -> int:
-        """Merge samples into spans of one width: amounts add up, and levels keep their peak."""
+
+class _Series:
+    """A table of samples that stays within `most` rows for each value of its `key`."""
+
+    def __init__(self, table: str, key: str, merged: str, most: int) -> None:
+        self.new: list[tuple[Any, ...]] = []
+        self.count = 0
+        self.keys = 1
+        self._table, self._key, self._merged, self._most = table, key, merged, most
+        self._width_s = 1 / 64
+
+    def write(self, database: sqlite3.Connection) -> int:
+        """Insert the new rows, and return how many the table then has."""
+        if self.new:
+            marks = ", ".join("?" * len(self.new[0]))
+            database.executemany(f"INSERT INTO {self._table} VALUES ({marks})", self.new)
+        count = self.count + len(self.new)
+        return self._thin(database) if count > self._most * self.keys else count
+
+    def _thin(self, database: sqlite3.Connection) -> int:
+        """Merge samples into spans of one width."""
+        run, table = database.execute, self._table
+        (elapsed_s,) = run(f"SELECT coalesce(max(t_s), 0) FROM {table}").fetchone()
         # Widths double, so that a span already merged never straddles two new ones.
-        self._width_s = self._width_s or 1 / 64
-        while elapsed_s / self._width_s > MAX_SAMPLES * 0.75:
+        while elapsed_s / self._width_s > self._most * 0.75:
             self._width_s *= 2
-        run = self.database.execute
         run(
-            f"CREATE TEMP TABLE merged AS SELECT max(t_s) AS t_s, sum(dt_s), {_MERGED} "
-            f"FROM samples GROUP BY CAST(t_s / {self._width_s} AS INTEGER)"
+            f"CREATE TEMP TABLE merged AS SELECT {self._key} max(t_s) AS t_s, sum(dt_s), "
+            f"{self._merged} FROM {table} "
+            f"GROUP BY {self._key} CAST(t_s / {self._width_s} AS INTEGER)"
         )
-        run("DELETE FROM samples")
-        left = run("INSERT INTO samples SELECT * FROM merged ORDER BY t_s").rowcount
+        run(f"DELETE FROM {table}")
+        left = run(f"INSERT INTO {table} SELECT * FROM merged ORDER BY t_s").rowcount
         run("DROP TABLE merged")
         return left

@@ -46,5 +46,5 @@ def test_the_cluster_listens_on_loopback_only(cluster):
         for row in ports.splitlines()
         if f"Port={row.split()[3].rpartition(':')[2]}" in conf and "slurm" in row
     ]
-    assert len(ours) == 4
+    assert len(ours) == 5
     assert all(address.startswith("127.") for address in ours)

@@ -1,0 +1,43 @@
+"""The threads and the memory that this process may use."""
+
+import os
+import resource
+
+from slurm_profile.counters.files import read_pairs
+from slurm_profile.counters.limits import cgroup_limits
+from slurm_profile.slurm import task
+from slurm_profile.slurm.environment import read_allocation
+from slurm_profile.units import parse_count
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def fit_threads(wanted: int | None) -> int:
+    """Also tells the BLAS library, which looks only once: call this before NumPy is imported."""
+    limits = [len(os.sched_getaffinity(0)), cgroup_limits().cpus]
+    limits += [parse_count(os.environ.get(name)) for name in _THREAD_VARIABLES]
+    if task.in_allocation():  # Not every site confines a job to its CPUs.
+        limits.append(parse_count(os.environ.get("SLURM_CPUS_PER_TASK")))
+        on_node = parse_count(os.environ.get("SLURM_CPUS_ON_NODE"))
+        limits.append(on_node and max(on_node // _local_tasks(), 1))
+    threads = wanted or min(filter(None, limits))
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
+    return threads
+
+
+def host_bytes() -> int:
+    """This task's share of what is free."""
+    free_kib = read_pairs("/proc/meminfo").get("MemAvailable")
+    limits = [free_kib and free_kib * 1024, cgroup_limits().mem_bytes]
+    if task.in_allocation():
+        limits.append(read_allocation(os.environ).request.node_mem_bytes)
+    room = min(filter(None, limits), default=1 << 62) // _local_tasks()
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space == resource.RLIM_INFINITY:
+        return room
+    return min(room, address_space - read_pairs("/proc/self/status").get("VmSize", 0) * 1024)
+
+
+def _local_tasks() -> int:
+    """A batch script is told of its first task only, and has the job's share to itself."""
+    return os.environ.get("SLURM_GTIDS", "").count(",") + 1 if task.in_allocation() else 1

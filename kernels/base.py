@@ -1,0 +1,87 @@
+"""What every kernel provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from slurm_profile.kernels.device import Array, Cpu, HostArray
+
+
+@dataclass(frozen=True)
+class Problem:
+    device: Cpu
+    size: int
+    precision: str
+    folder: str = "."
+
+
+class Stage(NamedTuple):
+    """A timed phase. One that does `work`, in the kernel's unit, is repeated."""
+
+    name: str
+    run: Callable[[], object]
+    work: float = 0
+
+
+class Kernel(ABC):
+    """Making one is its set-up. Its stages give the same result however often they run."""
+
+    unit: ClassVar[str]
+    least_size: ClassVar[int] = 1
+    stages: list[Stage]
+
+    @staticmethod
+    @abstractmethod
+    def usual_size(device: Cpu) -> int:
+        """Large enough to fill the device, where that is the point."""
+
+    @staticmethod
+    @abstractmethod
+    def elements(size: int) -> int:
+        """How many numbers it holds at once, at most."""
+
+    @abstractmethod
+    def is_right(self) -> bool:
+        """Whether the result agrees with one that was reached another way."""
+
+
+class ComputeKernel(Kernel):
+    """Copies `inputs` to the device, computes `outputs` there, and copies them to `results`."""
+
+    def __init__(self, problem: Problem, inputs: list[HostArray], work: float) -> None:
+        self.device, self.xp, self.inputs = problem.device, problem.device.xp, inputs
+        self.arrays = [self.device.mirror(host) for host in inputs]
+        self.outputs: list[Array] = []
+        self.results: list[HostArray] = []
+        self.stages = [Stage("compute", self.compute, work)]
+        if self.device.kind == "gpu":
+            self.stages = [Stage("copy in", self._in), *self.stages, Stage("copy out", self._out)]
+
+    @abstractmethod
+    def compute(self) -> None: ...
+
+    def result(self) -> list[HostArray]:
+        return self.results or self.outputs
+
+    def _in(self) -> None:
+        for host, array in zip(self.inputs, self.arrays, strict=True):
+            self.device.copy_in(host, array)
+
+    def _out(self) -> None:
+        hosts: list[HostArray | None] = [*self.results] or [None] * len(self.outputs)
+        pairs = zip(self.outputs, hosts, strict=True)
+        self.results = [self.device.copy_out(array, host) for array, host in pairs]
+
+
+def agree(found: Any, expected: Any) -> bool:
+    """To within rounding, measured against the largest value. NaN agrees with nothing."""
+    tolerance = np.finfo(found.dtype).eps ** 0.5
+    return bool(np.abs(found - expected).max() <= tolerance * np.abs(expected).max())
+
+
+def spots(length: int) -> Any:
+    """Indices to check, from the first to the last, where checking all would need much memory."""
+    return np.unique(np.linspace(0, length - 1, 257).astype(int))

@@ -1,0 +1,67 @@
+"""Write a file, sync it, and read it back past the page cache."""
+
+import os
+import shutil
+import tempfile
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.kernels.base import Kernel, Problem, Stage
+from slurm_profile.kernels.device import Cpu
+from slurm_profile.text import printable
+from slurm_profile.units import MIB, show_bytes
+
+
+class Io(Kernel):
+    unit = "GB"
+
+    def __init__(self, problem: Problem) -> None:
+        self._blocks = problem.size
+        # Random, so that a file system that compresses gains nothing.
+        self._block, self._read_back = bytearray(os.urandom(MIB)), bytearray(MIB)
+        try:
+            free_bytes = shutil.disk_usage(problem.folder).free
+            if problem.size * MIB > free_bytes:
+                raise OSError(f"only {show_bytes(free_bytes)} is free")
+            # It has no name, so nothing is left behind however the run ends.
+            self._file = tempfile.TemporaryFile(dir=problem.folder, buffering=0)  # noqa: SIM115
+        except OSError as error:
+            folder = printable(problem.folder)
+            raise ProfjobError(
+                f"cannot write {problem.size:,} MiB in {folder}: {cause(error)}\n"
+                "Choose another place with --folder, or a smaller --size."
+            ) from error
+        gigabytes = problem.size * MIB / 1e9
+        self.stages = [Stage("write", self._write, gigabytes), Stage("read", self._read, gigabytes)]
+
+    @staticmethod
+    def usual_size(device: Cpu) -> int:
+        return 128
+
+    @staticmethod
+    def elements(size: int) -> int:
+        """In a memory file system, the file counts against the job's memory."""
+        return min(size, 128) * MIB // 8
+
+    def is_right(self) -> bool:
+        return all(
+            os.pread(self._file.fileno(), MIB, index * MIB) == self._numbered(index)
+            for index in range(self._blocks)
+        )
+
+    def _numbered(self, index: int) -> bytearray:
+        self._block[:8] = index.to_bytes(8)
+        return self._block
+
+    def _write(self) -> None:
+        self._file.seek(0)
+        for index in range(self._blocks):
+            rest = memoryview(self._numbered(index))
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        os.fsync(self._file.fileno())
+
+    def _read(self) -> None:
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self._file.seek(0)
+        while self._file.readinto(self._read_back):
+            continue

@@ -1,0 +1,116 @@
+"""Size a kernel, warm it up, time its stages, and check its result."""
+
+import contextlib
+import importlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.kernels.base import Kernel, Problem, Stage
+from slurm_profile.kernels.device import Cpu
+from slurm_profile.marks import phase
+from slurm_profile.units import show_bytes
+
+SET_UP, CHECK = "set-up", "check"
+# A usual size takes at most this much of the free memory, and a chosen one this much.
+_USUAL_SHARE, _GREATEST_SHARE = 0.5, 0.9
+# Launches are queued for about this long before we wait for them and look at the clock.
+_BATCH_S = 0.05
+
+
+@dataclass
+class Timing:
+    """Seconds and work, for each phase. `start_s` and `end_s` frame the timed ones."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    work: dict[str, float] = field(default_factory=dict)
+    start_s: float = 0
+    end_s: float = 0
+
+    @property
+    def amount(self) -> float:
+        return sum(self.work.values())
+
+    @property
+    def working_s(self) -> float:
+        return sum(self.seconds[name] for name in self.work)
+
+    @property
+    def transfer_s(self) -> float:
+        return sum(s for name, s in self.seconds.items() if name not in (SET_UP, CHECK, *self.work))
+
+    @contextlib.contextmanager
+    def timed(self, name: str, device: Cpu) -> Iterator[None]:
+        with phase(name):
+            started_s = time.perf_counter()
+            yield
+            device.synchronise()
+            self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started_s
+
+
+def kernel_named(name: str) -> type[Kernel]:
+    found: type[Kernel] = getattr(importlib.import_module(f"{__package__}.{name}"), name.title())
+    return found
+
+
+def fitting_size(kind: type[Kernel], device: Cpu, precision: str, chosen: int | None) -> int:
+    def needs(size: int) -> int:
+        return kind.elements(size) * np.dtype(precision).itemsize
+
+    free_bytes, size = device.free_bytes(), chosen or kind.usual_size(device)
+    if size < kind.least_size:
+        raise ProfjobError(f"--size must be {kind.least_size} or more")
+    while not chosen and size // 2 >= kind.least_size and needs(size) > _USUAL_SHARE * free_bytes:
+        size //= 2
+    if needs(size) > _GREATEST_SHARE * free_bytes:
+        raise ProfjobError(
+            f"size {size:,} needs {show_bytes(needs(size))} of memory, and there is "
+            f"{show_bytes(max(free_bytes, 0))}\nChoose a smaller --size, or request more memory."
+        )
+    return size
+
+
+def measure(kind: type[Kernel], problem: Problem, seconds: float, passes: int | None) -> Timing:
+    """With `passes`, rounds of that many repeat. Without, one round fills the `seconds`."""
+    timing, device = Timing(), problem.device
+    with timing.timed(SET_UP, device):
+        kernel = kind(problem)  # type: ignore[call-arg]
+        for stage in kernel.stages:  # Compiles, plans, and touches every page.
+            stage.run()
+    each_s = seconds / sum(stage.work > 0 for stage in kernel.stages)
+    timing.start_s, rounds = time.monotonic(), 0
+    while True:
+        for stage in kernel.stages:
+            with timing.timed(stage.name, device):
+                done = _repeat(stage, device, each_s, passes if stage.work else 1)
+            if stage.work:
+                timing.work[stage.name] = timing.work.get(stage.name, 0) + done * stage.work
+        timing.end_s, rounds = time.monotonic(), rounds + 1
+        if passes is None or (timing.end_s - timing.start_s) * (1 + 1 / rounds) > seconds:
+            break
+    with timing.timed(CHECK, device):
+        if not kernel.is_right():
+            raise ProfjobError(
+                "the kernel's result is wrong, so its rate means nothing\n"
+                "The hardware or a library may be faulty. Tell your administrator."
+            )
+    return timing
+
+
+def _repeat(stage: Stage, device: Cpu, seconds: float, most: int | None) -> int:
+    """Run it at least once, and again while another pass fits. Returns how often it ran."""
+    started_s, done, batch = time.perf_counter(), 0, 1
+    while batch > 0:
+        for _ in range(batch):
+            stage.run()
+        done += batch
+        if done == most:
+            break
+        device.synchronise()
+        used_s = time.perf_counter() - started_s
+        fits, usual = int((seconds - used_s) * done / used_s), int(_BATCH_S * done / used_s) + 1
+        batch = min(fits, usual, most - done if most else usual)
+    return done

@@ -1,0 +1,82 @@
+"""Tell the recorder around this process of phases and work. Without one, nothing happens."""
+
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+
+from slurm_profile import channel
+from slurm_profile.channel import ENTER, LEAVE, MARK, WORK
+from slurm_profile.slurm import task
+
+MAX_NAME_CHARACTERS = 100
+_EXIT_WAIT_S = 0.5
+
+
+def mark(name: str) -> None:
+    """Begin the phase `name`. It lasts until the next mark."""
+    _recorders.tell(MARK, str(name)[:MAX_NAME_CHARACTERS])
+
+
+@contextlib.contextmanager
+def phase(name: str) -> Iterator[None]:
+    """Make a `with` block, or each call of a decorated function, the phase `name`."""
+    name = str(name)[:MAX_NAME_CHARACTERS]
+    _recorders.tell(ENTER, name)
+    try:
+        yield
+    finally:
+        _recorders.tell(LEAVE, name)
+
+
+def report_work(work: dict[str, object], parameters: dict[str, str]) -> None:
+    """`work` has columns of the table `work`, with times on the monotonic clock."""
+    _recorders.tell(WORK, work, parameters)
+
+
+class _Recorders:
+    """There may be several, as when a wrapped script wraps a command again."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.RLock()
+        self._senders: list[channel.Sender] | None = None
+        self._rank = task.rank()
+
+    def tell(self, kind: str, *content: object) -> None:
+        with self._lock:
+            if self._senders is None:
+                self._senders = _find()
+            for sender in self._senders:
+                sender.send(kind, time.monotonic(), self._rank, *content)
+
+    def flush(self) -> None:
+        for sender in self._senders or ():
+            sender.flush(_EXIT_WAIT_S)
+
+
+def _find() -> list[channel.Sender]:
+    found: dict[int | None, channel.Sender] = {}
+    with contextlib.suppress(OSError):
+        for address in _addresses():
+            if connection := channel.connect(address):
+                found.setdefault(channel.peer(connection), channel.Sender(connection))
+    return list(found.values())
+
+
+def _addresses() -> Iterator[str]:
+    if "SLURM_STEP_ID" in os.environ:
+        yield channel.step_address("marks")
+    pid = os.getppid()
+    while pid:
+        address, pid = channel.process_address(pid)
+        yield address
+
+
+_recorders = _Recorders()
+os.register_at_fork(after_in_child=_recorders.forget)
+atexit.register(_recorders.flush)

@@ -1,0 +1,30 @@
+"""Numbers as people and programs write them: `1975.79`, `1.975,79`, `1 975,79`, `1.9D+03`."""
+
+import math
+import re
+
+POINT, COMMA = ".", ","
+
+_GROUPED = r"[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}"
+_FORM = r"[+-]?(?:" + _GROUPED + r"|\d*)(?:[{mark}]\d*)?(?:[ed][+-]?\d+)?"
+_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_FORMS = {
+    mark: re.compile(_FORM.format(mark=mark, group=other + _SPACERS), re.ASCII | re.IGNORECASE)
+    for mark, other in ((POINT, COMMA), (COMMA, POINT))
+}
+
+
+def meanings(text: str) -> dict[str, float]:
+    """Its value under each decimal mark that it allows. `1,234` has two, and a word has none."""
+    text = text.replace("\u2212", "-")
+    found = {}
+    for mark, form in _FORMS.items():
+        if len(text) < 100 and form.fullmatch(text):
+            plain = re.sub(rf"[^\d{mark}de+-]", "", text.lower())
+            try:
+                value = float(plain.replace(mark, ".").replace("d", "e"))
+            except ValueError:
+                continue
+            if math.isfinite(value):
+                found[mark] = value
+    return found

@@ -1,0 +1,28 @@
+"""Wait for one of several things to happen."""
+
+import os
+import select
+import time
+
+from slurm_profile.channel import above_streams
+
+
+class Bell:
+    """An event that `poll` can wait for beside descriptors."""
+
+    def __init__(self) -> None:
+        self.descriptor = above_streams(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+
+    def ring(self) -> None:
+        os.eventfd_write(self.descriptor, 1)
+
+    def clear(self) -> None:
+        os.eventfd_read(self.descriptor)
+
+
+def readable(descriptors: list[int], until_s: float) -> set[int]:
+    """Those that can be read, as soon as there are any. Empty when the time has come."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return {ready for ready, _ in poll.poll(max(until_s - time.monotonic(), 0) * 1000)}

@@ -1,0 +1,36 @@
+"""The GPUs that Slurm gave a task, as its environment describes them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_profile.units import parse_count
+
+
+class Grant(NamedTuple):
+    """`ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not minors.
+
+    `on_node` is the step's count, which is more than this task's if tasks are bound to GPUs.
+    """
+
+    ids: list[int]
+    on_node: int
+    shared: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) or self.on_node
+
+
+def read_grant(env: Mapping[str, str]) -> Grant:
+    on_node = parse_count(env.get("SLURM_GPUS_ON_NODE")) or 0
+    ids = gpu_ids(env, "SLURM_STEP_GPUS")
+    # A step inherits the batch script's list, even on another node or with `--gres=none`.
+    if not ids and ("SLURM_STEP_ID" not in env or on_node):
+        ids = gpu_ids(env, "SLURM_JOB_GPUS")
+    shared = "SLURM_SHARDS_ON_NODE" in env or "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" in env
+    return Grant(ids, on_node or len(ids), shared)
+
+
+def gpu_ids(env: Mapping[str, str], name: str) -> list[int]:
+    numbers = map(parse_count, env.get(name, "").split(","))
+    return [number for number in numbers if number is not None]

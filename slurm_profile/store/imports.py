@@ -1,0 +1,75 @@
+"""Runs that were measured elsewhere: `imports/<name>.sqlite`, a file for each import."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_profile.store import layout
+from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
+from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
+from slurm_profile.text import storable
+
+ID_PREFIX = "import-"
+
+
+class Run(NamedTuple):
+    """A row of the table `runs`. `job` comes from its content, and `parameters` is JSON."""
+
+    job: str
+    name: str
+    file: str
+    line: int
+    import_time: float
+    partition: str | None = None
+    nodes: int = 1
+    cpus: int | None = None
+    gpus: int | None = None
+    elapsed_s: float | None = None
+    work: float | None = None
+    unit: str | None = None
+    rate: float | None = None
+    parameters: str = "{}"
+
+
+def add_runs(store: str, runs: list[Run], skip: Callable[[str], None]) -> list[Run]:
+    """Store those that are new, all of them or none, and return them."""
+    known = {run.job for run in read_runs(store, skip)}
+    new = [run for run in runs if run.job not in known]
+    if new:
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(
+                f"""PRAGMA application_id = {APPLICATION_ID};
+                PRAGMA user_version = {FORMAT_VERSION}; {create_table("runs", Run)}
+                CREATE INDEX runs_name ON runs (name); CREATE INDEX runs_job ON runs (job);"""
+            )
+            marks = ", ".join("?" * len(Run._fields))
+            database.executemany(f"INSERT INTO runs VALUES ({marks})", new)
+            database.commit()
+            name = f"{int(new[0].import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}"
+            layout.put(store, os.path.join(store, "imports", name), database.serialize())
+    return new
+
+
+def read_runs(
+    store: str,
+    skip: Callable[[str], None],
+    name: str | None = None,
+    job: str | None = None,
+    limit: int | None = None,
+) -> list[Run]:
+    """The newest first, and of one file the last line first. `skip` hears of damaged files."""
+    wanted = {k: storable(v) for k, v in {"name": name, "job": job}.items() if v is not None}
+    where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
+    clauses = f"WHERE {where} ORDER BY rowid DESC LIMIT {int(limit or -1)}"
+    runs: list[Run] = []
+    for path in layout.recordings_in(os.path.join(store, "imports")):
+        try:
+            with opened(path) as database:
+                runs += read_rows(database, Run, "runs", clauses, list(wanted.values()))
+        except UnreadableRecording as error:
+            skip(str(error))
+    # Two imports at the same moment may each have stored a run.
+    distinct = {run.job: run for run in runs}.values()
+    return sorted(distinct, key=lambda run: -run.import_time)[:limit]

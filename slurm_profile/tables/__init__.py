@@ -1,0 +1,1 @@
+"""Read tables of runs as people and spreadsheets save them."""

@@ -1,0 +1,106 @@
+"""From a file's bytes to rows of cells under their headings."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+DELIMITERS = (",", ";", "\t", "|")
+_MOST_TITLE_LINES = 100
+_NOT_TEXT = {b"PK\3\4": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
+
+
+class BadTable(Exception):
+    """`line` counts from 1, and is None for a fault of the whole file."""
+
+    def __init__(self, line: int | None, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+
+
+class Sheet(NamedTuple):
+    delimiter: str
+    rows: list[Row]
+
+
+def read_sheet(
+    data: bytes, column_of: Callable[[str], str], is_header: Callable[[list[str]], bool]
+) -> Sheet | None:
+    """None if no line is a header. `column_of` gives each heading its one spelling."""
+    lines = io.StringIO(_decoded(data), newline=None).readlines()
+    for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        for delimiter in DELIMITERS:
+            cells = next(
+                csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []
+            )
+            columns = [column_of(_tidy(cell)) for cell in cells]
+            if is_header(columns):
+                return Sheet(delimiter, _rows(lines, index + 1, delimiter, columns, column_of))
+    return None
+
+
+def _decoded(data: bytes) -> str:
+    for start, kind in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise BadTable(None, f"it is {kind}, not text\nSave it as CSV.")
+    codec = "utf-8"
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        codec = "utf-16"
+    elif b"\0" in data[:2]:
+        codec = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(codec)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")  # What Excel calls CSV.
+    if "\0" in text.rstrip("\0"):
+        raise BadTable(None, "it is not text\nSave it as CSV.")
+    return text.replace("\ufeff", "").rstrip("\0\x1a")
+
+
+def _tidy(cell: str) -> str:
+    return re.sub(r"[^\S\u00a0\u202f]+", " ", cell.replace("\u200b", "")).strip()
+
+
+def _rows(
+    lines: list[str],
+    first: int,
+    delimiter: str,
+    columns: list[str],
+    column_of: Callable[[str], str],
+) -> list[Row]:
+    if twice := next((name for name in columns if name and columns.count(name) > 1), None):
+        raise BadTable(first, f"two columns are named `{twice}`")
+    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], first + 1
+    try:
+        for raw in reader:
+            cells = [_tidy(cell) for cell in raw]
+            _check_quotes(line, lines[line - 1 : first + reader.line_num])
+            is_remark = "".join(cells[:1]).startswith("#") and not any(cells[1:])
+            # Files that were joined end to end repeat their header.
+            if any(cells) and not is_remark and list(map(column_of, cells)) != columns:
+                rows.append(Row(line, _by_column(line, cells, columns, delimiter)))
+            line = first + reader.line_num + 1
+    except csv.Error as error:
+        raise BadTable(line, f"it can't be read as CSV ({error})") from None
+    return rows
+
+
+def _check_quotes(line: int, texts: list[str]) -> None:
+    """An open quote would swallow the rows after it."""
+    if len(texts) > 1 and sum(text.count('"') for text in texts) % 2:
+        raise BadTable(line, "a quotation mark is never closed")
+
+
+def _by_column(line: int, cells: list[str], columns: list[str], delimiter: str) -> dict[str, str]:
+    named = len(columns) - next(i for i, name in enumerate(reversed(columns)) if name)
+    if any(cells[named:]):
+        hint = "\nPut quotes around a value that has a comma in it." * (delimiter == ",")
+        raise BadTable(line, f"it has {len(cells)} values, and the header {named}{hint}")
+    return {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}

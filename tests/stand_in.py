@@ -1,0 +1,77 @@
+"""A node's GPUs, for the stand-in driver in driver/nvml.c."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from support import GIB, MIB, ROOT, require
+
+MODEL = "NVIDIA A100-SXM4-40GB"
+
+
+def compile_driver(folder):
+    require(shutil.which("gcc"), "gcc is not installed")
+    library = folder / "libnvidia-ml.so.1"
+    source = ROOT / "tests/driver/nvml.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    (folder / "libcuda.so.1").symlink_to(library)
+    return folder
+
+
+def uuid(card):
+    return f"GPU-{str(card) * 8}-aaaa-bbbb-cccc-dddddddddddd"
+
+
+def slice_uuid(card, index):
+    return f"MIG-{card}{index}{card}{index}0000-aaaa-bbbb-cccc-dddddddddddd"
+
+
+class Node:
+    """Card N is 10(N+1)% busy and draws 100+N watts. Minor numbers run against the indices."""
+
+    def __init__(self, folder, driver, cards=(0, 1, 2, 3)):
+        self.folder = Path(folder)
+        self.env = {"LD_LIBRARY_PATH": str(driver), "STAND_IN_GPUS": str(folder)}
+        self.set("", driver="550.54.15", cuda=12040)
+        for index, card in enumerate(cards):
+            self.set(index, uuid=uuid(card), name=MODEL, minor=3 - card, busy=10 * (card + 1))
+            self.set(index, memory_busy=7, total_bytes=40 * GIB, used_bytes=(card + 1) * GIB)
+            self.set(index, power_mw=(100 + card) * 1000, limit_mw=400_000, counter_w=200 + card)
+            self.set(index, degrees=50 + card, sm_mhz=1200, memory_mhz=1215, max_sm_mhz=1410)
+            self.set(index, reasons=1, sent_kb=1024, received_kb=4096)
+
+    def set(self, device, **files):
+        """None takes a figure away."""
+        folder = self.folder / str(device)
+        for each in (folder, *(folder / kind for kind in ("compute", "mps", "graphics"))):
+            each.mkdir(parents=True, exist_ok=True)
+            each.chmod(0o777)
+        for name, value in files.items():
+            if value is None:
+                (folder / name).unlink()
+            else:
+                (folder / name).write_text(str(value))
+
+    def fault(self, device, function, what):
+        (self.folder / str(device) / f"fault.{function}").write_text(str(what))
+
+    def slice(self, card, *indices):
+        self.set(card, mig=1, most_slices=7, busy=None, memory_busy=None)
+        for index in indices:
+            self.set(
+                f"{card}/mig{index}",
+                uuid=slice_uuid(card, index),
+                name=f"{MODEL} MIG {index + 1}g.{5 * index + 5}gb",
+                gpu_instance=7 + index,
+                compute_instance=0,
+                total_bytes=(5 * index + 5) * GIB,
+                used_bytes=(index + 1) * 100 * MIB,
+            )
+
+    def add_process(self, device, pid, mib=1000, percent=50, kind="compute"):
+        (self.folder / str(device) / kind / str(pid)).write_text(f"{mib * MIB} {percent}")
+
+    def program(self, device, mib=500, percent=50, kind="compute", then=":", seconds=1.5):
+        """A shell script that is on the GPU while it runs."""
+        entry = f"{self.folder}/{device}/{kind}/$$"
+        return f"echo {mib * MIB} {percent} > {entry}; sleep {seconds}; {then}; rm {entry}"
