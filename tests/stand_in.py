@@ -71,7 +71,13 @@ class Node:
     def add_process(self, device, pid, mib=1000, percent=50, kind="compute"):
         (self.folder / str(device) / kind / str(pid)).write_text(f"{mib * MIB} {percent}")
 
-    def program(self, device, mib=500, percent=50, kind="compute", then=":", seconds=1.5):
+    def readings(self, device, count=5):
+        """A shell script that waits until the card has been read this many more times."""
+        tally = f"$(cat {self.folder}/{str(device).partition('/')[0]}/readings 2>&- | wc -l)"
+        return f"goal=$(({tally} + {count})); until [ {tally} -ge $goal ]; do sleep 0.1; done"
+
+    def program(self, device, mib=500, percent=50, kind="compute", readings=5):
         """A shell script that is on the GPU while it runs."""
         entry = f"{self.folder}/{device}/{kind}/$$"
-        return f"echo {mib * MIB} {percent} > {entry}; sleep {seconds}; {then}; rm {entry}"
+        waiting = self.readings(device, readings)
+        return f"echo {mib * MIB} {percent} > {entry}; {waiting}; rm {entry}"

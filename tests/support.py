@@ -14,7 +14,16 @@ from slurm_profile.jobs.finder import Finder
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store import layout
-from slurm_profile.store.format import CommandUse, Demand, Detail, Header, Status, Usage
+from slurm_profile.store.format import (
+    CommandUse,
+    Demand,
+    Detail,
+    Gpu,
+    GpuUse,
+    Header,
+    Status,
+    Usage,
+)
 from slurm_profile.store.writer import Writer
 
 ROOT = Path(__file__).parent.parent
@@ -87,9 +96,13 @@ def record(
     request=None,
     machine=None,
     program="app",
+    tables=(),
     **header,
 ):
-    """Store one node's recording. `busy` and `mem` may be functions of the share of time gone."""
+    """Store one node's recording. `busy` and `mem` may be functions of the share of time gone.
+
+    `tables` are lists of further rows, such as of `Gpu` or `Work`.
+    """
     start_time = EPOCH + start
     fields = {"cluster": "test", "job_id": job, "job": job, "attempt": 0, "step": "0", "node": "n1"}
     fields |= {"pid": 1, "name": "work", "user": "user", "command": "./app", "scope": "step"}
@@ -120,7 +133,26 @@ def record(
     writer.replace(Demand, sampler.demand())
     writer.replace(Detail, details)
     writer.replace(CommandUse, [CommandUse(program, reading["cpu_user_s"], 1, threads, None)])
+    for rows in tables:
+        writer.replace(type(rows[0]), rows)
+        for row in rows if isinstance(rows[0], GpuUse) else ():
+            writer.add_gpu_sample(row)
     store = os.environ["PROFJOB_HOME"]
     layout.put(store, path := layout.recording_path(store, header), writer.snapshot())
     writer.close(published=True)
     return Path(path)
+
+
+def gpu_tables(elapsed_s=600.0, busy=(0.9,), model="NVIDIA H100", uuid="GPU-a", **use):
+    """For `record`: a GPU for each share in `busy`, which the job has to itself."""
+    gpus = [
+        Gpu(index, f"{uuid}{index}", model, mem_bytes=80 * GIB, sharing="exclusive")
+        for index in range(len(busy))
+    ]
+    alike = {"energy_j": 300 * elapsed_s, "power_w": 300.0, "own_mem_bytes": GIB, "mem_bytes": GIB}
+    alike |= {"own_processes": 1, "job_processes": 0, "other_processes": 0}
+    uses = [
+        GpuUse(index, elapsed_s, elapsed_s, share, share)._replace(**alike | use)
+        for index, share in enumerate(busy)
+    ]
+    return [gpus, uses]

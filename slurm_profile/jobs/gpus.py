@@ -44,7 +44,8 @@ def count_gpus(request: Request, recordings: list[Recording], gpus: list[JobGpu]
     if count := max(request.gpus or 0, int(counted or 0)):
         return max(count, len(gpus))
     failed = any(GPU_PROBLEM in r.named("problem") for r in recordings)
-    if counted is None or (failed and not gpus and recordings[0].header.cluster == LOCAL_CLUSTER):
+    unsure = failed and not gpus and recordings[0].header.cluster == LOCAL_CLUSTER
+    if unsure or (counted is None and request.gpus is None):
         return None
     return len(gpus)
 

@@ -173,7 +173,8 @@ def _request(recordings: list[Recording], slurm: SlurmJob | None) -> Request:
     ):
         request = request.updated(recording.request)
     request = request.updated(slurm.request) if slurm else request
-    gpus = max(filter(None, [request.gpus, *(r.request.gpus for r in recordings)]), default=None)
+    counts = [request.gpus, *(r.request.gpus for r in recordings)]
+    gpus = max((count for count in counts if count is not None), default=None)
     return request._replace(gpus=gpus, node_cpus=None, node_mem_bytes=None, node_gpus=None)
 
 

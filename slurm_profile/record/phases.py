@@ -13,6 +13,8 @@ _SHORTEST_MARK_S = 0.001
 # A sample speaks for a phase that fills this much of it. A phase's use is known if such samples
 # cover half of its time; else we would only be spreading an average over it.
 _FILLS = 0.8
+# The sample that a mark asks for comes up to this much later, and is all the ended phase's.
+_LAG_S = 0.02
 
 
 class _Cursor:
@@ -88,7 +90,11 @@ class Phases:
         self._move_on(t_s)
 
     def add_sample(self, t_s: float, dt_s: float, usage: Usage) -> None:
-        for name, seconds in self._cursors[0].span(t_s - dt_s, t_s).items():
+        spans = self._cursors[0].span(t_s - dt_s, t_s)
+        main = max(spans, key=spans.__getitem__)
+        if dt_s - spans[main] <= min(_LAG_S, (1 - _FILLS) * dt_s):
+            spans = {main: dt_s}
+        for name, seconds in spans.items():
             tally, share = self._tallies[name], seconds / dt_s if dt_s > 0 else 0
             for figure in ("cpu_s", "read_bytes", "written_bytes"):
                 tally.add(figure, getattr(usage, figure), share)

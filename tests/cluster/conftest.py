@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import stand_in
 from support import PROGRAMS, ROOT, require, wait_for
 
 NOBODY = pwd.getpwnam("nobody")
@@ -115,6 +116,14 @@ class User:
 @pytest.fixture
 def user(installed, cluster):
     return User(installed, cluster)
+
+
+@pytest.fixture
+def gpus(user, driver):
+    """The cards of the `gpu` partition, as the user's jobs see them."""
+    node = stand_in.Node(user.home / "gpus", driver)
+    user.env |= node.env
+    return node
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@
  *   0/power_mw, ...   a file for each figure, in NVML's unit; without it, "not supported"
  *   0/compute/PID     a process, with "BYTES PERCENT"; also mps/ and graphics/
  *   0/fault.NAME      what nvmlNAME does: an error code, "hang" or "crash"; fault.all for every call
+ *   0/readings        gains a line each time that its reasons for throttling are read
  *
  * A fault in the top folder holds for every card.
  */
@@ -202,7 +203,11 @@ int nvmlDeviceGetMaxClockInfo(Device device, int kind, unsigned *out) {
 }
 
 int nvmlDeviceGetCurrentClocksThrottleReasons(Device device, u64 *out) {
+    char path[1024];
     FAULT(device);
+    snprintf(path, sizeof path, "%s/readings", device);
+    FILE *tally = fopen(path, "a");
+    if (tally) fputc('\n', tally), fclose(tally);
     return wide(device, "reasons", out);
 }
 

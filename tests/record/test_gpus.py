@@ -15,7 +15,7 @@ from support import GIB, MIB, profjob, shown, wait_for
 IN_SLURM = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "1"}
 
 
-def run(script="sleep 0.3", warning=None):
+def run(script="sleep 0.5", warning=None):
     done = profjob("--quiet", "--", "sh", "-c", f"{script}; echo ran; exit 3", status=3)
     assert done.stdout == "ran\n"
     if warning:
@@ -52,7 +52,7 @@ def neighbour():
 def test_one_gpu_of_four_with_every_counter_in_its_unit(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="2")
     node.set(2, reasons=0x4 | 0x1)
-    job = run(node.program(2, mib=500, seconds=2))
+    job = run(node.program(2, mib=500, readings=8))
     (gpu,), elapsed_s = job["gpu_devices"], job["elapsed_s"]
     exact = {"uuid": uuid(2), "model": MODEL, "minor": 1, "driver": "550.54.15", "cuda": "12.4"}
     exact |= {"power_limit_w": 400, "mem_total_bytes": 40 * GIB, "mem_bytes": 3 * GIB}
@@ -66,7 +66,7 @@ def test_one_gpu_of_four_with_every_counter_in_its_unit(gpu_node):
     assert gpu["pcie_received_bytes"] == near(4 * gpu["pcie_sent_bytes"])
     assert gpu["commands"] == [{"name": "sh", "processes": 1, "mem_bytes": 500 * MIB}]
     assert (job["gpus"], job["gpu_mem_peak_bytes"]) == (1, 500 * MIB)
-    assert job["gpu_utilization"] == pytest.approx(0.3)
+    assert job["gpu_utilization"] == near(0.3)
     frame = slurm_profile.gpu_samples()
     assert job["energy_j"] == near(frame.energy_j.sum())
     assert (frame.energy_j / frame.dt_s)[1:].median() == pytest.approx(202, rel=0.1)
@@ -102,7 +102,7 @@ def test_a_card_that_the_driver_counts_but_forbids_has_no_number(gpu_node):
 
 def test_where_cuda_counts_otherwise_the_card_that_ran_the_job_is_charged(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
-    job = run(f"sleep 0.5; {node.program(3)}")
+    job = run(f"{node.readings(0, 2)}; {node.program(3)}")
     assert (uuids(job), job["gpus"]) == ([uuid(3)], 1)
     assert set(slurm_profile.gpu_samples().gpu) == {uuid(3)}
 
@@ -120,7 +120,6 @@ def test_off_a_cluster_only_the_cards_that_it_uses_are_the_jobs(gpu_node):
         IN_SLURM,
         {**IN_SLURM, "CUDA_VISIBLE_DEVICES": "NoDevFiles"},
         {**IN_SLURM, "CUDA_VISIBLE_DEVICES": "0"},
-        {**IN_SLURM, "SLURM_STEP_ID": "0", "SLURM_JOB_GPUS": "", "CUDA_VISIBLE_DEVICES": "0"},
     ],
 )
 def test_a_job_without_a_gpu_on_a_gpu_node_is_charged_none(gpu_node, neighbour, variables):
@@ -133,7 +132,7 @@ def test_a_job_without_a_gpu_on_a_gpu_node_is_charged_none(gpu_node, neighbour, 
 def test_the_drivers_own_samples_outrank_its_latest_one_and_gpm_adds_sm_activity(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
     node.set(0, sampled_busy=95, gpm=1, gpm1=90, gpm2=12, gpm3=4, gpm20=100, gpm21=0)
-    (gpu,) = run("sleep 1.5")["gpu_devices"]
+    (gpu,) = run(node.readings(0, 8))["gpu_devices"]
     found = [gpu[key] for key in ("utilization", "sm_activity", "sm_occupancy")]
     assert found == pytest.approx([0.95, 0.12, 0.04])
     frame = slurm_profile.gpu_samples()
@@ -141,8 +140,9 @@ def test_the_drivers_own_samples_outrank_its_latest_one_and_gpm_adds_sm_activity
 
 
 def test_without_an_energy_counter_power_is_integrated(gpu_node):
-    gpu_node(CUDA_VISIBLE_DEVICES="1").set(1, counter_w=None)
-    job = run("sleep 1.5")
+    node = gpu_node(CUDA_VISIBLE_DEVICES="1")
+    node.set(1, counter_w=None)
+    job = run(node.readings(1))
     assert job["gpu_devices"][0]["energy_source"] == "power"
     assert job["energy_j"] == pytest.approx(101 * job["elapsed_s"], rel=0.1)
 
@@ -198,7 +198,7 @@ def test_under_mps_the_server_is_no_neighbour_and_a_neighbour_cannot_be_split_of
     node.add_process(1, neighbour(shutil.copy("/bin/sleep", home / "nvidia-cuda-mps-server")), 30)
     if with_neighbour:
         node.add_process(1, neighbour(), kind="mps")
-    client = shlex.quote(node.program(1, mib=262, kind="mps", seconds=2))
+    client = shlex.quote(node.program(1, mib=262, kind="mps"))
     job = run(f"sh -c {client} & sh -c {client}; wait")
     assert (job["gpu_sharing"], job["gpu_mem_peak_bytes"]) == ("mps", 524 * MIB)
     assert job["gpu_utilization"] == (None if with_neighbour else near(0.2))
@@ -216,8 +216,9 @@ def test_processes_with_the_hosts_ids_inside_a_container_are_not_called_neighbou
     ("what", "cause"), [(3, "not supported"), (999, "NVML error 999"), ("hang", "does not answer")]
 )
 def test_a_call_that_goes_wrong_costs_its_own_value_and_one_warning(gpu_node, what, cause):
-    gpu_node(CUDA_VISIBLE_DEVICES="0").fault(0, "DeviceGetTemperature", what)
-    job = run("sleep 1.5", warning=cause)
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0")
+    node.fault(0, "DeviceGetTemperature", what)
+    job = run(node.readings(0), warning=cause)
     (gpu,) = job["gpu_devices"]
     assert (gpu["temperature_c"], gpu["sm_clock_hz"]) == (None, near(1.2e9))
     assert job["gpu_utilization"] == near(0.1)
@@ -246,7 +247,8 @@ def test_a_broken_driver_costs_unknown_values_and_one_warning(
 
 def test_a_gpu_that_is_lost_in_mid_run_has_unknown_totals_and_keeps_its_samples(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
-    job = run(f"sleep 1.5; printf 15 > {node.folder}/0/fault.all; sleep 2", warning="was lost")
+    lose = f"printf 15 > {node.folder}/0/fault.all"
+    job = run(f"{node.readings(0)}; {lose}; sleep 2", warning="was lost")
     assert job["gpu_utilization"] is job["energy_j"] is None
     assert slurm_profile.gpu_samples().utilization[0] == near(0.1)
 

@@ -53,6 +53,8 @@ def test_a_script_without_a_first_line_runs_as_in_a_shell(home):
         (["--nmae", "x", "--", "touch", "ran"], "unknown option --nmae"),
         (["--interval", "fast", "--", "touch", "ran"], "--interval needs seconds"),
         (["--interval=nan", "--", "touch", "ran"], "--interval needs seconds"),
+        (["--work", "-1", "--", "touch", "ran"], "--work needs a number above 0"),
+        (["--rate", "(", "--", "touch", "ran"], "--rate needs a regular expression"),
         (["--set", "x", "--", "touch", "ran"], "--set needs KEY=VALUE"),
         (["--name", "--", "touch", "ran"], "--name needs a value"),
         (["--name", "x", "touch", "ran"], "Put `--` before the command"),

@@ -1,6 +1,7 @@
 import pytest
 
-from support import GIB, MIB, profjob, record
+from slurm_profile.store.format import Mark, Phase, Work
+from support import GIB, MIB, gpu_tables, profjob, record
 
 HOSTILE = '<script>alert(1)</script>"><img src=x> $\\bad{ 水 ' + "w" * 150
 
@@ -31,6 +32,31 @@ def comparison():
     return ["compare", "--name", "work"]
 
 
+def gpu_job(count=1):
+    phases = [Phase(HOSTILE, 1, 100.0, 50.0), Phase("compute", 1, 500.0, gpu_utilization=0.95)]
+    tables = [
+        phases,
+        [Mark(0.0, HOSTILE), Mark(100.0, "compute")],
+        [Work("option", 0, HOSTILE, 6.0)],
+    ]
+    record(tables=tables + gpu_tables(busy=[0.8] * count, model=HOSTILE), request={"gpus": count})
+    return ["report", "1"]
+
+
+def many_gpus():
+    return gpu_job(40)
+
+
+def cpu_against_gpu():
+    for size in (1, 2, 3):
+        for gpus, rate in ((0, 10.0), (1, 4.0**size)):
+            tables = [[Work("kernel", 0, HOSTILE, 100.0, rate, float(gpus), 0.0, 600.0)]]
+            tables += gpu_tables(model=HOSTILE) * gpus
+            where = {"partition": ["cpu", HOSTILE][gpus], "request": {"gpus": gpus}}
+            record(f"{size}{gpus}", tables=tables, parameters={HOSTILE: str(size)}, **where)
+    return ["compare", "--name", "work"]
+
+
 @pytest.fixture
 def opened(browser, home):
     context = browser.new_context(java_script_enabled=False)
@@ -53,7 +79,9 @@ def opened(browser, home):
     context.close()
 
 
-@pytest.mark.parametrize("make", [real_job, wasteful_job, many_nodes, comparison])
+@pytest.mark.parametrize(
+    "make", [real_job, wasteful_job, many_nodes, comparison, gpu_job, many_gpus, cpu_against_gpu]
+)
 def test_a_page_is_small_offline_quiet_and_fits_any_screen(opened, home, make):
     page = opened(make())
     assert (home / "page.html").stat().st_size < 400_000
@@ -95,5 +123,14 @@ def test_many_nodes_become_a_band_and_a_heat_map_with_outliers_named(opened):
 
 def test_the_comparison_page_leads_with_the_winner_and_lists_failures(opened):
     page = opened(comparison())
-    assert page.inner_text("h1") == f"{HOSTILE} is both the fastest and the cheapest."
+    assert page.inner_text("h1") == f"{HOSTILE} is both faster and cheaper."
     assert "FAILED (exit code 1)" in page.inner_text("#left-out")
+
+
+def test_a_gpu_job_leads_with_its_gpu_and_shows_staging_beside_compute(opened):
+    page = opened(gpu_job())
+    assert page.inner_text("h1") == "The job kept its GPU busy 80% of the time."
+    assert "compute\t8\xa0min 20\xa0s\t83%" in page.inner_text("#phases")
+    assert page.locator(".strip > span").count() == 2
+    assert "SM activity\nunknown" in page.inner_text("#gpus")
+    assert page.locator("svg[aria-label^='GPU']").count() == 3

@@ -5,7 +5,8 @@ import sqlite3
 import pytest
 
 from slurm_profile.store import spool, writer
-from slurm_profile.store.format import TABLES, Usage
+from slurm_profile.store.format import TABLES, GpuUse, Usage
+from slurm_profile.store.imports import Run
 from slurm_profile.store.reader import UnreadableRecording, read_header, read_recording
 from slurm_profile.store.writer import Writer
 from support import ROOT, record
@@ -31,6 +32,21 @@ def test_a_long_recording_stays_small_and_keeps_its_totals_and_peaks(home):
     recording.close(published=True)
     assert writer.MAX_SAMPLES / 4 < rows <= writer.MAX_SAMPLES
     assert kept == [8 * count, 2 * count, 99, None]
+
+
+def test_a_long_gpu_recording_keeps_each_cards_means_amounts_and_peaks():
+    recording = Writer(None)
+    for index in range(1, 6001):
+        for gpu in (0, 1):
+            use = GpuUse(gpu, 8.0 * index, 8.0, gpu * (index % 2), energy_j=2, mem_bytes=index % 99)
+            recording.add_gpu_sample(use)
+        if index % 50 == 0:
+            recording.commit()
+    figures = "sum(utilization * dt_s) / sum(dt_s), sum(energy_j), max(mem_bytes), max(power_w)"
+    query = f"SELECT count(*) <= 1024, {figures} FROM gpu_samples GROUP BY gpu"
+    rows = recording.database.execute(query).fetchall()
+    recording.close(published=True)
+    assert rows == [(True, 0, 12000, 98, None), (True, pytest.approx(0.5), 12000, 98, None)]
 
 
 def test_a_spool_that_fills_up_loses_no_sample(home):
@@ -67,9 +83,10 @@ def test_a_spool_that_others_could_write_is_not_used(home):
     assert spool.spool_path(str(home), "store", header) is None
 
 
-def test_columns_may_be_added_and_may_be_missing():
+def test_columns_and_tables_may_be_added_and_may_be_missing():
     path = record()
     change(path, "ALTER TABLE totals ADD later REAL; ALTER TABLE totals DROP read_bytes")
+    change(path, "DROP TABLE gpus; DROP TABLE gpu_samples; DROP TABLE work")
     totals = read_recording(str(path)).totals
     assert (totals.cpu_s, totals.read_bytes) == (600, None)
 
@@ -94,5 +111,5 @@ def test_a_bad_recording_is_named_with_the_cause(statement, cause):
 
 def test_every_table_and_column_is_documented():
     manual = (ROOT / "docs/recordings.md").read_text()
-    names = [*TABLES.values(), *(field for row in TABLES for field in row._fields)]
+    names = [*TABLES.values(), *(field for row in (*TABLES, Run) for field in row._fields)]
     assert [name for name in names if f"`{name}`" not in manual] == []
