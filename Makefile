@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-gpu bench-kernels lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
+test-gpu: .venv/installed-dev
+	@nvidia-smi --list-gpus || { echo "make test-gpu needs an NVIDIA card and nvidia-smi"; exit 1; }
+	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet \
+		"cupy-cuda$$(nvidia-smi | grep -q 'CUDA.*Version: 1[3-9]' && echo 13 || echo 12)x[ctk]"
+	$(BIN)/pytest tests/real_gpu $(PYTEST_FLAGS)
+
+bench-kernels: .venv/installed
+	$(BIN)/python benchmarks/kernels.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

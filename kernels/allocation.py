@@ -6,10 +6,13 @@ import resource
 from slurm_profile.counters.files import read_pairs
 from slurm_profile.counters.limits import cgroup_limits
 from slurm_profile.slurm import task
+from slurm_profile.slurm.client import ask_controller
 from slurm_profile.slurm.environment import read_allocation
 from slurm_profile.units import parse_count
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# More tasks than this would burden the controller with their questions.
+_MOST_ASKING_TASKS = 64
 
 
 def fit_threads(wanted: int | None) -> int:
@@ -30,12 +33,24 @@ def host_bytes() -> int:
     free_kib = read_pairs("/proc/meminfo").get("MemAvailable")
     limits = [free_kib and free_kib * 1024, cgroup_limits().mem_bytes]
     if task.in_allocation():
-        limits.append(read_allocation(os.environ).request.node_mem_bytes)
+        limits.append(_requested_bytes())
     room = min(filter(None, limits), default=1 << 62) // _local_tasks()
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space == resource.RLIM_INFINITY:
         return room
     return min(room, address_space - read_pairs("/proc/self/status").get("VmSize", 0) * 1024)
+
+
+def _requested_bytes() -> int | None:
+    """For this node. A plain `srun` of Slurm 22.05 leaves it out of the environment."""
+    job = read_allocation(os.environ)
+    if job.request.node_mem_bytes or job.step_tasks > _MOST_ASKING_TASKS:
+        return job.request.node_mem_bytes
+    for known in ask_controller([job.job_id]) or []:
+        mem_bytes, nodes, cpus = known.request.mem_bytes, known.request.nodes, known.request.cpus
+        if mem_bytes and nodes and cpus:  # It was requested by node or by CPU.
+            return min(mem_bytes // nodes, mem_bytes * (job.request.node_cpus or cpus) // cpus)
+    return None
 
 
 def _local_tasks() -> int:

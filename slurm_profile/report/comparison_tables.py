@@ -22,6 +22,8 @@ from slurm_profile.units import (
 _Columns = dict[str, Callable[[Group], str]]
 _NONE = "–"
 _MOST_RATES = 4
+# A longer one would widen its column. The table's title has it whole.
+_LONGEST_UNIT = 16
 
 
 class Table(NamedTuple):
@@ -52,11 +54,11 @@ def tables(comparison: Comparison) -> list[Table]:
 
 
 def _per_unit(comparison: Comparison) -> _Columns:
+    unit = printable(comparison.unit or "units")
+    unit = unit if len(unit) <= _LONGEST_UNIT else "units"
     return {
         "Runs": _runs,
-        f"Rate ({printable(comparison.unit or 'units')}/s)": lambda g: show_precise(
-            g.median("rate")
-        ),
+        f"Rate ({unit}/s)": lambda g: show_precise(g.median("rate")),
         "Each process": _each_process,
         "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], show_precise),
         **_speedups(comparison),

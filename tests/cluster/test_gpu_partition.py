@@ -62,7 +62,8 @@ def test_tasks_that_share_a_card_have_one_recorder_and_a_summed_rate(user, gpus)
 
 def test_kernels_on_several_nodes_report_their_work_and_fit_their_tasks(user):
     kernel = "profjob kernel triad --device cpu --seconds 1"
-    done = user.run(f"OPENBLAS_NUM_THREADS= srun -p large -N2 -n4 --mem=600M profjob -- {kernel}")
+    srun = "srun -p large -N2 --ntasks-per-node=2 --mem=600M"
+    done = user.run(f"OPENBLAS_NUM_THREADS= {srun} profjob -- {kernel}")
     job = user.json("show last")
     assert done.stdout.count("of size 4,194,304 on the CPU, 1 thread:") == 4
     assert (job["name"], job["unit"], len(job["process_rates"])) == ("triad", "GB", 4)

@@ -23,8 +23,10 @@ def read(text, mark=None):
         PLAIN.encode("cp1252"),
         PLAIN.replace("\n", "\r"),
         "Runs of June, by name\n\n,,,\n" + PLAIN.replace("\nw", "\n\n,,,\nw") + "# the end\n",
-        'sep=,\n Name , PARTITION,Elapsed (s),Cutoff,\nwäter, a,1:02:03,0.5,\nwäter,b,"1,234.5",0.5,',
-        "cutoff;elapsed_s;partition;name;nodes\n0,5;1 h 2 min 3 s;a;wäter;1\n0,5;20:34,5;b;wäter;\n",
+        "sep=,\n Name , PARTITION,Elapsed (s),Cutoff,\n"
+        'wäter, a,1:02:03,0.5,\nwäter,b,"1,234.5",0.5,',
+        "cutoff;elapsed_s;partition;name;nodes\n"
+        "0,5;1 h 2 min 3 s;a;wäter;1\n0,5;20:34,5;b;wäter;\n",
         PLAIN.replace("\nwäter,b", "\nname,partition,elapsed_s,cutoff\nwäter,b"),
     ],
 )
