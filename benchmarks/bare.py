@@ -25,13 +25,11 @@ random = np.random.default_rng(0).random
 
 
 def rate(work, seconds, *operations):
-    """Each operation gets an equal share of the time."""
     for operation in operations:
         operation()
     count, start = 0, time.perf_counter()
-    for operation in operations:
-        end = time.perf_counter() + seconds / len(operations)
-        while time.perf_counter() < end:
+    while time.perf_counter() < start + seconds:
+        for operation in operations:
             operation()
             count += 1
     return work * count / (time.perf_counter() - start)

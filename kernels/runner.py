@@ -80,7 +80,9 @@ def measure(kind: type[Kernel], problem: Problem, seconds: float, passes: int | 
         kernel = kind(problem)  # type: ignore[call-arg]
         for stage in kernel.stages:  # Compiles, plans, and touches every page.
             stage.run()
-    each_s = seconds / sum(stage.work > 0 for stage in kernel.stages)
+    working = sum(stage.work > 0 for stage in kernel.stages)
+    # Stages that all work take turns. Given equal time, the fastest would outweigh the others.
+    each_s, passes = seconds / working, passes or (1 if working > 1 else None)
     timing.start_s, rounds = time.monotonic(), 0
     while True:
         for stage in kernel.stages:
