@@ -49,7 +49,7 @@ class Comparison:
     """Where groups differ in size, each size has its baseline, and the largest has the leads."""
 
     names: list[str]
-    by: str
+    keys: list[str]
     groups: list[Group]
     baselines: dict[float | None, Group]
     by_rate: bool
@@ -59,6 +59,10 @@ class Comparison:
     cheapest: Lead | None
     crossover: Crossover | None
     warnings: list[str]
+
+    @property
+    def by(self) -> str:
+        return ",".join(self.keys)
 
     @property
     def baseline(self) -> Group | None:
@@ -100,7 +104,7 @@ def compare(
     chosen = _baseline(groups, baseline) if baseline is not None else None
     return Comparison(
         names=list(dict.fromkeys(run.name for run in runs)),
-        by=",".join(keys),
+        keys=keys,
         groups=groups,
         baselines={at: chosen or same[0] for at, same in by_size.items()},
         by_rate=by_rate,

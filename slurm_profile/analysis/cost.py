@@ -28,9 +28,10 @@ def cost_of(job: Job, settings: Settings, unit: str | None = None) -> Cost:
 
 
 def cost_per_unit(job: Job, settings: Settings, unit: str | None = None) -> Cost:
-    """What the job's allocation costs for the time of one unit of work."""
+    """What the job's allocation costs for the time of one unit of work, with its transfers."""
     hourly, unit = _hourly(job, settings, unit)
-    return Cost(hourly and hourly / HOUR_S / job.rate if job.rate else None, unit)
+    rate = (job.throughput.end_to_end_rate or job.rate) if job.throughput else None
+    return Cost(hourly and hourly / HOUR_S / rate if rate else None, unit)
 
 
 def energy_per_unit_j(job: Job) -> float | None:

@@ -61,13 +61,17 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
         for index, (group, series) in enumerate(measured):
             plot.line(series.edges_s, series.total(line), _run_label(comparison, group), index)
         charts.append(plot.chart(title, caption))
-    plot = Plot(span_s, 0.01, "% busy, with any neighbours")
+    plot = Plot(span_s, 0.01, "% busy")
     for index, (group, _) in enumerate(measured):
         if group.typical.gpu_uses:
             series = gpu_series_of(group.typical)
             busy = series.total("utilization") / len(series.nodes)
             plot.line(series.edges_s, busy, _run_label(comparison, group), index)
-    return [plot.chart("GPU over time", caption), *charts] if plot.has_values else charts
+    return (
+        [plot.chart("GPU over time", f"{caption} Neighbours count too."), *charts]
+        if plot.has_values
+        else charts
+    )
 
 
 def _run_label(comparison: Comparison, group: Group) -> str:

@@ -1,5 +1,6 @@
 """A comparison as tables, with a row for each group. Pages and the terminal share them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def tables(comparison: Comparison) -> list[Table]:
         keys = [printable(group.key) for group in comparison.groups]
         rows = [list(row) for row in zip(keys, *cells.values(), strict=True)]
         if cells:
-            found.append(Table(title, [printable(comparison.by), *cells], rows))
+            found.append(Table(title, [printable(", ".join(comparison.keys)), *cells], rows))
     return found
 
 
@@ -91,7 +92,8 @@ def _speedups(comparison: Comparison) -> _Columns:
             else show_factor(comparison.speedup(group, pace))
         )
 
-    if not any(group.compute_pace_s for group in comparison.groups):
+    paces = [(g.compute_pace_s, g.end_to_end_pace_s) for g in comparison.groups if g.compute_pace_s]
+    if all(math.isclose(alone, overall or 0) for alone, overall in paces):
         return {"Speed-up": column("pace_s")}
     return {
         "Speed-up, compute alone": column("compute_pace_s"),

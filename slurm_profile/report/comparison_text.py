@@ -5,6 +5,7 @@ import math
 from slurm_profile.analysis.comparison import ONE_RUN, WITHIN_NOISE, Comparison, Lead
 from slurm_profile.analysis.crossover import Race
 from slurm_profile.analysis.groups import Group, ratio
+from slurm_profile.analysis.keys import value_of
 from slurm_profile.text import listed, printable, singular
 from slurm_profile.units import (
     UNKNOWN,
@@ -18,12 +19,20 @@ from slurm_profile.units import (
 # Compute alone and end to end are told apart when their speed-ups differ by more than this.
 _NOTABLE = 0.02
 _MOST_SHARED_GROUPS = 4
+_PLAIN_KEYS = ("partition", "name", "gpu_model", "device", "sharing")
 
 
 def label(comparison: Comparison, group: Group) -> str:
     """`large` for a partition, and `threads=4` for a key that says nothing alone."""
-    plain = comparison.by in ("partition", "name", "gpu_model") or "," in comparison.by
-    return printable(group.key if plain else f"{comparison.by}={group.key}")
+    run = (group.runs or group.left_out)[0]
+    values = (
+        [group.key] if len(comparison.keys) == 1 else [value_of(run, k) for k in comparison.keys]
+    )
+    first, *rest = (
+        value if key in _PLAIN_KEYS else f"{key}={value}"
+        for key, value in zip(comparison.keys, values, strict=True)
+    )
+    return printable(f"{first} ({', '.join(rest)})" if rest else first)
 
 
 def show_charge(comparison: Comparison, amount: float | None) -> str:
@@ -110,7 +119,7 @@ def _shares(comparison: Comparison) -> list[str]:
     for group in [g for g in comparison.groups if g.process_rates and g.on_gpu]:
         rates, total = group.process_rates, show_rate(group.typical.rate, comparison.unit)
         sentences.append(
-            f"In {label(comparison, group)}, {len(rates)} processes did "
+            f"With {label(comparison, group)}, {len(rates)} processes did "
             f"{listed([show_precise(rate) for rate in rates], 8)}: {printable(total)} together."
         )
     return sentences if len(sentences) <= _MOST_SHARED_GROUPS else []

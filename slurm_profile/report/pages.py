@@ -38,6 +38,7 @@ def job_page(job: Job, settings: Settings) -> str:
         "job.html",
         job=job,
         headline=wording.headline(job, findings),
+        gpu_verdict=wording.gpu_verdict(job, findings),
         ending=wording.ending(job),
         findings=findings,
         gauges=wording.gauges(job),
@@ -126,5 +127,7 @@ def _prose(text: str) -> Markup:
 def _unbroken(text: str) -> Markup:
     """Keeps each figure on one line with its unit."""
     return Markup("&nbsp;").join(
-        re.split(r"(?<=\d) (?=(?:[mµn]?s|min|h|d|B|.iB|J|k?Wh)\b)", printable(text))
+        re.split(
+            r"(?<=^one) (?=run$)|(?<=\d) (?=(?:[mµn]?s|min|h|d|B|.iB|J|k?Wh)\b)", printable(text)
+        )
     )

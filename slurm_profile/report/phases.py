@@ -21,6 +21,7 @@ class Piece(NamedTuple):
     left: float
     width: float
     place: int
+    name: str
 
 
 class StepPhases(NamedTuple):
@@ -70,7 +71,7 @@ def _strip(step: Step, phases: list[Phase]) -> list[Piece]:
         starts = itertools.accumulate((phase.elapsed_s for phase in phases), initial=0.0)
         spans = [(at, p.elapsed_s, p.name) for at, p in zip(starts, phases, strict=False)]
     return [
-        Piece(start_s / step.elapsed_s, length_s / step.elapsed_s, places[name])
+        Piece(start_s / step.elapsed_s, length_s / step.elapsed_s, places[name], name or "")
         for start_s, length_s, name in spans
         if name in places and length_s > _LEAST_WIDTH * step.elapsed_s
     ]

@@ -68,6 +68,7 @@ def job_view(job: Job, settings: Settings) -> RenderableType:
         parts += [_filled(marked.headings, marked.rows), ""]
     if job.state == states.COMPLETED and not findings:
         parts.append(_text(wording.headline(job, findings), "bold"))
+    parts += map(_text, filter(None, [wording.gpu_verdict(job, findings)]))
     parts += [_text(note, "yellow") for note in job.notes]
     for finding in findings:
         headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))

@@ -61,8 +61,7 @@ def headline(job: Job, findings: list[Finding]) -> str:
     if job.gpus and job.gpu_utilization is None:
         return "The job completed. How busy it kept its GPUs is unknown."
     if job.gpus:
-        gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
-        return f"The job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time."
+        return _gpu_busy(job)
     if not job.on_slurm:
         if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
             return f"The job {ending(job)}."
@@ -71,6 +70,26 @@ def headline(job: Job, findings: list[Finding]) -> str:
     if job.recorded_s < SHORTEST_S:
         return "The job completed, too quickly to judge its request."
     return "The job completed, and no waste was found in its request."
+
+
+def gpu_verdict(job: Job, findings: list[Finding]) -> str | None:
+    """What the headline leaves unsaid of whether the GPU was worth it."""
+    if job.gpu_utilization is None or any(f.id == "gpu_unused" for f in findings):
+        return None
+    sentences = [busy] if (busy := _gpu_busy(job)) != headline(job, findings) else []
+    alone = [gpu for gpu in job.gpu_uses if gpu.alone]
+    if (filled := sum_of_all(gpu.use.sm_activity for gpu in alone)) is not None:
+        sentences.append(f"On average it filled {show_percent(filled / len(alone))} of a GPU.")
+    watts = sum_of_all(gpu.use.power_w for gpu in alone if gpu.energy_j)
+    if watts and (limit := sum_of_all(gpu.gpu.power_limit_w for gpu in alone if gpu.energy_j)):
+        sentences.append(f"It drew {show_number(watts)} W, of {show_number(limit)} W.")
+    compare = "To see if a GPU pays, run it on CPUs too and use `profjob compare`."
+    return " ".join([*sentences, compare])
+
+
+def _gpu_busy(job: Job) -> str:
+    gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
+    return f"The job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time."
 
 
 def gauges(job: Job) -> list[Gauge]:

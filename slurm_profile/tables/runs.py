@@ -25,6 +25,7 @@ _NUMBERS: dict[str, tuple[Callable[[str, str | None], float], float]] = {
 }
 _TEXTS = ("name", "partition", "unit")
 _LARGEST = 1e18
+_TOTALS = ("total", "totals", "grand total", "average")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "–", "\u2014", "?", "\\n"}
 
 
@@ -40,6 +41,7 @@ def read_table(data: bytes, file: str, now: float, mark: str | None = None) -> l
             )
         if not sheet.rows:
             raise BadTable(None, "there are no runs under its header")
+        _refuse_totals(sheet.rows)
         marks = _marks(sheet, mark)
         found = [(row.line, _fields(row, marks)) for row in sheet.rows]
     except BadTable as error:
@@ -65,6 +67,13 @@ def _column_of(heading: str) -> str:
 
 def _is_header(columns: list[str]) -> bool:
     return "name" in columns and ("elapsed_s" in columns or "rate" in columns)
+
+
+def _refuse_totals(rows: list[Row]) -> None:
+    name = rows[-1].cells.get("name", "")
+    if name.lower().rstrip(":") in _TOTALS and name != rows[0].cells.get("name"):
+        message = f"`{name}` looks like a summary, not a run\nDelete that row, or rename it."
+        raise BadTable(rows[-1].line, message)
 
 
 def _marks(sheet: Sheet, given: str | None) -> dict[str, str | None]:

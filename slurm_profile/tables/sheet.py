@@ -82,7 +82,7 @@ def _rows(
         for raw in reader:
             cells = [_tidy(cell) for cell in raw]
             _check_quotes(line, lines[line - 1 : first + reader.line_num])
-            is_remark = "".join(cells[:1]).startswith("#") and not any(cells[1:])
+            is_remark = "".join(cells[:1]).startswith(("#", "```")) and not any(cells[1:])
             # Files that were joined end to end repeat their header.
             if any(cells) and not is_remark and list(map(column_of, cells)) != columns:
                 rows.append(Row(line, _by_column(line, cells, columns, delimiter)))

@@ -39,7 +39,7 @@ def test_rate_cost_energy_and_model_per_unit_with_both_speed_ups():
     runs = [run(kernel(10.0)), run(kernel(100.0, 10.0), *gpu_tables(), **ON_GPU)]
     comparison = compare(runs, load_settings()._replace(prices=prices))
     cpu, gpu = comparison_summary(comparison)["groups"]
-    expected = {"rate": 100, "time_per_unit_s": 0.01, "cost_per_unit": 1e-5}
+    expected = {"rate": 100, "time_per_unit_s": 0.01, "cost_per_unit": 2e-5}
     expected |= {"energy_per_unit_j": 180, "compute_speedup": 10, "end_to_end_speedup": 5}
     assert {key: gpu[key] for key in expected} == pytest.approx(expected)
     assert (gpu["gpu_model"], cpu["gpu_model"], cpu["energy_per_unit_j"]) == (

@@ -56,6 +56,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved):
         ("name,rate\na,N/A\n", "line 2: it has neither"),
         ("name,rate,Rate\na,1,2\n", "line 1: two columns are named `rate`"),
         ('name,rate,note\na,1,"open\nb,2,x\n', "line 2: a quotation mark is never closed"),
+        ("name,rate\na,1\nb,2\nTotal,3\n", "line 4: `Total` looks like a summary"),
         ("job,seconds\na,1\n", "no line is a header"),
         ("", "no line is a header"),
         ("name,rate\n", "no runs"),

@@ -15,6 +15,9 @@ class Totals:
 
     def add(self, use: GpuUse) -> None:
         self.until_s = use.t_s
+        # Until a process of ours is listed, the card's memory stands in for the job's.
+        if use.own_processes and not self._sums.get("own_processes"):
+            self._sums["own_mem_bytes"] = 0
         for name in GPU_FIGURES:
             if (value := getattr(use, name)) is None:
                 continue
