@@ -4,6 +4,7 @@ python bare.py NAME SECONDS THREADS    prints the rate, in the kernel's unit
 """
 
 import math
+import mmap
 import os
 import sys
 import tempfile
@@ -91,7 +92,8 @@ def small(n, seconds, threads):
 
 
 def io(n, seconds, threads):
-    block, buffer = os.urandom(1 << 20), bytearray(1 << 20)
+    block, buffer = mmap.mmap(-1, 1 << 20), mmap.mmap(-1, 1 << 20)  # Aligned to pages.
+    block[:] = os.urandom(1 << 20)
     with tempfile.TemporaryFile(dir=".", buffering=0) as file:
 
         def write():

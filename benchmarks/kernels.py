@@ -30,7 +30,7 @@ def one_pair(name, seconds, threads, kernel_first):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SIZES))
-    parser.add_argument("--pairs", type=int, default=9)
+    parser.add_argument("--pairs", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
@@ -41,7 +41,8 @@ def main():
         pairs = [one_pair(name, args.seconds, args.threads, i % 2) for i in range(args.pairs)]
         ours, bare, units = zip(*pairs, strict=True)
         ratios = [a / b for a, b in zip(ours, bare, strict=True)]
-        rates = (f"{statistics.median(each):,.4g} {units[0]}/s" for each in (ours, bare))
+        medians = (float(f"{statistics.median(each):.4g}") for each in (ours, bare))
+        rates = (f"{median:,.12g} {units[0]}/s" for median in medians)
         ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
         print(f"| `{name}` | {' | '.join(rates)} | {ratio:.2f} | {spread} |", flush=True)
         worst = max(worst, abs(ratio - 1))

@@ -1,5 +1,6 @@
 """Write a file, sync it, and read it back past the page cache."""
 
+import mmap
 import os
 import shutil
 import tempfile
@@ -16,8 +17,9 @@ class Io(Kernel):
 
     def __init__(self, problem: Problem) -> None:
         self._blocks = problem.size
-        # Random, so that a file system that compresses gains nothing.
-        self._block, self._read_back = bytearray(os.urandom(MIB)), bytearray(MIB)
+        # Whole pages: some processors copy far slower to a buffer that starts just inside one.
+        self._block, self._read_back = mmap.mmap(-1, MIB), mmap.mmap(-1, MIB)
+        self._block[:] = os.urandom(MIB)  # A file system that compresses gains nothing.
         try:
             free_bytes = shutil.disk_usage(problem.folder).free
             if problem.size * MIB > free_bytes:
@@ -44,18 +46,18 @@ class Io(Kernel):
 
     def is_right(self) -> bool:
         return all(
-            os.pread(self._file.fileno(), MIB, index * MIB) == self._numbered(index)
+            os.pread(self._file.fileno(), MIB, index * MIB) == self._numbered(index).tobytes()
             for index in range(self._blocks)
         )
 
-    def _numbered(self, index: int) -> bytearray:
+    def _numbered(self, index: int) -> memoryview:
         self._block[:8] = index.to_bytes(8)
-        return self._block
+        return memoryview(self._block)
 
     def _write(self) -> None:
         self._file.seek(0)
         for index in range(self._blocks):
-            rest = memoryview(self._numbered(index))
+            rest = self._numbered(index)
             while rest:
                 rest = rest[self._file.write(rest) :]
         os.fsync(self._file.fileno())

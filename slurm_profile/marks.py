@@ -40,11 +40,14 @@ class _Recorders:
     """There may be several, as when a wrapped script wraps a command again."""
 
     def __init__(self) -> None:
+        self._senders: list[channel.Sender] | None = None
         self.forget()
 
     def forget(self) -> None:
-        self._lock = threading.RLock()
-        self._senders: list[channel.Sender] | None = None
+        """A forked child makes connections of its own, so that its blocks end when it does."""
+        for sender in self._senders or ():
+            sender.connection.close()
+        self._senders, self._lock = None, threading.RLock()
         self._rank = task.rank()
 
     def tell(self, kind: str, *content: object) -> None:
@@ -54,17 +57,21 @@ class _Recorders:
             for sender in self._senders:
                 sender.send(kind, time.monotonic(), self._rank, *content)
 
-    def flush(self) -> None:
+    def close(self) -> None:
         for sender in self._senders or ():
             sender.flush(_EXIT_WAIT_S)
+        self.forget()
 
 
 def _find() -> list[channel.Sender]:
     found: dict[int | None, channel.Sender] = {}
     with contextlib.suppress(OSError):
         for address in _addresses():
-            if connection := channel.connect(address):
-                found.setdefault(channel.peer(connection), channel.Sender(connection))
+            connection = channel.connect(address)
+            if connection and channel.peer(connection) in found:  # Under both of its names.
+                connection.close()
+            elif connection:
+                found[channel.peer(connection)] = channel.Sender(connection)
     return list(found.values())
 
 
@@ -79,4 +86,4 @@ def _addresses() -> Iterator[str]:
 
 _recorders = _Recorders()
 os.register_at_fork(after_in_child=_recorders.forget)
-atexit.register(_recorders.flush)
+atexit.register(_recorders.close)

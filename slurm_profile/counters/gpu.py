@@ -14,6 +14,9 @@ from slurm_profile.units import MIB
 SHORTEST_SPAN_S = 0.11
 # Each direction of PCIe blocks for 20 ms, so without GPM it is looked at no more often than this.
 _PCIE_INTERVAL_S = 1.0
+# Drivers write "not available" as all bits set. GPM's shares can round to just over the whole.
+LARGEST_VALUE, _MOST_SHARE = 1e15, 1.05
+_SHARES = ("utilization", "mem_activity", "sm_activity", "sm_occupancy")
 
 # Each figure's metric id, and what makes it a share or bytes a second.
 _GPM = {
@@ -60,7 +63,7 @@ def describe(number: int, device: Device) -> Gpu:
         model=card.get_if_known("Name"),
         minor=card.get_if_known("MinorNumber"),
         mig_profile=profile or None,
-        mem_bytes=memory.total if memory else None,
+        mem_bytes=memory.total if memory and memory.total <= LARGEST_VALUE else None,
         power_limit_w=limit_mw / 1000 if limit_mw else None,
         max_sm_clock_hz=clock_mhz * 1e6 if clock_mhz else None,
         driver=system("DriverVersion"),
@@ -100,7 +103,12 @@ class Counters:
         values |= self._attempt("energy", lambda: self._energy(dt_s, values.get("power_w")))
         values |= self._attempt("temperature", self._temperature)
         values |= self._attempt("clocks", self._clocks)
-        return values | self._attempt("throttling", self._throttles)
+        values |= self._attempt("throttling", self._throttles)
+        for name, value in list(values.items()):
+            if not 0 <= value <= (_MOST_SHARE if name in _SHARES else LARGEST_VALUE):
+                self.problems.setdefault(name, "the driver gave an impossible value")
+                del values[name]
+        return values
 
     def _attempt(self, what: str, read: Callable[[], Reading]) -> Reading:
         try:
@@ -208,7 +216,7 @@ class Counters:
         return {
             name: metric.value * factor
             for metric, (name, (_, factor)) in zip(query.metrics, _GPM.items(), strict=False)
-            if metric.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= metric.value < 1e12
+            if metric.nvmlReturn == pynvml.NVML_SUCCESS
         }
 
 

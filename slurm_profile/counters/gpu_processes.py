@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from slurm_profile.counters.files import read_bytes
+from slurm_profile.counters.gpu import LARGEST_VALUE
 from slurm_profile.counters.nvml import UNSUPPORTED, Device, NvmlError
 from slurm_profile.counters.process import read_stat
 
@@ -64,7 +65,7 @@ def processes_on(device: Device, owners: Owners) -> dict[int, GpuProcess]:
     drawing = [p for p in _listed(device, "Graphics") if owners.of(p.pid)[0] == OWN]
     under_mps = {client.pid for client in clients}
     found = {
-        p.pid: GpuProcess(*owners.of(p.pid), p.usedGpuMemory, p.pid in under_mps)
+        p.pid: GpuProcess(*owners.of(p.pid), _size(p.usedGpuMemory), p.pid in under_mps)
         for p in (*drawing, *clients, *computing)
     }
     if any(process.owner == MPS_SERVER for process in found.values()) and not under_mps:
@@ -88,6 +89,10 @@ def _listed(device: Device, kind: str) -> list[Any]:
         if error.code in UNSUPPORTED:
             return []
         raise
+
+
+def _size(used_bytes: int | None) -> int | None:
+    return used_bytes if used_bytes is None or used_bytes <= LARGEST_VALUE else None
 
 
 def _exists(pid: int) -> bool:

@@ -245,6 +245,15 @@ def test_a_broken_driver_costs_unknown_values_and_one_warning(
     assert not list(home.glob("core*"))
 
 
+def test_an_impossible_value_is_unknown_and_spoils_nothing_else(gpu_node):
+    gpu_node(CUDA_VISIBLE_DEVICES="0").set(0, busy=2**32 - 1, used_bytes=2**64 - 1)
+    job = run(warning="impossible value")
+    assert job["gpu_utilization"] is job["gpu_mem_peak_bytes"] is None
+    header, first, *_ = profjob("export", "last", "--gpus").stdout.splitlines()
+    row = dict(zip(header.split(","), first.split(","), strict=True))
+    assert (row["gpu"], row["utilization"], row["power_w"]) == (uuid(0), "", "100.0")
+
+
 def test_a_gpu_that_is_lost_in_mid_run_has_unknown_totals_and_keeps_its_samples(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
     lose = f"printf 15 > {node.folder}/0/fault.all"

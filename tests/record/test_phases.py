@@ -37,7 +37,8 @@ with slurm_profile.phase("outer"):
         except ValueError: time.sleep(0.1)
 assert "numpy" not in sys.modules
 """
-    profjob("--", "sh", "-c", '"$@"; true', "sh", PROFJOB, "--", *python(code))
+    strict = ["env", "PYTHONWARNINGS=error", *python(code)]
+    assert profjob("-q", "--", "sh", "-c", '"$@"; true', "sh", PROFJOB, "--", *strict).stderr == ""
     found = phases()
     assert (found["inner"]["times"], found["outer"]["times"]) == (2, 1)
     assert found["inner"]["elapsed_s"] >= 0.4
