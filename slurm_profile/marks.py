@@ -52,7 +52,8 @@ class _Recorders:
 
     def tell(self, kind: str, *content: object) -> None:
         with self._lock:
-            if self._senders is None:
+            # Another task records for this one, and may have started after we first looked.
+            if self._senders is None or (kind == WORK and not self._senders):
                 self._senders = _find()
             for sender in self._senders:
                 sender.send(kind, time.monotonic(), self._rank, *content)

@@ -54,20 +54,17 @@ def joined(pieces: list[Piece]) -> Throughput | None:
         return sum_of_all(r if together or not r else r * time_s / covered_s for r, time_s in pairs)
 
     parts = [rate for *_, each in pieces for rate in each.parts or [each.rate or 0.0]]
-    overlap = sum(piece.elapsed_s for piece in pieces) > 1.25 * covered_s
     return first._replace(
         rate=total("rate"),
         amount=sum_of_all(piece.throughput.amount for piece in pieces),
         compute_rate=total("compute_rate"),
         end_to_end_rate=total("end_to_end_rate"),
-        parts=tuple(parts) if (together or overlap) and total("rate") else (),
+        parts=tuple(parts) if (together or _common_s(pieces) > 0) and total("rate") else (),
     )
 
 
 def side_by_side(pieces: list[Piece]) -> bool:
-    all_begun = max(piece.start_time for piece in pieces)
-    first_ended = min(piece.start_time + piece.elapsed_s for piece in pieces)
-    return first_ended - all_begun >= SIDE_BY_SIDE * max(piece.elapsed_s for piece in pieces)
+    return _common_s(pieces) >= SIDE_BY_SIDE * max(piece.elapsed_s for piece in pieces)
 
 
 def compute_s(job: Job) -> float | None:
@@ -92,6 +89,12 @@ def merge_phases(recordings: list[Recording]) -> list[Phase]:
             phase = phase._replace(**sums | whole)  # type: ignore[arg-type]
         merged.append(phase)
     return merged
+
+
+def _common_s(pieces: list[Piece]) -> float:
+    """The time during which all were running."""
+    all_begun = max(piece.start_time for piece in pieces)
+    return min(piece.start_time + piece.elapsed_s for piece in pieces) - all_begun
 
 
 def _compute_s(step: Step) -> float | None:

@@ -15,6 +15,8 @@ _SHORTEST_MARK_S = 0.001
 _FILLS = 0.8
 # The sample that a mark asks for comes up to this much later, and is all the ended phase's.
 _LAG_S = 0.02
+# In a shorter phase, that lag would be too large a part of its figures.
+_SHORTEST_MEASURED_S = 0.2
 
 
 class _Cursor:
@@ -47,6 +49,7 @@ class _Tally:
             figure: value
             for figure, value in self.figures.items()
             if (self.gpu_sampled_s if "gpu" in figure else self.sampled_s) >= elapsed_s / 2
+            and elapsed_s >= _SHORTEST_MEASURED_S * max(self.times, 1)
         }
         if "gpu_utilization" in known:
             known["gpu_utilization"] /= self.gpu_sampled_s

@@ -45,7 +45,7 @@ _RATES = {
     FROM_OUTPUT: "The last figure that each task printed, added up over tasks that ran together.",
     FROM_KERNEL: "The kernel's own, in compute alone. End to end adds its copies, not its set-up.",
 }
-_PHASES = "Times are exact. The use of a phase that is shorter than the samples is unknown."
+_PHASES = "Times are exact. The use of a phase under 0.2 s, or between two samples, is unknown."
 
 
 def show_time(unix_time: float | None) -> str:

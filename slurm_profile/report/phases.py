@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_profile.jobs.model import Job, Step
 from slurm_profile.store.format import Phase
-from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
+from slurm_profile.units import show_bytes, show_number, show_percent, show_period
 
 NO_PHASE = "(no phase)"
 _MOST_STEPS = 8
@@ -53,7 +53,7 @@ def _row(phase: Phase, elapsed_s: float) -> list[str]:
     cores = phase.cpu_s / phase.elapsed_s if phase.cpu_s is not None and phase.elapsed_s else None
     return [
         (phase.name or NO_PHASE) + (f" (×{phase.times:,})" if phase.times > 1 else ""),
-        show_duration(phase.elapsed_s),
+        show_period(phase.elapsed_s),
         show_percent(phase.elapsed_s / elapsed_s),
         show_number(cores and round(cores, 2)),
         *map(show_bytes, (phase.mem_bytes, phase.read_bytes, phase.written_bytes)),

@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -61,12 +62,15 @@ def test_tasks_that_share_a_card_have_one_recorder_and_a_summed_rate(user, gpus)
 
 
 def test_kernels_on_several_nodes_report_their_work_and_fit_their_tasks(user):
-    kernel = "profjob kernel triad --device cpu --seconds 1"
+    kernel = "profjob kernel triad --device cpu --seconds 3 --json > result$SLURM_PROCID"
+    # The task that records is late, so the other one finds no recorder at first.
+    task = f'[ $SLURM_LOCALID = 0 ] && sleep 1; exec profjob -- sh -c "{kernel}"'
     srun = "srun -p large -N2 --ntasks-per-node=2 --mem=600M"
-    done = user.run(f"OPENBLAS_NUM_THREADS= {srun} profjob -- {kernel}")
+    user.run(f"OPENBLAS_NUM_THREADS= {srun} sh -c '{task}'")
     job = user.json("show last")
-    assert done.stdout.count("of size 4,194,304 on the CPU, 1 thread:") == 4
-    assert (job["name"], job["unit"], len(job["process_rates"])) == ("triad", "GB", 4)
+    results = [json.loads(path.read_text()) for path in user.home.glob("result?")]
+    assert [(each["size"], each["threads"]) for each in results] == [(1 << 22, 1)] * 4
+    assert (job["unit"], job["work"]) == ("GB", pytest.approx(sum(r["work"] for r in results)))
     assert "compute" in [phase["name"] for phase in job["phases"]]
 
 
