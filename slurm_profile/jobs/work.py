@@ -9,6 +9,7 @@ from slurm_profile.store.format import (
     FROM_KERNEL,
     FROM_OPTION,
     FROM_OUTPUT,
+    RATE_PROBLEM,
     Phase,
     Recording,
     Work,
@@ -107,7 +108,9 @@ def _of_step(step: Step) -> Throughput | None:
     stated = found[FROM_OPTION][0][1] if FROM_OPTION in found else None
     amount = stated.amount if stated and step.state == states.COMPLETED else None
     overall = amount / step.elapsed_s if amount and step.elapsed_s else None
-    if printed := [work for _, work in found.get(FROM_OUTPUT, [])]:
+    printed = [work for _, work in found.get(FROM_OUTPUT, [])]
+    # Without one node's rate, the sum of the others' would mislead.
+    if printed and not any(RATE_PROBLEM in r.named("problem") for r in step.recordings):
         rates = tuple(work.rate or 0.0 for work in sorted(printed, key=lambda work: work.task))
         parts = rates if len(rates) > 1 else ()
         return Throughput(FROM_OUTPUT, printed[0].unit, sum(rates), amount, None, overall, parts)

@@ -27,6 +27,7 @@ from slurm_profile.store.format import (
     FROM_OUTPUT,
     GPU_PROBLEM,
     LOCAL_CLUSTER,
+    RATE_PROBLEM,
     SCOPE_STEP,
     CommandUse,
     CoreUse,
@@ -83,8 +84,7 @@ class Recorder:
         asks = on_slurm and (task.is_first_rank() or "+" in self.header.job)
         self._inquiry = Inquiry(self.header.job_id, workload.children) if asks else None
         self._started_s, self._inbox = workload.started_s, inbox
-        self._gpus: GpuWatch | None = None
-        self._start_gpus(workload, siblings)
+        self._gpus = self._watch_gpus(workload, siblings) if may_use_gpus() else None
         self._progress = Progress(inbox, options, workload.started_s, self._gpus is not None)
         self._wants_rate = options.rate is not None and task.is_first_rank()
         self._mark_credit_s = 0.0
@@ -157,10 +157,9 @@ class Recorder:
         self._writer.close(published=problem is None)
         return recording, problem
 
-    def _start_gpus(self, workload: Workload, siblings: Siblings) -> None:
-        if may_use_gpus():
-            roots = [os.getpid(), siblings.parent] if siblings.count else [os.getpid()]
-            self._gpus = GpuWatch(workload.children, self._started_s, roots, self._add_gpu_samples)
+    def _watch_gpus(self, workload: Workload, siblings: Siblings) -> GpuWatch:
+        roots = [os.getpid(), siblings.parent] if siblings.count else [os.getpid()]
+        return GpuWatch(workload.children, self._started_s, roots, self._add_gpu_samples)
 
     def _add_sample(self, t_s: float) -> None:
         dt_s, usage = self.sampler.sample(t_s)
@@ -187,7 +186,7 @@ class Recorder:
         found = any(work.source == FROM_OUTPUT for work in self._progress.work())
         if self._wants_rate and self._status.state == states.COMPLETED and not (rate or found):
             rate = "no line of the output matches --rate"
-        known = {GPU_PROBLEM: self._gpus.report.problem if self._gpus else None, "the rate": rate}
+        known = {GPU_PROBLEM: self._gpus.report.problem if self._gpus else None, RATE_PROBLEM: rate}
         return self.sampler.problems | {what: why for what, why in known.items() if why}
 
     def _hear_controller(self, timeout_s: float) -> bool:

@@ -127,7 +127,7 @@ class Detail(NamedTuple):
     value: str
 
 
-GPU_PROBLEM = "the GPUs"  # The key of its detail.
+GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
 
 # How a GPU was shared. If several held in turn, the later one here names the run.
 SHARINGS = EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"

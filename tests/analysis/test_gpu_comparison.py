@@ -9,7 +9,7 @@ from slurm_profile.config import Prices, load_settings
 from slurm_profile.jobs.merge import runs_of
 from slurm_profile.report import comparison_text
 from slurm_profile.report.summary import comparison_summary
-from slurm_profile.store.format import Phase, Work
+from slurm_profile.store.format import Detail, Phase, Work
 from support import GIB, gpu_tables, load, record
 
 _ids = itertools.count(1)
@@ -126,6 +126,12 @@ def test_rates_that_cannot_be_compared_leave_the_ranking_to_time(other, warning)
         2,
         True,
     )
+
+
+def test_a_node_whose_rate_could_not_be_read_leaves_the_jobs_unknown():
+    record(tables=[printed(10.0)], nodes=2)
+    record(tables=[[Detail("problem", "the rate", "the pattern is too slow")]], nodes=2, node="n2")
+    assert load().rate is None
 
 
 def test_a_card_that_steps_use_in_turn_or_together_counts_once():

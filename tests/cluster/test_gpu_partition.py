@@ -98,9 +98,9 @@ def sharing(user, gpus):
     def submit(under_mps):
         (user.home / "app").write_text(
             f"""if [ "$CUDA_MPS_PIPE_DIRECTORY" ]; then
-                {under_mps}; {gpus.program(0, kind="mps", readings=10)}; echo Iterations: 2019.85
+                {under_mps}; {gpus.program(0, kind="mps", readings=40)}; echo Iterations: 2019.85
             elif mkdir first 2>&-; then {gpus.program(0)}; echo Iterations: 1971.78
-            else {gpus.program(0, readings=10)}; echo Iterations: 889.29; fi"""
+            else {gpus.program(0, readings=40)}; echo Iterations: 889.29; fi"""
         )
         line = f"sbatch --parsable -o log -p gpu {user.jobscripts}/gpu-sharing.sbatch sh app"
         return user.run(f"PATH=~/bin:$PATH REPEATS=1 RATE=Iterations {line}").stdout.strip()

@@ -62,13 +62,13 @@ def test_one_gpu_of_four_with_every_counter_in_its_unit(gpu_node):
     means = {"utilization": 0.3, "mem_activity": 0.07, "power_w": 102, "sm_clock_hz": 1.2e9}
     means |= {"mem_clock_hz": 1.215e9, "throttled_by_power": 1, "throttled_by_heat": 0}
     assert {key: gpu[key] for key in means} == pytest.approx(means)
-    assert gpu["pcie_sent_bytes"] / elapsed_s == pytest.approx(MIB, rel=0.1)
+    assert gpu["pcie_sent_bytes"] / elapsed_s == near(MIB)
     assert gpu["pcie_received_bytes"] == near(4 * gpu["pcie_sent_bytes"])
     assert gpu["commands"] == [{"name": "sh", "processes": 1, "mem_bytes": 500 * MIB}]
     assert (job["gpus"], job["gpu_mem_peak_bytes"]) == (1, 500 * MIB)
     assert job["gpu_utilization"] == near(0.3)
     frame = slurm_profile.gpu_samples()
-    assert job["energy_j"] == near(frame.energy_j.sum())
+    assert job["energy_j"] == near(frame.energy_j.sum() / frame.dt_s.sum() * elapsed_s)
     assert (frame.energy_j / frame.dt_s)[1:].median() == pytest.approx(202, rel=0.1)
 
 
@@ -144,7 +144,7 @@ def test_without_an_energy_counter_power_is_integrated(gpu_node):
     node.set(1, counter_w=None)
     job = run(node.readings(1))
     assert job["gpu_devices"][0]["energy_source"] == "power"
-    assert job["energy_j"] == pytest.approx(101 * job["elapsed_s"], rel=0.1)
+    assert job["energy_j"] == near(101 * job["elapsed_s"])
 
 
 @pytest.mark.parametrize("name", [slice_uuid(1, 2), f"MIG-{uuid(1)}/9/0"])
@@ -153,7 +153,7 @@ def test_a_mig_slice_has_its_own_memory_and_gpm_but_no_energy(gpu_node, name):
     node.slice(1, 0, 2)
     node.set(1, gpm=1)
     node.set("1/mig2", gpm1=80, gpm2=60, gpm3=20)
-    job = run(node.program("1/mig2", mib=250))
+    job = run(node.program("1/mig2", mib=250, readings=10))
     (gpu,) = job["gpu_devices"]
     assert (gpu["uuid"], gpu["mig_profile"], gpu["sharing"]) == (slice_uuid(1, 2), "3g.15gb", "mig")
     assert (gpu["mem_total_bytes"], job["gpu_mem_peak_bytes"]) == (15 * GIB, 250 * MIB)
@@ -179,7 +179,8 @@ def test_a_neighbours_use_is_split_off_and_the_energy_is_not_claimed(gpu_node, n
     (gpu,) = job["gpu_devices"]
     assert (gpu["sharing"], gpu["other_processes"]) == ("time_sliced", 1)
     assert (gpu["utilization"], job["gpu_mem_peak_bytes"]) == (near(0.9), 500 * MIB)
-    assert job["gpu_utilization"] == pytest.approx(0.3, abs=0.08)
+    assert slurm_profile.gpu_samples().own_utilization.median() == near(0.3)
+    assert 0 < job["gpu_utilization"] < 0.31
     assert job["energy_j"] is None
     assert "another job" in job["notes"][0]
 

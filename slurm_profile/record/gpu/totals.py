@@ -2,7 +2,8 @@
 
 from slurm_profile.store.format import GPU_AMOUNTS, GPU_FIGURES, GPU_LEVELS, GpuUse
 
-# A total is unknown if its figure was missing for longer than both of these.
+# A figure may be missing for this share of the time, or in a short job for this long. Its mean then
+# stands in. Beyond that, its total is unknown.
 MISSED_SHARE, MISSED_S = 0.1, 1.0
 
 
@@ -31,9 +32,9 @@ class Totals:
         dt_s = max(t_s - self._since_s, 0)
         values: dict[str, float] = {}
         for name, known_s in self._known_s.items():
-            if known_s and dt_s - known_s <= max(MISSED_SHARE * dt_s, MISSED_S):
-                is_mean = name not in GPU_AMOUNTS + GPU_LEVELS
-                values[name] = self._sums[name] / known_s if is_mean else self._sums[name]
+            if known_s and dt_s - known_s <= max(MISSED_SHARE * dt_s, min(MISSED_S, dt_s / 2)):
+                scale = 1 if name in GPU_LEVELS else (dt_s if name in GPU_AMOUNTS else 1) / known_s
+                values[name] = self._sums[name] * scale
         # That a neighbour was there stays true however little else is known.
         if others := self._sums.get("other_processes"):
             values["other_processes"] = others
