@@ -22,7 +22,7 @@ def fit_threads(wanted: int | None) -> int:
     if task.in_allocation():  # Not every site confines a job to its CPUs.
         limits.append(parse_count(os.environ.get("SLURM_CPUS_PER_TASK")))
         on_node = parse_count(os.environ.get("SLURM_CPUS_ON_NODE"))
-        limits.append(on_node and max(on_node // _local_tasks(), 1))
+        limits.append(on_node and max(on_node // task.local_tasks(), 1))
     threads = wanted or min(filter(None, limits))
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
     return threads
@@ -34,7 +34,7 @@ def host_bytes() -> int:
     limits = [free_kib and free_kib * 1024, cgroup_limits().mem_bytes]
     if task.in_allocation():
         limits.append(_requested_bytes())
-    room = min(filter(None, limits), default=1 << 62) // _local_tasks()
+    room = min(filter(None, limits), default=1 << 62) // task.local_tasks()
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space == resource.RLIM_INFINITY:
         return room
@@ -51,8 +51,3 @@ def _requested_bytes() -> int | None:
         if mem_bytes and nodes and cpus:  # It was requested by node or by CPU.
             return min(mem_bytes // nodes, mem_bytes * (job.request.node_cpus or cpus) // cpus)
     return None
-
-
-def _local_tasks() -> int:
-    """A batch script is told of its first task only, and has the job's share to itself."""
-    return os.environ.get("SLURM_GTIDS", "").count(",") + 1 if task.in_allocation() else 1

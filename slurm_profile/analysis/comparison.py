@@ -101,6 +101,9 @@ def compare(
     groups = groups_by(keys)
     by_size = grouped((group for group in groups if group.runs), lambda group: group.size)
     rivals = next((same for same in reversed(by_size.values()) if len(same) > 1), groups)
+    found = None
+    if size:
+        found = crossover(size, groups if keys == natural else groups_by(natural))
     chosen = _baseline(groups, baseline) if baseline is not None else None
     return Comparison(
         names=list(dict.fromkeys(run.name for run in runs)),
@@ -112,7 +115,7 @@ def compare(
         cost_unit=cost_unit,
         fastest=_lead(rivals, lambda group: group.paces_s),
         cheapest=_lead(rivals, lambda group: group.charges) if comparable else None,
-        crossover=crossover(size, groups_by(natural)) if size else None,
+        crossover=found,
         warnings=_differences(completed or runs, groups, keys) + rate_warnings + cost_warnings,
     )
 

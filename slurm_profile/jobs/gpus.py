@@ -11,11 +11,11 @@ from slurm_profile.store.format import (
     GPU_LEVELS,
     GPU_PROBLEM,
     LOCAL_CLUSTER,
-    SHARINGS,
     Gpu,
     GpuCommand,
     GpuUse,
     Recording,
+    main_sharing,
 )
 
 _Seen = tuple[Recording, Gpu, GpuUse]
@@ -73,8 +73,7 @@ def _merged(seen: list[_Seen]) -> JobGpu:
             own_bytes = {r.path: u.own_mem_bytes for r, _, u in seen}
             peak_bytes = peak_together([each[0] for each in seen], lambda r: own_bytes[r.path])
             use = use._replace(own_mem_bytes=round(peak_bytes or 0))
-    sharings = [each[1].sharing for each in seen]
-    sharing = next((kind for kind in reversed(SHARINGS) if kind in sharings), None)
+    sharing = main_sharing({each[1].sharing for each in seen})
     return JobGpu(first.header.node, gpu._replace(sharing=sharing), use, alone, _commands(seen))
 
 

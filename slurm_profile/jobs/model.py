@@ -8,7 +8,6 @@ from slurm_profile.slurm.environment import Request
 from slurm_profile.store.format import (
     LOCAL_CLUSTER,
     MIG,
-    SHARINGS,
     CommandUse,
     Gpu,
     GpuCommand,
@@ -17,6 +16,7 @@ from slurm_profile.store.format import (
     Phase,
     Recording,
     Usage,
+    main_sharing,
 )
 
 
@@ -231,8 +231,7 @@ class Job(NamedTuple):
 
     @property
     def gpu_sharing(self) -> str | None:
-        found = {gpu.gpu.sharing for gpu in self.gpu_uses}
-        return next((sharing for sharing in reversed(SHARINGS) if sharing in found), None)
+        return main_sharing({gpu.gpu.sharing for gpu in self.gpu_uses})
 
     @property
     def rate(self) -> float | None:

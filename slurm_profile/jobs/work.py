@@ -109,7 +109,7 @@ def _of_step(step: Step) -> Throughput | None:
     amount = stated.amount if stated and step.state == states.COMPLETED else None
     overall = amount / step.elapsed_s if amount and step.elapsed_s else None
     printed = [work for _, work in found.get(FROM_OUTPUT, [])]
-    # Without one node's rate, the sum of the others' would mislead.
+    # Without one task's rate, the sum of the others' would mislead.
     if printed and not any(RATE_PROBLEM in r.named("problem") for r in step.recordings):
         rates = tuple(work.rate or 0.0 for work in sorted(printed, key=lambda work: work.task))
         parts = rates if len(rates) > 1 else ()

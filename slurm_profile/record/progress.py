@@ -40,8 +40,7 @@ class Progress:
         return of_phases
 
     def work(self) -> list[Work]:
-        """If one task's output could not be read, the sum of the others would mislead."""
-        return [w for w in self._work.values() if not (self.problem and w.source == FROM_OUTPUT)]
+        return list(self._work.values())
 
     def parameters(self) -> dict[str, str]:
         """Those on which all kernels of the recording agree."""

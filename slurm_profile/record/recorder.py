@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from slurm_profile.config import Settings
 from slurm_profile.counters.cgroup import step_cgroup
@@ -10,7 +11,6 @@ from slurm_profile.counters.node import Node, read_cores, read_oom_kills
 from slurm_profile.record import identity
 from slurm_profile.record.ending import Ending, name_ending
 from slurm_profile.record.gpu import may_use_gpus
-from slurm_profile.record.gpu.watch import GpuWatch
 from slurm_profile.record.inbox import Inbox
 from slurm_profile.record.inquiry import Inquiry
 from slurm_profile.record.options import Options
@@ -47,6 +47,9 @@ from slurm_profile.store.format import (
 from slurm_profile.store.publisher import Publisher, publish_interval_s
 from slurm_profile.store.reader import recording_from
 from slurm_profile.store.writer import Writer
+
+if TYPE_CHECKING:
+    from slurm_profile.record.gpu.watch import GpuWatch
 
 # The most that a short job's end waits for the controller.
 INQUIRY_WAIT_S = 1.0
@@ -157,7 +160,9 @@ class Recorder:
         self._writer.close(published=problem is None)
         return recording, problem
 
-    def _watch_gpus(self, workload: Workload, siblings: Siblings) -> GpuWatch:
+    def _watch_gpus(self, workload: Workload, siblings: Siblings) -> "GpuWatch":
+        from slurm_profile.record.gpu.watch import GpuWatch  # Only jobs with a GPU pay for it.
+
         roots = [os.getpid(), siblings.parent] if siblings.count else [os.getpid()]
         return GpuWatch(workload.children, self._started_s, roots, self._add_gpu_samples)
 

@@ -1,13 +1,13 @@
 """Start the workload, see it to its end, and end as it did. Nothing here waits on a file system."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import time
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
+from slurm_profile.channel import above_streams
 from slurm_profile.counters.files import list_folder
 from slurm_profile.record.children import Children
 from slurm_profile.record.command import NOT_EXECUTABLE, become
@@ -60,7 +60,7 @@ class Workload:
 
     def step_aside(self, is_batch_script: bool) -> None:
         """Let go of the workload's descriptors, so that its closing one is seen at the far end."""
-        self._exec_failed = fcntl.fcntl(self._exec_failed, fcntl.F_DUPFD_CLOEXEC, 3)
+        self._exec_failed = above_streams(self._exec_failed)
         had_stderr = _is_inherited(2)
         for descriptor in map(int, list_folder("/proc/self/fd")):
             if descriptor > 2 and _is_inherited(descriptor):

@@ -107,7 +107,7 @@ def gauges(job: Job) -> list[Gauge]:
         ),
         Gauge(
             "Time",
-            show_duration(job.elapsed_s if job.imported else job.allocated_s),
+            show_duration(job.allocated_s),
             show_duration(limit_s) if limit_s else None,
             job.allocated_s / limit_s if limit_s else None,
         ),

@@ -31,7 +31,7 @@ def shares_recorder() -> bool:
     env = os.environ
     own, on_node = env.get("SLURM_STEP_GPUS"), env.get("SLURM_GPUS_ON_NODE")
     bound = own and on_node and str(own.count(",") + 1) != on_node
-    return is_task() and not (bound and "," in env.get("SLURM_GTIDS", ""))
+    return is_task() and not (bound and local_tasks() > 1)
 
 
 def is_follower() -> bool:
@@ -44,9 +44,14 @@ def is_first_rank() -> bool:
     return rank() == 0
 
 
+def local_tasks() -> int:
+    """The step's tasks on this node. A batch script is told of its first task only."""
+    return os.environ.get("SLURM_GTIDS", "").count(",") + 1 if in_allocation() else 1
+
+
 def other_local_tasks() -> int:
     """How many tasks beside this one we record for."""
-    return os.environ.get("SLURM_GTIDS", "").count(",") if shares_recorder() else 0
+    return local_tasks() - 1 if shares_recorder() else 0
 
 
 def rank() -> int:

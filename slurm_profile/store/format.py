@@ -4,7 +4,7 @@ Readers pick columns by name and take a missing one as unknown, so adding a colu
 needs no new version.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple, get_args
 
 from slurm_profile.slurm.environment import Request
@@ -129,8 +129,12 @@ class Detail(NamedTuple):
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
 
-# How a GPU was shared. If several held in turn, the later one here names the run.
-SHARINGS = EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"
+EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"
+
+
+def main_sharing(seen: Container[str | None]) -> str | None:
+    """Of the ways in which a GPU was shared, the one that names the run."""
+    return next((kind for kind in (MIG, MPS, TIME_SLICED, EXCLUSIVE) if kind in seen), None)
 
 
 class Gpu(NamedTuple):
@@ -214,7 +218,7 @@ class Mark(NamedTuple):
 
 
 # Who told us of the work. Where several did, the earlier one here counts.
-WORK_SOURCES = FROM_OUTPUT, FROM_OPTION, FROM_KERNEL = "output", "option", "kernel"
+FROM_OUTPUT, FROM_OPTION, FROM_KERNEL = "output", "option", "kernel"
 
 
 class Work(NamedTuple):

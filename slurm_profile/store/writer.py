@@ -124,7 +124,8 @@ class Writer:
                     marks = ", ".join("?" * len(values))
                     database.execute(f"INSERT INTO {table} VALUES ({marks})", values)
             counts = [series.write(database) for series in self._series]
-            if TABLES[Gpu] in self._tables:
+            gpus = self._tables.get(TABLES[Gpu])
+            if gpus is not None and len(gpus) < self._gpu_samples.keys:  # One has been dropped.
                 database.execute("DELETE FROM gpu_samples WHERE gpu NOT IN (SELECT gpu FROM gpus)")
         for series, count in zip(self._series, counts, strict=True):
             series.count = count

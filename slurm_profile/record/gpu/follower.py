@@ -22,11 +22,11 @@ from slurm_profile.store.format import (
     EXCLUSIVE,
     MIG,
     MPS,
-    SHARINGS,
     TIME_SLICED,
     Gpu,
     GpuCommand,
     GpuUse,
+    main_sharing,
 )
 from slurm_profile.text import listed
 
@@ -76,7 +76,7 @@ class Followed:
         sharing = TIME_SLICED if len(now) - at_once[MPS_SERVER] > 1 else EXCLUSIVE
         if any(process.under_mps for process in now.values()):
             sharing = MPS
-        self._sharing = max(sharing, self._sharing or sharing, key=SHARINGS.index)
+        self._sharing = main_sharing({sharing, self._sharing})
         for name, count in Counter(p.name for p in now.values() if p.owner == OWN).items():
             if name in self.commands or len(self.commands) < _MOST_COMMANDS:
                 old = self.commands.get(name, GpuCommand(self._gpu.gpu, name, 0, None))

@@ -1,5 +1,6 @@
 """What the recorder and its GPU helper say to each other."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,8 +20,6 @@ class Report(NamedTuple):
 
 
 def parse_report(line: bytes) -> Report:
-    import json  # Only jobs with a GPU pay for it.
-
     gpus, uses, commands, problem, last = json.loads(line)
     return Report(
         [Gpu(*row) for row in gpus],
