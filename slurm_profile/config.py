@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
@@ -21,33 +22,91 @@ class Prices(NamedTuple):
     gb_hour: float | None = None
 
 
+class Mail(NamedTuple):
+    """Without a `host`, mail goes through `sendmail`."""
+
+    host: str | None = None
+    port: int = 25
+    sender: str | None = None
+    domain: str | None = None
+    starttls: bool | None = None
+    ca_file: str | None = None
+    user: str | None = None
+    password: str | None = None
+    password_file: str | None = None
+    sendmail: str | None = None
+    timeout_s: float = 20
+    retry_hours: float = 24
+
+
+ALL_JOBS, OPT_IN = "all", "opt-in"
+
+
+class Site(NamedTuple):
+    """Recording for the whole cluster. Without a `store` there is none."""
+
+    store: str | None = None
+    spool: str = "/var/spool/profjob"
+    admin_group: str | None = None
+    record: str = ALL_JOBS
+    partitions: Sequence[str] = ()
+    keep_days: float | None = None
+    previous_prolog: Sequence[str] = ()
+    previous_epilog: Sequence[str] = ()
+    previous_mail: Sequence[str] = ()
+
+    def records(self, partition: str | None, opted_in: bool) -> bool:
+        listed = not self.partitions or partition in self.partitions
+        return opted_in or (self.record == ALL_JOBS and listed)
+
+
 class Settings(NamedTuple):
     store: str
     spool: str | None
     currency: str
     prices: dict[str, Prices]
     warnings: tuple[str, ...] = ()
+    mail: Mail = Mail()
+    site: Site = Site()
 
 
-# A key's type, or the keys of its table. "*" stands for any name.
+# A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
     "store": str,
     "spool": str,
     "currency": str,
     "partitions": {"*": dict.fromkeys(Prices._fields, float)},
-    "mail": {"host": str, "port": int, "sender": str},
+    "mail": dict.fromkeys(Mail._fields, str)
+    | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
+    "site": dict.fromkeys(Site._fields, list)
+    | dict.fromkeys(("store", "spool", "admin_group"), str)
+    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float},
 }
-_WANTED = {str: "text in quotes", int: "a whole number", float: "a number, 0 or more"}
+_WANTED = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number, 0 or more",
+    bool: "true or false",
+    list: 'a list, such as ["a", "b"]',
+}
 
 
 def load_settings(tolerant: bool = False) -> Settings:
     """Read the settings. A broken file is an error, or if `tolerant` is skipped with a warning."""
+    usual = filter(os.path.exists, (SITE_FILE, os.path.expanduser("~/.config/profjob.toml")))
+    paths = [*usual, *filter(None, [os.environ.get("PROFJOB_CONFIG")])]
+    return _load(paths, tolerant, os.environ.get("PROFJOB_HOME"))
+
+
+def load_site_settings(path: str) -> Settings:
+    """That one file, for what runs as root or as Slurm."""
+    return _load([path], False, None)
+
+
+def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
     values: dict[str, Any] = {}
     warnings: list[str] = []
-    chosen = os.environ.get("PROFJOB_CONFIG")
-    for path in filter(None, (SITE_FILE, os.path.expanduser("~/.config/profjob.toml"), chosen)):
-        if path != chosen and not os.path.exists(path):
-            continue
+    for path in paths:
         try:
             table = _parse(path)
             if unknown := _prune(table, _KEYS, ""):
@@ -59,13 +118,15 @@ def load_settings(tolerant: bool = False) -> Settings:
             warnings.append(f"{message}; going on without it")
         else:
             _overlay(values, table)
-    store = os.environ.get("PROFJOB_HOME") or values.get("store") or "~/.local/share/profjob"
+    store = home or values.get("store") or "~/.local/share/profjob"
     return Settings(
         store=_full_path(store),
         spool=_full_path(values["spool"]) if values.get("spool") else None,
         currency=values.get("currency", "USD"),
         prices={name: Prices(**p) for name, p in values.get("partitions", {}).items() if p},
         warnings=tuple(warnings),
+        mail=Mail(**values.get("mail", {})),
+        site=Site(**values.get("site", {})),
     )
 
 
@@ -76,6 +137,11 @@ def _full_path(path: str) -> str:
 def _parse(path: str) -> dict[str, Any]:
     import tomllib  # Only jobs that have a settings file pay for it.
 
+    return tomllib.loads(settings_text(path))
+
+
+def settings_text(path: str) -> str:
+    """The file's text, however it was saved."""
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
@@ -84,7 +150,7 @@ def _parse(path: str) -> dict[str, Any]:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
-    return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str]:
@@ -100,11 +166,16 @@ def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str
                 raise ValueError(f"`{name}` must be a table, written [{name}]")
             unknown += _prune(value, kind, name + ".")
         elif not _fits(value, kind):
-            raise ValueError(f"`{name}` must be {_WANTED[kind]}, not {value!r}")
+            wanted = _WANTED.get(kind) or " or ".join(f'"{word}"' for word in kind)
+            raise ValueError(f"`{name}` must be {wanted}, not {value!r}")
     return unknown
 
 
-def _fits(value: Any, kind: type) -> bool:
+def _fits(value: Any, kind: Any) -> bool:
+    if isinstance(kind, tuple):
+        return value in kind
+    if kind is list:
+        return type(value) is list and all(_fits(item, str) for item in value)
     if kind is float:
         return type(value) in (int, float) and 0 <= value < math.inf
     return type(value) is kind and "\0" not in str(value)

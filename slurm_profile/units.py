@@ -110,10 +110,9 @@ def parse_slurm_time(text: str) -> float | None:
     return numbers[0] * DAY_S + sum(n * 60.0**i for i, n in enumerate(reversed(numbers[1:])))
 
 
-def parse_slurm_memory(text: str) -> int | None:
-    """Bytes in `500M`, `1.50G` or a bare count of MiB."""
+def parse_slurm_memory(text: str, unit: int = MIB) -> int | None:
+    """Bytes in `500M`, `1.50G` or a bare count of `unit`."""
     text = text.strip().upper()
-    unit = MIB
     if text and text[-1] in _PREFIXES:
         text, unit = text[:-1], KIB << (10 * _PREFIXES.index(text[-1]))
     number = _plain_number(text)

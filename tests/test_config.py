@@ -23,7 +23,7 @@ def test_later_files_override_earlier_ones_key_by_key(home, monkeypatch):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(home, encoding, newline):
     (home / "settings.toml").write_text(TEXT, encoding, newline=newline)
-    assert load_settings()[2:] == ("€", {"gpu": Prices(0.65)}, ())
+    assert load_settings()[2:5] == ("€", {"gpu": Prices(0.65)}, ())
 
 
 @pytest.mark.parametrize(

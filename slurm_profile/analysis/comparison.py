@@ -204,7 +204,7 @@ def _differences(runs: list[Job], groups: list[Group], keys: list[str]) -> list[
     by_device = len({group.on_gpu for group in groups if group.runs}) > 1
     by_parameter = by_device or bool(set(keys) & {*parameters_of(runs), "work"})
     together = [group.runs for group in groups] if by_parameter else [runs]
-    commands = ({run.command: None for run in each if not run.imported} for each in together)
+    commands = ({run.command: None for run in each if run.recordings} for each in together)
     if varying(runs, ["name"]):
         warnings.append(f"{unlike}they are named {_examples(run.name for run in runs)}.")
     elif mixed := next((each for each in commands if len(each) > 1), None):

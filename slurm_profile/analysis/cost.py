@@ -47,10 +47,16 @@ def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
         return Cost(job.gpus, unit)
     if unit == CORE_HOURS or prices is None:
         return Cost(job.cpus, CORE_HOURS)
-    gibibytes = job.mem_requested_bytes and job.mem_requested_bytes / GIB
-    hourly = 0.0
-    for price, held in zip(prices, (job.nodes, job.cpus, job.gpus, gibibytes), strict=True):
-        if price and held is None:
-            return Cost(None, settings.currency)
-        hourly += (price or 0) * (held or 0)
+    hourly = hourly_price(prices, job.nodes, job.cpus, job.gpus, job.mem_requested_bytes)
     return Cost(hourly, settings.currency)
+
+
+def hourly_price(
+    prices: Prices, nodes: int | None, cpus: int | None, gpus: int | None, mem_bytes: int | None
+) -> float | None:
+    hourly = 0.0
+    for price, held in zip(prices, (nodes, cpus, gpus, mem_bytes and mem_bytes / GIB), strict=True):
+        if price and held is None:
+            return None
+        hourly += (price or 0) * (held or 0)
+    return hourly

@@ -1,18 +1,18 @@
 """Findings: what went wrong or to waste, and the request that would put it right."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
-from slurm_profile.jobs.coverage import mostly_unrecorded
-from slurm_profile.jobs.model import Job
+from slurm_profile.jobs.coverage import mostly_unrecorded, unwatched_s
+from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.slurm import states
 from slurm_profile.text import counted, printable
 from slurm_profile.units import (
     GIB,
     HOUR_S,
     MIB,
-    parse_count,
     show_bytes,
     show_duration,
     show_number,
@@ -25,6 +25,10 @@ CRITICAL, WARNING, INFO = "critical", "warning", "info"
 
 # A shorter run is mostly start-up, and says little about what the work needs.
 SHORTEST_S = 5
+# Slurm looks at a job's memory every 30 s by default, so it knows little of a short one.
+SHORTEST_ACCOUNTED_S = 120
+# Of a job that was not recorded only the mean is known, so half its cores must have been idle.
+ACCOUNTED_IDLE_SHARE = 0.5
 # Cores are worth mentioning when at least this share of them could go.
 IDLE_SHARE = 0.25
 # A program that only opens a GPU keeps it busy for less than this share of the time.
@@ -57,7 +61,7 @@ class Finding(NamedTuple):
 
 def findings_of(job: Job) -> list[Finding]:
     """The most costly first."""
-    found = filter(None, (check(job) for check in CHECKS if not job.imported))
+    found = filter(None, (check(job) for check in CHECKS if job.source != TABLE))
     return sorted(found, key=lambda f: (f.severity != CRITICAL, -f.gpu_hours, -f.core_hours))
 
 
@@ -66,7 +70,9 @@ def out_of_memory(job: Job) -> Finding | None:
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
     killed = job.exit_code == 137 or job.cut_short
     full = FULL_MEMORY_SHARES.get(job.state)
-    if not (certain or (killed and full and peak and limit and peak >= full * limit)):
+    # In the accounts, a job that has only filled its page cache looks full too.
+    likely = killed and full and peak and limit and peak >= full * limit and not job.accounted
+    if not (certain or likely):
         return None
     evidence = (
         f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"
@@ -75,7 +81,7 @@ def out_of_memory(job: Job) -> Finding | None:
     fix, options = "Give it more memory, or a smaller problem.", {}
     if job.on_slurm and (limit or peak):
         size = sizing.round_memory(2 * max(limit or 0, peak or 0))
-        node_bytes = parse_count(job.node_uses[0].machine.get("mem_bytes"))
+        node_bytes = sizing.node_fact(job, "mem_bytes")
         options = {"mem": slurm_memory(size)}
         fix = f"Request {_typed(options)}. It was stopped before it showed its real need"
         fix += (
@@ -90,7 +96,7 @@ def out_of_memory(job: Job) -> Finding | None:
 def timeout(job: Job) -> Finding | None:
     if job.state != states.TIMEOUT:
         return None
-    limit_s = job.time_limit_s or job.allocated_s
+    limit_s = job.time_limit_s or job.allocated_s or 60
     options = {"time": slurm_time(60 * -(-2 * limit_s // 60))}
     return Finding(
         "timeout",
@@ -104,6 +110,8 @@ def timeout(job: Job) -> Finding | None:
 
 
 def idle_cores(job: Job) -> Finding | None:
+    if job.accounted:
+        return _idle_on_average(job)
     shape = sizing.needed_shape(job)
     crashed = job.state in (states.FAILED, states.OUT_OF_MEMORY)
     if crashed or not (_is_telling(job) and shape and job.cpus and job.cpu_s is not None):
@@ -136,6 +144,29 @@ def idle_cores(job: Job) -> Finding | None:
     )
 
 
+def _idle_on_average(job: Job) -> Finding | None:
+    # The time of a process that was killed may never reach the accounts.
+    if not (_is_whole_run(job) and _is_telling(job) and job.cpus) or job.cpu_s is None:
+        return None
+    busy, tasks = job.cpu_s / job.recorded_s, job.request.tasks or job.nodes or 1
+    per_task = max(math.ceil(busy / tasks - 0.05), 1)
+    keep = per_task * tasks if per_task * tasks < job.cpus else max(math.ceil(busy), 1)
+    if keep > (1 - ACCOUNTED_IDLE_SHARE) * job.cpus:
+        return None
+    fix = "Most tasks only waited."
+    if keep == per_task * tasks:
+        fix = f"Try `--cpus-per-task={per_task}`."
+    return Finding(
+        "idle_cores",
+        WARNING,
+        f"On average, {job.cpus - math.ceil(busy - 0.05):,} of your {job.cpus:,} cores sat idle.",
+        _what_ran(job, busy),
+        f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
+        {},
+        (job.cpus - busy) * job.recorded_s / HOUR_S,
+    )
+
+
 def gpu_unused(job: Job) -> Finding | None:
     if not (_is_whole_run(job) and _is_telling(job) and job.gpus) or job.gpu_utilization is None:
         return None
@@ -165,15 +196,16 @@ def unused_memory(job: Job) -> Finding | None:
     peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
     if not (_is_whole_run(job) and _is_telling(job) and peak and limit):
         return None
+    if job.accounted and job.recorded_s < SHORTEST_ACCOUNTED_S:
+        return None
     if limit - peak < max(UNUSED_MEMORY_SHARE * limit, UNUSED_MEMORY_BYTES) or job.usage.oom_kills:
         return None
     if (size := sizing.with_memory_headroom(peak, job)) >= limit:
         return None
     options = {"mem": slurm_memory(size)}
-    where = " on the fullest node" if job.nodes > 1 else ""
+    where = " on the fullest node" if job.nodes != 1 else ""
     # Memory that is held keeps other jobs off the cores that it would have served.
-    machine = job.node_uses[0].machine
-    node_bytes, node_cpus = parse_count(machine.get("mem_bytes")), parse_count(machine.get("cpus"))
+    node_bytes, node_cpus = sizing.node_fact(job, "mem_bytes"), sizing.node_fact(job, "cpus")
     core_bytes = node_bytes / node_cpus if node_bytes and node_cpus else 4 * GIB
     return Finding(
         "unused_memory",
@@ -182,7 +214,7 @@ def unused_memory(job: Job) -> Finding | None:
         f"Its peak{where} was {show_bytes(peak)}, of {show_bytes(limit)}.",
         f"Request {_typed(options)}: a smaller job starts sooner.",
         options,
-        (limit - peak) * job.nodes / core_bytes * job.recorded_s / HOUR_S,
+        (limit - peak) * (job.nodes or 1) / core_bytes * job.recorded_s / HOUR_S,
     )
 
 
@@ -216,7 +248,8 @@ CHECKS: tuple[Callable[[Job], Finding | None], ...] = (
 
 def _is_telling(job: Job) -> bool:
     """Whether what was recorded can speak for the job's request."""
-    return job.on_slurm and job.recorded_s >= SHORTEST_S and not mostly_unrecorded(job)
+    missed = mostly_unrecorded(job) or unwatched_s(job.recordings)
+    return job.on_slurm and job.recorded_s >= SHORTEST_S and not missed
 
 
 def _is_whole_run(job: Job) -> bool:

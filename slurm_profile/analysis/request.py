@@ -24,12 +24,13 @@ def _present(job: Job) -> dict[str, str]:
     options = {}
     per_task = job.request.cpus_per_task
     # Slurm says 1 for a job that took whole nodes, and repeating that would confine its tasks.
-    if per_task and per_task * (job.request.tasks or job.nodes) == job.cpus:
+    if per_task and per_task * (job.request.tasks or job.nodes or 1) == job.cpus:
         options["cpus-per-task"] = str(per_task)
     # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
     if limit_bytes := sizing.node_limit_bytes(job):
         peak_bytes = sizing.node_peak_bytes(job) or 0
-        tight = peak_bytes > TIGHT_SHARE * limit_bytes
+        # Slurm's own figure may be page cache, which fills any limit.
+        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not job.accounted
         options["mem"] = slurm_memory(
             sizing.with_memory_headroom(peak_bytes, job) if tight else limit_bytes
         )
@@ -43,7 +44,7 @@ def _present(job: Job) -> dict[str, str]:
 
 def _measured(job: Job) -> dict[str, str]:
     """Off a cluster nothing was requested, so say what to ask for on one."""
-    if job.state != states.COMPLETED or job.unmeasured or job.imported:
+    if job.state != states.COMPLETED or job.unmeasured or not job.recordings:
         return {}
     options = {"time": slurm_time(sizing.with_time_headroom(job.recorded_s))}
     if job.gpus:

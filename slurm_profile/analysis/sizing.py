@@ -27,7 +27,7 @@ class Shape(NamedTuple):
 def needed_shape(job: Job) -> Shape | None:
     """Keeps every task that really ran: fewer might not be the same computation."""
     nodes = job.node_uses
-    if job.unmeasured or any(node.cores_needed is None for node in nodes):
+    if job.unmeasured or not nodes or any(node.cores_needed is None for node in nodes):
         return None
     tasks = [node.tasks for node in nodes]
     if job.request.tasks and any(use.name.startswith(_MPI_LAUNCHERS) for use in job.commands):
@@ -37,23 +37,31 @@ def needed_shape(job: Job) -> Shape | None:
         for node, count in zip(nodes, tasks, strict=True)
     )
     # Slurm gives whole cores, so one CPU may come as two hardware threads.
-    threads = parse_count(nodes[0].machine.get("threads_per_core")) or 1
+    threads = node_fact(job, "threads_per_core") or 1
     return Shape(sum(tasks), per_task, sum(_round_up(n * per_task, threads) for n in tasks))
 
 
 def node_peak_bytes(job: Job) -> int | None:
     """The peak of the fullest node, because `--mem` is per node."""
-    if job.unmeasured:
-        return None
-    return max(node.usage.mem_bytes or 0 for node in job.node_uses) or None
+    if job.accounted:
+        return job.accounted.node_mem_peak_bytes
+    peaks = (node.usage.mem_bytes or 0 for node in job.node_uses if not job.unmeasured)
+    return max(peaks, default=0) or None
 
 
 def node_limit_bytes(job: Job) -> int | None:
-    return max(node.mem_limit_bytes or 0 for node in job.node_uses) or None
+    if job.accounted and job.mem_requested_bytes and job.nodes:
+        return job.mem_requested_bytes // job.nodes
+    return max((node.mem_limit_bytes or 0 for node in job.node_uses), default=0) or None
+
+
+def node_fact(job: Job, key: str) -> int | None:
+    """A number from the inventory of the job's first node."""
+    return parse_count(job.node_uses[0].machine.get(key)) if job.node_uses else None
 
 
 def with_memory_headroom(peak_bytes: float, job: Job) -> int:
-    starting_bytes = STARTING_TASK_BYTES * max(node.tasks for node in job.node_uses)
+    starting_bytes = STARTING_TASK_BYTES * max((node.tasks for node in job.node_uses), default=1)
     least_bytes = max(peak_bytes, starting_bytes) + LEAST_SPARE_BYTES
     return round_memory(max(peak_bytes * MEMORY_HEADROOM, least_bytes))
 

@@ -32,20 +32,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--baseline", metavar="VALUE", help="speed-up 1 (default: the first group)")
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the comparison page")
+    output.add_user_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:
     if not (args.jobs or args.name):
         raise ProfjobError("nothing to compare\nGive job ids, or --name NAME.")
-    settings, finder = output.open_store()
+    settings, finder = output.open_store(args.user)
     jobs = [job for label in args.jobs for job in reversed(finder.with_parts(label))]
     runs = [run for job in jobs for run in runs_of(job, time.time())]
     if args.name:
         name = storable(args.name)
         runs += [r for job in reversed(finder.named(name)) for r in runs_of(job, time.time(), name)]
     runs = list(
-        {run.recordings[0].path if run.recordings else run.job: run for run in runs}.values()
+        {run.recordings[0].path if run.recordings else run[:4]: run for run in runs}.values()
     )
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
     if args.output:

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     kind = args.format or (ending if ending in WRITERS else "csv")
     if kind == "parquet" and args.output == "-" and sys.stdout.isatty():
         raise ProfjobError("Parquet is not text\nName a file with -o FILE.")
-    settings, finder = output.open_store()
+    settings, finder = output.open_store(args.user)
     job = finder.one(args.job, args.attempt)
     with output.output_file(args.output) as file:
         WRITERS[kind](samples_of(job, args.gpus), job_summary(job, settings), file)

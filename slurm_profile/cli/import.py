@@ -1,7 +1,13 @@
-"""Add a table of runs that were measured elsewhere, to compare them.
+"""Add jobs that profjob did not record: the output of sacct, or a table of runs.
 
-It is a CSV file with a header. `name` is needed, and `elapsed_s` or `rate`. `partition`, `nodes`,
-`cpus`, `gpus`, `work` and `unit` are known. Any other column labels the runs, as --set does.
+sacct's output may be --parsable2, --parsable, of fixed width or --json, with any columns.
+These give the most:
+
+  sacct -aDP -S now-30days -o "$(profjob import --columns)" | profjob import -
+
+A table of runs is a CSV file with a header. `name` is needed, and `elapsed_s` or `rate`.
+`partition`, `nodes`, `cpus`, `gpus`, `work` and `unit` are known. Any other column labels the
+runs, as --set does.
 """
 
 import argparse
@@ -13,19 +19,25 @@ import time
 from slurm_profile.cli import output
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.numerals import COMMA, POINT
+from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.store.history import Origin, add_jobs
 from slurm_profile.store.imports import add_runs
 from slurm_profile.tables.runs import read_table
+from slurm_profile.tables.sacct import Sacct, read_sacct
 from slurm_profile.text import counted, printable, storable
-from slurm_profile.units import MIB
+from slurm_profile.units import GIB
 
-EXAMPLES = ("profjob import runs.csv", "profjob import --decimal comma - < runs.csv")
+EXAMPLES = ("sacct -P -o ALL -S now-7days | profjob import -", "profjob import runs.csv")
 
-MAX_BYTES = 256 * MIB
+MAX_BYTES = GIB
+_MOST_WARNINGS = 5
 _MARKS = {"point": POINT, "comma": COMMA}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="- for standard input")
+    given = parser.add_mutually_exclusive_group(required=True)
+    given.add_argument("file", metavar="FILE", nargs="?", help="- for standard input")
+    given.add_argument("--columns", action="store_true", help="print the sacct columns that help")
     parser.add_argument(
         "--decimal", choices=_MARKS, help="the decimal mark, if the numbers leave it open"
     )
@@ -33,17 +45,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.columns:
+        print(COLUMNS)
+        return
     settings, _ = output.open_store()
     with open(0 if args.file == "-" else args.file, "rb") as file:
         data = file.read(MAX_BYTES + 1)
     name = "standard input" if args.file == "-" else storable(os.path.basename(args.file))
     if len(data) > MAX_BYTES:
-        raise ProfjobError(f"{printable(name)} is larger than 256 MiB\nImport it in parts.")
-    runs = read_table(data, name, time.time(), _MARKS.get(args.decimal))
+        raise ProfjobError(f"{printable(name)} is larger than 1 GiB\nImport it in parts.")
+    found = read_sacct(data, name)
     try:
-        added = add_runs(settings.store, runs, output.warn)
+        if found is None:
+            _add_table(settings.store, data, name, args)
+        else:
+            _add_history(settings.store, found, name, args.json)
     except OSError as error:
+        if isinstance(error, BrokenPipeError):
+            raise
         raise ProfjobError(f"cannot write to the store {settings.store}: {cause(error)}") from error
+
+
+def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
+    for line, why in found.skipped[:_MOST_WARNINGS]:
+        output.warn(f"{name}, line {line}: {why}; skipping it")
+    added, updated = add_jobs(store, found.jobs, Origin(name, time.time()), output.warn)
+    known, skipped = len(found.jobs) - added - updated, len(found.skipped)
+    if as_json:
+        counts = {"added": added, "updated": updated, "known": known, "skipped_lines": skipped}
+        output.print_json(counts | {"jobs": [job.job for job in found.jobs]})
+        return
+    print(
+        f"Imported {counted(added, 'job')}."
+        + f" {updated:,} more were brought up to date." * bool(updated)
+        + f" {known:,} were there already." * bool(known)
+        + f" {counted(skipped, 'line')} could not be read." * bool(skipped)
+    )
+    if found.jobs and all(job.cpu_s is None and not job.mem_peak_bytes for job in found.jobs):
+        output.warn("it holds no usage; leave out sacct's -X, and see `profjob import --help`")
+    print("To see them: profjob list, or profjob cluster", file=sys.stderr)
+
+
+def _add_table(store: str, data: bytes, name: str, args: argparse.Namespace) -> None:
+    runs = read_table(data, name, time.time(), _MARKS.get(args.decimal))
+    added = add_runs(store, runs, output.warn)
     known = len(runs) - len(added)
     if args.json:
         output.print_json({"added": len(added), "known": known, "jobs": [r.job for r in runs]})

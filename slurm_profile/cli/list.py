@@ -14,13 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="only jobs of this name")
     parser.add_argument("-n", "--limit", type=int, default=50, help="how many (default: 50)")
     parser.add_argument("--all", action="store_true", help="every recorded job")
+    output.add_user_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.limit < 1:
         raise ProfjobError("--limit must be 1 or more")
-    settings, finder = output.open_store()
+    settings, finder = output.open_store(args.user)
     found = finder.recent(None if args.all else args.limit + 1, args.name)
     jobs = found if args.all else found[: args.limit]
     if args.json:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
+from slurm_profile.cli import mailing
 from slurm_profile.config import Settings, load_settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs.finder import Finder
@@ -26,13 +27,19 @@ def add_job_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--attempt", type=int, metavar="N", help="for a requeued job: which attempt, from 0"
     )
+    add_user_argument(parser)
 
 
-def open_store() -> tuple[Settings, Finder]:
+def add_user_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--user", metavar="NAME", help="for admins: that user's jobs")
+
+
+def open_store(user: str | None = None) -> tuple[Settings, Finder]:
     settings = load_settings()
     for message in settings.warnings:
         warn(message)
-    return settings, Finder(settings, warn, progress)
+    mailing.retry_kept(settings)
+    return settings, Finder(settings, warn, progress, user)
 
 
 def warn(message: str) -> None:

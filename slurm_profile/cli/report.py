@@ -1,26 +1,47 @@
 """Write a job's page: one HTML file that opens offline.
 
 Without -o the page goes to profjob-JOB.html, and on a desktop it opens in the browser.
+With --mail it is mailed, and written only if -o is given too.
 """
 
 import argparse
 import os
 import sys
 
-from slurm_profile.cli import output
+from slurm_profile.cli import mailing, output
+from slurm_profile.config import Settings
+from slurm_profile.jobs.model import Job
 from slurm_profile.store.layout import safe_name
+from slurm_profile.text import listed
 
-EXAMPLES = ("profjob report last", "profjob report 4211 -o water.html")
+EXAMPLES = (
+    "profjob report last",
+    "profjob report 4211 -o water.html",
+    "profjob report 4211 --mail ada@example.org",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_job_argument(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write; - for stdout")
+    mailing.add_mail_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, finder = output.open_store()
+    recipients = mailing.recipients(args.mail)
+    settings, finder = output.open_store(args.user)
     job = finder.one(args.job, args.attempt)
+    if args.output or not recipients:
+        _write(job, settings, args)
+    if recipients:
+        with output.working("Sending the mail"):
+            from slurm_profile.report.job_letter import job_letter
+
+            mailing.send(job_letter(job, settings), recipients, settings)
+        print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
+
+
+def _write(job: Job, settings: Settings, args: argparse.Namespace) -> None:
     path = args.output or f"profjob-{safe_name(job.job)}.html"
     with output.working("Drawing the page"):
         from slurm_profile.report.pages import job_page

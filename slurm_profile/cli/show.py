@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, finder = output.open_store()
+    settings, finder = output.open_store(args.user)
     job = finder.one(args.job, args.attempt)
     if args.json:
         output.print_json(job_summary(job, settings))

@@ -28,6 +28,7 @@ options, before `--`:
   --unit UNIT      what the work is counted in, such as steps
   --rate REGEX     read the rate from the output, as in --rate 'Iterations per second:'
   --interval S     seconds between samples (default: 0.1, widening to 8)
+  --mail ADDRESS   mail the report at the end; several addresses, with commas
   --quiet          print no verdict at the end
 
 verbs (each has --help):

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from slurm_profile.cli import output
 from slurm_profile.jobs.finder import Finder, NotRecorded
 from slurm_profile.jobs.model import Job
 from slurm_profile.report.summary import job_summary
+from slurm_profile.store import layout
 
 EXAMPLES = ("profjob watch 4211", "profjob watch last")
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, finder = output.open_store()
+    settings, finder = output.open_store(args.user)
     updates = _follow(finder, _first_sight(finder, args.job, args.attempt))
     if args.json:
         for job in _changes(updates):
@@ -50,7 +50,9 @@ def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
     pause_s = 0.0
     while True:
         try:
-            return finder.one(label, attempt)
+            job = finder.one(label, attempt)
+            if not (job.accounted and job.running):
+                return job
         except NotRecorded as error:
             if not error.expected:
                 raise
@@ -62,7 +64,7 @@ def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
 
 def _follow(finder: Finder, job: Job) -> Iterator[Job]:
     """The job as it goes on, to its end."""
-    folder = [os.path.dirname(recording.path) for recording in job.recordings[:1]]
+    folder = [layout.key_of(recording.path) for recording in job.recordings[:1]]
     asked_at, was_recording = time.monotonic(), True
 
     def again(ask_slurm: bool) -> Job:

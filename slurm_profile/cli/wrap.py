@@ -11,6 +11,7 @@ from slurm_profile.text import printable
 
 TYPE_CHECKING = False  # Spares the other tasks the import of `typing`.
 if TYPE_CHECKING:
+    from slurm_profile.record.children import Children
     from slurm_profile.store.format import Recording
 
 # Carries an outer wrapper's options through srun. The workload never sees it.
@@ -42,7 +43,7 @@ def run(words: list[str], command: list[str]) -> int:
     except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         return become(command, environment)
-    return wrap(command, environment, options, _verdict)
+    return wrap(command, environment, options, _verdict, _mail)
 
 
 def _join_tap() -> None:
@@ -64,3 +65,9 @@ def _verdict(recording: "Recording") -> str:
     from slurm_profile.cli.verdict import step_verdict
 
     return step_verdict(recording)
+
+
+def _mail(recording: "Recording", addresses: list[str], children: "Children") -> str | None:
+    from slurm_profile.cli.closing_mail import mail_report
+
+    return mail_report(recording, addresses, children)

@@ -1,4 +1,7 @@
-"""The cgroup of a job step, in version 1 or 2."""
+"""The cgroup of a job or of a step, in version 1 or 2."""
+
+import os
+from collections.abc import Callable
 
 from slurm_profile.counters.files import (
     TICK_S,
@@ -51,40 +54,60 @@ class Cgroup:
             values["major_faults"] = memory.get("total_pgmajfault")
             values["swap_bytes"] = memory.get("total_swap")
             values["high_water_bytes"] = read_number(f"{self._memory}/memory.max_usage_in_bytes")
-            values["oom_kills"] = self._kills_v1()
+            values["oom_kills"] = _kills_v1(self._memory)
         return values
 
-    def _kills_v1(self) -> int | None:
-        """Version 1 counts a kill only in the victim's own cgroup, which is its task's."""
-        tasks = [name for name in list_folder(f"{self._memory}") if name.startswith("task_")]
-        kills = [
-            read_pairs(f"{self._memory}/{folder}/memory.oom_control").get("oom_kill")
-            for folder in (".", *tasks)
-        ]
-        return None if kills[0] is None else sum(filter(None, kills))
+    def identity(self) -> int | None:
+        """It changes when the cgroup is removed and made anew, which resets its counters."""
+        try:
+            return os.stat(self._cpu or self._memory or "").st_ino
+        except OSError:
+            return None
+
+
+def _kills_v1(folder: str) -> int | None:
+    """Version 1 counts a kill only in the victim's own cgroup, which is its task's."""
+    own = read_pairs(f"{folder}/memory.oom_control").get("oom_kill")
+    inner = [name for name in list_folder(folder) if name.startswith(("step_", "task_"))]
+    return own if own is None else own + sum(_kills_v1(f"{folder}/{n}") or 0 for n in inner)
 
 
 def step_cgroup(job_id: str, step: str, proc: str = "/proc", sys: str = "/sys") -> Cgroup | None:
     """This process's step cgroup. None if it is in any other, which others may share."""
+    return _cgroup(f"{proc}/self", sys, lambda parts: _step_depth(parts, job_id, step))
+
+
+def job_cgroup(pid: int, job_id: str, proc: str = "/proc", sys: str = "/sys") -> Cgroup | None:
+    """The cgroup of the whole job, from one of its tasks."""
+    return _cgroup(f"{proc}/{pid}", sys, lambda parts: _job_depth(parts, job_id))
+
+
+def _cgroup(process: str, sys: str, depth_of: Callable[[list[str]], int | None]) -> Cgroup | None:
     folders = {}
-    for line in read_text(f"{proc}/self/cgroup").splitlines():
+    for line in read_text(f"{process}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if own := _step_folder(path, job_id, step):
+        if depth := depth_of(parts := path.split("/")):
             for controller in controllers.split(","):
-                folders[controller] = f"{sys}/fs/cgroup/{controller}{own}"
+                folders[controller] = f"{sys}/fs/cgroup/{controller}{'/'.join(parts[:depth])}"
     if "cpuacct" in folders or "memory" in folders:
         return Cgroup(1, folders.get("cpuacct"), folders.get("memory"))
     return Cgroup(2, folders[""], folders[""]) if "" in folders else None
 
 
-def _step_folder(path: str, job_id: str, step: str) -> str | None:
-    parts = path.split("/")
+def _job_depth(parts: list[str], job_id: str) -> int | None:
+    """How many of a path's parts lead to the job's folder."""
     for index in range(2, len(parts)):
-        scope, job, name = parts[index - 2 : index + 1]
+        scope, job, step = parts[index - 2 : index + 1]
         # Since Slurm 26.05 a job's folder has an opaque name by default.
         opaque = scope.endswith("slurmstepd.scope") and not job.startswith("job_")
-        if (job == f"job_{job_id}" or opaque) and name.partition("+")[0] == f"step_{step}":
-            # Under version 2, `user` holds the tasks without slurmstepd.
-            depth = index + (2 if parts[index + 1 : index + 2] == ["user"] else 1)
-            return "/".join(parts[:depth])
+        if (job == f"job_{job_id}" or opaque) and step.startswith("step_"):
+            return index
     return None
+
+
+def _step_depth(parts: list[str], job_id: str, step: str) -> int | None:
+    index = _job_depth(parts, job_id)
+    if index is None or parts[index].partition("+")[0] != f"step_{step}":
+        return None
+    # Under version 2, `user` holds the tasks without slurmstepd.
+    return index + (2 if parts[index + 1 : index + 2] == ["user"] else 1)

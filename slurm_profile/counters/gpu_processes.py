@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from slurm_profile.counters.files import read_bytes
+from slurm_profile.counters.files import field_after, read_bytes
 from slurm_profile.counters.gpu import LARGEST_VALUE
 from slurm_profile.counters.nvml import UNSUPPORTED, Device, NvmlError
 from slurm_profile.counters.process import read_stat
+from slurm_profile.slurm.stepd import STEPD, read_title
 
 # Ours; our job's but another recording's; another job's; nobody's; and one that we can't place.
 OWN, JOB, OTHER, MPS_SERVER, UNPLACED = "own", "job", "other", "server", "unplaced"
@@ -23,13 +24,19 @@ class GpuProcess(NamedTuple):
 
 
 class Owners:
-    """Tells whose a process is. Ours descend from one of `roots`."""
+    """Tells whose a process is. Ours descend from one of `roots`.
 
-    def __init__(self, roots: Iterable[int], job_id: str | None, proc: str = "/proc") -> None:
+    Given the job's `user`, all of the job's are ours: its steps', and its user's that name it.
+    """
+
+    def __init__(
+        self, roots: Iterable[int], job_id: str | None, proc: str = "/proc", user: int | None = None
+    ) -> None:
         self._roots, self._proc = set(roots), proc
+        self._job_id, self._user = job_id, user
         self._job_entry = f"SLURM_JOB_ID={job_id}".encode() if job_id else None
         self._known: dict[int, tuple[int, str, str]] = {}
-        self._seen_own = False
+        self._seen_own = user is not None  # The agent is in no container.
 
     def of(self, pid: int) -> tuple[str, str]:
         """Its owner and its name. An ended process is remembered: its use is reported late."""
@@ -46,6 +53,10 @@ class Owners:
         else:
             entries = read_bytes(f"{self._proc}/{pid}/environ", whole=True).split(b"\0")
             owner = JOB if self._job_entry in entries else OTHER
+            if self._user is not None:
+                status = read_bytes(f"{self._proc}/{pid}/status")
+                ours = owner == JOB and field_after(status, b"\nUid:") == str(self._user).encode()
+                owner = OWN if ours else OTHER
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
         self._known[pid] = (stat.start_ticks, owner, stat.name)
@@ -55,6 +66,9 @@ class Owners:
         while pid not in self._roots:
             if pid <= 1 or (stat := read_stat(pid, self._proc)) is None:
                 return False
+            if self._user is not None and stat.name == STEPD:
+                title = read_title(pid, self._proc)
+                return title is not None and title[0] == self._job_id
             pid = stat.parent
         return True
 

@@ -88,6 +88,20 @@ def read_io(folder: str) -> tuple[int, ...] | None:
     return tuple(map(int, words[1:12:2])) if len(words) >= 12 else None
 
 
+def read_children_io(folder: str, at_most: bool = False) -> list[int] | None:
+    """The kernel adds a reaped child's I/O to its parent's, so take away that of its own threads.
+
+    They go on working as we read, so the order of reading gives a lower or an upper bound.
+    A thread that has ended counts as a child.
+    """
+    whole = None if at_most else read_io(folder)
+    threads = [read_io(f"{folder}/task/{name}") for name in list_folder(f"{folder}/task")]
+    whole = whole or read_io(folder)
+    if whole is None or not any(threads):
+        return None
+    return [all_ - sum(own) for all_, *own in zip(whole, *filter(None, threads), strict=True)]
+
+
 def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, int] | None:
     """How long its live threads have waited for a CPU, and how often they were put on one."""
     tasks = f"{proc}/{pid}/task"

@@ -24,10 +24,12 @@ def outermost(recordings: list[Recording]) -> list[Recording]:
     """Without those whose processes another recording holds too."""
     wrappers = {(r.header.node, r.header.pid) for r in recordings}
     steps = {(r.header.node, r.header.step) for r in recordings if r.header.scope == SCOPE_STEP}
+    whole = {r.header.node for r in recordings if r.by_agent}
     return [
         r
         for r in recordings
-        if (r.header.node, r.header.within_pid) not in wrappers
+        if (r.by_agent or r.header.node not in whole)
+        and (r.header.node, r.header.within_pid) not in wrappers
         and (r.header.scope == SCOPE_STEP or (r.header.node, r.header.step) not in steps)
     ]
 

@@ -1,20 +1,54 @@
 """What a job's recordings do not cover, so that it is called unknown and never idle."""
 
+from slurm_profile.jobs.combine import covered_s, grouped
 from slurm_profile.jobs.model import Job, Step
+from slurm_profile.jobs.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store.format import GPU_PROBLEM, Phase, Recording, Usage
 from slurm_profile.text import counted, listed
+from slurm_profile.units import show_duration
 
 WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
 # Up to this much of an allocation may go on starting up, and not count as unrecorded work.
 UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
+# The agent may be away this long, as when it starts, without a word about it.
+UNWATCHED_S, UNWATCHED_SHARE = 2, 0.05
 
 
 def mostly_unrecorded(job: Job) -> bool:
     """Whether the job held its allocation for long outside the recorded commands."""
     return job.allocated_s - job.recorded_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+
+
+def unwatched_s(recordings: list[Recording]) -> float:
+    """How long the agent was away from a node, if that is long enough to matter."""
+    longest_s = 0.0
+    for on_node in grouped(recordings, lambda r: r.header.node).values():
+        away_s = sum(r.status.unwatched_s for r in on_node)
+        if away_s > max(UNWATCHED_S, UNWATCHED_SHARE * covered_s(on_node)):
+            longest_s = max(longest_s, away_s)
+    return longest_s
+
+
+def has_gaps(watched: list[Recording], slurm: SlurmJob | None, now: float) -> bool:
+    """Whether the agent's recordings miss a part of the job."""
+    cut_short = any(recording_state(r, slurm, now) == states.CUT_SHORT for r in watched)
+    return cut_short or bool(unwatched_s(watched)) or not any(r.header.tasks for r in watched)
+
+
+def still_arriving(job: Job, now: float) -> bool:
+    """Whether the job has only just ended, and the agent may have more to say of it."""
+    began = job.request.start_time
+    if job.state not in states.FINAL | {states.ENDED} or not began:
+        return False
+    since_s = now - began - job.allocated_s
+    if job.accounted:
+        return since_s < UNWATCHED_S
+    closing = any(r.status.state == states.RUNNING for r in job.recordings if r.by_agent)
+    missing = job.by_agent and len(job.node_uses) < (job.nodes or 0)
+    return (closing and since_s < ARRIVAL_S) or (missing and since_s < UNWATCHED_S)
 
 
 def left_early(recording: Recording) -> bool:
@@ -55,6 +89,10 @@ def what_is_unmeasured(
         return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
     if any(_missed_tasks(recording, recordings) for recording in recordings):
         return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
+    if all(r.by_agent and not r.header.tasks for r in recordings):
+        return "No step of this job was seen. It ran none, or they ended too quickly."
+    if (away_s := unwatched_s(recordings)) and any(r.status.steps_lost for r in recordings):
+        return f"Steps ended unseen, while the agent was away for {show_duration(away_s)}."
     nodes = len({r.header.node for r in recordings})
     if request.nodes and nodes < request.nodes:
         text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
@@ -97,6 +135,14 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
     notes = [job.unmeasured] if job.unmeasured else []
     if job.cut_short:
         notes.append("The recording was cut short: its figures stop at the last saved sample.")
+    closing = any(r.by_agent and r.status.state == states.RUNNING for r in job.recordings)
+    if closing and not (job.running or job.cut_short):
+        notes.append("The job has only just ended, and its last figures are still on their way.")
+    if (away_s := unwatched_s(job.recordings)) and not job.unmeasured:
+        notes.append(
+            f"The agent was away for {show_duration(away_s)}. "
+            "A peak of memory in that time is missing, and so is a step that began and ended in it."
+        )
     if early := [r.header.node for r in job.recordings if left_early(r)]:
         notes.append(
             f"On {listed(early)}, tasks that outlived the failure were recorded until then."

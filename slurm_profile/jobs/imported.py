@@ -1,12 +1,10 @@
 """An imported run, as a job of which little is known."""
 
-from slurm_profile.jobs.model import Job, Throughput
+from slurm_profile.jobs.model import TABLE, Job, Throughput
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.format import LOCAL_CLUSTER, Usage
 from slurm_profile.store.imports import Run
-
-FROM_TABLE = "table"
 
 
 def imported_job(run: Run) -> Job:
@@ -38,8 +36,9 @@ def imported_job(run: Run) -> Job:
         notes=[f"Imported from line {run.line} of {run.file}. profjob did not measure it."],
         recordings=[],
         gpu_uses=[],
-        throughput=Throughput(FROM_TABLE, run.unit, rate, run.work) if rate else None,
+        throughput=Throughput(TABLE, run.unit, rate, run.work) if rate else None,
         imported=run.file,
+        source=TABLE,
     )
 
 

@@ -6,31 +6,40 @@ from slurm_profile.jobs import combine, coverage
 from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.gpus import count_gpus, merge_gpus
 from slurm_profile.jobs.model import Job, NodeUse, Step
-from slurm_profile.jobs.state import job_state, recording_state, step_state
+from slurm_profile.jobs.state import job_state, recording_state, step_state, told_by_agent
+from slurm_profile.jobs.steps import slurm_steps
 from slurm_profile.jobs.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
-from slurm_profile.store.format import SCOPE_STEP, Recording
+from slurm_profile.store.format import SCOPE_COMMAND, Recording
 
 
 def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
     """`slurm` is Slurm's own record of the same attempt, if there is one."""
     recordings = sorted(recordings, key=lambda r: r.header.start_time)
-    recordings = [coverage.without_waiting(recording, recordings) for recording in recordings]
+    wrapped = [r for r in recordings if not r.by_agent]
+    wrapped = [coverage.without_waiting(recording, wrapped) for recording in wrapped]
+    watched = [r for r in recordings if r.by_agent]
+    if wrapped and coverage.has_gaps(watched, slurm, now):
+        watched = []
+    recordings = sorted(watched + wrapped, key=lambda r: r.header.start_time)
     counted_once = combine.outermost(recordings) or recordings
     gpus = merge_gpus(counted_once)
     request = _request(recordings, slurm)
     request = request._replace(gpus=count_gpus(request, recordings, gpus))
-    steps = _steps(recordings, counted_once, slurm, now)
+    whole = _steps(watched, watched, slurm, now)
+    steps = _steps(wrapped, combine.outermost(wrapped) or wrapped, slurm, now) or whole
     own_steps = [step for step in steps if not step.nested]
-    state, exit_code = job_state(own_steps, slurm)
+    state, exit_code = job_state(own_steps, told_by_agent(whole[0], slurm) if whole else slurm)
     by_node = grouped(counted_once, lambda r: r.header.node)
     nodes = [_node(name, by_node[name], request) for name in sorted(by_node, key=natural_order)]
     usage = combine.total_usage([node.usage for node in nodes])
+    if watched and usage.oom_kills and state in (states.FAILED, states.ENDED):
+        state = states.OUT_OF_MEMORY
     elapsed_s = combine.covered_s(counted_once)
     own_states = {recording_state(r, slurm, now) for r in counted_once}
-    unmeasured = coverage.what_is_unmeasured(counted_once, steps, request)
+    unmeasured = coverage.what_is_unmeasured(counted_once, [] if watched else steps, request)
     # Unfinished nodes were last heard from at different times.
     if own_states & {states.RUNNING, states.CUT_SHORT} or any(
         map(coverage.left_early, counted_once)
@@ -40,12 +49,14 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         offered_s = elapsed_s * (request.cpus or 0)
     known = offered_s and not unmeasured
     first = recordings[0].header
+    # A node that ran nothing does not learn that its job is a task of an array.
+    label = next((r.header.job for r in recordings if r.header.job != first.job_id), first.job)
     main = max(own_steps, key=lambda step: step.usage.cpu_s or 0)
     end_time = max(r.end_time for r in recordings)
     if slurm and slurm.state in states.FINAL and slurm.end_time:
         end_time = slurm.end_time
     job = Job(
-        job=first.job,
+        job=label,
         job_id=first.job_id,
         cluster=first.cluster,
         attempt=first.attempt,
@@ -71,6 +82,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
+        slurm_steps=slurm_steps(watched),
     )
     return job._replace(notes=coverage.caveats(job, slurm))
 
@@ -80,9 +92,9 @@ def step_as_job(recordings: list[Recording], now: float) -> Job:
     job = merge(recordings, None, now)
     by_node = grouped(recordings, _node_name)
     cpus = {node: _cpus_held(on_node) for node, on_node in by_node.items()}
-    if len(cpus) < recordings[0].header.step_nodes and len(cpus) < job.nodes:
+    if len(cpus) < recordings[0].header.step_nodes and len(cpus) < (job.nodes or 0):
         return job
-    if len(cpus) < job.nodes or sum(cpus.values()) < (job.cpus or 0):
+    if len(cpus) < (job.nodes or 0) or sum(cpus.values()) < (job.cpus or 0):
         own = Request(nodes=len(cpus), cpus=sum(cpus.values()) or None)
         recordings = [
             r._replace(
@@ -116,7 +128,9 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
         ]
     # As in `salloc`, where the job goes on after its runs have ended.
     ended_inside = job.running and all(step.state != states.RUNNING for step in job.steps)
-    if len(chosen) < len(steps) or ended_inside:
+    # A wrapper marks the run off from the rest of the job, which the agent has too.
+    marked_off = job.by_agent and not all(r.by_agent for step in steps for r in step.recordings)
+    if len(chosen) < len(steps) or ended_inside or marked_off:
         return [merge([r for step in chosen for r in step.recordings], None, now)]
     return [job]
 
@@ -206,13 +220,14 @@ def _steps(
     steps = []
     for members in grouped(recordings, lambda r: (r.path in paths, _step_key(r))).values():
         first = members[0]
+        named = max(members, key=_knows_job) if first.by_agent else first
         by_node = grouped(members, _node_name)
         state, exit_code = step_state(members, slurm, now)
         steps.append(
             Step(
                 step=first.header.step,
-                name=first.header.name,
-                command=first.header.command,
+                name=named.header.name,
+                command=named.header.command,
                 parameters=first.named("parameter"),
                 state=state,
                 exit_code=exit_code,
@@ -230,9 +245,14 @@ def _steps(
     return steps
 
 
+def _knows_job(recording: Recording) -> tuple[bool, float]:
+    """Of the agent's recordings, the first node's has asked Slurm, and the busiest saw what ran."""
+    return recording.request.submit_time is not None, recording.totals.cpu_s or 0
+
+
 def _step_key(recording: Recording) -> tuple[str, str]:
     """Commands wrapped one by one in a script share Slurm's step, but are steps of their own."""
     header = recording.header
-    if header.scope == SCOPE_STEP:
+    if header.scope != SCOPE_COMMAND:
         return header.step, ""
     return header.step, header.command if header.step_tasks > 1 else recording.path

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from slurm_profile.jobs.combine import sum_of_all
 from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.format import (
+    ALL_STEPS,
     LOCAL_CLUSTER,
     MIG,
     CommandUse,
@@ -18,6 +20,9 @@ from slurm_profile.store.format import (
     Usage,
     main_sharing,
 )
+
+# Where a job's figures come from.
+RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
 
 
 class NodeUse(NamedTuple):
@@ -94,10 +99,24 @@ class Step(NamedTuple):
         return max(recording.end_time for recording in self.recordings)
 
 
+class StepLine(NamedTuple):
+    """A step in brief: a wrapped command, or one of Slurm's steps as the agent saw it."""
+
+    step: str
+    command: str | None
+    state: str | None
+    exit_code: int | None
+    tasks: int
+    elapsed_s: float
+    cpu_s: float | None
+    mem_bytes: int | None
+    nested: bool = False
+
+
 class Job(NamedTuple):
     """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`.
 
-    A run that was `imported` from a file has no recordings, and may have a rate but no time.
+    A job of another `source` has no recordings, steps or nodes, and may lack even its time.
     """
 
     job: str
@@ -127,6 +146,9 @@ class Job(NamedTuple):
     gpu_uses: list[JobGpu]
     throughput: Throughput | None
     imported: str | None = None
+    source: str = RECORDING
+    accounted: AccountedJob | None = None
+    slurm_steps: tuple[StepLine, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Job {self.job} {self.name!r} {self.state}>"
@@ -144,8 +166,28 @@ class Job(NamedTuple):
         return self.request.partition
 
     @property
-    def nodes(self) -> int:
-        return self.request.nodes or len(self.node_uses)
+    def nodes(self) -> int | None:
+        return self.request.nodes or len(self.node_uses) or None
+
+    @property
+    def by_agent(self) -> bool:
+        return any(recording.by_agent for recording in self.recordings)
+
+    @property
+    def started(self) -> float | None:
+        """Where this is unknown, `start_time` only places the job among others."""
+        return self.start_time if self.recordings else self.request.start_time
+
+    @property
+    def step_lines(self) -> list[StepLine]:
+        wrapped = [
+            StepLine(s.step, s.command, s.state, s.exit_code, s.tasks, *figures, s.nested)
+            for s in self.steps
+            for figures in [(s.elapsed_s, s.usage.cpu_s, s.usage.mem_bytes)]
+            if s.step != ALL_STEPS
+        ]
+        named = {line.step for line in wrapped if line.step.isdecimal()}
+        return [*(line for line in self.slurm_steps if line.step not in named), *wrapped]
 
     @property
     def cpus(self) -> int | None:
@@ -249,7 +291,7 @@ class Job(NamedTuple):
 
     @property
     def _unfinished(self) -> bool:
-        return len(self.steps) == 1 and (self.running or self.cut_short)
+        return (len(self.steps) == 1 or self.by_agent) and (self.running or self.cut_short)
 
     @property
     def queue_wait_s(self) -> float | None:

@@ -14,12 +14,13 @@ from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.format import LOCAL_CLUSTER, Recording, column_types
+from slurm_profile.store.reader import read_owned
 
 # Allows for the clocks of a node and the controller to differ.
 _CLOCK_SLACK_S = 30
 
 
-def find_outcomes(attempts: list[list[Recording]], store: str) -> list[SlurmJob | None]:
+def find_outcomes(attempts: list[list[Recording]]) -> list[SlurmJob | None]:
     """Slurm's record of each attempt, with at most one call each to squeue and sacct."""
     found = [_load(recordings) for recordings in attempts]
     for ask in (client.ask_controller, client.ask_accounting):
@@ -37,7 +38,7 @@ def find_outcomes(attempts: list[list[Recording]], store: str) -> list[SlurmJob 
                 filter(None, (_match(c, recordings) for c in candidates)), None
             )
             if job and job.state in states.FINAL:
-                _save(job, recordings, store)
+                _save(job, recordings)
     return found
 
 
@@ -68,20 +69,23 @@ def _path(recordings: list[Recording]) -> str:
     return os.path.join(os.path.dirname(recordings[0].path), name)
 
 
-def _save(job: SlurmJob, recordings: list[Recording], store: str) -> None:
-    text = json.dumps(job._asdict() | {"request": job.request._asdict()})
-    with contextlib.suppress(OSError):  # A read-only store: Slurm is asked again next time.
-        layout.put(store, _path(recordings), text.encode())
+def _save(job: SlurmJob, recordings: list[Recording]) -> None:
+    # In another user's folder any name may be a link, so nothing is written there.
+    if recordings[0].owner in (None, os.geteuid()):
+        path = _path(recordings)
+        text = json.dumps(job._asdict() | {"request": job.request._asdict()})
+        with contextlib.suppress(OSError):  # A read-only store: Slurm is asked again next time.
+            layout.put(os.path.dirname(path), path, text.encode())
 
 
 def _load(recordings: list[Recording]) -> SlurmJob | None:
     try:
-        with open(_path(recordings), "rb") as file:
-            values = json.load(file)
+        path, owner = _path(recordings), recordings[0].owner
+        values = json.loads(read_owned(path, os.stat(path).st_uid if owner is None else owner))
         request = {k: v for k, v in values["request"].items() if k in Request._fields}
-        job = SlurmJob._make(values[name] for name in SlurmJob._fields)
+        job = SlurmJob(**{k: v for k, v in values.items() if k in SlurmJob._fields})
         job = job._replace(request=Request(**request))
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
     for row in (job, job.request):
         for value, kinds in zip(row, column_types(type(row)).values(), strict=True):

@@ -58,7 +58,7 @@ def sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
     """Rows of `TABLE_COLUMNS`. `t_s` counts from the job's first recording."""
     for recording in job.recordings:
         header = recording.header
-        for t_s, dt_s, user_s, system_s, *rest in read_samples(recording.path, SAMPLE_COLUMNS):
+        for t_s, dt_s, user_s, system_s, *rest in read_samples(recording, SAMPLE_COLUMNS):
             t_s = t_s or 0.0
             cores = None
             if dt_s and user_s is not None and system_s is not None:
@@ -99,7 +99,7 @@ def _gpu_rows(
     recording: Recording, columns: tuple[str, ...]
 ) -> Iterator[tuple[str, list[float | None]]]:
     uuids: dict[float | None, str] = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
-    rows = read_samples(recording.path, ("gpu", *columns), "gpu_samples") if uuids else []
+    rows = read_samples(recording, ("gpu", *columns), "gpu_samples") if uuids else []
     return ((uuids[number], rest) for number, *rest in rows if number in uuids)
 
 
@@ -118,7 +118,7 @@ def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, name: str)
 def series_of(job: Job) -> Series:
     """Holds one recording's samples at a time, so memory does not grow with their number."""
     span_s = max(max(r.end_time for r in job.recordings) - job.start_time, 1e-3)
-    bins = min(max(r.samples for r in job.recordings) * len(job.steps), MAX_BINS)
+    bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), MAX_BINS)
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
     nodes = {node.name: row for row, node in enumerate(job.node_uses)}
     shape = (len(nodes), len(edges_s) - 1)
@@ -151,7 +151,7 @@ def series_of(job: Job) -> Series:
 
 def _binned(recording: Recording, edges_s: Values) -> Iterator[tuple[str, Values]]:
     """Amounts spread over the bins that their sample spans, and peaks held across them."""
-    table = np.array(read_samples(recording.path, _COLUMNS), dtype=float).reshape(-1, len(_COLUMNS))
+    table = np.array(read_samples(recording, _COLUMNS), dtype=float).reshape(-1, len(_COLUMNS))
     table = table[np.isfinite(table[:, :2]).all(axis=1)]
     if not len(table):
         return

@@ -2,12 +2,15 @@
 
 from slurm_profile.jobs.model import Step
 from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store.format import Recording
 from slurm_profile.store.publisher import publish_interval_s
 
 # A recording that is this much overdue at the store has lost its recorder.
 OVERDUE_S = 60
+# The agent hears of a job's end from the epilog, which Slurm starts once the job's tasks are gone.
+ARRIVAL_S = 45
 
 # A cause comes before the failures that it brings about on other nodes.
 _PRECEDENCE = (
@@ -16,8 +19,10 @@ _PRECEDENCE = (
     states.TIMEOUT,
     states.FAILED,
     states.CANCELLED,
+    *sorted(states.FINAL - {states.COMPLETED}),
     states.CUT_SHORT,
     states.COMPLETED,
+    states.ENDED,
 )
 
 
@@ -25,7 +30,8 @@ def recording_state(recording: Recording, slurm: SlurmJob | None, now: float) ->
     if recording.status.state != states.RUNNING:
         return recording.status.state
     if slurm and slurm.state in states.FINAL:
-        return states.CUT_SHORT
+        awaited = recording.by_agent and now < (slurm.end_time or 0) + ARRIVAL_S
+        return states.RUNNING if awaited else states.CUT_SHORT
     if slurm and slurm.state in states.ACTIVE:
         return states.RUNNING
     due = recording.end_time + publish_interval_s(recording.status.elapsed_s)
@@ -39,6 +45,14 @@ def step_state(
     found = [(recording_state(r, slurm, now), r.status.exit_code) for r in recordings]
     state = next((s for s in _PRECEDENCE if any(s == each for each, _ in found)), found[0][0])
     return state, max((c for s, c in found if s == state and c is not None), default=None)
+
+
+def told_by_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
+    """Once Slurm has forgotten a job, the agent's recordings hold what Slurm said of it."""
+    known = states.FINAL | states.ACTIVE
+    if (slurm and slurm.state in known) or whole.state not in known:
+        return slurm
+    return SlurmJob("", "", whole.state, whole.exit_code, None, None, Request())
 
 
 def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | None]:

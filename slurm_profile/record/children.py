@@ -4,9 +4,11 @@ import _thread
 import os
 import signal
 
-from slurm_profile.counters.files import Reading, list_folder
-from slurm_profile.counters.process import IO_FIELDS, cpu_clock_s, read_io, read_stat
+from slurm_profile.counters.files import Reading
+from slurm_profile.counters.process import IO_FIELDS, cpu_clock_s, read_children_io, read_stat
 
+# An ended thread of ours would count as a child, which is why the recorder's threads never end.
+_SELF = "/proc/self"
 _SYSTEM_PATH = ("/usr/bin", "/bin")
 # Enough to name the commands that end between two samples, and bounded if sampling has stopped.
 _MAX_ENDED = 1000
@@ -23,7 +25,7 @@ class Children:
         self.ended: list[tuple[int, str, float]] = []
         self._lock = _thread.allocate_lock()
         # Also holds the I/O of any children that this process had before it became profjob.
-        self._foreign_io = _children_io() or [0] * len(IO_FIELDS)
+        self._foreign_io = read_children_io(_SELF) or [0] * len(IO_FIELDS)
         self._reaped: Reading = dict.fromkeys(
             ("cpu_user_s", "cpu_system_s", "major_faults", "context_switches"), 0
         )
@@ -101,7 +103,7 @@ class Children:
         """The use of all of the workload's processes that we have waited for."""
         with self._lock:
             reading = dict(self._reaped)
-            if io := _children_io():
+            if io := read_children_io(_SELF):
                 for name, all_, foreign in zip(IO_FIELDS, io, self._foreign_io, strict=True):
                     reading[name] = max(all_ - foreign, 0)
         return reading
@@ -119,24 +121,10 @@ class Children:
         return status
 
     def _reap_helper(self, pid: int) -> None:
-        before = _children_io(at_most=True)
+        before = read_children_io(_SELF, at_most=True)
         usage = os.wait4(pid, 0)[2]
         self.helpers.remove(pid)
         self.helpers_cpu_s += usage.ru_utime + usage.ru_stime
-        if before and (after := _children_io()):
+        if before and (after := read_children_io(_SELF)):
             for index, (old, new) in enumerate(zip(before, after, strict=True)):
                 self._foreign_io[index] += max(new - old, 0)
-
-
-def _children_io(at_most: bool = False) -> list[int] | None:
-    """The kernel adds a reaped child's I/O to ours, so take away that of our own threads.
-
-    They go on working as we read, so the order of reading gives a lower or an upper bound.
-    An ended thread would count as a child, which is why the recorder's threads never end.
-    """
-    whole = None if at_most else read_io("/proc/self")
-    threads = [read_io(f"/proc/self/task/{name}") for name in list_folder("/proc/self/task")]
-    whole = whole or read_io("/proc/self")
-    if whole is None:
-        return None
-    return [all_ - sum(own) for all_, *own in zip(whole, *filter(None, threads), strict=True)]

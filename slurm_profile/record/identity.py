@@ -3,6 +3,7 @@
 import os
 import pwd
 import zlib
+from collections.abc import Mapping
 
 from slurm_profile import __version__
 from slurm_profile.counters.files import read_bytes
@@ -34,7 +35,6 @@ _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTA
 def describe(command: list[str], options: Options, start_time: float) -> tuple[Header, Request]:
     within_pid = _outer_wrapper()
     job = read_allocation(os.environ) if task.in_allocation() else _local(within_pid or os.getpid())
-    slurm_name = None if job.job_name in _EMPTY_NAMES else job.job_name
     header = Header(
         cluster=job.cluster,
         job_id=job.job_id,
@@ -44,7 +44,7 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
         node=job.node or os.uname().nodename.partition(".")[0],
         pid=os.getpid(),
         start_time=start_time,
-        name=options.name or slurm_name or program_name(command),
+        name=options.name or workload_name(job.job_name, command),
         user=_user(),
         command=secrets.masked_command(command),
         scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
@@ -57,6 +57,12 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
         profjob_version=__version__,
     )
     return header, job.request
+
+
+def workload_name(job_name: str | None, command: list[str]) -> str:
+    if job_name and not (job_name in _EMPTY_NAMES and command):
+        return job_name
+    return program_name(command) if command else "job"
 
 
 def program_name(command: list[str]) -> str:
@@ -78,22 +84,26 @@ def program_name(command: list[str]) -> str:
 
 
 def details(command: list[str], options: Options) -> list[Detail]:
-    machine = read_machine()
-    images = [os.environ.get(name) for name in _IMAGE_VARIABLES]
+    kinds = surroundings(read_machine(), os.environ, command)
+    kinds["parameter"] = {
+        key: secrets.MASK if secrets.is_secret_name(key) else secrets.masked(value)
+        for key, value in options.parameters.items()
+    }
+    return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+
+
+def surroundings(
+    machine: dict[str, str], environment: Mapping[str, str], command: list[str]
+) -> dict[str, dict[str, str]]:
+    """The details of the kinds `machine` and `environment`."""
+    machine = dict(machine)
+    images = [environment.get(name) for name in _IMAGE_VARIABLES]
     images += [word for word in command if word.endswith(".sif") or word.startswith("docker://")]
     if image := next(filter(None, images), None):
         machine["container"] = secrets.masked(image)
-    if modules := os.environ.get("LOADEDMODULES"):
+    if modules := environment.get("LOADEDMODULES"):
         machine["modules"] = modules.replace(":", " ")
-    kinds = {
-        "machine": machine,
-        "environment": secrets.allowed_environment(os.environ),
-        "parameter": {
-            key: secrets.MASK if secrets.is_secret_name(key) else secrets.masked(value)
-            for key, value in options.parameters.items()
-        },
-    }
-    return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+    return {"machine": machine, "environment": secrets.allowed_environment(environment)}
 
 
 def _is_program(path: str) -> bool:

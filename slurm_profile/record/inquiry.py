@@ -1,4 +1,4 @@
-"""Ask the controller, once per step, for what the environment lacks: the limits and the times."""
+"""Ask the controller, for what a job's environment lacks: its limits, its times and its end."""
 
 import os
 import time
@@ -6,7 +6,7 @@ import time
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import readable
 from slurm_profile.slurm import queries
-from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
 
 
 class Inquiry:
@@ -16,12 +16,16 @@ class Inquiry:
         self._job_id, self._children = job_id, children
         self._output = b""
         receive, send = os.pipe()
-        command = queries.squeue_command([job_id])
+        command = queries.squeue_command([job_id], named=True)
         self._pid = children.spawn_helper(command, queries.command_environment(), stdout=send)
         os.close(send)
         self._pipe: int | None = receive
 
-    def answer(self, timeout_s: float = 0) -> Request | None:
+    @property
+    def is_over(self) -> bool:
+        return self._pipe is None
+
+    def answer(self, timeout_s: float = 0) -> SlurmJob | None:
         """The answer, if it has come since the last call."""
         deadline = time.monotonic() + timeout_s
         while self._pipe is not None:
@@ -34,8 +38,11 @@ class Inquiry:
                 self._pipe = None
         jobs = queries.parse_jobs(self._output.decode("utf-8", "replace"))
         self._output = b""
-        return next((job.request for job in jobs if job.job_id == self._job_id), None)
+        return next((job for job in jobs if job.job_id == self._job_id), None)
 
     def abandon(self) -> None:
-        if self._pid and self._pipe is not None:
-            self._children.kill_helper(self._pid)
+        if self._pipe is not None:
+            os.close(self._pipe)
+            self._pipe = None
+            if self._pid:
+                self._children.kill_helper(self._pid)

@@ -7,7 +7,7 @@ from slurm_profile.text import printable, storable
 MIN_INTERVAL_S = 0.01
 MAX_INTERVAL_S = 86400
 MAX_WORK = 1e18
-FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--quiet")
+FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail", "--quiet")
 
 
 class Options:
@@ -19,6 +19,7 @@ class Options:
         self.unit: str | None = None
         self.rate: str | None = None
         self.parameters: dict[str, str] = {}
+        self.mail: list[str] = []
         self.quiet = False
         rest = iter(words)
         for word in rest:
@@ -48,6 +49,10 @@ class Options:
             self.unit = storable(value)
         elif flag == "--rate":
             self.rate = _pattern(value)
+        elif flag == "--mail":
+            from slurm_profile.addresses import checked_addresses
+
+            self.mail += checked_addresses(value)
         elif flag == "--set":
             key, equals, text = storable(value).partition("=")
             if not (key and equals):

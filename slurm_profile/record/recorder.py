@@ -17,6 +17,7 @@ from slurm_profile.record.options import Options
 from slurm_profile.record.progress import Progress
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.record.siblings import Siblings
+from slurm_profile.record.tables import core_uses, write_gpus
 from slurm_profile.record.usage import WorkloadUsage
 from slurm_profile.record.waiting import Bell, readable
 from slurm_profile.record.workload import Workload
@@ -33,8 +34,6 @@ from slurm_profile.store.format import (
     CoreUse,
     Demand,
     Detail,
-    Gpu,
-    GpuCommand,
     GpuUse,
     Header,
     Mark,
@@ -164,7 +163,8 @@ class Recorder:
         from slurm_profile.record.gpu.watch import GpuWatch  # Only jobs with a GPU pay for it.
 
         roots = [os.getpid(), siblings.parent] if siblings.count else [os.getpid()]
-        return GpuWatch(workload.children, self._started_s, roots, self._add_gpu_samples)
+        add = self._add_gpu_samples
+        return GpuWatch(workload.children, self._started_s, roots, add, dict(os.environ))
 
     def _add_sample(self, t_s: float) -> None:
         dt_s, usage = self.sampler.sample(t_s)
@@ -197,7 +197,7 @@ class Recorder:
     def _hear_controller(self, timeout_s: float) -> bool:
         answer = self._inquiry.answer(timeout_s) if self._inquiry else None
         if answer:
-            self._request = self._request.updated(answer)
+            self._request = self._request.updated(answer.request)
             self._writer.replace(Request, [self._request])
         return answer is not None
 
@@ -214,26 +214,19 @@ class Recorder:
         if phases := self._progress.phases.until(status.elapsed_s):
             self._writer.replace(Phase, phases)
         if self._gpus:
-            self._writer.replace(Gpu, self._gpus.report.gpus)
-            self._writer.replace(GpuUse, self._gpus.totals())
+            write_gpus(self._writer, self._gpus)
 
     def _publish(self) -> None:
         self._write_totals()
         ours = self._usage.cores or os.sched_getaffinity(0)
-        cores = [
-            CoreUse(core, max(busy_s - self._first_cores[core], 0.0))
-            for core, busy_s in read_cores().items()
-            if core in ours and core in self._first_cores
-        ]
         # What the user has set comes last, and so outranks what a kernel says.
         kinds = {"source": self._usage.sources, "problem": self._problems()}
         kinds["parameter"] = self._progress.parameters()
         found = [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
-        self._writer.replace(CoreUse, cores)
+        self._writer.replace(CoreUse, core_uses(self._first_cores, ours))
         self._writer.replace(Detail, found + self._details)
         self._writer.replace(Work, self._progress.work())
         self._writer.replace(Mark, self._progress.phases.marks)
-        self._writer.replace(GpuCommand, self._gpus.report.commands if self._gpus else [])
         self._writer.replace(Demand, self.sampler.demand())
         self._writer.replace(CommandUse, self._usage.commands.busiest())
         self._publisher.submit(self._writer.snapshot())

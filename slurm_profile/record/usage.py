@@ -5,11 +5,12 @@ import time
 
 from slurm_profile.counters.cgroup import Cgroup
 from slurm_profile.counters.files import TICK_S, Reading
-from slurm_profile.counters.memory import TreeMemory, peak_without_cache
+from slurm_profile.counters.memory import peak_without_cache
 from slurm_profile.counters.process import Stat, cpu_clock_s, read_memory, read_stat
 from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.children import Children
 from slurm_profile.record.commands import CommandTally
+from slurm_profile.record.levels import Levels
 
 # How long we may take to start: on a local disk, and on a struggling network file system.
 _PROMPT_START_S, _SLOW_START_S = 1, 30
@@ -35,11 +36,9 @@ class WorkloadUsage:
         self._children, self._stepd = children, stepd
         self._cgroup = cgroup
         self._tree = ProcessTree(filter(None, (os.getpid(), stepd)), children.is_helper)
-        self._memory = TreeMemory()
+        self._levels = Levels()
         # The workload began as a copy of us, so a high-water mark this low says nothing.
         self._inherited_bytes = read_memory(os.getpid()).peak_bytes
-        self._mapped_bytes = self._cache_bytes = 0.0
-        self._size = self._sampled_peak_bytes = 0
         # A script that did other work and then became us has left that work in the step's totals.
         joined_late = _worked_before(started_s)
         self._whole_step = whole_step and not joined_late
@@ -69,7 +68,7 @@ class WorkloadUsage:
         self._tally(changed)
         if self._cgroup:
             reading |= self._read_cgroup(self._cgroup, reading)
-        self._read_levels(reading, changed)
+        self._levels.complete(reading, self._tree.members, changed)
         return reading
 
     def mem_peak_bytes(self) -> int | None:
@@ -77,8 +76,8 @@ class WorkloadUsage:
         ended_bytes = self._children.high_water_bytes
         if ended_bytes <= self._inherited_bytes:
             ended_bytes = 0
-        ended_bytes = peak_without_cache(ended_bytes, int(self._mapped_bytes))
-        return max(ended_bytes, self._sampled_peak_bytes) or None
+        ended_bytes = peak_without_cache(ended_bytes, self._levels.mapped_bytes)
+        return max(ended_bytes, self._levels.peak_bytes) or None
 
     def own_cpu_s(self) -> float:
         ended_s = self._children.helpers_cpu_s
@@ -112,29 +111,6 @@ class WorkloadUsage:
                 except OSError:
                     continue
 
-    def _read_levels(self, reading: Reading, changed: list[Member]) -> None:
-        members = self._tree.members
-        alive = [member for member in members.values() if member.stat.state != b"Z"]
-        if alive:
-            reading["processes"] = len(alive)
-            reading["threads"] = sum(member.stat.threads for member in alive)
-            reading.setdefault("swap_bytes", sum(member.memory.swap_bytes for member in alive))
-        if alive and "mem_bytes" not in reading:
-            moved = bool(changed) or len(members) != self._size
-            if total_bytes := self._memory.total_bytes(members, moved):
-                reading["mem_bytes"] = total_bytes
-        self._size = len(members)
-        self._mapped_bytes = max([self._mapped_bytes, *(m.memory.file_bytes for m in changed)])
-        resident_bytes = max((member.memory.peak_bytes for member in changed), default=0)
-        mark = max(
-            peak_without_cache(resident_bytes, int(self._mapped_bytes)),
-            reading.pop("high_water_bytes", 0),
-        )
-        # A new mark was reached since the last sample, so it belongs to this one.
-        if mark > max(self._sampled_peak_bytes, reading.get("mem_bytes", 0)):
-            reading["mem_bytes"] = mark
-        self._sampled_peak_bytes = max(self._sampled_peak_bytes, int(reading.get("mem_bytes", 0)))
-
     def _read_cgroup(self, cgroup: Cgroup, tree: Reading) -> Reading:
         found = cgroup.read()
         if not self._whole_step:
@@ -150,18 +126,7 @@ class WorkloadUsage:
         if "mem_bytes" in found:
             self.sources["memory"] = source
             own_bytes = read_memory(os.getpid()).anon_bytes + self._helpers_bytes()
-            self._cache_bytes = max(self._cache_bytes, found.pop("cache_bytes"))
-            # The kernel's mark includes page cache, which any file I/O may have filled unseen.
-            cache_bytes = (
-                self._cache_bytes + tree.get("read_bytes", 0) + tree.get("written_bytes", 0)
-            )
-            mark = found.get("high_water_bytes", 0)
-            found["high_water_bytes"] = (
-                mark - cache_bytes - own_bytes if cache_bytes < mark / 10 else 0
-            )
-            found["mem_bytes"] -= own_bytes
-            if found["mem_bytes"] <= 0:
-                del found["mem_bytes"]
+            self._levels.take_cgroup(found, tree, own_bytes)
         return found
 
 

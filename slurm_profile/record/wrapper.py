@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from slurm_profile.errors import cause
+from slurm_profile.record.children import Children
 from slurm_profile.record.command import become, say
 from slurm_profile.record.inbox import Inbox
 from slurm_profile.record.options import Options
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
     from slurm_profile.record.rate.tap import Tap
     from slurm_profile.store.format import Recording
 
-# Writes the closing verdict. It is passed in, because this wing may not import the one that reads.
+# These write the closing verdict, and send the mail or say why not. They are passed in, because
+# this wing may not import the one that reads.
 Verdict = Callable[["Recording"], str]
+Mailer = Callable[["Recording", list[str], Children], str | None]
 
 # The most that the job's end is delayed: by the store, and in all.
 STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
@@ -33,7 +36,11 @@ _SIBLING_POLL_S = 0.2
 
 
 def wrap(
-    command: list[str], environment: dict[bytes, bytes], options: Options, verdict: Verdict
+    command: list[str],
+    environment: dict[bytes, bytes],
+    options: Options,
+    verdict: Verdict,
+    mailer: Mailer,
 ) -> NoReturn:
     """Ends this process as the workload ends."""
     try:
@@ -58,6 +65,8 @@ def wrap(
     workload.wait(session.hurry)
     try:
         session.close()
+        if options.mail and task.is_first_rank():
+            session.mail(mailer)
     except Exception as error:  # noqa: BLE001 - as above
         session.give_up(error)
     if session.warnings:
@@ -98,6 +107,7 @@ class _Session:
         self._done = threading.Event()
         self._ended_s: float | None = None
         self._stored = False
+        self._recording: Recording | None = None
 
     def hurry(self) -> None:
         """Sample and publish now, as when SIGKILL may be next."""
@@ -124,13 +134,19 @@ class _Session:
         if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
             self.warnings.append("gave up waiting for the recording to be saved")
 
+    def mail(self, mailer: Mailer) -> None:
+        problem = "the job is not recorded"
+        if self._recording:
+            problem = mailer(self._recording, self._options.mail, self._workload.children) or ""
+        self.warnings += [f"no mail was sent: {problem}"] if problem else []
+
     def record(self) -> None:
         try:
             self._record()
         except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
             self.give_up(error)
         self._done.set()
-        threading.Event().wait()  # See `children._children_io`.
+        threading.Event().wait()  # See `children._SELF`.
 
     def _record(self) -> None:
         from slurm_profile.config import load_settings
@@ -157,6 +173,7 @@ class _Session:
         )
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
         self._stored = problem is None
+        self._recording = recording if self._stored else None
         if problem:
             self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
         self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]

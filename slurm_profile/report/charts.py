@@ -11,7 +11,7 @@ from slurm_profile.analysis.outliers import Outlier, cpu_outliers, memory_outlie
 from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.series import Series, Values, gpu_series_of, series_of
 from slurm_profile.report.comparison_text import label
-from slurm_profile.report.figure import COLOURS, INK, Chart, Plot, new_axes, time_unit, to_svg
+from slurm_profile.report.figure import COLOURS, INK, Chart, Plot, new_axes, time_unit
 from slurm_profile.report.gpu_charts import gpu_charts
 from slurm_profile.text import printable
 from slurm_profile.units import KIB, MIB, byte_unit, show_bytes
@@ -27,7 +27,7 @@ def job_charts(job: Job) -> list[Chart]:
     series = series_of(job)
     part = " Only what was recorded is drawn." if job.unmeasured else ""
     with warnings.catch_warnings():
-        # Of bins with no measurement, and of glyphs that only the browser has.
+        # Of bins with no measurement.
         warnings.simplefilter("ignore")
         charts = [*gpu_charts(job), _cpu(job, series, part), _memory(job, series, part)]
         if len(series.nodes) > 1:
@@ -177,4 +177,4 @@ def _heat_map(series: Series, shares: Values) -> Chart:
     scale.ax.spines[:].set_visible(False)
     scale.ax.tick_params(colors=INK, length=0)
     title = "CPU of every node"
-    return Chart(title, to_svg(axes, title), caption="A row for each node. Brighter is busier.")
+    return Chart(title, axes, caption="A row for each node. Brighter is busier.")

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.report.comparison_text import show_factor
-from slurm_profile.report.wording import show_sharing
+from slurm_profile.report.wording import Table, show_sharing
 from slurm_profile.text import printable, singular
 from slurm_profile.units import (
     UNKNOWN,
@@ -27,12 +26,6 @@ _MOST_RATES = 4
 _LONGEST_UNIT = 16
 
 
-class Table(NamedTuple):
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-
-
 def tables(comparison: Comparison) -> list[Table]:
     """The one by which the groups are ranked comes first."""
     parts = {"Per run": _per_run(comparison)}
@@ -40,7 +33,7 @@ def tables(comparison: Comparison) -> list[Table]:
         parts = {f"Per {printable(singular(comparison.unit))}": _per_unit(comparison)} | parts
     if any(group.on_gpu or group.text("gpu_model") for group in comparison.groups):
         parts["GPUs"] = _GPUS
-    measured = any(not run.imported for g in comparison.groups for run in g.runs + g.left_out)
+    measured = any(run.recordings for g in comparison.groups for run in g.runs + g.left_out)
     found = []
     for title, columns in parts.items():
         cells = {h: [printable(cell(g)) for g in comparison.groups] for h, cell in columns.items()}

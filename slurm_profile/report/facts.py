@@ -57,19 +57,21 @@ def show_time(unix_time: float | None) -> str:
 
 
 def job_facts(job: Job, settings: Settings) -> Facts:
-    facts = [("Command", job.command), *job.parameters.items(), ("User", job.user)]
+    facts = [("Command", job.command)] if job.command else []
+    facts += [*job.parameters.items(), ("User", job.user or UNKNOWN)]
     if job.on_slurm:
         facts += [
-            ("Cluster", job.cluster),
+            ("Cluster", job.cluster or UNKNOWN),
+            *([("Account", job.request.account)] if job.request.account else []),
             ("Partition", job.partition or UNKNOWN),
-            ("Nodes", job.request.node_list or str(job.nodes)),
+            ("Nodes", job.request.node_list or show_number(job.nodes)),
             ("Submitted", show_time(job.request.submit_time)),
             ("Queue wait", show_duration(job.queue_wait_s)),
         ]
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
     return [
         *facts,
-        ("Started", show_time(job.start_time)),
+        ("Started", show_time(job.started)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
     ]
@@ -84,6 +86,17 @@ def imported_facts(job: Job, settings: Settings) -> Facts:
         ("Time", show_duration(job.elapsed_s)),
         ("Cost", show_cost(job, settings)),
         *work_facts(job, settings),
+    ]
+
+
+def accounted_facts(job: Job) -> Facts:
+    return [
+        ("CPUs", show_number(job.cpus)),
+        ("GPUs", show_number(job.gpus)),
+        ("Most tasks", show_number(job.request.tasks)),
+        ("CPU time", show_duration(job.cpu_s)),
+        ("Read", show_bytes(job.read_bytes)),
+        ("Written", show_bytes(job.written_bytes)),
     ]
 
 
@@ -194,8 +207,10 @@ def method_facts(job: Job) -> Facts:
 
     cpu = explain(
         "cpu",
-        "the kernel's own totals, with short-lived and orphaned processes.",
-        "the kernel's own total for the step.",
+        "the kernel's own totals for each step's tasks and all that they started."
+        if job.by_agent
+        else "the kernel's own totals, with short-lived and orphaned processes.",
+        f"the kernel's own total for the {'job' if job.by_agent else 'step'}.",
     )
     memory = explain(
         "memory",
@@ -203,7 +218,7 @@ def method_facts(job: Job) -> Facts:
         "the highest sample, or the kernel's high-water mark where that is not page cache.",
     )
     io = "Bytes passed to read and write calls, so network file systems and pipes count too."
-    if any(r.header.tasks > 1 for r in job.recordings):
+    if any(r.header.tasks > 1 for r in job.recordings) and not job.by_agent:
         io += " Each node's first task counts to its end, the others to their last sample."
     if len(job.recordings) > 1:
         memory += " The peaks of nodes, and of steps that overlap, are added up."
@@ -222,6 +237,10 @@ def method_facts(job: Job) -> Facts:
 
 def _overhead(job: Job) -> str:
     cpu_s = sum(r.status.recorder_cpu_s or 0 for r in job.recordings)
+    if job.by_agent:
+        return (
+            f"The site's agent spent {show_duration(cpu_s or None)} of CPU time, outside the job."
+        )
     mem_bytes = max(r.status.recorder_mem_bytes or 0 for r in job.recordings)
     return (
         f"{counted(len(job.recordings), 'recorder')}: {show_duration(cpu_s or None)} of CPU time "

@@ -1,7 +1,9 @@
-"""One chart as inline SVG, whose colours follow the page's light or dark theme."""
+"""One chart: as inline SVG whose colours follow the page's theme, or as PNG for a mail."""
 
 import io
+import math
 import re
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from slurm_profile.jobs.series import Values
@@ -24,6 +27,9 @@ _VARIABLES = {INK: "muted", GRID: "line"} | {c: f"c{i}" for i, c in enumerate(CO
 
 # Narrow enough that its text stays legible on a phone.
 _SIZE_INCHES = (4.7, 2.35)
+# Twice the width at which a mail shows it, for sharp screens.
+_PNG_DPI = 220
+_MOST_LABEL_CHARACTERS = 36
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,14 @@ class Key:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    svg: Markup
+    axes: Axes
     keys: list[Key] = field(default_factory=list)
     caption: str = ""
+
+    @property
+    def svg(self) -> Markup:
+        with _quietly():
+            return _to_svg(self.axes, self.title)
 
 
 class Plot:
@@ -79,7 +90,7 @@ class Plot:
 
     def chart(self, title: str, caption: str = "") -> Chart:
         self.axes.set_ylim(0, self._top * 1.1 or 1)
-        return Chart(title, to_svg(self.axes, title), self._keys, caption)
+        return Chart(title, self.axes, self._keys, caption)
 
     def _steps(self, edges_s: Values, values: Values) -> tuple[Values, Values]:
         self.has_values |= not np.isnan(values).all()
@@ -116,7 +127,39 @@ def new_axes(height_inches: float = _SIZE_INCHES[1]) -> Axes:
     return axes
 
 
-def to_svg(axes: Axes, name: str) -> Markup:
+def to_png(chart: Chart) -> bytes:
+    """With its legend drawn in, and on white, which a dark mail client leaves alone."""
+    figure = chart.axes.get_figure()
+    assert isinstance(figure, Figure)
+    colours = {variable: colour for colour, variable in _VARIABLES.items()}
+    handles = [
+        Line2D(
+            [],
+            [],
+            color=colours[key.colour],
+            dashes=[float(length) / 2 for length in key.dashes.split()],
+            linewidth=7 if key.band else 1.6,
+            alpha=0.25 if key.band else 1,
+        )
+        for key in chart.keys
+    ]
+    labels = [key.label[:_MOST_LABEL_CHARACTERS].replace("$", r"\$") for key in chart.keys]
+    data = io.BytesIO()
+    with _quietly():
+        if handles:
+            figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(handles) / 2))
+            style = {"frameon": False, "fontsize": 9, "labelcolor": INK}
+            figure.legend(handles, labels, loc="outside lower left", ncols=2, **style)
+        figure.savefig(data, format="png", dpi=_PNG_DPI, facecolor="white")
+    return data.getvalue()
+
+
+def _quietly() -> "warnings.catch_warnings[None]":
+    """Of glyphs that only the browser has."""
+    return warnings.catch_warnings(action="ignore")
+
+
+def _to_svg(axes: Axes, name: str) -> Markup:
     """`name` must be unique on its page, because it salts the ids of clip paths."""
     figure = axes.get_figure()
     assert isinstance(figure, Figure)

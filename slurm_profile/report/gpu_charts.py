@@ -6,7 +6,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from slurm_profile.analysis.crossover import Crossover
 from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.series import Values, gpu_series_of
-from slurm_profile.report.figure import INK, Chart, Plot, key_for, new_axes, style_of, to_svg
+from slurm_profile.report.figure import INK, Chart, Plot, key_for, new_axes, style_of
 from slurm_profile.report.gpu_facts import gpu_label
 from slurm_profile.text import printable
 from slurm_profile.units import MIB, byte_unit, show_bytes, show_number
@@ -91,4 +91,4 @@ def crossover_chart(found: Crossover) -> Chart:
     axes.set_xlabel(printable(found.key)[:40], parse_math=False)
     axes.set_ylabel("GPU speed-up")
     title = "GPU against CPU"
-    return Chart(title, to_svg(axes, title), keys, "Above 1×, the GPU is faster.")
+    return Chart(title, axes, keys, "Above 1×, the GPU is faster.")

@@ -1,50 +1,60 @@
 """The job page and the comparison page: one HTML file each, with no script and no request."""
 
 import functools
-import re
-from importlib import resources
+from typing import Any
 
-import jinja2
-from markupsafe import Markup, escape
-
-from slurm_profile import __version__, units
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
-from slurm_profile.jobs.model import Job
+from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.report import charts, comparison_text, facts, gpu_facts, wording
 from slurm_profile.report.comparison_tables import tables
+from slurm_profile.report.figure import Chart
 from slurm_profile.report.gpu_charts import crossover_chart
 from slurm_profile.report.phases import phases_of
-from slurm_profile.text import counted, printable, singular
+from slurm_profile.report.templating import render
+from slurm_profile.text import singular
 
 # Longer tables show this many rows, and say how many they leave out.
 MOST_ROWS = 32
 _MOST_GPUS = 4
 
 
-def job_page(job: Job, settings: Settings) -> str:
-    if job.imported:
-        known = facts.imported_facts(job, settings)
-        return _render("imported.html", job=job, headline=wording.headline(job, []), facts=known)
+def verdict_of(job: Job) -> dict[str, Any]:
+    """What a page and a mail begin with."""
     findings = findings_of(job)
+    return {
+        "job": job,
+        "headline": wording.headline(job, findings),
+        "gpu_verdict": wording.gpu_verdict(job, findings),
+        "about": [wording.ending(job), *wording.place(job)],
+        "findings": findings,
+        "gauges": wording.gauges(job),
+        "request": [] if job.running else next_request(job, findings),
+    }
+
+
+def job_page(job: Job, settings: Settings, drawn: list[Chart] | None = None) -> str:
+    """`drawn` are the job's charts, if they are at hand or not wanted."""
+    if job.source == TABLE:
+        known = facts.imported_facts(job, settings)
+        return render("imported.html", job=job, headline=wording.headline(job, []), facts=known)
+    if job.accounted:
+        known, about = facts.accounted_facts(job), facts.job_facts(job, settings)
+        return render("accounted.html", **verdict_of(job), facts=known, job_facts=about)
     outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
     odd = {outlier.node for found in outliers.values() for outlier in found}
     gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
-    longest = {id(s) for s in sorted(job.steps, key=lambda s: -s.elapsed_s)[:MOST_ROWS]}
-    return _render(
+    lines = job.step_lines
+    longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
+    return render(
         "job.html",
-        job=job,
-        headline=wording.headline(job, findings),
-        gpu_verdict=wording.gpu_verdict(job, findings),
-        ending=wording.ending(job),
-        findings=findings,
-        gauges=wording.gauges(job),
-        request=next_request(job, findings),
-        charts=charts.job_charts(job),
-        steps=[step for step in job.steps if id(step) in longest],
+        **verdict_of(job),
+        charts=charts.job_charts(job) if drawn is None else drawn,
+        steps=[line for line in lines if id(line) in longest],
+        all_steps=len(lines),
         nodes=sorted(job.node_uses, key=lambda node: node.name not in odd)[:MOST_ROWS],
         outliers=outliers,
         odd=odd,
@@ -66,7 +76,7 @@ def job_page(job: Job, settings: Settings) -> str:
 def comparison_page(comparison: Comparison) -> str:
     found = comparison.crossover
     groups = [group for group in comparison.groups if group.runs]
-    return _render(
+    return render(
         "comparison.html",
         comparison=comparison,
         headline=comparison_text.headline(comparison),
@@ -83,51 +93,4 @@ def comparison_page(comparison: Comparison) -> str:
         charts=charts.comparison_charts(comparison),
         runs=[(group, run) for group in groups for run in group.runs],
         left_out=[(group, run) for group in comparison.groups for run in group.left_out],
-    )
-
-
-def _render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    folder = resources.files("slurm_profile.templates")
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.globals |= {"version": __version__, "counted": counted}
-    environment.filters |= {
-        "bytes": units.show_bytes,
-        "period": units.show_period,
-        "precise": units.show_precise,
-        "duration": units.show_duration,
-        "number": units.show_number,
-        "percent": units.show_percent,
-        "time": facts.show_time,
-        "prose": _prose,
-        "unbroken": _unbroken,
-    }
-    return environment
-
-
-def _prose(text: str) -> Markup:
-    """Text in which backticks mark code."""
-    parts = [escape(part) for part in printable(text).split("`")]
-    return Markup().join(
-        Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts)
-    )
-
-
-def _unbroken(text: str) -> Markup:
-    """Keeps each figure on one line with its unit."""
-    return Markup("&nbsp;").join(
-        re.split(
-            r"(?<=^one) (?=run$)|(?<=\d) (?=(?:[mµn]?s|min|h|d|B|.iB|J|k?Wh)\b)", printable(text)
-        )
     )

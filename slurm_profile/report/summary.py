@@ -21,35 +21,39 @@ from slurm_profile.store.format import GPU_FIGURES
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
     findings, cost, whole = findings_of(job), cost_of(job, settings), job.whole
-    work = job.throughput
+    work, accounted = job.throughput, job.accounted
+    split = not accounted or accounted.cpu_system_s is not None
     return {
         "job": job.job,
         "name": job.name,
         "user": job.user or None,
-        "cluster": job.cluster if job.on_slurm else None,
+        "cluster": (job.cluster or None) if job.on_slurm else None,
         "partition": job.partition,
         "attempt": job.attempt,
         "state": job.state,
         "exit_code": job.exit_code,
         "cut_short": job.cut_short,
         "command": job.command or None,
+        "source": job.source,
         "imported_from": job.imported,
+        "account": job.request.account,
         "parameters": job.parameters,
         "nodes": job.nodes,
         "cpus": job.cpus,
         "gpus": job.gpus,
         "submit_time": job.request.submit_time,
-        "start_time": None if job.imported else job.start_time,
+        "start_time": job.started,
         "queue_wait_s": job.queue_wait_s,
         "elapsed_s": job.elapsed_s,
-        "allocated_s": None if job.imported else job.allocated_s,
+        "allocated_s": job.allocated_s if job.recordings else accounted and accounted.elapsed_s,
         "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
-        "cpu_user_s": whole.cpu_user_s,
-        "cpu_system_s": whole.cpu_system_s,
+        "cpu_user_s": whole.cpu_user_s if split else None,
+        "cpu_system_s": whole.cpu_system_s if split else None,
         "cpu_efficiency": job.cpu_efficiency,
         "mem_requested_bytes": job.mem_requested_bytes,
         "mem_peak_bytes": job.mem_peak_bytes,
+        "mem_peak_is_estimate": bool(accounted and accounted.mem_is_estimate),
         "swap_peak_bytes": whole.swap_bytes,
         "major_faults": whole.major_faults,
         "context_switches": whole.context_switches,
@@ -90,10 +94,10 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
                 "state": step.state,
                 "exit_code": step.exit_code,
                 "elapsed_s": step.elapsed_s,
-                "cpu_s": step.usage.cpu_s,
-                "mem_peak_bytes": step.usage.mem_bytes,
+                "cpu_s": step.cpu_s,
+                "mem_peak_bytes": step.mem_bytes,
             }
-            for step in job.steps
+            for step in job.step_lines
         ],
         "notes": job.notes,
         "findings": [

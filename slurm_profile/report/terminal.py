@@ -12,7 +12,7 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import CRITICAL, WARNING, findings_of
 from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
-from slurm_profile.jobs.model import Job
+from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.report import comparison_text, facts, gpu_facts, wording
 from slurm_profile.report.comparison_tables import tables
 from slurm_profile.report.phases import phases_of
@@ -38,24 +38,25 @@ def job_table(jobs: list[Job]) -> Table:
             _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
             _text(job.partition or "-"),
             _text(job.state, style),
-            "-" if job.imported else time.strftime("%m-%d %H:%M", time.localtime(job.start_time)),
+            time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",
             show_duration(job.elapsed_s),
             show_percent(job.cpu_efficiency),
-            show_bytes(job.mem_peak_bytes),
+            wording.show_peak(job),
             *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
         )
     return table
 
 
 def job_view(job: Job, settings: Settings) -> RenderableType:
-    if job.imported:
+    if job.source == TABLE:
         title = _text(f"Job {job.job} ({job.name})", "bold")
         return Group(title, *map(_text, job.notes), "", _grid(facts.imported_facts(job, settings)))
     findings = findings_of(job)
-    where = f" on {job.partition}, {counted(job.nodes, 'node')}" if job.partition else ""
+    where = f" on {job.partition}" if job.partition else ""
+    where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
         _text(f"Job {job.job} ({job.name}) {wording.ending(job)}{where}", "bold"),
-        _text(job.command, "dim"),
+        *([_text(job.command, "dim")] if job.command else []),
         "",
         _gauges(job, settings),
         "",
@@ -119,6 +120,18 @@ def comparison_view(comparison: Comparison) -> RenderableType:
         *shown,
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
     )
+
+
+def tables_view(
+    headline: str, lines: list[str], notes: list[str], found: list[wording.Table]
+) -> RenderableType:
+    parts: list[RenderableType] = [_text(headline, "bold"), *map(_text, lines)]
+    parts += [_text(note, "yellow") for note in notes]
+    for table in found:
+        parts += ["", _text(table.title, "bold")]
+        parts += [_filled(table.headings, table.rows)] if table.rows else []
+        parts += [_text(table.remark, "dim")] if table.remark else []
+    return Group(*parts)
 
 
 def _text(text: str, style: str = "") -> Text:

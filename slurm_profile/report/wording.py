@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.findings import SHORTEST_S, Finding
 from slurm_profile.jobs.combine import sum_of_all
-from slurm_profile.jobs.model import Job
+from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.slurm import states
 from slurm_profile.store.format import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.text import counted, printable
@@ -26,6 +26,7 @@ _ENDINGS = {
     states.RUNNING: "has been running for",
     states.REQUEUED: "was requeued after",
     states.CUT_SHORT: "was cut short after",
+    states.ENDED: "ended after",
 }
 _SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
 
@@ -39,12 +40,21 @@ class Gauge(NamedTuple):
     share: float | None
 
 
+class Table(NamedTuple):
+    """Cells that are ready to show, in a page, a mail or the terminal."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    remark: str = ""
+
+
 def ending(job: Job) -> str:
     """`completed in 2 min`, to follow a job's name."""
     words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
     code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
     if job.elapsed_s is None:
-        return "completed"
+        return "is running" if job.running else words.rpartition(" ")[0]
     return f"{words} {show_duration(job.elapsed_s)}{code}"
 
 
@@ -53,11 +63,15 @@ def headline(job: Job, findings: list[Finding]) -> str:
         return findings[0].headline
     if job.state != states.COMPLETED:
         return f"The job {ending(job)}."
-    if job.imported:
+    if job.source == TABLE:
         rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
         return f"This imported run {ending(job)}{rate}."
     if job.unmeasured:
         return "Part of this job was not measured."
+    if job.accounted and job.cpu_efficiency is None:
+        return "The job completed. What it used is unknown."
+    if job.accounted:
+        return f"The job completed, and kept {show_percent(job.cpu_efficiency)} of its CPUs busy."
     if job.gpus and job.gpu_utilization is None:
         return "The job completed. How busy it kept its GPUs is unknown."
     if job.gpus:
@@ -96,22 +110,34 @@ def gauges(job: Job) -> list[Gauge]:
     cpus, efficiency = job.cpus, job.cpu_efficiency
     busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
     peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
+    held_s = None if job.elapsed_s is None else job.allocated_s
     return [
         *(_gpu_gauges(job) if job.gpus else []),
         Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
         Gauge(
             "Memory",
-            show_bytes(peak),
+            show_peak(job),
             show_bytes(memory) if memory else None,
             peak / memory if peak is not None and memory else None,
         ),
         Gauge(
             "Time",
-            show_duration(job.allocated_s),
+            show_duration(held_s),
             show_duration(limit_s) if limit_s else None,
-            job.allocated_s / limit_s if limit_s else None,
+            held_s / limit_s if limit_s and held_s is not None else None,
         ),
     ]
+
+
+def show_peak(job: Job) -> str:
+    estimated = job.accounted and job.accounted.mem_is_estimate
+    return f"{'about ' if estimated else ''}{show_bytes(job.mem_peak_bytes)}"
+
+
+def place(job: Job) -> list[str]:
+    """Where it ran, as far as that is known."""
+    nodes = job.nodes and counted(job.nodes, "node")
+    return [part for part in (job.partition and f"partition {job.partition}", nodes) if part]
 
 
 def _gpu_gauges(job: Job) -> list[Gauge]:

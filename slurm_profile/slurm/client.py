@@ -1,46 +1,78 @@
-"""Ask Slurm about jobs: the controller while it remembers them, then accounting."""
+"""Ask Slurm about jobs: the controller while it remembers them, then accounting.
 
-import subprocess
+`pyslurm` answers where it is installed, and the commands where it is not or can't.
+"""
 
+import importlib.util
+import sys
+
+from slurm_profile.programs import Done, run_bounded
 from slurm_profile.slurm import queries
+from slurm_profile.slurm.accounting import COLUMNS, AccountedJob, accounted_jobs
 from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 
 # A busy controller must not hang a command that can do without it.
 TIMEOUT_S = 5
 IDS_PER_CALL = 2000
+_NOTHING_KNOWN = ("Invalid job id", "storage is disabled")
 
 
 def ask_controller(job_ids: list[str]) -> list[SlurmJob] | None:
     """The jobs that the controller still knows, or None if it could not be asked."""
-    return _ask([queries.squeue_command(batch) for batch in _batches(job_ids)])
+    return _ask("controller", job_ids)
 
 
 def ask_accounting(job_ids: list[str]) -> list[SlurmJob] | None:
     """Every attempt that accounting has under these ids, or None if it could not be asked."""
-    return _ask([queries.sacct_command(batch) for batch in _batches(job_ids)])
+    return _ask("accounting", job_ids)
 
 
-def _batches(job_ids: list[str]) -> list[list[str]]:
-    return [job_ids[i : i + IDS_PER_CALL] for i in range(0, len(job_ids), IDS_PER_CALL)]
+def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | None:
+    """What accounting has of a job, or of all tasks of an array.
+
+    Always by sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
+    """
+    command = ["sacct", "-PD", "--delimiter=\x1f", "--noconvert", "-j", label, "-o", COLUMNS]
+    if (output := run(command, timeout_s)) is None:
+        return None
+    try:
+        return accounted_jobs(text_rows(output, lambda line, why: None))
+    except NotSacct:
+        return []
 
 
-def _ask(commands: list[list[str]]) -> list[SlurmJob] | None:
+def run(command: list[str], timeout_s: float = TIMEOUT_S) -> str | None:
+    """A Slurm command's output. None if it is missing, fails or hangs."""
+    done = _run(command, timeout_s)
+    if done is None or (done.status and not any(t in done.errors for t in _NOTHING_KNOWN)):
+        return None
+    return done.output
+
+
+def _ask(source: str, job_ids: list[str]) -> list[SlurmJob] | None:
     jobs = []
-    for command in commands:
-        try:
-            done = subprocess.run(
-                command,
-                env=queries.command_environment(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=TIMEOUT_S,
-            )
-        except (OSError, subprocess.TimeoutExpired):
+    for start in range(0, len(job_ids), IDS_PER_CALL):
+        if (output := _answer(source, job_ids[start : start + IDS_PER_CALL])) is None:
             return None
-        nothing_known = "Invalid job id" in done.stderr or "storage is disabled" in done.stderr
-        if done.returncode and not nothing_known:
-            return None
-        jobs += queries.parse_jobs(done.stdout)
+        jobs += queries.parse_jobs(output)
     return jobs
+
+
+def _answer(source: str, job_ids: list[str]) -> str | None:
+    rough = None
+    if importlib.util.find_spec("pyslurm") and all(map(str.isdecimal, job_ids)):
+        from slurm_profile.slurm.library import INEXACT
+
+        # In a process of its own: libslurm can't be interrupted, and exits on a bad slurm.conf.
+        done = _run([sys.executable, "-P", "-m", f"{__package__}.library", source, *job_ids])
+        if done is None or done.status == 0:
+            return done.output if done else None
+        rough = done.output if done.status == INEXACT else None
+    command = queries.squeue_command if source == "controller" else queries.sacct_command
+    output = run(command(job_ids))
+    return rough if output is None else output
+
+
+def _run(command: list[str], timeout_s: float = TIMEOUT_S) -> Done | None:
+    return run_bounded(command, timeout_s, queries.command_environment())

@@ -1,12 +1,13 @@
 """What to ask `squeue` and `sacct` about a job, and how to read the answers.
 
-No field that is asked for holds a user's free text, so a job's name can't shift a column.
+A job's name is asked for only of one job at a time, and comes last, so it can't shift a column.
 """
 
 import os
 from typing import NamedTuple
 
 from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
 from slurm_profile.units import parse_count, parse_slurm_memory, parse_slurm_time
 
 # squeue's name for each field, and sacct's.
@@ -24,7 +25,8 @@ _FIELDS = {
     "EndTime": "End",
     "tres-alloc": "AllocTRES",
 }
-_SQUEUE_ONLY = ("RestartCnt", "NumTasks", "cpus-per-task")
+_SQUEUE_ONLY = ("RestartCnt", "NumTasks", "cpus-per-task", "UserName", "Name")
+SQUEUE_FIELDS = (*_FIELDS, *_SQUEUE_ONLY)
 
 
 class SlurmJob(NamedTuple):
@@ -37,10 +39,12 @@ class SlurmJob(NamedTuple):
     attempt: int | None
     end_time: float | None
     request: Request
+    user: str | None = None
+    name: str | None = None
 
 
-def squeue_command(job_ids: list[str]) -> list[str]:
-    columns = ",".join(f"{field}:|" for field in (*_FIELDS, *_SQUEUE_ONLY))
+def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:
+    columns = ",".join(f"{field}:|" for field in SQUEUE_FIELDS[: None if named else -1])
     # For several ids squeue fetches every job of the cluster, unless it is given one user.
     owner = ["--me"] if len(job_ids) > 1 else []
     return ["squeue", "-h", "-a", "-t", "all", *owner, "-j", ",".join(job_ids), "-O", columns]
@@ -59,22 +63,21 @@ def command_environment() -> dict[str, str]:
 
 def parse_jobs(output: str) -> list[SlurmJob]:
     """Read what either command printed."""
-    rows = (line.split("|") for line in output.splitlines())
-    names = (*_FIELDS, *_SQUEUE_ONLY)
+    rows = (line.split("|", len(SQUEUE_FIELDS) - 1) for line in output.split("\n"))
     return [
-        _job(dict(zip(names, map(str.strip, row), strict=False)))
+        _job(dict(zip(SQUEUE_FIELDS, map(str.strip, row), strict=False)))
         for row in rows
         if len(row) >= len(_FIELDS)
     ]
 
 
 def _job(row: dict[str, str]) -> SlurmJob:
-    tres = dict(item.partition("=")[::2] for item in row["tres-alloc"].split(","))
+    tres = parse_tres(row["tres-alloc"])
     return SlurmJob(
         job_id=row["JobID"],
         job=row["JobArrayID"],
         state=row["State"].partition(" ")[0],
-        exit_code=_exit_code(row["exit_code"]),
+        exit_code=parse_exit_code(row["exit_code"]),
         attempt=parse_count(row.get("RestartCnt")),
         end_time=parse_count(row["EndTime"]),
         request=Request(
@@ -82,7 +85,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
             account=None if row["Account"] in ("", "(null)") else row["Account"],
             nodes=parse_count(tres.get("node")),
             cpus=parse_count(tres.get("cpu")),
-            gpus=_gpus(tres),
+            gpus=count_gpus(tres),
             tasks=parse_count(row.get("NumTasks")) or None,
             cpus_per_task=parse_count(row.get("cpus-per-task")) or None,
             mem_bytes=parse_slurm_memory(tres.get("mem", "")) or None,
@@ -91,25 +94,6 @@ def _job(row: dict[str, str]) -> SlurmJob:
             eligible_time=parse_count(row["EligibleTime"]),
             start_time=parse_count(row["StartTime"]),
         ),
+        user=row.get("UserName") or None,
+        name=row.get("Name", "").removesuffix("|") or None,
     )
-
-
-def _gpus(tres: dict[str, str]) -> int | None:
-    """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model.
-
-    Slurm lists GPUs only where the site accounts for them, so their absence proves nothing.
-    """
-    by_model = sum(parse_count(n) or 0 for name, n in tres.items() if name.startswith("gres/gpu:"))
-    return parse_count(tres.get("gres/gpu")) or by_model or None
-
-
-def _exit_code(text: str) -> int | None:
-    """As a shell gives it. Slurm prints `code:signal`, and older squeue the raw wait status."""
-    code, colon, signal = text.partition(":")
-    status = parse_count(code)
-    if status is None:
-        return None
-    status, number = (status, parse_count(signal) or 0) if colon else (status >> 8, status & 0x7F)
-    if number > 64 or status > 255:  # Slurm's own marks, as for out of memory.
-        return None
-    return 128 + number if number else status

@@ -1,4 +1,4 @@
-"""The words for a job's state: Slurm's own, and one for a job whose end nobody saw."""
+"""The words for a job's state: Slurm's own, and two for a job whose end Slurm can't tell."""
 
 COMPLETED = "COMPLETED"
 FAILED = "FAILED"
@@ -8,7 +8,8 @@ OUT_OF_MEMORY = "OUT_OF_MEMORY"
 REQUEUED = "REQUEUED"
 RUNNING = "RUNNING"
 PENDING = "PENDING"
-CUT_SHORT = "CUT_SHORT"
+# Nobody saw it end; and it was seen to end, but not how.
+CUT_SHORT, ENDED = "CUT_SHORT", "ENDED"
 
 ACTIVE = frozenset({RUNNING, "SUSPENDED", "STOPPED"})
 FINAL = frozenset(

@@ -13,12 +13,13 @@ FORMAT_VERSION = 1
 APPLICATION_ID = 0x50726F66  # "Prof"
 
 LOCAL_CLUSTER = "local"
-# A recording covers all of a step's tasks on its node, or one command and its descendants.
-SCOPE_STEP, SCOPE_COMMAND = "step", "command"
+# On its node a recording covers the whole job, a step's tasks, or a command and its descendants.
+SCOPE_JOB, SCOPE_STEP, SCOPE_COMMAND = "job", "step", "command"
+ALL_STEPS = "all"  # The `step` of the agent's recordings.
 
 
 class Header(NamedTuple):
-    """Whose recording this is. It never changes."""
+    """Whose recording this is."""
 
     cluster: str
     job_id: str
@@ -52,6 +53,8 @@ class Status(NamedTuple):
     sruns: int = 0
     recorder_cpu_s: float | None = None
     recorder_mem_bytes: int | None = None
+    unwatched_s: float = 0.0
+    steps_lost: int = 0
 
 
 class Usage(NamedTuple):
@@ -107,6 +110,18 @@ class CommandUse(NamedTuple):
     mem_bytes: int | None
 
 
+class StepUse(NamedTuple):
+    """One of Slurm's steps, as the agent saw it on its node."""
+
+    step: str
+    command: str | None
+    tasks: int
+    start_s: float
+    elapsed_s: float
+    cpu_s: float | None
+    mem_bytes: int | None
+
+
 class CoreUse(NamedTuple):
     core: int
     busy_s: float
@@ -120,7 +135,10 @@ class Demand(NamedTuple):
 
 
 class Detail(NamedTuple):
-    """A named text. `kind` is `parameter`, `environment`, `machine`, `source` or `problem`."""
+    """A named text. `kind` is `parameter`, `environment`, `machine`, `source` or `problem`.
+
+    While the agent records, `resume` holds what it would need after a restart.
+    """
 
     kind: str
     key: str
@@ -235,7 +253,7 @@ class Work(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """One recording, without its samples."""
+    """One recording, without its samples. One from the site's store has an `owner`."""
 
     path: str
     header: Header
@@ -253,6 +271,12 @@ class Recording(NamedTuple):
     phases: list[Phase]
     marks: list[Mark]
     work: list[Work]
+    steps: list[StepUse]
+    owner: int | None = None
+
+    @property
+    def by_agent(self) -> bool:
+        return self.header.scope == SCOPE_JOB
 
     @property
     def end_time(self) -> float:
@@ -277,6 +301,7 @@ TABLES: dict[type[Any], str] = {
     Phase: "phases",
     Mark: "marks",
     Work: "work",
+    StepUse: "steps",
 }
 SAMPLE_COLUMNS = ("t_s", "dt_s", *Usage._fields)
 

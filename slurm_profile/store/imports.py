@@ -38,18 +38,32 @@ def add_runs(store: str, runs: list[Run], skip: Callable[[str], None]) -> list[R
     known = {run.job for run in read_runs(store, skip)}
     new = [run for run in runs if run.job not in known]
     if new:
-        with contextlib.closing(sqlite3.connect(":memory:")) as database:
-            database.executescript(
-                f"""PRAGMA application_id = {APPLICATION_ID};
-                PRAGMA user_version = {FORMAT_VERSION}; {create_table("runs", Run)}
-                CREATE INDEX runs_name ON runs (name); CREATE INDEX runs_job ON runs (job);"""
-            )
-            marks = ", ".join("?" * len(Run._fields))
-            database.executemany(f"INSERT INTO runs VALUES ({marks})", new)
-            database.commit()
-            name = f"{int(new[0].import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}"
-            layout.put(store, os.path.join(store, "imports", name), database.serialize())
+        schema = f"""{create_table("runs", Run)}
+            CREATE INDEX runs_name ON runs (name); CREATE INDEX runs_job ON runs (job);"""
+        insert = f"INSERT INTO runs VALUES ({', '.join('?' * len(Run._fields))})"
+        put_database(
+            store, "imports", new[0].import_time, schema, lambda db: db.executemany(insert, new)
+        )
     return new
+
+
+def put_database(
+    store: str,
+    folder: str,
+    import_time: float,
+    schema: str,
+    fill: Callable[[sqlite3.Connection], object],
+) -> None:
+    """Add one import's file to a folder of the store."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(
+            f"""PRAGMA application_id = {APPLICATION_ID};
+            PRAGMA user_version = {FORMAT_VERSION}; {schema}"""
+        )
+        fill(database)
+        database.commit()
+        name = f"{int(import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}"
+        layout.put(store, os.path.join(store, folder, name), database.serialize())
 
 
 def read_runs(

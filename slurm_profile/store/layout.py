@@ -17,13 +17,24 @@ def recordings_root(store: str) -> str:
     return os.path.join(store, "recordings")
 
 
+def shard_of(job_id: str) -> str:
+    number = parse_count(job_id)
+    shard = zlib.crc32(job_id.encode()) if number is None else number // IDS_PER_SHARD
+    return f"{shard % SHARDS:02x}"
+
+
+def job_key(cluster: str, job_id: str) -> str:
+    """A job's folder, within `recordings/` of any store."""
+    return os.path.join(shard_of(job_id), f"{safe_name(cluster)}.{safe_name(job_id)}")
+
+
+def key_of(path: str) -> str:
+    """The `job_key` of a recording's file."""
+    return os.path.join(*path.split(os.sep)[-3:-1])
+
+
 def job_folder(store: str, header: Header) -> str:
-    number = parse_count(header.job_id)
-    shard = (
-        zlib.crc32(header.job_id.encode()) if number is None else number // IDS_PER_SHARD
-    ) % SHARDS
-    name = f"{safe_name(header.cluster)}.{safe_name(header.job_id)}"
-    return os.path.join(recordings_root(store), f"{shard:02x}", name)
+    return os.path.join(recordings_root(store), job_key(header.cluster, header.job_id))
 
 
 def step_prefix(header: Header) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from slurm_profile.store.format import (
     Phase,
     Recording,
     Status,
+    StepUse,
     Usage,
     Work,
     column_types,
@@ -33,27 +35,43 @@ _Row = TypeVar("_Row")
 _TYPES: dict[type[Any], dict[str, tuple[type, ...]]] = {}
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
+# Many times the largest recording.
+MAX_FOREIGN_BYTES = 64 << 20
+# A view, or a column that is computed, could keep its reader busy for ever.
+_COMPUTED = """SELECT 1 FROM sqlite_master WHERE type = 'view' OR (type = 'table' AND rootpage = 0)
+UNION ALL SELECT 1 FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE c.hidden"""
 
 
 class UnreadableRecording(ProfjobError):
     """The message names the file and what is wrong with it."""
 
 
-def read_header(path: str) -> Header:
-    with opened(path) as database:
+def read_header(path: str, owner: int | None = None) -> Header:
+    with opened(path, owner) as database:
         return one_row(database, Header)
 
 
-def read_recording(path: str) -> Recording:
-    with opened(path) as database:
-        return recording_from(database, path)
+def read_recording(path: str, owner: int | None = None) -> Recording:
+    with opened(path, owner) as database:
+        return recording_from(database, path)._replace(owner=owner)
+
+
+def read_owned(path: str, owner: int) -> bytes:
+    """A file in a folder of that user's. A link to another's file is not followed."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        info = os.fstat(file.fileno())
+        if not stat.S_ISREG(info.st_mode) or info.st_uid != owner:
+            raise PermissionError("not a file of its folder's owner")
+        if len(data := file.read(min(info.st_size, MAX_FOREIGN_BYTES + 1))) > MAX_FOREIGN_BYTES:
+            raise OSError("too large to be a recording")
+        return data
 
 
 def read_samples(
-    path: str, columns: Sequence[str], table: str = "samples"
+    recording: Recording, columns: Sequence[str], table: str = "samples"
 ) -> list[tuple[float | None, ...]]:
     """The samples in order of time. A column that the file lacks is all None."""
-    with opened(path) as database:
+    with opened(recording.path, recording.owner) as database:
         present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
         chosen = ", ".join(f"{name} + 0" if name in present else "NULL" for name in columns)
         return database.execute(f"SELECT {chosen} FROM {table} ORDER BY t_s").fetchall()
@@ -83,6 +101,7 @@ def recording_from(database: sqlite3.Connection, path: str) -> Recording:
         phases=rows(Phase),
         marks=rows(Mark),
         work=rows(Work),
+        steps=rows(StepUse),
     )
 
 
@@ -102,29 +121,27 @@ def read_rows(
 ) -> list[_Row]:
     """Raises ValueError for a value that the format does not allow."""
     types = _TYPES.get(row_type) or _TYPES.setdefault(row_type, column_types(row_type))
-    cursor = database.execute(f"SELECT * FROM {table} {clauses}", bound)
-    names = [column[0] for column in cursor.description]
-    rows = []
-    for row in cursor:
-        values: dict[str, Any] = {k: v for k, v in zip(names, row, strict=True) if k in types}
-        for name, value in values.items():
-            limit = _MAX_TIME if name.endswith("_time") else _MAX_NUMBER
-            if type(value) not in types[name] or (
-                isinstance(value, int | float) and not 0 <= value < limit
-            ):
-                raise ValueError(f"a bad value in `{table}.{name}`")
-        rows.append(row_type(**values))
-    return rows
+    present = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+    names = [name for name in types if name in present]
+    rows = database.execute(f"SELECT {', '.join(names) or '*'} FROM {table} {clauses}", bound)
+    found = rows.fetchall()
+    for name, column in zip(names, zip(*found, strict=True), strict=False):
+        limit = _MAX_TIME if name.endswith("_time") else _MAX_NUMBER
+        kinds = types[name]
+        if not set(map(type, column)).issubset(kinds) or (
+            kinds[0] is not str and not all(0 <= value < limit for value in filter(None, column))
+        ):
+            raise ValueError(f"a bad value in `{table}.{name}`")
+    if len(names) == len(types):
+        return [row_type(*row) for row in found]
+    return [row_type(**dict(zip(names, row, strict=False))) for row in found]
 
 
 @contextlib.contextmanager
-def opened(path: str) -> Iterator[sqlite3.Connection]:
-    quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+def opened(path: str, owner: int | None = None) -> Iterator[sqlite3.Connection]:
+    """With an `owner`, the file is trusted no further than that user."""
     try:
-        if not os.path.isfile(path) or not os.access(path, os.R_OK):
-            raise UnreadableRecording(f"{path} is not a file that you can read")
-        uri = f"file://{quoted}?immutable=1"
-        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+        with contextlib.closing(_connect(path, owner)) as database:
             database.execute("PRAGMA trusted_schema = OFF")
             if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise ValueError("not a recording")
@@ -133,6 +150,25 @@ def opened(path: str) -> Iterator[sqlite3.Connection]:
                 raise UnreadableRecording(
                     f"{path} has format {version}; upgrade profjob to read it"
                 )
+            if owner is not None and database.execute(_COMPUTED).fetchone():
+                raise ValueError("it has more than plain tables")
             yield database
     except (sqlite3.Error, ValueError, TypeError) as error:
         raise UnreadableRecording(f"{path} is damaged ({cause(error)})") from error
+
+
+def _connect(path: str, owner: int | None) -> sqlite3.Connection:
+    if owner is None:
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
+            raise UnreadableRecording(f"{path} is not a file that you can read")
+        quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+        return sqlite3.connect(f"file://{quoted}?immutable=1", uri=True)
+    try:
+        data = read_owned(path, owner)
+    except OSError as error:
+        raise UnreadableRecording(f"{path} can't be used ({cause(error)})") from error
+    if not data:
+        raise ValueError("not a recording")
+    database = sqlite3.connect(":memory:")
+    database.deserialize(data)
+    return database

@@ -24,7 +24,7 @@ def spool_path(spool: str | None, store: str, header: Header) -> str | None:
     folder = _folder(spool)
     with contextlib.suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)
-    if not _is_private(folder):
+    if not is_private(folder):
         return None
     return os.path.join(folder, f"{_prefix(store)}{header.pid}-{layout.file_name(header)}")
 
@@ -32,7 +32,7 @@ def spool_path(spool: str | None, store: str, header: Header) -> str | None:
 def recover(spool: str | None, store: str) -> None:
     """Publish what dead recorders on this host left behind for `store`."""
     folder = _folder(spool)
-    if not _is_private(folder):
+    if not is_private(folder):
         return
     deadline = time.monotonic() + RECOVERY_BUDGET_S
     for path in layout.recordings_in(folder):
@@ -86,7 +86,7 @@ def _prefix(store: str) -> str:
     return f"{zlib.crc32(os.fsencode(store)):08x}-"
 
 
-def _is_private(folder: str) -> bool:
+def is_private(folder: str) -> bool:
     """Anyone can make a name in /tmp, so trust only a real folder that is ours alone."""
     try:
         info = os.lstat(folder)

@@ -11,7 +11,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.numerals import POINT, meanings
 from slurm_profile.store.imports import ID_PREFIX, Run
 from slurm_profile.tables import values
-from slurm_profile.tables.sheet import BadTable, Row, Sheet, read_sheet
+from slurm_profile.tables.sheet import BadTable, Row, Sheet, find_header, read_sheet
 from slurm_profile.text import printable
 
 # Each column of numbers, how it is read, and its least value.
@@ -57,6 +57,11 @@ def read_table(data: bytes, file: str, now: float, mark: str | None = None) -> l
         fields["parameters"] = json.dumps(fields["parameters"])
         runs.append(Run(ID_PREFIX + digest, file=file, line=line, import_time=now, **fields))
     return runs
+
+
+def is_table(start: str) -> bool:
+    """Whether a file that begins so is a table of runs."""
+    return find_header(re.split("\r\n?|\n", start), _column_of, _is_header) is not None
 
 
 def _column_of(heading: str) -> str:

@@ -33,7 +33,17 @@ def read_sheet(
     data: bytes, column_of: Callable[[str], str], is_header: Callable[[list[str]], bool]
 ) -> Sheet | None:
     """None if no line is a header. `column_of` gives each heading its one spelling."""
-    lines = io.StringIO(_decoded(data), newline=None).readlines()
+    lines = io.StringIO(decoded(data), newline=None).readlines()
+    if (found := find_header(lines, column_of, is_header)) is None:
+        return None
+    index, delimiter, columns = found
+    return Sheet(delimiter, _rows(lines, index + 1, delimiter, columns, column_of))
+
+
+def find_header(
+    lines: list[str], column_of: Callable[[str], str], is_header: Callable[[list[str]], bool]
+) -> tuple[int, str, list[str]] | None:
+    """Its place among the lines, its delimiter and its columns."""
     for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for delimiter in DELIMITERS:
             cells = next(
@@ -41,11 +51,11 @@ def read_sheet(
             )
             columns = [column_of(_tidy(cell)) for cell in cells]
             if is_header(columns):
-                return Sheet(delimiter, _rows(lines, index + 1, delimiter, columns, column_of))
+                return index, delimiter, columns
     return None
 
 
-def _decoded(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise BadTable(None, f"it is {kind}, not text\nSave it as CSV.")

@@ -107,6 +107,7 @@ def test_an_imported_run_works_with_every_verb_and_invents_nothing(store):
     assert set(known) == {
         *("job", "name", "state", "imported_from", "parameters", "nodes", "rate", "cost_unit"),
         "notes",
+        "source",
     }
     for verb in ("show", "watch", "export", "compare"):
         profjob(verb, job["job"])

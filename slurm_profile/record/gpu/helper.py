@@ -1,7 +1,7 @@
 """The helper process: for each byte on its input, it prints the GPUs' use as a line of JSON.
 
 Its arguments are the workload's start on the monotonic clock, and the ids of the processes from
-which the workload's descend.
+which the workload's descend. The agent gives none, and means the whole job.
 """
 
 import json
@@ -45,7 +45,8 @@ def _serve(started_s: float, roots: list[int], requests: "queue.SimpleQueue[byte
         if error.code in NO_DRIVER and not (grant and grant.size):
             return _send(Report(last=True))  # A variable left over from another machine.
         raise
-    owners = Owners(roots, os.environ["SLURM_JOB_ID"] if grant else None)
+    job_id = os.environ["SLURM_JOB_ID"] if grant else None
+    owners = Owners(roots, job_id, user=None if roots else int(os.environ["SLURM_JOB_UID"]))
     follower = Follower(nvml, os.environ.get("CUDA_VISIBLE_DEVICES"), grant, owners)
     before_s, last = 0.0, False
     while True:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from slurm_profile.record.children import Children
 from slurm_profile.record.gpu.messages import LAST, NEXT, Report, parse_report
@@ -17,14 +17,18 @@ LAST_WAIT_S = 2.0
 
 
 class GpuWatch:
-    """`on_samples` gets each reading, which has a sample for each GPU."""
+    """`on_samples` gets each reading, which has a sample for each GPU.
+
+    The workload descends from `roots`. Without any, it is the whole job that `environment` names.
+    """
 
     def __init__(
         self,
         children: Children,
         started_s: float,
         roots: list[int],
-        on_samples: Callable[[Sequence[GpuUse]], None],
+        on_samples: Callable[[list[GpuUse]], None],
+        environment: dict[str, str],
     ) -> None:
         self.report = Report()
         self._children, self._on_samples = children, on_samples
@@ -37,7 +41,7 @@ class GpuWatch:
         # -P keeps a file in the job's folder from standing in for a library.
         command = [sys.executable, "-P", "-m", f"{__package__}.helper", str(started_s)]
         self._pid = children.spawn_helper(
-            [*command, *map(str, roots)], dict(os.environ), theirs_in, theirs_out, deaf=True
+            [*command, *map(str, roots)], environment, theirs_in, theirs_out, deaf=True
         )
         os.close(theirs_in)
         os.close(theirs_out)
@@ -66,6 +70,17 @@ class GpuWatch:
         self._give_up("the driver does not answer" if patient else None)
         if self._pid:
             self._children.kill_helper(self._pid)
+
+    def has_answered(self) -> bool:
+        """After `ask_last`, for a caller that can't wait: whether nothing more is to come."""
+        if time.monotonic() > self._asked_last_s + LAST_WAIT_S:
+            self._give_up("the driver does not answer")
+        return self.report.last
+
+    def close(self) -> None:
+        self.finish(patient=False)
+        os.close(self._requests)
+        os.close(self.reports)
 
     def totals(self) -> list[GpuUse]:
         found = [self._totals[gpu.gpu] for gpu in self.report.gpus if gpu.gpu in self._totals]

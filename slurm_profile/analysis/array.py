@@ -1,0 +1,77 @@
+"""The tasks of an array, taken together."""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.request import next_request
+from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.units import parse_count, parse_slurm_memory, parse_slurm_time
+
+_SIZES: dict[str, Callable[[str], float | None]] = {
+    "--mem": parse_slurm_memory,
+    "--time": parse_slurm_time,
+}
+
+
+class Spread(NamedTuple):
+    """One figure, over the `tasks` for which it is known."""
+
+    tasks: int
+    least: float
+    median: float
+    most: float
+
+
+class ArrayReview(NamedTuple):
+    """Each of `findings` is its costliest instance, with its task and how many tasks have it."""
+
+    states: dict[str, int]
+    findings: list[tuple[Finding, Job, int]]
+    request: list[str]
+
+
+def spread(values: list[float | None]) -> Spread | None:
+    known = [value for value in values if value is not None]
+    return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
+
+
+def review(tasks: list[Job]) -> ArrayReview:
+    found = [findings_of(task) for task in tasks]
+    requests = [next_request(task, findings) for task, findings in zip(tasks, found, strict=True)]
+    request = _enough_for_all(requests)
+    pairs = [(f, task) for task, findings in zip(tasks, found, strict=True) for f in findings]
+    kinds = []
+    for same in grouped(pairs, lambda pair: pair[0].id).values():
+        # All tasks share one request, so a cut is advice only if the neediest task allows it.
+        fitting = [pair for pair in same if _is_within(pair[0], request)]
+        if fitting and (fitting[0][0].severity == "critical" or 2 * len(same) > len(tasks)):
+            kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
+    kinds.sort(
+        key=lambda k: (k[0].severity != "critical", -k[0].gpu_hours, -k[0].core_hours * k[2])
+    )
+    counts = Counter(task.state for task in tasks).most_common()
+    counts.sort(key=lambda pair: pair[0] != states.COMPLETED)
+    return ArrayReview(dict(counts), kinds, request)
+
+
+def _is_within(finding: Finding, request: list[str]) -> bool:
+    return all(f"--{name}={value}" in request for name, value in finding.options.items())
+
+
+def _enough_for_all(requests: list[list[str]]) -> list[str]:
+    """The most that any task needs, of each option that all of them have."""
+    options = (option.partition("=") for request in requests for option in request)
+    return [
+        f"{name}={max((value for *_, value in same), key=lambda v: _size(name, v))}"
+        for name, same in grouped(options, lambda option: option[0]).items()
+        if len(same) == len(requests)
+    ]
+
+
+def _size(name: str, value: str) -> float:
+    return _SIZES.get(name, parse_count)(value) or 0

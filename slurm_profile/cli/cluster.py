@@ -1,0 +1,84 @@
+"""The admin's report: partitions side by side, who wastes most, the trend, and slow nodes.
+
+It covers every recording that you may read, and the accounting data that you have imported.
+"""
+
+import argparse
+import datetime
+import os
+import re
+import sys
+import time
+
+from slurm_profile.cli import mailing, output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.ledger import read_ledger
+from slurm_profile.text import printable
+from slurm_profile.units import DAY_S, HOUR_S
+
+EXAMPLES = (
+    "profjob cluster --since 30d -o cluster.html",
+    "profjob cluster --since 7d --mail admins@example.org",
+)
+
+_UNITS_S = {"minutes": 60, "hours": HOUR_S, "days": DAY_S, "weeks": 7 * DAY_S, "years": 365 * DAY_S}
+_TERMINAL_ROWS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    when = "a date such as 2025-03-01, or an age such as 12h, 7d or 4w"
+    parser.add_argument("--since", metavar="WHEN", help=f"{when} (default: the first job)")
+    parser.add_argument("--until", metavar="WHEN", help="likewise (default: now)")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the page; - for stdout")
+    mailing.add_mail_argument(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    since, until = _moment(args.since, "--since"), _moment(args.until, "--until")
+    if since and until and since >= until:
+        raise ProfjobError("--since must be earlier than --until")
+    recipients = mailing.recipients(args.mail)
+    settings, _ = output.open_store()
+    ledger = read_ledger(settings, lambda why: output.warn(f"{why}; skipping it"), output.progress)
+    from slurm_profile.analysis.cluster import review_cluster
+    from slurm_profile.report import cluster_text
+
+    review = review_cluster(ledger.lines, settings, since, until)
+    notes = cluster_text.notes(review, ledger.closed)
+    if args.output or recipients:
+        from slurm_profile.report.cluster_page import cluster_letter, cluster_page
+
+    if args.output:
+        output.write_page(args.output, cluster_page(review, settings.currency, notes))
+    if recipients:
+        mailing.send(cluster_letter(review, settings.currency, notes), recipients, settings)
+    if args.output == "-":
+        return
+    if args.json:
+        output.print_json(cluster_text.cluster_summary(review, settings.currency, notes))
+    elif not recipients:  # From cron, any output would be a second mail.
+        from slurm_profile.report.terminal import tables_view
+
+        lines = [cluster_text.about(review), *cluster_text.evidence(review)]
+        tables = cluster_text.tables(review, settings.currency, _TERMINAL_ROWS)
+        output.console().print(tables_view(cluster_text.headline(review), lines, notes, tables))
+    if args.output:
+        print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)
+
+
+def _moment(text: str | None, flag: str) -> float | None:
+    if text is None:
+        return None
+    if age := re.fullmatch(r"(?:now-)?(\d{1,6}(?:\.\d+)?) ?([a-z]+)", text.lower()):
+        # A lone `m` may be minutes or months.
+        units = [s for name, s in _UNITS_S.items() if name.startswith(age[2]) and age[2] != "m"]
+        if units:
+            return max(time.time() - float(age[1]) * units[0], 1)
+    try:
+        return max(datetime.datetime.fromisoformat(text).timestamp(), 1)
+    except (ValueError, OverflowError):
+        raise ProfjobError(
+            f"{flag} needs a date or an age, not `{printable(text)}`\n"
+            "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w."
+        ) from None

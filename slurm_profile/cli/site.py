@@ -1,0 +1,187 @@
+"""Record every job of a cluster, and mail each user a report. See docs/admin.md."""
+
+import argparse
+import os
+import pwd
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from slurm_profile.cli import mailing, output
+from slurm_profile.config import ALL_JOBS, OPT_IN
+from slurm_profile.errors import ProfjobError
+from slurm_profile.site import changes, install
+from slurm_profile.site.check import BROKEN, Link, check_links
+from slurm_profile.site.paths import Paths, paths_under
+from slurm_profile.site.probe import probe
+from slurm_profile.site.prune import prune
+from slurm_profile.slurm.conf import running_conf, written_conf
+from slurm_profile.text import counted, printable
+from slurm_profile.units import DAY_S, show_bytes
+
+EXAMPLES = (
+    "profjob site install --store /shared/profjob --mail-host smtp.example.org",
+    "profjob site check --probe --user ada",
+    "profjob site prune --keep-days 365 --dry-run",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, text: str, changing: bool = True) -> argparse.ArgumentParser:
+        each = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        each.add_argument("--prefix", metavar="FOLDER", help="all files lie under this folder")
+        if changing:
+            each.add_argument("--dry-run", action="store_true", help="only say what would change")
+        each.add_argument("--json", action="store_true", help="print JSON")
+        return each
+
+    add = action(
+        "install", "write the hooks, settings, unit and plugin; safe to repeat"
+    ).add_argument
+    add("--store", metavar="FOLDER", type=_path, help="for recordings, on a shared file system")
+    add("--spool", metavar="FOLDER", type=_path, help="on each host's own disk")
+    add("--admin-group", metavar="GROUP", help="who reads all jobs (default: Slurm's own group)")
+    add("--record", choices=(ALL_JOBS, OPT_IN), help="opt-in: only jobs with --profjob")
+    add("--partitions", metavar="A,B", type=_names, help="record only these; '' for all")
+    add("--keep-days", metavar="N", type=_positive, help="the retention period, for `site prune`")
+    add("--mail-host", metavar="HOST", help="an SMTP server (default: the system's sendmail)")
+    add("--mail-port", metavar="PORT", type=_port)
+    add("--mail-sender", metavar="ADDRESS")
+    add = action("check", "test each link on this host, and say how to mend it", False).add_argument
+    add("--probe", action="store_true", help="also submit a 2-second job, and find its recording")
+    add("--user", metavar="NAME", help="submit the probe as this user")
+    add("--partition", metavar="NAME", help="submit the probe there")
+    add("--mail", metavar="ADDRESS", action="append", help="have Slurm mail the probe's report")
+    add("--timeout", metavar="S", type=_positive, default=120, help="for the probe (default: 120)")
+    action("uninstall", "remove what install wrote, but for the settings and recordings")
+    add = action("prune", "remove recordings that are past the retention period").add_argument
+    add("--keep-days", metavar="N", type=_positive, help="default: keep_days in the settings")
+
+
+def run(args: argparse.Namespace) -> None:
+    paths = paths_under(args.prefix and _path(args.prefix, ProfjobError))
+    actions = {"install": _install, "check": _check, "uninstall": _uninstall, "prune": _prune}
+    actions[args.action](paths, args)
+
+
+def _install(paths: Paths, args: argparse.Namespace) -> None:
+    site = ("store", "spool", "admin_group", "record", "partitions", "keep_days")
+    chosen: dict[str, dict[str, Any]] = {
+        table: {key: v for key in keys if (v := getattr(args, before + key)) is not None}
+        for table, before, keys in (
+            ("site", "", site),
+            ("mail", "mail_", ("host", "port", "sender")),
+        )
+    }
+    conf = written_conf()
+    plan = install.plan_install(paths, conf, chosen)
+    if _carry_out(plan, args):
+        return
+    print(f"\nIn {conf.file if conf else 'slurm.conf'}, in place of any lines for the same keys:\n")
+    print(*plan.conf_lines, sep="\n")
+    if plan.plugstack_lines:
+        print(f"\nFor `--profjob`, in {conf.plugstack if conf else 'plugstack.conf'}:\n")
+        print(*plan.plugstack_lines, sep="\n")
+    print(
+        f"\nEvery node needs {paths.programs} before Slurm is told of it, or it drains."
+        f"\nThen run `scontrol reconfigure`, and `{paths.command('check')} --probe`."
+        f"\nThe prolog starts the agent. Under systemd, prefer: systemctl enable --now {paths.unit}"
+    )
+
+
+def _uninstall(paths: Paths, args: argparse.Namespace) -> None:
+    plan = install.plan_uninstall(paths, list(filter(None, [written_conf(), running_conf()])))
+    if _carry_out(plan, args):
+        return
+    print(f"\nTake this out of plugstack.conf, if it is there: {plan.plugstack_lines[0]}")
+    if plan.conf_lines:
+        print("\nSlurm may still run hooks, so those stay, and now only run the site's own.")
+        print("In slurm.conf, in place of profjob's lines:\n", *plan.conf_lines, sep="\n")
+        print(f"\nThen run `scontrol reconfigure`, and `{paths.command('uninstall')}` again.")
+
+
+def _carry_out(plan: install.Plan, args: argparse.Namespace) -> bool:
+    """Returns whether all has been said, in JSON."""
+    for change in plan.changes:
+        if not args.dry_run:
+            changes.apply(change)
+        if not args.json:
+            print(f"{'would ' * args.dry_run}{change.action} {change.path}")
+    if args.json:
+        done = [{"action": change.action, "path": change.path} for change in plan.changes]
+        output.print_json(plan._asdict() | {"changes": done, "dry_run": args.dry_run})
+    else:
+        print(*([""] if plan.changes else ["Nothing to change.\n"]), *plan.notes, sep="\n")
+    return bool(args.json)
+
+
+def _check(paths: Paths, args: argparse.Namespace) -> None:
+    links = []
+    for link in _links(paths, args):
+        links.append(link)
+        if not args.json:
+            print(printable(f"{link.status:<8}{link.name:<14}{link.detail}"), flush=True)
+        if link.fix and not args.json:
+            print(printable(f"{'':<22}{link.fix}"))
+    if args.json:
+        output.print_json([link._asdict() for link in links])
+    if broken := list(dict.fromkeys(link.name for link in links if link.status == BROKEN)):
+        raise ProfjobError(f"{counted(len(broken), 'link')} broken: {', '.join(broken)}")
+
+
+def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
+    settings, recipients = install.installed_settings(paths), mailing.recipients(args.mail)
+    try:
+        user = pwd.getpwnam(args.user) if args.user else pwd.getpwuid(os.getuid())
+    except KeyError:
+        raise ProfjobError(f"there is no user `{printable(args.user or '')}`") from None
+    yield from check_links(paths, settings, written_conf(), running_conf())
+    if args.probe or args.user or args.partition or recipients:
+        site = settings.site
+        partition = args.partition or next(iter(site.partitions), None)
+        options = [f"--partition={partition}"] if partition else []
+        options += [] if site.records(partition, False) else ["--profjob"]
+        options += ["--mail-type=END", f"--mail-user={','.join(recipients)}"] if recipients else []
+        yield probe(paths, settings, user, options, args.timeout)
+
+
+def _prune(paths: Paths, args: argparse.Namespace) -> None:
+    site = install.installed_settings(paths).site
+    if not (days := args.keep_days or site.keep_days):
+        raise ProfjobError(
+            f"no retention period\nGive --keep-days N, or set keep_days in {paths.settings}."
+        )
+    done = prune(site.store or "", time.time() - days * DAY_S, args.dry_run, output.warn)
+    if args.json:
+        output.print_json(done._asdict() | {"dry_run": args.dry_run})
+    else:
+        removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
+        print(f"{'Would remove' if args.dry_run else 'Removed'} {removed}, and kept {done.kept:,}.")
+
+
+def _path(text: str, fault: type[Exception] = argparse.ArgumentTypeError) -> str:
+    """slurm.conf and plugstack.conf have no way to quote every path."""
+    if not text.isprintable() or set(text) & set(" #\"'\\$*?["):
+        raise fault(f"`{printable(text)}` has a character that Slurm's files can't hold")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < (number := float(text)) < 1e6:
+            return int(number) if number.is_integer() else number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"needs a number above 0, not `{text}`")
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 1 << 16):
+        raise argparse.ArgumentTypeError(f"needs a port from 1 to 65535, not `{text}`")
+    return int(text)

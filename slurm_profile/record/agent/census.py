@@ -1,0 +1,102 @@
+"""Which step each process of the node belongs to, from one look at /proc for all jobs."""
+
+import os
+import time
+
+from slurm_profile.counters.files import field_after, list_folder, read_bytes, read_text
+from slurm_profile.counters.process import Stat, read_stat
+from slurm_profile.slurm.stepd import STEPD, read_title
+
+# A new slurmstepd names its step within moments. One that does not is a helper of Slurm's.
+_UNTITLED_S = 60
+
+
+class Stepd:
+    """A step's slurmstepd, and the live processes that descend from it, parents first."""
+
+    def __init__(self, pid: int, start_ticks: int) -> None:
+        self.pid, self.start_ticks = pid, start_ticks
+        self.job_id = self.step = ""
+        self.pids: dict[int, None] = {}
+        self.seen_s = time.monotonic()
+
+
+class Census:
+    def __init__(self, proc: str = "/proc") -> None:
+        self.stepds: dict[int, Stepd] = {}
+        self._proc = proc
+        self._owners: dict[int, Stepd] = {}
+        self._untitled: list[Stepd] = []
+        self._listed: set[str] = set()
+        self._last_pids: list[bytes] = []
+
+    def scan(self) -> set[Stepd]:
+        """Returns the steps that are new, or have a new task."""
+        news = self._read_titles()
+        # One more look after each change finds a process that had its id but was not yet listed.
+        last = read_bytes(f"{self._proc}/loadavg").split()[4:5]
+        if last and self._last_pids == last * 2:
+            return news
+        self._last_pids = [*self._last_pids[-1:], *last]
+        names = set(list_folder(self._proc))
+        for pid in map(int, filter(str.isdigit, self._listed - names)):
+            if owner := self._owners.pop(pid, None):
+                owner.pids.pop(pid, None)
+                self.stepds.pop(pid, None)
+        pids = map(int, filter(str.isdigit, names - self._listed))
+        self._listed = names
+        found = [(pid, stat) for pid in pids if (stat := read_stat(pid, self._proc))]
+        for pid, stat in sorted(found, key=lambda pair: (pair[1].start_ticks, pair[0])):
+            if (owner := self._place(pid, stat)) and owner.job_id and stat.parent == owner.pid:
+                news.add(owner)
+        return news | self._read_titles()
+
+    def node_of(self, stepd: Stepd) -> str | None:
+        """Where one host plays several nodes, a step's socket is named `NODE_JOB.STEP`."""
+        links = set()
+        for name in list_folder(folder := f"{self._proc}/{stepd.pid}/fd"):
+            try:
+                links.add(os.readlink(f"{folder}/{name}"))
+            except OSError:
+                continue
+        for words in map(str.split, read_text(f"{self._proc}/net/unix").splitlines()):
+            if len(words) > 7 and f"socket:[{words[6]}]" in links:
+                node, found, _ = os.path.basename(words[7]).rpartition(f"_{stepd.job_id}.")
+                if found:
+                    return node
+        return None
+
+    def _place(self, pid: int, stat: Stat) -> Stepd | None:
+        # An orphan has lost its parent, but is still in the process group of its step's tasks.
+        owner = self._owners.get(stat.parent)
+        if stat.name == STEPD and not (owner and owner.job_id) and self._is_slurms(pid):
+            if owner and read_title(owner.pid, self._proc):
+                owner.pids[pid] = None
+            else:
+                owner = self.stepds[pid] = Stepd(pid, stat.start_ticks)
+                self._untitled.append(owner)
+        elif owner := owner or self._owners.get(stat.group):
+            owner.pids[pid] = None
+        if owner:
+            self._owners[pid] = owner
+        return owner
+
+    def _is_slurms(self, pid: int) -> bool:
+        """Any user can give a process this name and any title, but not Slurm's own user id."""
+        status = read_bytes(f"{self._proc}/{pid}/status")
+        return field_after(status, b"\nUid:") == str(os.getuid()).encode()
+
+    def _read_titles(self) -> set[Stepd]:
+        titled = set()
+        for stepd in self._untitled:
+            if title := read_title(stepd.pid, self._proc):
+                stepd.job_id, stepd.step = title
+                titled.add(stepd)
+        self._untitled = [
+            stepd
+            for stepd in self._untitled
+            if not stepd.job_id
+            and stepd.pid in self.stepds
+            and time.monotonic() - stepd.seen_s < _UNTITLED_S
+        ]
+        return titled

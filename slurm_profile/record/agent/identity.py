@@ -1,0 +1,75 @@
+"""Whose job this is, and what it was given: from the prolog, its first task and the controller."""
+
+from slurm_profile import __version__
+from slurm_profile.record.agent.registry import Registration
+from slurm_profile.record.identity import workload_name
+from slurm_profile.record.secrets import masked_command
+from slurm_profile.slurm.accounting import JOB_LABEL
+from slurm_profile.slurm.environment import Allocation, Request, read_allocation
+from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store.format import ALL_STEPS, SCOPE_JOB, Header
+from slurm_profile.units import parse_count
+
+# The prolog's names for what a task knows by another.
+_RENAMED = {
+    "SLURM_NODELIST": "SLURM_JOB_NODELIST",
+    "SLURM_JOB_NTASKS": "SLURM_NTASKS",
+    "SLURM_JOB_RESTART_COUNT": "SLURM_RESTART_COUNT",
+}
+# Of a task's own variables, which its user can set, these describe the job and fill gaps.
+_FROM_TASK = (
+    *("SLURM_JOB_NAME", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_NODELIST"),
+    *("SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK"),
+)
+_MOST_CHARACTERS = 1024
+
+
+def allocation_of(job: Registration, task: dict[str, str]) -> Allocation:
+    told = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
+    # A step's memory and CPUs per task may be only a part of the job's.
+    whole = "SLURM_STEP_ID" not in task
+    usable = _FROM_TASK if whole else _FROM_TASK[:5]
+    return read_allocation({name: task[name] for name in usable if name in task} | told)
+
+
+def is_first_node(job: Registration, request: Request) -> bool:
+    """That one asks the controller. So does any that can't tell."""
+    try:
+        return expand_hosts(request.node_list or "")[:1] in ([], [job.node])
+    except ValueError:
+        return True
+
+
+def describe(
+    job: Registration,
+    allocation: Allocation,
+    told: SlurmJob | None,
+    command: list[str],
+    tasks: int,
+) -> tuple[Header, Request]:
+    """The header's `pid` and `start_time` are those of the job's first recording here."""
+    request = allocation.request.updated(told.request) if told else allocation.request
+    label = told.job if told else allocation.job
+    name = workload_name((told and told.name) or allocation.job_name, command)
+    header = Header(
+        cluster=allocation.cluster,
+        job_id=job.job_id,
+        job=label if JOB_LABEL.fullmatch(label) else job.job_id,
+        attempt=allocation.attempt,
+        step=ALL_STEPS,
+        node=job.node,
+        pid=parse_count(job.name.rpartition(".")[2]) or 0,
+        start_time=job.start_time,
+        name=name[:_MOST_CHARACTERS],
+        user=job.variables.get("SLURM_JOB_USER", str(job.uid)),
+        command=masked_command(command),
+        scope=SCOPE_JOB,
+        step_nodes=request.nodes or 1,
+        step_tasks=tasks,
+        tasks=tasks,
+        cpus=request.node_cpus,
+        workdir=job.variables.get("SLURM_JOB_WORK_DIR"),
+        profjob_version=__version__,
+    )
+    return header, request

@@ -1,0 +1,161 @@
+"""One job's course on this node: waiting to be asked for, recorded, and closed."""
+
+import math
+import time
+
+from slurm_profile.privilege import Identity
+from slurm_profile.record.agent import identity, resume
+from slurm_profile.record.agent.census import Stepd
+from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.questions import Questions
+from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
+from slurm_profile.record.agent.registry import Registration
+from slurm_profile.record.agent.steps import first_task, read_environment
+from slurm_profile.slurm import states
+from slurm_profile.slurm.queries import SlurmJob
+
+# The SPANK plugin sets this for a step that was given `--profjob`.
+OPT_IN_VARIABLE = "PROFJOB_RECORD"
+# While the epilog runs, the controller says only COMPLETING.
+_END_QUESTIONS_S = (0.3, 1, 2, 4, 8, 16)
+# If the epilog could not write, a job would stay for ever. So one without steps is asked about.
+IDLE_QUESTION_S, _MOST_UNANSWERED = 600, 3
+
+
+class NodeJob:
+    """A job that is not `wanted` is recorded only from a step that asks for it."""
+
+    def __init__(self, registration: Registration, commons: Commons, wanted: bool) -> None:
+        self.registration, self._commons, self._wanted = registration, commons, wanted
+        self.recorder: JobRecorder | None = None
+        self.end_time: float | None = None
+        self.is_over = False
+        self._stepds: list[Stepd] = []
+        self._unread: list[Stepd] = []
+        self._questions = Questions(registration.job_id, commons.children, commons.inquiries)
+        self._begun = self._closing = self._finished = False
+        self._end_questions = list(_END_QUESTIONS_S)
+        self._busy_time = self._asked_time = time.time()
+
+    @property
+    def due_s(self) -> float:
+        return self.recorder.due_s if self.recorder and not self._closing else math.inf
+
+    def add_step(self, stepd: Stepd) -> None:
+        """Also called when a known step has a new task."""
+        self._busy_time = time.time()
+        if self.recorder:
+            self.recorder.usage.add(stepd)
+            self.hurry()
+        elif stepd not in self._stepds:
+            self._stepds.append(stepd)
+            self._unread.append(stepd)
+
+    def hurry(self) -> None:
+        if self.recorder:
+            self.recorder.due_s = 0
+
+    def descriptors(self) -> list[int]:
+        """Each can be read once a task has ended."""
+        steps = self.recorder.usage.steps if self.recorder and not self._closing else []
+        return [descriptor for step in steps for descriptor in step.endings.values()]
+
+    def tend(self, live: dict[int, Stepd]) -> None:
+        """Do what is due. `live` has the node's steps."""
+        if not self._begun:
+            self._begin()
+        if self.recorder is None:
+            self._wait_for_opt_in(live)
+        if told := self._questions.pending and self._questions.answer():
+            self._hear(told)
+        if self.end_time is None:
+            self._go_on()
+        elif self.recorder:
+            self._close(self.recorder, self.end_time)
+        else:
+            self.is_over = True
+
+    def close(self) -> None:
+        self._questions.drop()
+        if self.recorder:
+            self.recorder.close()
+
+    def _begin(self) -> None:
+        job, self._begun = self.registration, True
+        earlier = resume.leftovers(self._commons.registry.recordings, job.name)
+        last = earlier[-1] if earlier else None
+        if job.before_reboot:
+            self.end_time, self._stepds = job.start_time, []
+        seen_until = last.recording.end_time if last else job.start_time
+        missed = self.end_time is not None and time.time() - seen_until > LATE_S
+        if (last or self._wanted) and not (missed or job.before_reboot):
+            self._record(last)
+        for leftover in earlier:
+            header = leftover.recording.header
+            state = states.CUT_SHORT if leftover is last and not self.recorder else states.ENDED
+            data = resume.closed(leftover.recording, state)
+            self._commons.courier.keep(Identity(job.uid, job.gid, header.user), header, data)
+            resume.remove(leftover.recording.path)
+
+    def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
+        self.recorder = JobRecorder(self.registration, self._commons, self._stepds, earlier, late)
+        self._stepds, self._unread = [], []
+        if self.end_time is None:
+            self.recorder.sample()
+        self.recorder.save()
+        if identity.is_first_node(self.registration, self.recorder.request):
+            self._questions.ask_in(0)
+        else:
+            self._end_questions.clear()
+
+    def _wait_for_opt_in(self, live: dict[int, Stepd]) -> None:
+        self._stepds = [stepd for stepd in self._stepds if stepd.pid in live]
+        self._unread = [stepd for stepd in self._unread if stepd.pid in live]
+        for stepd in list(self._unread):
+            if pid := first_task(stepd):
+                self._unread.remove(stepd)
+                if OPT_IN_VARIABLE in read_environment(pid) and self.end_time is None:
+                    self._record(late=True)
+                    return
+
+    def _go_on(self) -> None:
+        if self.recorder and time.monotonic() >= self.recorder.due_s:
+            self.recorder.sample()
+        now = time.time()
+        if self._stepds or (self.recorder and self.recorder.usage.steps):
+            self._busy_time = now
+        elif self._questions.unanswered >= _MOST_UNANSWERED:
+            self.end_time = self._busy_time
+        elif now - max(self._busy_time, self._asked_time) > IDLE_QUESTION_S:
+            self._asked_time = now
+            self._questions.ask_in(0)
+
+    def _hear(self, told: SlurmJob) -> None:
+        attempt = identity.allocation_of(self.registration, {}).attempt
+        requeued = (told.attempt or 0) > attempt
+        if self.recorder and not requeued:
+            self.recorder.told = told
+        if not (requeued or told.state in states.FINAL):
+            return
+        if self.end_time is None and time.time() - self._busy_time > IDLE_QUESTION_S:
+            self.end_time = self._busy_time if requeued else told.end_time or self._busy_time
+        if self.recorder and self._finished:
+            known = not requeued and (told.exit_code or told.state == states.COMPLETED)
+            state = states.REQUEUED if requeued else told.state
+            self.recorder.finish(state, told.exit_code if known else None)
+            self._end_questions.clear()
+
+    def _close(self, recorder: JobRecorder, end_time: float) -> None:
+        if not self._closing:
+            self._closing = True
+            recorder.sample(end_time)
+        if not self._finished:
+            if recorder.gpus and not recorder.gpus.has_answered():
+                return
+            self._finished = True
+            recorder.finish(states.ENDED)
+        if not self._questions.pending:
+            if self._end_questions:
+                self._questions.ask_in(self._end_questions.pop(0))
+            else:
+                self.is_over = True

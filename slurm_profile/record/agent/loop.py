@@ -1,0 +1,146 @@
+"""The agent's one thread: look for new jobs and steps, sample what is due, and sleep."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+
+from slurm_profile.config import Site, load_site_settings
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.agent.census import Census, Stepd
+from slurm_profile.record.agent.job import NodeJob
+from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.waiting import readable
+
+# A step that is shorter than this may go unseen, unless the job has a cgroup.
+SCAN_INTERVAL_S = 0.125
+# On a node with very many new processes, looking for them gets this share of a core at most.
+SCAN_SHARE, LONGEST_SCAN_INTERVAL_S = 0.003, 1.0
+# Started by a prolog, the agent ends when it has had nothing to do for this long.
+IDLE_S = 300
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, settings_file: str, site: Site, spool: str) -> None:
+        self.stopping = False
+        self.commons = Commons(spool, site.store or "")
+        self._file, self._site = settings_file, site
+        self._census = Census()
+        self._jobs: dict[str, NodeJob] = {}
+        self._unclaimed: set[Stepd] = set()
+        self._claimed: dict[Stepd, NodeJob] = {}
+        self._scan_at_s = self._scan_cost_s = 0.0
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def run(self, stay: bool) -> None:
+        """Returns when told to stop, or unless it is to `stay`, when there is nothing to do."""
+        busy_s = time.monotonic()
+        while not self.stopping and (stay or time.monotonic() - busy_s < IDLE_S):
+            if time.monotonic() >= self._scan_at_s:
+                self._scan()
+            for job in list(self._jobs.values()):
+                self._guarded(job, self._tend)
+            self.commons.courier.tend(self.commons.children.reap())
+            if self._jobs or self.commons.courier.is_busy:
+                busy_s = time.monotonic()
+            self._wait()
+        for job in list(self._jobs.values()):
+            self._guarded(job, _save)
+
+    def _scan(self) -> None:
+        began_s = time.thread_time()
+        # Steps first: a step's prolog has run before it, so its job is then among the news.
+        news = self._census.scan()
+        self._scan_cost_s += (time.thread_time() - began_s - self._scan_cost_s) / 8
+        started, ended = self.commons.registry.news()
+        if started:
+            self._reload()
+        for registration in started:
+            partition = registration.variables.get("SLURM_JOB_PARTITION")
+            wanted = self._site.records(partition, registration.opted_in)
+            self._jobs[registration.name] = NodeJob(registration, self.commons, wanted)
+        for name in ended.keys() & self._jobs.keys():
+            self._jobs[name].end_time = self._jobs[name].end_time or ended[name]
+        if news or self._unclaimed:
+            self._hand_out(news)
+        interval_s = max(
+            min(self._scan_cost_s / SCAN_SHARE, LONGEST_SCAN_INTERVAL_S), SCAN_INTERVAL_S
+        )
+        self._scan_at_s = time.monotonic() + interval_s
+
+    def _hand_out(self, news: set[Stepd]) -> None:
+        live = self._census.stepds
+        self._claimed = {stepd: job for stepd, job in self._claimed.items() if stepd.pid in live}
+        waiting, self._unclaimed = news | self._unclaimed, set()
+        for stepd in (stepd for stepd in waiting if stepd.pid in live):
+            if job := self._claimed.get(stepd) or self._job_of(stepd):
+                self._claimed[stepd] = job
+                job.add_step(stepd)
+            else:
+                self._unclaimed.add(stepd)
+
+    def _job_of(self, stepd: Stepd) -> NodeJob | None:
+        jobs = [
+            job
+            for job in self._jobs.values()
+            if job.registration.job_id == stepd.job_id and job.end_time is None
+        ]
+        if len({job.registration.node for job in jobs}) > 1:
+            node = self._census.node_of(stepd)
+            jobs = [job for job in jobs if job.registration.node == node]
+        return jobs[-1] if jobs else None
+
+    def _tend(self, job: NodeJob) -> None:
+        job.tend(self._census.stepds)
+        if job.is_over:
+            self._drop(job)
+
+    def _drop(self, job: NodeJob) -> None:
+        self._jobs.pop(job.registration.name, None)
+        self.commons.registry.remove(job.registration.name)
+        job.close()
+
+    def _guarded(self, job: NodeJob, work: Callable[[NodeJob], None]) -> None:
+        try:
+            work(job)
+        except Exception as error:  # noqa: BLE001 - one job's fault must not cost the others
+            log.warning("job %s is not fully recorded: %s", job.registration.job_id, cause(error))
+            if job.registration.name in self._jobs:
+                self._guarded(job, self._drop)
+
+    def _wait(self) -> None:
+        jobs = self._jobs.values()
+        endings = {descriptor: job for job in jobs for descriptor in job.descriptors()}
+        watches = ((job, job.recorder.gpus) for job in jobs if job.recorder)
+        reports = {gpus.reports: job for job, gpus in watches if gpus and not gpus.report.last}
+        until_s = min([self._scan_at_s, *(job.due_s for job in jobs)])
+        for descriptor in readable([*endings, *reports], until_s):
+            if descriptor in endings:
+                endings[descriptor].hurry()
+            else:
+                self._guarded(reports[descriptor], _receive)
+
+    def _reload(self) -> None:
+        """Which jobs to record, and where to, may be changed while the agent runs."""
+        try:
+            site = load_site_settings(self._file).site
+        except ProfjobError as error:
+            if os.path.exists(self._file):
+                log.warning("%s; going on with the earlier settings", error)
+            return
+        if site.store:
+            self._site, self.commons.courier.root = site, site.store
+
+
+def _save(job: NodeJob) -> None:
+    if job.recorder:
+        job.recorder.save()
+
+
+def _receive(job: NodeJob) -> None:
+    if job.recorder and job.recorder.gpus:
+        job.recorder.gpus.receive()

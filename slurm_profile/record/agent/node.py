@@ -1,0 +1,32 @@
+"""What the jobs on a node share: its counters, the agent's children, and the way to the store."""
+
+import time
+
+from slurm_profile.counters.files import Reading
+from slurm_profile.counters.machine import read_machine
+from slurm_profile.counters.node import Node
+from slurm_profile.record.agent.courier import Courier
+from slurm_profile.record.agent.registry import Registry
+from slurm_profile.record.children import Children
+from slurm_profile.record.inquiry import Inquiry
+
+# Jobs that are sampled together get the same reading of the node.
+_FRESH_S = 0.05
+
+
+class Commons:
+    def __init__(self, spool: str, store: str) -> None:
+        self.registry = Registry(spool)
+        self.courier = Courier(store, self.registry.outgoing)
+        self.children = Children()
+        self.inquiries: set[Inquiry] = set()
+        self.machine = read_machine()
+        self._node = Node()
+        self._reading: Reading = {}
+        self._read_s = -_FRESH_S
+
+    def read_node(self) -> Reading:
+        """Its amounts count from the agent's start."""
+        if time.monotonic() - self._read_s >= _FRESH_S:
+            self._reading, self._read_s = self._node.read(), time.monotonic()
+        return self._reading

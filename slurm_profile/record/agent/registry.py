@@ -1,0 +1,115 @@
+"""What the hooks leave on the spool: a file when a job starts here, and one when it ends."""
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+from slurm_profile.counters.files import list_folder, read_bytes, read_text
+from slurm_profile.store.spool import is_private
+from slurm_profile.units import parse_count
+
+START, END = ".start", ".end"
+# What the prolog writes down. Slurm sets these, so unlike a task's variables they can be trusted.
+VARIABLES = (
+    *("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_CLUSTER_NAME"),
+    *("SLURMD_NODENAME", "SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_JOB_NUM_NODES"),
+    *("SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NTASKS"),
+    *("SLURM_JOB_RESTART_COUNT", "SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"),
+    *("SLURM_JOB_WORK_DIR", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"),
+    *("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE", "SPANK_PROFJOB"),
+)
+# The prolog writes this last, so a file without it is unfinished, or met a full disk.
+LAST_ENTRY = "BOOT_ID"
+_WRITING_S = 30
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+
+
+class Registration(NamedTuple):
+    """One attempt at a job, on one node. `name` is that of its files."""
+
+    name: str
+    job_id: str
+    uid: int
+    gid: int
+    start_time: float
+    variables: dict[str, str]
+
+    @property
+    def node(self) -> str:
+        return self.variables.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+
+    @property
+    def opted_in(self) -> bool:
+        return "SPANK_PROFJOB" in self.variables
+
+    @property
+    def before_reboot(self) -> bool:
+        return self.variables[LAST_ENTRY] not in ("", read_text(_BOOT_ID))
+
+
+def node_folder(spool: str) -> str:
+    """Hosts have a folder each, so a spool that is shared by mistake mixes nothing up."""
+    return os.path.join(spool, "nodes", os.uname().nodename)
+
+
+def parse_variables(data: bytes) -> dict[str, str]:
+    """Entries `NAME=value`, each ended by a zero byte. An empty value counts as none."""
+    entries = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0")[:-1])
+    return {name: value for name, _, value in entries if value or name == LAST_ENTRY}
+
+
+class Registry:
+    def __init__(self, spool: str) -> None:
+        """Raises OSError unless the folders are the agent's alone."""
+        root = node_folder(spool)
+        self.jobs, self.recordings, self.outgoing = folders = [
+            os.path.join(root, name) for name in ("jobs", "recordings", "outgoing")
+        ]
+        for folder in (spool, os.path.dirname(root), root, *folders):
+            os.makedirs(folder, 0o755 if folder == spool else 0o700, exist_ok=True)
+            if not is_private(os.path.realpath(spool) if folder == spool else folder):
+                raise PermissionError(f"{folder} is a link, or others may write to it")
+        self._known: set[str] = set()
+        self._listed_ns = 0
+
+    def news(self) -> tuple[list[Registration], dict[str, float]]:
+        """The jobs that have started since the last call, and when each that has ended did so."""
+        changed_ns = os.stat(self.jobs).st_mtime_ns
+        if changed_ns == self._listed_ns:
+            return [], {}
+        # A second change may come within the same tick of the file system's clock.
+        self._listed_ns = changed_ns if abs(time.time_ns() - changed_ns) > 10**9 else 0
+        started, ended = [], {}
+        for file in list_folder(self.jobs):
+            name, ending = os.path.splitext(file)
+            with contextlib.suppress(FileNotFoundError):
+                if ending == END:
+                    ended[name] = os.stat(os.path.join(self.jobs, file)).st_mtime
+                elif name not in self._known and (found := self._read(name)):
+                    self._known.add(name)
+                    started.append(found)
+        for name in ended.keys() - self._known:
+            if not os.path.exists(os.path.join(self.jobs, name + START)):
+                self.remove(name)
+        return sorted(started, key=lambda each: each.start_time), ended
+
+    def remove(self, name: str) -> None:
+        self._known.discard(name)
+        for ending in (START, END):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.jobs, name + ending))
+
+    def is_empty(self) -> bool:
+        return not list_folder(self.jobs)
+
+    def _read(self, name: str) -> Registration | None:
+        path = os.path.join(self.jobs, name + START)
+        start_time, found = os.stat(path).st_mtime, parse_variables(read_bytes(path))
+        job_id, uid, gid = (parse_count(found.get(f"SLURM_JOB_{n}")) for n in ("ID", "UID", "GID"))
+        if LAST_ENTRY in found and job_id is not None and uid is not None and gid is not None:
+            return Registration(name, str(job_id), uid, gid, start_time, found)
+        if abs(time.time() - start_time) > _WRITING_S:
+            self.remove(name)
+        self._listed_ns = 0
+        return None

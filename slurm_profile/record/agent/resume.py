@@ -1,0 +1,60 @@
+"""Take up a job's recording where an earlier agent left it."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from typing import NamedTuple
+
+from slurm_profile.record.agent.usage import Counted
+from slurm_profile.slurm import states
+from slurm_profile.store import layout
+from slurm_profile.store.format import Detail, Recording
+from slurm_profile.store.reader import recording_from
+
+RESUME = "resume"
+
+
+class Leftover(NamedTuple):
+    """`counted` is how far the job's counters had been added up."""
+
+    recording: Recording
+    counted: Counted
+
+
+def resume_detail(counted: Counted) -> Detail:
+    return Detail(RESUME, "counted", json.dumps(counted))
+
+
+def leftovers(folder: str, name: str) -> list[Leftover]:
+    """The recordings of that registration on the spool, the oldest first."""
+    found = []
+    for path in layout.recordings_in(folder):
+        if os.path.basename(path).startswith(f"{name}."):
+            try:
+                with contextlib.closing(sqlite3.connect(path)) as database:
+                    recording = recording_from(database, path)
+                counted = json.loads(recording.named(RESUME).get("counted", "{}"))
+                found.append(Leftover(recording, counted))
+            except (sqlite3.Error, ValueError, TypeError):  # Killed before its first sample.
+                remove(path)
+    return sorted(found, key=lambda leftover: leftover.recording.header.start_time)
+
+
+def closed(recording: Recording, state: str) -> bytes:
+    """The file's bytes, in that state unless it had reached one of its own."""
+    with (
+        contextlib.closing(sqlite3.connect(recording.path)) as spooled,
+        contextlib.closing(sqlite3.connect(":memory:")) as database,
+    ):
+        spooled.backup(database)
+        database.execute("UPDATE status SET state = ? WHERE state = ?", [state, states.RUNNING])
+        database.execute("DELETE FROM details WHERE kind = ?", [RESUME])
+        database.commit()
+        return database.serialize()
+
+
+def remove(path: str) -> None:
+    for file in (path, f"{path}-journal"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(file)

@@ -1,0 +1,129 @@
+"""Follow one step's processes from outside, to the very end of its tasks."""
+
+import contextlib
+import os
+
+from slurm_profile.counters.files import Reading, read_bytes
+from slurm_profile.counters.process import IO_FIELDS, Stat, read_children_io, read_stat
+from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
+from slurm_profile.record.agent.census import Stepd
+from slurm_profile.record.agent.registry import parse_variables
+from slurm_profile.slurm.stepd import STEPD
+
+# While tasks are ending, this many readings in a row may each find that another has gone.
+_MOST_ROUNDS = 4
+
+
+class _StepTree(ProcessTree):
+    """The census says which processes are the step's."""
+
+    def __init__(self, stepd: Stepd, proc: str) -> None:
+        super().__init__([stepd.pid], proc=proc)
+        self._stepd = stepd
+
+    def _discover(self) -> list[Member]:
+        found = []
+        for pid in [pid for pid in self._stepd.pids if pid not in self.members]:
+            if stat := read_stat(pid, self.proc):
+                found.append(self.members.setdefault(pid, Member(pid, stat)))
+            else:
+                del self._stepd.pids[pid]
+        return found
+
+
+class StepWatch:
+    """The agent is nobody's parent, so it can't wait for a task and be told its use.
+
+    slurmstepd is told, and outlives its tasks by some milliseconds. So each task has a descriptor
+    in `endings` that wakes the agent, which then reads slurmstepd's total for its children.
+    """
+
+    def __init__(self, stepd: Stepd, proc: str = "/proc") -> None:
+        self.stepd = stepd
+        self.key = f"{stepd.step}:{stepd.pid}:{stepd.start_ticks}"
+        self.tree = _StepTree(stepd, proc)
+        self.endings: dict[int, int] = {}
+        self.most_tasks = 0
+        # The step's own daemon, and whether it went before the end of its tasks was seen.
+        self.stat: Stat | None = None
+        self.gone = self.ended_unseen = False
+        self._proc = proc
+        self._reaped: Reading = {}
+
+    def refresh(self) -> list[Member]:
+        """Bring the processes up to date, and return those that have changed."""
+        changed: dict[int, Member] = {}
+        for round_ in range(_MOST_ROUNDS):
+            # slurmstepd is read first, so a task that it reaps meanwhile never counts twice.
+            before = self._tasks()
+            self._read_stepd(again=round_ > 0, had_tasks=any(t.stat.state != b"Z" for t in before))
+            changed |= {member.pid: member for member in self.tree.refresh()}
+            if self.gone or all(task.pid in self.tree.members for task in before):
+                break
+        self._await_tasks()
+        return [member for member in changed.values() if member.pid in self.tree.members]
+
+    def reading(self) -> Reading:
+        """The step's use so far."""
+        ended = dict(zip(COUNT_FIELDS, self.tree.handed_to[self.stepd.pid], strict=True))
+        cpu = ("cpu_user_s", "cpu_system_s")
+        if sum(self._reaped.get(name, 0) for name in cpu) >= sum(ended[name] for name in cpu):
+            ended |= {name: self._reaped.get(name, 0) for name in cpu}
+        ended |= {name: max(ended[name], self._reaped.get(name, 0)) for name in IO_FIELDS}
+        live = zip(COUNT_FIELDS, self.tree.counts(), strict=True)
+        reading = {name: value + ended[name] for name, value in live}
+        if self.tree.cpu_wait_s is not None:
+            reading["cpu_wait_s"] = self.tree.cpu_wait_s
+            reading["context_switches"] = self.tree.context_switches or 0
+        return reading
+
+    def close(self) -> None:
+        for descriptor in self.endings.values():
+            os.close(descriptor)
+        self.endings.clear()
+
+    def _tasks(self) -> list[Member]:
+        return [m for m in self.tree.members.values() if m.stat.parent == self.stepd.pid]
+
+    def _read_stepd(self, again: bool, had_tasks: bool) -> None:
+        stat = None if self.gone else read_stat(self.stepd.pid, self._proc)
+        if stat is None or stat.start_ticks != self.stepd.start_ticks:
+            self.ended_unseen = self.ended_unseen or (had_tasks and not self.gone)
+            self.gone = True
+            return
+        cpu = {"cpu_user_s": stat.children_user_s, "cpu_system_s": stat.children_system_s}
+        if again or not cpu.items() <= self._reaped.items():
+            io = (
+                read_children_io(f"{self._proc}/{self.stepd.pid}")
+                if again or any(cpu.values())
+                else None
+            )
+            self._reaped |= cpu | dict(zip(IO_FIELDS, io or (), strict=False))
+        self.stat = stat
+
+    def _await_tasks(self) -> None:
+        tasks = self._tasks()
+        self.most_tasks = max(self.most_tasks, sum(task.stat.name != STEPD for task in tasks))
+        running = {task.pid for task in tasks if task.stat.state != b"Z"}
+        for pid in self.endings.keys() - running:
+            os.close(self.endings.pop(pid))
+        for pid in running - self.endings.keys() if self._proc == "/proc" else ():
+            # Before Linux 5.3 there is none, and a task's use counts up to its last sample.
+            with contextlib.suppress(OSError, AttributeError):
+                self.endings[pid] = os.pidfd_open(pid)
+
+
+def first_task(stepd: Stepd, proc: str = "/proc") -> int | None:
+    """A task of the step that has become the user's program."""
+    stats = ((pid, read_stat(pid, proc)) for pid in stepd.pids)
+    ready = (p for p, s in stats if s and s.parent == stepd.pid and s.name != STEPD)
+    return next(ready, None)
+
+
+def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:
+    return parse_variables(read_bytes(f"{proc}/{pid}/environ", whole=True))
+
+
+def read_command(pid: int, proc: str = "/proc") -> list[str]:
+    words = read_bytes(f"{proc}/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+    return [os.fsdecode(word) for word in words] if words[0] else []

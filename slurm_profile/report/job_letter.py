@@ -1,0 +1,63 @@
+"""The mail about one job."""
+
+from dataclasses import replace
+
+from slurm_profile.analysis.findings import findings_of
+from slurm_profile.analysis.request import next_request
+from slurm_profile.config import Settings
+from slurm_profile.jobs.model import Job
+from slurm_profile.report import facts, wording
+from slurm_profile.report.letter import Letter, Picture
+from slurm_profile.slurm import states
+from slurm_profile.store.layout import safe_name
+from slurm_profile.units import show_duration
+
+_MOST_NAME_CHARACTERS = 60
+_MOST_PICTURES = 6
+
+
+def job_title(label: str, name: str, kind: str = "Job") -> str:
+    short = name if len(name) <= _MOST_NAME_CHARACTERS else name[:_MOST_NAME_CHARACTERS] + "…"
+    return f"{kind} {label} ({short})"
+
+
+def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
+    """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
+    findings = findings_of(job)
+    headline = wording.headline(job, findings)
+    letter = Letter(
+        subject=f"{job_title(job.job, job.name)} {job.state}{_verdict(job, headline)}",
+        about=" · ".join([f"Job {job.job}", job.name, wording.ending(job), *wording.place(job)]),
+        headline=headline,
+        paragraphs=list(filter(None, [wording.gpu_verdict(job, findings)])),
+        notes=job.notes,
+        findings=findings,
+        gauges=wording.gauges(job),
+        request=[] if job.running else next_request(job, findings),
+        closing=f"It cost {facts.show_cost(job, settings)}. ",
+    )
+    if job.running or job.elapsed_s is None:
+        letter = replace(letter, closing="")
+    if not drawn:
+        return replace(letter, closing=f"{letter.closing}For charts: `profjob report {job.job}`")
+    from slurm_profile.report.charts import job_charts
+    from slurm_profile.report.figure import to_png
+    from slurm_profile.report.pages import job_page
+
+    charts = job_charts(job) if job.recordings else []
+    return replace(
+        letter,
+        page=(f"profjob-{safe_name(job.job)}.html", job_page(job, settings, charts)),
+        pictures=[Picture(c.title, to_png(c), c.caption) for c in charts[:_MOST_PICTURES]],
+        closing=f"{letter.closing}The full page is attached: open it in a browser.",
+    )
+
+
+def _verdict(job: Job, headline: str) -> str:
+    """What follows the state in a subject."""
+    if headline != f"The job {wording.ending(job)}.":
+        text = headline.removeprefix("The job completed").lstrip(",. ").removeprefix("and ")
+        return f": {text[0].lower() if text[1].islower() else text[0]}{text[1:].rstrip('.')}"
+    code = f", exit code {job.exit_code}" if job.state == states.FAILED and job.exit_code else ""
+    known = job.elapsed_s is not None
+    return f" {'for' if job.running else 'after'} {show_duration(job.elapsed_s)}{code}" * known

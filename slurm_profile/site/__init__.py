@@ -1,0 +1,1 @@
+"""Cluster-wide: what an admin installs, and the two programs that its hooks start."""

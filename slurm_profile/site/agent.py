@@ -1,0 +1,44 @@
+"""The agent's program. It takes the site's settings file, the spool, and maybe `--stay`."""
+
+import contextlib
+import os
+import resource
+import sys
+
+from slurm_profile.config import load_site_settings
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.agent.loop import Agent
+from slurm_profile.record.agent.registry import node_folder
+from slurm_profile.site import service
+
+# It holds a few descriptors for each job, and one for each task.
+_DESCRIPTORS = 16384
+# Under memory pressure, the kernel should take the agent before any job. slurmd's own is -1000.
+_OOM_SCORE = "500"
+
+
+def main(settings_file: str, spool: str, stay: bool) -> None:
+    site = load_site_settings(settings_file).site
+    if not site.store:
+        raise ProfjobError(f"{settings_file} has no [site] store")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _DESCRIPTORS), hard))
+    agent, folder = Agent(settings_file, site, spool), node_folder(spool)
+    service.begin(None if stay else os.path.join(folder, "agent.log"), agent.stop)
+    for path, text in (
+        (f"{folder}/agent.pid", os.getpid()),
+        ("/proc/self/oom_score_adj", _OOM_SCORE),
+    ):
+        with contextlib.suppress(OSError), open(path, "w") as file:
+            print(text, file=file)
+    while True:
+        agent.run(stay)
+        if agent.stopping or service.may_end(lambda: not agent.commons.registry.is_empty()):
+            return
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1], sys.argv[2], "--stay" in sys.argv[3:])
+    except (ProfjobError, OSError) as error:
+        sys.exit(f"profjob's agent can't run: {cause(error)}")

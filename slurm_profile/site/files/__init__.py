@@ -1,0 +1,1 @@
+"""The hooks, the unit and the SPANK plugin, as templates."""

@@ -1,0 +1,19 @@
+{% import "common.sh" as common with context %}
+{{ common.header("Run profjob's agent, unless one runs. With --stay, as under systemd, it never idles out.") }}
+export PATH={{ path|sh }}
+{{ common.node_folder() }}
+cd / || exit
+# The lock is taken before Python starts, so a Python that hangs is started only once.
+exec 9>>"$folder/agent.lock"
+if [ "$1" = --stay ]; then
+    flock 9 && exec {{ python|sh }} -I -m slurm_profile.site.agent {{ settings|sh }} "$spool" --stay
+    exit
+fi
+flock -n 9 || exit 0
+if [ -d /run/systemd/system ] && [ /etc/systemd/system/{{ unit_name }} -ef {{ unit|sh }} ]; then
+    timeout 10 systemctl --no-block start {{ unit_name }} 9>&- && exit
+fi
+for _ in 1 2 3 4 5; do
+    {{ python|sh }} -I -m slurm_profile.site.agent {{ settings|sh }} "$spool" 2>"$folder/agent.errors" && exit
+    sleep 1
+done

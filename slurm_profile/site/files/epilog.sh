@@ -1,0 +1,20 @@
+{% import "common.sh" as common with context %}
+{{ common.header("Slurm's Epilog: tell profjob's agent that a job has ended on this node.") }}
+{% if active %}
+if [ "$1" = --close ]; then
+{% filter indent(4, true) %}
+{{ common.node_folder() }}
+set -C
+for start in "$folder/jobs/$SLURM_JOB_ID.$SLURMD_NODENAME".*.start; do
+    [ -e "$start" ] || exit
+    [ -e "${start%.start}.end" ] || true >"${start%.start}.end"
+done
+{{ common.detached(agent|sh) }}
+exit
+{% endfilter %}
+fi
+
+{{ common.bounded("--close", limit_s) }}
+{% endif %}
+{{ common.previous(previous) -}}
+exit 0

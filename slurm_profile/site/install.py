@@ -1,0 +1,226 @@
+"""What `site install` and `site uninstall` change, and what they leave to the admin."""
+
+import contextlib
+import glob
+import grp
+import os
+import pwd
+import signal
+import stat
+import sys
+from typing import Any, NamedTuple
+
+import tomlkit
+
+from slurm_profile.config import Settings, Site, load_site_settings, settings_text
+from slurm_profile.counters.files import list_folder, read_bytes, read_number
+from slurm_profile.errors import ProfjobError
+from slurm_profile.record.agent.registry import node_folder
+from slurm_profile.site import hooks, spank
+from slurm_profile.site.changes import Change, file_with, folder_with, removal
+from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
+from slurm_profile.slurm.conf import Conf
+from slurm_profile.store.shelves import ROOT_MODE
+
+# These only send Slurm's one line, or that and `seff`. Kept on, each job would get two mails.
+_PLAIN_MAILERS = ("mail", "mailx", "s-nail", "mutt", "smail")
+_COMMENTS = {
+    "store": "every node and the controller must share it",
+    "spool": "on each host's own disk; after a change, install again",
+    "admin_group": "reads every user's jobs; Slurm's user must be in it",
+    "record": 'or "opt-in": only jobs with --profjob',
+    "partitions": "only these; empty for all",
+}
+
+
+class Plan(NamedTuple):
+    """`conf_lines` and `plugstack_lines` are for the admin to add."""
+
+    changes: list[Change]
+    conf_lines: list[str]
+    plugstack_lines: list[str]
+    notes: list[str]
+
+
+def installed_settings(paths: Paths) -> Settings:
+    if (
+        not os.path.exists(paths.settings)
+        or not (found := load_site_settings(paths.settings)).site.store
+    ):
+        raise ProfjobError(
+            f"{paths.settings} has no [site] store, so profjob is not installed here\n"
+            "Run `profjob site install`, or give the --prefix that it was given."
+        )
+    return found
+
+
+def is_hooked(conf: Conf, paths: Paths, hook: str) -> bool:
+    return any(_is_ours(pattern, paths.program(hook)) for pattern in conf.paths(HOOKS[hook]))
+
+
+def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, Any]]) -> Plan:
+    """`chosen` has the settings that were given as options, by their table."""
+    exists = os.path.exists(paths.settings)
+    before = load_site_settings(paths.settings).site if exists else Site()
+    slurm_user = _account(conf.slurm_user if conf else None)
+    wanted: dict[str, Any] = {
+        "store": before.store or paths.store,
+        "spool": before.spool if before.store else paths.spool,
+        "admin_group": before.admin_group or _own_group(slurm_user),
+        "record": before.record,
+        "partitions": list(before.partitions),
+    }
+    wanted |= {f"previous_{hook}": _previous(conf, paths, before, hook) for hook in HOOKS}
+    wanted |= chosen["site"]
+    site = before._replace(**wanted)
+    text = _settings_with(paths.settings, {"site": wanted, "mail": chosen["mail"]})
+    mode = stat.S_IMODE(os.stat(paths.settings).st_mode) if exists else 0o644
+    changes = [*_folders(site, slurm_user), *file_with(paths.settings, text.encode(), mode)]
+    for path, script in hooks.rendered(paths, site, conf.file if conf else "").items():
+        changes += file_with(path, os.fsencode(script), 0o644 if path == paths.unit else 0o755)
+    notes = _warnings(paths, site, conf)
+    plugstack_lines = [f"optional {paths.plugin}"]
+    try:
+        changes += file_with(paths.plugin, spank.build_plugin(), 0o644)
+    except spank.NotBuilt as error:
+        notes.append(f"The SPANK plugin, which adds `--profjob`, was not built: {error}.")
+        plugstack_lines = []
+    conf_lines = [f"{key}={paths.program(hook)}" for hook, key in HOOKS.items()]
+    if not (conf and conf.prolog_on_every_node):
+        conf_lines.append(
+            "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
+        )
+    return Plan(changes, conf_lines, plugstack_lines, notes)
+
+
+def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
+    """A hook that Slurm still names stays, and only runs the site's own: a missing one drains."""
+    site = installed_settings(paths).site
+    stubs = hooks.rendered(paths, site, "", active=False)
+    changes, conf_lines = [], []
+    for hook, key in HOOKS.items():
+        path = paths.program(hook)
+        if any(is_hooked(conf, paths, hook) for conf in confs) or (not confs and hook != "mail"):
+            changes += file_with(path, os.fsencode(stubs[path]), 0o755)
+            earlier = [f"{key}={previous}" for previous in hooks.previous_of(site, hook)]
+            conf_lines += earlier or [f"#{key}="]
+        else:
+            changes += removal(path)
+    wanted = os.path.join(os.path.dirname(paths.unit), "multi-user.target.wants", UNIT_NAME)
+    for path in (paths.program("agent"), paths.plugin, paths.unit, wanted):
+        changes += removal(path)
+    if pid := agent_pid(site):
+        changes.append(
+            Change("stop", f"the agent, process {pid}", lambda: os.kill(pid, signal.SIGTERM))
+        )
+    notes = [
+        f"The recordings stay in {site.store}, and {paths.settings} still leads users to them."
+    ]
+    if os.path.isdir("/run/systemd/system"):
+        notes.append(f"On every node, run: systemctl disable --now {UNIT_NAME}")
+    return Plan(changes, conf_lines, [f"optional {paths.plugin}"], notes)
+
+
+def agent_pid(site: Site) -> int | None:
+    """Of the agent that runs on this host."""
+    pid = read_number(os.path.join(node_folder(site.spool), "agent.pid"))
+    words = read_bytes(f"/proc/{pid}/cmdline").split(b"\0")
+    return (
+        pid if b"slurm_profile.site.agent" in words and os.fsencode(site.spool) in words else None
+    )
+
+
+def _is_ours(pattern: str, hook: str) -> bool:
+    real = os.path.realpath(hook)
+    return real in map(os.path.realpath, [pattern, *glob.glob(pattern)])
+
+
+def _previous(conf: Conf | None, paths: Paths, before: Site, hook: str) -> list[str]:
+    """What Slurm would run if it were not for our hook."""
+    known = hooks.previous_of(before, hook)
+    named = conf.paths(HOOKS[hook]) if conf else []
+    if conf is None or is_hooked(conf, paths, hook):
+        return [each for each in known if each not in named]  # Those Slurm runs itself.
+    plain = _PLAIN_MAILERS if hook == "mail" else ()
+    return [each for each in named if os.path.basename(each) not in plain]
+
+
+def _folders(site: Site, slurm_user: pwd.struct_passwd) -> list[Change]:
+    store = site.store or ""
+    try:
+        gid = grp.getgrnam(site.admin_group or "").gr_gid
+    except KeyError:
+        raise ProfjobError(
+            f"there is no group `{site.admin_group}`\nName another with --admin-group."
+        ) from None
+    if list_folder(store) and stat.S_IMODE(os.stat(store).st_mode) != ROOT_MODE:
+        raise ProfjobError(
+            f"{store} is in use, and a store must be open to all\n"
+            f"Name an empty folder with --store. If it is the store: chmod {ROOT_MODE:o} {store}"
+        )
+    if foreign := sorted(set(list_folder(site.spool)) - {"mail", "nodes"}):
+        raise ProfjobError(
+            f"{site.spool} is in use: it holds {foreign[0]}\nName an empty folder with --spool."
+        )
+    owner = slurm_user.pw_uid if os.geteuid() == 0 else -1
+    return [
+        *folder_with(os.path.realpath(store), ROOT_MODE, gid=gid),
+        *folder_with(site.spool, 0o755, os.geteuid()),
+        *folder_with(os.path.join(site.spool, "mail"), 0o700, owner),
+        *folder_with(os.path.join(site.spool, "mail", "notices"), 0o700, owner),
+    ]
+
+
+def _settings_with(path: str, tables: dict[str, dict[str, Any]]) -> str:
+    """The file as it is, comments and all, but for these values."""
+    document = tomlkit.parse(settings_text(path) if os.path.exists(path) else "")
+    for name, values in tables.items():
+        for key, value in values.items():
+            table = document.setdefault(name, tomlkit.table())
+            if table.get(key) != value and (key in table or value or key in _COMMENTS):
+                item = tomlkit.item(value)
+                inline = isinstance(table, tomlkit.items.InlineTable)
+                table[key] = (
+                    item.comment(_COMMENTS[key]) if key in _COMMENTS and not inline else item
+                )
+    return tomlkit.dumps(document)
+
+
+def _warnings(paths: Paths, site: Site, conf: Conf | None) -> list[str]:
+    notes = [
+        f"The {hook} hook still runs {', '.join(earlier)}."
+        for hook in HOOKS
+        if (earlier := hooks.previous_of(site, hook))
+    ]
+    if conf is None:
+        notes.append(
+            "slurm.conf was not found, so any hooks that it has are not kept. Set SLURM_CONF."
+        )
+    if not is_shared(site.store or ""):
+        notes.append(
+            f"The store, {site.store}, is on this host's own disk. Unless this host exports it, "
+            "name a shared folder with --store."
+        )
+    if closed := closed_folder(sys.executable) or closed_folder(os.path.dirname(__file__)):
+        notes.append(f"Only its owner can enter {closed}, so others can't run this profjob.")
+    if paths.prefix:
+        notes.append(
+            f"Users find their jobs once /etc/profjob.toml links to {paths.settings}, "
+            "or PROFJOB_CONFIG names it."
+        )
+    return notes
+
+
+def _account(name: str | None) -> pwd.struct_passwd:
+    with contextlib.suppress(KeyError):
+        if name:
+            return pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+    return pwd.getpwuid(os.geteuid())
+
+
+def _own_group(user: pwd.struct_passwd) -> str:
+    """Slurm's user's, unless that is one such as `users`, which would let everybody read all."""
+    with contextlib.suppress(KeyError):
+        if grp.getgrgid(user.pw_gid).gr_name == user.pw_name:
+            return user.pw_name
+    return grp.getgrgid(os.getegid()).gr_name

@@ -1,0 +1,166 @@
+"""The mailer's program: one process that turns notices into mails, and sends them.
+
+Its arguments are the site's settings file and the spool's folder for mail.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import resource
+import sys
+import time
+
+from slurm_profile.addresses import split_addresses
+from slurm_profile.config import Settings, load_site_settings
+from slurm_profile.delivery.outbox import Envelope, Outbox, addressed
+from slurm_profile.delivery.transport import sender_of
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.privilege import ChildFailed, call_in_child
+from slurm_profile.report import pages  # noqa: F401 - loaded once here, and not in every child
+from slurm_profile.report.letter import Letter, as_message
+from slurm_profile.site import letters, service
+from slurm_profile.site.notices import Notice, read_notice, waiting_notices
+from slurm_profile.site.paths import closed_folder
+from slurm_profile.text import listed, printable
+from slurm_profile.units import GIB, HOUR_S
+
+# A mail is made in a child, because it reads a user's files, on a store that may hang.
+MAKING_S, MAKING_BYTES = 90, 4 * GIB
+# After a child has hung, mails do without the store for this long.
+STORE_REST_S = 300
+_POLL_S, _LOOK_AGAIN_S, _IDLE_S = 0.2, 1.0, 30
+
+log = logging.getLogger("slurm_profile.mailer")
+
+
+class Mailer:
+    def __init__(self, settings_file: str, folder: str) -> None:
+        self.stopping = False
+        self._file, self._folder = settings_file, folder
+        self._settings = load_site_settings(settings_file)
+        self._due_s: dict[str, float] = {}
+        self._store_rests_until_s = 0.0
+        places = (sys.executable, sys.prefix, os.path.dirname(__file__))
+        self._as_users = os.geteuid() == 0 and not any(map(closed_folder, places))
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def has_work(self) -> bool:
+        return bool(self._notices()) or self._outbox().next_due() is not None
+
+    def run(self) -> None:
+        """Returns when there has been nothing to do for a while, or the spool is gone."""
+        busy_s = time.monotonic()
+        while time.monotonic() - busy_s < _IDLE_S and os.path.isdir(self._folder):
+            for path, notice in self._due_notices():
+                if self.stopping:
+                    return
+                self._answer(path, notice)
+            if self.stopping:
+                return
+            if (due_time := self._outbox().next_due()) is not None and due_time <= time.time():
+                self._reload()
+                self._outbox().flush()
+            busy_s = time.monotonic() if self.has_work() else busy_s
+            time.sleep(_POLL_S)
+
+    def _notices(self) -> list[str]:
+        return waiting_notices(os.path.join(self._folder, "notices"))
+
+    def _outbox(self) -> Outbox:
+        folder = os.path.join(self._folder, "outbox")
+        return Outbox(folder, self._settings.mail, lambda line: log.warning(printable(line)))
+
+    def _due_notices(self) -> list[tuple[str, Notice]]:
+        due = []
+        for path in self._notices():
+            with contextlib.suppress(FileNotFoundError):
+                if self._due_s.get(path, 0) <= time.monotonic():
+                    due.append((path, read_notice(path)))
+        if due:
+            self._reload()
+        return sorted(due, key=lambda pair: pair[1].time)
+
+    def _answer(self, path: str, notice: Notice) -> None:
+        subject = printable(notice.subject)
+        recipients, bad = split_addresses(notice.recipients)
+        if (
+            recipients
+            and time.time() - notice.time < max(self._settings.mail.retry_hours, 1) * HOUR_S
+        ):
+            if not (made := self._make(notice, recipients)):
+                self._due_s[path] = time.monotonic() + _LOOK_AGAIN_S
+                return
+            self._post(made)
+        else:
+            log.warning('giving up on "%s": %s', subject, "too old" if recipients else "no address")
+        if bad:
+            log.warning('"%s": leaving out %s', subject, printable(listed(bad)))
+        self._due_s.pop(path, None)
+        os.unlink(path)
+
+    def _make(self, notice: Notice, recipients: list[str]) -> bytes:
+        """The envelope and the mail, or nothing if it is too early."""
+        # The sender is the mailer, even where a child becomes the job's user.
+        mail = self._settings.mail._replace(sender=sender_of(self._settings.mail))
+        settings = self._settings._replace(mail=mail)
+        if time.monotonic() < self._store_rests_until_s:
+            settings = settings._replace(site=settings.site._replace(store=None))
+
+        def make() -> bytes:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAKING_BYTES, MAKING_BYTES))
+            letter = letters.letter_for(notice, settings)
+            return _packed(letter, recipients, settings) if letter else b""
+
+        user = notice.user if self._as_users else None
+        try:
+            return call_in_child(make, user, MAKING_S)
+        except ChildFailed as error:
+            log.warning(
+                '"%s" goes without its report: %s', printable(notice.subject), printable(str(error))
+            )
+            if error.hung:
+                self._store_rests_until_s = time.monotonic() + STORE_REST_S
+            return _packed(letters.bare_letter(notice), recipients, settings)
+
+    def _post(self, made: bytes) -> None:
+        line, _, data = made.partition(b"\n")
+        envelope, outbox = Envelope(*json.loads(line)), self._outbox()
+        try:
+            # While others wait for the server, so does this one, and holds up no notice.
+            if outbox.next_due() is not None:
+                outbox.put(envelope, data)
+                return
+        except OSError:
+            pass
+        outbox.send(envelope, data)
+
+    def _reload(self) -> None:
+        with contextlib.suppress(ProfjobError):  # Half edited, perhaps.
+            self._settings = load_site_settings(self._file)
+
+
+def _packed(letter: Letter, recipients: list[str], settings: Settings) -> bytes:
+    envelope, data = addressed(as_message(letter), recipients, settings.mail)
+    return json.dumps(envelope).encode() + b"\n" + data
+
+
+def main(settings_file: str, folder: str) -> None:
+    mailer = Mailer(settings_file, folder)
+    service.begin(os.path.join(folder, "mailer.log"), mailer.stop)
+    with contextlib.suppress(OSError), open(os.path.join(folder, "mailer.pid"), "w") as file:
+        print(os.getpid(), file=file)
+    os.nice(10)  # It shares its host with the controller.
+    while True:
+        mailer.run()
+        if mailer.stopping or service.may_end(mailer.has_work):
+            return
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1], sys.argv[2])
+    except (ProfjobError, OSError) as error:
+        sys.exit(f"profjob's mailer can't run: {cause(error)}")

@@ -1,0 +1,60 @@
+"""Where an install puts things."""
+
+import os
+from typing import NamedTuple
+
+from slurm_profile.config import SITE_FILE, Site
+from slurm_profile.counters.files import read_text
+
+UNIT_NAME = "profjob-agent.service"
+# Our name for each hook, and slurm.conf's.
+HOOKS = {"prolog": "Prolog", "epilog": "Epilog", "mail": "MailProg"}
+_SHARED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs", "fuse.")
+
+
+class Paths(NamedTuple):
+    """`store` and `spool` are only the defaults."""
+
+    prefix: str | None
+    settings: str
+    programs: str
+    unit: str
+    store: str
+    spool: str
+
+    def program(self, name: str) -> str:
+        return os.path.join(self.programs, name)
+
+    @property
+    def plugin(self) -> str:
+        return self.program("profjob.so")
+
+    def command(self, verb: str) -> str:
+        """As the admin would type it."""
+        return f"profjob site {verb}" + (f" --prefix {self.prefix}" if self.prefix else "")
+
+
+def paths_under(prefix: str | None) -> Paths:
+    unit, store, spool = f"/etc/systemd/system/{UNIT_NAME}", "/var/lib/profjob", Site().spool
+    root = os.path.abspath(prefix).rstrip("/") if prefix else ""
+    if not root:
+        return Paths(None, SITE_FILE, "/usr/local/libexec/profjob", unit, store, spool)
+    spool = spool if is_shared(root) else root + spool
+    return Paths(
+        root, root + SITE_FILE, f"{root}/libexec/profjob", root + unit, root + store, spool
+    )
+
+
+def is_shared(path: str) -> bool:
+    """Whether it lies, or would lie, on a network file system."""
+    path = os.path.realpath(path) + "/"
+    mounts = [line.split()[1:3] for line in read_text("/proc/self/mounts").splitlines()]
+    above = [mount for mount in mounts if path.startswith(mount[0].rstrip("/") + "/")]
+    return max(reversed(above), key=lambda m: len(m[0]), default=["", ""])[1].startswith(_SHARED)
+
+
+def closed_folder(path: str) -> str | None:
+    """The first folder on the way to `path` that not every user may enter."""
+    parts = os.path.realpath(path).split("/")
+    folders = ("/".join(parts[:depth]) or "/" for depth in range(1, len(parts) + 1))
+    return next((f for f in folders if os.path.isdir(f) and not os.stat(f).st_mode & 0o001), None)

@@ -1,0 +1,88 @@
+"""Submit a small job, and see that it arrives in the store with the right figures."""
+
+import os
+import pwd
+import time
+
+from slurm_profile.config import Settings
+from slurm_profile.counters.files import list_folder
+from slurm_profile.jobs.loader import jobs_from, read_folders
+from slurm_profile.jobs.model import Job
+from slurm_profile.privilege import ChildFailed, Identity, call_in_child
+from slurm_profile.programs import run_bounded
+from slurm_profile.site.check import BROKEN, OK, Link
+from slurm_profile.site.paths import Paths
+from slurm_profile.slurm import client, states
+from slurm_profile.store import layout
+from slurm_profile.store.shelves import shelves_of
+from slurm_profile.units import show_duration
+
+_BUSY_S, _PUBLISHING_S = 2, 20
+# It stops by its CPU time, so the figure is known however crowded the node is.
+_SCRIPT = f"sh -c 'ulimit -t {_BUSY_S}; while :; do :; done' 2>/dev/null; true"
+
+
+def probe(
+    paths: Paths,
+    settings: Settings,
+    user: pwd.struct_passwd,
+    options: list[str],
+    timeout_s: float,
+) -> Link:
+    """`options` are for sbatch."""
+    who = Identity(user.pw_uid, user.pw_gid, user.pw_name)
+    command = ["sbatch", "--parsable", "--job-name=profjob-probe", "--time=2", "--chdir=/"]
+    command += ["--output=/dev/null", "--no-requeue", *options, f"--wrap={_SCRIPT}"]
+    try:
+        job_id = call_in_child(lambda: _submit(command), who, 60).decode()
+    except ChildFailed as error:
+        return Link("probe job", BROKEN, f"sbatch failed: {error}", "Try --partition, or --user.")
+    try:
+        state = _wait_for_end(job_id, timeout_s)
+    except KeyboardInterrupt:
+        client.run(["scancel", job_id])
+        raise
+    if state != states.COMPLETED:
+        client.run(["scancel", job_id])
+        cause = f"job {job_id} is {state} after {show_duration(timeout_s)} at most"
+        return Link("probe job", BROKEN, cause, "See `sinfo -R`, or try --partition or --timeout.")
+    job = _wait_for_recording(settings.site.store or "", who, job_id)
+    on_node = f"Run `{paths.command('check')}` on the job's node."
+    if job is None:
+        return Link("probe job", BROKEN, f"job {job_id} left no finished recording", on_node)
+    used = (
+        f"job {job_id} used {_BUSY_S} s of CPU time, and {show_duration(job.cpu_s)} were recorded"
+    )
+    if job.cpu_s is None or abs(job.cpu_s / _BUSY_S - 1) > 0.25:
+        return Link("probe job", BROKEN, used, on_node)
+    source = job.recordings[0].named("source").get("cpu")
+    return Link("probe job", OK, f"{used} on {job.node_uses[0].name}, from the {source}")
+
+
+def _submit(command: list[str]) -> bytes:
+    done = run_bounded(command, 50, {k: v for k, v in os.environ.items() if "SBATCH" not in k})
+    if done is None or done.status:
+        raise OSError(done.errors.strip().rpartition("\n")[2] if done else "it does not answer")
+    return done.output.strip().partition(";")[0].encode()
+
+
+def _wait_for_end(job_id: str, timeout_s: float) -> str:
+    deadline, state = time.monotonic() + timeout_s, "unknown"
+    while state not in states.FINAL and time.monotonic() < deadline:
+        time.sleep(1)
+        state = next((job.state for job in client.ask_controller([job_id]) or []), state)
+    return state
+
+
+def _wait_for_recording(root: str, user: Identity, job_id: str) -> Job | None:
+    deadline = time.monotonic() + _PUBLISHING_S
+    while time.monotonic() < deadline:
+        for shelf in shelves_of(root, user.uid, user.name):
+            shard = layout.shard_of(job_id)
+            names = list_folder(os.path.join(layout.recordings_root(shelf.path), shard))
+            keys = [f"{shard}/{name}" for name in names if name.endswith(f".{job_id}")]
+            jobs = jobs_from(read_folders([shelf], keys, lambda problem: None), ask_slurm=False)
+            if jobs and not jobs[0].running:
+                return jobs[0]
+        time.sleep(0.3)
+    return None

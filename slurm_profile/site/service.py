@@ -1,0 +1,44 @@
+"""What the agent and the mailer share: a hook starts each, under a lock, and it ends when idle."""
+
+import fcntl
+import logging
+import logging.handlers
+import os
+import signal
+from collections.abc import Callable
+
+# The hook's shell has opened and locked this descriptor.
+_LOCK = 9
+_LOG_BYTES = 1 << 20
+
+
+def begin(log_file: str | None, on_stop: Callable[[], None]) -> None:
+    """Without a `log_file`, lines go to standard error, and so to systemd's journal."""
+    os.set_inheritable(_LOCK, False)
+    # Slurm's daemons block and ignore signals, and a hook inherits that.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: on_stop())
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    handler: logging.Handler = logging.StreamHandler()
+    if log_file:
+        handler = logging.handlers.RotatingFileHandler(
+            log_file, maxBytes=_LOG_BYTES, backupCount=1, delay=True, errors="backslashreplace"
+        )
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.raiseExceptions = False  # A full disk costs the line.
+    logger = logging.getLogger("slurm_profile")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+
+
+def may_end(has_work: Callable[[], bool]) -> bool:
+    """A hook that has just left work and found the lock taken counts on us, so look once more."""
+    fcntl.flock(_LOCK, fcntl.LOCK_UN)
+    if not has_work():
+        return True
+    try:
+        fcntl.flock(_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:  # Its successor has it.
+        return True
+    return False

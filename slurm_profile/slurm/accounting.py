@@ -1,0 +1,316 @@
+"""Jobs as Slurm's accounting knows them, from the rows that `sacct` gives for jobs and steps."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.fields import (
+    count_gpus,
+    parse_amount,
+    parse_bytes,
+    parse_exit_code,
+    parse_state,
+    parse_time,
+    parse_tres,
+)
+from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.units import MIB, parse_count, parse_slurm_time
+
+# A row's cells that are not empty, under sacct's names for them in lower case.
+Row = dict[str, str]
+
+# Every column that is used. All but the first may be missing.
+COLUMNS = (
+    "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,"
+    "Elapsed,Timelimit,NNodes,NodeList,AllocCPUS,NTasks,ReqMem,AllocTRES,TotalCPU,UserCPU,"
+    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,JobName"
+)
+JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
+_ONE_TASK_STEPS = ("batch", "extern", "interactive")
+# After these, a job that has the same id is the same job's next attempt.
+_RETRIED = (states.REQUEUED, "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+# A century. More is a fault of the file, and would not fit a calendar.
+_MAX_DURATION_S = 3e9
+_MAX_COUNT = 1 << 31
+
+
+class AccountedJob(NamedTuple):
+    """One attempt that started. None is unknown."""
+
+    job: str
+    job_id: str | None = None
+    cluster: str | None = None
+    attempt: int = 0
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    state: str | None = None
+    exit_code: int | None = None
+    nodes: int | None = None
+    node_list: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    tasks: int | None = None
+    mem_bytes: int | None = None
+    time_limit_s: float | None = None
+    submit_time: float | None = None
+    eligible_time: float | None = None
+    start_time: float | None = None
+    elapsed_s: float | None = None
+    cpu_s: float | None = None
+    cpu_system_s: float | None = None
+    mem_peak_bytes: int | None = None
+    node_mem_peak_bytes: int | None = None
+    mem_is_estimate: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+
+    @property
+    def cpu_efficiency(self) -> float | None:
+        offered_s = (self.elapsed_s or 0) * (self.cpus or 0)
+        return self.cpu_s / offered_s if offered_s and self.cpu_s is not None else None
+
+    @property
+    def request(self) -> Request:
+        return Request._make(getattr(self, name, None) for name in Request._fields)
+
+
+class _Memory(NamedTuple):
+    """A step's peak: in all, and on its fullest node."""
+
+    total_bytes: int
+    node_bytes: int
+    estimated: bool
+
+
+def accounted_jobs(rows: Iterable[Row]) -> list[AccountedJob]:
+    """A job that never started is left out, and so is a step whose job is not among the rows."""
+    families: list[tuple[Row, list[Row]]] = []
+    steps_of: dict[tuple[str | None, str], list[Row]] = {}
+    early: dict[tuple[str | None, str], list[Row]] = {}
+    for row in rows:
+        label, is_step, _ = row["jobid"].partition(".")
+        key = row.get("cluster"), label
+        if not is_step:
+            steps_of[key] = early.pop(key, [])
+            families.append((row, steps_of[key]))
+        else:
+            (steps_of[key] if key in steps_of else early.setdefault(key, [])).append(row)
+    jobs = [_job(row, steps) for row, steps in families if _started(row)]
+    if any(job.gpus for job in jobs):  # Then the site accounts for GPUs.
+        listed = [_lists_all(row) for row, _ in families if _started(row)]
+        pairs = zip(jobs, listed, strict=True)
+        jobs = [job._replace(gpus=0) if whole and not job.gpus else job for job, whole in pairs]
+    return _number_attempts(list(dict.fromkeys(jobs)))
+
+
+def _lists_all(row: Row) -> bool:
+    return not (row.get("alloctres") or row.get("reqtres") or "+").endswith("+")
+
+
+def _started(row: Row) -> bool:
+    state = parse_state(row.get("state", ""))
+    if not JOB_LABEL.fullmatch(row["jobid"]) or state in (states.PENDING, "REVOKED"):
+        return False
+    if row.get("start") in ("None", "Unknown") or row.get("nodelist", "").startswith("None ass"):
+        return False
+    given_nothing = row.get("alloccpus") == "0" or row.get("allocnodes") == "0"
+    return not given_nothing
+
+
+def _job(row: Row, steps: list[Row]) -> AccountedJob:
+    tres = parse_tres(row.get("alloctres", ""))
+    asked = parse_tres(row.get("reqtres", ""))
+    nodes, cpus = _nodes(row, tres), _cpus(row, tres, asked)
+    state = parse_state(row.get("state", ""))
+    start_time, end_time = parse_time(row.get("start")), parse_time(row.get("end"))
+    elapsed_s = _elapsed_s(row, start_time, end_time)
+    if start_time is None and end_time and elapsed_s is not None and elapsed_s < end_time:
+        start_time = end_time - elapsed_s
+    if state is None and row.get("end") == "Unknown":
+        state = states.RUNNING
+    exit_code = parse_exit_code(row.get("exitcode", ""))
+    # Slurm says 0 for a job that still runs, or that it killed before any status came back.
+    if not exit_code and state not in (states.COMPLETED, None):
+        exit_code = None
+    limit_minutes = parse_count(row.get("timelimitraw"))
+    plain_id = row["jobid"] if row["jobid"].isdecimal() else None
+    job = AccountedJob(
+        job=row["jobid"],
+        job_id=row["jobidraw"] if row.get("jobidraw", "").isdecimal() else plain_id,
+        cluster=row.get("cluster"),
+        name=row.get("jobname"),
+        user=row.get("user") or row.get("uid"),
+        account=row.get("account"),
+        partition=row.get("partition"),
+        state=state,
+        exit_code=exit_code,
+        nodes=nodes,
+        node_list=row.get("nodelist"),
+        cpus=cpus,
+        gpus=count_gpus(tres) or count_gpus(asked) or _older_gpus(row),
+        tasks=max(filter(None, map(_tasks, steps)), default=None),
+        mem_bytes=_memory_given(row, tres, asked, nodes, cpus),
+        time_limit_s=_duration(row.get("timelimit")) or (limit_minutes or 0) * 60.0 or None,
+        submit_time=parse_time(row.get("submit")),
+        eligible_time=parse_time(row.get("eligible")),
+        start_time=start_time,
+        elapsed_s=elapsed_s,
+    )
+    # Slurm learns of a step's use only when the step ends.
+    return job if state in states.ACTIVE else _with_usage(job, row, steps)
+
+
+def _with_usage(job: AccountedJob, row: Row, steps: list[Row]) -> AccountedJob:
+    memory = _peak_memory(steps or [row], job)
+    cpu_s = _cpu_s(row) or sum(map(_cpu_s, steps))
+    system_s = _duration(row.get("systemcpu")) or sum(
+        _duration(step.get("systemcpu")) or 0 for step in steps
+    )
+    # Where nothing is gathered sacct prints 00:00:00, and so it does for a job without its steps.
+    idle = memory is not None and row.get("totalcpu") == "00:00:00"
+    return job._replace(
+        cpu_s=float(cpu_s) if cpu_s or idle else None,
+        cpu_system_s=min(float(system_s), cpu_s) if cpu_s and "systemcpu" in row else None,
+        mem_peak_bytes=memory.total_bytes if memory else None,
+        node_mem_peak_bytes=memory.node_bytes if memory else None,
+        mem_is_estimate=int(memory.estimated) if memory else None,
+        read_bytes=_disk_bytes(steps, "tresusageintot"),
+        written_bytes=_disk_bytes(steps, "tresusageouttot"),
+    )
+
+
+def _peak_memory(steps: list[Row], job: AccountedJob) -> _Memory | None:
+    """The largest step's, or the sum over steps that srun ran side by side."""
+    peaks = []
+    for step in steps:
+        if found := _step_memory(step, job):
+            peaks.append((step, found))
+        elif parse_bytes(step.get("maxrss")):  # One task's peak, of who knows how many.
+            return None
+    if not peaks:
+        return None
+    largest = max(found for _, found in peaks)
+    largest = largest._replace(node_bytes=max(found.node_bytes for _, found in peaks))
+    events = []
+    for step, found in peaks if len(peaks) > 1 else ():
+        start, end = parse_time(step.get("start")), parse_time(step.get("end"))
+        if start and end and start < end and _step_name(step) not in _ONE_TASK_STEPS:
+            events += [(start, found.total_bytes), (end, -found.total_bytes)]
+    now = together = 0
+    for _, change in sorted(events):
+        now += change
+        together = max(together, now)
+    if together <= largest.total_bytes:
+        return largest
+    return _Memory(together, max(largest.node_bytes, together // (job.nodes or 1)), True)
+
+
+def _step_memory(step: Row, job: AccountedJob) -> _Memory | None:
+    """`MaxRSS` is that of one task, the largest."""
+    task_bytes = parse_bytes(step.get("maxrss")) or 0
+    total_bytes = parse_bytes(parse_tres(step.get("tresusageintot", "")).get("mem"))
+    if not (task_bytes or total_bytes):
+        return None
+    tres = parse_tres(step.get("alloctres", ""))
+    tasks = _tasks(step) or (1 if _cpus(step, tres, {}) == 1 or "." not in step["jobid"] else None)
+    estimated = not total_bytes and (tasks != 1 or "." not in step["jobid"])
+    total_bytes = max(total_bytes or task_bytes * (tasks or 0), 0)
+    if not total_bytes:
+        return None
+    nodes = 1 if tasks == 1 else _nodes(step, tres) or job.nodes or 1
+    fullest_bytes = task_bytes * math.ceil((tasks or 1) / nodes)
+    return _Memory(
+        total_bytes, min(max(fullest_bytes, total_bytes // nodes), total_bytes), estimated
+    )
+
+
+def _memory_given(
+    row: Row, tres: dict[str, str], asked: dict[str, str], nodes: int | None, cpus: int | None
+) -> int | None:
+    """Since Slurm 21.08 `ReqMem` is the whole job's. Before, it ended in `c` or `n`."""
+    text = row.get("reqmem", "")
+    times = {"c": cpus, "n": nodes}.get(text[-1:], 1)
+    requested = (parse_bytes(text.rstrip("cn"), MIB) or 0) * (times or 0)
+    given = parse_bytes(tres.get("mem"), MIB) or requested
+    return given or parse_bytes(asked.get("mem"), MIB) or None
+
+
+def _number_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
+    same_id: dict[tuple[str | None, str], list[int]] = {}
+    for index, job in enumerate(jobs):
+        same_id.setdefault((job.cluster, job.job), []).append(index)
+    for indices in same_id.values():
+        indices.sort(key=lambda index: jobs[index].start_time or 0)
+        for before, index in itertools.pairwise(indices):
+            if jobs[before].state in _RETRIED or jobs[index].start_time is None:
+                jobs[index] = jobs[index]._replace(attempt=jobs[before].attempt + 1)
+    return jobs
+
+
+def _step_name(step: Row) -> str:
+    return step["jobid"].partition(".")[2]
+
+
+def _tasks(step: Row) -> int | None:
+    return 1 if _step_name(step) in _ONE_TASK_STEPS else _first_count(step.get("ntasks"))
+
+
+def _nodes(row: Row, tres: dict[str, str]) -> int | None:
+    if count := _first_count(row.get("nnodes"), row.get("allocnodes"), tres.get("node")):
+        return count
+    try:
+        text = row.get("nodelist", "+")
+        return _first_count(row.get("reqnodes")) if text[-1] == "+" else len(expand_hosts(text))
+    except ValueError:
+        return None
+
+
+def _cpus(row: Row, tres: dict[str, str], asked: dict[str, str]) -> int | None:
+    given = row.get("alloccpus"), row.get("ncpus"), tres.get("cpu")
+    return _first_count(*given, row.get("reqcpus"), asked.get("cpu"))
+
+
+def _older_gpus(row: Row) -> int | None:
+    """`AllocGRES`, such as `gpu:a100:2`, was dropped in Slurm 20.11."""
+    text = row.get("allocgres", "")
+    items = [item.split(":") for item in text.split(",") if item.startswith("gpu:")]
+    return sum(parse_count(item[-1]) or 0 for item in items) or None
+
+
+def _first_count(*texts: str | None) -> int | None:
+    for text in texts:
+        if (count := parse_amount(text)) and count < _MAX_COUNT:
+            return count
+    return None
+
+
+def _duration(text: str | None) -> float | None:
+    seconds = parse_slurm_time(text) if text else None
+    return seconds if seconds is not None and seconds < _MAX_DURATION_S * 1e6 else None
+
+
+def _elapsed_s(row: Row, start_time: float | None, end_time: float | None) -> float | None:
+    span_s = end_time - start_time if start_time and end_time else None
+    for seconds in (_duration(row.get("elapsed")), parse_count(row.get("elapsedraw")), span_s):
+        if seconds is not None and 0 <= seconds < _MAX_DURATION_S:
+            return float(seconds)
+    return None
+
+
+def _cpu_s(row: Row) -> float:
+    if total_s := _duration(row.get("totalcpu")):
+        return total_s
+    user_s, system_s = _duration(row.get("usercpu")), _duration(row.get("systemcpu"))
+    return user_s + system_s if user_s is not None and system_s is not None else 0.0
+
+
+def _disk_bytes(steps: list[Row], column: str) -> int | None:
+    texts = [step[column] for step in steps if "fs/disk" in step.get(column, "")]
+    sizes = [parse_bytes(parse_tres(text).get("fs/disk")) for text in texts]
+    return sum(filter(None, sizes)) if sizes and None not in sizes else None

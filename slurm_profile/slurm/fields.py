@@ -1,0 +1,76 @@
+"""The values that Slurm's commands print. What is cut off or means nothing is None."""
+
+from slurm_profile.slurm import states
+from slurm_profile.units import parse_count, parse_slurm_memory
+
+# The last second that a calendar can show.
+_MAX_TIME = 10**11 - 1
+_MAX_BYTES = 1 << 62
+_STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
+
+
+def parse_tres(text: str) -> dict[str, str]:
+    """`cpu=4,mem=8G`. Where a narrow column ends in `+`, its last item can't be trusted."""
+    items = text.split(",")[: -1 if text.endswith("+") else None]
+    return dict(item.partition("=")[::2] for item in items if item)
+
+
+def count_gpus(tres: dict[str, str]) -> int | None:
+    """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model.
+
+    Slurm lists GPUs only where the site accounts for them, so their absence proves nothing.
+    """
+    by_model = sum(parse_count(n) or 0 for name, n in tres.items() if name.startswith("gres/gpu:"))
+    return parse_count(tres.get("gres/gpu")) or by_model or None
+
+
+def parse_exit_code(text: str) -> int | None:
+    """As a shell gives it. Slurm prints `code:signal`, and older squeue the raw wait status."""
+    code, colon, signal = text.partition(":")
+    status = parse_count(code)
+    if status is None:
+        return None
+    status, number = (status, parse_count(signal) or 0) if colon else (status >> 8, status & 0x7F)
+    if number > 64 or status > 255:  # Slurm's own marks, as for out of memory.
+        return None
+    return 128 + number if number else status
+
+
+def parse_state(text: str) -> str | None:
+    """`CANCELLED` for `CANCELLED by 1001`, and `OUT_OF_MEMORY` for `OUT_OF_ME+`."""
+    word = text.partition(" ")[0].upper()
+    if word.endswith("+"):
+        whole = [state for state in _STATES if state.startswith(word[:-1])]
+        return whole[0] if len(whole) == 1 else None
+    return word if word.isascii() and word.replace("_", "").isalpha() else None
+
+
+def parse_amount(text: str | None) -> int | None:
+    """A count of nodes, CPUs or tasks. sacct writes 2,048 as `2K`."""
+    if text and text[-1] in "KM":
+        return parse_bytes(text)
+    return parse_count(text)
+
+
+def parse_bytes(text: str | None, bare: int = 1) -> int | None:
+    """A size, in which a number without a letter counts units of `bare` bytes."""
+    size = parse_slurm_memory(text, bare) if text else None
+    return size if size is not None and size < _MAX_BYTES else None
+
+
+def parse_time(text: str | None) -> float | None:
+    """A Unix time, from one or from `2024-03-01T12:00:00` in this computer's time zone."""
+    if not (text and text[0].isdecimal()):
+        return None
+    try:
+        whole = len(text) > 15
+        seconds = int(text) if text.isdecimal() else whole and _moment(text)
+    except (ValueError, OverflowError, OSError):
+        return None
+    return float(seconds) if 0 < seconds < _MAX_TIME else None
+
+
+def _moment(text: str) -> float:
+    import datetime  # Not on the recording path.
+
+    return datetime.datetime.fromisoformat(text).timestamp()

@@ -1,0 +1,144 @@
+"""Jobs from Slurm's accounting: `history/<name>.sqlite`, a file for each import.
+
+A job may be imported again, as when it has ended since. The newest file then speaks for it.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.store import imports, layout
+from slurm_profile.store.format import create_table
+from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
+from slurm_profile.text import storable
+
+# A file read in another time zone, or one that gives only the end, moves a start this far at most.
+_SAME_START_S = 26 * 3600
+_SCHEMA = f"""{create_table("jobs", AccountedJob, ["key TEXT"])}
+CREATE INDEX jobs_job ON jobs (job); CREATE INDEX jobs_id ON jobs (job_id);
+CREATE INDEX jobs_name ON jobs (name); CREATE INDEX jobs_start ON jobs (start_time);
+CREATE TABLE origin (file TEXT, import_time REAL);"""
+
+Skip = Callable[[str], None]
+
+
+class Origin(NamedTuple):
+    file: str
+    import_time: float
+
+
+class _Key(NamedTuple):
+    key: str
+
+
+class Entry(NamedTuple):
+    """`key` stays the same when a job is imported again."""
+
+    key: str
+    job: AccountedJob
+    origin: Origin
+
+    @property
+    def time(self) -> float:
+        return self.job.start_time or self.job.submit_time or self.origin.import_time
+
+
+def add_jobs(store: str, jobs: list[AccountedJob], origin: Origin, skip: Skip) -> tuple[int, int]:
+    """Store all that is new, or nothing. Returns how many jobs were added, and how many changed."""
+    labels = json.dumps([job.job for job in jobs])
+    known: dict[str, list[Entry]] = {}
+    for entry in _read(store, skip, "job IN (SELECT value FROM json_each(?))", [labels]):
+        known.setdefault(entry.job.job, []).append(entry)
+    rows, added = [], 0
+    for job in jobs:
+        if (old := _take_same(job, known.get(job.job, []))) is None:
+            rows.append((f"{job.cluster or ''} {job.job} {job.attempt} {job.start_time}", *job))
+            added += 1
+        elif (new := _updated(old.job, job)) != old.job:
+            rows.append((old.key, *new))
+    if rows:
+
+        def fill(database: sqlite3.Connection) -> None:
+            marks = ", ".join("?" * len(rows[0]))
+            database.executemany(f"INSERT INTO jobs VALUES ({marks})", rows)
+            database.execute("INSERT INTO origin VALUES (?, ?)", origin)
+
+        imports.put_database(store, "history", origin.import_time, _SCHEMA, fill)
+    return added, len(rows) - added
+
+
+def recent(store: str, skip: Skip, limit: int | None, name: str | None = None) -> list[Entry]:
+    where, values = ("1", []) if name is None else ("name = ?", [name])
+    return _read(store, skip, where, values, limit)
+
+
+def with_label(store: str, skip: Skip, label: str) -> list[Entry]:
+    return _read(store, skip, "job = ?", [label]) or _read(store, skip, "job_id = ?", [label])
+
+
+def parts_of(store: str, skip: Skip, label: str) -> list[Entry]:
+    """The tasks of an array, or the parts of a heterogeneous job."""
+    bounds = [label + end for end in ("_", "_~", "+", "+~")]
+    return _read(store, skip, "(job > ? AND job < ?) OR (job > ? AND job < ?)", bounds)
+
+
+def files(store: str) -> list[str]:
+    return layout.recordings_in(os.path.join(store, "history"))
+
+
+def _read(
+    store: str, skip: Skip, where: str, values: Sequence[str], limit: int | None = None
+) -> list[Entry]:
+    """The newest first."""
+    clauses = f"WHERE {where} ORDER BY start_time DESC, rowid DESC LIMIT {int(limit or -1)}"
+    bound = [storable(value) for value in values]
+    entries: list[Entry] = []
+    for path in files(store):
+        try:
+            with opened(path) as database:
+                (origin,) = read_rows(database, Origin, "origin")
+                keys = read_rows(database, _Key, "jobs", clauses, bound)
+                jobs = read_rows(database, AccountedJob, "jobs", clauses, bound)
+                entries += [Entry(k.key, job, origin) for k, job in zip(keys, jobs, strict=True)]
+        except UnreadableRecording as error:
+            skip(str(error))
+    entries.sort(key=lambda entry: entry.origin.import_time)
+    newest = {entry.key: entry for entry in entries}.values()
+    return sorted(newest, key=lambda entry: -entry.time)[:limit]
+
+
+def _take_same(job: AccountedJob, entries: list[Entry]) -> Entry | None:
+    """The stored entry of this very attempt, which no other can then be taken for."""
+
+    def distance_s(old: AccountedJob) -> float:
+        if job.cluster and old.cluster and job.cluster != old.cluster:
+            return _SAME_START_S
+        if job.start_time is None or old.start_time is None:
+            return 0 if job.attempt == old.attempt else _SAME_START_S
+        gap_s = abs(job.start_time - old.start_time)
+        # Time zones differ by quarters of an hour.
+        return gap_s if min(gap_s % 900, -gap_s % 900) <= 1 else _SAME_START_S
+
+    nearest = min(entries, key=lambda entry: distance_s(entry.job), default=None)
+    if nearest is None or distance_s(nearest.job) >= _SAME_START_S:
+        return None
+    entries.remove(nearest)
+    return nearest
+
+
+def _updated(old: AccountedJob, new: AccountedJob) -> AccountedJob:
+    """A file with fewer columns, or an older one, takes nothing away."""
+    if new.state in states.ACTIVE and old.state not in states.ACTIVE:
+        return old
+    values = {name: value for name, value in new._asdict().items() if value is not None}
+    values["attempt"] = max(old.attempt, new.attempt)
+    if new.mem_is_estimate and old.mem_is_estimate == 0:
+        del values["mem_is_estimate"], values["mem_peak_bytes"], values["node_mem_peak_bytes"]
+    for name, value in list(values.items()):
+        if isinstance(value, str) and value[-1] == "+" and getattr(old, name):  # Cut off.
+            del values[name]
+    return old._replace(**values)

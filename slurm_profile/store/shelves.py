@@ -1,0 +1,68 @@
+"""The site's store: a folder for each user, laid out as a user's own store is.
+
+Anyone may make a folder there, so that the agent can publish as the job's user. A folder's name
+therefore proves nothing. Its owner says whose jobs it holds, and only that owner's files count.
+"""
+
+import contextlib
+import os
+import pwd
+import stat
+from typing import NamedTuple
+
+from slurm_profile.store.layout import safe_name
+
+# Sticky, so that nobody can remove another's folder. Setgid, so that each gets the admin group.
+ROOT_MODE = 0o3777
+UMASK = 0o027
+
+
+class Shelf(NamedTuple):
+    """A folder that holds recordings. `owner` is None for a user's own store."""
+
+    path: str
+    owner: int | None = None
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def all_shelves(root: str) -> list[Shelf]:
+    """Raises OSError if the site's store can't be listed."""
+    return _shelves(root, os.listdir(root))
+
+
+def shelves_of(root: str, uid: int, user: str) -> list[Shelf]:
+    """One, unless somebody else has had a folder of this user's name."""
+    try:
+        names = [name for name in os.listdir(root) if name.partition("+")[0] == safe_name(user)]
+    except OSError:
+        return []
+    return [shelf for shelf in _shelves(root, names) if shelf.owner == uid]
+
+
+def claim_shelf(root: str, user: str) -> str:
+    """This process's own folder. `root` is never made: it may be an empty mount point's."""
+    path = os.path.join(root, safe_name(user))
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path)
+    uid = os.geteuid()
+    if Shelf(path, uid) in _shelves(root, [safe_name(user)]):
+        return path
+    if others := shelves_of(root, uid, user):
+        return others[0].path
+    os.mkdir(path := f"{path}+{os.urandom(6).hex()}")
+    return path
+
+
+def _shelves(root: str, names: list[str]) -> list[Shelf]:
+    found = []
+    for path in (os.path.join(root, name) for name in sorted(names)):
+        with contextlib.suppress(OSError):
+            if stat.S_ISDIR((info := os.lstat(path)).st_mode):
+                found.append(Shelf(path, info.st_uid))
+    return found

@@ -1,0 +1,62 @@
+"""Read a file that holds the output of `sacct`."""
+
+import re
+from typing import NamedTuple
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.slurm.accounting import AccountedJob, accounted_jobs
+from slurm_profile.slurm.sacct_json import json_rows
+from slurm_profile.slurm.sacct_text import NotSacct, text_rows
+from slurm_profile.tables.runs import is_table
+from slurm_profile.tables.sheet import BadTable, decoded
+from slurm_profile.text import printable
+
+_HEADLESS = re.compile(r"(?m)(^|\|)\d+(_\d+)?\.(batch|extern|0)[| ]")
+
+
+class Sacct(NamedTuple):
+    """`skipped` has the number of each line that could not be read, and why."""
+
+    jobs: list[AccountedJob]
+    skipped: list[tuple[int, str]]
+
+
+def read_sacct(data: bytes, file: str) -> Sacct | None:
+    """None if it is not sacct's. Raises ProfjobError if it is, and nothing can be read."""
+    skipped: list[tuple[int, str]] = []
+    try:
+        text = _text(data)
+        start = text[: 1 << 17]
+        if is_table(start):  # It may have a column `jobid` of its own.
+            return None
+        if start.lstrip().startswith(("{", "[")):
+            return Sacct(accounted_jobs(json_rows(text)), [])
+        jobs = accounted_jobs(text_rows(text, lambda line, why: skipped.append((line, why))))
+    except BadTable:
+        return None
+    except NotSacct:
+        if not (_HEADLESS.search(start) or re.search(r"(?i)\b(JobName|AllocCPUS|MaxRSS)\b", start)):
+            return None
+        raise _refusal(
+            file, "it has no header with the column JobID", "Run sacct with JobID, and without -n."
+        ) from None
+    except ValueError as error:
+        raise _refusal(file, f"it is not the JSON of sacct: {error}", "") from None
+    if skipped and not jobs:
+        line, why = skipped[0]
+        raise _refusal(f"{file}, line {line}", why, "")
+    return Sacct(jobs, skipped)
+
+
+def _text(data: bytes) -> str:
+    """One job's name in another encoding must not change how all the others are read."""
+    text = decoded(data)
+    if not data.isascii() and b"\0" not in data[:4]:
+        mostly = data.decode("utf-8-sig", "replace")
+        if 2 * mostly.count("\ufffd") < len(data) - len(mostly):
+            return mostly
+    return text
+
+
+def _refusal(where: str, why: str, hint: str) -> ProfjobError:
+    return ProfjobError(f"{printable(where)}: {why}\n{hint}{' ' * bool(hint)}Nothing was imported.")
