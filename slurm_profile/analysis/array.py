@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
 from slurm_profile.analysis.request import next_request
 from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.model import Job
@@ -41,19 +41,22 @@ def spread(values: list[float | None]) -> Spread | None:
 
 
 def review(tasks: list[Job]) -> ArrayReview:
-    found = [findings_of(task) for task in tasks]
-    requests = [next_request(task, findings) for task, findings in zip(tasks, found, strict=True)]
-    request = _enough_for_all(requests)
-    pairs = [(f, task) for task, findings in zip(tasks, found, strict=True) for f in findings]
+    judged = [(task, findings_of(task)) for task in tasks]
+    # A task that failed, and not for want of anything, says nothing of what the work needs.
+    telling = [
+        (task, findings)
+        for task, findings in judged
+        if task.state == states.COMPLETED or any(f.severity == CRITICAL for f in findings)
+    ]
+    request = _enough_for_all([next_request(*pair) for pair in telling or judged])
+    pairs = [(finding, task) for task, findings in telling for finding in findings]
     kinds = []
     for same in grouped(pairs, lambda pair: pair[0].id).values():
         # All tasks share one request, so a cut is advice only if the neediest task allows it.
         fitting = [pair for pair in same if _is_within(pair[0], request)]
-        if fitting and (fitting[0][0].severity == "critical" or 2 * len(same) > len(tasks)):
+        if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(telling)):
             kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
-    kinds.sort(
-        key=lambda k: (k[0].severity != "critical", -k[0].gpu_hours, -k[0].core_hours * k[2])
-    )
+    kinds.sort(key=lambda k: (k[0].severity != CRITICAL, -k[0].gpu_hours, -k[0].core_hours * k[2]))
     counts = Counter(task.state for task in tasks).most_common()
     counts.sort(key=lambda pair: pair[0] != states.COMPLETED)
     return ArrayReview(dict(counts), kinds, request)

@@ -8,7 +8,7 @@ from slurm_profile.analysis import sizing
 from slurm_profile.jobs.coverage import mostly_unrecorded, unwatched_s
 from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.slurm import states
-from slurm_profile.text import counted, printable
+from slurm_profile.text import counted, listed, printable
 from slurm_profile.units import (
     GIB,
     HOUR_S,
@@ -31,6 +31,8 @@ SHORTEST_ACCOUNTED_S = 120
 ACCOUNTED_IDLE_SHARE = 0.5
 # Cores are worth mentioning when at least this share of them could go.
 IDLE_SHARE = 0.25
+# A node is idle below this many busy cores, if another was ten times as busy.
+IDLE_NODE_CORES = 0.02
 # A program that only opens a GPU keeps it busy for less than this share of the time.
 UNUSED_GPU_SHARE = 0.01
 # Memory is worth mentioning when under half was used, and another job could use the rest.
@@ -109,9 +111,30 @@ def timeout(job: Job) -> Finding | None:
     )
 
 
+def idle_nodes(job: Job) -> Finding | None:
+    if not (_is_whole_run(job) and _is_telling(job)) or job.cpu_s is None:
+        return None
+    busiest = max((node.busy_cores or 0 for node in job.node_uses), default=0)
+    idle = [n for n in job.node_uses if (n.busy_cores or 0) < IDLE_NODE_CORES]
+    if not idle or busiest < 10 * IDLE_NODE_CORES:
+        return None
+    used = len(job.node_uses) - len(idle)
+    return Finding(
+        "idle_nodes",
+        WARNING,
+        f"{len(idle):,} of your {len(job.node_uses):,} nodes sat idle.",
+        f"Next to nothing ran on {listed([printable(node.name) for node in idle])}.",
+        f"If the program is built for MPI, start it with `srun`. If not, request `--nodes={used}`.",
+        {},
+        sum(node.cpus or 1 for node in idle) * job.recorded_s / HOUR_S,
+    )
+
+
 def idle_cores(job: Job) -> Finding | None:
     if job.accounted:
         return _idle_on_average(job)
+    if idle_nodes(job):
+        return None
     shape = sizing.needed_shape(job)
     crashed = job.state in (states.FAILED, states.OUT_OF_MEMORY)
     if crashed or not (_is_telling(job) and shape and job.cpus and job.cpu_s is not None):
@@ -240,6 +263,7 @@ CHECKS: tuple[Callable[[Job], Finding | None], ...] = (
     out_of_memory,
     timeout,
     gpu_unused,
+    idle_nodes,
     idle_cores,
     unused_memory,
     unused_time,

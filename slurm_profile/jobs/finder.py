@@ -9,7 +9,7 @@ from collections.abc import Callable
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs import coverage
-from slurm_profile.jobs.accounted import accounted_job, from_history
+from slurm_profile.jobs.accounted import accounted_job, from_history, is_same_job
 from slurm_profile.jobs.catalog import Catalog, Found, Progress, no_progress
 from slurm_profile.jobs.imported import imported_job
 from slurm_profile.jobs.loader import jobs_from, read_folders
@@ -118,7 +118,16 @@ class Finder:
             jobs += self._unrecorded(label)
         if not jobs:
             raise self._not_recorded(label)
-        return _attempt_of(jobs, attempt)
+        job = _attempt_of(jobs, attempt)
+        if job.by_agent and job.cpu_s is None and not job.running:  # The agent has missed it.
+            known = [each for each in self._accounted(label) if each.cpu_s is not None]
+            same = (
+                e
+                for e in known
+                if e.accounted and is_same_job(e.accounted, job.cluster, job.start_time)
+            )
+            return next((each for each in same if each.attempt == job.attempt), job)
+        return job
 
     def _recorded(self, label: str) -> list[Job]:
         if keys := self._keys(lambda catalog: catalog.with_label(label) or catalog.with_id(label)):

@@ -197,6 +197,7 @@ def _accounted_line(job: AccountedJob) -> Line:
     return Line(
         *(job.job, job.cluster, job.attempt, job.user, job.account, job.name or UNNAMED),
         *(job.partition, job.state or states.ENDED, job.start_time, job.elapsed_s),
-        *(wait_s, job.nodes, job.node_list, job.cpus, job.gpus, job.mem_bytes),
+        *(wait_s, job.nodes, job.node_list),
+        *(job.cpus, job.gpus, job.mem_bytes),
         *(job.cpu_efficiency, job.mem_peak_bytes),
     )

@@ -11,7 +11,7 @@ from slurm_profile.jobs.merge import natural_order
 from slurm_profile.jobs.model import Job
 from slurm_profile.report import wording
 from slurm_profile.report.figure import COLOURS, Chart, new_axes, time_unit, to_png
-from slurm_profile.report.job_letter import job_title
+from slurm_profile.report.job_letter import in_subject, job_title
 from slurm_profile.report.letter import Letter, Picture
 from slurm_profile.report.templating import render
 from slurm_profile.report.wording import Table
@@ -39,7 +39,7 @@ def array_letter(
     missing = max((size or 0) - len(tasks), 0)
     findings = [
         finding._replace(
-            evidence=f"So for {counted(count, 'task')}. In {task.job}: {finding.evidence}"
+            evidence=f"Seen in {counted(count, 'task')}, such as {task.job}. {finding.evidence}"
         )
         for finding, task, count in found.findings
     ]
@@ -49,7 +49,7 @@ def array_letter(
         headline = (
             f"{len(tasks) - len(failed):,} of {counted(len(tasks) + missing, 'task')} completed."
         )
-    verdict = f": {findings[0].headline.rstrip('.')}" if findings else ""
+    verdict = f": {in_subject(findings[0].headline)}" if findings else ""
     charts = _charts(tasks)
     letter = Letter(
         subject=f"{job_title(label, name, 'Array')} ended, {outcome}{verdict}",

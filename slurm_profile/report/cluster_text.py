@@ -122,7 +122,8 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
         _table("Waste by account", "Account", review.accounts, waste, most),
         _table("Waste by workload", "Workload", review.workloads, waste, most),
     ]
-    return found if review.total.jobs else []
+    unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
+    return [t for t in found if review.total.jobs and [row[:1] for row in t.rows] != unnamed]
 
 
 def cluster_summary(review: ClusterReview, currency: str, said: list[str]) -> dict[str, Any]:

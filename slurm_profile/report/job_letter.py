@@ -21,6 +21,11 @@ def job_title(label: str, name: str, kind: str = "Job") -> str:
     return f"{kind} {label} ({short})"
 
 
+def in_subject(sentence: str) -> str:
+    first = sentence[0].lower() if sentence[1:2].islower() else sentence[0]
+    return first + sentence[1:].rstrip(".")
+
+
 def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
     findings = findings_of(job)
@@ -57,7 +62,7 @@ def _verdict(job: Job, headline: str) -> str:
     """What follows the state in a subject."""
     if headline != f"The job {wording.ending(job)}.":
         text = headline.removeprefix("The job completed").lstrip(",. ").removeprefix("and ")
-        return f": {text[0].lower() if text[1].islower() else text[0]}{text[1:].rstrip('.')}"
+        return f": {in_subject(text)}"
     code = f", exit code {job.exit_code}" if job.state == states.FAILED and job.exit_code else ""
     known = job.elapsed_s is not None
     return f" {'for' if job.running else 'after'} {show_duration(job.elapsed_s)}{code}" * known

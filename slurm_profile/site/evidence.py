@@ -10,7 +10,7 @@ from slurm_profile.jobs.loader import jobs_from, read_folders
 from slurm_profile.jobs.merge import merge
 from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.state import ARRIVAL_S
-from slurm_profile.site.notices import REQUEUED, Notice
+from slurm_profile.site.notices import Notice
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
@@ -47,10 +47,11 @@ def recorded_tasks(notice: Notice, root: str) -> list[Job]:
     return list({job.job: job for job in reversed(jobs)}.values())
 
 
-def accounted(notice: Notice) -> list[Job]:
-    """The attempts of a job, or those of all tasks of an array."""
+def accounted(notice: Notice) -> list[Job] | None:
+    """The attempts of a job, or those of all tasks of an array. None if nobody answers."""
     user = notice.user
-    known = client.ask_usage(notice.label) or []
+    if (known := client.ask_usage(notice.label)) is None:
+        return None
     return [
         accounted_job(job, notice.time)
         for job in known
@@ -64,7 +65,7 @@ def accounted(notice: Notice) -> list[Job]:
 
 
 def accounted_attempt(notice: Notice) -> Job | None:
-    jobs = {job.attempt: job for job in accounted(notice)}
+    jobs = {job.attempt: job for job in accounted(notice) or []}
     return jobs.get(_attempt(notice, list(jobs)))
 
 
@@ -76,10 +77,7 @@ def is_complete(job: Job) -> bool:
 
 def _attempt(notice: Notice, known: list[int]) -> int:
     count = parse_count(notice.variables.get("SLURM_JOB_RESTART_COUNT"))
-    if count is None:
-        return max(known, default=0)
-    # Slurm may have counted the restart already when it tells of it.
-    return max(count - 1, 0) if notice.event == REQUEUED else count
+    return max(known, default=0) if count is None else count
 
 
 def _shelves(notice: Notice, root: str) -> list[Shelf]:

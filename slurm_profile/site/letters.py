@@ -1,5 +1,6 @@
 """The mail for each kind of notice."""
 
+import os
 import time
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from slurm_profile.report.array_letter import array_letter
 from slurm_profile.report.job_letter import job_letter, job_title
 from slurm_profile.report.letter import Letter
 from slurm_profile.site import evidence
-from slurm_profile.site.notices import BEGAN, REQUEUED, Notice
+from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
 from slurm_profile.units import parse_count, parse_slurm_time, show_duration
 
@@ -26,6 +27,8 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
     if not notice.label or not (notice.is_end or notice.event.startswith("Reached")):
         return bare_letter(notice)
     root, age_s = settings.site.store or "", time.time() - notice.time
+    if _cancelled_waiting(notice) and not notice.whole_array:
+        return bare_letter(notice)
     if notice.whole_array:
         return _of_array(notice, settings, root, age_s) if notice.is_end else bare_letter(notice)
     job = evidence.recorded_job(notice, root)
@@ -35,7 +38,7 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
         return None
     if (job is None or job.cpu_s is None) and age_s < BACKLOG_S:
         known = evidence.accounted_attempt(notice)
-        if known and known.running and age_s < WAIT_S:
+        if known and age_s < (WAIT_S if known.running else BRIEF_WAIT_S * (known.cpu_s is None)):
             return None
         job = known if known and (job is None or known.cpu_s is not None) else job
     if job is None:
@@ -52,10 +55,12 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
         extra.append(
             f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
         )
+    if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
+        letter = replace(letter, subject=f"{job_title(job.job, job.name)} reached its time limit")
     return replace(letter, paragraphs=[*extra, *letter.paragraphs])
 
 
-def bare_letter(notice: Notice) -> Letter:
+def bare_letter(notice: Notice, no_task_ran: bool = False) -> Letter:
     """What Slurm has said, and no more. It needs neither the store nor Slurm."""
     if not notice.label:
         return Letter(notice.subject, "From Slurm", notice.subject)
@@ -71,13 +76,16 @@ def bare_letter(notice: Notice) -> Letter:
             waited_s is not None
         )
         paragraphs += [f"To follow it: `profjob watch {notice.label}`"] * (kind == "Job")
-    elif notice.is_end and _never_ran(notice):
-        outcome = f"{states.CANCELLED} before {'any task' if notice.whole_array else 'it'} started"
-        headline = f"The {kind.lower()} was cancelled {outcome.partition(' ')[2]}."
+    elif notice.is_end and _cancelled_waiting(notice) and (no_task_ran or kind == "Job"):
+        when = "before any task started" if no_task_ran else "while it waited in the queue"
+        outcome, headline = (
+            f"{states.CANCELLED} {when}",
+            f"The {kind.lower()} was cancelled {when}.",
+        )
     elif notice.is_end:
         # Of an array, Slurm's variables tell only of one task.
         outcome = outcome if notice.whole_array else notice.state or outcome
-        outcome += f" after {show_duration(ran_s)}" if ran_s is not None else ""
+        outcome += f" after {show_duration(ran_s)}" if ran_s is not None and kind == "Job" else ""
         outcome += f", exit code {notice.exit_code}" if notice.exit_code and kind == "Job" else ""
         paragraphs.append("What it used is unknown: there is no recording and no accounting data.")
     return Letter(
@@ -97,8 +105,10 @@ _EVENTS = {
 }
 
 
-def _never_ran(notice: Notice) -> bool:
-    return notice.state == states.CANCELLED and "SLURM_JOB_NODELIST" not in notice.variables
+def _cancelled_waiting(notice: Notice) -> bool:
+    told = notice.variables
+    no_time = not parse_slurm_time(told.get("SLURM_JOB_RUN_TIME", "0:01"))
+    return notice.state == states.CANCELLED and no_time and "SLURM_JOB_NODELIST" not in told
 
 
 def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Letter:
@@ -117,7 +127,8 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Le
     settled = all(evidence.is_complete(t) and t.state != states.ENDED for t in tasks.values())
     if age_s < (WAIT_S if not settled else BRIEF_WAIT_S if len(tasks) < (size or 1) else 0):
         return None
-    for known in evidence.accounted(notice) if age_s < BACKLOG_S else ():
+    accounted = evidence.accounted(notice) if age_s < BACKLOG_S else None
+    for known in accounted or []:
         task = tasks.get(known.job)
         if task is None or task.accounted or (task.cpu_s is None and known.cpu_s is not None):
             tasks[known.job] = known
@@ -126,5 +137,6 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Le
     if any(task.running for task in tasks.values()) and age_s < WAIT_S and notice.event != REQUEUED:
         return None
     if not tasks:
-        return bare_letter(notice)
+        watched = settings.site.records(notice.variables.get("SLURM_JOB_PARTITION"), False)
+        return bare_letter(notice, accounted is not None or (watched and os.path.isdir(root)))
     return array_letter(notice.label, notice.name, list(tasks.values()), size, settings)

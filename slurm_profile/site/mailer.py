@@ -16,7 +16,7 @@ from slurm_profile.config import Settings, load_site_settings
 from slurm_profile.delivery.outbox import Envelope, Outbox, addressed
 from slurm_profile.delivery.transport import sender_of
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.privilege import ChildFailed, call_in_child
+from slurm_profile.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.report import pages  # noqa: F401 - loaded once here, and not in every child
 from slurm_profile.report.letter import Letter, as_message
 from slurm_profile.site import letters, service
@@ -27,7 +27,8 @@ from slurm_profile.units import GIB, HOUR_S
 
 # A mail is made in a child, because it reads a user's files, on a store that may hang.
 MAKING_S, MAKING_BYTES = 90, 4 * GIB
-# After a child has hung, mails do without the store for this long.
+# After a child has hung, its user's mails do without the store for this long. After those of two
+# users have, everybody's do.
 STORE_REST_S = 300
 _POLL_S, _LOOK_AGAIN_S, _IDLE_S = 0.2, 1.0, 30
 
@@ -40,7 +41,7 @@ class Mailer:
         self._file, self._folder = settings_file, folder
         self._settings = load_site_settings(settings_file)
         self._due_s: dict[str, float] = {}
-        self._store_rests_until_s = 0.0
+        self._hung_s: dict[Identity | None, float] = {}
         places = (sys.executable, sys.prefix, os.path.dirname(__file__))
         self._as_users = os.geteuid() == 0 and not any(map(closed_folder, places))
 
@@ -106,7 +107,10 @@ class Mailer:
         # The sender is the mailer, even where a child becomes the job's user.
         mail = self._settings.mail._replace(sender=sender_of(self._settings.mail))
         settings = self._settings._replace(mail=mail)
-        if time.monotonic() < self._store_rests_until_s:
+        self._hung_s = {
+            u: s for u, s in self._hung_s.items() if time.monotonic() < s + STORE_REST_S
+        }
+        if notice.user in self._hung_s or len(self._hung_s) > 1:
             settings = settings._replace(site=settings.site._replace(store=None))
 
         def make() -> bytes:
@@ -122,7 +126,7 @@ class Mailer:
                 '"%s" goes without its report: %s', printable(notice.subject), printable(str(error))
             )
             if error.hung:
-                self._store_rests_until_s = time.monotonic() + STORE_REST_S
+                self._hung_s[notice.user] = time.monotonic()
             return _packed(letters.bare_letter(notice), recipients, settings)
 
     def _post(self, made: bytes) -> None:

@@ -70,13 +70,14 @@ def waiting_notices(folder: str) -> list[str]:
 
 
 def read_notice(path: str) -> Notice:
-    told = {name: storable(text) for name, text in parse_variables(read_bytes(path)).items()}
+    found = parse_variables(read_bytes(path))
+    told = {name: storable(text) for name, text in found.items() if text != "(null)"}
     notice = Notice(
         os.stat(path).st_mtime, told.get("SUBJECT", ""), told.get("RECIPIENTS", ""), told
     )
-    if (found := _SUBJECT.fullmatch(notice.subject)) is None:
+    if (parts := _SUBJECT.fullmatch(notice.subject)) is None:
         return notice
-    kind, label, job_id, name, event, rest = found.groups()
+    kind, label, job_id, name, event, rest = parts.groups()
     event = told.get("SLURM_JOB_MAIL_TYPE", event)
     state = told.get("SLURM_JOB_STATE") or next((s for s in states.FINAL if f" {s}" in rest), None)
     return notice._replace(

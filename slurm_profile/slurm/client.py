@@ -38,8 +38,8 @@ def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | 
         return None
     try:
         return accounted_jobs(text_rows(output, lambda line, why: None))
-    except NotSacct:
-        return []
+    except NotSacct:  # There is no accounting.
+        return None
 
 
 def run(command: list[str], timeout_s: float = TIMEOUT_S) -> str | None:

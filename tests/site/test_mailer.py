@@ -1,0 +1,178 @@
+"""The mail hook, called with the words and variables that slurmctld was seen to use."""
+
+import getpass
+import os
+import sys
+import time
+
+import pytest
+
+from mailbox_server import MailServer, free_port, parts_of, silent_server, text_of
+from site_install import processes_naming
+from slurm_profile.config import load_site_settings
+from slurm_profile.site import letters
+from slurm_profile.site.notices import read_notice
+from slurm_profile.slurm import client
+from support import EPOCH, GIB, MIB, record, wait_for
+
+SUBJECT = "Slurm Job_id=7 Name=water Ended, Run time 00:10:00, COMPLETED, ExitCode 0"
+SUMMARY = "Slurm Array Summary Job_id=7_* (7) Name=water Ended, Mixed, MaxSignal [9]"
+
+
+@pytest.fixture
+def recorded(site, monkeypatch):
+    """Installs, and stores a recording as the agent would have."""
+    site.run("install")
+    monkeypatch.setenv("PROFJOB_HOME", str(site.store / getpass.getuser()))
+
+    def add(job="7", **values):
+        usual = {"scope": "job", "step": "all", "state": "ENDED", "exit_code": None}
+        start = time.time() - EPOCH - 600
+        return record(job, **usual | values, start=start, request={"start_time": EPOCH + start})
+
+    return add
+
+
+@pytest.fixture
+def letter(site, recorded, home):
+    def make(subject=SUBJECT, age_s=60, **variables):
+        told = {"ID": "7", "UID": os.getuid(), "USER": getpass.getuser(), "NODELIST": "n1"}
+        entries = {f"SLURM_JOB_{name}": value for name, value in (told | variables).items()}
+        entries |= {"SUBJECT": subject, "SLURM_CLUSTER_NAME": "test"}
+        (home / "notice").write_text("".join(f"{k}={v}\0" for k, v in entries.items()))
+        os.utime(home / "notice", (0, time.time() - age_s))
+        return letters.letter_for(read_notice(home / "notice"), load_site_settings(site.settings))
+
+    return make
+
+
+def use_server(site, port, *more):
+    with site.settings.open("a") as file:
+        file.write(MailServer(port).settings(*more))
+
+
+def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded, letter):
+    recorded(cpus=8)
+    found = letter(STATE="COMPLETED")
+    assert found.subject == "Job 7 (water) COMPLETED: 7 of your 8 cores sat idle"
+    assert found.pictures
+
+
+def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
+    subject = "Slurm Job_id=7 Name=a Ended, b Failed, Run time 00:10:00, FAILED, ExitCode 4"
+    found = letter(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")
+    assert found.subject == "Job 7 (a Ended, b) FAILED after 10 min, exit code 4"
+    assert "What it used is unknown" in found.paragraphs[0]
+
+
+def test_the_last_node_is_waited_for_but_not_for_ever(recorded, letter):
+    recorded(nodes=2)
+    assert letter(age_s=10) is None
+    assert "only 1 of the job's 2 nodes" in letter(age_s=40).notes[0]
+    recorded(nodes=2, node="n2")
+    assert letter(age_s=1).notes == []
+
+
+def test_begin_requeue_and_time_limit(recorded, letter):
+    began = letter("Slurm Job_id=7 Name=water Began, Queued time 00:05:00", QUEUED_TIME="00:05:00")
+    assert (began.subject, began.paragraphs[0]) == (
+        "Job 7 (water) began",
+        "It waited 5 min in the queue.",
+    )
+    recorded(attempt=1, state="RUNNING", elapsed_s=60.0)
+    recorded(attempt=0)
+    again = letter(
+        "Slurm Job_id=7 Name=water Requeued, Run time 00:10:00", STATE="PENDING", RESTART_COUNT=0
+    )
+    assert again.subject == "Job 7 (water) REQUEUED after 10 min"
+    for share in (50, 80, 90):
+        words = f"Slurm Job_id=7 Name=water Reached {share}% of time limit, Run time 00:01:00"
+        near = letter(words, age_s=0, STATE="RUNNING", RESTART_COUNT=1)
+        assert near.subject == f"Job 7 (water) reached {share}% of time limit"
+        assert (near.gauges[0].share, near.request) == (pytest.approx(1), [])
+    words = "Slurm Job_id=7 Name=water Reached time limit, Run time 00:15:00"
+    reached = letter(words, STATE="RUNNING", RESTART_COUNT=0)
+    assert reached.subject == "Job 7 (water) reached its time limit"
+    assert "--time=00:30:00" in reached.request
+
+
+def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recorded, letter):
+    for task, mem in enumerate((100 * MIB, 200 * MIB, GIB, 10 * MIB)):
+        ending = {"state": "COMPLETED"} if task < 3 else {"state": "FAILED", "exit_code": 2}
+        recorded(job_id=str(7 + task), job=f"7_{task}", mem=mem, mem_limit=8 * GIB, **ending)
+    recorded(job_id="11", job="11", mem=7 * GIB)
+    found = letter(SUMMARY, STATE="COMPLETED")
+    assert found.subject.startswith("Array 7 (water) ended, 3 COMPLETED and 1 FAILED: the job used")
+    assert ["Peak memory", "10 MiB", "150 MiB", "1 GiB", "4"] in found.tables[0].rows
+    assert found.tables[1].rows[0][:2] == ["7_3", "FAILED (2)"]
+    assert "--mem=1300M" in found.request
+    assert "--mem=1300M" in found.findings[0].fix
+
+
+def test_an_array_that_was_cancelled_before_any_task_started(site, letter):
+    waiting = {"STATE": "CANCELLED", "NODELIST": "(null)", "RUN_TIME": "00:00:00"}
+    assert letter(SUMMARY, **waiting).subject == "Array 7 (water) CANCELLED before any task started"
+    site.run("install", "--record", "opt-in")  # Then tasks may have run unseen.
+    assert letter(SUMMARY, **waiting).subject == "Array 7 (water) ended"
+
+
+def test_a_notice_that_has_queued_long_does_without_sacct(letter, monkeypatch):
+    monkeypatch.setattr(client, "ask_usage", lambda label: pytest.fail("asked"))
+    assert letter(age_s=letters.BACKLOG_S + 1).subject == "Job 7 (water) COMPLETED"
+
+
+def test_a_hanging_sacct_piles_nothing_up(site, script, home, monkeypatch):
+    script("bin/squeue", "exit 1")
+    script("bin/sacct", f"tail -f {home}/bin/sacct >/dev/null")
+    monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
+    site.run("install")
+    with MailServer() as server:
+        use_server(site, server.port)
+        for job in "12":
+            assert site.hook("mail", "-s", SUBJECT.replace("7", job), "ada,b@x.org", job=job) == 0
+        counts = []
+        wait_for(
+            lambda: counts.append(len(processes_naming(f"{home}/bin/sacct"))) or server.mails[1:],
+            90,
+        )
+    assert max(counts) in (1, 2)  # One sacct: the script and its child.
+    assert processes_naming(f"{home}/bin/sacct") == []
+    assert server.mails[0].recipients == ["ada@example.org", "b@x.org"]
+
+
+def test_a_hanging_server_piles_nothing_up_and_loses_no_mail(site):
+    site.run("install")
+    with silent_server() as port:
+        use_server(site, port, "timeout_s = 1")
+        for job in map(str, range(20)):
+            assert site.hook("mail", "-s", f"Slurm Job_id={job} Name=x Began", "ada", job=job) == 0
+        wait_for(lambda: len(list(site.spool.glob("mail/outbox/*.mail"))) == 20, 60)
+        wait_for(lambda: len(processes_naming(site.prefix)) == 2)  # The mailer and its shell.
+        wait_for(lambda: "will retry" in (site.spool / "mail/mailer.log").read_text())
+    with MailServer(port) as server:
+        server.wait_for("began", 20)
+    assert len({mail["Subject"] for mail in server.mails}) == len(server.mails) == 20
+    assert parts_of(server.mails[0]) == ["text/plain", "text/html"]
+    assert "Slurm says: Slurm Job_id=" in text_of(server.mails[0])
+
+
+def test_the_mailer_gives_up_with_a_line(site):
+    site.run("install")
+    use_server(site, free_port(), "retry_hours = 0")
+    site.hook("mail", "-s", "Slurm Job_id=7 Name=x Began", "ada,|sh")
+    log = site.spool / "mail/mailer.log"
+    wait_for(lambda: log.exists() and "leaving out |sh" in log.read_text())
+    assert 'giving up on the mail "Job 7 (x) began" to ada@example.org' in log.read_text()
+
+
+def test_with_python_broken_the_user_gets_slurms_plain_mail(site, script, home, monkeypatch):
+    script("bin/squeue", "exit 1")
+    script("bin/mail", f'echo "$@" >{home}/sent')
+    monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
+    site.run("install")
+    hook = site.hooks / "mail"
+    hook.write_text(hook.read_text().replace(sys.executable, "/bin/false"))
+    assert site.hook("mail", "-s", SUBJECT, "ada") == 0
+    wait_for(
+        lambda: (home / "sent").exists() and (home / "sent").read_text() == f"-s {SUBJECT} ada\n"
+    )
