@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu bench-kernels lint clean
+.PHONY: demo test test-gpu test-vm bench-kernels bench-site lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -15,6 +15,13 @@ test-gpu: .venv/installed-dev
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet \
 		"cupy-cuda$$(nvidia-smi | grep -q 'CUDA.*Version: 1[3-9]' && echo 13 || echo 12)x[ctk]"
 	$(BIN)/pytest tests/real_gpu $(PYTEST_FLAGS)
+
+# As root, on Debian: Slurm's real cgroup plugins, in a QEMU guest.
+test-vm:
+	tests/vm/run
+
+bench-site: .venv/installed
+	$(BIN)/python benchmarks/site_costs.py
 
 bench-kernels: .venv/installed
 	$(BIN)/python benchmarks/kernels.py

@@ -50,10 +50,7 @@ class Site:
 
     def pid(self, program):
         """Of the `agent` or the `mailer`, if it runs."""
-        for file in self.spool.glob(f"**/{program}.pid"):
-            if (text := file.read_text().strip()) and int(text) in processes_naming(self.settings):
-                return int(text)
-        return None
+        return min(processes_naming(f"slurm_profile.site.{program}\0{self.settings}"), default=None)
 
     def stop(self):
         """End the programs that this install's hooks have started."""

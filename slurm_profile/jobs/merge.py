@@ -37,6 +37,8 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     usage = combine.total_usage([node.usage for node in nodes])
     if watched and usage.oom_kills and state in (states.FAILED, states.ENDED):
         state = states.OUT_OF_MEMORY
+    if not wrapped:  # The agent's one step is the whole job, and ends as that does.
+        steps = [step._replace(state=state, exit_code=exit_code) for step in steps]
     elapsed_s = combine.covered_s(counted_once)
     own_states = {recording_state(r, slurm, now) for r in counted_once}
     unmeasured = coverage.what_is_unmeasured(counted_once, [] if watched else steps, request)

@@ -25,12 +25,8 @@ def main(settings_file: str, spool: str, stay: bool) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _DESCRIPTORS), hard))
     agent, folder = Agent(settings_file, site, spool), node_folder(spool)
     service.begin(None if stay else os.path.join(folder, "agent.log"), agent.stop)
-    for path, text in (
-        (f"{folder}/agent.pid", os.getpid()),
-        ("/proc/self/oom_score_adj", _OOM_SCORE),
-    ):
-        with contextlib.suppress(OSError), open(path, "w") as file:
-            print(text, file=file)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        print(_OOM_SCORE, file=file)
     while True:
         agent.run(stay)
         if agent.stopping or service.may_end(lambda: not agent.commons.registry.is_empty()):

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from slurm_profile.config import Settings, Site, load_site_settings, settings_text
-from slurm_profile.counters.files import list_folder, read_bytes, read_number
+from slurm_profile.counters.files import list_folder, read_bytes
 from slurm_profile.errors import ProfjobError
-from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.site import hooks, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
@@ -123,11 +122,13 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
 
 def agent_pid(site: Site) -> int | None:
     """Of the agent that runs on this host."""
-    pid = read_number(os.path.join(node_folder(site.spool), "agent.pid"))
-    words = read_bytes(f"/proc/{pid}/cmdline").split(b"\0")
-    return (
-        pid if b"slurm_profile.site.agent" in words and os.fsencode(site.spool) in words else None
-    )
+    wanted = {b"slurm_profile.site.agent", os.fsencode(site.spool)}
+    for pid in sorted(map(int, filter(str.isdigit, list_folder("/proc")))):
+        if wanted <= set(read_bytes(f"/proc/{pid}/cmdline").split(b"\0")):
+            with contextlib.suppress(OSError):
+                if os.stat(f"/proc/{pid}").st_uid == os.stat(site.spool).st_uid:
+                    return pid
+    return None
 
 
 def _is_ours(pattern: str, hook: str) -> bool:

@@ -154,8 +154,6 @@ def _packed(letter: Letter, recipients: list[str], settings: Settings) -> bytes:
 def main(settings_file: str, folder: str) -> None:
     mailer = Mailer(settings_file, folder)
     service.begin(os.path.join(folder, "mailer.log"), mailer.stop)
-    with contextlib.suppress(OSError), open(os.path.join(folder, "mailer.pid"), "w") as file:
-        print(os.getpid(), file=file)
     os.nice(10)  # It shares its host with the controller.
     while True:
         mailer.run()

@@ -17,8 +17,13 @@ def begin(log_file: str | None, on_stop: Callable[[], None]) -> None:
     os.set_inheritable(_LOCK, False)
     # Slurm's daemons block and ignore signals, and a hook inherits that.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # Death by a second one would look like a crash.
+        on_stop()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: on_stop())
+        signal.signal(number, stop)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     handler: logging.Handler = logging.StreamHandler()
     if log_file:

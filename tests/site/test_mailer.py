@@ -52,8 +52,9 @@ def use_server(site, port, *more):
 
 
 def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded, letter):
-    recorded(cpus=8)
+    recorded(cpus=8, mem_limit=8 * GIB)
     found = letter(STATE="COMPLETED")
+    assert [finding.id for finding in found.findings] == ["idle_cores", "unused_memory"]
     assert found.subject == "Job 7 (water) COMPLETED: 7 of your 8 cores sat idle"
     assert found.pictures
 

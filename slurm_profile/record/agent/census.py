@@ -5,7 +5,9 @@ import time
 
 from slurm_profile.counters.files import field_after, list_folder, read_bytes, read_text
 from slurm_profile.counters.process import Stat, read_stat
+from slurm_profile.record.agent.registry import parse_variables
 from slurm_profile.slurm.stepd import STEPD, read_title
+from slurm_profile.units import parse_count
 
 # A new slurmstepd names its step within moments. One that does not is a helper of Slurm's.
 _UNTITLED_S = 60
@@ -67,24 +69,30 @@ class Census:
         return None
 
     def _place(self, pid: int, stat: Stat) -> Stepd | None:
-        # An orphan has lost its parent, but is still in the process group of its step's tasks.
         owner = self._owners.get(stat.parent)
-        if stat.name == STEPD and not (owner and owner.job_id) and self._is_slurms(pid):
-            if owner and read_title(owner.pid, self._proc):
-                owner.pids[pid] = None
-            else:
-                owner = self.stepds[pid] = Stepd(pid, stat.start_ticks)
-                self._untitled.append(owner)
-        elif owner := owner or self._owners.get(stat.group):
+        if owner and not (owner.job_id or read_title(owner.pid, self._proc)):
+            owner = None  # slurmstepd forks to leave slurmd, before it has a step.
+        # Any user can give a process this name and any title, but not Slurm's own user id.
+        if not owner and stat.name == STEPD and self._user_of(pid) == str(os.getuid()).encode():
+            owner = self.stepds[pid] = Stepd(pid, stat.start_ticks)
+            self._untitled.append(owner)
+        elif owner := owner or self._owners.get(stat.group) or self._home_of_orphan(pid, stat):
             owner.pids[pid] = None
         if owner:
             self._owners[pid] = owner
         return owner
 
-    def _is_slurms(self, pid: int) -> bool:
-        """Any user can give a process this name and any title, but not Slurm's own user id."""
-        status = read_bytes(f"{self._proc}/{pid}/status")
-        return field_after(status, b"\nUid:") == str(os.getuid()).encode()
+    def _home_of_orphan(self, pid: int, stat: Stat) -> Stepd | None:
+        """One that has left its task's process group too still names the task in its variables."""
+        if not (self.stepds and stat.virtual_bytes):
+            return None
+        variables = parse_variables(read_bytes(f"{self._proc}/{pid}/environ"))
+        task = parse_count(variables.get("SLURM_TASK_PID")) or 0
+        owner = self._owners.get(task)
+        return owner if owner and self._user_of(pid) == self._user_of(task) else None
+
+    def _user_of(self, pid: int) -> bytes:
+        return field_after(read_bytes(f"{self._proc}/{pid}/status"), b"\nUid:")
 
     def _read_titles(self) -> set[Stepd]:
         titled = set()

@@ -1,0 +1,151 @@
+"""A real cluster, its ordinary users, and a site that an admin has installed on it."""
+
+import json
+import os
+import pwd
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from mailbox_server import MailServer
+from site_install import Site
+from slurm_profile.units import parse_slurm_time
+from support import ROOT, require, wait_for
+
+NOBODY = pwd.getpwnam("nobody")
+AS_USER = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
+AS_USER = AS_USER if os.geteuid() == 0 else {}
+
+
+def start_cluster(*options):
+    command = [ROOT / "tests/with-slurm", *options, "sh", "-c", 'echo "$SLURM_CONF"; cat']
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, *command], text=True, **pipes) as holder:
+        conf = holder.stdout.readline().strip()
+        require(conf, "" if conf else holder.stderr.read().strip())
+        yield {"SLURM_CONF": conf}
+
+
+class User:
+    """Types shell commands in a home of their own."""
+
+    def __init__(self, installed, cluster, name="nobody"):
+        account = pwd.getpwnam(name)
+        self.name, self.uid = name, account.pw_uid
+        self._as = AS_USER and AS_USER | {"user": account.pw_uid, "group": account.pw_gid}
+        self.home = Path(tempfile.mkdtemp(dir=installed))
+        self.programs, self.jobscripts = installed / "programs", installed / "jobscripts"
+        (self.home / "settings.toml").write_text(f'spool = "{self.home}/spool"\n')
+        if AS_USER:
+            os.chown(self.home, account.pw_uid, account.pw_gid)
+        self.env = cluster | {
+            "HOME": str(self.home),
+            "PATH": f"{installed}/venv/bin:/usr/bin:/bin",
+            "PROFJOB_CONFIG": str(self.home / "settings.toml"),
+            "OPENBLAS_NUM_THREADS": "1",
+            "LANG": "C.UTF-8",
+        }
+
+    def start(self, line):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"env": self.env, "cwd": self.home, "text": True, **pipes, **self._as}
+        return subprocess.Popen(["timeout", "-k", "5", "120", "bash", "-c", line], **options)
+
+    def run(self, line, status=0):
+        with self.start(line) as process:
+            stdout, stderr = process.communicate()
+        assert process.returncode == status, stderr
+        return subprocess.CompletedProcess(line, status, stdout, stderr)
+
+    def json(self, line):
+        return json.loads(self.run(f"profjob {line} --json").stdout)
+
+    def submit(self, options, script):
+        (self.home / "job.sh").write_text(f"#!/bin/bash\n{script}\n")
+        return self.run(f"sbatch --parsable -o log {options} job.sh").stdout.strip()
+
+    def wait_for_end(self, job):
+        wait_for(lambda: not self.run(f"squeue -h -j {job}; sleep 0.2").stdout, 150)
+
+    def wait_for_recordings(self, count):
+        wait_for(lambda: len(self.recordings()) >= count)
+
+    def recordings(self):
+        return list(self.home.glob(".local/share/profjob/recordings/*/*/*.sqlite"))
+
+    def log(self):
+        return (self.home / "log").read_text() if (self.home / "log").exists() else ""
+
+
+class Campus(Site):
+    """A cluster with accounting and hooks of its own, where an admin has then installed profjob."""
+
+    def __init__(self, installed, cluster, server):
+        env = cluster | {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        super().__init__(installed / "site", installed / "venv/bin/profjob", env)
+        self._installed, self._cluster, self.server = installed, cluster, server
+        self.admin = self.user("root")
+        self.own_log, conf = installed / "own.log", Path(cluster["SLURM_CONF"])
+        self.own_log.touch()
+        self.own_log.chmod(0o666)
+        own = installed / "own-hook"
+        own.write_text(
+            f'#!/bin/sh\necho "$SLURM_JOB_ID ${{SLURM_SCRIPT_CONTEXT:-mail}}" >>{self.own_log}'
+        )
+        own.chmod(0o755)
+        usual = conf.read_text().replace("MailProg=/bin/true\n", "")
+        conf.write_text(f"{usual}Prolog={own}\nEpilog={own}\nMailProg={own}\n")
+        mail = [
+            "--mail-host=127.0.0.1",
+            f"--mail-port={server.port}",
+            "--mail-sender=p@example.org",
+        ]
+        plan = self.json("install", *mail)
+        conf.write_text(usual + "\n".join([*plan["conf_lines"], ""]))
+        conf.with_name("plugstack.conf").write_text(plan["plugstack_lines"][0] + "\n")
+        self.admin.run("scontrol reconfigure; sleep 2")
+
+    def user(self, name):
+        user = User(self._installed, self._cluster, name)
+        user.env["PROFJOB_CONFIG"] = str(self.settings)
+        return user
+
+    def wait_until_idle(self):
+        wait_for(lambda: not self.admin.run("squeue -h").stdout, 90)
+        wait_for(lambda: not list(self.spool.glob("nodes/*/jobs/*")), 90)
+
+
+def start_campus(installed, *options):
+    require(AS_USER, "only root can run jobs as several users")
+    for cluster in start_cluster("--accounting", "--slurm-user", "slurm", *options):
+        with MailServer() as server:
+            found = Campus(installed, cluster, server)
+            yield found
+            found.stop()
+
+
+BURN = """import sys, time
+held = bytearray(b"x") * (int(sys.argv[2]) << 20)
+while time.process_time() < float(sys.argv[1]): sum(range(9999))
+time.sleep(0.5)"""
+
+
+def burn(cpu_s, mib=100):
+    return f"python3 -c {shlex.quote(BURN)} {cpu_s} {mib}"
+
+
+def ended(user, job):
+    user.wait_for_end(job)
+    return user.json(f"show {job}")
+
+
+def files_of(campus, job):
+    return list(campus.store.glob(f"*/recordings/*/testbed.{job}/*.sqlite"))
+
+
+def sacct_cpu_s(user, job):
+    line = f"sacct -nP -j {job} -o State,TotalCPU"
+    rows = wait_for(lambda: "RUNNING" not in (out := user.run(line).stdout) and out)
+    return parse_slurm_time(rows.split()[0].partition("|")[2])

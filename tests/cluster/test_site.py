@@ -1,0 +1,286 @@
+"""A whole site: Slurm with slurmdbd, profjob's hooks, a mail server and ordinary users."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+
+import stand_in
+from campus import burn, ended, files_of, sacct_cpu_s
+from mailbox_server import parts_of, text_of
+from site_install import processes_naming
+from slurm_profile.slurm.accounting import COLUMNS
+from support import MIB, require, wait_for
+
+
+@pytest.fixture
+def ada(campus):
+    return campus.user("nobody")
+
+
+@pytest.fixture
+def bob(campus):
+    return campus.user("daemon")
+
+
+def test_check_finds_every_link_whole_and_its_probe_arrives(campus):
+    links = campus.json("check", "--user", "nobody", "--mail", "probe@example.org")
+    assert [link["name"] for link in links if link["status"] != "ok"] == ["settings"]
+    assert "were recorded on s1" in links[-1]["detail"]
+    assert campus.server.wait_for("(profjob-probe)")[0].recipients == ["probe@example.org"]
+
+
+def test_an_unchanged_two_node_job_sends_one_mail_with_charts(campus, ada):
+    options = "-J water -p large -N2 --ntasks-per-node=1 -c4 --mail-type=END"
+    job = ada.submit(options, f"{burn(0.5)}; srun {burn(2.5)}; head -c 50M /dev/zero >out")
+    shown = ended(ada, job)
+    assert (shown["source"], shown["state"], shown["notes"]) == ("recording", "COMPLETED", [])
+    assert (shown["recorded_nodes"], shown["cpus"]) == (["l1", "l2"], 8)
+    assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
+    assert shown["mem_peak_bytes"] == pytest.approx(208 * MIB, rel=0.1)
+    assert shown["written_bytes"] == pytest.approx(50 * MIB, rel=0.05)
+    assert [step["step"] for step in shown["steps"]] == ["batch", "0"]
+    campus.server.wait_for(f"Job {job} ")
+    campus.wait_until_idle()
+    (mail,) = campus.server.about(f"Job {job} ")
+    assert mail["Subject"].startswith(f"Job {job} (water) COMPLETED: ")
+    assert mail.recipients == ["nobody@example.org"]
+    assert parts_of(mail).count("image/png") >= 4
+    assert "#SBATCH --mem=" in text_of(mail)
+    own = [
+        line.split()[1]
+        for line in campus.own_log.read_text().splitlines()
+        if line.split()[0] == job
+    ]
+    assert sorted(own) == ["epilog_slurmd"] * 2 + ["mail"] + ["prolog_slurmd"] * 2
+
+
+def test_jobs_that_share_a_node_are_told_apart_and_a_wrapped_one_counts_once(campus, ada, bob):
+    impostor = 'exec -a "slurmstepd: [$(($SLURM_JOB_ID + 1)).7]" ./slurmstepd'
+    script = f"cp /bin/sh slurmstepd; ({impostor} -c {shlex.quote(burn(2, 50) + '; true')})"
+    theirs = bob.submit("-p gpu", script)
+    wrapped = ada.submit("-p gpu", f"sleep 1; srun profjob --name inner --work 8 -- {burn(1, 200)}")
+    orphaned = ada.submit("-p gpu", f"setsid -f {burn(1)}; sleep 8")
+    other, job = ended(bob, theirs), ended(ada, wrapped)
+    assert (other["user"], other["cpu_s"]) == ("daemon", pytest.approx(2, rel=0.05))
+    assert job["cpu_s"] == pytest.approx(sacct_cpu_s(ada, wrapped), rel=0.05)
+    assert job["mem_peak_bytes"] == pytest.approx(210 * MIB, rel=0.1)
+    assert (job["name"], job["work"], len(ada.recordings())) == ("inner", 8, 1)
+    assert ended(ada, orphaned)["cpu_s"] == pytest.approx(1, rel=0.1)
+    assert [each["job"] for each in ada.json("list")].count(wrapped) == 1
+
+
+def test_a_node_that_runs_nothing_is_seen_to_be_idle(ada):
+    job = ended(ada, ada.submit("-p large -N2", f"{burn(2)}; sleep 3"))
+    assert job["findings"][0]["message"].startswith("1 of your 2 nodes sat idle.")
+
+
+def test_arrays_requeues_and_cancellations_get_their_mails(campus, ada):
+    again = ada.submit("-J again -p gpu --mail-type=BEGIN,REQUEUE,END", "touch ran; sleep 5")
+    tasks = "sleep 1; exit $((SLURM_ARRAY_TASK_ID == 2 ? 3 : 0))"
+    whole = ada.submit("-J whole -p large -a 1-3 --mail-type=END --mail-user=a@x.org,bob", tasks)
+    each = ada.submit("-J each -a 1-2 --mail-type=END,FAIL,ARRAY_TASKS", tasks)
+    held = ada.submit("-J held --hold -a 1-9 --mail-type=END", "true")
+    wait_for(lambda: (ada.home / "ran").exists() and files_of(campus, again))
+    ada.run(f"scancel {held}; scontrol requeue {again}")
+    wait_for(lambda: "PD" in ada.run(f"squeue -ho%t -j {again}").stdout)
+    # Slurm skips the prolog of a job that is back within a second or so.
+    campus.admin.run(f"sleep 3; scontrol update job {again} starttime=now")
+
+    def subjects(name, count):
+        return sorted(mail["Subject"] for mail in campus.server.wait_for(f"({name})", count))
+
+    assert [s.split()[3].rstrip(":") for s in subjects("again", 4)] == [
+        *("COMPLETED", "REQUEUED", "began", "began"),
+    ]
+    assert subjects("whole", 1) == [f"Array {whole} (whole) ended, 2 COMPLETED and 1 FAILED"]
+    (summary,) = campus.server.about("(whole)")
+    assert summary.recipients == ["a@x.org", "bob@example.org"]
+    assert "The spread over its tasks" in text_of(summary)
+    first, second = subjects("each", 2)
+    assert first.startswith(f"Job {each}_1 (each) COMPLETED")
+    assert second.startswith(f"Job {each}_2 (each) FAILED")
+    assert subjects("held", 1) == [f"Array {held} (held) CANCELLED before any task started"]
+    attempts = [(job["attempt"], job["state"]) for job in ada.json("list --name again")]
+    assert attempts == [(1, "COMPLETED"), (0, "REQUEUED")]
+
+
+def test_a_job_name_adds_no_header(campus, ada):
+    name = "evil\r\nBcc: eve@example.org\n$(touch /tmp/x) =?utf-8?q?=0ACc:_e@x.org?="
+    ada.submit(f"-J {shlex.quote(name)} --mail-type=END", "sleep 1")
+    (mail,) = campus.server.wait_for("(evil")
+    assert (mail["Bcc"], mail["Cc"], mail.recipients) == (None, None, ["nobody@example.org"])
+
+
+def test_under_a_service_manager_the_agent_records_each_jobs_own_gpus(campus, ada, bob, driver):
+    campus.wait_until_idle()
+    campus.stop()
+    node = stand_in.Node(ada.home / "gpus", driver)
+    (node.folder / "2/readings").touch()  # The agent's own files are for root alone.
+    env = node.env | {"SLURM_CONF": ada.env["SLURM_CONF"]}
+    with subprocess.Popen([campus.hooks / "agent", "--stay"], env=env) as agent:
+        try:
+            wait_for(lambda: campus.pid("agent"))
+            holder = bob.submit("-p gpu --gres=gpu:2", "touch held; sleep 100")
+            wait_for((bob.home / "held").exists)
+            program = node.program("$CUDA_VISIBLE_DEVICES", readings=10)
+            job = ended(ada, ada.submit("-p gpu --gres=gpu:1", program))
+            bob.run(f"scancel {holder}")
+            idle = ended(bob, holder)
+            campus.wait_until_idle()
+        finally:
+            agent.terminate()
+    assert (job["gpus"], [gpu["uuid"] for gpu in job["gpu_devices"]]) == (1, [stand_in.uuid(2)])
+    assert job["gpu_mem_peak_bytes"] == 500 * MIB
+    assert 0.15 < job["gpu_utilization"] < 0.31
+    assert (idle["state"], idle["gpus"], idle["gpu_utilization"]) == ("CANCELLED", 2, 0)
+
+
+def test_a_killed_agent_picks_a_running_job_up_again(campus, ada):
+    job = ada.submit("", f"{burn(1)}; touch first; srun {burn(3)}")
+    wait_for(lambda: (ada.home / "first").exists() and files_of(campus, job))
+    os.kill(campus.pid("agent"), signal.SIGKILL)
+    shown = ended(ada, job)
+    assert (shown["source"], shown["state"], len(files_of(campus, job))) == (
+        "recording",
+        "COMPLETED",
+        2,
+    )
+    assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
+
+
+@contextlib.contextmanager
+def python_broken(campus):
+    python = campus.prefix.parent / "venv/pyvenv.cfg"  # Without it, Python does not find profjob.
+    python.rename(python.with_suffix(".away"))
+    yield
+    wait_for(lambda: not processes_naming(campus.hooks))
+    python.with_suffix(".away").rename(python)
+
+
+@contextlib.contextmanager
+def spool_full(campus):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8k,mode=700", "none", campus.spool / "nodes"]
+    require(subprocess.run(mount, capture_output=True).returncode == 0, "no right to mount")
+    try:
+        (campus.spool / "nodes/filler").write_bytes(bytes(8192))
+        yield
+    finally:
+        campus.stop()
+        subprocess.run(["umount", "--lazy", campus.spool / "nodes"], check=True)
+
+
+@contextlib.contextmanager
+def store_missing(campus):
+    campus.store.rename(away := campus.store.with_name("away"))
+    yield
+    assert not campus.store.exists()
+    away.rename(campus.store)
+
+
+@pytest.mark.parametrize("fault", [python_broken, spool_full, store_missing])
+def test_a_fault_drains_no_node_and_fails_no_job(campus, ada, fault):
+    campus.wait_until_idle()
+    campus.stop()
+    with fault(campus):
+        done = ada.run("srun -p large -N2 sh -c 'sleep 1; echo $SLURM_JOB_ID'")
+        job = done.stdout.split()[0]
+        ada.wait_for_end(job)
+    assert (done.stdout, done.stderr) == (f"{job}\n" * 2, "")
+    assert ada.run("sinfo -hN -o%t").stdout.split() == ["idle"] * 4
+    if fault is store_missing:
+        wait_for(lambda: len(files_of(campus, job)) == 2)
+    shown = ada.json(f"show {job}")
+    assert shown["state"] == "COMPLETED"
+    assert shown["source"] == ("recording" if fault is store_missing else "accounting")
+    ada.run("srun true")  # Its prolog starts an agent, which clears the spool.
+
+
+def test_one_user_cannot_read_or_forge_anothers_recordings(campus, ada, bob):
+    theirs = ended(bob, bob.submit("", burn(0.3)))["job"]
+    job = ended(ada, ada.submit("-J secret", burn(0.3)))["job"]
+    campus.wait_until_idle()
+    (file,), (own,) = files_of(campus, job), files_of(campus, theirs)
+    for attempt in (
+        f"cat {file}",
+        f"touch {file.parent}/x",
+        f"mv {campus.store}/nobody {campus.store}/x",
+    ):
+        bob.run(attempt, status=1)
+    assert "may not read" in bob.run("profjob list --user nobody", status=2).stderr
+    assert bob.json(f"show {job}")["source"] == "accounting"  # Slurm's own rules apply to that.
+    assert [use["key"] for use in bob.json("cluster")["users"]] == ["daemon"]
+    folder = own.parent.with_name(f"testbed.{job}")
+    bob.run(f"mkdir {folder}; cp {own} {folder}/a.sqlite; ln -s {file} {own.parent}/link.sqlite")
+    with contextlib.closing(sqlite3.connect(folder / "a.sqlite")) as forged, forged:
+        forged.execute(
+            "UPDATE header SET job = ?1, job_id = ?1, user = 'nobody', name = 'fake'", [job]
+        )
+    admin = campus.user("slurm")
+    assert admin.json(f"show {job}")["name"] == ada.json(f"show {job}")["name"] == "secret"
+    workloads = [use["key"] for use in admin.json("cluster")["workloads"]]
+    assert "secret (nobody)" in workloads
+    assert not {"fake (nobody)", "secret (daemon)"} & set(workloads)
+    assert "link.sqlite can't be used" in admin.run(f"profjob show {theirs}").stderr
+
+
+def test_neither_a_planted_folder_nor_a_link_misleads_root(campus, bob):
+    victim, sys_user, bin_user = campus.admin.home, campus.user("sys"), campus.user("bin")
+    before = sorted(victim.rglob("*"))
+    bob.run(f"mkdir -m777 {campus.store}/sys")
+    bin_user.run(f"mkdir {campus.store}/bin; ln -s {victim} {campus.store}/bin/recordings")
+    linked, job = bin_user.submit("", "sleep 1"), sys_user.submit("", "sleep 1")
+    assert ended(sys_user, job)["source"] == "recording"
+    assert list((campus.store / "sys").iterdir()) == []
+    bin_user.wait_for_end(linked)
+    wait_for(lambda: "can't publish for bin" in (campus.node / "agent.log").read_text())
+    assert sorted(victim.rglob("*")) == before
+    bin_user.run(f"rm {campus.store}/bin/recordings")
+
+
+@pytest.mark.parametrize("choice", ["--record=opt-in", "--partitions=gpu"])
+def test_only_chosen_jobs_are_recorded(campus, ada, choice):
+    campus.run("install", "--record=all", "--partitions=", choice)
+    try:
+        plain = ada.submit("--mail-type=END", burn(0.3))
+        elsewhere = ada.submit("-p gpu", "sleep 1")
+        batch = ada.submit("-p large --profjob", "sleep 1")
+        step = ada.submit("-p large", f"{burn(1)}; srun --profjob {burn(1)}")
+        direct = ada.run("srun -p large -N2 --profjob sh -c 'sleep 1; echo $SLURM_JOB_ID'").stdout
+        campus.wait_until_idle()
+    finally:
+        campus.run("install", "--record=all", "--partitions=")
+    counts = [
+        len(files_of(campus, job)) for job in (plain, elsewhere, batch, step, direct.split()[0])
+    ]
+    assert counts == [0, int("gpu" in choice), 1, 1, 2]
+    assert 0.5 < ada.json(f"show {step}")["cpu_s"] < 1.2
+    shown = ada.json(f"show {plain}")
+    assert (shown["source"], shown["cpu_s"]) == ("accounting", sacct_cpu_s(ada, plain))
+    assert "accounting data" in ada.run(f"profjob report {plain} -o -").stdout
+    assert "accounting data" in text_of(campus.server.wait_for(f"Job {plain} ")[0])
+
+
+def test_every_format_of_sacct_gives_the_same_jobs(campus, ada):
+    ada.wait_for_end(
+        ada.submit("-J 'a|b' --comment='{\"x\": \"p|q\"}' -p gpu --gres=gpu:2", burn(0.3))
+    )
+    campus.wait_until_idle()
+    wide = ",".join(f"{name}%200" for name in COLUMNS.split(","))
+    found = []
+    for form in ("-P -o ALL", f"-p -o {COLUMNS}", f"-o {wide}", "--json"):
+        user = campus.user("root")
+        del user.env["PROFJOB_CONFIG"]
+        done = user.run(f"sacct -aD {form} | profjob import - >&2; profjob list --all --json")
+        assert "warning" not in done.stderr
+        keys = ("job", "attempt", "name", "state", "nodes", "cpus", "gpus", "elapsed_s")
+        jobs = json.loads(done.stdout)
+        found.append({tuple(map(j.get, keys)): j["cpu_s"] for j in jobs})
+    assert any(key[2:7] == ("a|b", "COMPLETED", 1, 1, 2) for key in found[0])
+    for other in found[1:]:
+        assert other == pytest.approx(found[0], abs=0.01)
