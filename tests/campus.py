@@ -11,9 +11,12 @@ from pathlib import Path
 
 from mailbox_server import MailServer
 from site_install import Site
+from slurm_profile.slurm.conf import commands_folder
 from slurm_profile.units import parse_slurm_time
 from support import ROOT, require, wait_for
 
+# Slurm may be one that was built apart from the system.
+PATH = f"{commands_folder() or '/usr/bin'}:/usr/bin:/bin"
 NOBODY = pwd.getpwnam("nobody")
 AS_USER = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
 AS_USER = AS_USER if os.geteuid() == 0 else {}
@@ -42,7 +45,7 @@ class User:
             os.chown(self.home, account.pw_uid, account.pw_gid)
         self.env = cluster | {
             "HOME": str(self.home),
-            "PATH": f"{installed}/venv/bin:/usr/bin:/bin",
+            "PATH": f"{installed}/venv/bin:{PATH}",
             "PROFJOB_CONFIG": str(self.home / "settings.toml"),
             "OPENBLAS_NUM_THREADS": "1",
             "LANG": "C.UTF-8",
@@ -83,7 +86,7 @@ class Campus(Site):
     """A cluster with accounting and hooks of its own, where an admin has then installed profjob."""
 
     def __init__(self, installed, cluster, server):
-        env = cluster | {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        env = cluster | {"PATH": PATH}
         super().__init__(installed / "site", installed / "venv/bin/profjob", env)
         self._installed, self._cluster, self.server = installed, cluster, server
         self.admin = self.user("root")

@@ -98,14 +98,15 @@ def out_of_memory(job: Job) -> Finding | None:
 def timeout(job: Job) -> Finding | None:
     if job.state != states.TIMEOUT:
         return None
-    limit_s = job.time_limit_s or job.allocated_s or 60
-    options = {"time": slurm_time(60 * -(-2 * limit_s // 60))}
+    limit_s = job.time_limit_s or job.allocated_s
+    options = {"time": slurm_time(60 * -(-2 * limit_s // 60))} if limit_s else {}
+    more = _typed(options) if options else "more time"
     return Finding(
         "timeout",
         CRITICAL,
         "The job ran out of time.",
-        f"Slurm stopped it at its limit of {show_duration(limit_s)}.",
-        f"Request {_typed(options)}, or have the program save its progress and resume.",
+        f"Slurm stopped it at its limit{f' of {show_duration(limit_s)}' if limit_s else ''}.",
+        f"Request {more}, or have the program save its progress and resume.",
         options,
         _core_hours(job),
     )

@@ -69,6 +69,10 @@ def run(args: argparse.Namespace) -> None:
 def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
     for line, why in found.skipped[:_MOST_WARNINGS]:
         output.warn(f"{name}, line {line}: {why}; skipping it")
+    if found.odd_time:
+        output.warn(
+            f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct"
+        )
     added, updated = add_jobs(store, found.jobs, Origin(name, time.time()), output.warn)
     known, skipped = len(found.jobs) - added - updated, len(found.skipped)
     if as_json:

@@ -90,9 +90,9 @@ def _once_each(recorded: list[Line], accounted: list[AccountedJob]) -> list[Line
     for job in accounted:
         same = by_id.get((job.job, job.attempt), ())
         same = [n for n in same if is_same_job(job, n.cluster or "", n.start_time or 0)]
-        foreign = [
-            line for line in same if job.user and job.user[-1] != "+" and line.user != job.user
-        ]
+        # A narrow column cuts a name off, and without `User` there may be only a number.
+        named = job.user and not (job.user.endswith("+") or job.user.isdecimal())
+        foreign = [line for line in same if named and line.user != job.user]
         forged |= set(foreign)
         if len(same) == len(foreign):
             lines.append(_accounted_line(job))

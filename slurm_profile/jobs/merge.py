@@ -116,6 +116,8 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     Steps that run together with the same labels are one run. With a `name`, steps of other names
     are left out.
     """
+    if not job.recordings:
+        return [job]
     steps = _without_frames(job.steps)
     chosen = [step for step in steps if step.name == name] or steps
     by_label = grouped(chosen, lambda step: frozenset(step.parameters.items()))

@@ -28,7 +28,7 @@ _EMPTY_NAMES = {
     "python3",
 }
 _RUNNERS = {"python", "bash", "sh", "Rscript", "julia", "perl", "env", "time", "uv"}
-_LAUNCHERS = {"srun", "mpirun", "mpiexec"}
+LAUNCHERS = {"srun", "mpirun", "mpiexec"}
 _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTAINER")
 
 
@@ -70,12 +70,12 @@ def program_name(command: list[str]) -> str:
     first = os.path.basename(command[0])
     if first in ("profjob", "slurm_profile") and command[1:2] == ["kernel"] and command[2:]:
         return command[2]
-    if first in _LAUNCHERS or first.rstrip("0123456789.") in _RUNNERS:
+    if first in LAUNCHERS or first.rstrip("0123456789.") in _RUNNERS:
         for index, word in enumerate(command[1:], 1):
-            if word in ("-c", "-e") and first not in _LAUNCHERS:
+            if word in ("-c", "-e") and first not in LAUNCHERS:
                 break
             plain = not (word.startswith("-") or "=" in word or word.isdigit())
-            if first in _LAUNCHERS:  # Their options take values, as in `-p large`.
+            if first in LAUNCHERS:  # Their options take values, as in `-p large`.
                 paths = (os.path.join(folder, word) for folder in (".", *os.get_exec_path()))
                 plain = plain and (word[:2] == "./" or any(map(_is_program, paths)))
             if plain and not secrets.is_secret_name(command[index - 1]):

@@ -49,7 +49,7 @@ def parse_amount(text: str | None) -> int | None:
     """A count of nodes, CPUs or tasks. sacct writes 2,048 as `2K`."""
     if text and text[-1] in "KM":
         return parse_bytes(text)
-    return parse_count(text)
+    return parse_count(text and text.removesuffix(".0"))
 
 
 def parse_bytes(text: str | None, bare: int = 1) -> int | None:

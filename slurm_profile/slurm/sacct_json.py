@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from slurm_profile.slurm.accounting import Row
+from slurm_profile.units import parse_count
 
 # Slurm's marks for "not set" and "no limit" lie just under 2**32 or 2**64.
 _NO_VALUE = 0xFFFFFFFE
@@ -120,7 +121,8 @@ def _number(value: Any, *keys: str, most: int = _NO_VALUE) -> int | None:
     found = _at(value, *keys)
     if isinstance(found, dict):
         found = found.get("number") if found.get("set") and not found.get("infinite") else None
-    return found if type(found) is int and 0 <= found < most else None
+    found = parse_count(found) if isinstance(found, str) else found
+    return int(found) if isinstance(found, int | float) and 0 <= found < most else None
 
 
 def _text(value: Any, *keys: str) -> str | None:

@@ -139,7 +139,7 @@ def _whole_name(heading: str, span: slice) -> str:
 def _delimited_rows(
     lines: list[str], first: int, delimiter: str, columns: list[str], skip: Skip
 ) -> Iterator[tuple[int, Row]]:
-    splitter = _Splitter(columns, delimiter)
+    splitter = _Splitter(columns, delimiter, lines[first])
     used = [(index, name) for index, name in enumerate(columns) if name in _USED]
     index = first + 1
     while index < len(lines):
@@ -162,7 +162,9 @@ def _delimited_rows(
 class _Splitter:
     """Gives a line's surplus delimiters to the texts in such a way that the other cells fit."""
 
-    def __init__(self, columns: list[str], delimiter: str) -> None:
+    def __init__(self, columns: list[str], delimiter: str, header: str) -> None:
+        # Then it has been through a spreadsheet.
+        self._quoted = len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header)
         self.ends_in_text = columns[-1] in _FREE_TEXT
         self._columns, self._delimiter = columns, delimiter
         self._id = columns.index("jobid" if "jobid" in columns else "jobidraw")
@@ -176,7 +178,7 @@ class _Splitter:
 
     def cells(self, line: str) -> list[str] | None:
         pieces = line.split(self._delimiter)
-        if '"' in line and self._delimiter in ",;\t":  # It has been through a spreadsheet.
+        if '"' in line and self._quoted:
             try:
                 quoted = next(csv.reader([line], delimiter=self._delimiter, strict=True))
                 pieces = quoted if len(quoted) == len(self._columns) else pieces

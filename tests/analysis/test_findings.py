@@ -88,3 +88,10 @@ def test_outliers_are_named_and_small_differences_are_not():
         record(nodes=12, cpus=8, node=f"n{index}", busy=busy, mem=GIB + index * MIB)
     assert [outlier.node for outlier in cpu_outliers(load())] == ["n3"]
     assert memory_outliers(load()) == []
+
+
+@pytest.mark.parametrize(("busy", "found"), [(0, ["idle_nodes"]), (0.9, [])])
+def test_a_node_on_which_nothing_ran(busy, found):
+    record(nodes=2)
+    record(nodes=2, node="n2", busy=busy)
+    assert [finding.id for finding in findings_of(load())] == found

@@ -1,7 +1,9 @@
+import time
+
 import pytest
 
 from slurm_profile.store.format import Mark, Phase, Work
-from support import GIB, MIB, gpu_tables, profjob, record
+from support import EPOCH, GIB, MIB, gpu_tables, profjob, record
 
 HOSTILE = '<script>alert(1)</script>"><img src=x> $\\bad{ 水 ' + "w" * 150
 
@@ -57,6 +59,14 @@ def cpu_against_gpu():
     return ["compare", "--name", "work"]
 
 
+def cluster():
+    running = {"state": "RUNNING", "exit_code": None, "start": time.time() - EPOCH - 600}
+    gpus = {"tables": gpu_tables(busy=[0.1]), "request": {"gpus": 1, "account": HOSTILE}}
+    record(name=HOSTILE, user=HOSTILE, partition=HOSTILE, cpus=8, **gpus, **running)
+    record("2", start=running["start"] - 3600)
+    return ["cluster"]
+
+
 @pytest.fixture
 def opened(browser, home):
     context = browser.new_context(java_script_enabled=False)
@@ -80,7 +90,8 @@ def opened(browser, home):
 
 
 @pytest.mark.parametrize(
-    "make", [real_job, wasteful_job, many_nodes, comparison, gpu_job, many_gpus, cpu_against_gpu]
+    "make",
+    [real_job, wasteful_job, many_nodes, comparison, gpu_job, many_gpus, cpu_against_gpu, cluster],
 )
 def test_a_page_is_small_offline_quiet_and_fits_any_screen(opened, home, make):
     page = opened(make())

@@ -166,7 +166,12 @@ def test_no_time_and_no_end_divide_nothing(home):
     running = shown("8")
     assert (running["state"], running["elapsed_s"]) == ("RUNNING", 3600)
     assert running["cpu_efficiency"] is running["exit_code"] is None
-    for words in (["report", "7"], ["report", "8"], ["cluster", "-o", "c.html"], ["compare", "7"]):
+    for words in (
+        ["report", "7"],
+        ["report", "8"],
+        ["cluster", "-o", "c.html"],
+        ["compare", "7", "8"],
+    ):
         profjob(*words)
 
 
@@ -298,3 +303,31 @@ def test_an_accounted_job_is_judged_only_by_what_a_mean_can_show(home):
     page = (home / "page.html").read_text()
     assert "accounting data" in page
     assert "<b>x</b>" not in page
+
+
+def test_a_job_of_which_only_the_id_is_known_works_with_every_verb():
+    imported("JobID|State\n7|COMPLETED\n8|TIMEOUT\n9|OUT_OF_MEMORY\n")
+    known = {key for key, value in shown("7").items() if value not in (None, [], {}, False)}
+    assert known == {"job", "name", "state", "source", "imported_from", "cost_unit", "notes"}
+    for words in (["list"], ["show", "8"], ["report", "9"], ["export", "7"], ["cluster"]):
+        assert "Traceback" not in profjob(*words).stderr
+    assert "Left out of the medians: 8 (TIMEOUT)" in profjob("compare", "7", "8").stdout
+    assert shown("8")["suggested_sbatch"] is None
+
+
+def test_a_file_that_has_been_through_other_programs():
+    quoted = "".join(f'"{line}"\r\n'.replace("|", '"|"') for line in table(JOB, STEP).splitlines())
+    assert (
+        jobs(f"\ufeffA title\n{quoted}")
+        == jobs(table(JOB, STEP | {"NTasks": "8.0"}))
+        == [one(STEP)]
+    )
+    job = {"job_id": "7", "time": {"start": 1e9, "elapsed": 60.0}}
+    (found,) = jobs("sacct: a warning\n" + json.dumps({"jobs": [job]}))
+    assert (found.job, found.start_time, found.elapsed_s) == ("7", 1e9, 60)
+
+
+def test_times_in_another_form_are_unknown_with_a_warning():
+    done = profjob("import", "-", input=table(JOB | {"Start": "01/03/2024 08:00"}))
+    assert "such as `01/03/2024 08:00`" in done.stderr
+    assert shown("7")["start_time"] is None

@@ -2,33 +2,20 @@
 
 import os
 import signal
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from campus import burn, ended, files_of, sacct_cpu_s, start_campus
 from mailbox_server import parts_of
-from support import MIB, require, wait_for
-
-VERSION = os.environ.get("PROFJOB_TEST_CGROUP")
+from support import MIB, wait_for
 
 
 @pytest.fixture(scope="module")
-def campus():
-    require(VERSION, "these make cgroups, so they run only in the guest of `make test-vm`")
-    root = Path(tempfile.mkdtemp())
-    root.chmod(0o755)
-    (root / "venv").symlink_to(os.environ["PROFJOB_TEST_INSTALLED"])
-    for found in start_campus(root, "--cgroups"):
+def campus(installed):
+    for found in start_campus(installed, "--cgroups"):
         found.admin.run("srun true")  # Under emulation the agent takes seconds to start.
-        wait_for(lambda: found.pid("agent"), 120)  # noqa: B023
+        wait_for(lambda: not list(found.spool.glob("nodes/*/jobs/*")), 120)  # noqa: B023
         yield found
-
-
-@pytest.fixture
-def ada(campus):
-    return campus.user("nobody")
 
 
 def test_an_unchanged_two_node_job_is_recorded_from_its_cgroups_and_mailed(campus, ada):
@@ -47,7 +34,7 @@ def test_an_unchanged_two_node_job_is_recorded_from_its_cgroups_and_mailed(campu
     assert shown["mem_peak_bytes"] == pytest.approx(410 * MIB, rel=0.1)
     assert sorted(step["step"] for step in shown["steps"]) == ["0", "1", "batch", "extern"]
     page = ada.run(f"profjob report {job} -o -").stdout
-    assert page.count(f"From the cgroup {VERSION}") == 2
+    assert page.count(f"From the cgroup {os.environ['PROFJOB_TEST_GUEST']}") == 2
     (mail,) = campus.server.wait_for(f"Job {job} (water) COMPLETED")
     assert parts_of(mail).count("image/png") >= 4
 

@@ -1,8 +1,11 @@
 """Whose job this is, and what it was given: from the prolog, its first task and the controller."""
 
+import itertools
+import os
+
 from slurm_profile import __version__
 from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.identity import workload_name
+from slurm_profile.record.identity import LAUNCHERS, workload_name
 from slurm_profile.record.secrets import masked_command
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
@@ -51,7 +54,11 @@ def describe(
     """The header's `pid` and `start_time` are those of the job's first recording here."""
     request = allocation.request.updated(told.request) if told else allocation.request
     label = told.job if told else allocation.job
-    name = workload_name((told and told.name) or allocation.job_name, command)
+    # To find a launcher's program is to look at files, on which the agent could hang.
+    program = list(
+        itertools.takewhile(lambda word: os.path.basename(word) not in LAUNCHERS, command)
+    )
+    name = workload_name((told and told.name) or allocation.job_name, program)
     header = Header(
         cluster=allocation.cluster,
         job_id=job.job_id,

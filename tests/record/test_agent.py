@@ -1,0 +1,197 @@
+"""The agent's parts, on fixture trees. tests/cluster/ and tests/vm/ run the whole of it."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import time
+
+import pytest
+
+from slurm_profile.privilege import Identity
+from slurm_profile.record.agent import courier
+from slurm_profile.record.agent.census import Census
+from slurm_profile.record.agent.courier import Courier
+from slurm_profile.record.agent.usage import JobUsage
+from slurm_profile.store.reader import read_header
+from support import GIB, MIB, load, record, shown, wait_for, write_tree
+
+SCOPE = "/system.slice/slurmstepd.scope"
+
+
+class Host:
+    def __init__(self, root):
+        self.proc, self.sys = root / "proc", root / "sys"
+        self.proc.mkdir()
+        self.census = Census(str(self.proc))
+
+    def process(self, pid, parent, name="app", title="app", uid=1000, cpu_s=0, reaped_s=0, **more):
+        fields = ["S", parent, pid, *[0] * 8, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1]
+        files = {
+            "stat": f"{pid} ({name}) " + " ".join(map(str, [*fields, *[0] * 12])),
+            "status": f"Name:\t{name}\nUid:\t{uid}\t0\nVmHWM:\t1024 kB\nRssAnon:\t1024 kB\n",
+            "cmdline": f"{title}\0",
+        }
+        write_tree(self.proc / str(pid), files | more)
+
+    def stepd(self, pid, title, uid=None, **more):
+        uid = os.getuid() if uid is None else uid
+        self.process(pid, 1, "slurmstepd", f"slurmstepd: [{title}]", uid, **more)
+
+    def end(self, pid):
+        shutil.rmtree(self.proc / str(pid))
+
+    def usage(self, counted=None):
+        return JobUsage("42", {} if counted is None else counted, str(self.proc), str(self.sys))
+
+    def read(self, usage):
+        self.census.scan()
+        for stepd in self.census.stepds.values():
+            if stepd.job_id == "42":
+                usage.add(stepd)
+        return usage.read(1.0)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+def test_steps_are_found_by_their_titles_but_not_one_that_a_user_has_faked(host):
+    for pid, title in enumerate(("42.batch", "42.extern stepmgr", "42.0+1", "43.interactive"), 10):
+        host.stepd(pid, title)
+    host.stepd(20, "42.9", uid=os.getuid() + 1)
+    found = sorted((stepd.job_id, stepd.step) for stepd in host.census.scan())
+    assert found == [("42", "0"), ("42", "batch"), ("42", "extern"), ("43", "interactive")]
+
+
+def test_an_orphan_counts_only_for_a_job_of_its_own_user(host):
+    host.stepd(10, "42.batch")
+    host.process(11, 10)
+    host.process(12, 1, cpu_s=3, environ="SLURM_TASK_PID=11\0")
+    host.process(13, 1, cpu_s=50, uid=1001, environ="SLURM_TASK_PID=11\0")
+    assert host.read(host.usage())["cpu_user_s"] == 3
+
+
+def test_a_task_counts_once_and_to_its_end_and_a_step_after_it_has_gone(host):
+    usage = host.usage()
+    host.stepd(10, "42.0", cpu_s=7)
+    host.process(11, 10, cpu_s=2)
+    assert host.read(usage)["cpu_user_s"] == 2
+    host.end(11)
+    host.stepd(10, "42.0", reaped_s=5)
+    assert host.read(usage)["cpu_user_s"] == 5
+    host.end(10)
+    host.stepd(20, "42.1")
+    host.process(21, 20, cpu_s=1)
+    assert (host.read(usage)["cpu_user_s"], usage.ended_unseen) == (6, 0)
+    host.end(20)
+    host.end(21)
+    assert (host.read(usage)["cpu_user_s"], usage.ended_unseen) == (6, 1)
+
+
+def test_a_later_recording_leaves_out_what_an_earlier_one_has(host):
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cpu_s=2)
+    host.read(first := host.usage())
+    host.process(11, 10, cpu_s=9)
+    assert host.read(host.usage(first.counted))["cpu_user_s"] == 7
+
+
+@pytest.mark.parametrize("job", ["job_42", "sEKNKTV3WPV500"])
+def test_version_2_gives_the_whole_job_without_its_daemons_even_when_it_is_made_anew(host, job):
+    def cgroup(cpu_s):
+        files = {"cpu.stat": f"user_usec {cpu_s * 10**6}\nsystem_usec 0\n"}
+        files |= {"memory.stat": f"anon {GIB}\nfile {8 * GIB}\n", "memory.events": "oom_kill 1\n"}
+        return write_tree(host.sys / f"fs/cgroup{SCOPE}/{job}", files)
+
+    usage, folder = host.usage(), cgroup(100)
+    host.stepd(10, "42.0", cpu_s=1)
+    host.process(11, 10, cpu_s=2, cgroup=f"0::{SCOPE}/{job}/step_0/user/task_0\n")
+    reading = host.read(usage)
+    assert (reading["cpu_user_s"], reading["mem_bytes"], reading["oom_kills"]) == (99, GIB, 1)
+    os.rename(folder, f"{folder}.gone")
+    cgroup(20)
+    assert host.read(usage)["cpu_user_s"] == 119
+    assert usage.sources["cpu"] == "cgroup v2"
+
+
+def test_version_1_finds_a_kill_in_any_step(host):
+    job = "/slurm/uid_1000/job_42"
+    files = {
+        f"cpuacct{job}/cpuacct.usage": "90000000000\n",
+        f"memory{job}/memory.stat": f"total_rss {GIB}\n",
+        f"memory{job}/memory.oom_control": "oom_kill 0\n",
+        f"memory{job}/step_3/memory.oom_control": "oom_kill 0\n",
+        f"memory{job}/step_3/task_1/memory.oom_control": "oom_kill 1\n",
+    }
+    write_tree(host.sys / "fs/cgroup", files)
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cgroup=f"5:cpu,cpuacct:{job}/step_batch\n4:memory:{job}/step_batch\n")
+    reading = host.read(host.usage())
+    assert (reading["cpu_user_s"], reading["mem_bytes"], reading["oom_kills"]) == (90, GIB, 1)
+
+
+def test_a_cgroup_that_others_share_is_not_the_jobs(host):
+    write_tree(host.sys / "fs/cgroup/slurmd.service", {"cpu.stat": "user_usec 9\nsystem_usec 9\n"})
+    host.stepd(10, "42.0")
+    host.process(11, 10, cpu_s=2, cgroup="0::/slurmd.service\n")
+    assert host.read(usage := host.usage())["mem_bytes"] == MIB
+    assert usage.sources["cpu"] == "process tree"
+
+
+def run_errands(post):
+    post.tend({})
+    post.tend(dict([os.wait()]))
+
+
+def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limit(
+    home, monkeypatch
+):
+    paths = [record(str(job)) for job in (1, 2, 3)]
+    monkeypatch.setattr(courier, "MOST_WAITING_BYTES", 2 * paths[0].stat().st_size)
+    post, me = Courier(str(home / "site"), str(home / "outgoing")), Identity(os.getuid(), 0, "user")
+    for path in paths:
+        post.keep(me, read_header(str(path)), path.read_bytes())
+        time.sleep(0.01)
+    run_errands(post)
+    assert not (home / "site").exists()
+    (home / "site").mkdir()
+    run_errands(post := Courier(str(home / "site"), str(home / "outgoing")))
+    assert sorted(p.parent.name for p in home.glob("site/user/*/*/*/*")) == ["test.2", "test.3"]
+    assert wait_for(lambda: not post.is_busy and not list((home / "outgoing").iterdir()))
+
+
+AGENT = {"scope": "job", "step": "all"}
+
+
+def test_where_the_agent_has_a_gap_the_wrapper_speaks_for_the_job():
+    record(busy=1, elapsed_s=600.0, name="inner")
+    whole = record(busy=1, elapsed_s=700.0, **AGENT)
+    assert (load("1").name, load("1").cpu_s) == ("inner", pytest.approx(700))
+    whole.unlink()
+    record(busy=1, elapsed_s=100.0, state="CUT_SHORT", **AGENT)
+    assert (load("1").cpu_s, load("1").cut_short) == (pytest.approx(600), False)
+
+
+@pytest.mark.parametrize(
+    ("change", "cpu_s", "note"),
+    [
+        ("header SET tasks = 0", None, "No step of this job was seen"),
+        ("status SET unwatched_s = 90.0, steps_lost = 1", None, "Steps ended unseen"),
+        ("status SET unwatched_s = 90.0", 600, "The agent was away for 1 min 30 s"),
+    ],
+)
+def test_what_the_agent_did_not_see_is_unknown_and_never_called_idle(change, cpu_s, note):
+    with contextlib.closing(sqlite3.connect(record(cpus=8, **AGENT))) as database, database:
+        database.execute(f"UPDATE {change}")
+    job = shown("1")
+    assert (job["cpu_s"], job["findings"]) == (cpu_s and pytest.approx(cpu_s), [])
+    assert job["notes"][0].startswith(note)
+
+
+def test_a_job_that_slurm_has_forgotten_ends_as_its_first_node_was_told():
+    record(nodes=2, node="n2", state="ENDED", exit_code=None, **AGENT)
+    assert load("1").state == "ENDED"
+    record(nodes=2, state="FAILED", exit_code=3, **AGENT)
+    assert (load("1").state, load("1").exit_code) == ("FAILED", 3)
