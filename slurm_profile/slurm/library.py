@@ -11,7 +11,7 @@ from slurm_profile.slurm import states
 from slurm_profile.units import slurm_time
 
 # The exit status for an answer that the commands could better. pyslurm takes 128 off a high exit
-# code, and of a requeued job it gives only the last attempt.
+# code, and of an array or a requeued job it may give only one task or attempt.
 INEXACT = 3
 
 

@@ -51,7 +51,9 @@ class NotSacct(Exception):
 
 def text_rows(text: str, skip: Skip) -> Iterator[Row]:
     """Raises NotSacct at once, before the first row is asked for."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    ending = re.search("\r\n?|\n", text)
+    # In a file from Unix, a carriage return is a part of somebody's text.
+    lines = text.split("\n") if ending and ending[0] == "\n" else re.split("\r\n?|\n", text)
     for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
         if not re.search(r"(?i)(?<![a-z_])jobid(raw)?(?![a-z_])", line[:100_000]):
             continue
@@ -106,23 +108,30 @@ def _fixed_rows(lines: list[str], first: int) -> Iterator[tuple[int, Row]]:
     names = [_whole_name(name, span) for name, span in zip(headings, spans, strict=True)]
     used = [(name, span) for name, span in zip(names, spans, strict=True) if name in _USED]
     width = spans[-1].stop
-    held, began = "", 0
-    for number, line in enumerate(lines[first + 2 :], first + 3):
-        if not held and (not line.strip() or line in lines[first : first + 2]):
+    index = first + 2
+    while index < len(lines):
+        began = index + 1
+        line, index = _whole_line(lines, index, width)
+        if not line.strip() or line in lines[first : first + 2]:
             continue
-        line, began = f"{held}\n{line}" if held else line, began if held else number
         data = line.encode("utf-8", "replace")
-        # Only a line break in a text makes a short line go on in the next one.
-        after = lines[number] if number < len(lines) else ""
-        if len(data) < width and after and len(data) + len(after.encode(errors="replace")) == width:
-            held = line
-            continue
-        held = ""
         if line.isascii() or not _parted(data, spans):
             cells = ((name, line[span].strip()) for name, span in used)
         else:
             cells = ((name, data[span].decode("utf-8", "ignore").strip()) for name, span in used)
         yield began, {name: cell for name, cell in cells if cell}
+
+
+def _whole_line(lines: list[str], index: int, width: int) -> tuple[str, int]:
+    """The row that begins here, and where the next does. A line break in a text makes it short."""
+    size = -1
+    for end in range(index, min(index + _MOST_LINES, len(lines)) if lines[index] else 0):
+        size += 1 + len(lines[end].encode("utf-8", "replace"))
+        if size == width + 1:  # sacct ends each row with a space.
+            return "\n".join(lines[index : end + 1]), end + 1
+        if size >= width:
+            break
+    return lines[index], index + 1
 
 
 def _parted(data: bytes, spans: list[slice]) -> bool:
@@ -144,7 +153,7 @@ def _delimited_rows(
     index = first + 1
     while index < len(lines):
         line, index = lines[index], index + 1
-        if not line.strip() or line == lines[first]:  # Joined files repeat their header.
+        if line.strip() in ("", lines[first].strip()):  # Joined files repeat their header.
             continue
         cells, taken = splitter.cells(line), 0
         while cells is None and taken < min(_MOST_LINES, len(lines) - index):
@@ -214,7 +223,9 @@ class _Splitter:
             return None
         if "tres" in name and delimiters and cell.count("=") != delimiters + 1:
             return None
-        return 1 if (index, cell) in self._seen else 0.5 * bool(cell) - 3 * _unpaired(cell)
+        if name not in _SHAPES:
+            return -3 * _unpaired(cell)
+        return 1 if (index, cell) in self._seen else 0.5 * bool(cell)
 
 
 @functools.lru_cache(1024)

@@ -121,6 +121,8 @@ def test_under_a_service_manager_the_agent_records_each_jobs_own_gpus(campus, ad
     campus.wait_until_idle()
     campus.stop()
     node = stand_in.Node(ada.home / "gpus", driver)
+    for card in (0, 1):
+        node.set(card, busy=0)
     (node.folder / "2/readings").touch()  # The agent's own files are for root alone.
     env = node.env | {"SLURM_CONF": ada.env["SLURM_CONF"]}
     with subprocess.Popen([campus.hooks / "agent", "--stay"], env=env) as agent:

@@ -123,7 +123,9 @@ def test_any_name_and_comment_in_any_order_of_columns_give_the_same_row(name, co
     assert first.name == "water"
 
 
-@pytest.mark.parametrize("order", [("JobName", "Comment"), ("Comment", "JobName")])
+@pytest.mark.parametrize(
+    "order", [("JobName", "Comment"), ("Comment", "JobName"), ("JobName", "Layout", "Licenses")]
+)
 def test_a_name_keeps_its_bar_beside_a_comment_with_one(order):
     odd = JOB | {"JobName": "a|b", "Comment": '{"x": "p|q"}'}
     assert jobs(table(odd, columns=("JobID", *order, "State")))[0].name == "a|b"
@@ -206,6 +208,14 @@ def test_gpus_by_model_are_not_counted_again():
 def test_fixed_width_is_cut_by_bytes():
     row = JOB | {"JobName": "größe | 2", "AllocTRES": "cpu=8,mem=32G,node=2,gres/gpu=16"}
     assert jobs(fixed(row, STEP)) == [one(STEP, JobName="größe | 2")]
+
+
+def test_fixed_width_keeps_a_name_of_several_lines_in_its_row():
+    rows = [JOB | {"JobName": "a\r\nb\n\nc"}, JOB | {"JobID": "8"}]
+    assert [(job.name, job.cpus) for job in jobs(fixed(*rows))] == [
+        ("a\r\nb\n\nc", 8),
+        ("water", 8),
+    ]
 
 
 def test_an_id_that_is_cut_off_is_not_guessed():

@@ -12,7 +12,7 @@ from support import wait_for
 
 @pytest.fixture(scope="module")
 def campus(installed):
-    for found in start_campus(installed):
+    for found in start_campus(installed, "--cgroups"):
         yield found
         found.admin.run("systemctl disable --now profjob-agent")
 
