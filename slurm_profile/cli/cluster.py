@@ -5,6 +5,7 @@ It covers every recording that you may read, and the accounting data that you ha
 
 import argparse
 import datetime
+import gc
 import os
 import re
 import sys
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
         raise ProfjobError("--since must be earlier than --until")
     recipients = mailing.recipients(args.mail)
     settings, _ = output.open_store()
+    gc.set_threshold(100_000)  # Or it would walk the growing ledger, again and again.
     ledger = read_ledger(settings, lambda why: output.warn(f"{why}; skipping it"), output.progress)
     from slurm_profile.analysis.cluster import review_cluster
     from slurm_profile.report import cluster_text

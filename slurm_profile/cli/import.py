@@ -11,6 +11,7 @@ runs, as --set does.
 """
 
 import argparse
+import gc
 import os
 import shlex
 import sys
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
     name = "standard input" if args.file == "-" else storable(os.path.basename(args.file))
     if len(data) > MAX_BYTES:
         raise ProfjobError(f"{printable(name)} is larger than 1 GiB\nImport it in parts.")
+    gc.disable()  # It would walk a million rows, again and again, and find no garbage.
     found = read_sacct(data, name)
     try:
         if found is None:

@@ -3,12 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import (
+    MAX_BYTES,
     count_gpus,
     parse_amount,
     parse_bytes,
@@ -16,6 +17,7 @@ from slurm_profile.slurm.fields import (
     parse_state,
     parse_time,
     parse_tres,
+    remembered,
 )
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.units import MIB, parse_count, parse_slurm_time
@@ -80,6 +82,20 @@ class AccountedJob(NamedTuple):
         return Request._make(getattr(self, name, None) for name in Request._fields)
 
 
+class _Step(NamedTuple):
+    """What a step's row says. `task_bytes` is `MaxRSS`: the peak of one task, the largest."""
+
+    tasks: int | None
+    nodes: int | None
+    span: tuple[float, float] | None
+    cpu_s: float
+    system_s: float
+    task_bytes: int
+    total_bytes: int
+    read_bytes: int | None
+    written_bytes: int | None
+
+
 class _Memory(NamedTuple):
     """A step's peak: in all, and on its fullest node."""
 
@@ -90,21 +106,20 @@ class _Memory(NamedTuple):
 
 def accounted_jobs(rows: Iterable[Row]) -> list[AccountedJob]:
     """A job that never started is left out, and so is a step whose job is not among the rows."""
-    families: list[tuple[Row, list[Row]]] = []
-    steps_of: dict[tuple[str | None, str], list[Row]] = {}
-    early: dict[tuple[str | None, str], list[Row]] = {}
+    families: list[tuple[Row, list[_Step]]] = []
+    steps_of: dict[tuple[str | None, str], list[_Step]] = {}
+    early: dict[tuple[str | None, str], list[_Step]] = {}
     for row in rows:
         label, is_step, _ = row["jobid"].partition(".")
         key = row.get("cluster"), label
-        if not is_step:
-            steps_of[key] = early.pop(key, [])
-            families.append((row, steps_of[key]))
+        if is_step:
+            (steps_of[key] if key in steps_of else early.setdefault(key, [])).append(_step(row))
         else:
-            (steps_of[key] if key in steps_of else early.setdefault(key, [])).append(row)
-    jobs = [_job(row, steps) for row, steps in families if _started(row)]
+            steps_of[key] = early.pop(key, [])
+            families += [(row, steps_of[key])] * _started(row)
+    jobs = [_job(row, steps) for row, steps in families]
     if any(job.gpus for job in jobs):  # Then the site accounts for GPUs.
-        listed = [_lists_all(row) for row, _ in families if _started(row)]
-        pairs = zip(jobs, listed, strict=True)
+        pairs = zip(jobs, (_lists_all(row) for row, _ in families), strict=True)
         jobs = [job._replace(gpus=0) if whole and not job.gpus else job for job, whole in pairs]
     return _number_attempts(list(dict.fromkeys(jobs)))
 
@@ -123,7 +138,7 @@ def _started(row: Row) -> bool:
     return not given_nothing
 
 
-def _job(row: Row, steps: list[Row]) -> AccountedJob:
+def _job(row: Row, steps: list[_Step]) -> AccountedJob:
     tres = parse_tres(row.get("alloctres", ""))
     asked = parse_tres(row.get("reqtres", ""))
     nodes, cpus = _nodes(row, tres), _cpus(row, tres, asked)
@@ -154,7 +169,7 @@ def _job(row: Row, steps: list[Row]) -> AccountedJob:
         node_list=row.get("nodelist"),
         cpus=cpus,
         gpus=count_gpus(tres) or count_gpus(asked) or _older_gpus(row),
-        tasks=max(filter(None, map(_tasks, steps)), default=None),
+        tasks=max((step.tasks for step in steps if step.tasks), default=None),
         mem_bytes=_memory_given(row, tres, asked, nodes, cpus),
         time_limit_s=_duration(row.get("timelimit")) or (limit_minutes or 0) * 60.0 or None,
         submit_time=parse_time(row.get("submit")),
@@ -166,12 +181,38 @@ def _job(row: Row, steps: list[Row]) -> AccountedJob:
     return job if state in states.ACTIVE else _with_usage(job, row, steps)
 
 
-def _with_usage(job: AccountedJob, row: Row, steps: list[Row]) -> AccountedJob:
-    memory = _peak_memory(steps or [row], job)
-    cpu_s = _cpu_s(row) or sum(map(_cpu_s, steps))
-    system_s = _duration(row.get("systemcpu")) or sum(
-        _duration(step.get("systemcpu")) or 0 for step in steps
+def _step(row: Row) -> _Step:
+    own = row["jobid"].partition(".")[2] in _ONE_TASK_STEPS
+    tasks, nodes, span = 1, 1, None
+    if not own:
+        tres = parse_tres(row.get("alloctres", ""))
+        tasks = _first_count(row.get("ntasks")) or int(_cpus(row, tres, {}) == 1)
+        nodes = _nodes(row, tres) or 0
+        start, end = parse_time(row.get("start")), parse_time(row.get("end"))
+        span = (start, end) if start and end and start < end else None
+    used = parse_tres(row.get("tresusageintot", ""))
+    return _Step(
+        tasks or None,
+        nodes or None,
+        span,
+        _cpu_s(row),
+        _duration(row.get("systemcpu")) or 0,
+        parse_bytes(row.get("maxrss")) or 0,
+        parse_bytes(used.get("mem")) or 0,
+        parse_bytes(used.get("fs/disk")),
+        parse_bytes(parse_tres(row.get("tresusageouttot", "")).get("fs/disk")),
     )
+
+
+def _with_usage(job: AccountedJob, row: Row, steps: list[_Step]) -> AccountedJob:
+    memory = _peak_memory(steps, job.nodes or 1)
+    if not steps and (size := parse_bytes(row.get("maxrss"))):  # Someone has merged the rows.
+        total_bytes = size * (_first_count(row.get("ntasks")) or 1)
+        memory = _Memory(total_bytes, max(size, total_bytes // (job.nodes or 1)), True)
+    if memory and memory.total_bytes >= MAX_BYTES:
+        memory = None
+    cpu_s = _cpu_s(row) or sum(step.cpu_s for step in steps)
+    system_s = _duration(row.get("systemcpu")) or sum(step.system_s for step in steps)
     # Where nothing is gathered sacct prints 00:00:00, and so it does for a job without its steps.
     idle = memory is not None and row.get("totalcpu") == "00:00:00"
     return job._replace(
@@ -180,65 +221,46 @@ def _with_usage(job: AccountedJob, row: Row, steps: list[Row]) -> AccountedJob:
         mem_peak_bytes=memory.total_bytes if memory else None,
         node_mem_peak_bytes=memory.node_bytes if memory else None,
         mem_is_estimate=int(memory.estimated) if memory else None,
-        read_bytes=_disk_bytes(steps, "tresusageintot"),
-        written_bytes=_disk_bytes(steps, "tresusageouttot"),
+        read_bytes=_sum_of_known([step.read_bytes for step in steps]),
+        written_bytes=_sum_of_known([step.written_bytes for step in steps]),
     )
 
 
-def _peak_memory(steps: list[Row], job: AccountedJob) -> _Memory | None:
+def _peak_memory(steps: list[_Step], nodes: int) -> _Memory | None:
     """The largest step's, or the sum over steps that srun ran side by side."""
-    peaks = []
-    for step in steps:
-        if found := _step_memory(step, job):
-            peaks.append((step, found))
-        elif parse_bytes(step.get("maxrss")):  # One task's peak, of who knows how many.
-            return None
-    if not peaks:
-        return None
-    largest = max(found for _, found in peaks)
-    largest = largest._replace(node_bytes=max(found.node_bytes for _, found in peaks))
+    steps = [step for step in steps if step.task_bytes or step.total_bytes]
+    if not steps or not all(step.total_bytes or step.tasks for step in steps):
+        return None  # One task's peak, of who knows how many, says nothing.
+    peaks = [_step_memory(step, nodes) for step in steps]
+    total_bytes, _, estimated = max(peaks)
+    node_bytes = max(peak.node_bytes for peak in peaks)
     events = []
-    for step, found in peaks if len(peaks) > 1 else ():
-        start, end = parse_time(step.get("start")), parse_time(step.get("end"))
-        if start and end and start < end and _step_name(step) not in _ONE_TASK_STEPS:
-            events += [(start, found.total_bytes), (end, -found.total_bytes)]
-    now = together = 0
-    for _, change in sorted(events):
-        now += change
-        together = max(together, now)
-    if together <= largest.total_bytes:
-        return largest
-    return _Memory(together, max(largest.node_bytes, together // (job.nodes or 1)), True)
+    for step, peak in zip(steps, peaks, strict=True):
+        if step.span:
+            events += [(step.span[0], peak.total_bytes), (step.span[1], -peak.total_bytes)]
+    together = max(itertools.accumulate(change for _, change in sorted(events)), default=0)
+    if together <= total_bytes:
+        return _Memory(total_bytes, node_bytes, estimated)
+    return _Memory(together, max(node_bytes, together // nodes), True)
 
 
-def _step_memory(step: Row, job: AccountedJob) -> _Memory | None:
-    """`MaxRSS` is that of one task, the largest."""
-    task_bytes = parse_bytes(step.get("maxrss")) or 0
-    total_bytes = parse_bytes(parse_tres(step.get("tresusageintot", "")).get("mem"))
-    if not (task_bytes or total_bytes):
-        return None
-    tres = parse_tres(step.get("alloctres", ""))
-    tasks = _tasks(step) or (1 if _cpus(step, tres, {}) == 1 or "." not in step["jobid"] else None)
-    estimated = not total_bytes and (tasks != 1 or "." not in step["jobid"])
-    total_bytes = max(total_bytes or task_bytes * (tasks or 0), 0)
-    if not total_bytes:
-        return None
-    nodes = 1 if tasks == 1 else _nodes(step, tres) or job.nodes or 1
-    fullest_bytes = task_bytes * math.ceil((tasks or 1) / nodes)
-    return _Memory(
-        total_bytes, min(max(fullest_bytes, total_bytes // nodes), total_bytes), estimated
-    )
+def _step_memory(step: _Step, job_nodes: int) -> _Memory:
+    tasks = step.tasks or 1
+    total_bytes = step.total_bytes or step.task_bytes * tasks
+    nodes = 1 if step.tasks == 1 else step.nodes or job_nodes
+    fullest_bytes = max(step.task_bytes * math.ceil(tasks / nodes), total_bytes // nodes)
+    return _Memory(total_bytes, min(fullest_bytes, total_bytes), not step.total_bytes and tasks > 1)
 
 
 def _memory_given(
-    row: Row, tres: dict[str, str], asked: dict[str, str], nodes: int | None, cpus: int | None
+    row: Row, tres: Mapping[str, str], asked: Mapping[str, str], nodes: int | None, cpus: int | None
 ) -> int | None:
     """Since Slurm 21.08 `ReqMem` is the whole job's. Before, it ended in `c` or `n`."""
     text = row.get("reqmem", "")
     times = {"c": cpus, "n": nodes}.get(text[-1:], 1)
     requested = (parse_bytes(text.rstrip("cn"), MIB) or 0) * (times or 0)
     given = parse_bytes(tres.get("mem"), MIB) or requested
-    return given or parse_bytes(asked.get("mem"), MIB) or None
+    return min(given, MAX_BYTES) or parse_bytes(asked.get("mem"), MIB) or None
 
 
 def _number_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
@@ -253,15 +275,7 @@ def _number_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
     return jobs
 
 
-def _step_name(step: Row) -> str:
-    return step["jobid"].partition(".")[2]
-
-
-def _tasks(step: Row) -> int | None:
-    return 1 if _step_name(step) in _ONE_TASK_STEPS else _first_count(step.get("ntasks"))
-
-
-def _nodes(row: Row, tres: dict[str, str]) -> int | None:
+def _nodes(row: Row, tres: Mapping[str, str]) -> int | None:
     if count := _first_count(row.get("nnodes"), row.get("allocnodes"), tres.get("node")):
         return count
     try:
@@ -271,7 +285,7 @@ def _nodes(row: Row, tres: dict[str, str]) -> int | None:
         return None
 
 
-def _cpus(row: Row, tres: dict[str, str], asked: dict[str, str]) -> int | None:
+def _cpus(row: Row, tres: Mapping[str, str], asked: Mapping[str, str]) -> int | None:
     given = row.get("alloccpus"), row.get("ncpus"), tres.get("cpu")
     return _first_count(*given, row.get("reqcpus"), asked.get("cpu"))
 
@@ -283,6 +297,7 @@ def _older_gpus(row: Row) -> int | None:
     return sum(parse_count(item[-1]) or 0 for item in items) or None
 
 
+@remembered
 def _first_count(*texts: str | None) -> int | None:
     for text in texts:
         if (count := parse_amount(text)) and count < _MAX_COUNT:
@@ -290,6 +305,7 @@ def _first_count(*texts: str | None) -> int | None:
     return None
 
 
+@remembered
 def _duration(text: str | None) -> float | None:
     seconds = parse_slurm_time(text) if text else None
     return seconds if seconds is not None and seconds < _MAX_DURATION_S * 1e6 else None
@@ -310,7 +326,6 @@ def _cpu_s(row: Row) -> float:
     return user_s + system_s if user_s is not None and system_s is not None else 0.0
 
 
-def _disk_bytes(steps: list[Row], column: str) -> int | None:
-    texts = [step[column] for step in steps if "fs/disk" in step.get(column, "")]
-    sizes = [parse_bytes(parse_tres(text).get("fs/disk")) for text in texts]
-    return sum(filter(None, sizes)) if sizes and None not in sizes else None
+def _sum_of_known(sizes: list[int | None]) -> int | None:
+    known = [size for size in sizes if size is not None]
+    return min(sum(known), MAX_BYTES) if known else None

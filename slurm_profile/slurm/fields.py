@@ -1,21 +1,27 @@
 """The values that Slurm's commands print. What is cut off or means nothing is None."""
 
+import functools
+from collections.abc import Mapping
+
 from slurm_profile.slurm import states
 from slurm_profile.units import parse_count, parse_slurm_memory
 
 # The last second that a calendar can show.
 _MAX_TIME = 10**11 - 1
-_MAX_BYTES = 1 << 62
+MAX_BYTES = 1 << 62
 _STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
+# A history repeats most of its values, from a job to its steps and from job to job.
+remembered = functools.lru_cache(4096)
 
 
-def parse_tres(text: str) -> dict[str, str]:
+@remembered
+def parse_tres(text: str) -> Mapping[str, str]:
     """`cpu=4,mem=8G`. Where a narrow column ends in `+`, its last item can't be trusted."""
     items = text.split(",")[: -1 if text.endswith("+") else None]
     return dict(item.partition("=")[::2] for item in items if item)
 
 
-def count_gpus(tres: dict[str, str]) -> int | None:
+def count_gpus(tres: Mapping[str, str]) -> int | None:
     """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model.
 
     Slurm lists GPUs only where the site accounts for them, so their absence proves nothing.
@@ -36,6 +42,7 @@ def parse_exit_code(text: str) -> int | None:
     return 128 + number if number else status
 
 
+@remembered
 def parse_state(text: str) -> str | None:
     """`CANCELLED` for `CANCELLED by 1001`, and `OUT_OF_MEMORY` for `OUT_OF_ME+`."""
     word = text.partition(" ")[0].upper()
@@ -45,6 +52,7 @@ def parse_state(text: str) -> str | None:
     return word if word.isascii() and word.replace("_", "").isalpha() else None
 
 
+@remembered
 def parse_amount(text: str | None) -> int | None:
     """A count of nodes, CPUs or tasks. sacct writes 2,048 as `2K`."""
     if text and text[-1] in "KM":
@@ -52,12 +60,14 @@ def parse_amount(text: str | None) -> int | None:
     return parse_count(text and text.removesuffix(".0"))
 
 
+@remembered
 def parse_bytes(text: str | None, bare: int = 1) -> int | None:
     """A size, in which a number without a letter counts units of `bare` bytes."""
     size = parse_slurm_memory(text, bare) if text else None
-    return size if size is not None and size < _MAX_BYTES else None
+    return size if size is not None and size < MAX_BYTES else None
 
 
+@remembered
 def parse_time(text: str | None) -> float | None:
     """A Unix time, from one or from `2024-03-01T12:00:00` in this computer's time zone."""
     if not (text and text[0].isdecimal()):

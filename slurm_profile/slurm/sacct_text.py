@@ -162,7 +162,10 @@ def _delimited_rows(
             line, taken = f"{line}\n{lines[index + taken]}", taken + 1
             cells = splitter.cells(line)
         if cells:
-            yield index, {name: cell for at, name in used if (cell := cells[at].strip())}
+            yield (
+                index,
+                {name: cell for at, name in used if cells[at] and (cell := cells[at].strip())},
+            )
             index += taken
         elif not (splitter.ends_in_text and delimiter not in lines[index - 1]):
             skip(index, "its values do not fit the header")
@@ -195,7 +198,8 @@ class _Splitter:
                 pass
         surplus = len(pieces) - len(self._columns)
         if not surplus and _SHAPES["jobid"](pieces[self._id].strip()):
-            self._seen.update([(index, pieces[index]) for index in self._words])
+            for index in self._words:
+                self._seen.add((index, pieces[index]))
             return pieces
         return self._share_out(pieces, surplus) if 0 < surplus <= _MOST_SURPLUS else None
 

@@ -38,7 +38,7 @@ from slurm_profile.store.writer import Writer
 # A sample that is later than this means that the agent was away.
 LATE_S = 1.0
 # Each publication is a process, so the agent publishes less often than a wrapper.
-FIRST_PUBLICATION_S, LEAST_PUBLISH_INTERVAL_S = 1.0, 5.0
+FIRST_PUBLICATION_S, LEAST_PUBLISH_INTERVAL_S = 1.0, 4.0
 _COMMIT_INTERVAL_S = 1.0
 _GPU_VARIABLES = ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_JOB_UID")
 _SHARING_VARIABLES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE")
@@ -105,9 +105,7 @@ class JobRecorder:
             self.gpus.ask_last(t_s)
         if end_time is None and t_s >= self._commit_at_s:
             self._save(t_s)
-        # Intervals are powers of two on one clock, so the jobs of a node are sampled together.
-        interval_s = 2.0 ** round(math.log2(default_interval_s(t_s)))
-        self.due_s = (time.monotonic() // interval_s + 1) * interval_s
+        self.due_s = _next_beat_s(default_interval_s(t_s))
         self._planned_s = self.due_s - self._started_s
         self._cpu_s += time.thread_time() - began_s
 
@@ -133,7 +131,8 @@ class JobRecorder:
             self._write_totals()
             self._writer.commit()
             return
-        self._publish_at_s = t_s + max(publish_interval_s(t_s), LEAST_PUBLISH_INTERVAL_S)
+        interval_s = max(publish_interval_s(t_s), LEAST_PUBLISH_INTERVAL_S)
+        self._publish_at_s = _next_beat_s(interval_s) - self._started_s
         self.save()
         self._commons.courier.offer(self.user, self.header, self._snapshot)
 
@@ -207,3 +206,9 @@ class JobRecorder:
         writer.replace(StepUse, list(usage.step_uses.values()))
         writer.replace(Demand, self._sampler.demand())
         writer.replace(CommandUse, usage.commands.busiest())
+
+
+def _next_beat_s(about_s: float) -> float:
+    """Intervals are powers of two on one clock, so a node's jobs share readings and errands."""
+    interval_s = 2.0 ** round(math.log2(about_s))
+    return (time.monotonic() // interval_s + 1) * interval_s
