@@ -95,10 +95,16 @@ def _uninstall(paths: Paths, args: argparse.Namespace) -> None:
     plan = install.plan_uninstall(paths, list(filter(None, [written_conf(), running_conf()])))
     if _carry_out(plan, args):
         return
-    print(f"\nTake this out of plugstack.conf, if it is there: {plan.plugstack_lines[0]}")
     if plan.conf_lines:
-        print("\nSlurm may still run hooks, so those stay, and now only run the site's own.")
+        print("\nSlurm may still run the hooks, so they stay, and now only run the site's own.")
         print("In slurm.conf, in place of profjob's lines:\n", *plan.conf_lines, sep="\n")
+    if plan.plugstack_lines:
+        print(
+            "\nThe plugin stays until this is out of plugstack.conf:\n",
+            *plan.plugstack_lines,
+            sep="\n",
+        )
+    if plan.conf_lines or plan.plugstack_lines:
         print(f"\nThen run `scontrol reconfigure`, and `{paths.command('uninstall')}` again.")
 
 

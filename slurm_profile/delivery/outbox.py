@@ -22,6 +22,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 5, 1800
 # A sender that is killed leaves its mail to others after this long.
 _CLAIM_S = 600
 _ENDING = ".mail"
+_LONGEST_LINE = 900
 
 
 class Envelope(NamedTuple):
@@ -41,7 +42,10 @@ def addressed(
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = make_msgid("profjob", os.uname().nodename)
     message["Auto-Submitted"] = "auto-generated"
-    return Envelope(recipients, str(message["Subject"]), time.time()), message.as_bytes()
+    subject = str(message["Subject"])
+    # Python folds a subject that just fills a line so that it begins with a space.
+    policy = message.policy.clone(max_line_length=_LONGEST_LINE) if subject.isascii() else None
+    return Envelope(recipients, subject, time.time()), message.as_bytes(policy=policy)
 
 
 class Outbox:

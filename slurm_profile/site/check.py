@@ -16,7 +16,7 @@ from slurm_profile.delivery import transport
 from slurm_profile.programs import run_bounded
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.site import hooks
-from slurm_profile.site.install import agent_pid, is_hooked
+from slurm_profile.site.install import agent_pid, has_option, is_hooked
 from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
@@ -156,7 +156,7 @@ def _plugin(host: _Host) -> _Found:
             "it is not built",
             f"Install a C compiler and Slurm's headers. {host.reinstall}",
         )
-    elif "--profjob" not in (client.run(["srun", "--help"]) or ""):
+    elif not has_option():
         fix = f"Put `optional {host.paths.plugin}` in {file}."
         if host.paths.plugin in read_text(file):
             fix = f"It may be built for another release of Slurm. {host.reinstall}"

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from slurm_profile.config import Settings, Site, load_site_settings, settings_text
-from slurm_profile.counters.files import list_folder, read_bytes
+from slurm_profile.counters.files import list_folder, read_bytes, read_text
 from slurm_profile.errors import ProfjobError
 from slurm_profile.site import hooks, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
+from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store.shelves import ROOT_MODE
 
@@ -106,7 +107,10 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
         else:
             changes += removal(path)
     wanted = os.path.join(os.path.dirname(paths.unit), "multi-user.target.wants", UNIT_NAME)
-    for path in (paths.program("agent"), paths.plugin, paths.unit, wanted):
+    # Without a plugin that it is told to load, Slurm writes errors into every job's output.
+    listed = any(paths.plugin in read_text(conf.plugstack) for conf in confs)
+    loaded = os.path.exists(paths.plugin) and (listed or not confs or has_option())
+    for path in (paths.program("agent"), paths.unit, wanted, *[paths.plugin] * (not loaded)):
         changes += removal(path)
     if pid := agent_pid(site):
         changes.append(
@@ -117,7 +121,11 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     ]
     if os.path.isdir("/run/systemd/system"):
         notes.append(f"On every node, run: systemctl disable --now {UNIT_NAME}")
-    return Plan(changes, conf_lines, [f"optional {paths.plugin}"], notes)
+    return Plan(changes, conf_lines, [f"optional {paths.plugin}"] * loaded, notes)
+
+
+def has_option() -> bool:
+    return "--profjob" in (client.run(["srun", "--help"]) or "")
 
 
 def agent_pid(site: Site) -> int | None:

@@ -1,3 +1,4 @@
+import email.policy
 import re
 import ssl
 import time
@@ -86,6 +87,13 @@ def test_a_name_cannot_add_a_header(server, name):
 )
 def test_what_is_no_address_is_left_out(text):
     assert split_addresses(f"ada,{text}") == (["ada"], [text])
+
+
+def test_a_subject_of_any_length_arrives_as_it_was():
+    for length in range(60, 100):
+        subject = ("word " * 20)[: length - 1] + "."
+        _, data = addressed(as_message(Letter(subject, "", "")), ["a"], Mail())
+        assert email.message_from_bytes(data, policy=email.policy.default)["Subject"] == subject
 
 
 def test_a_bad_address_is_refused_before_anything_runs(home):

@@ -83,15 +83,19 @@ def test_uninstall_leaves_no_hook_missing_that_slurm_names_and_keeps_the_recordi
 ):
     slurm_conf.write_text(own := f"Prolog={script('own', f'touch {home}/ran')}\n")
     hook_up(site, slurm_conf)
+    built = (site.hooks / "profjob.so").exists()
     (site.store / "ada").mkdir()
     site.hook("prolog")
     agent = wait_for(lambda: site.pid("agent"))
     (home / "ran").unlink()
+    (home / "plugstack.conf").write_text(f"optional {site.hooks}/profjob.so\n")
     assert site.json("uninstall")["conf_lines"] == [own.strip(), "#Epilog=", "#MailProg="]
     wait_for(lambda: agent not in processes_naming(site.settings))
     assert site.hook("prolog", job="8") == site.hook("epilog") == 0
     assert (home / "ran").exists()
     assert not list(site.spool.glob("nodes/*/jobs/8.*"))
+    assert (site.hooks / "profjob.so").exists() == built
+    (home / "plugstack.conf").unlink()
     slurm_conf.write_text(own)
     site.run("uninstall")
     assert list(site.hooks.iterdir()) == []
