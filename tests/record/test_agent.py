@@ -90,6 +90,17 @@ def test_a_task_counts_once_and_to_its_end_and_a_step_after_it_has_gone(host):
     assert (host.read(usage)["cpu_user_s"], usage.ended_unseen) == (6, 1)
 
 
+def test_steps_that_follow_each_other_do_not_add_up_their_tasks(host):
+    host.stepd(10, "42.0")
+    host.process(11, 10)
+    host.read(usage := host.usage())
+    host.end(11)
+    host.stepd(20, "42.1")
+    host.process(21, 20, title="python\0-m\0slurm_profile.cli.mail_helper", cpu_s=9)
+    host.read(usage)
+    assert (usage.most_tasks, usage.command) == (1, ["app"])
+
+
 def test_a_later_recording_leaves_out_what_an_earlier_one_has(host):
     host.stepd(10, "42.batch")
     host.process(11, 10, cpu_s=2)

@@ -44,6 +44,7 @@ class StepWatch:
         self.tree = _StepTree(stepd, proc)
         self.endings: dict[int, int] = {}
         self.most_tasks = 0
+        self.has_tasks = False
         # The step's own daemon, and whether it went before the end of its tasks was seen.
         self.stat: Stat | None = None
         self.gone = self.ended_unseen = False
@@ -105,6 +106,7 @@ class StepWatch:
         tasks = self._tasks()
         self.most_tasks = max(self.most_tasks, sum(task.stat.name != STEPD for task in tasks))
         running = {task.pid for task in tasks if task.stat.state != b"Z"}
+        self.has_tasks = bool(running)
         for pid in self.endings.keys() - running:
             os.close(self.endings.pop(pid))
         for pid in running - self.endings.keys() if self._proc == "/proc" else ():

@@ -63,9 +63,8 @@ class JobUsage:
     def read(self, t_s: float) -> Reading:
         changed = [member for step in self.steps for member in self._read_step(step, t_s)]
         members = {pid: m for step in self.steps for pid, m in step.tree.members.items()}
-        tasks = sum(
-            len(s.endings) or s.most_tasks for s in self.steps if _is_srun(s) and not s.gone
-        )
+        # A step's daemon may linger after its tasks, while the next step runs.
+        tasks = sum(step.most_tasks for step in self.steps if _is_srun(step) and step.has_tasks)
         self.most_tasks = max(self.most_tasks, tasks, bool(self.steps))
         self.commands.update(members, changed, [])
         reading = {k: v for k, v in self._tree.items() if self._has_io or k not in IO_FIELDS}
@@ -85,7 +84,7 @@ class JobUsage:
             step.close()
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
-        changed = step.refresh()
+        ran, changed = step.has_tasks, step.refresh()
         added = self._count(step.key, step.reading(), self._tree)
         name = step.stepd.step
         use = self.step_uses.get(name) or StepUse(name, None, 0, t_s, 0.0, 0.0, None)
@@ -97,9 +96,7 @@ class JobUsage:
         if len(self.step_uses) < MOST_STEPS or name in self.step_uses:
             self.step_uses[name] = use._replace(
                 tasks=max(use.tasks, step.most_tasks) if _is_srun(step) else 1,
-                elapsed_s=use.elapsed_s
-                if step.gone and not step.ended_unseen
-                else t_s - use.start_s,
+                elapsed_s=t_s - use.start_s if ran or step.has_tasks else use.elapsed_s,
                 cpu_s=(use.cpu_s or 0) + added["cpu_user_s"] + added["cpu_system_s"],
                 mem_bytes=max(use.mem_bytes or 0, sum(sizes)) or None,
             )
@@ -121,7 +118,10 @@ class JobUsage:
                 self.cores |= os.sched_getaffinity(member.pid)
         if member.cpu_s > self._busiest[0] and member.stat.name not in _STARTERS:
             if (member.pid, member.stat.name) != self._busiest[1:]:
-                self.command = read_command(member.pid, self._proc) or self.command
+                words = read_command(member.pid, self._proc)
+                if _is_recorder(words):
+                    return
+                self.command = words or self.command
             self._busiest = member.cpu_s, member.pid, member.stat.name
 
     def _read_cgroup(self, cgroup: Cgroup, reading: Reading) -> None:
@@ -164,3 +164,9 @@ class JobUsage:
 
 def _is_srun(step: StepWatch) -> bool:
     return step.stepd.step not in _OWN_STEPS
+
+
+def _is_recorder(words: list[str]) -> bool:
+    """A wrapper, or one of its helpers, says nothing of what the job is."""
+    wraps = "--" in words and "profjob" in map(os.path.basename, words[:2])
+    return wraps or any(word.startswith("slurm_profile.") for word in words[:4])
