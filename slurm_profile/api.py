@@ -17,7 +17,7 @@ __all__ = ["Job", "ProfjobError", "gpu_samples", "list_jobs", "load_job", "sampl
 
 
 def load_job(job: str | int = "last") -> Job:
-    """The job with this id. Raises `ProfjobError` if it was not recorded."""
+    """The job with this id. Raises `ProfjobError` if neither profjob nor Slurm knows it."""
     return _finder().one(str(job))
 
 

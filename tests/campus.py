@@ -149,6 +149,11 @@ def files_of(campus, job):
 
 
 def sacct_cpu_s(user, job):
-    line = f"sacct -nP -j {job} -o State,TotalCPU"
-    rows = wait_for(lambda: "RUNNING" not in (out := user.run(line).stdout) and out)
-    return parse_slurm_time(rows.split()[0].partition("|")[2])
+    """Waits until accounting has heard of the job's start and of the end of its steps."""
+
+    def settled():
+        rows = user.run(f"sacct -nP -j {job} -o TotalCPU,Partition,State").stdout.split()
+        whole = len(rows) > 1 and "||" not in rows[0] and "RUNNING" not in "".join(rows)
+        return whole and rows[0]
+
+    return parse_slurm_time(wait_for(settled).partition("|")[0])

@@ -199,7 +199,8 @@ def _agent(host: _Host) -> _Found:
     pid, errors = agent_pid(host.settings.site), _last_line(f"{folder}/agent.errors")
     if not pid and (errors or _stuck(f"{folder}/jobs")):
         cause = f"it does not run: {errors or 'jobs wait for it'}"
-        yield BROKEN, cause, f"To see why, run: {host.paths.program('agent')} --stay"
+        status = BROKEN if _stuck(f"{folder}/jobs") else WARNING
+        yield status, cause, f"To see why, run: {host.paths.program('agent')} --stay"
     if stuck := _stuck(f"{folder}/outgoing"):
         why = _last_line(f"{folder}/agent.log") or "see `journalctl -u profjob-agent`"
         yield BROKEN, f"{counted(stuck, 'recording')} can't be published: {why}", "Mend the store."
@@ -230,7 +231,11 @@ def _mailer(host: _Host) -> _Found:
             f"chown {name} {secret}; chmod 600 {secret}",
         )
     if (errors := _last_line(f"{folder}/mailer.errors")) and "font cache" not in errors:
-        yield BROKEN, f"it has failed: {errors}", "Put that right. The next mail starts it again."
+        yield (
+            WARNING,
+            f"it last ended with: {errors}",
+            "Put that right. The next mail starts it again.",
+        )
     elif kept := len(list_folder(f"{folder}/outbox")) + _stuck(f"{folder}/notices"):
         why = _last_line(f"{folder}/mailer.log")
         yield (

@@ -197,6 +197,7 @@ def test_a_fault_drains_no_node_and_fails_no_job(campus, ada, fault):
     assert ada.run("sinfo -hN -o%t").stdout.split() == ["idle"] * 4
     if fault is store_missing:
         wait_for(lambda: len(files_of(campus, job)) == 2)
+    sacct_cpu_s(ada, job)
     shown = ada.json(f"show {job}")
     assert shown["state"] == "COMPLETED"
     assert shown["source"] == ("recording" if fault is store_missing else "accounting")
@@ -207,6 +208,7 @@ def test_one_user_cannot_read_or_forge_anothers_recordings(campus, ada, bob):
     theirs = ended(bob, bob.submit("", burn(0.3)))["job"]
     job = ended(ada, ada.submit("-J secret", burn(0.3)))["job"]
     campus.wait_until_idle()
+    sacct_cpu_s(ada, job)
     (file,), (own,) = files_of(campus, job), files_of(campus, theirs)
     for attempt in (
         f"cat {file}",
@@ -262,16 +264,15 @@ def test_only_chosen_jobs_are_recorded(campus, ada, choice):
     ]
     assert counts == [0, int("gpu" in choice), 1, 1, 2]
     assert 0.5 < ada.json(f"show {step}")["cpu_s"] < 1.2
-    shown = ada.json(f"show {plain}")
-    assert (shown["source"], shown["cpu_s"]) == ("accounting", sacct_cpu_s(ada, plain))
+    true_s, shown = sacct_cpu_s(ada, plain), ada.json(f"show {plain}")
+    assert (shown["source"], shown["cpu_s"]) == ("accounting", true_s)
     assert "accounting data" in ada.run(f"profjob report {plain} -o -").stdout
     assert "accounting data" in text_of(campus.server.wait_for(f"Job {plain} ")[0])
 
 
 def test_every_format_of_sacct_gives_the_same_jobs(campus, ada):
-    ada.wait_for_end(
-        ada.submit("-J 'a|b' --comment='{\"x\": \"p|q\"}' -p gpu --gres=gpu:2", burn(0.3))
-    )
+    options = "-J 'a|b' --comment='{\"x\": \"p|q\"}' -p gpu --gres=gpu:2"
+    sacct_cpu_s(ada, ada.submit(options, burn(0.3)))
     campus.wait_until_idle()
     wide = ",".join(f"{name}%200" for name in COLUMNS.split(","))
     found = []

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from campus import start_cluster
-from slurm_profile.slurm import client
+from slurm_profile.slurm import client, states
 from support import MIB, wait_for
 
 
@@ -47,9 +47,13 @@ def commands_too():
 
 
 def final(ask, job_id):
-    return wait_for(lambda: [j for j in ask([job_id]) or [] if j.state in ("COMPLETED", "FAILED")])[
-        0
-    ]
+    """Accounting may hear of a short job's end before it hears of its start."""
+
+    def settled():
+        found = ask([job_id]) or []
+        return [job for job in found if job.state in states.FINAL and job.request.partition]
+
+    return wait_for(settled)[0]
 
 
 @pytest.mark.parametrize("ask", [client.ask_controller, client.ask_accounting])
