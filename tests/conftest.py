@@ -15,6 +15,15 @@ settings.load_profile("seeded")
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With `-n 2 --dist loadgroup`, one process runs the cluster's tests and one the others."""
+    for item in items if config.pluginmanager.has_plugin("xdist") else ():
+        item.add_marker(
+            pytest.mark.xdist_group("slurm" if item.path.parent.name == "cluster" else "rest")
+        )
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Every test has its own store, spool and settings, no GPU, and no Slurm job around it."""
