@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import Row
 from slurm_profile.units import parse_count
 
@@ -58,7 +59,7 @@ def _job_row(job: dict[str, Any]) -> dict[str, Any]:
         "user": _text(job, "user") or _text(job, "association", "user"),
         "account": _text(job, "account"),
         "partition": _text(job, "partition"),
-        "state": _text(job, "state", "current"),
+        "state": _state(job),
         "exitcode": code if (code or 0) > 255 else f"{code or 0}:{signal or 0}",
         "submit": _number(job, "time", "submission"),
         "eligible": _number(job, "time", "eligible"),
@@ -104,6 +105,15 @@ def _shared(value: Any) -> dict[str, Any]:
     }
 
 
+def _state(job: dict[str, Any]) -> str | None:
+    """Newer releases give a list, in which an attempt that was requeued is `PENDING` first."""
+    found = _at(job, "state", "current")
+    words = [
+        word for word in (found if isinstance(found, list) else [found]) if isinstance(word, str)
+    ]
+    return states.REQUEUED if states.REQUEUED in words else next(iter(words), None)
+
+
 def _signal(job: dict[str, Any]) -> int | None:
     return _number(job, "exit_code", "signal", "id") or _number(
         job, "exit_code", "signal", "signal_id"
@@ -126,9 +136,7 @@ def _number(value: Any, *keys: str, most: int = _NO_VALUE) -> int | None:
 
 
 def _text(value: Any, *keys: str) -> str | None:
-    """Since Slurm 23.11 a state is a list, the main one first."""
     found = _at(value, *keys)
-    found = found[0] if isinstance(found, list) and found else found
     return found if isinstance(found, str) else None
 
 

@@ -286,4 +286,5 @@ def test_every_format_of_sacct_gives_the_same_jobs(campus, ada):
         found.append({tuple(map(j.get, keys)): j["cpu_s"] for j in jobs})
     assert any(key[2:7] == ("a|b", "COMPLETED", 1, 1, 2) for key in found[0])
     for other in found[1:]:
+        assert other.keys() ^ found[0].keys() == set()
         assert other == pytest.approx(found[0], abs=0.01)

@@ -257,6 +257,11 @@ def test_json_of_old_and_new_releases(newer):
     assert (found.cpu_s, found.mem_peak_bytes) == (4.5, 9 * GIB)
 
 
+def test_json_keeps_an_attempt_that_was_requeued():
+    job = {"job_id": 7, "state": {"current": ["PENDING", "REQUEUED"]}, "time": {"start": 1000}}
+    assert [found.state for found in jobs(json.dumps({"jobs": [job]}))] == ["REQUEUED"]
+
+
 def test_a_second_import_adds_what_is_new_and_takes_nothing_away():
     assert imported(table(JOB | {"State": "RUNNING"}))["added"] == 1
     assert imported(table(JOB, STEP))["updated"] == 1
