@@ -23,7 +23,8 @@ def load_job(job: str | int = "last") -> Job:
 
 def list_jobs(name: str | None = None, limit: int | None = None) -> list[Job]:
     """Recorded jobs, the newest first."""
-    return _finder().recent(limit, name)
+    finder = _finder()
+    return finder.with_other_runs(finder.recent(limit, name))
 
 
 def samples(job: Job | str | int = "last") -> "pd.DataFrame":

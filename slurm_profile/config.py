@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.text import listed
+from slurm_profile.thresholds import Thresholds
 
 SITE_FILE = "/etc/profjob.toml"
+SITE_CALIBRATION = "/etc/profjob-calibration.json"
 # Far above any real settings file; stops a wrong path from being read whole.
 MAX_FILE_BYTES = 1 << 20
 
@@ -60,6 +62,13 @@ class Site(NamedTuple):
         return opted_in or (self.record == ALL_JOBS and listed)
 
 
+class Findings(NamedTuple):
+    """In `docs`, a web address, `{id}` stands for a finding's id."""
+
+    docs: str | None = None
+    off: Sequence[str] = ()
+
+
 class Settings(NamedTuple):
     store: str
     spool: str | None
@@ -68,13 +77,20 @@ class Settings(NamedTuple):
     warnings: tuple[str, ...] = ()
     mail: Mail = Mail()
     site: Site = Site()
+    findings: Findings = Findings()
+    thresholds: Thresholds = Thresholds()
+    calibration: str = SITE_CALIBRATION
 
 
+_LINK, _SHARE = "link", "share"
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
     "store": str,
     "spool": str,
     "currency": str,
+    "calibration": str,
+    "findings": {"docs": _LINK, "off": list},
+    "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
     "partitions": {"*": dict.fromkeys(Prices._fields, float)},
     "mail": dict.fromkeys(Mail._fields, str)
     | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
@@ -87,6 +103,8 @@ _WANTED = {
     int: "a whole number",
     float: "a number, 0 or more",
     bool: "true or false",
+    _LINK: 'a web address, such as "https://hpc.example.org/advice#{id}"',
+    _SHARE: "a share from 0 to 1",
     list: 'a list, such as ["a", "b"]',
 }
 
@@ -127,6 +145,9 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),
+        findings=Findings(**values.get("findings", {})),
+        thresholds=Thresholds(**values.get("thresholds", {})),
+        calibration=_full_path(values.get("calibration") or SITE_CALIBRATION),
     )
 
 
@@ -174,6 +195,10 @@ def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str
 def _fits(value: Any, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return value in kind
+    if kind is _LINK:
+        return _fits(value, str) and value.startswith(("https://", "http://"))
+    if kind is _SHARE:
+        return _fits(value, float) and value <= 1
     if kind is list:
         return type(value) is list and all(_fits(item, str) for item in value)
     if kind is float:

@@ -18,6 +18,7 @@ from slurm_profile.analysis.keys import (
     varying,
     what_varies,
 )
+from slurm_profile.analysis.scaling import Scaling, scalings
 from slurm_profile.analysis.sharing import join_sharers
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
@@ -59,6 +60,7 @@ class Comparison:
     cheapest: Lead | None
     crossover: Crossover | None
     warnings: list[str]
+    scalings: list[Scaling]
 
     @property
     def by(self) -> str:
@@ -117,6 +119,7 @@ def compare(
         cheapest=_lead(rivals, lambda group: group.charges) if comparable else None,
         crossover=found,
         warnings=_differences(completed or runs, groups, keys) + rate_warnings + cost_warnings,
+        scalings=scalings(completed, settings, cost_unit, by_rate),
     )
 
 

@@ -2,6 +2,7 @@
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.workload import memory_need, shape_need, time_need
 from slurm_profile.jobs.model import Job
 from slurm_profile.slurm import states
 from slurm_profile.units import slurm_memory, slurm_time
@@ -28,17 +29,16 @@ def _present(job: Job) -> dict[str, str]:
         options["cpus-per-task"] = str(per_task)
     # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
     if limit_bytes := sizing.node_limit_bytes(job):
-        peak_bytes = sizing.node_peak_bytes(job) or 0
+        peak_bytes, neediest = memory_need(job)[:2]
         # Slurm's own figure may be page cache, which fills any limit.
-        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not job.accounted
+        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not neediest.accounted
         options["mem"] = slurm_memory(
             sizing.with_memory_headroom(peak_bytes, job) if tight else limit_bytes
         )
     if limit_s := job.time_limit_s:
-        tight = job.allocated_s > TIGHT_SHARE * limit_s
-        options["time"] = slurm_time(
-            sizing.with_time_headroom(job.allocated_s) if tight else limit_s
-        )
+        need_s = time_need(job).amount
+        tight = need_s > TIGHT_SHARE * limit_s
+        options["time"] = slurm_time(sizing.with_time_headroom(need_s) if tight else limit_s)
     return options
 
 
@@ -46,11 +46,11 @@ def _measured(job: Job) -> dict[str, str]:
     """Off a cluster nothing was requested, so say what to ask for on one."""
     if job.state != states.COMPLETED or job.unmeasured or not job.recordings:
         return {}
-    options = {"time": slurm_time(sizing.with_time_headroom(job.recorded_s))}
+    options = {"time": slurm_time(sizing.with_time_headroom(time_need(job).amount))}
     if job.gpus:
         options["gpus"] = str(job.gpus)
-    if shape := sizing.needed_shape(job):
+    if shape := shape_need(job):
         options["cpus-per-task"] = str(min(shape.cpus_per_task, job.cpus or shape.cpus_per_task))
-    if peak_bytes := sizing.node_peak_bytes(job):
+    if peak_bytes := memory_need(job).amount:
         options["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes, job))
     return options

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
 from slurm_profile.units import GIB, HOUR_S, MIB, parse_count
 
 # The next run's peak may be higher, and profjob itself lives in the job's memory too.
@@ -12,6 +13,10 @@ MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB
 STARTING_TASK_BYTES = 8 * MIB
 # A timeout loses the whole run, while spare time is never charged.
 TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
+
+# A job killed with its memory this full was killed for it, even if nothing says so.
+# Without cgroups, Slurm cancels a job that it finds over its limit.
+FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
 
 _MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "hydra")
 
@@ -53,6 +58,15 @@ def node_limit_bytes(job: Job) -> int | None:
     if job.accounted and job.mem_requested_bytes and job.nodes:
         return job.mem_requested_bytes // job.nodes
     return max((node.mem_limit_bytes or 0 for node in job.node_uses), default=0) or None
+
+
+def ran_out_of_memory(job: Job) -> bool:
+    if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
+        return True
+    peak, limit = node_peak_bytes(job), node_limit_bytes(job)
+    killed, full = job.exit_code == 137 or job.cut_short, FULL_MEMORY_SHARES.get(job.state)
+    # In the accounts, a job that has only filled its page cache looks full too.
+    return bool(killed and full and peak and limit and peak >= full * limit and not job.accounted)
 
 
 def node_fact(job: Job, key: str) -> int | None:

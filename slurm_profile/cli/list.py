@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     found = finder.recent(None if args.all else args.limit + 1, args.name)
     jobs = found if args.all else found[: args.limit]
     if args.json:
-        output.print_json([job_summary(job, settings) for job in jobs])
+        output.print_json([job_summary(job, settings) for job in finder.with_other_runs(jobs)])
     elif jobs:
         from slurm_profile.report.terminal import job_table
 

@@ -8,7 +8,9 @@ import time
 
 from slurm_profile.cli import mailing
 from slurm_profile.config import load_settings
+from slurm_profile.jobs.listing import with_latest_runs
 from slurm_profile.jobs.loader import jobs_from, read_folders
+from slurm_profile.jobs.owners import own_shelves
 from slurm_profile.report.job_letter import job_letter
 from slurm_profile.store.shelves import Shelf
 
@@ -24,6 +26,7 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
         if not (job.running or job.unmeasured) or time.monotonic() > deadline:
             break
         time.sleep(0.2)
+    job = with_latest_runs(job, own_shelves(settings)) if drawn else job
     mailing.send(job_letter(job, settings, drawn), addresses, settings)
 
 

@@ -107,6 +107,15 @@ def output_file(path: str) -> Iterator[BinaryIO]:
                 os.unlink(staged)
 
 
+def check_writable(path: str) -> None:
+    """Before work whose result goes there."""
+    folder = os.path.dirname(os.path.realpath(path))
+    special = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+    if os.path.isdir(path) or not (special or os.access(folder, os.W_OK | os.X_OK)):
+        why = "it is a folder" if os.path.isdir(path) else f"{folder} is missing or not yours"
+        raise ProfjobError(f"cannot write {printable(path)}: {why}")
+
+
 def write_page(path: str, html: str) -> None:
     with output_file(path) as file:
         file.write(html.encode("utf-8", "backslashreplace"))

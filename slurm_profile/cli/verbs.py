@@ -39,6 +39,8 @@ examples:
   srun -p large -n 64 profjob --name water -- ./simulate water.in
   profjob show last
   profjob compare --name water -o water.html
+  profjob sweep --partition small,large --cpus 1,4,16 -- ./simulate water.in
+  profjob advise water
 
 `profjob --version` prints the version."""
 
@@ -71,7 +73,7 @@ def _fail(message: str) -> int:
 
 def _dispatch(words: list[str]) -> None:
     if not words or words[0] in ("-h", "--help", "help"):
-        print(HELP.format(verbs="\n".join(f"  {v:<9}{text}" for v, text in VERBS.items())))
+        print(HELP.format(verbs="\n".join(f"  {v:<11}{text}" for v, text in VERBS.items())))
     elif words[0] == "--version":
         print(f"profjob {__version__}")
     elif words[0] in VERBS:
@@ -84,7 +86,12 @@ def _dispatch(words: list[str]) -> None:
             allow_abbrev=False,
         )
         verb.add_arguments(parser)
-        verb.run(parser.parse_args(words[1:]))
+        # A verb that runs a command takes all after `--` as it stands.
+        end = words.index("--") if "--" in words and parser.get_default("command") == [] else None
+        args = parser.parse_args(words[1:end])
+        if end:
+            args.command = words[end + 1 :]
+        verb.run(args)
     else:
         _explain(words)
 

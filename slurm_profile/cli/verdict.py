@@ -5,6 +5,7 @@ import os
 import time
 
 from slurm_profile.analysis.findings import CRITICAL, findings_of
+from slurm_profile.config import Settings
 from slurm_profile.jobs.merge import merge, step_as_job
 from slurm_profile.report.wording import closing_verdict
 from slurm_profile.slurm import states
@@ -16,7 +17,7 @@ from slurm_profile.store.reader import UnreadableRecording, read_recording
 WAIT_S, MOST_RECORDINGS = 0.9, 64
 
 
-def step_verdict(own: Recording) -> str:
+def step_verdict(own: Recording, settings: Settings) -> str:
     header, now = own.header, time.time()
     recordings = _whole_step(own)
     if recordings is None:
@@ -29,7 +30,7 @@ def step_verdict(own: Recording) -> str:
     whole = recordings is not None and job.cpus == own.request.cpus
     findings = [
         finding
-        for finding in findings_of(job)
+        for finding in findings_of(job, settings)
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
     ]
     named = header.step.isdecimal() and header.step != "0"

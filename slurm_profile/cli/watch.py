@@ -71,7 +71,8 @@ def _follow(finder: Finder, job: Job) -> Iterator[Job]:
         same = [
             each for each in finder.load(folder, ask_slurm=ask_slurm) if each.attempt == job.attempt
         ]
-        return min(same, key=lambda each: abs(each.start_time - job.start_time), default=job)
+        seen = min(same, key=lambda each: abs(each.start_time - job.start_time), default=job)
+        return seen._replace(other_runs=job.other_runs)
 
     while True:
         yield job

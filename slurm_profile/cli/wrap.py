@@ -11,6 +11,7 @@ from slurm_profile.text import printable
 
 TYPE_CHECKING = False  # Spares the other tasks the import of `typing`.
 if TYPE_CHECKING:
+    from slurm_profile.config import Settings
     from slurm_profile.record.children import Children
     from slurm_profile.store.format import Recording
 
@@ -61,10 +62,10 @@ def _wraps_its_tasks(command: list[str]) -> bool:
     return names[0] == "srun" and "profjob" in names and "--" in command[names.index("profjob") :]
 
 
-def _verdict(recording: "Recording") -> str:
+def _verdict(recording: "Recording", settings: "Settings") -> str:
     from slurm_profile.cli.verdict import step_verdict
 
-    return step_verdict(recording)
+    return step_verdict(recording, settings)
 
 
 def _mail(recording: "Recording", addresses: list[str], children: "Children") -> str | None:

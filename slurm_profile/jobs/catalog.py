@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS entries (
     PRIMARY KEY (folder, file)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS entries_job ON entries (job);
 CREATE INDEX IF NOT EXISTS entries_job_id ON entries (job_id);
-CREATE INDEX IF NOT EXISTS entries_name ON entries (name);
+CREATE INDEX IF NOT EXISTS entries_name_start ON entries (name, start_time);
 CREATE INDEX IF NOT EXISTS entries_start ON entries (start_time);
 """
 # File systems round a folder's time, and hosts' clocks differ, so a fresh time proves nothing.
@@ -106,13 +106,21 @@ class Catalog:
     def with_name(self, name: str) -> Found:
         return self._folders("name = ?", (storable(name),))
 
+    def around(self, name: str, start_time: float, before: int, after: int) -> Found:
+        """The jobs of this name that started just before and just after that time."""
+        values = (storable(name), start_time)
+        earlier = self._folders("name = ? AND start_time <= ?", values, before + 1)
+        return earlier | self._folders("name = ? AND start_time > ?", values, after, "ASC")
+
     def names(self) -> list[str]:
         rows = self._database.execute("SELECT DISTINCT name FROM entries WHERE name IS NOT NULL")
         return [name for (name,) in rows]
 
-    def _folders(self, where: str, values: Sequence[str], limit: int | None = None) -> Found:
+    def _folders(
+        self, where: str, values: Sequence[object], limit: int | None = None, order: str = "DESC"
+    ) -> Found:
         found: Found = {}
-        query = f"SELECT folder, start_time FROM entries WHERE {where} ORDER BY start_time DESC"
+        query = f"SELECT folder, start_time FROM entries WHERE {where} ORDER BY start_time {order}"
         for folder, start_time in self._database.execute(query, values):
             if len(found) == limit:
                 break

@@ -102,6 +102,11 @@ def cores_needed(demand: list[Demand]) -> int | None:
     return cores
 
 
+def time_at(demand: Iterable[Demand], least: float, most: float = math.inf) -> float:
+    """How long the demand was from `least` cores up to `most`."""
+    return sum(level.seconds for level in demand if least <= level.cores <= most)
+
+
 def busiest_commands(recordings: list[Recording]) -> list[CommandUse]:
     by_name = grouped((use for r in recordings for use in r.commands), lambda use: use.name)
     merged = [

@@ -78,7 +78,12 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
     cards = [use._replace(own_utilization=None, own_mem_bytes=None) for use in recording.gpu_totals]
     phases = [Phase(phase.name, phase.times, phase.elapsed_s) for phase in recording.phases]
     return recording._replace(
-        totals=Usage(**node_wide), commands=[], cores=[], gpu_totals=cards, phases=phases
+        totals=Usage(**node_wide),
+        commands=[],
+        processes=[],
+        cores=[],
+        gpu_totals=cards,
+        phases=phases,
     )
 
 

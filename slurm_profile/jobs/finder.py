@@ -1,7 +1,9 @@
 """Find one user's jobs by id or name: recorded, imported, or known only to Slurm."""
 
+import bisect
 import contextlib
 import difflib
+import math
 import os
 import time
 from collections.abc import Callable
@@ -11,18 +13,21 @@ from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs import coverage
 from slurm_profile.jobs.accounted import accounted_job, from_history, is_same_job
 from slurm_profile.jobs.catalog import Catalog, Found, Progress, no_progress
+from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.imported import imported_job
 from slurm_profile.jobs.loader import jobs_from, read_folders
-from slurm_profile.jobs.model import Job
+from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.jobs.owners import own_shelves, shelves_with_job, user_shelves
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
-from slurm_profile.store import history, imports, spool
+from slurm_profile.store import history, imports, layout, spool
 from slurm_profile.store.shelves import Shelf
 from slurm_profile.text import listed, printable
 
 # The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
 ARRIVAL_WAIT_S = 4.0
+# A job is judged beside this many earlier and later runs, as far as this many recordings go.
+EARLIER_RUNS, LATER_RUNS, _MOST_RECORDINGS = 40, 10, 1000
 
 
 class NotRecorded(ProfjobError):
@@ -59,8 +64,8 @@ class Finder:
         jobs += self._from_history(entries, jobs) + self._imported(name=name, limit=limit)
         return sorted(jobs, key=lambda job: -job.start_time)[:limit]
 
-    def named(self, name: str) -> list[Job]:
-        if jobs := self.recent(name=name):
+    def named(self, name: str, limit: int | None = None) -> list[Job]:
+        if jobs := self.recent(limit, name):
             return jobs
         names = {*self._keys(lambda c: dict.fromkeys(c.names(), 0.0))}
         names |= {run.name for run in self._imported()}
@@ -69,7 +74,10 @@ class Finder:
         raise ProfjobError(f"no job named `{printable(name)}` in {self._where()}\n{hint}")
 
     def one(self, label: str, attempt: int | None = None) -> Job:
-        """The newest job of this id, or the newest of all for `last`."""
+        """The newest job of this id, or the newest of all for `last`, with its other runs."""
+        return self.with_other_runs([self._settled(label, attempt)])[0]
+
+    def _settled(self, label: str, attempt: int | None) -> Job:
         deadline = time.monotonic() + ARRIVAL_WAIT_S
         while True:
             job = self._last(attempt) if label == "last" else self._labelled(label, attempt)
@@ -83,7 +91,40 @@ class Finder:
         jobs = self.load(self._keys(lambda catalog: catalog.parts_of(label)))
         entries = history.parts_of(self._settings.store, self._skip, label)
         jobs = jobs + self._from_history(entries, jobs) or self._accounted(label)
-        return jobs if any(job.job != label for job in jobs) else [self.one(label)]
+        return jobs if any(job.job != label for job in jobs) else [self._settled(label, None)]
+
+    def with_ids(self, job_ids: list[str]) -> list[Job]:
+        """Those that were recorded."""
+        return self.load(
+            self._keys(lambda c: {k: t for i in job_ids for k, t in c.with_id(i).items()})
+        )
+
+    def with_other_runs(self, jobs: list[Job]) -> list[Job]:
+        """Each job, knowing the runs of its name."""
+        wanted = [job for job in jobs if job.source != TABLE]
+
+        def around(catalog: Catalog) -> Found:
+            found: Found = {}
+            for job in wanted:
+                share = min(_MOST_RECORDINGS / EARLIER_RUNS / max(len(job.recordings), 1), 1)
+                counts = (math.ceil(share * count) for count in (EARLIER_RUNS, LATER_RUNS))
+                found |= catalog.around(job.name, job.start_time, *counts)
+            return found
+
+        have = {
+            layout.key_of(r.path) for job in jobs for r in job.recordings[:1] if not job.attempt
+        }
+        keys = [key for key in self._keys(around) if key not in have] if wanted else []
+        known = [job for job in wanted if not (job.recordings and job.attempt)]
+        known += jobs_from(read_folders(self._shelves(), keys, lambda problem: None))
+        by_name = grouped(known, lambda job: job.name)
+        for name, same in by_name.items():
+            entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)
+            same += self._from_history(entries, same)
+            same[:] = sorted({job[:4]: job for job in same}.values(), key=lambda j: j.start_time)
+        return [
+            job._replace(other_runs=_neighbours(job, by_name.get(job.name, []))) for job in jobs
+        ]
 
     def load(self, keys: list[str], fatal: bool = False, ask_slurm: bool = True) -> list[Job]:
         """The jobs in these folders. If `fatal`, finding nothing but damage is an error."""
@@ -205,6 +246,13 @@ class Finder:
         else:
             hint = "`profjob list` shows the recorded jobs."
         return NotRecorded(f"{message}\n{hint}", bool(found - states.FINAL))
+
+
+def _neighbours(job: Job, runs: list[Job]) -> tuple[Job, ...]:
+    """`runs` are in the order of their starts."""
+    index = bisect.bisect(runs, job.start_time, key=lambda run: run.start_time)
+    near = runs[max(index - EARLIER_RUNS - 1, 0) : index + LATER_RUNS]
+    return tuple(run for run in near if run[:4] != job[:4] or run.start_time != job.start_time)
 
 
 def _attempt_of(jobs: list[Job], attempt: int | None) -> Job:

@@ -117,6 +117,7 @@ class Job(NamedTuple):
     """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`.
 
     A job of another `source` has no recordings, steps or nodes, and may lack even its time.
+    `other_runs` are the jobs of the same name, if they have been looked up.
     """
 
     job: str
@@ -149,6 +150,7 @@ class Job(NamedTuple):
     source: str = RECORDING
     accounted: AccountedJob | None = None
     slurm_steps: tuple[StepLine, ...] = ()
+    other_runs: tuple["Job", ...] = ()
 
     def __repr__(self) -> str:
         return f"<Job {self.job} {self.name!r} {self.state}>"

@@ -1,9 +1,12 @@
-"""Tally the workload's processes by name, to find the busiest commands."""
+"""Tally the workload's processes, to find the busiest commands and the busiest processes."""
 
+from slurm_profile.counters.files import TICK_S
 from slurm_profile.counters.processes import Member
-from slurm_profile.store.format import CommandUse
+from slurm_profile.store.format import CommandUse, ProcessUse
 
 STORED = 20
+# Enough for a task on every core of a large node.
+STORED_PROCESSES = 256
 # Some programs give every process a name of its own.
 _MAX_NAMES = 1000
 
@@ -14,6 +17,7 @@ class CommandTally:
         self.sruns = 0
         self._uses: dict[str, CommandUse] = {}
         self._counted: dict[int, tuple[str, float]] = {}
+        self._processes: dict[tuple[int, int], ProcessUse] = {}
 
     def update(
         self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
@@ -26,6 +30,12 @@ class CommandTally:
             self._add(
                 member.pid, member.stat.name, member.cpu_s, member.stat.threads, memory, nested
             )
+            stat = member.stat
+            self._processes[member.pid, stat.start_ticks] = ProcessUse(
+                member.pid, stat.parent, stat.name, stat.start_ticks * TICK_S, member.cpu_s
+            )
+        if len(self._processes) > 2 * max(len(members), STORED_PROCESSES):
+            self._processes = dict(self._most_used())
         for pid, name, cpu_s in ended:
             self._add(pid, name, cpu_s, 1, 0, nested=False)
         if len(self._counted) > 2 * len(members) + _MAX_NAMES:
@@ -35,6 +45,14 @@ class CommandTally:
 
     def busiest(self, count: int = STORED) -> list[CommandUse]:
         return sorted(self._uses.values(), key=lambda use: -use.cpu_s)[:count]
+
+    def busiest_processes(self) -> list[ProcessUse]:
+        found = [process for _, process in self._most_used() if process.cpu_s]
+        first_s = min((process.start_s for process in found), default=0)
+        return [process._replace(start_s=round(process.start_s - first_s, 2)) for process in found]
+
+    def _most_used(self) -> list[tuple[tuple[int, int], ProcessUse]]:
+        return sorted(self._processes.items(), key=lambda item: -item[1].cpu_s)[:STORED_PROCESSES]
 
     def _add(
         self, pid: int, name: str, cpu_s: float, threads: int, mem_bytes: int, nested: bool

@@ -110,12 +110,15 @@ def _is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
-def _local(wrapper: int) -> Allocation:
-    """A job outside Slurm. Its id comes from the outermost wrapper, so inner ones find it too."""
+def local_job_id(wrapper: int) -> str:
+    """It comes from the outermost wrapper, so inner ones find it too."""
     stat = read_stat(wrapper)
     seed = f"{os.uname().nodename} {wrapper} {stat and stat.start_ticks}".encode()
-    job = f"local-{zlib.crc32(read_bytes('/proc/sys/kernel/random/boot_id') + seed):08x}"
-    cpus = len(os.sched_getaffinity(0))
+    return f"local-{zlib.crc32(read_bytes('/proc/sys/kernel/random/boot_id') + seed):08x}"
+
+
+def _local(wrapper: int) -> Allocation:
+    job, cpus = local_job_id(wrapper), len(os.sched_getaffinity(0))
     request = Request(nodes=1, cpus=cpus, gpus=0, node_cpus=cpus, node_gpus=0)
     return Allocation(LOCAL_CLUSTER, job, job, 0, None, "main", 1, 1, None, cpus, request)
 

@@ -30,6 +30,7 @@ class Levels:
         alive = [member for member in members.values() if member.stat.state != b"Z"]
         if alive:
             reading["processes"] = len(alive)
+            reading["blocked"] = sum(member.stat.state == b"D" for member in alive)
             reading["threads"] = sum(member.stat.threads for member in alive)
             reading.setdefault("swap_bytes", sum(member.memory.swap_bytes for member in alive))
         if alive and "mem_bytes" not in reading:

@@ -38,6 +38,7 @@ from slurm_profile.store.format import (
     Header,
     Mark,
     Phase,
+    ProcessUse,
     Recording,
     Status,
     Usage,
@@ -229,4 +230,5 @@ class Recorder:
         self._writer.replace(Mark, self._progress.phases.marks)
         self._writer.replace(Demand, self.sampler.demand())
         self._writer.replace(CommandUse, self._usage.commands.busiest())
+        self._writer.replace(ProcessUse, self._usage.commands.busiest_processes())
         self._publisher.submit(self._writer.snapshot())

@@ -39,6 +39,8 @@ class Sampler:
             if name in reading:
                 # A total that dips has missed a process in mid-move, and will catch up.
                 values[name] = max(reading[name] - self._totals.get(name, 0), 0)
+        if "blocked" in reading:
+            values["blocked_s"] = reading["blocked"] * dt_s
         if "cpu_user_s" in values and "cpu_system_s" in values:
             self._split_cpu(values, reading)
             self._add_rate(values, dt_s)

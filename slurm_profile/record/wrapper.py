@@ -22,12 +22,13 @@ from slurm_profile.slurm import task
 from slurm_profile.text import printable
 
 if TYPE_CHECKING:
+    from slurm_profile.config import Settings
     from slurm_profile.record.rate.tap import Tap
     from slurm_profile.store.format import Recording
 
 # These write the closing verdict, and send the mail or say why not. They are passed in, because
 # this wing may not import the one that reads.
-Verdict = Callable[["Recording"], str]
+Verdict = Callable[["Recording", "Settings"], str]
 Mailer = Callable[["Recording", list[str], Children], str | None]
 
 # The most that the job's end is delayed: by the store, and in all.
@@ -178,4 +179,4 @@ class _Session:
             self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
         self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]
         if self._stored and ran and speaks and not (options.quiet or recording.header.within_pid):
-            self.verdict_text = self._verdict(recording)
+            self.verdict_text = self._verdict(recording, settings)

@@ -34,7 +34,7 @@ def array_letter(
 ) -> Letter:
     """`size` is how many tasks the array has. Those that are not in `tasks` left no trace."""
     tasks = sorted(tasks, key=lambda task: natural_order(task.job))
-    found = review(tasks)
+    found = review(tasks, settings)
     outcome = listed([f"{count:,} {state}" for state, count in found.states.items()])
     missing = max((size or 0) - len(tasks), 0)
     findings = [

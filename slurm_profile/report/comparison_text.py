@@ -43,6 +43,11 @@ def show_factor(factor: float | None) -> str:
     return UNKNOWN if factor is None else f"{factor:,.2f}×" if factor >= 0.1 else f"{factor:.2g}×"
 
 
+def verdict(comparison: Comparison) -> list[str]:
+    """The headline, and then the evidence."""
+    return [headline(comparison), *evidence(comparison)]
+
+
 def headline(comparison: Comparison) -> str:
     if found := comparison.crossover:
         return f"The GPU {_turn(found.key, found.overall)}."

@@ -138,6 +138,7 @@ def counter_facts(job: Job) -> Facts:
         ("CPU time, user", show_duration(use.cpu_user_s)),
         ("CPU time, system", show_duration(use.cpu_system_s)),
         ("Waiting for a CPU", show_duration(use.cpu_wait_s)),
+        ("Waiting for storage", show_duration(use.blocked_s)),
         ("Read", show_bytes(use.read_bytes)),
         ("Written", show_bytes(use.written_bytes)),
         ("Swap, at most", show_bytes(use.swap_bytes)),

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,6 +107,12 @@ def style_of(index: int) -> dict[str, Any]:
 def key_for(label: str, index: int) -> Key:
     style = style_of(index)
     return Key(label, _VARIABLES[style["color"]], _dash_array(style["dashes"]))
+
+
+def guide_line(axes: Axes, x: Sequence[float], y: Sequence[float], label: str) -> Key:
+    """A line to hold the data against."""
+    axes.plot(x, y, color=INK, dashes=_LIMIT_DASHES, linewidth=1.2, zorder=1)
+    return Key(label, _VARIABLES[INK], _dash_array(_LIMIT_DASHES))
 
 
 def time_unit(span_s: float) -> tuple[int, str]:

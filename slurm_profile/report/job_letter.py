@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from slurm_profile.analysis.findings import findings_of
-from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import Job
 from slurm_profile.report import facts, wording
 from slurm_profile.report.letter import Letter, Picture
+from slurm_profile.report.verdict import verdict_of
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
 from slurm_profile.units import show_duration
@@ -28,17 +27,16 @@ def in_subject(sentence: str) -> str:
 
 def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
-    findings = findings_of(job)
-    headline = wording.headline(job, findings)
+    verdict = verdict_of(job, settings)
     letter = Letter(
-        subject=f"{job_title(job.job, job.name)} {job.state}{_verdict(job, headline)}",
-        about=" · ".join([f"Job {job.job}", job.name, wording.ending(job), *wording.place(job)]),
-        headline=headline,
-        paragraphs=list(filter(None, [wording.gpu_verdict(job, findings)])),
+        subject=f"{job_title(job.job, job.name)} {job.state}{_verdict(job, verdict.headline)}",
+        about=" · ".join([f"Job {job.job}", job.name, *verdict.about]),
+        headline=verdict.headline,
+        paragraphs=list(filter(None, [verdict.gpu_verdict])),
         notes=job.notes,
-        findings=findings,
-        gauges=wording.gauges(job),
-        request=[] if job.running else next_request(job, findings),
+        findings=verdict.findings,
+        gauges=verdict.gauges,
+        request=verdict.request,
         closing=f"It cost {facts.show_cost(job, settings)}. ",
     )
     if job.running or job.elapsed_s is None:

@@ -68,7 +68,7 @@ def as_message(letter: Letter) -> EmailMessage:
 def as_text(letter: Letter) -> str:
     prose = [letter.about, letter.headline, *letter.paragraphs, *letter.notes]
     prose += [
-        f"{'' if f.headline == letter.headline else f.headline} {f.evidence} {f.fix}".strip()
+        f"{'' if f.headline == letter.headline else f.headline} {f.details} {f.remedy}".strip()
         for f in letter.findings
     ]
     blocks = [_wrapped(text) for text in prose]

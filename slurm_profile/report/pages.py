@@ -1,20 +1,21 @@
 """The job page and the comparison page: one HTML file each, with no script and no request."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.findings import findings_of
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
-from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import TABLE, Job
-from slurm_profile.report import charts, comparison_text, facts, gpu_facts, wording
+from slurm_profile.report import charts, comparison_text, facts, gpu_facts, scaling_text
 from slurm_profile.report.comparison_tables import tables
 from slurm_profile.report.figure import Chart
 from slurm_profile.report.gpu_charts import crossover_chart
 from slurm_profile.report.phases import phases_of
+from slurm_profile.report.scaling_charts import scaling_charts
 from slurm_profile.report.templating import render
+from slurm_profile.report.verdict import verdict_of
+from slurm_profile.report.wording import Table
 from slurm_profile.text import singular
 
 # Longer tables show this many rows, and say how many they leave out.
@@ -22,28 +23,15 @@ MOST_ROWS = 32
 _MOST_GPUS = 4
 
 
-def verdict_of(job: Job) -> dict[str, Any]:
-    """What a page and a mail begin with."""
-    findings = findings_of(job)
-    return {
-        "job": job,
-        "headline": wording.headline(job, findings),
-        "gpu_verdict": wording.gpu_verdict(job, findings),
-        "about": [wording.ending(job), *wording.place(job)],
-        "findings": findings,
-        "gauges": wording.gauges(job),
-        "request": [] if job.running else next_request(job, findings),
-    }
-
-
 def job_page(job: Job, settings: Settings, drawn: list[Chart] | None = None) -> str:
     """`drawn` are the job's charts, if they are at hand or not wanted."""
+    verdict = verdict_of(job, settings)._asdict() | {"job": job}
     if job.source == TABLE:
         known = facts.imported_facts(job, settings)
-        return render("imported.html", job=job, headline=wording.headline(job, []), facts=known)
+        return render("imported.html", **verdict, facts=known)
     if job.accounted:
         known, about = facts.accounted_facts(job), facts.job_facts(job, settings)
-        return render("accounted.html", **verdict_of(job), facts=known, job_facts=about)
+        return render("accounted.html", **verdict, facts=known, job_facts=about)
     outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
     odd = {outlier.node for found in outliers.values() for outlier in found}
     gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
@@ -51,7 +39,7 @@ def job_page(job: Job, settings: Settings, drawn: list[Chart] | None = None) -> 
     longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
     return render(
         "job.html",
-        **verdict_of(job),
+        **verdict,
         charts=charts.job_charts(job) if drawn is None else drawn,
         steps=[line for line in lines if id(line) in longest],
         all_steps=len(lines),
@@ -73,14 +61,21 @@ def job_page(job: Job, settings: Settings, drawn: list[Chart] | None = None) -> 
     )
 
 
-def comparison_page(comparison: Comparison) -> str:
+def comparison_page(
+    comparison: Comparison, verdict: Sequence[str] = (), more: Sequence[Table] = ()
+) -> str:
+    """`verdict` is a headline and its evidence, in place of the comparison's own."""
+    headline, *evidence = verdict or comparison_text.verdict(comparison)
     found = comparison.crossover
     groups = [group for group in comparison.groups if group.runs]
     return render(
         "comparison.html",
         comparison=comparison,
-        headline=comparison_text.headline(comparison),
-        evidence=comparison_text.evidence(comparison),
+        headline=headline,
+        evidence=evidence,
+        more=more,
+        scaling_tables=scaling_text.tables(comparison),
+        scaling_charts=scaling_charts(comparison.scalings),
         label=functools.partial(comparison_text.label, comparison),
         tables=tables(comparison),
         race=[crossover_chart(found)] if found else [],

@@ -11,7 +11,7 @@ from slurm_profile.analysis.cost import (
     energy_per_unit_j,
 )
 from slurm_profile.analysis.crossover import Crossover, Race
-from slurm_profile.analysis.findings import findings_of
+from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.request import next_request
 from slurm_profile.config import Settings
@@ -20,7 +20,7 @@ from slurm_profile.store.format import GPU_FIGURES
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
-    findings, cost, whole = findings_of(job), cost_of(job, settings), job.whole
+    findings, cost, whole = findings_of(job, settings), cost_of(job, settings), job.whole
     work, accounted = job.throughput, job.accounted
     split = not accounted or accounted.cpu_system_s is not None
     return {
@@ -100,10 +100,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             for step in job.step_lines
         ],
         "notes": job.notes,
-        "findings": [
-            {"id": f.id, "severity": f.severity, "message": f.message, "fix": f.fix}
-            for f in findings
-        ],
+        "findings": [_finding(finding) for finding in findings],
         "suggested_sbatch": " ".join(next_request(job, findings)) or None,
     }
 
@@ -119,7 +116,22 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
         "cheapest": _lead(comparison.cheapest),
         "warnings": comparison.warnings,
         "groups": [_group(comparison, group) for group in comparison.groups],
+        "scaling": [
+            {
+                "kind": series.kind,
+                "setting": series.setting,
+                "resource": series.resource,
+                "largest_efficient": series.largest_efficient.size,
+                "sizes": [vars(rung) for rung in series.rungs],
+            }
+            for series in comparison.scalings
+        ],
     }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    keys = ("id", "severity", "message", "fix", "core_hours", "gpu_hours", "cost", "link")
+    return {key: getattr(finding, key) for key in keys}
 
 
 def _gpu(gpu: JobGpu) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.findings import CRITICAL, WARNING, findings_of
-from slurm_profile.analysis.request import next_request
+from slurm_profile.analysis.findings import CRITICAL, WARNING
 from slurm_profile.config import Settings
 from slurm_profile.jobs.model import TABLE, Job
-from slurm_profile.report import comparison_text, facts, gpu_facts, wording
+from slurm_profile.report import comparison_text, facts, gpu_facts, scaling_text, wording
 from slurm_profile.report.comparison_tables import tables
 from slurm_profile.report.phases import phases_of
+from slurm_profile.report.verdict import verdict_of
 from slurm_profile.slurm import states
 from slurm_profile.text import counted, listed, printable
 from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
@@ -51,7 +51,7 @@ def job_view(job: Job, settings: Settings) -> RenderableType:
     if job.source == TABLE:
         title = _text(f"Job {job.job} ({job.name})", "bold")
         return Group(title, *map(_text, job.notes), "", _grid(facts.imported_facts(job, settings)))
-    findings = findings_of(job)
+    verdict = verdict_of(job, settings)
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
@@ -67,16 +67,16 @@ def job_view(job: Job, settings: Settings) -> RenderableType:
         parts += [_filled(gpu_facts.HEADINGS, [*map(gpu_facts.gpu_row, job.gpu_uses[:16])]), ""]
     for marked in phases_of(job):
         parts += [_filled(marked.headings, marked.rows), ""]
-    if job.state == states.COMPLETED and not findings:
-        parts.append(_text(wording.headline(job, findings), "bold"))
-    parts += map(_text, filter(None, [wording.gpu_verdict(job, findings)]))
+    if job.state == states.COMPLETED and not verdict.findings:
+        parts.append(_text(verdict.headline, "bold"))
+    parts += map(_text, filter(None, [verdict.gpu_verdict]))
     parts += [_text(note, "yellow") for note in job.notes]
-    for finding in findings:
+    for finding in verdict.findings:
         headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
-        parts.append(Text.assemble(headline, " ", printable(f"{finding.evidence} {finding.fix}")))
-    if not job.running and (options := next_request(job, findings)):
+        parts.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
+    if verdict.request:
         parts += ["", "For the next run:" if job.on_slurm else "To run it on a cluster:"]
-        parts += [_text(f"  #SBATCH {option}", "cyan") for option in options]
+        parts += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
     return Group(*parts, "", _text(f"Full page: profjob report {job.job}", "dim"))
 
 
@@ -103,7 +103,9 @@ def progress_line(job: Job) -> str:
     return printable(f"{job.job} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
-def comparison_view(comparison: Comparison) -> RenderableType:
+def comparison_view(comparison: Comparison, verdict: Sequence[str] = ()) -> RenderableType:
+    """`verdict` is a headline and its evidence, in place of the comparison's own."""
+    headline, *evidence = verdict or comparison_text.verdict(comparison)
     found = tables(comparison)
     shown: list[RenderableType] = [
         part for t in found for part in ("", _filled(t.headings, t.rows))
@@ -114,10 +116,11 @@ def comparison_view(comparison: Comparison) -> RenderableType:
         shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
     left_out = [f"{run.job} ({run.state})" for g in comparison.groups for run in g.left_out]
     return Group(
-        _text(comparison_text.headline(comparison), "bold"),
-        *map(_text, comparison_text.evidence(comparison)),
+        _text(headline, "bold"),
+        *map(_text, evidence),
         *(_text(warning, "yellow") for warning in comparison.warnings),
         *shown,
+        *_titled(scaling_text.tables(comparison)),
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
     )
 
@@ -127,11 +130,16 @@ def tables_view(
 ) -> RenderableType:
     parts: list[RenderableType] = [_text(headline, "bold"), *map(_text, lines)]
     parts += [_text(note, "yellow") for note in notes]
+    return Group(*parts, *_titled(found))
+
+
+def _titled(found: list[wording.Table]) -> list[RenderableType]:
+    parts: list[RenderableType] = []
     for table in found:
         parts += ["", _text(table.title, "bold")]
         parts += [_filled(table.headings, table.rows)] if table.rows else []
         parts += [_text(table.remark, "dim")] if table.remark else []
-    return Group(*parts)
+    return parts
 
 
 def _text(text: str, style: str = "") -> Text:

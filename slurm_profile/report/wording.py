@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from slurm_profile.analysis.findings import SHORTEST_S, Finding
+from slurm_profile.analysis.findings import Finding
 from slurm_profile.jobs.combine import sum_of_all
 from slurm_profile.jobs.model import TABLE, Job
 from slurm_profile.slurm import states
 from slurm_profile.store.format import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.text import counted, printable
+from slurm_profile.thresholds import Thresholds
 from slurm_profile.units import (
     UNKNOWN,
     show_bytes,
@@ -58,7 +59,7 @@ def ending(job: Job) -> str:
     return f"{words} {show_duration(job.elapsed_s)}{code}"
 
 
-def headline(job: Job, findings: list[Finding]) -> str:
+def headline(job: Job, findings: list[Finding], thresholds: Thresholds) -> str:
     if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
         return findings[0].headline
     if job.state != states.COMPLETED:
@@ -81,16 +82,16 @@ def headline(job: Job, findings: list[Finding]) -> str:
             return f"The job {ending(job)}."
         cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
         return f"The job kept {cores} busy and needed {show_bytes(job.mem_peak_bytes)} of memory."
-    if job.recorded_s < SHORTEST_S:
+    if job.recorded_s < thresholds.shortest_s:
         return "The job completed, too quickly to judge its request."
     return "The job completed, and no waste was found in its request."
 
 
-def gpu_verdict(job: Job, findings: list[Finding]) -> str | None:
-    """What the headline leaves unsaid of whether the GPU was worth it."""
-    if job.gpu_utilization is None or any(f.id == "gpu_unused" for f in findings):
+def gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
+    """What the headline, which is `said`, leaves unsaid of whether the GPU was worth it."""
+    if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
         return None
-    sentences = [busy] if (busy := _gpu_busy(job)) != headline(job, findings) else []
+    sentences = [busy] if (busy := _gpu_busy(job)) != said else []
     alone = [gpu for gpu in job.gpu_uses if gpu.alone]
     if (filled := sum_of_all(gpu.use.sm_activity for gpu in alone)) is not None:
         sentences.append(f"On average it filled {show_percent(filled / len(alone))} of a GPU.")
@@ -171,6 +172,6 @@ def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
         line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
     lines = [line, *filter(None, [job.unmeasured])]
-    lines += [f"{finding.headline} {finding.fix}" for finding in findings[:2]]
+    lines += [f"{finding.headline} {finding.remedy}" for finding in findings[:2]]
     lines.append(f"for the full page, run: profjob report {job.job}")
     return "\n".join(f"profjob: {printable(line)}" for line in lines)

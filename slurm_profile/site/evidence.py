@@ -1,11 +1,10 @@
 """Find the job that a notice is about: in its user's recordings, or else in Slurm's accounting."""
 
-import os
 import time
 
-from slurm_profile.counters.files import list_folder
 from slurm_profile.jobs.accounted import accounted_job
 from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.listing import first_headers, job_folders, with_latest_runs
 from slurm_profile.jobs.loader import jobs_from, read_folders
 from slurm_profile.jobs.merge import merge
 from slurm_profile.jobs.model import Job
@@ -16,7 +15,6 @@ from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.format import Recording
-from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.shelves import Shelf, shelves_of
 from slurm_profile.units import DAY_S, parse_count
 
@@ -37,14 +35,21 @@ def recorded_job(notice: Notice, root: str) -> Job | None:
 
 def recorded_tasks(notice: Notice, root: str) -> list[Job]:
     """The last attempt of each task of an array. No task's own id is lower than the array's."""
-    keys = []
-    for shelf in _shelves(notice, root):
-        top = layout.recordings_root(shelf.path)
-        for key in (f"{s}/{name}" for s in list_folder(top) for name in list_folder(f"{top}/{s}")):
-            if (parse_count(key.rpartition(".")[2]) or 0) >= int(notice.label):
-                keys += [key] * _is_task(os.path.join(top, key), shelf, notice)
+    keys = [
+        key
+        for number, key, shelf in job_folders(_shelves(notice, root))
+        if number >= int(notice.label)
+        and any(
+            h.job.startswith(f"{notice.label}_") and h.cluster == notice.cluster
+            for h in first_headers(shelf, key)
+        )
+    ]
     jobs = jobs_from(_read(notice, root, list(dict.fromkeys(keys))), ask_slurm=False)
     return list({job.job: job for job in reversed(jobs)}.values())
+
+
+def with_other_runs(job: Job, notice: Notice, root: str) -> Job:
+    return with_latest_runs(job, _shelves(notice, root))
 
 
 def accounted(notice: Notice) -> list[Job] | None:
@@ -86,13 +91,3 @@ def _shelves(notice: Notice, root: str) -> list[Shelf]:
 
 def _read(notice: Notice, root: str, keys: list[str]) -> list[Recording]:
     return read_folders(_shelves(notice, root), keys, lambda problem: None)
-
-
-def _is_task(folder: str, shelf: Shelf, notice: Notice) -> bool:
-    try:
-        headers = (read_header(path, shelf.owner) for path in layout.recordings_in(folder)[:4])
-        return any(
-            h.job.startswith(f"{notice.label}_") and h.cluster == notice.cluster for h in headers
-        )
-    except (UnreadableRecording, OSError):
-        return False

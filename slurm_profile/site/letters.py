@@ -43,6 +43,7 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
         job = known if known and (job is None or known.cpu_s is not None) else job
     if job is None:
         return bare_letter(notice)
+    job = evidence.with_other_runs(job, notice, root)
     # The task's own id and state, whatever the recording has made of them.
     job = job._replace(
         job=job.job if "+" in job.job else notice.label, name=notice.name or job.name

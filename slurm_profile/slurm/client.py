@@ -50,6 +50,14 @@ def run(command: list[str], timeout_s: float = TIMEOUT_S) -> str | None:
     return done.output
 
 
+def last_error(done: Done | None) -> str:
+    """What a command complained of, without its own name. A site's reason comes before Slurm's."""
+    lines = (
+        line.rpartition("error: ")[2].strip() for line in (done.errors if done else "").split("\n")
+    )
+    return "; ".join(list(dict.fromkeys(filter(None, lines)))[-3:])
+
+
 def _ask(source: str, job_ids: list[str]) -> list[SlurmJob] | None:
     jobs = []
     for start in range(0, len(job_ids), IDS_PER_CALL):

@@ -63,6 +63,7 @@ class Usage(NamedTuple):
     cpu_user_s: float | None = None
     cpu_system_s: float | None = None
     cpu_wait_s: float | None = None
+    blocked_s: float | None = None
     context_switches: int | None = None
     major_faults: int | None = None
     read_bytes: int | None = None
@@ -108,6 +109,16 @@ class CommandUse(NamedTuple):
     processes: int
     threads: int
     mem_bytes: int | None
+
+
+class ProcessUse(NamedTuple):
+    """One of the busiest processes. `start_s` counts from the start of the first of them."""
+
+    pid: int
+    parent: int
+    name: str
+    start_s: float
+    cpu_s: float
 
 
 class StepUse(NamedTuple):
@@ -272,6 +283,7 @@ class Recording(NamedTuple):
     marks: list[Mark]
     work: list[Work]
     steps: list[StepUse]
+    processes: list[ProcessUse]
     owner: int | None = None
 
     @property
@@ -302,6 +314,7 @@ TABLES: dict[type[Any], str] = {
     Mark: "marks",
     Work: "work",
     StepUse: "steps",
+    ProcessUse: "processes",
 }
 SAMPLE_COLUMNS = ("t_s", "dt_s", *Usage._fields)
 

@@ -23,6 +23,7 @@ from slurm_profile.store.format import (
     Header,
     Mark,
     Phase,
+    ProcessUse,
     Recording,
     Status,
     StepUse,
@@ -77,6 +78,18 @@ def read_samples(
         return database.execute(f"SELECT {chosen} FROM {table} ORDER BY t_s").fetchall()
 
 
+def read_spans(recording: Recording, width_s: float, amounts: Sequence[str]) -> list[list[float]]:
+    """Samples merged to about `width_s`: start, end, peak memory, and the sum of each amount."""
+    sums = ", ".join(f"total({name})" for name in amounts)
+    with opened(recording.path, recording.owner) as database:
+        rows = database.execute(
+            f"SELECT min(t_s - dt_s), max(t_s + 0), coalesce(max(mem_bytes + 0), 0), {sums} "
+            "FROM samples WHERE dt_s > 0 AND t_s >= 0 GROUP BY CAST(t_s / ? AS INTEGER) ORDER BY 2",
+            [width_s],
+        )
+        return [list(row) for row in rows]
+
+
 def recording_from(database: sqlite3.Connection, path: str) -> Recording:
     present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
 
@@ -102,6 +115,7 @@ def recording_from(database: sqlite3.Connection, path: str) -> Recording:
         marks=rows(Mark),
         work=rows(Work),
         steps=rows(StepUse),
+        processes=rows(ProcessUse),
     )
 
 

@@ -28,6 +28,7 @@ from slurm_profile.store.format import (
     Detail,
     GpuUse,
     Header,
+    ProcessUse,
     Status,
     StepUse,
     Usage,
@@ -206,6 +207,7 @@ class JobRecorder:
         writer.replace(StepUse, list(usage.step_uses.values()))
         writer.replace(Demand, self._sampler.demand())
         writer.replace(CommandUse, usage.commands.busiest())
+        writer.replace(ProcessUse, usage.commands.busiest_processes())
 
 
 def _next_beat_s(about_s: float) -> float:

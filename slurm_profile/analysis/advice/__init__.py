@@ -1,0 +1,1 @@
+"""Predict where and at what size a workload runs best."""

@@ -1,0 +1,118 @@
+"""Rank the options, and name the run that would settle what is still open."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slurm_profile.analysis.advice.evidence import Evidence
+from slurm_profile.analysis.advice.options import MEASURED, Option, Outlook
+from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.analysis.cost import CORE_HOURS
+from slurm_profile.errors import ProfjobError
+
+TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
+UNTRIED, CONTENDER, REPEAT = "untried", "contender", "repeat"
+# An option is nearly as fast within this factor, and much cheaper below that one.
+_NEARLY, _MUCH_CHEAPER = 1.15, 0.75
+
+
+@dataclass(frozen=True)
+class NextRun:
+    reason: str
+    ask: Ask
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`options` come best first. `thrifty` is nearly as fast as the best, and much cheaper."""
+
+    name: str
+    goal: str
+    deadline_s: float | None
+    options: list[Option]
+    cost_unit: str
+    left_out: dict[str, str]
+    thrifty: Option | None
+    next_run: NextRun | None
+    runs: int
+    notes: list[str]
+
+
+def result_s(option: Option, time_s: float | None = None) -> float:
+    """From submission to the end."""
+    return (option.wait_s or 0) + (time_s or option.time.value)
+
+
+def meets(option: Option, deadline_s: float | None) -> bool:
+    """Even at the slow end of its range."""
+    return deadline_s is None or result_s(option, option.time.range[1]) <= deadline_s
+
+
+def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | None) -> Advice:
+    options, notes = outlook.options, evidence.notes + outlook.notes
+    if goal == ENERGY and options and not any(option.watts for option in options):
+        raise ProfjobError(
+            "the energy of these runs is unknown\nIt is measured for GPUs, and for a job that "
+            "holds whole nodes which let it read RAPL. Rank by time or cost."
+        )
+    score = _SCORES[goal]
+
+    def rank(option: Option) -> tuple[bool, float, float]:
+        late = not meets(option, deadline_s)
+        first = result_s(option) if late else score(option, option.time.value)
+        return late, first, result_s(option) if goal != TIME else option.cost or 0
+
+    ranked = sorted(options, key=rank)
+    if outlook.cost_unit == CORE_HOURS and any(option.shape.gpus for option in options):
+        notes.append(
+            "Core-hours leave out the GPUs. For true costs, give each partition its prices."
+        )
+    cheap = [
+        option
+        for option in ranked[1:]
+        if goal == TIME and meets(option, deadline_s)
+        if result_s(option) <= _NEARLY * result_s(ranked[0])
+        if (option.cost or math.inf) < _MUCH_CHEAPER * (ranked[0].cost or 0)
+    ]
+    return Advice(
+        name=evidence.latest.name,
+        goal=goal,
+        deadline_s=deadline_s,
+        options=ranked,
+        cost_unit=outlook.cost_unit,
+        left_out=outlook.left_out,
+        thrifty=min(cheap, key=lambda option: option.cost or 0, default=None),
+        next_run=_next_run(ranked, outlook, score),
+        runs=(runs := sum(len(family.points) for family in evidence.families)),
+        notes=notes + ["This rests on one run."] * (runs == 1),
+    )
+
+
+# What an option is ranked by, if it takes a given time.
+_Score = Callable[[Option, float], float]
+_SCORES: dict[str, _Score] = {
+    TIME: result_s,
+    COST: lambda option, time_s: math.inf if option.hourly is None else option.hourly * time_s,
+    ENERGY: lambda option, time_s: (option.watts or math.inf) * time_s,
+}
+
+
+def _next_run(ranked: list[Option], outlook: Outlook, score: _Score) -> NextRun | None:
+    """The cheapest run of a setting that is only predicted, and that may well be the best."""
+    if outlook.untried:
+        return NextRun(UNTRIED, outlook.untried[0])
+    if not ranked:
+        return None
+    best = ranked[0]
+    bar = score(best, best.time.range[1])
+    rivals = [option for option in ranked if score(option, option.time.range[0]) < bar]
+    guessed = [option for option in rivals if MEASURED not in option.basis]
+    # One that is not even expected to come close would settle nothing.
+    close = [o for o in guessed if score(o, o.time.value) <= _NEARLY * score(best, best.time.value)]
+    single = [option for option in rivals if option.runs == 1 and len(rivals) > 1]
+    for reason, among in ((CONTENDER, close or guessed), (REPEAT, single)):
+        if among:
+            cheapest = min(among, key=lambda option: option.cost or math.inf)
+            return NextRun(reason, cheapest.ask, cheapest.cost)
+    return None

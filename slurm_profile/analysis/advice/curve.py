@@ -1,0 +1,125 @@
+"""Predict a workload's time at a size, from its times at others. docs/advice.md has the method."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# The times that were measured at each size.
+Curve = dict[float, list[float]]
+
+# An 80% range reaches this many standard deviations to each side.
+_REACH = statistics.NormalDist().inv_cdf(0.9)
+# Until repeats show otherwise, runs differ by this much. It weighs as much as two repeats.
+_USUAL_NOISE, _NOISE_WEIGHT = 0.06, 2
+# Amdahl's law leaves out communication, which grows. So each further doubling takes this longer.
+_DRAG = 0.02
+# The doubt that a doubling adds: while the work still divides, and once it no longer does.
+_DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.25
+# A step up in size that takes this much longer has passed the best size.
+_SLOWER = 1.05
+
+
+class Estimate(NamedTuple):
+    """`doubt` is the standard deviation of the logarithm, since times err by a factor."""
+
+    value: float
+    doubt: float
+
+    @property
+    def range(self) -> tuple[float, float]:
+        factor = math.exp(_REACH * self.doubt)
+        return self.value / factor, self.value * factor
+
+    def times(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value * other.value, math.hypot(self.doubt, other.doubt))
+
+
+def noise_of(curves: Sequence[Curve]) -> float:
+    """How much repeats differ."""
+    repeats = [np.log(times) for curve in curves for times in curve.values()]
+    squares = sum(float(logs.var()) * len(logs) for logs in repeats)
+    freedom = sum(len(logs) - 1 for logs in repeats)
+    return math.sqrt((squares + _NOISE_WEIGHT * _USUAL_NOISE**2) / (freedom + _NOISE_WEIGHT))
+
+
+def measured(times_s: list[float], noise: float) -> Estimate:
+    """For one more run."""
+    return Estimate(statistics.median(times_s), noise * math.sqrt(1 + 1 / len(times_s)))
+
+
+def predict(curve: Curve, size: float, others: Sequence[Curve] = ()) -> Estimate:
+    """`others` are the same workload's curves on other partitions."""
+    noise = noise_of([curve, *others])
+    if size in curve:
+        return measured(curve[size], noise)
+    nearest = min(curve, key=lambda known: abs(math.log(size / known)))
+    doublings, anchor = abs(math.log2(size / nearest)), measured(curve[nearest], noise)
+    steps = _steps(others, nearest, size)
+    if len(curve) == 1 and steps:
+        return anchor.times(Estimate(statistics.median(steps), 0.15 * math.sqrt(doublings)))
+    if len(curve) == 1:  # Anything from no gain to the ideal one.
+        half = math.sqrt(nearest / size)
+        return anchor.times(Estimate(half, abs(math.log(half)) / _REACH))
+    serial_s, parallel_s = _amdahl(curve)
+    misses = {n: [t / (serial_s + parallel_s / n) for t in times] for n, times in curve.items()}
+    misfit = math.sqrt(
+        statistics.fmean(math.log(statistics.median(m)) ** 2 for m in misses.values())
+    )
+    time_s = serial_s + parallel_s / size
+    doubt = doublings * (_DOUBT_PARALLEL + (_DOUBT_SERIAL - _DOUBT_PARALLEL) * serial_s / time_s)
+    if size < max(curve):
+        time_s *= between(misses, max(size, min(curve))) or 1
+        return Estimate(time_s, math.hypot(noise, misfit, doubt / (2 if size > min(curve) else 1)))
+    time_s *= (1 + _DRAG) ** doublings
+    if steps:
+        # Where the others gained less from this step, it will most likely too.
+        theirs = anchor.value * statistics.median(steps) / time_s
+        time_s *= max(theirs, 1) ** (len(steps) / (len(steps) + 0.5))
+        doubt = math.hypot(doubt, math.log(theirs) / 2)
+    if (slope := _slowing(curve, others)) is not None:
+        time_s = max(time_s, anchor.value * (size / nearest) ** (slope / 2))
+    return Estimate(time_s, math.hypot(noise, misfit, doubt))
+
+
+def between(curve: Curve, size: float) -> float | None:
+    """The time on the line between its neighbours, or None outside what was measured."""
+    sizes = sorted(curve)
+    if not sizes[0] <= size <= sizes[-1]:
+        return None
+    logs = [math.log(statistics.median(curve[known])) for known in sizes]
+    return math.exp(np.interp(math.log(size), np.log(sizes), logs))
+
+
+def still_gains(curve: Curve) -> bool:
+    """Whether its largest size was faster than any smaller one."""
+    *smaller, largest = (statistics.median(curve[size]) for size in sorted(curve))
+    return all(_SLOWER * largest < time_s for time_s in smaller)
+
+
+def _amdahl(curve: Curve) -> tuple[float, float]:
+    """The serial and the parallel time, with the least relative error."""
+    from scipy.optimize import nnls
+
+    least = min(curve)
+    times_s = np.array([statistics.median(times) for times in curve.values()])
+    terms = np.array([[1, least / size] for size in curve]) * (times_s.min() / times_s)[:, None]
+    serial_s, parallel_s = nnls(terms, np.ones(len(curve)))[0] * times_s.min()
+    return float(serial_s), float(parallel_s * least)
+
+
+def _steps(curves: Sequence[Curve], start: float, end: float) -> list[float]:
+    """By what factor the time changed, in each curve that spans both sizes."""
+    pairs = ((between(curve, start), between(curve, end)) for curve in curves)
+    return [after / before for before, after in pairs if before and after]
+
+
+def _slowing(curve: Curve, others: Sequence[Curve]) -> float | None:
+    """The slope of its last step, if that made it slower and the others do not call it a fluke."""
+    before, last = sorted(curve)[-2:]
+    (step,), theirs = _steps([curve], before, last), _steps(others, before, last)
+    if step < _SLOWER or (theirs and statistics.median(theirs) < 1):
+        return None
+    return min(math.log(step) / math.log(last / before), 1)

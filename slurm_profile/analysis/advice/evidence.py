@@ -1,0 +1,193 @@
+"""The runs from which a workload is predicted, brought to the same amount of work."""
+
+import statistics
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.advice.curve import Curve
+from slurm_profile.analysis.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.store.format import EXCLUSIVE
+from slurm_profile.text import counted, listed, printable
+from slurm_profile.thresholds import Thresholds
+from slurm_profile.units import show_precise
+
+# Times that differ by more than this are not those of one piece of work.
+_OTHER_WORK = 1.2
+
+
+class Shape(NamedTuple):
+    """What a whole job holds. Of an imported run the CPUs may be unknown."""
+
+    nodes: int
+    cpus: int | None
+    gpus: int
+
+
+class Point(NamedTuple):
+    """A run. Its `shape` has only the GPUs that it used."""
+
+    partition: str | None
+    shape: Shape
+    time_s: float
+    run: Job
+
+
+@dataclass(frozen=True)
+class Family:
+    """A workload's runs on the CPU, or those on GPUs. Nothing is predicted from one to the other.
+
+    `measure` is the field of a shape that is its size. Beyond a `ceiling`, cores stay idle.
+    """
+
+    points: list[Point]
+    measure: str
+    ceiling: int | None
+
+    def size(self, shape: Shape) -> float:
+        size: int = getattr(shape, self.measure)
+        return min(size, self.ceiling or size)
+
+    def curves(self) -> dict[str | None, Curve]:
+        return {
+            partition: {
+                size: [point.time_s for point in same]
+                for size, same in grouped(points, lambda point: self.size(point.shape)).items()
+            }
+            for partition, points in grouped(self.points, lambda point: point.partition).items()
+        }
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`latest` is the run whose work is predicted, and `unfinished` those that did not complete."""
+
+    families: list[Family]
+    latest: Job
+    work: float | None
+    unfinished: list[Job]
+    notes: list[str]
+
+
+def gather(
+    runs: list[Job], thresholds: Thresholds, chosen: dict[str, str] | None = None
+) -> Evidence:
+    """`runs` have one name, and the latest comes last. `chosen` are labels that must match."""
+    name = printable(runs[0].name)
+    for key, value in (chosen or {}).items():
+        if not (matching := [run for run in runs if value_of(run, key) == value]):
+            values = listed(list({f"`{value_of(run, key)}`": None for run in runs}), 8)
+            raise ProfjobError(
+                printable(f"no run of `{name}` has {key}={value}") + f"\nThey have {values}."
+            )
+        runs = matching
+    done = [
+        r
+        for r in runs
+        if r.state == states.COMPLETED and not r.cut_short and (r.elapsed_s or r.rate)
+    ]
+    if not done:
+        raise ProfjobError(
+            f"no run of `{name}` has completed, so there is nothing to predict from\n"
+            f"`profjob show {printable(runs[-1].job)}` says what to request for one that does."
+        )
+    notes: list[str] = []
+    alone = [run for run in done if run.parameters.get("sharing", EXCLUSIVE) == EXCLUSIVE]
+    points, work = _points(alone or done, thresholds, notes)
+    points = _of_one_problem(points, notes, work is not None)
+    families = [_family(same) for same in grouped(points, lambda p: bool(p.shape.gpus)).values()]
+    unfinished = [run for run in runs if run.state != states.COMPLETED]
+    return Evidence(families, points[-1].run, work, unfinished, notes)
+
+
+def shape_of(run: Job, thresholds: Thresholds) -> Shape:
+    busy = run.gpu_utilization
+    used = uses_gpu(run) and (busy is None or busy >= thresholds.gpu_unused_share)
+    return Shape(run.nodes or 1, run.cpus or None, (run.gpus or 1) if used else 0)
+
+
+def _points(
+    runs: list[Job], thresholds: Thresholds, notes: list[str]
+) -> tuple[list[Point], float | None]:
+    """Where runs did different amounts of work, each is timed for the latest amount."""
+    amounts = {run.throughput and run.throughput.amount for run in runs} - {None}
+    work, times_s = None, [run.elapsed_s for run in runs]
+    if len(amounts) > 1 or not all(times_s):
+        rated = [run for run in runs if run.rate and run.throughput]
+        runs = [run for run in rated if run.unit == rated[-1].unit] or runs
+    if runs[-1].throughput and (len(amounts) > 1 or not all(times_s)):
+        latest = runs[-1]
+        work = runs[-1].throughput.amount or (latest.rate or 1) * (latest.elapsed_s or 0) or 1
+        times_s = [time_for(run, work) for run in runs]
+        shown = f"{show_precise(work, 4)} {printable(latest.unit or 'units')}"
+        notes.append(f"Times are for {shown} of work, from each run's rate.")
+    pairs = zip(runs, times_s, strict=True)
+    return [Point(r.partition, shape_of(r, thresholds), t, r) for r, t in pairs if t], work
+
+
+def time_for(run: Job, work: float | None) -> float | None:
+    """What the run would have taken for that much work. Its start-up stays the same."""
+    if work is None or run.throughput is None:
+        return run.elapsed_s
+    rate, amount = run.throughput.end_to_end_rate or run.rate, run.throughput.amount
+    if not rate:
+        return None
+    return work / rate + (max(run.elapsed_s - amount / rate, 0) if amount and run.elapsed_s else 0)
+
+
+def _of_one_problem(points: list[Point], notes: list[str], by_rate: bool) -> list[Point]:
+    """A label that changes the time in the same place tells of another problem, or method."""
+    for key in parameters_of([point.run for point in points]):
+        runs = [point.run for point in points]
+        if key in (DEVICE, "gpus") or not varying(runs, [key]):
+            continue
+        places = list(grouped(points, lambda point: point[:2]).values())
+        spreads = [_spread(same, key) for same in places if varying([p.run for p in same], [key])]
+        value, count = value_of(runs[-1], key), len(points)
+        if spreads and statistics.median(spreads) > _OTHER_WORK:
+            points = [point for point in points if value_of(point.run, key) == value]
+            notes.append(
+                printable(
+                    f"This is for `{key}={value}`, as in the latest run, and leaves out "
+                    f"{counted(count - len(points), 'run')}. `--set {key}=VALUE` chooses another."
+                )
+            )
+        elif not (spreads or by_rate or _counts_resources(points, key)):
+            notes.append(
+                printable(f"The runs also differ in `{key}`, and are taken to do the same work.")
+            )
+    return points
+
+
+def _spread(points: list[Point], key: str) -> float:
+    by_value = grouped(points, lambda point: value_of(point.run, key)).values()
+    times_s = [statistics.median(point.time_s for point in same) for same in by_value]
+    return max(times_s) / min(times_s)
+
+
+def _counts_resources(points: list[Point], key: str) -> bool:
+    counts = ((*p.shape, (p.shape.cpus or 0) // p.shape.nodes, p.partition) for p in points)
+    return all(
+        value_of(p.run, key) in map(str, each) for p, each in zip(points, counts, strict=True)
+    )
+
+
+def _family(points: list[Point]) -> Family:
+    if points[0].shape.gpus:
+        return Family(points, "gpus", None)
+    if not all(point.shape.cpus for point in points):
+        return Family(points, "nodes", None)
+    most = max(point.shape.cpus or 0 for point in points)
+    needs = [sizing.needed_shape(point.run) for point in points if point.shape.cpus == most]
+    ceiling = max(need.cpus if need else most for need in needs)
+    # The clock has the last word: a program may gain from cores that it does not keep busy.
+    beyond = [point for point in points if (point.shape.cpus or 0) >= ceiling]
+    flat = all(
+        _spread(same, "cpus") < _OTHER_WORK
+        for same in grouped(beyond, lambda p: p.partition).values()
+    )
+    return Family(points, "cpus", ceiling if flat and ceiling <= 0.75 * most else None)

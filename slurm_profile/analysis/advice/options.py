@@ -1,0 +1,254 @@
+"""Every way to run a workload that can be predicted, with its time, cost and energy."""
+
+import contextlib
+import math
+from dataclasses import dataclass, field, replace
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.advice import curve, shapes
+from slurm_profile.analysis.advice.curve import Estimate
+from slurm_profile.analysis.advice.evidence import Evidence, Family, Shape, gather
+from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.analysis.advice.transfer import Bridges
+from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
+from slurm_profile.analysis.groups import median
+from slurm_profile.analysis.keys import varying
+from slurm_profile.config import Settings
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.slurm.partitions import Partition
+from slurm_profile.store.calibration import THIS_COMPUTER, Calibration
+from slurm_profile.units import HOUR_S, MIB
+
+MEASURED, SCALED, ONE_NODE = "measured", "scaling", "one_node"
+NODE_HOURS = "node-hours"
+NOTHING_KNOWN = "it has not run there, and nothing tells how fast that partition is"
+# What is added to the doubt of a run that crosses the network for the first time.
+_NETWORK_DOUBT = 0.15
+
+
+@dataclass(frozen=True)
+class Option:
+    """`basis` names what the prediction rests on, and `runs` counts those of just this setting."""
+
+    ask: Ask
+    shape: Shape
+    time: Estimate
+    basis: tuple[str, ...]
+    runs: int
+    watts: float | None
+    hourly: float | None = None
+    wait_s: float | None = None
+
+    @property
+    def cost(self) -> float | None:
+        return self.hourly and self.hourly * self.time.value / HOUR_S
+
+    @property
+    def energy_j(self) -> float | None:
+        return self.watts and self.watts * self.time.value
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """`left_out` says why a partition has no option. An `untried` run would give it one."""
+
+    options: list[Option]
+    cost_unit: str
+    left_out: dict[str, str] = field(default_factory=dict)
+    untried: list[Ask] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """`limits` are Slurm's, if it could be asked. `node_cpus` is the most seen on a node."""
+
+    limits: dict[str, Partition]
+    node_cpus: dict[str | None, int | None]
+    bridges: Bridges
+    settings: Settings
+
+
+def cluster_of(
+    own: list[Job],
+    others: list[Job],
+    limits: dict[str, Partition],
+    calibration: Calibration,
+    settings: Settings,
+) -> Cluster:
+    """`own` are the workload's runs, and `others` those of other workloads, the latest last."""
+    node_cpus: dict[str | None, int | None] = {}
+    for name, runs in grouped(
+        [*own, *(r for r in others if r.partition)], lambda r: r.partition
+    ).items():
+        sizes = [math.ceil(run.cpus / (run.nodes or 1)) for run in runs if run.cpus]
+        node_cpus[name] = (
+            max([*sizes, *(sizing.node_fact(run, "cpus") or 0 for run in runs)]) or None
+        )
+    for name, rates in calibration.items():
+        if name != THIS_COMPUTER and name not in node_cpus:
+            node_cpus[name] = int(rates.cpus or 0) or None
+    families = []
+    for runs in grouped(others, lambda run: run.name).values():
+        with contextlib.suppress(ProfjobError):  # None has completed.
+            families += (
+                gather(runs, settings.thresholds).families if varying(runs, ["partition"]) else []
+            )
+    return Cluster(limits, node_cpus, Bridges(calibration, families), settings)
+
+
+def predict_all(
+    evidence: Evidence, cluster: Cluster, only: list[str] | None, nodes: int | None
+) -> Outlook:
+    """On `only` these partitions and at that many `nodes`, if they are given."""
+    ran_on = [point.partition for family in evidence.families for point in family.points]
+    names: list[str | None] = [*only] if only else [*ran_on, *cluster.limits, *cluster.node_cpus]
+    options, left_out, untried = [], {}, []
+    for name in dict.fromkeys(names):
+        limit = cluster.limits.get(name or "")
+        # Sites keep their GPU nodes for jobs that use them.
+        unwelcome = limit and limit.gpus and not (only or nodes or name in ran_on)
+        found: list[Option | str] = []
+        for family in evidence.families:
+            if unwelcome and family.measure != "gpus":
+                found.append("it has not used a GPU")
+            else:
+                found += _on_partition(evidence, family, name, nodes, cluster)
+        options += (usable := [each for each in found if isinstance(each, Option)])
+        if not usable and name and (limit or only):
+            reasons = [each for each in found if isinstance(each, str)]
+            left_out[name] = NOTHING_KNOWN if NOTHING_KNOWN in reasons else reasons[0]
+        if name and left_out.get(name) == NOTHING_KNOWN:
+            untried += _first_run(evidence, name, limit)
+    unit, rates = _hourly(options, cluster)
+    priced = [replace(option, hourly=rate) for option, rate in zip(options, rates, strict=True)]
+    return Outlook(priced, unit, left_out, untried)
+
+
+def _on_partition(
+    evidence: Evidence, family: Family, name: str | None, nodes: int | None, cluster: Cluster
+) -> list[Option | str]:
+    """An option for each size, or why there is none."""
+    curves, limit = family.curves(), cluster.limits.get(name or "")
+    if limit and family.measure == "gpus" and not limit.gpus:
+        return ["it has no GPUs"]
+    sources = [name] if name in curves else sorted(curves, key=lambda each: -len(curves[each]))
+    linked = [s for s in sources if s == name or _linked(family, s, name, cluster.bridges)]
+    if not linked:
+        return [NOTHING_KNOWN]
+    node_cpus = max(kind.cpus for kind in limit.kinds) if limit and limit.kinds else None
+    node_cpus = node_cpus or cluster.node_cpus.get(name)
+    wanted = shapes.shapes_on(family, linked[0], node_cpus)
+    if nodes := nodes or (
+        limit.min_nodes if limit and all(s.nodes < limit.min_nodes for s in wanted) else None
+    ):
+        wanted = [shape for shape in wanted if shape.nodes == nodes]
+        wanted = wanted or [shapes.shape_at_nodes(family, linked[0], nodes, node_cpus)]
+    found: list[Option | str] = []
+    for shape in wanted:
+        option = _option(evidence, family, name, shape, linked, cluster.bridges)
+        ask = option.ask
+        held = (ask.tasks or 1) * (ask.cpus or 1), ask.gpus, ask.mem_bytes or 0
+        if limit and (refusal := limit.refusal(shape.nodes, *held, option.time.value)):
+            found.append(f"it {refusal}")
+        elif limit and limit.max_time_s and (ask.time_s or 0) > limit.max_time_s:
+            found.append(replace(option, ask=ask._replace(time_s=limit.max_time_s)))
+        else:
+            found.append(option)
+    return found or ["none of its sizes fits there"]
+
+
+def _linked(family: Family, source: str | None, target: str | None, bridges: Bridges) -> bool:
+    known = next(point for point in family.points if point.partition == source)
+    return bridges.factor(family, known, target, known.shape) is not None
+
+
+def _option(
+    evidence: Evidence,
+    family: Family,
+    name: str | None,
+    shape: Shape,
+    sources: list[str | None],
+    bridges: Bridges,
+) -> Option:
+    curves, used = family.curves(), shape
+    if lone := shape.nodes > 1 and not shapes.spans_nodes(family):
+        used = Shape(1, shape.cpus and shape.cpus // shape.nodes, shape.gpus // shape.nodes)
+    same = [p.time_s for p in family.points if (p.partition, p.shape) == (name, shape)]
+    guesses: list[tuple[Estimate, tuple[str, ...]]] = []
+    for source in sources:
+        others = [each for partition, each in curves.items() if partition != source]
+        time = curve.predict(curves[source], family.size(used), others)
+        if used.nodes > 1 and all(point.shape.nodes == 1 for point in family.points):
+            time = time.times(Estimate(1, _NETWORK_DOUBT))
+        if source == name:
+            guesses.append((time, (ONE_NODE if lone else MEASURED if same else SCALED,)))
+        elif factor := bridges.factor(family, shapes.nearest(family, source, used), name, used):
+            guesses.append((time.times(factor.estimate), factor.sources))
+    time, basis = min(guesses, key=lambda guess: guess[0].doubt)
+    if same and not family.ceiling:  # Another layout of the same size may well differ.
+        time = curve.measured(same, curve.noise_of(list(curves.values())))
+    ran_out_s = [
+        run.allocated_s
+        for run in evidence.unfinished
+        if run.state == states.TIMEOUT
+        and (run.partition, run.nodes, run.cpus) == (name, *shape[:2])
+    ]
+    ask = shapes.ask_for(family, name, shape, evidence.unfinished)
+    limit_s = sizing.with_time_headroom(max(time.range[1], *same, *ran_out_s, 0))
+    own = [point for point in family.points if point.partition == name]
+    each_w = median(
+        p.run.energy_j / p.run.elapsed_s / getattr(p.shape, family.measure)
+        for p in own
+        if p.run.energy_j and p.run.elapsed_s
+    )
+    watts = each_w and each_w * getattr(shape, family.measure)
+    return Option(ask._replace(time_s=limit_s), shape, time, basis, len(same), watts)
+
+
+def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[Ask]:
+    """Its cheapest run so far, moved to that partition."""
+    asks = []
+    for family in evidence.families:
+        for point in family.points:
+            shape = (
+                point.shape._replace(cpus=int(family.size(point.shape)))
+                if family.ceiling
+                else point.shape
+            )
+            ask = shapes.ask_for(family, name, shape, evidence.unfinished)
+            time_s = sizing.with_time_headroom(2 * point.time_s)
+            ask = ask._replace(time_s=min(time_s, (limit and limit.max_time_s) or math.inf))
+            held = (ask.tasks or 1) * (ask.cpus or 1), ask.gpus, ask.mem_bytes or MIB
+            if not (limit and limit.refusal(shape.nodes, *held, point.time_s)):
+                asks.append((point.time_s * getattr(shape, family.measure), ask))
+    return [min(asks, key=lambda pair: pair[0])[1]] if asks else []
+
+
+def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | None]]:
+    """The one unit in which all can be told, and what an hour of each costs."""
+    held = []
+    for option in options:
+        limit, shape = cluster.limits.get(option.ask.partition or ""), option.shape
+        whole = limit and (limit.whole_nodes or shape.cpus is None)
+        held.append(shape._replace(cpus=limit.cpus * shape.nodes) if limit and whole else shape)
+    prices = [cluster.settings.prices.get(option.ask.partition or "") for option in options]
+    money = [
+        price and hourly_price(price, *shape, (mem := option.ask.mem_bytes) and mem * shape.nodes)
+        for price, shape, option in zip(prices, held, options, strict=True)
+    ]
+    own = [
+        amount
+        for amount, option in zip(money, options, strict=True)
+        if option.basis[0] in (MEASURED, SCALED, ONE_NODE)
+    ]
+    if options and None not in (own or money):
+        return cluster.settings.currency, list(money)
+    if held and all(shape.gpus for shape in held):
+        return GPU_HOURS, [shape.gpus for shape in held]
+    if all(shape.cpus for shape in held):
+        return CORE_HOURS, [shape.cpus for shape in held]
+    return NODE_HOURS, [shape.nodes for shape in held]

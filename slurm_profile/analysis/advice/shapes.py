@@ -1,0 +1,144 @@
+"""The sizes that are worth predicting, and the request for each."""
+
+import math
+from typing import NamedTuple
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.advice.curve import still_gains
+from slurm_profile.analysis.advice.evidence import Family, Point, Shape
+from slurm_profile.jobs.model import Job
+from slurm_profile.units import slurm_memory, slurm_time
+
+
+class Ask(NamedTuple):
+    """A request. `tasks`, `gpus` and `mem_bytes` are for each node, and `cpus` for each task."""
+
+    partition: str | None
+    nodes: int
+    tasks: int | None
+    cpus: int | None
+    gpus: int
+    mem_bytes: int | None
+    time_s: float | None
+
+    @property
+    def options(self) -> list[str]:
+        values = {
+            "partition": self.partition,
+            "nodes": self.nodes,
+            "ntasks-per-node": self.tasks,
+            "cpus-per-task": self.cpus,
+            "gres": self.gpus and f"gpu:{self.gpus}",
+            "mem": self.mem_bytes and slurm_memory(self.mem_bytes),
+            "time": self.time_s and slurm_time(self.time_s),
+        }
+        return [f"--{name}={value}" for name, value in values.items() if value]
+
+
+def spans_nodes(family: Family) -> bool:
+    """Whether it has shown that it can use several nodes, or nothing is known against that."""
+    return any(
+        p.shape.nodes > 1 or not p.run.recordings or _tasks(p.run) > 1 for p in family.points
+    )
+
+
+def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list[Shape]:
+    """Those that it ran at on `source`, and the doublings up to twice the largest.
+
+    `node_cpus` is what a node of the partition in question has, if that is known.
+    """
+    ran = {point.shape for point in family.points if point.partition == source}
+    curve = family.curves()[source]
+    low, high = int(min(curve)), int(max(curve))
+    grows = still_gains(curve) and not family.ceiling and (family.measure != "gpus" or high > 1)
+    sizes = {
+        *map(int, curve),
+        *(1 << power for power in range(low.bit_length(), high.bit_length())),
+    }
+    sizes |= {2 * high} if grows else set()
+    widest = max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
+    if widest.nodes == 1 and family.measure == "cpus":
+        sizes |= {max(low // 2, 1)} if len(curve) == 1 else set()
+    shapes = {_at_size(family, widest, size, node_cpus) for size in sizes}
+    fitting = {shape for shape in ran if (shape.cpus or 0) <= (node_cpus or math.inf) * shape.nodes}
+    spread = {shape for shape in shapes if shape.nodes == 1 or spans_nodes(family)}
+    return sorted(
+        fitting | {s for s in spread if s not in ran}, key=lambda s: (s.nodes, s.cpus or 0, s.gpus)
+    )
+
+
+def shape_at_nodes(family: Family, source: str | None, nodes: int, node_cpus: int | None) -> Shape:
+    """With each node filled as in its largest run."""
+    ran = [point.shape for point in family.points if point.partition == source]
+    widest = max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
+    cpus = widest.cpus and min(math.ceil(widest.cpus / widest.nodes), node_cpus or widest.cpus)
+    return Shape(nodes, cpus and cpus * nodes, math.ceil(widest.gpus / widest.nodes) * nodes)
+
+
+def ask_for(family: Family, partition: str | None, shape: Shape, unfinished: list[Job]) -> Ask:
+    """Without its time. Tasks and threads are laid out as in the nearest run."""
+    near = nearest(family, partition, shape)
+    node_cpus = shape.cpus and math.ceil(shape.cpus / shape.nodes)
+    tasks = per_task = None
+    if node_cpus:
+        known = near.run.recordings or near.run.request.tasks
+        by_tasks = any(_tasks(p.run) > p.shape.nodes for p in family.points) or (
+            not known and any(p.shape.nodes > 1 for p in family.points)
+        )
+        threads = max((near.shape.cpus or 1) // _tasks(near.run), 1) if known else 1
+        threads = 1 if family.ceiling and _tasks(near.run) >= family.ceiling else threads
+        tasks = max(node_cpus // threads, 1) if by_tasks else 1
+        per_task = node_cpus // tasks
+    mem_bytes = _node_memory(family, shape, tasks or 1, unfinished)
+    gpus = math.ceil(shape.gpus / shape.nodes)
+    return Ask(partition, shape.nodes, tasks, per_task, gpus, mem_bytes, None)
+
+
+def nearest(family: Family, partition: str | None, shape: Shape) -> Point:
+    """The latest of the runs that are most like this one."""
+
+    def distance(point: Point) -> tuple[bool, float]:
+        sizes = (getattr(each, family.measure) for each in (point.shape, shape))
+        return point.partition != partition, abs(math.log(next(sizes) / next(sizes)))
+
+    return min(reversed(family.points), key=distance)
+
+
+def _at_size(family: Family, widest: Shape, size: int, node_cpus: int | None) -> Shape:
+    if family.measure == "nodes":
+        return Shape(size, None, 0)
+    if family.measure == "gpus":
+        nodes = math.ceil(size * widest.nodes / widest.gpus) if widest.nodes > 1 else 1
+        cpus = widest.cpus and max(widest.cpus * size // widest.gpus, nodes)
+        return Shape(nodes, cpus and min(cpus, (node_cpus or cpus) * nodes), size)
+    filled = math.ceil((widest.cpus or 1) / widest.nodes)
+    each = min(filled, node_cpus or filled) if widest.nodes > 1 else node_cpus or filled
+    if size > each and not spans_nodes(family):
+        return Shape(1, each, 0)
+    nodes = math.ceil(size / each)
+    return Shape(nodes, math.ceil(size / nodes) * nodes, 0)
+
+
+def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]) -> int | None:
+    """On fewer nodes the same data must fit, and each further task may bring its own."""
+    runs = [point.run for point in family.points] + list(
+        filter(sizing.ran_out_of_memory, unfinished)
+    )
+    same = [run for run in runs if run.nodes == shape.nodes and sizing.node_peak_bytes(run)]
+    needs = []
+    for run in same or runs:
+        ran_out = sizing.node_limit_bytes(run) if sizing.ran_out_of_memory(run) else 0
+        if peak_bytes := max(sizing.node_peak_bytes(run) or 0, ran_out or 0):
+            more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
+            needs.append((more, peak_bytes * more, run))
+    if not needs:
+        return None
+    # Runs that need the least stretching say the most.
+    least = min(more for more, _, _ in needs)
+    _, need_bytes, run = max((n for n in needs if n[0] == least), key=lambda need: need[1])
+    return sizing.with_memory_headroom(need_bytes, run)
+
+
+def _tasks(run: Job) -> int:
+    need = sizing.needed_shape(run)
+    return need.tasks if need else run.request.tasks or run.nodes or 1

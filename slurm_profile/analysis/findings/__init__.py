@@ -1,0 +1,81 @@
+"""Findings: what went wrong or to waste, what it cost, and what would put it right."""
+
+import importlib
+from collections.abc import Callable
+
+from slurm_profile.analysis.cost import prices_for
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding
+from slurm_profile.config import Settings
+from slurm_profile.jobs.model import TABLE, Job
+from slurm_profile.slurm import states
+
+__all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "Finding", "findings_of"]
+
+# A module and its function, which has the finding's id.
+# A cause comes before the findings that it explains.
+_CHECKS = (
+    "memory.out_of_memory",
+    "time.timeout",
+    "memory.swapping",
+    "memory.memory_growth",
+    "memory.near_memory_limit",
+    "memory.unused_memory",
+    "time.stalled",
+    "time.unused_time",
+    "gpu.gpu_unused",
+    "gpu.gpu_contention",
+    "gpu.gpu_throttled",
+    "gpu.gpu_transfer_bound",
+    "gpu.gpu_imbalance",
+    "gpu.gpu_starved",
+    "gpu.gpu_underfilled",
+    "io.small_io",
+    "io.io_bound",
+    "idle.idle_nodes",
+    "crowding.oversubscribed",
+    "crowding.contention",
+    "balance.imbalance",
+    "balance.serial_phase",
+    "idle.idle_cores",
+    "history.regression",
+)
+IDS = tuple(check.partition(".")[2] for check in _CHECKS)
+# Any of these is a reason for a run to be slower than usual.
+_SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contention")
+
+
+def findings_of(job: Job, settings: Settings) -> list[Finding]:
+    """The most costly first, and one for each cause."""
+    brief = job.recorded_s < settings.thresholds.shortest_s
+    if job.source == TABLE or (brief and job.state == states.COMPLETED and not job.usage.oom_kills):
+        return []
+    case = Case(job, settings.thresholds)
+    found: list[Finding] = []
+    for area, _, name in (check.partition(".") for check in _CHECKS):
+        explained = any(name in finding.explains for finding in found)
+        if explained or name in settings.findings.off or (area == "gpu" and not job.gpus):
+            continue
+        check: Callable[[Case], Finding | None]
+        check = getattr(importlib.import_module(f"{__name__}.{area}"), name)
+        if (finding := check(case)) and (finding.severity == CRITICAL or not brief):
+            found.append(_completed(finding, job, settings))
+    if found and found[-1].id == "regression":
+        # Where the cause is known, being slower than before is more evidence of it.
+        for index, cause in enumerate(found):
+            if cause.id in _SLOWING:
+                found[index] = cause._replace(evidence=f"{cause.evidence} {found.pop().headline}")
+                break
+    return sorted(found, key=lambda finding: finding.rank)
+
+
+def _completed(finding: Finding, job: Job, settings: Settings) -> Finding:
+    docs = settings.findings.docs
+    finding = finding._replace(link=docs and docs.replace("{id}", finding.id))
+    if (prices := prices_for(job, settings)) is None:
+        return finding
+    # Cores that a job only keeps from others, with its memory, are not charged to it.
+    core_hours = 0 if finding.id == "unused_memory" else finding.core_hours
+    shares = core_hours / (job.cpus or 1), finding.gpu_hours / (job.gpus or 1)
+    held = max(shares) * (job.nodes or 1), core_hours, finding.gpu_hours, finding.gb_hours
+    cost = sum((price or 0) * hours for price, hours in zip(prices, held, strict=True))
+    return finding._replace(cost=cost, currency=settings.currency)

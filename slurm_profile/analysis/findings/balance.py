@@ -1,0 +1,129 @@
+"""Findings about how a parallel program spreads its work, over its workers and over time."""
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.jobs.combine import time_at
+from slurm_profile.jobs.model import Job
+from slurm_profile.store.format import ProcessUse
+from slurm_profile.text import counted, printable
+from slurm_profile.units import HOUR_S, show_duration, show_percent
+
+# The demand of one busy thread, and the least that takes more than one core.
+_SERIAL_CORES, _PARALLEL_CORES = (0.5, 1.25), 1.5
+# A program is parallel if it is so for this much of the run.
+_PARALLEL_SHARE = 0.1
+# Workers started together if within this much of the run. One that did less is only a helper.
+_TOGETHER_SHARE, _WORKER_SHARE = 0.1, 0.03
+
+
+def imbalance(case: Case) -> Finding | None:
+    job = case.job
+    if not case.is_measured or case.crashed or _works_on_gpu(case):
+        return None
+    workers = _workers(job)
+    by_node = {f"on {n.name}": (n.usage.cpu_s or 0) / (n.cpus or 1) for n in job.node_uses}
+    by_process = {str(index): process.cpu_s for index, process in enumerate(workers)}
+    for kind, times_s in (("nodes", by_node), ("processes", by_process)):
+        if len(times_s) < 2 or (most_s := max(times_s.values())) < 0.3 * job.recorded_s:
+            continue
+        lost_s = sum(most_s - time_s for time_s in times_s.values())
+        if (share := lost_s / len(times_s) / most_s) < max(case.thresholds.imbalance_share, 0.01):
+            continue
+        busiest, idlest = (pick(times_s, key=times_s.__getitem__) for pick in (max, min))
+        most, least = show_duration(most_s), show_duration(times_s[idlest])
+        evidence = printable(f"A core {busiest} worked for {most}, and one {idlest} for {least}.")
+        cores = (job.cpus or len(times_s)) / len(times_s)
+        smaller = f"`--nodes={max(round(len(times_s) * (1 - share)), 1)}`"
+        if kind == "processes":
+            evidence = f"The busiest `{printable(workers[0].name)}` worked for {most}, "
+            evidence += f"and the least busy for {least}."
+            cores = 1
+            fewer = max(round(len(times_s) * (1 - share)), 1)
+            by_slurm = sum(node.tasks for node in job.node_uses) > 1
+            smaller = f"`--ntasks={fewer}`" if by_slurm else counted(fewer, "worker")
+        shape = sizing.needed_shape(job)
+        fewer_cpus = shape and job.cpus and shape.cpus <= job.cpus / 2
+        return Finding(
+            "imbalance",
+            WARNING,
+            f"The work was spread unevenly over {len(times_s):,} {kind}.",
+            f"{evidence} On average they waited {show_percent(share)} of the time.",
+            "Turn on the program's load balancing, or split the work into smaller pieces. "
+            f"Evenly spread, it would take as long with {smaller}.",
+            {},
+            lost_s * cores / HOUR_S,
+            explains=("serial_phase",) if fewer_cpus else ("serial_phase", "idle_cores"),
+        )
+    return None
+
+
+def serial_phase(case: Case) -> Finding | None:
+    job = case.job
+    if not case.is_measured or case.crashed or _works_on_gpu(case) or (job.cpus or 0) < 2:
+        return None
+    busiest = max(job.node_uses, key=lambda node: node.usage.cpu_s or 0).name
+    on_node = [r for r in job.recordings if r.header.node == busiest]
+    # Recordings that ran side by side each show only their own part.
+    if sum(r.status.elapsed_s for r in on_node if r.totals.cpu_s) > 1.5 * job.recorded_s:
+        return None
+    demand = [level for recording in on_node for level in recording.demand]
+    serial_s, parallel_s = time_at(demand, *_SERIAL_CORES), time_at(demand, _PARALLEL_CORES)
+    if serial_s <= case.thresholds.serial_phase_share * job.recorded_s:
+        return None
+    if parallel_s < _PARALLEL_SHARE * job.recorded_s:
+        return None
+    wide = sum(d.cores * d.seconds for d in demand if d.cores >= _PARALLEL_CORES) / parallel_s
+    cores = min(round(wide) * len(job.node_uses), job.cpus or 2)
+    spans = [span for recording in on_node for span in case.course(recording)]
+    alone = [s for s in spans if _SERIAL_CORES[0] <= s.cores <= _SERIAL_CORES[1]]
+    early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
+    late_s = sum(s.end_s - s.start_s for s in alone if s.start_s >= job.recorded_s - 1.1 * serial_s)
+    when = "at its start" if early_s > late_s else "at its end"
+    when = when if max(early_s, late_s) > 0.8 * serial_s else "between parallel parts"
+    fix = "If that part is a program of its own, run it as a separate job with `--cpus-per-task=1`."
+    if cores > 2:
+        half = cores // 2
+        longer = parallel_s * (cores / half - 1) / job.recorded_s
+        fix += f" If not, {counted(half, 'core')} would take about {show_percent(longer)} longer, "
+        fix += f"for {show_percent(1 - (1 + longer) * half / cores)} less cost."
+    return Finding(
+        "serial_phase",
+        WARNING,
+        f"The job ran on one core for {show_percent(serial_s / job.recorded_s)} of its time.",
+        f"That was {show_duration(serial_s)}, mostly {when}. "
+        f"In its parallel part it kept {cores:,} cores busy.",
+        fix,
+        {},
+        (cores - 1) * serial_s / HOUR_S,
+    )
+
+
+def _workers(job: Job) -> list[ProcessUse]:
+    """The processes of the busiest program that began together, without those that started them."""
+    seen = [(r, process) for r in job.recordings for process in r.processes]
+    if not seen:
+        return []
+    first, busiest = max(seen, key=lambda pair: pair[1].cpu_s)
+    began = first.header.start_time + busiest.start_s
+    alike = [
+        (recording.header.node, process)
+        for recording, process in seen
+        if process.name == busiest.name
+        and abs(recording.header.start_time + process.start_s - began)
+        < _TOGETHER_SHARE * job.recorded_s
+    ]
+    parents = {(node, process.parent) for node, process in alike}
+    workers = [p for node, p in alike if (node, p.pid) not in parents]
+    workers = [process for process in workers if process.cpu_s > _WORKER_SHARE * busiest.cpu_s]
+    # Where later workers take over from earlier ones, the first few are no measure of the spread.
+    later_s = sum(p.cpu_s for _, p in seen if p.name == busiest.name) - sum(
+        p.cpu_s for _, p in alike
+    )
+    too_many = len(workers) > (job.cpus or 0)  # Then the cores stay busy as the first ones end.
+    return [] if too_many or later_s > sum(p.cpu_s for p in workers) / 4 else workers
+
+
+def _works_on_gpu(case: Case) -> bool:
+    """Then its cores are meant to wait."""
+    share = case.job.gpu_utilization
+    return bool(case.job.gpus) and (share is None or share >= case.thresholds.gpu_unused_share)

@@ -1,0 +1,129 @@
+"""What a finding is, and what all checks ask of a job."""
+
+import functools
+from typing import NamedTuple
+
+from slurm_profile.jobs.course import Span, course_of
+from slurm_profile.jobs.coverage import mostly_unrecorded, unwatched_s
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.store.format import Recording
+from slurm_profile.text import listed, printable
+from slurm_profile.thresholds import Thresholds
+from slurm_profile.units import GIB, HOUR_S, show_number
+
+CRITICAL, WARNING, INFO = "critical", "warning", "info"
+
+
+class Finding(NamedTuple):
+    """`options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
+
+    The findings that it `explains` have the same cause, and are left out.
+    """
+
+    id: str
+    severity: str
+    headline: str
+    evidence: str
+    fix: str
+    options: dict[str, str]
+    core_hours: float
+    gpu_hours: float = 0
+    gb_hours: float = 0
+    explains: tuple[str, ...] = ()
+    cost: float | None = None
+    currency: str = ""
+    link: str | None = None
+
+    @property
+    def stake(self) -> str:
+        """A sentence, unless the fix says it all."""
+        hours = {"GPU-hours": self.gpu_hours, "core-hours": self.core_hours}
+        shown = listed(
+            [f"{show_number(amount)} {unit}" for unit, amount in hours.items() if amount]
+        )
+        if self.cost:
+            return f"At stake: {show_number(self.cost)} {printable(self.currency)} ({shown})."
+        return f"At stake: {shown}." if shown and "-hours" not in self.fix else ""
+
+    @property
+    def details(self) -> str:
+        return f"{self.evidence} {self.stake}".rstrip()
+
+    @property
+    def message(self) -> str:
+        return f"{self.headline} {self.details}"
+
+    @property
+    def remedy(self) -> str:
+        return f"{self.fix} See {self.link}" if self.link else self.fix
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Lower for the more costly. What has ended a job comes before all else."""
+        return self.severity != CRITICAL, -(self.cost or 0), -self.gpu_hours, -self.core_hours
+
+    def losing(self, job: Job, share: float = 1) -> "Finding":
+        """With this share of all that the job held at stake."""
+        hours = share * job.recorded_s / HOUR_S
+        cpus = (
+            job.cpus
+            if job.on_slurm
+            else max((n.cores_needed or 1 for n in job.node_uses), default=1)
+        )
+        return self._replace(
+            core_hours=min(cpus or 1, job.cpus or 1) * hours,
+            gpu_hours=(job.gpus or 0) * hours,
+            gb_hours=(job.mem_requested_bytes or 0) / GIB * hours,
+        )
+
+
+class Case:
+    """A job under judgement. Its samples are read only if a check asks for them."""
+
+    def __init__(self, job: Job, thresholds: Thresholds) -> None:
+        self.job, self.thresholds = job, thresholds
+        self._courses: dict[str, list[Span]] = {}
+
+    def course(self, recording: Recording) -> list[Span]:
+        if recording.path not in self._courses:
+            self._courses[recording.path] = course_of(self.job, recording)
+        return self._courses[recording.path]
+
+    @functools.cached_property
+    def is_measured(self) -> bool:
+        """Whether the recordings show how the program behaved."""
+        job = self.job
+        known = job.cpu_s is not None and job.recorded_s > 0 and bool(job.recordings)
+        return known and not unwatched_s(job.recordings)
+
+    @functools.cached_property
+    def is_telling(self) -> bool:
+        """Whether what was recorded can speak for the job's request."""
+        job = self.job
+        missed = mostly_unrecorded(job) or unwatched_s(job.recordings)
+        return job.on_slurm and job.recorded_s > 0 and not missed
+
+    @property
+    def is_whole_run(self) -> bool:
+        """A run that stopped early might have needed more."""
+        failed = any(step.state != states.COMPLETED for step in self.job.steps)
+        return self.job.state == states.COMPLETED and not failed
+
+    @property
+    def crashed(self) -> bool:
+        return self.job.state in (states.FAILED, states.OUT_OF_MEMORY)
+
+    @property
+    def program(self) -> str:
+        """The busiest, as the subject of a sentence."""
+        commands = self.job.commands
+        return f"`{printable(commands[0].name)}`" if commands else "The program"
+
+    def hours(self, count: float) -> float:
+        """Of that many cores or GPUs, for the whole run."""
+        return count * self.job.recorded_s / HOUR_S
+
+
+def typed(options: dict[str, str]) -> str:
+    return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

@@ -1,0 +1,104 @@
+"""Findings about threads that wait for a CPU: behind their own job's, or behind a neighbour's."""
+
+import math
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.jobs.model import Job
+from slurm_profile.store.format import Recording
+from slurm_profile.text import counted, printable
+from slurm_profile.units import show_percent
+
+_SLOWED = ("imbalance", "serial_phase")
+
+
+def oversubscribed(case: Case) -> Finding | None:
+    job, ratio = case.job, case.thresholds.oversubscribed_ratio
+    if not case.is_measured:
+        return None
+    crowded = []
+    for recording in _long_ones(job):
+        cpus = min(_given(recording), len(recording.cores) or math.inf)
+        levels = [level for level in recording.demand if level.cores >= max(ratio, 1.1) * cpus]
+        if (time_s := sum(level.seconds for level in levels)) > recording.status.elapsed_s / 2:
+            threads = sum(level.cores * level.seconds for level in levels) / time_s
+            crowded.append((threads / cpus, round(threads), round(cpus), recording))
+    if not crowded:
+        return None
+    excess, threads, cpus, recording = max(crowded, key=lambda each: each[0])
+    threads, tasks = max(threads, cpus + 1), max(recording.header.tasks, 1)
+    fix = f"Before the program, put `export OMP_NUM_THREADS={max(cpus // tasks, 1)}`, "
+    fix += "or lower its own setting for threads or workers."
+    # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
+    whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
+    if whole_step and cpus < min(_given(recording), sizing.node_fact(job, "cpus") or cpus):
+        fix = f"It was given {_given(recording):,} CPUs, but bound to {cpus:,}. "
+        fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`."
+    elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
+        fix += f" Or give each thread a core: `--cpus-per-task={math.ceil(threads / tasks)}`."
+    waited = _waiting_share(recording)
+    effect = f"They waited for one {show_percent(waited)} of the time."
+    return Finding(
+        "oversubscribed",
+        WARNING,
+        f"{threads:,} busy threads shared {counted(cpus, 'CPU')}.",
+        f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
+        + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
+        fix,
+        {},
+        0,
+        explains=("contention", "idle_cores", *_SLOWED),
+    ).losing(job, 1 - 1 / excess)
+
+
+def contention(case: Case) -> Finding | None:
+    job = case.job
+    if not case.is_measured:
+        return None
+    robbed = []
+    for recording in _long_ones(job):
+        node, wait_s = recording.header.node, recording.totals.cpu_wait_s or 0
+        own_s = sum(r.totals.cpu_s or 0 for r in job.recordings if r.header.node == node)
+        others_s = sum(core.busy_s for core in recording.cores) - own_s
+        # Threads beyond its CPUs would have waited in any case.
+        cpus = min(_given(recording), len(recording.cores))
+        wait_s -= sum(d.seconds * (d.cores - cpus) for d in recording.demand if d.cores > cpus)
+        wanted_s = max(wait_s + (recording.totals.cpu_s or 0), recording.status.elapsed_s)
+        if wait_s > case.thresholds.contention_share * wanted_s and others_s > wait_s / 2:
+            robbed.append((wait_s / wanted_s, others_s, recording))
+    if not robbed:
+        return None
+    share, others_s, recording = max(robbed, key=lambda each: each[0])
+    fix = "Run it when the computer is free: `top` shows what else is running."
+    if job.on_slurm:
+        fix = "Request `--exclusive`, or keep off that node with "
+        fix += f"`--exclude={printable(recording.header.node)}`. Tell your admin."
+    return Finding(
+        "contention",
+        WARNING,
+        f"Other programs took {show_percent(share)} of the job's CPU time.",
+        f"On {printable(recording.header.node)} it was ready to run and had to wait, while they "
+        f"kept {counted(round(others_s / recording.status.elapsed_s, 1), 'core')} busy there.",
+        fix,
+        {},
+        0,
+        explains=_SLOWED,
+    ).losing(job, share)
+
+
+def _long_ones(job: Job) -> list[Recording]:
+    return [r for r in job.recordings if r.status.elapsed_s > job.recorded_s / 4 and r.totals.cpu_s]
+
+
+def _given(recording: Recording) -> int:
+    """Slurm confines a script's commands to the job's CPUs, and a step's tasks to the step's."""
+    return recording.header.cpus or recording.request.node_cpus or len(recording.cores) or 1
+
+
+def _waiting_share(recording: Recording) -> float:
+    wait_s = recording.totals.cpu_wait_s or 0
+    return wait_s / (wait_s + (recording.totals.cpu_s or 1))
+
+
+def _on(job: Job, recording: Recording) -> str:
+    return f" on {printable(recording.header.node)}" if len(job.node_uses) > 1 else ""

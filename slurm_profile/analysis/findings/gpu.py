@@ -1,0 +1,298 @@
+"""Findings about GPUs."""
+
+import statistics
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.activity import io_share
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
+from slurm_profile.jobs.model import Job, JobGpu
+from slurm_profile.store.format import MIG, MPS
+from slurm_profile.text import counted, printable
+from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
+
+# A core or a card is as busy as it gets, from this share of the time.
+_FULL_SHARE = 0.8
+# With this much of its time in I/O, that is what a job's GPU waits for.
+_IO_SHARE = 0.3
+# A card at its power limit is only working hard, unless its clock has fallen to this.
+_SLOW_CLOCK_SHARE = 0.75
+# Past this, more copies on one card get in each other's way.
+_MOST_COPIES = 4
+_COPY_WORDS = ("copy", "transfer")
+_WAITING = ("gpu_imbalance", "gpu_starved", "gpu_underfilled")
+_REASONS = {
+    "throttled_by_heat": "it was too hot",
+    "throttled_by_hardware": "its hardware braked it, as for a weak power supply",
+    "throttled_by_power": "it met its power limit",
+    "throttled_by_setting": "its clock is set low",
+}
+
+
+def gpu_unused(case: Case) -> Finding | None:
+    job, least = case.job, case.thresholds.gpu_unused_share
+    if not (case.is_whole_run and case.is_telling) or job.gpu_utilization is None:
+        return None
+    idle = sum((gpu.use.own_utilization or 0) < least for gpu in job.gpu_uses)
+    if not idle:
+        return None
+    held = len(job.gpu_uses)
+    headline = f"{idle:,} of your {held:,} GPUs sat idle."
+    fix = f"Request {counted(held - idle, 'GPU')}, or tell the program to use them all"
+    if idle == held:
+        headline = f"The job did not use its {_gpus(job)}."
+        fix = "Check that the program is built for a GPU and told to use it, or request none"
+    return Finding(
+        "gpu_unused",
+        WARNING,
+        headline,
+        f"{'It' if idle == 1 else 'Each'} worked for the job under "
+        f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
+        f"{fix}: {show_number(case.hours(idle))} GPU-hours went unused.",
+        {},
+        0,
+        case.hours(idle),
+        explains=(*_WAITING, *("gpu_contention", "gpu_throttled") * (idle == held)),
+    )
+
+
+def gpu_contention(case: Case) -> Finding | None:
+    job = case.job
+    taken = [(_others_share(gpu), gpu) for gpu in job.gpu_uses if gpu.use.other_processes]
+    taken = [(share, gpu) for share, gpu in taken if share > case.thresholds.gpu_contention_share]
+    if not taken:
+        return None
+    share, gpu = max(taken, key=lambda pair: pair[0])
+    others = counted(gpu.use.other_processes or 0, "process", "es")
+    split = f"kept it busy {show_percent(share)} of the time"
+    if gpu.use.own_utilization is None:
+        split = f"may have had {show_percent(share)} of its time: the driver can't say"
+    fix = "Choose a free card with `CUDA_VISIBLE_DEVICES`: `nvidia-smi` shows which."
+    if job.on_slurm:
+        fix = "Request a whole card, with `--gres=gpu:1` and no `shard` or `mps`. If you did, tell "
+        fix += f"your admin, and meanwhile add `--exclude={printable(gpu.node)}`."
+    return Finding(
+        "gpu_contention",
+        WARNING,
+        f"Another job was using {'its GPU' if job.gpus == 1 else 'one of its GPUs'}.",
+        f"On {printable(gpu.node)}, {others} of another job {split}.",
+        fix,
+        {},
+        0,
+        case.hours(sum(share for share, _ in taken)),
+        explains=("gpu_transfer_bound", *_WAITING),
+    )
+
+
+def gpu_throttled(case: Case) -> Finding | None:
+    job, slowed = case.job, []
+    for gpu in job.gpu_uses:
+        top_hz, clock_hz = gpu.gpu.max_sm_clock_hz, gpu.use.sm_clock_hz
+        pace = clock_hz / top_hz if clock_hz and top_hz else None
+        # A card that waits lowers its clock by itself.
+        slow = pace and pace < _SLOW_CLOCK_SHARE and (gpu.use.utilization or 0) > _FULL_SHARE
+        for reason in list(_REASONS)[: None if slow else 2]:
+            if (share := getattr(gpu.use, reason) or 0) > case.thresholds.gpu_throttled_share:
+                slowed.append((share, reason, pace, gpu))
+                break
+    if not slowed:
+        return None
+    share, reason, pace, gpu = max(slowed, key=lambda each: each[0])
+    evidence = (
+        f"On {printable(gpu.node)} {_REASONS[reason]}, for {show_percent(share)} of the time."
+    )
+    evidence += f" Its clock ran at {show_percent(pace)} of full speed." if pace else ""
+    evidence += f" It reached {gpu.use.temperature_c} °C." if gpu.use.temperature_c else ""
+    fix = "Check the card's cooling and limits, with `nvidia-smi -q -d PERFORMANCE`."
+    if job.on_slurm:
+        fix = "This is no fault of the job's. Tell your admin, and meanwhile add "
+        fix += f"`--exclude={printable(gpu.node)}`."
+    return Finding(
+        "gpu_throttled",
+        WARNING,
+        f"{'Its GPU' if job.gpus == 1 else 'One of its GPUs'} was slowed down.",
+        evidence,
+        fix,
+        {},
+        0,
+        explains=("gpu_imbalance", "gpu_underfilled"),
+    ).losing(job, min(share, 1 - pace) if pace and pace < 1 else share)
+
+
+def gpu_transfer_bound(case: Case) -> Finding | None:
+    job, thresholds, own = case.job, case.thresholds, _own_cards(case.job)
+    phases = [phase for step in job.steps if not step.nested for phase in step.phases]
+    copy_s = sum(p.elapsed_s for p in phases if (p.name or "").lower().startswith(_COPY_WORDS))
+    moved = [(g.use.pcie_received_bytes or 0) + (g.use.pcie_sent_bytes or 0) for g in own]
+    bytes_per_s = sum(moved) / (sum(gpu.use.dt_s for gpu in own) or 1)
+    filled = _mean([_filled(gpu) for gpu in own])
+    if job.recorded_s and copy_s > thresholds.gpu_transfer_share * job.recorded_s:
+        share = min(copy_s / job.recorded_s, 1)
+        evidence = f"Its phases of copying took {show_percent(share)} of the run."
+    elif (
+        bytes_per_s > thresholds.gpu_transfer_gb_per_s * 1e9 and filled is not None and filled < 0.5
+    ):
+        share = 1 - filled
+        evidence = f"{show_bytes(bytes_per_s)} a second went to and from each card, which "
+        evidence += f"computed at {show_percent(filled)} of what it can."
+    else:
+        return None
+    return Finding(
+        "gpu_transfer_bound",
+        WARNING,
+        f"Copies to and from its {_gpus(job)} held the job back.",
+        evidence,
+        "Set the program to keep its data on the GPU, and to write results less often. "
+        f"A faster GPU will not help. To see if one pays at all: {_sweep(job, '--gpus 0,1')}",
+        {},
+        0,
+        case.hours(share * (job.gpus or 1)),
+        explains=_WAITING,
+    )
+
+
+def gpu_imbalance(case: Case) -> Finding | None:
+    job = case.job
+    if job.gpu_utilization is None or case.crashed or len(job.gpu_uses) < 2:
+        return None
+    shares = [gpu.use.own_utilization or 0 for gpu in job.gpu_uses]
+    # While even the busiest waits more than it works, all are waiting for something else.
+    if (most := max(shares)) < max(case.thresholds.gpu_starved_share, 0.01):
+        return None
+    if 1 - statistics.fmean(shares) / most <= case.thresholds.gpu_imbalance_share:
+        return None
+    enough = min(max(round(sum(shares) / most), 1), len(shares) - 1)
+    return Finding(
+        "gpu_imbalance",
+        WARNING,
+        f"The work was spread unevenly over its {_gpus(job)}.",
+        f"The busiest worked {show_percent(most)} of the time, and the least busy "
+        f"{show_percent(min(shares))}.",
+        "Give each GPU the same number of tasks, with `srun --gpus-per-task=1`, or try "
+        f"`--gpus={enough}`.",
+        {},
+        0,
+        case.hours(sum(most - share for share in shares)),
+        explains=_WAITING,
+    )
+
+
+def gpu_starved(case: Case) -> Finding | None:
+    job, busy = case.job, case.job.gpu_utilization
+    if busy is None or case.crashed or not case.is_measured:
+        return None
+    if not case.thresholds.gpu_unused_share <= busy < case.thresholds.gpu_starved_share:
+        return None
+    cores, options = (job.cpu_s or 0) / job.recorded_s, {}
+    tasks = sum(node.tasks for node in job.node_uses)
+    if (share := io_share(job)) > _IO_SHARE:
+        cause, evidence = "files", f"the job spent {show_percent(share)} on I/O"
+        fix = "Copy its input to the node's own disk first, with `cp -r DATA $TMPDIR`, or have "
+        fix += "the program read ahead."
+    elif job.cpus and cores > _FULL_SHARE * job.cpus:
+        cause = "the CPU"
+        evidence = f"its {counted(job.cpus, 'core')} worked {show_percent(cores / job.cpus)}"
+        fix = "Run it on more cores, and raise the program's number of threads or data loaders."
+        if job.on_slurm:
+            most = (sizing.node_fact(job, "cpus") or 1 << 16) * len(job.node_uses) // tasks
+            if (more := min(2 * job.cpus // tasks, most)) > job.cpus // tasks:
+                options = {"cpus-per-task": str(more)}
+                fix = f"Request {typed(options)}, and raise the program's number of threads or "
+                fix += "data loaders to match."
+    elif cores > _FULL_SHARE * tasks:
+        cause = "the CPU"
+        evidence = f"{case.program} kept only {counted(round(cores, 1), 'core')} busy to feed it"
+        fix = "Raise the program's number of threads or data loaders, as with "
+        fix += f"`export OMP_NUM_THREADS={max((job.cpus or 2) // tasks, 2)}`."
+    else:
+        return None
+    explains = ("io_bound", "small_io") * (cause == "files") + ("oversubscribed",) * bool(options)
+    return Finding(
+        "gpu_starved",
+        WARNING,
+        f"The job's {_gpus(job)} waited for {cause}.",
+        f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
+        f"while {evidence}.",
+        fix,
+        options,
+        0,
+        case.hours((1 - busy) * (job.gpus or 1)),
+        explains=("gpu_underfilled", "idle_cores", *explains),
+    )
+
+
+def gpu_underfilled(case: Case) -> Finding | None:
+    """Utilization is the share of time in which any kernel ran, however small."""
+    job, own = case.job, _own_cards(case.job)
+    busy, filled = job.gpu_utilization, _mean([_filled(gpu) for gpu in own])
+    if busy is None or filled is None or busy < case.thresholds.gpu_starved_share:
+        return None
+    if filled >= case.thresholds.gpu_underfilled_share * busy:
+        return None
+    use, card = own[0].use, own[0].gpu
+    signs = [f"used {show_percent(use.sm_activity)} of its cores"] * (use.sm_activity is not None)
+    if use.power_w and card.power_limit_w:
+        signs.append(f"drew {show_number(use.power_w)} W of {show_number(card.power_limit_w)} W")
+    copies, each = _MOST_COPIES, ""
+    if use.own_mem_bytes and card.mem_bytes:
+        signs.append(f"held {show_bytes(use.own_mem_bytes)} of {show_bytes(card.mem_bytes)}")
+        copies = min(copies, card.mem_bytes // use.own_mem_bytes)
+        each = f": each needs its own {show_bytes(use.own_mem_bytes)}"
+    fix = "Give it a larger problem or batch, or request a smaller GPU."
+    if copies > 1:
+        more = "more" if card.sharing == MPS else "several"
+        fix = f"Run {more} copies at once on the card under MPS, which can raise its throughput "
+        fix += f"but saves no memory{each}. To measure the gain: "
+        fix += _sweep(
+            job, f"--gpus 1 --sharing exclusive,mps --copies {copies if card.sharing == MPS else 2}"
+        )
+    return Finding(
+        "gpu_underfilled",
+        WARNING,
+        f"The job's {_gpus(job)} looked busy, but stood mostly empty.",
+        f"A card was in use {show_percent(busy)} of the time, yet {', '.join(signs[:-1])}"
+        f"{' and ' * (len(signs) > 1)}{signs[-1]}.",
+        fix,
+        {},
+        0,
+        case.hours((1 - filled) * len(own)),
+    )
+
+
+def _own_cards(job: Job) -> list[JobGpu]:
+    """Those whose figures for the whole card are the job's. Empty unless all are."""
+    whole = all(gpu.alone and gpu.gpu.sharing != MIG for gpu in job.gpu_uses)
+    return job.gpu_uses if whole and not job.unmeasured else []
+
+
+def _filled(gpu: JobGpu) -> float | None:
+    """How much of the card worked. Where that is not counted, its power is the next best sign."""
+    use, limit_w = gpu.use, gpu.gpu.power_limit_w
+    if use.sm_activity is not None:
+        return use.sm_activity
+    return use.power_w / limit_w if use.power_w and limit_w else None
+
+
+def _others_share(gpu: JobGpu) -> float:
+    use = gpu.use
+    if use.own_utilization is not None:
+        return (use.utilization or 0) - use.own_utilization
+    others = use.other_processes or 0
+    return (use.utilization or 0) * others / (others + (use.own_processes or 1))
+
+
+def _mean(values: list[float | None]) -> float | None:
+    return None if not values or None in values else sum(filter(None, values)) / len(values)
+
+
+def _gpus(job: Job) -> str:
+    return "GPU" if len(job.gpu_uses) == 1 else f"{len(job.gpu_uses):,} GPUs"
+
+
+def _sweep(job: Job, options: str) -> str:
+    where = f"--partition {printable(job.partition)} " if job.partition else ""
+    command = (
+        printable(job.command)
+        if 0 < len(job.command) < 80 and "`" not in job.command
+        else "COMMAND"
+    )
+    return f"`profjob sweep {where}{options} -- {command}`"

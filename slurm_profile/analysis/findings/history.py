@@ -1,0 +1,102 @@
+"""Findings from the workload's earlier runs."""
+
+import statistics
+from collections import Counter
+
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.analysis.workload import repeats_of
+from slurm_profile.jobs.model import Job
+from slurm_profile.text import counted, listed, printable
+from slurm_profile.units import show_duration, show_percent, show_rate
+
+# With fewer earlier runs nothing is usual yet, and older ones than these are of another time.
+_LEAST_RUNS, _MOST_RUNS = 2, 10
+# It must also lie this many of their standard deviations out.
+_DEVIATIONS = 3
+_NAMES = {
+    "cpu_model": "the processor",
+    "threads_per_core": "the threads per core",
+    "kernel": "the Linux kernel",
+    "os": "the system",
+    "container": "the container",
+    "modules": "the modules",
+}
+
+
+def regression(case: Case) -> Finding | None:
+    job = case.job
+    if not (case.is_whole_run and job.recordings and job.recorded_s):
+        return None
+    earlier = [run for run in repeats_of(job) if run.start_time < job.start_time and run.recorded_s]
+    earlier = sorted(earlier, key=lambda run: run.start_time)[-_MOST_RUNS:]
+    if len(earlier) < _LEAST_RUNS:
+        return None
+    by_rate = all(run.rate and run.unit == job.unit for run in (job, *earlier))
+    *paces_s, pace_s = (1 / (r.rate or 1) if by_rate else r.recorded_s for r in (*earlier, job))
+    usual_s = statistics.median(paces_s)
+    # From the median deviation, so that one slow run does not hide the next.
+    deviation_s = 1.5 * statistics.median(abs(each - usual_s) for each in paces_s)
+    if pace_s <= max(
+        case.thresholds.regression_ratio * usual_s, usual_s + _DEVIATIONS * deviation_s
+    ):
+        return None
+    now, usual = (
+        printable(show_rate(1 / each, job.unit)) if by_rate else show_duration(each)
+        for each in (pace_s, usual_s)
+    )
+    last = min(
+        reversed(earlier),
+        key=lambda run: (1 / (run.rate or 1) if by_rate else run.recorded_s) > usual_s,
+    )
+    changes = _changes(last, job)
+    evidence = f"It {'did' if by_rate else 'took'} {now}, against {usual} before. "
+    if changes:
+        evidence += f"Since job {printable(last.job)}, {listed(changes)}."
+    else:
+        evidence += "Nothing that profjob records of the machine has changed."
+    known = Counter(node.name for run in earlier for node in run.node_uses)
+    new = [node.name for node in job.node_uses if node.name not in known]
+    fix = "Check whether its input has changed. To see what else differs: "
+    if new and job.on_slurm:
+        evidence += f" It had not run on {listed([printable(name) for name in new])} before."
+        fix = f"Try again with `--exclude={printable(','.join(new[:8]))}`. To see what differs: "
+    elif changes:
+        fix = "Go back to what it had then, or tell your admin. To see what differs: "
+    return Finding(
+        "regression",
+        WARNING,
+        f"The job was {show_percent(pace_s / usual_s - 1)} slower than its "
+        f"{counted(len(earlier), 'earlier run')}.",
+        evidence,
+        f"{fix}`profjob compare {printable(last.job)} {printable(job.job)} --by job`",
+        {},
+        0,
+    ).losing(job, 1 - usual_s / pace_s)
+
+
+def _changes(before: Job, now: Job) -> list[str]:
+    old, new = _surroundings(before), _surroundings(now)
+    changes = []
+    for key in old | new:
+        was, became = old.get(key, ""), new.get(key, "")
+        if key == _NAMES["modules"]:  # Only those that differ, of what may be dozens.
+            pair = was.split(), became.split()
+            was, became = (" ".join(w for w in a if w not in b) for a, b in (pair, pair[::-1]))
+        if was != became:
+            changes.append(f"{key} went from {_shown(was)} to {_shown(became)}")
+    return changes
+
+
+def _surroundings(job: Job) -> dict[str, str]:
+    first = job.recordings[0]
+    found = {_NAMES[key]: text for key, text in first.named("machine").items() if key in _NAMES}
+    found |= {k: v for k, v in first.named("environment").items() if k != "CUDA_VISIBLE_DEVICES"}
+    for gpu in job.gpu_uses[:1]:
+        limit = f"{gpu.gpu.power_limit_w:.0f} W" if gpu.gpu.power_limit_w else ""
+        found |= {"the GPU": gpu.name or "", "the GPU's driver": gpu.gpu.driver or ""}
+        found["the GPU's power limit"] = limit
+    return found
+
+
+def _shown(text: str) -> str:
+    return f"`{printable(text[:80]).replace('`', chr(39))}`" if text else "none"

@@ -1,0 +1,63 @@
+"""Findings about files."""
+
+from slurm_profile.analysis.activity import io_share
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.units import show_bytes, show_number, show_percent
+
+# Fewer calls than this are no burden, to the job or to a file server.
+_LEAST_CALLS_PER_S = 100
+# A call takes at most this much system time. More is other work, such as starting programs.
+_CALL_S = 20e-6
+# A job whose cores wait for files has no fault in how it uses them.
+_EXPLAINS = ("idle_cores", "serial_phase", "imbalance")
+_STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
+
+
+def small_io(case: Case) -> Finding | None:
+    job, use = case.job, case.job.usage
+    if not case.is_measured:
+        return None
+    ways = {
+        "reads": (use.read_calls or 0, use.read_bytes or 0),
+        "writes": (use.write_calls or 0, use.written_bytes or 0),
+    }
+    small = {w: v for w, v in ways.items() if v[1] < case.thresholds.small_io_bytes * v[0]}
+    calls, size_bytes = (sum(way[i] for way in small.values()) for i in (0, 1))
+    # Beside many more bytes in large calls, the small ones are not what takes the time.
+    large_calls = sum(way[0] for way in ways.values()) - calls
+    if calls < max(_LEAST_CALLS_PER_S * job.recorded_s, 2 * large_calls):
+        return None
+    in_calls = min(use.cpu_system_s or 0, calls * _CALL_S) / max(job.cpu_s or 0, job.recorded_s)
+    if (share := max(in_calls, io_share(job))) < case.thresholds.small_io_share:
+        return None
+    kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
+    return Finding(
+        "small_io",
+        WARNING,
+        f"The job spent {show_percent(share)} of its time on tiny {kinds}.",
+        f"It made {show_number(calls / job.recorded_s)} a second, of "
+        f"{show_bytes(size_bytes / calls)} on average, to files or pipes.",
+        f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
+        {},
+        0,
+        explains=("io_bound", *_EXPLAINS * (share >= case.thresholds.io_bound_share)),
+    ).losing(job, share)
+
+
+def io_bound(case: Case) -> Finding | None:
+    job = case.job
+    if not case.is_measured or (share := io_share(job)) < max(case.thresholds.io_bound_share, 0.01):
+        return None
+    read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
+    moved_bytes = read_bytes + (job.written_bytes or 0)
+    return Finding(
+        "io_bound",
+        WARNING,
+        f"The job spent {show_percent(share)} of its time on files.",
+        f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
+        f"at {show_bytes(moved_bytes / job.recorded_s)} a second.",
+        f"More cores will not help. Have it write less often, or {_STAGE}.",
+        {},
+        0,
+        explains=_EXPLAINS[1:],
+    ).losing(job, share)

@@ -1,0 +1,146 @@
+"""Findings about time: too little of it, too much, and time in which nothing happened."""
+
+from slurm_profile.analysis import sizing
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.idle import idle_cores
+from slurm_profile.analysis.workload import time_need
+from slurm_profile.jobs.combine import time_at
+from slurm_profile.jobs.course import gpu_work
+from slurm_profile.slurm import states
+from slurm_profile.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
+
+# A program that only polls, or writes a line of log now and then, stays under these.
+_IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
+# Whatever its share of the run, a pause this long is no part of any plan.
+_ALWAYS_STALLED_S = 2 * HOUR_S
+
+
+def timeout(case: Case) -> Finding | None:
+    job = case.job
+    if job.state != states.TIMEOUT:
+        return None
+    limit_s = job.time_limit_s or job.allocated_s
+    evidence = f"Slurm stopped it at its limit{f' of {show_duration(limit_s)}' if limit_s else ''}."
+    more_s = max(60 * -(-2 * limit_s // 60), 0)
+    if (need := time_need(job)).run is not job and need.amount > limit_s:
+        more_s = max(more_s, sizing.with_time_headroom(need.amount))
+    options = {"time": slurm_time(more_s)} if limit_s else {}
+    more = typed(options) if options else "more time"
+    fix = f"Request {more}, or have the program save its progress and resume."
+    explains: tuple[str, ...] = ()
+    if (pause := _longest_pause(case)) and _lasts_to_the_end(case, pause):
+        evidence += f" It had done nothing for its last {show_duration(pause[1] - pause[0])}."
+        fix = f"See the end of its output for what it waited for. Unless stuck, it needs {more}."
+        explains = ("stalled",)
+    headline = "The job ran out of time."
+    return Finding(
+        "timeout", CRITICAL, headline, evidence, fix, options, 0, explains=explains
+    ).losing(job)
+
+
+def stalled(case: Case) -> Finding | None:
+    job = case.job
+    if (pause := _longest_pause(case)) is None:
+        return None
+    start_s, length_s = pause[0], pause[1] - pause[0]
+    never_worked = (
+        job.cpu_s or 0
+    ) < 2 * _IDLE_CORES * job.recorded_s and length_s > 0.8 * job.recorded_s
+    # One that ended well without ever working is there to wait, and only needs fewer cores.
+    if never_worked and case.is_whole_run and idle_cores(case):
+        return None
+    until = f"to {show_duration(pause[1])}"
+    if _lasts_to_the_end(case, pause):
+        until = "until now" if job.running else "to its end"
+    since = f"{show_duration(start_s)} after its start" if start_s >= 1 else "its start"
+    evidence = (
+        f"From {since} {until}, it used no {'CPU or GPU' if job.gpus else 'CPU'} and moved no data."
+    )
+    fix = "See the end of its output for what it waited for: input, a licence or another task."
+    if (job.usage.blocked_s or 0) > length_s / 2:
+        fix = "It waited for a file system that did not answer. Tell your admin."
+    if job.running and job.on_slurm:
+        fix += f" To stop it: `scancel {job.job}`"
+    explains = ("gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase")
+    return Finding(
+        "stalled",
+        WARNING,
+        f"The job did nothing for {show_duration(length_s)}.",
+        evidence,
+        fix,
+        {},
+        0,
+        explains=(*explains, *("idle_cores", "idle_nodes", "gpu_unused") * never_worked),
+    ).losing(job, min(length_s / job.recorded_s, 1))
+
+
+def unused_time(case: Case) -> Finding | None:
+    job, thresholds = case.job, case.thresholds
+    limit_s, used_s = job.time_limit_s, job.allocated_s
+    if not (case.is_whole_run and limit_s):
+        return None
+    need = time_need(job)
+    size_s = sizing.with_time_headroom(need.amount)
+    least_s = max(thresholds.unused_time_share * limit_s, thresholds.unused_time_s)
+    if limit_s - need.amount < least_s or size_s >= limit_s:
+        return None
+    options = {"time": slurm_time(size_s)}
+    evidence = f"It took {show_duration(used_s)}, of {show_duration(limit_s)}."
+    if size_s > sizing.with_time_headroom(used_s):
+        evidence += f" {need.told(show_duration)}"
+    return Finding(
+        "unused_time",
+        INFO,
+        f"The job used {show_percent(used_s / limit_s)} of its time limit.",
+        evidence,
+        f"Request {typed(options)}: Slurm fits short jobs into gaps, so they start sooner.",
+        options,
+        0,
+    )
+
+
+def _longest_pause(case: Case) -> tuple[float, float] | None:
+    """From when to when all of the job was recorded and idle, if that is long enough."""
+    job, thresholds = case.job, case.thresholds
+    least_s = min(thresholds.stalled_share * job.recorded_s, _ALWAYS_STALLED_S)
+    least_s = max(least_s, thresholds.stalled_s)
+    if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
+        return None
+    for node in job.node_uses:  # Spares most jobs the reading of their samples.
+        demand = (d for r in job.recordings if r.header.node == node.name for d in r.demand)
+        if time_at(demand, 0, 2 * _IDLE_CORES) < least_s:
+            return None
+    idle: list[tuple[float, float]] = []
+    busy: list[tuple[float, float]] = []
+    for recording in job.recordings:
+        busy += gpu_work(job, recording)
+        for span in case.course(recording):
+            works = span.cores > _IDLE_CORES or span.io_bytes_per_s > _IDLE_BYTES_PER_S
+            (busy if works else idle).append((span.start_s, span.end_s))
+    longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
+    return longest if longest[1] - longest[0] >= max(least_s, 1e-3) else None
+
+
+def _uncovered(
+    idle: list[tuple[float, float]], busy: list[tuple[float, float]]
+) -> list[tuple[float, float]]:
+    """The stretches in which some span is idle and none is busy."""
+    changes: dict[float, list[int]] = {}
+    for kind, spans in enumerate((idle, busy)):
+        for span in spans:
+            for t_s, change in zip(span, (1, -1), strict=True):
+                changes.setdefault(round(t_s, 3), [0, 0])[kind] += change
+    found, since_s, idling, working = [], None, 0, 0
+    for t_s, (more_idle, more_busy) in sorted(changes.items()):
+        idling, working = idling + more_idle, working + more_busy
+        if idling and not working:
+            since_s = t_s if since_s is None else since_s
+        elif since_s is not None:
+            found.append((since_s, t_s))
+            since_s = None
+    return found
+
+
+def _lasts_to_the_end(case: Case, pause: tuple[float, float]) -> bool:
+    end_s = max(recording.end_time for recording in case.job.recordings) - case.job.start_time
+    return pause[1] > 0.9 * end_s

@@ -1,0 +1,138 @@
+"""How runs gain from more nodes, cores or GPUs: on one problem, or on one that grows with them."""
+
+import math
+import re
+import statistics
+from dataclasses import dataclass
+
+from slurm_profile.analysis.cost import cost_of, cost_per_unit
+from slurm_profile.analysis.groups import median
+from slurm_profile.analysis.keys import (
+    NOT_SET,
+    number_of,
+    parameters_of,
+    uses_gpu,
+    value_of,
+    varying,
+)
+from slurm_profile.config import Settings
+from slurm_profile.jobs.combine import grouped
+from slurm_profile.jobs.model import Job
+
+STRONG, WEAK = "strong", "weak"
+# A label that grows with the size and is named like this counts resources, not the problem.
+_RESOURCE = re.compile("(?i)thread|rank|task|proc|core|cpu|gpu|node|worker|job|^n[pt]?$|^j$")
+_SETTING = ("name", "partition", "gpu_model", "sharing")
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One size. Speed-up and efficiency are against the smallest, and `cost` is of a run."""
+
+    size: int
+    runs: int
+    elapsed_s: float | None
+    speedup: float
+    efficiency: float
+    cost: float | None
+    cost_per_unit: float | None
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`."""
+
+    kind: str
+    setting: dict[str, str]
+    resource: str
+    rungs: list[Rung]
+    least_efficiency: float
+
+    @property
+    def largest_efficient(self) -> Rung:
+        return [rung for rung in self.rungs if rung.efficiency >= self.least_efficiency][-1]
+
+
+def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool) -> list[Scaling]:
+    """Every series of completed runs that differ only in size."""
+    found = []
+    labels = [key for key in parameters_of(runs) if key not in _SETTING]
+    for alike in grouped(
+        runs, lambda r: (uses_gpu(r), *(value_of(r, k) for k in _SETTING))
+    ).values():
+        if (resource := _resource(alike)) is None:
+            continue
+        sizes = {id(run): getattr(run, resource) for run in alike}
+        by_size = grouped(alike, lambda run: sizes[id(run)]).values()  # noqa: B023
+        # A label with one value at each size only goes with the size, as `threads` does.
+        free = [key for key in (*labels, "work") if any(varying(same, [key]) for same in by_size)]
+        free += ["cpus"] * (resource == "gpus" and any(varying(same, ["cpus"]) for same in by_size))
+        series = []
+        for same in grouped(alike, lambda r: tuple(value_of(r, k) for k in free)).values():  # noqa: B023
+            grows = any(_grows_with(same, key, resource) for key in (*labels, "work"))
+            if grows or by_rate or not varying(same, ["work"]):
+                series.append((WEAK if grows else STRONG, same, free))
+        if "work" in free:  # A grid of sizes and problems holds weak series on its diagonals.
+            fixed = [key for key in free if key != "work" and not _goes_with_work(alike, key)]
+            diagonals = grouped(alike, lambda r: _diagonal(r, resource, fixed))  # noqa: B023
+            series += [(WEAK, same, fixed) for key, same in diagonals.items() if key[0]]
+        for kind, same, keys in series:
+            rungs = _rungs(same, resource, kind, settings, cost_unit, by_rate)
+            named = [*varying(runs, _SETTING), *keys]
+            setting = {
+                k: v for k in named if (v := value_of(same[0], k)) not in (NOT_SET, "no GPU")
+            }
+            if kind == WEAK and "work" in free:
+                setting[f"work per {resource[:-1]}"] = f"{_diagonal(same[0], resource, [])[0]:g}"
+            if len(rungs) > 1:
+                least = settings.thresholds.efficient_share
+                found.append(Scaling(kind, setting, resource, rungs, least))
+    return found
+
+
+def _resource(runs: list[Job]) -> str | None:
+    """Nodes if they are all filled alike, and else cores."""
+    for name in ("gpus", "nodes", "cpus"):
+        counts = {getattr(run, name) for run in runs}
+        even = len({run.cpus and run.cpus / (run.nodes or 1) for run in runs}) == 1
+        known = all(run.cpus for run in runs)
+        if len(counts) > 1 and all(counts) and (name != "nodes" or even or not known):
+            return name
+    return None
+
+
+def _grows_with(runs: list[Job], key: str, resource: str) -> bool:
+    shares = [(number_of(run, key) or 0) / getattr(run, resource) for run in runs]
+    in_step = min(shares) > 0 and max(shares) < 1.1 * min(shares)
+    return in_step and bool(varying(runs, [key])) and not _RESOURCE.search(key)
+
+
+def _goes_with_work(runs: list[Job], key: str) -> bool:
+    by_work = grouped(runs, lambda run: value_of(run, "work")).values()
+    return not any(varying(same, [key]) for same in by_work)
+
+
+def _diagonal(run: Job, resource: str, keys: list[str]) -> tuple[float, tuple[str, ...]]:
+    each = (number_of(run, "work") or 0) / getattr(run, resource)
+    return float(f"{each:.3g}"), tuple(value_of(run, key) for key in keys)
+
+
+def _rungs(
+    runs: list[Job], resource: str, kind: str, settings: Settings, cost_unit: str, by_rate: bool
+) -> list[Rung]:
+    rungs: list[Rung] = []
+    first = math.nan, 1
+    for size, same in sorted(grouped(runs, lambda run: int(getattr(run, resource))).items()):
+        work = size if kind == WEAK else 1
+        rates = [r.rate if by_rate else r.elapsed_s and work / r.elapsed_s for r in same]
+        if not any(rates):
+            continue
+        rate = statistics.median(filter(None, rates))
+        first = first if rungs else (rate, size)
+        costs = [
+            median(price(run, settings, cost_unit).amount for run in same)
+            for price in (cost_of, cost_per_unit)
+        ]
+        speedup, elapsed_s = rate / first[0], median(run.elapsed_s for run in same)
+        rungs.append(Rung(size, len(same), elapsed_s, speedup, speedup * first[1] / size, *costs))
+    return rungs

@@ -1,0 +1,225 @@
+"""Say where to run a workload and what to request, with a predicted time and cost.
+
+It goes by the workload's own runs, recorded or imported. For a partition where it has not run,
+it uses `profjob calibrate` and your other workloads.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import datetime
+import sys
+import time
+from typing import Any
+
+from slurm_profile.analysis.advice import choice
+from slurm_profile.analysis.advice.choice import Advice
+from slurm_profile.analysis.advice.evidence import Evidence, gather, time_for
+from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_all
+from slurm_profile.cli import following, output
+from slurm_profile.config import Settings
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.jobs.merge import runs_of
+from slurm_profile.report import advice_text
+from slurm_profile.report.terminal import tables_view
+from slurm_profile.report.wording import Table
+from slurm_profile.slurm import states
+from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
+from slurm_profile.store.calibration import load_calibration
+from slurm_profile.text import listed, printable, storable
+from slurm_profile.trials import follow
+from slurm_profile.trials import journal as journals
+from slurm_profile.trials.journal import VERIFICATION, Journal
+from slurm_profile.trials.plan import make_plan
+from slurm_profile.trials.queue import with_queue
+from slurm_profile.trials.spec import parse_values
+from slurm_profile.trials.verification import verification_spec
+from slurm_profile.units import HOUR_S, show_duration, show_number
+
+EXAMPLES = (
+    "profjob advise water",
+    "profjob advise water --rank cost --deadline 12h",
+    "profjob advise water --nodes 16 --partition large --json",
+    "profjob advise water --verify",
+)
+
+# The newest runs of the workload, and of all others, that are looked at.
+_MOST_RUNS = 2000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=[])
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the workload, as `profjob list` names it")
+    add(
+        "--rank",
+        "--by",
+        choices=choice.GOALS,
+        help="default: time to result; with a deadline, cost",
+    )
+    add(
+        "--deadline",
+        metavar="WHEN",
+        help="a time from now such as 12h, or a date such as 2030-03-01T08:00",
+    )
+    add("-N", "--nodes", type=int, metavar="N", help="every partition, at this many nodes")
+    add("-p", "--partition", action="append", metavar="P", help="only this partition")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="only the runs with this label",
+    )
+    add(
+        "--verify",
+        action="store_true",
+        help="run the best option: its latest command, or one after `--`",
+    )
+    following.add_arguments(parser)
+    add("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.nodes is not None and not 0 < args.nodes <= 1 << 20:
+        raise ProfjobError("--nodes must be from 1 to about a million")
+    if args.command and not args.verify:
+        raise ProfjobError("a command is only for --verify")
+    if unlike := [text for text in args.set if "=" not in text]:
+        raise ProfjobError(f"--set needs KEY=VALUE, not `{printable(unlike[0])}`")
+    deadline_s = _deadline_s(args.deadline) if args.deadline else None
+    settings, finder = output.open_store()
+    name, now = storable(args.name), time.time()
+    runs = [r for job in reversed(finder.named(name, _MOST_RUNS)) for r in runs_of(job, now, name)]
+    chosen = dict(storable(text).split("=", 1) for text in args.set)
+    evidence = gather(runs, settings.thresholds, chosen)
+    try:
+        partitions = read_partitions() or {}
+    except NoAnswer as error:
+        output.warn(f"{error}, so its limits and its queue are left out")
+        partitions = {}
+    outlook = _predict(evidence, partitions, args, settings, finder)
+    goal = args.rank or (choice.COST if deadline_s else choice.TIME)
+    with output.working("Asking Slurm about its queue"):
+        ranked = choice.choose(evidence, outlook, goal, deadline_s).options
+        outlook = with_queue(
+            dataclasses.replace(outlook, options=ranked),
+            partitions,
+            following.sbatch_options(args.sbatch),
+            runs,
+        )
+    advice = choice.choose(evidence, outlook, goal, deadline_s)
+    if not args.json:
+        _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
+    checked = _verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
+    if args.json:
+        output.print_json(advice_text.advice_summary(advice) | {"verification": checked})
+
+
+def _predict(
+    evidence: Evidence,
+    partitions: dict[str, Partition],
+    args: argparse.Namespace,
+    settings: Settings,
+    finder: Finder,
+) -> Outlook:
+    only = (
+        parse_values(storable(",".join(args.partition)), "--partition") if args.partition else None
+    )
+    own = [point.run for family in evidence.families for point in family.points]
+    others = []
+    if not (only and set(only) <= {run.partition for run in own}):
+        recent = (job for job in reversed(finder.recent(_MOST_RUNS)) if job.name != own[0].name)
+        others = [run for job in recent for run in runs_of(job, time.time())]
+    cluster = cluster_of(own, others, partitions, load_calibration(settings, output.warn), settings)
+    known = [name for name in dict.fromkeys([*partitions, *cluster.node_cpus]) if name]
+    if unknown := [name for name in only or [] if name not in known]:
+        raise ProfjobError(
+            f"unknown partition `{printable(unknown[0])}`\n"
+            f"Those that are known: {listed(known, 20) or 'none'}."
+        )
+    return predict_all(evidence, cluster, only, args.nodes)
+
+
+def _print(advice: Advice, can_verify: bool) -> None:
+    tables = [advice_text.table(advice)] if advice.options else []
+    view = tables_view(
+        advice_text.headline(advice), advice_text.evidence(advice), advice.notes, tables
+    )
+    output.console().print(view, "")
+    lines = advice_text.closing(advice)
+    print(
+        "\n".join(
+            lines + [advice_text.how_to_verify(advice)] * (can_verify and bool(tables))
+        ).rstrip()
+    )
+
+
+def _verify(
+    advice: Advice,
+    evidence: Evidence,
+    partitions: dict[str, Partition],
+    args: argparse.Namespace,
+    settings: Settings,
+    finder: Finder,
+) -> dict[str, Any] | None:
+    """Of the best option that can be run from here."""
+    option = next((o for o in advice.options if o.ask.partition in (partitions or [None])), None)
+    if option is None:
+        where = "on this cluster" if partitions else "that can run without Slurm"
+        raise ProfjobError(f"--verify has no option {where}")
+    node_cpus = partitions[option.ask.partition].cpus if option.ask.partition else 1
+    spec = verification_spec(evidence, option.ask, node_cpus, args.command, settings.store)
+    plan = make_plan(
+        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch]), partitions, settings
+    )
+    journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, VERIFICATION)
+    print(file=sys.stderr if args.json else sys.stdout)
+    if journal is None and not following.agreed(plan, args):
+        return None
+    journal = (journal or Journal.create(settings.store, plan.spec, VERIFICATION)).take()
+    following.run_trials(journal, follow.in_order(journal), "repeat this command")
+    run = follow.runs_by_trial(journal, journal.trials, finder).get(1)
+    journal.mark("finished")
+    time_s = time_for(run, evidence.work) if run and run.state == states.COMPLETED else None
+    if not (run and time_s):
+        state = journal.trials[0].state if journal.trials else states.CANCELLED
+        raise ProfjobError(
+            f"the run that was to check it is {state}, and gave no time\n"
+            f"Its output is in {journal.folder}"
+        )
+    (low, high), cost = option.time.range, option.hourly and option.hourly * time_s / HOUR_S
+    if not args.json:
+        rows = [
+            ["Time", advice_text.show_time(option), show_duration(time_s)],
+            ["Queue wait", show_duration(option.wait_s), show_duration(run.queue_wait_s)],
+            [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
+        ]
+        table = Table(
+            f"Job {run.job}, with {advice_text.place(option.ask)}",
+            ["", "Predicted", "Measured"],
+            rows,
+        )
+        output.console().print(
+            "", tables_view(advice_text.outcome(option, time_s), [], [], [table])
+        )
+    return {
+        "job": run.job,
+        "sbatch": " ".join(option.ask.options),
+        "predicted_s": option.time.value,
+        "predicted_range_s": [low, high],
+        "elapsed_s": time_s,
+        "within_range": low <= time_s <= high,
+        "queue_wait_s": run.queue_wait_s,
+        "cost": cost,
+    }
+
+
+def _deadline_s(text: str) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        if text.count("-") >= 2:
+            if (left_s := datetime.datetime.fromisoformat(text).timestamp() - time.time()) <= 0:
+                raise ProfjobError(f"--deadline: {printable(text)} has passed")
+            return left_s
+    return following.duration_s(text, "--deadline")

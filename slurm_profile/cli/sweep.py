@@ -1,0 +1,221 @@
+"""Run a command with each combination of settings, and compare the runs.
+
+Each is one Slurm job. Without Slurm they run on this computer, one at a time.
+After a lost login, the same command goes on where it stopped, as does --resume.
+"""
+
+import argparse
+import dataclasses
+import functools
+import os
+import sys
+from typing import Any
+
+from slurm_profile.analysis.comparison import compare
+from slurm_profile.cli import following, output, sweep_options
+from slurm_profile.config import Settings
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.report import terminal
+from slurm_profile.report.facts import show_time
+from slurm_profile.report.summary import comparison_summary
+from slurm_profile.report.wording import Table
+from slurm_profile.slurm import states
+from slurm_profile.store.layout import safe_name
+from slurm_profile.text import counted
+from slurm_profile.trials import follow, wording
+from slurm_profile.trials import journal as journals
+from slurm_profile.trials.journal import SWEEP, Journal
+from slurm_profile.trials.plan import Plan, make_plan
+from slurm_profile.trials.tune import Outcome, Tuner, require_optuna, score_of
+
+EXAMPLES = (
+    "profjob sweep --partition small,large --cpus 1,4,16 --time 30 -- ./simulate water.in",
+    "profjob sweep --nodes 1..16:x2 --tasks 64 --repeats 3 --budget 500 -- ./simulate water.in",
+    "profjob sweep --set block=8..256:8 --env MODE=a,b --tune time --trials 16 -- ./app -b {block}",
+    "profjob sweep --resume",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "profjob sweep [OPTIONS] -- COMMAND...\n"
+        "       profjob sweep --resume [ID] | --cancel [ID] | --list"
+    )
+    parser.set_defaults(command=[])
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="the page (default: profjob-NAME.html)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    sweep_options.add_arguments(parser)
+    add = (
+        parser.add_argument_group("earlier sweeps, by id or name")
+        .add_mutually_exclusive_group()
+        .add_argument
+    )
+    add(
+        "--resume", nargs="?", const="last", metavar="ID", help="go on with one, or show its result"
+    )
+    add("--cancel", nargs="?", const="last", metavar="ID", help="end one, and cancel its jobs")
+    add("--list", action="store_true", help="name them")
+
+
+def run(args: argparse.Namespace) -> None:
+    settings, finder = output.open_store()
+    if args.list:
+        _list(settings, args.json)
+    elif args.cancel:
+        journal = journals.find(settings.store, args.cancel)
+        count = 0 if journal.has("finished") else follow.cancel(journal)
+        if args.json:
+            output.print_json({"sweep": journal.id, "cancelled_jobs": count})
+        else:
+            print(f"Sweep {journal.id} has ended, with {counted(count, 'job')} cancelled.")
+    elif args.resume and not (args.command and args.resume == "last"):
+        journal = journals.find(settings.store, args.resume)
+        if journal.kind != SWEEP:
+            raise ProfjobError(
+                f"{journal.id} is a {journal.kind}\nTo go on with it, repeat its command."
+            )
+        _finish(journal, None, args, settings, finder)
+    else:
+        _start(args, settings, finder)
+
+
+def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None:
+    partitions = following.cluster(args.local)
+    spec = sweep_options.spec_of(args, partitions, finder)
+    if spec.tune:
+        require_optuna()
+    with output.working("Checking the plan"):
+        plan = make_plan(spec, partitions or {}, settings)
+    sweep_options.check_limits(plan, args.budget, args.max_jobs)
+    output.check_writable(_page_path(args, spec.name))
+    journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, SWEEP)
+    if journal and args.time and journal.spec.time_s != spec.time_s:
+        journal = None
+    if journal is None and following.agreed(plan, args):
+        journal = Journal.create(settings.store, plan.spec, SWEEP)
+    if journal:
+        _finish(journal, plan, args, settings, finder)
+    elif args.json:
+        output.print_json(wording.plan_summary(plan))
+
+
+def _finish(
+    journal: Journal,
+    plan: Plan | None,
+    args: argparse.Namespace,
+    settings: Settings,
+    finder: Finder,
+) -> None:
+    if args.dry_run:
+        print(f"Sweep {journal.id} has {wording.progress(journal.load())}.")
+        return
+    spec = journal.take().spec
+    journal.spec = dataclasses.replace(spec, max_queued=args.max_queued or spec.max_queued)
+    began = "goes on" if journal.trials else "begins"
+    if not journal.is_over:
+        print(f"Sweep {journal.id} {began}. Its files are in {journal.folder}", file=sys.stderr)
+
+    @functools.cache
+    def score(number: int) -> float | None:
+        run = follow.runs_by_trial(journal, [journal.trials[number - 1]], finder).get(number)
+        return run and score_of(run, spec, settings)
+
+    tuner = None
+    if spec.tune:
+        checked = plan or make_plan(spec, following.cluster(spec.local) or {}, settings)
+        tuner = Tuner(spec, lambda v: not checked.line_of(v).refusal, lambda t: score(t.number))
+    if not journal.has("finished"):
+        propose = tuner.propose if tuner else follow.in_order(journal)
+        following.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
+    _conclude(
+        journal,
+        tuner.outcome(journal.trials) if tuner and journal.trials else None,
+        args,
+        settings,
+        finder,
+    )
+
+
+def _conclude(
+    journal: Journal,
+    outcome: Outcome | None,
+    args: argparse.Namespace,
+    settings: Settings,
+    finder: Finder,
+) -> None:
+    from slurm_profile.report.pages import comparison_page
+
+    spec = journal.spec
+    runs = follow.runs_by_trial(journal, journal.trials, finder)
+    if not any(run.state == states.COMPLETED for run in runs.values()):
+        journal.mark("finished")
+        what = (
+            "was cancelled"
+            if journal.has("cancelled")
+            else "has no trial that completed and was recorded"
+        )
+        raise ProfjobError(f"sweep {journal.id} {what}\nThe trials' output is in {journal.folder}")
+    compared = list(runs.values())
+    if outcome and outcome.winner_scores:
+        compared = [run for number, run in runs.items() if number > outcome.searched]
+    comparison = compare(compared, settings, ",".join(spec.varied) or None)
+    # The sweep knows why its commands differ.
+    warnings = wording.failures(journal, runs) + [
+        w for w in comparison.warnings if "same workload" not in w
+    ]
+    comparison = dataclasses.replace(comparison, warnings=warnings)
+    verdict = wording.tuning_verdict(spec, outcome, comparison) if outcome else []
+    with output.working("Drawing the page"):
+        html = comparison_page(comparison, verdict, [wording.trials_table(journal, runs)])
+    output.write_page(path := _page_path(args, spec.name), html)
+    if not journal.has("cancelled"):
+        journal.mark("finished")
+    if args.json:
+        summary = {"sweep": journal.id, "name": spec.name, "page": os.path.abspath(path)}
+        found = {"trials": wording.trials_summary(journal), "tuning": _tuning(outcome)}
+        output.print_json(summary | found | comparison_summary(comparison))
+    elif path != "-":
+        output.console().print("", terminal.comparison_view(comparison, verdict), "")
+        print(os.path.abspath(path))
+
+
+def _tuning(outcome: Outcome | None) -> dict[str, Any] | None:
+    return vars(outcome) | {"gain": outcome.gain} if outcome else None
+
+
+def _page_path(args: argparse.Namespace, name: str) -> str:
+    return str(args.output or f"profjob-{safe_name(name)}.html")
+
+
+def _list(settings: Settings, as_json: bool) -> None:
+    found: list[dict[str, Any]] = [
+        {
+            "sweep": journal.id,
+            "name": journal.spec.name,
+            "start_time": journal.start_time,
+            "state": next((m for m in ("cancelled", "finished") if journal.has(m)), "unfinished"),
+            "submitted": sum(bool(trial.job) for trial in journal.load().trials),
+            "jobs": journal.spec.most_jobs,
+        }
+        for journal in journals.journals(settings.store)
+    ]
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [
+        [
+            each["sweep"],
+            each["name"],
+            show_time(each["start_time"])[:16],
+            each["state"],
+            f"{each['submitted']} of {each['jobs']}",
+        ]
+        for each in found
+    ]
+    table = Table("The newest first", ["Id", "Name", "Started", "State", "Submitted"], rows)
+    output.console().print(
+        terminal.tables_view(counted(len(rows), "sweep"), [], [], [table] * bool(rows))
+    )

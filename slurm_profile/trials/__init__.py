@@ -1,0 +1,1 @@
+"""Submit and follow experiments: sweeps, tuning, calibration and checks of advice."""

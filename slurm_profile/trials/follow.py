@@ -1,0 +1,100 @@
+"""Keep an experiment going: start trials as there is room, until all have ended."""
+
+import time
+from collections.abc import Callable
+
+from slurm_profile.jobs.finder import Finder
+from slurm_profile.jobs.merge import runs_of
+from slurm_profile.jobs.model import Job
+from slurm_profile.slurm import states
+from slurm_profile.trials.journal import PLANNED, Journal, Trial
+from slurm_profile.trials.local import Local
+from slurm_profile.trials.on_slurm import OnSlurm
+from slurm_profile.trials.spec import Values
+
+# The values of the next trial. None if there is none, or none until a running one has ended.
+Proposer = Callable[[list[Trial]], Values | None]
+
+# Slurm is asked at a tenth of the time since the last change, within these bounds.
+_LEAST_PAUSE_S, _MOST_PAUSE_S = 1.0, 30.0
+# A shared file system may take this long to show a recording that another host has written.
+_ARRIVAL_S = 15
+# Allows for the clocks of this host and a node to differ.
+_CLOCK_SLACK_S = 300
+
+
+def in_order(journal: Journal) -> Proposer:
+    points = journal.spec.points
+    return lambda trials: points[len(trials)] if len(trials) < len(points) else None
+
+
+def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], None]) -> None:
+    """`show` is called whenever there may be news, with what is amiss if anything is."""
+    spec = journal.spec
+    runner = Local(journal, lambda: show(None)) if spec.local else OnSlurm(journal)
+    changed_s = time.monotonic()
+    while True:
+        before = [vars(trial).copy() for trial in journal.trials]
+        waiting = [trial for trial in journal.trials if not trial.ended]
+        answered = not waiting or runner.update(waiting)
+        for trial in waiting:
+            if vars(trial) != before[trial.number - 1]:
+                journal.save(trial)
+        show(None if answered else "Slurm does not answer. Still trying.")
+        while answered and not journal.has("cancelled") and (next_ := _next(journal, propose)):
+            runner.start(next_)
+            journal.save(next_)
+            show(None)
+            if next_.state == PLANNED:  # Slurm takes no more for now.
+                break
+        if journal.has("cancelled"):
+            cancel(journal)  # Also a job that was on its way when another login cancelled.
+            return
+        if all(trial.ended for trial in journal.trials):
+            return
+        if before != [vars(trial) for trial in journal.trials]:
+            changed_s = time.monotonic()
+        time.sleep(min(max((time.monotonic() - changed_s) / 10, _LEAST_PAUSE_S), _MOST_PAUSE_S))
+
+
+def cancel(journal: Journal) -> int:
+    """Returns how many jobs were still queued or running."""
+    journal.mark("cancelled")
+    return 0 if journal.spec.local else OnSlurm(journal).cancel()
+
+
+def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict[int, Job]:
+    """The run of each that was recorded. Whichever knows how it ended tells the other."""
+    deadline = time.monotonic() + (0 if journal.spec.local else _ARRIVAL_S)
+    while True:
+        jobs = {j.job_id: j for j in reversed(_jobs(journal, trials, finder))}
+        done = [trial.job for trial in trials if trial.state == states.COMPLETED]
+        if (
+            all(job in jobs and not jobs[job].running for job in done)
+            or time.monotonic() > deadline
+        ):
+            break
+        time.sleep(0.5)
+    runs = {}
+    for trial in trials:
+        if job := jobs.get(trial.job or ""):
+            if trial.state == states.ENDED and not job.running:
+                trial.state = job.state
+                journal.save(trial)
+            run = runs_of(job, time.time(), journal.spec.name)[-1]._replace(job=job.job)
+            failed = trial.ended and trial.state not in (states.COMPLETED, states.FAILED)
+            runs[trial.number] = run._replace(state=trial.state) if failed else run
+    return runs
+
+
+def _jobs(journal: Journal, trials: list[Trial], finder: Finder) -> list[Job]:
+    found = finder.with_ids([trial.job for trial in trials if trial.job])
+    return [job for job in found if job.start_time > journal.start_time - _CLOCK_SLACK_S]
+
+
+def _next(journal: Journal, propose: Proposer) -> Trial | None:
+    waiting = [trial for trial in journal.trials if not trial.ended]
+    if planned := next((trial for trial in waiting if trial.state == PLANNED), None):
+        return planned
+    values = propose(journal.trials) if len(waiting) < journal.spec.max_queued else None
+    return None if values is None else journal.add(values)

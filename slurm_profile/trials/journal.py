@@ -1,0 +1,153 @@
+"""An experiment's folder, `sweeps/ID` in the store, from which any login can take it up again.
+
+A trial is written down before it is submitted, so none is ever submitted unawares.
+"""
+
+import contextlib
+import dataclasses
+import errno
+import fcntl
+import json
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.store import layout
+from slurm_profile.text import printable
+from slurm_profile.trials.spec import Spec, Values
+
+FORMAT_VERSION = 1
+SWEEP, CALIBRATION, VERIFICATION = "sweep", "calibration", "verification"
+# A trial that is written down but not yet in the queue, and one that never got there.
+PLANNED, REFUSED = "PLANNED", "REFUSED"
+# An sbatch that a lost login has left behind holds the lock for a moment.
+_LOCK_WAIT_S = 5
+
+
+@dataclass
+class Trial:
+    """It has `ended` once its state is its last. `reason` is why it waits, or what went wrong."""
+
+    number: int
+    values: Values
+    job: str | None = None
+    state: str = PLANNED
+    reason: str | None = None
+    ended: bool = False
+    pid: int | None = None
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.id = folder, os.path.basename(folder)
+        self.lock: int | None = None
+        try:
+            head = self._read("sweep.json")
+            if head["format"] > FORMAT_VERSION:
+                raise ValueError("it is of a newer profjob")
+            self.kind: str = head["kind"]
+            self.start_time = float(head["start_time"])
+            self.spec = Spec(**head["spec"])
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise self._damaged(error) from error
+        self.trials: list[Trial] = []
+
+    @classmethod
+    def create(cls, store: str, spec: Spec, kind: str) -> "Journal":
+        folder = os.path.join(store, "sweeps", os.urandom(3).hex())
+        os.makedirs(store, 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+        os.mkdir(folder)
+        head = {"format": FORMAT_VERSION, "kind": kind, "start_time": time.time()}
+        text = json.dumps(head | {"spec": dataclasses.asdict(spec)}, indent=1)
+        layout.put(store, os.path.join(folder, "sweep.json"), text.encode())
+        return cls(folder)
+
+    def path(self, trial: Trial, kind: str) -> str:
+        """`json`, `sh`, `log`, `job` (from sbatch) or `claim` (from the job itself)."""
+        return os.path.join(self.folder, f"{trial.number}.{kind}")
+
+    def load(self) -> "Journal":
+        self.trials = []
+        try:
+            while os.path.exists(os.path.join(self.folder, name := f"{len(self.trials) + 1}.json")):
+                self.trials.append(Trial(**self._read(name)))
+        except (OSError, ValueError, TypeError) as error:
+            raise self._damaged(error) from error
+        return self
+
+    def add(self, values: Values) -> Trial:
+        self.trials.append(trial := Trial(len(self.trials) + 1, values))
+        self.save(trial)
+        return trial
+
+    def save(self, trial: Trial) -> None:
+        layout.put(self.folder, self.path(trial, "json"), json.dumps(vars(trial)).encode())
+
+    def has(self, mark: str) -> bool:
+        """The marks are `finished` and `cancelled`."""
+        return os.path.exists(os.path.join(self.folder, mark))
+
+    def mark(self, mark: str) -> None:
+        layout.put(self.folder, os.path.join(self.folder, mark), b"")
+
+    @property
+    def is_over(self) -> bool:
+        return self.has("finished") or self.has("cancelled")
+
+    def take(self) -> "Journal":
+        """Become the only one who submits its trials, until this process ends."""
+        self.lock = os.open(os.path.join(self.folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        while True:
+            try:
+                fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return self.load()
+            except OSError as error:
+                if error.errno not in (errno.EAGAIN, errno.EACCES):  # A file system without locks.
+                    return self.load()
+            if time.monotonic() > deadline:
+                raise ProfjobError(
+                    f"{self.kind} {self.id} is being followed by another profjob\n"
+                    f"Stop that one first, or end it all with `profjob sweep --cancel {self.id}`."
+                )
+            time.sleep(0.2)
+
+    def _read(self, name: str) -> dict[str, Any]:
+        with open(os.path.join(self.folder, name), "rb") as file:
+            return dict(json.load(file))
+
+    def _damaged(self, error: Exception) -> ProfjobError:
+        return ProfjobError(f"the sweep in {self.folder} can't be read ({cause(error)})")
+
+
+def journals(store: str) -> list[Journal]:
+    """Those that can be read, the newest first."""
+    root, found = os.path.join(store, "sweeps"), []
+    for name in os.listdir(root) if os.path.isdir(root) else []:
+        with contextlib.suppress(ProfjobError):
+            found.append(Journal(os.path.join(root, name)))
+    return sorted(found, key=lambda journal: -journal.start_time)
+
+
+def find(store: str, wanted: str) -> Journal:
+    """By its id, or the newest unfinished one of that name, or of any name for `last`."""
+    if wanted.isalnum() and os.path.isdir(folder := os.path.join(store, "sweeps", wanted)):
+        return Journal(folder)
+    named = [j for j in journals(store) if wanted in ("last", j.spec.name)]
+    if not named:
+        what = "no sweep" if wanted == "last" else f"no sweep `{printable(wanted)}`"
+        raise ProfjobError(f"{what} in {store}\n`profjob sweep --list` shows the sweeps.")
+    return min(named, key=lambda journal: journal.is_over)
+
+
+def unfinished(store: str, spec: Spec, kind: str) -> Journal | None:
+    """One that was interrupted, and is the same but for what is worked out anew each time."""
+
+    def essence(each: Spec) -> Spec:
+        return dataclasses.replace(each, time_s={}, max_queued=0)
+
+    same = (j for j in journals(store) if j.kind == kind and essence(j.spec) == essence(spec))
+    return next((journal for journal in same if not journal.is_over), None)

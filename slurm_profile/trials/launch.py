@@ -1,0 +1,139 @@
+"""The command of a trial, and its batch script. A value is an argument, and never shell code."""
+
+import os
+import re
+import shlex
+import sys
+
+from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
+from slurm_profile.units import slurm_time
+
+PYTHON = [sys.executable, "-P", "-m"]
+# These start the tasks themselves, so they run once, on the job's first node.
+_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh")
+# What is escaped or in closed quotes, or else all that follows a quote which is still open.
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"].*)""", re.DOTALL)
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+
+
+def placeholders(words: list[str]) -> set[str]:
+    return {name for word in words for name in _PLACEHOLDER.findall(word)}
+
+
+def filled(spec: Spec, values: Values, number: int) -> Values:
+    """What each `{name}` stands for."""
+    size = Size.of(values)
+    known = {name: str(value) for name, value in size._asdict().items()} | values
+    known |= {"gpus": str(size.gpus), "trial": str(number)}
+    if spec.weak:
+        least = min(_extent(spec, Size.of(point)) for point in spec.points)
+        amount = float(values[spec.weak]) * _extent(spec, size) / least
+        known[spec.weak] = str(round(amount)) if values[spec.weak].isdecimal() else f"{amount:.12g}"
+    return known
+
+
+def workload(spec: Spec, known: Values) -> list[str]:
+    variables = [f"{name}={known[name]}" for name in spec.variables]
+    words = []
+    for index, word in enumerate(spec.command):
+        if _is_shell_code(spec.command, index):
+            word, passed = _in_shell_code(word, known)
+            variables += passed
+        else:
+            word = _with_values(word, known)
+        words.append(word)
+    return ["env", *dict.fromkeys(variables), *words] if variables else words
+
+
+def wrapped(spec: Spec, values: Values, number: int) -> list[str]:
+    """The workload under its recorder."""
+    known = filled(spec, values, number)
+    if not spec.recorded:
+        return workload(spec, known)
+    # A recording knows its resources by itself, but not these.
+    untold = ["sharing", *["tasks"] * ("tasks" in spec.varied)]
+    untold += ["gpus"] * (spec.local or ":" in values.get("gpus", ""))
+    labels = {
+        k: values[k] if k in RESOURCES else known[k]
+        for k in values
+        if k not in RESOURCES or k in untold
+    }
+    options = [f"--name={spec.name}", *(f"--set={key}={value}" for key, value in labels.items())]
+    options += [
+        _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
+    ]
+    command = [*PYTHON, "slurm_profile", *options, "--", *workload(spec, known)]
+    if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
+        return command
+    return [*PYTHON, f"{__package__}.share", sharing, str(spec.copies), *command]
+
+
+def thread_variables(spec: Spec, values: Values) -> dict[str, str]:
+    """Threaded programs take their count from these, and not from Slurm."""
+    if "cpus" not in values or not spec.recorded:
+        return {}
+    copies = 1 if values.get("sharing", EXCLUSIVE) == EXCLUSIVE else spec.copies
+    # The libraries' own variables outrank OpenMP's, so any that is set has to follow.
+    names = [name for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS") if name in os.environ]
+    names = [] if "OMP_NUM_THREADS" in spec.variables else names
+    return dict.fromkeys(["OMP_NUM_THREADS", *names], str(max(Size.of(values).cpus // copies, 1)))
+
+
+def sbatch_options(spec: Spec, values: Values) -> list[str]:
+    size = Size.of(values)
+    options = [*spec.sbatch, f"--partition={size.partition}", f"--nodes={size.nodes}"]
+    options += [f"--ntasks-per-node={size.tasks}", f"--cpus-per-task={size.cpus}"]
+    options += [f"--gres=gpu:{values['gpus']}"] if size.gpus else []
+    options += [f"--mem={spec.mem}"] if spec.mem else []
+    return [*options, f"--time={slurm_time(spec.time_s[size.partition])}"]
+
+
+def batch_script(spec: Spec, values: Values, number: int, claim: str) -> str:
+    """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
+    command = wrapped(spec, values, number)
+    if os.path.basename(spec.command[0]) not in _LAUNCHERS and spec.recorded:
+        # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
+        command = ["srun", f"--cpus-per-task={Size.of(values).cpus}", *spec.srun, *command]
+    exports = (f"export {name}={value}\n" for name, value in thread_variables(spec, values).items())
+    return (
+        f"#!/bin/sh\nclaim={shlex.quote(claim)}\n"
+        '(set -C; echo "$SLURM_JOB_ID" >"$claim") 2>/dev/null\n'
+        '[ ! -s "$claim" ] || [ "$(cat "$claim")" = "$SLURM_JOB_ID" ] || exit 0\n'
+        f"{''.join(exports)}exec {shlex.join(command)}\n"
+    )
+
+
+def _with_values(word: str, known: Values) -> str:
+    return _PLACEHOLDER.sub(lambda found: known.get(found[1], found[0]), word)
+
+
+def _extent(spec: Spec, size: Size) -> int:
+    return size.nodes * (max(size.gpus, 1) if "gpus" in spec.varied else size.tasks * size.cpus)
+
+
+def _is_shell_code(command: list[str], index: int) -> bool:
+    """Whether this word is the script of a `sh -c`."""
+    start = index
+    while start and (
+        command[start - 1].startswith("-") or command[start - 2 : start - 1] == ["-o"]
+    ):
+        start -= 1
+    is_shell = start > 0 and os.path.basename(command[start - 1]) in _SHELLS
+    return is_shell and any(re.fullmatch(r"-[a-z]*c[a-z]*", flag) for flag in command[start:index])
+
+
+def _in_shell_code(script: str, known: Values) -> tuple[str, list[str]]:
+    """A value that a shell could take for code reaches the script in a variable."""
+    variables = []
+
+    def reference(found: re.Match[str]) -> str:
+        value = known.get(found[1])
+        if value is None or shlex.quote(value) == value:
+            return value or found[0]
+        variables.append(f"PROFJOB_{found[1]}={value}")
+        closed = _QUOTED.sub(r"\1", script[: found.start()])
+        quote = next((character for character in closed if character in "'\""), "")
+        return f'{quote}"${{PROFJOB_{found[1]}}}"{quote}'
+
+    return _PLACEHOLDER.sub(reference, script), variables

@@ -1,0 +1,91 @@
+"""Trials on this computer, one at a time."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from slurm_profile.errors import cause
+from slurm_profile.record.identity import local_job_id
+from slurm_profile.slurm import states
+from slurm_profile.trials import launch
+from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
+from slurm_profile.trials.spec import Size
+
+# A trial that is stopped has this long to end by itself.
+_DYING_S = 6
+
+
+class Local:
+    """`tick` is called now and then while a trial runs."""
+
+    def __init__(self, journal: Journal, tick: Callable[[], None] = lambda: None) -> None:
+        self._journal, self._tick = journal, tick
+
+    def start(self, trial: Trial) -> None:
+        """Runs it to its end. If we are interrupted, so is it."""
+        journal, spec = self._journal, self._journal.spec
+        size, every_cpu = Size.of(trial.values), os.sched_getaffinity(0)
+        cpus = sorted(every_cpu)[: size.cpus if "cpus" in trial.values else None]
+        with open(journal.path(trial, "log"), "wb") as log:
+            try:
+                os.sched_setaffinity(0, cpus)
+                process = subprocess.Popen(
+                    launch.wrapped(spec, trial.values, trial.number),
+                    env=self._environment(trial),
+                    cwd=spec.workdir,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=0,
+                )
+            except OSError as error:
+                trial.state, trial.reason, trial.ended = REFUSED, cause(error), True
+                return
+            finally:
+                os.sched_setaffinity(0, every_cpu)
+        trial.job, trial.pid, trial.state = local_job_id(process.pid), process.pid, states.RUNNING
+        try:
+            journal.save(trial)
+            trial.state, trial.ended = self._wait(process, spec.time_s.get("")), True
+        finally:
+            _stop(process)
+
+    def update(self, trials: list[Trial]) -> bool:
+        """One that has not ended was interrupted, and runs again."""
+        for trial in trials:
+            if trial.pid and local_job_id(trial.pid) == trial.job:  # It has outlived its sweep.
+                with contextlib.suppress(OSError):
+                    os.killpg(trial.pid, signal.SIGTERM)
+            trial.state, trial.job, trial.pid = PLANNED, None, None
+        return True
+
+    def _wait(self, process: "subprocess.Popen[bytes]", limit_s: float | None) -> str:
+        started_s = time.monotonic()
+        while not self._journal.has("cancelled"):
+            self._tick()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return states.FAILED if process.wait(0.5) else states.COMPLETED
+            if limit_s and time.monotonic() - started_s > limit_s:
+                return states.TIMEOUT
+        return states.CANCELLED
+
+    def _environment(self, trial: Trial) -> dict[str, str]:
+        inside = "SLURM_JOB_ID" in os.environ
+        env = {k: v for k, v in os.environ.items() if not (inside and k.startswith("SLURM"))}
+        env |= launch.thread_variables(self._journal.spec, trial.values)
+        if "gpus" in trial.values:
+            count = Size.of(trial.values).gpus
+            visible = env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:count])
+        return env
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if process.poll() is None:
+            os.killpg(process.pid, number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_DYING_S)

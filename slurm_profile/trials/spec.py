@@ -1,0 +1,113 @@
+"""What an experiment runs, and the settings over which it runs it."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.text import printable
+
+# One value for each axis.
+Values = dict[str, str]
+
+RESOURCES = ("partition", "nodes", "tasks", "cpus", "gpus", "sharing")
+SHARINGS = EXCLUSIVE, TIME_SLICED, MPS = ("exclusive", "time-sliced", "mps")
+MOST_VALUES = 100_000
+
+_NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,2})?"
+_RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(x?)({_NUMBER}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`axes` has the values of each resource and parameter. `variables` go to the environment.
+
+    A `weak` parameter is its value times the trial's size, over the smallest size.
+    `time_s` is the limit on each partition. An experiment runs its `points`, or is tuned.
+    """
+
+    name: str
+    command: list[str]
+    axes: dict[str, list[str]]
+    workdir: str
+    local: bool
+    time_s: dict[str, float] = field(default_factory=dict)
+    points: list[Values] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    weak: str | None = None
+    mem: str | None = None
+    sbatch: list[str] = field(default_factory=list)
+    srun: list[str] = field(default_factory=list)
+    wrapper: list[str] = field(default_factory=list)
+    recorded: bool = True
+    copies: int = 2
+    repeats: int = 1
+    max_queued: int = 20
+    tune: str | None = None
+    trials: int = 0
+    seed: int = 0
+
+    @property
+    def varied(self) -> list[str]:
+        return [name for name, values in self.axes.items() if len(values) > 1]
+
+    @property
+    def combinations(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    @property
+    def most_jobs(self) -> int:
+        return self.trials + 2 * self.repeats if self.tune else len(self.points)
+
+    def grid(self) -> list[Values]:
+        return [
+            dict(zip(self.axes, each, strict=True))
+            for each in itertools.product(*self.axes.values())
+        ]
+
+
+class Size(NamedTuple):
+    """A trial's resources: `tasks` and `gpus` on each node, and `cpus` for each task."""
+
+    partition: str
+    nodes: int
+    tasks: int
+    cpus: int
+    gpus: int
+
+    @classmethod
+    def of(cls, values: Values) -> "Size":
+        nodes, tasks, cpus = (int(values.get(name, 1)) for name in ("nodes", "tasks", "cpus"))
+        gpus = int(values.get("gpus", "0").rpartition(":")[2])
+        return cls(values.get("partition", ""), nodes, tasks, cpus, gpus)
+
+
+def parse_values(text: str, flag: str) -> list[str]:
+    r"""`a,b`, `1..4`, `0..1:0.25` or `1..64:x2`. A comma within a value is written `\,`."""
+    values: list[str] = []
+    for item in re.split(r"(?<!\\),", text):
+        found = _RANGE.fullmatch(item)
+        values += _range(found, flag) if found else [item.replace(r"\,", ",")]
+    if "" in values:
+        raise ProfjobError(f"{flag} has an empty value in `{printable(text)}`")
+    return list(dict.fromkeys(values))
+
+
+def _range(found: re.Match[str], flag: str) -> list[str]:
+    low, high, step = (float(found[index] or 1) for index in (1, 2, 4))
+    problem, count = None, 0.0
+    if not (found[4] or (low.is_integer() and high.is_integer())):
+        problem = "needs a step"
+    elif high < low or step <= 0 or (found[3] and (step <= 1 or low <= 0)):
+        problem = "does not lead from its first value up to its last"
+    elif (count := math.log(high / low, step) if found[3] else (high - low) / step) >= MOST_VALUES:
+        problem = f"has more than {MOST_VALUES:,} values"
+    if problem:
+        raise ProfjobError(
+            f"{flag}: the range `{found[0]}` {problem}\nFor example: 1..8, 0..1:0.25 or 1..64:x2."
+        )
+    numbers = (low * step**i if found[3] else low + step * i for i in range(int(count + 1e-9) + 1))
+    whole = found[3] and not re.search("[.e]", found[1] + found[2])
+    return [str(round(n)) if whole else f"{round(n, 12):.12g}" for n in numbers]

@@ -1,0 +1,95 @@
+"""The run that checks a piece of advice."""
+
+import dataclasses
+import os
+import shlex
+
+from slurm_profile.analysis.advice.evidence import Evidence
+from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.errors import ProfjobError
+from slurm_profile.jobs.model import Job
+from slurm_profile.record.secrets import MASK
+from slurm_profile.store.format import FROM_OPTION
+from slurm_profile.text import printable
+from slurm_profile.trials.journal import journals
+from slurm_profile.trials.spec import RESOURCES, Spec, Values
+from slurm_profile.units import slurm_memory
+
+
+def verification_spec(
+    evidence: Evidence, ask: Ask, node_cpus: int, command: list[str], store: str
+) -> Spec:
+    """Without a `command`, it is that of the latest run like it. `node_cpus` fills a whole node."""
+    points = [p for family in evidence.families for p in family.points]
+    runs = [point.run for point in points if bool(point.shape.gpus) == bool(ask.gpus)]
+    spec, values = _from_sweep(runs[-1], store) or (None, {})
+    if command or spec is None:
+        work, values = runs[-1].throughput, dict(runs[-1].parameters) if not command else {}
+        stated = work and work.source == FROM_OPTION and work.amount
+        wrapper = (
+            [f"--work={work.amount!r}", *[f"--unit={work.unit}"] * bool(work.unit)]
+            if work and stated
+            else []
+        )
+        workdir = os.getcwd()
+        if not command:
+            command, workdir = _recorded_command(runs)
+        values = {key: value for key, value in values.items() if key not in RESOURCES}
+        spec = Spec(runs[-1].name, command, {}, workdir, local=False, wrapper=wrapper)
+    values |= {"cpus": str(ask.cpus or 1)}
+    if ask.partition:
+        values |= {"partition": ask.partition, "nodes": str(ask.nodes), "gpus": str(ask.gpus)}
+        values["tasks"] = str(ask.tasks or node_cpus)
+    if not os.path.isdir(spec.workdir):
+        raise _unknown(runs[-1], f"its folder, {spec.workdir}, is gone")
+    return dataclasses.replace(
+        spec,
+        axes={name: [value] for name, value in values.items()},
+        points=[values],
+        local=not ask.partition,
+        time_s={ask.partition or "": ask.time_s or 0},
+        mem=slurm_memory(ask.mem_bytes) if ask.mem_bytes else spec.mem,
+        tune=None,
+        weak=None,
+        repeats=1,
+    )
+
+
+def _from_sweep(run: Job, store: str) -> tuple[Spec, Values] | None:
+    """A sweep knows the command whole, and where the sizes go in it."""
+    for journal in journals(store):
+        if journal.spec.name == run.name and journal.start_time <= run.start_time + 300:
+            for trial in journal.load().trials:
+                if trial.job == run.job_id:
+                    own = {k: v for k, v in trial.values.items() if k not in RESOURCES}
+                    weak = journal.spec.weak
+                    return journal.spec, own | ({weak: run.parameters[weak]} if weak else {})
+    return None
+
+
+def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
+    run = runs[-1]
+    wrapped = [r for step in run.steps for r in step.recordings if not r.by_agent]
+    if not wrapped:
+        raise _unknown(run, "it did not run under `profjob --`")
+    if len({recording.header.command for recording in wrapped}) > 1:
+        raise _unknown(run, "it ran several commands")
+    if MASK in run.command or run.command.endswith("…") or "\\x" in run.command:
+        raise _unknown(run, "a part of its command was not kept")
+    if len(
+        {each.command for each in runs if each.recordings and each.cpus != run.cpus} - {run.command}
+    ):
+        raise _unknown(run, "its command differs from size to size")
+    command = shlex.split(run.command)
+    if os.path.basename(command[0]) == "srun":
+        raise _unknown(run, "its command has options for srun")
+    return command, wrapped[0].header.workdir or os.getcwd()
+
+
+def _unknown(run: Job, why: str) -> ProfjobError:
+    name = printable(shlex.quote(run.name))
+    return ProfjobError(
+        f"job {printable(run.job)} can't be repeated: {printable(why)}\n"
+        f"Give the command, in which {{cpus}} may stand for its CPUs: profjob advise {name} "
+        "--verify -- COMMAND"
+    )

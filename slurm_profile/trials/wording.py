@@ -1,0 +1,198 @@
+"""A plan, its trials and a tuning's outcome, in words and as JSON."""
+
+import shlex
+import statistics
+from collections import Counter
+from typing import Any
+
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.cost import Cost
+from slurm_profile.jobs.model import Job
+from slurm_profile.report.wording import Table
+from slurm_profile.slurm import states
+from slurm_profile.text import counted, listed, printable
+from slurm_profile.trials import launch
+from slurm_profile.trials.journal import PLANNED, Journal, Trial
+from slurm_profile.trials.plan import Plan, resources_of
+from slurm_profile.trials.spec import RESOURCES, Spec, Values
+from slurm_profile.trials.tune import Outcome
+from slurm_profile.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
+
+_MOST_ROWS, _MOST_PAGE_ROWS = 30, 500
+
+
+def setting(spec: Spec, values: Values) -> str:
+    """What tells this trial from the others."""
+    names = spec.varied or [name for name in ("partition", "cpus") if name in values]
+    return printable(" ".join(f"{name}={values[name]}" for name in names)) or "as given"
+
+
+def greatest_cost(plan: Plan) -> str:
+    return listed([str(Cost(cost, unit)) for unit, cost in plan.costs.items() if cost is not None])
+
+
+def plan_headline(plan: Plan) -> str:
+    spec, cost = plan.spec, greatest_cost(plan)
+    jobs = ("up to " if spec.tune else "") + counted(spec.most_jobs, "run" if spec.local else "job")
+    where = " on this computer, one at a time" if spec.local else ""
+    most = (
+        f"At most {cost}, if each runs to its time limit." if cost else "They have no time limit."
+    )
+    return printable(f"{spec.name}: {jobs}{where}. {most}")
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    spec = plan.spec
+    lines = [f"Command: {shlex.join(spec.command)}"] * spec.recorded
+    for name, values in spec.axes.items():
+        if name not in RESOURCES:
+            lines.append(f"{name}: {listed(values, 10)}" + ", times the size" * (name == spec.weak))
+    if spec.tune:
+        lines.append(
+            f"It tries {spec.trials:,} of {counted(spec.combinations, 'setting')} for the least "
+            f"{spec.tune}, "
+            f"then runs the winner and the starting point {spec.repeats} times each."
+        )
+    elif spec.repeats > 1:
+        lines.append(f"Each setting runs {spec.repeats} times.")
+    return [printable(line) for line in lines]
+
+
+def plan_notes(plan: Plan) -> list[str]:
+    refused = [line for line in plan.lines if line.refusal]
+    notes = [
+        f"Left out, {' '.join(f'{k}={v}' for k, v in line.values.items())}: {line.refusal}."
+        for line in refused[:_MOST_ROWS]
+    ]
+    return notes + [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
+
+
+def plan_table(plan: Plan) -> Table:
+    spec, unit = plan.spec, next(iter(plan.costs))
+    lines = [line for line in plan.lines if not line.refusal]
+    jobs = Counter(tuple(resources_of(point).items()) for point in spec.points)
+    rows = [
+        [
+            *line.values.values(),
+            *[f"{jobs[tuple(line.values.items())]:,}"] * (not spec.tune),
+            show_duration(limit_s)
+            if (limit_s := spec.time_s.get(line.values.get("partition", "")))
+            else "none",
+            show_number(line.costs[unit]),
+        ]
+        for line in lines[:_MOST_ROWS]
+    ]
+    names = [
+        {"cpus": "CPUs a task", "gpus": "GPUs a node", "tasks": "Tasks a node"}.get(n, n.title())
+        for n in lines[0].values
+    ]
+    headings = [*names, *["Jobs"] * (not spec.tune), "Time limit", f"Most a job ({unit})"]
+    more = f"And {len(lines) - len(rows):,} more." if len(lines) > len(rows) else ""
+    return Table("Plan", headings, rows, more)
+
+
+def plan_summary(plan: Plan) -> dict[str, Any]:
+    spec, unit = plan.spec, next(iter(plan.costs))
+    return {
+        "name": spec.name,
+        "jobs": spec.most_jobs,
+        "max_cost": plan.costs[unit],
+        "cost_unit": unit,
+        "trials": [
+            {
+                "values": values,
+                "command": launch.workload(spec, launch.filled(spec, values, number)),
+                "sbatch": None if spec.local else shlex.join(launch.sbatch_options(spec, values)),
+            }
+            for number, values in enumerate(spec.points, 1)
+        ],
+        "left_out": [{"values": n.values, "reason": n.refusal} for n in plan.lines if n.refusal],
+    }
+
+
+def progress(journal: Journal) -> str:
+    trials = journal.trials
+    ended = sum(trial.ended for trial in trials)
+    waiting = [trial for trial in trials if trial.state in (states.PENDING, PLANNED)]
+    parts = [f"{ended:,} of {journal.spec.most_jobs:,} ended"]
+    parts += [f"{running:,} running"] if (running := len(trials) - ended - len(waiting)) else []
+    if waiting:
+        reason = next((trial.reason for trial in waiting if trial.reason), None)
+        parts.append(f"{len(waiting):,} waiting" + (f" ({printable(reason)})" if reason else ""))
+    return ", ".join(parts)
+
+
+def trial_line(journal: Journal, trial: Trial) -> str:
+    line = f"[{trial.number}/{journal.spec.most_jobs}] {setting(journal.spec, trial.values)}: "
+    line += f"job {trial.job} {trial.state}" if trial.job else trial.state
+    if trial.reason:
+        return printable(f"{line} ({trial.reason})")
+    failed = trial.state not in (states.COMPLETED, states.ENDED)
+    return printable(line + f". Its output: {journal.path(trial, 'log')}" * failed)
+
+
+def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
+    rated = any(run.rate for run in runs.values())
+    rows = [
+        [
+            str(trial.number),
+            setting(journal.spec, trial.values),
+            trial.job or "–",
+            trial.state,
+            show_duration(run.elapsed_s) if (run := runs.get(trial.number)) else UNKNOWN,
+            *[show_rate(run.rate, run.unit) if run else UNKNOWN] * rated,
+        ]
+        for trial in journal.trials[:_MOST_PAGE_ROWS]
+    ]
+    headings = ["Trial", "Setting", "Job", "State", "Time", *["Rate"] * rated]
+    return Table(f"The trials of sweep {journal.id}", headings, rows)
+
+
+def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
+    bad = [t for t in journal.trials if t.state != states.COMPLETED or t.number not in runs]
+    told = [
+        f"{setting(journal.spec, t.values)} "
+        f"({'not recorded' if t.state == states.COMPLETED else t.state})"
+        for t in bad
+    ]
+    return [f"{counted(len(bad), 'trial')} gave no result: {listed(told)}."] if bad else []
+
+
+def trials_summary(journal: Journal) -> list[dict[str, Any]]:
+    keys = ("number", "values", "job", "state", "reason")
+    return [
+        {key: getattr(trial, key) for key in keys} | {"log": journal.path(trial, "log")}
+        for trial in journal.trials
+    ]
+
+
+def tuning_verdict(spec: Spec, outcome: Outcome, comparison: Comparison) -> list[str]:
+    """A headline, and its evidence."""
+    start = setting(spec, outcome.start)
+    if outcome.winner is None:
+        return [f"No trial's {spec.tune} could be measured."]
+    winner = setting(spec, outcome.winner)
+    if outcome.winner == outcome.start:
+        return [f"No setting that was tried beats the starting point, {start}."]
+    if not (outcome.start_scores and outcome.winner_scores):
+        which = "the starting point" if outcome.winner_scores else "it"
+        return [
+            f"{winner} was the best found, but no gain is claimed: no rerun of {which} completed."
+        ]
+    ratio = statistics.median(outcome.winner_scores) / statistics.median(outcome.start_scores)
+    change = f"{show_percent(abs(1 - ratio))} {'less' if ratio < 1 else 'more'} {spec.tune}"
+    per = " for the same work" if comparison.by_rate else ""
+    reruns = (
+        f"Both ran again in turns, {len(outcome.winner_scores)} and {len(outcome.start_scores)} "
+        "times."
+    )
+    if outcome.gain:
+        return [
+            f"{winner} takes {change}{per} than the starting point.",
+            f"That was {start}. {reruns}",
+        ]
+    doubt = ", which is within the noise" if ratio < 1 else ""
+    return [
+        "No gain over the starting point was proved.",
+        f"The best found was {winner}, against {start}. {reruns} It took {change}{per}{doubt}.",
+    ]
