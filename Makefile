@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-vm bench-kernels bench-site lint clean
+.PHONY: demo test test-gpu test-vm bench-kernels bench-site bench-tuning lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -25,6 +25,9 @@ bench-site: .venv/installed
 
 bench-kernels: .venv/installed
 	$(BIN)/python benchmarks/kernels.py
+
+bench-tuning: .venv/installed-dev
+	$(BIN)/python benchmarks/tuning.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py RUNS.csv [--back N]
 
-RUNS.csv has the columns name, partition, nodes and elapsed_s. The largest node count of every series
+RUNS.csv has the columns name, partition, nodes and elapsed_s. The largest node count of each series
 is left out, the rest is imported into an empty store, and the command predicts what was left out.
 With --back N, the N largest are left out, and the smallest of them is predicted.
 """

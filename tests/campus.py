@@ -42,7 +42,8 @@ class User:
         self.programs, self.jobscripts = installed / "programs", installed / "jobscripts"
         (self.home / "settings.toml").write_text(f'spool = "{self.home}/spool"\n')
         if AS_USER:
-            os.chown(self.home, account.pw_uid, account.pw_gid)
+            for path in (self.home, self.home / "settings.toml"):
+                os.chown(path, account.pw_uid, account.pw_gid)
         self.env = cluster | {
             "HOME": str(self.home),
             "PATH": f"{installed}/venv/bin:{PATH}",

@@ -7,6 +7,14 @@ from pathlib import Path
 from support import GIB, MIB, ROOT, require
 
 MODEL = "NVIDIA A100-SXM4-40GB"
+# Stands in for the daemon that comes with NVIDIA's driver.
+MPS_CONTROL = """#!/bin/sh
+cd "$CUDA_MPS_PIPE_DIRECTORY" || exit 1
+[ "$1" = -f ] || { read -r word; [ "$word" = quit ] && kill "$(cat control)"; exit; }
+echo "$$ $PWD" > "$HOME/daemon"
+echo $$ > control
+exec sleep 600
+"""
 
 
 def compile_driver(folder):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from slurm_profile.analysis.findings import findings_of
 from slurm_profile.config import load_settings
 from slurm_profile.jobs.finder import Finder
 from slurm_profile.record.sampler import Sampler
@@ -76,6 +77,10 @@ def load(job="last"):
     return Finder(load_settings(), pytest.fail).one(job)
 
 
+def judged(job="last"):
+    return findings_of(load(job), load_settings())
+
+
 def record(
     job="1",
     *,
@@ -97,11 +102,14 @@ def record(
     machine=None,
     program="app",
     tables=(),
+    flow=None,
+    totals=None,
     **header,
 ):
     """Store one node's recording. `busy` and `mem` may be functions of the share of time gone.
 
-    `tables` are lists of further rows, such as of `Gpu` or `Work`.
+    `tables` are lists of further rows, such as of `Gpu` or `Work`. `flow` has further amounts,
+    by the second, and `totals` further levels.
     """
     start_time = EPOCH + start
     fields = {"cluster": "test", "job_id": job, "job": job, "attempt": 0, "step": "0", "node": "n1"}
@@ -116,6 +124,7 @@ def record(
         reading["cpu_user_s"] += (busy(share) if callable(busy) else busy) * elapsed_s / samples
         reading["mem_bytes"] = mem(share) if callable(mem) else mem
         t_s = elapsed_s * (index + 1) / samples
+        reading.update({name: rate * t_s for name, rate in (flow or {}).items()} | (totals or {}))
         writer.add_sample(t_s, *sampler.sample(t_s))
     asked = {"partition": partition, "nodes": nodes, "cpus": cpus * nodes, "gpus": 0}
     asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // header.tasks, 1)}
@@ -143,10 +152,12 @@ def record(
     return Path(path)
 
 
-def gpu_tables(elapsed_s=600.0, busy=(0.9,), model="NVIDIA H100", uuid="GPU-a", **use):
+def gpu_tables(elapsed_s=600.0, busy=(0.9,), model="NVIDIA H100", uuid="GPU-a", card=None, **use):
     """For `record`: a GPU for each share in `busy`, which the job has to itself."""
     gpus = [
-        Gpu(index, f"{uuid}{index}", model, mem_bytes=80 * GIB, sharing="exclusive")
+        Gpu(index, f"{uuid}{index}", model, mem_bytes=80 * GIB, sharing="exclusive")._replace(
+            **card or {}
+        )
         for index in range(len(busy))
     ]
     alike = {"energy_j": 300 * elapsed_s, "power_w": 300.0, "own_mem_bytes": GIB, "mem_bytes": GIB}

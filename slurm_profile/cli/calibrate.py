@@ -5,6 +5,7 @@ Without Slurm it measures this computer.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import sys
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cpus", type=int, metavar="N", help="the most to ask for (default: all of a node's)")
     add("--seconds", type=float, default=3.0, metavar="S", help="for each kernel (default: 3)")
     add("--folder", default=".", help="where files are written and read (default: here)")
+    add("--one-by-one", action="store_true", help="so that no two jobs share the file system")
     add("--local", action="store_true", help="measure this computer, even if there is a cluster")
     following.add_arguments(parser)
     add("--show", action="store_true", help="run nothing, and show what is known")
@@ -89,6 +91,7 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
     spec = calibration_spec(
         [partitions[name] for name in names], args.cpus, args.seconds, folder, sbatch
     )
+    spec = dataclasses.replace(spec, max_queued=1) if args.one_by_one else spec
     plan = make_plan(spec, partitions, settings)
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, CALIBRATION)
     if journal is None and not following.agreed(plan, args):

@@ -36,10 +36,11 @@ def verification_spec(
             command, workdir = _recorded_command(runs)
         values = {key: value for key, value in values.items() if key not in RESOURCES}
         spec = Spec(runs[-1].name, command, {}, workdir, local=False, wrapper=wrapper)
-    values |= {"cpus": str(ask.cpus or 1)}
+    size = {"cpus": str(ask.cpus or 1)}
     if ask.partition:
-        values |= {"partition": ask.partition, "nodes": str(ask.nodes), "gpus": str(ask.gpus)}
-        values["tasks"] = str(ask.tasks or node_cpus)
+        tasks = str(ask.tasks or node_cpus)
+        size = {"partition": ask.partition, "nodes": str(ask.nodes), "tasks": tasks} | size
+    values = size | ({"gpus": str(ask.gpus)} if ask.gpus else {}) | values
     if not os.path.isdir(spec.workdir):
         raise _unknown(runs[-1], f"its folder, {spec.workdir}, is gone")
     return dataclasses.replace(

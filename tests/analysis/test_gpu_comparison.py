@@ -163,10 +163,10 @@ def test_gpus_are_counted_by_node_where_slurm_does_not_and_unseen_ones_are_unkno
     [
         ([0.0], ["The job did not use its GPU."]),
         ([0.9, 0.001, 0.0], ["2 of your 3 GPUs sat idle."]),
-        ([0.02], []),
+        ([0.02], ["The job's GPU waited for the CPU."]),
         ([None], []),
     ],
 )
 def test_a_gpu_that_sat_idle_leads_the_verdict(busy, headlines):
     job = run(*gpu_tables(busy=busy), request={"gpus": len(busy)})
-    assert [finding.headline for finding in findings_of(job)] == headlines
+    assert [finding.headline for finding in findings_of(job, load_settings())] == headlines

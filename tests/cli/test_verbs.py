@@ -48,7 +48,7 @@ def test_json_has_the_fixed_keys_and_null_for_unknown():
     assert job.keys() >= FIXED_KEYS
     assert (job["job"], job["cpu_efficiency"], job["cost"]) == ("4211", 0.25, 2)
     assert job["energy_j"] is job["gpu_utilization"] is job["rate"] is None
-    assert job["findings"][0].keys() == {"id", "severity", "message", "fix"}
+    assert job["findings"][0].keys() >= {"id", "severity", "message", "fix"}
     assert listed() == [job]
     (group,) = json.loads(profjob("compare", "4211", "last", "--json").stdout)["groups"]
     assert group.keys() >= {

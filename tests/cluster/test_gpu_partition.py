@@ -3,17 +3,8 @@ import shlex
 
 import pytest
 
-from stand_in import uuid
+from stand_in import MPS_CONTROL, uuid
 from support import MIB, wait_for
-
-# Stands in for the daemon that comes with NVIDIA's driver.
-MPS_CONTROL = """#!/bin/sh
-cd "$CUDA_MPS_PIPE_DIRECTORY" || exit 1
-[ "$1" = -f ] || { read -r word; [ "$word" = quit ] && kill "$(cat control)"; exit; }
-echo "$$ $PWD" > "$HOME/daemon"
-echo $$ > control
-exec sleep 600
-"""
 
 
 def on_own_card(gpus):

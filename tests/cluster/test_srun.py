@@ -212,12 +212,25 @@ def test_watch_waits_for_a_pending_job_and_follows_it_to_its_end(user):
 
 
 def test_a_job_that_asks_for_too_much_is_told_what_to_request(user):
+    user.run("""printf '[findings]\noff = ["contention"]' >>settings.toml""")
     done = user.run(f"srun -p large -c 4 --mem=4G -t 60 profjob -- {spin(5)}")
     assert "3 of your 4 cores sat idle" in done.stderr
     job = user.json("show last")
     assert {f["id"] for f in job["findings"]} == {"idle_cores", "unused_memory", "unused_time"}
     assert job["suggested_sbatch"] == "--cpus-per-task=1 --mem=100M --time=00:05:00"
-    user.run(f"srun -p large {job['suggested_sbatch']} profjob -- true")
+    user.run(f"srun -p large {job['suggested_sbatch']} profjob -- {spin(5)}")
+    again = user.json("show last")
+    assert (again["state"], again["cpus"], again["findings"]) == ("COMPLETED", 1, [])
+
+
+def test_a_job_that_nearly_fills_its_memory_is_given_more(user):
+    hold = "python3 -c 'import time; held = b\"x\" * (180 << 20); time.sleep(5)'"
+    user.run(
+        f"for m in 200 250; do srun -p large --mem=$m -t 5 profjob --name m$m -- {hold} & done; "
+        "wait"
+    )
+    found = {job["name"]: [f["id"] for f in job["findings"]] for job in user.json("list")}
+    assert found == {"m200": ["near_memory_limit"], "m250": []}
 
 
 def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):

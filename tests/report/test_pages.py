@@ -59,6 +59,12 @@ def cpu_against_gpu():
     return ["compare", "--name", "work"]
 
 
+def scaling():
+    for job, (partition, cpus) in enumerate((p, c) for p in (HOSTILE, "large") for c in (1, 2, 8)):
+        record(str(job), partition=partition, cpus=cpus, busy=cpus, elapsed_s=60.0 + 600 / cpus)
+    return ["compare", "--name", "work", "--by", "partition,cpus"]
+
+
 def cluster():
     running = {"state": "RUNNING", "exit_code": None, "start": time.time() - EPOCH - 600}
     gpus = {"tables": gpu_tables(busy=[0.1]), "request": {"gpus": 1, "account": HOSTILE}}
@@ -91,7 +97,17 @@ def opened(browser, home):
 
 @pytest.mark.parametrize(
     "make",
-    [real_job, wasteful_job, many_nodes, comparison, gpu_job, many_gpus, cpu_against_gpu, cluster],
+    [
+        real_job,
+        wasteful_job,
+        many_nodes,
+        comparison,
+        gpu_job,
+        many_gpus,
+        cpu_against_gpu,
+        scaling,
+        cluster,
+    ],
 )
 def test_a_page_is_small_offline_quiet_and_fits_any_screen(opened, home, make):
     page = opened(make())

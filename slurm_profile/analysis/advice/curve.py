@@ -17,7 +17,7 @@ _USUAL_NOISE, _NOISE_WEIGHT = 0.06, 2
 # Amdahl's law leaves out communication, which grows. So each further doubling takes this longer.
 _DRAG = 0.02
 # The doubt that a doubling adds: while the work still divides, and once it no longer does.
-_DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.25
+_DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.35
 # A step up in size that takes this much longer has passed the best size.
 _SLOWER = 1.05
 
@@ -38,11 +38,14 @@ class Estimate(NamedTuple):
 
 
 def noise_of(curves: Sequence[Curve]) -> float:
-    """How much repeats differ."""
+    """How much repeats differ. Told from few of them, it is widened as Student's t is."""
+    from scipy.special import stdtrit
+
     repeats = [np.log(times) for curve in curves for times in curve.values()]
     squares = sum(float(logs.var()) * len(logs) for logs in repeats)
-    freedom = sum(len(logs) - 1 for logs in repeats)
-    return math.sqrt((squares + _NOISE_WEIGHT * _USUAL_NOISE**2) / (freedom + _NOISE_WEIGHT))
+    freedom = sum(len(logs) - 1 for logs in repeats) + _NOISE_WEIGHT
+    deviation = math.sqrt((squares + _NOISE_WEIGHT * _USUAL_NOISE**2) / freedom)
+    return deviation * float(stdtrit(freedom, 0.9)) / _REACH
 
 
 def measured(times_s: list[float], noise: float) -> Estimate:

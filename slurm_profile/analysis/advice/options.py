@@ -24,7 +24,7 @@ from slurm_profile.units import HOUR_S, MIB
 
 MEASURED, SCALED, ONE_NODE = "measured", "scaling", "one_node"
 NODE_HOURS = "node-hours"
-NOTHING_KNOWN = "it has not run there, and nothing tells how fast that partition is"
+NOTHING_KNOWN = "nothing tells how fast the workload would be there"
 # What is added to the doubt of a run that crosses the network for the first time.
 _NETWORK_DOUBT = 0.15
 
@@ -114,7 +114,7 @@ def predict_all(
         found: list[Option | str] = []
         for family in evidence.families:
             if unwelcome and family.measure != "gpus":
-                found.append("it has not used a GPU")
+                found.append("it is for GPU jobs, and this workload has not used a GPU")
             else:
                 found += _on_partition(evidence, family, name, nodes, cluster)
         options += (usable := [each for each in found if isinstance(each, Option)])

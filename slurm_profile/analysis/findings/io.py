@@ -8,6 +8,8 @@ from slurm_profile.units import show_bytes, show_number, show_percent
 _LEAST_CALLS_PER_S = 100
 # A call takes at most this much system time. More is other work, such as starting programs.
 _CALL_S = 20e-6
+# Beside a GPU that is this busy, I/O goes on in the background and holds nothing back.
+_BUSY_GPU_SHARE = 0.8
 # A job whose cores wait for files has no fault in how it uses them.
 _EXPLAINS = ("idle_cores", "serial_phase", "imbalance")
 _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
@@ -15,7 +17,7 @@ _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`
 
 def small_io(case: Case) -> Finding | None:
     job, use = case.job, case.job.usage
-    if not case.is_measured:
+    if not _may_wait_for_files(case):
         return None
     ways = {
         "reads": (use.read_calls or 0, use.read_bytes or 0),
@@ -46,7 +48,9 @@ def small_io(case: Case) -> Finding | None:
 
 def io_bound(case: Case) -> Finding | None:
     job = case.job
-    if not case.is_measured or (share := io_share(job)) < max(case.thresholds.io_bound_share, 0.01):
+    if not _may_wait_for_files(case) or (share := io_share(job)) < max(
+        case.thresholds.io_bound_share, 0.01
+    ):
         return None
     read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
     moved_bytes = read_bytes + (job.written_bytes or 0)
@@ -61,3 +65,7 @@ def io_bound(case: Case) -> Finding | None:
         0,
         explains=_EXPLAINS[1:],
     ).losing(job, share)
+
+
+def _may_wait_for_files(case: Case) -> bool:
+    return case.is_measured and (case.job.gpu_utilization or 0) < _BUSY_GPU_SHARE

@@ -33,13 +33,18 @@ _LEAST_SWAP_BYTES = 64 * MIB
 class _Growth(NamedTuple):
     from_bytes: float
     to_bytes: float
-    bytes_per_s: float
+    span_s: float
+
+    @property
+    def bytes_per_s(self) -> float:
+        return (self.to_bytes - self.from_bytes) / self.span_s
 
     def __str__(self) -> str:
         span_s, name = (60, "a minute") if self.bytes_per_s > MIB / 10 else (HOUR_S, "an hour")
         return (
-            f"Its memory grew from {show_bytes(self.from_bytes)} to {show_bytes(self.to_bytes)}, "
-            f"by {show_bytes(self.bytes_per_s * span_s)} {name}, and never levelled off."
+            f"In its last {show_duration(self.span_s)} it went from {show_bytes(self.from_bytes)} "
+            f"to {show_bytes(self.to_bytes)}, by {show_bytes(self.bytes_per_s * span_s)} {name}, "
+            "and never levelled off."
         )
 
 
@@ -212,7 +217,7 @@ def _growth(case: Case) -> _Growth | None:
         return None
     if grown_bytes <= max(least_bytes, thresholds.memory_growth_share * peaks[-1]):
         return None
-    return _Growth(peaks[0], peaks[-1], grown_bytes / (0.75 * length_s))
+    return _Growth(peaks[0], peaks[-1], 0.75 * length_s)
 
 
 def _for_all_runs(job: Job, size_bytes: int) -> int:
