@@ -16,7 +16,7 @@ NASTY = [
     "a b",
     "$(touch hacked)",
     "`touch hacked`; touch hacked",
-    'it\'s "x" \\',
+    'it\'s \\ "x"',
     "--quiet",
     "{v}*",
 ]
