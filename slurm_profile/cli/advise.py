@@ -8,34 +8,25 @@ import argparse
 import contextlib
 import dataclasses
 import datetime
-import sys
 import time
-from typing import Any
 
 from slurm_profile.analysis.advice import choice
 from slurm_profile.analysis.advice.choice import Advice
-from slurm_profile.analysis.advice.evidence import Evidence, gather, time_for
+from slurm_profile.analysis.advice.evidence import Evidence, gather
 from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_all
 from slurm_profile.cli import following, output
+from slurm_profile.cli.verify import verify
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
 from slurm_profile.jobs.finder import Finder
 from slurm_profile.jobs.merge import runs_of
 from slurm_profile.report import advice_text
 from slurm_profile.report.terminal import tables_view
-from slurm_profile.report.wording import Table
-from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
 from slurm_profile.text import listed, printable, storable
-from slurm_profile.trials import follow
-from slurm_profile.trials import journal as journals
-from slurm_profile.trials.journal import VERIFICATION, Journal
-from slurm_profile.trials.plan import make_plan
 from slurm_profile.trials.queue import with_queue
 from slurm_profile.trials.spec import parse_values
-from slurm_profile.trials.verification import verification_spec
-from slurm_profile.units import HOUR_S, show_duration, show_number
 
 EXAMPLES = (
     "profjob advise water",
@@ -112,7 +103,7 @@ def run(args: argparse.Namespace) -> None:
     advice = choice.choose(evidence, outlook, goal, deadline_s)
     if not args.json:
         _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
-    checked = _verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
+    checked = verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
     if args.json:
         output.print_json(advice_text.advice_summary(advice) | {"verification": checked})
 
@@ -149,71 +140,8 @@ def _print(advice: Advice, can_verify: bool) -> None:
     )
     output.console().print(view, "")
     lines = advice_text.closing(advice)
-    print(
-        "\n".join(
-            lines + [advice_text.how_to_verify(advice)] * (can_verify and bool(tables))
-        ).rstrip()
-    )
-
-
-def _verify(
-    advice: Advice,
-    evidence: Evidence,
-    partitions: dict[str, Partition],
-    args: argparse.Namespace,
-    settings: Settings,
-    finder: Finder,
-) -> dict[str, Any] | None:
-    """Of the best option that can be run from here."""
-    option = next((o for o in advice.options if o.ask.partition in (partitions or [None])), None)
-    if option is None:
-        where = "on this cluster" if partitions else "that can run without Slurm"
-        raise ProfjobError(f"--verify has no option {where}")
-    node_cpus = partitions[option.ask.partition].cpus if option.ask.partition else 1
-    spec = verification_spec(evidence, option.ask, node_cpus, args.command, settings.store)
-    plan = make_plan(
-        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch]), partitions, settings
-    )
-    journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, VERIFICATION)
-    print(file=sys.stderr if args.json else sys.stdout)
-    if journal is None and not following.agreed(plan, args):
-        return None
-    journal = (journal or Journal.create(settings.store, plan.spec, VERIFICATION)).take()
-    following.run_trials(journal, follow.in_order(journal), "repeat this command")
-    run = follow.runs_by_trial(journal, journal.trials, finder).get(1)
-    journal.mark("finished")
-    time_s = time_for(run, evidence.work) if run and run.state == states.COMPLETED else None
-    if not (run and time_s):
-        state = journal.trials[0].state if journal.trials else states.CANCELLED
-        raise ProfjobError(
-            f"the run that was to check it is {state}, and gave no time\n"
-            f"Its output is in {journal.folder}"
-        )
-    (low, high), cost = option.time.range, option.hourly and option.hourly * time_s / HOUR_S
-    if not args.json:
-        rows = [
-            ["Time", advice_text.show_time(option), show_duration(time_s)],
-            ["Queue wait", show_duration(option.wait_s), show_duration(run.queue_wait_s)],
-            [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
-        ]
-        table = Table(
-            f"Job {run.job}, with {advice_text.place(option.ask)}",
-            ["", "Predicted", "Measured"],
-            rows,
-        )
-        output.console().print(
-            "", tables_view(advice_text.outcome(option, time_s), [], [], [table])
-        )
-    return {
-        "job": run.job,
-        "sbatch": " ".join(option.ask.options),
-        "predicted_s": option.time.value,
-        "predicted_range_s": [low, high],
-        "elapsed_s": time_s,
-        "within_range": low <= time_s <= high,
-        "queue_wait_s": run.queue_wait_s,
-        "cost": cost,
-    }
+    lines += [advice_text.how_to_verify(advice)] if can_verify and tables else []
+    print("\n".join(lines).rstrip())
 
 
 def _deadline_s(text: str) -> float:

@@ -7,6 +7,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
+from rich.text import Text
+
 from slurm_profile.cli import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.terminal import tables_view
@@ -15,7 +17,7 @@ from slurm_profile.tables.values import seconds
 from slurm_profile.text import printable
 from slurm_profile.trials import wording
 from slurm_profile.trials.follow import Proposer, follow
-from slurm_profile.trials.journal import Journal
+from slurm_profile.trials.journal import PLANNED, Journal, Trial
 from slurm_profile.trials.plan import Plan
 from slurm_profile.units import DAY_S, HOUR_S
 
@@ -87,29 +89,28 @@ def agreed(plan: Plan, args: argparse.Namespace) -> bool:
 
 
 def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:
-    """`resume` is the command that takes it up again. Progress goes to standard error."""
-    console, told = output.console(stderr=True), {t.number for t in journal.trials if t.ended}
-    last = ""
-    with (
-        _interruptible(journal, resume),
-        console.status("") if sys.stderr.isatty() else contextlib.nullcontext() as status,
-    ):
+    """`resume` says how to take it up again. Progress goes to standard error."""
+    console, live = output.console(stderr=True), sys.stderr.isatty()
+    status, told = console.status(""), {_news(journal, trial, live) for trial in journal.trials}
 
-        def show(problem: str | None) -> None:
-            nonlocal last
-            for trial in journal.trials:
-                if trial.ended and trial.number not in told:
-                    told.add(trial.number)
-                    console.print(wording.trial_line(journal, trial), soft_wrap=True)
-            if status:
-                from rich.text import Text
+    def show(problem: str | None) -> None:
+        for line in (problem, *(_news(journal, trial, live) for trial in journal.trials)):
+            if line and line not in told:
+                told.add(line)
+                console.print(line, soft_wrap=True)
+        status.update(Text(problem or wording.progress(journal)))
 
-                status.update(Text(problem or wording.progress(journal)))
-            elif problem and problem != last:
-                console.print(problem)
-            last = problem or ""
-
+    with _interruptible(journal, resume), status if live else contextlib.nullcontext():
         follow(journal, propose, show)
+
+
+def _news(journal: Journal, trial: Trial, live: bool) -> str | None:
+    """A terminal counts the jobs that have not ended. A log names each, and why it is held up."""
+    if trial.ended or (trial.state == PLANNED and trial.reason):
+        return wording.trial_line(journal, trial)
+    if trial.job and not (live or journal.spec.local):
+        return wording.trial_line(journal, trial, "was submitted")
+    return None
 
 
 @contextlib.contextmanager

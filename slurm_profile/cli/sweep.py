@@ -114,9 +114,11 @@ def _finish(
         return
     spec = journal.take().spec
     journal.spec = dataclasses.replace(spec, max_queued=args.max_queued or spec.max_queued)
-    began = "goes on" if journal.trials else "begins"
+    said = f"begins. Its files are in {journal.folder}"
+    if journal.trials:
+        said = f"goes on. To start anew, first end it: profjob sweep --cancel {journal.id}"
     if not journal.is_over:
-        print(f"Sweep {journal.id} {began}. Its files are in {journal.folder}", file=sys.stderr)
+        print(f"Sweep {journal.id} {said}", file=sys.stderr)
 
     @functools.cache
     def score(number: int) -> float | None:
@@ -201,6 +203,7 @@ def _list(settings: Settings, as_json: bool) -> None:
             "jobs": journal.spec.most_jobs,
         }
         for journal in journals.journals(settings.store)
+        if journal.kind == SWEEP
     ]
     if as_json:
         output.print_json(found)

@@ -133,10 +133,10 @@ def journals(store: str) -> list[Journal]:
 
 
 def find(store: str, wanted: str) -> Journal:
-    """By its id, or the newest unfinished one of that name, or of any name for `last`."""
+    """By its id, or the newest unfinished sweep of that name, or of any for `last`."""
     if wanted.isalnum() and os.path.isdir(folder := os.path.join(store, "sweeps", wanted)):
         return Journal(folder)
-    named = [j for j in journals(store) if wanted in ("last", j.spec.name)]
+    named = [j for j in journals(store) if j.kind == SWEEP and wanted in ("last", j.spec.name)]
     if not named:
         what = "no sweep" if wanted == "last" else f"no sweep `{printable(wanted)}`"
         raise ProfjobError(f"{what} in {store}\n`profjob sweep --list` shows the sweeps.")

@@ -122,8 +122,11 @@ def progress(journal: Journal) -> str:
     return ", ".join(parts)
 
 
-def trial_line(journal: Journal, trial: Trial) -> str:
+def trial_line(journal: Journal, trial: Trial, event: str = "") -> str:
+    """With its state, or the `event` in place of that."""
     line = f"[{trial.number}/{journal.spec.most_jobs}] {setting(journal.spec, trial.values)}: "
+    if event:
+        return f"{line}job {trial.job} {event}"
     line += f"job {trial.job} {trial.state}" if trial.job else trial.state
     if trial.reason:
         return printable(f"{line} ({trial.reason})")

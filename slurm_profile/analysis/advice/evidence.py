@@ -1,5 +1,6 @@
 """The runs from which a workload is predicted, brought to the same amount of work."""
 
+import re
 import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -100,6 +101,11 @@ def gather(
     points, work = _points(alone or done, thresholds, notes)
     points = _of_one_problem(points, notes, work is not None)
     families = [_family(same) for same in grouped(points, lambda p: bool(p.shape.gpus)).values()]
+    if work is None and any(map(_mixes_commands, families)):
+        notes.append(
+            "The runs' commands differ, and are taken to do the same work. "
+            "Give another problem a `--name` of its own."
+        )
     unfinished = [run for run in runs if run.state != states.COMPLETED]
     return Evidence(families, points[-1].run, work, unfinished, notes)
 
@@ -174,6 +180,12 @@ def _counts_resources(points: list[Point], key: str) -> bool:
     return all(
         value_of(p.run, key) in map(str, each) for p, each in zip(points, counts, strict=True)
     )
+
+
+def _mixes_commands(family: Family) -> bool:
+    """Numbers in a command mostly follow the size, or name an output file."""
+    commands = (point.run.command for point in family.points if point.run.command)
+    return len({re.sub(r"\d+", "", command) for command in commands}) > 1
 
 
 def _family(points: list[Point]) -> Family:

@@ -81,9 +81,8 @@ def cluster_of(
 ) -> Cluster:
     """`own` are the workload's runs, and `others` those of other workloads, the latest last."""
     node_cpus: dict[str | None, int | None] = {}
-    for name, runs in grouped(
-        [*own, *(r for r in others if r.partition)], lambda r: r.partition
-    ).items():
+    placed = [*own, *(run for run in others if run.partition)]
+    for name, runs in grouped(placed, lambda run: run.partition).items():
         sizes = [math.ceil(run.cpus / (run.nodes or 1)) for run in runs if run.cpus]
         node_cpus[name] = (
             max([*sizes, *(sizing.node_fact(run, "cpus") or 0 for run in runs)]) or None
@@ -142,9 +141,9 @@ def _on_partition(
     node_cpus = max(kind.cpus for kind in limit.kinds) if limit and limit.kinds else None
     node_cpus = node_cpus or cluster.node_cpus.get(name)
     wanted = shapes.shapes_on(family, linked[0], node_cpus)
-    if nodes := nodes or (
-        limit.min_nodes if limit and all(s.nodes < limit.min_nodes for s in wanted) else None
-    ):
+    if limit and not nodes and all(shape.nodes < limit.min_nodes for shape in wanted):
+        nodes = limit.min_nodes
+    if nodes:
         wanted = [shape for shape in wanted if shape.nodes == nodes]
         wanted = wanted or [shapes.shape_at_nodes(family, linked[0], nodes, node_cpus)]
     found: list[Option | str] = []
@@ -197,6 +196,8 @@ def _option(
         if run.state == states.TIMEOUT
         and (run.partition, run.nodes, run.cpus) == (name, *shape[:2])
     ]
+    if ran_out_s and not same:
+        time = time._replace(value=max(time.value, *ran_out_s))
     ask = shapes.ask_for(family, name, shape, evidence.unfinished)
     limit_s = sizing.with_time_headroom(max(time.range[1], *same, *ran_out_s, 0))
     own = [point for point in family.points if point.partition == name]

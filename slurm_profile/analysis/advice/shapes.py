@@ -56,6 +56,8 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
         *(1 << power for power in range(low.bit_length(), high.bit_length())),
     }
     sizes |= {2 * high} if grows else set()
+    if len(curve) == 1:  # The other partitions' curves then lend it their shape.
+        sizes |= {int(size) for other in family.curves().values() for size in other}
     widest = max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
     if widest.nodes == 1 and family.measure == "cpus":
         sizes |= {max(low // 2, 1)} if len(curve) == 1 else set()
