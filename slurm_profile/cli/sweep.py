@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 from slurm_profile.analysis.comparison import compare
+from slurm_profile.analysis.keys import key_of
 from slurm_profile.cli import following, output, sweep_options
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
@@ -161,9 +162,11 @@ def _conclude(
         )
         raise ProfjobError(f"sweep {journal.id} {what}\nThe trials' output is in {journal.folder}")
     compared = list(runs.values())
-    if outcome and outcome.winner_scores:
-        compared = [run for number, run in runs.items() if number > outcome.searched]
-    comparison = compare(compared, settings, ",".join(spec.varied) or None)
+    if outcome and (outcome.winner_scores or outcome.start_scores):
+        reruns = [trial for trial in journal.trials[outcome.searched :] if trial.number in runs]
+        compared = [runs[t.number] for t in sorted(reruns, key=lambda t: t.values != outcome.start)]
+    baseline = key_of(compared[0], spec.varied) if outcome and outcome.start_scores else None
+    comparison = compare(compared, settings, ",".join(spec.varied) or None, baseline)
     # The sweep knows why its commands differ.
     warnings = wording.failures(journal, runs) + [
         w for w in comparison.warnings if "same workload" not in w

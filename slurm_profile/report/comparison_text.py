@@ -2,7 +2,14 @@
 
 import math
 
-from slurm_profile.analysis.comparison import ONE_RUN, WITHIN_NOISE, Comparison, Lead
+from slurm_profile.analysis.comparison import (
+    CLEAR,
+    ONE_RUN,
+    WITHIN_NOISE,
+    Comparison,
+    Lead,
+    confidence,
+)
 from slurm_profile.analysis.crossover import Race
 from slurm_profile.analysis.groups import Group, ratio
 from slurm_profile.analysis.keys import value_of
@@ -67,6 +74,11 @@ def headline(comparison: Comparison) -> str:
     if fastest and fastest == cheapest:
         both = "faster and cheaper" if len(done) == 2 else "the fastest and the cheapest"
         return f"{fastest} is both {both}."
+    lead = comparison.fastest
+    beaten = (confidence(lead.best.paces_s, group.paces_s) == CLEAR for group in comparison.groups)
+    if not (fastest or cheapest) and any(beaten):
+        pair = listed([label(comparison, group) for group in (lead.best, lead.next_best)])
+        return f"{pair} are the fastest, and within the noise of each other."
     if not (fastest or cheapest):
         return "There is no clear winner: the difference is within the noise."
     time = f"{fastest} is the fastest" if fastest else "None is clearly the fastest"

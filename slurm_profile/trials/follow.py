@@ -89,7 +89,8 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
 
 def _jobs(journal: Journal, trials: list[Trial], finder: Finder) -> list[Job]:
     found = finder.with_ids([trial.job for trial in trials if trial.job])
-    return [job for job in found if job.start_time > journal.start_time - _CLOCK_SLACK_S]
+    since = journal.start_time - _CLOCK_SLACK_S  # Ids come round again.
+    return [job for job in found if job.start_time > since and job.name == journal.spec.name]
 
 
 def _next(journal: Journal, propose: Proposer) -> Trial | None:

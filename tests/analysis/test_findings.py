@@ -39,6 +39,11 @@ KILLED = {"state": "FAILED", "exit_code": 137}
             "=600M",
         ),
         ({"mem": 590 * MIB}, "near_memory_limit", "--mem=800M"),
+        (
+            {"cpus": 4, "busy": 0.2, "flow": {"blocked_s": 3, "disk_read_bytes": 1e8}},
+            "io_bound",
+            "--cpus-per-task=1",
+        ),
         ({"mem": 530 * MIB}, "", "--mem=600M"),
         ({"time_limit_s": 86400.0}, "unused_time", "--time=00:15:00"),
         ({"time_limit_s": 2000.0}, "", "--time=00:33:20"),

@@ -50,3 +50,8 @@ def test_a_grid_of_sizes_and_problems_has_both_kinds():
 
 def test_runs_of_one_size_have_no_scaling():
     assert scaling("partition,cpus,elapsed_s", "a,1,100", "b,4,30") == []
+
+
+def test_a_tie_at_the_top_is_not_called_a_tie_of_all():
+    scaling("partition,elapsed_s", "a,10", "a,11", "b,10.2", "b,11", "c,50", "c,51")
+    assert "a and b are the fastest" in profjob("compare", "--name", "app").stdout

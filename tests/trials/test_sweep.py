@@ -156,6 +156,7 @@ def test_tuning_reruns_the_winner_beside_the_start_before_it_claims_a_gain():
     winner = int(found["tuning"]["winner"]["x"])
     assert (tried[0], len(set(tried[:10])), tried[10:]) == (1, 10, [winner, 1] * 3)
     assert abs(winner - 30) <= 5
+    assert found["baseline"] == "1"
     assert found["tuning"]["gain"] == pytest.approx(6.2, abs=0.15)
     assert (
         "less time for the same work than the starting point" in profjob("sweep", "--resume").stdout

@@ -1,5 +1,7 @@
 """Findings about how a parallel program spreads its work, over its workers and over time."""
 
+import math
+
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
 from slurm_profile.jobs.combine import time_at
@@ -33,14 +35,15 @@ def imbalance(case: Case) -> Finding | None:
         most, least = show_duration(most_s), show_duration(times_s[idlest])
         evidence = printable(f"A core {busiest} worked for {most}, and one {idlest} for {least}.")
         cores = (job.cpus or len(times_s)) / len(times_s)
-        smaller = f"`--nodes={max(round(len(times_s) * (1 - share)), 1)}`"
+        fewer = math.ceil(len(times_s) * (1 - share))
+        smaller = f"`--nodes={fewer}`"
         if kind == "processes":
             evidence = f"The busiest `{printable(workers[0].name)}` worked for {most}, "
             evidence += f"and the least busy for {least}."
             cores = 1
-            fewer = max(round(len(times_s) * (1 - share)), 1)
             by_slurm = sum(node.tasks for node in job.node_uses) > 1
             smaller = f"`--ntasks={fewer}`" if by_slurm else counted(fewer, "worker")
+        instead = f", or take as long with {smaller}" if fewer < len(times_s) else ""
         shape = sizing.needed_shape(job)
         fewer_cpus = shape and job.cpus and shape.cpus <= job.cpus / 2
         return Finding(
@@ -49,7 +52,7 @@ def imbalance(case: Case) -> Finding | None:
             f"The work was spread unevenly over {len(times_s):,} {kind}.",
             f"{evidence} On average they waited {show_percent(share)} of the time.",
             "Turn on the program's load balancing, or split the work into smaller pieces. "
-            f"Evenly spread, it would take as long with {smaller}.",
+            f"Evenly spread, it would end {show_duration(share * most_s)} sooner{instead}.",
             {},
             lost_s * cores / HOUR_S,
             explains=("serial_phase",) if fewer_cpus else ("serial_phase", "idle_cores"),

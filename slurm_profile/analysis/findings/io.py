@@ -1,7 +1,8 @@
 """Findings about files."""
 
 from slurm_profile.analysis.activity import io_share
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.units import show_bytes, show_number, show_percent
 
 # Fewer calls than this are no burden, to the job or to a file server.
@@ -10,8 +11,6 @@ _LEAST_CALLS_PER_S = 100
 _CALL_S = 20e-6
 # Beside a GPU that is this busy, I/O goes on in the background and holds nothing back.
 _BUSY_GPU_SHARE = 0.8
-# A job whose cores wait for files has no fault in how it uses them.
-_EXPLAINS = ("idle_cores", "serial_phase", "imbalance")
 _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
 
 
@@ -33,7 +32,7 @@ def small_io(case: Case) -> Finding | None:
     if (share := max(in_calls, io_share(job))) < case.thresholds.small_io_share:
         return None
     kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
-    return Finding(
+    finding = Finding(
         "small_io",
         WARNING,
         f"The job spent {show_percent(share)} of its time on tiny {kinds}.",
@@ -42,8 +41,9 @@ def small_io(case: Case) -> Finding | None:
         f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
         {},
         0,
-        explains=("io_bound", *_EXPLAINS * (share >= case.thresholds.io_bound_share)),
+        explains=("io_bound",),
     ).losing(job, share)
+    return _with_its_cores(case, finding) if share >= case.thresholds.io_bound_share else finding
 
 
 def io_bound(case: Case) -> Finding | None:
@@ -54,7 +54,7 @@ def io_bound(case: Case) -> Finding | None:
         return None
     read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
     moved_bytes = read_bytes + (job.written_bytes or 0)
-    return Finding(
+    finding = Finding(
         "io_bound",
         WARNING,
         f"The job spent {show_percent(share)} of its time on files.",
@@ -63,8 +63,17 @@ def io_bound(case: Case) -> Finding | None:
         f"More cores will not help. Have it write less often, or {_STAGE}.",
         {},
         0,
-        explains=_EXPLAINS[1:],
     ).losing(job, share)
+    return _with_its_cores(case, finding)
+
+
+def _with_its_cores(case: Case, finding: Finding) -> Finding:
+    """Cores that wait for files sit idle for that one reason."""
+    explains = (*finding.explains, "idle_cores", "serial_phase", "imbalance")
+    if (idle := idle_cores(case)) and idle.options:
+        fix = f"{finding.fix} Until then, request {typed(idle.options)}."
+        finding = finding._replace(fix=fix, options=idle.options)
+    return finding._replace(explains=explains)
 
 
 def _may_wait_for_files(case: Case) -> bool:
