@@ -59,6 +59,13 @@ def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded,
     assert found.pictures
 
 
+def test_a_mail_asks_for_enough_memory_for_the_workloads_other_runs(recorded, letter):
+    recorded("5", mem=3 * GIB, mem_limit=16 * GIB)
+    recorded("6", mem=9 * GIB, mem_limit=16 * GIB, name="another")
+    recorded(mem_limit=16 * GIB)
+    assert "--mem=3900M" in letter(STATE="COMPLETED").request
+
+
 def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
     subject = "Slurm Job_id=7 Name=a Ended, b Failed, Run time 00:10:00, FAILED, ExitCode 4"
     found = letter(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")

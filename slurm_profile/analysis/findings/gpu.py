@@ -242,9 +242,8 @@ def gpu_underfilled(case: Case) -> Finding | None:
         more = "more" if card.sharing == MPS else "several"
         fix = f"Run {more} copies at once on the card under MPS, which can raise its throughput "
         fix += f"but saves no memory{each}. To measure the gain: "
-        fix += _sweep(
-            job, f"--gpus 1 --sharing exclusive,mps --copies {copies if card.sharing == MPS else 2}"
-        )
+        count = copies if card.sharing == MPS else 2
+        fix += _sweep(job, f"--sharing exclusive,mps --copies {count} --cpus {count}")
     return Finding(
         "gpu_underfilled",
         WARNING,
