@@ -3,12 +3,14 @@
 import math
 import re
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from slurm_profile.analysis.cost import cost_of, cost_per_unit
 from slurm_profile.analysis.groups import median
 from slurm_profile.analysis.keys import (
     NOT_SET,
+    key_of,
     number_of,
     parameters_of,
     uses_gpu,
@@ -40,13 +42,17 @@ class Rung:
 
 @dataclass(frozen=True)
 class Scaling:
-    """`setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`."""
+    """`setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`.
+
+    Its runs also differ in the `unexplained` labels, so they may not have done the same work.
+    """
 
     kind: str
     setting: dict[str, str]
     resource: str
     rungs: list[Rung]
     least_efficiency: float
+    unexplained: list[str]
 
     @property
     def largest_efficient(self) -> Rung:
@@ -55,39 +61,48 @@ class Scaling:
 
 def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool) -> list[Scaling]:
     """Every series of completed runs that differ only in size."""
-    found = []
+    found, apart = [], varying(runs, _SETTING)
     labels = [key for key in parameters_of(runs) if key not in _SETTING]
-    for alike in grouped(
-        runs, lambda r: (uses_gpu(r), *(value_of(r, k) for k in _SETTING))
-    ).values():
+    for alike in grouped(runs, lambda run: (uses_gpu(run), key_of(run, list(_SETTING)))).values():
         if (resource := _resource(alike)) is None:
             continue
-        sizes = {id(run): getattr(run, resource) for run in alike}
-        by_size = grouped(alike, lambda run: sizes[id(run)]).values()  # noqa: B023
-        # A label with one value at each size only goes with the size, as `threads` does.
-        free = [key for key in (*labels, "work") if any(varying(same, [key]) for same in by_size)]
-        free += ["cpus"] * (resource == "gpus" and any(varying(same, ["cpus"]) for same in by_size))
-        series = []
-        for same in grouped(alike, lambda r: tuple(value_of(r, k) for k in free)).values():  # noqa: B023
-            grows = any(_grows_with(same, key, resource) for key in (*labels, "work"))
-            if grows or by_rate or not varying(same, ["work"]):
-                series.append((WEAK if grows else STRONG, same, free))
-        if "work" in free:  # A grid of sizes and problems holds weak series on its diagonals.
-            fixed = [key for key in free if key != "work" and not _goes_with_work(alike, key)]
-            diagonals = grouped(alike, lambda r: _diagonal(r, resource, fixed))  # noqa: B023
-            series += [(WEAK, same, fixed) for key, same in diagonals.items() if key[0]]
-        for kind, same, keys in series:
+        for kind, same, setting in _series(alike, resource, labels, by_rate):
             rungs = _rungs(same, resource, kind, settings, cost_unit, by_rate)
-            named = [*varying(runs, _SETTING), *keys]
-            setting = {
-                k: v for k in named if (v := value_of(same[0], k)) not in (NOT_SET, "no GPU")
-            }
-            if kind == WEAK and "work" in free:
-                setting[f"work per {resource[:-1]}"] = f"{_diagonal(same[0], resource, [])[0]:g}"
+            setting = {key: value_of(same[0], key) for key in apart} | setting
+            setting = {k: v for k, v in setting.items() if v not in (NOT_SET, "no GPU")}
+            odd = [key for key in varying(same, labels) if not _RESOURCE.search(key)]
+            doubts = odd if kind == STRONG and not by_rate else []
             if len(rungs) > 1:
                 least = settings.thresholds.efficient_share
-                found.append(Scaling(kind, setting, resource, rungs, least))
+                found.append(Scaling(kind, setting, resource, rungs, least, doubts))
     return found
+
+
+def _series(
+    runs: list[Job], resource: str, labels: list[str], by_rate: bool
+) -> Iterator[tuple[str, list[Job], dict[str, str]]]:
+    """The kind of each, its runs, and the labels that set it apart."""
+    by_size = grouped(runs, lambda run: getattr(run, resource)).values()
+    # A label with one value at each size only goes with the size, as `threads` does.
+    keys = (*labels, "work", *["cpus"] * (resource == "gpus"))
+    free = [key for key in keys if any(varying(same, [key]) for same in by_size)]
+    for same in grouped(runs, lambda run: key_of(run, free)).values():
+        grows = any(_grows_with(same, key, resource) for key in (*labels, "work"))
+        if grows or by_rate or not varying(same, ["work"]):
+            yield WEAK if grows else STRONG, same, {key: value_of(same[0], key) for key in free}
+    if "work" not in free:
+        return
+    # A grid of sizes and problems holds weak series on its diagonals.
+    fixed = [key for key in free if key != "work" and not _goes_with_work(runs, key)]
+
+    def diagonal(run: Job) -> tuple[float, str]:
+        each = (number_of(run, "work") or 0) / getattr(run, resource)
+        return float(f"{each:.3g}"), key_of(run, fixed)
+
+    for (each, _), same in grouped(runs, diagonal).items():
+        setting = {key: value_of(same[0], key) for key in fixed}
+        if each:
+            yield WEAK, same, setting | {f"work per {resource[:-1]}": f"{each:g}"}
 
 
 def _resource(runs: list[Job]) -> str | None:
@@ -110,11 +125,6 @@ def _grows_with(runs: list[Job], key: str, resource: str) -> bool:
 def _goes_with_work(runs: list[Job], key: str) -> bool:
     by_work = grouped(runs, lambda run: value_of(run, "work")).values()
     return not any(varying(same, [key]) for same in by_work)
-
-
-def _diagonal(run: Job, resource: str, keys: list[str]) -> tuple[float, tuple[str, ...]]:
-    each = (number_of(run, "work") or 0) / getattr(run, resource)
-    return float(f"{each:.3g}"), tuple(value_of(run, key) for key in keys)
 
 
 def _rungs(

@@ -13,7 +13,7 @@ from typing import Any
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.keys import key_of
-from slurm_profile.cli import following, output, sweep_options
+from slurm_profile.cli import following, output, sweep_options, sweep_spec
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
 from slurm_profile.jobs.finder import Finder
@@ -49,11 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     sweep_options.add_arguments(parser)
-    add = (
-        parser.add_argument_group("earlier sweeps, by id or name")
-        .add_mutually_exclusive_group()
-        .add_argument
-    )
+    earlier = parser.add_argument_group("earlier sweeps, by id or name")
+    add = earlier.add_mutually_exclusive_group().add_argument
     add(
         "--resume", nargs="?", const="last", metavar="ID", help="go on with one, or show its result"
     )
@@ -85,12 +82,12 @@ def run(args: argparse.Namespace) -> None:
 
 def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None:
     partitions = following.cluster(args.local)
-    spec = sweep_options.spec_of(args, partitions, finder)
+    spec = sweep_spec.spec_of(args, partitions, finder)
     if spec.tune:
         require_optuna()
     with output.working("Checking the plan"):
         plan = make_plan(spec, partitions or {}, settings)
-    sweep_options.check_limits(plan, args.budget, args.max_jobs)
+    sweep_spec.check_limits(plan, args.budget, args.max_jobs)
     output.check_writable(_page_path(args, spec.name))
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, SWEEP)
     if journal and args.time and journal.spec.time_s != spec.time_s:
@@ -133,13 +130,8 @@ def _finish(
     if not journal.has("finished"):
         propose = tuner.propose if tuner else follow.in_order(journal)
         following.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
-    _conclude(
-        journal,
-        tuner.outcome(journal.trials) if tuner and journal.trials else None,
-        args,
-        settings,
-        finder,
-    )
+    outcome = tuner.outcome(journal.trials) if tuner and journal.trials else None
+    _conclude(journal, outcome, args, settings, finder)
 
 
 def _conclude(

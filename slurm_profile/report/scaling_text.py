@@ -4,7 +4,7 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.scaling import Scaling
 from slurm_profile.report.comparison_text import show_charge, show_factor
 from slurm_profile.report.wording import Table
-from slurm_profile.text import counted, printable, singular
+from slurm_profile.text import counted, listed, printable, singular
 from slurm_profile.units import UNKNOWN, show_duration, show_percent
 
 NOUNS = {"nodes": "node", "cpus": "CPU", "gpus": "GPU"}
@@ -48,6 +48,9 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
         verdict = (
             f"It is still {show_percent(best.efficiency)} efficient at {size}, the largest tried."
         )
+    if series.unexplained:
+        labels = listed([f"`{printable(key)}`" for key in series.unexplained])
+        verdict += f" That holds only if {labels}, which also changed, left the work the same."
     title = f"{series.kind.title()} scaling" + (f": {label(series)}" if series.setting else "")
     return Table(
         title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], verdict

@@ -49,6 +49,9 @@ def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], Non
                 break
         if journal.has("cancelled"):
             cancel(journal)  # Also a job that was on its way when another login cancelled.
+            for trial in (trial for trial in journal.trials if not trial.ended):
+                trial.state, trial.reason, trial.ended = states.CANCELLED, None, True
+                journal.save(trial)
             return
         if all(trial.ended for trial in journal.trials):
             return

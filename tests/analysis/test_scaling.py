@@ -55,3 +55,8 @@ def test_runs_of_one_size_have_no_scaling():
 def test_a_tie_at_the_top_is_not_called_a_tie_of_all():
     scaling("partition,elapsed_s", "a,10", "a,11", "b,10.2", "b,11", "c,50", "c,51")
     assert "a and b are the fastest" in profjob("compare", "--name", "app").stdout
+
+
+def test_a_label_that_changes_out_of_step_with_the_size_is_named():
+    scaling("cpus,grid,elapsed_s", "1,100,10", "2,500,10")
+    assert "only if `grid`, which also changed," in profjob("compare", "--name", "app").stdout
