@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,14 +14,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
+_WAITING = ("cluster", "site", "delivery")
+
+# A shell that starts us in the background ignores this for us, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `-n 2 --dist loadgroup`, one process runs the cluster's tests and one the others."""
+    """With `-n 2 --dist loadgroup`, one process runs the tests that mostly wait, one the rest."""
     for item in items if config.pluginmanager.has_plugin("xdist") else ():
         item.add_marker(
-            pytest.mark.xdist_group("slurm" if item.path.parent.name == "cluster" else "rest")
+            pytest.mark.xdist_group("waiting" if item.path.parent.name in _WAITING else "rest")
         )
 
 

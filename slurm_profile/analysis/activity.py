@@ -33,8 +33,8 @@ def _io_time_s(node: NodeUse) -> tuple[float, float]:
         # Only main threads are seen to block, so the node's own figure speaks for the others.
         stalled_s = use.node_io_pressure_s or use.node_iowait_s or 0
         waited_s = max(waited_s, min(stalled_s, free_s))
-    elif not remote:
-        waited_s = min(waited_s, free_s)  # A process also blocks while it starts another.
+    elif not remote:  # With no data moved, a wait counts only while nothing else went on.
+        waited_s = min(waited_s, free_s)
     waited_s = max(waited_s, free_s) if remote else waited_s
     moved_bytes = max(disk_bytes, file_bytes * remote)
     copying_s = min(use.cpu_system_s or 0, moved_bytes / _BYTES_PER_SYSTEM_S)

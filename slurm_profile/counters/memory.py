@@ -35,7 +35,7 @@ class TreeMemory:
         self._shared_bytes = 0
 
     def total_bytes(self, members: dict[int, Member], changed: bool) -> int:
-        users = [m for m in members.values() if m.memory.peak_bytes and not _borrows(m, members)]
+        users = [m for m in members.values() if m.memory.peak_bytes and not borrows(m, members)]
         if not users:
             return 0
         forks = any(m.stat.forked for m in users)
@@ -93,7 +93,7 @@ class TreeMemory:
         return round(int(anon) * 1024 * others), round(member.memory.shared_bytes * (1 - others))
 
 
-def _borrows(member: Member, members: dict[int, Member]) -> bool:
+def borrows(member: Member, members: dict[int, Member]) -> bool:
     """Whether it runs in its parent's very memory, as between vfork and exec."""
     parent = members.get(member.stat.parent) if member.stat.forked else None
     return (

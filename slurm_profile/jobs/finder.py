@@ -116,7 +116,8 @@ class Finder:
         }
         keys = [key for key in self._keys(around) if key not in have] if wanted else []
         known = [job for job in wanted if not (job.recordings and job.attempt)]
-        known += jobs_from(read_folders(self._shelves(), keys, lambda problem: None))
+        recordings = read_folders(self._shelves(), keys, lambda problem: None)
+        known += jobs_from(recordings, ask_slurm=False)
         by_name = grouped(known, lambda job: job.name)
         for name, same in by_name.items():
             entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)

@@ -51,14 +51,14 @@ def read_folders(
 
 
 def jobs_from(recordings: list[Recording], ask_slurm: bool = True) -> list[Job]:
-    """The newest first. The recordings must all be one user's."""
+    """The newest first. The recordings must all be one user's.
+
+    Even without `ask_slurm`, what Slurm has said before counts.
+    """
     by_id = grouped(recordings, lambda r: (r.header.cluster, r.header.job_id, r.header.attempt))
     attempts = [attempt for same_id in by_id.values() for attempt in _tell_apart(same_id)]
-    outcomes = find_outcomes(attempts if ask_slurm else [])
-    jobs = [
-        merge(attempt, outcomes[index] if ask_slurm else None, time.time())
-        for index, attempt in enumerate(attempts)
-    ]
+    outcomes = find_outcomes(attempts, ask_slurm)
+    jobs = [merge(attempt, outcomes[index], time.time()) for index, attempt in enumerate(attempts)]
     return sorted(_mark_requeued(jobs), key=lambda job: -job.start_time)
 
 

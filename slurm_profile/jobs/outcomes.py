@@ -20,10 +20,10 @@ from slurm_profile.store.reader import read_owned
 _CLOCK_SLACK_S = 30
 
 
-def find_outcomes(attempts: list[list[Recording]]) -> list[SlurmJob | None]:
+def find_outcomes(attempts: list[list[Recording]], ask_slurm: bool) -> list[SlurmJob | None]:
     """Slurm's record of each attempt, with at most one call each to squeue and sacct."""
     found = [_load(recordings) for recordings in attempts]
-    for ask in (client.ask_controller, client.ask_accounting):
+    for ask in (client.ask_controller, client.ask_accounting) if ask_slurm else ():
         wanted = [
             index
             for index, recordings in enumerate(attempts)

@@ -1,7 +1,7 @@
 """How much memory, and how many processes, a workload has at each sample."""
 
 from slurm_profile.counters.files import Reading
-from slurm_profile.counters.memory import TreeMemory, peak_without_cache
+from slurm_profile.counters.memory import TreeMemory, borrows, peak_without_cache
 from slurm_profile.counters.processes import Member
 
 
@@ -30,7 +30,10 @@ class Levels:
         alive = [member for member in members.values() if member.stat.state != b"Z"]
         if alive:
             reading["processes"] = len(alive)
-            reading["blocked"] = sum(member.stat.state == b"D" for member in alive)
+            blocked = {member.pid for member in alive if member.stat.state == b"D"}
+            # A process also blocks while the child that it has started runs in its memory.
+            starting = {m.stat.parent for m in alive if borrows(m, members)} if blocked else ()
+            reading["blocked"] = len(blocked.difference(starting))
             reading["threads"] = sum(member.stat.threads for member in alive)
             reading.setdefault("swap_bytes", sum(member.memory.swap_bytes for member in alive))
         if alive and "mem_bytes" not in reading:

@@ -89,7 +89,7 @@ def test_a_run_that_is_slower_than_before_names_what_changed(hasty, home, monkey
     for seconds, modules in (
         (1.2, "gcc/12:fftw/3"),
         (1.2, "gcc/12:fftw/3"),
-        (1.25, "gcc/12:fftw/3"),
+        (1.1, "gcc/12:fftw/3"),
     ):
         (home / "length").write_text(str(seconds))
         monkeypatch.setenv("LOADEDMODULES", modules)
