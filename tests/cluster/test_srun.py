@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from campus import User, start_cluster
 from support import MIB, require, wait_for
 
 
@@ -231,6 +232,16 @@ def test_a_job_that_nearly_fills_its_memory_is_given_more(user):
     )
     found = {job["name"]: [f["id"] for f in job["findings"]] for job in user.json("list")}
     assert found == {"m200": ["near_memory_limit"], "m250": []}
+
+
+def test_a_job_that_slurm_kills_for_its_memory_is_given_twice_as_much(installed):
+    hold = "python3 -c 'import time; held = b\"x\" * (300 << 20); time.sleep(30)'"
+    for strict in start_cluster("--conf", "JobAcctGatherParams=OverMemoryKill"):
+        user = User(installed, strict)
+        user.run(f"! srun --mem=200 --acctg-freq=task=2 -t 5 profjob -- {hold}")
+        job = user.json("show last")
+        assert [finding["id"] for finding in job["findings"]] == ["out_of_memory"]
+        assert "--mem=700M" in job["suggested_sbatch"]
 
 
 def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):
