@@ -9,11 +9,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
+from slurm_profile.analysis.findings import IDS
 from slurm_profile.cli import mailing
 from slurm_profile.config import Settings, load_settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs.finder import Finder
-from slurm_profile.text import printable
+from slurm_profile.text import listed, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -38,6 +39,8 @@ def open_store(user: str | None = None) -> tuple[Settings, Finder]:
     settings = load_settings()
     for message in settings.warnings:
         warn(message)
+    if unknown := [f"`{name}`" for name in settings.findings.off if name not in IDS]:
+        warn(f"the setting `findings.off` has {listed(unknown)}, which no finding is called")
     mailing.retry_kept(settings)
     return settings, Finder(settings, warn, progress, user)
 

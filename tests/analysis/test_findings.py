@@ -350,6 +350,11 @@ def test_a_bad_threshold_or_link_is_named(home, text, words):
     assert words in profjob("list", status=2).stderr
 
 
+def test_a_misspelt_finding_is_named(home):
+    (home / "settings.toml").write_text('[findings]\noff = ["idle_core"]')
+    assert "`idle_core`, which no finding is called" in profjob("list").stderr
+
+
 @pytest.mark.parametrize("value", [0, 1])
 def test_no_threshold_can_break_a_check(home, value):
     (home / "settings.toml").write_text(
