@@ -26,7 +26,8 @@ class Host:
         self.census = Census(str(self.proc))
 
     def process(self, pid, parent, name="app", title="app", uid=1000, cpu_s=0, reaped_s=0, **more):
-        fields = ["S", parent, pid, *[0] * 8, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1]
+        early = ["S", parent, pid, 0, 0, 0, more.pop("flags", 0), *[0] * 4]
+        fields = [*early, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1]
         files = {
             "stat": f"{pid} ({name}) " + " ".join(map(str, [*fields, *[0] * 12])),
             "status": f"Name:\t{name}\nUid:\t{uid}\t0\nVmHWM:\t1024 kB\nRssAnon:\t1024 kB\n",
@@ -63,6 +64,14 @@ def test_steps_are_found_by_their_titles_but_not_one_that_a_user_has_faked(host)
     host.stepd(20, "42.9", uid=os.getuid() + 1)
     found = sorted((stepd.job_id, stepd.step) for stepd in host.census.scan())
     assert found == [("42", "0"), ("42", "batch"), ("42", "extern"), ("43", "interactive")]
+
+
+def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
+    host.process(10, 1, "slurmd", uid=os.getuid(), flags=0x40)
+    assert host.census.scan() == set()
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cpu_s=2)
+    assert host.read(host.usage())["cpu_user_s"] == 2
 
 
 def test_an_orphan_counts_only_for_a_job_of_its_own_user(host):

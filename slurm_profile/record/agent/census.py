@@ -11,6 +11,8 @@ from slurm_profile.units import parse_count
 
 # A new slurmstepd names its step within moments. One that does not is a helper of Slurm's.
 _UNTITLED_S = 60
+# A slurmstepd begins as a copy of slurmd. So a copy of any process is looked at again for so long.
+_UNBORN_S = 5
 
 
 class Stepd:
@@ -31,6 +33,7 @@ class Census:
         self._untitled: list[Stepd] = []
         self._listed: set[str] = set()
         self._last_pids: list[bytes] = []
+        self._copies: dict[int, float] = {}
 
     def scan(self) -> set[Stepd]:
         """Returns the steps that are new, or have a new task."""
@@ -51,6 +54,10 @@ class Census:
         for pid, stat in sorted(found, key=lambda pair: (pair[1].start_ticks, pair[0])):
             if (owner := self._place(pid, stat)) and owner.job_id and stat.parent == owner.pid:
                 news.add(owner)
+        now_s = time.monotonic()
+        copies = (p for p, s in found if s.forked and s.virtual_bytes and p not in self._owners)
+        self._copies = {pid: self._copies.get(pid, now_s) for pid in copies}
+        self._listed -= {str(p) for p, seen_s in self._copies.items() if now_s - seen_s < _UNBORN_S}
         return news | self._read_titles()
 
     def node_of(self, stepd: Stepd) -> str | None:
