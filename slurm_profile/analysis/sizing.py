@@ -69,6 +69,12 @@ def ran_out_of_memory(job: Job) -> bool:
     return bool(killed and full and peak and limit and peak >= full * limit and not job.accounted)
 
 
+def node_need_bytes(job: Job) -> int:
+    """Its peak, or the limit at which it ran out. 0 if neither is known."""
+    limit_bytes = node_limit_bytes(job) if ran_out_of_memory(job) else None
+    return max(node_peak_bytes(job) or 0, limit_bytes or 0)
+
+
 def node_fact(job: Job, key: str) -> int | None:
     """A number from the inventory of the job's first node."""
     return parse_count(job.node_uses[0].machine.get(key)) if job.node_uses else None

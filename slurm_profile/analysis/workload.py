@@ -26,12 +26,9 @@ class Need(NamedTuple):
 
 def memory_need(job: Job) -> Need:
     """On one node."""
-    needs = []
-    for run in [job, *(run for run in _other_runs(job) if run.nodes == job.nodes)]:
-        ran_out, peak_bytes = sizing.ran_out_of_memory(run), sizing.node_peak_bytes(run) or 0
-        limit_bytes = (sizing.node_limit_bytes(run) or 0) if ran_out else 0
-        needs.append(Need(max(peak_bytes, limit_bytes), run, ran_out))
-    return max(needs, key=lambda need: need.amount)
+    alike = (run for run in _other_runs(job) if run.nodes == job.nodes)
+    run = max((job, *alike), key=sizing.node_need_bytes)
+    return Need(sizing.node_need_bytes(run), run, sizing.ran_out_of_memory(run))
 
 
 def time_need(job: Job) -> Need:

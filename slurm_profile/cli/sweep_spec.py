@@ -83,7 +83,7 @@ def check_limits(plan: Plan, budget: str | None, most_jobs: int) -> None:
 
 
 def _with_trials(spec: Spec, trials: int | None, most_jobs: int) -> Spec:
-    sizes = dataclasses.replace(spec, axes={k: v for k, v in spec.axes.items() if k in RESOURCES})
+    sizes = spec.sizes
     if sizes.combinations > _MOST_SIZES:
         raise ProfjobError(
             f"that is {sizes.combinations:,} combinations of resources, and the most is "

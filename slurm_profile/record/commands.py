@@ -17,7 +17,7 @@ class CommandTally:
         self.sruns = 0
         self._uses: dict[str, CommandUse] = {}
         self._counted: dict[int, tuple[str, float]] = {}
-        self._processes: dict[tuple[int, int], ProcessUse] = {}
+        self._processes: dict[tuple[int, int], Member] = {}
 
     def update(
         self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
@@ -30,10 +30,7 @@ class CommandTally:
             self._add(
                 member.pid, member.stat.name, member.cpu_s, member.stat.threads, memory, nested
             )
-            stat = member.stat
-            self._processes[member.pid, stat.start_ticks] = ProcessUse(
-                member.pid, stat.parent, stat.name, stat.start_ticks * TICK_S, member.cpu_s
-            )
+            self._processes[member.pid, member.stat.start_ticks] = member
         if len(self._processes) > 2 * max(len(members), STORED_PROCESSES):
             self._processes = dict(self._most_used())
         for pid, name, cpu_s in ended:
@@ -47,11 +44,15 @@ class CommandTally:
         return sorted(self._uses.values(), key=lambda use: -use.cpu_s)[:count]
 
     def busiest_processes(self) -> list[ProcessUse]:
-        found = [process for _, process in self._most_used() if process.cpu_s]
-        first_s = min((process.start_s for process in found), default=0)
-        return [process._replace(start_s=round(process.start_s - first_s, 2)) for process in found]
+        found = [member for _, member in self._most_used() if member.cpu_s]
+        first = min((member.stat.start_ticks for member in found), default=0)
+        return [
+            ProcessUse(m.pid, m.stat.parent, m.stat.name, round(ticks * TICK_S, 2), m.cpu_s)
+            for m in found
+            for ticks in [m.stat.start_ticks - first]
+        ]
 
-    def _most_used(self) -> list[tuple[tuple[int, int], ProcessUse]]:
+    def _most_used(self) -> list[tuple[tuple[int, int], Member]]:
         return sorted(self._processes.items(), key=lambda item: -item[1].cpu_s)[:STORED_PROCESSES]
 
     def _add(

@@ -50,11 +50,9 @@ def run(command: list[str], timeout_s: float = TIMEOUT_S) -> str | None:
     return done.output
 
 
-def last_error(done: Done | None) -> str:
+def last_error(errors: str) -> str:
     """What a command complained of, without its own name. A site's reason comes before Slurm's."""
-    lines = (
-        line.rpartition("error: ")[2].strip() for line in (done.errors if done else "").split("\n")
-    )
+    lines = (line.rpartition("error: ")[2].strip() for line in errors.split("\n"))
     return "; ".join(list(dict.fromkeys(filter(None, lines)))[-3:])
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import Counter
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
@@ -83,17 +84,14 @@ def read_partitions() -> dict[str, Partition] | None:
         return None
     nodes = shown and run_bounded(["sinfo", "-hNa", "-o", "%R|%c|%m|%G"], _TIMEOUT_S, env)
     if not (shown and nodes) or shown.status or nodes.status:
-        said = client.last_error(nodes or shown)
+        said = client.last_error(done.errors) if (done := nodes or shown) else ""
         raise NoAnswer(f"Slurm does not answer{f' ({said})' if said else ''}")
     return parse_partitions(shown.output, nodes.output)
 
 
 def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
     """`nodes` has a line for each node of each partition."""
-    counts: dict[tuple[str, ...], int] = {}
-    for line in nodes.splitlines():
-        row = tuple(line.strip().split("|"))
-        counts[row] = counts.get(row, 0) + 1
+    counts = Counter(tuple(line.strip().split("|")) for line in nodes.splitlines())
     found = {}
     for line in limits.splitlines():
         field = dict(re.findall(r"(\w+)=(\S*)", line))

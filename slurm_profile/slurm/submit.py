@@ -6,7 +6,7 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from slurm_profile.programs import Done, run_bounded
+from slurm_profile.programs import run_bounded
 from slurm_profile.slurm import client
 
 _TIMEOUT_S = 60
@@ -55,7 +55,7 @@ def foresee(options: list[str]) -> Forecast:
     if done is None or (done.status and is_passing(done.errors)):
         return Forecast()
     if done.status:
-        return Forecast(client.last_error(done) or "sbatch failed")
+        return Forecast(client.last_error(done.errors) or "sbatch failed")
     found = re.search(r"to start at (\d+) .*?using (\d+) processors", done.errors + done.output)
     # Slurm counts in whole seconds, by another clock.
     wait_s = found and int(found[1]) - time.time()
@@ -86,7 +86,7 @@ def submit(options: list[str], script: str, id_file: str, keep_open: int | None)
         except subprocess.TimeoutExpired:
             return "sbatch timed out"
     errors = done.stderr.decode("utf-8", "replace")
-    return (client.last_error(Done(1, "", errors)) or "sbatch failed") if done.returncode else None
+    return (client.last_error(errors) or "sbatch failed") if done.returncode else None
 
 
 def is_passing(problem: str) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from slurm_profile.errors import cause
 from slurm_profile.record.identity import local_job_id
 from slurm_profile.slurm import states
+from slurm_profile.slurm.submit import outside_any_job
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
 from slurm_profile.trials.spec import Size
@@ -21,7 +22,7 @@ _DYING_S = 6
 class Local:
     """`tick` is called now and then while a trial runs."""
 
-    def __init__(self, journal: Journal, tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, journal: Journal, tick: Callable[[], None]) -> None:
         self._journal, self._tick = journal, tick
 
     def start(self, trial: Trial) -> None:
@@ -73,9 +74,7 @@ class Local:
         return states.CANCELLED
 
     def _environment(self, trial: Trial) -> dict[str, str]:
-        inside = "SLURM_JOB_ID" in os.environ
-        env = {k: v for k, v in os.environ.items() if not (inside and k.startswith("SLURM"))}
-        env |= launch.thread_variables(self._journal.spec, trial.values)
+        env = outside_any_job() | launch.thread_variables(self._journal.spec, trial.values)
         if "gpus" in trial.values:
             count = Size.of(trial.values).gpus
             visible = env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))

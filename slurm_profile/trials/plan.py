@@ -54,8 +54,7 @@ def check_names(names: list[str], partitions: dict[str, Partition]) -> None:
 
 def make_plan(spec: Spec, partitions: dict[str, Partition], settings: Settings) -> Plan:
     """Combinations that can't run are left out. It is an error if that leaves none."""
-    sizes = dataclasses.replace(spec, axes={k: v for k, v in spec.axes.items() if k in RESOURCES})
-    wanted = [resources_of(point) for point in spec.points] or sizes.grid()
+    wanted = [resources_of(point) for point in spec.points] or spec.sizes.grid()
     distinct = {tuple(values.items()): values for values in wanted}.values()
     lines = [_line(spec, values, partitions, settings) for values in distinct]
     usable = {tuple(line.values.items()): line for line in lines if not line.refusal}

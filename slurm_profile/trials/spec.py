@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
@@ -52,6 +52,11 @@ class Spec:
     @property
     def varied(self) -> list[str]:
         return [name for name, values in self.axes.items() if len(values) > 1]
+
+    @property
+    def sizes(self) -> "Spec":
+        """The same, with only its resources to vary."""
+        return replace(self, axes={k: v for k, v in self.axes.items() if k in RESOURCES})
 
     @property
     def combinations(self) -> int:

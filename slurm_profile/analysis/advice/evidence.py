@@ -1,5 +1,6 @@
 """The runs from which a workload is predicted, brought to the same amount of work."""
 
+import functools
 import re
 import statistics
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Family:
         size: int = getattr(shape, self.measure)
         return min(size, self.ceiling or size)
 
+    @functools.cached_property
     def curves(self) -> dict[str | None, Curve]:
         return {
             partition: {

@@ -20,7 +20,7 @@ from slurm_profile.jobs.model import Job
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.store.calibration import THIS_COMPUTER, Calibration
-from slurm_profile.units import HOUR_S, MIB
+from slurm_profile.units import HOUR_S
 
 MEASURED, SCALED, ONE_NODE = "measured", "scaling", "one_node"
 NODE_HOURS = "node-hours"
@@ -131,7 +131,7 @@ def _on_partition(
     evidence: Evidence, family: Family, name: str | None, nodes: int | None, cluster: Cluster
 ) -> list[Option | str]:
     """An option for each size, or why there is none."""
-    curves, limit = family.curves(), cluster.limits.get(name or "")
+    curves, limit = family.curves, cluster.limits.get(name or "")
     if limit and family.measure == "gpus" and not limit.gpus:
         return ["it has no GPUs"]
     sources = [name] if name in curves else sorted(curves, key=lambda each: -len(curves[each]))
@@ -150,8 +150,7 @@ def _on_partition(
     for shape in wanted:
         option = _option(evidence, family, name, shape, linked, cluster.bridges)
         ask = option.ask
-        held = (ask.tasks or 1) * (ask.cpus or 1), ask.gpus, ask.mem_bytes or 0
-        if limit and (refusal := limit.refusal(shape.nodes, *held, option.time.value)):
+        if refusal := ask.refusal(limit, option.time.value):
             found.append(f"it {refusal}")
         elif limit and limit.max_time_s and (ask.time_s or 0) > limit.max_time_s:
             found.append(replace(option, ask=ask._replace(time_s=limit.max_time_s)))
@@ -173,7 +172,7 @@ def _option(
     sources: list[str | None],
     bridges: Bridges,
 ) -> Option:
-    curves, used = family.curves(), shape
+    curves, used = family.curves, shape
     if lone := shape.nodes > 1 and not shapes.spans_nodes(family):
         used = Shape(1, shape.cpus and shape.cpus // shape.nodes, shape.gpus // shape.nodes)
     same = [p.time_s for p in family.points if (p.partition, p.shape) == (name, shape)]
@@ -223,8 +222,7 @@ def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[A
             ask = shapes.ask_for(family, name, shape, evidence.unfinished)
             time_s = sizing.with_time_headroom(2 * point.time_s)
             ask = ask._replace(time_s=min(time_s, (limit and limit.max_time_s) or math.inf))
-            held = (ask.tasks or 1) * (ask.cpus or 1), ask.gpus, ask.mem_bytes or MIB
-            if not (limit and limit.refusal(shape.nodes, *held, point.time_s)):
+            if not ask.refusal(limit, point.time_s):
                 asks.append((point.time_s * getattr(shape, family.measure), ask))
     return [min(asks, key=lambda pair: pair[0])[1]] if asks else []
 

@@ -7,6 +7,7 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.advice.curve import still_gains
 from slurm_profile.analysis.advice.evidence import Family, Point, Shape
 from slurm_profile.jobs.model import Job
+from slurm_profile.slurm.partitions import Partition
 from slurm_profile.units import slurm_memory, slurm_time
 
 
@@ -20,6 +21,11 @@ class Ask(NamedTuple):
     gpus: int
     mem_bytes: int | None
     time_s: float | None
+
+    def refusal(self, limit: Partition | None, time_s: float) -> str | None:
+        """Why a partition with these limits can't run it, if it takes that long."""
+        held = (self.tasks or 1) * (self.cpus or 1), self.gpus, self.mem_bytes or 0
+        return limit.refusal(self.nodes, *held, time_s) if limit else None
 
     @property
     def options(self) -> list[str]:
@@ -48,7 +54,7 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
     `node_cpus` is what a node of the partition in question has, if that is known.
     """
     ran = {point.shape for point in family.points if point.partition == source}
-    curve = family.curves()[source]
+    curve = family.curves[source]
     low, high = int(min(curve)), int(max(curve))
     grows = still_gains(curve) and not family.ceiling and (family.measure != "gpus" or high > 1)
     sizes = {
@@ -57,8 +63,8 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
     }
     sizes |= {2 * high} if grows else set()
     if len(curve) == 1:  # The other partitions' curves then lend it their shape.
-        sizes |= {int(size) for other in family.curves().values() for size in other}
-    widest = max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
+        sizes |= {int(size) for other in family.curves.values() for size in other}
+    widest = _widest(family, source)
     if widest.nodes == 1 and family.measure == "cpus":
         sizes |= {max(low // 2, 1)} if len(curve) == 1 else set()
     shapes = {_at_size(family, widest, size, node_cpus) for size in sizes}
@@ -71,8 +77,7 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
 
 def shape_at_nodes(family: Family, source: str | None, nodes: int, node_cpus: int | None) -> Shape:
     """With each node filled as in its largest run."""
-    ran = [point.shape for point in family.points if point.partition == source]
-    widest = max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
+    widest = _widest(family, source)
     cpus = widest.cpus and min(math.ceil(widest.cpus / widest.nodes), node_cpus or widest.cpus)
     return Shape(nodes, cpus and cpus * nodes, math.ceil(widest.gpus / widest.nodes) * nodes)
 
@@ -106,6 +111,11 @@ def nearest(family: Family, partition: str | None, shape: Shape) -> Point:
     return min(reversed(family.points), key=distance)
 
 
+def _widest(family: Family, source: str | None) -> Shape:
+    ran = (point.shape for point in family.points if point.partition == source)
+    return max(ran, key=lambda shape: (shape.nodes, getattr(shape, family.measure)))
+
+
 def _at_size(family: Family, widest: Shape, size: int, node_cpus: int | None) -> Shape:
     if family.measure == "nodes":
         return Shape(size, None, 0)
@@ -129,8 +139,7 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
     same = [run for run in runs if run.nodes == shape.nodes and sizing.node_peak_bytes(run)]
     needs = []
     for run in same or runs:
-        ran_out = sizing.node_limit_bytes(run) if sizing.ran_out_of_memory(run) else 0
-        if peak_bytes := max(sizing.node_peak_bytes(run) or 0, ran_out or 0):
+        if peak_bytes := sizing.node_need_bytes(run):
             more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
             needs.append((more, peak_bytes * more, run))
     if not needs:

@@ -25,7 +25,7 @@ class Bridges:
 
     def __init__(self, calibration: Calibration, others: list[Family]) -> None:
         self._calibration = calibration
-        self._others = [(family.measure, family.curves()) for family in others]
+        self._others = [(family.measure, family.curves) for family in others]
 
     def factor(
         self, family: Family, known: Point, target: str | None, shape: Shape

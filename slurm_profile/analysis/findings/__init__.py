@@ -13,9 +13,9 @@ __all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "Finding", "findings_of"]
 
 # A module and its function, which has the finding's id.
 # A cause comes before the findings that it explains.
+_ENDINGS = ("memory.out_of_memory", "time.timeout")
 _CHECKS = (
-    "memory.out_of_memory",
-    "time.timeout",
+    *_ENDINGS,
     "memory.swapping",
     "memory.memory_growth",
     "memory.near_memory_limit",
@@ -51,13 +51,13 @@ def findings_of(job: Job, settings: Settings) -> list[Finding]:
         return []
     case = Case(job, settings.thresholds)
     found: list[Finding] = []
-    for area, _, name in (check.partition(".") for check in _CHECKS):
+    for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
         explained = any(name in finding.explains for finding in found)
         if explained or name in settings.findings.off or (area == "gpu" and not job.gpus):
             continue
         check: Callable[[Case], Finding | None]
         check = getattr(importlib.import_module(f"{__name__}.{area}"), name)
-        if (finding := check(case)) and (finding.severity == CRITICAL or not brief):
+        if finding := check(case):
             found.append(_completed(finding, job, settings))
     if found and found[-1].id == "regression":
         # Where the cause is known, being slower than before is more evidence of it.

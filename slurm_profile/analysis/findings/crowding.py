@@ -55,11 +55,10 @@ def contention(case: Case) -> Finding | None:
     job = case.job
     if not case.is_measured:
         return None
-    robbed = []
+    robbed, own_s = [], {node.name: node.usage.cpu_s or 0 for node in job.node_uses}
     for recording in _long_ones(job):
-        node, wait_s = recording.header.node, recording.totals.cpu_wait_s or 0
-        own_s = sum(r.totals.cpu_s or 0 for r in job.recordings if r.header.node == node)
-        others_s = sum(core.busy_s for core in recording.cores) - own_s
+        wait_s = recording.totals.cpu_wait_s or 0
+        others_s = sum(core.busy_s for core in recording.cores) - own_s[recording.header.node]
         # Threads beyond its CPUs would have waited in any case.
         cpus = min(_given(recording), len(recording.cores))
         wait_s -= sum(d.seconds * (d.cores - cpus) for d in recording.demand if d.cores > cpus)

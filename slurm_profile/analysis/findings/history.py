@@ -1,7 +1,6 @@
 """Findings from the workload's earlier runs."""
 
 import statistics
-from collections import Counter
 
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
 from slurm_profile.analysis.workload import repeats_of
@@ -44,17 +43,14 @@ def regression(case: Case) -> Finding | None:
         printable(show_rate(1 / each, job.unit)) if by_rate else show_duration(each)
         for each in (pace_s, usual_s)
     )
-    last = min(
-        reversed(earlier),
-        key=lambda run: (1 / (run.rate or 1) if by_rate else run.recorded_s) > usual_s,
-    )
+    last = [run for run, each_s in zip(earlier, paces_s, strict=True) if each_s <= usual_s][-1]
     changes = _changes(last, job)
     evidence = f"It {'did' if by_rate else 'took'} {now}, against {usual} before. "
     if changes:
         evidence += f"Since job {printable(last.job)}, {listed(changes)}."
     else:
         evidence += "Nothing that profjob records of the machine has changed."
-    known = Counter(node.name for run in earlier for node in run.node_uses)
+    known = {node.name for run in earlier for node in run.node_uses}
     new = [node.name for node in job.node_uses if node.name not in known]
     fix = "Check whether its input has changed. To see what else differs: "
     if new and job.on_slurm:

@@ -24,7 +24,7 @@ def small_io(case: Case) -> Finding | None:
     }
     small = {w: v for w, v in ways.items() if v[1] < case.thresholds.small_io_bytes * v[0]}
     calls, size_bytes = (sum(way[i] for way in small.values()) for i in (0, 1))
-    # Beside many more bytes in large calls, the small ones are not what takes the time.
+    # Beside about as many large calls, the small ones are not what takes the time.
     large_calls = sum(way[0] for way in ways.values()) - calls
     if calls < max(_LEAST_CALLS_PER_S * job.recorded_s, 2 * large_calls):
         return None

@@ -4,7 +4,7 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
-from slurm_profile.jobs.combine import time_at
+from slurm_profile.jobs.combine import grouped, time_at
 from slurm_profile.jobs.course import gpu_work
 from slurm_profile.slurm import states
 from slurm_profile.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
@@ -106,8 +106,9 @@ def _longest_pause(case: Case) -> tuple[float, float] | None:
     least_s = max(least_s, thresholds.stalled_s)
     if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
         return None
-    for node in job.node_uses:  # Spares most jobs the reading of their samples.
-        demand = (d for r in job.recordings if r.header.node == node.name for d in r.demand)
+    # Spares most jobs the reading of their samples.
+    for on_node in grouped(job.recordings, lambda r: r.header.node).values():
+        demand = (level for recording in on_node for level in recording.demand)
         if time_at(demand, 0, 2 * _IDLE_CORES) < least_s:
             return None
     idle: list[tuple[float, float]] = []
