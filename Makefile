@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH := .venv/bench/bin
 
-.PHONY: demo test test-gpu test-vm bench-kernels bench-site bench-tuning lint clean
+.PHONY: demo test test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -20,8 +21,20 @@ test-gpu: .venv/installed-dev
 test-vm:
 	tests/vm/run
 
-bench-site: .venv/installed
-	$(BIN)/python benchmarks/site_costs.py
+# These time a plain install, as users have it, with the peers on the same Python.
+bench: bench-install
+	$(BENCH)/python benchmarks/peers.py $(BENCH_FLAGS)
+
+bench-scale: bench-install
+	$(BENCH)/python benchmarks/scale.py $(BENCH_FLAGS)
+
+bench-site: bench-install
+	$(BENCH)/python benchmarks/site_costs.py
+
+bench-install: | $(BIN)/pip
+	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench
+	rm -rf build
+	$(BENCH)/pip install --quiet '.[bench]'
 
 bench-kernels: .venv/installed
 	$(BIN)/python benchmarks/kernels.py
