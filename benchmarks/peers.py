@@ -13,17 +13,17 @@ import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import profilers
+from measure import BIN, MIB, cpu_percent, environment, scratch, spread
 from profilers import ALL, PROFJOB, SAMPLERS
 
 from slurm_profile.counters.process import cpu_clock_s, read_memory, read_stat
 
 HERE = Path(__file__).resolve().parent
-MIB, NEVER_S = 2**20, 86400
+NEVER_S = 86400
 TRUTH = (
     HERE.parent / "tests/programs/known_use.py",
     *("one_busy_process", "many_short_children", "an_orphan", "forks_that_share_memory"),
@@ -39,16 +39,9 @@ CROWDS = {
 }
 
 
-@contextlib.contextmanager
-def scratch():
-    # /tmp may be in memory, where GNU time sees no writes.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        yield Path(name)
-
-
 def run(words, folder):
     """Returns its output."""
-    env = profilers.environment(folder)
+    env = environment(folder)
     return subprocess.run(words, cwd=folder, env=env, capture_output=True, check=True).stdout
 
 
@@ -59,7 +52,7 @@ class Watcher:
         folder = stack.enter_context(scratch())
         words = profilers.around(tool, [sys.executable, HERE / "crowd.py", *crowd], interval_s)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        env = profilers.environment(folder)
+        env = environment(folder)
         self._tool = stack.enter_context(subprocess.Popen(words, cwd=folder, env=env, **quiet))
         while not os.path.islink(folder / "ready"):
             if self._tool.poll() is not None:
@@ -79,21 +72,12 @@ class Watcher:
         return time.monotonic(), ended_s + live_s, sum(sum(read_memory(pid)[:3]) for pid in own)
 
 
-def cpu_percent(before, after):
-    return 100 * (after[1] - before[1]) / (after[0] - before[0])
-
-
 def in_turns(names, rounds, measure):
     found = {name: [] for name in names}
     for turn in range(rounds):
         for name in [*names[turn % len(names) :], *names[: turn % len(names)]]:
             found[name].append(measure(name))
     return found
-
-
-def spread(values, form):
-    middle, low, high = statistics.median(values), min(values), max(values)
-    return f"{middle:{form}} ({low:{form}} to {high:{form}})"
 
 
 def show(title, found, form, target):
@@ -107,7 +91,7 @@ def show(title, found, form, target):
 
 
 def watching(args):
-    def measure(tool):
+    def one(tool):
         with contextlib.ExitStack() as stack:
             watcher = Watcher(stack, tool, (64, 0, NEVER_S), 1)
             time.sleep(2)
@@ -116,7 +100,7 @@ def watching(args):
             after = watcher.use()
         return cpu_percent(before, after), after[2] / MIB
 
-    found = in_turns((PROFJOB, *SAMPLERS), args.rounds or 3, measure)
+    found = in_turns((PROFJOB, *SAMPLERS), args.rounds or 3, one)
     cpu, memory = ({tool: [v[i] for v in values] for tool, values in found.items()} for i in (0, 1))
     show("CPU while watching 64 idle processes every second, % of a core", cpu, ".3f", "0.25")
     show("Its resident memory, MiB", memory, ".1f", "under 20 MiB")
@@ -148,28 +132,28 @@ def settled(args):
 def start_up(args):
     with scratch() as folder:
 
-        def measure(tool):
+        def one(tool):
             began = time.perf_counter()
             run(profilers.around(tool, ["true"], None if tool == PROFJOB else 1), folder)
             return 1000 * (time.perf_counter() - began)
 
-        in_turns(ALL, 1, measure)
-        show("Wall time around `true`, ms", in_turns(ALL, args.rounds or 20, measure), ".0f", "1.5")
+        in_turns(ALL, 1, one)
+        show("Wall time around `true`, ms", in_turns(ALL, args.rounds or 20, one), ".0f", "1.5")
 
 
 def slowdown(args):
     """Two bare runs in each round show the noise."""
     print("\nTime of a kernel on every core, against a bare run of the same round. Target: 1.005")
     for kernel in ("matmul", "triad"):
-        words = [profilers.BIN / "profjob", "kernel", kernel, "--device", "cpu", "--json"]
+        words = [BIN / "profjob", "kernel", kernel, "--device", "cpu", "--json"]
         words += ["--seconds", "3", "--threads", str(len(os.sched_getaffinity(0)))]
 
-        def measure(how, words=words):
+        def one(how, words=words):
             with scratch() as folder:
                 wrapped = profilers.around(PROFJOB, words, None) if how == PROFJOB else words
                 return json.loads(run(wrapped, folder))["rate"]
 
-        rates = in_turns(("bare", PROFJOB, "bare again"), args.rounds or 12, measure)
+        rates = in_turns(("bare", PROFJOB, "bare again"), args.rounds or 12, one)
         for how in (PROFJOB, "bare again"):
             ratios = [bare / rate for bare, rate in zip(rates["bare"], rates[how], strict=True)]
             print(f"  {kernel + ', ' + how:<20}{spread(ratios, '.3f')}", flush=True)

@@ -3,29 +3,14 @@
 import csv
 import itertools
 import json
-import os
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
-BIN = Path(sys.executable).parent
+from measure import BIN, environment
+
 PROFJOB, GNU_TIME = "profjob", "GNU time"
 SAMPLERS = ("psrecord", "con-duct", "gpu-tracker")
 ALL = (PROFJOB, *SAMPLERS, GNU_TIME)
-
-
-def environment(folder):
-    """Without the caller's settings or GPUs, and with Python's compiled files in use."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "PYTHON", "PROFJOB"))}
-    (folder / "empty").touch()
-    return kept | {
-        "PATH": f"{BIN}:{os.environ['PATH']}",
-        "HOME": str(folder),
-        "PROFJOB_HOME": str(folder / "store"),
-        "SLURM_CONF": str(folder / "empty"),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
 
 
 def around(tool, command, interval_s=1):

@@ -1,37 +1,28 @@
-"""What a site pays: for a large history and its page, the hooks, the agent and a mail.
+"""What a site pays: for a large history and its page, the hooks and a mail.
 
-    python benchmarks/site_costs.py [--jobs 100000] [--keep FOLDER]
+    python benchmarks/site_costs.py [--jobs 100000]
 
 It needs neither Slurm nor root. The history is generated from a fixed seed.
 """
 
 import argparse
-import getpass
 import os
 import random
-import shutil
-import signal
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
-from slurm_profile.config import load_site_settings
-from slurm_profile.counters.process import cpu_clock_s, read_memory, read_stat
+from measure import scratch, timed
+from node import Node
+
 from slurm_profile.jobs.finder import Finder
 from slurm_profile.report.job_letter import job_letter
 from slurm_profile.report.letter import as_message
-from slurm_profile.site.install import agent_pid
 from slurm_profile.slurm.accounting import COLUMNS
 from slurm_profile.units import slurm_time
 
-PROFJOB = str(Path(sys.executable).with_name("profjob"))
 # Each has its nodes, the CPUs of a node, and its GPUs.
 PARTITIONS = {"short": (40, 32, 0), "long": (120, 64, 0), "bigmem": (8, 96, 0), "gpu": (16, 32, 4)}
-# The agent is watched once its jobs are old enough for the widest interval.
-NODE_JOBS, SETTLE_S, WATCH_S = 32, 150, 60
+NODE_JOBS, JOB_S = 32, 30
 
 
 def history(count):
@@ -76,84 +67,44 @@ def history(count):
             yield "|".join(str(row.get(column, "")) for column in names)
 
 
-def measure(what, *words, env):
-    began = time.perf_counter()
-    process = subprocess.Popen([PROFJOB, *words], env=env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{what} failed")
-    print(f"{what:<24}{time.perf_counter() - began:6.2f} s{usage.ru_maxrss / 1024:8.0f} MiB")
+def time_history(folder, count):
+    with (folder / "sacct.txt").open("w") as file:
+        file.writelines(f"{line}\n" for line in history(count))
+    print(f"{count:,} jobs, in {(folder / 'sacct.txt').stat().st_size >> 20} MiB")
+    for line in ("import sacct.txt",) * 2 + ("cluster -o page.html", "list", f"show {count // 2}"):
+        seconds, mib = timed(line.split(), folder)
+        print(f"{line:<24}{seconds:6.2f} s{mib:8.0f} MiB")
 
 
-def run_hook(root, hook, job):
-    """Returns how long it took."""
-    told = {"SLURM_JOB_UID": str(os.getuid()), "SLURM_JOB_GID": str(os.getgid())}
-    told |= {"SLURM_JOB_USER": getpass.getuser(), "SLURMD_NODENAME": "n1", "SLURM_JOB_ID": str(job)}
-    told |= {"SLURM_CONF": str(root / "empty"), "SLURM_JOB_CPUS_PER_NODE": "1"}
-    began = time.perf_counter()
-    subprocess.run([root / "site/libexec/profjob" / hook], env=told, capture_output=True)
-    return time.perf_counter() - began
-
-
-def time_node(root, env):
-    """The node's jobs each sleep under a shell that has slurmstepd's name and title."""
-    install = [PROFJOB, "site", "install", "--prefix", root / "site"]
-    subprocess.run(install, env=env, check=True, stdout=subprocess.DEVNULL)
-    settings = load_site_settings(root / "site/etc/profjob.toml")
-    shutil.copy("/bin/sh", root / "slurmstepd")
-    times_s, steps = {"prolog": [], "epilog": []}, []
-    for job in range(1, NODE_JOBS + 1):
-        times_s["prolog"].append(run_hook(root, "prolog", job))
-        words = [f"slurmstepd: [{job}.batch]", "-c", "cat; sleep 0.1"]
-        steps.append(subprocess.Popen(words, executable=root / "slurmstepd", stdin=subprocess.PIPE))
+def time_node(node):
+    jobs, times_s = range(1, NODE_JOBS + 1), {"prolog": [], "epilog": []}
+    for job in jobs:
+        times_s["prolog"].append(node.hook("prolog", job))
+        node.start_task(job)
         time.sleep(0.1)
-    time.sleep(SETTLE_S)
-    agent = agent_pid(settings.site)
-    before_s = own_and_children_s(agent)
-    time.sleep(WATCH_S)
-    share = (own_and_children_s(agent) - before_s) / WATCH_S
-    mib = read_memory(agent).peak_bytes / 2**20
-    print(f"{f'agent, {NODE_JOBS} jobs':<24}{share:6.2%} of a core{mib:4.0f} MiB")
-    for job, step in enumerate(steps, 1):
-        step.communicate()
-        times_s["epilog"].append(run_hook(root, "epilog", job))
+    time.sleep(JOB_S)
+    for job in jobs:
+        node.end_task(job)
+        times_s["epilog"].append(node.hook("epilog", job))
     for hook, each in times_s.items():
         print(f"{hook:<24}{1000 * statistics.median(each):6.1f} ms, at most {1000 * max(each):.1f}")
     time.sleep(3)
-    os.kill(agent, signal.SIGTERM)
-    job = Finder(settings, print).one("1")
+    os.environ["SLURM_CONF"] = node.env["SLURM_CONF"]
+    job = Finder(node.settings, print).one("16")
     print(f"{'a recording':<24}{os.path.getsize(job.recordings[0].path) >> 10:6} KiB")
-    as_message(job_letter(job, settings))  # The mailer loads its libraries once.
+    as_message(job_letter(job, node.settings))  # The mailer loads its libraries once.
     began = time.perf_counter()
-    size = len(as_message(job_letter(job, settings)).as_bytes())
+    size = len(as_message(job_letter(job, node.settings)).as_bytes())
     print(f"{'its mail':<24}{time.perf_counter() - began:6.2f} s{size >> 10:8} KiB")
-
-
-def own_and_children_s(pid):
-    stat = read_stat(pid)
-    return cpu_clock_s(pid) + stat.children_user_s + stat.children_system_s
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--keep", type=Path, help="leave the history and its page in this folder")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        root = args.keep or Path(scratch)
-        root.mkdir(exist_ok=True)
-        (root / "empty").touch()
-        env = os.environ | {"PROFJOB_HOME": str(root / "store"), "SLURM_CONF": str(root / "empty")}
-        with (root / "sacct.txt").open("w") as file:
-            file.writelines(f"{line}\n" for line in history(args.jobs))
-        print(f"{args.jobs:,} jobs, in {(root / 'sacct.txt').stat().st_size >> 20} MiB")
-        measure("import", "import", root / "sacct.txt", env=env)
-        measure("the same import again", "import", root / "sacct.txt", env=env)
-        measure("cluster page", "cluster", "-o", root / "cluster.html", env=env)
-        measure("list", "list", env=env)
-        measure("show", "show", str(args.jobs // 2), env=env)
-        os.environ["SLURM_CONF"] = env["SLURM_CONF"]
-        time_node(root, env)
+    with scratch() as folder:
+        time_history(folder, parser.parse_args().jobs)
+    with scratch() as folder, Node(folder) as node:
+        time_node(node)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from slurm_profile.counters.files import (
     TICK_S,
     Reading,
-    list_folder,
     read_number,
     read_pairs,
     read_text,
 )
+from slurm_profile.folders import list_folder
 
 
 class Cgroup:

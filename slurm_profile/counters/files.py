@@ -43,13 +43,6 @@ def read_pairs(path: str) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 
 
-def list_folder(path: str) -> list[str]:
-    try:
-        return os.listdir(path)
-    except OSError:
-        return []
-
-
 def field_after(text: bytes, label: bytes) -> bytes:
     """The word that follows `label`, without splitting all of a long file."""
     start = text.find(label)

@@ -2,7 +2,8 @@
 
 import os
 
-from slurm_profile.counters.files import list_folder, read_bytes, read_pairs, read_text
+from slurm_profile.counters.files import read_bytes, read_pairs, read_text
+from slurm_profile.folders import list_folder
 
 
 def read_machine(proc: str = "/proc", sys: str = "/sys", etc: str = "/etc") -> dict[str, str]:

@@ -1,7 +1,9 @@
 """The memory of a set of processes, with shared pages counted once and page cache left out."""
 
+import math
 import time
 
+from slurm_profile.counters.budget import Budget
 from slurm_profile.counters.files import PAGE_BYTES, field_after, read_bytes
 from slurm_profile.counters.process import read_memory
 from slurm_profile.counters.processes import Member
@@ -10,7 +12,11 @@ from slurm_profile.units import MIB
 # Reading proportional sizes walks page tables, about 10 ms a GiB, and can stall the process.
 # It gets this much CPU time at the start, and then this share of the time that passes.
 ALLOWANCE_S = 0.25
-TIME_SHARE = 0.0003
+TIME_SHARE = 0.0002
+# No sample is taken during a walk, so a longer one is given up.
+LONGEST_WALK_S = 2.0
+# An error of this share of the total is not worth a walk.
+_NEGLIGIBLE = 0.01
 # Above this, mapped files are data rather than libraries, and may grow unseen between readings.
 MAPPED_DATA_BYTES = 64 * MIB
 
@@ -27,27 +33,33 @@ class TreeMemory:
 
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
-        self._credit_s = ALLOWANCE_S
-        self._credited_at = time.monotonic()
-        self._stale = True
+        self._budget, self._earned_until_s = Budget(ALLOWANCE_S), time.monotonic()
+        self._moved_bytes = math.inf
         # For each process at the last walk: the anonymous bytes that were other processes' share.
         self._others_share: dict[Member, int] = {}
-        self._shared_bytes = 0
+        self._shared_bytes = self._total_bytes = 0
 
-    def total_bytes(self, members: dict[int, Member], changed: bool) -> int:
-        users = [m for m in members.values() if m.memory.peak_bytes and not borrows(m, members)]
-        if not users:
-            return 0
-        forks = any(m.stat.forked for m in users)
-        if len(users) == 1 or not (forks or sum(m.memory.shared_bytes > 0 for m in users) > 1):
-            self._others_share, self._shared_bytes = {}, 0
-            return sum(m.memory.anon_bytes + m.memory.shared_bytes for m in users)
-        self._stale = self._stale or changed
-        if self._stale and self._can_afford_walk():
-            self._walk(users)
-        anon_bytes = max(sum(map(self._own_bytes, users)), *[m.memory.anon_bytes for m in users])
-        shared = [m.memory.shared_bytes for m in users]
-        return anon_bytes + min(max(self._shared_bytes, *shared), sum(shared))
+    def total_bytes(self, members: dict[int, Member], moved_bytes: float) -> int:
+        """`moved_bytes` is how much of their memory may have changed since the last call."""
+        self._moved_bytes += moved_bytes
+        walk = self._moved_bytes > _NEGLIGIBLE * self._total_bytes and self._can_afford_walk()
+        if moved_bytes or walk:
+            users = [m for m in members.values() if m.memory.peak_bytes and not borrows(m, members)]
+            self._total_bytes = self._add_up(users, walk) if users else 0
+        return self._total_bytes
+
+    def _add_up(self, users: list[Member], walk: bool) -> int:
+        anon = [member.memory.anon_bytes for member in users]
+        shared = [member.memory.shared_bytes for member in users]
+        forks = len(users) > 1 and any(member.stat.forked for member in users)
+        if not forks and sum(shared) - max(shared) <= _NEGLIGIBLE * sum(anon):
+            self._others_share, self._shared_bytes, self._moved_bytes = {}, 0, 0
+            return sum(anon) + max(shared)
+        if walk:
+            with self._budget:
+                self._walk(users)
+        anon_bytes = max(sum(map(self._own_bytes, users)), max(anon))
+        return anon_bytes + min(max(self._shared_bytes, max(shared)), sum(shared))
 
     def _own_bytes(self, member: Member) -> int:
         anon_bytes = member.memory.anon_bytes
@@ -58,16 +70,17 @@ class TreeMemory:
         return anon_bytes
 
     def _can_afford_walk(self) -> bool:
-        now = time.monotonic()
-        self._credit_s = min(self._credit_s + (now - self._credited_at) * TIME_SHARE, ALLOWANCE_S)
-        self._credited_at = now
-        return self._credit_s > 0
+        before_s, self._earned_until_s = self._earned_until_s, time.monotonic()
+        self._budget.earn((self._earned_until_s - before_s) * TIME_SHARE)
+        return self._budget.left_s > 0
 
     def _walk(self, users: list[Member]) -> None:
-        started_s = time.thread_time()
-        sizes = {member: self._proportional(member) for member in users}
+        sizes, deadline_s = {}, time.thread_time() + LONGEST_WALK_S
+        for member in users:
+            if time.thread_time() > deadline_s:
+                return
+            sizes[member] = self._proportional(member)
         pairs = [(member.memory, read_memory(member.pid, self._proc)) for member in users]
-        self._credit_s -= time.thread_time() - started_s
         # Shares add up to the whole only if they are read at one moment. A page that a process
         # maps or drops in mid-walk can count twice, so it is left out.
         moved_bytes = sum(abs(new.shared_bytes - old.shared_bytes) for old, new in pairs)
@@ -75,7 +88,7 @@ class TreeMemory:
         # Anonymous pages gain sharers only by a fork, so here only shrinking misleads.
         if all(new.anon_bytes >= 0.9 * old.anon_bytes for old, new in pairs):
             self._others_share = {member: size[0] for member, size in sizes.items() if size}
-            self._stale = moved_bytes > 0
+            self._moved_bytes = math.inf if moved_bytes else 0
 
     def _proportional(self, member: Member) -> tuple[int, int] | None:
         """Others' share of its anonymous memory, and its own share of shared memory."""

@@ -6,11 +6,11 @@ from slurm_profile.counters.files import (
     TICK_S,
     Reading,
     field_after,
-    list_folder,
     read_bytes,
     read_number,
     read_text,
 )
+from slurm_profile.folders import list_folder
 
 # InfiniBand ports count data in words of four bytes.
 _IB_WORD_BYTES = 4

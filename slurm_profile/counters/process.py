@@ -5,7 +5,8 @@ import signal
 import time
 from typing import NamedTuple
 
-from slurm_profile.counters.files import TICK_S, field_after, list_folder, read_bytes
+from slurm_profile.counters.files import TICK_S, field_after, read_bytes
+from slurm_profile.folders import list_folder
 
 _FORKED_WITHOUT_EXEC = 0x40
 # Scheduler figures cost a file per thread; past this many, only the main thread is read.
@@ -21,6 +22,7 @@ class Stat(NamedTuple):
     group: int
     forked: bool
     minor_faults: int
+    children_faults: int
     major_faults: int
     user_s: float
     system_s: float
@@ -65,6 +67,7 @@ def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
         group=int(field[2]),
         forked=bool(int(field[6]) & _FORKED_WITHOUT_EXEC),
         minor_faults=int(field[7]),
+        children_faults=int(field[8]),
         major_faults=int(field[9]) + int(field[10]),
         user_s=int(field[11]) * TICK_S,
         system_s=int(field[12]) * TICK_S,

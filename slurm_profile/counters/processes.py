@@ -7,7 +7,8 @@ children: a child that ends in mid-read is then missed for one reading, and neve
 
 from collections.abc import Callable, Iterable
 
-from slurm_profile.counters.files import list_folder, read_bytes
+from slurm_profile.counters.budget import Budget
+from slurm_profile.counters.files import PAGE_BYTES, read_bytes
 from slurm_profile.counters.process import (
     IO_FIELDS,
     Memory,
@@ -18,11 +19,17 @@ from slurm_profile.counters.process import (
     read_schedule,
     read_stat,
 )
+from slurm_profile.folders import list_folder
 
 COUNT_FIELDS = ("cpu_user_s", "cpu_system_s", "major_faults", *IO_FIELDS)
 Counts = tuple[float, ...]
 NO_COUNTS: Counts = (0,) * len(COUNT_FIELDS)
 
+# The members' files get this much CPU time at the start. Each reading adds the larger of a fixed
+# amount and a share of what they have used, so a busy process pays for its own.
+ALLOWANCE_S, PER_READING_S, SHARE_OF_USE = 0.25, 0.0008, 0.0001
+# What one member's files cost, until so many have been timed together.
+_FIRST_COST_S, _TIMED_READINGS = 0.0001, 4
 # A sleeping process can still be swapped out, so each reading looks again at a few.
 _SLEEPERS_PER_READING = 4
 
@@ -32,15 +39,18 @@ def add_counts(counts: Iterable[Counts]) -> Counts:
 
 
 class Member:
-    """A live process of the tree."""
+    """A live process of the tree. Its files were last read when it had used `read_s`.
 
-    __slots__ = ("clock_s", "counts", "cpu_s", "memory", "pid", "schedule", "stat")
+    `moved_bytes` is how much of its memory may have changed since the time before that.
+    """
+
+    __slots__ = ("counts", "cpu_s", "memory", "moved_bytes", "pid", "read_s", "schedule", "stat")
 
     def __init__(self, pid: int, stat: Stat) -> None:
         self.pid = pid
         self.stat = stat
-        self.clock_s: float | None = None
-        self.cpu_s = 0.0
+        self.cpu_s = self.read_s = 0.0
+        self.moved_bytes = 0
         self.counts = NO_COUNTS
         self.memory = Memory()
         self.schedule = (0.0, 0)
@@ -69,35 +79,52 @@ class ProcessTree:
         self._listed: set[str] | None = None if len(self.handed_to) == 1 else set()
         self._last_pid = min(self.handed_to)
         self._settled = False
-        self._turn = 0
+        self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
+        self._counts = NO_COUNTS
+        self._behind: list[Member] = []
+        self._heirs: set[int | None] = set()
+        self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
 
-    def refresh(self) -> list[Member]:
-        """Bring the members up to date, and return those that have changed."""
-        changed, gone = [], {}
-        self._turn = (self._turn + _SLEEPERS_PER_READING) % max(len(self.members), 1)
-        due = range(self._turn - _SLEEPERS_PER_READING, self._turn)
-        size = len(self.members)
-        for index, (pid, member) in enumerate(self.members.items()):
-            clock_s = self._clock(pid)
-            # A process that has not run has nothing new to tell, unless it has lost its parent.
-            asleep = clock_s is not None and clock_s == member.clock_s
-            if asleep and not (member.stat.parent in gone or index in due or index - size in due):
-                continue
-            stat = read_stat(pid, self.proc)
-            if stat is None or stat.start_ticks != member.stat.start_ticks:
-                gone[pid] = member
-            else:
-                self._update(member, stat, clock_s)
+    def refresh(self, thorough: bool = False) -> list[Member]:
+        """Bring the members up to date, and return those that have changed.
+
+        CPU time is always exact. Unless `thorough`, the other figures are read within the budget.
+        """
+        due = self._due(thorough)
+        changed: list[Member] = []
+        gone: dict[int, Member] = {}
+        # Their children may have ended, or have a new parent, without having run.
+        bereft: set[int] = set()
+        before_s = self._budget.left_s
+        with self._budget:
+            for pid, member in self.members.items() if due else ():
+                parent = member.stat.parent
+                if not (
+                    member in due or parent in gone or (parent in bereft and not self._clock(pid))
+                ):
+                    continue
+                stat = read_stat(pid, self.proc)
+                if stat is None or stat.start_ticks != member.stat.start_ticks:
+                    gone[pid] = member
+                    continue
+                if stat.children_faults != member.stat.children_faults:
+                    bereft.add(pid)
+                self._update(member, stat)
                 changed.append(member)
-        self._release(gone)
+            self._release(gone)
+        if len(changed) >= _TIMED_READINGS:
+            self._cost_s = max((before_s - self._budget.left_s) / len(changed), 1e-6)
         for member in self._discover():
-            self._update(member, member.stat, self._clock(member.pid))
+            self._update(member, member.stat)
             changed.append(member)
-        return changed
+        if changed or gone:
+            self._counts = add_counts([self.unclaimed, *[m.counts for m in self.members.values()]])
+        return changed + [member for member in gone.values() if member.cpu_s > member.read_s]
 
     def counts(self) -> Counts:
         """The use of the live members and of the unclaimed ones."""
-        return add_counts([self.unclaimed, *[member.counts for member in self.members.values()]])
+        unread_s = sum([member.cpu_s - member.read_s for member in self._behind])
+        return (self._counts[0] + unread_s, *self._counts[1:])
 
     def counts_under(self, root: int | None) -> Counts:
         """The use of the live members that descend from one root."""
@@ -107,10 +134,40 @@ class ProcessTree:
                 under.add(pid)
         return add_counts(member.counts for pid, member in self.members.items() if pid in under)
 
-    def _update(self, member: Member, stat: Stat, clock_s: float | None) -> None:
-        ticked_s = stat.user_s + stat.system_s
-        member.stat, member.clock_s = stat, clock_s
-        member.cpu_s = ticked_s if clock_s is None else clock_s
+    def _due(self, thorough: bool) -> set[Member]:
+        """Poll each member's clock. One that has not run has nothing new to tell."""
+        due, ran, used_s, clock = set(), {}, 0.0, self._clock
+        for pid, member in self.members.items():
+            clock_s = clock(pid)
+            if clock_s is None or clock_s < member.cpu_s:  # Gone, or its id has been reused.
+                due.add(member)
+            elif clock_s > member.read_s:
+                ran[member] = clock_s
+                used_s += clock_s - member.cpu_s
+        self._budget.earn(max(PER_READING_S, used_s * SHARE_OF_USE))
+        room = max(int(self._budget.left_s / self._cost_s), 1)
+        self._behind = []
+        if len(ran) > room and not thorough:
+            # A parent's figures hold its ended children's use, so they can't wait.
+            parents = self._heirs.union([member.stat.parent for member in self.members.values()])
+            others = [member for member in ran if member.pid not in parents]
+            # Memory and I/O take CPU time, so who has run the most has changed the most.
+            others.sort(key=lambda member: member.read_s - ran[member])
+            self._behind = others[room:]
+            for member in self._behind:
+                member.cpu_s = ran.pop(member)
+        if self._may_swap and self.members:
+            sleepers = list(self.members.values())
+            self._turn = (self._turn + _SLEEPERS_PER_READING) % len(sleepers)
+            due.update(sleepers[self._turn :][:_SLEEPERS_PER_READING])
+        return due.union(ran)
+
+    def _update(self, member: Member, stat: Stat) -> None:
+        clock_s, faults = self._clock(member.pid), stat.minor_faults - member.stat.minor_faults
+        member.stat = stat
+        member.read_s = member.cpu_s = (
+            max(stat.user_s + stat.system_s, member.cpu_s) if clock_s is None else clock_s
+        )
         system_s = min(stat.system_s, member.cpu_s)
         member.counts = (
             member.cpu_s - system_s + stat.children_user_s,
@@ -118,7 +175,9 @@ class ProcessTree:
             stat.major_faults,
             *(read_io(f"{self.proc}/{member.pid}") or member.counts[-len(IO_FIELDS) :]),
         )
-        member.memory = read_memory(member.pid, self.proc)
+        old, new = member.memory, read_memory(member.pid, self.proc)
+        resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
+        member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
         if schedule := read_schedule(member.pid, stat.threads, self.proc):
             wait_s, switches = member.schedule
             self.cpu_wait_s = (self.cpu_wait_s or 0) + max(schedule[0] - wait_s, 0)
@@ -134,10 +193,14 @@ class ProcessTree:
             if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
                 heir = None if parent.stat.ignores_children else heirs.get(parent.pid, heir)
             heirs[pid] = heir
+            counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
             if heir in self.handed_to:
-                self.handed_to[heir] = add_counts([self.handed_to[heir], member.counts])
+                self.handed_to[heir] = add_counts([self.handed_to[heir], counts])
             elif heir not in self.members:
-                self.unclaimed = add_counts([self.unclaimed, member.counts])
+                self.unclaimed = add_counts([self.unclaimed, counts])
+        self._heirs = set(heirs.values())
+        if gone:
+            self._behind = [member for member in self._behind if member.pid not in gone]
 
     def _discover(self) -> list[Member]:
         children: dict[int, list[Member]] = {}

@@ -1,30 +1,38 @@
 """An index of a store, to find jobs without opening every recording.
 
-It is a cache: deleting it costs one rebuild. Each host has its own, so SQLite is never shared.
+It is a cache, and is filled only as far as each question needs, the newest jobs first.
 """
 
 import contextlib
+import math
 import os
 import sqlite3
-import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from slurm_profile.jobs.cache import (
+    Progress,
+    changed_ns,
+    folder_times,
+    no_progress,
+    settled,
+    with_cache,
+)
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.shelves import Shelf
 from slurm_profile.text import storable
 
-# Wraps a long loop, to show progress. It gets the items and what is being done to them.
-Progress = Callable[[Sequence[str], str], Iterable[str]]
 # The keys of job folders, each with its latest start.
 Found = dict[str, float]
 
-_VERSION = 2
+_VERSION = 3
+# A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS seen (
-    folder TEXT PRIMARY KEY, parent TEXT, changed_ns INTEGER) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS seen_parent ON seen (parent);
+    parent TEXT, folder TEXT, changed_ns INTEGER, waiting_ns INTEGER,
+    PRIMARY KEY (parent, folder)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS seen_waiting ON seen (waiting_ns) WHERE waiting_ns NOT NULL;
 CREATE TABLE IF NOT EXISTS entries (
     folder TEXT, file TEXT, changed_ns INTEGER, job TEXT, job_id TEXT, name TEXT, start_time REAL,
     PRIMARY KEY (folder, file)) WITHOUT ROWID;
@@ -33,161 +41,165 @@ CREATE INDEX IF NOT EXISTS entries_job_id ON entries (job_id);
 CREATE INDEX IF NOT EXISTS entries_name_start ON entries (name, start_time);
 CREATE INDEX IF NOT EXISTS entries_start ON entries (start_time);
 """
-# File systems round a folder's time, and hosts' clocks differ, so a fresh time proves nothing.
-_SETTLED_NS = 5 * 10**9
+# So many jobs are indexed at a time. A question that needs none of them still does one batch.
+BATCH = 150
+# So many folders are listed in the time that it takes to index one.
+_LISTED_PER_INDEXED = 30
+# Work is saved this often, so that a first full index can be interrupted.
+_COMMIT_EVERY = 500
 
 
-def no_progress(items: Sequence[str], _: str) -> Iterable[str]:
-    return items
-
-
-def open_cache(
-    home: str | None, name: str, fill: Callable[[sqlite3.Connection], None]
-) -> sqlite3.Connection:
-    """This host's cache of that name, in the folder `home` if it can be kept there."""
-
-    def attempt(path: str) -> sqlite3.Connection:
-        database = sqlite3.connect(path, timeout=2)
-        try:
-            database.execute("PRAGMA synchronous = OFF")
-            with database:
-                fill(database)
-        except BaseException:
-            database.close()
-            raise
-        return database
-
-    if home:
-        path = os.path.join(home, f"{name}.{layout.safe_name(os.uname().nodename)}")
-        with contextlib.suppress(OSError):
-            os.makedirs(home, 0o700, exist_ok=True)
-        try:
-            return attempt(path)
-        except sqlite3.OperationalError:  # Read-only, full or locked.
-            pass
-        except sqlite3.DatabaseError:  # Damaged.
-            with contextlib.suppress(sqlite3.Error, OSError):
-                os.unlink(path)
-                return attempt(path)
-    return attempt(":memory:")
+def ask_catalog(
+    shelf: Shelf, home: str | None, progress: Progress, question: Callable[["Catalog"], Found]
+) -> Found:
+    """It is kept in `home`, the reader's own store, whoever owns the shelf."""
+    which = "" if shelf.owner is None else f"-{zlib.crc32(os.fsencode(shelf.path)):08x}"
+    home = home if os.path.isdir(layout.recordings_root(shelf.path)) else None
+    name = f"catalog-{_VERSION}{which}"
+    return with_cache(home, name, lambda database: question(Catalog(database, shelf, progress)))
 
 
 class Catalog:
-    """It is kept in `home`, the reader's own store, whoever owns the shelf."""
+    def __init__(self, database: sqlite3.Connection, shelf: Shelf, progress: Progress) -> None:
+        self._database, self._run, self._progress = database, database.execute, progress
+        self._shelf, self._root = shelf, layout.recordings_root(shelf.path)
+        self._has_worked, self._looked_at = False, 0
+        database.executescript(_SCHEMA)
+        self._list("")
 
-    def __init__(self, shelf: Shelf, home: str | None, progress: Progress = no_progress) -> None:
-        self._root, self._owner = layout.recordings_root(shelf.path), shelf.owner
-        self._progress = progress
-        which = "" if shelf.owner is None else f"-{zlib.crc32(os.fsencode(shelf.path)):08x}"
-        home = home if os.path.isdir(self._root) else None
-        self._database = open_cache(home, f"catalog-{_VERSION}{which}", self._refresh)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def recent(self, limit: int | None = None) -> Found:
-        return self._folders("1", (), limit)
+    def recent(self, limit: int | None = None, name: str | None = None) -> Found:
+        where, values = ("1", ()) if name is None else ("name = ?", (storable(name),))
+        return self._newest(where, values, limit)
 
     def with_label(self, job: str) -> Found:
+        """The newest of that label, and any others that are known."""
+        if "_" in job or "+" in job:
+            self._newest("job = ?", (storable(job),), 1)
+        else:
+            self.with_id(job)
         return self._folders("job = ?", (storable(job),))
 
     def with_id(self, job_id: str) -> Found:
         """By Slurm's own number, which each task of an array also has."""
+        shard = layout.shard_of(job_id)
+        self._take(self._waiting("parent = '' AND folder = ?", [shard]))
+        pattern = f"*.{layout.safe_name(job_id)}"
+        self._take(self._waiting("parent = ? AND folder GLOB ?", [shard, pattern]))
         return self._folders("job_id = ?", (storable(job_id),))
 
     def parts_of(self, job: str) -> Found:
         """The tasks of an array, or the parts of a heterogeneous job."""
-        job = storable(job)
         between = "job > ? AND job < ?"
-        return self._folders(
-            f"({between}) OR ({between})", (job + "_", job + "_~", job + "+", job + "+~")
-        )
-
-    def with_name(self, name: str) -> Found:
-        return self._folders("name = ?", (storable(name),))
+        bounds = [storable(job) + end for end in ("_", "_~", "+", "+~")]
+        return self._newest(f"({between}) OR ({between})", bounds, None)
 
     def around(self, name: str, start_time: float, before: int, after: int) -> Found:
-        """The jobs of this name that started just before and just after that time."""
+        """The jobs of this name that started just before and after that time, as far as known."""
+        if not self._has_worked:
+            self._work(f"abs(waiting_ns - {int(min(start_time * 1e9, 2**62))})")
         values = (storable(name), start_time)
         earlier = self._folders("name = ? AND start_time <= ?", values, before + 1)
         return earlier | self._folders("name = ? AND start_time > ?", values, after, "ASC")
 
     def names(self) -> list[str]:
-        rows = self._database.execute("SELECT DISTINCT name FROM entries WHERE name IS NOT NULL")
+        self._complete()
+        rows = self._run("SELECT DISTINCT name FROM entries WHERE name IS NOT NULL")
         return [name for (name,) in rows]
+
+    def _newest(self, where: str, values: Sequence[object], limit: int | None) -> Found:
+        """No job in a folder can have started after the folder last changed."""
+        for _ in range(10 if limit else 0):
+            waiting_ns = self._work("waiting_ns DESC")
+            found = self._folders(where, values, limit)
+            oldest = min(found.values()) if len(found) == limit else -math.inf
+            if waiting_ns is None or waiting_ns / 1e9 < oldest:
+                return found
+        self._complete()
+        return self._folders(where, values, limit)
 
     def _folders(
         self, where: str, values: Sequence[object], limit: int | None = None, order: str = "DESC"
     ) -> Found:
         found: Found = {}
         query = f"SELECT folder, start_time FROM entries WHERE {where} ORDER BY start_time {order}"
-        for folder, start_time in self._database.execute(query, values):
+        for folder, start_time in self._run(query, values):
             if len(found) == limit:
                 break
             found.setdefault(folder, start_time)
         return found
 
-    def _refresh(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        database.executescript(_SCHEMA)
-        folders = [folder for shard in self._changed("") for folder in self._changed(shard)]
-        for folder in self._progress(folders, "Indexing recordings"):
-            self._index(folder)
+    def _work(self, order: str) -> int | None:
+        """Do one batch, and return the time of the newest folder that still waits."""
+        self._has_worked, left = True, BATCH
+        while left > 0 and (rows := self._waiting("1", [], order, left)):
+            # A shard may hold folders that come before the rest.
+            rows = rows[: next((i + 1 for i, row in enumerate(rows) if not row[0]), None)]
+            looked_at = self._looked_at
+            self._take(rows)
+            left -= len(rows) + (self._looked_at - looked_at) // _LISTED_PER_INDEXED
+        (newest,) = self._run(
+            "SELECT max(waiting_ns) FROM seen WHERE waiting_ns NOT NULL"
+        ).fetchone()
+        return None if newest is None else int(newest)
 
-    def _changed(self, parent: str) -> list[str]:
-        """The folders in `parent` that have changed or gone since they were last indexed."""
-        run = self._database.execute
-        before = dict(run("SELECT folder, changed_ns FROM seen WHERE parent = ?", [parent]))
+    def _complete(self) -> None:
+        self._take(self._waiting("parent = ''", []))
+        self._take(self._waiting("1", []), self._progress)
+
+    def _waiting(
+        self, where: str, values: Sequence[object], order: str = "waiting_ns DESC", limit: int = -1
+    ) -> list[tuple[str, str, int]]:
+        return self._run(
+            f"SELECT parent, folder, waiting_ns FROM seen WHERE waiting_ns NOT NULL AND {where} "
+            f"ORDER BY {order} LIMIT {limit}",
+            values,
+        ).fetchall()
+
+    def _take(self, rows: list[tuple[str, str, int]], progress: Progress = no_progress) -> None:
+        """Look into these shards and folders."""
+        shown = progress([folder for _, folder, _ in rows], "Indexing recordings")
+        for count, (row, folder) in enumerate(zip(rows, shown, strict=True), 1):
+            (self._index if row[0] else self._list)(folder)
+            done = (
+                "UPDATE seen SET waiting_ns = NULL WHERE (parent, folder, waiting_ns) = (?, ?, ?)"
+            )
+            self._run(done, row)
+            if count % _COMMIT_EVERY == 0:
+                self._database.commit()
+
+    def _list(self, parent: str) -> None:
+        """Note the folders in `parent` that have changed, and forget those that have gone."""
+        before = dict(self._run("SELECT folder, changed_ns FROM seen WHERE parent = ?", [parent]))
         now = folder_times(self._root, parent)
-        changed = [folder for folder, time_ns in now.items() if before.get(folder) != time_ns]
-        for folder in changed:
-            run("REPLACE INTO seen VALUES (?, ?, ?)", [folder, parent, settled(now[folder])])
+        self._looked_at += len(now)
+        if changed := [
+            (parent, f, settled(ns), ns) for f, ns in now.items() if before.get(f) != ns
+        ]:
+            self._database.executemany("REPLACE INTO seen VALUES (?, ?, ?, ?)", changed)
         for folder in before.keys() - now.keys():
-            run("DELETE FROM seen WHERE folder = ?", [folder])
-            changed.append(folder)
-        return changed
+            self._run("DELETE FROM seen WHERE parent = ? AND folder = ?", [parent, folder])
+            self._run("DELETE FROM seen WHERE parent = ?", [folder])
+            inside = [folder, f"{folder}/", f"{folder}0"]
+            self._run("DELETE FROM entries WHERE folder = ? OR folder > ? AND folder < ?", inside)
 
     def _index(self, folder: str) -> None:
-        run = self._database.execute
-        known = dict(run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
+        known = dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
         for path in layout.recordings_in(os.path.join(self._root, folder)):
             file = storable(os.path.basename(path))
             with contextlib.suppress(FileNotFoundError):
                 # The agent learns a job's name as the job goes on.
-                if known.pop(file, None) != (time_ns := _changed_ns(os.lstat(path))):
+                if known.pop(file, None) != (time_ns := changed_ns(os.lstat(path))):
                     row = [folder, file, settled(time_ns), *self._entry(path)]
-                    run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                    self._run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         for file in known:
-            run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
+            self._run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
 
     def _entry(self, path: str) -> tuple[str, str, str | None, float]:
         try:
-            header = read_header(path, self._owner)
+            header = read_header(path, self._shelf.owner)
         except UnreadableRecording:
             # Still listed, so that whoever asks for the job hears what is wrong with it.
             folder = os.path.dirname(path)
             job_id = folder.rpartition(".")[2]
             return job_id, job_id, None, os.stat(folder).st_mtime
         return header.job, header.job_id, header.name, header.start_time
-
-
-def settled(time_ns: int) -> int:
-    """The time, or 0 if it is too fresh to prove that nothing has changed since."""
-    return time_ns if time.time_ns() - time_ns > _SETTLED_NS else 0
-
-
-def folder_times(root: str, parent: str) -> dict[str, int]:
-    """When each folder in `parent` last changed."""
-    try:
-        with os.scandir(os.path.join(root, parent)) as entries:
-            return {
-                os.path.join(parent, entry.name): _changed_ns(entry.stat())
-                for entry in entries
-                if entry.name.isascii() and entry.is_dir()
-            }
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-
-
-def _changed_ns(info: os.stat_result) -> int:
-    return min(max(info.st_mtime_ns, 1), 1 << 62)  # Its owner can set any.

@@ -35,8 +35,30 @@ def outermost(recordings: list[Recording]) -> list[Recording]:
 
 
 def covered_s(recordings: Iterable[Recording]) -> float:
-    """The time during which at least one was recording."""
-    return union_s((r.header.start_time, r.status.elapsed_s) for r in recordings)
+    """The time during which at least one was recording, and the job was not suspended."""
+    recordings = list(recordings)
+    spans = ((r.header.start_time, r.status.elapsed_s + r.status.suspended_s) for r in recordings)
+    return union_s(spans) - suspended_s(recordings)
+
+
+def suspended_s(recordings: Iterable[Recording]) -> float:
+    """Recordings that overlap have seen the same pauses."""
+    paused = [r for r in recordings if r.status.suspended_s]
+    batches = overlapping(paused, lambda r: (r.header.start_time, r.end_time))
+    return sum(max(r.status.suspended_s for r in batch) for batch in batches)
+
+
+def overlapping(items: Iterable[_T], span: Callable[[_T], tuple[float, float]]) -> list[list[_T]]:
+    """The sets of items that overlap in time, in order. `span` gives an item's start and end."""
+    batches: list[list[_T]] = []
+    reached = -math.inf
+    for item in sorted(items, key=lambda item: span(item)[0]):
+        start, end = span(item)
+        if start >= reached:
+            batches.append([])
+        batches[-1].append(item)
+        reached = max(reached, end)
+    return batches
 
 
 def union_s(spans: Iterable[tuple[float, float]]) -> float:

@@ -148,6 +148,11 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
             f"The agent was away for {show_duration(away_s)}. "
             "A peak of memory in that time is missing, and so is a step that began and ended in it."
         )
+    if job.suspended_s:
+        notes.append(
+            f"The job was suspended for {show_duration(job.suspended_s)}, which its times leave "
+            "out."
+        )
     if early := [r.header.node for r in job.recordings if left_early(r)]:
         notes.append(
             f"On {listed(early)}, tasks that outlived the failure were recorded until then."

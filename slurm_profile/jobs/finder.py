@@ -1,7 +1,6 @@
 """Find one user's jobs by id or name: recorded, imported, or known only to Slurm."""
 
 import bisect
-import contextlib
 import difflib
 import math
 import os
@@ -12,7 +11,8 @@ from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs import coverage
 from slurm_profile.jobs.accounted import accounted_job, from_history, is_same_job
-from slurm_profile.jobs.catalog import Catalog, Found, Progress, no_progress
+from slurm_profile.jobs.cache import Progress, no_progress
+from slurm_profile.jobs.catalog import Catalog, Found, ask_catalog
 from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.imported import imported_job
 from slurm_profile.jobs.loader import jobs_from, read_folders
@@ -56,7 +56,7 @@ class Finder:
         self._borrowed: list[Shelf] = []
 
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
-        keys = self._keys(lambda c: c.recent(limit) if name is None else c.with_name(name))
+        keys = self._keys(lambda catalog: catalog.recent(limit, name))
         jobs = self.load(keys[:limit])
         entries = history.recent(
             self._settings.store, self._skip, None if self._user else limit, name
@@ -224,11 +224,9 @@ class Finder:
         found: Found = {}
         for shelf in self._shelves():
             try:
-                catalog = Catalog(shelf, self._settings.store, self._progress)
+                found |= ask_catalog(shelf, self._settings.store, self._progress, query)
             except OSError as error:
                 raise ProfjobError(f"cannot read the store {shelf.path}: {cause(error)}") from error
-            with contextlib.closing(catalog):
-                found |= query(catalog)
         return sorted(found, key=lambda key: -found[key])
 
     def _not_recorded(self, label: str) -> NotRecorded:

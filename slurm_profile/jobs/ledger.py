@@ -10,13 +10,14 @@ from typing import NamedTuple
 from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.jobs.accounted import UNNAMED, is_same_job
-from slurm_profile.jobs.catalog import Progress, folder_times, open_cache, settled
+from slurm_profile.jobs.cache import Progress, folder_times, settled, with_cache
 from slurm_profile.jobs.combine import grouped, sum_of_all
 from slurm_profile.jobs.loader import jobs_from, read_folders
 from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.owners import is_readable, own_shelves
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.environment import Request
 from slurm_profile.store import history, layout
 from slurm_profile.store.reader import UnreadableRecording, read_samples
 from slurm_profile.store.shelves import Shelf, all_shelves
@@ -72,13 +73,7 @@ def read_ledger(settings: Settings, skip: Callable[[str], None], progress: Progr
         raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     readable = list(filter(is_readable, others))
     groups = [own_shelves(settings), *grouped(readable, lambda shelf: shelf.owner).values()]
-    lines: list[Line] = []
-
-    def fill(database: sqlite3.Connection) -> None:
-        database.execute(_SCHEMA)
-        lines[:] = _recorded(database, groups, skip, progress)
-
-    open_cache(settings.store, "ledger-1", fill).close()
+    lines = with_cache(settings.store, "ledger-1", lambda db: _recorded(db, groups, skip, progress))
     entries = history.recent(settings.store, skip, None)
     return Ledger(_once_each(lines, [entry.job for entry in entries]), len(others) - len(readable))
 
@@ -105,6 +100,7 @@ def _recorded(
     skip: Callable[[str], None],
     progress: Progress,
 ) -> list[Line]:
+    database.execute(_SCHEMA)
     lines: list[Line] = []
     unread: dict[str, tuple[list[Shelf], str, str]] = {}
     for shelves in groups:
@@ -192,12 +188,11 @@ def _latest(rows: list[tuple[float | None, ...]]) -> list[tuple[float | None, ..
 
 
 def _accounted_line(job: AccountedJob) -> Line:
-    ready = job.eligible_time or job.submit_time
-    wait_s = max(job.start_time - ready, 0) if ready and job.start_time else None
+    times = {name: getattr(job, name) for name in ("submit_time", "eligible_time", "start_time")}
     return Line(
         *(job.job, job.cluster, job.attempt, job.user, job.account, job.name or UNNAMED),
         *(job.partition, job.state or states.ENDED, job.start_time, job.elapsed_s),
-        *(wait_s, job.nodes, job.node_list),
+        *(Request(**times).queue_wait_s, job.nodes, job.node_list),
         *(job.cpus, job.gpus, job.mem_bytes),
         *(job.cpu_efficiency, job.mem_peak_bytes),
     )

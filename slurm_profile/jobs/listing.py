@@ -18,11 +18,9 @@ _LATEST_JOBS = 200
 def job_folders(shelves: list[Shelf]) -> list[tuple[int, str, Shelf]]:
     """The id, key and shelf of each job."""
     return [
-        (parse_count(name.rpartition(".")[2]) or 0, f"{shard}/{name}", shelf)
+        (parse_count(key.rpartition(".")[2]) or 0, key, shelf)
         for shelf in shelves
-        for top in [layout.recordings_root(shelf.path)]
-        for shard in _names(top)
-        for name in _names(f"{top}/{shard}")
+        for key in layout.job_keys(shelf.path)
     ]
 
 
@@ -46,10 +44,3 @@ def with_latest_runs(job: Job, shelves: list[Shelf]) -> Job:
     most = min(EARLIER_RUNS, _LATEST_JOBS // max(len(job.recordings), 1))
     runs = jobs_from(read_folders(shelves, list(keys)[:most], lambda why: None), ask_slurm=False)
     return job._replace(other_runs=tuple(run for run in runs if run.name == job.name))
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

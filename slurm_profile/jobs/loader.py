@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.jobs.catalog import Progress, no_progress
+from slurm_profile.jobs.cache import Progress, no_progress
 from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.merge import merge
 from slurm_profile.jobs.model import Job

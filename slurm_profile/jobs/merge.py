@@ -57,6 +57,8 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     end_time = max(r.end_time for r in recordings)
     if slurm and slurm.state in states.FINAL and slurm.end_time:
         end_time = slurm.end_time
+    suspended_s = combine.suspended_s(counted_once)
+    held_s = end_time - (request.start_time or first.start_time) - suspended_s
     job = Job(
         job=label,
         job_id=first.job_id,
@@ -72,7 +74,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         start_time=first.start_time,
         elapsed_s=elapsed_s,
         recorded_s=elapsed_s,
-        allocated_s=max(end_time - (request.start_time or first.start_time), elapsed_s),
+        allocated_s=max(held_s, elapsed_s),
         request=request,
         usage=usage,
         cpu_efficiency=usage.cpu_s / offered_s if known and usage.cpu_s is not None else None,
@@ -85,6 +87,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         gpu_uses=gpus,
         throughput=throughput_of(steps),
         slurm_steps=slurm_steps(watched),
+        suspended_s=suspended_s,
     )
     return job._replace(notes=coverage.caveats(job, slurm))
 
@@ -161,14 +164,8 @@ def _without_frames(steps: list[Step]) -> list[Step]:
 
 def _batches(steps: list[Step]) -> list[list[Recording]]:
     """The recordings of each set of steps that overlap in time."""
-    batches: list[list[Recording]] = []
-    reached = 0.0
-    for step in sorted(steps, key=lambda step: step.start_time):
-        if step.start_time >= reached:
-            batches.append([])
-        batches[-1] += step.recordings
-        reached = max(reached, step.end_time)
-    return batches
+    batches = combine.overlapping(steps, lambda step: (step.start_time, step.end_time))
+    return [[r for step in batch for r in step.recordings] for batch in batches]
 
 
 def _cpus_held(recordings: list[Recording]) -> int:

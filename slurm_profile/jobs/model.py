@@ -151,6 +151,7 @@ class Job(NamedTuple):
     accounted: AccountedJob | None = None
     slurm_steps: tuple[StepLine, ...] = ()
     other_runs: tuple["Job", ...] = ()
+    suspended_s: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Job {self.job} {self.name!r} {self.state}>"
@@ -179,6 +180,13 @@ class Job(NamedTuple):
     def started(self) -> float | None:
         """Where this is unknown, `start_time` only places the job among others."""
         return self.start_time if self.recordings else self.request.start_time
+
+    @property
+    def span_s(self) -> float:
+        """From its first sample to its last, as charts count time."""
+        return max(
+            r.header.start_time - self.start_time + r.status.elapsed_s for r in self.recordings
+        )
 
     @property
     def step_lines(self) -> list[StepLine]:
@@ -297,11 +305,7 @@ class Job(NamedTuple):
 
     @property
     def queue_wait_s(self) -> float | None:
-        """From when it could have started, so that a hold or a dependency does not count."""
-        ready = self.request.eligible_time or self.request.submit_time
-        return (
-            max(self.request.start_time - ready, 0) if ready and self.request.start_time else None
-        )
+        return self.request.queue_wait_s
 
     @property
     def samples(self) -> int:

@@ -56,20 +56,14 @@ def shelves_with_job(root: str, label: str) -> list[Shelf]:
     if user := next(filter(None, known or [j.user for j in client.ask_usage(label) or []]), None):
         return by_user.get(user, [])
     job_id = re.split("[_+]", label)[0]
-    holders = [user for user, shelves in by_user.items() if any(_holds(s, job_id) for s in shelves)]
+    holders = [
+        user
+        for user, shelves in by_user.items()
+        if any(layout.job_keys(s.path, job_id) for s in shelves)
+    ]
     if len(holders) > 1:
         raise ProfjobError(
             f"{listed(holders)} each have a job {label}, and Slurm can't say whose it is\n"
             "Choose with --user NAME."
         )
     return by_user[holders[0]] if holders else []
-
-
-def _holds(shelf: Shelf, job_id: str) -> bool:
-    try:
-        names = os.listdir(
-            os.path.join(layout.recordings_root(shelf.path), layout.shard_of(job_id))
-        )
-    except OSError:
-        return False
-    return any(name.endswith(f".{job_id}") for name in names)

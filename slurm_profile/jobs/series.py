@@ -78,7 +78,7 @@ def gpu_sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
 
 def gpu_series_of(job: Job) -> Series:
     """As `series_of`, with a row for each GPU. Where recordings share one, their own parts add."""
-    span_s = max(max(r.end_time for r in job.recordings) - job.start_time, 1e-3)
+    span_s = max(job.span_s, 1e-3)
     edges_s = np.linspace(0, span_s, MAX_BINS + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
     lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
@@ -117,7 +117,7 @@ def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, name: str)
 
 def series_of(job: Job) -> Series:
     """Holds one recording's samples at a time, so memory does not grow with their number."""
-    span_s = max(max(r.end_time for r in job.recordings) - job.start_time, 1e-3)
+    span_s = max(job.span_s, 1e-3)
     bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), MAX_BINS)
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
     nodes = {node.name: row for row, node in enumerate(job.node_uses)}

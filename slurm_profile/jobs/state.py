@@ -1,5 +1,7 @@
 """A job's state, from its recordings and from Slurm."""
 
+import math
+
 from slurm_profile.jobs.model import Step
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
@@ -34,7 +36,8 @@ def recording_state(recording: Recording, slurm: SlurmJob | None, now: float) ->
         return states.RUNNING if awaited else states.CUT_SHORT
     if slurm and slurm.state in states.ACTIVE:
         return states.RUNNING
-    due = recording.end_time + publish_interval_s(recording.status.elapsed_s)
+    age_s = math.inf if recording.by_agent else recording.end_time - recording.header.start_time
+    due = recording.heard_time + publish_interval_s(age_s)
     return states.RUNNING if now < due + OVERDUE_S else states.CUT_SHORT
 
 
@@ -66,7 +69,6 @@ def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | Non
     if hidden_by_script or (slurm.state, last.state) == (states.FAILED, states.OUT_OF_MEMORY):
         return last.state, last.exit_code
     if slurm.state in (states.COMPLETED, states.FAILED) or last.exit_code is None:
-        # Slurm says 0 for a job that it killed before any status came back.
-        known = slurm.exit_code or slurm.state == states.COMPLETED
-        return slurm.state, slurm.exit_code if known else last.exit_code
+        told = states.exit_code(slurm.state, slurm.exit_code)
+        return slurm.state, last.exit_code if told is None else told
     return slurm.state, last.exit_code

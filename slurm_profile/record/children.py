@@ -26,6 +26,7 @@ class Children:
         self._lock = _thread.allocate_lock()
         # Also holds the I/O of any children that this process had before it became profjob.
         self._foreign_io = read_children_io(_SELF) or [0] * len(IO_FIELDS)
+        self._io_is_stale = True
         self._reaped: Reading = dict.fromkeys(
             ("cpu_user_s", "cpu_system_s", "major_faults", "context_switches"), 0
         )
@@ -102,17 +103,18 @@ class Children:
     def reaped(self) -> Reading:
         """The use of all of the workload's processes that we have waited for."""
         with self._lock:
-            reading = dict(self._reaped)
-            if io := read_children_io(_SELF):
+            if self._io_is_stale and (io := read_children_io(_SELF)):
                 for name, all_, foreign in zip(IO_FIELDS, io, self._foreign_io, strict=True):
-                    reading[name] = max(all_ - foreign, 0)
-        return reading
+                    self._reaped[name] = max(all_ - foreign, 0)
+            self._io_is_stale = False
+            return dict(self._reaped)
 
     def _reap_workload(self, pid: int) -> int:
         stat, own_s = read_stat(pid), cpu_clock_s(pid)
         if stat and own_s is not None and len(self.ended) < _MAX_ENDED:
             self.ended.append((pid, stat.name, own_s))
         _, status, usage = os.wait4(pid, 0)
+        self._io_is_stale = True
         self._reaped["cpu_user_s"] += usage.ru_utime
         self._reaped["cpu_system_s"] += usage.ru_stime
         self._reaped["major_faults"] += usage.ru_majflt

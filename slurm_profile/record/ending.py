@@ -16,7 +16,7 @@ class Ending(NamedTuple):
 
     statuses: list[int]
     terminated_by_slurm: bool
-    elapsed_s: float
+    clock_s: float
 
 
 def name_ending(

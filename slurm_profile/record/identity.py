@@ -13,7 +13,14 @@ from slurm_profile.record import secrets
 from slurm_profile.record.options import Options
 from slurm_profile.slurm import task
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
-from slurm_profile.store.format import LOCAL_CLUSTER, SCOPE_COMMAND, SCOPE_STEP, Detail, Header
+from slurm_profile.store.format import (
+    LOCAL_CLUSTER,
+    SCOPE_COMMAND,
+    SCOPE_STEP,
+    Detail,
+    Header,
+    details_of,
+)
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
 _EMPTY_NAMES = {
@@ -89,7 +96,7 @@ def details(command: list[str], options: Options) -> list[Detail]:
         key: secrets.MASK if secrets.is_secret_name(key) else secrets.masked(value)
         for key, value in options.parameters.items()
     }
-    return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+    return details_of(kinds)
 
 
 def surroundings(

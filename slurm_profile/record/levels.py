@@ -1,5 +1,7 @@
 """How much memory, and how many processes, a workload has at each sample."""
 
+import math
+
 from slurm_profile.counters.files import Reading
 from slurm_profile.counters.memory import TreeMemory, borrows, peak_without_cache
 from slurm_profile.counters.processes import Member
@@ -13,6 +15,7 @@ class Levels:
         self._memory = TreeMemory()
         self._cache_bytes = 0.0
         self._size = 0
+        self._census: Reading = {}
 
     def take_cgroup(self, found: Reading, tree: Reading, own_bytes: int) -> None:
         """Make a cgroup's memory in `found` the workload's own. `tree` has the file I/O so far."""
@@ -27,18 +30,14 @@ class Levels:
 
     def complete(self, reading: Reading, members: dict[int, Member], changed: list[Member]) -> None:
         """Add to `reading` what a cgroup has not given."""
-        alive = [member for member in members.values() if member.stat.state != b"Z"]
-        if alive:
-            reading["processes"] = len(alive)
-            blocked = {member.pid for member in alive if member.stat.state == b"D"}
-            # A process also blocks while the child that it has started runs in its memory.
-            starting = {m.stat.parent for m in alive if borrows(m, members)} if blocked else ()
-            reading["blocked"] = len(blocked.difference(starting))
-            reading["threads"] = sum(member.stat.threads for member in alive)
-            reading.setdefault("swap_bytes", sum(member.memory.swap_bytes for member in alive))
-        if alive and "mem_bytes" not in reading:
-            moved = bool(changed) or len(members) != self._size
-            if total_bytes := self._memory.total_bytes(members, moved):
+        moved = sum(member.moved_bytes for member in changed)
+        if changed or len(members) != self._size:
+            self._census = _census(members)
+        reading |= self._census | reading
+        if self._census and "mem_bytes" not in reading:
+            # What a process that has ended shared with others is now theirs.
+            same = len(members) == self._size
+            if total_bytes := self._memory.total_bytes(members, moved if same else math.inf):
                 reading["mem_bytes"] = total_bytes
         self._size = len(members)
         self.mapped_bytes = max([self.mapped_bytes, *(m.memory.file_bytes for m in changed)])
@@ -51,3 +50,18 @@ class Levels:
         if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
             reading["mem_bytes"] = mark
         self.peak_bytes = max(self.peak_bytes, int(reading.get("mem_bytes", 0)))
+
+
+def _census(members: dict[int, Member]) -> Reading:
+    alive = [member for member in members.values() if member.stat.state != b"Z"]
+    if not alive:
+        return {}
+    blocked = {member.pid for member in alive if member.stat.state == b"D"}
+    # A process also blocks while the child that it has started runs in its memory.
+    starting = {m.stat.parent for m in alive if borrows(m, members)} if blocked else ()
+    return {
+        "processes": len(alive),
+        "blocked": len(blocked.difference(starting)),
+        "threads": sum([member.stat.threads for member in alive]),
+        "swap_bytes": sum([member.memory.swap_bytes for member in alive]),
+    }

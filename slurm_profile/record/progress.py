@@ -7,6 +7,7 @@ from slurm_profile.channel import ENTER, LEAVE, MARK, PROBLEM, WORK
 from slurm_profile.record.inbox import Inbox
 from slurm_profile.record.options import Options
 from slurm_profile.record.phases import Phases
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.slurm import task
 from slurm_profile.store.format import FROM_OPTION, FROM_OUTPUT, Work
 
@@ -16,10 +17,10 @@ _MOST_REPORTS = 1000
 class Progress:
     """`problem` says why `--rate` gave no rate."""
 
-    def __init__(self, inbox: Inbox, options: Options, started_s: float, with_gpus: bool) -> None:
+    def __init__(self, inbox: Inbox, options: Options, timeline: Timeline, with_gpus: bool) -> None:
         self.phases = Phases(with_gpus)
         self.problem: str | None = None
-        self._inbox, self._started_s, self._unit = inbox, started_s, options.unit
+        self._inbox, self._timeline, self._unit = inbox, timeline, options.unit
         self._rank = task.rank()
         self._work: dict[object, Work] = {}
         self._parameters: dict[str, set[str]] = {}
@@ -31,7 +32,7 @@ class Progress:
         of_phases = False
         for sender, message in self._inbox.read():
             if message is None:
-                self.phases.leave(time.monotonic() - self._started_s, sender, None)
+                self.phases.leave(self._timeline.at(time.monotonic()), sender, None)
                 continue
             try:
                 of_phases |= self._take(sender, *message)
@@ -47,7 +48,7 @@ class Progress:
         return {key: min(values) for key, values in self._parameters.items() if len(values) == 1}
 
     def _take(self, sender: object, kind: str, clock_s: float, rank: int, *content: Any) -> bool:
-        t_s = min(clock_s, time.monotonic()) - self._started_s
+        t_s = self._timeline.at(min(clock_s, time.monotonic()))
         if kind == WORK:
             self._add_work(int(rank), *content)
         elif kind == PROBLEM:
@@ -63,11 +64,9 @@ class Progress:
         return kind in (MARK, ENTER, LEAVE)
 
     def _add_work(self, rank: int, columns: dict[str, Any], parameters: dict[str, str]) -> None:
-        figures = {
-            name: max(float(columns[name]) - self._started_s * (name in ("start_s", "end_s")), 0.0)
-            for name in Work._fields[3:]
-            if name in columns
-        }
+        figures = {name: float(columns[name]) for name in Work._fields[3:] if name in columns}
+        figures |= {n: self._timeline.at(figures[n]) for n in figures.keys() & {"start_s", "end_s"}}
+        figures = {name: max(value, 0.0) for name, value in figures.items()}
         work = Work(str(columns["source"]), rank, columns.get("unit", self._unit), **figures)
         if len(self._work) < _MOST_REPORTS or work.source == FROM_OUTPUT:
             self._work[(rank,) if work.source == FROM_OUTPUT else len(self._work)] = work

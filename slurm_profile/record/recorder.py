@@ -15,9 +15,10 @@ from slurm_profile.record.inbox import Inbox
 from slurm_profile.record.inquiry import Inquiry
 from slurm_profile.record.options import Options
 from slurm_profile.record.progress import Progress
-from slurm_profile.record.sampler import Sampler
+from slurm_profile.record.sampler import UNSAVED_S, Sampler, default_interval_s
 from slurm_profile.record.siblings import Siblings
 from slurm_profile.record.tables import core_uses, write_gpus
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import WorkloadUsage
 from slurm_profile.record.waiting import Bell, readable
 from slurm_profile.record.workload import Workload
@@ -43,6 +44,7 @@ from slurm_profile.store.format import (
     Status,
     Usage,
     Work,
+    details_of,
 )
 from slurm_profile.store.publisher import Publisher, publish_interval_s
 from slurm_profile.store.reader import recording_from
@@ -53,7 +55,8 @@ if TYPE_CHECKING:
 
 # The most that a short job's end waits for the controller.
 INQUIRY_WAIT_S = 1.0
-COMMIT_INTERVAL_S = 1.0
+# Waking this late may mean that we were stopped. The workload is then resumed a moment apart.
+_LATE_S, _RESUMING_S = 0.5, 0.05
 # Marks may ask for this many samples in a row, and then for one in each interval.
 MARK_SAMPLES, MARK_INTERVAL_S = 16, 2.0
 # Messages that come faster than this are read together.
@@ -81,14 +84,16 @@ class Recorder:
         )
         node = Node()
         node.read()
-        self.sampler = Sampler({"the workload": self._usage.read, "the node": node.read})
+        self._timeline, self._thorough = Timeline(workload.started_s), False
+        sources = {"the workload": lambda: self._usage.read(self._thorough), "the node": node.read}
+        self._sampler = Sampler(sources, self._timeline)
         self._first_cores, self._first_oom_kills = read_cores(), read_oom_kills()
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in self.header.job)
         self._inquiry = Inquiry(self.header.job_id, workload.children) if asks else None
-        self._started_s, self._inbox = workload.started_s, inbox
+        self._workload, self._inbox, self._interval_s = workload, inbox, options.interval_s
         self._gpus = self._watch_gpus(workload, siblings) if may_use_gpus() else None
-        self._progress = Progress(inbox, options, workload.started_s, self._gpus is not None)
+        self._progress = Progress(inbox, options, self._timeline, self._gpus is not None)
         self._wants_rate = options.rate is not None and task.is_first_rank()
         self._mark_credit_s = 0.0
         self._details = identity.details(command, options)
@@ -98,28 +103,30 @@ class Recorder:
         self._writer.replace(Header, [self.header])
         self._writer.replace(Request, [self._request])
         self._publisher = Publisher(settings.store, self._path, settings.spool)
-        self._commit_at_s = self._publish_at_s = 0.0
+        self._sampled_s = self._saved_s = self._publish_at_s = self._due_s = time.monotonic()
 
-    def sample(self, t_s: float, urgent: bool = False) -> None:
+    def sample(self, urgent: bool) -> None:
         """Take a sample, and save and publish the recording if that is due or `urgent`."""
-        self._progress.read()
-        self._add_sample(t_s)
+        now_s = time.monotonic()
+        age_s = now_s - self._timeline.started_s
+        self._due_s = now_s + (self._interval_s or default_interval_s(age_s))
+        self._add_sample(now_s, urgent)
         if self._gpus:
             self._gpus.ask()
-        if self._hear_controller(0) or urgent or t_s >= self._publish_at_s:
+        if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
             self._publish()
-            self._publish_at_s = t_s + publish_interval_s(t_s)
-        elif t_s >= self._commit_at_s:
+            self._publish_at_s = now_s + publish_interval_s(age_s)
+        elif self._due_s > self._saved_s + UNSAVED_S:
             self._write_totals()
             self._writer.commit()
-            self._commit_at_s = t_s + COMMIT_INTERVAL_S
 
-    def wait(self, bell: Bell, due_s: float) -> bool:
+    def wait(self, bell: Bell) -> bool:
         """Attend to messages until a sample is due or a phase ends. True if the bell has rung."""
         while True:
             gpus = self._gpus if self._gpus and not self._gpus.report.last else None
             watched = [bell.descriptor, *self._inbox.descriptors()]
-            ready = readable([*watched, gpus.reports] if gpus else watched, due_s)
+            ready = readable([*watched, gpus.reports] if gpus else watched, self._due_s)
+            self._notice_suspension()
             if bell.descriptor in ready:
                 bell.clear()
                 return True
@@ -129,16 +136,15 @@ class Recorder:
                 return False
             elif ready:
                 time.sleep(_GATHER_S)
-            if time.monotonic() >= due_s:
+            if time.monotonic() >= self._due_s:
                 return False
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
         """Close the recording. Also returns why it is not in the store, if it is not."""
-        t_s = max(ending.elapsed_s, self.sampler.elapsed_s)
+        t_s = max(self._timeline.at(ending.clock_s), self._sampler.elapsed_s)
         if self._gpus:
             self._gpus.ask_last(t_s)
-        self._progress.read()
-        self._add_sample(t_s)
+        self._add_sample(ending.clock_s, thorough=True)
         # Slurm kills what is left of a cancelled step without waiting for us.
         self._hear_controller(0 if ending.terminated_by_slurm else INQUIRY_WAIT_S)
         if self._gpus:
@@ -149,7 +155,7 @@ class Recorder:
             ending,
             self._request,
             self.header.start_time + t_s,
-            self.sampler.totals().oom_kills,
+            self._sampler.totals().oom_kills,
             read_oom_kills() - self._first_oom_kills,
         )
         unseen = max(self.header.tasks - len(ending.statuses), 0)
@@ -165,10 +171,21 @@ class Recorder:
 
         roots = [os.getpid(), siblings.parent] if siblings.count else [os.getpid()]
         add = self._add_gpu_samples
-        return GpuWatch(workload.children, self._started_s, roots, add, dict(os.environ))
+        return GpuWatch(workload.children, self._timeline, roots, add, dict(os.environ))
 
-    def _add_sample(self, t_s: float) -> None:
-        dt_s, usage = self.sampler.sample(t_s)
+    def _notice_suspension(self) -> None:
+        """We can't know when we were stopped, only that it was before this sample was due."""
+        now_s = time.monotonic()
+        if now_s > self._due_s + _LATE_S:
+            time.sleep(_RESUMING_S)
+            if self._workload.was_stopped():
+                self._timeline.suspend(self._due_s, now_s)
+
+    def _add_sample(self, clock_s: float, thorough: bool) -> None:
+        self._progress.read()
+        self._sampled_s, self._thorough = clock_s, thorough
+        dt_s, usage = self._sampler.sample(clock_s)
+        t_s = self._sampler.elapsed_s
         self._writer.add_sample(t_s, dt_s, usage)
         self._progress.phases.add_sample(t_s, dt_s, usage)
 
@@ -180,7 +197,7 @@ class Recorder:
     def _can_afford_sample(self) -> bool:
         """A sample at a phase's end makes its figures exact, but a loop may mark without end."""
         now_s = time.monotonic()
-        if now_s - self._started_s - self.sampler.elapsed_s < _GATHER_S:
+        if now_s - self._sampled_s < _GATHER_S:
             return False
         spent_s = max(self._mark_credit_s, now_s - MARK_SAMPLES * MARK_INTERVAL_S) + MARK_INTERVAL_S
         if spent_s <= now_s:
@@ -193,7 +210,7 @@ class Recorder:
         if self._wants_rate and self._status.state == states.COMPLETED and not (rate or found):
             rate = "no line of the output matches --rate"
         known = {GPU_PROBLEM: self._gpus.report.problem if self._gpus else None, RATE_PROBLEM: rate}
-        return self.sampler.problems | {what: why for what, why in known.items() if why}
+        return self._sampler.problems | {what: why for what, why in known.items() if why}
 
     def _hear_controller(self, timeout_s: float) -> bool:
         answer = self._inquiry.answer(timeout_s) if self._inquiry else None
@@ -203,14 +220,17 @@ class Recorder:
         return answer is not None
 
     def _write_totals(self) -> None:
+        self._saved_s = self._sampled_s
         status = self._status._replace(
-            elapsed_s=self.sampler.elapsed_s,
+            elapsed_s=self._sampler.elapsed_s,
+            suspended_s=self._timeline.suspended_s,
+            saved_time=time.time(),
             sruns=self._usage.commands.sruns,
             recorder_cpu_s=self._usage.own_cpu_s(),
             recorder_mem_bytes=self._usage.own_mem_bytes(),
         )
         self._writer.replace(Status, [status])
-        totals = self.sampler.totals()._replace(mem_bytes=self._usage.mem_peak_bytes())
+        totals = self._sampler.totals()._replace(mem_bytes=self._usage.mem_peak_bytes())
         self._writer.replace(Usage, [totals])
         if phases := self._progress.phases.until(status.elapsed_s):
             self._writer.replace(Phase, phases)
@@ -223,12 +243,12 @@ class Recorder:
         # What the user has set comes last, and so outranks what a kernel says.
         kinds = {"source": self._usage.sources, "problem": self._problems()}
         kinds["parameter"] = self._progress.parameters()
-        found = [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
-        self._writer.replace(CoreUse, core_uses(self._first_cores, ours))
-        self._writer.replace(Detail, found + self._details)
+        cores = core_uses(self._first_cores, read_cores(), ours, self._timeline)
+        self._writer.replace(CoreUse, cores)
+        self._writer.replace(Detail, details_of(kinds) + self._details)
         self._writer.replace(Work, self._progress.work())
         self._writer.replace(Mark, self._progress.phases.marks)
-        self._writer.replace(Demand, self.sampler.demand())
+        self._writer.replace(Demand, self._sampler.demand())
         self._writer.replace(CommandUse, self._usage.commands.busiest())
         self._writer.replace(ProcessUse, self._usage.commands.busiest_processes())
         self._publisher.submit(self._writer.snapshot())

@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 from slurm_profile.counters.files import Reading
 from slurm_profile.errors import cause
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.store.format import AMOUNTS, LEVELS, Demand, Usage, column_types
 
-# The interval is a twentieth of the job's age, within these bounds. The upper one is also the
-# most that a killed recorder loses.
+# The interval is a twentieth of the job's age, within these bounds.
 FIRST_INTERVAL_S, LAST_INTERVAL_S = 0.1, 8.0
+# Samples are saved before the oldest is this old, so a killed recorder loses no more.
+UNSAVED_S = 8.5
 # The kernel adds CPU time a tick at a time, so a shorter span gives no true rate.
 _SHORTEST_RATE_S = 0.05
 
+_NODE_AMOUNTS = {name for name in AMOUNTS if name.startswith("node_")}
 _WHOLE = {name for name, kinds in column_types(Usage).items() if kinds[0] is int}
 
 
@@ -23,16 +26,22 @@ def default_interval_s(elapsed_s: float) -> float:
 class Sampler:
     """A source that fails costs its own figures and one entry in `problems`."""
 
-    def __init__(self, sources: dict[str, Callable[[], Reading]]) -> None:
+    def __init__(
+        self, sources: dict[str, Callable[[], Reading]], timeline: Timeline | None = None
+    ) -> None:
         self.problems: dict[str, str] = {}
         self.elapsed_s = 0.0
-        self._sources = sources
+        self._sources, self._timeline = sources, timeline or Timeline(0)
+        self._suspended_s = 0.0
+        self._left_out: Reading = {}
         self._totals: Reading = {}
         self._demand: dict[float, float] = {}
 
-    def sample(self, t_s: float) -> tuple[float, Usage]:
-        """The length of the span that ends at `t_s`, and the use in it."""
+    def sample(self, clock_s: float) -> tuple[float, Usage]:
+        """The length of the span that ends at `clock_s`, and the use in it."""
         reading = self._read()
+        self._leave_out_pauses(reading)
+        t_s = max(self._timeline.at(clock_s), self.elapsed_s)
         dt_s, self.elapsed_s = t_s - self.elapsed_s, t_s
         values = {name: reading[name] for name in LEVELS if name in reading}
         for name in AMOUNTS:
@@ -63,6 +72,16 @@ class Sampler:
             except Exception as error:  # noqa: BLE001 - the other sources must go on
                 self.problems.setdefault(name, cause(error))
         return reading
+
+    def _leave_out_pauses(self, reading: Reading) -> None:
+        """While the job is suspended, the node's counters run for others."""
+        paused = self._timeline.suspended_s > self._suspended_s
+        self._suspended_s = self._timeline.suspended_s
+        for name in _NODE_AMOUNTS.intersection(reading) if self._suspended_s else ():
+            if paused:
+                self._left_out[name] = reading.pop(name) - self._totals.get(name, 0)
+            else:
+                reading[name] -= self._left_out.get(name, 0)
 
     def _split_cpu(self, values: Reading, reading: Reading) -> None:
         """The sum of user and system time is exact, but the line between them moves."""

@@ -3,8 +3,9 @@
 import fcntl
 import os
 
-from slurm_profile.counters.files import list_folder, read_bytes
+from slurm_profile.counters.files import read_bytes
 from slurm_profile.counters.process import read_stat
+from slurm_profile.folders import list_folder
 
 # From linux/pidfd.h. Since Linux 6.15 a pidfd tells how any process ended.
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO_BYTES = 0xC040FF0B, 8, 64

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from slurm_profile.counters.node import read_cores
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.store.format import CoreUse, Gpu, GpuCommand, GpuUse
 from slurm_profile.store.writer import Writer
 
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from slurm_profile.record.gpu.watch import GpuWatch
 
 
-def core_uses(first: dict[int, float], ours: Container[int]) -> list[CoreUse]:
-    """How long each of our cores has been busy since `first` was read."""
+def core_uses(
+    first: dict[int, float], now: dict[int, float], ours: Container[int], timeline: Timeline
+) -> list[CoreUse]:
+    """How long each of our cores has been busy. That is unknown once others have had them."""
     return [
         CoreUse(core, max(busy_s - first[core], 0.0))
-        for core, busy_s in read_cores().items()
-        if core in ours and core in first
+        for core, busy_s in now.items()
+        if core in ours and core in first and not timeline.suspended_s
     ]
 
 

@@ -47,12 +47,12 @@ class WorkloadUsage:
             0 if self._whole_step or not cgroup else cgroup.read().get("oom_kills", 0)
         )
 
-    def read(self) -> Reading:
+    def read(self, thorough: bool = False) -> Reading:
         # What has left the tree is read first: a process that leaves meanwhile is then missed
         # for one reading, and never counted twice.
         reading = self._children.reaped()
         stepd = read_stat(self._stepd) if self._stepd else None
-        changed = self._tree.refresh()
+        changed = self._tree.refresh(thorough)
         others = self._ended_tasks(stepd)
         if self._earlier is None:
             live = zip(COUNT_FIELDS, self._tree.counts_under(self._stepd), strict=True)

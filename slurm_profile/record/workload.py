@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from slurm_profile.channel import above_streams
-from slurm_profile.counters.files import list_folder
+from slurm_profile.folders import list_folder
 from slurm_profile.record.children import Children
 from slurm_profile.record.command import NOT_EXECUTABLE, become
 from slurm_profile.record.relay import RELAYED, Relay, from_slurm
@@ -34,6 +34,7 @@ class Workload:
         self.status = 0
         self._relay: Relay | None = None
         self._stop_signal: int | None = None
+        self._continued = False
         # As subreaper we inherit its orphans, whose use would otherwise be lost to init.
         self.is_subreaper = _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._exec_failed, report = os.pipe()
@@ -81,6 +82,7 @@ class Workload:
             info = signal.sigwaitinfo(_AWAITED)
             if info.si_signo == signal.SIGCHLD:
                 continue
+            self._continued |= info.si_signo == signal.SIGCONT
             if info.si_signo == signal.SIGTERM:
                 on_terminate()
             if self._relay is None:
@@ -98,6 +100,21 @@ class Workload:
             self._note(info)
         self.children.reap()
 
+    def was_stopped(self) -> bool:
+        """Whether it has been stopped since the last call. Any thread may ask."""
+        continued, self._continued = self._continued, False
+        try:
+            if os.waitid(os.P_PID, self.pid, os.WCONTINUED | os.WNOHANG):
+                return True
+            options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+            child = os.waitid(os.P_PID, self.pid, options)
+            if child is None or child.si_code == os.CLD_STOPPED:
+                return child is not None
+        except ChildProcessError:
+            pass
+        # It has ended and can't tell, so go by what was done to us.
+        return continued or signal.SIGCONT in signal.sigpending()
+
     def exit_alike(self) -> NoReturn:
         """End this process with the workload's status or signal."""
         if self._relay:
@@ -111,6 +128,7 @@ class Workload:
 
     def _note(self, info: signal.struct_siginfo) -> None:
         if info.si_signo in (*_STOPS, signal.SIGCONT):
+            self._continued |= info.si_signo == signal.SIGCONT
             self._stop_signal = info.si_signo if info.si_signo in _STOPS else None
         elif info.si_signo == signal.SIGTERM and from_slurm(info):
             self.terminated_by_slurm = True

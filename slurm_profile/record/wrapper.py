@@ -153,7 +153,6 @@ class _Session:
         from slurm_profile.config import load_settings
         from slurm_profile.record.ending import Ending
         from slurm_profile.record.recorder import Recorder
-        from slurm_profile.record.sampler import default_interval_s
 
         workload, options = self._workload, self._options
         settings = load_settings(tolerant=True)
@@ -163,15 +162,10 @@ class _Session:
         recorder = Recorder(workload, self._siblings, self._inbox, self._command, options, settings)
         urgent = False
         while self._ended_s is None:
-            t_s = time.monotonic() - workload.started_s
-            recorder.sample(t_s, urgent)
-            due_s = workload.started_s + t_s + (options.interval_s or default_interval_s(t_s))
-            urgent = recorder.wait(self._bell, due_s)
-        ending = Ending(
-            [workload.status, *self._siblings.statuses()],
-            workload.terminated_by_slurm,
-            self._ended_s - workload.started_s,
-        )
+            recorder.sample(urgent)
+            urgent = recorder.wait(self._bell)
+        statuses = [workload.status, *self._siblings.statuses()]
+        ending = Ending(statuses, workload.terminated_by_slurm, self._ended_s)
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
         self._stored = problem is None
         self._recording = recording if self._stored else None

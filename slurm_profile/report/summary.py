@@ -46,6 +46,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "queue_wait_s": job.queue_wait_s,
         "elapsed_s": job.elapsed_s,
         "allocated_s": job.allocated_s if job.recordings else accounted and accounted.elapsed_s,
+        "suspended_s": job.suspended_s if job.recordings else None,
         "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
         "cpu_user_s": whole.cpu_user_s if split else None,

@@ -88,7 +88,7 @@ def live_view(job: Job, settings: Settings) -> RenderableType:
         return job_view(job, settings)
     series = series_of(job)
     cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
-    age_s = max(time.time() - max(r.end_time for r in job.recordings), 0)
+    age_s = max(time.time() - max(r.heard_time for r in job.recordings), 0)
     curves = Table.grid(padding=(0, 2))
     curves.add_row("CPU", _spark(cores, job.cpus), f"now {show_number(_last(cores))} cores")
     curves.add_row("Memory", _spark(memory, None), f"now {show_bytes(_last(memory))}")

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from slurm_profile.config import OPT_IN, SITE_FILE, Settings
-from slurm_profile.counters.files import list_folder, read_text
+from slurm_profile.counters.files import read_text
 from slurm_profile.delivery import transport
+from slurm_profile.folders import list_folder
 from slurm_profile.programs import run_bounded
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.site import hooks

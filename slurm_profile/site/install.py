@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from slurm_profile.config import Settings, Site, load_site_settings, settings_text
-from slurm_profile.counters.files import list_folder, read_bytes, read_text
+from slurm_profile.counters.files import read_bytes, read_text
 from slurm_profile.errors import ProfjobError
+from slurm_profile.folders import list_folder
 from slurm_profile.site import hooks, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared

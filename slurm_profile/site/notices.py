@@ -4,7 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from slurm_profile.counters.files import list_folder, read_bytes
+from slurm_profile.counters.files import read_bytes
+from slurm_profile.folders import list_folder
 from slurm_profile.privilege import Identity
 from slurm_profile.record.agent.registry import parse_variables
 from slurm_profile.slurm import states
@@ -58,7 +59,7 @@ class Notice(NamedTuple):
     @property
     def exit_code(self) -> int | None:
         code = parse_exit_code(self.variables.get("SLURM_JOB_EXIT_CODE", ""))
-        return code if code or self.state == states.COMPLETED else None
+        return states.exit_code(self.state, code)
 
     @property
     def is_end(self) -> bool:

@@ -5,7 +5,6 @@ import pwd
 import time
 
 from slurm_profile.config import Settings
-from slurm_profile.counters.files import list_folder
 from slurm_profile.jobs.loader import jobs_from, read_folders
 from slurm_profile.jobs.model import Job
 from slurm_profile.privilege import ChildFailed, Identity, call_in_child
@@ -78,9 +77,7 @@ def _wait_for_recording(root: str, user: Identity, job_id: str) -> Job | None:
     deadline = time.monotonic() + _PUBLISHING_S
     while time.monotonic() < deadline:
         for shelf in shelves_of(root, user.uid, user.name):
-            shard = layout.shard_of(job_id)
-            names = list_folder(os.path.join(layout.recordings_root(shelf.path), shard))
-            keys = [f"{shard}/{name}" for name in names if name.endswith(f".{job_id}")]
+            keys = layout.job_keys(shelf.path, job_id)
             jobs = jobs_from(read_folders([shelf], keys, lambda problem: None), ask_slurm=False)
             if jobs and not jobs[0].running:
                 return jobs[0]

@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.counters.files import list_folder
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.folders import list_folder
 from slurm_profile.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.store import layout
 from slurm_profile.store.shelves import Shelf, all_shelves, user_name
@@ -61,7 +61,7 @@ def _prune_shelf(shelf: Shelf, before_time: float, dry_run: bool) -> bytes:
                 jobs, size_bytes = jobs + 1, size_bytes + sum(f.stat().st_size for f in files)
                 if not dry_run:
                     shutil.rmtree(entry.path)
-            elif entry.name.endswith(".partial") and not dry_run:
+            elif entry.name.endswith(layout.PARTIAL) and not dry_run:
                 os.unlink(entry.path)
     return json.dumps(Pruned(jobs, size_bytes, kept)).encode()
 

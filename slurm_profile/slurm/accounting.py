@@ -150,9 +150,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
     if state is None and row.get("end") == "Unknown":
         state = states.RUNNING
     exit_code = parse_exit_code(row.get("exitcode", ""))
-    # Slurm says 0 for a job that still runs, or that it killed before any status came back.
-    if not exit_code and state not in (states.COMPLETED, None):
-        exit_code = None
+    exit_code = states.exit_code(state, exit_code) if state else exit_code
     limit_minutes = parse_count(row.get("timelimitraw"))
     plain_id = row["jobid"] if row["jobid"].isdecimal() else None
     job = AccountedJob(

@@ -33,6 +33,12 @@ class Request(NamedTuple):
     eligible_time: float | None = None
     start_time: float | None = None
 
+    @property
+    def queue_wait_s(self) -> float | None:
+        """From when it could have started, so that a hold or a dependency does not count."""
+        ready = self.eligible_time or self.submit_time
+        return max(self.start_time - ready, 0) if ready and self.start_time else None
+
     def updated(self, newer: "Request") -> "Request":
         """This request, with whatever `newer` knows laid over it."""
         return self._replace(**{k: v for k, v in newer._asdict().items() if v is not None})

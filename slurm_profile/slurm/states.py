@@ -16,3 +16,8 @@ FINAL = frozenset(
     {COMPLETED, FAILED, CANCELLED, TIMEOUT, OUT_OF_MEMORY, REQUEUED}
     | {"NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"}
 )
+
+
+def exit_code(state: str | None, told: int | None) -> int | None:
+    """Slurm also says 0 for a job that still runs, or was killed before any status came back."""
+    return told if told or state == COMPLETED else None

@@ -55,6 +55,8 @@ class Status(NamedTuple):
     recorder_mem_bytes: int | None = None
     unwatched_s: float = 0.0
     steps_lost: int = 0
+    suspended_s: float = 0.0
+    saved_time: float | None = None
 
 
 class Usage(NamedTuple):
@@ -154,6 +156,10 @@ class Detail(NamedTuple):
     kind: str
     key: str
     value: str
+
+
+def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
+    return [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
 
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
@@ -292,7 +298,12 @@ class Recording(NamedTuple):
 
     @property
     def end_time(self) -> float:
-        return self.header.start_time + self.status.elapsed_s
+        return self.header.start_time + self.status.elapsed_s + self.status.suspended_s
+
+    @property
+    def heard_time(self) -> float:
+        """When it was last saved. Unlike `end_time`, it follows a clock that has been set."""
+        return self.status.saved_time or self.end_time
 
     def named(self, kind: str) -> dict[str, str]:
         return {detail.key: detail.value for detail in self.details if detail.kind == kind}

@@ -4,10 +4,11 @@ import contextlib
 import os
 import zlib
 
+from slurm_profile.folders import list_folder
 from slurm_profile.store.format import Header
 from slurm_profile.units import parse_count
 
-SUFFIX = ".sqlite"
+SUFFIX, PARTIAL = ".sqlite", ".partial"
 SHARDS = 256
 # Neighbouring ids share a shard, so the catalog finds new jobs in few of them.
 IDS_PER_SHARD = 100
@@ -19,13 +20,26 @@ def recordings_root(store: str) -> str:
 
 def shard_of(job_id: str) -> str:
     number = parse_count(job_id)
-    shard = zlib.crc32(job_id.encode()) if number is None else number // IDS_PER_SHARD
+    shard = (
+        zlib.crc32(job_id.encode(errors="replace")) if number is None else number // IDS_PER_SHARD
+    )
     return f"{shard % SHARDS:02x}"
 
 
 def job_key(cluster: str, job_id: str) -> str:
     """A job's folder, within `recordings/` of any store."""
     return os.path.join(shard_of(job_id), f"{safe_name(cluster)}.{safe_name(job_id)}")
+
+
+def job_keys(store: str, job_id: str | None = None) -> list[str]:
+    """Of all jobs, or of those with that id on any cluster."""
+    root, ending = recordings_root(store), "" if job_id is None else f".{safe_name(job_id)}"
+    return [
+        f"{shard}/{name}"
+        for shard in (list_folder(root) if job_id is None else [shard_of(job_id)])
+        for name in list_folder(f"{root}/{shard}")
+        if name.endswith(ending) and not name.startswith(".")
+    ]
 
 
 def key_of(path: str) -> str:
@@ -70,7 +84,7 @@ def put(store: str, path: str, data: bytes) -> None:
         os.makedirs(store, 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
     # Staged in the shard, whose changed time then tells the catalog where to look.
-    staged = os.path.join(os.path.dirname(folder), f".{os.urandom(8).hex()}.partial")
+    staged = os.path.join(os.path.dirname(folder), f"{_stage(path)}{os.urandom(8).hex()}{PARTIAL}")
     try:
         with open(staged, "xb") as file:
             file.write(data)
@@ -79,3 +93,15 @@ def put(store: str, path: str, data: bytes) -> None:
         with contextlib.suppress(OSError):
             os.unlink(staged)
         raise
+
+
+def remove_staged(path: str) -> None:
+    """Clear up after a writer of that file that was killed in mid-copy."""
+    shard = os.path.dirname(os.path.dirname(path))
+    for name in list_folder(shard):
+        if name.startswith(_stage(path)):
+            os.unlink(os.path.join(shard, name))
+
+
+def _stage(path: str) -> str:
+    return f".{zlib.crc32(os.fsencode(os.path.join(*path.split(os.sep)[-2:]))):08x}-"

@@ -63,7 +63,8 @@ def _publish_leftover(path: str, store: str) -> None:
             if one_row(database, Status).state == states.RUNNING:
                 database.execute("UPDATE status SET state = ?", [states.CUT_SHORT])
             database.commit()
-            layout.put(store, layout.recording_path(store, header), file.read())
+            layout.remove_staged(target := layout.recording_path(store, header))
+            layout.put(store, target, file.read())
             _remove(path)
     except (sqlite3.Error, ValueError, TypeError) as error:
         # Locked means alive. Anything else died before its first sample, or is beyond repair.

@@ -1,6 +1,7 @@
 """Write one recording, on the spool if it has room and else in memory."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 from collections.abc import Sequence
@@ -39,7 +40,8 @@ class Writer:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._file: int | None = None
-        self._tables: dict[str, Sequence[tuple[Any, ...]]] = {}
+        self._tables: dict[type[Any], list[tuple[Any, ...]]] = {}
+        self._written: dict[type[Any], list[tuple[Any, ...]]] = {}
         self._series = self._samples, self._gpu_samples = (
             _Series("samples", "", _MERGED, MAX_SAMPLES),
             _Series("gpu_samples", "gpu,", _GPU_MERGED, MAX_SAMPLES_PER_GPU),
@@ -55,7 +57,7 @@ class Writer:
 
     def replace(self, row_type: type[Any], rows: Sequence[tuple[Any, ...]]) -> None:
         """Make `rows` the whole of their table."""
-        self._tables[TABLES[row_type]] = rows
+        self._tables[row_type] = list(rows)
 
     def add_sample(self, t_s: float, dt_s: float, usage: Usage) -> None:
         self._samples.new.append((t_s, dt_s, *usage))
@@ -67,7 +69,8 @@ class Writer:
 
     def commit(self) -> None:
         try:
-            self._write()
+            if self._tables or self._samples.new or self._gpu_samples.new:
+                self._write()
         except sqlite3.Error:
             if self._path is None:
                 raise
@@ -117,20 +120,40 @@ class Writer:
 
     def _write(self) -> None:
         with self.database as database:
-            for table, rows in self._tables.items():
-                database.execute(f"DELETE FROM {table}")
-                for row in rows:
-                    values = [storable(v) if isinstance(v, str) else v for v in row]
-                    marks = ", ".join("?" * len(values))
-                    database.execute(f"INSERT INTO {table} VALUES ({marks})", values)
+            for row_type, rows in self._tables.items():
+                if rows != (old := self._written.get(row_type, [])):
+                    _rewrite(database, row_type, old, rows)
             counts = [series.write(database) for series in self._series]
-            gpus = self._tables.get(TABLES[Gpu])
+            gpus = self._tables.get(Gpu)
             if gpus is not None and len(gpus) < self._gpu_samples.keys:  # One has been dropped.
                 database.execute("DELETE FROM gpu_samples WHERE gpu NOT IN (SELECT gpu FROM gpus)")
         for series, count in zip(self._series, counts, strict=True):
             series.count = count
             series.new.clear()
+        self._written |= self._tables
         self._tables.clear()
+
+
+def _rewrite(
+    database: sqlite3.Connection,
+    row_type: type[Any],
+    old: list[tuple[Any, ...]],
+    new: list[tuple[Any, ...]],
+) -> None:
+    """Write only the rows that differ. A row's id is its place in the list."""
+    if len(new) < len(old):
+        database.execute(f"DELETE FROM {TABLES[row_type]} WHERE rowid > ?", [len(new)])
+    changed = [
+        [index, *[storable(value) if type(value) is str else value for value in row]]
+        for index, row in enumerate(new, 1)
+        if index > len(old) or row != old[index - 1]
+    ]
+    database.executemany(_replacement(TABLES[row_type], row_type._fields), changed)
+
+
+@functools.cache
+def _replacement(table: str, names: tuple[str, ...]) -> str:
+    return f"REPLACE INTO {table} (rowid, {', '.join(names)}) VALUES (?{', ?' * len(names)})"
 
 
 class _Series:

@@ -7,7 +7,7 @@ import pytest
 from slurm_profile.analysis.cluster import review_cluster
 from slurm_profile.config import Prices, load_settings
 from slurm_profile.jobs import ledger
-from slurm_profile.jobs.catalog import no_progress
+from slurm_profile.jobs.cache import no_progress
 from slurm_profile.jobs.ledger import Line
 from support import EPOCH, GIB, gpu_tables, profjob, record
 

@@ -143,5 +143,4 @@ def _uncovered(
 
 
 def _lasts_to_the_end(case: Case, pause: tuple[float, float]) -> bool:
-    end_s = max(recording.end_time for recording in case.job.recordings) - case.job.start_time
-    return pause[1] > 0.9 * end_s
+    return pause[1] > 0.9 * case.job.span_s

@@ -3,8 +3,9 @@
 import os
 import time
 
-from slurm_profile.counters.files import field_after, list_folder, read_bytes, read_text
+from slurm_profile.counters.files import field_after, read_bytes, read_text
 from slurm_profile.counters.process import Stat, read_stat
+from slurm_profile.folders import list_folder
 from slurm_profile.record.agent.registry import parse_variables
 from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.units import parse_count

@@ -1,10 +1,9 @@
 """One job's course on this node: waiting to be asked for, recorded, and closed."""
 
-import math
 import time
 
 from slurm_profile.privilege import Identity
-from slurm_profile.record.agent import identity, resume
+from slurm_profile.record.agent import identity, pace, resume
 from slurm_profile.record.agent.census import Stepd
 from slurm_profile.record.agent.node import Commons
 from slurm_profile.record.agent.questions import Questions
@@ -20,6 +19,8 @@ OPT_IN_VARIABLE = "PROFJOB_RECORD"
 _END_QUESTIONS_S = (0.3, 1, 2, 4, 8, 16)
 # If the epilog could not write, a job would stay for ever. So one without steps is asked about.
 IDLE_QUESTION_S, _MOST_UNANSWERED = 600, 3
+# How soon a job is looked at again: while it waits for an answer or a task, and at the latest.
+_WAITING_S, _AT_MOST_S = 0.125, 32
 
 
 class NodeJob:
@@ -30,6 +31,7 @@ class NodeJob:
         self.recorder: JobRecorder | None = None
         self.end_time: float | None = None
         self.is_over = False
+        self.due_s = 0.0  # When it next needs tending.
         self._stepds: list[Stepd] = []
         self._unread: list[Stepd] = []
         self._questions = Questions(registration.job_id, commons.children, commons.inquiries)
@@ -37,13 +39,13 @@ class NodeJob:
         self._end_questions = list(_END_QUESTIONS_S)
         self._busy_time = self._asked_time = time.time()
 
-    @property
-    def due_s(self) -> float:
-        return self.recorder.due_s if self.recorder and not self._closing else math.inf
+    def end(self, end_time: float) -> None:
+        if self.end_time is None:
+            self.end_time, self.due_s = end_time, 0
 
     def add_step(self, stepd: Stepd) -> None:
         """Also called when a known step has a new task."""
-        self._busy_time = time.time()
+        self._busy_time, self.due_s = time.time(), 0
         if self.recorder:
             self.recorder.usage.add(stepd)
             self.hurry()
@@ -53,7 +55,7 @@ class NodeJob:
 
     def hurry(self) -> None:
         if self.recorder:
-            self.recorder.due_s = 0
+            self.recorder.due_s = self.due_s = 0
 
     def descriptors(self) -> list[int]:
         """Each can be read once a task has ended."""
@@ -74,10 +76,15 @@ class NodeJob:
             self._close(self.recorder, self.end_time)
         else:
             self.is_over = True
+        waits = self._questions.pending or self._unread or self.end_time is not None
+        self.due_s = pace.next_beat_s(_WAITING_S if waits else _AT_MOST_S)
+        if self.recorder and not self._closing:
+            self.due_s = min(self.due_s, self.recorder.due_s)
 
     def close(self) -> None:
         self._questions.drop()
         if self.recorder:
+            self._commons.recorded_jobs -= 1
             self.recorder.close()
 
     def _begin(self) -> None:
@@ -86,7 +93,7 @@ class NodeJob:
         last = earlier[-1] if earlier else None
         if job.before_reboot:
             self.end_time, self._stepds = job.start_time, []
-        seen_until = last.recording.end_time if last else job.start_time
+        seen_until = last.recording.heard_time if last else job.start_time
         missed = self.end_time is not None and time.time() - seen_until > LATE_S
         if (last or self._wanted) and not (missed or job.before_reboot):
             self._record(last)
@@ -99,6 +106,7 @@ class NodeJob:
 
     def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
         self.recorder = JobRecorder(self.registration, self._commons, self._stepds, earlier, late)
+        self._commons.recorded_jobs += 1
         self._stepds, self._unread = [], []
         if self.end_time is None:
             self.recorder.sample()
@@ -140,9 +148,10 @@ class NodeJob:
         if self.end_time is None and time.time() - self._busy_time > IDLE_QUESTION_S:
             self.end_time = self._busy_time if requeued else told.end_time or self._busy_time
         if self.recorder and self._finished:
-            known = not requeued and (told.exit_code or told.state == states.COMPLETED)
             state = states.REQUEUED if requeued else told.state
-            self.recorder.finish(state, told.exit_code if known else None)
+            self.recorder.finish(
+                state, None if requeued else states.exit_code(state, told.exit_code)
+            )
             self._end_questions.clear()
 
     def _close(self, recorder: JobRecorder, end_time: float) -> None:

@@ -1,6 +1,7 @@
 """The agent's one thread: look for new jobs and steps, sample what is due, and sleep."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.agent.census import Census, Stepd
 from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import Commons
-from slurm_profile.record.waiting import readable
+from slurm_profile.record.waiting import Watch
 
 # A step that is shorter than this may go unseen, unless the job has a cgroup.
 SCAN_INTERVAL_S = 0.125
@@ -31,7 +32,10 @@ class Agent:
         self._jobs: dict[str, NodeJob] = {}
         self._unclaimed: set[Stepd] = set()
         self._claimed: dict[Stepd, NodeJob] = {}
-        self._scan_at_s = self._scan_cost_s = 0.0
+        self._scan_at_s = self._scan_cost_s = self._due_s = 0.0
+        # For each descriptor that is waited for: its job, and what to do once it can be read.
+        self._awaited: dict[int, tuple[NodeJob, Callable[[NodeJob], None]]] = {}
+        self._watch = Watch([])
 
     def stop(self) -> None:
         self.stopping = True
@@ -42,8 +46,8 @@ class Agent:
         while not self.stopping and (stay or time.monotonic() - busy_s < IDLE_S):
             if time.monotonic() >= self._scan_at_s:
                 self._scan()
-            for job in list(self._jobs.values()):
-                self._guarded(job, self._tend)
+            if time.monotonic() >= self._due_s:
+                self._tend_jobs()
             self.commons.courier.tend(self.commons.children.reap())
             if self._jobs or self.commons.courier.is_busy:
                 busy_s = time.monotonic()
@@ -64,9 +68,11 @@ class Agent:
             wanted = self._site.records(partition, registration.opted_in)
             self._jobs[registration.name] = NodeJob(registration, self.commons, wanted)
         for name in ended.keys() & self._jobs.keys():
-            self._jobs[name].end_time = self._jobs[name].end_time or ended[name]
+            self._jobs[name].end(ended[name])
         if news or self._unclaimed:
             self._hand_out(news)
+        if news or started or ended:
+            self._due_s = 0
         interval_s = max(
             min(self._scan_cost_s / SCAN_SHARE, LONGEST_SCAN_INTERVAL_S), SCAN_INTERVAL_S
         )
@@ -94,6 +100,19 @@ class Agent:
             jobs = [job for job in jobs if job.registration.node == node]
         return jobs[-1] if jobs else None
 
+    def _tend_jobs(self) -> None:
+        """Between two calls, a look for new steps costs the same however many jobs there are."""
+        now_s = time.monotonic()
+        for job in [job for job in self._jobs.values() if job.due_s <= now_s]:
+            self._guarded(job, self._tend)
+        jobs = self._jobs.values()
+        self._due_s = min((job.due_s for job in jobs), default=math.inf)
+        self._awaited = {d: (job, NodeJob.hurry) for job in jobs for d in job.descriptors()}
+        for job in jobs:
+            if job.recorder and (gpus := job.recorder.gpus) and not gpus.report.last:
+                self._awaited[gpus.reports] = job, _receive
+        self._watch = Watch(self._awaited)
+
     def _tend(self, job: NodeJob) -> None:
         job.tend(self._census.stepds)
         if job.is_over:
@@ -113,16 +132,11 @@ class Agent:
                 self._guarded(job, self._drop)
 
     def _wait(self) -> None:
-        jobs = self._jobs.values()
-        endings = {descriptor: job for job in jobs for descriptor in job.descriptors()}
-        watches = ((job, job.recorder.gpus) for job in jobs if job.recorder)
-        reports = {gpus.reports: job for job, gpus in watches if gpus and not gpus.report.last}
-        until_s = min([self._scan_at_s, *(job.due_s for job in jobs)])
-        for descriptor in readable([*endings, *reports], until_s):
-            if descriptor in endings:
-                endings[descriptor].hurry()
-            else:
-                self._guarded(reports[descriptor], _receive)
+        for descriptor in self._watch.readable(min(self._scan_at_s, self._due_s)):
+            job, work = self._awaited[descriptor]
+            if job.registration.name in self._jobs:
+                self._guarded(job, work)
+            self._due_s = 0
 
     def _reload(self) -> None:
         """Which jobs to record, and where to, may be changed while the agent runs."""

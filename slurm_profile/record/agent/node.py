@@ -4,7 +4,7 @@ import time
 
 from slurm_profile.counters.files import Reading
 from slurm_profile.counters.machine import read_machine
-from slurm_profile.counters.node import Node
+from slurm_profile.counters.node import Node, read_cores
 from slurm_profile.record.agent.courier import Courier
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
@@ -21,12 +21,19 @@ class Commons:
         self.children = Children()
         self.inquiries: set[Inquiry] = set()
         self.machine = read_machine()
+        self.recorded_jobs = 0
         self._node = Node()
+        self._cores: dict[int, float] = {}
         self._reading: Reading = {}
-        self._read_s = -_FRESH_S
+        self._read_s = self._cores_read_s = -_FRESH_S
 
     def read_node(self) -> Reading:
         """Its amounts count from the agent's start."""
         if time.monotonic() - self._read_s >= _FRESH_S:
             self._reading, self._read_s = self._node.read(), time.monotonic()
         return self._reading
+
+    def read_cores(self) -> dict[int, float]:
+        if time.monotonic() - self._cores_read_s >= _FRESH_S:
+            self._cores, self._cores_read_s = read_cores(), time.monotonic()
+        return self._cores

@@ -1,21 +1,20 @@
 """Record one job on this node, from its prolog to its epilog."""
 
-import math
 import os
 import time
 
 from slurm_profile.counters.files import Reading
-from slurm_profile.counters.node import read_cores
 from slurm_profile.privilege import Identity
-from slurm_profile.record.agent import identity, resume
+from slurm_profile.record.agent import identity, pace, resume
 from slurm_profile.record.agent.census import Stepd
 from slurm_profile.record.agent.node import Commons
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.usage import JobUsage
 from slurm_profile.record.gpu.watch import GpuWatch
 from slurm_profile.record.identity import surroundings
-from slurm_profile.record.sampler import Sampler, default_interval_s
+from slurm_profile.record.sampler import Sampler
 from slurm_profile.record.tables import core_uses, write_gpus
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
@@ -32,15 +31,14 @@ from slurm_profile.store.format import (
     Status,
     StepUse,
     Usage,
+    details_of,
 )
-from slurm_profile.store.publisher import publish_interval_s
 from slurm_profile.store.writer import Writer
 
 # A sample that is later than this means that the agent was away.
 LATE_S = 1.0
-# Each publication is a process, so the agent publishes less often than a wrapper.
-FIRST_PUBLICATION_S, LEAST_PUBLISH_INTERVAL_S = 1.0, 4.0
-_COMMIT_INTERVAL_S = 1.0
+# After a restart, the steps that were not saved can't be told from those that were missed.
+_UNSAVED_S = 1.0
 _GPU_VARIABLES = ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_JOB_UID")
 _SHARING_VARIABLES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE")
 
@@ -63,7 +61,9 @@ class JobRecorder:
         self._earlier = earlier.recording if earlier else None
         self.start_time = time.time() if late else job.start_time
         self.start_time = self._earlier.end_time if self._earlier else self.start_time
-        self._started_s = time.monotonic() - max(time.time() - self.start_time, 0)
+        since_time = self._earlier.heard_time if self._earlier else self.start_time
+        self._started_s = time.monotonic() - max(time.time() - since_time, 0)
+        self._timeline = Timeline(self._started_s)
         self.usage = JobUsage(job.job_id, earlier.counted if earlier else {})
         for stepd in stepds:
             self.usage.add(stepd)
@@ -72,10 +72,13 @@ class JobRecorder:
             self.usage.start_from_now()
         self._allocation, self._introduced = identity.allocation_of(job, {}), False
         self._first_node = dict(commons.read_node())
-        self._first_cores = read_cores()
-        self._t_s = self._planned_s = self._commit_at_s = self._cpu_s = 0.0
-        self._publish_at_s = FIRST_PUBLICATION_S
-        self._sampler = Sampler({"the job": self._read_job, "the node": self._read_node})
+        self._first_cores = commons.read_cores()
+        self._sampled_s = self._clock_s = self._planned_s = self._started_s
+        self._commit_at_s = self._cpu_s = 0.0
+        self._publish_at_s = self._started_s + pace.FIRST_PUBLICATION_S
+        self._surroundings: list[Detail] = []
+        sources = {"the job": self._read_job, "the node": self._read_node}
+        self._sampler = Sampler(sources, self._timeline)
         self._status = Status(states.RUNNING, 0.0)
         if self._earlier or time.monotonic() - self._started_s > LATE_S:
             self._status = self._status._replace(steps_lost=self._lost_steps())
@@ -89,13 +92,16 @@ class JobRecorder:
     def sample(self, end_time: float | None = None) -> None:
         """With an `end_time`, it is the last."""
         began_s = time.thread_time()
-        t_s = time.monotonic() - self._started_s if end_time is None else end_time - self.start_time
-        self._t_s = t_s = max(t_s, self._sampler.elapsed_s)
+        # Only a short span is taken from the date, which may have been set since the job began.
+        ago_s = 0 if end_time is None else max(time.time() - end_time, 0)
+        self._clock_s = clock_s = max(time.monotonic() - ago_s, self._sampled_s)
         unseen = self.usage.ended_unseen
-        dt_s, usage = self._sampler.sample(t_s)
-        self._writer.add_sample(t_s, dt_s, usage)
+        dt_s, usage = self._sampler.sample(clock_s)
+        t_s, self._sampled_s = self._sampler.elapsed_s, clock_s
+        if not self.usage.stood_still:
+            self._writer.add_sample(t_s, dt_s, usage)
         lost = self.usage.ended_unseen - unseen
-        if lost or t_s - self._planned_s > LATE_S:
+        if lost or clock_s - self._planned_s > LATE_S:
             self._status = self._status._replace(
                 unwatched_s=self._status.unwatched_s + dt_s,
                 steps_lost=self._status.steps_lost + lost,
@@ -104,16 +110,17 @@ class JobRecorder:
             self.gpus.ask()
         elif self.gpus:
             self.gpus.ask_last(t_s)
-        if end_time is None and t_s >= self._commit_at_s:
-            self._save(t_s)
-        self.due_s = _next_beat_s(default_interval_s(t_s))
-        self._planned_s = self.due_s - self._started_s
+        if end_time is None and clock_s >= self._commit_at_s:
+            self._save(clock_s)
+        age_s, jobs = clock_s - self._started_s, self._commons.recorded_jobs
+        self.due_s = self._planned_s = pace.next_sample_s(age_s, jobs)
         self._cpu_s += time.thread_time() - began_s
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
         """Hand the recording over. It may be done again, when Slurm has told how the job ended."""
         self._status = self._status._replace(state=state, exit_code=exit_code)
-        self._commons.courier.keep(self.user, self.header, self._snapshot())
+        self._write_all()
+        self._commons.courier.keep(self.user, self.header, self._writer.snapshot())
 
     def save(self) -> None:
         """Write to the spool all that another agent would need to go on."""
@@ -126,23 +133,22 @@ class JobRecorder:
             self.gpus.close()
         self._writer.close(published=True)
 
-    def _save(self, t_s: float) -> None:
-        self._commit_at_s = t_s + _COMMIT_INTERVAL_S
-        if t_s < self._publish_at_s:
+    def _save(self, clock_s: float) -> None:
+        self._commit_at_s = clock_s + _UNSAVED_S
+        if clock_s < self._publish_at_s:
             self._write_totals()
             self._writer.commit()
             return
-        interval_s = max(publish_interval_s(t_s), LEAST_PUBLISH_INTERVAL_S)
-        self._publish_at_s = _next_beat_s(interval_s) - self._started_s
+        age_s, jobs = clock_s - self._started_s, self._commons.recorded_jobs
+        self._publish_at_s = pace.next_publication_s(age_s, jobs)
         self.save()
-        self._commons.courier.offer(self.user, self.header, self._snapshot)
-
-    def _snapshot(self) -> bytes:
-        self._write_all()
-        return self._writer.snapshot()
+        self._commons.courier.offer(self.user, self.header, self._writer.snapshot)
 
     def _read_job(self) -> Reading:
-        return self.usage.read(self._t_s)
+        reading = self.usage.read(self._timeline.at(self._clock_s))
+        if self.usage.stood_still:
+            self._timeline.suspend(self._sampled_s, self._clock_s)
+        return reading
 
     def _read_node(self) -> Reading:
         reading = self._commons.read_node()
@@ -178,11 +184,16 @@ class JobRecorder:
                 self._writer.add_gpu_sample(use)
 
         children = self._commons.children
-        return GpuWatch(children, self._started_s, [], add, dict(os.environ) | environment)
+        return GpuWatch(children, self._timeline, [], add, dict(os.environ) | environment)
 
     def _write_totals(self) -> None:
         writer, usage = self._writer, self.usage
-        status = self._status._replace(elapsed_s=self._t_s, recorder_cpu_s=self._cpu_s)
+        status = self._status._replace(
+            elapsed_s=self._sampler.elapsed_s,
+            suspended_s=self._timeline.suspended_s,
+            saved_time=time.time() - (time.monotonic() - self._sampled_s),
+            recorder_cpu_s=self._cpu_s,
+        )
         writer.replace(Status, [status])
         peak_bytes = usage.levels.peak_bytes or None
         writer.replace(Usage, [self._sampler.totals()._replace(mem_bytes=peak_bytes)])
@@ -190,9 +201,7 @@ class JobRecorder:
         if self.gpus:
             write_gpus(writer, self.gpus)
             problems |= {GPU_PROBLEM: self.gpus.report.problem} if self.gpus.report.problem else {}
-        kinds = {"source": usage.sources, "problem": problems}
-        kinds |= surroundings(self._commons.machine, usage.environment, usage.command)
-        details = [Detail(kind, *pair) for kind, named in kinds.items() for pair in named.items()]
+        details = self._surroundings + details_of({"source": usage.sources, "problem": problems})
         if status.state == states.RUNNING:
             details.append(resume.resume_detail(usage.counted))
         writer.replace(Detail, details)
@@ -200,17 +209,15 @@ class JobRecorder:
     def _write_all(self) -> None:
         writer, usage = self._writer, self.usage
         self.header, self.request = self._describe()
+        self._surroundings = details_of(
+            surroundings(self._commons.machine, usage.environment, usage.command)
+        )
         self._write_totals()
         writer.replace(Header, [self.header])
         writer.replace(Request, [self.request])
-        writer.replace(CoreUse, core_uses(self._first_cores, usage.cores))
+        cores = self._commons.read_cores()
+        writer.replace(CoreUse, core_uses(self._first_cores, cores, usage.cores, self._timeline))
         writer.replace(StepUse, list(usage.step_uses.values()))
         writer.replace(Demand, self._sampler.demand())
         writer.replace(CommandUse, usage.commands.busiest())
         writer.replace(ProcessUse, usage.commands.busiest_processes())
-
-
-def _next_beat_s(about_s: float) -> float:
-    """Intervals are powers of two on one clock, so a node's jobs share readings and errands."""
-    interval_s = 2.0 ** round(math.log2(about_s))
-    return (time.monotonic() // interval_s + 1) * interval_s

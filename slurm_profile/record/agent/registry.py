@@ -5,7 +5,8 @@ import os
 import time
 from typing import NamedTuple
 
-from slurm_profile.counters.files import list_folder, read_bytes, read_text
+from slurm_profile.counters.files import read_bytes, read_text
+from slurm_profile.folders import list_folder
 from slurm_profile.store.spool import is_private
 from slurm_profile.units import parse_count
 

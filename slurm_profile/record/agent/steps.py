@@ -62,7 +62,7 @@ class StepWatch:
             if self.gone or all(task.pid in self.tree.members for task in before):
                 break
         self._await_tasks()
-        return [member for member in changed.values() if member.pid in self.tree.members]
+        return list(changed.values())
 
     def reading(self) -> Reading:
         """The step's use so far."""

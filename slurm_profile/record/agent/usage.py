@@ -39,6 +39,9 @@ class JobUsage:
         self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
         self.cores: set[int] = set()
         self.most_tasks = self.ended_unseen = 0
+        # Whether all of its processes have been stopped from the reading before the last.
+        self.stood_still = False
+        self._stopped_at_s: float | None = None
         # The job's first task's, and the command line of its busiest process.
         self.environment: dict[str, str] = {}
         self.command: list[str] = []
@@ -71,6 +74,7 @@ class JobUsage:
         if self._cgroup:
             self._read_cgroup(self._cgroup, reading)
         self.levels.complete(reading, members, changed)
+        self._notice_suspension()
         for step in [step for step in self.steps if step.gone and not step.tree.members]:
             self.steps.remove(step)
             self.ended_unseen += step.ended_unseen
@@ -91,7 +95,7 @@ class JobUsage:
         if step.key not in self._introduced and (pid := first_task(step.stepd, self._proc)):
             self._introduced.add(step.key)
             use = use._replace(command=self._introduce(step, pid))
-        # One step's processes rarely share pages with another's, but often with each other.
+        # A plain sum, so pages that the step's processes share count once for each.
         sizes = [m.memory.anon_bytes + m.memory.shared_bytes for m in step.tree.members.values()]
         if len(self.step_uses) < MOST_STEPS or name in self.step_uses:
             self.step_uses[name] = use._replace(
@@ -103,6 +107,13 @@ class JobUsage:
         for member in changed if name != "extern" else ():
             self._notice(member, step)
         return changed
+
+    def _notice_suspension(self) -> None:
+        trees = [step.tree for step in self.steps if step.stepd.step != "extern"]
+        found = {member.stat.state for tree in trees for member in tree.members.values()}
+        before_s, used_s = self._stopped_at_s, sum(self._tree[name] for name in _CPU)
+        self._stopped_at_s = used_s if found - {b"Z"} == {b"T"} else None
+        self.stood_still = self._stopped_at_s is not None and before_s == used_s
 
     def _introduce(self, step: StepWatch, pid: int) -> str | None:
         """Learn what a step's first task can tell, and return its command."""

@@ -1,6 +1,7 @@
 """The recorder's side of the GPU helper. Nothing here waits for it without a limit."""
 
 import contextlib
+import math
 import os
 import sys
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from slurm_profile.record.children import Children
 from slurm_profile.record.gpu.messages import LAST, NEXT, Report, parse_report
 from slurm_profile.record.gpu.totals import Totals
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.waiting import readable
 from slurm_profile.store.format import GPU_AMOUNTS, GpuUse
 
@@ -25,13 +27,13 @@ class GpuWatch:
     def __init__(
         self,
         children: Children,
-        started_s: float,
+        timeline: Timeline,
         roots: list[int],
         on_samples: Callable[[list[GpuUse]], None],
         environment: dict[str, str],
     ) -> None:
         self.report = Report()
-        self._children, self._on_samples = children, on_samples
+        self._children, self._timeline, self._on_samples = children, timeline, on_samples
         self._totals: dict[int, Totals] = {}
         self._buffer = b""
         self._ended_s: float | None = None
@@ -39,7 +41,7 @@ class GpuWatch:
         (theirs_in, self._requests), (self.reports, theirs_out) = os.pipe(), os.pipe()
         os.set_blocking(self._requests, False)
         # -P keeps a file in the job's folder from standing in for a library.
-        command = [sys.executable, "-P", "-m", f"{__package__}.helper", str(started_s)]
+        command = [sys.executable, "-P", "-m", f"{__package__}.helper", str(timeline.started_s)]
         self._pid = children.spawn_helper(
             [*command, *map(str, roots)], environment, theirs_in, theirs_out, deaf=True
         )
@@ -98,14 +100,17 @@ class GpuWatch:
             self._on_samples(uses)
 
     def _within_job(self, use: GpuUse) -> GpuUse:
-        """The last reading comes a moment after the workload's end."""
-        if self._ended_s is None or use.t_s <= self._ended_s:
+        """Without the time in which the job was suspended, or had already ended."""
+        timeline, ended_s = self._timeline, math.inf if self._ended_s is None else self._ended_s
+        if use.t_s <= ended_s and not timeline.suspended_s:
             return use
-        dt_s = max(use.dt_s - (use.t_s - self._ended_s), 0)
+        clock_s = timeline.started_s + use.t_s
+        t_s = min(timeline.at(clock_s), ended_s)
+        dt_s = max(t_s - timeline.at(clock_s - use.dt_s), 0)
         amounts = {
             name: value * dt_s / use.dt_s for name in GPU_AMOUNTS if (value := getattr(use, name))
         }
-        return use._replace(t_s=self._ended_s, dt_s=dt_s, **amounts)
+        return use._replace(t_s=t_s, dt_s=dt_s, **amounts)
 
     def _give_up(self, problem: str | None) -> None:
         if not self.report.last:

@@ -8,7 +8,7 @@ import time
 from typing import NoReturn
 
 from slurm_profile import channel
-from slurm_profile.counters.files import list_folder
+from slurm_profile.folders import list_folder
 from slurm_profile.record.rate.pump import Pump
 from slurm_profile.record.rate.streams import Detour, divert, make_detours
 from slurm_profile.record.waiting import readable

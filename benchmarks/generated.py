@@ -1,0 +1,97 @@
+"""Recordings of jobs too long, too wide or too many to run, written by profjob's own writer."""
+
+import contextlib
+import os
+import random
+import sqlite3
+import time
+
+from slurm_profile.record.sampler import LAST_INTERVAL_S, Sampler
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store import layout
+from slurm_profile.store.format import (
+    AMOUNTS,
+    GPU_FIGURES,
+    GPU_LEVELS,
+    CommandUse,
+    CoreUse,
+    Demand,
+    Detail,
+    Gpu,
+    GpuUse,
+    Header,
+    ProcessUse,
+    Status,
+    Usage,
+    details_of,
+)
+from slurm_profile.store.writer import Writer
+
+GIB = 2**30
+USUAL_BYTES, PEAK_BYTES = 40 * GIB, 97 * GIB
+
+
+def recording(samples, cpus, nodes=1, gpus=0):
+    """A header, and its file's bytes. Every column varies, and memory peaks in one sample."""
+    chance, elapsed_s = random.Random(samples), samples * LAST_INTERVAL_S
+    reading = dict.fromkeys(AMOUNTS, 0.0) | {"processes": cpus, "threads": cpus}
+    sampler, writer = Sampler({"generated": lambda: reading}), Writer(None)
+    for index in range(1, samples + 1):
+        for name in AMOUNTS:
+            reading[name] += chance.random() * (1e8 if name.endswith("bytes") else 0.5)
+        reading["cpu_user_s"] += LAST_INTERVAL_S * cpus * chance.uniform(0.8, 0.9)
+        reading["oom_kills"], reading["node_load"] = 0, cpus * chance.random()
+        usual_bytes = USUAL_BYTES + chance.randrange(GIB)
+        reading["mem_bytes"] = PEAK_BYTES if index == samples // 3 else usual_bytes
+        t_s = index * LAST_INTERVAL_S
+        writer.add_sample(t_s, *sampler.sample(t_s))
+        uses = [_gpu_use(chance, gpu, t_s) for gpu in range(gpus)]
+        for use in uses:
+            writer.add_gpu_sample(use)
+        if index % 50 == 0:
+            writer.commit()
+    start_time = time.time() - elapsed_s - 60
+    header = Header("test", "1", "1", 0, "0", "node0", 1, start_time, "run", "ada", "./run", "step")
+    header = header._replace(step_nodes=nodes, step_tasks=nodes * cpus, tasks=cpus, cpus=cpus)
+    request = Request("large", "lab", nodes, None, nodes * cpus, nodes * gpus, nodes * cpus, 1)
+    request = request._replace(mem_bytes=nodes * 256 * GIB, node_cpus=cpus, node_gpus=gpus)
+    each_s = sampler.totals().cpu_s / cpus
+    machine = {"cpus": "128", "threads_per_core": "1", "mem_bytes": str(512 * GIB)}
+    sources = dict.fromkeys(("cpu", "memory", "io"), "process tree")
+    for kind, rows in {
+        Header: [header],
+        Request: [request._replace(time_limit_s=6 * elapsed_s)],
+        Status: [Status("COMPLETED", elapsed_s, 0)],
+        Usage: [sampler.totals()],
+        Demand: sampler.demand(),
+        CommandUse: [CommandUse("run", each_s * cpus, cpus, 1, GIB)],
+        CoreUse: [CoreUse(core, each_s) for core in range(cpus)],
+        ProcessUse: [ProcessUse(2 + task, 1, "run", 0.0, each_s) for task in range(cpus)],
+        Gpu: [Gpu(gpu, f"GPU-{gpu}", "generated", mem_bytes=80 * GIB) for gpu in range(gpus)],
+        GpuUse: [use._replace(dt_s=elapsed_s) for use in uses],
+        Detail: details_of({"source": sources, "machine": machine}),
+    }.items():
+        writer.replace(kind, rows)
+    return header, writer.snapshot()
+
+
+def _gpu_use(chance, gpu, t_s):
+    figures = {n: chance.randrange(9) if n in GPU_LEVELS else chance.random() for n in GPU_FIGURES}
+    return GpuUse(gpu, t_s, LAST_INTERVAL_S, **figures)
+
+
+def put(store, header, data):
+    """Store the recording under that header, dated as if it had been published at its end."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(data)
+        database.execute(
+            f"UPDATE header SET ({', '.join(Header._fields)}) = ({', '.join('?' * len(header))})",
+            header,
+        )
+        database.execute("UPDATE gpus SET uuid = uuid || ?", [header.node])
+        (elapsed_s,) = database.execute("SELECT elapsed_s FROM status").fetchone()
+        database.commit()
+        layout.put(store, path := layout.recording_path(store, header), database.serialize())
+    for _ in range(3):
+        os.utime(path, (header.start_time + elapsed_s,) * 2)
+        path = os.path.dirname(path)

@@ -1,0 +1,70 @@
+"""What the caches of a store share. Each host has its own, so SQLite is never shared."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from slurm_profile.store import layout
+
+_T = TypeVar("_T")
+
+# Wraps a long loop, to show progress. It gets the items and what is being done to them.
+Progress = Callable[[Sequence[str], str], Iterable[str]]
+
+# File systems round a folder's time, and hosts' clocks differ, so a fresh time proves nothing.
+_SETTLED_NS = 5 * 10**9
+# While another command writes to a cache for longer than this, we do without it.
+_LOCK_WAIT_S = 0.5
+
+
+def no_progress(items: Sequence[str], _: str) -> Iterable[str]:
+    return items
+
+
+def with_cache(home: str | None, name: str, work: Callable[[sqlite3.Connection], _T]) -> _T:
+    """Do `work` on this host's cache of that name, in the folder `home` if it can be kept there."""
+
+    def attempt(path: str) -> _T:
+        with contextlib.closing(sqlite3.connect(path, timeout=_LOCK_WAIT_S)) as database:
+            database.execute("PRAGMA synchronous = OFF")
+            with database:
+                return work(database)
+
+    if home:
+        path = os.path.join(home, f"{name}.{layout.safe_name(os.uname().nodename)}")
+        with contextlib.suppress(OSError):
+            os.makedirs(home, 0o700, exist_ok=True)
+        try:
+            return attempt(path)
+        except sqlite3.OperationalError:  # Read-only, full or locked.
+            pass
+        except sqlite3.DatabaseError:  # Damaged.
+            with contextlib.suppress(sqlite3.Error, OSError):
+                os.unlink(path)
+                return attempt(path)
+    return attempt(":memory:")
+
+
+def settled(time_ns: int) -> int:
+    """The time, or 0 if it is too fresh to prove that nothing has changed since."""
+    return time_ns if time.time_ns() - time_ns > _SETTLED_NS else 0
+
+
+def folder_times(root: str, parent: str) -> dict[str, int]:
+    """When each folder in `parent` last changed."""
+    try:
+        with os.scandir(os.path.join(root, parent)) as entries:
+            return {
+                os.path.join(parent, entry.name): changed_ns(entry.stat())
+                for entry in entries
+                if entry.name.isascii() and entry.is_dir()
+            }
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def changed_ns(info: os.stat_result) -> int:
+    return min(max(info.st_mtime_ns, 1), 1 << 62)  # Its owner can set any.

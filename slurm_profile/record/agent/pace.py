@@ -1,0 +1,28 @@
+"""How often the agent samples and publishes a job: less often where a node has many."""
+
+import math
+import time
+
+from slurm_profile.record.sampler import LAST_INTERVAL_S, default_interval_s
+from slurm_profile.store.publisher import LONGEST_PUBLISH_INTERVAL_S, publish_interval_s
+
+# The node's jobs share these. Without a cgroup only samples see memory, so a young job keeps some.
+SAMPLES_PER_S, PUBLICATIONS_PER_S = 16, 0.5
+# Each publication is a process, so the agent publishes less often than a wrapper.
+FIRST_PUBLICATION_S, _LEAST_PUBLISH_INTERVAL_S = 1.0, 4.0
+
+
+def next_sample_s(age_s: float, jobs: int) -> float:
+    crowded_s = min(jobs / SAMPLES_PER_S, age_s / 2, LAST_INTERVAL_S)
+    return next_beat_s(max(default_interval_s(age_s), crowded_s))
+
+
+def next_publication_s(age_s: float, jobs: int) -> float:
+    crowded_s = min(jobs / PUBLICATIONS_PER_S, LONGEST_PUBLISH_INTERVAL_S)
+    return next_beat_s(max(publish_interval_s(age_s), crowded_s, _LEAST_PUBLISH_INTERVAL_S))
+
+
+def next_beat_s(about_s: float) -> float:
+    """Intervals are powers of two on one clock, so a node's jobs share readings and errands."""
+    interval_s = 2.0 ** round(math.log2(about_s))
+    return (time.monotonic() // interval_s + 1) * interval_s
