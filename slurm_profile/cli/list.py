@@ -9,6 +9,9 @@ from slurm_profile.report.summary import job_summary
 
 EXAMPLES = ("profjob list", "profjob list --name water --all --json")
 
+# The findings of a whole list are judged beside this many runs that it does not list.
+_MOST_OTHER_RUNS = 100
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="only jobs of this name")
@@ -25,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
     found = finder.recent(None if args.all else args.limit + 1, args.name)
     jobs = found if args.all else found[: args.limit]
     if args.json:
-        output.print_json([job_summary(job, settings) for job in finder.with_other_runs(jobs)])
+        jobs = finder.with_other_runs(jobs, _MOST_OTHER_RUNS)
+        output.print_json([job_summary(job, settings) for job in jobs])
     elif jobs:
         from slurm_profile.report.terminal import job_table
 

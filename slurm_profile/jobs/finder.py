@@ -99,25 +99,28 @@ class Finder:
             self._keys(lambda c: {k: t for i in job_ids for k, t in c.with_id(i).items()})
         )
 
-    def with_other_runs(self, jobs: list[Job]) -> list[Job]:
-        """Each job, knowing the runs of its name."""
+    def with_other_runs(self, jobs: list[Job], most: int | None = None) -> list[Job]:
+        """Each job, knowing the runs of its name. At `most` so many are read, the nearest first."""
         wanted = [job for job in jobs if job.source != TABLE]
+        # A requeued job's folder is read again, for its earlier attempts.
+        at_hand = {
+            layout.key_of(j.recordings[0].path) for j in wanted if j.recordings and not j.attempt
+        }
 
-        def around(catalog: Catalog) -> Found:
-            found: Found = {}
+        def nearest(catalog: Catalog) -> Found:
+            nearness: Found = {}
             for job in wanted:
                 share = min(_MOST_RECORDINGS / EARLIER_RUNS / max(len(job.recordings), 1), 1)
                 counts = (math.ceil(share * count) for count in (EARLIER_RUNS, LATER_RUNS))
-                found |= catalog.around(job.name, job.start_time, *counts)
-            return found
+                keys = [
+                    k for k in catalog.around(job.name, job.start_time, *counts) if k not in at_hand
+                ]
+                nearness |= {key: -rank for rank, key in enumerate(keys)}
+            return nearness
 
-        have = {
-            layout.key_of(r.path) for job in jobs for r in job.recordings[:1] if not job.attempt
-        }
-        keys = [key for key in self._keys(around) if key not in have] if wanted else []
-        known = [job for job in wanted if not (job.recordings and job.attempt)]
+        keys = self._keys(nearest)[:most] if wanted else []
         recordings = read_folders(self._shelves(), keys, lambda problem: None)
-        known += jobs_from(recordings, ask_slurm=False)
+        known = wanted + jobs_from(recordings, ask_slurm=False)
         by_name = grouped(known, lambda job: job.name)
         for name, same in by_name.items():
             entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)

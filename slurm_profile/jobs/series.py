@@ -1,14 +1,15 @@
 """A job's samples: as a table, and on a common time axis for charts."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slurm_profile.jobs.combine import grouped
 from slurm_profile.jobs.model import Job
-from slurm_profile.store.format import GPU_FIGURES, GPU_LEVELS, SAMPLE_COLUMNS, Recording
+from slurm_profile.store.format import GPU_FIGURES, GPU_LEVELS, SAMPLE_COLUMNS, GpuUse, Recording
 from slurm_profile.store.reader import read_samples
 
 Values = NDArray[np.float64]
@@ -39,6 +40,7 @@ _GPU_LINES = (
 )
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
+_MOST_UNMERGED, _MOST_THREADS, _READ_AHEAD = 100_000, 4, 64
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,11 @@ def gpu_sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
     """Rows of `GPU_TABLE_COLUMNS`."""
     for recording in job.recordings:
         header, offset_s = recording.header, recording.header.start_time - job.start_time
-        for uuid, (t_s, *rest) in _gpu_rows(recording, ("t_s", "dt_s", *GPU_FIGURES)):
+        uuids: dict[float | None, str] = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
+        rows = read_samples(recording, GpuUse._fields, "gpu_samples") if uuids else []
+        for gpu, t_s, *rest in (row for row in rows if row[0] in uuids):
             when = (header.start_time + (t_s or 0), offset_s + (t_s or 0))
-            yield job.job, header.step, header.node, uuid, *when, *rest
+            yield job.job, header.step, header.node, uuids[gpu], *when, *rest
 
 
 def gpu_series_of(job: Job) -> Series:
@@ -82,41 +86,38 @@ def gpu_series_of(job: Job) -> Series:
     edges_s = np.linspace(0, span_s, MAX_BINS + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
     lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
-    for recording in job.recordings:
-        samples = grouped(_gpu_rows(recording, ("t_s", "dt_s", *_GPU_LINES)), lambda row: row[0])
+    columns = ("gpu", "t_s", "dt_s", *_GPU_LINES)
+    with_gpus = [recording for recording in job.recordings if recording.gpus]
+    for recording, table in _tables(with_gpus, "gpu_samples", columns, edges_s[1]):
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
-        for uuid in samples.keys() & rows.keys():
-            t_s, dt_s, *columns = np.array([row for _, row in samples[uuid]], dtype=float).T
-            for name, column in zip(_GPU_LINES, columns, strict=True):
-                line, values = lines[name][rows[uuid]], _held(t_s, dt_s, column, own_edges_s, name)
+        for gpu in recording.gpus:
+            _, t_s, dt_s, *figures = table[table[:, 0] == gpu.gpu].T
+            for name, column in zip(_GPU_LINES, figures, strict=True):
+                if gpu.uuid not in rows or not len(column):
+                    continue
+                line, values = (
+                    lines[name][rows[gpu.uuid]],
+                    _held(t_s, dt_s, column, own_edges_s, name),
+                )
                 added = line + values if name.startswith("own_") else np.fmax(line, values)
                 line[:] = np.where(np.isnan(added), np.fmax(line, values), added)
     lines["own_utilization"] = np.minimum(lines["own_utilization"], 1)
     return Series(edges_s, list(rows), lines)
 
 
-def _gpu_rows(
-    recording: Recording, columns: tuple[str, ...]
-) -> Iterator[tuple[str, list[float | None]]]:
-    uuids: dict[float | None, str] = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
-    rows = read_samples(recording, ("gpu", *columns), "gpu_samples") if uuids else []
-    return ((uuids[number], rest) for number, *rest in rows if number in uuids)
-
-
 def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, name: str) -> Values:
     """Each bin's mean over time, or its peak, of a figure that holds for its sample's span."""
-    overlap_s = np.minimum(t_s, edges_s[1:, None]) - np.maximum(t_s - dt_s, edges_s[:-1, None])
-    weights = np.where(np.isnan(values) | ~(overlap_s > 0), 0, overlap_s)
-    known_s = weights.sum(axis=1)
+    known = np.where(np.isnan(values), 0, dt_s)
+    known_s = _spread(t_s, dt_s, known, edges_s)
     if name in GPU_LEVELS:
-        found = np.where(weights > 0, values, 0).max(axis=1)
+        found = _peaks(t_s, values, edges_s)
     else:
-        found = weights @ np.nan_to_num(values) / np.maximum(known_s, 1e-9)
+        found = _spread(t_s, dt_s, values * known, edges_s) / np.maximum(known_s, 1e-9)
     return np.where(known_s > (edges_s[1] - edges_s[0]) / 2, found, np.nan)
 
 
 def series_of(job: Job) -> Series:
-    """Holds one recording's samples at a time, so memory does not grow with their number."""
+    """Holds few recordings' samples at a time, so memory does not grow with their number."""
     span_s = max(job.span_s, 1e-3)
     bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), MAX_BINS)
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
@@ -125,14 +126,14 @@ def series_of(job: Job) -> Series:
     lines = {name: np.full(shape, np.nan) for name in (*_RATES, *_PEAKS)}
     covered_s = np.zeros(shape)
     recorded_until_s = np.full(len(nodes), -np.inf)
-    for recording in job.recordings:
+    for recording, table in _tables(job.recordings, "samples", _COLUMNS, edges_s[1]):
         row, offset_s = nodes[recording.header.node], recording.header.start_time - job.start_time
         begins_s = max(offset_s, recorded_until_s[row])
         ends_s = max(offset_s + recording.status.elapsed_s, begins_s)
         covered_s[row] += np.diff(np.clip(edges_s, begins_s, ends_s))
         # Peaks add up only while an earlier recording still runs, not when one follows another.
         together = (edges_s[:-1] < recorded_until_s[row]) & (offset_s < recorded_until_s[row])
-        for name, values in _binned(recording, edges_s - offset_s):
+        for name, values in _binned(table, edges_s - offset_s):
             if recording.totals.cpu_s is None and name not in _NODE_WIDE:
                 continue
             line = lines[name][row]
@@ -149,23 +150,50 @@ def series_of(job: Job) -> Series:
     return Series(edges_s, list(nodes), lines)
 
 
-def _binned(recording: Recording, edges_s: Values) -> Iterator[tuple[str, Values]]:
-    """Amounts spread over the bins that their sample spans, and peaks held across them."""
-    table = np.array(read_samples(recording, _COLUMNS), dtype=float).reshape(-1, len(_COLUMNS))
-    table = table[np.isfinite(table[:, :2]).all(axis=1)]
+def _tables(
+    recordings: list[Recording], table: str, columns: tuple[str, ...], bin_s: float
+) -> Iterator[tuple[Recording, Values]]:
+    """Each one's samples. Of very many, SQLite merges each half of a bin, on several cores."""
+    width_s = bin_s / 2 if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0
+    times = [columns.index("t_s"), columns.index("dt_s")]
+
+    def read(recording: Recording) -> tuple[Recording, Values]:
+        rows = read_samples(recording, columns, table, width_s)
+        found = np.array(rows, dtype=float).reshape(-1, len(columns))
+        return recording, found[np.isfinite(found[:, times]).all(axis=1)]
+
+    if not width_s:
+        yield from map(read, recordings)
+        return
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
+        for first in range(0, len(recordings), _READ_AHEAD):
+            yield from pool.map(read, recordings[first : first + _READ_AHEAD])
+
+
+def _binned(table: Values, edges_s: Values) -> Iterator[tuple[str, Values]]:
     if not len(table):
         return
     column = dict(zip(_COLUMNS, table.T, strict=True))
-    times_s = np.concatenate([[column["t_s"][0] - column["dt_s"][0]], column["t_s"]])
-    outside = (edges_s[1:] <= times_s[0]) | (edges_s[:-1] >= times_s[-1])
+    t_s, dt_s = column["t_s"], column["dt_s"]
+    outside = (edges_s[1:] <= t_s[0] - dt_s[0]) | (edges_s[:-1] >= t_s[-1])
     for name, parts in _RATES.items():
         amounts = np.sum([column[part] for part in parts], axis=0)
         if not np.isnan(amounts).all():
-            running = np.concatenate([[0], np.nancumsum(amounts)])
-            yield name, np.where(outside, np.nan, np.diff(np.interp(edges_s, times_s, running)))
-    # Each bin takes the samples that end in it, and the one that is under way at its own end.
-    first = np.searchsorted(column["t_s"], edges_s[:-1], side="right").clip(max=len(table) - 1)
-    last = np.searchsorted(column["t_s"], edges_s[1:]).clip(max=len(table) - 1)
+            yield name, np.where(outside, np.nan, _spread(t_s, dt_s, amounts, edges_s))
     for name in _PEAKS:
-        peaks = np.fmax(np.fmax.reduceat(column[name], first), column[name][last])
-        yield name, np.where(outside, np.nan, peaks)
+        yield name, np.where(outside, np.nan, _peaks(t_s, column[name], edges_s))
+
+
+def _spread(t_s: Values, dt_s: Values, amounts: Values, edges_s: Values) -> Values:
+    """Each bin's part of amounts that are spread over their samples' spans."""
+    times_s = np.concatenate([[t_s[0] - dt_s[0]], t_s])
+    running: Values = np.interp(edges_s, times_s, np.concatenate([[0], np.nancumsum(amounts)]))
+    return running[1:] - running[:-1]
+
+
+def _peaks(t_s: Values, levels: Values, edges_s: Values) -> Values:
+    """Each bin takes the samples that end in it, and the one that is under way at its own end."""
+    first = np.searchsorted(t_s, edges_s[:-1], side="right").clip(max=len(t_s) - 1)
+    last = np.searchsorted(t_s, edges_s[1:]).clip(max=len(t_s) - 1)
+    peaks: Values = np.fmax(np.fmax.reduceat(levels, first), levels[last])
+    return peaks

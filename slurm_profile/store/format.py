@@ -342,6 +342,20 @@ def create_table(table: str, row_type: type[Any], first: Iterable[str] = ()) -> 
     return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
 
 
+def merged(table: str, name: str) -> str:
+    """SQL for a column of several samples as one."""
+    if name in ("gpu", "t_s", *(LEVELS if table == "samples" else GPU_LEVELS)):
+        return f"max({name})"
+    if table == "samples" or name in ("dt_s", *GPU_AMOUNTS):
+        return f"sum({name})"
+    return f"sum({name} * dt_s) / sum(({name} NOT NULL) * dt_s)"
+
+
+def spans(table: str, width_s: float) -> str:
+    """SQL for what the samples have in common that merge into one of that width."""
+    return f"{'gpu, ' * (table != 'samples')}CAST(t_s / {float(width_s)} AS INTEGER)"
+
+
 def schema() -> str:
     tables = [create_table(table, row_type) for row_type, table in TABLES.items()]
     samples = create_table("samples", Usage, ["t_s REAL", "dt_s REAL"])

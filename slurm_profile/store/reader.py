@@ -30,10 +30,14 @@ from slurm_profile.store.format import (
     Usage,
     Work,
     column_types,
+    merged,
+    spans,
 )
 
 _Row = TypeVar("_Row")
-_TYPES: dict[type[Any], dict[str, tuple[type, ...]]] = {}
+# A column's place in the file, its name, its types, and the limit of a number in it.
+_Column = tuple[int, str, tuple[type, ...], int]
+_COLUMNS: dict[tuple[type[Any], tuple[str, ...]], list[_Column]] = {}
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
 # Many times the largest recording.
@@ -69,13 +73,20 @@ def read_owned(path: str, owner: int) -> bytes:
 
 
 def read_samples(
-    recording: Recording, columns: Sequence[str], table: str = "samples"
+    recording: Recording, columns: Sequence[str], table: str = "samples", width_s: float = 0
 ) -> list[tuple[float | None, ...]]:
-    """The samples in order of time. A column that the file lacks is all None."""
+    """The samples in order of time. A column that the file lacks is all None.
+
+    With a `width_s`, those that end in one span of that width are merged.
+    """
     with opened(recording.path, recording.owner) as database:
         present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
-        chosen = ", ".join(f"{name} + 0" if name in present else "NULL" for name in columns)
-        return database.execute(f"SELECT {chosen} FROM {table} ORDER BY t_s").fetchall()
+        wanted = (merged(table, name) if width_s else name for name in columns)
+        chosen = (
+            f"{w} + 0" if n in present else "NULL" for n, w in zip(columns, wanted, strict=True)
+        )
+        rest = f"GROUP BY {spans(table, width_s)}" if width_s else "ORDER BY t_s"
+        return database.execute(f"SELECT {', '.join(chosen)} FROM {table} {rest}").fetchall()
 
 
 def read_spans(recording: Recording, width_s: float, amounts: Sequence[str]) -> list[list[float]]:
@@ -134,21 +145,33 @@ def read_rows(
     bound: Sequence[object] = (),
 ) -> list[_Row]:
     """Raises ValueError for a value that the format does not allow."""
-    types = _TYPES.get(row_type) or _TYPES.setdefault(row_type, column_types(row_type))
-    present = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
-    names = [name for name in types if name in present]
-    rows = database.execute(f"SELECT {', '.join(names) or '*'} FROM {table} {clauses}", bound)
-    found = rows.fetchall()
-    for name, column in zip(names, zip(*found, strict=True), strict=False):
-        limit = _MAX_TIME if name.endswith("_time") else _MAX_NUMBER
-        kinds = types[name]
-        if not set(map(type, column)).issubset(kinds) or (
-            kinds[0] is not str and not all(0 <= value < limit for value in filter(None, column))
-        ):
-            raise ValueError(f"a bad value in `{table}.{name}`")
-    if len(names) == len(types):
-        return [row_type(*row) for row in found]
-    return [row_type(**dict(zip(names, row, strict=False))) for row in found]
+    cursor = database.execute(f"SELECT * FROM {table} {clauses}", bound)
+    if not (rows := cursor.fetchall()):
+        return []
+    present = tuple([column[0] for column in cursor.description])
+    columns = _columns(row_type, present)
+    for index, name, kinds, limit in columns:
+        for row in rows:
+            value = row[index]
+            if type(value) not in kinds or (limit and value and not 0 <= value < limit):
+                raise ValueError(f"a bad value in `{table}.{name}`")
+    fields = row_type._fields  # type: ignore[attr-defined]
+    if present == fields:
+        return [row_type(*row) for row in rows]
+    if len(columns) == len(fields):
+        return [row_type(*[row[column[0]] for column in columns]) for row in rows]
+    return [row_type(**{name: row[index] for index, name, _, _ in columns}) for row in rows]
+
+
+def _columns(row_type: type[Any], present: tuple[str, ...]) -> list[_Column]:
+    if (row_type, present) not in _COLUMNS:
+        _COLUMNS[row_type, present] = [
+            (present.index(name), name, kinds, 0 if kinds[0] is str else limit)
+            for name, kinds in column_types(row_type).items()
+            for limit in [_MAX_TIME if name.endswith("_time") else _MAX_NUMBER]
+            if name in present
+        ]
+    return _COLUMNS[row_type, present]
 
 
 @contextlib.contextmanager

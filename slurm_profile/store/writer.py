@@ -10,28 +10,19 @@ from typing import Any
 from slurm_profile.store.format import (
     APPLICATION_ID,
     FORMAT_VERSION,
-    GPU_AMOUNTS,
-    GPU_FIGURES,
-    GPU_LEVELS,
-    LEVELS,
+    SAMPLE_COLUMNS,
     TABLES,
     Gpu,
     GpuUse,
     Usage,
+    merged,
     schema,
+    spans,
 )
 from slurm_profile.text import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
 MAX_SAMPLES, MAX_SAMPLES_PER_GPU = 4096, 1024
-
-_MERGED = ", ".join(f"{'max' if name in LEVELS else 'sum'}({name})" for name in Usage._fields)
-_GPU_MERGED = ", ".join(
-    f"{'max' if name in GPU_LEVELS else 'sum'}({name})"
-    if name in GPU_LEVELS + GPU_AMOUNTS
-    else f"sum({name} * dt_s) / sum(({name} NOT NULL) * dt_s)"
-    for name in GPU_FIGURES
-)
 
 
 class Writer:
@@ -43,8 +34,8 @@ class Writer:
         self._tables: dict[type[Any], list[tuple[Any, ...]]] = {}
         self._written: dict[type[Any], list[tuple[Any, ...]]] = {}
         self._series = self._samples, self._gpu_samples = (
-            _Series("samples", "", _MERGED, MAX_SAMPLES),
-            _Series("gpu_samples", "gpu,", _GPU_MERGED, MAX_SAMPLES_PER_GPU),
+            _Series("samples", SAMPLE_COLUMNS, MAX_SAMPLES),
+            _Series("gpu_samples", GpuUse._fields, MAX_SAMPLES_PER_GPU),
         )
         try:
             self.database = self._create(path or ":memory:")
@@ -157,13 +148,13 @@ def _replacement(table: str, names: tuple[str, ...]) -> str:
 
 
 class _Series:
-    """A table of samples that stays within `most` rows for each value of its `key`."""
+    """A table of samples that stays within `most` rows for each of its `keys`, which are GPUs."""
 
-    def __init__(self, table: str, key: str, merged: str, most: int) -> None:
+    def __init__(self, table: str, columns: Sequence[str], most: int) -> None:
         self.new: list[tuple[Any, ...]] = []
         self.count = 0
         self.keys = 1
-        self._table, self._key, self._merged, self._most = table, key, merged, most
+        self._table, self._columns, self._most = table, columns, most
         self._width_s = 1 / 64
 
     def write(self, database: sqlite3.Connection) -> int:
@@ -181,11 +172,9 @@ class _Series:
         # Widths double, so that a span already merged never straddles two new ones.
         while elapsed_s / self._width_s > self._most * 0.75:
             self._width_s *= 2
-        run(
-            f"CREATE TEMP TABLE merged AS SELECT {self._key} max(t_s) AS t_s, sum(dt_s), "
-            f"{self._merged} FROM {table} "
-            f"GROUP BY {self._key} CAST(t_s / {self._width_s} AS INTEGER)"
-        )
+        columns = ", ".join(f"{merged(table, name)} AS {name}" for name in self._columns)
+        groups = spans(table, self._width_s)
+        run(f"CREATE TEMP TABLE merged AS SELECT {columns} FROM {table} GROUP BY {groups}")
         run(f"DELETE FROM {table}")
         left = run(f"INSERT INTO {table} SELECT * FROM merged ORDER BY t_s").rowcount
         run("DROP TABLE merged")
