@@ -97,17 +97,19 @@ def array(tasks):
         env, calls = counting_squeue(folder)
         told = {"SLURMD_NODENAME": "n1", "SLURM_ARRAY_JOB_ID": "1"}
         receive, send = os.pipe()
-        wrappers = []
+        wrappers, log = [], (folder / "log").open("a")
         for task in map(str, range(1, tasks + 1)):
             own = env | told | {"SLURM_JOB_ID": task, "SLURM_ARRAY_TASK_ID": task}
             words = [BIN / "profjob", "--quiet", "--", "cat"]
-            wrappers.append(subprocess.Popen(words, env=own, stdin=receive))
+            wrappers.append(subprocess.Popen(words, env=own, stdin=receive, stderr=log))
             time.sleep(0.15)
         time.sleep(20)
         began = time.monotonic()
         os.close(send)
         failed = sum(bool(wrapper.wait()) for wrapper in wrappers)
-        _tell(f"{tasks} wrappers, {failed} failed", folder / "store", began, calls)
+        log.close()
+        warned = (folder / "log").read_text().count("\n")
+        _tell(f"{tasks} wrappers, {failed} failed, {warned} warned", folder / "store", began, calls)
     with scratch() as folder, Node(folder) as node:
         for job in range(1, tasks + 1):
             node.hook("prolog", job)

@@ -1,13 +1,17 @@
 """An install under a prefix, whose hooks a test can run as Slurm does."""
 
 import contextlib
+import fcntl
 import getpass
 import json
 import os
+import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
+from slurm_profile.store.reader import read_recording
 from support import PROFJOB, wait_for
 
 
@@ -62,3 +66,77 @@ class Site:
             return not processes_naming(self.hooks)
 
         wait_for(all_gone, 90)
+
+
+class LoneAgent(Site):
+    """The real hooks and agent without Slurm. A test starts the agent, since it holds the lock.
+
+    A job's script runs under a shell that has slurmstepd's name and title. Asked about a job,
+    `squeue` notes that, and says that it is running until it has been ended.
+    """
+
+    SQUEUE = """#!/bin/sh
+while [ "$1" != -j ]; do shift; done
+echo "$2" >>{home}/asked
+[ -e {home}/ended.$2 ] && state=COMPLETED || state=RUNNING
+echo "$2|$2|$state|0:0|small||1:00:00|||||cpu=1,node=1|0|1|1|"
+"""
+
+    def __init__(self, home):
+        super().__init__(home / "site")
+        self.home, self.process, self._steps = home, None, {}
+        self.run("install")
+        (home / "bin").mkdir()
+        (home / "bin/squeue").write_text(self.SQUEUE.format(home=home))
+        (home / "bin/squeue").chmod(0o755)
+        shutil.copy("/bin/sh", home / "slurmstepd")
+        folder = self.spool / "nodes" / os.uname().nodename
+        folder.mkdir(0o700, parents=True)
+        self._lock = os.open(folder / "agent.lock", os.O_WRONLY | os.O_CREAT)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def start(self, env=None):
+        program = [sys.executable, "-m", "slurm_profile.site.agent", self.settings, self.spool]
+        env = (env or os.environ) | {"PATH": f"{self.home}/bin:/usr/bin:/bin"}
+        command = ["sh", "-c", 'exec "$@" --stay 9<&0 </dev/null', "sh", *program]
+        self.process = subprocess.Popen(command, env=env, stdin=self._lock)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def begin(self, job, script="cat"):
+        """The job goes on until its standard input is closed."""
+        assert self.hook("prolog", job=job, SLURM_JOB_CPUS_PER_NODE="1") == 0
+        self._steps[job] = subprocess.Popen(
+            [f"slurmstepd: [{job}.batch]", "-c", 'sh -c "$0"; sleep 0.3', script],
+            executable=self.home / "slurmstepd",
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        return self._steps[job]
+
+    def end(self, *jobs, epilog=True):
+        for job in jobs:
+            self._steps[job].stdin.close()
+        for job in jobs:
+            assert self._steps.pop(job).wait() == 0
+            (self.home / f"ended.{job}").touch()
+            assert not epilog or self.hook("epilog", job=job) == 0
+
+    def recordings(self, job="*"):
+        paths = self.store.glob(f"*/recordings/*/test.{job}/*.sqlite")
+        return [read_recording(str(path)) for path in sorted(paths)]
+
+    def completed(self, job):
+        """Waits for its last recording."""
+        return wait_for(lambda: [r for r in self.recordings(job) if r.status.state == "COMPLETED"])[
+            0
+        ]
+
+    def close(self):
+        self.end(*self._steps, epilog=False)
+        if self.process:
+            self.kill()
+        self.stop()
+        os.close(self._lock)

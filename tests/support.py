@@ -98,6 +98,7 @@ def record(
     start=0.0,
     samples=20,
     sruns=0,
+    suspended_s=0.0,
     request=None,
     machine=None,
     program="app",
@@ -137,7 +138,9 @@ def record(
     threads = round(sampler.totals().cpu_peak_cores + 0.4) or 1
     writer.replace(Header, [header])
     writer.replace(Request, [Request(**asked | (request or {}))])
-    writer.replace(Status, [Status(state, elapsed_s, exit_code, sruns=sruns)])
+    writer.replace(
+        Status, [Status(state, elapsed_s, exit_code, sruns=sruns, suspended_s=suspended_s)]
+    )
     writer.replace(Usage, [sampler.totals()])
     writer.replace(Demand, sampler.demand())
     writer.replace(Detail, details)

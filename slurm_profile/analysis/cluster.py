@@ -72,11 +72,16 @@ class Waster(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterReview:
-    """Users, accounts and workloads come with the most wasteful first."""
+    """Users, accounts and workloads come with the most wasteful first.
+
+    `recorded_cpu_s` is what the recorded jobs held in all, beside what their recorders used.
+    """
 
     since: float | None
     until: float | None
     recorded: int
+    recorded_cpu_s: float
+    recorder_cpu_s: float | None
     total: Use
     partitions: list[Use]
     users: list[Use]
@@ -99,10 +104,13 @@ def review_cluster(
     partition = jobs["cluster"].fillna(UNKNOWN) + "/" + partition if several else partition
     total = _uses(jobs, pd.Series("all", jobs.index), waits=True)
     running = [line for line in lines if line.cpu_efficiency_now is not None and until is None]
+    recorded = jobs[jobs["recorded"] > 0]
     return ClusterReview(
         since=since or _known(jobs["began"].min()),
         until=until or _known(jobs["ended"].max()),
-        recorded=int(jobs["recorded"].sum()),
+        recorded=len(recorded),
+        recorded_cpu_s=float((recorded["elapsed_s"] * recorded["cpus"]).sum()),
+        recorder_cpu_s=_known(recorded["recorder_cpu_s"].sum(min_count=1)),
         total=total[0] if total else Use("all", 0, *[None] * 10),
         partitions=sorted(_uses(jobs, partition, True), key=lambda use: -(use.core_hours or 0)),
         users=_uses(jobs, user),

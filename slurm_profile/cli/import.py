@@ -51,9 +51,10 @@ def run(args: argparse.Namespace) -> None:
         return
     settings, _ = output.open_store()
     with open(0 if args.file == "-" else args.file, "rb") as file:
-        data = file.read(MAX_BYTES + 1)
+        too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
+        data = b"" if too_large else file.read(MAX_BYTES + 1)
     name = "standard input" if args.file == "-" else storable(os.path.basename(args.file))
-    if len(data) > MAX_BYTES:
+    if too_large or len(data) > MAX_BYTES:
         raise ProfjobError(f"{printable(name)} is larger than 1 GiB\nImport it in parts.")
     gc.disable()  # It would walk a million rows, again and again, and find no garbage.
     found = read_sacct(data, name)

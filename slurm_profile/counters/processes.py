@@ -7,6 +7,7 @@ children: a child that ends in mid-read is then missed for one reading, and neve
 
 from collections.abc import Callable, Iterable
 
+from slurm_profile.counters.births import Births
 from slurm_profile.counters.budget import Budget
 from slurm_profile.counters.files import PAGE_BYTES, read_bytes
 from slurm_profile.counters.process import (
@@ -19,7 +20,6 @@ from slurm_profile.counters.process import (
     read_schedule,
     read_stat,
 )
-from slurm_profile.folders import list_folder
 
 COUNT_FIELDS = ("cpu_user_s", "cpu_system_s", "major_faults", *IO_FIELDS)
 Counts = tuple[float, ...]
@@ -76,12 +76,11 @@ class ProcessTree:
         self._excluded = excluded
         self._clock = cpu_clock_s if proc == "/proc" else lambda pid: None
         # One root is a new process, so older ones can be passed over. Several may be of any age.
-        self._listed: set[str] | None = None if len(self.handed_to) == 1 else set()
-        self._last_pid = min(self.handed_to)
-        self._settled = False
+        self._births = Births(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
         self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
         self._counts = NO_COUNTS
         self._behind: list[Member] = []
+        self._reused: list[int] = []
         self._heirs: set[int | None] = set()
         self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
 
@@ -106,6 +105,8 @@ class ProcessTree:
                 stat = read_stat(pid, self.proc)
                 if stat is None or stat.start_ticks != member.stat.start_ticks:
                     gone[pid] = member
+                    if stat:
+                        self._reused.append(pid)
                     continue
                 if stat.children_faults != member.stat.children_faults:
                     bereft.add(pid)
@@ -204,7 +205,8 @@ class ProcessTree:
 
     def _discover(self) -> list[Member]:
         children: dict[int, list[Member]] = {}
-        for pid in self._new_pids():
+        reused, self._reused = self._reused, []
+        for pid in dict.fromkeys([*self._births.since_last(), *reused]):
             known = pid in self.members or pid in self.handed_to
             if not known and (stat := read_stat(pid, self.proc)) and not self._excluded(pid):
                 children.setdefault(stat.parent, []).append(Member(pid, stat))
@@ -214,24 +216,3 @@ class ProcessTree:
             self.members[member.pid] = member
             found += children.pop(member.pid, [])
         return found
-
-    def _new_pids(self) -> list[int]:
-        """The processes that may have started since the last look."""
-        words = read_bytes(f"{self.proc}/loadavg").split()
-        before, last = self._last_pid, int(words[4]) if len(words) > 4 else 0
-        # One more look after each change finds a process that had its id but was not yet listed.
-        if self._settled and last == before:
-            return []
-        self._settled, self._last_pid = last == before > 0, last
-        names = {name for name in list_folder(self.proc) if name.isdigit()}
-        unlisted = set() if self._listed is None else names - self._listed
-        self._listed = names
-        if before < last and last - before < len(names):
-            issued = names.intersection(map(str, range(before + 1, last + 1)))
-        elif before < last:
-            issued = {name for name in names if before < int(name) <= last}
-        elif before > last or not last:  # The ids have wrapped, or the kernel does not say.
-            issued = {name for name in names if not 0 < last < int(name) <= before}
-        else:
-            issued = set()
-        return sorted(map(int, issued | unlisted))

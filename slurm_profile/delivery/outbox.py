@@ -48,6 +48,15 @@ def addressed(
     return Envelope(recipients, subject, time.time()), message.as_bytes(policy=policy)
 
 
+def packed(envelope: Envelope, data: bytes) -> bytes:
+    return json.dumps(envelope).encode() + b"\n" + data
+
+
+def unpacked(whole: bytes) -> tuple[Envelope, bytes]:
+    line, _, data = whole.partition(b"\n")
+    return Envelope(*json.loads(line)), data
+
+
 class Outbox:
     """`log` hears of each mail that is put off or given up."""
 
@@ -60,7 +69,7 @@ class Outbox:
         path = self._path(due_time)
         try:
             with open(os.open(f"{path}.partial", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(json.dumps(envelope).encode() + b"\n" + data)
+                file.write(packed(envelope, data))
             os.rename(f"{path}.partial", path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -86,7 +95,7 @@ class Outbox:
             try:
                 os.rename(path, claimed := self._path(time.time() + _CLAIM_S))
                 with open(claimed, "rb") as file:
-                    envelope, data = Envelope(*json.loads(file.readline())), file.read()
+                    envelope, data = unpacked(file.read())
             except OSError:  # Another has it.
                 continue
             except (ValueError, TypeError):

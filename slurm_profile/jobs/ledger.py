@@ -17,7 +17,6 @@ from slurm_profile.jobs.model import Job
 from slurm_profile.jobs.owners import is_readable, own_shelves
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
-from slurm_profile.slurm.environment import Request
 from slurm_profile.store import history, layout
 from slurm_profile.store.reader import UnreadableRecording, read_samples
 from slurm_profile.store.shelves import Shelf, all_shelves
@@ -53,6 +52,7 @@ class Line(NamedTuple):
     gpu_utilization: float | None = None
     work: str = ""
     rate: float | None = None
+    recorder_cpu_s: float | None = None
     cpu_efficiency_now: float | None = None
     gpu_utilization_now: float | None = None
 
@@ -73,7 +73,7 @@ def read_ledger(settings: Settings, skip: Callable[[str], None], progress: Progr
         raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     readable = list(filter(is_readable, others))
     groups = [own_shelves(settings), *grouped(readable, lambda shelf: shelf.owner).values()]
-    lines = with_cache(settings.store, "ledger-1", lambda db: _recorded(db, groups, skip, progress))
+    lines = with_cache(settings.store, "ledger-2", lambda db: _recorded(db, groups, skip, progress))
     entries = history.recent(settings.store, skip, None)
     return Ledger(_once_each(lines, [entry.job for entry in entries]), len(others) - len(readable))
 
@@ -153,6 +153,7 @@ def _recorded_line(job: Job) -> Line:
         gpu_utilization=job.gpu_utilization,
         work=f"{job.command} {sorted(job.parameters.items())}",
         rate=job.rate,
+        recorder_cpu_s=job.recorder_cpu_s,
     )
     if not job.running or job.unmeasured:
         return line
@@ -188,11 +189,10 @@ def _latest(rows: list[tuple[float | None, ...]]) -> list[tuple[float | None, ..
 
 
 def _accounted_line(job: AccountedJob) -> Line:
-    times = {name: getattr(job, name) for name in ("submit_time", "eligible_time", "start_time")}
     return Line(
         *(job.job, job.cluster, job.attempt, job.user, job.account, job.name or UNNAMED),
         *(job.partition, job.state or states.ENDED, job.start_time, job.elapsed_s),
-        *(Request(**times).queue_wait_s, job.nodes, job.node_list),
+        *(job.request.queue_wait_s, job.nodes, job.node_list),
         *(job.cpus, job.gpus, job.mem_bytes),
         *(job.cpu_efficiency, job.mem_peak_bytes),
     )

@@ -308,5 +308,9 @@ class Job(NamedTuple):
         return self.request.queue_wait_s
 
     @property
+    def recorder_cpu_s(self) -> float | None:
+        return sum_of_all(recording.status.recorder_cpu_s for recording in self.recordings)
+
+    @property
     def samples(self) -> int:
         return sum(recording.samples for recording in self.recordings)

@@ -103,20 +103,20 @@ class Recorder:
         self._writer.replace(Header, [self.header])
         self._writer.replace(Request, [self._request])
         self._publisher = Publisher(settings.store, self._path, settings.spool)
-        self._sampled_s = self._saved_s = self._publish_at_s = self._due_s = time.monotonic()
+        self._sampled_s = self._saved_s = self._publish_at_s = self.due_s = time.monotonic()
 
     def sample(self, urgent: bool) -> None:
         """Take a sample, and save and publish the recording if that is due or `urgent`."""
         now_s = time.monotonic()
         age_s = now_s - self._timeline.started_s
-        self._due_s = now_s + (self._interval_s or default_interval_s(age_s))
+        self.due_s = now_s + (self._interval_s or default_interval_s(age_s))
         self._add_sample(now_s, urgent)
         if self._gpus:
             self._gpus.ask()
         if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
             self._publish()
             self._publish_at_s = now_s + publish_interval_s(age_s)
-        elif self._due_s > self._saved_s + UNSAVED_S:
+        elif self.due_s > self._saved_s + UNSAVED_S:
             self._write_totals()
             self._writer.commit()
 
@@ -125,7 +125,7 @@ class Recorder:
         while True:
             gpus = self._gpus if self._gpus and not self._gpus.report.last else None
             watched = [bell.descriptor, *self._inbox.descriptors()]
-            ready = readable([*watched, gpus.reports] if gpus else watched, self._due_s)
+            ready = readable([*watched, gpus.reports] if gpus else watched, self.due_s)
             self._notice_suspension()
             if bell.descriptor in ready:
                 bell.clear()
@@ -136,7 +136,7 @@ class Recorder:
                 return False
             elif ready:
                 time.sleep(_GATHER_S)
-            if time.monotonic() >= self._due_s:
+            if time.monotonic() >= self.due_s:
                 return False
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
@@ -176,10 +176,10 @@ class Recorder:
     def _notice_suspension(self) -> None:
         """We can't know when we were stopped, only that it was before this sample was due."""
         now_s = time.monotonic()
-        if now_s > self._due_s + _LATE_S:
+        if now_s > self.due_s + _LATE_S:
             time.sleep(_RESUMING_S)
             if self._workload.was_stopped():
-                self._timeline.suspend(self._due_s, now_s)
+                self._timeline.suspend(self.due_s, now_s)
 
     def _add_sample(self, clock_s: float, thorough: bool) -> None:
         self._progress.read()

@@ -123,6 +123,9 @@ class WorkloadUsage:
             share = max(1 - self.own_cpu_s() / used_s, 0) if used_s else 0
             found["cpu_user_s"] *= share
             found["cpu_system_s"] *= share
+            # Its counter can be reset, and a process can be moved out of it.
+            if used_s * share < tree["cpu_user_s"] + tree["cpu_system_s"]:
+                del found["cpu_user_s"], found["cpu_system_s"]
         if "mem_bytes" in found:
             self.sources["memory"] = source
             own_bytes = read_memory(os.getpid()).anon_bytes + self._helpers_bytes()

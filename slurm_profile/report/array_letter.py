@@ -13,6 +13,7 @@ from slurm_profile.report import wording
 from slurm_profile.report.figure import COLOURS, Chart, new_axes, time_unit, to_png
 from slurm_profile.report.job_letter import in_subject, job_title
 from slurm_profile.report.letter import Letter, Picture
+from slurm_profile.report.overhead import overhead_of
 from slurm_profile.report.templating import render
 from slurm_profile.report.wording import Table
 from slurm_profile.slurm import states
@@ -65,7 +66,8 @@ def array_letter(
         closing=f"{_cost(tasks, settings)}For one task's curves: `profjob report {tasks[0].job}`",
     )
     every = _listing("Every task", tasks, _MOST_PAGE_ROWS)
-    page = render("array.html", letter=letter, charts=charts, tables=[letter.tables[0], every])
+    tables, overhead = [letter.tables[0], every], overhead_of(tasks)
+    page = render("array.html", letter=letter, charts=charts, tables=tables, overhead=overhead)
     return replace(
         letter,
         pictures=[Picture(chart.title, to_png(chart)) for chart in charts],

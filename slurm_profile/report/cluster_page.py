@@ -9,6 +9,7 @@ from slurm_profile.analysis.cluster import ClusterReview, Point
 from slurm_profile.report import cluster_text
 from slurm_profile.report.figure import Chart, Plot, time_unit, to_png
 from slurm_profile.report.letter import Letter, Picture
+from slurm_profile.report.overhead import overhead
 from slurm_profile.report.templating import render
 from slurm_profile.report.wording import Table
 from slurm_profile.units import DAY_S, HOUR_S
@@ -41,6 +42,7 @@ def cluster_letter(review: ClusterReview, currency: str, notes: list[str]) -> Le
 def _page(review: ClusterReview, currency: str, notes: list[str], charts: list[Chart]) -> str:
     return render(
         "cluster.html",
+        overhead=overhead(review.recorded, review.recorder_cpu_s, review.recorded_cpu_s),
         about=cluster_text.about(review),
         headline=cluster_text.headline(review),
         evidence=cluster_text.evidence(review),

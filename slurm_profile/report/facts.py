@@ -232,18 +232,4 @@ def method_facts(job: Job) -> Facts:
         *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),
         ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
         ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
-        ("Cost of recording", _overhead(job)),
     ]
-
-
-def _overhead(job: Job) -> str:
-    cpu_s = sum(r.status.recorder_cpu_s or 0 for r in job.recordings)
-    if job.by_agent:
-        return (
-            f"The site's agent spent {show_duration(cpu_s or None)} of CPU time, outside the job."
-        )
-    mem_bytes = max(r.status.recorder_mem_bytes or 0 for r in job.recordings)
-    return (
-        f"{counted(len(job.recordings), 'recorder')}: {show_duration(cpu_s or None)} of CPU time "
-        f"in all, and at most {show_bytes(mem_bytes or None)} of memory each."
-    )

@@ -50,7 +50,7 @@ def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
     charts = job_charts(job) if job.recordings else []
     return replace(
         letter,
-        page=(f"profjob-{safe_name(job.job)}.html", job_page(job, settings, charts)),
+        page=(f"profjob-{safe_name(job.job)}.html", job_page(job, settings, charts, verdict)),
         pictures=[Picture(c.title, to_png(c), c.caption) for c in charts[:_MOST_PICTURES]],
         closing=f"{letter.closing}The full page is attached: open it in a browser.",
     )

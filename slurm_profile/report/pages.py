@@ -11,10 +11,11 @@ from slurm_profile.report import charts, comparison_text, facts, gpu_facts, scal
 from slurm_profile.report.comparison_tables import tables
 from slurm_profile.report.figure import Chart
 from slurm_profile.report.gpu_charts import crossover_chart
+from slurm_profile.report.overhead import overhead_of
 from slurm_profile.report.phases import phases_of
 from slurm_profile.report.scaling_charts import scaling_charts
 from slurm_profile.report.templating import render
-from slurm_profile.report.verdict import verdict_of
+from slurm_profile.report.verdict import Verdict, verdict_of
 from slurm_profile.report.wording import Table
 from slurm_profile.text import singular
 
@@ -23,9 +24,12 @@ MOST_ROWS = 32
 _MOST_GPUS = 4
 
 
-def job_page(job: Job, settings: Settings, drawn: list[Chart] | None = None) -> str:
-    """`drawn` are the job's charts, if they are at hand or not wanted."""
-    verdict = verdict_of(job, settings)._asdict() | {"job": job}
+def job_page(
+    job: Job, settings: Settings, drawn: list[Chart] | None = None, judged: Verdict | None = None
+) -> str:
+    """`drawn` are the job's charts and `judged` is its verdict, if they are at hand."""
+    verdict = (judged or verdict_of(job, settings))._asdict()
+    verdict |= {"job": job, "overhead": overhead_of([job])}
     if job.source == TABLE:
         known = facts.imported_facts(job, settings)
         return render("imported.html", **verdict, facts=known)
@@ -71,6 +75,7 @@ def comparison_page(
     return render(
         "comparison.html",
         comparison=comparison,
+        overhead=overhead_of([run for g in comparison.groups for run in (*g.runs, *g.left_out)]),
         headline=headline,
         evidence=evidence,
         more=more,

@@ -87,6 +87,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "core_hours": cost_of(job, settings, CORE_HOURS).amount,
         "gpu_hours": cost_of(job, settings, GPU_HOURS).amount,
         "samples": job.samples,
+        "recorder_cpu_s": job.recorder_cpu_s,
         "recorded_nodes": [node.name for node in job.node_uses],
         "steps": [
             {

@@ -23,7 +23,12 @@ def main(settings_file: str, spool: str, stay: bool) -> None:
         raise ProfjobError(f"{settings_file} has no [site] store")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _DESCRIPTORS), hard))
-    agent, folder = Agent(settings_file, site, spool), node_folder(spool)
+    folder = node_folder(spool)
+
+    def has_lock() -> bool:
+        return service.keep_lock(f"{folder}/agent.lock", agent.commons.registry.make_folders)
+
+    agent: Agent = Agent(settings_file, site, spool, has_lock)
     service.begin(None if stay else os.path.join(folder, "agent.log"), agent.stop)
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         print(_OOM_SCORE, file=file)

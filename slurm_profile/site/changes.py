@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Callable
 from typing import NamedTuple
@@ -60,8 +59,7 @@ def folder_with(path: str, mode: int, uid: int = -1, gid: int = -1) -> list[Chan
 
 
 def removal(path: str) -> list[Change]:
-    remove = shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink
-    return [Change("remove", path, lambda: remove(path))] if os.path.lexists(path) else []
+    return [Change("remove", path, lambda: os.unlink(path))] if os.path.lexists(path) else []
 
 
 def apply(change: Change) -> None:

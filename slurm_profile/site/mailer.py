@@ -4,7 +4,6 @@ Its arguments are the site's settings file and the spool's folder for mail.
 """
 
 import contextlib
-import json
 import logging
 import os
 import resource
@@ -13,7 +12,7 @@ import time
 
 from slurm_profile.addresses import split_addresses
 from slurm_profile.config import Settings, load_site_settings
-from slurm_profile.delivery.outbox import Envelope, Outbox, addressed
+from slurm_profile.delivery.outbox import Outbox, addressed, packed, unpacked
 from slurm_profile.delivery.transport import sender_of
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.privilege import ChildFailed, Identity, call_in_child
@@ -130,8 +129,7 @@ class Mailer:
             return _packed(letters.bare_letter(notice), recipients, settings)
 
     def _post(self, made: bytes) -> None:
-        line, _, data = made.partition(b"\n")
-        envelope, outbox = Envelope(*json.loads(line)), self._outbox()
+        (envelope, data), outbox = unpacked(made), self._outbox()
         try:
             # While others wait for the server, so does this one, and holds up no notice.
             if outbox.next_due() is not None:
@@ -147,8 +145,7 @@ class Mailer:
 
 
 def _packed(letter: Letter, recipients: list[str], settings: Settings) -> bytes:
-    envelope, data = addressed(as_message(letter), recipients, settings.mail)
-    return json.dumps(envelope).encode() + b"\n" + data
+    return packed(*addressed(as_message(letter), recipients, settings.mail))
 
 
 def main(settings_file: str, folder: str) -> None:

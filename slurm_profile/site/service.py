@@ -37,10 +37,26 @@ def begin(log_file: str | None, on_stop: Callable[[], None]) -> None:
     logger.setLevel(logging.INFO)
 
 
+def keep_lock(path: str, make_folder: Callable[[], None]) -> bool:
+    """Whether the lock is still ours. If its file has been removed, try to lock a new one."""
+    if os.fstat(_LOCK).st_nlink:
+        return True
+    make_folder()
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.dup2(descriptor, _LOCK, inheritable=False)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
+
+
 def may_end(has_work: Callable[[], bool]) -> bool:
     """A hook that has just left work and found the lock taken counts on us, so look once more."""
     fcntl.flock(_LOCK, fcntl.LOCK_UN)
-    if not has_work():
+    if not (has_work() and os.fstat(_LOCK).st_nlink):
         return True
     try:
         fcntl.flock(_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)

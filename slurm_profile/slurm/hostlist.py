@@ -1,38 +1,48 @@
 """Slurm's short forms for lists: `node[01-03,7]` and `4(x2),1`."""
 
+import itertools
+import math
+
 from slurm_profile.units import parse_count
 
 # Several times the largest cluster.
 MAX_HOSTS = 500_000
+# The most that DNS allows.
+MAX_NAME_CHARACTERS = 255
 
 
 def expand_hosts(text: str) -> list[str]:
     """The names in a host list, in order. Raises ValueError if it is malformed or too long."""
     hosts: list[str] = []
-    names = [""]
-    for index, piece in enumerate(text.replace("]", "[").split("[")):
-        if index % 2:
-            numbers = _expand_ranges(piece)
-            _check_size(len(hosts) + len(names) * len(numbers))
-            names = [name + number for name in names for number in numbers]
-            continue
-        first, *others = piece.split(",")
-        names = [name + first for name in names]
-        for other in others:
-            hosts += names
-            names = [other]
-    if text.count("[") != text.count("]"):
-        raise ValueError(f"unmatched bracket in the host list {text!r}")
-    return [host for host in hosts + names if host]
+    choices: list[list[str]] = []  # For each part of the present name.
+    for index, piece in enumerate(f"{text},".split("[")):
+        if index:
+            ranges, closed, piece = piece.partition("]")
+            choices.append(_expand_ranges(ranges if closed else "["))
+            _check_size(len(hosts) + math.prod(map(len, choices)))
+        if "]" in piece:
+            raise ValueError("a host list has an unmatched bracket")
+        *ends, rest = piece.split(",")
+        for end in ends:
+            _check_name([*choices, [end]])
+            hosts += filter(None, map("".join, itertools.product(*choices, [end])))
+            choices = []
+        choices += [[rest]] if rest else []
+        _check_name(choices)
+    _check_size(len(hosts))
+    return hosts
 
 
 def expand_counts(text: str) -> list[int]:
     """One count per node. Raises ValueError if the text is malformed or too long."""
     counts: list[int] = []
     for part in filter(None, text.split(",")):
-        value, _, repeat = part.rstrip(")").partition("(x")
-        _check_size(len(counts) + int(repeat or 1))
-        counts += [int(value)] * int(repeat or 1)
+        first, _, second = part.rstrip(")").partition("(x")
+        value, repeat = parse_count(first), parse_count(second or "1")
+        if value is None or repeat is None:
+            raise ValueError(f"{part[:40]!r} is not a count")
+        _check_size(len(counts) + repeat)
+        counts += [value] * repeat
     return counts
 
 
@@ -42,7 +52,7 @@ def _expand_ranges(text: str) -> list[str]:
         low, _, high = part.partition("-")
         first, last = parse_count(low), parse_count(high or low)
         if first is None or last is None or last < first:
-            raise ValueError(f"{part!r} is not a range of hosts")
+            raise ValueError(f"{part[:40]!r} is not a range of hosts")
         _check_size(len(numbers) + last - first + 1)
         numbers += [str(number).zfill(len(low)) for number in range(first, last + 1)]
     return numbers
@@ -51,3 +61,8 @@ def _expand_ranges(text: str) -> list[str]:
 def _check_size(size: int) -> None:
     if size > MAX_HOSTS:
         raise ValueError(f"a list of more than {MAX_HOSTS:,} hosts")
+
+
+def _check_name(choices: list[list[str]]) -> None:
+    if sum(len(part[-1]) for part in choices) > MAX_NAME_CHARACTERS:
+        raise ValueError(f"a host name of more than {MAX_NAME_CHARACTERS} characters")

@@ -40,6 +40,7 @@ _Column = tuple[int, str, tuple[type, ...], int]
 _COLUMNS: dict[tuple[type[Any], tuple[str, ...]], list[_Column]] = {}
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
+_PAGE_BYTES = 1024  # Ours, and a divisor of SQLite's default.
 # Many times the largest recording.
 MAX_FOREIGN_BYTES = 64 << 20
 # A view, or a column that is computed, could keep its reader busy for ever.
@@ -198,14 +199,21 @@ def _connect(path: str, owner: int | None) -> sqlite3.Connection:
     if owner is None:
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             raise UnreadableRecording(f"{path} is not a file that you can read")
+        with contextlib.suppress(OSError):
+            _check_size(os.path.getsize(path))
         quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         return sqlite3.connect(f"file://{quoted}?immutable=1", uri=True)
     try:
         data = read_owned(path, owner)
     except OSError as error:
         raise UnreadableRecording(f"{path} can't be used ({cause(error)})") from error
-    if not data:
-        raise ValueError("not a recording")
+    _check_size(len(data))
     database = sqlite3.connect(":memory:")
     database.deserialize(data)
     return database
+
+
+def _check_size(size_bytes: int) -> None:
+    """SQLite notices missing pages, but fills up a part of one with zeros."""
+    if not size_bytes or size_bytes % _PAGE_BYTES:
+        raise ValueError("cut off, or not a recording")

@@ -52,9 +52,11 @@ def recover(spool: str | None, store: str) -> None:
 
 def _publish_leftover(path: str, store: str) -> None:
     # A young file may be one that its recorder has made but not yet locked.
-    if os.stat(path).st_size == 0 and time.time() - os.stat(path).st_mtime < 60:
+    if (info := os.stat(path)).st_size == 0 and time.time() - info.st_mtime < 60:
         return
     try:
+        with open(path, "rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)  # Raises OSError for a live one, and is cheap.
         with open(path, "rb") as file, contextlib.closing(sqlite3.connect(path, 0)) as database:
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"

@@ -10,7 +10,7 @@ from slurm_profile.slurm.fields import parse_time
 from slurm_profile.slurm.sacct_json import json_rows
 from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 from slurm_profile.tables.runs import is_table
-from slurm_profile.tables.sheet import BadTable, decoded
+from slurm_profile.tables.sheet import BadTable, check_lines, decoded
 from slurm_profile.text import printable
 
 # sacct may have printed warnings first.
@@ -41,9 +41,12 @@ def read_sacct(data: bytes, file: str) -> Sacct | None:
         if opening := _JSON.match(start):
             return Sacct(accounted_jobs(json_rows(text[opening.end() :])), [])
         rows = text_rows(text, lambda line, why: skipped.append((line, why)))
+        check_lines(text)
         jobs = accounted_jobs(_noting_times(rows, odd_times))
-    except BadTable:
-        return None
+    except BadTable as error:
+        if error.line is None:
+            return None
+        raise _refusal(f"{file}, line {error.line}", str(error), "") from None
     except NotSacct:
         if not (_HEADLESS.search(start) or re.search(r"(?i)\b(JobName|AllocCPUS|MaxRSS)\b", start)):
             return None

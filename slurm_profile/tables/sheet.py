@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 DELIMITERS = (",", ";", "\t", "|")
+# Each is far above real use: a million runs, or a row with a whole job script in it.
+MAX_TABLE_BYTES, MAX_LINE_CHARACTERS, MAX_COLUMNS = 64 << 20, 1 << 20, 1000
 _MOST_TITLE_LINES = 100
 _NOT_TEXT = {b"PK\3\4": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 
@@ -33,7 +35,12 @@ def read_sheet(
     data: bytes, column_of: Callable[[str], str], is_header: Callable[[list[str]], bool]
 ) -> Sheet | None:
     """None if no line is a header. `column_of` gives each heading its one spelling."""
-    lines = io.StringIO(decoded(data), newline=None).readlines()
+    if len(data) > MAX_TABLE_BYTES:
+        raise BadTable(
+            None, "it is too large for a table of runs: over 64 MiB\nImport it in parts."
+        )
+    check_lines(text := decoded(data))
+    lines = io.StringIO(text, newline=None).readlines()
     if (found := find_header(lines, column_of, is_header)) is None:
         return None
     index, delimiter, columns = found
@@ -73,6 +80,17 @@ def decoded(data: bytes) -> str:
     return text.replace("\ufeff", "").rstrip("\0\x1a")
 
 
+def check_lines(text: str) -> None:
+    """Goes from each stretch of the longest length to the last line break in it."""
+    start = 0
+    while len(text) - start > MAX_LINE_CHARACTERS:
+        end = max(text.rfind(mark, start, start + MAX_LINE_CHARACTERS + 1) for mark in "\n\r")
+        if end < 0:
+            line = 1 + max(text.count(mark, 0, start) for mark in "\n\r")
+            raise BadTable(line, f"it is longer than {MAX_LINE_CHARACTERS:,} characters")
+        start = end + 1
+
+
 def _tidy(cell: str) -> str:
     return re.sub(r"[^\S\u00a0\u202f]+", " ", cell.replace("\u200b", "")).strip()
 
@@ -84,8 +102,11 @@ def _rows(
     columns: list[str],
     column_of: Callable[[str], str],
 ) -> list[Row]:
+    if sum(map(bool, columns)) > MAX_COLUMNS:
+        raise BadTable(first, f"it has more than {MAX_COLUMNS:,} columns")
     if twice := next((name for name in columns if name and columns.count(name) > 1), None):
         raise BadTable(first, f"two columns are named `{twice}`")
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
     reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
     rows, line = [], first + 1
     try:

@@ -15,6 +15,7 @@ from campus import burn, ended, files_of, sacct_cpu_s
 from mailbox_server import parts_of, text_of
 from site_install import processes_naming
 from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.store.reader import read_recording
 from support import MIB, require, wait_for
 
 
@@ -153,6 +154,19 @@ def test_a_killed_agent_picks_a_running_job_up_again(campus, ada):
         "COMPLETED",
         2,
     )
+    assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
+
+
+def test_a_job_that_slurm_suspends_has_slurms_elapsed_time(campus, ada):
+    job = ada.submit("", f"srun profjob -q -- {burn(4)}")
+    ada.wait_for_recordings(1)
+    campus.admin.run(f"scontrol suspend {job}; sleep 8; scontrol resume {job}")
+    shown = ended(ada, job)
+    (wrapped,) = (read_recording(str(path)) for path in ada.recordings())
+    sacct_cpu_s(ada, job)
+    slurms_s = int(ada.run(f"sacct -nPX -j {job} -o ElapsedRaw").stdout)
+    assert min(shown["suspended_s"], wrapped.status.suspended_s) > 4
+    assert shown["elapsed_s"] == pytest.approx(slurms_s, abs=4)
     assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
 
 

@@ -95,3 +95,10 @@ def test_a_command_in_a_script_does_not_take_the_whole_steps_figures(tmp_path):
     reading = usage.read()
     assert reading["cpu_user_s"] < 800
     assert reading["oom_kills"] == 0
+
+
+def test_a_cgroup_whose_counter_is_reset_gives_way_to_the_processes(tmp_path):
+    children = Children()
+    children.reaped = lambda: {"cpu_user_s": 1000, "cpu_system_s": 0, "context_switches": 0}
+    usage = WorkloadUsage(children, None, version_2(tmp_path, V2), True, started_s=-math.inf)
+    assert usage.read()["cpu_user_s"] >= 1000

@@ -1,4 +1,6 @@
+import itertools
 import shutil
+import time
 
 import pytest
 
@@ -103,3 +105,32 @@ def test_pages_that_a_worker_maps_in_mid_walk_count_once(proc, tmp_path):
     proc.tree.refresh()
     maps(12, 300, 150)
     assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 300 * MIB
+
+
+@pytest.mark.parametrize("left", [{"stat": ""}, {"status": "", "io": "rchar: 5\n"}])
+def test_a_process_that_ends_in_mid_read_loses_nothing(proc, tmp_path, left):
+    proc.set(11, 10, 3)
+    write_tree(tmp_path, {"11/io": "any: 7\n" * 7})
+    proc.cpu_s()
+    write_tree(tmp_path / "11", left)
+    assert proc.cpu_s() == 3
+    assert proc.tree.counts()[3] + proc.tree.handed_to[10][3] == 7
+
+
+def test_page_tables_are_walked_only_when_memory_has_moved_and_within_a_budget(
+    proc, tmp_path, monkeypatch
+):
+    def shares(own_mib):
+        rollup = f"x\nPss_Anon: {own_mib << 10} kB\nPss_Shmem: 0 kB\nAnonymous: 307200 kB\n"
+        write_tree(tmp_path, {f"{pid}/smaps_rollup": rollup for pid in (11, 12)})
+
+    proc.set(11, 10, 0, mib=300)
+    proc.set(12, 11, 0, mib=300, forked=True)
+    proc.tree.refresh()
+    ticks = itertools.count(step=0.025)  # So a walk takes 75 ms or more.
+    monkeypatch.setattr(time, "thread_time", lambda: next(ticks))
+    memory, found = TreeMemory(str(tmp_path)), []
+    for own_mib, moved_mib in ((150, 300), (160, 1), (170, 40), (180, 20), (190, 20)):
+        shares(own_mib)
+        found.append(memory.total_bytes(proc.tree.members, moved_mib * MIB) / MIB)
+    assert found == [300, 300, 340, 360, 360]

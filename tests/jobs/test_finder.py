@@ -45,6 +45,30 @@ def test_a_settled_store_is_not_read_again_but_a_late_step_is_found(finder, stor
     assert labels(finder.named("late")) == ["1"]
 
 
+def test_without_a_catalog_a_question_opens_few_of_the_recordings(finder, store, monkeypatch):
+    for job in range(1, 121):
+        path = record(str(job * 20), start=1000 * job, samples=1)
+        for each in (path, *path.parents[:2]):
+            os.utime(each, (EPOCH + 1000 * job + 600,) * 2)
+    opened, read_header = [], catalog.read_header
+    monkeypatch.setattr(catalog, "BATCH", 10)
+    monkeypatch.setattr(catalog, "read_header", lambda *a: opened.append(a) or read_header(*a))
+    assert labels(finder.recent(3)) == ["2400", "2380", "2360"]
+    job = finder.one("400")
+    assert "380" in labels(job.other_runs)
+    assert len(opened) < 30
+    assert len(finder.recent()) == len(opened) == 120
+    shutil.rmtree(store / "recordings/17")
+    assert labels(finder.recent(2)) == ["2400", "2280"]
+
+
+def test_the_newest_jobs_are_found_although_all_files_are_new(finder, monkeypatch):
+    for job in range(60):
+        record(str(job), start=-job, samples=1)
+    monkeypatch.setattr(catalog, "BATCH", 2)
+    assert labels(finder.recent(2)) == ["0", "1"]
+
+
 def test_one_id_can_be_several_jobs(finder):
     record("5", cluster="other")
     record("5", start=10, nodes=2)

@@ -3,11 +3,12 @@ import time
 import numpy as np
 import pytest
 
+from slurm_profile.jobs import series
 from slurm_profile.jobs.merge import merge, runs_of
 from slurm_profile.jobs.series import series_of
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
-from support import EPOCH, MIB, load, record
+from support import EPOCH, GIB, MIB, load, record
 
 
 def test_steps_in_turn_add_their_time_but_not_their_memory():
@@ -42,6 +43,16 @@ def test_time_between_steps_is_unknown_and_not_idle():
 def test_a_peak_survives_the_binning_for_charts():
     record(samples=3000, mem=lambda share: 9 * MIB if share == 0.5 else MIB)
     assert sorted(set(series_of(load()).total("mem_bytes"))) == [MIB, 9 * MIB]
+
+
+def test_samples_that_sqlite_merges_for_a_wide_job_give_the_same_chart(monkeypatch):
+    record(samples=2000, busy=lambda x: 1 + x, mem=lambda x: GIB if x == 0.5 else MIB)
+    exact = series.series_of(load())
+    monkeypatch.setattr(series, "_MOST_UNMERGED", 0)
+    merged = series.series_of(load())
+    assert merged.total("cpu_cores") == pytest.approx(exact.total("cpu_cores"), rel=0.01)
+    assert merged.total("mem_bytes").argmax() == pytest.approx(80, abs=1)
+    assert merged.total("mem_bytes").max() == GIB
 
 
 def test_a_node_without_a_recording_makes_the_totals_unknown():

@@ -1,5 +1,6 @@
 """Workloads that know their own true use, and print it under the keys of `show --json`."""
 
+import ctypes
 import json
 import mmap
 import os
@@ -11,6 +12,7 @@ import tempfile
 import time
 
 MIB = 1 << 20
+_PR_SET_DUMPABLE = 4
 
 
 def spin(seconds):
@@ -68,6 +70,26 @@ def a_child_nobody_waits_for():
     signal.sigwait([signal.SIGUSR1])
     time.sleep(0.4)
     return {"cpu_s": cpu_s() + 1}
+
+
+def a_hidden_child():
+    together(1, lambda: (ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0), spin(0.7)))
+    return {"cpu_s": cpu_s()}
+
+
+def children_with_one_id():
+    """It sets the next id, so it needs a namespace of its own. Only samples see the two's sum."""
+    held, first = b"\1" * (100 * MIB), fork(lambda: spin(0.6))
+    os.waitpid(first, 0)
+    with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+        last.write(str(first - 1))
+    if (second := os.fork()) == 0:
+        del held
+        held = b"\1" * (100 * MIB)
+        spin(1)
+        os._exit(0)
+    assert os.waitpid(second, 0)[0] == first
+    return {"cpu_s": cpu_s(), "mem_peak_bytes": 2 * len(held) + 8 * MIB}
 
 
 def forks_that_share_memory():

@@ -82,6 +82,16 @@ def test_an_orphan_counts_only_for_a_job_of_its_own_user(host):
     assert host.read(host.usage())["cpu_user_s"] == 3
 
 
+def test_a_stranger_that_gets_an_ended_tasks_id_is_not_the_jobs(host):
+    usage = host.usage()
+    host.stepd(10, "42.0")
+    host.process(11, 10, cpu_s=2)
+    host.read(usage)
+    stat = host.proc / "11/stat"
+    stat.write_text(stat.read_text().replace(" 200 ", " 9900 ").replace(" 0 11 1 ", " 0 77 1 "))
+    assert [host.read(usage)["cpu_user_s"] for _ in range(2)] == [2, 2]
+
+
 def test_a_task_counts_once_and_to_its_end_and_a_step_after_it_has_gone(host):
     usage = host.usage()
     host.stepd(10, "42.0", cpu_s=7)

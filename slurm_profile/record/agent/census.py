@@ -22,7 +22,7 @@ class Stepd:
     def __init__(self, pid: int, start_ticks: int) -> None:
         self.pid, self.start_ticks = pid, start_ticks
         self.job_id = self.step = ""
-        self.pids: dict[int, None] = {}
+        self.pids: dict[int, int] = {}  # Each with its start, which tells a reused id.
         self.seen_s = time.monotonic()
 
 
@@ -85,7 +85,7 @@ class Census:
             owner = self.stepds[pid] = Stepd(pid, stat.start_ticks)
             self._untitled.append(owner)
         elif owner := owner or self._owners.get(stat.group) or self._home_of_orphan(pid, stat):
-            owner.pids[pid] = None
+            owner.pids[pid] = stat.start_ticks
         if owner:
             self._owners[pid] = owner
         return owner

@@ -18,7 +18,7 @@ OPT_IN_VARIABLE = "PROFJOB_RECORD"
 # While the epilog runs, the controller says only COMPLETING.
 _END_QUESTIONS_S = (0.3, 1, 2, 4, 8, 16)
 # If the epilog could not write, a job would stay for ever. So one without steps is asked about.
-IDLE_QUESTION_S, _MOST_UNANSWERED = 600, 3
+IDLE_QUESTION_S, _LEAST_PATIENCE_S, _MOST_UNANSWERED = 600, 1, 3
 # How soon a job is looked at again: while it waits for an answer or a task, and at the latest.
 _WAITING_S, _AT_MOST_S = 0.125, 32
 
@@ -37,15 +37,20 @@ class NodeJob:
         self._questions = Questions(registration.job_id, commons.children, commons.inquiries)
         self._begun = self._closing = self._finished = False
         self._end_questions = list(_END_QUESTIONS_S)
-        self._busy_time = self._asked_time = time.time()
+        self._busy_s = self._asked_s = time.monotonic()
+        self._patience_s: float = IDLE_QUESTION_S
 
     def end(self, end_time: float) -> None:
         if self.end_time is None:
             self.end_time, self.due_s = end_time, 0
 
+    def lose_epilog(self) -> None:
+        """Its file on the spool has gone, so only the controller can tell of its end."""
+        self._patience_s, self.due_s = _LEAST_PATIENCE_S, 0
+
     def add_step(self, stepd: Stepd) -> None:
         """Also called when a known step has a new task."""
-        self._busy_time, self.due_s = time.time(), 0
+        self._busy_s, self.due_s = time.monotonic(), 0
         if self.recorder:
             self.recorder.usage.add(stepd)
             self.hurry()
@@ -129,14 +134,19 @@ class NodeJob:
     def _go_on(self) -> None:
         if self.recorder and time.monotonic() >= self.recorder.due_s:
             self.recorder.sample()
-        now = time.time()
+        now_s = time.monotonic()
+        # The longer it has been idle, the less often it is asked about.
+        pause_s = min(max(self._patience_s, self._asked_s - self._busy_s), IDLE_QUESTION_S)
         if self._stepds or (self.recorder and self.recorder.usage.steps):
-            self._busy_time = now
+            self._busy_s = now_s
         elif self._questions.unanswered >= _MOST_UNANSWERED:
-            self.end_time = self._busy_time
-        elif now - max(self._busy_time, self._asked_time) > IDLE_QUESTION_S:
-            self._asked_time = now
+            self.end_time = self._busy_time()
+        elif now_s - max(self._busy_s, self._asked_s) > pause_s and not self._questions.pending:
+            self._asked_s = now_s
             self._questions.ask_in(0)
+
+    def _busy_time(self) -> float:
+        return time.time() - (time.monotonic() - self._busy_s)
 
     def _hear(self, told: SlurmJob) -> None:
         attempt = identity.allocation_of(self.registration, {}).attempt
@@ -145,8 +155,8 @@ class NodeJob:
             self.recorder.told = told
         if not (requeued or told.state in states.FINAL):
             return
-        if self.end_time is None and time.time() - self._busy_time > IDLE_QUESTION_S:
-            self.end_time = self._busy_time if requeued else told.end_time or self._busy_time
+        if self.end_time is None and time.monotonic() - self._busy_s > self._patience_s:
+            self.end_time = (None if requeued else told.end_time) or self._busy_time()
         if self.recorder and self._finished:
             state = states.REQUEUED if requeued else told.state
             self.recorder.finish(

@@ -1,5 +1,6 @@
 """The agent's one thread: look for new jobs and steps, sample what is due, and sleep."""
 
+import contextlib
 import logging
 import math
 import os
@@ -11,6 +12,7 @@ from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.agent.census import Census, Stepd
 from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.registry import News
 from slurm_profile.record.waiting import Watch
 
 # A step that is shorter than this may go unseen, unless the job has a cgroup.
@@ -24,8 +26,13 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, settings_file: str, site: Site, spool: str) -> None:
+    """Only an agent that `has_lock` takes on new jobs. It can lose it when the spool is wiped."""
+
+    def __init__(
+        self, settings_file: str, site: Site, spool: str, has_lock: Callable[[], bool]
+    ) -> None:
         self.stopping = False
+        self._has_lock = has_lock
         self.commons = Commons(spool, site.store or "")
         self._file, self._site = settings_file, site
         self._census = Census()
@@ -60,10 +67,12 @@ class Agent:
         # Steps first: a step's prolog has run before it, so its job is then among the news.
         news = self._census.scan()
         self._scan_cost_s += (time.thread_time() - began_s - self._scan_cost_s) / 8
-        started, ended = self.commons.registry.news()
+        started, ended, lost = self._registry_news()
         if started:
             self._reload()
-        for registration in started:
+        for name in lost & self._jobs.keys():
+            self._jobs[name].lose_epilog()
+        for registration in (each for each in started if each.name not in self._jobs):
             partition = registration.variables.get("SLURM_JOB_PARTITION")
             wanted = self._site.records(partition, registration.opted_in)
             self._jobs[registration.name] = NodeJob(registration, self.commons, wanted)
@@ -71,12 +80,19 @@ class Agent:
             self._jobs[name].end(ended[name])
         if news or self._unclaimed:
             self._hand_out(news)
-        if news or started or ended:
+        if news or started or ended or lost:
             self._due_s = 0
         interval_s = max(
             min(self._scan_cost_s / SCAN_SHARE, LONGEST_SCAN_INTERVAL_S), SCAN_INTERVAL_S
         )
         self._scan_at_s = time.monotonic() + interval_s
+
+    def _registry_news(self) -> News:
+        registry = self.commons.registry
+        with contextlib.suppress(OSError):
+            if self._has_lock():
+                return registry.news()
+        return registry.forget()
 
     def _hand_out(self, news: set[Stepd]) -> None:
         live = self._census.stepds
@@ -102,6 +118,7 @@ class Agent:
 
     def _tend_jobs(self) -> None:
         """Between two calls, a look for new steps costs the same however many jobs there are."""
+        self.commons.share_out_cost()
         now_s = time.monotonic()
         for job in [job for job in self._jobs.values() if job.due_s <= now_s]:
             self._guarded(job, self._tend)

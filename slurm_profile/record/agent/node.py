@@ -1,5 +1,6 @@
 """What the jobs on a node share: its counters, the agent's children, and the way to the store."""
 
+import resource
 import time
 
 from slurm_profile.counters.files import Reading
@@ -22,10 +23,18 @@ class Commons:
         self.inquiries: set[Inquiry] = set()
         self.machine = read_machine()
         self.recorded_jobs = 0
+        # What a job would have cost that had been recorded since the agent's start.
+        self.cost_s = self._used_s = 0.0
         self._node = Node()
         self._cores: dict[int, float] = {}
         self._reading: Reading = {}
         self._read_s = self._cores_read_s = -_FRESH_S
+
+    def share_out_cost(self) -> None:
+        """The recorded jobs bear equal shares of the agent's CPU time, and of its children's."""
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        before_s, self._used_s = self._used_s, time.process_time() + ended.ru_utime + ended.ru_stime
+        self.cost_s += (self._used_s - before_s) / max(self.recorded_jobs, 1)
 
     def read_node(self) -> Reading:
         """Its amounts count from the agent's start."""

@@ -74,7 +74,7 @@ class JobRecorder:
         self._first_node = dict(commons.read_node())
         self._first_cores = commons.read_cores()
         self._sampled_s = self._clock_s = self._planned_s = self._started_s
-        self._commit_at_s = self._cpu_s = 0.0
+        self._commit_at_s, self._first_cost_s = 0.0, commons.cost_s
         self._publish_at_s = self._started_s + pace.FIRST_PUBLICATION_S
         self._surroundings: list[Detail] = []
         sources = {"the job": self._read_job, "the node": self._read_node}
@@ -91,7 +91,6 @@ class JobRecorder:
 
     def sample(self, end_time: float | None = None) -> None:
         """With an `end_time`, it is the last."""
-        began_s = time.thread_time()
         # Only a short span is taken from the date, which may have been set since the job began.
         ago_s = 0 if end_time is None else max(time.time() - end_time, 0)
         self._clock_s = clock_s = max(time.monotonic() - ago_s, self._sampled_s)
@@ -114,7 +113,6 @@ class JobRecorder:
             self._save(clock_s)
         age_s, jobs = clock_s - self._started_s, self._commons.recorded_jobs
         self.due_s = self._planned_s = pace.next_sample_s(age_s, jobs)
-        self._cpu_s += time.thread_time() - began_s
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
         """Hand the recording over. It may be done again, when Slurm has told how the job ended."""
@@ -192,7 +190,7 @@ class JobRecorder:
             elapsed_s=self._sampler.elapsed_s,
             suspended_s=self._timeline.suspended_s,
             saved_time=time.time() - (time.monotonic() - self._sampled_s),
-            recorder_cpu_s=self._cpu_s,
+            recorder_cpu_s=self._commons.cost_s - self._first_cost_s or None,
         )
         writer.replace(Status, [status])
         peak_bytes = usage.levels.peak_bytes or None

@@ -49,6 +49,14 @@ class Registration(NamedTuple):
         return self.variables[LAST_ENTRY] not in ("", read_text(_BOOT_ID))
 
 
+class News(NamedTuple):
+    """The jobs that have started, the time of each end, and the jobs whose file has gone."""
+
+    started: list[Registration]
+    ended: dict[str, float]
+    lost: set[str]
+
+
 def node_folder(spool: str) -> str:
     """Hosts have a folder each, so a spool that is shared by mistake mixes nothing up."""
     return os.path.join(spool, "nodes", os.uname().nodename)
@@ -63,26 +71,42 @@ def parse_variables(data: bytes) -> dict[str, str]:
 class Registry:
     def __init__(self, spool: str) -> None:
         """Raises OSError unless the folders are the agent's alone."""
-        root = node_folder(spool)
-        self.jobs, self.recordings, self.outgoing = folders = [
-            os.path.join(root, name) for name in ("jobs", "recordings", "outgoing")
-        ]
-        for folder in (spool, os.path.dirname(root), root, *folders):
+        self._spool = spool
+        self.jobs, self.recordings, self.outgoing = (
+            os.path.join(node_folder(spool), name) for name in ("jobs", "recordings", "outgoing")
+        )
+        self._known: set[str] = set()
+        self._listed_ns = 0
+        self.make_folders()
+
+    def make_folders(self) -> None:
+        """Also after the site has wiped them."""
+        spool, root = self._spool, node_folder(self._spool)
+        for folder in (
+            spool,
+            os.path.dirname(root),
+            root,
+            self.jobs,
+            self.recordings,
+            self.outgoing,
+        ):
             os.makedirs(folder, 0o755 if folder == spool else 0o700, exist_ok=True)
             if not is_private(os.path.realpath(spool) if folder == spool else folder):
                 raise PermissionError(f"{folder} is a link, or others may write to it")
-        self._known: set[str] = set()
-        self._listed_ns = 0
 
-    def news(self) -> tuple[list[Registration], dict[str, float]]:
-        """The jobs that have started since the last call, and when each that has ended did so."""
-        changed_ns = os.stat(self.jobs).st_mtime_ns
+    def news(self) -> News:
+        """Raises OSError if the folders have gone, and can't be made again."""
+        try:
+            changed_ns = os.stat(self.jobs).st_mtime_ns
+        except FileNotFoundError:
+            self.make_folders()
+            changed_ns = time.time_ns()
         if changed_ns == self._listed_ns:
-            return [], {}
+            return News([], {}, set())
         # A second change may come within the same tick of the file system's clock.
         self._listed_ns = changed_ns if abs(time.time_ns() - changed_ns) > 10**9 else 0
-        started, ended = [], {}
-        for file in list_folder(self.jobs):
+        started, ended, files = [], {}, set(list_folder(self.jobs))
+        for file in files:
             name, ending = os.path.splitext(file)
             with contextlib.suppress(FileNotFoundError):
                 if ending == END:
@@ -93,7 +117,14 @@ class Registry:
         for name in ended.keys() - self._known:
             if not os.path.exists(os.path.join(self.jobs, name + START)):
                 self.remove(name)
-        return sorted(started, key=lambda each: each.start_time), ended
+        lost = {name for name in self._known if name + START not in files}
+        self._known -= lost
+        return News(sorted(started, key=lambda each: each.start_time), ended, lost)
+
+    def forget(self) -> News:
+        """Leave the registry to another agent."""
+        lost, self._known = self._known, set()
+        return News([], {}, lost)
 
     def remove(self, name: str) -> None:
         self._known.discard(name)

@@ -1,0 +1,83 @@
+/* Preloaded into Python, this brings about faults in its real system calls.
+ *
+ * FAULT_KILL_AT=N    SIGKILL in the Nth call that changes a file, after half of a write
+ * FAULT_KILL_IN_RENAME  SIGKILL just before a file is renamed
+ * FAULT_QUOTA=FOLDER every write to a file there is over the quota
+ * FAULT_CLOCK=FILE   the date is off by the number of seconds in that file
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+static long calls_left;
+
+/* The workload and the helpers are spared. */
+__attribute__((constructor)) static void begin(void) {
+    const char *count = getenv("FAULT_KILL_AT");
+    char program[4096] = "";
+    if (count && readlink("/proc/self/exe", program, sizeof program - 1) > 0)
+        calls_left = strstr(strrchr(program, '/'), "python") ? atol(count) : 0;
+}
+
+static int is_fatal(void) { return calls_left && __sync_sub_and_fetch(&calls_left, 1) == 0; }
+
+static int is_file(int descriptor) {
+    struct stat info;
+    return fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+static int is_over_quota(int descriptor) {
+    const char *folder = getenv("FAULT_QUOTA");
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    if (!folder || readlink(link, path, sizeof path - 1) < 0 || strstr(path, folder) != path)
+        return 0;
+    errno = EDQUOT;
+    return 1;
+}
+
+ssize_t write(int descriptor, const void *data, size_t size) {
+    if (is_file(descriptor) && is_fatal() && REAL(write)(descriptor, data, size / 2) >= 0)
+        kill(getpid(), SIGKILL);
+    return is_over_quota(descriptor) ? -1 : REAL(write)(descriptor, data, size);
+}
+
+ssize_t pwrite64(int descriptor, const void *data, size_t size, off64_t place) {
+    if (is_fatal() && REAL(pwrite64)(descriptor, data, size / 2, place) >= 0)
+        kill(getpid(), SIGKILL);
+    return is_over_quota(descriptor) ? -1 : REAL(pwrite64)(descriptor, data, size, place);
+}
+
+int rename(const char *from, const char *to) {
+    if (is_fatal() || getenv("FAULT_KILL_IN_RENAME"))
+        kill(getpid(), SIGKILL);
+    return REAL(rename)(from, to);
+}
+
+int unlink(const char *path) {
+    if (is_fatal())
+        kill(getpid(), SIGKILL);
+    return REAL(unlink)(path);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = REAL(clock_gettime)(clock, now), file;
+    const char *path = clock == CLOCK_REALTIME ? getenv("FAULT_CLOCK") : NULL;
+    char text[32] = "";
+    if (path && (file = open(path, O_RDONLY)) >= 0) {
+        if (read(file, text, sizeof text - 1) > 0)
+            now->tv_sec += atol(text);
+        close(file);
+    }
+    return result;
+}
