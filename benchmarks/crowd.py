@@ -4,6 +4,7 @@ The processes share the memory, and each wakes after every pause. When all have 
 its id to the file `ready`, and on SIGUSR1 all end.
 """
 
+import mmap
 import os
 import signal
 import sys
@@ -17,7 +18,7 @@ is_first = len(children) == count - 1
 if is_first:
     os.symlink(str(os.getpid()), "ready")
 while not signal.sigtimedwait([signal.SIGUSR1], pause_s):
-    pass
+    mmap.mmap(-1, mmap.PAGESIZE).write(b"\1")  # A fault, so its memory may have changed.
 for pid in children if is_first else ():
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)

@@ -31,6 +31,7 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     virtual_bytes: int
+    resident_pages: int
     ignores_children: bool
 
 
@@ -76,6 +77,7 @@ def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
         threads=int(field[17]),
         start_ticks=int(field[19]),
         virtual_bytes=int(field[20]),
+        resident_pages=int(field[21]),
         ignores_children=bool(int(field[30]) >> (signal.SIGCHLD - 1) & 1),
     )
 

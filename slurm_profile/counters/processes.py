@@ -74,7 +74,7 @@ class ProcessTree:
         self.context_switches: int | None = None
         self.proc = proc
         self._excluded = excluded
-        self._clock = cpu_clock_s if proc == "/proc" else lambda pid: None
+        self.clock = cpu_clock_s if proc == "/proc" else lambda pid: None
         # One root is a new process, so older ones can be passed over. Several may be of any age.
         self._births = Births(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
         self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
@@ -99,7 +99,7 @@ class ProcessTree:
             for pid, member in self.members.items() if due else ():
                 parent = member.stat.parent
                 if not (
-                    member in due or parent in gone or (parent in bereft and not self._clock(pid))
+                    member in due or parent in gone or (parent in bereft and not self.clock(pid))
                 ):
                     continue
                 stat = read_stat(pid, self.proc)
@@ -137,7 +137,7 @@ class ProcessTree:
 
     def _due(self, thorough: bool) -> set[Member]:
         """Poll each member's clock. One that has not run has nothing new to tell."""
-        due, ran, used_s, clock = set(), {}, 0.0, self._clock
+        due, ran, used_s, clock = set(), {}, 0.0, self.clock
         for pid, member in self.members.items():
             clock_s = clock(pid)
             if clock_s is None or clock_s < member.cpu_s:  # Gone, or its id has been reused.
@@ -164,7 +164,9 @@ class ProcessTree:
         return due.union(ran)
 
     def _update(self, member: Member, stat: Stat) -> None:
-        clock_s, faults = self._clock(member.pid), stat.minor_faults - member.stat.minor_faults
+        clock_s, faults = self.clock(member.pid), stat.minor_faults - member.stat.minor_faults
+        # Without a fault or a change of size, its memory is as it was.
+        steady = member.read_s and clock_s and stat.resident_pages == member.stat.resident_pages
         member.stat = stat
         member.read_s = member.cpu_s = (
             max(stat.user_s + stat.system_s, member.cpu_s) if clock_s is None else clock_s
@@ -176,7 +178,8 @@ class ProcessTree:
             stat.major_faults,
             *(read_io(f"{self.proc}/{member.pid}") or member.counts[-len(IO_FIELDS) :]),
         )
-        old, new = member.memory, read_memory(member.pid, self.proc)
+        old = member.memory
+        new = old if steady and not faults else read_memory(member.pid, self.proc)
         resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
         member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
         if schedule := read_schedule(member.pid, stat.threads, self.proc):

@@ -15,8 +15,11 @@ UNSAVED_S = 8.5
 # The kernel adds CPU time a tick at a time, so a shorter span gives no true rate.
 _SHORTEST_RATE_S = 0.05
 
+_LEVELS = frozenset(LEVELS)
 _NODE_AMOUNTS = {name for name in AMOUNTS if name.startswith("node_")}
-_WHOLE = {name for name, kinds in column_types(Usage).items() if kinds[0] is int}
+_KINDS: list[tuple[str, Callable[[float], float]]] = [
+    (name, round if kinds[0] is int else float) for name, kinds in column_types(Usage).items()
+]
 
 
 def default_interval_s(elapsed_s: float) -> float:
@@ -43,19 +46,21 @@ class Sampler:
         self._leave_out_pauses(reading)
         t_s = max(self._timeline.at(clock_s), self.elapsed_s)
         dt_s, self.elapsed_s = t_s - self.elapsed_s, t_s
-        values = {name: reading[name] for name in LEVELS if name in reading}
+        totals, values = self._totals, {}
         for name in AMOUNTS:
             if name in reading:
                 # A total that dips has missed a process in mid-move, and will catch up.
-                values[name] = max(reading[name] - self._totals.get(name, 0), 0)
+                more = reading[name] - totals.get(name, 0)
+                values[name] = more if more > 0 else 0
+        values |= {name: reading[name] for name in LEVELS if name in reading}
         if "blocked" in reading:
             values["blocked_s"] = reading["blocked"] * dt_s
         if "cpu_user_s" in values and "cpu_system_s" in values:
             self._split_cpu(values, reading)
             self._add_rate(values, dt_s)
         for name, value in values.items():
-            before = self._totals.get(name, 0)
-            self._totals[name] = max(before, value) if name in LEVELS else before + value
+            before = totals.get(name, 0)
+            totals[name] = max(before, value) if name in _LEVELS else before + value
         return dt_s, _usage(values)
 
     def totals(self) -> Usage:
@@ -105,10 +110,5 @@ class Sampler:
 
 def _usage(values: Reading) -> Usage:
     return Usage._make(
-        None
-        if (value := values.get(name)) is None
-        else round(value)
-        if name in _WHOLE
-        else float(value)
-        for name in Usage._fields
+        [None if (value := values.get(name)) is None else kind(value) for name, kind in _KINDS]
     )

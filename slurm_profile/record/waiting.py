@@ -3,7 +3,6 @@
 import os
 import select
 import time
-from collections.abc import Iterable
 
 from slurm_profile.channel import above_streams
 
@@ -21,16 +20,9 @@ class Bell:
         os.eventfd_read(self.descriptor)
 
 
-class Watch:
-    def __init__(self, descriptors: Iterable[int]) -> None:
-        self._poll = select.poll()
-        for descriptor in descriptors:
-            self._poll.register(descriptor, select.POLLIN)
-
-    def readable(self, until_s: float) -> set[int]:
-        """Those that can be read, as soon as there are any. Empty when the time has come."""
-        return {ready for ready, _ in self._poll.poll(max(until_s - time.monotonic(), 0) * 1000)}
-
-
 def readable(descriptors: list[int], until_s: float) -> set[int]:
-    return Watch(descriptors).readable(until_s)
+    """Those that can be read, as soon as there are any. Empty when the time has come."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return {ready for ready, _ in poll.poll(max(until_s - time.monotonic(), 0) * 1000)}

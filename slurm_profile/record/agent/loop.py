@@ -4,21 +4,18 @@ import contextlib
 import logging
 import math
 import os
+import select
 import time
 from collections.abc import Callable
 
 from slurm_profile.config import Site, load_site_settings
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.agent import pace
 from slurm_profile.record.agent.census import Census, Stepd
 from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import Commons
 from slurm_profile.record.agent.registry import News
-from slurm_profile.record.waiting import Watch
 
-# A step that is shorter than this may go unseen, unless the job has a cgroup.
-SCAN_INTERVAL_S = 0.125
-# On a node with very many new processes, looking for them gets this share of a core at most.
-SCAN_SHARE, LONGEST_SCAN_INTERVAL_S = 0.003, 1.0
 # Started by a prolog, the agent ends when it has had nothing to do for this long.
 IDLE_S = 300
 
@@ -42,7 +39,7 @@ class Agent:
         self._scan_at_s = self._scan_cost_s = self._due_s = 0.0
         # For each descriptor that is waited for: its job, and what to do once it can be read.
         self._awaited: dict[int, tuple[NodeJob, Callable[[NodeJob], None]]] = {}
-        self._watch = Watch([])
+        self._watch = select.epoll()
 
     def stop(self) -> None:
         self.stopping = True
@@ -55,8 +52,10 @@ class Agent:
                 self._scan()
             if time.monotonic() >= self._due_s:
                 self._tend_jobs()
-            self.commons.courier.tend(self.commons.children.reap())
-            if self._jobs or self.commons.courier.is_busy:
+            courier, children = self.commons.courier, self.commons.children
+            if courier.is_busy or children.helpers:
+                courier.tend(children.reap())
+            if self._jobs or courier.is_busy:
                 busy_s = time.monotonic()
             self._wait()
         for job in list(self._jobs.values()):
@@ -82,10 +81,7 @@ class Agent:
             self._hand_out(news)
         if news or started or ended or lost:
             self._due_s = 0
-        interval_s = max(
-            min(self._scan_cost_s / SCAN_SHARE, LONGEST_SCAN_INTERVAL_S), SCAN_INTERVAL_S
-        )
-        self._scan_at_s = time.monotonic() + interval_s
+        self._scan_at_s = pace.next_scan_s(self._scan_cost_s, len(self._jobs))
 
     def _registry_news(self) -> News:
         registry = self.commons.registry
@@ -128,7 +124,11 @@ class Agent:
         for job in jobs:
             if job.recorder and (gpus := job.recorder.gpus) and not gpus.report.last:
                 self._awaited[gpus.reports] = job, _receive
-        self._watch = Watch(self._awaited)
+        # A new one, since a closed descriptor's number may have gone to another.
+        self._watch.close()
+        self._watch = select.epoll()
+        for descriptor in self._awaited:
+            self._watch.register(descriptor, select.EPOLLIN)
 
     def _tend(self, job: NodeJob) -> None:
         job.tend(self._census.stepds)
@@ -149,7 +149,8 @@ class Agent:
                 self._guarded(job, self._drop)
 
     def _wait(self) -> None:
-        for descriptor in self._watch.readable(min(self._scan_at_s, self._due_s)):
+        wait_s = max(min(self._scan_at_s, self._due_s) - time.monotonic(), 0)
+        for descriptor, _ in self._watch.poll(wait_s):
             job, work = self._awaited[descriptor]
             if job.registration.name in self._jobs:
                 self._guarded(job, work)

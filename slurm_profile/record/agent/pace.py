@@ -1,4 +1,4 @@
-"""How often the agent samples and publishes a job: less often where a node has many."""
+"""How often the agent looks for steps, samples and publishes: less often on a crowded node."""
 
 import math
 import time
@@ -6,10 +6,19 @@ import time
 from slurm_profile.record.sampler import LAST_INTERVAL_S, default_interval_s
 from slurm_profile.store.publisher import LONGEST_PUBLISH_INTERVAL_S, publish_interval_s
 
+# A step that is shorter than this may go unseen, unless the job has a cgroup.
+SCAN_INTERVAL_S, CROWDED_SCAN_INTERVAL_S, CROWD = 0.125, 0.25, 64
+# On a node with very many new processes, looking for them gets this share of a core at most.
+SCAN_SHARE, LONGEST_SCAN_INTERVAL_S = 0.002, 1.0
 # The node's jobs share these. Without a cgroup only samples see memory, so a young job keeps some.
 SAMPLES_PER_S, PUBLICATIONS_PER_S = 16, 0.5
 # Each publication is a process, so the agent publishes less often than a wrapper.
 FIRST_PUBLICATION_S, _LEAST_PUBLISH_INTERVAL_S = 1.0, 4.0
+
+
+def next_scan_s(cost_s: float, jobs: int) -> float:
+    usual_s = SCAN_INTERVAL_S if jobs < CROWD else CROWDED_SCAN_INTERVAL_S
+    return time.monotonic() + max(min(cost_s / SCAN_SHARE, LONGEST_SCAN_INTERVAL_S), usual_s)
 
 
 def next_sample_s(age_s: float, jobs: int) -> float:

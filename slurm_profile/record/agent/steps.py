@@ -51,6 +51,7 @@ class StepWatch:
         self.gone = self.ended_unseen = False
         self._proc = proc
         self._reaped: Reading = {}
+        self._clock_s: float | None = None
 
     def refresh(self) -> list[Member]:
         """Bring the processes up to date, and return those that have changed."""
@@ -88,6 +89,9 @@ class StepWatch:
         return [m for m in self.tree.members.values() if m.stat.parent == self.stepd.pid]
 
     def _read_stepd(self, again: bool, had_tasks: bool) -> None:
+        before_s, self._clock_s = self._clock_s, self.tree.clock(self.stepd.pid)
+        if before_s and before_s == self._clock_s and not again:  # It has not run.
+            return
         stat = None if self.gone else read_stat(self.stepd.pid, self._proc)
         if stat is None or stat.start_ticks != self.stepd.start_ticks:
             self.ended_unseen = self.ended_unseen or (had_tasks and not self.gone)

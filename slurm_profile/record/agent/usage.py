@@ -166,10 +166,11 @@ class JobUsage:
     def _count(self, key: str, now: Reading, total: Reading) -> Reading:
         """Add to `total` how far these counters have gone on, and return that."""
         before = self.counted.setdefault(key, {})
-        added = {name: max(value - before.get(name, 0), 0) for name, value in now.items()}
-        for name, value in added.items():
-            before[name] = before.get(name, 0) + value
-            total[name] = total.get(name, 0) + value
+        added = dict.fromkeys(now, 0.0)
+        for name, value in now.items():
+            if (more := value - before.get(name, 0)) > 0:
+                before[name], added[name] = value, more
+            total[name] = total.get(name, 0) + added[name]
         return added
 
 
