@@ -13,6 +13,8 @@ SITE_FILE = "/etc/profjob.toml"
 SITE_CALIBRATION = "/etc/profjob-calibration.json"
 # Far above any real settings file; stops a wrong path from being read whole.
 MAX_FILE_BYTES = 1 << 20
+# What a word processor, or a copy from a web page, makes of spaces and quotation marks.
+_TYPESET = str.maketrans("\u00a0\u201c\u201d\u201e\u2018\u2019", ' """\'\'', "\u200b")
 
 
 class Prices(NamedTuple):
@@ -171,7 +173,19 @@ def settings_text(path: str) -> str:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    plain = text.translate(_TYPESET)
+    return plain if plain != text and not _is_toml(text) else text
+
+
+def _is_toml(text: str) -> bool:
+    import tomllib
+
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
 
 
 def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str]:

@@ -8,6 +8,8 @@ POINT, COMMA = ".", ","
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}"
 _FORM = r"[+-]?(?:" + _GROUPED + r"|\d*)(?:[{mark}]\d*)?(?:[ed][+-]?\d+)?"
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
+# The minus sign, and the wide digits and signs of East Asian keyboards.
+_PLAIN = {0x2212: ord("-")} | {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
 _FORMS = {
     mark: re.compile(_FORM.format(mark=mark, group=other + _SPACERS), re.ASCII | re.IGNORECASE)
     for mark, other in ((POINT, COMMA), (COMMA, POINT))
@@ -16,7 +18,7 @@ _FORMS = {
 
 def meanings(text: str) -> dict[str, float]:
     """Its value under each decimal mark that it allows. `1,234` has two, and a word has none."""
-    text = text.replace("\u2212", "-")
+    text = text.translate(_PLAIN)
     found = {}
     for mark, form in _FORMS.items():
         if len(text) < 100 and form.fullmatch(text):

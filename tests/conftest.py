@@ -14,7 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
-_WAITING = ("cluster", "site", "delivery")
+_WAITING = ("cluster", "site", "delivery", "faults")
 
 # A shell that starts us in the background ignores this for us, and our children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -44,6 +44,13 @@ def test_a_broken_file_is_named_with_the_cause(home, text, cause):
         load_settings()
 
 
+def test_typeset_quotes_and_spaces_are_read_but_stay_within_a_proper_text(home):
+    (home / "settings.toml").write_text("currency\u00a0=\u00a0\u201cCHF\u201d")
+    assert load_settings().currency == "CHF"
+    (home / "settings.toml").write_text('currency = "\u201cpoints\u201d"')
+    assert load_settings().currency == "\u201cpoints\u201d"
+
+
 def test_a_chosen_file_must_exist(home):
     (home / "settings.toml").unlink()
     with pytest.raises(ProfjobError, match="No such file"):

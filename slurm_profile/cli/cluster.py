@@ -42,7 +42,9 @@ def run(args: argparse.Namespace) -> None:
     recipients = mailing.recipients(args.mail)
     settings, _ = output.open_store()
     gc.set_threshold(100_000)  # Or it would walk the growing ledger, again and again.
-    ledger = read_ledger(settings, lambda why: output.warn(f"{why}; skipping it"), output.progress)
+    ledger = read_ledger(
+        settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
+    )
     from slurm_profile.analysis.cluster import review_cluster
     from slurm_profile.report import cluster_text
 

@@ -74,7 +74,8 @@ def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
         output.warn(f"{name}, line {line}: {why}; skipping it")
     if found.odd_time:
         output.warn(
-            f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct"
+            f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct, "
+            "or have the spreadsheet write them as 2024-03-01 08:00:00"
         )
     added, updated = add_jobs(store, found.jobs, Origin(name, time.time()), output.warn)
     known, skipped = len(found.jobs) - added - updated, len(found.skipped)

@@ -28,8 +28,9 @@ NO_COUNTS: Counts = (0,) * len(COUNT_FIELDS)
 # The members' files get this much CPU time at the start. Each reading adds the larger of a fixed
 # amount and a share of what they have used, so a busy process pays for its own.
 ALLOWANCE_S, PER_READING_S, SHARE_OF_USE = 0.25, 0.0008, 0.0001
-# What one member's files cost, until so many have been timed together.
-_FIRST_COST_S, _TIMED_READINGS = 0.0001, 4
+# What one member's files are taken to cost at first, and how many are read whatever is left.
+_FIRST_COST_S, _LEAST_READ = 0.0001, 4
+_NEW_PEAK = 1.01
 # A sleeping process can still be swapped out, so each reading looks again at a few.
 _SLEEPERS_PER_READING = 4
 
@@ -79,6 +80,7 @@ class ProcessTree:
         self._births = Births(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
         self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
         self._counts = NO_COUNTS
+        self._resident_bytes = self._most_bytes = 0
         self._behind: list[Member] = []
         self._reused: list[int] = []
         self._heirs: set[int | None] = set()
@@ -87,40 +89,27 @@ class ProcessTree:
     def refresh(self, thorough: bool = False) -> list[Member]:
         """Bring the members up to date, and return those that have changed.
 
-        CPU time is always exact. Unless `thorough`, the other figures are read within the budget.
+        CPU time is always exact. Unless `thorough`, or memory seems to be at a new peak, the other
+        figures are read within the budget.
         """
-        due = self._due(thorough)
-        changed: list[Member] = []
-        gone: dict[int, Member] = {}
-        # Their children may have ended, or have a new parent, without having run.
-        bereft: set[int] = set()
-        before_s = self._budget.left_s
-        with self._budget:
-            for pid, member in self.members.items() if due else ():
-                parent = member.stat.parent
-                if not (
-                    member in due or parent in gone or (parent in bereft and not self.clock(pid))
-                ):
-                    continue
-                stat = read_stat(pid, self.proc)
-                if stat is None or stat.start_ticks != member.stat.start_ticks:
-                    gone[pid] = member
-                    if stat:
-                        self._reused.append(pid)
-                    continue
-                if stat.children_faults != member.stat.children_faults:
-                    bereft.add(pid)
-                self._update(member, stat)
-                changed.append(member)
-            self._release(gone)
-        if len(changed) >= _TIMED_READINGS:
-            self._cost_s = max((before_s - self._budget.left_s) / len(changed), 1e-6)
+        before_bytes, size = self._resident_bytes, len(self.members)
+        changed = self._read(self._due(thorough))
+        # Those that wait may have grown as those that were read have.
+        unseen = (
+            max(self._resident_bytes - before_bytes, 0) * len(self._behind) / (len(changed) or 1)
+        )
         for member in self._discover():
             self._update(member, member.stat)
             changed.append(member)
-        if changed or gone:
+        if self._behind and self._resident_bytes + unseen > _NEW_PEAK * self._most_bytes:
+            left_s = self._budget.left_s
+            changed += self._read(self._due(thorough=True))
+            self._budget.left_s = left_s
+        if not self._behind:
+            self._most_bytes = max(self._most_bytes, self._resident_bytes)
+        if changed or len(self.members) != size:
             self._counts = add_counts([self.unclaimed, *[m.counts for m in self.members.values()]])
-        return changed + [member for member in gone.values() if member.cpu_s > member.read_s]
+        return changed
 
     def counts(self) -> Counts:
         """The use of the live members and of the unclaimed ones."""
@@ -146,7 +135,7 @@ class ProcessTree:
                 ran[member] = clock_s
                 used_s += clock_s - member.cpu_s
         self._budget.earn(max(PER_READING_S, used_s * SHARE_OF_USE))
-        room = max(int(self._budget.left_s / self._cost_s), 1)
+        room = max(int(self._budget.left_s / self._cost_s), _LEAST_READ)
         self._behind = []
         if len(ran) > room and not thorough:
             # A parent's figures hold its ended children's use, so they can't wait.
@@ -157,11 +146,40 @@ class ProcessTree:
             self._behind = others[room:]
             for member in self._behind:
                 member.cpu_s = ran.pop(member)
+        self._heirs = set()
         if self._may_swap and self.members:
             sleepers = list(self.members.values())
             self._turn = (self._turn + _SLEEPERS_PER_READING) % len(sleepers)
             due.update(sleepers[self._turn :][:_SLEEPERS_PER_READING])
         return due.union(ran)
+
+    def _read(self, due: set[Member]) -> list[Member]:
+        changed: list[Member] = []
+        gone: dict[int, Member] = {}
+        # Their children may have ended, or have a new parent, without having run.
+        bereft: set[int] = set()
+        before_s = self._budget.left_s
+        with self._budget:
+            for pid, member in self.members.items() if due else ():
+                parent = member.stat.parent
+                if not (
+                    member in due or parent in gone or (parent in bereft and not self.clock(pid))
+                ):
+                    continue
+                stat = read_stat(pid, self.proc)
+                if stat is None or stat.start_ticks != member.stat.start_ticks:
+                    gone[pid] = member
+                    if stat:
+                        self._reused.append(pid)
+                    continue
+                if stat.children_faults != member.stat.children_faults:
+                    bereft.add(pid)
+                self._update(member, stat)
+                changed.append(member)
+            self._release(gone)
+        if len(changed) >= _LEAST_READ:
+            self._cost_s = max((before_s - self._budget.left_s) / len(changed), 1e-6)
+        return changed + [member for member in gone.values() if member.cpu_s > member.read_s]
 
     def _update(self, member: Member, stat: Stat) -> None:
         clock_s, faults = self.clock(member.pid), stat.minor_faults - member.stat.minor_faults
@@ -181,6 +199,7 @@ class ProcessTree:
         old = member.memory
         new = old if steady and not faults else read_memory(member.pid, self.proc)
         resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
+        self._resident_bytes += sum(new[:2]) - sum(old[:2])
         member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
         if schedule := read_schedule(member.pid, stat.threads, self.proc):
             wait_s, switches = member.schedule
@@ -190,7 +209,7 @@ class ProcessTree:
 
     def _release(self, gone: dict[int, Member]) -> None:
         for pid in gone:
-            del self.members[pid]
+            self._resident_bytes -= sum(self.members.pop(pid).memory[:2])
         heirs: dict[int, int | None] = {}
         for pid, member in gone.items():
             heir: int | None = member.stat.parent
@@ -202,7 +221,7 @@ class ProcessTree:
                 self.handed_to[heir] = add_counts([self.handed_to[heir], counts])
             elif heir not in self.members:
                 self.unclaimed = add_counts([self.unclaimed, counts])
-        self._heirs = set(heirs.values())
+        self._heirs.update(heirs.values())
         if gone:
             self._behind = [member for member in self._behind if member.pid not in gone]
 

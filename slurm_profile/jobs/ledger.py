@@ -20,6 +20,7 @@ from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.store import history, layout
 from slurm_profile.store.reader import UnreadableRecording, read_samples
 from slurm_profile.store.shelves import Shelf, all_shelves
+from slurm_profile.units import DAY_S
 
 # What a running job does "now" is what it did over this long.
 NOW_S = 600
@@ -64,8 +65,10 @@ class Ledger(NamedTuple):
     closed: int
 
 
-def read_ledger(settings: Settings, skip: Callable[[str], None], progress: Progress) -> Ledger:
-    """Finished jobs are read once, and then come from a cache."""
+def read_ledger(
+    settings: Settings, skip: Callable[[str], None], progress: Progress, since: float | None = None
+) -> Ledger:
+    """Finished jobs are read once, and then come from a cache. None before `since` need be."""
     root = settings.site.store
     try:
         others = [s for s in (all_shelves(root) if root else []) if s.owner != os.geteuid()]
@@ -73,7 +76,13 @@ def read_ledger(settings: Settings, skip: Callable[[str], None], progress: Progr
         raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     readable = list(filter(is_readable, others))
     groups = [own_shelves(settings), *grouped(readable, lambda shelf: shelf.owner).values()]
-    lines = with_cache(settings.store, "ledger-2", lambda db: _recorded(db, groups, skip, progress))
+    # A day allows for a file server whose clock is wrong.
+    since_ns = ((since or 0) - DAY_S) * 1e9
+
+    def read(database: sqlite3.Connection) -> list[Line]:
+        return _recorded(database, groups, since_ns, skip, progress)
+
+    lines = with_cache(settings.store, "ledger-2", read)
     entries = history.recent(settings.store, skip, None)
     return Ledger(_once_each(lines, [entry.job for entry in entries]), len(others) - len(readable))
 
@@ -97,6 +106,7 @@ def _once_each(recorded: list[Line], accounted: list[AccountedJob]) -> list[Line
 def _recorded(
     database: sqlite3.Connection,
     groups: list[list[Shelf]],
+    since_ns: float,
     skip: Callable[[str], None],
     progress: Progress,
 ) -> list[Line]:
@@ -107,8 +117,11 @@ def _recorded(
         name = shelves[0].path
         rows = database.execute("SELECT folder, changed, lines FROM lines WHERE shelf = ?", [name])
         cached = {folder: (changed, text) for folder, changed, text in rows}
-        for key, changed in _folders(shelves, skip).items():
+        for key, times in _folders(shelves, skip).items():
             before, text = cached.pop(key, ("", ""))
+            if max(times) < since_ns:
+                continue
+            changed = str(times) if all(map(settled, times)) else ""
             if changed and before == changed:
                 lines += [Line(*row) for row in json.loads(text)]
             else:
@@ -130,17 +143,17 @@ def _recorded(
     return lines
 
 
-def _folders(shelves: list[Shelf], skip: Callable[[str], None]) -> dict[str, str]:
-    """Each job's folder, with a text that changes when it does. Empty if that can't be told."""
+def _folders(shelves: list[Shelf], skip: Callable[[str], None]) -> dict[str, list[int]]:
+    """When each job's folder last changed, on each shelf that has it."""
     times: dict[str, list[int]] = {}
     for root in (layout.recordings_root(shelf.path) for shelf in shelves):
         try:
             for shard in folder_times(root, ""):
                 for key, time_ns in folder_times(root, shard).items():
-                    times.setdefault(key, []).append(settled(time_ns))
+                    times.setdefault(key, []).append(time_ns)
         except OSError as error:
             skip(f"{root} can't be read ({cause(error)})")
-    return {key: str(each) if all(each) else "" for key, each in times.items()}
+    return times
 
 
 def _recorded_line(job: Job) -> Line:

@@ -30,14 +30,8 @@ _RATES = {
 _PEAKS = ("mem_bytes", "swap_bytes")
 _NODE_WIDE = ("net_bytes_per_s", "ib_bytes_per_s")
 _COLUMNS = ("t_s", "dt_s", *dict.fromkeys(c for cs in _RATES.values() for c in cs), *_PEAKS)
-_GPU_LINES = (
-    "utilization",
-    "own_utilization",
-    "sm_activity",
-    "mem_bytes",
-    "own_mem_bytes",
-    "power_w",
-)
+_LINES_OF_SEVERAL_GPUS = ("utilization", "own_utilization", "own_mem_bytes", "power_w")
+_GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "mem_bytes")
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
 _MOST_UNMERGED, _MOST_THREADS, _READ_AHEAD = 100_000, 4, 64
@@ -86,13 +80,14 @@ def gpu_series_of(job: Job) -> Series:
     edges_s = np.linspace(0, span_s, MAX_BINS + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
     lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
-    columns = ("gpu", "t_s", "dt_s", *_GPU_LINES)
+    names = _GPU_LINES if len(rows) == 1 else _LINES_OF_SEVERAL_GPUS
+    columns = ("gpu", "t_s", "dt_s", *names)
     with_gpus = [recording for recording in job.recordings if recording.gpus]
     for recording, table in _tables(with_gpus, "gpu_samples", columns, edges_s[1]):
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
         for gpu in recording.gpus:
             _, t_s, dt_s, *figures = table[table[:, 0] == gpu.gpu].T
-            for name, column in zip(_GPU_LINES, figures, strict=True):
+            for name, column in zip(names, figures, strict=True):
                 if gpu.uuid not in rows or not len(column):
                     continue
                 line, values = (

@@ -1,13 +1,18 @@
 """The values that Slurm's commands print. What is cut off or means nothing is None."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Mapping
 
 from slurm_profile.slurm import states
 from slurm_profile.units import parse_count, parse_slurm_memory
 
-# The last second that a calendar can show.
-_MAX_TIME = 10**11 - 1
+# From above a spreadsheet's count of days, to the last second that a calendar can show.
+_LEAST_TIME, _MAX_TIME = 10**6, 10**11 - 1
+# As spreadsheets save times. `01/03/2024` may be either of two days, so it stays unknown.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 MAX_BYTES = 1 << 62
 _STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
 # A history repeats most of its values, from a job to its steps and from job to job.
@@ -54,10 +59,15 @@ def parse_state(text: str) -> str | None:
 
 @remembered
 def parse_amount(text: str | None) -> int | None:
-    """A count of nodes, CPUs or tasks. sacct writes 2,048 as `2K`."""
+    """A count of nodes, CPUs or tasks. sacct writes 2048 as `2K`, and a spreadsheet as `2,048`."""
     if text and text[-1] in "KM":
         return parse_bytes(text)
-    return parse_count(text and text.removesuffix(".0"))
+    if not text or (text.isascii() and text.isdigit()):
+        return parse_count(text)
+    from slurm_profile.numerals import meanings  # Not on the recording path.
+
+    whole = {value for value in meanings(text).values() if value.is_integer() and value >= 0}
+    return int(whole.pop()) if len(whole) == 1 else None
 
 
 @remembered
@@ -70,17 +80,25 @@ def parse_bytes(text: str | None, bare: int = 1) -> int | None:
 @remembered
 def parse_time(text: str | None) -> float | None:
     """A Unix time, from one or from `2024-03-01T12:00:00` in this computer's time zone."""
-    if not (text and text[0].isdecimal()):
+    if not text or not (text.isdecimal() or ":" in text):
         return None
     try:
-        whole = len(text) > 15
-        seconds = int(text) if text.isdecimal() else whole and _moment(text)
+        seconds = int(text) if text.isdecimal() else _moment(text)
     except (ValueError, OverflowError, OSError):
         return None
-    return float(seconds) if 0 < seconds < _MAX_TIME else None
+    return float(seconds) if _LEAST_TIME < seconds < _MAX_TIME else None
 
 
 def _moment(text: str) -> float:
     import datetime  # Not on the recording path.
 
-    return datetime.datetime.fromisoformat(text).timestamp()
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.fromisoformat(text).timestamp()
+    # Only forms with the same signs are tried: strptime remembers no more than five.
+    signs = {sign for sign in text.rpartition(":")[0] if sign in "-/.,"}
+    dates = [date for date in _DATES if signs == set(date) & set("-/.,")]
+    clocks = [clock for clock in _CLOCKS if clock.count(":") == text.count(":")]
+    for date, clock in itertools.product(dates, clocks):
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.strptime(text, f"{date} {clock}").timestamp()
+    raise ValueError(text)

@@ -87,6 +87,8 @@ def _labelled(rows: Iterator[tuple[int, Row]], skip: Skip) -> Iterator[Row]:
         if not _SHAPES["jobid"](label):
             skip(line, "it has no job id")
             continue
+        if label == job and _is_step(row) and not ("user" in row or "partition" in row):
+            label += ".0"  # A spreadsheet has taken `4211.0` for a number.
         head, dot, step = label.partition(".")
         if not dot:
             job = label

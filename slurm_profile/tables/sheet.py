@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -92,7 +93,9 @@ def check_lines(text: str) -> None:
 
 
 def _tidy(cell: str) -> str:
-    return re.sub(r"[^\S\u00a0\u202f]+", " ", cell.replace("\u200b", "")).strip()
+    """A Mac writes `ü` as two characters."""
+    cell = unicodedata.normalize("NFC", cell.replace("\u200b", ""))
+    return re.sub(r"[^\S\u00a0\u202f]+", " ", cell).strip()
 
 
 def _rows(

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import time
 
@@ -100,6 +101,14 @@ def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
     first = ledger.read_ledger(load_settings(), pytest.fail, no_progress)
     monkeypatch.setattr(ledger, "read_folders", lambda *_: pytest.fail("read again"))
     assert ledger.read_ledger(load_settings(), pytest.fail, no_progress) == first
+
+
+def test_a_job_from_before_the_period_is_not_read():
+    record("1")
+    (old := record("2")).write_text("damaged")
+    os.utime(old.parent, (EPOCH, EPOCH))
+    found = ledger.read_ledger(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
+    assert [line.job for line in found.lines] == ["1"]
 
 
 def test_without_jobs_it_says_how_to_get_some_and_a_bad_date_is_refused(home):

@@ -1,5 +1,6 @@
 """Real processes that hide, reuse an id, or are too many to read."""
 
+import contextlib
 import json
 import os
 import signal
@@ -46,55 +47,64 @@ def test_two_processes_with_one_id_both_count():
     assert job["mem_peak_bytes"] == pytest.approx(truth["mem_peak_bytes"], rel=0.1)
 
 
-CROWD = """import os, sys, time
-signals = os.pipe()
-def work(mib):
-    os.read(0, 1)
-    held = b"x" * (mib << 20)
-    os.write(1, b".")
-    os.close(signals[1])
-    os.read(signals[0], 1)
-    os._exit(0)
-for mib in [0] * 39 + [64]:
-    os.fork() or work(mib)
+CROWD = """import os, signal, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+for index in range(40):
+    if not os.fork():
+        signal.sigwait([signal.SIGUSR1])
+        exec(sys.argv[1])
+        os.write(1, b".")
+        os.read(0, 1)
+        os._exit(0)
 os.write(1, b".")
-os.read(int(sys.argv[1]), 1)
-os.close(signals[1])
 for _ in range(40):
     os.wait()
-os.write(1, b".")
-time.sleep(60)"""
+os.write(1, b".")"""
 
 
-def test_out_of_budget_cpu_time_stays_exact_and_the_busiest_is_read_first(monkeypatch):
-    monkeypatch.setattr(processes, "ALLOWANCE_S", 0)
-    receive, send = os.pipe()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [receive]}
-    with subprocess.Popen([*python(CROWD), str(receive)], **pipes) as parent:
-        try:
-            parent.stdout.read(1)
-            tree = ProcessTree([parent.pid])
-            wait_for(lambda: not tree.refresh(thorough=True) and len(tree.members) == 40)
-            parent.stdin.close()
-            parent.stdout.read(40)
-            wait_for(lambda: all_asleep(tree.members))
-            (read,) = tree.refresh()
-            assert read.memory.anon_bytes > 64 * MIB
-            used_s = sum(map(cpu_clock_s, tree.members))
-            assert sum(tree.counts()[:2]) == pytest.approx(used_s)
-            os.write(send, b".")
-            parent.stdout.read(1)
-            tree.refresh()
-            assert sum(tree.handed_to[parent.pid][:2]) == pytest.approx(used_s)
-            assert (tree.members, sum(tree.counts())) == ({}, 0)
-        finally:
-            parent.kill()
-            os.close(receive)
-            os.close(send)
+@contextlib.contextmanager
+def crowd_that_has_run(code):
+    """Forty processes, which have each run the code since their tree last read them."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*python(CROWD), code], **pipes) as parent:
+        parent.stdout.read(1)
+        tree = ProcessTree([parent.pid])
+        wait_for(lambda: not tree.refresh(thorough=True) and all_asleep(tree.members))
+        for pid in tree.members:
+            os.kill(pid, signal.SIGUSR1)
+        parent.stdout.read(40)
+        wait_for(lambda: all_asleep(tree.members))
+        yield tree, parent
 
 
 def all_asleep(pids):
     return all(processes.read_stat(pid).state == b"S" for pid in pids)
+
+
+@pytest.fixture
+def no_budget(monkeypatch):
+    monkeypatch.setattr(processes, "ALLOWANCE_S", 0)
+
+
+def test_out_of_budget_cpu_time_stays_exact_and_the_busiest_is_read_first(no_budget, monkeypatch):
+    monkeypatch.setattr(processes, "_NEW_PEAK", 2)
+    with crowd_that_has_run("while index == 39 and time.process_time() < 0.2: pass") as found:
+        tree, parent = found
+        read, used_s = tree.refresh(), sum(map(cpu_clock_s, tree.members))
+        assert len(read) == 4
+        assert max(member.cpu_s for member in read) > 0.2
+        assert sum(tree.counts()[:2]) == pytest.approx(used_s)
+        parent.stdin.close()
+        parent.stdout.read(1)
+        tree.refresh()
+    assert sum(tree.handed_to[parent.pid][:2]) == pytest.approx(used_s)
+    assert (tree.members, sum(tree.counts())) == ({}, 0)
+
+
+def test_out_of_budget_a_peak_that_many_processes_make_together_is_still_seen(no_budget):
+    with crowd_that_has_run("held = b'x' * (8 << 20)") as (tree, _):
+        tree.refresh()
+    assert min(member.memory.anon_bytes for member in tree.members.values()) > 8 * MIB
 
 
 def test_a_child_that_is_reaped_in_mid_reading_counts_once(monkeypatch):

@@ -346,3 +346,18 @@ def test_times_in_another_form_are_unknown_with_a_warning():
     done = profjob("import", "-", input=table(JOB | {"Start": "01/03/2024 08:00"}))
     assert "such as `01/03/2024 08:00`" in done.stderr
     assert shown("7")["start_time"] is None
+
+
+@pytest.mark.parametrize(
+    "start", ["2024-03-01 8:00", "2024/03/01 08:00:00", "1.3.2024 08:00", "Mar 1, 2024 8:00 AM"]
+)
+@pytest.mark.parametrize("cpus", ["1,024", "1.024", "1 024", "1.024E+03"])
+def test_a_spreadsheets_dates_counts_and_step_0_are_read(start, cpus):
+    job = one(STEP | {"JobID": "7"}, Start=start, AllocCPUS=cpus)
+    assert job == one(STEP, AllocCPUS="1024")
+
+
+@pytest.mark.parametrize("start", ["01/03/2024 08:00", "45352", "45352.33"])
+def test_a_spreadsheets_date_that_leaves_a_doubt_is_unknown_and_named(start):
+    found = read_sacct(table(JOB | {"Start": start}).encode(), "file")
+    assert (found.jobs[0].start_time, found.odd_time) == (None, start)

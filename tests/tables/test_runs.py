@@ -138,3 +138,9 @@ def test_the_published_gains_of_sharing_an_rtx_4090(home):
     groups, page = compared(home, table)
     assert [round(group["speedup"], 2) for group in groups] == [1, 2.05, 0.90]
     assert ("2.05×" in page, "0.90×" in page) == (True, True)
+
+
+def test_a_macs_accents_and_wide_digits_give_the_same_run():
+    saved = ("name,rate\nMu\u0308ller,\uff11\uff12\uff0e5", "name,rate\nM\u00fcller,12.5")
+    first, second = (read_table(text.encode(), "file", 0) for text in saved)
+    assert first == second
