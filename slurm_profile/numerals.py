@@ -6,7 +6,7 @@ import re
 POINT, COMMA = ".", ","
 
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}"
-_FORM = r"[+-]?(?:" + _GROUPED + r"|\d*)(?:[{mark}]\d*)?(?:[ed][+-]?\d+)?"
+_FORM = r"[+-]?(?:" + _GROUPED + r"(?:[{mark}]\d*)?|\d*(?:[{mark}]\d*)?(?:[ed][+-]?\d+)?)"
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 # The minus sign, and the wide digits and signs of East Asian keyboards.
 _PLAIN = {0x2212: ord("-")} | {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}

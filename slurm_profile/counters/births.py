@@ -1,5 +1,7 @@
 """The node's new processes, at a cost that grows with their number and not with the node's."""
 
+import _thread
+
 from slurm_profile.counters.files import read_bytes
 from slurm_profile.counters.process import cpu_clock_s
 from slurm_profile.folders import list_folder
@@ -29,8 +31,9 @@ class Births:
         self._looks += 1
         if may_try and before and 0 <= last - before <= _MOST_TRIED:
             issued = range(before + 1, last + 1)
-            # Threads take ids too, and have no clock of this kind.
+            # Threads take ids too. Only the one that asks is given a clock of this kind.
             found = {pid for pid in (*again, *issued) if cpu_clock_s(pid) is not None}
+            found.discard(_thread.get_native_id())
             self._missing = [pid for pid in issued if pid not in found]
             return sorted(found)
         listed = {int(name) for name in list_folder(self._proc) if name.isdigit()}
