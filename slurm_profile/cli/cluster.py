@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> None:
     if since and until and since >= until:
         raise ProfjobError("--since must be earlier than --until")
     recipients = mailing.recipients(args.mail)
-    settings, _ = output.open_store()
+    settings, finder = output.open_store()
+    finder.recover()
     gc.set_threshold(100_000)  # Or it would walk the growing ledger, again and again.
     ledger = read_ledger(
         settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since

@@ -9,6 +9,7 @@ from slurm_profile.counters.files import TICK_S, field_after, read_bytes
 from slurm_profile.folders import list_folder
 
 _FORKED_WITHOUT_EXEC = 0x40
+_PIDFD_OPEN = 434  # The system call's number on x86, Arm, POWER and RISC-V alike.
 # Scheduler figures cost a file per thread; past this many, only the main thread is read.
 _MAX_THREADS_READ = 512
 
@@ -125,3 +126,16 @@ def cpu_clock_s(pid: int) -> float | None:
         return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
     except OSError:
         return None
+
+
+def open_handle(pid: int) -> int | None:
+    """A descriptor that can be read once it has ended. None if it has gone, or before Linux 5.3."""
+    try:
+        if hasattr(os, "pidfd_open"):
+            return os.pidfd_open(pid)
+        import ctypes  # Conda builds Python for systems that are too old to have the call.
+
+        descriptor = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
+    except (OSError, ImportError):
+        return None
+    return int(descriptor) if descriptor >= 0 else None

@@ -3,6 +3,7 @@
 import _thread
 import os
 import signal
+from typing import Any
 
 from slurm_profile.counters.files import Reading
 from slurm_profile.counters.process import IO_FIELDS, cpu_clock_s, read_children_io, read_stat
@@ -56,15 +57,12 @@ class Children:
         if path is None:
             return None
         blocked = signal.valid_signals() if witness or deaf else ()
+        # A group of its own and not a session, which Conda's Python can't start this way.
+        group: dict[str, Any] = {} if witness else {"setpgroup": 0}
         with self._lock:
             try:
                 pid = os.posix_spawn(
-                    path,
-                    command,
-                    environment,
-                    file_actions=actions,
-                    setsigmask=blocked,
-                    setsid=not witness,
+                    path, command, environment, file_actions=actions, setsigmask=blocked, **group
                 )
             except (OSError, ValueError):
                 return None

@@ -4,7 +4,7 @@ import fcntl
 import os
 
 from slurm_profile.counters.files import read_bytes
-from slurm_profile.counters.process import read_stat
+from slurm_profile.counters.process import open_handle, read_stat
 from slurm_profile.folders import list_folder
 
 # From linux/pidfd.h. Since Linux 6.15 a pidfd tells how any process ended.
@@ -26,10 +26,8 @@ class Siblings:
                 self._starts[pid] = stat.start_ticks
                 if stat.group == os.getpgrp():
                     self._tasks.add(pid)
-                try:
-                    self._handles[pid] = os.pidfd_open(pid)
-                except (OSError, AttributeError):
-                    continue
+                if (handle := open_handle(pid)) is not None:
+                    self._handles[pid] = handle
 
     def running(self) -> bool:
         """Whether a task is left. A helper of slurmstepd's is none: it may be waiting for us."""

@@ -36,7 +36,7 @@ class Workload:
         self._stop_signal: int | None = None
         self._continued = False
         # As subreaper we inherit its orphans, whose use would otherwise be lost to init.
-        self.is_subreaper = _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._exec_failed, report = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -173,11 +173,9 @@ def _forbid_core_dump() -> None:
     _prctl(_PR_SET_DUMPABLE, 0)
 
 
-def _prctl(option: int, value: int) -> bool:
-    try:
+def _prctl(option: int, value: int) -> None:
+    with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 
         zero = ctypes.c_ulong(0)
-        return bool(ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), zero, zero, zero) == 0)
-    except (ImportError, OSError, AttributeError):
-        return False
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), zero, zero, zero)

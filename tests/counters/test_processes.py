@@ -1,10 +1,14 @@
 import itertools
+import os
+import select
 import shutil
+import subprocess
 import time
 
 import pytest
 
 from slurm_profile.counters.memory import TreeMemory
+from slurm_profile.counters.process import open_handle
 from slurm_profile.counters.processes import ProcessTree
 from support import MIB, write_tree
 
@@ -134,3 +138,13 @@ def test_page_tables_are_walked_only_when_memory_has_moved_and_within_a_budget(
         shares(own_mib)
         found.append(memory.total_bytes(proc.tree.members, moved_mib * MIB) / MIB)
     assert found == [300, 300, 340, 360, 360]
+
+
+def test_an_end_can_be_awaited_with_a_python_that_lacks_the_call(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        handle = open_handle(child.pid)
+        assert select.select([handle], [], [], 0)[0] == []
+    assert select.select([handle], [], [], 0)[0] == [handle]
+    assert open_handle(child.pid) is None
+    os.close(handle)

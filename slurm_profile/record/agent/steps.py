@@ -1,10 +1,9 @@
 """Follow one step's processes from outside, to the very end of its tasks."""
 
-import contextlib
 import os
 
 from slurm_profile.counters.files import Reading, read_bytes
-from slurm_profile.counters.process import IO_FIELDS, Stat, read_children_io, read_stat
+from slurm_profile.counters.process import IO_FIELDS, Stat, open_handle, read_children_io, read_stat
 from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.agent.census import Stepd
 from slurm_profile.record.agent.registry import parse_variables
@@ -115,9 +114,9 @@ class StepWatch:
         for pid in self.endings.keys() - running:
             os.close(self.endings.pop(pid))
         for pid in running - self.endings.keys() if self._proc == "/proc" else ():
-            # Before Linux 5.3 there is none, and a task's use counts up to its last sample.
-            with contextlib.suppress(OSError, AttributeError):
-                self.endings[pid] = os.pidfd_open(pid)
+            # Without one, a task's use counts up to its last sample.
+            if (handle := open_handle(pid)) is not None:
+                self.endings[pid] = handle
 
 
 def first_task(stepd: Stepd, proc: str = "/proc") -> int | None:
