@@ -57,7 +57,10 @@ def _publish_leftover(path: str, store: str) -> None:
     try:
         with open(path, "rb") as file:
             os.lockf(file.fileno(), os.F_TEST, 0)  # Raises OSError for a live one, and is cheap.
-        with open(path, "rb") as file, contextlib.closing(sqlite3.connect(path, 0)) as database:
+        with (
+            open(path, "rb") as file,
+            contextlib.closing(sqlite3.connect(path, timeout=0)) as database,
+        ):
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
             )

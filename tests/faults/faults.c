@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,14 +71,25 @@ int unlink(const char *path) {
     return REAL(unlink)(path);
 }
 
-int clock_gettime(clockid_t clock, struct timespec *now) {
-    int result = REAL(clock_gettime)(clock, now), file;
-    const char *path = clock == CLOCK_REALTIME ? getenv("FAULT_CLOCK") : NULL;
+static long offset_s(void) {
+    const char *path = getenv("FAULT_CLOCK");
     char text[32] = "";
-    if (path && (file = open(path, O_RDONLY)) >= 0) {
-        if (read(file, text, sizeof text - 1) > 0)
-            now->tv_sec += atol(text);
-        close(file);
-    }
+    int file = path ? open(path, O_RDONLY) : -1;
+    if (file < 0)
+        return 0;
+    long seconds = read(file, text, sizeof text - 1) > 0 ? atol(text) : 0;
+    close(file);
+    return seconds;
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = REAL(clock_gettime)(clock, now);
+    now->tv_sec += clock == CLOCK_REALTIME ? offset_s() : 0;
     return result;
+}
+
+/* Some builds of Python wait until a date, and the kernel's own has not moved. */
+int sem_timedwait(sem_t *semaphore, const struct timespec *until) {
+    struct timespec real = {until->tv_sec - offset_s(), until->tv_nsec};
+    return REAL(sem_timedwait)(semaphore, &real);
 }
