@@ -22,7 +22,7 @@ def overhead_of(jobs: Sequence[Job]) -> str:
 def overhead(jobs: int, cpu_s: float | None, held_s: float) -> str:
     """For that many recorded jobs, which held `held_s` of CPU time."""
     if not jobs:
-        return "profjob recorded nothing of this, so recording cost nothing."
+        return "No recording went into this page, so there is no cost of recording."
     subject = "Recording" if jobs == 1 else f"Recording {counted(jobs, 'job')}"
     if cpu_s is None:
         return f"{subject} cost an unknown amount of CPU time."

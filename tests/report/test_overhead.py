@@ -28,7 +28,7 @@ def test_a_cost_that_was_not_measured_is_unknown_and_an_import_cost_nothing():
     assert "an unknown amount" in overhead_of([costing("1", None)])
     assert shown("1")["recorder_cpu_s"] is None
     (job,) = json.loads(profjob("import", "-", "--json", input="name,rate\na,1").stdout)["jobs"]
-    assert "recording cost nothing" in profjob("report", job, "-o", "-").stdout
+    assert "no cost of recording" in profjob("report", job, "-o", "-").stdout
 
 
 def test_a_real_job_states_its_cost():

@@ -115,7 +115,7 @@ def test_a_page_is_small_offline_quiet_and_fits_any_screen(opened, home, make):
     assert (home / "page.html").stat().st_size < 400_000
     assert page.locator("figure > svg").count() >= 2
     assert page.locator("script, img, iframe").count() == 0
-    assert re.match("Recording.* cost |profjob recorded nothing", page.inner_text("footer"))
+    assert re.match("Recording.* cost |No recording went", page.inner_text("footer"))
     for width in (320, 390, 768, 980, 1400):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
