@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import generated
@@ -62,6 +63,7 @@ def many_jobs(count):
             for catalog in store.glob("catalog*"):
                 catalog.unlink()
             first[line] = timed(line.split(), folder)[0]
+        _evict(store)
         print(f"    {'a full index':<14}{timed(['list', '--name', 'none'], folder)[0]:.1f} s")
         for line in questions:
             seconds, mib = zip(*(timed(line.split(), folder) for _ in range(7)), strict=True)
@@ -69,9 +71,17 @@ def many_jobs(count):
                 f"    {line:<14}{spread(seconds, '.2f')} s in {max(mib):.0f} MiB, "
                 f"and {first[line]:.2f} s without a catalog"
             )
+        _evict(store)
         for _ in range(2):
             seconds, mib = timed(["cluster", "--since", "365d", "-o", "page.html"], folder)
             print(f"    {'cluster':<14}{seconds:.1f} s in {mib:.0f} MiB")
+
+
+def _evict(store):
+    """Or a small store would be read from memory, and a large one from the disk."""
+    for path in store.rglob("*.sqlite"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def crowded_node(jobs):
@@ -108,8 +118,12 @@ def array(tasks):
         os.close(send)
         failed = sum(bool(wrapper.wait()) for wrapper in wrappers)
         log.close()
-        warned = (folder / "log").read_text().count("\n")
-        _tell(f"{tasks} wrappers, {failed} failed, {warned} warned", folder / "store", began, calls)
+        _tell(f"{tasks} wrappers, {failed} failed", folder / "store", began, calls)
+        for warning, count in Counter((folder / "log").read_text().splitlines()).items():
+            print(f"    {count} said: {warning}")
+        if (folder / "log").stat().st_size:
+            timed(["list"], folder)
+            _tell("  after the next command", folder / "store", began, calls)
     with scratch() as folder, Node(folder) as node:
         for job in range(1, tasks + 1):
             node.hook("prolog", job)

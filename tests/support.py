@@ -103,6 +103,7 @@ def record(
     machine=None,
     program="app",
     tables=(),
+    gpu_samples=(),
     flow=None,
     totals=None,
     **header,
@@ -147,7 +148,7 @@ def record(
     writer.replace(CommandUse, [CommandUse(program, reading["cpu_user_s"], 1, threads, None)])
     for rows in tables:
         writer.replace(type(rows[0]), rows)
-        for row in rows if isinstance(rows[0], GpuUse) else ():
+        for row in (gpu_samples or rows) if isinstance(rows[0], GpuUse) else ():
             writer.add_gpu_sample(row)
     store = os.environ["PROFJOB_HOME"]
     layout.put(store, path := layout.recording_path(store, header), writer.snapshot())

@@ -83,19 +83,23 @@ def gpu_series_of(job: Job) -> Series:
     names = _GPU_LINES if len(rows) == 1 else _LINES_OF_SEVERAL_GPUS
     columns = ("gpu", "t_s", "dt_s", *names)
     with_gpus = [recording for recording in job.recordings if recording.gpus]
+    begun: set[str] = set()
     for recording, table in _tables(with_gpus, "gpu_samples", columns, edges_s[1]):
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
         for gpu in recording.gpus:
             _, t_s, dt_s, *figures = table[table[:, 0] == gpu.gpu].T
+            if gpu.uuid not in rows or not len(t_s):
+                continue
             for name, column in zip(names, figures, strict=True):
-                if gpu.uuid not in rows or not len(column):
-                    continue
                 line, values = (
                     lines[name][rows[gpu.uuid]],
                     _held(t_s, dt_s, column, own_edges_s, name),
                 )
-                added = line + values if name.startswith("own_") else np.fmax(line, values)
-                line[:] = np.where(np.isnan(added), np.fmax(line, values), added)
+                if gpu.uuid in begun:
+                    added = line + values if name.startswith("own_") else np.fmax(line, values)
+                    values = np.where(np.isnan(added), np.fmax(line, values), added)
+                line[:] = values
+            begun.add(gpu.uuid)
     lines["own_utilization"] = np.minimum(lines["own_utilization"], 1)
     return Series(edges_s, list(rows), lines)
 
@@ -121,7 +125,7 @@ def series_of(job: Job) -> Series:
     lines = {name: np.full(shape, np.nan) for name in (*_RATES, *_PEAKS)}
     covered_s = np.zeros(shape)
     recorded_until_s = np.full(len(nodes), -np.inf)
-    for recording, table in _tables(job.recordings, "samples", _COLUMNS, edges_s[1]):
+    for recording, table in _tables(job.recordings, "samples", _COLUMNS, edges_s[1] / 2):
         row, offset_s = nodes[recording.header.node], recording.header.start_time - job.start_time
         begins_s = max(offset_s, recorded_until_s[row])
         ends_s = max(offset_s + recording.status.elapsed_s, begins_s)
@@ -146,10 +150,10 @@ def series_of(job: Job) -> Series:
 
 
 def _tables(
-    recordings: list[Recording], table: str, columns: tuple[str, ...], bin_s: float
+    recordings: list[Recording], table: str, columns: tuple[str, ...], width_s: float
 ) -> Iterator[tuple[Recording, Values]]:
-    """Each one's samples. Of very many, SQLite merges each half of a bin, on several cores."""
-    width_s = bin_s / 2 if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0
+    """Each one's samples. Of very many, SQLite merges those of each width, on several cores."""
+    width_s = width_s if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0
     times = [columns.index("t_s"), columns.index("dt_s")]
 
     def read(recording: Recording) -> tuple[Recording, Values]:

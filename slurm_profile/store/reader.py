@@ -81,6 +81,8 @@ def read_samples(
     With a `width_s`, those that end in one span of that width are merged.
     """
     with opened(recording.path, recording.owner) as database:
+        # Each page is read once. With so small a cache, sorting would go to a file.
+        database.executescript("PRAGMA cache_size = 50; PRAGMA temp_store = MEMORY")
         present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
         wanted = (merged(table, name) if width_s else name for name in columns)
         chosen = (

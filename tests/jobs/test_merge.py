@@ -8,7 +8,7 @@ from slurm_profile.jobs.merge import merge, runs_of
 from slurm_profile.jobs.series import series_of
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
-from support import EPOCH, GIB, MIB, load, record
+from support import EPOCH, GIB, MIB, gpu_tables, load, record
 
 
 def test_steps_in_turn_add_their_time_but_not_their_memory():
@@ -53,6 +53,22 @@ def test_samples_that_sqlite_merges_for_a_wide_job_give_the_same_chart(monkeypat
     assert merged.total("cpu_cores") == pytest.approx(exact.total("cpu_cores"), rel=0.01)
     assert merged.total("mem_bytes").argmax() == pytest.approx(80, abs=1)
     assert merged.total("mem_bytes").max() == GIB
+
+
+def test_merged_samples_of_gpus_give_the_same_chart(monkeypatch):
+    tables = gpu_tables(busy=(0.75, 0.75))
+    rising = [
+        use._replace(t_s=t_s, dt_s=1.0, own_utilization=0.5 + t_s / 1200)
+        for t_s in map(float, range(1, 601))
+        for use in tables[1]
+    ]
+    record(tables=tables, gpu_samples=rising)
+    exact = series.gpu_series_of(load()).lines
+    monkeypatch.setattr(series, "_MOST_UNMERGED", 0)
+    merged = series.gpu_series_of(load()).lines
+    assert merged["own_utilization"][0] == pytest.approx(np.linspace(0.5, 1, 160), abs=0.005)
+    for line in ("utilization", "own_mem_bytes", "power_w"):
+        assert merged[line] == pytest.approx(exact[line], rel=0.01)
 
 
 def test_a_node_without_a_recording_makes_the_totals_unknown():
