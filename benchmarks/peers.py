@@ -142,21 +142,30 @@ def start_up(args):
 
 
 def slowdown(args):
-    """Two bare runs in each round show the noise."""
+    """Two bare runs in each round show the noise. The recorder's own CPU time is less noisy."""
     print("\nTime of a kernel on every core, against a bare run of the same round. Target: 1.005")
     for kernel in ("matmul", "triad"):
         words = [BIN / "profjob", "kernel", kernel, "--device", "cpu", "--json"]
-        words += ["--seconds", "3", "--threads", str(len(os.sched_getaffinity(0)))]
+        words += ["--threads", str(len(os.sched_getaffinity(0))), "--seconds"]
 
         def one(how, words=words):
             with scratch() as folder:
-                wrapped = profilers.around(PROFJOB, words, None) if how == PROFJOB else words
+                bare = [*words, "3"]
+                wrapped = profilers.around(PROFJOB, bare, None) if how == PROFJOB else bare
                 return json.loads(run(wrapped, folder))["rate"]
 
-        rates = in_turns(("bare", PROFJOB, "bare again"), args.rounds or 12, one)
+        rates = in_turns(("bare", PROFJOB, "bare again"), args.rounds or 30, one)
         for how in (PROFJOB, "bare again"):
             ratios = [bare / rate for bare, rate in zip(rates["bare"], rates[how], strict=True)]
             print(f"  {kernel + ', ' + how:<20}{spread(ratios, '.3f')}", flush=True)
+        for seconds in (3, 120):
+            with scratch() as folder:
+                run(profilers.around(PROFJOB, [*words, seconds], None), folder)
+                job = profilers.figures(PROFJOB, folder)
+            share = job["recorder_cpu_s"] / (job["elapsed_s"] * job["cpus"])
+            print(
+                f"    in {seconds} s, the recorder used {job['recorder_cpu_s']:.2f} s: {share:.2%}"
+            )
 
 
 def truth(args):

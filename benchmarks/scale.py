@@ -38,11 +38,13 @@ def wide_job(nodes):
             header, data = generated.recording(MAX_SAMPLES, 128, nodes, gpus)
             for node in range(nodes):
                 generated.put(str(folder / "store"), header._replace(node=f"node{node}"), data)
-            seconds, mib = timed(["report", "1", "-o", "page.html"], folder)
+            os.sync()
+            words = ["report", "1", "-o", "page.html"]
+            seconds, mib = zip(*(timed(words, folder) for _ in range(3)), strict=True)
             size = (folder / "page.html").stat().st_size
         print(
-            f"  {nodes} nodes of {len(data) / 1e6:.2f} MB, {gpus} GPUs each: {seconds:.1f} s, "
-            f"{mib:.0f} MiB, {size / 1e6:.2f} MB of HTML"
+            f"  {nodes} nodes of {len(data) / 1e6:.2f} MB, {gpus} GPUs each: "
+            f"{spread(seconds, '.1f')} s, {max(mib):.0f} MiB, {size / 1e6:.2f} MB of HTML"
         )
 
 
