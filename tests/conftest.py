@@ -16,8 +16,12 @@ settings.load_profile("seeded")
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
 _WAITING = ("cluster", "site", "delivery", "faults")
 
-# A shell that starts us in the background ignores this for us, and our children would inherit that.
+# `nohup` and a shell's `&` ignore these for us, and our children would inherit that. They don't
+# inherit a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+for _number in (signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)

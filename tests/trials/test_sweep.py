@@ -109,6 +109,20 @@ def test_the_same_command_goes_on_where_it_was_stopped(home, number):
     wait_for(lambda: all(job["state"] != "RUNNING" for job in listed()))
 
 
+def test_under_nohup_a_sweep_outlives_its_terminal(home):
+    script = "touch started; until [ -e hung-up ]; do sleep 0.05; done # {n}"
+    with subprocess.Popen(
+        ["nohup", PROFJOB, "sweep", "--set=n=1..2", "--", "sh", "-c", script],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as running:
+        wait_for((home / "started").exists)
+        running.send_signal(signal.SIGHUP)
+        (home / "hung-up").touch()
+    assert running.returncode == 0
+    assert [each["state"] for each in sweep("--list")] == ["finished"]
+
+
 def test_a_dry_run_shows_the_plan_and_its_greatest_cost(store):
     plan = sweep(
         "--dry-run", "--cpus=1", "--set=n=1..4", "--time=30", "--", "echo", "{n}", "{other}"
