@@ -6,10 +6,7 @@ import random
 import sqlite3
 import time
 
-from slurm_profile.record.sampler import LAST_INTERVAL_S, Sampler
-from slurm_profile.slurm.environment import Request
-from slurm_profile.store import layout
-from slurm_profile.store.format import (
+from slurm_profile.model.recording import (
     AMOUNTS,
     GPU_FIGURES,
     GPU_LEVELS,
@@ -25,6 +22,9 @@ from slurm_profile.store.format import (
     Usage,
     details_of,
 )
+from slurm_profile.record.sampler import LAST_INTERVAL_S, Sampler
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 
 GIB = 2**30

@@ -13,8 +13,8 @@ import time
 
 from measure import BIN, environment
 
-from slurm_profile.config import load_site_settings
-from slurm_profile.counters.process import cpu_clock_s, read_memory, read_stat
+from slurm_profile.collectors.processes.process import cpu_clock_s, read_memory, read_stat
+from slurm_profile.settings.loading import load_site_settings
 from slurm_profile.site.install import agent_pid
 
 _SQUEUE = """#!/bin/sh

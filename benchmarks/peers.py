@@ -20,7 +20,7 @@ import profilers
 from measure import BIN, MIB, cpu_percent, environment, scratch, spread
 from profilers import ALL, PROFJOB, SAMPLERS
 
-from slurm_profile.counters.process import cpu_clock_s, read_memory, read_stat
+from slurm_profile.collectors.processes.process import cpu_clock_s, read_memory, read_stat
 
 HERE = Path(__file__).resolve().parent
 NEVER_S = 86400

@@ -14,11 +14,11 @@ import time
 from measure import scratch, timed
 from node import Node
 
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.report.job_letter import job_letter
-from slurm_profile.report.letter import as_message
+from slurm_profile.query.finder import Finder
+from slurm_profile.report.render.job_mail import job_letter
+from slurm_profile.report.render.mail import as_message
 from slurm_profile.slurm.accounting import COLUMNS
-from slurm_profile.units import slurm_time
+from slurm_profile.text.units import slurm_time
 
 # Each has its nodes, the CPUs of a node, and its GPUs.
 PARTITIONS = {"short": (40, 32, 0), "long": (120, 64, 0), "bigmem": (8, 96, 0), "gpu": (16, 32, 4)}

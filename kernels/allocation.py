@@ -3,12 +3,12 @@
 import os
 import resource
 
-from slurm_profile.counters.files import read_pairs
-from slurm_profile.counters.limits import cgroup_limits
+from slurm_profile.collectors.kernel_files import read_pairs
+from slurm_profile.collectors.limits import cgroup_limits
 from slurm_profile.slurm import task
 from slurm_profile.slurm.client import ask_controller
 from slurm_profile.slurm.environment import read_allocation
-from slurm_profile.units import parse_count
+from slurm_profile.text.units import parse_count
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # More tasks than this would burden the controller with their questions.

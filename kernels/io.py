@@ -8,8 +8,8 @@ import tempfile
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.kernels.base import Kernel, Problem, Stage
 from slurm_profile.kernels.device import Cpu
-from slurm_profile.text import printable
-from slurm_profile.units import MIB, show_bytes
+from slurm_profile.text.units import MIB, show_bytes
+from slurm_profile.text.words import printable
 
 
 class Io(Kernel):

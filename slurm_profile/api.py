@@ -3,12 +3,12 @@
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from slurm_profile.config import load_settings
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.jobs.model import Job
-from slurm_profile.report.export import data_frame, samples_of
-from slurm_profile.report.summary import job_summary
+from slurm_profile.model.job import Job
+from slurm_profile.query.finder import Finder
+from slurm_profile.report.render.export import data_frame, samples_of
+from slurm_profile.report.render.json import job_summary
+from slurm_profile.settings.loading import load_settings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from slurm_profile import channel
-from slurm_profile.channel import ENTER, LEAVE, MARK, WORK
+from slurm_profile.record.wrapper import channel
+from slurm_profile.record.wrapper.channel import ENTER, LEAVE, MARK, WORK
 from slurm_profile.slurm import task
 
 MAX_NAME_CHARACTERS = 100

@@ -10,12 +10,7 @@ from pathlib import Path
 import pytest
 
 from slurm_profile.analysis.findings import findings_of
-from slurm_profile.config import load_settings
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.record.sampler import Sampler
-from slurm_profile.slurm.environment import Request
-from slurm_profile.store import layout
-from slurm_profile.store.format import (
+from slurm_profile.model.recording import (
     CommandUse,
     Demand,
     Detail,
@@ -25,6 +20,11 @@ from slurm_profile.store.format import (
     Status,
     Usage,
 )
+from slurm_profile.query.finder import Finder
+from slurm_profile.record.sampler import Sampler
+from slurm_profile.settings.loading import load_settings
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 
 ROOT = Path(__file__).parent.parent

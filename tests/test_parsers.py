@@ -8,19 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_profile import units
-from slurm_profile.config import load_settings
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.numerals import COMMA, POINT
+from slurm_profile.importers import values
+from slurm_profile.importers.runs import read_table
+from slurm_profile.importers.sacct import read_sacct
+from slurm_profile.query.finder import Finder
+from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm import fields, hostlist
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.slurm.environment import read_allocation
 from slurm_profile.slurm.queries import parse_jobs
 from slurm_profile.store import layout
-from slurm_profile.tables import values
-from slurm_profile.tables.runs import read_table
-from slurm_profile.tables.sacct import read_sacct
+from slurm_profile.text import units
+from slurm_profile.text.numerals import COMMA, POINT
 from support import profjob, record
 
 IDS = st.integers(1, 2**26)

@@ -1,7 +1,7 @@
 """What a job's threads were doing, worked out from its totals."""
 
-from slurm_profile.jobs.model import Job, NodeUse
-from slurm_profile.units import KIB, MIB
+from slurm_profile.model.job import Job, NodeUse
+from slurm_profile.text.units import KIB, MIB
 
 # Less than this to or from storage can't be what a node waits for.
 _LEAST_DISK_BYTES_PER_S = 100 * KIB

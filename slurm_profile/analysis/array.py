@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
 from slurm_profile.analysis.request import next_request
-from slurm_profile.config import Settings
-from slurm_profile.jobs.combine import grouped
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.units import parse_count, parse_slurm_memory, parse_slurm_time
+from slurm_profile.text.units import parse_count, parse_slurm_memory, parse_slurm_time
 
 _SIZES: dict[str, Callable[[str], float | None]] = {
     "--mem": parse_slurm_memory,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from slurm_profile.analysis.cost import hourly_price
 from slurm_profile.analysis.slow_nodes import SlowNode, slow_nodes
-from slurm_profile.config import Settings
-from slurm_profile.jobs.ledger import Line
-from slurm_profile.units import DAY_S, HOUR_S, UNKNOWN
+from slurm_profile.query.job_rows import Line
+from slurm_profile.settings.loading import Settings
+from slurm_profile.text.units import DAY_S, HOUR_S, UNKNOWN
 
 _TEXTS = ("job", "cluster", "user", "account", "name", "partition", "state", "node_list", "work")
 _SUMS = (

@@ -20,12 +20,12 @@ from slurm_profile.analysis.keys import (
 )
 from slurm_profile.analysis.scaling import Scaling, scalings
 from slurm_profile.analysis.sharing import join_sharers
-from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.combine import grouped
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text import listed, printable
+from slurm_profile.text.words import listed, printable
 
 # A difference counts if chance would give one as large less often than this.
 SIGNIFICANCE = 0.05

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from slurm_profile.config import Prices, Settings
-from slurm_profile.jobs.model import Job
-from slurm_profile.units import GIB, HOUR_S, UNKNOWN, show_number
+from slurm_profile.model.job import Job
+from slurm_profile.settings.loading import Prices, Settings
+from slurm_profile.text.units import GIB, HOUR_S, UNKNOWN, show_number
 
 CORE_HOURS, GPU_HOURS = "core-hours", "GPU-hours"
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.model import Job
-from slurm_profile.store.format import FROM_KERNEL
-from slurm_profile.text import printable
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import FROM_KERNEL
+from slurm_profile.text.words import printable
 
 NOT_SET = "(not set)"
 # The label that says where a run computed. Kernels set it by themselves.

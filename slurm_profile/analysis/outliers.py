@@ -3,7 +3,7 @@
 import statistics
 from typing import NamedTuple
 
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 
 # With fewer nodes there is no "rest" to differ from.
 LEAST_NODES = 3

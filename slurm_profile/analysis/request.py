@@ -3,9 +3,9 @@
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.analysis.workload import memory_need, shape_need, time_need
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
-from slurm_profile.units import slurm_memory, slurm_time
+from slurm_profile.text.units import slurm_memory, slurm_time
 
 # A run that came this close to a limit gets more next time.
 TIGHT_SHARE = 0.9

@@ -17,9 +17,9 @@ from slurm_profile.analysis.keys import (
     value_of,
     varying,
 )
-from slurm_profile.config import Settings
-from slurm_profile.jobs.combine import grouped
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.settings.loading import Settings
 
 STRONG, WEAK = "strong", "weak"
 # A label that grows with the size and is named like this counts resources, not the problem.

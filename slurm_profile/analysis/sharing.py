@@ -1,9 +1,9 @@
 """Separate jobs that shared a GPU side by side make one run, with their summed rate."""
 
-from slurm_profile.jobs.combine import covered_s, grouped, sum_of_all, total_usage
-from slurm_profile.jobs.gpus import merge_gpus
-from slurm_profile.jobs.model import Job
-from slurm_profile.jobs.work import Piece, joined, side_by_side
+from slurm_profile.model.job import Job
+from slurm_profile.query.merge.combine import covered_s, grouped, sum_of_all, total_usage
+from slurm_profile.query.merge.gpus import merge_gpus
+from slurm_profile.query.merge.work import Piece, joined, side_by_side
 
 _HELD = ("cpus", "mem_bytes")
 

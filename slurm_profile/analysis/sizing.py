@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
-from slurm_profile.units import GIB, HOUR_S, MIB, parse_count
+from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 
 # The next run's peak may be higher, and profjob itself lives in the job's memory too.
 MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB

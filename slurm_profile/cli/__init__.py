@@ -28,6 +28,6 @@ def main() -> int:
         from slurm_profile.cli import wrap
 
         return wrap.run(options, words[len(options) + 1 :])
-    from slurm_profile.cli import verbs
+    from slurm_profile.cli.support import dispatch
 
-    return verbs.run(words)
+    return dispatch.run(words)

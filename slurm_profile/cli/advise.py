@@ -14,17 +14,17 @@ from slurm_profile.analysis.advice import choice
 from slurm_profile.analysis.advice.choice import Advice
 from slurm_profile.analysis.advice.evidence import Evidence, gather
 from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_all
-from slurm_profile.cli import following, output
-from slurm_profile.cli.verify import verify
-from slurm_profile.config import Settings
+from slurm_profile.cli.support import output, trials
+from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.jobs.merge import runs_of
-from slurm_profile.report import advice_text
-from slurm_profile.report.terminal import tables_view
+from slurm_profile.query.finder import Finder
+from slurm_profile.query.merge.job import runs_of
+from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.views import advice as advice_view
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
-from slurm_profile.text import listed, printable, storable
+from slurm_profile.text.words import listed, printable, storable
 from slurm_profile.trials.queue import with_queue
 from slurm_profile.trials.spec import parse_values
 
@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the best option: its latest command, or one after `--`",
     )
-    following.add_arguments(parser)
+    trials.add_arguments(parser)
     add("--json", action="store_true", help="print JSON")
 
 
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
         outlook = with_queue(
             dataclasses.replace(outlook, options=ranked),
             partitions,
-            following.sbatch_options(args.sbatch),
+            trials.sbatch_options(args.sbatch),
             runs,
         )
     advice = choice.choose(evidence, outlook, goal, deadline_s)
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
         _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
     checked = verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
     if args.json:
-        output.print_json(advice_text.advice_summary(advice) | {"verification": checked})
+        output.print_json(advice_view.advice_summary(advice) | {"verification": checked})
 
 
 def _predict(
@@ -134,13 +134,13 @@ def _predict(
 
 
 def _print(advice: Advice, can_verify: bool) -> None:
-    tables = [advice_text.table(advice)] if advice.options else []
-    view = tables_view(
-        advice_text.headline(advice), advice_text.evidence(advice), advice.notes, tables
+    tables = [advice_view.table(advice)] if advice.options else []
+    view = tables_screen(
+        advice_view.headline(advice), advice_view.evidence(advice), advice.notes, tables
     )
     output.console().print(view, "")
-    lines = advice_text.closing(advice)
-    lines += [advice_text.how_to_verify(advice)] if can_verify and tables else []
+    lines = advice_view.closing(advice)
+    lines += [advice_view.how_to_verify(advice)] if can_verify and tables else []
     print("\n".join(lines).rstrip())
 
 
@@ -150,4 +150,4 @@ def _deadline_s(text: str) -> float:
             if (left_s := datetime.datetime.fromisoformat(text).timestamp() - time.time()) <= 0:
                 raise ProfjobError(f"--deadline: {printable(text)} has passed")
             return left_s
-    return following.duration_s(text, "--deadline")
+    return trials.duration_s(text, "--deadline")

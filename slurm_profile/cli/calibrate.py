@@ -10,15 +10,15 @@ import json
 import os
 import sys
 
-from slurm_profile.cli import following, output
-from slurm_profile.config import Settings
+from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report import calibration_text
-from slurm_profile.report.terminal import tables_view
+from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.views import calibration as calibration_view
+from slurm_profile.settings.loading import Settings
 from slurm_profile.store import calibration as stored
 from slurm_profile.store import layout
 from slurm_profile.store.calibration import Calibration
-from slurm_profile.text import counted, printable
+from slurm_profile.text.words import counted, printable
 from slurm_profile.trials import journal as journals
 from slurm_profile.trials import wording
 from slurm_profile.trials.calibration import calibration_spec, read_rates
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--folder", default=".", help="where files are written and read (default: here)")
     add("--one-by-one", action="store_true", help="so that no two jobs share the file system")
     add("--local", action="store_true", help="measure this computer, even if there is a cluster")
-    following.add_arguments(parser)
+    trials.add_arguments(parser)
     add("--show", action="store_true", help="run nothing, and show what is known")
     add(
         "--publish",
@@ -73,7 +73,9 @@ def run(args: argparse.Namespace) -> None:
         output.print_json(stored.as_json(known) | {"problems": problems})
     else:
         headline = f"{counted(len(known), 'partition')} calibrated."
-        output.console().print(tables_view(headline, [], problems, calibration_text.tables(known)))
+        output.console().print(
+            tables_screen(headline, [], problems, calibration_view.tables(known))
+        )
 
 
 def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
@@ -82,24 +84,24 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
         raise ProfjobError("--seconds must be from 0 to 3600, and --cpus 1 or more")
     if not os.path.isdir(args.folder):
         raise ProfjobError(f"--folder: {printable(args.folder)} is not a folder")
-    partitions = following.cluster(args.local) or {}
+    partitions = trials.cluster(args.local) or {}
     names = (
         parse_values(",".join(args.partition), "--partition") if args.partition else [*partitions]
     )
     check_names(names, partitions)
-    sbatch, folder = following.sbatch_options(args.sbatch), os.path.abspath(args.folder)
+    sbatch, folder = trials.sbatch_options(args.sbatch), os.path.abspath(args.folder)
     spec = calibration_spec(
         [partitions[name] for name in names], args.cpus, args.seconds, folder, sbatch
     )
     spec = dataclasses.replace(spec, max_queued=1) if args.one_by_one else spec
     plan = make_plan(spec, partitions, settings)
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, CALIBRATION)
-    if journal is None and not following.agreed(plan, args):
+    if journal is None and not trials.agreed(plan, args):
         if args.json:
             output.print_json(wording.plan_summary(plan))
         return None
     journal = (journal or Journal.create(settings.store, plan.spec, CALIBRATION)).take()
-    following.run_trials(journal, in_order(journal), "repeat this command")
+    trials.run_trials(journal, in_order(journal), "repeat this command")
     found, problems = read_rates(journal)
     path = stored.own_path(settings)
     layout.put(settings.store, path, _encoded(stored.read_calibration(path, output.warn) | found))

@@ -11,11 +11,11 @@ import re
 import sys
 import time
 
-from slurm_profile.cli import mailing, output
+from slurm_profile.cli.support import mailing, output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.ledger import read_ledger
-from slurm_profile.text import printable
-from slurm_profile.units import DAY_S, HOUR_S
+from slurm_profile.query.job_rows import read_ledger
+from slurm_profile.text.units import DAY_S, HOUR_S
+from slurm_profile.text.words import printable
 
 EXAMPLES = (
     "profjob cluster --since 30d -o cluster.html",
@@ -47,12 +47,12 @@ def run(args: argparse.Namespace) -> None:
         settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
     )
     from slurm_profile.analysis.cluster import review_cluster
-    from slurm_profile.report import cluster_text
+    from slurm_profile.report.views import cluster as cluster_view
 
     review = review_cluster(ledger.lines, settings, since, until)
-    notes = cluster_text.notes(review, ledger.closed)
+    notes = cluster_view.notes(review, ledger.closed)
     if args.output or recipients:
-        from slurm_profile.report.cluster_page import cluster_letter, cluster_page
+        from slurm_profile.report.render.charts.cluster import cluster_letter, cluster_page
 
     if args.output:
         output.write_page(args.output, cluster_page(review, settings.currency, notes))
@@ -61,13 +61,13 @@ def run(args: argparse.Namespace) -> None:
     if args.output == "-":
         return
     if args.json:
-        output.print_json(cluster_text.cluster_summary(review, settings.currency, notes))
+        output.print_json(cluster_view.cluster_summary(review, settings.currency, notes))
     elif not recipients:  # From cron, any output would be a second mail.
-        from slurm_profile.report.terminal import tables_view
+        from slurm_profile.report.render.terminal import tables_screen
 
-        lines = [cluster_text.about(review), *cluster_text.evidence(review)]
-        tables = cluster_text.tables(review, settings.currency, _TERMINAL_ROWS)
-        output.console().print(tables_view(cluster_text.headline(review), lines, notes, tables))
+        lines = [cluster_view.about(review), *cluster_view.evidence(review)]
+        tables = cluster_view.tables(review, settings.currency, _TERMINAL_ROWS)
+        output.console().print(tables_screen(cluster_view.headline(review), lines, notes, tables))
     if args.output:
         print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)
 

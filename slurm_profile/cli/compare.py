@@ -6,11 +6,11 @@ import sys
 import time
 
 from slurm_profile.analysis.comparison import compare
-from slurm_profile.cli import output
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.merge import runs_of
-from slurm_profile.report.summary import comparison_summary
-from slurm_profile.text import storable
+from slurm_profile.query.merge.job import runs_of
+from slurm_profile.report.render.json import comparison_summary
+from slurm_profile.text.words import storable
 
 EXAMPLES = (
     "profjob compare --name water -o water.html",
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
     if args.output:
         with output.working("Drawing the page"):
-            from slurm_profile.report.pages import comparison_page
+            from slurm_profile.report.render.page import comparison_page
 
             html = comparison_page(comparison)
         output.write_page(args.output, html)
@@ -60,8 +60,8 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         output.print_json(comparison_summary(comparison))
     else:
-        from slurm_profile.report.terminal import comparison_view
+        from slurm_profile.report.render.terminal import comparison_screen
 
-        output.console().print(comparison_view(comparison))
+        output.console().print(comparison_screen(comparison))
     if args.output:
         print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)

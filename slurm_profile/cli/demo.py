@@ -11,11 +11,11 @@ import sys
 import time
 
 from slurm_profile.analysis.comparison import compare
-from slurm_profile.cli import output
-from slurm_profile.config import load_settings
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.jobs.merge import runs_of
+from slurm_profile.query.finder import Finder
+from slurm_profile.query.merge.job import runs_of
+from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.layout import recordings_root
 
 EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slurm_profile.report.pages import comparison_page, job_page
-    from slurm_profile.report.terminal import comparison_view
+    from slurm_profile.report.render.page import comparison_page, job_page
+    from slurm_profile.report.render.terminal import comparison_screen
 
     folder = os.path.abspath(args.output)
     settings = load_settings()._replace(store=os.path.join(folder, "demo-store"))
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
         "Job page": ("job.html", job_page(comparison.groups[0].typical, settings)),
         "Comparison": ("comparison.html", comparison_page(comparison)),
     }
-    output.console().print("", comparison_view(comparison), "")
+    output.console().print("", comparison_screen(comparison), "")
     for label, (name, html) in pages.items():
         output.write_page(os.path.join(folder, name), html)
         print(f"{label}: {os.path.join(folder, name)}")

@@ -4,10 +4,10 @@ import argparse
 import os
 import sys
 
-from slurm_profile.cli import output
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.export import WRITERS, samples_of
-from slurm_profile.report.summary import job_summary
+from slurm_profile.report.render.export import WRITERS, samples_of
+from slurm_profile.report.render.json import job_summary
 
 EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples.parquet")
 

@@ -17,16 +17,16 @@ import shlex
 import sys
 import time
 
-from slurm_profile.cli import output
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.numerals import COMMA, POINT
+from slurm_profile.importers.runs import read_table
+from slurm_profile.importers.sacct import Sacct, read_sacct
 from slurm_profile.slurm.accounting import COLUMNS
 from slurm_profile.store.history import Origin, add_jobs
 from slurm_profile.store.imports import add_runs
-from slurm_profile.tables.runs import read_table
-from slurm_profile.tables.sacct import Sacct, read_sacct
-from slurm_profile.text import counted, printable, storable
-from slurm_profile.units import GIB
+from slurm_profile.text.numerals import COMMA, POINT
+from slurm_profile.text.units import GIB
+from slurm_profile.text.words import counted, printable, storable
 
 EXAMPLES = ("sacct -P -o ALL -S now-7days | profjob import -", "profjob import runs.csv")
 

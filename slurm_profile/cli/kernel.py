@@ -13,10 +13,10 @@ from slurm_profile.kernels import KERNELS
 from slurm_profile.kernels.allocation import fit_threads
 from slurm_profile.kernels.cuda import NoGpu, load_cupy
 from slurm_profile.marks import phase, report_work
-from slurm_profile.record.command import say
-from slurm_profile.store.format import FROM_KERNEL
-from slurm_profile.text import counted, printable
-from slurm_profile.units import show_period, show_rate
+from slurm_profile.model.recording import FROM_KERNEL
+from slurm_profile.record.wrapper.command import say
+from slurm_profile.text.units import show_period, show_rate
+from slurm_profile.text.words import counted, printable
 
 if TYPE_CHECKING:
     from slurm_profile.kernels.device import Cpu

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from slurm_profile.cli import output
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.summary import job_summary
+from slurm_profile.report.render.json import job_summary
 
 EXAMPLES = ("profjob list", "profjob list --name water --all --json")
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
         jobs = finder.with_other_runs(jobs, _MOST_OTHER_RUNS)
         output.print_json([job_summary(job, settings) for job in jobs])
     elif jobs:
-        from slurm_profile.report.terminal import job_table
+        from slurm_profile.report.render.terminal import job_table
 
         output.console().print(job_table(jobs))
     else:

@@ -8,11 +8,11 @@ import argparse
 import os
 import sys
 
-from slurm_profile.cli import mailing, output
-from slurm_profile.config import Settings
-from slurm_profile.jobs.model import Job
+from slurm_profile.cli.support import mailing, output
+from slurm_profile.model.job import Job
+from slurm_profile.settings.loading import Settings
 from slurm_profile.store.layout import safe_name
-from slurm_profile.text import listed
+from slurm_profile.text.words import listed
 
 EXAMPLES = (
     "profjob report last",
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         _write(job, settings, args)
     if recipients:
         with output.working("Sending the mail"):
-            from slurm_profile.report.job_letter import job_letter
+            from slurm_profile.report.render.job_mail import job_letter
 
             mailing.send(job_letter(job, settings), recipients, settings)
         print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 def _write(job: Job, settings: Settings, args: argparse.Namespace) -> None:
     path = args.output or f"profjob-{safe_name(job.job)}.html"
     with output.working("Drawing the page"):
-        from slurm_profile.report.pages import job_page
+        from slurm_profile.report.render.page import job_page
 
         html = job_page(job, settings)
     output.write_page(path, html)

@@ -2,8 +2,8 @@
 
 import argparse
 
-from slurm_profile.cli import output
-from slurm_profile.report.summary import job_summary
+from slurm_profile.cli.support import output
+from slurm_profile.report.render.json import job_summary
 
 EXAMPLES = ("profjob show last", "profjob show 4211 --json")
 
@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         output.print_json(job_summary(job, settings))
     else:
-        from slurm_profile.report.terminal import job_view
+        from slurm_profile.report.render.terminal import job_screen
 
-        output.console().print(job_view(job, settings))
+        output.console().print(job_screen(job, settings))

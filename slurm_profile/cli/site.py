@@ -7,17 +7,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_profile.cli import mailing, output
-from slurm_profile.config import ALL_JOBS, OPT_IN
+from slurm_profile.cli.support import mailing, output
 from slurm_profile.errors import ProfjobError
+from slurm_profile.settings.loading import ALL_JOBS, OPT_IN
 from slurm_profile.site import changes, install
 from slurm_profile.site.check import BROKEN, Link, check_links
 from slurm_profile.site.paths import Paths, paths_under
 from slurm_profile.site.probe import probe
 from slurm_profile.site.prune import prune
 from slurm_profile.slurm.conf import running_conf, written_conf
-from slurm_profile.text import counted, printable
-from slurm_profile.units import DAY_S, show_bytes
+from slurm_profile.text.units import DAY_S, show_bytes
+from slurm_profile.text.words import counted, printable
 
 EXAMPLES = (
     "profjob site install --store /shared/profjob --mail-host smtp.example.org",

@@ -13,18 +13,18 @@ from typing import Any
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.keys import key_of
-from slurm_profile.cli import following, output, sweep_options, sweep_spec
-from slurm_profile.config import Settings
+from slurm_profile.cli.support import output, sweep_options, trials
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.report import terminal
-from slurm_profile.report.facts import show_time
-from slurm_profile.report.summary import comparison_summary
-from slurm_profile.report.wording import Table
+from slurm_profile.query.finder import Finder
+from slurm_profile.report.render import terminal
+from slurm_profile.report.render.json import comparison_summary
+from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.job_facts import show_time
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
-from slurm_profile.text import counted
-from slurm_profile.trials import follow, wording
+from slurm_profile.text.words import counted
+from slurm_profile.trials import follow, sweep_spec, wording
 from slurm_profile.trials import journal as journals
 from slurm_profile.trials.journal import SWEEP, Journal
 from slurm_profile.trials.plan import Plan, make_plan
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None:
-    partitions = following.cluster(args.local)
+    partitions = trials.cluster(args.local)
     spec = sweep_spec.spec_of(args, partitions, finder)
     if spec.tune:
         require_optuna()
@@ -92,7 +92,7 @@ def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, SWEEP)
     if journal and args.time and journal.spec.time_s != spec.time_s:
         journal = None
-    if journal is None and following.agreed(plan, args):
+    if journal is None and trials.agreed(plan, args):
         journal = Journal.create(settings.store, plan.spec, SWEEP)
     if journal:
         _finish(journal, plan, args, settings, finder)
@@ -125,11 +125,11 @@ def _finish(
 
     tuner = None
     if spec.tune:
-        checked = plan or make_plan(spec, following.cluster(spec.local) or {}, settings)
+        checked = plan or make_plan(spec, trials.cluster(spec.local) or {}, settings)
         tuner = Tuner(spec, lambda v: not checked.line_of(v).refusal, lambda t: score(t.number))
     if not journal.has("finished"):
         propose = tuner.propose if tuner else follow.in_order(journal)
-        following.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
+        trials.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
     outcome = tuner.outcome(journal.trials) if tuner and journal.trials else None
     _conclude(journal, outcome, args, settings, finder)
 
@@ -141,7 +141,7 @@ def _conclude(
     settings: Settings,
     finder: Finder,
 ) -> None:
-    from slurm_profile.report.pages import comparison_page
+    from slurm_profile.report.render.page import comparison_page
 
     spec = journal.spec
     runs = follow.runs_by_trial(journal, journal.trials, finder)
@@ -175,7 +175,7 @@ def _conclude(
         found = {"trials": wording.trials_summary(journal), "tuning": _tuning(outcome)}
         output.print_json(summary | found | comparison_summary(comparison))
     elif path != "-":
-        output.console().print("", terminal.comparison_view(comparison, verdict), "")
+        output.console().print("", terminal.comparison_screen(comparison, verdict), "")
         print(os.path.abspath(path))
 
 
@@ -215,5 +215,5 @@ def _list(settings: Settings, as_json: bool) -> None:
     ]
     table = Table("The newest first", ["Id", "Name", "Started", "State", "Submitted"], rows)
     output.console().print(
-        terminal.tables_view(counted(len(rows), "sweep"), [], [], [table] * bool(rows))
+        terminal.tables_screen(counted(len(rows), "sweep"), [], [], [table] * bool(rows))
     )

@@ -6,10 +6,10 @@ import sys
 import time
 from collections.abc import Iterator
 
-from slurm_profile.cli import output
-from slurm_profile.jobs.finder import Finder, NotRecorded
-from slurm_profile.jobs.model import Job
-from slurm_profile.report.summary import job_summary
+from slurm_profile.cli.support import output
+from slurm_profile.model.job import Job
+from slurm_profile.query.finder import Finder, NotRecorded
+from slurm_profile.report.render.json import job_summary
 from slurm_profile.store import layout
 
 EXAMPLES = ("profjob watch 4211", "profjob watch last")
@@ -33,17 +33,17 @@ def run(args: argparse.Namespace) -> None:
         return
     from rich.live import Live
 
-    from slurm_profile.report import terminal
+    from slurm_profile.report.render import terminal
 
     console = output.console()
     if sys.stdout.isatty():
         with Live(console=console, auto_refresh=False, transient=True) as live:
             for job in updates:
-                live.update(terminal.live_view(job, settings), refresh=True)
+                live.update(terminal.live_screen(job, settings), refresh=True)
     else:
         for job in _changes(updates):
             print(terminal.progress_line(job), flush=True)
-    console.print(terminal.job_view(job, settings))
+    console.print(terminal.job_screen(job, settings))
 
 
 def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:

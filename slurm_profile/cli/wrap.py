@@ -4,16 +4,16 @@ import os
 import signal
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.record.command import become, original_environment, say
-from slurm_profile.record.options import Options
+from slurm_profile.record.wrapper.command import become, original_environment, say
+from slurm_profile.record.wrapper.options import Options
 from slurm_profile.slurm import task
-from slurm_profile.text import printable
+from slurm_profile.text.words import printable
 
 TYPE_CHECKING = False  # Spares the other tasks the import of `typing`.
 if TYPE_CHECKING:
-    from slurm_profile.config import Settings
+    from slurm_profile.model.recording import Recording
     from slurm_profile.record.children import Children
-    from slurm_profile.store.format import Recording
+    from slurm_profile.settings.loading import Settings
 
 # Carries an outer wrapper's options through srun. The workload never sees it.
 HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
@@ -40,7 +40,7 @@ def run(words: list[str], command: list[str]) -> int:
             _join_tap()
         return become(command, environment)
     try:
-        from slurm_profile.record.wrapper import wrap
+        from slurm_profile.record.wrapper.run import wrap
     except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         return become(command, environment)
@@ -49,7 +49,7 @@ def run(words: list[str], command: list[str]) -> int:
 
 def _join_tap() -> None:
     try:
-        from slurm_profile.record.rate.tap import join_tap
+        from slurm_profile.record.wrapper.rate.tap import join_tap
 
         join_tap()
     except Exception:  # noqa: BLE001 - the node's first task warns that this one is missing
@@ -63,12 +63,12 @@ def _wraps_its_tasks(command: list[str]) -> bool:
 
 
 def _verdict(recording: "Recording", settings: "Settings") -> str:
-    from slurm_profile.cli.verdict import step_verdict
+    from slurm_profile.closing.verdict import step_verdict
 
     return step_verdict(recording, settings)
 
 
 def _mail(recording: "Recording", addresses: list[str], children: "Children") -> str | None:
-    from slurm_profile.cli.closing_mail import mail_report
+    from slurm_profile.closing.mail import mail_report
 
     return mail_report(recording, addresses, children)

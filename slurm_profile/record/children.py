@@ -5,8 +5,13 @@ import os
 import signal
 from typing import Any
 
-from slurm_profile.counters.files import Reading
-from slurm_profile.counters.process import IO_FIELDS, cpu_clock_s, read_children_io, read_stat
+from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.processes.process import (
+    IO_FIELDS,
+    cpu_clock_s,
+    read_children_io,
+    read_stat,
+)
 
 # An ended thread of ours would count as a child, which is why the recorder's threads never end.
 _SELF = "/proc/self"

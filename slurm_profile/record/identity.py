@@ -6,14 +6,10 @@ import zlib
 from collections.abc import Mapping
 
 from slurm_profile import __version__
-from slurm_profile.counters.files import read_bytes
-from slurm_profile.counters.machine import read_machine
-from slurm_profile.counters.process import read_stat
-from slurm_profile.record import secrets
-from slurm_profile.record.options import Options
-from slurm_profile.slurm import task
-from slurm_profile.slurm.environment import Allocation, Request, read_allocation
-from slurm_profile.store.format import (
+from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.machine import read_machine
+from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.model.recording import (
     LOCAL_CLUSTER,
     SCOPE_COMMAND,
     SCOPE_STEP,
@@ -21,6 +17,10 @@ from slurm_profile.store.format import (
     Header,
     details_of,
 )
+from slurm_profile.record import secrets
+from slurm_profile.record.wrapper.options import Options
+from slurm_profile.slurm import task
+from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
 _EMPTY_NAMES = {

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from slurm_profile.counters.files import Reading
+from slurm_profile.collectors.kernel_files import Reading
 from slurm_profile.errors import cause
+from slurm_profile.model.recording import AMOUNTS, LEVELS, Demand, Usage, column_types
 from slurm_profile.record.timeline import Timeline
-from slurm_profile.store.format import AMOUNTS, LEVELS, Demand, Usage, column_types
 
 # The interval is a twentieth of the job's age, within these bounds.
 FIRST_INTERVAL_S, LAST_INTERVAL_S = 0.1, 8.0

@@ -3,12 +3,12 @@
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
+from slurm_profile.model.recording import CoreUse, Gpu, GpuCommand, GpuUse
 from slurm_profile.record.timeline import Timeline
-from slurm_profile.store.format import CoreUse, Gpu, GpuCommand, GpuUse
 from slurm_profile.store.writer import Writer
 
 if TYPE_CHECKING:
-    from slurm_profile.record.gpu.watch import GpuWatch
+    from slurm_profile.record.helper.client import GpuWatch
 
 
 def core_uses(

@@ -4,7 +4,7 @@ import os
 import select
 import time
 
-from slurm_profile.channel import above_streams
+from slurm_profile.record.wrapper.channel import above_streams
 
 
 class Bell:

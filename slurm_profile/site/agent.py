@@ -5,10 +5,10 @@ import os
 import resource
 import sys
 
-from slurm_profile.config import load_site_settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.agent.loop import Agent
 from slurm_profile.record.agent.registry import node_folder
+from slurm_profile.settings.loading import load_site_settings
 from slurm_profile.site import service
 
 # It holds a few descriptors for each job, and one for each task.

@@ -10,20 +10,20 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from slurm_profile.config import OPT_IN, SITE_FILE, Settings
-from slurm_profile.counters.files import read_text
-from slurm_profile.delivery import transport
-from slurm_profile.folders import list_folder
-from slurm_profile.programs import run_bounded
+from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
+from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
 from slurm_profile.site import hooks
 from slurm_profile.site.install import agent_pid, has_option, is_hooked
 from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
-from slurm_profile.store.shelves import ROOT_MODE
-from slurm_profile.text import counted
-from slurm_profile.units import MIB, show_bytes
+from slurm_profile.store.user_folders import ROOT_MODE
+from slurm_profile.system.files import list_folder
+from slurm_profile.system.programs import run_bounded
+from slurm_profile.text.units import MIB, show_bytes
+from slurm_profile.text.words import counted
 
 OK, WARNING, BROKEN = "ok", "warning", "broken"
 _LEAST_FREE_BYTES = 64 * MIB

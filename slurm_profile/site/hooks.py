@@ -11,8 +11,8 @@ from importlib import resources
 
 import jinja2
 
-from slurm_profile.config import Site
 from slurm_profile.record.agent import registry
+from slurm_profile.settings.loading import Site
 from slurm_profile.site import notices
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths
 from slurm_profile.slurm.conf import commands_folder

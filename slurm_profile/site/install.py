@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
-from slurm_profile.config import Settings, Site, load_site_settings, settings_text
-from slurm_profile.counters.files import read_bytes, read_text
+from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.errors import ProfjobError
-from slurm_profile.folders import list_folder
+from slurm_profile.settings.loading import Settings, Site, load_site_settings, settings_text
 from slurm_profile.site import hooks, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
-from slurm_profile.store.shelves import ROOT_MODE
+from slurm_profile.store.user_folders import ROOT_MODE
+from slurm_profile.system.files import list_folder
 
 # These only send Slurm's one line, or that and `seff`. Kept on, each job would get two mails.
 _PLAIN_MAILERS = ("mail", "mailx", "s-nail", "mutt", "smail")

@@ -10,19 +10,19 @@ import resource
 import sys
 import time
 
-from slurm_profile.addresses import split_addresses
-from slurm_profile.config import Settings, load_site_settings
-from slurm_profile.delivery.outbox import Outbox, addressed, packed, unpacked
-from slurm_profile.delivery.transport import sender_of
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.privilege import ChildFailed, Identity, call_in_child
-from slurm_profile.report import pages  # noqa: F401 - loaded once here, and not in every child
-from slurm_profile.report.letter import Letter, as_message
-from slurm_profile.site import letters, service
+from slurm_profile.mail.addresses import split_addresses
+from slurm_profile.mail.outbox import Outbox, addressed, packed, unpacked
+from slurm_profile.mail.transport import sender_of
+from slurm_profile.report.render import page  # noqa: F401 - loaded once here, and not in every child
+from slurm_profile.report.render.mail import Letter, as_message
+from slurm_profile.settings.loading import Settings, load_site_settings
+from slurm_profile.site import mails, service
 from slurm_profile.site.notices import Notice, read_notice, waiting_notices
 from slurm_profile.site.paths import closed_folder
-from slurm_profile.text import listed, printable
-from slurm_profile.units import GIB, HOUR_S
+from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
+from slurm_profile.text.units import GIB, HOUR_S
+from slurm_profile.text.words import listed, printable
 
 # A mail is made in a child, because it reads a user's files, on a store that may hang.
 MAKING_S, MAKING_BYTES = 90, 4 * GIB
@@ -114,7 +114,7 @@ class Mailer:
 
         def make() -> bytes:
             resource.setrlimit(resource.RLIMIT_DATA, (MAKING_BYTES, MAKING_BYTES))
-            letter = letters.letter_for(notice, settings)
+            letter = mails.letter_for(notice, settings)
             return _packed(letter, recipients, settings) if letter else b""
 
         user = notice.user if self._as_users else None
@@ -126,7 +126,7 @@ class Mailer:
             )
             if error.hung:
                 self._hung_s[notice.user] = time.monotonic()
-            return _packed(letters.bare_letter(notice), recipients, settings)
+            return _packed(mails.bare_letter(notice), recipients, settings)
 
     def _post(self, made: bytes) -> None:
         (envelope, data), outbox = unpacked(made), self._outbox()

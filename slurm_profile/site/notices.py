@@ -4,14 +4,14 @@ import os
 import re
 from typing import NamedTuple
 
-from slurm_profile.counters.files import read_bytes
-from slurm_profile.folders import list_folder
-from slurm_profile.privilege import Identity
+from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.record.agent.registry import parse_variables
 from slurm_profile.slurm import states
 from slurm_profile.slurm.fields import parse_exit_code
-from slurm_profile.text import storable
-from slurm_profile.units import parse_count
+from slurm_profile.system.files import list_folder
+from slurm_profile.system.privilege import Identity
+from slurm_profile.text.units import parse_count
+from slurm_profile.text.words import storable
 
 VARIABLES = (
     *("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_CLUSTER_NAME"),

@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from slurm_profile.config import SITE_FILE, Site
-from slurm_profile.counters.files import read_text
+from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.settings.loading import SITE_FILE, Site
 
 UNIT_NAME = "profjob-agent.service"
 # Our name for each hook, and slurm.conf's.

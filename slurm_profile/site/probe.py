@@ -4,17 +4,17 @@ import os
 import pwd
 import time
 
-from slurm_profile.config import Settings
-from slurm_profile.jobs.loader import jobs_from, read_folders
-from slurm_profile.jobs.model import Job
-from slurm_profile.privilege import ChildFailed, Identity, call_in_child
-from slurm_profile.programs import run_bounded
+from slurm_profile.model.job import Job
+from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.settings.loading import Settings
 from slurm_profile.site.check import BROKEN, OK, Link
 from slurm_profile.site.paths import Paths
 from slurm_profile.slurm import client, states
 from slurm_profile.store import layout
-from slurm_profile.store.shelves import shelves_of
-from slurm_profile.units import show_duration
+from slurm_profile.store.user_folders import shelves_of
+from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
+from slurm_profile.system.programs import run_bounded
+from slurm_profile.text.units import show_duration
 
 _BUSY_S, _PUBLISHING_S = 2, 20
 # It stops by its CPU time, so the figure is known however crowded the node is.

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.folders import list_folder
-from slurm_profile.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.store import layout
-from slurm_profile.store.shelves import Shelf, all_shelves, user_name
+from slurm_profile.store.user_folders import Shelf, all_shelves, user_name
+from slurm_profile.system.files import list_folder
+from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 
 _NOBODY, _PER_USER_S = 65534, 3600
 

@@ -4,9 +4,9 @@ import os
 import shlex
 import tempfile
 
-from slurm_profile.programs import run_bounded
 from slurm_profile.site.hooks import source
 from slurm_profile.slurm.conf import commands_folder
+from slurm_profile.system.programs import run_bounded
 
 _COMPILE_S = 120
 

@@ -20,7 +20,7 @@ from slurm_profile.slurm.fields import (
     remembered,
 )
 from slurm_profile.slurm.hostlist import expand_hosts
-from slurm_profile.units import MIB, parse_count, parse_slurm_time
+from slurm_profile.text.units import MIB, parse_count, parse_slurm_time
 
 # A row's cells that are not empty, under sacct's names for them in lower case.
 Row = dict[str, str]

@@ -6,11 +6,11 @@
 import importlib.util
 import sys
 
-from slurm_profile.programs import Done, run_bounded
 from slurm_profile.slurm import queries
 from slurm_profile.slurm.accounting import COLUMNS, AccountedJob, accounted_jobs
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.slurm.sacct_text import NotSacct, text_rows
+from slurm_profile.system.programs import Done, run_bounded
 
 # A busy controller must not hang a command that can do without it.
 TIMEOUT_S = 5

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from slurm_profile.slurm.gres import gpu_ids, read_grant
 from slurm_profile.slurm.hostlist import expand_counts, expand_hosts
-from slurm_profile.units import parse_count, parse_slurm_memory
+from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _T = TypeVar("_T")
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 
 from slurm_profile.slurm import states
-from slurm_profile.units import parse_count, parse_slurm_memory
+from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 # From above a spreadsheet's count of days, to the last second that a calendar can show.
 _LEAST_TIME, _MAX_TIME = 10**6, 10**11 - 1
@@ -64,7 +64,7 @@ def parse_amount(text: str | None) -> int | None:
         return parse_bytes(text)
     if not text or (text.isascii() and text.isdigit()):
         return parse_count(text)
-    from slurm_profile.numerals import meanings  # Not on the recording path.
+    from slurm_profile.text.numerals import meanings  # Not on the recording path.
 
     whole = {value for value in meanings(text).values() if value.is_integer() and value >= 0}
     return int(whole.pop()) if len(whole) == 1 else None

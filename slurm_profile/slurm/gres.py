@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.units import parse_count
+from slurm_profile.text.units import parse_count
 
 
 class Grant(NamedTuple):

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from slurm_profile.units import parse_count
+from slurm_profile.text.units import parse_count
 
 # Several times the largest cluster.
 MAX_HOSTS = 500_000

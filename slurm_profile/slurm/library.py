@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from slurm_profile.slurm import states
-from slurm_profile.units import slurm_time
+from slurm_profile.text.units import slurm_time
 
 # The exit status for an answer that the commands could better. pyslurm takes 128 off a high exit
 # code, and of an array or a requeued job it may give only one task or attempt.

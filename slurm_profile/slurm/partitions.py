@@ -7,10 +7,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.programs import run_bounded
 from slurm_profile.slurm import client
-from slurm_profile.text import counted
-from slurm_profile.units import MIB, parse_count, parse_slurm_time, show_bytes, show_duration
+from slurm_profile.system.programs import run_bounded
+from slurm_profile.text.units import MIB, parse_count, parse_slurm_time, show_bytes, show_duration
+from slurm_profile.text.words import counted
 
 _TIMEOUT_S = 30
 # What the commands say where they are installed, but belong to no cluster.

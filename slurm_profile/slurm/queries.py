@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
-from slurm_profile.units import parse_count, parse_slurm_memory, parse_slurm_time
+from slurm_profile.text.units import parse_count, parse_slurm_memory, parse_slurm_time
 
 # squeue's name for each field, and sacct's.
 _FIELDS = {

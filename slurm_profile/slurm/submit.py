@@ -6,8 +6,8 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from slurm_profile.programs import run_bounded
 from slurm_profile.slurm import client
+from slurm_profile.system.programs import run_bounded
 
 _TIMEOUT_S = 60
 # After one of these the job may be in the queue all the same, or be taken a little later.

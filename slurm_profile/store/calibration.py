@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from slurm_profile.config import Settings
 from slurm_profile.errors import cause
+from slurm_profile.settings.loading import Settings
 
 FORMAT_VERSION = 1
 # The key of a computer without Slurm.

@@ -9,12 +9,12 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from slurm_profile.model.recording import create_table
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.store import imports, layout
-from slurm_profile.store.format import create_table
 from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
-from slurm_profile.text import storable
+from slurm_profile.text.words import storable
 
 # A file read in another time zone, or one that gives only the end, moves a start this far at most.
 _SAME_START_S = 26 * 3600

@@ -4,9 +4,9 @@ import contextlib
 import os
 import zlib
 
-from slurm_profile.folders import list_folder
-from slurm_profile.store.format import Header
-from slurm_profile.units import parse_count
+from slurm_profile.model.recording import Header
+from slurm_profile.system.files import list_folder
+from slurm_profile.text.units import parse_count
 
 SUFFIX, PARTIAL = ".sqlite", ".partial"
 SHARDS = 256

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.slurm.environment import Request
-from slurm_profile.store.format import (
+from slurm_profile.model.recording import (
     APPLICATION_ID,
     FORMAT_VERSION,
     TABLES,
@@ -33,6 +32,7 @@ from slurm_profile.store.format import (
     merged,
     spans,
 )
+from slurm_profile.slurm.environment import Request
 
 _Row = TypeVar("_Row")
 # A column's place in the file, its name, its types, and the limit of a number in it.

@@ -7,11 +7,11 @@ import stat
 import time
 import zlib
 
+from slurm_profile.model.recording import Header, Status
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
-from slurm_profile.store.format import Header, Status
 from slurm_profile.store.reader import one_row
-from slurm_profile.units import DAY_S
+from slurm_profile.text.units import DAY_S
 
 # A recording that could not be published for this long is given up.
 KEEP_S = 30 * DAY_S

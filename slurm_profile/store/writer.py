@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_profile.store.format import (
+from slurm_profile.model.recording import (
     APPLICATION_ID,
     FORMAT_VERSION,
     SAMPLE_COLUMNS,
@@ -19,7 +19,7 @@ from slurm_profile.store.format import (
     schema,
     spans,
 )
-from slurm_profile.text import storable
+from slurm_profile.text.words import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
 MAX_SAMPLES, MAX_SAMPLES_PER_GPU = 4096, 1024

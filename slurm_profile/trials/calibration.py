@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any
 
-from slurm_profile.counters.machine import read_machine
+from slurm_profile.collectors.machine import read_machine
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.store.calibration import THIS_COMPUTER, Calibration, Rates

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from slurm_profile.jobs.finder import Finder
-from slurm_profile.jobs.merge import runs_of
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.query.finder import Finder
+from slurm_profile.query.merge.job import runs_of
 from slurm_profile.slurm import states
 from slurm_profile.trials.journal import PLANNED, Journal, Trial
 from slurm_profile.trials.local import Local

@@ -15,7 +15,7 @@ from typing import Any
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
-from slurm_profile.text import printable
+from slurm_profile.text.words import printable
 from slurm_profile.trials.spec import Spec, Values
 
 FORMAT_VERSION = 1

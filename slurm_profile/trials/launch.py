@@ -5,8 +5,8 @@ import re
 import shlex
 import sys
 
+from slurm_profile.text.units import slurm_time
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
-from slurm_profile.units import slurm_time
 
 PYTHON = [sys.executable, "-P", "-m"]
 # These start the tasks themselves, so they run once, on the job's first node.

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
-from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import submit
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.text import counted, listed, printable
+from slurm_profile.text.units import HOUR_S, parse_slurm_memory
+from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
-from slurm_profile.units import HOUR_S, parse_slurm_memory
 
 
 class Line(NamedTuple):

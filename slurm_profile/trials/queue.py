@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from slurm_profile.analysis.advice.options import Outlook
 from slurm_profile.analysis.groups import median
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.slurm.submit import Forecast, foresee
 

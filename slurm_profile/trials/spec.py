@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.text import printable
+from slurm_profile.text.words import printable
 
 # One value for each axis.
 Values = dict[str, str]

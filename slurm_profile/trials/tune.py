@@ -16,9 +16,9 @@ from slurm_profile.analysis.cost import (
     cost_per_unit,
     energy_per_unit_j,
 )
-from slurm_profile.config import Settings
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.trials.journal import Trial
 from slurm_profile.trials.spec import Size, Spec, Values

@@ -7,13 +7,13 @@ import shlex
 from slurm_profile.analysis.advice.evidence import Evidence
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import FROM_OPTION
 from slurm_profile.record.secrets import MASK
-from slurm_profile.store.format import FROM_OPTION
-from slurm_profile.text import printable
+from slurm_profile.text.units import slurm_memory
+from slurm_profile.text.words import printable
 from slurm_profile.trials.journal import journals
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
-from slurm_profile.units import slurm_memory
 
 
 def verification_spec(

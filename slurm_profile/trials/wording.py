@@ -7,16 +7,16 @@ from typing import Any
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.jobs.model import Job
-from slurm_profile.report.wording import Table
+from slurm_profile.model.job import Job
+from slurm_profile.report.views.job import Table
 from slurm_profile.slurm import states
-from slurm_profile.text import counted, listed, printable
+from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
+from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, Journal, Trial
 from slurm_profile.trials.plan import Plan, resources_of
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
 from slurm_profile.trials.tune import Outcome
-from slurm_profile.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
 
 _MOST_ROWS, _MOST_PAGE_ROWS = 30, 500
 

@@ -10,10 +10,10 @@ from slurm_profile.analysis.advice.choice import choose
 from slurm_profile.analysis.advice.curve import predict
 from slurm_profile.analysis.advice.evidence import gather
 from slurm_profile.analysis.advice.options import cluster_of, predict_all
-from slurm_profile.config import load_settings
-from slurm_profile.jobs.finder import Finder
+from slurm_profile.model.recording import Work
+from slurm_profile.query.finder import Finder
+from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm.partitions import NodeKind, Partition
-from slurm_profile.store.format import Work
 from support import GIB, gpu_tables, profjob, record
 
 

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from slurm_profile.analysis.cluster import review_cluster
-from slurm_profile.config import Prices, load_settings
-from slurm_profile.jobs import ledger
-from slurm_profile.jobs.cache import no_progress
-from slurm_profile.jobs.ledger import Line
+from slurm_profile.query import job_rows
+from slurm_profile.query.cache import no_progress
+from slurm_profile.query.job_rows import Line
+from slurm_profile.settings.loading import Prices, load_settings
 from support import EPOCH, GIB, gpu_tables, profjob, record
 
 HOUR = 3600.0
@@ -98,16 +98,16 @@ def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
     found = json.loads(profjob("cluster", "--json").stdout)
     assert (found["jobs"], found["recorded_jobs"], found["core_hours"]) == (2, 1, 2)
     monkeypatch.setattr(time, "time_ns", lambda: path.stat().st_mtime_ns + 10**10)
-    first = ledger.read_ledger(load_settings(), pytest.fail, no_progress)
-    monkeypatch.setattr(ledger, "read_folders", lambda *_: pytest.fail("read again"))
-    assert ledger.read_ledger(load_settings(), pytest.fail, no_progress) == first
+    first = job_rows.read_ledger(load_settings(), pytest.fail, no_progress)
+    monkeypatch.setattr(job_rows, "read_folders", lambda *_: pytest.fail("read again"))
+    assert job_rows.read_ledger(load_settings(), pytest.fail, no_progress) == first
 
 
 def test_a_job_from_before_the_period_is_not_read():
     record("1")
     (old := record("2")).write_text("damaged")
     os.utime(old.parent, (EPOCH, EPOCH))
-    found = ledger.read_ledger(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
+    found = job_rows.read_ledger(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
     assert [line.job for line in found.lines] == ["1"]
 
 

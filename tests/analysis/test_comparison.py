@@ -4,9 +4,9 @@ import pytest
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.cost import cost_of
-from slurm_profile.config import Prices, load_settings
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report import comparison_text
+from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.settings.loading import Prices, load_settings
 from support import GIB, load, record
 
 _ids = itertools.count(1)
@@ -20,7 +20,7 @@ def runs(times_s, **job):
 
 
 def words(comparison):
-    return " ".join([comparison_text.headline(comparison), *comparison_text.evidence(comparison)])
+    return " ".join([comparison_view.headline(comparison), *comparison_view.evidence(comparison)])
 
 
 def test_it_leads_with_the_fastest_and_the_cheapest_and_leaves_failures_out():

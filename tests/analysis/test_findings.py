@@ -3,8 +3,8 @@ import pytest
 from slurm_profile.analysis.findings import IDS
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.request import next_request
-from slurm_profile.store.format import CoreUse, Phase, ProcessUse
-from slurm_profile.thresholds import Thresholds
+from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
+from slurm_profile.settings.thresholds import Thresholds
 from support import GIB, MIB, ROOT, gpu_tables, judged, listed, load, profjob, record, shown
 
 KILLED = {"state": "FAILED", "exit_code": 137}

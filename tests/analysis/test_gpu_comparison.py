@@ -5,11 +5,11 @@ import pytest
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.findings import findings_of
-from slurm_profile.config import Prices, load_settings
-from slurm_profile.jobs.merge import runs_of
-from slurm_profile.report import comparison_text
-from slurm_profile.report.summary import comparison_summary
-from slurm_profile.store.format import Detail, Phase, Work
+from slurm_profile.model.recording import Detail, Phase, Work
+from slurm_profile.query.merge.job import runs_of
+from slurm_profile.report.render.json import comparison_summary
+from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.settings.loading import Prices, load_settings
 from support import GIB, gpu_tables, load, record
 
 _ids = itertools.count(1)
@@ -31,7 +31,7 @@ def printed(rate):
 
 
 def words(comparison):
-    return " ".join([comparison_text.headline(comparison), *comparison_text.evidence(comparison)])
+    return " ".join([comparison_view.headline(comparison), *comparison_view.evidence(comparison)])
 
 
 def test_rate_cost_energy_and_model_per_unit_with_both_speed_ups():

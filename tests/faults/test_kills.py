@@ -14,13 +14,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from slurm_profile.config import load_settings
-from slurm_profile.record import recorder
 from slurm_profile.record.agent import pace
 from slurm_profile.record.children import Children
-from slurm_profile.record.inbox import Inbox
-from slurm_profile.record.options import Options
-from slurm_profile.record.siblings import Siblings
+from slurm_profile.record.wrapper import recorder
+from slurm_profile.record.wrapper.inbox import Inbox
+from slurm_profile.record.wrapper.options import Options
+from slurm_profile.record.wrapper.siblings import Siblings
+from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.reader import read_recording
 from support import PROFJOB, profjob, shown, wait_for
 

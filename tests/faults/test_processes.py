@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from slurm_profile.counters import processes
-from slurm_profile.counters.process import cpu_clock_s
-from slurm_profile.counters.processes import ProcessTree
+from slurm_profile.collectors.processes import tree as process_tree
+from slurm_profile.collectors.processes.process import cpu_clock_s
+from slurm_profile.collectors.processes.tree import ProcessTree
 from support import MIB, PROFJOB, PROGRAMS, python, require, shown, wait_for
 
 
@@ -78,16 +78,16 @@ def crowd_that_has_run(code):
 
 
 def all_asleep(pids):
-    return all(processes.read_stat(pid).state == b"S" for pid in pids)
+    return all(process_tree.read_stat(pid).state == b"S" for pid in pids)
 
 
 @pytest.fixture
 def no_budget(monkeypatch):
-    monkeypatch.setattr(processes, "ALLOWANCE_S", 0)
+    monkeypatch.setattr(process_tree, "ALLOWANCE_S", 0)
 
 
 def test_out_of_budget_cpu_time_stays_exact_and_the_busiest_is_read_first(no_budget, monkeypatch):
-    monkeypatch.setattr(processes, "_NEW_PEAK", 2)
+    monkeypatch.setattr(process_tree, "_NEW_PEAK", 2)
     with crowd_that_has_run("while index == 39 and time.process_time() < 0.2: pass") as found:
         tree, parent = found
         read, used_s = tree.refresh(), sum(map(cpu_clock_s, tree.members))
@@ -115,7 +115,7 @@ if not os.fork():
 os.wait(); os.write(1, b"."); time.sleep(60)"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", '"$@"; true', "sh", *python(code)], **pipes) as shell:
-        tree, read_stat = ProcessTree([shell.pid]), processes.read_stat
+        tree, read_stat = ProcessTree([shell.pid]), process_tree.read_stat
         shell.stdout.read(1)
         wait_for(lambda: not tree.refresh() and len(tree.members) == 2)
         parent, before_s = min(tree.members.values(), key=lambda m: m.cpu_s), sum(tree.counts()[:2])
@@ -128,7 +128,7 @@ os.wait(); os.write(1, b"."); time.sleep(60)"""
 
         try:
             parent.read_s = 0  # As if it had just run, while its child slept.
-            monkeypatch.setattr(processes, "read_stat", reap_first)
+            monkeypatch.setattr(process_tree, "read_stat", reap_first)
             tree.refresh()
             assert list(tree.members) == [parent.pid]
             assert sum(tree.counts()[:2]) == pytest.approx(before_s, abs=0.1)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from slurm_profile.record import wrapper
+from slurm_profile.record.wrapper import run
 from support import PROFJOB, profjob, shown, wait_for
 
 FAILS = ["--quiet", "--", "sh", "-c", "sleep 0.3; echo ran; exit 3"]
@@ -50,7 +50,7 @@ def test_a_store_that_hangs_does_not_keep_the_job_and_gets_the_recording_later(h
     with hanging(store):
         assert "it does not answer" in warning_of()
     assert is_whole()
-    assert wrapper.STORE_WAIT_S < wrapper.CLOSING_WAIT_S < 5
+    assert run.STORE_WAIT_S < run.CLOSING_WAIT_S < 5
 
 
 def test_a_spool_that_hangs_does_not_keep_the_job(hanging, home):

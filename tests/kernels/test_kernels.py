@@ -6,7 +6,7 @@ import resource
 
 import pytest
 
-from slurm_profile.counters.limits import cgroup_limits
+from slurm_profile.collectors.limits import cgroup_limits
 from slurm_profile.errors import ProfjobError
 from slurm_profile.kernels import KERNELS, runner
 from slurm_profile.kernels.base import Problem

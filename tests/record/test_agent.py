@@ -8,12 +8,12 @@ import time
 
 import pytest
 
-from slurm_profile.privilege import Identity
-from slurm_profile.record.agent import courier
-from slurm_profile.record.agent.census import Census
-from slurm_profile.record.agent.courier import Courier
-from slurm_profile.record.agent.usage import JobUsage
+from slurm_profile.record.agent import publisher
+from slurm_profile.record.agent.processes import JobUsage
+from slurm_profile.record.agent.publisher import Courier
+from slurm_profile.record.agent.step_scan import Census
 from slurm_profile.store.reader import read_header
+from slurm_profile.system.privilege import Identity
 from support import GIB, MIB, load, record, shown, wait_for, write_tree
 
 SCOPE = "/system.slice/slurmstepd.scope"
@@ -115,7 +115,7 @@ def test_steps_that_follow_each_other_do_not_add_up_their_tasks(host):
     host.read(usage := host.usage())
     host.end(11)
     host.stepd(20, "42.1")
-    host.process(21, 20, title="python\0-m\0slurm_profile.cli.mail_helper", cpu_s=9)
+    host.process(21, 20, title="python\0-m\0slurm_profile.closing.mail_program", cpu_s=9)
     host.read(usage)
     assert (usage.most_tasks, usage.command) == (1, ["app"])
 
@@ -179,7 +179,7 @@ def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limi
     home, monkeypatch
 ):
     paths = [record(str(job)) for job in (1, 2, 3)]
-    monkeypatch.setattr(courier, "MOST_WAITING_BYTES", 2 * paths[0].stat().st_size)
+    monkeypatch.setattr(publisher, "MOST_WAITING_BYTES", 2 * paths[0].stat().st_size)
     post, me = Courier(str(home / "site"), str(home / "outgoing")), Identity(os.getuid(), 0, "user")
     for path in paths:
         post.keep(me, read_header(str(path)), path.read_bytes())

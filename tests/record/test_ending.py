@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_profile.record.ending import Ending, name_ending
+from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.slurm.environment import Request
 
 

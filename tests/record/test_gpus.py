@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import slurm_profile
-from slurm_profile.counters.files import read_text
+from slurm_profile.collectors.kernel_files import read_text
 from stand_in import MODEL, slice_uuid, uuid
 from support import GIB, MIB, profjob, shown, wait_for
 
@@ -271,7 +271,7 @@ def test_a_neighbours_lost_card_costs_the_job_nothing(gpu_node):
 def test_the_helper_is_not_counted_as_the_job_and_ends_with_it(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
     node.fault("", "InitWithFlags", "hang")
-    find = "until pgrep -P $PPID -f 'gpu[.]helper' > helper; do sleep 0.1; done; sleep 0.5"
+    find = "until pgrep -P $PPID -f 'helper[.]program' > helper; do sleep 0.1; done; sleep 0.5"
     job = run(find, warning="does not answer")
     assert "python" not in " ".join(use.name for use in slurm_profile.load_job().commands)
     assert job["mem_peak_bytes"] < 10 * MIB

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given, strategies
 
-from slurm_profile.record.rate.pattern import Scanner
+from slurm_profile.record.wrapper.rate.pattern import Scanner
 from support import PROFJOB, profjob, python, shown
 
 RATE = ("--quiet", "--rate", r"Iterations per second: ([\d.]+)")

@@ -1,8 +1,8 @@
 import json
 import re
 
-from slurm_profile.report.overhead import overhead_of
-from slurm_profile.store.format import Status
+from slurm_profile.model.recording import Status
+from slurm_profile.report.views.overhead import overhead_of
 from support import MIB, load, profjob, record, shown
 
 

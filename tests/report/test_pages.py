@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from slurm_profile.store.format import Mark, Phase, Work
+from slurm_profile.model.recording import Mark, Phase, Work
 from support import EPOCH, GIB, MIB, gpu_tables, profjob, record
 
 HOSTILE = '<script>alert(1)</script>"><img src=x> $\\bad{ 水 ' + "w" * 150

@@ -9,8 +9,8 @@ import pytest
 
 from mailbox_server import MailServer, free_port, parts_of, silent_server, text_of
 from site_install import processes_naming
-from slurm_profile.config import load_site_settings
-from slurm_profile.site import letters
+from slurm_profile.settings.loading import load_site_settings
+from slurm_profile.site import mails
 from slurm_profile.site.notices import read_notice
 from slurm_profile.slurm import client
 from support import EPOCH, GIB, MIB, record, wait_for
@@ -41,7 +41,7 @@ def letter(site, recorded, home):
         entries |= {"SUBJECT": subject, "SLURM_CLUSTER_NAME": "test"}
         (home / "notice").write_text("".join(f"{k}={v}\0" for k, v in entries.items()))
         os.utime(home / "notice", (0, time.time() - age_s))
-        return letters.letter_for(read_notice(home / "notice"), load_site_settings(site.settings))
+        return mails.letter_for(read_notice(home / "notice"), load_site_settings(site.settings))
 
     return make
 
@@ -126,7 +126,7 @@ def test_an_array_that_was_cancelled_before_any_task_started(site, letter):
 
 def test_a_notice_that_has_queued_long_does_without_sacct(letter, monkeypatch):
     monkeypatch.setattr(client, "ask_usage", lambda label: pytest.fail("asked"))
-    assert letter(age_s=letters.BACKLOG_S + 1).subject == "Job 7 (water) COMPLETED"
+    assert letter(age_s=mails.BACKLOG_S + 1).subject == "Job 7 (water) COMPLETED"
 
 
 def test_a_hanging_sacct_piles_nothing_up(site, script, home, monkeypatch):

@@ -4,8 +4,8 @@ import sqlite3
 
 import pytest
 
+from slurm_profile.model.recording import TABLES, GpuUse, Usage
 from slurm_profile.store import spool, writer
-from slurm_profile.store.format import TABLES, GpuUse, Usage
 from slurm_profile.store.imports import Run
 from slurm_profile.store.reader import UnreadableRecording, read_header, read_recording
 from slurm_profile.store.writer import Writer

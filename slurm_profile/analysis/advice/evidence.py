@@ -10,13 +10,13 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.advice.curve import Curve
 from slurm_profile.analysis.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
 from slurm_profile.errors import ProfjobError
-from slurm_profile.jobs.combine import grouped
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import EXCLUSIVE
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
-from slurm_profile.store.format import EXCLUSIVE
-from slurm_profile.text import counted, listed, printable
-from slurm_profile.thresholds import Thresholds
-from slurm_profile.units import show_precise
+from slurm_profile.text.units import show_precise
+from slurm_profile.text.words import counted, listed, printable
 
 # Times that differ by more than this are not those of one piece of work.
 _OTHER_WORK = 1.2

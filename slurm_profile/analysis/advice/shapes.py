@@ -6,9 +6,9 @@ from typing import NamedTuple
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.advice.curve import still_gains
 from slurm_profile.analysis.advice.evidence import Family, Point, Shape
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.units import slurm_memory, slurm_time
+from slurm_profile.text.units import slurm_memory, slurm_time
 
 
 class Ask(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from slurm_profile.analysis.cost import prices_for
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding
-from slurm_profile.config import Settings
-from slurm_profile.jobs.model import TABLE, Job
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 
 __all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "Finding", "findings_of"]

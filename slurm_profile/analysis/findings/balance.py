@@ -4,11 +4,11 @@ import math
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
-from slurm_profile.jobs.combine import time_at
-from slurm_profile.jobs.model import Job
-from slurm_profile.store.format import ProcessUse
-from slurm_profile.text import counted, printable
-from slurm_profile.units import HOUR_S, show_duration, show_percent
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import ProcessUse
+from slurm_profile.query.merge.combine import time_at
+from slurm_profile.text.units import HOUR_S, show_duration, show_percent
+from slurm_profile.text.words import counted, printable
 
 # The demand of one busy thread, and the least that takes more than one core.
 _SERIAL_CORES, _PARALLEL_CORES = (0.5, 1.25), 1.5

@@ -3,14 +3,14 @@
 import functools
 from typing import NamedTuple
 
-from slurm_profile.jobs.course import Span, course_of
-from slurm_profile.jobs.coverage import mostly_unrecorded, unwatched_s
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import Recording
+from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
+from slurm_profile.query.spans import Span, course_of
+from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
-from slurm_profile.store.format import Recording
-from slurm_profile.text import listed, printable
-from slurm_profile.thresholds import Thresholds
-from slurm_profile.units import GIB, HOUR_S, show_number
+from slurm_profile.text.units import GIB, HOUR_S, show_number
+from slurm_profile.text.words import listed, printable
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
 

@@ -4,10 +4,10 @@ import math
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
-from slurm_profile.jobs.model import Job
-from slurm_profile.store.format import Recording
-from slurm_profile.text import counted, printable
-from slurm_profile.units import show_percent
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import Recording
+from slurm_profile.text.units import show_percent
+from slurm_profile.text.words import counted, printable
 
 _SLOWED = ("imbalance", "serial_phase")
 

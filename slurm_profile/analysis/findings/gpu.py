@@ -5,10 +5,10 @@ import statistics
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
-from slurm_profile.jobs.model import Job, JobGpu
-from slurm_profile.store.format import MIG, MPS
-from slurm_profile.text import counted, printable
-from slurm_profile.units import show_bytes, show_duration, show_number, show_percent
+from slurm_profile.model.job import Job, JobGpu
+from slurm_profile.model.recording import MIG, MPS
+from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
+from slurm_profile.text.words import counted, printable
 
 # A core or a card is as busy as it gets, from this share of the time.
 _FULL_SHARE = 0.8

@@ -4,9 +4,9 @@ import statistics
 
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
 from slurm_profile.analysis.workload import repeats_of
-from slurm_profile.jobs.model import Job
-from slurm_profile.text import counted, listed, printable
-from slurm_profile.units import show_duration, show_percent, show_rate
+from slurm_profile.model.job import Job
+from slurm_profile.text.units import show_duration, show_percent, show_rate
+from slurm_profile.text.words import counted, listed, printable
 
 # With fewer earlier runs nothing is usual yet, and older ones than these are of another time.
 _LEAST_RUNS, _MOST_RUNS = 2, 10

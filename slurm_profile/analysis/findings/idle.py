@@ -4,9 +4,9 @@ import math
 
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
 from slurm_profile.analysis.workload import shape_need
-from slurm_profile.jobs.model import Job
-from slurm_profile.text import counted, listed, printable
-from slurm_profile.units import show_duration, show_number
+from slurm_profile.model.job import Job
+from slurm_profile.text.units import show_duration, show_number
+from slurm_profile.text.words import counted, listed, printable
 
 # Of a job that was not recorded only the mean is known, so half its cores must have been idle.
 ACCOUNTED_IDLE_SHARE = 0.5

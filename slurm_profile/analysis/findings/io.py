@@ -3,7 +3,7 @@
 from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
 from slurm_profile.analysis.findings.idle import idle_cores
-from slurm_profile.units import show_bytes, show_number, show_percent
+from slurm_profile.text.units import show_bytes, show_number, show_percent
 
 # Fewer calls than this are no burden, to the job or to a file server.
 _LEAST_CALLS_PER_S = 100

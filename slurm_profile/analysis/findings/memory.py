@@ -6,10 +6,9 @@ from typing import NamedTuple
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
 from slurm_profile.analysis.workload import memory_need
-from slurm_profile.jobs.model import Job
+from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
-from slurm_profile.text import printable
-from slurm_profile.units import (
+from slurm_profile.text.units import (
     GIB,
     HOUR_S,
     MIB,
@@ -19,6 +18,7 @@ from slurm_profile.units import (
     show_percent,
     slurm_memory,
 )
+from slurm_profile.text.words import printable
 
 # Slurm looks at a job's memory every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120

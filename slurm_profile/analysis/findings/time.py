@@ -4,10 +4,10 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
-from slurm_profile.jobs.combine import grouped, time_at
-from slurm_profile.jobs.course import gpu_work
+from slurm_profile.query.merge.combine import grouped, time_at
+from slurm_profile.query.spans import gpu_work
 from slurm_profile.slurm import states
-from slurm_profile.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
+from slurm_profile.text.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
 
 # A program that only polls, or writes a line of log now and then, stays under these.
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB

@@ -4,6 +4,7 @@ import itertools
 import os
 
 from slurm_profile import __version__
+from slurm_profile.model.recording import ALL_STEPS, SCOPE_JOB, Header
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.identity import LAUNCHERS, workload_name
 from slurm_profile.record.secrets import masked_command
@@ -11,8 +12,7 @@ from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.queries import SlurmJob
-from slurm_profile.store.format import ALL_STEPS, SCOPE_JOB, Header
-from slurm_profile.units import parse_count
+from slurm_profile.text.units import parse_count
 
 # The prolog's names for what a task knows by another.
 _RENAMED = {

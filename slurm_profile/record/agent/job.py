@@ -2,16 +2,16 @@
 
 import time
 
-from slurm_profile.privilege import Identity
 from slurm_profile.record.agent import identity, pace, resume
-from slurm_profile.record.agent.census import Stepd
 from slurm_profile.record.agent.node import Commons
-from slurm_profile.record.agent.questions import Questions
 from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
 from slurm_profile.record.agent.registry import Registration
+from slurm_profile.record.agent.squeue_calls import Questions
+from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import first_task, read_environment
 from slurm_profile.slurm import states
 from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.system.privilege import Identity
 
 # The SPANK plugin sets this for a step that was given `--profjob`.
 OPT_IN_VARIABLE = "PROFJOB_RECORD"

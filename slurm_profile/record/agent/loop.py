@@ -8,13 +8,13 @@ import select
 import time
 from collections.abc import Callable
 
-from slurm_profile.config import Site, load_site_settings
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.agent import pace
-from slurm_profile.record.agent.census import Census, Stepd
 from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import Commons
 from slurm_profile.record.agent.registry import News
+from slurm_profile.record.agent.step_scan import Census, Stepd
+from slurm_profile.settings.loading import Site, load_site_settings
 
 # Started by a prolog, the agent ends when it has had nothing to do for this long.
 IDLE_S = 300

@@ -3,13 +3,13 @@
 import resource
 import time
 
-from slurm_profile.counters.files import Reading
-from slurm_profile.counters.machine import read_machine
-from slurm_profile.counters.node import Node, read_cores
-from slurm_profile.record.agent.courier import Courier
+from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.machine import read_machine
+from slurm_profile.collectors.node import Node, read_cores
+from slurm_profile.record.agent.publisher import Courier
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
-from slurm_profile.record.inquiry import Inquiry
+from slurm_profile.record.squeue_call import Inquiry
 
 # Jobs that are sampled together get the same reading of the node.
 _FRESH_S = 0.05

@@ -3,23 +3,8 @@
 import os
 import time
 
-from slurm_profile.counters.files import Reading
-from slurm_profile.privilege import Identity
-from slurm_profile.record.agent import identity, pace, resume
-from slurm_profile.record.agent.census import Stepd
-from slurm_profile.record.agent.node import Commons
-from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.agent.usage import JobUsage
-from slurm_profile.record.gpu.watch import GpuWatch
-from slurm_profile.record.identity import surroundings
-from slurm_profile.record.sampler import Sampler
-from slurm_profile.record.tables import core_uses, write_gpus
-from slurm_profile.record.timeline import Timeline
-from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
-from slurm_profile.store import layout
-from slurm_profile.store.format import (
+from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.model.recording import (
     GPU_PROBLEM,
     CommandUse,
     CoreUse,
@@ -33,7 +18,22 @@ from slurm_profile.store.format import (
     Usage,
     details_of,
 )
+from slurm_profile.record.agent import identity, pace, resume
+from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.processes import JobUsage
+from slurm_profile.record.agent.registry import Registration
+from slurm_profile.record.agent.step_scan import Stepd
+from slurm_profile.record.helper.client import GpuWatch
+from slurm_profile.record.identity import surroundings
+from slurm_profile.record.sampler import Sampler
+from slurm_profile.record.tables import core_uses, write_gpus
+from slurm_profile.record.timeline import Timeline
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
+from slurm_profile.system.privilege import Identity
 
 # A sample that is later than this means that the agent was away.
 LATE_S = 1.0

@@ -5,10 +5,10 @@ import os
 import time
 from typing import NamedTuple
 
-from slurm_profile.counters.files import read_bytes, read_text
-from slurm_profile.folders import list_folder
+from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.store.spool import is_private
-from slurm_profile.units import parse_count
+from slurm_profile.system.files import list_folder
+from slurm_profile.text.units import parse_count
 
 START, END = ".start", ".end"
 # What the prolog writes down. Slurm sets these, so unlike a task's variables they can be trusted.

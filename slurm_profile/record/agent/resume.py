@@ -6,10 +6,10 @@ import os
 import sqlite3
 from typing import NamedTuple
 
-from slurm_profile.record.agent.usage import Counted
+from slurm_profile.model.recording import Detail, Recording
+from slurm_profile.record.agent.processes import Counted
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
-from slurm_profile.store.format import Detail, Recording
 from slurm_profile.store.reader import recording_from
 
 RESUME = "resume"

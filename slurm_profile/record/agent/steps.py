@@ -2,11 +2,17 @@
 
 import os
 
-from slurm_profile.counters.files import Reading, read_bytes
-from slurm_profile.counters.process import IO_FIELDS, Stat, open_handle, read_children_io, read_stat
-from slurm_profile.counters.processes import COUNT_FIELDS, Member, ProcessTree
-from slurm_profile.record.agent.census import Stepd
+from slurm_profile.collectors.kernel_files import Reading, read_bytes
+from slurm_profile.collectors.processes.process import (
+    IO_FIELDS,
+    Stat,
+    open_handle,
+    read_children_io,
+    read_stat,
+)
+from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member, ProcessTree
 from slurm_profile.record.agent.registry import parse_variables
+from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.slurm.stepd import STEPD
 
 # While tasks are ending, this many readings in a row may each find that another has gone.

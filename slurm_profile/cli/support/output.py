@@ -1,0 +1,124 @@
+"""What the verbs share: the store, the terminal, and files that are written whole or not at all."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO
+
+from slurm_profile.analysis.findings import IDS
+from slurm_profile.cli.support import mailing
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.query.finder import Finder
+from slurm_profile.settings.loading import Settings, load_settings
+from slurm_profile.text.words import listed, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Work that is done sooner needs no progress bar.
+_PATIENCE_S = 0.5
+
+
+def add_job_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="a job id such as 4211 or 123_4, or `last`")
+    parser.add_argument(
+        "--attempt", type=int, metavar="N", help="for a requeued job: which attempt, from 0"
+    )
+    add_user_argument(parser)
+
+
+def add_user_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--user", metavar="NAME", help="for admins: that user's jobs")
+
+
+def open_store(user: str | None = None) -> tuple[Settings, Finder]:
+    settings = load_settings()
+    for message in settings.warnings:
+        warn(message)
+    if unknown := [f"`{name}`" for name in settings.findings.off if name not in IDS]:
+        warn(f"the setting `findings.off` has {listed(unknown)}, which no finding is called")
+    mailing.retry_kept(settings)
+    return settings, Finder(settings, warn, progress, user)
+
+
+def warn(message: str) -> None:
+    print(f"profjob: warning: {printable(message)}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="replace")
+    return Console(
+        stderr=stderr,
+        highlight=False,
+        markup=False,
+        emoji=False,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        # A pipe has no width, and a wrapped line is lost to grep.
+        width=None if stream.isatty() else 200,
+    )
+
+
+def progress(items: Sequence[str], doing: str) -> Iterator[str]:
+    started = time.monotonic()
+    for index, item in enumerate(items):
+        if time.monotonic() - started > _PATIENCE_S and sys.stderr.isatty():
+            from rich.progress import track
+
+            yield from track(items[index:], doing, console=console(stderr=True), transient=True)
+            return
+        yield item
+
+
+@contextlib.contextmanager
+def working(doing: str) -> Iterator[None]:
+    """A spinner, for work whose length is not known."""
+    with console(stderr=True).status(doing) if sys.stderr.isatty() else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def output_file(path: str) -> Iterator[BinaryIO]:
+    """`-` is standard output. If writing fails, an earlier file of that name is still whole."""
+    if path == "-":
+        yield sys.stdout.buffer
+        return
+    in_place = os.path.exists(path) and not os.path.isfile(path)  # Such as /dev/stdout.
+    target = path if in_place else os.path.realpath(path)
+    staged = target if in_place else f"{target}.{os.getpid()}.partial"
+    try:
+        with open(staged, "wb") as file:
+            yield file
+        if not in_place:
+            os.replace(staged, target)
+    except OSError as error:
+        raise ProfjobError(f"cannot write {printable(path)}: {cause(error)}") from error
+    finally:
+        if not in_place:
+            with contextlib.suppress(OSError):
+                os.unlink(staged)
+
+
+def check_writable(path: str) -> None:
+    """Before work whose result goes there."""
+    folder = os.path.dirname(os.path.realpath(path))
+    special = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+    if os.path.isdir(path) or not (special or os.access(folder, os.W_OK | os.X_OK)):
+        why = "it is a folder" if os.path.isdir(path) else f"{folder} is missing or not yours"
+        raise ProfjobError(f"cannot write {printable(path)}: {why}")
+
+
+def write_page(path: str, html: str) -> None:
+    with output_file(path) as file:
+        file.write(html.encode("utf-8", "backslashreplace"))

@@ -1,0 +1,131 @@
+"""What the verbs that submit jobs share: the plan, the question, the progress, the interruption."""
+
+import argparse
+import contextlib
+import re
+import signal
+import sys
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from slurm_profile.cli.support import output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.importers.values import seconds
+from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
+from slurm_profile.text.units import DAY_S, HOUR_S
+from slurm_profile.text.words import printable
+from slurm_profile.trials import wording
+from slurm_profile.trials.follow import Proposer, follow
+from slurm_profile.trials.journal import PLANNED, Journal, Trial
+from slurm_profile.trials.plan import Plan
+
+
+def add_arguments(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--sbatch",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="one more option for sbatch, as in --sbatch=--account=chem",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show the plan, and run nothing")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before it starts")
+
+
+def sbatch_options(words: list[str]) -> list[str]:
+    for word in words:
+        if not word.startswith("-") or re.match("--(array|wrap|wait$|test-only)|-[aW]", word):
+            raise ProfjobError(
+                f"--sbatch can't pass on `{printable(word)}`\n"
+                "It takes one option for a plain job, as in --sbatch=--account=chem"
+            )
+    return words
+
+
+def duration_s(text: str, flag: str) -> float:
+    """As Slurm reads a time, or with units."""
+    if found := re.fullmatch(r"(\d{1,6})(?:([-:])(\d\d?))?", text, re.ASCII):
+        first, second = int(found[1]), int(found[3] or 0)
+        value: float = first * DAY_S + second * HOUR_S if found[2] == "-" else first * 60 + second
+    else:
+        try:
+            value = seconds(text, ".") if re.search("[a-df-zA-DF-Z:]", text) else 0
+        except ValueError:
+            value = 0
+    if not 0 < value < 1000 * DAY_S:
+        raise ProfjobError(
+            f"{flag} needs a time, not `{printable(text)}`\n"
+            "For example: 30 (minutes), 90s, 2h, 1:30:00 or 2-00:00:00."
+        )
+    return value
+
+
+def cluster(local: bool = False) -> dict[str, Partition] | None:
+    """None if trials are to run on this computer."""
+    try:
+        return None if local else read_partitions()
+    except NoAnswer as error:
+        raise ProfjobError(
+            f"{error}\nTry again later, or use --local to run on this computer."
+        ) from None
+
+
+def agreed(plan: Plan, args: argparse.Namespace) -> bool:
+    """Show the plan, and ask if somebody is there to answer."""
+    tables = [wording.plan_table(plan)]
+    view = tables_screen(
+        wording.plan_headline(plan), wording.plan_lines(plan), wording.plan_notes(plan), tables
+    )
+    output.console(stderr=args.json).print(view, "")
+    if args.dry_run or args.yes or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return not args.dry_run
+    print("Start? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() in ("y", "yes"):
+        return True
+    print("Nothing was started.", file=sys.stderr)
+    return False
+
+
+def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:
+    """`resume` says how to take it up again. Progress goes to standard error."""
+    console, live = output.console(stderr=True), sys.stderr.isatty()
+    status, told = console.status(""), {_news(journal, trial, live) for trial in journal.trials}
+
+    def show(problem: str | None) -> None:
+        for line in (problem, *(_news(journal, trial, live) for trial in journal.trials)):
+            if line and line not in told:
+                told.add(line)
+                console.print(line, soft_wrap=True)
+        status.update(Text(problem or wording.progress(journal)))
+
+    with _interruptible(journal, resume), status if live else contextlib.nullcontext():
+        follow(journal, propose, show)
+
+
+def _news(journal: Journal, trial: Trial, live: bool) -> str | None:
+    """A terminal counts the jobs that have not ended. A log names each, and why it is held up."""
+    if trial.ended or (trial.state == PLANNED and trial.reason):
+        return wording.trial_line(journal, trial)
+    if trial.job and not (live or journal.spec.local):
+        return wording.trial_line(journal, trial, "was submitted")
+    return None
+
+
+@contextlib.contextmanager
+def _interruptible(journal: Journal, resume: str) -> Iterator[None]:
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        lines = [f"Stopped, with {wording.progress(journal)}.", f"To go on: {resume}"]
+        if not journal.spec.local:
+            lines.append(
+                f"Its jobs stay in the queue. To end them: profjob sweep --cancel {journal.id}"
+            )
+        with contextlib.suppress(OSError):  # The terminal may be gone.
+            print("", *lines, sep="\n", file=sys.stderr)
+        raise

@@ -1,0 +1,84 @@
+"""`profjob advise --verify`: run the best option, and set the outcome beside the prediction."""
+
+import argparse
+import dataclasses
+import sys
+from typing import Any
+
+from slurm_profile.analysis.advice.choice import Advice
+from slurm_profile.analysis.advice.evidence import Evidence, time_for
+from slurm_profile.cli.support import output, trials
+from slurm_profile.errors import ProfjobError
+from slurm_profile.query.finder import Finder
+from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.views import advice as advice_view
+from slurm_profile.report.views.job import Table
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
+from slurm_profile.slurm.partitions import Partition
+from slurm_profile.text.units import HOUR_S, show_duration, show_number
+from slurm_profile.trials import follow
+from slurm_profile.trials.journal import VERIFICATION, Journal
+from slurm_profile.trials.plan import make_plan
+from slurm_profile.trials.verification import verification_spec
+
+
+def verify(
+    advice: Advice,
+    evidence: Evidence,
+    partitions: dict[str, Partition],
+    args: argparse.Namespace,
+    settings: Settings,
+    finder: Finder,
+) -> dict[str, Any] | None:
+    """Of the best option that can be run from here."""
+    option = next((o for o in advice.options if o.ask.partition in (partitions or [None])), None)
+    if option is None:
+        where = "on this cluster" if partitions else "that can run without Slurm"
+        raise ProfjobError(f"--verify has no option {where}")
+    node_cpus = partitions[option.ask.partition].cpus if option.ask.partition else 1
+    spec = verification_spec(evidence, option.ask, node_cpus, args.command, settings.store)
+    plan = make_plan(
+        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch]), partitions, settings
+    )
+    print(file=sys.stderr if args.json else sys.stdout)
+    if not trials.agreed(plan, args):
+        return None
+    journal = Journal.create(settings.store, plan.spec, VERIFICATION).take()
+    trials.run_trials(
+        journal, follow.in_order(journal), "`profjob list` shows its job, once that has started"
+    )
+    run = follow.runs_by_trial(journal, journal.trials, finder).get(1)
+    journal.mark("finished")
+    time_s = time_for(run, evidence.work) if run and run.state == states.COMPLETED else None
+    if not (run and time_s):
+        state = journal.trials[0].state if journal.trials else states.CANCELLED
+        raise ProfjobError(
+            f"the run that was to check it is {state}, and gave no time\n"
+            f"Its output is in {journal.folder}"
+        )
+    (low, high), cost = option.time.range, option.hourly and option.hourly * time_s / HOUR_S
+    if not args.json:
+        rows = [
+            ["Time", advice_view.show_time(option), show_duration(time_s)],
+            ["Queue wait", show_duration(option.wait_s), show_duration(run.queue_wait_s)],
+            [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
+        ]
+        table = Table(
+            f"Job {run.job}, with {advice_view.place(option.ask)}",
+            ["", "Predicted", "Measured"],
+            rows,
+        )
+        output.console().print(
+            "", tables_screen(advice_view.outcome(option, time_s), [], [], [table])
+        )
+    return {
+        "job": run.job,
+        "sbatch": " ".join(option.ask.options),
+        "predicted_s": option.time.value,
+        "predicted_range_s": [low, high],
+        "elapsed_s": time_s,
+        "within_range": low <= time_s <= high,
+        "queue_wait_s": run.queue_wait_s,
+        "cost": cost,
+    }

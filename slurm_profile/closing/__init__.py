@@ -1,0 +1,1 @@
+"""What the wrapper does once its recording is stored: print a verdict, and send a mail."""

@@ -1,0 +1,38 @@
+"""The process that sends the wrapper's mail, and prints `sent` or why not.
+
+Its arguments are the job's folder, its attempt, `drawn` or nothing, and the addresses.
+"""
+
+import sys
+import time
+
+from slurm_profile.cli.support import mailing
+from slurm_profile.query.listing import with_latest_runs
+from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.owners import own_shelves
+from slurm_profile.report.render.job_mail import job_letter
+from slurm_profile.settings.loading import load_settings
+from slurm_profile.store.user_folders import Shelf
+
+_OTHER_NODES_S = 3
+
+
+def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
+    settings, deadline = load_settings(tolerant=True), time.monotonic() + _OTHER_NODES_S
+    while True:
+        # To Slurm the job still runs, since we are a part of it.
+        recordings = read_folders([Shelf(settings.store)], [key], lambda problem: None)
+        job = next(j for j in jobs_from(recordings, ask_slurm=False) if j.attempt == attempt)
+        if not (job.running or job.unmeasured) or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    job = with_latest_runs(job, own_shelves(settings)) if drawn else job
+    mailing.send(job_letter(job, settings, drawn), addresses, settings)
+
+
+if __name__ == "__main__":
+    try:
+        _send(sys.argv[1], int(sys.argv[2]), bool(sys.argv[3]), sys.argv[4:])
+        print("sent")
+    except Exception as error:  # noqa: BLE001 - the wrapper makes its one warning of it
+        print(str(error).removeprefix("the mail was not sent: ").replace("\n", ". "))

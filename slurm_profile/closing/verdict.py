@@ -1,0 +1,64 @@
+"""The wrapper's closing verdict on its step."""
+
+import contextlib
+import os
+import time
+
+from slurm_profile.analysis.findings import CRITICAL, findings_of
+from slurm_profile.model.recording import Recording
+from slurm_profile.query.merge.job import merge, step_as_job
+from slurm_profile.report.views.job import closing_verdict
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
+from slurm_profile.store import layout
+from slurm_profile.store.reader import UnreadableRecording, read_recording
+
+# Other nodes end at about the same moment. Waiting longer, or reading more, would delay the job.
+WAIT_S, MOST_RECORDINGS = 0.9, 64
+
+
+def step_verdict(own: Recording, settings: Settings) -> str:
+    header, now = own.header, time.time()
+    recordings = _whole_step(own)
+    if recordings is None:
+        alone = own._replace(header=header._replace(step_nodes=1, step_tasks=header.tasks))
+        job = step_as_job([alone], now)
+        job = job._replace(name=f"{job.name}, its part on {header.node}")
+    else:
+        job = merge(recordings, None, now) if own.status.sruns else step_as_job(recordings, now)
+    # A part of the job can't speak for its whole request, and more steps may need the time.
+    whole = recordings is not None and job.cpus == own.request.cpus
+    findings = [
+        finding
+        for finding in findings_of(job, settings)
+        if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
+    ]
+    named = header.step.isdecimal() and header.step != "0"
+    return closing_verdict(job, findings, header.step if named else None)
+
+
+def _whole_step(own: Recording) -> list[Recording] | None:
+    """The step's recordings and those of steps that it launched. None if some are not in yet."""
+    header = own.header
+    if (header.step_tasks <= header.tasks and not own.status.sruns) or "+" in header.job:
+        return [own]
+    if header.step_nodes > MOST_RECORDINGS:
+        return None
+    deadline = time.monotonic() + (WAIT_S if own.status.state == states.COMPLETED else 0)
+    prefix = f"{header.attempt}." if own.status.sruns else layout.step_prefix(header)
+    found = {own.path: own}
+    while True:
+        paths = layout.recordings_in(os.path.dirname(own.path))
+        paths = [path for path in paths if os.path.basename(path).startswith(prefix)]
+        if len(paths) > MOST_RECORDINGS:
+            return None
+        for path in set(paths) - found.keys():
+            with contextlib.suppress(UnreadableRecording):
+                other = read_recording(path)
+                if other.status.state != states.RUNNING and other.end_time >= header.start_time:
+                    found[path] = other
+        if sum(r.header.tasks for r in found.values()) >= header.step_tasks:
+            return list(found.values())
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.05)

@@ -1,0 +1,1 @@
+"""NVIDIA's cards, through its driver library NVML."""

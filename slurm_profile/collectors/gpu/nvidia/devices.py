@@ -1,0 +1,114 @@
+"""Which of the node's GPUs are the job's.
+
+CUDA, Slurm and NVML each number them their own way, so a number is only used to find a UUID.
+Minor numbers are never used: neither CUDA_VISIBLE_DEVICES nor Slurm's ids hold them.
+"""
+
+from typing import NamedTuple
+
+import pynvml
+
+from slurm_profile.collectors.gpu.nvidia.nvml import (
+    NO_PERMISSION,
+    NOT_FOUND,
+    Device,
+    Nvml,
+    NvmlError,
+)
+from slurm_profile.slurm.gres import Grant
+
+
+class Choice(NamedTuple):
+    """`by_number` says that CUDA may count otherwise, as it does where cards differ in speed."""
+
+    devices: list[Device]
+    by_number: bool = False
+
+
+def visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
+    """The cards that we may use, in PCI order, and why any of them is None."""
+    cards: list[Device | None] = []
+    problem = None
+    for index in range(nvml.call("DeviceGetCount")):
+        try:
+            card = Device(nvml, nvml.call("DeviceGetHandleByIndex", index, about=index))
+            card.uuid = card.get("UUID")
+            card.slices = _slices(card)
+            cards.append(card)
+        except NvmlError as error:
+            # CUDA does not count a forbidden card. A broken one keeps its place, so that its
+            # number does not pass to a neighbour's card.
+            if error.code != NO_PERMISSION:
+                cards.append(None)
+                problem = str(error)
+    return cards, problem
+
+
+def allocatable(cards: list[Device | None]) -> list[Device | None]:
+    """What Slurm hands out as one GPU: each whole card, and each slice."""
+    return [unit for card in cards for unit in (card.slices if card and card.slices else [card])]
+
+
+def choose(cards: list[Device | None], visible: str | None, grant: Grant | None) -> Choice:
+    """The GPUs that the job holds. `visible` is CUDA_VISIBLE_DEVICES; off Slurm, no `grant`."""
+    words = [word.strip() for word in (visible or "").split(",")]
+    named = _named(cards, words)
+    by_number = words[0].isdecimal()
+    if grant is None:
+        return Choice(named, by_number)
+    units = allocatable(cards)
+    if len(units) <= grant.size:  # The job has the whole node, or a cgroup hides the rest.
+        return Choice(list(filter(None, units)))
+    by_uuid = not all(word.isdecimal() for word in words) and len(named) == grant.size
+    if by_uuid or not grant.ids:
+        return Choice(named[: grant.size], by_number)
+    # Slurm's ids outlast a script's own CUDA_VISIBLE_DEVICES, and the 0 that MPS clients get.
+    held = [units[index] for index in grant.ids if index < len(units)]
+    sliced = len(units) > len(cards) and len(named) == grant.size
+    return Choice(named if sliced or not held else list(filter(None, held)), True)
+
+
+def _slices(card: Device) -> list[Device]:
+    mode = card.get_if_known("MigMode")
+    if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return []
+    slices = []
+    for index in range(card.get("MaxMigDeviceCount")):
+        try:
+            piece = Device(card.nvml, card.get("MigDeviceHandleByIndex", index), card)
+            piece.uuid = piece.get("UUID")
+            slices.append(piece)
+        except NvmlError as error:
+            if error.code not in (NOT_FOUND, NO_PERMISSION):
+                raise
+    return slices
+
+
+def _named(cards: list[Device | None], words: list[str]) -> list[Device]:
+    """As CUDA reads its list: up to the first entry that names nothing."""
+    found: list[Device] = []
+    for word in words:
+        if word.isdecimal() and len(word) < 9 and int(word) < len(cards):
+            matches = [cards[int(word)]]
+        else:
+            matches = [*_by_uuid(list(filter(None, cards)), word)]
+        if len(matches) != 1:
+            break
+        if device := matches[0]:
+            found.append(device.slices[0] if device.slices else device)
+    return list(dict.fromkeys(found))
+
+
+def _by_uuid(cards: list[Device], word: str) -> list[Device]:
+    """Any start of a UUID will do. Drivers before R470 name a slice `MIG-GPU-…/1/0`."""
+    if word.startswith("MIG-GPU-"):
+        uuid, *ids = word.removeprefix("MIG-").split("/")
+        return [
+            piece
+            for card in _by_uuid(cards, uuid)
+            for piece in card.slices
+            if ids == [str(piece.get_if_known(n)) for n in ("GpuInstanceId", "ComputeInstanceId")]
+        ]
+    devices = [*cards, *(piece for card in cards for piece in card.slices)]
+    is_uuid = word.startswith(("GPU-", "MIG-"))
+    return [d for d in devices if is_uuid and d.uuid.lower().startswith(word.lower())]

@@ -1,0 +1,1 @@
+"""A job's processes, as /proc describes them."""

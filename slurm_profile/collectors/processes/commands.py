@@ -1,0 +1,74 @@
+"""Tally the workload's processes, to find the busiest commands and the busiest processes."""
+
+from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.model.recording import CommandUse, ProcessUse
+
+STORED = 20
+# Enough for a task on every core of a large node.
+STORED_PROCESSES = 256
+# Some programs give every process a name of its own.
+_MAX_NAMES = 1000
+
+
+class CommandTally:
+    def __init__(self) -> None:
+        # How many times `srun` was run. The tasks that it starts are not in our tree.
+        self.sruns = 0
+        self._uses: dict[str, CommandUse] = {}
+        self._counted: dict[int, tuple[str, float]] = {}
+        self._processes: dict[tuple[int, int], Member] = {}
+
+    def update(
+        self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
+    ) -> None:
+        for member in changed:
+            parent = members.get(member.stat.parent)
+            # srun forks a second srun to clean up after it.
+            nested = parent is not None and parent.stat.name == member.stat.name
+            memory = member.memory.anon_bytes + member.memory.shared_bytes
+            self._add(
+                member.pid, member.stat.name, member.cpu_s, member.stat.threads, memory, nested
+            )
+            self._processes[member.pid, member.stat.start_ticks] = member
+        if len(self._processes) > 2 * max(len(members), STORED_PROCESSES):
+            self._processes = dict(self._most_used())
+        for pid, name, cpu_s in ended:
+            self._add(pid, name, cpu_s, 1, 0, nested=False)
+        if len(self._counted) > 2 * len(members) + _MAX_NAMES:
+            self._counted = {pid: seen for pid, seen in self._counted.items() if pid in members}
+        if len(self._uses) > _MAX_NAMES:
+            self._uses = {use.name: use for use in self.busiest(_MAX_NAMES // 2)}
+
+    def busiest(self, count: int = STORED) -> list[CommandUse]:
+        return sorted(self._uses.values(), key=lambda use: -use.cpu_s)[:count]
+
+    def busiest_processes(self) -> list[ProcessUse]:
+        found = [member for _, member in self._most_used() if member.cpu_s]
+        first = min((member.stat.start_ticks for member in found), default=0)
+        return [
+            ProcessUse(m.pid, m.stat.parent, m.stat.name, round(ticks * TICK_S, 2), m.cpu_s)
+            for m in found
+            for ticks in [m.stat.start_ticks - first]
+        ]
+
+    def _most_used(self) -> list[tuple[tuple[int, int], Member]]:
+        return sorted(self._processes.items(), key=lambda item: -item[1].cpu_s)[:STORED_PROCESSES]
+
+    def _add(
+        self, pid: int, name: str, cpu_s: float, threads: int, mem_bytes: int, nested: bool
+    ) -> None:
+        old_name, counted_s = self._counted.get(pid, ("", 0.0))
+        if cpu_s < counted_s:  # The id has gone to a new process.
+            old_name, counted_s = "", 0.0
+        self._counted[pid] = (name, cpu_s)
+        is_new = name != old_name
+        self.sruns += is_new and name == "srun" and not nested
+        use = self._uses.get(name) or CommandUse(name, 0.0, 0, 0, None)
+        self._uses[name] = CommandUse(
+            name,
+            use.cpu_s + cpu_s - counted_s,
+            use.processes + is_new,
+            max(use.threads, threads),
+            max(use.mem_bytes or 0, mem_bytes) or None,
+        )

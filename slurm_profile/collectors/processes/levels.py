@@ -1,0 +1,67 @@
+"""How much memory, and how many processes, a workload has at each sample."""
+
+import math
+
+from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.processes.memory import TreeMemory, borrows, peak_without_cache
+from slurm_profile.collectors.processes.tree import Member
+
+
+class Levels:
+    def __init__(self) -> None:
+        self.peak_bytes = 0
+        # The most of mapped files that one process has had.
+        self.mapped_bytes = 0
+        self._memory = TreeMemory()
+        self._cache_bytes = 0.0
+        self._size = 0
+        self._census: Reading = {}
+
+    def take_cgroup(self, found: Reading, tree: Reading, own_bytes: int) -> None:
+        """Make a cgroup's memory in `found` the workload's own. `tree` has the file I/O so far."""
+        self._cache_bytes = max(self._cache_bytes, found.pop("cache_bytes"))
+        # The kernel's mark includes page cache, which any file I/O may have filled unseen.
+        cache_bytes = self._cache_bytes + tree.get("read_bytes", 0) + tree.get("written_bytes", 0)
+        mark = found.get("high_water_bytes", 0)
+        found["high_water_bytes"] = mark - cache_bytes - own_bytes if cache_bytes < mark / 10 else 0
+        found["mem_bytes"] -= own_bytes
+        if found["mem_bytes"] <= 0:
+            del found["mem_bytes"]
+
+    def complete(self, reading: Reading, members: dict[int, Member], changed: list[Member]) -> None:
+        """Add to `reading` what a cgroup has not given."""
+        moved = sum(member.moved_bytes for member in changed)
+        if changed or len(members) != self._size:
+            self._census = _census(members)
+        reading |= self._census | reading
+        if self._census and "mem_bytes" not in reading:
+            # What a process that has ended shared with others is now theirs.
+            same = len(members) == self._size
+            if total_bytes := self._memory.total_bytes(members, moved if same else math.inf):
+                reading["mem_bytes"] = total_bytes
+        self._size = len(members)
+        self.mapped_bytes = max([self.mapped_bytes, *(m.memory.file_bytes for m in changed)])
+        resident_bytes = max((member.memory.peak_bytes for member in changed), default=0)
+        mark = max(
+            peak_without_cache(resident_bytes, self.mapped_bytes),
+            reading.pop("high_water_bytes", 0),
+        )
+        # A new mark was reached since the last sample, so it belongs to this one.
+        if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
+            reading["mem_bytes"] = mark
+        self.peak_bytes = max(self.peak_bytes, int(reading.get("mem_bytes", 0)))
+
+
+def _census(members: dict[int, Member]) -> Reading:
+    alive = [member for member in members.values() if member.stat.state != b"Z"]
+    if not alive:
+        return {}
+    blocked = {member.pid for member in alive if member.stat.state == b"D"}
+    # A process also blocks while the child that it has started runs in its memory.
+    starting = {m.stat.parent for m in alive if borrows(m, members)} if blocked else ()
+    return {
+        "processes": len(alive),
+        "blocked": len(blocked.difference(starting)),
+        "threads": sum([member.stat.threads for member in alive]),
+        "swap_bytes": sum([member.memory.swap_bytes for member in alive]),
+    }

@@ -1,0 +1,117 @@
+"""The memory of a set of processes, with shared pages counted once and page cache left out."""
+
+import math
+import time
+
+from slurm_profile.collectors.budget import Budget
+from slurm_profile.collectors.kernel_files import PAGE_BYTES, field_after, read_bytes
+from slurm_profile.collectors.processes.process import read_memory
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.text.units import MIB
+
+# Reading proportional sizes walks page tables, about 10 ms a GiB, and can stall the process.
+# It gets this much CPU time at the start, and then this share of the time that passes.
+ALLOWANCE_S = 0.25
+TIME_SHARE = 0.0002
+# No sample is taken during a walk, so a longer one is given up.
+LONGEST_WALK_S = 2.0
+# An error of this share of the total is not worth a walk.
+_NEGLIGIBLE = 0.01
+# Above this, mapped files are data rather than libraries, and may grow unseen between readings.
+MAPPED_DATA_BYTES = 64 * MIB
+
+
+def peak_without_cache(high_water_bytes: int, file_bytes: int) -> int:
+    """What a high-water mark of resident memory proves, given the mapped files that were seen."""
+    if file_bytes > max(MAPPED_DATA_BYTES, high_water_bytes / 10):
+        return 0
+    return max(high_water_bytes - file_bytes, 0)
+
+
+class TreeMemory:
+    """Adds up the members' memory. Between walks, it follows their cheap resident sizes."""
+
+    def __init__(self, proc: str = "/proc") -> None:
+        self._proc = proc
+        self._budget, self._earned_until_s = Budget(ALLOWANCE_S), time.monotonic()
+        self._moved_bytes = math.inf
+        # For each process at the last walk: the anonymous bytes that were other processes' share.
+        self._others_share: dict[Member, int] = {}
+        self._shared_bytes = self._total_bytes = 0
+
+    def total_bytes(self, members: dict[int, Member], moved_bytes: float) -> int:
+        """`moved_bytes` is how much of their memory may have changed since the last call."""
+        self._moved_bytes += moved_bytes
+        walk = self._moved_bytes > _NEGLIGIBLE * self._total_bytes and self._can_afford_walk()
+        if moved_bytes or walk:
+            users = [m for m in members.values() if m.memory.peak_bytes and not borrows(m, members)]
+            self._total_bytes = self._add_up(users, walk) if users else 0
+        return self._total_bytes
+
+    def _add_up(self, users: list[Member], walk: bool) -> int:
+        anon = [member.memory.anon_bytes for member in users]
+        shared = [member.memory.shared_bytes for member in users]
+        forks = len(users) > 1 and any(member.stat.forked for member in users)
+        if not forks and sum(shared) - max(shared) <= _NEGLIGIBLE * sum(anon):
+            self._others_share, self._shared_bytes, self._moved_bytes = {}, 0, 0
+            return sum(anon) + max(shared)
+        if walk:
+            with self._budget:
+                self._walk(users)
+        anon_bytes = max(sum(map(self._own_bytes, users)), max(anon))
+        return anon_bytes + min(max(self._shared_bytes, max(shared)), sum(shared))
+
+    def _own_bytes(self, member: Member) -> int:
+        anon_bytes = member.memory.anon_bytes
+        if member in self._others_share:
+            return max(anon_bytes - self._others_share[member], 0)
+        if member.stat.forked:  # It owns only the pages that it has touched since the fork.
+            return min(anon_bytes, member.stat.minor_faults * PAGE_BYTES)
+        return anon_bytes
+
+    def _can_afford_walk(self) -> bool:
+        before_s, self._earned_until_s = self._earned_until_s, time.monotonic()
+        self._budget.earn((self._earned_until_s - before_s) * TIME_SHARE)
+        return self._budget.left_s > 0
+
+    def _walk(self, users: list[Member]) -> None:
+        sizes, deadline_s = {}, time.thread_time() + LONGEST_WALK_S
+        for member in users:
+            if time.thread_time() > deadline_s:
+                return
+            sizes[member] = self._proportional(member)
+        pairs = [(member.memory, read_memory(member.pid, self._proc)) for member in users]
+        # Shares add up to the whole only if they are read at one moment. A page that a process
+        # maps or drops in mid-walk can count twice, so it is left out.
+        moved_bytes = sum(abs(new.shared_bytes - old.shared_bytes) for old, new in pairs)
+        self._shared_bytes = sum(size[1] for size in sizes.values() if size) - moved_bytes
+        # Anonymous pages gain sharers only by a fork, so here only shrinking misleads.
+        if all(new.anon_bytes >= 0.9 * old.anon_bytes for old, new in pairs):
+            self._others_share = {member: size[0] for member, size in sizes.items() if size}
+            self._moved_bytes = math.inf if moved_bytes else 0
+
+    def _proportional(self, member: Member) -> tuple[int, int] | None:
+        """Others' share of its anonymous memory, and its own share of shared memory."""
+        text = read_bytes(f"{self._proc}/{member.pid}/smaps_rollup")
+        anon, own_anon, own_shared, resident, own = (
+            field_after(text, label)
+            for label in (b"\nAnonymous:", b"\nPss_Anon:", b"\nPss_Shmem:", b"\nRss:", b"\nPss:")
+        )
+        if own_anon:
+            return (int(anon) - int(own_anon)) * 1024, int(own_shared) * 1024
+        if not own:
+            return None
+        # Before Linux 5.3 the share is not split by kind, so spread it evenly.
+        others = 1 - int(own) / max(int(resident), 1)
+        return round(int(anon) * 1024 * others), round(member.memory.shared_bytes * (1 - others))
+
+
+def borrows(member: Member, members: dict[int, Member]) -> bool:
+    """Whether it runs in its parent's very memory, as between vfork and exec."""
+    parent = members.get(member.stat.parent) if member.stat.forked else None
+    return (
+        parent is not None
+        and parent.stat.state == b"D"
+        and parent.stat.virtual_bytes == member.stat.virtual_bytes
+        and member.stat.minor_faults < 16
+    )

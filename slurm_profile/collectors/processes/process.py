@@ -1,0 +1,141 @@
+"""One process, as /proc describes it."""
+
+import os
+import signal
+import time
+from typing import NamedTuple
+
+from slurm_profile.collectors.kernel_files import TICK_S, field_after, read_bytes
+from slurm_profile.system.files import list_folder
+
+_FORKED_WITHOUT_EXEC = 0x40
+_PIDFD_OPEN = 434  # The system call's number on x86, Arm, POWER and RISC-V alike.
+# Scheduler figures cost a file per thread; past this many, only the main thread is read.
+_MAX_THREADS_READ = 512
+
+
+class Stat(NamedTuple):
+    """`/proc/PID/stat`. The children's figures are those of the children it has waited for."""
+
+    name: str
+    state: bytes
+    parent: int
+    group: int
+    forked: bool
+    minor_faults: int
+    children_faults: int
+    major_faults: int
+    user_s: float
+    system_s: float
+    children_user_s: float
+    children_system_s: float
+    threads: int
+    start_ticks: int
+    virtual_bytes: int
+    resident_pages: int
+    ignores_children: bool
+
+
+class Memory(NamedTuple):
+    """Resident memory. `file_bytes` is page cache, which the kernel can drop."""
+
+    anon_bytes: int = 0
+    shared_bytes: int = 0
+    file_bytes: int = 0
+    swap_bytes: int = 0
+    peak_bytes: int = 0
+
+
+IO_FIELDS = (
+    "read_bytes",
+    "written_bytes",
+    "read_calls",
+    "write_calls",
+    "disk_read_bytes",
+    "disk_written_bytes",
+)
+_MEMORY_LABELS = (b"\nRssAnon:", b"\nRssShmem:", b"\nRssFile:", b"\nVmSwap:", b"\nVmHWM:")
+
+
+def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
+    head, _, tail = read_bytes(f"{proc}/{pid}/stat").rpartition(b") ")
+    field = tail.split(None, 31)
+    if len(field) < 31:
+        return None
+    return Stat(
+        name=os.fsdecode(head.partition(b"(")[2]),
+        state=field[0],
+        parent=int(field[1]),
+        group=int(field[2]),
+        forked=bool(int(field[6]) & _FORKED_WITHOUT_EXEC),
+        minor_faults=int(field[7]),
+        children_faults=int(field[8]),
+        major_faults=int(field[9]) + int(field[10]),
+        user_s=int(field[11]) * TICK_S,
+        system_s=int(field[12]) * TICK_S,
+        children_user_s=int(field[13]) * TICK_S,
+        children_system_s=int(field[14]) * TICK_S,
+        threads=int(field[17]),
+        start_ticks=int(field[19]),
+        virtual_bytes=int(field[20]),
+        resident_pages=int(field[21]),
+        ignores_children=bool(int(field[30]) >> (signal.SIGCHLD - 1) & 1),
+    )
+
+
+def read_memory(pid: int, proc: str = "/proc") -> Memory:
+    status = read_bytes(f"{proc}/{pid}/status")
+    return Memory(*[int(field_after(status, label) or 0) * 1024 for label in _MEMORY_LABELS])
+
+
+def read_io(folder: str) -> tuple[int, ...] | None:
+    """`IO_FIELDS` of a thread, or of a process with the children it has waited for."""
+    words = read_bytes(f"{folder}/io").split()
+    return tuple(map(int, words[1:12:2])) if len(words) >= 12 else None
+
+
+def read_children_io(folder: str, at_most: bool = False) -> list[int] | None:
+    """The kernel adds a reaped child's I/O to its parent's, so take away that of its own threads.
+
+    They go on working as we read, so the order of reading gives a lower or an upper bound.
+    A thread that has ended counts as a child.
+    """
+    whole = None if at_most else read_io(folder)
+    threads = [read_io(f"{folder}/task/{name}") for name in list_folder(f"{folder}/task")]
+    whole = whole or read_io(folder)
+    if whole is None or not any(threads):
+        return None
+    return [all_ - sum(own) for all_, *own in zip(whole, *filter(None, threads), strict=True)]
+
+
+def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, int] | None:
+    """How long its live threads have waited for a CPU, and how often they were put on one."""
+    tasks = f"{proc}/{pid}/task"
+    found = False
+    wait_ns = switches = 0
+    for thread in list_folder(tasks) if 1 < threads <= _MAX_THREADS_READ else [str(pid)]:
+        words = read_bytes(f"{tasks}/{thread}/schedstat").split()
+        if len(words) == 3 and words[2] != b"0":
+            found, wait_ns, switches = True, wait_ns + int(words[1]), switches + int(words[2])
+    return (wait_ns / 1e9, switches) if found else None
+
+
+def cpu_clock_s(pid: int) -> float | None:
+    """Its CPU time to the nanosecond, for a tenth of the cost of a file. None if it is gone."""
+    try:
+        return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
+    except OSError:
+        return None
+
+
+def open_handle(pid: int) -> int | None:
+    """A descriptor that can be read once it has ended. None if it has gone, or before Linux 5.3."""
+    try:
+        if hasattr(os, "pidfd_open"):
+            return os.pidfd_open(pid)
+        import ctypes  # Conda builds Python for systems that are too old to have the call.
+
+        descriptor = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
+    except (OSError, ImportError):
+        return None
+    return int(descriptor) if descriptor >= 0 else None

@@ -1,0 +1,240 @@
+"""Follow a tree of processes, and lose none of their use when they end.
+
+The kernel adds a process's use to its parent's when the parent waits for it, so the tree's use is
+the sum over its live members, plus what has left the tree. Parents are read before their
+children: a child that ends in mid-read is then missed for one reading, and never counted twice.
+"""
+
+from collections.abc import Callable, Iterable
+
+from slurm_profile.collectors.budget import Budget
+from slurm_profile.collectors.kernel_files import PAGE_BYTES, read_bytes
+from slurm_profile.collectors.processes.new_pids import Births
+from slurm_profile.collectors.processes.process import (
+    IO_FIELDS,
+    Memory,
+    Stat,
+    cpu_clock_s,
+    read_io,
+    read_memory,
+    read_schedule,
+    read_stat,
+)
+
+COUNT_FIELDS = ("cpu_user_s", "cpu_system_s", "major_faults", *IO_FIELDS)
+Counts = tuple[float, ...]
+NO_COUNTS: Counts = (0,) * len(COUNT_FIELDS)
+
+# The members' files get this much CPU time at the start. Each reading adds the larger of a fixed
+# amount and a share of what they have used, so a busy process pays for its own.
+ALLOWANCE_S, PER_READING_S, SHARE_OF_USE = 0.25, 0.0008, 0.0001
+# What one member's files are taken to cost at first, and how many are read whatever is left.
+_FIRST_COST_S, _LEAST_READ = 0.0001, 4
+_NEW_PEAK = 1.01
+# A sleeping process can still be swapped out, so each reading looks again at a few.
+_SLEEPERS_PER_READING = 4
+
+
+def add_counts(counts: Iterable[Counts]) -> Counts:
+    return tuple(map(sum, zip(NO_COUNTS, *counts, strict=True)))
+
+
+class Member:
+    """A live process of the tree. Its files were last read when it had used `read_s`.
+
+    `moved_bytes` is how much of its memory may have changed since the time before that.
+    """
+
+    __slots__ = ("counts", "cpu_s", "memory", "moved_bytes", "pid", "read_s", "schedule", "stat")
+
+    def __init__(self, pid: int, stat: Stat) -> None:
+        self.pid = pid
+        self.stat = stat
+        self.cpu_s = self.read_s = 0.0
+        self.moved_bytes = 0
+        self.counts = NO_COUNTS
+        self.memory = Memory()
+        self.schedule = (0.0, 0)
+
+
+class ProcessTree:
+    """The descendants of `roots`, without the roots themselves."""
+
+    def __init__(
+        self,
+        roots: Iterable[int],
+        excluded: Callable[[int], bool] = lambda pid: False,
+        proc: str = "/proc",
+    ) -> None:
+        self.members: dict[int, Member] = {}
+        # The last seen use of the members that each root has waited for.
+        self.handed_to = dict.fromkeys(roots, NO_COUNTS)
+        # The same, for members that nobody in the tree waited for.
+        self.unclaimed = NO_COUNTS
+        self.cpu_wait_s: float | None = None
+        self.context_switches: int | None = None
+        self.proc = proc
+        self._excluded = excluded
+        self.clock = cpu_clock_s if proc == "/proc" else lambda pid: None
+        # One root is a new process, so older ones can be passed over. Several may be of any age.
+        self._births = Births(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
+        self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
+        self._counts = NO_COUNTS
+        self._resident_bytes = self._most_bytes = 0
+        self._behind: list[Member] = []
+        self._reused: list[int] = []
+        self._heirs: set[int | None] = set()
+        self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
+
+    def refresh(self, thorough: bool = False) -> list[Member]:
+        """Bring the members up to date, and return those that have changed.
+
+        CPU time is always exact. Unless `thorough`, or memory seems to be at a new peak, the other
+        figures are read within the budget.
+        """
+        before_bytes, size = self._resident_bytes, len(self.members)
+        changed = self._read(self._due(thorough))
+        # Those that wait may have grown as those that were read have.
+        unseen = (
+            max(self._resident_bytes - before_bytes, 0) * len(self._behind) / (len(changed) or 1)
+        )
+        for member in self._discover():
+            self._update(member, member.stat)
+            changed.append(member)
+        if self._behind and self._resident_bytes + unseen > _NEW_PEAK * self._most_bytes:
+            left_s = self._budget.left_s
+            changed += self._read(self._due(thorough=True))
+            self._budget.left_s = left_s
+        if not self._behind:
+            self._most_bytes = max(self._most_bytes, self._resident_bytes)
+        if changed or len(self.members) != size:
+            self._counts = add_counts([self.unclaimed, *[m.counts for m in self.members.values()]])
+        return changed
+
+    def counts(self) -> Counts:
+        """The use of the live members and of the unclaimed ones."""
+        unread_s = sum([member.cpu_s - member.read_s for member in self._behind])
+        return (self._counts[0] + unread_s, *self._counts[1:])
+
+    def counts_under(self, root: int | None) -> Counts:
+        """The use of the live members that descend from one root."""
+        under = {root}
+        for pid, member in self.members.items():
+            if member.stat.parent in under:
+                under.add(pid)
+        return add_counts(member.counts for pid, member in self.members.items() if pid in under)
+
+    def _due(self, thorough: bool) -> set[Member]:
+        """Poll each member's clock. One that has not run has nothing new to tell."""
+        due, ran, used_s, clock = set(), {}, 0.0, self.clock
+        for pid, member in self.members.items():
+            clock_s = clock(pid)
+            if clock_s is None or clock_s < member.cpu_s:  # Gone, or its id has been reused.
+                due.add(member)
+            elif clock_s > member.read_s:
+                ran[member] = clock_s
+                used_s += clock_s - member.cpu_s
+        self._budget.earn(max(PER_READING_S, used_s * SHARE_OF_USE))
+        room = max(int(self._budget.left_s / self._cost_s), _LEAST_READ)
+        self._behind = []
+        if len(ran) > room and not thorough:
+            # A parent's figures hold its ended children's use, so they can't wait.
+            parents = self._heirs.union([member.stat.parent for member in self.members.values()])
+            others = [member for member in ran if member.pid not in parents]
+            # Memory and I/O take CPU time, so who has run the most has changed the most.
+            others.sort(key=lambda member: member.read_s - ran[member])
+            self._behind = others[room:]
+            for member in self._behind:
+                member.cpu_s = ran.pop(member)
+        self._heirs = set()
+        if self._may_swap and self.members:
+            sleepers = list(self.members.values())
+            self._turn = (self._turn + _SLEEPERS_PER_READING) % len(sleepers)
+            due.update(sleepers[self._turn :][:_SLEEPERS_PER_READING])
+        return due.union(ran)
+
+    def _read(self, due: set[Member]) -> list[Member]:
+        changed: list[Member] = []
+        gone: dict[int, Member] = {}
+        # Their children may have ended, or have a new parent, without having run.
+        bereft: set[int] = set()
+        before_s = self._budget.left_s
+        with self._budget:
+            for pid, member in self.members.items() if due else ():
+                parent = member.stat.parent
+                if not (
+                    member in due or parent in gone or (parent in bereft and not self.clock(pid))
+                ):
+                    continue
+                stat = read_stat(pid, self.proc)
+                if stat is None or stat.start_ticks != member.stat.start_ticks:
+                    gone[pid] = member
+                    if stat:
+                        self._reused.append(pid)
+                    continue
+                if stat.children_faults != member.stat.children_faults:
+                    bereft.add(pid)
+                self._update(member, stat)
+                changed.append(member)
+            self._release(gone)
+        if len(changed) >= _LEAST_READ:
+            self._cost_s = max((before_s - self._budget.left_s) / len(changed), 1e-6)
+        return changed + [member for member in gone.values() if member.cpu_s > member.read_s]
+
+    def _update(self, member: Member, stat: Stat) -> None:
+        clock_s, faults = self.clock(member.pid), stat.minor_faults - member.stat.minor_faults
+        # Without a fault or a change of size, its memory is as it was.
+        steady = member.read_s and clock_s and stat.resident_pages == member.stat.resident_pages
+        member.stat = stat
+        member.read_s = member.cpu_s = (
+            max(stat.user_s + stat.system_s, member.cpu_s) if clock_s is None else clock_s
+        )
+        system_s = min(stat.system_s, member.cpu_s)
+        member.counts = (
+            member.cpu_s - system_s + stat.children_user_s,
+            system_s + stat.children_system_s,
+            stat.major_faults,
+            *(read_io(f"{self.proc}/{member.pid}") or member.counts[-len(IO_FIELDS) :]),
+        )
+        old = member.memory
+        new = old if steady and not faults else read_memory(member.pid, self.proc)
+        resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
+        self._resident_bytes += sum(new[:2]) - sum(old[:2])
+        member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
+        if schedule := read_schedule(member.pid, stat.threads, self.proc):
+            wait_s, switches = member.schedule
+            self.cpu_wait_s = (self.cpu_wait_s or 0) + max(schedule[0] - wait_s, 0)
+            self.context_switches = (self.context_switches or 0) + max(schedule[1] - switches, 0)
+            member.schedule = schedule
+
+    def _release(self, gone: dict[int, Member]) -> None:
+        for pid in gone:
+            self._resident_bytes -= sum(self.members.pop(pid).memory[:2])
+        heirs: dict[int, int | None] = {}
+        for pid, member in gone.items():
+            heir: int | None = member.stat.parent
+            if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
+                heir = None if parent.stat.ignores_children else heirs.get(parent.pid, heir)
+            heirs[pid] = heir
+            counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
+            if heir in self.handed_to:
+                self.handed_to[heir] = add_counts([self.handed_to[heir], counts])
+            elif heir not in self.members:
+                self.unclaimed = add_counts([self.unclaimed, counts])
+        self._heirs.update(heirs.values())
+        if gone:
+            self._behind = [member for member in self._behind if member.pid not in gone]
+
+    def _discover(self) -> list[Member]:
+        children: dict[int, list[Member]] = {}
+        reused, self._reused = self._reused, []
+        for pid in dict.fromkeys([*self._births.since_last(), *reused]):
+            known = pid in self.members or pid in self.handed_to
+            if not known and (stat := read_stat(pid, self.proc)) and not self._excluded(pid):
+                children.setdefault(stat.parent, []).append(Member(pid, stat))
+        parents = [pid for pid in children if pid in self.members or pid in self.handed_to]
+        found = [member for pid in parents for member in children.pop(pid)]
+        for member in found:  # Grows as it goes, a generation at a time.
+            self.members[member.pid] = member
+            found += children.pop(member.pid, [])
+        return found

@@ -1,0 +1,316 @@
+"""A job, as plain values. None is unknown."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.recording import (
+    ALL_STEPS,
+    LOCAL_CLUSTER,
+    MIG,
+    CommandUse,
+    Gpu,
+    GpuCommand,
+    GpuUse,
+    Mark,
+    Phase,
+    Recording,
+    Usage,
+    main_sharing,
+)
+from slurm_profile.query.merge.combine import sum_of_all
+from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.environment import Request
+
+# Where a job's figures come from.
+RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
+
+
+class NodeUse(NamedTuple):
+    """The job on one node."""
+
+    name: str
+    cpus: int | None
+    elapsed_s: float
+    usage: Usage
+    mem_limit_bytes: int | None
+    cores_needed: int | None
+    tasks: int
+    machine: dict[str, str]
+
+    @property
+    def busy_cores(self) -> float | None:
+        cpu_s = self.usage.cpu_s
+        return cpu_s / self.elapsed_s if cpu_s is not None and self.elapsed_s else None
+
+
+class JobGpu(NamedTuple):
+    """The job on one card or MIG slice. `use` has the whole card's figures too."""
+
+    node: str
+    gpu: Gpu
+    use: GpuUse
+    alone: bool
+    commands: list[GpuCommand]
+
+    @property
+    def name(self) -> str | None:
+        model, profile = self.gpu.model, self.gpu.mig_profile
+        return f"{model} MIG {profile}" if model and profile else model
+
+    @property
+    def energy_j(self) -> float | None:
+        """A card has one meter, so its energy can't be split among slices or neighbours."""
+        return self.use.energy_j if self.alone and self.gpu.sharing != MIG else None
+
+
+class Throughput(NamedTuple):
+    """Work done. Rates are units a second, and `parts` are those of processes that ran together."""
+
+    source: str
+    unit: str | None
+    rate: float | None
+    amount: float | None = None
+    compute_rate: float | None = None
+    end_to_end_rate: float | None = None
+    parts: tuple[float, ...] = ()
+
+
+class Step(NamedTuple):
+    """One wrapped command, on all of its nodes."""
+
+    step: str
+    name: str
+    command: str
+    parameters: dict[str, str]
+    state: str
+    exit_code: int | None
+    start_time: float
+    elapsed_s: float
+    nodes: int
+    tasks: int
+    usage: Usage
+    nested: bool
+    phases: list[Phase]
+    marks: list[Mark]
+    recordings: list[Recording]
+
+    @property
+    def end_time(self) -> float:
+        return max(recording.end_time for recording in self.recordings)
+
+
+class StepLine(NamedTuple):
+    """A step in brief: a wrapped command, or one of Slurm's steps as the agent saw it."""
+
+    step: str
+    command: str | None
+    state: str | None
+    exit_code: int | None
+    tasks: int
+    elapsed_s: float
+    cpu_s: float | None
+    mem_bytes: int | None
+    nested: bool = False
+
+
+class Job(NamedTuple):
+    """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`.
+
+    A job of another `source` has no recordings, steps or nodes, and may lack even its time.
+    `other_runs` are the jobs of the same name, if they have been looked up.
+    """
+
+    job: str
+    job_id: str
+    cluster: str
+    attempt: int
+    name: str
+    user: str
+    command: str
+    parameters: dict[str, str]
+    state: str
+    exit_code: int | None
+    cut_short: bool
+    start_time: float
+    elapsed_s: float | None
+    recorded_s: float
+    allocated_s: float
+    request: Request
+    usage: Usage
+    cpu_efficiency: float | None
+    node_uses: list[NodeUse]
+    steps: list[Step]
+    commands: list[CommandUse]
+    unmeasured: str | None
+    notes: list[str]
+    recordings: list[Recording]
+    gpu_uses: list[JobGpu]
+    throughput: Throughput | None
+    imported: str | None = None
+    source: str = RECORDING
+    accounted: AccountedJob | None = None
+    slurm_steps: tuple[StepLine, ...] = ()
+    other_runs: tuple["Job", ...] = ()
+    suspended_s: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<Job {self.job} {self.name!r} {self.state}>"
+
+    @property
+    def on_slurm(self) -> bool:
+        return self.cluster != LOCAL_CLUSTER
+
+    @property
+    def running(self) -> bool:
+        return self.state in states.ACTIVE
+
+    @property
+    def partition(self) -> str | None:
+        return self.request.partition
+
+    @property
+    def nodes(self) -> int | None:
+        return self.request.nodes or len(self.node_uses) or None
+
+    @property
+    def by_agent(self) -> bool:
+        return any(recording.by_agent for recording in self.recordings)
+
+    @property
+    def started(self) -> float | None:
+        """Where this is unknown, `start_time` only places the job among others."""
+        return self.start_time if self.recordings else self.request.start_time
+
+    @property
+    def span_s(self) -> float:
+        """From its first sample to its last, as charts count time."""
+        return max(
+            r.header.start_time - self.start_time + r.status.elapsed_s for r in self.recordings
+        )
+
+    @property
+    def step_lines(self) -> list[StepLine]:
+        wrapped = [
+            StepLine(s.step, s.command, s.state, s.exit_code, s.tasks, *figures, s.nested)
+            for s in self.steps
+            for figures in [(s.elapsed_s, s.usage.cpu_s, s.usage.mem_bytes)]
+            if s.step != ALL_STEPS
+        ]
+        named = {line.step for line in wrapped if line.step.isdecimal()}
+        return [*(line for line in self.slurm_steps if line.step not in named), *wrapped]
+
+    @property
+    def cpus(self) -> int | None:
+        return self.request.cpus
+
+    @property
+    def gpus(self) -> int | None:
+        return self.request.gpus
+
+    @property
+    def time_limit_s(self) -> float | None:
+        return self.request.time_limit_s
+
+    @property
+    def mem_requested_bytes(self) -> int | None:
+        return self.request.mem_bytes
+
+    @property
+    def whole(self) -> Usage:
+        """The use of the whole job: all unknown if a part of it was not measured."""
+        return Usage() if self.unmeasured else self.usage
+
+    @property
+    def cpu_s(self) -> float | None:
+        return self.whole.cpu_s
+
+    @property
+    def mem_peak_bytes(self) -> int | None:
+        return self.whole.mem_bytes
+
+    @property
+    def read_bytes(self) -> int | None:
+        return self.whole.read_bytes
+
+    @property
+    def written_bytes(self) -> int | None:
+        return self.whole.written_bytes
+
+    @property
+    def cpu_energy_j(self) -> float | None:
+        """RAPL measures whole nodes, so it is the job's only if the job held them whole."""
+        held = all(str(node.cpus) == node.machine.get("cpus") for node in self.node_uses)
+        return self.whole.node_energy_j if self.on_slurm and held else None
+
+    @property
+    def gpu_energy_j(self) -> float | None:
+        return sum_of_all(gpu.energy_j for gpu in self._all_gpus)
+
+    @property
+    def energy_j(self) -> float | None:
+        """What `energy_of` names. A GPU job's is unknown without its GPUs', the larger part."""
+        if not self.gpus:
+            return self.cpu_energy_j
+        return self.gpu_energy_j and self.gpu_energy_j + (self.cpu_energy_j or 0)
+
+    @property
+    def energy_of(self) -> str | None:
+        parts = {"CPUs": self.cpu_energy_j, "GPUs": self.gpu_energy_j}
+        named = " and ".join(name for name, part in parts.items() if part is not None)
+        return None if self.energy_j is None else named
+
+    @property
+    def gpu_utilization(self) -> float | None:
+        """The share of its GPUs' time in which a kernel of the job's ran."""
+        uses = [gpu.use for gpu in self._all_gpus]
+        busy_s = sum_of_all(u.own_utilization and u.own_utilization * u.dt_s for u in uses)
+        # While it runs, the GPUs' last reading is a moment older than the last sample.
+        span_s = max((u.dt_s for u in uses), default=0) if self._unfinished else self.recorded_s
+        if busy_s is None or not span_s:
+            return None
+        return min(busy_s / (span_s * len(uses)), 1.0)
+
+    @property
+    def gpu_mem_peak_bytes(self) -> int | None:
+        """The sum of its GPUs' peaks."""
+        size_bytes = sum_of_all(gpu.use.own_mem_bytes for gpu in self._all_gpus)
+        return None if size_bytes is None else round(size_bytes)
+
+    @property
+    def gpu_model(self) -> str | None:
+        names = dict.fromkeys(gpu.name for gpu in self.gpu_uses if gpu.name)
+        return ", ".join(names) or None
+
+    @property
+    def gpu_sharing(self) -> str | None:
+        return main_sharing({gpu.gpu.sharing for gpu in self.gpu_uses})
+
+    @property
+    def rate(self) -> float | None:
+        return self.throughput.rate if self.throughput else None
+
+    @property
+    def unit(self) -> str | None:
+        return self.throughput.unit if self.throughput else None
+
+    @property
+    def _all_gpus(self) -> list[JobGpu]:
+        """Empty unless all were measured."""
+        complete = len(self.gpu_uses) >= (self.gpus or 0) and not self.unmeasured
+        return self.gpu_uses if complete else []
+
+    @property
+    def _unfinished(self) -> bool:
+        return (len(self.steps) == 1 or self.by_agent) and (self.running or self.cut_short)
+
+    @property
+    def queue_wait_s(self) -> float | None:
+        return self.request.queue_wait_s
+
+    @property
+    def recorder_cpu_s(self) -> float | None:
+        return sum_of_all(recording.status.recorder_cpu_s for recording in self.recordings)
+
+    @property
+    def samples(self) -> int:
+        return sum(recording.samples for recording in self.recordings)

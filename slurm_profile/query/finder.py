@@ -1,0 +1,270 @@
+"""Find one user's jobs by id or name: recorded, imported, or known only to Slurm."""
+
+import bisect
+import difflib
+import math
+import os
+import time
+from collections.abc import Callable
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.query.accounted import accounted_job, from_history, is_same_job
+from slurm_profile.query.cache import Progress, no_progress
+from slurm_profile.query.imported import imported_job
+from slurm_profile.query.index import Catalog, Found, ask_catalog
+from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.merge import coverage
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.query.owners import own_shelves, shelves_with_job, user_shelves
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import client, states
+from slurm_profile.slurm.accounting import JOB_LABEL
+from slurm_profile.store import history, imports, layout, spool
+from slurm_profile.store.user_folders import Shelf
+from slurm_profile.text.words import listed, printable
+
+# The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
+ARRIVAL_WAIT_S = 4.0
+# A job is judged beside this many earlier and later runs, as far as this many recordings go.
+EARLIER_RUNS, LATER_RUNS, _MOST_RECORDINGS = 40, 10, 1000
+
+
+class NotRecorded(ProfjobError):
+    """`expected` says that Slurm has the job queued or running, so a recording may yet come."""
+
+    def __init__(self, message: str, expected: bool = False) -> None:
+        super().__init__(message)
+        self.expected = expected
+
+
+class Finder:
+    """`warn` hears of each recording that has to be skipped. Lists are newest first.
+
+    With a `user`, it finds that user's jobs in the site's store, and not the caller's own.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        warn: Callable[[str], None],
+        progress: Progress = no_progress,
+        user: str | None = None,
+    ) -> None:
+        self._settings, self._warn, self._progress, self._user = settings, warn, progress, user
+        self._skipped: list[str] = []
+        self._borrowed: list[Shelf] = []
+
+    def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
+        keys = self._keys(lambda catalog: catalog.recent(limit, name))
+        jobs = self.load(keys[:limit])
+        entries = history.recent(
+            self._settings.store, self._skip, None if self._user else limit, name
+        )
+        jobs += self._from_history(entries, jobs) + self._imported(name=name, limit=limit)
+        return sorted(jobs, key=lambda job: -job.start_time)[:limit]
+
+    def named(self, name: str, limit: int | None = None) -> list[Job]:
+        if jobs := self.recent(limit, name):
+            return jobs
+        names = {*self._keys(lambda c: dict.fromkeys(c.names(), 0.0))}
+        names |= {run.name for run in self._imported()}
+        close = [f"`{printable(n)}`" for n in difflib.get_close_matches(name, names)]
+        hint = f"Similar names: {listed(close)}." if close else "`profjob list` shows the names."
+        raise ProfjobError(f"no job named `{printable(name)}` in {self._where()}\n{hint}")
+
+    def one(self, label: str, attempt: int | None = None) -> Job:
+        """The newest job of this id, or the newest of all for `last`, with its other runs."""
+        return self.with_other_runs([self._settled(label, attempt)])[0]
+
+    def _settled(self, label: str, attempt: int | None) -> Job:
+        deadline = time.monotonic() + ARRIVAL_WAIT_S
+        while True:
+            job = self._last(attempt) if label == "last" else self._labelled(label, attempt)
+            awaited = self._settings.site.store and coverage.still_arriving(job, time.time())
+            if not awaited or time.monotonic() > deadline:
+                return job
+            time.sleep(0.4)
+
+    def with_parts(self, label: str) -> list[Job]:
+        """All tasks of an array or parts of a heterogeneous job, else the one job."""
+        jobs = self.load(self._keys(lambda catalog: catalog.parts_of(label)))
+        entries = history.parts_of(self._settings.store, self._skip, label)
+        jobs = jobs + self._from_history(entries, jobs) or self._accounted(label)
+        return jobs if any(job.job != label for job in jobs) else [self._settled(label, None)]
+
+    def with_ids(self, job_ids: list[str]) -> list[Job]:
+        """Those that were recorded."""
+        return self.load(
+            self._keys(lambda c: {k: t for i in job_ids for k, t in c.with_id(i).items()})
+        )
+
+    def with_other_runs(self, jobs: list[Job], most: int | None = None) -> list[Job]:
+        """Each job, knowing the runs of its name. At `most` so many are read, the nearest first."""
+        wanted = [job for job in jobs if job.source != TABLE]
+        # A requeued job's folder is read again, for its earlier attempts.
+        at_hand = {
+            layout.key_of(j.recordings[0].path) for j in wanted if j.recordings and not j.attempt
+        }
+
+        def nearest(catalog: Catalog) -> Found:
+            nearness: Found = {}
+            for job in wanted:
+                share = min(_MOST_RECORDINGS / EARLIER_RUNS / max(len(job.recordings), 1), 1)
+                counts = (math.ceil(share * count) for count in (EARLIER_RUNS, LATER_RUNS))
+                keys = [
+                    k for k in catalog.around(job.name, job.start_time, *counts) if k not in at_hand
+                ]
+                nearness |= {key: -rank for rank, key in enumerate(keys)}
+            return nearness
+
+        keys = self._keys(nearest)[:most] if wanted else []
+        recordings = read_folders(self._shelves(), keys, lambda problem: None)
+        known = wanted + jobs_from(recordings, ask_slurm=False)
+        by_name = grouped(known, lambda job: job.name)
+        for name, same in by_name.items():
+            entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)
+            same += self._from_history(entries, same)
+            same[:] = sorted({job[:4]: job for job in same}.values(), key=lambda j: j.start_time)
+        return [
+            job._replace(other_runs=_neighbours(job, by_name.get(job.name, []))) for job in jobs
+        ]
+
+    def load(self, keys: list[str], fatal: bool = False, ask_slurm: bool = True) -> list[Job]:
+        """The jobs in these folders. If `fatal`, finding nothing but damage is an error."""
+        recordings = read_folders(self._shelves(), keys, self._skip, self._progress, fatal)
+        return jobs_from(recordings, ask_slurm)
+
+    def recover(self) -> None:
+        spool.recover(self._settings.spool, self._settings.store)
+
+    def _last(self, attempt: int | None) -> Job:
+        batches = (self.load([key]) for key in self._keys(lambda catalog: catalog.recent(20)))
+        recorded = next(filter(None, batches), [])
+        jobs = [_attempt_of(recorded, attempt)] if recorded else []
+        entries = history.recent(self._settings.store, self._skip, None if self._user else 1)
+        jobs += self._from_history(entries, recorded)[:1] + self._imported(limit=1)
+        if not jobs:
+            hint = "Record one with `profjob -- COMMAND`, or try `profjob demo`."
+            raise NotRecorded(f"no jobs in {self._where()} yet\n{hint}")
+        return max(jobs, key=lambda job: job.start_time)
+
+    def _labelled(self, label: str, attempt: int | None) -> Job:
+        if label.startswith(imports.ID_PREFIX) and (runs := self._imported(job=label)):
+            return runs[0]
+        jobs = self._recorded(label)
+        site = self._settings.site.store
+        if not jobs and site and not (self._user or self._borrowed) and JOB_LABEL.fullmatch(label):
+            # An admin may ask for anyone's job.
+            self._borrowed = shelves_with_job(site, label)
+            jobs = self._recorded(label) if self._borrowed else []
+            self._borrowed = self._borrowed if jobs else []
+        if not any(attempt in (None, job.attempt) for job in jobs):
+            jobs += self._unrecorded(label)
+        if not jobs:
+            raise self._not_recorded(label)
+        job = _attempt_of(jobs, attempt)
+        if job.by_agent and job.cpu_s is None and not job.running:  # The agent has missed it.
+            known = [each for each in self._accounted(label) if each.cpu_s is not None]
+            same = (
+                e
+                for e in known
+                if e.accounted and is_same_job(e.accounted, job.cluster, job.start_time)
+            )
+            return next((each for each in same if each.attempt == job.attempt), job)
+        return job
+
+    def _recorded(self, label: str) -> list[Job]:
+        if keys := self._keys(lambda catalog: catalog.with_label(label) or catalog.with_id(label)):
+            return self.load(keys, fatal=True)
+        if parts := self.load(self._keys(lambda catalog: catalog.parts_of(label))[:3]):
+            raise _several_parts(label, parts[0])
+        return []
+
+    def _unrecorded(self, label: str) -> list[Job]:
+        store = self._settings.store
+        entries = history.with_label(store, self._skip, label)
+        kept = self._from_history(entries or history.parts_of(store, self._skip, label), [])
+        jobs = kept if kept and not kept[0].running else self._accounted(label) or kept
+        exact = [job for job in jobs if job.job == label]
+        if not exact and len(jobs) > 1 and not any(job.job_id == label for job in kept):
+            raise _several_parts(label, jobs[0])
+        return exact or jobs
+
+    def _accounted(self, label: str) -> list[Job]:
+        known = client.ask_usage(label) if JOB_LABEL.fullmatch(label) else None
+        jobs = [accounted_job(job, time.time()) for job in reversed(known or [])]
+        return [job for job in jobs if self._user in (None, job.user)]
+
+    def _from_history(self, entries: list[history.Entry], recorded: list[Job]) -> list[Job]:
+        return from_history([e for e in entries if self._user in (None, e.job.user)], recorded)
+
+    def _imported(
+        self, name: str | None = None, job: str | None = None, limit: int | None = None
+    ) -> list[Job]:
+        runs = imports.read_runs(self._settings.store, self._skip, name, job, limit)
+        return [] if self._user else [imported_job(run) for run in runs]
+
+    def _skip(self, problem: str) -> None:
+        if problem not in self._skipped:
+            self._skipped.append(problem)
+            self._warn(f"{problem}; skipping it")
+
+    def _shelves(self) -> list[Shelf]:
+        """Looked for each time, since the agent may make one while a command waits."""
+        if self._user:
+            return user_shelves(self._settings.site.store, self._user)
+        return self._borrowed or own_shelves(self._settings)
+
+    def _where(self) -> str:
+        return (
+            " or ".join(shelf.path for shelf in self._shelves()) or f"{self._settings.site.store}"
+        )
+
+    def _keys(self, query: Callable[[Catalog], Found]) -> list[str]:
+        """What `query` finds on any shelf, the most recently started first."""
+        self.recover()
+        found: Found = {}
+        for shelf in self._shelves():
+            try:
+                found |= ask_catalog(shelf, self._settings.store, self._progress, query)
+            except OSError as error:
+                raise ProfjobError(f"cannot read the store {shelf.path}: {cause(error)}") from error
+        return sorted(found, key=lambda key: -found[key])
+
+    def _not_recorded(self, label: str) -> NotRecorded:
+        message = f"no recording of job {printable(label)} in {self._where()}"
+        known = (client.ask_controller([label]) if JOB_LABEL.fullmatch(label) else None) or []
+        found = {job.state for job in known}
+        site = self._settings.site.store
+        if states.PENDING in found:
+            hint = f"It is still pending. Run `profjob watch {label}` to follow it."
+        elif found & states.ACTIVE:
+            hint = "It is running, but has not started profjob so far."
+        elif found:
+            hint = "Slurm knows the job, but it did not run under profjob with this store."
+        elif site and not os.path.isdir(site):
+            hint = f"The site's store, {site}, is missing on this computer."
+        else:
+            hint = "`profjob list` shows the recorded jobs."
+        return NotRecorded(f"{message}\n{hint}", bool(found - states.FINAL))
+
+
+def _neighbours(job: Job, runs: list[Job]) -> tuple[Job, ...]:
+    """`runs` are in the order of their starts."""
+    index = bisect.bisect(runs, job.start_time, key=lambda run: run.start_time)
+    near = runs[max(index - EARLIER_RUNS - 1, 0) : index + LATER_RUNS]
+    return tuple(run for run in near if run[:4] != job[:4] or run.start_time != job.start_time)
+
+
+def _attempt_of(jobs: list[Job], attempt: int | None) -> Job:
+    if job := next((job for job in jobs if attempt in (None, job.attempt)), None):
+        return job
+    raise ProfjobError(f"job {printable(jobs[0].job)} has no recording of attempt {attempt}")
+
+
+def _several_parts(label: str, example: Job) -> ProfjobError:
+    return ProfjobError(
+        f"job {label} has several parts\nName one, such as {example.job}, "
+        f"or see them all with `profjob compare {label}`."
+    )

@@ -1,0 +1,205 @@
+"""An index of a store, to find jobs without opening every recording.
+
+It is a cache, and is filled only as far as each question needs, the newest jobs first.
+"""
+
+import contextlib
+import math
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Sequence
+
+from slurm_profile.query.cache import (
+    Progress,
+    changed_ns,
+    folder_times,
+    no_progress,
+    settled,
+    with_cache,
+)
+from slurm_profile.store import layout
+from slurm_profile.store.reader import UnreadableRecording, read_header
+from slurm_profile.store.user_folders import Shelf
+from slurm_profile.text.words import storable
+
+# The keys of job folders, each with its latest start.
+Found = dict[str, float]
+
+_VERSION = 3
+# A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS seen (
+    parent TEXT, folder TEXT, changed_ns INTEGER, waiting_ns INTEGER,
+    PRIMARY KEY (parent, folder)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS seen_waiting ON seen (waiting_ns) WHERE waiting_ns NOT NULL;
+CREATE TABLE IF NOT EXISTS entries (
+    folder TEXT, file TEXT, changed_ns INTEGER, job TEXT, job_id TEXT, name TEXT, start_time REAL,
+    PRIMARY KEY (folder, file)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS entries_job ON entries (job);
+CREATE INDEX IF NOT EXISTS entries_job_id ON entries (job_id);
+CREATE INDEX IF NOT EXISTS entries_name_start ON entries (name, start_time);
+CREATE INDEX IF NOT EXISTS entries_start ON entries (start_time);
+"""
+# So many jobs are indexed at a time. A question that needs none of them still does one batch.
+BATCH = 150
+# So many folders are listed in the time that it takes to index one.
+_LISTED_PER_INDEXED = 30
+# Work is saved this often, so that a first full index can be interrupted.
+_COMMIT_EVERY = 500
+
+
+def ask_catalog(
+    shelf: Shelf, home: str | None, progress: Progress, question: Callable[["Catalog"], Found]
+) -> Found:
+    """It is kept in `home`, the reader's own store, whoever owns the shelf."""
+    which = "" if shelf.owner is None else f"-{zlib.crc32(os.fsencode(shelf.path)):08x}"
+    home = home if os.path.isdir(layout.recordings_root(shelf.path)) else None
+    name = f"catalog-{_VERSION}{which}"
+    return with_cache(home, name, lambda database: question(Catalog(database, shelf, progress)))
+
+
+class Catalog:
+    def __init__(self, database: sqlite3.Connection, shelf: Shelf, progress: Progress) -> None:
+        self._database, self._run, self._progress = database, database.execute, progress
+        self._shelf, self._root = shelf, layout.recordings_root(shelf.path)
+        self._has_worked, self._looked_at = False, 0
+        database.executescript(_SCHEMA)
+        self._list("")
+
+    def recent(self, limit: int | None = None, name: str | None = None) -> Found:
+        where, values = ("1", ()) if name is None else ("name = ?", (storable(name),))
+        return self._newest(where, values, limit)
+
+    def with_label(self, job: str) -> Found:
+        """The newest of that label, and any others that are known."""
+        if "_" in job or "+" in job:
+            self._newest("job = ?", (storable(job),), 1)
+        else:
+            self.with_id(job)
+        return self._folders("job = ?", (storable(job),))
+
+    def with_id(self, job_id: str) -> Found:
+        """By Slurm's own number, which each task of an array also has."""
+        shard = layout.shard_of(job_id)
+        self._take(self._waiting("parent = '' AND folder = ?", [shard]))
+        pattern = f"*.{layout.safe_name(job_id)}"
+        self._take(self._waiting("parent = ? AND folder GLOB ?", [shard, pattern]))
+        return self._folders("job_id = ?", (storable(job_id),))
+
+    def parts_of(self, job: str) -> Found:
+        """The tasks of an array, or the parts of a heterogeneous job."""
+        between = "job > ? AND job < ?"
+        bounds = [storable(job) + end for end in ("_", "_~", "+", "+~")]
+        return self._newest(f"({between}) OR ({between})", bounds, None)
+
+    def around(self, name: str, start_time: float, before: int, after: int) -> Found:
+        """The jobs of this name that started just before and after that time, as far as known."""
+        if not self._has_worked:
+            self._work(f"abs(waiting_ns - {int(min(start_time * 1e9, 2**62))})")
+        values = (storable(name), start_time)
+        earlier = self._folders("name = ? AND start_time <= ?", values, before + 1)
+        return earlier | self._folders("name = ? AND start_time > ?", values, after, "ASC")
+
+    def names(self) -> list[str]:
+        self._complete()
+        rows = self._run("SELECT DISTINCT name FROM entries WHERE name IS NOT NULL")
+        return [name for (name,) in rows]
+
+    def _newest(self, where: str, values: Sequence[object], limit: int | None) -> Found:
+        """No job in a folder can have started after the folder last changed."""
+        for _ in range(10 if limit else 0):
+            waiting_ns = self._work("waiting_ns DESC")
+            found = self._folders(where, values, limit)
+            oldest = min(found.values()) if len(found) == limit else -math.inf
+            if waiting_ns is None or waiting_ns / 1e9 < oldest:
+                return found
+        self._complete()
+        return self._folders(where, values, limit)
+
+    def _folders(
+        self, where: str, values: Sequence[object], limit: int | None = None, order: str = "DESC"
+    ) -> Found:
+        found: Found = {}
+        query = f"SELECT folder, start_time FROM entries WHERE {where} ORDER BY start_time {order}"
+        for folder, start_time in self._run(query, values):
+            if len(found) == limit:
+                break
+            found.setdefault(folder, start_time)
+        return found
+
+    def _work(self, order: str) -> int | None:
+        """Do one batch, and return the time of the newest folder that still waits."""
+        self._has_worked, left = True, BATCH
+        while left > 0 and (rows := self._waiting("1", [], order, left)):
+            # A shard may hold folders that come before the rest.
+            rows = rows[: next((i + 1 for i, row in enumerate(rows) if not row[0]), None)]
+            looked_at = self._looked_at
+            self._take(rows)
+            left -= len(rows) + (self._looked_at - looked_at) // _LISTED_PER_INDEXED
+        (newest,) = self._run(
+            "SELECT max(waiting_ns) FROM seen WHERE waiting_ns NOT NULL"
+        ).fetchone()
+        return None if newest is None else int(newest)
+
+    def _complete(self) -> None:
+        self._take(self._waiting("parent = ''", []))
+        self._take(self._waiting("1", []), self._progress)
+
+    def _waiting(
+        self, where: str, values: Sequence[object], order: str = "waiting_ns DESC", limit: int = -1
+    ) -> list[tuple[str, str, int]]:
+        return self._run(
+            f"SELECT parent, folder, waiting_ns FROM seen WHERE waiting_ns NOT NULL AND {where} "
+            f"ORDER BY {order} LIMIT {limit}",
+            values,
+        ).fetchall()
+
+    def _take(self, rows: list[tuple[str, str, int]], progress: Progress = no_progress) -> None:
+        """Look into these shards and folders."""
+        shown = progress([folder for _, folder, _ in rows], "Indexing recordings")
+        for count, (row, folder) in enumerate(zip(rows, shown, strict=True), 1):
+            (self._index if row[0] else self._list)(folder)
+            done = (
+                "UPDATE seen SET waiting_ns = NULL WHERE (parent, folder, waiting_ns) = (?, ?, ?)"
+            )
+            self._run(done, row)
+            if count % _COMMIT_EVERY == 0:
+                self._database.commit()
+
+    def _list(self, parent: str) -> None:
+        """Note the folders in `parent` that have changed, and forget those that have gone."""
+        before = dict(self._run("SELECT folder, changed_ns FROM seen WHERE parent = ?", [parent]))
+        now = folder_times(self._root, parent)
+        self._looked_at += len(now)
+        if changed := [
+            (parent, f, settled(ns), ns) for f, ns in now.items() if before.get(f) != ns
+        ]:
+            self._database.executemany("REPLACE INTO seen VALUES (?, ?, ?, ?)", changed)
+        for folder in before.keys() - now.keys():
+            self._run("DELETE FROM seen WHERE parent = ? AND folder = ?", [parent, folder])
+            self._run("DELETE FROM seen WHERE parent = ?", [folder])
+            inside = [folder, f"{folder}/", f"{folder}0"]
+            self._run("DELETE FROM entries WHERE folder = ? OR folder > ? AND folder < ?", inside)
+
+    def _index(self, folder: str) -> None:
+        known = dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
+        for path in layout.recordings_in(os.path.join(self._root, folder)):
+            file = storable(os.path.basename(path))
+            with contextlib.suppress(FileNotFoundError):
+                # The agent learns a job's name as the job goes on.
+                if known.pop(file, None) != (time_ns := changed_ns(os.lstat(path))):
+                    row = [folder, file, settled(time_ns), *self._entry(path)]
+                    self._run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        for file in known:
+            self._run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
+
+    def _entry(self, path: str) -> tuple[str, str, str | None, float]:
+        try:
+            header = read_header(path, self._shelf.owner)
+        except UnreadableRecording:
+            # Still listed, so that whoever asks for the job hears what is wrong with it.
+            folder = os.path.dirname(path)
+            job_id = folder.rpartition(".")[2]
+            return job_id, job_id, None, os.stat(folder).st_mtime
+        return header.job, header.job_id, header.name, header.start_time

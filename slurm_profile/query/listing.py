@@ -1,0 +1,46 @@
+"""Find jobs by listing their folders, for a mail, which has no time to build a catalog."""
+
+import contextlib
+import os
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import Header
+from slurm_profile.query.finder import EARLIER_RUNS
+from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.store import layout
+from slurm_profile.store.reader import UnreadableRecording, read_header
+from slurm_profile.store.user_folders import Shelf
+from slurm_profile.text.units import parse_count
+
+_LATEST_JOBS = 200
+
+
+def job_folders(shelves: list[Shelf]) -> list[tuple[int, str, Shelf]]:
+    """The id, key and shelf of each job."""
+    return [
+        (parse_count(key.rpartition(".")[2]) or 0, key, shelf)
+        for shelf in shelves
+        for key in layout.job_keys(shelf.path)
+    ]
+
+
+def first_headers(shelf: Shelf, key: str) -> list[Header]:
+    headers = []
+    with contextlib.suppress(UnreadableRecording, OSError):
+        for path in layout.recordings_in(os.path.join(layout.recordings_root(shelf.path), key))[:4]:
+            headers.append(read_header(path, shelf.owner))
+    return headers
+
+
+def with_latest_runs(job: Job, shelves: list[Shelf]) -> Job:
+    """The job, knowing the runs of its name among the latest jobs."""
+    own = layout.job_key(job.cluster, job.job_id)
+    latest = sorted(job_folders(shelves), key=lambda each: -each[0])[:_LATEST_JOBS]
+    keys = {
+        key: None
+        for _, key, shelf in latest
+        if key != own and any(header.name == job.name for header in first_headers(shelf, key))
+    }
+    most = min(EARLIER_RUNS, _LATEST_JOBS // max(len(job.recordings), 1))
+    runs = jobs_from(read_folders(shelves, list(keys)[:most], lambda why: None), ask_slurm=False)
+    return job._replace(other_runs=tuple(run for run in runs if run.name == job.name))

@@ -1,0 +1,1 @@
+"""Merge the recordings of one job into a `Job`. Nothing here reads a file."""

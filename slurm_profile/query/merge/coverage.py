@@ -1,0 +1,173 @@
+"""What a job's recordings do not cover, so that it is called unknown and never idle."""
+
+from slurm_profile.model.job import Job, Step
+from slurm_profile.model.recording import GPU_PROBLEM, Phase, Recording, Usage
+from slurm_profile.query.merge.combine import covered_s, grouped
+from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.text.units import show_duration
+from slurm_profile.text.words import counted, listed
+
+WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
+# Up to this much of an allocation may go on starting up, and not count as unrecorded work.
+UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
+# The agent may be away this long, as when it starts, without a word about it.
+UNWATCHED_S, UNWATCHED_SHARE = 2, 0.05
+
+
+def mostly_unrecorded(job: Job) -> bool:
+    """Whether the job held its allocation for long outside the recorded commands."""
+    return job.allocated_s - job.recorded_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+
+
+def unwatched_s(recordings: list[Recording]) -> float:
+    """How long the agent was away from a node, if that is long enough to matter."""
+    longest_s = 0.0
+    for on_node in grouped(recordings, lambda r: r.header.node).values():
+        away_s = sum(r.status.unwatched_s for r in on_node)
+        if away_s > max(UNWATCHED_S, UNWATCHED_SHARE * covered_s(on_node)):
+            longest_s = max(longest_s, away_s)
+    return longest_s
+
+
+def has_gaps(watched: list[Recording], slurm: SlurmJob | None, now: float) -> bool:
+    """Whether the agent's recordings miss a part of the job."""
+    cut_short = any(recording_state(r, slurm, now) == states.CUT_SHORT for r in watched)
+    return cut_short or bool(unwatched_s(watched)) or not any(r.header.tasks for r in watched)
+
+
+def still_arriving(job: Job, now: float) -> bool:
+    """Whether the job has only just ended, and the agent may have more to say of it."""
+    began = job.request.start_time
+    if job.state not in states.FINAL | {states.ENDED} or not began:
+        return False
+    since_s = now - began - job.allocated_s
+    if job.accounted:
+        return since_s < UNWATCHED_S
+    closing = any(r.status.state == states.RUNNING for r in job.recordings if r.by_agent)
+    missing = job.by_agent and len(job.node_uses) < (job.nodes or 0)
+    return (closing and since_s < ARRIVAL_S) or (missing and since_s < UNWATCHED_S)
+
+
+def left_early(recording: Recording) -> bool:
+    """A recorder whose own task fails does not wait for the others."""
+    status = recording.status
+    return status.state == states.FAILED and status.tasks_unseen > 0
+
+
+def did_work(recording: Recording) -> bool:
+    return (recording.totals.cpu_s or 0) > recording.status.elapsed_s / 4
+
+
+def _missed_tasks(outer: Recording, recordings: list[Recording]) -> bool:
+    """Whether it ran srun more often than steps were recorded meanwhile."""
+    if not outer.status.sruns:
+        return False
+    began = outer.header.start_time - UNRECORDED_S
+    inner = {r.header.step for r in recordings if began <= r.header.start_time <= outer.end_time}
+    return len(inner - {outer.header.step}) < outer.status.sruns
+
+
+def without_waiting(recording: Recording, recordings: list[Recording]) -> Recording:
+    """A wrapper that only waited for unseen tasks measured nothing, and must not look idle."""
+    if did_work(recording) or not _missed_tasks(recording, recordings):
+        return recording
+    node_wide = {k: v for k, v in recording.totals._asdict().items() if k.startswith("node_")}
+    cards = [use._replace(own_utilization=None, own_mem_bytes=None) for use in recording.gpu_totals]
+    phases = [Phase(phase.name, phase.times, phase.elapsed_s) for phase in recording.phases]
+    return recording._replace(
+        totals=Usage(**node_wide),
+        commands=[],
+        processes=[],
+        cores=[],
+        gpu_totals=cards,
+        phases=phases,
+    )
+
+
+def what_is_unmeasured(
+    recordings: list[Recording], steps: list[Step], request: Request
+) -> str | None:
+    if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
+        return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
+    if any(_missed_tasks(recording, recordings) for recording in recordings):
+        return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
+    if all(r.by_agent and not r.header.tasks for r in recordings):
+        return "No step of this job was seen. It ran none, or they ended too quickly."
+    if (away_s := unwatched_s(recordings)) and any(r.status.steps_lost for r in recordings):
+        return f"Steps ended unseen, while the agent was away for {show_duration(away_s)}."
+    nodes = len({r.header.node for r in recordings})
+    if request.nodes and nodes < request.nodes:
+        text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
+        wrapped_all = any(r.header.step_nodes == request.nodes for r in recordings)
+        return text if wrapped_all else f"{text} Use `srun profjob -- COMMAND` to record them all."
+    for step in steps:
+        tasks = sum(r.header.tasks for r in step.recordings)
+        if tasks < step.tasks and not step.nested and "+" not in step.recordings[0].header.job:
+            return (
+                f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
+            )
+    return None
+
+
+def _unread(job: Job) -> list[str]:
+    """What the recorders warned of."""
+    problems = {what: why for r in job.recordings for what, why in r.named("problem").items()}
+    return [f"profjob could not read {what}: {why}." for what, why in problems.items()]
+
+
+def _gpu_caveats(job: Job) -> list[str]:
+    notes = []
+    seen, held = len(job.gpu_uses), job.gpus or 0
+    explained = job.unmeasured or any(GPU_PROBLEM in r.named("problem") for r in job.recordings)
+    if seen < held and not (explained or job.running):
+        notes.append(f"The recordings cover {seen:,} of the job's {counted(held, 'GPU')}.")
+    if crowded := [gpu for gpu in job.gpu_uses if gpu.use.other_processes]:
+        unsplit = any(g.use.utilization and g.use.own_utilization is None for g in crowded)
+        notes.append(
+            f"Processes of another job ran on {'its GPU' if held == 1 else 'its GPUs'} too. "
+            + ("The driver can't split the busy time or" if unsplit else "The driver can't split")
+            + " the energy, so the job's share is unknown."
+        )
+    if any(g.use.own_processes is None and g.use.own_utilization for g in job.gpu_uses):
+        notes.append("The driver did not say whose the GPU's processes are, so all were counted.")
+    return notes
+
+
+def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
+    notes = [job.unmeasured] if job.unmeasured else []
+    if job.cut_short:
+        notes.append("The recording was cut short: its figures stop at the last saved sample.")
+    closing = any(r.by_agent and r.status.state == states.RUNNING for r in job.recordings)
+    if closing and not (job.running or job.cut_short):
+        notes.append("The job has only just ended, and its last figures are still on their way.")
+    if (away_s := unwatched_s(job.recordings)) and not job.unmeasured:
+        notes.append(
+            f"The agent was away for {show_duration(away_s)}. "
+            "A peak of memory in that time is missing, and so is a step that began and ended in it."
+        )
+    if job.suspended_s:
+        notes.append(
+            f"The job was suspended for {show_duration(job.suspended_s)}, which its times leave "
+            "out."
+        )
+    if early := [r.header.node for r in job.recordings if left_early(r)]:
+        notes.append(
+            f"On {listed(early)}, tasks that outlived the failure were recorded until then."
+        )
+    if mostly_unrecorded(job):
+        notes.append(
+            "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
+        )
+    notes += _unread(job) + _gpu_caveats(job)
+    if job.state == states.COMPLETED:
+        if failed := sum(bool(step.exit_code) for step in job.steps):
+            notes.append(f"The job went on after {counted(failed, 'failed step')}.")
+        unseen = sum(r.status.tasks_unseen for r in job.recordings)
+        if unseen and not (slurm and slurm.state in states.FINAL):
+            notes.append(f"How {counted(unseen, 'other task')} ended is known only to Slurm.")
+    elif slurm and slurm.state == states.COMPLETED:
+        notes.append("Slurm lists this job as COMPLETED, because its script hid the failure.")
+    return notes

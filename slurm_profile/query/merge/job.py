@@ -1,0 +1,259 @@
+"""Merge the recordings of one attempt at a job."""
+
+import itertools
+
+from slurm_profile.model.job import Job, NodeUse, Step
+from slurm_profile.model.recording import SCOPE_COMMAND, Recording
+from slurm_profile.query.merge import combine, coverage
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
+from slurm_profile.query.merge.state import job_state, recording_state, step_state, told_by_agent
+from slurm_profile.query.merge.steps import slurm_steps
+from slurm_profile.query.merge.work import merge_phases, throughput_of
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+
+
+def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
+    """`slurm` is Slurm's own record of the same attempt, if there is one."""
+    recordings = sorted(recordings, key=lambda r: r.header.start_time)
+    wrapped = [r for r in recordings if not r.by_agent]
+    wrapped = [coverage.without_waiting(recording, wrapped) for recording in wrapped]
+    watched = [r for r in recordings if r.by_agent]
+    if wrapped and coverage.has_gaps(watched, slurm, now):
+        watched = []
+    recordings = sorted(watched + wrapped, key=lambda r: r.header.start_time)
+    counted_once = combine.outermost(recordings) or recordings
+    gpus = merge_gpus(counted_once)
+    request = _request(recordings, slurm)
+    request = request._replace(gpus=count_gpus(request, recordings, gpus))
+    whole = _steps(watched, watched, slurm, now)
+    steps = _steps(wrapped, combine.outermost(wrapped) or wrapped, slurm, now) or whole
+    own_steps = [step for step in steps if not step.nested]
+    state, exit_code = job_state(own_steps, told_by_agent(whole[0], slurm) if whole else slurm)
+    by_node = grouped(counted_once, lambda r: r.header.node)
+    nodes = [_node(name, by_node[name], request) for name in sorted(by_node, key=natural_order)]
+    usage = combine.total_usage([node.usage for node in nodes])
+    if watched and usage.oom_kills and state in (states.FAILED, states.ENDED):
+        state = states.OUT_OF_MEMORY
+    if not wrapped:  # The agent's one step is the whole job, and ends as that does.
+        steps = [step._replace(state=state, exit_code=exit_code) for step in steps]
+    elapsed_s = combine.covered_s(counted_once)
+    own_states = {recording_state(r, slurm, now) for r in counted_once}
+    unmeasured = coverage.what_is_unmeasured(counted_once, [] if watched else steps, request)
+    # Unfinished nodes were last heard from at different times.
+    if own_states & {states.RUNNING, states.CUT_SHORT} or any(
+        map(coverage.left_early, counted_once)
+    ):
+        offered_s = sum(node.elapsed_s * (node.cpus or 0) for node in nodes)
+    else:
+        offered_s = elapsed_s * (request.cpus or 0)
+    known = offered_s and not unmeasured
+    first = recordings[0].header
+    # A node that ran nothing does not learn that its job is a task of an array.
+    label = next((r.header.job for r in recordings if r.header.job != first.job_id), first.job)
+    main = max(own_steps, key=lambda step: step.usage.cpu_s or 0)
+    end_time = max(r.end_time for r in recordings)
+    if slurm and slurm.state in states.FINAL and slurm.end_time:
+        end_time = slurm.end_time
+    suspended_s = combine.suspended_s(counted_once)
+    held_s = end_time - (request.start_time or first.start_time) - suspended_s
+    job = Job(
+        job=label,
+        job_id=first.job_id,
+        cluster=first.cluster,
+        attempt=first.attempt,
+        name=main.name,
+        user=first.user,
+        command=main.command,
+        parameters={k: v for step in [*own_steps, main] for k, v in step.parameters.items()},
+        state=state,
+        exit_code=exit_code,
+        cut_short=states.CUT_SHORT in own_states,
+        start_time=first.start_time,
+        elapsed_s=elapsed_s,
+        recorded_s=elapsed_s,
+        allocated_s=max(held_s, elapsed_s),
+        request=request,
+        usage=usage,
+        cpu_efficiency=usage.cpu_s / offered_s if known and usage.cpu_s is not None else None,
+        node_uses=nodes,
+        steps=steps,
+        commands=combine.busiest_commands(counted_once),
+        unmeasured=unmeasured,
+        notes=[],
+        recordings=counted_once,
+        gpu_uses=gpus,
+        throughput=throughput_of(steps),
+        slurm_steps=slurm_steps(watched),
+        suspended_s=suspended_s,
+    )
+    return job._replace(notes=coverage.caveats(job, slurm))
+
+
+def step_as_job(recordings: list[Recording], now: float) -> Job:
+    """One step on its own, held against the resources that it had and not the whole job's."""
+    job = merge(recordings, None, now)
+    by_node = grouped(recordings, _node_name)
+    cpus = {node: _cpus_held(on_node) for node, on_node in by_node.items()}
+    if len(cpus) < recordings[0].header.step_nodes and len(cpus) < (job.nodes or 0):
+        return job
+    if len(cpus) < (job.nodes or 0) or sum(cpus.values()) < (job.cpus or 0):
+        own = Request(nodes=len(cpus), cpus=sum(cpus.values()) or None)
+        recordings = [
+            r._replace(
+                request=r.request.updated(own)._replace(
+                    mem_bytes=None, node_cpus=cpus[r.header.node] or None
+                )
+            )
+            for r in recordings
+        ]
+    # Without the job's count of GPUs, the step's own is taken from its nodes.
+    return merge([r._replace(request=r.request._replace(gpus=None)) for r in recordings], None, now)
+
+
+def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
+    """The job, or each of its steps if it repeats a command or labels its steps differently.
+
+    Steps that run together with the same labels are one run. With a `name`, steps of other names
+    are left out.
+    """
+    if not job.recordings:
+        return [job]
+    steps = _without_frames(job.steps)
+    chosen = [step for step in steps if step.name == name] or steps
+    by_label = grouped(chosen, lambda step: frozenset(step.parameters.items()))
+    batches = [batch for alike in by_label.values() for batch in _batches(alike)]
+    batches.sort(key=lambda batch: batch[0].header.start_time)
+    same_size = len({len(batch) for batch in batches}) == 1
+    repeated = same_size and len({step.command for step in chosen}) == 1
+    if len(batches) > 1 and (repeated or len(by_label) > 1):
+        return [
+            step_as_job(batch, now)._replace(job=f"{job.job} #{index}")
+            for index, batch in enumerate(batches, 1)
+        ]
+    # As in `salloc`, where the job goes on after its runs have ended.
+    ended_inside = job.running and all(step.state != states.RUNNING for step in job.steps)
+    # A wrapper marks the run off from the rest of the job, which the agent has too.
+    marked_off = job.by_agent and not all(r.by_agent for step in steps for r in step.recordings)
+    if len(chosen) < len(steps) or ended_inside or marked_off:
+        return [merge([r for step in chosen for r in step.recordings], None, now)]
+    return [job]
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """Sorts `node9` before `node10`."""
+    pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))
+    return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]
+
+
+def _without_frames(steps: list[Step]) -> list[Step]:
+    """A wrapper around the whole script only frames the steps inside it."""
+    nested = [step for step in steps if step.nested]
+
+    def is_frame(outer: Step) -> bool:
+        ran_srun = any(r.status.sruns for r in outer.recordings)
+        return any(
+            outer.start_time < inner.start_time and inner.end_time <= outer.end_time
+            for inner in (steps if ran_srun else nested)
+        )
+
+    return [step for step in steps if not is_frame(step)]
+
+
+def _batches(steps: list[Step]) -> list[list[Recording]]:
+    """The recordings of each set of steps that overlap in time."""
+    batches = combine.overlapping(steps, lambda step: (step.start_time, step.end_time))
+    return [[r for step in batch for r in step.recordings] for batch in batches]
+
+
+def _cpus_held(recordings: list[Recording]) -> int:
+    """On one node. Slurm's steps have CPUs of their own, and commands in one step share them."""
+    by_step = grouped(recordings, lambda r: r.header.step).values()
+    cpus = sum(max(r.header.cpus or 0 for r in same_step) for same_step in by_step)
+    return min(cpus, max(r.request.node_cpus or cpus for r in recordings))
+
+
+def _node_name(recording: Recording) -> str:
+    return recording.header.node
+
+
+def _request(recordings: list[Recording], slurm: SlurmJob | None) -> Request:
+    # What the controller said (it alone knows the submit time) outranks the environment, and the
+    # batch script's environment outranks a step's, which may have only a part of the job.
+    request = Request()
+    for recording in sorted(
+        recordings, key=lambda r: (r.request.submit_time is not None, r.header.step == "batch")
+    ):
+        request = request.updated(recording.request)
+    request = request.updated(slurm.request) if slurm else request
+    counts = [request.gpus, *(r.request.gpus for r in recordings)]
+    gpus = max((count for count in counts if count is not None), default=None)
+    return request._replace(gpus=gpus, node_cpus=None, node_mem_bytes=None, node_gpus=None)
+
+
+def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
+    cpus = max(r.request.node_cpus or 0 for r in recordings) or None
+    limit_bytes = max(r.request.node_mem_bytes or 0 for r in recordings) or None
+    if request.mem_bytes and (request.nodes == 1 or not limit_bytes):
+        share = cpus / request.cpus if cpus and request.cpus else 1 / (request.nodes or 1)
+        limit_bytes = round(request.mem_bytes * (1 if request.nodes == 1 else share))
+    # A wrapper that only waits for srun needs no core, and is no task.
+    working = [r for r in recordings if not r.status.sruns or coverage.did_work(r)] or recordings
+    needed = combine.peak_together(working, lambda r: combine.cores_needed(r.demand))
+    return NodeUse(
+        name=name,
+        cpus=cpus,
+        elapsed_s=combine.covered_s(recordings),
+        usage=combine.node_usage(recordings),
+        mem_limit_bytes=limit_bytes,
+        cores_needed=None if needed is None else round(needed),
+        tasks=round(combine.peak_together(working, lambda r: r.header.tasks) or 1),
+        machine=recordings[0].named("machine"),
+    )
+
+
+def _steps(
+    recordings: list[Recording], counted_once: list[Recording], slurm: SlurmJob | None, now: float
+) -> list[Step]:
+    paths = {recording.path for recording in counted_once}
+    steps = []
+    for members in grouped(recordings, lambda r: (r.path in paths, _step_key(r))).values():
+        first = members[0]
+        named = max(members, key=_knows_job) if first.by_agent else first
+        by_node = grouped(members, _node_name)
+        state, exit_code = step_state(members, slurm, now)
+        steps.append(
+            Step(
+                step=first.header.step,
+                name=named.header.name,
+                command=named.header.command,
+                parameters=first.named("parameter"),
+                state=state,
+                exit_code=exit_code,
+                start_time=first.header.start_time,
+                elapsed_s=combine.covered_s(members),
+                nodes=len(by_node),
+                tasks=first.header.step_tasks,
+                usage=combine.total_usage([combine.node_usage(rs) for rs in by_node.values()]),
+                nested=first.path not in paths,
+                phases=merge_phases(members),
+                marks=next((r.marks for r in members if r.marks), []),
+                recordings=members,
+            )
+        )
+    return steps
+
+
+def _knows_job(recording: Recording) -> tuple[bool, float]:
+    """Of the agent's recordings, the first node's has asked Slurm, and the busiest saw what ran."""
+    return recording.request.submit_time is not None, recording.totals.cpu_s or 0
+
+
+def _step_key(recording: Recording) -> tuple[str, str]:
+    """Commands wrapped one by one in a script share Slurm's step, but are steps of their own."""
+    header = recording.header
+    if header.scope != SCOPE_COMMAND:
+        return header.step, ""
+    return header.step, header.command if header.step_tasks > 1 else recording.path

@@ -1,0 +1,28 @@
+"""Slurm's own steps of a job, from what the agent saw of them on each node."""
+
+from slurm_profile.model.job import StepLine
+from slurm_profile.model.recording import Recording, StepUse
+from slurm_profile.query.merge.combine import grouped, sum_of_all, union_s
+
+
+def slurm_steps(recordings: list[Recording]) -> tuple[StepLine, ...]:
+    seen = [(r, use) for r in recordings for use in r.steps]
+    seen.sort(key=lambda pair: pair[0].header.start_time + pair[1].start_s)
+    return tuple(map(_line, grouped(seen, lambda pair: pair[1].step).values()))
+
+
+def _line(seen: list[tuple[Recording, StepUse]]) -> StepLine:
+    # After a restart of the agent, a node has a second recording of the same step.
+    nodes = [
+        [use for _, use in same] for same in grouped(seen, lambda p: p[0].header.node).values()
+    ]
+    return StepLine(
+        step=seen[0][1].step,
+        command=next((use.command for _, use in seen if use.command), None),
+        state=None,
+        exit_code=None,
+        tasks=sum(max(use.tasks for use in uses) for uses in nodes),
+        elapsed_s=union_s((r.header.start_time + use.start_s, use.elapsed_s) for r, use in seen),
+        cpu_s=sum_of_all(use.cpu_s for _, use in seen),
+        mem_bytes=sum(max(use.mem_bytes or 0 for use in uses) for uses in nodes) or None,
+    )

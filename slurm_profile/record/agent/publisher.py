@@ -1,0 +1,181 @@
+"""Publish recordings as their jobs' users.
+
+That works where the file server does not trust root, and a user's link leads only where that user
+may write. Each errand is a process of its own, so a store that hangs holds up no sampling.
+"""
+
+import contextlib
+import errno
+import logging
+import os
+import signal
+import time
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_profile.errors import cause
+from slurm_profile.model.recording import Header
+from slurm_profile.store import layout, user_folders
+from slurm_profile.store.reader import UnreadableRecording, read_header
+from slurm_profile.store.spool import KEEP_S
+from slurm_profile.system.privilege import Identity, become
+from slurm_profile.text.units import MIB
+
+MOST_ERRANDS, ERRAND_LIMIT_S = 8, 60
+FIRST_RETRY_S, LAST_RETRY_S = 2, 300
+# While the store is away, finished recordings wait on the spool. They must not fill the node.
+MOST_WAITING_BYTES = 256 * MIB
+_MOST_PER_ERRAND = 64
+
+log = logging.getLogger(__name__)
+
+
+class _Parcel(NamedTuple):
+    """A finished recording has a `size_bytes`, and unless the spool is full, a `file`."""
+
+    header: Header
+    read: Callable[[], bytes]
+    file: str | None = None
+    size_bytes: int = 0
+    made_time: float = 0
+
+
+class _Errand(NamedTuple):
+    user: Identity
+    parcels: dict[str, _Parcel]
+    began_s: float
+
+
+class Courier:
+    """`root` is the site's store, and `outgoing` a folder of the spool."""
+
+    def __init__(self, root: str, outgoing: str) -> None:
+        self.root, self._outgoing = root, outgoing
+        self._waiting: dict[Identity, dict[str, _Parcel]] = {}
+        self._errands: dict[int, _Errand] = {}
+        self._retries: dict[Identity, tuple[float, float]] = {}
+        for file in layout.recordings_in(outgoing):
+            try:
+                header, info = read_header(file), os.stat(file)
+                uid, gid = map(int, os.path.basename(file).split(".")[:2])
+            except (UnreadableRecording, ValueError):
+                os.unlink(file)
+                continue
+            parcel = _Parcel(header, _reader(file), file, info.st_size, info.st_mtime)
+            self._waiting.setdefault(Identity(uid, gid, header.user), {})[_place(header)] = parcel
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._errands)
+
+    def offer(self, user: Identity, header: Header, snapshot: Callable[[], bytes]) -> None:
+        """A recording so far. It is read when its turn comes."""
+        self._waiting.setdefault(user, {})[_place(header)] = _Parcel(header, snapshot)
+
+    def keep(self, user: Identity, header: Header, data: bytes) -> None:
+        """A finished recording. It is kept until it is published, through restarts too."""
+        name = f"{user.uid}.{user.gid}.{header.job_id}.{zlib.crc32(_place(header).encode()):08x}"
+        file = os.path.join(self._outgoing, name + layout.SUFFIX)
+        try:
+            layout.put(self._outgoing, file, data)
+            parcel = _Parcel(header, _reader(file), file, len(data), time.time())
+        except OSError:
+            parcel = _Parcel(header, lambda: data, None, len(data), time.time())
+        self._waiting.setdefault(user, {})[_place(header)] = parcel
+        self._make_room()
+
+    def tend(self, statuses: dict[int, int]) -> None:
+        """`statuses` are those of the agent's children that have ended."""
+        now_s = time.monotonic()
+        for pid, errand in list(self._errands.items()):
+            if pid in statuses:
+                self._finish(self._errands.pop(pid), statuses[pid])
+            elif now_s - errand.began_s > ERRAND_LIMIT_S:
+                os.kill(pid, signal.SIGKILL)  # It counts until it has gone, so none pile up.
+        out = {errand.user for errand in self._errands.values()}
+        for user in [user for user in self._waiting if user not in out]:
+            if len(self._errands) < MOST_ERRANDS and now_s >= self._retries.get(user, (0, 0))[0]:
+                self._send(user)
+
+    def _send(self, user: Identity) -> None:
+        waiting = self._waiting.pop(user)
+        parcels = {place: waiting.pop(place) for place in list(waiting)[:_MOST_PER_ERRAND]}
+        if waiting:
+            self._waiting[user] = waiting
+        files = {}
+        for place, parcel in parcels.items():
+            try:
+                files[place] = parcel.read()
+            except Exception as error:  # noqa: BLE001 - one recording must not hold up the rest
+                log.warning("job %s: its recording is lost: %s", parcel.header.job, cause(error))
+        errand = _Errand(user, parcels, time.monotonic())
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._finish(errand, (error.errno or errno.EIO) << 8)
+            return
+        if pid == 0:
+            os._exit(_deliver(self.root, user, files))
+        self._errands[pid] = errand
+
+    def _finish(self, errand: _Errand, status: int) -> None:
+        user, newer = errand.user, self._waiting.get(errand.user, {})
+        if status == 0:
+            self._retries.pop(user, None)
+            for place in errand.parcels.keys() - newer.keys():
+                _discard(errand.parcels[place])
+            return
+        if user not in self._retries:
+            why = os.strerror(status >> 8) if os.WIFEXITED(status) else "it does not answer"
+            log.warning("can't publish for %s in %s: %s; will retry", user.name, self.root, why)
+        pause_s = min(2 * self._retries.get(user, (0, FIRST_RETRY_S / 2))[1], LAST_RETRY_S)
+        self._retries[user] = time.monotonic() + pause_s, pause_s
+        self._waiting[user] = errand.parcels | newer
+        self._make_room()
+
+    def _make_room(self) -> None:
+        kept = [
+            (parcel.made_time, user, place)
+            for user, parcels in self._waiting.items()
+            for place, parcel in parcels.items()
+            if parcel.size_bytes
+        ]
+        total_bytes = 0
+        for made_time, user, place in sorted(kept, reverse=True):
+            total_bytes += (parcel := self._waiting[user][place]).size_bytes
+            if total_bytes > MOST_WAITING_BYTES or time.time() - made_time > KEEP_S:
+                log.warning("job %s: giving up on publishing its recording", parcel.header.job)
+                _discard(self._waiting[user].pop(place))
+        self._waiting = {user: parcels for user, parcels in self._waiting.items() if parcels}
+
+
+def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
+    """In the child. Returns 0, or the number of the error."""
+    try:
+        become(user)
+        os.umask(user_folders.UMASK)
+        shelf = user_folders.claim_shelf(root, user.name)
+        for place, data in files.items():
+            layout.put(shelf, os.path.join(shelf, place), data)
+    except BaseException as error:  # noqa: BLE001 - it must never return into the agent's loop
+        return getattr(error, "errno", None) or errno.EIO
+    return 0
+
+
+def _place(header: Header) -> str:
+    return layout.recording_path("", header)
+
+
+def _reader(file: str) -> Callable[[], bytes]:
+    def read() -> bytes:
+        with open(file, "rb") as opened:
+            return opened.read()
+
+    return read
+
+
+def _discard(parcel: _Parcel) -> None:
+    if parcel.file:
+        with contextlib.suppress(OSError):
+            os.unlink(parcel.file)

@@ -1,0 +1,99 @@
+"""The wrapper's options. Parsed by hand: every task of every job would pay for argparse."""
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.text.words import printable, storable
+
+# Faster than this, sampling would be noticed.
+MIN_INTERVAL_S = 0.01
+MAX_INTERVAL_S = 86400
+MAX_WORK = 1e18
+FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail", "--quiet")
+
+
+class Options:
+    def __init__(self, words: list[str]) -> None:
+        """`words` is what comes before `--`."""
+        self.name: str | None = None
+        self.interval_s: float | None = None
+        self.work: float | None = None
+        self.unit: str | None = None
+        self.rate: str | None = None
+        self.parameters: dict[str, str] = {}
+        self.mail: list[str] = []
+        self.quiet = False
+        rest = iter(words)
+        for word in rest:
+            flag, equals, value = word.partition("=")
+            if word in ("--quiet", "-q"):
+                self.quiet = True
+            elif flag in FLAGS and flag != "--quiet":
+                self._take(flag, value if equals else next(rest, ""))
+            elif word.startswith("-"):
+                raise ProfjobError(
+                    f"unknown option {printable(word)}\nThe wrapper takes {', '.join(FLAGS)}."
+                )
+            else:
+                raise ProfjobError(
+                    f"unexpected `{printable(word)}`\n"
+                    "Put `--` before the command: profjob [OPTIONS] -- COMMAND"
+                )
+
+    def _take(self, flag: str, value: str) -> None:
+        if not value:
+            raise ProfjobError(f"{flag} needs a value")
+        if flag == "--name":
+            self.name = storable(value)
+        elif flag == "--work":
+            self.work = _amount(value)
+        elif flag == "--unit":
+            self.unit = storable(value)
+        elif flag == "--rate":
+            self.rate = _pattern(value)
+        elif flag == "--mail":
+            from slurm_profile.mail.addresses import checked_addresses
+
+            self.mail += checked_addresses(value)
+        elif flag == "--set":
+            key, equals, text = storable(value).partition("=")
+            if not (key and equals):
+                raise ProfjobError(f"--set needs KEY=VALUE, not `{printable(value)}`")
+            self.parameters[key] = text
+        else:
+            self.interval_s = _seconds(value)
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 < float(text) < MAX_WORK:
+            return float(text)
+    except ValueError:
+        pass
+    raise ProfjobError(
+        f"--work needs a number above 0, such as 5000 or 2.5e9, not `{printable(text)}`\n"
+        "Give its unit with --unit. Past 1e18, choose a larger unit."
+    )
+
+
+def _pattern(text: str) -> str:
+    import re
+
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ProfjobError(
+            f"--rate needs a regular expression: {printable(str(error))} in `{printable(text)}`\n"
+            "The words before the number are enough, as in --rate 'Iterations per second:'"
+        ) from None
+    return text
+
+
+def _seconds(text: str) -> float:
+    try:
+        if MIN_INTERVAL_S <= float(text) <= MAX_INTERVAL_S:
+            return float(text)
+    except ValueError:
+        pass
+    raise ProfjobError(
+        f"--interval needs seconds from {MIN_INTERVAL_S} to {MAX_INTERVAL_S}, "
+        f"not `{printable(text)}`"
+    )

@@ -1,0 +1,96 @@
+"""Give the workload each signal exactly once.
+
+A signal sent to us alone must be passed on. One sent to our whole process group (Ctrl-C) or step
+(`scancel`) has reached the workload already. The kernel does not say which it was, so a witness
+stands beside us: a `cat` that blocks every signal, and so shows what was sent to all.
+"""
+
+import os
+import signal
+import time
+
+from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.record.children import Children
+
+# All but those that can't be caught, and the one that reports on our children.
+RELAYED = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD})
+
+# How long a sender may take to get from us to the witness. Slurm goes one process at a time.
+GRACE_S, SLURM_GRACE_S = 0.01, 0.1
+
+
+def from_slurm(info: signal.struct_siginfo) -> bool:
+    if info.si_pid <= 0 or "SLURM_JOB_ID" not in os.environ:
+        return False
+    name = read_bytes(f"/proc/{info.si_pid}/comm")
+    # Under hidepid, another user's process has no name.
+    return name.startswith(b"slurmstepd") or (not name and info.si_uid != os.getuid())
+
+
+class Relay:
+    """Slurm signals one process alone only if it `is_batch_script`; else it signals all."""
+
+    def __init__(self, workload: int, is_batch_script: bool, children: Children) -> None:
+        self._workload, self._is_batch_script, self._children = workload, is_batch_script, children
+        self._witness = self._new_witness()
+        self._carried: set[int] = set()
+
+    def pass_on(self, first: signal.struct_siginfo) -> list[signal.struct_siginfo]:
+        """Deal with `first` and any signals right behind it, and return them all."""
+        batch = [first]
+        deadline = time.monotonic() + (SLURM_GRACE_S if from_slurm(first) else GRACE_S)
+        while (left_s := deadline - time.monotonic()) > 0:
+            if info := signal.sigtimedwait(RELAYED, left_s):
+                batch.append(info)
+        witnessed = self._witnessed()
+        for info in batch:
+            # Our own writes raise SIGPIPE, and a workload may signal its parent.
+            if info.si_pid != os.getpid():
+                self._deliver(info, info.si_signo in witnessed)
+        return batch
+
+    def dismiss(self) -> None:
+        if self._witness:
+            os.close(self._witness[1])
+            self._witness = None
+
+    def _deliver(self, info: signal.struct_siginfo, witnessed: bool) -> None:
+        if from_slurm(info) and (witnessed or not self._is_batch_script):
+            return
+        try:
+            group = os.getpgid(self._workload)
+            if witnessed or (self._witness is None and info.si_pid == 0):
+                # The workload would have led our group, had it not been wrapped.
+                if group != os.getpgrp():
+                    os.killpg(group, info.si_signo)
+            elif info.si_pid != self._workload:
+                os.kill(self._workload, info.si_signo)
+        except OSError:  # It has ended, or has become another user.
+            return
+
+    def _witnessed(self) -> set[int]:
+        """What the witness has been sent. That can't be cleared, so a new one takes its place."""
+        seen, self._carried = self._carried, set()
+        old = self._witness
+        if old and _pending(old[0]):
+            self._witness = self._new_witness()
+            pending = _pending(old[0])
+            self._carried = pending & signal.sigpending()
+            seen |= pending
+            os.close(old[1])
+        return seen
+
+    def _new_witness(self) -> tuple[int, int] | None:
+        """Its id, and the pipe whose closing ends it."""
+        receive, send = os.pipe()
+        pid = self._children.spawn_helper(["cat"], {}, stdin=receive, witness=True)
+        os.close(receive)
+        if pid is None:
+            os.close(send)
+            return None
+        return pid, send
+
+
+def _pending(pid: int) -> set[int]:
+    mask = int(field_after(read_bytes(f"/proc/{pid}/status"), b"\nShdPnd:") or b"0", 16)
+    return {number for number in RELAYED if mask >> (number - 1) & 1}

@@ -1,0 +1,176 @@
+"""Run a command and record it.
+
+The main thread only tends the workload. All that can fail or hang (imports, /proc, SQLite, the
+store) happens on a second thread, which the job's end waits for only so long.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from slurm_profile.errors import cause
+from slurm_profile.record.children import Children
+from slurm_profile.record.waiting import Bell
+from slurm_profile.record.wrapper.command import become, say
+from slurm_profile.record.wrapper.inbox import Inbox
+from slurm_profile.record.wrapper.options import Options
+from slurm_profile.record.wrapper.siblings import Siblings
+from slurm_profile.record.wrapper.workload import Workload
+from slurm_profile.slurm import task
+from slurm_profile.text.words import printable
+
+if TYPE_CHECKING:
+    from slurm_profile.model.recording import Recording
+    from slurm_profile.record.wrapper.rate.tap import Tap
+    from slurm_profile.settings.loading import Settings
+
+# These write the closing verdict, and send the mail or say why not. They are passed in, because
+# this wing may not import the one that reads.
+Verdict = Callable[["Recording", "Settings"], str]
+Mailer = Callable[["Recording", list[str], Children], str | None]
+
+# The most that the job's end is delayed: by the store, and in all.
+STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
+_SIBLING_POLL_S = 0.2
+
+
+def wrap(
+    command: list[str],
+    environment: dict[bytes, bytes],
+    options: Options,
+    verdict: Verdict,
+    mailer: Mailer,
+) -> NoReturn:
+    """Ends this process as the workload ends."""
+    try:
+        siblings = Siblings(task.other_local_tasks())
+        bell, inbox = Bell(), Inbox()
+        tap, warnings = _tap(options.rate) if options.rate else (None, [])
+        workload = Workload(command, environment, tap.divert if tap else None)
+    except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
+        say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
+        os._exit(become(command, environment))
+    session = _Session(workload, siblings, command, options, verdict, bell, inbox, tap)
+    session.warnings += warnings
+    try:
+        if tap:
+            workload.children.helpers.add(tap.pid)
+            inbox.add(tap.reports)
+            tap.step_aside()
+        workload.step_aside(task.is_batch_script())
+        threading.Thread(target=session.record, daemon=True).start()
+    except Exception as error:  # noqa: BLE001 - as above
+        session.give_up(error)
+    workload.wait(session.hurry)
+    try:
+        session.close()
+        if options.mail and task.is_first_rank():
+            session.mail(mailer)
+    except Exception as error:  # noqa: BLE001 - as above
+        session.give_up(error)
+    if session.warnings:
+        say(f"profjob: warning: {printable('; '.join(session.warnings))}")
+    if session.verdict_text:
+        say(session.verdict_text)
+    workload.exit_alike()
+
+
+def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
+    try:
+        from slurm_profile.record.wrapper.rate.tap import Tap
+
+        return Tap(pattern), []
+    except Exception as error:  # noqa: BLE001 - the job must run, and can be recorded without it
+        return None, [f"no rate: {cause(error)}"]
+
+
+class _Session:
+    """What the two threads share."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        siblings: Siblings,
+        command: list[str],
+        options: Options,
+        verdict: Verdict,
+        bell: Bell,
+        inbox: Inbox,
+        tap: "Tap | None",
+    ) -> None:
+        self.warnings: list[str] = []
+        self.verdict_text = ""
+        self._workload, self._siblings = workload, siblings
+        self._command, self._options, self._verdict = command, options, verdict
+        self._bell, self._inbox, self._tap = bell, inbox, tap
+        self._done = threading.Event()
+        self._ended_s: float | None = None
+        self._stored = False
+        self._recording: Recording | None = None
+
+    def hurry(self) -> None:
+        """Sample and publish now, as when SIGKILL may be next."""
+        self._bell.ring()
+
+    def give_up(self, error: Exception) -> None:
+        lost = "no verdict" if self._stored else "this job is not fully recorded"
+        self.warnings.append(f"{lost}: {cause(error)}")
+        self._done.set()
+
+    def close(self) -> None:
+        """On the main thread, once our own command has ended."""
+        # After a failure Slurm must hear of it at once: the other ranks may be waiting for ours.
+        pause_s = 0.005
+        if self._siblings.count:
+            self.hurry()  # Tasks tend to end together, and an ended one's I/O can't be read.
+        while self._workload.status == 0 and not self._done.is_set() and self._siblings.running():
+            self._workload.idle(pause_s)
+            pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
+        if self._tap:
+            self._tap.drain()
+        self._ended_s = time.monotonic()
+        self._bell.ring()
+        if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
+            self.warnings.append("gave up waiting for the recording to be saved")
+
+    def mail(self, mailer: Mailer) -> None:
+        problem = "the job is not recorded"
+        if self._recording:
+            problem = mailer(self._recording, self._options.mail, self._workload.children) or ""
+        self.warnings += [f"no mail was sent: {problem}"] if problem else []
+
+    def record(self) -> None:
+        try:
+            self._record()
+        except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
+            self.give_up(error)
+        self._done.set()
+        threading.Event().wait()  # See `children._SELF`.
+
+    def _record(self) -> None:
+        from slurm_profile.record.wrapper.ending import Ending
+        from slurm_profile.record.wrapper.recorder import Recorder
+        from slurm_profile.settings.loading import load_settings
+
+        workload, options = self._workload, self._options
+        settings = load_settings(tolerant=True)
+        speaks = task.is_first_rank()
+        self.warnings += settings.warnings if speaks else ()
+        ran = workload.wait_for_exec()
+        recorder = Recorder(workload, self._siblings, self._inbox, self._command, options, settings)
+        urgent = False
+        while self._ended_s is None:
+            recorder.sample(urgent)
+            urgent = recorder.wait(self._bell)
+        statuses = [workload.status, *self._siblings.statuses()]
+        ending = Ending(statuses, workload.terminated_by_slurm, self._ended_s)
+        recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
+        self._stored = problem is None
+        self._recording = recording if self._stored else None
+        if problem:
+            self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
+        self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]
+        if self._stored and ran and speaks and not (options.quiet or recording.header.within_pid):
+            self.verdict_text = self._verdict(recording, settings)

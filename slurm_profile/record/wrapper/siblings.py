@@ -1,0 +1,64 @@
+"""The step's other tasks on this node. They are slurmstepd's children, not ours."""
+
+import fcntl
+import os
+
+from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.processes.process import open_handle, read_stat
+from slurm_profile.system.files import list_folder
+
+# From linux/pidfd.h. Since Linux 6.15 a pidfd tells how any process ended.
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO_BYTES = 0xC040FF0B, 8, 64
+
+
+class Siblings:
+    """Make one early: a task that has ended by then leaves no trace of how."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.parent = os.getppid()
+        self._starts: dict[int, int] = {}
+        self._handles: dict[int, int] = {}
+        self._tasks: set[int] = set()
+        for pid in _children_of(self.parent) if count else []:
+            stat = read_stat(pid)
+            if pid != os.getpid() and stat and stat.parent == self.parent:
+                self._starts[pid] = stat.start_ticks
+                if stat.group == os.getpgrp():
+                    self._tasks.add(pid)
+                if (handle := open_handle(pid)) is not None:
+                    self._handles[pid] = handle
+
+    def running(self) -> bool:
+        """Whether a task is left. A helper of slurmstepd's is none: it may be waiting for us."""
+        for pid, start_ticks in list(self._starts.items()):
+            stat = read_stat(pid)
+            if stat is None or stat.start_ticks != start_ticks:
+                del self._starts[pid]
+            elif pid in self._tasks or b"SLURM_LOCALID=" in read_bytes(f"/proc/{pid}/environ"):
+                self._tasks.add(pid)
+                return True
+        return False
+
+    def statuses(self) -> list[int]:
+        """The wait status of each ended task, where the kernel tells."""
+        found = []
+        for pid in self._tasks & self._handles.keys():
+            info = bytearray(_PIDFD_INFO_BYTES)
+            mask = memoryview(info).cast("Q")
+            mask[0] = _PIDFD_INFO_EXIT
+            try:
+                fcntl.ioctl(self._handles[pid], _PIDFD_GET_INFO, info)
+            except OSError:
+                continue
+            if mask[0] & _PIDFD_INFO_EXIT:
+                found.append(memoryview(info).cast("i")[-1])
+        return found
+
+
+def _children_of(parent: int) -> list[int]:
+    """Or, where the kernel does not list them, every process."""
+    tasks = f"/proc/{parent}/task"
+    lists = [read_bytes(f"{tasks}/{thread}/children", whole=True) for thread in list_folder(tasks)]
+    pids = b" ".join(lists).decode().split() or list_folder("/proc")
+    return [int(pid) for pid in pids if pid.isdigit()]

@@ -1,0 +1,1 @@
+"""Charts, for pages and mails. Importing these loads matplotlib."""

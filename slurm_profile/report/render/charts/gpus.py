@@ -1,0 +1,94 @@
+"""The charts of a job's GPUs, and of the race between GPU and CPU."""
+
+import numpy as np
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from slurm_profile.analysis.crossover import Crossover
+from slurm_profile.model.job import Job
+from slurm_profile.query.series import Values, gpu_series_of
+from slurm_profile.report.render.charts.figure import INK, Chart, Plot, key_for, new_axes, style_of
+from slurm_profile.report.views.gpu_facts import gpu_label
+from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_number
+from slurm_profile.text.words import printable
+
+# Up to this many GPUs get a line each. More become a band.
+_MOST_LINES = 4
+
+
+def gpu_charts(job: Job) -> list[Chart]:
+    if not job.gpu_uses:
+        return []
+    series = gpu_series_of(job)
+    lines, edges_s, single = series.lines, series.edges_s, len(job.gpu_uses) == 1
+    crowded = not all(gpu.alone for gpu in job.gpu_uses)
+
+    def plot(line: str, label: str, unit: tuple[float, str], *others: tuple[str, str]) -> Plot:
+        drawn = Plot(edges_s[-1], *unit)
+        rows = lines[line]
+        if len(rows) > _MOST_LINES:
+            drawn.band(edges_s, np.nanmin(rows, 0), np.nanmax(rows, 0), "Lowest to highest GPU")
+            drawn.line(edges_s, np.nanmedian(rows, 0), "Median", 0)
+            return drawn
+        named: list[tuple[str, Values]] = [
+            (label if single else printable(gpu_label(gpu)), row)
+            for gpu, row in zip(job.gpu_uses, rows, strict=True)
+        ]
+        named += [(name, lines[other][0]) for other, name in others if single]
+        for index, (name, values) in enumerate(named):
+            if not np.isnan(values).all():
+                drawn.line(edges_s, values, name, index, fill=single and not index)
+        return drawn
+
+    whole = [("utilization", "With neighbours")] * crowded
+    # Between them, processes under MPS have all of a card's use, though none knows its part.
+    unsplit = np.isnan(lines["own_utilization"]).mean() > 0.5 and not crowded
+    busy = plot(
+        "utilization" if unsplit else "own_utilization",
+        "Busy for the job",
+        (0.01, "%"),
+        *whole,
+        ("sm_activity", "SM activity: how much of it was filled"),
+    )
+    size_bytes = max(gpu.gpu.mem_bytes or 0 for gpu in job.gpu_uses)
+    whole = [("mem_bytes", "With neighbours")] * crowded
+    memory = plot("own_mem_bytes", "Used by the job", byte_unit(max(size_bytes, MIB)), *whole)
+    power = plot("power_w", "The whole card", (1, "W"))
+    limit_w = max(gpu.gpu.power_limit_w or 0 for gpu in job.gpu_uses)
+    charts: list[Chart] = []
+    for drawn, title, limit, name in (
+        (busy, "GPU", 1, "Always busy"),
+        (memory, "GPU memory", size_bytes, f"It has {show_bytes(size_bytes)}"),
+        (power, "GPU power", limit_w, f"Limit: {show_number(limit_w)} W"),
+    ):
+        if drawn.has_values:
+            if limit:
+                drawn.limit(limit, name)
+            charts.append(drawn.chart(title))
+    return charts
+
+
+def crossover_chart(found: Crossover) -> Chart:
+    races = {"End to end" if found.compute else "Speed-up": found.overall}
+    if found.compute:
+        races["Compute alone"] = found.compute
+    sizes = list(found.overall.speedups)
+    axes = new_axes()
+    axes.set(xscale="log" if sizes[0] > 0 else "linear", yscale="log")
+    keys = []
+    for index, (name, race) in enumerate(races.items()):
+        points = list(race.speedups), list(race.speedups.values())
+        axes.plot(*points, marker="o", markersize=4, **style_of(index))
+        keys.append(key_for(name, index))
+    axes.axhline(1, color=INK, linewidth=1.2)
+    ticks = sizes[:: -(-len(sizes) // 6)]
+    axes.set_xticks(ticks, [f"{size:g}" if size >= 1e6 else show_number(size) for size in ticks])
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, 0.45), max(high, 2.2))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{show_number(value)}×"))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_locator(NullLocator())
+    axes.set_xlabel(printable(found.key)[:40], parse_math=False)
+    axes.set_ylabel("GPU speed-up")
+    title = "GPU against CPU"
+    return Chart(title, axes, keys, "Above 1×, the GPU is faster.")

@@ -1,0 +1,191 @@
+"""The JSON that users' scripts read. Keys may be added, but never changed or removed."""
+
+from typing import Any
+
+from slurm_profile.analysis.comparison import Comparison, Lead
+from slurm_profile.analysis.cost import (
+    CORE_HOURS,
+    GPU_HOURS,
+    cost_of,
+    cost_per_unit,
+    energy_per_unit_j,
+)
+from slurm_profile.analysis.crossover import Crossover, Race
+from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.groups import Group
+from slurm_profile.analysis.request import next_request
+from slurm_profile.model.job import Job, JobGpu
+from slurm_profile.model.recording import GPU_FIGURES
+from slurm_profile.settings.loading import Settings
+
+
+def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
+    findings, cost, whole = findings_of(job, settings), cost_of(job, settings), job.whole
+    work, accounted = job.throughput, job.accounted
+    split = not accounted or accounted.cpu_system_s is not None
+    return {
+        "job": job.job,
+        "name": job.name,
+        "user": job.user or None,
+        "cluster": (job.cluster or None) if job.on_slurm else None,
+        "partition": job.partition,
+        "attempt": job.attempt,
+        "state": job.state,
+        "exit_code": job.exit_code,
+        "cut_short": job.cut_short,
+        "command": job.command or None,
+        "source": job.source,
+        "imported_from": job.imported,
+        "account": job.request.account,
+        "parameters": job.parameters,
+        "nodes": job.nodes,
+        "cpus": job.cpus,
+        "gpus": job.gpus,
+        "submit_time": job.request.submit_time,
+        "start_time": job.started,
+        "queue_wait_s": job.queue_wait_s,
+        "elapsed_s": job.elapsed_s,
+        "allocated_s": job.allocated_s if job.recordings else accounted and accounted.elapsed_s,
+        "suspended_s": job.suspended_s if job.recordings else None,
+        "time_limit_s": job.time_limit_s,
+        "cpu_s": job.cpu_s,
+        "cpu_user_s": whole.cpu_user_s if split else None,
+        "cpu_system_s": whole.cpu_system_s if split else None,
+        "cpu_efficiency": job.cpu_efficiency,
+        "mem_requested_bytes": job.mem_requested_bytes,
+        "mem_peak_bytes": job.mem_peak_bytes,
+        "mem_peak_is_estimate": bool(accounted and accounted.mem_is_estimate),
+        "swap_peak_bytes": whole.swap_bytes,
+        "major_faults": whole.major_faults,
+        "context_switches": whole.context_switches,
+        "read_bytes": job.read_bytes,
+        "written_bytes": job.written_bytes,
+        "energy_j": job.energy_j,
+        "cpu_energy_j": job.cpu_energy_j,
+        "gpu_energy_j": job.gpu_energy_j,
+        "gpu_utilization": job.gpu_utilization,
+        "gpu_mem_peak_bytes": job.gpu_mem_peak_bytes,
+        "gpu_model": job.gpu_model,
+        "gpu_sharing": job.gpu_sharing,
+        "gpu_devices": [_gpu(gpu) for gpu in job.gpu_uses],
+        "work": work and work.amount,
+        "unit": job.unit,
+        "rate": job.rate,
+        "compute_rate": work and work.compute_rate,
+        "end_to_end_rate": work and work.end_to_end_rate,
+        "process_rates": list(work.parts) if work else [],
+        "cost_per_unit": cost_per_unit(job, settings).amount,
+        "energy_per_unit_j": energy_per_unit_j(job),
+        "phases": [
+            {"step": step.step, **phase._asdict()}
+            for step in job.steps
+            for phase in step.phases
+            if not step.nested
+        ],
+        "cost": cost.amount,
+        "cost_unit": cost.unit,
+        "core_hours": cost_of(job, settings, CORE_HOURS).amount,
+        "gpu_hours": cost_of(job, settings, GPU_HOURS).amount,
+        "samples": job.samples,
+        "recorder_cpu_s": job.recorder_cpu_s,
+        "recorded_nodes": [node.name for node in job.node_uses],
+        "steps": [
+            {
+                "step": step.step,
+                "command": step.command,
+                "state": step.state,
+                "exit_code": step.exit_code,
+                "elapsed_s": step.elapsed_s,
+                "cpu_s": step.cpu_s,
+                "mem_peak_bytes": step.mem_bytes,
+            }
+            for step in job.step_lines
+        ],
+        "notes": job.notes,
+        "findings": [_finding(finding) for finding in findings],
+        "suggested_sbatch": " ".join(next_request(job, findings)) or None,
+    }
+
+
+def comparison_summary(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "by": comparison.by,
+        "baseline": comparison.baseline.key if comparison.baseline else None,
+        "unit": comparison.unit,
+        "cost_unit": comparison.cost_unit,
+        "crossover": _crossover(comparison.crossover),
+        "fastest": _lead(comparison.fastest),
+        "cheapest": _lead(comparison.cheapest),
+        "warnings": comparison.warnings,
+        "groups": [_group(comparison, group) for group in comparison.groups],
+        "scaling": [
+            {
+                "kind": series.kind,
+                "setting": series.setting,
+                "resource": series.resource,
+                "largest_efficient": series.largest_efficient.size,
+                "sizes": [vars(rung) for rung in series.rungs],
+            }
+            for series in comparison.scalings
+        ],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    keys = ("id", "severity", "message", "fix", "core_hours", "gpu_hours", "cost", "link")
+    return {key: getattr(finding, key) for key in keys}
+
+
+def _gpu(gpu: JobGpu) -> dict[str, Any]:
+    inventory = gpu.gpu._asdict() | {"mem_total_bytes": gpu.gpu.mem_bytes}
+    figures = {name: getattr(gpu.use, name) for name in GPU_FIGURES}
+    commands = [
+        {"name": each.name, "processes": each.processes, "mem_bytes": each.mem_bytes}
+        for each in gpu.commands
+    ]
+    del inventory["gpu"]
+    return {"node": gpu.node, **inventory, **figures, "commands": commands}
+
+
+def _crossover(found: Crossover | None) -> dict[str, Any] | None:
+    def turn(race: Race) -> dict[str, float | None]:
+        return {"loses_at": race.loses_at, "wins_from": race.wins_from}
+
+    if found is None:
+        return None
+    return {
+        "key": found.key,
+        **turn(found.overall),
+        "compute": found.compute and turn(found.compute),
+    }
+
+
+def _lead(lead: Lead | None) -> dict[str, str] | None:
+    return {"key": lead.best.key, "confidence": lead.confidence} if lead else None
+
+
+def _group(comparison: Comparison, group: Group) -> dict[str, Any]:
+    medians = ("cpus", "gpus", "queue_wait_s", "cpu_efficiency", "mem_peak_bytes", "energy_j")
+    rate = group.median("rate")
+    return {
+        "key": group.key,
+        "runs": len(group.runs),
+        "elapsed_s": group.elapsed_s,
+        "elapsed_range_s": [min(group.times_s), max(group.times_s)] if group.times_s else None,
+        "speedup": comparison.speedup(group),
+        "cost": group.cost,
+        "compute_speedup": comparison.speedup(group, "compute_pace_s"),
+        "end_to_end_speedup": comparison.speedup(group, "end_to_end_pace_s"),
+        "rate": rate,
+        "process_rates": list(group.process_rates),
+        "time_per_unit_s": 1 / rate if rate else None,
+        "cost_per_unit": group.cost_per_unit,
+        "energy_per_unit_j": group.energy_per_unit_j,
+        "gpu_model": group.text("gpu_model"),
+        "gpu_sharing": group.text("gpu_sharing"),
+        "gpu_utilization": group.median("gpu_utilization"),
+        "gpu_mem_peak_bytes": group.median("gpu_mem_peak_bytes"),
+        **{figure: group.median(figure) for figure in medians},
+        "jobs": [run.job for run in group.runs],
+        "left_out": [{"job": run.job, "state": run.state} for run in group.left_out],
+    }

@@ -1,0 +1,99 @@
+"""The job page and the comparison page: one HTML file each, with no script and no request."""
+
+import functools
+from collections.abc import Sequence
+
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.report.render.charts import job as job_charts
+from slurm_profile.report.render.charts.figure import Chart
+from slurm_profile.report.render.charts.gpus import crossover_chart
+from slurm_profile.report.render.charts.scaling import scaling_charts
+from slurm_profile.report.render.templating import render
+from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.report.views import gpu_facts, job_facts
+from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.views.comparison_tables import tables
+from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.overhead import overhead_of
+from slurm_profile.report.views.parts import Verdict, verdict_of
+from slurm_profile.report.views.phases import phases_of
+from slurm_profile.settings.loading import Settings
+from slurm_profile.text.words import singular
+
+# Longer tables show this many rows, and say how many they leave out.
+MOST_ROWS = 32
+_MOST_GPUS = 4
+
+
+def job_page(
+    job: Job, settings: Settings, drawn: list[Chart] | None = None, judged: Verdict | None = None
+) -> str:
+    """`drawn` are the job's charts and `judged` is its verdict, if they are at hand."""
+    verdict = (judged or verdict_of(job, settings))._asdict()
+    verdict |= {"job": job, "overhead": overhead_of([job])}
+    if job.source == TABLE:
+        known = job_facts.imported_facts(job, settings)
+        return render("imported.html", **verdict, facts=known)
+    if job.accounted:
+        known, about = job_facts.accounted_facts(job), job_facts.job_facts(job, settings)
+        return render("accounted.html", **verdict, facts=known, job_facts=about)
+    outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
+    odd = {outlier.node for found in outliers.values() for outlier in found}
+    gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
+    lines = job.step_lines
+    longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
+    return render(
+        "job.html",
+        **verdict,
+        charts=job_charts.job_charts(job) if drawn is None else drawn,
+        steps=[line for line in lines if id(line) in longest],
+        all_steps=len(lines),
+        nodes=sorted(job.node_uses, key=lambda node: node.name not in odd)[:MOST_ROWS],
+        outliers=outliers,
+        odd=odd,
+        unnamed_cpu_s=(job.usage.cpu_s or 0) - sum(use.cpu_s for use in job.commands[:10]),
+        cores=job_facts.core_shares(job),
+        job_facts=job_facts.job_facts(job, settings),
+        counter_facts=job_facts.counter_facts(job),
+        node_wide_facts=job_facts.node_wide_facts(job),
+        machine_facts=job_facts.machine_facts(job),
+        method_facts=job_facts.method_facts(job) + gpu_facts.gpu_method_facts(job),
+        work_facts=job_facts.work_facts(job, settings),
+        phases=phases_of(job),
+        gpu_headings=gpu_facts.HEADINGS,
+        gpu_rows=[gpu_facts.gpu_row(gpu) for gpu in gpus[:MOST_ROWS]],
+        gpu_details=[(gpu_facts.gpu_label(g), gpu_facts.gpu_facts(g)) for g in gpus[:_MOST_GPUS]],
+    )
+
+
+def comparison_page(
+    comparison: Comparison, verdict: Sequence[str] = (), more: Sequence[Table] = ()
+) -> str:
+    """`verdict` is a headline and its evidence, in place of the comparison's own."""
+    headline, *evidence = verdict or comparison_view.verdict(comparison)
+    found = comparison.crossover
+    groups = [group for group in comparison.groups if group.runs]
+    return render(
+        "comparison.html",
+        comparison=comparison,
+        overhead=overhead_of([run for g in comparison.groups for run in (*g.runs, *g.left_out)]),
+        headline=headline,
+        evidence=evidence,
+        more=more,
+        scaling_tables=scaling_view.tables(comparison),
+        scaling_charts=scaling_charts(comparison.scalings),
+        label=functools.partial(comparison_view.label, comparison),
+        tables=tables(comparison),
+        race=[crossover_chart(found)] if found else [],
+        per=f" per {singular(comparison.unit)}" if comparison.by_rate else "",
+        charge=functools.partial(comparison_view.show_charge, comparison),
+        groups=groups,
+        ticks=lambda values, top: sorted({round(value / top, 3) for value in values}),
+        top_s=max((time_s for group in groups for time_s in group.paces_s), default=0),
+        top_cost=max((cost for group in groups for cost in group.charges), default=0),
+        charts=job_charts.comparison_charts(comparison),
+        runs=[(group, run) for group in groups for run in group.runs],
+        left_out=[(group, run) for group in comparison.groups for run in group.left_out],
+    )

@@ -1,0 +1,205 @@
+"""Jobs and comparisons for the terminal. Users' text is always `Text`, never markup."""
+
+import time
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.findings import CRITICAL, WARNING
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.report.views import gpu_facts, job_facts
+from slurm_profile.report.views import job as job_view
+from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.views.comparison_tables import tables
+from slurm_profile.report.views.parts import verdict_of
+from slurm_profile.report.views.phases import phases_of
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
+from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
+from slurm_profile.text.words import counted, listed, printable
+
+_BAR_CELLS = 20
+_SPARKS = "▁▂▃▄▅▆▇█"
+_SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
+
+
+def job_table(jobs: list[Job]) -> Table:
+    headings = ["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"]
+    with_gpus = any(job.gpu_uses for job in jobs)
+    table = _table(headings + ["GPU"] * with_gpus, 5)
+    for column in table.columns:
+        column.no_wrap = column.header != "Name"
+    for job in jobs:
+        style = "green" if job.state == states.COMPLETED else "cyan" if job.running else "red"
+        table.add_row(
+            _text(job.job),
+            _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
+            _text(job.partition or "-"),
+            _text(job.state, style),
+            time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",
+            show_duration(job.elapsed_s),
+            show_percent(job.cpu_efficiency),
+            job_view.show_peak(job),
+            *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
+        )
+    return table
+
+
+def job_screen(job: Job, settings: Settings) -> RenderableType:
+    if job.source == TABLE:
+        title = _text(f"Job {job.job} ({job.name})", "bold")
+        return Group(
+            title, *map(_text, job.notes), "", _grid(job_facts.imported_facts(job, settings))
+        )
+    verdict = verdict_of(job, settings)
+    where = f" on {job.partition}" if job.partition else ""
+    where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
+    parts: list[RenderableType] = [
+        _text(f"Job {job.job} ({job.name}) {job_view.ending(job)}{where}", "bold"),
+        *([_text(job.command, "dim")] if job.command else []),
+        "",
+        _gauges(job, settings),
+        "",
+    ]
+    if job.throughput:
+        parts += [_grid(job_facts.work_facts(job, settings)), ""]
+    if job.gpu_uses:
+        parts += [_filled(gpu_facts.HEADINGS, [*map(gpu_facts.gpu_row, job.gpu_uses[:16])]), ""]
+    for marked in phases_of(job):
+        parts += [_filled(marked.headings, marked.rows), ""]
+    if job.state == states.COMPLETED and not verdict.findings:
+        parts.append(_text(verdict.headline, "bold"))
+    parts += map(_text, filter(None, [verdict.gpu_verdict]))
+    parts += [_text(note, "yellow") for note in job.notes]
+    for finding in verdict.findings:
+        headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
+        parts.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
+    if verdict.request:
+        parts += ["", "For the next run:" if job.on_slurm else "To run it on a cluster:"]
+        parts += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
+    return Group(*parts, "", _text(f"Full page: profjob report {job.job}", "dim"))
+
+
+def live_screen(job: Job, settings: Settings) -> RenderableType:
+    """The job so far, under its curves."""
+    from slurm_profile.query.series import series_of
+
+    if not job.recordings:
+        return job_screen(job, settings)
+    series = series_of(job)
+    cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
+    age_s = max(time.time() - max(r.heard_time for r in job.recordings), 0)
+    curves = Table.grid(padding=(0, 2))
+    curves.add_row("CPU", _spark(cores, job.cpus), f"now {show_number(_last(cores))} cores")
+    curves.add_row("Memory", _spark(memory, None), f"now {show_bytes(_last(memory))}")
+    footer = _text(f"As of {age_s:.0f} s ago. Ctrl-C stops watching, not the job.", "dim")
+    return Group(job_screen(job, settings), "", curves, footer)
+
+
+def progress_line(job: Job) -> str:
+    """One line of a running job, for a log or a pipe."""
+    use = f"CPU {show_percent(job.cpu_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
+    use += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
+    return printable(f"{job.job} {job.state} {show_duration(job.elapsed_s)}: {use}")
+
+
+def comparison_screen(comparison: Comparison, verdict: Sequence[str] = ()) -> RenderableType:
+    """`verdict` is a headline and its evidence, in place of the comparison's own."""
+    headline, *evidence = verdict or comparison_view.verdict(comparison)
+    found = tables(comparison)
+    shown: list[RenderableType] = [
+        part for t in found for part in ("", _filled(t.headings, t.rows))
+    ]
+    # A few groups read best as columns, and fit a narrow terminal that way.
+    if len(comparison.groups) <= 4:
+        columns = [list(zip(each.headings, *each.rows, strict=True)) for each in found]
+        shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
+    left_out = [f"{run.job} ({run.state})" for g in comparison.groups for run in g.left_out]
+    return Group(
+        _text(headline, "bold"),
+        *map(_text, evidence),
+        *(_text(warning, "yellow") for warning in comparison.warnings),
+        *shown,
+        *_titled(scaling_view.tables(comparison)),
+        *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
+    )
+
+
+def tables_screen(
+    headline: str, lines: list[str], notes: list[str], found: list[job_view.Table]
+) -> RenderableType:
+    parts: list[RenderableType] = [_text(headline, "bold"), *map(_text, lines)]
+    parts += [_text(note, "yellow") for note in notes]
+    return Group(*parts, *_titled(found))
+
+
+def _titled(found: list[job_view.Table]) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for table in found:
+        parts += ["", _text(table.title, "bold")]
+        parts += [_filled(table.headings, table.rows)] if table.rows else []
+        parts += [_text(table.remark, "dim")] if table.remark else []
+    return parts
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style=style)
+
+
+def _table(headings: list[str], first_number: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(
+            _text(heading), justify="right" if index >= first_number else "left", overflow="fold"
+        )
+    return table
+
+
+def _filled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = _table(list(headings), 1)
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _grid(pairs: job_facts.Facts) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for pair in pairs:
+        grid.add_row(*map(_text, pair))
+    return grid
+
+
+def _gauges(job: Job, settings: Settings) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for gauge in job_view.gauges(job):
+        amount = f"{gauge.used} of {gauge.of}" if gauge.of else gauge.used
+        if gauge.share is None:
+            grid.add_row(gauge.label, amount)
+            continue
+        full = round(min(gauge.share, 1) * _BAR_CELLS)
+        bar = Text.assemble(("█" * full, "cyan"), ("░" * (_BAR_CELLS - full), "dim"))
+        grid.add_row(gauge.label, amount, bar, show_percent(gauge.share))
+    grid.add_row("Read", show_bytes(job.read_bytes))
+    grid.add_row("Written", show_bytes(job.written_bytes))
+    grid.add_row("Cost", _text(job_facts.show_cost(job, settings)))
+    return grid
+
+
+def _last(values: list[float]) -> float | None:
+    return next((value for value in reversed(values) if value == value), None)
+
+
+def _spark(values: list[float], top: float | None, cells: int = 48) -> str:
+    """A gap stands for what is unknown."""
+    step = max(len(values) / cells, 1)
+    chunks = [values[int(i * step) : int((i + 1) * step)] for i in range(min(len(values), cells))]
+    peaks = [max((value for value in chunk if value == value), default=None) for chunk in chunks]
+    top = max([top or 0, *filter(None, peaks)]) or 1
+    return "".join(
+        " " if p is None else _SPARKS[round(p / top * (len(_SPARKS) - 1))] for p in peaks
+    )

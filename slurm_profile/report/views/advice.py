@@ -1,0 +1,187 @@
+"""Advice in words, as a table, and as JSON."""
+
+import shlex
+from typing import Any
+
+from slurm_profile.analysis.advice import choice, options, transfer
+from slurm_profile.analysis.advice.choice import Advice, meets, result_s
+from slurm_profile.analysis.advice.options import Option
+from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.analysis.cost import Cost
+from slurm_profile.report.views.job import Table
+from slurm_profile.text.units import (
+    HOUR_S,
+    UNKNOWN,
+    show_duration,
+    show_energy,
+    show_number,
+    show_percent,
+)
+from slurm_profile.text.words import counted, listed, printable
+
+_MOST_ROWS = 15
+_BASES = {
+    options.SCALED: "its other sizes",
+    options.ONE_NODE: "its use of one node",
+    transfer.CALIBRATION: "calibration",
+    transfer.OTHER_WORKLOADS: "other workloads",
+}
+_GOALS = {
+    choice.TIME: "the soonest result",
+    choice.COST: "the lowest cost",
+    choice.ENERGY: "the least energy",
+}
+_REASONS = {
+    choice.UNTRIED: (
+        "It has not run on {partition}. To learn how it does there, run `profjob calibrate`, or try"
+    ),
+    choice.CONTENDER: "The cheapest run that would settle it is",
+    choice.REPEAT: "The best are too close for single runs to tell. The cheapest one to repeat is",
+}
+
+
+def place(ask: Ask) -> str:
+    """`2 nodes and 64 CPUs on large`."""
+    cpus = ask.cpus and ask.cpus * (ask.tasks or 1) * ask.nodes
+    parts = [counted(ask.nodes, "node")] * (ask.nodes > 1 or not cpus)
+    parts += [counted(n, noun) for n, noun in ((cpus, "CPU"), (ask.gpus * ask.nodes, "GPU")) if n]
+    return listed(parts) + (f" on {printable(ask.partition)}" if ask.partition else "")
+
+
+def headline(advice: Advice) -> str:
+    if not advice.options:
+        return f"Nothing can be predicted there for {printable(advice.name)}."
+    best = advice.options[0]
+    if not meets(best, advice.deadline_s):
+        return (
+            f"No option is sure to finish within {show_duration(advice.deadline_s)}. The soonest "
+            f"is {place(best.ask)}."
+        )
+    within = f" within {show_duration(advice.deadline_s)}" if advice.deadline_s else ""
+    return (
+        f"For {_GOALS[advice.goal]}{within}, run {printable(advice.name)} with {place(best.ask)}."
+    )
+
+
+def evidence(advice: Advice) -> list[str]:
+    if not advice.options:
+        return []
+    best = advice.options[0]
+    wait = f", after a wait of up to {show_duration(best.wait_s)}" if best.wait_s else ""
+    cost = f", and cost {Cost(best.cost, advice.cost_unit)}" if best.cost else ""
+    lines = [f"It should take {show_time(best)}{wait}{cost}. This rests on {_basis(best)}."]
+    if (thrifty := advice.thrifty) and thrifty.cost and best.cost:
+        longer = show_percent(result_s(thrifty) / result_s(best) - 1)
+        less = show_percent(1 - thrifty.cost / best.cost)
+        lines.append(
+            f"With {place(thrifty.ask)} it would take {longer} longer, and cost {less} less."
+        )
+    return lines
+
+
+def show_time(option: Option) -> str:
+    low, high = map(show_duration, option.time.range)
+    return f"{show_duration(option.time.value)} (80% range: {low} to {high})"
+
+
+def table(advice: Advice) -> Table:
+    shown = advice.options[:_MOST_ROWS]
+    columns = {
+        "Partition": [option.ask.partition or "–" for option in shown],
+        "Nodes": [show_number(option.shape.nodes) for option in shown],
+        "CPUs": [show_number(option.shape.cpus) for option in shown],
+        "GPUs": [show_number(option.shape.gpus) if option.shape.gpus else "–" for option in shown],
+        "Time": [show_duration(option.time.value) for option in shown],
+        "80% range": [" – ".join(map(show_duration, option.time.range)) for option in shown],
+        "Queue wait": ["none" if o.wait_s == 0 else show_duration(o.wait_s) for o in shown],
+        f"Cost ({advice.cost_unit})": [show_number(option.cost) for option in shown],
+        "Energy": [show_energy(option.energy_j) for option in shown],
+        "In time": [
+            ("yes" if meets(o, advice.deadline_s) else "no") if advice.deadline_s else "–"
+            for o in shown
+        ],
+        "From": [_basis(option) for option in shown],
+    }
+    columns = {h: cells for h, cells in columns.items() if set(cells) - {UNKNOWN, "–"}}
+    more = len(advice.options) - len(shown)
+    remark = f"`--json` lists {more:,} more." if more else ""
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return Table("Options, the best first", list(columns), rows, remark)
+
+
+def closing(advice: Advice) -> list[str]:
+    """The request, what was left out, and what to run next."""
+    lines = []
+    if advice.options:
+        lines += [
+            "For the job script:",
+            *(f"  #SBATCH {each}" for each in advice.options[0].ask.options),
+            "",
+        ]
+    lines += [f"Partition {name} is left out: {why}." for name, why in advice.left_out.items()]
+    if step := advice.next_run:
+        cost = f", for about {Cost(step.cost, advice.cost_unit)}" if step.cost else ""
+        reason = _REASONS[step.reason].format(partition=step.ask.partition)
+        lines += [f"{reason} {place(step.ask)}{cost}:", f"  {' '.join(step.ask.options)}"]
+    return [printable(line) for line in lines]
+
+
+def how_to_verify(advice: Advice) -> str:
+    return printable(
+        f"To check the best with a real run: profjob advise {shlex.quote(advice.name)} --verify"
+    )
+
+
+def outcome(option: Option, time_s: float) -> str:
+    low, high = option.time.range
+    where = "within" if low <= time_s <= high else "below" if time_s < low else "above"
+    error = time_s / option.time.value - 1
+    return (
+        f"It took {show_duration(time_s)}: {show_percent(abs(error))} "
+        f"{'more' if error > 0 else 'less'} "
+        f"than predicted, and {where} the range."
+    )
+
+
+def advice_summary(advice: Advice) -> dict[str, Any]:
+    step = advice.next_run
+    return {
+        "name": advice.name,
+        "rank": advice.goal,
+        "deadline_s": advice.deadline_s,
+        "cost_unit": advice.cost_unit,
+        "runs": advice.runs,
+        "options": [_option(option, advice.deadline_s) for option in advice.options],
+        "left_out": [{"partition": name, "reason": why} for name, why in advice.left_out.items()],
+        "next_run": step
+        and {
+            "reason": step.reason,
+            "partition": step.ask.partition,
+            "nodes": step.ask.nodes,
+            "cost": step.cost,
+            "sbatch": " ".join(step.ask.options),
+        },
+        "notes": advice.notes,
+    }
+
+
+def _option(option: Option, deadline_s: float | None) -> dict[str, Any]:
+    hourly = option.hourly
+    return {
+        "partition": option.ask.partition,
+        **option.shape._asdict(),
+        "elapsed_s": option.time.value,
+        "elapsed_range_s": list(option.time.range),
+        "cost": option.cost,
+        "cost_range": None if hourly is None else [hourly * s / HOUR_S for s in option.time.range],
+        "queue_wait_s": option.wait_s,
+        "energy_j": option.energy_j,
+        "meets_deadline": meets(option, deadline_s) if deadline_s else None,
+        "basis": list(option.basis),
+        "runs": option.runs,
+        "sbatch": " ".join(option.ask.options),
+    }
+
+
+def _basis(option: Option) -> str:
+    return listed([_BASES.get(basis) or counted(option.runs, "run") for basis in option.basis])

@@ -1,0 +1,202 @@
+"""The cluster's review in words, tables and JSON."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from slurm_profile.analysis.cluster import ClusterReview, Use
+from slurm_profile.query.job_rows import NOW_S
+from slurm_profile.report.views.job import Table
+from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent
+from slurm_profile.text.words import counted
+
+_MOST_NAME_CHARACTERS = 48
+_Column = Callable[[Use], str]
+
+
+def period(review: ClusterReview) -> str:
+    ends = [
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(t))
+        for t in (review.since, review.until)
+        if t
+    ]
+    return " to ".join(ends) if len(ends) == 2 else "dates unknown"
+
+
+def about(review: ClusterReview) -> str:
+    total = review.total
+    return f"{counted(total.jobs, 'job')} · {counted(len(review.users), 'user')} · {period(review)}"
+
+
+def headline(review: ClusterReview) -> str:
+    total = review.total
+    if not total.jobs:
+        return "No jobs are known for this period."
+    if total.cpu_efficiency is None:
+        return f"Jobs held {show_number(total.core_hours)} core-hours. What they used is unknown."
+    text = f"{show_percent(1 - total.cpu_efficiency)} of the core-hours"
+    if total.gpu_utilization is not None:
+        text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
+    return f"{text} that jobs held sat idle."
+
+
+def evidence(review: ClusterReview) -> list[str]:
+    total, sentences = review.total, []
+    if total.wasted_core_hours:
+        idle = f"That is {show_number(total.wasted_core_hours)} core-hours"
+        if total.wasted_gpu_hours:
+            idle += f" and {show_number(total.wasted_gpu_hours)} GPU-hours"
+        sentences.append(f"{idle}.")
+        shares = sorted((use.wasted_core_hours or 0 for use in review.users), reverse=True)
+        if len(shares) > 5:
+            share = show_percent(sum(shares[:3]) / total.wasted_core_hours)
+            sentences.append(f"Three users account for {share} of the idle core-hours.")
+    if review.slow_nodes:
+        verb = "runs" if len(review.slow_nodes) == 1 else "run"
+        sentences.append(f"{counted(len(review.slow_nodes), 'node')} {verb} the same work slower.")
+    return [" ".join(sentences)] if sentences else []
+
+
+def notes(review: ClusterReview, closed: int) -> list[str]:
+    total, found = review.total, []
+    if closed:
+        found.append(
+            f"The recordings of {counted(closed, 'user')} are left out: "
+            "only the site's admin group may read them."
+        )
+    if not total.jobs:
+        found.append("To see Slurm's history here, follow `profjob import --help`.")
+    for held, measured, what in (
+        (total.core_hours, total.measured_core_hours, "core-hours"),
+        (total.gpu_hours, total.measured_gpu_hours, "GPU-hours"),
+    ):
+        if held and (unknown := 1 - (measured or 0) / held) >= 0.01:
+            found.append(
+                f"The use of {show_percent(unknown)} of the {what} is unknown, "
+                "and counts as neither busy nor idle."
+            )
+    if total.jobs > review.recorded:
+        found.append(
+            f"{counted(total.jobs - review.recorded, 'job')} come from Slurm's accounting, which "
+            "has no GPU use, and may miss the CPU time of processes that were killed."
+        )
+    return found
+
+
+def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
+    """Those that have rows. A long one shows its first `most`."""
+    gpus = bool(review.total.gpu_hours)
+    priced = review.total.cost is not None
+    total_hours = review.total.core_hours
+    partitions: dict[str, _Column | None] = {
+        "Jobs": lambda use: f"{use.jobs:,}",
+        "Core-hours": lambda use: show_number(use.core_hours),
+        "Share": lambda u: show_percent(
+            u.core_hours and total_hours and u.core_hours / total_hours
+        ),
+        "CPU busy": lambda use: show_percent(use.cpu_efficiency),
+        "Memory used": lambda use: show_percent(use.mem_efficiency),
+        "GPU-hours": _of_gpus("gpu_hours", show_number) if gpus else None,
+        "GPU busy": _of_gpus("gpu_utilization", show_percent) if gpus else None,
+        "Median wait": lambda use: show_duration(use.queue_wait_s),
+        "Long wait": lambda use: show_duration(use.long_queue_wait_s),
+        f"Cost ({currency})": (lambda use: show_number(use.cost)) if priced else None,
+    }
+    waste: dict[str, _Column | None] = {
+        "Jobs": partitions["Jobs"],
+        "Core-hours": partitions["Core-hours"],
+        "Idle core-hours": lambda use: show_number(use.wasted_core_hours),
+        "CPU busy": partitions["CPU busy"],
+        "GPU-hours": partitions["GPU-hours"],
+        "Idle GPU-hours": _of_gpus("wasted_gpu_hours", show_number) if gpus else None,
+    }
+    side_by_side = _table("Partitions", "Partition", review.partitions, partitions, 4 * most)
+    meaning = (
+        "Memory used is peaks against requests. One job in ten waited longer than the long wait."
+    )
+    found = [
+        side_by_side._replace(remark=f"{side_by_side.remark} {meaning}".strip()),
+        _wasting_now(review, most),
+        _slow_nodes(review, most),
+        _table("Waste by user", "User", review.users, waste, most),
+        _table("Waste by account", "Account", review.accounts, waste, most),
+        _table("Waste by workload", "Workload", review.workloads, waste, most),
+    ]
+    unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
+    return [t for t in found if review.total.jobs and [row[:1] for row in t.rows] != unnamed]
+
+
+def cluster_summary(review: ClusterReview, currency: str, said: list[str]) -> dict[str, Any]:
+    total = review.total._asdict()
+    del total["key"]
+    lists = ("partitions", "users", "accounts", "workloads", "trend", "wasting_now", "slow_nodes")
+    return {
+        "since": review.since,
+        "until": review.until,
+        **total,
+        "recorded_jobs": review.recorded,
+        "cost_unit": currency,
+        "notes": said,
+        **{name: [row._asdict() for row in getattr(review, name)] for name in lists},
+    }
+
+
+def _of_gpus(figure: str, show: Callable[[float | None], str]) -> _Column:
+    return lambda use: "-" if use.gpu_hours == 0 else show(getattr(use, figure))
+
+
+def _table(
+    title: str, first: str, uses: list[Use], columns: dict[str, _Column | None], most: int
+) -> Table:
+    shown = {heading: column for heading, column in columns.items() if column}
+    rows = [[_short(use.key), *(column(use) for column in shown.values())] for use in uses[:most]]
+    return Table(title, [first, *shown], rows, _rest(len(uses), most))
+
+
+def _wasting_now(review: ClusterReview, most: int) -> Table:
+    gpus = any(job.gpus for job in review.wasting_now)
+    rows = [
+        [
+            job.job,
+            job.user or UNKNOWN,
+            _short(job.name),
+            show_duration(job.elapsed_s),
+            _idle(job.idle_cores, job.cpus),
+            *[_idle(job.idle_gpus, job.gpus)] * gpus,
+        ]
+        for job in review.wasting_now[:most]
+    ]
+    remark = f"Over the last {NOW_S // 60} minutes. {_rest(len(review.wasting_now), most)}".strip()
+    if not rows:
+        remark = "No running job leaves half a core or half a GPU idle."
+        remark = remark if review.running else "No recorded job is running."
+    headings = ["Job", "User", "Name", "Running for", "Idle cores", *["Idle GPUs"] * gpus]
+    return Table("Wasting most right now", headings, rows, remark)
+
+
+def _slow_nodes(review: ClusterReview, most: int) -> Table:
+    rows = [
+        [n.node, n.partition or UNKNOWN, f"{n.slowdown:.2f}×", f"{n.runs:,}", f"{n.workloads:,}"]
+        for n in review.slow_nodes[:most]
+    ]
+    remark = "Against one-node jobs of the same user, name and size on the partition's other nodes."
+    remark = f"{remark} {_rest(len(review.slow_nodes), most)}".strip()
+    return Table(
+        "Nodes that run the same work slower",
+        ["Node", "Partition", "Takes", "Runs", "Workloads"],
+        rows,
+        remark if rows else "None stands out. It takes three runs of work that also ran elsewhere.",
+    )
+
+
+def _idle(idle: float | None, held: int | None) -> str:
+    return "-" if held == 0 else UNKNOWN if idle is None else f"{idle:,.1f} of {held:,}"
+
+
+def _rest(count: int, most: int) -> str:
+    return f"The first {most:,} of {count:,}; `--json` has them all." if count > most else ""
+
+
+def _short(text: str) -> str:
+    half = _MOST_NAME_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}…{text[-half:]}"

@@ -1,0 +1,175 @@
+"""A comparison in plain words. Pages and the terminal share them."""
+
+import math
+
+from slurm_profile.analysis.comparison import (
+    CLEAR,
+    ONE_RUN,
+    WITHIN_NOISE,
+    Comparison,
+    Lead,
+    confidence,
+)
+from slurm_profile.analysis.crossover import Race
+from slurm_profile.analysis.groups import Group, ratio
+from slurm_profile.analysis.keys import value_of
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_duration,
+    show_number,
+    show_percent,
+    show_precise,
+    show_rate,
+)
+from slurm_profile.text.words import listed, printable, singular
+
+# Compute alone and end to end are told apart when their speed-ups differ by more than this.
+_NOTABLE = 0.02
+_MOST_SHARED_GROUPS = 4
+_PLAIN_KEYS = ("partition", "name", "gpu_model", "device", "sharing")
+
+
+def label(comparison: Comparison, group: Group) -> str:
+    """`large` for a partition, and `threads=4` for a key that says nothing alone."""
+    run = (group.runs or group.left_out)[0]
+    values = (
+        [group.key] if len(comparison.keys) == 1 else [value_of(run, k) for k in comparison.keys]
+    )
+    first, *rest = (
+        value if key in _PLAIN_KEYS else f"{key}={value}"
+        for key, value in zip(comparison.keys, values, strict=True)
+    )
+    return printable(f"{first} ({', '.join(rest)})" if rest else first)
+
+
+def show_charge(comparison: Comparison, amount: float | None) -> str:
+    return show_precise(amount, 5) if comparison.by_rate else show_number(amount)
+
+
+def show_factor(factor: float | None) -> str:
+    return UNKNOWN if factor is None else f"{factor:,.2f}×" if factor >= 0.1 else f"{factor:.2g}×"
+
+
+def verdict(comparison: Comparison) -> list[str]:
+    """The headline, and then the evidence."""
+    return [headline(comparison), *evidence(comparison)]
+
+
+def headline(comparison: Comparison) -> str:
+    if found := comparison.crossover:
+        return f"The GPU {_turn(found.key, found.overall)}."
+    done = [label(comparison, group) for group in comparison.groups if group.runs]
+    if comparison.fastest is None:
+        if len(done) > 1:
+            return "These runs can't be ranked: some have only a rate, and others only a time."
+        return f"Only {done[0]} has completed runs." if done else "None of these runs completed."
+    fastest, cheapest = (
+        label(comparison, lead.best) if lead and lead.confidence != WITHIN_NOISE else None
+        for lead in (comparison.fastest, comparison.cheapest)
+    )
+    overall = min(comparison.groups, key=lambda group: group.end_to_end_pace_s or math.inf)
+    gain = ratio(comparison.fastest.best.end_to_end_pace_s, overall.end_to_end_pace_s)
+    if fastest and gain and gain > 1 + _NOTABLE:
+        return f"{fastest} computes fastest, but {label(comparison, overall)} wins end to end."
+    if fastest and fastest == cheapest:
+        both = "faster and cheaper" if len(done) == 2 else "the fastest and the cheapest"
+        return f"{fastest} is both {both}."
+    lead = comparison.fastest
+    beaten = (confidence(lead.best.paces_s, group.paces_s) == CLEAR for group in comparison.groups)
+    if not (fastest or cheapest) and any(beaten):
+        pair = listed([label(comparison, group) for group in (lead.best, lead.next_best)])
+        return f"{pair} are the fastest, and within the noise of each other."
+    if not (fastest or cheapest):
+        return "There is no clear winner: the difference is within the noise."
+    time = f"{fastest} is the fastest" if fastest else "None is clearly the fastest"
+    if comparison.cheapest is None:
+        return f"{time}."
+    return f"{time}, and " + (
+        f"{cheapest} is the cheapest." if cheapest else "none is clearly the cheapest."
+    )
+
+
+def evidence(comparison: Comparison) -> list[str]:
+    sentences = _crossover(comparison)
+    if lead := comparison.fastest:
+        sentences += _speed(comparison, lead)
+    if lead := comparison.cheapest:
+        per = f" per {printable(singular(comparison.unit))}" if comparison.by_rate else ""
+        costs = [show_charge(comparison, g.charge) for g in (lead.best, lead.next_best)]
+        costs = [f"{costs[0]} {comparison.cost_unit}{per}", f"{costs[1]} {comparison.cost_unit}"]
+        saving = show_percent(1 - 1 / lead.ratio if math.isfinite(lead.ratio) else 1)
+        sentences.append(_sentence(comparison, lead, "costs", costs, f"{saving} less"))
+    sentences += _shares(comparison)
+    leads = [x for x in (comparison.fastest, comparison.cheapest) if x and x.confidence == ONE_RUN]
+    single = {
+        label(comparison, g): None for x in leads for g in (x.best, x.next_best) if len(g.runs) == 1
+    }
+    if single:
+        sentences.append(
+            f"This rests on one run of {listed(list(single))}. Repeat it to see how much runs vary."
+        )
+    if comparison.fastest is None and len(comparison.groups) == 1:
+        sentences.append("Run it with another setting, or set single runs apart with `--by job`.")
+    return sentences
+
+
+def _speed(comparison: Comparison, lead: Lead) -> list[str]:
+    best, other = pair = lead.best, lead.next_best
+    verb, shown = "takes", [show_duration(group.elapsed_s) for group in pair]
+    if comparison.by_rate:
+        verb = "does"
+        shown = [printable(show_rate(group.median("rate"), comparison.unit)) for group in pair]
+    sentences = [_sentence(comparison, lead, verb, shown, f"{show_factor(lead.ratio)} as fast")]
+    compute = ratio(other.compute_pace_s, best.compute_pace_s)
+    overall = ratio(other.end_to_end_pace_s, best.end_to_end_pace_s)
+    by_device = best.on_gpu != other.on_gpu
+    if compute and overall and (by_device or abs(compute / overall - 1) > _NOTABLE):
+        sentences.append(
+            f"Its speed-up is {show_factor(compute)} in compute alone, "
+            f"and {show_factor(overall)} end to end, with transfers."
+        )
+    return sentences
+
+
+def _shares(comparison: Comparison) -> list[str]:
+    sentences = []
+    for group in [g for g in comparison.groups if g.process_rates and g.on_gpu]:
+        rates, total = group.process_rates, show_rate(group.typical.rate, comparison.unit)
+        sentences.append(
+            f"With {label(comparison, group)}, {len(rates)} processes did "
+            f"{listed([show_precise(rate) for rate in rates], 8)}: {printable(total)} together."
+        )
+    return sentences if len(sentences) <= _MOST_SHARED_GROUPS else []
+
+
+def _crossover(comparison: Comparison) -> list[str]:
+    found = comparison.crossover
+    if found is None:
+        return []
+    (low, first), *_, (high, last) = found.overall.speedups.items()
+    counted = ", with transfers," if found.compute else ""
+    sentences = [
+        f"Its speed-up over the CPU{counted} is {show_factor(first)} at {_at(found.key, low)}, "
+        f"and {show_factor(last)} at {_at(found.key, high)}."
+    ]
+    if found.compute:
+        sentences.append(f"In compute alone, it {_turn(found.key, found.compute)}.")
+    return sentences
+
+
+def _turn(key: str, race: Race) -> str:
+    if race.wins_from is None:
+        return f"is no faster than the CPU at {_at(key, max(race.speedups))}, the largest tried"
+    if race.loses_at is None:
+        return f"wins from {_at(key, race.wins_from)}, the smallest tried"
+    return f"starts to win between {_at(key, race.loses_at)} and {show_precise(race.wins_from, 9)}"
+
+
+def _at(key: str, size: float) -> str:
+    return f"{printable(key)} {show_precise(size, 9)}"
+
+
+def _sentence(comparison: Comparison, lead: Lead, verb: str, shown: list[str], gain: str) -> str:
+    best, other = (label(comparison, group) for group in (lead.best, lead.next_best))
+    result = "the difference is within the noise" if lead.confidence == WITHIN_NOISE else gain
+    return f"{best} {verb} {shown[0]}, against {shown[1]} for {other}: {result}."

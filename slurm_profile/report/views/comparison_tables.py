@@ -1,0 +1,130 @@
+"""A comparison as tables, with a row for each group. Pages and the terminal share them."""
+
+import math
+from collections.abc import Callable
+
+from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.groups import Group
+from slurm_profile.report.views.comparison import show_factor
+from slurm_profile.report.views.job import Table, show_sharing
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_bytes,
+    show_duration,
+    show_energy,
+    show_number,
+    show_percent,
+    show_period,
+    show_precise,
+)
+from slurm_profile.text.words import printable, singular
+
+_Columns = dict[str, Callable[[Group], str]]
+_NONE = "–"
+_MOST_RATES = 4
+# A longer one would widen its column. The table's title has it whole.
+_LONGEST_UNIT = 16
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    """The one by which the groups are ranked comes first."""
+    parts = {"Per run": _per_run(comparison)}
+    if comparison.by_rate:
+        parts = {f"Per {printable(singular(comparison.unit))}": _per_unit(comparison)} | parts
+    if any(group.on_gpu or group.text("gpu_model") for group in comparison.groups):
+        parts["GPUs"] = _GPUS
+    measured = any(run.recordings for g in comparison.groups for run in g.runs + g.left_out)
+    found = []
+    for title, columns in parts.items():
+        cells = {h: [printable(cell(g)) for g in comparison.groups] for h, cell in columns.items()}
+        # Of imported runs so little is known that whole columns would say only that.
+        empty = {_NONE} if measured else {_NONE, UNKNOWN}
+        cells = {heading: column for heading, column in cells.items() if set(column) - empty}
+        keys = [printable(group.key) for group in comparison.groups]
+        rows = [list(row) for row in zip(keys, *cells.values(), strict=True)]
+        if cells:
+            found.append(Table(title, [printable(", ".join(comparison.keys)), *cells], rows))
+    return found
+
+
+def _per_unit(comparison: Comparison) -> _Columns:
+    unit = printable(comparison.unit or "units")
+    unit = unit if len(unit) <= _LONGEST_UNIT else "units"
+    return {
+        "Runs": _runs,
+        f"Rate ({unit}/s)": lambda g: show_precise(g.median("rate")),
+        "Each process": _each_process,
+        "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], show_precise),
+        **_speedups(comparison),
+        "Time per unit": lambda g: show_period(g.pace_s),
+        f"Cost per unit ({comparison.cost_unit})": lambda g: show_precise(g.cost_per_unit, 5),
+        "Energy per unit": lambda g: show_energy(g.energy_per_unit_j),
+    }
+
+
+def _per_run(comparison: Comparison) -> _Columns:
+    ranked = not comparison.by_rate
+    return {
+        **({"Runs": _runs} if ranked else {}),
+        "CPUs": lambda g: show_number(g.median("cpus")),
+        "Median time": lambda g: show_duration(g.elapsed_s),
+        **({"Spread": lambda g: _spread(g.times_s, show_duration)} if ranked else {}),
+        "Queue wait": _queue_wait,
+        **(_speedups(comparison) if ranked else {}),
+        "CPU efficiency": lambda g: show_percent(g.median("cpu_efficiency")),
+        "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
+        f"Cost ({comparison.cost_unit})": lambda g: show_number(g.cost),
+    }
+
+
+def _speedups(comparison: Comparison) -> _Columns:
+    def column(pace: str) -> Callable[[Group], str]:
+        return lambda group: (
+            "baseline"
+            if group is comparison.baselines.get(group.size)
+            else show_factor(comparison.speedup(group, pace))
+        )
+
+    paces = [(g.compute_pace_s, g.end_to_end_pace_s) for g in comparison.groups if g.compute_pace_s]
+    if all(math.isclose(alone, overall or 0) for alone, overall in paces):
+        return {"Speed-up": column("pace_s")}
+    return {
+        "Speed-up, compute alone": column("compute_pace_s"),
+        "Speed-up, end to end": column("end_to_end_pace_s"),
+    }
+
+
+def _runs(group: Group) -> str:
+    return f"{len(group.runs)}" + (f" (+{len(group.left_out)} left out)" if group.left_out else "")
+
+
+def _spread(values: list[float], show: Callable[[float], str]) -> str:
+    if len(values) > 1:
+        return f"{show(min(values))} – {show(max(values))}"
+    return "one run" if values else UNKNOWN
+
+
+def _queue_wait(group: Group) -> str:
+    local = not any(run.on_slurm or run.imported for run in group.runs + group.left_out)
+    return "no queue" if local else show_duration(group.median("queue_wait_s"))
+
+
+def _each_process(group: Group) -> str:
+    rates = group.process_rates
+    if len(rates) > _MOST_RATES:
+        return f"{len(rates)} of {_spread(list(rates), show_precise)}"
+    return " + ".join(map(show_precise, rates)) or _NONE
+
+
+def _if_it_has_gpus(cell: Callable[[Group], str]) -> Callable[[Group], str]:
+    return lambda group: _NONE if group.median("gpus") == 0 else cell(group)
+
+
+_GPUS: _Columns = {
+    "GPUs": lambda g: show_number(g.median("gpus")),
+    "GPU model": _if_it_has_gpus(lambda g: g.text("gpu_model") or UNKNOWN),
+    "Sharing": _if_it_has_gpus(lambda g: show_sharing(g.text("gpu_sharing"))),
+    "GPU busy": _if_it_has_gpus(lambda g: show_percent(g.median("gpu_utilization"))),
+    "GPU memory": _if_it_has_gpus(lambda g: show_bytes(g.median("gpu_mem_peak_bytes"))),
+    "Energy": lambda g: show_energy(g.median("energy_j")),
+}

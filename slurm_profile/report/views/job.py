@@ -1,0 +1,177 @@
+"""A job in plain words. The wrapper's closing verdict uses this, so it imports no library."""
+
+from typing import NamedTuple
+
+from slurm_profile.analysis.findings import Finding
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
+from slurm_profile.query.merge.combine import sum_of_all
+from slurm_profile.settings.thresholds import Thresholds
+from slurm_profile.slurm import states
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_bytes,
+    show_duration,
+    show_number,
+    show_percent,
+    show_rate,
+)
+from slurm_profile.text.words import counted, printable
+
+_ENDINGS = {
+    states.COMPLETED: "completed in",
+    states.FAILED: "failed after",
+    states.CANCELLED: "was cancelled after",
+    states.TIMEOUT: "timed out after",
+    states.OUT_OF_MEMORY: "ran out of memory after",
+    states.RUNNING: "has been running for",
+    states.REQUEUED: "was requeued after",
+    states.CUT_SHORT: "was cut short after",
+    states.ENDED: "ended after",
+}
+_SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
+
+
+class Gauge(NamedTuple):
+    """One resource: what was used, of what, and the share where both are known."""
+
+    label: str
+    used: str
+    of: str | None
+    share: float | None
+
+
+class Table(NamedTuple):
+    """Cells that are ready to show, in a page, a mail or the terminal."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    remark: str = ""
+
+
+def ending(job: Job) -> str:
+    """`completed in 2 min`, to follow a job's name."""
+    words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
+    code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
+    if job.elapsed_s is None:
+        return "is running" if job.running else words.rpartition(" ")[0]
+    return f"{words} {show_duration(job.elapsed_s)}{code}"
+
+
+def headline(job: Job, findings: list[Finding], thresholds: Thresholds) -> str:
+    if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
+        return findings[0].headline
+    if job.state != states.COMPLETED:
+        return f"The job {ending(job)}."
+    if job.source == TABLE:
+        rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
+        return f"This imported run {ending(job)}{rate}."
+    if job.unmeasured:
+        return "Part of this job was not measured."
+    if job.accounted and job.cpu_efficiency is None:
+        return "The job completed. What it used is unknown."
+    if job.accounted:
+        return f"The job completed, and kept {show_percent(job.cpu_efficiency)} of its CPUs busy."
+    if job.gpus and job.gpu_utilization is None:
+        return "The job completed. How busy it kept its GPUs is unknown."
+    if job.gpus:
+        return _gpu_busy(job)
+    if not job.on_slurm:
+        if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
+            return f"The job {ending(job)}."
+        cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
+        return f"The job kept {cores} busy and needed {show_bytes(job.mem_peak_bytes)} of memory."
+    if job.recorded_s < thresholds.shortest_s:
+        return "The job completed, too quickly to judge its request."
+    return "The job completed, and no waste was found in its request."
+
+
+def gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
+    """What the headline, which is `said`, leaves unsaid of whether the GPU was worth it."""
+    if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
+        return None
+    sentences = [busy] if (busy := _gpu_busy(job)) != said else []
+    alone = [gpu for gpu in job.gpu_uses if gpu.alone]
+    if (filled := sum_of_all(gpu.use.sm_activity for gpu in alone)) is not None:
+        sentences.append(f"On average it filled {show_percent(filled / len(alone))} of a GPU.")
+    watts = sum_of_all(gpu.use.power_w for gpu in alone if gpu.energy_j)
+    if watts and (limit := sum_of_all(gpu.gpu.power_limit_w for gpu in alone if gpu.energy_j)):
+        sentences.append(f"It drew {show_number(watts)} W, of {show_number(limit)} W.")
+    compare = "To see if a GPU pays, run it on CPUs too and use `profjob compare`."
+    return " ".join([*sentences, compare])
+
+
+def _gpu_busy(job: Job) -> str:
+    gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
+    return f"The job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time."
+
+
+def gauges(job: Job) -> list[Gauge]:
+    cpus, efficiency = job.cpus, job.cpu_efficiency
+    busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
+    peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
+    held_s = None if job.elapsed_s is None else job.allocated_s
+    return [
+        *(_gpu_gauges(job) if job.gpus else []),
+        Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
+        Gauge(
+            "Memory",
+            show_peak(job),
+            show_bytes(memory) if memory else None,
+            peak / memory if peak is not None and memory else None,
+        ),
+        Gauge(
+            "Time",
+            show_duration(held_s),
+            show_duration(limit_s) if limit_s else None,
+            held_s / limit_s if limit_s and held_s is not None else None,
+        ),
+    ]
+
+
+def show_peak(job: Job) -> str:
+    estimated = job.accounted and job.accounted.mem_is_estimate
+    return f"{'about ' if estimated else ''}{show_bytes(job.mem_peak_bytes)}"
+
+
+def place(job: Job) -> list[str]:
+    """Where it ran, as far as that is known."""
+    nodes = job.nodes and counted(job.nodes, "node")
+    return [part for part in (job.partition and f"partition {job.partition}", nodes) if part]
+
+
+def _gpu_gauges(job: Job) -> list[Gauge]:
+    busy, peak = job.gpu_utilization, job.gpu_mem_peak_bytes
+    size = sum_of_all(gpu.gpu.mem_bytes for gpu in job.gpu_uses)
+    size = size if len(job.gpu_uses) == job.gpus else None
+    used = show_number(busy and round(busy * (job.gpus or 0), 2))
+    return [
+        Gauge("GPU", used, counted(job.gpus or 0, "GPU"), busy),
+        Gauge(
+            "GPU memory",
+            show_bytes(peak),
+            show_bytes(size) if size else None,
+            peak / size if peak is not None and size else None,
+        ),
+    ]
+
+
+def show_sharing(sharing: str | None) -> str:
+    return _SHARINGS.get(sharing or "", sharing or UNKNOWN)
+
+
+def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
+    """What the wrapper prints. `step` is named if the job may have others."""
+    what = f"step {step} of job {job.job}" if step else f"job {job.job}"
+    line = f"{what} ({job.name}) {ending(job)}"
+    if not job.unmeasured:
+        *_, cpu, memory, _ = gauges(job)
+        line += f": CPU {show_percent(cpu.share)}" + (f" of {cpu.of}" if cpu.of else "")
+        line += f", memory {memory.used}" + (f" of {memory.of}" if memory.of else "")
+        line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
+    line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
+    lines = [line, *filter(None, [job.unmeasured])]
+    lines += [f"{finding.headline} {finding.remedy}" for finding in findings[:2]]
+    lines.append(f"for the full page, run: profjob report {job.job}")
+    return "\n".join(f"profjob: {printable(line)}" for line in lines)

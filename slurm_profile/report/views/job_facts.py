@@ -1,0 +1,235 @@
+"""The job page's lists of labelled facts: counters, the machine, and the method."""
+
+import time
+from collections import Counter
+
+from slurm_profile.analysis.cost import (
+    CORE_HOURS,
+    GPU_HOURS,
+    cost_of,
+    cost_per_unit,
+    energy_per_unit_j,
+    prices_for,
+)
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
+from slurm_profile.settings.loading import Settings
+from slurm_profile.text.units import (
+    UNKNOWN,
+    parse_count,
+    show_bytes,
+    show_duration,
+    show_energy,
+    show_number,
+    show_percent,
+    show_period,
+    show_precise,
+    show_rate,
+)
+from slurm_profile.text.words import counted, listed, singular
+
+Facts = list[tuple[str, str]]
+
+_MACHINE = {
+    "cpu_model": "Processor",
+    "cores": "Cores",
+    "cpus": "Hardware threads",
+    "mem_bytes": "Memory",
+    "os": "System",
+    "kernel": "Kernel",
+    "container": "Container",
+    "modules": "Modules",
+}
+_RATES = {
+    FROM_OPTION: "The work that --work stated, divided by the recorded time.",
+    FROM_OUTPUT: "The last figure that each task printed, added up over tasks that ran together.",
+    FROM_KERNEL: "The kernel's own, in compute alone. End to end adds its copies, not its set-up.",
+}
+_PHASES = "Times are exact. The use of a phase under 0.2 s, or between two samples, is unknown."
+
+
+def show_time(unix_time: float | None) -> str:
+    return (
+        UNKNOWN
+        if unix_time is None
+        else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
+    )
+
+
+def job_facts(job: Job, settings: Settings) -> Facts:
+    facts = [("Command", job.command)] if job.command else []
+    facts += [*job.parameters.items(), ("User", job.user or UNKNOWN)]
+    if job.on_slurm:
+        facts += [
+            ("Cluster", job.cluster or UNKNOWN),
+            *([("Account", job.request.account)] if job.request.account else []),
+            ("Partition", job.partition or UNKNOWN),
+            ("Nodes", job.request.node_list or show_number(job.nodes)),
+            ("Submitted", show_time(job.request.submit_time)),
+            ("Queue wait", show_duration(job.queue_wait_s)),
+        ]
+    code = "" if job.exit_code is None else f", exit code {job.exit_code}"
+    return [
+        *facts,
+        ("Started", show_time(job.started)),
+        ("State", job.state + code),
+        ("Cost", show_cost(job, settings)),
+    ]
+
+
+def imported_facts(job: Job, settings: Settings) -> Facts:
+    counts = {"Nodes": job.nodes, "CPUs": job.cpus, "GPUs": job.gpus}
+    return [
+        *job.parameters.items(),
+        ("Partition", job.partition or UNKNOWN),
+        *((name, show_number(count)) for name, count in counts.items()),
+        ("Time", show_duration(job.elapsed_s)),
+        ("Cost", show_cost(job, settings)),
+        *work_facts(job, settings),
+    ]
+
+
+def accounted_facts(job: Job) -> Facts:
+    return [
+        ("CPUs", show_number(job.cpus)),
+        ("GPUs", show_number(job.gpus)),
+        ("Most tasks", show_number(job.request.tasks)),
+        ("CPU time", show_duration(job.cpu_s)),
+        ("Read", show_bytes(job.read_bytes)),
+        ("Written", show_bytes(job.written_bytes)),
+    ]
+
+
+def show_cost(job: Job, settings: Settings) -> str:
+    cost = cost_of(job, settings)
+    unpriced = job.gpus and cost.unit == CORE_HOURS and job.elapsed_s is not None
+    return f"{cost_of(job, settings, GPU_HOURS)} and {cost}" if unpriced else str(cost)
+
+
+def work_facts(job: Job, settings: Settings) -> Facts:
+    work = job.throughput
+    if work is None:
+        return []
+    per = singular(work.unit)
+    unit = GPU_HOURS if job.gpus and not prices_for(job, settings) else None
+    cost = cost_per_unit(job, settings, unit)
+    facts = [("Rate", show_rate(work.rate, work.unit))]
+    if work.parts:
+        facts.append(("Each process", listed([show_precise(rate) for rate in work.parts], 16)))
+    for name, rate in (("Compute alone", work.compute_rate), ("End to end", work.end_to_end_rate)):
+        if rate and rate != work.rate:
+            facts.append((name, show_rate(rate, work.unit)))
+    if work.amount:
+        facts.append(("Work", f"{show_precise(work.amount)} {work.unit or 'units'}"))
+    return [
+        *facts,
+        (f"Time per {per}", show_period(1 / work.rate if work.rate else None)),
+        (
+            f"Cost per {per}",
+            f"{show_precise(cost.amount, 5)} {cost.unit}" if cost.amount is not None else UNKNOWN,
+        ),
+        (f"Energy per {per}", show_energy(energy_per_unit_j(job))),
+    ]
+
+
+def counter_facts(job: Job) -> Facts:
+    use = job.whole
+    return [
+        ("CPU time, user", show_duration(use.cpu_user_s)),
+        ("CPU time, system", show_duration(use.cpu_system_s)),
+        ("Waiting for a CPU", show_duration(use.cpu_wait_s)),
+        ("Waiting for storage", show_duration(use.blocked_s)),
+        ("Read", show_bytes(use.read_bytes)),
+        ("Written", show_bytes(use.written_bytes)),
+        ("Swap, at most", show_bytes(use.swap_bytes)),
+        ("Major page faults", show_number(use.major_faults)),
+        ("Context switches", show_number(use.context_switches)),
+        ("Processes, at most", show_number(use.processes)),
+        ("Threads, at most", show_number(use.threads)),
+    ]
+
+
+def node_wide_facts(job: Job) -> Facts:
+    use = job.usage
+    recorded_s = sum(node.elapsed_s for node in job.node_uses)
+    loads = [node.usage.node_load for node in job.node_uses if node.usage.node_load is not None]
+
+    def stalled(seconds: float | None) -> str:
+        known = seconds is not None and recorded_s
+        return (
+            f"{show_percent(min((seconds or 0) / recorded_s, 1))} of the time" if known else UNKNOWN
+        )
+
+    def both(received: int | None, sent: int | None) -> str:
+        return UNKNOWN if received is None else f"{show_bytes(received)} in, {show_bytes(sent)} out"
+
+    return [
+        ("Highest load", show_number(max(loads, default=None))),
+        ("I/O wait", show_duration(use.node_iowait_s)),
+        ("CPU pressure", stalled(use.node_cpu_pressure_s)),
+        ("Memory pressure", stalled(use.node_memory_pressure_s)),
+        ("I/O pressure", stalled(use.node_io_pressure_s)),
+        ("Network", both(use.node_net_received_bytes, use.node_net_sent_bytes)),
+        ("InfiniBand", both(use.node_ib_received_bytes, use.node_ib_sent_bytes)),
+        ("Energy (RAPL)", show_energy(use.node_energy_j)),
+    ]
+
+
+def core_shares(job: Job) -> dict[int, float]:
+    """How busy each core of a one-node job was, in its longest recording."""
+    longest = max(job.recordings, key=lambda r: r.status.elapsed_s)
+    if len(job.node_uses) > 1 or longest.status.elapsed_s < 1:
+        return {}
+    return {use.core: min(use.busy_s / longest.status.elapsed_s, 1) for use in longest.cores}
+
+
+def machine_facts(job: Job) -> Facts:
+    facts = []
+    for key, label in _MACHINE.items():
+        values = [value for node in job.node_uses if (value := node.machine.get(key))]
+        counts = Counter(show_bytes(parse_count(v)) if key == "mem_bytes" else v for v in values)
+        if len(counts) > 1:
+            kinds = [f"{value} ({counted(n, 'node')})" for value, n in counts.most_common(5)]
+            facts.append((label, "; ".join(kinds)))
+        elif counts or key not in ("container", "modules"):
+            facts.append((label, next(iter(counts), UNKNOWN)))
+    return facts + list(job.recordings[0].named("environment").items())
+
+
+def method_facts(job: Job) -> Facts:
+    def sources(figure: str) -> list[str]:
+        return sorted({r.named("source").get(figure, UNKNOWN) for r in job.recordings})
+
+    def explain(figure: str, by_tree: str, by_cgroup: str) -> str:
+        return " ".join(
+            f"From the {s}: {by_cgroup if s.startswith('cgroup') else by_tree}"
+            for s in sources(figure)
+        )
+
+    cpu = explain(
+        "cpu",
+        "the kernel's own totals for each step's tasks and all that they started."
+        if job.by_agent
+        else "the kernel's own totals, with short-lived and orphaned processes.",
+        f"the kernel's own total for the {'job' if job.by_agent else 'step'}.",
+    )
+    memory = explain(
+        "memory",
+        "the highest sample, or the kernel's high-water mark of one process if that is higher.",
+        "the highest sample, or the kernel's high-water mark where that is not page cache.",
+    )
+    io = "Bytes passed to read and write calls, so network file systems and pipes count too."
+    if any(r.header.tasks > 1 for r in job.recordings) and not job.by_agent:
+        io += " Each node's first task counts to its end, the others to their last sample."
+    if len(job.recordings) > 1:
+        memory += " The peaks of nodes, and of steps that overlap, are added up."
+    return [
+        ("CPU time", f"{cpu} profjob's own time is left out."),
+        ("CPU efficiency", "CPU time, divided by the recorded time and the job's CPUs."),
+        ("Memory", f"{memory} Shared pages count once, and page cache not at all."),
+        ("File I/O", io),
+        *([("Rate", _RATES[job.throughput.source])] if job.throughput else []),
+        *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),
+        ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
+        ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
+    ]

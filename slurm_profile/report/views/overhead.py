@@ -1,0 +1,31 @@
+"""What recording cost, in the sentence that closes every page."""
+
+from collections.abc import Sequence
+
+from slurm_profile.model.job import Job
+from slurm_profile.text.units import show_bytes, show_duration, show_number
+from slurm_profile.text.words import counted
+
+
+def overhead_of(jobs: Sequence[Job]) -> str:
+    recordings = [recording for job in jobs for recording in job.recordings]
+    recorded = [job for job in jobs if job.recordings]
+    known = [job.recorder_cpu_s for job in recorded if job.recorder_cpu_s is not None]
+    held_s = sum(job.recorded_s * (job.cpus or 1) for job in recorded)
+    text = overhead(len(recorded), sum(known) if len(known) == len(recorded) else None, held_s)
+    if mem_bytes := max((r.status.recorder_mem_bytes or 0 for r in recordings), default=0):
+        return f"{text} A recorder took at most {show_bytes(mem_bytes)} of memory."
+    by_agent = any(recording.by_agent for recording in recordings)
+    return text + " That is a share of the site's agent, which runs outside the job." * by_agent
+
+
+def overhead(jobs: int, cpu_s: float | None, held_s: float) -> str:
+    """For that many recorded jobs, which held `held_s` of CPU time."""
+    if not jobs:
+        return "No recording went into this page, so there is no cost of recording."
+    subject = "Recording" if jobs == 1 else f"Recording {counted(jobs, 'job')}"
+    if cpu_s is None:
+        return f"{subject} cost an unknown amount of CPU time."
+    whose = "the job" if jobs == 1 else "they"
+    share = f", or {show_number(100 * cpu_s / held_s)}% of what {whose} held" if held_s else ""
+    return f"{subject} cost {show_duration(cpu_s)} of CPU time{share}."

@@ -1,0 +1,228 @@
+"""Settings: the site's file, then the user's, then the one in PROFJOB_CONFIG."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.settings.thresholds import Thresholds
+from slurm_profile.text.words import listed
+
+SITE_FILE = "/etc/profjob.toml"
+SITE_CALIBRATION = "/etc/profjob-calibration.json"
+# Far above any real settings file; stops a wrong path from being read whole.
+MAX_FILE_BYTES = 1 << 20
+# What a word processor, or a copy from a web page, makes of spaces and quotation marks.
+_TYPESET = str.maketrans("\u00a0\u201c\u201d\u201e\u2018\u2019", ' """\'\'', "\u200b")
+
+
+class Prices(NamedTuple):
+    """What an hour on a partition costs. Every price that is given is charged."""
+
+    node_hour: float | None = None
+    cpu_hour: float | None = None
+    gpu_hour: float | None = None
+    gb_hour: float | None = None
+
+
+class Mail(NamedTuple):
+    """Without a `host`, mail goes through `sendmail`."""
+
+    host: str | None = None
+    port: int = 25
+    sender: str | None = None
+    domain: str | None = None
+    starttls: bool | None = None
+    ca_file: str | None = None
+    user: str | None = None
+    password: str | None = None
+    password_file: str | None = None
+    sendmail: str | None = None
+    timeout_s: float = 20
+    retry_hours: float = 24
+
+
+ALL_JOBS, OPT_IN = "all", "opt-in"
+
+
+class Site(NamedTuple):
+    """Recording for the whole cluster. Without a `store` there is none."""
+
+    store: str | None = None
+    spool: str = "/var/spool/profjob"
+    admin_group: str | None = None
+    record: str = ALL_JOBS
+    partitions: Sequence[str] = ()
+    keep_days: float | None = None
+    previous_prolog: Sequence[str] = ()
+    previous_epilog: Sequence[str] = ()
+    previous_mail: Sequence[str] = ()
+
+    def records(self, partition: str | None, opted_in: bool) -> bool:
+        listed = not self.partitions or partition in self.partitions
+        return opted_in or (self.record == ALL_JOBS and listed)
+
+
+class Findings(NamedTuple):
+    """In `docs`, a web address, `{id}` stands for a finding's id."""
+
+    docs: str | None = None
+    off: Sequence[str] = ()
+
+
+class Settings(NamedTuple):
+    store: str
+    spool: str | None
+    currency: str
+    prices: dict[str, Prices]
+    warnings: tuple[str, ...] = ()
+    mail: Mail = Mail()
+    site: Site = Site()
+    findings: Findings = Findings()
+    thresholds: Thresholds = Thresholds()
+    calibration: str = SITE_CALIBRATION
+
+
+_LINK, _SHARE = "link", "share"
+# A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
+_KEYS: dict[str, Any] = {
+    "store": str,
+    "spool": str,
+    "currency": str,
+    "calibration": str,
+    "findings": {"docs": _LINK, "off": list},
+    "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
+    "partitions": {"*": dict.fromkeys(Prices._fields, float)},
+    "mail": dict.fromkeys(Mail._fields, str)
+    | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
+    "site": dict.fromkeys(Site._fields, list)
+    | dict.fromkeys(("store", "spool", "admin_group"), str)
+    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float},
+}
+_WANTED = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number, 0 or more",
+    bool: "true or false",
+    _LINK: 'a web address, such as "https://hpc.example.org/advice#{id}"',
+    _SHARE: "a share from 0 to 1",
+    list: 'a list, such as ["a", "b"]',
+}
+
+
+def load_settings(tolerant: bool = False) -> Settings:
+    """Read the settings. A broken file is an error, or if `tolerant` is skipped with a warning."""
+    usual = filter(os.path.exists, (SITE_FILE, os.path.expanduser("~/.config/profjob.toml")))
+    paths = [*usual, *filter(None, [os.environ.get("PROFJOB_CONFIG")])]
+    return _load(paths, tolerant, os.environ.get("PROFJOB_HOME"))
+
+
+def load_site_settings(path: str) -> Settings:
+    """That one file, for what runs as root or as Slurm."""
+    return _load([path], False, None)
+
+
+def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
+    values: dict[str, Any] = {}
+    warnings: list[str] = []
+    for path in paths:
+        try:
+            table = _parse(path)
+            if unknown := _prune(table, _KEYS, ""):
+                warnings.append(f"settings file {path}: ignoring unknown {listed(unknown)}")
+        except (OSError, ValueError, RecursionError) as error:
+            message = f"settings file {path}: {cause(error)}"
+            if not tolerant:
+                raise ProfjobError(message) from error
+            warnings.append(f"{message}; going on without it")
+        else:
+            _overlay(values, table)
+    store = home or values.get("store") or "~/.local/share/profjob"
+    return Settings(
+        store=_full_path(store),
+        spool=_full_path(values["spool"]) if values.get("spool") else None,
+        currency=values.get("currency", "USD"),
+        prices={name: Prices(**p) for name, p in values.get("partitions", {}).items() if p},
+        warnings=tuple(warnings),
+        mail=Mail(**values.get("mail", {})),
+        site=Site(**values.get("site", {})),
+        findings=Findings(**values.get("findings", {})),
+        thresholds=Thresholds(**values.get("thresholds", {})),
+        calibration=_full_path(values.get("calibration") or SITE_CALIBRATION),
+    )
+
+
+def _full_path(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
+
+
+def _parse(path: str) -> dict[str, Any]:
+    import tomllib  # Only jobs that have a settings file pay for it.
+
+    return tomllib.loads(settings_text(path))
+
+
+def settings_text(path: str) -> str:
+    """The file's text, however it was saved."""
+    with open(path, "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError("larger than 1 MiB, so it is not a settings file")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    plain = text.translate(_TYPESET)
+    return plain if plain != text and not _is_toml(text) else text
+
+
+def _is_toml(text: str) -> bool:
+    import tomllib
+
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
+
+
+def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str]:
+    """Check the types in `table`, and take out and name the keys that mean nothing."""
+    unknown = []
+    for key, value in list(table.items()):
+        name, kind = prefix + key, keys.get(key, keys.get("*"))
+        if kind is None:
+            unknown.append(f"`{name}`")
+            del table[key]
+        elif isinstance(kind, dict):
+            if not isinstance(value, dict):
+                raise ValueError(f"`{name}` must be a table, written [{name}]")
+            unknown += _prune(value, kind, name + ".")
+        elif not _fits(value, kind):
+            wanted = _WANTED.get(kind) or " or ".join(f'"{word}"' for word in kind)
+            raise ValueError(f"`{name}` must be {wanted}, not {value!r}")
+    return unknown
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if isinstance(kind, tuple):
+        return value in kind
+    if kind is _LINK:
+        return _fits(value, str) and value.startswith(("https://", "http://"))
+    if kind is _SHARE:
+        return _fits(value, float) and value <= 1
+    if kind is list:
+        return type(value) is list and all(_fits(item, str) for item in value)
+    if kind is float:
+        return type(value) in (int, float) and 0 <= value < math.inf
+    return type(value) is kind and "\0" not in str(value)
+
+
+def _overlay(base: dict[str, Any], top: dict[str, Any]) -> None:
+    for key, value in top.items():
+        if isinstance(value, dict):
+            _overlay(base.setdefault(key, {}), value)
+        else:
+            base[key] = value

@@ -1,0 +1,143 @@
+"""The mail for each kind of notice."""
+
+import os
+import time
+from dataclasses import replace
+
+from slurm_profile.model.job import Job
+from slurm_profile.report.render.job_mail import job_letter, job_title
+from slurm_profile.report.render.mail import Letter
+from slurm_profile.report.views.array import array_letter
+from slurm_profile.settings.loading import Settings
+from slurm_profile.site import notice_jobs
+from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
+from slurm_profile.slurm import states
+from slurm_profile.text.units import parse_count, parse_slurm_time, show_duration
+
+# Slurm tells of a job's end before it runs the epilog, so the last recordings are yet to come.
+WAIT_S = 30
+# With no sign of a recording after this long, there will be none. Accounting lags about as long.
+BRIEF_WAIT_S = 6
+# A notice that has queued this long, as behind an sacct that hangs, does without sacct.
+BACKLOG_S = 300
+
+
+def letter_for(notice: Notice, settings: Settings) -> Letter | None:
+    """None if it is worth waiting for more."""
+    if not notice.label or not (notice.is_end or notice.event.startswith("Reached")):
+        return bare_letter(notice)
+    root, age_s = settings.site.store or "", time.time() - notice.time
+    if _cancelled_waiting(notice) and not notice.whole_array:
+        return bare_letter(notice)
+    if notice.whole_array:
+        return _of_array(notice, settings, root, age_s) if notice.is_end else bare_letter(notice)
+    job = notice_jobs.recorded_job(notice, root)
+    if not notice.is_end:
+        return _near_limit(notice, job, settings)
+    if age_s < (WAIT_S if job else BRIEF_WAIT_S) and not (job and notice_jobs.is_complete(job)):
+        return None
+    if (job is None or job.cpu_s is None) and age_s < BACKLOG_S:
+        known = notice_jobs.accounted_attempt(notice)
+        if known and age_s < (WAIT_S if known.running else BRIEF_WAIT_S * (known.cpu_s is None)):
+            return None
+        job = known if known and (job is None or known.cpu_s is not None) else job
+    if job is None:
+        return bare_letter(notice)
+    job = notice_jobs.with_other_runs(job, notice, root)
+    # The task's own id and state, whatever the recording has made of them.
+    job = job._replace(
+        job=job.job if "+" in job.job else notice.label, name=notice.name or job.name
+    )
+    if job.running and notice.state in states.FINAL:
+        job = job._replace(state=notice.state, exit_code=notice.exit_code)
+    letter = job_letter(job, settings)
+    extra = ["It is back in the queue, and will run again."] * (notice.event == REQUEUED)
+    if "SLURM_HET_JOB_ID" in notice.variables:
+        extra.append(
+            f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
+        )
+    if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
+        letter = replace(letter, subject=f"{job_title(job.job, job.name)} reached its time limit")
+    return replace(letter, paragraphs=[*extra, *letter.paragraphs])
+
+
+def bare_letter(notice: Notice, no_task_ran: bool = False) -> Letter:
+    """What Slurm has said, and no more. It needs neither the store nor Slurm."""
+    if not notice.label:
+        return Letter(notice.subject, "From Slurm", notice.subject)
+    told, kind = notice.variables, "Array" if notice.whole_array else "Job"
+    where = [f"partition {told['SLURM_JOB_PARTITION']}"] if "SLURM_JOB_PARTITION" in told else []
+    where += [told["SLURM_JOB_NODELIST"]] if "SLURM_JOB_NODELIST" in told and kind == "Job" else []
+    ran_s = parse_slurm_time(told.get("SLURM_JOB_RUN_TIME", ""))
+    outcome, paragraphs = notice.event.lower(), []
+    headline = f"The {kind.lower()} {_EVENTS.get(notice.event, outcome)}."
+    if notice.event == BEGAN:
+        waited_s = parse_slurm_time(told.get("SLURM_JOB_QUEUED_TIME", ""))
+        paragraphs += [f"It waited {show_duration(waited_s)} in the queue."] * (
+            waited_s is not None
+        )
+        paragraphs += [f"To follow it: `profjob watch {notice.label}`"] * (kind == "Job")
+    elif notice.is_end and _cancelled_waiting(notice) and (no_task_ran or kind == "Job"):
+        when = "before any task started" if no_task_ran else "while it waited in the queue"
+        outcome, headline = (
+            f"{states.CANCELLED} {when}",
+            f"The {kind.lower()} was cancelled {when}.",
+        )
+    elif notice.is_end:
+        # Of an array, Slurm's variables tell only of one task.
+        outcome = outcome if notice.whole_array else notice.state or outcome
+        outcome += f" after {show_duration(ran_s)}" if ran_s is not None and kind == "Job" else ""
+        outcome += f", exit code {notice.exit_code}" if notice.exit_code and kind == "Job" else ""
+        paragraphs.append("What it used is unknown: there is no recording and no accounting data.")
+    return Letter(
+        subject=f"{job_title(notice.label, notice.name, kind)} {outcome}",
+        about=" · ".join([f"{kind} {notice.label}", notice.name, *where]),
+        headline=headline,
+        paragraphs=paragraphs,
+        closing=f"Slurm says: {notice.subject}",
+    )
+
+
+_EVENTS = {
+    BEGAN: "has begun",
+    REQUEUED: "was requeued",
+    "Invalid dependency": "has a dependency that can never be met",
+    "StageOut/Teardown": "has staged its files out",
+}
+
+
+def _cancelled_waiting(notice: Notice) -> bool:
+    told = notice.variables
+    no_time = not parse_slurm_time(told.get("SLURM_JOB_RUN_TIME", "0:01"))
+    return notice.state == states.CANCELLED and no_time and "SLURM_JOB_NODELIST" not in told
+
+
+def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Letter:
+    bare = bare_letter(notice)
+    bare = replace(bare, paragraphs=["Slurm stops it at the limit. Only an admin can raise that."])
+    if job is None:
+        return bare
+    so_far = job_letter(job._replace(state=states.RUNNING), settings)
+    return replace(so_far, subject=bare.subject, headline=bare.headline, paragraphs=bare.paragraphs)
+
+
+def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Letter | None:
+    size = parse_count(notice.variables.get("SLURM_ARRAY_TASK_COUNT"))
+    tasks = {task.job: task for task in notice_jobs.recorded_tasks(notice, root)}
+    # How a task ended comes a moment after its last sample.
+    settled = all(notice_jobs.is_complete(t) and t.state != states.ENDED for t in tasks.values())
+    if age_s < (WAIT_S if not settled else BRIEF_WAIT_S if len(tasks) < (size or 1) else 0):
+        return None
+    accounted = notice_jobs.accounted(notice) if age_s < BACKLOG_S else None
+    for known in accounted or []:
+        task = tasks.get(known.job)
+        if task is None or task.accounted or (task.cpu_s is None and known.cpu_s is not None):
+            tasks[known.job] = known
+        elif task.state not in states.FINAL and known.attempt == task.attempt:
+            tasks[known.job] = task._replace(state=known.state, exit_code=known.exit_code)
+    if any(task.running for task in tasks.values()) and age_s < WAIT_S and notice.event != REQUEUED:
+        return None
+    if not tasks:
+        watched = settings.site.records(notice.variables.get("SLURM_JOB_PARTITION"), False)
+        return bare_letter(notice, accounted is not None or (watched and os.path.isdir(root)))
+    return array_letter(notice.label, notice.name, list(tasks.values()), size, settings)

@@ -1,0 +1,93 @@
+"""Find the job that a notice is about: in its user's recordings, or else in Slurm's accounting."""
+
+import time
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import Recording
+from slurm_profile.query.accounted import accounted_job
+from slurm_profile.query.listing import first_headers, job_folders, with_latest_runs
+from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.merge.combine import grouped
+from slurm_profile.query.merge.job import merge
+from slurm_profile.query.merge.state import ARRIVAL_S
+from slurm_profile.site.notices import Notice
+from slurm_profile.slurm import client, states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store import layout
+from slurm_profile.store.user_folders import Shelf, shelves_of
+from slurm_profile.text.units import DAY_S, parse_count
+
+
+def recorded_job(notice: Notice, root: str) -> Job | None:
+    """The attempt that the notice is about. Slurm is not asked: it may have forgotten the job."""
+    key = layout.job_key(notice.cluster, notice.job_id)
+    recordings = [r for r in _read(notice, root, [key]) if r.end_time > notice.time - DAY_S]
+    attempts = grouped(recordings, lambda r: r.header.attempt)
+    if (attempt := _attempt(notice, list(attempts))) not in attempts:
+        return None
+    told = None
+    if notice.is_end and notice.state in states.FINAL:
+        ending = notice.exit_code, attempt, notice.time, Request()
+        told = SlurmJob(notice.job_id, notice.label, notice.state, *ending)
+    return merge(attempts[attempt], told, min(time.time(), notice.time + ARRIVAL_S - 1))
+
+
+def recorded_tasks(notice: Notice, root: str) -> list[Job]:
+    """The last attempt of each task of an array. No task's own id is lower than the array's."""
+    keys = [
+        key
+        for number, key, shelf in job_folders(_shelves(notice, root))
+        if number >= int(notice.label)
+        and any(
+            h.job.startswith(f"{notice.label}_") and h.cluster == notice.cluster
+            for h in first_headers(shelf, key)
+        )
+    ]
+    jobs = jobs_from(_read(notice, root, list(dict.fromkeys(keys))), ask_slurm=False)
+    return list({job.job: job for job in reversed(jobs)}.values())
+
+
+def with_other_runs(job: Job, notice: Notice, root: str) -> Job:
+    return with_latest_runs(job, _shelves(notice, root))
+
+
+def accounted(notice: Notice) -> list[Job] | None:
+    """The attempts of a job, or those of all tasks of an array. None if nobody answers."""
+    user = notice.user
+    if (known := client.ask_usage(notice.label)) is None:
+        return None
+    return [
+        accounted_job(job, notice.time)
+        for job in known
+        if (user is None or job.user == user.name)
+        and (
+            job.job.startswith(f"{notice.label}_")
+            if notice.whole_array
+            else job.job_id == notice.job_id
+        )
+    ]
+
+
+def accounted_attempt(notice: Notice) -> Job | None:
+    jobs = {job.attempt: job for job in accounted(notice) or []}
+    return jobs.get(_attempt(notice, list(jobs)))
+
+
+def is_complete(job: Job) -> bool:
+    """Whether every node has handed in its last recording."""
+    closed = all(r.status.state != states.RUNNING for r in job.recordings)
+    return closed and len(job.node_uses) >= (job.nodes or 1)
+
+
+def _attempt(notice: Notice, known: list[int]) -> int:
+    count = parse_count(notice.variables.get("SLURM_JOB_RESTART_COUNT"))
+    return max(known, default=0) if count is None else count
+
+
+def _shelves(notice: Notice, root: str) -> list[Shelf]:
+    return shelves_of(root, notice.user.uid, notice.user.name) if notice.user and root else []
+
+
+def _read(notice: Notice, root: str, keys: list[str]) -> list[Recording]:
+    return read_folders(_shelves(notice, root), keys, lambda problem: None)

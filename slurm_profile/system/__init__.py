@@ -1,0 +1,1 @@
+"""Plain services of the operating system: files, other programs and other users."""

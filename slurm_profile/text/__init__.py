@@ -1,0 +1,1 @@
+"""Words, units, numbers and times, as people read and type them."""
