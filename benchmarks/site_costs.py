@@ -15,7 +15,7 @@ from measure import scratch, timed
 from node import Node
 
 from slurm_profile.query.finder import Finder
-from slurm_profile.report.render.job_mail import job_letter
+from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.report.render.mail import as_message
 from slurm_profile.slurm.accounting import COLUMNS
 from slurm_profile.text.units import slurm_time
@@ -92,9 +92,9 @@ def time_node(node):
     os.environ["SLURM_CONF"] = node.env["SLURM_CONF"]
     job = Finder(node.settings, print).one("16")
     print(f"{'a recording':<24}{os.path.getsize(job.recordings[0].path) >> 10:6} KiB")
-    as_message(job_letter(job, node.settings))  # The mailer loads its libraries once.
+    as_message(job_mail(job, node.settings))  # The mailer loads its libraries once.
     began = time.perf_counter()
-    size = len(as_message(job_letter(job, node.settings)).as_bytes())
+    size = len(as_message(job_mail(job, node.settings)).as_bytes())
     print(f"{'its mail':<24}{time.perf_counter() - began:6.2f} s{size >> 10:8} KiB")
 
 

@@ -44,18 +44,18 @@ def spread(values: list[float | None]) -> Spread | None:
 def review(tasks: list[Job], settings: Settings) -> ArrayReview:
     judged = [(task, findings_of(task, settings)) for task in tasks]
     # A task that failed, and not for want of anything, says nothing of what the work needs.
-    telling = [
+    representative = [
         (task, findings)
         for task, findings in judged
         if task.state == states.COMPLETED or any(f.severity == CRITICAL for f in findings)
     ]
-    request = _enough_for_all([next_request(*pair) for pair in telling or judged])
-    pairs = [(finding, task) for task, findings in telling for finding in findings]
+    request = _enough_for_all([next_request(*pair) for pair in representative or judged])
+    pairs = [(finding, task) for task, findings in representative for finding in findings]
     kinds = []
     for same in grouped(pairs, lambda pair: pair[0].id).values():
         # All tasks share one request, so a cut is advice only if the neediest task allows it.
         fitting = [pair for pair in same if _is_within(pair[0], request)]
-        if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(telling)):
+        if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(representative)):
             kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
     kinds.sort(key=lambda k: (k[0].severity != CRITICAL, -k[0].gpu_hours, -k[0].core_hours * k[2]))
     counts = Counter(task.state for task in tasks).most_common()

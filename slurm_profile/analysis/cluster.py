@@ -9,7 +9,7 @@ import pandas as pd
 
 from slurm_profile.analysis.cost import hourly_price
 from slurm_profile.analysis.slow_nodes import SlowNode, slow_nodes
-from slurm_profile.query.job_rows import Line
+from slurm_profile.query.job_rows import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import DAY_S, HOUR_S, UNKNOWN
 
@@ -94,7 +94,7 @@ class ClusterReview:
 
 
 def review_cluster(
-    lines: list[Line], settings: Settings, since: float | None = None, until: float | None = None
+    lines: list[JobRow], settings: Settings, since: float | None = None, until: float | None = None
 ) -> ClusterReview:
     """A job that crosses an end of the period counts for its time inside."""
     jobs = _within(_frame(lines, settings), since, until)
@@ -123,9 +123,9 @@ def review_cluster(
     )
 
 
-def _frame(lines: list[Line], settings: Settings) -> pd.DataFrame:
-    jobs = pd.DataFrame(lines, columns=list(Line._fields), dtype=object)
-    jobs = jobs.astype({name: float for name in Line._fields if name not in _TEXTS})
+def _frame(lines: list[JobRow], settings: Settings) -> pd.DataFrame:
+    jobs = pd.DataFrame(lines, columns=list(JobRow._fields), dtype=object)
+    jobs = jobs.astype({name: float for name in JobRow._fields if name not in _TEXTS})
     prices = (settings.prices.get(line.partition or "") for line in lines)
     hourly = [
         each and hourly_price(each, line.nodes, line.cpus, line.gpus, line.mem_bytes)
@@ -196,7 +196,7 @@ def _trend(jobs: pd.DataFrame) -> list[Point]:
     return points
 
 
-def _wasters(running: list[Line]) -> list[Waster]:
+def _wasters(running: list[JobRow]) -> list[Waster]:
     def idle(held: int | None, busy: float | None) -> float | None:
         return None if held is None or busy is None else held * max(1 - busy, 0)
 

@@ -28,7 +28,7 @@ _SETTING = ("name", "partition", "gpu_model", "sharing")
 
 
 @dataclass(frozen=True)
-class Rung:
+class ScalingPoint:
     """One size. Speed-up and efficiency are against the smallest, and `cost` is of a run."""
 
     size: int
@@ -50,13 +50,13 @@ class Scaling:
     kind: str
     setting: dict[str, str]
     resource: str
-    rungs: list[Rung]
+    points: list[ScalingPoint]
     least_efficiency: float
     unexplained: list[str]
 
     @property
-    def largest_efficient(self) -> Rung:
-        return [rung for rung in self.rungs if rung.efficiency >= self.least_efficiency][-1]
+    def largest_efficient(self) -> ScalingPoint:
+        return [point for point in self.points if point.efficiency >= self.least_efficiency][-1]
 
 
 def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool) -> list[Scaling]:
@@ -67,14 +67,14 @@ def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool)
         if (resource := _resource(alike)) is None:
             continue
         for kind, same, setting in _series(alike, resource, labels, by_rate):
-            rungs = _rungs(same, resource, kind, settings, cost_unit, by_rate)
+            points = _points(same, resource, kind, settings, cost_unit, by_rate)
             setting = {key: value_of(same[0], key) for key in apart} | setting
             setting = {k: v for k, v in setting.items() if v not in (NOT_SET, "no GPU")}
             odd = [key for key in varying(same, labels) if not _RESOURCE.search(key)]
             doubts = odd if kind == STRONG and not by_rate else []
-            if len(rungs) > 1:
+            if len(points) > 1:
                 least = settings.thresholds.efficient_share
-                found.append(Scaling(kind, setting, resource, rungs, least, doubts))
+                found.append(Scaling(kind, setting, resource, points, least, doubts))
     return found
 
 
@@ -127,10 +127,10 @@ def _goes_with_work(runs: list[Job], key: str) -> bool:
     return not any(varying(same, [key]) for same in by_work)
 
 
-def _rungs(
+def _points(
     runs: list[Job], resource: str, kind: str, settings: Settings, cost_unit: str, by_rate: bool
-) -> list[Rung]:
-    rungs: list[Rung] = []
+) -> list[ScalingPoint]:
+    points: list[ScalingPoint] = []
     first = math.nan, 1
     for size, same in sorted(grouped(runs, lambda run: int(getattr(run, resource))).items()):
         work = size if kind == WEAK else 1
@@ -138,11 +138,13 @@ def _rungs(
         if not any(rates):
             continue
         rate = statistics.median(filter(None, rates))
-        first = first if rungs else (rate, size)
+        first = first if points else (rate, size)
         costs = [
             median(price(run, settings, cost_unit).amount for run in same)
             for price in (cost_of, cost_per_unit)
         ]
         speedup, elapsed_s = rate / first[0], median(run.elapsed_s for run in same)
-        rungs.append(Rung(size, len(same), elapsed_s, speedup, speedup * first[1] / size, *costs))
-    return rungs
+        points.append(
+            ScalingPoint(size, len(same), elapsed_s, speedup, speedup * first[1] / size, *costs)
+        )
+    return points

@@ -19,7 +19,7 @@ class Need(NamedTuple):
     run: Job
     ran_out: bool
 
-    def told(self, show: Callable[[float], str]) -> str:
+    def sentence(self, show: Callable[[float], str]) -> str:
         verb = "ran out at" if self.ran_out else "needed"
         return f"Another run of it, job {printable(self.run.job)}, {verb} {show(self.amount)}."
 

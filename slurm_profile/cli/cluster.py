@@ -13,7 +13,7 @@ import time
 
 from slurm_profile.cli.support import mailing, output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.job_rows import read_ledger
+from slurm_profile.query.job_rows import read_cluster_jobs
 from slurm_profile.text.units import DAY_S, HOUR_S
 from slurm_profile.text.words import printable
 
@@ -43,21 +43,21 @@ def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store()
     finder.recover()
     gc.set_threshold(100_000)  # Or it would walk the growing ledger, again and again.
-    ledger = read_ledger(
+    known = read_cluster_jobs(
         settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
     )
     from slurm_profile.analysis.cluster import review_cluster
     from slurm_profile.report.views import cluster as cluster_view
 
-    review = review_cluster(ledger.lines, settings, since, until)
-    notes = cluster_view.notes(review, ledger.closed)
+    review = review_cluster(known.lines, settings, since, until)
+    notes = cluster_view.notes(review, known.closed)
     if args.output or recipients:
-        from slurm_profile.report.render.charts.cluster import cluster_letter, cluster_page
+        from slurm_profile.report.render.charts.cluster import cluster_mail, cluster_page
 
     if args.output:
         output.write_page(args.output, cluster_page(review, settings.currency, notes))
     if recipients:
-        mailing.send(cluster_letter(review, settings.currency, notes), recipients, settings)
+        mailing.send(cluster_mail(review, settings.currency, notes), recipients, settings)
     if args.output == "-":
         return
     if args.json:

@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> None:
         _write(job, settings, args)
     if recipients:
         with output.working("Sending the mail"):
-            from slurm_profile.report.render.job_mail import job_letter
+            from slurm_profile.report.render.job_mail import job_mail
 
-            mailing.send(job_letter(job, settings), recipients, settings)
+            mailing.send(job_mail(job, settings), recipients, settings)
         print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
 
 

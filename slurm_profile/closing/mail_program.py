@@ -9,10 +9,10 @@ import time
 from slurm_profile.cli.support import mailing
 from slurm_profile.query.listing import with_latest_runs
 from slurm_profile.query.loader import jobs_from, read_folders
-from slurm_profile.query.owners import own_shelves
-from slurm_profile.report.render.job_mail import job_letter
+from slurm_profile.query.owners import own_folders
+from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.settings.loading import load_settings
-from slurm_profile.store.user_folders import Shelf
+from slurm_profile.store.user_folders import UserFolder
 
 _OTHER_NODES_S = 3
 
@@ -21,13 +21,13 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
     settings, deadline = load_settings(tolerant=True), time.monotonic() + _OTHER_NODES_S
     while True:
         # To Slurm the job still runs, since we are a part of it.
-        recordings = read_folders([Shelf(settings.store)], [key], lambda problem: None)
+        recordings = read_folders([UserFolder(settings.store)], [key], lambda problem: None)
         job = next(j for j in jobs_from(recordings, ask_slurm=False) if j.attempt == attempt)
         if not (job.running or job.unmeasured) or time.monotonic() > deadline:
             break
         time.sleep(0.2)
-    job = with_latest_runs(job, own_shelves(settings)) if drawn else job
-    mailing.send(job_letter(job, settings, drawn), addresses, settings)
+    job = with_latest_runs(job, own_folders(settings)) if drawn else job
+    mailing.send(job_mail(job, settings, drawn), addresses, settings)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
 from slurm_profile.importers.sheet import BadTable, Row, Sheet, find_header, read_sheet
 from slurm_profile.store.imports import ID_PREFIX, Run
-from slurm_profile.text.numerals import POINT, meanings
+from slurm_profile.text.numerals import POINT, possible_values
 from slurm_profile.text.words import printable
 
 # Each column of numbers, how it is read, and its least value.
@@ -127,6 +127,6 @@ def _number(line: int, name: str, text: str, mark: str | None) -> float:
 
 def _parameter(text: str, mark: str | None) -> str:
     """A label stays as it is written, unless it is a number in the table's own style."""
-    found = meanings(text)
+    found = possible_values(text)
     is_plain = set(text) <= set("0123456789+-eEdD" + POINT * (mark == POINT))
     return f"{found[mark]:.15g}" if mark and mark in found and not is_plain else text

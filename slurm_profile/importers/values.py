@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from slurm_profile.text.numerals import COMMA, POINT, meanings
+from slurm_profile.text.numerals import COMMA, POINT, possible_values
 from slurm_profile.text.units import DAY_S, HOUR_S, show_duration
 
 _UNITS_S = {
@@ -21,13 +21,13 @@ _AMOUNT = re.compile(r"([\d.,]+)\s*([a-z]+)\s*", re.ASCII)
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that the cells prove, if they agree: `0,5` has only one meaning."""
-    marks = {next(iter(found)) for cell in cells if len(found := meanings(cell)) == 1}
+    marks = {next(iter(found)) for cell in cells if len(found := possible_values(cell)) == 1}
     return marks.pop() if len(marks) == 1 else None
 
 
 def number(text: str, mark: str | None) -> float:
     """Raises ValueError, with the reason."""
-    found = meanings(text.lstrip("'"))  # A spreadsheet's sign for text.
+    found = possible_values(text.lstrip("'"))  # A spreadsheet's sign for text.
     if not found:
         raise ValueError("is not a number")
     if len(set(found.values())) == 1:
@@ -41,7 +41,7 @@ def number(text: str, mark: str | None) -> float:
 
 
 def count(text: str, mark: str | None) -> int:
-    whole = {value for value in meanings(text).values() if value.is_integer()}
+    whole = {value for value in possible_values(text).values() if value.is_integer()}
     value = whole.pop() if len(whole) == 1 and mark is None else number(text, mark)
     if not value.is_integer() and len(whole) == 1:  # No job has 1.024 CPUs.
         value = whole.pop()
@@ -58,7 +58,7 @@ def seconds(text: str, mark: str | None) -> float:
     amounts = _AMOUNT.findall(text) if len(text) < 80 and not _AMOUNT.sub("", text) else []
     if amounts and all(unit in _UNITS_S for _, unit in amounts):
         return sum(number(amount, mark) * _UNITS_S[unit] for amount, unit in amounts)
-    if not meanings(text):
+    if not possible_values(text):
         raise ValueError("is not a time\nWrite seconds, or hours, minutes and seconds as 1:02:03.")
     return number(text, mark)
 

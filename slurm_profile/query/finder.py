@@ -12,16 +12,16 @@ from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.accounted import accounted_job, from_history, is_same_job
 from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.imported import imported_job
-from slurm_profile.query.index import Catalog, Found, ask_catalog
+from slurm_profile.query.index import Found, JobIndex, ask_index
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge import coverage
 from slurm_profile.query.merge.combine import grouped
-from slurm_profile.query.owners import own_shelves, shelves_with_job, user_shelves
+from slurm_profile.query.owners import folders_of_user, folders_with_job, own_folders
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, layout, spool
-from slurm_profile.store.user_folders import Shelf
+from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.text.words import listed, printable
 
 # The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
@@ -53,7 +53,7 @@ class Finder:
     ) -> None:
         self._settings, self._warn, self._progress, self._user = settings, warn, progress, user
         self._skipped: list[str] = []
-        self._borrowed: list[Shelf] = []
+        self._borrowed: list[UserFolder] = []
 
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
         keys = self._keys(lambda catalog: catalog.recent(limit, name))
@@ -107,7 +107,7 @@ class Finder:
             layout.key_of(j.recordings[0].path) for j in wanted if j.recordings and not j.attempt
         }
 
-        def nearest(catalog: Catalog) -> Found:
+        def nearest(catalog: JobIndex) -> Found:
             nearness: Found = {}
             for job in wanted:
                 share = min(_MOST_RECORDINGS / EARLIER_RUNS / max(len(job.recordings), 1), 1)
@@ -119,7 +119,7 @@ class Finder:
             return nearness
 
         keys = self._keys(nearest)[:most] if wanted else []
-        recordings = read_folders(self._shelves(), keys, lambda problem: None)
+        recordings = read_folders(self._user_folders(), keys, lambda problem: None)
         known = wanted + jobs_from(recordings, ask_slurm=False)
         by_name = grouped(known, lambda job: job.name)
         for name, same in by_name.items():
@@ -132,7 +132,7 @@ class Finder:
 
     def load(self, keys: list[str], fatal: bool = False, ask_slurm: bool = True) -> list[Job]:
         """The jobs in these folders. If `fatal`, finding nothing but damage is an error."""
-        recordings = read_folders(self._shelves(), keys, self._skip, self._progress, fatal)
+        recordings = read_folders(self._user_folders(), keys, self._skip, self._progress, fatal)
         return jobs_from(recordings, ask_slurm)
 
     def recover(self) -> None:
@@ -156,7 +156,7 @@ class Finder:
         site = self._settings.site.store
         if not jobs and site and not (self._user or self._borrowed) and JOB_LABEL.fullmatch(label):
             # An admin may ask for anyone's job.
-            self._borrowed = shelves_with_job(site, label)
+            self._borrowed = folders_with_job(site, label)
             jobs = self._recorded(label) if self._borrowed else []
             self._borrowed = self._borrowed if jobs else []
         if not any(attempt in (None, job.attempt) for job in jobs):
@@ -210,26 +210,29 @@ class Finder:
             self._skipped.append(problem)
             self._warn(f"{problem}; skipping it")
 
-    def _shelves(self) -> list[Shelf]:
+    def _user_folders(self) -> list[UserFolder]:
         """Looked for each time, since the agent may make one while a command waits."""
         if self._user:
-            return user_shelves(self._settings.site.store, self._user)
-        return self._borrowed or own_shelves(self._settings)
+            return folders_of_user(self._settings.site.store, self._user)
+        return self._borrowed or own_folders(self._settings)
 
     def _where(self) -> str:
         return (
-            " or ".join(shelf.path for shelf in self._shelves()) or f"{self._settings.site.store}"
+            " or ".join(user_folder.path for user_folder in self._user_folders())
+            or f"{self._settings.site.store}"
         )
 
-    def _keys(self, query: Callable[[Catalog], Found]) -> list[str]:
+    def _keys(self, query: Callable[[JobIndex], Found]) -> list[str]:
         """What `query` finds on any shelf, the most recently started first."""
         self.recover()
         found: Found = {}
-        for shelf in self._shelves():
+        for user_folder in self._user_folders():
             try:
-                found |= ask_catalog(shelf, self._settings.store, self._progress, query)
+                found |= ask_index(user_folder, self._settings.store, self._progress, query)
             except OSError as error:
-                raise ProfjobError(f"cannot read the store {shelf.path}: {cause(error)}") from error
+                raise ProfjobError(
+                    f"cannot read the store {user_folder.path}: {cause(error)}"
+                ) from error
         return sorted(found, key=lambda key: -found[key])
 
     def _not_recorded(self, label: str) -> NotRecorded:

@@ -20,7 +20,7 @@ from slurm_profile.query.cache import (
 )
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_header
-from slurm_profile.store.user_folders import Shelf
+from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.text.words import storable
 
 # The keys of job folders, each with its latest start.
@@ -49,20 +49,27 @@ _LISTED_PER_INDEXED = 30
 _COMMIT_EVERY = 500
 
 
-def ask_catalog(
-    shelf: Shelf, home: str | None, progress: Progress, question: Callable[["Catalog"], Found]
+def ask_index(
+    user_folder: UserFolder,
+    home: str | None,
+    progress: Progress,
+    question: Callable[["JobIndex"], Found],
 ) -> Found:
     """It is kept in `home`, the reader's own store, whoever owns the shelf."""
-    which = "" if shelf.owner is None else f"-{zlib.crc32(os.fsencode(shelf.path)):08x}"
-    home = home if os.path.isdir(layout.recordings_root(shelf.path)) else None
+    which = "" if user_folder.owner is None else f"-{zlib.crc32(os.fsencode(user_folder.path)):08x}"
+    home = home if os.path.isdir(layout.recordings_root(user_folder.path)) else None
     name = f"catalog-{_VERSION}{which}"
-    return with_cache(home, name, lambda database: question(Catalog(database, shelf, progress)))
+    return with_cache(
+        home, name, lambda database: question(JobIndex(database, user_folder, progress))
+    )
 
 
-class Catalog:
-    def __init__(self, database: sqlite3.Connection, shelf: Shelf, progress: Progress) -> None:
+class JobIndex:
+    def __init__(
+        self, database: sqlite3.Connection, user_folder: UserFolder, progress: Progress
+    ) -> None:
         self._database, self._run, self._progress = database, database.execute, progress
-        self._shelf, self._root = shelf, layout.recordings_root(shelf.path)
+        self._user_folder, self._root = user_folder, layout.recordings_root(user_folder.path)
         self._has_worked, self._looked_at = False, 0
         database.executescript(_SCHEMA)
         self._list("")
@@ -196,7 +203,7 @@ class Catalog:
 
     def _entry(self, path: str) -> tuple[str, str, str | None, float]:
         try:
-            header = read_header(path, self._shelf.owner)
+            header = read_header(path, self._user_folder.owner)
         except UnreadableRecording:
             # Still listed, so that whoever asks for the job hears what is wrong with it.
             folder = os.path.dirname(path)

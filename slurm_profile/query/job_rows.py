@@ -13,13 +13,13 @@ from slurm_profile.query.accounted import UNNAMED, is_same_job
 from slurm_profile.query.cache import Progress, folder_times, settled, with_cache
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge.combine import grouped, sum_of_all
-from slurm_profile.query.owners import is_readable, own_shelves
+from slurm_profile.query.owners import is_readable, own_folders
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.store import history, layout
 from slurm_profile.store.reader import UnreadableRecording, read_samples
-from slurm_profile.store.user_folders import Shelf, all_shelves
+from slurm_profile.store.user_folders import UserFolder, all_user_folders
 from slurm_profile.text.units import DAY_S
 
 # What a running job does "now" is what it did over this long.
@@ -28,7 +28,7 @@ _SCHEMA = """CREATE TABLE IF NOT EXISTS lines (
     shelf TEXT, folder TEXT, changed TEXT, lines TEXT, PRIMARY KEY (shelf, folder)) WITHOUT ROWID"""
 
 
-class Line(NamedTuple):
+class JobRow(NamedTuple):
     """None is unknown. Only a recorded job that is running has the figures for now."""
 
     job: str
@@ -58,36 +58,41 @@ class Line(NamedTuple):
     gpu_utilization_now: float | None = None
 
 
-class Ledger(NamedTuple):
+class ClusterJobs(NamedTuple):
     """`closed` counts the users whose recordings the caller may not read."""
 
-    lines: list[Line]
+    lines: list[JobRow]
     closed: int
 
 
-def read_ledger(
+def read_cluster_jobs(
     settings: Settings, skip: Callable[[str], None], progress: Progress, since: float | None = None
-) -> Ledger:
+) -> ClusterJobs:
     """Finished jobs are read once, and then come from a cache. None before `since` need be."""
     root = settings.site.store
     try:
-        others = [s for s in (all_shelves(root) if root else []) if s.owner != os.geteuid()]
+        others = [s for s in (all_user_folders(root) if root else []) if s.owner != os.geteuid()]
     except OSError as error:
         raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     readable = list(filter(is_readable, others))
-    groups = [own_shelves(settings), *grouped(readable, lambda shelf: shelf.owner).values()]
+    groups = [
+        own_folders(settings),
+        *grouped(readable, lambda user_folder: user_folder.owner).values(),
+    ]
     # A day allows for a file server whose clock is wrong.
     since_ns = ((since or 0) - DAY_S) * 1e9
 
-    def read(database: sqlite3.Connection) -> list[Line]:
+    def read(database: sqlite3.Connection) -> list[JobRow]:
         return _recorded(database, groups, since_ns, skip, progress)
 
     lines = with_cache(settings.store, "ledger-2", read)
     entries = history.recent(settings.store, skip, None)
-    return Ledger(_once_each(lines, [entry.job for entry in entries]), len(others) - len(readable))
+    return ClusterJobs(
+        _once_each(lines, [entry.job for entry in entries]), len(others) - len(readable)
+    )
 
 
-def _once_each(recorded: list[Line], accounted: list[AccountedJob]) -> list[Line]:
+def _once_each(recorded: list[JobRow], accounted: list[AccountedJob]) -> list[JobRow]:
     """A recording knows better what a job used, but Slurm knows better whose job it was."""
     by_id = grouped(recorded, lambda line: (line.job, line.attempt))
     lines, forged = [], set()
@@ -105,48 +110,48 @@ def _once_each(recorded: list[Line], accounted: list[AccountedJob]) -> list[Line
 
 def _recorded(
     database: sqlite3.Connection,
-    groups: list[list[Shelf]],
+    groups: list[list[UserFolder]],
     since_ns: float,
     skip: Callable[[str], None],
     progress: Progress,
-) -> list[Line]:
+) -> list[JobRow]:
     database.execute(_SCHEMA)
-    lines: list[Line] = []
-    unread: dict[str, tuple[list[Shelf], str, str]] = {}
-    for shelves in groups:
-        name = shelves[0].path
+    lines: list[JobRow] = []
+    unread: dict[str, tuple[list[UserFolder], str, str]] = {}
+    for user_folders in groups:
+        name = user_folders[0].path
         rows = database.execute("SELECT folder, changed, lines FROM lines WHERE shelf = ?", [name])
         cached = {folder: (changed, text) for folder, changed, text in rows}
-        for key, times in _folders(shelves, skip).items():
+        for key, times in _folders(user_folders, skip).items():
             before, text = cached.pop(key, ("", ""))
             if max(times) < since_ns:
                 continue
             changed = str(times) if all(map(settled, times)) else ""
             if changed and before == changed:
-                lines += [Line(*row) for row in json.loads(text)]
+                lines += [JobRow(*row) for row in json.loads(text)]
             else:
-                unread[os.path.join(name, key)] = shelves, key, changed
+                unread[os.path.join(name, key)] = user_folders, key, changed
         gone = [(name, key) for key in cached]
         database.executemany("DELETE FROM lines WHERE shelf = ? AND folder = ?", gone)
     for folder in progress(list(unread), "Reading recordings"):
-        shelves, key, changed = unread[folder]
+        user_folders, key, changed = unread[folder]
         try:
-            jobs = jobs_from(read_folders(shelves, [key], skip), ask_slurm=False)
+            jobs = jobs_from(read_folders(user_folders, [key], skip), ask_slurm=False)
             found = [_recorded_line(job) for job in jobs if job.on_slurm]
         except (UnreadableRecording, ArithmeticError, ValueError, TypeError) as error:
             skip(f"{folder} makes no sense ({cause(error)})")  # One user's file spoils no page.
             continue
         lines += found
         if not any(job.running for job in jobs):
-            row = [shelves[0].path, key, changed, json.dumps(found)]
+            row = [user_folders[0].path, key, changed, json.dumps(found)]
             database.execute("REPLACE INTO lines VALUES (?, ?, ?, ?)", row)
     return lines
 
 
-def _folders(shelves: list[Shelf], skip: Callable[[str], None]) -> dict[str, list[int]]:
+def _folders(user_folders: list[UserFolder], skip: Callable[[str], None]) -> dict[str, list[int]]:
     """When each job's folder last changed, on each shelf that has it."""
     times: dict[str, list[int]] = {}
-    for root in (layout.recordings_root(shelf.path) for shelf in shelves):
+    for root in (layout.recordings_root(user_folder.path) for user_folder in user_folders):
         try:
             for shard in folder_times(root, ""):
                 for key, time_ns in folder_times(root, shard).items():
@@ -156,8 +161,8 @@ def _folders(shelves: list[Shelf], skip: Callable[[str], None]) -> dict[str, lis
     return times
 
 
-def _recorded_line(job: Job) -> Line:
-    line = Line(
+def _recorded_line(job: Job) -> JobRow:
+    line = JobRow(
         *(job.job, job.cluster, job.attempt, job.user, job.request.account, job.name),
         *(job.partition, job.state, job.start_time, job.elapsed_s, job.queue_wait_s, job.nodes),
         *(job.request.node_list or job.node_uses[0].name, job.cpus, job.gpus),
@@ -201,8 +206,8 @@ def _latest(rows: list[tuple[float | None, ...]]) -> list[tuple[float | None, ..
     return [row for row in rows if (row[0] or 0) > since_s]
 
 
-def _accounted_line(job: AccountedJob) -> Line:
-    return Line(
+def _accounted_line(job: AccountedJob) -> JobRow:
+    return JobRow(
         *(job.job, job.cluster, job.attempt, job.user, job.account, job.name or UNNAMED),
         *(job.partition, job.state or states.ENDED, job.start_time, job.elapsed_s),
         *(job.request.queue_wait_s, job.nodes, job.node_list),

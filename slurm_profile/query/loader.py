@@ -14,7 +14,7 @@ from slurm_profile.query.outcomes import find_outcomes
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_recording
-from slurm_profile.store.user_folders import Shelf, user_name
+from slurm_profile.store.user_folders import UserFolder, user_name
 from slurm_profile.text.units import DAY_S
 
 # Without a submit time, recordings of one id that lie this far apart are of different jobs.
@@ -22,7 +22,7 @@ SAME_JOB_GAP_S = 30 * DAY_S
 
 
 def read_folders(
-    shelves: list[Shelf],
+    user_folders: list[UserFolder],
     keys: list[str],
     skip: Callable[[str], None],
     progress: Progress = no_progress,
@@ -31,10 +31,10 @@ def read_folders(
     """If `fatal`, finding nothing but damage is an error, and not a warning."""
     recordings, problems = [], []
     owners: dict[str, int | None] = {}
-    for shelf in shelves:
-        for folder in (os.path.join(layout.recordings_root(shelf.path), key) for key in keys):
+    for user_folder in user_folders:
+        for folder in (os.path.join(layout.recordings_root(user_folder.path), key) for key in keys):
             try:
-                owners |= dict.fromkeys(layout.recordings_in(folder), shelf.owner)
+                owners |= dict.fromkeys(layout.recordings_in(folder), user_folder.owner)
             except OSError as error:
                 problems.append(f"{folder} can't be read ({cause(error)})")
     names = {uid: user_name(uid) for uid in set(owners.values()) if uid is not None}

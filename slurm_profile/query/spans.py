@@ -28,7 +28,7 @@ class Span(NamedTuple):
     mem_bytes: float
 
 
-def course_of(job: Job, recording: Recording) -> list[Span]:
+def spans_of(job: Job, recording: Recording) -> list[Span]:
     """Empty if the samples can't be read."""
     try:
         rows = read_spans(recording, max(recording.status.elapsed_s / _SPANS, 1e-3), _AMOUNTS)

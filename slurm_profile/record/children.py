@@ -43,12 +43,12 @@ class Children:
         environment: dict[str, str],
         stdin: int | None = None,
         stdout: int | None = None,
-        witness: bool = False,
+        sentinel: bool = False,
         deaf: bool = False,
     ) -> int | None:
         """Start a process of our own.
 
-        One that is `deaf` blocks every signal. A `witness` does too, and shares our process group.
+        One that is `deaf` blocks every signal. A `sentinel` does too, and shares our process group.
         """
         actions = [
             (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0)
@@ -56,14 +56,14 @@ class Children:
             else (os.POSIX_SPAWN_DUP2, source, target)
             for target, source in enumerate((stdin, stdout, None))
         ]
-        folders = [*_SYSTEM_PATH, *os.get_exec_path()] if witness else os.get_exec_path()
+        folders = [*_SYSTEM_PATH, *os.get_exec_path()] if sentinel else os.get_exec_path()
         paths = (os.path.join(folder, command[0]) for folder in folders if os.path.isabs(folder))
         path = next((path for path in paths if os.access(path, os.X_OK)), None)
         if path is None:
             return None
-        blocked = signal.valid_signals() if witness or deaf else ()
+        blocked = signal.valid_signals() if sentinel or deaf else ()
         # A group of its own and not a session, which Conda's Python can't start this way.
-        group: dict[str, Any] = {} if witness else {"setpgroup": 0}
+        group: dict[str, Any] = {} if sentinel else {"setpgroup": 0}
         with self._lock:
             try:
                 pid = os.posix_spawn(

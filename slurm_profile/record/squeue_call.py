@@ -9,7 +9,7 @@ from slurm_profile.slurm import queries
 from slurm_profile.slurm.queries import SlurmJob
 
 
-class Inquiry:
+class SqueueCall:
     """Runs beside the sampling, so a controller that hangs holds nothing up."""
 
     def __init__(self, job_id: str, children: Children) -> None:

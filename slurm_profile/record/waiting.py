@@ -7,13 +7,13 @@ import time
 from slurm_profile.record.wrapper.channel import above_streams
 
 
-class Bell:
+class Wakeup:
     """An event that `poll` can wait for beside descriptors."""
 
     def __init__(self) -> None:
         self.descriptor = above_streams(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
 
-    def ring(self) -> None:
+    def set(self) -> None:
         os.eventfd_write(self.descriptor, 1)
 
     def clear(self) -> None:

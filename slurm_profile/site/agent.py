@@ -26,7 +26,7 @@ def main(settings_file: str, spool: str, stay: bool) -> None:
     folder = node_folder(spool)
 
     def has_lock() -> bool:
-        return service.keep_lock(f"{folder}/agent.lock", agent.commons.registry.make_folders)
+        return service.keep_lock(f"{folder}/agent.lock", agent.node.registry.make_folders)
 
     agent: Agent = Agent(settings_file, site, spool, has_lock)
     service.begin(None if stay else os.path.join(folder, "agent.log"), agent.stop)
@@ -34,7 +34,7 @@ def main(settings_file: str, spool: str, stay: bool) -> None:
         print(_OOM_SCORE, file=file)
     while True:
         agent.run(stay)
-        if agent.stopping or service.may_end(lambda: not agent.commons.registry.is_empty()):
+        if agent.stopping or service.may_end(lambda: not agent.node.registry.is_empty()):
             return
 
 

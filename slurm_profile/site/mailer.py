@@ -15,7 +15,7 @@ from slurm_profile.mail.addresses import split_addresses
 from slurm_profile.mail.outbox import Outbox, addressed, packed, unpacked
 from slurm_profile.mail.transport import sender_of
 from slurm_profile.report.render import page  # noqa: F401 - loaded once here, and not in every child
-from slurm_profile.report.render.mail import Letter, as_message
+from slurm_profile.report.render.mail import Email, as_message
 from slurm_profile.settings.loading import Settings, load_site_settings
 from slurm_profile.site import mails, service
 from slurm_profile.site.notices import Notice, read_notice, waiting_notices
@@ -114,8 +114,8 @@ class Mailer:
 
         def make() -> bytes:
             resource.setrlimit(resource.RLIMIT_DATA, (MAKING_BYTES, MAKING_BYTES))
-            letter = mails.letter_for(notice, settings)
-            return _packed(letter, recipients, settings) if letter else b""
+            mail = mails.mail_for(notice, settings)
+            return _packed(mail, recipients, settings) if mail else b""
 
         user = notice.user if self._as_users else None
         try:
@@ -126,7 +126,7 @@ class Mailer:
             )
             if error.hung:
                 self._hung_s[notice.user] = time.monotonic()
-            return _packed(mails.bare_letter(notice), recipients, settings)
+            return _packed(mails.bare_mail(notice), recipients, settings)
 
     def _post(self, made: bytes) -> None:
         (envelope, data), outbox = unpacked(made), self._outbox()
@@ -144,8 +144,8 @@ class Mailer:
             self._settings = load_site_settings(self._file)
 
 
-def _packed(letter: Letter, recipients: list[str], settings: Settings) -> bytes:
-    return packed(*addressed(as_message(letter), recipients, settings.mail))
+def _packed(mail: Email, recipients: list[str], settings: Settings) -> bytes:
+    return packed(*addressed(as_message(mail), recipients, settings.mail))
 
 
 def main(settings_file: str, folder: str) -> None:

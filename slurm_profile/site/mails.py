@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 
 from slurm_profile.model.job import Job
-from slurm_profile.report.render.job_mail import job_letter, job_title
-from slurm_profile.report.render.mail import Letter
-from slurm_profile.report.views.array import array_letter
+from slurm_profile.report.render.job_mail import job_mail, job_title
+from slurm_profile.report.render.mail import Email
+from slurm_profile.report.views.array import array_mail
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site import notice_jobs
 from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
@@ -22,15 +22,15 @@ BRIEF_WAIT_S = 6
 BACKLOG_S = 300
 
 
-def letter_for(notice: Notice, settings: Settings) -> Letter | None:
+def mail_for(notice: Notice, settings: Settings) -> Email | None:
     """None if it is worth waiting for more."""
     if not notice.label or not (notice.is_end or notice.event.startswith("Reached")):
-        return bare_letter(notice)
+        return bare_mail(notice)
     root, age_s = settings.site.store or "", time.time() - notice.time
     if _cancelled_waiting(notice) and not notice.whole_array:
-        return bare_letter(notice)
+        return bare_mail(notice)
     if notice.whole_array:
-        return _of_array(notice, settings, root, age_s) if notice.is_end else bare_letter(notice)
+        return _of_array(notice, settings, root, age_s) if notice.is_end else bare_mail(notice)
     job = notice_jobs.recorded_job(notice, root)
     if not notice.is_end:
         return _near_limit(notice, job, settings)
@@ -42,7 +42,7 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
             return None
         job = known if known and (job is None or known.cpu_s is not None) else job
     if job is None:
-        return bare_letter(notice)
+        return bare_mail(notice)
     job = notice_jobs.with_other_runs(job, notice, root)
     # The task's own id and state, whatever the recording has made of them.
     job = job._replace(
@@ -50,29 +50,37 @@ def letter_for(notice: Notice, settings: Settings) -> Letter | None:
     )
     if job.running and notice.state in states.FINAL:
         job = job._replace(state=notice.state, exit_code=notice.exit_code)
-    letter = job_letter(job, settings)
+    mail = job_mail(job, settings)
     extra = ["It is back in the queue, and will run again."] * (notice.event == REQUEUED)
     if "SLURM_HET_JOB_ID" in notice.variables:
         extra.append(
             f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
         )
     if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
-        letter = replace(letter, subject=f"{job_title(job.job, job.name)} reached its time limit")
-    return replace(letter, paragraphs=[*extra, *letter.paragraphs])
+        mail = replace(mail, subject=f"{job_title(job.job, job.name)} reached its time limit")
+    return replace(mail, paragraphs=[*extra, *mail.paragraphs])
 
 
-def bare_letter(notice: Notice, no_task_ran: bool = False) -> Letter:
+def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:
     """What Slurm has said, and no more. It needs neither the store nor Slurm."""
     if not notice.label:
-        return Letter(notice.subject, "From Slurm", notice.subject)
-    told, kind = notice.variables, "Array" if notice.whole_array else "Job"
-    where = [f"partition {told['SLURM_JOB_PARTITION']}"] if "SLURM_JOB_PARTITION" in told else []
-    where += [told["SLURM_JOB_NODELIST"]] if "SLURM_JOB_NODELIST" in told and kind == "Job" else []
-    ran_s = parse_slurm_time(told.get("SLURM_JOB_RUN_TIME", ""))
+        return Email(notice.subject, "From Slurm", notice.subject)
+    variables, kind = notice.variables, "Array" if notice.whole_array else "Job"
+    where = (
+        [f"partition {variables['SLURM_JOB_PARTITION']}"]
+        if "SLURM_JOB_PARTITION" in variables
+        else []
+    )
+    where += (
+        [variables["SLURM_JOB_NODELIST"]]
+        if "SLURM_JOB_NODELIST" in variables and kind == "Job"
+        else []
+    )
+    ran_s = parse_slurm_time(variables.get("SLURM_JOB_RUN_TIME", ""))
     outcome, paragraphs = notice.event.lower(), []
     headline = f"The {kind.lower()} {_EVENTS.get(notice.event, outcome)}."
     if notice.event == BEGAN:
-        waited_s = parse_slurm_time(told.get("SLURM_JOB_QUEUED_TIME", ""))
+        waited_s = parse_slurm_time(variables.get("SLURM_JOB_QUEUED_TIME", ""))
         paragraphs += [f"It waited {show_duration(waited_s)} in the queue."] * (
             waited_s is not None
         )
@@ -89,7 +97,7 @@ def bare_letter(notice: Notice, no_task_ran: bool = False) -> Letter:
         outcome += f" after {show_duration(ran_s)}" if ran_s is not None and kind == "Job" else ""
         outcome += f", exit code {notice.exit_code}" if notice.exit_code and kind == "Job" else ""
         paragraphs.append("What it used is unknown: there is no recording and no accounting data.")
-    return Letter(
+    return Email(
         subject=f"{job_title(notice.label, notice.name, kind)} {outcome}",
         about=" · ".join([f"{kind} {notice.label}", notice.name, *where]),
         headline=headline,
@@ -107,21 +115,21 @@ _EVENTS = {
 
 
 def _cancelled_waiting(notice: Notice) -> bool:
-    told = notice.variables
-    no_time = not parse_slurm_time(told.get("SLURM_JOB_RUN_TIME", "0:01"))
-    return notice.state == states.CANCELLED and no_time and "SLURM_JOB_NODELIST" not in told
+    variables = notice.variables
+    no_time = not parse_slurm_time(variables.get("SLURM_JOB_RUN_TIME", "0:01"))
+    return notice.state == states.CANCELLED and no_time and "SLURM_JOB_NODELIST" not in variables
 
 
-def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Letter:
-    bare = bare_letter(notice)
+def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Email:
+    bare = bare_mail(notice)
     bare = replace(bare, paragraphs=["Slurm stops it at the limit. Only an admin can raise that."])
     if job is None:
         return bare
-    so_far = job_letter(job._replace(state=states.RUNNING), settings)
+    so_far = job_mail(job._replace(state=states.RUNNING), settings)
     return replace(so_far, subject=bare.subject, headline=bare.headline, paragraphs=bare.paragraphs)
 
 
-def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Letter | None:
+def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Email | None:
     size = parse_count(notice.variables.get("SLURM_ARRAY_TASK_COUNT"))
     tasks = {task.job: task for task in notice_jobs.recorded_tasks(notice, root)}
     # How a task ended comes a moment after its last sample.
@@ -139,5 +147,5 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Le
         return None
     if not tasks:
         watched = settings.site.records(notice.variables.get("SLURM_JOB_PARTITION"), False)
-        return bare_letter(notice, accounted is not None or (watched and os.path.isdir(root)))
-    return array_letter(notice.label, notice.name, list(tasks.values()), size, settings)
+        return bare_mail(notice, accounted is not None or (watched and os.path.isdir(root)))
+    return array_mail(notice.label, notice.name, list(tasks.values()), size, settings)

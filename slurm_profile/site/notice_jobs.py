@@ -15,7 +15,7 @@ from slurm_profile.slurm import client, states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store import layout
-from slurm_profile.store.user_folders import Shelf, shelves_of
+from slurm_profile.store.user_folders import UserFolder, folders_of
 from slurm_profile.text.units import DAY_S, parse_count
 
 
@@ -26,22 +26,22 @@ def recorded_job(notice: Notice, root: str) -> Job | None:
     attempts = grouped(recordings, lambda r: r.header.attempt)
     if (attempt := _attempt(notice, list(attempts))) not in attempts:
         return None
-    told = None
+    slurm_job = None
     if notice.is_end and notice.state in states.FINAL:
         ending = notice.exit_code, attempt, notice.time, Request()
-        told = SlurmJob(notice.job_id, notice.label, notice.state, *ending)
-    return merge(attempts[attempt], told, min(time.time(), notice.time + ARRIVAL_S - 1))
+        slurm_job = SlurmJob(notice.job_id, notice.label, notice.state, *ending)
+    return merge(attempts[attempt], slurm_job, min(time.time(), notice.time + ARRIVAL_S - 1))
 
 
 def recorded_tasks(notice: Notice, root: str) -> list[Job]:
     """The last attempt of each task of an array. No task's own id is lower than the array's."""
     keys = [
         key
-        for number, key, shelf in job_folders(_shelves(notice, root))
+        for number, key, user_folder in job_folders(_user_folders(notice, root))
         if number >= int(notice.label)
         and any(
             h.job.startswith(f"{notice.label}_") and h.cluster == notice.cluster
-            for h in first_headers(shelf, key)
+            for h in first_headers(user_folder, key)
         )
     ]
     jobs = jobs_from(_read(notice, root, list(dict.fromkeys(keys))), ask_slurm=False)
@@ -49,7 +49,7 @@ def recorded_tasks(notice: Notice, root: str) -> list[Job]:
 
 
 def with_other_runs(job: Job, notice: Notice, root: str) -> Job:
-    return with_latest_runs(job, _shelves(notice, root))
+    return with_latest_runs(job, _user_folders(notice, root))
 
 
 def accounted(notice: Notice) -> list[Job] | None:
@@ -85,9 +85,9 @@ def _attempt(notice: Notice, known: list[int]) -> int:
     return max(known, default=0) if count is None else count
 
 
-def _shelves(notice: Notice, root: str) -> list[Shelf]:
-    return shelves_of(root, notice.user.uid, notice.user.name) if notice.user and root else []
+def _user_folders(notice: Notice, root: str) -> list[UserFolder]:
+    return folders_of(root, notice.user.uid, notice.user.name) if notice.user and root else []
 
 
 def _read(notice: Notice, root: str, keys: list[str]) -> list[Recording]:
-    return read_folders(_shelves(notice, root), keys, lambda problem: None)
+    return read_folders(_user_folders(notice, root), keys, lambda problem: None)

@@ -72,19 +72,24 @@ def waiting_notices(folder: str) -> list[str]:
 
 def read_notice(path: str) -> Notice:
     found = parse_variables(read_bytes(path))
-    told = {name: storable(text) for name, text in found.items() if text != "(null)"}
+    variables = {name: storable(text) for name, text in found.items() if text != "(null)"}
     notice = Notice(
-        os.stat(path).st_mtime, told.get("SUBJECT", ""), told.get("RECIPIENTS", ""), told
+        os.stat(path).st_mtime,
+        variables.get("SUBJECT", ""),
+        variables.get("RECIPIENTS", ""),
+        variables,
     )
     if (parts := _SUBJECT.fullmatch(notice.subject)) is None:
         return notice
     kind, label, job_id, name, event, rest = parts.groups()
-    event = told.get("SLURM_JOB_MAIL_TYPE", event)
-    state = told.get("SLURM_JOB_STATE") or next((s for s in states.FINAL if f" {s}" in rest), None)
+    event = variables.get("SLURM_JOB_MAIL_TYPE", event)
+    state = variables.get("SLURM_JOB_STATE") or next(
+        (s for s in states.FINAL if f" {s}" in rest), None
+    )
     return notice._replace(
         label=label,
         job_id=job_id or label,
-        name=told.get("SLURM_JOB_NAME", name),
+        name=variables.get("SLURM_JOB_NAME", name),
         event=event,
         state={REQUEUED: states.REQUEUED, TIME_LIMIT: states.TIMEOUT}.get(event, state),
         whole_array=kind == "Array Summary ",

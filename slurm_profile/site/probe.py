@@ -11,7 +11,7 @@ from slurm_profile.site.check import BROKEN, OK, Link
 from slurm_profile.site.paths import Paths
 from slurm_profile.slurm import client, states
 from slurm_profile.store import layout
-from slurm_profile.store.user_folders import shelves_of
+from slurm_profile.store.user_folders import folders_of
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.units import show_duration
@@ -76,9 +76,11 @@ def _wait_for_end(job_id: str, timeout_s: float) -> str:
 def _wait_for_recording(root: str, user: Identity, job_id: str) -> Job | None:
     deadline = time.monotonic() + _PUBLISHING_S
     while time.monotonic() < deadline:
-        for shelf in shelves_of(root, user.uid, user.name):
-            keys = layout.job_keys(shelf.path, job_id)
-            jobs = jobs_from(read_folders([shelf], keys, lambda problem: None), ask_slurm=False)
+        for user_folder in folders_of(root, user.uid, user.name):
+            keys = layout.job_keys(user_folder.path, job_id)
+            jobs = jobs_from(
+                read_folders([user_folder], keys, lambda problem: None), ask_slurm=False
+            )
             if jobs and not jobs[0].running:
                 return jobs[0]
         time.sleep(0.3)

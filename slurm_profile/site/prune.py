@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
-from slurm_profile.store.user_folders import Shelf, all_shelves, user_name
+from slurm_profile.store.user_folders import UserFolder, all_user_folders, user_name
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 
@@ -27,29 +27,29 @@ class Pruned(NamedTuple):
 def prune(root: str, before_time: float, dry_run: bool, warn: Callable[[str], None]) -> Pruned:
     """Each folder is pruned as its owner, so that a link in it can harm only that user."""
     try:
-        shelves = all_shelves(root)
+        user_folders = all_user_folders(root)
     except OSError as error:
         raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     found = [Pruned()]
-    for shelf in shelves:
-        work = functools.partial(_prune_shelf, shelf, before_time, dry_run)
+    for user_folder in user_folders:
+        work = functools.partial(_prune_folder, user_folder, before_time, dry_run)
         try:
-            found.append(Pruned(*json.loads(call_in_child(work, _owner(shelf), _PER_USER_S))))
+            found.append(Pruned(*json.loads(call_in_child(work, _owner(user_folder), _PER_USER_S))))
         except ChildFailed as error:
-            warn(f"could not prune {shelf.path}: {error}")
+            warn(f"could not prune {user_folder.path}: {error}")
     return Pruned(*map(sum, zip(*found, strict=True)))
 
 
-def _owner(shelf: Shelf) -> Identity:
-    uid, gid = shelf.owner or 0, _NOBODY
+def _owner(user_folder: UserFolder) -> Identity:
+    uid, gid = user_folder.owner or 0, _NOBODY
     with contextlib.suppress(KeyError):
         gid = pwd.getpwuid(uid).pw_gid
     return Identity(uid, gid, user_name(uid))
 
 
-def _prune_shelf(shelf: Shelf, before_time: float, dry_run: bool) -> bytes:
+def _prune_folder(user_folder: UserFolder, before_time: float, dry_run: bool) -> bytes:
     jobs = size_bytes = kept = 0
-    root = layout.recordings_root(shelf.path)
+    root = layout.recordings_root(user_folder.path)
     for shard in _real_entries(root) if not os.path.islink(root) else ():
         for entry in _real_entries(shard.path) if shard.is_dir() else ():
             files = _real_entries(entry.path) if entry.is_dir() else []

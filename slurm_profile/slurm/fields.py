@@ -64,9 +64,9 @@ def parse_amount(text: str | None) -> int | None:
         return parse_bytes(text)
     if not text or (text.isascii() and text.isdigit()):
         return parse_count(text)
-    from slurm_profile.text.numerals import meanings  # Not on the recording path.
+    from slurm_profile.text.numerals import possible_values  # Not on the recording path.
 
-    whole = {value for value in meanings(text).values() if value.is_integer() and value >= 0}
+    whole = {value for value in possible_values(text).values() if value.is_integer() and value >= 0}
     return int(whole.pop()) if len(whole) == 1 else None
 
 

@@ -18,6 +18,6 @@ FINAL = frozenset(
 )
 
 
-def exit_code(state: str | None, told: int | None) -> int | None:
+def exit_code(state: str | None, code: int | None) -> int | None:
     """Slurm also says 0 for a job that still runs, or was killed before any status came back."""
-    return told if told or state == COMPLETED else None
+    return code if code or state == COMPLETED else None

@@ -17,7 +17,7 @@ ROOT_MODE = 0o3777
 UMASK = 0o027
 
 
-class Shelf(NamedTuple):
+class UserFolder(NamedTuple):
     """A folder that holds recordings. `owner` is None for a user's own store."""
 
     path: str
@@ -31,38 +31,38 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def all_shelves(root: str) -> list[Shelf]:
+def all_user_folders(root: str) -> list[UserFolder]:
     """Raises OSError if the site's store can't be listed."""
-    return _shelves(root, os.listdir(root))
+    return _user_folders(root, os.listdir(root))
 
 
-def shelves_of(root: str, uid: int, user: str) -> list[Shelf]:
+def folders_of(root: str, uid: int, user: str) -> list[UserFolder]:
     """One, unless somebody else has had a folder of this user's name."""
     try:
         names = [name for name in os.listdir(root) if name.partition("+")[0] == safe_name(user)]
     except OSError:
         return []
-    return [shelf for shelf in _shelves(root, names) if shelf.owner == uid]
+    return [user_folder for user_folder in _user_folders(root, names) if user_folder.owner == uid]
 
 
-def claim_shelf(root: str, user: str) -> str:
+def claim_folder(root: str, user: str) -> str:
     """This process's own folder. `root` is never made: it may be an empty mount point's."""
     path = os.path.join(root, safe_name(user))
     with contextlib.suppress(FileExistsError):
         os.mkdir(path)
     uid = os.geteuid()
-    if Shelf(path, uid) in _shelves(root, [safe_name(user)]):
+    if UserFolder(path, uid) in _user_folders(root, [safe_name(user)]):
         return path
-    if others := shelves_of(root, uid, user):
+    if others := folders_of(root, uid, user):
         return others[0].path
     os.mkdir(path := f"{path}+{os.urandom(6).hex()}")
     return path
 
 
-def _shelves(root: str, names: list[str]) -> list[Shelf]:
+def _user_folders(root: str, names: list[str]) -> list[UserFolder]:
     found = []
     for path in (os.path.join(root, name) for name in sorted(names)):
         with contextlib.suppress(OSError):
             if stat.S_ISDIR((info := os.lstat(path)).st_mode):
-                found.append(Shelf(path, info.st_uid))
+                found.append(UserFolder(path, info.st_uid))
     return found

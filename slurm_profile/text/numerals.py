@@ -16,7 +16,7 @@ _FORMS = {
 }
 
 
-def meanings(text: str) -> dict[str, float]:
+def possible_values(text: str) -> dict[str, float]:
     """Its value under each decimal mark that it allows. `1,234` has two, and a word has none."""
     text = text.translate(_PLAIN)
     found = {}

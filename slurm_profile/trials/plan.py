@@ -17,7 +17,7 @@ from slurm_profile.trials import launch
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
 
-class Line(NamedTuple):
+class PlanLine(NamedTuple):
     """One combination of resources: why it can't run, or the most that one job of it costs."""
 
     values: Values
@@ -30,10 +30,10 @@ class Plan:
     """`costs` is the greatest in each unit, the one to show first coming first. None is unknown."""
 
     spec: Spec
-    lines: list[Line]
+    lines: list[PlanLine]
     costs: dict[str, float | None]
 
-    def line_of(self, values: Values) -> Line:
+    def line_of(self, values: Values) -> PlanLine:
         return next(line for line in self.lines if line.values == resources_of(values))
 
 
@@ -80,7 +80,9 @@ def make_plan(spec: Spec, partitions: dict[str, Partition], settings: Settings) 
     return Plan(spec, lines, shown)
 
 
-def _line(spec: Spec, values: Values, partitions: dict[str, Partition], settings: Settings) -> Line:
+def _line(
+    spec: Spec, values: Values, partitions: dict[str, Partition], settings: Settings
+) -> PlanLine:
     size = Size.of(values)
     cpus, refusal = size.nodes * size.tasks * size.cpus, None
     mem_bytes = parse_slurm_memory(spec.mem or "")
@@ -110,4 +112,4 @@ def _line(spec: Spec, values: Values, partitions: dict[str, Partition], settings
     limit_s = spec.time_s.get(size.partition)
     hours = limit_s and (limit_s if spec.local else 60 * -(-limit_s // 60)) / HOUR_S
     costs = {unit: rate and hours and rate * hours for unit, rate in hourly.items()}
-    return Line(values, refusal, costs)
+    return PlanLine(values, refusal, costs)

@@ -153,12 +153,12 @@ def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
 
 def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
     bad = [t for t in journal.trials if t.state != states.COMPLETED or t.number not in runs]
-    told = [
+    named = [
         f"{setting(journal.spec, t.values)} "
         f"({'not recorded' if t.state == states.COMPLETED else t.state})"
         for t in bad
     ]
-    return [f"{counted(len(bad), 'trial')} gave no result: {listed(told)}."] if bad else []
+    return [f"{counted(len(bad), 'trial')} gave no result: {listed(named)}."] if bad else []
 
 
 def trials_summary(journal: Journal) -> list[dict[str, Any]]:

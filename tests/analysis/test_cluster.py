@@ -8,12 +8,12 @@ import pytest
 from slurm_profile.analysis.cluster import review_cluster
 from slurm_profile.query import job_rows
 from slurm_profile.query.cache import no_progress
-from slurm_profile.query.job_rows import Line
+from slurm_profile.query.job_rows import JobRow
 from slurm_profile.settings.loading import Prices, load_settings
 from support import EPOCH, GIB, gpu_tables, profjob, record
 
 HOUR = 3600.0
-LINE = Line(
+LINE = JobRow(
     *("1", "test", 0, "ada", "chem", "water", "small", "COMPLETED", EPOCH, HOUR, 60.0),
     *(1, "n1", 10, 0, 10 * GIB, 0.5, 2 * GIB),
 )
@@ -98,16 +98,16 @@ def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
     found = json.loads(profjob("cluster", "--json").stdout)
     assert (found["jobs"], found["recorded_jobs"], found["core_hours"]) == (2, 1, 2)
     monkeypatch.setattr(time, "time_ns", lambda: path.stat().st_mtime_ns + 10**10)
-    first = job_rows.read_ledger(load_settings(), pytest.fail, no_progress)
+    first = job_rows.read_cluster_jobs(load_settings(), pytest.fail, no_progress)
     monkeypatch.setattr(job_rows, "read_folders", lambda *_: pytest.fail("read again"))
-    assert job_rows.read_ledger(load_settings(), pytest.fail, no_progress) == first
+    assert job_rows.read_cluster_jobs(load_settings(), pytest.fail, no_progress) == first
 
 
 def test_a_job_from_before_the_period_is_not_read():
     record("1")
     (old := record("2")).write_text("damaged")
     os.utime(old.parent, (EPOCH, EPOCH))
-    found = job_rows.read_ledger(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
+    found = job_rows.read_cluster_jobs(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
     assert [line.job for line in found.lines] == ["1"]
 
 

@@ -11,8 +11,8 @@ from mailbox_server import MailServer, free_port, parts_of, silent_server, text_
 from slurm_profile.mail import outbox
 from slurm_profile.mail.addresses import split_addresses
 from slurm_profile.mail.outbox import Outbox, addressed
-from slurm_profile.report.render.job_mail import job_letter
-from slurm_profile.report.render.mail import Letter, as_message
+from slurm_profile.report.render.job_mail import job_mail
+from slurm_profile.report.render.mail import Email, as_message
 from slurm_profile.settings.loading import Mail, load_settings
 from support import GIB, load, profjob, record, wait_for
 
@@ -32,7 +32,7 @@ def add_settings(home, text):
 def post(settings, to=("a@example.org",), folder="outbox"):
     said = []
     box = Outbox(folder, settings, said.append)
-    box.send(*addressed(as_message(Letter("Hello", "", "")), list(to), settings))
+    box.send(*addressed(as_message(Email("Hello", "", "")), list(to), settings))
     return box, said
 
 
@@ -71,7 +71,7 @@ def test_a_report_has_text_html_inline_charts_the_next_request_and_the_page(serv
 )
 def test_a_name_cannot_add_a_header(server, name):
     record("7", name=name)
-    message = as_message(job_letter(load("7"), load_settings(), drawn=False))
+    message = as_message(job_mail(load("7"), load_settings(), drawn=False))
     Outbox("outbox", (mail := load_settings().mail), pytest.fail).send(
         *addressed(message, ["a"], mail)
     )
@@ -92,7 +92,7 @@ def test_what_is_no_address_is_left_out(text):
 def test_a_subject_of_any_length_arrives_as_it_was():
     for length in range(60, 100):
         subject = ("word " * 20)[: length - 1] + "."
-        _, data = addressed(as_message(Letter(subject, "", "")), ["a"], Mail())
+        _, data = addressed(as_message(Email(subject, "", "")), ["a"], Mail())
         assert email.message_from_bytes(data, policy=email.policy.default)["Subject"] == subject
 
 

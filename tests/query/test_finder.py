@@ -39,7 +39,7 @@ def test_a_settled_store_is_not_read_again_but_a_late_step_is_found(finder, stor
         os.utime(folder, (EPOCH, EPOCH))
     finder.recent()
     with monkeypatch.context() as patch:
-        patch.setattr(index.Catalog, "_index", lambda *_: pytest.fail("indexed again"))
+        patch.setattr(index.JobIndex, "_index", lambda *_: pytest.fail("indexed again"))
         finder.recent()
     record("1", step="1", name="late", start=700)
     assert labels(finder.named("late")) == ["1"]

@@ -10,8 +10,8 @@ import pytest
 
 from slurm_profile.record.agent import publisher
 from slurm_profile.record.agent.processes import JobUsage
-from slurm_profile.record.agent.publisher import Courier
-from slurm_profile.record.agent.step_scan import Census
+from slurm_profile.record.agent.publisher import SitePublisher
+from slurm_profile.record.agent.step_scan import StepScan
 from slurm_profile.store.reader import read_header
 from slurm_profile.system.privilege import Identity
 from support import GIB, MIB, load, record, shown, wait_for, write_tree
@@ -23,7 +23,7 @@ class Host:
     def __init__(self, root):
         self.proc, self.sys = root / "proc", root / "sys"
         self.proc.mkdir()
-        self.census = Census(str(self.proc))
+        self.scan = StepScan(str(self.proc))
 
     def process(self, pid, parent, name="app", title="app", uid=1000, cpu_s=0, reaped_s=0, **more):
         early = ["S", parent, pid, 0, 0, 0, more.pop("flags", 0), *[0] * 4]
@@ -46,8 +46,8 @@ class Host:
         return JobUsage("42", {} if counted is None else counted, str(self.proc), str(self.sys))
 
     def read(self, usage):
-        self.census.scan()
-        for stepd in self.census.stepds.values():
+        self.scan.scan()
+        for stepd in self.scan.stepds.values():
             if stepd.job_id == "42":
                 usage.add(stepd)
         return usage.read(1.0)
@@ -62,13 +62,13 @@ def test_steps_are_found_by_their_titles_but_not_one_that_a_user_has_faked(host)
     for pid, title in enumerate(("42.batch", "42.extern stepmgr", "42.0+1", "43.interactive"), 10):
         host.stepd(pid, title)
     host.stepd(20, "42.9", uid=os.getuid() + 1)
-    found = sorted((stepd.job_id, stepd.step) for stepd in host.census.scan())
+    found = sorted((stepd.job_id, stepd.step) for stepd in host.scan.scan())
     assert found == [("42", "0"), ("42", "batch"), ("42", "extern"), ("43", "interactive")]
 
 
 def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
     host.process(10, 1, "slurmd", uid=os.getuid(), flags=0x40)
-    assert host.census.scan() == set()
+    assert host.scan.scan() == set()
     host.stepd(10, "42.batch")
     host.process(11, 10, cpu_s=2)
     assert host.read(host.usage())["cpu_user_s"] == 2
@@ -170,9 +170,9 @@ def test_a_cgroup_that_others_share_is_not_the_jobs(host):
     assert usage.sources["cpu"] == "process tree"
 
 
-def run_errands(post):
-    post.tend({})
-    post.tend(dict([os.wait()]))
+def publish_once(post):
+    post.update({})
+    post.update(dict([os.wait()]))
 
 
 def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limit(
@@ -180,14 +180,17 @@ def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limi
 ):
     paths = [record(str(job)) for job in (1, 2, 3)]
     monkeypatch.setattr(publisher, "MOST_WAITING_BYTES", 2 * paths[0].stat().st_size)
-    post, me = Courier(str(home / "site"), str(home / "outgoing")), Identity(os.getuid(), 0, "user")
+    post, me = (
+        SitePublisher(str(home / "site"), str(home / "outgoing")),
+        Identity(os.getuid(), 0, "user"),
+    )
     for path in paths:
         post.keep(me, read_header(str(path)), path.read_bytes())
         time.sleep(0.01)
-    run_errands(post)
+    publish_once(post)
     assert not (home / "site").exists()
     (home / "site").mkdir()
-    run_errands(post := Courier(str(home / "site"), str(home / "outgoing")))
+    publish_once(post := SitePublisher(str(home / "site"), str(home / "outgoing")))
     assert sorted(p.parent.name for p in home.glob("site/user/*/*/*/*")) == ["test.2", "test.3"]
     assert wait_for(lambda: not post.is_busy and not list((home / "outgoing").iterdir()))
 

@@ -41,7 +41,7 @@ def letter(site, recorded, home):
         entries |= {"SUBJECT": subject, "SLURM_CLUSTER_NAME": "test"}
         (home / "notice").write_text("".join(f"{k}={v}\0" for k, v in entries.items()))
         os.utime(home / "notice", (0, time.time() - age_s))
-        return mails.letter_for(read_notice(home / "notice"), load_site_settings(site.settings))
+        return mails.mail_for(read_notice(home / "notice"), load_site_settings(site.settings))
 
     return make
 

@@ -25,7 +25,7 @@ class NextRun:
 
 @dataclass(frozen=True)
 class Advice:
-    """`options` come best first. `thrifty` is nearly as fast as the best, and much cheaper."""
+    """`options` come best first. `cheaper` is nearly as fast as the best, and much cheaper."""
 
     name: str
     goal: str
@@ -33,7 +33,7 @@ class Advice:
     options: list[Option]
     cost_unit: str
     left_out: dict[str, str]
-    thrifty: Option | None
+    cheaper: Option | None
     next_run: NextRun | None
     runs: int
     notes: list[str]
@@ -82,7 +82,7 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         options=ranked,
         cost_unit=outlook.cost_unit,
         left_out=outlook.left_out,
-        thrifty=min(cheap, key=lambda option: option.cost or 0, default=None),
+        cheaper=min(cheap, key=lambda option: option.cost or 0, default=None),
         next_run=_next_run(ranked, outlook, score),
         runs=(runs := sum(len(family.points) for family in evidence.families)),
         notes=notes + ["This rests on one run."] * (runs == 1),

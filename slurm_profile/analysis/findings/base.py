@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
-from slurm_profile.query.spans import Span, course_of
+from slurm_profile.query.spans import Span, spans_of
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, show_number
@@ -63,7 +63,7 @@ class Finding(NamedTuple):
         """Lower for the more costly. What has ended a job comes before all else."""
         return self.severity != CRITICAL, -(self.cost or 0), -self.gpu_hours, -self.core_hours
 
-    def losing(self, job: Job, share: float = 1) -> "Finding":
+    def with_stake(self, job: Job, share: float = 1) -> "Finding":
         """With this share of all that the job held at stake."""
         hours = share * job.recorded_s / HOUR_S
         cpus = (
@@ -83,12 +83,12 @@ class Case:
 
     def __init__(self, job: Job, thresholds: Thresholds) -> None:
         self.job, self.thresholds = job, thresholds
-        self._courses: dict[str, list[Span]] = {}
+        self._spans: dict[str, list[Span]] = {}
 
-    def course(self, recording: Recording) -> list[Span]:
-        if recording.path not in self._courses:
-            self._courses[recording.path] = course_of(self.job, recording)
-        return self._courses[recording.path]
+    def spans(self, recording: Recording) -> list[Span]:
+        if recording.path not in self._spans:
+            self._spans[recording.path] = spans_of(self.job, recording)
+        return self._spans[recording.path]
 
     @functools.cached_property
     def is_measured(self) -> bool:
@@ -98,7 +98,7 @@ class Case:
         return known and not unwatched_s(job.recordings)
 
     @functools.cached_property
-    def is_telling(self) -> bool:
+    def can_judge_request(self) -> bool:
         """Whether what was recorded can speak for the job's request."""
         job = self.job
         missed = mostly_unrecorded(job) or unwatched_s(job.recordings)
@@ -125,5 +125,5 @@ class Case:
         return count * self.job.recorded_s / HOUR_S
 
 
-def typed(options: dict[str, str]) -> str:
+def as_flags(options: dict[str, str]) -> str:
     return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

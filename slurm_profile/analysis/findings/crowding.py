@@ -48,14 +48,14 @@ def oversubscribed(case: Case) -> Finding | None:
         {},
         0,
         explains=("contention", "idle_cores", *_SLOWED),
-    ).losing(job, 1 - 1 / excess)
+    ).with_stake(job, 1 - 1 / excess)
 
 
 def contention(case: Case) -> Finding | None:
     job = case.job
     if not case.is_measured:
         return None
-    robbed, own_s = [], {node.name: node.usage.cpu_s or 0 for node in job.node_uses}
+    slowed, own_s = [], {node.name: node.usage.cpu_s or 0 for node in job.node_uses}
     for recording in _long_ones(job):
         wait_s = recording.totals.cpu_wait_s or 0
         others_s = sum(core.busy_s for core in recording.cores) - own_s[recording.header.node]
@@ -64,10 +64,10 @@ def contention(case: Case) -> Finding | None:
         wait_s -= sum(d.seconds * (d.cores - cpus) for d in recording.demand if d.cores > cpus)
         wanted_s = max(wait_s + (recording.totals.cpu_s or 0), recording.status.elapsed_s)
         if wait_s > case.thresholds.contention_share * wanted_s and others_s > wait_s / 2:
-            robbed.append((wait_s / wanted_s, others_s, recording))
-    if not robbed:
+            slowed.append((wait_s / wanted_s, others_s, recording))
+    if not slowed:
         return None
-    share, others_s, recording = max(robbed, key=lambda each: each[0])
+    share, others_s, recording = max(slowed, key=lambda each: each[0])
     fix = "Run it when the computer is free: `top` shows what else is running."
     if job.on_slurm:
         fix = "Request `--exclusive`, or keep off that node with "
@@ -82,7 +82,7 @@ def contention(case: Case) -> Finding | None:
         {},
         0,
         explains=_SLOWED,
-    ).losing(job, share)
+    ).with_stake(job, share)
 
 
 def _long_ones(job: Job) -> list[Recording]:

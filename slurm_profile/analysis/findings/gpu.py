@@ -4,7 +4,7 @@ import statistics
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.activity import io_share
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
@@ -30,7 +30,7 @@ _REASONS = {
 
 def gpu_unused(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.gpu_unused_share
-    if not (case.is_whole_run and case.is_telling) or job.gpu_utilization is None:
+    if not (case.is_whole_run and case.can_judge_request) or job.gpu_utilization is None:
         return None
     idle = sum((gpu.use.own_utilization or 0) < least for gpu in job.gpu_uses)
     if not idle:
@@ -115,7 +115,7 @@ def gpu_throttled(case: Case) -> Finding | None:
         {},
         0,
         explains=("gpu_imbalance", "gpu_underfilled"),
-    ).losing(job, min(share, 1 - pace) if pace and pace < 1 else share)
+    ).with_stake(job, min(share, 1 - pace) if pace and pace < 1 else share)
 
 
 def gpu_transfer_bound(case: Case) -> Finding | None:
@@ -196,7 +196,7 @@ def gpu_starved(case: Case) -> Finding | None:
             most = (sizing.node_fact(job, "cpus") or 1 << 16) * len(job.node_uses) // tasks
             if (more := min(2 * job.cpus // tasks, most)) > job.cpus // tasks:
                 options = {"cpus-per-task": str(more)}
-                fix = f"Request {typed(options)}, and raise the program's number of threads or "
+                fix = f"Request {as_flags(options)}, and raise the program's number of threads or "
                 fix += "data loaders to match."
     elif cores > _FULL_SHARE * tasks:
         cause = "the CPU"

@@ -67,7 +67,7 @@ def regression(case: Case) -> Finding | None:
         f"{fix}`profjob compare {printable(last.job)} {printable(job.job)} --by job`",
         {},
         0,
-    ).losing(job, 1 - usual_s / pace_s)
+    ).with_stake(job, 1 - usual_s / pace_s)
 
 
 def _changes(before: Job, now: Job) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.workload import shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import show_duration, show_number
@@ -14,7 +14,7 @@ ACCOUNTED_IDLE_SHARE = 0.5
 
 def idle_nodes(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.idle_node_cores
-    if not (case.is_whole_run and case.is_telling) or job.cpu_s is None:
+    if not (case.is_whole_run and case.can_judge_request) or job.cpu_s is None:
         return None
     busiest = max((node.busy_cores or 0 for node in job.node_uses), default=0)
     idle = [node for node in job.node_uses if (node.busy_cores or 0) < least]
@@ -38,7 +38,9 @@ def idle_cores(case: Case) -> Finding | None:
     if job.accounted:
         return _idle_on_average(case)
     shape = shape_need(job)
-    if case.crashed or not (case.is_telling and shape and job.cpus and job.cpu_s is not None):
+    if case.crashed or not (
+        case.can_judge_request and shape and job.cpus and job.cpu_s is not None
+    ):
         return None
     keep, options = shape.cpus, {}
     if keep < job.cpus and keep <= (1 - case.thresholds.idle_cores_share) * job.cpus:
@@ -46,7 +48,8 @@ def idle_cores(case: Case) -> Finding | None:
             options["ntasks"] = str(shape.tasks)
         options["cpus-per-task"] = str(shape.cpus_per_task)
         saved = show_number(case.hours(job.cpus - keep))
-        fix = f"Request {typed(options)}: the job takes as long and costs {saved} fewer core-hours."
+        fix = f"Request {as_flags(options)}: the job takes as long and costs {saved} fewer "
+        fix += "core-hours."
         if "ntasks" not in options and shape.cpus_per_task == job.request.cpus_per_task:
             fix = "Slurm gave it more CPUs than it asked for. Leave out `--exclusive`, "
             fix += "choose a partition that shares nodes, or run more tasks."
@@ -69,7 +72,7 @@ def idle_cores(case: Case) -> Finding | None:
 def _idle_on_average(case: Case) -> Finding | None:
     job = case.job
     # The time of a process that was killed may never reach the accounts.
-    if not (case.is_whole_run and case.is_telling and job.cpus) or job.cpu_s is None:
+    if not (case.is_whole_run and case.can_judge_request and job.cpus) or job.cpu_s is None:
         return None
     busy, tasks = job.cpu_s / job.recorded_s, job.request.tasks or job.nodes or 1
     per_task = max(math.ceil(busy / tasks - 0.05), 1)

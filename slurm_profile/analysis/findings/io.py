@@ -1,7 +1,7 @@
 """Findings about files."""
 
 from slurm_profile.analysis.activity import io_share
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.text.units import show_bytes, show_number, show_percent
 
@@ -42,7 +42,7 @@ def small_io(case: Case) -> Finding | None:
         {},
         0,
         explains=("io_bound",),
-    ).losing(job, share)
+    ).with_stake(job, share)
     return _with_its_cores(case, finding) if share >= case.thresholds.io_bound_share else finding
 
 
@@ -63,7 +63,7 @@ def io_bound(case: Case) -> Finding | None:
         f"More cores will not help. Have it write less often, or {_STAGE}.",
         {},
         0,
-    ).losing(job, share)
+    ).with_stake(job, share)
     return _with_its_cores(case, finding)
 
 
@@ -71,7 +71,7 @@ def _with_its_cores(case: Case, finding: Finding) -> Finding:
     """Cores that wait for files sit idle for that one reason."""
     explains = (*finding.explains, "idle_cores", "serial_phase", "imbalance")
     if (idle := idle_cores(case)) and idle.options:
-        fix = f"{finding.fix} Until then, request {typed(idle.options)}."
+        fix = f"{finding.fix} Until then, request {as_flags(idle.options)}."
         finding = finding._replace(fix=fix, options=idle.options)
     return finding._replace(explains=explains)
 

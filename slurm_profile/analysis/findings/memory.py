@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.workload import memory_need
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
@@ -62,14 +62,14 @@ def out_of_memory(case: Case) -> Finding | None:
     if job.on_slurm and (limit or peak):
         size = _for_all_runs(job, sizing.round_memory(2 * max(limit or 0, peak or 0)))
         options = {"mem": slurm_memory(size)}
-        fix = f"Request {typed(options)}. It was stopped before it showed its real need"
+        fix = f"Request {as_flags(options)}. It was stopped before it showed its real need"
         fix += _if_too_large(job, size)
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
     headline = f"The job {'ran' if certain else 'most likely ran'} out of memory."
     explains = ("swapping", "memory_growth", "near_memory_limit", "unused_memory", "stalled")
     return Finding(
         "out_of_memory", CRITICAL, headline, evidence, fix, options, 0, explains=explains
-    ).losing(job)
+    ).with_stake(job)
 
 
 def swapping(case: Case) -> Finding | None:
@@ -86,7 +86,7 @@ def swapping(case: Case) -> Finding | None:
     fix, options = f"Run it where {show_bytes(size)} of memory is free.", {}
     if job.on_slurm and size > (worst.mem_limit_bytes or 0):
         options = {"mem": slurm_memory(size)}
-        fix = f"Request {typed(options)}, so that all of it fits{_if_too_large(job, size)}"
+        fix = f"Request {as_flags(options)}, so that all of it fits{_if_too_large(job, size)}"
     elif job.on_slurm:
         fix = "It asked for enough, so the node itself was short of memory. Tell your admin, "
         fix += f"and meanwhile add `--exclude={printable(worst.name)}`."
@@ -103,7 +103,7 @@ def swapping(case: Case) -> Finding | None:
             *("memory_growth", "near_memory_limit", "unused_memory", "stalled", "gpu_starved"),
             *("io_bound", "small_io", "idle_cores", "serial_phase", "imbalance"),
         ),
-    ).losing(job, max(1 - (worst.busy_cores or 0) / (worst.cpus or 1), 0))
+    ).with_stake(job, max(1 - (worst.busy_cores or 0) / (worst.cpus or 1), 0))
 
 
 def memory_growth(case: Case) -> Finding | None:
@@ -127,7 +127,7 @@ def memory_growth(case: Case) -> Finding | None:
         size = sizing.with_memory_headroom(growth.to_bytes + growth.bytes_per_s * more_s, job)
         if size > limit:
             options = {"mem": slurm_memory(size := _for_all_runs(job, size))}
-            fix = f"Request {typed(options)}{_if_too_large(job, size)} {fix}"
+            fix = f"Request {as_flags(options)}{_if_too_large(job, size)} {fix}"
     finding = Finding(
         "memory_growth",
         WARNING if near else INFO,
@@ -138,7 +138,7 @@ def memory_growth(case: Case) -> Finding | None:
         0,
         explains=("near_memory_limit", "unused_memory") * near,
     )
-    return finding.losing(job, growth.to_bytes / ceiling if ceiling and not near else 1)
+    return finding.with_stake(job, growth.to_bytes / ceiling if ceiling and not near else 1)
 
 
 def near_memory_limit(case: Case) -> Finding | None:
@@ -157,16 +157,16 @@ def near_memory_limit(case: Case) -> Finding | None:
         f"The job {'went past' if peak > limit else 'came close to'} its memory limit.",
         f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
         "The next run may be killed for it.",
-        f"Request {typed(options)}{_if_too_large(job, size)}",
+        f"Request {as_flags(options)}{_if_too_large(job, size)}",
         options,
         0,
-    ).losing(job)
+    ).with_stake(job)
 
 
 def unused_memory(case: Case) -> Finding | None:
     job, thresholds = case.job, case.thresholds
     peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
-    if not (case.is_whole_run and case.is_telling and peak and limit) or job.usage.oom_kills:
+    if not (case.is_whole_run and case.can_judge_request and peak and limit) or job.usage.oom_kills:
         return None
     if job.accounted and job.recorded_s < SHORTEST_ACCOUNTED_S:
         return None
@@ -178,7 +178,7 @@ def unused_memory(case: Case) -> Finding | None:
     options = {"mem": slurm_memory(size)}
     evidence = f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}."
     if size > sizing.with_memory_headroom(peak, job):
-        evidence += f" {need.told(show_bytes)}"
+        evidence += f" {need.sentence(show_bytes)}"
     # Memory that is held keeps other jobs off the cores that it would have served.
     node_bytes, node_cpus = sizing.node_fact(job, "mem_bytes"), sizing.node_fact(job, "cpus")
     core_bytes = node_bytes / node_cpus if node_bytes and node_cpus else 4 * GIB
@@ -188,7 +188,7 @@ def unused_memory(case: Case) -> Finding | None:
         WARNING,
         f"The job used {show_percent(peak / limit)} of its memory.",
         evidence,
-        f"Request {typed(options)}: a smaller job starts sooner.",
+        f"Request {as_flags(options)}: a smaller job starts sooner.",
         options,
         case.hours(unused_bytes / core_bytes),
         gb_hours=case.hours(unused_bytes / GIB),
@@ -202,7 +202,7 @@ def _growth(case: Case) -> _Growth | None:
     least_bytes = thresholds.memory_growth_mib * MIB
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:
         return None
-    spans = [span for span in case.course(fullest) if span.mem_bytes]
+    spans = [span for span in case.spans(fullest) if span.mem_bytes]
     if not spans or (length_s := spans[-1].end_s - spans[0].start_s) < job.recorded_s / 2:
         return None
     peaks = []

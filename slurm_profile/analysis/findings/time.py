@@ -1,7 +1,7 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, typed
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.query.merge.combine import grouped, time_at
@@ -25,7 +25,7 @@ def timeout(case: Case) -> Finding | None:
     if (need := time_need(job)).run is not job and need.amount > limit_s:
         more_s = max(more_s, sizing.with_time_headroom(need.amount))
     options = {"time": slurm_time(more_s)} if limit_s else {}
-    more = typed(options) if options else "more time"
+    more = as_flags(options) if options else "more time"
     fix = f"Request {more}, or have the program save its progress and resume."
     explains: tuple[str, ...] = ()
     if (pause := _longest_pause(case)) and _lasts_to_the_end(case, pause):
@@ -35,7 +35,7 @@ def timeout(case: Case) -> Finding | None:
     headline = "The job ran out of time."
     return Finding(
         "timeout", CRITICAL, headline, evidence, fix, options, 0, explains=explains
-    ).losing(job)
+    ).with_stake(job)
 
 
 def stalled(case: Case) -> Finding | None:
@@ -71,7 +71,7 @@ def stalled(case: Case) -> Finding | None:
         {},
         0,
         explains=(*explains, *("idle_cores", "idle_nodes", "gpu_unused") * never_worked),
-    ).losing(job, min(length_s / job.recorded_s, 1))
+    ).with_stake(job, min(length_s / job.recorded_s, 1))
 
 
 def unused_time(case: Case) -> Finding | None:
@@ -87,13 +87,13 @@ def unused_time(case: Case) -> Finding | None:
     options = {"time": slurm_time(size_s)}
     evidence = f"It took {show_duration(used_s)}, of {show_duration(limit_s)}."
     if size_s > sizing.with_time_headroom(used_s):
-        evidence += f" {need.told(show_duration)}"
+        evidence += f" {need.sentence(show_duration)}"
     return Finding(
         "unused_time",
         INFO,
         f"The job used {show_percent(used_s / limit_s)} of its time limit.",
         evidence,
-        f"Request {typed(options)}: Slurm fits short jobs into gaps, so they start sooner.",
+        f"Request {as_flags(options)}: Slurm fits short jobs into gaps, so they start sooner.",
         options,
         0,
     )
@@ -115,7 +115,7 @@ def _longest_pause(case: Case) -> tuple[float, float] | None:
     busy: list[tuple[float, float]] = []
     for recording in job.recordings:
         busy += gpu_work(job, recording)
-        for span in case.course(recording):
+        for span in case.spans(recording):
             works = span.cores > _IDLE_CORES or span.io_bytes_per_s > _IDLE_BYTES_PER_S
             (busy if works else idle).append((span.start_s, span.end_s))
     longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))

@@ -13,7 +13,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.text.words import listed, printable
 
 if TYPE_CHECKING:
-    from slurm_profile.report.render.mail import Letter
+    pass
 
 _LOG_BYTES = 1 << 20
 
@@ -28,7 +28,7 @@ def recipients(given: list[str] | None) -> list[str]:
     return checked_addresses(",".join(given)) if given else []
 
 
-def send(letter: "Letter", to: list[str], settings: Settings) -> None:
+def send(mail: "Email", to: list[str], settings: Settings) -> None:
     """Raises ProfjobError unless all have it."""
     from slurm_profile.mail.outbox import Outbox, addressed
     from slurm_profile.report.render.mail import as_message
@@ -36,7 +36,7 @@ def send(letter: "Letter", to: list[str], settings: Settings) -> None:
     with contextlib.suppress(OSError):
         os.makedirs(settings.store, 0o700, exist_ok=True)
     outbox = Outbox(_outbox(settings), settings.mail, lambda line: _log(settings, line))
-    if refused := outbox.send(*addressed(as_message(letter), to, settings.mail)):
+    if refused := outbox.send(*addressed(as_message(mail), to, settings.mail)):
         problem = "; ".join(dict.fromkeys(refusal.why for refusal in refused.values()))
         problem += f" (for {listed(list(refused))})" if len(to) > 1 else ""
         again = outbox.next_due() and not all(refusal.for_good for refusal in refused.values())

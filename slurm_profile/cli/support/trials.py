@@ -91,12 +91,12 @@ def agreed(plan: Plan, args: argparse.Namespace) -> bool:
 def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:
     """`resume` says how to take it up again. Progress goes to standard error."""
     console, live = output.console(stderr=True), sys.stderr.isatty()
-    status, told = console.status(""), {_news(journal, trial, live) for trial in journal.trials}
+    status, printed = console.status(""), {_news(journal, trial, live) for trial in journal.trials}
 
     def show(problem: str | None) -> None:
         for line in (problem, *(_news(journal, trial, live) for trial in journal.trials)):
-            if line and line not in told:
-                told.add(line)
+            if line and line not in printed:
+                printed.add(line)
                 console.print(line, soft_wrap=True)
         status.update(Text(problem or wording.progress(journal)))
 

@@ -3,7 +3,11 @@
 import math
 
 from slurm_profile.collectors.kernel_files import Reading
-from slurm_profile.collectors.processes.memory import TreeMemory, borrows, peak_without_cache
+from slurm_profile.collectors.processes.memory import (
+    TreeMemory,
+    peak_without_cache,
+    uses_parents_memory,
+)
 from slurm_profile.collectors.processes.tree import Member
 
 
@@ -15,7 +19,7 @@ class Levels:
         self._memory = TreeMemory()
         self._cache_bytes = 0.0
         self._size = 0
-        self._census: Reading = {}
+        self._process_counts: Reading = {}
 
     def take_cgroup(self, found: Reading, tree: Reading, own_bytes: int) -> None:
         """Make a cgroup's memory in `found` the workload's own. `tree` has the file I/O so far."""
@@ -32,9 +36,9 @@ class Levels:
         """Add to `reading` what a cgroup has not given."""
         moved = sum(member.moved_bytes for member in changed)
         if changed or len(members) != self._size:
-            self._census = _census(members)
-        reading |= self._census | reading
-        if self._census and "mem_bytes" not in reading:
+            self._process_counts = _process_counts(members)
+        reading |= self._process_counts | reading
+        if self._process_counts and "mem_bytes" not in reading:
             # What a process that has ended shared with others is now theirs.
             same = len(members) == self._size
             if total_bytes := self._memory.total_bytes(members, moved if same else math.inf):
@@ -52,13 +56,13 @@ class Levels:
         self.peak_bytes = max(self.peak_bytes, int(reading.get("mem_bytes", 0)))
 
 
-def _census(members: dict[int, Member]) -> Reading:
+def _process_counts(members: dict[int, Member]) -> Reading:
     alive = [member for member in members.values() if member.stat.state != b"Z"]
     if not alive:
         return {}
     blocked = {member.pid for member in alive if member.stat.state == b"D"}
     # A process also blocks while the child that it has started runs in its memory.
-    starting = {m.stat.parent for m in alive if borrows(m, members)} if blocked else ()
+    starting = {m.stat.parent for m in alive if uses_parents_memory(m, members)} if blocked else ()
     return {
         "processes": len(alive),
         "blocked": len(blocked.difference(starting)),

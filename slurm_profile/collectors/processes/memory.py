@@ -44,7 +44,11 @@ class TreeMemory:
         self._moved_bytes += moved_bytes
         walk = self._moved_bytes > _NEGLIGIBLE * self._total_bytes and self._can_afford_walk()
         if moved_bytes or walk:
-            users = [m for m in members.values() if m.memory.peak_bytes and not borrows(m, members)]
+            users = [
+                m
+                for m in members.values()
+                if m.memory.peak_bytes and not uses_parents_memory(m, members)
+            ]
             self._total_bytes = self._add_up(users, walk) if users else 0
         return self._total_bytes
 
@@ -106,7 +110,7 @@ class TreeMemory:
         return round(int(anon) * 1024 * others), round(member.memory.shared_bytes * (1 - others))
 
 
-def borrows(member: Member, members: dict[int, Member]) -> bool:
+def uses_parents_memory(member: Member, members: dict[int, Member]) -> bool:
     """Whether it runs in its parent's very memory, as between vfork and exec."""
     parent = members.get(member.stat.parent) if member.stat.forked else None
     return (

@@ -12,7 +12,7 @@ _MOST_TRIED = 500
 _LISTING_EVERY = 64
 
 
-class Births:
+class NewPids:
     """Those `after` that id, or at first all."""
 
     def __init__(self, after: int | None, proc: str = "/proc") -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.kernel_files import PAGE_BYTES, read_bytes
-from slurm_profile.collectors.processes.new_pids import Births
+from slurm_profile.collectors.processes.new_pids import NewPids
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     Memory,
@@ -77,13 +77,13 @@ class ProcessTree:
         self._excluded = excluded
         self.clock = cpu_clock_s if proc == "/proc" else lambda pid: None
         # One root is a new process, so older ones can be passed over. Several may be of any age.
-        self._births = Births(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
+        self._new_pids = NewPids(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
         self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
         self._counts = NO_COUNTS
         self._resident_bytes = self._most_bytes = 0
         self._behind: list[Member] = []
         self._reused: list[int] = []
-        self._heirs: set[int | None] = set()
+        self._reapers: set[int | None] = set()
         self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
 
     def refresh(self, thorough: bool = False) -> list[Member]:
@@ -139,14 +139,14 @@ class ProcessTree:
         self._behind = []
         if len(ran) > room and not thorough:
             # A parent's figures hold its ended children's use, so they can't wait.
-            parents = self._heirs.union([member.stat.parent for member in self.members.values()])
+            parents = self._reapers.union([member.stat.parent for member in self.members.values()])
             others = [member for member in ran if member.pid not in parents]
             # Memory and I/O take CPU time, so who has run the most has changed the most.
             others.sort(key=lambda member: member.read_s - ran[member])
             self._behind = others[room:]
             for member in self._behind:
                 member.cpu_s = ran.pop(member)
-        self._heirs = set()
+        self._reapers = set()
         if self._may_swap and self.members:
             sleepers = list(self.members.values())
             self._turn = (self._turn + _SLEEPERS_PER_READING) % len(sleepers)
@@ -157,13 +157,13 @@ class ProcessTree:
         changed: list[Member] = []
         gone: dict[int, Member] = {}
         # Their children may have ended, or have a new parent, without having run.
-        bereft: set[int] = set()
+        reaping: set[int] = set()
         before_s = self._budget.left_s
         with self._budget:
             for pid, member in self.members.items() if due else ():
                 parent = member.stat.parent
                 if not (
-                    member in due or parent in gone or (parent in bereft and not self.clock(pid))
+                    member in due or parent in gone or (parent in reaping and not self.clock(pid))
                 ):
                     continue
                 stat = read_stat(pid, self.proc)
@@ -173,7 +173,7 @@ class ProcessTree:
                         self._reused.append(pid)
                     continue
                 if stat.children_faults != member.stat.children_faults:
-                    bereft.add(pid)
+                    reaping.add(pid)
                 self._update(member, stat)
                 changed.append(member)
             self._release(gone)
@@ -210,25 +210,25 @@ class ProcessTree:
     def _release(self, gone: dict[int, Member]) -> None:
         for pid in gone:
             self._resident_bytes -= sum(self.members.pop(pid).memory[:2])
-        heirs: dict[int, int | None] = {}
+        reapers: dict[int, int | None] = {}
         for pid, member in gone.items():
-            heir: int | None = member.stat.parent
+            reaper: int | None = member.stat.parent
             if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
-                heir = None if parent.stat.ignores_children else heirs.get(parent.pid, heir)
-            heirs[pid] = heir
+                reaper = None if parent.stat.ignores_children else reapers.get(parent.pid, reaper)
+            reapers[pid] = reaper
             counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
-            if heir in self.handed_to:
-                self.handed_to[heir] = add_counts([self.handed_to[heir], counts])
-            elif heir not in self.members:
+            if reaper in self.handed_to:
+                self.handed_to[reaper] = add_counts([self.handed_to[reaper], counts])
+            elif reaper not in self.members:
                 self.unclaimed = add_counts([self.unclaimed, counts])
-        self._heirs.update(heirs.values())
+        self._reapers.update(reapers.values())
         if gone:
             self._behind = [member for member in self._behind if member.pid not in gone]
 
     def _discover(self) -> list[Member]:
         children: dict[int, list[Member]] = {}
         reused, self._reused = self._reused, []
-        for pid in dict.fromkeys([*self._births.since_last(), *reused]):
+        for pid in dict.fromkeys([*self._new_pids.since_last(), *reused]):
             known = pid in self.members or pid in self.handed_to
             if not known and (stat := read_stat(pid, self.proc)) and not self._excluded(pid):
                 children.setdefault(stat.parent, []).append(Member(pid, stat))

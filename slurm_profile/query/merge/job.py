@@ -7,7 +7,7 @@ from slurm_profile.model.recording import SCOPE_COMMAND, Recording
 from slurm_profile.query.merge import combine, coverage
 from slurm_profile.query.merge.combine import grouped
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
-from slurm_profile.query.merge.state import job_state, recording_state, step_state, told_by_agent
+from slurm_profile.query.merge.state import job_state, recording_state, state_from_agent, step_state
 from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
@@ -31,7 +31,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     whole = _steps(watched, watched, slurm, now)
     steps = _steps(wrapped, combine.outermost(wrapped) or wrapped, slurm, now) or whole
     own_steps = [step for step in steps if not step.nested]
-    state, exit_code = job_state(own_steps, told_by_agent(whole[0], slurm) if whole else slurm)
+    state, exit_code = job_state(own_steps, state_from_agent(whole[0], slurm) if whole else slurm)
     by_node = grouped(counted_once, lambda r: r.header.node)
     nodes = [_node(name, by_node[name], request) for name in sorted(by_node, key=natural_order)]
     usage = combine.total_usage([node.usage for node in nodes])

@@ -50,7 +50,7 @@ def step_state(
     return state, max((c for s, c in found if s == state and c is not None), default=None)
 
 
-def told_by_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
+def state_from_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
     """Once Slurm has forgotten a job, the agent's recordings hold what Slurm said of it."""
     known = states.FINAL | states.ACTIVE
     if (slurm and slurm.state in known) or whole.state not in known:
@@ -69,6 +69,6 @@ def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | Non
     if hidden_by_script or (slurm.state, last.state) == (states.FAILED, states.OUT_OF_MEMORY):
         return last.state, last.exit_code
     if slurm.state in (states.COMPLETED, states.FAILED) or last.exit_code is None:
-        told = states.exit_code(slurm.state, slurm.exit_code)
-        return slurm.state, last.exit_code if told is None else told
+        code = states.exit_code(slurm.state, slurm.exit_code)
+        return slurm.state, last.exit_code if code is None else code
     return slurm.state, last.exit_code

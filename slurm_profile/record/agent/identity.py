@@ -29,11 +29,11 @@ _MOST_CHARACTERS = 1024
 
 
 def allocation_of(job: Registration, task: dict[str, str]) -> Allocation:
-    told = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
+    from_prolog = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
     # A step's memory and CPUs per task may be only a part of the job's.
     whole = "SLURM_STEP_ID" not in task
     usable = _FROM_TASK if whole else _FROM_TASK[:5]
-    return read_allocation({name: task[name] for name in usable if name in task} | told)
+    return read_allocation({name: task[name] for name in usable if name in task} | from_prolog)
 
 
 def is_first_node(job: Registration, request: Request) -> bool:
@@ -47,18 +47,18 @@ def is_first_node(job: Registration, request: Request) -> bool:
 def describe(
     job: Registration,
     allocation: Allocation,
-    told: SlurmJob | None,
+    slurm_job: SlurmJob | None,
     command: list[str],
     tasks: int,
 ) -> tuple[Header, Request]:
     """The header's `pid` and `start_time` are those of the job's first recording here."""
-    request = allocation.request.updated(told.request) if told else allocation.request
-    label = told.job if told else allocation.job
+    request = allocation.request.updated(slurm_job.request) if slurm_job else allocation.request
+    label = slurm_job.job if slurm_job else allocation.job
     # To find a launcher's program is to look at files, on which the agent could hang.
     program = list(
         itertools.takewhile(lambda word: os.path.basename(word) not in LAUNCHERS, command)
     )
-    name = workload_name((told and told.name) or allocation.job_name, program)
+    name = workload_name((slurm_job and slurm_job.name) or allocation.job_name, program)
     header = Header(
         cluster=allocation.cluster,
         job_id=job.job_id,

@@ -3,10 +3,10 @@
 import time
 
 from slurm_profile.record.agent import identity, pace, resume
-from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
 from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.agent.squeue_calls import Questions
+from slurm_profile.record.agent.squeue_calls import JobSqueueCalls
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import first_task, read_environment
 from slurm_profile.slurm import states
@@ -16,9 +16,9 @@ from slurm_profile.system.privilege import Identity
 # The SPANK plugin sets this for a step that was given `--profjob`.
 OPT_IN_VARIABLE = "PROFJOB_RECORD"
 # While the epilog runs, the controller says only COMPLETING.
-_END_QUESTIONS_S = (0.3, 1, 2, 4, 8, 16)
+_END_CALLS_S = (0.3, 1, 2, 4, 8, 16)
 # If the epilog could not write, a job would stay for ever. So one without steps is asked about.
-IDLE_QUESTION_S, _LEAST_PATIENCE_S, _MOST_UNANSWERED = 600, 1, 3
+IDLE_CALL_S, _LEAST_PATIENCE_S, _MOST_UNANSWERED = 600, 1, 3
 # How soon a job is looked at again: while it waits for an answer or a task, and at the latest.
 _WAITING_S, _AT_MOST_S = 0.125, 32
 
@@ -26,19 +26,19 @@ _WAITING_S, _AT_MOST_S = 0.125, 32
 class NodeJob:
     """A job that is not `wanted` is recorded only from a step that asks for it."""
 
-    def __init__(self, registration: Registration, commons: Commons, wanted: bool) -> None:
-        self.registration, self._commons, self._wanted = registration, commons, wanted
+    def __init__(self, registration: Registration, node: SharedNode, wanted: bool) -> None:
+        self.registration, self._shared_node, self._wanted = registration, node, wanted
         self.recorder: JobRecorder | None = None
         self.end_time: float | None = None
         self.is_over = False
         self.due_s = 0.0  # When it next needs tending.
         self._stepds: list[Stepd] = []
         self._unread: list[Stepd] = []
-        self._questions = Questions(registration.job_id, commons.children, commons.inquiries)
+        self._squeue_calls = JobSqueueCalls(registration.job_id, node.children, node.squeue_calls)
         self._begun = self._closing = self._finished = False
-        self._end_questions = list(_END_QUESTIONS_S)
+        self._end_calls = list(_END_CALLS_S)
         self._busy_s = self._asked_s = time.monotonic()
-        self._patience_s: float = IDLE_QUESTION_S
+        self._patience_s: float = IDLE_CALL_S
 
     def end(self, end_time: float) -> None:
         if self.end_time is None:
@@ -67,34 +67,34 @@ class NodeJob:
         steps = self.recorder.usage.steps if self.recorder and not self._closing else []
         return [descriptor for step in steps for descriptor in step.endings.values()]
 
-    def tend(self, live: dict[int, Stepd]) -> None:
+    def update(self, live: dict[int, Stepd]) -> None:
         """Do what is due. `live` has the node's steps."""
         if not self._begun:
             self._begin()
         if self.recorder is None:
             self._wait_for_opt_in(live)
-        if told := self._questions.pending and self._questions.answer():
-            self._hear(told)
+        if slurm_job := self._squeue_calls.pending and self._squeue_calls.answer():
+            self._hear(slurm_job)
         if self.end_time is None:
             self._go_on()
         elif self.recorder:
             self._close(self.recorder, self.end_time)
         else:
             self.is_over = True
-        waits = self._questions.pending or self._unread or self.end_time is not None
+        waits = self._squeue_calls.pending or self._unread or self.end_time is not None
         self.due_s = pace.next_beat_s(_WAITING_S if waits else _AT_MOST_S)
         if self.recorder and not self._closing:
             self.due_s = min(self.due_s, self.recorder.due_s)
 
     def close(self) -> None:
-        self._questions.drop()
+        self._squeue_calls.drop()
         if self.recorder:
-            self._commons.recorded_jobs -= 1
+            self._shared_node.recorded_jobs -= 1
             self.recorder.close()
 
     def _begin(self) -> None:
         job, self._begun = self.registration, True
-        earlier = resume.leftovers(self._commons.registry.recordings, job.name)
+        earlier = resume.leftovers(self._shared_node.registry.recordings, job.name)
         last = earlier[-1] if earlier else None
         if job.before_reboot:
             self.end_time, self._stepds = job.start_time, []
@@ -106,20 +106,22 @@ class NodeJob:
             header = leftover.recording.header
             state = states.CUT_SHORT if leftover is last and not self.recorder else states.ENDED
             data = resume.closed(leftover.recording, state)
-            self._commons.courier.keep(Identity(job.uid, job.gid, header.user), header, data)
+            self._shared_node.publisher.keep(Identity(job.uid, job.gid, header.user), header, data)
             resume.remove(leftover.recording.path)
 
     def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
-        self.recorder = JobRecorder(self.registration, self._commons, self._stepds, earlier, late)
-        self._commons.recorded_jobs += 1
+        self.recorder = JobRecorder(
+            self.registration, self._shared_node, self._stepds, earlier, late
+        )
+        self._shared_node.recorded_jobs += 1
         self._stepds, self._unread = [], []
         if self.end_time is None:
             self.recorder.sample()
         self.recorder.save()
         if identity.is_first_node(self.registration, self.recorder.request):
-            self._questions.ask_in(0)
+            self._squeue_calls.ask_in(0)
         else:
-            self._end_questions.clear()
+            self._end_calls.clear()
 
     def _wait_for_opt_in(self, live: dict[int, Stepd]) -> None:
         self._stepds = [stepd for stepd in self._stepds if stepd.pid in live]
@@ -136,33 +138,33 @@ class NodeJob:
             self.recorder.sample()
         now_s = time.monotonic()
         # The longer it has been idle, the less often it is asked about.
-        pause_s = min(max(self._patience_s, self._asked_s - self._busy_s), IDLE_QUESTION_S)
+        pause_s = min(max(self._patience_s, self._asked_s - self._busy_s), IDLE_CALL_S)
         if self._stepds or (self.recorder and self.recorder.usage.steps):
             self._busy_s = now_s
-        elif self._questions.unanswered >= _MOST_UNANSWERED:
+        elif self._squeue_calls.unanswered >= _MOST_UNANSWERED:
             self.end_time = self._busy_time()
-        elif now_s - max(self._busy_s, self._asked_s) > pause_s and not self._questions.pending:
+        elif now_s - max(self._busy_s, self._asked_s) > pause_s and not self._squeue_calls.pending:
             self._asked_s = now_s
-            self._questions.ask_in(0)
+            self._squeue_calls.ask_in(0)
 
     def _busy_time(self) -> float:
         return time.time() - (time.monotonic() - self._busy_s)
 
-    def _hear(self, told: SlurmJob) -> None:
+    def _hear(self, slurm_job: SlurmJob) -> None:
         attempt = identity.allocation_of(self.registration, {}).attempt
-        requeued = (told.attempt or 0) > attempt
+        requeued = (slurm_job.attempt or 0) > attempt
         if self.recorder and not requeued:
-            self.recorder.told = told
-        if not (requeued or told.state in states.FINAL):
+            self.recorder.slurm_job = slurm_job
+        if not (requeued or slurm_job.state in states.FINAL):
             return
         if self.end_time is None and time.monotonic() - self._busy_s > self._patience_s:
-            self.end_time = (None if requeued else told.end_time) or self._busy_time()
+            self.end_time = (None if requeued else slurm_job.end_time) or self._busy_time()
         if self.recorder and self._finished:
-            state = states.REQUEUED if requeued else told.state
+            state = states.REQUEUED if requeued else slurm_job.state
             self.recorder.finish(
-                state, None if requeued else states.exit_code(state, told.exit_code)
+                state, None if requeued else states.exit_code(state, slurm_job.exit_code)
             )
-            self._end_questions.clear()
+            self._end_calls.clear()
 
     def _close(self, recorder: JobRecorder, end_time: float) -> None:
         if not self._closing:
@@ -173,8 +175,8 @@ class NodeJob:
                 return
             self._finished = True
             recorder.finish(states.ENDED)
-        if not self._questions.pending:
-            if self._end_questions:
-                self._questions.ask_in(self._end_questions.pop(0))
+        if not self._squeue_calls.pending:
+            if self._end_calls:
+                self._squeue_calls.ask_in(self._end_calls.pop(0))
             else:
                 self.is_over = True

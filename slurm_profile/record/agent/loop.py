@@ -11,9 +11,9 @@ from collections.abc import Callable
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.agent import pace
 from slurm_profile.record.agent.job import NodeJob
-from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.registry import News
-from slurm_profile.record.agent.step_scan import Census, Stepd
+from slurm_profile.record.agent.step_scan import Stepd, StepScan
 from slurm_profile.settings.loading import Site, load_site_settings
 
 # Started by a prolog, the agent ends when it has had nothing to do for this long.
@@ -30,9 +30,9 @@ class Agent:
     ) -> None:
         self.stopping = False
         self._has_lock = has_lock
-        self.commons = Commons(spool, site.store or "")
+        self.node = SharedNode(spool, site.store or "")
         self._file, self._site = settings_file, site
-        self._census = Census()
+        self._step_scan = StepScan()
         self._jobs: dict[str, NodeJob] = {}
         self._unclaimed: set[Stepd] = set()
         self._claimed: dict[Stepd, NodeJob] = {}
@@ -51,11 +51,11 @@ class Agent:
             if time.monotonic() >= self._scan_at_s:
                 self._scan()
             if time.monotonic() >= self._due_s:
-                self._tend_jobs()
-            courier, children = self.commons.courier, self.commons.children
-            if courier.is_busy or children.helpers:
-                courier.tend(children.reap())
-            if self._jobs or courier.is_busy:
+                self._update_jobs()
+            publisher, children = self.node.publisher, self.node.children
+            if publisher.is_busy or children.helpers:
+                publisher.update(children.reap())
+            if self._jobs or publisher.is_busy:
                 busy_s = time.monotonic()
             self._wait()
         for job in list(self._jobs.values()):
@@ -64,7 +64,7 @@ class Agent:
     def _scan(self) -> None:
         began_s = time.thread_time()
         # Steps first: a step's prolog has run before it, so its job is then among the news.
-        news = self._census.scan()
+        news = self._step_scan.scan()
         self._scan_cost_s += (time.thread_time() - began_s - self._scan_cost_s) / 8
         started, ended, lost = self._registry_news()
         if started:
@@ -74,7 +74,7 @@ class Agent:
         for registration in (each for each in started if each.name not in self._jobs):
             partition = registration.variables.get("SLURM_JOB_PARTITION")
             wanted = self._site.records(partition, registration.opted_in)
-            self._jobs[registration.name] = NodeJob(registration, self.commons, wanted)
+            self._jobs[registration.name] = NodeJob(registration, self.node, wanted)
         for name in ended.keys() & self._jobs.keys():
             self._jobs[name].end(ended[name])
         if news or self._unclaimed:
@@ -84,14 +84,14 @@ class Agent:
         self._scan_at_s = pace.next_scan_s(self._scan_cost_s, len(self._jobs))
 
     def _registry_news(self) -> News:
-        registry = self.commons.registry
+        registry = self.node.registry
         with contextlib.suppress(OSError):
             if self._has_lock():
                 return registry.news()
         return registry.forget()
 
     def _hand_out(self, news: set[Stepd]) -> None:
-        live = self._census.stepds
+        live = self._step_scan.stepds
         self._claimed = {stepd: job for stepd, job in self._claimed.items() if stepd.pid in live}
         waiting, self._unclaimed = news | self._unclaimed, set()
         for stepd in (stepd for stepd in waiting if stepd.pid in live):
@@ -108,16 +108,16 @@ class Agent:
             if job.registration.job_id == stepd.job_id and job.end_time is None
         ]
         if len({job.registration.node for job in jobs}) > 1:
-            node = self._census.node_of(stepd)
+            node = self._step_scan.node_of(stepd)
             jobs = [job for job in jobs if job.registration.node == node]
         return jobs[-1] if jobs else None
 
-    def _tend_jobs(self) -> None:
+    def _update_jobs(self) -> None:
         """Between two calls, a look for new steps costs the same however many jobs there are."""
-        self.commons.share_out_cost()
+        self.node.share_out_cost()
         now_s = time.monotonic()
         for job in [job for job in self._jobs.values() if job.due_s <= now_s]:
-            self._guarded(job, self._tend)
+            self._guarded(job, self._update)
         jobs = self._jobs.values()
         self._due_s = min((job.due_s for job in jobs), default=math.inf)
         self._awaited = {d: (job, NodeJob.hurry) for job in jobs for d in job.descriptors()}
@@ -130,14 +130,14 @@ class Agent:
         for descriptor in self._awaited:
             self._watch.register(descriptor, select.EPOLLIN)
 
-    def _tend(self, job: NodeJob) -> None:
-        job.tend(self._census.stepds)
+    def _update(self, job: NodeJob) -> None:
+        job.update(self._step_scan.stepds)
         if job.is_over:
             self._drop(job)
 
     def _drop(self, job: NodeJob) -> None:
         self._jobs.pop(job.registration.name, None)
-        self.commons.registry.remove(job.registration.name)
+        self.node.registry.remove(job.registration.name)
         job.close()
 
     def _guarded(self, job: NodeJob, work: Callable[[NodeJob], None]) -> None:
@@ -165,7 +165,7 @@ class Agent:
                 log.warning("%s; going on with the earlier settings", error)
             return
         if site.store:
-            self._site, self.commons.courier.root = site, site.store
+            self._site, self.node.publisher.root = site, site.store
 
 
 def _save(job: NodeJob) -> None:

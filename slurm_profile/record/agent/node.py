@@ -6,21 +6,21 @@ import time
 from slurm_profile.collectors.kernel_files import Reading
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_cores
-from slurm_profile.record.agent.publisher import Courier
+from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
-from slurm_profile.record.squeue_call import Inquiry
+from slurm_profile.record.squeue_call import SqueueCall
 
 # Jobs that are sampled together get the same reading of the node.
 _FRESH_S = 0.05
 
 
-class Commons:
+class SharedNode:
     def __init__(self, spool: str, store: str) -> None:
         self.registry = Registry(spool)
-        self.courier = Courier(store, self.registry.outgoing)
+        self.publisher = SitePublisher(store, self.registry.outgoing)
         self.children = Children()
-        self.inquiries: set[Inquiry] = set()
+        self.squeue_calls: set[SqueueCall] = set()
         self.machine = read_machine()
         self.recorded_jobs = 0
         # What a job would have cost that had been recorded since the agent's start.

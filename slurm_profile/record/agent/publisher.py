@@ -22,16 +22,16 @@ from slurm_profile.store.spool import KEEP_S
 from slurm_profile.system.privilege import Identity, become
 from slurm_profile.text.units import MIB
 
-MOST_ERRANDS, ERRAND_LIMIT_S = 8, 60
+MOST_COPIES, COPY_LIMIT_S = 8, 60
 FIRST_RETRY_S, LAST_RETRY_S = 2, 300
 # While the store is away, finished recordings wait on the spool. They must not fill the node.
 MOST_WAITING_BYTES = 256 * MIB
-_MOST_PER_ERRAND = 64
+_MOST_PER_COPY = 64
 
 log = logging.getLogger(__name__)
 
 
-class _Parcel(NamedTuple):
+class _Unpublished(NamedTuple):
     """A finished recording has a `size_bytes`, and unless the spool is full, a `file`."""
 
     header: Header
@@ -41,19 +41,19 @@ class _Parcel(NamedTuple):
     made_time: float = 0
 
 
-class _Errand(NamedTuple):
+class _Copy(NamedTuple):
     user: Identity
-    parcels: dict[str, _Parcel]
+    recordings: dict[str, _Unpublished]
     began_s: float
 
 
-class Courier:
+class SitePublisher:
     """`root` is the site's store, and `outgoing` a folder of the spool."""
 
     def __init__(self, root: str, outgoing: str) -> None:
         self.root, self._outgoing = root, outgoing
-        self._waiting: dict[Identity, dict[str, _Parcel]] = {}
-        self._errands: dict[int, _Errand] = {}
+        self._waiting: dict[Identity, dict[str, _Unpublished]] = {}
+        self._copies: dict[int, _Copy] = {}
         self._retries: dict[Identity, tuple[float, float]] = {}
         for file in layout.recordings_in(outgoing):
             try:
@@ -62,16 +62,18 @@ class Courier:
             except (UnreadableRecording, ValueError):
                 os.unlink(file)
                 continue
-            parcel = _Parcel(header, _reader(file), file, info.st_size, info.st_mtime)
-            self._waiting.setdefault(Identity(uid, gid, header.user), {})[_place(header)] = parcel
+            recording = _Unpublished(header, _reader(file), file, info.st_size, info.st_mtime)
+            self._waiting.setdefault(Identity(uid, gid, header.user), {})[_place(header)] = (
+                recording
+            )
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting or self._errands)
+        return bool(self._waiting or self._copies)
 
     def offer(self, user: Identity, header: Header, snapshot: Callable[[], bytes]) -> None:
         """A recording so far. It is read when its turn comes."""
-        self._waiting.setdefault(user, {})[_place(header)] = _Parcel(header, snapshot)
+        self._waiting.setdefault(user, {})[_place(header)] = _Unpublished(header, snapshot)
 
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
         """A finished recording. It is kept until it is published, through restarts too."""
@@ -79,75 +81,77 @@ class Courier:
         file = os.path.join(self._outgoing, name + layout.SUFFIX)
         try:
             layout.put(self._outgoing, file, data)
-            parcel = _Parcel(header, _reader(file), file, len(data), time.time())
+            recording = _Unpublished(header, _reader(file), file, len(data), time.time())
         except OSError:
-            parcel = _Parcel(header, lambda: data, None, len(data), time.time())
-        self._waiting.setdefault(user, {})[_place(header)] = parcel
+            recording = _Unpublished(header, lambda: data, None, len(data), time.time())
+        self._waiting.setdefault(user, {})[_place(header)] = recording
         self._make_room()
 
-    def tend(self, statuses: dict[int, int]) -> None:
+    def update(self, statuses: dict[int, int]) -> None:
         """`statuses` are those of the agent's children that have ended."""
         now_s = time.monotonic()
-        for pid, errand in list(self._errands.items()):
+        for pid, copy in list(self._copies.items()):
             if pid in statuses:
-                self._finish(self._errands.pop(pid), statuses[pid])
-            elif now_s - errand.began_s > ERRAND_LIMIT_S:
+                self._finish(self._copies.pop(pid), statuses[pid])
+            elif now_s - copy.began_s > COPY_LIMIT_S:
                 os.kill(pid, signal.SIGKILL)  # It counts until it has gone, so none pile up.
-        out = {errand.user for errand in self._errands.values()}
+        out = {copy.user for copy in self._copies.values()}
         for user in [user for user in self._waiting if user not in out]:
-            if len(self._errands) < MOST_ERRANDS and now_s >= self._retries.get(user, (0, 0))[0]:
+            if len(self._copies) < MOST_COPIES and now_s >= self._retries.get(user, (0, 0))[0]:
                 self._send(user)
 
     def _send(self, user: Identity) -> None:
         waiting = self._waiting.pop(user)
-        parcels = {place: waiting.pop(place) for place in list(waiting)[:_MOST_PER_ERRAND]}
+        recordings = {place: waiting.pop(place) for place in list(waiting)[:_MOST_PER_COPY]}
         if waiting:
             self._waiting[user] = waiting
         files = {}
-        for place, parcel in parcels.items():
+        for place, recording in recordings.items():
             try:
-                files[place] = parcel.read()
+                files[place] = recording.read()
             except Exception as error:  # noqa: BLE001 - one recording must not hold up the rest
-                log.warning("job %s: its recording is lost: %s", parcel.header.job, cause(error))
-        errand = _Errand(user, parcels, time.monotonic())
+                log.warning("job %s: its recording is lost: %s", recording.header.job, cause(error))
+        copy = _Copy(user, recordings, time.monotonic())
         try:
             pid = os.fork()
         except OSError as error:
-            self._finish(errand, (error.errno or errno.EIO) << 8)
+            self._finish(copy, (error.errno or errno.EIO) << 8)
             return
         if pid == 0:
             os._exit(_deliver(self.root, user, files))
-        self._errands[pid] = errand
+        self._copies[pid] = copy
 
-    def _finish(self, errand: _Errand, status: int) -> None:
-        user, newer = errand.user, self._waiting.get(errand.user, {})
+    def _finish(self, copy: _Copy, status: int) -> None:
+        user, newer = copy.user, self._waiting.get(copy.user, {})
         if status == 0:
             self._retries.pop(user, None)
-            for place in errand.parcels.keys() - newer.keys():
-                _discard(errand.parcels[place])
+            for place in copy.recordings.keys() - newer.keys():
+                _discard(copy.recordings[place])
             return
         if user not in self._retries:
             why = os.strerror(status >> 8) if os.WIFEXITED(status) else "it does not answer"
             log.warning("can't publish for %s in %s: %s; will retry", user.name, self.root, why)
         pause_s = min(2 * self._retries.get(user, (0, FIRST_RETRY_S / 2))[1], LAST_RETRY_S)
         self._retries[user] = time.monotonic() + pause_s, pause_s
-        self._waiting[user] = errand.parcels | newer
+        self._waiting[user] = copy.recordings | newer
         self._make_room()
 
     def _make_room(self) -> None:
         kept = [
-            (parcel.made_time, user, place)
-            for user, parcels in self._waiting.items()
-            for place, parcel in parcels.items()
-            if parcel.size_bytes
+            (recording.made_time, user, place)
+            for user, recordings in self._waiting.items()
+            for place, recording in recordings.items()
+            if recording.size_bytes
         ]
         total_bytes = 0
         for made_time, user, place in sorted(kept, reverse=True):
-            total_bytes += (parcel := self._waiting[user][place]).size_bytes
+            total_bytes += (recording := self._waiting[user][place]).size_bytes
             if total_bytes > MOST_WAITING_BYTES or time.time() - made_time > KEEP_S:
-                log.warning("job %s: giving up on publishing its recording", parcel.header.job)
+                log.warning("job %s: giving up on publishing its recording", recording.header.job)
                 _discard(self._waiting[user].pop(place))
-        self._waiting = {user: parcels for user, parcels in self._waiting.items() if parcels}
+        self._waiting = {
+            user: recordings for user, recordings in self._waiting.items() if recordings
+        }
 
 
 def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
@@ -155,9 +159,9 @@ def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
     try:
         become(user)
         os.umask(user_folders.UMASK)
-        shelf = user_folders.claim_shelf(root, user.name)
+        user_folder = user_folders.claim_folder(root, user.name)
         for place, data in files.items():
-            layout.put(shelf, os.path.join(shelf, place), data)
+            layout.put(user_folder, os.path.join(user_folder, place), data)
     except BaseException as error:  # noqa: BLE001 - it must never return into the agent's loop
         return getattr(error, "errno", None) or errno.EIO
     return 0
@@ -175,7 +179,7 @@ def _reader(file: str) -> Callable[[], bytes]:
     return read
 
 
-def _discard(parcel: _Parcel) -> None:
-    if parcel.file:
+def _discard(recording: _Unpublished) -> None:
+    if recording.file:
         with contextlib.suppress(OSError):
-            os.unlink(parcel.file)
+            os.unlink(recording.file)

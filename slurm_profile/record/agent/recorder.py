@@ -19,7 +19,7 @@ from slurm_profile.model.recording import (
     details_of,
 )
 from slurm_profile.record.agent import identity, pace, resume
-from slurm_profile.record.agent.node import Commons
+from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.processes import JobUsage
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import Stepd
@@ -49,13 +49,13 @@ class JobRecorder:
     def __init__(
         self,
         job: Registration,
-        commons: Commons,
+        node: SharedNode,
         stepds: list[Stepd],
         earlier: resume.Leftover | None = None,
         late: bool = False,
     ) -> None:
-        self.job, self._commons = job, commons
-        self.told: SlurmJob | None = None
+        self.job, self._shared_node = job, node
+        self.slurm_job: SlurmJob | None = None
         self.due_s = 0.0
         self.user = Identity(job.uid, job.gid, job.variables.get("SLURM_JOB_USER", str(job.uid)))
         self._earlier = earlier.recording if earlier else None
@@ -71,10 +71,10 @@ class JobRecorder:
             self.usage.read(0)
             self.usage.start_from_now()
         self._allocation, self._introduced = identity.allocation_of(job, {}), False
-        self._first_node = dict(commons.read_node())
-        self._first_cores = commons.read_cores()
+        self._first_node = dict(node.read_node())
+        self._first_cores = node.read_cores()
         self._sampled_s = self._clock_s = self._planned_s = self._started_s
-        self._commit_at_s, self._first_cost_s = 0.0, commons.cost_s
+        self._commit_at_s, self._first_cost_s = 0.0, node.cost_s
         self._publish_at_s = self._started_s + pace.FIRST_PUBLICATION_S
         self._surroundings: list[Detail] = []
         sources = {"the job": self._read_job, "the node": self._read_node}
@@ -84,7 +84,7 @@ class JobRecorder:
             self._status = self._status._replace(steps_lost=self._lost_steps())
         self.header, self.request = self._describe()
         file = f"{job.name}.{self.header.pid}{layout.SUFFIX}"
-        self._writer = Writer(os.path.join(commons.registry.recordings, file))
+        self._writer = Writer(os.path.join(node.registry.recordings, file))
         self._writer.replace(Header, [self.header])
         self._writer.replace(Request, [self.request])
         self.gpus = self._watch_gpus() if self.request.node_gpus else None
@@ -111,14 +111,14 @@ class JobRecorder:
             self.gpus.ask_last(t_s)
         if end_time is None and clock_s >= self._commit_at_s:
             self._save(clock_s)
-        age_s, jobs = clock_s - self._started_s, self._commons.recorded_jobs
+        age_s, jobs = clock_s - self._started_s, self._shared_node.recorded_jobs
         self.due_s = self._planned_s = pace.next_sample_s(age_s, jobs)
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
         """Hand the recording over. It may be done again, when Slurm has told how the job ended."""
         self._status = self._status._replace(state=state, exit_code=exit_code)
         self._write_all()
-        self._commons.courier.keep(self.user, self.header, self._writer.snapshot())
+        self._shared_node.publisher.keep(self.user, self.header, self._writer.snapshot())
 
     def save(self) -> None:
         """Write to the spool all that another agent would need to go on."""
@@ -137,10 +137,10 @@ class JobRecorder:
             self._write_totals()
             self._writer.commit()
             return
-        age_s, jobs = clock_s - self._started_s, self._commons.recorded_jobs
+        age_s, jobs = clock_s - self._started_s, self._shared_node.recorded_jobs
         self._publish_at_s = pace.next_publication_s(age_s, jobs)
         self.save()
-        self._commons.courier.offer(self.user, self.header, self._writer.snapshot)
+        self._shared_node.publisher.offer(self.user, self.header, self._writer.snapshot)
 
     def _read_job(self) -> Reading:
         reading = self.usage.read(self._timeline.at(self._clock_s))
@@ -149,7 +149,7 @@ class JobRecorder:
         return reading
 
     def _read_node(self) -> Reading:
-        reading = self._commons.read_node()
+        reading = self._shared_node.read_node()
         first = self._first_node | {"node_load": 0}
         return {name: value - first.get(name, 0) for name, value in reading.items()}
 
@@ -168,20 +168,22 @@ class JobRecorder:
             self._allocation = identity.allocation_of(self.job, self.usage.environment)
             self._introduced = True
         header, request = identity.describe(
-            self.job, self._allocation, self.told, self.usage.command, self.usage.most_tasks
+            self.job, self._allocation, self.slurm_job, self.usage.command, self.usage.most_tasks
         )
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
         return header._replace(pid=pid, start_time=self.start_time), request
 
     def _watch_gpus(self) -> GpuWatch:
-        told = self.job.variables
-        environment = {n: told[n] for n in (*_GPU_VARIABLES, *_SHARING_VARIABLES) if n in told}
+        from_prolog = self.job.variables
+        environment = {
+            n: from_prolog[n] for n in (*_GPU_VARIABLES, *_SHARING_VARIABLES) if n in from_prolog
+        }
 
         def add(uses: list[GpuUse]) -> None:
             for use in uses:
                 self._writer.add_gpu_sample(use)
 
-        children = self._commons.children
+        children = self._shared_node.children
         return GpuWatch(children, self._timeline, [], add, dict(os.environ) | environment)
 
     def _write_totals(self) -> None:
@@ -190,7 +192,7 @@ class JobRecorder:
             elapsed_s=self._sampler.elapsed_s,
             suspended_s=self._timeline.suspended_s,
             saved_time=time.time() - (time.monotonic() - self._sampled_s),
-            recorder_cpu_s=self._commons.cost_s - self._first_cost_s or None,
+            recorder_cpu_s=self._shared_node.cost_s - self._first_cost_s or None,
         )
         writer.replace(Status, [status])
         peak_bytes = usage.levels.peak_bytes or None
@@ -208,12 +210,12 @@ class JobRecorder:
         writer, usage = self._writer, self.usage
         self.header, self.request = self._describe()
         self._surroundings = details_of(
-            surroundings(self._commons.machine, usage.environment, usage.command)
+            surroundings(self._shared_node.machine, usage.environment, usage.command)
         )
         self._write_totals()
         writer.replace(Header, [self.header])
         writer.replace(Request, [self.request])
-        cores = self._commons.read_cores()
+        cores = self._shared_node.read_cores()
         writer.replace(CoreUse, core_uses(self._first_cores, cores, usage.cores, self._timeline))
         writer.replace(StepUse, list(usage.step_uses.values()))
         writer.replace(Demand, self._sampler.demand())

@@ -4,7 +4,7 @@ import math
 import time
 
 from slurm_profile.record.children import Children
-from slurm_profile.record.squeue_call import Inquiry
+from slurm_profile.record.squeue_call import SqueueCall
 from slurm_profile.slurm.queries import SlurmJob
 
 PATIENCE_S = 10
@@ -12,13 +12,13 @@ PATIENCE_S = 10
 MOST_AT_ONCE = 8
 
 
-class Questions:
+class JobSqueueCalls:
     """`open_now` is shared by the node's jobs."""
 
-    def __init__(self, job_id: str, children: Children, open_now: set[Inquiry]) -> None:
+    def __init__(self, job_id: str, children: Children, open_now: set[SqueueCall]) -> None:
         self.unanswered = 0
         self._job_id, self._children, self._open_now = job_id, children, open_now
-        self._inquiry: Inquiry | None = None
+        self._squeue: SqueueCall | None = None
         self._due_s = math.inf
 
     @property
@@ -32,20 +32,20 @@ class Questions:
     def answer(self) -> SlurmJob | None:
         """The answer, if it has come since the last call. It never waits."""
         now_s = time.monotonic()
-        if self._inquiry is None:
+        if self._squeue is None:
             if now_s >= self._due_s and len(self._open_now) < MOST_AT_ONCE:
-                self._inquiry = Inquiry(self._job_id, self._children)
-                self._open_now.add(self._inquiry)
+                self._squeue = SqueueCall(self._job_id, self._children)
+                self._open_now.add(self._squeue)
                 self._due_s = now_s
             return None
-        told = self._inquiry.answer()
-        if self._inquiry.is_over or now_s > self._due_s + PATIENCE_S:
-            self.unanswered = 0 if told else self.unanswered + 1
+        slurm_job = self._squeue.answer()
+        if self._squeue.is_over or now_s > self._due_s + PATIENCE_S:
+            self.unanswered = 0 if slurm_job else self.unanswered + 1
             self.drop()
-        return told
+        return slurm_job
 
     def drop(self) -> None:
-        if self._inquiry:
-            self._inquiry.abandon()
-            self._open_now.discard(self._inquiry)
-        self._inquiry, self._due_s = None, math.inf
+        if self._squeue:
+            self._squeue.abandon()
+            self._open_now.discard(self._squeue)
+        self._squeue, self._due_s = None, math.inf

@@ -26,7 +26,7 @@ class Stepd:
         self.seen_s = time.monotonic()
 
 
-class Census:
+class StepScan:
     def __init__(self, proc: str = "/proc") -> None:
         self.stepds: dict[int, Stepd] = {}
         self._proc = proc

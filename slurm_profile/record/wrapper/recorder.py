@@ -31,10 +31,10 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.record import identity
 from slurm_profile.record.sampler import UNSAVED_S, Sampler, default_interval_s
-from slurm_profile.record.squeue_call import Inquiry
+from slurm_profile.record.squeue_call import SqueueCall
 from slurm_profile.record.tables import core_uses, write_gpus
 from slurm_profile.record.timeline import Timeline
-from slurm_profile.record.waiting import Bell, readable
+from slurm_profile.record.waiting import Wakeup, readable
 from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from slurm_profile.record.helper.client import GpuWatch
 
 # The most that a short job's end waits for the controller.
-INQUIRY_WAIT_S = 1.0
+SQUEUE_WAIT_S = 1.0
 # Waking this late may mean that we were stopped. The workload is then resumed a moment apart.
 _LATE_S, _RESUMING_S = 0.5, 0.05
 # Marks may ask for this many samples in a row, and then for one in each interval.
@@ -90,7 +90,7 @@ class Recorder:
         self._first_cores, self._first_oom_kills = read_cores(), read_oom_kills()
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in self.header.job)
-        self._inquiry = Inquiry(self.header.job_id, workload.children) if asks else None
+        self._squeue = SqueueCall(self.header.job_id, workload.children) if asks else None
         self._workload, self._inbox, self._interval_s = workload, inbox, options.interval_s
         self._gpus = self._watch_gpus(workload, siblings) if may_use_gpus() else None
         self._progress = Progress(inbox, options, self._timeline, self._gpus is not None)
@@ -120,15 +120,15 @@ class Recorder:
             self._write_totals()
             self._writer.commit()
 
-    def wait(self, bell: Bell) -> bool:
+    def wait(self, wakeup: Wakeup) -> bool:
         """Attend to messages until a sample is due or a phase ends. True if the bell has rung."""
         while True:
             gpus = self._gpus if self._gpus and not self._gpus.report.last else None
-            watched = [bell.descriptor, *self._inbox.descriptors()]
+            watched = [wakeup.descriptor, *self._inbox.descriptors()]
             ready = readable([*watched, gpus.reports] if gpus else watched, self.due_s)
             self._notice_suspension()
-            if bell.descriptor in ready:
-                bell.clear()
+            if wakeup.descriptor in ready:
+                wakeup.clear()
                 return True
             if gpus and gpus.reports in ready:
                 gpus.receive()
@@ -146,11 +146,11 @@ class Recorder:
             self._gpus.ask_last(t_s)
         self._add_sample(ending.clock_s, thorough=True)
         # Slurm kills what is left of a cancelled step without waiting for us.
-        self._hear_controller(0 if ending.terminated_by_slurm else INQUIRY_WAIT_S)
+        self._hear_controller(0 if ending.terminated_by_slurm else SQUEUE_WAIT_S)
         if self._gpus:
             self._gpus.finish(patient=not ending.terminated_by_slurm)
-        if self._inquiry:
-            self._inquiry.abandon()
+        if self._squeue:
+            self._squeue.abandon()
         state, exit_code, number = name_ending(
             ending,
             self._request,
@@ -213,7 +213,7 @@ class Recorder:
         return self._sampler.problems | {what: why for what, why in known.items() if why}
 
     def _hear_controller(self, timeout_s: float) -> bool:
-        answer = self._inquiry.answer(timeout_s) if self._inquiry else None
+        answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
             self._request = self._request.updated(answer.request)
             self._writer.replace(Request, [self._request])

@@ -32,7 +32,7 @@ class Relay:
 
     def __init__(self, workload: int, is_batch_script: bool, children: Children) -> None:
         self._workload, self._is_batch_script, self._children = workload, is_batch_script, children
-        self._witness = self._new_witness()
+        self._sentinel = self._new_sentinel()
         self._carried: set[int] = set()
 
     def pass_on(self, first: signal.struct_siginfo) -> list[signal.struct_siginfo]:
@@ -42,24 +42,24 @@ class Relay:
         while (left_s := deadline - time.monotonic()) > 0:
             if info := signal.sigtimedwait(RELAYED, left_s):
                 batch.append(info)
-        witnessed = self._witnessed()
+        sent_to_all = self._sent_to_all()
         for info in batch:
             # Our own writes raise SIGPIPE, and a workload may signal its parent.
             if info.si_pid != os.getpid():
-                self._deliver(info, info.si_signo in witnessed)
+                self._deliver(info, info.si_signo in sent_to_all)
         return batch
 
     def dismiss(self) -> None:
-        if self._witness:
-            os.close(self._witness[1])
-            self._witness = None
+        if self._sentinel:
+            os.close(self._sentinel[1])
+            self._sentinel = None
 
-    def _deliver(self, info: signal.struct_siginfo, witnessed: bool) -> None:
-        if from_slurm(info) and (witnessed or not self._is_batch_script):
+    def _deliver(self, info: signal.struct_siginfo, sent_to_all: bool) -> None:
+        if from_slurm(info) and (sent_to_all or not self._is_batch_script):
             return
         try:
             group = os.getpgid(self._workload)
-            if witnessed or (self._witness is None and info.si_pid == 0):
+            if sent_to_all or (self._sentinel is None and info.si_pid == 0):
                 # The workload would have led our group, had it not been wrapped.
                 if group != os.getpgrp():
                     os.killpg(group, info.si_signo)
@@ -68,22 +68,22 @@ class Relay:
         except OSError:  # It has ended, or has become another user.
             return
 
-    def _witnessed(self) -> set[int]:
+    def _sent_to_all(self) -> set[int]:
         """What the witness has been sent. That can't be cleared, so a new one takes its place."""
         seen, self._carried = self._carried, set()
-        old = self._witness
+        old = self._sentinel
         if old and _pending(old[0]):
-            self._witness = self._new_witness()
+            self._sentinel = self._new_sentinel()
             pending = _pending(old[0])
             self._carried = pending & signal.sigpending()
             seen |= pending
             os.close(old[1])
         return seen
 
-    def _new_witness(self) -> tuple[int, int] | None:
+    def _new_sentinel(self) -> tuple[int, int] | None:
         """Its id, and the pipe whose closing ends it."""
         receive, send = os.pipe()
-        pid = self._children.spawn_helper(["cat"], {}, stdin=receive, witness=True)
+        pid = self._children.spawn_helper(["cat"], {}, stdin=receive, sentinel=True)
         os.close(receive)
         if pid is None:
             os.close(send)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from slurm_profile.errors import cause
 from slurm_profile.record.children import Children
-from slurm_profile.record.waiting import Bell
+from slurm_profile.record.waiting import Wakeup
 from slurm_profile.record.wrapper.command import become, say
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
@@ -46,13 +46,13 @@ def wrap(
     """Ends this process as the workload ends."""
     try:
         siblings = Siblings(task.other_local_tasks())
-        bell, inbox = Bell(), Inbox()
+        wakeup, inbox = Wakeup(), Inbox()
         tap, warnings = _tap(options.rate) if options.rate else (None, [])
         workload = Workload(command, environment, tap.divert if tap else None)
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         os._exit(become(command, environment))
-    session = _Session(workload, siblings, command, options, verdict, bell, inbox, tap)
+    session = _Session(workload, siblings, command, options, verdict, wakeup, inbox, tap)
     session.warnings += warnings
     try:
         if tap:
@@ -96,7 +96,7 @@ class _Session:
         command: list[str],
         options: Options,
         verdict: Verdict,
-        bell: Bell,
+        wakeup: Wakeup,
         inbox: Inbox,
         tap: "Tap | None",
     ) -> None:
@@ -104,7 +104,7 @@ class _Session:
         self.verdict_text = ""
         self._workload, self._siblings = workload, siblings
         self._command, self._options, self._verdict = command, options, verdict
-        self._bell, self._inbox, self._tap = bell, inbox, tap
+        self._wakeup, self._inbox, self._tap = wakeup, inbox, tap
         self._done = threading.Event()
         self._ended_s: float | None = None
         self._stored = False
@@ -112,7 +112,7 @@ class _Session:
 
     def hurry(self) -> None:
         """Sample and publish now, as when SIGKILL may be next."""
-        self._bell.ring()
+        self._wakeup.set()
 
     def give_up(self, error: Exception) -> None:
         lost = "no verdict" if self._stored else "this job is not fully recorded"
@@ -131,7 +131,7 @@ class _Session:
         if self._tap:
             self._tap.drain()
         self._ended_s = time.monotonic()
-        self._bell.ring()
+        self._wakeup.set()
         if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
             self.warnings.append("gave up waiting for the recording to be saved")
 
@@ -163,7 +163,7 @@ class _Session:
         urgent = False
         while self._ended_s is None:
             recorder.sample(urgent)
-            urgent = recorder.wait(self._bell)
+            urgent = recorder.wait(self._wakeup)
         statuses = [workload.status, *self._siblings.statuses()]
         ending = Ending(statuses, workload.terminated_by_slurm, self._ended_s)
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)

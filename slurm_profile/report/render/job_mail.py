@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from slurm_profile.model.job import Job
-from slurm_profile.report.render.mail import Letter, Picture
+from slurm_profile.report.render.mail import Email, Picture
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import job_facts
 from slurm_profile.report.views.parts import verdict_of
@@ -26,10 +26,10 @@ def in_subject(sentence: str) -> str:
     return first + sentence[1:].rstrip(".")
 
 
-def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
+def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
     verdict = verdict_of(job, settings)
-    letter = Letter(
+    mail = Email(
         subject=f"{job_title(job.job, job.name)} {job.state}{_verdict(job, verdict.headline)}",
         about=" · ".join([f"Job {job.job}", job.name, *verdict.about]),
         headline=verdict.headline,
@@ -41,19 +41,19 @@ def job_letter(job: Job, settings: Settings, drawn: bool = True) -> Letter:
         closing=f"It cost {job_facts.show_cost(job, settings)}. ",
     )
     if job.running or job.elapsed_s is None:
-        letter = replace(letter, closing="")
+        mail = replace(mail, closing="")
     if not drawn:
-        return replace(letter, closing=f"{letter.closing}For charts: `profjob report {job.job}`")
+        return replace(mail, closing=f"{mail.closing}For charts: `profjob report {job.job}`")
     from slurm_profile.report.render.charts.figure import to_png
     from slurm_profile.report.render.charts.job import job_charts
     from slurm_profile.report.render.page import job_page
 
     charts = job_charts(job) if job.recordings else []
     return replace(
-        letter,
+        mail,
         page=(f"profjob-{safe_name(job.job)}.html", job_page(job, settings, charts, verdict)),
         pictures=[Picture(c.title, to_png(c), c.caption) for c in charts[:_MOST_PICTURES]],
-        closing=f"{letter.closing}The full page is attached: open it in a browser.",
+        closing=f"{mail.closing}The full page is attached: open it in a browser.",
     )
 
 

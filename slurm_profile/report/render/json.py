@@ -124,7 +124,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
                 "setting": series.setting,
                 "resource": series.resource,
                 "largest_efficient": series.largest_efficient.size,
-                "sizes": [vars(rung) for rung in series.rungs],
+                "sizes": [vars(point) for point in series.points],
             }
             for series in comparison.scalings
         ],

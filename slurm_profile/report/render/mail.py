@@ -24,7 +24,7 @@ class Picture(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Letter:
+class Email:
     """Its parts come in this order. `page` is the name and the HTML of the attachment."""
 
     subject: str
@@ -41,16 +41,16 @@ class Letter:
     page: tuple[str, str] | None = None
 
 
-def as_message(letter: Letter) -> EmailMessage:
+def as_message(mail: Email) -> EmailMessage:
     """Without its sender and its readers."""
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     # Python decodes what looks like an encoded word, and a line break could hide in one.
-    message["Subject"] = printable(letter.subject).replace("=?", "= ?")[:_MOST_SUBJECT_CHARACTERS]
-    message.set_content(as_text(letter))
-    message.add_alternative(render("mail.html", letter=letter), subtype="html")
+    message["Subject"] = printable(mail.subject).replace("=?", "= ?")[:_MOST_SUBJECT_CHARACTERS]
+    message.set_content(as_text(mail))
+    message.add_alternative(render("mail.html", mail=mail), subtype="html")
     html = message.get_body(["html"])
     assert html is not None
-    for index, picture in enumerate(letter.pictures):
+    for index, picture in enumerate(mail.pictures):
         html.add_related(
             picture.png,
             "image",
@@ -59,31 +59,31 @@ def as_message(letter: Letter) -> EmailMessage:
             disposition="inline",
             filename=f"chart{index}.png",
         )
-    if letter.page:
-        name, page = letter.page
+    if mail.page:
+        name, page = mail.page
         message.add_attachment(page, subtype="html", filename=name, cte="base64")
     return message
 
 
-def as_text(letter: Letter) -> str:
-    prose = [letter.about, letter.headline, *letter.paragraphs, *letter.notes]
+def as_text(mail: Email) -> str:
+    prose = [mail.about, mail.headline, *mail.paragraphs, *mail.notes]
     prose += [
-        f"{'' if f.headline == letter.headline else f.headline} {f.details} {f.remedy}".strip()
-        for f in letter.findings
+        f"{'' if f.headline == mail.headline else f.headline} {f.details} {f.remedy}".strip()
+        for f in mail.findings
     ]
     blocks = [_wrapped(text) for text in prose]
-    if letter.gauges:
+    if mail.gauges:
         rows = [
-            [g.label, f"{g.used} of {g.of}" if g.of else g.used, _share(g)] for g in letter.gauges
+            [g.label, f"{g.used} of {g.of}" if g.of else g.used, _share(g)] for g in mail.gauges
         ]
         blocks.append(_aligned(rows, str.ljust))
-    if letter.request:
-        lines = [printable(f"#SBATCH {option}") for option in letter.request]
+    if mail.request:
+        lines = [printable(f"#SBATCH {option}") for option in mail.request]
         blocks.append("\n".join(["For the next run:", *lines]))
-    for table in letter.tables:
+    for table in mail.tables:
         body = _aligned([table.headings, *table.rows], str.rjust)
         blocks.append("\n".join(filter(None, [f"{table.title}:", body, _wrapped(table.remark)])))
-    return "\n\n".join(filter(None, [*blocks, _wrapped(letter.closing)])) + "\n"
+    return "\n\n".join(filter(None, [*blocks, _wrapped(mail.closing)])) + "\n"
 
 
 def _share(gauge: Gauge) -> str:

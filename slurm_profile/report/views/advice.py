@@ -70,11 +70,11 @@ def evidence(advice: Advice) -> list[str]:
     wait = f", after a wait of up to {show_duration(best.wait_s)}" if best.wait_s else ""
     cost = f", and cost {Cost(best.cost, advice.cost_unit)}" if best.cost else ""
     lines = [f"It should take {show_time(best)}{wait}{cost}. This rests on {_basis(best)}."]
-    if (thrifty := advice.thrifty) and thrifty.cost and best.cost:
-        longer = show_percent(result_s(thrifty) / result_s(best) - 1)
-        less = show_percent(1 - thrifty.cost / best.cost)
+    if (cheaper := advice.cheaper) and cheaper.cost and best.cost:
+        longer = show_percent(result_s(cheaper) / result_s(best) - 1)
+        less = show_percent(1 - cheaper.cost / best.cost)
         lines.append(
-            f"With {place(thrifty.ask)} it would take {longer} longer, and cost {less} less."
+            f"With {place(cheaper.ask)} it would take {longer} longer, and cost {less} less."
         )
     return lines
 

@@ -10,7 +10,7 @@ from slurm_profile.query.merge.combine import sum_of_all
 from slurm_profile.query.merge.job import natural_order
 from slurm_profile.report.render.charts.figure import COLOURS, Chart, new_axes, time_unit, to_png
 from slurm_profile.report.render.job_mail import in_subject, job_title
-from slurm_profile.report.render.mail import Letter, Picture
+from slurm_profile.report.render.mail import Email, Picture
 from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views.job import Table
@@ -30,9 +30,9 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 }
 
 
-def array_letter(
+def array_mail(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
-) -> Letter:
+) -> Email:
     """`size` is how many tasks the array has. Those that are not in `tasks` left no trace."""
     tasks = sorted(tasks, key=lambda task: natural_order(task.job))
     found = review(tasks, settings)
@@ -52,7 +52,7 @@ def array_letter(
         )
     verdict = f": {in_subject(findings[0].headline)}" if findings else ""
     charts = _charts(tasks)
-    letter = Letter(
+    mail = Email(
         subject=f"{job_title(label, name, 'Array')} ended, {outcome}{verdict}",
         about=" · ".join([f"Array {label}", name, outcome]),
         headline=headline,
@@ -66,10 +66,10 @@ def array_letter(
         closing=f"{_cost(tasks, settings)}For one task's curves: `profjob report {tasks[0].job}`",
     )
     every = _listing("Every task", tasks, _MOST_PAGE_ROWS)
-    tables, overhead = [letter.tables[0], every], overhead_of(tasks)
-    page = render("array.html", letter=letter, charts=charts, tables=tables, overhead=overhead)
+    tables, overhead = [mail.tables[0], every], overhead_of(tasks)
+    page = render("array.html", mail=mail, charts=charts, tables=tables, overhead=overhead)
     return replace(
-        letter,
+        mail,
         pictures=[Picture(chart.title, to_png(chart)) for chart in charts],
         page=(f"profjob-{safe_name(label)}.html", page),
     )

@@ -29,22 +29,22 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
     noun, best = NOUNS[series.resource], series.largest_efficient
     per = f" per {printable(singular(comparison.unit))}" if comparison.by_rate else ""
     columns = {
-        f"{noun[0].upper()}{noun[1:]}s": [f"{rung.size:,}" for rung in series.rungs],
-        "Runs": [f"{rung.runs:,}" for rung in series.rungs],
-        "Time": [show_duration(rung.elapsed_s) for rung in series.rungs],
-        "Speed-up": [show_factor(rung.speedup) for rung in series.rungs],
-        "Parallel efficiency": [show_percent(rung.efficiency) for rung in series.rungs],
+        f"{noun[0].upper()}{noun[1:]}s": [f"{point.size:,}" for point in series.points],
+        "Runs": [f"{point.runs:,}" for point in series.points],
+        "Time": [show_duration(point.elapsed_s) for point in series.points],
+        "Speed-up": [show_factor(point.speedup) for point in series.points],
+        "Parallel efficiency": [show_percent(point.efficiency) for point in series.points],
         f"Cost{per} ({comparison.cost_unit})": [
-            show_charge(comparison, rung.cost_per_unit if per else rung.cost)
-            for rung in series.rungs
+            show_charge(comparison, point.cost_per_unit if per else point.cost)
+            for point in series.points
         ],
     }
     columns = {heading: cells for heading, cells in columns.items() if set(cells) != {UNKNOWN}}
     size, bar = counted(best.size, noun), show_percent(series.least_efficiency)
     verdict = f"The largest size that is still {bar} efficient is {size}."
-    if best is series.rungs[0]:
+    if best is series.points[0]:
         verdict = f"No size above {size} is {bar} efficient."
-    elif best is series.rungs[-1]:
+    elif best is series.points[-1]:
         verdict = (
             f"It is still {show_percent(best.efficiency)} efficient at {size}, the largest tried."
         )

@@ -2,7 +2,7 @@
 
 import re
 
-from slurm_profile.text.numerals import COMMA, POINT, meanings
+from slurm_profile.text.numerals import COMMA, POINT, possible_values
 
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)*|\.\d+)(?:[eEdD][+-]?\d+)?", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -34,7 +34,7 @@ class Scanner:
         """Raises ValueError if the text can't be one."""
         if self.text is None:
             return None
-        values = meanings(self.text)
+        values = possible_values(self.text)
         if COMMA in self.text and len(set(values.values())) > 1:
             raise ValueError(f"the comma in `{self.text}` may mark thousands or decimals")
         value = values.get(POINT, values.get(COMMA))
@@ -47,7 +47,7 @@ def _number_of(match: re.Match[str]) -> str | None:
     """The number in its group, else the last in the match, else the next on its line."""
     if match.re.groups:
         group = match["rate"] if "rate" in match.re.groupindex else match[1]
-        if group and meanings(group.strip()):
+        if group and possible_values(group.strip()):
             return group.strip()
         if group and (found := _NUMBER.search(group)):
             return found[0]

@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from slurm_profile.analysis.cluster import ClusterReview, Point
 from slurm_profile.report.render.charts.figure import Chart, Plot, time_unit, to_png
-from slurm_profile.report.render.mail import Letter, Picture
+from slurm_profile.report.render.mail import Email, Picture
 from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import cluster as cluster_view
 from slurm_profile.report.views.job import Table
@@ -23,10 +23,10 @@ def cluster_page(review: ClusterReview, currency: str, notes: list[str]) -> str:
     return _page(review, currency, notes, _charts(review.trend))
 
 
-def cluster_letter(review: ClusterReview, currency: str, notes: list[str]) -> Letter:
+def cluster_mail(review: ClusterReview, currency: str, notes: list[str]) -> Email:
     charts, headline = _charts(review.trend), cluster_view.headline(review)
     page = _page(review, currency, notes, charts)
-    return Letter(
+    return Email(
         subject=f"Cluster report: {headline.rstrip('.')}",
         about=cluster_view.about(review),
         headline=headline,

@@ -24,14 +24,14 @@ def scaling_charts(found: list[Scaling]) -> list[Chart]:
 def _chart(alike: list[Scaling], figure: str) -> Chart:
     shown, axes, keys = alike[: len(COLOURS)], new_axes(), []
     for index, series in enumerate(shown):
-        points = [(rung.size, getattr(rung, figure)) for rung in series.rungs]
-        axes.plot(*zip(*points, strict=True), marker="o", markersize=4, **style_of(index))
+        pairs = [(point.size, getattr(point, figure)) for point in series.points]
+        axes.plot(*zip(*pairs, strict=True), marker="o", markersize=4, **style_of(index))
         keys.append(key_for(label(series) or "Measured", index))
-    sizes = sorted({rung.size for series in shown for rung in series.rungs})
+    sizes = sorted({point.size for series in shown for point in series.points})
     caption = f"The first {len(shown)} of {len(alike)} series." if len(alike) > len(shown) else ""
     if figure == "speedup":
         axes.set(yscale="log", ylabel="Speed-up")
-        for start in {series.rungs[0].size for series in shown}:
+        for start in {series.points[0].size for series in shown}:
             ideal = guide_line(axes, [start, sizes[-1]], [1, sizes[-1] / start], "Ideal")
         low, high = axes.get_ylim()
         axes.yaxis.set_major_locator(
