@@ -20,7 +20,8 @@ from slurm_profile.slurm.environment import read_allocation
 from slurm_profile.slurm.queries import parse_jobs
 from slurm_profile.store import layout
 from slurm_profile.text import units
-from slurm_profile.text.numerals import COMMA, POINT
+from slurm_profile.text.durations import parse_duration
+from slurm_profile.text.numerals import COMMA, POINT, parse_number
 from support import profjob, record
 
 IDS = st.integers(1, 2**26)
@@ -40,7 +41,7 @@ def test_sizes(hundredths, letter, lower):
 @given(st.integers(0, 10**12), st.sampled_from([",.", ".,", " ,", "'.", "\u202f,"]))
 def test_numbers_as_each_country_writes_them(hundredths, marks):
     text = f"{hundredths / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert values.number(text, None) == hundredths / 100
+    assert parse_number(text, None) == hundredths / 100
 
 
 @given(st.integers(1, 10**8))
@@ -53,7 +54,7 @@ def test_durations_as_slurm_python_and_people_write_them(seconds):
         f"{hours}:{rest // 60:02}:{rest % 60:02}",
         f"{hours} h {rest // 60}min {rest % 60} Seconds",
     ):
-        assert values.seconds(text, None) == seconds
+        assert parse_duration(text, None) == seconds
 
 
 @st.composite
@@ -137,7 +138,7 @@ def test_any_text_gives_a_value_or_the_parsers_own_refusal(text, mark):
         fields.parse_exit_code,
     ):
         assert (parse(text) or 0) >= 0
-    for parse in (values.seconds, values.number, values.count):
+    for parse in (parse_duration, parse_number, values.count):
         with contextlib.suppress(ValueError):
             assert abs(parse(text, mark)) < float("inf")
     with contextlib.suppress(ValueError):

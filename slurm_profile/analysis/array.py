@@ -11,7 +11,8 @@ from slurm_profile.model.job import Job
 from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text.units import parse_count, parse_slurm_memory, parse_slurm_time
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _SIZES: dict[str, Callable[[str], float | None]] = {
     "--mem": parse_slurm_memory,

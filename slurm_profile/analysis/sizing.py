@@ -64,7 +64,10 @@ def ran_out_of_memory(job: Job) -> bool:
     if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
         return True
     peak, limit = node_peak_bytes(job), node_limit_bytes(job)
-    killed, full = job.exit_code == 137 or job.cut_short, FULL_MEMORY_SHARES.get(job.state)
+    killed, full = (
+        job.exit_code == states.KILLED_EXIT_CODE or job.cut_short,
+        FULL_MEMORY_SHARES.get(job.state),
+    )
     # In the accounts, a job that has only filled its page cache looks full too.
     return bool(killed and full and peak and limit and peak >= full * limit and not job.accounted)
 

@@ -7,7 +7,6 @@ it uses `profjob calibrate` and your other workloads.
 import argparse
 import contextlib
 import dataclasses
-import datetime
 import time
 
 from slurm_profile.analysis.advice import choice
@@ -24,6 +23,7 @@ from slurm_profile.report.views import advice as advice_view
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
+from slurm_profile.text.dates import parse_date
 from slurm_profile.text.words import listed, printable, storable
 from slurm_profile.trials.queue import with_queue
 from slurm_profile.trials.spec import parse_values
@@ -145,9 +145,9 @@ def _print(advice: Advice, can_verify: bool) -> None:
 
 
 def _deadline_s(text: str) -> float:
-    with contextlib.suppress(ValueError, OverflowError):
-        if text.count("-") >= 2:
-            if (left_s := datetime.datetime.fromisoformat(text).timestamp() - time.time()) <= 0:
+    with contextlib.suppress(ValueError):
+        if not text.isdecimal():
+            if (left_s := parse_date(text) - time.time()) <= 0:
                 raise ProfjobError(f"--deadline: {printable(text)} has passed")
             return left_s
     return trials.duration_s(text, "--deadline")

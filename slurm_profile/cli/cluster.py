@@ -4,7 +4,7 @@ It covers every recording that you may read, and the accounting data that you ha
 """
 
 import argparse
-import datetime
+import contextlib
 import gc
 import os
 import re
@@ -14,7 +14,8 @@ import time
 from slurm_profile.cli.support import mailing, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.job_rows import read_cluster_jobs
-from slurm_profile.text.units import DAY_S, HOUR_S
+from slurm_profile.text.dates import parse_date
+from slurm_profile.text.durations import parse_duration
 from slurm_profile.text.words import printable
 
 EXAMPLES = (
@@ -22,7 +23,6 @@ EXAMPLES = (
     "profjob cluster --since 7d --mail admins@example.org",
 )
 
-_UNITS_S = {"minutes": 60, "hours": HOUR_S, "days": DAY_S, "weeks": 7 * DAY_S, "years": 365 * DAY_S}
 _TERMINAL_ROWS = 10
 
 
@@ -75,15 +75,12 @@ def run(args: argparse.Namespace) -> None:
 def _moment(text: str | None, flag: str) -> float | None:
     if text is None:
         return None
-    if age := re.fullmatch(r"(?:now-)?(\d{1,6}(?:\.\d+)?) ?([a-z]+)", text.lower()):
+    with contextlib.suppress(ValueError):
         # A lone `m` may be minutes or months.
-        units = [s for name, s in _UNITS_S.items() if name.startswith(age[2]) and age[2] != "m"]
-        if units:
-            return max(time.time() - float(age[1]) * units[0], 1)
-    try:
-        return max(datetime.datetime.fromisoformat(text).timestamp(), 1)
-    except (ValueError, OverflowError):
-        raise ProfjobError(
-            f"{flag} needs a date or an age, not `{printable(text)}`\n"
-            "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w."
-        ) from None
+        if age := re.fullmatch(r"(?:now-)?([\d.]+ ?(?!m$)[a-z]+)", text.lower()):
+            return max(time.time() - parse_duration(age[1]), 1)
+        return max(parse_date(text), 1)
+    raise ProfjobError(
+        f"{flag} needs a date or an age, not `{printable(text)}`\n"
+        "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w."
+    )

@@ -72,6 +72,8 @@ def run(args: argparse.Namespace) -> None:
 def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
     for line, why in found.skipped[:_MOST_WARNINGS]:
         output.warn(f"{name}, line {line}: {why}; skipping it")
+    if found.odd_line:
+        output.warn(f"{name}, line {found.odd_line}: some bytes are not UTF-8, and show as \ufffd")
     if found.odd_time:
         output.warn(
             f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct, "

@@ -11,14 +11,15 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
 from slurm_profile.importers.sheet import BadTable, Row, Sheet, find_header, read_sheet
 from slurm_profile.store.imports import ID_PREFIX, Run
-from slurm_profile.text.numerals import POINT, possible_values
+from slurm_profile.text.durations import parse_duration
+from slurm_profile.text.numerals import POINT, parse_number, possible_values
 from slurm_profile.text.words import printable
 
 # Each column of numbers, how it is read, and its least value.
 _NUMBERS: dict[str, tuple[Callable[[str, str | None], float], float]] = {
-    "elapsed_s": (values.seconds, 1e-15),
-    "rate": (values.number, 1e-15),
-    "work": (values.number, 1e-15),
+    "elapsed_s": (parse_duration, 1e-15),
+    "rate": (parse_number, 1e-15),
+    "work": (parse_number, 1e-15),
     "nodes": (values.count, 1),
     "cpus": (values.count, 1),
     "gpus": (values.count, 0),

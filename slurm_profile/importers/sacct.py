@@ -19,27 +19,30 @@ _HEADLESS = re.compile(r"(?m)(^|\|)\d+(_\d+)?\.(batch|extern|0)[| ]")
 
 
 class Sacct(NamedTuple):
-    """`skipped` has the number of each line that could not be read, and why.
+    """The jobs of one file. `skipped` has the number of each line that can't be read, and why.
 
-    `odd_time` is one of the times that could not be read, if there are any.
+    `odd_time` is a time that can't be read, and `odd_line` the first line that is not UTF-8.
     """
 
     jobs: list[AccountedJob]
     skipped: list[tuple[int, str]]
     odd_time: str | None = None
+    odd_line: int | None = None
 
 
 def read_sacct(data: bytes, file: str) -> Sacct | None:
     """None if it is not sacct's. Raises ProfjobError if it is, and nothing can be read."""
     skipped: list[tuple[int, str]] = []
     odd_times: list[str] = []
+    odd_lines: list[int] = []
     try:
-        text = _text(data)
+        # One user's job name in another encoding must not keep all other jobs out.
+        text = decoded(data, odd_lines.append)
         start = text[: 1 << 17]
         if is_table(start):  # It may have a column `jobid` of its own.
             return None
         if opening := _JSON.match(start):
-            return Sacct(accounted_jobs(json_rows(text[opening.end() :])), [])
+            return Sacct(accounted_jobs(json_rows(text[opening.end() :])), [], None, *odd_lines)
         rows = text_rows(text, lambda line, why: skipped.append((line, why)))
         check_lines(text)
         jobs = accounted_jobs(_noting_times(rows, odd_times))
@@ -58,7 +61,7 @@ def read_sacct(data: bytes, file: str) -> Sacct | None:
     if skipped and not jobs:
         line, why = skipped[0]
         raise _refusal(f"{file}, line {line}", why, "")
-    return Sacct(jobs, skipped, next(iter(odd_times), None))
+    return Sacct(jobs, skipped, next(iter(odd_times), None), *odd_lines)
 
 
 def _noting_times(rows: Iterator[Row], odd: list[str]) -> Iterator[Row]:
@@ -67,16 +70,6 @@ def _noting_times(rows: Iterator[Row], odd: list[str]) -> Iterator[Row]:
         if not odd and text not in ("None", "Unknown") and parse_time(text) is None:
             odd.append(text)
         yield row
-
-
-def _text(data: bytes) -> str:
-    """One job's name in another encoding must not change how all the others are read."""
-    text = decoded(data)
-    if not data.isascii() and b"\0" not in data[:4]:
-        mostly = data.decode("utf-8-sig", "replace")
-        if 2 * mostly.count("\ufffd") < len(data) - len(mostly):
-            return mostly
-    return text
 
 
 def _refusal(where: str, why: str, hint: str) -> ProfjobError:

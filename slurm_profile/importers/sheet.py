@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
+from slurm_profile.text.decoding import UnknownEncoding, decode
+
 DELIMITERS = (",", ";", "\t", "|")
 # Each is far above real use: a million runs, or a row with a whole job script in it.
 MAX_TABLE_BYTES, MAX_LINE_CHARACTERS, MAX_COLUMNS = 64 << 20, 1 << 20, 1000
@@ -63,19 +65,18 @@ def find_header(
     return None
 
 
-def decoded(data: bytes) -> str:
+def decoded(data: bytes, skip: Callable[[int], None] | None = None) -> str:
+    """With `skip`, which hears of the first such line, bytes that are not text are passed over."""
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise BadTable(None, f"it is {kind}, not text\nSave it as CSV.")
-    codec = "utf-8"
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        codec = "utf-16"
-    elif b"\0" in data[:2]:
-        codec = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(codec)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # What Excel calls CSV.
+        text = decode(data)
+    except UnknownEncoding as error:
+        if skip is None:
+            raise BadTable(error.line, f"{error}\nSave it as CSV in UTF-8.") from None
+        skip(error.line)
+        text = data.decode("utf-8", "replace")
     if "\0" in text.rstrip("\0"):
         raise BadTable(None, "it is not text\nSave it as CSV.")
     return text.replace("\ufeff", "").rstrip("\0\x1a")

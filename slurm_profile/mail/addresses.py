@@ -1,6 +1,7 @@
 """Mail addresses, as users give them to `--mail` and to Slurm's `--mail-user`."""
 
 import re
+from email.utils import parseaddr, quote
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.text.words import printable
@@ -8,15 +9,19 @@ from slurm_profile.text.words import printable
 MOST_RECIPIENTS = 50
 # No `|` or `/`, with which a mail system delivers to a program or a file, and no leading `-`.
 _ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9._%+=#'&~-]{0,63}(?:@[A-Za-z0-9][A-Za-z0-9.-]{0,252})?"
+# An entry ends at a comma or a semicolon, unless that is in quotes or in a name such as
+# `Lovelace, Ada <ada@example.org>`. A user name has no capital letter, and a family name has.
+_ENTRY = r'(?:[^,;@<"]*[A-Z\x80-\U0010ffff][^,;@<"]*,(?=[^,;@<"]*\w[^,;@<"]*<))?(?:"[^"]*"|[^,;])+'
 
 
 def split_addresses(text: str) -> tuple[list[str], list[str]]:
     """The addresses and bare user names in a list, and the entries that are neither."""
     good: dict[str, None] = {}
     bad = []
-    for entry in re.split("[,;]", text):
-        named = re.fullmatch(r"[^<>\r\n]*<([^<>]*)> *", entry)
-        words = [named[1]] if named else list(filter(None, entry.split(" ")))
+    for entry in re.findall(_ENTRY, text):
+        words = list(filter(None, entry.split(" ")))
+        if "<" in entry and entry.isprintable() and (named := parseaddr(_quoted(entry))[1]):
+            words = [named] if entry.rstrip().endswith(f"<{named}>") else words
         if all(re.fullmatch(_ADDRESS, word) for word in words):
             good |= dict.fromkeys(words)
         else:
@@ -32,3 +37,9 @@ def checked_addresses(text: str) -> list[str]:
             f"Give up to {MOST_RECIPIENTS} addresses or user names, with commas."
         )
     return good
+
+
+def _quoted(entry: str) -> str:
+    """People leave out the quotes that a name with a comma or a full stop needs."""
+    name, _, rest = entry.partition("<")
+    return f'"{quote(name.strip())}" <{rest}'

@@ -4,7 +4,6 @@ A file's name says when it is next due. Whoever renames it has it, so a folder t
 share sends no mail twice.
 """
 
-import contextlib
 import json
 import os
 import time
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from slurm_profile.mail import transport
 from slurm_profile.settings.loading import Mail
+from slurm_profile.system.files import list_folder, replacing
 from slurm_profile.text.units import HOUR_S, parse_count, show_duration
 from slurm_profile.text.words import listed
 
@@ -67,14 +67,8 @@ class Outbox:
         """Raises OSError."""
         os.makedirs(self._folder, 0o700, exist_ok=True)
         path = self._path(due_time)
-        try:
-            with open(os.open(f"{path}.partial", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(packed(envelope, data))
-            os.rename(f"{path}.partial", path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(f"{path}.partial")
-            raise
+        with replacing(path, 0o600) as file:
+            file.write(packed(envelope, data))
         return path
 
     def send(self, envelope: Envelope, data: bytes) -> dict[str, transport.Refusal]:
@@ -138,10 +132,7 @@ class Outbox:
         )
 
     def _files(self) -> list[tuple[int, str]]:
-        try:
-            names = [name for name in os.listdir(self._folder) if name.endswith(_ENDING)]
-        except OSError:
-            return []
+        names = [name for name in list_folder(self._folder) if name.endswith(_ENDING)]
         due = ((parse_count(name.partition(".")[0]) or 0, name) for name in names)
         return sorted((due_time, os.path.join(self._folder, name)) for due_time, name in due)
 

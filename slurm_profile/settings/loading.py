@@ -170,12 +170,21 @@ def settings_text(path: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError("larger than 1 MiB, so it is not a settings file")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode("utf-8-sig")  # Every job reads this, so none must load the library.
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+        text = _decoded(data)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     plain = text.translate(_TYPESET)
     return plain if plain != text and not _is_toml(text) else text
+
+
+def _decoded(data: bytes) -> str:
+    from slurm_profile.text.decoding import UnknownEncoding, decode
+
+    try:
+        return decode(data)
+    except UnknownEncoding as error:
+        raise ValueError(f"line {error.line}: {error}; save it as UTF-8") from None
 
 
 def _is_toml(text: str) -> bool:

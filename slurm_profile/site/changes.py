@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.system.files import replacing
 
 
 class Change(NamedTuple):
@@ -24,15 +25,8 @@ def file_with(path: str, data: bytes, mode: int) -> list[Change]:
 
     def write() -> None:
         _make_parents(target)
-        staged = f"{target}.{os.urandom(4).hex()}.partial"
-        try:
-            with open(staged, "xb") as file:
-                os.fchmod(file.fileno(), mode)
-                file.write(data)
-            os.replace(staged, target)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(staged)
+        with replacing(target, mode) as file:
+            file.write(data)
 
     return [Change("update" if os.path.exists(path) else "write", path, write)]
 

@@ -12,7 +12,8 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.site import notice_jobs
 from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
-from slurm_profile.text.units import parse_count, parse_slurm_time, show_duration
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import parse_count, show_duration
 
 # Slurm tells of a job's end before it runs the epilog, so the last recordings are yet to come.
 WAIT_S = 30

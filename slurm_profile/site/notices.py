@@ -58,8 +58,7 @@ class Notice(NamedTuple):
 
     @property
     def exit_code(self) -> int | None:
-        code = parse_exit_code(self.variables.get("SLURM_JOB_EXIT_CODE", ""))
-        return states.exit_code(self.state, code)
+        return parse_exit_code(self.variables.get("SLURM_JOB_EXIT_CODE", ""), self.state or "")
 
     @property
     def is_end(self) -> bool:

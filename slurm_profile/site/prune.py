@@ -12,7 +12,7 @@ from typing import NamedTuple
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, user_name
-from slurm_profile.system.files import list_folder
+from slurm_profile.system.files import PARTIAL, list_folder
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 
 _NOBODY, _PER_USER_S = 65534, 3600
@@ -61,7 +61,7 @@ def _prune_folder(user_folder: UserFolder, before_time: float, dry_run: bool) ->
                 jobs, size_bytes = jobs + 1, size_bytes + sum(f.stat().st_size for f in files)
                 if not dry_run:
                     shutil.rmtree(entry.path)
-            elif entry.name.endswith(layout.PARTIAL) and not dry_run:
+            elif entry.name.endswith(PARTIAL) and not dry_run:
                 os.unlink(entry.path)
     return json.dumps(Pruned(jobs, size_bytes, kept)).encode()
 

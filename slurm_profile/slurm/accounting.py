@@ -20,7 +20,8 @@ from slurm_profile.slurm.fields import (
     remembered,
 )
 from slurm_profile.slurm.hostlist import expand_hosts
-from slurm_profile.text.units import MIB, parse_count, parse_slurm_time
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import MIB, parse_count
 
 # A row's cells that are not empty, under sacct's names for them in lower case.
 Row = dict[str, str]
@@ -149,8 +150,6 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         start_time = end_time - elapsed_s
     if state is None and row.get("end") == "Unknown":
         state = states.RUNNING
-    exit_code = parse_exit_code(row.get("exitcode", ""))
-    exit_code = states.exit_code(state, exit_code) if state else exit_code
     limit_minutes = parse_count(row.get("timelimitraw"))
     plain_id = row["jobid"] if row["jobid"].isdecimal() else None
     job = AccountedJob(
@@ -162,7 +161,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         account=row.get("account"),
         partition=row.get("partition"),
         state=state,
-        exit_code=exit_code,
+        exit_code=parse_exit_code(row.get("exitcode", ""), state),
         nodes=nodes,
         node_list=row.get("nodelist"),
         cpus=cpus,

@@ -1,8 +1,6 @@
 """The values that Slurm's commands print. What is cut off or means nothing is None."""
 
-import contextlib
 import functools
-import itertools
 from collections.abc import Mapping
 
 from slurm_profile.slurm import states
@@ -10,9 +8,6 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 # From above a spreadsheet's count of days, to the last second that a calendar can show.
 _LEAST_TIME, _MAX_TIME = 10**6, 10**11 - 1
-# As spreadsheets save times. `01/03/2024` may be either of two days, so it stays unknown.
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
-_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 MAX_BYTES = 1 << 62
 _STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
 # A history repeats most of its values, from a job to its steps and from job to job.
@@ -35,7 +30,7 @@ def count_gpus(tres: Mapping[str, str]) -> int | None:
     return parse_count(tres.get("gres/gpu")) or by_model or None
 
 
-def parse_exit_code(text: str) -> int | None:
+def parse_exit_code(text: str, state: str | None = None) -> int | None:
     """As a shell gives it. Slurm prints `code:signal`, and older squeue the raw wait status."""
     code, colon, signal = text.partition(":")
     status = parse_count(code)
@@ -44,7 +39,7 @@ def parse_exit_code(text: str) -> int | None:
     status, number = (status, parse_count(signal) or 0) if colon else (status >> 8, status & 0x7F)
     if number > 64 or status > 255:  # Slurm's own marks, as for out of memory.
         return None
-    return 128 + number if number else status
+    return states.known_exit_code(state, states.shell_exit_code(status, number))
 
 
 @remembered
@@ -82,23 +77,10 @@ def parse_time(text: str | None) -> float | None:
     """A Unix time, from one or from `2024-03-01T12:00:00` in this computer's time zone."""
     if not text or not (text.isdecimal() or ":" in text):
         return None
+    from slurm_profile.text.dates import parse_date  # Not on the recording path.
+
     try:
-        seconds = int(text) if text.isdecimal() else _moment(text)
-    except (ValueError, OverflowError, OSError):
+        seconds = int(text) if text.isdecimal() else parse_date(text)
+    except ValueError:
         return None
     return float(seconds) if _LEAST_TIME < seconds < _MAX_TIME else None
-
-
-def _moment(text: str) -> float:
-    import datetime  # Not on the recording path.
-
-    with contextlib.suppress(ValueError):
-        return datetime.datetime.fromisoformat(text).timestamp()
-    # Only forms with the same signs are tried: strptime remembers no more than five.
-    signs = {sign for sign in text.rpartition(":")[0] if sign in "-/.,"}
-    dates = [date for date in _DATES if signs == set(date) & set("-/.,")]
-    clocks = [clock for clock in _CLOCKS if clock.count(":") == text.count(":")]
-    for date, clock in itertools.product(dates, clocks):
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(text, f"{date} {clock}").timestamp()
-    raise ValueError(text)

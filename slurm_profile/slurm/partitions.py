@@ -9,7 +9,8 @@ from typing import NamedTuple
 from slurm_profile.errors import ProfjobError
 from slurm_profile.slurm import client
 from slurm_profile.system.programs import run_bounded
-from slurm_profile.text.units import MIB, parse_count, parse_slurm_time, show_bytes, show_duration
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import MIB, parse_count, show_bytes, show_duration
 from slurm_profile.text.words import counted
 
 _TIMEOUT_S = 30

@@ -6,9 +6,11 @@ A job's name is asked for only of one job at a time, and comes last, so it can't
 import os
 from typing import NamedTuple
 
+from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
-from slurm_profile.text.units import parse_count, parse_slurm_memory, parse_slurm_time
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 # squeue's name for each field, and sacct's.
 _FIELDS = {
@@ -41,6 +43,10 @@ class SlurmJob(NamedTuple):
     request: Request
     user: str | None = None
     name: str | None = None
+
+    @property
+    def known_exit_code(self) -> int | None:
+        return states.known_exit_code(self.state, self.exit_code)
 
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:

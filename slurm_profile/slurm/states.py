@@ -11,6 +11,8 @@ PENDING = "PENDING"
 # Nobody saw it end; and it was seen to end, but not how.
 CUT_SHORT, ENDED = "CUT_SHORT", "ENDED"
 
+KILLED_EXIT_CODE = 137  # By SIGKILL.
+
 ACTIVE = frozenset({RUNNING, "SUSPENDED", "STOPPED"})
 FINAL = frozenset(
     {COMPLETED, FAILED, CANCELLED, TIMEOUT, OUT_OF_MEMORY, REQUEUED}
@@ -18,6 +20,11 @@ FINAL = frozenset(
 )
 
 
-def exit_code(state: str | None, code: int | None) -> int | None:
+def shell_exit_code(status: int, signal: int | None) -> int:
+    """As a shell gives it: death by signal N is 128 + N."""
+    return 128 + signal if signal else status
+
+
+def known_exit_code(state: str | None, code: int | None) -> int | None:
     """Slurm also says 0 for a job that still runs, or was killed before any status came back."""
-    return code if code or state == COMPLETED else None
+    return code if code or state in (None, COMPLETED) else None

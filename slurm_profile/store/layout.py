@@ -1,14 +1,13 @@
 """Where files lie in the store: `recordings/<shard>/<cluster>.<job id>/<recording>.sqlite`."""
 
-import contextlib
 import os
 import zlib
 
 from slurm_profile.model.recording import Header
-from slurm_profile.system.files import list_folder
+from slurm_profile.system.files import list_folder, remove, replacing
 from slurm_profile.text.units import parse_count
 
-SUFFIX, PARTIAL = ".sqlite", ".partial"
+SUFFIX = ".sqlite"
 SHARDS = 256
 # Neighbouring ids share a shard, so the catalog finds new jobs in few of them.
 IDS_PER_SHARD = 100
@@ -84,15 +83,12 @@ def put(store: str, path: str, data: bytes) -> None:
         os.makedirs(store, 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
     # Staged in the shard, whose changed time then tells the catalog where to look.
-    staged = os.path.join(os.path.dirname(folder), f"{_stage(path)}{os.urandom(8).hex()}{PARTIAL}")
-    try:
-        with open(staged, "xb") as file:
-            file.write(data)
-        os.rename(staged, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(staged)
-        raise
+    with replacing(path, staging=os.path.join(os.path.dirname(folder), _stage(path))) as file:
+        file.write(data)
+
+
+def remove_database(path: str) -> None:
+    remove(path, f"{path}-journal")
 
 
 def remove_staged(path: str) -> None:

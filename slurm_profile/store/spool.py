@@ -47,7 +47,7 @@ def recover(spool: str | None, store: str) -> None:
             if name.startswith(_prefix(store)):
                 _publish_leftover(path, store)
             elif time.time() - os.stat(path).st_mtime > KEEP_S:
-                _remove(path)
+                layout.remove_database(path)
 
 
 def _publish_leftover(path: str, store: str) -> None:
@@ -70,17 +70,11 @@ def _publish_leftover(path: str, store: str) -> None:
             database.commit()
             layout.remove_staged(target := layout.recording_path(store, header))
             layout.put(store, target, file.read())
-            _remove(path)
+            layout.remove_database(path)
     except (sqlite3.Error, ValueError, TypeError) as error:
         # Locked means alive. Anything else died before its first sample, or is beyond repair.
         if "locked" not in str(error) and time.time() - os.stat(path).st_mtime > DAY_S:
-            _remove(path)
-
-
-def _remove(path: str) -> None:
-    os.unlink(path)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path + "-journal")
+            layout.remove_database(path)
 
 
 def _folder(spool: str | None) -> str:

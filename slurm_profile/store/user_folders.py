@@ -11,6 +11,7 @@ import stat
 from typing import NamedTuple
 
 from slurm_profile.store.layout import safe_name
+from slurm_profile.system.files import list_folder
 
 # Sticky, so that nobody can remove another's folder. Setgid, so that each gets the admin group.
 ROOT_MODE = 0o3777
@@ -38,10 +39,7 @@ def all_user_folders(root: str) -> list[UserFolder]:
 
 def folders_of(root: str, uid: int, user: str) -> list[UserFolder]:
     """One, unless somebody else has had a folder of this user's name."""
-    try:
-        names = [name for name in os.listdir(root) if name.partition("+")[0] == safe_name(user)]
-    except OSError:
-        return []
+    names = [name for name in list_folder(root) if name.partition("+")[0] == safe_name(user)]
     return [user_folder for user_folder in _user_folders(root, names) if user_folder.owner == uid]
 
 

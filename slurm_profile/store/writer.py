@@ -1,6 +1,5 @@
 """Write one recording, on the spool if it has room and else in memory."""
 
-import contextlib
 import functools
 import os
 import sqlite3
@@ -19,6 +18,7 @@ from slurm_profile.model.recording import (
     schema,
     spans,
 )
+from slurm_profile.store.layout import remove_database
 from slurm_profile.text.words import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
@@ -102,9 +102,7 @@ class Writer:
 
     def _leave_spool(self) -> None:
         if self._path:
-            for path in (self._path, self._path + "-journal"):
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+            remove_database(self._path)
         if self._file is not None:
             os.close(self._file)
         self._path = self._file = None

@@ -30,3 +30,18 @@ def possible_values(text: str) -> dict[str, float]:
             if math.isfinite(value):
                 found[mark] = value
     return found
+
+
+def parse_number(text: str, mark: str | None) -> float:
+    """`mark` is the decimal mark, if it is known. Raises ValueError, with the reason."""
+    found = possible_values(text.lstrip("'"))  # A spreadsheet's sign for text.
+    if not found:
+        raise ValueError("is not a number")
+    if len(set(found.values())) == 1:
+        return next(iter(found.values()))
+    if mark is None:
+        raise ValueError(
+            f"may mean {found[POINT]:g} or {found[COMMA]:g}\n"
+            "Say which with --decimal point or --decimal comma."
+        )
+    return found[mark]

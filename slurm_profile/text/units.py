@@ -100,22 +100,12 @@ def slurm_memory(size_bytes: float) -> str:
     return f"{mib // 1024}G" if mib % 1024 == 0 else f"{mib}M"
 
 
-def parse_slurm_time(text: str) -> float | None:
-    """Seconds in a duration as Slurm prints it, `[D-][H:]M:S`. None for `UNLIMITED` and such."""
-    days, _, clock = text.strip().rpartition("-")
-    parts = [_plain_number(part) for part in (days or "0", *clock.split(":"))]
-    numbers = [part for part in parts if part is not None]
-    if len(numbers) != len(parts) or len(parts) not in (3, 4):
-        return None
-    return numbers[0] * DAY_S + sum(n * 60.0**i for i, n in enumerate(reversed(numbers[1:])))
-
-
 def parse_slurm_memory(text: str, unit: int = MIB) -> int | None:
     """Bytes in `500M`, `1.50G` or a bare count of `unit`."""
     text = text.strip().upper()
     if text and text[-1] in _PREFIXES:
         text, unit = text[:-1], KIB << (10 * _PREFIXES.index(text[-1]))
-    number = _plain_number(text)
+    number = parse_plain_number(text)
     return None if number is None else round(number * unit)
 
 
@@ -124,5 +114,5 @@ def parse_count(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
-def _plain_number(text: str) -> float | None:
+def parse_plain_number(text: str) -> float | None:
     return None if parse_count(text.replace(".", "", 1)) is None else float(text)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 
 from slurm_profile.errors import ProfjobError
+from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.trials.spec import MPS
 
 _CONTROL = "nvidia-cuda-mps-control"
@@ -23,7 +24,7 @@ _START_S = 10
 def _run_copies(count: int, command: list[str], environment: dict[str, str]) -> int:
     copies = [subprocess.Popen(command, env=environment) for _ in range(count)]
     statuses = [copy.wait() for copy in copies]
-    return max(status if status >= 0 else 128 - status for status in statuses)
+    return max(shell_exit_code(status, max(-status, 0)) for status in statuses)
 
 
 @contextlib.contextmanager

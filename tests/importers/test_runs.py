@@ -5,6 +5,7 @@ from hypothesis import given, strategies
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.importers.runs import read_table
+from slurm_profile.text.decoding import decode
 from support import listed, profjob, record, shown
 
 PLAIN = "name,partition,elapsed_s,cutoff\nwäter,a,3723,0.5\nwäter,b,1234.5,0.5\n"
@@ -144,3 +145,23 @@ def test_a_macs_accents_and_wide_digits_give_the_same_run():
     saved = ("name,rate\nMu\u0308ller,\uff11\uff12\uff0e5", "name,rate\nM\u00fcller,12.5")
     first, second = (read_table(text.encode(), "file", 0) for text in saved)
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("saved", "line"),
+    [
+        ("name,rate\nMüller,1\ncaf".encode() + b"\xe9,2\n", 3),
+        ("name,rate\r\nжидкий,1\r\n".encode("cp1251"), 2),
+        (("name,rate\n" + "a,1\n" * 100_000 + "νερό,1\n").encode("cp1253"), 100_002),
+    ],
+    ids=range(3),
+)
+def test_text_in_no_known_encoding_is_refused_with_its_line(saved, line):
+    with pytest.raises(ProfjobError, match=f"line {line}: it is not UTF-8"):
+        read(saved)
+
+
+@given(strategies.text(strategies.characters(categories=["L", "N", "S"]), min_size=1))
+def test_any_name_in_utf_8_or_utf_16_is_read_as_written(name):
+    text = f"name,rate\n{name},1\n"
+    assert decode(text.encode()) == decode(text.encode("utf-16")) == text

@@ -201,3 +201,17 @@ def test_the_cluster_page_mails_itself_in_silence(server):
     (mail,) = server.mails
     assert mail["Subject"] == "Cluster report: 75% of the core-hours that jobs held sat idle"
     assert parts_of(mail) == ["text/plain", "text/html", "image/png", "text/html"]
+
+
+@pytest.mark.parametrize(
+    ("text", "addresses"),
+    [
+        ('"Lovelace, Ada" <ada@example.org>', ["ada@example.org"]),
+        ("Lovelace, Ada <ada@example.org>", ["ada@example.org"]),
+        ("bob, van Müller, A. <a@x.org>; c@x.org d", ["bob", "a@x.org", "c@x.org", "d"]),
+        ("bob, Ada Lovelace <ada@x.org>,<c@x.org>", ["bob", "ada@x.org", "c@x.org"]),
+        ("Bob@x.org, Ada <ada@x.org>", ["Bob@x.org", "ada@x.org"]),
+    ],
+)
+def test_a_name_beside_an_address_is_no_recipient(text, addresses):
+    assert split_addresses(text) == (addresses, [])

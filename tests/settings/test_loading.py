@@ -62,3 +62,9 @@ def test_a_misspelt_key_is_a_warning(home):
     settings = load_settings()
     assert "`partitions.a.node_hours`" in settings.warnings[0]
     assert settings.prices == {}
+
+
+def test_a_stray_byte_is_named_by_its_line_and_spoils_no_path(home):
+    (home / "settings.toml").write_bytes('store = "/home/müller/jobs"\n# caf'.encode() + b"\xe9\n")
+    with pytest.raises(ProfjobError, match=r"settings\.toml: line 2: it is not UTF-8"):
+        load_settings()

@@ -361,3 +361,9 @@ def test_a_spreadsheets_dates_counts_and_step_0_are_read(start, cpus):
 def test_a_spreadsheets_date_that_leaves_a_doubt_is_unknown_and_named(start):
     found = read_sacct(table(JOB | {"Start": start}).encode(), "file")
     assert (found.jobs[0].start_time, found.odd_time) == (None, start)
+
+
+def test_one_name_in_another_encoding_is_named_and_spoils_no_other(home):
+    (home / "jobs").write_bytes("JobID|JobName\n7|Müller\n8|caf".encode() + b"\xe9\n")
+    assert "line 3: some bytes are not UTF-8" in profjob("import", "jobs").stderr
+    assert (shown("7")["name"], shown("8")["name"]) == ("Müller", "caf\ufffd")

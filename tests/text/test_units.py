@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_profile.text import units
+from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.words import listed, printable, storable
 
 
@@ -39,18 +40,18 @@ def test_sizes_and_shares_read_plainly_and_unknown_is_not_zero():
     [("5:00", 300), ("06:57.815", 417.815), ("21-10:28:51", 1852131), ("UNLIMITED", None)],
 )
 def test_slurms_durations(text, seconds):
-    assert units.parse_slurm_time(text) == seconds
+    assert parse_slurm_time(text) == seconds
 
 
 @given(st.integers(0, 10**8))
 def test_what_is_written_for_slurm_reads_back(number):
-    assert units.parse_slurm_time(units.slurm_time(number)) == number
+    assert parse_slurm_time(units.slurm_time(number)) == number
     assert units.parse_slurm_memory(units.slurm_memory(number << 20)) == number << 20
 
 
 @given(st.text())
 def test_any_text_parses_to_a_number_or_to_unknown(text):
-    for parse in (units.parse_slurm_time, units.parse_slurm_memory, units.parse_count):
+    for parse in (parse_slurm_time, units.parse_slurm_memory, units.parse_count):
         assert (parse(text) or 0) >= 0
 
 

@@ -13,7 +13,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.text.words import listed, printable
 
 if TYPE_CHECKING:
-    pass
+    from slurm_profile.report.render.mail import Email
 
 _LOG_BYTES = 1 << 20
 

@@ -14,6 +14,7 @@ from slurm_profile.cli.support import mailing
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.query.finder import Finder
 from slurm_profile.settings.loading import Settings, load_settings
+from slurm_profile.system.files import replacing
 from slurm_profile.text.words import listed, printable
 
 if TYPE_CHECKING:
@@ -94,26 +95,17 @@ def output_file(path: str) -> Iterator[BinaryIO]:
     if path == "-":
         yield sys.stdout.buffer
         return
-    in_place = os.path.exists(path) and not os.path.isfile(path)  # Such as /dev/stdout.
-    target = path if in_place else os.path.realpath(path)
-    staged = target if in_place else f"{target}.{os.getpid()}.partial"
     try:
-        with open(staged, "wb") as file:
+        with open(path, "wb") if _is_special(path) else replacing(os.path.realpath(path)) as file:
             yield file
-        if not in_place:
-            os.replace(staged, target)
     except OSError as error:
         raise ProfjobError(f"cannot write {printable(path)}: {cause(error)}") from error
-    finally:
-        if not in_place:
-            with contextlib.suppress(OSError):
-                os.unlink(staged)
 
 
 def check_writable(path: str) -> None:
     """Before work whose result goes there."""
     folder = os.path.dirname(os.path.realpath(path))
-    special = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+    special = path == "-" or _is_special(path)
     if os.path.isdir(path) or not (special or os.access(folder, os.W_OK | os.X_OK)):
         why = "it is a folder" if os.path.isdir(path) else f"{folder} is missing or not yours"
         raise ProfjobError(f"cannot write {printable(path)}: {why}")
@@ -122,3 +114,8 @@ def check_writable(path: str) -> None:
 def write_page(path: str, html: str) -> None:
     with output_file(path) as file:
         file.write(html.encode("utf-8", "backslashreplace"))
+
+
+def _is_special(path: str) -> bool:
+    """Such as /dev/stdout."""
+    return os.path.exists(path) and not os.path.isfile(path)

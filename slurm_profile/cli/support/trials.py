@@ -11,10 +11,10 @@ from rich.text import Text
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.importers.values import seconds
 from slurm_profile.report.render.terminal import tables_screen
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
-from slurm_profile.text.units import DAY_S, HOUR_S
+from slurm_profile.text.durations import parse_duration
+from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import printable
 from slurm_profile.trials import wording
 from slurm_profile.trials.follow import Proposer, follow
@@ -45,21 +45,14 @@ def sbatch_options(words: list[str]) -> list[str]:
 
 
 def duration_s(text: str, flag: str) -> float:
-    """As Slurm reads a time, or with units."""
-    if found := re.fullmatch(r"(\d{1,6})(?:([-:])(\d\d?))?", text, re.ASCII):
-        first, second = int(found[1]), int(found[3] or 0)
-        value: float = first * DAY_S + second * HOUR_S if found[2] == "-" else first * 60 + second
-    else:
-        try:
-            value = seconds(text, ".") if re.search("[a-df-zA-DF-Z:]", text) else 0
-        except ValueError:
-            value = 0
-    if not 0 < value < 1000 * DAY_S:
-        raise ProfjobError(
-            f"{flag} needs a time, not `{printable(text)}`\n"
-            "For example: 30 (minutes), 90s, 2h, 1:30:00 or 2-00:00:00."
-        )
-    return value
+    """The value of an option that takes a time, as sbatch reads it or with units."""
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := parse_duration(text, as_sbatch=True)) < 1000 * DAY_S:
+            return seconds
+    raise ProfjobError(
+        f"{flag} needs a time, not `{printable(text)}`\n"
+        "For example: 30 (minutes), 90s, 2h, 1:30:00 or 2-00:00:00."
+    )
 
 
 def cluster(local: bool = False) -> dict[str, Partition] | None:

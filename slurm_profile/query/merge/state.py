@@ -69,6 +69,6 @@ def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | Non
     if hidden_by_script or (slurm.state, last.state) == (states.FAILED, states.OUT_OF_MEMORY):
         return last.state, last.exit_code
     if slurm.state in (states.COMPLETED, states.FAILED) or last.exit_code is None:
-        code = states.exit_code(slurm.state, slurm.exit_code)
+        code = slurm.known_exit_code
         return slurm.state, last.exit_code if code is None else code
     return slurm.state, last.exit_code

@@ -11,6 +11,7 @@ from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import first_task, read_environment
 from slurm_profile.slurm import states
 from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.store import layout
 from slurm_profile.system.privilege import Identity
 
 # The SPANK plugin sets this for a step that was given `--profjob`.
@@ -107,7 +108,7 @@ class NodeJob:
             state = states.CUT_SHORT if leftover is last and not self.recorder else states.ENDED
             data = resume.closed(leftover.recording, state)
             self._shared_node.publisher.keep(Identity(job.uid, job.gid, header.user), header, data)
-            resume.remove(leftover.recording.path)
+            layout.remove_database(leftover.recording.path)
 
     def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
         self.recorder = JobRecorder(
@@ -161,9 +162,7 @@ class NodeJob:
             self.end_time = (None if requeued else slurm_job.end_time) or self._busy_time()
         if self.recorder and self._finished:
             state = states.REQUEUED if requeued else slurm_job.state
-            self.recorder.finish(
-                state, None if requeued else states.exit_code(state, slurm_job.exit_code)
-            )
+            self.recorder.finish(state, None if requeued else slurm_job.known_exit_code)
             self._end_calls.clear()
 
     def _close(self, recorder: JobRecorder, end_time: float) -> None:

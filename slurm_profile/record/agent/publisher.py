@@ -4,7 +4,6 @@ That works where the file server does not trust root, and a user's link leads on
 may write. Each errand is a process of its own, so a store that hangs holds up no sampling.
 """
 
-import contextlib
 import errno
 import logging
 import os
@@ -19,6 +18,7 @@ from slurm_profile.model.recording import Header
 from slurm_profile.store import layout, user_folders
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.spool import KEEP_S
+from slurm_profile.system.files import remove
 from slurm_profile.system.privilege import Identity, become
 from slurm_profile.text.units import MIB
 
@@ -181,5 +181,4 @@ def _reader(file: str) -> Callable[[], bytes]:
 
 def _discard(recording: _Unpublished) -> None:
     if recording.file:
-        with contextlib.suppress(OSError):
-            os.unlink(recording.file)
+        remove(recording.file)

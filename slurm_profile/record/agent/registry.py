@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.store.spool import is_private
-from slurm_profile.system.files import list_folder
+from slurm_profile.system.files import list_folder, remove
 from slurm_profile.text.units import parse_count
 
 START, END = ".start", ".end"
@@ -128,9 +128,7 @@ class Registry:
 
     def remove(self, name: str) -> None:
         self._known.discard(name)
-        for ending in (START, END):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(os.path.join(self.jobs, name + ending))
+        remove(*(os.path.join(self.jobs, name + ending) for ending in (START, END)))
 
     def is_empty(self) -> bool:
         return not list_folder(self.jobs)

@@ -37,7 +37,7 @@ def leftovers(folder: str, name: str) -> list[Leftover]:
                 counted = json.loads(recording.named(RESUME).get("counted", "{}"))
                 found.append(Leftover(recording, counted))
             except (sqlite3.Error, ValueError, TypeError):  # Killed before its first sample.
-                remove(path)
+                layout.remove_database(path)
     return sorted(found, key=lambda leftover: leftover.recording.header.start_time)
 
 
@@ -52,9 +52,3 @@ def closed(recording: Recording, state: str) -> bytes:
         database.execute("DELETE FROM details WHERE kind = ?", [RESUME])
         database.commit()
         return database.serialize()
-
-
-def remove(path: str) -> None:
-    for file in (path, f"{path}-journal"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(file)

@@ -25,9 +25,9 @@ def name_ending(
     """The state, the exit code as a shell gives it, and the fatal signal."""
     status = next(filter(None, ending.statuses), 0)
     number = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-    exit_code = 128 + number if number else os.WEXITSTATUS(status)
+    exit_code = states.shell_exit_code(os.WEXITSTATUS(status), number)
     # Without a cgroup, a kill on the node is taken as ours only if we were killed too.
-    killed = exit_code == 128 + signal.SIGKILL and node_oom_kills
+    killed = exit_code == states.KILLED_EXIT_CODE and node_oom_kills
     if ending.terminated_by_slurm:
         timed_out = (
             request.start_time is not None

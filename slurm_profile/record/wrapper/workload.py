@@ -11,6 +11,7 @@ from slurm_profile.record.children import Children
 from slurm_profile.record.wrapper.channel import above_streams
 from slurm_profile.record.wrapper.command import NOT_EXECUTABLE, become
 from slurm_profile.record.wrapper.relay import RELAYED, Relay, from_slurm
+from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import list_folder
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
@@ -123,7 +124,7 @@ class Workload:
             number = os.WTERMSIG(self.status)
             _forbid_core_dump()  # Ours would replace the workload's.
             _raise_default(number)
-            os._exit(128 + number)
+            os._exit(shell_exit_code(0, number))
         os._exit(os.WEXITSTATUS(self.status))
 
     def _note(self, info: signal.struct_siginfo) -> None:

@@ -1,0 +1,30 @@
+"""Dates, as Slurm, spreadsheets and people write them."""
+
+import contextlib
+import datetime
+import re
+import warnings
+
+
+def parse_date(text: str) -> float:
+    """A Unix time. Without a zone, the date is in this computer's.
+
+    Raises ValueError for what is no date, lacks its day or year, or may be two, as `01/03/2024`.
+    """
+    # sacct's own form. dateutil would take half a minute over the dates of 100,000 jobs.
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        return datetime.datetime.fromisoformat(text).timestamp()
+    from dateutil import parser
+
+    # The day comes first between points, and never after a leading year.
+    orders = [False] if text[:4].isdigit() else [True] if "." in text[:3] else [True, False]
+    # A part that the text lacks comes from the default, and so differs between the two.
+    defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2001, 3, 2)
+    try:
+        with warnings.catch_warnings(action="error"):  # Of a time zone that it does not know.
+            (only,) = {parser.parse(text, default=d, dayfirst=o) for d in defaults for o in orders}
+        if re.search(rf"\b{only.year}\b", text):
+            return only.timestamp()
+    except (ArithmeticError, OSError, Warning) as error:
+        raise ValueError(text) from error
+    raise ValueError(text)
