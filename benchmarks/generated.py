@@ -6,28 +6,27 @@ import random
 import sqlite3
 import time
 
+from slurm_profile.model.metrics import PEAK, SUM
+from slurm_profile.model.pace import LAST_INTERVAL_S
 from slurm_profile.model.recording import (
-    AMOUNTS,
-    GPU_FIGURES,
-    GPU_LEVELS,
     CommandUse,
     CoreUse,
     Demand,
     Detail,
     Gpu,
-    GpuUse,
     Header,
     ProcessUse,
     Status,
-    Usage,
     details_of,
 )
-from slurm_profile.record.sampler import LAST_INTERVAL_S, Sampler
+from slurm_profile.model.usage import GPUS, UNLABELLED, GpuUse, Usage
+from slurm_profile.record.sampler import Sampler
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 
 GIB = 2**30
+AMOUNTS = [name for name, metric in UNLABELLED.metrics.items() if metric.over_time == SUM]
 USUAL_BYTES, PEAK_BYTES = 40 * GIB, 97 * GIB
 
 
@@ -47,7 +46,7 @@ def recording(samples, cpus, nodes=1, gpus=0):
         writer.add_sample(t_s, *sampler.sample(t_s))
         uses = [_gpu_use(chance, gpu, t_s) for gpu in range(gpus)]
         for use in uses:
-            writer.add_gpu_sample(use)
+            writer.add_labelled_sample(use)
         if index % 50 == 0:
             writer.commit()
     start_time = time.time() - elapsed_s - 60
@@ -76,7 +75,10 @@ def recording(samples, cpus, nodes=1, gpus=0):
 
 
 def _gpu_use(chance, gpu, t_s):
-    figures = {n: chance.randrange(9) if n in GPU_LEVELS else chance.random() for n in GPU_FIGURES}
+    figures = {
+        n: chance.randrange(9) if m.over_time == PEAK else chance.random()
+        for n, m in GPUS.metrics.items()
+    }
     return GpuUse(gpu, t_s, LAST_INTERVAL_S, **figures)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from slurm_profile.errors import cause
 from slurm_profile.slurm import task
 from slurm_profile.slurm.gres import read_grant
+from slurm_profile.system.gpu_vendors import NVIDIA
 
 # From cuda.h.
 _STUB_LIBRARY, _NO_DEVICE, _DRIVER_MISMATCH = 34, 100, 803
@@ -33,7 +34,7 @@ def load_cupy(look_further: bool) -> Any:
     hardware, cuda_version = _ask_driver()
     if not hardware and task.in_allocation() and not granted:
         # The cards that it can see are other jobs', unless the user has named one.
-        unnamed = "CUDA_VISIBLE_DEVICES" not in os.environ
+        unnamed = NVIDIA.visible_variable not in os.environ
         hardware = Missing("this job has no GPU", _ASK_SLURM) if unnamed else None
     missing = [hardware] if hardware else []
     if hardware is None or look_further:
@@ -74,7 +75,7 @@ def _ask_driver() -> tuple[Missing | None, int | None]:
         problem = no_driver
     elif status == _NO_DEVICE or not (status or count.value):
         problem = Missing(
-            "no GPU card is visible", f"{_ASK_SLURM} Else check CUDA_VISIBLE_DEVICES."
+            "no GPU card is visible", f"{_ASK_SLURM} Else check {NVIDIA.visible_variable}."
         )
     elif status:
         why = (

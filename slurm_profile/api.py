@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
+from slurm_profile.model.usage import GPUS
 from slurm_profile.query.finder import Finder
-from slurm_profile.report.render.export import data_frame, samples_of
+from slurm_profile.query.samples import samples_of
+from slurm_profile.report.render.export import data_frame
 from slurm_profile.report.render.json import job_summary
 from slurm_profile.settings.loading import load_settings
 
@@ -34,7 +36,7 @@ def samples(job: Job | str | int = "last") -> "pd.DataFrame":
 
 def gpu_samples(job: Job | str | int = "last") -> "pd.DataFrame":
     """A row for each sample of each of its GPUs."""
-    return data_frame(samples_of(_loaded(job), of_gpus=True))
+    return data_frame(samples_of(_loaded(job), GPUS))
 
 
 def summary(job: Job | str | int = "last") -> dict[str, Any]:

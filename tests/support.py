@@ -10,16 +10,8 @@ from pathlib import Path
 import pytest
 
 from slurm_profile.analysis.findings import findings_of
-from slurm_profile.model.recording import (
-    CommandUse,
-    Demand,
-    Detail,
-    Gpu,
-    GpuUse,
-    Header,
-    Status,
-    Usage,
-)
+from slurm_profile.model.recording import CommandUse, Demand, Detail, Gpu, Header, Status
+from slurm_profile.model.usage import GpuUse, Usage
 from slurm_profile.query.finder import Finder
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.settings.loading import load_settings
@@ -149,7 +141,7 @@ def record(
     for rows in tables:
         writer.replace(type(rows[0]), rows)
         for row in (gpu_samples or rows) if isinstance(rows[0], GpuUse) else ():
-            writer.add_gpu_sample(row)
+            writer.add_labelled_sample(row)
     store = os.environ["PROFJOB_HOME"]
     layout.put(store, path := layout.recording_path(store, header), writer.snapshot())
     writer.close(published=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
 from slurm_profile.analysis.request import next_request
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.durations import parse_slurm_time

@@ -21,8 +21,8 @@ from slurm_profile.analysis.keys import (
 from slurm_profile.analysis.scaling import Scaling, scalings
 from slurm_profile.analysis.sharing import join_sharers
 from slurm_profile.errors import ProfjobError
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.words import listed, printable

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from slurm_profile.analysis.groups import Group, ratio
 from slurm_profile.analysis.keys import number_of, parameters_of, uses_gpu
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import grouped
 
 
 @dataclass(frozen=True)

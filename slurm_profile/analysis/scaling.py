@@ -17,8 +17,8 @@ from slurm_profile.analysis.keys import (
     value_of,
     varying,
 )
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.loading import Settings
 
 STRONG, WEAK = "strong", "weak"

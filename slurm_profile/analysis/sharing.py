@@ -1,7 +1,8 @@
 """Separate jobs that shared a GPU side by side make one run, with their summed rate."""
 
+from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import covered_s, grouped, sum_of_all, total_usage
+from slurm_profile.query.merge.combine import covered_s, total_usage
 from slurm_profile.query.merge.gpus import merge_gpus
 from slurm_profile.query.merge.work import Piece, joined, side_by_side
 

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from slurm_profile.model.job import Job
+from slurm_profile.model.programs import MPI_LAUNCHERS
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 
@@ -18,7 +19,7 @@ TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 # Without cgroups, Slurm cancels a job that it finds over its limit.
 FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
 
-_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "hydra")
+_MPI_LAUNCHERS = (*MPI_LAUNCHERS, "hydra")
 
 
 class Shape(NamedTuple):
@@ -46,11 +47,11 @@ def needed_shape(job: Job) -> Shape | None:
     return Shape(sum(tasks), per_task, sum(_round_up(n * per_task, threads) for n in tasks))
 
 
-def node_peak_bytes(job: Job) -> int | None:
+def node_peak_bytes(job: Job) -> float | None:
     """The peak of the fullest node, because `--mem` is per node."""
     if job.accounted:
         return job.accounted.node_mem_peak_bytes
-    peaks = (node.usage.mem_bytes or 0 for node in job.node_uses if not job.unmeasured)
+    peaks = (node.usage.mem_bytes or 0 for node in job.node_uses if job.mem_peak_bytes)
     return max(peaks, default=0) or None
 
 
@@ -72,7 +73,7 @@ def ran_out_of_memory(job: Job) -> bool:
     return bool(killed and full and peak and limit and peak >= full * limit and not job.accounted)
 
 
-def node_need_bytes(job: Job) -> int:
+def node_need_bytes(job: Job) -> float:
     """Its peak, or the limit at which it ran out. 0 if neither is known."""
     limit_bytes = node_limit_bytes(job) if ran_out_of_memory(job) else None
     return max(node_peak_bytes(job) or 0, limit_bytes or 0)

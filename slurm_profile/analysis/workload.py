@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
 from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.programs import INTERPRETERS
 from slurm_profile.slurm import states
 from slurm_profile.text.words import printable
 
 # A job that has no name is named after its program, and these run anything.
-_RUNNERS = ("python", "bash", "sh", "perl", "Rscript", "julia", "env", "wrap", "job", "unnamed")
+_RUNNERS = (*INTERPRETERS, "wrap", "job", "unnamed")
 
 
 class Need(NamedTuple):

@@ -12,12 +12,12 @@ import sys
 
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
+from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
 from slurm_profile.report.render.terminal import tables_screen
 from slurm_profile.report.views import calibration as calibration_view
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import calibration as stored
 from slurm_profile.store import layout
-from slurm_profile.store.calibration import Calibration
 from slurm_profile.text.words import counted, printable
 from slurm_profile.trials import journal as journals
 from slurm_profile.trials import wording
@@ -112,7 +112,7 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
 
 
 def _publish(known: Calibration, path: str, settings: Settings) -> None:
-    shared = {name: rates for name, rates in known.items() if name != stored.THIS_COMPUTER}
+    shared = {name: rates for name, rates in known.items() if name != THIS_COMPUTER}
     with output.output_file(path) as file:
         file.write(_encoded(shared))
     if os.path.isfile(path):

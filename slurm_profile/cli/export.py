@@ -6,7 +6,9 @@ import sys
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.render.export import WRITERS, samples_of
+from slurm_profile.model.usage import LABELLED, UNLABELLED
+from slurm_profile.query.samples import samples_of
+from slurm_profile.report.render.export import WRITERS
 from slurm_profile.report.render.json import job_summary
 
 EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples.parquet")
@@ -15,7 +17,10 @@ EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_job_argument(parser)
     parser.add_argument("--format", choices=WRITERS, help="default: by FILE's ending, else csv")
-    parser.add_argument("--gpus", action="store_true", help="the samples of its GPUs instead")
+    add = parser.add_mutually_exclusive_group().add_argument
+    for name in LABELLED:
+        text = f"the samples of each {name.replace('gpu', 'GPU')} instead"
+        add(f"--{name}s", dest="label", action="store_const", const=name, help=text)
     parser.add_argument("-o", "--output", metavar="FILE", default="-", help="default: stdout")
 
 
@@ -27,4 +32,6 @@ def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store(args.user)
     job = finder.one(args.job, args.attempt)
     with output.output_file(args.output) as file:
-        WRITERS[kind](samples_of(job, args.gpus), job_summary(job, settings), file)
+        WRITERS[kind](
+            samples_of(job, LABELLED.get(args.label, UNLABELLED)), job_summary(job, settings), file
+        )

@@ -1,1 +1,1 @@
-"""Sources of counters. Each reads one kernel interface and knows nothing of SQLite or time."""
+"""Collectors read one kernel or driver interface each, and know nothing of SQLite."""

@@ -3,13 +3,8 @@
 import os
 from collections.abc import Callable
 
-from slurm_profile.collectors.kernel_files import (
-    TICK_S,
-    Reading,
-    read_number,
-    read_pairs,
-    read_text,
-)
+from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.kernel_files import TICK_S, read_number, read_pairs, read_text
 from slurm_profile.system.files import list_folder
 
 

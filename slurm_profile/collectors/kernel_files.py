@@ -5,8 +5,6 @@ import os
 TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
-# Counters by their column name. Amounts count up from 0; what is absent is unknown.
-Reading = dict[str, float]
 
 _CHUNK_BYTES = 16384
 

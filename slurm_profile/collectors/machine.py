@@ -12,9 +12,9 @@ def read_machine(proc: str = "/proc", sys: str = "/sys", etc: str = "/etc") -> d
     first = os.fsdecode(read_bytes(f"{proc}/cpuinfo")).partition("\n\n")[0]
     cpu = _fields(first, ":")
     folder = f"{sys}/devices/system/cpu"
-    cpus = _size(read_text(f"{folder}/online"))
+    cpus = len(cpus_in(read_text(f"{folder}/online")))
     cpus = cpus or sum(name[3:].isdigit() for name in list_folder(folder))
-    threads = _size(read_text(f"{folder}/cpu0/topology/thread_siblings_list"))
+    threads = len(cpus_in(read_text(f"{folder}/cpu0/topology/thread_siblings_list")))
     found = {
         "cpu_model": cpu.get("model name") or cpu.get("cpu") or _arm_model(cpu),
         "cpus": cpus,
@@ -39,7 +39,7 @@ def _arm_model(cpu: dict[str, str]) -> str | None:
     return f"Arm (implementer {cpu.get('CPU implementer')}, part {cpu['CPU part']})"
 
 
-def _size(cpu_list: str) -> int:
-    """How many CPUs a list such as `0-3,8` names."""
+def cpus_in(cpu_list: str) -> list[int]:
+    """The numbers that a list such as `0-3,8` names."""
     ranges = (part.partition("-") for part in cpu_list.split(",") if part)
-    return sum(int(high or low) - int(low) + 1 for low, _, high in ranges)
+    return [n for low, _, high in ranges for n in range(int(low), int(high or low) + 1)]

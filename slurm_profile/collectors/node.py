@@ -1,10 +1,11 @@
 """Counters of the whole node, which other jobs on it move too."""
 
 import os
+import time
 
+from slurm_profile.collectors.base import Collector, Reading
 from slurm_profile.collectors.kernel_files import (
     TICK_S,
-    Reading,
     field_after,
     read_bytes,
     read_number,
@@ -16,11 +17,19 @@ from slurm_profile.system.files import list_folder
 _IB_WORD_BYTES = 4
 
 
-class Node:
-    """Amounts count from the first reading, and survive a counter that wraps or is reset."""
+class Node(Collector):
+    """The node's counters. Amounts count from the first reading, through wraps and resets.
 
-    def __init__(self, proc: str = "/proc", sys: str = "/sys") -> None:
-        self._proc = proc
+    Readings within `fresh_s` of each other are the same one, so that a node's jobs share it.
+    """
+
+    subject = "the node"
+
+    def __init__(self, proc: str = "/proc", sys: str = "/sys", fresh_s: float = 0) -> None:
+        self._proc, self._fresh_s = proc, fresh_s
+        self._reading: Reading = {}
+        self._cores: dict[int, float] = {}
+        self._read_s = self._cores_read_s = -fresh_s
         self._last: dict[tuple[str, str], float] = {}
         self._amounts: Reading = {}
         self._interfaces = _real_interfaces(f"{sys}/class/net")
@@ -40,6 +49,16 @@ class Node:
                 self._files[path] = ("node_energy_j", 1e-6, wraps_at)
 
     def read(self) -> Reading:
+        if time.monotonic() - self._read_s >= self._fresh_s:
+            self._reading, self._read_s = self._read(), time.monotonic()
+        return self._reading
+
+    def read_cores(self) -> dict[int, float]:
+        if time.monotonic() - self._cores_read_s >= self._fresh_s:
+            self._cores, self._cores_read_s = read_cores(self._proc), time.monotonic()
+        return self._cores
+
+    def _read(self) -> Reading:
         self._read_iowait()
         for kind in ("cpu", "memory", "io"):
             if total_us := field_after(read_bytes(f"{self._proc}/pressure/{kind}"), b"total="):

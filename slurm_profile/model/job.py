@@ -1,7 +1,9 @@
 """A job, as plain values. None is unknown."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.recording import (
     ALL_STEPS,
     LOCAL_CLUSTER,
@@ -9,14 +11,12 @@ from slurm_profile.model.recording import (
     CommandUse,
     Gpu,
     GpuCommand,
-    GpuUse,
     Mark,
     Phase,
     Recording,
-    Usage,
     main_sharing,
 )
-from slurm_profile.query.merge.combine import sum_of_all
+from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.slurm.environment import Request
@@ -109,7 +109,7 @@ class StepLine(NamedTuple):
     tasks: int
     elapsed_s: float
     cpu_s: float | None
-    mem_bytes: int | None
+    mem_bytes: float | None
     nested: bool = False
 
 
@@ -152,6 +152,7 @@ class Job(NamedTuple):
     slurm_steps: tuple[StepLine, ...] = ()
     other_runs: tuple["Job", ...] = ()
     suspended_s: float = 0.0
+    labelled: Mapping[str, list[LabelledUse]] = {}
 
     def __repr__(self) -> str:
         return f"<Job {self.job} {self.name!r} {self.state}>"
@@ -225,15 +226,15 @@ class Job(NamedTuple):
         return self.whole.cpu_s
 
     @property
-    def mem_peak_bytes(self) -> int | None:
+    def mem_peak_bytes(self) -> float | None:
         return self.whole.mem_bytes
 
     @property
-    def read_bytes(self) -> int | None:
+    def read_bytes(self) -> float | None:
         return self.whole.read_bytes
 
     @property
-    def written_bytes(self) -> int | None:
+    def written_bytes(self) -> float | None:
         return self.whole.written_bytes
 
     @property

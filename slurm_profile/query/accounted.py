@@ -1,7 +1,7 @@
 """A job that was never recorded, as Slurm's accounting knows it."""
 
 from slurm_profile.model.job import ACCOUNTING, Job
-from slurm_profile.model.recording import Usage
+from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.store.history import Entry

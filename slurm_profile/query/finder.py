@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.accounted import accounted_job, from_history, is_same_job
 from slurm_profile.query.cache import Progress, no_progress
@@ -15,7 +16,6 @@ from slurm_profile.query.imported import imported_job
 from slurm_profile.query.index import Found, JobIndex, ask_index
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge import coverage
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.query.owners import folders_of_user, folders_with_job, own_folders
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states

@@ -1,7 +1,8 @@
 """An imported run, as a job of which little is known."""
 
 from slurm_profile.model.job import TABLE, Job, Throughput
-from slurm_profile.model.recording import LOCAL_CLUSTER, Usage
+from slurm_profile.model.recording import LOCAL_CLUSTER
+from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.imports import Run

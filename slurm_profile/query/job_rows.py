@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
+from slurm_profile.model.usage import GPUS
 from slurm_profile.query.accounted import UNNAMED, is_same_job
 from slurm_profile.query.cache import Progress, folder_times, settled, with_cache
 from slurm_profile.query.loader import jobs_from, read_folders
-from slurm_profile.query.merge.combine import grouped, sum_of_all
 from slurm_profile.query.owners import is_readable, own_folders
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
@@ -48,7 +49,7 @@ class JobRow(NamedTuple):
     gpus: int | None
     mem_bytes: int | None
     cpu_efficiency: float | None
-    mem_peak_bytes: int | None
+    mem_peak_bytes: float | None
     recorded: bool = False
     gpu_utilization: float | None = None
     work: str = ""
@@ -194,7 +195,7 @@ def _gpus_now(job: Job) -> float | None:
         return None
     columns = ("t_s", "dt_s", "own_utilization")
     running = (r for r in job.recordings if r.status.state == states.RUNNING and r.gpus)
-    rows = [row for r in running for row in _latest(read_samples(r, columns, "gpu_samples"))]
+    rows = [row for r in running for row in _latest(read_samples(r, columns, GPUS))]
     known = [(dt_s, busy) for _, dt_s, busy in rows if dt_s and busy is not None]
     with contextlib.suppress(ZeroDivisionError):
         return sum(dt_s * busy for dt_s, busy in known) / sum(dt_s for dt_s, _ in known)

@@ -5,16 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.cache import Progress, no_progress
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.query.merge.job import merge
 from slurm_profile.query.outcomes import find_outcomes
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_recording
-from slurm_profile.store.user_folders import UserFolder, user_name
+from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.privilege import user_name
 from slurm_profile.text.units import DAY_S
 
 # Without a submit time, recordings of one id that lie this far apart are of different jobs.

@@ -5,11 +5,12 @@ import pwd
 import re
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.merge.combine import grouped
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client
 from slurm_profile.store import layout
-from slurm_profile.store.user_folders import UserFolder, all_user_folders, folders_of, user_name
+from slurm_profile.store.user_folders import UserFolder, all_user_folders, folders_of
+from slurm_profile.system.privilege import user_name
 from slurm_profile.text.words import listed, printable
 
 

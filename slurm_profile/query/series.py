@@ -1,35 +1,33 @@
-"""A job's samples: as a table, and on a common time axis for charts."""
+"""A job's samples on a common time axis, for charts."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.model.recording import GPU_FIGURES, GPU_LEVELS, SAMPLE_COLUMNS, GpuUse, Recording
+from slurm_profile.model.metrics import JOB, MEAN, NODE, PEAK, SUM, Metric
+from slurm_profile.model.recording import Recording
+from slurm_profile.model.usage import GPUS, UNLABELLED, MetricTable
 from slurm_profile.store.reader import read_samples
 
 Values = NDArray[np.float64]
 
-TABLE_COLUMNS = ("job", "step", "node", "time", *SAMPLE_COLUMNS, "cpu_cores")
-GPU_TABLE_COLUMNS = ("job", "step", "node", "gpu", "time", "t_s", "dt_s", *GPU_FIGURES)
 MAX_BINS = 160
 
-# Each line of a chart, and the columns whose sum it is.
-_RATES = {
-    "cpu_cores": ("cpu_user_s", "cpu_system_s"),
-    "system_cores": ("cpu_system_s",),
-    "read_bytes_per_s": ("read_bytes",),
-    "written_bytes_per_s": ("written_bytes",),
-    "net_bytes_per_s": ("node_net_received_bytes", "node_net_sent_bytes"),
-    "ib_bytes_per_s": ("node_ib_received_bytes", "node_ib_sent_bytes"),
+# Each line that can be drawn, and the metrics whose sum it is. Amounts are drawn as rates.
+_METRICS = UNLABELLED.metrics
+_LINES: dict[Hashable, list[Metric]] = {
+    "cpu_cores": [_METRICS["cpu_user_s"], _METRICS["cpu_system_s"]],
+    "system_cores": [_METRICS["cpu_system_s"]],
+    "mem_bytes": [_METRICS["mem_bytes"]],
+    "swap_bytes": [_METRICS["swap_bytes"]],
+    **grouped((m for m in _METRICS.values() if m.chart), lambda metric: metric.chart),
 }
-_PEAKS = ("mem_bytes", "swap_bytes")
-_NODE_WIDE = ("net_bytes_per_s", "ib_bytes_per_s")
-_COLUMNS = ("t_s", "dt_s", *dict.fromkeys(c for cs in _RATES.values() for c in cs), *_PEAKS)
 _LINES_OF_SEVERAL_GPUS = ("utilization", "own_utilization", "own_mem_bytes", "power_w")
 _GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "mem_bytes")
 # A bin that a recording only grazes gives no true rate.
@@ -39,39 +37,18 @@ _MOST_UNMERGED, _MOST_THREADS, _READ_AHEAD = 100_000, 4, 64
 
 @dataclass(frozen=True)
 class Series:
-    """Each line has a row per node and a column per bin, with NaN where nothing was measured."""
+    """Curves over time. Each has a row per node and a column per bin, and NaN is unknown."""
 
     edges_s: Values
     nodes: list[str]
-    lines: dict[str, Values]
+    lines: dict[Hashable, Values]
+    metrics: tuple[Metric, ...] = ()
 
-    def total(self, line: str) -> Values:
+    def total(self, line: Hashable, over_nodes: str = SUM) -> Values:
         rows = self.lines[line]
-        return np.where(np.isnan(rows).all(axis=0), np.nan, np.nansum(rows, axis=0))
-
-
-def sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
-    """Rows of `TABLE_COLUMNS`. `t_s` counts from the job's first recording."""
-    for recording in job.recordings:
-        header = recording.header
-        for t_s, dt_s, user_s, system_s, *rest in read_samples(recording, SAMPLE_COLUMNS):
-            t_s = t_s or 0.0
-            cores = None
-            if dt_s and user_s is not None and system_s is not None:
-                cores = (user_s + system_s) / dt_s
-            when = (header.start_time + t_s, header.start_time - job.start_time + t_s)
-            yield job.job, header.step, header.node, *when, dt_s, user_s, system_s, *rest, cores
-
-
-def gpu_sample_rows(job: Job) -> Iterator[tuple[str | float | None, ...]]:
-    """Rows of `GPU_TABLE_COLUMNS`."""
-    for recording in job.recordings:
-        header, offset_s = recording.header, recording.header.start_time - job.start_time
-        uuids: dict[float | None, str] = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
-        rows = read_samples(recording, GpuUse._fields, "gpu_samples") if uuids else []
-        for gpu, t_s, *rest in (row for row in rows if row[0] in uuids):
-            when = (header.start_time + (t_s or 0), offset_s + (t_s or 0))
-            yield job.job, header.step, header.node, uuids[gpu], *when, *rest
+        known = (~np.isnan(rows)).sum(axis=0)
+        found = np.fmax.reduce(rows) if over_nodes == PEAK else np.nansum(rows, axis=0)
+        return np.where(known, found / (np.maximum(known, 1) if over_nodes == MEAN else 1), np.nan)
 
 
 def gpu_series_of(job: Job) -> Series:
@@ -79,12 +56,13 @@ def gpu_series_of(job: Job) -> Series:
     span_s = max(job.span_s, 1e-3)
     edges_s = np.linspace(0, span_s, MAX_BINS + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
+    lines: dict[Hashable, Values]
     lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
     names = _GPU_LINES if len(rows) == 1 else _LINES_OF_SEVERAL_GPUS
     columns = ("gpu", "t_s", "dt_s", *names)
     with_gpus = [recording for recording in job.recordings if recording.gpus]
     begun: set[str] = set()
-    for recording, table in _tables(with_gpus, "gpu_samples", columns, edges_s[1]):
+    for recording, table in _tables(with_gpus, GPUS, columns, edges_s[1]):
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
         for gpu in recording.gpus:
             _, t_s, dt_s, *figures = table[table[:, 0] == gpu.gpu].T
@@ -93,10 +71,12 @@ def gpu_series_of(job: Job) -> Series:
             for name, column in zip(names, figures, strict=True):
                 line, values = (
                     lines[name][rows[gpu.uuid]],
-                    _held(t_s, dt_s, column, own_edges_s, name),
+                    _held(t_s, dt_s, column, own_edges_s, GPUS.metrics[name]),
                 )
                 if gpu.uuid in begun:
-                    added = line + values if name.startswith("own_") else np.fmax(line, values)
+                    added = (
+                        line + values if GPUS.metrics[name].scope == JOB else np.fmax(line, values)
+                    )
                     values = np.where(np.isnan(added), np.fmax(line, values), added)
                 line[:] = values
             begun.add(gpu.uuid)
@@ -104,11 +84,11 @@ def gpu_series_of(job: Job) -> Series:
     return Series(edges_s, list(rows), lines)
 
 
-def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, name: str) -> Values:
+def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, metric: Metric) -> Values:
     """Each bin's mean over time, or its peak, of a figure that holds for its sample's span."""
     known = np.where(np.isnan(values), 0, dt_s)
     known_s = _spread(t_s, dt_s, known, edges_s)
-    if name in GPU_LEVELS:
+    if metric.over_time == PEAK:
         found = _peaks(t_s, values, edges_s)
     else:
         found = _spread(t_s, dt_s, values * known, edges_s) / np.maximum(known_s, 1e-9)
@@ -122,35 +102,43 @@ def series_of(job: Job) -> Series:
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
     nodes = {node.name: row for row, node in enumerate(job.node_uses)}
     shape = (len(nodes), len(edges_s) - 1)
-    lines = {name: np.full(shape, np.nan) for name in (*_RATES, *_PEAKS)}
+    lines = {name: np.full(shape, np.nan) for name in _LINES}
+    # A job's samples may be very many, so columns that hold nothing to draw are not read.
+    drawn = {
+        name: parts
+        for name, parts in _LINES.items()
+        if isinstance(name, str)
+        or any(getattr(n.usage, m.name) for n in job.node_uses for m in parts)
+    }
+    columns = ("t_s", "dt_s", *{m.name: None for parts in drawn.values() for m in parts})
     covered_s = np.zeros(shape)
     recorded_until_s = np.full(len(nodes), -np.inf)
-    for recording, table in _tables(job.recordings, "samples", _COLUMNS, edges_s[1] / 2):
+    for recording, table in _tables(job.recordings, UNLABELLED, columns, edges_s[1] / 2):
         row, offset_s = nodes[recording.header.node], recording.header.start_time - job.start_time
         begins_s = max(offset_s, recorded_until_s[row])
         ends_s = max(offset_s + recording.status.elapsed_s, begins_s)
         covered_s[row] += np.diff(np.clip(edges_s, begins_s, ends_s))
         # Peaks add up only while an earlier recording still runs, not when one follows another.
         together = (edges_s[:-1] < recorded_until_s[row]) & (offset_s < recorded_until_s[row])
-        for name, values in _binned(table, edges_s - offset_s):
-            if recording.totals.cpu_s is None and name not in _NODE_WIDE:
+        column = dict(zip(columns, table.T, strict=True))
+        for name, parts in drawn.items() if len(table) else ():
+            scope, over_time = parts[0].scope, parts[0].over_time
+            if recording.totals.cpu_s is None and scope == JOB:
                 continue
-            line = lines[name][row]
+            line, values = lines[name][row], _binned(column, parts, edges_s - offset_s)
             larger = np.fmax(line, values)
             summed = np.where(np.isnan(line + values), larger, line + values)
-            if name in _PEAKS or name in _NODE_WIDE:
-                line[:] = np.where(together == (name in _PEAKS), summed, larger)
-            else:
-                line[:] = summed
+            adds = {(JOB, SUM): True, (JOB, PEAK): together, (NODE, SUM): ~together}
+            line[:] = np.where(adds.get((scope, over_time), False), summed, larger)
         recorded_until_s[row] = ends_s
     covered_s[covered_s < _LEAST_COVER * edges_s[1]] = np.nan
-    for name in _RATES:
-        lines[name] /= covered_s
-    return Series(edges_s, list(nodes), lines)
+    for name, parts in drawn.items():
+        lines[name] /= covered_s if parts[0].over_time == SUM else 1
+    return Series(edges_s, list(nodes), lines, tuple(_METRICS[name] for name in columns[2:]))
 
 
 def _tables(
-    recordings: list[Recording], table: str, columns: tuple[str, ...], width_s: float
+    recordings: list[Recording], table: MetricTable, columns: tuple[str, ...], width_s: float
 ) -> Iterator[tuple[Recording, Values]]:
     """Each one's samples. Of very many, SQLite merges those of each width, on several cores."""
     width_s = width_s if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0
@@ -169,18 +157,15 @@ def _tables(
             yield from pool.map(read, recordings[first : first + _READ_AHEAD])
 
 
-def _binned(table: Values, edges_s: Values) -> Iterator[tuple[str, Values]]:
-    if not len(table):
-        return
-    column = dict(zip(_COLUMNS, table.T, strict=True))
+def _binned(column: dict[str, Values], parts: list[Metric], edges_s: Values) -> Values:
     t_s, dt_s = column["t_s"], column["dt_s"]
+    values = np.sum([column[part.name] for part in parts], axis=0)
     outside = (edges_s[1:] <= t_s[0] - dt_s[0]) | (edges_s[:-1] >= t_s[-1])
-    for name, parts in _RATES.items():
-        amounts = np.sum([column[part] for part in parts], axis=0)
-        if not np.isnan(amounts).all():
-            yield name, np.where(outside, np.nan, _spread(t_s, dt_s, amounts, edges_s))
-    for name in _PEAKS:
-        yield name, np.where(outside, np.nan, _peaks(t_s, column[name], edges_s))
+    if parts[0].over_time == MEAN:
+        return _held(t_s, dt_s, values, edges_s, parts[0])
+    if parts[0].over_time == PEAK:
+        return np.where(outside, np.nan, _peaks(t_s, values, edges_s))
+    return np.where(outside | np.isnan(values).all(), np.nan, _spread(t_s, dt_s, values, edges_s))
 
 
 def _spread(t_s: Values, dt_s: Values, amounts: Values, edges_s: Values) -> Values:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
-from slurm_profile.store.reader import UnreadableRecording, read_samples, read_spans
+from slurm_profile.model.usage import GPUS
+from slurm_profile.store.reader import UnreadableRecording, read_samples
 
 _SPANS = 100
 _AMOUNTS = (
@@ -30,21 +31,22 @@ class Span(NamedTuple):
 
 def spans_of(job: Job, recording: Recording) -> list[Span]:
     """Empty if the samples can't be read."""
+    width_s = max(recording.status.elapsed_s / _SPANS, 1e-3)
     try:
-        rows = read_spans(recording, max(recording.status.elapsed_s / _SPANS, 1e-3), _AMOUNTS)
+        rows = read_samples(recording, ("t_s", "dt_s", "mem_bytes", *_AMOUNTS), width_s=width_s)
     except UnreadableRecording:
         return []
     offset_s = recording.header.start_time - job.start_time
     return [
         Span(
-            offset_s + start_s,
-            offset_s + end_s,
-            sum(amounts[:3]) / (end_s - start_s),
-            sum(amounts[3:]) / (end_s - start_s),
-            mem_bytes,
+            offset_s + t_s - dt_s,
+            offset_s + t_s,
+            sum(filter(None, amounts[:3])) / dt_s,
+            sum(filter(None, amounts[3:])) / dt_s,
+            mem_bytes or 0,
         )
-        for start_s, end_s, mem_bytes, *amounts in rows
-        if end_s > start_s
+        for t_s, dt_s, mem_bytes, *amounts in rows
+        if (t_s or 0) > 0 and (dt_s or 0) > 0
     ]
 
 
@@ -53,7 +55,7 @@ def gpu_work(job: Job, recording: Recording) -> list[tuple[float, float]]:
     offset_s = recording.header.start_time - job.start_time
     columns = ("t_s", "dt_s", "own_utilization", "utilization")
     try:
-        rows = read_samples(recording, columns, "gpu_samples") if recording.gpus else []
+        rows = read_samples(recording, columns, GPUS) if recording.gpus else []
     except UnreadableRecording:
         return [(offset_s, offset_s + recording.status.elapsed_s)]
     return [

@@ -5,7 +5,7 @@ import os
 import signal
 from typing import Any
 
-from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     cpu_clock_s,

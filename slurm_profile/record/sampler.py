@@ -3,31 +3,25 @@
 import math
 from collections.abc import Callable
 
-from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.base import Reading
 from slurm_profile.errors import cause
-from slurm_profile.model.recording import AMOUNTS, LEVELS, Demand, Usage, column_types
+from slurm_profile.model.metrics import MEAN, NODE, PEAK, SUM
+from slurm_profile.model.recording import Demand
+from slurm_profile.model.usage import UNLABELLED, Usage
 from slurm_profile.record.timeline import Timeline
 
-# The interval is a twentieth of the job's age, within these bounds.
-FIRST_INTERVAL_S, LAST_INTERVAL_S = 0.1, 8.0
-# Samples are saved before the oldest is this old, so a killed recorder loses no more.
-UNSAVED_S = 8.5
 # The kernel adds CPU time a tick at a time, so a shorter span gives no true rate.
 _SHORTEST_RATE_S = 0.05
 
-_LEVELS = frozenset(LEVELS)
-_NODE_AMOUNTS = {name for name in AMOUNTS if name.startswith("node_")}
-_KINDS: list[tuple[str, Callable[[float], float]]] = [
-    (name, round if kinds[0] is int else float) for name, kinds in column_types(Usage).items()
-]
-
-
-def default_interval_s(elapsed_s: float) -> float:
-    return min(max(elapsed_s / 20, FIRST_INTERVAL_S), LAST_INTERVAL_S)
+_OVER_TIME = {name: metric.over_time for name, metric in UNLABELLED.metrics.items()}
+NODE_AMOUNTS = {n for n, m in UNLABELLED.metrics.items() if (m.scope, m.over_time) == (NODE, SUM)}
 
 
 class Sampler:
-    """A source that fails costs its own figures and one entry in `problems`."""
+    """The samples of the metrics that have no label, and their totals.
+
+    A source that fails costs its own figures and one entry in `problems`.
+    """
 
     def __init__(
         self, sources: dict[str, Callable[[], Reading]], timeline: Timeline | None = None
@@ -38,6 +32,8 @@ class Sampler:
         self._suspended_s = 0.0
         self._left_out: Reading = {}
         self._totals: Reading = {}
+        # For how long each mean was known. Under half of the time, it does not speak for all.
+        self._known_s: Reading = {}
         self._demand: dict[float, float] = {}
 
     def sample(self, clock_s: float) -> tuple[float, Usage]:
@@ -47,12 +43,13 @@ class Sampler:
         t_s = max(self._timeline.at(clock_s), self.elapsed_s)
         dt_s, self.elapsed_s = t_s - self.elapsed_s, t_s
         totals, values = self._totals, {}
-        for name in AMOUNTS:
-            if name in reading:
+        for name, value in reading.items():
+            if (over_time := _OVER_TIME.get(name)) == SUM:
                 # A total that dips has missed a process in mid-move, and will catch up.
-                more = reading[name] - totals.get(name, 0)
+                more = value - totals.get(name, 0)
                 values[name] = more if more > 0 else 0
-        values |= {name: reading[name] for name in LEVELS if name in reading}
+            elif over_time:
+                values[name] = value
         if "blocked" in reading:
             values["blocked_s"] = reading["blocked"] * dt_s
         if "cpu_user_s" in values and "cpu_system_s" in values:
@@ -60,11 +57,18 @@ class Sampler:
             self._add_rate(values, dt_s)
         for name, value in values.items():
             before = totals.get(name, 0)
-            totals[name] = max(before, value) if name in _LEVELS else before + value
-        return dt_s, _usage(values)
+            if (over_time := _OVER_TIME[name]) == MEAN:
+                self._known_s[name] = self._known_s.get(name, 0) + dt_s
+                value *= dt_s
+            totals[name] = max(before, value) if over_time == PEAK else before + value
+        return dt_s, Usage._make(UNLABELLED.values(values))
 
     def totals(self) -> Usage:
-        return _usage(self._totals)
+        means = {
+            name: self._totals[name] / known_s if known_s > self.elapsed_s / 2 else None
+            for name, known_s in self._known_s.items()
+        }
+        return Usage._make(UNLABELLED.values(self._totals | means))
 
     def demand(self) -> list[Demand]:
         return [Demand(*pair) for pair in sorted(self._demand.items())]
@@ -82,7 +86,7 @@ class Sampler:
         """While the job is suspended, the node's counters run for others."""
         paused = self._timeline.suspended_s > self._suspended_s
         self._suspended_s = self._timeline.suspended_s
-        for name in _NODE_AMOUNTS.intersection(reading) if self._suspended_s else ():
+        for name in NODE_AMOUNTS.intersection(reading) if self._suspended_s else ():
             if paused:
                 self._left_out[name] = reading.pop(name) - self._totals.get(name, 0)
             else:
@@ -106,9 +110,3 @@ class Sampler:
         step = 0.1 * 2 ** max(math.floor(math.log2(max(cores, 1))) - 1, 0)
         level = round(round(cores / step) * step, 1)
         self._demand[level] = self._demand.get(level, 0) + dt_s
-
-
-def _usage(values: Reading) -> Usage:
-    return Usage._make(
-        [None if (value := values.get(name)) is None else kind(value) for name, kind in _KINDS]
-    )

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
+
 MASK = "***"
 ALLOWED_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -11,7 +13,7 @@ ALLOWED_VARIABLES = (
     "OMP_PLACES",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
-    "CUDA_VISIBLE_DEVICES",
+    *VISIBLE_VARIABLES,
     "CONDA_DEFAULT_ENV",
     "VIRTUAL_ENV",
 )
@@ -55,6 +57,10 @@ def masked_command(command: list[str]) -> str:
         if room < 0:
             return " ".join([*words, "…"])
     return " ".join(words)
+
+
+def masked_labels(labels: dict[str, str]) -> dict[str, str]:
+    return {key: MASK if is_secret_name(key) else masked(value) for key, value in labels.items()}
 
 
 def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -2,12 +2,12 @@
 
 import time
 
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.accounted import accounted_job
 from slurm_profile.query.listing import first_headers, job_folders, with_latest_runs
 from slurm_profile.query.loader import jobs_from, read_folders
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.query.merge.job import merge
 from slurm_profile.query.merge.state import ARRIVAL_S
 from slurm_profile.site.notices import Notice

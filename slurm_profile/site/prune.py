@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
-from slurm_profile.store.user_folders import UserFolder, all_user_folders, user_name
+from slurm_profile.store.user_folders import UserFolder, all_user_folders
 from slurm_profile.system.files import PARTIAL, list_folder
-from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
+from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child, user_name
 
 _NOBODY, _PER_USER_S = 65534, 3600
 

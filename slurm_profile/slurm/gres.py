@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.system.gpu_vendors import SHARED_VARIABLES
 from slurm_profile.text.units import parse_count
 
 
@@ -27,7 +28,7 @@ def read_grant(env: Mapping[str, str]) -> Grant:
     # A step inherits the batch script's list, even on another node or with `--gres=none`.
     if not ids and ("SLURM_STEP_ID" not in env or on_node):
         ids = gpu_ids(env, "SLURM_JOB_GPUS")
-    shared = "SLURM_SHARDS_ON_NODE" in env or "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" in env
+    shared = any(name in env for name in SHARED_VARIABLES)
     return Grant(ids, on_node or len(ids), shared)
 
 

@@ -1,13 +1,13 @@
 """This process's place among the tasks of a step. Tiny: it loads before the workload starts."""
 
 import os
+from collections.abc import Mapping
 
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
-def in_allocation() -> bool:
+def in_allocation(env: Mapping[str, str] = os.environ) -> bool:
     """Whether Slurm started us on a node. `salloc`'s shell has a job id too, on the login node."""
-    env = os.environ
     login_shell = "SLURM_JOB_NODELIST" in env and "SLURM_SUBMIT_HOST" in env
     return "SLURM_JOB_ID" in env and ("SLURMD_NODENAME" in env or not login_shell)
 

@@ -1,39 +1,17 @@
-"""The model of a cluster: what the kernels reached on each partition, in one JSON file."""
+"""Read and write a calibration, which is one JSON file."""
 
 import json
 import math
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from slurm_profile.errors import cause
+from slurm_profile.model.calibration import Calibration, Rates
 from slurm_profile.settings.loading import Settings
 
 FORMAT_VERSION = 1
-# The key of a computer without Slurm.
-THIS_COMPUTER = "(this computer)"
 _MAX_FILE_BYTES = 1 << 20
-
-
-class Rates(NamedTuple):
-    """Of one node. `core_` rates are those of one thread, and `node_` those of `cpus` threads."""
-
-    time: float | None = None
-    cpu_model: str | None = None
-    cpus: float | None = None
-    core_flop_per_s: float | None = None
-    node_flop_per_s: float | None = None
-    core_mem_bytes_per_s: float | None = None
-    node_mem_bytes_per_s: float | None = None
-    read_bytes_per_s: float | None = None
-    written_bytes_per_s: float | None = None
-    gpu_model: str | None = None
-    gpu_flop_per_s: float | None = None
-    gpu_mem_bytes_per_s: float | None = None
-    transfer_bytes_per_s: float | None = None
-
-
-Calibration = dict[str, Rates]
 
 
 def own_path(settings: Settings) -> str:

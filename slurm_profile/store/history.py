@@ -9,10 +9,10 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from slurm_profile.model.recording import create_table
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.store import imports, layout
+from slurm_profile.store.format import create_table
 from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 

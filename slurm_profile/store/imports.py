@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.model.recording import APPLICATION_ID, FORMAT_VERSION, create_table
 from slurm_profile.store import layout
+from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
 from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 

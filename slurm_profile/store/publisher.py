@@ -5,13 +5,6 @@ import threading
 from slurm_profile.errors import cause
 from slurm_profile.store import layout, spool
 
-LONGEST_PUBLISH_INTERVAL_S = 120.0
-
-
-def publish_interval_s(elapsed_s: float) -> float:
-    """Often at first, so that `watch` is live, then rarely, to spare the file system."""
-    return min(max(elapsed_s / 5, 1.0), LONGEST_PUBLISH_INTERVAL_S)
-
 
 class Publisher:
     """Publishes the newest snapshot it was given, and drops any that it could not keep up with."""

@@ -1,6 +1,7 @@
 """Read recordings. A published file never changes in place, so it is opened without locks."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import stat
@@ -9,35 +10,24 @@ from typing import Any, TypeVar
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.recording import (
+    Header,
+    Recording,
+)
+from slurm_profile.model.usage import LABELLED, UNLABELLED, MetricTable
+from slurm_profile.store.format import (
     APPLICATION_ID,
     FORMAT_VERSION,
+    LISTS,
+    SINGLE_ROWS,
     TABLES,
-    CommandUse,
-    CoreUse,
-    Demand,
-    Detail,
-    Gpu,
-    GpuCommand,
-    GpuUse,
-    Header,
-    Mark,
-    Phase,
-    ProcessUse,
-    Recording,
-    Status,
-    StepUse,
-    Usage,
-    Work,
     column_types,
     merged,
     spans,
 )
-from slurm_profile.slurm.environment import Request
 
 _Row = TypeVar("_Row")
 # A column's place in the file, its name, its types, and the limit of a number in it.
 _Column = tuple[int, str, tuple[type, ...], int]
-_COLUMNS: dict[tuple[type[Any], tuple[str, ...]], list[_Column]] = {}
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
 _PAGE_BYTES = 1024  # Ours, and a divisor of SQLite's default.
@@ -74,8 +64,11 @@ def read_owned(path: str, owner: int) -> bytes:
 
 
 def read_samples(
-    recording: Recording, columns: Sequence[str], table: str = "samples", width_s: float = 0
-) -> list[tuple[float | None, ...]]:
+    recording: Recording,
+    columns: Sequence[str],
+    table: MetricTable = UNLABELLED,
+    width_s: float = 0,
+) -> list[tuple[Any, ...]]:
     """The samples in order of time. A column that the file lacks is all None.
 
     With a `width_s`, those that end in one span of that width are merged.
@@ -83,53 +76,30 @@ def read_samples(
     with opened(recording.path, recording.owner) as database:
         # Each page is read once. With so small a cache, sorting would go to a file.
         database.executescript("PRAGMA cache_size = 50; PRAGMA temp_store = MEMORY")
-        present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
-        wanted = (merged(table, name) if width_s else name for name in columns)
-        chosen = (
-            f"{w} + 0" if n in present else "NULL" for n, w in zip(columns, wanted, strict=True)
-        )
+        present = {row[1] for row in database.execute(f"PRAGMA table_info({table.samples})")}
+        chosen = [
+            (merged(table, name) if width_s else name) + " + 0" * ((name, str) != table.label)
+            if name in present
+            else "NULL"
+            for name in columns
+        ]
         rest = f"GROUP BY {spans(table, width_s)}" if width_s else "ORDER BY t_s"
-        return database.execute(f"SELECT {', '.join(chosen)} FROM {table} {rest}").fetchall()
-
-
-def read_spans(recording: Recording, width_s: float, amounts: Sequence[str]) -> list[list[float]]:
-    """Samples merged to about `width_s`: start, end, peak memory, and the sum of each amount."""
-    sums = ", ".join(f"total({name})" for name in amounts)
-    with opened(recording.path, recording.owner) as database:
-        rows = database.execute(
-            f"SELECT min(t_s - dt_s), max(t_s + 0), coalesce(max(mem_bytes + 0), 0), {sums} "
-            "FROM samples WHERE dt_s > 0 AND t_s >= 0 GROUP BY CAST(t_s / ? AS INTEGER) ORDER BY 2",
-            [width_s],
-        )
-        return [list(row) for row in rows]
+        query = f"SELECT {', '.join(chosen)} FROM {table.samples} {rest}"
+        return database.execute(query).fetchall() if present else []
 
 
 def recording_from(database: sqlite3.Connection, path: str) -> Recording:
     present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
 
-    def rows(row_type: type[_Row]) -> list[_Row]:
-        table = TABLES[row_type]
+    def rows(row_type: type[Any], table: str) -> list[Any]:
         return read_rows(database, row_type, table) if table in present else []
 
     return Recording(
         path=path,
-        header=one_row(database, Header),
-        request=one_row(database, Request),
-        status=one_row(database, Status),
-        totals=one_row(database, Usage),
-        commands=rows(CommandUse),
-        cores=rows(CoreUse),
-        demand=rows(Demand),
-        details=rows(Detail),
         samples=database.execute("SELECT count(*) FROM samples").fetchone()[0],
-        gpus=rows(Gpu),
-        gpu_totals=rows(GpuUse),
-        gpu_commands=rows(GpuCommand),
-        phases=rows(Phase),
-        marks=rows(Mark),
-        work=rows(Work),
-        steps=rows(StepUse),
-        processes=rows(ProcessUse),
+        labelled={name: rows(table.row, table.totals) for name, table in LABELLED.items()},
+        **{table: one_row(database, row_type) for row_type, table in SINGLE_ROWS.items()},
+        **{table: rows(row_type, table) for row_type, table in LISTS.items()},  # type: ignore[arg-type]
     )
 
 
@@ -152,29 +122,32 @@ def read_rows(
     if not (rows := cursor.fetchall()):
         return []
     present = tuple([column[0] for column in cursor.description])
-    columns = _columns(row_type, present)
+    columns, unknown = _columns(row_type, present)  # type: ignore[arg-type]
     for index, name, kinds, limit in columns:
         for row in rows:
             value = row[index]
             if type(value) not in kinds or (limit and value and not 0 <= value < limit):
                 raise ValueError(f"a bad value in `{table}.{name}`")
     fields = row_type._fields  # type: ignore[attr-defined]
-    if present == fields:
+    if present == fields[: len(present)] and not unknown:
         return [row_type(*row) for row in rows]
-    if len(columns) == len(fields):
-        return [row_type(*[row[column[0]] for column in columns]) for row in rows]
-    return [row_type(**{name: row[index] for index, name, _, _ in columns}) for row in rows]
+    return [row_type(**unknown, **{name: row[i] for i, name, _, _ in columns}) for row in rows]
 
 
-def _columns(row_type: type[Any], present: tuple[str, ...]) -> list[_Column]:
-    if (row_type, present) not in _COLUMNS:
-        _COLUMNS[row_type, present] = [
-            (present.index(name), name, kinds, 0 if kinds[0] is str else limit)
-            for name, kinds in column_types(row_type).items()
-            for limit in [_MAX_TIME if name.endswith("_time") else _MAX_NUMBER]
-            if name in present
-        ]
-    return _COLUMNS[row_type, present]
+@functools.lru_cache(256)
+def _columns(
+    row_type: type[Any], present: tuple[str, ...]
+) -> tuple[list[_Column], dict[str, None]]:
+    """The columns that the file has, and those that it lacks and that have no default."""
+    types = column_types(row_type)
+    found = [
+        (present.index(name), name, kinds, 0 if kinds[0] is str else limit)
+        for name, kinds in types.items()
+        for limit in [_MAX_TIME if name.endswith("_time") else _MAX_NUMBER]
+        if name in present
+    ]
+    lacking = types.keys() - {*present, *row_type._field_defaults}
+    return found, dict.fromkeys(name for name in lacking if type(None) in types[name])
 
 
 @contextlib.contextmanager

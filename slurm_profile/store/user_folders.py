@@ -6,7 +6,6 @@ therefore proves nothing. Its owner says whose jobs it holds, and only that owne
 
 import contextlib
 import os
-import pwd
 import stat
 from typing import NamedTuple
 
@@ -23,13 +22,6 @@ class UserFolder(NamedTuple):
 
     path: str
     owner: int | None = None
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def all_user_folders(root: str) -> list[UserFolder]:

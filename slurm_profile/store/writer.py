@@ -6,23 +6,13 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_profile.model.recording import (
-    APPLICATION_ID,
-    FORMAT_VERSION,
-    SAMPLE_COLUMNS,
-    TABLES,
-    Gpu,
-    GpuUse,
-    Usage,
-    merged,
-    schema,
-    spans,
-)
+from slurm_profile.model.usage import LABELLED, UNLABELLED, LabelledUse, MetricTable, Usage
+from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, TABLES, merged, schema, spans
 from slurm_profile.store.layout import remove_database
 from slurm_profile.text.words import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
-MAX_SAMPLES, MAX_SAMPLES_PER_GPU = 4096, 1024
+MAX_SAMPLES, MAX_SAMPLES_PER_LABEL = 4096, 1024
 
 
 class Writer:
@@ -33,10 +23,9 @@ class Writer:
         self._file: int | None = None
         self._tables: dict[type[Any], list[tuple[Any, ...]]] = {}
         self._written: dict[type[Any], list[tuple[Any, ...]]] = {}
-        self._series = self._samples, self._gpu_samples = (
-            _Series("samples", SAMPLE_COLUMNS, MAX_SAMPLES),
-            _Series("gpu_samples", GpuUse._fields, MAX_SAMPLES_PER_GPU),
-        )
+        self._samples = _Series(UNLABELLED, MAX_SAMPLES)
+        self._labelled = {t.row: _Series(t, MAX_SAMPLES_PER_LABEL) for t in LABELLED.values()}
+        self._series = [self._samples, *self._labelled.values()]
         try:
             self.database = self._create(path or ":memory:")
             if path:
@@ -53,14 +42,18 @@ class Writer:
     def add_sample(self, t_s: float, dt_s: float, usage: Usage) -> None:
         self._samples.new.append((t_s, dt_s, *usage))
 
-    def add_gpu_sample(self, use: GpuUse) -> None:
-        """It is kept as long as its GPU is in the table `gpus`."""
-        self._gpu_samples.new.append(use)
-        self._gpu_samples.keys = max(self._gpu_samples.keys, use.gpu + 1)
+    def add_labelled_sample(self, use: LabelledUse) -> None:
+        series = self._labelled[type(use)]
+        series.new.append(use)
+        series.values.add(use[0])
+
+    def drop_samples(self, table: MetricTable, value: object) -> None:
+        """Those of one value of a label."""
+        self._labelled[table.row].dropped.append((value,))
 
     def commit(self) -> None:
         try:
-            if self._tables or self._samples.new or self._gpu_samples.new:
+            if self._tables or any(series.new for series in self._series):
                 self._write()
         except sqlite3.Error:
             if self._path is None:
@@ -113,12 +106,9 @@ class Writer:
                 if rows != (old := self._written.get(row_type, [])):
                     _rewrite(database, row_type, old, rows)
             counts = [series.write(database) for series in self._series]
-            gpus = self._tables.get(Gpu)
-            if gpus is not None and len(gpus) < self._gpu_samples.keys:  # One has been dropped.
-                database.execute("DELETE FROM gpu_samples WHERE gpu NOT IN (SELECT gpu FROM gpus)")
         for series, count in zip(self._series, counts, strict=True):
             series.count = count
-            series.new.clear()
+            series.new, series.dropped = [], []
         self._written |= self._tables
         self._tables.clear()
 
@@ -146,32 +136,36 @@ def _replacement(table: str, names: tuple[str, ...]) -> str:
 
 
 class _Series:
-    """A table of samples that stays within `most` rows for each of its `keys`, which are GPUs."""
+    """A table of samples. It stays within `most` rows for each of the `values` of its label."""
 
-    def __init__(self, table: str, columns: Sequence[str], most: int) -> None:
+    def __init__(self, table: MetricTable, most: int) -> None:
         self.new: list[tuple[Any, ...]] = []
         self.count = 0
-        self.keys = 1
-        self._table, self._columns, self._most = table, columns, most
+        self.values: set[object] = set()
+        self.dropped: list[tuple[object]] = []
+        self._table, self._most = table, most
         self._width_s = 1 / 64
 
     def write(self, database: sqlite3.Connection) -> int:
         """Insert the new rows, and return how many the table then has."""
         if self.new:
             marks = ", ".join("?" * len(self.new[0]))
-            database.executemany(f"INSERT INTO {self._table} VALUES ({marks})", self.new)
+            database.executemany(f"INSERT INTO {self._table.samples} VALUES ({marks})", self.new)
+        if self.dropped:
+            where = f"{self._table.samples} WHERE {self._table.sample_columns[0]} = ?"
+            database.executemany(f"DELETE FROM {where}", self.dropped)
         count = self.count + len(self.new)
-        return self._thin(database) if count > self._most * self.keys else count
+        return self._thin(database) if count > self._most * max(len(self.values), 1) else count
 
     def _thin(self, database: sqlite3.Connection) -> int:
         """Merge samples into spans of one width."""
-        run, table = database.execute, self._table
+        run, table = database.execute, self._table.samples
         (elapsed_s,) = run(f"SELECT coalesce(max(t_s), 0) FROM {table}").fetchone()
         # Widths double, so that a span already merged never straddles two new ones.
         while elapsed_s / self._width_s > self._most * 0.75:
             self._width_s *= 2
-        columns = ", ".join(f"{merged(table, name)} AS {name}" for name in self._columns)
-        groups = spans(table, self._width_s)
+        columns = ", ".join(f"{merged(self._table, n)} AS {n}" for n in self._table.sample_columns)
+        groups = spans(self._table, self._width_s)
         run(f"CREATE TEMP TABLE merged AS SELECT {columns} FROM {table} GROUP BY {groups}")
         run(f"DELETE FROM {table}")
         left = run(f"INSERT INTO {table} SELECT * FROM merged ORDER BY t_s").rowcount

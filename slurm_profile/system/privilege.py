@@ -1,6 +1,7 @@
 """Give up root for good, in a child that is to touch a user's files."""
 
 import os
+import pwd
 import select
 import signal
 import time
@@ -80,3 +81,10 @@ def become(user: Identity, keep: int | None = None) -> None:
         os.initgroups(user.name, user.gid)
         os.setgid(user.gid)
         os.setuid(user.uid)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

@@ -1,6 +1,7 @@
 """Values stay in bytes and seconds until they are shown, or passed to and from Slurm."""
 
 import math
+from collections.abc import Callable
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 HOUR_S, DAY_S = 3600, 86400
@@ -32,6 +33,11 @@ def show_precise(value: float | None, digits: int = 6) -> str:
 
 def show_rate(per_s: float | None, unit: str | None) -> str:
     return UNKNOWN if per_s is None else f"{show_precise(per_s)} {unit or 'units'}/s"
+
+
+def shown_in(unit: str, size: float = 1) -> Callable[[float | None], str]:
+    """A function that shows a value in a unit of that size."""
+    return lambda value: UNKNOWN if value is None else f"{show_number(value / size)} {unit}"
 
 
 def show_period(seconds: float | None) -> str:

@@ -1,5 +1,7 @@
 """Users' text, made safe to store and to show."""
 
+import itertools
+
 
 def storable(text: str) -> str:
     r"""Valid Unicode: a byte that was not UTF-8 becomes `\xff`."""
@@ -34,3 +36,9 @@ def listed(words: list[str], most: int = 5) -> str:
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """Sorts `node9` before `node10`."""
+    pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))
+    return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]

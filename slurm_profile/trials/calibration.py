@@ -12,9 +12,9 @@ import time
 from typing import Any
 
 from slurm_profile.collectors.machine import read_machine
+from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.store.calibration import THIS_COMPUTER, Calibration, Rates
 from slurm_profile.trials.journal import Journal, Trial
 from slurm_profile.trials.launch import PYTHON
 from slurm_profile.trials.spec import Spec

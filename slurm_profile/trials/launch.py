@@ -5,12 +5,11 @@ import re
 import shlex
 import sys
 
+from slurm_profile.model.programs import MPI_LAUNCHERS
 from slurm_profile.text.units import slurm_time
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
 PYTHON = [sys.executable, "-P", "-m"]
-# These start the tasks themselves, so they run once, on the job's first node.
-_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh")
 # What is escaped or in closed quotes, or else all that follows a quote which is still open.
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"].*)""", re.DOTALL)
@@ -92,7 +91,8 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
 def batch_script(spec: Spec, values: Values, number: int, claim: str) -> str:
     """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
     command = wrapped(spec, values, number)
-    if os.path.basename(spec.command[0]) not in _LAUNCHERS and spec.recorded:
+    # An MPI launcher starts the tasks itself, so it runs once, on the job's first node.
+    if os.path.basename(spec.command[0]) not in MPI_LAUNCHERS and spec.recorded:
         # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
         command = ["srun", f"--cpus-per-task={Size.of(values).cpus}", *spec.srun, *command]
     exports = (f"export {name}={value}\n" for name, value in thread_variables(spec, values).items())

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 
 from slurm_profile.errors import cause
-from slurm_profile.record.identity import local_job_id
+from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm import states
 from slurm_profile.slurm.submit import outside_any_job
+from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
 from slurm_profile.trials.spec import Size
@@ -75,10 +76,10 @@ class Local:
 
     def _environment(self, trial: Trial) -> dict[str, str]:
         env = outside_any_job() | launch.thread_variables(self._journal.spec, trial.values)
-        if "gpus" in trial.values:
+        for name in VISIBLE_VARIABLES if "gpus" in trial.values else ():
             count = Size.of(trial.values).gpus
-            visible = env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:count])
+            visible = env.get(name, ",".join(map(str, range(count))))
+            env[name] = ",".join(visible.split(",")[:count])
         return env
 
 

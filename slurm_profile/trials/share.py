@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.slurm.states import shell_exit_code
+from slurm_profile.system.gpu_vendors import NVIDIA
 from slurm_profile.trials.spec import MPS
 
 _CONTROL = "nvidia-cuda-mps-control"
@@ -43,7 +44,7 @@ def _mps() -> Iterator[dict[str, str]]:
                     raise ProfjobError("the MPS daemon did not start")
                 time.sleep(0.1)
             # The daemon has taken the job's GPU, and numbers it anew for its clients.
-            yield {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
+            yield {name: value for name, value in env.items() if name != NVIDIA.visible_variable}
         finally:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 subprocess.run([_CONTROL], input=b"quit\n", env=env, timeout=5)

@@ -4,7 +4,8 @@ import pytest
 
 from slurm_profile.collectors.cgroup import step_cgroup
 from slurm_profile.record.children import Children
-from slurm_profile.record.wrapper.processes import WorkloadUsage
+from slurm_profile.record.usage import JobUsage
+from slurm_profile.record.wrapper.processes import WorkloadProcesses
 from support import GIB, write_tree
 
 V2 = {
@@ -82,17 +83,21 @@ def test_a_step_takes_the_cgroups_figures_but_not_its_page_cache(tmp_path, cache
     files = V2 | {"memory.stat": f"anon {3 * GIB}\nfile {cache}\nshmem {GIB}\n"}
     children = Children()
     children.reaped = lambda: {"cpu_user_s": 0, "cpu_system_s": 0, "context_switches": 0}
-    usage = WorkloadUsage(children, None, version_2(tmp_path, files), True, started_s=-math.inf)
-    reading = usage.read()
+    usage = JobUsage(
+        WorkloadProcesses(children, None, version_2(tmp_path, files), True, started_s=-math.inf)
+    )
+    reading = usage.read(0)
     used_s = reading["cpu_user_s"] + reading["cpu_system_s"]
-    assert used_s == pytest.approx(900 - usage.own_cpu_s(), abs=0.5)
+    assert used_s == pytest.approx(900 - usage.processes.own_cpu_s(), abs=0.5)
     assert usage.mem_peak_bytes() == pytest.approx(peak, abs=GIB / 2)
     assert usage.sources["cpu"] == usage.sources["memory"] == "cgroup v2"
 
 
 def test_a_command_in_a_script_does_not_take_the_whole_steps_figures(tmp_path):
-    usage = WorkloadUsage(Children(), None, version_2(tmp_path, V2), False, started_s=-math.inf)
-    reading = usage.read()
+    usage = JobUsage(
+        WorkloadProcesses(Children(), None, version_2(tmp_path, V2), False, started_s=-math.inf)
+    )
+    reading = usage.read(0)
     assert reading["cpu_user_s"] < 800
     assert reading["oom_kills"] == 0
 
@@ -100,5 +105,7 @@ def test_a_command_in_a_script_does_not_take_the_whole_steps_figures(tmp_path):
 def test_a_cgroup_whose_counter_is_reset_gives_way_to_the_processes(tmp_path):
     children = Children()
     children.reaped = lambda: {"cpu_user_s": 1000, "cpu_system_s": 0, "context_switches": 0}
-    usage = WorkloadUsage(children, None, version_2(tmp_path, V2), True, started_s=-math.inf)
-    assert usage.read()["cpu_user_s"] >= 1000
+    usage = JobUsage(
+        WorkloadProcesses(children, None, version_2(tmp_path, V2), True, started_s=-math.inf)
+    )
+    assert usage.read(0)["cpu_user_s"] >= 1000

@@ -9,9 +9,11 @@ import time
 import pytest
 
 from slurm_profile.record.agent import publisher
-from slurm_profile.record.agent.processes import JobUsage
+from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.step_scan import StepScan
+from slurm_profile.record.timeline import Timeline
+from slurm_profile.record.usage import JobUsage
 from slurm_profile.store.reader import read_header
 from slurm_profile.system.privilege import Identity
 from support import GIB, MIB, load, record, shown, wait_for, write_tree
@@ -43,13 +45,15 @@ class Host:
         shutil.rmtree(self.proc / str(pid))
 
     def usage(self, counted=None):
-        return JobUsage("42", {} if counted is None else counted, str(self.proc), str(self.sys))
+        counted = {} if counted is None else counted
+        processes = StepProcesses("42", counted, Timeline(0), str(self.proc), str(self.sys))
+        return JobUsage(processes, counted)
 
     def read(self, usage):
         self.scan.scan()
         for stepd in self.scan.stepds.values():
             if stepd.job_id == "42":
-                usage.add(stepd)
+                usage.processes.add(stepd)
         return usage.read(1.0)
 
 
@@ -103,10 +107,10 @@ def test_a_task_counts_once_and_to_its_end_and_a_step_after_it_has_gone(host):
     host.end(10)
     host.stepd(20, "42.1")
     host.process(21, 20, cpu_s=1)
-    assert (host.read(usage)["cpu_user_s"], usage.ended_unseen) == (6, 0)
+    assert (host.read(usage)["cpu_user_s"], usage.processes.ended_unseen) == (6, 0)
     host.end(20)
     host.end(21)
-    assert (host.read(usage)["cpu_user_s"], usage.ended_unseen) == (6, 1)
+    assert (host.read(usage)["cpu_user_s"], usage.processes.ended_unseen) == (6, 1)
 
 
 def test_steps_that_follow_each_other_do_not_add_up_their_tasks(host):
@@ -117,7 +121,7 @@ def test_steps_that_follow_each_other_do_not_add_up_their_tasks(host):
     host.stepd(20, "42.1")
     host.process(21, 20, title="python\0-m\0slurm_profile.closing.mail_program", cpu_s=9)
     host.read(usage)
-    assert (usage.most_tasks, usage.command) == (1, ["app"])
+    assert (usage.processes.most_tasks, usage.processes.command) == (1, ["app"])
 
 
 def test_a_later_recording_leaves_out_what_an_earlier_one_has(host):
@@ -125,7 +129,7 @@ def test_a_later_recording_leaves_out_what_an_earlier_one_has(host):
     host.process(11, 10, cpu_s=2)
     host.read(first := host.usage())
     host.process(11, 10, cpu_s=9)
-    assert host.read(host.usage(first.counted))["cpu_user_s"] == 7
+    assert host.read(host.usage(first.processes.counted))["cpu_user_s"] == 7
 
 
 @pytest.mark.parametrize("job", ["job_42", "sEKNKTV3WPV500"])

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from slurm_profile.model.recording import GpuUse, Usage
-from slurm_profile.record.wrapper.phases import MOST_NAMES, OTHER_PHASES, Phases
+from slurm_profile.model.usage import GpuUse, Usage
+from slurm_profile.record.phases import MOST_NAMES, OTHER_PHASES, Phases
 from support import MIB, PROFJOB, profjob, python, shown
 
 

@@ -4,8 +4,9 @@ import sqlite3
 
 import pytest
 
-from slurm_profile.model.recording import TABLES, GpuUse, Usage
+from slurm_profile.model.usage import GpuUse, Usage
 from slurm_profile.store import spool, writer
+from slurm_profile.store.format import TABLES
 from slurm_profile.store.imports import Run
 from slurm_profile.store.reader import UnreadableRecording, read_header, read_recording
 from slurm_profile.store.writer import Writer
@@ -39,7 +40,7 @@ def test_a_long_gpu_recording_keeps_each_cards_means_amounts_and_peaks():
     for index in range(1, 6001):
         for gpu in (0, 1):
             use = GpuUse(gpu, 8.0 * index, 8.0, gpu * (index % 2), energy_j=2, mem_bytes=index % 99)
-            recording.add_gpu_sample(use)
+            recording.add_labelled_sample(use)
         if index % 50 == 0:
             recording.commit()
     figures = "sum(utilization * dt_s) / sum(dt_s), sum(energy_j), max(mem_bytes), max(power_w)"

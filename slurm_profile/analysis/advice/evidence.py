@@ -10,9 +10,9 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.advice.curve import Curve
 from slurm_profile.analysis.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
 from slurm_profile.errors import ProfjobError
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import EXCLUSIVE
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_precise

@@ -14,12 +14,12 @@ from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
 from slurm_profile.analysis.groups import median
 from slurm_profile.analysis.keys import varying
 from slurm_profile.errors import ProfjobError
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.store.calibration import THIS_COMPUTER, Calibration
 from slurm_profile.text.units import HOUR_S
 
 MEASURED, SCALED, ONE_NODE = "measured", "scaling", "one_node"

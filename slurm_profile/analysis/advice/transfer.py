@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.advice.curve import Curve, Estimate, between
 from slurm_profile.analysis.advice.evidence import Family, Point, Shape
-from slurm_profile.store.calibration import THIS_COMPUTER, Calibration, Rates
+from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
 CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"
 # No kernel and no other workload is this one, however well they agree among themselves.

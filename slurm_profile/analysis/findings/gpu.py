@@ -7,6 +7,7 @@ from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
+from slurm_profile.system.gpu_vendors import NVIDIA
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, printable
 
@@ -66,7 +67,7 @@ def gpu_contention(case: Case) -> Finding | None:
     split = f"kept it busy {show_percent(share)} of the time"
     if gpu.use.own_utilization is None:
         split = f"may have had {show_percent(share)} of its time: the driver can't say"
-    fix = "Choose a free card with `CUDA_VISIBLE_DEVICES`: `nvidia-smi` shows which."
+    fix = f"Choose a free card with `{NVIDIA.visible_variable}`: `nvidia-smi` shows which."
     if job.on_slurm:
         fix = "Request a whole card, with `--gres=gpu:1` and no `shard` or `mps`. If you did, tell "
         fix += f"your admin, and meanwhile add `--exclude={printable(gpu.node)}`."
@@ -235,7 +236,7 @@ def gpu_underfilled(case: Case) -> Finding | None:
     copies, each = _MOST_COPIES, ""
     if use.own_mem_bytes and card.mem_bytes:
         signs.append(f"held {show_bytes(use.own_mem_bytes)} of {show_bytes(card.mem_bytes)}")
-        copies = min(copies, card.mem_bytes // use.own_mem_bytes)
+        copies = min(copies, int(card.mem_bytes // use.own_mem_bytes))
         each = f": each needs its own {show_bytes(use.own_mem_bytes)}"
     fix = "Give it a larger problem or batch, or request a smaller GPU."
     if copies > 1:

@@ -5,6 +5,7 @@ import statistics
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding
 from slurm_profile.analysis.workload import repeats_of
 from slurm_profile.model.job import Job
+from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.text.units import show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
 
@@ -86,7 +87,7 @@ def _changes(before: Job, now: Job) -> list[str]:
 def _surroundings(job: Job) -> dict[str, str]:
     first = job.recordings[0]
     found = {_NAMES[key]: text for key, text in first.named("machine").items() if key in _NAMES}
-    found |= {k: v for k, v in first.named("environment").items() if k != "CUDA_VISIBLE_DEVICES"}
+    found |= {k: v for k, v in first.named("environment").items() if k not in VISIBLE_VARIABLES}
     for gpu in job.gpu_uses[:1]:
         limit = f"{gpu.gpu.power_limit_w:.0f} W" if gpu.gpu.power_limit_w else ""
         found |= {"the GPU": gpu.name or "", "the GPU's driver": gpu.gpu.driver or ""}

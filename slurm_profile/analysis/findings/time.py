@@ -4,7 +4,8 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
-from slurm_profile.query.merge.combine import grouped, time_at
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.query.merge.combine import time_at
 from slurm_profile.query.spans import gpu_work
 from slurm_profile.slurm import states
 from slurm_profile.text.units import HOUR_S, KIB, show_duration, show_percent, slurm_time

@@ -1,22 +1,28 @@
-"""Record a job's GPUs. The driver is called only in a helper process, which may hang or crash."""
+"""A job's GPUs. Their driver may hang or crash, so it is called only in a helper process."""
 
 import os
 
+from slurm_profile.collectors.base import InHelper, Target
+from slurm_profile.model.recording import GPU_PROBLEM
 from slurm_profile.slurm import task
 from slurm_profile.slurm.gres import read_grant
-
-# The driver's control device, on Linux and under WSL.
-_DEVICES = ("/dev/nvidiactl", "/dev/dxg")
-_LIBRARY = "libnvidia-ml.so.1"
+from slurm_profile.system.gpu_vendors import VENDORS, Vendor
 
 
-def may_use_gpus() -> bool:
-    """Whether to start the helper. A job that was given no GPU and names none has none."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    named = visible is not None and visible.startswith(("GPU-", "MIG-", *"0123456789"))
-    if task.in_allocation():
-        return named or read_grant(os.environ).size > 0
+def start(job: Target) -> InHelper | None:
+    wanted = any(_may_use(job, vendor) for vendor in VENDORS)
+    return InHelper(f"{__name__}.collector:start", GPU_PROBLEM) if wanted else None
+
+
+def _may_use(job: Target, vendor: Vendor) -> bool:
+    """A job that was given no GPU and names none has none."""
+    env = job.environment
+    visible = env.get(vendor.visible_variable)
+    named = visible is not None and visible.startswith((*vendor.name_starts, *"0123456789"))
+    if task.in_allocation(env):
+        return (named and bool(job.roots)) or read_grant(env).size > 0
     if visible is not None:
         return named
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    return any(map(os.path.exists, [*_DEVICES, *(f"{folder}/{_LIBRARY}" for folder in folders)]))
+    folders = filter(None, env.get("LD_LIBRARY_PATH", "").split(":"))
+    libraries = (f"{folder}/{vendor.library}" for folder in folders)
+    return any(map(os.path.exists, [*vendor.device_files, *libraries]))

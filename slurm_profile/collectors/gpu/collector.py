@@ -1,10 +1,14 @@
 """Follow the job's GPUs: which they are, how each is shared, and what of its use is the job's."""
 
+import importlib
+import itertools
+import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from slurm_profile.collectors.gpu.nvidia import devices
-from slurm_profile.collectors.gpu.nvidia.counters import Counters, describe
-from slurm_profile.collectors.gpu.nvidia.nvml import NOT_FOUND, Device, Nvml, NvmlError
+from slurm_profile.collectors.base import Collector, Reading, Readings, Target
+from slurm_profile.collectors.gpu.interface import Card, Cards, GpuError, NoDriver
 from slurm_profile.collectors.gpu.owners import (
     JOB,
     MPS_SERVER,
@@ -13,21 +17,23 @@ from slurm_profile.collectors.gpu.owners import (
     UNPLACED,
     GpuProcess,
     Owners,
-    own_share,
     processes_on,
 )
-from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.model.metrics import SUM
 from slurm_profile.model.recording import (
     EXCLUSIVE,
+    GPU_PROBLEM,
     MIG,
     MPS,
     TIME_SLICED,
     Gpu,
     GpuCommand,
-    GpuUse,
     main_sharing,
 )
-from slurm_profile.slurm.gres import Grant
+from slurm_profile.model.usage import GPUS
+from slurm_profile.slurm import task
+from slurm_profile.slurm.gres import Grant, read_grant
+from slurm_profile.system.gpu_vendors import VENDORS
 from slurm_profile.text.words import listed
 
 _MOST_COMMANDS = 20
@@ -38,24 +44,26 @@ _SEARCH_INTERVAL_S = 30
 class Followed:
     """One GPU. If Slurm lets jobs share it, its use is ours only where the driver says so."""
 
-    def __init__(self, number: int, device: Device, owners: Owners, shared: bool) -> None:
-        self.device, self.counters = device, Counters(device)
+    def __init__(self, number: int, card: Card, owners: Owners, shared: bool) -> None:
+        self.number, self.card = card.describe(number).gpu, card
         self.commands: dict[str, GpuCommand] = {}
-        self._gpu = describe(number, device)
         self._owners, self._shared = owners, shared
-        self._sharing = MIG if device.parent else None
+        self._sharing = MIG if card.is_slice else None
         self._before: dict[int, GpuProcess] = {}
+        self._amounts: Reading = {}
 
     @property
     def gpu(self) -> Gpu:
-        return self._gpu._replace(sharing=self._sharing, energy_source=self.counters.energy_source)
+        return self.card.describe(self.number)._replace(sharing=self._sharing)
 
-    def read(self, t_s: float, dt_s: float, since_us: int) -> GpuUse:
-        values = self.counters.read(dt_s, since_us)
+    def read(self, dt_s: float, since_us: int) -> Reading:
+        values = self.card.read(dt_s, since_us)
+        for name in [name for name in values if GPUS.metrics[name].over_time == SUM]:
+            values[name] = self._amounts[name] = self._amounts.get(name, 0) + values[name]
         try:
-            now = processes_on(self.device, self._owners)
-        except NvmlError as error:
-            self.counters.problems.setdefault("processes", str(error))
+            now = processes_on(self.card, self._owners)
+        except GpuError as error:
+            self.card.problems.setdefault("processes", str(error))
             values |= self._unsplit(values)
         else:
             # A process that has ended since the last look has had its part in this span.
@@ -64,7 +72,7 @@ class Followed:
                 values |= self._unsplit(values)
             else:
                 values |= self._count(now, during) | self._split(values, now, during, since_us)
-        return GpuUse(self._gpu.gpu, t_s, dt_s)._replace(**values)  # type: ignore[arg-type]
+        return values
 
     def _unsplit(self, card: Reading) -> Reading:
         names = () if self._shared else ("utilization", "mem_bytes")
@@ -79,7 +87,7 @@ class Followed:
         self._sharing = main_sharing({sharing, self._sharing})
         for name, count in Counter(p.name for p in now.values() if p.owner == OWN).items():
             if name in self.commands or len(self.commands) < _MOST_COMMANDS:
-                old = self.commands.get(name, GpuCommand(self._gpu.gpu, name, 0, None))
+                old = self.commands.get(name, GpuCommand(self.number, name, 0, None))
                 sizes = [p.mem_bytes or 0 for p in now.values() if (p.owner, p.name) == (OWN, name)]
                 self.commands[name] = old._replace(
                     processes=max(old.processes, count),
@@ -115,66 +123,90 @@ class Followed:
         if OWN not in owners:
             return own | {"own_utilization": 0.0}
         # Under MPS, the kernels of all clients run at once and are booked to the server.
-        if not (self.device.parent or any(process.under_mps for process in during.values())):
+        if not (self.card.is_slice or any(process.under_mps for process in during.values())):
             try:
-                own["own_utilization"] = busy * own_share(self.device, self._owners, since_us)
-            except NvmlError as error:
-                if error.code != NOT_FOUND:
-                    self.counters.problems.setdefault("own share", str(error))
+                if (shares := self.card.busy_by_process(since_us)) is not None:
+                    ours = sum(share for pid, share in shares if self._owners.of(pid)[0] == OWN)
+                    own["own_utilization"] = busy * ours / (sum(s for _, s in shares) or 1)
+            except GpuError as error:
+                self.card.problems.setdefault("own share", str(error))
         return own
 
 
-class Follower:
-    """Starts with the GPUs that the job holds, and adds any on which its processes turn up."""
+def start(job: Target) -> "Gpus | None":
+    env = job.environment
+    grant = read_grant(env) if task.in_allocation(env) else None
+    user = None if job.roots else int(env["SLURM_JOB_UID"])
+    owners = Owners(job.roots, env["SLURM_JOB_ID"] if grant else None, user=user)
+    for vendor in VENDORS:
+        visible = env.get(vendor.visible_variable)
+        try:
+            cards = importlib.import_module(vendor.driver).find_cards(visible, grant)
+        except NoDriver:
+            # Unless Slurm gave it a card, a variable is left over from another machine.
+            if vendor is VENDORS[-1] and grant and grant.size:
+                raise
+        else:
+            return Gpus(cards, bool(visible), grant, owners, job.started_s)
+    return None
+
+
+class Gpus(Collector):
+    """The job's GPUs: those that it holds, and any others on which its processes turn up."""
+
+    subject = GPU_PROBLEM
 
     def __init__(
-        self, nvml: Nvml, visible: str | None, grant: Grant | None, owners: Owners
+        self, cards: Cards, named: bool, grant: Grant | None, owners: Owners, started_s: float
     ) -> None:
-        cards, problem = devices.visible_cards(nvml)
-        choice = devices.choose(cards, visible, grant)
-        self.followed: list[Followed] = []
         self._owners, self._shared = owners, bool(grant and grant.shared)
-        self._numbered, self._search_at_s = 0, 0.0
-        self._others = [d for d in devices.allocatable(cards) if d and d not in choice.devices]
-        for device in choice.devices:
-            self._follow(device)
-        self._guesses = list(self.followed) if choice.by_number else []
+        self._started_s = self._read_s = self._search_at_s = started_s
+        self._numbers, self._others = itertools.count(), list(cards.others)
+        self._followed = [self._follow(card) for card in cards.held]
+        self._guesses = list(self._followed) if cards.by_number else []
         self._missing = None
-        if len(self.followed) < (grant.size if grant else bool(visible and problem)):
-            self._missing = problem or "the driver does not show all that Slurm gave the job"
+        if len(self._followed) < (grant.size if grant else bool(named and cards.problem)):
+            self._missing = cards.problem or "the driver does not show all that Slurm gave the job"
 
-    def read(self, t_s: float, dt_s: float, since_us: int) -> list[GpuUse]:
-        if t_s >= self._search_at_s:
-            self._search_at_s = t_s + min(t_s / 10, _SEARCH_INTERVAL_S)
-            self._search()
-        return [followed.read(t_s, dt_s, since_us) for followed in self.followed]
+    def read(self) -> Readings:
+        now_s, readings = time.monotonic(), {}
+        dt_s, self._read_s = now_s - self._read_s, now_s
+        since_us = int((time.time() - dt_s) * 1e6)
+        if now_s >= self._search_at_s:
+            self._search_at_s = now_s + min((now_s - self._started_s) / 10, _SEARCH_INTERVAL_S)
+            readings = dict.fromkeys(self._search())
+        return readings | {each.number: each.read(dt_s, since_us) for each in self._followed}
 
     def problem(self) -> str | None:
-        """Everything that is unknown, and why, in one line."""
         by_cause: dict[str, dict[str, None]] = {}
-        for followed in self.followed:
-            for what, why in followed.counters.problems.items():
+        for followed in self._followed:
+            for what, why in followed.card.problems.items():
                 by_cause.setdefault(why, {})[what] = None
         causes = [f"{listed(list(whats), 3)}: {why}" for why, whats in by_cause.items()]
         return "; ".join(filter(None, [self._missing, *causes])) or None
 
-    def _follow(self, device: Device) -> None:
-        self.followed.append(Followed(self._numbered, device, self._owners, self._shared))
-        self._numbered += 1
+    def tables(self) -> dict[type[Any], Sequence[Any]]:
+        commands = [each for followed in self._followed for each in followed.commands.values()]
+        return {Gpu: [followed.gpu for followed in self._followed], GpuCommand: commands}
 
-    def _search(self) -> None:
-        for device in [device for device in self._others if self._runs_ours(device)]:
-            self._others.remove(device)
-            self._follow(device)
-            # CUDA counted the cards otherwise than we did, so one that we took is not the job's.
-            unused = [g for g in self._guesses if not (g.commands or self._runs_ours(g.device))]
+    def _follow(self, card: Card) -> Followed:
+        return Followed(next(self._numbers), card, self._owners, self._shared)
+
+    def _search(self) -> Iterator[int]:
+        """Follow the cards that run our processes. Yields the number of each that they replace."""
+        for card in [card for card in self._others if self._runs_ours(card)]:
+            self._others.remove(card)
+            self._followed.append(self._follow(card))
+            # The program counted the cards otherwise, so one that we took is not the job's.
+            unused = [g for g in self._guesses if not (g.commands or self._runs_ours(g.card))]
             if unused:
                 self._guesses.remove(unused[0])
-                self.followed.remove(unused[0])
-                self._others.append(unused[0].device)
+                self._followed.remove(unused[0])
+                self._others.append(unused[0].card)
+                yield unused[0].number
 
-    def _runs_ours(self, device: Device) -> bool:
+    def _runs_ours(self, card: Card) -> bool:
         try:
-            return any(p.owner == OWN for p in processes_on(device, self._owners).values())
-        except NvmlError:
+            return any(p.owner == OWN for p in processes_on(card, self._owners).values())
+        except GpuError:
             return False

@@ -1,18 +1,18 @@
-"""The processes on a GPU, whose they are, and what part of its use is ours."""
+"""The processes on a GPU, and whose they are."""
 
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from slurm_profile.collectors.gpu.nvidia.counters import LARGEST_VALUE
-from slurm_profile.collectors.gpu.nvidia.nvml import UNSUPPORTED, Device, NvmlError
+from slurm_profile.collectors.gpu.interface import Card
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.slurm.stepd import STEPD, read_title
+from slurm_profile.system.gpu_vendors import VENDORS
 
 # Ours; our job's but another recording's; another job's; nobody's; and one that we can't place.
 OWN, JOB, OTHER, MPS_SERVER, UNPLACED = "own", "job", "other", "server", "unplaced"
-_SERVER_NAME = "nvidia-cuda-mps"  # As the kernel cuts it short.
+_SERVER_NAMES = tuple(vendor.server_name for vendor in VENDORS)
 _MOST_REMEMBERED = 4096
 
 
@@ -46,7 +46,7 @@ class Owners:
         if stat is None:
             # Inside a container the driver may give the host's ids, for our own processes too.
             return OTHER if self._seen_own or _exists(pid) else UNPLACED, ""
-        if stat.name.startswith(_SERVER_NAME):
+        if stat.name.startswith(_SERVER_NAMES):
             owner = MPS_SERVER
         elif self._descends(stat.parent):
             owner, self._seen_own = OWN, True
@@ -73,40 +73,17 @@ class Owners:
         return True
 
 
-def processes_on(device: Device, owners: Owners) -> dict[int, GpuProcess]:
+def processes_on(card: Card, owners: Owners) -> dict[int, GpuProcess]:
     """Those that compute on it, and those of ours that draw. A desktop is no neighbour."""
-    computing, clients = device.get("ComputeRunningProcesses"), _listed(device, "MPSCompute")
-    drawing = [p for p in _listed(device, "Graphics") if owners.of(p.pid)[0] == OWN]
-    under_mps = {client.pid for client in clients}
     found = {
-        p.pid: GpuProcess(*owners.of(p.pid), _size(p.usedGpuMemory), p.pid in under_mps)
-        for p in (*drawing, *clients, *computing)
+        p.pid: GpuProcess(*owners.of(p.pid), p.mem_bytes, p.under_server)
+        for p in card.processes()
+        if not p.only_draws or owners.of(p.pid)[0] == OWN
     }
-    if any(process.owner == MPS_SERVER for process in found.values()) and not under_mps:
+    has_server = any(process.owner == MPS_SERVER for process in found.values())
+    if has_server and not any(process.under_mps for process in found.values()):
         return {pid: process._replace(under_mps=True) for pid, process in found.items()}
     return found
-
-
-def own_share(device: Device, owners: Owners, since_us: int) -> float:
-    """Our part of the time that kernels ran since then. Raises NvmlError if the driver has none."""
-    busy = dict.fromkeys((True, False), 0)
-    for sample in device.get("ProcessUtilization", since_us):
-        if sample.pid and sample.smUtil <= 100:
-            busy[owners.of(sample.pid)[0] == OWN] += sample.smUtil
-    return busy[True] / (sum(busy.values()) or 1)
-
-
-def _listed(device: Device, kind: str) -> list[Any]:
-    try:
-        return list(device.get(f"{kind}RunningProcesses"))
-    except NvmlError as error:
-        if error.code in UNSUPPORTED:
-            return []
-        raise
-
-
-def _size(used_bytes: int | None) -> int | None:
-    return used_bytes if used_bytes is None or used_bytes <= LARGEST_VALUE else None
 
 
 def _exists(pid: int) -> bool:

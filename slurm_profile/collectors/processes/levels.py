@@ -2,7 +2,7 @@
 
 import math
 
-from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.memory import (
     TreeMemory,
     peak_without_cache,

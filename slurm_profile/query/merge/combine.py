@@ -1,23 +1,19 @@
 """The arithmetic of recordings that run side by side, or one after another."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from slurm_profile.model.recording import LEVELS, SCOPE_STEP, CommandUse, Demand, Recording, Usage
-
-_T = TypeVar("_T")
-_K = TypeVar("_K", bound=Hashable)
+from slurm_profile.model.arithmetic import grouped, overlapping, union_s
+from slurm_profile.model.metrics import JOB, MEAN, NODE, PEAK, SUM, Metric
+from slurm_profile.model.recording import SCOPE_STEP, CommandUse, Demand, Recording
+from slurm_profile.model.usage import UNLABELLED, LabelledUse, MetricTable, Usage
 
 # A number of cores is enough if the work beyond it would lengthen the run by no more than this.
 TOLERATED_SLOWDOWN = 0.05
-
-
-def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
-    groups: dict[_K, list[_T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
+# Commands that used less than this may have come and gone between two samples.
+_IDLE_CPU_S = 0.25
 
 
 def outermost(recordings: list[Recording]) -> list[Recording]:
@@ -48,28 +44,6 @@ def suspended_s(recordings: Iterable[Recording]) -> float:
     return sum(max(r.status.suspended_s for r in batch) for batch in batches)
 
 
-def overlapping(items: Iterable[_T], span: Callable[[_T], tuple[float, float]]) -> list[list[_T]]:
-    """The sets of items that overlap in time, in order. `span` gives an item's start and end."""
-    batches: list[list[_T]] = []
-    reached = -math.inf
-    for item in sorted(items, key=lambda item: span(item)[0]):
-        start, end = span(item)
-        if start >= reached:
-            batches.append([])
-        batches[-1].append(item)
-        reached = max(reached, end)
-    return batches
-
-
-def union_s(spans: Iterable[tuple[float, float]]) -> float:
-    """The time that spans cover, each given by its start and length."""
-    total_s, reached = 0.0, -math.inf
-    for start, length_s in sorted(spans):
-        total_s += max(length_s - max(reached - start, 0), 0)
-        reached = max(reached, start + length_s)
-    return total_s
-
-
 def peak_together(
     recordings: list[Recording], level: Callable[[Recording], float | None]
 ) -> float | None:
@@ -91,23 +65,82 @@ def node_usage(recordings: list[Recording]) -> Usage:
     # Recordings that overlap have each counted the node's own figures for that time.
     summed_s = sum(r.status.elapsed_s for r in recordings)
     once = covered_s(recordings) / summed_s if summed_s else 1
-    values: list[float | None] = []
-    for index, name in enumerate(Usage._fields):
-        column = [r.totals[index] for r in recordings]
-        if name == "node_load":
-            value = max((v for v in column if v is not None), default=None)
-        elif name in LEVELS:
-            value = peak_together(recordings, lambda r: r.totals[index])  # noqa: B023
-        else:
-            value = _sum_known(column)
-            value = value and value * (once if name.startswith("node_") else 1)
-        values.append(round(value) if value and any(type(v) is int for v in column) else value)
-    return Usage._make(values)
+    values = {}
+    for name, metric in UNLABELLED.metrics.items():
+        counted = [r for r in recordings if _counts(r.totals, metric)]
+        column = [getattr(r.totals, name) for r in counted]
+        value = combined(metric, metric.over_time, column, [r.status.elapsed_s for r in counted])
+        if value and (metric.scope, metric.over_time) == (JOB, PEAK):
+            value = peak_together(counted, operator.attrgetter(f"totals.{name}"))
+        elif value and (metric.scope, metric.over_time) == (NODE, SUM):
+            value *= once
+        values[name] = value
+    return Usage._make(UNLABELLED.values(values))
 
 
 def total_usage(nodes: list[Usage]) -> Usage:
-    """The use of several nodes. Peaks add up too: each node has to hold its own."""
-    return Usage._make(map(_sum_known, zip(*nodes, strict=True)))
+    """The use of several nodes. A figure that one of them lacks is unknown."""
+    return nodes[0] if len(nodes) == 1 else Usage._make(_over_nodes(UNLABELLED, nodes))
+
+
+def lacking(nodes: list[Usage], metric: Metric) -> list[int]:
+    """The places of the nodes that lack a figure which others have."""
+    found = [
+        i for i, n in enumerate(nodes) if getattr(n, metric.name) is None and _counts(n, metric)
+    ]
+    return found if found and any(getattr(n, metric.name) is not None for n in nodes) else []
+
+
+def combined(
+    metric: Metric, how: str, values: list[float | None], weights: Sequence[float]
+) -> float | None:
+    """Several figures as one, `how` the table of metrics says. A part never passes for all."""
+    known = [value for value in values if value is not None]
+    if not known or (len(known) < len(values) and not (metric.is_event and any(known))):
+        return None
+    if how == MEAN:
+        return sum(map(operator.mul, known, weights)) / sum(weights) if any(weights) else known[0]
+    return max(known) if how == PEAK else sum(known)
+
+
+def labelled_use(table: MetricTable, seen: list[tuple[Recording, LabelledUse]]) -> LabelledUse:
+    """That of one value of a label on one node, from recordings in turn or side by side."""
+    uses = [use for _, use in seen]
+    spans_s = [use.dt_s for use in uses]
+    if len(uses) == 1 or not any(spans_s):
+        return uses[0]
+    time_s = union_s((r.header.start_time + use.t_s - use.dt_s, use.dt_s) for r, use in seen)
+    values = {}
+    for name, metric in table.metrics.items():
+        value = combined(metric, metric.over_time, [getattr(use, name) for use in uses], spans_s)
+        repeated = value and (metric.scope, metric.over_time) == (NODE, SUM)
+        values[name] = (value or 0) * time_s / sum(spans_s) if repeated else value
+    return uses[0]._make([*uses[0][:2], time_s, *table.values(values)])
+
+
+def labelled_totals(table: MetricTable, label: str, recordings: list[Recording]) -> list[Any]:
+    """A job's use, with a row for each value of the label."""
+    seen = ((r, use) for r in recordings for use in r.labelled[label])
+    on_nodes = grouped(seen, lambda pair: (pair[0].header.node, pair[1][0])).values()
+    by_value = grouped((labelled_use(table, same) for same in on_nodes), lambda use: use[0])
+    return [table.row(*same[0][:3], *_over_nodes(table, same)) for same in by_value.values()]
+
+
+def _over_nodes(table: MetricTable, nodes: Sequence[Usage | LabelledUse]) -> list[Any]:
+    values = {}
+    for name, metric in table.metrics.items():
+        counted = [node for node in nodes if _counts(node, metric)]
+        weights = [getattr(node, metric.weight) or 0 if metric.weight else 1 for node in counted]
+        column = [getattr(node, name) for node in counted]
+        values[name] = combined(metric, metric.over_nodes, column, weights)
+    return table.values(values)
+
+
+def _counts(use: Usage | LabelledUse, metric: Metric) -> bool:
+    """Where next to nothing ran, there was no process to measure, and so nothing is missing."""
+    if metric.scope == NODE or metric.label or getattr(use, metric.name) is not None:
+        return True
+    return use.mem_bytes is not None or use.cpu_s is None or use.cpu_s > _IDLE_CPU_S
 
 
 def cores_needed(demand: list[Demand]) -> int | None:
@@ -142,14 +175,3 @@ def busiest_commands(recordings: list[Recording]) -> list[CommandUse]:
         for name, uses in by_name.items()
     ]
     return sorted(merged, key=lambda use: -use.cpu_s)
-
-
-def sum_of_all(values: Iterable[float | None]) -> float | None:
-    """Unknown if there are none, or if any is."""
-    found = list(values)
-    return sum(filter(None, found), 0.0) if found and None not in found else None
-
-
-def _sum_known(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None

@@ -1,8 +1,11 @@
 """What a job's recordings do not cover, so that it is called unknown and never idle."""
 
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, Step
-from slurm_profile.model.recording import GPU_PROBLEM, Phase, Recording, Usage
-from slurm_profile.query.merge.combine import covered_s, grouped
+from slurm_profile.model.metrics import GPU, NODE
+from slurm_profile.model.recording import GPU_PROBLEM, Phase, Recording
+from slurm_profile.model.usage import LABELLED, UNLABELLED, Usage
+from slurm_profile.query.merge.combine import covered_s, lacking
 from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
@@ -74,15 +77,20 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
     """A wrapper that only waited for unseen tasks measured nothing, and must not look idle."""
     if did_work(recording) or not _missed_tasks(recording, recordings):
         return recording
-    node_wide = {k: v for k, v in recording.totals._asdict().items() if k.startswith("node_")}
-    cards = [use._replace(own_utilization=None, own_mem_bytes=None) for use in recording.gpu_totals]
+    node_wide = {
+        name: getattr(recording.totals, name)
+        for name, metric in UNLABELLED.metrics.items()
+        if metric.scope == NODE
+    }
+    cards = recording.labelled[GPU.name]
+    cards = [use._replace(own_utilization=None, own_mem_bytes=None) for use in cards]
     phases = [Phase(phase.name, phase.times, phase.elapsed_s) for phase in recording.phases]
     return recording._replace(
         totals=Usage(**node_wide),
         commands=[],
         processes=[],
         cores=[],
-        gpu_totals=cards,
+        labelled={name: cards if name == GPU.name else [] for name in LABELLED},
         phases=phases,
     )
 
@@ -116,6 +124,19 @@ def _unread(job: Job) -> list[str]:
     """What the recorders warned of."""
     problems = {what: why for r in job.recordings for what, why in r.named("problem").items()}
     return [f"profjob could not read {what}: {why}." for what, why in problems.items()]
+
+
+def _on_some_nodes(job: Job) -> list[str]:
+    """Why figures that some nodes have are unknown for the job."""
+    uses, titles = [node.usage for node in job.node_uses], {}
+    for name, metric in UNLABELLED.metrics.items() if len(uses) > 1 else ():
+        if getattr(job.usage, name) is None and (places := lacking(uses, metric)):
+            titles[f"“{metric.title}”"] = listed([job.node_uses[i].name for i in places])
+    return [
+        f"The job's total is unknown for {listed(same, 3)}, which could not be measured on {nodes}."
+        for nodes, same in grouped(titles, titles.__getitem__).items()
+        if not (job.unmeasured or job.running)
+    ]
 
 
 def _gpu_caveats(job: Job) -> list[str]:
@@ -161,7 +182,7 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         notes.append(
             "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
         )
-    notes += _unread(job) + _gpu_caveats(job)
+    notes += _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)
     if job.state == states.COMPLETED:
         if failed := sum(bool(step.exit_code) for step in job.steps):
             notes.append(f"The job went on after {counted(failed, 'failed step')}.")

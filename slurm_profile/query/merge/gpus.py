@@ -1,21 +1,18 @@
 """The job's GPUs, from recordings that followed them in turn or side by side."""
 
-from typing import Any
-
+from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import JobGpu
+from slurm_profile.model.metrics import GPU
 from slurm_profile.model.recording import (
-    GPU_AMOUNTS,
-    GPU_FIGURES,
-    GPU_LEVELS,
     GPU_PROBLEM,
     LOCAL_CLUSTER,
     Gpu,
     GpuCommand,
-    GpuUse,
     Recording,
     main_sharing,
 )
-from slurm_profile.query.merge.combine import grouped, peak_together, sum_of_all, union_s
+from slurm_profile.model.usage import GPUS, GpuUse
+from slurm_profile.query.merge.combine import labelled_use, peak_together
 from slurm_profile.slurm.environment import Request
 
 _Seen = tuple[Recording, Gpu, GpuUse]
@@ -26,8 +23,8 @@ def merge_gpus(recordings: list[Recording]) -> list[JobGpu]:
         (recording, gpu, use)
         for recording in recordings
         for gpu in recording.gpus
-        for use in recording.gpu_totals
-        if use.gpu == gpu.gpu
+        for use in recording.labelled[GPU.name]
+        if use[0] == gpu.gpu
     ]
     return [_merged(same) for same in grouped(seen, lambda each: each[1].uuid).values()]
 
@@ -51,10 +48,10 @@ def count_gpus(request: Request, recordings: list[Recording], gpus: list[JobGpu]
 
 
 def _merged(seen: list[_Seen]) -> JobGpu:
-    first, gpu, use = seen[0]
+    first, gpu, _ = seen[0]
     uses = [each[2] for each in seen]
-    covered_s = union_s((r.header.start_time + u.t_s - u.dt_s, u.dt_s) for r, _, u in seen)
-    summed_s = sum(each.dt_s for each in uses)
+    use = labelled_use(GPUS, [(r, each) for r, _, each in seen])
+    covered_s, summed_s = use.dt_s, sum(each.dt_s for each in uses)
     together = summed_s > 1.01 * covered_s
     # Where the driver lists no processes, the card's use has been taken as the job's.
     alone = all(
@@ -64,32 +61,16 @@ def _merged(seen: list[_Seen]) -> JobGpu:
         for each in uses
     )
     if len(seen) > 1 and summed_s:
-        figures = {name: _combined(name, uses, covered_s / summed_s) for name in GPU_FIGURES}
-        own = figures["own_utilization"]
+        own = use.own_utilization
         if together:  # Under MPS none of them knows its part, but between them they have all.
-            own = figures["utilization"] if alone else own and min(own * summed_s / covered_s, 1)
-        use = use._replace(dt_s=covered_s, **figures | {"own_utilization": own})
+            own = use.utilization if alone else own and min(own * summed_s / covered_s, 1)
+        use = use._replace(own_utilization=own)
         if use.own_mem_bytes and all(each.own_processes is not None for each in uses):
             own_bytes = {r.path: u.own_mem_bytes for r, _, u in seen}
             peak_bytes = peak_together([each[0] for each in seen], lambda r: own_bytes[r.path])
             use = use._replace(own_mem_bytes=round(peak_bytes or 0))
     sharing = main_sharing({each[1].sharing for each in seen})
     return JobGpu(first.header.node, gpu._replace(sharing=sharing), use, alone, _commands(seen))
-
-
-def _combined(name: str, uses: list[GpuUse], once: float) -> Any:
-    """`once` undoes the overlap: recordings that ran together each counted the whole card."""
-    values = [getattr(use, name) for use in uses]
-    if name == "other_processes" and any(values):
-        return max(filter(None, values))
-    if None in values:
-        return None
-    if name in GPU_LEVELS:
-        return max(values)
-    if name in GPU_AMOUNTS:
-        return sum(values) * once
-    weighted = sum(value * use.dt_s for value, use in zip(values, uses, strict=True))
-    return weighted / sum(use.dt_s for use in uses)
 
 
 def _commands(seen: list[_Seen]) -> list[GpuCommand]:

@@ -1,11 +1,10 @@
 """Merge the recordings of one attempt at a job."""
 
-import itertools
-
+from slurm_profile.model.arithmetic import grouped, overlapping
 from slurm_profile.model.job import Job, NodeUse, Step
 from slurm_profile.model.recording import SCOPE_COMMAND, Recording
+from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
-from slurm_profile.query.merge.combine import grouped
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
 from slurm_profile.query.merge.state import job_state, recording_state, state_from_agent, step_state
 from slurm_profile.query.merge.steps import slurm_steps
@@ -13,6 +12,7 @@ from slurm_profile.query.merge.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.text.words import natural_order
 
 
 def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
@@ -86,6 +86,9 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
+        labelled={
+            n: combine.labelled_totals(t, n, counted_once) for n, t in PLAIN_LABELLED.items()
+        },
         slurm_steps=slurm_steps(watched),
         suspended_s=suspended_s,
     )
@@ -142,12 +145,6 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     return [job]
 
 
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """Sorts `node9` before `node10`."""
-    pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))
-    return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]
-
-
 def _without_frames(steps: list[Step]) -> list[Step]:
     """A wrapper around the whole script only frames the steps inside it."""
     nested = [step for step in steps if step.nested]
@@ -164,7 +161,7 @@ def _without_frames(steps: list[Step]) -> list[Step]:
 
 def _batches(steps: list[Step]) -> list[list[Recording]]:
     """The recordings of each set of steps that overlap in time."""
-    batches = combine.overlapping(steps, lambda step: (step.start_time, step.end_time))
+    batches = overlapping(steps, lambda step: (step.start_time, step.end_time))
     return [[r for step in batch for r in step.recordings] for batch in batches]
 
 

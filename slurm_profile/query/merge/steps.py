@@ -1,8 +1,8 @@
 """Slurm's own steps of a job, from what the agent saw of them on each node."""
 
+from slurm_profile.model.arithmetic import grouped, sum_of_all, union_s
 from slurm_profile.model.job import StepLine
 from slurm_profile.model.recording import Recording, StepUse
-from slurm_profile.query.merge.combine import grouped, sum_of_all, union_s
 
 
 def slurm_steps(recordings: list[Recording]) -> tuple[StepLine, ...]:
@@ -16,6 +16,7 @@ def _line(seen: list[tuple[Recording, StepUse]]) -> StepLine:
     nodes = [
         [use for _, use in same] for same in grouped(seen, lambda p: p[0].header.node).values()
     ]
+    peaks = [max(use.mem_bytes or 0 for use in uses) or None for uses in nodes]
     return StepLine(
         step=seen[0][1].step,
         command=next((use.command for _, use in seen if use.command), None),
@@ -24,5 +25,5 @@ def _line(seen: list[tuple[Recording, StepUse]]) -> StepLine:
         tasks=sum(max(use.tasks for use in uses) for uses in nodes),
         elapsed_s=union_s((r.header.start_time + use.start_s, use.elapsed_s) for r, use in seen),
         cpu_s=sum_of_all(use.cpu_s for _, use in seen),
-        mem_bytes=sum(max(use.mem_bytes or 0 for use in uses) for uses in nodes) or None,
+        mem_bytes=sum(filter(None, peaks)) if all(peaks) else None,
     )

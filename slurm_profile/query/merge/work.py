@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from slurm_profile.model.arithmetic import grouped, sum_of_all, union_s
 from slurm_profile.model.job import Job, Step, Throughput
 from slurm_profile.model.recording import (
     FROM_KERNEL,
@@ -12,7 +13,6 @@ from slurm_profile.model.recording import (
     Recording,
     Work,
 )
-from slurm_profile.query.merge.combine import grouped, sum_of_all, union_s
 from slurm_profile.slurm import states
 
 # The phase whose time is that of computing alone, without staging and transfers.

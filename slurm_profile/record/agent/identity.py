@@ -3,11 +3,10 @@
 import itertools
 import os
 
-from slurm_profile import __version__
+from slurm_profile.model.programs import LAUNCHERS
 from slurm_profile.model.recording import ALL_STEPS, SCOPE_JOB, Header
 from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.identity import LAUNCHERS, workload_name
-from slurm_profile.record.secrets import masked_command
+from slurm_profile.record.identity import header_of, workload_name
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 from slurm_profile.slurm.hostlist import expand_hosts
@@ -59,24 +58,16 @@ def describe(
         itertools.takewhile(lambda word: os.path.basename(word) not in LAUNCHERS, command)
     )
     name = workload_name((slurm_job and slurm_job.name) or allocation.job_name, program)
-    header = Header(
-        cluster=allocation.cluster,
-        job_id=job.job_id,
+    header = header_of(allocation, command, name[:_MOST_CHARACTERS], job.user.name, job.start_time)
+    header = header._replace(
         job=label if JOB_LABEL.fullmatch(label) else job.job_id,
-        attempt=allocation.attempt,
         step=ALL_STEPS,
-        node=job.node,
         pid=parse_count(job.name.rpartition(".")[2]) or 0,
-        start_time=job.start_time,
-        name=name[:_MOST_CHARACTERS],
-        user=job.variables.get("SLURM_JOB_USER", str(job.uid)),
-        command=masked_command(command),
         scope=SCOPE_JOB,
         step_nodes=request.nodes or 1,
         step_tasks=tasks,
         tasks=tasks,
         cpus=request.node_cpus,
         workdir=job.variables.get("SLURM_JOB_WORK_DIR"),
-        profjob_version=__version__,
     )
     return header, request

@@ -12,7 +12,6 @@ from slurm_profile.record.agent.steps import first_task, read_environment
 from slurm_profile.slurm import states
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store import layout
-from slurm_profile.system.privilege import Identity
 
 # The SPANK plugin sets this for a step that was given `--profjob`.
 OPT_IN_VARIABLE = "PROFJOB_RECORD"
@@ -53,7 +52,7 @@ class NodeJob:
         """Also called when a known step has a new task."""
         self._busy_s, self.due_s = time.monotonic(), 0
         if self.recorder:
-            self.recorder.usage.add(stepd)
+            self.recorder.processes.add(stepd)
             self.hurry()
         elif stepd not in self._stepds:
             self._stepds.append(stepd)
@@ -65,7 +64,7 @@ class NodeJob:
 
     def descriptors(self) -> list[int]:
         """Each can be read once a task has ended."""
-        steps = self.recorder.usage.steps if self.recorder and not self._closing else []
+        steps = self.recorder.processes.steps if self.recorder and not self._closing else []
         return [descriptor for step in steps for descriptor in step.endings.values()]
 
     def update(self, live: dict[int, Stepd]) -> None:
@@ -107,7 +106,7 @@ class NodeJob:
             header = leftover.recording.header
             state = states.CUT_SHORT if leftover is last and not self.recorder else states.ENDED
             data = resume.closed(leftover.recording, state)
-            self._shared_node.publisher.keep(Identity(job.uid, job.gid, header.user), header, data)
+            self._shared_node.publisher.keep(job.user, header, data)
             layout.remove_database(leftover.recording.path)
 
     def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
@@ -140,7 +139,7 @@ class NodeJob:
         now_s = time.monotonic()
         # The longer it has been idle, the less often it is asked about.
         pause_s = min(max(self._patience_s, self._asked_s - self._busy_s), IDLE_CALL_S)
-        if self._stepds or (self.recorder and self.recorder.usage.steps):
+        if self._stepds or (self.recorder and self.recorder.processes.steps):
             self._busy_s = now_s
         elif self._squeue_calls.unanswered >= _MOST_UNANSWERED:
             self.end_time = self._busy_time()
@@ -170,7 +169,7 @@ class NodeJob:
             self._closing = True
             recorder.sample(end_time)
         if not self._finished:
-            if recorder.gpus and not recorder.gpus.has_answered():
+            if recorder.session.awaited():
                 return
             self._finished = True
             recorder.finish(states.ENDED)

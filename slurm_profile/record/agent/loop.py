@@ -1,6 +1,7 @@
 """The agent's one thread: look for new jobs and steps, sample what is due, and sleep."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -14,6 +15,7 @@ from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.registry import News
 from slurm_profile.record.agent.step_scan import Stepd, StepScan
+from slurm_profile.record.helper.client import Helper
 from slurm_profile.settings.loading import Site, load_site_settings
 
 # Started by a prolog, the agent ends when it has had nothing to do for this long.
@@ -122,8 +124,9 @@ class Agent:
         self._due_s = min((job.due_s for job in jobs), default=math.inf)
         self._awaited = {d: (job, NodeJob.hurry) for job in jobs for d in job.descriptors()}
         for job in jobs:
-            if job.recorder and (gpus := job.recorder.gpus) and not gpus.report.last:
-                self._awaited[gpus.reports] = job, _receive
+            if job.recorder and (session := job.recorder.session).helpers:
+                for descriptor, helper in session.awaited().items():
+                    self._awaited[descriptor] = job, functools.partial(_receive, helper=helper)
         # A new one, since a closed descriptor's number may have gone to another.
         self._watch.close()
         self._watch = select.epoll()
@@ -173,6 +176,6 @@ def _save(job: NodeJob) -> None:
         job.recorder.save()
 
 
-def _receive(job: NodeJob) -> None:
-    if job.recorder and job.recorder.gpus:
-        job.recorder.gpus.receive()
+def _receive(job: NodeJob, helper: Helper) -> None:
+    if job.recorder:
+        job.recorder.session.receive(helper)

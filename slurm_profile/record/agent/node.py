@@ -3,9 +3,8 @@
 import resource
 import time
 
-from slurm_profile.collectors.kernel_files import Reading
 from slurm_profile.collectors.machine import read_machine
-from slurm_profile.collectors.node import Node, read_cores
+from slurm_profile.collectors.node import Node
 from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
@@ -25,24 +24,10 @@ class SharedNode:
         self.recorded_jobs = 0
         # What a job would have cost that had been recorded since the agent's start.
         self.cost_s = self._used_s = 0.0
-        self._node = Node()
-        self._cores: dict[int, float] = {}
-        self._reading: Reading = {}
-        self._read_s = self._cores_read_s = -_FRESH_S
+        self.counters = Node(fresh_s=_FRESH_S)
 
     def share_out_cost(self) -> None:
         """The recorded jobs bear equal shares of the agent's CPU time, and of its children's."""
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         before_s, self._used_s = self._used_s, time.process_time() + ended.ru_utime + ended.ru_stime
         self.cost_s += (self._used_s - before_s) / max(self.recorded_jobs, 1)
-
-    def read_node(self) -> Reading:
-        """Its amounts count from the agent's start."""
-        if time.monotonic() - self._read_s >= _FRESH_S:
-            self._reading, self._read_s = self._node.read(), time.monotonic()
-        return self._reading
-
-    def read_cores(self) -> dict[int, float]:
-        if time.monotonic() - self._cores_read_s >= _FRESH_S:
-            self._cores, self._cores_read_s = read_cores(), time.monotonic()
-        return self._cores

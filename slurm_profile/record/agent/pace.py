@@ -3,8 +3,12 @@
 import math
 import time
 
-from slurm_profile.record.sampler import LAST_INTERVAL_S, default_interval_s
-from slurm_profile.store.publisher import LONGEST_PUBLISH_INTERVAL_S, publish_interval_s
+from slurm_profile.model.pace import (
+    LAST_INTERVAL_S,
+    LONGEST_PUBLISH_INTERVAL_S,
+    default_interval_s,
+    publish_interval_s,
+)
 
 # A step that is shorter than this may go unseen, unless the job has a cgroup.
 SCAN_INTERVAL_S, CROWDED_SCAN_INTERVAL_S, CROWD = 0.125, 0.25, 64

@@ -1,52 +1,47 @@
-"""A job's use on this node: from its cgroup where it has one, and from its steps' processes."""
+"""How the agent finds a job's processes: they descend from its steps' slurmstepd."""
 
-import contextlib
 import os
 
+from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup, job_cgroup
-from slurm_profile.collectors.kernel_files import Reading
-from slurm_profile.collectors.processes.commands import CommandTally
-from slurm_profile.collectors.processes.levels import Levels
 from slurm_profile.collectors.processes.process import IO_FIELDS, read_io
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import StepUse
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import StepWatch, first_task, read_command, read_environment
 from slurm_profile.record.secrets import masked_command
+from slurm_profile.record.timeline import Timeline
+from slurm_profile.record.usage import CPU, Counted, Found, Processes, add_up
 from slurm_profile.slurm.stepd import STEPD
 
 MOST_STEPS = 1000
-_CPU = ("cpu_user_s", "cpu_system_s")
-_CGROUP_AMOUNTS = (*_CPU, "oom_kills")
 _OWN_STEPS = ("batch", "extern")
 # These only start the real work.
 _STARTERS = (STEPD, "srun", "slurm_script")
 
-# How far each step's and each cgroup's counters have been added up.
-Counted = dict[str, Reading]
 
-
-class JobUsage:
-    """`counted` is what an earlier recording of the job has, which this one then leaves out."""
+class StepProcesses(Processes):
+    """The processes of all of a job's steps on this node, without what has been `counted`."""
 
     def __init__(
-        self, job_id: str, counted: Counted, proc: str = "/proc", sys: str = "/sys"
+        self,
+        job_id: str,
+        counted: Counted,
+        timeline: Timeline,
+        proc: str = "/proc",
+        sys: str = "/sys",
     ) -> None:
-        self.counted = counted
+        self.counted, self.members = counted, {}
+        self.cgroup: Cgroup | None = None
         self.steps: list[StepWatch] = []
         self.step_uses: dict[str, StepUse] = {}
-        self.commands, self.levels = CommandTally(), Levels()
-        self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
-        self.cores: set[int] = set()
+        self._timeline, self._looked_s = timeline, timeline.started_s
         self.most_tasks = self.ended_unseen = 0
-        # Whether all of its processes have been stopped from the reading before the last.
-        self.stood_still = False
         self._stopped_at_s: float | None = None
         # The job's first task's, and the command line of its busiest process.
         self.environment: dict[str, str] = {}
         self.command: list[str] = []
         self._job_id, self._proc, self._sys = job_id, proc, sys
-        self._cgroup: Cgroup | None = None
         self._introduced: set[str] = set()
         self._busiest: tuple[float, int, str] = (-1.0, 0, "")
         self._has_io = proc != "/proc" or read_io("/proc/self") is not None
@@ -55,7 +50,6 @@ class JobUsage:
     def start_from_now(self) -> None:
         """Forget what has been read so far."""
         self._tree: Reading = dict.fromkeys(COUNT_FIELDS, 0.0)
-        self._in_cgroup: Reading = {}
         self._daemons: Reading = {}
         self.step_uses.clear()
 
@@ -63,25 +57,33 @@ class JobUsage:
         if all(step.stepd is not stepd for step in self.steps):
             self.steps.append(StepWatch(stepd, self._proc))
 
-    def read(self, t_s: float) -> Reading:
+    def refresh(self, clock_s: float, thorough: bool) -> Found:
+        t_s = self._timeline.at(clock_s)
         changed = [member for step in self.steps for member in self._read_step(step, t_s)]
-        members = {pid: m for step in self.steps for pid, m in step.tree.members.items()}
+        self.members.clear()
+        for step in self.steps:
+            self.members |= step.tree.members
+        parents = {step.stepd.pid for step in self.steps if step.stepd.step != "extern"}
         # A step's daemon may linger after its tasks, while the next step runs.
         tasks = sum(step.most_tasks for step in self.steps if _is_srun(step) and step.has_tasks)
         self.most_tasks = max(self.most_tasks, tasks, bool(self.steps))
-        self.commands.update(members, changed, [])
         reading = {k: v for k, v in self._tree.items() if self._has_io or k not in IO_FIELDS}
-        if self._cgroup:
-            self._read_cgroup(self._cgroup, reading)
-        self.levels.complete(reading, members, changed)
-        self._notice_suspension()
+        self._notice_suspension(clock_s)
         for step in [step for step in self.steps if step.gone and not step.tree.members]:
             self.steps.remove(step)
             self.ended_unseen += step.ended_unseen
             self._introduced.discard(step.key)
             self.counted.pop(step.key, None)
             self.counted.pop(f"daemon:{step.key}", None)
-        return reading
+        return Found(reading, changed, [m for m in changed if m.stat.parent in parents], [])
+
+    def overhead(self) -> tuple[float, int]:
+        """Only version 2 counts slurmstepd's own work as the job's."""
+        for step in self.steps if self.cgroup and self.cgroup.version == 2 else ():
+            if step.stat:
+                own = dict(zip(CPU, (step.stat.user_s, step.stat.system_s), strict=True))
+                add_up(self.counted.setdefault(f"daemon:{step.key}", {}), own, self._daemons)
+        return sum(self._daemons.values()), 0
 
     def close(self) -> None:
         for step in self.steps:
@@ -89,7 +91,7 @@ class JobUsage:
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
         ran, changed = step.has_tasks, step.refresh()
-        added = self._count(step.key, step.reading(), self._tree)
+        added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
         name = step.stepd.step
         use = self.step_uses.get(name) or StepUse(name, None, 0, t_s, 0.0, 0.0, None)
         if step.key not in self._introduced and (pid := first_task(step.stepd, self._proc)):
@@ -105,28 +107,28 @@ class JobUsage:
                 mem_bytes=max(use.mem_bytes or 0, sum(sizes)) or None,
             )
         for member in changed if name != "extern" else ():
-            self._notice(member, step)
+            self._notice(member)
         return changed
 
-    def _notice_suspension(self) -> None:
+    def _notice_suspension(self, clock_s: float) -> None:
         trees = [step.tree for step in self.steps if step.stepd.step != "extern"]
         found = {member.stat.state for tree in trees for member in tree.members.values()}
-        before_s, used_s = self._stopped_at_s, sum(self._tree[name] for name in _CPU)
+        before_s, used_s = self._stopped_at_s, sum(self._tree[name] for name in CPU)
         self._stopped_at_s = used_s if found - {b"Z"} == {b"T"} else None
         self.stood_still = self._stopped_at_s is not None and before_s == used_s
+        if self.stood_still:
+            self._timeline.suspend(self._looked_s, clock_s)
+        self._looked_s = clock_s
 
     def _introduce(self, step: StepWatch, pid: int) -> str | None:
         """Learn what a step's first task can tell, and return its command."""
-        self._cgroup = job_cgroup(pid, self._job_id, self._proc, self._sys) or self._cgroup
+        self.cgroup = job_cgroup(pid, self._job_id, self._proc, self._sys) or self.cgroup
         if step.stepd.step != "extern" and not self.environment:
             self.environment = read_environment(pid, self._proc)
         words = [] if step.stepd.step in _OWN_STEPS else read_command(pid, self._proc)
         return masked_command(words) if words else None
 
-    def _notice(self, member: Member, step: StepWatch) -> None:
-        if member.stat.parent == step.stepd.pid:
-            with contextlib.suppress(OSError):
-                self.cores |= os.sched_getaffinity(member.pid)
+    def _notice(self, member: Member) -> None:
         if member.cpu_s > self._busiest[0] and member.stat.name not in _STARTERS:
             if (member.pid, member.stat.name) != self._busiest[1:]:
                 words = read_command(member.pid, self._proc)
@@ -134,44 +136,6 @@ class JobUsage:
                     return
                 self.command = words or self.command
             self._busiest = member.cpu_s, member.pid, member.stat.name
-
-    def _read_cgroup(self, cgroup: Cgroup, reading: Reading) -> None:
-        """It has the steps that were too short to see, and the processes that left their tree.
-
-        Slurm removes it whenever the job has no step on the node, and may then make it anew.
-        """
-        key, found = f"cgroup:{cgroup.identity()}", cgroup.read()
-        self._count(key, {n: found[n] for n in _CGROUP_AMOUNTS if n in found}, self._in_cgroup)
-        for step in self.steps:
-            # Only version 2 counts slurmstepd's own work as the job's.
-            if step.stat and cgroup.version == 2:
-                own = dict(zip(_CPU, (step.stat.user_s, step.stat.system_s), strict=True))
-                self._count(f"daemon:{step.key}", own, self._daemons)
-        source = f"cgroup v{cgroup.version}"
-        if "cpu_user_s" in self._in_cgroup:
-            self.sources["cpu"] = source
-            cpu = {name: self._in_cgroup[name] - self._daemons.get(name, 0) for name in _CPU}
-            if sum(cpu.values()) > sum(reading[name] for name in _CPU):
-                reading |= {name: max(value, 0) for name, value in cpu.items()}
-        if "oom_kills" in self._in_cgroup:
-            reading["oom_kills"] = self._in_cgroup["oom_kills"]
-        if "mem_bytes" in found:
-            self.sources["memory"] = source
-            self.levels.take_cgroup(found, reading, 0)
-            levels = ("mem_bytes", "swap_bytes", "high_water_bytes")
-            reading |= {name: found[name] for name in levels if name in found}
-        for old in [k for k in self.counted if k.startswith("cgroup:") and k != key and found]:
-            del self.counted[old]
-
-    def _count(self, key: str, now: Reading, total: Reading) -> Reading:
-        """Add to `total` how far these counters have gone on, and return that."""
-        before = self.counted.setdefault(key, {})
-        added = dict.fromkeys(now, 0.0)
-        for name, value in now.items():
-            if (more := value - before.get(name, 0)) > 0:
-                before[name], added[name] = value, more
-            total[name] = total.get(name, 0) + added[name]
-        return added
 
 
 def _is_srun(step: StepWatch) -> bool:

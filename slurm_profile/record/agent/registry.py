@@ -8,6 +8,8 @@ from typing import NamedTuple
 from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.store.spool import is_private
 from slurm_profile.system.files import list_folder, remove
+from slurm_profile.system.gpu_vendors import SHARED_VARIABLES, VISIBLE_VARIABLES
+from slurm_profile.system.privilege import Identity
 from slurm_profile.text.units import parse_count
 
 START, END = ".start", ".end"
@@ -17,8 +19,13 @@ VARIABLES = (
     *("SLURMD_NODENAME", "SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_JOB_NUM_NODES"),
     *("SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NTASKS"),
     *("SLURM_JOB_RESTART_COUNT", "SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"),
-    *("SLURM_JOB_WORK_DIR", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"),
-    *("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE", "SPANK_PROFJOB"),
+    *(
+        "SLURM_JOB_WORK_DIR",
+        "SLURM_JOB_GPUS",
+        *VISIBLE_VARIABLES,
+        *SHARED_VARIABLES,
+        "SPANK_PROFJOB",
+    ),
 )
 # The prolog writes this last, so a file without it is unfinished, or met a full disk.
 LAST_ENTRY = "BOOT_ID"
@@ -31,8 +38,7 @@ class Registration(NamedTuple):
 
     name: str
     job_id: str
-    uid: int
-    gid: int
+    user: Identity
     start_time: float
     variables: dict[str, str]
 
@@ -138,7 +144,8 @@ class Registry:
         start_time, found = os.stat(path).st_mtime, parse_variables(read_bytes(path))
         job_id, uid, gid = (parse_count(found.get(f"SLURM_JOB_{n}")) for n in ("ID", "UID", "GID"))
         if LAST_ENTRY in found and job_id is not None and uid is not None and gid is not None:
-            return Registration(name, str(job_id), uid, gid, start_time, found)
+            user = Identity(uid, gid, found.get("SLURM_JOB_USER", str(uid)))
+            return Registration(name, str(job_id), user, start_time, found)
         if abs(time.time() - start_time) > _WRITING_S:
             self.remove(name)
         self._listed_ns = 0

@@ -6,8 +6,8 @@ import os
 import sqlite3
 from typing import NamedTuple
 
-from slurm_profile.model.recording import Detail, Recording
-from slurm_profile.record.agent.processes import Counted
+from slurm_profile.model.recording import Recording
+from slurm_profile.record.usage import Counted
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.reader import recording_from
@@ -22,8 +22,9 @@ class Leftover(NamedTuple):
     counted: Counted
 
 
-def resume_detail(counted: Counted) -> Detail:
-    return Detail(RESUME, "counted", json.dumps(counted))
+def details(counted: Counted) -> dict[str, str]:
+    """Those of the kind `RESUME`."""
+    return {"counted": json.dumps(counted)}
 
 
 def leftovers(folder: str, name: str) -> list[Leftover]:

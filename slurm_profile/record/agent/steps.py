@@ -2,7 +2,8 @@
 
 import os
 
-from slurm_profile.collectors.kernel_files import Reading, read_bytes
+from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     Stat,

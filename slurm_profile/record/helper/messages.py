@@ -1,30 +1,18 @@
-"""What the recorder and its GPU helper say to each other."""
+"""What a recorder and its helper say to each other."""
 
-import json
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from slurm_profile.model.recording import Gpu, GpuCommand, GpuUse
-
+# The recorder sends one of these bytes for each reading.
 NEXT, LAST = b".", b"!"
+# A driver may print complaints of its own, so each answer is a line that begins with this.
+PREFIX = b"profjob "
 
 
-class Report(NamedTuple):
-    """`uses` are new. The rest replaces what earlier reports said."""
+class Answer(NamedTuple):
+    """A reading, as pairs, and when it was made. `tables` are rows by their table's name."""
 
-    gpus: Sequence[Gpu] = ()
-    uses: Sequence[GpuUse] = ()
-    commands: Sequence[GpuCommand] = ()
+    clock_s: float | None = None
+    reading: list[tuple[Any, Any]] | None = None
+    tables: dict[str, list[Any]] | None = None
     problem: str | None = None
     last: bool = False
-
-
-def parse_report(line: bytes) -> Report:
-    gpus, uses, commands, problem, last = json.loads(line)
-    return Report(
-        [Gpu(*row) for row in gpus],
-        [GpuUse(*row) for row in uses],
-        [GpuCommand(*row) for row in commands],
-        problem,
-        last,
-    )

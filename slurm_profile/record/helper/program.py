@@ -1,66 +1,51 @@
-"""The helper process: for each byte on its input, it prints the GPUs' use as a line of JSON.
+"""The helper process. It makes a collector, and prints an answer for each byte on its input.
 
-Its arguments are the workload's start on the monotonic clock, and the ids of the processes from
-which the workload's descend. The agent gives none, and means the whole job.
+Its arguments are the collector's `module:function`, and the job's `started_s` and `roots`.
 """
 
 import json
 import os
+import pkgutil
 import queue
 import resource
 import sys
 import threading
 import time
 
+from slurm_profile.collectors.base import Collector, Target
 from slurm_profile.errors import cause
-from slurm_profile.record.helper.messages import LAST, Report
-from slurm_profile.slurm import task
-from slurm_profile.slurm.gres import read_grant
+from slurm_profile.record.helper.messages import LAST, PREFIX, Answer
+from slurm_profile.store.format import LISTS
 
-# The driver's own samples come at most six times a second, and it keeps only the latest.
-SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S = 0.2, 10.0
+# A GPU's driver takes its own samples at most six times a second, and keeps only the latest. It
+# needs over 100 ms between two readings, even for the last.
+SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S, _SHORTEST_LAST_S = 0.2, 10.0, 0.11
 
 
-def main(started_s: float, roots: list[int]) -> None:
+def main(start: str, job: Target) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     try:
-        _serve(started_s, roots, requests)
+        _serve(start, job, requests)
+        _send(Answer(last=True))
     except Exception as error:  # noqa: BLE001 - the recorder makes its one warning of it
-        _send(Report(problem=cause(error), last=True))
+        _send(Answer(problem=cause(error), last=True))
     os._exit(0)
 
 
-def _serve(started_s: float, roots: list[int], requests: "queue.SimpleQueue[bytes]") -> None:
-    from slurm_profile.collectors.gpu.collector import Follower
-    from slurm_profile.collectors.gpu.nvidia.counters import SHORTEST_SPAN_S
-    from slurm_profile.collectors.gpu.nvidia.nvml import NO_DRIVER, Nvml, NvmlError
-    from slurm_profile.collectors.gpu.owners import Owners
-
-    grant = read_grant(os.environ) if task.in_allocation() else None
-    try:
-        nvml = Nvml()
-    except NvmlError as error:
-        if error.code in NO_DRIVER and not (grant and grant.size):
-            return _send(Report(last=True))  # A variable left over from another machine.
-        raise
-    job_id = os.environ["SLURM_JOB_ID"] if grant else None
-    owners = Owners(roots, job_id, user=None if roots else int(os.environ["SLURM_JOB_UID"]))
-    follower = Follower(nvml, os.environ.get("CUDA_VISIBLE_DEVICES"), grant, owners)
-    before_s, last = 0.0, False
-    while True:
-        t_s = time.monotonic() - started_s
-        uses = follower.read(t_s, t_s - before_s, int((time.time() - t_s + before_s) * 1e6))
-        gpus = [followed.gpu for followed in follower.followed]
-        commands = [each for followed in follower.followed for each in followed.commands.values()]
-        _send(Report(gpus, uses, commands, follower.problem(), last))
+def _serve(start: str, job: Target, requests: "queue.SimpleQueue[bytes]") -> None:
+    collector: Collector | None = pkgutil.resolve_name(start)(job)
+    last = False
+    while collector:
+        clock_s, reading = time.monotonic(), list(collector.read().items())
+        tables = {LISTS[kind]: list(rows) for kind, rows in collector.tables().items()}
+        _send(Answer(clock_s, reading, tables, collector.problem()))
         if last:
-            return None
-        before_s = t_s
-        last = _await_request(requests, started_s + t_s)
-        if last and time.monotonic() - started_s - t_s < SHORTEST_SPAN_S:
-            return _send(Report(gpus, [], commands, follower.problem(), last))
+            return
+        last = _await_request(requests, clock_s)
+        if last and time.monotonic() - clock_s < _SHORTEST_LAST_S:
+            return
 
 
 def _await_request(requests: "queue.SimpleQueue[bytes]", read_at_s: float) -> bool:
@@ -82,9 +67,9 @@ def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
     os._exit(0)
 
 
-def _send(report: Report) -> None:
-    print(f"\n{json.dumps(report)}", flush=True)
+def _send(answer: Answer) -> None:
+    print(f"\n{PREFIX.decode()}{json.dumps(answer)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]), [int(pid) for pid in sys.argv[2:]])
+    main(sys.argv[1], Target(os.environ, [*map(int, sys.argv[3:])], float(sys.argv[2]), {}))

@@ -20,7 +20,7 @@ class Ending(NamedTuple):
 
 
 def name_ending(
-    ending: Ending, request: Request, end_time: float, oom_kills: int | None, node_oom_kills: int
+    ending: Ending, request: Request, end_time: float, oom_kills: float | None, node_oom_kills: int
 ) -> tuple[str, int, int | None]:
     """The state, the exit code as a shell gives it, and the fatal signal."""
     status = next(filter(None, ending.statuses), 0)

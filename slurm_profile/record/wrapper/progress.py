@@ -4,23 +4,24 @@ import time
 from typing import Any
 
 from slurm_profile.model.recording import FROM_OPTION, FROM_OUTPUT, Work
+from slurm_profile.record import secrets
+from slurm_profile.record.phases import Phases
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.wrapper.channel import ENTER, LEAVE, MARK, PROBLEM, WORK
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
-from slurm_profile.record.wrapper.phases import Phases
 from slurm_profile.slurm import task
 
 _MOST_REPORTS = 1000
 
 
 class Progress:
-    """`problem` says why `--rate` gave no rate."""
+    """Takes in the workload's messages, and keeps its work and its labels."""
 
-    def __init__(self, inbox: Inbox, options: Options, timeline: Timeline, with_gpus: bool) -> None:
-        self.phases = Phases(with_gpus)
-        self.problem: str | None = None
-        self._inbox, self._timeline, self._unit = inbox, timeline, options.unit
+    def __init__(self, inbox: Inbox, options: Options, timeline: Timeline, phases: Phases) -> None:
+        self._phases, self._options = phases, options
+        self._problem: str | None = None
+        self._inbox, self._timeline = inbox, timeline
         self._rank = task.rank()
         self._work: dict[object, Work] = {}
         self._parameters: dict[str, set[str]] = {}
@@ -32,7 +33,7 @@ class Progress:
         of_phases = False
         for sender, message in self._inbox.read():
             if message is None:
-                self.phases.leave(self._timeline.at(time.monotonic()), sender, None)
+                self._phases.leave(self._timeline.at(time.monotonic()), sender, None)
                 continue
             try:
                 of_phases |= self._take(sender, *message)
@@ -44,30 +45,39 @@ class Progress:
         return list(self._work.values())
 
     def parameters(self) -> dict[str, str]:
-        """Those on which all kernels of the recording agree."""
-        return {key: min(values) for key, values in self._parameters.items() if len(values) == 1}
+        """Those on which all kernels of the recording agree, and above them the user's."""
+        agreed = {key: min(values) for key, values in self._parameters.items() if len(values) == 1}
+        return agreed | secrets.masked_labels(self._options.parameters)
+
+    def problem(self, completed: bool) -> str | None:
+        """Why `--rate` gave no rate."""
+        found = any(work.source == FROM_OUTPUT for work in self._work.values())
+        missed = completed and self._options.rate is not None and self._rank == 0 and not found
+        return self._problem or ("no line of the output matches --rate" if missed else None)
 
     def _take(self, sender: object, kind: str, clock_s: float, rank: int, *content: Any) -> bool:
         t_s = self._timeline.at(min(clock_s, time.monotonic()))
         if kind == WORK:
             self._add_work(int(rank), *content)
         elif kind == PROBLEM:
-            self.problem = str(*content)
+            self._problem = str(*content)
         elif rank != self._rank:  # One timeline can't follow several tasks.
             return False
         elif kind == MARK:
-            self.phases.mark(t_s, str(*content))
+            self._phases.mark(t_s, str(*content))
         elif kind == ENTER:
-            self.phases.enter(t_s, sender, str(*content))
+            self._phases.enter(t_s, sender, str(*content))
         elif kind == LEAVE:
-            self.phases.leave(t_s, sender, str(*content))
+            self._phases.leave(t_s, sender, str(*content))
         return kind in (MARK, ENTER, LEAVE)
 
     def _add_work(self, rank: int, columns: dict[str, Any], parameters: dict[str, str]) -> None:
         figures = {name: float(columns[name]) for name in Work._fields[3:] if name in columns}
         figures |= {n: self._timeline.at(figures[n]) for n in figures.keys() & {"start_s", "end_s"}}
         figures = {name: max(value, 0.0) for name, value in figures.items()}
-        work = Work(str(columns["source"]), rank, columns.get("unit", self._unit), **figures)
+        work = Work(
+            str(columns["source"]), rank, columns.get("unit", self._options.unit), **figures
+        )
         if len(self._work) < _MOST_REPORTS or work.source == FROM_OUTPUT:
             self._work[(rank,) if work.source == FROM_OUTPUT else len(self._work)] = work
             for key, value in parameters.items():

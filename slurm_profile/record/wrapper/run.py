@@ -52,28 +52,28 @@ def wrap(
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         os._exit(become(command, environment))
-    session = _Session(workload, siblings, command, options, verdict, wakeup, inbox, tap)
-    session.warnings += warnings
+    shared = _Shared(workload, siblings, command, options, verdict, wakeup, inbox, tap)
+    shared.warnings += warnings
     try:
         if tap:
             workload.children.helpers.add(tap.pid)
             inbox.add(tap.reports)
             tap.step_aside()
         workload.step_aside(task.is_batch_script())
-        threading.Thread(target=session.record, daemon=True).start()
+        threading.Thread(target=shared.record, daemon=True).start()
     except Exception as error:  # noqa: BLE001 - as above
-        session.give_up(error)
-    workload.wait(session.hurry)
+        shared.give_up(error)
+    workload.wait(shared.hurry)
     try:
-        session.close()
+        shared.close()
         if options.mail and task.is_first_rank():
-            session.mail(mailer)
+            shared.mail(mailer)
     except Exception as error:  # noqa: BLE001 - as above
-        session.give_up(error)
-    if session.warnings:
-        say(f"profjob: warning: {printable('; '.join(session.warnings))}")
-    if session.verdict_text:
-        say(session.verdict_text)
+        shared.give_up(error)
+    if shared.warnings:
+        say(f"profjob: warning: {printable('; '.join(shared.warnings))}")
+    if shared.verdict_text:
+        say(shared.verdict_text)
     workload.exit_alike()
 
 
@@ -86,7 +86,7 @@ def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
         return None, [f"no rate: {cause(error)}"]
 
 
-class _Session:
+class _Shared:
     """What the two threads share."""
 
     def __init__(

@@ -3,41 +3,21 @@
 import csv
 import io
 import json
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.model.job import Job
-from slurm_profile.query.series import (
-    GPU_TABLE_COLUMNS,
-    TABLE_COLUMNS,
-    gpu_sample_rows,
-    sample_rows,
-)
+from slurm_profile.query.samples import Samples
 from slurm_profile.text.words import printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_TEXT_COLUMNS = ("job", "step", "node", "gpu")
-
-
-class Samples(NamedTuple):
-    columns: tuple[str, ...]
-    rows: Iterable[tuple[str | float | None, ...]]
-
-
-def samples_of(job: Job, of_gpus: bool = False) -> Samples:
-    if of_gpus:
-        return Samples(GPU_TABLE_COLUMNS, gpu_sample_rows(job))
-    return Samples(TABLE_COLUMNS, sample_rows(job))
 
 
 def data_frame(samples: Samples) -> "pd.DataFrame":
     import pandas as pd
 
     frame = pd.DataFrame(list(samples.rows), columns=list(samples.columns))
-    frame = frame.astype({name: float for name in samples.columns if name not in _TEXT_COLUMNS})
+    frame = frame.astype(dict.fromkeys(samples.columns[samples.texts :], float))
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True)
     return frame
 

@@ -15,14 +15,15 @@ from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.request import next_request
 from slurm_profile.model.job import Job, JobGpu
-from slurm_profile.model.recording import GPU_FIGURES
+from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.settings.loading import Settings
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
     findings, cost, whole = findings_of(job, settings), cost_of(job, settings), job.whole
     work, accounted = job.throughput, job.accounted
-    split = not accounted or accounted.cpu_system_s is not None
+    if accounted and accounted.cpu_system_s is None:
+        whole = whole._replace(cpu_user_s=None, cpu_system_s=None)
     return {
         "job": job.job,
         "name": job.name,
@@ -49,17 +50,11 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "suspended_s": job.suspended_s if job.recordings else None,
         "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
-        "cpu_user_s": whole.cpu_user_s if split else None,
-        "cpu_system_s": whole.cpu_system_s if split else None,
         "cpu_efficiency": job.cpu_efficiency,
         "mem_requested_bytes": job.mem_requested_bytes,
-        "mem_peak_bytes": job.mem_peak_bytes,
         "mem_peak_is_estimate": bool(accounted and accounted.mem_is_estimate),
-        "swap_peak_bytes": whole.swap_bytes,
-        "major_faults": whole.major_faults,
-        "context_switches": whole.context_switches,
-        "read_bytes": job.read_bytes,
-        "written_bytes": job.written_bytes,
+        **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
+        **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
         "energy_j": job.energy_j,
         "cpu_energy_j": job.cpu_energy_j,
         "gpu_energy_j": job.gpu_energy_j,
@@ -136,9 +131,14 @@ def _finding(finding: Finding) -> dict[str, Any]:
     return {key: getattr(finding, key) for key in keys}
 
 
+def _labelled(label: str, job: Job) -> list[dict[str, Any]]:
+    columns = (label, *PLAIN_LABELLED[label].metrics)
+    return [{name: getattr(use, name) for name in columns} for use in job.labelled.get(label, [])]
+
+
 def _gpu(gpu: JobGpu) -> dict[str, Any]:
     inventory = gpu.gpu._asdict() | {"mem_total_bytes": gpu.gpu.mem_bytes}
-    figures = {name: getattr(gpu.use, name) for name in GPU_FIGURES}
+    figures = {name: getattr(gpu.use, name) for name in GPUS.metrics}
     commands = [
         {"name": each.name, "processes": each.processes, "mem_bytes": each.mem_bytes}
         for each in gpu.commands

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.metrics import JOB, NODE
 from slurm_profile.report.render.charts import job as job_charts
 from slurm_profile.report.render.charts.figure import Chart
 from slurm_profile.report.render.charts.gpus import crossover_chart
@@ -56,8 +57,9 @@ def job_page(
         unnamed_cpu_s=(job.usage.cpu_s or 0) - sum(use.cpu_s for use in job.commands[:10]),
         cores=job_facts.core_shares(job),
         job_facts=job_facts.job_facts(job, settings),
-        counter_facts=job_facts.counter_facts(job),
-        node_wide_facts=job_facts.node_wide_facts(job),
+        counter_facts=job_facts.counter_facts(job, JOB),
+        node_wide_facts=job_facts.counter_facts(job, NODE),
+        labelled_tables=job_facts.labelled_tables(job),
         machine_facts=job_facts.machine_facts(job),
         method_facts=job_facts.method_facts(job) + gpu_facts.gpu_method_facts(job),
         work_facts=job_facts.work_facts(job, settings),

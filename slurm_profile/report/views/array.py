@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
+from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import sum_of_all
-from slurm_profile.query.merge.job import natural_order
 from slurm_profile.report.render.charts.figure import COLOURS, Chart, new_axes, time_unit, to_png
 from slurm_profile.report.render.job_mail import in_subject, job_title
 from slurm_profile.report.render.mail import Email, Picture
@@ -19,7 +18,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_duration, show_percent
-from slurm_profile.text.words import counted, listed
+from slurm_profile.text.words import counted, listed, natural_order
 
 _MOST_FAILURES, _MOST_PAGE_ROWS = 10, 1000
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {

@@ -1,8 +1,8 @@
 """A cluster's model as tables."""
 
+from slurm_profile.model.calibration import Calibration
 from slurm_profile.report.views.job import Table
 from slurm_profile.report.views.job_facts import show_time
-from slurm_profile.store.calibration import Calibration
 from slurm_profile.text.units import UNKNOWN, show_number
 
 _TABLES = {

@@ -1,10 +1,12 @@
 """The job page's part on GPUs: a row for each, and the facts of the first few."""
 
 from slurm_profile.model.job import Job, JobGpu
+from slurm_profile.model.metrics import CELSIUS, HERTZ, JOULES, NODE, WATTS
 from slurm_profile.model.recording import MIG
+from slurm_profile.model.usage import GPUS
 from slurm_profile.report.views.job import show_sharing
 from slurm_profile.report.views.job_facts import Facts
-from slurm_profile.text.units import UNKNOWN, show_bytes, show_energy, show_number, show_percent
+from slurm_profile.text.units import UNKNOWN, show_bytes, show_energy, show_percent
 from slurm_profile.text.words import counted
 
 HEADINGS = ("GPU", "Model", "Sharing", "Busy for the job", "Whole card", "Peak memory", "Energy")
@@ -31,29 +33,26 @@ def gpu_row(gpu: JobGpu) -> list[str]:
 
 
 def gpu_facts(gpu: JobGpu) -> Facts:
-    card, use, is_slice = gpu.gpu, gpu.use, gpu.gpu.sharing == MIG
-    whole = " (whole card)" if is_slice or not gpu.alone else ""
-    shared = "" if gpu.alone else " (with neighbours)"
-    pcie = f"{show_bytes(use.pcie_received_bytes)} in, {show_bytes(use.pcie_sent_bytes)} out"
+    """Every metric of the whole card, and what the card is."""
+    card, use = gpu.gpu, gpu.use
+    limits = {"mem_bytes": card.mem_bytes, "power_w": card.power_limit_w}
+    limits["sm_clock_hz"] = card.max_sm_clock_hz
+    facts = []
+    for name, metric in GPUS.metrics.items():
+        if metric.scope == NODE and metric.title not in HEADINGS[:-1]:
+            shown = metric.unit.show(getattr(use, name))
+            shown += f" of {metric.unit.show(limits[name])}" if name in limits else ""
+            # A card has one meter, one clock and one thermometer for all of its slices.
+            metered = metric.unit in (WATTS, JOULES, HERTZ, CELSIUS)
+            whole = " (whole card)" if metered and (card.sharing == MIG or not gpu.alone) else ""
+            shared = "" if gpu.alone or metric.is_event else " (with neighbours)"
+            facts.append((metric.title + (whole or shared), shown))
     commands = [
         f"{each.name} ({counted(each.processes, 'process', 'es')}, {show_bytes(each.mem_bytes)})"
         for each in gpu.commands
     ]
     return [
-        (f"SM activity{shared}", show_percent(use.sm_activity)),
-        (f"SM occupancy{shared}", show_percent(use.sm_occupancy)),
-        (f"Memory activity{shared}", show_percent(use.mem_activity)),
-        (
-            f"Memory, at most{shared}",
-            f"{show_bytes(use.mem_bytes)} of {show_bytes(card.mem_bytes)}",
-        ),
-        (f"PCIe{shared}", UNKNOWN if use.pcie_sent_bytes is None else pcie),
-        (f"Mean power{whole}", f"{_in(use.power_w, 'W')} of {_in(card.power_limit_w, 'W')}"),
-        (f"Energy{whole}", show_energy(use.energy_j)),
-        ("Hottest", _in(use.temperature_c, "°C")),
-        ("Mean SM clock", f"{_megahertz(use.sm_clock_hz)} of {_megahertz(card.max_sm_clock_hz)}"),
-        ("Mean memory clock", _megahertz(use.mem_clock_hz)),
-        ("Throttled", _throttling(gpu)),
+        *facts,
         ("Processes", "; ".join(commands) or (UNKNOWN if use.own_processes is None else "none")),
         ("Driver", f"{card.driver or UNKNOWN}, CUDA {card.cuda or UNKNOWN}"),
         ("UUID", card.uuid),
@@ -79,25 +78,3 @@ def gpu_method_facts(job: Job) -> Facts:
         ("GPU energy", f"From {' or '.join(sources)}. It is the job's if no other used the card."),
         ("PCIe", "On cards before Hopper, an estimate from glimpses of 20 ms."),
     ]
-
-
-def _in(value: float | None, unit: str) -> str:
-    return UNKNOWN if value is None else f"{show_number(value)} {unit}"
-
-
-def _megahertz(hertz: float | None) -> str:
-    return _in(hertz and hertz / 1e6, "MHz")
-
-
-def _throttling(gpu: JobGpu) -> str:
-    use = gpu.use
-    shares = {
-        "its power limit": use.throttled_by_power,
-        "heat": use.throttled_by_heat,
-        "its own protection": use.throttled_by_hardware,
-        "a clock setting": use.throttled_by_setting,
-    }
-    seen = [
-        f"by {why}, {show_percent(share)} of the time" for why, share in shares.items() if share
-    ]
-    return "; ".join(seen) or (UNKNOWN if None in shares.values() else "never seen")

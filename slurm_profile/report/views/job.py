@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from slurm_profile.analysis.findings import Finding
+from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
-from slurm_profile.query.merge.combine import sum_of_all
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (

@@ -12,7 +12,10 @@ from slurm_profile.analysis.cost import (
     prices_for,
 )
 from slurm_profile.model.job import Job
+from slurm_profile.model.metrics import JOB, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
+from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
+from slurm_profile.report.views.job import Table
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import (
     UNKNOWN,
@@ -132,47 +135,32 @@ def work_facts(job: Job, settings: Settings) -> Facts:
     ]
 
 
-def counter_facts(job: Job) -> Facts:
-    use = job.whole
-    return [
-        ("CPU time, user", show_duration(use.cpu_user_s)),
-        ("CPU time, system", show_duration(use.cpu_system_s)),
-        ("Waiting for a CPU", show_duration(use.cpu_wait_s)),
-        ("Waiting for storage", show_duration(use.blocked_s)),
-        ("Read", show_bytes(use.read_bytes)),
-        ("Written", show_bytes(use.written_bytes)),
-        ("Swap, at most", show_bytes(use.swap_bytes)),
-        ("Major page faults", show_number(use.major_faults)),
-        ("Context switches", show_number(use.context_switches)),
-        ("Processes, at most", show_number(use.processes)),
-        ("Threads, at most", show_number(use.threads)),
-    ]
-
-
-def node_wide_facts(job: Job) -> Facts:
-    use = job.usage
+def counter_facts(job: Job, scope: str) -> Facts:
+    """Every metric of that scope."""
+    use = job.whole if scope == JOB else job.usage
     recorded_s = sum(node.elapsed_s for node in job.node_uses)
-    loads = [node.usage.node_load for node in job.node_uses if node.usage.node_load is not None]
 
-    def stalled(seconds: float | None) -> str:
-        known = seconds is not None and recorded_s
-        return (
-            f"{show_percent(min((seconds or 0) / recorded_s, 1))} of the time" if known else UNKNOWN
-        )
+    def shown(metric: Metric, value: float | None) -> str:
+        if metric.unit is STALLED and value is not None and recorded_s:
+            return f"{show_percent(min(value / recorded_s, 1))} of the time"
+        return metric.unit.show(value)
 
-    def both(received: int | None, sent: int | None) -> str:
-        return UNKNOWN if received is None else f"{show_bytes(received)} in, {show_bytes(sent)} out"
-
+    pairs = zip(UNLABELLED.metrics.values(), use, strict=True)
     return [
-        ("Highest load", show_number(max(loads, default=None))),
-        ("I/O wait", show_duration(use.node_iowait_s)),
-        ("CPU pressure", stalled(use.node_cpu_pressure_s)),
-        ("Memory pressure", stalled(use.node_memory_pressure_s)),
-        ("I/O pressure", stalled(use.node_io_pressure_s)),
-        ("Network", both(use.node_net_received_bytes, use.node_net_sent_bytes)),
-        ("InfiniBand", both(use.node_ib_received_bytes, use.node_ib_sent_bytes)),
-        ("Energy (RAPL)", show_energy(use.node_energy_j)),
+        (metric.title, shown(metric, value)) for metric, value in pairs if metric.scope == scope
     ]
+
+
+def labelled_tables(job: Job) -> list[Table]:
+    """For each label, such as the mount, a table with a row for each of its values."""
+    tables = []
+    for label, uses in job.labelled.items():
+        metrics = PLAIN_LABELLED[label].metrics.values()
+        rows = [
+            [str(use[0]), *(m.unit.show(getattr(use, m.name)) for m in metrics)] for use in uses
+        ]
+        tables.append(Table(f"By {label}", [label.title(), *(m.title for m in metrics)], rows))
+    return [table for table in tables if table.rows]
 
 
 def core_shares(job: Job) -> dict[int, float]:

@@ -4,11 +4,12 @@ CUDA, Slurm and NVML each number them their own way, so a number is only used to
 Minor numbers are never used: neither CUDA_VISIBLE_DEVICES nor Slurm's ids hold them.
 """
 
-from typing import NamedTuple
-
 import pynvml
 
+from slurm_profile.collectors.gpu.interface import Cards, NoDriver
+from slurm_profile.collectors.gpu.nvidia.card import NvidiaCard
 from slurm_profile.collectors.gpu.nvidia.nvml import (
+    NO_DRIVER,
     NO_PERMISSION,
     NOT_FOUND,
     Device,
@@ -16,16 +17,20 @@ from slurm_profile.collectors.gpu.nvidia.nvml import (
     NvmlError,
 )
 from slurm_profile.slurm.gres import Grant
+from slurm_profile.system.gpu_vendors import NVIDIA
 
 
-class Choice(NamedTuple):
-    """`by_number` says that CUDA may count otherwise, as it does where cards differ in speed."""
+def find_cards(visible: str | None, grant: Grant | None) -> Cards:
+    try:
+        cards, problem = _visible_cards(Nvml())
+    except NvmlError as error:
+        raise NoDriver(error) if error.code in NO_DRIVER else error from None
+    held, by_number = _choose(cards, visible, grant)
+    others = [device for device in _allocatable(cards) if device and device not in held]
+    return Cards([*map(NvidiaCard, held)], [*map(NvidiaCard, others)], by_number, problem)
 
-    devices: list[Device]
-    by_number: bool = False
 
-
-def visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
+def _visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
     """The cards that we may use, in PCI order, and why any of them is None."""
     cards: list[Device | None] = []
     problem = None
@@ -44,28 +49,30 @@ def visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
     return cards, problem
 
 
-def allocatable(cards: list[Device | None]) -> list[Device | None]:
+def _allocatable(cards: list[Device | None]) -> list[Device | None]:
     """What Slurm hands out as one GPU: each whole card, and each slice."""
     return [unit for card in cards for unit in (card.slices if card and card.slices else [card])]
 
 
-def choose(cards: list[Device | None], visible: str | None, grant: Grant | None) -> Choice:
-    """The GPUs that the job holds. `visible` is CUDA_VISIBLE_DEVICES; off Slurm, no `grant`."""
+def _choose(
+    cards: list[Device | None], visible: str | None, grant: Grant | None
+) -> tuple[list[Device], bool]:
+    """The GPUs that the job holds, and whether they were found by number."""
     words = [word.strip() for word in (visible or "").split(",")]
     named = _named(cards, words)
     by_number = words[0].isdecimal()
     if grant is None:
-        return Choice(named, by_number)
-    units = allocatable(cards)
+        return named, by_number
+    units = _allocatable(cards)
     if len(units) <= grant.size:  # The job has the whole node, or a cgroup hides the rest.
-        return Choice(list(filter(None, units)))
+        return list(filter(None, units)), False
     by_uuid = not all(word.isdecimal() for word in words) and len(named) == grant.size
     if by_uuid or not grant.ids:
-        return Choice(named[: grant.size], by_number)
+        return named[: grant.size], by_number
     # Slurm's ids outlast a script's own CUDA_VISIBLE_DEVICES, and the 0 that MPS clients get.
     held = [units[index] for index in grant.ids if index < len(units)]
     sliced = len(units) > len(cards) and len(named) == grant.size
-    return Choice(named if sliced or not held else list(filter(None, held)), True)
+    return named if sliced or not held else list(filter(None, held)), True
 
 
 def _slices(card: Device) -> list[Device]:
@@ -110,5 +117,5 @@ def _by_uuid(cards: list[Device], word: str) -> list[Device]:
             if ids == [str(piece.get_if_known(n)) for n in ("GpuInstanceId", "ComputeInstanceId")]
         ]
     devices = [*cards, *(piece for card in cards for piece in card.slices)]
-    is_uuid = word.startswith(("GPU-", "MIG-"))
+    is_uuid = word.startswith(NVIDIA.name_starts)
     return [d for d in devices if is_uuid and d.uuid.lower().startswith(word.lower())]

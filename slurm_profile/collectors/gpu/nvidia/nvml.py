@@ -7,6 +7,8 @@ from typing import Any
 
 import pynvml
 
+from slurm_profile.collectors.gpu.interface import GpuError
+
 # Ordinary calls take microseconds, and the slowest that we make blocks for 20 ms.
 TIMEOUT_S = 1.0
 # Each stuck call costs a thread. With this many, it is the driver that hangs.
@@ -27,9 +29,10 @@ _CAUSES = {
 _HANGS = "the driver does not answer"
 
 
-class NvmlError(Exception):
+class NvmlError(GpuError):
+    """A failed call. `code` is NVML's, or None for a call that hangs."""
+
     def __init__(self, code: int | None) -> None:
-        """`code` is NVML's, or None for a call that hangs."""
         self.code = code
         super().__init__(_HANGS if code is None else _CAUSES.get(code, f"NVML error {code}"))
 

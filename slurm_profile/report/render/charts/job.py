@@ -8,7 +8,11 @@ from matplotlib.ticker import PercentFormatter
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.outliers import Outlier, cpu_outliers, memory_outliers
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
+from slurm_profile.model.metrics import BYTES, SHARE, SUM, Metric
+from slurm_profile.model.usage import UNLABELLED
+from slurm_profile.query.merge.combine import lacking
 from slurm_profile.query.series import Series, Values, gpu_series_of, series_of
 from slurm_profile.report.render.charts.figure import COLOURS, INK, Chart, Plot, new_axes, time_unit
 from slurm_profile.report.render.charts.gpus import gpu_charts
@@ -25,20 +29,18 @@ _LEAST_BYTES_PER_S = 64 * KIB
 
 def job_charts(job: Job) -> list[Chart]:
     series = series_of(job)
-    part = " Only what was recorded is drawn." if job.unmeasured else ""
+    uses = [node.usage for node in job.node_uses]
+    partial = job.unmeasured or any(lacking(uses, m) for m in series.metrics)
+    part = " Only what was recorded is drawn." if partial else ""
     with warnings.catch_warnings():
         # Of bins with no measurement.
         warnings.simplefilter("ignore")
         charts = [*gpu_charts(job), _cpu(job, series, part), _memory(job, series, part)]
         if len(series.nodes) > 1:
             charts += _by_node(job, series)
-        charts.append(
-            _traffic(
-                series, "File I/O", {"read_bytes_per_s": "Read", "written_bytes_per_s": "Written"}
-            )
-        )
-        networks = {"net_bytes_per_s": "Network", "ib_bytes_per_s": "InfiniBand"}
-        charts.append(_traffic(series, "Network (node-wide)", networks))
+        drawn = {metric.chart: metric for metric in UNLABELLED.metrics.values() if metric.chart}
+        for title, lines in grouped(drawn, lambda line: line[0]).items():
+            charts.append(_declared(series, title, {line: drawn[line] for line in lines}, part))
     return [chart for chart in charts if chart]
 
 
@@ -99,7 +101,7 @@ def _memory(job: Job, series: Series, caption: str) -> Chart | None:
     if not _known(used):
         return None
     requested = None if job.unmeasured else job.mem_requested_bytes
-    peak = job.usage.mem_bytes or 0
+    peak = job.usage.mem_bytes or float(np.nanmax(used))
     plot = Plot(series.edges_s[-1], *byte_unit(max(peak, requested or 0, MIB)))
     plot.line(series.edges_s, used, "Used", 0, fill=True)
     if len(job.recordings) == 1 and peak > 1.1 * np.nanmax(used):
@@ -112,17 +114,22 @@ def _memory(job: Job, series: Series, caption: str) -> Chart | None:
     return plot.chart("Memory", caption)
 
 
-def _traffic(series: Series, title: str, lines: dict[str, str]) -> Chart | None:
-    totals = {name: series.total(line) for line, name in lines.items()}
+def _declared(
+    series: Series, title: str, lines: dict[tuple[str, str], Metric], caption: str
+) -> Chart | None:
+    """A chart that the table of metrics asks for, unless there is nothing to see on it."""
+    totals = {line[1]: series.total(line, metric.over_nodes) for line, metric in lines.items()}
     totals = {name: values for name, values in totals.items() if _known(values)}
     top = max((np.nanmax(values) for values in totals.values()), default=0)
-    if top < _LEAST_BYTES_PER_S:
+    metric = next(iter(lines.values()))
+    per_s = "/s" if metric.over_time == SUM else ""
+    if not top or (metric.unit is BYTES and per_s and top < _LEAST_BYTES_PER_S):
         return None
-    unit, unit_name = byte_unit(top)
-    plot = Plot(series.edges_s[-1], unit, f"{unit_name}/s")
+    size, name = byte_unit(top) if metric.unit is BYTES else (1, metric.unit.name)
+    plot = Plot(series.edges_s[-1], 0.01 if metric.unit is SHARE else size, name + per_s)
     for index, (name, values) in enumerate(totals.items()):
         plot.line(series.edges_s, values, name, index)
-    return plot.chart(title)
+    return plot.chart(title, caption)
 
 
 def _by_node(job: Job, series: Series) -> list[Chart | None]:

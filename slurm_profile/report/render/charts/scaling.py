@@ -3,7 +3,7 @@
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from slurm_profile.analysis.scaling import Scaling
-from slurm_profile.query.merge.combine import grouped
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.report.render.charts.figure import (
     COLOURS,
     Chart,

@@ -5,18 +5,18 @@ from typing import Any
 
 import pynvml
 
+from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.gpu.interface import Card, CardProcess
 from slurm_profile.collectors.gpu.nvidia.nvml import NOT_FOUND, UNSUPPORTED, Device, NvmlError
-from slurm_profile.collectors.kernel_files import Reading
+from slurm_profile.model.metrics import SHARE
 from slurm_profile.model.recording import Gpu
+from slurm_profile.model.usage import GPUS
 from slurm_profile.text.units import MIB
 
-# GPM's samples must lie more than 100 ms apart.
-SHORTEST_SPAN_S = 0.11
 # Each direction of PCIe blocks for 20 ms, so without GPM it is looked at no more often than this.
 _PCIE_INTERVAL_S = 1.0
 # Drivers write "not available" as all bits set. GPM's shares can round to just over the whole.
-LARGEST_VALUE, _MOST_SHARE = 1e15, 1.05
-_SHARES = ("utilization", "mem_activity", "sm_activity", "sm_occupancy")
+_LARGEST_VALUE, _MOST_SHARE = 1e15, 1.05
 
 # Each figure's metric id, and what makes it a share or bytes a second.
 _GPM = {
@@ -44,49 +44,45 @@ _THROTTLES = {
 }
 
 
-def describe(number: int, device: Device) -> Gpu:
-    def system(what: str) -> Any:
-        try:
-            return device.nvml.call(f"SystemGet{what}")
-        except NvmlError:
-            return None
-
-    card, cuda = device.card, system("CudaDriverVersion")
-    memory = device.get_if_known("MemoryInfo")
-    limit_mw = card.get_if_known("EnforcedPowerLimit")
-    clock_mhz = card.get_if_known("MaxClockInfo", pynvml.NVML_CLOCK_SM)
-    # A slice is named like `NVIDIA A100-SXM4-40GB MIG 1g.5gb`.
-    profile = (device.get_if_known("Name") or "").partition("MIG ")[2] if device.parent else None
-    return Gpu(
-        gpu=number,
-        uuid=device.uuid,
-        model=card.get_if_known("Name"),
-        minor=card.get_if_known("MinorNumber"),
-        mig_profile=profile or None,
-        mem_bytes=memory.total if memory and memory.total <= LARGEST_VALUE else None,
-        power_limit_w=limit_mw / 1000 if limit_mw else None,
-        max_sm_clock_hz=clock_mhz * 1e6 if clock_mhz else None,
-        driver=system("DriverVersion"),
-        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
-    )
-
-
-class Counters:
-    """`problems` has, for each thing that has been unknown, the reason."""
+class NvidiaCard(Card):
+    """A card or a MIG slice. Until it is described, only its processes are asked for."""
 
     def __init__(self, device: Device) -> None:
         self.problems: dict[str, str] = {}
-        self.energy_source: str | None = None
+        self.is_slice = device.parent is not None
+        self._gpu: Gpu | None = None
+        self._energy_source: str | None = None
         self._device, self._card = device, device.card
         self._energy_mj: int | None = None
         self._power_w: float | None = None
         self._pcie_per_s: Reading = {}
         self._pcie_age_s = _PCIE_INTERVAL_S
-        self._gpm_samples = self._start_gpm()
+        self._gpm_samples: list[Any] = []
         self._gpm_primed = False
 
+    def describe(self, number: int) -> Gpu:
+        if self._gpu is None:
+            self._gpu, self._gpm_samples = _inventory(self._device), self._start_gpm()
+        return self._gpu._replace(gpu=number, energy_source=self._energy_source)
+
+    def processes(self) -> list[CardProcess]:
+        computing, clients = self._device.get("ComputeRunningProcesses"), self._list("MPSCompute")
+        working, served = {p.pid for p in (*clients, *computing)}, {p.pid for p in clients}
+        return [
+            CardProcess(p.pid, _size(p.usedGpuMemory), p.pid not in working, p.pid in served)
+            for p in (*self._list("Graphics"), *clients, *computing)
+        ]
+
+    def busy_by_process(self, since_us: int) -> list[tuple[int, float]] | None:
+        try:
+            samples = self._device.get("ProcessUtilization", since_us)
+        except NvmlError as error:
+            if error.code == NOT_FOUND:
+                return None
+            raise
+        return [(each.pid, each.smUtil) for each in samples if each.pid and each.smUtil <= 100]
+
     def read(self, dt_s: float, since_us: int) -> Reading:
-        """The span of `dt_s` that ends now. `since_us` is its start, on the driver's wall clock."""
         card = self._card
         values = self._attempt("SM activity", self._gpm) if self._gpm_samples else {}
         if not self._device.parent:
@@ -105,10 +101,17 @@ class Counters:
         values |= self._attempt("clocks", self._clocks)
         values |= self._attempt("throttling", self._throttles)
         for name, value in list(values.items()):
-            if not 0 <= value <= (_MOST_SHARE if name in _SHARES else LARGEST_VALUE):
+            if (
+                not 0
+                <= value
+                <= (_MOST_SHARE if GPUS.metrics[name].unit is SHARE else _LARGEST_VALUE)
+            ):
                 self.problems.setdefault(name, "the driver gave an impossible value")
                 del values[name]
         return values
+
+    def _list(self, kind: str) -> list[Any]:
+        return list(_either(lambda: self._device.get(f"{kind}RunningProcesses"), list))
 
     def _attempt(self, what: str, read: Callable[[], Reading]) -> Reading:
         try:
@@ -156,14 +159,14 @@ class Counters:
         try:
             self._energy_mj = now_mj = self._card.get("TotalEnergyConsumption")
             if before_mj is not None and now_mj >= before_mj:
-                self.energy_source = "counter"
+                self._energy_source = "counter"
                 return {"energy_j": (now_mj - before_mj) / 1000}
         except NvmlError:
             if power_w is None:
                 raise
         if power_w is None:
             return {}
-        self.energy_source = self.energy_source or "power"
+        self._energy_source = self._energy_source or "power"
         return {"energy_j": (power_w + (before_w or power_w)) / 2 * dt_s}
 
     def _temperature(self) -> Reading:
@@ -227,3 +230,34 @@ def _either(newer: Callable[[], Any], older: Callable[[], Any]) -> Any:
         if error.code not in (*UNSUPPORTED, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH):
             raise
     return older()
+
+
+def _inventory(device: Device) -> Gpu:
+    def system(what: str) -> Any:
+        try:
+            return device.nvml.call(f"SystemGet{what}")
+        except NvmlError:
+            return None
+
+    card, cuda = device.card, system("CudaDriverVersion")
+    memory = device.get_if_known("MemoryInfo")
+    limit_mw = card.get_if_known("EnforcedPowerLimit")
+    clock_mhz = card.get_if_known("MaxClockInfo", pynvml.NVML_CLOCK_SM)
+    # A slice is named like `NVIDIA A100-SXM4-40GB MIG 1g.5gb`.
+    profile = (device.get_if_known("Name") or "").partition("MIG ")[2] if device.parent else None
+    return Gpu(
+        gpu=0,
+        uuid=device.uuid,
+        model=card.get_if_known("Name"),
+        minor=card.get_if_known("MinorNumber"),
+        mig_profile=profile or None,
+        mem_bytes=memory.total if memory and memory.total <= _LARGEST_VALUE else None,
+        power_limit_w=limit_mw / 1000 if limit_mw else None,
+        max_sm_clock_hz=clock_mhz * 1e6 if clock_mhz else None,
+        driver=system("DriverVersion"),
+        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+    )
+
+
+def _size(used_bytes: int | None) -> int | None:
+    return used_bytes if used_bytes is None or used_bytes <= _LARGEST_VALUE else None

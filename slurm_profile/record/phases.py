@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
-from slurm_profile.model.recording import GpuUse, Mark, Phase, Usage
+from slurm_profile.model.recording import Mark, Phase
+from slurm_profile.model.usage import GpuUse, Usage
 
 # A program that puts a counter into its phases' names must not fill the recording.
 MOST_NAMES, OTHER_PHASES = 100, "(other phases)"
@@ -59,7 +60,7 @@ class _Tally:
         if amount is not None:
             self.figures[figure] = self.figures.get(figure, 0) + amount * share
 
-    def reach(self, figure: str, level: int | None) -> None:
+    def reach(self, figure: str, level: float | None) -> None:
         if level is not None:
             self.figures[figure] = max(self.figures.get(figure, 0), level)
 

@@ -1,0 +1,111 @@
+"""The share of a job's memory that lies on another socket than the threads that use it."""
+
+import re
+import time
+from typing import NamedTuple
+
+from slurm_profile.collectors.base import Collector, Reading, Target
+from slurm_profile.collectors.budget import Budget
+from slurm_profile.collectors.kernel_files import read_bytes, read_number, read_text
+from slurm_profile.collectors.machine import cpus_in
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.system.files import list_folder
+from slurm_profile.text.units import GIB
+
+# Reading `numa_maps` walks a process's page tables, and keeps it from mapping memory meanwhile.
+# So walks get this share of the job's time or CPU time, and none may take longer than this.
+TIME_SHARE, LONGEST_WALK_S, _WALK_S_PER_BYTE = 0.0001, 0.25, 0.01 / GIB
+_FIRST_WALKS_S = 0.01
+# A walk speaks for its process until that has grown or shrunk by this much. It is repeated after
+# this much CPU time too, since the kernel moves threads and pages.
+_RESIZED, _REPEAT_S = 0.25, 30
+# The share is unknown unless walks speak for this much of the job's memory.
+_LEAST_KNOWN = 0.9
+
+
+class _Walk(NamedTuple):
+    """One process's remote share, and its size and CPU time when that was found."""
+
+    share: float
+    size_bytes: int = 0
+    cpu_s: float = 0
+
+
+def start(job: Target) -> Collector:
+    return Numa(job.processes)
+
+
+class Numa(Collector):
+    """Follows where the pages of a job's processes lie. With one socket, nothing is read."""
+
+    subject = "where its memory lies"
+
+    def __init__(self, members: dict[int, Member], proc: str = "/proc", sys: str = "/sys") -> None:
+        self._members, self._proc = members, proc
+        self._node_sockets, self._cpu_sockets = _sockets(f"{sys}/devices/system")
+        self._walks: dict[Member, _Walk] = {}
+        self._budget, self._read_s, self._used_s = Budget(LONGEST_WALK_S), time.monotonic(), 0.0
+        self._budget.left_s = _FIRST_WALKS_S
+
+    def read(self) -> Reading:
+        if (sockets := len(set(self._node_sockets.values()))) < 2:
+            return {"numa_remote_share": 0.0} if sockets else {}
+        sizes = {m: size for m in self._members.values() if (size := sum(m.memory[:2]))}
+        self._walks = {
+            member: walk
+            for member, walk in self._walks.items()
+            if abs(sizes.get(member, 0) - walk.size_bytes) <= _RESIZED * walk.size_bytes
+        }
+        self._walk_those_due(sizes)
+        known_bytes = sum(sizes[member] for member in self._walks)
+        if not known_bytes or known_bytes < _LEAST_KNOWN * sum(sizes.values()):
+            return {}
+        remote_bytes = sum(walk.share * sizes[member] for member, walk in self._walks.items())
+        return {"numa_remote_share": remote_bytes / known_bytes}
+
+    def _walk_those_due(self, sizes: dict[Member, int]) -> None:
+        now_s, used_s = time.monotonic(), sum(member.cpu_s for member in sizes)
+        self._budget.earn(TIME_SHARE * max(now_s - self._read_s, used_s - self._used_s))
+        self._read_s, self._used_s = now_s, used_s
+        walks = self._walks
+        new = sorted((m for m in sizes if m not in walks), key=lambda member: -sizes[member])
+        for member in [*new, *(m for m in walks if m.cpu_s > walks[m].cpu_s + _REPEAT_S)]:
+            if (cost_s := sizes[member] * _WALK_S_PER_BYTE) > LONGEST_WALK_S:
+                continue
+            if cost_s > self._budget.left_s:
+                return
+            with self._budget:
+                walks.pop(member, None)  # The longest ago come first.
+                if (share := self._remote_share(member.pid)) is not None:
+                    walks[member] = _Walk(share, sizes[member], member.cpu_s)
+
+    def _remote_share(self, pid: int) -> float | None:
+        """Of its anonymous and shared memory. Mapped files are page cache, and left out."""
+        tasks = f"{self._proc}/{pid}/task"
+        stats = (
+            read_bytes(f"{tasks}/{name}/stat").rpartition(b") ")[2] for name in list_folder(tasks)
+        )
+        near = {self._cpu_sockets.get(int(stat.split()[36])) for stat in stats if stat}
+        remote_kib = all_kib = 0
+        for line in read_bytes(f"{self._proc}/{pid}/numa_maps", whole=True).splitlines():
+            if b" file=" not in line or re.search(rb" anon=| file=/(dev/|SYSV|memfd:)", line):
+                for node, pages in re.findall(rb" N(\d+)=(\d+)", line):
+                    kib = int(pages) * int(line.rpartition(b"=")[2])  # The size of a page is last.
+                    socket = self._node_sockets.get(int(node))
+                    all_kib += kib
+                    remote_kib += kib if socket is not None and socket not in near else 0
+        return remote_kib / all_kib if all_kib and near else None
+
+
+def _sockets(system: str) -> tuple[dict[int, int], dict[int, int]]:
+    """The socket of each NUMA node, and of each CPU. A node without CPUs has none."""
+    of_nodes: dict[int, int] = {}
+    of_cpus: dict[int, int] = {}
+    for node in cpus_in(read_text(f"{system}/node/has_cpu")):
+        cpus = cpus_in(read_text(f"{system}/node/node{node}/cpulist"))
+        package = f"{system}/cpu/cpu{min(cpus, default=0)}/topology/physical_package_id"
+        if (socket := read_number(package)) is None:
+            return {}, {}
+        of_nodes[node] = socket
+        of_cpus |= dict.fromkeys(cpus, socket)
+    return of_nodes, of_cpus

@@ -1,0 +1,142 @@
+"""The table of metrics. The schema, merging, the export, the JSON and the page all follow from it.
+
+CONTRIBUTING.md says how to add one, and docs/recordings.md explains each.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_profile.text.units import (
+    show_bytes,
+    show_duration,
+    show_energy,
+    show_number,
+    show_percent,
+    shown_in,
+)
+
+
+class Unit(NamedTuple):
+    """What a metric counts in: whether it is stored as `int` or `float`, and how it is shown."""
+
+    name: str
+    kind: type
+    show: Callable[[float | None], str]
+
+
+class Label(NamedTuple):
+    """What a metric has a figure for each of, such as a card, a rank or a mount."""
+
+    name: str
+    kind: type
+
+
+SECONDS = Unit("s", float, show_duration)
+STALLED = Unit("s stalled", float, show_duration)  # Its total is shown as a share of the time.
+BYTES, ESTIMATED_BYTES = Unit("B", int, show_bytes), Unit("B", float, show_bytes)
+COUNT, NUMBER = Unit("", int, show_number), Unit("", float, show_number)
+SHARE = Unit("%", float, show_percent)
+JOULES, WATTS = Unit("J", float, show_energy), Unit("W", float, shown_in("W"))
+HERTZ, CELSIUS = Unit("Hz", float, shown_in("MHz", 1e6)), Unit("°C", int, shown_in("°C"))
+
+GPU = Label("gpu", int)
+
+# A scope: the job's own use, or that of a node or a card with all the jobs on it.
+JOB, NODE = "job", "node"
+# How several figures become one.
+SUM, PEAK, MEAN = "sum", "peak", "mean"
+
+
+class Metric(NamedTuple):
+    """One figure that is sampled. A collector gives a `SUM` as its total so far."""
+
+    name: str
+    unit: Unit
+    title: str
+    scope: str
+    over_time: str
+    over_nodes: str
+    # Its module in `collectors/`. The processes, the cgroup and the node are always read.
+    collector: str | None = None
+    label: Label | None = None
+    # The title of its chart, and of its line there. Metrics on one line add up.
+    chart: tuple[str, str] | None = None
+    # The metric by which each node counts in a mean.
+    weight: str | None = None
+    # It tells of an event, which stays true where other parts of its total are unknown.
+    is_event: bool = False
+    # Its key in `show --json`, if that is not its name.
+    key: str | None = None
+
+
+def _gpu(name: str, unit: Unit, title: str, scope: str, over_time: str) -> Metric:
+    over_nodes = over_time if unit in (SHARE, HERTZ, CELSIUS) else SUM
+    return Metric(name, unit, title, scope, over_time, over_nodes, collector="gpu", label=GPU)
+
+
+_READ, _WRITTEN = ("File I/O", "Read"), ("File I/O", "Written")
+_NET, _IB = ("Network (node-wide)", "Network"), ("Network (node-wide)", "InfiniBand")
+
+# In the order of their columns. A new one goes last, so that no exported column moves.
+METRICS = (
+    Metric("cpu_user_s", SECONDS, "CPU time, user", JOB, SUM, SUM),
+    Metric("cpu_system_s", SECONDS, "CPU time, system", JOB, SUM, SUM),
+    Metric("cpu_wait_s", SECONDS, "Waiting for a CPU", JOB, SUM, SUM),
+    Metric("blocked_s", SECONDS, "Waiting for storage", JOB, SUM, SUM),
+    Metric("context_switches", COUNT, "Context switches", JOB, SUM, SUM),
+    Metric("major_faults", COUNT, "Major page faults", JOB, SUM, SUM),
+    Metric("read_bytes", BYTES, "Read", JOB, SUM, SUM, chart=_READ),
+    Metric("written_bytes", BYTES, "Written", JOB, SUM, SUM, chart=_WRITTEN),
+    Metric("read_calls", COUNT, "Calls to read", JOB, SUM, SUM),
+    Metric("write_calls", COUNT, "Calls to write", JOB, SUM, SUM),
+    Metric("disk_read_bytes", BYTES, "Read from disks", JOB, SUM, SUM),
+    Metric("disk_written_bytes", BYTES, "Written to disks", JOB, SUM, SUM),
+    Metric("oom_kills", COUNT, "Killed for memory", JOB, SUM, SUM, is_event=True),
+    Metric("node_iowait_s", SECONDS, "I/O wait", NODE, SUM, SUM),
+    Metric("node_cpu_pressure_s", STALLED, "CPU pressure", NODE, SUM, SUM),
+    Metric("node_memory_pressure_s", STALLED, "Memory pressure", NODE, SUM, SUM),
+    Metric("node_io_pressure_s", STALLED, "I/O pressure", NODE, SUM, SUM),
+    Metric("node_net_received_bytes", BYTES, "Network, in", NODE, SUM, SUM, chart=_NET),
+    Metric("node_net_sent_bytes", BYTES, "Network, out", NODE, SUM, SUM, chart=_NET),
+    Metric("node_ib_received_bytes", BYTES, "InfiniBand, in", NODE, SUM, SUM, chart=_IB),
+    Metric("node_ib_sent_bytes", BYTES, "InfiniBand, out", NODE, SUM, SUM, chart=_IB),
+    Metric("node_energy_j", JOULES, "Energy (RAPL)", NODE, SUM, SUM),
+    Metric("cpu_peak_cores", NUMBER, "Busy cores, at most", JOB, PEAK, SUM),
+    Metric("mem_bytes", BYTES, "Memory, at most", JOB, PEAK, SUM, key="mem_peak_bytes"),
+    Metric("swap_bytes", BYTES, "Swap, at most", JOB, PEAK, SUM, key="swap_peak_bytes"),
+    Metric("processes", COUNT, "Processes, at most", JOB, PEAK, SUM),
+    Metric("threads", COUNT, "Threads, at most", JOB, PEAK, SUM),
+    Metric("node_load", NUMBER, "Highest load", NODE, PEAK, PEAK),
+    _gpu("utilization", SHARE, "Whole card", NODE, MEAN),
+    _gpu("own_utilization", SHARE, "Busy for the job", JOB, MEAN),
+    _gpu("mem_activity", SHARE, "Memory activity", NODE, MEAN),
+    _gpu("sm_activity", SHARE, "SM activity", NODE, MEAN),
+    _gpu("sm_occupancy", SHARE, "SM occupancy", NODE, MEAN),
+    _gpu("power_w", WATTS, "Mean power", NODE, MEAN),
+    _gpu("sm_clock_hz", HERTZ, "Mean SM clock", NODE, MEAN),
+    _gpu("mem_clock_hz", HERTZ, "Mean memory clock", NODE, MEAN),
+    _gpu("throttled_by_power", SHARE, "Throttled by its power limit", NODE, MEAN),
+    _gpu("throttled_by_heat", SHARE, "Throttled by heat", NODE, MEAN),
+    _gpu("throttled_by_hardware", SHARE, "Throttled by its own protection", NODE, MEAN),
+    _gpu("throttled_by_setting", SHARE, "Throttled by a clock setting", NODE, MEAN),
+    _gpu("pcie_received_bytes", ESTIMATED_BYTES, "PCIe, in", NODE, SUM),
+    _gpu("pcie_sent_bytes", ESTIMATED_BYTES, "PCIe, out", NODE, SUM),
+    _gpu("energy_j", JOULES, "Energy", NODE, SUM),
+    _gpu("mem_bytes", BYTES, "Memory, at most", NODE, PEAK),
+    _gpu("own_mem_bytes", BYTES, "Peak memory", JOB, PEAK),
+    _gpu("temperature_c", CELSIUS, "Hottest", NODE, PEAK),
+    _gpu("own_processes", COUNT, "Recorded processes", JOB, PEAK),
+    _gpu("job_processes", COUNT, "The job's other processes", JOB, PEAK),
+    _gpu("other_processes", COUNT, "Other jobs' processes", NODE, PEAK)._replace(is_event=True),
+    Metric(
+        "numa_remote_share",
+        SHARE,
+        "Memory on another socket",
+        scope=JOB,
+        over_time=MEAN,
+        over_nodes=MEAN,
+        weight="mem_bytes",
+        collector="numa",
+        chart=("Memory on another socket", "Share of its memory"),
+    ),
+)

@@ -1,0 +1,186 @@
+"""One recording, from its first sample to its last. The wrapper and the agent each drive one."""
+
+import importlib
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
+from slurm_profile.collectors.node import Node
+from slurm_profile.errors import cause
+from slurm_profile.model.metrics import METRICS
+from slurm_profile.model.recording import (
+    CommandUse,
+    CoreUse,
+    Demand,
+    Detail,
+    Header,
+    Mark,
+    Phase,
+    ProcessUse,
+    Status,
+    details_of,
+)
+from slurm_profile.model.usage import GPUS, LABELLED, Usage
+from slurm_profile.record.children import Children
+from slurm_profile.record.phases import Phases
+from slurm_profile.record.sampler import NODE_AMOUNTS, Sampler
+from slurm_profile.record.timeline import Timeline
+from slurm_profile.record.usage import JobUsage
+from slurm_profile.slurm import states
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store.writer import Writer
+
+if TYPE_CHECKING:
+    from slurm_profile.record.helper.client import Helper
+    from slurm_profile.record.labelled import LabelledSampler
+
+NO_ANSWER = "the driver does not answer"
+
+
+class Session:
+    """Samples a job with every collector, and writes the recording.
+
+    Its driver says when, waits for the `helpers`, and keeps `status` and `details` up to date.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        usage: JobUsage,
+        node: Node,
+        job: Target,
+        timeline: Timeline,
+        children: Children,
+    ) -> None:
+        self.writer, self.usage, self.timeline = writer, usage, timeline
+        self.status = Status(states.RUNNING, 0.0)
+        self.details: dict[str, dict[str, str]] = {}
+        self.sampled_s, self._thorough = timeline.started_s, False
+        self.helpers: list[Helper] = []
+        self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
+        self._ended_s: float | None = None
+        self._sources: dict[str, Callable[[], Any]] = {
+            "the workload": lambda: usage.read(self.sampled_s, self._thorough),
+            node.subject: self._read_node,
+        }
+        self.sampler = Sampler(self._sources, timeline)
+        self._collectors: list[Collector | Helper] = []
+        self._labelled: dict[Collector | Helper, LabelledSampler] = {}
+        for name, label in {m.collector: m.label for m in METRICS if m.collector}.items():
+            try:
+                self._start(name, label.name if label else None, job, children)
+            except Exception as error:  # noqa: BLE001 - the other collectors must go on
+                self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
+        self.phases = Phases(any(each.table is GPUS for each in self._labelled.values()))
+
+    def sample(self, clock_s: float, thorough: bool = False, last: bool = False) -> float:
+        """Take the sample that ends at `clock_s`, and return how long its span is."""
+        self.sampled_s, self._thorough = clock_s, thorough
+        for helper in self.helpers:
+            helper.ask(last)
+        dt_s, usage = self.sampler.sample(clock_s)
+        t_s = self.sampler.elapsed_s
+        self._ended_s = t_s if last else None
+        if not self.usage.processes.stood_still:
+            self.writer.add_sample(t_s, dt_s, usage)
+        self.phases.add_sample(t_s, dt_s, usage)
+        return dt_s
+
+    def update_status(self, **changes: Any) -> None:
+        self.status = self.status._replace(**changes)
+
+    def awaited(self) -> dict[int, "Helper"]:
+        """The helpers that have more to say, by the descriptor to wait for."""
+        for helper in self.helpers:
+            if self._ended_s is not None and time.monotonic() >= helper.deadline_s:
+                helper.stop(NO_ANSWER)
+        return {helper.descriptor: helper for helper in self.helpers if not helper.is_over}
+
+    def receive(self, helper: "Helper") -> None:
+        for clock_s, reading in helper.receive():
+            if helper in self._labelled:
+                self._add_labelled(helper, clock_s, reading)
+            else:  # The next sample takes it.
+                self._sources[helper.subject] = reading.copy
+
+    def problems(self) -> dict[str, str]:
+        """What could not be read, and why."""
+        reported = {each.subject: each.problem() for each in self._collectors}
+        return self.sampler.problems | {what: why for what, why in reported.items() if why}
+
+    def write_totals(self) -> None:
+        """All that changes with each sample. It is on the spool once the writer commits."""
+        writer, elapsed_s = self.writer, self.sampler.elapsed_s
+        self.update_status(
+            elapsed_s=elapsed_s,
+            suspended_s=self.timeline.suspended_s,
+            saved_time=time.time() - max(time.monotonic() - self.sampled_s, 0),
+        )
+        writer.replace(Status, [self.status])
+        totals = self.sampler.totals()._replace(mem_bytes=self.usage.mem_peak_bytes())
+        writer.replace(Usage, [totals])
+        writer.replace(Phase, self.phases.until(elapsed_s))
+        own = {"source": self.usage.sources, "problem": self.problems()}
+        writer.replace(Detail, details_of(self.details) + details_of(own))
+        for sampler in self._labelled.values():
+            writer.replace(sampler.table.row, sampler.totals(self._ended_s))
+        for collector in self._collectors:
+            for row_type, rows in collector.tables().items():
+                writer.replace(row_type, rows)
+
+    def write_all(self, header: Header, request: Request) -> None:
+        """Also what is only worth working out for a reader."""
+        self.write_totals()
+        writer, commands, first = self.writer, self.usage.commands, self._first_cores
+        # How busy our cores were is unknown once others have had them.
+        cores = {} if self.timeline.suspended_s else self._node.read_cores()
+        ours = sorted(self.usage.cores & cores.keys() & first.keys())
+        writer.replace(CoreUse, [CoreUse(n, max(cores[n] - first[n], 0.0)) for n in ours])
+        writer.replace(Header, [header])
+        writer.replace(Request, [request])
+        writer.replace(Mark, self.phases.marks)
+        writer.replace(Demand, self.sampler.demand())
+        writer.replace(CommandUse, commands.busiest())
+        writer.replace(ProcessUse, commands.busiest_processes())
+
+    def close(self, published: bool) -> None:
+        for helper in self.helpers:
+            helper.close()
+        self.writer.close(published)
+
+    def _start(self, name: str, label: str | None, job: Target, children: Children) -> None:
+        """Helpers and labels cost imports, which only the jobs that have them pay for."""
+        collector = importlib.import_module(f"slurm_profile.collectors.{name}").start(job)
+        if collector is None:
+            return
+        if isinstance(collector, InHelper):
+            from slurm_profile.record.helper.client import Helper
+
+            self.helpers.append(collector := Helper(collector, job, children))
+        elif label:
+            read = collector.read
+            self._sources[collector.subject] = lambda: self._add_labelled(
+                collector, self.sampled_s, read()
+            )
+        else:
+            self._sources[collector.subject] = collector.read
+        self._collectors.append(collector)
+        if label:
+            from slurm_profile.record.labelled import LabelledSampler
+
+            self._labelled[collector] = LabelledSampler(LABELLED[label], self.timeline, self.writer)
+
+    def _add_labelled(self, collector: "Collector | Helper", clock_s: float, found: Any) -> Reading:
+        """They have a table of their own, so nothing is left for the job's sample."""
+        sampler = self._labelled[collector]
+        if (uses := sampler.add(clock_s, found, self._ended_s)) and sampler.table is GPUS:
+            self.phases.add_gpu_samples(uses)
+        return {}
+
+    def _read_node(self) -> Reading:
+        """Other jobs may have begun to read it before this one."""
+        reading, first = dict(self._node.read()), self._first_node
+        for name in NODE_AMOUNTS.intersection(first, reading):
+            reading[name] -= first[name]
+        return reading

@@ -1,0 +1,69 @@
+"""A recording's tables in SQLite.
+
+Readers pick columns by name and take a missing one as unknown, so adding a column or a table
+needs no new version.
+"""
+
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from slurm_profile.model import recording
+from slurm_profile.model.metrics import MEAN, SUM
+from slurm_profile.model.usage import LABELLED, MetricTable, Usage
+from slurm_profile.slurm.environment import Request
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x50726F66  # "Prof"
+
+# Each table is the field of that name in a `Recording`. The first four have one row.
+SINGLE_ROWS: dict[type[Any], str] = {
+    recording.Header: "header",
+    Request: "request",
+    recording.Status: "status",
+    Usage: "totals",
+}
+LISTS: dict[type[Any], str] = {
+    recording.CommandUse: "commands",
+    recording.CoreUse: "cores",
+    recording.Demand: "demand",
+    recording.Detail: "details",
+    recording.Gpu: "gpus",
+    recording.GpuCommand: "gpu_commands",
+    recording.Phase: "phases",
+    recording.Mark: "marks",
+    recording.Work: "work",
+    recording.StepUse: "steps",
+    recording.ProcessUse: "processes",
+}
+TABLES = SINGLE_ROWS | LISTS | {table.row: table.totals for table in LABELLED.values()}
+_SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}
+
+
+def column_types(row_type: type[Any]) -> dict[str, tuple[type, ...]]:
+    """The Python types that each column may hold, the stored one first."""
+    return {name: get_args(kind) or (kind,) for name, kind in row_type.__annotations__.items()}
+
+
+def create_table(table: str, row_type: type[Any], first: Iterable[str] = ()) -> str:
+    rest = (f"{name} {_SQL_TYPES[kinds[0]]}" for name, kinds in column_types(row_type).items())
+    return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
+
+
+def merged(table: MetricTable, name: str) -> str:
+    """SQL for a column of several samples as one."""
+    over_time = table.metrics[name].over_time if name in table.metrics else None
+    if over_time == MEAN:
+        return f"sum({name} * dt_s) / sum(({name} NOT NULL) * dt_s)"
+    return f"sum({name})" if over_time == SUM or name == "dt_s" else f"max({name})"
+
+
+def spans(table: MetricTable, width_s: float) -> str:
+    """SQL for what the samples have in common that merge into one of that width."""
+    span = f"CAST(t_s / {float(width_s)} AS INTEGER)"
+    return f"{table.label.name}, {span}" if table.label else span
+
+
+def schema() -> str:
+    tables = [create_table(table, row_type) for row_type, table in TABLES.items()]
+    tables += [create_table(table.samples, table.row) for table in LABELLED.values()]
+    return "\n".join([*tables, create_table("samples", Usage, ["t_s REAL", "dt_s REAL"])])
