@@ -12,6 +12,7 @@ import pytest
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.model.recording import CommandUse, Demand, Detail, Gpu, Header, Status
 from slurm_profile.model.usage import GpuUse, Usage
+from slurm_profile.query.activity import read_activity
 from slurm_profile.query.finder import Finder
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.settings.loading import load_settings
@@ -70,7 +71,7 @@ def load(job="last"):
 
 
 def judged(job="last"):
-    return findings_of(load(job), load_settings())
+    return findings_of(load(job), load_settings(), read_activity)
 
 
 def record(

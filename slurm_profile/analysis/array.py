@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
 from slurm_profile.analysis.request import next_request
+from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
@@ -42,8 +43,8 @@ def spread(values: list[float | None]) -> Spread | None:
     return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
 
 
-def review(tasks: list[Job], settings: Settings) -> ArrayReview:
-    judged = [(task, findings_of(task, settings)) for task in tasks]
+def review(tasks: list[Job], settings: Settings, read: ActivityReader) -> ArrayReview:
+    judged = [(task, findings_of(task, settings, read)) for task in tasks]
     # A task that failed, and not for want of anything, says nothing of what the work needs.
     representative = [
         (task, findings)

@@ -1,4 +1,4 @@
-"""A cluster's use and waste, from a line for each job."""
+"""A cluster's use and waste, from a row for each job."""
 
 import math
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ import pandas as pd
 
 from slurm_profile.analysis.cost import hourly_price
 from slurm_profile.analysis.slow_nodes import SlowNode, slow_nodes
-from slurm_profile.query.job_rows import JobRow
+from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import DAY_S, HOUR_S, UNKNOWN
 
-_TEXTS = ("job", "cluster", "user", "account", "name", "partition", "state", "node_list", "work")
+_TEXTS = ("label", "cluster", "user", "account", "name", "partition", "state", "node_list", "work")
 _SUMS = (
     *("core_hours", "measured_core_hours", "wasted_core_hours", "gpu_hours", "measured_gpu_hours"),
     *("wasted_gpu_hours", "measured_byte_hours", "used_byte_hours", "cost"),
@@ -94,16 +94,16 @@ class ClusterReview:
 
 
 def review_cluster(
-    lines: list[JobRow], settings: Settings, since: float | None = None, until: float | None = None
+    rows: list[JobRow], settings: Settings, since: float | None = None, until: float | None = None
 ) -> ClusterReview:
     """A job that crosses an end of the period counts for its time inside."""
-    jobs = _within(_frame(lines, settings), since, until)
+    jobs = _within(_frame(rows, settings), since, until)
     several = jobs["cluster"].nunique() > 1
     partition = jobs["partition"].fillna(UNKNOWN)
     user = jobs["user"].fillna(UNKNOWN)
     partition = jobs["cluster"].fillna(UNKNOWN) + "/" + partition if several else partition
     total = _uses(jobs, pd.Series("all", jobs.index), waits=True)
-    running = [line for line in lines if line.cpu_efficiency_now is not None and until is None]
+    running = [row for row in rows if row.cpu_efficiency_now is not None and until is None]
     recorded = jobs[jobs["recorded"] > 0]
     return ClusterReview(
         since=since or _known(jobs["began"].min()),
@@ -123,19 +123,19 @@ def review_cluster(
     )
 
 
-def _frame(lines: list[JobRow], settings: Settings) -> pd.DataFrame:
-    jobs = pd.DataFrame(lines, columns=list(JobRow._fields), dtype=object)
+def _frame(rows: list[JobRow], settings: Settings) -> pd.DataFrame:
+    jobs = pd.DataFrame(rows, columns=list(JobRow._fields), dtype=object)
     jobs = jobs.astype({name: float for name in JobRow._fields if name not in _TEXTS})
-    prices = (settings.prices.get(line.partition or "") for line in lines)
+    prices = (settings.prices.get(row.partition or "") for row in rows)
     hourly = [
-        each and hourly_price(each, line.nodes, line.cpus, line.gpus, line.mem_bytes)
-        for each, line in zip(prices, lines, strict=True)
+        each and hourly_price(each, row.nodes, row.cpus, row.gpus, row.mem_bytes)
+        for each, row in zip(prices, rows, strict=True)
     ]
     return jobs.assign(hourly=np.array(hourly, dtype=float))
 
 
 def _within(jobs: pd.DataFrame, since: float | None, until: float | None) -> pd.DataFrame:
-    start, end = jobs["start_time"], jobs["start_time"] + jobs["elapsed_s"].fillna(0)
+    start, end = jobs["started"], jobs["started"] + jobs["elapsed_s"].fillna(0)
     jobs = jobs.assign(began=start.clip(since, until), ended=end.clip(since, until))
     if since is not None or until is not None:
         jobs = jobs[(end >= (since or 0)) & (start < (until or math.inf))]
@@ -202,12 +202,12 @@ def _wasters(running: list[JobRow]) -> list[Waster]:
 
     found = [
         Waster(
-            *(line.job, line.user, line.name, line.partition, line.elapsed_s),
-            *(line.cpus, idle(line.cpus, line.cpu_efficiency_now)),
-            *(line.gpus, idle(line.gpus, line.gpu_utilization_now)),
+            *(row.label, row.user, row.name, row.partition, row.elapsed_s),
+            *(row.cpus, idle(row.cpus, row.cpu_efficiency_now)),
+            *(row.gpus, idle(row.gpus, row.gpu_utilization_now)),
         )
-        for line in running
-        if (line.elapsed_s or 0) >= LEAST_AGE_S
+        for row in running
+        if (row.elapsed_s or 0) >= LEAST_AGE_S
     ]
     found = [job for job in found if max(job.idle_cores or 0, job.idle_gpus or 0) >= 0.5]
     return sorted(found, key=lambda job: -_weight(job.idle_cores, job.idle_gpus))

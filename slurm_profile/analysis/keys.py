@@ -28,7 +28,7 @@ _PROPERTIES: dict[str, Callable[[Job], object]] = {
     "sharing": lambda job: job.gpu_sharing,
     "work": _stated_work,
     "name": lambda job: job.name,
-    "job": lambda job: job.job,
+    "job": lambda job: job.label,
 }
 
 

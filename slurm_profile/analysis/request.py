@@ -28,10 +28,9 @@ def _present(job: Job) -> dict[str, str]:
     if per_task and per_task * (job.request.tasks or job.nodes or 1) == job.cpus:
         options["cpus-per-task"] = str(per_task)
     # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
-    if limit_bytes := sizing.node_limit_bytes(job):
+    if limit_bytes := job.node_limit_bytes:
         peak_bytes, neediest = memory_need(job)[:2]
-        # Slurm's own figure may be page cache, which fills any limit.
-        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not neediest.accounted
+        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not neediest.mem_is_slurms
         options["mem"] = slurm_memory(
             sizing.with_memory_headroom(peak_bytes, job) if tight else limit_bytes
         )

@@ -41,7 +41,7 @@ def _as_one(team: list[Job]) -> list[Job]:
     offered_s = elapsed_s * (request.cpus or 0)
     return [
         first._replace(
-            job=" & ".join(run.job for run in team),
+            label=" & ".join(run.label for run in team),
             elapsed_s=elapsed_s,
             recorded_s=elapsed_s,
             request=request,

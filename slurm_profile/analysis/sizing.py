@@ -47,36 +47,23 @@ def needed_shape(job: Job) -> Shape | None:
     return Shape(sum(tasks), per_task, sum(_round_up(n * per_task, threads) for n in tasks))
 
 
-def node_peak_bytes(job: Job) -> float | None:
-    """The peak of the fullest node, because `--mem` is per node."""
-    if job.accounted:
-        return job.accounted.node_mem_peak_bytes
-    peaks = (node.usage.mem_bytes or 0 for node in job.node_uses if job.mem_peak_bytes)
-    return max(peaks, default=0) or None
-
-
-def node_limit_bytes(job: Job) -> int | None:
-    if job.accounted and job.mem_requested_bytes and job.nodes:
-        return job.mem_requested_bytes // job.nodes
-    return max((node.mem_limit_bytes or 0 for node in job.node_uses), default=0) or None
-
-
 def ran_out_of_memory(job: Job) -> bool:
     if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
         return True
-    peak, limit = node_peak_bytes(job), node_limit_bytes(job)
+    peak, limit = job.node_peak_bytes, job.node_limit_bytes
     killed, full = (
         job.exit_code == states.KILLED_EXIT_CODE or job.cut_short,
         FULL_MEMORY_SHARES.get(job.state),
     )
-    # In the accounts, a job that has only filled its page cache looks full too.
-    return bool(killed and full and peak and limit and peak >= full * limit and not job.accounted)
+    return bool(
+        killed and full and peak and limit and peak >= full * limit and not job.mem_is_slurms
+    )
 
 
 def node_need_bytes(job: Job) -> float:
     """Its peak, or the limit at which it ran out. 0 if neither is known."""
-    limit_bytes = node_limit_bytes(job) if ran_out_of_memory(job) else None
-    return max(node_peak_bytes(job) or 0, limit_bytes or 0)
+    limit_bytes = job.node_limit_bytes if ran_out_of_memory(job) else None
+    return max(job.node_peak_bytes or 0, limit_bytes or 0)
 
 
 def node_fact(job: Job, key: str) -> int | None:

@@ -22,7 +22,7 @@ class Need(NamedTuple):
 
     def sentence(self, show: Callable[[float], str]) -> str:
         verb = "ran out at" if self.ran_out else "needed"
-        return f"Another run of it, job {printable(self.run.job)}, {verb} {show(self.amount)}."
+        return f"Another run of it, job {printable(self.run.label)}, {verb} {show(self.amount)}."
 
 
 def memory_need(job: Job) -> Need:

@@ -42,14 +42,14 @@ def run(args: argparse.Namespace) -> None:
     recipients = mailing.recipients(args.mail)
     settings, finder = output.open_store()
     finder.recover()
-    gc.set_threshold(100_000)  # Or it would walk the growing ledger, again and again.
+    gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
     known = read_cluster_jobs(
         settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
     )
     from slurm_profile.analysis.cluster import review_cluster
     from slurm_profile.report.views import cluster as cluster_view
 
-    review = review_cluster(known.lines, settings, since, until)
+    review = review_cluster(known.rows, settings, since, until)
     notes = cluster_view.notes(review, known.closed)
     if args.output or recipients:
         from slurm_profile.report.render.charts.cluster import cluster_mail, cluster_page

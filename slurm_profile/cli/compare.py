@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
         name = storable(args.name)
         runs += [r for job in reversed(finder.named(name)) for r in runs_of(job, time.time(), name)]
     runs = list(
-        {run.recordings[0].path if run.recordings else run[:4]: run for run in runs}.values()
+        {run.recordings[0].path if run.recordings else run.identity: run for run in runs}.values()
     )
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
     if args.output:

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _write(job: Job, settings: Settings, args: argparse.Namespace) -> None:
-    path = args.output or f"profjob-{safe_name(job.job)}.html"
+    path = args.output or f"profjob-{safe_name(job.label)}.html"
     with output.working("Drawing the page"):
         from slurm_profile.report.render.page import job_page
 

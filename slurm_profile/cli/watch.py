@@ -51,7 +51,7 @@ def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
     while True:
         try:
             job = finder.one(label, attempt)
-            if not (job.accounted and job.running):
+            if job.recordings or not job.running:
                 return job
         except NotRecorded as error:
             if not error.expected:

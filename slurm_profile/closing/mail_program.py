@@ -7,9 +7,8 @@ import sys
 import time
 
 from slurm_profile.cli.support import mailing
-from slurm_profile.query.listing import with_latest_runs
-from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.owners import own_folders
+from slurm_profile.query.recorded import RecordedJobs
 from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.user_folders import UserFolder
@@ -21,12 +20,12 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
     settings, deadline = load_settings(tolerant=True), time.monotonic() + _OTHER_NODES_S
     while True:
         # To Slurm the job still runs, since we are a part of it.
-        recordings = read_folders([UserFolder(settings.store)], [key], lambda problem: None)
-        job = next(j for j in jobs_from(recordings, ask_slurm=False) if j.attempt == attempt)
+        jobs = RecordedJobs([UserFolder(settings.store)]).load([key])
+        job = next(job for job in jobs if job.attempt == attempt)
         if not (job.running or job.unmeasured) or time.monotonic() > deadline:
             break
         time.sleep(0.2)
-    job = with_latest_runs(job, own_folders(settings)) if drawn else job
+    job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0] if drawn else job
     mailing.send(job_mail(job, settings, drawn), addresses, settings)
 
 

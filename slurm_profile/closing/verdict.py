@@ -6,6 +6,7 @@ import time
 
 from slurm_profile.analysis.findings import CRITICAL, findings_of
 from slurm_profile.model.recording import Recording
+from slurm_profile.query.activity import read_activity
 from slurm_profile.query.merge.job import merge, step_as_job
 from slurm_profile.report.views.job import closing_verdict
 from slurm_profile.settings.loading import Settings
@@ -30,7 +31,7 @@ def step_verdict(own: Recording, settings: Settings) -> str:
     whole = recordings is not None and job.cpus == own.request.cpus
     findings = [
         finding
-        for finding in findings_of(job, settings)
+        for finding in findings_of(job, settings, read_activity)
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
     ]
     named = header.step.isdecimal() and header.step != "0"

@@ -1,6 +1,6 @@
 """A job, as plain values. None is unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import sum_of_all
@@ -18,7 +18,6 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.slurm.environment import Request
 
 # Where a job's figures come from.
@@ -114,48 +113,64 @@ class StepLine(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One attempt at a job. `usage` is what was recorded: all of it, unless `unmeasured`.
+    """One attempt at a job: recorded, known from Slurm's accounting, or imported from a table.
 
-    A job of another `source` has no recordings, steps or nodes, and may lack even its time.
-    `other_runs` are the jobs of the same name, if they have been looked up.
+    Whatever its `source`, it has the same fields, and what that source lacks is empty or None.
     """
 
-    job: str
+    # Its id as users write it, such as `123_4`, and Slurm's plain number for it.
+    label: str
     job_id: str
     cluster: str
     attempt: int
     name: str
-    user: str
-    command: str
-    parameters: dict[str, str]
     state: str
-    exit_code: int | None
-    cut_short: bool
-    start_time: float
-    elapsed_s: float | None
-    recorded_s: float
-    allocated_s: float
+    source: str
     request: Request
-    usage: Usage
-    cpu_efficiency: float | None
-    node_uses: list[NodeUse]
-    steps: list[Step]
-    commands: list[CommandUse]
-    unmeasured: str | None
-    notes: list[str]
-    recordings: list[Recording]
-    gpu_uses: list[JobGpu]
-    throughput: Throughput | None
-    imported: str | None = None
-    source: str = RECORDING
-    accounted: AccountedJob | None = None
-    slurm_steps: tuple[StepLine, ...] = ()
-    other_runs: tuple["Job", ...] = ()
+    elapsed_s: float | None
+    # If when it `started` is unknown, `start_time` only places it among other jobs.
+    start_time: float
+    started: float | None = None
+    user: str = ""
+    command: str = ""
+    parameters: Mapping[str, str] = {}
+    exit_code: int | None = None
+    cut_short: bool = False
+    recorded_s: float = 0.0
+    allocated_s: float = 0.0
     suspended_s: float = 0.0
+    # What was recorded: all of the job, unless `unmeasured` says what is missing.
+    usage: Usage = Usage()
+    unmeasured: str | None = None
     labelled: Mapping[str, list[LabelledUse]] = {}
+    # Its CPU time, where that is not known as user and system time.
+    unsplit_cpu_s: float | None = None
+    cpu_efficiency: float | None = None
+    # The fullest node's peak and the largest node's limit, because `--mem` is per node.
+    node_peak_bytes: float | None = None
+    node_limit_bytes: int | None = None
+    mem_is_estimate: bool = False
+    # Slurm's own figure is taken rarely, and may be page cache, which fills any limit.
+    mem_is_slurms: bool = False
+    node_uses: Sequence[NodeUse] = ()
+    gpu_uses: Sequence[JobGpu] = ()
+    steps: Sequence[Step] = ()
+    slurm_steps: Sequence[StepLine] = ()
+    commands: Sequence[CommandUse] = ()
+    recordings: Sequence[Recording] = ()
+    throughput: Throughput | None = None
+    notes: Sequence[str] = ()
+    imported_from: str | None = None
+    # The jobs of the same name, if they have been looked up.
+    other_runs: Sequence["Job"] = ()
 
     def __repr__(self) -> str:
-        return f"<Job {self.job} {self.name!r} {self.state}>"
+        return f"<Job {self.label} {self.name!r} {self.state}>"
+
+    @property
+    def job(self) -> str:
+        """Its `label`, under the name that the JSON and the Python API give it."""
+        return self.label
 
     @property
     def on_slurm(self) -> bool:
@@ -178,16 +193,22 @@ class Job(NamedTuple):
         return any(recording.by_agent for recording in self.recordings)
 
     @property
-    def started(self) -> float | None:
-        """Where this is unknown, `start_time` only places the job among others."""
-        return self.start_time if self.recordings else self.request.start_time
+    def identity(self) -> tuple[str, str, str, int]:
+        """What tells it from other jobs, until Slurm's ids come round again."""
+        return self.label, self.job_id, self.cluster, self.attempt
 
     @property
-    def span_s(self) -> float:
-        """From its first sample to its last, as charts count time."""
-        return max(
+    def held_s(self) -> float | None:
+        """How long it held its nodes. A table of runs does not say."""
+        return None if self.elapsed_s is None or self.source == TABLE else self.allocated_s
+
+    @property
+    def span_s(self) -> float | None:
+        """From its first sample to its last, as charts count time. None without samples."""
+        ends_s = (
             r.header.start_time - self.start_time + r.status.elapsed_s for r in self.recordings
         )
+        return max(ends_s, default=None)
 
     @property
     def step_lines(self) -> list[StepLine]:
@@ -223,7 +244,7 @@ class Job(NamedTuple):
 
     @property
     def cpu_s(self) -> float | None:
-        return self.whole.cpu_s
+        return self.whole.cpu_s if self.unsplit_cpu_s is None else self.unsplit_cpu_s
 
     @property
     def mem_peak_bytes(self) -> float | None:
@@ -295,7 +316,7 @@ class Job(NamedTuple):
         return self.throughput.unit if self.throughput else None
 
     @property
-    def _all_gpus(self) -> list[JobGpu]:
+    def _all_gpus(self) -> Sequence[JobGpu]:
         """Empty unless all were measured."""
         complete = len(self.gpu_uses) >= (self.gpus or 0) and not self.unmeasured
         return self.gpu_uses if complete else []

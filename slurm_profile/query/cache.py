@@ -1,4 +1,4 @@
-"""What the caches of a store share. Each host has its own, so SQLite is never shared."""
+"""The file of a job index. Each host has its own, so SQLite is never shared between hosts."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from slurm_profile.store import layout
+from slurm_profile.system.files import list_folder, remove
 
 _T = TypeVar("_T")
 
@@ -18,6 +19,7 @@ Progress = Callable[[Sequence[str], str], Iterable[str]]
 _SETTLED_NS = 5 * 10**9
 # While another command writes to a cache for longer than this, we do without it.
 _LOCK_WAIT_S = 0.5
+_OLDER = ("catalog-3", "ledger-")  # The caches of earlier releases.
 
 
 def no_progress(items: Sequence[str], _: str) -> Iterable[str]:
@@ -35,8 +37,12 @@ def with_cache(home: str | None, name: str, work: Callable[[sqlite3.Connection],
 
     if home:
         path = os.path.join(home, f"{name}.{layout.safe_name(os.uname().nodename)}")
-        with contextlib.suppress(OSError):
-            os.makedirs(home, 0o700, exist_ok=True)
+        if not os.path.exists(path):
+            with contextlib.suppress(OSError):
+                os.makedirs(home, 0o700, exist_ok=True)
+            host = os.path.splitext(path)[1]
+            old = [n for n in list_folder(home) if n.startswith(_OLDER) and n.endswith(host)]
+            remove(*(os.path.join(home, name) for name in old))
         try:
             return attempt(path)
         except sqlite3.OperationalError:  # Read-only, full or locked.

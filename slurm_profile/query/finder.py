@@ -1,33 +1,29 @@
 """Find one user's jobs by id or name: recorded, imported, or known only to Slurm."""
 
-import bisect
+import contextlib
 import difflib
-import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.job import TABLE, Job
-from slurm_profile.query.accounted import accounted_job, from_history, is_same_job
+from slurm_profile.model.job import Job
 from slurm_profile.query.cache import Progress, no_progress
-from slurm_profile.query.imported import imported_job
-from slurm_profile.query.index import Found, JobIndex, ask_index
+from slurm_profile.query.index import Found, JobIndex
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge import coverage
 from slurm_profile.query.owners import folders_of_user, folders_with_job, own_folders
+from slurm_profile.query.recorded import EARLIER_RUNS, RecordedJobs
+from slurm_profile.query.unrecorded import accounted_job, from_history, imported_job, is_same_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
-from slurm_profile.store import history, imports, layout, spool
+from slurm_profile.store import history, imports, spool
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.text.words import listed, printable
 
 # The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
 ARRIVAL_WAIT_S = 4.0
-# A job is judged beside this many earlier and later runs, as far as this many recordings go.
-EARLIER_RUNS, LATER_RUNS, _MOST_RECORDINGS = 40, 10, 1000
 
 
 class NotRecorded(ProfjobError):
@@ -56,7 +52,7 @@ class Finder:
         self._borrowed: list[UserFolder] = []
 
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
-        keys = self._keys(lambda catalog: catalog.recent(limit, name))
+        keys = self._keys(lambda index: index.recent(limit, name))
         jobs = self.load(keys[:limit])
         entries = history.recent(
             self._settings.store, self._skip, None if self._user else limit, name
@@ -88,10 +84,10 @@ class Finder:
 
     def with_parts(self, label: str) -> list[Job]:
         """All tasks of an array or parts of a heterogeneous job, else the one job."""
-        jobs = self.load(self._keys(lambda catalog: catalog.parts_of(label)))
+        jobs = self.load(self._keys(lambda index: index.parts_of(label)))
         entries = history.parts_of(self._settings.store, self._skip, label)
         jobs = jobs + self._from_history(entries, jobs) or self._accounted(label)
-        return jobs if any(job.job != label for job in jobs) else [self._settled(label, None)]
+        return jobs if any(job.label != label for job in jobs) else [self._settled(label, None)]
 
     def with_ids(self, job_ids: list[str]) -> list[Job]:
         """Those that were recorded."""
@@ -100,35 +96,14 @@ class Finder:
         )
 
     def with_other_runs(self, jobs: list[Job], most: int | None = None) -> list[Job]:
-        """Each job, knowing the runs of its name. At `most` so many are read, the nearest first."""
-        wanted = [job for job in jobs if job.source != TABLE]
-        # A requeued job's folder is read again, for its earlier attempts.
-        at_hand = {
-            layout.key_of(j.recordings[0].path) for j in wanted if j.recordings and not j.attempt
-        }
+        """Each job, knowing the runs of its name, from recordings and from imported accounts."""
 
-        def nearest(catalog: JobIndex) -> Found:
-            nearness: Found = {}
-            for job in wanted:
-                share = min(_MOST_RECORDINGS / EARLIER_RUNS / max(len(job.recordings), 1), 1)
-                counts = (math.ceil(share * count) for count in (EARLIER_RUNS, LATER_RUNS))
-                keys = [
-                    k for k in catalog.around(job.name, job.start_time, *counts) if k not in at_hand
-                ]
-                nearness |= {key: -rank for rank, key in enumerate(keys)}
-            return nearness
-
-        keys = self._keys(nearest)[:most] if wanted else []
-        recordings = read_folders(self._user_folders(), keys, lambda problem: None)
-        known = wanted + jobs_from(recordings, ask_slurm=False)
-        by_name = grouped(known, lambda job: job.name)
-        for name, same in by_name.items():
+        def imported(name: str, known: list[Job]) -> list[Job]:
             entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)
-            same += self._from_history(entries, same)
-            same[:] = sorted({job[:4]: job for job in same}.values(), key=lambda j: j.start_time)
-        return [
-            job._replace(other_runs=_neighbours(job, by_name.get(job.name, []))) for job in jobs
-        ]
+            return self._from_history(entries, known)
+
+        with self._recorded_jobs() as recorded:
+            return recorded.with_other_runs(jobs, most, imported)
 
     def load(self, keys: list[str], fatal: bool = False, ask_slurm: bool = True) -> list[Job]:
         """The jobs in these folders. If `fatal`, finding nothing but damage is an error."""
@@ -139,7 +114,7 @@ class Finder:
         spool.recover(self._settings.spool, self._settings.store)
 
     def _last(self, attempt: int | None) -> Job:
-        batches = (self.load([key]) for key in self._keys(lambda catalog: catalog.recent(20)))
+        batches = (self.load([key]) for key in self._keys(lambda index: index.recent(20)))
         recorded = next(filter(None, batches), [])
         jobs = [_attempt_of(recorded, attempt)] if recorded else []
         entries = history.recent(self._settings.store, self._skip, None if self._user else 1)
@@ -165,19 +140,16 @@ class Finder:
             raise self._not_recorded(label)
         job = _attempt_of(jobs, attempt)
         if job.by_agent and job.cpu_s is None and not job.running:  # The agent has missed it.
-            known = [each for each in self._accounted(label) if each.cpu_s is not None]
             same = (
-                e
-                for e in known
-                if e.accounted and is_same_job(e.accounted, job.cluster, job.start_time)
+                e for e in self._accounted(label) if e.cpu_s is not None and is_same_job(e, job)
             )
             return next((each for each in same if each.attempt == job.attempt), job)
         return job
 
     def _recorded(self, label: str) -> list[Job]:
-        if keys := self._keys(lambda catalog: catalog.with_label(label) or catalog.with_id(label)):
+        if keys := self._keys(lambda index: index.with_label(label) or index.with_id(label)):
             return self.load(keys, fatal=True)
-        if parts := self.load(self._keys(lambda catalog: catalog.parts_of(label))[:3]):
+        if parts := self.load(self._keys(lambda index: index.parts_of(label))[:3]):
             raise _several_parts(label, parts[0])
         return []
 
@@ -186,7 +158,7 @@ class Finder:
         entries = history.with_label(store, self._skip, label)
         kept = self._from_history(entries or history.parts_of(store, self._skip, label), [])
         jobs = kept if kept and not kept[0].running else self._accounted(label) or kept
-        exact = [job for job in jobs if job.job == label]
+        exact = [job for job in jobs if job.label == label]
         if not exact and len(jobs) > 1 and not any(job.job_id == label for job in kept):
             raise _several_parts(label, jobs[0])
         return exact or jobs
@@ -222,18 +194,17 @@ class Finder:
             or f"{self._settings.site.store}"
         )
 
-    def _keys(self, query: Callable[[JobIndex], Found]) -> list[str]:
-        """What `query` finds on any shelf, the most recently started first."""
+    def _keys(self, question: Callable[[JobIndex], Found]) -> list[str]:
+        with self._recorded_jobs() as recorded:
+            return recorded.keys(question)
+
+    @contextlib.contextmanager
+    def _recorded_jobs(self) -> Iterator[RecordedJobs]:
         self.recover()
-        found: Found = {}
-        for user_folder in self._user_folders():
-            try:
-                found |= ask_index(user_folder, self._settings.store, self._progress, query)
-            except OSError as error:
-                raise ProfjobError(
-                    f"cannot read the store {user_folder.path}: {cause(error)}"
-                ) from error
-        return sorted(found, key=lambda key: -found[key])
+        try:
+            yield RecordedJobs(self._user_folders(), self._settings.store, self._progress)
+        except OSError as error:
+            raise ProfjobError(f"cannot read the store {self._where()}: {cause(error)}") from error
 
     def _not_recorded(self, label: str) -> NotRecorded:
         message = f"no recording of job {printable(label)} in {self._where()}"
@@ -253,21 +224,14 @@ class Finder:
         return NotRecorded(f"{message}\n{hint}", bool(found - states.FINAL))
 
 
-def _neighbours(job: Job, runs: list[Job]) -> tuple[Job, ...]:
-    """`runs` are in the order of their starts."""
-    index = bisect.bisect(runs, job.start_time, key=lambda run: run.start_time)
-    near = runs[max(index - EARLIER_RUNS - 1, 0) : index + LATER_RUNS]
-    return tuple(run for run in near if run[:4] != job[:4] or run.start_time != job.start_time)
-
-
 def _attempt_of(jobs: list[Job], attempt: int | None) -> Job:
     if job := next((job for job in jobs if attempt in (None, job.attempt)), None):
         return job
-    raise ProfjobError(f"job {printable(jobs[0].job)} has no recording of attempt {attempt}")
+    raise ProfjobError(f"job {printable(jobs[0].label)} has no recording of attempt {attempt}")
 
 
 def _several_parts(label: str, example: Job) -> ProfjobError:
     return ProfjobError(
-        f"job {label} has several parts\nName one, such as {example.job}, "
+        f"job {label} has several parts\nName one, such as {example.label}, "
         f"or see them all with `profjob compare {label}`."
     )

@@ -1,15 +1,17 @@
-"""An index of a store, to find jobs without opening every recording.
+"""The job index, which finds jobs without opening every recording.
 
 It is a cache, and is filled only as far as each question needs, the newest jobs first.
 """
 
 import contextlib
+import json
 import math
 import os
 import sqlite3
-import zlib
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from slurm_profile.model.row import JobRow
 from slurm_profile.query.cache import (
     Progress,
     changed_ns,
@@ -21,16 +23,19 @@ from slurm_profile.query.cache import (
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import storable
 
 # The keys of job folders, each with its latest start.
 Found = dict[str, float]
 
-_VERSION = 3
+_T = TypeVar("_T")
+_VERSION = 4
 # A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
+# When its `stamp` changes, it waits again and loses its `rows`.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS seen (
-    parent TEXT, folder TEXT, changed_ns INTEGER, waiting_ns INTEGER,
+    parent TEXT, folder TEXT, stamp INTEGER, time_ns INTEGER, waiting_ns INTEGER, rows TEXT,
     PRIMARY KEY (parent, folder)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS seen_waiting ON seen (waiting_ns) WHERE waiting_ns NOT NULL;
 CREATE TABLE IF NOT EXISTS entries (
@@ -42,7 +47,7 @@ CREATE INDEX IF NOT EXISTS entries_name_start ON entries (name, start_time);
 CREATE INDEX IF NOT EXISTS entries_start ON entries (start_time);
 """
 # So many jobs are indexed at a time. A question that needs none of them still does one batch.
-BATCH = 150
+BATCH, _HURRIED_BATCH, _HURRIED_FILES = 150, 200, 4
 # So many folders are listed in the time that it takes to index one.
 _LISTED_PER_INDEXED = 30
 # Work is saved this often, so that a first full index can be interrupted.
@@ -50,29 +55,66 @@ _COMMIT_EVERY = 500
 
 
 def ask_index(
-    user_folder: UserFolder,
+    folders: list[UserFolder],
     home: str | None,
     progress: Progress,
-    question: Callable[["JobIndex"], Found],
-) -> Found:
-    """It is kept in `home`, the reader's own store, whoever owns the shelf."""
-    which = "" if user_folder.owner is None else f"-{zlib.crc32(os.fsencode(user_folder.path)):08x}"
-    home = home if os.path.isdir(layout.recordings_root(user_folder.path)) else None
-    name = f"catalog-{_VERSION}{which}"
-    return with_cache(
-        home, name, lambda database: question(JobIndex(database, user_folder, progress))
+    question: Callable[["JobIndex"], _T],
+) -> _T:
+    """Put a question to the index of one user's folders. Raises OSError if they can't be read.
+
+    It is kept in `home`, the reader's own store. Without one it is made for this question alone.
+    """
+    owners = {folder.owner for folder in folders}
+    name = f"catalog-{_VERSION}" + (
+        "" if None in owners else f"-{min(map(str, owners), default='')}"
     )
+    kept = any(os.path.isdir(layout.recordings_root(folder.path)) for folder in folders)
+
+    def ask(database: sqlite3.Connection) -> _T:
+        return question(JobIndex(database, folders, progress, hurried=home is None))
+
+    return with_cache(home if kept else None, name, ask)
 
 
 class JobIndex:
+    """Where one user's recorded jobs are, and their rows once those have been asked for.
+
+    One that is `hurried`, as for a mail, reads only the first few recordings of each job.
+    """
+
     def __init__(
-        self, database: sqlite3.Connection, user_folder: UserFolder, progress: Progress
+        self,
+        database: sqlite3.Connection,
+        folders: list[UserFolder],
+        progress: Progress,
+        hurried: bool,
     ) -> None:
         self._database, self._run, self._progress = database, database.execute, progress
-        self._user_folder, self._root = user_folder, layout.recordings_root(user_folder.path)
+        self._roots = [(layout.recordings_root(folder.path), folder.owner) for folder in folders]
+        self._batch = _HURRIED_BATCH if hurried else BATCH
+        self._most_files = _HURRIED_FILES if hurried else None
         self._has_worked, self._looked_at = False, 0
         database.executescript(_SCHEMA)
         self._list("")
+
+    def rows(
+        self, since_time: float, read: Callable[[str], tuple[list[JobRow], bool]]
+    ) -> list[JobRow]:
+        """Of the jobs whose folder has changed since. `read` says if a folder's rows are final."""
+        self._take(self._waiting("parent = ''", []))
+        query = "SELECT folder, rows FROM seen WHERE parent != '' AND time_ns >= ?"
+        known = self._run(query, [since_time * 1e9]).fetchall()
+        rows = [JobRow(*row) for _, text in known if text for row in json.loads(text)]
+        unread = [folder for folder, text in known if not text]
+        for count, folder in enumerate(self._progress(unread, "Reading recordings"), 1):
+            found, final = read(folder)
+            rows += found
+            if final:
+                save = "UPDATE seen SET rows = ? WHERE parent = ? AND folder = ?"
+                self._run(save, [json.dumps(found), os.path.dirname(folder), folder])
+            if count % _COMMIT_EVERY == 0:
+                self._database.commit()
+        return rows
 
     def recent(self, limit: int | None = None, name: str | None = None) -> Found:
         where, values = ("1", ()) if name is None else ("name = ?", (storable(name),))
@@ -98,7 +140,10 @@ class JobIndex:
         """The tasks of an array, or the parts of a heterogeneous job."""
         between = "job > ? AND job < ?"
         bounds = [storable(job) + end for end in ("_", "_~", "+", "+~")]
-        return self._newest(f"({between}) OR ({between})", bounds, None)
+        # In a hurry, go by this: no task's own id is lower than its array's, unless ids wrapped.
+        later = "parent != '' AND CAST(substr(folder, instr(folder, '.') + 1) AS INTEGER) >= ?"
+        self._complete(later, [(self._most_files and parse_count(job)) or 0])
+        return self._folders(f"({between}) OR ({between})", bounds)
 
     def around(self, name: str, start_time: float, before: int, after: int) -> Found:
         """The jobs of this name that started just before and after that time, as far as known."""
@@ -137,7 +182,7 @@ class JobIndex:
 
     def _work(self, order: str) -> int | None:
         """Do one batch, and return the time of the newest folder that still waits."""
-        self._has_worked, left = True, BATCH
+        self._has_worked, left = True, self._batch
         while left > 0 and (rows := self._waiting("1", [], order, left)):
             # A shard may hold folders that come before the rest.
             rows = rows[: next((i + 1 for i, row in enumerate(rows) if not row[0]), None)]
@@ -149,9 +194,9 @@ class JobIndex:
         ).fetchone()
         return None if newest is None else int(newest)
 
-    def _complete(self) -> None:
+    def _complete(self, where: str = "1", values: Sequence[object] = ()) -> None:
         self._take(self._waiting("parent = ''", []))
-        self._take(self._waiting("1", []), self._progress)
+        self._take(self._waiting(where, values), self._progress)
 
     def _waiting(
         self, where: str, values: Sequence[object], order: str = "waiting_ns DESC", limit: int = -1
@@ -176,13 +221,20 @@ class JobIndex:
 
     def _list(self, parent: str) -> None:
         """Note the folders in `parent` that have changed, and forget those that have gone."""
-        before = dict(self._run("SELECT folder, changed_ns FROM seen WHERE parent = ?", [parent]))
-        now = folder_times(self._root, parent)
+        before = dict(self._run("SELECT folder, stamp FROM seen WHERE parent = ?", [parent]))
+        now: dict[str, list[int]] = {}
+        for root, _ in self._roots:
+            for folder, time_ns in folder_times(root, parent).items():
+                now.setdefault(folder, []).append(time_ns)
         self._looked_at += len(now)
         if changed := [
-            (parent, f, settled(ns), ns) for f, ns in now.items() if before.get(f) != ns
+            (parent, folder, settled(max(times)) and stamp, max(times))
+            for folder, times in now.items()
+            if before.get(folder) != (stamp := sum(times) % (1 << 63))
         ]:
-            self._database.executemany("REPLACE INTO seen VALUES (?, ?, ?, ?)", changed)
+            self._database.executemany(
+                "REPLACE INTO seen VALUES (?1, ?2, ?3, ?4, ?4, NULL)", changed
+            )
         for folder in before.keys() - now.keys():
             self._run("DELETE FROM seen WHERE parent = ? AND folder = ?", [parent, folder])
             self._run("DELETE FROM seen WHERE parent = ?", [folder])
@@ -191,19 +243,20 @@ class JobIndex:
 
     def _index(self, folder: str) -> None:
         known = dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
-        for path in layout.recordings_in(os.path.join(self._root, folder)):
-            file = storable(os.path.basename(path))
-            with contextlib.suppress(FileNotFoundError):
-                # The agent learns a job's name as the job goes on.
-                if known.pop(file, None) != (time_ns := changed_ns(os.lstat(path))):
-                    row = [folder, file, settled(time_ns), *self._entry(path)]
-                    self._run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        for number, (root, owner) in enumerate(self._roots):
+            for path in layout.recordings_in(os.path.join(root, folder))[: self._most_files]:
+                file = storable(f"{number}/{os.path.basename(path)}")
+                with contextlib.suppress(FileNotFoundError):
+                    # The agent learns a job's name as the job goes on.
+                    if known.pop(file, None) != (time_ns := changed_ns(os.lstat(path))):
+                        row = [folder, file, settled(time_ns), *self._entry(path, owner)]
+                        self._run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         for file in known:
             self._run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
 
-    def _entry(self, path: str) -> tuple[str, str, str | None, float]:
+    def _entry(self, path: str, owner: int | None) -> tuple[str, str, str | None, float]:
         try:
-            header = read_header(path, self._user_folder.owner)
+            header = read_header(path, owner)
         except UnreadableRecording:
             # Still listed, so that whoever asks for the job hears what is wrong with it.
             folder = os.path.dirname(path)

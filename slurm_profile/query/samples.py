@@ -41,4 +41,4 @@ def _rows(job: Job, table: MetricTable) -> Iterator[tuple[Any, ...]]:
                 row.insert(_CORES_AT, sum(used_s) / dt_s if dt_s and None not in used_s else None)
             t_s = row[at] or 0.0
             row[at : at + 1] = header.start_time + t_s, header.start_time - job.start_time + t_s
-            yield job.job, header.step, header.node, *row
+            yield job.label, header.step, header.node, *row

@@ -1,7 +1,7 @@
 """A job's samples on a common time axis, for charts."""
 
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -53,7 +53,7 @@ class Series:
 
 def gpu_series_of(job: Job) -> Series:
     """As `series_of`, with a row for each GPU. Where recordings share one, their own parts add."""
-    span_s = max(job.span_s, 1e-3)
+    span_s = job.span_s or 1e-3
     edges_s = np.linspace(0, span_s, MAX_BINS + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
     lines: dict[Hashable, Values]
@@ -97,7 +97,7 @@ def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, metric: Me
 
 def series_of(job: Job) -> Series:
     """Holds few recordings' samples at a time, so memory does not grow with their number."""
-    span_s = max(job.span_s, 1e-3)
+    span_s = job.span_s or 1e-3
     bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), MAX_BINS)
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
     nodes = {node.name: row for row, node in enumerate(job.node_uses)}
@@ -138,7 +138,7 @@ def series_of(job: Job) -> Series:
 
 
 def _tables(
-    recordings: list[Recording], table: MetricTable, columns: tuple[str, ...], width_s: float
+    recordings: Sequence[Recording], table: MetricTable, columns: tuple[str, ...], width_s: float
 ) -> Iterator[tuple[Recording, Values]]:
     """Each one's samples. Of very many, SQLite merges those of each width, on several cores."""
     width_s = width_s if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0

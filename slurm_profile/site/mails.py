@@ -47,7 +47,7 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
     job = notice_jobs.with_other_runs(job, notice, root)
     # The task's own id and state, whatever the recording has made of them.
     job = job._replace(
-        job=job.job if "+" in job.job else notice.label, name=notice.name or job.name
+        label=job.label if "+" in job.label else notice.label, name=notice.name or job.name
     )
     if job.running and notice.state in states.FINAL:
         job = job._replace(state=notice.state, exit_code=notice.exit_code)
@@ -58,7 +58,7 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
             f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
         )
     if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
-        mail = replace(mail, subject=f"{job_title(job.job, job.name)} reached its time limit")
+        mail = replace(mail, subject=f"{job_title(job.label, job.name)} reached its time limit")
     return replace(mail, paragraphs=[*extra, *mail.paragraphs])
 
 
@@ -132,18 +132,18 @@ def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Email:
 
 def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Email | None:
     size = parse_count(notice.variables.get("SLURM_ARRAY_TASK_COUNT"))
-    tasks = {task.job: task for task in notice_jobs.recorded_tasks(notice, root)}
+    tasks = {task.label: task for task in notice_jobs.recorded_tasks(notice, root)}
     # How a task ended comes a moment after its last sample.
     settled = all(notice_jobs.is_complete(t) and t.state != states.ENDED for t in tasks.values())
     if age_s < (WAIT_S if not settled else BRIEF_WAIT_S if len(tasks) < (size or 1) else 0):
         return None
     accounted = notice_jobs.accounted(notice) if age_s < BACKLOG_S else None
     for known in accounted or []:
-        task = tasks.get(known.job)
-        if task is None or task.accounted or (task.cpu_s is None and known.cpu_s is not None):
-            tasks[known.job] = known
+        task = tasks.get(known.label)
+        if task is None or not task.recordings or (task.cpu_s is None and known.cpu_s is not None):
+            tasks[known.label] = known
         elif task.state not in states.FINAL and known.attempt == task.attempt:
-            tasks[known.job] = task._replace(state=known.state, exit_code=known.exit_code)
+            tasks[known.label] = task._replace(state=known.state, exit_code=known.exit_code)
     if any(task.running for task in tasks.values()) and age_s < WAIT_S and notice.event != REQUEUED:
         return None
     if not tasks:

@@ -4,12 +4,11 @@ import time
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.model.recording import Recording
-from slurm_profile.query.accounted import accounted_job
-from slurm_profile.query.listing import first_headers, job_folders, with_latest_runs
-from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.loader import read_folders
 from slurm_profile.query.merge.job import merge
 from slurm_profile.query.merge.state import ARRIVAL_S
+from slurm_profile.query.recorded import RecordedJobs
+from slurm_profile.query.unrecorded import accounted_job
 from slurm_profile.site.notices import Notice
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.environment import Request
@@ -22,7 +21,8 @@ from slurm_profile.text.units import DAY_S, parse_count
 def recorded_job(notice: Notice, root: str) -> Job | None:
     """The attempt that the notice is about. Slurm is not asked: it may have forgotten the job."""
     key = layout.job_key(notice.cluster, notice.job_id)
-    recordings = [r for r in _read(notice, root, [key]) if r.end_time > notice.time - DAY_S]
+    found = read_folders(_user_folders(notice, root), [key], lambda problem: None)
+    recordings = [r for r in found if r.end_time > notice.time - DAY_S]
     attempts = grouped(recordings, lambda r: r.header.attempt)
     if (attempt := _attempt(notice, list(attempts))) not in attempts:
         return None
@@ -34,22 +34,14 @@ def recorded_job(notice: Notice, root: str) -> Job | None:
 
 
 def recorded_tasks(notice: Notice, root: str) -> list[Job]:
-    """The last attempt of each task of an array. No task's own id is lower than the array's."""
-    keys = [
-        key
-        for number, key, user_folder in job_folders(_user_folders(notice, root))
-        if number >= int(notice.label)
-        and any(
-            h.job.startswith(f"{notice.label}_") and h.cluster == notice.cluster
-            for h in first_headers(user_folder, key)
-        )
-    ]
-    jobs = jobs_from(_read(notice, root, list(dict.fromkeys(keys))), ask_slurm=False)
-    return list({job.job: job for job in reversed(jobs)}.values())
+    """The last attempt of each task of an array."""
+    recorded = RecordedJobs(_user_folders(notice, root))
+    jobs = recorded.load(recorded.keys(lambda index: index.parts_of(notice.label)))
+    return list({j.label: j for j in reversed(jobs) if j.cluster == notice.cluster}.values())
 
 
 def with_other_runs(job: Job, notice: Notice, root: str) -> Job:
-    return with_latest_runs(job, _user_folders(notice, root))
+    return RecordedJobs(_user_folders(notice, root)).with_other_runs([job])[0]
 
 
 def accounted(notice: Notice) -> list[Job] | None:
@@ -87,7 +79,3 @@ def _attempt(notice: Notice, known: list[int]) -> int:
 
 def _user_folders(notice: Notice, root: str) -> list[UserFolder]:
     return folders_of(root, notice.user.uid, notice.user.name) if notice.user and root else []
-
-
-def _read(notice: Notice, root: str, keys: list[str]) -> list[Recording]:
-    return read_folders(_user_folders(notice, root), keys, lambda problem: None)

@@ -5,7 +5,7 @@ import pwd
 import time
 
 from slurm_profile.model.job import Job
-from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.recorded import RecordedJobs
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.check import BROKEN, OK, Link
 from slurm_profile.site.paths import Paths
@@ -77,10 +77,7 @@ def _wait_for_recording(root: str, user: Identity, job_id: str) -> Job | None:
     deadline = time.monotonic() + _PUBLISHING_S
     while time.monotonic() < deadline:
         for user_folder in folders_of(root, user.uid, user.name):
-            keys = layout.job_keys(user_folder.path, job_id)
-            jobs = jobs_from(
-                read_folders([user_folder], keys, lambda problem: None), ask_slurm=False
-            )
+            jobs = RecordedJobs([user_folder]).load(layout.job_keys(user_folder.path, job_id))
             if jobs and not jobs[0].running:
                 return jobs[0]
         time.sleep(0.3)

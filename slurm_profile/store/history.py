@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
@@ -18,7 +18,8 @@ from slurm_profile.text.words import storable
 
 # A file read in another time zone, or one that gives only the end, moves a start this far at most.
 _SAME_START_S = 26 * 3600
-_SCHEMA = f"""{create_table("jobs", AccountedJob, ["key TEXT"])}
+_Row: Any = NamedTuple("_Row", [("key", str), *AccountedJob.__annotations__.items()])  # type: ignore[misc]
+_SCHEMA = f"""{create_table("jobs", _Row)}
 CREATE INDEX jobs_job ON jobs (job); CREATE INDEX jobs_id ON jobs (job_id);
 CREATE INDEX jobs_name ON jobs (name); CREATE INDEX jobs_start ON jobs (start_time);
 CREATE TABLE origin (file TEXT, import_time REAL);"""
@@ -29,10 +30,6 @@ Skip = Callable[[str], None]
 class Origin(NamedTuple):
     file: str
     import_time: float
-
-
-class _Key(NamedTuple):
-    key: str
 
 
 class Entry(NamedTuple):
@@ -101,9 +98,8 @@ def _read(
         try:
             with opened(path) as database:
                 (origin,) = read_rows(database, Origin, "origin")
-                keys = read_rows(database, _Key, "jobs", clauses, bound)
-                jobs = read_rows(database, AccountedJob, "jobs", clauses, bound)
-                entries += [Entry(k.key, job, origin) for k, job in zip(keys, jobs, strict=True)]
+                rows: list[Any] = read_rows(database, _Row, "jobs", clauses, bound)
+                entries += [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]
         except UnreadableRecording as error:
             skip(str(error))
     entries.sort(key=lambda entry: entry.origin.import_time)

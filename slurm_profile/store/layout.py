@@ -30,15 +30,11 @@ def job_key(cluster: str, job_id: str) -> str:
     return os.path.join(shard_of(job_id), f"{safe_name(cluster)}.{safe_name(job_id)}")
 
 
-def job_keys(store: str, job_id: str | None = None) -> list[str]:
-    """Of all jobs, or of those with that id on any cluster."""
-    root, ending = recordings_root(store), "" if job_id is None else f".{safe_name(job_id)}"
-    return [
-        f"{shard}/{name}"
-        for shard in (list_folder(root) if job_id is None else [shard_of(job_id)])
-        for name in list_folder(f"{root}/{shard}")
-        if name.endswith(ending) and not name.startswith(".")
-    ]
+def job_keys(store: str, job_id: str) -> list[str]:
+    """Of the jobs with that id, on any cluster."""
+    shard, ending = shard_of(job_id), f".{safe_name(job_id)}"
+    names = list_folder(os.path.join(recordings_root(store), shard))
+    return [f"{shard}/{name}" for name in names if name.endswith(ending) and name[0] != "."]
 
 
 def key_of(path: str) -> str:

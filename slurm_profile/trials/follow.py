@@ -84,7 +84,7 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
             if trial.state == states.ENDED and not job.running:
                 trial.state = job.state
                 journal.save(trial)
-            run = runs_of(job, time.time(), journal.spec.name)[-1]._replace(job=job.job)
+            run = runs_of(job, time.time(), journal.spec.name)[-1]._replace(label=job.label)
             failed = trial.ended and trial.state not in (states.COMPLETED, states.FAILED)
             runs[trial.number] = run._replace(state=trial.state) if failed else run
     return runs

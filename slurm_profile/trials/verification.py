@@ -90,7 +90,7 @@ def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
 def _unknown(run: Job, why: str) -> ProfjobError:
     name = printable(shlex.quote(run.name))
     return ProfjobError(
-        f"job {printable(run.job)} can't be repeated: {printable(why)}\n"
+        f"job {printable(run.label)} can't be repeated: {printable(why)}\n"
         f"Give the command, in which {{cpus}} may stand for its CPUs: profjob advise {name} "
         "--verify -- COMMAND"
     )

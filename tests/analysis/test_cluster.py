@@ -6,31 +6,31 @@ import time
 import pytest
 
 from slurm_profile.analysis.cluster import review_cluster
+from slurm_profile.model.row import JobRow
 from slurm_profile.query import job_rows
 from slurm_profile.query.cache import no_progress
-from slurm_profile.query.job_rows import JobRow
 from slurm_profile.settings.loading import Prices, load_settings
 from support import EPOCH, GIB, gpu_tables, profjob, record
 
 HOUR = 3600.0
-LINE = JobRow(
+ROW = JobRow(
     *("1", "test", 0, "ada", "chem", "water", "small", "COMPLETED", EPOCH, HOUR, 60.0),
     *(1, "n1", 10, 0, 10 * GIB, 0.5, 2 * GIB),
 )
 
 
-def review(lines, prices=None, **period):
-    return review_cluster(lines, load_settings()._replace(prices=prices or {}), **period)
+def review(rows, prices=None, **period):
+    return review_cluster(rows, load_settings()._replace(prices=prices or {}), **period)
 
 
 def test_waste_is_what_was_held_and_not_used_and_unknown_use_is_not_waste():
-    lines = [
-        LINE,
-        LINE._replace(user="bob", cpus=30, cpu_efficiency=0.1, queue_wait_s=180.0),
-        LINE._replace(user="cy", cpus=1000, cpu_efficiency=None, mem_peak_bytes=None),
-        LINE._replace(partition="gpu", gpus=4, gpu_utilization=0.25, cpu_efficiency=1.02),
+    rows = [
+        ROW,
+        ROW._replace(user="bob", cpus=30, cpu_efficiency=0.1, queue_wait_s=180.0),
+        ROW._replace(user="cy", cpus=1000, cpu_efficiency=None, mem_peak_bytes=None),
+        ROW._replace(partition="gpu", gpus=4, gpu_utilization=0.25, cpu_efficiency=1.02),
     ]
-    found = review(lines, {"gpu": Prices(gpu_hour=2)})
+    found = review(rows, {"gpu": Prices(gpu_hour=2)})
     small, gpu = found.partitions
     assert (small.core_hours, small.measured_core_hours, small.wasted_core_hours) == (1040, 40, 32)
     assert (small.cpu_efficiency, small.mem_efficiency) == pytest.approx((0.2, 0.2))
@@ -45,17 +45,17 @@ def test_waste_is_what_was_held_and_not_used_and_unknown_use_is_not_waste():
 
 
 def test_a_job_counts_for_its_time_within_the_period():
-    lines = [LINE._replace(elapsed_s=4 * HOUR), LINE._replace(start_time=None)]
-    assert review(lines).total.core_hours == 50
-    assert review(lines, since=EPOCH + 3 * HOUR).total.core_hours == 10
-    assert review(lines, since=EPOCH + HOUR, until=EPOCH + 3 * HOUR).total.wasted_core_hours == 10
-    assert review(lines, since=EPOCH + 5 * HOUR).total.jobs == 0
+    rows = [ROW._replace(elapsed_s=4 * HOUR), ROW._replace(started=None)]
+    assert review(rows).total.core_hours == 50
+    assert review(rows, since=EPOCH + 3 * HOUR).total.core_hours == 10
+    assert review(rows, since=EPOCH + HOUR, until=EPOCH + 3 * HOUR).total.wasted_core_hours == 10
+    assert review(rows, since=EPOCH + 5 * HOUR).total.jobs == 0
 
 
 def runs(seed, slow):
     chance = random.Random(seed)
     return [
-        LINE._replace(
+        ROW._replace(
             name=f"work{work}",
             node_list=f"n{node}",
             elapsed_s=600 * work * chance.lognormvariate(0, 0.1) * slow.get(node, 1),
@@ -74,10 +74,10 @@ def test_a_slow_node_is_named_and_noise_is_not():
 
 
 def test_a_node_with_longer_work_or_in_a_slower_partition_is_not_slow():
-    lines = runs(1, {})
-    lines += [LINE._replace(name="long", node_list="n3", elapsed_s=9e5)] * 9
-    lines += [line._replace(partition="old", node_list="o1", elapsed_s=9e5) for line in lines[:9]]
-    assert review(lines).slow_nodes == []
+    rows = runs(1, {})
+    rows += [ROW._replace(name="long", node_list="n3", elapsed_s=9e5)] * 9
+    rows += [row._replace(partition="old", node_list="o1", elapsed_s=9e5) for row in rows[:9]]
+    assert review(rows).slow_nodes == []
 
 
 def test_right_now_means_the_last_minutes():
@@ -108,7 +108,7 @@ def test_a_job_from_before_the_period_is_not_read():
     (old := record("2")).write_text("damaged")
     os.utime(old.parent, (EPOCH, EPOCH))
     found = job_rows.read_cluster_jobs(load_settings(), pytest.fail, no_progress, EPOCH + 48 * HOUR)
-    assert [line.job for line in found.lines] == ["1"]
+    assert [row.label for row in found.rows] == ["1"]
 
 
 def test_without_jobs_it_says_how_to_get_some_and_a_bad_date_is_refused(home):

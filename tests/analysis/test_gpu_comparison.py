@@ -6,6 +6,7 @@ import pytest
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.model.recording import Detail, Phase, Work
+from slurm_profile.query.activity import read_activity
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.report.render.json import comparison_summary
 from slurm_profile.report.views import comparison as comparison_view
@@ -169,4 +170,6 @@ def test_gpus_are_counted_by_node_where_slurm_does_not_and_unseen_ones_are_unkno
 )
 def test_a_gpu_that_sat_idle_leads_the_verdict(busy, headlines):
     job = run(*gpu_tables(busy=busy), request={"gpus": len(busy)})
-    assert [finding.headline for finding in findings_of(job, load_settings())] == headlines
+    assert [
+        finding.headline for finding in findings_of(job, load_settings(), read_activity)
+    ] == headlines

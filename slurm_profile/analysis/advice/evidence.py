@@ -96,7 +96,7 @@ def gather(
     if not done:
         raise ProfjobError(
             f"no run of `{name}` has completed, so there is nothing to predict from\n"
-            f"`profjob show {printable(runs[-1].job)}` says what to request for one that does."
+            f"`profjob show {printable(runs[-1].label)}` says what to request for one that does."
         )
     notes: list[str] = []
     alone = [run for run in done if run.parameters.get("sharing", EXCLUSIVE) == EXCLUSIVE]

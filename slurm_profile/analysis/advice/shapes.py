@@ -136,7 +136,7 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
     runs = [point.run for point in family.points] + list(
         filter(sizing.ran_out_of_memory, unfinished)
     )
-    same = [run for run in runs if run.nodes == shape.nodes and sizing.node_peak_bytes(run)]
+    same = [run for run in runs if run.nodes == shape.nodes and run.node_peak_bytes]
     needs = []
     for run in same or runs:
         if peak_bytes := sizing.node_need_bytes(run):

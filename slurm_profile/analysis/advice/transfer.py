@@ -4,9 +4,9 @@ import math
 import statistics
 from typing import NamedTuple
 
-from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.advice.curve import Curve, Estimate, between
 from slurm_profile.analysis.advice.evidence import Family, Point, Shape
+from slurm_profile.analysis.io_time import io_share
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
 CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from slurm_profile.analysis.cost import prices_for
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding
+from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
@@ -44,12 +45,12 @@ IDS = tuple(check.partition(".")[2] for check in _CHECKS)
 _SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contention")
 
 
-def findings_of(job: Job, settings: Settings) -> list[Finding]:
-    """The most costly first, and one for each cause."""
+def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Finding]:
+    """The most costly first, and one for each cause. `read` hands a check the job's samples."""
     brief = job.recorded_s < settings.thresholds.shortest_s
     if job.source == TABLE or (brief and job.state == states.COMPLETED and not job.usage.oom_kills):
         return []
-    case = Case(job, settings.thresholds)
+    case = Case(job, settings.thresholds, read)
     found: list[Finding] = []
     for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
         explained = any(name in finding.explains for finding in found)

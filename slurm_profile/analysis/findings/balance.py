@@ -77,7 +77,7 @@ def serial_phase(case: Case) -> Finding | None:
         return None
     wide = sum(d.cores * d.seconds for d in demand if d.cores >= _PARALLEL_CORES) / parallel_s
     cores = min(round(wide) * len(job.node_uses), job.cpus or 2)
-    spans = [span for recording in on_node for span in case.spans(recording)]
+    spans = [span for recording in on_node for span in case.activity(recording).spans]
     alone = [s for s in spans if _SERIAL_CORES[0] <= s.cores <= _SERIAL_CORES[1]]
     early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
     late_s = sum(s.end_s - s.start_s for s in alone if s.start_s >= job.recorded_s - 1.1 * serial_s)

@@ -3,10 +3,10 @@
 import functools
 from typing import NamedTuple
 
+from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
-from slurm_profile.query.spans import Span, spans_of
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, show_number
@@ -81,14 +81,14 @@ class Finding(NamedTuple):
 class Case:
     """A job under judgement. Its samples are read only if a check asks for them."""
 
-    def __init__(self, job: Job, thresholds: Thresholds) -> None:
-        self.job, self.thresholds = job, thresholds
-        self._spans: dict[str, list[Span]] = {}
+    def __init__(self, job: Job, thresholds: Thresholds, read: ActivityReader) -> None:
+        self.job, self.thresholds, self._read = job, thresholds, read
+        self._activities: dict[str, Activity] = {}
 
-    def spans(self, recording: Recording) -> list[Span]:
-        if recording.path not in self._spans:
-            self._spans[recording.path] = spans_of(self.job, recording)
-        return self._spans[recording.path]
+    def activity(self, recording: Recording) -> Activity:
+        if recording.path not in self._activities:
+            self._activities[recording.path] = self._read(self.job, recording)
+        return self._activities[recording.path]
 
     @functools.cached_property
     def is_measured(self) -> bool:

@@ -1,10 +1,11 @@
 """Findings about GPUs."""
 
 import statistics
+from collections.abc import Sequence
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.io_time import io_share
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import NVIDIA
@@ -258,7 +259,7 @@ def gpu_underfilled(case: Case) -> Finding | None:
     )
 
 
-def _own_cards(job: Job) -> list[JobGpu]:
+def _own_cards(job: Job) -> Sequence[JobGpu]:
     """Those whose figures for the whole card are the job's. Empty unless all are."""
     whole = all(gpu.alone and gpu.gpu.sharing != MIG for gpu in job.gpu_uses)
     return job.gpu_uses if whole and not job.unmeasured else []

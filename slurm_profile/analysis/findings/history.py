@@ -48,7 +48,7 @@ def regression(case: Case) -> Finding | None:
     changes = _changes(last, job)
     evidence = f"It {'did' if by_rate else 'took'} {now}, against {usual} before. "
     if changes:
-        evidence += f"Since job {printable(last.job)}, {listed(changes)}."
+        evidence += f"Since job {printable(last.label)}, {listed(changes)}."
     else:
         evidence += "Nothing that profjob records of the machine has changed."
     known = {node.name for run in earlier for node in run.node_uses}
@@ -65,7 +65,7 @@ def regression(case: Case) -> Finding | None:
         f"The job was {show_percent(pace_s / usual_s - 1)} slower than its "
         f"{counted(len(earlier), 'earlier run')}.",
         evidence,
-        f"{fix}`profjob compare {printable(last.job)} {printable(job.job)} --by job`",
+        f"{fix}`profjob compare {printable(last.label)} {printable(job.label)} --by job`",
         {},
         0,
     ).with_stake(job, 1 - usual_s / pace_s)

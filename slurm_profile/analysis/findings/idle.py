@@ -35,7 +35,7 @@ def idle_nodes(case: Case) -> Finding | None:
 
 def idle_cores(case: Case) -> Finding | None:
     job = case.job
-    if job.accounted:
+    if not job.recordings:
         return _idle_on_average(case)
     shape = shape_need(job)
     if case.crashed or not (

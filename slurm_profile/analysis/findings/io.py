@@ -1,8 +1,8 @@
 """Findings about files."""
 
-from slurm_profile.analysis.activity import io_share
 from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
+from slurm_profile.analysis.io_time import io_share
 from slurm_profile.text.units import show_bytes, show_number, show_percent
 
 # Fewer calls than this are no burden, to the job or to a file server.

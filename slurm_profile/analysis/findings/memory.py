@@ -52,7 +52,7 @@ def out_of_memory(case: Case) -> Finding | None:
     job = case.job
     if not sizing.ran_out_of_memory(job):
         return None
-    peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
+    peak, limit = job.node_peak_bytes, job.node_limit_bytes
     evidence = (
         f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"
     )
@@ -110,7 +110,7 @@ def memory_growth(case: Case) -> Finding | None:
     job = case.job
     if (growth := _growth(case)) is None:
         return None
-    evidence, limit = str(growth), sizing.node_limit_bytes(job)
+    evidence, limit = str(growth), job.node_limit_bytes
     fix = "If it should not grow, it leaks: tell its authors, or restart it from a checkpoint."
     near, options = False, {}
     if ceiling := limit or sizing.node_fact(job, "mem_bytes"):
@@ -143,9 +143,8 @@ def memory_growth(case: Case) -> Finding | None:
 
 def near_memory_limit(case: Case) -> Finding | None:
     job = case.job
-    peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
-    # Slurm's own figure may be page cache, which fills any limit.
-    if job.accounted or not (peak and limit):
+    peak, limit = job.node_peak_bytes, job.node_limit_bytes
+    if job.mem_is_slurms or not (peak and limit):
         return None
     if peak < case.thresholds.near_memory_limit_share * limit:
         return None
@@ -165,10 +164,10 @@ def near_memory_limit(case: Case) -> Finding | None:
 
 def unused_memory(case: Case) -> Finding | None:
     job, thresholds = case.job, case.thresholds
-    peak, limit = sizing.node_peak_bytes(job), sizing.node_limit_bytes(job)
+    peak, limit = job.node_peak_bytes, job.node_limit_bytes
     if not (case.is_whole_run and case.can_judge_request and peak and limit) or job.usage.oom_kills:
         return None
-    if job.accounted and job.recorded_s < SHORTEST_ACCOUNTED_S:
+    if job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S:
         return None
     need = memory_need(job)
     least_bytes = max(thresholds.unused_memory_share * limit, thresholds.unused_memory_mib * MIB)
@@ -202,7 +201,7 @@ def _growth(case: Case) -> _Growth | None:
     least_bytes = thresholds.memory_growth_mib * MIB
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:
         return None
-    spans = [span for span in case.spans(fullest) if span.mem_bytes]
+    spans = [span for span in case.activity(fullest).spans if span.mem_bytes]
     if not spans or (length_s := spans[-1].end_s - spans[0].start_s) < job.recorded_s / 2:
         return None
     peaks = []

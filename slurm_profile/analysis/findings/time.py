@@ -6,7 +6,6 @@ from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.query.merge.combine import time_at
-from slurm_profile.query.spans import gpu_work
 from slurm_profile.slurm import states
 from slurm_profile.text.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
 
@@ -61,7 +60,7 @@ def stalled(case: Case) -> Finding | None:
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."
     if job.running and job.on_slurm:
-        fix += f" To stop it: `scancel {job.job}`"
+        fix += f" To stop it: `scancel {job.label}`"
     explains = ("gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase")
     return Finding(
         "stalled",
@@ -115,8 +114,8 @@ def _longest_pause(case: Case) -> tuple[float, float] | None:
     idle: list[tuple[float, float]] = []
     busy: list[tuple[float, float]] = []
     for recording in job.recordings:
-        busy += gpu_work(job, recording)
-        for span in case.spans(recording):
+        busy += case.activity(recording).gpu_work
+        for span in case.activity(recording).spans:
             works = span.cores > _IDLE_CORES or span.io_bytes_per_s > _IDLE_BYTES_PER_S
             (busy if works else idle).append((span.start_s, span.end_s))
     longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
@@ -144,4 +143,4 @@ def _uncovered(
 
 
 def _lasts_to_the_end(case: Case, pause: tuple[float, float]) -> bool:
-    return pause[1] > 0.9 * case.job.span_s
+    return pause[1] > 0.9 * (case.job.span_s or 0)

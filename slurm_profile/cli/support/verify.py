@@ -65,7 +65,7 @@ def verify(
             [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
         ]
         table = Table(
-            f"Job {run.job}, with {advice_view.place(option.ask)}",
+            f"Job {run.label}, with {advice_view.place(option.ask)}",
             ["", "Predicted", "Measured"],
             rows,
         )
@@ -73,7 +73,7 @@ def verify(
             "", tables_screen(advice_view.outcome(option, time_s), [], [], [table])
         )
     return {
-        "job": run.job,
+        "job": run.label,
         "sbatch": " ".join(option.ask.options),
         "predicted_s": option.time.value,
         "predicted_range_s": [low, high],

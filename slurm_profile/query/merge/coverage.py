@@ -1,5 +1,7 @@
 """What a job's recordings do not cover, so that it is called unknown and never idle."""
 
+from collections.abc import Sequence
+
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, Step
 from slurm_profile.model.metrics import GPU, NODE
@@ -25,7 +27,7 @@ def mostly_unrecorded(job: Job) -> bool:
     return job.allocated_s - job.recorded_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
 
 
-def unwatched_s(recordings: list[Recording]) -> float:
+def unwatched_s(recordings: Sequence[Recording]) -> float:
     """How long the agent was away from a node, if that is long enough to matter."""
     longest_s = 0.0
     for on_node in grouped(recordings, lambda r: r.header.node).values():
@@ -47,7 +49,7 @@ def still_arriving(job: Job, now: float) -> bool:
     if job.state not in states.FINAL | {states.ENDED} or not began:
         return False
     since_s = now - began - job.allocated_s
-    if job.accounted:
+    if not job.recordings:
         return since_s < UNWATCHED_S
     closing = any(r.status.state == states.RUNNING for r in job.recordings if r.by_agent)
     missing = job.by_agent and len(job.node_uses) < (job.nodes or 0)

@@ -1,7 +1,9 @@
 """Merge the recordings of one attempt at a job."""
 
+from collections.abc import Sequence
+
 from slurm_profile.model.arithmetic import grouped, overlapping
-from slurm_profile.model.job import Job, NodeUse, Step
+from slurm_profile.model.job import RECORDING, Job, NodeUse, Step
 from slurm_profile.model.recording import SCOPE_COMMAND, Recording
 from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
@@ -59,8 +61,11 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         end_time = slurm.end_time
     suspended_s = combine.suspended_s(counted_once)
     held_s = end_time - (request.start_time or first.start_time) - suspended_s
+    peaks = [node.usage.mem_bytes or 0 for node in nodes]
     job = Job(
-        job=label,
+        label=label,
+        source=RECORDING,
+        started=first.start_time,
         job_id=first.job_id,
         cluster=first.cluster,
         attempt=first.attempt,
@@ -82,7 +87,8 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         steps=steps,
         commands=combine.busiest_commands(counted_once),
         unmeasured=unmeasured,
-        notes=[],
+        node_peak_bytes=max(peaks) if usage.mem_bytes and not unmeasured else None,
+        node_limit_bytes=max(node.mem_limit_bytes or 0 for node in nodes) or None,
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
@@ -133,7 +139,7 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     repeated = same_size and len({step.command for step in chosen}) == 1
     if len(batches) > 1 and (repeated or len(by_label) > 1):
         return [
-            step_as_job(batch, now)._replace(job=f"{job.job} #{index}")
+            step_as_job(batch, now)._replace(label=f"{job.label} #{index}")
             for index, batch in enumerate(batches, 1)
         ]
     # As in `salloc`, where the job goes on after its runs have ended.
@@ -145,7 +151,7 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     return [job]
 
 
-def _without_frames(steps: list[Step]) -> list[Step]:
+def _without_frames(steps: Sequence[Step]) -> list[Step]:
     """A wrapper around the whole script only frames the steps inside it."""
     nested = [step for step in steps if step.nested]
 

@@ -30,8 +30,8 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
     verdict = verdict_of(job, settings)
     mail = Email(
-        subject=f"{job_title(job.job, job.name)} {job.state}{_verdict(job, verdict.headline)}",
-        about=" · ".join([f"Job {job.job}", job.name, *verdict.about]),
+        subject=f"{job_title(job.label, job.name)} {job.state}{_verdict(job, verdict.headline)}",
+        about=" · ".join([f"Job {job.label}", job.name, *verdict.about]),
         headline=verdict.headline,
         paragraphs=list(filter(None, [verdict.gpu_verdict])),
         notes=job.notes,
@@ -43,7 +43,7 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     if job.running or job.elapsed_s is None:
         mail = replace(mail, closing="")
     if not drawn:
-        return replace(mail, closing=f"{mail.closing}For charts: `profjob report {job.job}`")
+        return replace(mail, closing=f"{mail.closing}For charts: `profjob report {job.label}`")
     from slurm_profile.report.render.charts.figure import to_png
     from slurm_profile.report.render.charts.job import job_charts
     from slurm_profile.report.render.page import job_page
@@ -51,7 +51,7 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     charts = job_charts(job) if job.recordings else []
     return replace(
         mail,
-        page=(f"profjob-{safe_name(job.job)}.html", job_page(job, settings, charts, verdict)),
+        page=(f"profjob-{safe_name(job.label)}.html", job_page(job, settings, charts, verdict)),
         pictures=[Picture(c.title, to_png(c), c.caption) for c in charts[:_MOST_PICTURES]],
         closing=f"{mail.closing}The full page is attached: open it in a browser.",
     )

@@ -16,16 +16,19 @@ from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.request import next_request
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
+from slurm_profile.query.activity import read_activity
 from slurm_profile.settings.loading import Settings
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
-    findings, cost, whole = findings_of(job, settings), cost_of(job, settings), job.whole
-    work, accounted = job.throughput, job.accounted
-    if accounted and accounted.cpu_system_s is None:
-        whole = whole._replace(cpu_user_s=None, cpu_system_s=None)
+    findings, cost, whole = (
+        findings_of(job, settings, read_activity),
+        cost_of(job, settings),
+        job.whole,
+    )
+    work = job.throughput
     return {
-        "job": job.job,
+        "job": job.label,
         "name": job.name,
         "user": job.user or None,
         "cluster": (job.cluster or None) if job.on_slurm else None,
@@ -36,9 +39,9 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "cut_short": job.cut_short,
         "command": job.command or None,
         "source": job.source,
-        "imported_from": job.imported,
+        "imported_from": job.imported_from,
         "account": job.request.account,
-        "parameters": job.parameters,
+        "parameters": dict(job.parameters),
         "nodes": job.nodes,
         "cpus": job.cpus,
         "gpus": job.gpus,
@@ -46,13 +49,13 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "start_time": job.started,
         "queue_wait_s": job.queue_wait_s,
         "elapsed_s": job.elapsed_s,
-        "allocated_s": job.allocated_s if job.recordings else accounted and accounted.elapsed_s,
+        "allocated_s": job.held_s,
         "suspended_s": job.suspended_s if job.recordings else None,
         "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
         "cpu_efficiency": job.cpu_efficiency,
         "mem_requested_bytes": job.mem_requested_bytes,
-        "mem_peak_is_estimate": bool(accounted and accounted.mem_is_estimate),
+        "mem_peak_is_estimate": job.mem_is_estimate,
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
         "energy_j": job.energy_j,
@@ -96,7 +99,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             }
             for step in job.step_lines
         ],
-        "notes": job.notes,
+        "notes": list(job.notes),
         "findings": [_finding(finding) for finding in findings],
         "suggested_sbatch": " ".join(next_request(job, findings)) or None,
     }
@@ -186,6 +189,6 @@ def _group(comparison: Comparison, group: Group) -> dict[str, Any]:
         "gpu_utilization": group.median("gpu_utilization"),
         "gpu_mem_peak_bytes": group.median("gpu_mem_peak_bytes"),
         **{figure: group.median(figure) for figure in medians},
-        "jobs": [run.job for run in group.runs],
-        "left_out": [{"job": run.job, "state": run.state} for run in group.left_out],
+        "jobs": [run.label for run in group.runs],
+        "left_out": [{"job": run.label, "state": run.state} for run in group.left_out],
     }

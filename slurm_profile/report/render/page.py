@@ -37,7 +37,7 @@ def job_page(
     if job.source == TABLE:
         known = job_facts.imported_facts(job, settings)
         return render("imported.html", **verdict, facts=known)
-    if job.accounted:
+    if not job.recordings:
         known, about = job_facts.accounted_facts(job), job_facts.job_facts(job, settings)
         return render("accounted.html", **verdict, facts=known, job_facts=about)
     outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}

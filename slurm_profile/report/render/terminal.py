@@ -37,7 +37,7 @@ def job_table(jobs: list[Job]) -> Table:
     for job in jobs:
         style = "green" if job.state == states.COMPLETED else "cyan" if job.running else "red"
         table.add_row(
-            _text(job.job),
+            _text(job.label),
             _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
             _text(job.partition or "-"),
             _text(job.state, style),
@@ -52,7 +52,7 @@ def job_table(jobs: list[Job]) -> Table:
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:
     if job.source == TABLE:
-        title = _text(f"Job {job.job} ({job.name})", "bold")
+        title = _text(f"Job {job.label} ({job.name})", "bold")
         return Group(
             title, *map(_text, job.notes), "", _grid(job_facts.imported_facts(job, settings))
         )
@@ -60,7 +60,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
-        _text(f"Job {job.job} ({job.name}) {job_view.ending(job)}{where}", "bold"),
+        _text(f"Job {job.label} ({job.name}) {job_view.ending(job)}{where}", "bold"),
         *([_text(job.command, "dim")] if job.command else []),
         "",
         _gauges(job, settings),
@@ -82,7 +82,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
     if verdict.request:
         parts += ["", "For the next run:" if job.on_slurm else "To run it on a cluster:"]
         parts += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
-    return Group(*parts, "", _text(f"Full page: profjob report {job.job}", "dim"))
+    return Group(*parts, "", _text(f"Full page: profjob report {job.label}", "dim"))
 
 
 def live_screen(job: Job, settings: Settings) -> RenderableType:
@@ -105,7 +105,7 @@ def progress_line(job: Job) -> str:
     """One line of a running job, for a log or a pipe."""
     use = f"CPU {show_percent(job.cpu_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
     use += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
-    return printable(f"{job.job} {job.state} {show_duration(job.elapsed_s)}: {use}")
+    return printable(f"{job.label} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
 def comparison_screen(comparison: Comparison, verdict: Sequence[str] = ()) -> RenderableType:
@@ -119,7 +119,7 @@ def comparison_screen(comparison: Comparison, verdict: Sequence[str] = ()) -> Re
     if len(comparison.groups) <= 4:
         columns = [list(zip(each.headings, *each.rows, strict=True)) for each in found]
         shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
-    left_out = [f"{run.job} ({run.state})" for g in comparison.groups for run in g.left_out]
+    left_out = [f"{run.label} ({run.state})" for g in comparison.groups for run in g.left_out]
     return Group(
         _text(headline, "bold"),
         *map(_text, evidence),

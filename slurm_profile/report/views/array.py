@@ -7,6 +7,7 @@ from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
+from slurm_profile.query.activity import read_activity
 from slurm_profile.report.render.charts.figure import COLOURS, Chart, new_axes, time_unit, to_png
 from slurm_profile.report.render.job_mail import in_subject, job_title
 from slurm_profile.report.render.mail import Email, Picture
@@ -33,13 +34,13 @@ def array_mail(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
 ) -> Email:
     """`size` is how many tasks the array has. Those that are not in `tasks` left no trace."""
-    tasks = sorted(tasks, key=lambda task: natural_order(task.job))
-    found = review(tasks, settings)
+    tasks = sorted(tasks, key=lambda task: natural_order(task.label))
+    found = review(tasks, settings, read_activity)
     outcome = listed([f"{count:,} {state}" for state, count in found.states.items()])
     missing = max((size or 0) - len(tasks), 0)
     findings = [
         finding._replace(
-            evidence=f"Seen in {counted(count, 'task')}, such as {task.job}. {finding.evidence}"
+            evidence=f"Seen in {counted(count, 'task')}, such as {task.label}. {finding.evidence}"
         )
         for finding, task, count in found.findings
     ]
@@ -62,7 +63,7 @@ def array_mail(
             _spreads(tasks),
             *([_listing("Tasks that did not complete", failed, _MOST_FAILURES)] if failed else []),
         ],
-        closing=f"{_cost(tasks, settings)}For one task's curves: `profjob report {tasks[0].job}`",
+        closing=f"{_cost(tasks, settings)}For one task's curves: `profjob report {tasks[0].label}`",
     )
     every = _listing("Every task", tasks, _MOST_PAGE_ROWS)
     tables, overhead = [mail.tables[0], every], overhead_of(tasks)
@@ -80,7 +81,7 @@ def _notes(tasks: list[Job], missing: int) -> list[str]:
         notes.append(
             f"Nothing is known of {counted(missing, 'task')}, which may never have started."
         )
-    if accounted := sum(bool(task.accounted) for task in tasks):
+    if accounted := sum(not task.recordings for task in tasks):
         notes.append(
             f"profjob did not record {counted(accounted, 'task')}: Slurm's accounting stands in."
         )
@@ -107,7 +108,7 @@ def _spreads(tasks: list[Job]) -> Table:
 def _listing(title: str, tasks: list[Job], most: int) -> Table:
     rows = [
         [
-            task.job,
+            task.label,
             task.state + (f" ({task.exit_code})" if task.exit_code else ""),
             show_duration(task.elapsed_s),
             show_percent(task.cpu_efficiency),
@@ -133,7 +134,7 @@ def _charts(tasks: list[Job]) -> list[Chart]:
         axes = new_axes()
         for completed, marker, colour in ((True, "o", COLOURS[0]), (False, "x", COLOURS[1])):
             points = [
-                (int(task.job.partition("_")[2] or 0), value / unit)
+                (int(task.label.partition("_")[2] or 0), value / unit)
                 for task, value in known
                 if (task.state == states.COMPLETED) == completed
             ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slurm_profile.analysis.cluster import ClusterReview, Use
-from slurm_profile.query.job_rows import NOW_S
+from slurm_profile.model.row import NOW_S
 from slurm_profile.report.views.job import Table
 from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted

@@ -105,7 +105,7 @@ def _spread(values: list[float], show: Callable[[float], str]) -> str:
 
 
 def _queue_wait(group: Group) -> str:
-    local = not any(run.on_slurm or run.imported for run in group.runs + group.left_out)
+    local = not any(run.on_slurm or run.imported_from for run in group.runs + group.left_out)
     return "no queue" if local else show_duration(group.median("queue_wait_s"))
 
 

@@ -69,9 +69,9 @@ def headline(job: Job, findings: list[Finding], thresholds: Thresholds) -> str:
         return f"This imported run {ending(job)}{rate}."
     if job.unmeasured:
         return "Part of this job was not measured."
-    if job.accounted and job.cpu_efficiency is None:
+    if not job.recordings and job.cpu_efficiency is None:
         return "The job completed. What it used is unknown."
-    if job.accounted:
+    if not job.recordings:
         return f"The job completed, and kept {show_percent(job.cpu_efficiency)} of its CPUs busy."
     if job.gpus and job.gpu_utilization is None:
         return "The job completed. How busy it kept its GPUs is unknown."
@@ -111,7 +111,7 @@ def gauges(job: Job) -> list[Gauge]:
     cpus, efficiency = job.cpus, job.cpu_efficiency
     busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
     peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
-    held_s = None if job.elapsed_s is None else job.allocated_s
+    held_s = job.held_s
     return [
         *(_gpu_gauges(job) if job.gpus else []),
         Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
@@ -131,8 +131,7 @@ def gauges(job: Job) -> list[Gauge]:
 
 
 def show_peak(job: Job) -> str:
-    estimated = job.accounted and job.accounted.mem_is_estimate
-    return f"{'about ' if estimated else ''}{show_bytes(job.mem_peak_bytes)}"
+    return f"{'about ' if job.mem_is_estimate else ''}{show_bytes(job.mem_peak_bytes)}"
 
 
 def place(job: Job) -> list[str]:
@@ -163,7 +162,7 @@ def show_sharing(sharing: str | None) -> str:
 
 def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
     """What the wrapper prints. `step` is named if the job may have others."""
-    what = f"step {step} of job {job.job}" if step else f"job {job.job}"
+    what = f"step {step} of job {job.label}" if step else f"job {job.label}"
     line = f"{what} ({job.name}) {ending(job)}"
     if not job.unmeasured:
         *_, cpu, memory, _ = gauges(job)
@@ -173,5 +172,5 @@ def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
     line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
     lines = [line, *filter(None, [job.unmeasured])]
     lines += [f"{finding.headline} {finding.remedy}" for finding in findings[:2]]
-    lines.append(f"for the full page, run: profjob report {job.job}")
+    lines.append(f"for the full page, run: profjob report {job.label}")
     return "\n".join(f"profjob: {printable(line)}" for line in lines)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import next_request
 from slurm_profile.model.job import Job
+from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views import job as job_view
 from slurm_profile.settings.loading import Settings
 
@@ -19,7 +20,7 @@ class Verdict(NamedTuple):
 
 
 def verdict_of(job: Job, settings: Settings) -> Verdict:
-    findings = findings_of(job, settings)
+    findings = findings_of(job, settings, read_activity)
     headline = job_view.headline(job, findings, settings.thresholds)
     return Verdict(
         headline=headline,

@@ -77,7 +77,7 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
 
 
 def _run_label(comparison: Comparison, group: Group) -> str:
-    return f"{label(comparison, group)} (job {group.typical.job})"
+    return f"{label(comparison, group)} (job {group.typical.label})"
 
 
 def _known(values: Values) -> bool:

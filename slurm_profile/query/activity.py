@@ -1,0 +1,47 @@
+"""Read the samples that findings ask for. SQLite merges them, so no library is needed."""
+
+from slurm_profile.model.activity import Activity, Span
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import Recording
+from slurm_profile.model.usage import GPUS
+from slurm_profile.store.reader import UnreadableRecording, read_samples
+
+_SPANS = 100
+_GPU_COLUMNS = ("t_s", "dt_s", "own_utilization", "utilization")
+_AMOUNTS = (
+    "cpu_user_s",
+    "cpu_system_s",
+    "cpu_wait_s",
+    "read_bytes",
+    "written_bytes",
+    "disk_read_bytes",
+    "disk_written_bytes",
+)
+
+
+def read_activity(job: Job, recording: Recording) -> Activity:
+    """If the samples can't be read, nothing is known to have been idle."""
+    offset_s, elapsed_s = recording.header.start_time - job.start_time, recording.status.elapsed_s
+    width_s = max(elapsed_s / _SPANS, 1e-3)
+    try:
+        rows = read_samples(recording, ("t_s", "dt_s", "mem_bytes", *_AMOUNTS), width_s=width_s)
+        cards = read_samples(recording, _GPU_COLUMNS, GPUS) if recording.gpus else []
+    except UnreadableRecording:
+        return Activity([], [(offset_s, offset_s + elapsed_s)])
+    spans = [
+        Span(
+            offset_s + t_s - dt_s,
+            offset_s + t_s,
+            sum(filter(None, amounts[:3])) / dt_s,
+            sum(filter(None, amounts[3:])) / dt_s,
+            mem_bytes or 0,
+        )
+        for t_s, dt_s, mem_bytes, *amounts in rows
+        if (t_s or 0) > 0 and (dt_s or 0) > 0
+    ]
+    gpu_work = [
+        (offset_s + t_s - dt_s, offset_s + t_s)
+        for t_s, dt_s, own, whole in cards
+        if t_s and dt_s and (whole if own is None else own) != 0
+    ]
+    return Activity(spans, gpu_work)

@@ -1,0 +1,125 @@
+"""Jobs that were never recorded: from Slurm's accounting, or from a table of runs."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.job import ACCOUNTING, TABLE, Job, Throughput
+from slurm_profile.model.recording import LOCAL_CLUSTER
+from slurm_profile.model.row import JobRow
+from slurm_profile.model.usage import Usage
+from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.environment import Request
+from slurm_profile.store.history import Entry
+from slurm_profile.store.imports import Run
+
+# This near its limit, a job's memory as Slurm counts it may be page cache that filled the rest.
+_FULL_SHARE = 0.9
+# A recording and accounting agree on a job's start, to within this, unless its id has come round.
+_SAME_JOB_S = 26 * 3600
+
+
+def accounted_job(known: AccountedJob, seen_time: float, file: str | None = None) -> Job:
+    """`seen_time` places a job whose start is unknown."""
+    cpu_s, system_s = known.cpu_s, known.cpu_system_s
+    return Job(
+        label=known.job,
+        job_id=known.job_id or known.job,
+        cluster=known.cluster or "",
+        attempt=known.attempt,
+        name=known.name or "unnamed",
+        state=known.state or states.ENDED,
+        source=ACCOUNTING,
+        request=known.request,
+        elapsed_s=known.elapsed_s,
+        start_time=known.start_time or seen_time,
+        started=known.start_time,
+        user=known.user or "",
+        exit_code=known.exit_code,
+        recorded_s=known.elapsed_s or 0.0,
+        allocated_s=known.elapsed_s or 0.0,
+        usage=Usage(
+            cpu_user_s=None if cpu_s is None or system_s is None else cpu_s - system_s,
+            cpu_system_s=system_s,
+            mem_bytes=known.mem_peak_bytes,
+            read_bytes=known.read_bytes,
+            written_bytes=known.written_bytes,
+        ),
+        unsplit_cpu_s=cpu_s if system_s is None else None,
+        cpu_efficiency=known.cpu_efficiency,
+        node_peak_bytes=known.node_mem_peak_bytes,
+        node_limit_bytes=known.mem_bytes and known.nodes and known.mem_bytes // known.nodes,
+        mem_is_estimate=bool(known.mem_is_estimate),
+        mem_is_slurms=True,
+        notes=_notes(known, file),
+        imported_from=file,
+    )
+
+
+def imported_job(run: Run) -> Job:
+    elapsed_s = run.elapsed_s or (run.work / run.rate if run.work and run.rate else None)
+    rate = run.rate or (run.work / elapsed_s if run.work and elapsed_s else None)
+    parameters = {}
+    with contextlib.suppress(ValueError, AttributeError):
+        parameters = {str(key): str(value) for key, value in json.loads(run.parameters).items()}
+    return Job(
+        label=run.job,
+        job_id=run.job,
+        cluster=LOCAL_CLUSTER,
+        attempt=0,
+        name=run.name,
+        state=states.COMPLETED,
+        source=TABLE,
+        request=Request(partition=run.partition, nodes=run.nodes, cpus=run.cpus, gpus=run.gpus),
+        elapsed_s=elapsed_s,
+        start_time=run.import_time,
+        parameters=parameters,
+        throughput=Throughput(TABLE, run.unit, rate, run.work) if rate else None,
+        notes=[f"Imported from line {run.line} of {run.file}. profjob did not measure it."],
+        imported_from=run.file,
+    )
+
+
+def from_history(entries: list[Entry], recorded: Sequence[Job] = ()) -> list[Job]:
+    """Without the jobs that were recorded too, since a recording knows better."""
+    pairs = ((label, job) for job in recorded for label in {job.label, job.job_id})
+    by_id = grouped(pairs, lambda pair: (pair[0], pair[1].attempt))
+    jobs = (accounted_job(entry.job, entry.time, entry.origin.file) for entry in entries)
+    return [
+        job
+        for job in jobs
+        if not any(is_same_job(job, other) for _, other in by_id.get((job.label, job.attempt), ()))
+    ]
+
+
+def is_same_job(accounted: Job | JobRow, recorded: Job | JobRow) -> bool:
+    """For two of the same id and attempt."""
+    start_time = recorded.started or 0
+    since_s = start_time - (accounted.started or start_time)
+    during = -_SAME_JOB_S < since_s < (accounted.elapsed_s or 0) + _SAME_JOB_S
+    return during and accounted.cluster in (None, "", recorded.cluster)
+
+
+def _notes(known: AccountedJob, file: str | None) -> list[str]:
+    origin = f", imported from {file}" if file else ""
+    notes = [
+        f"profjob did not record this job. These figures are Slurm's accounting data{origin}: "
+        "totals, with no curves."
+    ]
+    if known.state in states.ACTIVE:
+        notes.append("Slurm tells what a job used only when the job has ended.")
+    elif known.cpu_s is None and known.mem_peak_bytes is None:
+        notes.append("The accounting data holds no usage for it.")
+    if known.mem_is_estimate:
+        notes.append(
+            "Its peak memory is an estimate, likely too high: Slurm gives each step's largest "
+            "task, and every task is taken to have been as large, at the same time."
+        )
+    if known.mem_bytes and (known.mem_peak_bytes or 0) >= _FULL_SHARE * known.mem_bytes:
+        notes.append(
+            "Slurm's figure for memory can include page cache, which fills whatever is free. "
+            "It does not show that the job needs so much."
+        )
+    return notes
