@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from slurm_profile.kernels.device import Array, Cpu, HostArray
+from .device import Array, Cpu, HostArray
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slurm_profile.kernels.allocation import host_bytes
+from .allocation import host_bytes
 
 HostArray = NDArray[Any]
 Array = Any  # NumPy's or CuPy's.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from slurm_profile.kernels.base import ComputeKernel, Problem, agree
-from slurm_profile.kernels.device import Cpu
+from .base import ComputeKernel, Problem, agree
+from .device import Cpu
 
 
 class Fft(ComputeKernel):

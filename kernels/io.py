@@ -6,10 +6,11 @@ import shutil
 import tempfile
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.kernels.base import Kernel, Problem, Stage
-from slurm_profile.kernels.device import Cpu
 from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import printable
+
+from .base import Kernel, Problem, Stage
+from .device import Cpu
 
 
 class Io(Kernel):

@@ -1,7 +1,7 @@
 """Dense matrix products, bound by arithmetic."""
 
-from slurm_profile.kernels.base import ComputeKernel, Problem, agree
-from slurm_profile.kernels.device import Cpu
+from .base import ComputeKernel, Problem, agree
+from .device import Cpu
 
 
 class Matmul(ComputeKernel):

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.kernels.base import Kernel, Problem, Stage
-from slurm_profile.kernels.device import Cpu
 from slurm_profile.marks import phase
 from slurm_profile.text.units import show_bytes
+
+from .base import Kernel, Problem, Stage
+from .device import Cpu
 
 SET_UP, CHECK = "set-up", "check"
 # A usual size takes at most this much of the free memory, and a chosen one this much.

@@ -1,7 +1,7 @@
 """Tiny additions, one launch each. A card shows as busy with them, though it is nearly empty."""
 
-from slurm_profile.kernels.base import ComputeKernel, Problem, agree, spots
-from slurm_profile.kernels.device import Cpu
+from .base import ComputeKernel, Problem, agree, spots
+from .device import Cpu
 
 LAUNCHES = 1000
 

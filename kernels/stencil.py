@@ -1,7 +1,7 @@
 """Sweeps that set each inner cell of a grid to the mean of its four neighbours."""
 
-from slurm_profile.kernels.base import ComputeKernel, Problem, agree, spots
-from slurm_profile.kernels.device import Cpu
+from .base import ComputeKernel, Problem, agree, spots
+from .device import Cpu
 
 
 class Stencil(ComputeKernel):

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from slurm_profile.kernels.base import Kernel, Problem, Stage
-from slurm_profile.kernels.device import Cpu, HostArray
+from .base import Kernel, Problem, Stage
+from .device import Cpu, HostArray
 
 
 class Transfer(Kernel):

@@ -1,7 +1,7 @@
 """a = b + 3c over long arrays, bound by memory bandwidth."""
 
-from slurm_profile.kernels.base import ComputeKernel, Problem, agree, spots
-from slurm_profile.kernels.device import Cpu
+from .base import ComputeKernel, Problem, agree, spots
+from .device import Cpu
 
 FACTOR = 3.0
 # It takes two operations: one reads an array and writes one, the other reads two and writes one.

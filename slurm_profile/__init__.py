@@ -1,6 +1,7 @@
 """Profile Slurm jobs. From Python: read recorded jobs, and mark the phases of a running one."""
 
-__version__ = "0.1.0"
+from slurm_profile.version import __version__ as __version__
+
 __all__ = [
     "Job",
     "ProfjobError",

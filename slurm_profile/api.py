@@ -9,7 +9,7 @@ from slurm_profile.model.usage import GPUS
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.samples import samples_of
 from slurm_profile.report.render.export import data_frame
-from slurm_profile.report.render.json import job_summary
+from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.settings.loading import load_settings
 
 if TYPE_CHECKING:

@@ -18,13 +18,16 @@ from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.merge.job import runs_of
-from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.render.json.advice import advice_summary
+from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import advice as advice_view
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.words import listed, printable, storable
+from slurm_profile.trials.options import duration_s, sbatch_options
 from slurm_profile.trials.queue import with_queue
 from slurm_profile.trials.spec import parse_values
 
@@ -97,7 +100,7 @@ def run(args: argparse.Namespace) -> None:
         outlook = with_queue(
             dataclasses.replace(outlook, options=ranked),
             partitions,
-            trials.sbatch_options(args.sbatch),
+            sbatch_options(args.sbatch),
             runs,
         )
     advice = choice.choose(evidence, outlook, goal, deadline_s)
@@ -105,7 +108,7 @@ def run(args: argparse.Namespace) -> None:
         _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
     checked = verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
     if args.json:
-        output.print_json(advice_view.advice_summary(advice) | {"verification": checked})
+        output.print_json(advice_summary(advice) | {"verification": checked})
 
 
 def _predict(
@@ -135,8 +138,13 @@ def _predict(
 
 def _print(advice: Advice, can_verify: bool) -> None:
     tables = [advice_view.table(advice)] if advice.options else []
-    view = tables_screen(
-        advice_view.headline(advice), advice_view.evidence(advice), advice.notes, tables
+    view = verdict_screen(
+        Verdict(
+            advice_view.headline(advice),
+            paragraphs=advice_view.evidence(advice),
+            notes=advice.notes,
+        ),
+        tables,
     )
     output.console().print(view, "")
     lines = advice_view.closing(advice)
@@ -150,4 +158,4 @@ def _deadline_s(text: str) -> float:
             if (left_s := parse_date(text) - time.time()) <= 0:
                 raise ProfjobError(f"--deadline: {printable(text)} has passed")
             return left_s
-    return trials.duration_s(text, "--deadline")
+    return duration_s(text, "--deadline")

@@ -13,8 +13,9 @@ import sys
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
-from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import calibration as calibration_view
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import calibration as stored
 from slurm_profile.store import layout
@@ -24,6 +25,7 @@ from slurm_profile.trials import wording
 from slurm_profile.trials.calibration import calibration_spec, read_rates
 from slurm_profile.trials.follow import in_order
 from slurm_profile.trials.journal import CALIBRATION, Journal
+from slurm_profile.trials.options import sbatch_options
 from slurm_profile.trials.plan import check_names, make_plan
 from slurm_profile.trials.spec import parse_values
 
@@ -74,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         headline = f"{counted(len(known), 'partition')} calibrated."
         output.console().print(
-            tables_screen(headline, [], problems, calibration_view.tables(known))
+            verdict_screen(Verdict(headline, notes=problems), calibration_view.tables(known))
         )
 
 
@@ -89,7 +91,7 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
         parse_values(",".join(args.partition), "--partition") if args.partition else [*partitions]
     )
     check_names(names, partitions)
-    sbatch, folder = trials.sbatch_options(args.sbatch), os.path.abspath(args.folder)
+    sbatch, folder = sbatch_options(args.sbatch), os.path.abspath(args.folder)
     spec = calibration_spec(
         [partitions[name] for name in names], args.cpus, args.seconds, folder, sbatch
     )

@@ -6,9 +6,7 @@ It covers every recording that you may read, and the accounting data that you ha
 import argparse
 import contextlib
 import gc
-import os
 import re
-import sys
 import time
 
 from slurm_profile.cli.support import mailing, output
@@ -47,29 +45,28 @@ def run(args: argparse.Namespace) -> None:
         settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
     )
     from slurm_profile.analysis.cluster import review_cluster
-    from slurm_profile.report.views import cluster as cluster_view
+    from slurm_profile.report.render.json.cluster import cluster_summary
+    from slurm_profile.report.views.cluster import tables, verdict_of
 
-    review = review_cluster(known.rows, settings, since, until)
-    notes = cluster_view.notes(review, known.closed)
+    review, currency = review_cluster(known.rows, settings, since, until), settings.currency
+    verdict = verdict_of(review, known.closed)
     if args.output or recipients:
-        from slurm_profile.report.render.charts.cluster import cluster_mail, cluster_page
-
+        from slurm_profile.report.render.cluster import cluster_mail, cluster_page
     if args.output:
-        output.write_page(args.output, cluster_page(review, settings.currency, notes))
+        output.write_page(args.output, cluster_page(review, verdict, currency))
     if recipients:
-        mailing.send(cluster_mail(review, settings.currency, notes), recipients, settings)
-    if args.output == "-":
-        return
-    if args.json:
-        output.print_json(cluster_view.cluster_summary(review, settings.currency, notes))
-    elif not recipients:  # From cron, any output would be a second mail.
-        from slurm_profile.report.render.terminal import tables_screen
+        mailing.send(cluster_mail(review, verdict, currency), recipients, settings)
+    verdict = verdict._replace(paragraphs=[verdict.about, *verdict.paragraphs])
 
-        lines = [cluster_view.about(review), *cluster_view.evidence(review)]
-        tables = cluster_view.tables(review, settings.currency, _TERMINAL_ROWS)
-        output.console().print(tables_screen(cluster_view.headline(review), lines, notes, tables))
-    if args.output:
-        print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)
+    def screen() -> None:
+        from slurm_profile.report.render.terminal import verdict_screen
+
+        if not recipients:  # From cron, any output would be a second mail.
+            output.console().print(
+                verdict_screen(verdict, tables(review, currency, _TERMINAL_ROWS))
+            )
+
+    output.conclude(args, lambda: cluster_summary(review, currency, verdict.notes), screen)
 
 
 def _moment(text: str | None, flag: str) -> float | None:

@@ -1,15 +1,13 @@
 """Set runs side by side: which is fastest, and which is cheapest."""
 
 import argparse
-import os
-import sys
 import time
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.merge.job import runs_of
-from slurm_profile.report.render.json import comparison_summary
+from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.text.words import storable
 
 EXAMPLES = (
@@ -55,13 +53,10 @@ def run(args: argparse.Namespace) -> None:
 
             html = comparison_page(comparison)
         output.write_page(args.output, html)
-    if args.output == "-":
-        return
-    if args.json:
-        output.print_json(comparison_summary(comparison))
-    else:
+
+    def screen() -> None:
         from slurm_profile.report.render.terminal import comparison_screen
 
         output.console().print(comparison_screen(comparison))
-    if args.output:
-        print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)
+
+    output.conclude(args, lambda: comparison_summary(comparison), screen)

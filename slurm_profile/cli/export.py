@@ -9,7 +9,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.usage import LABELLED, UNLABELLED
 from slurm_profile.query.samples import samples_of
 from slurm_profile.report.render.export import WRITERS
-from slurm_profile.report.render.json import job_summary
+from slurm_profile.report.render.json.job import job_summary
 
 EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples.parquet")
 

@@ -5,7 +5,7 @@ import sys
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.render.json import job_summary
+from slurm_profile.report.render.json.job import job_summary
 
 EXAMPLES = ("profjob list", "profjob list --name water --all --json")
 

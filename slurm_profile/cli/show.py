@@ -3,7 +3,7 @@
 import argparse
 
 from slurm_profile.cli.support import output
-from slurm_profile.report.render.json import job_summary
+from slurm_profile.report.render.json.job import job_summary
 
 EXAMPLES = ("profjob show last", "profjob show 4211 --json")
 

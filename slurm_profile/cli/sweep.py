@@ -17,12 +17,12 @@ from slurm_profile.cli.support import output, sweep_options, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.report.render import terminal
-from slurm_profile.report.render.json import comparison_summary
-from slurm_profile.report.views.job import Table
-from slurm_profile.report.views.job_facts import show_time
+from slurm_profile.report.render.json.comparison import comparison_summary
+from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
+from slurm_profile.text.units import show_time
 from slurm_profile.text.words import counted
 from slurm_profile.trials import follow, sweep_spec, wording
 from slurm_profile.trials import journal as journals
@@ -215,5 +215,5 @@ def _list(settings: Settings, as_json: bool) -> None:
     ]
     table = Table("The newest first", ["Id", "Name", "Started", "State", "Submitted"], rows)
     output.console().print(
-        terminal.tables_screen(counted(len(rows), "sweep"), [], [], [table] * bool(rows))
+        terminal.verdict_screen(Verdict(counted(len(rows), "sweep")), [table] * bool(rows))
     )

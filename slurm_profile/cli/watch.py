@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from slurm_profile.cli.support import output
 from slurm_profile.model.job import Job
 from slurm_profile.query.finder import Finder, NotRecorded
-from slurm_profile.report.render.json import job_summary
+from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.store import layout
 
 EXAMPLES = ("profjob watch 4211", "profjob watch last")

@@ -6,10 +6,11 @@ Its arguments are the job's folder, its attempt, `drawn` or nothing, and the add
 import sys
 import time
 
-from slurm_profile.cli.support import mailing
+from slurm_profile.mail.own_mail import NotSent, send
 from slurm_profile.query.owners import own_folders
 from slurm_profile.query.recorded import RecordedJobs
 from slurm_profile.report.render.job_mail import job_mail
+from slurm_profile.report.render.mail import as_message
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.user_folders import UserFolder
 
@@ -26,7 +27,7 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
             break
         time.sleep(0.2)
     job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0] if drawn else job
-    mailing.send(job_mail(job, settings, drawn), addresses, settings)
+    send(as_message(job_mail(job, settings, drawn)), addresses, settings)
 
 
 if __name__ == "__main__":
@@ -34,4 +35,4 @@ if __name__ == "__main__":
         _send(sys.argv[1], int(sys.argv[2]), bool(sys.argv[3]), sys.argv[4:])
         print("sent")
     except Exception as error:  # noqa: BLE001 - the wrapper makes its one warning of it
-        print(str(error).removeprefix("the mail was not sent: ").replace("\n", ". "))
+        print((error.reason if isinstance(error, NotSent) else str(error)).replace("\n", ". "))

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 
-from slurm_profile import __version__
 from slurm_profile.model.programs import INTERPRETERS, LAUNCHERS
 from slurm_profile.model.recording import Header
 from slurm_profile.record import secrets
 from slurm_profile.slurm.environment import Allocation
+from slurm_profile.version import __version__
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
 _EMPTY_NAMES = {

@@ -2,12 +2,12 @@
 
 import os
 import time
-from dataclasses import replace
+from typing import Any
 
 from slurm_profile.model.job import Job
-from slurm_profile.report.render.job_mail import job_mail, job_title
+from slurm_profile.report.render.job_mail import array_mail, job_mail
 from slurm_profile.report.render.mail import Email
-from slurm_profile.report.views.array import array_mail
+from slurm_profile.report.views.parts import Verdict, job_title
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site import notice_jobs
 from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
@@ -58,14 +58,14 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
             f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
         )
     if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
-        mail = replace(mail, subject=f"{job_title(job.label, job.name)} reached its time limit")
-    return replace(mail, paragraphs=[*extra, *mail.paragraphs])
+        mail = mail._replace(subject=f"{job_title(job.label, job.name)} reached its time limit")
+    return _saying(mail, paragraphs=[*extra, *mail.verdict.paragraphs])
 
 
 def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:
     """What Slurm has said, and no more. It needs neither the store nor Slurm."""
     if not notice.label:
-        return Email(notice.subject, "From Slurm", notice.subject)
+        return Email(notice.subject, Verdict(notice.subject, "From Slurm"))
     variables, kind = notice.variables, "Array" if notice.whole_array else "Job"
     where = (
         [f"partition {variables['SLURM_JOB_PARTITION']}"]
@@ -100,9 +100,9 @@ def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:
         paragraphs.append("What it used is unknown: there is no recording and no accounting data.")
     return Email(
         subject=f"{job_title(notice.label, notice.name, kind)} {outcome}",
-        about=" · ".join([f"{kind} {notice.label}", notice.name, *where]),
-        headline=headline,
-        paragraphs=paragraphs,
+        verdict=Verdict(
+            headline, " · ".join([f"{kind} {notice.label}", notice.name, *where]), paragraphs
+        ),
         closing=f"Slurm says: {notice.subject}",
     )
 
@@ -123,11 +123,14 @@ def _cancelled_waiting(notice: Notice) -> bool:
 
 def _near_limit(notice: Notice, job: Job | None, settings: Settings) -> Email:
     bare = bare_mail(notice)
-    bare = replace(bare, paragraphs=["Slurm stops it at the limit. Only an admin can raise that."])
-    if job is None:
-        return bare
-    so_far = job_mail(job._replace(state=states.RUNNING), settings)
-    return replace(so_far, subject=bare.subject, headline=bare.headline, paragraphs=bare.paragraphs)
+    mail = job_mail(job._replace(state=states.RUNNING), settings) if job else bare
+    warning = "Slurm stops it at the limit. Only an admin can raise that."
+    mail = mail._replace(subject=bare.subject)
+    return _saying(mail, headline=bare.verdict.headline, paragraphs=[warning])
+
+
+def _saying(mail: Email, **parts: Any) -> Email:
+    return mail._replace(verdict=mail.verdict._replace(**parts))
 
 
 def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Email | None:

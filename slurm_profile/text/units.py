@@ -1,6 +1,7 @@
 """Values stay in bytes and seconds until they are shown, or passed to and from Slurm."""
 
 import math
+import time
 from collections.abc import Callable
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -122,3 +123,9 @@ def parse_count(text: str | None) -> int | None:
 
 def parse_plain_number(text: str) -> float | None:
     return None if parse_count(text.replace(".", "", 1)) is None else float(text)
+
+
+def show_time(unix_time: float | None) -> str:
+    if unix_time is None:
+        return UNKNOWN
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))

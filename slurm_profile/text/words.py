@@ -23,6 +23,10 @@ def counted(number: float, noun: str, ending: str = "s") -> str:
     return f"{number:,} {noun}{'' if number == 1 else ending}"
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
 def singular(unit: str | None) -> str:
     """`iteration` for `iterations`, to follow "per". Symbols such as `ns` and `GB` stay."""
     plural = unit and len(unit) > 3 and unit.islower() and unit[-1] == "s"

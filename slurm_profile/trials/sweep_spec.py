@@ -7,7 +7,6 @@ import re
 import shutil
 
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, Cost
-from slurm_profile.cli.support import trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.record.identity import program_name
@@ -16,6 +15,7 @@ from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import HOUR_S, parse_count, parse_slurm_memory
 from slurm_profile.text.words import listed, printable, storable
 from slurm_profile.trials import launch
+from slurm_profile.trials.options import duration_s, sbatch_options
 from slurm_profile.trials.plan import Plan, check_names
 from slurm_profile.trials.spec import RESOURCES, SHARINGS, Spec, parse_values
 
@@ -45,7 +45,7 @@ def spec_of(
         variables=variables,
         weak=weak,
         mem=args.mem,
-        sbatch=trials.sbatch_options(args.sbatch),
+        sbatch=sbatch_options(args.sbatch),
         srun=args.srun,
         wrapper=_wrapper_options(args, axes, weak, command),
         copies=args.copies,
@@ -211,7 +211,7 @@ def _limits(
     name: str,
 ) -> dict[str, float]:
     if text:
-        return dict.fromkeys(axes.get("partition", [""]), trials.duration_s(text, "--time"))
+        return dict.fromkeys(axes.get("partition", [""]), duration_s(text, "--time"))
     if partitions is None:
         return {}
     longest_s = max((job.elapsed_s or 0 for job in finder.recent(20, name)), default=0)

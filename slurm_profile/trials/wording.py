@@ -8,7 +8,7 @@ from typing import Any
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.parts import Table
 from slurm_profile.slurm import states
 from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from slurm_profile import __version__
 from slurm_profile.cli import VERBS
+from slurm_profile.version import __version__
 from support import PROFJOB, listed, profjob, record, shown, wait_for
 
 FIXED_KEYS = {

@@ -13,6 +13,7 @@ from slurm_profile.mail.addresses import split_addresses
 from slurm_profile.mail.outbox import Outbox, addressed
 from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.report.render.mail import Email, as_message
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Mail, load_settings
 from support import GIB, load, profjob, record, wait_for
 
@@ -92,7 +93,7 @@ def test_what_is_no_address_is_left_out(text):
 def test_a_subject_of_any_length_arrives_as_it_was():
     for length in range(60, 100):
         subject = ("word " * 20)[: length - 1] + "."
-        _, data = addressed(as_message(Email(subject, "", "")), ["a"], Mail())
+        _, data = addressed(as_message(Email(subject, Verdict(""))), ["a"], Mail())
         assert email.message_from_bytes(data, policy=email.policy.default)["Subject"] == subject
 
 

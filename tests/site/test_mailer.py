@@ -54,7 +54,7 @@ def use_server(site, port, *more):
 def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded, letter):
     recorded(cpus=8, mem_limit=8 * GIB)
     found = letter(STATE="COMPLETED")
-    assert [finding.id for finding in found.findings] == ["idle_cores", "unused_memory"]
+    assert [finding.id for finding in found.verdict.findings] == ["idle_cores", "unused_memory"]
     assert found.subject == "Job 7 (water) COMPLETED: 7 of your 8 cores sat idle"
     assert found.pictures
 
@@ -70,7 +70,7 @@ def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
     subject = "Slurm Job_id=7 Name=a Ended, b Failed, Run time 00:10:00, FAILED, ExitCode 4"
     found = letter(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")
     assert found.subject == "Job 7 (a Ended, b) FAILED after 10 min, exit code 4"
-    assert "What it used is unknown" in found.paragraphs[0]
+    assert "What it used is unknown" in found.verdict.paragraphs[0]
 
 
 def test_the_last_node_is_waited_for_but_not_for_ever(recorded, letter):
@@ -83,7 +83,7 @@ def test_the_last_node_is_waited_for_but_not_for_ever(recorded, letter):
 
 def test_begin_requeue_and_time_limit(recorded, letter):
     began = letter("Slurm Job_id=7 Name=water Began, Queued time 00:05:00", QUEUED_TIME="00:05:00")
-    assert (began.subject, began.paragraphs[0]) == (
+    assert (began.subject, began.verdict.paragraphs[0]) == (
         "Job 7 (water) began",
         "It waited 5 min in the queue.",
     )
@@ -97,11 +97,11 @@ def test_begin_requeue_and_time_limit(recorded, letter):
         words = f"Slurm Job_id=7 Name=water Reached {share}% of time limit, Run time 00:01:00"
         near = letter(words, age_s=0, STATE="RUNNING", RESTART_COUNT=1)
         assert near.subject == f"Job 7 (water) reached {share}% of time limit"
-        assert (near.gauges[0].share, near.request) == (pytest.approx(1), [])
+        assert (near.verdict.gauges[0].share, near.verdict.request) == (pytest.approx(1), [])
     words = "Slurm Job_id=7 Name=water Reached time limit, Run time 00:15:00"
     reached = letter(words, STATE="RUNNING", RESTART_COUNT=0)
     assert reached.subject == "Job 7 (water) reached its time limit"
-    assert "--time=00:30:00" in reached.request
+    assert "--time=00:30:00" in reached.verdict.request
 
 
 def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recorded, letter):
@@ -113,8 +113,8 @@ def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recor
     assert found.subject.startswith("Array 7 (water) ended, 3 COMPLETED and 1 FAILED: the job used")
     assert ["Peak memory", "10 MiB", "150 MiB", "1 GiB", "4"] in found.tables[0].rows
     assert found.tables[1].rows[0][:2] == ["7_3", "FAILED (2)"]
-    assert "--mem=1300M" in found.request
-    assert "--mem=1300M" in found.findings[0].fix
+    assert "--mem=1300M" in found.verdict.request
+    assert "--mem=1300M" in found.verdict.findings[0].fix
 
 
 def test_an_array_that_was_cancelled_before_any_task_started(site, letter):

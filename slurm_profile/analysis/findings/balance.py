@@ -49,7 +49,7 @@ def imbalance(case: Case) -> Finding | None:
         return Finding(
             "imbalance",
             WARNING,
-            f"The work was spread unevenly over {len(times_s):,} {kind}.",
+            f"the work was spread unevenly over {len(times_s):,} {kind}",
             f"{evidence} On average they waited {show_percent(share)} of the time.",
             "Turn on the program's load balancing, or split the work into smaller pieces. "
             f"Evenly spread, it would end {show_duration(share * most_s)} sooner{instead}.",
@@ -92,7 +92,7 @@ def serial_phase(case: Case) -> Finding | None:
     return Finding(
         "serial_phase",
         WARNING,
-        f"The job ran on one core for {show_percent(serial_s / job.recorded_s)} of its time.",
+        f"the job ran on one core for {show_percent(serial_s / job.recorded_s)} of its time",
         f"That was {show_duration(serial_s)}, mostly {when}. "
         f"In its parallel part it kept {cores:,} cores busy.",
         fix,

@@ -10,20 +10,21 @@ from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, show_number
-from slurm_profile.text.words import listed, printable
+from slurm_profile.text.words import listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
 
 
 class Finding(NamedTuple):
-    """`options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
+    """One thing that went wrong or to waste. Its `summary` is a clause, as a mail's subject has it.
 
+    `options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
     The findings that it `explains` have the same cause, and are left out.
     """
 
     id: str
     severity: str
-    headline: str
+    summary: str
     evidence: str
     fix: str
     options: dict[str, str]
@@ -34,6 +35,14 @@ class Finding(NamedTuple):
     cost: float | None = None
     currency: str = ""
     link: str | None = None
+
+    @property
+    def headline(self) -> str:
+        return sentence(self.summary)
+
+    @property
+    def tag(self) -> str:
+        return {CRITICAL: "Problem", WARNING: "Warning", INFO: "Tip"}[self.severity]
 
     @property
     def stake(self) -> str:

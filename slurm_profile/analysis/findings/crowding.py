@@ -41,7 +41,7 @@ def oversubscribed(case: Case) -> Finding | None:
     return Finding(
         "oversubscribed",
         WARNING,
-        f"{threads:,} busy threads shared {counted(cpus, 'CPU')}.",
+        f"{threads:,} busy threads shared {counted(cpus, 'CPU')}",
         f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
@@ -75,7 +75,7 @@ def contention(case: Case) -> Finding | None:
     return Finding(
         "contention",
         WARNING,
-        f"Other programs took {show_percent(share)} of the job's CPU time.",
+        f"other programs took {show_percent(share)} of the job's CPU time",
         f"On {printable(recording.header.node)} it was ready to run and had to wait, while they "
         f"kept {counted(round(others_s / recording.status.elapsed_s, 1), 'core')} busy there.",
         fix,

@@ -38,15 +38,15 @@ def gpu_unused(case: Case) -> Finding | None:
     if not idle:
         return None
     held = len(job.gpu_uses)
-    headline = f"{idle:,} of your {held:,} GPUs sat idle."
+    summary = f"{idle:,} of your {held:,} GPUs sat idle"
     fix = f"Request {counted(held - idle, 'GPU')}, or tell the program to use them all"
     if idle == held:
-        headline = f"The job did not use its {_gpus(job)}."
+        summary = f"the job did not use its {_gpus(job)}"
         fix = "Check that the program is built for a GPU and told to use it, or request none"
     return Finding(
         "gpu_unused",
         WARNING,
-        headline,
+        summary,
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
         f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
         f"{fix}: {show_number(case.hours(idle))} GPU-hours went unused.",
@@ -75,7 +75,7 @@ def gpu_contention(case: Case) -> Finding | None:
     return Finding(
         "gpu_contention",
         WARNING,
-        f"Another job was using {'its GPU' if job.gpus == 1 else 'one of its GPUs'}.",
+        f"another job was using {'its GPU' if job.gpus == 1 else 'one of its GPUs'}",
         f"On {printable(gpu.node)}, {others} of another job {split}.",
         fix,
         {},
@@ -111,7 +111,7 @@ def gpu_throttled(case: Case) -> Finding | None:
     return Finding(
         "gpu_throttled",
         WARNING,
-        f"{'Its GPU' if job.gpus == 1 else 'One of its GPUs'} was slowed down.",
+        f"{'its GPU' if job.gpus == 1 else 'one of its GPUs'} was slowed down",
         evidence,
         fix,
         {},
@@ -141,7 +141,7 @@ def gpu_transfer_bound(case: Case) -> Finding | None:
     return Finding(
         "gpu_transfer_bound",
         WARNING,
-        f"Copies to and from its {_gpus(job)} held the job back.",
+        f"copies to and from its {_gpus(job)} held the job back",
         evidence,
         "Set the program to keep its data on the GPU, and to write results less often. "
         f"A faster GPU will not help. To see if one pays at all: {_sweep(job, '--gpus 0,1')}",
@@ -166,7 +166,7 @@ def gpu_imbalance(case: Case) -> Finding | None:
     return Finding(
         "gpu_imbalance",
         WARNING,
-        f"The work was spread unevenly over its {_gpus(job)}.",
+        f"the work was spread unevenly over its {_gpus(job)}",
         f"The busiest worked {show_percent(most)} of the time, and the least busy "
         f"{show_percent(min(shares))}.",
         "Give each GPU the same number of tasks, with `srun --gpus-per-task=1`, or try "
@@ -211,7 +211,7 @@ def gpu_starved(case: Case) -> Finding | None:
     return Finding(
         "gpu_starved",
         WARNING,
-        f"The job's {_gpus(job)} waited for {cause}.",
+        f"the job's {_gpus(job)} waited for {cause}",
         f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
         f"while {evidence}.",
         fix,
@@ -249,7 +249,7 @@ def gpu_underfilled(case: Case) -> Finding | None:
     return Finding(
         "gpu_underfilled",
         WARNING,
-        f"The job's {_gpus(job)} looked busy, but stood mostly empty.",
+        f"the job's {_gpus(job)} looked busy, but stood mostly empty",
         f"A card was in use {show_percent(busy)} of the time, yet {', '.join(signs[:-1])}"
         f"{' and ' * (len(signs) > 1)}{signs[-1]}.",
         fix,

@@ -62,8 +62,8 @@ def regression(case: Case) -> Finding | None:
     return Finding(
         "regression",
         WARNING,
-        f"The job was {show_percent(pace_s / usual_s - 1)} slower than its "
-        f"{counted(len(earlier), 'earlier run')}.",
+        f"the job was {show_percent(pace_s / usual_s - 1)} slower than its "
+        f"{counted(len(earlier), 'earlier run')}",
         evidence,
         f"{fix}`profjob compare {printable(last.label)} {printable(job.label)} --by job`",
         {},

@@ -24,7 +24,7 @@ def idle_nodes(case: Case) -> Finding | None:
     return Finding(
         "idle_nodes",
         WARNING,
-        f"{len(idle):,} of your {len(job.node_uses):,} nodes sat idle.",
+        f"{len(idle):,} of your {len(job.node_uses):,} nodes sat idle",
         f"Next to nothing ran on {listed([printable(node.name) for node in idle])}.",
         f"If the program is built for MPI, start it with `srun`. If not, request `--nodes={used}`.",
         {},
@@ -61,7 +61,7 @@ def idle_cores(case: Case) -> Finding | None:
     return Finding(
         "idle_cores",
         WARNING,
-        f"{idle:,} of your {job.cpus:,} cores sat idle.",
+        f"{idle:,} of your {job.cpus:,} cores sat idle",
         _what_ran(job, job.cpu_s / job.recorded_s),
         fix,
         options,
@@ -85,7 +85,7 @@ def _idle_on_average(case: Case) -> Finding | None:
     return Finding(
         "idle_cores",
         WARNING,
-        f"On average, {job.cpus - math.ceil(busy - 0.05):,} of your {job.cpus:,} cores sat idle.",
+        f"on average, {job.cpus - math.ceil(busy - 0.05):,} of your {job.cpus:,} cores sat idle",
         _what_ran(job, busy),
         f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
         {},

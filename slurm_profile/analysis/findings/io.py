@@ -35,7 +35,7 @@ def small_io(case: Case) -> Finding | None:
     finding = Finding(
         "small_io",
         WARNING,
-        f"The job spent {show_percent(share)} of its time on tiny {kinds}.",
+        f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
         f"{show_bytes(size_bytes / calls)} on average, to files or pipes.",
         f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
@@ -57,7 +57,7 @@ def io_bound(case: Case) -> Finding | None:
     finding = Finding(
         "io_bound",
         WARNING,
-        f"The job spent {show_percent(share)} of its time on files.",
+        f"the job spent {show_percent(share)} of its time on files",
         f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
         f"at {show_bytes(moved_bytes / job.recorded_s)} a second.",
         f"More cores will not help. Have it write less often, or {_STAGE}.",

@@ -65,10 +65,10 @@ def out_of_memory(case: Case) -> Finding | None:
         fix = f"Request {as_flags(options)}. It was stopped before it showed its real need"
         fix += _if_too_large(job, size)
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
-    headline = f"The job {'ran' if certain else 'most likely ran'} out of memory."
+    summary = f"the job {'ran' if certain else 'most likely ran'} out of memory"
     explains = ("swapping", "memory_growth", "near_memory_limit", "unused_memory", "stalled")
     return Finding(
-        "out_of_memory", CRITICAL, headline, evidence, fix, options, 0, explains=explains
+        "out_of_memory", CRITICAL, summary, evidence, fix, options, 0, explains=explains
     ).with_stake(job)
 
 
@@ -93,7 +93,7 @@ def swapping(case: Case) -> Finding | None:
     return Finding(
         "swapping",
         WARNING,
-        "The job's memory was swapped out to disk.",
+        "the job's memory was swapped out to disk",
         f"Up to {show_bytes(swap_bytes)} lay in swap, and it waited for the disk "
         f"{show_number(per_s)} times a second.",
         fix,
@@ -131,7 +131,7 @@ def memory_growth(case: Case) -> Finding | None:
     finding = Finding(
         "memory_growth",
         WARNING if near else INFO,
-        "The job's memory kept growing.",
+        "the job's memory kept growing",
         evidence,
         fix,
         options,
@@ -153,7 +153,7 @@ def near_memory_limit(case: Case) -> Finding | None:
     return Finding(
         "near_memory_limit",
         WARNING,
-        f"The job {'went past' if peak > limit else 'came close to'} its memory limit.",
+        f"the job {'went past' if peak > limit else 'came close to'} its memory limit",
         f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
         "The next run may be killed for it.",
         f"Request {as_flags(options)}{_if_too_large(job, size)}",
@@ -185,7 +185,7 @@ def unused_memory(case: Case) -> Finding | None:
     return Finding(
         "unused_memory",
         WARNING,
-        f"The job used {show_percent(peak / limit)} of its memory.",
+        f"the job used {show_percent(peak / limit)} of its memory",
         evidence,
         f"Request {as_flags(options)}: a smaller job starts sooner.",
         options,

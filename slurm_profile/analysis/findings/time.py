@@ -32,9 +32,9 @@ def timeout(case: Case) -> Finding | None:
         evidence += f" It had done nothing for its last {show_duration(pause[1] - pause[0])}."
         fix = f"See the end of its output for what it waited for. Unless stuck, it needs {more}."
         explains = ("stalled",)
-    headline = "The job ran out of time."
+    summary = "the job ran out of time"
     return Finding(
-        "timeout", CRITICAL, headline, evidence, fix, options, 0, explains=explains
+        "timeout", CRITICAL, summary, evidence, fix, options, 0, explains=explains
     ).with_stake(job)
 
 
@@ -65,7 +65,7 @@ def stalled(case: Case) -> Finding | None:
     return Finding(
         "stalled",
         WARNING,
-        f"The job did nothing for {show_duration(length_s)}.",
+        f"the job did nothing for {show_duration(length_s)}",
         evidence,
         fix,
         {},
@@ -91,7 +91,7 @@ def unused_time(case: Case) -> Finding | None:
     return Finding(
         "unused_time",
         INFO,
-        f"The job used {show_percent(used_s / limit_s)} of its time limit.",
+        f"the job used {show_percent(used_s / limit_s)} of its time limit",
         evidence,
         f"Request {as_flags(options)}: Slurm fits short jobs into gaps, so they start sooner.",
         options,

@@ -10,11 +10,11 @@ import shutil
 import sys
 from typing import NoReturn
 
-from slurm_profile import __version__
 from slurm_profile.cli import VERBS
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.text.words import printable
+from slurm_profile.version import __version__
 
 HELP = """\
 usage: profjob [OPTIONS] -- COMMAND...    run COMMAND and record it

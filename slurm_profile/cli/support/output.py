@@ -6,12 +6,12 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from slurm_profile.analysis.findings import IDS
-from slurm_profile.cli.support import mailing
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.mail.own_mail import retry_kept
 from slurm_profile.query.finder import Finder
 from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.system.files import replacing
@@ -42,7 +42,7 @@ def open_store(user: str | None = None) -> tuple[Settings, Finder]:
         warn(message)
     if unknown := [f"`{name}`" for name in settings.findings.off if name not in IDS]:
         warn(f"the setting `findings.off` has {listed(unknown)}, which no finding is called")
-    mailing.retry_kept(settings)
+    retry_kept(settings)
     return settings, Finder(settings, warn, progress, user)
 
 
@@ -52,6 +52,20 @@ def warn(message: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def conclude(
+    args: argparse.Namespace, as_json: Callable[[], object], screen: Callable[[], None]
+) -> None:
+    """Print the result, and the path of its page, unless the page itself has been printed."""
+    if args.output == "-":
+        return
+    if args.json:
+        print_json(as_json())
+    else:
+        screen()
+    if args.output:
+        print(os.path.abspath(args.output), file=sys.stderr if args.json else sys.stdout)
 
 
 def console(stderr: bool = False) -> "Console":

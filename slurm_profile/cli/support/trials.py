@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,11 +10,9 @@ from rich.text import Text
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.render.terminal import verdict_screen
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
-from slurm_profile.text.durations import parse_duration
-from slurm_profile.text.units import DAY_S
-from slurm_profile.text.words import printable
 from slurm_profile.trials import wording
 from slurm_profile.trials.follow import Proposer, follow
 from slurm_profile.trials.journal import PLANNED, Journal, Trial
@@ -34,27 +31,6 @@ def add_arguments(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before it starts")
 
 
-def sbatch_options(words: list[str]) -> list[str]:
-    for word in words:
-        if not word.startswith("-") or re.match("--(array|wrap|wait$|test-only)|-[aW]", word):
-            raise ProfjobError(
-                f"--sbatch can't pass on `{printable(word)}`\n"
-                "It takes one option for a plain job, as in --sbatch=--account=chem"
-            )
-    return words
-
-
-def duration_s(text: str, flag: str) -> float:
-    """The value of an option that takes a time, as sbatch reads it or with units."""
-    with contextlib.suppress(ValueError):
-        if 0 < (seconds := parse_duration(text, as_sbatch=True)) < 1000 * DAY_S:
-            return seconds
-    raise ProfjobError(
-        f"{flag} needs a time, not `{printable(text)}`\n"
-        "For example: 30 (minutes), 90s, 2h, 1:30:00 or 2-00:00:00."
-    )
-
-
 def cluster(local: bool = False) -> dict[str, Partition] | None:
     """None if trials are to run on this computer."""
     try:
@@ -68,8 +44,13 @@ def cluster(local: bool = False) -> dict[str, Partition] | None:
 def agreed(plan: Plan, args: argparse.Namespace) -> bool:
     """Show the plan, and ask if somebody is there to answer."""
     tables = [wording.plan_table(plan)]
-    view = tables_screen(
-        wording.plan_headline(plan), wording.plan_lines(plan), wording.plan_notes(plan), tables
+    view = verdict_screen(
+        Verdict(
+            wording.plan_headline(plan),
+            paragraphs=wording.plan_lines(plan),
+            notes=wording.plan_notes(plan),
+        ),
+        tables,
     )
     output.console(stderr=args.json).print(view, "")
     if args.dry_run or args.yes or not (sys.stdin.isatty() and sys.stderr.isatty()):

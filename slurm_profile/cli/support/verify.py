@@ -10,9 +10,9 @@ from slurm_profile.analysis.advice.evidence import Evidence, time_for
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
-from slurm_profile.report.render.terminal import tables_screen
+from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import advice as advice_view
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
@@ -70,7 +70,7 @@ def verify(
             rows,
         )
         output.console().print(
-            "", tables_screen(advice_view.outcome(option, time_s), [], [], [table])
+            "", verdict_screen(Verdict(advice_view.outcome(option, time_s)), [table])
         )
     return {
         "job": run.label,

@@ -2,19 +2,21 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from email.message import EmailMessage
 from email.policy import SMTP
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from slurm_profile.analysis.findings import Finding
 from slurm_profile.report.render.templating import render
-from slurm_profile.report.views.job import Gauge, Table
+from slurm_profile.report.views.parts import Gauge, Table, Verdict
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import printable
 
+if TYPE_CHECKING:
+    from slurm_profile.report.render.charts.figure import Chart
+
 _MOST_SUBJECT_CHARACTERS = 200
 _TEXT_WIDTH = 76
+PAGE_IS_ATTACHED = "The full page is attached: open it in a browser."
 
 
 class Picture(NamedTuple):
@@ -23,22 +25,20 @@ class Picture(NamedTuple):
     caption: str = ""
 
 
-@dataclass(frozen=True)
-class Email:
-    """Its parts come in this order. `page` is the name and the HTML of the attachment."""
+class Email(NamedTuple):
+    """A mail's content. `page` is the name and the HTML of its attachment."""
 
     subject: str
-    about: str
-    headline: str
-    paragraphs: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    findings: Sequence[Finding] = ()
-    gauges: Sequence[Gauge] = ()
-    request: Sequence[str] = ()
+    verdict: Verdict
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
     closing: str = ""
     page: tuple[str, str] | None = None
+
+
+def pictures_of(charts: "Sequence[Chart]") -> list[Picture]:
+    """Draw them after the page, since this changes their size."""
+    return [Picture(chart.title, chart.png, chart.caption) for chart in charts]
 
 
 def as_message(mail: Email) -> EmailMessage:
@@ -47,7 +47,7 @@ def as_message(mail: Email) -> EmailMessage:
     # Python decodes what looks like an encoded word, and a line break could hide in one.
     message["Subject"] = printable(mail.subject).replace("=?", "= ?")[:_MOST_SUBJECT_CHARACTERS]
     message.set_content(as_text(mail))
-    message.add_alternative(render("mail.html", mail=mail), subtype="html")
+    message.add_alternative(render("mail.html", mail=mail, verdict=mail.verdict), subtype="html")
     html = message.get_body(["html"])
     assert html is not None
     for index, picture in enumerate(mail.pictures):
@@ -66,20 +66,19 @@ def as_message(mail: Email) -> EmailMessage:
 
 
 def as_text(mail: Email) -> str:
-    prose = [mail.about, mail.headline, *mail.paragraphs, *mail.notes]
+    verdict = mail.verdict
+    prose = [verdict.about, verdict.headline, *verdict.paragraphs, *verdict.notes]
     prose += [
-        f"{'' if f.headline == mail.headline else f.headline} {f.details} {f.remedy}".strip()
-        for f in mail.findings
+        f"{'' if f.headline == verdict.headline else f.headline} {f.details} {f.remedy}".strip()
+        for f in verdict.findings
     ]
     blocks = [_wrapped(text) for text in prose]
-    if mail.gauges:
-        rows = [
-            [g.label, f"{g.used} of {g.of}" if g.of else g.used, _share(g)] for g in mail.gauges
-        ]
+    if verdict.gauges:
+        rows = [[g.label, g.amount, _share(g)] for g in verdict.gauges]
         blocks.append(_aligned(rows, str.ljust))
-    if mail.request:
-        lines = [printable(f"#SBATCH {option}") for option in mail.request]
-        blocks.append("\n".join(["For the next run:", *lines]))
+    if verdict.request:
+        lines = [printable(f"#SBATCH {option}") for option in verdict.request]
+        blocks.append("\n".join([f"{verdict.request_title}:", *lines]))
     for table in mail.tables:
         body = _aligned([table.headings, *table.rows], str.rjust)
         blocks.append("\n".join(filter(None, [f"{table.title}:", body, _wrapped(table.remark)])))

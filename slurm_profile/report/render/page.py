@@ -1,11 +1,11 @@
-"""The job page and the comparison page: one HTML file each, with no script and no request."""
+"""Pages: one HTML file each, with no script and no request."""
 
 import functools
 from collections.abc import Sequence
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
-from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, NODE
 from slurm_profile.report.render.charts import job as job_charts
 from slurm_profile.report.render.charts.figure import Chart
@@ -16,9 +16,9 @@ from slurm_profile.report.views import comparison as comparison_view
 from slurm_profile.report.views import gpu_facts, job_facts
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.comparison_tables import tables
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.job import verdict_of
 from slurm_profile.report.views.overhead import overhead_of
-from slurm_profile.report.views.parts import Verdict, verdict_of
+from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.words import singular
@@ -29,25 +29,21 @@ _MOST_GPUS = 4
 
 
 def job_page(
-    job: Job, settings: Settings, drawn: list[Chart] | None = None, judged: Verdict | None = None
+    job: Job, settings: Settings, drawn: list[Chart] | None = None, verdict: Verdict | None = None
 ) -> str:
-    """`drawn` are the job's charts and `judged` is its verdict, if they are at hand."""
-    verdict = (judged or verdict_of(job, settings))._asdict()
-    verdict |= {"job": job, "overhead": overhead_of([job])}
-    if job.source == TABLE:
-        known = job_facts.imported_facts(job, settings)
-        return render("imported.html", **verdict, facts=known)
+    """`drawn` are the job's charts, and `verdict` is its verdict, if they are at hand."""
+    verdict = verdict or verdict_of(job, settings)
+    page = functools.partial(render, job=job, verdict=verdict, overhead=overhead_of([job]))
     if not job.recordings:
-        known, about = job_facts.accounted_facts(job), job_facts.job_facts(job, settings)
-        return render("accounted.html", **verdict, facts=known, job_facts=about)
+        title, columns = job_facts.reported_facts(job, settings)
+        return page("reported.html", title=title, columns=columns)
     outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
     odd = {outlier.node for found in outliers.values() for outlier in found}
     gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
     lines = job.step_lines
     longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
-    return render(
+    return page(
         "job.html",
-        **verdict,
         charts=job_charts.job_charts(job) if drawn is None else drawn,
         steps=[line for line in lines if id(line) in longest],
         all_steps=len(lines),
@@ -71,18 +67,16 @@ def job_page(
 
 
 def comparison_page(
-    comparison: Comparison, verdict: Sequence[str] = (), more: Sequence[Table] = ()
+    comparison: Comparison, said: Sequence[str] = (), more: Sequence[Table] = ()
 ) -> str:
-    """`verdict` is a headline and its evidence, in place of the comparison's own."""
-    headline, *evidence = verdict or comparison_view.verdict(comparison)
+    """`said` is a headline and its evidence, in place of the comparison's own."""
     found = comparison.crossover
     groups = [group for group in comparison.groups if group.runs]
     return render(
         "comparison.html",
         comparison=comparison,
         overhead=overhead_of([run for g in comparison.groups for run in (*g.runs, *g.left_out)]),
-        headline=headline,
-        evidence=evidence,
+        verdict=comparison_view.verdict_of(comparison, said),
         more=more,
         scaling_tables=scaling_view.tables(comparison),
         scaling_charts=scaling_charts(comparison.scalings),

@@ -7,10 +7,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from slurm_profile import __version__
-from slurm_profile.report.views import job_facts
 from slurm_profile.text import units
 from slurm_profile.text.words import counted, printable
+from slurm_profile.version import __version__
 
 
 def render(template: str, **values: object) -> str:
@@ -36,7 +35,7 @@ def _environment() -> jinja2.Environment:
         "duration": units.show_duration,
         "number": units.show_number,
         "percent": units.show_percent,
-        "time": job_facts.show_time,
+        "time": units.show_time,
         "prose": _prose,
         "unbroken": _unbroken,
     }

@@ -16,7 +16,8 @@ from slurm_profile.report.views import gpu_facts, job_facts
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.comparison_tables import tables
-from slurm_profile.report.views.parts import verdict_of
+from slurm_profile.report.views.parts import Facts, Verdict
+from slurm_profile.report.views.parts import Table as ViewTable
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
@@ -52,11 +53,12 @@ def job_table(jobs: list[Job]) -> Table:
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:
     if job.source == TABLE:
-        title = _text(f"Job {job.label} ({job.name})", "bold")
-        return Group(
-            title, *map(_text, job.notes), "", _grid(job_facts.imported_facts(job, settings))
+        title, (facts,) = (
+            f"Job {job.label} ({job.name})",
+            job_facts.reported_facts(job, settings)[1],
         )
-    verdict = verdict_of(job, settings)
+        return Group(_text(title, "bold"), *map(_text, job.notes), "", _grid(facts))
+    verdict = job_view.verdict_of(job, settings)
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
@@ -72,16 +74,9 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         parts += [_filled(gpu_facts.HEADINGS, [*map(gpu_facts.gpu_row, job.gpu_uses[:16])]), ""]
     for marked in phases_of(job):
         parts += [_filled(marked.headings, marked.rows), ""]
-    if job.state == states.COMPLETED and not verdict.findings:
-        parts.append(_text(verdict.headline, "bold"))
-    parts += map(_text, filter(None, [verdict.gpu_verdict]))
-    parts += [_text(note, "yellow") for note in job.notes]
-    for finding in verdict.findings:
-        headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
-        parts.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
-    if verdict.request:
-        parts += ["", "For the next run:" if job.on_slurm else "To run it on a cluster:"]
-        parts += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
+    # The title or the first finding has said any other headline.
+    said = job.state != states.COMPLETED or verdict.findings
+    parts += _verdict(verdict)[1 if said else 0 :]
     return Group(*parts, "", _text(f"Full page: profjob report {job.label}", "dim"))
 
 
@@ -108,9 +103,8 @@ def progress_line(job: Job) -> str:
     return printable(f"{job.label} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
-def comparison_screen(comparison: Comparison, verdict: Sequence[str] = ()) -> RenderableType:
-    """`verdict` is a headline and its evidence, in place of the comparison's own."""
-    headline, *evidence = verdict or comparison_view.verdict(comparison)
+def comparison_screen(comparison: Comparison, said: Sequence[str] = ()) -> RenderableType:
+    """`said` is a headline and its evidence, in place of the comparison's own."""
     found = tables(comparison)
     shown: list[RenderableType] = [
         part for t in found for part in ("", _filled(t.headings, t.rows))
@@ -121,24 +115,30 @@ def comparison_screen(comparison: Comparison, verdict: Sequence[str] = ()) -> Re
         shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
     left_out = [f"{run.label} ({run.state})" for g in comparison.groups for run in g.left_out]
     return Group(
-        _text(headline, "bold"),
-        *map(_text, evidence),
-        *(_text(warning, "yellow") for warning in comparison.warnings),
+        *_verdict(comparison_view.verdict_of(comparison, said)),
         *shown,
         *_titled(scaling_view.tables(comparison)),
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
     )
 
 
-def tables_screen(
-    headline: str, lines: list[str], notes: list[str], found: list[job_view.Table]
-) -> RenderableType:
-    parts: list[RenderableType] = [_text(headline, "bold"), *map(_text, lines)]
-    parts += [_text(note, "yellow") for note in notes]
-    return Group(*parts, *_titled(found))
+def verdict_screen(verdict: Verdict, found: Sequence[ViewTable] = ()) -> RenderableType:
+    return Group(*_verdict(verdict), *_titled(found))
 
 
-def _titled(found: list[job_view.Table]) -> list[RenderableType]:
+def _verdict(verdict: Verdict) -> list[RenderableType]:
+    shown: list[RenderableType] = [_text(verdict.headline, "bold"), *map(_text, verdict.paragraphs)]
+    shown += [_text(note, "yellow") for note in verdict.notes]
+    for finding in verdict.findings:
+        headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
+        shown.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
+    if verdict.request:
+        shown += ["", f"{verdict.request_title}:"]
+        shown += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
+    return shown
+
+
+def _titled(found: Sequence[ViewTable]) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for table in found:
         parts += ["", _text(table.title, "bold")]
@@ -167,7 +167,7 @@ def _filled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     return table
 
 
-def _grid(pairs: job_facts.Facts) -> Table:
+def _grid(pairs: Facts) -> Table:
     grid = Table.grid(padding=(0, 2))
     for pair in pairs:
         grid.add_row(*map(_text, pair))
@@ -177,13 +177,12 @@ def _grid(pairs: job_facts.Facts) -> Table:
 def _gauges(job: Job, settings: Settings) -> Table:
     grid = Table.grid(padding=(0, 2))
     for gauge in job_view.gauges(job):
-        amount = f"{gauge.used} of {gauge.of}" if gauge.of else gauge.used
         if gauge.share is None:
-            grid.add_row(gauge.label, amount)
+            grid.add_row(gauge.label, gauge.amount)
             continue
         full = round(min(gauge.share, 1) * _BAR_CELLS)
         bar = Text.assemble(("█" * full, "cyan"), ("░" * (_BAR_CELLS - full), "dim"))
-        grid.add_row(gauge.label, amount, bar, show_percent(gauge.share))
+        grid.add_row(gauge.label, gauge.amount, bar, show_percent(gauge.share))
     grid.add_row("Read", show_bytes(job.read_bytes))
     grid.add_row("Written", show_bytes(job.written_bytes))
     grid.add_row("Cost", _text(job_facts.show_cost(job, settings)))

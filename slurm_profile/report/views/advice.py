@@ -1,16 +1,14 @@
-"""Advice in words, as a table, and as JSON."""
+"""Advice in words, and as a table."""
 
 import shlex
-from typing import Any
 
 from slurm_profile.analysis.advice import choice, options, transfer
 from slurm_profile.analysis.advice.choice import Advice, meets, result_s
 from slurm_profile.analysis.advice.options import Option
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.parts import Table, table_of
 from slurm_profile.text.units import (
-    HOUR_S,
     UNKNOWN,
     show_duration,
     show_energy,
@@ -105,8 +103,7 @@ def table(advice: Advice) -> Table:
     columns = {h: cells for h, cells in columns.items() if set(cells) - {UNKNOWN, "–"}}
     more = len(advice.options) - len(shown)
     remark = f"`--json` lists {more:,} more." if more else ""
-    rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    return Table("Options, the best first", list(columns), rows, remark)
+    return table_of("Options, the best first", columns, remark)
 
 
 def closing(advice: Advice) -> list[str]:
@@ -141,46 +138,6 @@ def outcome(option: Option, time_s: float) -> str:
         f"{'more' if error > 0 else 'less'} "
         f"than predicted, and {where} the range."
     )
-
-
-def advice_summary(advice: Advice) -> dict[str, Any]:
-    step = advice.next_run
-    return {
-        "name": advice.name,
-        "rank": advice.goal,
-        "deadline_s": advice.deadline_s,
-        "cost_unit": advice.cost_unit,
-        "runs": advice.runs,
-        "options": [_option(option, advice.deadline_s) for option in advice.options],
-        "left_out": [{"partition": name, "reason": why} for name, why in advice.left_out.items()],
-        "next_run": step
-        and {
-            "reason": step.reason,
-            "partition": step.ask.partition,
-            "nodes": step.ask.nodes,
-            "cost": step.cost,
-            "sbatch": " ".join(step.ask.options),
-        },
-        "notes": advice.notes,
-    }
-
-
-def _option(option: Option, deadline_s: float | None) -> dict[str, Any]:
-    hourly = option.hourly
-    return {
-        "partition": option.ask.partition,
-        **option.shape._asdict(),
-        "elapsed_s": option.time.value,
-        "elapsed_range_s": list(option.time.range),
-        "cost": option.cost,
-        "cost_range": None if hourly is None else [hourly * s / HOUR_S for s in option.time.range],
-        "queue_wait_s": option.wait_s,
-        "energy_j": option.energy_j,
-        "meets_deadline": meets(option, deadline_s) if deadline_s else None,
-        "basis": list(option.basis),
-        "runs": option.runs,
-        "sbatch": " ".join(option.ask.options),
-    }
 
 
 def _basis(option: Option) -> str:

@@ -1,25 +1,19 @@
-"""The one mail about all tasks of an array, and its page."""
+"""All tasks of an array, in words and tables."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple
 
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
-from slurm_profile.report.render.charts.figure import COLOURS, Chart, new_axes, time_unit, to_png
-from slurm_profile.report.render.job_mail import in_subject, job_title
-from slurm_profile.report.render.mail import Email, Picture
-from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import job as job_view
-from slurm_profile.report.views.job import Table
-from slurm_profile.report.views.overhead import overhead_of
+from slurm_profile.report.views.parts import Table, Verdict, job_title
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.store.layout import safe_name
-from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_duration, show_percent
-from slurm_profile.text.words import counted, listed, natural_order
+from slurm_profile.text.units import show_bytes, show_duration, show_percent
+from slurm_profile.text.words import counted, listed
 
 _MOST_FAILURES, _MOST_PAGE_ROWS = 10, 1000
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -30,11 +24,21 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 }
 
 
-def array_mail(
+class ArrayView(NamedTuple):
+    """An array as a whole. Its mail lists the `failed` tasks, and its page `every` one."""
+
+    subject: str
+    verdict: Verdict
+    spreads: Table
+    failed: Table
+    every: Table
+    cost: str
+
+
+def array_view(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
-) -> Email:
+) -> ArrayView:
     """`size` is how many tasks the array has. Those that are not in `tasks` left no trace."""
-    tasks = sorted(tasks, key=lambda task: natural_order(task.label))
     found = review(tasks, settings, read_activity)
     outcome = listed([f"{count:,} {state}" for state, count in found.states.items()])
     missing = max((size or 0) - len(tasks), 0)
@@ -50,28 +54,22 @@ def array_mail(
         headline = (
             f"{len(tasks) - len(failed):,} of {counted(len(tasks) + missing, 'task')} completed."
         )
-    verdict = f": {in_subject(findings[0].headline)}" if findings else ""
-    charts = _charts(tasks)
-    mail = Email(
-        subject=f"{job_title(label, name, 'Array')} ended, {outcome}{verdict}",
-        about=" · ".join([f"Array {label}", name, outcome]),
-        headline=headline,
+    verdict = Verdict(
+        headline,
+        " · ".join([f"Array {label}", name, outcome]),
         notes=_notes(tasks, missing),
         findings=findings,
         request=found.request,
-        tables=[
-            _spreads(tasks),
-            *([_listing("Tasks that did not complete", failed, _MOST_FAILURES)] if failed else []),
-        ],
-        closing=f"{_cost(tasks, settings)}For one task's curves: `profjob report {tasks[0].label}`",
+        request_remark="Enough for the task that needed the most.",
     )
-    every = _listing("Every task", tasks, _MOST_PAGE_ROWS)
-    tables, overhead = [mail.tables[0], every], overhead_of(tasks)
-    page = render("array.html", mail=mail, charts=charts, tables=tables, overhead=overhead)
-    return replace(
-        mail,
-        pictures=[Picture(chart.title, to_png(chart)) for chart in charts],
-        page=(f"profjob-{safe_name(label)}.html", page),
+    first = f": {findings[0].summary}" if findings else ""
+    return ArrayView(
+        f"{job_title(label, name, 'Array')} ended, {outcome}{first}",
+        verdict,
+        _spreads(tasks),
+        _listing("Tasks that did not complete", failed, _MOST_FAILURES),
+        _listing("Every task", tasks, _MOST_PAGE_ROWS),
+        _cost(tasks, settings),
     )
 
 
@@ -118,32 +116,3 @@ def _listing(title: str, tasks: list[Job], most: int) -> Table:
     ]
     remark = f"The first {most:,} of {len(tasks):,}." if len(tasks) > most else ""
     return Table(title, ["Task", "State", "Time", "CPU", "Memory"], rows, remark)
-
-
-def _charts(tasks: list[Job]) -> list[Chart]:
-    charts = []
-    for title, figure in (
-        ("Time of each task", "elapsed_s"),
-        ("Peak memory of each task", "mem_peak_bytes"),
-    ):
-        known = [(task, value) for task in tasks if (value := getattr(task, figure)) is not None]
-        if len(known) < 2:
-            continue
-        top = max(value for _, value in known)
-        unit, unit_name = time_unit(top) if figure == "elapsed_s" else byte_unit(max(top, MIB))
-        axes = new_axes()
-        for completed, marker, colour in ((True, "o", COLOURS[0]), (False, "x", COLOURS[1])):
-            points = [
-                (int(task.label.partition("_")[2] or 0), value / unit)
-                for task, value in known
-                if (task.state == states.COMPLETED) == completed
-            ]
-            if points:
-                size = 5 if len(known) < 200 else 2
-                axes.plot(*zip(*points, strict=True), marker, color=colour, markersize=size)
-        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        axes.set(ylim=(0, 1.15 * top / unit or 1), ylabel=unit_name)
-        failures = any(task.state != states.COMPLETED for task, _ in known)
-        axes.set_xlabel("Task" + " (× did not complete)" * failures)
-        charts.append(Chart(title, axes))
-    return charts

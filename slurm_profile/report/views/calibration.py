@@ -1,9 +1,8 @@
 """A cluster's model as tables."""
 
 from slurm_profile.model.calibration import Calibration
-from slurm_profile.report.views.job import Table
-from slurm_profile.report.views.job_facts import show_time
-from slurm_profile.text.units import UNKNOWN, show_number
+from slurm_profile.report.views.parts import Table
+from slurm_profile.text.units import UNKNOWN, show_number, show_time
 
 _TABLES = {
     "Compute, in GFLOP/s": {

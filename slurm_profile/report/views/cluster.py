@@ -1,46 +1,39 @@
-"""The cluster's review in words, tables and JSON."""
+"""The cluster's review in words and tables."""
 
-import time
 from collections.abc import Callable
-from typing import Any
 
 from slurm_profile.analysis.cluster import ClusterReview, Use
 from slurm_profile.model.row import NOW_S
-from slurm_profile.report.views.job import Table
-from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent
+from slurm_profile.report.views.parts import Table, Verdict
+from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_time
 from slurm_profile.text.words import counted
 
 _MOST_NAME_CHARACTERS = 48
 _Column = Callable[[Use], str]
 
 
-def period(review: ClusterReview) -> str:
-    ends = [
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(t))
-        for t in (review.since, review.until)
-        if t
-    ]
-    return " to ".join(ends) if len(ends) == 2 else "dates unknown"
+def verdict_of(review: ClusterReview, closed: int) -> Verdict:
+    """`closed` counts the users whose recordings could not be read."""
+    ends = [show_time(end)[:16] for end in (review.since, review.until) if end]
+    period = " to ".join(ends) if len(ends) == 2 else "dates unknown"
+    about = f"{counted(review.total.jobs, 'job')} · {counted(len(review.users), 'user')} · {period}"
+    return Verdict(f"{summary(review)}.", about, _evidence(review), _notes(review, closed))
 
 
-def about(review: ClusterReview) -> str:
-    total = review.total
-    return f"{counted(total.jobs, 'job')} · {counted(len(review.users), 'user')} · {period(review)}"
-
-
-def headline(review: ClusterReview) -> str:
+def summary(review: ClusterReview) -> str:
+    """The headline, as a mail's subject has it."""
     total = review.total
     if not total.jobs:
-        return "No jobs are known for this period."
+        return "No jobs are known for this period"
     if total.cpu_efficiency is None:
-        return f"Jobs held {show_number(total.core_hours)} core-hours. What they used is unknown."
+        return f"Jobs held {show_number(total.core_hours)} core-hours. What they used is unknown"
     text = f"{show_percent(1 - total.cpu_efficiency)} of the core-hours"
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
-    return f"{text} that jobs held sat idle."
+    return f"{text} that jobs held sat idle"
 
 
-def evidence(review: ClusterReview) -> list[str]:
+def _evidence(review: ClusterReview) -> list[str]:
     total, sentences = review.total, []
     if total.wasted_core_hours:
         idle = f"That is {show_number(total.wasted_core_hours)} core-hours"
@@ -57,7 +50,7 @@ def evidence(review: ClusterReview) -> list[str]:
     return [" ".join(sentences)] if sentences else []
 
 
-def notes(review: ClusterReview, closed: int) -> list[str]:
+def _notes(review: ClusterReview, closed: int) -> list[str]:
     total, found = review.total, []
     if closed:
         found.append(
@@ -124,21 +117,6 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     ]
     unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
     return [t for t in found if review.total.jobs and [row[:1] for row in t.rows] != unnamed]
-
-
-def cluster_summary(review: ClusterReview, currency: str, said: list[str]) -> dict[str, Any]:
-    total = review.total._asdict()
-    del total["key"]
-    lists = ("partitions", "users", "accounts", "workloads", "trend", "wasting_now", "slow_nodes")
-    return {
-        "since": review.since,
-        "until": review.until,
-        **total,
-        "recorded_jobs": review.recorded,
-        "cost_unit": currency,
-        "notes": said,
-        **{name: [row._asdict() for row in getattr(review, name)] for name in lists},
-    }
 
 
 def _of_gpus(figure: str, show: Callable[[float | None], str]) -> _Column:

@@ -1,6 +1,7 @@
 """A comparison in plain words. Pages and the terminal share them."""
 
 import math
+from collections.abc import Sequence
 
 from slurm_profile.analysis.comparison import (
     CLEAR,
@@ -13,6 +14,7 @@ from slurm_profile.analysis.comparison import (
 from slurm_profile.analysis.crossover import Race
 from slurm_profile.analysis.groups import Group, ratio
 from slurm_profile.analysis.keys import value_of
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.text.units import (
     UNKNOWN,
     show_duration,
@@ -21,7 +23,7 @@ from slurm_profile.text.units import (
     show_precise,
     show_rate,
 )
-from slurm_profile.text.words import listed, printable, singular
+from slurm_profile.text.words import counted, listed, printable, singular
 
 # Compute alone and end to end are told apart when their speed-ups differ by more than this.
 _NOTABLE = 0.02
@@ -50,9 +52,12 @@ def show_factor(factor: float | None) -> str:
     return UNKNOWN if factor is None else f"{factor:,.2f}×" if factor >= 0.1 else f"{factor:.2g}×"
 
 
-def verdict(comparison: Comparison) -> list[str]:
-    """The headline, and then the evidence."""
-    return [headline(comparison), *evidence(comparison)]
+def verdict_of(comparison: Comparison, said: Sequence[str] = ()) -> Verdict:
+    """`said` is a headline and its evidence, in place of the comparison's own."""
+    first, *rest = said or [headline(comparison), *evidence(comparison)]
+    runs = counted(sum(len(g.runs) + len(g.left_out) for g in comparison.groups), "run")
+    about = f"{', '.join(comparison.names[:3])} · {runs}, by {' and '.join(comparison.keys)}"
+    return Verdict(first, about, rest, comparison.warnings)
 
 
 def headline(comparison: Comparison) -> str:

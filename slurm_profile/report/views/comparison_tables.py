@@ -6,7 +6,8 @@ from collections.abc import Callable
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.report.views.comparison import show_factor
-from slurm_profile.report.views.job import Table, show_sharing
+from slurm_profile.report.views.job import show_sharing
+from slurm_profile.report.views.parts import Table
 from slurm_profile.text.units import (
     UNKNOWN,
     show_bytes,

@@ -5,7 +5,7 @@ from slurm_profile.model.metrics import CELSIUS, HERTZ, JOULES, NODE, WATTS
 from slurm_profile.model.recording import MIG
 from slurm_profile.model.usage import GPUS
 from slurm_profile.report.views.job import show_sharing
-from slurm_profile.report.views.job_facts import Facts
+from slurm_profile.report.views.parts import Facts
 from slurm_profile.text.units import UNKNOWN, show_bytes, show_energy, show_percent
 from slurm_profile.text.words import counted
 

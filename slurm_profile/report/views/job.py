@@ -1,11 +1,15 @@
 """A job in plain words. The wrapper's closing verdict uses this, so it imports no library."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.request import next_request
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
+from slurm_profile.query.activity import read_activity
+from slurm_profile.report.views.parts import Gauge, Verdict, job_title
+from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
@@ -16,7 +20,7 @@ from slurm_profile.text.units import (
     show_percent,
     show_rate,
 )
-from slurm_profile.text.words import counted, printable
+from slurm_profile.text.words import counted, printable, sentence
 
 _ENDINGS = {
     states.COMPLETED: "completed in",
@@ -32,24 +36,6 @@ _ENDINGS = {
 _SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
 
 
-class Gauge(NamedTuple):
-    """One resource: what was used, of what, and the share where both are known."""
-
-    label: str
-    used: str
-    of: str | None
-    share: float | None
-
-
-class Table(NamedTuple):
-    """Cells that are ready to show, in a page, a mail or the terminal."""
-
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-    remark: str = ""
-
-
 def ending(job: Job) -> str:
     """`completed in 2 min`, to follow a job's name."""
     words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
@@ -59,39 +45,89 @@ def ending(job: Job) -> str:
     return f"{words} {show_duration(job.elapsed_s)}{code}"
 
 
-def headline(job: Job, findings: list[Finding], thresholds: Thresholds) -> str:
+def verdict_of(job: Job, settings: Settings) -> Verdict:
+    findings = findings_of(job, settings, read_activity)
+    headline = _conclusion(job, findings, settings.thresholds)[0]
+    nodes = counted(job.nodes, "node") if job.nodes else None
+    about = [f"Job {job.label}", job.name]
+    if job.source != TABLE:
+        about += filter(None, [ending(job), job.partition and f"partition {job.partition}", nodes])
+    verdict = Verdict(
+        headline,
+        " · ".join(about),
+        list(filter(None, [_gpu_verdict(job, findings, headline)])),
+        job.notes,
+        findings,
+        [] if job.source == TABLE else gauges(job),
+        [] if job.running else next_request(job, findings),
+        request_remark="Put these in the job script, in place of the same options there. "
+        "--mem also replaces --mem-per-cpu.",
+    )
+    if job.on_slurm:
+        return verdict
+    return verdict._replace(
+        gauges_title="Used",
+        request_title="To run it on a cluster",
+        request_remark="From what it used here, with headroom. A cluster's cores may be slower.",
+    )
+
+
+def subject(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> str:
+    """Of the mail about it."""
+    start = f"{job_title(job.label, job.name)} {job.state}"
+    if clause := _conclusion(job, findings, thresholds)[1]:
+        return f"{start}: {clause}"
+    if job.elapsed_s is None:
+        return start
+    code = f", exit code {job.exit_code}" if job.state == states.FAILED and job.exit_code else ""
+    return f"{start} {'for' if job.running else 'after'} {show_duration(job.elapsed_s)}{code}"
+
+
+def _conclusion(
+    job: Job, findings: Sequence[Finding], thresholds: Thresholds
+) -> tuple[str, str | None]:
+    """The headline, and what it adds to the job's state as a clause, if anything."""
+
+    def alone(clause: str) -> tuple[str, str]:
+        return sentence(clause), clause
+
+    def completed(joint: str, clause: str) -> tuple[str, str]:
+        rest = sentence(clause) if joint == "." else f"{clause}."
+        return f"The job completed{joint} {rest}", clause
+
+    plain = f"The job {ending(job)}.", None
     if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
-        return findings[0].headline
+        return alone(findings[0].summary)
     if job.state != states.COMPLETED:
-        return f"The job {ending(job)}."
+        return plain
     if job.source == TABLE:
         rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
-        return f"This imported run {ending(job)}{rate}."
+        return alone(f"this imported run {ending(job)}{rate}")
     if job.unmeasured:
-        return "Part of this job was not measured."
+        return alone("part of this job was not measured")
     if not job.recordings and job.cpu_efficiency is None:
-        return "The job completed. What it used is unknown."
+        return completed(".", "what it used is unknown")
     if not job.recordings:
-        return f"The job completed, and kept {show_percent(job.cpu_efficiency)} of its CPUs busy."
+        return completed(", and", f"kept {show_percent(job.cpu_efficiency)} of its CPUs busy")
     if job.gpus and job.gpu_utilization is None:
-        return "The job completed. How busy it kept its GPUs is unknown."
+        return completed(".", "how busy it kept its GPUs is unknown")
     if job.gpus:
-        return _gpu_busy(job)
+        return alone(_gpu_busy(job))
     if not job.on_slurm:
         if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
-            return f"The job {ending(job)}."
-        cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
-        return f"The job kept {cores} busy and needed {show_bytes(job.mem_peak_bytes)} of memory."
+            return plain
+        cores, peak = counted(round(job.cpu_s / job.elapsed_s, 1), "core"), show_peak(job)
+        return alone(f"the job kept {cores} busy and needed {peak} of memory")
     if job.recorded_s < thresholds.shortest_s:
-        return "The job completed, too quickly to judge its request."
-    return "The job completed, and no waste was found in its request."
+        return completed(",", "too quickly to judge its request")
+    return completed(", and", "no waste was found in its request")
 
 
-def gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
+def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
     """What the headline, which is `said`, leaves unsaid of whether the GPU was worth it."""
     if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
         return None
-    sentences = [busy] if (busy := _gpu_busy(job)) != said else []
+    sentences = [busy] if (busy := sentence(_gpu_busy(job))) != said else []
     alone = [gpu for gpu in job.gpu_uses if gpu.alone]
     if (filled := sum_of_all(gpu.use.sm_activity for gpu in alone)) is not None:
         sentences.append(f"On average it filled {show_percent(filled / len(alone))} of a GPU.")
@@ -104,7 +140,7 @@ def gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
 
 def _gpu_busy(job: Job) -> str:
     gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
-    return f"The job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time."
+    return f"the job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time"
 
 
 def gauges(job: Job) -> list[Gauge]:
@@ -134,12 +170,6 @@ def show_peak(job: Job) -> str:
     return f"{'about ' if job.mem_is_estimate else ''}{show_bytes(job.mem_peak_bytes)}"
 
 
-def place(job: Job) -> list[str]:
-    """Where it ran, as far as that is known."""
-    nodes = job.nodes and counted(job.nodes, "node")
-    return [part for part in (job.partition and f"partition {job.partition}", nodes) if part]
-
-
 def _gpu_gauges(job: Job) -> list[Gauge]:
     busy, peak = job.gpu_utilization, job.gpu_mem_peak_bytes
     size = sum_of_all(gpu.gpu.mem_bytes for gpu in job.gpu_uses)
@@ -167,7 +197,7 @@ def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
     if not job.unmeasured:
         *_, cpu, memory, _ = gauges(job)
         line += f": CPU {show_percent(cpu.share)}" + (f" of {cpu.of}" if cpu.of else "")
-        line += f", memory {memory.used}" + (f" of {memory.of}" if memory.of else "")
+        line += f", memory {memory.amount}"
         line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
     lines = [line, *filter(None, [job.unmeasured])]

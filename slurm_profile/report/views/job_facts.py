@@ -1,6 +1,5 @@
 """The job page's lists of labelled facts: counters, the machine, and the method."""
 
-import time
 from collections import Counter
 
 from slurm_profile.analysis.cost import (
@@ -11,11 +10,11 @@ from slurm_profile.analysis.cost import (
     energy_per_unit_j,
     prices_for,
 )
-from slurm_profile.model.job import Job
+from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.metrics import JOB, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.parts import Facts, Table
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import (
     UNKNOWN,
@@ -28,10 +27,9 @@ from slurm_profile.text.units import (
     show_period,
     show_precise,
     show_rate,
+    show_time,
 )
 from slurm_profile.text.words import counted, listed, singular
-
-Facts = list[tuple[str, str]]
 
 _MACHINE = {
     "cpu_model": "Processor",
@@ -49,14 +47,6 @@ _RATES = {
     FROM_KERNEL: "The kernel's own, in compute alone. End to end adds its copies, not its set-up.",
 }
 _PHASES = "Times are exact. The use of a phase under 0.2 s, or between two samples, is unknown."
-
-
-def show_time(unix_time: float | None) -> str:
-    return (
-        UNKNOWN
-        if unix_time is None
-        else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
-    )
 
 
 def job_facts(job: Job, settings: Settings) -> Facts:
@@ -80,27 +70,21 @@ def job_facts(job: Job, settings: Settings) -> Facts:
     ]
 
 
-def imported_facts(job: Job, settings: Settings) -> Facts:
-    counts = {"Nodes": job.nodes, "CPUs": job.cpus, "GPUs": job.gpus}
-    return [
-        *job.parameters.items(),
-        ("Partition", job.partition or UNKNOWN),
-        *((name, show_number(count)) for name, count in counts.items()),
-        ("Time", show_duration(job.elapsed_s)),
-        ("Cost", show_cost(job, settings)),
-        *work_facts(job, settings),
-    ]
-
-
-def accounted_facts(job: Job) -> Facts:
-    return [
-        ("CPUs", show_number(job.cpus)),
-        ("GPUs", show_number(job.gpus)),
+def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
+    """All that is known of a job that was not recorded, in columns, under its title."""
+    held = [("CPUs", show_number(job.cpus)), ("GPUs", show_number(job.gpus))]
+    if job.source == TABLE:
+        place = [("Partition", job.partition or UNKNOWN), ("Nodes", show_number(job.nodes))]
+        took = [("Time", show_duration(job.elapsed_s)), ("Cost", show_cost(job, settings))]
+        facts = [*job.parameters.items(), *place, *held, *took, *work_facts(job, settings)]
+        return "What the table says", [facts]
+    used = [
         ("Most tasks", show_number(job.request.tasks)),
         ("CPU time", show_duration(job.cpu_s)),
         ("Read", show_bytes(job.read_bytes)),
         ("Written", show_bytes(job.written_bytes)),
     ]
+    return "What Slurm\u2019s accounting says", [held + used, job_facts(job, settings)]
 
 
 def show_cost(job: Job, settings: Settings) -> str:

@@ -1,32 +1,58 @@
-"""What a page, a mail and the terminal all say first of a job."""
+"""The parts that views are made of. Each medium has one way to show each."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.request import next_request
-from slurm_profile.model.job import Job
-from slurm_profile.query.activity import read_activity
-from slurm_profile.report.views import job as job_view
-from slurm_profile.settings.loading import Settings
+from slurm_profile.analysis.findings import Finding
+
+# Pairs of a name and its value.
+Facts = list[tuple[str, str]]
+_MOST_NAME_CHARACTERS = 60
+
+
+class Gauge(NamedTuple):
+    """One resource: what was used, of what, and the share where both are known."""
+
+    label: str
+    used: str
+    of: str | None
+    share: float | None
+
+    @property
+    def amount(self) -> str:
+        return f"{self.used} of {self.of}" if self.of else self.used
+
+
+class Table(NamedTuple):
+    """Cells that are ready to show."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    remark: str = ""
 
 
 class Verdict(NamedTuple):
+    """What is said first of a job, an array, a comparison or a cluster, in this order."""
+
     headline: str
-    gpu_verdict: str | None
-    about: list[str]
-    findings: list[Finding]
-    gauges: list[job_view.Gauge]
-    request: list[str]
+    about: str = ""
+    paragraphs: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
+    gauges: Sequence[Gauge] = ()
+    request: Sequence[str] = ()
+    gauges_title: str = "Used against requested"
+    request_title: str = "For the next run"
+    request_remark: str = ""
 
 
-def verdict_of(job: Job, settings: Settings) -> Verdict:
-    findings = findings_of(job, settings, read_activity)
-    headline = job_view.headline(job, findings, settings.thresholds)
-    return Verdict(
-        headline=headline,
-        gpu_verdict=job_view.gpu_verdict(job, findings, headline),
-        about=[job_view.ending(job), *job_view.place(job)],
-        findings=findings,
-        gauges=job_view.gauges(job),
-        request=[] if job.running else next_request(job, findings),
-    )
+def table_of(title: str, columns: dict[str, list[str]], remark: str = "") -> Table:
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return Table(title, list(columns), rows, remark)
+
+
+def job_title(label: str, name: str, kind: str = "Job") -> str:
+    """How a mail's subject begins."""
+    short = name if len(name) <= _MOST_NAME_CHARACTERS else name[:_MOST_NAME_CHARACTERS] + "…"
+    return f"{kind} {label} ({short})"

@@ -3,7 +3,7 @@
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.scaling import Scaling
 from slurm_profile.report.views.comparison import show_charge, show_factor
-from slurm_profile.report.views.job import Table
+from slurm_profile.report.views.parts import Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent
 from slurm_profile.text.words import counted, listed, printable, singular
 
@@ -52,6 +52,4 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
         labels = listed([f"`{printable(key)}`" for key in series.unexplained])
         verdict += f" That holds only if {labels}, which also changed, left the work the same."
     title = f"{series.kind.title()} scaling" + (f": {label(series)}" if series.setting else "")
-    return Table(
-        title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], verdict
-    )
+    return table_of(title, columns, verdict)

@@ -55,6 +55,10 @@ class Chart:
         with _quietly():
             return _to_svg(self.axes, self.title)
 
+    @property
+    def png(self) -> bytes:
+        return _to_png(self)
+
 
 class Plot:
     """Values over time. They are given in base units, and shown in multiples of `unit`."""
@@ -134,7 +138,7 @@ def new_axes(height_inches: float = _SIZE_INCHES[1]) -> Axes:
     return axes
 
 
-def to_png(chart: Chart) -> bytes:
+def _to_png(chart: Chart) -> bytes:
     """With its legend drawn in, and on white, which a dark mail client leaves alone."""
     figure = chart.axes.get_figure()
     assert isinstance(figure, Figure)

@@ -1,0 +1,1 @@
+"""The JSON that users' scripts read. Keys may be added, but never changed or removed."""
