@@ -52,7 +52,7 @@ class Watcher:
         folder = stack.enter_context(scratch())
         words = profilers.around(tool, [sys.executable, HERE / "crowd.py", *crowd], interval_s)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        env = environment(folder)
+        env, self.began_s = environment(folder), time.monotonic()
         self._tool = stack.enter_context(subprocess.Popen(words, cwd=folder, env=env, **quiet))
         while not os.path.islink(folder / "ready"):
             if self._tool.poll() is not None:
@@ -104,6 +104,24 @@ def watching(args):
     cpu, memory = ({tool: [v[i] for v in values] for tool, values in found.items()} for i in (0, 1))
     show("CPU while watching 64 idle processes every second, % of a core", cpu, ".3f", "0.25")
     show("Its resident memory, MiB", memory, ".1f", "under 20 MiB")
+
+
+def young(args):
+    """At its default pace, profjob samples and publishes a young job most often."""
+
+    def one(tool):
+        with contextlib.ExitStack() as stack:
+            watcher = Watcher(stack, tool, (64, 0, NEVER_S), None if tool == PROFJOB else 1)
+            uses = []
+            for age_s in (2, 20):
+                time.sleep(max(watcher.began_s + age_s - time.monotonic(), 0))
+                uses.append(watcher.use())
+        return cpu_percent(*uses)
+
+    found = in_turns((PROFJOB, *SAMPLERS), args.rounds or 4, one)
+    show(
+        "CPU from the 2nd to the 20th second of 64 idle processes, % of a core", found, ".3f", "0.2"
+    )
 
 
 def settled(args):
@@ -192,7 +210,7 @@ def truth(args):
     print(f"  {f'right, of {len(cases)}':<32}{''.join(f'{n:>13}' for n in right.values())}")
 
 
-MEASURES = {each.__name__: each for each in (watching, settled, start_up, slowdown, truth)}
+MEASURES = {each.__name__: each for each in (watching, young, settled, start_up, slowdown, truth)}
 
 
 def main():

@@ -9,6 +9,7 @@ from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
 from slurm_profile.errors import cause
 from slurm_profile.model.metrics import METRICS
+from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.recording import (
     CommandUse,
     CoreUse,
@@ -57,6 +58,7 @@ class Session:
         self.status = Status(states.RUNNING, 0.0)
         self.details: dict[str, dict[str, str]] = {}
         self.sampled_s, self._thorough = timeline.started_s, False
+        self.is_idle = False
         self.helpers: list[Helper] = []
         self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
         self._ended_s: float | None = None
@@ -81,6 +83,7 @@ class Session:
             helper.ask(last)
         dt_s, usage = self.sampler.sample(clock_s)
         t_s = self.sampler.elapsed_s
+        self.is_idle = usage.cpu_s is not None and usage.cpu_s < IDLE_CORES * dt_s
         self._ended_s = t_s if last else None
         if not self.usage.processes.stood_still:
             self.writer.add_sample(t_s, dt_s, usage)

@@ -33,7 +33,7 @@ def add_settings(home, text):
 def post(settings, to=("a@example.org",), folder="outbox"):
     said = []
     box = Outbox(folder, settings, said.append)
-    box.send(*addressed(as_message(Email("Hello", "", "")), list(to), settings))
+    box.send(*addressed(as_message(Email("Hello", Verdict(""))), list(to), settings))
     return box, said
 
 

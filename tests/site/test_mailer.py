@@ -63,7 +63,7 @@ def test_a_mail_asks_for_enough_memory_for_the_workloads_other_runs(recorded, le
     recorded("5", mem=3 * GIB, mem_limit=16 * GIB)
     recorded("6", mem=9 * GIB, mem_limit=16 * GIB, name="another")
     recorded(mem_limit=16 * GIB)
-    assert "--mem=3900M" in letter(STATE="COMPLETED").request
+    assert "--mem=3900M" in letter(STATE="COMPLETED").verdict.request
 
 
 def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
@@ -76,7 +76,7 @@ def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
 def test_the_last_node_is_waited_for_but_not_for_ever(recorded, letter):
     recorded(nodes=2)
     assert letter(age_s=10) is None
-    assert "only 1 of the job's 2 nodes" in letter(age_s=40).notes[0]
+    assert "only 1 of the job's 2 nodes" in letter(age_s=40).verdict.notes[0]
     recorded(nodes=2, node="n2")
     assert letter(age_s=1).notes == []
 

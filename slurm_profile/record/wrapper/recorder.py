@@ -89,9 +89,11 @@ class Recorder:
         """Take a sample, and save and publish the recording if that is due or `urgent`."""
         now_s = time.monotonic()
         age_s = now_s - self._timeline.started_s
-        self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s))
         self._progress.read()
         self._session.sample(now_s, thorough=urgent)
+        # A GPU may be at work while its CPU waits.
+        is_idle = self._session.is_idle and not self._session.helpers
+        self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
         if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
             self._publish()
             self._publish_at_s = now_s + publish_interval_s(age_s)

@@ -120,7 +120,7 @@ def work_facts(job: Job, settings: Settings) -> Facts:
 
 
 def counter_facts(job: Job, scope: str) -> Facts:
-    """Every metric of that scope."""
+    """Every metric of that scope. Those that share a chart's line share a row."""
     use = job.whole if scope == JOB else job.usage
     recorded_s = sum(node.elapsed_s for node in job.node_uses)
 
@@ -129,10 +129,16 @@ def counter_facts(job: Job, scope: str) -> Facts:
             return f"{show_percent(min(value / recorded_s, 1))} of the time"
         return metric.unit.show(value)
 
-    pairs = zip(UNLABELLED.metrics.values(), use, strict=True)
-    return [
-        (metric.title, shown(metric, value)) for metric, value in pairs if metric.scope == scope
-    ]
+    rows: dict[str, list[str]] = {}
+    charts = [metric.chart for metric in UNLABELLED.metrics.values()]
+    for metric, value in zip(UNLABELLED.metrics.values(), use, strict=True):
+        title, text = metric.title, shown(metric, value)
+        if metric.chart and charts.count(metric.chart) > 1:
+            title, _, part = title.partition(", ")
+            text += "" if value is None else f" {part}"
+        if metric.scope == scope and text not in rows.setdefault(title, []):
+            rows[title].append(text)
+    return [(title, ", ".join(texts)) for title, texts in rows.items()]
 
 
 def labelled_tables(job: Job) -> list[Table]:
