@@ -25,7 +25,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text.words import listed, printable
+from slurm_profile.text.words import listed, printable, singular
 
 # A difference counts if chance would give one as large less often than this.
 SIGNIFICANCE = 0.05
@@ -65,6 +65,11 @@ class Comparison:
     @property
     def by(self) -> str:
         return ",".join(self.keys)
+
+    @property
+    def per_unit(self) -> str:
+        """` per step`, to follow a cost or a time, if the groups are ranked by rate."""
+        return f" per {printable(singular(self.unit))}" if self.by_rate else ""
 
     @property
     def baseline(self) -> Group | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import FROM_KERNEL
-from slurm_profile.text.words import printable
+from slurm_profile.text.words import parse_float, printable
 
 NOT_SET = "(not set)"
 # The label that says where a run computed. Kernels set it by themselves.
@@ -38,11 +38,7 @@ def value_of(run: Job, key: str) -> str:
 
 
 def number_of(run: Job, key: str) -> float | None:
-    try:
-        number = float(value_of(run, key))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+    return number if math.isfinite(number := parse_float(value_of(run, key))) else None
 
 
 def key_of(run: Job, keys: list[str]) -> str:

@@ -19,10 +19,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.report.render.json.advice import advice_summary
-from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import advice as advice_view
-from slurm_profile.report.views.parts import Verdict
-from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
 from slurm_profile.text.dates import parse_date
@@ -84,8 +81,7 @@ def run(args: argparse.Namespace) -> None:
         raise ProfjobError(f"--set needs KEY=VALUE, not `{printable(unlike[0])}`")
     deadline_s = _deadline_s(args.deadline) if args.deadline else None
     settings, finder = output.open_store()
-    name, now = storable(args.name), time.time()
-    runs = [r for job in reversed(finder.named(name, _MOST_RUNS)) for r in runs_of(job, now, name)]
+    runs = finder.runs(storable(args.name), _MOST_RUNS)
     chosen = dict(storable(text).split("=", 1) for text in args.set)
     evidence = gather(runs, settings.thresholds, chosen)
     try:
@@ -93,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     except NoAnswer as error:
         output.warn(f"{error}, so its limits and its queue are left out")
         partitions = {}
-    outlook = _predict(evidence, partitions, args, settings, finder)
+    outlook = _predict(evidence, partitions, args, finder)
     goal = args.rank or (choice.COST if deadline_s else choice.TIME)
     with output.working("Asking Slurm about its queue"):
         ranked = choice.choose(evidence, outlook, goal, deadline_s).options
@@ -106,18 +102,15 @@ def run(args: argparse.Namespace) -> None:
     advice = choice.choose(evidence, outlook, goal, deadline_s)
     if not args.json:
         _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
-    checked = verify(advice, evidence, partitions, args, settings, finder) if args.verify else None
+    checked = verify(advice, evidence, partitions, args, finder) if args.verify else None
     if args.json:
         output.print_json(advice_summary(advice) | {"verification": checked})
 
 
 def _predict(
-    evidence: Evidence,
-    partitions: dict[str, Partition],
-    args: argparse.Namespace,
-    settings: Settings,
-    finder: Finder,
+    evidence: Evidence, partitions: dict[str, Partition], args: argparse.Namespace, finder: Finder
 ) -> Outlook:
+    settings = finder.settings
     only = (
         parse_values(storable(",".join(args.partition)), "--partition") if args.partition else None
     )
@@ -138,18 +131,10 @@ def _predict(
 
 def _print(advice: Advice, can_verify: bool) -> None:
     tables = [advice_view.table(advice)] if advice.options else []
-    view = verdict_screen(
-        Verdict(
-            advice_view.headline(advice),
-            paragraphs=advice_view.evidence(advice),
-            notes=advice.notes,
-        ),
-        tables,
-    )
-    output.console().print(view, "")
+    output.print_verdict(advice_view.verdict_of(advice), tables)
     lines = advice_view.closing(advice)
     lines += [advice_view.how_to_verify(advice)] if can_verify and tables else []
-    print("\n".join(lines).rstrip())
+    print("\n".join(["", *lines]).rstrip())
 
 
 def _deadline_s(text: str) -> float:

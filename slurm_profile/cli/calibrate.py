@@ -13,7 +13,6 @@ import sys
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
-from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import calibration as calibration_view
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Settings
@@ -75,9 +74,7 @@ def run(args: argparse.Namespace) -> None:
         output.print_json(stored.as_json(known) | {"problems": problems})
     else:
         headline = f"{counted(len(known), 'partition')} calibrated."
-        output.console().print(
-            verdict_screen(Verdict(headline, notes=problems), calibration_view.tables(known))
-        )
+        output.print_verdict(Verdict(headline, notes=problems), calibration_view.tables(known))
 
 
 def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:

@@ -9,7 +9,7 @@ import gc
 import re
 import time
 
-from slurm_profile.cli.support import mailing, output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.job_rows import read_cluster_jobs
 from slurm_profile.text.dates import parse_date
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", metavar="WHEN", help=f"{when} (default: the first job)")
     parser.add_argument("--until", metavar="WHEN", help="likewise (default: now)")
     parser.add_argument("-o", "--output", metavar="FILE", help="write the page; - for stdout")
-    mailing.add_mail_argument(parser)
+    arguments.add_mail_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     since, until = _moment(args.since, "--since"), _moment(args.until, "--until")
     if since and until and since >= until:
         raise ProfjobError("--since must be earlier than --until")
-    recipients = mailing.recipients(args.mail)
+    recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store()
     finder.recover()
     gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
@@ -55,16 +55,12 @@ def run(args: argparse.Namespace) -> None:
     if args.output:
         output.write_page(args.output, cluster_page(review, verdict, currency))
     if recipients:
-        mailing.send(cluster_mail(review, verdict, currency), recipients, settings)
+        output.send_mail(cluster_mail(review, verdict, currency), recipients, settings)
     verdict = verdict._replace(paragraphs=[verdict.about, *verdict.paragraphs])
 
     def screen() -> None:
-        from slurm_profile.report.render.terminal import verdict_screen
-
         if not recipients:  # From cron, any output would be a second mail.
-            output.console().print(
-                verdict_screen(verdict, tables(review, currency, _TERMINAL_ROWS))
-            )
+            output.print_verdict(verdict, tables(review, currency, _TERMINAL_ROWS))
 
     output.conclude(args, lambda: cluster_summary(review, currency, verdict.notes), screen)
 

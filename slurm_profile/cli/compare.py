@@ -4,7 +4,7 @@ import argparse
 import time
 
 from slurm_profile.analysis.comparison import compare
-from slurm_profile.cli.support import output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.report.render.json.comparison import comparison_summary
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--baseline", metavar="VALUE", help="speed-up 1 (default: the first group)")
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the comparison page")
-    output.add_user_argument(parser)
+    arguments.add_user_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -40,9 +40,7 @@ def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store(args.user)
     jobs = [job for label in args.jobs for job in reversed(finder.with_parts(label))]
     runs = [run for job in jobs for run in runs_of(job, time.time())]
-    if args.name:
-        name = storable(args.name)
-        runs += [r for job in reversed(finder.named(name)) for r in runs_of(job, time.time(), name)]
+    runs += finder.runs(storable(args.name)) if args.name else []
     runs = list(
         {run.recordings[0].path if run.recordings else run.identity: run for run in runs}.values()
     )

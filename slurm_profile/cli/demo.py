@@ -8,13 +8,11 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
-from slurm_profile.query.merge.job import runs_of
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.layout import recordings_root
 
@@ -45,9 +43,7 @@ def run(args: argparse.Namespace) -> None:
     for index, precision in enumerate(plan, 1):
         print(f"Run {index} of {len(plan)}: matrix products in {precision}", flush=True)
         _record(precision, settings.store)
-    jobs = Finder(settings, output.warn).named(NAME)
-    runs = [run for job in reversed(jobs) for run in runs_of(job, time.time())]
-    comparison = compare(runs, settings, "precision")
+    comparison = compare(Finder(settings, output.warn).runs(NAME), settings, "precision")
     pages = {
         "Job page": ("job.html", job_page(comparison.groups[0].typical, settings)),
         "Comparison": ("comparison.html", comparison_page(comparison)),

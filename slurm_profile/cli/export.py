@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from slurm_profile.cli.support import output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.usage import LABELLED, UNLABELLED
 from slurm_profile.query.samples import samples_of
@@ -15,7 +15,7 @@ EXAMPLES = ("profjob export last > samples.csv", "profjob export 4211 -o samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    output.add_job_argument(parser)
+    arguments.add_job_argument(parser)
     parser.add_argument("--format", choices=WRITERS, help="default: by FILE's ending, else csv")
     add = parser.add_mutually_exclusive_group().add_argument
     for name in LABELLED:

@@ -6,9 +6,8 @@ Under `profjob --` it reports its work, its unit and its phases by itself.
 import argparse
 import importlib
 import json
-from collections.abc import Callable
-from typing import TypeVar
 
+from slurm_profile.cli.support import arguments
 from slurm_profile.errors import ProfjobError
 
 EXAMPLES = (
@@ -20,17 +19,16 @@ EXAMPLES = (
 # The kernels lie at the top of the repository, where type checkers can't follow an import.
 _PACKAGE = "slurm_profile.kernels"
 KERNELS: dict[str, str] = importlib.import_module(_PACKAGE).KERNELS
-_Number = TypeVar("_Number", int, float)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, whole = parser.add_argument, _above_zero(int, "a whole number")
+    add, whole = parser.add_argument, arguments.count
     add("name", nargs="?", choices=KERNELS, metavar="NAME", help=", ".join(KERNELS))
     add("--list", action="store_true", help="name the kernels")
     add("--device", choices=("cpu", "gpu", "auto"), default="auto", help="default: auto")
     add(
         "--seconds",
-        type=_above_zero(float, "a number"),
+        type=arguments.above_zero(),
         default=5.0,
         metavar="S",
         help="the most time to measure for, after set-up (default: 5)",
@@ -56,15 +54,3 @@ def run(args: argparse.Namespace) -> None:
         command = importlib.import_module(f"{_PACKAGE}.command")
         result = command.measure(args)
         print(json.dumps(result, indent=2) if args.json else command.in_words(result))
-
-
-def _above_zero(kind: Callable[[str], _Number], wanted: str) -> Callable[[str], _Number]:
-    def read(text: str) -> _Number:
-        try:
-            if 0 < (value := kind(text)) < 1e15:
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"needs {wanted} above 0, not `{text}`")
-
-    return read

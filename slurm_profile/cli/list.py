@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from slurm_profile.cli.support import output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.render.json.job import job_summary
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="only jobs of this name")
     parser.add_argument("-n", "--limit", type=int, default=50, help="how many (default: 50)")
     parser.add_argument("--all", action="store_true", help="every recorded job")
-    output.add_user_argument(parser)
+    arguments.add_user_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -8,7 +8,7 @@ import argparse
 import os
 import sys
 
-from slurm_profile.cli.support import mailing, output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store.layout import safe_name
@@ -22,13 +22,13 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    output.add_job_argument(parser)
+    arguments.add_job_argument(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write; - for stdout")
-    mailing.add_mail_argument(parser)
+    arguments.add_mail_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    recipients = mailing.recipients(args.mail)
+    recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store(args.user)
     job = finder.one(args.job, args.attempt)
     if args.output or not recipients:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         with output.working("Sending the mail"):
             from slurm_profile.report.render.job_mail import job_mail
 
-            mailing.send(job_mail(job, settings), recipients, settings)
+            output.send_mail(job_mail(job, settings), recipients, settings)
         print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
 
 

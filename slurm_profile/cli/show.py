@@ -2,14 +2,14 @@
 
 import argparse
 
-from slurm_profile.cli.support import output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.report.render.json.job import job_summary
 
 EXAMPLES = ("profjob show last", "profjob show 4211 --json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    output.add_job_argument(parser)
+    arguments.add_job_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_profile.cli.support import mailing, output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import ALL_JOBS, OPT_IN
 from slurm_profile.site import changes, install
@@ -27,6 +27,8 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    port = arguments.above_zero("a port from 1 to 65535", 1 << 16, whole=True)
+    positive = arguments.above_zero(below=1e6)
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, text: str, changing: bool = True) -> argparse.ArgumentParser:
@@ -45,19 +47,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--admin-group", metavar="GROUP", help="who reads all jobs (default: Slurm's own group)")
     add("--record", choices=(ALL_JOBS, OPT_IN), help="opt-in: only jobs with --profjob")
     add("--partitions", metavar="A,B", type=_names, help="record only these; '' for all")
-    add("--keep-days", metavar="N", type=_positive, help="the retention period, for `site prune`")
+    add("--keep-days", metavar="N", type=positive, help="the retention period, for `site prune`")
     add("--mail-host", metavar="HOST", help="an SMTP server (default: the system's sendmail)")
-    add("--mail-port", metavar="PORT", type=_port)
+    add("--mail-port", metavar="PORT", type=port)
     add("--mail-sender", metavar="ADDRESS")
     add = action("check", "test each link on this host, and say how to mend it", False).add_argument
     add("--probe", action="store_true", help="also submit a 2-second job, and find its recording")
     add("--user", metavar="NAME", help="submit the probe as this user")
     add("--partition", metavar="NAME", help="submit the probe there")
     add("--mail", metavar="ADDRESS", action="append", help="have Slurm mail the probe's report")
-    add("--timeout", metavar="S", type=_positive, default=120, help="for the probe (default: 120)")
+    add("--timeout", metavar="S", type=positive, default=120, help="for the probe (default: 120)")
     action("uninstall", "remove what install wrote, but for the settings and recordings")
     add = action("prune", "remove recordings that are past the retention period").add_argument
-    add("--keep-days", metavar="N", type=_positive, help="default: keep_days in the settings")
+    add("--keep-days", metavar="N", type=positive, help="default: keep_days in the settings")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -138,7 +140,7 @@ def _check(paths: Paths, args: argparse.Namespace) -> None:
 
 
 def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
-    settings, recipients = install.installed_settings(paths), mailing.recipients(args.mail)
+    settings, recipients = install.installed_settings(paths), arguments.recipients(args.mail)
     try:
         user = pwd.getpwnam(args.user) if args.user else pwd.getpwuid(os.getuid())
     except KeyError:
@@ -176,18 +178,3 @@ def _path(text: str, fault: type[Exception] = argparse.ArgumentTypeError) -> str
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _positive(text: str) -> float:
-    try:
-        if 0 < (number := float(text)) < 1e6:
-            return int(number) if number.is_integer() else number
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"needs a number above 0, not `{text}`")
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) < 1 << 16):
-        raise argparse.ArgumentTypeError(f"needs a port from 1 to 65535, not `{text}`")
-    return int(text)

@@ -18,7 +18,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.report.render import terminal
 from slurm_profile.report.render.json.comparison import comparison_summary
-from slurm_profile.report.views.parts import Table, Verdict
+from slurm_profile.report.views.parts import Columns, Verdict, table_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
@@ -75,13 +75,13 @@ def run(args: argparse.Namespace) -> None:
             raise ProfjobError(
                 f"{journal.id} is a {journal.kind}\nTo go on with it, repeat its command."
             )
-        _finish(journal, None, args, settings, finder)
+        _finish(journal, None, args, finder)
     else:
-        _start(args, settings, finder)
+        _start(args, finder)
 
 
-def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None:
-    partitions = trials.cluster(args.local)
+def _start(args: argparse.Namespace, finder: Finder) -> None:
+    settings, partitions = finder.settings, trials.cluster(args.local)
     spec = sweep_spec.spec_of(args, partitions, finder)
     if spec.tune:
         require_optuna()
@@ -95,22 +95,16 @@ def _start(args: argparse.Namespace, settings: Settings, finder: Finder) -> None
     if journal is None and trials.agreed(plan, args):
         journal = Journal.create(settings.store, plan.spec, SWEEP)
     if journal:
-        _finish(journal, plan, args, settings, finder)
+        _finish(journal, plan, args, finder)
     elif args.json:
         output.print_json(wording.plan_summary(plan))
 
 
-def _finish(
-    journal: Journal,
-    plan: Plan | None,
-    args: argparse.Namespace,
-    settings: Settings,
-    finder: Finder,
-) -> None:
+def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finder: Finder) -> None:
     if args.dry_run:
         print(f"Sweep {journal.id} has {wording.progress(journal.load())}.")
         return
-    spec = journal.take().spec
+    spec, settings = journal.take().spec, finder.settings
     journal.spec = dataclasses.replace(spec, max_queued=args.max_queued or spec.max_queued)
     said = f"begins. Its files are in {journal.folder}"
     if journal.trials:
@@ -131,15 +125,11 @@ def _finish(
         propose = tuner.propose if tuner else follow.in_order(journal)
         trials.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
     outcome = tuner.outcome(journal.trials) if tuner and journal.trials else None
-    _conclude(journal, outcome, args, settings, finder)
+    _conclude(journal, outcome, args, finder)
 
 
 def _conclude(
-    journal: Journal,
-    outcome: Outcome | None,
-    args: argparse.Namespace,
-    settings: Settings,
-    finder: Finder,
+    journal: Journal, outcome: Outcome | None, args: argparse.Namespace, finder: Finder
 ) -> None:
     from slurm_profile.report.render.page import comparison_page
 
@@ -158,7 +148,7 @@ def _conclude(
         reruns = [trial for trial in journal.trials[outcome.searched :] if trial.number in runs]
         compared = [runs[t.number] for t in sorted(reruns, key=lambda t: t.values != outcome.start)]
     baseline = key_of(compared[0], spec.varied) if outcome and outcome.start_scores else None
-    comparison = compare(compared, settings, ",".join(spec.varied) or None, baseline)
+    comparison = compare(compared, finder.settings, ",".join(spec.varied) or None, baseline)
     # The sweep knows why its commands differ.
     warnings = wording.failures(journal, runs) + [
         w for w in comparison.warnings if "same workload" not in w
@@ -203,17 +193,12 @@ def _list(settings: Settings, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
         return
-    rows = [
-        [
-            each["sweep"],
-            each["name"],
-            show_time(each["start_time"])[:16],
-            each["state"],
-            f"{each['submitted']} of {each['jobs']}",
-        ]
-        for each in found
-    ]
-    table = Table("The newest first", ["Id", "Name", "Started", "State", "Submitted"], rows)
-    output.console().print(
-        terminal.verdict_screen(Verdict(counted(len(rows), "sweep")), [table] * bool(rows))
-    )
+    columns: Columns[dict[str, Any]] = {
+        "Id": lambda each: each["sweep"],
+        "Name": lambda each: each["name"],
+        "Started": lambda each: show_time(each["start_time"])[:16],
+        "State": lambda each: each["state"],
+        "Submitted": lambda each: f"{each['submitted']} of {each['jobs']}",
+    }
+    table = table_of("The newest first", found, columns)
+    output.print_verdict(Verdict(counted(len(found), "sweep")), [table] * bool(found))

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from slurm_profile.cli.support import output
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.model.job import Job
 from slurm_profile.query.finder import Finder, NotRecorded
 from slurm_profile.report.render.json.job import job_summary
@@ -20,7 +20,7 @@ ASK_SLURM_S = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    output.add_job_argument(parser)
+    arguments.add_job_argument(parser)
     parser.add_argument("--json", action="store_true", help="print a line of JSON at each change")
 
 

@@ -4,7 +4,6 @@ Its arguments are the job's folder, its attempt, `drawn` or nothing, and the add
 """
 
 import sys
-import time
 
 from slurm_profile.mail.own_mail import NotSent, send
 from slurm_profile.query.owners import own_folders
@@ -13,19 +12,19 @@ from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.report.render.mail import as_message
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.retrying import attempts
 
 _OTHER_NODES_S = 3
 
 
 def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
-    settings, deadline = load_settings(tolerant=True), time.monotonic() + _OTHER_NODES_S
-    while True:
+    settings = load_settings(tolerant=True)
+    for _ in attempts(_OTHER_NODES_S, 0.2):
         # To Slurm the job still runs, since we are a part of it.
         jobs = RecordedJobs([UserFolder(settings.store)]).load([key])
         job = next(job for job in jobs if job.attempt == attempt)
-        if not (job.running or job.unmeasured) or time.monotonic() > deadline:
+        if not (job.running or job.unmeasured):
             break
-        time.sleep(0.2)
     job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0] if drawn else job
     send(as_message(job_mail(job, settings, drawn)), addresses, settings)
 

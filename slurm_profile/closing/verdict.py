@@ -13,6 +13,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_recording
+from slurm_profile.system.retrying import attempts
 
 # Other nodes end at about the same moment. Waiting longer, or reading more, would delay the job.
 WAIT_S, MOST_RECORDINGS = 0.9, 64
@@ -45,10 +46,9 @@ def _whole_step(own: Recording) -> list[Recording] | None:
         return [own]
     if header.step_nodes > MOST_RECORDINGS:
         return None
-    deadline = time.monotonic() + (WAIT_S if own.status.state == states.COMPLETED else 0)
     prefix = f"{header.attempt}." if own.status.sruns else layout.step_prefix(header)
     found = {own.path: own}
-    while True:
+    for _ in attempts(WAIT_S if own.status.state == states.COMPLETED else 0, 0.05):
         paths = layout.recordings_in(os.path.dirname(own.path))
         paths = [path for path in paths if os.path.basename(path).startswith(prefix)]
         if len(paths) > MOST_RECORDINGS:
@@ -60,6 +60,4 @@ def _whole_step(own: Recording) -> list[Recording] | None:
                     found[path] = other
         if sum(r.header.tasks for r in found.values()) >= header.step_tasks:
             return list(found.values())
-        if time.monotonic() > deadline:
-            return None
-        time.sleep(0.05)
+    return None

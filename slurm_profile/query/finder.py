@@ -12,6 +12,7 @@ from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.index import Found, JobIndex
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge import coverage
+from slurm_profile.query.merge.job import runs_of
 from slurm_profile.query.owners import folders_of_user, folders_with_job, own_folders
 from slurm_profile.query.recorded import EARLIER_RUNS, RecordedJobs
 from slurm_profile.query.unrecorded import accounted_job, from_history, imported_job, is_same_job
@@ -20,6 +21,7 @@ from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, spool
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.retrying import attempts
 from slurm_profile.text.words import listed, printable
 
 # The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
@@ -47,7 +49,7 @@ class Finder:
         progress: Progress = no_progress,
         user: str | None = None,
     ) -> None:
-        self._settings, self._warn, self._progress, self._user = settings, warn, progress, user
+        self.settings, self._warn, self._progress, self._user = settings, warn, progress, user
         self._skipped: list[str] = []
         self._borrowed: list[UserFolder] = []
 
@@ -55,7 +57,7 @@ class Finder:
         keys = self._keys(lambda index: index.recent(limit, name))
         jobs = self.load(keys[:limit])
         entries = history.recent(
-            self._settings.store, self._skip, None if self._user else limit, name
+            self.settings.store, self._skip, None if self._user else limit, name
         )
         jobs += self._from_history(entries, jobs) + self._imported(name=name, limit=limit)
         return sorted(jobs, key=lambda job: -job.start_time)[:limit]
@@ -69,23 +71,26 @@ class Finder:
         hint = f"Similar names: {listed(close)}." if close else "`profjob list` shows the names."
         raise ProfjobError(f"no job named `{printable(name)}` in {self._where()}\n{hint}")
 
+    def runs(self, name: str, limit: int | None = None) -> list[Job]:
+        """Of that workload, the oldest first. A job may hold several."""
+        jobs = reversed(self.named(name, limit))
+        return [run for job in jobs for run in runs_of(job, time.time(), name)]
+
     def one(self, label: str, attempt: int | None = None) -> Job:
         """The newest job of this id, or the newest of all for `last`, with its other runs."""
         return self.with_other_runs([self._settled(label, attempt)])[0]
 
     def _settled(self, label: str, attempt: int | None) -> Job:
-        deadline = time.monotonic() + ARRIVAL_WAIT_S
-        while True:
+        for _ in attempts(ARRIVAL_WAIT_S if self.settings.site.store else 0, 0.4):
             job = self._last(attempt) if label == "last" else self._labelled(label, attempt)
-            awaited = self._settings.site.store and coverage.still_arriving(job, time.time())
-            if not awaited or time.monotonic() > deadline:
-                return job
-            time.sleep(0.4)
+            if not coverage.still_arriving(job, time.time()):
+                break
+        return job
 
     def with_parts(self, label: str) -> list[Job]:
         """All tasks of an array or parts of a heterogeneous job, else the one job."""
         jobs = self.load(self._keys(lambda index: index.parts_of(label)))
-        entries = history.parts_of(self._settings.store, self._skip, label)
+        entries = history.parts_of(self.settings.store, self._skip, label)
         jobs = jobs + self._from_history(entries, jobs) or self._accounted(label)
         return jobs if any(job.label != label for job in jobs) else [self._settled(label, None)]
 
@@ -99,7 +104,7 @@ class Finder:
         """Each job, knowing the runs of its name, from recordings and from imported accounts."""
 
         def imported(name: str, known: list[Job]) -> list[Job]:
-            entries = history.recent(self._settings.store, self._skip, EARLIER_RUNS, name)
+            entries = history.recent(self.settings.store, self._skip, EARLIER_RUNS, name)
             return self._from_history(entries, known)
 
         with self._recorded_jobs() as recorded:
@@ -111,13 +116,13 @@ class Finder:
         return jobs_from(recordings, ask_slurm)
 
     def recover(self) -> None:
-        spool.recover(self._settings.spool, self._settings.store)
+        spool.recover(self.settings.spool, self.settings.store)
 
     def _last(self, attempt: int | None) -> Job:
         batches = (self.load([key]) for key in self._keys(lambda index: index.recent(20)))
         recorded = next(filter(None, batches), [])
         jobs = [_attempt_of(recorded, attempt)] if recorded else []
-        entries = history.recent(self._settings.store, self._skip, None if self._user else 1)
+        entries = history.recent(self.settings.store, self._skip, None if self._user else 1)
         jobs += self._from_history(entries, recorded)[:1] + self._imported(limit=1)
         if not jobs:
             hint = "Record one with `profjob -- COMMAND`, or try `profjob demo`."
@@ -128,7 +133,7 @@ class Finder:
         if label.startswith(imports.ID_PREFIX) and (runs := self._imported(job=label)):
             return runs[0]
         jobs = self._recorded(label)
-        site = self._settings.site.store
+        site = self.settings.site.store
         if not jobs and site and not (self._user or self._borrowed) and JOB_LABEL.fullmatch(label):
             # An admin may ask for anyone's job.
             self._borrowed = folders_with_job(site, label)
@@ -154,7 +159,7 @@ class Finder:
         return []
 
     def _unrecorded(self, label: str) -> list[Job]:
-        store = self._settings.store
+        store = self.settings.store
         entries = history.with_label(store, self._skip, label)
         kept = self._from_history(entries or history.parts_of(store, self._skip, label), [])
         jobs = kept if kept and not kept[0].running else self._accounted(label) or kept
@@ -174,7 +179,7 @@ class Finder:
     def _imported(
         self, name: str | None = None, job: str | None = None, limit: int | None = None
     ) -> list[Job]:
-        runs = imports.read_runs(self._settings.store, self._skip, name, job, limit)
+        runs = imports.read_runs(self.settings.store, self._skip, name, job, limit)
         return [] if self._user else [imported_job(run) for run in runs]
 
     def _skip(self, problem: str) -> None:
@@ -185,13 +190,13 @@ class Finder:
     def _user_folders(self) -> list[UserFolder]:
         """Looked for each time, since the agent may make one while a command waits."""
         if self._user:
-            return folders_of_user(self._settings.site.store, self._user)
-        return self._borrowed or own_folders(self._settings)
+            return folders_of_user(self.settings.site.store, self._user)
+        return self._borrowed or own_folders(self.settings)
 
     def _where(self) -> str:
         return (
             " or ".join(user_folder.path for user_folder in self._user_folders())
-            or f"{self._settings.site.store}"
+            or f"{self.settings.site.store}"
         )
 
     def _keys(self, question: Callable[[JobIndex], Found]) -> list[str]:
@@ -202,7 +207,7 @@ class Finder:
     def _recorded_jobs(self) -> Iterator[RecordedJobs]:
         self.recover()
         try:
-            yield RecordedJobs(self._user_folders(), self._settings.store, self._progress)
+            yield RecordedJobs(self._user_folders(), self.settings.store, self._progress)
         except OSError as error:
             raise ProfjobError(f"cannot read the store {self._where()}: {cause(error)}") from error
 
@@ -210,7 +215,7 @@ class Finder:
         message = f"no recording of job {printable(label)} in {self._where()}"
         known = (client.ask_controller([label]) if JOB_LABEL.fullmatch(label) else None) or []
         found = {job.state for job in known}
-        site = self._settings.site.store
+        site = self.settings.site.store
         if states.PENDING in found:
             hint = f"It is still pending. Run `profjob watch {label}` to follow it."
         elif found & states.ACTIVE:

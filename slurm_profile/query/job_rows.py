@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.errors import cause
 from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import NOW_S, JobRow, row_of
@@ -37,10 +37,7 @@ def read_cluster_jobs(
 ) -> ClusterJobs:
     """Finished jobs are read once, and then come from the index. None before `since` need be."""
     root = settings.site.store
-    try:
-        others = [s for s in (all_user_folders(root) if root else []) if s.owner != os.geteuid()]
-    except OSError as error:
-        raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
+    others = [s for s in (all_user_folders(root) if root else []) if s.owner != os.geteuid()]
     readable = list(filter(is_readable, others))
     by_user = [own_folders(settings), *grouped(readable, lambda folder: folder.owner).values()]
     rows: list[JobRow] = []

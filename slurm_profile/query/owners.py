@@ -48,7 +48,7 @@ def folders_with_job(root: str, label: str) -> list[UserFolder]:
     """
     try:
         others = [s for s in all_user_folders(root) if s.owner != os.geteuid() and is_readable(s)]
-    except OSError:
+    except ProfjobError:
         return []
     if not others:
         return []

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import time
 
 from slurm_profile.model.job import Job
 from slurm_profile.query.recorded import RecordedJobs
@@ -14,6 +13,7 @@ from slurm_profile.store import layout
 from slurm_profile.store.user_folders import folders_of
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
+from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import show_duration
 
 _BUSY_S, _PUBLISHING_S = 2, 20
@@ -66,19 +66,18 @@ def _submit(command: list[str]) -> bytes:
 
 
 def _wait_for_end(job_id: str, timeout_s: float) -> str:
-    deadline, state = time.monotonic() + timeout_s, "unknown"
-    while state not in states.FINAL and time.monotonic() < deadline:
-        time.sleep(1)
+    state = "unknown"
+    for _ in attempts(timeout_s, 1):
         state = next((job.state for job in client.ask_controller([job_id]) or []), state)
+        if state in states.FINAL:
+            break
     return state
 
 
 def _wait_for_recording(root: str, user: Identity, job_id: str) -> Job | None:
-    deadline = time.monotonic() + _PUBLISHING_S
-    while time.monotonic() < deadline:
+    for _ in attempts(_PUBLISHING_S, 0.3):
         for user_folder in folders_of(root, user.uid, user.name):
             jobs = RecordedJobs([user_folder]).load(layout.job_keys(user_folder.path, job_id))
             if jobs and not jobs[0].running:
                 return jobs[0]
-        time.sleep(0.3)
     return None

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, all_user_folders
 from slurm_profile.system.files import PARTIAL, list_folder
@@ -26,12 +25,8 @@ class Pruned(NamedTuple):
 
 def prune(root: str, before_time: float, dry_run: bool, warn: Callable[[str], None]) -> Pruned:
     """Each folder is pruned as its owner, so that a link in it can harm only that user."""
-    try:
-        user_folders = all_user_folders(root)
-    except OSError as error:
-        raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
     found = [Pruned()]
-    for user_folder in user_folders:
+    for user_folder in all_user_folders(root):
         work = functools.partial(_prune_folder, user_folder, before_time, dry_run)
         try:
             found.append(Pruned(*json.loads(call_in_child(work, _owner(user_folder), _PER_USER_S))))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.environment import SPECIAL_STEPS, Request
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
     count_gpus,
@@ -33,7 +33,6 @@ COLUMNS = (
     "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,JobName"
 )
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
-_ONE_TASK_STEPS = ("batch", "extern", "interactive")
 # After these, a job that has the same id is the same job's next attempt.
 _RETRIED = (states.REQUEUED, "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
 # A century. More is a fault of the file, and would not fit a calendar.
@@ -179,7 +178,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
 
 
 def _step(row: Row) -> _Step:
-    own = row["jobid"].partition(".")[2] in _ONE_TASK_STEPS
+    own = row["jobid"].partition(".")[2] in SPECIAL_STEPS.values()
     tasks, nodes, span = 1, 1, None
     if not own:
         tres = parse_tres(row.get("alloctres", ""))

@@ -10,7 +10,7 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory
 _T = TypeVar("_T")
 
 # Slurm numbers the batch and interactive steps just under 2**32.
-_SPECIAL_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
+SPECIAL_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
 
 
 class Request(NamedTuple):
@@ -72,7 +72,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
         job=job,
         attempt=parse_count(env.get("SLURM_RESTART_COUNT")) or 0,
         job_name=env.get("SLURM_JOB_NAME"),
-        step=_SPECIAL_STEPS.get(step, step),
+        step=SPECIAL_STEPS.get(step, step),
         step_nodes=parse_count(env.get("SLURM_STEP_NUM_NODES")) or 1,
         step_tasks=parse_count(env.get("SLURM_STEP_NUM_TASKS")) or 1,
         node=node,

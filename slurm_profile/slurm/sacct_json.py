@@ -5,11 +5,11 @@ from typing import Any
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import Row
+from slurm_profile.slurm.environment import SPECIAL_STEPS
 from slurm_profile.text.units import parse_count
 
 # Slurm's marks for "not set" and "no limit" lie just under 2**32 or 2**64.
 _NO_VALUE = 0xFFFFFFFE
-_SPECIAL_STEPS = {0xFFFFFFFA: "interactive", 0xFFFFFFFB: "batch", 0xFFFFFFFC: "extern"}
 
 
 class _Job(list[Row]):
@@ -75,7 +75,7 @@ def _job_row(job: dict[str, Any]) -> dict[str, Any]:
 def _step_row(job: dict[str, Any], step: Any) -> dict[str, Any]:
     name = _at(step, "step", "id")
     name = name.get("step_id") if isinstance(name, dict) else name
-    name = _SPECIAL_STEPS.get(name, name) if isinstance(name, int) else str(name).rpartition(".")[2]
+    name = SPECIAL_STEPS.get(str(name), str(name).rpartition(".")[2])
     largest = _counts(_at(step, "tres", "requested", "max"))
     return _shared(step) | {
         "jobid": f"{job['jobid']}.{name}",

@@ -4,16 +4,15 @@ A job may be imported again, as when it has ended since. The newest file then sp
 """
 
 import json
-import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
-from slurm_profile.store import imports, layout
+from slurm_profile.store import imports
 from slurm_profile.store.format import create_table
-from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
+from slurm_profile.store.reader import read_rows
 from slurm_profile.text.words import storable
 
 # A file read in another time zone, or one that gives only the end, moves a start this far at most.
@@ -83,25 +82,19 @@ def parts_of(store: str, skip: Skip, label: str) -> list[Entry]:
     return _read(store, skip, "(job > ? AND job < ?) OR (job > ? AND job < ?)", bounds)
 
 
-def files(store: str) -> list[str]:
-    return layout.recordings_in(os.path.join(store, "history"))
-
-
 def _read(
     store: str, skip: Skip, where: str, values: Sequence[str], limit: int | None = None
 ) -> list[Entry]:
     """The newest first."""
     clauses = f"WHERE {where} ORDER BY start_time DESC, rowid DESC LIMIT {int(limit or -1)}"
     bound = [storable(value) for value in values]
-    entries: list[Entry] = []
-    for path in files(store):
-        try:
-            with opened(path) as database:
-                (origin,) = read_rows(database, Origin, "origin")
-                rows: list[Any] = read_rows(database, _Row, "jobs", clauses, bound)
-                entries += [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]
-        except UnreadableRecording as error:
-            skip(str(error))
+
+    def read(database: sqlite3.Connection) -> list[Entry]:
+        (origin,) = read_rows(database, Origin, "origin")
+        rows: list[Any] = read_rows(database, _Row, "jobs", clauses, bound)
+        return [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]
+
+    entries = imports.read_databases(store, "history", skip, read)
     entries.sort(key=lambda entry: entry.origin.import_time)
     newest = {entry.key: entry for entry in entries}.values()
     return sorted(newest, key=lambda entry: -entry.time)[:limit]

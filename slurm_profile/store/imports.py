@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from slurm_profile.store import layout
 from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
@@ -12,6 +12,7 @@ from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 
 ID_PREFIX = "import-"
+_T = TypeVar("_T")
 
 
 class Run(NamedTuple):
@@ -66,6 +67,23 @@ def put_database(
         layout.put(store, os.path.join(store, folder, name), database.serialize())
 
 
+def read_databases(
+    store: str,
+    folder: str,
+    skip: Callable[[str], None],
+    read: Callable[[sqlite3.Connection], list[_T]],
+) -> list[_T]:
+    """The rows of every import's file in a folder of the store. `skip` hears of damaged files."""
+    rows: list[_T] = []
+    for path in layout.recordings_in(os.path.join(store, folder)):
+        try:
+            with opened(path) as database:
+                rows += read(database)
+        except UnreadableRecording as error:
+            skip(str(error))
+    return rows
+
+
 def read_runs(
     store: str,
     skip: Callable[[str], None],
@@ -73,17 +91,14 @@ def read_runs(
     job: str | None = None,
     limit: int | None = None,
 ) -> list[Run]:
-    """The newest first, and of one file the last line first. `skip` hears of damaged files."""
+    """The newest first, and of one file the last line first."""
     wanted = {k: storable(v) for k, v in {"name": name, "job": job}.items() if v is not None}
     where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
     clauses = f"WHERE {where} ORDER BY rowid DESC LIMIT {int(limit or -1)}"
-    runs: list[Run] = []
-    for path in layout.recordings_in(os.path.join(store, "imports")):
-        try:
-            with opened(path) as database:
-                runs += read_rows(database, Run, "runs", clauses, list(wanted.values()))
-        except UnreadableRecording as error:
-            skip(str(error))
+    values = list(wanted.values())
+    runs = read_databases(
+        store, "imports", skip, lambda db: read_rows(db, Run, "runs", clauses, values)
+    )
     # Two imports at the same moment may each have stored a run.
     distinct = {run.job: run for run in runs}.values()
     return sorted(distinct, key=lambda run: -run.import_time)[:limit]

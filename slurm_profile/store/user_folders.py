@@ -9,6 +9,7 @@ import os
 import stat
 from typing import NamedTuple
 
+from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store.layout import safe_name
 from slurm_profile.system.files import list_folder
 
@@ -25,8 +26,10 @@ class UserFolder(NamedTuple):
 
 
 def all_user_folders(root: str) -> list[UserFolder]:
-    """Raises OSError if the site's store can't be listed."""
-    return _user_folders(root, os.listdir(root))
+    try:
+        return _user_folders(root, os.listdir(root))
+    except OSError as error:
+        raise ProfjobError(f"cannot read the site's store {root}: {cause(error)}") from error
 
 
 def folders_of(root: str, uid: int, user: str) -> list[UserFolder]:

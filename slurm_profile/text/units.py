@@ -94,6 +94,11 @@ def show_percent(fraction: float | None) -> str:
     return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
 
 
+def whole_minutes(seconds: float) -> float:
+    """Rounded up, as Slurm rounds a time limit."""
+    return 60 * math.ceil(seconds / 60)
+
+
 def slurm_time(seconds: float) -> str:
     """As `--time` takes it."""
     days, rest = divmod(math.ceil(seconds), DAY_S)

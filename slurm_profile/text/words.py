@@ -46,3 +46,11 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     """Sorts `node9` before `node10`."""
     pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))
     return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]
+
+
+def parse_float(text: str) -> float:
+    """NaN for what is no number, so that it lies in no range."""
+    try:
+        return float(text)
+    except ValueError:
+        return float("nan")

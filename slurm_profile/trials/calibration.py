@@ -15,6 +15,8 @@ from slurm_profile.collectors.machine import read_machine
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
+from slurm_profile.system.retrying import attempts
+from slurm_profile.text.units import whole_minutes
 from slurm_profile.trials.journal import Journal, Trial
 from slurm_profile.trials.launch import PYTHON
 from slurm_profile.trials.spec import Spec
@@ -37,7 +39,7 @@ def calibration_spec(
         }
         for each in partitions
     ]
-    limit_s = 60 * -(-_KERNEL_RUNS * (seconds + _SET_UP_S) // 60)
+    limit_s = whole_minutes(_KERNEL_RUNS * (seconds + _SET_UP_S))
     return Spec(
         name=NAME,
         command=[*PYTHON, __name__, str(seconds), folder, "{gpus}" if partitions else "auto"],
@@ -68,14 +70,13 @@ def read_rates(journal: Journal) -> tuple[Calibration, list[str]]:
 
 def _result(journal: Journal, trial: Trial) -> dict[str, Any] | None:
     # A shared file system may be slow to show what another host has written.
-    for _ in range(20 if trial.state == states.COMPLETED else 1):
+    for _ in attempts(10 if trial.state == states.COMPLETED else 0, 0.5):
         with (
             contextlib.suppress(OSError, ValueError),
             open(journal.path(trial, "log"), errors="replace") as log,
         ):
             if lines := [line for line in log if line.startswith(_MARK)]:
                 return dict(json.loads(lines[-1].removeprefix(_MARK)))
-        time.sleep(0.5)
     return None
 
 

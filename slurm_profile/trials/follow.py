@@ -7,6 +7,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.slurm import states
+from slurm_profile.system.retrying import attempts
 from slurm_profile.trials.journal import PLANNED, Journal, Trial
 from slurm_profile.trials.local import Local
 from slurm_profile.trials.on_slurm import OnSlurm
@@ -68,16 +69,11 @@ def cancel(journal: Journal) -> int:
 
 def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict[int, Job]:
     """The run of each that was recorded. Whichever knows how it ended tells the other."""
-    deadline = time.monotonic() + (0 if journal.spec.local else _ARRIVAL_S)
-    while True:
+    done = [trial.job for trial in trials if trial.state == states.COMPLETED]
+    for _ in attempts(0 if journal.spec.local else _ARRIVAL_S, 0.5):
         jobs = {j.job_id: j for j in reversed(_jobs(journal, trials, finder))}
-        done = [trial.job for trial in trials if trial.state == states.COMPLETED]
-        if (
-            all(job in jobs and not jobs[job].running for job in done)
-            or time.monotonic() > deadline
-        ):
+        if all(job in jobs and not jobs[job].running for job in done):
             break
-        time.sleep(0.5)
     runs = {}
     for trial in trials:
         if job := jobs.get(trial.job or ""):

@@ -15,6 +15,7 @@ from typing import Any
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.store import layout
+from slurm_profile.system.retrying import attempts
 from slurm_profile.text.words import printable
 from slurm_profile.trials.spec import Spec, Values
 
@@ -100,20 +101,17 @@ class Journal:
     def take(self) -> "Journal":
         """Become the only one who submits its trials, until this process ends."""
         self.lock = os.open(os.path.join(self.folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + _LOCK_WAIT_S
-        while True:
+        for _ in attempts(_LOCK_WAIT_S, 0.2):
             try:
                 fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return self.load()
             except OSError as error:
                 if error.errno not in (errno.EAGAIN, errno.EACCES):  # A file system without locks.
                     return self.load()
-            if time.monotonic() > deadline:
-                raise ProfjobError(
-                    f"{self.kind} {self.id} is being followed by another profjob\n"
-                    f"Stop that one first, or end it all with `profjob sweep --cancel {self.id}`."
-                )
-            time.sleep(0.2)
+        raise ProfjobError(
+            f"{self.kind} {self.id} is being followed by another profjob\n"
+            f"Stop that one first, or end it all with `profjob sweep --cancel {self.id}`."
+        )
 
     def _read(self, name: str) -> dict[str, Any]:
         with open(os.path.join(self.folder, name), "rb") as file:

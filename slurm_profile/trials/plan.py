@@ -11,7 +11,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import submit
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.text.units import HOUR_S, parse_slurm_memory
+from slurm_profile.text.units import HOUR_S, parse_slurm_memory, whole_minutes
 from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
@@ -108,8 +108,7 @@ def _line(
     prices, gpus = settings.prices.get(size.partition), size.gpus * size.nodes
     money = prices and hourly_price(prices, size.nodes, cpus, gpus, (mem_bytes or 0) * size.nodes)
     hourly = {settings.currency: money, CORE_HOURS: cpus, GPU_HOURS: gpus}
-    # Slurm counts a limit in whole minutes.
     limit_s = spec.time_s.get(size.partition)
-    hours = limit_s and (limit_s if spec.local else 60 * -(-limit_s // 60)) / HOUR_S
+    hours = limit_s and (limit_s if spec.local else whole_minutes(limit_s)) / HOUR_S
     costs = {unit: rate and hours and rate * hours for unit, rate in hourly.items()}
     return PlanLine(values, refusal, costs)

@@ -20,6 +20,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
+from slurm_profile.text.words import parse_float
 from slurm_profile.trials.journal import Trial
 from slurm_profile.trials.spec import Size, Spec, Values
 
@@ -88,7 +89,7 @@ class Tuner:
         self._ladders = {
             name: sorted(values, key=float)
             for name, values in spec.axes.items()
-            if len(values) > 2 and all(map(_is_number, values))
+            if len(values) > 2 and all(math.isfinite(parse_float(v)) for v in values)
         }
 
     def propose(self, trials: list[Trial]) -> Values | None:
@@ -197,10 +198,3 @@ def _searched(trials: list[Trial]) -> list[Trial]:
             break
         seen.append(trial.values)
     return trials[: len(seen)]
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False

@@ -8,7 +8,7 @@ from typing import Any
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
-from slurm_profile.report.views.parts import Table
+from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.slurm import states
 from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
@@ -135,20 +135,17 @@ def trial_line(journal: Journal, trial: Trial, event: str = "") -> str:
 
 
 def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
-    rated = any(run.rate for run in runs.values())
-    rows = [
-        [
-            str(trial.number),
-            setting(journal.spec, trial.values),
-            trial.job or "–",
-            trial.state,
-            show_duration(run.elapsed_s) if (run := runs.get(trial.number)) else UNKNOWN,
-            *[show_rate(run.rate, run.unit) if run else UNKNOWN] * rated,
-        ]
-        for trial in journal.trials[:_MOST_PAGE_ROWS]
-    ]
-    headings = ["Trial", "Setting", "Job", "State", "Time", *["Rate"] * rated]
-    return Table(f"The trials of sweep {journal.id}", headings, rows)
+    times = {number: show_duration(run.elapsed_s) for number, run in runs.items()}
+    rates = {number: show_rate(run.rate, run.unit) for number, run in runs.items() if run.rate}
+    columns: Columns[Trial] = {
+        "Trial": lambda trial: str(trial.number),
+        "Setting": lambda trial: setting(journal.spec, trial.values),
+        "Job": lambda trial: trial.job or "–",
+        "State": lambda trial: trial.state,
+        "Time": lambda trial: times.get(trial.number, UNKNOWN),
+        "Rate": (lambda trial: rates.get(trial.number, UNKNOWN)) if rates else None,
+    }
+    return table_of(f"The trials of sweep {journal.id}", journal.trials[:_MOST_PAGE_ROWS], columns)
 
 
 def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:

@@ -59,7 +59,7 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
         check: Callable[[Case], Finding | None]
         check = getattr(importlib.import_module(f"{__name__}.{area}"), name)
         if finding := check(case):
-            found.append(_completed(finding, job, settings))
+            found.append(_completed(finding._replace(id=name), job, settings))
     if found and found[-1].id == "regression":
         # Where the cause is known, being slower than before is more evidence of it.
         for index, cause in enumerate(found):

@@ -3,7 +3,7 @@
 import math
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse
 from slurm_profile.query.merge.combine import time_at
@@ -47,14 +47,11 @@ def imbalance(case: Case) -> Finding | None:
         shape = sizing.needed_shape(job)
         fewer_cpus = shape and job.cpus and shape.cpus <= job.cpus / 2
         return Finding(
-            "imbalance",
-            WARNING,
             f"the work was spread unevenly over {len(times_s):,} {kind}",
             f"{evidence} On average they waited {show_percent(share)} of the time.",
             "Turn on the program's load balancing, or split the work into smaller pieces. "
             f"Evenly spread, it would end {show_duration(share * most_s)} sooner{instead}.",
-            {},
-            lost_s * cores / HOUR_S,
+            core_hours=lost_s * cores / HOUR_S,
             explains=("serial_phase",) if fewer_cpus else ("serial_phase", "idle_cores"),
         )
     return None
@@ -90,14 +87,11 @@ def serial_phase(case: Case) -> Finding | None:
         fix += f" If not, {counted(half, 'core')} would take about {show_percent(longer)} longer, "
         fix += f"for {show_percent(1 - (1 + longer) * half / cores)} less cost."
     return Finding(
-        "serial_phase",
-        WARNING,
         f"the job ran on one core for {show_percent(serial_s / job.recorded_s)} of its time",
         f"That was {show_duration(serial_s)}, mostly {when}. "
         f"In its parallel part it kept {cores:,} cores busy.",
         fix,
-        {},
-        (cores - 1) * serial_s / HOUR_S,
+        core_hours=(cores - 1) * serial_s / HOUR_S,
     )
 
 

@@ -1,6 +1,7 @@
 """What a finding is, and what all checks ask of a job."""
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_profile.model.activity import Activity, ActivityReader
@@ -16,22 +17,23 @@ CRITICAL, WARNING, INFO = "critical", "warning", "info"
 
 
 class Finding(NamedTuple):
-    """One thing that went wrong or to waste. Its `summary` is a clause, as a mail's subject has it.
+    """One thing that went wrong or to waste. Its `summary` is a clause, as in a mail's subject.
 
     `options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
     The findings that it `explains` have the same cause, and are left out.
     """
 
-    id: str
-    severity: str
     summary: str
     evidence: str
     fix: str
-    options: dict[str, str]
-    core_hours: float
+    options: Mapping[str, str] = {}
+    severity: str = WARNING
+    core_hours: float = 0
     gpu_hours: float = 0
     gb_hours: float = 0
     explains: tuple[str, ...] = ()
+    # A check leaves the rest to `findings_of`. The id is the name of the check.
+    id: str = ""
     cost: float | None = None
     currency: str = ""
     link: str | None = None
@@ -134,5 +136,5 @@ class Case:
         return count * self.job.recorded_s / HOUR_S
 
 
-def as_flags(options: dict[str, str]) -> str:
+def as_flags(options: Mapping[str, str]) -> str:
     return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

@@ -3,7 +3,7 @@
 import math
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.text.units import show_percent
@@ -39,14 +39,10 @@ def oversubscribed(case: Case) -> Finding | None:
     waited = _waiting_share(recording)
     effect = f"They waited for one {show_percent(waited)} of the time."
     return Finding(
-        "oversubscribed",
-        WARNING,
         f"{threads:,} busy threads shared {counted(cpus, 'CPU')}",
         f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
-        {},
-        0,
         explains=("contention", "idle_cores", *_SLOWED),
     ).with_stake(job, 1 - 1 / excess)
 
@@ -73,14 +69,10 @@ def contention(case: Case) -> Finding | None:
         fix = "Request `--exclusive`, or keep off that node with "
         fix += f"`--exclude={printable(recording.header.node)}`. Tell your admin."
     return Finding(
-        "contention",
-        WARNING,
         f"other programs took {show_percent(share)} of the job's CPU time",
         f"On {printable(recording.header.node)} it was ready to run and had to wait, while they "
         f"kept {counted(round(others_s / recording.status.elapsed_s, 1), 'core')} busy there.",
         fix,
-        {},
-        0,
         explains=_SLOWED,
     ).with_stake(job, share)
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.io_time import io_share
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
@@ -44,15 +44,11 @@ def gpu_unused(case: Case) -> Finding | None:
         summary = f"the job did not use its {_gpus(job)}"
         fix = "Check that the program is built for a GPU and told to use it, or request none"
     return Finding(
-        "gpu_unused",
-        WARNING,
         summary,
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
         f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
         f"{fix}: {show_number(case.hours(idle))} GPU-hours went unused.",
-        {},
-        0,
-        case.hours(idle),
+        gpu_hours=case.hours(idle),
         explains=(*_WAITING, *("gpu_contention", "gpu_throttled") * (idle == held)),
     )
 
@@ -73,14 +69,10 @@ def gpu_contention(case: Case) -> Finding | None:
         fix = "Request a whole card, with `--gres=gpu:1` and no `shard` or `mps`. If you did, tell "
         fix += f"your admin, and meanwhile add `--exclude={printable(gpu.node)}`."
     return Finding(
-        "gpu_contention",
-        WARNING,
         f"another job was using {'its GPU' if job.gpus == 1 else 'one of its GPUs'}",
         f"On {printable(gpu.node)}, {others} of another job {split}.",
         fix,
-        {},
-        0,
-        case.hours(sum(share for share, _ in taken)),
+        gpu_hours=case.hours(sum(share for share, _ in taken)),
         explains=("gpu_transfer_bound", *_WAITING),
     )
 
@@ -109,13 +101,9 @@ def gpu_throttled(case: Case) -> Finding | None:
         fix = "This is no fault of the job's. Tell your admin, and meanwhile add "
         fix += f"`--exclude={printable(gpu.node)}`."
     return Finding(
-        "gpu_throttled",
-        WARNING,
         f"{'its GPU' if job.gpus == 1 else 'one of its GPUs'} was slowed down",
         evidence,
         fix,
-        {},
-        0,
         explains=("gpu_imbalance", "gpu_underfilled"),
     ).with_stake(job, min(share, 1 - pace) if pace and pace < 1 else share)
 
@@ -139,15 +127,11 @@ def gpu_transfer_bound(case: Case) -> Finding | None:
     else:
         return None
     return Finding(
-        "gpu_transfer_bound",
-        WARNING,
         f"copies to and from its {_gpus(job)} held the job back",
         evidence,
         "Set the program to keep its data on the GPU, and to write results less often. "
         f"A faster GPU will not help. To see if one pays at all: {_sweep(job, '--gpus 0,1')}",
-        {},
-        0,
-        case.hours(share * (job.gpus or 1)),
+        gpu_hours=case.hours(share * (job.gpus or 1)),
         explains=_WAITING,
     )
 
@@ -164,16 +148,12 @@ def gpu_imbalance(case: Case) -> Finding | None:
         return None
     enough = min(max(round(sum(shares) / most), 1), len(shares) - 1)
     return Finding(
-        "gpu_imbalance",
-        WARNING,
         f"the work was spread unevenly over its {_gpus(job)}",
         f"The busiest worked {show_percent(most)} of the time, and the least busy "
         f"{show_percent(min(shares))}.",
         "Give each GPU the same number of tasks, with `srun --gpus-per-task=1`, or try "
         f"`--gpus={enough}`.",
-        {},
-        0,
-        case.hours(sum(most - share for share in shares)),
+        gpu_hours=case.hours(sum(most - share for share in shares)),
         explains=_WAITING,
     )
 
@@ -209,15 +189,12 @@ def gpu_starved(case: Case) -> Finding | None:
         return None
     explains = ("io_bound", "small_io") * (cause == "files") + ("oversubscribed",) * bool(options)
     return Finding(
-        "gpu_starved",
-        WARNING,
         f"the job's {_gpus(job)} waited for {cause}",
         f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
         f"while {evidence}.",
         fix,
         options,
-        0,
-        case.hours((1 - busy) * (job.gpus or 1)),
+        gpu_hours=case.hours((1 - busy) * (job.gpus or 1)),
         explains=("gpu_underfilled", "idle_cores", *explains),
     )
 
@@ -247,15 +224,11 @@ def gpu_underfilled(case: Case) -> Finding | None:
         count = copies if card.sharing == MPS else 2
         fix += _sweep(job, f"--sharing exclusive,mps --copies {count} --cpus {count}")
     return Finding(
-        "gpu_underfilled",
-        WARNING,
         f"the job's {_gpus(job)} looked busy, but stood mostly empty",
         f"A card was in use {show_percent(busy)} of the time, yet {', '.join(signs[:-1])}"
         f"{' and ' * (len(signs) > 1)}{signs[-1]}.",
         fix,
-        {},
-        0,
-        case.hours((1 - filled) * len(own)),
+        gpu_hours=case.hours((1 - filled) * len(own)),
     )
 
 

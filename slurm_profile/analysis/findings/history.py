@@ -2,7 +2,7 @@
 
 import statistics
 
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding
+from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.workload import repeats_of
 from slurm_profile.model.job import Job
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
@@ -60,14 +60,10 @@ def regression(case: Case) -> Finding | None:
     elif changes:
         fix = "Go back to what it had then, or tell your admin. To see what differs: "
     return Finding(
-        "regression",
-        WARNING,
         f"the job was {show_percent(pace_s / usual_s - 1)} slower than its "
         f"{counted(len(earlier), 'earlier run')}",
         evidence,
         f"{fix}`profjob compare {printable(last.label)} {printable(job.label)} --by job`",
-        {},
-        0,
     ).with_stake(job, 1 - usual_s / pace_s)
 
 

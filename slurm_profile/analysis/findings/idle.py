@@ -2,7 +2,7 @@
 
 import math
 
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.workload import shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import show_duration, show_number
@@ -22,13 +22,10 @@ def idle_nodes(case: Case) -> Finding | None:
         return None
     used = len(job.node_uses) - len(idle)
     return Finding(
-        "idle_nodes",
-        WARNING,
         f"{len(idle):,} of your {len(job.node_uses):,} nodes sat idle",
         f"Next to nothing ran on {listed([printable(node.name) for node in idle])}.",
         f"If the program is built for MPI, start it with `srun`. If not, request `--nodes={used}`.",
-        {},
-        case.hours(sum(node.cpus or 1 for node in idle)),
+        core_hours=case.hours(sum(node.cpus or 1 for node in idle)),
         explains=("idle_cores", "imbalance", "serial_phase"),
     )
 
@@ -59,13 +56,11 @@ def idle_cores(case: Case) -> Finding | None:
         return None
     idle = job.cpus - keep
     return Finding(
-        "idle_cores",
-        WARNING,
         f"{idle:,} of your {job.cpus:,} cores sat idle",
         _what_ran(job, job.cpu_s / job.recorded_s),
         fix,
         options,
-        case.hours(idle),
+        core_hours=case.hours(idle),
     )
 
 
@@ -83,13 +78,10 @@ def _idle_on_average(case: Case) -> Finding | None:
     if keep == per_task * tasks:
         fix = f"Try `--cpus-per-task={per_task}`."
     return Finding(
-        "idle_cores",
-        WARNING,
         f"on average, {job.cpus - math.ceil(busy - 0.05):,} of your {job.cpus:,} cores sat idle",
         _what_ran(job, busy),
         f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
-        {},
-        case.hours(job.cpus - busy),
+        core_hours=case.hours(job.cpus - busy),
     )
 
 

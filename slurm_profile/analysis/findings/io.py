@@ -1,6 +1,6 @@
 """Findings about files."""
 
-from slurm_profile.analysis.findings.base import WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.io_time import io_share
 from slurm_profile.text.units import show_bytes, show_number, show_percent
@@ -33,14 +33,10 @@ def small_io(case: Case) -> Finding | None:
         return None
     kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
     finding = Finding(
-        "small_io",
-        WARNING,
         f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
         f"{show_bytes(size_bytes / calls)} on average, to files or pipes.",
         f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
-        {},
-        0,
         explains=("io_bound",),
     ).with_stake(job, share)
     return _with_its_cores(case, finding) if share >= case.thresholds.io_bound_share else finding
@@ -55,14 +51,10 @@ def io_bound(case: Case) -> Finding | None:
     read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
     moved_bytes = read_bytes + (job.written_bytes or 0)
     finding = Finding(
-        "io_bound",
-        WARNING,
         f"the job spent {show_percent(share)} of its time on files",
         f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
         f"at {show_bytes(moved_bytes / job.recorded_s)} a second.",
         f"More cores will not help. Have it write less often, or {_STAGE}.",
-        {},
-        0,
     ).with_stake(job, share)
     return _with_its_cores(case, finding)
 

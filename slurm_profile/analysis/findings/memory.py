@@ -68,7 +68,7 @@ def out_of_memory(case: Case) -> Finding | None:
     summary = f"the job {'ran' if certain else 'most likely ran'} out of memory"
     explains = ("swapping", "memory_growth", "near_memory_limit", "unused_memory", "stalled")
     return Finding(
-        "out_of_memory", CRITICAL, summary, evidence, fix, options, 0, explains=explains
+        summary, evidence, fix, options, severity=CRITICAL, explains=explains
     ).with_stake(job)
 
 
@@ -91,14 +91,11 @@ def swapping(case: Case) -> Finding | None:
         fix = "It asked for enough, so the node itself was short of memory. Tell your admin, "
         fix += f"and meanwhile add `--exclude={printable(worst.name)}`."
     return Finding(
-        "swapping",
-        WARNING,
         "the job's memory was swapped out to disk",
         f"Up to {show_bytes(swap_bytes)} lay in swap, and it waited for the disk "
         f"{show_number(per_s)} times a second.",
         fix,
         options,
-        0,
         explains=(
             *("memory_growth", "near_memory_limit", "unused_memory", "stalled", "gpu_starved"),
             *("io_bound", "small_io", "idle_cores", "serial_phase", "imbalance"),
@@ -129,13 +126,11 @@ def memory_growth(case: Case) -> Finding | None:
             options = {"mem": slurm_memory(size := _for_all_runs(job, size))}
             fix = f"Request {as_flags(options)}{_if_too_large(job, size)} {fix}"
     finding = Finding(
-        "memory_growth",
-        WARNING if near else INFO,
         "the job's memory kept growing",
         evidence,
         fix,
         options,
-        0,
+        severity=WARNING if near else INFO,
         explains=("near_memory_limit", "unused_memory") * near,
     )
     return finding.with_stake(job, growth.to_bytes / ceiling if ceiling and not near else 1)
@@ -151,14 +146,11 @@ def near_memory_limit(case: Case) -> Finding | None:
     size = _for_all_runs(job, sizing.with_memory_headroom(max(peak, 0.9 * limit), job))
     options = {"mem": slurm_memory(size)}
     return Finding(
-        "near_memory_limit",
-        WARNING,
         f"the job {'went past' if peak > limit else 'came close to'} its memory limit",
         f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
         "The next run may be killed for it.",
         f"Request {as_flags(options)}{_if_too_large(job, size)}",
         options,
-        0,
     ).with_stake(job)
 
 
@@ -183,13 +175,11 @@ def unused_memory(case: Case) -> Finding | None:
     core_bytes = node_bytes / node_cpus if node_bytes and node_cpus else 4 * GIB
     unused_bytes = (limit - need.amount) * (job.nodes or 1)
     return Finding(
-        "unused_memory",
-        WARNING,
         f"the job used {show_percent(peak / limit)} of its memory",
         evidence,
         f"Request {as_flags(options)}: a smaller job starts sooner.",
         options,
-        case.hours(unused_bytes / core_bytes),
+        core_hours=case.hours(unused_bytes / core_bytes),
         gb_hours=case.hours(unused_bytes / GIB),
     )
 

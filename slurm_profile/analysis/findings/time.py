@@ -1,13 +1,20 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.query.merge.combine import time_at
 from slurm_profile.slurm import states
-from slurm_profile.text.units import HOUR_S, KIB, show_duration, show_percent, slurm_time
+from slurm_profile.text.units import (
+    HOUR_S,
+    KIB,
+    show_duration,
+    show_percent,
+    slurm_time,
+    whole_minutes,
+)
 
 # A program that only polls, or writes a line of log now and then, stays under these.
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
@@ -21,7 +28,7 @@ def timeout(case: Case) -> Finding | None:
         return None
     limit_s = job.time_limit_s or job.allocated_s
     evidence = f"Slurm stopped it at its limit{f' of {show_duration(limit_s)}' if limit_s else ''}."
-    more_s = max(60 * -(-2 * limit_s // 60), 0)
+    more_s = whole_minutes(2 * limit_s)
     if (need := time_need(job)).run is not job and need.amount > limit_s:
         more_s = max(more_s, sizing.with_time_headroom(need.amount))
     options = {"time": slurm_time(more_s)} if limit_s else {}
@@ -34,7 +41,7 @@ def timeout(case: Case) -> Finding | None:
         explains = ("stalled",)
     summary = "the job ran out of time"
     return Finding(
-        "timeout", CRITICAL, summary, evidence, fix, options, 0, explains=explains
+        summary, evidence, fix, options, severity=CRITICAL, explains=explains
     ).with_stake(job)
 
 
@@ -63,13 +70,9 @@ def stalled(case: Case) -> Finding | None:
         fix += f" To stop it: `scancel {job.label}`"
     explains = ("gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase")
     return Finding(
-        "stalled",
-        WARNING,
         f"the job did nothing for {show_duration(length_s)}",
         evidence,
         fix,
-        {},
-        0,
         explains=(*explains, *("idle_cores", "idle_nodes", "gpu_unused") * never_worked),
     ).with_stake(job, min(length_s / job.recorded_s, 1))
 
@@ -89,13 +92,11 @@ def unused_time(case: Case) -> Finding | None:
     if size_s > sizing.with_time_headroom(used_s):
         evidence += f" {need.sentence(show_duration)}"
     return Finding(
-        "unused_time",
-        INFO,
         f"the job used {show_percent(used_s / limit_s)} of its time limit",
         evidence,
         f"Request {as_flags(options)}: Slurm fits short jobs into gaps, so they start sooner.",
         options,
-        0,
+        severity=INFO,
     )
 
 

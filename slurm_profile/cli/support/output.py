@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from slurm_profile.analysis.findings import IDS
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.mail import own_mail
 from slurm_profile.mail.own_mail import retry_kept
 from slurm_profile.query.finder import Finder
+from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.system.files import replacing
 from slurm_profile.text.words import listed, printable
@@ -20,20 +22,10 @@ from slurm_profile.text.words import listed, printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from slurm_profile.report.render.mail import Email
+
 # Work that is done sooner needs no progress bar.
 _PATIENCE_S = 0.5
-
-
-def add_job_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="a job id such as 4211 or 123_4, or `last`")
-    parser.add_argument(
-        "--attempt", type=int, metavar="N", help="for a requeued job: which attempt, from 0"
-    )
-    add_user_argument(parser)
-
-
-def add_user_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--user", metavar="NAME", help="for admins: that user's jobs")
 
 
 def open_store(user: str | None = None) -> tuple[Settings, Finder]:
@@ -85,6 +77,12 @@ def console(stderr: bool = False) -> "Console":
     )
 
 
+def print_verdict(verdict: Verdict, tables: Sequence[Table] = (), stderr: bool = False) -> None:
+    from slurm_profile.report.render.terminal import verdict_screen
+
+    console(stderr).print(verdict_screen(verdict, tables))
+
+
 def progress(items: Sequence[str], doing: str) -> Iterator[str]:
     started = time.monotonic()
     for index, item in enumerate(items):
@@ -133,3 +131,9 @@ def write_page(path: str, html: str) -> None:
 def _is_special(path: str) -> bool:
     """Such as /dev/stdout."""
     return os.path.exists(path) and not os.path.isfile(path)
+
+
+def send_mail(mail: "Email", to: list[str], settings: Settings) -> None:
+    from slurm_profile.report.render.mail import as_message
+
+    own_mail.send(as_message(mail), to, settings)

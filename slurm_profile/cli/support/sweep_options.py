@@ -4,7 +4,7 @@ import argparse
 
 from slurm_profile.analysis.advice.choice import GOALS
 from slurm_profile.cli.support import trials
-from slurm_profile.text.units import parse_count
+from slurm_profile.cli.support.arguments import count
 from slurm_profile.trials.spec import SHARINGS
 
 MOST_JOBS = 500
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--repeats",
         "--repeat",
-        type=_count,
+        type=count,
         metavar="N",
         help="runs of each (default: 1; reruns after --tune: 3)",
     )
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mem", help="on each node, such as 4G (default: the site's)")
     add(
         "--copies",
-        type=_count,
+        type=count,
         default=2,
         metavar="N",
         help="processes that share a GPU (default: 2)",
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("tuning").add_argument
     add("--tune", choices=GOALS, help="search for the least of this, from each LIST's first value")
-    add("--trials", type=_count, metavar="N", help="how many settings to try")
+    add("--trials", type=count, metavar="N", help="how many settings to try")
     add("--seed", type=int, default=0, help="of the search (default: 0)")
 
     group = parser.add_argument_group("limits")
@@ -70,22 +70,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--max-jobs",
-        type=_count,
+        type=count,
         default=MOST_JOBS,
         metavar="N",
         help=f"refuse a plan of more (default: {MOST_JOBS})",
     )
     add(
         "--max-queued",
-        type=_count,
+        type=count,
         metavar="N",
         help="jobs in the queue at once (default: 20; with --tune, 2)",
     )
     add("--local", action="store_true", help="run on this computer, even if there is a cluster")
     trials.add_arguments(group)
-
-
-def _count(text: str) -> int:
-    if count := parse_count(text):
-        return count
-    raise argparse.ArgumentTypeError(f"needs a whole number above 0, not `{text}`")

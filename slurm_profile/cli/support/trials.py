@@ -10,7 +10,6 @@ from rich.text import Text
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.trials import wording
@@ -43,16 +42,11 @@ def cluster(local: bool = False) -> dict[str, Partition] | None:
 
 def agreed(plan: Plan, args: argparse.Namespace) -> bool:
     """Show the plan, and ask if somebody is there to answer."""
-    tables = [wording.plan_table(plan)]
-    view = verdict_screen(
-        Verdict(
-            wording.plan_headline(plan),
-            paragraphs=wording.plan_lines(plan),
-            notes=wording.plan_notes(plan),
-        ),
-        tables,
+    said = Verdict(
+        wording.plan_headline(plan), "", wording.plan_lines(plan), wording.plan_notes(plan)
     )
-    output.console(stderr=args.json).print(view, "")
+    output.print_verdict(said, [wording.plan_table(plan)], stderr=args.json)
+    print(file=sys.stderr if args.json else sys.stdout)
     if args.dry_run or args.yes or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return not args.dry_run
     print("Start? [y/N] ", end="", file=sys.stderr, flush=True)

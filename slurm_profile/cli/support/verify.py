@@ -10,10 +10,8 @@ from slurm_profile.analysis.advice.evidence import Evidence, time_for
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
-from slurm_profile.report.render.terminal import verdict_screen
 from slurm_profile.report.views import advice as advice_view
 from slurm_profile.report.views.parts import Table, Verdict
-from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import HOUR_S, show_duration, show_number
@@ -28,10 +26,10 @@ def verify(
     evidence: Evidence,
     partitions: dict[str, Partition],
     args: argparse.Namespace,
-    settings: Settings,
     finder: Finder,
 ) -> dict[str, Any] | None:
     """Of the best option that can be run from here."""
+    settings = finder.settings
     option = next((o for o in advice.options if o.ask.partition in (partitions or [None])), None)
     if option is None:
         where = "on this cluster" if partitions else "that can run without Slurm"
@@ -64,14 +62,10 @@ def verify(
             ["Queue wait", show_duration(option.wait_s), show_duration(run.queue_wait_s)],
             [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
         ]
-        table = Table(
-            f"Job {run.label}, with {advice_view.place(option.ask)}",
-            ["", "Predicted", "Measured"],
-            rows,
-        )
-        output.console().print(
-            "", verdict_screen(Verdict(advice_view.outcome(option, time_s)), [table])
-        )
+        title = f"Job {run.label}, with {advice_view.place(option.ask)}"
+        table = Table(title, ["", "Predicted", "Measured"], rows)
+        print()
+        output.print_verdict(Verdict(advice_view.outcome(option, time_s)), [table])
     return {
         "job": run.label,
         "sbatch": " ".join(option.ask.options),

@@ -1,7 +1,7 @@
 """The wrapper's options. Parsed by hand: every task of every job would pay for argparse."""
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.text.words import printable, storable
+from slurm_profile.text.words import parse_float, printable, storable
 
 # Faster than this, sampling would be noticed.
 MIN_INTERVAL_S = 0.01
@@ -63,11 +63,8 @@ class Options:
 
 
 def _amount(text: str) -> float:
-    try:
-        if 0 < float(text) < MAX_WORK:
-            return float(text)
-    except ValueError:
-        pass
+    if 0 < (amount := parse_float(text)) < MAX_WORK:
+        return amount
     raise ProfjobError(
         f"--work needs a number above 0, such as 5000 or 2.5e9, not `{printable(text)}`\n"
         "Give its unit with --unit. Past 1e18, choose a larger unit."
@@ -88,11 +85,8 @@ def _pattern(text: str) -> str:
 
 
 def _seconds(text: str) -> float:
-    try:
-        if MIN_INTERVAL_S <= float(text) <= MAX_INTERVAL_S:
-            return float(text)
-    except ValueError:
-        pass
+    if MIN_INTERVAL_S <= (seconds := parse_float(text)) <= MAX_INTERVAL_S:
+        return seconds
     raise ProfjobError(
         f"--interval needs seconds from {MIN_INTERVAL_S} to {MAX_INTERVAL_S}, "
         f"not `{printable(text)}`"

@@ -1,6 +1,6 @@
 """Run a command and record it.
 
-The main thread only tends the workload. All that can fail or hang (imports, /proc, SQLite, the
+The main thread only runs the workload. All that can fail or hang (imports, /proc, SQLite, the
 store) happens on a second thread, which the job's end waits for only so long.
 """
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from slurm_profile.settings.loading import Settings
 
 # These write the closing verdict, and send the mail or say why not. They are passed in, because
-# this wing may not import the one that reads.
+# the recording path may not import the code that reads recordings.
 Verdict = Callable[["Recording", "Settings"], str]
 Mailer = Callable[["Recording", list[str], Children], str | None]
 
@@ -45,35 +45,31 @@ def wrap(
 ) -> NoReturn:
     """Ends this process as the workload ends."""
     try:
-        siblings = Siblings(task.other_local_tasks())
-        wakeup, inbox = Wakeup(), Inbox()
-        tap, warnings = _tap(options.rate) if options.rate else (None, [])
-        workload = Workload(command, environment, tap.divert if tap else None)
+        run = _Run(command, environment, options, verdict)
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         os._exit(become(command, environment))
-    shared = _Shared(workload, siblings, command, options, verdict, wakeup, inbox, tap)
-    shared.warnings += warnings
+    workload, tap = run.workload, run.tap
     try:
         if tap:
             workload.children.helpers.add(tap.pid)
-            inbox.add(tap.reports)
+            run.inbox.add(tap.reports)
             tap.step_aside()
         workload.step_aside(task.is_batch_script())
-        threading.Thread(target=shared.record, daemon=True).start()
+        threading.Thread(target=run.record, daemon=True).start()
     except Exception as error:  # noqa: BLE001 - as above
-        shared.give_up(error)
-    workload.wait(shared.hurry)
+        run.give_up(error)
+    workload.wait(run.hurry)
     try:
-        shared.close()
+        run.close()
         if options.mail and task.is_first_rank():
-            shared.mail(mailer)
+            run.mail(mailer)
     except Exception as error:  # noqa: BLE001 - as above
-        shared.give_up(error)
-    if shared.warnings:
-        say(f"profjob: warning: {printable('; '.join(shared.warnings))}")
-    if shared.verdict_text:
-        say(shared.verdict_text)
+        run.give_up(error)
+    if run.warnings:
+        say(f"profjob: warning: {printable('; '.join(run.warnings))}")
+    if run.verdict_text:
+        say(run.verdict_text)
     workload.exit_alike()
 
 
@@ -86,36 +82,31 @@ def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
         return None, [f"no rate: {cause(error)}"]
 
 
-class _Shared:
-    """What the two threads share."""
+class _Run:
+    """One wrapped command, as both threads know it. Making it starts the workload."""
 
     def __init__(
         self,
-        workload: Workload,
-        siblings: Siblings,
         command: list[str],
+        environment: dict[bytes, bytes],
         options: Options,
         verdict: Verdict,
-        wakeup: Wakeup,
-        inbox: Inbox,
-        tap: "Tap | None",
     ) -> None:
-        self.warnings: list[str] = []
-        self.verdict_text = ""
-        self._workload, self._siblings = workload, siblings
         self._command, self._options, self._verdict = command, options, verdict
-        self._wakeup, self._inbox, self._tap = wakeup, inbox, tap
-        self._done = threading.Event()
+        self.verdict_text, self._done = "", threading.Event()
         self._ended_s: float | None = None
-        self._stored = False
-        self._recording: Recording | None = None
+        self._recording: Recording | None = None  # Once it is in the store.
+        self._siblings = Siblings(task.other_local_tasks())
+        self._wakeup, self.inbox = Wakeup(), Inbox()
+        self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
+        self.workload = Workload(command, environment, self.tap.divert if self.tap else None)
 
     def hurry(self) -> None:
         """Sample and publish now, as when SIGKILL may be next."""
         self._wakeup.set()
 
     def give_up(self, error: Exception) -> None:
-        lost = "no verdict" if self._stored else "this job is not fully recorded"
+        lost = "no verdict" if self._recording else "this job is not fully recorded"
         self.warnings.append(f"{lost}: {cause(error)}")
         self._done.set()
 
@@ -125,20 +116,20 @@ class _Shared:
         pause_s = 0.005
         if self._siblings.count:
             self.hurry()  # Tasks tend to end together, and an ended one's I/O can't be read.
-        while self._workload.status == 0 and not self._done.is_set() and self._siblings.running():
-            self._workload.idle(pause_s)
+        while self.workload.status == 0 and not self._done.is_set() and self._siblings.running():
+            self.workload.idle(pause_s)
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
-        if self._tap:
-            self._tap.drain()
+        if self.tap:
+            self.tap.drain()
         self._ended_s = time.monotonic()
         self._wakeup.set()
-        if not self._done.wait(CLOSING_WAIT_S) and not self._stored:
+        if not self._done.wait(CLOSING_WAIT_S) and not self._recording:
             self.warnings.append("gave up waiting for the recording to be saved")
 
     def mail(self, mailer: Mailer) -> None:
         problem = "the job is not recorded"
         if self._recording:
-            problem = mailer(self._recording, self._options.mail, self._workload.children) or ""
+            problem = mailer(self._recording, self._options.mail, self.workload.children) or ""
         self.warnings += [f"no mail was sent: {problem}"] if problem else []
 
     def record(self) -> None:
@@ -154,12 +145,12 @@ class _Shared:
         from slurm_profile.record.wrapper.recorder import Recorder
         from slurm_profile.settings.loading import load_settings
 
-        workload, options = self._workload, self._options
+        workload, options = self.workload, self._options
         settings = load_settings(tolerant=True)
         speaks = task.is_first_rank()
         self.warnings += settings.warnings if speaks else ()
         ran = workload.wait_for_exec()
-        recorder = Recorder(workload, self._siblings, self._inbox, self._command, options, settings)
+        recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
         urgent = False
         while self._ended_s is None:
             recorder.sample(urgent)
@@ -167,10 +158,9 @@ class _Shared:
         statuses = [workload.status, *self._siblings.statuses()]
         ending = Ending(statuses, workload.terminated_by_slurm, self._ended_s)
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
-        self._stored = problem is None
-        self._recording = recording if self._stored else None
+        self._recording = None if problem else recording
         if problem:
             self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
         self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]
-        if self._stored and ran and speaks and not (options.quiet or recording.header.within_pid):
+        if not problem and ran and speaks and not (options.quiet or recording.header.within_pid):
             self.verdict_text = self._verdict(recording, settings)

@@ -21,7 +21,6 @@ from slurm_profile.report.views.overhead import overhead_of
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
-from slurm_profile.text.words import singular
 
 # Longer tables show this many rows, and say how many they leave out.
 MOST_ROWS = 32
@@ -83,7 +82,7 @@ def comparison_page(
         label=functools.partial(comparison_view.label, comparison),
         tables=tables(comparison),
         race=[crossover_chart(found)] if found else [],
-        per=f" per {singular(comparison.unit)}" if comparison.by_rate else "",
+        per=comparison.per_unit,
         charge=functools.partial(comparison_view.show_charge, comparison),
         groups=groups,
         ticks=lambda values, top: sorted({round(value / top, 3) for value in values}),

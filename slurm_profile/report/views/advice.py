@@ -7,7 +7,7 @@ from slurm_profile.analysis.advice.choice import Advice, meets, result_s
 from slurm_profile.analysis.advice.options import Option
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.report.views.parts import Table, table_of
+from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
 from slurm_profile.text.units import (
     UNKNOWN,
     show_duration,
@@ -44,6 +44,10 @@ def place(ask: Ask) -> str:
     parts = [counted(ask.nodes, "node")] * (ask.nodes > 1 or not cpus)
     parts += [counted(n, noun) for n, noun in ((cpus, "CPU"), (ask.gpus * ask.nodes, "GPU")) if n]
     return listed(parts) + (f" on {printable(ask.partition)}" if ask.partition else "")
+
+
+def verdict_of(advice: Advice) -> Verdict:
+    return Verdict(headline(advice), paragraphs=evidence(advice), notes=advice.notes)
 
 
 def headline(advice: Advice) -> str:
@@ -83,27 +87,23 @@ def show_time(option: Option) -> str:
 
 
 def table(advice: Advice) -> Table:
-    shown = advice.options[:_MOST_ROWS]
-    columns = {
-        "Partition": [option.ask.partition or "–" for option in shown],
-        "Nodes": [show_number(option.shape.nodes) for option in shown],
-        "CPUs": [show_number(option.shape.cpus) for option in shown],
-        "GPUs": [show_number(option.shape.gpus) if option.shape.gpus else "–" for option in shown],
-        "Time": [show_duration(option.time.value) for option in shown],
-        "80% range": [" – ".join(map(show_duration, option.time.range)) for option in shown],
-        "Queue wait": ["none" if o.wait_s == 0 else show_duration(o.wait_s) for o in shown],
-        f"Cost ({advice.cost_unit})": [show_number(option.cost) for option in shown],
-        "Energy": [show_energy(option.energy_j) for option in shown],
-        "In time": [
-            ("yes" if meets(o, advice.deadline_s) else "no") if advice.deadline_s else "–"
-            for o in shown
-        ],
-        "From": [_basis(option) for option in shown],
+    deadline_s, more = advice.deadline_s, len(advice.options) - _MOST_ROWS
+    columns: Columns[Option] = {
+        "Partition": lambda o: o.ask.partition or "–",
+        "Nodes": lambda o: show_number(o.shape.nodes),
+        "CPUs": lambda o: show_number(o.shape.cpus),
+        "GPUs": lambda o: show_number(o.shape.gpus) if o.shape.gpus else "–",
+        "Time": lambda o: show_duration(o.time.value),
+        "80% range": lambda o: " – ".join(map(show_duration, o.time.range)),
+        "Queue wait": lambda o: "none" if o.wait_s == 0 else show_duration(o.wait_s),
+        f"Cost ({advice.cost_unit})": lambda o: show_number(o.cost),
+        "Energy": lambda o: show_energy(o.energy_j),
+        "In time": lambda o: ("yes" if meets(o, deadline_s) else "no") if deadline_s else "–",
+        "From": _basis,
     }
-    columns = {h: cells for h, cells in columns.items() if set(cells) - {UNKNOWN, "–"}}
-    more = len(advice.options) - len(shown)
-    remark = f"`--json` lists {more:,} more." if more else ""
-    return table_of("Options, the best first", columns, remark)
+    remark = f"`--json` lists {more:,} more." if more > 0 else ""
+    shown = advice.options[:_MOST_ROWS]
+    return table_of("Options, the best first", shown, columns, remark, {UNKNOWN, "–"})
 
 
 def closing(advice: Advice) -> list[str]:

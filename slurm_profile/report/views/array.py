@@ -9,7 +9,7 @@ from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views import job as job_view
-from slurm_profile.report.views.parts import Table, Verdict, job_title
+from slurm_profile.report.views.parts import Columns, Table, Verdict, job_title, table_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent
@@ -104,15 +104,12 @@ def _spreads(tasks: list[Job]) -> Table:
 
 
 def _listing(title: str, tasks: list[Job], most: int) -> Table:
-    rows = [
-        [
-            task.label,
-            task.state + (f" ({task.exit_code})" if task.exit_code else ""),
-            show_duration(task.elapsed_s),
-            show_percent(task.cpu_efficiency),
-            job_view.show_peak(task),
-        ]
-        for task in tasks[:most]
-    ]
+    columns: Columns[Job] = {
+        "Task": lambda task: task.label,
+        "State": lambda task: task.state + (f" ({task.exit_code})" if task.exit_code else ""),
+        "Time": lambda task: show_duration(task.elapsed_s),
+        "CPU": lambda task: show_percent(task.cpu_efficiency),
+        "Memory": job_view.show_peak,
+    }
     remark = f"The first {most:,} of {len(tasks):,}." if len(tasks) > most else ""
-    return Table(title, ["Task", "State", "Time", "CPU", "Memory"], rows, remark)
+    return table_of(title, tasks[:most], columns, remark)

@@ -1,7 +1,9 @@
 """A cluster's model as tables."""
 
+from collections.abc import Callable
+
 from slurm_profile.model.calibration import Calibration
-from slurm_profile.report.views.parts import Table
+from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_number, show_time
 
 _TABLES = {
@@ -24,31 +26,19 @@ _TABLES = {
 
 
 def tables(calibration: Calibration) -> list[Table]:
-    hardware = [
-        [
-            name,
-            show_number(r.cpus),
-            r.cpu_model or UNKNOWN,
-            r.gpu_model or "–",
-            show_time(r.time)[:10],
-        ]
-        for name, r in calibration.items()
-    ]
-    found = [Table("What was measured", ["Partition", "Threads", "CPU", "GPU", "On"], hardware)]
-    with_gpus = any(rates.gpu_model for rates in calibration.values())
-    for title, columns in _TABLES.items():
-        shown = {
-            heading: key for heading, key in columns.items() if with_gpus or "GPU" not in heading
-        }
-        rows = [
-            [
-                name,
-                *(
-                    show_number((rate := getattr(rates, f"{key}_per_s")) and rate / 1e9)
-                    for key in shown.values()
-                ),
-            ]
-            for name, rates in calibration.items()
-        ]
-        found.append(Table(title, ["Partition", *shown], rows))
-    return found
+    def rate(key: str) -> Callable[[str], str]:
+        return lambda name: show_number(
+            (r := getattr(calibration[name], f"{key}_per_s")) and r / 1e9
+        )
+
+    hardware: Columns[str] = {
+        "Threads": lambda name: show_number(calibration[name].cpus),
+        "CPU": lambda name: calibration[name].cpu_model or UNKNOWN,
+        "GPU": lambda name: calibration[name].gpu_model or "–",
+        "On": lambda name: show_time(calibration[name].time)[:10],
+    }
+    gpus = any(rates.gpu_model for rates in calibration.values())
+    parts = {"What was measured": hardware}
+    for title, keys in _TABLES.items():
+        parts[title] = {head: rate(key) for head, key in keys.items() if gpus or "GPU" not in head}
+    return [table_of(t, list(calibration), {"Partition": str, **each}) for t, each in parts.items()]

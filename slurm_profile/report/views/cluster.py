@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-from slurm_profile.analysis.cluster import ClusterReview, Use
+from slurm_profile.analysis.cluster import ClusterReview, Use, Waster
 from slurm_profile.model.row import NOW_S
-from slurm_profile.report.views.parts import Table, Verdict
+from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
 from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_time
 from slurm_profile.text.words import counted
 
 _MOST_NAME_CHARACTERS = 48
-_Column = Callable[[Use], str]
 
 
 def verdict_of(review: ClusterReview, closed: int) -> Verdict:
@@ -81,7 +80,7 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     gpus = bool(review.total.gpu_hours)
     priced = review.total.cost is not None
     total_hours = review.total.core_hours
-    partitions: dict[str, _Column | None] = {
+    partitions: Columns[Use] = {
         "Jobs": lambda use: f"{use.jobs:,}",
         "Core-hours": lambda use: show_number(use.core_hours),
         "Share": lambda u: show_percent(
@@ -95,7 +94,7 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
         "Long wait": lambda use: show_duration(use.long_queue_wait_s),
         f"Cost ({currency})": (lambda use: show_number(use.cost)) if priced else None,
     }
-    waste: dict[str, _Column | None] = {
+    waste: Columns[Use] = {
         "Jobs": partitions["Jobs"],
         "Core-hours": partitions["Core-hours"],
         "Idle core-hours": lambda use: show_number(use.wasted_core_hours),
@@ -119,37 +118,31 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     return [t for t in found if review.total.jobs and [row[:1] for row in t.rows] != unnamed]
 
 
-def _of_gpus(figure: str, show: Callable[[float | None], str]) -> _Column:
+def _of_gpus(figure: str, show: Callable[[float | None], str]) -> Callable[[Use], str]:
     return lambda use: "-" if use.gpu_hours == 0 else show(getattr(use, figure))
 
 
-def _table(
-    title: str, first: str, uses: list[Use], columns: dict[str, _Column | None], most: int
-) -> Table:
-    shown = {heading: column for heading, column in columns.items() if column}
-    rows = [[_short(use.key), *(column(use) for column in shown.values())] for use in uses[:most]]
-    return Table(title, [first, *shown], rows, _rest(len(uses), most))
+def _table(title: str, first: str, uses: list[Use], columns: Columns[Use], most: int) -> Table:
+    columns = {first: lambda use: _short(use.key), **columns}
+    return table_of(title, uses[:most], columns, _rest(len(uses), most))
 
 
 def _wasting_now(review: ClusterReview, most: int) -> Table:
-    gpus = any(job.gpus for job in review.wasting_now)
-    rows = [
-        [
-            job.job,
-            job.user or UNKNOWN,
-            _short(job.name),
-            show_duration(job.elapsed_s),
-            _idle(job.idle_cores, job.cpus),
-            *[_idle(job.idle_gpus, job.gpus)] * gpus,
-        ]
-        for job in review.wasting_now[:most]
-    ]
-    remark = f"Over the last {NOW_S // 60} minutes. {_rest(len(review.wasting_now), most)}".strip()
-    if not rows:
+    jobs = review.wasting_now
+    gpus = any(job.gpus for job in jobs)
+    columns: Columns[Waster] = {
+        "Job": lambda job: job.job,
+        "User": lambda job: job.user or UNKNOWN,
+        "Name": lambda job: _short(job.name),
+        "Running for": lambda job: show_duration(job.elapsed_s),
+        "Idle cores": lambda job: _idle(job.idle_cores, job.cpus),
+        "Idle GPUs": (lambda job: _idle(job.idle_gpus, job.gpus)) if gpus else None,
+    }
+    remark = f"Over the last {NOW_S // 60} minutes. {_rest(len(jobs), most)}".strip()
+    if not jobs:
         remark = "No running job leaves half a core or half a GPU idle."
         remark = remark if review.running else "No recorded job is running."
-    headings = ["Job", "User", "Name", "Running for", "Idle cores", *["Idle GPUs"] * gpus]
-    return Table("Wasting most right now", headings, rows, remark)
+    return table_of("Wasting most right now", jobs[:most], columns, remark)
 
 
 def _slow_nodes(review: ClusterReview, most: int) -> Table:

@@ -23,7 +23,7 @@ from slurm_profile.text.units import (
     show_precise,
     show_rate,
 )
-from slurm_profile.text.words import counted, listed, printable, singular
+from slurm_profile.text.words import counted, listed, printable
 
 # Compute alone and end to end are told apart when their speed-ups differ by more than this.
 _NOTABLE = 0.02
@@ -99,7 +99,7 @@ def evidence(comparison: Comparison) -> list[str]:
     if lead := comparison.fastest:
         sentences += _speed(comparison, lead)
     if lead := comparison.cheapest:
-        per = f" per {printable(singular(comparison.unit))}" if comparison.by_rate else ""
+        per = comparison.per_unit
         costs = [show_charge(comparison, g.charge) for g in (lead.best, lead.next_best)]
         costs = [f"{costs[0]} {comparison.cost_unit}{per}", f"{costs[1]} {comparison.cost_unit}"]
         saving = show_percent(1 - 1 / lead.ratio if math.isfinite(lead.ratio) else 1)

@@ -7,7 +7,7 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.report.views.comparison import show_factor
 from slurm_profile.report.views.job import show_sharing
-from slurm_profile.report.views.parts import Table
+from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import (
     UNKNOWN,
     show_bytes,
@@ -20,7 +20,6 @@ from slurm_profile.text.units import (
 )
 from slurm_profile.text.words import printable, singular
 
-_Columns = dict[str, Callable[[Group], str]]
 _NONE = "–"
 _MOST_RATES = 4
 # A longer one would widen its column. The table's title has it whole.
@@ -35,20 +34,17 @@ def tables(comparison: Comparison) -> list[Table]:
     if any(group.on_gpu or group.text("gpu_model") for group in comparison.groups):
         parts["GPUs"] = _GPUS
     measured = any(run.recordings for g in comparison.groups for run in g.runs + g.left_out)
+    # Of imported runs so little is known that whole columns would say only that.
+    empty = {_NONE} if measured else {_NONE, UNKNOWN}
     found = []
     for title, columns in parts.items():
-        cells = {h: [printable(cell(g)) for g in comparison.groups] for h, cell in columns.items()}
-        # Of imported runs so little is known that whole columns would say only that.
-        empty = {_NONE} if measured else {_NONE, UNKNOWN}
-        cells = {heading: column for heading, column in cells.items() if set(column) - empty}
-        keys = [printable(group.key) for group in comparison.groups]
-        rows = [list(row) for row in zip(keys, *cells.values(), strict=True)]
-        if cells:
-            found.append(Table(title, [printable(", ".join(comparison.keys)), *cells], rows))
+        table = table_of(title, comparison.groups, columns, empty=empty)
+        rows = [[g.key, *row] for g, row in zip(comparison.groups, table.rows, strict=False)]
+        found += [Table(title, [", ".join(comparison.keys), *table.headings], rows)] * bool(rows)
     return found
 
 
-def _per_unit(comparison: Comparison) -> _Columns:
+def _per_unit(comparison: Comparison) -> Columns[Group]:
     unit = printable(comparison.unit or "units")
     unit = unit if len(unit) <= _LONGEST_UNIT else "units"
     return {
@@ -63,13 +59,13 @@ def _per_unit(comparison: Comparison) -> _Columns:
     }
 
 
-def _per_run(comparison: Comparison) -> _Columns:
+def _per_run(comparison: Comparison) -> Columns[Group]:
     ranked = not comparison.by_rate
     return {
-        **({"Runs": _runs} if ranked else {}),
+        "Runs": _runs if ranked else None,
         "CPUs": lambda g: show_number(g.median("cpus")),
         "Median time": lambda g: show_duration(g.elapsed_s),
-        **({"Spread": lambda g: _spread(g.times_s, show_duration)} if ranked else {}),
+        "Spread": (lambda g: _spread(g.times_s, show_duration)) if ranked else None,
         "Queue wait": _queue_wait,
         **(_speedups(comparison) if ranked else {}),
         "CPU efficiency": lambda g: show_percent(g.median("cpu_efficiency")),
@@ -78,7 +74,7 @@ def _per_run(comparison: Comparison) -> _Columns:
     }
 
 
-def _speedups(comparison: Comparison) -> _Columns:
+def _speedups(comparison: Comparison) -> Columns[Group]:
     def column(pace: str) -> Callable[[Group], str]:
         return lambda group: (
             "baseline"
@@ -121,7 +117,7 @@ def _if_it_has_gpus(cell: Callable[[Group], str]) -> Callable[[Group], str]:
     return lambda group: _NONE if group.median("gpus") == 0 else cell(group)
 
 
-_GPUS: _Columns = {
+_GPUS: Columns[Group] = {
     "GPUs": lambda g: show_number(g.median("gpus")),
     "GPU model": _if_it_has_gpus(lambda g: g.text("gpu_model") or UNKNOWN),
     "Sharing": _if_it_has_gpus(lambda g: show_sharing(g.text("gpu_sharing"))),

@@ -1,12 +1,15 @@
 """The parts that views are made of. Each medium has one way to show each."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import NamedTuple, TypeVar
 
 from slurm_profile.analysis.findings import Finding
 
 # Pairs of a name and its value.
 Facts = list[tuple[str, str]]
+_T = TypeVar("_T")
+# Each heading, and what makes an item's cell under it. None leaves the column out.
+Columns = Mapping[str, Callable[[_T], str] | None]
 _MOST_NAME_CHARACTERS = 60
 
 
@@ -47,9 +50,17 @@ class Verdict(NamedTuple):
     request_remark: str = ""
 
 
-def table_of(title: str, columns: dict[str, list[str]], remark: str = "") -> Table:
-    rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    return Table(title, list(columns), rows, remark)
+def table_of(
+    title: str,
+    items: Sequence[_T],
+    columns: Columns[_T],
+    remark: str = "",
+    empty: Set[str] = frozenset(),
+) -> Table:
+    """A row for each item. A column is left out if all of its cells are among `empty`."""
+    cells = {heading: [cell(item) for item in items] for heading, cell in columns.items() if cell}
+    cells = {heading: each for heading, each in cells.items() if not each or set(each) - empty}
+    return Table(title, list(cells), [*map(list, zip(*cells.values(), strict=True))], remark)
 
 
 def job_title(label: str, name: str, kind: str = "Job") -> str:

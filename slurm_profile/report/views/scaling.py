@@ -1,11 +1,11 @@
 """Scaling series as tables, each with its verdict."""
 
 from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.scaling import Scaling
+from slurm_profile.analysis.scaling import Scaling, ScalingPoint
 from slurm_profile.report.views.comparison import show_charge, show_factor
-from slurm_profile.report.views.parts import Table, table_of
+from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent
-from slurm_profile.text.words import counted, listed, printable, singular
+from slurm_profile.text.words import counted, listed, printable
 
 NOUNS = {"nodes": "node", "cpus": "CPU", "gpus": "GPU"}
 MOST_SERIES = 12
@@ -27,19 +27,17 @@ def tables(comparison: Comparison) -> list[Table]:
 
 def _table(series: Scaling, comparison: Comparison) -> Table:
     noun, best = NOUNS[series.resource], series.largest_efficient
-    per = f" per {printable(singular(comparison.unit))}" if comparison.by_rate else ""
-    columns = {
-        f"{noun[0].upper()}{noun[1:]}s": [f"{point.size:,}" for point in series.points],
-        "Runs": [f"{point.runs:,}" for point in series.points],
-        "Time": [show_duration(point.elapsed_s) for point in series.points],
-        "Speed-up": [show_factor(point.speedup) for point in series.points],
-        "Parallel efficiency": [show_percent(point.efficiency) for point in series.points],
-        f"Cost{per} ({comparison.cost_unit})": [
-            show_charge(comparison, point.cost_per_unit if per else point.cost)
-            for point in series.points
-        ],
+    per = comparison.per_unit
+    columns: Columns[ScalingPoint] = {
+        f"{noun[0].upper()}{noun[1:]}s": lambda point: f"{point.size:,}",
+        "Runs": lambda point: f"{point.runs:,}",
+        "Time": lambda point: show_duration(point.elapsed_s),
+        "Speed-up": lambda point: show_factor(point.speedup),
+        "Parallel efficiency": lambda point: show_percent(point.efficiency),
+        f"Cost{per} ({comparison.cost_unit})": lambda point: show_charge(
+            comparison, point.cost_per_unit if per else point.cost
+        ),
     }
-    columns = {heading: cells for heading, cells in columns.items() if set(cells) != {UNKNOWN}}
     size, bar = counted(best.size, noun), show_percent(series.least_efficiency)
     verdict = f"The largest size that is still {bar} efficient is {size}."
     if best is series.points[0]:
@@ -52,4 +50,4 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
         labels = listed([f"`{printable(key)}`" for key in series.unexplained])
         verdict += f" That holds only if {labels}, which also changed, left the work the same."
     title = f"{series.kind.title()} scaling" + (f": {label(series)}" if series.setting else "")
-    return table_of(title, columns, verdict)
+    return table_of(title, series.points, columns, verdict, {UNKNOWN})

@@ -28,6 +28,8 @@ _VARIABLES = {INK: "muted", GRID: "line"} | {c: f"c{i}" for i, c in enumerate(CO
 
 # Narrow enough that its text stays legible on a phone.
 _SIZE_INCHES = (4.7, 2.35)
+# Up to this many nodes or GPUs get a line each. More become a band.
+MOST_LINES = 4
 # Twice the width at which a mail shows it, for sharp screens.
 _PNG_DPI = 220
 _MOST_LABEL_CHARACTERS = 36
@@ -82,16 +84,18 @@ class Plot:
             self.axes.fill_between(x, y, color=style["color"], alpha=0.15, linewidth=0)
         self._keys.append(key_for(label, index))
 
-    def band(self, edges_s: Values, low: Values, high: Values, label: str) -> None:
-        x, bottom = self._steps(edges_s, low)
-        top = self._steps(edges_s, high)[1]
+    def band(self, edges_s: Values, rows: Values, noun: str) -> None:
+        """From the lowest of several rows to the highest, with their median as a line."""
+        x, bottom = self._steps(edges_s, np.nanmin(rows, 0))
+        top = self._steps(edges_s, np.nanmax(rows, 0))[1]
         self.axes.fill_between(x, bottom, top, color=COLOURS[0], alpha=0.25, linewidth=0)
-        self._keys.append(Key(label, _VARIABLES[COLOURS[0]], band=True))
+        self._keys.append(Key(f"Lowest to highest {noun}", _VARIABLES[COLOURS[0]], band=True))
+        self.line(edges_s, np.nanmedian(rows, 0), "Median", 0)
 
     def limit(self, value: float, label: str) -> None:
         self._top = max(self._top, value / self._unit)
-        self.axes.axhline(value / self._unit, color=INK, dashes=_LIMIT_DASHES, linewidth=1.2)
-        self._keys.append(Key(label, _VARIABLES[INK], _dash_array(_LIMIT_DASHES)))
+        across = self.axes.get_xlim()
+        self._keys.append(guide_line(self.axes, across, [value / self._unit] * 2, label))
 
     def chart(self, title: str, caption: str = "") -> Chart:
         self.axes.set_ylim(0, self._top * 1.1 or 1)
@@ -115,8 +119,15 @@ def key_for(label: str, index: int) -> Key:
 
 def guide_line(axes: Axes, x: Sequence[float], y: Sequence[float], label: str) -> Key:
     """A line to hold the data against."""
-    axes.plot(x, y, color=INK, dashes=_LIMIT_DASHES, linewidth=1.2, zorder=1)
+    axes.plot(x, y, color=INK, dashes=_LIMIT_DASHES, linewidth=1.2)
     return Key(label, _VARIABLES[INK], _dash_array(_LIMIT_DASHES))
+
+
+def size_axes(axes: Axes, sizes: Sequence[float], most: int) -> None:
+    """Mark some of the sizes that were tried, and no places between them."""
+    ticks = sizes[:: math.ceil(len(sizes) / most)]
+    axes.set_xticks(ticks, [f"{size:g}" if size >= 1e6 else show_number(size) for size in ticks])
+    axes.minorticks_off()
 
 
 def time_unit(span_s: float) -> tuple[int, str]:

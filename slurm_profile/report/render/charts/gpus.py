@@ -1,18 +1,24 @@
 """The charts of a job's GPUs, and of the race between GPU and CPU."""
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from slurm_profile.analysis.crossover import Crossover
 from slurm_profile.model.job import Job
 from slurm_profile.query.series import Values, gpu_series_of
-from slurm_profile.report.render.charts.figure import INK, Chart, Plot, key_for, new_axes, style_of
+from slurm_profile.report.render.charts.figure import (
+    INK,
+    MOST_LINES,
+    Chart,
+    Plot,
+    key_for,
+    new_axes,
+    size_axes,
+    style_of,
+)
 from slurm_profile.report.views.gpu_facts import gpu_label
 from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_number
 from slurm_profile.text.words import printable
-
-# Up to this many GPUs get a line each. More become a band.
-_MOST_LINES = 4
 
 
 def gpu_charts(job: Job) -> list[Chart]:
@@ -25,9 +31,8 @@ def gpu_charts(job: Job) -> list[Chart]:
     def plot(line: str, label: str, unit: tuple[float, str], *others: tuple[str, str]) -> Plot:
         drawn = Plot(edges_s[-1], *unit)
         rows = lines[line]
-        if len(rows) > _MOST_LINES:
-            drawn.band(edges_s, np.nanmin(rows, 0), np.nanmax(rows, 0), "Lowest to highest GPU")
-            drawn.line(edges_s, np.nanmedian(rows, 0), "Median", 0)
+        if len(rows) > MOST_LINES:
+            drawn.band(edges_s, rows, "GPU")
             return drawn
         named: list[tuple[str, Values]] = [
             (label if single else printable(gpu_label(gpu)), row)
@@ -80,15 +85,11 @@ def crossover_chart(found: Crossover) -> Chart:
         axes.plot(*points, marker="o", markersize=4, **style_of(index))
         keys.append(key_for(name, index))
     axes.axhline(1, color=INK, linewidth=1.2)
-    ticks = sizes[:: -(-len(sizes) // 6)]
-    axes.set_xticks(ticks, [f"{size:g}" if size >= 1e6 else show_number(size) for size in ticks])
+    size_axes(axes, sizes, 6)
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, 0.45), max(high, 2.2))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{show_number(value)}×"))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_minor_locator(NullLocator())
     axes.set_xlabel(printable(found.key)[:40], parse_math=False)
     axes.set_ylabel("GPU speed-up")
-    title = "GPU against CPU"
-    return Chart(title, axes, keys, "Above 1×, the GPU is faster.")
+    return Chart("GPU against CPU", axes, keys, "Above 1×, the GPU is faster.")

@@ -14,14 +14,20 @@ from slurm_profile.model.metrics import BYTES, SHARE, SUM, Metric
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.query.merge.combine import lacking
 from slurm_profile.query.series import Series, Values, gpu_series_of, series_of
-from slurm_profile.report.render.charts.figure import COLOURS, INK, Chart, Plot, new_axes, time_unit
+from slurm_profile.report.render.charts.figure import (
+    COLOURS,
+    INK,
+    MOST_LINES,
+    Chart,
+    Plot,
+    new_axes,
+    time_unit,
+)
 from slurm_profile.report.render.charts.gpus import gpu_charts
 from slurm_profile.report.views.comparison import label
 from slurm_profile.text.units import KIB, MIB, byte_unit, show_bytes
 from slurm_profile.text.words import printable
 
-# Up to this many nodes get a line each. More become a band and a heat map.
-MOST_LINES = 4
 _MOST_OUTLIER_LINES = 3
 # Less traffic than this is start-up and housekeeping, and not worth a chart.
 _LEAST_BYTES_PER_S = 64 * KIB
@@ -160,8 +166,7 @@ def _node_plot(series: Series, rows: Values, unit: tuple[float, str], odd: list[
     plot = Plot(series.edges_s[-1], *unit)
     named = series.nodes
     if len(named) > MOST_LINES:
-        plot.band(series.edges_s, np.nanmin(rows, 0), np.nanmax(rows, 0), "Lowest to highest node")
-        plot.line(series.edges_s, np.nanmedian(rows, 0), "Median", 0)
+        plot.band(series.edges_s, rows, "node")
         named = [outlier.node for outlier in odd[:_MOST_OUTLIER_LINES]]
     for index, name in enumerate(named, int(named is not series.nodes)):
         plot.line(series.edges_s, rows[series.nodes.index(name)], printable(name), index)

@@ -1,6 +1,6 @@
 """Speed-up and parallel efficiency, against size."""
 
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from slurm_profile.analysis.scaling import Scaling
 from slurm_profile.model.arithmetic import grouped
@@ -10,6 +10,7 @@ from slurm_profile.report.render.charts.figure import (
     guide_line,
     key_for,
     new_axes,
+    size_axes,
     style_of,
 )
 from slurm_profile.report.views.scaling import NOUNS, label
@@ -50,9 +51,6 @@ def _chart(alike: list[Scaling], figure: str) -> Chart:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: show_percent(value)))
     noun = NOUNS[shown[0].resource]
     axes.set(xscale="log", xlabel=f"{noun[0].upper()}{noun[1:]}s")
-    ticks = sizes[:: -(-len(sizes) // 7)]
-    axes.set_xticks(ticks, [show_number(size) for size in ticks])
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_minor_locator(NullLocator())
+    size_axes(axes, sizes, 7)
     title = f"{shown[0].kind.title()} scaling over {noun}s: {figure.replace('speedup', 'speed-up')}"
     return Chart(title, axes, keys, caption)
