@@ -49,7 +49,7 @@ def wide_job(nodes):
 
 
 def many_jobs(count):
-    """A job every minute, under 100 names in turn. A command's first run finds no catalog."""
+    """A job every minute, under 100 names in turn. A command's first run finds no index."""
     with scratch() as folder:
         store, (header, data) = folder / "store", generated.recording(20, 4)
         for job in range(1, count + 1):
@@ -62,8 +62,8 @@ def many_jobs(count):
         questions = [f"show {count // 2}", "show last", "list", "list --json"]
         first = {}
         for line in questions:
-            for catalog in store.glob("catalog*"):
-                catalog.unlink()
+            for index in store.glob("catalog*"):
+                index.unlink()
             first[line] = timed(line.split(), folder)[0]
         _evict(store)
         print(f"    {'a full index':<14}{timed(['list', '--name', 'none'], folder)[0]:.1f} s")
@@ -71,7 +71,7 @@ def many_jobs(count):
             seconds, mib = zip(*(timed(line.split(), folder) for _ in range(7)), strict=True)
             print(
                 f"    {line:<14}{spread(seconds, '.2f')} s in {max(mib):.0f} MiB, "
-                f"and {first[line]:.2f} s without a catalog"
+                f"and {first[line]:.2f} s without an index"
             )
         _evict(store)
         for _ in range(2):

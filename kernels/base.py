@@ -27,7 +27,10 @@ class Stage(NamedTuple):
 
 
 class Kernel(ABC):
-    """Making one is its set-up. Its stages give the same result however often they run."""
+    """A workload with known work.
+
+    Making one is its set-up. Its stages give the same result however often they run.
+    """
 
     unit: ClassVar[str]
     least_size: ClassVar[int] = 1

@@ -21,7 +21,10 @@ class Missing(NamedTuple):
 
 
 class NoGpu(Exception):
-    """`expected` says that there is a GPU, or that Slurm gave one, so it is a fault."""
+    """No GPU can be used.
+
+    `expected` says that there is a GPU, or that Slurm gave one, so it is a fault.
+    """
 
     def __init__(self, missing: list[Missing], expected: bool) -> None:
         super().__init__(", and ".join(each.what for each in missing))

@@ -17,7 +17,7 @@ _LEAST_PART = 1 << 17
 
 
 class Cpu:
-    """NumPy's loops run on one core, so work is cut into parts for threads."""
+    """The CPU as a device. NumPy's loops run on one core, so work is cut into parts for threads."""
 
     kind = "cpu"
 

@@ -24,7 +24,10 @@ _BATCH_S = 0.05
 
 @dataclass
 class Timing:
-    """Seconds and work, for each phase. `start_s` and `end_s` frame the timed ones."""
+    """A kernel's result.
+
+    Seconds and work, for each phase. `start_s` and `end_s` frame the timed ones.
+    """
 
     seconds: dict[str, float] = field(default_factory=dict)
     work: dict[str, float] = field(default_factory=dict)

@@ -37,7 +37,10 @@ def report_work(work: dict[str, object], parameters: dict[str, str]) -> None:
 
 
 class _Recorders:
-    """There may be several, as when a wrapped script wraps a command again."""
+    """The recorders of this process.
+
+    There may be several, as when a wrapped script wraps a command again.
+    """
 
     def __init__(self) -> None:
         self._senders: list[channel.Sender] | None = None

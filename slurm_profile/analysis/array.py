@@ -31,7 +31,10 @@ class Spread(NamedTuple):
 
 
 class ArrayReview(NamedTuple):
-    """Each of `findings` is its costliest instance, with its task and how many tasks have it."""
+    """The verdict on an array.
+
+    Each of `findings` is its costliest instance, with its task and how many tasks have it.
+    """
 
     states: dict[str, int]
     findings: list[tuple[Finding, Job, int]]

@@ -72,9 +72,10 @@ class Waster(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterReview:
-    """Users, accounts and workloads come with the most wasteful first.
+    """A cluster's use in one period.
 
-    `recorded_cpu_s` is what the recorded jobs held in all, beside what their recorders used.
+    Users, accounts and workloads come with the most wasteful first. `recorded_cpu_s` is what the
+    recorded jobs held in all, beside what their recorders used.
     """
 
     since: float | None

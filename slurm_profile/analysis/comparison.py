@@ -47,7 +47,10 @@ class Lead:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Where groups differ in size, each size has its baseline, and the largest has the leads."""
+    """Groups of runs, side by side.
+
+    Where groups differ in size, each size has its baseline, and the largest has the leads.
+    """
 
     names: list[str]
     keys: list[str]

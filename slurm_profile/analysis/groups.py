@@ -12,9 +12,10 @@ from slurm_profile.query.merge.work import compute_s
 
 @dataclass(frozen=True)
 class Group:
-    """Figures are medians of `runs`, which are the completed ones.
+    """The runs that share a key.
 
-    A pace is the time by which groups are ranked: of one unit of work if `by_rate`, else of a run.
+    Figures are medians of `runs`, which are the completed ones. A pace is the time by which groups
+    are ranked: of one unit of work if `by_rate`, else of a run.
     """
 
     key: str

@@ -42,9 +42,10 @@ class ScalingPoint:
 
 @dataclass(frozen=True)
 class Scaling:
-    """`setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`.
+    """One workload at several sizes.
 
-    Its runs also differ in the `unexplained` labels, so they may not have done the same work.
+    `setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`. Its runs also
+    differ in the `unexplained` labels, so they may not have done the same work.
     """
 
     kind: str

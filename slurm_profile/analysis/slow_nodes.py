@@ -20,7 +20,10 @@ _LEAST_SCATTER = 0.02
 
 
 class SlowNode(NamedTuple):
-    """`slowdown` is the geometric mean, over its `runs`, of its time divided by other nodes'."""
+    """A node that runs the same work slower.
+
+    `slowdown` is the geometric mean, over its `runs`, of its time divided by other nodes'.
+    """
 
     node: str
     partition: str | None

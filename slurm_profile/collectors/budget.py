@@ -1,16 +1,16 @@
-"""CPU time that may be spent on dear counters."""
+"""A limit on the CPU time that goes on counters which are slow to read."""
 
 import time
 
 
 class Budget:
-    """It starts full, saves up to `most_s`, and goes into debt for a reading that costs more."""
+    """The CPU time that is left for readings: at most `most_s`, and below 0 after a long one."""
 
     def __init__(self, most_s: float) -> None:
         self.left_s = self._most_s = most_s
         self._began_s = 0.0
 
-    def earn(self, seconds: float) -> None:
+    def add(self, seconds: float) -> None:
         self.left_s = min(self.left_s + seconds, self._most_s)
 
     def __enter__(self) -> None:

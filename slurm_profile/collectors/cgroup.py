@@ -9,7 +9,7 @@ from slurm_profile.system.files import list_folder
 
 
 class Cgroup:
-    """`cpu` and `memory` are folders. Version 1 may have either without the other."""
+    """A cgroup, by its `cpu` and `memory` folders. Version 1 may have either alone."""
 
     def __init__(self, version: int, cpu: str | None, memory: str | None) -> None:
         self.version, self._cpu, self._memory = version, cpu, memory

@@ -46,3 +46,9 @@ def field_after(text: bytes, label: bytes) -> bytes:
     start = text.find(label)
     words = text[start + len(label) : start + len(label) + 40].split() if start >= 0 else []
     return words[0] if words else b""
+
+
+def parse_variables(data: bytes) -> dict[str, str]:
+    """Entries `NAME=value`, each ended by a zero byte. An empty value counts as none."""
+    entries = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0")[:-1])
+    return {name: value for name, _, value in entries if value}

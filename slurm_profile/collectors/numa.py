@@ -65,7 +65,7 @@ class Numa(Collector):
 
     def _walk_those_due(self, sizes: dict[Member, int]) -> None:
         now_s, used_s = time.monotonic(), sum(member.cpu_s for member in sizes)
-        self._budget.earn(TIME_SHARE * max(now_s - self._read_s, used_s - self._used_s))
+        self._budget.add(TIME_SHARE * max(now_s - self._read_s, used_s - self._used_s))
         self._read_s, self._used_s = now_s, used_s
         walks = self._walks
         new = sorted((m for m in sizes if m not in walks), key=lambda member: -sizes[member])

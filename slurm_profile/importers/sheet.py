@@ -17,7 +17,7 @@ _NOT_TEXT = {b"PK\3\4": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\
 
 
 class BadTable(Exception):
-    """`line` counts from 1, and is None for a fault of the whole file."""
+    """A table that can't be read. `line` counts from 1, and is None for the whole file."""
 
     def __init__(self, line: int | None, message: str) -> None:
         super().__init__(message)

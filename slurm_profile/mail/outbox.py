@@ -58,7 +58,7 @@ def unpacked(whole: bytes) -> tuple[Envelope, bytes]:
 
 
 class Outbox:
-    """`log` hears of each mail that is put off or given up."""
+    """A folder of unsent mails. `log` hears of each that is put off or given up."""
 
     def __init__(self, folder: str, settings: Mail, log: Callable[[str], None]) -> None:
         self._folder, self._settings, self._log = folder, settings, log

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import shutil
 import signal
 import smtplib
@@ -13,6 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from slurm_profile.errors import cause
 from slurm_profile.settings.loading import Mail
+from slurm_profile.system.privilege import user_name
 from slurm_profile.system.programs import run_bounded
 
 _TLS_PORT, _SUBMISSION_PORT = 465, 587
@@ -31,13 +31,8 @@ class Refusal(NamedTuple):
 
 
 def sender_of(settings: Mail) -> str:
-    if settings.sender:
-        return settings.sender
-    try:
-        user = pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        user = "profjob"
-    return f"profjob <{user}@{settings.domain or os.uname().nodename}>"
+    domain = settings.domain or os.uname().nodename
+    return settings.sender or f"profjob <{user_name(os.geteuid())}@{domain}>"
 
 
 def completed(address: str, settings: Mail) -> str:
@@ -58,7 +53,7 @@ def send(data: bytes, recipients: list[str], settings: Mail) -> dict[str, Refusa
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
         except smtplib.SMTPDataError as error:
-            refused = dict.fromkeys(recipients, (error.smtp_code, _as_bytes(error.smtp_error)))
+            refused = dict.fromkeys(recipients, (error.smtp_code, os.fsencode(error.smtp_error)))
     return {to: Refusal(_reply(code, text), code >= 500) for to, (code, text) in refused.items()}
 
 
@@ -97,7 +92,7 @@ def _session(settings: Mail) -> Iterator[smtplib.SMTP]:
                 with contextlib.suppress(OSError):  # The mail has gone, and must not go twice.
                     server.quit()
     except smtplib.SMTPResponseException as error:
-        why = _reply(error.smtp_code, _as_bytes(error.smtp_error))
+        why = _reply(error.smtp_code, os.fsencode(error.smtp_error))
         raise Unreachable(f"{host}:{settings.port} says {why}") from error
     except (OSError, ValueError, OverflowError) as error:
         raise Unreachable(f"{host}:{settings.port}: {cause(error)}") from error
@@ -148,10 +143,6 @@ def _by_sendmail(data: bytes, recipients: list[str], settings: Mail) -> dict[str
 
 def _timeout_s(settings: Mail) -> float:
     return min(max(settings.timeout_s, 0.1), 180)
-
-
-def _as_bytes(text: bytes | str) -> bytes:
-    return text if isinstance(text, bytes) else text.encode()
 
 
 def _reply(code: int, text: bytes) -> str:

@@ -7,7 +7,10 @@ THIS_COMPUTER = "(this computer)"
 
 
 class Rates(NamedTuple):
-    """Of one node. `core_` rates are those of one thread, and `node_` those of `cpus` threads."""
+    """How fast a partition is.
+
+    Of one node. `core_` rates are those of one thread, and `node_` those of `cpus` threads.
+    """
 
     time: float | None = None
     cpu_model: str | None = None

@@ -29,7 +29,7 @@ ARRIVAL_WAIT_S = 4.0
 
 
 class NotRecorded(ProfjobError):
-    """`expected` says that Slurm has the job queued or running, so a recording may yet come."""
+    """An unknown job. If it is `expected`, Slurm has it and a recording may yet come."""
 
     def __init__(self, message: str, expected: bool = False) -> None:
         super().__init__(message)
@@ -37,9 +37,10 @@ class NotRecorded(ProfjobError):
 
 
 class Finder:
-    """`warn` hears of each recording that has to be skipped. Lists are newest first.
+    """Finds jobs.
 
-    With a `user`, it finds that user's jobs in the site's store, and not the caller's own.
+    `warn` hears of each recording that has to be skipped. Lists are newest first. With a `user`, it
+    finds that user's jobs in the site's store, and not the caller's own.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from slurm_profile.slurm.queries import SlurmJob
 
 
 class SqueueCall:
-    """Runs beside the sampling, so a controller that hangs holds nothing up."""
+    """A call to squeue that runs beside the sampling, so that it holds nothing up."""
 
     def __init__(self, job_id: str, children: Children) -> None:
         self._job_id, self._children = job_id, children

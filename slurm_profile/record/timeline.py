@@ -5,7 +5,10 @@ _PAUSES_KEPT = 64
 
 
 class Timeline:
-    """Its arguments are on the monotonic clock, which no change of the date moves."""
+    """A job's own time, without its pauses.
+
+    Its arguments are on the monotonic clock, which no change of the date moves.
+    """
 
     def __init__(self, started_s: float) -> None:
         self.started_s = started_s

@@ -27,7 +27,7 @@ class Prices(NamedTuple):
 
 
 class Mail(NamedTuple):
-    """Without a `host`, mail goes through `sendmail`."""
+    """The table `[mail]`. Without a `host`, mail goes through `sendmail`."""
 
     host: str | None = None
     port: int = 25
@@ -65,7 +65,7 @@ class Site(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """In `docs`, a web address, `{id}` stands for a finding's id."""
+    """The table `[findings]`. In `docs`, a web address, `{id}` stands for a finding's id."""
 
     docs: str | None = None
     off: Sequence[str] = ()

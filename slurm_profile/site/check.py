@@ -33,6 +33,8 @@ _STUCK_S = 120
 
 
 class Link(NamedTuple):
+    """One thing that `site check` has tested, and how to mend it."""
+
     name: str
     status: str
     detail: str

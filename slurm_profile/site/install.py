@@ -35,7 +35,7 @@ _COMMENTS = {
 
 
 class Plan(NamedTuple):
-    """`conf_lines` and `plugstack_lines` are for the admin to add."""
+    """An install's changes. `conf_lines` and `plugstack_lines` are for the admin to add."""
 
     changes: list[Change]
     conf_lines: list[str]

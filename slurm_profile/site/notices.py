@@ -4,8 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.record.agent.registry import parse_variables
+from slurm_profile.collectors.kernel_files import parse_variables, read_bytes
 from slurm_profile.slurm import states
 from slurm_profile.slurm.fields import parse_exit_code
 from slurm_profile.system.files import list_folder
@@ -33,7 +32,7 @@ _SUBJECT = re.compile(
 
 
 class Notice(NamedTuple):
-    """`label` is empty if the subject is not of a kind that Slurm writes."""
+    """Slurm's request for a mail. `label` is empty if its subject is of an unknown kind."""
 
     time: float
     subject: str

@@ -13,7 +13,7 @@ _SHARED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "w
 
 
 class Paths(NamedTuple):
-    """`store` and `spool` are only the defaults."""
+    """An install's files and folders. `store` and `spool` are only the defaults."""
 
     prefix: str | None
     settings: str

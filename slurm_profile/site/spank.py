@@ -12,7 +12,7 @@ _COMPILE_S = 120
 
 
 class NotBuilt(Exception):
-    """The message says what is missing."""
+    """The plugin could not be built. The message says what is missing."""
 
 
 def build_plugin() -> bytes:

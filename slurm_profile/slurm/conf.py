@@ -15,7 +15,7 @@ _ALLOC_FLAGS = {"alloc", "contain", "x11", "runinjob"}
 
 
 class Conf(NamedTuple):
-    """Each key is in lower case, and has every value that it was given."""
+    """Slurm's settings. Each key is in lower case, and has every value that it was given."""
 
     file: str
     values: dict[str, list[str]]

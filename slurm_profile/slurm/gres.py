@@ -8,8 +8,9 @@ from slurm_profile.text.units import parse_count
 
 
 class Grant(NamedTuple):
-    """`ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not minors.
+    """A task's GPUs.
 
+    `ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not minors.
     `on_node` is the step's count, which is more than this task's if tasks are bound to GPUs.
     """
 

@@ -30,7 +30,7 @@ class NodeKind(NamedTuple):
 
 
 class Partition(NamedTuple):
-    """None is no limit."""
+    """A partition's nodes and limits. None is no limit."""
 
     name: str
     kinds: tuple[NodeKind, ...] = ()

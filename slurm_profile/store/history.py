@@ -32,7 +32,7 @@ class Origin(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """`key` stays the same when a job is imported again."""
+    """An imported job. Its `key` stays the same when it is imported again."""
 
     key: str
     job: AccountedJob

@@ -9,7 +9,7 @@ from slurm_profile.text.units import parse_count
 
 SUFFIX = ".sqlite"
 SHARDS = 256
-# Neighbouring ids share a shard, so the catalog finds new jobs in few of them.
+# Neighbouring ids share a shard, so the job index finds new jobs in few of them.
 IDS_PER_SHARD = 100
 
 
@@ -78,7 +78,7 @@ def put(store: str, path: str, data: bytes) -> None:
     if not os.path.isdir(folder):
         os.makedirs(store, 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
-    # Staged in the shard, whose changed time then tells the catalog where to look.
+    # Staged in the shard, whose changed time then tells the job index where to look.
     with replacing(path, staging=os.path.join(os.path.dirname(folder), _stage(path))) as file:
         file.write(data)
 

@@ -39,7 +39,7 @@ UNION ALL SELECT 1 FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE c.hi
 
 
 class UnreadableRecording(ProfjobError):
-    """The message names the file and what is wrong with it."""
+    """A file that can't be used. The message names it, and what is wrong with it."""
 
 
 def read_header(path: str, owner: int | None = None) -> Header:

@@ -14,6 +14,8 @@ _DONE, _FAILED = b"+", b"-"
 
 
 class Identity(NamedTuple):
+    """A user, as a process becomes one."""
+
     uid: int
     gid: int
     name: str

@@ -10,6 +10,8 @@ _DYING_S = 1
 
 
 class Done(NamedTuple):
+    """A program's exit status and what it printed."""
+
     status: int
     output: str
     errors: str

@@ -29,7 +29,10 @@ _LOCK_WAIT_S = 5
 
 @dataclass
 class Trial:
-    """It has `ended` once its state is its last. `reason` is why it waits, or what went wrong."""
+    """One job of an experiment.
+
+    It has `ended` once its state is its last. `reason` is why it waits, or what went wrong.
+    """
 
     number: int
     values: Values
@@ -41,6 +44,8 @@ class Trial:
 
 
 class Journal:
+    """An experiment's files: what it runs, and how far each trial has got."""
+
     def __init__(self, folder: str) -> None:
         self.folder, self.id = folder, os.path.basename(folder)
         self.lock: int | None = None

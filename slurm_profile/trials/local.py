@@ -21,7 +21,7 @@ _DYING_S = 6
 
 
 class Local:
-    """`tick` is called now and then while a trial runs."""
+    """Runs trials on this computer. `tick` is called now and then while one runs."""
 
     def __init__(self, journal: Journal, tick: Callable[[], None]) -> None:
         self._journal, self._tick = journal, tick

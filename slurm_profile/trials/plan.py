@@ -27,7 +27,10 @@ class PlanLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """`costs` is the greatest in each unit, the one to show first coming first. None is unknown."""
+    """An experiment that has been checked.
+
+    `costs` is the greatest in each unit, the one to show first coming first. None is unknown.
+    """
 
     spec: Spec
     lines: list[PlanLine]

@@ -22,10 +22,11 @@ _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(x?)({_NUMBER}))?", re.ASCI
 
 @dataclass(frozen=True)
 class Spec:
-    """`axes` has the values of each resource and parameter. `variables` go to the environment.
+    """An experiment.
 
-    A `weak` parameter is its value times the trial's size, over the smallest size.
-    `time_s` is the limit on each partition. An experiment runs its `points`, or is tuned.
+    `axes` has the values of each resource and parameter. `variables` go to the environment. A
+    `weak` parameter is its value times the trial's size, over the smallest size. `time_s` is the
+    limit on each partition. An experiment runs its `points`, or is tuned.
     """
 
     name: str

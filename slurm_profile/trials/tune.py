@@ -35,7 +35,7 @@ _MOST_ASKS = 20
 
 @dataclass(frozen=True)
 class Outcome:
-    """The scores are those of the reruns alone: the search picks a winner partly by luck."""
+    """A search's result. Its scores are of the reruns alone, since a winner is partly luck."""
 
     searched: int
     start: Values
@@ -78,7 +78,7 @@ def score_of(run: Job, spec: Spec, settings: Settings) -> float | None:
 
 
 class Tuner:
-    """It keeps no state of its own, so that a search goes on from its journal."""
+    """Proposes the settings to try. It keeps no state, so a search goes on from its journal."""
 
     def __init__(
         self, spec: Spec, can_run: Callable[[Values], bool], score: Callable[[Trial], float | None]

@@ -1,4 +1,4 @@
-"""Recordings that are cut off, newer, forged or old, and a catalog with several writers."""
+"""Recordings that are cut off, newer, forged or old, and an index with several writers."""
 
 import contextlib
 import json

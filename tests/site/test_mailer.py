@@ -34,7 +34,7 @@ def recorded(site, monkeypatch):
 
 
 @pytest.fixture
-def letter(site, recorded, home):
+def mail_for(site, recorded, home):
     def make(subject=SUBJECT, age_s=60, **variables):
         told = {"ID": "7", "UID": os.getuid(), "USER": getpass.getuser(), "NODELIST": "n1"}
         entries = {f"SLURM_JOB_{name}": value for name, value in (told | variables).items()}
@@ -51,65 +51,67 @@ def use_server(site, port, *more):
         file.write(MailServer(port).settings(*more))
 
 
-def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded, letter):
+def test_a_job_that_slurm_has_forgotten_is_reported_from_its_recording(recorded, mail_for):
     recorded(cpus=8, mem_limit=8 * GIB)
-    found = letter(STATE="COMPLETED")
+    found = mail_for(STATE="COMPLETED")
     assert [finding.id for finding in found.verdict.findings] == ["idle_cores", "unused_memory"]
     assert found.subject == "Job 7 (water) COMPLETED: 7 of your 8 cores sat idle"
     assert found.pictures
 
 
-def test_a_mail_asks_for_enough_memory_for_the_workloads_other_runs(recorded, letter):
+def test_a_mail_asks_for_enough_memory_for_the_workloads_other_runs(recorded, mail_for):
     recorded("5", mem=3 * GIB, mem_limit=16 * GIB)
     recorded("6", mem=9 * GIB, mem_limit=16 * GIB, name="another")
     recorded(mem_limit=16 * GIB)
-    assert "--mem=3900M" in letter(STATE="COMPLETED").verdict.request
+    assert "--mem=3900M" in mail_for(STATE="COMPLETED").verdict.request
 
 
-def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(letter):
+def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(mail_for):
     subject = "Slurm Job_id=7 Name=a Ended, b Failed, Run time 00:10:00, FAILED, ExitCode 4"
-    found = letter(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")
+    found = mail_for(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")
     assert found.subject == "Job 7 (a Ended, b) FAILED after 10 min, exit code 4"
     assert "What it used is unknown" in found.verdict.paragraphs[0]
 
 
-def test_the_last_node_is_waited_for_but_not_for_ever(recorded, letter):
+def test_the_last_node_is_waited_for_but_not_for_ever(recorded, mail_for):
     recorded(nodes=2)
-    assert letter(age_s=10) is None
-    assert "only 1 of the job's 2 nodes" in letter(age_s=40).verdict.notes[0]
+    assert mail_for(age_s=10) is None
+    assert "only 1 of the job's 2 nodes" in mail_for(age_s=40).verdict.notes[0]
     recorded(nodes=2, node="n2")
-    assert letter(age_s=1).notes == []
+    assert mail_for(age_s=1).verdict.notes == []
 
 
-def test_begin_requeue_and_time_limit(recorded, letter):
-    began = letter("Slurm Job_id=7 Name=water Began, Queued time 00:05:00", QUEUED_TIME="00:05:00")
+def test_begin_requeue_and_time_limit(recorded, mail_for):
+    began = mail_for(
+        "Slurm Job_id=7 Name=water Began, Queued time 00:05:00", QUEUED_TIME="00:05:00"
+    )
     assert (began.subject, began.verdict.paragraphs[0]) == (
         "Job 7 (water) began",
         "It waited 5 min in the queue.",
     )
     recorded(attempt=1, state="RUNNING", elapsed_s=60.0)
     recorded(attempt=0)
-    again = letter(
+    again = mail_for(
         "Slurm Job_id=7 Name=water Requeued, Run time 00:10:00", STATE="PENDING", RESTART_COUNT=0
     )
     assert again.subject == "Job 7 (water) REQUEUED after 10 min"
     for share in (50, 80, 90):
         words = f"Slurm Job_id=7 Name=water Reached {share}% of time limit, Run time 00:01:00"
-        near = letter(words, age_s=0, STATE="RUNNING", RESTART_COUNT=1)
+        near = mail_for(words, age_s=0, STATE="RUNNING", RESTART_COUNT=1)
         assert near.subject == f"Job 7 (water) reached {share}% of time limit"
         assert (near.verdict.gauges[0].share, near.verdict.request) == (pytest.approx(1), [])
     words = "Slurm Job_id=7 Name=water Reached time limit, Run time 00:15:00"
-    reached = letter(words, STATE="RUNNING", RESTART_COUNT=0)
+    reached = mail_for(words, STATE="RUNNING", RESTART_COUNT=0)
     assert reached.subject == "Job 7 (water) reached its time limit"
     assert "--time=00:30:00" in reached.verdict.request
 
 
-def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recorded, letter):
+def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recorded, mail_for):
     for task, mem in enumerate((100 * MIB, 200 * MIB, GIB, 10 * MIB)):
         ending = {"state": "COMPLETED"} if task < 3 else {"state": "FAILED", "exit_code": 2}
         recorded(job_id=str(7 + task), job=f"7_{task}", mem=mem, mem_limit=8 * GIB, **ending)
     recorded(job_id="11", job="11", mem=7 * GIB)
-    found = letter(SUMMARY, STATE="COMPLETED")
+    found = mail_for(SUMMARY, STATE="COMPLETED")
     assert found.subject.startswith("Array 7 (water) ended, 3 COMPLETED and 1 FAILED: the job used")
     assert ["Peak memory", "10 MiB", "150 MiB", "1 GiB", "4"] in found.tables[0].rows
     assert found.tables[1].rows[0][:2] == ["7_3", "FAILED (2)"]
@@ -117,16 +119,18 @@ def test_an_array_gets_the_spread_and_a_request_that_fits_its_largest_task(recor
     assert "--mem=1300M" in found.verdict.findings[0].fix
 
 
-def test_an_array_that_was_cancelled_before_any_task_started(site, letter):
+def test_an_array_that_was_cancelled_before_any_task_started(site, mail_for):
     waiting = {"STATE": "CANCELLED", "NODELIST": "(null)", "RUN_TIME": "00:00:00"}
-    assert letter(SUMMARY, **waiting).subject == "Array 7 (water) CANCELLED before any task started"
+    assert (
+        mail_for(SUMMARY, **waiting).subject == "Array 7 (water) CANCELLED before any task started"
+    )
     site.run("install", "--record", "opt-in")  # Then tasks may have run unseen.
-    assert letter(SUMMARY, **waiting).subject == "Array 7 (water) ended"
+    assert mail_for(SUMMARY, **waiting).subject == "Array 7 (water) ended"
 
 
-def test_a_notice_that_has_queued_long_does_without_sacct(letter, monkeypatch):
+def test_a_notice_that_has_queued_long_does_without_sacct(mail_for, monkeypatch):
     monkeypatch.setattr(client, "ask_usage", lambda label: pytest.fail("asked"))
-    assert letter(age_s=mails.BACKLOG_S + 1).subject == "Job 7 (water) COMPLETED"
+    assert mail_for(age_s=mails.BACKLOG_S + 1).subject == "Job 7 (water) COMPLETED"
 
 
 def test_a_hanging_sacct_piles_nothing_up(site, script, home, monkeypatch):

@@ -25,7 +25,10 @@ class NextRun:
 
 @dataclass(frozen=True)
 class Advice:
-    """`options` come best first. `cheaper` is nearly as fast as the best, and much cheaper."""
+    """Where to run a workload.
+
+    `options` come best first. `cheaper` is nearly as fast as the best, and much cheaper.
+    """
 
     name: str
     goal: str

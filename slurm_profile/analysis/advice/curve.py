@@ -23,7 +23,10 @@ _SLOWER = 1.05
 
 
 class Estimate(NamedTuple):
-    """`doubt` is the standard deviation of the logarithm, since times err by a factor."""
+    """A predicted figure.
+
+    `doubt` is the standard deviation of the logarithm, since times err by a factor.
+    """
 
     value: float
     doubt: float

@@ -67,7 +67,10 @@ class Family:
 
 @dataclass(frozen=True)
 class Evidence:
-    """`latest` is the run whose work is predicted, and `unfinished` those that did not complete."""
+    """A workload's runs so far.
+
+    `latest` is the run whose work is predicted, and `unfinished` those that did not complete.
+    """
 
     families: list[Family]
     latest: Job

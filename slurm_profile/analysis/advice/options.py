@@ -31,7 +31,10 @@ _NETWORK_DOUBT = 0.15
 
 @dataclass(frozen=True)
 class Option:
-    """`basis` names what the prediction rests on, and `runs` counts those of just this setting."""
+    """One way to run a workload.
+
+    `basis` names what the prediction rests on, and `runs` counts those of just this setting.
+    """
 
     ask: Ask
     shape: Shape
@@ -53,7 +56,10 @@ class Option:
 
 @dataclass(frozen=True)
 class Outlook:
-    """`left_out` says why a partition has no option. An `untried` run would give it one."""
+    """All that is predicted.
+
+    `left_out` says why a partition has no option. An `untried` run would give it one.
+    """
 
     options: list[Option]
     cost_unit: str
@@ -64,7 +70,10 @@ class Outlook:
 
 @dataclass(frozen=True)
 class Cluster:
-    """`limits` are Slurm's, if it could be asked. `node_cpus` is the most seen on a node."""
+    """What is known of the partitions.
+
+    `limits` are Slurm's, if it could be asked. `node_cpus` is the most seen on a node.
+    """
 
     limits: dict[str, Partition]
     node_cpus: dict[str | None, int | None]

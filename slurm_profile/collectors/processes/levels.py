@@ -12,6 +12,8 @@ from slurm_profile.collectors.processes.tree import Member
 
 
 class Levels:
+    """The memory and the counts of a workload's processes, and their peaks so far."""
+
     def __init__(self) -> None:
         self.peak_bytes = 0
         # The most of mapped files that one process has had.

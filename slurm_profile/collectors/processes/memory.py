@@ -33,7 +33,7 @@ class TreeMemory:
 
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
-        self._budget, self._earned_until_s = Budget(ALLOWANCE_S), time.monotonic()
+        self._budget, self._added_until_s = Budget(ALLOWANCE_S), time.monotonic()
         self._moved_bytes = math.inf
         # For each process at the last walk: the anonymous bytes that were other processes' share.
         self._others_share: dict[Member, int] = {}
@@ -74,8 +74,8 @@ class TreeMemory:
         return anon_bytes
 
     def _can_afford_walk(self) -> bool:
-        before_s, self._earned_until_s = self._earned_until_s, time.monotonic()
-        self._budget.earn((self._earned_until_s - before_s) * TIME_SHARE)
+        before_s, self._added_until_s = self._added_until_s, time.monotonic()
+        self._budget.add((self._added_until_s - before_s) * TIME_SHARE)
         return self._budget.left_s > 0
 
     def _walk(self, users: list[Member]) -> None:

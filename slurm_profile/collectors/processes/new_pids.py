@@ -13,7 +13,7 @@ _LISTING_EVERY = 64
 
 
 class NewPids:
-    """Those `after` that id, or at first all."""
+    """Finds the processes that have started since the id `after`, or at first all."""
 
     def __init__(self, after: int | None, proc: str = "/proc") -> None:
         self._proc, self._last = proc, after

@@ -5,7 +5,7 @@ import signal
 import time
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import TICK_S, field_after, read_bytes
+from slurm_profile.collectors.kernel_files import TICK_S, field_after, parse_variables, read_bytes
 from slurm_profile.system.files import list_folder
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -139,3 +139,12 @@ def open_handle(pid: int) -> int | None:
     except (OSError, ImportError):
         return None
     return int(descriptor) if descriptor >= 0 else None
+
+
+def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:
+    return parse_variables(read_bytes(f"{proc}/{pid}/environ", whole=True))
+
+
+def read_command(pid: int, proc: str = "/proc") -> list[str]:
+    words = read_bytes(f"{proc}/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+    return [os.fsdecode(word) for word in words] if words[0] else []

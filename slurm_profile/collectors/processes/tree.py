@@ -134,7 +134,7 @@ class ProcessTree:
             elif clock_s > member.read_s:
                 ran[member] = clock_s
                 used_s += clock_s - member.cpu_s
-        self._budget.earn(max(PER_READING_S, used_s * SHARE_OF_USE))
+        self._budget.add(max(PER_READING_S, used_s * SHARE_OF_USE))
         room = max(int(self._budget.left_s / self._cost_s), _LEAST_READ)
         self._behind = []
         if len(ran) > room and not thorough:

@@ -1,14 +1,15 @@
-"""One job's course on this node: waiting to be asked for, recorded, and closed."""
+"""One job on this node, from its prolog until its recording is closed."""
 
 import time
 
+from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.record.agent import identity, pace, resume
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.squeue_calls import JobSqueueCalls
 from slurm_profile.record.agent.step_scan import Stepd
-from slurm_profile.record.agent.steps import first_task, read_environment
+from slurm_profile.record.agent.steps import first_task
 from slurm_profile.slurm import states
 from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.store import layout
@@ -24,14 +25,14 @@ _WAITING_S, _AT_MOST_S = 0.125, 32
 
 
 class NodeJob:
-    """A job that is not `wanted` is recorded only from a step that asks for it."""
+    """A job on this node. Unless `wanted`, it is recorded only from a step that asks for it."""
 
     def __init__(self, registration: Registration, node: SharedNode, wanted: bool) -> None:
         self.registration, self._shared_node, self._wanted = registration, node, wanted
         self.recorder: JobRecorder | None = None
         self.end_time: float | None = None
         self.is_over = False
-        self.due_s = 0.0  # When it next needs tending.
+        self.due_s = 0.0  # When it is next looked at.
         self._stepds: list[Stepd] = []
         self._unread: list[Stepd] = []
         self._squeue_calls = JobSqueueCalls(registration.job_id, node.children, node.squeue_calls)

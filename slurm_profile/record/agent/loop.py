@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    """Only an agent that `has_lock` takes on new jobs. It can lose it when the spool is wiped."""
+    """Records a node's jobs.
+
+    Only an agent that `has_lock` takes on new jobs. It can lose it when the spool is wiped.
+    """
 
     def __init__(
         self, settings_file: str, site: Site, spool: str, has_lock: Callable[[], bool]

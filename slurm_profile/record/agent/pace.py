@@ -36,6 +36,6 @@ def next_publication_s(age_s: float, jobs: int) -> float:
 
 
 def next_beat_s(about_s: float) -> float:
-    """Intervals are powers of two on one clock, so a node's jobs share readings and errands."""
+    """Intervals are powers of two on one clock, so a node's jobs share readings and copies."""
     interval_s = 2.0 ** round(math.log2(about_s))
     return (time.monotonic() // interval_s + 1) * interval_s

@@ -4,11 +4,16 @@ import os
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup, job_cgroup
-from slurm_profile.collectors.processes.process import IO_FIELDS, read_io
+from slurm_profile.collectors.processes.process import (
+    IO_FIELDS,
+    read_command,
+    read_environment,
+    read_io,
+)
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import StepUse
 from slurm_profile.record.agent.step_scan import Stepd
-from slurm_profile.record.agent.steps import StepWatch, first_task, read_command, read_environment
+from slurm_profile.record.agent.steps import StepWatch, first_task
 from slurm_profile.record.secrets import masked_command
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import CPU, Counted, Found, Processes, add_up

@@ -1,7 +1,7 @@
 """Publish recordings as their jobs' users.
 
 That works where the file server does not trust root, and a user's link leads only where that user
-may write. Each errand is a process of its own, so a store that hangs holds up no sampling.
+may write. Each copy is a process of its own, so a store that hangs holds up no sampling.
 """
 
 import errno
@@ -11,6 +11,7 @@ import signal
 import time
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from slurm_profile.errors import cause
@@ -36,7 +37,7 @@ class _Unpublished(NamedTuple):
 
     header: Header
     read: Callable[[], bytes]
-    file: str | None = None
+    file: str = ""
     size_bytes: int = 0
     made_time: float = 0
 
@@ -48,7 +49,7 @@ class _Copy(NamedTuple):
 
 
 class SitePublisher:
-    """`root` is the site's store, and `outgoing` a folder of the spool."""
+    """Copies recordings from `outgoing`, on the spool, to the site's store at `root`."""
 
     def __init__(self, root: str, outgoing: str) -> None:
         self.root, self._outgoing = root, outgoing
@@ -62,10 +63,10 @@ class SitePublisher:
             except (UnreadableRecording, ValueError):
                 os.unlink(file)
                 continue
-            recording = _Unpublished(header, _reader(file), file, info.st_size, info.st_mtime)
-            self._waiting.setdefault(Identity(uid, gid, header.user), {})[_place(header)] = (
-                recording
+            recording = _Unpublished(
+                header, Path(file).read_bytes, file, info.st_size, info.st_mtime
             )
+            self._add(Identity(uid, gid, header.user), recording)
 
     @property
     def is_busy(self) -> bool:
@@ -73,7 +74,7 @@ class SitePublisher:
 
     def offer(self, user: Identity, header: Header, snapshot: Callable[[], bytes]) -> None:
         """A recording so far. It is read when its turn comes."""
-        self._waiting.setdefault(user, {})[_place(header)] = _Unpublished(header, snapshot)
+        self._add(user, _Unpublished(header, snapshot))
 
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
         """A finished recording. It is kept until it is published, through restarts too."""
@@ -81,10 +82,10 @@ class SitePublisher:
         file = os.path.join(self._outgoing, name + layout.SUFFIX)
         try:
             layout.put(self._outgoing, file, data)
-            recording = _Unpublished(header, _reader(file), file, len(data), time.time())
+            recording = _Unpublished(header, Path(file).read_bytes, file, len(data), time.time())
         except OSError:
-            recording = _Unpublished(header, lambda: data, None, len(data), time.time())
-        self._waiting.setdefault(user, {})[_place(header)] = recording
+            recording = _Unpublished(header, lambda: data, "", len(data), time.time())
+        self._add(user, recording)
         self._make_room()
 
     def update(self, statuses: dict[int, int]) -> None:
@@ -99,6 +100,9 @@ class SitePublisher:
         for user in [user for user in self._waiting if user not in out]:
             if len(self._copies) < MOST_COPIES and now_s >= self._retries.get(user, (0, 0))[0]:
                 self._send(user)
+
+    def _add(self, user: Identity, recording: _Unpublished) -> None:
+        self._waiting.setdefault(user, {})[_place(recording.header)] = recording
 
     def _send(self, user: Identity) -> None:
         waiting = self._waiting.pop(user)
@@ -126,7 +130,7 @@ class SitePublisher:
         if status == 0:
             self._retries.pop(user, None)
             for place in copy.recordings.keys() - newer.keys():
-                _discard(copy.recordings[place])
+                remove(copy.recordings[place].file)
             return
         if user not in self._retries:
             why = os.strerror(status >> 8) if os.WIFEXITED(status) else "it does not answer"
@@ -148,7 +152,7 @@ class SitePublisher:
             total_bytes += (recording := self._waiting[user][place]).size_bytes
             if total_bytes > MOST_WAITING_BYTES or time.time() - made_time > KEEP_S:
                 log.warning("job %s: giving up on publishing its recording", recording.header.job)
-                _discard(self._waiting[user].pop(place))
+                remove(self._waiting[user].pop(place).file)
         self._waiting = {
             user: recordings for user, recordings in self._waiting.items() if recordings
         }
@@ -169,16 +173,3 @@ def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
 
 def _place(header: Header) -> str:
     return layout.recording_path("", header)
-
-
-def _reader(file: str) -> Callable[[], bytes]:
-    def read() -> bytes:
-        with open(file, "rb") as opened:
-            return opened.read()
-
-    return read
-
-
-def _discard(recording: _Unpublished) -> None:
-    if recording.file:
-        remove(recording.file)

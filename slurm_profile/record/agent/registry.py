@@ -5,7 +5,7 @@ import os
 import time
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_bytes, read_text
+from slurm_profile.collectors.kernel_files import parse_variables, read_bytes, read_text
 from slurm_profile.store.spool import is_private
 from slurm_profile.system.files import list_folder, remove
 from slurm_profile.system.gpu_vendors import SHARED_VARIABLES, VISIBLE_VARIABLES
@@ -52,7 +52,7 @@ class Registration(NamedTuple):
 
     @property
     def before_reboot(self) -> bool:
-        return self.variables[LAST_ENTRY] not in ("", read_text(_BOOT_ID))
+        return self.variables.get(LAST_ENTRY, "") not in ("", read_text(_BOOT_ID))
 
 
 class News(NamedTuple):
@@ -68,13 +68,9 @@ def node_folder(spool: str) -> str:
     return os.path.join(spool, "nodes", os.uname().nodename)
 
 
-def parse_variables(data: bytes) -> dict[str, str]:
-    """Entries `NAME=value`, each ended by a zero byte. An empty value counts as none."""
-    entries = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0")[:-1])
-    return {name: value for name, _, value in entries if value or name == LAST_ENTRY}
-
-
 class Registry:
+    """The hooks' files, from which the agent learns of each job's start and end."""
+
     def __init__(self, spool: str) -> None:
         """Raises OSError unless the folders are the agent's alone."""
         self._spool = spool
@@ -141,9 +137,10 @@ class Registry:
 
     def _read(self, name: str) -> Registration | None:
         path = os.path.join(self.jobs, name + START)
-        start_time, found = os.stat(path).st_mtime, parse_variables(read_bytes(path))
+        start_time, found = os.stat(path).st_mtime, parse_variables(data := read_bytes(path))
+        is_whole = f"\0{LAST_ENTRY}=".encode() in data and data.endswith(b"\0")
         job_id, uid, gid = (parse_count(found.get(f"SLURM_JOB_{n}")) for n in ("ID", "UID", "GID"))
-        if LAST_ENTRY in found and job_id is not None and uid is not None and gid is not None:
+        if is_whole and job_id is not None and uid is not None and gid is not None:
             user = Identity(uid, gid, found.get("SLURM_JOB_USER", str(uid)))
             return Registration(name, str(job_id), user, start_time, found)
         if abs(time.time() - start_time) > _WRITING_S:

@@ -16,7 +16,7 @@ RESUME = "resume"
 
 
 class Leftover(NamedTuple):
-    """`counted` is how far the job's counters had been added up."""
+    """An earlier agent's recording, and how far it had `counted` the job's counters."""
 
     recording: Recording
     counted: Counted

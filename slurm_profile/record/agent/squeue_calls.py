@@ -13,7 +13,7 @@ MOST_AT_ONCE = 8
 
 
 class JobSqueueCalls:
-    """`open_now` is shared by the node's jobs."""
+    """One job's calls to squeue. `open_now` has those of all of the node's jobs."""
 
     def __init__(self, job_id: str, children: Children, open_now: set[SqueueCall]) -> None:
         self.unanswered = 0

@@ -3,9 +3,12 @@
 import os
 import time
 
-from slurm_profile.collectors.kernel_files import field_after, read_bytes, read_text
-from slurm_profile.collectors.processes.process import Stat, read_stat
-from slurm_profile.record.agent.registry import parse_variables
+from slurm_profile.collectors.kernel_files import (
+    field_after,
+    read_bytes,
+    read_text,
+)
+from slurm_profile.collectors.processes.process import Stat, read_environment, read_stat
 from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.system.files import list_folder
 from slurm_profile.text.units import parse_count
@@ -94,8 +97,7 @@ class StepScan:
         """One that has left its task's process group too still names the task in its variables."""
         if not (self.stepds and stat.virtual_bytes):
             return None
-        variables = parse_variables(read_bytes(f"{self._proc}/{pid}/environ"))
-        task = parse_count(variables.get("SLURM_TASK_PID")) or 0
+        task = parse_count(read_environment(pid, self._proc).get("SLURM_TASK_PID")) or 0
         owner = self._owners.get(task)
         return owner if owner and self._user_of(pid) == self._user_of(task) else None
 

@@ -3,7 +3,6 @@
 import os
 
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     Stat,
@@ -12,8 +11,8 @@ from slurm_profile.collectors.processes.process import (
     read_stat,
 )
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member, ProcessTree
-from slurm_profile.record.agent.registry import parse_variables
 from slurm_profile.record.agent.step_scan import Stepd
+from slurm_profile.record.usage import CPU
 from slurm_profile.slurm.stepd import STEPD
 
 # While tasks are ending, this many readings in a row may each find that another has gone.
@@ -21,7 +20,7 @@ _MOST_ROUNDS = 4
 
 
 class _StepTree(ProcessTree):
-    """The census says which processes are the step's."""
+    """A step's processes, as the scan of the node has found them."""
 
     def __init__(self, stepd: Stepd, proc: str) -> None:
         super().__init__([stepd.pid], proc=proc)
@@ -39,10 +38,11 @@ class _StepTree(ProcessTree):
 
 
 class StepWatch:
-    """The agent is nobody's parent, so it can't wait for a task and be told its use.
+    """One step's use, as the agent follows it.
 
-    slurmstepd is told, and outlives its tasks by some milliseconds. So each task has a descriptor
-    in `endings` that wakes the agent, which then reads slurmstepd's total for its children.
+    The agent is nobody's parent, so it can't wait for a task and be told its use. slurmstepd is
+    told, and outlives its tasks by some milliseconds. So each task has a descriptor in `endings`
+    that wakes the agent, which then reads slurmstepd's total for its children.
     """
 
     def __init__(self, stepd: Stepd, proc: str = "/proc") -> None:
@@ -75,9 +75,8 @@ class StepWatch:
     def reading(self) -> Reading:
         """The step's use so far."""
         ended = dict(zip(COUNT_FIELDS, self.tree.handed_to[self.stepd.pid], strict=True))
-        cpu = ("cpu_user_s", "cpu_system_s")
-        if sum(self._reaped.get(name, 0) for name in cpu) >= sum(ended[name] for name in cpu):
-            ended |= {name: self._reaped.get(name, 0) for name in cpu}
+        if sum(self._reaped.get(name, 0) for name in CPU) >= sum(ended[name] for name in CPU):
+            ended |= {name: self._reaped.get(name, 0) for name in CPU}
         ended |= {name: max(ended[name], self._reaped.get(name, 0)) for name in IO_FIELDS}
         live = zip(COUNT_FIELDS, self.tree.counts(), strict=True)
         reading = {name: value + ended[name] for name, value in live}
@@ -131,12 +130,3 @@ def first_task(stepd: Stepd, proc: str = "/proc") -> int | None:
     stats = ((pid, read_stat(pid, proc)) for pid in stepd.pids)
     ready = (p for p, s in stats if s and s.parent == stepd.pid and s.name != STEPD)
     return next(ready, None)
-
-
-def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:
-    return parse_variables(read_bytes(f"{proc}/{pid}/environ", whole=True))
-
-
-def read_command(pid: int, proc: str = "/proc") -> list[str]:
-    words = read_bytes(f"{proc}/{pid}/cmdline").rstrip(b"\0").split(b"\0")
-    return [os.fsdecode(word) for word in words] if words[0] else []

@@ -84,7 +84,10 @@ def peer(connection: _socket.socket) -> int | None:
 
 
 class Sender:
-    """Never blocks and never raises. What the socket can't take yet goes with the next message."""
+    """The workload's end of the channel.
+
+    Never blocks and never raises. What the socket can't take yet goes with the next message.
+    """
 
     def __init__(self, connection: _socket.socket) -> None:
         self.connection = connection

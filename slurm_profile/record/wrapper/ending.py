@@ -12,7 +12,10 @@ _CLOCK_SLACK_S = 5
 
 
 class Ending(NamedTuple):
-    """`statuses` are wait statuses: our command's first, then those seen of the other tasks."""
+    """How a workload ended.
+
+    `statuses` are wait statuses: our command's first, then those seen of the other tasks.
+    """
 
     statuses: list[int]
     terminated_by_slurm: bool

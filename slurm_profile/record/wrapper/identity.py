@@ -4,7 +4,7 @@ import os
 import zlib
 
 from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
 from slurm_profile.model.recording import (
     LOCAL_CLUSTER,
     SCOPE_COMMAND,
@@ -47,21 +47,19 @@ def _local(wrapper: int) -> Allocation:
 
 def _outer_wrapper() -> int | None:
     """The outermost ancestor that records us already, into the same store."""
-    store = os.environb.get(b"PROFJOB_HOME")
+    store = os.environ.get("PROFJOB_HOME") or None
     found, pid = None, os.getppid()
     while pid > 1 and (stat := read_stat(pid)) and not stat.name.startswith("slurm"):
-        if _is_wrapper(read_bytes(f"/proc/{pid}/cmdline").split(b"\0")):
-            entries = (e.partition(b"=") for e in read_bytes(f"/proc/{pid}/environ").split(b"\0"))
-            if {name: value for name, _, value in entries}.get(b"PROFJOB_HOME") == store:
-                found = pid
+        if _is_wrapper(read_command(pid)) and read_environment(pid).get("PROFJOB_HOME") == store:
+            found = pid
         pid = stat.parent
     return found
 
 
-def _is_wrapper(words: list[bytes]) -> bool:
+def _is_wrapper(words: list[str]) -> bool:
     """Whether this is Python running profjob with options, and not with a verb."""
-    if not os.path.basename(words[0]).startswith((b"python", b"pypy")) or b"--" not in words:
+    if "--" not in words or not os.path.basename(words[0]).startswith(("python", "pypy")):
         return False
-    index = next(i for i, word in enumerate(words) if word == b"--" or (i and word[:1] != b"-"))
-    named = os.path.basename(words[index]) in (b"profjob", b"slurm_profile")
-    return named and words[index + 1].startswith(b"-")
+    index = next(i for i, word in enumerate(words) if word == "--" or (i and word[:1] != "-"))
+    named = os.path.basename(words[index]) in ("profjob", "slurm_profile")
+    return named and words[index + 1].startswith("-")

@@ -15,7 +15,7 @@ _MOST_LINE_BYTES = _CHUNK_BYTES = 1 << 16
 
 
 class Inbox:
-    """Make it before the workload starts. The kernel holds messages until we read them."""
+    """The workload's messages, which the kernel holds for us. Make it before that starts."""
 
     def __init__(self) -> None:
         addresses = [channel.step_address("marks")] if task.shares_recorder() else []

@@ -1,7 +1,7 @@
 """Give the workload each signal exactly once.
 
 A signal sent to us alone must be passed on. One sent to our whole process group (Ctrl-C) or step
-(`scancel`) has reached the workload already. The kernel does not say which it was, so a witness
+(`scancel`) has reached the workload already. The kernel does not say which it was, so a sentinel
 stands beside us: a `cat` that blocks every signal, and so shows what was sent to all.
 """
 
@@ -15,7 +15,7 @@ from slurm_profile.record.children import Children
 # All but those that can't be caught, and the one that reports on our children.
 RELAYED = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD})
 
-# How long a sender may take to get from us to the witness. Slurm goes one process at a time.
+# How long a sender may take to get from us to the sentinel. Slurm goes one process at a time.
 GRACE_S, SLURM_GRACE_S = 0.01, 0.1
 
 
@@ -28,7 +28,10 @@ def from_slurm(info: signal.struct_siginfo) -> bool:
 
 
 class Relay:
-    """Slurm signals one process alone only if it `is_batch_script`; else it signals all."""
+    """Passes signals on to the workload.
+
+    Slurm signals one process alone only if it `is_batch_script`; else it signals all.
+    """
 
     def __init__(self, workload: int, is_batch_script: bool, children: Children) -> None:
         self._workload, self._is_batch_script, self._children = workload, is_batch_script, children
@@ -69,7 +72,7 @@ class Relay:
             return
 
     def _sent_to_all(self) -> set[int]:
-        """What the witness has been sent. That can't be cleared, so a new one takes its place."""
+        """What the sentinel has been sent. That can't be cleared, so a new one takes its place."""
         seen, self._carried = self._carried, set()
         old = self._sentinel
         if old and _pending(old[0]):

@@ -12,7 +12,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO_BYTES = 0xC040FF0B, 8, 64
 
 
 class Siblings:
-    """Make one early: a task that has ended by then leaves no trace of how."""
+    """The step's other tasks on this node. Make it early: one that has ended leaves no trace."""
 
     def __init__(self, count: int) -> None:
         self.count = count

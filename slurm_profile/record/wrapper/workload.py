@@ -22,7 +22,10 @@ _STRAGGLER_S = 0.1
 
 
 class Workload:
-    """Making one forks. If that raises, nothing has changed and the command has not run."""
+    """The wrapped command's process.
+
+    Making one forks. If that raises, nothing has changed and the command has not run.
+    """
 
     def __init__(
         self,

@@ -52,17 +52,15 @@ def job_table(jobs: list[Job]) -> Table:
 
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:
+    title = f"Job {job.label} ({job.name})"
     if job.source == TABLE:
-        title, (facts,) = (
-            f"Job {job.label} ({job.name})",
-            job_facts.reported_facts(job, settings)[1],
-        )
+        (facts,) = job_facts.reported_facts(job, settings)[1]
         return Group(_text(title, "bold"), *map(_text, job.notes), "", _grid(facts))
     verdict = job_view.verdict_of(job, settings)
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
-        _text(f"Job {job.label} ({job.name}) {job_view.ending(job)}{where}", "bold"),
+        _text(f"{title} {job_view.ending(job)}{where}", "bold"),
         *([_text(job.command, "dim")] if job.command else []),
         "",
         _gauges(job, settings),

@@ -16,7 +16,7 @@ _LEAST_WIDTH = 0.002
 
 
 class Piece(NamedTuple):
-    """Shares of the step's time. `place` is the phase's row in the table."""
+    """A phase on the strip, in shares of the step's time. `place` is its row in the table."""
 
     left: float
     width: float

@@ -38,7 +38,10 @@ class NvmlError(GpuError):
 
 
 class Nvml:
-    """Calls run on a thread that is left behind if it sticks. Use it in a process of its own."""
+    """NVIDIA's driver library.
+
+    Calls run on a thread that is left behind if it sticks. Use it in a process of its own.
+    """
 
     def __init__(self) -> None:
         """Blocks without a limit: with no persistence daemon, many cards take seconds to wake."""

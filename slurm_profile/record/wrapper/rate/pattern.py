@@ -11,7 +11,7 @@ _MOST_LINE_BYTES = 4096
 
 
 class Scanner:
-    """`text` is the number as it was last printed."""
+    """Finds the rate in a program's output. `text` is the number as it was last printed."""
 
     def __init__(self, pattern: str) -> None:
         self.text: str | None = None

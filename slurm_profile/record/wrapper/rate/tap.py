@@ -20,7 +20,10 @@ _IMPATIENT = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
 
 
 class Tap:
-    """Making one forks the pump, so do it before there are threads. It may raise OSError."""
+    """The way from the workload's output to its scanner.
+
+    Making one forks the pump, so do it before there are threads. It may raise OSError.
+    """
 
     def __init__(self, pattern: str) -> None:
         self._detours = make_detours()
