@@ -2,10 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
 
-.PHONY: demo test test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
+.PHONY: demo check test test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
+
+# The tests that need no Slurm, browser or long workload.
+QUICK := tests/collectors tests/importers tests/query tests/settings tests/slurm tests/store \
+	tests/text tests/test_api.py tests/test_parsers.py tests/analysis/test_findings.py \
+	tests/analysis/test_comparison.py tests/analysis/test_gpu_comparison.py \
+	tests/record/test_agent.py tests/record/test_sampler.py tests/record/test_secrets.py
+
+check: .venv/installed-dev lint
+	$(BIN)/pytest -q -n 2 $(QUICK)
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest $(PYTEST_FLAGS)

@@ -1,7 +1,7 @@
 import pytest
 
 import slurm_profile
-from support import MIB, record, shown
+from support import MIB, profjob, record, shown
 
 
 def test_a_job_and_its_samples():
@@ -21,3 +21,13 @@ def test_a_job_and_its_samples():
 def test_an_unknown_job_raises():
     with pytest.raises(slurm_profile.ProfjobError, match="no recording of job 9"):
         slurm_profile.load_job("9")
+
+
+@pytest.mark.parametrize(
+    "text", ["JobID|State|Elapsed\n7|COMPLETED|00:10:00\n", "name,elapsed_s\nwater,600\n"]
+)
+def test_every_property_of_a_job_that_was_not_recorded_has_a_value_or_none(text):
+    profjob("import", "-", input=text)
+    job = slurm_profile.load_job()
+    values = {name: getattr(job, name) for name in dir(job)}
+    assert (values["span_s"], values["elapsed_s"], values["job"]) == (None, 600, shown()["job"])

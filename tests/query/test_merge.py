@@ -8,7 +8,7 @@ from slurm_profile.query.merge.job import merge, runs_of
 from slurm_profile.query.series import series_of
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.queries import SlurmJob
-from support import EPOCH, GIB, MIB, gpu_tables, load, record
+from support import EPOCH, GIB, MIB, gpu_tables, load, record, shown
 
 
 def test_steps_in_turn_add_their_time_but_not_their_memory():
@@ -135,3 +135,16 @@ def test_energy_is_the_jobs_only_on_whole_nodes():
     record("2", cpus=32)
     jobs = [job._replace(usage=job.usage._replace(node_energy_j=5.0)) for job in map(load, "12")]
     assert [job.energy_j for job in jobs] == [5, None]
+
+
+@pytest.mark.parametrize("name", ["node_energy_j", "node_ib_sent_bytes", "disk_read_bytes"])
+def test_a_sum_over_nodes_is_unknown_if_one_node_lacks_it(name):
+    whole = {"nodes": 2, "cpus": 64, "elapsed_s": 100.0}
+    for job, second in (("1", {name: 100}), ("2", {})):
+        record(job, **whole, flow={name: 100})
+        record(job, **whole, flow=second, node="n2")
+    both, one = shown("1"), shown("2")
+    assert (both[name], both["notes"]) == (20_000, [])
+    assert both["energy_j"] == (20_000 if name == "node_energy_j" else None)
+    assert (one[name], one["energy_j"]) == (None, None)
+    assert "could not be measured on n2" in one["notes"][0]

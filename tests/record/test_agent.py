@@ -136,7 +136,8 @@ def test_a_later_recording_leaves_out_what_an_earlier_one_has(host):
 def test_version_2_gives_the_whole_job_without_its_daemons_even_when_it_is_made_anew(host, job):
     def cgroup(cpu_s):
         files = {"cpu.stat": f"user_usec {cpu_s * 10**6}\nsystem_usec 0\n"}
-        files |= {"memory.stat": f"anon {GIB}\nfile {8 * GIB}\n", "memory.events": "oom_kill 1\n"}
+        files |= {"memory.stat": f"anon {GIB}\nfile {8 * GIB}\npgmajfault 7\n"}
+        files |= {"memory.events": "oom_kill 1\n"}
         return write_tree(host.sys / f"fs/cgroup{SCOPE}/{job}", files)
 
     usage, folder = host.usage(), cgroup(100)
@@ -144,6 +145,7 @@ def test_version_2_gives_the_whole_job_without_its_daemons_even_when_it_is_made_
     host.process(11, 10, cpu_s=2, cgroup=f"0::{SCOPE}/{job}/step_0/user/task_0\n")
     reading = host.read(usage)
     assert (reading["cpu_user_s"], reading["mem_bytes"], reading["oom_kills"]) == (99, GIB, 1)
+    assert reading["major_faults"] == 7
     os.rename(folder, f"{folder}.gone")
     cgroup(20)
     assert host.read(usage)["cpu_user_s"] == 119
