@@ -15,10 +15,10 @@ from slurm_profile.text.units import GIB
 # Reading `numa_maps` walks a process's page tables, and keeps it from mapping memory meanwhile.
 # So walks get this share of the job's time or CPU time, and none may take longer than this.
 TIME_SHARE, LONGEST_WALK_S, _WALK_S_PER_BYTE = 0.0001, 0.25, 0.01 / GIB
-_FIRST_WALKS_S = 0.01
+_FIRST_WALKS_S = 0.05
 # A walk speaks for its process until that has grown or shrunk by this much. It is repeated after
 # this much CPU time too, since the kernel moves threads and pages.
-_RESIZED, _REPEAT_S = 0.25, 30
+_RESIZED, _REPEAT_S, _GROWING = 0.25, 30, 0.05
 # The share is unknown unless walks speak for this much of the job's memory.
 _LEAST_KNOWN = 0.9
 
@@ -44,6 +44,7 @@ class Numa(Collector):
         self._members, self._proc = members, proc
         self._node_sockets, self._cpu_sockets = _sockets(f"{sys}/devices/system")
         self._walks: dict[Member, _Walk] = {}
+        self._sizes: dict[Member, int] = {}
         self._budget, self._read_s, self._used_s = Budget(LONGEST_WALK_S), time.monotonic(), 0.0
         self._budget.left_s = _FIRST_WALKS_S
 
@@ -54,7 +55,7 @@ class Numa(Collector):
         self._walks = {
             member: walk
             for member, walk in self._walks.items()
-            if abs(sizes.get(member, 0) - walk.size_bytes) <= _RESIZED * walk.size_bytes
+            if _is_alike(sizes.get(member, 0), walk.size_bytes)
         }
         self._walk_those_due(sizes)
         known_bytes = sum(sizes[member] for member in self._walks)
@@ -67,8 +68,10 @@ class Numa(Collector):
         now_s, used_s = time.monotonic(), sum(member.cpu_s for member in sizes)
         self._budget.add(TIME_SHARE * max(now_s - self._read_s, used_s - self._used_s))
         self._read_s, self._used_s = now_s, used_s
-        walks = self._walks
-        new = sorted((m for m in sizes if m not in walks), key=lambda member: -sizes[member])
+        walks, before, self._sizes = self._walks, self._sizes, sizes
+        # A walk of one that is still growing would be out of date at once.
+        steady = (m for m, size in sizes.items() if _is_alike(size, before.get(m, size), _GROWING))
+        new = sorted((m for m in steady if m not in walks), key=lambda member: -sizes[member])
         for member in [*new, *(m for m in walks if m.cpu_s > walks[m].cpu_s + _REPEAT_S)]:
             if (cost_s := sizes[member] * _WALK_S_PER_BYTE) > LONGEST_WALK_S:
                 continue
@@ -95,6 +98,10 @@ class Numa(Collector):
                     all_kib += kib
                     remote_kib += kib if socket is not None and socket not in near else 0
         return remote_kib / all_kib if all_kib and near else None
+
+
+def _is_alike(size_bytes: int, before_bytes: int, share: float = _RESIZED) -> bool:
+    return abs(size_bytes - before_bytes) <= share * before_bytes
 
 
 def _sockets(system: str) -> tuple[dict[int, int], dict[int, int]]:
