@@ -41,7 +41,7 @@ def gpu_facts(gpu: JobGpu) -> Facts:
     for name, metric in GPUS.metrics.items():
         if metric.scope == NODE and metric.title not in HEADINGS[:-1]:
             shown = metric.unit.show(getattr(use, name))
-            shown += f" of {metric.unit.show(limits[name])}" if name in limits else ""
+            shown += f" of {metric.unit.show(limits[name])}" if limits.get(name) else ""
             # A card has one meter, one clock and one thermometer for all of its slices.
             metered = metric.unit in (WATTS, JOULES, HERTZ, CELSIUS)
             whole = " (whole card)" if metered and (card.sharing == MIG or not gpu.alone) else ""
