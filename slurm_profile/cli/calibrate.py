@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
 def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
     """Returns what could not be measured, or None if nothing was started."""
     if not 0 < args.seconds <= 3600 or (args.cpus is not None and args.cpus < 1):
-        raise ProfjobError("--seconds must be from 0 to 3600, and --cpus 1 or more")
+        raise ProfjobError("--seconds must be above 0 and at most 3600, and --cpus 1 or more")
     if not os.path.isdir(args.folder):
         raise ProfjobError(f"--folder: {printable(args.folder)} is not a folder")
     partitions = trials.cluster(args.local) or {}

@@ -75,5 +75,5 @@ def _moment(text: str | None, flag: str) -> float | None:
         return max(parse_date(text), 1)
     raise ProfjobError(
         f"{flag} needs a date or an age, not `{printable(text)}`\n"
-        "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w."
+        "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w. Write the year first."
     )

@@ -10,8 +10,10 @@ MOST_RECIPIENTS = 50
 # No `|` or `/`, with which a mail system delivers to a program or a file, and no leading `-`.
 _ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9._%+=#'&~-]{0,63}(?:@[A-Za-z0-9][A-Za-z0-9.-]{0,252})?"
 # An entry ends at a comma or a semicolon, unless that is in quotes or in a name such as
-# `Lovelace, Ada <ada@example.org>`. A user name has no capital letter, and a family name has.
-_ENTRY = r'(?:[^,;@<"]*[A-Z\x80-\U0010ffff][^,;@<"]*,(?=[^,;@<"]*\w[^,;@<"]*<))?(?:"[^"]*"|[^,;])+'
+# `Lovelace, Ada <ada@example.org>`. A name has a word with a capital first, and a user's has none.
+_NAME = r'(?=[^,;@<"]*?(?<!\w)[A-Z\x80-\U0010ffff])[^,;@<"]*+'
+_ENTRY = rf'(?:(?:{_NAME},){{1,3}}(?=[^\w,;@<"]*+\w[^,;@<"]*+<))?(?:"[^"]*"|[^,;])+'
+_ADDRESS_THEN_NAME = r'[^"<@]*+@\S*+ +[^ <]'
 
 
 def split_addresses(text: str) -> tuple[list[str], list[str]]:
@@ -21,8 +23,10 @@ def split_addresses(text: str) -> tuple[list[str], list[str]]:
     for entry in re.findall(_ENTRY, text):
         words = list(filter(None, entry.split(" ")))
         if "<" in entry and entry.isprintable() and (named := parseaddr(_quoted(entry))[1]):
-            words = [named] if entry.rstrip().endswith(f"<{named}>") else words
-        if all(re.fullmatch(_ADDRESS, word) for word in words):
+            is_one = entry.rstrip().endswith(f"<{named}>")
+            words = [named] if is_one and not re.match(_ADDRESS_THEN_NAME, entry) else words
+        has_bare_name = len(words) > 1 and any(w[0].isupper() and "@" not in w for w in words)
+        if not has_bare_name and all(re.fullmatch(_ADDRESS, word) for word in words):
             good |= dict.fromkeys(words)
         else:
             bad.append(entry.strip())

@@ -175,7 +175,7 @@ def settings_text(path: str) -> str:
         text = _decoded(data)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     plain = text.translate(_TYPESET)
-    return plain if plain != text and not _is_toml(text) else text
+    return plain if plain != text and _parsed(text) is None else text
 
 
 def _decoded(data: bytes) -> str:
@@ -184,17 +184,19 @@ def _decoded(data: bytes) -> str:
     try:
         return decode(data)
     except UnknownEncoding as error:
+        text = data.decode("utf-8-sig", "replace")
+        if (values := _parsed(text)) is not None and "\ufffd" not in repr(values):
+            return text  # Only its comments have such bytes.
         raise ValueError(f"line {error.line}: {error}; save it as UTF-8") from None
 
 
-def _is_toml(text: str) -> bool:
+def _parsed(text: str) -> dict[str, Any] | None:
     import tomllib
 
     try:
-        tomllib.loads(text)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
-        return False
-    return True
+        return None
 
 
 def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str]:

@@ -16,6 +16,8 @@ def parse_date(text: str) -> float:
         return datetime.datetime.fromisoformat(text).timestamp()
     from dateutil import parser
 
+    # dateutil reads `UTC+2` as POSIX does, as two hours west. People mean east.
+    text = re.sub(r"(?<=[\d ])[A-Z]{3,5}(?=[+-]\d[\d:]*$)", "", text)
     # The day comes first between points, and never after a leading year.
     orders = [False] if text[:4].isdigit() else [True] if "." in text[:3] else [True, False]
     # A part that the text lacks comes from the default, and so differs between the two.

@@ -91,7 +91,7 @@ def show_duration(seconds: float | None) -> str:
 def show_percent(fraction: float | None) -> str:
     if fraction is None:
         return UNKNOWN
-    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+    return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
 
 
 def whole_minutes(seconds: float) -> float:

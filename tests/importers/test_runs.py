@@ -153,8 +153,9 @@ def test_a_macs_accents_and_wide_digits_give_the_same_run():
         ("name,rate\nMüller,1\ncaf".encode() + b"\xe9,2\n", 3),
         ("name,rate\r\nжидкий,1\r\n".encode("cp1251"), 2),
         (("name,rate\n" + "a,1\n" * 100_000 + "νερό,1\n").encode("cp1253"), 100_002),
+        ("name,rate\nЯн,1\n".encode("cp1251"), 2),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_text_in_no_known_encoding_is_refused_with_its_line(saved, line):
     with pytest.raises(ProfjobError, match=f"line {line}: it is not UTF-8"):
@@ -165,3 +166,11 @@ def test_text_in_no_known_encoding_is_refused_with_its_line(saved, line):
 def test_any_name_in_utf_8_or_utf_16_is_read_as_written(name):
     text = f"name,rate\n{name},1\n"
     assert decode(text.encode()) == decode(text.encode("utf-16")) == text
+
+
+@pytest.mark.parametrize(
+    "name", ["„Spaß“", "«ÉTÉ»", "«\xa0été\xa0»", "pääöljy", "é\x1b[0m", "é\x1a"]
+)
+def test_western_text_in_windows_1252_is_read_as_written(name):
+    text = f"rate,name\n1,{name}"
+    assert decode(text.encode("cp1252")) == text

@@ -211,8 +211,17 @@ def test_the_cluster_page_mails_itself_in_silence(server):
         ("Lovelace, Ada <ada@example.org>", ["ada@example.org"]),
         ("bob, van Müller, A. <a@x.org>; c@x.org d", ["bob", "a@x.org", "c@x.org", "d"]),
         ("bob, Ada Lovelace <ada@x.org>,<c@x.org>", ["bob", "ada@x.org", "c@x.org"]),
+        ("jSmith, Ada <ada@x.org>", ["jSmith", "ada@x.org"]),
+        ("Lovelace, Ada, PhD <ada@x.org>", ["ada@x.org"]),
         ("Bob@x.org, Ada <ada@x.org>", ["Bob@x.org", "ada@x.org"]),
     ],
 )
 def test_a_name_beside_an_address_is_no_recipient(text, addresses):
     assert split_addresses(text) == (addresses, [])
+
+
+@pytest.mark.parametrize(
+    "text", ["Ada Lovelace ada@x.org", "a@x.org Bob <b@x.org>", "Ab " * 300 + "|"], ids=range(3)
+)
+def test_an_entry_whose_recipients_are_in_doubt_is_refused(text):
+    assert split_addresses(text) == ([], [text])

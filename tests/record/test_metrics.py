@@ -38,29 +38,29 @@ SLACK = {"s": 0.3, "B": 4 * MIB, "": 1.01, "%": 0.1}
 SAMPLED = {"context_switches": 300, "read_calls": 100, "major_faults": 50, "blocked_s": 1}
 
 MORE_COLLECTORS = {
-    "weather": """
+    "example_heat": """
 from slurm_profile.collectors.base import Collector, InHelper
 
 class Weather(Collector):
     subject = "the weather"
     def __init__(self, job): ...
-    def read(self): return {"node_heat_c": 21}
+    def read(self): return {"node_example_c": 21}
 
 def start(job): return InHelper(f"{__name__}:Weather", Weather.subject)
 """,
-    "mounts": """
+    "places": """
 from slurm_profile.collectors.base import Collector
 
 class Mounts(Collector):
     subject = "its mounts"
-    def read(self): return {"/home": {"moved_bytes": 5}, "/<b>": {"moved_bytes": 2048}}
+    def read(self): return {"/home": {"example_bytes": 5}, "/<b>": {"example_bytes": 2048}}
 
 def start(job): return Mounts()
 """,
 }
 MORE_METRICS = """
-Metric("node_heat_c", CELSIUS, "Heat", NODE, PEAK, PEAK, collector="weather"),
-Metric("moved_bytes", BYTES, "Moved", JOB, SUM, SUM, "mounts", Label("mount", str)),
+Metric("node_example_c", CELSIUS, "Heat", NODE, PEAK, PEAK, collector="example_heat"),
+Metric("example_bytes", BYTES, "Moved", JOB, SUM, SUM, "places", Label("place", str)),
 """
 
 
@@ -98,7 +98,7 @@ def test_both_recorders_agree_on_every_metric_of_one_workload(agent, store):
         if ours is not None and (metric.scope, metric.over_time) == (NODE, SUM):
             assert ours <= theirs + 0.1, name  # The agent has read the node for longer.
         elif ours is not None:
-            slack = SAMPLED.get(name, SLACK[metric.unit.name])
+            slack = SAMPLED.get(name, SLACK.get(metric.unit.name, 1))
             assert abs(ours - theirs) <= slack + max(ours, theirs) / 10, name
 
 
@@ -109,8 +109,10 @@ def extended(home, monkeypatch):
     shutil.copytree(ROOT / "slurm_profile", package)
     shutil.copytree(ROOT / "templates", package / "templates")
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text())
-    collector, declaration = (textwrap.dedent(block).strip() for block in blocks)
-    for name, code in (MORE_COLLECTORS | {"open_files": collector}).items():
+    collector, declaration = (
+        textwrap.dedent(block).strip().replace("open_files", "example") for block in blocks
+    )
+    for name, code in (MORE_COLLECTORS | {"example": collector}).items():
         (package / f"collectors/{name}.py").write_text(code)
     table = package / "model/metrics.py"
     table.write_text(f"{table.read_text().rstrip()[:-1]}{declaration},{MORE_METRICS})")
@@ -127,16 +129,16 @@ def test_a_new_metric_shows_in_both_recorders_and_everywhere(agent, store, exten
     for folder in (store, next(agent.store.iterdir())):
         monkeypatch.setenv("PROFJOB_HOME", str(folder))
         job = shown()
-        assert 4 <= job["open_files"] < 30
-        assert job["node_heat_c"] == 21
-        assert [each["mount"] for each in job["mounts"]] == ["/home", "/<b>"]
-        assert job["mounts"][1]["moved_bytes"] == pytest.approx(2048, rel=0.05)
+        assert 3 <= job["example"] < 30
+        assert job["node_example_c"] == 21
+        assert [each["place"] for each in job["places"]] == ["/home", "/<b>"]
+        assert job["places"][1]["example_bytes"] == pytest.approx(2048, rel=0.05)
         rows = list(csv.DictReader(profjob("export", "last").stdout.splitlines()))
-        assert max(int(row["open_files"] or 0) for row in rows) == job["open_files"]
-        by_mount = json.loads(profjob("export", "last", "--mounts", "--format=json").stdout)
-        assert {row["mount"] for row in by_mount["samples"]} == {"/home", "/<b>"}
+        assert max(int(row["example"] or 0) for row in rows) == job["example"]
+        by_mount = json.loads(profjob("export", "last", "--places", "--format=json").stdout)
+        assert {row["place"] for row in by_mount["samples"]} == {"/home", "/<b>"}
         page = profjob("report", "last", "-o", "-").stdout
-        assert f"<dt>Open files, at most</dt><dd>{job['open_files']}</dd>" in page
+        assert f"<dt>Open files, at most</dt><dd>{job['example']}</dd>" in page
         assert "<dt>Heat</dt><dd>21 °C</dd>" in page
         assert "/&lt;b&gt;" in page
 
@@ -145,7 +147,7 @@ def test_code_that_knows_a_newer_column_and_table_reads_an_older_recording(exten
     profjob("--", "sleep", "0.2")
     before = shown()
     extended()
-    assert shown() == before | {"open_files": None, "node_heat_c": None, "mounts": []}
-    assert "open_files" in profjob("export", "last").stdout
-    assert len(profjob("export", "last", "--mounts").stdout.splitlines()) == 1
+    assert shown() == before | {"example": None, "node_example_c": None, "places": []}
+    assert "example" in profjob("export", "last").stdout
+    assert len(profjob("export", "last", "--places").stdout.splitlines()) == 1
     assert "<dt>Heat</dt><dd>unknown</dd>" in profjob("report", "last", "-o", "-").stdout

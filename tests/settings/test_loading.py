@@ -64,7 +64,14 @@ def test_a_misspelt_key_is_a_warning(home):
     assert settings.prices == {}
 
 
-def test_a_stray_byte_is_named_by_its_line_and_spoils_no_path(home):
-    (home / "settings.toml").write_bytes('store = "/home/müller/jobs"\n# caf'.encode() + b"\xe9\n")
-    with pytest.raises(ProfjobError, match=r"settings\.toml: line 2: it is not UTF-8"):
+@pytest.mark.parametrize("comment", [b"caf\xe9", "Цены".encode("cp1251"), b"it's \x84Gro\xdf\x93"])
+def test_a_comment_in_another_encoding_changes_no_setting(home, comment):
+    (home / "settings.toml").write_bytes('spool = "/müller"  # '.encode() + comment + b"\n")
+    assert load_settings().spool == "/müller"
+
+
+@pytest.mark.parametrize("quote", ["'", '"'])
+def test_a_value_in_another_encoding_is_refused_with_its_line(home, quote):
+    (home / "settings.toml").write_bytes(f"\nspool = {quote}/#вода{quote}".encode("cp1251"))
+    with pytest.raises(ProfjobError, match="line 2: it is not UTF-8"):
         load_settings()

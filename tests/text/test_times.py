@@ -35,3 +35,8 @@ def test_a_date_that_can_only_be_one_day_is_read(text):
 def test_a_date_that_leaves_a_doubt_is_refused(text):
     with pytest.raises(ValueError):
         parse_date(text)
+
+
+@pytest.mark.parametrize("zone", ["+02:00", " +0200", " UTC+2", " GMT+0200"])
+def test_a_zone_with_a_plus_lies_east(zone):
+    assert parse_date(f"2026-12-01 10:00{zone}") == parse_date("2026-12-01T08:00Z")

@@ -68,3 +68,7 @@ def test_lists_read_as_a_sentence():
         "a and b",
         "a, b, c and 2 more",
     ]
+
+
+def test_no_share_above_zero_shows_as_zero():
+    assert [units.show_percent(n / 1000) for n in (0, 4, 5, 6)] == ["0%", "<1%", "<1%", "1%"]
