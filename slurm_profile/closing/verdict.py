@@ -4,11 +4,10 @@ import contextlib
 import os
 import time
 
-from slurm_profile.analysis.findings import CRITICAL, findings_of
+from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
-from slurm_profile.query.activity import read_activity
 from slurm_profile.query.merge.job import merge, step_as_job
-from slurm_profile.report.views.job import closing_verdict
+from slurm_profile.report.views.ending import closing_verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
@@ -30,13 +29,23 @@ def step_verdict(own: Recording, settings: Settings) -> str:
         job = merge(recordings, None, now) if own.status.sruns else step_as_job(recordings, now)
     # A part of the job can't speak for its whole request, and more steps may need the time.
     whole = recordings is not None and job.cpus == own.request.cpus
-    findings = [
-        finding
+    quick = job.went_well_within(settings.thresholds.shortest_s)
+    named = header.step.isdecimal() and header.step != "0"
+    return closing_verdict(
+        job, [] if quick else _advice(job, whole, settings), header.step if named else None
+    )
+
+
+def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
+    """A quick job has none, and is spared these imports."""
+    from slurm_profile.analysis.findings import CRITICAL, findings_of
+    from slurm_profile.query.activity import read_activity
+
+    return [
+        f"{finding.headline} {finding.remedy}"
         for finding in findings_of(job, settings, read_activity)
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
-    ]
-    named = header.step.isdecimal() and header.step != "0"
-    return closing_verdict(job, findings, header.step if named else None)
+    ][:2]
 
 
 def _whole_step(own: Recording) -> list[Recording] | None:

@@ -197,6 +197,10 @@ class Job(NamedTuple):
         """What tells it from other jobs, until Slurm's ids come round again."""
         return self.label, self.job_id, self.cluster, self.attempt
 
+    def went_well_within(self, seconds: float) -> bool:
+        completed = self.state == states.COMPLETED and not self.usage.oom_kills
+        return completed and self.recorded_s < seconds
+
     @property
     def held_s(self) -> float | None:
         """How long it held its nodes. A table of runs does not say."""

@@ -11,8 +11,7 @@ import os
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.recording import LOCAL_CLUSTER, Recording
 from slurm_profile.slurm import client, states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.format import column_types
 from slurm_profile.store.reader import read_owned

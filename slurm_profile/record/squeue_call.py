@@ -6,7 +6,7 @@ import time
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import readable
 from slurm_profile.slurm import queries
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import SlurmJob
 
 
 class SqueueCall:

@@ -11,8 +11,7 @@ from slurm_profile.query.recorded import RecordedJobs
 from slurm_profile.query.unrecorded import accounted_job
 from slurm_profile.site.notices import Notice
 from slurm_profile.slurm import client, states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, folders_of
 from slurm_profile.text.units import DAY_S, parse_count

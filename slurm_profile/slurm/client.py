@@ -8,7 +8,7 @@ import sys
 
 from slurm_profile.slurm import queries
 from slurm_profile.slurm.accounting import COLUMNS, AccountedJob, accounted_jobs
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 from slurm_profile.system.programs import Done, run_bounded
 

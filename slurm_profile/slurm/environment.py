@@ -1,8 +1,9 @@
-"""The allocation, as Slurm describes it in a task's environment."""
+"""A job as Slurm knows it, and its allocation as a task's environment describes it."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
+from slurm_profile.slurm import states
 from slurm_profile.slurm.gres import gpu_ids, read_grant
 from slurm_profile.slurm.hostlist import expand_counts, expand_hosts
 from slurm_profile.text.units import parse_count, parse_slurm_memory
@@ -135,3 +136,21 @@ def _tolerantly(expand: Callable[[str], list[_T]], text: str | None) -> list[_T]
         return expand(text or "")
     except ValueError:
         return []
+
+
+class SlurmJob(NamedTuple):
+    """One attempt at a job, as Slurm knows it."""
+
+    job_id: str
+    job: str
+    state: str
+    exit_code: int | None
+    attempt: int | None
+    end_time: float | None
+    request: Request
+    user: str | None = None
+    name: str | None = None
+
+    @property
+    def known_exit_code(self) -> int | None:
+        return states.known_exit_code(self.state, self.exit_code)

@@ -4,10 +4,8 @@ A job's name is asked for only of one job at a time, and comes last, so it can't
 """
 
 import os
-from typing import NamedTuple
 
-from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
@@ -29,24 +27,6 @@ _FIELDS = {
 }
 _SQUEUE_ONLY = ("RestartCnt", "NumTasks", "cpus-per-task", "UserName", "Name")
 SQUEUE_FIELDS = (*_FIELDS, *_SQUEUE_ONLY)
-
-
-class SlurmJob(NamedTuple):
-    """One attempt at a job, as Slurm knows it."""
-
-    job_id: str
-    job: str
-    state: str
-    exit_code: int | None
-    attempt: int | None
-    end_time: float | None
-    request: Request
-    user: str | None = None
-    name: str | None = None
-
-    @property
-    def known_exit_code(self) -> int | None:
-        return states.known_exit_code(self.state, self.exit_code)
 
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:

@@ -6,8 +6,7 @@ import pytest
 from slurm_profile.query import series
 from slurm_profile.query.merge.job import merge, runs_of
 from slurm_profile.query.series import series_of
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from support import EPOCH, GIB, MIB, gpu_tables, load, record, shown
 
 

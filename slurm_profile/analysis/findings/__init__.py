@@ -8,7 +8,6 @@ from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, 
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import states
 
 __all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "Finding", "findings_of"]
 
@@ -48,7 +47,7 @@ _SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contentio
 def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Finding]:
     """The most costly first, and one for each cause. `read` hands a check the job's samples."""
     brief = job.recorded_s < settings.thresholds.shortest_s
-    if job.source == TABLE or (brief and job.state == states.COMPLETED and not job.usage.oom_kills):
+    if job.source == TABLE or job.went_well_within(settings.thresholds.shortest_s):
         return []
     case = Case(job, settings.thresholds, read)
     found: list[Finding] = []

@@ -10,8 +10,7 @@ from slurm_profile.model.usage import LABELLED, UNLABELLED, Usage
 from slurm_profile.query.merge.combine import covered_s, lacking
 from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.text.units import show_duration
 from slurm_profile.text.words import counted, listed
 

@@ -12,8 +12,7 @@ from slurm_profile.query.merge.state import job_state, recording_state, state_fr
 from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.text.words import natural_order
 
 

@@ -6,8 +6,7 @@ from slurm_profile.model.job import Step
 from slurm_profile.model.pace import publish_interval_s
 from slurm_profile.model.recording import Recording
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 
 # A recording that is this much overdue at the store has lost its recorder.
 OVERDUE_S = 60

@@ -8,9 +8,8 @@ from slurm_profile.model.recording import ALL_STEPS, SCOPE_JOB, Header
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.identity import header_of, workload_name
 from slurm_profile.slurm.accounting import JOB_LABEL
-from slurm_profile.slurm.environment import Allocation, Request, read_allocation
+from slurm_profile.slurm.environment import Allocation, Request, SlurmJob, read_allocation
 from slurm_profile.slurm.hostlist import expand_hosts
-from slurm_profile.slurm.queries import SlurmJob
 from slurm_profile.text.units import parse_count
 
 # The prolog's names for what a task knows by another.

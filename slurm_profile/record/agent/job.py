@@ -11,7 +11,7 @@ from slurm_profile.record.agent.squeue_calls import JobSqueueCalls
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import first_task
 from slurm_profile.slurm import states
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.store import layout
 
 # The SPANK plugin sets this for a step that was given `--profjob`.

@@ -18,8 +18,7 @@ from slurm_profile.record.session import Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 

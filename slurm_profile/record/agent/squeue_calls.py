@@ -5,7 +5,7 @@ import time
 
 from slurm_profile.record.children import Children
 from slurm_profile.record.squeue_call import SqueueCall
-from slurm_profile.slurm.queries import SlurmJob
+from slurm_profile.slurm.environment import SlurmJob
 
 PATIENCE_S = 10
 # However many jobs end together, and however slow the controller is.

@@ -17,7 +17,6 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.record.identity import surroundings
 from slurm_profile.record.session import NO_ANSWER, Session
-from slurm_profile.record.squeue_call import SqueueCall
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.record.waiting import Wakeup, readable
@@ -71,7 +70,11 @@ class Recorder:
         self._first_oom_kills = read_oom_kills()
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in header.job)
-        self._squeue = SqueueCall(header.job_id, children) if asks else None
+        self._squeue = None
+        if asks:
+            from slurm_profile.record.squeue_call import SqueueCall
+
+            self._squeue = SqueueCall(header.job_id, children)
         writer = Writer(spool.spool_path(settings.spool, settings.store, header))
         target = Target(os.environ, processes.roots, workload.started_s, processes.members)
         self._session = Session(

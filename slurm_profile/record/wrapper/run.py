@@ -4,6 +4,7 @@ The main thread only runs the workload. All that can fail or hang (imports, /pro
 store) happens on a second thread, which the job's end waits for only so long.
 """
 
+import gc
 import os
 import threading
 import time
@@ -141,6 +142,7 @@ class _Run:
         threading.Event().wait()  # See `children._SELF`.
 
     def _record(self) -> None:
+        gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
         from slurm_profile.record.wrapper.ending import Ending
         from slurm_profile.record.wrapper.recorder import Recorder
         from slurm_profile.settings.loading import load_settings
@@ -151,6 +153,8 @@ class _Run:
         self.warnings += settings.warnings if speaks else ()
         ran = workload.wait_for_exec()
         recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
+        gc.freeze()
+        gc.enable()
         urgent = False
         while self._ended_s is None:
             recorder.sample(urgent)

@@ -16,6 +16,7 @@ from slurm_profile.report.views import gpu_facts, job_facts
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.comparison_tables import tables
+from slurm_profile.report.views.ending import ending, show_peak
 from slurm_profile.report.views.parts import Facts, Verdict
 from slurm_profile.report.views.parts import Table as ViewTable
 from slurm_profile.report.views.phases import phases_of
@@ -45,7 +46,7 @@ def job_table(jobs: list[Job]) -> Table:
             time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",
             show_duration(job.elapsed_s),
             show_percent(job.cpu_efficiency),
-            job_view.show_peak(job),
+            show_peak(job),
             *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
         )
     return table
@@ -60,7 +61,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
     parts: list[RenderableType] = [
-        _text(f"{title} {job_view.ending(job)}{where}", "bold"),
+        _text(f"{title} {ending(job)}{where}", "bold"),
         *([_text(job.command, "dim")] if job.command else []),
         "",
         _gauges(job, settings),

@@ -8,7 +8,7 @@ from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
-from slurm_profile.report.views import job as job_view
+from slurm_profile.report.views.ending import show_peak
 from slurm_profile.report.views.parts import Columns, Table, Verdict, job_title, table_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
@@ -109,7 +109,7 @@ def _listing(title: str, tasks: list[Job], most: int) -> Table:
         "State": lambda task: task.state + (f" ({task.exit_code})" if task.exit_code else ""),
         "Time": lambda task: show_duration(task.elapsed_s),
         "CPU": lambda task: show_percent(task.cpu_efficiency),
-        "Memory": job_view.show_peak,
+        "Memory": show_peak,
     }
     remark = f"The first {most:,} of {len(tasks):,}." if len(tasks) > most else ""
     return table_of(title, tasks[:most], columns, remark)

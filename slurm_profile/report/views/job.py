@@ -1,4 +1,4 @@
-"""A job in plain words. The wrapper's closing verdict uses this, so it imports no library."""
+"""A job in plain words."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.query.activity import read_activity
+from slurm_profile.report.views.ending import ending, show_peak
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title
 from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds
@@ -20,29 +21,9 @@ from slurm_profile.text.units import (
     show_percent,
     show_rate,
 )
-from slurm_profile.text.words import counted, printable, sentence
+from slurm_profile.text.words import counted, sentence
 
-_ENDINGS = {
-    states.COMPLETED: "completed in",
-    states.FAILED: "failed after",
-    states.CANCELLED: "was cancelled after",
-    states.TIMEOUT: "timed out after",
-    states.OUT_OF_MEMORY: "ran out of memory after",
-    states.RUNNING: "has been running for",
-    states.REQUEUED: "was requeued after",
-    states.CUT_SHORT: "was cut short after",
-    states.ENDED: "ended after",
-}
 _SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
-
-
-def ending(job: Job) -> str:
-    """`completed in 2 min`, to follow a job's name."""
-    words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
-    code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
-    if job.elapsed_s is None:
-        return "is running" if job.running else words.rpartition(" ")[0]
-    return f"{words} {show_duration(job.elapsed_s)}{code}"
 
 
 def verdict_of(job: Job, settings: Settings) -> Verdict:
@@ -166,10 +147,6 @@ def gauges(job: Job) -> list[Gauge]:
     ]
 
 
-def show_peak(job: Job) -> str:
-    return f"{'about ' if job.mem_is_estimate else ''}{show_bytes(job.mem_peak_bytes)}"
-
-
 def _gpu_gauges(job: Job) -> list[Gauge]:
     busy, peak = job.gpu_utilization, job.gpu_mem_peak_bytes
     size = sum_of_all(gpu.gpu.mem_bytes for gpu in job.gpu_uses)
@@ -188,19 +165,3 @@ def _gpu_gauges(job: Job) -> list[Gauge]:
 
 def show_sharing(sharing: str | None) -> str:
     return _SHARINGS.get(sharing or "", sharing or UNKNOWN)
-
-
-def closing_verdict(job: Job, findings: list[Finding], step: str | None) -> str:
-    """What the wrapper prints. `step` is named if the job may have others."""
-    what = f"step {step} of job {job.label}" if step else f"job {job.label}"
-    line = f"{what} ({job.name}) {ending(job)}"
-    if not job.unmeasured:
-        *_, cpu, memory, _ = gauges(job)
-        line += f": CPU {show_percent(cpu.share)}" + (f" of {cpu.of}" if cpu.of else "")
-        line += f", memory {memory.amount}"
-        line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
-    line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
-    lines = [line, *filter(None, [job.unmeasured])]
-    lines += [f"{finding.headline} {finding.remedy}" for finding in findings[:2]]
-    lines.append(f"for the full page, run: profjob report {job.label}")
-    return "\n".join(f"profjob: {printable(line)}" for line in lines)

@@ -1,0 +1,47 @@
+"""How a job ended, in a few words. The wrapper's last lines use this, so it imports little."""
+
+from slurm_profile.model.job import Job
+from slurm_profile.slurm import states
+from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_rate
+from slurm_profile.text.words import counted, printable
+
+_ENDINGS = {
+    states.COMPLETED: "completed in",
+    states.FAILED: "failed after",
+    states.CANCELLED: "was cancelled after",
+    states.TIMEOUT: "timed out after",
+    states.OUT_OF_MEMORY: "ran out of memory after",
+    states.RUNNING: "has been running for",
+    states.REQUEUED: "was requeued after",
+    states.CUT_SHORT: "was cut short after",
+    states.ENDED: "ended after",
+}
+
+
+def ending(job: Job) -> str:
+    """`completed in 2 min`, to follow a job's name."""
+    words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
+    code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
+    if job.elapsed_s is None:
+        return "is running" if job.running else words.rpartition(" ")[0]
+    return f"{words} {show_duration(job.elapsed_s)}{code}"
+
+
+def show_peak(job: Job) -> str:
+    return f"{'about ' if job.mem_is_estimate else ''}{show_bytes(job.mem_peak_bytes)}"
+
+
+def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
+    """What the wrapper prints. `step` is named if the job may have others."""
+    what = f"step {step} of job {job.label}" if step else f"job {job.label}"
+    line = f"{what} ({job.name}) {ending(job)}"
+    if not job.unmeasured:
+        line += f": CPU {show_percent(job.cpu_efficiency)}"
+        line += f" of {counted(job.cpus, 'core')}" if job.cpus else ""
+        line += f", memory {show_peak(job)}"
+        line += f" of {show_bytes(job.mem_requested_bytes)}" if job.mem_requested_bytes else ""
+        line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
+    line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
+    lines = [line, *filter(None, [job.unmeasured]), *advice]
+    lines.append(f"for the full page, run: profjob report {job.label}")
+    return "\n".join(f"profjob: {printable(line)}" for line in lines)
