@@ -27,8 +27,8 @@ class _Walk(NamedTuple):
     """One process's remote share, and its size and CPU time when that was found."""
 
     share: float
-    size_bytes: int = 0
-    cpu_s: float = 0
+    size_bytes: int
+    cpu_s: float
 
 
 def start(job: Target) -> Collector:

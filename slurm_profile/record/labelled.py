@@ -35,8 +35,9 @@ class LabelledSampler:
                 self._totals.pop(value, None)
                 self._writer.drop_samples(self.table, value)
             elif value in self._totals or len(self._totals) < MOST_VALUES:
-                totals = self._totals.setdefault(value, _Totals(self.table, t_s - dt_s))
-                figures = totals.add(t_s, dt_s, reading, share)
+                if value not in self._totals:
+                    self._totals[value] = _Totals(self.table, t_s - dt_s)
+                figures = self._totals[value].add(t_s, dt_s, reading, share)
                 uses.append(self.table.row(value, t_s, dt_s, *self.table.values(figures)))
                 self._writer.add_labelled_sample(uses[-1])
         return uses
