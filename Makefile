@@ -23,7 +23,7 @@ test: .venv/installed-dev lint
 test-gpu: .venv/installed-dev
 	@nvidia-smi --list-gpus || { echo "make test-gpu needs an NVIDIA card and nvidia-smi"; exit 1; }
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet \
-		"cupy-cuda$$(nvidia-smi | grep -q 'CUDA.*Version: 1[3-9]' && echo 13 || echo 12)x[ctk]"
+		"cupy-cuda$$(nvidia-smi | grep -q 'CUDA.*Version: 1[3-9]' && echo 13 || echo 12)x[ctk]>=14"
 	$(BIN)/pytest tests/real_gpu $(PYTEST_FLAGS)
 
 # As root, on Debian: Slurm's real cgroup plugins, in a QEMU guest.
@@ -65,10 +65,10 @@ $(BIN)/pip:
 		{ echo "profjob needs Python 3.11 or later: try make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
+.venv/installed: pyproject.toml bin/profjob | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
+.venv/installed-dev: pyproject.toml bin/profjob | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch .venv/installed $@

@@ -52,7 +52,7 @@ def load_cupy(look_further: bool) -> Any:
 
 def _no_cupy(error: Exception, cuda_version: int | None) -> Missing:
     package = "cupy-cuda13x" if (cuda_version or 0) >= 13000 else "cupy-cuda12x"
-    remedy = f"Install CuPy and CUDA's libraries beside profjob: pip install '{package}[ctk]'"
+    remedy = f"Install CuPy and CUDA's libraries beside profjob: pip install '{package}[ctk]>=14'"
     if cuda_version is None:
         remedy += " (cupy-cuda13x for CUDA 13)"
     if isinstance(error, ModuleNotFoundError) and error.name == "cupy":

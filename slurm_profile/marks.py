@@ -80,7 +80,7 @@ def _find() -> list[channel.Sender]:
 
 
 def _addresses() -> Iterator[str]:
-    if "SLURM_STEP_ID" in os.environ:
+    if task.in_srun():
         yield channel.step_address("marks")
     pid = os.getppid()
     while pid:

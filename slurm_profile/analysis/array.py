@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
-from slurm_profile.analysis.request import next_request
+from slurm_profile.analysis.request import NextRequest, Wishes, in_its_form, wishes_of
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
@@ -16,8 +16,8 @@ from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _SIZES: dict[str, Callable[[str], float | None]] = {
-    "--mem": parse_slurm_memory,
-    "--time": parse_slurm_time,
+    "mem": parse_slurm_memory,
+    "time": parse_slurm_time,
 }
 
 
@@ -38,7 +38,8 @@ class ArrayReview(NamedTuple):
 
     states: dict[str, int]
     findings: list[tuple[Finding, Job, int]]
-    request: list[str]
+    request: NextRequest
+    wishes: Wishes
 
 
 def spread(values: list[float | None]) -> Spread | None:
@@ -54,32 +55,32 @@ def review(tasks: list[Job], settings: Settings, read: ActivityReader) -> ArrayR
         for task, findings in judged
         if task.state == states.COMPLETED or any(f.severity == CRITICAL for f in findings)
     ]
-    request = _enough_for_all([next_request(*pair) for pair in representative or judged])
+    wishes = _enough_for_all([wishes_of(*pair) for pair in representative or judged])
     pairs = [(finding, task) for task, findings in representative for finding in findings]
     kinds = []
     for same in grouped(pairs, lambda pair: pair[0].id).values():
         # All tasks share one request, so a cut is advice only if the neediest task allows it.
-        fitting = [pair for pair in same if _is_within(pair[0], request)]
+        fitting = [pair for pair in same if pair[0].options.items() <= wishes.changes.items()]
         if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(representative)):
             kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
     kinds.sort(key=lambda k: (k[0].severity != CRITICAL, -k[0].gpu_hours, -k[0].core_hours * k[2]))
     counts = Counter(task.state for task in tasks).most_common()
     counts.sort(key=lambda pair: pair[0] != states.COMPLETED)
-    return ArrayReview(dict(counts), kinds, request)
+    return ArrayReview(
+        dict(counts), kinds, in_its_form((representative or judged)[0][0], wishes), wishes
+    )
 
 
-def _is_within(finding: Finding, request: list[str]) -> bool:
-    return all(f"--{name}={value}" in request for name, value in finding.options.items())
-
-
-def _enough_for_all(requests: list[list[str]]) -> list[str]:
+def _enough_for_all(each: list[Wishes]) -> Wishes:
     """The most that any task needs, of each option that all of them have."""
-    options = (option.partition("=") for request in requests for option in request)
-    return [
-        f"{name}={max((value for *_, value in same), key=lambda v: _size(name, v))}"
-        for name, same in grouped(options, lambda option: option[0]).items()
-        if len(same) == len(requests)
-    ]
+    enough = Wishes({}, {})
+    options = (pair for wishes in each for pair in (wishes.kept | wishes.changes).items())
+    for name, same in grouped(options, lambda option: option[0]).items():
+        if len(same) == len(each):
+            most = max((value for _, value in same), key=lambda value: _size(name, value))
+            unchanged = any(name not in w.changes and w.kept[name] == most for w in each)
+            (enough.kept if unchanged else enough.changes)[name] = most
+    return enough
 
 
 def _size(name: str, value: str) -> float:

@@ -128,8 +128,12 @@ def _frame(rows: list[JobRow], settings: Settings) -> pd.DataFrame:
     jobs = pd.DataFrame(rows, columns=list(JobRow._fields), dtype=object)
     jobs = jobs.astype({name: float for name in JobRow._fields if name not in _TEXTS})
     prices = (settings.prices.get(row.partition or "") for row in rows)
+    threads = jobs["threads_per_core"]
+    jobs = jobs.assign(
+        cores=jobs["cpus"] / threads.fillna(1), core_efficiency=jobs["cpu_efficiency"] * threads
+    )
     hourly = [
-        each and hourly_price(each, row.nodes, row.cpus, row.gpus, row.mem_bytes)
+        each and hourly_price(each, row.nodes, _cores(row), row.gpus, row.mem_bytes)
         for each, row in zip(prices, rows, strict=True)
     ]
     return jobs.assign(hourly=np.array(hourly, dtype=float))
@@ -142,12 +146,12 @@ def _within(jobs: pd.DataFrame, since: float | None, until: float | None) -> pd.
         jobs = jobs[(end >= (since or 0)) & (start < (until or math.inf))]
     inside_s = (jobs["ended"] - jobs["began"]).fillna(jobs["elapsed_s"])
     hours = inside_s.where(jobs["elapsed_s"].notna()) / HOUR_S
-    core_hours, gpu_hours = hours * jobs["cpus"], hours * jobs["gpus"]
+    core_hours, gpu_hours = hours * jobs["cores"], hours * jobs["gpus"]
     byte_hours = (hours * jobs["mem_bytes"]).where(jobs["mem_peak_bytes"].notna())
     return jobs.assign(
         core_hours=core_hours,
-        measured_core_hours=core_hours.where(jobs["cpu_efficiency"].notna()),
-        wasted_core_hours=core_hours * (1 - jobs["cpu_efficiency"].clip(upper=1)),
+        measured_core_hours=core_hours.where(jobs["core_efficiency"].notna()),
+        wasted_core_hours=core_hours * (1 - jobs["core_efficiency"].clip(upper=1)),
         gpu_hours=gpu_hours,
         measured_gpu_hours=gpu_hours.where(jobs["gpu_utilization"].notna()),
         wasted_gpu_hours=gpu_hours * (1 - jobs["gpu_utilization"].clip(upper=1)),
@@ -198,13 +202,13 @@ def _trend(jobs: pd.DataFrame) -> list[Point]:
 
 
 def _wasters(running: list[JobRow]) -> list[Waster]:
-    def idle(held: int | None, busy: float | None) -> float | None:
-        return None if held is None or busy is None else held * max(1 - busy, 0)
+    def idle(held: int | None, busy: float | None, threads: int = 1) -> float | None:
+        return None if held is None or busy is None else held * max(1 - busy * threads, 0)
 
     found = [
         Waster(
             *(row.label, row.user, row.name, row.partition, row.elapsed_s),
-            *(row.cpus, idle(row.cpus, row.cpu_efficiency_now)),
+            *(_cores(row), idle(_cores(row), row.cpu_efficiency_now, row.threads_per_core or 1)),
             *(row.gpus, idle(row.gpus, row.gpu_utilization_now)),
         )
         for row in running
@@ -212,6 +216,10 @@ def _wasters(running: list[JobRow]) -> list[Waster]:
     ]
     found = [job for job in found if max(job.idle_cores or 0, job.idle_gpus or 0) >= 0.5]
     return sorted(found, key=lambda job: -_weight(job.idle_cores, job.idle_gpus))
+
+
+def _cores(row: JobRow) -> int | None:
+    return row.cpus and math.ceil(row.cpus / (row.threads_per_core or 1))
 
 
 def _weight(cores: float | None, gpus: float | None) -> float:

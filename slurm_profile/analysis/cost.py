@@ -42,20 +42,22 @@ def energy_per_unit_j(job: Job) -> float | None:
 
 
 def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
-    prices = prices_for(job, settings)
+    prices, cores = prices_for(job, settings), job.cores or job.cpus
     if unit == GPU_HOURS:
         return Cost(job.gpus, unit)
     if unit == CORE_HOURS or prices is None:
-        return Cost(job.cpus, CORE_HOURS)
-    hourly = hourly_price(prices, job.nodes, job.cpus, job.gpus, job.mem_requested_bytes)
+        return Cost(cores, CORE_HOURS)
+    hourly = hourly_price(prices, job.nodes, cores, job.gpus, job.mem_requested_bytes)
     return Cost(hourly, settings.currency)
 
 
 def hourly_price(
-    prices: Prices, nodes: int | None, cpus: int | None, gpus: int | None, mem_bytes: int | None
+    prices: Prices, nodes: int | None, cores: int | None, gpus: int | None, mem_bytes: int | None
 ) -> float | None:
     hourly = 0.0
-    for price, held in zip(prices, (nodes, cpus, gpus, mem_bytes and mem_bytes / GIB), strict=True):
+    for price, held in zip(
+        prices, (nodes, cores, gpus, mem_bytes and mem_bytes / GIB), strict=True
+    ):
         if price and held is None:
             return None
         hourly += (price or 0) * (held or 0)

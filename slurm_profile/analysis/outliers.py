@@ -18,9 +18,11 @@ class Outlier(NamedTuple):
 
 
 def cpu_outliers(job: Job) -> list[Outlier]:
-    """By the share of its CPUs that each node kept busy."""
+    """By the share of its cores that each node kept busy."""
     shares = {
-        n.name: n.busy_cores / n.cpus for n in job.node_uses if n.busy_cores is not None and n.cpus
+        n.name: n.busy_cores * job.threads_per_core / n.cpus
+        for n in job.node_uses
+        if n.busy_cores is not None and n.cpus
     }
     return _outliers(shares, least=0.05)
 

@@ -1,6 +1,9 @@
 """The request for the next run."""
 
-from slurm_profile.analysis import sizing
+import math
+from typing import NamedTuple
+
+from slurm_profile.analysis import form, sizing
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.analysis.workload import memory_need, shape_need, time_need
 from slurm_profile.model.job import Job
@@ -10,35 +13,81 @@ from slurm_profile.text.units import slurm_memory, slurm_time
 # A run that came this close to a limit gets more next time.
 TIGHT_SHARE = 0.9
 
-_ORDER = ("ntasks", "cpus-per-task", "gpus", "mem", "time")
+
+class Wishes(NamedTuple):
+    """The next request, in the findings' own terms: what to change, and what to keep."""
+
+    changes: dict[str, str]
+    kept: dict[str, str]
+
+
+class NextRequest(NamedTuple):
+    """sbatch options to set, those to remove, and those to remove if the script has them."""
+
+    options: list[str]
+    removed: list[str]
+    rivals: list[str]
 
 
 def next_request(job: Job, findings: list[Finding]) -> list[str]:
     """sbatch options: the present request, changed only where there is a reason."""
-    options = _present(job) if job.on_slurm else _measured(job)
+    return in_its_form(job, wishes_of(job, findings)).options
+
+
+def wishes_of(job: Job, findings: list[Finding]) -> Wishes:
+    wishes = _present(job) if job.on_slurm else Wishes(_measured(job), {})
     for finding in findings:
-        options |= finding.options
-    return [f"--{name}={options[name]}" for name in _ORDER if name in options]
+        wishes.changes.update(finding.options)
+    return wishes
 
 
-def _present(job: Job) -> dict[str, str]:
-    options = {}
+def in_its_form(job: Job, wishes: Wishes) -> NextRequest:
+    if not job.on_slurm:
+        names = [name for name in form.ORDER if name in wishes.changes]
+        return NextRequest([f"--{name}={wishes.changes[name]}" for name in names], [], [])
+    asked = form.recorded_form(job)
+    lines = form.translated(job, *wishes, asked)
+    unsure = [line.name for line in lines if line.value]
+    if job.request.form is not None:
+        unsure = [name for name in unsure if name == "mem" and name not in asked]
+    return NextRequest(
+        [f"--{line.name}={line.value}" for line in lines if line.value],
+        [f"--{line.name}" for line in lines if line.value is None],
+        [f"--{name}" for name in form.rivals(unsure) if job.gpus != 0 or "gpu" not in name],
+    )
+
+
+def script_lines(job: Job, wishes: Wishes, written: form.Options) -> list[form.Line]:
+    """What to change in a script that has the options `written`. Its own form counts first."""
+    asked = form.recorded_form(job) if job.on_slurm else {}
+    gives_gpus = {name for name in written if name != "gres" or "gpu" in written[name]}
+    for group in (form.MEMORY, form.CPUS, form.GPUS, form.TASKS):
+        if gives_gpus & set(group) or (
+            group is form.TASKS and (job.request.tasks or 1) <= (job.nodes or 1)
+        ):
+            asked = {name: value for name, value in asked.items() if name not in group}
+    lines = form.translated(job, wishes.changes, {}, asked | dict(written))
+    if not job.on_slurm and "gpus" in wishes.changes and not gives_gpus & set(form.GPUS):
+        lines.append(form.Line("gpus", wishes.changes["gpus"]))
+    return lines
+
+
+def _present(job: Job) -> Wishes:
+    changes, kept = {}, {}
     per_task = job.request.cpus_per_task
     # Slurm says 1 for a job that took whole nodes, and repeating that would confine its tasks.
-    if per_task and per_task * (job.request.tasks or job.nodes or 1) == job.cpus:
-        options["cpus-per-task"] = str(per_task)
-    # Always per node: with `--mem-per-cpu`, giving up cores would give up memory too.
+    if per_task and form.asked_cpus(job) >= (job.cpus or math.inf):
+        kept["cpus-per-task"] = str(per_task)
     if limit_bytes := job.node_limit_bytes:
         peak_bytes, neediest = memory_need(job)[:2]
-        tight = peak_bytes > TIGHT_SHARE * limit_bytes and not neediest.mem_is_slurms
-        options["mem"] = slurm_memory(
-            sizing.with_memory_headroom(peak_bytes, job) if tight else limit_bytes
-        )
+        kept["mem"] = slurm_memory(limit_bytes)
+        if peak_bytes > TIGHT_SHARE * limit_bytes and not neediest.mem_is_slurms:
+            changes["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes, job))
     if limit_s := job.time_limit_s:
-        need_s = time_need(job).amount
-        tight = need_s > TIGHT_SHARE * limit_s
-        options["time"] = slurm_time(sizing.with_time_headroom(need_s) if tight else limit_s)
-    return options
+        kept["time"] = slurm_time(limit_s)
+        if (need_s := time_need(job).amount) > TIGHT_SHARE * limit_s:
+            changes["time"] = slurm_time(sizing.with_time_headroom(need_s))
+    return Wishes(changes, kept)
 
 
 def _measured(job: Job) -> dict[str, str]:
@@ -50,6 +99,6 @@ def _measured(job: Job) -> dict[str, str]:
         options["gpus"] = str(job.gpus)
     if shape := shape_need(job):
         options["cpus-per-task"] = str(min(shape.cpus_per_task, job.cpus or shape.cpus_per_task))
-    if peak_bytes := memory_need(job).amount:
+    if (peak_bytes := memory_need(job).amount) and not job.mem_doubt:
         options["mem"] = slurm_memory(sizing.with_memory_headroom(peak_bytes, job))
     return options

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from slurm_profile.analysis import form
 from slurm_profile.model.job import Job
 from slurm_profile.model.programs import MPI_LAUNCHERS
 from slurm_profile.slurm import states
@@ -19,7 +20,7 @@ TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 # Without cgroups, Slurm cancels a job that it finds over its limit.
 FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
 
-_MPI_LAUNCHERS = (*MPI_LAUNCHERS, "hydra")
+_MPI_LAUNCHERS = (*MPI_LAUNCHERS, "hydra", "orted", "prted")
 
 
 class Shape(NamedTuple):
@@ -38,13 +39,14 @@ def needed_shape(job: Job) -> Shape | None:
     tasks = [node.tasks for node in nodes]
     if job.request.tasks and any(use.name.startswith(_MPI_LAUNCHERS) for use in job.commands):
         tasks = [max(count, job.request.tasks // len(nodes)) for count in tasks]
-    per_task = max(
+    cores = max(
         math.ceil((node.cores_needed or 1) / count)
         for node, count in zip(nodes, tasks, strict=True)
     )
-    # Slurm gives whole cores, so one CPU may come as two hardware threads.
-    threads = node_fact(job, "threads_per_core") or 1
-    return Shape(sum(tasks), per_task, sum(_round_up(n * per_task, threads) for n in tasks))
+    # Each busy thread gets a core of its own: two on one would be slower. Slurm gives whole cores.
+    per_core = job.threads_per_core // job.request.spare_threads if cores * sum(tasks) > 1 else 1
+    per_task = cores * per_core
+    return Shape(sum(tasks), per_task, sum(form.cpus_for(job, n, per_task) for n in tasks))
 
 
 def ran_out_of_memory(job: Job) -> bool:

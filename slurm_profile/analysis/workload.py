@@ -32,6 +32,11 @@ def memory_need(job: Job) -> Need:
     return Need(sizing.node_need_bytes(run), run, sizing.ran_out_of_memory(run))
 
 
+def memory_is_sure(job: Job) -> bool:
+    """Whether no run that counts for its memory may have been measured too low."""
+    return not any(run.mem_doubt for run in (job, *_other_runs(job)) if run.nodes == job.nodes)
+
+
 def time_need(job: Job) -> Need:
     """Runs on less than this job needs took longer for that reason, and are left out."""
     shape = shape_need(job)

@@ -23,6 +23,7 @@ VERBS = {
 
 def main() -> int:
     words = sys.argv[1:]
+    _take_name()
     options = words[: words.index("--")] if "--" in words else None
     if options is not None and words[0] not in VERBS and not {"-h", "--help"} & set(options[:1]):
         from slurm_profile.cli import wrap
@@ -31,3 +32,12 @@ def main() -> int:
     from slurm_profile.cli.support import dispatch
 
     return dispatch.run(words)
+
+
+def _take_name() -> None:
+    """`ps` and `top` would show `_profjob`, the script that the launcher starts."""
+    try:
+        with open("/proc/self/comm", "wb") as file:
+            file.write(b"profjob")
+    except OSError:
+        return

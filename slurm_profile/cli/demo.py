@@ -7,7 +7,6 @@ import argparse
 import os
 import shutil
 import subprocess
-import sys
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import output
@@ -15,6 +14,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.layout import recordings_root
+from slurm_profile.system.launcher import profjob_command, users_environment
 
 EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
 
@@ -55,11 +55,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _record(precision: str, store: str) -> None:
-    profjob = [sys.executable, "-m", "slurm_profile"]
+    profjob = profjob_command()
     kernel = ["kernel", NAME, "--device", "cpu", "--precision", precision, "--seconds", str(RUN_S)]
     status = subprocess.call(
         [*profjob, "--quiet", "--name", NAME, "--", *profjob, *kernel],
-        env=os.environ | {"PROFJOB_HOME": store},
+        env=users_environment() | {"PROFJOB_HOME": store},
         stdout=subprocess.DEVNULL,
     )
     if status:

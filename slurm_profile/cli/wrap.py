@@ -4,9 +4,11 @@ import os
 import signal
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.record.wrapper.command import become, original_environment, say
-from slurm_profile.record.wrapper.options import Options
+from slurm_profile.record.wrapper import srun
+from slurm_profile.record.wrapper.command import become, say
+from slurm_profile.record.wrapper.options import INSERTED, Options
 from slurm_profile.slurm import task
+from slurm_profile.system.launcher import given_environment
 from slurm_profile.text.words import printable
 
 TYPE_CHECKING = False  # Spares the other tasks the import of `typing`.
@@ -22,7 +24,7 @@ HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
 def run(words: list[str], command: list[str]) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    environment = original_environment()
+    environment = given_environment()
     handed = os.fsdecode(environment.pop(HANDED_OPTIONS, b""))
     words = [*filter(None, handed.split("\x1f")), *words]
     try:
@@ -33,14 +35,25 @@ def run(words: list[str], command: list[str]) -> int:
         if task.is_first_rank():
             say(f"profjob: {error}")
         return 2
+    inserted = options.inserted_by is not None
     if _wraps_its_tasks(command):
-        return become(command, environment | {HANDED_OPTIONS: os.fsencode("\x1f".join(words))})
+        handing = {} if inserted else {HANDED_OPTIONS: os.fsencode("\x1f".join(words))}
+        return become(command, environment | handing)
+    if os.path.basename(command[0]) == "srun":
+        changed = srun.with_profjob(command, words if inserted else [*words, f"{INSERTED}=0"])
+        if changed or inserted:
+            return become(changed or command, environment)
+    elif inserted:
+        command = srun.as_slurm_finds(command)
     if task.is_follower():
         if options.rate:
             _join_tap()
         return become(command, environment)
     try:
         from slurm_profile.record.wrapper.run import wrap
+
+        if not inserted:
+            environment = srun.catching_srun(command, environment, options)
     except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
         return become(command, environment)

@@ -8,16 +8,19 @@ import sys
 from slurm_profile.mail.own_mail import NotSent, send
 from slurm_profile.query.owners import own_folders
 from slurm_profile.query.recorded import RecordedJobs
-from slurm_profile.report.render.job_mail import job_mail
-from slurm_profile.report.render.mail import as_message
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.launcher import find_libraries
 from slurm_profile.system.retrying import attempts
 
 _OTHER_NODES_S = 3
 
 
 def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
+    find_libraries()
+    from slurm_profile.report.render.job_mail import job_mail
+    from slurm_profile.report.render.mail import as_message
+
     settings = load_settings(tolerant=True)
     for _ in attempts(_OTHER_NODES_S, 0.2):
         # To Slurm the job still runs, since we are a part of it.

@@ -25,6 +25,8 @@ def step_verdict(own: Recording, settings: Settings) -> str:
         alone = own._replace(header=header._replace(step_nodes=1, step_tasks=header.tasks))
         job = step_as_job([alone], now)
         job = job._replace(name=f"{job.name}, its part on {header.node}")
+        if own.status.sruns:
+            job = job._replace(unmeasured="The use of its tasks is on the full page.")
     else:
         job = merge(recordings, None, now) if own.status.sruns else step_as_job(recordings, now)
     # A part of the job can't speak for its whole request, and more steps may need the time.

@@ -19,9 +19,12 @@ from slurm_profile.model.recording import (
 from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
+from slurm_profile.text.units import HOUR_S
 
 # Where a job's figures come from.
 RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
+# The clocks of a job's nodes may differ by this much.
+_CLOCK_SLACK_S = 60
 
 
 class NodeUse(NamedTuple):
@@ -97,6 +100,12 @@ class Step(NamedTuple):
     def end_time(self) -> float:
         return max(recording.end_time for recording in self.recordings)
 
+    def has_started(self, other: "Step") -> bool:
+        """Whether `other` is an srun of this command's, which we made record itself."""
+        pid = other.recordings[0].header.outer_pid
+        during = self.start_time - _CLOCK_SLACK_S <= other.start_time <= self.end_time
+        return during and any(recording.header.pid == pid for recording in self.recordings)
+
 
 class StepLine(NamedTuple):
     """A step in brief: a wrapped command, or one of Slurm's steps as the agent saw it."""
@@ -149,7 +158,16 @@ class Job(NamedTuple):
     # The fullest node's peak and the largest node's limit, because `--mem` is per node.
     node_peak_bytes: float | None = None
     node_limit_bytes: int | None = None
+    # Slurm gave it twice the CPUs that it asked for, which may or may not be hardware threads.
+    cores_in_doubt: bool = False
+    # What only Slurm's accounting says: the nodes on which its steps ran, and its GPUs and energy.
+    used_nodes: int | None = None
+    slurm_gpu_utilization: float | None = None
+    slurm_gpu_mem_bytes: int | None = None
+    slurm_energy_j: float | None = None
     mem_is_estimate: bool = False
+    # Why its peak may be too low, if it may.
+    mem_doubt: str | None = None
     # Slurm's own figure is taken rarely, and may be page cache, which fills any limit.
     mem_is_slurms: bool = False
     node_uses: Sequence[NodeUse] = ()
@@ -230,6 +248,33 @@ class Job(NamedTuple):
         return self.request.cpus
 
     @property
+    def threads_per_core(self) -> int:
+        return self.request.threads_per_core or 1
+
+    @property
+    def usable_cpus(self) -> int | None:
+        """Without the hardware threads that it asked to leave alone."""
+        return self.cpus and max(self.cpus // self.request.spare_threads, 1)
+
+    @property
+    def cores(self) -> int | None:
+        """Physical cores. Slurm's `cpus` count hardware threads."""
+        return None if self.cores_in_doubt else self.cpus and -(-self.cpus // self.threads_per_core)
+
+    @property
+    def core_efficiency(self) -> float | None:
+        """A core is fully busy with one thread."""
+        if self.cores_in_doubt or self.cpu_efficiency is None:
+            return None
+        threads = self.threads_per_core
+        return self.cpu_efficiency if threads == 1 else min(self.cpu_efficiency * threads, 1.0)
+
+    @property
+    def billing_hours(self) -> float | None:
+        billing, held_s = self.request.billing, self.held_s
+        return None if billing is None or held_s is None else billing * held_s / HOUR_S
+
+    @property
     def gpus(self) -> int | None:
         return self.request.gpus
 
@@ -275,6 +320,8 @@ class Job(NamedTuple):
     @property
     def energy_j(self) -> float | None:
         """What `energy_of` names. A GPU job's is unknown without its GPUs', the larger part."""
+        if self.slurm_energy_j:
+            return self.slurm_energy_j
         if not self.gpus:
             return self.cpu_energy_j
         return self.gpu_energy_j and self.gpu_energy_j + (self.cpu_energy_j or 0)
@@ -283,11 +330,13 @@ class Job(NamedTuple):
     def energy_of(self) -> str | None:
         parts = {"CPUs": self.cpu_energy_j, "GPUs": self.gpu_energy_j}
         named = " and ".join(name for name, part in parts.items() if part is not None)
-        return None if self.energy_j is None else named
+        return None if self.energy_j is None else named or "nodes"
 
     @property
     def gpu_utilization(self) -> float | None:
         """The share of its GPUs' time in which a kernel of the job's ran."""
+        if not self.recordings:
+            return self.slurm_gpu_utilization
         uses = [gpu.use for gpu in self._all_gpus]
         busy_s = sum_of_all(u.own_utilization and u.own_utilization * u.dt_s for u in uses)
         # While it runs, the GPUs' last reading is a moment older than the last sample.
@@ -300,7 +349,7 @@ class Job(NamedTuple):
     def gpu_mem_peak_bytes(self) -> int | None:
         """The sum of its GPUs' peaks."""
         size_bytes = sum_of_all(gpu.use.own_mem_bytes for gpu in self._all_gpus)
-        return None if size_bytes is None else round(size_bytes)
+        return self.slurm_gpu_mem_bytes if size_bytes is None else round(size_bytes)
 
     @property
     def gpu_model(self) -> str | None:

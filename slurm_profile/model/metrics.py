@@ -139,4 +139,6 @@ METRICS = (
         collector="numa",
         chart=("Memory on another socket", "Share of its memory"),
     ),
+    Metric("piped_read_bytes", BYTES, "Read from pipes and devices", JOB, SUM, SUM),
+    Metric("piped_written_bytes", BYTES, "Written to pipes and devices", JOB, SUM, SUM),
 )

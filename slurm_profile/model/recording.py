@@ -34,6 +34,8 @@ class Header(NamedTuple):
     cpus: int | None = None
     workdir: str | None = None
     profjob_version: str | None = None
+    outer_pid: int | None = None
+    used_threads: int | None = None
 
 
 class Status(NamedTuple):
@@ -51,6 +53,7 @@ class Status(NamedTuple):
     steps_lost: int = 0
     suspended_s: float = 0.0
     saved_time: float | None = None
+    cgroup_mem_bytes: int | None = None
 
 
 class CommandUse(NamedTuple):
@@ -64,13 +67,18 @@ class CommandUse(NamedTuple):
 
 
 class ProcessUse(NamedTuple):
-    """One of the busiest processes. `start_s` counts from the start of the first of them."""
+    """One of the busiest processes. `start_s` counts from the start of the first of them.
+
+    `elapsed_s` is until it was last seen to run. `command` is its script or subcommand, if any.
+    """
 
     pid: int
     parent: int
     name: str
     start_s: float
     cpu_s: float
+    elapsed_s: float | None = None
+    command: str | None = None
 
 
 class StepUse(NamedTuple):
@@ -98,9 +106,9 @@ class Demand(NamedTuple):
 
 
 class Detail(NamedTuple):
-    """A named text. `kind` is `parameter`, `environment`, `machine`, `source` or `problem`.
+    """A named text: a `parameter`, `environment`, `machine`, `source`, `problem` or `doubt`.
 
-    While the agent records, `resume` holds what it would need after a restart.
+    While the agent records, the kind `resume` holds what it would need after a restart.
     """
 
     kind: str
@@ -113,6 +121,13 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
+CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
+
+
+def is_much_more(size_bytes: float, peak_bytes: float) -> bool:
+    """Whether the headroom of a request for that peak would not cover it."""
+    return size_bytes > 1.15 * peak_bytes + (32 << 20)
+
 
 EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"
 

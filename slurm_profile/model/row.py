@@ -39,6 +39,7 @@ class JobRow(NamedTuple):
     recorder_cpu_s: float | None = None
     cpu_efficiency_now: float | None = None
     gpu_utilization_now: float | None = None
+    threads_per_core: int | None = 1
 
 
 def row_of(job: Job) -> JobRow:
@@ -49,12 +50,13 @@ def row_of(job: Job) -> JobRow:
         *(request.partition, job.state, job.started, job.elapsed_s, job.queue_wait_s, job.nodes),
         *(node_list, request.cpus, request.gpus, request.mem_bytes),
         *(job.cpu_efficiency, job.mem_peak_bytes),
+        gpu_utilization=job.gpu_utilization,
+        threads_per_core=None if job.cores_in_doubt else job.threads_per_core,
     )
     if not job.recordings:
         return row
     return row._replace(
         recorded=True,
-        gpu_utilization=job.gpu_utilization,
         work=f"{job.command} {sorted(job.parameters.items())}",
         rate=job.rate,
         recorder_cpu_s=job.recorder_cpu_s,

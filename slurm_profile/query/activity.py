@@ -16,6 +16,8 @@ _AMOUNTS = (
     "written_bytes",
     "disk_read_bytes",
     "disk_written_bytes",
+    "piped_read_bytes",
+    "piped_written_bytes",
 )
 
 

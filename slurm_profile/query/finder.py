@@ -171,11 +171,13 @@ class Finder:
 
     def _accounted(self, label: str) -> list[Job]:
         known = client.ask_usage(label) if JOB_LABEL.fullmatch(label) else None
-        jobs = [accounted_job(job, time.time()) for job in reversed(known or [])]
+        threads = self.settings.threads_per_core
+        jobs = [accounted_job(job, time.time(), None, threads) for job in reversed(known or [])]
         return [job for job in jobs if self._user in (None, job.user)]
 
     def _from_history(self, entries: list[history.Entry], recorded: list[Job]) -> list[Job]:
-        return from_history([e for e in entries if self._user in (None, e.job.user)], recorded)
+        own = [entry for entry in entries if self._user in (None, entry.job.user)]
+        return from_history(own, recorded, self.settings.threads_per_core)
 
     def _imported(
         self, name: str | None = None, job: str | None = None, limit: int | None = None

@@ -50,7 +50,8 @@ def read_cluster_jobs(
         except OSError as error:
             skip(f"{error.filename} can't be read ({cause(error)})")
     entries = history.recent(settings.store, skip, None)
-    accounted = (row_of(accounted_job(entry.job, entry.time)) for entry in entries)
+    threads = settings.threads_per_core
+    accounted = (row_of(accounted_job(entry.job, entry.time, None, threads)) for entry in entries)
     return ClusterJobs(_once_each(rows, accounted), len(others) - len(readable))
 
 

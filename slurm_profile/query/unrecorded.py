@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import ACCOUNTING, TABLE, Job, Throughput
@@ -12,6 +12,7 @@ from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.node_types import NodeType, node_type
 from slurm_profile.store.history import Entry
 from slurm_profile.store.imports import Run
 
@@ -20,10 +21,15 @@ _FULL_SHARE = 0.9
 # A recording and accounting agree on a job's start, to within this, unless its id has come round.
 _SAME_JOB_S = 26 * 3600
 
+Threads = Mapping[str, int]
 
-def accounted_job(known: AccountedJob, seen_time: float, file: str | None = None) -> Job:
-    """`seen_time` places a job whose start is unknown."""
-    cpu_s, system_s = known.cpu_s, known.cpu_system_s
+
+def accounted_job(
+    known: AccountedJob, seen_time: float, file: str | None = None, threads: Threads = {}
+) -> Job:
+    """`seen_time` places a job whose start is unknown. `threads` are those of the settings."""
+    cpu_s, system_s, request = known.cpu_s, known.cpu_system_s, _request(known, threads)
+    doubt = not request.threads_per_core and known.cpus == 2 * (known.asked_cpus or -1)
     return Job(
         label=known.job,
         job_id=known.job_id or known.job,
@@ -32,7 +38,12 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None = None
         name=known.name or "unnamed",
         state=known.state or states.ENDED,
         source=ACCOUNTING,
-        request=known.request,
+        request=request,
+        cores_in_doubt=doubt,
+        used_nodes=known.used_nodes,
+        slurm_gpu_utilization=known.gpu_utilization,
+        slurm_gpu_mem_bytes=known.gpu_mem_peak_bytes,
+        slurm_energy_j=known.energy_j,
         elapsed_s=known.elapsed_s,
         start_time=known.start_time or seen_time,
         started=known.start_time,
@@ -53,7 +64,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None = None
         node_limit_bytes=known.mem_bytes and known.nodes and known.mem_bytes // known.nodes,
         mem_is_estimate=bool(known.mem_is_estimate),
         mem_is_slurms=True,
-        notes=_notes(known, file),
+        notes=_notes(known, file, doubt),
         imported_from=file,
     )
 
@@ -82,11 +93,11 @@ def imported_job(run: Run) -> Job:
     )
 
 
-def from_history(entries: list[Entry], recorded: Sequence[Job] = ()) -> list[Job]:
+def from_history(entries: list[Entry], recorded: Sequence[Job], threads: Threads) -> list[Job]:
     """Without the jobs that were recorded too, since a recording knows better."""
     pairs = ((label, job) for job in recorded for label in {job.label, job.job_id})
     by_id = grouped(pairs, lambda pair: (pair[0], pair[1].attempt))
-    jobs = (accounted_job(entry.job, entry.time, entry.origin.file) for entry in entries)
+    jobs = (accounted_job(e.job, e.time, e.origin.file, threads) for e in entries)
     return [
         job
         for job in jobs
@@ -102,7 +113,21 @@ def is_same_job(accounted: Job | JobRow, recorded: Job | JobRow) -> bool:
     return during and accounted.cluster in (None, "", recorded.cluster)
 
 
-def _notes(known: AccountedJob, file: str | None) -> list[str]:
+def _request(known: AccountedJob, threads: Threads) -> Request:
+    """With the rules of its partition, if that is one of this cluster's."""
+    rules = node_type(known.partition, None) if known.partition else NodeType()
+    if not (rules.cpus and known.cluster in (None, rules.cluster)):
+        rules = NodeType()
+    count = threads.get(known.partition or "") or rules.threads_per_core
+    return known.request._replace(
+        threads_per_core=count,
+        used_threads=1 if count and known.cpus == count * (known.asked_cpus or 0) else None,
+        max_mem_per_cpu_bytes=rules.max_mem_per_cpu_bytes,
+        whole_nodes=int(rules.whole_nodes) if rules.cpus else None,
+    )
+
+
+def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[str]:
     origin = f", imported from {file}" if file else ""
     notes = [
         f"profjob did not record this job. These figures are Slurm's accounting data{origin}: "
@@ -112,6 +137,20 @@ def _notes(known: AccountedJob, file: str | None) -> list[str]:
         notes.append("Slurm tells what a job used only when the job has ended.")
     elif known.cpu_s is None and known.mem_peak_bytes is None:
         notes.append("The accounting data holds no usage for it.")
+    if cores_in_doubt:
+        notes.append(
+            "Slurm gave it twice the CPUs that it asked for, as it does where a core has two "
+            "hardware threads. So how busy its cores were is unknown, until the settings give "
+            f"`threads_per_core` under `[partitions.{known.partition or 'NAME'}]`."
+        )
+    if known.gpu_utilization:
+        notes.append(
+            "Slurm keeps each task's busiest sample of its GPUs, so their mean may be lower."
+        )
+    if known.energy_j:
+        notes.append(
+            "Slurm's figure for energy is that of whole nodes, with any other jobs on them."
+        )
     if known.mem_is_estimate:
         notes.append(
             "Its peak memory is an estimate, likely too high: Slurm gives each step's largest "

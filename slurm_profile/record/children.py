@@ -26,7 +26,7 @@ class Children:
     def __init__(self) -> None:
         self.helpers: set[int] = set()
         self.helpers_cpu_s = 0.0
-        self.high_water_bytes = 0
+        self.high_water_bytes = self.minor_faults = 0
         # The id, name and own CPU time of each process reaped, until a sample takes them.
         self.ended: list[tuple[int, str, float]] = []
         self._lock = _thread.allocate_lock()
@@ -122,6 +122,7 @@ class Children:
         self._reaped["cpu_system_s"] += usage.ru_stime
         self._reaped["major_faults"] += usage.ru_majflt
         self._reaped["context_switches"] += usage.ru_nvcsw + usage.ru_nivcsw
+        self.minor_faults += usage.ru_minflt
         self.high_water_bytes = max(self.high_water_bytes, usage.ru_maxrss * 1024)
         return status
 

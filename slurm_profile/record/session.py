@@ -118,13 +118,18 @@ class Session:
         self.update_status(
             elapsed_s=elapsed_s,
             suspended_s=self.timeline.suspended_s,
+            cgroup_mem_bytes=self.usage.shared_cgroup_bytes,
             saved_time=time.time() - max(time.monotonic() - self.sampled_s, 0),
         )
         writer.replace(Status, [self.status])
         totals = self.sampler.totals()._replace(mem_bytes=self.usage.mem_peak_bytes())
         writer.replace(Usage, [totals])
         writer.replace(Phase, self.phases.until(elapsed_s))
-        own = {"source": self.usage.sources, "problem": self.problems()}
+        own = {
+            "source": self.usage.sources,
+            "problem": self.problems(),
+            "doubt": self.usage.doubts(),
+        }
         writer.replace(Detail, details_of(self.details) + details_of(own))
         for sampler in self._labelled.values():
             writer.replace(sampler.table.row, sampler.totals(self._ended_s))
@@ -150,6 +155,7 @@ class Session:
     def close(self, published: bool) -> None:
         for helper in self.helpers:
             helper.close()
+        self.usage.close()
         self.writer.close(published)
 
     def _start(self, name: str, label: str | None, job: Target, children: Children) -> None:

@@ -8,13 +8,19 @@ from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
 from slurm_profile.collectors.processes.commands import CommandTally
 from slurm_profile.collectors.processes.levels import Levels
-from slurm_profile.collectors.processes.memory import peak_without_cache
+from slurm_profile.collectors.processes.streams import Streams
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.processes.unwaited import Unwaited
 from slurm_profile.model.metrics import SUM
+from slurm_profile.model.recording import CPU_DOUBT, MEMORY_DOUBT, is_much_more
 from slurm_profile.model.usage import UNLABELLED
+from slurm_profile.record.file_memory import FileMemory
 
 CPU = ("cpu_user_s", "cpu_system_s")
+_TREE = "process tree"
 _AMOUNTS = {name for name, metric in UNLABELLED.metrics.items() if metric.over_time == SUM}
+# With this much of it unseen, CPU time is unknown.
+_UNSEEN_SHARE, _UNSEEN_S = 0.1, 0.2
 
 # How far each set of counters has been added up, by a name for the set.
 Counted = dict[str, Reading]
@@ -42,6 +48,12 @@ class Processes(Protocol):
     shares_cgroup: bool = False
     # The largest resident size of any that has ended, if that is known.
     ended_peak_bytes: int = 0
+    # How much memory the processes that have ended touched, added up, if that is known.
+    ended_touched_bytes: int = 0
+    # How many were seen to end without being waited for.
+    unwaited: int = 0
+    # When the job began, if we run as its user and so may look for its files.
+    since_time: float | None = None
     # Whether all of them have been stopped since the look before.
     stood_still: bool = False
 
@@ -60,9 +72,14 @@ class JobUsage:
     def __init__(self, processes: Processes, counted: Counted | None = None) -> None:
         self.processes, self.commands = processes, CommandTally()
         self.cores: set[int] = set()
-        self.sources = {"cpu": "process tree", "memory": "process tree", "io": "process tree"}
+        self.sources = dict.fromkeys(("cpu", "memory", "io"), _TREE)
         self._counted, self._levels = {} if counted is None else counted, Levels()
         self._in_cgroup: Reading = {}
+        self._streams, self._file_memory = Streams(), FileMemory(processes.since_time)
+        self._unwaited = Unwaited(watchful=processes.since_time is not None)
+        self._cpu_s, self._is_placed = 0.0, False
+        # The most memory that was seen in a cgroup which holds other work too.
+        self.shared_cgroup_bytes: int | None = None
         if processes.cgroup and processes.shares_cgroup:
             self._read_cgroup(processes.cgroup, {})
             self.start_from_now()
@@ -73,20 +90,57 @@ class JobUsage:
 
     def read(self, clock_s: float, thorough: bool = False) -> Reading:
         processes = self.processes
+        self._unwaited.read_clock()
         reading, changed, tasks, ended = processes.refresh(clock_s, thorough)
-        self.commands.update(processes.members, changed, ended)
+        members = processes.members
+        self.commands.update(members, changed, ended)
         for task in tasks:
             with contextlib.suppress(OSError):
                 self.cores |= os.sched_getaffinity(task.pid)
+        if tasks and not self._is_placed:
+            self._is_placed = True
+            self._streams.note_folder(tasks[0].pid)
         if processes.cgroup:
             self._read_cgroup(processes.cgroup, reading)
-        self._levels.complete(reading, processes.members, changed)
+        if self.sources["cpu"] == _TREE:
+            self._add_unwaited(clock_s, reading, changed)
+        more_bytes = self._file_memory.read(reading, members, changed)
+        self._levels.complete(reading, members, changed, more_bytes)
+        self._streams.has_uncounted |= more_bytes > 0
+        self._streams.split(reading, members, changed)
         return reading
+
+    def close(self) -> None:
+        self._unwaited.close()
 
     def mem_peak_bytes(self) -> int | None:
         """Also counts the peaks of ended processes, which say how high but not when."""
-        ended_bytes = peak_without_cache(self.processes.ended_peak_bytes, self._levels.mapped_bytes)
+        ended_bytes = self._levels.marks.of_ended(self.processes.ended_peak_bytes)[0]
         return max(ended_bytes, self._levels.peak_bytes) or None
+
+    def doubts(self) -> dict[str, str]:
+        """Why a figure may be too low."""
+        doubts, peak_bytes = {}, self.mem_peak_bytes() or 0
+        least_bytes, most_bytes = self._levels.marks.of_ended(self.processes.ended_peak_bytes)
+        # If one came and went unseen, so may others have, one on each core.
+        if is_much_more(least_bytes, self._levels.peak_bytes):
+            together_bytes = min(self.processes.ended_touched_bytes, least_bytes * len(self.cores))
+            most_bytes = max(most_bytes, together_bytes * (together_bytes > 1.8 * least_bytes))
+        if is_much_more(max(most_bytes, self._levels.possible_bytes), peak_bytes):
+            doubts[MEMORY_DOUBT] = "its processes may have held more between two samples"
+        possible_bytes = self._file_memory.possible_bytes * (self.sources["memory"] == _TREE)
+        if is_much_more(peak_bytes + possible_bytes, peak_bytes):
+            doubts[MEMORY_DOUBT] = "files in memory, as in /dev/shm, may be the job's too"
+        unseen = self._unwaited.unseen_s > max(_UNSEEN_SHARE * self._cpu_s, _UNSEEN_S)
+        if unseen and self.sources["cpu"] == _TREE:
+            doubts[CPU_DOUBT] = "a process did not wait for its children, so theirs was lost"
+        return doubts
+
+    def _add_unwaited(self, clock_s: float, reading: Reading, changed: list[Member]) -> None:
+        processes, known_s = self.processes, sum(reading[name] for name in CPU)
+        found = processes.members, changed, processes.unwaited
+        reading["cpu_user_s"] += self._unwaited.missed_s(clock_s, known_s, *found)
+        self._cpu_s = sum(reading[name] for name in CPU)
 
     def _read_cgroup(self, cgroup: Cgroup, reading: Reading) -> None:
         """It has the steps that were too short to see, and the processes that left their tree.
@@ -100,7 +154,7 @@ class JobUsage:
         add_up(self._counted.setdefault(key, {}), amounts, self._in_cgroup)
         amounts, source = dict(self._in_cgroup), f"cgroup v{cgroup.version}"
         if self.processes.shares_cgroup:
-            reading |= {name: amounts[name] for name in amounts.keys() & {"oom_kills"}}
+            self._check_by_cgroup(source, amounts, found, reading)
             return
         overhead_s, overhead_bytes = self.processes.overhead()
         if cpu := {name: amounts.pop(name) for name in CPU if name in amounts}:
@@ -113,6 +167,21 @@ class JobUsage:
             self.sources["memory"] = source
             self._levels.take_cgroup(found, reading, overhead_bytes)
         reading |= found
+
+    def _check_by_cgroup(
+        self, source: str, amounts: Reading, found: Reading, tree: Reading
+    ) -> None:
+        """A cgroup that holds other work too still gives the most that ours can have used."""
+        tree |= {name: amounts[name] for name in amounts.keys() & {"oom_kills"}}
+        overhead_s, overhead_bytes = self.processes.overhead()
+        if "mem_bytes" in found:
+            self._levels.take_cgroup(found, tree, overhead_bytes)
+            sizes = found.get("mem_bytes", 0), found["high_water_bytes"], self.shared_cgroup_bytes
+            self.shared_cgroup_bytes = int(max(size or 0 for size in sizes)) or None
+        if self._unwaited.unseen_s and set(CPU) <= amounts.keys() & tree.keys():
+            self.sources["cpu"] = source
+            lacking_s = sum(amounts[name] - tree[name] for name in CPU) - overhead_s
+            tree["cpu_user_s"] += max(lacking_s, 0)
 
 
 def add_up(counted: Reading, now: Reading, total: Reading) -> Reading:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
@@ -11,6 +11,7 @@ from slurm_profile.text.words import listed
 
 SITE_FILE = "/etc/profjob.toml"
 SITE_CALIBRATION = "/etc/profjob-calibration.json"
+_OWN_FILE, _DEFAULT_STORE = "~/.config/profjob.toml", "~/.local/share/profjob"
 # Far above any real settings file; stops a wrong path from being read whole.
 MAX_FILE_BYTES = 1 << 20
 # What a word processor, or a copy from a web page, makes of spaces and quotation marks.
@@ -82,9 +83,10 @@ class Settings(NamedTuple):
     findings: Findings = Findings()
     thresholds: Thresholds = Thresholds()
     calibration: str = SITE_CALIBRATION
+    threads_per_core: Mapping[str, int] = {}
 
 
-_LINK, _SHARE = "link", "share"
+_LINK, _SHARE, _COUNT, _THREADS = "link", "share", "count", "threads_per_core"
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
     "store": str,
@@ -93,7 +95,7 @@ _KEYS: dict[str, Any] = {
     "calibration": str,
     "findings": {"docs": _LINK, "off": list},
     "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
-    "partitions": {"*": dict.fromkeys(Prices._fields, float)},
+    "partitions": {"*": dict.fromkeys(Prices._fields, float) | {_THREADS: _COUNT}},
     "mail": dict.fromkeys(Mail._fields, str)
     | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
     "site": dict.fromkeys(Site._fields, list)
@@ -106,6 +108,7 @@ _WANTED = {
     float: "a number, 0 or more",
     bool: "true or false",
     _LINK: 'a web address, such as "https://hpc.example.org/advice#{id}"',
+    _COUNT: "a whole number from 1 to 8",
     _SHARE: "a share from 0 to 1",
     list: 'a list, such as ["a", "b"]',
 }
@@ -113,7 +116,8 @@ _WANTED = {
 
 def load_settings(tolerant: bool = False) -> Settings:
     """Read the settings. A broken file is an error, or if `tolerant` is skipped with a warning."""
-    usual = filter(os.path.exists, (SITE_FILE, os.path.expanduser("~/.config/profjob.toml")))
+    own = [] if _lacks_home(_OWN_FILE) else [os.path.expanduser(_OWN_FILE)]
+    usual = filter(os.path.exists, (SITE_FILE, *own))
     paths = [*usual, *filter(None, [os.environ.get("PROFJOB_CONFIG")])]
     return _load(paths, tolerant, os.environ.get("PROFJOB_HOME"))
 
@@ -138,12 +142,17 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
             warnings.append(f"{message}; going on without it")
         else:
             _overlay(values, table)
-    store = home or values.get("store") or "~/.local/share/profjob"
+    store = home or values.get("store") or _DEFAULT_STORE
+    if _lacks_home(store):
+        raise ProfjobError(f"there is no home folder for {store}; set PROFJOB_HOME to a folder")
+    spool, partitions = values.get("spool"), values.get("partitions", {})
+    threads = {name: p.pop(_THREADS) for name, p in partitions.items() if _THREADS in p}
     return Settings(
         store=_full_path(store),
-        spool=_full_path(values["spool"]) if values.get("spool") else None,
+        spool=_full_path(spool) if spool and not _lacks_home(spool) else None,
         currency=values.get("currency", "USD"),
-        prices={name: Prices(**p) for name, p in values.get("partitions", {}).items() if p},
+        prices={name: Prices(**p) for name, p in partitions.items() if p},
+        threads_per_core=threads,
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),
@@ -151,6 +160,13 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         thresholds=Thresholds(**values.get("thresholds", {})),
         calibration=_full_path(values.get("calibration") or SITE_CALIBRATION),
     )
+
+
+def _lacks_home(path: str) -> bool:
+    """`~` stays as it is for a user who has neither HOME nor an entry in the passwd database."""
+    if os.environ.get("HOME") != "":
+        path = os.path.expanduser(os.path.expandvars(path))
+    return path.startswith(("~", "$HOME", "${HOME}"))
 
 
 def _full_path(path: str) -> str:
@@ -224,6 +240,8 @@ def _fits(value: Any, kind: Any) -> bool:
         return _fits(value, str) and value.startswith(("https://", "http://"))
     if kind is _SHARE:
         return _fits(value, float) and value <= 1
+    if kind is _COUNT:
+        return type(value) is int and 1 <= value <= 8
     if kind is list:
         return type(value) is list and all(_fits(item, str) for item in value)
     if kind is float:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.environment import SPECIAL_STEPS, Request
+from slurm_profile.slurm.accounted_devices import GpuFigures, energy_j, gpu_figures, gpu_use
+from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
     count_gpus,
@@ -20,6 +21,7 @@ from slurm_profile.slurm.fields import (
     remembered,
 )
 from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_count
 
@@ -29,8 +31,8 @@ Row = dict[str, str]
 # Every column that is used. All but the first may be missing.
 COLUMNS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,"
-    "Elapsed,Timelimit,NNodes,NodeList,AllocCPUS,NTasks,ReqMem,AllocTRES,TotalCPU,UserCPU,"
-    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,JobName"
+    "Elapsed,Timelimit,NNodes,NodeList,ReqCPUS,AllocCPUS,NTasks,ReqMem,AllocTRES,TotalCPU,UserCPU,"
+    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,JobName"
 )
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
 # After these, a job that has the same id is the same job's next attempt.
@@ -71,6 +73,12 @@ class AccountedJob(NamedTuple):
     mem_is_estimate: int | None = None
     read_bytes: int | None = None
     written_bytes: int | None = None
+    asked_cpus: int | None = None
+    billing: int | None = None
+    used_nodes: int | None = None
+    gpu_utilization: float | None = None
+    gpu_mem_peak_bytes: int | None = None
+    energy_j: float | None = None
 
     @property
     def cpu_efficiency(self) -> float | None:
@@ -94,6 +102,10 @@ class _Step(NamedTuple):
     total_bytes: int
     read_bytes: int | None
     written_bytes: int | None
+    name: str
+    node_list: str | None
+    gpus: GpuFigures | None
+    energy_j: float | None
 
 
 class _Memory(NamedTuple):
@@ -172,15 +184,17 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         eligible_time=parse_time(row.get("eligible")),
         start_time=start_time,
         elapsed_s=elapsed_s,
+        asked_cpus=_first_count(row.get("reqcpus"), asked.get("cpu")),
+        billing=parse_amount(tres.get("billing")) if len(tres.get("billing", "")) < 10 else None,
     )
     # Slurm learns of a step's use only when the step ends.
     return job if state in states.ACTIVE else _with_usage(job, row, steps)
 
 
 def _step(row: Row) -> _Step:
-    own = row["jobid"].partition(".")[2] in SPECIAL_STEPS.values()
+    name = row["jobid"].partition(".")[2]
     tasks, nodes, span = 1, 1, None
-    if not own:
+    if name not in SPECIAL_STEPS.values():
         tres = parse_tres(row.get("alloctres", ""))
         tasks = _first_count(row.get("ntasks")) or int(_cpus(row, tres, {}) == 1)
         nodes = _nodes(row, tres) or 0
@@ -197,6 +211,12 @@ def _step(row: Row) -> _Step:
         parse_bytes(used.get("mem")) or 0,
         parse_bytes(used.get("fs/disk")),
         parse_bytes(parse_tres(row.get("tresusageouttot", "")).get("fs/disk")),
+        name,
+        row.get("nodelist"),
+        gpu_figures(used, _elapsed_s(row, *span or (None, None)))
+        if "gres/gpuutil" in used
+        else None,
+        energy_j(row),
     )
 
 
@@ -211,7 +231,14 @@ def _with_usage(job: AccountedJob, row: Row, steps: list[_Step]) -> AccountedJob
     system_s = _duration(row.get("systemcpu")) or sum(step.system_s for step in steps)
     # Where nothing is gathered sacct prints 00:00:00, and so it does for a job without its steps.
     idle = memory is not None and row.get("totalcpu") == "00:00:00"
+    tres = parse_tres(row.get("alloctres", ""))
+    cards = [step.gpus for step in steps if step.gpus]
+    gpu_utilization, gpu_mem_bytes = gpu_use(cards, tres, job.gpus, job.elapsed_s)
     return job._replace(
+        used_nodes=_used_nodes(steps, job.nodes) if (job.nodes or 0) > 1 else None,
+        gpu_utilization=gpu_utilization,
+        gpu_mem_peak_bytes=gpu_mem_bytes,
+        energy_j=energy_j(row) or next((s.energy_j for s in steps if s.name == "extern"), None),
         cpu_s=float(cpu_s) if cpu_s or idle else None,
         cpu_system_s=min(float(system_s), cpu_s) if cpu_s and "systemcpu" in row else None,
         mem_peak_bytes=memory.total_bytes if memory else None,
@@ -220,6 +247,21 @@ def _with_usage(job: AccountedJob, row: Row, steps: list[_Step]) -> AccountedJob
         read_bytes=_sum_of_known([step.read_bytes for step in steps]),
         written_bytes=_sum_of_known([step.written_bytes for step in steps]),
     )
+
+
+def _used_nodes(steps: list[_Step], nodes: int | None) -> int | None:
+    """On how many nodes its script and its steps ran, if the rows tell."""
+    working = [step for step in steps if step.name != "extern"]
+    if any(step.nodes == nodes for step in working):
+        return nodes
+    if len(working) < 2:
+        return working[0].nodes if working else None
+    try:
+        lists = [step.node_list or "+" for step in working]
+        known = not any(text.endswith("+") for text in lists)
+        return len({host for text in set(lists) for host in expand_hosts(text)}) if known else None
+    except ValueError:
+        return None
 
 
 def _peak_memory(steps: list[_Step], nodes: int) -> _Memory | None:

@@ -1,15 +1,13 @@
 """The few settings of Slurm's that an install must know, from slurm.conf or from the controller."""
 
-import glob
 import os
 import re
 import shutil
 from typing import NamedTuple
 
 from slurm_profile.slurm import client
+from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
 
-_USUAL_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
-_MOST_INCLUDES = 10
 # With any of these, the prolog runs on every node of a job, even one that gets no step.
 _ALLOC_FLAGS = {"alloc", "contain", "x11", "runinjob"}
 
@@ -69,8 +67,7 @@ def running_conf() -> Conf | None:
 
 def written_conf() -> Conf | None:
     """What slurm.conf says now. None if it can't be found."""
-    named = os.environ.get("SLURM_CONF")
-    file = next(filter(os.path.isfile, [named] if named else _USUAL_FILES), None)
+    file = find_slurm_conf()
     if file is None and (running := running_conf()):
         file = running.file
         if not os.path.isfile(file):
@@ -78,19 +75,6 @@ def written_conf() -> Conf | None:
     if file is None:
         return None
     conf = Conf(os.path.abspath(file), {})
-    _read(conf, conf.file, 0)
+    for key, value in (pair for line in read_lines(conf.file) for pair in line):
+        conf.values.setdefault(key, []).append(value)
     return conf
-
-
-def _read(conf: Conf, path: str, depth: int) -> None:
-    with open(path, encoding="utf-8", errors="surrogateescape") as file:
-        text = re.sub(r"(?<!\\)#.*", "", file.read())
-    for line in re.sub(r"\\ *\n", "", text).splitlines():
-        if included := re.fullmatch(r"(?i)\s*include\s+(\S+)\s*", line):
-            name = included[1].replace("%c", conf.last("ClusterName") or "")
-            for each in sorted(glob.glob(os.path.join(os.path.dirname(conf.file), name))):
-                if depth < _MOST_INCLUDES:
-                    _read(conf, each, depth + 1)
-        for key, quoted, plain in re.findall(r'(\w+)\s*=[ \t]*(?:"([^"]*)"|(\S*))', line):
-            if value := quoted or plain:
-                conf.values.setdefault(key.lower(), []).append(value.replace("\\#", "#"))

@@ -6,12 +6,10 @@ from typing import NamedTuple, TypeVar
 from slurm_profile.slurm import states
 from slurm_profile.slurm.gres import gpu_ids, read_grant
 from slurm_profile.slurm.hostlist import expand_counts, expand_hosts
+from slurm_profile.slurm.task import step_name
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _T = TypeVar("_T")
-
-# Slurm numbers the batch and interactive steps just under 2**32.
-SPECIAL_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
 
 
 class Request(NamedTuple):
@@ -33,6 +31,19 @@ class Request(NamedTuple):
     submit_time: float | None = None
     eligible_time: float | None = None
     start_time: float | None = None
+    billing: int | None = None
+    # How many of `cpus` make a core, and how many of those the job asked to use.
+    threads_per_core: int | None = None
+    used_threads: int | None = None
+    max_mem_per_cpu_bytes: int | None = None
+    whole_nodes: int | None = None
+    # The options by which it asked, where there is more than one way: `gres=gpu:2 exclusive`.
+    form: str | None = None
+
+    @property
+    def spare_threads(self) -> int:
+        """How many CPUs it holds for each that it may use: 2 with `--hint=nomultithread`."""
+        return max((self.threads_per_core or 1) // (self.used_threads or 1 << 8), 1)
 
     @property
     def queue_wait_s(self) -> float | None:
@@ -66,14 +77,13 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
     job = het_job or env["SLURM_JOB_ID"]
     if "SLURM_ARRAY_JOB_ID" in env and "SLURM_ARRAY_TASK_ID" in env:
         job = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
-    step = env.get("SLURM_STEP_ID", "batch")
     return Allocation(
         cluster=env.get("SLURM_CLUSTER_NAME") or "cluster",
         job_id=env["SLURM_JOB_ID"],
         job=job,
         attempt=parse_count(env.get("SLURM_RESTART_COUNT")) or 0,
         job_name=env.get("SLURM_JOB_NAME"),
-        step=SPECIAL_STEPS.get(step, step),
+        step=step_name(env),
         step_nodes=parse_count(env.get("SLURM_STEP_NUM_NODES")) or 1,
         step_tasks=parse_count(env.get("SLURM_STEP_NUM_TASKS")) or 1,
         node=node,
@@ -150,6 +160,8 @@ class SlurmJob(NamedTuple):
     request: Request
     user: str | None = None
     name: str | None = None
+    # squeue's cells of `queries.FORM_FIELDS`, with a bar between them.
+    asked: str | None = None
 
     @property
     def known_exit_code(self) -> int | None:

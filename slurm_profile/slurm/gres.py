@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.slurm.task import in_srun
 from slurm_profile.system.gpu_vendors import SHARED_VARIABLES
 from slurm_profile.text.units import parse_count
 
@@ -12,11 +13,14 @@ class Grant(NamedTuple):
 
     `ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not minors.
     `on_node` is the step's count, which is more than this task's if tasks are bound to GPUs.
+    `minors` are the node's device numbers in that order, empty if it is that of all of its cards.
+    They are None where the ids are to be counted in PCI order.
     """
 
     ids: list[int]
     on_node: int
     shared: bool
+    minors: list[int] | None = None
 
     @property
     def size(self) -> int:
@@ -27,7 +31,7 @@ def read_grant(env: Mapping[str, str]) -> Grant:
     on_node = parse_count(env.get("SLURM_GPUS_ON_NODE")) or 0
     ids = gpu_ids(env, "SLURM_STEP_GPUS")
     # A step inherits the batch script's list, even on another node or with `--gres=none`.
-    if not ids and ("SLURM_STEP_ID" not in env or on_node):
+    if not ids and (not in_srun(env) or on_node):
         ids = gpu_ids(env, "SLURM_JOB_GPUS")
     shared = any(name in env for name in SHARED_VARIABLES)
     return Grant(ids, on_node or len(ids), shared)

@@ -59,6 +59,7 @@ def _tres(job: Any) -> str:
     counts = {"cpu": job.cpus, "node": job.num_nodes, "mem": job.memory}
     with contextlib.suppress(AttributeError):  # A job that waits has been given nothing.
         counts |= {f"gres/{name}": gres.count for name, gres in job.allocated_tres.gres.items()}
+        counts["billing"] = job.allocated_tres.billing.count
     return ",".join(f"{name}={count}" for name, count in counts.items() if count)
 
 

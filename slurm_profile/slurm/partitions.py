@@ -1,5 +1,6 @@
 """The cluster's partitions: their nodes, and what a job may ask of them."""
 
+import math
 import os
 import re
 import shutil
@@ -8,9 +9,10 @@ from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.slurm import client
+from slurm_profile.slurm.node_types import gives_whole_nodes, node_type
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.durations import parse_slurm_time
-from slurm_profile.text.units import MIB, parse_count, show_bytes, show_duration
+from slurm_profile.text.units import MIB, parse_count, parse_slurm_memory, show_bytes, show_duration
 from slurm_profile.text.words import counted
 
 _TIMEOUT_S = 30
@@ -27,6 +29,7 @@ class NodeKind(NamedTuple):
     cpus: int
     mem_bytes: int
     gpus: int
+    threads_per_core: int = 1
 
 
 class Partition(NamedTuple):
@@ -40,6 +43,12 @@ class Partition(NamedTuple):
     min_nodes: int = 1
     max_nodes: int | None = None
     max_time_s: float | None = None
+    max_mem_per_cpu_bytes: int | None = None
+
+    @property
+    def threads_per_core(self) -> int:
+        """How many of its CPUs make a core."""
+        return max(self.kinds).threads_per_core if self.kinds else 1
 
     @property
     def cpus(self) -> int:
@@ -83,7 +92,7 @@ def read_partitions() -> dict[str, Partition] | None:
     shown = run_bounded(["scontrol", "--oneliner", "show", "partition"], _TIMEOUT_S, env)
     if shown and shown.status and any(text in shown.errors for text in _NO_CLUSTER):
         return None
-    nodes = shown and run_bounded(["sinfo", "-hNa", "-o", "%R|%c|%m|%G"], _TIMEOUT_S, env)
+    nodes = shown and run_bounded(["sinfo", "-hNa", "-o", "%R|%c|%m|%G|%z"], _TIMEOUT_S, env)
     if not (shown and nodes) or shown.status or nodes.status:
         said = client.last_error(done.errors) if (done := nodes or shown) else ""
         raise NoAnswer(f"Slurm does not answer{f' ({said})' if said else ''}")
@@ -105,10 +114,12 @@ def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
                 kinds=tuple(kinds),
                 is_default=field.get("Default") == "YES",
                 is_up=field.get("State", "UP") == "UP",
-                whole_nodes=field.get("OverSubscribe") == "EXCLUSIVE",
+                whole_nodes=gives_whole_nodes({key.lower(): value for key, value in field.items()}),
                 min_nodes=parse_count(field.get("MinNodes")) or 1,
                 max_nodes=parse_count(field.get("MaxNodes")),
                 max_time_s=parse_slurm_time(field.get("MaxTime", "")),
+                max_mem_per_cpu_bytes=parse_slurm_memory(field.get("MaxMemPerCPU", ""))
+                or node_type(name, None).max_mem_per_cpu_bytes,
             )
     return found
 
@@ -121,5 +132,9 @@ def _kind(nodes: int, row: tuple[str, ...], limit: dict[str, str]) -> NodeKind:
     # As in `gpu:a100:4(S:0-1),shard:8`.
     items = (item.split(":") for item in re.sub(r"\(.*?\)", "", row[3]).split(","))
     gpus = sum(parse_count(item[-1]) or 1 for item in items if item[0] == "gpu")
+    # Sockets, cores and threads. A site may count only the cores as CPUs.
+    counts = [parse_count(text) or 0 for text in "".join(row[4:]).split(":")]
+    threads = (parse_count(row[1]) or 0) // (math.prod(counts[:2]) or math.inf) if counts[2:] else 1
     # A site that does not track memory leaves it at 1 MiB.
-    return NodeKind(nodes, cpus, mem_mib * MIB if mem_mib > 1 else 1 << 62, gpus)
+    mem_bytes = mem_mib * MIB if mem_mib > 1 else 1 << 62
+    return NodeKind(nodes, cpus, mem_bytes, gpus, int(max(min(threads, counts[-1]), 1)))

@@ -25,12 +25,17 @@ _FIELDS = {
     "EndTime": "End",
     "tres-alloc": "AllocTRES",
 }
-_SQUEUE_ONLY = ("RestartCnt", "NumTasks", "cpus-per-task", "UserName", "Name")
-SQUEUE_FIELDS = (*_FIELDS, *_SQUEUE_ONLY)
+SQUEUE_FIELDS = (*_FIELDS, "RestartCnt", "NumTasks", "cpus-per-task", "UserName")
+# How the request was written. Only a recorder asks for these.
+FORM_FIELDS = (
+    *("NTPerNode", "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket"),
+    *("cpus-per-tres", "mem-per-tres", "MinMemory", "Threads", "OverSubscribe"),
+)
+_NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
 
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:
-    columns = ",".join(f"{field}:|" for field in SQUEUE_FIELDS[: None if named else -1])
+    columns = ",".join(f"{field}:|" for field in (_NAMED_FIELDS if named else SQUEUE_FIELDS))
     # For several ids squeue fetches every job of the cluster, unless it is given one user.
     owner = ["--me"] if len(job_ids) > 1 else []
     return ["squeue", "-h", "-a", "-t", "all", *owner, "-j", ",".join(job_ids), "-O", columns]
@@ -49,9 +54,9 @@ def command_environment() -> dict[str, str]:
 
 def parse_jobs(output: str) -> list[SlurmJob]:
     """Read what either command printed."""
-    rows = (line.split("|", len(SQUEUE_FIELDS) - 1) for line in output.split("\n"))
+    rows = (line.split("|", len(_NAMED_FIELDS) - 1) for line in output.split("\n"))
     return [
-        _job(dict(zip(SQUEUE_FIELDS, map(str.strip, row), strict=False)))
+        _job(dict(zip(_NAMED_FIELDS, map(str.strip, row), strict=False)))
         for row in rows
         if len(row) >= len(_FIELDS)
     ]
@@ -79,7 +84,9 @@ def _job(row: dict[str, str]) -> SlurmJob:
             submit_time=parse_count(row["SubmitTime"]),
             eligible_time=parse_count(row["EligibleTime"]),
             start_time=parse_count(row["StartTime"]),
+            billing=parse_count(tres.get("billing")),
         ),
         user=row.get("UserName") or None,
         name=row.get("Name", "").removesuffix("|") or None,
+        asked="|".join(row[name] for name in FORM_FIELDS) if "Name" in row else None,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import Row
-from slurm_profile.slurm.environment import SPECIAL_STEPS
+from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.text.units import parse_count
 
 # Slurm's marks for "not set" and "no limit" lie just under 2**32 or 2**64.

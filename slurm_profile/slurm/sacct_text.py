@@ -6,6 +6,7 @@ sacct quotes nothing, so a name or a comment may hold the delimiter, or a line b
 import csv
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from slurm_profile.slurm.accounting import COLUMNS, Row
@@ -20,7 +21,7 @@ _MOST_LINES, _MOST_SURPLUS = 200, 200
 _USED = {
     *COLUMNS.lower().split(","),
     *("allocgres", "allocnodes", "elapsedraw", "ncpus", "reqcpus", "reqnodes", "reqtres"),
-    *("timelimitraw", "uid"),
+    *("timelimitraw", "uid", "consumedenergy"),
 }
 # Where it is a toss-up which of them holds a delimiter, the earlier one here does.
 _FREE_TEXT = (
@@ -37,7 +38,7 @@ _SHAPES = {
         r"(?:\d+:\d+)?": "exitcode derivedexitcode",
         _CLOCK: "elapsed timelimit totalcpu usercpu systemcpu cputime suspended",
         r"[\d.]*[KMGTP]?[cn?]?\+?": "alloccpus ncpus nnodes allocnodes ntasks reqcpus reqmem "
-        "maxrss averss maxvmsize elapsedraw cputimeraw uid gid",
+        "consumedenergyraw maxrss averss maxvmsize elapsedraw cputimeraw uid gid",
         r"[^\s\"{}]*": "user account partition cluster qos group alloctres reqtres tresusageintot",
         r"[^\"{}]*": "submit eligible start end nodelist",
     }.items()
@@ -60,13 +61,24 @@ def text_rows(text: str, skip: Skip) -> Iterator[Row]:
         ruler = lines[index + 1] if index + 1 < len(lines) else ""
         if ruler.strip() and not ruler.strip("- "):
             return _labelled(_fixed_rows(lines, index), skip)
-        delimiter = next((mark for mark in "\x1f|\t;," if mark in line), None)
-        if delimiter is None and (other := re.search(r"[^\w\s]+", line)):
-            delimiter = other[0]
-        columns = [cell.strip(' "').lower() for cell in line.split(delimiter or "|")]
+        delimiter = _delimiter(line)
+        columns = [cell.strip(' "').lower() for cell in line.split(delimiter)]
         if {"jobid", "jobidraw"} & set(columns):
-            return _labelled(_delimited_rows(lines, index, delimiter or "|", columns, skip), skip)
+            return _labelled(_delimited_rows(lines, index, delimiter, columns, skip), skip)
     raise NotSacct
+
+
+def _delimiter(header: str) -> str:
+    """`--delimiter` takes any text. It is what most often stands between two known headings."""
+    names = "|".join(sorted({*_USED, *_FREE_TEXT}, key=len, reverse=True))
+    gaps = Counter(re.split(f"(?i){names}", header[:100_000].replace('"', ""))[1:-1])
+    # Columns that have been lined up with spaces still have only their mark between them.
+    mark = gaps.most_common(1)[0][0] if gaps else ""
+    mark = mark.strip(" ") or mark
+    if mark and all(mark in gap for gap in gaps) and not re.search(r"^(\W+)\w+\1$", mark):
+        return mark
+    usual = (mark for mark in "\x1f|\t;," if mark in header)
+    return next(usual, None) or next(iter(re.findall(r"[^\w\s]+", header)), "|")
 
 
 def _labelled(rows: Iterator[tuple[int, Row]], skip: Skip) -> Iterator[Row]:

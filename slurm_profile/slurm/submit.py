@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 from slurm_profile.slurm import client
+from slurm_profile.system.launcher import users_environment
 from slurm_profile.system.programs import run_bounded
 
 _TIMEOUT_S = 60
@@ -43,7 +44,7 @@ def outside_any_job() -> dict[str, str]:
     inside = "SLURM_JOB_ID" in os.environ
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in users_environment().items()
         if not (inside and name.startswith("SLURM") and name not in _KEPT)
     }
 

@@ -3,6 +3,15 @@
 import os
 from collections.abc import Mapping
 
+from slurm_profile.slurm.stepd import read_title
+
+BATCH = "batch"
+# Slurm numbers its own steps just under 2**32, and since 26.05 prints them as negative.
+SPECIAL_STEPS = {
+    str(number + offset): name
+    for number, name in ((-6, "interactive"), (-5, BATCH), (-4, "extern"))
+    for offset in (0, 1 << 32)
+}
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
@@ -10,6 +19,16 @@ def in_allocation(env: Mapping[str, str] = os.environ) -> bool:
     """Whether Slurm started us on a node. `salloc`'s shell has a job id too, on the login node."""
     login_shell = "SLURM_JOB_NODELIST" in env and "SLURM_SUBMIT_HOST" in env
     return "SLURM_JOB_ID" in env and ("SLURMD_NODENAME" in env or not login_shell)
+
+
+def step_name(env: Mapping[str, str] = os.environ) -> str:
+    """As `sacct` writes it. Before Slurm 26.05, a batch script is told of no step."""
+    step = env.get("SLURM_STEP_ID", BATCH)
+    return SPECIAL_STEPS.get(step, step)
+
+
+def in_srun(env: Mapping[str, str] = os.environ) -> bool:
+    return step_name(env) != BATCH
 
 
 def is_task() -> bool:
@@ -20,7 +39,11 @@ def is_task() -> bool:
 
 def is_batch_script() -> bool:
     """Whether the batch script became this process, by `exec`."""
-    return is_task() and "SLURM_STEP_ID" not in os.environ
+    if not is_task():
+        return False
+    # A job that was submitted from within a step inherits that step's variables.
+    title = read_title(os.getppid())
+    return title[1] == BATCH if title else not in_srun()
 
 
 def shares_recorder() -> bool:

@@ -3,7 +3,6 @@
 A job may be imported again, as when it has ended since. The newest file then speaks for it.
 """
 
-import json
 import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,8 @@ from slurm_profile.text.words import storable
 
 # A file read in another time zone, or one that gives only the end, moves a start this far at most.
 _SAME_START_S = 26 * 3600
+# What one statement may be given before SQLite 3.32.
+_MOST_VALUES = 999
 _Row: Any = NamedTuple("_Row", [("key", str), *AccountedJob.__annotations__.items()])  # type: ignore[misc]
 _SCHEMA = f"""{create_table("jobs", _Row)}
 CREATE INDEX jobs_job ON jobs (job); CREATE INDEX jobs_id ON jobs (job_id);
@@ -45,9 +46,11 @@ class Entry(NamedTuple):
 
 def add_jobs(store: str, jobs: list[AccountedJob], origin: Origin, skip: Skip) -> tuple[int, int]:
     """Store all that is new, or nothing. Returns how many jobs were added, and how many changed."""
-    labels = json.dumps([job.job for job in jobs])
+    labels = sorted({job.job for job in jobs})
+    batches = [labels[at : at + _MOST_VALUES] for at in range(0, len(labels), _MOST_VALUES)]
+    questions = [(f"job IN ({', '.join('?' * len(batch))})", batch) for batch in batches]
     known: dict[str, list[Entry]] = {}
-    for entry in _read(store, skip, "job IN (SELECT value FROM json_each(?))", [labels]):
+    for entry in _read(store, skip, questions):
         known.setdefault(entry.job.job, []).append(entry)
     rows, added = [], 0
     for job in jobs:
@@ -68,30 +71,32 @@ def add_jobs(store: str, jobs: list[AccountedJob], origin: Origin, skip: Skip) -
 
 
 def recent(store: str, skip: Skip, limit: int | None, name: str | None = None) -> list[Entry]:
-    where, values = ("1", []) if name is None else ("name = ?", [name])
-    return _read(store, skip, where, values, limit)
+    return _read(store, skip, [("1", []) if name is None else ("name = ?", [name])], limit)
 
 
 def with_label(store: str, skip: Skip, label: str) -> list[Entry]:
-    return _read(store, skip, "job = ?", [label]) or _read(store, skip, "job_id = ?", [label])
+    found = _read(store, skip, [("job = ?", [label])])
+    return found or _read(store, skip, [("job_id = ?", [label])])
 
 
 def parts_of(store: str, skip: Skip, label: str) -> list[Entry]:
     """The tasks of an array, or the parts of a heterogeneous job."""
     bounds = [label + end for end in ("_", "_~", "+", "+~")]
-    return _read(store, skip, "(job > ? AND job < ?) OR (job > ? AND job < ?)", bounds)
+    return _read(store, skip, [("(job > ? AND job < ?) OR (job > ? AND job < ?)", bounds)])
 
 
 def _read(
-    store: str, skip: Skip, where: str, values: Sequence[str], limit: int | None = None
+    store: str, skip: Skip, questions: Sequence[tuple[str, Sequence[str]]], limit: int | None = None
 ) -> list[Entry]:
-    """The newest first."""
-    clauses = f"WHERE {where} ORDER BY start_time DESC, rowid DESC LIMIT {int(limit or -1)}"
-    bound = [storable(value) for value in values]
+    """The newest first. Each question is a condition, and its values."""
+    order = f"ORDER BY start_time DESC, rowid DESC LIMIT {int(limit or -1)}"
 
     def read(database: sqlite3.Connection) -> list[Entry]:
         (origin,) = read_rows(database, Origin, "origin")
-        rows: list[Any] = read_rows(database, _Row, "jobs", clauses, bound)
+        rows: list[Any] = []
+        for where, values in questions:
+            bound = [storable(value) for value in values]
+            rows += read_rows(database, _Row, "jobs", f"WHERE {where} {order}", bound)
         return [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]
 
     entries = imports.read_databases(store, "history", skip, read)

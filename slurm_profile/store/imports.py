@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from slurm_profile.store import layout
 from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
+from slurm_profile.store.images import to_bytes
 from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 
@@ -64,7 +65,7 @@ def put_database(
         fill(database)
         database.commit()
         name = f"{int(import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}"
-        layout.put(store, os.path.join(store, folder, name), database.serialize())
+        layout.put(store, os.path.join(store, folder, name), to_bytes(database))
 
 
 def read_databases(

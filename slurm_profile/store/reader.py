@@ -24,6 +24,7 @@ from slurm_profile.store.format import (
     merged,
     spans,
 )
+from slurm_profile.store.images import from_bytes
 
 _Row = TypeVar("_Row")
 # A column's place in the file, its name, its types, and the limit of a number in it.
@@ -183,9 +184,7 @@ def _connect(path: str, owner: int | None) -> sqlite3.Connection:
     except OSError as error:
         raise UnreadableRecording(f"{path} can't be used ({cause(error)})") from error
     _check_size(len(data))
-    database = sqlite3.connect(":memory:")
-    database.deserialize(data)
-    return database
+    return from_bytes(data)
 
 
 def _check_size(size_bytes: int) -> None:

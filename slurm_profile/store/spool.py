@@ -11,12 +11,14 @@ from slurm_profile.model.recording import Header, Status
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.reader import one_row
+from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.text.units import DAY_S
 
 # A recording that could not be published for this long is given up.
 KEEP_S = 30 * DAY_S
 # Bounds the time that one command spends on other jobs' leftovers.
 RECOVERY_BUDGET_S = 1.0
+_USUAL_FOLDERS = ("/tmp", "/var/tmp")
 
 
 def spool_path(spool: str | None, store: str, header: Header) -> str | None:
@@ -31,11 +33,9 @@ def spool_path(spool: str | None, store: str, header: Header) -> str | None:
 
 def recover(spool: str | None, store: str) -> None:
     """Publish what dead recorders on this host left behind for `store`."""
-    folder = _folder(spool)
-    if not is_private(folder):
-        return
+    folders = filter(is_private, map(_folder, [spool] if spool else _USUAL_FOLDERS))
     deadline = time.monotonic() + RECOVERY_BUDGET_S
-    for path in layout.recordings_in(folder):
+    for path in (path for folder in folders for path in layout.recordings_in(folder)):
         if time.monotonic() > deadline:
             return
         # A store that can't be written is reported by whoever next records to it.
@@ -79,7 +79,15 @@ def _publish_leftover(path: str, store: str) -> None:
 
 def _folder(spool: str | None) -> str:
     # Not TMPDIR: sites often point that at a shared file system, or wipe it with the job.
-    return os.path.join(spool or "/tmp", f"profjob-{os.geteuid()}")
+    lasting = (f for f in _USUAL_FOLDERS if not ends_with_job(f) and os.access(f, os.W_OK))
+    return os.path.join(spool or next(lasting, _USUAL_FOLDERS[0]), f"profjob-{os.geteuid()}")
+
+
+def ends_with_job(path: str) -> bool:
+    """Slurm's job_container/tmpfs and namespace plugins mount folders of the job's own there."""
+    job_id = os.environ.get("SLURM_JOB_ID")
+    mount = mount_of(path, read_mounts()) if job_id else None
+    return mount is not None and not {job_id, f".{job_id}"}.isdisjoint(mount.root.split("/"))
 
 
 def _prefix(store: str) -> str:

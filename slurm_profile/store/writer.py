@@ -8,6 +8,7 @@ from typing import Any
 
 from slurm_profile.model.usage import LABELLED, UNLABELLED, LabelledUse, MetricTable, Usage
 from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, TABLES, merged, schema, spans
+from slurm_profile.store.images import to_bytes
 from slurm_profile.store.layout import remove_database
 from slurm_profile.text.words import storable
 
@@ -69,7 +70,7 @@ class Writer:
         """The whole recording as a file's bytes."""
         self.commit()
         if self._file is None:
-            return self.database.serialize()
+            return to_bytes(self.database)
         return os.pread(self._file, os.fstat(self._file).st_size, 0)
 
     def close(self, published: bool) -> None:

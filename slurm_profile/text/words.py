@@ -42,6 +42,11 @@ def listed(words: list[str], most: int = 5) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def either(words: list[str]) -> str:
+    """`a, b or c`."""
+    return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def natural_order(text: str) -> list[tuple[int, str]]:
     """Sorts `node9` before `node10`."""
     pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))

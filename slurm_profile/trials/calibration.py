@@ -15,6 +15,7 @@ from slurm_profile.collectors.machine import read_machine
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
+from slurm_profile.system.launcher import profjob_command
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import whole_minutes
 from slurm_profile.trials.journal import Journal, Trial
@@ -86,7 +87,7 @@ def _measure(seconds: str, folder: str, gpus: str) -> dict[str, Any]:
     env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
 
     def kernel(name: str, *options: str, needed: bool = True) -> dict[str, Any]:
-        command = [*PYTHON, "slurm_profile", "kernel", name, "--json", "--seconds", seconds]
+        command = [*profjob_command(), "kernel", name, "--json", "--seconds", seconds]
         done = subprocess.run([*command, *options], env=env, capture_output=True, text=True)
         if done.returncode:
             why = done.stderr.strip().removeprefix("profjob: ").partition("\n")[0]

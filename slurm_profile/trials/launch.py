@@ -6,10 +6,12 @@ import shlex
 import sys
 
 from slurm_profile.model.programs import MPI_LAUNCHERS
+from slurm_profile.system.launcher import profjob_command
 from slurm_profile.text.units import slurm_time
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
-PYTHON = [sys.executable, "-P", "-m"]
+# Our own modules, in a job whose Python settings are the user's.
+PYTHON = [sys.executable, "-E", "-P", "-m"]
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh")
 # What is escaped or in closed quotes, or else all that follows a quote which is still open.
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"].*)""", re.DOTALL)
@@ -62,7 +64,7 @@ def wrapped(spec: Spec, values: Values, number: int) -> list[str]:
     options += [
         _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
     ]
-    command = [*PYTHON, "slurm_profile", *options, "--", *workload(spec, known)]
+    command = [*profjob_command(), *options, "--", *workload(spec, known)]
     if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
         return command
     return [*PYTHON, f"{__package__}.share", sharing, str(spec.copies), *command]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 import os
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -106,6 +107,7 @@ def _line(
             refusal = forecast.refusal and f"Slurm says: {forecast.refusal}"
             whole = limit.whole_nodes or "--exclusive" in spec.sbatch
             cpus = max(cpus, forecast.cpus or 0, limit.cpus * size.nodes * whole)
+            cpus = math.ceil(cpus / size.nodes / limit.threads_per_core) * size.nodes  # As cores.
         # Without `--mem` the site decides, and may give all of a node's.
         mem_bytes = mem_bytes or max((kind.mem_bytes for kind in limit.kinds), default=0)
     prices, gpus = settings.prices.get(size.partition), size.gpus * size.nodes

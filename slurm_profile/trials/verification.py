@@ -50,6 +50,7 @@ def verification_spec(
         local=not ask.partition,
         time_s={ask.partition or "": ask.time_s or 0},
         mem=slurm_memory(ask.mem_bytes) if ask.mem_bytes else spec.mem,
+        sbatch=[*spec.sbatch, *(o for o in ask.options if o.startswith("--threads-per-core"))],
         tune=None,
         weak=None,
         repeats=1,
@@ -71,6 +72,7 @@ def _from_sweep(run: Job, store: str) -> tuple[Spec, Values] | None:
 def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
     run = runs[-1]
     wrapped = [r for step in run.steps for r in step.recordings if not r.by_agent]
+    wrapped = [recording for recording in wrapped if not recording.header.outer_pid]
     if not wrapped:
         raise _unknown(run, "it did not run under `profjob --`")
     if len({recording.header.command for recording in wrapped}) > 1:

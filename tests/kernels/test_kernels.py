@@ -167,6 +167,6 @@ def test_without_cupy_it_names_the_package_and_auto_does_not_fall_back_silently(
     gpu_node().set("", cuda=cuda)
     stderr = profjob("kernel", "small", "--device", "gpu", status=2).stderr
     assert stderr.startswith("profjob: cannot use a GPU: CuPy is not installed\n")
-    assert f"pip install '{package}[ctk]'" in stderr
+    assert f"pip install '{package}[ctk]>=14'" in stderr
     stderr = profjob("kernel", "small", "--seconds", "0.01").stderr
     assert stderr.startswith("profjob: warning: using the CPU: CuPy is not installed")

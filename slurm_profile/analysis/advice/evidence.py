@@ -23,7 +23,7 @@ _OTHER_WORK = 1.2
 
 
 class Shape(NamedTuple):
-    """What a whole job holds. Of an imported run the CPUs may be unknown."""
+    """What a whole job holds. Its CPUs are those that it may use, and may be unknown."""
 
     nodes: int
     cpus: int | None
@@ -118,7 +118,7 @@ def gather(
 def shape_of(run: Job, thresholds: Thresholds) -> Shape:
     busy = run.gpu_utilization
     used = uses_gpu(run) and (busy is None or busy >= thresholds.gpu_unused_share)
-    return Shape(run.nodes or 1, run.cpus or None, (run.gpus or 1) if used else 0)
+    return Shape(run.nodes or 1, run.usable_cpus or None, (run.gpus or 1) if used else 0)
 
 
 def _points(
@@ -199,8 +199,8 @@ def _family(points: list[Point]) -> Family:
     if not all(point.shape.cpus for point in points):
         return Family(points, "nodes", None)
     most = max(point.shape.cpus or 0 for point in points)
-    needs = [sizing.needed_shape(point.run) for point in points if point.shape.cpus == most]
-    ceiling = max(need.cpus if need else most for need in needs)
+    needs = [(sizing.needed_shape(p.run), p.run) for p in points if p.shape.cpus == most]
+    ceiling = max(need.cpus // run.request.spare_threads if need else most for need, run in needs)
     # The clock has the last word: a program may gain from cores that it does not keep busy.
     beyond = [point for point in points if (point.shape.cpus or 0) >= ceiling]
     flat = all(

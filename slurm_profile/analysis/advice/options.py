@@ -79,6 +79,13 @@ class Cluster:
     node_cpus: dict[str | None, int | None]
     bridges: Bridges
     settings: Settings
+    threads: dict[str | None, int] = field(default_factory=dict)
+
+    def threads_on(self, name: str | None) -> int:
+        """How many of a partition's CPUs make a core."""
+        limit = self.limits.get(name or "")
+        known = limit.threads_per_core if limit and limit.kinds else self.threads.get(name, 1)
+        return self.settings.threads_per_core.get(name or "", known)
 
 
 def cluster_of(
@@ -105,7 +112,8 @@ def cluster_of(
             families += (
                 gather(runs, settings.thresholds).families if varying(runs, ["partition"]) else []
             )
-    return Cluster(limits, node_cpus, Bridges(calibration, families), settings)
+    threads = {run.partition: run.threads_per_core for run in placed}
+    return Cluster(limits, node_cpus, Bridges(calibration, families), settings, threads)
 
 
 def predict_all(
@@ -149,6 +157,8 @@ def _on_partition(
         return [NOTHING_KNOWN]
     node_cpus = max(kind.cpus for kind in limit.kinds) if limit and limit.kinds else None
     node_cpus = node_cpus or cluster.node_cpus.get(name)
+    if node_cpus and (used := shapes.used_threads(family)):
+        node_cpus = node_cpus * used // max(cluster.threads_on(name), used)
     wanted = shapes.shapes_on(family, linked[0], node_cpus)
     if limit and not nodes and all(shape.nodes < limit.min_nodes for shape in wanted):
         nodes = limit.min_nodes
@@ -202,7 +212,7 @@ def _option(
         run.allocated_s
         for run in evidence.unfinished
         if run.state == states.TIMEOUT
-        and (run.partition, run.nodes, run.cpus) == (name, *shape[:2])
+        and (run.partition, run.nodes, run.usable_cpus) == (name, *shape[:2])
     ]
     if ran_out_s and not same:
         time = time._replace(value=max(time.value, *ran_out_s))
@@ -242,7 +252,16 @@ def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | 
     for option in options:
         limit, shape = cluster.limits.get(option.ask.partition or ""), option.shape
         whole = limit and (limit.whole_nodes or shape.cpus is None)
-        held.append(shape._replace(cpus=limit.cpus * shape.nodes) if limit and whole else shape)
+        threads = cluster.threads_on(option.ask.partition)
+        used = min(option.ask.used_threads or threads, threads)
+        cores = shape.cpus and math.ceil(shape.cpus / shape.nodes / used) * shape.nodes
+        cores = shape.cpus if threads == 1 else cores
+        most_bytes = limit.max_mem_per_cpu_bytes if limit else None
+        if cores and most_bytes and option.ask.mem_bytes:  # Slurm adds CPUs until the memory fits.
+            cores = max(cores, math.ceil(option.ask.mem_bytes / most_bytes / used) * shape.nodes)
+        held.append(
+            shape._replace(cpus=limit.cpus // threads * shape.nodes if limit and whole else cores)
+        )
     prices = [cluster.settings.prices.get(option.ask.partition or "") for option in options]
     money = [
         price and hourly_price(price, *shape, (mem := option.ask.mem_bytes) and mem * shape.nodes)

@@ -21,6 +21,8 @@ class Ask(NamedTuple):
     gpus: int
     mem_bytes: int | None
     time_s: float | None
+    # How many threads of each core it uses, if not all.
+    used_threads: int | None = None
 
     def refusal(self, limit: Partition | None, time_s: float) -> str | None:
         """Why a partition with these limits can't run it, if it takes that long."""
@@ -34,11 +36,17 @@ class Ask(NamedTuple):
             "nodes": self.nodes,
             "ntasks-per-node": self.tasks,
             "cpus-per-task": self.cpus,
+            "threads-per-core": self.used_threads,
             "gres": self.gpus and f"gpu:{self.gpus}",
             "mem": self.mem_bytes and slurm_memory(self.mem_bytes),
             "time": self.time_s and slurm_time(self.time_s),
         }
         return [f"--{name}={value}" for name, value in values.items() if value]
+
+
+def used_threads(family: Family) -> int | None:
+    request = family.points[-1].run.request
+    return request.used_threads if request.spare_threads > 1 else None
 
 
 def spans_nodes(family: Family) -> bool:
@@ -98,7 +106,7 @@ def ask_for(family: Family, partition: str | None, shape: Shape, unfinished: lis
         per_task = node_cpus // tasks
     mem_bytes = _node_memory(family, shape, tasks or 1, unfinished)
     gpus = math.ceil(shape.gpus / shape.nodes)
-    return Ask(partition, shape.nodes, tasks, per_task, gpus, mem_bytes, None)
+    return Ask(partition, shape.nodes, tasks, per_task, gpus, mem_bytes, None, used_threads(family))
 
 
 def nearest(family: Family, partition: str | None, shape: Shape) -> Point:
@@ -139,7 +147,9 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
     same = [run for run in runs if run.nodes == shape.nodes and run.node_peak_bytes]
     needs = []
     for run in same or runs:
-        if peak_bytes := sizing.node_need_bytes(run):
+        # Where a peak may be too low, no less is asked for than the run had.
+        held_bytes = (run.node_limit_bytes or 0) / sizing.MEMORY_HEADROOM * bool(run.mem_doubt)
+        if peak_bytes := max(sizing.node_need_bytes(run), held_bytes):
             more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
             needs.append((more, peak_bytes * more, run))
     if not needs:

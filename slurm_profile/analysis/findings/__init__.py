@@ -4,7 +4,8 @@ import importlib
 from collections.abc import Callable
 
 from slurm_profile.analysis.cost import prices_for
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding
+from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings
@@ -50,7 +51,7 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
     if job.source == TABLE or job.went_well_within(settings.thresholds.shortest_s):
         return []
     case = Case(job, settings.thresholds, read)
-    found: list[Finding] = []
+    found = case.found
     for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
         explained = any(name in finding.explains for finding in found)
         if explained or name in settings.findings.off or (area == "gpu" and not job.gpus):
@@ -65,7 +66,15 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
             if cause.id in _SLOWING:
                 found[index] = cause._replace(evidence=f"{cause.evidence} {found.pop().headline}")
                 break
-    return sorted(found, key=lambda finding: finding.rank)
+    worded = (_in_its_form(finding, case) for finding in found)
+    return sorted(worded, key=lambda finding: finding.rank)
+
+
+def _in_its_form(finding: Finding, case: Case) -> Finding:
+    if not finding.options:
+        return finding
+    flags = flags_for(case.job, finding.options, case.changes)
+    return finding._replace(fix=finding.fix.replace(as_flags(finding.options), flags))
 
 
 def _completed(finding: Finding, job: Job, settings: Settings) -> Finding:
@@ -75,7 +84,7 @@ def _completed(finding: Finding, job: Job, settings: Settings) -> Finding:
         return finding
     # Cores that a job only keeps from others, with its memory, are not charged to it.
     core_hours = 0 if finding.id == "unused_memory" else finding.core_hours
-    shares = core_hours / (job.cpus or 1), finding.gpu_hours / (job.gpus or 1)
+    shares = core_hours / (job.cores or job.cpus or 1), finding.gpu_hours / (job.gpus or 1)
     held = max(shares) * (job.nodes or 1), core_hours, finding.gpu_hours, finding.gb_hours
     cost = sum((price or 0) * hours for price, hours in zip(prices, held, strict=True))
     return finding._replace(cost=cost, currency=settings.currency)

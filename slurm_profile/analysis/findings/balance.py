@@ -23,7 +23,10 @@ def imbalance(case: Case) -> Finding | None:
     if not case.is_measured or case.crashed or _works_on_gpu(case):
         return None
     workers = _workers(job)
-    by_node = {f"on {n.name}": (n.usage.cpu_s or 0) / (n.cpus or 1) for n in job.node_uses}
+    threads = job.threads_per_core
+    by_node = {
+        f"on {n.name}": (n.usage.cpu_s or 0) * threads / (n.cpus or threads) for n in job.node_uses
+    }
     by_process = {str(index): process.cpu_s for index, process in enumerate(workers)}
     for kind, times_s in (("nodes", by_node), ("processes", by_process)):
         if len(times_s) < 2 or (most_s := max(times_s.values())) < 0.3 * job.recorded_s:
@@ -34,15 +37,15 @@ def imbalance(case: Case) -> Finding | None:
         busiest, idlest = (pick(times_s, key=times_s.__getitem__) for pick in (max, min))
         most, least = show_duration(most_s), show_duration(times_s[idlest])
         evidence = printable(f"A core {busiest} worked for {most}, and one {idlest} for {least}.")
-        cores = (job.cpus or len(times_s)) / len(times_s)
+        cores = (job.cores or len(times_s)) / len(times_s)
         fewer = math.ceil(len(times_s) * (1 - share))
-        smaller = f"`--nodes={fewer}`"
+        smaller = case.flags("nodes", fewer)
         if kind == "processes":
             evidence = f"The busiest `{printable(workers[0].name)}` worked for {most}, "
             evidence += f"and the least busy for {least}."
             cores = 1
             by_slurm = sum(node.tasks for node in job.node_uses) > 1
-            smaller = f"`--ntasks={fewer}`" if by_slurm else counted(fewer, "worker")
+            smaller = case.flags("ntasks", fewer) if by_slurm else counted(fewer, "worker")
         instead = f", or take as long with {smaller}" if fewer < len(times_s) else ""
         shape = sizing.needed_shape(job)
         fewer_cpus = shape and job.cpus and shape.cpus <= job.cpus / 2
@@ -59,7 +62,7 @@ def imbalance(case: Case) -> Finding | None:
 
 def serial_phase(case: Case) -> Finding | None:
     job = case.job
-    if not case.is_measured or case.crashed or _works_on_gpu(case) or (job.cpus or 0) < 2:
+    if not case.is_measured or case.crashed or _works_on_gpu(case) or (job.cores or 0) < 2:
         return None
     busiest = max(job.node_uses, key=lambda node: node.usage.cpu_s or 0).name
     on_node = [r for r in job.recordings if r.header.node == busiest]
@@ -73,7 +76,7 @@ def serial_phase(case: Case) -> Finding | None:
     if parallel_s < _PARALLEL_SHARE * job.recorded_s:
         return None
     wide = sum(d.cores * d.seconds for d in demand if d.cores >= _PARALLEL_CORES) / parallel_s
-    cores = min(round(wide) * len(job.node_uses), job.cpus or 2)
+    cores = min(round(wide) * len(job.node_uses), job.cores or 2)
     spans = [span for recording in on_node for span in case.activity(recording).spans]
     alone = [s for s in spans if _SERIAL_CORES[0] <= s.cores <= _SERIAL_CORES[1]]
     early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
@@ -105,7 +108,8 @@ def _workers(job: Job) -> list[ProcessUse]:
     alike = [
         (recording.header.node, process)
         for recording, process in seen
-        if process.name == busiest.name
+        if (process.name, process.command) == (busiest.name, busiest.command)
+        and _ran_beside(process, recording.header.start_time + process.start_s - began)
         and abs(recording.header.start_time + process.start_s - began)
         < _TOGETHER_SHARE * job.recorded_s
     ]
@@ -118,6 +122,11 @@ def _workers(job: Job) -> list[ProcessUse]:
     )
     too_many = len(workers) > (job.cpus or 0)  # Then the cores stay busy as the first ones end.
     return [] if too_many or later_s > sum(p.cpu_s for p in workers) / 4 else workers
+
+
+def _ran_beside(process: ProcessUse, later_s: float) -> bool:
+    """Whether it did most of its work after the busiest began, which was `later_s` before it."""
+    return process.elapsed_s is None or process.elapsed_s / 2 + later_s >= 0
 
 
 def _works_on_gpu(case: Case) -> bool:

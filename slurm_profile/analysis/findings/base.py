@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
@@ -14,6 +15,8 @@ from slurm_profile.text.units import GIB, HOUR_S, show_number
 from slurm_profile.text.words import listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
+# Slurm samples a job every 30 s by default, so it knows little of a short one.
+SHORTEST_ACCOUNTED_S = 120
 
 
 class Finding(NamedTuple):
@@ -77,13 +80,10 @@ class Finding(NamedTuple):
     def with_stake(self, job: Job, share: float = 1) -> "Finding":
         """With this share of all that the job held at stake."""
         hours = share * job.recorded_s / HOUR_S
-        cpus = (
-            job.cpus
-            if job.on_slurm
-            else max((n.cores_needed or 1 for n in job.node_uses), default=1)
-        )
+        held = job.cores or job.cpus or 1
+        needed = max((node.cores_needed or 1 for node in job.node_uses), default=1)
         return self._replace(
-            core_hours=min(cpus or 1, job.cpus or 1) * hours,
+            core_hours=(held if job.on_slurm else min(needed, held)) * hours,
             gpu_hours=(job.gpus or 0) * hours,
             gb_hours=(job.mem_requested_bytes or 0) / GIB * hours,
         )
@@ -95,6 +95,18 @@ class Case:
     def __init__(self, job: Job, thresholds: Thresholds, read: ActivityReader) -> None:
         self.job, self.thresholds, self._read = job, thresholds, read
         self._activities: dict[str, Activity] = {}
+        self.found: list[Finding] = []
+
+    @property
+    def changes(self) -> dict[str, str]:
+        """The options of the findings so far."""
+        return {name: value for each in self.found for name, value in each.options.items()}
+
+    def flags(self, name: str, count: int) -> str:
+        """An option that is only worth trying, as the job would have to write it."""
+        return (
+            flags_for(self.job, {name: str(count)}) if self.job.on_slurm else f"`--{name}={count}`"
+        )
 
     def activity(self, recording: Recording) -> Activity:
         if recording.path not in self._activities:
@@ -137,4 +149,5 @@ class Case:
 
 
 def as_flags(options: Mapping[str, str]) -> str:
+    """In a finding's fix, `findings_of` turns this into the form in which the job asked."""
     return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

@@ -35,7 +35,8 @@ def oversubscribed(case: Case) -> Finding | None:
         fix = f"It was given {_given(recording):,} CPUs, but bound to {cpus:,}. "
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`."
     elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
-        fix += f" Or give each thread a core: `--cpus-per-task={math.ceil(threads / tasks)}`."
+        more = case.flags("cpus-per-task", math.ceil(threads / tasks))
+        fix += f" Or give each thread a CPU: {more}."
     waited = _waiting_share(recording)
     effect = f"They waited for one {show_percent(waited)} of the time."
     return Finding(

@@ -1,10 +1,12 @@
 """Findings about GPUs."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import SHORTEST_ACCOUNTED_S, Case, Finding, as_flags
+from slurm_profile.analysis.form import recorded_form
 from slurm_profile.analysis.io_time import io_share
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
@@ -34,12 +36,21 @@ def gpu_unused(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.gpu_unused_share
     if not (case.is_whole_run and case.can_judge_request) or job.gpu_utilization is None:
         return None
-    idle = sum((gpu.use.own_utilization or 0) < least for gpu in job.gpu_uses)
-    if not idle:
+    working = [gpu for gpu in job.gpu_uses if (gpu.use.own_utilization or 0) >= least]
+    held = len(job.gpu_uses) or job.gpus or 0
+    idle, options = held - len(working), {}
+    # Slurm's figure is a sum over the cards, so it tells only if all were idle.
+    unsure = job.gpu_utilization * held >= least or job.recorded_s < SHORTEST_ACCOUNTED_S
+    if not idle or (unsure and not job.recordings):
         return None
-    held = len(job.gpu_uses)
     summary = f"{idle:,} of your {held:,} GPUs sat idle"
     fix = f"Request {counted(held - idle, 'GPU')}, or tell the program to use them all"
+    # Each node gets as many as the one that used the most.
+    count = (job.nodes or 1) * max(Counter(gpu.node for gpu in working).values(), default=held)
+    whole = job.request.whole_nodes or "exclusive" in recorded_form(job)
+    if count < held and job.on_slurm and not whole:
+        options = {"gpus": str(count)}
+        fix = f"Request {as_flags(options)}, or tell the program to use them all"
     if idle == held:
         summary = f"the job did not use its {_gpus(job)}"
         fix = "Check that the program is built for a GPU and told to use it, or request none"
@@ -48,6 +59,7 @@ def gpu_unused(case: Case) -> Finding | None:
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
         f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
         f"{fix}: {show_number(case.hours(idle))} GPU-hours went unused.",
+        options,
         gpu_hours=case.hours(idle),
         explains=(*_WAITING, *("gpu_contention", "gpu_throttled") * (idle == held)),
     )
@@ -66,7 +78,7 @@ def gpu_contention(case: Case) -> Finding | None:
         split = f"may have had {show_percent(share)} of its time: the driver can't say"
     fix = f"Choose a free card with `{NVIDIA.visible_variable}`: `nvidia-smi` shows which."
     if job.on_slurm:
-        fix = "Request a whole card, with `--gres=gpu:1` and no `shard` or `mps`. If you did, tell "
+        fix = "Request a whole card: `--gres=gpu:1` in place of `shard` or `mps`. If you did, tell "
         fix += f"your admin, and meanwhile add `--exclude={printable(gpu.node)}`."
     return Finding(
         f"another job was using {'its GPU' if job.gpus == 1 else 'one of its GPUs'}",
@@ -152,7 +164,7 @@ def gpu_imbalance(case: Case) -> Finding | None:
         f"The busiest worked {show_percent(most)} of the time, and the least busy "
         f"{show_percent(min(shares))}.",
         "Give each GPU the same number of tasks, with `srun --gpus-per-task=1`, or try "
-        f"`--gpus={enough}`.",
+        f"{case.flags('gpus', enough)}.",
         gpu_hours=case.hours(sum(most - share for share in shares)),
         explains=_WAITING,
     )
@@ -170,14 +182,14 @@ def gpu_starved(case: Case) -> Finding | None:
         cause, evidence = "files", f"the job spent {show_percent(share)} on I/O"
         fix = "Copy its input to the node's own disk first, with `cp -r DATA $TMPDIR`, or have "
         fix += "the program read ahead."
-    elif job.cpus and cores > _FULL_SHARE * job.cpus:
+    elif job.cpus and job.cores and cores > _FULL_SHARE * job.cores:
         cause = "the CPU"
-        evidence = f"its {counted(job.cpus, 'core')} worked {show_percent(cores / job.cpus)}"
+        evidence = f"its {counted(job.cores, 'core')} worked {show_percent(job.core_efficiency)}"
         fix = "Run it on more cores, and raise the program's number of threads or data loaders."
         if job.on_slurm:
             most = (sizing.node_fact(job, "cpus") or 1 << 16) * len(job.node_uses) // tasks
             if (more := min(2 * job.cpus // tasks, most)) > job.cpus // tasks:
-                options = {"cpus-per-task": str(more)}
+                options = {"cpus-per-task": str(more // job.request.spare_threads)}
                 fix = f"Request {as_flags(options)}, and raise the program's number of threads or "
                 fix += "data loaders to match."
     elif cores > _FULL_SHARE * tasks:
@@ -259,7 +271,8 @@ def _mean(values: list[float | None]) -> float | None:
 
 
 def _gpus(job: Job) -> str:
-    return "GPU" if len(job.gpu_uses) == 1 else f"{len(job.gpu_uses):,} GPUs"
+    count = len(job.gpu_uses) or job.gpus
+    return "GPU" if count == 1 else f"{count:,} GPUs"
 
 
 def _sweep(job: Job, options: str) -> str:

@@ -2,30 +2,45 @@
 
 import math
 
+from slurm_profile.analysis import form
 from slurm_profile.analysis.findings.base import Case, Finding, as_flags
+from slurm_profile.analysis.sizing import Shape
 from slurm_profile.analysis.workload import shape_need
 from slurm_profile.model.job import Job
-from slurm_profile.text.units import show_duration, show_number
+from slurm_profile.text.units import parse_slurm_memory, show_duration, show_number
 from slurm_profile.text.words import counted, listed, printable
 
 # Of a job that was not recorded only the mean is known, so half its cores must have been idle.
 ACCOUNTED_IDLE_SHARE = 0.5
+_SLEEPING_CORES = 0.05
 
 
 def idle_nodes(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.idle_node_cores
     if not (case.is_whole_run and case.can_judge_request) or job.cpu_s is None:
         return None
-    busiest = max((node.busy_cores or 0 for node in job.node_uses), default=0)
-    idle = [node for node in job.node_uses if (node.busy_cores or 0) < least]
+    nodes, cores = job.nodes or 1, job.cores or job.cpus or 0
+    if job.recordings:
+        names = [node.name for node in job.node_uses if (node.busy_cores or 0) < least]
+        idle, busiest = len(names), max(node.busy_cores or 0 for node in job.node_uses)
+        evidence = f"Next to nothing ran on {listed([printable(name) for name in names])}."
+    else:
+        used = min(job.used_nodes or nodes, nodes)
+        idle, busiest = nodes - used, job.cpu_s / job.recorded_s / used
+        evidence = f"Slurm ran its steps on {counted(used, 'node')}. It would not see work that "
+        evidence += "was started over ssh."
+        if job.cpus and busiest > 1.05 * job.cpus / nodes:  # It has counted such work after all.
+            return None
     if not idle or busiest < 10 * least:
         return None
-    used = len(job.node_uses) - len(idle)
+    options = {"nodes": str(nodes - idle)}
     return Finding(
-        f"{len(idle):,} of your {len(job.node_uses):,} nodes sat idle",
-        f"Next to nothing ran on {listed([printable(node.name) for node in idle])}.",
-        f"If the program is built for MPI, start it with `srun`. If not, request `--nodes={used}`.",
-        core_hours=case.hours(sum(node.cpus or 1 for node in idle)),
+        f"{idle:,} of your {nodes:,} nodes sat idle",
+        evidence,
+        f"If the program is built for MPI, start it with `srun`. If not, request "
+        f"{as_flags(options)}.",
+        options,
+        core_hours=case.hours(max(cores / nodes, 1) * idle),
         explains=("idle_cores", "imbalance", "serial_phase"),
     )
 
@@ -34,34 +49,74 @@ def idle_cores(case: Case) -> Finding | None:
     job = case.job
     if not job.recordings:
         return _idle_on_average(case)
-    shape = shape_need(job)
-    if case.crashed or not (
-        case.can_judge_request and shape and job.cpus and job.cpu_s is not None
-    ):
+    shape, cores, threads = shape_need(job), job.cores, job.threads_per_core
+    if case.crashed or not (case.can_judge_request and shape and cores and job.cpu_s is not None):
         return None
-    keep, options = shape.cpus, {}
-    if keep < job.cpus and keep <= (1 - case.thresholds.idle_cores_share) * job.cpus:
-        if shape.tasks < (job.request.tasks or 1):
-            options["ntasks"] = str(shape.tasks)
-        options["cpus-per-task"] = str(shape.cpus_per_task)
-        saved = show_number(case.hours(job.cpus - keep))
+    shape, options = _with_room_for_memory(case, shape)
+    keep = math.ceil(shape.cpus / threads)
+    if keep < cores and keep <= (1 - case.thresholds.idle_cores_share) * cores:
+        fewer = {"ntasks": str(shape.tasks)} if shape.tasks < (job.request.tasks or 1) else {}
+        options = fewer | {"cpus-per-task": str(shape.cpus_per_task)} | options
+        saved = show_number(case.hours(cores - keep))
         fix = f"Request {as_flags(options)}: the job takes as long and costs {saved} fewer "
         fix += "core-hours."
-        if "ntasks" not in options and shape.cpus_per_task == job.request.cpus_per_task:
-            fix = "Slurm gave it more CPUs than it asked for. Leave out `--exclusive`, "
-            fix += "choose a partition that shares nodes, or run more tasks."
-    elif (keep := sum(node.cores_needed or 1 for node in job.node_uses)) <= shape.tasks / 2:
-        fix = f"Most tasks only waited. If the program can run with fewer, try `--ntasks={keep}`."
+        if remedy := _if_given_more(job, options):
+            fix, options = remedy, {}
     else:
-        return None
-    idle = job.cpus - keep
-    return Finding(
-        f"{idle:,} of your {job.cpus:,} cores sat idle",
-        _what_ran(job, job.cpu_s / job.recorded_s),
-        fix,
-        options,
-        core_hours=case.hours(idle),
+        keep, options = sum(node.cores_needed or 1 for node in job.node_uses), {}
+        if max(keep, _cpus_for_memory(case) / threads) > min(shape.tasks, cores) / 2:
+            return None
+        fix = "Most tasks only waited. If the program can run with fewer, try "
+        fix += f"{case.flags('ntasks', keep)}."
+    busy = job.cpu_s / job.recorded_s
+    summary = f"{cores - keep:,} of your {cores:,} cores sat idle"
+    if busy < _SLEEPING_CORES:
+        summary = f"{'both' if cores == 2 else f'all {cores:,}'} of your cores sat idle"
+    return Finding(summary, _what_ran(job, busy), fix, options, core_hours=case.hours(cores - keep))
+
+
+def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, str]]:
+    """Under MaxMemPerCPU, Slurm adds CPUs until the memory fits. Also returns any option for that."""
+    job, nodes = case.job, case.job.nodes or 1
+    least, most_bytes = _cpus_for_memory(case), job.request.max_mem_per_cpu_bytes
+    if least > shape.cpus:
+        tasks = math.ceil(shape.tasks / nodes)
+        per_task = math.ceil(least / nodes / tasks / job.request.spare_threads)
+        shape = Shape(shape.tasks, per_task, nodes * form.cpus_for(job, tasks, per_task))
+    held_bytes = (job.node_limit_bytes or 0) * nodes * job.request.spare_threads
+    needs_cut = most_bytes and held_bytes > shape.cpus * most_bytes and "mem" in case.changes
+    return shape, {"mem": case.changes["mem"]} if needs_cut else {}
+
+
+def _cpus_for_memory(case: Case) -> int:
+    job = case.job
+    size_bytes = parse_slurm_memory(case.changes.get("mem", "")) or job.node_limit_bytes
+    if not (size_bytes and job.request.max_mem_per_cpu_bytes):
+        return 0
+    cpus = math.ceil(size_bytes / job.request.max_mem_per_cpu_bytes)
+    return (job.nodes or 1) * form.cpus_for(job, 1, cpus)
+
+
+def _if_given_more(job: Job, options: dict[str, str]) -> str | None:
+    """The fix, where asking for fewer CPUs would not give the job fewer."""
+    instead = "choose a partition that shares nodes, or run more tasks."
+    if job.request.whole_nodes:
+        return f"This partition gives whole nodes, so fewer CPUs would save nothing: {instead}"
+    asked = form.recorded_form(job)
+    explained = "mem" in options or {"exclusive", "cpus-per-gpu"} & asked.keys()
+    same = options.keys() == {"cpus-per-task"} and options["cpus-per-task"] == str(
+        job.request.cpus_per_task
     )
+    if (
+        explained
+        or form.asked_cpus(job) >= (job.cpus or 0)
+        or (job.request.form is not None and not same)
+    ):
+        return None
+    remove = (
+        "Leave out `--exclusive`," if job.request.form is None else "Leave out any `--mincpus`,"
+    )
+    return f"Slurm gave it more CPUs than it asked for. {remove} {instead}"
 
 
 def _idle_on_average(case: Case) -> Finding | None:
@@ -69,26 +124,35 @@ def _idle_on_average(case: Case) -> Finding | None:
     # The time of a process that was killed may never reach the accounts.
     if not (case.is_whole_run and case.can_judge_request and job.cpus) or job.cpu_s is None:
         return None
-    busy, tasks = job.cpu_s / job.recorded_s, job.request.tasks or job.nodes or 1
+    threads = 2 if job.cores_in_doubt else job.threads_per_core
+    cores, busy = math.ceil(job.cpus / threads), job.cpu_s / job.recorded_s
+    tasks = job.request.tasks or job.nodes or 1
     per_task = max(math.ceil(busy / tasks - 0.05), 1)
-    keep = per_task * tasks if per_task * tasks < job.cpus else max(math.ceil(busy), 1)
-    if keep > (1 - max(ACCOUNTED_IDLE_SHARE, case.thresholds.idle_cores_share)) * job.cpus:
+    keep = per_task * tasks if per_task * tasks < cores else max(math.ceil(busy), 1)
+    least = max(keep, _cpus_for_memory(case) / threads)
+    if least > (1 - max(ACCOUNTED_IDLE_SHARE, case.thresholds.idle_cores_share)) * cores:
         return None
     fix = "Most tasks only waited."
-    if keep == per_task * tasks:
-        fix = f"Try `--cpus-per-task={per_task}`."
+    if job.request.whole_nodes:
+        fix = "This partition gives whole nodes: choose one that shares them, or run more tasks."
+    elif keep == per_task * tasks:
+        per_core = job.threads_per_core // job.request.spare_threads if keep > 1 else 1
+        fix = f"Try {case.flags('cpus-per-task', per_task * per_core)}."
+    idle = cores - math.ceil(busy - 0.05)
     return Finding(
-        f"on average, {job.cpus - math.ceil(busy - 0.05):,} of your {job.cpus:,} cores sat idle",
+        f"on average, {idle:,} of your {cores:,} cores sat idle",
         _what_ran(job, busy),
         f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
-        core_hours=case.hours(job.cpus - busy),
+        core_hours=case.hours(cores - busy),
     )
 
 
 def _what_ran(job: Job, busy_cores: float) -> str:
     duration = show_duration(job.recorded_s)
     main = job.commands[0] if job.commands else None
-    if main is None or main.cpu_s < 0.8 * busy_cores * job.recorded_s or busy_cores < 0.05:
+    if busy_cores < _SLEEPING_CORES:
+        return f"The job used next to no CPU time in its {duration}."
+    if main is None or main.cpu_s < 0.8 * busy_cores * job.recorded_s:
         who = "The job"
     elif main.threads == main.processes == 1:
         return f"`{printable(main.name)}` ran one thread for the whole {duration}."

@@ -9,6 +9,7 @@ from slurm_profile.text.units import show_bytes, show_number, show_percent
 _LEAST_CALLS_PER_S = 100
 # A call takes at most this much system time. More is other work, such as starting programs.
 _CALL_S = 20e-6
+_MOST_PIPED_SHARE = 0.25
 # Beside a GPU that is this busy, I/O goes on in the background and holds nothing back.
 _BUSY_GPU_SHARE = 0.8
 _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
@@ -18,14 +19,16 @@ def small_io(case: Case) -> Finding | None:
     job, use = case.job, case.job.usage
     if not _may_wait_for_files(case):
         return None
-    ways = {
-        "reads": (use.read_calls or 0, use.read_bytes or 0),
-        "writes": (use.write_calls or 0, use.written_bytes or 0),
+    every = {
+        "reads": (use.read_calls or 0, use.read_bytes or 0, use.piped_read_bytes or 0),
+        "writes": (use.write_calls or 0, use.written_bytes or 0, use.piped_written_bytes or 0),
     }
+    # The kernel counts calls to pipes with those to files, so they must be few enough not to matter.
+    ways = {way: v[:2] for way, v in every.items() if v[2] <= _MOST_PIPED_SHARE * v[1]}
     small = {w: v for w, v in ways.items() if v[1] < case.thresholds.small_io_bytes * v[0]}
     calls, size_bytes = (sum(way[i] for way in small.values()) for i in (0, 1))
     # Beside about as many large calls, the small ones are not what takes the time.
-    large_calls = sum(way[0] for way in ways.values()) - calls
+    large_calls = sum(way[0] for way in every.values()) - calls
     if calls < max(_LEAST_CALLS_PER_S * job.recorded_s, 2 * large_calls):
         return None
     in_calls = min(use.cpu_system_s or 0, calls * _CALL_S) / max(job.cpu_s or 0, job.recorded_s)
@@ -35,7 +38,7 @@ def small_io(case: Case) -> Finding | None:
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
-        f"{show_bytes(size_bytes / calls)} on average, to files or pipes.",
+        f"{show_bytes(size_bytes / calls)} on average.",
         f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
         explains=("io_bound",),
     ).with_stake(job, share)

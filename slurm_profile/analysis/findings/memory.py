@@ -4,8 +4,16 @@ import itertools
 from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
-from slurm_profile.analysis.workload import memory_need
+from slurm_profile.analysis.findings.base import (
+    CRITICAL,
+    INFO,
+    SHORTEST_ACCOUNTED_S,
+    WARNING,
+    Case,
+    Finding,
+    as_flags,
+)
+from slurm_profile.analysis.workload import memory_is_sure, memory_need
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
@@ -20,8 +28,6 @@ from slurm_profile.text.units import (
 )
 from slurm_profile.text.words import printable
 
-# Slurm looks at a job's memory every 30 s by default, so it knows little of a short one.
-SHORTEST_ACCOUNTED_S = 120
 # Growth is looked for after the first quarter, in this many parts of the rest.
 _PARTS = 5
 # It is steady if each part adds this much of the mean, and near if so many runs' time is left.
@@ -100,7 +106,9 @@ def swapping(case: Case) -> Finding | None:
             *("memory_growth", "near_memory_limit", "unused_memory", "stalled", "gpu_starved"),
             *("io_bound", "small_io", "idle_cores", "serial_phase", "imbalance"),
         ),
-    ).with_stake(job, max(1 - (worst.busy_cores or 0) / (worst.cpus or 1), 0))
+    ).with_stake(
+        job, max(1 - (worst.busy_cores or 0) / (worst.cpus or 1) * job.threads_per_core, 0)
+    )
 
 
 def memory_growth(case: Case) -> Finding | None:
@@ -159,7 +167,7 @@ def unused_memory(case: Case) -> Finding | None:
     peak, limit = job.node_peak_bytes, job.node_limit_bytes
     if not (case.is_whole_run and case.can_judge_request and peak and limit) or job.usage.oom_kills:
         return None
-    if job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S:
+    if (job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S) or not memory_is_sure(job):
         return None
     need = memory_need(job)
     least_bytes = max(thresholds.unused_memory_share * limit, thresholds.unused_memory_mib * MIB)
@@ -172,7 +180,9 @@ def unused_memory(case: Case) -> Finding | None:
         evidence += f" {need.sentence(show_bytes)}"
     # Memory that is held keeps other jobs off the cores that it would have served.
     node_bytes, node_cpus = sizing.node_fact(job, "mem_bytes"), sizing.node_fact(job, "cpus")
-    core_bytes = node_bytes / node_cpus if node_bytes and node_cpus else 4 * GIB
+    core_bytes = (
+        node_bytes / node_cpus * job.threads_per_core if node_bytes and node_cpus else 4 * GIB
+    )
     unused_bytes = (limit - need.amount) * (job.nodes or 1)
     return Finding(
         f"the job used {show_percent(peak / limit)} of its memory",

@@ -13,6 +13,7 @@ from typing import NoReturn
 from slurm_profile.cli import VERBS
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.wrapper.options import Options
+from slurm_profile.system.launcher import find_libraries
 from slurm_profile.text.words import printable
 from slurm_profile.version import __version__
 
@@ -80,6 +81,7 @@ def _dispatch(words: list[str]) -> None:
     elif words[0] == "--version":
         print(f"profjob {__version__}")
     elif words[0] in VERBS:
+        find_libraries(*["cupy"] * (words[0] == "kernel"))
         verb = importlib.import_module(f"slurm_profile.cli.{words[0]}")
         parser = _Parser(
             prog=f"profjob {words[0]}",

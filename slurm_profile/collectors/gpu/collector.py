@@ -33,6 +33,7 @@ from slurm_profile.model.recording import (
 from slurm_profile.model.usage import GPUS
 from slurm_profile.slurm import task
 from slurm_profile.slurm.gres import Grant, read_grant
+from slurm_profile.slurm.node_types import gpu_minors, node_type
 from slurm_profile.system.gpu_vendors import VENDORS
 from slurm_profile.text.words import listed
 
@@ -68,7 +69,9 @@ class Followed:
         else:
             # A process that has ended since the last look has had its part in this span.
             during, self._before = self._before | now, now
-            if any(process.owner == UNPLACED for process in during.values()):
+            # In a container, or for want of rights, the driver may list no neighbour's process.
+            unlisted = self._shared and not during and values.get("utilization")
+            if unlisted or any(process.owner == UNPLACED for process in during.values()):
                 values |= self._unsplit(values)
             else:
                 values |= self._count(now, during) | self._split(values, now, during, since_us)
@@ -114,7 +117,7 @@ class Followed:
         # Inside a container the driver may list no process at all.
         if None not in sizes and (owners or self.commands):
             own["own_mem_bytes"] = sum(filter(None, sizes))
-        elif alone and "mem_bytes" in card:
+        elif alone and "mem_bytes" in card and (owners or not self._shared):
             own["own_mem_bytes"] = card["mem_bytes"]
         if (busy := card.get("utilization")) is None:
             return own
@@ -140,6 +143,7 @@ def start(job: Target) -> "Gpus | None":
     owners = Owners(job.roots, env["SLURM_JOB_ID"] if grant else None, user=user)
     for vendor in VENDORS:
         visible = env.get(vendor.visible_variable)
+        grant = grant and _on_this_node(grant, job, visible)
         try:
             cards = importlib.import_module(vendor.driver).find_cards(visible, grant)
         except NoDriver:
@@ -149,6 +153,16 @@ def start(job: Target) -> "Gpus | None":
         else:
             return Gpus(cards, bool(visible), grant, owners, job.started_s)
     return None
+
+
+def _on_this_node(grant: Grant, job: Target, visible: str | None) -> Grant:
+    node = job.environment.get("SLURMD_NODENAME", "")
+    if job.roots:
+        # Where no cgroup hides the other cards, CUDA takes Slurm's ids for its own, in PCI order.
+        return grant if visible else grant._replace(minors=gpu_minors(node))
+    # The prolog is not told of shards, so any card of a node that has them may be shared.
+    shared = grant.shared or node_type(None, node).shares_gpus
+    return grant._replace(minors=gpu_minors(node), shared=shared)
 
 
 class Gpus(Collector):

@@ -1,7 +1,12 @@
 """Tally the workload's processes, to find the busiest commands and the busiest processes."""
 
+import os
+import time
+
 from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.model.programs import INTERPRETERS
 from slurm_profile.model.recording import CommandUse, ProcessUse
 
 STORED = 20
@@ -9,12 +14,15 @@ STORED = 20
 STORED_PROCESSES = 256
 # Some programs give every process a name of its own.
 _MAX_NAMES = 1000
+# From this much CPU time on, a process is worth reading the command of.
+_BUSY_S = 0.1
 
 
 class CommandTally:
     def __init__(self) -> None:
         # How many times `srun` was run. The tasks that it starts are not in our tree.
         self.sruns = 0
+        self._srun_pids: set[int] = set()
         self._uses: dict[str, CommandUse] = {}
         self._counted: dict[int, tuple[str, float]] = {}
         self._processes: dict[tuple[int, int], Member] = {}
@@ -22,7 +30,11 @@ class CommandTally:
     def update(
         self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
     ) -> None:
+        now_s = time.clock_gettime(time.CLOCK_BOOTTIME)
         for member in changed:
+            member.active_s = now_s - member.stat.start_ticks * TICK_S
+            if member.cpu_s >= _BUSY_S and member.command is None:
+                member.command = _subcommand(member)
             parent = members.get(member.stat.parent)
             # srun forks a second srun to clean up after it.
             nested = parent is not None and parent.stat.name == member.stat.name
@@ -37,6 +49,7 @@ class CommandTally:
             self._add(pid, name, cpu_s, 1, 0, nested=False)
         if len(self._counted) > 2 * len(members) + _MAX_NAMES:
             self._counted = {pid: seen for pid, seen in self._counted.items() if pid in members}
+            self._srun_pids &= members.keys()
         if len(self._uses) > _MAX_NAMES:
             self._uses = {use.name: use for use in self.busiest(_MAX_NAMES // 2)}
 
@@ -47,9 +60,12 @@ class CommandTally:
         found = [member for _, member in self._most_used() if member.cpu_s]
         first = min((member.stat.start_ticks for member in found), default=0)
         return [
-            ProcessUse(m.pid, m.stat.parent, m.stat.name, round(ticks * TICK_S, 2), m.cpu_s)
+            ProcessUse(
+                m.pid, m.stat.parent, m.stat.name, start_s, m.cpu_s, time_s, m.command or None
+            )
             for m in found
-            for ticks in [m.stat.start_ticks - first]
+            for start_s in [round((m.stat.start_ticks - first) * TICK_S, 2)]
+            for time_s in [round(m.active_s, 2)]
         ]
 
     def _most_used(self) -> list[tuple[tuple[int, int], Member]]:
@@ -61,9 +77,14 @@ class CommandTally:
         old_name, counted_s = self._counted.get(pid, ("", 0.0))
         if cpu_s < counted_s:  # The id has gone to a new process.
             old_name, counted_s = "", 0.0
+        if not old_name:
+            self._srun_pids.discard(pid)
         self._counted[pid] = (name, cpu_s)
         is_new = name != old_name
-        self.sruns += is_new and name == "srun" and not nested
+        # Ours on PATH becomes profjob, and then the real one.
+        if name == "srun" and pid not in self._srun_pids:
+            self._srun_pids.add(pid)
+            self.sruns += not nested
         use = self._uses.get(name) or CommandUse(name, 0.0, 0, 0, None)
         self._uses[name] = CommandUse(
             name,
@@ -72,3 +93,17 @@ class CommandTally:
             max(use.threads, threads),
             max(use.mem_bytes or 0, mem_bytes) or None,
         )
+
+
+def _subcommand(member: Member) -> str:
+    """`mem` of `bwa mem ref.fa`, and `fit.py` of `python -u fit.py`. No value is kept."""
+    words = read_command(member.pid)[1:3]
+    if member.stat.name.rstrip("0123456789.") in INTERPRETERS:
+        scripts = [word for word in words if word.endswith((".py", ".R", ".pl", ".jl", ".sh"))]
+        return os.path.basename(scripts[0])[:64] if scripts else ""
+    first = words[0] if words else ""
+    return (
+        first
+        if first.removeprefix("-").isalpha() and len(first) <= (3 if "-" in first else 16)
+        else ""
+    )

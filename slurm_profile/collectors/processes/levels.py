@@ -3,11 +3,8 @@
 import math
 
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.processes.memory import (
-    TreeMemory,
-    peak_without_cache,
-    uses_parents_memory,
-)
+from slurm_profile.collectors.processes.high_water import HighWater
+from slurm_profile.collectors.processes.memory import TreeMemory, uses_parents_memory
 from slurm_profile.collectors.processes.tree import Member
 
 
@@ -16,8 +13,9 @@ class Levels:
 
     def __init__(self) -> None:
         self.peak_bytes = 0
-        # The most of mapped files that one process has had.
-        self.mapped_bytes = 0
+        self.marks = HighWater()
+        # The most that they may have held between two samples.
+        self._between_bytes = 0
         self._memory = TreeMemory()
         self._cache_bytes = 0.0
         self._size = 0
@@ -34,8 +32,16 @@ class Levels:
         if found["mem_bytes"] <= 0:
             del found["mem_bytes"]
 
-    def complete(self, reading: Reading, members: dict[int, Member], changed: list[Member]) -> None:
-        """Add to `reading` what a cgroup has not given."""
+    @property
+    def possible_bytes(self) -> int:
+        """The most that the processes may have held unseen."""
+        return max(self._between_bytes, self._memory.unread_bytes)
+
+    def complete(
+        self, reading: Reading, members: dict[int, Member], changed: list[Member], more_bytes: int
+    ) -> None:
+        """Add to `reading` what a cgroup has not given. `more_bytes` lie outside the processes."""
+        by_cgroup, has_mark = "mem_bytes" in reading, reading.get("high_water_bytes")
         moved = sum(member.moved_bytes for member in changed)
         if changed or len(members) != self._size:
             self._process_counts = _process_counts(members)
@@ -46,12 +52,12 @@ class Levels:
             if total_bytes := self._memory.total_bytes(members, moved if same else math.inf):
                 reading["mem_bytes"] = total_bytes
         self._size = len(members)
-        self.mapped_bytes = max([self.mapped_bytes, *(m.memory.file_bytes for m in changed)])
-        resident_bytes = max((member.memory.peak_bytes for member in changed), default=0)
-        mark = max(
-            peak_without_cache(resident_bytes, self.mapped_bytes),
-            reading.pop("high_water_bytes", 0),
-        )
+        if more_bytes and not by_cgroup:
+            reading["mem_bytes"] = reading.get("mem_bytes", 0) + more_bytes
+        mark = max(self.marks.update(members, changed), reading.pop("high_water_bytes", 0))
+        if self.marks.risen_bytes and not has_mark:
+            held_bytes = int(reading.get("mem_bytes", 0)) + self.marks.risen_bytes
+            self._between_bytes = max(self._between_bytes, held_bytes)
         # A new mark was reached since the last sample, so it belongs to this one.
         if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
             reading["mem_bytes"] = mark

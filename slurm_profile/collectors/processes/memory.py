@@ -7,7 +7,6 @@ from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.kernel_files import PAGE_BYTES, field_after, read_bytes
 from slurm_profile.collectors.processes.process import read_memory
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.text.units import MIB
 
 # Reading proportional sizes walks page tables, about 10 ms a GiB, and can stall the process.
 # It gets this much CPU time at the start, and then this share of the time that passes.
@@ -17,15 +16,9 @@ TIME_SHARE = 0.0002
 LONGEST_WALK_S = 2.0
 # An error of this share of the total is not worth a walk.
 _NEGLIGIBLE = 0.01
-# Above this, mapped files are data rather than libraries, and may grow unseen between readings.
-MAPPED_DATA_BYTES = 64 * MIB
-
-
-def peak_without_cache(high_water_bytes: int, file_bytes: int) -> int:
-    """What a high-water mark of resident memory proves, given the mapped files that were seen."""
-    if file_bytes > max(MAPPED_DATA_BYTES, high_water_bytes / 10):
-        return 0
-    return max(high_water_bytes - file_bytes, 0)
+# Pages that forked processes write to become their own, and no size shows it. Faults for this
+# share of the peak earn a walk beyond the budget.
+_COPIED_SHARE = 0.05
 
 
 class TreeMemory:
@@ -37,7 +30,12 @@ class TreeMemory:
         self._moved_bytes = math.inf
         # For each process at the last walk: the anonymous bytes that were other processes' share.
         self._others_share: dict[Member, int] = {}
-        self._shared_bytes = self._total_bytes = 0
+        self._shared_bytes = self._total_bytes = self._most_bytes = 0
+        # Each one's faults at the last walk, less the pages that it then had.
+        self._faults: dict[Member, int] = {}
+        self._patience = _COPIED_SHARE
+        # The most that they may have held at a time when no walk could tell.
+        self.unread_bytes = 0
 
     def total_bytes(self, members: dict[int, Member], moved_bytes: float) -> int:
         """`moved_bytes` is how much of their memory may have changed since the last call."""
@@ -59,11 +57,34 @@ class TreeMemory:
         if not forks and sum(shared) - max(shared) <= _NEGLIGIBLE * sum(anon):
             self._others_share, self._shared_bytes, self._moved_bytes = {}, 0, 0
             return sum(anon) + max(shared)
-        if walk:
+
+        def estimate() -> int:
+            anon_bytes = max(sum(map(self._own_bytes, users)), max(anon))
+            return anon_bytes + min(max(self._shared_bytes, max(shared)), sum(shared))
+
+        before_bytes, (faulted_bytes, copied_bytes) = estimate(), self._copied(users)
+        at_peak = before_bytes + copied_bytes > (1 + _COPIED_SHARE) * self._most_bytes
+        earned = at_peak and copied_bytes and faulted_bytes > self._patience * self._most_bytes
+        if walk or earned:
             with self._budget:
-                self._walk(users)
-        anon_bytes = max(sum(map(self._own_bytes, users)), max(anon))
-        return anon_bytes + min(max(self._shared_bytes, max(shared)), sum(shared))
+                if not self._walk(users):
+                    self.unread_bytes = max(self.unread_bytes, before_bytes + copied_bytes)
+        total_bytes = estimate()
+        # A program that frees and allocates without end faults too, and must not cost a walk each.
+        if earned and total_bytes < before_bytes + _COPIED_SHARE / 2 * self._most_bytes:
+            self._patience *= 2
+        self._most_bytes = max(self._most_bytes, total_bytes)
+        return total_bytes
+
+    def _copied(self, users: list[Member]) -> tuple[int, int]:
+        """Since the last walk: the faults that added no page, and what they may have copied."""
+        faulted_bytes = copied_bytes = 0
+        for member in users:
+            if others_bytes := self._others_share.get(member):
+                size = max(_spare_faults(member) - self._faults[member], 0) * PAGE_BYTES
+                faulted_bytes += size
+                copied_bytes += min(size, others_bytes)
+        return faulted_bytes, copied_bytes
 
     def _own_bytes(self, member: Member) -> int:
         anon_bytes = member.memory.anon_bytes
@@ -78,11 +99,12 @@ class TreeMemory:
         self._budget.add((self._added_until_s - before_s) * TIME_SHARE)
         return self._budget.left_s > 0
 
-    def _walk(self, users: list[Member]) -> None:
+    def _walk(self, users: list[Member]) -> bool:
+        """Returns whether it got to the end."""
         sizes, deadline_s = {}, time.thread_time() + LONGEST_WALK_S
         for member in users:
             if time.thread_time() > deadline_s:
-                return
+                return False
             sizes[member] = self._proportional(member)
         pairs = [(member.memory, read_memory(member.pid, self._proc)) for member in users]
         # Shares add up to the whole only if they are read at one moment. A page that a process
@@ -92,7 +114,9 @@ class TreeMemory:
         # Anonymous pages gain sharers only by a fork, so here only shrinking misleads.
         if all(new.anon_bytes >= 0.9 * old.anon_bytes for old, new in pairs):
             self._others_share = {member: size[0] for member, size in sizes.items() if size}
+            self._faults = {member: _spare_faults(member) for member in users}
             self._moved_bytes = math.inf if moved_bytes else 0
+        return True
 
     def _proportional(self, member: Member) -> tuple[int, int] | None:
         """Others' share of its anonymous memory, and its own share of shared memory."""
@@ -108,6 +132,10 @@ class TreeMemory:
         # Before Linux 5.3 the share is not split by kind, so spread it evenly.
         others = 1 - int(own) / max(int(resident), 1)
         return round(int(anon) * 1024 * others), round(member.memory.shared_bytes * (1 - others))
+
+
+def _spare_faults(member: Member) -> int:
+    return member.stat.minor_faults - member.memory.anon_bytes // PAGE_BYTES
 
 
 def uses_parents_memory(member: Member, members: dict[int, Member]) -> bool:

@@ -45,12 +45,16 @@ class Member:
     `moved_bytes` is how much of its memory may have changed since the time before that.
     """
 
-    __slots__ = ("counts", "cpu_s", "memory", "moved_bytes", "pid", "read_s", "schedule", "stat")
+    __slots__ = (
+        *("active_s", "command", "counts", "cpu_s", "memory", "moved_bytes", "pid", "read_s"),
+        *("schedule", "stat"),
+    )
 
     def __init__(self, pid: int, stat: Stat) -> None:
         self.pid = pid
         self.stat = stat
-        self.cpu_s = self.read_s = 0.0
+        self.cpu_s = self.read_s = self.active_s = 0.0
+        self.command: str | None = None
         self.moved_bytes = 0
         self.counts = NO_COUNTS
         self.memory = Memory()
@@ -71,6 +75,7 @@ class ProcessTree:
         self.handed_to = dict.fromkeys(roots, NO_COUNTS)
         # The same, for members that nobody in the tree waited for.
         self.unclaimed = NO_COUNTS
+        self.unwaited = 0
         self.cpu_wait_s: float | None = None
         self.context_switches: int | None = None
         self.proc = proc
@@ -214,7 +219,9 @@ class ProcessTree:
         for pid, member in gone.items():
             reaper: int | None = member.stat.parent
             if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
-                reaper = None if parent.stat.ignores_children else reapers.get(parent.pid, reaper)
+                ignored = parent.stat.ignores_children or self._has_waited_for_none(parent)
+                reaper = None if ignored else reapers.get(parent.pid, reaper)
+                self.unwaited += ignored
             reapers[pid] = reaper
             counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
             if reaper in self.handed_to:
@@ -224,6 +231,13 @@ class ProcessTree:
         self._reapers.update(reapers.values())
         if gone:
             self._behind = [member for member in self._behind if member.pid not in gone]
+
+    def _has_waited_for_none(self, parent: Member) -> bool:
+        """With SA_NOCLDWAIT a parent ignores its children, and /proc does not say so."""
+        if parent.stat.children_faults or parent.pid not in self.members or self.proc != "/proc":
+            return False
+        stat = read_stat(parent.pid)
+        return stat is not None and stat.state != b"Z" and not stat.children_faults
 
     def _discover(self) -> list[Member]:
         children: dict[int, list[Member]] = {}

@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.job import Job, Step
+from slurm_profile.model.job import Job, NodeUse, Step
 from slurm_profile.model.metrics import GPU, NODE
-from slurm_profile.model.recording import GPU_PROBLEM, Phase, Recording
+from slurm_profile.model.programs import LAUNCHERS
+from slurm_profile.model.recording import (
+    CPU_DOUBT,
+    GPU_PROBLEM,
+    LOCAL_CLUSTER,
+    MEMORY_DOUBT,
+    Phase,
+    Recording,
+    is_much_more,
+)
 from slurm_profile.model.usage import LABELLED, UNLABELLED, Usage
-from slurm_profile.query.merge.combine import covered_s, lacking
+from slurm_profile.query.merge.combine import covered_s, lacking, peak_together
 from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
-from slurm_profile.text.units import show_duration
+from slurm_profile.text.units import show_bytes, show_duration
 from slurm_profile.text.words import counted, listed
 
-WRAP_THE_TASKS = "To record them, put profjob after srun: `srun profjob -- COMMAND`."
 # Up to this much of an allocation may go on starting up, and not count as unrecorded work.
 UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
 # The agent may be away this long, as when it starts, without a word about it.
@@ -96,13 +104,33 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
     )
 
 
+def without_lost_cpu(recording: Recording) -> Recording:
+    """A part of its CPU time must not pass for all."""
+    if CPU_DOUBT not in recording.named("doubt"):
+        return recording
+    lost = dict.fromkeys(("cpu_user_s", "cpu_system_s", "cpu_peak_cores"))
+    return recording._replace(totals=recording.totals._replace(**lost), demand=[])
+
+
+def memory_doubt(by_node: dict[str, list[Recording]], nodes: list[NodeUse]) -> str | None:
+    """Why the job may have needed more memory than was measured."""
+    for node in nodes:
+        held_bytes = max(r.status.cgroup_mem_bytes or 0 for r in by_node[node.name])
+        # The cgroup also holds the recorders of any commands that ran side by side.
+        ours_bytes = peak_together(by_node[node.name], lambda r: r.status.recorder_mem_bytes)
+        if is_much_more(held_bytes - (ours_bytes or 0), node.usage.mem_bytes or 0):
+            return f"the kernel counted {show_bytes(held_bytes)} for its whole script"
+    doubts = (r.named("doubt").get(MEMORY_DOUBT) for on_node in by_node.values() for r in on_node)
+    return next(filter(None, doubts), None)
+
+
 def what_is_unmeasured(
     recordings: list[Recording], steps: list[Step], request: Request
 ) -> str | None:
     if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
         return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
-    if any(_missed_tasks(recording, recordings) for recording in recordings):
-        return f"The tasks that srun started are not in this recording. {WRAP_THE_TASKS}"
+    if outer := next((r for r in recordings if _missed_tasks(r, recordings)), None):
+        return _why_tasks_are_missing(outer)
     if all(r.by_agent and not r.header.tasks for r in recordings):
         return "No step of this job was seen. It ran none, or they ended too quickly."
     if (away_s := unwatched_s(recordings)) and any(r.status.steps_lost for r in recordings):
@@ -119,6 +147,19 @@ def what_is_unmeasured(
                 f"The recordings cover only {tasks:,} of step {step.step}'s {step.tasks:,} tasks."
             )
     return None
+
+
+def _why_tasks_are_missing(outer: Recording) -> str:
+    """An MPI launcher may run srun by itself, without its user knowing."""
+    names = [word.rpartition("/")[2].strip("'") for word in outer.header.command.split()]
+    launcher = next((name for name in names if name in LAUNCHERS), None)
+    started = f"The tasks that {launcher or 'the command'} started"
+    if outer.header.cluster == LOCAL_CLUSTER:
+        return f"{started} ran in a Slurm job, and are not in this recording. See `profjob list`."
+    return (
+        f"{started} are not in this recording. To record them, put profjob just before the "
+        f"program: `{launcher or 'srun'} profjob -- COMMAND`."
+    )
 
 
 def _unread(job: Job) -> list[str]:
@@ -183,6 +224,10 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         notes.append(
             "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
         )
+    if job.mem_doubt and not job.unmeasured:
+        notes.append(f"Its peak memory may be too low: {job.mem_doubt}. No less is advised.")
+    if doubt := next(filter(None, (r.named("doubt").get(CPU_DOUBT) for r in job.recordings)), None):
+        notes.append(f"Its CPU time is unknown: {doubt}.")
     notes += _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)
     if job.state == states.COMPLETED:
         if failed := sum(bool(step.exit_code) for step in job.steps):

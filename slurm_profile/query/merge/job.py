@@ -1,10 +1,11 @@
 """Merge the recordings of one attempt at a job."""
 
+import math
 from collections.abc import Sequence
 
 from slurm_profile.model.arithmetic import grouped, overlapping
 from slurm_profile.model.job import RECORDING, Job, NodeUse, Step
-from slurm_profile.model.recording import SCOPE_COMMAND, Recording
+from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_COMMAND, Recording
 from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
@@ -13,12 +14,15 @@ from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
+from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import natural_order
 
 
 def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
     """`slurm` is Slurm's own record of the same attempt, if there is one."""
-    recordings = sorted(recordings, key=lambda r: r.header.start_time)
+    recordings = sorted(
+        map(coverage.without_lost_cpu, recordings), key=lambda r: r.header.start_time
+    )
     wrapped = [r for r in recordings if not r.by_agent]
     wrapped = [coverage.without_waiting(recording, wrapped) for recording in wrapped]
     watched = [r for r in recordings if r.by_agent]
@@ -34,7 +38,11 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     own_steps = [step for step in steps if not step.nested]
     state, exit_code = job_state(own_steps, state_from_agent(whole[0], slurm) if whole else slurm)
     by_node = grouped(counted_once, lambda r: r.header.node)
-    nodes = [_node(name, by_node[name], request) for name in sorted(by_node, key=natural_order)]
+    # The environment leaves out the hardware threads that the job may not use.
+    listed = sum(max(r.request.node_cpus or 0 for r in on_node) for on_node in by_node.values())
+    spare = request.spare_threads if listed * request.spare_threads <= (request.cpus or 0) else 1
+    names = sorted(by_node, key=natural_order)
+    nodes = [_node(name, by_node[name], request, spare) for name in names]
     usage = combine.total_usage([node.usage for node in nodes])
     if watched and usage.oom_kills and state in (states.FAILED, states.ENDED):
         state = states.OUT_OF_MEMORY
@@ -54,7 +62,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     first = recordings[0].header
     # A node that ran nothing does not learn that its job is a task of an array.
     label = next((r.header.job for r in recordings if r.header.job != first.job_id), first.job)
-    main = max(own_steps, key=lambda step: step.usage.cpu_s or 0)
+    main = max(_as_typed(own_steps), key=lambda step: step.usage.cpu_s or 0)
     end_time = max(r.end_time for r in recordings)
     if slurm and slurm.state in states.FINAL and slurm.end_time:
         end_time = slurm.end_time
@@ -88,6 +96,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         unmeasured=unmeasured,
         node_peak_bytes=max(peaks) if usage.mem_bytes and not unmeasured else None,
         node_limit_bytes=max(node.mem_limit_bytes or 0 for node in nodes) or None,
+        mem_doubt=coverage.memory_doubt(by_node, nodes),
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
@@ -104,7 +113,7 @@ def step_as_job(recordings: list[Recording], now: float) -> Job:
     """One step on its own, held against the resources that it had and not the whole job's."""
     job = merge(recordings, None, now)
     by_node = grouped(recordings, _node_name)
-    cpus = {node: _cpus_held(on_node) for node, on_node in by_node.items()}
+    cpus = {n.name: _cpus_held(by_node[n.name], n, job.threads_per_core) for n in job.node_uses}
     if len(cpus) < recordings[0].header.step_nodes and len(cpus) < (job.nodes or 0):
         return job
     if len(cpus) < (job.nodes or 0) or sum(cpus.values()) < (job.cpus or 0):
@@ -129,7 +138,7 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     """
     if not job.recordings:
         return [job]
-    steps = _without_frames(job.steps)
+    steps = _without_frames(_as_typed(job.steps))
     chosen = [step for step in steps if step.name == name] or steps
     by_label = grouped(chosen, lambda step: frozenset(step.parameters.items()))
     batches = [batch for alike in by_label.values() for batch in _batches(alike)]
@@ -148,6 +157,21 @@ def runs_of(job: Job, now: float, name: str | None = None) -> list[Job]:
     if len(chosen) < len(steps) or ended_inside or marked_off:
         return [merge([r for step in chosen for r in step.recordings], None, now)]
     return [job]
+
+
+def _as_typed(steps: Sequence[Step]) -> list[Step]:
+    """The commands that the user wrapped, each with the sruns that it ran as a part of it."""
+    inserted = [step for step in steps if step.recordings[0].header.outer_pid]
+    if not inserted:
+        return list(steps)
+    typed, taken = [], set()
+    for step in (step for step in steps if not step.recordings[0].header.outer_pid):
+        parts = [step, *filter(step.has_started, inserted)]
+        taken |= set(map(id, parts))
+        recordings = [recording for part in parts for recording in part.recordings]
+        usage = combine.total_usage([part.usage for part in parts])
+        typed.append(step._replace(recordings=recordings, usage=usage))
+    return typed + [step for step in inserted if id(step) not in taken]
 
 
 def _without_frames(steps: Sequence[Step]) -> list[Step]:
@@ -170,11 +194,17 @@ def _batches(steps: list[Step]) -> list[list[Recording]]:
     return [[r for step in batch for r in step.recordings] for batch in batches]
 
 
-def _cpus_held(recordings: list[Recording]) -> int:
+def _cpus_held(recordings: list[Recording], node: NodeUse, threads: int) -> int:
     """On one node. Slurm's steps have CPUs of their own, and commands in one step share them."""
     by_step = grouped(recordings, lambda r: r.header.step).values()
-    cpus = sum(max(r.header.cpus or 0 for r in same_step) for same_step in by_step)
-    return min(cpus, max(r.request.node_cpus or cpus for r in recordings))
+    cores = sum(
+        max(
+            math.ceil((r.header.cpus or 0) / min(r.header.used_threads or threads, threads))
+            for r in same
+        )
+        for same in by_step
+    )
+    return min(cores * threads, node.cpus or cores * threads)
 
 
 def _node_name(recording: Recording) -> str:
@@ -192,11 +222,24 @@ def _request(recordings: list[Recording], slurm: SlurmJob | None) -> Request:
     request = request.updated(slurm.request) if slurm else request
     counts = [request.gpus, *(r.request.gpus for r in recordings)]
     gpus = max((count for count in counts if count is not None), default=None)
-    return request._replace(gpus=gpus, node_cpus=None, node_mem_bytes=None, node_gpus=None)
+    threads = request.threads_per_core or _threads_seen(recordings[0], request)
+    return request._replace(
+        gpus=gpus, threads_per_core=threads, node_cpus=None, node_mem_bytes=None, node_gpus=None
+    )
 
 
-def _node(name: str, recordings: list[Recording], request: Request) -> NodeUse:
-    cpus = max(r.request.node_cpus or 0 for r in recordings) or None
+def _threads_seen(recording: Recording, request: Request) -> int | None:
+    """Where Slurm's settings could not be read, its CPUs are taken to be the machine's threads."""
+    threads = parse_count(recording.named("machine").get("threads_per_core"))
+    if not (threads and request.cpus) or recording.header.cluster == LOCAL_CLUSTER:
+        return None
+    # Unless it was bound to all threads of as many cores as it had CPUs.
+    counts_cores = len(recording.cores) == threads * (recording.header.cpus or 0) > 0
+    return 1 if counts_cores or request.cpus % threads else threads
+
+
+def _node(name: str, recordings: list[Recording], request: Request, spare: int) -> NodeUse:
+    cpus = spare * max(r.request.node_cpus or 0 for r in recordings) or None
     limit_bytes = max(r.request.node_mem_bytes or 0 for r in recordings) or None
     if request.mem_bytes and (request.nodes == 1 or not limit_bytes):
         share = cpus / request.cpus if cpus and request.cpus else 1 / (request.nodes or 1)

@@ -10,6 +10,8 @@ from slurm_profile.record.identity import header_of, workload_name
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.slurm.environment import Allocation, Request, SlurmJob, read_allocation
 from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.slurm.request_form import completed_request
+from slurm_profile.slurm.task import in_srun
 from slurm_profile.text.units import parse_count
 
 # The prolog's names for what a task knows by another.
@@ -29,8 +31,7 @@ _MOST_CHARACTERS = 1024
 def allocation_of(job: Registration, task: dict[str, str]) -> Allocation:
     from_prolog = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
     # A step's memory and CPUs per task may be only a part of the job's.
-    whole = "SLURM_STEP_ID" not in task
-    usable = _FROM_TASK if whole else _FROM_TASK[:5]
+    usable = _FROM_TASK[:5] if in_srun(task) else _FROM_TASK
     return read_allocation({name: task[name] for name in usable if name in task} | from_prolog)
 
 
@@ -48,9 +49,12 @@ def describe(
     slurm_job: SlurmJob | None,
     command: list[str],
     tasks: int,
+    environment: dict[str, str],
 ) -> tuple[Header, Request]:
     """The header's `pid` and `start_time` are those of the job's first recording here."""
-    request = allocation.request.updated(slurm_job.request) if slurm_job else allocation.request
+    request = allocation.request
+    if slurm_job:
+        request = completed_request(request, slurm_job, job.node, job.variables | environment)
     label = slurm_job.job if slurm_job else allocation.job
     # To find a launcher's program is to look at files, on which the agent could hang.
     program = list(

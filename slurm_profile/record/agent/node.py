@@ -9,6 +9,7 @@ from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
 from slurm_profile.record.squeue_call import SqueueCall
+from slurm_profile.slurm.node_types import node_type
 
 # Jobs that are sampled together get the same reading of the node.
 _FRESH_S = 0.05
@@ -21,6 +22,7 @@ class SharedNode:
         self.children = Children()
         self.squeue_calls: set[SqueueCall] = set()
         self.machine = read_machine()
+        node_type(None, None)  # Slurm's settings are read once, before there is a job to hold up.
         self.recorded_jobs = 0
         # What a job would have cost that had been recorded since the agent's start.
         self.cost_s = self._used_s = 0.0

@@ -1,7 +1,5 @@
 """How the agent finds a job's processes: they descend from its steps' slurmstepd."""
 
-import os
-
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup, job_cgroup
 from slurm_profile.collectors.processes.process import (
@@ -95,7 +93,8 @@ class StepProcesses(Processes):
             step.close()
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
-        ran, changed = step.has_tasks, step.refresh()
+        ran, unwaited, changed = step.has_tasks, step.tree.unwaited, step.refresh()
+        self.unwaited += step.tree.unwaited - unwaited
         added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
         name = step.stepd.step
         use = self.step_uses.get(name) or StepUse(name, None, 0, t_s, 0.0, 0.0, None)
@@ -149,5 +148,5 @@ def _is_srun(step: StepWatch) -> bool:
 
 def _is_recorder(words: list[str]) -> bool:
     """A wrapper, or one of its helpers, says nothing of what the job is."""
-    wraps = "--" in words and "profjob" in map(os.path.basename, words[:2])
+    wraps = "--" in words and any(word.endswith("profjob") for word in words[:3])
     return wraps or any(word.startswith("slurm_profile.") for word in words[:4])

@@ -141,6 +141,7 @@ class JobRecorder:
             self.slurm_job,
             self.processes.command,
             self.processes.most_tasks,
+            self.processes.environment,
         )
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
         return header._replace(pid=pid, start_time=self.start_time), request

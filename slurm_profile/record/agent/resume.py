@@ -10,6 +10,7 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.record.usage import Counted
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
+from slurm_profile.store.images import to_bytes
 from slurm_profile.store.reader import recording_from
 
 RESUME = "resume"
@@ -52,4 +53,4 @@ def closed(recording: Recording, state: str) -> bytes:
         database.execute("UPDATE status SET state = ? WHERE state = ?", [state, states.RUNNING])
         database.execute("DELETE FROM details WHERE kind = ?", [RESUME])
         database.commit()
-        return database.serialize()
+        return to_bytes(database)

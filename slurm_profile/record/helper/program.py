@@ -16,6 +16,7 @@ from slurm_profile.collectors.base import Collector, Target
 from slurm_profile.errors import cause
 from slurm_profile.record.helper.messages import LAST, PREFIX, Answer
 from slurm_profile.store.format import LISTS
+from slurm_profile.system.launcher import find_libraries
 
 # A GPU's driver takes its own samples at most six times a second, and keeps only the latest. It
 # needs over 100 ms between two readings, even for the last.
@@ -35,6 +36,7 @@ def main(start: str, job: Target) -> None:
 
 
 def _serve(start: str, job: Target, requests: "queue.SimpleQueue[bytes]") -> None:
+    find_libraries()
     collector: Collector | None = pkgutil.resolve_name(start)(job)
     last = False
     while collector:

@@ -3,21 +3,10 @@
 import errno
 import os
 import signal
-import sys
 
 from slurm_profile.text.words import printable
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
-
-
-def original_environment() -> dict[bytes, bytes]:
-    """Python's start-up may have set LC_CTYPE; the kernel still has what we were given."""
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
-    except OSError:
-        return dict(os.environb)
-    return {name: value for name, equals, value in entries if name and equals}
 
 
 def become(command: list[str], environment: dict[bytes, bytes]) -> int:
@@ -29,7 +18,7 @@ def become(command: list[str], environment: dict[bytes, bytes]) -> int:
     folders = os.get_exec_path() if name else []
     problem = "No such file or directory" if "/" in name else "command not found"
     status = NOT_FOUND
-    named = environment.get(b"_") == os.fsencode(sys.argv[0])  # A shell's name for what it runs.
+    named = os.path.basename(environment.get(b"_", b"")) == b"profjob"  # What a shell has run.
     for path in [name] if "/" in name else [os.path.join(f or ".", name) for f in folders]:
         error = _exec(path, command, environment | ({b"_": os.fsencode(path)} if named else {}))
         if os.path.isfile(path) and error.errno == errno.ENOENT:

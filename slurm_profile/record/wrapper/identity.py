@@ -16,6 +16,7 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.slurm import task
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 from slurm_profile.system.privilege import user_name
+from slurm_profile.text.units import parse_count
 
 
 def describe(command: list[str], options: Options, start_time: float) -> tuple[Header, Request]:
@@ -26,6 +27,8 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
     header = header_of(job, command, name, user, start_time)._replace(
         scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
         within_pid=within_pid,
+        outer_pid=options.inserted_by or None,
+        used_threads=parse_count(os.environ.get("SLURM_THREADS_PER_CORE")),
         tasks=1 + task.other_local_tasks(),
         workdir=os.path.realpath("/proc/self/cwd"),
     )
@@ -61,5 +64,5 @@ def _is_wrapper(words: list[str]) -> bool:
     if "--" not in words or not os.path.basename(words[0]).startswith(("python", "pypy")):
         return False
     index = next(i for i, word in enumerate(words) if word == "--" or (i and word[:1] != "-"))
-    named = os.path.basename(words[index]) in ("profjob", "slurm_profile")
+    named = os.path.basename(words[index]) in ("profjob", "_profjob", "slurm_profile")
     return named and words[index + 1].startswith("-")

@@ -8,6 +8,8 @@ MIN_INTERVAL_S = 0.01
 MAX_INTERVAL_S = 86400
 MAX_WORK = 1e18
 FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail", "--quiet")
+# Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
+INSERTED = "--inserted"
 
 
 class Options:
@@ -21,11 +23,14 @@ class Options:
         self.parameters: dict[str, str] = {}
         self.mail: list[str] = []
         self.quiet = False
+        self.inserted_by: int | None = None
         rest = iter(words)
         for word in rest:
             flag, equals, value = word.partition("=")
             if word in ("--quiet", "-q"):
                 self.quiet = True
+            elif flag == INSERTED and value.isdecimal():
+                self.inserted_by = int(value)
             elif flag in FLAGS and flag != "--quiet":
                 self._take(flag, value if equals else next(rest, ""))
             elif word.startswith("-"):

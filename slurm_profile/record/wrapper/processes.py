@@ -5,7 +5,7 @@ import time
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
-from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.kernel_files import PAGE_BYTES, TICK_S
 from slurm_profile.collectors.processes.process import Stat, cpu_clock_s, read_memory, read_stat
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, ProcessTree
 from slurm_profile.record.children import Children
@@ -38,6 +38,7 @@ class WorkloadProcesses(Processes):
         # A script that did other work and then became us has left that work in the step's totals.
         joined_late = _worked_before(started_s)
         self.shares_cgroup = joined_late or not whole_step
+        self.since_time = _job_start_time()
         self._earlier: Reading | None = None if joined_late else {}
 
     def refresh(self, clock_s: float, thorough: bool) -> Found:
@@ -60,6 +61,8 @@ class WorkloadProcesses(Processes):
         )
         if self._children.high_water_bytes > self._inherited_bytes:
             self.ended_peak_bytes = self._children.high_water_bytes
+            self.ended_touched_bytes = self._children.minor_faults * PAGE_BYTES
+        self.unwaited = self._tree.unwaited
         ended = self._children.ended
         tasks = [member for member in changed if member.stat.parent in self.roots]
         return Found(reading, changed, tasks, [ended.pop() for _ in range(len(ended))])
@@ -88,6 +91,14 @@ class WorkloadProcesses(Processes):
         if stepd and stepd.children_user_s + stepd.children_system_s >= seen_s:
             seen |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
         return seen
+
+
+def _job_start_time() -> float:
+    """That of the script that we are in, or else our own. Files take their times from a tick."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    stat = (task.isdecimal() and read_stat(int(task))) or read_stat(os.getpid())
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S if stat else 1
+    return time.time() - age_s - TICK_S
 
 
 def _worked_before(started_s: float) -> bool:

@@ -71,11 +71,12 @@ class Recorder:
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in header.job)
         self._squeue = None
-        if asks:
+        if asks and not header.outer_pid:
             from slurm_profile.record.squeue_call import SqueueCall
 
             self._squeue = SqueueCall(header.job_id, children)
-        writer = Writer(spool.spool_path(settings.spool, settings.store, header))
+        self._spool_path = spool.spool_path(settings.spool, settings.store, header)
+        writer = Writer(self._spool_path)
         target = Target(os.environ, processes.roots, workload.started_s, processes.members)
         self._session = Session(
             writer, JobUsage(processes), Node(), target, self._timeline, children
@@ -149,6 +150,8 @@ class Recorder:
         recording = recording_from(session.writer.database, self._path)
         problem = self._publisher.wait(deadline - time.monotonic())
         session.close(published=problem is None)
+        if problem and self._spool_path and spool.ends_with_job(self._spool_path):
+            problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
 
     def _notice_suspension(self) -> None:
@@ -172,7 +175,9 @@ class Recorder:
     def _hear_controller(self, timeout_s: float) -> bool:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
-            self._request = self._request.updated(answer.request)
+            from slurm_profile.slurm.request_form import completed_request
+
+            self._request = completed_request(self._request, answer, self._header.node, os.environ)
         return answer is not None
 
     def _update_status(self) -> None:

@@ -35,6 +35,7 @@ Mailer = Callable[["Recording", list[str], Children], str | None]
 # The most that the job's end is delayed: by the store, and in all.
 STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
 _SIBLING_POLL_S = 0.2
+_FAILED = 1 << 8  # The wait status of exit code 1.
 
 
 def wrap(
@@ -120,8 +121,9 @@ class _Run:
         while self.workload.status == 0 and not self._done.is_set() and self._siblings.running():
             self.workload.idle(pause_s)
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
-        if self.tap:
-            self.tap.drain()
+        # The program could not see the error, and its output must not pass for whole.
+        if self.tap and self.tap.drain() and self.workload.status == 0:
+            self.workload.status = _FAILED
         self._ended_s = time.monotonic()
         self._wakeup.set()
         if not self._done.wait(CLOSING_WAIT_S) and not self._recording:

@@ -79,6 +79,7 @@ def as_text(mail: Email) -> str:
     if verdict.request:
         lines = [printable(f"#SBATCH {option}") for option in verdict.request]
         blocks.append("\n".join([f"{verdict.request_title}:", *lines]))
+        blocks += [_wrapped(verdict.request_remark)] if verdict.request_remark else []
     for table in mail.tables:
         body = _aligned([table.headings, *table.rows], str.rjust)
         blocks.append("\n".join(filter(None, [f"{table.title}:", body, _wrapped(table.remark)])))

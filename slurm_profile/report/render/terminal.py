@@ -32,7 +32,7 @@ _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
 
 def job_table(jobs: list[Job]) -> Table:
     headings = ["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"]
-    with_gpus = any(job.gpu_uses for job in jobs)
+    with_gpus = any(job.gpu_uses or job.gpu_utilization is not None for job in jobs)
     table = _table(headings + ["GPU"] * with_gpus, 5)
     for column in table.columns:
         column.no_wrap = column.header != "Name"
@@ -45,7 +45,7 @@ def job_table(jobs: list[Job]) -> Table:
             _text(job.state, style),
             time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",
             show_duration(job.elapsed_s),
-            show_percent(job.cpu_efficiency),
+            show_percent(job.core_efficiency),
             show_peak(job),
             *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
         )
@@ -89,7 +89,7 @@ def live_screen(job: Job, settings: Settings) -> RenderableType:
     cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
     age_s = max(time.time() - max(r.heard_time for r in job.recordings), 0)
     curves = Table.grid(padding=(0, 2))
-    curves.add_row("CPU", _spark(cores, job.cpus), f"now {show_number(_last(cores))} cores")
+    curves.add_row("CPU", _spark(cores, job.cores), f"now {show_number(_last(cores))} cores")
     curves.add_row("Memory", _spark(memory, None), f"now {show_bytes(_last(memory))}")
     footer = _text(f"As of {age_s:.0f} s ago. Ctrl-C stops watching, not the job.", "dim")
     return Group(job_screen(job, settings), "", curves, footer)
@@ -97,7 +97,7 @@ def live_screen(job: Job, settings: Settings) -> RenderableType:
 
 def progress_line(job: Job) -> str:
     """One line of a running job, for a log or a pipe."""
-    use = f"CPU {show_percent(job.cpu_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
+    use = f"CPU {show_percent(job.core_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
     use += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     return printable(f"{job.label} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
@@ -134,6 +134,7 @@ def _verdict(verdict: Verdict) -> list[RenderableType]:
     if verdict.request:
         shown += ["", f"{verdict.request_title}:"]
         shown += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
+        shown += [_text(verdict.request_remark)] if verdict.request_remark else []
     return shown
 
 

@@ -7,7 +7,8 @@ from slurm_profile.analysis.advice.choice import Advice, meets, result_s
 from slurm_profile.analysis.advice.options import Option
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
+from slurm_profile.analysis.form import rivals
+from slurm_profile.report.views.parts import Columns, Table, Verdict, request_remark, table_of
 from slurm_profile.text.units import (
     UNKNOWN,
     show_duration,
@@ -110,11 +111,11 @@ def closing(advice: Advice) -> list[str]:
     """The request, what was left out, and what to run next."""
     lines = []
     if advice.options:
-        lines += [
-            "For the job script:",
-            *(f"  #SBATCH {each}" for each in advice.options[0].ask.options),
-            "",
-        ]
+        wanted = advice.options[0].ask.options
+        others = rivals([each[2:].partition("=")[0] for each in wanted])
+        others = [f"--{name}" for name in others if advice.options[0].ask.gpus or "gpu" not in name]
+        lines += ["For the job script:", *(f"  #SBATCH {each}" for each in wanted)]
+        lines += [request_remark([], others)] * bool(others) + [""]
     lines += [f"Partition {name} is left out: {why}." for name, why in advice.left_out.items()]
     if step := advice.next_run:
         cost = f", for about {Cost(step.cost, advice.cost_unit)}" if step.cost else ""

@@ -9,7 +9,14 @@ from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views.ending import show_peak
-from slurm_profile.report.views.parts import Columns, Table, Verdict, job_title, table_of
+from slurm_profile.report.views.parts import (
+    Columns,
+    Table,
+    Verdict,
+    job_title,
+    request_remark,
+    table_of,
+)
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent
@@ -18,7 +25,7 @@ from slurm_profile.text.words import counted, listed
 _MOST_FAILURES, _MOST_PAGE_ROWS = 10, 1000
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "Time": ("elapsed_s", show_duration),
-    "CPU efficiency": ("cpu_efficiency", show_percent),
+    "CPU efficiency": ("core_efficiency", show_percent),
     "Peak memory": ("mem_peak_bytes", show_bytes),
     "GPU busy": ("gpu_utilization", show_percent),
 }
@@ -54,13 +61,14 @@ def array_view(
         headline = (
             f"{len(tasks) - len(failed):,} of {counted(len(tasks) + missing, 'task')} completed."
         )
+    remark = request_remark(found.request.removed, found.request.rivals)
     verdict = Verdict(
         headline,
         " · ".join([f"Array {label}", name, outcome]),
         notes=_notes(tasks, missing),
         findings=findings,
-        request=found.request,
-        request_remark="Enough for the task that needed the most.",
+        request=found.request.options,
+        request_remark=f"Enough for the task that needed the most. {remark}".rstrip(),
     )
     first = f": {findings[0].summary}" if findings else ""
     return ArrayView(
@@ -108,7 +116,7 @@ def _listing(title: str, tasks: list[Job], most: int) -> Table:
         "Task": lambda task: task.label,
         "State": lambda task: task.state + (f" ({task.exit_code})" if task.exit_code else ""),
         "Time": lambda task: show_duration(task.elapsed_s),
-        "CPU": lambda task: show_percent(task.cpu_efficiency),
+        "CPU": lambda task: show_percent(task.core_efficiency),
         "Memory": show_peak,
     }
     remark = f"The first {most:,} of {len(tasks):,}." if len(tasks) > most else ""

@@ -68,7 +68,7 @@ def _per_run(comparison: Comparison) -> Columns[Group]:
         "Spread": (lambda g: _spread(g.times_s, show_duration)) if ranked else None,
         "Queue wait": _queue_wait,
         **(_speedups(comparison) if ranked else {}),
-        "CPU efficiency": lambda g: show_percent(g.median("cpu_efficiency")),
+        "CPU efficiency": lambda g: show_percent(g.median("core_efficiency")),
         "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
         f"Cost ({comparison.cost_unit})": lambda g: show_number(g.cost),
     }

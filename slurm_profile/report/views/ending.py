@@ -28,7 +28,8 @@ def ending(job: Job) -> str:
 
 
 def show_peak(job: Job) -> str:
-    return f"{'about ' if job.mem_is_estimate else ''}{show_bytes(job.mem_peak_bytes)}"
+    words = "about " if job.mem_is_estimate else "at least " if job.mem_doubt else ""
+    return f"{words if job.mem_peak_bytes else ''}{show_bytes(job.mem_peak_bytes)}"
 
 
 def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
@@ -36,8 +37,8 @@ def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
     what = f"step {step} of job {job.label}" if step else f"job {job.label}"
     line = f"{what} ({job.name}) {ending(job)}"
     if not job.unmeasured:
-        line += f": CPU {show_percent(job.cpu_efficiency)}"
-        line += f" of {counted(job.cpus, 'core')}" if job.cpus else ""
+        line += f": CPU {show_percent(job.core_efficiency)}"
+        line += f" of {counted(job.cores, 'core')}" if job.cores else ""
         line += f", memory {show_peak(job)}"
         line += f" of {show_bytes(job.mem_requested_bytes)}" if job.mem_requested_bytes else ""
         line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""

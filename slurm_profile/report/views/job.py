@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.request import next_request
+from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views.ending import ending, show_peak
-from slurm_profile.report.views.parts import Gauge, Verdict, job_title
+from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
@@ -33,6 +33,11 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     about = [f"Job {job.label}", job.name]
     if job.source != TABLE:
         about += filter(None, [ending(job), job.partition and f"partition {job.partition}", nodes])
+    wishes = wishes_of(job, findings)
+    request = in_its_form(job, wishes)
+    remarks = [request_remark(request.removed, request.rivals)]
+    if wishes.changes:
+        remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
     verdict = Verdict(
         headline,
         " · ".join(about),
@@ -40,9 +45,8 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         job.notes,
         findings,
         [] if job.source == TABLE else gauges(job),
-        [] if job.running else next_request(job, findings),
-        request_remark="Put these in the job script, in place of the same options there. "
-        "--mem also replaces --mem-per-cpu.",
+        [] if job.running else request.options,
+        request_remark=" ".join(filter(None, remarks)),
     )
     if job.on_slurm:
         return verdict
@@ -88,12 +92,18 @@ def _conclusion(
         return alone("part of this job was not measured")
     if not job.recordings and job.cpu_efficiency is None:
         return completed(".", "what it used is unknown")
-    if not job.recordings:
-        return completed(", and", f"kept {show_percent(job.cpu_efficiency)} of its CPUs busy")
-    if job.gpus and job.gpu_utilization is None:
-        return completed(".", "how busy it kept its GPUs is unknown")
-    if job.gpus:
+    if job.gpus and job.gpu_utilization is not None:
         return alone(_gpu_busy(job))
+    if job.cores_in_doubt and job.cpu_efficiency is not None and job.cpus:
+        busy = counted(round(job.cpu_efficiency * job.cpus), "CPU")
+        return completed(", and", f"kept {busy} busy")
+    if not job.recordings:
+        what = "cores" if job.threads_per_core > 1 else "CPUs"
+        return completed(", and", f"kept {show_percent(job.core_efficiency)} of its {what} busy")
+    if job.gpus:
+        return completed(".", "how busy it kept its GPUs is unknown")
+    if job.cpu_s is None:
+        return completed(".", "how busy it kept its CPUs is unknown")
     if not job.on_slurm:
         if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
             return plain
@@ -121,17 +131,21 @@ def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
 
 def _gpu_busy(job: Job) -> str:
     gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
-    return f"the job kept its {gpus} busy {show_percent(job.gpu_utilization)} of the time"
+    share = f"{'' if job.recordings else 'up to '}{show_percent(job.gpu_utilization)}"
+    return f"the job kept its {gpus} busy {share} of the time"
 
 
 def gauges(job: Job) -> list[Gauge]:
     cpus, efficiency = job.cpus, job.cpu_efficiency
-    busy = UNKNOWN if efficiency is None or not cpus else show_number(round(efficiency * cpus, 2))
+    busy = None if efficiency is None or not cpus else round(efficiency * cpus, 2)
+    held = counted(job.cores, "core") if job.cores else counted(cpus, "CPU") if cpus else None
+    if busy and job.cores and job.threads_per_core > 1:
+        busy = min(busy, job.cores)
     peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
     held_s = job.held_s
     return [
         *(_gpu_gauges(job) if job.gpus else []),
-        Gauge("CPU", busy, counted(cpus, "core") if cpus else None, efficiency),
+        Gauge("CPU", show_number(busy), held, job.core_efficiency),
         Gauge(
             "Memory",
             show_peak(job),

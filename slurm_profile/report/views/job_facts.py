@@ -61,12 +61,14 @@ def job_facts(job: Job, settings: Settings) -> Facts:
             ("Submitted", show_time(job.request.submit_time)),
             ("Queue wait", show_duration(job.queue_wait_s)),
         ]
+    billed = show_number(job.billing_hours)
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
     return [
         *facts,
         ("Started", show_time(job.started)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
+        *([("Slurm's billing", f"{billed} hours")] if job.billing_hours is not None else []),
     ]
 
 
@@ -83,6 +85,7 @@ def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
         ("CPU time", show_duration(job.cpu_s)),
         ("Read", show_bytes(job.read_bytes)),
         ("Written", show_bytes(job.written_bytes)),
+        *([("Energy", show_energy(job.energy_j))] if job.energy_j else []),
     ]
     return "What Slurm\u2019s accounting says", [held + used, job_facts(job, settings)]
 
@@ -196,15 +199,19 @@ def method_facts(job: Job) -> Facts:
         "the highest sample, or the kernel's high-water mark of one process if that is higher.",
         "the highest sample, or the kernel's high-water mark where that is not page cache.",
     )
-    io = "Bytes passed to read and write calls, so network file systems and pipes count too."
+    io = "Bytes passed to read and write calls, so network file systems count too. What went "
+    io += "through pipes, sockets and devices is told apart by the processes' open descriptors."
     if any(r.header.tasks > 1 for r in job.recordings) and not job.by_agent:
         io += " Each node's first task counts to its end, the others to their last sample."
     if len(job.recordings) > 1:
         memory += " The peaks of nodes, and of steps that overlap, are added up."
     return [
         ("CPU time", f"{cpu} profjob's own time is left out."),
-        ("CPU efficiency", "CPU time, divided by the recorded time and the job's CPUs."),
-        ("Memory", f"{memory} Shared pages count once, and page cache not at all."),
+        ("CPU efficiency", "CPU time, divided by the recorded time and the job's physical cores."),
+        (
+            "Memory",
+            f"{memory} Shared pages count once, files in /dev/shm too, and page cache not at all.",
+        ),
         ("File I/O", io),
         *([("Rate", _RATES[job.throughput.source])] if job.throughput else []),
         *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple, TypeVar
 
 from slurm_profile.analysis.findings import Finding
+from slurm_profile.text.words import either, listed
 
 # Pairs of a name and its value.
 Facts = list[tuple[str, str]]
@@ -67,3 +68,10 @@ def job_title(label: str, name: str, kind: str = "Job") -> str:
     """How a mail's subject begins."""
     short = name if len(name) <= _MOST_NAME_CHARACTERS else name[:_MOST_NAME_CHARACTERS] + "…"
     return f"{kind} {label} ({short})"
+
+
+def request_remark(removed: list[str], rivals: list[str]) -> str:
+    """What must leave a job script when the next request goes in."""
+    said = [f"Remove {listed(removed, 10)}."] if removed else []
+    said += [f"If it is there, remove {either(rivals)}."] if rivals else []
+    return " ".join(said)

@@ -1,7 +1,7 @@
 """Which of the node's GPUs are the job's.
 
 CUDA, Slurm and NVML each number them their own way, so a number is only used to find a UUID.
-Minor numbers are never used: neither CUDA_VISIBLE_DEVICES nor Slurm's ids hold them.
+CUDA counts in PCI order, and Slurm by device file unless its gres.conf says otherwise.
 """
 
 import pynvml
@@ -70,9 +70,17 @@ def _choose(
     if by_uuid or not grant.ids:
         return named[: grant.size], by_number
     # Slurm's ids outlast a script's own CUDA_VISIBLE_DEVICES, and the 0 that MPS clients get.
+    units = _in_slurms_order(units, grant.minors) if len(units) == len(cards) else units
     held = [units[index] for index in grant.ids if index < len(units)]
-    sliced = len(units) > len(cards) and len(named) == grant.size
+    sliced = any(card and card.slices for card in cards) and len(named) == grant.size
     return named if sliced or not held else list(filter(None, held)), True
+
+
+def _in_slurms_order(cards: list[Device | None], minors: list[int] | None) -> list[Device | None]:
+    by_minor = {card.get_if_known("MinorNumber"): card for card in cards if card}
+    if minors is None or None in by_minor:
+        return cards
+    return [by_minor.get(minor) for minor in minors or range(max(by_minor, default=0) + 1)]
 
 
 def _slices(card: Device) -> list[Device]:

@@ -6,7 +6,6 @@ pattern runs on the main thread, where a timer can stop it.
 
 import contextlib
 import os
-import queue
 import signal
 import socket
 import threading
@@ -20,9 +19,12 @@ from slurm_profile.record.wrapper import channel
 from slurm_profile.record.wrapper.rate.pattern import Scanner
 from slurm_profile.record.wrapper.rate.streams import Copier
 
-# A pattern that takes more CPU time than this over one chunk is backtracking without end.
-_PATTERN_LIMIT_S = 0.5
-_REPORT_INTERVAL_S = 1.0
+# A search keeps the output waiting, so it gets little of each second. It gets more at the end.
+_PAUSE_S, _SEARCH_S, _LAST_SEARCH_S = 1.0, 0.02, 0.5
+# A pattern that takes longer over one piece of the output is backtracking, and skips that piece.
+_PIECE_LIMIT_S = 0.1
+# Tells the wrapper that output has been lost.
+LOST = b"x"
 
 
 class Pump:
@@ -30,21 +32,17 @@ class Pump:
         self._pattern, self._tasks = pattern, tasks
         self._sender = channel.Sender(reports)
         self._scanners: dict[int, Scanner] = {}
+        self._reported: dict[int, float] = {}
         self._copiers: list[Copier] = []
-        self._chores: queue.Queue[Callable[[], None]] = queue.Queue(64)
-        self._problem: str | None = None
-        self._report_at_s = 0.0
+        self._write_error: OSError | None = None
+        self._drained = threading.Event()
         self._door, self._admitting = threading.Lock(), True
 
     def add_task(self, rank: int, descriptors: list[int]) -> None:
         """`descriptors` are the outlet and the destination of each of its detours."""
         scanner = self._scanners[rank] = Scanner(self._pattern)
-
-        def on_chunk(stream: Copier, chunk: bytes) -> None:
-            self._chores.put(lambda: self._scan(scanner, stream, chunk))
-
         for outlet, destination in zip(descriptors[::2], descriptors[1::2], strict=True):
-            self._copiers.append(Copier(outlet, destination, on_chunk, self._on_error))
+            self._copiers.append(Copier(outlet, destination, scanner.feed, self._on_error))
 
     def start(self, listener: socket.socket | None, control: socket.socket) -> None:
         """`listener` brings the other tasks, and the wrapper closes `control` when they end."""
@@ -53,10 +51,18 @@ class Pump:
         if listener:
             threading.Thread(target=self._admit, args=[listener], daemon=True).start()
 
-    def run(self) -> NoReturn:
-        while True:
-            with contextlib.suppress(Exception):  # Whatever happens, the output must flow.
-                self._chores.get()()
+    def run(self, control: socket.socket) -> NoReturn:
+        with contextlib.suppress(Exception):  # Whatever happens, the output must flow.
+            pause_s = _PAUSE_S
+            while not self._drained.wait(pause_s):
+                pause_s = _PAUSE_S * max(self._search(_SEARCH_S) / _SEARCH_S, 1)
+                self._report()
+        self._drained.wait()
+        with control, contextlib.suppress(Exception):
+            self._conclude(control)
+        for copier in self._copiers:
+            copier.thread.join()
+        os._exit(0)
 
     def _admit(self, listener: socket.socket) -> None:
         listener.setblocking(True)
@@ -76,35 +82,37 @@ class Pump:
             self._admitting = False
         for copier in self._copiers:
             copier.drain()
-        self._chores.put(lambda: self._conclude(control))
-        for copier in self._copiers:
-            copier.thread.join()
-        self._chores.put(lambda: os._exit(0))
+        self._drained.set()
 
     def _conclude(self, control: socket.socket) -> None:
-        with control:
-            if len(self._scanners) < self._tasks:
-                self._problem = self._problem or "the output of some tasks could not be reached"
-            self._problem = self._problem or self._report()
-            if self._problem:
-                self._sender.send(channel.PROBLEM, time.monotonic(), 0, self._problem)
-            self._sender.flush(1)
+        self._search(_LAST_SEARCH_S)
+        problem = self._report()
+        if any(s.text is None and (s.has_skipped or s.is_behind) for s in self._scanners.values()):
+            problem = problem or "the pattern is too slow for this output"
+        if len(self._scanners) < self._tasks:
+            problem = "the output of some tasks could not be reached"
+        if self._write_error:
+            problem = f"some of the output could not be written: {cause(self._write_error)}"
+        if problem:
+            self._sender.send(channel.PROBLEM, time.monotonic(), 0, problem)
+        self._sender.flush(1)
+        if self._write_error:
+            control.send(LOST)
 
-    def _scan(self, scanner: Scanner, stream: Copier, chunk: bytes) -> None:
-        if self._problem:
-            return
-        try:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
-            signal.setitimer(signal.ITIMER_VIRTUAL, _PATTERN_LIMIT_S)
-            scanner.feed(stream, chunk)
-        except TimeoutError:
-            self._problem = "the pattern is too slow for this output"
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])
-        if scanner.text and time.monotonic() >= self._report_at_s:
-            self._report_at_s = time.monotonic() + _REPORT_INTERVAL_S
-            self._report()
+    def _search(self, limit_s: float) -> float:
+        """A piece of each task's output in turn. Returns how long that took."""
+        began_s = time.monotonic()
+        while behind := [each for each in list(self._scanners.values()) if each.is_behind]:
+            for scanner in behind:
+                if time.monotonic() > began_s + limit_s:
+                    return time.monotonic() - began_s
+                number, lines = scanner.next_piece()
+                try:
+                    if text := _within_limit(scanner.search, lines):
+                        scanner.take(number, text)
+                except TimeoutError:
+                    scanner.has_skipped = True
+        return time.monotonic() - began_s
 
     def _report(self) -> str | None:
         """Send each task's rate. Returns why one has none, if its text can't be read."""
@@ -113,13 +121,24 @@ class Pump:
                 rate = scanner.rate()
             except ValueError as error:
                 return str(error)
-            if rate is not None:
+            if rate is not None and rate != self._reported.get(rank):
+                self._reported[rank] = rate
                 work = {"source": FROM_OUTPUT, "rate": rate}
                 self._sender.send(channel.WORK, time.monotonic(), rank, work, {})
         return None
 
     def _on_error(self, error: OSError) -> None:
-        self._problem = f"some of the output could not be written: {cause(error)}"
+        self._write_error = error
+
+
+def _within_limit(search: Callable[[bytes], str | None], lines: bytes) -> str | None:
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PIECE_LIMIT_S)
+        return search(lines)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])
 
 
 def _too_slow(number: int, frame: object) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import select
+import stat
 import termios
 import threading
 from collections.abc import Callable
@@ -31,7 +32,8 @@ def make_detours() -> list[Detour]:
     for stream in (1, 2):
         with contextlib.suppress(OSError):  # It is closed.
             info = os.fstat(stream)
-            by_place.setdefault((info.st_dev, info.st_ino), []).append(stream)
+            if _takes_output(stream, info):
+                by_place.setdefault((info.st_dev, info.st_ino), []).append(stream)
     detours = []
     for streams in by_place.values():
         outlet, inlet = _terminal_like(streams[0]) if os.isatty(streams[0]) else os.pipe()
@@ -44,6 +46,14 @@ def divert(detours: list[Detour]) -> None:
     for detour in detours:
         for stream in detour.streams:
             os.dup2(detour.inlet, stream)
+
+
+def _takes_output(stream: int, info: os.stat_result) -> bool:
+    """If it may not, as /dev/full does not, the program must see its own error."""
+    if fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+        return False
+    is_device = stat.S_ISCHR(info.st_mode) or stat.S_ISBLK(info.st_mode)
+    return not is_device or os.isatty(stream) or info.st_rdev == os.stat(os.devnull).st_rdev
 
 
 def _terminal_like(terminal: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from slurm_profile.record.waiting import readable
 from slurm_profile.record.wrapper import channel
-from slurm_profile.record.wrapper.rate.pump import Pump
+from slurm_profile.record.wrapper.rate.pump import LOST, Pump
 from slurm_profile.record.wrapper.rate.streams import Detour, divert, make_detours
 from slurm_profile.slurm import task
 from slurm_profile.system.files import list_folder
@@ -53,13 +53,18 @@ class Tap:
         for detour in self._detours:
             os.close(detour.inlet)
 
-    def drain(self) -> None:
-        """Wait until the output is passed on. Like the workload, we wait for a slow reader."""
+    def drain(self) -> bool:
+        """Wait until the output is passed on, and return whether any could not be written.
+
+        Like the workload, we wait for a slow reader.
+        """
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
             while not readable([self._control.fileno()], time.monotonic() + 0.5):
                 if _IMPATIENT & signal.sigpending():
-                    return
+                    return False
+            return self._control.recv(1) == LOST
+        return False
 
     def _pump(
         self,
@@ -81,7 +86,7 @@ class Tap:
             pump.add_task(task.rank(), _far_ends(self._detours))
             pump.start(listener, control)
             control.send(b"!")
-            pump.run()
+            pump.run(control)
         finally:
             os._exit(1)
 

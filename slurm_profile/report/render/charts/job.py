@@ -97,8 +97,10 @@ def _cpu(job: Job, series: Series, caption: str) -> Chart | None:
     plot = Plot(series.edges_s[-1], 1, "Busy cores")
     plot.line(series.edges_s, cores, "Used", 0, fill=True)
     plot.line(series.edges_s, series.total("system_cores"), "Of that, in the kernel", 1)
-    if job.cpus and not job.unmeasured:
-        plot.limit(job.cpus, f"{'Requested' if job.on_slurm else 'Available'}: {job.cpus:,}")
+    if job.cores and not job.unmeasured:
+        threads = f" cores ({job.cpus:,} threads)" * (job.threads_per_core > 1)
+        label = f"{'Requested' if job.on_slurm else 'Available'}: {job.cores:,}{threads}"
+        plot.limit(job.cores, label)
     return plot.chart("CPU", caption)
 
 
@@ -139,11 +141,11 @@ def _declared(
 
 
 def _by_node(job: Job, series: Series) -> list[Chart | None]:
-    cpus = np.array([node.cpus or np.nan for node in job.node_uses])
+    cpus = np.array([node.cpus or np.nan for node in job.node_uses]) / job.threads_per_core
     shares = series.lines["cpu_cores"] / cpus[:, None]
     memory = series.lines["mem_bytes"]
     limit_bytes = max(node.mem_limit_bytes or 0 for node in job.node_uses)
-    cpu_plot = _node_plot(series, shares, (0.01, "% of its CPUs"), cpu_outliers(job))
+    cpu_plot = _node_plot(series, shares, (0.01, "% of its cores"), cpu_outliers(job))
     cpu_plot.limit(1, "Requested")
     unit = byte_unit(max(np.nanmax(memory, initial=MIB), limit_bytes))
     memory_plot = _node_plot(series, memory, unit, memory_outliers(job))

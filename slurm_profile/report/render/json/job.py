@@ -10,7 +10,7 @@ from slurm_profile.analysis.cost import (
     energy_per_unit_j,
 )
 from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.request import next_request
+from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.activity import read_activity
@@ -23,7 +23,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         cost_of(job, settings),
         job.whole,
     )
-    work = job.throughput
+    work, request = job.throughput, in_its_form(job, wishes_of(job, findings))
     return {
         "job": job.label,
         "name": job.name,
@@ -41,6 +41,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "parameters": dict(job.parameters),
         "nodes": job.nodes,
         "cpus": job.cpus,
+        "cores": job.cores,
         "gpus": job.gpus,
         "submit_time": job.request.submit_time,
         "start_time": job.started,
@@ -51,8 +52,10 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
         "cpu_efficiency": job.cpu_efficiency,
+        "core_efficiency": job.core_efficiency,
         "mem_requested_bytes": job.mem_requested_bytes,
         "mem_peak_is_estimate": job.mem_is_estimate,
+        "mem_peak_may_be_low": job.mem_doubt is not None,
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
         "energy_j": job.energy_j,
@@ -81,6 +84,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "cost_unit": cost.unit,
         "core_hours": cost_of(job, settings, CORE_HOURS).amount,
         "gpu_hours": cost_of(job, settings, GPU_HOURS).amount,
+        "billing_hours": job.billing_hours,
         "samples": job.samples,
         "recorder_cpu_s": job.recorder_cpu_s,
         "recorded_nodes": [node.name for node in job.node_uses],
@@ -98,7 +102,8 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         ],
         "notes": list(job.notes),
         "findings": [_finding(finding) for finding in findings],
-        "suggested_sbatch": " ".join(next_request(job, findings)) or None,
+        "suggested_sbatch": " ".join(request.options) or None,
+        "remove_sbatch": request.removed,
     }
 
 

@@ -1,0 +1,233 @@
+"""Put advice in the form in which the job asked, since sbatch refuses a mix of two forms.
+
+Findings speak of `nodes`, `ntasks`, `cpus-per-task`, `gpus`, `mem` (on a node) and `time`.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from slurm_profile.model.job import Job
+from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
+from slurm_profile.text.words import listed
+
+Options = Mapping[str, str]
+
+ORDER = ("nodes", "ntasks", "cpus-per-task", "gpus", "mem", "time")
+# The ways to ask for one thing. sbatch takes only one of each.
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+CPUS = ("cpus-per-task", "cpus-per-gpu")
+GPUS = ("gpus", "gres", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
+_SHAPE = frozenset(ORDER[:4])
+_IN_GRES = re.compile(r"(^|,)((?:gres[:/])?gpu(?::(?!\d+(?:,|$))[^:,]+)?)(?::\d+)?(?=,|$)")
+
+
+class Line(NamedTuple):
+    """An option to set, or without a `value` to remove. `causes` are the changes that need it."""
+
+    name: str
+    value: str | None
+    causes: frozenset[str] = frozenset()
+
+
+class _Size(NamedTuple):
+    nodes: int
+    tasks: int
+    cpus_per_task: int
+    gpus: int
+
+
+def recorded_form(job: Job) -> dict[str, str]:
+    """Slurm does not say whether the number of tasks was written, or followed from the rest."""
+    words = (word.partition("=") for word in (job.request.form or "").split())
+    return {"ntasks": str(job.request.tasks or 1)} | {name: value for name, _, value in words}
+
+
+def cpus_for(job: Job, node_tasks: int, cpus_per_task: int) -> int:
+    """What Slurm gives on a node for that request: whole cores."""
+    threads = job.threads_per_core
+    return math.ceil(node_tasks * cpus_per_task * job.request.spare_threads / threads) * threads
+
+
+def asked_cpus(job: Job) -> int:
+    """What its tasks and their CPUs come to, at the most."""
+    now = _present(job)
+    return now.nodes * cpus_for(
+        job, math.ceil(now.tasks / now.nodes), job.request.cpus_per_task or 1
+    )
+
+
+def translated(job: Job, changes: Options, kept: Options, form: Options) -> list[Line]:
+    """The lines that make the `changes`, in a request of that `form`, and repeat what is `kept`."""
+    now = _present(job)
+    new = _changed(now, changes)
+    shape = _SHAPE.intersection(changes)
+    lines = [
+        *_nodes(now, new, form),
+        *_tasks(now, new, changes, form),
+        *_cpus(new, changes, kept, form),
+        *_gpus(now, new, changes, kept, form),
+        *_memory(job, now, new, changes, kept, form),
+    ]
+    if (
+        shape - {"gpus"}
+        and new.nodes == now.nodes
+        and _node_cpus(job, new) * new.nodes < (job.cpus or 0)
+    ):
+        lines += [Line(name, None, shape) for name in ("exclusive", "mincpus") if name in form]
+    if limit := changes.get("time") or kept.get("time"):
+        lines.append(Line("time", limit, frozenset({"time"} & changes.keys())))
+    return lines
+
+
+def flags_for(job: Job, own: Options, every: Options | None = None) -> str:
+    """In words, the lines for one finding's changes, if `every` finding's are made too."""
+    lines = translated(job, {**(every or {}), **own}, {}, recorded_form(job))
+    causes = set(own)
+    for line in lines:  # These figures hold only together.
+        if line.name in MEMORY[1:] + CPUS[1:] and line.causes & causes:
+            causes |= line.causes
+    return _in_words([line for line in lines if line.causes & causes and _matters(line, job)])
+
+
+def _matters(line: Line, job: Job) -> bool:
+    """A `--mem` that only keeps the site's default is left out if the job's peak fits without."""
+    if line.name != "mem" or "mem" in line.causes:
+        return True
+    least_bytes = (job.node_limit_bytes or 0) * (job.nodes or 1) / (job.cpus or 1)
+    return job.request.form is not None and 1.25 * (job.node_peak_bytes or math.inf) > least_bytes
+
+
+def _in_words(lines: list[Line]) -> str:
+    """`--ntasks=1` without `--exclusive`, with the options in backquotes."""
+    flags = " ".join(f"--{line.name}={line.value}" for line in lines if line.value)
+    gone = [f"`--{line.name}`" for line in lines if line.value is None]
+    return f"`{flags}`" + (f" without {listed(gone)}" if gone else "")
+
+
+def rivals(names: list[str]) -> list[str]:
+    """The options that can't stand beside these, or would undo them."""
+    groups = (group for group in (TASKS, CPUS, GPUS, MEMORY) if set(group) & set(names))
+    return [name for group in groups for name in group if name not in names]
+
+
+def _present(job: Job) -> _Size:
+    nodes = job.nodes or 1
+    tasks = max(job.request.tasks or 1, nodes)
+    per_task = job.request.cpus_per_task or 1
+    if "cpus-per-gpu" in (job.request.form or "") or not job.request.cpus_per_task:
+        per_task = max((job.usable_cpus or 1) // tasks, 1)
+    return _Size(nodes, tasks, per_task, job.gpus or 0)
+
+
+def _changed(now: _Size, changes: Options) -> _Size:
+    nodes, tasks, cpus, gpus = (parse_count(changes.get(name)) for name in ORDER[:4])
+    share = (nodes or now.nodes) / now.nodes
+    return _Size(
+        nodes or now.nodes,
+        tasks or math.ceil(now.tasks * share),
+        cpus or now.cpus_per_task,
+        gpus or math.ceil(now.gpus * share),
+    )
+
+
+def _node_cpus(job: Job, size: _Size) -> int:
+    """On the node with the fewest tasks."""
+    return cpus_for(job, max(size.tasks // size.nodes, 1), size.cpus_per_task)
+
+
+def _nodes(now: _Size, new: _Size, form: Options) -> Iterator[Line]:
+    if new.nodes != now.nodes:
+        yield Line("nodes", str(new.nodes), frozenset({"nodes"}))
+        yield from [Line("nodelist", None, frozenset({"nodes"}))] * ("nodelist" in form)
+
+
+def _tasks(now: _Size, new: _Size, changes: Options, form: Options) -> Iterator[Line]:
+    causes, per_node = _SHAPE.intersection(changes), str(math.ceil(new.tasks / new.nodes))
+    by_gpu = "ntasks-per-gpu" in form and (new.tasks, new.gpus) != (now.tasks, now.gpus)
+    # Smaller tasks could be packed onto fewer nodes, where their memory would not fit.
+    may_move = new.nodes > 1 and "cpus-per-task" in changes and "mem-per-cpu" not in form
+    if by_gpu:
+        yield Line("ntasks-per-gpu", None, causes)
+    if new.tasks != now.tasks or by_gpu:
+        follows = "ntasks-per-node" in form and int(per_node) * new.nodes == new.tasks
+        if "ntasks" in form or not (follows or (new.tasks == new.nodes and not by_gpu)):
+            yield Line("ntasks", str(new.tasks), causes - {"cpus-per-task"})
+    if "ntasks-per-node" in form:
+        if new.tasks != now.tasks and form["ntasks-per-node"] != per_node:
+            yield Line("ntasks-per-node", per_node, causes)
+    elif may_move and (by_gpu or "ntasks-per-gpu" not in form):
+        yield Line("ntasks-per-node", per_node, causes)
+
+
+def _cpus(new: _Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
+    causes = _SHAPE.intersection(changes)
+    if "cpus-per-gpu" in form and "cpus-per-task" not in form and new.gpus:
+        cpus = new.tasks * new.cpus_per_task
+        if not causes:
+            yield from [Line("cpus-per-gpu", form["cpus-per-gpu"])] * bool(kept)
+        elif cpus % new.gpus == 0:
+            yield Line("cpus-per-gpu", str(cpus // new.gpus), causes)
+        else:
+            yield Line("cpus-per-gpu", None, causes)
+            yield Line("cpus-per-task", str(new.cpus_per_task), causes)
+    elif count := changes.get("cpus-per-task") or kept.get("cpus-per-task"):
+        yield Line("cpus-per-task", count, causes & {"cpus-per-task"})
+
+
+def _gpus(now: _Size, new: _Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
+    causes = frozenset({"nodes", "ntasks", "gpus"} & changes.keys())
+    names = [
+        name for name in GPUS if name in form and (name != "gres" or _IN_GRES.search(form[name]))
+    ]
+    if not names and (count := str(new.gpus) if new.gpus != now.gpus else kept.get("gpus")):
+        yield Line("gpus", count, causes)
+    if new.gpus == now.gpus and (new.tasks == now.tasks or "gpus-per-task" not in names):
+        return
+    per_node = math.ceil(new.gpus / new.nodes)
+    for name in names:
+        kind, colon, _ = form[name].rpartition(":")
+        count_of = {"gpus": new.gpus, "gpus-per-node": per_node}
+        count_of |= {} if new.gpus % new.tasks else {"gpus-per-task": new.gpus // new.tasks}
+        if name == "gres":
+            value = _IN_GRES.sub(rf"\1\2:{per_node}", form[name], count=1)
+        elif name in count_of:
+            value = f"{kind}{colon}{count_of[name]}"
+        else:
+            yield Line(name, None, causes)
+            yield from [Line("gpus-per-node", f"{kind}{colon}{per_node}", causes)] * (
+                len(names) == 1
+            )
+            continue
+        if value != form[name]:
+            yield Line(name, value, causes)
+
+
+def _memory(
+    job: Job, now: _Size, new: _Size, changes: Options, kept: Options, form: Options
+) -> Iterator[Line]:
+    """With memory by the CPU or the GPU, giving up some of those would give up memory too."""
+    name = next((name for name in reversed(MEMORY) if name in form), None)
+    name = None if name == "mem-per-gpu" and not new.gpus else name
+    limit_bytes = job.node_limit_bytes
+    shape = _SHAPE.intersection(changes) - (
+        {"gpus"} if name != "mem-per-gpu" else _SHAPE - {"gpus"}
+    )
+    shape = shape if name != "mem" and limit_bytes else frozenset()
+    causes = shape | {"mem"} & changes.keys()
+    size = parse_slurm_memory(changes.get("mem") or kept.get("mem") or "")
+    if not (size := size or (limit_bytes if shape else None)):
+        return
+    if name in (None, "mem"):
+        yield Line("mem", slurm_memory(size), frozenset({"mem"} & causes or causes))
+    elif not causes:
+        yield Line(str(name), form[str(name)])
+    elif name == "mem-per-gpu":
+        yield Line(name, slurm_memory(size / max(new.gpus // new.nodes, 1)), causes)
+    else:
+        held = min((n.cpus for n in job.node_uses if n.cpus), default=(job.cpus or 1) // now.nodes)
+        cpus = _node_cpus(job, new) if shape - {"nodes"} else held
+        # Slurm counts only the threads that the job may use.
+        yield Line("mem-per-cpu", slurm_memory(size * job.request.spare_threads / cpus), causes)

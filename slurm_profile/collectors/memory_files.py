@@ -1,0 +1,103 @@
+"""Files that are kept in memory, as in /dev/shm. They count against a job's limit."""
+
+import contextlib
+import os
+import stat
+import time
+
+from slurm_profile.collectors.budget import Budget
+from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.system.files import list_folder
+from slurm_profile.system.mounts import Mount, mount_of, read_mounts
+from slurm_profile.text.units import MIB
+
+# They are looked for when the node's shared memory has changed by this much, in this much time.
+_CHANGE_BYTES, _CHANGE_SHARE = 16 * MIB, 0.02
+_ALLOWANCE_S, _TIME_SHARE, _MOST_ENTRIES = 0.25, 0.0001, 20_000
+_SYSTEM_FOLDERS = ("/sys/", "/proc/", "/dev/", "/run/")
+_USERS_FOLDERS = ("/dev/shm/", "/run/shm/", "/run/user/")
+
+
+class MemoryFiles:
+    """Follows the size of our user's files in memory that have changed since `since_time`.
+
+    Without that time, it looks at no file and follows only the node's shared memory.
+    """
+
+    def __init__(self, since_time: float | None, proc: str = "/proc") -> None:
+        self._since_time, self._proc = since_time, proc
+        self.found_bytes = self.grown_bytes = 0
+        self.is_partial = since_time is None
+        self._first_bytes: int | None = None
+        self._looked_at_bytes = 0
+        self._budget, self._read_s = Budget(_ALLOWANCE_S), time.monotonic()
+
+    def update(self, members: dict[int, Member]) -> None:
+        node_bytes = int(field_after(read_bytes(f"{self._proc}/meminfo"), b"\nShmem:") or 0) * 1024
+        self._first_bytes = min(node_bytes, self._first_bytes or node_bytes)
+        self.grown_bytes = node_bytes - self._first_bytes
+        least_bytes = max(_CHANGE_BYTES, _CHANGE_SHARE * self.found_bytes)
+        if self._since_time is None or abs(node_bytes - self._looked_at_bytes) < least_bytes:
+            return
+        before_s, self._read_s = self._read_s, time.monotonic()
+        self._budget.add((self._read_s - before_s) * _TIME_SHARE)
+        if self._budget.left_s <= 0:
+            self.is_partial = True
+            return
+        with self._budget:
+            self._looked_at_bytes = node_bytes
+            self.found_bytes = self._add_up(members, self._since_time)
+
+    def _add_up(self, members: dict[int, Member], since_time: float) -> int:
+        mounts = read_mounts(f"{self._proc}/self")
+        places = {m.place for m in mounts if m.kind == "tmpfs"} | {os.environ.get("TMPDIR", "/tmp")}
+        folders = [place for place in places if _is_in_memory(place, mounts)]
+        places |= {mount.place for mount in mounts}
+        # A file that has been deleted, or never had a name, lives on while it is open.
+        paths = [
+            link
+            for pid in members
+            for name in list_folder(f"{self._proc}/{pid}/fd")
+            if _is_nameless(link := f"{self._proc}/{pid}/fd/{name}", mounts)
+        ]
+        sizes: dict[tuple[int, int], int] = {}
+        for path in paths:
+            with contextlib.suppress(OSError):
+                found = os.stat(path)
+                sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+        user, seen = os.geteuid(), 0
+        while folders and seen < _MOST_ENTRIES:
+            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if (seen := seen + 1) >= _MOST_ENTRIES:
+                        break
+                    if entry.path not in places and (info := _status(entry)):
+                        ours = info.st_uid == user
+                        if stat.S_ISDIR(info.st_mode) and (ours or info.st_mode & stat.S_IWOTH):
+                            folders.append(entry.path)
+                        elif ours and info.st_ctime >= since_time:
+                            sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
+        self.is_partial |= seen >= _MOST_ENTRIES
+        return sum(sizes.values())
+
+
+def _is_in_memory(path: str, mounts: list[Mount]) -> bool:
+    system = f"{path}/".startswith(_SYSTEM_FOLDERS) and not f"{path}/".startswith(_USERS_FOLDERS)
+    return not system and (mount := mount_of(path, mounts)) is not None and mount.kind == "tmpfs"
+
+
+def _is_nameless(link: str, mounts: list[Mount]) -> bool:
+    try:
+        path = os.readlink(link)
+    except OSError:
+        return False
+    deleted = path.endswith(" (deleted)")
+    return deleted and (path.startswith("/memfd:") or _is_in_memory(path, mounts))
+
+
+def _status(entry: "os.DirEntry[str]") -> os.stat_result | None:
+    try:
+        return entry.stat(follow_symlinks=False)
+    except OSError:
+        return None

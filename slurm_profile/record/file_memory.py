@@ -1,0 +1,36 @@
+"""Which of the files that are kept in memory are the job's."""
+
+from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.memory_files import MemoryFiles
+from slurm_profile.collectors.processes.tree import Member
+
+
+class FileMemory:
+    """The memory that the job holds in files, beyond what its processes have mapped.
+
+    The same user's other jobs may have such files too, so only as much counts as ours has written
+    or mapped. `possible_bytes` is the most of the rest that there has been.
+    """
+
+    def __init__(self, since_time: float | None) -> None:
+        self.files = MemoryFiles(since_time)
+        self.possible_bytes = self._most_mapped_bytes = 0
+
+    def read(self, reading: Reading, members: dict[int, Member], changed: list[Member]) -> int:
+        files = self.files
+        files.update(members)
+        self._most_mapped_bytes = max(
+            [self._most_mapped_bytes, *(member.memory.shared_bytes for member in changed)]
+        )
+        if not (files.found_bytes or (files.is_partial and files.grown_bytes)):
+            return 0
+        sizes = [member.memory.shared_bytes for member in members.values()]
+        written = max(reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0), 0)
+        ours_bytes = min(files.found_bytes, int(written) + self._most_mapped_bytes)
+        # Mapped pages may be those of the files, or others. The node's growth tells which.
+        both_bytes = min(ours_bytes + sum(sizes), max(files.grown_bytes, ours_bytes))
+        more_bytes = min(max(both_bytes - sum(sizes), 0), ours_bytes)
+        unseen_bytes = min(files.grown_bytes - sum(sizes), written) if files.is_partial else 0
+        rest_bytes = max(files.found_bytes - sum(sizes), unseen_bytes) - more_bytes
+        self.possible_bytes = max(self.possible_bytes, int(rest_bytes))
+        return more_bytes

@@ -1,0 +1,126 @@
+"""What Slurm's settings files say of a node in a partition: its cores, memory and GPUs."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.text.units import parse_count, parse_slurm_memory
+
+_Entry = dict[str, str]
+
+
+class NodeType(NamedTuple):
+    """`threads_per_core` is how many of Slurm's CPUs make a core. None is unknown, or no limit."""
+
+    cluster: str | None = None
+    cpus: int | None = None
+    threads_per_core: int | None = None
+    whole_nodes: bool = False
+    default_mem_per_cpu_bytes: int | None = None
+    max_mem_per_cpu_bytes: int | None = None
+    shares_gpus: bool = False
+
+
+def node_type(partition: str | None, node: str | None) -> NodeType:
+    """Without a `node`, that of the partition's first."""
+    return _node_type(find_slurm_conf(), partition, node)
+
+
+def gives_whole_nodes(partition: Mapping[str, str]) -> bool:
+    """Its keys are in lower case. Slurm 26.05 has the second spelling."""
+    older = partition.get("oversubscribe", partition.get("shared", "")).upper() == "EXCLUSIVE"
+    return older or partition.get("exclusive", "").upper() in ("NODE", "TOPO")
+
+
+def gpu_minors(node: str) -> list[int] | None:
+    """The device numbers of the node's GPUs, in Slurm's order. None if that is PCI order.
+
+    It is empty where Slurm goes by device files, but gres.conf does not list them.
+    """
+    slurm_conf = find_slurm_conf()
+    lines = _entries(os.path.join(os.path.dirname(slurm_conf), "gres.conf")) if slurm_conf else []
+    ours = [line for line in lines if "nodename" not in line or node in _hosts(line["nodename"])]
+    own_first = sorted(ours, key=lambda line: "nodename" not in line)
+    detection = next((line["autodetect"] for line in own_first if "autodetect" in line), "")
+    gpus = [line for line in ours if line.get("name") == "gpu"]
+    if detection.lower() in ("nvml", "nvidia") or any("links" in line for line in gpus):
+        return None
+    files = (file for line in gpus for file in _hosts(line.get("file", "")))
+    return sorted(
+        n for f in files if (n := parse_count(f[len(f.rstrip("0123456789")) :])) is not None
+    )
+
+
+@functools.lru_cache(4096)
+def _node_type(file: str | None, partition: str | None, node: str | None) -> NodeType:
+    site, nodes, partitions = _sections(file) if file else ({}, [], {})
+    limits = partitions.get(partition or "", {})
+    names = {node} if node else _hosts(limits.get("nodes", ""))
+    everywhere = not node and limits.get("nodes", "").upper() == "ALL"
+    entry = next(
+        (n for n in nodes if everywhere or not names.isdisjoint(_hosts(n["nodename"]))), {}
+    )
+
+    def per_cpu(kind: str) -> int | None:
+        own = {f"{kind}mempercpu", f"{kind}mempernode"} & limits.keys()
+        return parse_slurm_memory((limits if own else site).get(f"{kind}mempercpu", "")) or None
+
+    cpus, threads = _cpus_and_threads(entry) if entry else (None, None)
+    gres = {item.partition(":")[0] for item in entry.get("gres", "").split(",")}
+    return NodeType(
+        cluster=site.get("clustername", "").lower() or None,
+        cpus=cpus,
+        threads_per_core=threads,
+        whole_nodes=gives_whole_nodes(limits) or site.get("selecttype") == "select/linear",
+        default_mem_per_cpu_bytes=per_cpu("def"),
+        max_mem_per_cpu_bytes=per_cpu("max"),
+        shares_gpus=bool(gres & {"shard", "mps"}),
+    )
+
+
+def _cpus_and_threads(node: _Entry) -> tuple[int, int]:
+    """A site may count a core's threads as CPUs, or only the core."""
+
+    def count(*keys: str) -> int:
+        return next(filter(None, (parse_count(node.get(key)) for key in keys)), 0)
+
+    threads, cpus = count("threadspercore") or 1, count("cpus", "procs")
+    sockets = count("sockets") or (count("boards") or 1) * count("socketsperboard")
+    cores = (sockets or (not cpus)) * (count("corespersocket") or 1)
+    if not cpus:
+        return cores * threads, threads
+    return cpus, max(min(cpus // cores, threads), 1) if cores else threads
+
+
+@functools.lru_cache(4)
+def _sections(file: str) -> tuple[_Entry, list[_Entry], dict[str, _Entry]]:
+    """The site's settings, its lines of nodes and its partitions, with their defaults."""
+    site: _Entry = {}
+    found: dict[str, list[_Entry]] = {"nodename": [], "partitionname": []}
+    defaults: dict[str, _Entry] = {kind: {} for kind in found}
+    for line in _entries(file):
+        if (kind := next(iter(line))) not in found:
+            site |= line
+        elif line[kind].upper() == "DEFAULT":
+            defaults[kind] |= line
+        else:
+            found[kind].append(defaults[kind] | line)
+    return site, found["nodename"], {p["partitionname"]: p for p in found["partitionname"]}
+
+
+def _entries(file: str) -> list[_Entry]:
+    try:
+        return [dict(line) for line in read_lines(file) if line]
+    except OSError:
+        return []
+
+
+@functools.lru_cache(1024)
+def _hosts(text: str) -> frozenset[str]:
+    with contextlib.suppress(ValueError):
+        return frozenset(expand_hosts(text))
+    return frozenset()
