@@ -24,9 +24,7 @@ _SAME_JOB_S = 26 * 3600
 Threads = Mapping[str, int]
 
 
-def accounted_job(
-    known: AccountedJob, seen_time: float, file: str | None = None, threads: Threads = {}
-) -> Job:
+def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threads: Threads) -> Job:
     """`seen_time` places a job whose start is unknown. `threads` are those of the settings."""
     cpu_s, system_s, request = known.cpu_s, known.cpu_system_s, _request(known, threads)
     doubt = not request.threads_per_core and known.cpus == 2 * (known.asked_cpus or -1)

@@ -38,7 +38,7 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
     if age_s < (WAIT_S if job else BRIEF_WAIT_S) and not (job and notice_jobs.is_complete(job)):
         return None
     if (job is None or job.cpu_s is None) and age_s < BACKLOG_S:
-        known = notice_jobs.accounted_attempt(notice)
+        known = notice_jobs.accounted_attempt(notice, settings)
         if known and age_s < (WAIT_S if known.running else BRIEF_WAIT_S * (known.cpu_s is None)):
             return None
         job = known if known and (job is None or known.cpu_s is not None) else job
@@ -140,7 +140,7 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Em
     settled = all(notice_jobs.is_complete(t) and t.state != states.ENDED for t in tasks.values())
     if age_s < (WAIT_S if not settled else BRIEF_WAIT_S if len(tasks) < (size or 1) else 0):
         return None
-    accounted = notice_jobs.accounted(notice) if age_s < BACKLOG_S else None
+    accounted = notice_jobs.accounted(notice, settings) if age_s < BACKLOG_S else None
     for known in accounted or []:
         task = tasks.get(known.label)
         if task is None or not task.recordings or (task.cpu_s is None and known.cpu_s is not None):

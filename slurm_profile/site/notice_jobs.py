@@ -9,6 +9,7 @@ from slurm_profile.query.merge.job import merge
 from slurm_profile.query.merge.state import ARRIVAL_S
 from slurm_profile.query.recorded import RecordedJobs
 from slurm_profile.query.unrecorded import accounted_job
+from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notices import Notice
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.environment import Request, SlurmJob
@@ -43,13 +44,13 @@ def with_other_runs(job: Job, notice: Notice, root: str) -> Job:
     return RecordedJobs(_user_folders(notice, root)).with_other_runs([job])[0]
 
 
-def accounted(notice: Notice) -> list[Job] | None:
+def accounted(notice: Notice, settings: Settings) -> list[Job] | None:
     """The attempts of a job, or those of all tasks of an array. None if nobody answers."""
     user = notice.user
     if (known := client.ask_usage(notice.label)) is None:
         return None
     return [
-        accounted_job(job, notice.time)
+        accounted_job(job, notice.time, None, settings.threads_per_core)
         for job in known
         if (user is None or job.user == user.name)
         and (
@@ -60,8 +61,8 @@ def accounted(notice: Notice) -> list[Job] | None:
     ]
 
 
-def accounted_attempt(notice: Notice) -> Job | None:
-    jobs = {job.attempt: job for job in accounted(notice) or []}
+def accounted_attempt(notice: Notice, settings: Settings) -> Job | None:
+    jobs = {job.attempt: job for job in accounted(notice, settings) or []}
     return jobs.get(_attempt(notice, list(jobs)))
 
 

@@ -31,7 +31,7 @@ def gpu_figures(used: Mapping[str, str], elapsed_s: float | None) -> GpuFigures 
 def gpu_use(
     steps: list[GpuFigures], tres: Mapping[str, str], gpus: int | None, elapsed_s: float | None
 ) -> tuple[float | None, int | None]:
-    """The job's utilization and peak memory. Where a card can't be read, Slurm writes 0 for both."""
+    """The job's utilization and peak memory. For a card it can't read, Slurm writes 0 twice."""
     mem_bytes = max((step.mem_bytes for step in steps), default=0) or None
     if not (gpus and elapsed_s) or any(map(_PARTS.match, tres)):
         return None, mem_bytes

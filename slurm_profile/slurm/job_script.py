@@ -73,12 +73,12 @@ class JobScript:
             for value in [wanted[option.name]]
         ]
         added = [name for name, value in wanted.items() if value and name not in self.options]
+        count = wanted.get("cpus-per-task")
         for option in self._options:
-            if option.name == "tres-per-task" and _CPUS_IN_TRES.search(option.value):
-                if count := wanted.get("cpus-per-task"):
-                    value = _CPUS_IN_TRES.sub(rf"\g<1>{count}", option.value)
-                    edits.append((option.value_start, option.end, value))
-                    added = [name for name in added if name != "cpus-per-task"]
+            if count and option.name == "tres-per-task" and _CPUS_IN_TRES.search(option.value):
+                value = _CPUS_IN_TRES.sub(rf"\g<1>{count}", option.value)
+                edits.append((option.value_start, option.end, value))
+                added = [name for name in added if name != "cpus-per-task"]
         if added:
             lines = "".join(f"#SBATCH --{name}={wanted[name]}\n" for name in added)
             at = self._end_of_options

@@ -18,6 +18,10 @@ def scanned(pattern, *chunks):
     scanner = Scanner(pattern)
     for chunk in (*chunks, b""):
         scanner.feed(1, chunk)
+    while scanner.is_behind:
+        number, lines = scanner.next_piece()
+        if text := scanner.search(lines):
+            scanner.take(number, text)
     return scanner.rate()
 
 
@@ -59,7 +63,7 @@ def test_output_is_passed_on_byte_for_byte_and_the_status_is_kept(home):
     assert done.stdout == done.stderr == data
     job = shown()
     assert (job["rate"], job["unit"]) == (1975.79, "iterations")
-    assert job["written_bytes"] == pytest.approx(2 * len(data), rel=0.05)
+    assert job["piped_written_bytes"] == pytest.approx(2 * len(data), rel=0.05)
 
 
 def test_streams_that_go_to_one_file_keep_their_order(home):

@@ -76,7 +76,7 @@ def idle_cores(case: Case) -> Finding | None:
 
 
 def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, str]]:
-    """Under MaxMemPerCPU, Slurm adds CPUs until the memory fits. Also returns any option for that."""
+    """Under MaxMemPerCPU, Slurm adds CPUs until the memory fits. Returns any `mem` it needs."""
     job, nodes = case.job, case.job.nodes or 1
     least, most_bytes = _cpus_for_memory(case), job.request.max_mem_per_cpu_bytes
     if least > shape.cpus:

@@ -23,7 +23,7 @@ def small_io(case: Case) -> Finding | None:
         "reads": (use.read_calls or 0, use.read_bytes or 0, use.piped_read_bytes or 0),
         "writes": (use.write_calls or 0, use.written_bytes or 0, use.piped_written_bytes or 0),
     }
-    # The kernel counts calls to pipes with those to files, so they must be few enough not to matter.
+    # The kernel counts calls to pipes with those to files, so they must be too few to matter.
     ways = {way: v[:2] for way, v in every.items() if v[2] <= _MOST_PIPED_SHARE * v[1]}
     small = {w: v for w, v in ways.items() if v[1] < case.thresholds.small_io_bytes * v[0]}
     calls, size_bytes = (sum(way[i] for way in small.values()) for i in (0, 1))
