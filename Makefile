@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
 
-.PHONY: demo check test test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -18,6 +18,10 @@ check: .venv/installed-dev lint
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless
+test-programs: .venv/installed-dev
+	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py $(PYTEST_FLAGS)
 
 # Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
 test-gpu: .venv/installed-dev

@@ -138,7 +138,8 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
     if cores_in_doubt:
         notes.append(
             "Slurm gave it twice the CPUs that it asked for, as it does where a core has two "
-            "hardware threads. So how busy its cores were is unknown, until the settings give "
+            "hardware threads. So how busy its cores were is unknown, and its cost counts each CPU "
+            "as a core, until the settings give "
             f"`threads_per_core` under `[partitions.{known.partition or 'NAME'}]`."
         )
     if known.gpu_utilization:

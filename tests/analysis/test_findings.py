@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 import pytest
 
 from slurm_profile.analysis.findings import IDS
@@ -370,3 +373,33 @@ def test_no_threshold_can_break_a_check(home, value):
 def test_every_finding_and_threshold_is_documented():
     manual = (ROOT / "docs/findings.md").read_text()
     assert [name for name in (*IDS, *Thresholds._fields) if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "found"),
+    [
+        ((0.0, 60.0, 60.0, "index"), (60.0, 500.0, 500.0, "mem"), ""),
+        ((0.0, 50.0, 50.0, None), (50.0, 500.0, 500.0, None), ""),
+        ((0.0, 100.0, 600.0, "view"), (0.0, 500.0, 600.0, "sort"), ""),
+        ((0.0, 100.0, 100.0, None), (0.0, 600.0, 600.0, None), "imbalance"),
+    ],
+)
+def test_only_processes_that_do_the_same_work_side_by_side_can_be_uneven(first, second, found):
+    processes = [ProcessUse(pid, 1, "bwa", *use) for pid, use in enumerate((first, second), 10)]
+    record(cpus=2, busy=lambda gone: 2 if gone < 0.2 else 1, tables=[processes])
+    assert ("imbalance" in ids()) == bool(found)
+
+
+def test_a_job_that_only_sleeps_used_none_of_its_cores():
+    record(cpus=2, busy=0, elapsed_s=60.0, time_limit_s=90.0)
+    (finding,) = judged()
+    assert finding.headline == "Both of your cores sat idle."
+
+
+def test_a_cgroup_that_held_more_than_the_command_forbids_a_cut():
+    path = record(mem=MIB, mem_limit=16 * GIB)
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE status SET cgroup_mem_bytes = ?", [GIB])
+    job = shown()
+    assert (job["findings"], job["mem_peak_may_be_low"]) == ([], True)
+    assert "--mem=16G" in job["suggested_sbatch"]

@@ -122,25 +122,26 @@ def test_under_a_service_manager_the_agent_records_each_jobs_own_gpus(campus, ad
     campus.wait_until_idle()
     campus.stop()
     node = stand_in.Node(ada.home / "gpus", driver)
-    for card in (0, 1):
+    for card in (3, 2):
         node.set(card, busy=0)
-    (node.folder / "2/readings").touch()  # The agent's own files are for root alone.
+    (node.folder / "1/readings").touch()  # The agent's own files are for root alone.
     env = node.env | {"SLURM_CONF": ada.env["SLURM_CONF"]}
     with subprocess.Popen([campus.hooks / "agent", "--stay"], env=env) as agent:
         try:
             wait_for(lambda: campus.pid("agent"))
             holder = bob.submit("-p gpu --gres=gpu:2", "touch held; sleep 100")
             wait_for((bob.home / "held").exists)
-            program = node.program("$CUDA_VISIBLE_DEVICES", readings=10)
+            # As under ConstrainDevices, it runs on the card with the device file that it was given.
+            program = node.program("$((3 - CUDA_VISIBLE_DEVICES))", readings=10)
             job = ended(ada, ada.submit("-p gpu --gres=gpu:1", program))
             bob.run(f"scancel {holder}")
             idle = ended(bob, holder)
             campus.wait_until_idle()
         finally:
             agent.terminate()
-    assert (job["gpus"], [gpu["uuid"] for gpu in job["gpu_devices"]]) == (1, [stand_in.uuid(2)])
+    assert (job["gpus"], [gpu["uuid"] for gpu in job["gpu_devices"]]) == (1, [stand_in.uuid(1)])
     assert job["gpu_mem_peak_bytes"] == 500 * MIB
-    assert 0.15 < job["gpu_utilization"] < 0.31
+    assert 0.1 < job["gpu_utilization"] < 0.21
     assert (idle["state"], idle["gpus"], idle["gpu_utilization"]) == ("CANCELLED", 2, 0)
 
 

@@ -98,6 +98,7 @@ def test_scancel_leaves_a_cancelled_recording(user):
     ("script", "flag", "tasks"),
     [
         ("srun -n2 profjob -q --", "", 2),
+        ("profjob -q -- srun -n2", "", 2),
         ("exec profjob -q --", "--batch", 1),
         ("exec profjob -q --", "--full", 1),
         ("trap : USR1 WINCH; profjob -q --", "--full", 1),
@@ -114,16 +115,48 @@ def test_a_signal_from_scancel_arrives_once(user, script, flag, tasks):
     assert user.json(f"show {job_id}")["state"] == "COMPLETED"
 
 
-def test_a_wrapper_around_srun_says_that_it_did_not_see_the_tasks(user):
-    for options in ("-N1 -n2", "-N2 -n2"):
-        job_id = user.submit(f"-p large {options}", f"profjob -- srun {spin(0.5)}")
-        user.wait_for_end(job_id)
-        job = user.json(f"show {job_id}")
-        assert job["cpu_s"] is job["cpu_efficiency"] is job["mem_peak_bytes"] is None
-        assert job["steps"][0]["cpu_s"] is None
-        assert "Busy cores</text>" not in user.run(f"profjob report {job_id} -o -").stdout
-        assert "srun profjob --" in job["notes"][0]
-        assert "srun started are not in this recording" in user.log()
+@pytest.mark.parametrize(
+    ("command", "tasks", "commands"),
+    [
+        ("srun -l --mpi none ./task", 4, 1),
+        ("srun task", 4, 1),
+        ("bash steps.sh", 6, 3),
+        ('python -c \'import os; os.system("s" + "run ./task")\'', 4, 2),
+        ("mpiexec.mpich ./task", 4, 2),
+        ("mpirun.openmpi --oversubscribe --bind-to none ./task", 4, 2),
+    ],
+)
+def test_a_wrapper_in_front_of_the_launcher_counts_every_task_once(user, command, tasks, commands):
+    require(shutil.which(command.split()[0]), "the launcher is not installed")
+    (user.home / "task").write_text(f"#!/bin/sh\necho ran\nexec {spin(0.7)}\n")
+    (user.home / "task").chmod(0o755)
+    (user.home / "steps.sh").write_text("./task\nsrun ./task\nsrun -N1 -n1 -w l2 ./task\n")
+    job_id = user.submit("-p large -N2 --ntasks-per-node=2", f"profjob --name it -- {command}")
+    user.wait_for_end(job_id)
+    (job,) = user.json("list")
+    assert (user.log().count("ran\n"), user.log().count("profjob report")) == (tasks, 1)
+    assert (job["name"], job["state"], job["notes"]) == ("it", "COMPLETED", [])
+    assert (job["recorded_nodes"], len(job["steps"])) == (["l1", "l2"], commands)
+    assert 0.7 * tasks <= job["cpu_s"] < 0.7 * tasks + 0.68
+
+
+def test_on_a_login_node_a_wrapper_in_front_of_srun_records_the_job(user):
+    done = user.run(f"profjob -- srun -p large -N2 -n2 {spin(0.5, 'exit(3)')}", status=3)
+    (job,) = user.json("list")
+    assert (job["state"], job["exit_code"], job["recorded_nodes"]) == ("FAILED", 3, ["l1", "l2"])
+    assert 1 <= job["cpu_s"] < 1.4
+    assert done.stderr.count("profjob report") == 1
+
+
+def test_tasks_that_cannot_be_followed_are_unknown(user):
+    (user.home / "list").write_text("* sleep 1\n")
+    user.wait_for_end(job_id := user.submit("-p large -N2", "profjob -- srun --multi-prog list"))
+    job = user.json(f"show {job_id}")
+    assert job["cpu_s"] is job["cpu_efficiency"] is job["mem_peak_bytes"] is None
+    assert job["steps"][0]["cpu_s"] is None
+    assert "Busy cores</text>" not in user.run(f"profjob report {job_id} -o -").stdout
+    assert "srun profjob --" in job["notes"][0]
+    assert "srun started are not in this recording" in user.log()
 
 
 @pytest.mark.parametrize(

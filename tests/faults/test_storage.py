@@ -105,3 +105,24 @@ def test_tasks_that_end_together_are_all_published_and_samples_ask_nobody(agent)
     agent.end(*jobs)
     assert all(agent.completed(job).samples > 2 for job in jobs)
     assert sorted((agent.home / "asked").read_text().split()) == sorted(jobs * 2)
+
+
+def test_the_spool_avoids_a_folder_that_slurm_removes_with_the_job(home, store):
+    """As job_container/tmpfs mounts it. The store is out of reach until the job has ended."""
+    require(os.geteuid() == 0, "no right to mount")
+    (home / "settings.toml").write_text("")
+    for folder in ("base/7/.7", "lasting", "tmp"):
+        (home / folder).mkdir(parents=True)
+    env = os.environ | {"PROFJOB_HOME": "/var/tmp/store", "PROFJOB_CONFIG": "/dev/null"}
+    script = """mount --bind lasting /var/tmp && mount --bind $1 /tmp && shift && cd / && exec "$@" """
+
+    def run(own_tmp, *words, **variables):
+        command = ["unshare", "-m", "sh", "-c", script, "sh", own_tmp, PROFJOB, *words]
+        return subprocess.run(command, env=env | variables, capture_output=True, text=True)
+
+    require(not PROFJOB.startswith("/tmp/"), "this install would be hidden")
+    (home / "lasting/store").touch()
+    assert "spool" in run("base/7/.7", "--", "true", SLURM_JOB_ID="7").stderr
+    shutil.rmtree(home / "base")
+    (home / "lasting/store").unlink()
+    assert json.loads(run("tmp", "show", "7", "--json").stdout)["state"] == "COMPLETED"

@@ -72,6 +72,16 @@ def a_child_nobody_waits_for():
     return {"cpu_s": cpu_s() + 1}
 
 
+def short_children_nobody_waits_for():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    receive, send = os.pipe()
+    hidden_s = 0.0
+    for _ in range(100):
+        fork(lambda: (spin(0.02), os.write(send, b"%f" % time.process_time())))
+        hidden_s += float(os.read(receive, 64))
+    return {"cpu_s": cpu_s() + hidden_s}
+
+
 def a_hidden_child():
     together(1, lambda: (ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0), spin(0.7)))
     return {"cpu_s": cpu_s()}
@@ -131,6 +141,49 @@ def a_mapped_file():
         pages[:: mmap.PAGESIZE]
         time.sleep(1)
     return {"mem_peak_bytes": len(data) + 6 * MIB}
+
+
+def workers_that_copy_what_they_share():
+    """As Python's do when they count references. No process's size changes."""
+    data = bytearray(b"\1") * (200 * MIB)
+
+    def work():
+        time.sleep(2)
+        data[:: mmap.PAGESIZE] = bytes(len(data) // mmap.PAGESIZE)
+        time.sleep(2)
+
+    together(3, work)
+    return {"mem_peak_bytes": 4 * len(data) + 8 * MIB}
+
+
+def a_spike_beside_a_mapped_file():
+    with tempfile.TemporaryFile(dir=".") as file:
+        file.truncate(300 * MIB)
+        pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        pages[:: mmap.PAGESIZE]
+        time.sleep(1.3)
+        size = len(b"\1" * (500 * MIB))
+    return {"mem_peak_bytes": size + 6 * MIB}
+
+
+def a_file_in_memory(make=lambda: tempfile.NamedTemporaryFile(dir="/dev/shm")):  # noqa: SIM115
+    with make() as file:
+        for _ in range(400):
+            file.write(b"\1" * MIB)
+        time.sleep(1.5)
+    return {"mem_peak_bytes": 408 * MIB, "written_bytes": 400 * MIB}
+
+
+def a_file_in_memory_without_a_name():
+    return a_file_in_memory(lambda: open(os.memfd_create("data"), "wb"))  # noqa: SIM115
+
+
+def a_pipeline():
+    with open("input", "wb") as file:
+        file.write(os.urandom(30 * MIB))
+    line = "base64 input | tr a-z A-Z | gzip -1 | cat >output; base64 input >/dev/null"
+    subprocess.run(line, shell=True, check=True)
+    return {"written_bytes": 30 * MIB + os.path.getsize("output")}
 
 
 def a_short_writer_and_reader():

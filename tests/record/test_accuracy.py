@@ -1,9 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.processes.unwaited import FamilyClock
 from support import MIB, PROFJOB, PROGRAMS, profjob, python, shown
 
 TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read_bytes": 0.05}
@@ -24,6 +27,11 @@ TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read
         ("a_spike_between_samples", ["--interval", "60"]),
         ("workers_with_their_own_memory", []),
         ("a_mapped_file", []),
+        ("workers_that_copy_what_they_share", []),
+        ("a_spike_beside_a_mapped_file", ["--interval", "1"]),
+        ("a_file_in_memory", []),
+        ("a_file_in_memory_without_a_name", []),
+        ("a_pipeline", []),
         ("a_short_writer_and_reader", ["--interval", "60"]),
     ],
 )
@@ -32,6 +40,28 @@ def test_figures_match_the_known_use(case, options):
     job = shown()
     for key, truth in json.loads(done.stdout).items():
         assert job[key] == pytest.approx(truth, rel=TOLERANCE[key])
+
+
+def test_short_children_that_nobody_waits_for_are_counted_or_the_time_is_unknown():
+    done = profjob(
+        "--", sys.executable, PROGRAMS / "known_use.py", "short_children_nobody_waits_for"
+    )
+    job, truth = shown(), json.loads(done.stdout)["cpu_s"]
+    try:
+        FamilyClock([Member(os.getpid(), None)]).close()
+    except OSError:
+        assert (job["cpu_s"], "did not wait" in job["notes"][0]) == (None, True)
+    else:
+        assert job["cpu_s"] == pytest.approx(truth, rel=0.15)
+
+
+def test_a_peak_that_may_be_too_low_is_named_and_no_memory_is_advised():
+    spikes = "for n in 1 2; do python3 -c 'b\"x\" * (300 << 20)' & done; wait"
+    profjob("--interval", "60", "--", "sh", "-c", f"sleep 0.3; {spikes}")
+    job = shown()
+    assert job["mem_peak_may_be_low"]
+    assert "--mem" not in (job["suggested_sbatch"] or "")
+    assert "at least" in profjob("show", "last").stdout
 
 
 def test_the_recorders_own_use_is_left_out():

@@ -277,3 +277,9 @@ def test_the_helper_is_not_counted_as_the_job_and_ends_with_it(gpu_node):
     assert job["mem_peak_bytes"] < 10 * MIB
     status = Path(f"/proc/{int(Path('helper').read_text())}/status")
     wait_for(lambda: "zombie" in read_text(str(status)) or not status.exists())
+
+
+def test_on_a_shared_card_an_empty_list_of_processes_proves_nothing(gpu_node):
+    gpu_node(**IN_SLURM, SLURM_STEP_GPUS="1", SLURM_SHARDS_ON_NODE="1", CUDA_VISIBLE_DEVICES="1")
+    job = run()
+    assert job["gpu_utilization"] is job["gpu_mem_peak_bytes"] is job["energy_j"] is None

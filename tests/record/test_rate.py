@@ -1,6 +1,7 @@
 import os
 import pty
 import random
+import resource
 import signal
 import subprocess
 
@@ -116,7 +117,7 @@ def test_a_closed_stream_stays_closed():
 
 
 @pytest.mark.parametrize(
-    ("pattern", "cause"), [("nothing", "no line of the output"), ("(a+)+b", "too slow")]
+    ("pattern", "cause"), [("nothing", "no line of the output"), ("(a+)+[bc]", "too slow")]
 )
 def test_a_pattern_that_finds_nothing_or_never_ends_costs_one_warning(pattern, cause):
     done = profjob("--quiet", "--rate", pattern, "--", "echo", "a" * 60)
@@ -131,3 +132,42 @@ def test_stated_work_gives_a_rate_only_if_the_run_completed():
     assert job["cost_per_unit"] == pytest.approx(job["cost"] / 2500)
     profjob("--work", "2500", "--", "false", status=1)
     assert shown()["rate"] is None
+
+
+def test_output_is_set_aside_unsearched_and_the_newest_is_searched_first():
+    scanner = Scanner(r"(\S+) steps/s")
+    for number in range(3000):
+        scanner.feed(1, b"x" * 4000 + b" %d steps/s\n" % number)
+    assert (scanner.text, scanner.has_skipped) == (None, True)
+    number, lines = scanner.next_piece()
+    scanner.take(number, scanner.search(lines))
+    assert (scanner.rate(), scanner.is_behind) == (2999, False)
+
+
+@pytest.mark.parametrize("pattern", [r"(\S+) steps/s", r"(?i)(\S+)\s+STEPS/S"])
+def test_the_rate_is_found_after_long_lines_on_which_the_pattern_is_slow(home, pattern):
+    data = (b"ACGT" * 2000 + b"\n") * 4000 + b"12.5 steps/s\n"
+    (home / "data").write_bytes(data)
+    assert profjob("-q", "--rate", pattern, "--", "cat", "data", text=False).stdout == data
+    assert shown()["rate"] == 12.5
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", "1</dev/null"])
+def test_output_that_cannot_be_written_fails_as_it_does_without_us(redirection):
+    def run(*prefix):
+        command = ["sh", "-c", f'"$@" seq 1000 {redirection}', "sh", *prefix]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.returncode, done.stderr.splitlines()[0]
+
+    assert run(PROFJOB, "-q", "--rate", "r:", "--") == run()
+
+
+def test_output_that_a_full_disk_loses_fails_the_command(home):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    (home / "log").write_bytes(bytes(1 << 20))
+    with open(home / "log", "ab") as log:
+        streams = {"capture_output": False, "stdout": log, "stderr": subprocess.PIPE}
+        done = profjob(*RATE, "--", "echo", LINE, status=1, preexec_fn=little_room, **streams)
+    assert "could not be written" in done.stderr

@@ -115,11 +115,11 @@ def test_a_spool_that_cannot_be_used_costs_nothing(home):
     assert shown()["samples"] > 1
 
 
-def test_a_fault_in_the_recorder_costs_one_line(home, monkeypatch):
+def test_a_fault_in_the_recorder_costs_one_line(home):
     (home / "sqlite3.py").write_text("raise RuntimeError('broken install')")
-    monkeypatch.setenv("PYTHONPATH", str(home))
-    done = profjob("--", "sh", "-c", "echo ran; exit 5", status=5)
-    assert done.stdout == "ran\n"
+    command = [sys.executable, "-m", "slurm_profile", "--", "sh", "-c", "echo ran; exit 5"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (5, "ran\n")
     assert done.stderr == "profjob: warning: this job is not fully recorded: broken install\n"
 
 

@@ -70,7 +70,7 @@ def _notes(review: ClusterReview, closed: int) -> list[str]:
     if total.jobs > review.recorded:
         found.append(
             f"{counted(total.jobs - review.recorded, 'job')} come from Slurm's accounting, which "
-            "has no GPU use, and may miss the CPU time of processes that were killed."
+            "may lack GPU use, and the CPU time of processes that were killed."
         )
     return found
 

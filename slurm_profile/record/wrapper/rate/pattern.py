@@ -60,7 +60,10 @@ class Scanner:
         """Take the newest lines that wait, for `search`."""
         with self._lock:
             number, lines = self._waiting.pop() if self._waiting else (0, b"")
-            cut = lines.rfind(b"\n", 0, max(len(lines) - _PIECE_BYTES, 0))
+            cut = -1
+            if (start := len(lines) - _PIECE_BYTES) > 0:
+                cut = lines.find(b"\n", start)
+                cut = lines.rfind(b"\n") if cut < 0 else cut
             if cut > 0:
                 self._waiting.append((number, lines[:cut]))
             self._waiting_bytes -= len(lines) - max(cut, 0)

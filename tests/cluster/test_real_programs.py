@@ -1,0 +1,62 @@
+"""Real programs that use their CPUs well get no finding about them. `make test-programs` runs all."""
+
+import os
+import shutil
+
+import pytest
+
+from campus import User, start_cluster
+from support import require
+
+RANKS, THREADS, SERIAL = "-N1 -n2", "-c2", "-c1"
+# The program that each needs, and its request.
+WORKLOADS = {
+    "lammps": ("lmp", RANKS),
+    "lammps-mpirun": ("lmp", RANKS),
+    "gromacs": ("gmx", THREADS),
+    "hpcc": ("hpcc", RANKS),
+    "bwa": ("bwa", THREADS),
+    "make": ("make", THREADS),
+    "java": ("javac", THREADS),
+    "pool": ("sh", THREADS),
+    "numpy": ("sh", THREADS),
+    "xz": ("xz", THREADS),
+    "gzip": ("gzip", SERIAL),
+    "awk": ("awk", RANKS),
+}
+ONE_EACH, PLAIN = "--hint=nomultithread", ""
+RUNS = [(1, PLAIN, "bwa"), (1, PLAIN, "make"), (2, ONE_EACH, "lammps"), (2, PLAIN, "numpy")]
+if os.environ.get("PROFJOB_TEST_ALL_PROGRAMS"):
+    RUNS = [(*way, name) for way in ((1, PLAIN), (2, ONE_EACH), (2, PLAIN)) for name in WORKLOADS]
+
+
+@pytest.fixture(scope="module")
+def clusters(cluster):
+    for threaded in start_cluster("--threads-per-core", "2"):
+        yield {1: cluster, 2: threaded}
+
+
+@pytest.mark.parametrize(("threads", "hint", "name"), RUNS)
+def test_a_healthy_program_gets_no_finding(installed, clusters, threads, hint, name):
+    program, options = WORKLOADS[name]
+    require(shutil.which(program), f"{program} is not installed")
+    user = User(installed, clusters[threads])
+    # Beside other tests, a workload really does lose CPU time to them.
+    off = ["unused_memory", *["contention"] * ("PYTEST_XDIST_WORKER" in os.environ)]
+    with (user.home / "settings.toml").open("a") as settings:
+        settings.write(f"[thresholds]\nshortest_s = 2\n[findings]\noff = {off}\n")
+    user.run(f"{user.programs}/healthy.sh {name} input")
+    options = f"-p large {options} {hint} --mem=2G -t 10"
+    user.wait_for_end(job_id := user.submit(options, f"{user.programs}/healthy.sh {name}"))
+    job = user.json(f"show {job_id}")
+    print(name, *(f"{key} {job[key]}" for key in ("elapsed_s", "cpus", "cores", "core_efficiency")))
+    assert (job["state"], job["findings"], job["notes"]) == ("COMPLETED", [], []), user.log()
+    assert job["elapsed_s"] > 2
+    if hint:
+        assert (job["cpus"], job["cores"]) == ((2, 1) if SERIAL in options else (4, 2))
+        assert job["core_hours"] == pytest.approx(job["cores"] * job["elapsed_s"] / 3600, rel=0.5)
+        assert f"of {job['cores']} core" in user.log()
+    if name == "bwa":
+        files = [*user.home.glob("ref.fa.*"), user.home / "sorted.bam"]
+        true_bytes = sum(file.stat().st_size for file in files)
+        assert job["written_bytes"] == pytest.approx(true_bytes, rel=0.25)
