@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from slurm_profile.model.job import Job
+from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
 from slurm_profile.text.words import listed
 
@@ -79,17 +80,24 @@ def translated(job: Job, changes: Options, kept: Options, form: Options) -> list
         lines += [Line(name, None, shape) for name in ("exclusive", "mincpus") if name in form]
     if limit := changes.get("time") or kept.get("time"):
         lines.append(Line("time", limit, frozenset({"time"} & changes.keys())))
+        if (parse_slurm_time(form.get("time-min", "")) or 0) > (parse_slurm_time(limit) or 0):
+            lines.append(Line("time-min", None, frozenset({"time"})))
     return lines
 
 
 def flags_for(job: Job, own: Options, every: Options | None = None) -> str:
     """In words, the lines for one finding's changes, if `every` finding's are made too."""
-    lines = translated(job, {**(every or {}), **own}, {}, recorded_form(job))
+    asked = recorded_form(job)
+    lines = translated(job, {**(every or {}), **own}, {}, asked)
     causes = set(own)
     for line in lines:  # These figures hold only together.
         if line.name in MEMORY[1:] + CPUS[1:] and line.causes & causes:
             causes |= line.causes
-    return _in_words([line for line in lines if line.causes & causes and _matters(line, job)])
+    lines = [line for line in lines if line.causes & causes and _matters(line, job)]
+    # Slurm does not say whether the job asked for the site's default itself.
+    unsure = job.request.form is not None and asked.keys().isdisjoint(MEMORY)
+    unsure = unsure and any(line.name == "mem" for line in lines)
+    return _in_words(lines) + " in place of any `--mem-per-cpu`" * unsure
 
 
 def _matters(line: Line, job: Job) -> bool:

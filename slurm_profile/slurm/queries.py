@@ -29,7 +29,7 @@ SQUEUE_FIELDS = (*_FIELDS, "RestartCnt", "NumTasks", "cpus-per-task", "UserName"
 # How the request was written. Only a recorder asks for these.
 FORM_FIELDS = (
     *("NTPerNode", "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket"),
-    *("cpus-per-tres", "mem-per-tres", "MinMemory", "Threads", "OverSubscribe"),
+    *("cpus-per-tres", "mem-per-tres", "MinMemory", "MinCpus", "Threads", "OverSubscribe"),
 )
 _NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
 

@@ -31,6 +31,8 @@ def completed_request(own: Request, job: SlurmJob, node: str, env: Mapping[str, 
     form = _tasks(asked, env) | _gpus(asked, env) | _memory(asked, env, request, rules)
     if _is_exclusive(asked, env, request, rules, "cpus-per-gpu" in form):
         form["exclusive"] = ""
+    if "cpus-per-gpu" not in form and _has_least_cpus(asked, request):
+        form["mincpus"] = asked["MinCpus"]
     words = (f"{name}={value}" if value else name for name, value in form.items())
     return request._replace(form=" ".join(words))
 
@@ -78,6 +80,15 @@ def _memory(
         return {} if default else {"mem-per-cpu": slurm_memory(size)}
     plain = "SLURM_MEM_PER_NODE" in env or (request.cpus or 0) > nodes * request.spare_threads
     return {"mem": slurm_memory(size) if size else "0"} if plain else {}
+
+
+def _has_least_cpus(asked: Mapping[str, str], request: Request) -> bool:
+    """Without `--mincpus`, Slurm's least for a node follows from its tasks or its memory."""
+    nodes, threads = request.nodes or 1, request.threads_per_core or 1
+    by_tasks = math.ceil((request.tasks or 1) / nodes) * (request.cpus_per_task or 1)
+    by_memory = (request.mem_bytes or 0) / nodes / (request.max_mem_per_cpu_bytes or math.inf)
+    least = parse_count(asked.get("MinCpus")) or 0
+    return least > math.ceil(max(by_tasks * request.spare_threads, by_memory) / threads) * threads
 
 
 def _is_exclusive(

@@ -13,7 +13,7 @@ PARTITIONS = (
     "PartitionName=capped Nodes=l1,l2 MaxMemPerCPU=1000",
     "PartitionName=whole Nodes=l1,l2 OverSubscribe=EXCLUSIVE",
 )
-SETTINGS = '[thresholds]\nshortest_s = 1\n[findings]\noff = ["contention"]\n'
+SETTINGS = '[thresholds]\nshortest_s = 1\n[findings]\noff = ["contention", "gpu_underfilled"]\n'
 # One thread, with a peak that needs `--mem=200M`. On a GPU node it uses the first of its cards.
 WORK = """import os, time
 held = b"x" * (130 << 20)
@@ -22,6 +22,7 @@ if card := os.environ.get("CUDA_VISIBLE_DEVICES", "")[:1]:
     open(f"{os.environ['STAND_IN_GPUS']}/{card}/busy", "w").write("90")
 end = time.monotonic() + 2
 while time.monotonic() < end: pass
+if card: os.remove(f"{os.environ['STAND_IN_GPUS']}/{card}/compute/{os.getpid()}")
 """
 # The options, what starts the program, and the nodes, CPUs and GPUs of the corrected job.
 FORMS = {
@@ -103,14 +104,11 @@ def run_and_paste(*arguments):
     """sbatch must also accept the lines that `show` prints, with the removals that it names."""
     user, before, after = run_twice(*arguments)
     first, rest = (user.home / "first.sh").read_text().split("\n\n")
-    kept = [
-        line
-        for line in first.splitlines()
-        if not line[8:].startswith((*before["remove_sbatch"], "#"))
-    ]
+    gone = "|".join([*before["remove_sbatch"], "--time-min"])
+    kept = [line for line in first.splitlines() if not re.search(f" ({gone})([= ]|$)", line)]
     added = [f"#SBATCH {option}" for option in before["suggested_sbatch"].split()]
     (user.home / "pasted.sh").write_text("\n".join([*kept, *added, rest]))
-    pasted = user.run("sbatch --test-only pasted.sh 2>&1").stdout
+    pasted = user.run("sbatch --test-only pasted.sh 2>&1 || true").stdout
     return before, after, (user.home / "next.sh").read_text(), pasted
 
 

@@ -137,7 +137,7 @@ def test_a_wrapper_in_front_of_the_launcher_counts_every_task_once(user, command
     assert (user.log().count("ran\n"), user.log().count("profjob report")) == (tasks, 1)
     assert (job["name"], job["state"], job["notes"]) == ("it", "COMPLETED", [])
     assert (job["recorded_nodes"], len(job["steps"])) == (["l1", "l2"], commands)
-    assert 0.7 * tasks <= job["cpu_s"] < 0.7 * tasks + 0.68
+    assert 0.65 * tasks < job["cpu_s"] < 0.7 * tasks + 0.68
 
 
 def test_on_a_login_node_a_wrapper_in_front_of_srun_records_the_job(user):

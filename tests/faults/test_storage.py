@@ -1,12 +1,15 @@
 """A store or a spool that is full, over its quota, hanging or wiped."""
 
+import json
+import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from slurm_profile.record.wrapper import run
-from support import PROFJOB, profjob, shown, wait_for
+from support import PROFJOB, ROOT, profjob, require, shown, wait_for
 
 FAILS = ["--quiet", "--", "sh", "-c", "sleep 0.3; echo ran; exit 3"]
 
@@ -107,22 +110,24 @@ def test_tasks_that_end_together_are_all_published_and_samples_ask_nobody(agent)
     assert sorted((agent.home / "asked").read_text().split()) == sorted(jobs * 2)
 
 
-def test_the_spool_avoids_a_folder_that_slurm_removes_with_the_job(home, store):
+def test_the_spool_avoids_a_folder_that_slurm_removes_with_the_job(home):
     """As job_container/tmpfs mounts it. The store is out of reach until the job has ended."""
     require(os.geteuid() == 0, "no right to mount")
     (home / "settings.toml").write_text("")
     for folder in ("base/7/.7", "lasting", "tmp"):
         (home / folder).mkdir(parents=True)
     env = os.environ | {"PROFJOB_HOME": "/var/tmp/store", "PROFJOB_CONFIG": "/dev/null"}
-    script = """mount --bind lasting /var/tmp && mount --bind $1 /tmp && shift && cd / && exec "$@" """
+    # This install may lie under /tmp itself.
+    ours = [path[5:] for path in (str(ROOT), sys.prefix) if path.startswith("/tmp/")]
+    script = "".join(f"mkdir -p $1/{path}; mount --bind /tmp/{path} $1/{path}; " for path in ours)
+    script += 'mount --bind lasting /var/tmp && mount --rbind $1 /tmp && shift && cd / && exec "$@"'
 
     def run(own_tmp, *words, **variables):
         command = ["unshare", "-m", "sh", "-c", script, "sh", own_tmp, PROFJOB, *words]
         return subprocess.run(command, env=env | variables, capture_output=True, text=True)
 
-    require(not PROFJOB.startswith("/tmp/"), "this install would be hidden")
     (home / "lasting/store").touch()
-    assert "spool" in run("base/7/.7", "--", "true", SLURM_JOB_ID="7").stderr
+    assert "could not save" in run("base/7/.7", "--", "true", SLURM_JOB_ID="7").stderr
     shutil.rmtree(home / "base")
     (home / "lasting/store").unlink()
     assert json.loads(run("tmp", "show", "7", "--json").stdout)["state"] == "COMPLETED"

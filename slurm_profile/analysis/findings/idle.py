@@ -103,7 +103,7 @@ def _if_given_more(job: Job, options: dict[str, str]) -> str | None:
     if job.request.whole_nodes:
         return f"This partition gives whole nodes, so fewer CPUs would save nothing: {instead}"
     asked = form.recorded_form(job)
-    explained = "mem" in options or {"exclusive", "cpus-per-gpu"} & asked.keys()
+    explained = "mem" in options or {"exclusive", "mincpus", "cpus-per-gpu"} & asked.keys()
     same = options.keys() == {"cpus-per-task"} and options["cpus-per-task"] == str(
         job.request.cpus_per_task
     )
@@ -113,10 +113,7 @@ def _if_given_more(job: Job, options: dict[str, str]) -> str | None:
         or (job.request.form is not None and not same)
     ):
         return None
-    remove = (
-        "Leave out `--exclusive`," if job.request.form is None else "Leave out any `--mincpus`,"
-    )
-    return f"Slurm gave it more CPUs than it asked for. {remove} {instead}"
+    return f"Slurm gave it more CPUs than it asked for. Leave out any `--exclusive`, {instead}"
 
 
 def _idle_on_average(case: Case) -> Finding | None:

@@ -103,7 +103,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "notes": list(job.notes),
         "findings": [_finding(finding) for finding in findings],
         "suggested_sbatch": " ".join(request.options) or None,
-        "remove_sbatch": request.removed,
+        "remove_sbatch": [*request.removed, *request.rivals],
     }
 
 
