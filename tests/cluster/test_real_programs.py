@@ -1,4 +1,4 @@
-"""Real programs that use their CPUs well get no finding about them. `make test-programs` runs all."""
+"""Real programs that use their CPUs well get no finding. `make test-programs` runs them all."""
 
 import os
 import shutil

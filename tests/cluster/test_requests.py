@@ -1,4 +1,4 @@
-"""A wasteful job in each way to write a request. Its corrected script must hold what was advised."""
+"""A wasteful job in each way to write a request. Corrected, it must hold what was advised."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
