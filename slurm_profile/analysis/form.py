@@ -80,9 +80,14 @@ def translated(job: Job, changes: Options, kept: Options, form: Options) -> list
         lines += [Line(name, None, shape) for name in ("exclusive", "mincpus") if name in form]
     if limit := changes.get("time") or kept.get("time"):
         lines.append(Line("time", limit, frozenset({"time"} & changes.keys())))
-        if (parse_slurm_time(form.get("time-min", "")) or 0) > (parse_slurm_time(limit) or 0):
+        if _limit_s(form.get("time-min", "")) > _limit_s(limit):
             lines.append(Line("time-min", None, frozenset({"time"})))
     return lines
+
+
+def _limit_s(text: str) -> float:
+    """To sbatch, a bare number is minutes."""
+    return parse_slurm_time(f"{text}:00" if text.isdecimal() else text) or 0
 
 
 def flags_for(job: Job, own: Options, every: Options | None = None) -> str:

@@ -98,7 +98,7 @@ def _is_exclusive(
     rules: NodeType,
     by_gpu: bool,
 ) -> bool:
-    """Until Slurm 26.05 `OverSubscribe=NO` says so. Since then, only a batch script is told."""
+    """Until Slurm 26.05 `OverSubscribe=NO` says so. Since then, only scripts are told."""
     if rules.whole_nodes or asked.get("OverSubscribe") != "NO":
         return False
     if "SLURM_JOB_EXCLUSIVE" in env:

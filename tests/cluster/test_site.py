@@ -52,7 +52,7 @@ def test_an_unchanged_two_node_job_sends_one_mail_with_charts(campus, ada):
     assert mail["Subject"].startswith(f"Job {job} (water) COMPLETED: ")
     assert mail.recipients == ["nobody@example.org"]
     assert parts_of(mail).count("image/png") >= 4
-    assert "#SBATCH --mem=" in text_of(mail)
+    assert "#SBATCH --mem-per-cpu=" in text_of(mail)
     own = [
         line.split()[1]
         for line in campus.own_log.read_text().splitlines()

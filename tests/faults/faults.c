@@ -33,8 +33,9 @@ __attribute__((constructor)) static void begin(void) {
 static int is_fatal(void) { return calls_left && __sync_sub_and_fetch(&calls_left, 1) == 0; }
 
 static int is_file(int descriptor) {
-    struct stat info;
-    return fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode);
+    struct stat info, proc;
+    return fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) &&
+           !(stat("/proc", &proc) == 0 && proc.st_dev == info.st_dev);
 }
 
 static int is_over_quota(int descriptor) {

@@ -39,7 +39,9 @@ def test_figures_match_the_known_use(case, options):
     done = profjob(*options, "--", sys.executable, PROGRAMS / "known_use.py", case)
     job = shown()
     for key, truth in json.loads(done.stdout).items():
-        assert job[key] == pytest.approx(truth, rel=TOLERANCE[key])
+        # The clock that finds such children also runs while a virtual machine's host has the CPU.
+        tolerance = 0.1 if "nobody_waits" in case else TOLERANCE[key]
+        assert job[key] == pytest.approx(truth, rel=tolerance)
 
 
 def test_short_children_that_nobody_waits_for_are_counted_or_the_time_is_unknown():

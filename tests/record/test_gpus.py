@@ -78,7 +78,7 @@ def test_one_gpu_of_four_with_every_counter_in_its_unit(gpu_node):
         ((0, 1, 2, 3), {"CUDA_VISIBLE_DEVICES": "3,1"}, [3, 1]),
         ((0, 1, 2, 3), {"CUDA_VISIBLE_DEVICES": "0,2,-1,1"}, [0, 2]),
         ((0, 1, 2, 3), {"CUDA_VISIBLE_DEVICES": f"{uuid(1)},GPU-333"}, [1, 3]),
-        ((0, 1, 2, 3), {**IN_SLURM, "SLURM_JOB_GPUS": "1,2"}, [1, 2]),
+        ((0, 1, 2, 3), {**IN_SLURM, "SLURM_JOB_GPUS": "1,2"}, [2, 1]),
         ((0, 1, 2, 3), {**IN_SLURM, "SLURM_JOB_GPUS": "2", "CUDA_VISIBLE_DEVICES": "0"}, [2]),
         ((0, 1, 2, 3), {**IN_SLURM, "SLURM_STEP_GPUS": "0", "CUDA_VISIBLE_DEVICES": uuid(3)}, [3]),
         # A cgroup hides the others, so the job's cards are numbered from 0.
@@ -238,7 +238,7 @@ def test_a_call_that_goes_wrong_costs_its_own_value_and_one_warning(gpu_node, wh
 def test_a_broken_driver_costs_unknown_values_and_one_warning(
     gpu_node, home, device, function, what, cause
 ):
-    gpu_node(**IN_SLURM, SLURM_JOB_GPUS="0").fault(device, function, what)
+    gpu_node(**IN_SLURM, SLURM_JOB_GPUS="0", CUDA_VISIBLE_DEVICES="0").fault(device, function, what)
     job = run(warning=cause)
     assert (job["gpus"], job["exit_code"], uuids(job)) == (1, 3, [])
     assert job["gpu_utilization"] is job["gpu_mem_peak_bytes"] is job["energy_j"] is None

@@ -7,14 +7,16 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
+import support
 from site_install import LoneAgent
 from slurm_profile.model.metrics import NODE, SUM
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.store.reader import read_recording
-from support import MIB, PROFJOB, ROOT, profjob, shown, wait_for
+from support import MIB, ROOT, profjob, shown, wait_for
 
 WORKLOAD = """
 import os, sys, threading, time
@@ -78,7 +80,7 @@ def recorded_by_both(agent, store):
     wait_for(agent.recordings)
     (agent.home / "workload.py").write_text(WORKLOAD)
     step = 'exec -a "slurmstepd: [7.batch]" ./slurmstepd -c "$0 workload.py; sleep 0.3"'
-    command = [PROFJOB, "-q", "--", "bash", "-c", step, sys.executable]
+    command = [support.PROFJOB, "-q", "--", "bash", "-c", step, sys.executable]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as wrapper:
         wait_for(lambda: any(r.header.tasks for r in agent.recordings()))
     assert wrapper.returncode == 0
@@ -118,6 +120,11 @@ def extended(home, monkeypatch):
     table.write_text(f"{table.read_text().rstrip()[:-1]}{declaration},{MORE_METRICS})")
 
     def use():
+        """As after `pip install --target`, the only install that may be on PYTHONPATH."""
+        (package.parent / "bin").mkdir()
+        for name in ("profjob", "_profjob"):
+            shutil.copy(Path(support.PROFJOB).with_name(name), package.parent / "bin")
+        monkeypatch.setattr(support, "PROFJOB", str(package.parent / "bin/profjob"))
         monkeypatch.setenv("PYTHONPATH", str(package.parent))
 
     return use

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
+import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 from support import PROGRAMS, python
 
@@ -11,7 +14,9 @@ LIBRARY = os.environ.get("PROFJOB_TEST_SQLITE", "")
 
 
 def run(*command, **options):
-    env = os.environ | {"LD_PRELOAD": LIBRARY}
+    # This Python can't load without the later functions. It takes those from its own library.
+    own = re.findall(r"/\S+/libsqlite3\S+", Path("/proc/self/maps").read_text())[:1]
+    env = os.environ | {"LD_PRELOAD": " ".join([LIBRARY, *own])}
     done = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
     return done.stdout
@@ -23,7 +28,7 @@ def profjob(*words, **options):
 
 def test_jobs_are_recorded_imported_and_read(home):
     version = run(*python("import sqlite3; print(sqlite3.sqlite_version)"))
-    assert version.startswith("3.26." if LIBRARY else "3.")
+    assert version.startswith("3.26." if LIBRARY else sqlite3.sqlite_version)
     profjob("-q", "--name", "work", "--", "sleep", "0.3")
     (home / "spool").rename(home / "gone")
     (home / "spool").touch()  # So that the next is recorded in memory.
@@ -34,7 +39,7 @@ def test_jobs_are_recorded_imported_and_read(home):
         assert json.loads(profjob("import", "-", "--json", input=text))["added"] == added
     profjob("import", "-", input="name,elapsed_s\nold,5\n")
     assert json.loads(profjob("show", "1500", "--json"))["cpu_efficiency"] == 0.5
-    assert len(json.loads(profjob("list", "--name", "work", "--json"))) == 2
-    assert "<svg" in profjob("report", "work", "-o", "-")
-    for words in (["compare", "--name", "work"], ["export", "work"], ["cluster", "--json"]):
+    assert len(jobs := json.loads(profjob("list", "--name", "work", "--json"))) == 2
+    assert "<svg" in profjob("report", jobs[0]["job"], "-o", "-")
+    for words in (["compare", "--name", "work"], ["export", jobs[1]["job"]], ["cluster", "--json"]):
         assert profjob(*words)

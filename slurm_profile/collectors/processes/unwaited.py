@@ -96,8 +96,10 @@ class Unwaited:
         expected = bool(self._parents or new or ended)
         if self._clock:
             lacking_s = self._counted_s - (known_s - self._known_at_start_s)
-            if expected or lacking_s > max(_SURE_SHARE * self._counted_s, _SURE_S):
-                self._missed_s = max(self._missed_s, self._earlier_s + lacking_s)
+            sure = lacking_s > max(_SURE_SHARE * self._counted_s, _SURE_S)
+            # It can fall again: a hidden child's time arrives when its parent waits for it.
+            if expected or sure or self._missed_s > self._earlier_s:
+                self._missed_s = self._earlier_s + max(lacking_s, 0)
         elif ended > self._ended:
             self.unseen_s += (ended - self._ended) * (clock_s - self._read_s)
         # A parent that has appeared since may not descend from those that have a clock.
