@@ -39,7 +39,8 @@ def test_jobs_are_recorded_imported_and_read(home):
         assert json.loads(profjob("import", "-", "--json", input=text))["added"] == added
     profjob("import", "-", input="name,elapsed_s\nold,5\n")
     assert json.loads(profjob("show", "1500", "--json"))["cpu_efficiency"] == 0.5
-    assert len(jobs := json.loads(profjob("list", "--name", "work", "--json"))) == 2
+    jobs = json.loads(profjob("list", "--name", "work", "--json"))
+    assert len(jobs) == 2
     assert "<svg" in profjob("report", jobs[0]["job"], "-o", "-")
     for words in (["compare", "--name", "work"], ["export", jobs[1]["job"]], ["cluster", "--json"]):
         assert profjob(*words)
