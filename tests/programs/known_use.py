@@ -175,7 +175,7 @@ def a_file_in_memory(make=lambda: tempfile.NamedTemporaryFile(dir="/dev/shm")): 
 
 
 def a_file_in_memory_without_a_name():
-    return a_file_in_memory(lambda: open(os.memfd_create("data"), "wb"))
+    return a_file_in_memory(lambda: open(ctypes.CDLL(None).memfd_create(b"data", 0), "wb"))
 
 
 def a_pipeline():
