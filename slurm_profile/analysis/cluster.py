@@ -17,6 +17,7 @@ _TEXTS = ("label", "cluster", "user", "account", "name", "partition", "state", "
 _SUMS = (
     *("core_hours", "measured_core_hours", "wasted_core_hours", "gpu_hours", "measured_gpu_hours"),
     *("wasted_gpu_hours", "measured_byte_hours", "used_byte_hours", "cost"),
+    "mpi_core_hours",
 )
 # The trend takes the first of these widths that gives at most this many points.
 _WIDTHS_S, _MOST_POINTS = (10, 60, 600, HOUR_S, 6 * HOUR_S, DAY_S, 7 * DAY_S, 30 * DAY_S), 100
@@ -43,6 +44,8 @@ class Use(NamedTuple):
     cost: float | None
     queue_wait_s: float | None = None
     long_queue_wait_s: float | None = None
+    # Of the wasted ones, those that profiled jobs spent in MPI.
+    mpi_core_hours: float | None = None
 
 
 class Point(NamedTuple):
@@ -148,10 +151,13 @@ def _within(jobs: pd.DataFrame, since: float | None, until: float | None) -> pd.
     hours = inside_s.where(jobs["elapsed_s"].notna()) / HOUR_S
     core_hours, gpu_hours = hours * jobs["cores"], hours * jobs["gpus"]
     byte_hours = (hours * jobs["mem_bytes"]).where(jobs["mem_peak_bytes"].notna())
+    busy = jobs["core_efficiency"].clip(upper=1)
+    mpi_hours = core_hours * busy * jobs["mpi_share"]
     return jobs.assign(
+        mpi_core_hours=mpi_hours,
         core_hours=core_hours,
         measured_core_hours=core_hours.where(jobs["core_efficiency"].notna()),
-        wasted_core_hours=core_hours * (1 - jobs["core_efficiency"].clip(upper=1)),
+        wasted_core_hours=core_hours * (1 - busy) + mpi_hours.fillna(0),
         gpu_hours=gpu_hours,
         measured_gpu_hours=gpu_hours.where(jobs["gpu_utilization"].notna()),
         wasted_gpu_hours=gpu_hours * (1 - jobs["gpu_utilization"].clip(upper=1)),
@@ -167,7 +173,9 @@ def _uses(jobs: pd.DataFrame, key: "pd.Series[Any]", waits: bool = False) -> lis
     sums = sums.assign(
         key=sums.index,
         jobs=groups.size(),
-        cpu_efficiency=1 - sums["wasted_core_hours"] / sums["measured_core_hours"],
+        cpu_efficiency=1
+        - (sums["wasted_core_hours"] - sums["mpi_core_hours"].fillna(0))
+        / sums["measured_core_hours"],
         gpu_utilization=1 - sums["wasted_gpu_hours"] / sums["measured_gpu_hours"],
         mem_efficiency=sums["used_byte_hours"] / sums["measured_byte_hours"],
         queue_wait_s=groups["queue_wait_s"].median() if waits else None,

@@ -20,6 +20,7 @@ from slurm_profile.analysis.keys import (
 )
 from slurm_profile.analysis.scaling import Scaling, scalings
 from slurm_profile.analysis.sharing import join_sharers
+from slurm_profile.analysis.time_difference import Difference, difference
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
@@ -77,6 +78,20 @@ class Comparison:
     @property
     def baseline(self) -> Group | None:
         return next(iter(self.baselines.values()), None)
+
+    @property
+    def explained(self) -> list[tuple[Group, Difference]]:
+        """The groups that are slower than the fastest, where their profiles say why."""
+        best = self.fastest.best if self.fastest else None
+        if not (best and best.pace_s):
+            return []
+        found = (
+            (group, difference(best.typical, group.typical, best.pace_s, group.pace_s))
+            for group in self.groups
+            if group.runs and group.pace_s and group.size == best.size
+            if confidence(best.paces_s, group.paces_s) != WITHIN_NOISE
+        )
+        return sorted(((g, each) for g, each in found if each), key=lambda pair: pair[1].total_s)
 
     def speedup(self, group: Group, pace: str = "pace_s") -> float | None:
         """`pace` names one of a group's paces."""

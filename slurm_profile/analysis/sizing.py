@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis import form
 from slurm_profile.model.job import Job
-from slurm_profile.model.programs import MPI_LAUNCHERS
+from slurm_profile.model.programs import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 
@@ -20,7 +20,7 @@ TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 # Without cgroups, Slurm cancels a job that it finds over its limit.
 FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
 
-_MPI_LAUNCHERS = (*MPI_LAUNCHERS, "hydra", "orted", "prted")
+_MPI_LAUNCHERS = (*MPI_LAUNCHERS, *MPI_DAEMONS)
 
 
 class Shape(NamedTuple):

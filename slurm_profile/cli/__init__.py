@@ -11,13 +11,13 @@ VERBS = {
     "advise": "where to run a workload, and what to request",
     "calibrate": "measure each partition, for advice on those not yet tried",
     "watch": "follow a job while it runs",
-    "export": "a job's samples, as CSV, JSON or Parquet",
+    "export": "a job's samples as CSV, JSON or Parquet, or its profile",
     "import": "add the output of sacct, or a table of runs",
     "cluster": "the admin's report: partitions, waste, the trend and slow nodes",
     "site": "record every job of a cluster: install, check, uninstall, prune",
     "kernel": "run a workload with known work, on the CPU or a GPU",
     "mark": "begin a phase of the job that is being recorded",
-    "demo": "run a small workload two ways, and write both pages",
+    "demo": "run two small workloads, and write their pages",
 }
 
 

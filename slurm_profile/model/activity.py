@@ -15,6 +15,7 @@ class Span(NamedTuple):
     cores: float
     io_bytes_per_s: float
     mem_bytes: float
+    network_bytes_per_s: float = 0
 
 
 class Activity(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import sum_of_all
+from slurm_profile.model.profile import Profile
 from slurm_profile.model.recording import (
     ALL_STEPS,
     LOCAL_CLUSTER,
@@ -177,6 +178,9 @@ class Job(NamedTuple):
     commands: Sequence[CommandUse] = ()
     recordings: Sequence[Recording] = ()
     throughput: Throughput | None = None
+    # Where its CPU time went, and the recordings that say so.
+    profile: Profile | None = None
+    profiled: Sequence[Recording] = ()
     notes: Sequence[str] = ()
     imported_from: str | None = None
     # The jobs of the same name, if they have been looked up.

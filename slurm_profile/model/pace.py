@@ -18,3 +18,16 @@ def default_interval_s(elapsed_s: float, is_idle: bool = False) -> float:
     """Several samples a second would say nothing new of an idle job."""
     idle_s = min(elapsed_s / 5, 1.0) if is_idle else 0
     return min(max(elapsed_s / 20, idle_s, FIRST_INTERVAL_S), LAST_INTERVAL_S)
+
+
+# Code is sampled most often in this first time, so that a short job has a profile too.
+YOUNG_S = 44
+# Up to each age: the most samples a second for each thread, and for the whole node.
+_PROFILE_RATES = ((YOUNG_S, 331, 2000), (600, 47, 500), (7200, 19, 200), (float("inf"), 7, 100))
+_LEAST_RATE = 2.3
+
+
+def profile_rate(elapsed_s: float, busy_cores: float, nodes: int) -> float:
+    """How often each busy thread is sampled. The rates are odd, so as to keep step with nothing."""
+    each, whole = next(rates[1:] for rates in _PROFILE_RATES if elapsed_s < rates[0])
+    return max(min(each, whole / max(busy_cores, 1) / min(nodes, 16) ** 0.5), _LEAST_RATE)

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
 
@@ -108,6 +109,7 @@ class Demand(NamedTuple):
 class Detail(NamedTuple):
     """A named text: a `parameter`, `environment`, `machine`, `source`, `problem` or `doubt`.
 
+    The kind `profile` says what the profile lacks.
     While the agent records, the kind `resume` holds what it would need after a restart.
     """
 
@@ -223,6 +225,11 @@ class Recording(NamedTuple):
     steps: list[StepUse]
     processes: list[ProcessUse]
     labelled: dict[str, list[LabelledUse]]
+    sampling: list[Sampling]
+    kinds: list[KindUse]
+    ranks: list[Rank]
+    hotspots: list[Hotspot]
+    python_hotspots: list[PythonHotspot]
     owner: int | None = None
 
     @property

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slurm_profile.model.job import Job
+from slurm_profile.model.profile import MPI
 
 # What a running job does "now" is what it did over this long.
 NOW_S = 600
@@ -40,6 +41,7 @@ class JobRow(NamedTuple):
     cpu_efficiency_now: float | None = None
     gpu_utilization_now: float | None = None
     threads_per_core: int | None = 1
+    mpi_share: float | None = None
 
 
 def row_of(job: Job) -> JobRow:
@@ -59,5 +61,6 @@ def row_of(job: Job) -> JobRow:
         recorded=True,
         work=f"{job.command} {sorted(job.parameters.items())}",
         rate=job.rate,
+        mpi_share=job.profile.shares.get(MPI) if job.profile else None,
         recorder_cpu_s=job.recorder_cpu_s,
     )

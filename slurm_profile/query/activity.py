@@ -18,6 +18,8 @@ _AMOUNTS = (
     "disk_written_bytes",
     "piped_read_bytes",
     "piped_written_bytes",
+    "node_net_received_bytes",
+    "node_ib_received_bytes",
 )
 
 
@@ -35,8 +37,9 @@ def read_activity(job: Job, recording: Recording) -> Activity:
             offset_s + t_s - dt_s,
             offset_s + t_s,
             sum(filter(None, amounts[:3])) / dt_s,
-            sum(filter(None, amounts[3:])) / dt_s,
+            sum(filter(None, amounts[3:-2])) / dt_s,
             mem_bytes or 0,
+            sum(filter(None, amounts[-2:])) / dt_s,
         )
         for t_s, dt_s, mem_bytes, *amounts in rows
         if (t_s or 0) > 0 and (dt_s or 0) > 0

@@ -3,6 +3,7 @@
 import _thread
 import os
 import signal
+from collections.abc import Collection
 from typing import Any
 
 from slurm_profile.collectors.base import Reading
@@ -45,10 +46,12 @@ class Children:
         stdout: int | None = None,
         sentinel: bool = False,
         deaf: bool = False,
+        hears: Collection[int] = (),
     ) -> int | None:
         """Start a process of our own.
 
-        One that is `deaf` blocks every signal. A `sentinel` does too, and shares our process group.
+        One that is `deaf` blocks every signal but those that it `hears`. A `sentinel` is deaf, and
+        shares our process group.
         """
         actions = [
             (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0)
@@ -61,7 +64,7 @@ class Children:
         path = next((path for path in paths if os.access(path, os.X_OK)), None)
         if path is None:
             return None
-        blocked = signal.valid_signals() if sentinel or deaf else ()
+        blocked = signal.valid_signals() - set(hears) if sentinel or deaf else ()
         # A group of its own and not a session, which Conda's Python can't start this way.
         group: dict[str, Any] = {} if sentinel else {"setpgroup": 0}
         with self._lock:
@@ -82,10 +85,10 @@ class Children:
         with self._lock:
             return list(self.helpers)
 
-    def kill_helper(self, pid: int) -> None:
+    def kill_helper(self, pid: int, number: int = signal.SIGKILL) -> None:
         with self._lock:
             if pid in self.helpers:
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
 
     def reap(self) -> dict[int, int]:
         """Wait for every child that has ended, and return the wait status of each."""

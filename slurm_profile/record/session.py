@@ -10,6 +10,7 @@ from slurm_profile.collectors.node import Node
 from slurm_profile.errors import cause
 from slurm_profile.model.metrics import METRICS
 from slurm_profile.model.pace import IDLE_CORES
+from slurm_profile.model.profile import PROFILE
 from slurm_profile.model.recording import (
     CommandUse,
     CoreUse,
@@ -35,6 +36,8 @@ from slurm_profile.store.writer import Writer
 if TYPE_CHECKING:
     from slurm_profile.record.helper.client import Helper
     from slurm_profile.record.labelled import LabelledSampler
+    from slurm_profile.record.profile.profiler import Profiler
+    from slurm_profile.system.privilege import Identity
 
 NO_ANSWER = "the driver does not answer"
 
@@ -59,7 +62,9 @@ class Session:
         self.details: dict[str, dict[str, str]] = {}
         self.sampled_s, self._thorough = timeline.started_s, False
         self.is_idle = False
-        self.helpers: list[Helper] = []
+        self.helpers: list[Helper | Profiler] = []
+        self.profiler: Profiler | None = None
+        self._children = children
         self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
         self._ended_s: float | None = None
         self._sources: dict[str, Callable[[], Any]] = {
@@ -68,7 +73,7 @@ class Session:
         }
         self.sampler = Sampler(self._sources, timeline)
         self._collectors: list[Collector | Helper] = []
-        self._labelled: dict[Collector | Helper, LabelledSampler] = {}
+        self._labelled: dict[object, LabelledSampler] = {}
         for name, label in {m.collector: m.label for m in METRICS if m.collector}.items():
             try:
                 self._start(name, label.name if label else None, job, children)
@@ -76,12 +81,26 @@ class Session:
                 self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
         self.phases = Phases(any(each.table is GPUS for each in self._labelled.values()))
 
+    def start_profile(self, request: Callable[[], Request], user: "Identity | None" = None) -> None:
+        """From the next sample on. Root must name the `user` for whom it does so."""
+        try:
+            from slurm_profile.record.profile.profiler import Profiler
+
+            members, used = self.usage.processes.members, self.sampler.totals
+            self.profiler = Profiler(members, self.timeline, self._children, used, request, user)
+            self.helpers.append(self.profiler)
+        except Exception as error:  # noqa: BLE001 - the recording must go on without it
+            self.sampler.problems["the profile"] = cause(error)
+
     def sample(self, clock_s: float, thorough: bool = False, last: bool = False) -> float:
         """Take the sample that ends at `clock_s`, and return how long its span is."""
         self.sampled_s, self._thorough = clock_s, thorough
         for helper in self.helpers:
-            helper.ask(last)
+            if helper is not self.profiler:
+                helper.ask(last)
         dt_s, usage = self.sampler.sample(clock_s)
+        if self.profiler:  # It follows the processes that have just been found.
+            self.profiler.ask(last)
         t_s = self.sampler.elapsed_s
         self.is_idle = usage.cpu_s is not None and usage.cpu_s < IDLE_CORES * dt_s
         self._ended_s = t_s if last else None
@@ -93,14 +112,14 @@ class Session:
     def update_status(self, **changes: Any) -> None:
         self.status = self.status._replace(**changes)
 
-    def awaited(self) -> dict[int, "Helper"]:
+    def awaited(self) -> dict[int, "Helper | Profiler"]:
         """The helpers that have more to say, by the descriptor to wait for."""
         for helper in self.helpers:
             if self._ended_s is not None and time.monotonic() >= helper.deadline_s:
                 helper.stop(NO_ANSWER)
         return {helper.descriptor: helper for helper in self.helpers if not helper.is_over}
 
-    def receive(self, helper: "Helper") -> None:
+    def receive(self, helper: "Helper | Profiler") -> None:
         for clock_s, reading in helper.receive():
             if helper in self._labelled:
                 self._add_labelled(helper, clock_s, reading)
@@ -110,6 +129,7 @@ class Session:
     def problems(self) -> dict[str, str]:
         """What could not be read, and why."""
         reported = {each.subject: each.problem() for each in self._collectors}
+        reported |= {self.profiler.subject: self.profiler.problem()} if self.profiler else {}
         return self.sampler.problems | {what: why for what, why in reported.items() if why}
 
     def write_totals(self) -> None:
@@ -129,6 +149,7 @@ class Session:
             "source": self.usage.sources,
             "problem": self.problems(),
             "doubt": self.usage.doubts(),
+            PROFILE: self.profiler.gaps() if self.profiler else {},
         }
         writer.replace(Detail, details_of(self.details) + details_of(own))
         for sampler in self._labelled.values():
@@ -151,6 +172,8 @@ class Session:
         writer.replace(Demand, self.sampler.demand())
         writer.replace(CommandUse, commands.busiest())
         writer.replace(ProcessUse, commands.busiest_processes())
+        for row_type, rows in self.profiler.tables().items() if self.profiler else ():
+            writer.replace(row_type, rows)
 
     def close(self, published: bool) -> None:
         for helper in self.helpers:
@@ -180,7 +203,7 @@ class Session:
 
             self._labelled[collector] = LabelledSampler(LABELLED[label], self.timeline, self.writer)
 
-    def _add_labelled(self, collector: "Collector | Helper", clock_s: float, found: Any) -> Reading:
+    def _add_labelled(self, collector: object, clock_s: float, found: Any) -> Reading:
         """They have a table of their own, so nothing is left for the job's sample."""
         sampler = self._labelled[collector]
         if (uses := sampler.add(clock_s, found, self._ended_s)) and sampler.table is GPUS:

@@ -59,6 +59,7 @@ class Site(NamedTuple):
     previous_prolog: Sequence[str] = ()
     previous_epilog: Sequence[str] = ()
     previous_mail: Sequence[str] = ()
+    profile: bool = False
 
     def records(self, partition: str | None, opted_in: bool) -> bool:
         listed = not self.partitions or partition in self.partitions
@@ -84,6 +85,7 @@ class Settings(NamedTuple):
     thresholds: Thresholds = Thresholds()
     calibration: str = SITE_CALIBRATION
     threads_per_core: Mapping[str, int] = {}
+    profile: bool = True
 
 
 _LINK, _SHARE, _COUNT, _THREADS = "link", "share", "count", "threads_per_core"
@@ -93,6 +95,7 @@ _KEYS: dict[str, Any] = {
     "spool": str,
     "currency": str,
     "calibration": str,
+    "profile": bool,
     "findings": {"docs": _LINK, "off": list},
     "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
     "partitions": {"*": dict.fromkeys(Prices._fields, float) | {_THREADS: _COUNT}},
@@ -100,7 +103,7 @@ _KEYS: dict[str, Any] = {
     | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
     "site": dict.fromkeys(Site._fields, list)
     | dict.fromkeys(("store", "spool", "admin_group"), str)
-    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float},
+    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "profile": bool},
 }
 _WANTED = {
     str: "text in quotes",
@@ -153,6 +156,7 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         currency=values.get("currency", "USD"),
         prices={name: Prices(**p) for name, p in partitions.items() if p},
         threads_per_core=threads,
+        profile=values.get("profile", True),
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),

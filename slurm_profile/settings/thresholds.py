@@ -17,6 +17,16 @@ class Thresholds(NamedTuple):
     oversubscribed_ratio: float = 1.4
     # Work never divides exactly. This much of the busiest worker's time is more than chance.
     imbalance_share: float = 0.25
+    # With this much of even the busiest rank's time in MPI, a run is under 70% efficient.
+    communication_share: float = 0.3
+    # Threads that meet after each loop wait for a tenth of their time. This much is idleness.
+    thread_wait_share: float = 0.3
+    # Most of the CPU time is in the interpreter, and half as much in one function.
+    python_bound_share: float = 0.6
+    # Wider instructions speed up only this part, so it must be large to be worth a new build.
+    unvectorized_share: float = 0.4
+    # A tuned library is several times as fast, so it saves most of this share.
+    slow_math_share: float = 0.2
     # A pause is a stall if it is this long, and this much of the run.
     stalled_s: float = 10
     stalled_share: float = 0.3

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.collectors.perf_events import why_forbidden
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
@@ -21,6 +22,7 @@ from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.files import list_folder
+from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import counted
@@ -30,6 +32,7 @@ _LEAST_FREE_BYTES = 64 * MIB
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
 # Anything that has waited this long on the spool is stuck.
 _STUCK_S = 120
+_NOBODY = 65534
 
 
 class Link(NamedTuple):
@@ -210,6 +213,23 @@ def _agent(host: _Host) -> _Found:
     yield f"process {pid}" if pid else "not running on this host; a job's prolog starts it"
 
 
+def _sampling(host: _Host) -> _Found:
+    """As a user, since root may always sample."""
+    user = Identity(_NOBODY, _NOBODY, "nobody") if os.geteuid() == 0 else None
+    try:
+        why = call_in_child(lambda: (why_forbidden() or "").encode(), user, 10).decode()
+    except ChildFailed as error:
+        why = f"the process that tried it failed ({error}). Allow the system call `perf_event_open`"
+    if why:
+        cause, _, fix = why.partition(". ")
+        fix = fix.replace("Ask your admin for", "Set").replace("Ask your admin to allow", "Allow")
+        yield WARNING, f"users' native code can't be profiled: {cause}", fix and f"{fix}."
+    if read_text("/proc/sys/kernel/yama/ptrace_scope") not in ("", "0"):
+        cause = "py-spy can't read users' processes, so Python's functions are not named"
+        yield WARNING, cause, "Set `sysctl kernel.yama.ptrace_scope=0`, if your policy allows it."
+    yield f"users may sample; the agent does{'' if host.settings.site.profile else ' not'}"
+
+
 def _mailer(host: _Host) -> _Found:
     site, folder = host.settings.site, os.path.join(host.settings.site.spool, "mail")
     name = host.conf.slurm_user if host.conf else "root"
@@ -274,6 +294,7 @@ _CHECKS: dict[str, Callable[[_Host], _Found]] = {
     "spool": _spool,
     "store": _store,
     "agent": _agent,
+    "profiling": _sampling,
     "mailer": _mailer,
     "mail server": _mail_server,
     "accounting": _accounting,

@@ -7,7 +7,7 @@ needs no new version.
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from slurm_profile.model import recording
+from slurm_profile.model import profile, recording
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
@@ -34,6 +34,11 @@ LISTS: dict[type[Any], str] = {
     recording.Work: "work",
     recording.StepUse: "steps",
     recording.ProcessUse: "processes",
+    profile.Sampling: "sampling",
+    profile.KindUse: "kinds",
+    profile.Rank: "ranks",
+    profile.Hotspot: "hotspots",
+    profile.PythonHotspot: "python_hotspots",
 }
 TABLES = SINGLE_ROWS | LISTS | {table.row: table.totals for table in LABELLED.values()}
 _SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}

@@ -60,6 +60,10 @@ def recording_path(store: str, header: Header) -> str:
     return os.path.join(job_folder(store, header), file_name(header))
 
 
+def profile_path(recording: str) -> str:
+    return recording.removesuffix(SUFFIX) + ".profile"
+
+
 def recordings_in(folder: str) -> list[str]:
     try:
         names = os.listdir(folder)

@@ -1,5 +1,6 @@
 """Copy a recording to the store on a thread of its own, because a store can hang."""
 
+import contextlib
 import threading
 
 from slurm_profile.errors import cause
@@ -12,14 +13,15 @@ class Publisher:
     def __init__(self, store: str, path: str, spool_folder: str | None) -> None:
         self._store, self._path, self._spool_folder = store, path, spool_folder
         self._changed = threading.Condition()
-        self._waiting: bytes | None = None
+        self._waiting: dict[str, bytes] = {}
         self._busy = False
         self._problem: str | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
-    def submit(self, snapshot: bytes) -> None:
+    def submit(self, snapshot: bytes, profile: bytes | None = None) -> None:
         with self._changed:
-            self._waiting, self._busy = snapshot, True
+            self._waiting |= {layout.profile_path(self._path): profile} if profile else {}
+            self._waiting[self._path], self._busy = snapshot, True
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> str | None:
@@ -33,16 +35,19 @@ class Publisher:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
-                snapshot, self._waiting = self._waiting or b"", None
+                files, self._waiting = self._waiting, {}
             try:
-                layout.put(self._store, self._path, snapshot)
+                layout.put(self._store, self._path, files.pop(self._path))
+                for path, profile in files.items():
+                    with contextlib.suppress(OSError):  # The recording has its summary.
+                        layout.put(self._store, path, profile)
                 self._problem = None
                 if not recovered:
                     recovered = True
                     spool.recover(self._spool_folder, self._store)
             except Exception as error:  # noqa: BLE001 - a thread's traceback would reach the job's log
                 self._problem = cause(error)
-            del snapshot
+            del files
             with self._changed:
-                self._busy = self._waiting is not None
+                self._busy = bool(self._waiting)
                 self._changed.notify_all()

@@ -4,7 +4,10 @@ import os
 import sys
 
 _ORDER, _KEPT, _LAUNCHER = b"PROFJOB_GIVEN", b"PROFJOB_GIVEN_", "PROFJOB_LAUNCHER"
-_LIBRARIES = ("chardet", "dateutil", "jinja2", "matplotlib", "numpy", "pandas", "pynvml", "rich")
+_LIBRARIES = (
+    *("capstone", "chardet", "dateutil", "elftools", "jinja2", "matplotlib", "numpy", "pandas"),
+    *("pynvml", "rich", "scipy", "tomlkit"),
+)
 
 
 def given_environment() -> dict[bytes, bytes]:
@@ -38,7 +41,7 @@ def find_libraries(*extras: str) -> None:
     from importlib.util import find_spec
 
     folders = os.fsdecode(os.environb.get(_KEPT + b"PYTHONPATH", b"")).split(":")
-    if any(folders) and not all(map(find_spec, (*_LIBRARIES, "scipy", "tomlkit", *extras))):
+    if any(folders) and not all(map(find_spec, (*_LIBRARIES, *extras))):
         sys.path += filter(None, folders)
 
 

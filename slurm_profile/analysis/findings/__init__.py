@@ -36,8 +36,13 @@ _CHECKS = (
     "crowding.oversubscribed",
     "crowding.contention",
     "balance.imbalance",
+    "waiting.communication_bound",
+    "waiting.thread_wait",
     "balance.serial_phase",
     "idle.idle_cores",
+    "code.slow_math_library",
+    "code.unvectorized",
+    "code.python_bound",
     "history.regression",
 )
 IDS = tuple(check.partition(".")[2] for check in _CHECKS)

@@ -4,6 +4,7 @@ import math
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import Case, Finding
+from slurm_profile.analysis.findings.waiting import uneven_ranks
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse
 from slurm_profile.query.merge.combine import time_at
@@ -20,8 +21,10 @@ _TOGETHER_SHARE, _WORKER_SHARE = 0.1, 0.03
 
 def imbalance(case: Case) -> Finding | None:
     job = case.job
-    if not case.is_measured or case.crashed or _works_on_gpu(case):
+    if not case.is_measured or case.crashed or case.works_on_gpu:
         return None
+    if polling := uneven_ranks(case):
+        return polling
     workers = _workers(job)
     threads = job.threads_per_core
     by_node = {
@@ -62,7 +65,7 @@ def imbalance(case: Case) -> Finding | None:
 
 def serial_phase(case: Case) -> Finding | None:
     job = case.job
-    if not case.is_measured or case.crashed or _works_on_gpu(case) or (job.cores or 0) < 2:
+    if not case.is_measured or case.crashed or case.works_on_gpu or (job.cores or 0) < 2:
         return None
     busiest = max(job.node_uses, key=lambda node: node.usage.cpu_s or 0).name
     on_node = [r for r in job.recordings if r.header.node == busiest]
@@ -127,9 +130,3 @@ def _workers(job: Job) -> list[ProcessUse]:
 def _ran_beside(process: ProcessUse, later_s: float) -> bool:
     """Whether it did most of its work after the busiest began, which was `later_s` before it."""
     return process.elapsed_s is None or process.elapsed_s / 2 + later_s >= 0
-
-
-def _works_on_gpu(case: Case) -> bool:
-    """Then its cores are meant to wait."""
-    share = case.job.gpu_utilization
-    return bool(case.job.gpus) and (share is None or share >= case.thresholds.gpu_unused_share)

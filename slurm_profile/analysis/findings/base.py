@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
+from slurm_profile.model.profile import Profile
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
@@ -136,6 +137,18 @@ class Case:
     @property
     def crashed(self) -> bool:
         return self.job.state in (states.FAILED, states.OUT_OF_MEMORY)
+
+    @property
+    def works_on_gpu(self) -> bool:
+        """Then its cores are meant to wait."""
+        share = self.job.gpu_utilization
+        return bool(self.job.gpus) and (share is None or share >= self.thresholds.gpu_unused_share)
+
+    @property
+    def profile(self) -> Profile | None:
+        """If it says where the time of a run on CPUs went."""
+        profile, usable = self.job.profile, self.is_measured and not self.works_on_gpu
+        return profile if usable and profile and profile.shares and not self.crashed else None
 
     @property
     def program(self) -> str:

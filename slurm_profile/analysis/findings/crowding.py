@@ -9,7 +9,7 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted, printable
 
-_SLOWED = ("imbalance", "serial_phase")
+_SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
 
 
 def oversubscribed(case: Case) -> Finding | None:

@@ -8,6 +8,7 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import SHORTEST_ACCOUNTED_S, Case, Finding, as_flags
 from slurm_profile.analysis.form import recorded_form
 from slurm_profile.analysis.io_time import io_share
+from slurm_profile.analysis.places import busiest_place
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import NVIDIA
@@ -203,7 +204,7 @@ def gpu_starved(case: Case) -> Finding | None:
     return Finding(
         f"the job's {_gpus(job)} waited for {cause}",
         f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
-        f"while {evidence}.",
+        f"while {evidence}. {busiest_place(job.profile) * (cause != 'files')}".rstrip(),
         fix,
         options,
         gpu_hours=case.hours((1 - busy) * (job.gpus or 1)),

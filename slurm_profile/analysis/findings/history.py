@@ -3,11 +3,12 @@
 import statistics
 
 from slurm_profile.analysis.findings.base import Case, Finding
+from slurm_profile.analysis.time_difference import difference
 from slurm_profile.analysis.workload import repeats_of
 from slurm_profile.model.job import Job
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.text.units import show_duration, show_percent, show_rate
-from slurm_profile.text.words import counted, listed, printable
+from slurm_profile.text.words import as_code, counted, listed, printable, singular
 
 # With fewer earlier runs nothing is usual yet, and older ones than these are of another time.
 _LEAST_RUNS, _MOST_RUNS = 2, 10
@@ -47,6 +48,9 @@ def regression(case: Case) -> Finding | None:
     last = [run for run, each_s in zip(earlier, paces_s, strict=True) if each_s <= usual_s][-1]
     changes = _changes(last, job)
     evidence = f"It {'did' if by_rate else 'took'} {now}, against {usual} before. "
+    if found := difference(last, job, paces_s[earlier.index(last)], pace_s):
+        per = f" per {printable(singular(job.unit))}" * by_rate
+        evidence += f"Against job {printable(last.label)}, it {found.sentence(per)} "
     if changes:
         evidence += f"Since job {printable(last.label)}, {listed(changes)}."
     else:
@@ -92,4 +96,4 @@ def _surroundings(job: Job) -> dict[str, str]:
 
 
 def _shown(text: str) -> str:
-    return f"`{printable(text[:80]).replace('`', chr(39))}`" if text else "none"
+    return as_code(text) if text else "none"

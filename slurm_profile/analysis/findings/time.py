@@ -20,6 +20,11 @@ from slurm_profile.text.units import (
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
 # Whatever its share of the run, a pause this long is no part of any plan.
 _ALWAYS_STALLED_S = 2 * HOUR_S
+_DEADLOCK = (
+    "That is most likely a deadlock. Look in its output for an error from one rank, try another "
+    "number of ranks, or tell the program's authors."
+)
+_POLLING = ("imbalance", "communication_bound", "thread_wait", "serial_phase", "gpu_starved")
 
 
 def timeout(case: Case) -> Finding | None:
@@ -39,6 +44,12 @@ def timeout(case: Case) -> Finding | None:
         evidence += f" It had done nothing for its last {show_duration(pause[1] - pause[0])}."
         fix = f"See the end of its output for what it waited for. Unless stuck, it needs {more}."
         explains = ("stalled",)
+    elif pause := _deadlock(case):
+        evidence += (
+            f" For its last {show_duration(pause[1] - pause[0])}, every rank had only waited."
+        )
+        fix = f"{_DEADLOCK} More time will not help."
+        options, explains = {}, ("stalled", *_POLLING)
     summary = "the job ran out of time"
     return Finding(
         summary, evidence, fix, options, severity=CRITICAL, explains=explains
@@ -48,7 +59,7 @@ def timeout(case: Case) -> Finding | None:
 def stalled(case: Case) -> Finding | None:
     job = case.job
     if (pause := _longest_pause(case)) is None:
-        return None
+        return _deadlocked(case)
     start_s, length_s = pause[0], pause[1] - pause[0]
     never_worked = (
         job.cpu_s or 0
@@ -77,6 +88,48 @@ def stalled(case: Case) -> Finding | None:
     ).with_stake(job, min(length_s / job.recorded_s, 1))
 
 
+def _deadlocked(case: Case) -> Finding | None:
+    job = case.job
+    if (pause := _deadlock(case)) is None:
+        return None
+    until = "until now" if job.running else "to its end"
+    stop = f" To stop it: `scancel {job.label}`" * (job.running and job.on_slurm)
+    return Finding(
+        f"all ranks waited for each other for {show_duration(pause[1] - pause[0])}",
+        f"From {show_duration(pause[0])} after its start {until}, its cores looked busy, but only "
+        "polled in MPI: no code of the program's ran, and no data moved.",
+        _DEADLOCK + stop,
+        explains=_POLLING,
+    ).with_stake(job, min((pause[1] - pause[0]) / job.recorded_s, 1))
+
+
+def _deadlock(case: Case) -> tuple[float, float] | None:
+    """A wait that came to an end was only slow, and so is one during which data moved."""
+    job, pause = case.job, case.job.profile.polling if case.job.profile else None
+    if not (pause and case.is_measured and _lasts_to_the_end(case, pause)) or case.is_whole_run:
+        return None
+    if pause[1] - pause[0] < _least_pause_s(case) or len(job.gpu_uses) < (job.gpus or 0):
+        return None
+    moved = 0.0
+    for activity in map(case.activity, job.recordings):
+        if any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in activity.gpu_work):
+            return None
+        moved += sum(
+            (span.io_bytes_per_s + span.network_bytes_per_s * (len(job.node_uses) > 1))
+            * (span.end_s - span.start_s)
+            for span in activity.spans
+            if span.start_s >= pause[0] and span.end_s <= pause[1]
+        )
+    return (
+        pause if moved <= _IDLE_BYTES_PER_S * (pause[1] - pause[0]) * len(job.node_uses) else None
+    )
+
+
+def _least_pause_s(case: Case) -> float:
+    least_s = min(case.thresholds.stalled_share * case.job.recorded_s, _ALWAYS_STALLED_S)
+    return max(least_s, case.thresholds.stalled_s)
+
+
 def unused_time(case: Case) -> Finding | None:
     job, thresholds = case.job, case.thresholds
     limit_s, used_s = job.time_limit_s, job.allocated_s
@@ -102,9 +155,7 @@ def unused_time(case: Case) -> Finding | None:
 
 def _longest_pause(case: Case) -> tuple[float, float] | None:
     """From when to when all of the job was recorded and idle, if that is long enough."""
-    job, thresholds = case.job, case.thresholds
-    least_s = min(thresholds.stalled_share * job.recorded_s, _ALWAYS_STALLED_S)
-    least_s = max(least_s, thresholds.stalled_s)
+    job, least_s = case.job, _least_pause_s(case)
     if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
         return None
     # Spares most jobs the reading of their samples.

@@ -29,6 +29,7 @@ options, before `--`:
   --work N         how much work the command does, for its rate and cost per unit
   --unit UNIT      what the work is counted in, such as steps
   --rate REGEX     read the rate from the output, as in --rate 'Iterations per second:'
+  --no-profile     do not sample where the time goes (--profile: do, and warn if it can't)
   --interval S     seconds between samples (default: 0.1, widening to 8)
   --mail ADDRESS   mail the report at the end; several addresses, with commas
   --quiet          print no verdict at the end

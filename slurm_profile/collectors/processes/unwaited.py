@@ -10,10 +10,7 @@ import struct
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.system.files import list_folder
 
-_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319, "s390x": 331}
-# From linux/perf_event.h: the software task clock; inherited, and as any user may open it.
-_ATTRIBUTES = struct.pack("IIQQQQQ16x", 1, 64, 1, 0, 0, 0, 0b1100010)
-_CLOSE_ON_EXEC, _MOST_CLOCKS = 8, 256
+_MOST_CLOCKS = 256
 _YOUNG_S, _FEW_THREADS = 60, 8
 # The clock also runs while a virtual machine's host has the CPU, so a small lead proves nothing.
 _SURE_SHARE, _SURE_S = 0.25, 0.2
@@ -23,24 +20,19 @@ class FamilyClock:
     """The CPU time of `members` and all that they start, from now on. Raises OSError."""
 
     def __init__(self, members: list[Member]) -> None:
-        import ctypes
+        from slurm_profile.collectors.perf_events import ANY_CPU, INHERIT, TASK_CLOCK, open_event
 
         threads = [int(name) for m in members for name in list_folder(f"/proc/{m.pid}/task")]
-        number, library = (
-            _PERF_EVENT_OPEN.get(os.uname().machine),
-            ctypes.CDLL(None, use_errno=True),
-        )
-        if number is None or len(threads) > _MOST_CLOCKS:
+        if len(threads) > _MOST_CLOCKS:
             raise OSError("there is no clock for these processes")
         self._clocks: list[int] = []
-        attributes = ctypes.create_string_buffer(_ATTRIBUTES, len(_ATTRIBUTES))
-        for thread in threads:
-            arguments = map(ctypes.c_long, (thread, -1, -1, _CLOSE_ON_EXEC))
-            if (clock := library.syscall(ctypes.c_long(number), attributes, *arguments)) >= 0:
-                self._clocks.append(clock)
-            elif not isinstance(error := OSError(ctypes.get_errno(), ""), ProcessLookupError):
-                self.close()
-                raise error
+        try:
+            for thread in threads:
+                with contextlib.suppress(ProcessLookupError):
+                    self._clocks.append(open_event(TASK_CLOCK, thread, ANY_CPU, INHERIT))
+        except OSError:
+            self.close()
+            raise
 
     def read_s(self) -> float:
         used_ns = 0

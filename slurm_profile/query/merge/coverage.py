@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, NodeUse, Step
 from slurm_profile.model.metrics import GPU, NODE
+from slurm_profile.model.profile import NO_SAMPLES, PROFILE
 from slurm_profile.model.programs import LAUNCHERS
 from slurm_profile.model.recording import (
     CPU_DOUBT,
@@ -168,6 +169,12 @@ def _unread(job: Job) -> list[str]:
     return [f"profjob could not read {what}: {why}." for what, why in problems.items()]
 
 
+def _unsampled(job: Job) -> list[str]:
+    whys = (r.named(PROFILE).get(NO_SAMPLES) for r in (*job.recordings, *job.profiled))
+    why = next(filter(None, whys), None)
+    return [f"Its native code could not be profiled: {why}."] if why else []
+
+
 def _on_some_nodes(job: Job) -> list[str]:
     """Why figures that some nodes have are unknown for the job."""
     uses, titles = [node.usage for node in job.node_uses], {}
@@ -228,7 +235,7 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         notes.append(f"Its peak memory may be too low: {job.mem_doubt}. No less is advised.")
     if doubt := next(filter(None, (r.named("doubt").get(CPU_DOUBT) for r in job.recordings)), None):
         notes.append(f"Its CPU time is unknown: {doubt}.")
-    notes += _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)
+    notes += _unsampled(job) + _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)
     if job.state == states.COMPLETED:
         if failed := sum(bool(step.exit_code) for step in job.steps):
             notes.append(f"The job went on after {counted(failed, 'failed step')}.")

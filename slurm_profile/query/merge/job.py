@@ -9,6 +9,7 @@ from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_COMMAND, Recordin
 from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
+from slurm_profile.query.merge.profile import merge_profiles, profiled
 from slurm_profile.query.merge.state import job_state, recording_state, state_from_agent, step_state
 from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
@@ -69,6 +70,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     suspended_s = combine.suspended_s(counted_once)
     held_s = end_time - (request.start_time or first.start_time) - suspended_s
     peaks = [node.usage.mem_bytes or 0 for node in nodes]
+    sampled = profiled(counted_once, combine.outermost(wrapped))
     job = Job(
         label=label,
         source=RECORDING,
@@ -100,6 +102,8 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
+        profile=None if unmeasured else merge_profiles(sampled, usage, first.start_time),
+        profiled=sampled,
         labelled={
             n: combine.labelled_totals(t, n, counted_once) for n, t in PLAIN_LABELLED.items()
         },

@@ -15,7 +15,6 @@ from slurm_profile.record.agent.job import NodeJob
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.registry import News
 from slurm_profile.record.agent.step_scan import Stepd, StepScan
-from slurm_profile.record.helper.client import Helper
 from slurm_profile.settings.loading import Site, load_site_settings
 
 # Started by a prolog, the agent ends when it has had nothing to do for this long.
@@ -37,6 +36,7 @@ class Agent:
         self._has_lock = has_lock
         self.node = SharedNode(spool, site.store or "")
         self._file, self._site = settings_file, site
+        self.node.profiles = site.profile
         self._step_scan = StepScan()
         self._jobs: dict[str, NodeJob] = {}
         self._unclaimed: set[Stepd] = set()
@@ -128,8 +128,8 @@ class Agent:
         self._awaited = {d: (job, NodeJob.hurry) for job in jobs for d in job.descriptors()}
         for job in jobs:
             if job.recorder and (session := job.recorder.session).helpers:
-                for descriptor, helper in session.awaited().items():
-                    self._awaited[descriptor] = job, functools.partial(_receive, helper=helper)
+                for descriptor in session.awaited():
+                    self._awaited[descriptor] = job, functools.partial(_receive, descriptor)
         # A new one, since a closed descriptor's number may have gone to another.
         self._watch.close()
         self._watch = select.epoll()
@@ -172,6 +172,7 @@ class Agent:
             return
         if site.store:
             self._site, self.node.publisher.root = site, site.store
+            self.node.profiles = site.profile
 
 
 def _save(job: NodeJob) -> None:
@@ -179,6 +180,6 @@ def _save(job: NodeJob) -> None:
         job.recorder.save()
 
 
-def _receive(job: NodeJob, helper: Helper) -> None:
-    if job.recorder:
+def _receive(descriptor: int, job: NodeJob) -> None:
+    if job.recorder and (helper := job.recorder.session.awaited().get(descriptor)):
         job.recorder.session.receive(helper)

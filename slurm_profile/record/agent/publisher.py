@@ -76,6 +76,11 @@ class SitePublisher:
         """A recording so far. It is read when its turn comes."""
         self._add(user, _Unpublished(header, snapshot))
 
+    def offer_profile(self, user: Identity, header: Header, data: bytes) -> None:
+        """It waits in memory alone, since its recording has the summary."""
+        profile = _Unpublished(header, lambda: data, "", len(data), time.time())
+        self._waiting.setdefault(user, {})[layout.profile_path(_place(header))] = profile
+
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
         """A finished recording. It is kept until it is published, through restarts too."""
         name = f"{user.uid}.{user.gid}.{header.job_id}.{zlib.crc32(_place(header).encode()):08x}"

@@ -67,6 +67,8 @@ class JobRecorder:
         writer = Writer(os.path.join(node.registry.recordings, file))
         target = Target(dict(os.environ) | job.variables, [], started_s, self.processes.members)
         self.session = Session(writer, usage, node.counters, target, timeline, node.children)
+        if node.profiles:
+            self.session.start_profile(lambda: self.request, job.user)
         if self._earlier or time.monotonic() - started_s > LATE_S:
             self.session.update_status(steps_lost=self._lost_steps())
         writer.replace(Header, [self.header])
@@ -92,6 +94,7 @@ class JobRecorder:
                 self._publish_at_s = pace.next_publication_s(age_s, jobs)
                 publisher = self._shared_node.publisher
                 publisher.offer(self.job.user, self.header, session.writer.snapshot)
+                self._offer_profile()
         self.due_s = self._planned_s = pace.next_sample_s(age_s, jobs)
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
@@ -99,6 +102,7 @@ class JobRecorder:
         self.session.update_status(state=state, exit_code=exit_code)
         self.save()
         self._shared_node.publisher.keep(self.job.user, self.header, self.session.writer.snapshot())
+        self._offer_profile()
 
     def save(self, whole: bool = True) -> None:
         """Write to the spool all that another agent would need to go on."""
@@ -118,6 +122,10 @@ class JobRecorder:
     def close(self) -> None:
         self.processes.close()
         self.session.close(published=True)
+
+    def _offer_profile(self) -> None:
+        if self.session.profiler and (data := self.session.profiler.full_profile(urgent=False)):
+            self._shared_node.publisher.offer_profile(self.job.user, self.header, data)
 
     def _lost_steps(self) -> int:
         """Whether any step has ended while no agent watched, as far as can be told."""

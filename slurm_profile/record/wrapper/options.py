@@ -7,7 +7,8 @@ from slurm_profile.text.words import parse_float, printable, storable
 MIN_INTERVAL_S = 0.01
 MAX_INTERVAL_S = 86400
 MAX_WORK = 1e18
-FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail", "--quiet")
+FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail")
+SWITCHES = ("--quiet", "--profile", "--no-profile")
 # Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
 INSERTED = "--inserted"
 
@@ -23,19 +24,23 @@ class Options:
         self.parameters: dict[str, str] = {}
         self.mail: list[str] = []
         self.quiet = False
+        self.profile: bool | None = None
         self.inserted_by: int | None = None
         rest = iter(words)
         for word in rest:
             flag, equals, value = word.partition("=")
             if word in ("--quiet", "-q"):
                 self.quiet = True
+            elif word in SWITCHES:
+                self.profile = word == "--profile"
             elif flag == INSERTED and value.isdecimal():
                 self.inserted_by = int(value)
-            elif flag in FLAGS and flag != "--quiet":
+            elif flag in FLAGS:
                 self._take(flag, value if equals else next(rest, ""))
             elif word.startswith("-"):
                 raise ProfjobError(
-                    f"unknown option {printable(word)}\nThe wrapper takes {', '.join(FLAGS)}."
+                    f"unknown option {printable(word)}\n"
+                    f"The wrapper takes {', '.join(FLAGS + SWITCHES)}."
                 )
             else:
                 raise ProfjobError(

@@ -25,6 +25,7 @@ from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.processes import WorkloadProcesses
+from slurm_profile.record.wrapper.profiling import check_filter, warn_if_forbidden
 from slurm_profile.record.wrapper.progress import Progress
 from slurm_profile.record.wrapper.siblings import Siblings
 from slurm_profile.record.wrapper.workload import Workload
@@ -81,6 +82,10 @@ class Recorder:
         self._session = Session(
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )
+        self._is_to_profile = settings.profile if options.profile is None else options.profile
+        check_filter(children)
+        if options.profile and task.is_first_rank() and not header.outer_pid:
+            warn_if_forbidden()
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
@@ -95,11 +100,12 @@ class Recorder:
         age_s = now_s - self._timeline.started_s
         self._progress.read()
         self._session.sample(now_s, thorough=urgent)
+        self._start_profile()
         # A GPU may be at work while its CPU waits.
-        is_idle = self._session.is_idle and not self._session.helpers
+        is_idle = self._session.is_idle and self._session.helpers in ([], [self._session.profiler])
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
         if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
-            self._publish()
+            self._publish(urgent)
             self._publish_at_s = now_s + publish_interval_s(age_s)
         elif self.due_s > self._saved_s + UNSAVED_S:
             self._update_status()
@@ -110,7 +116,11 @@ class Recorder:
         """Attend to messages until a sample is due or a phase ends. True if it was woken."""
         while True:
             helpers = self._session.awaited()
-            ready = readable([wakeup.descriptor, *self._inbox.descriptors(), *helpers], self.due_s)
+            profiler = self._session.profiler
+            # A long --interval is no reason for a coarse profile.
+            apart = self._options.interval_s and profiler and not profiler.is_over
+            until_s = min(self.due_s, profiler.due_s) if profiler and apart else self.due_s
+            ready = readable([wakeup.descriptor, *self._inbox.descriptors(), *helpers], until_s)
             self._notice_suspension()
             if wakeup.descriptor in ready:
                 wakeup.clear()
@@ -123,6 +133,8 @@ class Recorder:
                 time.sleep(_GATHER_S)
             if time.monotonic() >= self.due_s:
                 return False
+            if profiler and time.monotonic() >= until_s:
+                profiler.ask(last=False)
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
         """Close the recording. Also returns why it is not in the store, if it is not."""
@@ -153,6 +165,15 @@ class Recorder:
         if problem and self._spool_path and spool.ends_with_job(self._spool_path):
             problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
+
+    def _start_profile(self) -> None:
+        """A command that has ended by its first sample is spared the imports."""
+        members = self._processes.members.values()
+        if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
+            self._is_to_profile = False
+            self._session.start_profile(lambda: self._request)
+            if self._session.profiler:
+                self._session.profiler.ask(last=False)
 
     def _notice_suspension(self) -> None:
         """We can't know when we were stopped, only that it was before this sample was due."""
@@ -188,7 +209,7 @@ class Recorder:
             recorder_mem_bytes=self._processes.own_mem_bytes(),
         )
 
-    def _publish(self) -> None:
+    def _publish(self, urgent: bool = True) -> None:
         session, progress = self._session, self._progress
         self._update_status()
         session.usage.cores = session.usage.cores or os.sched_getaffinity(0)
@@ -197,4 +218,5 @@ class Recorder:
             session.sampler.problems[RATE_PROBLEM] = problem
         session.writer.replace(Work, progress.work())
         session.write_all(self._header, self._request)
-        self._publisher.submit(session.writer.snapshot())
+        profile = session.profiler.full_profile(urgent) if session.profiler else None
+        self._publisher.submit(session.writer.snapshot(), profile)

@@ -52,6 +52,7 @@ def catching_srun(
     words = [launcher, f"{INSERTED}={os.getpid() if inside else 0}"]
     words += ["--quiet"] * (inside or options.quiet)
     words += [f"--interval={options.interval_s}"] * bool(options.interval_s)
+    words += [] if options.profile is None else ["--profile" if options.profile else "--no-profile"]
     if not inside:  # Each srun is then a job of its own.
         words += [f"--name={options.name}"] * bool(options.name)
         words += [f"--set={key}={value}" for key, value in options.parameters.items()]

@@ -72,6 +72,7 @@ def as_text(mail: Email) -> str:
         f"{'' if f.headline == verdict.headline else f.headline} {f.details} {f.remedy}".strip()
         for f in verdict.findings
     ]
+    prose += [verdict.split.sentence] if verdict.split else []
     blocks = [_wrapped(text) for text in prose]
     if verdict.gauges:
         rows = [[g.label, g.amount, _share(g)] for g in verdict.gauges]

@@ -7,19 +7,22 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, NODE
+from slurm_profile.query.profiles import full_profile_of
 from slurm_profile.report.render.charts import job as job_charts
 from slurm_profile.report.render.charts.figure import Chart
 from slurm_profile.report.render.charts.gpus import crossover_chart
+from slurm_profile.report.render.charts.kinds import kinds_chart
 from slurm_profile.report.render.charts.scaling import scaling_charts
 from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import comparison as comparison_view
-from slurm_profile.report.views import gpu_facts, job_facts
+from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.comparison_tables import tables
 from slurm_profile.report.views.job import verdict_of
 from slurm_profile.report.views.overhead import overhead_of
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.report.views.phases import phases_of
+from slurm_profile.report.views.stacks import flame_graph
 from slurm_profile.settings.loading import Settings
 
 # Longer tables show this many rows, and say how many they leave out.
@@ -43,6 +46,7 @@ def job_page(
     longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
     return page(
         "job.html",
+        time=_time_section(job),
         charts=job_charts.job_charts(job) if drawn is None else drawn,
         steps=[line for line in lines if id(line) in longest],
         all_steps=len(lines),
@@ -56,13 +60,31 @@ def job_page(
         node_wide_facts=job_facts.counter_facts(job, NODE),
         labelled_tables=job_facts.labelled_tables(job),
         machine_facts=job_facts.machine_facts(job),
-        method_facts=job_facts.method_facts(job) + gpu_facts.gpu_method_facts(job),
+        method_facts=job_facts.method_facts(job)
+        + time_use.method_facts(job)
+        + gpu_facts.gpu_method_facts(job),
         work_facts=job_facts.work_facts(job, settings),
         phases=phases_of(job),
         gpu_headings=gpu_facts.HEADINGS,
         gpu_rows=[gpu_facts.gpu_row(gpu) for gpu in gpus[:MOST_ROWS]],
         gpu_details=[(gpu_facts.gpu_label(g), gpu_facts.gpu_facts(g)) for g in gpus[:_MOST_GPUS]],
     )
+
+
+def _time_section(job: Job) -> dict[str, object]:
+    profile, full = job.profile, full_profile_of(job)
+    ranks, remark = time_use.rank_splits(profile) if profile else ([], "")
+    return {
+        "remarks": time_use.remarks(job),
+        "charts": kinds_chart(full.spans, time_use.shown_kinds(profile))
+        if profile and profile.shares
+        else [],
+        "efficiencies": time_use.efficiency_facts(profile) if profile else [],
+        "ranks": ranks,
+        "ranks_remark": remark,
+        "tables": time_use.function_tables(profile) if profile else [],
+        "flames": flame_graph(full.stacks),
+    }
 
 
 def comparison_page(

@@ -12,12 +12,12 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import CRITICAL, WARNING
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.views import comparison as comparison_view
-from slurm_profile.report.views import gpu_facts, job_facts
+from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.comparison_tables import tables
 from slurm_profile.report.views.ending import ending, show_peak
-from slurm_profile.report.views.parts import Facts, Verdict
+from slurm_profile.report.views.parts import Facts, Split, Verdict
 from slurm_profile.report.views.parts import Table as ViewTable
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
@@ -25,7 +25,8 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, listed, printable
 
-_BAR_CELLS = 20
+_BAR_CELLS, _MOST_FUNCTIONS = 20, 3
+_PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
 
@@ -67,6 +68,10 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         _gauges(job, settings),
         "",
     ]
+    if verdict.split:
+        parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
+    for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1] if job.profile else ():
+        parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
     if job.throughput:
         parts += [_grid(job_facts.work_facts(job, settings)), ""]
     if job.gpu_uses:
@@ -187,6 +192,17 @@ def _gauges(job: Job, settings: Settings) -> Table:
     grid.add_row("Written", show_bytes(job.written_bytes))
     grid.add_row("Cost", _text(job_facts.show_cost(job, settings)))
     return grid
+
+
+def _split(split: Split) -> Text:
+    """Each part has a pattern of its own, for a terminal without colours."""
+    bar, keys, reached = Text(), Text(), 0.0
+    for part in split.parts:
+        sign, style = _PATTERNS[part.place]
+        reached += part.share
+        bar.append(sign * (round(2 * _BAR_CELLS * reached) - len(bar)), style)
+        keys.append(f"{sign} ", style).append(f"{part.label} {show_percent(part.share)}  ")
+    return Text("\n").join([bar, keys[:-2]])
 
 
 def _last(values: list[float]) -> float | None:

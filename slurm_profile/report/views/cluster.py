@@ -26,10 +26,16 @@ def summary(review: ClusterReview) -> str:
         return "No jobs are known for this period"
     if total.cpu_efficiency is None:
         return f"Jobs held {show_number(total.core_hours)} core-hours. What they used is unknown"
-    text = f"{show_percent(1 - total.cpu_efficiency)} of the core-hours"
+    wasted = (total.wasted_core_hours or 0) / (total.measured_core_hours or 1)
+    text = f"{show_percent(wasted)} of the core-hours"
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
-    return f"{text} that jobs held sat idle"
+    return f"{text} that jobs held sat idle" + " or waited in MPI" * _has_mpi(review)
+
+
+def _has_mpi(review: ClusterReview) -> bool:
+    total = review.total
+    return (total.mpi_core_hours or 0) > 0.005 * (total.wasted_core_hours or 0)
 
 
 def _evidence(review: ClusterReview) -> list[str]:
@@ -39,10 +45,15 @@ def _evidence(review: ClusterReview) -> list[str]:
         if total.wasted_gpu_hours:
             idle += f" and {show_number(total.wasted_gpu_hours)} GPU-hours"
         sentences.append(f"{idle}.")
+        if _has_mpi(review):
+            hours = show_number(total.mpi_core_hours)
+            sentences.append(
+                f"Of the core-hours, {hours} went on MPI, in the jobs that were profiled."
+            )
         shares = sorted((use.wasted_core_hours or 0 for use in review.users), reverse=True)
         if len(shares) > 5:
             share = show_percent(sum(shares[:3]) / total.wasted_core_hours)
-            sentences.append(f"Three users account for {share} of the idle core-hours.")
+            sentences.append(f"Three users account for {share} of the wasted core-hours.")
     if review.slow_nodes:
         verb = "runs" if len(review.slow_nodes) == 1 else "run"
         sentences.append(f"{counted(len(review.slow_nodes), 'node')} {verb} the same work slower.")
@@ -77,7 +88,7 @@ def _notes(review: ClusterReview, closed: int) -> list[str]:
 
 def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     """Those that have rows. A long one shows its first `most`."""
-    gpus = bool(review.total.gpu_hours)
+    gpus, mpi = bool(review.total.gpu_hours), _has_mpi(review)
     priced = review.total.cost is not None
     total_hours = review.total.core_hours
     partitions: Columns[Use] = {
@@ -97,7 +108,8 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     waste: Columns[Use] = {
         "Jobs": partitions["Jobs"],
         "Core-hours": partitions["Core-hours"],
-        "Idle core-hours": lambda use: show_number(use.wasted_core_hours),
+        f"{'Wasted' if mpi else 'Idle'} core-hours": lambda use: show_number(use.wasted_core_hours),
+        "Of those, in MPI": (lambda use: show_number(use.mpi_core_hours)) if mpi else None,
         "CPU busy": partitions["CPU busy"],
         "GPU-hours": partitions["GPU-hours"],
         "Idle GPU-hours": _of_gpus("wasted_gpu_hours", show_number) if gpus else None,

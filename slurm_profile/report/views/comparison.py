@@ -27,7 +27,7 @@ from slurm_profile.text.words import counted, listed, printable
 
 # Compute alone and end to end are told apart when their speed-ups differ by more than this.
 _NOTABLE = 0.02
-_MOST_SHARED_GROUPS = 4
+_MOST_SHARED_GROUPS, _MOST_EXPLAINED = 4, 2
 _PLAIN_KEYS = ("partition", "name", "gpu_model", "device", "sharing")
 
 
@@ -98,6 +98,8 @@ def evidence(comparison: Comparison) -> list[str]:
     sentences = _crossover(comparison)
     if lead := comparison.fastest:
         sentences += _speed(comparison, lead)
+        for group, found in comparison.explained[:_MOST_EXPLAINED]:
+            sentences.append(f"{label(comparison, group)} {found.sentence(comparison.per_unit)}")
     if lead := comparison.cheapest:
         per = comparison.per_unit
         costs = [show_charge(comparison, g.charge) for g in (lead.best, lead.next_best)]

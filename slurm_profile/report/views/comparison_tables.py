@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
+from slurm_profile.analysis.time_difference import NAMES, time_by_kind
 from slurm_profile.report.views.comparison import show_factor
 from slurm_profile.report.views.job import show_sharing
 from slurm_profile.report.views.parts import Columns, Table, table_of
@@ -21,7 +22,7 @@ from slurm_profile.text.units import (
 from slurm_profile.text.words import printable, singular
 
 _NONE = "–"
-_MOST_RATES = 4
+_MOST_RATES, _NOTABLE_SHARE = 4, 0.05
 # A longer one would widen its column. The table's title has it whole.
 _LONGEST_UNIT = 16
 
@@ -33,6 +34,8 @@ def tables(comparison: Comparison) -> list[Table]:
         parts = {f"Per {printable(singular(comparison.unit))}": _per_unit(comparison)} | parts
     if any(group.on_gpu or group.text("gpu_model") for group in comparison.groups):
         parts["GPUs"] = _GPUS
+    if sum(bool(_by_kind(group)) for group in comparison.groups) > 1:
+        parts["Where the time went"] = _kinds(comparison)
     measured = any(run.recordings for g in comparison.groups for run in g.runs + g.left_out)
     # Of imported runs so little is known that whole columns would say only that.
     empty = {_NONE} if measured else {_NONE, UNKNOWN}
@@ -71,6 +74,26 @@ def _per_run(comparison: Comparison) -> Columns[Group]:
         "CPU efficiency": lambda g: show_percent(g.median("core_efficiency")),
         "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
         f"Cost ({comparison.cost_unit})": lambda g: show_number(g.cost),
+    }
+
+
+def _by_kind(group: Group) -> dict[str, float]:
+    return time_by_kind(group.typical, group.pace_s) if group.runs and group.pace_s else {}
+
+
+def _kinds(comparison: Comparison) -> Columns[Group]:
+    """Those that have a notable part of any group's time."""
+    times = {group.key: _by_kind(group) for group in comparison.groups}
+
+    def column(kind: str) -> Callable[[Group], str]:
+        return lambda group: show_period(times[group.key].get(kind))
+
+    return {
+        f"In {name}": column(kind)
+        for kind, name in NAMES.items()
+        if any(
+            each and each[kind] >= _NOTABLE_SHARE * sum(each.values()) for each in times.values()
+        )
     }
 
 

@@ -1,10 +1,12 @@
 """How a job ended, in a few words. The wrapper's last lines use this, so it imports little."""
 
 from slurm_profile.model.job import Job
+from slurm_profile.model.profile import KINDS, Profile
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_rate
-from slurm_profile.text.words import counted, printable
+from slurm_profile.text.words import counted, listed, printable
 
+_MAIN_KINDS, _MAIN_SHARE, _PROFILED_S = 3, 0.05, 5
 _ENDINGS = {
     states.COMPLETED: "completed in",
     states.FAILED: "failed after",
@@ -32,6 +34,12 @@ def show_peak(job: Job) -> str:
     return f"{words if job.mem_peak_bytes else ''}{show_bytes(job.mem_peak_bytes)}"
 
 
+def main_shares(profile: Profile) -> list[tuple[str, float]]:
+    """The few kinds that had most of the CPU time, by their names."""
+    shares = sorted(profile.shares.items(), key=lambda pair: -pair[1])[:_MAIN_KINDS]
+    return [(KINDS[kind], share) for kind, share in shares if share >= _MAIN_SHARE]
+
+
 def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
     """What the wrapper prints. `step` is named if the job may have others."""
     what = f"step {step} of job {job.label}" if step else f"job {job.label}"
@@ -43,6 +51,9 @@ def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
         line += f" of {show_bytes(job.mem_requested_bytes)}" if job.mem_requested_bytes else ""
         line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
+    if job.profile and job.profile.shares and job.recorded_s >= _PROFILED_S:
+        parts = (f"{show_percent(share)} in {name}" for name, share in main_shares(job.profile))
+        line += f"; CPU time {listed(list(parts))}"
     lines = [line, *filter(None, [job.unmeasured]), *advice]
     lines.append(f"for the full page, run: profjob report {job.label}")
     return "\n".join(f"profjob: {printable(line)}" for line in lines)

@@ -10,6 +10,7 @@ from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views.ending import ending, show_peak
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
+from slurm_profile.report.views.time_use import split_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
@@ -47,6 +48,7 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         [] if job.source == TABLE else gauges(job),
         [] if job.running else request.options,
         request_remark=" ".join(filter(None, remarks)),
+        split=split_of(job),
     )
     if job.on_slurm:
         return verdict

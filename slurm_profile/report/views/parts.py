@@ -27,6 +27,21 @@ class Gauge(NamedTuple):
         return f"{self.used} of {self.of}" if self.of else self.used
 
 
+class Share(NamedTuple):
+    """A part of a bar. `place` chooses its colour."""
+
+    label: str
+    share: float
+    place: int
+
+
+class Split(NamedTuple):
+    """A bar of several parts, and what is said of it."""
+
+    sentence: str
+    parts: list[Share]
+
+
 class Table(NamedTuple):
     """Cells that are ready to show."""
 
@@ -49,6 +64,7 @@ class Verdict(NamedTuple):
     gauges_title: str = "Used against requested"
     request_title: str = "For the next run"
     request_remark: str = ""
+    split: Split | None = None
 
 
 def table_of(

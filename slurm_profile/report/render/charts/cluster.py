@@ -24,7 +24,7 @@ def cluster_charts(trend: list[Point]) -> list[Chart]:
         plot = Plot(edges_s[-1], 1, noun)
         if measured.any():
             busy = np.where((measured > 0) | (held == 0), measured - wasted, np.nan)
-            plot.line(edges_s, busy / hours, "Busy", 0, fill=True)
+            plot.line(edges_s, busy / hours, "At work", 0, fill=True)
         plot.line(edges_s, held / hours, "Held by jobs", 1)
         if 0 < measured.sum() < 0.99 * held.sum():
             plot.line(edges_s, measured / hours, "Held, and measured", 2)

@@ -5,9 +5,11 @@ from typing import Any
 from slurm_profile.analysis.comparison import Comparison, Lead
 from slurm_profile.analysis.crossover import Crossover, Race
 from slurm_profile.analysis.groups import Group
+from slurm_profile.analysis.time_difference import Difference
 
 
 def comparison_summary(comparison: Comparison) -> dict[str, Any]:
+    explained = comparison.explained
     return {
         "by": comparison.by,
         "baseline": comparison.baseline.key if comparison.baseline else None,
@@ -17,7 +19,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
         "fastest": _lead(comparison.fastest),
         "cheapest": _lead(comparison.cheapest),
         "warnings": comparison.warnings,
-        "groups": [_group(comparison, group) for group in comparison.groups],
+        "groups": [_group(comparison, group, explained) for group in comparison.groups],
         "scaling": [
             {
                 "kind": series.kind,
@@ -48,9 +50,11 @@ def _lead(lead: Lead | None) -> dict[str, str] | None:
     return {"key": lead.best.key, "confidence": lead.confidence} if lead else None
 
 
-def _group(comparison: Comparison, group: Group) -> dict[str, Any]:
+def _group(
+    comparison: Comparison, group: Group, explained: list[tuple[Group, Difference]]
+) -> dict[str, Any]:
     medians = ("cpus", "gpus", "queue_wait_s", "cpu_efficiency", "mem_peak_bytes", "energy_j")
-    rate = group.median("rate")
+    rate, profile = group.median("rate"), group.typical.profile if group.runs else None
     return {
         "key": group.key,
         "runs": len(group.runs),
@@ -70,6 +74,8 @@ def _group(comparison: Comparison, group: Group) -> dict[str, Any]:
         "gpu_utilization": group.median("gpu_utilization"),
         "gpu_mem_peak_bytes": group.median("gpu_mem_peak_bytes"),
         **{figure: group.median(figure) for figure in medians},
+        "time_shares": (profile and profile.shares) or None,
+        "slower_by": next((why._asdict() for each, why in explained if each is group), None),
         "jobs": [run.label for run in group.runs],
         "left_out": [{"job": run.label, "state": run.state} for run in group.left_out],
     }

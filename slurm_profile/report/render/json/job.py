@@ -1,5 +1,6 @@
 """What `show --json` prints."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from slurm_profile.analysis.cost import (
@@ -12,9 +13,12 @@ from slurm_profile.analysis.cost import (
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.job import Job, JobGpu
+from slurm_profile.model.profile import Hotspot, Profile, PythonHotspot
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.settings.loading import Settings
+
+_MOST_HOTSPOTS = 24
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
@@ -100,10 +104,38 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             }
             for step in job.step_lines
         ],
+        **_profile(job),
         "notes": list(job.notes),
         "findings": [_finding(finding) for finding in findings],
         "suggested_sbatch": " ".join(request.options) or None,
         "remove_sbatch": [*request.removed, *request.rivals],
+    }
+
+
+def _profile(job: Job) -> dict[str, Any]:
+    profile = job.profile or Profile(1, 0, {}, 0, [], [], [], None, None)
+    efficiency = profile.efficiency
+
+    def hotspots(
+        rows: Sequence[Hotspot | PythonHotspot], *keys: str
+    ) -> list[dict[str, Any]] | None:
+        return [
+            {key: getattr(row, key) for key in keys} | {"share": row.cpu_s / profile.cpu_s}
+            for row in rows[:_MOST_HOTSPOTS]
+            if row.cpu_s
+        ] or None
+
+    return {
+        "time_shares": profile.shares or None,
+        "hotspots": hotspots(profile.hotspots, "function", "library", "file", "line"),
+        "python_hotspots": hotspots(profile.python_hotspots, "function", "file", "line"),
+        "parallel_efficiency": efficiency and efficiency.parallel,
+        "load_balance": efficiency and efficiency.load_balance,
+        "communication_efficiency": efficiency and efficiency.communication,
+        "ranks": [
+            {"rank": rank.rank, "node": node, "useful_s": rank.useful_s, "cpu_s": rank.by_kind}
+            for node, rank in profile.ranks
+        ],
     }
 
 

@@ -1,0 +1,47 @@
+"""Name a place in the code, in a sentence."""
+
+import os
+
+from slurm_profile.model.profile import (
+    GPU_DRIVER,
+    PYTHON,
+    THREAD_WAIT,
+    Hotspot,
+    Profile,
+    PythonHotspot,
+)
+from slurm_profile.text.units import show_percent
+from slurm_profile.text.words import as_code, printable
+
+# Less than this is one of many places, and no cause.
+_NOTABLE_SHARE = 0.1
+
+
+def function_place(hotspot: Hotspot) -> str:
+    if hotspot.function == hotspot.library:
+        return as_code(hotspot.library)
+    where = _line(hotspot.file, hotspot.line) if hotspot.file else printable(hotspot.library)
+    return f"{as_code(hotspot.function)} ({where.replace('`', '')})"
+
+
+def python_place(hotspot: PythonHotspot) -> str:
+    where = _line(hotspot.file, hotspot.line).replace("`", "")
+    return where if hotspot.function == "<module>" else f"{as_code(hotspot.function)} ({where})"
+
+
+def busiest_place(profile: Profile | None) -> str:
+    """A sentence about the code that worked most, and did not wait. Empty if none stands out."""
+    if profile is None:
+        return ""
+    places = [(max(h.inside_s, h.cpu_s), python_place(h)) for h in profile.python_hotspots]
+    passed_over = (GPU_DRIVER, THREAD_WAIT, *[PYTHON] * bool(places))
+    # Python that waits for the GPU is busy too, but only for as long as the driver is.
+    places = [(s - profile.share(GPU_DRIVER) * profile.cpu_s, text) for s, text in places]
+    places += [(h.cpu_s, function_place(h)) for h in profile.hotspots if h.kind not in passed_over]
+    cpu_s, place = max(places, default=(0, ""))
+    share = cpu_s / profile.cpu_s
+    return f"Of its CPU time, {show_percent(share)} was in {place}." * (share >= _NOTABLE_SHARE)
+
+
+def _line(file: str, line: int | None) -> str:
+    return printable(os.path.basename(file)) + (f", line {line}" if line else "")

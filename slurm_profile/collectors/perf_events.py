@@ -1,0 +1,63 @@
+"""Open the kernel's software events, as any user may. The numbers are from linux/perf_event.h."""
+
+import ctypes
+import errno
+import os
+import struct
+import time
+
+from slurm_profile.collectors.kernel_files import read_text
+
+CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
+INHERIT = 1 << 1
+# Records of new mappings, programs and threads, each with its time.
+WITH_RECORDS = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24))
+ANY_CPU = -1
+# Set where a seccomp filter would kill whoever tries.
+is_fatal = False
+
+_SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
+_USER_ONLY, _OWN_CLOCK = 0b11 << 5, 1 << 25
+_SOFTWARE, _ADDRESS_THREAD_TIME, _CLOSE_ON_EXEC = 1, 0b111, 8
+_ATTRIBUTES = struct.Struct("IIQQQQQ44xi")
+_library = ctypes.CDLL(None, use_errno=True)
+
+
+def open_event(clock: int, thread: int, cpu: int, flags: int = 0, period_s: float = 0) -> int:
+    """With a period it takes samples, and without one it counts. Raises OSError."""
+    if is_fatal or (number := _SYSTEM_CALL.get(os.uname().machine)) is None:
+        raise OSError(errno.EPERM if is_fatal else errno.ENOSYS, "no perf events")
+    attributes = _ATTRIBUTES.pack(
+        *(_SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _ADDRESS_THREAD_TIME, 0),
+        *(flags | _USER_ONLY | _OWN_CLOCK, time.CLOCK_MONOTONIC),
+    )
+    buffer = ctypes.create_string_buffer(attributes, len(attributes))
+    arguments = map(ctypes.c_long, (thread, cpu, -1, _CLOSE_ON_EXEC))
+    if (descriptor := _library.syscall(ctypes.c_long(number), buffer, *arguments)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return int(descriptor)
+
+
+def why_forbidden() -> str | None:
+    """Why this process may not take samples, and what would let it. None if it may."""
+    try:
+        os.close(open_event(DUMMY, 0, ANY_CPU))
+    except OSError as error:
+        level = read_text("/proc/sys/kernel/perf_event_paranoid")
+        if error.errno == errno.EACCES and level.isdecimal() and int(level) > 2:
+            return (
+                f"kernel.perf_event_paranoid is {level} on this node. Ask your admin for "
+                "`sysctl kernel.perf_event_paranoid=2`, which lets users sample only their own code"
+            )
+        if error.errno in (errno.EPERM, errno.EACCES) or (error.errno == errno.ENOSYS and level):
+            return (
+                "a security filter forbids it, as in many containers. "
+                "Ask your admin to allow the system call `perf_event_open`"
+            )
+        return f"this kernel can't take samples ({error.strerror})"
+    return None
+
+
+if __name__ == "__main__":  # A process that may be killed in place of the recorder.
+    why_forbidden()
+    print("alive")

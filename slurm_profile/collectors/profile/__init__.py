@@ -1,0 +1,1 @@
+"""Sample where a job's threads are, and find out what that code is."""

@@ -1,0 +1,162 @@
+"""Keep a sampling event on each thread of a job.
+
+An event that children inherit misses none of them. But it needs a descriptor for each CPU, and each
+fork copies them all. Where that is too much, each busy thread gets one event of its own instead.
+"""
+
+import contextlib
+import fcntl
+import operator
+import os
+import resource
+import select
+from collections.abc import Callable
+
+from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.perf_events import (
+    ANY_CPU,
+    CPU_CLOCK,
+    DUMMY,
+    INHERIT,
+    WITH_RECORDS,
+    open_event,
+)
+from slurm_profile.collectors.profile.ring import EXIT, FORK, LOST, Record, Ring
+from slurm_profile.system.files import list_folder
+from slurm_profile.text.units import KIB
+
+MOST_INHERITED_CPUS, MOST_INHERITED_EVENTS = 32, 1024
+# The recorder's other work must not run out of descriptors.
+_SPARE_DESCRIPTORS, _MOST_DESCRIPTORS = 128, 4096
+# Locked memory. A user may have `perf_event_mlock_kb`, 516 KiB by default, for each CPU.
+_FIRST_RINGS_BYTES, _FIRST_RINGS, _RING_BYTES, _OWN_RING_BYTES = 128 * KIB, 4, 16 * KIB, 8 * KIB
+# What a fork adds, in the kernel and in reading its records: at all, and for each event.
+_FORK_S, _COPY_S = 60e-6, 5e-6
+_BUSY_NS = 20_000_000
+_SET_OUTPUT = 0x20002405 if os.uname().machine == "ppc64le" else 0x2405
+_OWN, _NONE = frozenset([ANY_CPU]), frozenset[int]()
+
+
+class Events:
+    """All events of one period. `waiter` gets their descriptors, which wake it if a ring fills."""
+
+    def __init__(self, period_s: float, inherit: bool, waiter: select.epoll) -> None:
+        self.period_s, self.inherit = period_s, inherit
+        # The CPUs on which each thread is sampled.
+        self.covered: dict[int, frozenset[int]] = {}
+        self.forks_cost_s = 0.0
+        self.has_lost = False
+        self._waiter = waiter
+        self._shared: dict[int, tuple[int, Ring]] = {}
+        self._events: dict[int, Ring | None] = {}
+        self._room = _free_descriptors()
+
+    def cover(self, pid: int, read_records: Callable[[], None]) -> None:
+        """Have all its threads sampled, wherever they may run. One that can't be is passed over."""
+        threads = [int(name) for name in list_folder(f"/proc/{pid}/task")]
+        if self.inherit and pid in self.covered and not self.covered.keys() >= set(threads):
+            read_records()  # A thread that has only just inherited events must not get more.
+        for thread in threads:
+            if (have := self.covered.get(thread, _NONE)) is _OWN:
+                continue
+            with contextlib.suppress(OSError):
+                lacking = os.sched_getaffinity(thread) - have
+                few = len(lacking) <= MOST_INHERITED_CPUS and self.inherit
+                fits = len(self._events) + len(lacking) <= min(
+                    MOST_INHERITED_EVENTS, self._room // 4
+                )
+                if have or (few and fits):
+                    self._open_inherited(thread, lacking)
+                elif _is_busy(pid, thread):
+                    self._open_own(thread)
+
+    def read(self) -> list[Record]:
+        """All new records, in order of time."""
+        rings = [*filter(None, self._events.values()), *(r for _, r in self._shared.values())]
+        records = [record for ring in rings for record in ring.read()]
+        records.sort(key=operator.itemgetter(0))
+        covered = self.covered
+        for _, kind, _, rest in records:
+            if kind == FORK and (cpus := covered.get(rest[2], _OWN)) is not _OWN:
+                covered[rest[0]] = cpus
+                self.forks_cost_s += _FORK_S + _COPY_S * len(cpus)
+            elif kind == EXIT:
+                covered.pop(rest[0], None)
+            elif kind == LOST:
+                self.has_lost = True
+        return records
+
+    def drop(self, descriptor: int) -> None:
+        """An event whose thread has ended, and all that inherited it. Read first."""
+        if descriptor in self._events:
+            self._waiter.unregister(descriptor)
+            if ring := self._events.pop(descriptor):
+                ring.close()
+            os.close(descriptor)
+
+    def close(self) -> None:
+        for descriptor in list(self._events):
+            self.drop(descriptor)
+        for descriptor, ring in self._shared.values():
+            ring.close()
+            os.close(descriptor)
+        self._shared = {}
+
+    def _open_inherited(self, thread: int, cpus: set[int]) -> None:
+        for cpu in cpus:
+            output = self._ring_of(cpu)
+            descriptor = self._open(thread, cpu, INHERIT)
+            try:
+                fcntl.ioctl(descriptor, _SET_OUTPUT, output)
+            except OSError:
+                os.close(descriptor)
+                raise
+            self._keep(descriptor, None)
+            self.covered[thread] = self.covered.get(thread, _NONE) | {cpu}
+
+    def _open_own(self, thread: int) -> None:
+        descriptor = self._open(thread, ANY_CPU, 0)
+        self._keep(descriptor, _mapped(descriptor, _OWN_RING_BYTES))
+        self.covered[thread] = _OWN
+
+    def _open(self, thread: int, cpu: int, flags: int) -> int:
+        if 2 * (len(self._events) + len(self._shared)) >= self._room:
+            raise OSError("too many open files")
+        return open_event(CPU_CLOCK, thread, cpu, flags | WITH_RECORDS, self.period_s)
+
+    def _keep(self, descriptor: int, ring: Ring | None) -> None:
+        self._events[descriptor] = ring
+        self._waiter.register(descriptor, select.EPOLLIN)
+
+    def _ring_of(self, cpu: int) -> int:
+        """It belongs to an event of our own, which never fires and outlives the job's."""
+        if cpu not in self._shared:
+            descriptor = open_event(DUMMY, 0, cpu)
+            size_bytes = _FIRST_RINGS_BYTES if len(self._shared) < _FIRST_RINGS else _RING_BYTES
+            self._shared[cpu] = descriptor, _mapped(descriptor, size_bytes)
+        return self._shared[cpu][0]
+
+
+def _mapped(descriptor: int, size_bytes: int) -> Ring:
+    """A smaller one, if that much may not be locked. Closes the event if there can be none."""
+    try:
+        return Ring(descriptor, size_bytes)
+    except OSError:
+        if size_bytes > _OWN_RING_BYTES:
+            return _mapped(descriptor, size_bytes // 2)
+        os.close(descriptor)
+        raise
+
+
+def _is_busy(pid: int, thread: int) -> bool:
+    words = read_bytes(f"/proc/{pid}/task/{thread}/schedstat").split()
+    return not words or int(words[0]) >= _BUSY_NS
+
+
+def _free_descriptors() -> int:
+    """The workload has started, so it keeps the limit that it was given."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    used = len(list_folder("/proc/self/fd")) + _SPARE_DESCRIPTORS
+    if soft < (wanted := min(used + _MOST_DESCRIPTORS, hard)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := wanted, hard))
+    return min(soft - used, _MOST_DESCRIPTORS)

@@ -1,0 +1,67 @@
+"""The memory into which the kernel writes an event's records."""
+
+import mmap
+import struct
+from typing import Any
+
+from slurm_profile.collectors.kernel_files import PAGE_BYTES
+
+LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
+# Its time in nanoseconds, its type, a process, and then by the type:
+#   SAMPLE  the thread and its address       FORK  the thread, and its parent's process and thread
+#   MMAP2   a `Mapping`                      EXIT  the thread
+#   COMM    nothing: only an exec is kept    LOST  nothing
+Record = tuple[int, int, int, Any]
+
+_HEAD_AT, _TAIL_AT, _BY_EXEC = 1024, 1032, 1 << 13
+_HEADER, _SAMPLE, _TASK = struct.Struct("IHH"), struct.Struct("QIIQ"), struct.Struct("IIIIQ")
+_MAPPING, _NUMBER = struct.Struct("I4xQQQ8xQQ8x"), struct.Struct("Q")
+
+
+class Ring:
+    """It keeps a descriptor of its own. Raises OSError if no more memory may be locked."""
+
+    def __init__(self, descriptor: int, size_bytes: int) -> None:
+        self._size, self._tail = max(size_bytes, PAGE_BYTES), 0
+        self._memory = mmap.mmap(descriptor, PAGE_BYTES + self._size)
+
+    def read(self) -> list[Record]:
+        memory, (head,) = self._memory, _NUMBER.unpack_from(self._memory, _HEAD_AT)
+        if head == self._tail:
+            return []
+        start, length = PAGE_BYTES + self._tail % self._size, head - self._tail
+        data = memory[start : start + length]
+        data += memory[PAGE_BYTES : PAGE_BYTES + length - len(data)]
+        self._tail = head
+        # Not `pack_into`, which clears the field first.
+        memory[_TAIL_AT : _TAIL_AT + 8] = _NUMBER.pack(head)
+        return parse(data)
+
+    def close(self) -> None:
+        self._memory.close()
+
+
+def parse(data: bytes) -> list[Record]:
+    records: list[Record] = []
+    at = 0
+    while at + _HEADER.size <= len(data):
+        kind, misc, size = _HEADER.unpack_from(data, at)
+        body, at = at + _HEADER.size, at + size
+        # On Arm, the newest bytes may not have arrived: Python has no memory barrier.
+        if size < _HEADER.size + _SAMPLE.size or at > len(data):
+            return [*records, (0, LOST, 0, ())]
+        if kind == SAMPLE:
+            address, pid, thread, time_ns = _SAMPLE.unpack_from(data, body)
+            records.append((time_ns, kind, pid, (thread, address)))
+        elif kind == MMAP2 and size > _HEADER.size + _MAPPING.size:
+            pid, start, length, offset, inode, generation = _MAPPING.unpack_from(data, body)
+            path = data[body + _MAPPING.size : at].partition(b"\0")[0]
+            mapping = start, start + length, offset, (path, inode, generation)
+            records.append((_NUMBER.unpack_from(data, at - 8)[0], kind, pid, mapping))
+        elif kind in (FORK, EXIT):
+            pid, parent, thread, parent_thread, time_ns = _TASK.unpack_from(data, body)
+            records.append((time_ns, kind, pid, (thread, parent, parent_thread)))
+        elif kind == LOST or (kind == COMM and misc & _BY_EXEC):
+            pid = _TASK.unpack_from(data, body)[0]
+            records.append((_NUMBER.unpack_from(data, at - 8)[0], kind, pid, ()))
+    return records

@@ -1,0 +1,78 @@
+"""Run a program that helps with the profile, and gather what it prints without waiting for it."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from slurm_profile.record.children import Children
+from slurm_profile.system.privilege import Identity, become
+
+_MOST_BYTES = 8 << 20
+# What Python needs to find us.
+_KEPT = ("PYTHON", "LD_LIBRARY_PATH", "PROFJOB_GIVEN_PYTHONPATH")
+
+
+class Calls:
+    """The programs that are running. With a `user`, they run as that user and not as root."""
+
+    def __init__(self, waiter: select.epoll, children: Children, user: Identity | None) -> None:
+        self.running: dict[int, Call] = {}
+        self._waiter, self._children, self._user = waiter, children, user
+
+    def start(
+        self, command: list[str], data: bytes, limit_s: float, on_end: Callable[[bytes], None]
+    ) -> "Call":
+        """`on_end` gets all that it has printed, when it has ended or has been stopped."""
+        (theirs_in, send), (receive, theirs_out) = os.pipe(), os.pipe()
+        if self._user:
+            os.fchown(theirs_out, self._user.uid, -1)  # So that it can open /dev/stdout.
+            command = [sys.executable, "-P", "-m", __name__, *map(str, self._user), *command]
+        os.set_blocking(send, False)
+        os.write(send, data)
+        environment = {k: v for k, v in os.environ.items() if k.startswith(_KEPT)}
+        pid = self._children.spawn_helper(
+            command, environment, theirs_in, theirs_out, deaf=True, hears=[signal.SIGINT]
+        )
+        for descriptor in (theirs_in, send, theirs_out):
+            os.close(descriptor)
+        # If the job's memory runs out, the kernel should kill this first.
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb") as file:
+            file.write(b"1000")
+        self._waiter.register(receive, select.EPOLLIN)
+        call = self.running[receive] = Call(pid or 0, time.monotonic() + limit_s, on_end)
+        return call
+
+    def receive(self, descriptor: int) -> None:
+        call, chunk = self.running[descriptor], os.read(descriptor, 1 << 16)
+        call.output += chunk
+        if not chunk or len(call.output) > _MOST_BYTES:
+            self._end(descriptor)
+
+    def interrupt(self, call: "Call") -> None:
+        self._children.kill_helper(call.pid, signal.SIGINT)
+
+    def stop(self, due_by_s: float) -> None:
+        """Kill those that should have ended by then."""
+        for descriptor in [d for d, call in self.running.items() if call.deadline_s <= due_by_s]:
+            self._end(descriptor)
+
+    def _end(self, descriptor: int) -> None:
+        call = self.running.pop(descriptor)
+        self._children.kill_helper(call.pid)
+        self._waiter.unregister(descriptor)
+        os.close(descriptor)
+        call.on_end(bytes(call.output))
+
+
+class Call:
+    def __init__(self, pid: int, deadline_s: float, on_end: Callable[[bytes], None]) -> None:
+        self.pid, self.deadline_s, self.on_end, self.output = pid, deadline_s, on_end, bytearray()
+
+
+if __name__ == "__main__":
+    become(Identity(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]))
+    os.execv(sys.argv[4], sys.argv[4:])

@@ -1,0 +1,158 @@
+"""Have py-spy sample the busy Python processes, a few at a time, without pausing them."""
+
+import functools
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable
+
+from slurm_profile.collectors.processes.process import cpu_clock_s
+from slurm_profile.model.pace import YOUNG_S
+from slurm_profile.record.profile.calls import Call, Calls
+from slurm_profile.record.profile.stacks import Stacks
+from slurm_profile.system.launcher import launcher_path
+from slurm_profile.text.units import MIB
+
+# Each takes 5 MiB. With more busy processes they take turns, and stand for the others.
+AT_ONCE = 2
+# py-spy prints only when it ends, so it runs for a window of time, and is then started again.
+_YOUNG_WINDOW_S, _LONGEST_WINDOW_S, _TURNS = 15, 120, 12
+# Samples a second while the job is young. Later they may cost this share of its CPU time.
+_YOUNG_RATE, _LATER_RATE, _COST_SHARE, _USUAL_SAMPLE_S = 100, 20, 0.002, 200e-6
+# A process is worth it from this much CPU time on, and while it is this busy.
+_LEAST_S, _BUSY_CORES = 0.1, 0.05
+# A script may run thousands of short ones. Each start takes this much CPU time from the job's.
+_FREE_STARTS, _EARNED_S = 50, 10
+_MOST_FAILURES, _LEAST_BYTES, _MOST_UNSEEN_S = 3, 16 * MIB, 1.0
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.cpu_s = self.watched_at_s = self.cores = 0.0
+        self.failures = 0
+
+
+class _Window:
+    """One run of py-spy. Its process used `own_s` meanwhile, and it stands for `all_s`."""
+
+    def __init__(self, rate: int) -> None:
+        self.rate, self.began_s = rate, time.monotonic()
+        self.call: Call | None = None
+        self.own_s = self.all_s = 0.0
+        self.turn_s = 0.0
+
+
+class PythonSampler:
+    """`cpu_s` is the CPU time that its `stacks` stand for."""
+
+    def __init__(self, calls: Calls) -> None:
+        self.stacks, self.cpu_s = Stacks(), 0.0
+        self.problem: str | None = None
+        self._calls, self._program = calls, _find_py_spy()
+        self._processes: dict[int, _Process] = {}
+        self._windows: dict[int, _Window] = {}
+        self._read_s, self._all_s, self._unseen_s = time.monotonic(), 0.0, 0.0
+        self._sample_s, self._starts, self._failures = _USUAL_SAMPLE_S, 0, 0
+        self._age_s, self._is_allowed = 0.0, True
+
+    def update(self, pids: Iterable[int], age_s: float, room_bytes: float) -> None:
+        """`pids` are processes that are now known to run Python."""
+        for pid in pids:
+            self._processes.setdefault(pid, _Process())
+        self._age_s, self._is_allowed = age_s, room_bytes > _LEAST_BYTES
+        self._count()
+        now_s = time.monotonic()
+        for pid, window in self._windows.items() if self._waiting() else ():
+            is_idle = pid not in self._processes or self._processes[pid].cores < _BUSY_CORES
+            if window.call and (is_idle or now_s > window.began_s + window.turn_s):
+                self._calls.interrupt(window.call)
+        self._fill()
+
+    def finish(self) -> None:
+        self._is_allowed = False
+        self._count()
+        for window in self._windows.values():
+            if window.call:
+                self._calls.interrupt(window.call)
+
+    def _count(self) -> None:
+        now_s, used = time.monotonic(), {}
+        for pid, process in list(self._processes.items()):
+            if (cpu_s := cpu_clock_s(pid)) is None or cpu_s < process.cpu_s:
+                # It has ended some time since the last look.
+                used[pid] = self._processes.pop(pid).cores * (now_s - self._read_s) / 2
+            else:
+                used[pid], process.cpu_s = cpu_s - process.cpu_s, cpu_s
+                process.cores = min(used[pid] / max(now_s - self._read_s, 0.01), 1)
+        all_s = sum(used.values())
+        self._read_s, self._all_s = now_s, self._all_s + all_s
+        watched_s = sum(used.get(pid, 0) for pid in self._windows)
+        # One that idles can't stand for others that work.
+        speaks = watched_s * len(used) > all_s / 4
+        self._unseen_s += 0 if speaks else all_s - watched_s
+        for pid, window in self._windows.items():
+            window.own_s += used.get(pid, 0)
+            window.all_s += used.get(pid, 0) * (all_s / watched_s if speaks else 1)
+
+    def _waiting(self) -> list[int]:
+        """The busy ones that are not watched, in the order of their turns."""
+        found = [
+            (each.watched_at_s, pid)
+            for pid, each in self._processes.items()
+            if each.cpu_s >= _LEAST_S and each.cores >= _BUSY_CORES and pid not in self._windows
+            if each.failures < _MOST_FAILURES
+        ]
+        return [pid for _, pid in sorted(found)]
+
+    def _fill(self) -> None:
+        if not self._program:
+            self.problem = "py-spy is not installed" if self._processes else None
+            return
+        for pid in self._waiting()[: AT_ONCE - len(self._windows)]:
+            affordable = self._starts < _FREE_STARTS + self._all_s / _EARNED_S
+            if self._is_allowed and affordable and self._failures < 4 * _MOST_FAILURES:
+                self._start(self._program, pid)
+
+    def _start(self, program: str, pid: int) -> None:
+        cores = sum(each.cores for each in self._processes.values())
+        rate = _COST_SHARE * max(cores / AT_ONCE, self._processes[pid].cores) / self._sample_s
+        is_young = self._age_s < YOUNG_S
+        window = _Window(_YOUNG_RATE if is_young else max(min(int(rate), _LATER_RATE), 1))
+        length_s = _YOUNG_WINDOW_S if is_young else min(self._age_s, _LONGEST_WINDOW_S)
+        window.turn_s = length_s / _TURNS
+        command = [program, "record", "--nonblocking", "--full-filenames", "--format=raw"]
+        command += [f"--pid={pid}", f"--rate={window.rate}", f"--duration={round(length_s)}"]
+        learn = functools.partial(self._learn, pid)
+        window.call = self._calls.start([*command, "-o/dev/stdout"], b"", 3 * length_s, learn)
+        self._windows[pid], self._processes[pid].watched_at_s = window, window.began_s
+        self._starts += 1
+
+    def _learn(self, pid: int, output: bytes) -> None:
+        self._count()
+        window, text = self._windows.pop(pid), output.decode("utf-8", "replace")
+        if re.search(r"(?m)^py-spy> Wrote .* Samples: [1-9]", text):
+            self.stacks.add(
+                text, (window.all_s / window.own_s if window.own_s else 1) / window.rate
+            )
+            # The moment that it takes to start is taken to be like the rest.
+            self.cpu_s += window.all_s + min(self._unseen_s, _MOST_UNSEEN_S)
+            self.problem, self._failures, self._unseen_s = None, 0, 0.0
+            length_s = time.monotonic() - window.began_s
+            if length_s > 5 and (cost_s := window.call and cpu_clock_s(window.call.pid)):
+                self._sample_s = cost_s / (length_s * window.rate)
+        elif pid in self._processes and "py-spy> Wrote" not in text:
+            self._processes[pid].failures += 1
+            self._failures += 1
+            self.problem = (
+                "py-spy could not read the process. It needs `kernel.yama.ptrace_scope=0`, "
+                "and a release of Python that it knows"
+            )
+            return  # The next look tries again.
+        self._fill()
+
+
+def _find_py_spy() -> str | None:
+    folders = [os.path.dirname(path) for path in (launcher_path(), sys.executable) if path]
+    paths = (os.path.join(folder, "py-spy") for folder in (*folders, *os.get_exec_path()))
+    return next((path for path in paths if os.path.isabs(path) and os.access(path, os.X_OK)), None)

@@ -1,0 +1,75 @@
+"""Add up Python stacks, as py-spy prints them."""
+
+import re
+from collections import defaultdict
+
+from slurm_profile.model.profile import Frame, PythonHotspot
+
+RARE = (Frame("(rare stacks)", "", 0),)
+_MOST_STACKS, _MOST_FRAMES, _MOST_LINES, _OUTER_FRAMES, _INNER_FRAMES = 2000, 8000, 8000, 8, 40
+_FRAME = re.compile(r"([^ ;]+) \((.*?)(?::(\d+))?\)(?:;|$)")
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<frozen |^$")
+
+
+class Stacks:
+    """Their times are those for which a thread was running, and are scaled to CPU time later."""
+
+    def __init__(self) -> None:
+        self.times: dict[tuple[Frame, ...], float] = {}
+        self.total_s = 0.0
+        self._frames: dict[Frame, Frame] = {}
+        # By line: its own time, and for the user's code that with the packages that it called.
+        self._lines: dict[Frame, list[float]] = {}
+
+    def add(self, output: str, each_s: float) -> None:
+        for line in output.splitlines():
+            text, _, count = line.rpartition(" ")
+            if text.endswith(")") and count.isdecimal() and (stack := _parsed(text)):
+                self._add(stack, int(count) * each_s)
+        if len(self.times) > _MOST_STACKS or len(self._frames) > _MOST_FRAMES:
+            kept = sorted(self.times.items(), key=lambda pair: -pair[1])[: len(self.times) // 2]
+            self.times = dict(kept)
+            self.times[RARE] = self.times.get(RARE, 0) + self.total_s - sum(self.times.values())
+            self._frames = {frame: frame for stack in self.times for frame in stack}
+        if len(self._lines) > _MOST_LINES:
+            hottest = sorted(self._lines.items(), key=lambda pair: -max(pair[1]))
+            self._lines = dict(hottest[: _MOST_LINES // 2])
+
+    def hotspots(self) -> list[PythonHotspot]:
+        by_function = defaultdict[tuple[str, str], list[tuple[float, float, int]]](list)
+        for frame, (own_s, inside_s) in self._lines.items():
+            by_function[frame[:2]].append((inside_s, own_s, frame.line))
+        found = [
+            PythonHotspot(*key, max(lines)[2] or None, *(sum(e[n] for e in lines) for n in (1, 0)))
+            for key, lines in by_function.items()
+        ]
+        return sorted(found, key=lambda each: -max(each.cpu_s, each.inside_s))
+
+    def _add(self, stack: list[Frame], time_s: float) -> None:
+        self.total_s += time_s
+        self._lines.setdefault(stack[-1], [0.0, 0.0])[0] += time_s
+        if own := next((frame for frame in stack[::-1] if not _INSTALLED.search(frame.file)), None):
+            self._lines.setdefault(own, [0.0, 0.0])[1] += time_s
+        del stack[_OUTER_FRAMES:-_INNER_FRAMES]
+        key = tuple([self._frames.setdefault(frame, frame) for frame in stack])
+        self.times[key] = self.times.get(key, 0) + time_s
+
+
+def _parsed(text: str) -> list[Frame]:
+    stack: list[Frame] = []
+    for name, file, line in _FRAME.findall(text):
+        # A forked worker still has its parent's frames below it.
+        if name.endswith("_bootstrap") and file.endswith("multiprocessing/process.py"):
+            stack = []
+        if name.endswith(_COMPREHENSIONS):
+            outer = name.rpartition(".")[0].removesuffix(".<locals>")
+            caller = stack[-1] if stack and stack[-1].file == file else None
+            if caller and (
+                not outer or outer.endswith(_COMPREHENSIONS) or outer == caller.function
+            ):
+                name = stack.pop().function
+            else:
+                name = outer or name
+        stack.append(Frame(name[:200], file[-300:], int(line or 0)))
+    return stack

@@ -1,0 +1,135 @@
+"""Where a job's CPU time went, in words and tables."""
+
+import os
+from collections.abc import Mapping
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.profile import KINDS, NO_NAMES, NO_STACKS, PROFILE, Profile
+from slurm_profile.report.views.ending import main_shares
+from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
+from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.words import listed
+
+# As many as there are colours, with one for the rest.
+_MOST_KINDS, _LEAST_SHARE = 5, 0.015
+_MOST_RANKS, _MOST_FUNCTIONS, _MOST_CHARACTERS = 16, 10, 90
+
+
+def shown_kinds(profile: Profile) -> list[str]:
+    """The largest first. A kind's place here is its colour, in every bar and chart of a page."""
+    kinds = sorted(profile.shares, key=lambda kind: -profile.shares[kind])
+    return [kind for kind in kinds[:_MOST_KINDS] if profile.shares[kind] >= _LEAST_SHARE]
+
+
+def split_of(job: Job) -> Split | None:
+    if not (job.profile and job.profile.shares):
+        return None
+    parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile)]
+    sentence = f"Of its CPU time, {listed(parts).replace(' to ', ' went to ', 1)}."
+    return Split(sentence, _shares(job.profile.shares, shown_kinds(job.profile)))
+
+
+def remarks(job: Job) -> list[str]:
+    """What the profile lacks."""
+    profile, said = job.profile, []
+    gaps = {k: v for r in (*job.recordings, *job.profiled) for k, v in r.named(PROFILE).items()}
+    unsampled = "Processes that live for only moments, or have other rights, can't be sampled."
+    if profile and not profile.shares and profile.samples:
+        said.append(f"Too little was sampled to say where the CPU time went. {unsampled}")
+    elif profile and profile.shares and profile.unsampled:
+        share = show_percent(profile.unsampled)
+        said.append(
+            f"{share} of the CPU time was not sampled, and counts as other code. {unsampled}"
+        )
+    said += [f"Some functions have no names: {gaps[NO_NAMES]}."] if NO_NAMES in gaps else []
+    said += [f"Python's functions are unknown: {gaps[NO_STACKS]}."] if NO_STACKS in gaps else []
+    return said
+
+
+def efficiency_facts(profile: Profile) -> Facts:
+    if (found := profile.efficiency) is None:
+        return []
+    return [
+        (
+            "Parallel efficiency",
+            f"{show_percent(found.parallel)}: how much of the run a rank worked",
+        ),
+        (
+            "Load balance",
+            f"{show_percent(found.load_balance)}: a rank's work against the busiest's",
+        ),
+        (
+            "Communication efficiency",
+            f"{show_percent(found.communication)}: how much of it the busiest worked",
+        ),
+    ]
+
+
+def rank_splits(profile: Profile) -> tuple[list[Split], str]:
+    """A bar for each rank, and a remark. Of many, those that worked the least and the most."""
+    ranks, half = sorted(profile.ranks, key=lambda pair: pair[1].useful_s), _MOST_RANKS // 2
+    shown = ranks if len(ranks) <= _MOST_RANKS else ranks[:half] + ranks[-half:]
+    most_s = max((sum(rank.by_kind.values()) for _, rank in shown), default=0) or 1
+    several = len({node for node, _ in ranks}) > 1
+    splits = [
+        Split(
+            f"Rank {rank.rank}{f' on {node}' * several}: "
+            f"{show_duration(rank.useful_s)} outside MPI",
+            _shares({kind: s / most_s for kind, s in rank.by_kind.items()}, shown_kinds(profile)),
+        )
+        for node, rank in sorted(shown, key=lambda pair: pair[1].rank)
+    ]
+    remark = f"The {half} least and the {half} most busy of {len(ranks):,} ranks."
+    return splits, remark * (len(shown) < len(ranks))
+
+
+def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table]:
+    def hot(cpu_s: float) -> bool:
+        return cpu_s >= 0.01 * profile.cpu_s
+
+    python = table_of(
+        "Hottest Python functions",
+        [each for each in profile.python_hotspots[:most] if hot(each.cpu_s)],
+        {
+            "Function": lambda each: _short(each.function),
+            "Where": lambda each: _where(each.file, each.line),
+            "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
+        },
+        "Each with its comprehensions, and the native code that it calls.",
+    )
+    native = table_of(
+        "Hottest functions",
+        [each for each in profile.hotspots[:most] if hot(each.cpu_s)],
+        {
+            "Function": lambda h: "(no name)" if h.function == h.library else _short(h.function),
+            "Library": lambda each: each.library,
+            "Where": lambda each: _where(each.file, each.line),
+            "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
+        },
+        empty={""},
+    )
+    return [table for table in (python, native) if table.rows]
+
+
+def method_facts(job: Job) -> Facts:
+    if not (job.profile and job.profile.samples):
+        return []
+    text = f"From {job.profile.samples:,} samples of where its threads were, taken by the kernel's "
+    text += "clock. The kernel's own time is from its counters, and counts for MPI or for waiting "
+    return [("Where the time went", text + "threads where those poll.")]
+
+
+def _shares(shares: Mapping[str, float], kinds: list[str]) -> list[Share]:
+    found = [
+        Share(KINDS[kind].removeprefix("the "), shares[kind], n) for n, kind in enumerate(kinds)
+    ]
+    rest = sum(share for kind, share in shares.items() if kind not in kinds)
+    return found + [Share("the rest", rest, _MOST_KINDS)] * (rest > 0.005)
+
+
+def _where(file: str | None, line: int | None) -> str:
+    return os.path.basename(file or "") + (f":{line}" if line else "")
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…"

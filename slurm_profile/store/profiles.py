@@ -1,0 +1,57 @@
+"""A recording's full profile: a SQLite file beside it, whose name ends in `.profile`."""
+
+import contextlib
+import sqlite3
+from typing import Any, NamedTuple
+
+from slurm_profile.model.profile import Frame, FullProfile, Hotspot, TimeSpan
+from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
+from slurm_profile.store.images import to_bytes
+from slurm_profile.store.layout import profile_path
+from slurm_profile.store.reader import opened, read_rows
+from slurm_profile.text.words import storable
+
+
+class _Stack(NamedTuple):
+    """`frames` are places in that table, counted from 0, with spaces between."""
+
+    frames: str
+    cpu_s: float
+
+
+_TABLES: dict[type[Any], str] = {
+    Hotspot: "functions",
+    Frame: "frames",
+    _Stack: "stacks",
+    TimeSpan: "spans",
+}
+
+
+def profile_bytes(profile: FullProfile) -> bytes:
+    frames = dict.fromkeys(frame for stack in profile.stacks for frame in stack)
+    places = {frame: str(place) for place, frame in enumerate(frames)}
+    stacks = [(" ".join([places[f] for f in stack]), s) for stack, s in profile.stacks.items()]
+    rows: list[Any] = [profile.functions, frames, stacks, profile.spans]
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(
+            f"""PRAGMA page_size = 1024; PRAGMA application_id = {APPLICATION_ID};
+            PRAGMA user_version = {FORMAT_VERSION};"""
+            + "".join(create_table(table, row_type) for row_type, table in _TABLES.items())
+        )
+        with database:
+            for (row_type, table), each in zip(_TABLES.items(), rows, strict=True):
+                values = ([storable(v) if type(v) is str else v for v in row] for row in each)
+                marks = ", ".join("?" * len(row_type._fields))
+                database.executemany(f"INSERT INTO {table} VALUES ({marks})", values)
+        return to_bytes(database)
+
+
+def read_profile(recording_path: str, owner: int | None) -> FullProfile:
+    """Raises UnreadableRecording."""
+    with opened(profile_path(recording_path), owner) as database:
+        functions, frames, stacks, spans = (read_rows(database, *each) for each in _TABLES.items())
+        places = dict(zip(map(str, range(len(frames))), frames, strict=True))
+        if not all(place in places for stack in stacks for place in stack.frames.split(" ")):
+            raise ValueError("a stack has an unknown frame")
+    times = {tuple(places[place] for place in s.frames.split(" ")): s.cpu_s for s in stacks}
+    return FullProfile(functions, times, spans)
