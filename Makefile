@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
 
-.PHONY: demo check test test-programs test-gpu test-vm bench bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -37,6 +37,10 @@ test-vm:
 # These time a plain install, as users have it, with the peers on the same Python.
 bench: bench-install
 	$(BENCH)/python benchmarks/peers.py $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(BENCH)/python benchmarks/sampling.py)
+
+bench-sampling: bench-install
+	$(BENCH)/python benchmarks/sampling.py $(BENCH_FLAGS)
 
 bench-scale: bench-install
 	$(BENCH)/python benchmarks/scale.py $(BENCH_FLAGS)

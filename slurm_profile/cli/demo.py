@@ -72,9 +72,9 @@ def run(args: argparse.Namespace) -> None:
     (slow,) = Finder(settings, output.warn).runs("neighbours")
     comparison = compare(Finder(settings, output.warn).runs(NAME), settings, "precision")
     pages = {
+        "Where the time went": ("profile.html", job_page(slow, settings)),
         "Job page": ("job.html", job_page(comparison.groups[0].typical, settings)),
         "Comparison": ("comparison.html", comparison_page(comparison)),
-        "Profile": ("profile.html", job_page(slow, settings)),
     }
     profiled = verdict_of(slow, settings)._replace(request=())
     output.console().print("", comparison_screen(comparison), "", verdict_screen(profiled), "")

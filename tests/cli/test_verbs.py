@@ -181,6 +181,7 @@ def test_watch_follows_a_job_to_its_end(store):
 def test_the_demo_runs_two_settings_and_calls_neither_a_partition(store):
     lines = profjob("demo", timeout=180).stdout.splitlines()
     job_page, comparison = (Path(line.partition(": ")[2]).read_text() for line in lines[-2:])
+    assert "(neighbours.py, line 12)" in Path(lines[-3].partition(": ")[2]).read_text()
     assert "--precision float64" in job_page
     assert "precision=float32" in comparison
     assert "partition" not in (job_page + comparison).lower()

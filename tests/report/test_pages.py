@@ -3,7 +3,18 @@ import time
 
 import pytest
 
+from slurm_profile.model.profile import (
+    Frame,
+    FullProfile,
+    Hotspot,
+    KindUse,
+    PythonHotspot,
+    Rank,
+    Sampling,
+    TimeSpan,
+)
 from slurm_profile.model.recording import Mark, Phase, Work
+from slurm_profile.store.profiles import profile_bytes
 from support import EPOCH, GIB, MIB, gpu_tables, profjob, record
 
 HOSTILE = '<script>alert(1)</script>"><img src=x> $\\bad{ 水 ' + "w" * 150
@@ -18,6 +29,19 @@ def wasteful_job():
     texts = {"name": HOSTILE, "command": HOSTILE, "node": HOSTILE, "program": HOSTILE}
     texts |= {"partition": HOSTILE, "parameters": {HOSTILE: HOSTILE}, "machine": {"os": HOSTILE}}
     record(cpus=8, mem_limit=64 * GIB, time_limit_s=86400.0, samples=4000, **texts)
+    return ["report", "1"]
+
+
+def profiled_job():
+    stack = tuple(Frame(f"{HOSTILE}{n}", HOSTILE, n) for n in range(40))
+    hotspots = [Hotspot(HOSTILE, HOSTILE, "program", 900.0, HOSTILE, 7)]
+    ranks = [Rank(n, 40, 0, 900, 0.0, 600.0, 600.0, 10.0 * n, *[60.0] * 10) for n in range(40)]
+    tables = [[Sampling(9000, 1200.0, 0.0, 600.0, 0.0, 0.0)], hotspots, ranks]
+    tables += [[KindUse("program", 900.0), KindUse("mpi", 300.0)]]
+    tables += [[PythonHotspot(HOSTILE, HOSTILE, 3, 600.0)]]
+    path = record(cpus=2, busy=2, node=HOSTILE, tables=tables)
+    full = FullProfile(hotspots, {stack: 600.0}, [TimeSpan(600.0, 600.0, "mpi", 300.0)])
+    path.with_suffix(".profile").write_bytes(profile_bytes(full))
     return ["report", "1"]
 
 
@@ -101,6 +125,7 @@ def opened(browser, home):
     [
         real_job,
         wasteful_job,
+        profiled_job,
         many_nodes,
         comparison,
         gpu_job,

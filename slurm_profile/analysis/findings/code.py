@@ -43,7 +43,8 @@ def slow_math_library(case: Case) -> Finding | None:
 def unvectorized(case: Case) -> Finding | None:
     if (profile := case.profile) is None or not profile.hotspots:
         return None
-    scalar_s, sse_s = (sum(each[n] for each in profile.hotspots) for n in (-2, -1))
+    scalar_s = sum(each.scalar_s for each in profile.hotspots)
+    sse_s = sum(each.sse_s for each in profile.hotspots)
     share = (scalar_s + sse_s) / profile.cpu_s
     if share < max(case.thresholds.unvectorized_share, 0.01):
         return None
@@ -80,8 +81,8 @@ def python_bound(case: Case) -> Finding | None:
     return Finding(
         f"{show_percent(profile.share(PYTHON))} of the CPU time went to interpreting Python",
         f"{evidence}.",
-        "Ask whoever wrote that line to do its loop with NumPy or Numba, which is often ten times "
-        "as fast. More cores help only if it runs in several processes.",
+        f"Ask the author of {python_place(worst)} to try NumPy or Numba there: loops often run ten "
+        "times as fast. More cores help only if it runs in several processes.",
         severity=INFO,
         core_hours=min(share, profile.share(PYTHON)) * profile.cpu_s / HOUR_S,
     )

@@ -1,0 +1,52 @@
+"""Python's functions, against the program's own timers."""
+
+import json
+import sys
+
+import pytest
+
+from slurm_profile.record.profile.stacks import RARE, Stacks
+from support import PROGRAMS, profjob, shown
+
+SCRIPT = PROGRAMS / "timed.py"
+
+
+@pytest.mark.parametrize("way", ["alone", "workers"])
+def test_functions_get_the_share_that_the_program_measures(way):
+    truth = json.loads(profjob("-q", "--", sys.executable, SCRIPT, "7", way).stdout)
+    job = shown()
+    found = {each["function"]: each for each in job["python_hotspots"]}
+    assert {name: found[name]["share"] for name in truth} == pytest.approx(truth, abs=0.08)
+    assert found["squares"]["file"] == str(SCRIPT)
+    assert "n * n % 7" in SCRIPT.read_text().splitlines()[found["squares"]["line"] - 1]
+    assert job["time_shares"]["python"] > 0.85
+    assert 'class="flames"' in profjob("report", "last", "-o", "-").stdout
+    assert f";squares ({SCRIPT}:" in profjob("export", "last", "--format=folded").stdout
+
+
+def summed(text):
+    stacks = Stacks()
+    stacks.add(text, 1)
+    return stacks, {each.function: each[1:] for each in stacks.hotspots()}
+
+
+@pytest.mark.parametrize(
+    "inner", ["<listcomp>", "f.<locals>.<listcomp>", "f.<locals>.<listcomp>.<genexpr>"]
+)
+def test_a_comprehension_is_its_functions(inner):
+    _, found = summed(f"<module> (a.py:9);f (a.py:2);{inner} (a.py:3) 7\nf (a.py:2) 1")
+    assert found == {"f": ("a.py", 3, 8, 8)}
+
+
+def test_a_packages_time_also_counts_for_the_line_that_called_it():
+    package = "/env/lib/python3.12/site-packages/pandas/frame.py"
+    _, found = summed(f"py-spy> Sampling\n\nload (/a (b); c/x.py:5);iterrows ({package}:70) 4\n")
+    assert found == {"iterrows": (package, 70, 4, 0), "load": ("/a (b); c/x.py", 5, 0, 4)}
+
+
+def test_stacks_stay_few_and_short_and_lose_no_time():
+    stacks, _ = summed("\n".join(f"f{n} (a.py:{n}) 1" for n in range(9000)))
+    stacks.add(";".join(["deep (a.py:1)"] * 900) + " 50", 1)
+    assert len(stacks.times) < 2500
+    assert max(map(len, stacks.times)) == 48
+    assert (sum(stacks.times.values()), stacks.times[RARE] > 0) == (9050, True)
