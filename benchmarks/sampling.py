@@ -134,9 +134,10 @@ def cost(args):
         for index, (tool, kind) in enumerate(zip(tools, commands, strict=True)):
             later = [use[index] for age_s, use in uses if age_s >= ages_s[0]]
             first, last = later[0], later[-1]
+            share = 100 * (last[0] - first[0]) / (last[1] - first[1])
             print(
-                f"  {tool:<14}{kind:<7}{100 * (last[0] - first[0]) / (last[1] - first[1]):.3f}, and "
-                f"{100 * first[0] / first[1]:.2f} before. {max(use[2] for use in later):.1f} MiB "
+                f"  {tool:<14}{kind:<7}{share:.3f}, and "
+                f"{100 * first[0] / first[1]:.2f} before. {max(u[2] for u in later):.1f} MiB "
                 f"resident; at its peak {max(use[index][2] for _, use in uses):.1f}, or "
                 f"{max(use[index][3] for _, use in uses):.1f} with shared pages split",
                 flush=True,

@@ -24,6 +24,8 @@ WORKLOADS = {
     "gzip": ("gzip", SERIAL),
     "awk": ("awk", RANKS),
 }
+# Its GROMACS is built for SSE4.1, and its HPCC gets the reference BLAS.
+TRUE_OF_DEBIANS = {"gromacs": ["unvectorized"], "hpcc": ["slow_math_library"]}
 ONE_EACH, PLAIN = "--hint=nomultithread", ""
 RUNS = [(1, PLAIN, "bwa"), (1, PLAIN, "make"), (2, ONE_EACH, "lammps"), (2, PLAIN, "numpy")]
 if os.environ.get("PROFJOB_TEST_ALL_PROGRAMS"):
@@ -43,6 +45,7 @@ def test_a_healthy_program_gets_no_finding(installed, clusters, threads, hint, n
     user = User(installed, clusters[threads])
     # Beside other tests, a workload really does lose CPU time to them.
     off = ["unused_memory", *["contention"] * ("PYTEST_XDIST_WORKER" in os.environ)]
+    off += TRUE_OF_DEBIANS.get(name, [])
     with (user.home / "settings.toml").open("a") as settings:
         settings.write(f"[thresholds]\nshortest_s = 2\n[findings]\noff = {off}\n")
     user.run(f"{user.programs}/healthy.sh {name} input")

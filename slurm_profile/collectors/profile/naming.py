@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -22,6 +23,7 @@ from slurm_profile.system.launcher import find_libraries
 
 # A function gets its line and its instructions looked at from this share of the time on.
 _DETAILED_SHARE = 0.01
+_SSE_BYTES = rb"\x0f[\x51\x58\x59\x5c\x5e]"
 _COPIES = ("memmove", "memset")
 
 
@@ -108,7 +110,8 @@ def _details(files: dict[int, _File], total_s: float) -> None:
     with open("/proc/cpuinfo", "rb") as cpus:
         has_avx2 = b" avx2 " in cpus.read(8192)
     for _, index, name, times in hot:
-        if has_avx2 and (code := files[index].code).machine == X86_64:
+        code = files[index].code
+        if has_avx2 and code.machine == X86_64 and _may_compute(code, times):
             with _only_this_lost():
                 from slurm_profile.collectors.profile.instructions import narrow_shares
 
@@ -123,6 +126,13 @@ def _details(files: dict[int, _File], total_s: float) -> None:
                 at = {offset + file.code.shift(offset): s for offset, s in times.items()}
                 if source := lines[index].hottest(at):
                     _say("sources", index, [name, source])
+
+
+def _may_compute(code: Elf, times: dict[int, float]) -> bool:
+    """Whether bytes near its hot places look like SSE's arithmetic. It spares loading capstone."""
+    hottest = sorted(times, key=times.__getitem__)[-100:]
+    near = (at for at in hottest if re.search(_SSE_BYTES, code.read(max(at - 48, 0), 96)))
+    return sum(times[at] for at in near) > sum(times[at] for at in hottest) / 3
 
 
 def _only_this_lost() -> contextlib.suppress:

@@ -7,7 +7,7 @@ from slurm_profile.model.profile import Frame, PythonHotspot
 
 RARE = (Frame("(rare stacks)", "", 0),)
 _MOST_STACKS, _MOST_FRAMES, _MOST_LINES, _OUTER_FRAMES, _INNER_FRAMES = 2000, 8000, 8000, 8, 40
-_FRAME = re.compile(r"([^ ;]+) \((.*?)(?::(\d+))?\)(?:;|$)")
+_FRAME = re.compile(r"([^ ;]+) \((.*?)(?::(\d+))?\)(?:;(?! )|$)")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<frozen |^$")
 
