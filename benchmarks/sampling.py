@@ -34,7 +34,7 @@ AROUND = {
     "bare": [],
     PROFJOB: [BIN / "profjob", "-q", "--"],
     "--no-profile": [BIN / "profjob", "-q", "--no-profile", "--"],
-    "perf record": ["perf", "record", "-q", "-e", "cpu-clock:u", "--"],
+    "perf record": ["perf", "record", "-q", "-e", "cpu-clock:u", "-o", "perf.data", "--"],
     "py-spy record": [BIN / "py-spy", "record", "--nonblocking", "-s", "-o", "out.svg", "--"],
 }
 PYTHON = [sys.executable, PROGRAMS / "timed.py"]
@@ -62,7 +62,10 @@ def functions(args):
             run([PROGRAMS / "healthy.sh", name, "input"], folder)
             run([*AROUND["perf record"], *AROUND[PROFJOB], *command], folder)
             job, theirs = profilers.figures(PROFJOB, folder), Counter()
-            report = run(["perf", "report", "-q", "-n", "-t", "|", "--sort=comm,dso,sym"], folder)
+            report = run(
+                ["perf", "report", "-qi", "perf.data", "-n", "-t", "|", "--sort=comm,dso,sym"],
+                folder,
+            )
         for _, count, program, library, symbol in (
             [cell.strip() for cell in line.split("|", 4)]
             for line in report.decode().splitlines()

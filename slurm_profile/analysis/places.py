@@ -2,14 +2,8 @@
 
 import os
 
-from slurm_profile.model.profile import (
-    GPU_DRIVER,
-    PYTHON,
-    THREAD_WAIT,
-    Hotspot,
-    Profile,
-    PythonHotspot,
-)
+from slurm_profile.model.job_profile import Profile
+from slurm_profile.model.profile import GPU_DRIVER, PYTHON, THREAD_WAIT, Hotspot, PythonHotspot
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import as_code, printable
 

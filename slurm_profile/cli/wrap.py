@@ -1,5 +1,6 @@
 """`profjob [OPTIONS] -- COMMAND`. Until the workload has started, as little as possible loads."""
 
+import gc
 import os
 import signal
 
@@ -49,6 +50,7 @@ def run(words: list[str], command: list[str]) -> int:
         if options.rate:
             _join_tap()
         return become(command, environment)
+    gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
     try:
         from slurm_profile.record.wrapper.run import wrap
 

@@ -1,10 +1,9 @@
 """A job, as plain values. None is unknown."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_profile.model.arithmetic import sum_of_all
-from slurm_profile.model.profile import Profile
 from slurm_profile.model.recording import (
     ALL_STEPS,
     LOCAL_CLUSTER,
@@ -21,6 +20,9 @@ from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.text.units import HOUR_S
+
+if TYPE_CHECKING:
+    from slurm_profile.model.job_profile import Profile
 
 # Where a job's figures come from.
 RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
@@ -179,7 +181,7 @@ class Job(NamedTuple):
     recordings: Sequence[Recording] = ()
     throughput: Throughput | None = None
     # Where its CPU time went, and the recordings that say so.
-    profile: Profile | None = None
+    profile: "Profile | None" = None
     profiled: Sequence[Recording] = ()
     notes: Sequence[str] = ()
     imported_from: str | None = None

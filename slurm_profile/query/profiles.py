@@ -4,7 +4,8 @@ import contextlib
 from collections import defaultdict
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.profile import Frame, FullProfile, Hotspot, TimeSpan
+from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
+from slurm_profile.model.profile import Hotspot
 from slurm_profile.query.merge.profile import merged_hotspots
 from slurm_profile.store.profiles import read_profile
 from slurm_profile.store.reader import UnreadableRecording

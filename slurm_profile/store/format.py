@@ -22,6 +22,14 @@ SINGLE_ROWS: dict[type[Any], str] = {
     recording.Status: "status",
     Usage: "totals",
 }
+# These are made with their first row, so that a job without a profile pays nothing for them.
+OPTIONAL: dict[type[Any], str] = {
+    profile.Sampling: "sampling",
+    profile.KindUse: "kinds",
+    profile.Rank: "ranks",
+    profile.Hotspot: "hotspots",
+    profile.PythonHotspot: "python_hotspots",
+}
 LISTS: dict[type[Any], str] = {
     recording.CommandUse: "commands",
     recording.CoreUse: "cores",
@@ -34,11 +42,7 @@ LISTS: dict[type[Any], str] = {
     recording.Work: "work",
     recording.StepUse: "steps",
     recording.ProcessUse: "processes",
-    profile.Sampling: "sampling",
-    profile.KindUse: "kinds",
-    profile.Rank: "ranks",
-    profile.Hotspot: "hotspots",
-    profile.PythonHotspot: "python_hotspots",
+    **OPTIONAL,
 }
 TABLES = SINGLE_ROWS | LISTS | {table.row: table.totals for table in LABELLED.values()}
 _SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}
@@ -51,7 +55,7 @@ def column_types(row_type: type[Any]) -> dict[str, tuple[type, ...]]:
 
 def create_table(table: str, row_type: type[Any], first: Iterable[str] = ()) -> str:
     rest = (f"{name} {_SQL_TYPES[kinds[0]]}" for name, kinds in column_types(row_type).items())
-    return f"CREATE TABLE {table} ({', '.join([*first, *rest])});"
+    return f"CREATE TABLE IF NOT EXISTS {table} ({', '.join([*first, *rest])});"
 
 
 def merged(table: MetricTable, name: str) -> str:
@@ -69,6 +73,10 @@ def spans(table: MetricTable, width_s: float) -> str:
 
 
 def schema() -> str:
-    tables = [create_table(table, row_type) for row_type, table in TABLES.items()]
+    tables = [
+        create_table(table, row_type)
+        for row_type, table in TABLES.items()
+        if row_type not in OPTIONAL
+    ]
     tables += [create_table(table.samples, table.row) for table in LABELLED.values()]
     return "\n".join([*tables, create_table("samples", Usage, ["t_s REAL", "dt_s REAL"])])

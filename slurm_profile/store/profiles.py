@@ -4,7 +4,8 @@ import contextlib
 import sqlite3
 from typing import Any, NamedTuple
 
-from slurm_profile.model.profile import Frame, FullProfile, Hotspot, TimeSpan
+from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
+from slurm_profile.model.profile import Hotspot
 from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, create_table
 from slurm_profile.store.images import to_bytes
 from slurm_profile.store.layout import profile_path

@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from slurm_profile.model.usage import LABELLED, UNLABELLED, LabelledUse, MetricTable, Usage
-from slurm_profile.store.format import APPLICATION_ID, FORMAT_VERSION, TABLES, merged, schema, spans
+from slurm_profile.store.format import (
+    APPLICATION_ID,
+    FORMAT_VERSION,
+    OPTIONAL,
+    TABLES,
+    create_table,
+    merged,
+    schema,
+    spans,
+)
 from slurm_profile.store.images import to_bytes
 from slurm_profile.store.layout import remove_database
 from slurm_profile.text.words import storable
@@ -121,6 +130,8 @@ def _rewrite(
     new: list[tuple[Any, ...]],
 ) -> None:
     """Write only the rows that differ. A row's id is its place in the list."""
+    if row_type in OPTIONAL and not old:
+        database.execute(create_table(TABLES[row_type], row_type))
     if len(new) < len(old):
         database.execute(f"DELETE FROM {TABLES[row_type]} WHERE rowid > ?", [len(new)])
     changed = [

@@ -3,16 +3,8 @@ import time
 
 import pytest
 
-from slurm_profile.model.profile import (
-    Frame,
-    FullProfile,
-    Hotspot,
-    KindUse,
-    PythonHotspot,
-    Rank,
-    Sampling,
-    TimeSpan,
-)
+from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
+from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.recording import Mark, Phase, Work
 from slurm_profile.store.profiles import profile_bytes
 from support import EPOCH, GIB, MIB, gpu_tables, profjob, record

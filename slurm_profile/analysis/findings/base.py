@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
-from slurm_profile.model.profile import Profile
+from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds

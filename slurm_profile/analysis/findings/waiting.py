@@ -3,7 +3,8 @@
 import math
 
 from slurm_profile.analysis.findings.base import Case, Finding
-from slurm_profile.model.profile import MATH, MPI, THREAD_WAIT, Efficiency, Profile
+from slurm_profile.model.job_profile import Efficiency, Profile
+from slurm_profile.model.profile import MATH, MPI, THREAD_WAIT
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
 from slurm_profile.text.words import counted
 

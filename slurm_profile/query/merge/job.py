@@ -9,7 +9,6 @@ from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_COMMAND, Recordin
 from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
-from slurm_profile.query.merge.profile import merge_profiles, profiled
 from slurm_profile.query.merge.state import job_state, recording_state, state_from_agent, step_state
 from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
@@ -70,7 +69,6 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     suspended_s = combine.suspended_s(counted_once)
     held_s = end_time - (request.start_time or first.start_time) - suspended_s
     peaks = [node.usage.mem_bytes or 0 for node in nodes]
-    sampled = profiled(counted_once, combine.outermost(wrapped))
     job = Job(
         label=label,
         source=RECORDING,
@@ -102,15 +100,26 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         recordings=counted_once,
         gpu_uses=gpus,
         throughput=throughput_of(steps),
-        profile=None if unmeasured else merge_profiles(sampled, usage, first.start_time),
-        profiled=sampled,
         labelled={
             n: combine.labelled_totals(t, n, counted_once) for n, t in PLAIN_LABELLED.items()
         },
         slurm_steps=slurm_steps(watched),
         suspended_s=suspended_s,
     )
+    job = _with_profile(job, counted_once, combine.outermost(wrapped))
     return job._replace(notes=coverage.caveats(job, slurm))
+
+
+def _with_profile(job: Job, *choices: list[Recording]) -> Job:
+    """The agent and a wrapper may both have sampled it. The fuller one counts."""
+    best = max(choices, key=lambda rs: sum(s.user_s or s.python_s for r in rs for s in r.sampling))
+    if job.unmeasured or not (sampled := [r for r in best if r.sampling]):
+        return job
+    from slurm_profile.query.merge.profile import merge_profiles  # A quick job is spared this.
+
+    return job._replace(
+        profile=merge_profiles(sampled, job.usage, job.start_time), profiled=sampled
+    )
 
 
 def step_as_job(recordings: list[Recording], now: float) -> Job:

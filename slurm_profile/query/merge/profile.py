@@ -3,16 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from slurm_profile.model.arithmetic import grouped, overlapping
-from slurm_profile.model.profile import (
-    KERNEL,
-    KINDS,
-    OTHER,
-    Efficiency,
-    Hotspot,
-    Profile,
-    PythonHotspot,
-    Rank,
-)
+from slurm_profile.model.job_profile import Efficiency, Profile
+from slurm_profile.model.profile import KERNEL, KINDS, OTHER, Hotspot, PythonHotspot, Rank
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.usage import Usage
 
@@ -22,14 +14,6 @@ LEAST_SAMPLES, _LEAST_RANK_SAMPLES = 50, 100
 _UNSAMPLED_SHARES = 0.15, 0.7
 # If even the busiest rank slept for more than the rest of the run, it may or may not be in MPI.
 _AWAKE_SHARE = 0.7
-
-
-def profiled(*choices: list[Recording]) -> list[Recording]:
-    """The agent and a wrapper may both have sampled a job. The fuller one counts."""
-    best = max(
-        choices, key=lambda each: sum(s.user_s or s.python_s for r in each for s in r.sampling)
-    )
-    return [recording for recording in best if recording.sampling]
 
 
 def merge_profiles(recordings: list[Recording], usage: Usage, start_time: float) -> Profile | None:

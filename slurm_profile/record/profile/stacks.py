@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 
-from slurm_profile.model.profile import Frame, PythonHotspot
+from slurm_profile.model.job_profile import Frame
+from slurm_profile.model.profile import PythonHotspot
 
 RARE = (Frame("(rare stacks)", "", 0),)
 _MOST_STACKS, _MOST_FRAMES, _MOST_LINES, _OUTER_FRAMES, _INNER_FRAMES = 2000, 8000, 8000, 8, 40

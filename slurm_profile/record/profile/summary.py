@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from slurm_profile.collectors.profile.kinds import TRANSFER
 from slurm_profile.collectors.profile.processes import SampledProcesses
+from slurm_profile.model.job_profile import FullProfile
 from slurm_profile.model.profile import (
     KERNEL,
     KINDS,
     MPI,
     OTHER,
-    FullProfile,
     Hotspot,
     KindUse,
     PythonHotspot,

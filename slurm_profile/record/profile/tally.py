@@ -4,17 +4,8 @@ from collections import defaultdict
 
 from slurm_profile.collectors.profile.kinds import POLL, SPIN, TRANSFER
 from slurm_profile.collectors.profile.processes import Batch, Process
-from slurm_profile.model.profile import (
-    GPU_DRIVER,
-    IO,
-    KERNEL,
-    KINDS,
-    MPI,
-    OTHER,
-    THREAD_WAIT,
-    Rank,
-    TimeSpan,
-)
+from slurm_profile.model.job_profile import TimeSpan
+from slurm_profile.model.profile import GPU_DRIVER, IO, KERNEL, KINDS, MPI, OTHER, THREAD_WAIT, Rank
 from slurm_profile.record.timeline import Timeline
 
 Times = defaultdict[str, float]

@@ -5,6 +5,7 @@ import time
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
+from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_oom_kills
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
@@ -25,7 +26,6 @@ from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.processes import WorkloadProcesses
-from slurm_profile.record.wrapper.profiling import check_filter, warn_if_forbidden
 from slurm_profile.record.wrapper.progress import Progress
 from slurm_profile.record.wrapper.siblings import Siblings
 from slurm_profile.record.wrapper.workload import Workload
@@ -83,9 +83,12 @@ class Recorder:
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )
         self._is_to_profile = settings.profile if options.profile is None else options.profile
-        check_filter(children)
-        if options.profile and task.is_first_rank() and not header.outer_pid:
-            warn_if_forbidden()
+        if field_after(read_bytes("/proc/self/status"), b"\nSeccomp:") == b"2" or options.profile:
+            from slurm_profile.record.wrapper.permission import check_permission
+
+            check_permission(
+                children, bool(options.profile) and task.is_first_rank() and not header.outer_pid
+            )
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)

@@ -144,7 +144,6 @@ class _Run:
         threading.Event().wait()  # See `children._SELF`.
 
     def _record(self) -> None:
-        gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
         from slurm_profile.record.wrapper.ending import Ending
         from slurm_profile.record.wrapper.recorder import Recorder
         from slurm_profile.settings.loading import load_settings

@@ -1,7 +1,7 @@
 """How a job ended, in a few words. The wrapper's last lines use this, so it imports little."""
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.profile import KINDS, Profile
+from slurm_profile.model.profile import KINDS
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
@@ -34,10 +34,10 @@ def show_peak(job: Job) -> str:
     return f"{words if job.mem_peak_bytes else ''}{show_bytes(job.mem_peak_bytes)}"
 
 
-def main_shares(profile: Profile) -> list[tuple[str, float]]:
+def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:
     """The few kinds that had most of the CPU time, by their names."""
-    shares = sorted(profile.shares.items(), key=lambda pair: -pair[1])[:_MAIN_KINDS]
-    return [(KINDS[kind], share) for kind, share in shares if share >= _MAIN_SHARE]
+    largest = sorted(shares.items(), key=lambda pair: -pair[1])[:_MAIN_KINDS]
+    return [(KINDS[kind], share) for kind, share in largest if share >= _MAIN_SHARE]
 
 
 def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
@@ -52,7 +52,9 @@ def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
         line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
     line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
     if job.profile and job.profile.shares and job.recorded_s >= _PROFILED_S:
-        parts = (f"{show_percent(share)} in {name}" for name, share in main_shares(job.profile))
+        parts = (
+            f"{show_percent(share)} in {name}" for name, share in main_shares(job.profile.shares)
+        )
         line += f"; CPU time {listed(list(parts))}"
     lines = [line, *filter(None, [job.unmeasured]), *advice]
     lines.append(f"for the full page, run: profjob report {job.label}")

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_profile.model.profile import KERNEL, Frame, FullProfile, Profile
+from slurm_profile.model.job_profile import Frame, FullProfile, Profile
+from slurm_profile.model.profile import KERNEL
 
 Stacks = Mapping[tuple[Frame, ...], float]
 # A narrower box could not be seen, and a deeper graph would fill the page.

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.profile import KINDS, NO_NAMES, NO_STACKS, PROFILE, Profile
+from slurm_profile.model.job_profile import Profile
+from slurm_profile.model.profile import KINDS, NO_NAMES, NO_STACKS, PROFILE
 from slurm_profile.report.views.ending import main_shares
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import show_duration, show_percent
@@ -24,7 +25,7 @@ def shown_kinds(profile: Profile) -> list[str]:
 def split_of(job: Job) -> Split | None:
     if not (job.profile and job.profile.shares):
         return None
-    parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile)]
+    parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile.shares)]
     sentence = f"Of its CPU time, {listed(parts).replace(' to ', ' went to ', 1)}."
     return Split(sentence, _shares(job.profile.shares, shown_kinds(job.profile)))
 

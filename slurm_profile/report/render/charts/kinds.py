@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from slurm_profile.model.profile import KINDS, TimeSpan
+from slurm_profile.model.job_profile import TimeSpan
+from slurm_profile.model.profile import KINDS
 from slurm_profile.report.render.charts.figure import Chart, Plot
 
 _BINS = 60

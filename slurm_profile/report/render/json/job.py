@@ -13,7 +13,8 @@ from slurm_profile.analysis.cost import (
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.job import Job, JobGpu
-from slurm_profile.model.profile import Hotspot, Profile, PythonHotspot
+from slurm_profile.model.job_profile import Profile
+from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.settings.loading import Settings
