@@ -18,7 +18,8 @@ is_fatal = False
 
 _SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
 _USER_ONLY, _OWN_CLOCK = 0b11 << 5, 1 << 25
-_SOFTWARE, _ADDRESS_THREAD_TIME, _CLOSE_ON_EXEC = 1, 0b111, 8
+# A sample has its address, its thread, its time and its event.
+_SOFTWARE, _SAMPLED, _CLOSE_ON_EXEC = 1, 0b1000111, 8
 _ATTRIBUTES = struct.Struct("IIQQQQQ44xi")
 _library = ctypes.CDLL(None, use_errno=True)
 
@@ -28,7 +29,7 @@ def open_event(clock: int, thread: int, cpu: int, flags: int = 0, period_s: floa
     if is_fatal or (number := _SYSTEM_CALL.get(os.uname().machine)) is None:
         raise OSError(errno.EPERM if is_fatal else errno.ENOSYS, "no perf events")
     attributes = _ATTRIBUTES.pack(
-        *(_SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _ADDRESS_THREAD_TIME, 0),
+        *(_SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _SAMPLED, 0),
         *(flags | _USER_ONLY | _OWN_CLOCK, time.CLOCK_MONOTONIC),
     )
     buffer = ctypes.create_string_buffer(attributes, len(attributes))

@@ -208,3 +208,15 @@ def test_compare_and_regression_name_what_grew(built, home):
     slower = json.loads(profjob(*words, "--json").stdout)["groups"][1]["slower_by"]
     assert [place.split()[0] for place in slower["functions"]] == ["`small`"]
     assert "What grew most" in " ".join(profjob(*words).stdout.split())
+
+
+def test_a_child_that_inherits_an_event_unseen_counts_once(built):
+    """Its parent has an event for one CPU, and forks on another, where nothing tells of that."""
+    code = f"""import os, subprocess, time
+time.sleep(0.5)
+os.sched_setaffinity(0, [{LAST}])
+subprocess.run(["taskset", "-c", "{FIRST}", "{built()}", "small", "1"])
+subprocess.run(["{built("-O0", name="next")}", "small", "1"])"""
+    job = profiled(*python(code), preexec_fn=lambda: os.sched_setaffinity(0, [FIRST]))
+    found = shares(job, "library")
+    assert found["app"] == pytest.approx(found["next"], abs=0.12)

@@ -101,7 +101,7 @@ def test_symbols_agree_with_nm(built):
 
 @given(st.binary(max_size=400))
 def test_torn_records_raise_nothing(data):
-    assert len(parse(data)) <= len(data) // 32 + 1
+    assert len(parse(data)) <= len(data) // 40 + 1
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(1, 9)), min_size=1))

@@ -10,7 +10,6 @@ import operator
 import os
 import resource
 import select
-from collections.abc import Callable
 
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.perf_events import (
@@ -21,7 +20,7 @@ from slurm_profile.collectors.perf_events import (
     WITH_RECORDS,
     open_event,
 )
-from slurm_profile.collectors.profile.ring import EXIT, FORK, LOST, Record, Ring
+from slurm_profile.collectors.profile.ring import EXIT, FORK, Record, Ring
 from slurm_profile.system.files import list_folder
 from slurm_profile.text.units import KIB
 
@@ -45,18 +44,14 @@ class Events:
         # The CPUs on which each thread is sampled.
         self.covered: dict[int, frozenset[int]] = {}
         self.forks_cost_s = 0.0
-        self.has_lost = False
         self._waiter = waiter
         self._shared: dict[int, tuple[int, Ring]] = {}
         self._events: dict[int, Ring | None] = {}
         self._room = _free_descriptors()
 
-    def cover(self, pid: int, read_records: Callable[[], None]) -> None:
+    def cover(self, pid: int) -> None:
         """Have all its threads sampled, wherever they may run. One that can't be is passed over."""
-        threads = [int(name) for name in list_folder(f"/proc/{pid}/task")]
-        if self.inherit and pid in self.covered and not self.covered.keys() >= set(threads):
-            read_records()  # A thread that has only just inherited events must not get more.
-        for thread in threads:
+        for thread in map(int, list_folder(f"/proc/{pid}/task")):
             if (have := self.covered.get(thread, _NONE)) is _OWN:
                 continue
             with contextlib.suppress(OSError):
@@ -82,8 +77,6 @@ class Events:
                 self.forks_cost_s += _FORK_S + _COPY_S * len(cpus)
             elif kind == EXIT:
                 covered.pop(rest[0], None)
-            elif kind == LOST:
-                self.has_lost = True
         return records
 
     def drop(self, descriptor: int) -> None:

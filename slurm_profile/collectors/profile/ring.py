@@ -14,7 +14,7 @@ LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
 Record = tuple[int, int, int, Any]
 
 _HEAD_AT, _TAIL_AT, _BY_EXEC = 1024, 1032, 1 << 13
-_HEADER, _SAMPLE, _TASK = struct.Struct("IHH"), struct.Struct("QIIQ"), struct.Struct("IIIIQ")
+_HEADER, _SAMPLE, _TASK = struct.Struct("IHH"), struct.Struct("QIIQQ"), struct.Struct("IIIIQ")
 _MAPPING, _NUMBER = struct.Struct("I4xQQQ8xQQ8x"), struct.Struct("Q")
 
 
@@ -43,7 +43,8 @@ class Ring:
 
 def parse(data: bytes) -> list[Record]:
     records: list[Record] = []
-    at = 0
+    # A thread has two events for a CPU if we never heard that it had inherited one.
+    at, events = 0, dict[int, int]()
     while at + _HEADER.size <= len(data):
         kind, misc, size = _HEADER.unpack_from(data, at)
         body, at = at + _HEADER.size, at + size
@@ -51,17 +52,18 @@ def parse(data: bytes) -> list[Record]:
         if size < _HEADER.size + _SAMPLE.size or at > len(data):
             return [*records, (0, LOST, 0, ())]
         if kind == SAMPLE:
-            address, pid, thread, time_ns = _SAMPLE.unpack_from(data, body)
-            records.append((time_ns, kind, pid, (thread, address)))
+            address, pid, thread, time_ns, event = _SAMPLE.unpack_from(data, body)
+            if events.setdefault(thread, event) == event:
+                records.append((time_ns, kind, pid, (thread, address)))
         elif kind == MMAP2 and size > _HEADER.size + _MAPPING.size:
             pid, start, length, offset, inode, generation = _MAPPING.unpack_from(data, body)
             path = data[body + _MAPPING.size : at].partition(b"\0")[0]
             mapping = start, start + length, offset, (path, inode, generation)
-            records.append((_NUMBER.unpack_from(data, at - 8)[0], kind, pid, mapping))
+            records.append((_NUMBER.unpack_from(data, at - 16)[0], kind, pid, mapping))
         elif kind in (FORK, EXIT):
             pid, parent, thread, parent_thread, time_ns = _TASK.unpack_from(data, body)
             records.append((time_ns, kind, pid, (thread, parent, parent_thread)))
         elif kind == LOST or (kind == COMM and misc & _BY_EXEC):
             pid = _TASK.unpack_from(data, body)[0]
-            records.append((_NUMBER.unpack_from(data, at - 8)[0], kind, pid, ()))
+            records.append((_NUMBER.unpack_from(data, at - 16)[0], kind, pid, ()))
     return records

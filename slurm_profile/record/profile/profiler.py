@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from slurm_profile.collectors.perf_events import why_forbidden
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.collectors.profile.events import Events
 from slurm_profile.collectors.profile.processes import Batch, SampledProcesses
 from slurm_profile.errors import cause
-from slurm_profile.model.pace import YOUNG_S, default_interval_s, profile_rate
+from slurm_profile.model.pace import default_interval_s
 from slurm_profile.model.profile import (
     NO_NAMES,
     NO_SAMPLES,
@@ -24,6 +23,7 @@ from slurm_profile.model.usage import Usage
 from slurm_profile.record.children import Children
 from slurm_profile.record.profile import summary
 from slurm_profile.record.profile.calls import Calls
+from slurm_profile.record.profile.coverage import Coverage
 from slurm_profile.record.profile.names import Names
 from slurm_profile.record.profile.tally import Tally
 from slurm_profile.record.timeline import Timeline
@@ -39,11 +39,9 @@ if TYPE_CHECKING:
 LAST_WAIT_S = 1.0
 # With less sampled time than this, a job's end waits for nothing, or not for lines.
 _LEAST_NAMED_S, _LEAST_DETAILED_S = 0.2, 0.7
-# Inherited events may cost forks this much, and a share of the job's CPU time: young, and later.
-_FORKS_ALLOWANCE_S, _FORKS_SHARES = 0.1, (0.01, 0.0003)
 # Samples wait for their names if this share lacks them, but only so many and so long.
 _UNNAMED_SHARE, _MOST_WAITING, _LONGEST_WAIT_S = 0.05, 20_000, 30
-_BUSY_S, _MOST_MET, _LOOK_EVERY = 0.05, 256, 8
+_BUSY_S = 0.05
 _LONGEST_PUBLISH_INTERVAL_S = 1800
 # What the recorder itself takes of the job's memory.
 _OWN_BYTES = 16 * MIB
@@ -75,14 +73,12 @@ class Profiler:
         self._calls, self._sampled = Calls(self._waiter, children, user), SampledProcesses()
         self._names, self._tally = Names(self._sampled, self._calls), Tally(timeline)
         self._python: PythonSampler | None = None
-        self._events: Events | None = None
+        self._coverage = Coverage(members, self._sampled, self._waiter)
         # Batches that wait for names: their time, and how much of them had none.
         self._waiting: list[tuple[float, list[Batch], float]] = []
-        self._seen: dict[int, float] = {}
         self._asked_if_python: set[tuple[int, str]] = set()
-        self._looks, self._is_ending, self._has_asked_last = 0, False, False
-        self._cpu_s = self._unnamed_s = self._unsampled_s = self._publish_at_s = 0.0
-        self._forks_credit_s, self._inherit = _FORKS_ALLOWANCE_S, True
+        self._is_ending = self._has_asked_last = False
+        self._unnamed_s = self._publish_at_s = 0.0
 
     def ask(self, last: bool) -> None:
         now_s = time.monotonic()
@@ -91,16 +87,15 @@ class Profiler:
             return
         self.due_s = now_s + default_interval_s(age_s)
         with self._guarded():
-            self._read()
+            self._coverage.read()
             batches, unnamed_s = self._sampled.take(), self._sampled.unnamed_s
             self._waiting.append((age_s, batches, unnamed_s - self._unnamed_s))
             self._unnamed_s = unnamed_s
             if last:
                 self._end(now_s + LAST_WAIT_S + min(age_s / 100, LAST_WAIT_S))
                 return
-            used = self._used()
             self._calls.stop(now_s)
-            self._follow(age_s, used)
+            self._follow()
             self._follow_python(age_s, batches)
             self._names.ask_if_due(age_s, self._room_bytes(), wanted=not self._book())
 
@@ -108,16 +103,16 @@ class Profiler:
         """Call it when `descriptor` can be read. It has no readings for the session."""
         with self._guarded():
             ready = self._waiter.poll(0)
-            self._read()
+            self._coverage.read()
             for descriptor, happened in ready:
                 if descriptor in self._calls.running:
                     self._calls.receive(descriptor)
-                elif self._events and happened & select.EPOLLHUP:
-                    self._events.drop(descriptor)
+                elif happened & select.EPOLLHUP:
+                    self._coverage.drop(descriptor)
             if self._is_ending:
                 self._go_on_ending()
-            elif self._events and self._events.inherit and not self._inherit:
-                self._follow(self._timeline.at(time.monotonic()), self._used())
+            elif self._coverage.costs_too_much:
+                self._follow()
         return iter(())
 
     def problem(self) -> str | None:
@@ -148,7 +143,7 @@ class Profiler:
         """Wait no longer."""
         if not self.is_over:
             self.is_over = True
-            self._close_events()
+            self._coverage.close()
             with self._guarded():
                 if self._python:
                     self._python.finish()
@@ -167,49 +162,10 @@ class Profiler:
             self._problem = self._problem or cause(error)
             self.stop()
 
-    def _read(self) -> None:
-        if events := self._events:
-            self._sampled.add(events.read(), events.period_s)
-            self._forks_credit_s -= events.forks_cost_s
-            self._inherit &= self._forks_credit_s > 0
-            events.forks_cost_s = 0
-
-    def _follow(self, age_s: float, used: Usage) -> None:
-        """See that each thread is sampled, at the rate that is now right."""
-        if self._forbidden or not self._members:
-            return
-        cpu_s = max(used.cpu_s or 0, self._sampled.sampled_s)
-        earned_s = (cpu_s - self._cpu_s) * _FORKS_SHARES[age_s >= YOUNG_S]
-        most_s = max(_FORKS_ALLOWANCE_S, earned_s)
-        self._cpu_s, self._forks_credit_s = cpu_s, min(self._forks_credit_s + earned_s, most_s)
-        self._inherit |= self._forks_credit_s >= _FORKS_ALLOWANCE_S / 2
-        period_s = 1 / profile_rate(age_s, used.cpu_peak_cores or 1, self._request().nodes or 1)
-        events = self._events
-        # A period can't be changed in inherited events. After a loss, who has one is unknown.
-        if (
-            events is None
-            or period_s >= 1.9 * events.period_s
-            or events.inherit != self._inherit
-            or (events.has_lost and events.inherit)
-        ):
-            self._read()
-            self._close_events()
-            events = self._events = Events(period_s, self._inherit, self._waiter)
-            self._seen = {}
-        # A thread may have moved to other CPUs, or have been started by one that passes on nothing.
-        unsampled_s, self._looks = (used.cpu_user_s or 0) - self._sampled.sampled_s, self._looks + 1
-        thorough = unsampled_s > self._unsampled_s + _BUSY_S or not self._looks % _LOOK_EVERY
-        self._unsampled_s = unsampled_s if thorough else min(unsampled_s, self._unsampled_s)
-        members, seen = self._members, self._seen
-        due = members.keys() - events.covered.keys() - seen.keys() if events.inherit else set()
-        if thorough or not seen:
-            due |= {pid for pid, each in members.items() if each.cpu_s > seen.get(pid, 0) + _BUSY_S}
-            self._seen = seen = {pid: seen[pid] for pid in seen.keys() & members.keys()}
-        for count, pid in enumerate(sorted(due, key=lambda pid: -members[pid].cpu_s)):
-            if count < _MOST_MET or members[pid].cpu_s > _BUSY_S:
-                events.cover(pid, self._read)
-                self._sampled.meet(pid)
-            seen[pid] = members[pid].cpu_s
+    def _follow(self) -> None:
+        if not self._forbidden:
+            age_s = self._timeline.at(time.monotonic())
+            self._coverage.follow(age_s, self._used(), self._request().nodes or 1)
 
     def _follow_python(self, age_s: float, batches: list[Batch]) -> None:
         found = {
@@ -262,7 +218,7 @@ class Profiler:
 
     def _end(self, deadline_s: float) -> None:
         self.deadline_s, self._is_ending = deadline_s, True
-        self._close_events()
+        self._coverage.close()
         if self._python:
             self._python.finish()
         self._go_on_ending()
@@ -275,8 +231,3 @@ class Profiler:
                 self._names.ask(self._limit_bytes() - _OWN_BYTES, sampled_s >= _LEAST_DETAILED_S)
         if not self._calls.running:
             self.stop()
-
-    def _close_events(self) -> None:
-        if self._events:
-            self._events.close()
-            self._events = None
