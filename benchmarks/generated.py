@@ -6,8 +6,10 @@ import random
 import sqlite3
 import time
 
+from slurm_profile.model.job_profile import FullProfile
 from slurm_profile.model.metrics import PEAK, SUM
 from slurm_profile.model.pace import LAST_INTERVAL_S
+from slurm_profile.model.profile import KINDS, Hotspot
 from slurm_profile.model.recording import (
     CommandUse,
     CoreUse,
@@ -20,9 +22,14 @@ from slurm_profile.model.recording import (
     details_of,
 )
 from slurm_profile.model.usage import GPUS, UNLABELLED, GpuUse, Usage
+from slurm_profile.record.profile.stacks import Stacks
+from slurm_profile.record.profile.summary import IN_FILE
+from slurm_profile.record.profile.tally import Tally
 from slurm_profile.record.sampler import Sampler
+from slurm_profile.record.timeline import Timeline
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store import layout
+from slurm_profile.store.profiles import profile_bytes
 from slurm_profile.store.writer import Writer
 
 GIB = 2**30
@@ -97,3 +104,20 @@ def put(store, header, data):
     for _ in range(3):
         os.utime(path, (header.start_time + elapsed_s,) * 2)
         path = os.path.dirname(path)
+
+
+def profile(days):
+    """The bytes of a Python job's full profile, with every kind in each span and full tables."""
+    chance, tally, stacks = random.Random(days), Tally(Timeline(0)), Stacks()
+    for t_s in range(0, days * 86400, int(LAST_INTERVAL_S)):
+        tally.add(t_s, [])
+    for _, _, times in tally._spans:
+        times.update(dict.fromkeys(KINDS, chance.random()))
+    frames = [f"function_{n:040} ({'/folder' * 20}/file{n}.py:{n})" for n in range(7900)]
+    for _ in range(1999):
+        stacks.add(f"{';'.join(chance.sample(frames, 60))} 1", 0.01)
+    functions = [
+        Hotspot(f"f{n:0200}", "libprogram.so", "program", 1.0, "/folder" * 20, n)
+        for n in range(IN_FILE)
+    ]
+    return profile_bytes(FullProfile(functions, stacks.times, tally.spans()))

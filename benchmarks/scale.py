@@ -19,6 +19,7 @@ from slurm_profile.store.writer import MAX_SAMPLES
 
 
 def long_job(days):
+    print(f"  {days} days, its profile at the most: {len(generated.profile(days)) / 1e6:.2f} MB")
     for gpus in (0, 8):
         began = time.process_time()
         _, data = generated.recording(days * 10800, 128, gpus=gpus)
