@@ -3,7 +3,9 @@
 import json
 import os
 import pwd
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -158,3 +160,15 @@ def sacct_cpu_s(user, job):
         return whole and rows[0]
 
     return parse_slurm_time(wait_for(settled).partition("|")[0])
+
+
+PREPARE = "export OMPI_MCA_btl=self,vader; sed 's/^run .*/run 500/' {}/uneven.lmp >in"
+
+
+def uneven_lammps(user, options, launcher):
+    """The job, and the share of its time that LAMMPS itself puts down to communication."""
+    require(shutil.which("lmp"), "LAMMPS is not installed")
+    script = f"{PREPARE.format(user.programs)}; {launcher} lmp -in in"
+    job = ended(user, user.submit(f"-p large -t 10 {options}", script))
+    own = float(re.search(r"(?m)^Comm .*\| +(\S+)$", user.log())[1]) / 100
+    return job, own

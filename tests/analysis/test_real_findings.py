@@ -26,6 +26,7 @@ def behave(name, seconds):
 def findings(command, cpus=2, off=OFF):
     every = sorted(os.sched_getaffinity(0))
     require(len(every) >= cpus, f"this needs {cpus} CPUs")
+    off = [*off, "python_bound"]  # Python only stands in for a program here.
     with open(os.environ["PROFJOB_CONFIG"], "r+") as settings:
         settings.write("" if "[findings]" in settings.read() else f"[findings]\noff = {off}\n")
     profjob(

@@ -44,7 +44,8 @@ def test_a_healthy_program_gets_no_finding(installed, clusters, threads, hint, n
     require(shutil.which(program), f"{program} is not installed")
     user = User(installed, clusters[threads])
     # Beside other tests, a workload really does lose CPU time to them.
-    off = ["unused_memory", *["contention"] * ("PYTEST_XDIST_WORKER" in os.environ)]
+    slowed = ["contention", "communication_bound", "imbalance", "thread_wait"]
+    off = ["unused_memory", *slowed * ("PYTEST_XDIST_WORKER" in os.environ)]
     off += TRUE_OF_DEBIANS.get(name, [])
     with (user.home / "settings.toml").open("a") as settings:
         settings.write(f"[thresholds]\nshortest_s = 2\n[findings]\noff = {off}\n")

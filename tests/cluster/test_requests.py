@@ -13,7 +13,8 @@ PARTITIONS = (
     "PartitionName=capped Nodes=l1,l2 MaxMemPerCPU=1000",
     "PartitionName=whole Nodes=l1,l2 OverSubscribe=EXCLUSIVE",
 )
-SETTINGS = '[thresholds]\nshortest_s = 1\n[findings]\noff = ["contention", "gpu_underfilled"]\n'
+OFF = ["contention", "gpu_underfilled", "python_bound"]
+SETTINGS = f"[thresholds]\nshortest_s = 1\n[findings]\noff = {OFF}\n"
 # One thread, with a peak that needs `--mem=200M`. On a GPU node it uses the first of its cards.
 WORK = """import os, time
 held = b"x" * (130 << 20)

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 import stand_in
-from campus import burn, ended, files_of, sacct_cpu_s
+from campus import burn, ended, files_of, sacct_cpu_s, uneven_lammps
 from mailbox_server import parts_of, text_of
 from site_install import processes_naming
 from slurm_profile.slurm.accounting import COLUMNS
@@ -283,6 +283,22 @@ def test_only_chosen_jobs_are_recorded(campus, ada, choice):
     assert (shown["source"], shown["cpu_s"]) == ("accounting", true_s)
     assert "accounting data" in ada.run(f"profjob report {plain} -o -").stdout
     assert "accounting data" in text_of(campus.server.wait_for(f"Job {plain} ")[0])
+
+
+def test_a_site_can_have_the_agent_profile_every_job(campus, ada):
+    usual = campus.settings.read_text()
+    campus.settings.write_text(usual.replace("[site]", "[site]\nprofile = true"))
+    try:
+        assert "the agent does" in campus.run("check").stdout
+        mpi, _ = uneven_lammps(ada, "-N1 -n2", "srun --mpi=pmix")
+        job = ada.submit("-p large -N2", f"srun python {ada.programs}/timed.py 3 alone")
+        assert ended(ada, job)["python_hotspots"][0]["function"] == "squares"
+    finally:
+        campus.settings.write_text(usual)
+    assert mpi["load_balance"] == pytest.approx(0.5, abs=0.05)
+    folded = ada.run(f"profjob export {mpi['job']} --format folded").stdout
+    assert "LAMMPS_NS::PairLJCut::compute" in folded
+    assert {path.stat().st_uid for path in campus.store.rglob("*.profile")} >= {ada.uid}
 
 
 def test_every_format_of_sacct_gives_the_same_jobs(campus, ada):

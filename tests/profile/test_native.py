@@ -199,12 +199,12 @@ def test_compare_and_regression_name_what_grew(built, home):
     with (home / "settings.toml").open("a") as settings:
         settings.write('[thresholds]\nshortest_s = 0.5\n[findings]\noff = ["contention"]\n')
     jobs = []
-    for more_s in (0.1, 0.1, 2):
+    for more_s in (0.1, 0.1, 0.1, 3):
         Path("more").write_text(str(more_s))
         jobs.append(profiled("sh", "-c", f"{built()} plain 1; {built()} small $(cat more)"))
-    (finding,) = jobs[2]["findings"]
+    (finding,) = jobs[-1]["findings"]
     assert "more in the program's own code. What grew most: `small`" in finding["message"]
-    words = ["compare", jobs[0]["job"], jobs[2]["job"], "--by=job"]
+    words = ["compare", jobs[0]["job"], jobs[-1]["job"], "--by=job"]
     slower = json.loads(profjob(*words, "--json").stdout)["groups"][1]["slower_by"]
     assert [place.split()[0] for place in slower["functions"]] == ["`small`"]
     assert "What grew most" in " ".join(profjob(*words).stdout.split())
