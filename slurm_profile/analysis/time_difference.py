@@ -9,7 +9,7 @@ from slurm_profile.text.units import show_period
 from slurm_profile.text.words import listed
 
 OFF_CPU = "off_cpu"
-NAMES = KINDS | {OFF_CPU: "waiting off the CPU"}
+NAMES = KINDS | {OFF_CPU: "time off the CPU"}
 # A part explains a difference if it is this much of it, and more than sampling's own error.
 _EXPLAINING_SHARE, _NOISE_SHARE, _LEAST_DIFFERENCE = 0.2, 0.03, 0.05
 _MOST_PARTS = 3
@@ -53,7 +53,9 @@ def difference(fast: Job, slow: Job, fast_s: float, slow_s: float) -> Difference
     (old, _), (new, places) = (
         _functions(*each, in_python) for each in ((fast, fast_s), (slow, slow_s))
     )
-    functions = {places[name]: s for name, s in grown(old, new).items()}
+    # One that the faster run lacks, and that is more than all, has only changed its name.
+    renamed = {name for name, s in new.items() if name not in old and s > 1.2 * (slow_s - fast_s)}
+    functions = {places[name]: s for name, s in grown(old, new).items() if name not in renamed}
     kinds = grown(before, after)
     return Difference(slow_s - fast_s, kinds, functions) if kinds else None
 

@@ -45,6 +45,9 @@ def run(args: argparse.Namespace) -> None:
         {run.recordings[0].path if run.recordings else run.identity: run for run in runs}.values()
     )
     comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
+    unlike = len({run.command for run in runs}) > 1 and len(runs) == len(args.jobs)
+    if unlike and len(comparison.groups) == 1 and not (args.by or args.baseline):
+        comparison = compare(runs, settings, "job")
     if args.output:
         with output.working("Drawing the page"):
             from slurm_profile.report.render.page import comparison_page

@@ -124,6 +124,7 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
+BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
 
 
 def is_much_more(size_bytes: float, peak_bytes: float) -> bool:

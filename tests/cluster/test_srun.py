@@ -284,3 +284,25 @@ def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):
     assert (job["state"], job["cut_short"]) == ("TIMEOUT", False)
     assert [finding["id"] for finding in job["findings"]] == ["timeout"]
     assert "--time=00:02:00" in job["suggested_sbatch"]
+
+
+HOLD = "python -c 'import sys, time; x = b\"x\" * (300 << 20); sys.stdin.read()'"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_whole"),
+    [
+        (f"profjob -- sleep 2 | {HOLD}", False),
+        (f"srun profjob -- sleep 2 | {HOLD}", False),
+        (f"profjob -- sleep 2 | profjob -- {HOLD}", True),
+        ("profjob -- sleep 2 | tee copy", True),
+    ],
+)
+def test_no_less_is_advised_if_the_other_end_of_a_pipe_is_not_recorded(user, line, is_whole):
+    with (user.home / "settings.toml").open("a") as settings:
+        settings.write("[thresholds]\nshortest_s = 1\n")
+    user.wait_for_end(job_id := user.submit("-p large -c2 --mem=4G", line))
+    job = user.json(f"show {job_id}")
+    found = {finding["id"] for finding in job["findings"]}
+    assert found == ({"unused_memory", "idle_cores"} if is_whole else set()), job["notes"]
+    assert ("`python` ran beside it" in " ".join(job["notes"])) != is_whole

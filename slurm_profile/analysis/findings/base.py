@@ -1,6 +1,7 @@
 """What a finding is, and what all checks ask of a job."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.recording import Recording
-from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
+from slurm_profile.query.merge.coverage import mostly_unrecorded, unrecorded_neighbour, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, show_number
-from slurm_profile.text.words import listed, printable, sentence
+from slurm_profile.text.words import as_code, listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120
+_THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
 
 
 class Finding(NamedTuple):
@@ -74,6 +76,11 @@ class Finding(NamedTuple):
         return f"{self.fix} See {self.link}" if self.link else self.fix
 
     @property
+    def is_only_to_try(self) -> bool:
+        """Whether its fix names a size that the next request leaves out."""
+        return not self.options and bool(re.search("`--(ntasks|cpus-per|nodes|gpus)", self.fix))
+
+    @property
     def rank(self) -> tuple[float, ...]:
         """Lower for the more costly. What has ended a job comes before all else."""
         return self.severity != CRITICAL, -(self.cost or 0), -self.gpu_hours, -self.core_hours
@@ -109,6 +116,16 @@ class Case:
             flags_for(self.job, {name: str(count)}) if self.job.on_slurm else f"`--{name}={count}`"
         )
 
+    def fewer_threads(self, threads: int, fewer: int, variables: str = "OMP_NUM_THREADS") -> str:
+        """How to run fewer. GROMACS stops if the variable disagrees with its own option."""
+        if own := re.search(rf"(?<!\S){_THREAD_OPTION}[ =]?{threads}\b", self.job.command):
+            return f"In its command, change {as_code(own[0])} to {fewer}."
+        setting = " ".join(f"{name}={fewer}" for name in variables.split())
+        return (
+            "Lower the program's own setting for threads or workers. "
+            f"If it has none, put `export {setting}` before it."
+        )
+
     def activity(self, recording: Recording) -> Activity:
         if recording.path not in self._activities:
             self._activities[recording.path] = self._read(self.job, recording)
@@ -125,7 +142,7 @@ class Case:
     def can_judge_request(self) -> bool:
         """Whether what was recorded can speak for the job's request."""
         job = self.job
-        missed = mostly_unrecorded(job) or unwatched_s(job.recordings)
+        missed = mostly_unrecorded(job) or unrecorded_neighbour(job) or unwatched_s(job.recordings)
         return job.on_slurm and job.recorded_s > 0 and not missed
 
     @property

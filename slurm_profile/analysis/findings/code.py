@@ -74,6 +74,7 @@ def python_bound(case: Case) -> Finding | None:
         worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
     ):
         return None
+    is_serial = profile.cpu_s < 1.25 * case.job.recorded_s
     evidence = f"{show_percent(share)} was in {python_place(worst)}"
     if worst.cpu_s < worst.inside_s / 2:
         called = max(profile.python_hotspots, key=lambda each: each.cpu_s)
@@ -81,8 +82,8 @@ def python_bound(case: Case) -> Finding | None:
     return Finding(
         f"{show_percent(profile.share(PYTHON))} of the CPU time went to interpreting Python",
         f"{evidence}.",
-        f"Ask the author of {python_place(worst)} to try NumPy or Numba there: loops often run ten "
-        "times as fast. More cores help only if it runs in several processes.",
+        f"Rewrite {python_place(worst)} with NumPy or Numba, or ask its author to: loops often run "
+        "ten times as fast." + " More cores help only if it runs in several processes." * is_serial,
         severity=INFO,
         core_hours=min(share, profile.share(PYTHON)) * profile.cpu_s / HOUR_S,
     )

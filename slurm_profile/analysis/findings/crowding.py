@@ -27,8 +27,7 @@ def oversubscribed(case: Case) -> Finding | None:
         return None
     excess, threads, cpus, recording = max(crowded, key=lambda each: each[0])
     threads, tasks = max(threads, cpus + 1), max(recording.header.tasks, 1)
-    fix = f"Before the program, put `export OMP_NUM_THREADS={max(cpus // tasks, 1)}`, "
-    fix += "or lower its own setting for threads or workers."
+    fix = case.fewer_threads(round(threads / tasks), max(cpus // tasks, 1))
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
     if whole_step and cpus < min(_given(recording), sizing.node_fact(job, "cpus") or cpus):

@@ -4,12 +4,15 @@ import math
 
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.model.job_profile import Efficiency, Profile
-from slurm_profile.model.profile import MATH, MPI, THREAD_WAIT
+from slurm_profile.model.profile import KERNEL, MATH, MEMORY, MPI, THREAD_WAIT
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
 from slurm_profile.text.words import counted
 
 # Ranks are worth a finding if their run has this share of the job's CPU time in MPI.
 _LEAST_MPI_SHARE = 0.15
+# Outside MPI, ranks also copy and pack their messages, and wait for data that another core wrote.
+# So fewer of them may be left with only this share of the other work.
+_LEAST_KEPT_SHARE = 0.6
 _BALANCING = {
     "lmp": "In LAMMPS, put `fix lb all balance 1000 1.1 shift xyz 20 1.05` before `run`.",
     "gmx": "In GROMACS, add `-dlb yes`, and let `gmx tune_pme` choose `-npme`.",
@@ -33,7 +36,7 @@ def uneven_ranks(case: Case) -> Finding | None:
     return Finding(
         f"the work was spread unevenly over {len(ranks):,} ranks",
         f"Rank {ranks[-1].rank} worked for {show_duration(ranks[-1].useful_s)}, and rank "
-        f"{ranks[0].rank} for {show_duration(ranks[0].useful_s)}. The cores looked busy, but "
+        f"{ranks[0].rank} for {show_duration(ranks[0].useful_s)}. Their cores looked busy, but "
         f"{show_percent(profile.share(MPI))} of their time was in MPI, mostly in waiting.",
         f"{fix}.",
         core_hours=saved_s * _cores_of(case, len(ranks)) / HOUR_S,
@@ -56,8 +59,9 @@ def communication_bound(case: Case) -> Finding | None:
     target = max(thresholds.efficient_share, 1 - thresholds.communication_share, 0.01)
     fewer = min(max(math.floor(work_s / (exchange_s or 1) * (1 - target) / target), 1), count - 1)
     outside_s = max(case.job.recorded_s - efficiency.elapsed_s, 0)
-    low_s = outside_s + work_s / fewer
-    high_s = low_s + exchange_s + (efficiency.most_s - efficiency.mean_s) * count / fewer
+    copying_s = (profile.share(MEMORY) + profile.share(KERNEL)) * profile.cpu_s
+    low_s = outside_s + _LEAST_KEPT_SHARE * max(work_s - copying_s, work_s / 2) / fewer
+    high_s = outside_s + exchange_s + efficiency.most_s * count / fewer
     by_slurm = case.job.on_slurm and case.job.request.tasks == count
     how = case.flags("ntasks", fewer) if by_slurm else f"`mpirun -np {fewer}`"
     return Finding(
@@ -87,18 +91,18 @@ def thread_wait(case: Case) -> Finding | None:
     for name, library in (("OPENBLAS_NUM_THREADS", "blas"), ("MKL_NUM_THREADS", "mkl")):
         hot = (h for h in profile.hotspots if h.kind in (MATH, THREAD_WAIT))
         names += [name] * any(library in each.library for each in hot)
-    setting = " ".join(f"{name}={fewer}" for name in names)
-    fix = f"Before the program, put `export {setting}`, or lower its own setting for threads."
+    fix = case.fewer_threads(threads, fewer, " ".join(names))
     if job.on_slurm:
         per_core = job.threads_per_core // job.request.spare_threads if fewer * tasks > 1 else 1
         fix += f" Then {case.flags('cpus-per-task', fewer * per_core)} will do."
     longest_s = job.recorded_s * max(threads * (1 - share) / fewer, 1)
     if longest_s > 1.1 * job.recorded_s:
-        fix += f" It may take up to {show_duration(longest_s)}, and should cost less."
+        fix += f" It may take up to {show_duration(longest_s)}, against "
+        fix += f"{show_duration(job.recorded_s)} now, and should cost less."
     return Finding(
         f"its threads spent {show_percent(share)} of their time waiting for each other",
         f"{case.program} ran {threads:,} threads{' in each task' * (tasks > 1)}, and had too "
-        "little work for them. They spin while they wait, so the cores looked busy.",
+        "little work for them. They spin while they wait, so their cores looked busy.",
         fix,
         core_hours=share * profile.cpu_s / HOUR_S,
         explains=("serial_phase",),

@@ -41,6 +41,9 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
     ]
     said += ["removed Windows line endings and marks"] * (text != saved)
     _say(listed(said, 20) if said else "nothing in the request needs changing")
+    for finding in findings_of(job, finder.settings, read_activity):
+        if finding.is_only_to_try:
+            _say(f"left for you to try: {finding.fix}")
     if outside := [
         f"--{line.name}" for line in lines if not line.value and line.name not in script.options
     ]:

@@ -8,6 +8,7 @@ from slurm_profile.model.metrics import GPU, NODE
 from slurm_profile.model.profile import NO_SAMPLES, PROFILE
 from slurm_profile.model.programs import LAUNCHERS
 from slurm_profile.model.recording import (
+    BESIDE_DOUBT,
     CPU_DOUBT,
     GPU_PROBLEM,
     LOCAL_CLUSTER,
@@ -22,10 +23,12 @@ from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.text.units import show_bytes, show_duration
-from slurm_profile.text.words import counted, listed
+from slurm_profile.text.words import as_code, counted, listed
 
 # Up to this much of an allocation may go on starting up, and not count as unrecorded work.
 UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
+# In a short job, the same goes for this much.
+_BRIEF_S = 8
 # The agent may be away this long, as when it starts, without a word about it.
 UNWATCHED_S, UNWATCHED_SHARE = 2, 0.05
 
@@ -33,6 +36,21 @@ UNWATCHED_S, UNWATCHED_SHARE = 2, 0.05
 def mostly_unrecorded(job: Job) -> bool:
     """Whether the job held its allocation for long outside the recorded commands."""
     return job.allocated_s - job.recorded_s > max(UNRECORDED_S, UNRECORDED_SHARE * job.allocated_s)
+
+
+def unrecorded_neighbour(job: Job) -> str | None:
+    """A process that worked beside a wrapped command, as the other end of its pipe may."""
+    return next(filter(None, (r.named("doubt").get(BESIDE_DOUBT) for r in job.recordings)), None)
+
+
+def outside_doubt(job: Job) -> str | None:
+    """Why the part of its script that was not wrapped may have needed more memory."""
+    outside_s = job.allocated_s - job.recorded_s
+    if name := unrecorded_neighbour(job):
+        return f"{as_code(name)} ran beside it, and was not recorded"
+    if outside_s > min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S) and not job.by_agent:
+        return f"{show_duration(outside_s)} of the job ran outside profjob"
+    return None
 
 
 def unwatched_s(recordings: Sequence[Recording]) -> float:
@@ -233,6 +251,10 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         )
     if job.mem_doubt and not job.unmeasured:
         notes.append(f"Its peak memory may be too low: {job.mem_doubt}. No less is advised.")
+    if unrecorded_neighbour(job):
+        notes.append(
+            "To record all of a pipeline, wrap all of it: `profjob -- bash -c 'first | second'`."
+        )
     if doubt := next(filter(None, (r.named("doubt").get(CPU_DOUBT) for r in job.recordings)), None):
         notes.append(f"Its CPU time is unknown: {doubt}.")
     notes += _unsampled(job) + _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)

@@ -107,6 +107,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         suspended_s=suspended_s,
     )
     job = _with_profile(job, counted_once, combine.outermost(wrapped))
+    job = job._replace(mem_doubt=job.mem_doubt or coverage.outside_doubt(job))
     return job._replace(notes=coverage.caveats(job, slurm))
 
 

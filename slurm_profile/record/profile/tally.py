@@ -16,6 +16,8 @@ _NO_WORK = {*_WAITERS, POLL, SPIN, OTHER}
 _RECENT_S = 2.0
 # A loop that yields spends up to this many times as long in the kernel as outside.
 _KERNEL_PER_POLL = 10
+# The same, for the call by which one rank reads another's memory.
+_KERNEL_PER_TRANSFER = 100
 # A span is this share of the job's age, so that a month has 700 of them.
 _SPAN_SHARE, _LEAST_SPAN_S = 0.02, 0.2
 _MOST_RANKS = 1024
@@ -114,6 +116,9 @@ class Tally:
             meant[KERNEL] = meant[POLL]
         elif recent[MPI] + recent[TRANSFER] > 0.8 * sum(recent.values()):
             polled_s, meant[KERNEL] = kernel_s, MPI  # The kernel copies large messages.
+        if recent[TRANSFER] > recent[IO] and meant.get(KERNEL, MPI) == MPI:
+            copied_s = _KERNEL_PER_TRANSFER * recent[TRANSFER] / sum(recent.values()) * user_s
+            polled_s, meant[KERNEL] = min(kernel_s, polled_s + copied_s), MPI
         works |= kernel_s - polled_s * (meant[POLL] != OTHER) > 0.2 * user_s + 0.02
         main_share = main[POLL] / own[POLL] if own[POLL] else sum(main.values()) / user_s
         own[KERNEL], main[KERNEL] = polled_s, polled_s * main_share

@@ -1,5 +1,6 @@
 """Record a running workload: sample it, write to the spool, and publish to the store."""
 
+import math
 import os
 import time
 
@@ -10,6 +11,7 @@ from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_oom_kills
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
+    BESIDE_DOUBT,
     LOCAL_CLUSTER,
     RATE_PROBLEM,
     SCOPE_STEP,
@@ -44,6 +46,8 @@ _LATE_S, _RESUMING_S = 0.5, 0.05
 MARK_SAMPLES, MARK_INTERVAL_S = 16, 2.0
 # Messages that come faster than this are read together.
 _GATHER_S = 0.005
+# When the wrapper first looks for other work in its script.
+_FIRST_LOOK_S = 1.0
 
 
 class Recorder:
@@ -95,6 +99,9 @@ class Recorder:
         self._path = layout.recording_path(settings.store, header)
         self._publisher = Publisher(settings.store, self._path, settings.spool)
         self._mark_credit_s = 0.0
+        self._script: int | None = None
+        looks = on_slurm and task.is_first_rank() and not (header.within_pid or header.outer_pid)
+        self._look_at_s = _FIRST_LOOK_S if looks else math.inf
         self._saved_s = self._publish_at_s = self.due_s = time.monotonic()
 
     def sample(self, urgent: bool) -> None:
@@ -104,6 +111,7 @@ class Recorder:
         self._progress.read()
         self._session.sample(now_s, thorough=urgent)
         self._start_profile()
+        self._look_beside(age_s)
         # A GPU may be at work while its CPU waits.
         is_idle = self._session.is_idle and self._session.helpers in ([], [self._session.profiler])
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
@@ -177,6 +185,19 @@ class Recorder:
             self._session.start_profile(lambda: self._request)
             if self._session.profiler:
                 self._session.profiler.ask(last=False)
+
+    def _look_beside(self, age_s: float) -> None:
+        """Each time the job's age has grown fourfold, until a neighbour is found."""
+        if age_s < self._look_at_s:
+            return
+        from slurm_profile.record.wrapper import neighbours
+
+        self._script = self._script or neighbours.batch_script(
+            self._header.job_id, self._header.step
+        )
+        if name := self._script and neighbours.working_beside(self._script):
+            self._session.details["doubt"] = {BESIDE_DOUBT: name}
+        self._look_at_s = 4 * age_s if self._script and not name else math.inf
 
     def _notice_suspension(self) -> None:
         """We can't know when we were stopped, only that it was before this sample was due."""

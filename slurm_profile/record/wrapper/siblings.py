@@ -20,7 +20,7 @@ class Siblings:
         self._starts: dict[int, int] = {}
         self._handles: dict[int, int] = {}
         self._tasks: set[int] = set()
-        for pid in _children_of(self.parent) if count else []:
+        for pid in children_of(self.parent) if count else []:
             stat = read_stat(pid)
             if pid != os.getpid() and stat and stat.parent == self.parent:
                 self._starts[pid] = stat.start_ticks
@@ -56,7 +56,7 @@ class Siblings:
         return found
 
 
-def _children_of(parent: int) -> list[int]:
+def children_of(parent: int) -> list[int]:
     """Or, where the kernel does not list them, every process."""
     tasks = f"/proc/{parent}/task"
     lists = [read_bytes(f"{tasks}/{thread}/children", whole=True) for thread in list_folder(tasks)]

@@ -37,6 +37,8 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     wishes = wishes_of(job, findings)
     request = in_its_form(job, wishes)
     remarks = [request_remark(request.removed, request.rivals)]
+    if any(finding.is_only_to_try for finding in findings):
+        remarks.append("These lines keep its size: a size above needs a change to the command too.")
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
     verdict = Verdict(
