@@ -301,7 +301,7 @@ HOLD = "python -c 'import sys, time; x = b\"x\" * (300 << 20); sys.stdin.read()'
 def test_no_less_is_advised_if_the_other_end_of_a_pipe_is_not_recorded(user, line, is_whole):
     with (user.home / "settings.toml").open("a") as settings:
         settings.write("[thresholds]\nshortest_s = 1\n")
-    user.wait_for_end(job_id := user.submit("-p large -c2 --mem=4G", line))
+    user.wait_for_end(job_id := user.submit("-p large -c4 --mem=4G -t 5", line))
     job = user.json(f"show {job_id}")
     found = {finding["id"] for finding in job["findings"]}
     assert found == ({"unused_memory", "idle_cores"} if is_whole else set()), job["notes"]

@@ -34,12 +34,12 @@ class _Process:
 
 
 class _Window:
-    """One run of py-spy. Its process used `own_s` meanwhile, and it stands for `all_s`."""
+    """One run of py-spy. It stands for `all_s` of CPU time."""
 
     def __init__(self, rate: int) -> None:
         self.rate, self.began_s = rate, time.monotonic()
         self.call: Call | None = None
-        self.own_s = self.all_s = 0.0
+        self.all_s = 0.0
         self.turn_s = 0.0
 
 
@@ -92,7 +92,6 @@ class PythonSampler:
         speaks = watched_s * len(used) > all_s / 4
         self._unseen_s += 0 if speaks else all_s - watched_s
         for pid, window in self._windows.items():
-            window.own_s += used.get(pid, 0)
             window.all_s += used.get(pid, 0) * (all_s / watched_s if speaks else 1)
 
     def _waiting(self) -> list[int]:
@@ -132,8 +131,10 @@ class PythonSampler:
         self._count()
         window, text = self._windows.pop(pid), output.decode("utf-8", "replace")
         if re.search(r"(?m)^py-spy> Wrote .* Samples: [1-9]", text):
+            # A process that waits for a CPU looks busy too, so its samples share its CPU time.
+            count = sum(map(int, re.findall(r"(?m)\) (\d+)$", text)))
             self.stacks.add(
-                text, (window.all_s / window.own_s if window.own_s else 1) / window.rate
+                text, window.all_s / count if window.all_s and count else 1 / window.rate
             )
             # The moment that it takes to start is taken to be like the rest.
             self.cpu_s += window.all_s + min(self._unseen_s, _MOST_UNSEEN_S)

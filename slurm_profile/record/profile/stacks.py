@@ -14,7 +14,7 @@ _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<fro
 
 
 class Stacks:
-    """Their times are those for which a thread was running, and are scaled to CPU time later."""
+    """The CPU time of each stack, and of each line."""
 
     def __init__(self) -> None:
         self.times: dict[tuple[Frame, ...], float] = {}
