@@ -37,7 +37,8 @@ if __name__ == "__main__":
     seconds, way = float(sys.argv[1]), sys.argv[2]
     if way == "workers":
         with multiprocessing.Pool(2) as pool:
-            tasks = [({squares: 50_000}, seconds * 0.6), ({total: 50_000}, seconds * 0.4)]
+            # Where CPUs are short, reading the clock gives up the CPU. So it is read rarely.
+            tasks = [({squares: 1_000_000}, seconds * 0.6), ({total: 1_000_000}, seconds * 0.4)]
             first, second = pool.starmap(timed, tasks, 1)
         spent = first | second
     elif way == "numpy":

@@ -21,7 +21,7 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
         data = file.read(MAX_BYTES + 1)
     # Bytes that are not UTF-8 go out as they came. sbatch refuses the marks of a Windows editor.
     saved = data.decode("utf-8", "surrogateescape")
-    text = saved.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = saved.removeprefix("\ufeff").replace("\r\n" if "\n" in saved else "\r", "\n")
     try:
         if len(data) > MAX_BYTES or "\0" in text:
             raise BadScript("it is not a job script: those are plain text, of up to 4 MiB")
