@@ -40,10 +40,12 @@ def step_verdict(own: Recording, settings: Settings) -> str:
 
 def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
     """A quick job has none, and is spared these imports."""
+    from slurm_profile.analysis.commands import commands_of, slow_parts
     from slurm_profile.analysis.findings import CRITICAL, findings_of
     from slurm_profile.query.activity import read_activity
 
-    return [
+    parts = " ".join(slow_parts(job, commands_of(job))) if whole else ""
+    return [parts] * bool(parts) + [
         f"{finding.headline} {finding.remedy}"
         for finding in findings_of(job, settings, read_activity)
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")

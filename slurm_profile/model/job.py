@@ -145,6 +145,9 @@ class Job(NamedTuple):
     started: float | None = None
     user: str = ""
     command: str = ""
+    # The application that did the work, as in `bwa`, and with its subcommand or its interpreter.
+    program: str | None = None
+    main_command: str | None = None
     parameters: Mapping[str, str] = {}
     exit_code: int | None = None
     cut_short: bool = False

@@ -1,6 +1,27 @@
-"""Programs whose name says nothing of the work that they do."""
+"""Programs whose name says nothing of the work that they do, or says that they do none."""
 
 INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "env", "time", "uv")
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
 LAUNCHERS = ("srun", *MPI_LAUNCHERS)
 MPI_DAEMONS = ("hydra", "hydra_pmi_proxy", "orted", "prted")
+
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
+# These run the command that they are given, and wait for it.
+STARTERS = (
+    *LAUNCHERS,
+    *MPI_DAEMONS,
+    *("slurmstepd", "time", "timeout", "env", "nice", "nohup", "stdbuf", "taskset", "numactl"),
+    *("xargs", "flock", "uv", "pixi", "apptainer", "singularity", "Apptainer", "Singularity"),
+)
+# These run a script, which is then the program.
+SCRIPT_RUNNERS = ("python", "pypy", "Rscript", "R", "julia", "perl", "java", "node", "ruby", "lua")
+COPIERS = (
+    *("cp", "mv", "rsync", "scp", "sftp", "tar", "unzip", "dd", "sbcast", "curl", "wget", "lftp"),
+    *("rclone", "aws", "s3cmd", "s5cmd", "gsutil", "azcopy", "globus", "globus-url-copy", "xrdcp"),
+    *("iget", "iput", "ascp", "aria2c", "dcp", "dsync"),
+)
+SLEEPERS = ("sleep",)
+
+
+def runs_scripts(program: str) -> bool:
+    return program.rstrip("0123456789.") in SCRIPT_RUNNERS

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
@@ -230,6 +231,7 @@ class Recording(NamedTuple):
     ranks: list[Rank]
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
+    command_runs: list[CommandRun]
     owner: int | None = None
 
     @property

@@ -80,8 +80,14 @@ class Phases:
         self._marked = self._begin(name)
         self._move_on(t_s)
 
-    def enter(self, t_s: float, sender: object, name: str) -> None:
-        self._blocks.append((sender, self._begin(name)))
+    def enter(self, t_s: float, sender: object, name: str, follows: bool = False) -> None:
+        """A task that `follows` another into a block only keeps that block open."""
+        if follows:
+            name = name if name in self._tallies else OTHER_PHASES
+            same = (n for n, block in enumerate(self._blocks) if block[1] == name)
+            self._blocks.insert(next(same, 0), (sender, name))
+        else:
+            self._blocks.append((sender, self._begin(name)))
         self._move_on(t_s)
 
     def leave(self, t_s: float, sender: object, name: str | None) -> None:

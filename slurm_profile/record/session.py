@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
 from slurm_profile.errors import cause
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import METRICS
 from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.profile import PROFILE
@@ -34,6 +35,7 @@ from slurm_profile.slurm.environment import Request
 from slurm_profile.store.writer import Writer
 
 if TYPE_CHECKING:
+    from slurm_profile.collectors.processes.script import Script
     from slurm_profile.record.helper.client import Helper
     from slurm_profile.record.labelled import LabelledSampler
     from slurm_profile.record.profile.profiler import Profiler
@@ -56,6 +58,7 @@ class Session:
         job: Target,
         timeline: Timeline,
         children: Children,
+        script_pace_s: float = 2.0,
     ) -> None:
         self.writer, self.usage, self.timeline = writer, usage, timeline
         self.status = Status(states.RUNNING, 0.0)
@@ -64,11 +67,14 @@ class Session:
         self.is_idle = False
         self.helpers: list[Helper | Profiler] = []
         self.profiler: Profiler | None = None
+        self.script: Script | None = None
+        self._script_pace_s = script_pace_s
         self._children = children
         self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
         self._ended_s: float | None = None
         self._sources: dict[str, Callable[[], Any]] = {
             "the workload": lambda: usage.read(self.sampled_s, self._thorough),
+            "the commands": self._follow_script,
             node.subject: self._read_node,
         }
         self.sampler = Sampler(self._sources, timeline)
@@ -108,6 +114,13 @@ class Session:
             self.writer.add_sample(t_s, dt_s, usage)
         self.phases.add_sample(t_s, dt_s, usage)
         return dt_s
+
+    def endings(self) -> list[int]:
+        """Each can be read once a command has ended, and a sample is then due."""
+        return self.script.descriptors() if self.script else []
+
+    def next_due_s(self, planned_s: float) -> float:
+        return min(planned_s, self.script.due_s) if self.script else planned_s
 
     def update_status(self, **changes: Any) -> None:
         self.status = self.status._replace(**changes)
@@ -171,6 +184,7 @@ class Session:
         writer.replace(Mark, self.phases.marks)
         writer.replace(Demand, self.sampler.demand())
         writer.replace(CommandUse, commands.busiest())
+        writer.replace(CommandRun, self.script.rows() if self.script else [])
         writer.replace(ProcessUse, commands.busiest_processes())
         for row_type, rows in self.profiler.tables().items() if self.profiler else ():
             writer.replace(row_type, rows)
@@ -178,6 +192,8 @@ class Session:
     def close(self, published: bool) -> None:
         for helper in self.helpers:
             helper.close()
+        if self.script:
+            self.script.close()
         self.usage.close()
         self.writer.close(published)
 
@@ -208,6 +224,22 @@ class Session:
         sampler = self._labelled[collector]
         if (uses := sampler.add(clock_s, found, self._ended_s)) and sampler.table is GPUS:
             self.phases.add_gpu_samples(uses)
+        return {}
+
+    def _follow_script(self) -> Reading:
+        """A command that has ended by its first sample is spared the import."""
+        found, members = self.usage.found, self.usage.processes.members
+        if members and self.script is None:
+            from slurm_profile.collectors.processes.script import Script
+
+            self.script = Script(self.timeline.at, self._script_pace_s)
+        if self.script and found.amounts:
+            try:
+                self.script.update(self.sampled_s, found.amounts, members, *found[1:3])
+            except Exception:
+                self.script.close()  # Or an ended command would wake the driver for ever.
+                self.script, self._sources["the commands"] = None, dict
+                raise
         return {}
 
     def _read_node(self) -> Reading:

@@ -72,6 +72,8 @@ class JobUsage:
     def __init__(self, processes: Processes, counted: Counted | None = None) -> None:
         self.processes, self.commands = processes, CommandTally()
         self.cores: set[int] = set()
+        # The last look at the processes, with their own counts.
+        self.found = Found({}, [], [], [])
         self.sources = dict.fromkeys(("cpu", "memory", "io"), _TREE)
         self._counted, self._levels = {} if counted is None else counted, Levels()
         self._in_cgroup: Reading = {}
@@ -91,7 +93,8 @@ class JobUsage:
     def read(self, clock_s: float, thorough: bool = False) -> Reading:
         processes = self.processes
         self._unwaited.read_clock()
-        reading, changed, tasks, ended = processes.refresh(clock_s, thorough)
+        self.found = processes.refresh(clock_s, thorough)
+        (_, changed, tasks, ended), reading = self.found, dict(self.found.amounts)
         members = processes.members
         self.commands.update(members, changed, ended)
         for task in tasks:

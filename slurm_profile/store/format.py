@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 from slurm_profile.model import profile, recording
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
@@ -22,13 +23,14 @@ SINGLE_ROWS: dict[type[Any], str] = {
     recording.Status: "status",
     Usage: "totals",
 }
-# These are made with their first row, so that a job without a profile pays nothing for them.
+# These are made with their first row, so that a job without any pays nothing for them.
 OPTIONAL: dict[type[Any], str] = {
     profile.Sampling: "sampling",
     profile.KindUse: "kinds",
     profile.Rank: "ranks",
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
+    CommandRun: "command_runs",
 }
 LISTS: dict[type[Any], str] = {
     recording.CommandUse: "commands",

@@ -95,7 +95,7 @@ def serial_phase(case: Case) -> Finding | None:
     return Finding(
         f"the job ran on one core for {show_percent(serial_s / job.recorded_s)} of its time",
         f"That was {show_duration(serial_s)}, mostly {when}. "
-        f"In its parallel part it kept {cores:,} cores busy.",
+        f"In its parallel part it kept {cores:,} cores busy. {case.slow_parts}".rstrip(),
         fix,
         core_hours=(cores - 1) * serial_s / HOUR_S,
     )

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.analysis.commands import commands_of, slow_parts
 from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import Activity, ActivityReader
 from slurm_profile.model.job import Job
@@ -13,7 +14,7 @@ from slurm_profile.query.merge.coverage import mostly_unrecorded, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import GIB, HOUR_S, show_number
-from slurm_profile.text.words import listed, printable, sentence
+from slurm_profile.text.words import as_code, listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
@@ -153,8 +154,12 @@ class Case:
     @property
     def program(self) -> str:
         """The busiest, as the subject of a sentence."""
-        commands = self.job.commands
-        return f"`{printable(commands[0].name)}`" if commands else "The program"
+        return as_code(self.job.main_command) if self.job.main_command else "The program"
+
+    @functools.cached_property
+    def slow_parts(self) -> str:
+        """Sentences that name the commands which were serial, copied or slept."""
+        return " ".join(slow_parts(self.job, commands_of(self.job)))
 
     def hours(self, count: float) -> float:
         """Of that many cores or GPUs, for the whole run."""

@@ -8,7 +8,7 @@ from slurm_profile.analysis.sizing import Shape
 from slurm_profile.analysis.workload import shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import parse_slurm_memory, show_duration, show_number
-from slurm_profile.text.words import counted, listed, printable
+from slurm_profile.text.words import as_code, counted, listed, printable
 
 # Of a job that was not recorded only the mean is known, so half its cores must have been idle.
 ACCOUNTED_IDLE_SHARE = 0.5
@@ -72,7 +72,8 @@ def idle_cores(case: Case) -> Finding | None:
     summary = f"{cores - keep:,} of your {cores:,} cores sat idle"
     if busy < _SLEEPING_CORES:
         summary = f"{'both' if cores == 2 else f'all {cores:,}'} of your cores sat idle"
-    return Finding(summary, _what_ran(job, busy), fix, options, core_hours=case.hours(cores - keep))
+    evidence = case.slow_parts or _what_ran(job, busy)
+    return Finding(summary, evidence, fix, options, core_hours=case.hours(cores - keep))
 
 
 def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, str]]:
@@ -152,7 +153,7 @@ def _what_ran(job: Job, busy_cores: float) -> str:
     if main is None or main.cpu_s < 0.8 * busy_cores * job.recorded_s:
         who = "The job"
     elif main.threads == main.processes == 1:
-        return f"`{printable(main.name)}` ran one thread for the whole {duration}."
+        return f"{as_code(job.main_command or main.name)} ran one thread for the whole {duration}."
     else:
-        who = f"`{printable(main.name)}`"
+        who = as_code(job.main_command or main.name)
     return f"{who} kept {counted(round(busy_cores, 1), 'core')} busy on average, over {duration}."

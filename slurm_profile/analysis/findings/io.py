@@ -56,7 +56,7 @@ def io_bound(case: Case) -> Finding | None:
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on files",
         f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
-        f"at {show_bytes(moved_bytes / job.recorded_s)} a second.",
+        f"at {show_bytes(moved_bytes / job.recorded_s)} a second. {case.slow_parts}".rstrip(),
         f"More cores will not help. Have it write less often, or {_STAGE}.",
     ).with_stake(job, share)
     return _with_its_cores(case, finding)

@@ -1,10 +1,12 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
 from slurm_profile.analysis import sizing
+from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.command_run import IDLE
 from slurm_profile.query.merge.combine import time_at
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
@@ -15,6 +17,7 @@ from slurm_profile.text.units import (
     slurm_time,
     whole_minutes,
 )
+from slurm_profile.text.words import as_code, listed
 
 # A program that only polls, or writes a line of log now and then, stays under these.
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
@@ -75,6 +78,12 @@ def stalled(case: Case) -> Finding | None:
         f"From {since} {until}, it used no {'CPU or GPU' if job.gpus else 'CPU'} and moved no data."
     )
     fix = "See the end of its output for what it waited for: input, a licence or another task."
+    runs = commands_of(job).runs
+    during = [r for r in runs if min(r.end_s, pause[1]) - max(r.start_s, pause[0]) > length_s / 2]
+    if during and len(runs) > 1:
+        evidence += f" It was in {listed([as_code(run.command) for run in during], 3)}."
+    if during and all(run.kind == IDLE for run in during):
+        fix = "Take `sleep` out of the script. To wait for another job, use `sbatch --dependency`."
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."
     if job.running and job.on_slurm:

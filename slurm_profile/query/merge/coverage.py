@@ -99,6 +99,7 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
         totals=Usage(**node_wide),
         commands=[],
         processes=[],
+        command_runs=[],
         cores=[],
         labelled={name: cards if name == GPU.name else [] for name in LABELLED},
         phases=phases,

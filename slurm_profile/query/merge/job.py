@@ -9,6 +9,7 @@ from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_COMMAND, Recordin
 from slurm_profile.model.usage import PLAIN_LABELLED
 from slurm_profile.query.merge import combine, coverage
 from slurm_profile.query.merge.gpus import count_gpus, merge_gpus
+from slurm_profile.query.merge.program import main_command
 from slurm_profile.query.merge.state import job_state, recording_state, state_from_agent, step_state
 from slurm_profile.query.merge.steps import slurm_steps
 from slurm_profile.query.merge.work import merge_phases, throughput_of
@@ -69,6 +70,8 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     suspended_s = combine.suspended_s(counted_once)
     held_s = end_time - (request.start_time or first.start_time) - suspended_s
     peaks = [node.usage.mem_bytes or 0 for node in nodes]
+    commands = combine.busiest_commands(counted_once)
+    busiest = main_command(counted_once, commands)
     job = Job(
         label=label,
         source=RECORDING,
@@ -92,7 +95,9 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         cpu_efficiency=usage.cpu_s / offered_s if known and usage.cpu_s is not None else None,
         node_uses=nodes,
         steps=steps,
-        commands=combine.busiest_commands(counted_once),
+        commands=commands,
+        program=busiest.program if busiest else None,
+        main_command=busiest.command if busiest else None,
         unmeasured=unmeasured,
         node_peak_bytes=max(peaks) if usage.mem_bytes and not unmeasured else None,
         node_limit_bytes=max(node.mem_limit_bytes or 0 for node in nodes) or None,

@@ -64,9 +64,11 @@ class NodeJob:
             self.recorder.due_s = self.due_s = 0
 
     def descriptors(self) -> list[int]:
-        """Each can be read once a task has ended."""
-        steps = self.recorder.processes.steps if self.recorder and not self._closing else []
-        return [descriptor for step in steps for descriptor in step.endings.values()]
+        """Each can be read once a task or a command has ended."""
+        if self.recorder is None or self._closing:
+            return []
+        tasks = [d for step in self.recorder.processes.steps for d in step.endings.values()]
+        return tasks + self.recorder.session.endings()
 
     def update(self, live: dict[int, Stepd]) -> None:
         """Do what is due. `live` has the node's steps."""

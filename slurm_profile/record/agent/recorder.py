@@ -26,6 +26,8 @@ from slurm_profile.store.writer import Writer
 LATE_S = 1.0
 # After a restart, the steps that were not saved can't be told from those that were missed.
 _UNSAVED_S = 1.0
+# In the long run, the ends of a job's commands get one sample in this time.
+_SCRIPT_PACE_S = 16
 
 
 class JobRecorder:
@@ -66,7 +68,9 @@ class JobRecorder:
         file = f"{job.name}.{self.header.pid}{layout.SUFFIX}"
         writer = Writer(os.path.join(node.registry.recordings, file))
         target = Target(dict(os.environ) | job.variables, [], started_s, self.processes.members)
-        self.session = Session(writer, usage, node.counters, target, timeline, node.children)
+        self.session = Session(
+            writer, usage, node.counters, target, timeline, node.children, _SCRIPT_PACE_S
+        )
         if node.profiles:
             self.session.start_profile(lambda: self.request, job.user)
         if self._earlier or time.monotonic() - started_s > LATE_S:
@@ -95,7 +99,8 @@ class JobRecorder:
                 publisher = self._shared_node.publisher
                 publisher.offer(self.job.user, self.header, session.writer.snapshot)
                 self._offer_profile()
-        self.due_s = self._planned_s = pace.next_sample_s(age_s, jobs)
+        self._planned_s = pace.next_sample_s(age_s, jobs)
+        self.due_s = session.next_due_s(self._planned_s)
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
         """Hand the recording over. It may be done again, when Slurm has said how the job ended."""

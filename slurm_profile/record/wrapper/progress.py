@@ -5,7 +5,7 @@ from typing import Any
 
 from slurm_profile.model.recording import FROM_OPTION, FROM_OUTPUT, Work
 from slurm_profile.record import secrets
-from slurm_profile.record.phases import Phases
+from slurm_profile.record.phases import MOST_NAMES, OTHER_PHASES, Phases
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.wrapper.channel import ENTER, LEAVE, MARK, PROBLEM, WORK
 from slurm_profile.record.wrapper.inbox import Inbox
@@ -24,6 +24,7 @@ class Progress:
         self._inbox, self._timeline = inbox, timeline
         self._rank = task.rank()
         self._work: dict[object, Work] = {}
+        self._begun: dict[str, dict[int, int]] = {}
         self._parameters: dict[str, set[str]] = {}
         if options.work is not None:
             self._work[FROM_OPTION] = Work(FROM_OPTION, self._rank, options.unit, options.work)
@@ -61,15 +62,24 @@ class Progress:
             self._add_work(int(rank), *content)
         elif kind == PROBLEM:
             self._problem = str(*content)
-        elif rank != self._rank:  # One timeline can't follow several tasks.
-            return False
         elif kind == MARK:
+            if self._is_repeat(rank, str(*content)):
+                return False
             self._phases.mark(t_s, str(*content))
         elif kind == ENTER:
-            self._phases.enter(t_s, sender, str(*content))
+            self._phases.enter(t_s, sender, str(*content), self._is_repeat(rank, str(*content)))
         elif kind == LEAVE:
             self._phases.leave(t_s, sender, str(*content))
         return kind in (MARK, ENTER, LEAVE)
+
+    def _is_repeat(self, rank: int, name: str) -> bool:
+        """Whether another task has begun this phase as often already. Then it is the same one."""
+        if name not in self._begun and len(self._begun) > MOST_NAMES:
+            name = OTHER_PHASES
+        counts = self._begun.setdefault(name, {})
+        is_behind = counts.get(rank, 0) < max(counts.values(), default=0)
+        counts[rank] = counts.get(rank, 0) + 1
+        return is_behind
 
     def _add_work(self, rank: int, columns: dict[str, Any], parameters: dict[str, str]) -> None:
         figures = {name: float(columns[name]) for name in Work._fields[3:] if name in columns}

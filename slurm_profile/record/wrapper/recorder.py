@@ -107,6 +107,7 @@ class Recorder:
         # A GPU may be at work while its CPU waits.
         is_idle = self._session.is_idle and self._session.helpers in ([], [self._session.profiler])
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
+        self.due_s = self._session.next_due_s(self.due_s)
         if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
             self._publish(urgent)
             self._publish_at_s = now_s + publish_interval_s(age_s)
@@ -116,19 +117,25 @@ class Recorder:
             self._session.writer.commit()
 
     def wait(self, wakeup: Wakeup) -> bool:
-        """Attend to messages until a sample is due or a phase ends. True if it was woken."""
+        """Wait until a sample is due, or a phase or a command ends. True if it was woken."""
         while True:
             helpers = self._session.awaited()
             profiler = self._session.profiler
             # A long --interval is no reason for a coarse profile.
             apart = self._options.interval_s and profiler and not profiler.is_over
             until_s = min(self.due_s, profiler.due_s) if profiler and apart else self.due_s
-            ready = readable([wakeup.descriptor, *self._inbox.descriptors(), *helpers], until_s)
+            endings = self._session.endings()
+            awaited = [wakeup.descriptor, *self._inbox.descriptors(), *helpers, *endings]
+            ready = readable(awaited, until_s)
             self._notice_suspension()
             if wakeup.descriptor in ready:
                 wakeup.clear()
                 return True
-            if answered := ready.intersection(helpers):
+            if ready.intersection(endings):
+                time.sleep(_GATHER_S)  # Its parent takes over its use, and starts the next one.
+                if not readable([wakeup.descriptor], 0):
+                    return False
+            elif answered := ready.intersection(helpers):
                 self._session.receive(helpers[answered.pop()])
             elif ready and self._progress.read() and self._can_afford_sample():
                 return False

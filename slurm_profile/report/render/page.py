@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import Job
@@ -17,6 +18,7 @@ from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import comparison as comparison_view
 from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.views.commands import command_chart, command_table
 from slurm_profile.report.views.comparison_tables import tables
 from slurm_profile.report.views.job import verdict_of
 from slurm_profile.report.views.overhead import overhead_of
@@ -46,6 +48,8 @@ def job_page(
     longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
     return page(
         "job.html",
+        script_table=command_table(commands := commands_of(job)),
+        script_chart=command_chart(job, commands),
         time=_time_section(job),
         charts=job_charts.job_charts(job) if drawn is None else drawn,
         steps=[line for line in lines if id(line) in longest],

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import CRITICAL, WARNING
 from slurm_profile.model.job import TABLE, Job
@@ -15,6 +16,7 @@ from slurm_profile.report.views import comparison as comparison_view
 from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.views.commands import command_table
 from slurm_profile.report.views.comparison_tables import tables
 from slurm_profile.report.views.ending import ending, show_peak
 from slurm_profile.report.views.parts import Facts, Split, Verdict
@@ -25,7 +27,7 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, listed, printable
 
-_BAR_CELLS, _MOST_FUNCTIONS = 20, 3
+_BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
@@ -68,6 +70,8 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         _gauges(job, settings),
         "",
     ]
+    if script := command_table(commands_of(job), _MOST_COMMANDS):
+        parts += [_filled(script.headings, script.rows), ""]
     if verdict.split:
         parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
     for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1] if job.profile else ():

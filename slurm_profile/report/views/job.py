@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from slurm_profile.analysis import commands
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
@@ -34,6 +35,8 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     about = [f"Job {job.label}", job.name]
     if job.source != TABLE:
         about += filter(None, [ending(job), job.partition and f"partition {job.partition}", nodes])
+    said = " ".join(finding.evidence for finding in findings)
+    unsaid = [text for text in commands.remarks(job, commands.commands_of(job)) if text not in said]
     wishes = wishes_of(job, findings)
     request = in_its_form(job, wishes)
     remarks = [request_remark(request.removed, request.rivals)]
@@ -42,7 +45,7 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     verdict = Verdict(
         headline,
         " · ".join(about),
-        list(filter(None, [_gpu_verdict(job, findings, headline)])),
+        list(filter(None, [_gpu_verdict(job, findings, headline), " ".join(unsaid)])),
         job.notes,
         findings,
         [] if job.source == TABLE else gauges(job),

@@ -42,6 +42,29 @@ class Split(NamedTuple):
     parts: list[Share]
 
 
+class Bar(NamedTuple):
+    """A stretch of time. `place` chooses its colour."""
+
+    start_s: float
+    end_s: float
+    place: int
+    text: str
+
+
+class Lane(NamedTuple):
+    label: str
+    bars: list[Bar]
+    is_marked: bool = False
+
+
+class Gantt(NamedTuple):
+    """Bars along one axis of time. `keys` are the colours' meanings, with their places."""
+
+    span_s: float
+    lanes: list[Lane]
+    keys: list[tuple[str, int]]
+
+
 class Table(NamedTuple):
     """Cells that are ready to show."""
 

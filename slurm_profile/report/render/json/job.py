@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from slurm_profile.analysis import commands
 from slurm_profile.analysis.cost import (
     CORE_HOURS,
     GPU_HOURS,
@@ -105,11 +106,39 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             }
             for step in job.step_lines
         ],
+        "program": job.program,
+        **_commands(job),
         **_profile(job),
         "notes": list(job.notes),
         "findings": [_finding(finding) for finding in findings],
         "suggested_sbatch": " ".join(request.options) or None,
         "remove_sbatch": [*request.removed, *request.rivals],
+    }
+
+
+def _commands(job: Job) -> dict[str, Any]:
+    found = commands.commands_of(job)
+    slowest = {(run.pipeline, run.command) for run, _ in commands.bottlenecks(found.runs)}
+    runs = [
+        {
+            "command": run.command,
+            "start_s": run.start_s,
+            "elapsed_s": run.elapsed_s,
+            "cpu_s": run.cpu_s,
+            "mem_peak_bytes": run.mem_bytes,
+            "read_bytes": run.read_bytes,
+            "written_bytes": run.written_bytes,
+            "kind": run.kind,
+            "runs": run.runs or None,
+            "pipeline": run.pipeline,
+            "holds_up_pipeline": (run.pipeline, run.command) in slowest,
+        }
+        for run in found.runs
+    ]
+    return {
+        "commands": runs if job.recordings else None,
+        "gaps": [{"start_s": a, "elapsed_s": b - a} for a, b in found.gaps] if runs else None,
+        "command_remarks": commands.remarks(job, found),
     }
 
 

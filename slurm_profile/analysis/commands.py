@@ -1,0 +1,194 @@
+"""A job's commands over all of its nodes, and what they say of its time."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.arithmetic import grouped, overlapping, union_s
+from slurm_profile.model.command_run import (
+    COMPUTE,
+    COPY,
+    IDLE,
+    SHORT,
+    CommandRun,
+    as_one,
+    at_most,
+    side_by_side_as_one,
+)
+from slurm_profile.model.job import Job
+from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.words import as_code, counted, listed
+
+MOST_ROWS = 60
+# A command that is seen this often, and is this brief, is one of the short ones around it.
+_OFTEN, _BRIEF_S = 3, 0.5
+# A part of a job is worth a word from this long, and this share of its time.
+_NOTABLE_S, _NOTABLE_SHARE = 1.0, 0.03
+_SERIAL_CORES = 0.5, 1.25
+_MOST_NAMED = 3
+# In a pipeline, one stage holds the others up if they wait this much, and it hardly does.
+_WAITING_SHARE = 0.4
+
+Spans = list[tuple[float, float]]
+
+
+class Commands(NamedTuple):
+    """Times count from the job's start. In a `gap`, it was recorded and ran no command."""
+
+    runs: list[CommandRun]
+    gaps: Spans
+
+    def alone_s(self, chosen: list[CommandRun], kinds: tuple[str, ...] = (COMPUTE,)) -> float:
+        """How long those ran while no other command of these kinds did."""
+        others = [run for run in self.runs if run not in chosen and run.kind in kinds]
+        if not all(map(_is_unbroken, (*chosen, *others))):  # They took turns, as in a loop.
+            return _time_s(chosen)
+        return _time_s([*chosen, *others]) - _time_s(others)
+
+    def split_s(self) -> dict[str, float]:
+        """Its time by kind. A copy or a sleep beside other work takes none of it."""
+        copies, sleeps = ([r for r in self.runs if r.kind == kind] for kind in (COPY, IDLE))
+        gaps_s = sum(end_s - start_s for start_s, end_s in self.gaps)
+        return {COPY: self.alone_s(copies), IDLE: self.alone_s(sleeps, (COMPUTE, COPY)) + gaps_s}
+
+
+def commands_of(job: Job) -> Commands:
+    runs, recorded = [], []
+    for recording in job.recordings:
+        offset_s = recording.header.start_time - job.start_time
+        recorded += [(offset_s, offset_s + recording.status.elapsed_s)] * bool(
+            recording.command_runs
+        )
+        runs += [
+            _within(run, job)._replace(start_s=run.start_s + offset_s, end_s=run.end_s + offset_s)
+            for run in _short_ones_as_one(recording.command_runs)
+        ]
+    runs = at_most(side_by_side_as_one(runs), MOST_ROWS)
+    # Stages of a pipeline start within one tick, in any order.
+    runs.sort(key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
+    known = not job.unmeasured and all(r.command_runs or r.status.sruns for r in job.recordings)
+    known = known or (job.by_agent and not job.unmeasured)
+    return Commands(runs, _gaps(runs, recorded, _notable_s(job)) if known else [])
+
+
+def remarks(job: Job, commands: Commands) -> list[str]:
+    """Sentences on the parts of a script that used its cores poorly, and on its pipelines."""
+    return [*slow_parts(job, commands), *_pipelines(commands.runs, _notable_s(job))]
+
+
+def slow_parts(job: Job, commands: Commands) -> list[str]:
+    """Which commands were serial, copied or slept. Of a job with one command, nothing."""
+    if len({run.command for run in commands.runs}) + len(commands.gaps) < 2 or job.unmeasured:
+        return []
+    least_s, said = _notable_s(job), []
+    cores = job.cores or job.cpus or 1
+    held = "its core" if cores == 1 else "both cores" if cores == 2 else f"all {cores:,} cores"
+    is_parallel = cores > 1 and not job.gpus
+    for same in grouped(commands.runs, lambda run: run.command).values():
+        run = as_one(same)
+        time_s = commands.alone_s(same, (COMPUTE, COPY) if run.kind == IDLE else (COMPUTE,))
+        what = f"{as_code(run.command)} " if run.command != SHORT else "Short commands "
+        if run.kind == COPY:
+            what += "spent {} on copying files."
+        elif run.kind == IDLE:
+            what += f"left {held} idle for {{}}."
+        elif is_parallel and _SERIAL_CORES[0] <= run.cores <= _SERIAL_CORES[1]:
+            what += f"used 1 of {cores:,} cores for {{}}."
+            time_s *= run.pipeline is None
+        else:
+            continue
+        before, _, after = what.rpartition("{}")
+        said += [(time_s, run.start_s, before + show_duration(time_s) + after)] * (
+            time_s >= least_s
+        )
+    if gaps_s := sum(end_s - start_s for start_s, end_s in commands.gaps):
+        text = f"No command ran for {show_duration(gaps_s)}, which left {held} idle."
+        said.append((gaps_s, commands.gaps[0][0], text))
+    longest = sorted(said, reverse=True)[:_MOST_NAMED]
+    return [text for _, _, text in sorted(longest, key=lambda each: each[1])]
+
+
+def bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandRun]]]:
+    """Of each pipeline in which one stage held the others up: that stage, and the others."""
+    found = []
+    timed = (run for run in runs if run.pipeline and run.pipe_wait_share is not None)
+    for same in grouped(timed, lambda run: run.pipeline).values():
+        stages = [as_one(each) for each in grouped(same, lambda run: run.command).values()]
+        slowest, *others = sorted(stages, key=lambda run: run.pipe_wait_share or 0)
+        shares = [run.pipe_wait_share or 0 for run in (slowest, *others)]
+        if len(stages) > 1 and shares[0] < _WAITING_SHARE / 2 and shares[1] >= _WAITING_SHARE:
+            found.append((slowest, others))
+    return found
+
+
+def _pipelines(runs: list[CommandRun], least_s: float) -> list[str]:
+    said = []
+    for slowest, others in sorted(bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
+        names = listed([as_code(run.command) for run in others])
+        share = show_percent(min(run.pipe_wait_share or 0 for run in others))
+        text = f"In its pipeline, {as_code(slowest.command)} held the others up, on "
+        text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited {share} of the time."
+        said += [text] * (slowest.elapsed_s >= least_s)
+    return said[:_MOST_NAMED]
+
+
+def _short_ones_as_one(runs: list[CommandRun]) -> list[CommandRun]:
+    """The few short commands that were seen stand for the many that were not."""
+    shorts = [run for run in runs if run.command == SHORT]
+    brief = (run for run in runs if run.command != SHORT and run.elapsed_s < _BRIEF_S * run.runs)
+    often = [
+        run
+        for same in grouped(brief, lambda run: run.command).values()
+        if sum(run.runs for run in same) >= _OFTEN
+        for run in same
+    ]
+    kept = [run for run in runs if run.command != SHORT and run not in often]
+    for batch in overlapping(shorts + often, lambda run: (run.start_s, run.end_s + _BRIEF_S)):
+        names = {run.command: run.name for run in batch if run.command != SHORT}
+        if any(run.command == SHORT for run in batch):
+            one = as_one(batch)._replace(runs=0, pipeline=None, mem_bytes=None)
+            command, name = names.popitem() if len(names) == 1 else (SHORT, "")
+            kept.append(one._replace(command=command, name=name))
+        else:
+            kept += map(as_one, grouped(batch, lambda run: run.command).values())
+    return kept
+
+
+def _within(run: CommandRun, job: Job) -> CommandRun:
+    """The job's totals leave out shared pages and pipes, which a command's may have."""
+    use = job.usage
+    pairs = zip(run[6:9], (use.mem_bytes, use.read_bytes, use.written_bytes), strict=True)
+    mem, read, written = (own and (own if most is None else min(own, most)) for own, most in pairs)
+    return run._replace(mem_bytes=mem, read_bytes=read, written_bytes=written)  # type: ignore[arg-type]
+
+
+def _gaps(runs: list[CommandRun], recorded: Spans, least_s: float) -> Spans:
+    gaps = []
+    for batch in overlapping(recorded, lambda span: span):
+        reached_s, until_s = batch[0][0], max(end_s for _, end_s in batch)
+        inside = sorted((r.start_s, r.end_s) for r in runs if r.start_s < until_s)
+        for start_s, end_s in [*inside, (until_s, until_s)]:
+            gaps += [(reached_s, start_s)] * (start_s - reached_s >= least_s)
+            reached_s = max(reached_s, end_s)
+    return gaps
+
+
+def _time_s(runs: list[CommandRun]) -> float:
+    covered_s = union_s((run.start_s, run.end_s - run.start_s) for run in runs)
+    return min(covered_s, sum(run.elapsed_s for run in runs))
+
+
+def _is_unbroken(run: CommandRun) -> bool:
+    return run.elapsed_s > 0.9 * (run.end_s - run.start_s) - 0.05
+
+
+def _start_of_pipeline(run: CommandRun, runs: list[CommandRun]) -> float:
+    same = (r for r in runs if r.pipeline == run.pipeline and abs(r.start_s - run.start_s) < 0.2)
+    return min(r.start_s for r in same) if run.pipeline else run.start_s
+
+
+def _stage(run: CommandRun) -> int:
+    stages = (run.pipeline or "").split(" | ")
+    return stages.index(run.command) if run.command in stages else 0
+
+
+def _notable_s(job: Job) -> float:
+    return max(_NOTABLE_S, _NOTABLE_SHARE * job.recorded_s)
