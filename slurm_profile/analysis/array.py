@@ -15,6 +15,8 @@ from slurm_profile.slurm import states
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
+# A straggler takes at least this many times as long as the median.
+_STRAGGLER_RATIO = 2
 _SIZES: dict[str, Callable[[str], float | None]] = {
     "mem": parse_slurm_memory,
     "time": parse_slurm_time,
@@ -40,6 +42,49 @@ class ArrayReview(NamedTuple):
     findings: list[tuple[Finding, Job, int]]
     request: NextRequest
     wishes: Wishes
+
+
+def stragglers(tasks: list[Job]) -> list[Job]:
+    """The tasks that took far longer than the usual completed one, the slowest first."""
+    times_s = [
+        task.elapsed_s for task in tasks if task.elapsed_s and task.state == states.COMPLETED
+    ]
+    if len(times_s) < 2 or len(tasks) < 3:
+        return []
+    usual_s = statistics.median_low(times_s)
+    deviation_s = statistics.median(abs(time_s - usual_s) for time_s in times_s)
+    least_s = usual_s + max((_STRAGGLER_RATIO - 1) * usual_s, 5 * deviation_s, 1)
+    slow = (task for task in tasks if (task.elapsed_s or 0) >= least_s)
+    return sorted(slow, key=lambda task: -(task.elapsed_s or 0))
+
+
+def failed(tasks: list[Job]) -> list[Job]:
+    return [task for task in tasks if task.state != states.COMPLETED and not task.running]
+
+
+def as_array_option(tasks: list[Job]) -> str:
+    """Their indices as `sbatch --array` takes them: `2,5-7`."""
+    indices = sorted({parse_count(task.label.partition("_")[2]) or 0 for task in tasks})
+    runs = grouped(enumerate(indices), lambda pair: pair[1] - pair[0]).values()
+    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
+
+
+def state_of(tasks: list[Job]) -> tuple[str, int | None]:
+    """An array has completed only if every task has. Returns an exit code too."""
+    if any(task.running for task in tasks):
+        return states.RUNNING, None
+    if not (bad := failed(tasks)):
+        return states.COMPLETED, 0
+    state = Counter(task.state for task in bad).most_common(1)[0][0]
+    return state, next(task.exit_code for task in bad if task.state == state)
+
+
+def span_s(tasks: list[Job]) -> float | None:
+    """From the first start to the last end."""
+    spans = [
+        (t.started, t.started + t.elapsed_s) for t in tasks if t.started and t.elapsed_s is not None
+    ]
+    return max(end for _, end in spans) - min(spans)[0] if spans else None
 
 
 def spread(values: list[float | None]) -> Spread | None:

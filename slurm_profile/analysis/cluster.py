@@ -1,6 +1,7 @@
 """A cluster's use and waste, from a row for each job."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,11 @@ from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import DAY_S, HOUR_S, UNKNOWN
 
-_TEXTS = ("label", "cluster", "user", "account", "name", "partition", "state", "node_list", "work")
+_TEXTS = (
+    *("label", "cluster", "user", "account", "name", "partition", "state", "node_list", "work"),
+    *("program", "stage"),
+)
+_COLUMNS = [*JobRow._fields[: JobRow._fields.index("job_id")], "stage"]
 _SUMS = (
     *("core_hours", "measured_core_hours", "wasted_core_hours", "gpu_hours", "measured_gpu_hours"),
     *("wasted_gpu_hours", "measured_byte_hours", "used_byte_hours", "cost"),
@@ -119,7 +124,7 @@ def review_cluster(
         partitions=sorted(_uses(jobs, partition, True), key=lambda use: -(use.core_hours or 0)),
         users=_uses(jobs, user),
         accounts=_uses(jobs, jobs["account"].fillna(UNKNOWN)),
-        workloads=_uses(jobs, jobs["name"] + " (" + user + ")"),
+        workloads=_uses(jobs, jobs["stage"].fillna(jobs["name"]) + " (" + user + ")"),
         trend=_trend(jobs),
         wasting_now=_wasters(running),
         running=len(running),
@@ -128,8 +133,9 @@ def review_cluster(
 
 
 def _frame(rows: list[JobRow], settings: Settings) -> pd.DataFrame:
-    jobs = pd.DataFrame(rows, columns=list(JobRow._fields), dtype=object)
-    jobs = jobs.astype({name: float for name in JobRow._fields if name not in _TEXTS})
+    cells = map(operator.attrgetter(*_COLUMNS), rows)
+    jobs = pd.DataFrame(list(cells), columns=_COLUMNS, dtype=object)
+    jobs = jobs.astype({name: float for name in _COLUMNS if name not in _TEXTS})
     prices = (settings.prices.get(row.partition or "") for row in rows)
     threads = jobs["threads_per_core"]
     jobs = jobs.assign(

@@ -25,7 +25,6 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import states
 from slurm_profile.text.words import listed, printable, singular
 
 # A difference counts if chance would give one as large less often than this.
@@ -103,7 +102,7 @@ def compare(
     runs: list[Job], settings: Settings, by: str | None = None, baseline: str | None = None
 ) -> Comparison:
     """Groups keep the order of `runs`, or that of their keys if those are numbers."""
-    completed = [run for run in runs if _counts(run)]
+    completed = [run for run in runs if run.has_result]
     size = size_key(completed)
     natural = [*what_varies(runs, size), size] if size else what_varies(runs)
     keys = chosen_keys(by, runs) if by else natural
@@ -113,12 +112,12 @@ def compare(
     def groups_by(keys: list[str]) -> list[Group]:
         groups = []
         for key, members in _in_order(grouped(runs, lambda run: key_of(run, keys))):
-            good = join_sharers([run for run in members if _counts(run)])
+            good = join_sharers([run for run in members if run.has_result])
             costs, unit_costs = (
                 [c for run in good if (c := price(run, settings, cost_unit).amount) is not None]
                 for price in (cost_of, cost_per_unit)
             )
-            left_out = [run for run in members if not _counts(run)]
+            left_out = [run for run in members if not run.has_result]
             at = number_of(members[0], size) if size and size in keys else None
             groups.append(Group(key, good, left_out, costs, unit_costs, by_rate, at))
         return sorted(groups, key=lambda g: (g.size or 0, g.on_gpu)) if size in keys else groups
@@ -162,10 +161,6 @@ def confidence(first: list[float], second: list[float]) -> str:
     freedom = sum(errors) ** 2 / sum(e**2 / (len(v) - 1) for e, v in zip(errors, logs, strict=True))
     chance = 2 * stdtr(freedom, -difference / math.sqrt(sum(errors)))
     return CLEAR if chance < SIGNIFICANCE else WITHIN_NOISE
-
-
-def _counts(run: Job) -> bool:
-    return run.state == states.COMPLETED and not run.cut_short
 
 
 def _can_rank_by_rate(runs: list[Job], keys: list[str]) -> tuple[bool, list[str]]:

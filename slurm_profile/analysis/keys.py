@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 
+from slurm_profile.analysis.identity import are_apart
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import FROM_KERNEL
@@ -28,6 +29,8 @@ _PROPERTIES: dict[str, Callable[[Job], object]] = {
     "sharing": lambda job: job.gpu_sharing,
     "work": _stated_work,
     "name": lambda job: job.name,
+    "program": lambda job: job.program,
+    "stage": lambda job: job.stage and job.stage.name,
     "job": lambda job: job.label,
 }
 
@@ -60,6 +63,9 @@ def what_varies(runs: list[Job], besides: str | None = None) -> list[str]:
     devices = len({(run.partition, uses_gpu(run)) for run in runs})
     if varying(runs, ["partition"]) and devices > len({run.partition for run in runs}):
         return ["partition", DEVICE if DEVICE in labels else "gpus"]
+    apart = [run for run in runs if run.name == runs[-1].name and are_apart(run, runs[-1])]
+    if apart and not varying(runs, labels):
+        return [*varying(runs, ["stage", "program"])[:1], *varying(runs, ["partition"])]
     for candidates in (["partition"], labels, *([key] for key in singles)):
         if keys := varying(runs, candidates):
             return keys

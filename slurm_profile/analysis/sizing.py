@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 from slurm_profile.analysis import form
 from slurm_profile.model.job import Job
-from slurm_profile.model.programs import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.slurm import states
+from slurm_profile.slurm.engines import SNAKEMAKE
+from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 
 # The next run's peak may be higher, and profjob itself lives in the job's memory too.
 MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB
 # Every task is a Python process for a moment, before it becomes the workload.
 STARTING_TASK_BYTES = 8 * MIB
+# Snakemake runs two copies of itself in each job, outside a wrapper in its rule.
+SNAKEMAKE_BYTES = 250 * MIB
 # A timeout loses the whole run, while spare time is never charged.
 TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 
@@ -74,6 +77,8 @@ def node_fact(job: Job, key: str) -> int | None:
 
 
 def with_memory_headroom(peak_bytes: float, job: Job) -> int:
+    if job.recordings and not job.by_agent and job.stage and job.stage.engine == SNAKEMAKE:
+        peak_bytes += SNAKEMAKE_BYTES
     starting_bytes = STARTING_TASK_BYTES * max((node.tasks for node in job.node_uses), default=1)
     least_bytes = max(peak_bytes, starting_bytes) + LEAST_SPARE_BYTES
     return round_memory(max(peak_bytes * MEMORY_HEADROOM, least_bytes))

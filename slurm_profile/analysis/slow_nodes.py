@@ -9,7 +9,7 @@ from scipy.special import stdtr
 from slurm_profile.slurm import states
 
 # Jobs do the same work if they agree in all of these. A recorded job's `work` is its command.
-SAME_WORK = ["cluster", "partition", "user", "name", "cpus", "gpus", "work"]
+SAME_WORK = ["cluster", "partition", "user", "name", "stage", "program", "cpus", "gpus", "work"]
 # Slurm counts in whole seconds, which blurs a shorter run. A recorded one needs half as long.
 SHORTEST_S = 10
 LEAST_RUNS, LEAST_SLOWDOWN = 3, 1.1

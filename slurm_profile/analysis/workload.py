@@ -4,13 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
+from slurm_profile.analysis.identity import are_one_workload
 from slurm_profile.model.job import TABLE, Job
-from slurm_profile.model.programs import INTERPRETERS
 from slurm_profile.slurm import states
 from slurm_profile.text.words import printable
-
-# A job that has no name is named after its program, and these run anything.
-_RUNNERS = (*INTERPRETERS, "wrap", "job", "unnamed")
 
 
 class Need(NamedTuple):
@@ -75,9 +72,4 @@ def repeats_of(job: Job) -> list[Job]:
 
 
 def _other_runs(job: Job) -> list[Job]:
-    unnamed = job.name.rstrip("0123456789.") in _RUNNERS
-    return [
-        run
-        for run in job.other_runs
-        if run.source != TABLE and (not unnamed or (run.command == job.command and run.command))
-    ]
+    return [run for run in job.other_runs if run.source != TABLE and are_one_workload(job, run)]

@@ -7,6 +7,7 @@ VERBS = {
     "show": "a job's verdict, in the terminal",
     "report": "a job's page, as one HTML file",
     "compare": "runs side by side: which is fastest, which is cheapest",
+    "workflow": "jobs that belong together: their critical path, and what would shorten it",
     "sweep": "run a command with each of several settings, and compare them",
     "advise": "where to run a workload, and what to request",
     "calibrate": "measure each partition, for advice on those not yet tried",

@@ -13,7 +13,7 @@ from slurm_profile.analysis.advice import choice
 from slurm_profile.analysis.advice.choice import Advice
 from slurm_profile.analysis.advice.evidence import Evidence, gather
 from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_all
-from slurm_profile.cli.support import output, trials
+from slurm_profile.cli.support import output, probes, trials
 from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
@@ -25,6 +25,7 @@ from slurm_profile.store.calibration import load_calibration
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.words import listed, printable, storable
 from slurm_profile.trials.options import duration_s, sbatch_options
+from slurm_profile.trials.probe.experiment import with_projections
 from slurm_profile.trials.queue import with_queue
 from slurm_profile.trials.spec import parse_values
 
@@ -32,6 +33,7 @@ EXAMPLES = (
     "profjob advise water",
     "profjob advise water --rank cost --deadline 12h",
     "profjob advise water --nodes 16 --partition large --json",
+    "profjob advise water --probe 2m",
     "profjob advise water --verify",
 )
 
@@ -69,26 +71,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run the best option: its latest command, or one after `--`",
     )
     trials.add_arguments(parser)
+    add("--srun", action="append", default=[], metavar="OPTION", help="as in --srun=--mpi=pmix")
+    for_probes = probes.add_arguments(parser, "run the options that may be the best").add_argument
+    for_probes("--work", metavar="N", help="the steps of a whole run, if the program does not say")
+    for_probes("--unit", help="as for the wrapper")
+    for_probes("--rate", metavar="REGEX", help="as for the wrapper")
     add("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.nodes is not None and not 0 < args.nodes <= 1 << 20:
         raise ProfjobError("--nodes must be from 1 to about a million")
-    if args.command and not args.verify:
-        raise ProfjobError("a command is only for --verify")
+    if args.command and not (args.verify or args.probe):
+        raise ProfjobError("a command is only for --verify and --probe")
+    if not args.probe and (args.progress or args.in_place or args.work or args.rate or args.unit):
+        raise ProfjobError("--progress, --in-place, --work, --unit and --rate are for --probe")
     if unlike := [text for text in args.set if "=" not in text]:
         raise ProfjobError(f"--set needs KEY=VALUE, not `{printable(unlike[0])}`")
     deadline_s = _deadline_s(args.deadline) if args.deadline else None
-    settings, finder = output.open_store()
-    runs = finder.runs(storable(args.name), _MOST_RUNS)
-    chosen = dict(storable(text).split("=", 1) for text in args.set)
-    evidence = gather(runs, settings.thresholds, chosen)
+    _, finder = output.open_store()
     try:
         partitions = read_partitions() or {}
     except NoAnswer as error:
         output.warn(f"{error}, so its limits and its queue are left out")
         partitions = {}
+    evidence, advice = _advice(args, deadline_s, partitions, finder)
+    probed = probes.settle(advice, evidence, partitions, args, finder) if args.probe else None
+    if probed:
+        evidence, advice = _advice(args, deadline_s, partitions, finder)
+    if not args.json:
+        _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
+    checked = verify(advice, evidence, partitions, args, finder) if args.verify else None
+    if args.json:
+        output.print_json(advice_summary(advice) | {"verification": checked, "probes": probed})
+
+
+def _advice(
+    args: argparse.Namespace,
+    deadline_s: float | None,
+    partitions: dict[str, Partition],
+    finder: Finder,
+) -> tuple[Evidence, Advice]:
+    runs = with_projections(finder.runs(storable(args.name), _MOST_RUNS), finder.settings.store)
+    chosen = dict(storable(text).split("=", 1) for text in args.set)
+    evidence = gather(runs, finder.settings.thresholds, chosen)
     outlook = _predict(evidence, partitions, args, finder)
     goal = args.rank or (choice.COST if deadline_s else choice.TIME)
     with output.working("Asking Slurm about its queue"):
@@ -99,12 +125,7 @@ def run(args: argparse.Namespace) -> None:
             sbatch_options(args.sbatch),
             runs,
         )
-    advice = choice.choose(evidence, outlook, goal, deadline_s)
-    if not args.json:
-        _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
-    checked = verify(advice, evidence, partitions, args, finder) if args.verify else None
-    if args.json:
-        output.print_json(advice_summary(advice) | {"verification": checked})
+    return evidence, choice.choose(evidence, outlook, goal, deadline_s)
 
 
 def _predict(

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
         metavar="KEY",
-        help="partition, nodes, cpus, gpus, gpu_model, sharing, work, name, job or a --set key; "
-        "several, with commas (default: partition, or else what varies)",
+        help="partition, nodes, cpus, gpus, gpu_model, sharing, work, name, program, stage, job "
+        "or a --set key; several, with commas (default: partition, or else what varies)",
     )
     parser.add_argument("--baseline", metavar="VALUE", help="speed-up 1 (default: the first group)")
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the comparison page")

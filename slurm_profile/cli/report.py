@@ -30,23 +30,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store(args.user)
-    job = finder.one(args.job, args.attempt)
+    job, tasks = finder.whole(args.job, args.attempt)
     if args.output or not recipients:
-        _write(job, settings, args)
+        _write(job, tasks, settings, args)
     if recipients:
         with output.working("Sending the mail"):
-            from slurm_profile.report.render.job_mail import job_mail
+            from slurm_profile.report.render.job_mail import array_mail, job_mail
 
-            output.send_mail(job_mail(job, settings), recipients, settings)
+            mail = array_mail(args.job, job.name, tasks, None, settings) if tasks else None
+            output.send_mail(mail or job_mail(job, settings), recipients, settings)
         print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
 
 
-def _write(job: Job, settings: Settings, args: argparse.Namespace) -> None:
-    path = args.output or f"profjob-{safe_name(job.label)}.html"
+def _write(job: Job, tasks: list[Job], settings: Settings, args: argparse.Namespace) -> None:
+    path = args.output or f"profjob-{safe_name(args.job if tasks else job.label)}.html"
     with output.working("Drawing the page"):
-        from slurm_profile.report.render.page import job_page
+        from slurm_profile.report.render.page import array_page, job_page
+        from slurm_profile.report.views.array import array_view
 
-        html = job_page(job, settings)
+        if tasks:
+            html = array_page(array_view(args.job, job.name, tasks, None, settings), tasks)
+        else:
+            html = job_page(job, settings)
     output.write_page(path, html)
     if path != "-":
         print(os.path.abspath(path))

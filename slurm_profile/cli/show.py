@@ -1,9 +1,10 @@
-"""Show a job's verdict in the terminal."""
+"""Show a job's verdict in the terminal. An array's id shows all of its tasks."""
 
 import argparse
 
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.report.render.json.job import job_summary
+from slurm_profile.text.words import printable
 
 EXAMPLES = (
     "profjob show last",
@@ -28,9 +29,22 @@ def run(args: argparse.Namespace) -> None:
 
         print_corrected(args.script, args.job, args.attempt, finder)
         return
-    job = finder.one(args.job, args.attempt)
-    if args.json:
+    job, tasks = finder.whole(args.job, args.attempt)
+    array, is_task, _ = job.label.partition("_")
+    if args.json and is_task:
+        from slurm_profile.report.render.json.array import with_array
+
+        every = tasks or finder.array_tasks(array) or [job]
+        output.print_json(with_array(job, every, bool(tasks), settings))
+    elif args.json:
         output.print_json(job_summary(job, settings))
+    elif tasks:
+        from slurm_profile.report.views.array import array_view
+
+        view = array_view(array, job.name, tasks, None, settings)
+        print(printable(view.verdict.about))
+        output.print_verdict(view.verdict, [view.spreads, *[view.failed] * bool(view.failed.rows)])
+        print(printable(f"\n{view.cost}For one task: profjob show {tasks[0].label}"))
     else:
         from slurm_profile.report.render.terminal import job_screen
 

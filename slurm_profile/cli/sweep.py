@@ -13,12 +13,14 @@ from typing import Any
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.keys import key_of
-from slurm_profile.cli.support import output, sweep_options, trials
+from slurm_profile.cli.support import output, probes, sweep_options, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
 from slurm_profile.report.render import terminal
 from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.report.views.parts import Columns, Verdict, table_of
+from slurm_profile.report.views.probes import projection_table
+from slurm_profile.report.views.probes import remark as probe_remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
@@ -34,6 +36,7 @@ EXAMPLES = (
     "profjob sweep --partition small,large --cpus 1,4,16 --time 30 -- ./simulate water.in",
     "profjob sweep --nodes 1..16:x2 --tasks 64 --repeats 3 --budget 500 -- ./simulate water.in",
     "profjob sweep --set block=8..256:8 --env MODE=a,b --tune time --trials 16 -- ./app -b {block}",
+    "profjob sweep --tasks 4,16,64 --srun=--mpi=pmix --probe 2m -- lmp -in water.lmp",
     "profjob sweep --resume",
 )
 
@@ -82,7 +85,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _start(args: argparse.Namespace, finder: Finder) -> None:
     settings, partitions = finder.settings, trials.cluster(args.local)
-    spec = sweep_spec.spec_of(args, partitions, finder)
+    spec = probes.checked(sweep_spec.spec_of(args, partitions, finder), args, settings)
     if spec.tune:
         require_optuna()
     with output.working("Checking the plan"):
@@ -135,8 +138,10 @@ def _conclude(
 
     spec = journal.spec
     runs = follow.runs_by_trial(journal, journal.trials, finder)
-    if not any(run.state == states.COMPLETED for run in runs.values()):
+    if not any(run.state == states.COMPLETED or run.projection for run in runs.values()):
         journal.mark("finished")
+        if any(run.state == states.PROBED for run in runs.values()):
+            raise ProfjobError(f"no probe showed any progress\n{wording.no_progress(journal)}")
         what = (
             "was cancelled"
             if journal.has("cancelled")
@@ -153,19 +158,23 @@ def _conclude(
     warnings = wording.failures(journal, runs) + [
         w for w in comparison.warnings if "same workload" not in w
     ]
+    projected = probes.projections(journal, runs)
+    more = [projection_table(projected)] if projected else []
+    warnings = [probe_remark([each[2] for each in projected])] * bool(projected) + warnings
     comparison = dataclasses.replace(comparison, warnings=warnings)
     verdict = wording.tuning_verdict(spec, outcome, comparison) if outcome else []
     with output.working("Drawing the page"):
-        html = comparison_page(comparison, verdict, [wording.trials_table(journal, runs)])
+        html = comparison_page(comparison, verdict, [*more, wording.trials_table(journal, runs)])
     output.write_page(path := _page_path(args, spec.name), html)
     if not journal.has("cancelled"):
         journal.mark("finished")
     if args.json:
         summary = {"sweep": journal.id, "name": spec.name, "page": os.path.abspath(path)}
         found = {"trials": wording.trials_summary(journal), "tuning": _tuning(outcome)}
+        found["probes"] = probes.summary(journal, runs)
         output.print_json(summary | found | comparison_summary(comparison))
     elif path != "-":
-        output.console().print("", terminal.comparison_screen(comparison, verdict), "")
+        output.console().print("", terminal.comparison_screen(comparison, verdict, more), "")
         print(os.path.abspath(path))
 
 

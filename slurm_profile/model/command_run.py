@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped, overlapping, sum_of_all, union_s
-from slurm_profile.model.programs import COPIERS, SLEEPERS, runs_scripts
+from slurm_profile.system.program_names import COPIERS, SLEEPERS, runs_scripts
 
 # What the shell did itself, with the commands that came and went between two samples.
 SHORT = "(short commands)"

@@ -1,5 +1,6 @@
 """A job, as plain values. None is unknown."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +19,7 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
+from slurm_profile.slurm.engines import Stage, stage_of
 from slurm_profile.slurm.environment import Request
 from slurm_profile.text.units import HOUR_S
 
@@ -78,6 +80,23 @@ class Throughput(NamedTuple):
     compute_rate: float | None = None
     end_to_end_rate: float | None = None
     parts: tuple[float, ...] = ()
+
+
+class Projection(NamedTuple):
+    """What a probe says of its whole run. `doubt` is the standard deviation of its logarithm."""
+
+    rate: float
+    unit: str
+    start_s: float
+    total: float | None
+    whole_s: float | None
+    doubt: float
+
+    @property
+    def range_s(self) -> tuple[float, float] | None:
+        """Four runs in five should lie within it."""
+        factor = math.exp(1.2816 * self.doubt)
+        return (self.whole_s / factor, self.whole_s * factor) if self.whole_s else None
 
 
 class Step(NamedTuple):
@@ -148,6 +167,8 @@ class Job(NamedTuple):
     # The application that did the work, as in `bwa`, and with its subcommand or its interpreter.
     program: str | None = None
     main_command: str | None = None
+    # Whether its name was given with `--name`, if that is known.
+    is_named: bool | None = False
     parameters: Mapping[str, str] = {}
     exit_code: int | None = None
     cut_short: bool = False
@@ -188,6 +209,8 @@ class Job(NamedTuple):
     profiled: Sequence[Recording] = ()
     notes: Sequence[str] = ()
     imported_from: str | None = None
+    # Of a probe, whose `elapsed_s` is then that of the whole run.
+    projection: Projection | None = None
     # The jobs of the same name, if they have been looked up.
     other_runs: Sequence["Job"] = ()
 
@@ -216,6 +239,11 @@ class Job(NamedTuple):
         return self.request.nodes or len(self.node_uses) or None
 
     @property
+    def stage(self) -> Stage | None:
+        """If it is a job of Snakemake's or Nextflow's."""
+        return stage_of(self.request.job_name, self.request.comment, self.request.workdir)
+
+    @property
     def by_agent(self) -> bool:
         return any(recording.by_agent for recording in self.recordings)
 
@@ -223,6 +251,11 @@ class Job(NamedTuple):
     def identity(self) -> tuple[str, str, str, int]:
         """What tells it from other jobs, until Slurm's ids come round again."""
         return self.label, self.job_id, self.cluster, self.attempt
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it tells how long the work takes."""
+        return (self.state == states.COMPLETED and not self.cut_short) or bool(self.projection)
 
     def went_well_within(self, seconds: float) -> bool:
         completed = self.state == states.COMPLETED and not self.usage.oom_kills
@@ -329,6 +362,9 @@ class Job(NamedTuple):
     @property
     def energy_j(self) -> float | None:
         """What `energy_of` names. A GPU job's is unknown without its GPUs', the larger part."""
+        if self.projection and self.elapsed_s:
+            probed_j = self._replace(projection=None).energy_j
+            return probed_j and probed_j * self.elapsed_s / self.recorded_s
         if self.slurm_energy_j:
             return self.slurm_energy_j
         if not self.gpus:

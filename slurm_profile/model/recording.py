@@ -38,6 +38,8 @@ class Header(NamedTuple):
     profjob_version: str | None = None
     outer_pid: int | None = None
     used_threads: int | None = None
+    named: int | None = None
+    probe: int = 0
 
 
 class Status(NamedTuple):
@@ -124,6 +126,7 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
+LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of that name.
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
 BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
 

@@ -10,7 +10,7 @@ NOW_S = 600
 
 
 class JobRow(NamedTuple):
-    """The figures of a `Job` that the cluster report needs. None is unknown.
+    """The figures of a `Job` that the cluster report and a workflow need. None is unknown.
 
     Runs of the same `work` ran the same command. Only a running recording has figures for now.
     """
@@ -42,10 +42,25 @@ class JobRow(NamedTuple):
     gpu_utilization_now: float | None = None
     threads_per_core: int | None = 1
     mpi_share: float | None = None
+    program: str | None = None
+    # What a workflow needs: see `Request` and `Stage`. It held its nodes from `begun` to `ended`.
+    job_id: str | None = None
+    submitted: float | None = None
+    eligible: float | None = None
+    begun: float | None = None
+    ended: float | None = None
+    time_limit_s: float | None = None
+    dependency: str | None = None
+    submit_session: int | None = None
+    script_session: int | None = None
+    engine: str | None = None
+    engine_run: str | None = None
+    stage: str | None = None
+    tag: str | None = None
 
 
 def row_of(job: Job) -> JobRow:
-    request = job.request
+    request, stage, begun = job.request, job.stage, job.request.start_time or job.started
     node_list = request.node_list or next((node.name for node in job.node_uses), None)
     row = JobRow(
         *(job.label, job.cluster or None, job.attempt, job.user or None, request.account, job.name),
@@ -54,6 +69,20 @@ def row_of(job: Job) -> JobRow:
         *(job.cpu_efficiency, job.mem_peak_bytes),
         gpu_utilization=job.gpu_utilization,
         threads_per_core=None if job.cores_in_doubt else job.threads_per_core,
+        program=job.program,
+        job_id=job.job_id,
+        submitted=request.submit_time,
+        eligible=request.eligible_time,
+        begun=begun,
+        ended=None if begun is None or job.held_s is None else begun + job.held_s + job.suspended_s,
+        time_limit_s=request.time_limit_s,
+        dependency=request.dependency,
+        submit_session=request.submit_session,
+        script_session=request.script_session,
+        engine=stage and stage.engine,
+        engine_run=stage and stage.run,
+        stage=stage and stage.name,
+        tag=stage and stage.tag,
     )
     if not job.recordings:
         return row

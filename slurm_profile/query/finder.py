@@ -22,10 +22,12 @@ from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, spool
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.retrying import attempts
-from slurm_profile.text.words import listed, printable
+from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import listed, natural_order, printable
 
 # The agent publishes a moment after a job's end. Whoever asks at once waits this long for it.
 ARRIVAL_WAIT_S = 4.0
+_SAME_ARRAY_S = 90 * DAY_S
 
 
 class NotRecorded(ProfjobError):
@@ -50,7 +52,7 @@ class Finder:
         progress: Progress = no_progress,
         user: str | None = None,
     ) -> None:
-        self.settings, self._warn, self._progress, self._user = settings, warn, progress, user
+        self.settings, self._warn, self.progress, self._user = settings, warn, progress, user
         self._skipped: list[str] = []
         self._borrowed: list[UserFolder] = []
 
@@ -58,7 +60,7 @@ class Finder:
         keys = self._keys(lambda index: index.recent(limit, name))
         jobs = self.load(keys[:limit])
         entries = history.recent(
-            self.settings.store, self._skip, None if self._user else limit, name
+            self.settings.store, self.skip, None if self._user else limit, name
         )
         jobs += self._from_history(entries, jobs) + self._imported(name=name, limit=limit)
         return sorted(jobs, key=lambda job: -job.start_time)[:limit]
@@ -91,9 +93,38 @@ class Finder:
     def with_parts(self, label: str) -> list[Job]:
         """All tasks of an array or parts of a heterogeneous job, else the one job."""
         jobs = self.load(self._keys(lambda index: index.parts_of(label)))
-        entries = history.parts_of(self.settings.store, self._skip, label)
+        entries = history.parts_of(self.settings.store, self.skip, label)
         jobs = jobs + self._from_history(entries, jobs) or self._accounted(label)
         return jobs if any(job.label != label for job in jobs) else [self._settled(label, None)]
+
+    def array_tasks(self, label: str) -> list[Job]:
+        """All that started, of the array that has this id. Empty if it is none."""
+        recorded = self.load(self._keys(lambda index: index.parts_of(label)))
+        entries = history.parts_of(self.settings.store, self.skip, label)
+        jobs = recorded + self._from_history(entries, recorded)
+        if not jobs or any(job.recordings or job.running for job in jobs):
+            # A task may have failed before it reached profjob.
+            known = {(job.label, job.attempt) for job in jobs if job.recordings or not job.running}
+            fresh = [job for job in self._accounted(label) if (job.label, job.attempt) not in known]
+            jobs = [job for job in jobs if job.recordings] + fresh + jobs
+        newest = max(jobs, key=lambda job: job.start_time, default=None)
+        latest: dict[str, Job] = {}
+        for job in sorted(jobs, key=lambda job: -job.attempt):
+            if "_" in job.label and newest and _is_same_array(job, newest):
+                latest.setdefault(job.label, job)
+        return sorted(latest.values(), key=lambda job: natural_order(job.label))
+
+    def whole(self, label: str, attempt: int | None = None) -> tuple[Job, list[Job]]:
+        """The job, and if `label` is an array's id, all of its tasks. The job is then the last."""
+        may_be_array = label.isdecimal() and attempt is None
+        try:
+            job = self.one(label, attempt)
+        except ProfjobError:
+            if not (tasks := self.array_tasks(label) if may_be_array else []):
+                raise
+            return tasks[-1], tasks
+        is_array = may_be_array and job.label.partition("_")[:2] == (label, "_")
+        return job, self.array_tasks(label) or [job] if is_array else []
 
     def with_ids(self, job_ids: list[str]) -> list[Job]:
         """Those that were recorded."""
@@ -105,7 +136,7 @@ class Finder:
         """Each job, knowing the runs of its name, from recordings and from imported accounts."""
 
         def imported(name: str, known: list[Job]) -> list[Job]:
-            entries = history.recent(self.settings.store, self._skip, EARLIER_RUNS, name)
+            entries = history.recent(self.settings.store, self.skip, EARLIER_RUNS, name)
             return self._from_history(entries, known)
 
         with self._recorded_jobs() as recorded:
@@ -113,7 +144,7 @@ class Finder:
 
     def load(self, keys: list[str], fatal: bool = False, ask_slurm: bool = True) -> list[Job]:
         """The jobs in these folders. If `fatal`, finding nothing but damage is an error."""
-        recordings = read_folders(self._user_folders(), keys, self._skip, self._progress, fatal)
+        recordings = read_folders(self.user_folders(), keys, self.skip, self.progress, fatal)
         return jobs_from(recordings, ask_slurm)
 
     def recover(self) -> None:
@@ -123,7 +154,7 @@ class Finder:
         batches = (self.load([key]) for key in self._keys(lambda index: index.recent(20)))
         recorded = next(filter(None, batches), [])
         jobs = [_attempt_of(recorded, attempt)] if recorded else []
-        entries = history.recent(self.settings.store, self._skip, None if self._user else 1)
+        entries = history.recent(self.settings.store, self.skip, None if self._user else 1)
         jobs += self._from_history(entries, recorded)[:1] + self._imported(limit=1)
         if not jobs:
             hint = "Record one with `profjob -- COMMAND`, or try `profjob demo`."
@@ -161,8 +192,8 @@ class Finder:
 
     def _unrecorded(self, label: str) -> list[Job]:
         store = self.settings.store
-        entries = history.with_label(store, self._skip, label)
-        kept = self._from_history(entries or history.parts_of(store, self._skip, label), [])
+        entries = history.with_label(store, self.skip, label)
+        kept = self._from_history(entries or history.parts_of(store, self.skip, label), [])
         jobs = kept if kept and not kept[0].running else self._accounted(label) or kept
         exact = [job for job in jobs if job.label == label]
         if not exact and len(jobs) > 1 and not any(job.job_id == label for job in kept):
@@ -182,15 +213,15 @@ class Finder:
     def _imported(
         self, name: str | None = None, job: str | None = None, limit: int | None = None
     ) -> list[Job]:
-        runs = imports.read_runs(self.settings.store, self._skip, name, job, limit)
+        runs = imports.read_runs(self.settings.store, self.skip, name, job, limit)
         return [] if self._user else [imported_job(run) for run in runs]
 
-    def _skip(self, problem: str) -> None:
+    def skip(self, problem: str) -> None:
         if problem not in self._skipped:
             self._skipped.append(problem)
             self._warn(f"{problem}; skipping it")
 
-    def _user_folders(self) -> list[UserFolder]:
+    def user_folders(self) -> list[UserFolder]:
         """Looked for each time, since the agent may make one while a command waits."""
         if self._user:
             return folders_of_user(self.settings.site.store, self._user)
@@ -198,7 +229,7 @@ class Finder:
 
     def _where(self) -> str:
         return (
-            " or ".join(user_folder.path for user_folder in self._user_folders())
+            " or ".join(user_folder.path for user_folder in self.user_folders())
             or f"{self.settings.site.store}"
         )
 
@@ -210,7 +241,7 @@ class Finder:
     def _recorded_jobs(self) -> Iterator[RecordedJobs]:
         self.recover()
         try:
-            yield RecordedJobs(self._user_folders(), self.settings.store, self._progress)
+            yield RecordedJobs(self.user_folders(), self.settings.store, self.progress)
         except OSError as error:
             raise ProfjobError(f"cannot read the store {self._where()}: {cause(error)}") from error
 
@@ -230,6 +261,12 @@ class Finder:
         else:
             hint = "`profjob list` shows the recorded jobs."
         return NotRecorded(f"{message}\n{hint}", bool(found - states.FINAL))
+
+
+def _is_same_array(task: Job, other: Job) -> bool:
+    """Ids repeat between clusters, and come round again."""
+    here = task.cluster == other.cluster or not (task.cluster and other.cluster)
+    return here and abs(task.start_time - other.start_time) < _SAME_ARRAY_S
 
 
 def _attempt_of(jobs: list[Job], attempt: int | None) -> Job:

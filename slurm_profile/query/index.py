@@ -23,6 +23,7 @@ from slurm_profile.query.cache import (
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.parallel import in_parallel
 from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import storable
 
@@ -30,7 +31,7 @@ from slurm_profile.text.words import storable
 Found = dict[str, float]
 
 _T = TypeVar("_T")
-_VERSION = 5
+_VERSION = 6
 # A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
 # When its `stamp` changes, it waits again and loses its `rows`.
 _SCHEMA = """
@@ -106,8 +107,10 @@ class JobIndex:
         known = self._run(query, [since_time * 1e9]).fetchall()
         rows = [JobRow(*row) for _, text in known if text for row in json.loads(text)]
         unread = [folder for folder, text in known if not text]
-        for count, folder in enumerate(self._progress(unread, "Reading recordings"), 1):
-            found, final = read(folder)
+        shown = zip(
+            self._progress(unread, "Reading recordings"), in_parallel(read, unread), strict=True
+        )
+        for count, (folder, (found, final)) in enumerate(shown, 1):
             rows += found
             if final:
                 save = "UPDATE seen SET rows = ? WHERE parent = ? AND folder = ?"

@@ -42,17 +42,30 @@ def read_cluster_jobs(
     by_user = [own_folders(settings), *grouped(readable, lambda folder: folder.owner).values()]
     rows: list[JobRow] = []
     for folders in by_user:
-        read = functools.partial(_read_rows, folders, skip)
-        # A day allows for a file server whose clock is wrong.
-        question = operator.methodcaller("rows", (since or 0) - DAY_S, read)
-        try:
-            rows += ask_index(folders, settings.store, progress, question)
-        except OSError as error:
-            skip(f"{error.filename} can't be read ({cause(error)})")
+        rows += recorded_rows(folders, settings, skip, progress, since)
     entries = history.recent(settings.store, skip, None)
     threads = settings.threads_per_core
     accounted = (row_of(accounted_job(entry.job, entry.time, None, threads)) for entry in entries)
     return ClusterJobs(_once_each(rows, accounted), len(others) - len(readable))
+
+
+def recorded_rows(
+    folders: list[UserFolder],
+    settings: Settings,
+    skip: Callable[[str], None],
+    progress: Progress,
+    since: float | None,
+) -> list[JobRow]:
+    """Of one user."""
+    read = functools.partial(_read_rows, folders, skip)
+    # A day allows for a file server whose clock is wrong.
+    question = operator.methodcaller("rows", (since or 0) - DAY_S, read)
+    try:
+        rows: list[JobRow] = ask_index(folders, settings.store, progress, question)
+    except OSError as error:
+        skip(f"{error.filename} can't be read ({cause(error)})")
+        return []
+    return rows
 
 
 def _once_each(recorded: list[JobRow], accounted: Iterable[JobRow]) -> list[JobRow]:

@@ -28,13 +28,16 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
     """`seen_time` places a job whose start is unknown. `threads` are those of the settings."""
     cpu_s, system_s, request = known.cpu_s, known.cpu_system_s, _request(known, threads)
     doubt = not request.threads_per_core and known.cpus == 2 * (known.asked_cpus or -1)
+    is_probe = known.state == states.COMPLETED and (known.name or "").startswith(
+        states.PROBE_PREFIX
+    )
     return Job(
         label=known.job,
         job_id=known.job_id or known.job,
         cluster=known.cluster or "",
         attempt=known.attempt,
         name=known.name or "unnamed",
-        state=known.state or states.ENDED,
+        state=states.PROBED if is_probe else known.state or states.ENDED,
         source=ACCOUNTING,
         request=request,
         cores_in_doubt=doubt,
@@ -46,6 +49,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         start_time=known.start_time or seen_time,
         started=known.start_time,
         user=known.user or "",
+        program=known.program,
         exit_code=known.exit_code,
         recorded_s=known.elapsed_s or 0.0,
         allocated_s=known.elapsed_s or 0.0,
@@ -81,6 +85,7 @@ def imported_job(run: Run) -> Job:
         name=run.name,
         state=states.COMPLETED,
         source=TABLE,
+        is_named=True,
         request=Request(partition=run.partition, nodes=run.nodes, cpus=run.cpus, gpus=run.gpus),
         elapsed_s=elapsed_s,
         start_time=run.import_time,

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 
-from slurm_profile.model.programs import INTERPRETERS, LAUNCHERS
-from slurm_profile.model.recording import Header
+from slurm_profile.model.recording import LAUNCH, Header
 from slurm_profile.record import secrets
 from slurm_profile.slurm.environment import Allocation
+from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS
 from slurm_profile.version import __version__
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
@@ -74,7 +74,7 @@ def program_name(command: list[str]) -> str:
 def surroundings(
     machine: dict[str, str], environment: Mapping[str, str], command: list[str]
 ) -> dict[str, dict[str, str]]:
-    """The details of the kinds `machine` and `environment`."""
+    """The details of the kinds `machine`, `environment` and `launch`."""
     machine = dict(machine)
     images = [environment.get(name) for name in _IMAGE_VARIABLES]
     images += [word for word in command if word.endswith(".sif") or word.startswith("docker://")]
@@ -82,7 +82,12 @@ def surroundings(
         machine["container"] = secrets.masked(image)
     if modules := environment.get("LOADEDMODULES"):
         machine["modules"] = modules.replace(":", " ")
-    return {"machine": machine, "environment": secrets.allowed_environment(environment)}
+    mpi = "pmix" if "PMIX_RANK" in environment else "pmi2" if "PMI_FD" in environment else None
+    return {
+        "machine": machine,
+        "environment": secrets.allowed_environment(environment),
+        LAUNCH: {"mpi": mpi} if mpi and "SLURM_STEP_NUM_TASKS" in environment else {},
+    }
 
 
 def _is_program(path: str) -> bool:

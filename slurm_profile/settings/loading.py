@@ -86,6 +86,7 @@ class Settings(NamedTuple):
     calibration: str = SITE_CALIBRATION
     threads_per_core: Mapping[str, int] = {}
     profile: bool = True
+    progress: Mapping[str, Mapping[str, Any]] = {}
 
 
 _LINK, _SHARE, _COUNT, _THREADS = "link", "share", "count", "threads_per_core"
@@ -96,6 +97,7 @@ _KEYS: dict[str, Any] = {
     "currency": str,
     "calibration": str,
     "profile": bool,
+    "progress": {"*": {"relative": bool, "*": str}},
     "findings": {"docs": _LINK, "off": list},
     "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
     "partitions": {"*": dict.fromkeys(Prices._fields, float) | {_THREADS: _COUNT}},
@@ -157,6 +159,7 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         prices={name: Prices(**p) for name, p in partitions.items() if p},
         threads_per_core=threads,
         profile=values.get("profile", True),
+        progress=values.get("progress", {}),
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),

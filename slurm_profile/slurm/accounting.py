@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounted_devices import GpuFigures, energy_j, gpu_figures, gpu_use
+from slurm_profile.slurm.dependencies import dependency_in
+from slurm_profile.slurm.engines import rule_comment
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
@@ -22,6 +24,7 @@ from slurm_profile.slurm.fields import (
 )
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.task import SPECIAL_STEPS
+from slurm_profile.system.program_names import is_general
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_count
 
@@ -32,7 +35,8 @@ Row = dict[str, str]
 COLUMNS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,"
     "Elapsed,Timelimit,NNodes,NodeList,ReqCPUS,AllocCPUS,NTasks,ReqMem,AllocTRES,TotalCPU,UserCPU,"
-    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,JobName"
+    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,WorkDir,Comment,"
+    "SubmitLine,JobName"
 )
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
 # After these, a job that has the same id is the same job's next attempt.
@@ -79,6 +83,14 @@ class AccountedJob(NamedTuple):
     gpu_utilization: float | None = None
     gpu_mem_peak_bytes: int | None = None
     energy_j: float | None = None
+    dependency: str | None = None
+    comment: str | None = None
+    workdir: str | None = None
+    program: str | None = None
+
+    @property
+    def job_name(self) -> str | None:
+        return self.name
 
     @property
     def cpu_efficiency(self) -> float | None:
@@ -106,6 +118,7 @@ class _Step(NamedTuple):
     node_list: str | None
     gpus: GpuFigures | None
     energy_j: float | None
+    title: str | None
 
 
 class _Memory(NamedTuple):
@@ -163,6 +176,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         state = states.RUNNING
     limit_minutes = parse_count(row.get("timelimitraw"))
     plain_id = row["jobid"] if row["jobid"].isdecimal() else None
+    line = row.get("submitline", "")
     job = AccountedJob(
         job=row["jobid"],
         job_id=row["jobidraw"] if row.get("jobidraw", "").isdecimal() else plain_id,
@@ -186,6 +200,10 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         elapsed_s=elapsed_s,
         asked_cpus=_first_count(row.get("reqcpus"), asked.get("cpu")),
         billing=parse_amount(tres.get("billing")) if len(tres.get("billing", "")) < 10 else None,
+        dependency=dependency_in(line) if line else None,
+        comment=rule_comment(row.get("comment") or (_comment(line) if line else None)),
+        workdir=row.get("workdir"),
+        program=_program(line, steps),
     )
     # Slurm learns of a step's use only when the step ends.
     return job if state in states.ACTIVE else _with_usage(job, row, steps)
@@ -217,7 +235,25 @@ def _step(row: Row) -> _Step:
         if "gres/gpuutil" in used
         else None,
         energy_j(row),
+        row.get("jobname"),
     )
+
+
+def _program(submit_line: str, steps: list[_Step]) -> str | None:
+    """Slurm names a step after its program. Else `--wrap` tells, if it has just one command."""
+    busiest = max(steps, key=lambda step: (step.cpu_s, step.name.isdecimal()), default=None)
+    if busiest and busiest.name.isdecimal() and busiest.title:
+        return None if is_general(busiest.title) else busiest.title
+    wrapped = re.search(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$", submit_line)
+    words = [wrapped[1], *wrapped[2].split()[:1]] if wrapped else []
+    names = (word.rpartition("/")[2] for word in words)
+    return next((name for name in names if not is_general(name) and name[:1] != "-"), None)
+
+
+def _comment(submit_line: str) -> str | None:
+    """Slurm keeps comments only where a site asks it to."""
+    found = re.search(r"--comment[= ]['\"]?(rule_[^\s'\"]+)", submit_line)
+    return found[1] if found else None
 
 
 def _with_usage(job: AccountedJob, row: Row, steps: list[_Step]) -> AccountedJob:

@@ -5,6 +5,7 @@
 
 import importlib.util
 import sys
+import time
 
 from slurm_profile.slurm import queries
 from slurm_profile.slurm.accounting import COLUMNS, AccountedJob, accounted_jobs
@@ -13,7 +14,7 @@ from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 from slurm_profile.system.programs import Done, run_bounded
 
 # A busy controller must not hang a command that can do without it.
-TIMEOUT_S = 5
+TIMEOUT_S, PERIOD_TIMEOUT_S = 5, 60
 IDS_PER_CALL = 2000
 _NOTHING_KNOWN = ("Invalid job id", "storage is disabled")
 
@@ -33,7 +34,17 @@ def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | 
 
     Always by sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
     """
-    command = ["sacct", "-PD", "--delimiter=\x1f", "--noconvert", "-j", label, "-o", COLUMNS]
+    return _accounted(["-j", label], timeout_s)
+
+
+def ask_period(user: str, since: float, until: float) -> list[AccountedJob] | None:
+    """What accounting has of a user's jobs between two times."""
+    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(t)) for t in (since, until))
+    return _accounted([f"--user={user}", "-S", start, "-E", end], PERIOD_TIMEOUT_S)
+
+
+def _accounted(choice: list[str], timeout_s: float) -> list[AccountedJob] | None:
+    command = ["sacct", "-PD", "--delimiter=\x1f", "--noconvert", *choice, "-o", COLUMNS]
     if (output := run(command, timeout_s)) is None:
         return None
     try:

@@ -10,6 +10,7 @@ from slurm_profile.slurm.task import step_name
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _T = TypeVar("_T")
+_MOST_CHARACTERS = 100_000
 
 
 class Request(NamedTuple):
@@ -39,6 +40,14 @@ class Request(NamedTuple):
     whole_nodes: int | None = None
     # The options by which it asked, where there is more than one way: `gres=gpu:2 exclusive`.
     form: str | None = None
+    # What links it to other jobs. The `comment` is kept only if it names a Snakemake rule.
+    dependency: str | None = None
+    job_name: str | None = None
+    comment: str | None = None
+    workdir: str | None = None
+    # The Unix session from which it was submitted, and that of its own script.
+    submit_session: int | None = None
+    script_session: int | None = None
 
     @property
     def spare_threads(self) -> int:
@@ -125,6 +134,7 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
         # Slurm ends a job that has no limit a year after its start.
         time_limit_s=end - start if start and end and 0 < end - start < 364 * 86400 else None,
         start_time=start,
+        dependency=env.get("SLURM_JOB_DEPENDENCY", "")[:_MOST_CHARACTERS] or None,
     )
 
 

@@ -5,6 +5,7 @@ A job's name is asked for only of one job at a time, and comes last, so it can't
 
 import os
 
+from slurm_profile.slurm.engines import rule_comment
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
 from slurm_profile.text.durations import parse_slurm_time
@@ -32,10 +33,13 @@ FORM_FIELDS = (
     *("cpus-per-tres", "mem-per-tres", "MinMemory", "MinCpus", "Threads", "OverSubscribe"),
 )
 _NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
+# Users' texts may hold a bar, so the last cell has these, with another mark after each.
+_TEXT_FIELDS, _MARK = ("Name", "AllocSID", "WorkDir", "Comment"), "\x1f"
 
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:
-    columns = ",".join(f"{field}:|" for field in (_NAMED_FIELDS if named else SQUEUE_FIELDS))
+    columns = ",".join(f"{field}:|" for field in (_NAMED_FIELDS[:-1] if named else SQUEUE_FIELDS))
+    columns += "".join(f",{field}:{_MARK}" for field in _TEXT_FIELDS) * named
     # For several ids squeue fetches every job of the cluster, unless it is given one user.
     owner = ["--me"] if len(job_ids) > 1 else []
     return ["squeue", "-h", "-a", "-t", "all", *owner, "-j", ",".join(job_ids), "-O", columns]
@@ -64,6 +68,7 @@ def parse_jobs(output: str) -> list[SlurmJob]:
 
 def _job(row: dict[str, str]) -> SlurmJob:
     tres = parse_tres(row["tres-alloc"])
+    name, session, workdir, comment, *_ = (row.get("Name", "") + _MARK * 4).split(_MARK)
     return SlurmJob(
         job_id=row["JobID"],
         job=row["JobArrayID"],
@@ -85,8 +90,12 @@ def _job(row: dict[str, str]) -> SlurmJob:
             eligible_time=parse_count(row["EligibleTime"]),
             start_time=parse_count(row["StartTime"]),
             billing=parse_count(tres.get("billing")),
+            job_name=name[:1024] if session else None,
+            comment=rule_comment(comment),
+            workdir=workdir or None,
+            submit_session=parse_count(session) or None,
         ),
         user=row.get("UserName") or None,
-        name=row.get("Name", "").removesuffix("|") or None,
+        name=name.removesuffix("|") or None,
         asked="|".join(row[name] for name in FORM_FIELDS) if "Name" in row else None,
     )

@@ -69,6 +69,9 @@ def _job_row(job: dict[str, Any]) -> dict[str, Any]:
         "nodelist": _text(job, "nodes"),
         "reqcpus": _number(job, "required", "CPUs"),
         "reqtres": _tres(job, "tres", "requested"),
+        "comment": _text(job, "comment", "job"),
+        "workdir": _text(job, "working_directory"),
+        "submitline": _text(job, "submit_line"),
     }
 
 
@@ -80,6 +83,7 @@ def _step_row(job: dict[str, Any], step: Any) -> dict[str, Any]:
     return _shared(step) | {
         "jobid": f"{job['jobid']}.{name}",
         "cluster": job["cluster"],
+        "jobname": _text(step, "step", "name"),
         "start": _number(step, "time", "start"),
         "nnodes": _number(step, "nodes", "count"),
         "ntasks": _number(step, "tasks", "count"),

@@ -1,4 +1,4 @@
-"""The words for a job's state: Slurm's own, and two for a job whose end Slurm can't tell."""
+"""The words for a job's state: Slurm's own, and a few for what Slurm can't tell."""
 
 COMPLETED = "COMPLETED"
 FAILED = "FAILED"
@@ -11,6 +11,9 @@ PENDING = "PENDING"
 # Nobody saw it end; and it was seen to end, but not how.
 CUT_SHORT, ENDED = "CUT_SHORT", "ENDED"
 
+# A short run that profjob stopped on purpose. It has neither failed nor finished.
+PROBED = "PROBED"
+PROBE_PREFIX = "profjob-probe-"  # Of such a job's name in Slurm.
 KILLED_EXIT_CODE = 137  # By SIGKILL.
 
 ACTIVE = frozenset({RUNNING, "SUSPENDED", "STOPPED"})

@@ -74,6 +74,12 @@ def recent(store: str, skip: Skip, limit: int | None, name: str | None = None) -
     return _read(store, skip, [("1", []) if name is None else ("name = ?", [name])], limit)
 
 
+def between(store: str, skip: Skip, user: str, since: float, until: float) -> list[Entry]:
+    """That user's, or all whose user is unknown if `user` is empty."""
+    where = f"coalesce(user, '') = ? AND start_time BETWEEN {int(since)} AND {int(until)}"
+    return _read(store, skip, [(where, [user])])
+
+
 def with_label(store: str, skip: Skip, label: str) -> list[Entry]:
     found = _read(store, skip, [("job = ?", [label])])
     return found or _read(store, skip, [("job_id = ?", [label])])

@@ -8,9 +8,10 @@ from slurm_profile.query.finder import Finder
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.slurm import states
 from slurm_profile.system.retrying import attempts
-from slurm_profile.trials.journal import PLANNED, Journal, Trial
+from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
 from slurm_profile.trials.local import Local
 from slurm_profile.trials.on_slurm import OnSlurm
+from slurm_profile.trials.probe.experiment import with_projection
 from slurm_profile.trials.spec import Values
 
 # The values of the next trial. None if there is none, or none until a running one has ended.
@@ -39,11 +40,13 @@ def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], Non
         waiting = [trial for trial in journal.trials if not trial.ended]
         answered = not waiting or runner.update(waiting)
         for trial in waiting:
+            _name_probe(journal, trial)
             if vars(trial) != before[trial.number - 1]:
                 journal.save(trial)
         show(None if answered else "Slurm does not answer. Still trying.")
         while answered and not journal.has("cancelled") and (next_ := _next(journal, propose)):
             runner.start(next_)
+            _name_probe(journal, next_)
             journal.save(next_)
             show(None)
             if next_.state == PLANNED:  # Slurm takes no more for now.
@@ -69,7 +72,7 @@ def cancel(journal: Journal) -> int:
 
 def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict[int, Job]:
     """The run of each that was recorded. Whichever knows how it ended tells the other."""
-    done = [trial.job for trial in trials if trial.state == states.COMPLETED]
+    done = [trial.job for trial in trials if trial.state in GOOD]
     for _ in attempts(0 if journal.spec.local else _ARRIVAL_S, 0.5):
         jobs = {j.job_id: j for j in reversed(_jobs(journal, trials, finder))}
         if all(job in jobs and not jobs[job].running for job in done):
@@ -81,9 +84,16 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
                 trial.state = job.state
                 journal.save(trial)
             run = runs_of(job, time.time(), journal.spec.name)[-1]._replace(label=job.label)
-            failed = trial.ended and trial.state not in (states.COMPLETED, states.FAILED)
-            runs[trial.number] = run._replace(state=trial.state) if failed else run
+            failed = trial.ended and trial.state not in (*GOOD, states.FAILED)
+            run = run._replace(state=trial.state) if failed else run
+            runs[trial.number] = with_projection(journal, trial, run)
     return runs
+
+
+def _name_probe(journal: Journal, trial: Trial) -> None:
+    """Its job ends well, for Slurm. But it has not completed the work."""
+    if journal.spec.probe_s and trial.state == states.COMPLETED:
+        trial.state = states.PROBED
 
 
 def _jobs(journal: Journal, trials: list[Trial], finder: Finder) -> list[Job]:

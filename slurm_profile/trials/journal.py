@@ -14,15 +14,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.words import printable
 from slurm_profile.trials.spec import Spec, Values
 
 FORMAT_VERSION = 1
-SWEEP, CALIBRATION, VERIFICATION = "sweep", "calibration", "verification"
+SWEEP, CALIBRATION, VERIFICATION, PROBES = "sweep", "calibration", "verification", "set of probes"
 # A trial that is written down but not yet in the queue, and one that never got there.
 PLANNED, REFUSED = "PLANNED", "REFUSED"
+# The states of a trial that has gone as it should.
+GOOD = (states.COMPLETED, states.PROBED)
 # An sbatch that a lost login has left behind holds the lock for a moment.
 _LOCK_WAIT_S = 5
 
@@ -72,7 +75,7 @@ class Journal:
         return cls(folder)
 
     def path(self, trial: Trial, kind: str) -> str:
-        """`json`, `sh`, `log`, `job` (from sbatch) or `claim` (from the job itself)."""
+        """`json`, `sh`, `log`, `job` (from sbatch), `claim` (from the job), or one of a probe's."""
         return os.path.join(self.folder, f"{trial.number}.{kind}")
 
     def load(self) -> "Journal":

@@ -5,8 +5,9 @@ import re
 import shlex
 import sys
 
-from slurm_profile.model.programs import MPI_LAUNCHERS
+from slurm_profile.record.wrapper.options import PROBE
 from slurm_profile.system.launcher import profjob_command
+from slurm_profile.system.program_names import MPI_LAUNCHERS
 from slurm_profile.text.units import slurm_time
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
@@ -27,6 +28,7 @@ def filled(spec: Spec, values: Values, number: int) -> Values:
     size = Size.of(values)
     known = {name: str(value) for name, value in size._asdict().items()} | values
     known |= {"gpus": str(size.gpus), "trial": str(number)}
+    known.setdefault("ranks", str(size.cpus if spec.local else size.nodes * size.tasks))
     if spec.weak:
         least = min(_extent(spec, Size.of(point)) for point in spec.points)
         amount = float(values[spec.weak]) * _extent(spec, size) / least
@@ -64,6 +66,7 @@ def wrapped(spec: Spec, values: Values, number: int) -> list[str]:
     options += [
         _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
     ]
+    options += [PROBE] * bool(spec.probe_s)
     command = [*profjob_command(), *options, "--", *workload(spec, known)]
     if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
         return command
@@ -90,13 +93,23 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
     return [*options, f"--time={slurm_time(spec.time_s[size.partition])}"]
 
 
-def batch_script(spec: Spec, values: Values, number: int, claim: str) -> str:
-    """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
+def launched(spec: Spec, values: Values, number: int) -> list[str]:
+    """An MPI launcher starts the tasks itself, so it runs once, on the job's first node."""
     command = wrapped(spec, values, number)
-    # An MPI launcher starts the tasks itself, so it runs once, on the job's first node.
-    if os.path.basename(spec.command[0]) not in MPI_LAUNCHERS and spec.recorded:
-        # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
-        command = ["srun", f"--cpus-per-task={Size.of(values).cpus}", *spec.srun, *command]
+    if spec.local or not spec.recorded or is_mpi_launcher(spec.command[0]):
+        return command
+    # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
+    options = [f"--cpus-per-task={Size.of(values).cpus}", *["--unbuffered"] * bool(spec.probe_s)]
+    return ["srun", *options, *spec.srun, *command]
+
+
+def is_mpi_launcher(word: str) -> bool:
+    """Debian also has `mpirun.openmpi` and `mpirun.mpich`."""
+    return os.path.basename(word).partition(".")[0] in MPI_LAUNCHERS
+
+
+def batch_script(spec: Spec, values: Values, command: list[str], claim: str) -> str:
+    """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
     exports = (f"export {name}={value}\n" for name, value in thread_variables(spec, values).items())
     return (
         f"#!/bin/sh\nclaim={shlex.quote(claim)}\n"

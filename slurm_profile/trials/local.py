@@ -14,6 +14,7 @@ from slurm_profile.slurm.submit import outside_any_job
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
+from slurm_profile.trials.probe.experiment import command_of, job_of
 from slurm_profile.trials.spec import Size
 
 # A trial that is stopped has this long to end by itself.
@@ -35,7 +36,7 @@ class Local:
             try:
                 os.sched_setaffinity(0, cpus)
                 process = subprocess.Popen(
-                    launch.wrapped(spec, trial.values, trial.number),
+                    command_of(journal, trial),
                     env=self._environment(trial),
                     cwd=spec.workdir,
                     stdin=subprocess.DEVNULL,
@@ -52,6 +53,7 @@ class Local:
         try:
             journal.save(trial)
             trial.state, trial.ended = self._wait(process, spec.time_s.get("")), True
+            trial.job = job_of(journal, trial) or trial.job
         finally:
             _stop(process)
 

@@ -8,6 +8,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.slurm import client, states, submit
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import REFUSED, Journal, Trial
+from slurm_profile.trials.probe.experiment import command_of
 
 _LAST_STATES = states.FINAL - {states.REQUEUED}
 
@@ -22,10 +23,11 @@ class OnSlurm:
         script, log = journal.path(trial, "sh"), journal.path(trial, "log")
         with open(script, "wb") as file:
             text = launch.batch_script(
-                spec, trial.values, trial.number, journal.path(trial, "claim")
+                spec, trial.values, command_of(journal, trial), journal.path(trial, "claim")
             )
             file.write(os.fsencode(text))
-        options = [*launch.sbatch_options(spec, trial.values), f"--job-name={spec.name}"]
+        name = states.PROBE_PREFIX * bool(spec.probe_s) + spec.name
+        options = [*launch.sbatch_options(spec, trial.values), f"--job-name={name}"]
         options += [f"--chdir={spec.workdir}", f"--output={log.replace('%', '%%')}"]
         problem = submit.submit(options, script, journal.path(trial, "job"), journal.lock)
         trial.job, trial.reason = self._written_id(trial), problem

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.text.words import printable
@@ -49,6 +49,11 @@ class Spec:
     tune: str | None = None
     trials: int = 0
     seed: int = 0
+    # Of probes: how long each runs, what shows its progress, and whether it runs in no copy.
+    probe_s: float | None = None
+    signal: str | None = None
+    pattern: dict[str, Any] | None = None
+    in_place: bool = False
 
     @property
     def varied(self) -> list[str]:

@@ -19,9 +19,8 @@ from slurm_profile.analysis.cost import (
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import states
 from slurm_profile.text.words import parse_float
-from slurm_profile.trials.journal import Trial
+from slurm_profile.trials.journal import GOOD, Trial
 from slurm_profile.trials.spec import Size, Spec, Values
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def require_optuna() -> None:
 
 def score_of(run: Job, spec: Spec, settings: Settings) -> float | None:
     """Lower is better. With a rate it is for one unit of work, and else for the run."""
-    if run.state != states.COMPLETED:
+    if not run.has_result:
         return None
     if spec.tune == "energy":
         return energy_per_unit_j(run) if run.rate else run.energy_j
@@ -99,11 +98,7 @@ class Tuner:
         # A goal that the first run can't measure would waste all the others.
         if spec.tune == "energy" and not trials[0].ended:
             return None
-        if (
-            spec.tune == "energy"
-            and trials[0].state == states.COMPLETED
-            and not self._score(trials[0])
-        ):
+        if spec.tune == "energy" and trials[0].state in GOOD and not self._score(trials[0]):
             raise ProfjobError(
                 "the energy of the first run is unknown, so it can't be tuned\nEnergy is measured "
                 "for GPUs, and for a job that holds whole nodes which let it read RAPL."

@@ -1,18 +1,22 @@
 """The run that checks a piece of advice."""
 
 import dataclasses
+import itertools
 import os
+import re
 import shlex
 
 from slurm_profile.analysis.advice.evidence import Evidence
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
-from slurm_profile.model.recording import FROM_OPTION
+from slurm_profile.model.recording import FROM_OPTION, LAUNCH
 from slurm_profile.record.secrets import MASK
+from slurm_profile.system.program_names import THREAD_OPTION
 from slurm_profile.text.units import slurm_memory
 from slurm_profile.text.words import printable
 from slurm_profile.trials.journal import journals
+from slurm_profile.trials.launch import is_mpi_launcher
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
 
 
@@ -31,11 +35,15 @@ def verification_spec(
             if work and stated
             else []
         )
-        workdir = os.getcwd()
+        workdir, launch = (
+            os.getcwd(),
+            {k: v for r in runs[-1].recordings for k, v in r.named(LAUNCH).items()},
+        )
+        srun = [f"--mpi={launch['mpi']}"] if "mpi" in launch else []
         if not command:
             command, workdir = _recorded_command(runs)
         values = {key: value for key, value in values.items() if key not in RESOURCES}
-        spec = Spec(runs[-1].name, command, {}, workdir, local=False, wrapper=wrapper)
+        spec = Spec(runs[-1].name, command, {}, workdir, local=False, wrapper=wrapper, srun=srun)
     size = {"cpus": str(ask.cpus or 1)}
     if ask.partition:
         tasks = str(ask.tasks or node_cpus)
@@ -54,6 +62,7 @@ def verification_spec(
         tune=None,
         weak=None,
         repeats=1,
+        probe_s=None,
     )
 
 
@@ -79,14 +88,30 @@ def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
         raise _unknown(run, "it ran several commands")
     if MASK in run.command or run.command.endswith("…") or "\\x" in run.command:
         raise _unknown(run, "a part of its command was not kept")
-    if len(
-        {each.command for each in runs if each.recordings and each.cpus != run.cpus} - {run.command}
-    ):
+    command = _for_any_size(run)
+    others = (
+        each for each in runs if each.recordings and each.cpus != run.cpus and not each.projection
+    )
+    if any(each.command != run.command and _for_any_size(each) != command for each in others):
         raise _unknown(run, "its command differs from size to size")
-    command = shlex.split(run.command)
     if os.path.basename(command[0]) == "srun":
         raise _unknown(run, "its command has options for srun")
     return command, wrapped[0].header.workdir or os.getcwd()
+
+
+def _for_any_size(run: Job) -> list[str]:
+    """Its command, in which the counts of ranks and of threads follow the request."""
+    try:
+        words = shlex.split(run.command)
+    except ValueError:
+        return []
+    threads = str((run.usable_cpus or 1) // (run.request.tasks or 1))
+    for at, (option, value) in enumerate(itertools.pairwise(words)):
+        if re.fullmatch(THREAD_OPTION, option) and value == threads:
+            words[at + 1] = "{cpus}"
+        elif option in ("-np", "-n") and is_mpi_launcher(words[0]) and "{ranks}" not in words:
+            words[at + 1] = "{ranks}"
+    return words
 
 
 def _unknown(run: Job, why: str) -> ProfjobError:

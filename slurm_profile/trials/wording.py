@@ -13,8 +13,9 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch
-from slurm_profile.trials.journal import PLANNED, Journal, Trial
+from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
 from slurm_profile.trials.plan import Plan, resources_of
+from slurm_profile.trials.probe.scratch import writable_outside
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
 from slurm_profile.trials.tune import Outcome
 
@@ -47,6 +48,15 @@ def plan_lines(plan: Plan) -> list[str]:
     for name, values in spec.axes.items():
         if name not in RESOURCES:
             lines.append(f"{name}: {listed(values, 10)}" + ", times the size" * (name == spec.weak))
+    if spec.probe_s:
+        where = (
+            "in this folder, whose files it may overwrite"
+            if spec.in_place
+            else "in a copy of this folder"
+        )
+        lines.append(
+            f"Each is a probe of {show_duration(spec.probe_s)}, {where}. Progress: {spec.signal}."
+        )
     if spec.tune:
         lines.append(
             f"It tries {spec.trials:,} of {counted(spec.combinations, 'setting')} for the least "
@@ -64,7 +74,11 @@ def plan_notes(plan: Plan) -> list[str]:
         f"Left out, {' '.join(f'{k}={v}' for k, v in line.values.items())}: {line.refusal}."
         for line in refused[:_MOST_ROWS]
     ]
-    return notes + [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
+    notes += [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
+    spec = plan.spec
+    if spec.probe_s and (paths := writable_outside(spec.command, spec.workdir)):
+        notes.append(f"The probes could write to {listed(paths)}, outside this folder.")
+    return notes
 
 
 def plan_table(plan: Plan) -> Table:
@@ -130,7 +144,7 @@ def trial_line(journal: Journal, trial: Trial, event: str = "") -> str:
     line += f"job {trial.job} {trial.state}" if trial.job else trial.state
     if trial.reason:
         return printable(f"{line} ({trial.reason})")
-    failed = trial.state not in (states.COMPLETED, states.ENDED)
+    failed = trial.state not in (*GOOD, states.ENDED)
     return printable(line + f". Its output: {journal.path(trial, 'log')}" * failed)
 
 
@@ -149,13 +163,21 @@ def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
 
 
 def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
-    bad = [t for t in journal.trials if t.state != states.COMPLETED or t.number not in runs]
-    named = [
-        f"{setting(journal.spec, t.values)} "
-        f"({'not recorded' if t.state == states.COMPLETED else t.state})"
-        for t in bad
-    ]
+    bad = [t for t in journal.trials if t.state not in GOOD or t.number not in runs]
+    whys = {t.number: "not recorded" if t.state in GOOD else t.state for t in bad}
+    whys |= {
+        n: "no progress" for n, r in runs.items() if r.state == states.PROBED and not r.projection
+    }
+    bad = [trial for trial in journal.trials if trial.number in whys]
+    named = [f"{setting(journal.spec, t.values)} ({whys[t.number]})" for t in bad]
     return [f"{counted(len(bad), 'trial')} gave no result: {listed(named)}."] if bad else []
+
+
+def no_progress(journal: Journal) -> str:
+    return (
+        "A probe must get past start-up, and show three steps. Make it longer, or have the program "
+        f"print more often.\nThe probes' output is in {journal.folder}"
+    )
 
 
 def trials_summary(journal: Journal) -> list[dict[str, Any]]:

@@ -1,11 +1,11 @@
 """Rank the options, and name the run that would settle what is still open."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from slurm_profile.analysis.advice.evidence import Evidence
-from slurm_profile.analysis.advice.options import MEASURED, Option, Outlook
+from slurm_profile.analysis.advice.options import MEASURED, PROBED, Option, Outlook
 from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import CORE_HOURS
 from slurm_profile.errors import ProfjobError
@@ -14,6 +14,7 @@ TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
 UNTRIED, CONTENDER, REPEAT = "untried", "contender", "repeat"
 # An option is nearly as fast within this factor, and much cheaper below that one.
 _NEARLY, _MUCH_CHEAPER = 1.15, 0.75
+_MOST_PROBES = 6
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Advice:
     next_run: NextRun | None
     runs: int
     notes: list[str]
+    untried: Sequence[Ask] = ()
 
 
 def result_s(option: Option, time_s: float | None = None) -> float:
@@ -88,6 +90,7 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         cheaper=min(cheap, key=lambda option: option.cost or 0, default=None),
         next_run=_next_run(ranked, outlook, score),
         runs=(runs := sum(len(family.points) for family in evidence.families)),
+        untried=outlook.untried,
         notes=notes + ["This rests on one run."] * (runs == 1),
     )
 
@@ -101,6 +104,18 @@ _SCORES: dict[str, _Score] = {
 }
 
 
+def worth_probing(advice: Advice) -> list[Ask]:
+    """The untried partitions, and the options that are only predicted and may be the best."""
+    score, ranked = _SCORES[advice.goal], advice.options
+    bar = score(ranked[0], ranked[0].time.range[1]) if ranked else math.inf
+    open_ = (o for o in ranked if not _is_measured(o) and score(o, o.time.range[0]) < bar)
+    return [*advice.untried, *(option.ask for option in open_)][:_MOST_PROBES]
+
+
+def _is_measured(option: Option) -> bool:
+    return MEASURED in option.basis or PROBED in option.basis
+
+
 def _next_run(ranked: list[Option], outlook: Outlook, score: _Score) -> NextRun | None:
     """The cheapest run of a setting that is only predicted, and that may well be the best."""
     if outlook.untried:
@@ -110,7 +125,7 @@ def _next_run(ranked: list[Option], outlook: Outlook, score: _Score) -> NextRun 
     best = ranked[0]
     bar = score(best, best.time.range[1])
     rivals = [option for option in ranked if score(option, option.time.range[0]) < bar]
-    guessed = [option for option in rivals if MEASURED not in option.basis]
+    guessed = [option for option in rivals if not _is_measured(option)]
     # One that is not even expected to come close would settle nothing.
     close = [o for o in guessed if score(o, o.time.value) <= _NEARLY * score(best, best.time.value)]
     single = [option for option in rivals if option.runs == 1 and len(rivals) > 1]

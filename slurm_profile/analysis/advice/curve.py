@@ -18,6 +18,8 @@ _USUAL_NOISE, _NOISE_WEIGHT = 0.06, 2
 _DRAG = 0.02
 # The doubt that a doubling adds: while the work still divides, and once it no longer does.
 _DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.35
+# A profile does not show cores that wait for memory, so its parallel part gains a little less.
+_DIVIDING = 0.9
 # A step up in size that takes this much longer has passed the best size.
 _SLOWER = 1.05
 
@@ -56,8 +58,13 @@ def measured(times_s: list[float], noise: float) -> Estimate:
     return Estimate(statistics.median(times_s), noise * math.sqrt(1 + 1 / len(times_s)))
 
 
-def predict(curve: Curve, size: float, others: Sequence[Curve] = ()) -> Estimate:
-    """`others` are the same workload's curves on other partitions."""
+def predict(
+    curve: Curve, size: float, others: Sequence[Curve] = (), fixed: float | None = None
+) -> Estimate:
+    """`others` are the same workload's curves on other partitions.
+
+    `fixed` is the share of its only run's time that more cores would not shorten, if that is known.
+    """
     noise = noise_of([curve, *others])
     if size in curve:
         return measured(curve[size], noise)
@@ -66,6 +73,10 @@ def predict(curve: Curve, size: float, others: Sequence[Curve] = ()) -> Estimate
     steps = _steps(others, nearest, size)
     if len(curve) == 1 and steps:
         return anchor.times(Estimate(statistics.median(steps), 0.15 * math.sqrt(doublings)))
+    if len(curve) == 1 and fixed is not None:
+        factor = fixed + (1 - fixed) * (nearest / size) ** _DIVIDING
+        doubt = math.sqrt(doublings) * (_DOUBT_PARALLEL + (_DOUBT_SERIAL - _DOUBT_PARALLEL) * fixed)
+        return anchor.times(Estimate(factor, doubt))
     if len(curve) == 1:  # Anything from no gain to the ideal one.
         half = math.sqrt(nearest / size)
         return anchor.times(Estimate(half, abs(math.log(half)) / _REACH))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.advice.curve import Curve
+from slurm_profile.analysis.identity import are_apart
 from slurm_profile.analysis.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
@@ -91,17 +92,25 @@ def gather(
                 printable(f"no run of `{name}` has {key}={value}") + f"\nThey have {values}."
             )
         runs = matching
-    done = [
-        r
-        for r in runs
-        if r.state == states.COMPLETED and not r.cut_short and (r.elapsed_s or r.rate)
-    ]
+    done = [r for r in runs if r.has_result and (r.elapsed_s or (r.rate and not r.projection))]
+    if all(run.projection for run in done):
+        done = [run._replace(mem_doubt="it was only probed") for run in done]
     if not done:
         raise ProfjobError(
             f"no run of `{name}` has completed, so there is nothing to predict from\n"
             f"`profjob show {printable(runs[-1].label)}` says what to request for one that does."
         )
     notes: list[str] = []
+    latest = done[-1]
+    if apart := [run for run in runs if are_apart(run, latest)]:
+        key = "stage" if latest.stage else "program"
+        notes.append(
+            printable(
+                f"This is for `{value_of(latest, key)}`, as in the latest run, and leaves out "
+                f"{counted(len(apart), 'run')} of other work. `--set {key}=NAME` chooses another."
+            )
+        )
+        runs, done = ([r for r in each if not are_apart(r, latest)] for each in (runs, done))
     alone = [run for run in done if run.parameters.get("sharing", EXCLUSIVE) == EXCLUSIVE]
     points, work = _points(alone or done, thresholds, notes)
     points = _of_one_problem(points, notes, work is not None)
@@ -111,7 +120,7 @@ def gather(
             "The runs' commands differ, and are taken to do the same work. "
             "Give another problem a `--name` of its own."
         )
-    unfinished = [run for run in runs if run.state != states.COMPLETED]
+    unfinished = [run for run in runs if run.state not in (states.COMPLETED, states.PROBED)]
     return Evidence(families, points[-1].run, work, unfinished, notes)
 
 
@@ -127,6 +136,7 @@ def _points(
     """Where runs did different amounts of work, each is timed for the latest amount."""
     amounts = {run.throughput and run.throughput.amount for run in runs} - {None}
     work, times_s = None, [run.elapsed_s for run in runs]
+    probes = [run for run in runs if run.projection]
     if len(amounts) > 1 or not all(times_s):
         rated = [run for run in runs if run.rate and run.throughput]
         runs = [run for run in rated if run.unit == rated[-1].unit] or runs
@@ -136,6 +146,9 @@ def _points(
         times_s = [time_for(run, work) for run in runs]
         shown = f"{show_precise(work, 4)} {printable(latest.unit or 'units')}"
         notes.append(f"Times are for {shown} of work, from each run's rate.")
+        for probe in probes:
+            if (found := probe.projection) and found.unit == latest.unit:
+                runs, times_s = [*runs, probe], [*times_s, found.start_s + work / found.rate]
     pairs = zip(runs, times_s, strict=True)
     return [Point(r.partition, shape_of(r, thresholds), t, r) for r, t in pairs if t], work
 

@@ -9,6 +9,7 @@ from slurm_profile.analysis.advice import curve, shapes
 from slurm_profile.analysis.advice.curve import Estimate
 from slurm_profile.analysis.advice.evidence import Evidence, Family, Shape, gather
 from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.analysis.advice.shares import fixed_share
 from slurm_profile.analysis.advice.transfer import Bridges
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
 from slurm_profile.analysis.groups import median
@@ -22,7 +23,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import HOUR_S
 
-MEASURED, SCALED, ONE_NODE = "measured", "scaling", "one_node"
+MEASURED, SCALED, ONE_NODE, PROBED = "measured", "scaling", "one_node", "probe"
 NODE_HOURS = "node-hours"
 NOTHING_KNOWN = "nothing tells how fast the workload would be there"
 # What is added to the doubt of a run that crosses the network for the first time.
@@ -198,7 +199,8 @@ def _option(
     guesses: list[tuple[Estimate, tuple[str, ...]]] = []
     for source in sources:
         others = [each for partition, each in curves.items() if partition != source]
-        time = curve.predict(curves[source], family.size(used), others)
+        fixed = fixed_share(shapes.nearest(family, source, used).run) if not used.gpus else None
+        time = curve.predict(curves[source], family.size(used), others, fixed)
         if used.nodes > 1 and all(point.shape.nodes == 1 for point in family.points):
             time = time.times(Estimate(1, _NETWORK_DOUBT))
         if source == name:
@@ -208,6 +210,10 @@ def _option(
     time, basis = min(guesses, key=lambda guess: guess[0].doubt)
     if same and not family.ceiling:  # Another layout of the same size may well differ.
         time = curve.measured(same, curve.noise_of(list(curves.values())))
+    probes = [p.run.projection for p in family.points if (p.partition, p.shape) == (name, shape)]
+    if probes and all(probes):
+        doubt = min(each.doubt for each in probes if each)
+        time, basis = time._replace(doubt=max(time.doubt, doubt)), (PROBED,)
     ran_out_s = [
         run.allocated_s
         for run in evidence.unfinished
@@ -270,7 +276,7 @@ def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | 
     own = [
         amount
         for amount, option in zip(money, options, strict=True)
-        if option.basis[0] in (MEASURED, SCALED, ONE_NODE)
+        if option.basis[0] in (MEASURED, SCALED, ONE_NODE, PROBED)
     ]
     if options and None not in (own or money):
         return cluster.settings.currency, list(money)

@@ -9,8 +9,9 @@ from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
 
-__all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "Finding", "findings_of"]
+__all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "WORKFLOW_IDS", "Finding", "findings_of"]
 
 # A module and its function, which has the finding's id.
 # A cause comes before the findings that it explains.
@@ -46,6 +47,12 @@ _CHECKS = (
     "history.regression",
 )
 IDS = tuple(check.partition(".")[2] for check in _CHECKS)
+WORKFLOW_IDS = (
+    *("failed_jobs", "tiny_jobs", "serial_stage", "straggler", "slow_polling", "copying"),
+    *("long_limits", "unused_memory"),
+)
+# A probe is mostly start-up, in which memory grows and one core works.
+_OF_WHOLE_RUNS = ("memory_growth", "serial_phase", "idle_cores", "io_bound", "small_io")
 # Any of these is a reason for a run to be slower than usual.
 _SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contention")
 
@@ -59,6 +66,7 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
     found = case.found
     for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
         explained = any(name in finding.explains for finding in found)
+        explained |= job.state == states.PROBED and name in _OF_WHOLE_RUNS
         if explained or name in settings.findings.off or (area == "gpu" and not job.gpus):
             continue
         check: Callable[[Case], Finding | None]

@@ -14,13 +14,13 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unrecorded_neighbour, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
+from slurm_profile.system.program_names import THREAD_OPTION
 from slurm_profile.text.units import GIB, HOUR_S, show_number
 from slurm_profile.text.words import as_code, listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120
-_THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
 
 
 class Finding(NamedTuple):
@@ -119,7 +119,7 @@ class Case:
 
     def fewer_threads(self, threads: int, fewer: int, variables: str = "OMP_NUM_THREADS") -> str:
         """How to run fewer. GROMACS stops if the variable disagrees with its own option."""
-        if own := re.search(rf"(?<!\S){_THREAD_OPTION}[ =]?{threads}\b", self.job.command):
+        if own := re.search(rf"(?<!\S){THREAD_OPTION}[ =]?{threads}\b", self.job.command):
             return f"In its command, change {as_code(own[0])} to {fewer}."
         setting = " ".join(f"{name}={fewer}" for name in variables.split())
         return (

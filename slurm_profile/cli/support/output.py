@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
-from slurm_profile.analysis.findings import IDS
+from slurm_profile.analysis.findings import IDS, WORKFLOW_IDS
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.mail import own_mail
 from slurm_profile.mail.own_mail import retry_kept
@@ -32,7 +32,7 @@ def open_store(user: str | None = None) -> tuple[Settings, Finder]:
     settings = load_settings()
     for message in settings.warnings:
         warn(message)
-    if unknown := [f"`{name}`" for name in settings.findings.off if name not in IDS]:
+    if unknown := [f"`{name}`" for name in settings.findings.off if name not in IDS + WORKFLOW_IDS]:
         warn(f"the setting `findings.off` has {listed(unknown)}, which no finding is called")
     retry_kept(settings)
     return settings, Finder(settings, warn, progress, user)

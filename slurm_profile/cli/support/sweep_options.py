@@ -3,7 +3,7 @@
 import argparse
 
 from slurm_profile.analysis.advice.choice import GOALS
-from slurm_profile.cli.support import trials
+from slurm_profile.cli.support import probes, trials
 from slurm_profile.cli.support.arguments import count
 from slurm_profile.trials.spec import SHARINGS
 
@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rate", metavar="REGEX", help="as for the wrapper")
     add("--srun", action="append", default=[], metavar="OPTION", help="as in --srun=--mpi=pmix")
 
+    probes.add_arguments(parser, "run each")
     add = parser.add_argument_group("tuning").add_argument
     add("--tune", choices=GOALS, help="search for the least of this, from each LIST's first value")
     add("--trials", type=count, metavar="N", help="how many settings to try")

@@ -37,7 +37,9 @@ def verify(
     node_cpus = partitions[option.ask.partition].cpus if option.ask.partition else 1
     spec = verification_spec(evidence, option.ask, node_cpus, args.command, settings.store)
     plan = make_plan(
-        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch]), partitions, settings
+        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch], srun=args.srun or spec.srun),
+        partitions,
+        settings,
     )
     print(file=sys.stderr if args.json else sys.stdout)
     if not trials.agreed(plan, args):

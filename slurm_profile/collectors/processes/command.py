@@ -8,8 +8,8 @@ from collections.abc import Callable
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.model.programs import SLEEPERS
 from slurm_profile.system.files import list_folder
+from slurm_profile.system.program_names import SLEEPERS
 
 # CPU time, and then these.
 IO = ("read_bytes", "written_bytes", "disk_written_bytes")

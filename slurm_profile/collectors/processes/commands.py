@@ -6,8 +6,8 @@ import time
 from slurm_profile.collectors.kernel_files import TICK_S
 from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.model.programs import INTERPRETERS
 from slurm_profile.model.recording import CommandUse, ProcessUse
+from slurm_profile.system.program_names import INTERPRETERS
 
 STORED = 20
 # Enough for a task on every core of a large node.

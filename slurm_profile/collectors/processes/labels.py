@@ -2,7 +2,7 @@
 
 import os
 
-from slurm_profile.model.programs import COPIERS, SHELLS, STARTERS, runs_scripts
+from slurm_profile.system.program_names import COPIERS, SHELLS, STARTERS, runs_scripts
 
 # Their first argument is a file, a pattern or a value, however much it looks like a subcommand.
 _WITHOUT_SUBCOMMANDS = {

@@ -148,3 +148,10 @@ def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:
 def read_command(pid: int, proc: str = "/proc") -> list[str]:
     words = read_bytes(f"{proc}/{pid}/cmdline").rstrip(b"\0").split(b"\0")
     return [os.fsdecode(word) for word in words] if words[0] else []
+
+
+def session_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid) or None
+    except OSError:
+        return None

@@ -15,7 +15,7 @@ from slurm_profile.collectors.profile.code import (
     read_mappings,
 )
 from slurm_profile.collectors.profile.ring import COMM, EXIT, FORK, MMAP2, SAMPLE, Record
-from slurm_profile.model.programs import LAUNCHERS, MPI_DAEMONS
+from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
 from slurm_profile.text.units import parse_count
 
 # The variables with a process's rank and the number of ranks, from the most specific launcher on.

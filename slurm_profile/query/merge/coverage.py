@@ -6,7 +6,6 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, NodeUse, Step
 from slurm_profile.model.metrics import GPU, NODE
 from slurm_profile.model.profile import NO_SAMPLES, PROFILE
-from slurm_profile.model.programs import LAUNCHERS
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
     CPU_DOUBT,
@@ -22,6 +21,7 @@ from slurm_profile.query.merge.combine import covered_s, lacking, peak_together
 from slurm_profile.query.merge.state import ARRIVAL_S, recording_state
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
+from slurm_profile.system.program_names import LAUNCHERS
 from slurm_profile.text.units import show_bytes, show_duration
 from slurm_profile.text.words import as_code, counted, listed
 
@@ -48,7 +48,8 @@ def outside_doubt(job: Job) -> str | None:
     outside_s = job.allocated_s - job.recorded_s
     if name := unrecorded_neighbour(job):
         return f"{as_code(name)} ran beside it, and was not recorded"
-    if outside_s > min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S) and not job.by_agent:
+    starting_s = UNRECORDED_S if job.stage else min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S)
+    if outside_s > starting_s and not job.by_agent:
         return f"{show_duration(outside_s)} of the job ran outside profjob"
     return None
 
@@ -227,6 +228,8 @@ def _gpu_caveats(job: Job) -> list[str]:
 
 def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
     notes = [job.unmeasured] if job.unmeasured else []
+    if job.state == states.PROBED:
+        notes.append("This was a probe, which is stopped early on purpose.")
     if job.cut_short:
         notes.append("The recording was cut short: its figures stop at the last saved sample.")
     closing = any(r.by_agent and r.status.state == states.RUNNING for r in job.recordings)

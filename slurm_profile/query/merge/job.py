@@ -96,6 +96,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         node_uses=nodes,
         steps=steps,
         commands=commands,
+        is_named=None if (named := main.recordings[0].header.named) is None else bool(named),
         program=busiest.program if busiest else None,
         main_command=busiest.command if busiest else None,
         unmeasured=unmeasured,

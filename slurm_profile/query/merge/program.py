@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import COMPUTE, SHORT, CommandRun
-from slurm_profile.model.programs import SHELLS, STARTERS, runs_scripts
 from slurm_profile.model.recording import CommandUse, Recording
+from slurm_profile.system.program_names import SHELLS, STARTERS, runs_scripts
 
 _IDLE_CPU_S = 0.1
 

@@ -17,6 +17,7 @@ ARRIVAL_S = 45
 _PRECEDENCE = (
     states.RUNNING,
     states.OUT_OF_MEMORY,
+    states.PROBED,
     states.TIMEOUT,
     states.FAILED,
     states.CANCELLED,
@@ -60,6 +61,9 @@ def state_from_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
 def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | None]:
     """Slurm has the last word, unless the recording knows of a failure that it does not."""
     last = max(steps, key=lambda step: (step.state == states.RUNNING, step.end_time))
+    stopped = (states.PROBED, states.CUT_SHORT, states.CANCELLED, states.COMPLETED)
+    if last.recordings[0].header.probe and last.state in stopped:
+        return states.PROBED, None
     if slurm is None or slurm.state not in states.FINAL | states.ACTIVE:
         return last.state, last.exit_code
     if slurm.state in states.ACTIVE:

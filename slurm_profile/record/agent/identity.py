@@ -3,7 +3,6 @@
 import itertools
 import os
 
-from slurm_profile.model.programs import LAUNCHERS
 from slurm_profile.model.recording import ALL_STEPS, SCOPE_JOB, Header
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.identity import header_of, workload_name
@@ -12,6 +11,7 @@ from slurm_profile.slurm.environment import Allocation, Request, SlurmJob, read_
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.request_form import completed_request
 from slurm_profile.slurm.task import in_srun
+from slurm_profile.system.program_names import LAUNCHERS
 from slurm_profile.text.units import parse_count
 
 # The prolog's names for what a task knows by another.
@@ -22,6 +22,7 @@ _RENAMED = {
 }
 # Of a task's own variables, which its user can set, these describe the job and fill gaps.
 _FROM_TASK = (
+    "SLURM_JOB_DEPENDENCY",
     *("SLURM_JOB_NAME", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_NODELIST"),
     *("SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK"),
 )
@@ -31,7 +32,7 @@ _MOST_CHARACTERS = 1024
 def allocation_of(job: Registration, task: dict[str, str]) -> Allocation:
     from_prolog = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
     # A step's memory and CPUs per task may be only a part of the job's.
-    usable = _FROM_TASK[:5] if in_srun(task) else _FROM_TASK
+    usable = _FROM_TASK[:6] if in_srun(task) else _FROM_TASK
     return read_allocation({name: task[name] for name in usable if name in task} | from_prolog)
 
 
@@ -65,6 +66,7 @@ def describe(
     header = header._replace(
         job=label if JOB_LABEL.fullmatch(label) else job.job_id,
         step=ALL_STEPS,
+        named=0,
         pid=parse_count(job.name.rpartition(".")[2]) or 0,
         scope=SCOPE_JOB,
         step_nodes=request.nodes or 1,

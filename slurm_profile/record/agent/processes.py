@@ -7,6 +7,7 @@ from slurm_profile.collectors.processes.process import (
     read_command,
     read_environment,
     read_io,
+    session_of,
 )
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import StepUse
@@ -44,6 +45,7 @@ class StepProcesses(Processes):
         # The job's first task's, and the command line of its busiest process.
         self.environment: dict[str, str] = {}
         self.command: list[str] = []
+        self.script_session: int | None = None
         self._job_id, self._proc, self._sys = job_id, proc, sys
         self._introduced: set[str] = set()
         self._busiest: tuple[float, int, str] = (-1.0, 0, "")
@@ -129,6 +131,8 @@ class StepProcesses(Processes):
         self.cgroup = job_cgroup(pid, self._job_id, self._proc, self._sys) or self.cgroup
         if step.stepd.step != "extern" and not self.environment:
             self.environment = read_environment(pid, self._proc)
+        if step.stepd.step == "batch":
+            self.script_session = session_of(pid)
         words = [] if step.stepd.step in _OWN_STEPS else read_command(pid, self._proc)
         return masked_command(words) if words else None
 

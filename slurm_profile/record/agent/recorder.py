@@ -157,4 +157,6 @@ class JobRecorder:
             self.processes.environment,
         )
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
-        return header._replace(pid=pid, start_time=self.start_time), request
+        return header._replace(pid=pid, start_time=self.start_time), request._replace(
+            script_session=self.processes.script_session
+        )

@@ -29,10 +29,13 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
         within_pid=within_pid,
         outer_pid=options.inserted_by or None,
         used_threads=parse_count(os.environ.get("SLURM_THREADS_PER_CORE")),
+        probe=int(options.is_probe),
+        named=int(bool(options.name)),
         tasks=1 + task.other_local_tasks(),
         workdir=os.path.realpath("/proc/self/cwd"),
     )
-    return header, job.request
+    session = os.getsid(0) if job.step == "batch" else None
+    return header, job.request._replace(script_session=session or None)
 
 
 def local_job_id(wrapper: int) -> str:

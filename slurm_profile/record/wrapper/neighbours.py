@@ -2,12 +2,13 @@
 
 import os
 
+from slurm_profile.collectors.kernel_files import PAGE_BYTES
 from slurm_profile.collectors.processes.process import read_stat
-from slurm_profile.model.programs import LAUNCHERS, MPI_DAEMONS
 from slurm_profile.record.wrapper.siblings import children_of
 from slurm_profile.slurm.stepd import read_title
 from slurm_profile.system.files import list_folder
-from slurm_profile.text.units import MIB
+from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
+from slurm_profile.text.units import MIB, parse_count
 
 # What runs under these is recorded, or is known to be missing.
 _RECORDED = ("profjob", *LAUNCHERS, *MPI_DAEMONS)
@@ -30,30 +31,28 @@ def batch_script(job_id: str, step: str) -> int | None:
     return None
 
 
-def working_beside(script: int) -> str | None:
-    """The name of a process of that script's which works, and which no wrapper records."""
-    waiting, ancestors = [script], _ancestors()
+def working_beside(script: int | None) -> str | None:
+    """The name of a process of that script's, or of our task's, that works and is not recorded."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    parents: dict[int, int | None] = dict.fromkeys(filter(None, (script, parse_count(task))))
+    waiting, working = list(parents), dict[int, str]()
     for pid in waiting:
-        stat = read_stat(pid)
-        if stat is None or stat.name.startswith(_RECORDED) or len(waiting) > _MOST_PROCESSES:
+        if (stat := read_stat(pid)) is None or len(waiting) > _MOST_PROCESSES:
             continue
-        size_bytes = stat.resident_pages * os.sysconf("SC_PAGESIZE")
-        works = stat.user_s > _WORKING_S or size_bytes > _WORKING_BYTES or stat.name in _HOARDERS
-        children = _children(pid)
-        # One that has started a recorded command only waits for it, as a workflow engine does.
-        stats = filter(None, map(read_stat, children))
-        if works and pid not in ancestors and not any(s.name.startswith(_RECORDED) for s in stats):
-            return stat.name
+        if stat.name.startswith(_RECORDED):
+            # Those that have started it only wait for it, as a workflow engine does.
+            above = parents[pid]
+            while above:
+                working.pop(above, None)
+                above = parents[above]
+            continue
+        size_bytes = stat.resident_pages * PAGE_BYTES
+        if stat.user_s > _WORKING_S or size_bytes > _WORKING_BYTES or stat.name in _HOARDERS:
+            working[pid] = stat.name
+        children = [child for child in _children(pid) if child not in parents]
+        parents |= dict.fromkeys(children, pid)
         waiting += children
-    return None
-
-
-def _ancestors() -> set[int]:
-    found, pid = set(), os.getppid()
-    while pid > 1 and pid not in found and (stat := read_stat(pid)):
-        found.add(pid)
-        pid = stat.parent
-    return found
+    return next(iter(working.values()), None)
 
 
 def _children(parent: int) -> list[int]:

@@ -11,6 +11,8 @@ FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail"
 SWITCHES = ("--quiet", "--profile", "--no-profile")
 # Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
 INSERTED = "--inserted"
+# Ours, on a probe, which is to be stopped with SIGTERM.
+PROBE = "--as-probe"
 
 
 class Options:
@@ -23,7 +25,7 @@ class Options:
         self.rate: str | None = None
         self.parameters: dict[str, str] = {}
         self.mail: list[str] = []
-        self.quiet = False
+        self.quiet = self.is_probe = False
         self.profile: bool | None = None
         self.inserted_by: int | None = None
         rest = iter(words)
@@ -31,6 +33,8 @@ class Options:
             flag, equals, value = word.partition("=")
             if word in ("--quiet", "-q"):
                 self.quiet = True
+            elif word == PROBE:
+                self.is_probe = True
             elif word in SWITCHES:
                 self.profile = word == "--profile"
             elif flag == INSERTED and value.isdecimal():

@@ -9,6 +9,7 @@ from slurm_profile.collectors.cgroup import step_cgroup
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_oom_kills
+from slurm_profile.collectors.processes.process import session_of
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
@@ -33,6 +34,7 @@ from slurm_profile.record.wrapper.siblings import Siblings
 from slurm_profile.record.wrapper.workload import Workload
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states, task
+from slurm_profile.slurm.environment import Request
 from slurm_profile.store import layout, spool
 from slurm_profile.store.publisher import Publisher
 from slurm_profile.store.reader import recording_from
@@ -160,6 +162,8 @@ class Recorder:
         self._progress.read()
         session.sample(ending.clock_s, thorough=True, last=True)
         # Slurm kills what is left of a cancelled step without waiting for us.
+        if self._squeue and patient and self._request.script_session is None:
+            self._find_script()
         self._hear_controller(SQUEUE_WAIT_S * patient)
         for helper in session.helpers:
             while not helper.is_over and readable([helper.descriptor], helper.deadline_s * patient):
@@ -174,6 +178,9 @@ class Recorder:
             session.sampler.totals().oom_kills,
             read_oom_kills() - self._first_oom_kills,
         )
+        was_stopped = self._workload.was_asked_to_end or ending.terminated_by_slurm
+        if self._header.probe and (was_stopped or not exit_code):
+            state, exit_code, number = states.PROBED, 0, None
         unseen = max(self._header.tasks - len(ending.statuses), 0)
         session.update_status(state=state, exit_code=exit_code, signal=number, tasks_unseen=unseen)
         self._publish()
@@ -199,12 +206,19 @@ class Recorder:
             return
         from slurm_profile.record.wrapper import neighbours
 
-        self._script = self._script or neighbours.batch_script(
-            self._header.job_id, self._header.step
-        )
-        if name := self._script and neighbours.working_beside(self._script):
+        if name := neighbours.working_beside(self._find_script()):
             self._session.details["doubt"] = {BESIDE_DOUBT: name}
-        self._look_at_s = 4 * age_s if self._script and not name else math.inf
+        self._look_at_s = math.inf if name else 4 * age_s
+
+    def _find_script(self) -> int | None:
+        """The process of the job's script. The jobs that it submits are known by its session."""
+        if self._script is None:
+            from slurm_profile.record.wrapper.neighbours import batch_script
+
+            self._script = batch_script(self._header.job_id, self._header.step) or 0
+            session = self._script and session_of(self._script)
+            self._request = self._request.updated(Request(script_session=session or None))
+        return self._script or None
 
     def _notice_suspension(self) -> None:
         """We can't know when we were stopped, only that it was before this sample was due."""

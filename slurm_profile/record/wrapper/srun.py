@@ -5,10 +5,10 @@ They are slurmstepd's children, on any node, so nothing in front of srun can see
 
 import os
 
-from slurm_profile.model.programs import INTERPRETERS, LAUNCHERS
-from slurm_profile.record.wrapper.options import INSERTED, Options
+from slurm_profile.record.wrapper.options import INSERTED, PROBE, Options
 from slurm_profile.slurm import task
 from slurm_profile.system.launcher import launcher_path
+from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "path")
 _WORDS = b"PROFJOB_SRUN"
@@ -51,6 +51,7 @@ def catching_srun(
     inside = task.in_allocation()
     words = [launcher, f"{INSERTED}={os.getpid() if inside else 0}"]
     words += ["--quiet"] * (inside or options.quiet)
+    words += [PROBE] * options.is_probe
     words += [f"--interval={options.interval_s}"] * bool(options.interval_s)
     words += [] if options.profile is None else ["--profile" if options.profile else "--no-profile"]
     if not inside:  # Each srun is then a job of its own.

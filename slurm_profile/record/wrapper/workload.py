@@ -34,7 +34,7 @@ class Workload:
         before_exec: Callable[[], None] | None = None,
     ) -> None:
         self.children = Children()
-        self.terminated_by_slurm = False
+        self.terminated_by_slurm = self.was_asked_to_end = False
         self.status = 0
         self._relay: Relay | None = None
         self._stop_signal: int | None = None
@@ -88,6 +88,7 @@ class Workload:
                 continue
             self._continued |= info.si_signo == signal.SIGCONT
             if info.si_signo == signal.SIGTERM:
+                self.was_asked_to_end = True
                 on_terminate()
             if self._relay is None:
                 os.kill(self.pid, info.si_signo)

@@ -2,11 +2,9 @@
 
 from slurm_profile.model.job import Job
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of
-from slurm_profile.report.render.templating import render
 from slurm_profile.report.views.array import array_view
 from slurm_profile.report.views.job import subject, verdict_of
 from slurm_profile.report.views.job_facts import show_cost
-from slurm_profile.report.views.overhead import overhead_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.words import natural_order
@@ -36,12 +34,11 @@ def array_mail(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
 ) -> Email:
     from slurm_profile.report.render.charts.array import array_charts
+    from slurm_profile.report.render.page import array_page
 
     tasks = sorted(tasks, key=lambda task: natural_order(task.label))
     view, charts = array_view(label, name, tasks, size, settings), array_charts(tasks)
-    page = render(
-        "array.html", verdict=view.verdict, view=view, charts=charts, overhead=overhead_of(tasks)
-    )
+    page = array_page(view, tasks, charts)
     return Email(
         view.subject,
         view.verdict,

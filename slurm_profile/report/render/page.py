@@ -10,6 +10,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, NODE
 from slurm_profile.query.profiles import full_profile_of
 from slurm_profile.report.render.charts import job as job_charts
+from slurm_profile.report.render.charts.array import array_charts
 from slurm_profile.report.render.charts.figure import Chart
 from slurm_profile.report.render.charts.gpus import crossover_chart
 from slurm_profile.report.render.charts.kinds import kinds_chart
@@ -18,6 +19,7 @@ from slurm_profile.report.render.templating import render
 from slurm_profile.report.views import comparison as comparison_view
 from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.views.array import ArrayView
 from slurm_profile.report.views.commands import command_chart, command_table
 from slurm_profile.report.views.comparison_tables import tables
 from slurm_profile.report.views.job import verdict_of
@@ -89,6 +91,13 @@ def _time_section(job: Job) -> dict[str, object]:
         "tables": time_use.function_tables(profile) if profile else [],
         "flames": flame_graph(full.stacks),
     }
+
+
+def array_page(view: ArrayView, tasks: list[Job], charts: list[Chart] | None = None) -> str:
+    charts = array_charts(tasks) if charts is None else charts
+    return render(
+        "array.html", verdict=view.verdict, view=view, charts=charts, overhead=overhead_of(tasks)
+    )
 
 
 def comparison_page(

@@ -41,6 +41,7 @@ def job_table(jobs: list[Job]) -> Table:
         column.no_wrap = column.header != "Name"
     for job in jobs:
         style = "green" if job.state == states.COMPLETED else "cyan" if job.running else "red"
+        style = "" if job.state == states.PROBED else style
         table.add_row(
             _text(job.label),
             _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
@@ -111,7 +112,9 @@ def progress_line(job: Job) -> str:
     return printable(f"{job.label} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
-def comparison_screen(comparison: Comparison, said: Sequence[str] = ()) -> RenderableType:
+def comparison_screen(
+    comparison: Comparison, said: Sequence[str] = (), more: Sequence[ViewTable] = ()
+) -> RenderableType:
     """`said` is a headline and its evidence, in place of the comparison's own."""
     found = tables(comparison)
     shown: list[RenderableType] = [
@@ -125,7 +128,7 @@ def comparison_screen(comparison: Comparison, said: Sequence[str] = ()) -> Rende
     return Group(
         *_verdict(comparison_view.verdict_of(comparison, said)),
         *shown,
-        *_titled(scaling_view.tables(comparison)),
+        *_titled([*more, *scaling_view.tables(comparison)]),
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
     )
 

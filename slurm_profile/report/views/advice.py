@@ -22,6 +22,7 @@ _MOST_ROWS = 15
 _BASES = {
     options.SCALED: "its other sizes",
     options.ONE_NODE: "its use of one node",
+    options.PROBED: "a probe",
     transfer.CALIBRATION: "calibration",
     transfer.OTHER_WORKLOADS: "other workloads",
 }
@@ -125,8 +126,11 @@ def closing(advice: Advice) -> list[str]:
 
 
 def how_to_verify(advice: Advice) -> str:
-    return printable(
-        f"To check the best with a real run: profjob advise {shlex.quote(advice.name)} --verify"
+    command = printable(f"profjob advise {shlex.quote(advice.name)}")
+    probe = f"To try the open options for two minutes each: {command} --probe 2m\n"
+    return (
+        probe * bool(choice.worth_probing(advice))
+        + f"To check the best with a real run: {command} --verify"
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from slurm_profile.analysis import array
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.model.arithmetic import sum_of_all
@@ -55,16 +56,16 @@ def array_view(
         )
         for finding, task, count in found.findings
     ]
-    failed = [task for task in tasks if task.state != states.COMPLETED]
+    failed, done = array.failed(tasks), found.states.get(states.COMPLETED, 0)
     headline = f"All {counted(len(tasks), 'task')} completed."
-    if failed or missing:
-        headline = (
-            f"{len(tasks) - len(failed):,} of {counted(len(tasks) + missing, 'task')} completed."
-        )
+    if done < len(tasks) + missing:
+        so_far = " so far" * any(task.running for task in tasks)
+        headline = f"{done:,} of {counted(len(tasks) + missing, 'task')} completed{so_far}."
     remark = request_remark(found.request.removed, found.request.rivals)
     verdict = Verdict(
         headline,
         " · ".join([f"Array {label}", name, outcome]),
+        _paragraphs(tasks, failed),
         notes=_notes(tasks, missing),
         findings=findings,
         request=found.request.options,
@@ -79,6 +80,19 @@ def array_view(
         _listing("Every task", tasks, _MOST_PAGE_ROWS),
         _cost(tasks, settings),
     )
+
+
+def _paragraphs(tasks: list[Job], failed: list[Job]) -> list[str]:
+    said = []
+    if failed:
+        indices = array.as_array_option(failed)
+        said.append(f"To run those that did not complete again: `sbatch --array={indices} SCRIPT`")
+    if slow := array.stragglers(tasks):
+        names = listed([f"{task.label} ({show_duration(task.elapsed_s)})" for task in slow])
+        usual = spread([task.elapsed_s for task in tasks if task.state == states.COMPLETED])
+        text = f"{'Stragglers' if slow[1:] else 'A straggler'}: {names}, against "
+        said.append(f"{text}{show_duration(usual and usual.median)} for the usual task.")
+    return said
 
 
 def _notes(tasks: list[Job], missing: int) -> list[str]:

@@ -16,6 +16,7 @@ _ENDINGS = {
     states.RUNNING: "has been running for",
     states.REQUEUED: "was requeued after",
     states.CUT_SHORT: "was cut short after",
+    states.PROBED: "was probed for",
     states.ENDED: "ended after",
 }
 

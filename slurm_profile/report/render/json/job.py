@@ -107,10 +107,12 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             for step in job.step_lines
         ],
         "program": job.program,
+        "stage": job.stage and job.stage.name,
+        "array": None,
         **_commands(job),
         **_profile(job),
         "notes": list(job.notes),
-        "findings": [_finding(finding) for finding in findings],
+        "findings": [finding_summary(finding) for finding in findings],
         "suggested_sbatch": " ".join(request.options) or None,
         "remove_sbatch": [*request.removed, *request.rivals],
     }
@@ -169,7 +171,7 @@ def _profile(job: Job) -> dict[str, Any]:
     }
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_summary(finding: Finding) -> dict[str, Any]:
     keys = ("id", "severity", "message", "fix", "core_hours", "gpu_hours", "cost", "link")
     return {key: getattr(finding, key) for key in keys}
 

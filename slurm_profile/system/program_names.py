@@ -21,7 +21,14 @@ COPIERS = (
     *("iget", "iput", "ascp", "aria2c", "dcp", "dsync"),
 )
 SLEEPERS = ("sleep",)
+# The options by which programs take their number of threads.
+THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
 
 
 def runs_scripts(program: str) -> bool:
     return program.rstrip("0123456789.") in SCRIPT_RUNNERS
+
+
+def is_general(program: str) -> bool:
+    """Whether it runs anything at all."""
+    return runs_scripts(program) or program in (*SHELLS, *STARTERS, "profjob")

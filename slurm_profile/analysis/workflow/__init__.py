@@ -1,0 +1,1 @@
+"""Jobs that belong together: which they are, what held them up, and what each stage needs."""

@@ -1,0 +1,259 @@
+"""What would shorten a workflow, or make it cheaper."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator
+
+from slurm_profile.analysis.commands import commands_of
+from slurm_profile.analysis.findings import CRITICAL, INFO, WORKFLOW_IDS, Finding
+from slurm_profile.analysis.workflow.path import BETWEEN, Leg
+from slurm_profile.analysis.workflow.review import Workflow
+from slurm_profile.analysis.workflow.stages import Stage, busy_cores, cores_of
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.command_run import COMPUTE, COPY, SHORT
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm.engines import NEXTFLOW, SNAKEMAKE
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import (
+    HOUR_S,
+    parse_slurm_memory,
+    show_bytes,
+    show_duration,
+    show_percent,
+)
+from slurm_profile.text.words import as_code, counted, listed
+
+# Slurm takes some seconds to start and to end a job, and an engine more to see that it has.
+_TINY_S, _MANY_JOBS, _MERGED_S = 120, 10, 1200
+# A part of the whole time is worth a finding from this share, and this long.
+_LARGE_SHARE, _LEAST_S = 0.2, 5
+_SERIAL_CORES, _WIDE_CORES = 1.25, 4
+
+
+def workflow_findings(workflow: Workflow, settings: Settings) -> list[Finding]:
+    """Each is named after its check."""
+    return [
+        finding._replace(id=name)
+        for name in WORKFLOW_IDS
+        if name not in settings.findings.off
+        for finding in globals()[name](workflow)
+    ]
+
+
+def failed_jobs(workflow: Workflow) -> Iterator[Finding]:
+    if failed := [(stage, node.row) for stage in workflow.stages for node in stage.failed]:
+        names = listed([f"{row.label} ({stage.name}, {row.state})" for stage, row in failed], 3)
+        yield Finding(
+            f"{len(failed):,} of its {counted(len(workflow.nodes), 'job')} did not complete",
+            f"{'Those are' if failed[1:] else 'That is'} {names}.",
+            f"`profjob show {failed[0][1].label}` says why, where Slurm stopped it.",
+            severity=CRITICAL,
+        )
+
+
+def tiny_jobs(workflow: Workflow) -> Iterator[Finding]:
+    tiny = [s for s in workflow.stages if len(s.nodes) >= _MANY_JOBS and s.typical_s < _TINY_S]
+    if stage := max(tiny, key=lambda each: len(each.nodes), default=None):
+        count = min(math.ceil(_MERGED_S / max(stage.typical_s, 1)), len(stage.nodes) // 2, 500)
+        wait_s = statistics.median(node.begun - node.ready for node in stage.nodes)
+        fixes = {
+            SNAKEMAKE: f"with `--groups {stage.name}=batch --group-components batch={count}`",
+            NEXTFLOW: f"by giving the process its inputs through `.collate({count})`",
+        }
+        others = [as_code(each.name) for each in tiny if each is not stage]
+        yield Finding(
+            f"{as_code(stage.name)} is split into {len(stage.nodes):,} tiny jobs",
+            f"The usual one ran for {show_duration(stage.typical_s)}, after "
+            f"{show_duration(wait_s)} in the queue. Each has to be queued and started on its own."
+            + f" The same goes for {listed(others)}."
+            * bool(others),
+            f"Merge them, about {count:,} to a job, "
+            f"{fixes.get(workflow.engine or '', 'with a loop in the script')}.",
+        )
+        return
+    brief = [leg for leg in workflow.legs[1:] if leg.running_s < min(_TINY_S, _waited_s(leg))]
+    if _is_large(waited_s := sum(map(_waited_s, brief)), workflow):
+        names = listed([as_code(stage.name) for stage in _stages_of(brief, workflow)])
+        fixes = {
+            SNAKEMAKE: "Give such rules `localrule: True`, or the `group:` of the rule before.",
+            NEXTFLOW: "Give such processes `executor 'local'`, or merge them with the one before.",
+        }
+        yield Finding(
+            f"{counted(len(brief), 'tiny job')} on its critical path waited longer than "
+            f"{'they' if brief[1:] else 'it'} ran",
+            f"{names} ran for {show_duration(sum(leg.running_s for leg in brief))}, after "
+            f"{show_duration(waited_s)} of waiting.",
+            fixes.get(workflow.engine or "", "Merge each into the job before it.")
+            + f" That saves up to {show_duration(waited_s)}.",
+        )
+
+
+def serial_stage(workflow: Workflow) -> Iterator[Finding]:
+    wide = [s for s in workflow.stages if "cpus-per-task" in s.wishes.changes and s.cores > 1]
+    wide = [s for s in wide if int(s.wishes.changes["cpus-per-task"]) < s.cores]
+    wide += [
+        stage
+        for stage in workflow.stages
+        if stage not in wide and stage.cores >= _WIDE_CORES
+        if (stage.busy_cores or math.inf) <= _SERIAL_CORES and not stage.nodes[0].row.gpus
+    ]
+    if stage := max(wide, key=_idle_hours, default=None):
+        busy, asks = (
+            stage.busy_cores or 0,
+            [o for o in stage.options if "task" in o or "nodes" in o],
+        )
+        others = [as_code(each.name) for each in wide if each is not stage]
+        asks = asks if "cpus-per-task" in stage.wishes.changes else ["--ntasks=1 --cpus-per-task=1"]
+        yield Finding(
+            f"{as_code(stage.name)} used {max(round(busy), 1):,} of its {stage.cores:,} cores",
+            f"Its busiest job kept {counted(round(busy, 1), 'core')} busy on average."
+            + _queue_remark([stage], workflow)
+            + f" Cores sat idle in {listed(others)} too." * bool(others),
+            f"Move it to a smaller allocation, which starts sooner: `{' '.join(asks)}`.",
+            core_hours=sum(map(_idle_hours, wide)),
+        )
+        return
+    parts = [
+        ((job.cores - 1) * run.elapsed_s, run, job)
+        for job in workflow.jobs.values()
+        if job.cores and job.cores > 1 and not job.gpus
+        for run in commands_of(job).runs
+        if run.kind == COMPUTE and run.command != SHORT and not run.pipeline
+        if 0.5 <= run.cores <= _SERIAL_CORES
+        if max(_LARGE_SHARE * job.recorded_s, _LEAST_S) <= run.elapsed_s < 0.9 * job.recorded_s
+    ]
+    if parts:
+        idle_s, run, job = max(parts, key=lambda part: part[0])
+        yield Finding(
+            f"{as_code(run.command)} used 1 of {job.cores:,} cores for "
+            f"{show_duration(run.elapsed_s)}",
+            f"That was {show_percent(run.elapsed_s / job.recorded_s)} of job {job.label}.",
+            "Move it to a job of its own with `--cpus-per-task=1`, and let the rest depend on "
+            "that. If its result is the same each time, run it only once.",
+            core_hours=idle_s / HOUR_S,
+        )
+
+
+def straggler(workflow: Workflow) -> Iterator[Finding]:
+    legs = {leg.node.row.label: leg for leg in workflow.legs}
+    late = [
+        (leg.running_s - typical_s, stage, leg)
+        for stage in workflow.stages
+        if len(stage.nodes) > 2
+        for typical_s in [stage.typical_s]
+        for node in stage.nodes
+        if (leg := legs.get(node.row.label)) and leg.running_s > 2 * typical_s
+    ]
+    if late and _is_large((worst := max(late, key=lambda each: each[0]))[0], workflow):
+        more_s, stage, leg = worst
+        yield Finding(
+            f"one slow job of {as_code(stage.name)} held the rest up",
+            f"Job {leg.node.row.label} took {show_duration(leg.running_s)}, against "
+            f"{show_duration(stage.typical_s)} for the usual one.",
+            "If its input is larger, split that, or start it first. "
+            f"That saves up to {show_duration(more_s)}.",
+        )
+
+
+def slow_polling(workflow: Workflow) -> Iterator[Finding]:
+    between_s = workflow.split_s[BETWEEN]
+    fixes = {
+        SNAKEMAKE: "Snakemake first asks Slurm after 40 s, and then ever less often. Try "
+        "`--slurm-init-seconds-before-status-checks 10`.",
+        NEXTFLOW: "See if Nextflow ran local tasks then. If not, lower `executor.pollInterval`, "
+        "or raise `executor.queueSize`.",
+    }
+    if _is_large(between_s, workflow) and len(workflow.legs) > 1:
+        yield Finding(
+            f"{show_percent(between_s / workflow.elapsed_s)} of its time passed between jobs",
+            f"For {show_duration(between_s)}, the next job was not yet submitted, or was held.",
+            fixes.get(workflow.engine or "", "Submit all jobs at once, with `--dependency`."),
+        )
+
+
+def copying(workflow: Workflow) -> Iterator[Finding]:
+    if _is_large(copy_s := workflow.split_s[COPY], workflow):
+        jobs = (workflow.jobs.get(leg.node.row.label) for leg in workflow.legs)
+        runs = [(r, job) for job in jobs if job for r in commands_of(job).runs if r.kind == COPY]
+        run, job = max(runs, key=lambda pair: pair[0].elapsed_s)
+        yield Finding(
+            f"{show_percent(copy_s / workflow.elapsed_s)} of its time went on copying files",
+            f"The longest was {as_code(run.command)} in job {job.label}, with "
+            f"{show_duration(run.elapsed_s)}.",
+            "Copy once, to a place that all jobs can read, or in a job of one core beside them.",
+        )
+
+
+def long_limits(workflow: Workflow) -> Iterator[Finding]:
+    cuts = _cuts(workflow, "time", parse_slurm_time, "time_limit_s")
+    if cuts:
+        stage, old_s, _ = cuts[0]
+        longest_s = max(node.held_s for node in stage.nodes)
+        yield Finding(
+            f"{counted(len(cuts), 'stage')} asked for far more time than needed",
+            f"{as_code(stage.name)} took at most {show_duration(longest_s)}, of "
+            f"{show_duration(old_s)}.{_queue_remark([cut[0] for cut in cuts], workflow)}",
+            f"Shorten its limit to `--time={stage.wishes.changes['time']}`: Slurm fits short jobs "
+            f"into gaps, so they start sooner.{_all_requests(workflow, cuts)}",
+            severity=INFO,
+        )
+
+
+def unused_memory(workflow: Workflow) -> Iterator[Finding]:
+    cuts = _cuts(workflow, "mem", parse_slurm_memory, "node_limit_bytes")
+    if cuts:
+        stage, old_bytes, _ = cuts[0]
+        peak_bytes = max(job.node_peak_bytes or 0 for job in stage.judged)
+        option = next(each for each in stage.options if each.startswith("--mem"))
+        yield Finding(
+            f"{counted(len(cuts), 'stage')} asked for far more memory than needed",
+            f"{as_code(stage.name)} used at most {show_bytes(peak_bytes)}, of "
+            f"{show_bytes(old_bytes)}.",
+            f"Request `{option}`, so that more fit at once.{_all_requests(workflow, cuts)}",
+            severity=INFO,
+        )
+
+
+def _cuts(
+    workflow: Workflow, option: str, parse: Callable[[str], float | None], figure: str
+) -> list[tuple[Stage, float, float]]:
+    """The stages whose next request has less of it, with the old and the new amount."""
+    cuts = [
+        (stage, old, new)
+        for stage in workflow.stages
+        if (new := parse(stage.wishes.changes.get(option, "")))
+        if new < (old := max(getattr(job, figure) or 0 for job in stage.judged))
+    ]
+    return sorted(cuts, key=lambda cut: -(cut[1] - cut[2]) * len(cut[0].nodes))
+
+
+def _all_requests(workflow: Workflow, cuts: list[tuple[Stage, float, float]]) -> str:
+    if workflow.engine:
+        label = workflow.nodes[-1].row.label
+        return f" `profjob workflow {label} --config {workflow.engine}` prints each request."
+    return " The table has each stage's request." * (len(cuts) > 1)
+
+
+def _queue_remark(stages: list[Stage], workflow: Workflow) -> str:
+    labels = {node.row.label for stage in stages for node in stage.nodes}
+    queued_s = sum(leg.queued_s for leg in workflow.legs if leg.node.row.label in labels)
+    text = f" On the critical path, {'they' if stages[1:] else 'it'} waited"
+    return f"{text} {show_duration(queued_s)} in the queue." * (queued_s >= _LEAST_S)
+
+
+def _stages_of(legs: list[Leg], workflow: Workflow) -> list[Stage]:
+    labels = grouped(legs, lambda leg: leg.node.row.label)
+    return [s for s in workflow.stages if any(node.row.label in labels for node in s.nodes)]
+
+
+def _idle_hours(stage: Stage) -> float:
+    idle = (((cores_of(n.row) or 0) - max(busy_cores(n.row) or 0, 1), n) for n in stage.nodes)
+    return sum(max(cores, 0) * node.held_s for cores, node in idle) / HOUR_S
+
+
+def _waited_s(leg: Leg) -> float:
+    return leg.queued_s + leg.between_s
+
+
+def _is_large(time_s: float, workflow: Workflow) -> bool:
+    return time_s >= max(_LARGE_SHARE * workflow.elapsed_s, _LEAST_S)

@@ -1,0 +1,115 @@
+"""A workflow as a whole."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_profile.analysis.cost import CORE_HOURS
+from slurm_profile.analysis.workflow import path, stages
+from slurm_profile.analysis.workflow.links import Links, Node, nodes_of
+from slurm_profile.model.activity import ActivityReader
+from slurm_profile.model.arithmetic import grouped, sum_of_all
+from slurm_profile.model.job import Job
+from slurm_profile.model.row import JobRow
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
+from slurm_profile.slurm.engines import SNAKEMAKE
+from slurm_profile.text.words import counted, listed
+
+# So many of the path's longest jobs are looked into, and so many stages get a request.
+_MOST_OPENED, _MOST_JUDGED = 200, 300
+
+Loader = Callable[[Sequence[JobRow]], Mapping[tuple[str, int], Job]]
+
+
+class Workflow(NamedTuple):
+    """`nodes` are its jobs, in the order of their ends. `jobs` are those that were read whole."""
+
+    nodes: list[Node]
+    legs: list[path.Leg]
+    split_s: dict[str, float]
+    stages: list[stages.Stage]
+    cost_unit: str
+    jobs: Mapping[str, Job]
+    notes: list[str]
+
+    @property
+    def submitted(self) -> float:
+        return min(node.submitted for node in self.nodes)
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.nodes[-1].ended - self.submitted
+
+    @property
+    def queued_s(self) -> float:
+        return sum(leg.queued_s for leg in self.legs)
+
+    @property
+    def running_s(self) -> float:
+        return sum(leg.running_s for leg in self.legs)
+
+    @property
+    def cost(self) -> float | None:
+        return sum_of_all(stage.cost for stage in self.stages)
+
+    @property
+    def engine(self) -> str | None:
+        return next(filter(None, (node.row.engine for node in self.nodes)), None)
+
+
+def review_workflow(
+    label: str, rows: list[JobRow], load: Loader, settings: Settings, read: ActivityReader
+) -> Workflow | None:
+    """That of one of the `rows`. None if its times are unknown."""
+    links = Links(nodes_of(rows))
+    if not (nodes := links.workflow_of(label)):
+        return None
+    legs, groups = path.critical_path(nodes, links), stages.by_stage(nodes)
+    costly = sorted(groups, key=lambda same: -sum(node.held_s for node in same))[:_MOST_JUDGED]
+    recorded = sorted(
+        (leg for leg in legs if leg.node.row.recorded), key=lambda leg: -leg.running_s
+    )
+    wanted = [leg.node.row for leg in recorded[:_MOST_OPENED]]
+    wanted += [row for same in costly for row in stages.telling_jobs(same)]
+    jobs = {job_label: job for (job_label, _), job in load(wanted).items()}
+    priced = all(node.row.partition in settings.prices for node in nodes)
+    unit = settings.currency if priced else CORE_HOURS
+    elapsed_s = nodes[-1].ended - min(node.submitted for node in nodes)
+    return Workflow(
+        nodes,
+        legs,
+        path.split_s(legs, elapsed_s, jobs),
+        _named_apart([stages.stage_of(same, jobs, unit, settings, read) for same in groups]),
+        unit,
+        jobs,
+        _notes(nodes, links),
+    )
+
+
+def _named_apart(found: list[stages.Stage]) -> list[stages.Stage]:
+    shared = {name for name, same in grouped(found, lambda stage: stage.name).items() if same[1:]}
+    return [
+        stage._replace(name=f"{stage.name} ({stage.nodes[0].row.program or stage.nodes[0].family})")
+        if stage.name in shared
+        else stage
+        for stage in found
+    ]
+
+
+def _notes(nodes: list[Node], links: Links) -> list[str]:
+    firsts = list({node.family: node for node in nodes}.values())
+    notes = []
+    if running := sum(node.row.state in states.ACTIVE for node in nodes):
+        notes.append(f"It has not ended: {counted(running, 'job')} of it still ran.")
+    if unknown := list({job: 0 for node in firsts for job in links.unknown_dependencies(node)}):
+        notes.append(f"It also depends on job {listed(unknown)}, of which nothing is known here.")
+    if guessed := [node.family for node in firsts if links.guessed(node)]:
+        notes.append(
+            f"What job {listed(guessed)} depended on is not in Slurm's accounting. It is taken to "
+            "be the job that ended just as it became eligible."
+        )
+    if any(node.row.engine == SNAKEMAKE and not node.row.stage for node in nodes):
+        notes.append("Some jobs' rules are unknown: give sacct's `Comment` or `SubmitLine` too.")
+    if any(node.row.submitted is None for node in nodes):
+        notes.append("When some jobs were submitted is unknown, so their wait is left out.")
+    return notes

@@ -1,0 +1,140 @@
+"""A workflow's stages, and the request that does for every job of each."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from slurm_profile.analysis import array, sizing
+from slurm_profile.analysis.cost import CORE_HOURS, hourly_price
+from slurm_profile.analysis.identity import workload_of
+from slurm_profile.analysis.request import Wishes, in_its_form
+from slurm_profile.analysis.workflow.links import Node
+from slurm_profile.model.activity import ActivityReader
+from slurm_profile.model.arithmetic import grouped, sum_of_all, union_s
+from slurm_profile.model.job import Job
+from slurm_profile.model.row import JobRow
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import HOUR_S, slurm_time
+
+# A stage is judged by so many of its jobs that needed the most, of each resource.
+_NEEDIEST = 3
+
+
+class Stage(NamedTuple):
+    """The jobs of one rule, process or name. `elapsed_s` is how long any of them ran.
+
+    `options` are its next request, of which `wishes.changes` differ from the last one.
+    """
+
+    name: str
+    nodes: list[Node]
+    elapsed_s: float
+    cost: float | None
+    options: list[str]
+    wishes: Wishes
+    judged: list[Job]
+
+    @property
+    def typical_s(self) -> float:
+        return statistics.median(node.held_s for node in self.nodes)
+
+    @property
+    def cores(self) -> int:
+        return max(cores_of(node.row) or 0 for node in self.nodes)
+
+    @property
+    def busy_cores(self) -> float | None:
+        """Of its busiest job, on average."""
+        return max(filter(None, (busy_cores(node.row) for node in self.nodes)), default=None)
+
+    @property
+    def failed(self) -> list[Node]:
+        return [n for n in self.nodes if n.row.state not in (states.COMPLETED, *states.ACTIVE)]
+
+
+def by_stage(nodes: list[Node]) -> list[list[Node]]:
+    """In the order in which they began. One name with several programs is several stages."""
+    first = {
+        node.family: node.row for node in reversed(nodes) if node.row.state == states.COMPLETED
+    }
+
+    def key(node: Node) -> tuple[str | None, ...]:
+        row = first.get(node.family, node.row)
+        return (row.stage,) if row.stage else (row.name, None if row.engine else row.program)
+
+    return list(grouped(sorted(nodes, key=lambda node: node.begun), key).values())
+
+
+def telling_jobs(nodes: list[Node]) -> list[JobRow]:
+    """Those that needed the most, and the first that failed."""
+    rows = [node.row for node in nodes if node.row.state not in states.ACTIVE]
+    done = [row for row in rows if row.state == states.COMPLETED]
+    needs: list[Callable[[JobRow], float | None]] = [
+        lambda row: row.mem_peak_bytes,
+        lambda row: (row.ended or 0) - (row.begun or 0),
+        busy_cores,
+    ]
+    chosen = [
+        row for need in needs for row in sorted(done, key=lambda row: -(need(row) or 0))[:_NEEDIEST]
+    ]
+    failed = grouped((row for row in rows if row.state != states.COMPLETED), lambda row: row.state)
+    chosen += [max(same, key=lambda row: row.mem_bytes or 0) for same in failed.values()]
+    return list(dict.fromkeys(chosen))
+
+
+def stage_of(
+    nodes: list[Node], jobs: Mapping[str, Job], unit: str, settings: Settings, read: ActivityReader
+) -> Stage:
+    judged = [jobs[row.label] for row in telling_jobs(nodes) if row.label in jobs]
+    name = nodes[0].row.stage or (workload_of(judged[0]) if judged else nodes[0].row.name)
+    elapsed_s = union_s((node.begun, node.held_s) for node in nodes)
+    cost = sum_of_all(_cost(node, unit, settings) for node in nodes)
+    if not judged:
+        return Stage(name, nodes, elapsed_s, cost, [], Wishes({}, {}), [])
+    # Many short jobs say as much as a long one.
+    lenient = settings._replace(thresholds=settings.thresholds._replace(shortest_s=0))
+    wishes = _with_fewer_cores(array.review(judged, lenient, read).wishes, judged)
+    return Stage(
+        name, nodes, elapsed_s, cost, in_its_form(judged[0], wishes).options, wishes, judged
+    )
+
+
+def cores_of(row: JobRow) -> int | None:
+    return row.cpus and math.ceil(row.cpus / (row.threads_per_core or 1))
+
+
+def busy_cores(row: JobRow) -> float | None:
+    return None if row.cpu_efficiency is None else row.cpu_efficiency * (row.cpus or 1)
+
+
+def _cost(node: Node, unit: str, settings: Settings) -> float | None:
+    row, prices = node.row, settings.prices.get(node.row.partition or "")
+    hourly: float | None = cores_of(row)
+    if prices and unit != CORE_HOURS:
+        hourly = hourly_price(prices, row.nodes, cores_of(row), row.gpus, row.mem_bytes)
+    return hourly and hourly * node.held_s / HOUR_S
+
+
+def _with_fewer_cores(wishes: Wishes, jobs: list[Job]) -> Wishes:
+    """For unrecorded jobs, which all kept one core busy at most.
+
+    A mean can hide short bursts, so the time limit allows for all of their work to come on top.
+    """
+    serial = all(
+        not (job.recordings or job.gpus or job.request.whole_nodes or job.cores_in_doubt)
+        and (job.state, job.nodes, job.request.tasks or 1) == (states.COMPLETED, 1, 1)
+        and job.cpu_s is not None
+        and job.cpu_s <= 1.05 * job.recorded_s
+        and (job.cores or 0) > 1
+        for job in jobs
+    )
+    if not serial:
+        return wishes
+    changes = wishes.changes | {"cpus-per-task": "1"}
+    need_s = max(job.recorded_s + (job.cpu_s or 0) for job in jobs)
+    if need_s > (parse_slurm_time((wishes.kept | changes).get("time", "")) or math.inf):
+        changes["time"] = slurm_time(max(need_s, sizing.with_time_headroom(need_s / 2)))
+    return Wishes(changes, wishes.kept)

@@ -1,0 +1,73 @@
+"""Show the jobs that belong with JOB: their critical path, and what would shorten it.
+
+Jobs belong together by --dependency, by one submitting the other, or as one run of Snakemake
+or Nextflow. They may be recorded, imported, or only in Slurm's accounting.
+"""
+
+import argparse
+import gc
+
+from slurm_profile.analysis.workflow.findings import workflow_findings
+from slurm_profile.analysis.workflow.review import review_workflow
+from slurm_profile.cli.support import arguments, output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.query.activity import read_activity
+from slurm_profile.query.workflow import NearbyJobs
+from slurm_profile.report.render.engine_config import CONFIGS
+from slurm_profile.report.render.json.workflow import workflow_summary
+from slurm_profile.report.views import workflow as workflow_view
+from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import printable
+
+EXAMPLES = (
+    "profjob workflow 4211 -o workflow.html",
+    "profjob workflow last --config snakemake > profile/config.yaml",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="any of its jobs, or `last`")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the page; - for stdout")
+    arguments.add_user_argument(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print JSON")
+    add("--config", choices=CONFIGS, help="print each stage's request for that engine")
+
+
+def run(args: argparse.Namespace) -> None:
+    settings, finder = output.open_store(args.user)
+    job, _ = finder.whole(args.job)
+    if not job.on_slurm:
+        raise ProfjobError(
+            f"job {printable(job.label)} did not run under Slurm, so it is in no workflow\n"
+            f"`profjob show {printable(job.label)}` has its commands."
+        )
+    gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
+    near = NearbyJobs(job, finder)
+    workflow = review_workflow(job.label, near.rows, near.load, settings, read_activity)
+    if workflow is None:
+        raise ProfjobError(
+            f"it is unknown when job {printable(job.label)} ran\n"
+            "Import it with the columns that `profjob import --columns` prints."
+        )
+    if workflow.submitted < near.since + DAY_S or workflow.nodes[-1].ended > near.until - DAY_S:
+        workflow.notes.append(f"Jobs more than two weeks from job {job.label} are left out.")
+    findings = workflow_findings(workflow, settings)
+    verdict = workflow_view.verdict_of(workflow, args.job.replace("last", job.label), findings)
+    if args.output:
+        from slurm_profile.report.render.workflow import workflow_page
+
+        output.write_page(args.output, workflow_page(workflow, verdict))
+    if args.config:
+        for note in workflow.notes:
+            output.warn(note)
+        print(*map(printable, CONFIGS[args.config](workflow.stages)), sep="\n")
+        return
+
+    def screen() -> None:
+        tables = [workflow_view.path_table(workflow), workflow_view.stage_table(workflow)]
+        print(printable(verdict.about))
+        split = [verdict.split.sentence] if verdict.split else []
+        output.print_verdict(verdict._replace(paragraphs=[*verdict.paragraphs, *split]), tables)
+
+    output.conclude(args, lambda: workflow_summary(workflow, findings), screen)

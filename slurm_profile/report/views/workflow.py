@@ -1,0 +1,171 @@
+"""A workflow in words, tables and bars."""
+
+from collections.abc import Sequence
+
+from slurm_profile.analysis.cost import Cost
+from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.workflow.links import Node
+from slurm_profile.analysis.workflow.path import BETWEEN, QUEUE, UNSPLIT, Leg
+from slurm_profile.analysis.workflow.review import Workflow
+from slurm_profile.analysis.workflow.stages import Stage
+from slurm_profile.model.arithmetic import overlapping
+from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
+from slurm_profile.report.views.parts import (
+    Bar,
+    Columns,
+    Gantt,
+    Lane,
+    Share,
+    Split,
+    Table,
+    Verdict,
+    table_of,
+)
+from slurm_profile.slurm import states
+from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_time
+from slurm_profile.text.words import counted, listed
+
+_MOST_LANES, _MOST_ROWS, _MOST_BARS = 60, 40, 150
+# Each part's name in a legend and in a sentence, and its colour.
+_PARTS = {
+    QUEUE: ("queue", "in the queue", 1),
+    COMPUTE: ("computing", "computing", 0),
+    COPY: ("copying", "copying", 4),
+    IDLE: ("idle in a job", "idle in its jobs", 3),
+    BETWEEN: ("idle between jobs", "idle between jobs", 2),
+    UNSPLIT: ("running, not recorded", "running unrecorded", 5),
+}
+_GOOD = (states.COMPLETED, *states.ACTIVE)
+_QUEUED, _RUNNING, _CRITICAL, _FAILED = 1, 5, 0, 3
+_KEYS = [
+    ("in the queue", _QUEUED),
+    ("running, on the critical path", _CRITICAL),
+    ("running", _RUNNING),
+    ("did not complete", _FAILED),
+]
+
+
+def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> Verdict:
+    elapsed_s, count = workflow.elapsed_s, len(workflow.nodes)
+    about = [f"Workflow of job {label}", (workflow.engine or "").capitalize()]
+    about += [counted(len(workflow.stages), "stage"), f"submitted {show_time(workflow.submitted)}"]
+    said = f"Its critical path of {counted(len(workflow.legs), 'job')} ran for "
+    said += (
+        f"{show_duration(workflow.running_s)}, and waited {show_duration(workflow.queued_s)} in "
+    )
+    said += "the queue."
+    cost = f" It cost {Cost(workflow.cost, workflow.cost_unit)}." * (workflow.cost is not None)
+    alone = [
+        "No other job is linked to this one: by `--dependency`, by submitting it, or as a job of "
+        "Snakemake or Nextflow."
+    ] * (count == 1)
+    return Verdict(
+        f"{counted(count, 'job')} took {show_duration(elapsed_s)}, from submission to the end.",
+        " · ".join(filter(None, about)),
+        [said + cost, *alone],
+        workflow.notes,
+        findings,
+        split=_split(workflow),
+    )
+
+
+def stage_table(workflow: Workflow) -> Table:
+    def peak(stage: Stage) -> str:
+        return show_bytes(max(node.row.mem_peak_bytes or 0 for node in stage.nodes) or None)
+
+    columns: Columns[Stage] = {
+        "Stage": lambda stage: stage.name,
+        "Jobs": lambda stage: f"{len(stage.nodes):,}",
+        "Usual time": lambda stage: show_duration(round(stage.typical_s, 1)),
+        "Longest": lambda stage: show_duration(round(max(n.held_s for n in stage.nodes), 1)),
+        "Busy cores": lambda s: (
+            f"{show_number(s.busy_cores and round(s.busy_cores, 1))} of {s.cores:,}"
+        ),
+        "Peak memory": peak,
+        f"Cost ({workflow.cost_unit})": lambda stage: show_number(stage.cost),
+        "Next request": lambda stage: " ".join(stage.options),
+    }
+    stages = workflow.stages
+    longest = {id(s) for s in sorted(stages, key=lambda stage: -stage.elapsed_s)[:_MOST_ROWS]}
+    remark = "Each request is enough for the stage's job that needed the most."
+    remark += f" These are the longest {_MOST_ROWS} of {len(stages):,}." * (
+        len(stages) > _MOST_ROWS
+    )
+    return table_of("Stages", [s for s in stages if id(s) in longest], columns, remark)
+
+
+def path_table(workflow: Workflow) -> Table:
+    names, legs = _stage_names(workflow), workflow.legs
+    columns: Columns[Leg] = {
+        "Job": lambda leg: leg.node.row.label,
+        "Stage": lambda leg: _title(leg.node, names),
+        "Before it was ready": lambda leg: show_duration(round(leg.between_s, 1)),
+        "In the queue": lambda leg: show_duration(round(leg.queued_s, 1)),
+        "Running": lambda leg: show_duration(round(leg.running_s, 1)),
+    }
+    longest = set(sorted(legs, key=lambda leg: -sum(leg[1:]))[:_MOST_ROWS])
+    remark = "Each of these jobs waited for the one above. Only they set when the workflow ends."
+    if workflow.engine:
+        remark += " Which job waited for which is told from their times and tags."
+    remark += f" These are the longest {_MOST_ROWS} of {len(legs):,}." * (len(legs) > _MOST_ROWS)
+    return table_of("The critical path", [leg for leg in legs if leg in longest], columns, remark)
+
+
+def gantt_of(workflow: Workflow) -> Gantt:
+    """A lane for each job. Of many jobs, one for each stage, and one for the critical path."""
+    critical, names = {leg.node.row.label for leg in workflow.legs}, _stage_names(workflow)
+    start, span_s = workflow.submitted, workflow.elapsed_s or 1
+
+    def lane(label: str, nodes: list[Node], is_marked: bool) -> Lane:
+        spans = {
+            _QUEUED: [(n.ready, n.begun) for n in nodes if n.begun > n.ready],
+            _CRITICAL if is_marked else _RUNNING: [(n.begun, n.ended) for n in nodes],
+            _FAILED: [(n.begun, n.ended) for n in nodes if n.row.state not in _GOOD],
+        }
+        meanings = {place: text for text, place in _KEYS}
+        bars = [
+            Bar(
+                first - start,
+                last - start,
+                place,
+                f"{meanings[place]}: {show_duration(last - first)}",
+            )
+            for place, each in spans.items()
+            for batch in overlapping(
+                each, lambda span: (span[0], span[1] + span_s / _MOST_BARS / 4)
+            )
+            for first, last in [(batch[0][0], max(end for _, end in batch))]
+        ]
+        return Lane(label, bars, is_marked)
+
+    if len(workflow.nodes) <= _MOST_LANES:
+        lanes = [
+            lane(f"{node.row.label} {_title(node, names)}", [node], node.row.label in critical)
+            for node in sorted(workflow.nodes, key=lambda node: (node.ready, node.begun))
+        ]
+    else:
+        longest = sorted(workflow.stages, key=lambda stage: -stage.elapsed_s)[:_MOST_LANES]
+        longest.sort(key=lambda stage: stage.nodes[0].begun)
+        lanes = [lane("The critical path", [leg.node for leg in workflow.legs], True)]
+        lanes += [lane(f"{s.name} (×{len(s.nodes):,})", s.nodes, False) for s in longest]
+    used = {bar.place for each in lanes for bar in each.bars}
+    return Gantt(span_s, lanes, [key for key in _KEYS if key[1] in used])
+
+
+def _split(workflow: Workflow) -> Split | None:
+    whole_s = workflow.elapsed_s
+    shares = {k: s / whole_s for k, s in workflow.split_s.items() if s > 0.005 * whole_s > 0}
+    words = [
+        f"{show_percent(share)} {_PARTS[kind][1]}"
+        for kind, share in sorted(shares.items(), key=lambda pair: -pair[1])
+    ]
+    parts = [Share(_PARTS[kind][0], share, _PARTS[kind][2]) for kind, share in shares.items()]
+    return Split(f"Along that path, it spent {listed(words, 6)}.", parts) if parts else None
+
+
+def _stage_names(workflow: Workflow) -> dict[str, str]:
+    return {node.row.label: stage.name for stage in workflow.stages for node in stage.nodes}
+
+
+def _title(node: Node, names: dict[str, str]) -> str:
+    return names[node.row.label] + (f" ({node.row.tag[:40]})" if node.row.tag else "")

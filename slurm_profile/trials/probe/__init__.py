@@ -1,0 +1,1 @@
+"""Probes: short runs whose progress says how long the whole would take."""

@@ -1,0 +1,128 @@
+"""Turn an experiment into one of probes, and its runs into projections."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from slurm_profile.analysis import projection
+from slurm_profile.errors import ProfjobError
+from slurm_profile.model.job import Job, Projection
+from slurm_profile.settings.loading import Settings
+from slurm_profile.settings.progress import Pattern
+from slurm_profile.slurm import states
+from slurm_profile.text.units import whole_minutes
+from slurm_profile.trials import launch
+from slurm_profile.trials.journal import Journal, Trial, journals
+from slurm_profile.trials.probe import scratch, signal
+from slurm_profile.trials.probe.runner import GRACE_S, Order, Seen, seen_path
+from slurm_profile.trials.spec import EXCLUSIVE, Spec
+
+# A probe's job also copies its folder, starts and stops.
+_SPARE_S, LEAST_S = GRACE_S + 120, 1
+
+
+def as_probes(
+    spec: Spec, seconds: float, progress: str | None, in_place: bool, settings: Settings
+) -> Spec:
+    """Raises ProfjobError if its progress could not be seen, or its folder not be copied."""
+    if seconds < LEAST_S:
+        raise ProfjobError("--probe needs a second at least\nFor example: --probe 2m")
+    if spec.axes.get("sharing", [EXCLUSIVE]) != [EXCLUSIVE]:
+        raise ProfjobError("--probe can't follow several copies at once\nLeave out --sharing.")
+    first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
+    command = launch.workload(spec, launch.filled(spec, first, 1))
+    found = signal.find_signal(command, spec.workdir, progress, _rate(spec), settings.progress)
+    if not in_place:
+        scratch.check_size(spec.workdir, settings.store)
+    return dataclasses.replace(
+        spec,
+        command=signal.with_option(spec.command, spec.workdir, *found),
+        probe_s=seconds,
+        signal=found[0],
+        pattern=found[1] and found[1]._asdict(),
+        in_place=in_place,
+        time_s=dict.fromkeys(spec.axes.get("partition", [""]), whole_minutes(seconds + _SPARE_S)),
+        max_queued=1 if in_place else spec.max_queued,
+    )
+
+
+def command_of(journal: Journal, trial: Trial) -> list[str]:
+    """What runs the trial. For a probe that is the runner, whose order is written here."""
+    spec, path = journal.spec, journal.path(trial, "order")
+    if not spec.probe_s:
+        return launch.launched(spec, trial.values, trial.number)
+    copy = None if spec.in_place else os.path.realpath(journal.path(trial, "work"))
+    pattern = Pattern(**spec.pattern) if spec.pattern else None
+    known = launch.filled(spec, trial.values, trial.number)
+    words = launch.workload(spec, known)
+    command = launch.launched(spec, trial.values, trial.number)
+    if copy:
+        command[-len(words) :] = scratch.moved(words, spec.workdir, copy)
+    total = pattern and signal.total_in_input(pattern, words, spec.workdir)
+    store = os.path.dirname(os.path.dirname(journal.folder))
+    order = Order(
+        command, spec.probe_s or 0, spec.workdir, store, copy, pattern, _rate(spec), total
+    )
+    with open(path, "w") as file:
+        json.dump(order._asdict(), file)
+    return [*launch.PYTHON, f"{__package__}.runner", path]
+
+
+def with_projection(journal: Journal, trial: Trial, run: Job) -> Job:
+    """The run as it is, if it is no probe or showed no progress."""
+    seen = _seen(journal, trial) if run.state == states.PROBED else None
+    found = seen and _projection(journal.spec, seen, run)
+    return projection.projected(run, found) if found else run
+
+
+def job_of(journal: Journal, trial: Trial) -> str | None:
+    """Without Slurm, a probe's id comes from its wrapper, which only its runner knows."""
+    return seen.local_job if (seen := _seen(journal, trial)) else None
+
+
+def with_projections(runs: list[Job], store: str) -> list[Job]:
+    """Each probe among these with its projection, if its sweep is still in the store."""
+    names = {run.name for run in runs if run.state == states.PROBED}
+    trials: Mapping[Any, tuple[Journal, Trial]] = {
+        (journal.spec.name, trial.job): (journal, trial)
+        for journal in reversed(journals(store) if names else [])
+        if journal.spec.probe_s and journal.spec.name in names
+        for trial in journal.load().trials
+    }
+    return [
+        with_projection(*trials[key], run) if (key := (run.name, run.job_id)) in trials else run
+        for run in runs
+    ]
+
+
+def _seen(journal: Journal, trial: Trial) -> Seen | None:
+    try:
+        with open(seen_path(journal.path(trial, "order")), "rb") as file:
+            return Seen(**json.load(file))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _projection(spec: Spec, seen: Seen, run: Job) -> Projection | None:
+    late_s = run.start_time - seen.start_time  # srun took so long to start it.
+    late_s = late_s if 0 < late_s < (spec.probe_s or 0) else 0
+    found = None
+    if spec.pattern:
+        points = [(t_s - late_s, done) for t_s, done in seen.points]
+        total = projection.stated_work(run) or seen.total
+        units = (w.partition("=")[2] for w in spec.wrapper if w.startswith("--unit="))
+        found = projection.from_steps(points, total, next(units, spec.pattern["unit"]))
+    elif spec.signal == signal.RATE:
+        found = projection.from_rate(run, seen.first_rate_s and max(seen.first_rate_s - late_s, 0))
+    elif run.steps:
+        found = projection.from_marks(run, min((spec.probe_s or 0) - late_s, run.recorded_s))
+    if seen.has_finished:
+        whole = found or Projection(1 / run.recorded_s, "runs", 0, 1, None, 0)
+        return whole._replace(whole_s=run.recorded_s, doubt=0.06)
+    return found
+
+
+def _rate(spec: Spec) -> str | None:
+    return next((w.partition("=")[2] for w in spec.wrapper if w.startswith("--rate=")), None)
