@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
@@ -37,6 +38,8 @@ class Header(NamedTuple):
     profjob_version: str | None = None
     outer_pid: int | None = None
     used_threads: int | None = None
+    named: int | None = None
+    probe: int = 0
 
 
 class Status(NamedTuple):
@@ -123,6 +126,7 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
+LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of that name.
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
 BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
 
@@ -231,6 +235,7 @@ class Recording(NamedTuple):
     ranks: list[Rank]
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
+    command_runs: list[CommandRun]
     owner: int | None = None
 
     @property
