@@ -63,7 +63,7 @@ def commands_of(job: Job) -> Commands:
         ]
     runs = at_most(side_by_side_as_one(runs), MOST_ROWS)
     # Stages of a pipeline start within one tick, in any order.
-    runs.sort(key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
+    runs = sorted(runs, key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
     known = not job.unmeasured and all(r.command_runs or r.status.sruns for r in job.recordings)
     known = known or (job.by_agent and not job.unmeasured)
     return Commands(runs, _gaps(runs, recorded, _notable_s(job)) if known else [])
@@ -86,6 +86,7 @@ def slow_parts(job: Job, commands: Commands) -> list[str]:
         run = as_one(same)
         time_s = commands.alone_s(same, (COMPUTE, COPY) if run.kind == IDLE else (COMPUTE,))
         what = f"{as_code(run.command)} " if run.command != SHORT else "Short commands "
+        what = f"Many short runs of {what}" if not run.runs and run.command != SHORT else what
         if run.kind == COPY:
             what += "spent {} on copying files."
         elif run.kind == IDLE:
@@ -124,7 +125,7 @@ def _pipelines(runs: list[CommandRun], least_s: float) -> list[str]:
     for slowest, others in sorted(bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
         names = listed([as_code(run.command) for run in others])
         share = show_percent(min(run.pipe_wait_share or 0 for run in others))
-        text = f"In its pipeline, {as_code(slowest.command)} held the others up, on "
+        text = f"{as_code(slowest.command)} held its pipeline up, on "
         text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited {share} of the time."
         said += [text] * (slowest.elapsed_s >= least_s)
     return said[:_MOST_NAMED]

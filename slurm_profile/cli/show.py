@@ -44,7 +44,8 @@ def run(args: argparse.Namespace) -> None:
         view = array_view(array, job.name, tasks, None, settings)
         print(printable(view.verdict.about))
         output.print_verdict(view.verdict, [view.spreads, *[view.failed] * bool(view.failed.rows)])
-        print(printable(f"\n{view.cost}For one task: profjob show {tasks[0].label}"))
+        print()
+        print(printable(f"{view.cost}For one task: profjob show {tasks[0].label}"))
     else:
         from slurm_profile.report.render.terminal import job_screen
 

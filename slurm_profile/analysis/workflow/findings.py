@@ -158,8 +158,8 @@ def straggler(workflow: Workflow) -> Iterator[Finding]:
 def slow_polling(workflow: Workflow) -> Iterator[Finding]:
     between_s = workflow.split_s[BETWEEN]
     fixes = {
-        SNAKEMAKE: "Snakemake first asks Slurm after 40 s, and then ever less often. Try "
-        "`--slurm-init-seconds-before-status-checks 10`.",
+        SNAKEMAKE: "Snakemake asks Slurm only now and then, at first after 40 s. Lower "
+        "`--slurm-init-seconds-before-status-checks`, or raise `--jobs` if it held jobs back.",
         NEXTFLOW: "See if Nextflow ran local tasks then. If not, lower `executor.pollInterval`, "
         "or raise `executor.queueSize`.",
     }

@@ -8,6 +8,7 @@ from slurm_profile.model.arithmetic import grouped, overlapping
 from slurm_profile.model.row import JobRow
 from slurm_profile.slurm import dependencies
 from slurm_profile.slurm.engines import NEXTFLOW
+from slurm_profile.text.units import parse_count
 
 # Slurm counts in whole seconds.
 SLACK_S = 1.0
@@ -53,7 +54,7 @@ def nodes_of(rows: list[JobRow]) -> list[Node]:
         submitted = min(begun, *(each.submitted or begun for each in attempts))
         ready = min(max(row.eligible or 0, submitted), begun)
         nodes.append(Node(row, submitted, ready, begun, max(row.ended or 0, begun)))
-    return sorted(nodes, key=lambda node: node.ended)
+    return sorted(nodes, key=_order)
 
 
 class Links:
@@ -71,7 +72,7 @@ class Links:
         ).items():
             pause_s = _NEW_RUN_S if engine == NEXTFLOW else float("inf")
             for run in overlapping(same, lambda node: (node.submitted, node.ended + pause_s)):  # noqa: B023
-                run.sort(key=lambda node: node.ended)
+                run.sort(key=_order)
                 self._runs |= dict.fromkeys((node.family for node in run), run)
 
     def workflow_of(self, label: str) -> list[Node]:
@@ -160,6 +161,10 @@ class Links:
         ]
         earlier = (o for o in _ended_before(run, node.submitted, 1e9) if o.begun < node.submitted)
         return next(iter(inputs or recent), None) or next(earlier, None)
+
+
+def _order(node: Node) -> tuple[float, float, int]:
+    return node.ended, node.begun, parse_count(node.row.job_id) or 0
 
 
 def _met(node: Node, dependency: dependencies.Dependency, jobs: list[Node]) -> Link | None:

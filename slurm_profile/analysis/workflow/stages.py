@@ -127,7 +127,7 @@ def _with_fewer_cores(wishes: Wishes, jobs: list[Job]) -> Wishes:
         not (job.recordings or job.gpus or job.request.whole_nodes or job.cores_in_doubt)
         and (job.state, job.nodes, job.request.tasks or 1) == (states.COMPLETED, 1, 1)
         and job.cpu_s is not None
-        and job.cpu_s <= 1.05 * job.recorded_s
+        and job.cpu_s <= 1.05 * (job.recorded_s + 1)
         and (job.cores or 0) > 1
         for job in jobs
     )

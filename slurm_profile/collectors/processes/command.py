@@ -39,12 +39,12 @@ class Command:
         self.source: Command | None = None
         self.sink: Command | None = None
         self.pipes = [_pipe(leader.pid, descriptor) for descriptor in (0, 1)]
-        # The CPU time that it most likely, and at the most, used after it was last seen.
-        self.likely_s = self.possible_s = 0.0
-        self._highest, self._cores, self._threads, self._mem_bytes = before, 0.0, 1, 0
+        # What it most likely used after it was last seen, and the most CPU time that it can have.
+        self.likely, self.possible_s = self.used, 0.0
+        self._highest, self._rates, self._threads, self._mem_bytes = before, self.used, 1, 0
         self._looks, self._looked_s, self._waited_s = 0, 0.0, 0.0
 
-    def read(self, now_s: float, has_changed: bool) -> Amounts:
+    def read(self, now_s: float, has_changed: bool, is_over: bool) -> Amounts:
         """Returns what it has used since the last call."""
         more, span_s = [0.0] * len(self.used), now_s - self.seen_s
         if has_changed:
@@ -57,8 +57,8 @@ class Command:
             held = sum([size.anon_bytes + size.shared_bytes for size in sizes])
             self._mem_bytes = max(self._mem_bytes, held, largest)
             self._threads = sum([member.stat.threads for member in self.members])
-        if self.leader.stat.state != b"Z" and span_s > 0:
-            self._cores, self.seen_s = more[0] / span_s, now_s
+        if not is_over and span_s > 0:
+            self._rates, self.seen_s = [amount / span_s for amount in more], now_s
             if self.source or self.sink:
                 self._looks, self._looked_s = self._looks + 1, self._looked_s + span_s
                 self._waited_s += span_s * self._waits_for_pipe()
@@ -73,9 +73,11 @@ class Command:
         unseen_s = unseen_s if is_exact else min(unseen_s / 2, self.seen_s - self.start_s)
         self.end_s = self.seen_s + unseen_s
         if self.name not in SLEEPERS:
-            cores = max(2 * self._cores, self._threads * is_exact)
+            cores = max(2 * self._rates[0], self._threads * is_exact)
             self.possible_s = cores * unseen_s + 0.03
-            self.likely_s = self._cores * unseen_s + 0.01 * self.possible_s
+            usual = [amount / (self.seen_s - self.start_s or 1) for amount in self.used]
+            rates = map(max, self._rates, (amount / 10 for amount in usual))
+            self.likely = [rate * unseen_s + 0.01 * self.possible_s for rate in rates]
         self.members = []
         self.stop_watching()
 
@@ -94,8 +96,10 @@ class Command:
         return CommandRun(
             *(self.label, self.name, from_s, to_s, to_s - from_s, cpu_s),
             mem_bytes=(self._mem_bytes or None) if seen else None,
-            read_bytes=read if has_io else None,
-            written_bytes=(min(to_disk, written) if self.sink else written) if has_io else None,
+            read_bytes=round(read) if has_io else None,
+            written_bytes=round(min(to_disk, written) if self.sink else written)
+            if has_io
+            else None,
             pipeline=self._pipeline(),
             pipe_wait_share=self._waited_s / self._looked_s
             if self._looks >= _LEAST_LOOKS

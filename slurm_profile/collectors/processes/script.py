@@ -54,7 +54,7 @@ class Script:
         self._rows: list[CommandRun] = []
         self._short: CommandRun | None = None
         self._counted: Amounts = [0.0] * (1 + len(IO))
-        self._has_io = True
+        self._has_io, self._has_dipped = True, False
         self._now_s = self._counted_s = self._changed_s = self._spent_s = -math.inf
 
     def descriptors(self) -> list[int]:
@@ -76,7 +76,7 @@ class Script:
             self._changed_s = now_s
         touched = self._sort(now_s, members, changed, set(tasks))
         for command in self._live:
-            self._count(command.read(now_s, command in touched))
+            self._count(command.read(now_s, command in touched, command in over))
         for command in over:
             self._end(command, now_s)
         self._share_out(now_s, total)
@@ -189,15 +189,19 @@ class Script:
         self._has_io = IO[0] in total
         now = [total["cpu_user_s"] + total["cpu_system_s"], *(total.get(name, 0) for name in IO)]
         rest = [max(new - old, 0) for new, old in zip(now, self._counted, strict=True)]
-        ended = [c for batch in self._ended for c in batch if c.possible_s > 0]
-        whole, likely_s = rest, sum(command.likely_s for command in ended)
-        for command in ended:
-            share = min(command.likely_s / likely_s, command.possible_s / (whole[0] or 1e-9))
-            part = [share * amount for amount in whole]
-            command.add(part)
-            command.possible_s -= part[0]
-            self._count(part)
-            rest = [old - taken for old, taken in zip(rest, part, strict=True)]
+        # A command that ended in mid-reading is missing from that total, and is in the next.
+        ended = self._ended[1] + (self._ended[0] if self._has_dipped else [])
+        self._has_dipped = any(
+            new < old - 0.05 for new, old in zip(now, self._counted, strict=True)
+        )
+        if ended := [command for command in ended if command.possible_s]:
+            share = min(sum(c.possible_s for c in ended) / (rest[0] or 1e-9), 1)
+            sums = [sum(column) for column in zip(*(c.likely for c in ended), strict=True)]
+            for command in ended:
+                parts = zip(rest, command.likely, sums, strict=True)
+                command.add([share * amount * own / every for amount, own, every in parts])
+            self._count([share * amount for amount in rest])
+            rest = [(1 - share) * amount for amount in rest]
         from_s, to_s = max(self._at(max(self._counted_s, -1e9)), 0), max(self._at(now_s), 0)
         is_busy = rest[0] > _SHORT_CORES * (to_s - from_s)
         if is_busy and rest[0] < _SHORT_S:
@@ -205,7 +209,9 @@ class Script:
         self._count(rest)
         self._counted_s = now_s
         if is_busy:
-            self._add_short(from_s, to_s, rest)
+            # They most likely took over from the command that has just ended.
+            ends_s = [self._at(command.end_s) for command in self._ended[1]]
+            self._add_short(max(from_s, min(max(ends_s, default=0), to_s - rest[0])), to_s, rest)
 
     def _add_short(self, from_s: float, to_s: float, used: Amounts) -> None:
         old = self._short
@@ -217,8 +223,8 @@ class Script:
             end_s=to_s,
             elapsed_s=to_s - old.start_s,
             cpu_s=old.cpu_s + used[0],
-            read_bytes=max(sizes[0], 0) if self._has_io else None,
-            written_bytes=max(sizes[1], 0) if self._has_io else None,
+            read_bytes=round(sizes[0]) if self._has_io else None,
+            written_bytes=round(sizes[1]) if self._has_io else None,
         )
 
     def _keep(self, command: Command) -> None:
