@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
 
-.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-kernels bench-site bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-probes bench-kernels bench-site bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -21,7 +21,7 @@ test: .venv/installed-dev lint
 
 # Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless
 test-programs: .venv/installed-dev
-	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py $(PYTEST_FLAGS)
+	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py $(PYTEST_FLAGS)
 
 # Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
 test-gpu: .venv/installed-dev
@@ -52,6 +52,9 @@ bench-install: | $(BIN)/pip
 	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench
 	rm -rf build
 	$(BENCH)/pip install --quiet '.[bench]'
+
+bench-probes: bench-install
+	$(BENCH)/python benchmarks/probes.py $(BENCH_FLAGS)
 
 bench-kernels: .venv/installed
 	$(BIN)/python benchmarks/kernels.py

@@ -121,3 +121,22 @@ def profile(days):
         for n in range(IN_FILE)
     ]
     return profile_bytes(FullProfile(functions, stacks.times, tally.spans()))
+
+
+def snakemake_run(count):
+    """sacct's rows, for samples that each pass through five rules."""
+    chance, run = random.Random(count), "5b1e0c7a-1111-4222-8333-944445555666"
+    rows = ["JobID|JobName|Comment|User|State|Submit|Start|End|Timelimit|"]
+    rows[0] += "NNodes|AllocCPUS|ReqMem|TotalCPU|MaxRSS|NTasks"
+    for job in range(count):
+        sample, rule = divmod(job, 5)
+        submit = 1_700_000_000 + sample * 10 + rule * 700
+        times = submit, (start := submit + chance.randrange(90)), start + chance.randrange(200, 600)
+        clock = "|".join(time.strftime("%FT%T", time.localtime(each)) for each in times)
+        mib = chance.randrange(300, 900)
+        rows += [
+            f"{job + 1}|{run}|rule_r{rule}_wildcards_s{sample}|ada|COMPLETED|{clock}|"
+            "08:00:00|1|4|16G|03:00||",
+            f"{job + 1}.batch|batch|||COMPLETED|{clock}||1|4||03:00|{mib}M|1",
+        ]
+    return "\n".join(rows)

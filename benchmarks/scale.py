@@ -142,6 +142,34 @@ def array(tasks):
         _tell(f"{tasks} under the agent", Path(node.settings.site.store), began, node.calls)
 
 
+def workflow(count):
+    """A run of Snakemake from accounting data, and a recorded array. A first run has no index."""
+    with scratch() as folder:
+        (folder / "jobs.sacct").write_text(generated.snakemake_run(count))
+        timed(["import", "jobs.sacct"], folder)
+        _time_workflow(f"{count} imported jobs", folder)
+    with scratch() as folder:
+        header, data = generated.recording(20, 4)
+        for task in range(count):
+            own = header._replace(
+                job=f"1_{task}", job_id=str(task + 1), start_time=header.start_time + task
+            )
+            generated.put(str(folder / "store"), own, data)
+        os.sync()
+        time.sleep(6)  # The index trusts no folder that has only just changed.
+        _time_workflow(f"{count} recorded tasks", folder)
+
+
+def _time_workflow(what, folder):
+    first, *later = (
+        timed(["workflow", "1_0" if "task" in what else "1", "-o", "page.html"], folder)
+        for _ in range(4)
+    )
+    size = (folder / "page.html").stat().st_size
+    seconds = spread([each[0] for each in later], ".1f")
+    print(f"  {what}: {first[0]:.1f} s, then {seconds} s, {first[1]:.0f} MiB, {size / 1e3:.0f} kB")
+
+
 def _tell(what, store, began, calls):
     seconds = time.monotonic() - began
     found = [read_recording(str(path)) for path in store.rglob("*.sqlite")]
@@ -160,6 +188,7 @@ CASES = {
         (many_jobs, 100_000),
         (crowded_node, 128),
         (array, 1000),
+        (workflow, 10_000),
     )
 }
 

@@ -35,6 +35,8 @@ def next_request(job: Job, findings: list[Finding]) -> list[str]:
 
 
 def wishes_of(job: Job, findings: list[Finding]) -> Wishes:
+    if job.state == states.PROBED:  # Its limits were those of a few minutes.
+        return Wishes({}, {})
     wishes = _present(job) if job.on_slurm else Wishes(_measured(job), {})
     for finding in findings:
         wishes.changes.update(finding.options)

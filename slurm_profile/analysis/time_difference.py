@@ -9,7 +9,7 @@ from slurm_profile.text.units import show_period
 from slurm_profile.text.words import listed
 
 OFF_CPU = "off_cpu"
-NAMES = KINDS | {OFF_CPU: "time off the CPU"}
+NAMES = KINDS | {OFF_CPU: "sleep or waiting"}
 # A part explains a difference if it is this much of it, and more than sampling's own error.
 _EXPLAINING_SHARE, _NOISE_SHARE, _LEAST_DIFFERENCE = 0.2, 0.03, 0.05
 _MOST_PARTS = 3
@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 
 def time_by_kind(run: Job, pace_s: float) -> dict[str, float]:
     """Its time, split as that of the cores that it needed. Empty without a profile."""
-    if not (run.profile and run.profile.shares):
+    if not (run.profile and run.profile.shares) or run.projection:
         return {}
     busy_s = pace_s * _busy_share(run)
     return {kind: s * busy_s for kind, s in run.profile.shares.items()} | {OFF_CPU: pace_s - busy_s}

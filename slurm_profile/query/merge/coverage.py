@@ -229,7 +229,10 @@ def _gpu_caveats(job: Job) -> list[str]:
 def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
     notes = [job.unmeasured] if job.unmeasured else []
     if job.state == states.PROBED:
-        notes.append("This was a probe, which is stopped early on purpose.")
+        notes.append(
+            "This was a probe, which is stopped early on purpose. `profjob advise` has the request "
+            "for a whole run."
+        )
     if job.cut_short:
         notes.append("The recording was cut short: its figures stop at the last saved sample.")
     closing = any(r.by_agent and r.status.state == states.RUNNING for r in job.recordings)
@@ -268,6 +271,6 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         unseen = sum(r.status.tasks_unseen for r in job.recordings)
         if unseen and not (slurm and slurm.state in states.FINAL):
             notes.append(f"How {counted(unseen, 'other task')} ended is known only to Slurm.")
-    elif slurm and slurm.state == states.COMPLETED:
+    elif slurm and slurm.state == states.COMPLETED and job.state != states.PROBED:
         notes.append("Slurm lists this job as COMPLETED, because its script hid the failure.")
     return notes

@@ -1,0 +1,134 @@
+"""The commands of a script, against the shell's own `time`."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from slurm_profile.collectors.processes.labels import label_of
+from slurm_profile.model.command_run import SHORT, CommandRun, at_most
+from support import MIB, PROGRAMS, profjob, require, shown
+
+BURN = """import sys, time
+held = b"x" * (int(sys.argv[2]) << 20)
+while time.process_time() < float(sys.argv[1]): sum(range(9999))"""
+TIMED = "TIMEFORMAT='timed %R %U %S'\n"
+
+
+def run(script, *options):
+    """The job, and the wall and CPU time of each command that the script timed."""
+    Path("burn.py").write_text(BURN)
+    Path("job.sh").write_text(TIMED + script.replace("python", sys.executable))
+    done = profjob(*options, "--", "bash", "job.sh")
+    times = [map(float, each.split()) for each in re.findall("timed (.*)", done.stderr)]
+    return shown(), [(wall, user + system) for wall, user, system in times], done.stderr
+
+
+def by_name(job):
+    return {re.sub(r"^python\S*", "python", each["command"]): each for each in job["commands"]}
+
+
+def close(seconds):
+    return pytest.approx(seconds, rel=0.05, abs=0.3)
+
+
+def test_a_real_pipeline_has_each_command_and_names_its_serial_and_idle_parts():
+    require(shutil.which("bwa") and shutil.which("samtools"), "bwa or samtools is not installed")
+    require(len(os.sched_getaffinity(0)) > 1, "this needs 2 CPUs")
+    make = (PROGRAMS / "healthy.sh").read_text().replace("200_000", "50_000")
+    Path("make.sh").write_text(make.replace("2_000_000", "6_000_000"))
+    os.system(f"PATH={Path(sys.executable).parent}:$PATH bash make.sh bwa input")
+    job, (index, mem, sleep), said = run(
+        "time bwa index ref.fa\n"
+        "time bwa mem -t 2 ref.fa reads.fq | samtools sort -o sorted.bam -\ntime sleep 5"
+    )
+    found = by_name(job)
+    assert list(found) == ["bwa index", "bwa mem", "samtools sort", "sleep"]
+    for name, (wall_s, _) in (("bwa index", index), ("samtools sort", mem), ("sleep", sleep)):
+        assert found[name]["elapsed_s"] == close(wall_s)
+    assert found["bwa index"]["cpu_s"] == close(index[1])
+    assert found["bwa mem"]["cpu_s"] + found["samtools sort"]["cpu_s"] == close(mem[1])
+    assert found["sleep"]["start_s"] == close(index[0] + mem[0])
+    written = found["samtools sort"]["written_bytes"]
+    assert written == pytest.approx(Path("sorted.bam").stat().st_size, rel=0.1)
+    assert (job["program"], found["bwa mem"]["holds_up_pipeline"]) == ("bwa", True)
+    assert re.search(r"`sleep` left .* idle for 5", said)
+    if found["bwa index"]["cpu_s"] > 0.5 * index[0]:  # Unless other tests took its CPU.
+        assert "`bwa index` used 1 of" in " ".join(job["command_remarks"])
+
+
+def test_figures_are_exact_between_rare_samples_and_for_the_command_that_a_shell_becomes():
+    Path("burn.py").write_text(BURN)
+    burn = f"{sys.executable} burn.py"
+    script = f"sleep 1; {burn} 1 200; cp burn.py b; exec {burn} 0.6 1"
+    profjob("--interval=30", "--", "bash", "-c", script)
+    runs = [each for each in shown()["commands"] if each["elapsed_s"] > 0.3]
+    assert [each["command"].split()[-1] for each in runs] == ["sleep", "burn.py", "burn.py"]
+    assert [each["cpu_s"] for each in runs] == pytest.approx([0, 1, 0.6], abs=0.12)
+    assert runs[0]["elapsed_s"] == pytest.approx(1, abs=0.15)
+    assert runs[1]["mem_peak_bytes"] == pytest.approx(205 * MIB, rel=0.1)
+    assert runs[2]["start_s"] == close(runs[1]["start_s"] + runs[1]["elapsed_s"])
+
+
+def test_thousands_of_short_commands_are_one_row_with_their_cpu_time():
+    job, ((wall_s, cpu_s),), _ = run("time for ((n = 0; n < 2000; n++)); do gzip <job.sh >gz; done")
+    assert len(job["commands"]) <= 3
+    most = max(job["commands"], key=lambda each: each["cpu_s"])
+    assert most["command"] in ("gzip", SHORT)
+    assert most["runs"] is None
+    assert (most["elapsed_s"], most["cpu_s"]) == pytest.approx((wall_s, cpu_s), rel=0.15, abs=0.3)
+    assert job["samples"] < 200
+
+
+def test_the_slow_end_of_a_pipeline_holds_up_a_stage_that_uses_more_cpu_time():
+    Path("slow.py").write_text(
+        "import sys, time\nwhile sys.stdin.buffer.read(40_000): time.sleep(0.02)"
+    )
+    job, _, _ = run("seq 800000 | python slow.py")
+    assert {name: c["holds_up_pipeline"] for name, c in by_name(job).items()} == {
+        "seq": False,
+        "python slow.py": True,
+    }
+
+
+def test_copies_gaps_and_workers_side_by_side():
+    job, _, _ = run(
+        "mkfifo a b; (sleep 1.5; echo >a) & cp a copy; wait; read -t 1.5 <>b\n"
+        "for n in 1 2; do python burn.py 0.5 1 & done; wait"
+    )
+    found = by_name(job)
+    assert (found["cp"]["kind"], found["sleep"]["kind"]) == ("copy", "idle")
+    assert [gap["elapsed_s"] for gap in job["gaps"]] == [close(1.5)]
+    assert (found["python burn.py"]["runs"], job["program"]) == (2, "burn.py")
+    assert found["python burn.py"]["cpu_s"] == close(1)
+    assert "`cp` spent 1." in " ".join(job["command_remarks"])
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "label"),
+    [
+        ("bwa", "/opt/bwa mem -t 4 ref.fa", "bwa mem"),
+        ("python3", "python3 -u /x/train.py --token abc", "python3 train.py"),
+        ("python", "python -m torch.distributed.run x", "python torch.distributed.run"),
+        ("python", "python -c import_secret.py", "python"),
+        ("gatk", "/usr/bin/python3 /opt/gatk HaplotypeCaller -R x", "gatk HaplotypeCaller"),
+        ("R", "/usr/lib/R/bin/exec/R --no-echo --file=fit.R", "R fit.R"),
+        ("java", "java -Xmx4g -jar /opt/picard.jar Sort", "java picard.jar"),
+        ("lmp", "lmp -in melt", "lmp"),
+        ("app", "./app sample3", "app"),
+        ("cp", "cp input output", "cp"),
+        ("gone", "", "gone"),
+    ],
+)
+def test_a_label_has_the_subcommand_or_script_and_no_value(name, words, label):
+    assert label_of(name, words.split()) == label
+
+
+def test_a_long_script_keeps_its_totals_in_few_rows():
+    runs = [CommandRun(f"step{n % 300}", "step", n, n + 1, 1, 0.5) for n in range(3000)]
+    rows = at_most(runs, 60)
+    assert len(rows) == 60
+    assert (sum(r.cpu_s for r in rows), sum(r.elapsed_s for r in rows)) == (1500, 3000)
