@@ -151,9 +151,8 @@ def workflow(count):
     with scratch() as folder:
         header, data = generated.recording(20, 4)
         for task in range(count):
-            own = header._replace(
-                job=f"1_{task}", job_id=str(task + 1), start_time=header.start_time + task
-            )
+            start_time = header.start_time - count + task
+            own = header._replace(job=f"1_{task}", job_id=str(task + 1), start_time=start_time)
             generated.put(str(folder / "store"), own, data)
         os.sync()
         time.sleep(6)  # The index trusts no folder that has only just changed.

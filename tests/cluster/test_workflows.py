@@ -76,7 +76,7 @@ rule trim:
     params: seconds=lambda wildcards: 8 if wildcards.s == "b" else 1
     shell: "profjob -- sleep {params.seconds}; touch {output}"
 rule merge:
-    input: expand("{s}.trim", s="abc")
+    input: expand("{s}.trim", s=["a", "b", "c"])
     output: "sum"
     shell: "profjob -- sleep 1; touch {output}"
 """
