@@ -213,8 +213,13 @@ class JobIndex:
     def _take(self, rows: list[tuple[str, str, int]], progress: Progress = no_progress) -> None:
         """Look into these shards and folders."""
         shown = progress([folder for _, folder, _ in rows], "Indexing recordings")
+        asked = [(folder, self._known(folder)) for parent, folder, _ in rows if parent]
+        files = in_parallel(self._files, asked)
         for count, (row, folder) in enumerate(zip(rows, shown, strict=True), 1):
-            (self._index if row[0] else self._list)(folder)
+            if row[0]:
+                self._index(folder, next(files))
+            else:
+                self._list(folder)
             done = (
                 "UPDATE seen SET waiting_ns = NULL WHERE (parent, folder, waiting_ns) = (?, ?, ?)"
             )
@@ -244,18 +249,26 @@ class JobIndex:
             inside = [folder, f"{folder}/", f"{folder}0"]
             self._run("DELETE FROM entries WHERE folder = ? OR folder > ? AND folder < ?", inside)
 
-    def _index(self, folder: str) -> None:
-        known = dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
+    def _files(self, asked: tuple[str, dict[str, int]]) -> dict[str, list[object] | None]:
+        """Each recording in a folder with its entry, or with None if it is as it was known."""
+        (folder, known), files = asked, dict[str, list[object] | None]()
         for number, (root, owner) in enumerate(self._roots):
             for path in layout.recordings_in(os.path.join(root, folder))[: self._most_files]:
                 file = storable(f"{number}/{os.path.basename(path)}")
                 with contextlib.suppress(FileNotFoundError):
                     # The agent learns a job's name as the job goes on.
-                    if known.pop(file, None) != (time_ns := changed_ns(os.lstat(path))):
-                        row = [folder, file, settled(time_ns), *self._entry(path, owner)]
-                        self._run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        for file in known:
+                    is_same = known.get(file) == (time_ns := changed_ns(os.lstat(path)))
+                    files[file] = None if is_same else [settled(time_ns), *self._entry(path, owner)]
+        return files
+
+    def _known(self, folder: str) -> dict[str, int]:
+        return dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
+
+    def _index(self, folder: str, files: dict[str, list[object] | None]) -> None:
+        for file in self._known(folder).keys() - files.keys():
             self._run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
+        rows = [[folder, file, *entry] for file, entry in files.items() if entry]
+        self._database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def _entry(self, path: str, owner: int | None) -> tuple[str, str, str | None, float]:
         try:
