@@ -112,6 +112,15 @@ def test_snakemakes_jobs_follow_their_wildcards_and_get_a_profile():
     assert "set-resources:\n  trim:\n    mem_mb: 900\n    runtime: 20\n  assemble:\n" in profile
 
 
+@pytest.mark.parametrize(("pause", "is_polling"), [(2, True), (50, False)])
+def test_only_a_short_pause_is_put_down_to_polling(pause, is_polling):
+    imported(
+        job(1, RUN, (0, 0, 0, 3), comment="rule_a"),
+        job(2, RUN, (3 + pause, 3 + pause, 3 + pause, 6 + pause), comment="rule_b"),
+    )
+    assert ("status-checks" in ids(workflow(1))["slow_polling"]["fix"]) == is_polling
+
+
 def test_a_rule_is_not_judged_by_another_rule_of_the_same_name():
     snakemake()
     assert "--mem=900M" in ids(shown("1"))["unused_memory"]["fix"]

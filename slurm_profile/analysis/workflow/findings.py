@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.findings import CRITICAL, INFO, WORKFLOW_IDS, Finding
+from slurm_profile.analysis.workflow.links import POLL_S
 from slurm_profile.analysis.workflow.path import BETWEEN, Leg
 from slurm_profile.analysis.workflow.review import Workflow
 from slurm_profile.analysis.workflow.stages import Stage, busy_cores, cores_of
@@ -163,6 +164,13 @@ def slow_polling(workflow: Workflow) -> Iterator[Finding]:
         NEXTFLOW: "See if Nextflow ran local tasks then. If not, lower `executor.pollInterval`, "
         "or raise `executor.queueSize`.",
     }
+    if 2 * sum(leg.between_s for leg in workflow.legs if leg.between_s > POLL_S) > between_s:
+        other = "Those pauses are too long for its polling of Slurm. See in its log whether {} "
+        other += "ran local steps then, or was stopped. If it held jobs back, raise `{}`."
+        fixes = {
+            SNAKEMAKE: other.format("Snakemake", "--jobs"),
+            NEXTFLOW: other.format("Nextflow", "executor.queueSize"),
+        }
     if _is_large(between_s, workflow) and len(workflow.legs) > 1:
         yield Finding(
             f"{show_percent(between_s / workflow.elapsed_s)} of its time passed between jobs",

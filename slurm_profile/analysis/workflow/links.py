@@ -17,7 +17,7 @@ _NEW_RUN_S = 600
 # Accounting has no dependencies. It shows that a job was freed this soon after another's end.
 _FREED_S = 5
 # An engine sees a job's end within this time. What it submits later has waited for a free slot.
-_POLL_S, _MOST_LOOKED_AT = 200, 500
+POLL_S, _MOST_LOOKED_AT = 200, 500
 
 
 class Node(NamedTuple):
@@ -97,7 +97,7 @@ class Links:
         session = node.row.submit_session
         for other in self._scripts.get(session, []) if session else []:
             # Its script may have gone on after the last command that was recorded.
-            until = other.begun + max(other.row.time_limit_s or 0, other.held_s + _POLL_S)
+            until = other.begun + max(other.row.time_limit_s or 0, other.held_s + POLL_S)
             if other.family != node.family and other.begun - SLACK_S <= node.submitted <= until:
                 return other
         return None
@@ -130,7 +130,7 @@ class Links:
             links = [min(links)]
         # An array with a limit on its running tasks starts one when another has ended.
         held = node.ready > max([node.submitted, *(link.time for link in links)]) + SLACK_S
-        tasks = _ended_before(self._families[node.family], node.ready + SLACK_S, _POLL_S)
+        tasks = _ended_before(self._families[node.family], node.ready + SLACK_S, POLL_S)
         task = next((other for other in tasks if other is not node), None) if held else None
         others = self.guessed(node), self._engines_input(node), task
         links += [Link(other.ended, other) for other in others if other]
@@ -154,7 +154,7 @@ class Links:
     def _engines_input(self, node: Node) -> Node | None:
         """An engine submits a job when it has seen its inputs made. It does not say which."""
         run = self._runs.get(node.family, [])
-        recent = [o for o in _ended_before(run, node.submitted + SLACK_S, _POLL_S) if o is not node]
+        recent = [o for o in _ended_before(run, node.submitted + SLACK_S, POLL_S) if o is not node]
         recent = [other for other in recent if other.submitted < node.submitted]
         inputs = [
             o for o in recent if o.row.stage != node.row.stage and _share_tag(o.row, node.row)

@@ -27,7 +27,7 @@ def command_table(commands: Commands, most: int | None = None) -> Table | None:
         "Command": title,
         "Start": lambda run: show_duration(round(run.start_s, 1)),
         "Time": lambda run: show_duration(round(run.elapsed_s, 2)),
-        "Busy cores": lambda run: show_number(round(run.cores, 2)),
+        "Busy cores": lambda run: show_number(round(run.cores, 2) if _is_timed(run) else None),
         "Peak memory": lambda run: "" if run.command == GAP else show_bytes(run.mem_bytes),
         "Read": lambda run: "" if run.command == GAP else show_bytes(run.read_bytes),
         "Written": lambda run: "" if run.command == GAP else show_bytes(run.written_bytes),
@@ -49,6 +49,11 @@ def command_chart(job: Job, commands: Commands) -> Gantt | None:
     used = {bar.place for lane in lanes.values() for bar in lane.bars}
     keys = [key for key in KINDS.values() if key[1] in used]
     return Gantt(job.span_s, list(lanes.values()), keys)
+
+
+def _is_timed(run: CommandRun) -> bool:
+    """Times are known to a tick, which is too much of a very brief command."""
+    return run.elapsed_s >= 0.2
 
 
 def _title(run: CommandRun) -> str:

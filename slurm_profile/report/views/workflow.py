@@ -160,7 +160,7 @@ def _split(workflow: Workflow) -> Split | None:
         for kind, share in sorted(shares.items(), key=lambda pair: -pair[1])
     ]
     parts = [Share(_PARTS[kind][0], share, _PARTS[kind][2]) for kind, share in shares.items()]
-    return Split(f"Along that path, it spent {listed(words, 6)}.", parts) if parts else None
+    return Split(f"Along its critical path, it spent {listed(words, 6)}.", parts) if parts else None
 
 
 def _stage_names(workflow: Workflow) -> dict[str, str]:
