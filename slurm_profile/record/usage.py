@@ -125,8 +125,8 @@ class JobUsage:
         """Why a figure may be too low."""
         doubts, peak_bytes = {}, self.mem_peak_bytes() or 0
         least_bytes, most_bytes = self._levels.marks.of_ended(self.processes.ended_peak_bytes)
-        # If one came and went unseen, so may others have, one on each core.
-        if is_much_more(least_bytes, self._levels.peak_bytes):
+        # If one grew and went unseen, so may others have, one on each core.
+        if is_much_more(least_bytes, min(self._levels.peak_bytes, self._levels.marks.seen_bytes)):
             together_bytes = min(self.processes.ended_touched_bytes, least_bytes * len(self.cores))
             most_bytes = max(most_bytes, together_bytes * (together_bytes > 1.8 * least_bytes))
         if is_much_more(max(most_bytes, self._levels.possible_bytes), peak_bytes):

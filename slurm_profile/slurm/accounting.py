@@ -32,11 +32,12 @@ from slurm_profile.text.units import MIB, parse_count
 Row = dict[str, str]
 
 # Every column that is used. All but the first may be missing.
+# A text may hold the delimiter, so no two texts are neighbours.
 COLUMNS = (
-    "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,"
-    "Elapsed,Timelimit,NNodes,NodeList,ReqCPUS,AllocCPUS,NTasks,ReqMem,AllocTRES,TotalCPU,UserCPU,"
-    "SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,WorkDir,Comment,"
-    "SubmitLine,JobName"
+    "JobID,JobIDRaw,Cluster,User,Account,Partition,WorkDir,State,Comment,ExitCode,SubmitLine,"
+    "Elapsed,Submit,Eligible,Start,End,Timelimit,NNodes,NodeList,ReqCPUS,AllocCPUS,NTasks,ReqMem,"
+    "AllocTRES,TotalCPU,UserCPU,SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,"
+    "JobName"
 )
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
 # After these, a job that has the same id is the same job's next attempt.

@@ -290,8 +290,9 @@ def test_the_next_request_is_enough_for_every_run_of_the_workload(other, options
 
 
 def test_programs_that_only_share_an_interpreter_are_not_one_workload():
-    record("1", name="python3", command="python3 -c a", mem=15 * GIB, mem_limit=16 * GIB)
-    record("2", name="python3", command="python3 -c b", mem_limit=16 * GIB, start=900.0)
+    same = {"name": "python3", "program": "python3", "mem_limit": 16 * GIB}
+    record("1", command="python3 -c a", mem=15 * GIB, **same)
+    record("2", command="python3 -c b", start=900.0, **same)
     assert "--mem=700M" in shown("2")["suggested_sbatch"]
 
 

@@ -193,7 +193,7 @@ def test_pending_tasks_are_no_runs_and_the_others_are_distinct_jobs():
     assert (shown("81")["attempt"], shown("81")["mem_peak_bytes"]) == (1, 8 * GIB)
     first = json.loads(profjob("show", "81", "--attempt", "0", "--json").stdout)
     assert (first["state"], first["mem_peak_bytes"]) == ("REQUEUED", 16 * GIB)
-    assert "several parts" in profjob("show", "77", status=2).stderr
+    assert shown("77")["array"]["tasks"] == 2
     assert json.loads(profjob("compare", "77", "--json").stdout)["groups"][0]["runs"] == 2
 
 

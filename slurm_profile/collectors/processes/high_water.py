@@ -9,7 +9,7 @@ from slurm_profile.text.units import MIB
 
 # Above this, mapped files may be data rather than libraries, and may grow unseen.
 _MAPPED_DATA_BYTES = 64 * MIB
-_REREAD_GROWTH = 1.1
+_REREAD_GROWTH, _SPURT_BYTES = 1.1, 32 * MIB
 _NOT_CACHE = (b"/dev/", b"/SYSV", b"/memfd:")
 
 
@@ -23,12 +23,19 @@ class HighWater:
         # For each process: its mark, its resident files, and the data that it had mapped.
         self._seen: dict[Member, tuple[int, int, int]] = {}
         self._read_at: dict[Member, int] = {}
+        self._last_changed: list[Member] = []
         self._cache_bytes = 0
         self._highest = (0, 0)
+
+    @property
+    def seen_bytes(self) -> int:
+        """The highest mark that any one process was seen with."""
+        return self._highest[0]
 
     def update(self, members: dict[int, Member], changed: list[Member]) -> int:
         """Returns the least that the largest of `changed` has held."""
         least_bytes = risen_bytes = 0
+        grown: dict[str, tuple[int, int]] = {}
         for member in (member for member in changed if member.memory.peak_bytes):
             mark, file_bytes = member.memory.peak_bytes, member.memory.file_bytes
             old_mark, old_file_bytes, old_data_bytes = self._seen.get(member, (0, file_bytes, 0))
@@ -44,6 +51,10 @@ class HighWater:
                 least_bytes = max(least_bytes, mark - cache_bytes)
                 unseen_bytes = mark - min(file_bytes, old_file_bytes) - sum(member.memory[:2])
                 risen_bytes += max(unseen_bytes, 0)
+                if old_mark and unseen_bytes + sum(member.memory[:2]) > old_mark + _SPURT_BYTES:
+                    grown[member.stat.name] = mark - file_bytes, mark - old_mark
+        risen_bytes += self._of_twins(grown, members) if grown else 0
+        self._last_changed = changed
         if len(self._seen) > 2 * len(members) + 64:
             self._seen = {m: seen for m, seen in self._seen.items() if m.pid in members}
             self._read_at = {m: size for m, size in self._read_at.items() if m.pid in members}
@@ -56,6 +67,16 @@ class HighWater:
         least_bytes = max(mark - self._cache_bytes, 0)
         return least_bytes, mark - file_bytes if mark > _REREAD_GROWTH * seen_mark else least_bytes
 
+    def _of_twins(self, grown: dict[str, tuple[int, int]], members: dict[int, Member]) -> int:
+        """Where a process has grown fast, its twins may have done so too before they ended."""
+        return sum(
+            min(size_bytes, self._seen[member][0] + rise_bytes)
+            for member in self._last_changed
+            if member.stat.name in grown and member in self._seen
+            if member.pid not in members or _has_ended(member)
+            for size_bytes, rise_bytes in [grown[member.stat.name]]
+        )
+
     def _data_bytes(self, member: Member, old_bytes: int) -> int:
         file_bytes = member.memory.file_bytes
         if file_bytes <= _MAPPED_DATA_BYTES:
@@ -65,6 +86,10 @@ class HighWater:
             return old_bytes
         self._read_at[member] = file_bytes
         return mapped_data_bytes(member.pid, self._proc)
+
+
+def _has_ended(member: Member) -> bool:
+    return member.stat.state == b"Z" or not member.memory.peak_bytes
 
 
 def _cache(file_bytes: int, data_bytes: int) -> int:
