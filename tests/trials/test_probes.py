@@ -165,8 +165,8 @@ def test_the_built_in_patterns(name, lines, done, total):
     ],
 )
 def test_the_steps_of_a_lammps_input(text, total):
-    Path("in").write_bytes(text.encode())
-    command = ["lmp", "-var", "m", "5", "-in", "in"]
+    Path("my input").write_bytes(text.encode())
+    command = ["lmp", "-var", "m", "5", "-in", "my input"]
     assert total_in_input(known_patterns({})["lammps"], command, os.getcwd()) == total
 
 

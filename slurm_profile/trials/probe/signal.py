@@ -100,11 +100,17 @@ def words_of(command: list[str], workdir: str) -> list[str]:
     lines = (
         re.sub(r"(?m)(^|\s)#.*", "", text) for text in shell if not re.search(r"(?m)^import ", text)
     )
-    return [word.strip("'\";") for text in (*command, *lines) for word in text.split()]
+    return [word for text in (*command, *lines) for word in _words(text, workdir)]
+
+
+def _words(text: str, workdir: str) -> list[str]:
+    if os.path.isfile(os.path.join(workdir, text)):
+        return [text]
+    return [word.strip("'\";") for word in text.split()]
 
 
 def _scripts(command: list[str], workdir: str) -> list[str]:
-    words = [word for text in command for word in text.split()][:_MOST_FILES]
+    words = [word for text in command for word in _words(text, workdir)][:_MOST_FILES]
     named = (w for n, w in enumerate(words) if not n or w.endswith((".sh", ".py", ".R", ".jl")))
     return list(filter(None, (_text(os.path.join(workdir, word)) for word in named)))
 
