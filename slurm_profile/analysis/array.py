@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
@@ -17,6 +17,7 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 # A straggler takes at least this many times as long as the median.
 _STRAGGLER_RATIO = 2
+_CUT_OFF_SHARE = 0.1
 _SIZES: dict[str, Callable[[str], float | None]] = {
     "mem": parse_slurm_memory,
     "time": parse_slurm_time,
@@ -38,7 +39,6 @@ class ArrayReview(NamedTuple):
     Each of `findings` is its costliest instance, with its task and how many tasks have it.
     """
 
-    states: dict[str, int]
     findings: list[tuple[Finding, Job, int]]
     request: NextRequest
     wishes: Wishes
@@ -62,19 +62,20 @@ def failed(tasks: list[Job]) -> list[Job]:
     return [task for task in tasks if task.state != states.COMPLETED and not task.running]
 
 
-def as_array_option(tasks: list[Job]) -> str:
-    """Their indices as `sbatch --array` takes them: `2,5-7`."""
-    indices = sorted({parse_count(task.label.partition("_")[2]) or 0 for task in tasks})
-    runs = grouped(enumerate(indices), lambda pair: pair[1] - pair[0]).values()
+def to_run_again(tasks: list[Job], unstarted: Mapping[int, str]) -> str:
+    """Those that failed or were cancelled unstarted, as `sbatch --array` takes them: `2,5-7`."""
+    indices = {parse_count(task.label.partition("_")[2]) or 0 for task in failed(tasks)}
+    indices |= {index for index, state in unstarted.items() if state != states.PENDING}
+    runs = grouped(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]).values()
     return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
 
-def state_of(tasks: list[Job]) -> tuple[str, int | None]:
+def state_of(tasks: list[Job], unstarted: Mapping[int, str]) -> tuple[str, int | None]:
     """An array has completed only if every task has. Returns an exit code too."""
-    if any(task.running for task in tasks):
+    if any(task.running for task in tasks) or states.PENDING in unstarted.values():
         return states.RUNNING, None
     if not (bad := failed(tasks)):
-        return states.COMPLETED, 0
+        return (states.CANCELLED, None) if unstarted else (states.COMPLETED, 0)
     state = Counter(task.state for task in bad).most_common(1)[0][0]
     return state, next(task.exit_code for task in bad if task.state == state)
 
@@ -92,8 +93,23 @@ def spread(values: list[float | None]) -> Spread | None:
     return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
 
 
-def review(tasks: list[Job], settings: Settings, read: ActivityReader) -> ArrayReview:
+def is_known_whole(task_states: list[str], missing: int) -> bool:
+    """Whether enough tasks have run to their end to say that none needs more than they did."""
+    cut_off = task_states.count(states.CANCELLED) + missing
+    is_over = states.ACTIVE.isdisjoint(task_states)
+    return is_over and cut_off <= _CUT_OFF_SHARE * (len(task_states) + missing)
+
+
+def review(
+    tasks: list[Job], settings: Settings, read: ActivityReader, may_cut: bool
+) -> ArrayReview:
+    """Unless it `may_cut`, the request only grows."""
     judged = [(task, findings_of(task, settings, read)) for task in tasks]
+    if not may_cut:
+        judged = [
+            (task, [f for f in findings if f.severity == CRITICAL or not f.options])
+            for task, findings in judged
+        ]
     # A task that failed, and not for want of anything, says nothing of what the work needs.
     representative = [
         (task, findings)
@@ -109,11 +125,12 @@ def review(tasks: list[Job], settings: Settings, read: ActivityReader) -> ArrayR
         if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(representative)):
             kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
     kinds.sort(key=lambda k: (k[0].severity != CRITICAL, -k[0].gpu_hours, -k[0].core_hours * k[2]))
-    counts = Counter(task.state for task in tasks).most_common()
-    counts.sort(key=lambda pair: pair[0] != states.COMPLETED)
-    return ArrayReview(
-        dict(counts), kinds, in_its_form((representative or judged)[0][0], wishes), wishes
-    )
+    return ArrayReview(kinds, in_its_form((representative or judged)[0][0], wishes), wishes)
+
+
+def count_states(tasks: list[Job], unstarted: Mapping[int, str]) -> dict[str, int]:
+    counts = Counter([*(task.state for task in tasks), *unstarted.values()]).most_common()
+    return dict(sorted(counts, key=lambda pair: pair[0] != states.COMPLETED))
 
 
 def _enough_for_all(each: list[Wishes]) -> Wishes:

@@ -14,7 +14,7 @@ from slurm_profile.model.command_run import (
     side_by_side_as_one,
 )
 from slurm_profile.model.job import Job
-from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.units import show_duration
 from slurm_profile.text.words import as_code, counted, listed
 
 MOST_ROWS = 60
@@ -124,9 +124,8 @@ def _pipelines(runs: list[CommandRun], least_s: float) -> list[str]:
     said = []
     for slowest, others in sorted(bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
         names = listed([as_code(run.command) for run in others])
-        share = show_percent(min(run.pipe_wait_share or 0 for run in others))
         text = f"{as_code(slowest.command)} held its pipeline up, on "
-        text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited {share} of the time."
+        text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited for it."
         said += [text] * (slowest.elapsed_s >= least_s)
     return said[:_MOST_NAMED]
 

@@ -95,10 +95,11 @@ def run(args: argparse.Namespace) -> None:
     except NoAnswer as error:
         output.warn(f"{error}, so its limits and its queue are left out")
         partitions = {}
-    evidence, advice = _advice(args, deadline_s, partitions, finder)
-    probed = probes.settle(advice, evidence, partitions, args, finder) if args.probe else None
-    if probed:
-        evidence, advice = _advice(args, deadline_s, partitions, finder)
+    probed = None
+    if args.probe:
+        evidence, advice = _advice(args, deadline_s, partitions, finder, will_probe=True)
+        probed = probes.settle(advice, evidence, partitions, args, finder)
+    evidence, advice = _advice(args, deadline_s, partitions, finder, will_probe=False)
     if not args.json:
         _print(advice, can_verify=not args.verify and bool(evidence.latest.steps))
     checked = verify(advice, evidence, partitions, args, finder) if args.verify else None
@@ -111,10 +112,11 @@ def _advice(
     deadline_s: float | None,
     partitions: dict[str, Partition],
     finder: Finder,
+    will_probe: bool,
 ) -> tuple[Evidence, Advice]:
     runs = with_projections(finder.runs(storable(args.name), _MOST_RUNS), finder.settings.store)
     chosen = dict(storable(text).split("=", 1) for text in args.set)
-    evidence = gather(runs, finder.settings.thresholds, chosen)
+    evidence = gather(runs, finder.settings.thresholds, chosen, will_probe)
     outlook = _predict(evidence, partitions, args, finder)
     goal = args.rank or (choice.COST if deadline_s else choice.TIME)
     with output.working("Asking Slurm about its queue"):

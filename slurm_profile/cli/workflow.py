@@ -12,6 +12,8 @@ from slurm_profile.analysis.workflow.review import review_workflow
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.activity import read_activity
+from slurm_profile.query.finder import NotRecorded
+from slurm_profile.query.unstarted import started_before
 from slurm_profile.query.workflow import NearbyJobs
 from slurm_profile.report.render.engine_config import CONFIGS
 from slurm_profile.report.render.json.workflow import workflow_summary
@@ -36,7 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store(args.user)
-    job, _ = finder.whole(args.job)
+    try:
+        job, _ = finder.whole(args.job)
+    except NotRecorded:
+        if not (earlier := started_before(args.job)):
+            raise
+        job, _ = finder.whole(earlier)
     if not job.on_slurm:
         raise ProfjobError(
             f"job {printable(job.label)} did not run under Slurm, so it is in no workflow\n"
@@ -44,7 +51,9 @@ def run(args: argparse.Namespace) -> None:
         )
     gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
     near = NearbyJobs(job, finder)
-    workflow = review_workflow(job.label, near.rows, near.load, settings, read_activity)
+    workflow = review_workflow(
+        job.label, near.rows, near.load, near.unstarted_after, settings, read_activity
+    )
     if workflow is None:
         raise ProfjobError(
             f"it is unknown when job {printable(job.label)} ran\n"

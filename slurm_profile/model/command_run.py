@@ -12,6 +12,7 @@ SHORT = "(short commands)"
 COMPUTE, COPY, IDLE = "compute", "copy", "idle"
 # A command's start is known to a tick, so it may seem to begin before the last one has ended.
 _SLACK_S = 0.05
+_IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 1e6
 
 
 class CommandRun(NamedTuple):
@@ -41,7 +42,15 @@ class CommandRun(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return COPY if self.program in COPIERS else IDLE if self.program in SLEEPERS else COMPUTE
+        if self.program in COPIERS:
+            return COPY
+        return IDLE if self.program in SLEEPERS or self._only_waited else COMPUTE
+
+    @property
+    def _only_waited(self) -> bool:
+        moved_bytes = (self.read_bytes or 0) + (self.written_bytes or 0)
+        is_still = self.cores < _IDLE_CORES and moved_bytes < _IDLE_BYTES_PER_S * self.elapsed_s
+        return is_still and self.elapsed_s >= 1 and not self.pipeline and self.command != SHORT
 
     @property
     def cores(self) -> float:

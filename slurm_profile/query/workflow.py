@@ -8,7 +8,9 @@ from slurm_profile.model.row import JobRow, row_of
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.job_rows import recorded_rows
 from slurm_profile.query.unrecorded import accounted_job, is_same_job
+from slurm_profile.query.unstarted import unstarted_after
 from slurm_profile.slurm import client, states
+from slurm_profile.slurm.unstarted import Unstarted
 from slurm_profile.store import history
 from slurm_profile.text.units import DAY_S
 
@@ -26,7 +28,8 @@ class NearbyJobs:
         self.since, self.until = job.start_time - REACH_S, job.start_time + REACH_S
         entries = history.between(settings.store, finder.skip, job.user, self.since, self.until)
         known = [(entry.job, entry.origin.file or None) for entry in entries]
-        if job.user and not job.imported_from:
+        self._user = None if job.imported_from else job.user
+        if self._user:
             asked = client.ask_period(job.user, self.since, min(self.until, time.time() + 60))
             known += [(each, None) for each in asked or []]
         jobs = (
@@ -48,6 +51,9 @@ class NearbyJobs:
                 is_same = other and is_same_job(other, row)
                 rows[key] = _joined(row, row_of(other)) if other and is_same else row
         self.rows = [row for row in rows.values() if row.begun and row.ended]
+
+    def unstarted_after(self, labels: list[str]) -> list[Unstarted]:
+        return unstarted_after(labels, self._user) if self._user else []
 
     def load(self, rows: Sequence[JobRow]) -> dict[_Key, Job]:
         """The whole jobs, by their label and attempt."""

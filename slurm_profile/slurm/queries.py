@@ -53,7 +53,7 @@ def sacct_command(job_ids: list[str]) -> list[str]:
 def command_environment() -> dict[str, str]:
     """Ours, without the variables through which users restyle and filter these commands."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_"))}
-    return env | {"SLURM_TIME_FORMAT": "%s"}
+    return env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
 def parse_jobs(output: str) -> list[SlurmJob]:

@@ -77,7 +77,7 @@ def plan_notes(plan: Plan) -> list[str]:
     notes += [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
     spec = plan.spec
     if spec.probe_s and (paths := writable_outside(spec.command, spec.workdir)):
-        notes.append(f"The probes could write to {listed(paths)}, outside this folder.")
+        notes.append(f"The probes could write to {listed(paths)}, outside the copy of this folder.")
     return notes
 
 

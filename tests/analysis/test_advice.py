@@ -163,6 +163,11 @@ def test_idle_cores_and_further_nodes_bring_a_serial_program_nothing():
     assert advice("--nodes=4", name="work")["options"][0]["elapsed_s"] == 600
 
 
+def test_a_program_that_leaves_its_one_core_idle_is_not_offered_a_second():
+    record(cpus=1, busy=0.25)
+    assert [option["cpus"] for option in advice(name="work")["options"]] == [1]
+
+
 def test_a_code_that_has_begun_to_slow_is_not_sent_further():
     table(
         [

@@ -121,6 +121,11 @@ def test_only_a_short_pause_is_put_down_to_polling(pause, is_polling):
     assert ("status-checks" in ids(workflow(1))["slow_polling"]["fix"]) == is_polling
 
 
+def test_of_two_jobs_that_end_together_the_one_submitted_just_before_is_guessed():
+    imported(job(1, "other", (0, 0, 0, 9)), job(5, "a", (2, 2, 2, 9)), job(6, "b", (2, 9, 9, 12)))
+    assert (workflow(6)["critical_path"], workflow(1)["jobs"]) == (["5", "6"], 1)
+
+
 def test_a_rule_is_not_judged_by_another_rule_of_the_same_name():
     snakemake()
     assert "--mem=900M" in ids(shown("1"))["unused_memory"]["fix"]

@@ -45,6 +45,39 @@ def test_a_job_an_array_a_final_job_and_its_child_are_one_workflow(user):
     assert user.json(f"workflow {other}")["jobs"] == 1
 
 
+def test_tasks_that_never_started_are_to_be_run_again_and_keep_the_request(user):
+    script = "profjob -- sleep $((SLURM_ARRAY_TASK_ID == 1 ? 6 : 60))"
+    array = submitted(user, "-p large --mem 2G -t 600 -a 1-3,7%1", script)
+    wait_for(lambda: len(user.json("list")) == 2, 60)
+    assert user.json(f"show {array}")["array"]["states"] == {
+        "COMPLETED": 1,
+        "RUNNING": 1,
+        "PENDING": 2,
+    }
+    user.run(f"scancel {array}")
+    wait_until_empty(user)
+    found = user.json(f"show {array}")["array"]
+    assert (found["tasks"], found["failed"]) == (4, "2-3,7")
+    assert "--mem=2G --time=10:00:00" in found["suggested_sbatch"]
+
+
+def test_a_job_that_can_never_start_is_named_with_its_workflow(user):
+    first = submitted(user, "", "profjob -- false")
+    stuck = submitted(user, f"-d afterok:{first}", "true")
+    last = submitted(user, f"-d afterok:{stuck}", "true")
+    wait_for(lambda: "Never" in user.run(f"squeue -h -j {stuck} -o %r").stdout, 60)
+    found = user.json(f"workflow {last}")
+    user.run(f"scancel {stuck} {last}")
+    assert (found["critical_path"], [j["job"] for j in found["unstarted"]]) == (
+        [first],
+        [stuck, last],
+    )
+    assert (
+        f"can never start, since a dependency has failed. Cancel them: job {stuck}"
+        in found["notes"][0]
+    )
+
+
 def test_marks_of_any_task_count_once(user):
     script = "profjob mark load; sleep 0.5; [ $SLURM_PROCID = 0 ] || profjob mark solve; sleep 1"
     user.run(f"srun -p large -N1 -n3 profjob -- sh -c '{script}'")

@@ -94,10 +94,19 @@ def test_the_slow_end_of_a_pipeline_holds_up_a_stage_that_uses_more_cpu_time():
     }
 
 
+def test_a_program_that_only_waits_is_idle():
+    job, _, _ = run("python burn.py 1 1; perl -e 'sleep 2'")
+    assert [each["kind"] for each in job["commands"] if each["elapsed_s"] > 0.5] == [
+        "compute",
+        "idle",
+    ]
+    assert job["program"] == "burn.py"
+
+
 def test_copies_gaps_and_workers_side_by_side():
     job, _, _ = run(
         "mkfifo a b; (sleep 1.5; echo >a) & cp a copy; wait; read -t 1.5 <>b\n"
-        "for n in 1 2; do python burn.py 0.5 1 & done; wait"
+        "for n in 1 2; do python burn.py 1.5 1 & done; wait"
     )
     found = by_name(job)
     assert (found["cp"]["kind"], found["sleep"]["kind"]) == ("copy", "idle")

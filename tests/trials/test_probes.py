@@ -93,6 +93,20 @@ def test_a_probe_is_refused_before_anything_runs(words, cause, store):
     assert not (store / "sweeps").exists()
 
 
+def test_a_script_that_goes_to_its_submit_folder_stays_in_the_copy(monkeypatch):
+    monkeypatch.setenv("SLURM_SUBMIT_DIR", os.getcwd())
+    os.mkdir(".state")
+    command = app(first="open('.state/x', 'w')", each="print('step', 5000 + step)")[1:]
+    Path("job.sh").write_text(f'cd "$SLURM_SUBMIT_DIR"\n{" ".join(command)}')
+    words = ["sweep", "--probe=2s", "--json", "--progress", r"step (\d+)", "--work=1000"]
+    (probe,) = json.loads(profjob(*words, "--", "sh", "job.sh").stdout)["probes"]
+    assert probe["predicted_s"] == pytest.approx(50.9, rel=0.1)
+    assert (Path("result").read_text(), os.listdir(".state")) == ("real", [])
+    for line in ("cd $HOME/run", f"./app > {os.getcwd()}/result"):
+        Path("job.sh").write_text(line)
+        assert "could write to" in profjob(*words, "--", "sh", "job.sh", status=2).stderr
+
+
 def test_a_folder_too_large_to_copy_is_refused_unless_the_user_says_so():
     with open("huge", "wb") as file:
         file.truncate(2 << 30)

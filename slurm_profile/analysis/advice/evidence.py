@@ -21,6 +21,8 @@ from slurm_profile.text.words import counted, listed, printable
 
 # Times that differ by more than this are not those of one piece of work.
 _OTHER_WORK = 1.2
+# A program that keeps its one core less busy than this has no use for a second.
+_BUSY_SHARE = 0.6
 
 
 class Shape(NamedTuple):
@@ -81,9 +83,15 @@ class Evidence:
 
 
 def gather(
-    runs: list[Job], thresholds: Thresholds, chosen: dict[str, str] | None = None
+    runs: list[Job],
+    thresholds: Thresholds,
+    chosen: dict[str, str] | None = None,
+    will_probe: bool = False,
 ) -> Evidence:
-    """`runs` have one name, and the latest comes last. `chosen` are labels that must match."""
+    """`runs` have one name, and the latest comes last. `chosen` are labels that must match.
+
+    If one `will_probe`, a second core stays open even where it is unlikely to help.
+    """
     name = printable(runs[0].name)
     for key, value in (chosen or {}).items():
         if not (matching := [run for run in runs if value_of(run, key) == value]):
@@ -95,6 +103,11 @@ def gather(
     done = [r for r in runs if r.has_result and (r.elapsed_s or (r.rate and not r.projection))]
     if all(run.projection for run in done):
         done = [run._replace(mem_doubt="it was only probed") for run in done]
+    if not done and runs[-1].state == states.PROBED:
+        raise ProfjobError(
+            f"the probes of `{name}` do not tell how long a whole run takes\n"
+            "Probe it again, and give its number of steps with `--work`."
+        )
     if not done:
         raise ProfjobError(
             f"no run of `{name}` has completed, so there is nothing to predict from\n"
@@ -114,7 +127,8 @@ def gather(
     alone = [run for run in done if run.parameters.get("sharing", EXCLUSIVE) == EXCLUSIVE]
     points, work = _points(alone or done, thresholds, notes)
     points = _of_one_problem(points, notes, work is not None)
-    families = [_family(same) for same in grouped(points, lambda p: bool(p.shape.gpus)).values()]
+    by_device = grouped(points, lambda point: bool(point.shape.gpus))
+    families = [_family(same, will_probe) for same in by_device.values()]
     if work is None and any(map(_mixes_commands, families)):
         notes.append(
             "The runs' commands differ, and are taken to do the same work. "
@@ -206,12 +220,15 @@ def _mixes_commands(family: Family) -> bool:
     return len({re.sub(r"\d+", "", command) for command in commands}) > 1
 
 
-def _family(points: list[Point]) -> Family:
+def _family(points: list[Point], will_probe: bool) -> Family:
     if points[0].shape.gpus:
         return Family(points, "gpus", None)
     if not all(point.shape.cpus for point in points):
         return Family(points, "nodes", None)
     most = max(point.shape.cpus or 0 for point in points)
+    is_idle = most == 1 and all((p.run.cpu_efficiency or 1) < _BUSY_SHARE for p in points)
+    if is_idle and not will_probe:
+        return Family(points, "cpus", 1)
     needs = [(sizing.needed_shape(p.run), p.run) for p in points if p.shape.cpus == most]
     ceiling = max(need.cpus // run.request.spare_threads if need else most for need, run in needs)
     # The clock has the last word: a program may gain from cores that it does not keep busy.

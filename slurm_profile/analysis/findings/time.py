@@ -6,9 +6,9 @@ from slurm_profile.analysis.findings.base import CRITICAL, INFO, Case, Finding, 
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.command_run import IDLE
 from slurm_profile.query.merge.combine import time_at
 from slurm_profile.slurm import states
+from slurm_profile.system.program_names import SLEEPERS
 from slurm_profile.text.units import (
     HOUR_S,
     KIB,
@@ -82,7 +82,7 @@ def stalled(case: Case) -> Finding | None:
     during = [r for r in runs if min(r.end_s, pause[1]) - max(r.start_s, pause[0]) > length_s / 2]
     if during and len(runs) > 1:
         evidence += f" It was in {listed([as_code(run.command) for run in during], 3)}."
-    if during and all(run.kind == IDLE for run in during):
+    if during and all(run.program in SLEEPERS for run in during):
         fix = "Take `sleep` out of the script. To wait for another job, use `sbatch --dependency`."
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."

@@ -47,7 +47,7 @@ def failed_jobs(workflow: Workflow) -> Iterator[Finding]:
         yield Finding(
             f"{len(failed):,} of its {counted(len(workflow.nodes), 'job')} did not complete",
             f"{'Those are' if failed[1:] else 'That is'} {names}.",
-            f"`profjob show {failed[0][1].label}` says why, where Slurm stopped it.",
+            f"`profjob show {failed[0][1].label}` shows how it ended.",
             severity=CRITICAL,
         )
 
@@ -138,10 +138,11 @@ def serial_stage(workflow: Workflow) -> Iterator[Finding]:
 def straggler(workflow: Workflow) -> Iterator[Finding]:
     legs = {leg.node.row.label: leg for leg in workflow.legs}
     late = [
-        (leg.running_s - typical_s, stage, leg)
+        (min(leg.running_s - typical_s, node.ended - rest_ended), stage, leg)
         for stage in workflow.stages
         if len(stage.nodes) > 2
         for typical_s in [stage.typical_s]
+        for rest_ended in [max(n.ended for n in stage.nodes if n.held_s <= 2 * typical_s)]
         for node in stage.nodes
         if (leg := legs.get(node.row.label)) and leg.running_s > 2 * typical_s
     ]

@@ -114,11 +114,11 @@ class Links:
         )
         if first.ready - first.submitted <= SLACK_S:
             return None
-        for other in _ended_before(self._nodes, first.ready + SLACK_S, _FREED_S + SLACK_S):
-            queued_first = other.submitted <= node.submitted < other.ended
-            if queued_first and other.family != node.family:
-                return other
-        return None
+        ended = _ended_before(self._nodes, first.ready + SLACK_S, _FREED_S + SLACK_S)
+        ahead = (o for o in ended if o.submitted <= node.submitted < o.ended)
+        ahead = (other for other in ahead if _number(other) < _number(node))
+        # A job is mostly submitted just after that on which it depends.
+        return max(ahead, key=_number, default=None)
 
     def unknown_dependencies(self, node: Node) -> list[str]:
         return [each.job for each, found in self._named(node) if each.job and not found]
@@ -165,6 +165,10 @@ class Links:
 
 def _order(node: Node) -> tuple[float, float, int]:
     return node.ended, node.begun, parse_count(node.row.job_id) or 0
+
+
+def _number(node: Node) -> int:
+    return parse_count(node.family) or 0
 
 
 def _met(node: Node, dependency: dependencies.Dependency, jobs: list[Node]) -> Link | None:

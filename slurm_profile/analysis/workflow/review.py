@@ -13,6 +13,7 @@ from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.engines import SNAKEMAKE
+from slurm_profile.slurm.unstarted import NEVER, Unstarted
 from slurm_profile.text.words import counted, listed
 
 # So many of the path's longest jobs are looked into, and so many stages get a request.
@@ -31,6 +32,7 @@ class Workflow(NamedTuple):
     cost_unit: str
     jobs: Mapping[str, Job]
     notes: list[str]
+    unstarted: list[Unstarted]
 
     @property
     def submitted(self) -> float:
@@ -58,7 +60,12 @@ class Workflow(NamedTuple):
 
 
 def review_workflow(
-    label: str, rows: list[JobRow], load: Loader, settings: Settings, read: ActivityReader
+    label: str,
+    rows: list[JobRow],
+    load: Loader,
+    unstarted_after: Callable[[list[str]], list[Unstarted]],
+    settings: Settings,
+    read: ActivityReader,
 ) -> Workflow | None:
     """That of one of the `rows`. None if its times are unknown."""
     links = Links(nodes_of(rows))
@@ -75,14 +82,21 @@ def review_workflow(
     priced = all(node.row.partition in settings.prices for node in nodes)
     unit = settings.currency if priced else CORE_HOURS
     elapsed_s = nodes[-1].ended - min(node.submitted for node in nodes)
+    unstarted = unstarted_after([node.row.label for node in nodes])
+    missing = {each.job: len(each.tasks) for each in unstarted}
+    found = [
+        stages.stage_of(same, missing.get(same[0].family, 0), jobs, unit, settings, read)
+        for same in groups
+    ]
     return Workflow(
         nodes,
         legs,
         path.split_s(legs, elapsed_s, jobs),
-        _named_apart([stages.stage_of(same, jobs, unit, settings, read) for same in groups]),
+        _named_apart(found),
         unit,
         jobs,
-        _notes(nodes, links),
+        _notes(nodes, links) + _unstarted_notes(unstarted),
+        unstarted,
     )
 
 
@@ -103,13 +117,30 @@ def _notes(nodes: list[Node], links: Links) -> list[str]:
         notes.append(f"It has not ended: {counted(running, 'job')} of it still ran.")
     if unknown := list({job: 0 for node in firsts for job in links.unknown_dependencies(node)}):
         notes.append(f"It also depends on job {listed(unknown)}, of which nothing is known here.")
-    if guessed := [node.family for node in firsts if links.guessed(node)]:
+    if guessed := [f"{n.family} after {o.family}" for n in firsts if (o := links.guessed(n))]:
         notes.append(
-            f"What job {listed(guessed)} depended on is not in Slurm's accounting. It is taken to "
-            "be the job that ended just as it became eligible."
+            "Slurm's accounting lacks some dependencies. They are guessed from when each job "
+            f"became eligible: {listed(guessed)}."
         )
     if any(node.row.engine == SNAKEMAKE and not node.row.stage for node in nodes):
         notes.append("Some jobs' rules are unknown: give sacct's `Comment` or `SubmitLine` too.")
     if any(node.row.submitted is None for node in nodes):
         notes.append("When some jobs were submitted is unknown, so their wait is left out.")
     return notes
+
+
+def _unstarted_notes(unstarted: list[Unstarted]) -> list[str]:
+    def fate(job: Unstarted) -> str:
+        if job.state != states.PENDING:
+            return "Cancelled before their start"
+        if job.reason == NEVER:
+            return "These can never start, since a dependency has failed. Cancel them"
+        return "Still waiting, and left out of the figures"
+
+    def title(job: Unstarted) -> str:
+        return f"{counted(len(job.tasks), 'task')} of {job.job}" if job.tasks else f"job {job.job}"
+
+    return [
+        f"{text}: {listed(list(map(title, same)))}."
+        for text, same in grouped(unstarted, fate).items()
+    ]

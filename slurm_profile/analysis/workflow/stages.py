@@ -21,6 +21,7 @@ from slurm_profile.text.units import HOUR_S, slurm_time
 
 # A stage is judged by so many of its jobs that needed the most, of each resource.
 _NEEDIEST = 3
+GOOD_STATES = (states.COMPLETED, states.PROBED, *states.ACTIVE)
 
 
 class Stage(NamedTuple):
@@ -52,7 +53,7 @@ class Stage(NamedTuple):
 
     @property
     def failed(self) -> list[Node]:
-        return [n for n in self.nodes if n.row.state not in (states.COMPLETED, *states.ACTIVE)]
+        return [n for n in self.nodes if n.row.state not in GOOD_STATES]
 
 
 def by_stage(nodes: list[Node]) -> list[list[Node]]:
@@ -86,8 +87,14 @@ def telling_jobs(nodes: list[Node]) -> list[JobRow]:
 
 
 def stage_of(
-    nodes: list[Node], jobs: Mapping[str, Job], unit: str, settings: Settings, read: ActivityReader
+    nodes: list[Node],
+    missing: int,
+    jobs: Mapping[str, Job],
+    unit: str,
+    settings: Settings,
+    read: ActivityReader,
 ) -> Stage:
+    """So many more of its tasks are `missing`, since they have not started."""
     judged = [jobs[row.label] for row in telling_jobs(nodes) if row.label in jobs]
     name = nodes[0].row.stage or (workload_of(judged[0]) if judged else nodes[0].row.name)
     elapsed_s = union_s((node.begun, node.held_s) for node in nodes)
@@ -96,7 +103,9 @@ def stage_of(
         return Stage(name, nodes, elapsed_s, cost, [], Wishes({}, {}), [])
     # Many short jobs say as much as a long one.
     lenient = settings._replace(thresholds=settings.thresholds._replace(shortest_s=0))
-    wishes = _with_fewer_cores(array.review(judged, lenient, read).wishes, judged)
+    may_cut = array.is_known_whole([node.row.state for node in nodes], missing)
+    wishes = array.review(judged, lenient, read, may_cut).wishes
+    wishes = _with_fewer_cores(wishes, judged) if may_cut else wishes
     return Stage(
         name, nodes, elapsed_s, cost, in_its_form(judged[0], wishes).options, wishes, judged
     )

@@ -2,13 +2,14 @@
 
 import sys
 
-from slurm_profile.analysis.array import review
+from slurm_profile.analysis.array import is_known_whole, review
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.analysis.request import Wishes, script_lines, wishes_of
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.query.finder import Finder
+from slurm_profile.query.unstarted import unstarted_tasks
 from slurm_profile.slurm.job_script import BadScript, JobScript
 from slurm_profile.text.words import listed, printable
 
@@ -58,8 +59,13 @@ def _wishes(label: str, attempt: int | None, finder: Finder) -> tuple[Job, Wishe
     tasks = finder.with_parts(array) if is_task and len(parts) < 2 else parts
     if any(each.running for each in (job, *tasks)):
         raise ProfjobError(f"job {printable(label)} is still running\nAsk again when it has ended.")
-    if is_task and len(tasks) > 1:
-        return job, review(tasks, finder.settings, read_activity).wishes
+    if is_task:
+        tasks = finder.array_tasks(array) or [job]
+        may_cut = is_known_whole([task.state for task in tasks], len(unstarted_tasks(tasks)))
+        if not may_cut:
+            _say("nothing is cut, since tasks that have not run to their end may need more")
+        if len(tasks) > 1 or not may_cut:
+            return job, review(tasks, finder.settings, read_activity, may_cut).wishes
     return job, wishes_of(job, findings_of(job, finder.settings, read_activity))
 
 

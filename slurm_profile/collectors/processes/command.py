@@ -31,7 +31,7 @@ class Command:
     def __init__(self, leader: Member, start_s: float, before: Amounts) -> None:
         self.leader, self.members = leader, [leader]
         self.label = self.name = ""
-        self.start_s = self.seen_s = self.end_s = start_s
+        self.start_s = self.seen_s = self.end_s = self._gone_s = start_s
         self.used: Amounts = [0.0] * len(before)
         # Can be read once it has ended, if it is watched.
         self.handle: int | None = None
@@ -67,11 +67,18 @@ class Command:
     def add(self, more: Amounts) -> None:
         self.used = [old + new for old, new in zip(self.used, more, strict=True)]
 
+    def add_last(self, more: Amounts) -> None:
+        """If its end was only guessed, it lasted long enough to use that."""
+        self.add(more)
+        self.end_s = max(
+            self.end_s, min(self.seen_s + more[0] / max(self._rates[0], 1), self._gone_s)
+        )
+
     def end(self, now_s: float, is_exact: bool) -> None:
         """Unless the moment `is_exact`, a young one most likely ended soon after it was seen."""
         unseen_s = max(now_s - self.seen_s, 0)
         unseen_s = unseen_s if is_exact else min(unseen_s / 2, self.seen_s - self.start_s)
-        self.end_s = self.seen_s + unseen_s
+        self.end_s, self._gone_s = self.seen_s + unseen_s, now_s
         if self.name not in SLEEPERS:
             cores = max(2 * self._rates[0], self._threads * is_exact)
             self.possible_s = cores * unseen_s + 0.03

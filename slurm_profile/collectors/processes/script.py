@@ -199,7 +199,7 @@ class Script:
             sums = [sum(column) for column in zip(*(c.likely for c in ended), strict=True)]
             for command in ended:
                 parts = zip(rest, command.likely, sums, strict=True)
-                command.add([share * amount * own / every for amount, own, every in parts])
+                command.add_last([share * amount * own / every for amount, own, every in parts])
             self._count([share * amount for amount in rest])
             rest = [(1 - share) * amount for amount in rest]
         from_s, to_s = max(self._at(max(self._counted_s, -1e9)), 0), max(self._at(now_s), 0)
@@ -211,7 +211,12 @@ class Script:
         if is_busy:
             # They most likely took over from the command that has just ended.
             ends_s = [self._at(command.end_s) for command in self._ended[1]]
-            self._add_short(max(from_s, min(max(ends_s, default=0), to_s - rest[0])), to_s, rest)
+            from_s = max(from_s, min(max(ends_s, default=0), to_s - rest[0]))
+            # And they most likely gave way to the one that has begun since.
+            starts_s = [self._at(command.start_s) for command in self._live if command.label]
+            if (next_s := max(starts_s, default=0)) > from_s:
+                to_s = min(max(next_s, from_s + rest[0]), to_s)
+            self._add_short(from_s, to_s, rest)
 
     def _add_short(self, from_s: float, to_s: float, used: Amounts) -> None:
         old = self._short

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.command_run import COMPUTE, SHORT, CommandRun
+from slurm_profile.model.command_run import COPY, SHORT, CommandRun
 from slurm_profile.model.recording import CommandUse, Recording
 from slurm_profile.system.program_names import SHELLS, STARTERS, runs_scripts
 
@@ -38,4 +38,4 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
 
 def _importance(run: CommandRun) -> tuple[bool, bool, float]:
     worked = run.cpu_s > _IDLE_CPU_S
-    return worked and run.kind == COMPUTE, worked, run.cpu_s if worked else run.elapsed_s
+    return worked and run.kind != COPY, worked, run.cpu_s if worked else run.elapsed_s

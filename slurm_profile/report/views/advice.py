@@ -77,8 +77,9 @@ def evidence(advice: Advice) -> list[str]:
     if (cheaper := advice.cheaper) and cheaper.cost and best.cost:
         longer = show_percent(result_s(cheaper) / result_s(best) - 1)
         less = show_percent(1 - cheaper.cost / best.cost)
+        queue = " with the wait" * bool(best.wait_s or cheaper.wait_s)
         lines.append(
-            f"With {place(cheaper.ask)} it would take {longer} longer, and cost {less} less."
+            f"With {place(cheaper.ask)} it would take {longer} longer{queue}, and cost {less} less."
         )
     return lines
 

@@ -9,6 +9,7 @@ from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
+from slurm_profile.query.unstarted import unstarted_tasks
 from slurm_profile.report.views.ending import show_peak
 from slurm_profile.report.views.parts import (
     Columns,
@@ -24,6 +25,8 @@ from slurm_profile.text.units import show_bytes, show_duration, show_percent
 from slurm_profile.text.words import counted, listed
 
 _MOST_FAILURES, _MOST_PAGE_ROWS = 10, 1000
+_ENOUGH = "Enough for the task that needed the most."
+_UNCUT = "Nothing is cut, since tasks that have not run to their end may need more."
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "Time": ("elapsed_s", show_duration),
     "CPU efficiency": ("core_efficiency", show_percent),
@@ -46,30 +49,35 @@ class ArrayView(NamedTuple):
 def array_view(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
 ) -> ArrayView:
-    """`size` is how many tasks the array has. Those that are not in `tasks` left no trace."""
-    found = review(tasks, settings, read_activity)
-    outcome = listed([f"{count:,} {state}" for state, count in found.states.items()])
-    missing = max((size or 0) - len(tasks), 0)
+    """`size` is how many tasks the array has. Without it, Slurm is asked for the others."""
+    unstarted = {} if size else unstarted_tasks(tasks)
+    missing = max((size or 0) - len(tasks), len(unstarted))
+    may_cut = array.is_known_whole([task.state for task in tasks], missing)
+    found, counts = (
+        review(tasks, settings, read_activity, may_cut),
+        array.count_states(tasks, unstarted),
+    )
+    outcome = listed([f"{count:,} {state}" for state, count in counts.items()])
     findings = [
         finding._replace(
             evidence=f"Seen in {counted(count, 'task')}, such as {task.label}. {finding.evidence}"
         )
         for finding, task, count in found.findings
     ]
-    failed, done = array.failed(tasks), found.states.get(states.COMPLETED, 0)
+    failed, done = array.failed(tasks), counts.get(states.COMPLETED, 0)
     headline = f"All {counted(len(tasks), 'task')} completed."
     if done < len(tasks) + missing:
-        so_far = " so far" * any(task.running for task in tasks)
+        so_far = " so far" * (array.state_of(tasks, unstarted)[0] == states.RUNNING)
         headline = f"{done:,} of {counted(len(tasks) + missing, 'task')} completed{so_far}."
     remark = request_remark(found.request.removed, found.request.rivals)
     verdict = Verdict(
         headline,
         " · ".join([f"Array {label}", name, outcome]),
-        _paragraphs(tasks, failed),
-        notes=_notes(tasks, missing),
+        _paragraphs(tasks, array.to_run_again(tasks, unstarted)),
+        notes=_notes(tasks, missing - len(unstarted)),
         findings=findings,
         request=found.request.options,
-        request_remark=f"Enough for the task that needed the most. {remark}".rstrip(),
+        request_remark=f"{_ENOUGH if may_cut else _UNCUT} {remark}".rstrip(),
     )
     first = f": {findings[0].summary}" if findings else ""
     return ArrayView(
@@ -82,10 +90,9 @@ def array_view(
     )
 
 
-def _paragraphs(tasks: list[Job], failed: list[Job]) -> list[str]:
+def _paragraphs(tasks: list[Job], indices: str) -> list[str]:
     said = []
-    if failed:
-        indices = array.as_array_option(failed)
+    if indices:
         said.append(f"To run those that did not complete again: `sbatch --array={indices} SCRIPT`")
     if slow := array.stragglers(tasks):
         names = listed([f"{task.label} ({show_duration(task.elapsed_s)})" for task in slow])

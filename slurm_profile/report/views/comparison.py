@@ -67,6 +67,8 @@ def headline(comparison: Comparison) -> str:
     if comparison.fastest is None:
         if len(done) > 1:
             return "These runs can't be ranked: some have only a rate, and others only a time."
+        if done and any(run.projection for group in comparison.groups for run in group.runs):
+            return f"Only {done[0]} has a result."
         return f"Only {done[0]} has completed runs." if done else "None of these runs completed."
     fastest, cheapest = (
         label(comparison, lead.best) if lead and lead.confidence != WITHIN_NOISE else None

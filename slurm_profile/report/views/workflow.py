@@ -7,7 +7,7 @@ from slurm_profile.analysis.findings import Finding
 from slurm_profile.analysis.workflow.links import Node
 from slurm_profile.analysis.workflow.path import BETWEEN, QUEUE, UNSPLIT, Leg
 from slurm_profile.analysis.workflow.review import Workflow
-from slurm_profile.analysis.workflow.stages import Stage
+from slurm_profile.analysis.workflow.stages import GOOD_STATES, Stage
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
 from slurm_profile.report.views.parts import (
@@ -21,7 +21,6 @@ from slurm_profile.report.views.parts import (
     Verdict,
     table_of,
 )
-from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_time
 from slurm_profile.text.words import counted, listed
 
@@ -35,7 +34,6 @@ _PARTS = {
     BETWEEN: ("idle between jobs", "idle between jobs", 2),
     UNSPLIT: ("running, not recorded", "running unrecorded", 5),
 }
-_GOOD = (states.COMPLETED, *states.ACTIVE)
 _QUEUED, _RUNNING, _CRITICAL, _FAILED = 1, 5, 0, 3
 _KEYS = [
     ("in the queue", _QUEUED),
@@ -58,7 +56,7 @@ def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> V
     alone = [
         "No other job is linked to this one: by `--dependency`, by submitting it, or as a job of "
         "Snakemake or Nextflow."
-    ] * (count == 1)
+    ] * (count == 1 and not workflow.unstarted)
     return Verdict(
         f"{counted(count, 'job')} took {show_duration(elapsed_s)}, from submission to the end.",
         " · ".join(filter(None, about)),
@@ -120,7 +118,7 @@ def gantt_of(workflow: Workflow) -> Gantt:
         spans = {
             _QUEUED: [(n.ready, n.begun) for n in nodes if n.begun > n.ready],
             _CRITICAL if is_marked else _RUNNING: [(n.begun, n.ended) for n in nodes],
-            _FAILED: [(n.begun, n.ended) for n in nodes if n.row.state not in _GOOD],
+            _FAILED: [(n.begun, n.ended) for n in nodes if n.row.state not in GOOD_STATES],
         }
         meanings = {place: text for text, place in _KEYS}
         bars = [

@@ -112,6 +112,8 @@ def _projection(spec: Spec, seen: Seen, run: Job) -> Projection | None:
     if spec.pattern:
         points = [(t_s - late_s, done) for t_s, done in seen.points]
         total = projection.stated_work(run) or seen.total
+        if points and total and total < points[0][1]:  # It goes on from a checkpoint.
+            points = [(t_s, done - points[0][1]) for t_s, done in points]
         units = (w.partition("=")[2] for w in spec.wrapper if w.startswith("--unit="))
         found = projection.from_steps(points, total, next(units, spec.pattern["unit"]))
     elif spec.signal == signal.RATE:

@@ -88,9 +88,9 @@ def _run(order: Order) -> tuple[int, Seen]:
     folder, first_rate_s = order.copy or order.workdir, None
     start_time, started_s = time.time(), time.monotonic()
     streams = {"stdin": subprocess.DEVNULL, "stdout": inlet, "stderr": inlet}
-    process = subprocess.Popen(
-        order.command, cwd=folder, env=os.environ | {"PWD": folder}, **streams
-    )  # type: ignore[call-overload]
+    # Many scripts begin by going to the folder from which they were submitted.
+    env = os.environ | dict.fromkeys(("PWD", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"), folder)
+    process = subprocess.Popen(order.command, cwd=folder, env=env, **streams)  # type: ignore[call-overload]
     stopped, job = False, local_job_id(process.pid)
     try:
         while True:

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from slurm_profile.errors import ProfjobError
 from slurm_profile.text.units import GIB, show_bytes
 from slurm_profile.text.words import printable
+from slurm_profile.trials.probe.signal import scripts_of
 
 MOST_BYTES, MOST_FILES = GIB, 20_000
 FOLDER, FILE, LINK = "folder", "file", "link"
 # A folder that has one of these holds software, and no results.
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
+_SOFTWARE = (".git", ".hg", ".svn", ".pixi", ".conda")
+_LEAVING = re.compile(r"""(?m)(?:^|[;&(])\s*(?:cd|pushd)\s+["']?((?:[/~$]|\.\.)[^\s"';&|]*)""")
+_SUBMIT_FOLDER = re.compile(r"\$\{?(?:SLURM_SUBMIT_DIR|PBS_O_WORKDIR|PWD|TMPDIR)\b|\$\(dirname")
 _PATH = re.compile(r"(?:^|(?<=[\s=<>'\"]))(?:/|\.\./)[^\s'\";|&<>]*")
 
 
@@ -54,8 +58,10 @@ def moved(command: list[str], workdir: str, copy: str) -> list[str]:
 
 
 def writable_outside(command: list[str], workdir: str) -> list[str]:
-    """The paths in the command that its copy does not keep from being written."""
-    found = []
+    """The paths in the command, and folders in its scripts, that a copy does not protect."""
+    scripts = re.sub(r"(?m)^\s*#.*", "", "\n".join(scripts_of(command, workdir)))
+    found = [workdir] * bool(re.search(rf"{re.escape(workdir)}(?![\w.-])", scripts))
+    found += [to for to in _LEAVING.findall(scripts) if not _SUBMIT_FOLDER.match(to)]
     for text in (each for word in command for each in _PATH.findall(word)):
         path = os.path.normpath(os.path.join(workdir, text))
         is_program = os.path.isfile(path) and os.access(path, os.X_OK)
@@ -81,7 +87,7 @@ def _is_software(path: str, workdir: str) -> bool:
 
 def _is_linked(folder: str) -> bool:
     has = (os.path.exists(os.path.join(folder, name)) for name in _ENVIRONMENTS)
-    return os.path.isdir(folder) and (os.path.basename(folder).startswith(".") or any(has))
+    return os.path.isdir(folder) and (os.path.basename(folder) in _SOFTWARE or any(has))
 
 
 def _entries(folder: str, store: str) -> Iterator[tuple[str, str]]:

@@ -31,7 +31,7 @@ def find_signal(
         return (chosen, patterns[chosen]) if chosen in patterns else (OWN, _typed(chosen, patterns))
     if rate:
         return RATE, None
-    words, scripts = words_of(command, workdir), "\n".join(_scripts(command, workdir))
+    words, scripts = words_of(command, workdir), "\n".join(scripts_of(command, workdir))
     names = {os.path.basename(word) for word in words}
     for name, pattern in reversed(patterns.items()):
         if pattern.program and any(re.fullmatch(pattern.program, each) for each in names):
@@ -96,7 +96,7 @@ def total_in_input(pattern: Pattern, command: list[str], workdir: str) -> int | 
 
 def words_of(command: list[str], workdir: str) -> list[str]:
     """With those of `sh -c`, and of a shell script."""
-    shell = (text for text in _scripts(command, workdir) if re.match(r"#!.*sh\b|(?!#!)", text))
+    shell = (text for text in scripts_of(command, workdir) if re.match(r"#!.*sh\b|(?!#!)", text))
     lines = (
         re.sub(r"(?m)(^|\s)#.*", "", text) for text in shell if not re.search(r"(?m)^import ", text)
     )
@@ -109,7 +109,7 @@ def _words(text: str, workdir: str) -> list[str]:
     return [word.strip("'\";") for word in text.split()]
 
 
-def _scripts(command: list[str], workdir: str) -> list[str]:
+def scripts_of(command: list[str], workdir: str) -> list[str]:
     words = [word for text in command for word in _words(text, workdir)][:_MOST_FILES]
     named = (w for n, w in enumerate(words) if not n or w.endswith((".sh", ".py", ".R", ".jl")))
     return list(filter(None, (_text(os.path.join(workdir, word)) for word in named)))

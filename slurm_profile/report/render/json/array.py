@@ -5,13 +5,16 @@ from typing import Any
 from slurm_profile.analysis import array
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
+from slurm_profile.query.unstarted import unstarted_tasks
 from slurm_profile.report.render.json.job import finding_summary, job_summary
 from slurm_profile.settings.loading import Settings
 
 
 def with_array(job: Job, tasks: list[Job], is_whole: bool, settings: Settings) -> dict[str, Any]:
     """The figures are that one task's. If the array `is_whole`, the verdict is that of all."""
-    found, failed = array.review(tasks, settings, read_activity), array.failed(tasks)
+    unstarted = unstarted_tasks(tasks)
+    may_cut = array.is_known_whole([task.state for task in tasks], len(unstarted))
+    found = array.review(tasks, settings, read_activity, may_cut)
     spreads = {
         figure: (spread := array.spread([getattr(task, figure) for task in tasks]))
         and spread._asdict()
@@ -21,16 +24,16 @@ def with_array(job: Job, tasks: list[Job], is_whole: bool, settings: Settings) -
     summary = job_summary(job, settings)
     summary["array"] = {
         "job": job.label.partition("_")[0],
-        "tasks": len(tasks),
-        "states": found.states,
+        "tasks": len(tasks) + len(unstarted),
+        "states": array.count_states(tasks, unstarted),
         "elapsed_s": array.span_s(tasks),
         "spread": spreads,
         "stragglers": [task.label for task in array.stragglers(tasks)],
-        "failed": array.as_array_option(failed) or None,
+        "failed": array.to_run_again(tasks, unstarted) or None,
         "suggested_sbatch": request,
     }
     if is_whole:
-        summary["state"], summary["exit_code"] = array.state_of(tasks)
+        summary["state"], summary["exit_code"] = array.state_of(tasks, unstarted)
         summary["findings"] = [finding_summary(finding) for finding, _, _ in found.findings]
         summary["suggested_sbatch"] = request
         summary["remove_sbatch"] = [*found.request.removed, *found.request.rivals]

@@ -32,6 +32,10 @@ def workflow_summary(workflow: Workflow, findings: Sequence[Finding]) -> dict[st
             }
             for stage in workflow.stages
         ],
+        "unstarted": [
+            {"job": each.job, "tasks": len(each.tasks) or None, "state": each.state}
+            for each in workflow.unstarted
+        ],
         "notes": workflow.notes,
         "findings": list(map(finding_summary, findings)),
     }

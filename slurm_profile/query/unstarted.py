@@ -1,0 +1,47 @@
+"""What is missing of an array or a workflow, because it has not started."""
+
+from collections.abc import Iterable
+
+from slurm_profile.model.job import Job
+from slurm_profile.slurm.dependencies import parse_dependencies
+from slurm_profile.slurm.unstarted import Unstarted, ask_unstarted
+from slurm_profile.text.units import parse_count
+
+_LONGEST_CHAIN = 50
+
+
+def unstarted_tasks(tasks: list[Job]) -> dict[int, str]:
+    """The states of the array's other tasks, by their indices."""
+    if not tasks or all(task.imported_from for task in tasks):
+        return {}
+    started = {parse_count(task.label.partition("_")[2]) for task in tasks}
+    found = reversed(ask_unstarted(tasks[0].label.partition("_")[0]))
+    return {n: each.state for each in found for n in each.tasks if n not in started}
+
+
+def unstarted_after(labels: Iterable[str], user: str) -> list[Unstarted]:
+    """The rest of those arrays, and the jobs that depend on those jobs, however indirectly."""
+    started = set(labels)
+    families, found = {label.partition("_")[0] for label in started}, dict[str, Unstarted]()
+    for each in sorted(ask_unstarted(user=user), key=lambda each: int(each.job)):
+        tasks = [n for n in each.tasks if f"{each.job}_{n}" not in started]
+        is_left = tasks if each.tasks else each.job not in started
+        if is_left and families & {each.job, *_awaited(each)}:
+            families.add(each.job)
+            found.setdefault(each.job, each._replace(tasks=tasks))
+    return list(found.values())
+
+
+def started_before(label: str) -> str | None:
+    """For a job that has not started, one that it waits for and that has."""
+    earlier = None
+    for _ in range(_LONGEST_CHAIN if label.isdecimal() else 0):
+        awaited = [job for each in ask_unstarted(earlier or label) for job in _awaited(each)]
+        if not awaited:
+            break
+        earlier = awaited[0]
+    return earlier
+
+
+def _awaited(job: Unstarted) -> list[str]:
+    return [each.job.partition("_")[0] for each in parse_dependencies(job.dependency) if each.job]

@@ -1,0 +1,51 @@
+"""Jobs and tasks that wait in the queue, or were cancelled there. Only Slurm knows of them."""
+
+import re
+from typing import NamedTuple
+
+from slurm_profile.slurm import states
+from slurm_profile.slurm.client import run
+from slurm_profile.slurm.dependencies import dependency_in
+from slurm_profile.slurm.fields import parse_state
+
+NEVER = "DependencyNeverSatisfied"
+_RANGE = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
+
+
+class Unstarted(NamedTuple):
+    """A job, or those `tasks` of an array. The `reason` is why a pending one waits."""
+
+    job: str
+    tasks: list[int]
+    state: str
+    reason: str
+    dependency: str
+
+
+def ask_unstarted(label: str | None = None, user: str | None = None) -> list[Unstarted]:
+    """Of one job or array, or those of a user's that the controller still knows."""
+    choice = f"--jobs={label}" if label else f"--user={user}"
+    queue = run(["squeue", "-h", "-t", "PD,CA", choice, "-o", "%i|%T|%N|%r|%E"]) or ""
+    found = _parsed(queue)
+    if ids := [label] if label else list({each.job: 0 for each in found})[:2000]:
+        # The controller forgets a dependency once it is met, and a job soon after its end.
+        columns = "JobID,State,NodeList,Reason,SubmitLine"
+        found += _parsed(run(["sacct", "-nPX", "-j", ",".join(ids), "-o", columns]) or "")
+    return found
+
+
+def _parsed(output: str) -> list[Unstarted]:
+    found = []
+    for cells in (line.split("|", 4) for line in output.split("\n")):
+        if len(cells) == 5 and cells[2] in ("", "None assigned"):
+            (job, _, tasks), state, text = cells[0].partition("_"), parse_state(cells[1]), cells[4]
+            dependency = (dependency_in(text) or "") if " " in text else text.replace("(null)", "")
+            if job.isdecimal() and state in (states.PENDING, states.CANCELLED):
+                found.append(Unstarted(job, _indices(tasks), state, cells[3], dependency))
+    return found
+
+
+def _indices(text: str) -> list[int]:
+    """Of `[1-9:2,15%4]`."""
+    ranges = _RANGE.findall(text.partition("%")[0])
+    return [n for a, b, step in ranges for n in range(int(a), int(b or a) + 1, int(step or 1))]
