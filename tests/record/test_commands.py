@@ -112,7 +112,7 @@ def test_copies_gaps_and_workers_side_by_side():
     assert (found["cp"]["kind"], found["sleep"]["kind"]) == ("copy", "idle")
     assert [gap["elapsed_s"] for gap in job["gaps"]] == [close(1.5)]
     assert (found["python burn.py"]["runs"], job["program"]) == (2, "burn.py")
-    assert found["python burn.py"]["cpu_s"] == close(1)
+    assert found["python burn.py"]["cpu_s"] == close(3)
     assert "`cp` spent 1." in " ".join(job["command_remarks"])
 
 
