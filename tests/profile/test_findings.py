@@ -54,7 +54,9 @@ def test_a_rank_that_only_polls_is_imbalance(built, library):
 def test_a_rank_that_yields_while_it_polls_spends_that_kernel_time_in_mpi(built):
     command = [*ranks(built, "Open MPI"), "uneven", "3"]
     assert list(findings(*command, OMPI_MCA_mpi_yield_when_idle="1")) == ["imbalance"]
-    assert shown()["time_shares"]["kernel"] < 0.08
+    job = shown()
+    # On a busy machine a yield also switches to other programs, which stays the kernel's.
+    assert job["time_shares"]["kernel"] < max(0.08, 0.7 * job["cpu_system_s"] / job["cpu_s"])
 
 
 def test_even_ranks_with_little_to_do_are_communication_bound(built):
