@@ -15,8 +15,6 @@ settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
 _WAITING = ("cluster", "site", "mail", "faults")
-# These judge how real programs use their cores, which a test beside them would change.
-_ALONE = ("tests/profile/", "test_real_findings.py", "test_accuracy.py", "record/test_commands.py")
 
 # `nohup` and a shell's `&` ignore these for us, and our children would inherit that. They don't
 # inherit a handler.
@@ -30,7 +28,7 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
 def pytest_collection_modifyitems(config, items):
     """With `-n 2 --dist loadgroup`, one process runs the tests that mostly wait, one the rest."""
     for item in items:
-        if any(name in str(item.path) for name in _ALONE):
+        if item.path.parent.name == "profile":  # Another test would change where their time goes.
             item.add_marker("alone")
         if config.pluginmanager.has_plugin("xdist"):
             group = "waiting" if item.path.parent.name in _WAITING else "rest"
