@@ -220,3 +220,12 @@ subprocess.run(["{built("-O0", name="next")}", "small", "1"])"""
     job = profiled(*python(code), preexec_fn=lambda: os.sched_setaffinity(0, [FIRST]))
     found = shares(job, "library")
     assert found["app"] == pytest.approx(found["next"], abs=0.12)
+
+
+def test_whoever_waits_for_the_wrapper_gets_the_cpu_time_of_its_last_helper(built):
+    """As Slurm's accounting does."""
+    before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    profjob("-q", "--", built(), "small", "1")
+    waited_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
+    job = shown()
+    assert waited_s >= job["cpu_s"] + job["recorder_cpu_s"] - 0.01

@@ -128,6 +128,7 @@ class _Run:
         self._wakeup.set()
         if not self._done.wait(CLOSING_WAIT_S) and not self._recording:
             self.warnings.append("gave up waiting for the recording to be saved")
+        self.workload.children.reap()  # Or Slurm's accounting would lack our last helpers' time.
 
     def mail(self, mailer: Mailer) -> None:
         problem = "the job is not recorded"
