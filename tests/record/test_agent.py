@@ -9,12 +9,15 @@ import time
 import pytest
 
 from slurm_profile.record.agent import publisher
+from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.publisher import SitePublisher
+from slurm_profile.record.agent.recorder import JobRecorder
+from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import StepScan
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
-from slurm_profile.store.reader import read_header
+from slurm_profile.store.reader import read_header, read_recording, read_samples
 from slurm_profile.system.privilege import Identity
 from support import GIB, MIB, load, record, shown, wait_for, write_tree
 
@@ -234,3 +237,18 @@ def test_a_job_that_slurm_has_forgotten_ends_as_its_first_node_was_told():
     assert load("1").state == "ENDED"
     record(nodes=2, state="FAILED", exit_code=3, **AGENT)
     assert (load("1").state, load("1").exit_code) == ("FAILED", 3)
+
+
+def test_totals_cover_the_samples_that_were_taken_while_a_copy_waited_its_turn(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    node, user = SharedNode(str(tmp_path / "spool"), str(store)), Identity(os.getuid(), 0, "ada")
+    job = Registration("42", "42", user, time.time() - 1.5, {"SLURM_JOB_ID": "42"})
+    recorder = JobRecorder(job, node, [])
+    recorder.sample()
+    time.sleep(0.05)
+    recorder.sample()
+    wait_for(lambda: node.publisher.update(node.children.reap()) or not node.publisher.is_busy)
+    recorder.close()
+    (recording,) = (read_recording(str(path)) for path in store.rglob("*.sqlite"))
+    (first_s,), (second_s,) = read_samples(recording, ["dt_s"])
+    assert first_s + second_s == pytest.approx(recording.status.elapsed_s)

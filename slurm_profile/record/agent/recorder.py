@@ -97,7 +97,7 @@ class JobRecorder:
             if whole:
                 self._publish_at_s = pace.next_publication_s(age_s, jobs)
                 publisher = self._shared_node.publisher
-                publisher.offer(self.job.user, self.header, session.writer.snapshot)
+                publisher.offer(self.job.user, self.header, self._snapshot)
                 self._offer_profile()
         self._planned_s = pace.next_sample_s(age_s, jobs)
         self.due_s = session.next_due_s(self._planned_s)
@@ -127,6 +127,12 @@ class JobRecorder:
     def close(self) -> None:
         self.processes.close()
         self.session.close(published=True)
+
+    def _snapshot(self) -> bytes:
+        """Its turn to be published may come after further samples, which the totals must have."""
+        if self.session.status.elapsed_s != self.session.sampler.elapsed_s:
+            self.save(whole=False)
+        return self.session.writer.snapshot()
 
     def _offer_profile(self) -> None:
         if self.session.profiler and (data := self.session.profiler.full_profile(urgent=False)):
