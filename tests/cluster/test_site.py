@@ -269,7 +269,9 @@ def test_only_chosen_jobs_are_recorded(campus, ada, choice):
         plain = ada.submit("--mail-type=END", burn(0.3))
         elsewhere = ada.submit("-p gpu", "sleep 1")
         batch = ada.submit("-p large --profjob", "sleep 1")
-        step = ada.submit("-p large", f"{burn(1)}; srun --profjob {burn(1)}")
+        # On a busy node, the agent may take a second to see the step.
+        later = shlex.quote(f"sleep 1.5; {burn(1)}")
+        step = ada.submit("-p large", f"{burn(1)}; srun --profjob sh -c {later}")
         direct = ada.run("srun -p large -N2 --profjob sh -c 'sleep 1; echo $SLURM_JOB_ID'").stdout
         campus.wait_until_idle()
     finally:

@@ -40,7 +40,8 @@ def test_under_hidepid_a_job_is_measured_and_what_is_hidden_is_still_counted(lev
 
 def test_two_processes_with_one_id_both_count():
     case = [sys.executable, PROGRAMS / "known_use.py", "children_with_one_id"]
-    done = in_own_proc("rw", PROFJOB, "-q", "--interval", "0.25", "--", *case)
+    # A helper of the profile's could take the id that the case wants again.
+    done = in_own_proc("rw", PROFJOB, "-q", "--no-profile", "--interval", "0.25", "--", *case)
     assert (done.returncode, done.stderr) == (0, "")
     truth, job = json.loads(done.stdout), shown()
     assert job["cpu_s"] == pytest.approx(truth["cpu_s"], rel=0.03)
