@@ -142,7 +142,7 @@ def _frame(rows: list[JobRow], settings: Settings) -> pd.DataFrame:
         cores=jobs["cpus"] / threads.fillna(1), core_efficiency=jobs["cpu_efficiency"] * threads
     )
     hourly = [
-        each and hourly_price(each, row.nodes, _cores(row), row.gpus, row.mem_bytes)
+        each and hourly_price(each, row.nodes, row.cores, row.gpus, row.mem_bytes)
         for each, row in zip(prices, rows, strict=True)
     ]
     return jobs.assign(hourly=np.array(hourly, dtype=float))
@@ -222,7 +222,7 @@ def _wasters(running: list[JobRow]) -> list[Waster]:
     found = [
         Waster(
             *(row.label, row.user, row.name, row.partition, row.elapsed_s),
-            *(_cores(row), idle(_cores(row), row.cpu_efficiency_now, row.threads_per_core or 1)),
+            *(row.cores, idle(row.cores, row.cpu_efficiency_now, row.threads_per_core or 1)),
             *(row.gpus, idle(row.gpus, row.gpu_utilization_now)),
         )
         for row in running
@@ -230,10 +230,6 @@ def _wasters(running: list[JobRow]) -> list[Waster]:
     ]
     found = [job for job in found if max(job.idle_cores or 0, job.idle_gpus or 0) >= 0.5]
     return sorted(found, key=lambda job: -_weight(job.idle_cores, job.idle_gpus))
-
-
-def _cores(row: JobRow) -> int | None:
-    return row.cpus and math.ceil(row.cpus / (row.threads_per_core or 1))
 
 
 def _weight(cores: float | None, gpus: float | None) -> float:

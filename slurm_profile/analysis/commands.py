@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.arithmetic import grouped, overlapping, union_s
 from slurm_profile.model.command_run import (
     COMPUTE,
@@ -22,7 +23,6 @@ MOST_ROWS = 60
 _OFTEN, _BRIEF_S = 3, 0.5
 # A part of a job is worth a word from this long, and this share of its time.
 _NOTABLE_S, _NOTABLE_SHARE = 1.0, 0.03
-_SERIAL_CORES = 0.5, 1.25
 _MOST_NAMED = 3
 # In a pipeline, one stage holds the others up if they wait this much, and it hardly does.
 _WAITING_SHARE = 0.4
@@ -36,6 +36,14 @@ class Commands(NamedTuple):
     runs: list[CommandRun]
     gaps: Spans
 
+    @property
+    def gaps_s(self) -> float:
+        return sum(end_s - start_s for start_s, end_s in self.gaps)
+
+    def slowest_stages(self) -> set[tuple[str | None, str]]:
+        """Each pipeline in which one stage held the others up, with that stage's command."""
+        return {(run.pipeline, run.command) for run, _ in _bottlenecks(self.runs)}
+
     def alone_s(self, chosen: list[CommandRun], kinds: tuple[str, ...] = (COMPUTE,)) -> float:
         """How long those ran while no other command of these kinds did."""
         others = [run for run in self.runs if run not in chosen and run.kind in kinds]
@@ -46,8 +54,10 @@ class Commands(NamedTuple):
     def split_s(self) -> dict[str, float]:
         """Its time by kind. A copy or a sleep beside other work takes none of it."""
         copies, sleeps = ([r for r in self.runs if r.kind == kind] for kind in (COPY, IDLE))
-        gaps_s = sum(end_s - start_s for start_s, end_s in self.gaps)
-        return {COPY: self.alone_s(copies), IDLE: self.alone_s(sleeps, (COMPUTE, COPY)) + gaps_s}
+        return {
+            COPY: self.alone_s(copies),
+            IDLE: self.alone_s(sleeps, (COMPUTE, COPY)) + self.gaps_s,
+        }
 
 
 def commands_of(job: Job) -> Commands:
@@ -91,7 +101,7 @@ def slow_parts(job: Job, commands: Commands) -> list[str]:
             what += "spent {} on copying files."
         elif run.kind == IDLE:
             what += f"left {held} idle for {{}}."
-        elif is_parallel and _SERIAL_CORES[0] <= run.cores <= _SERIAL_CORES[1]:
+        elif is_parallel and SERIAL_CORES[0] <= run.cores <= SERIAL_CORES[1]:
             what += f"used 1 of {cores:,} cores for {{}}."
             time_s *= run.pipeline is None
         else:
@@ -100,14 +110,14 @@ def slow_parts(job: Job, commands: Commands) -> list[str]:
         said += [(time_s, run.start_s, before + show_duration(time_s) + after)] * (
             time_s >= least_s
         )
-    if gaps_s := sum(end_s - start_s for start_s, end_s in commands.gaps):
+    if gaps_s := commands.gaps_s:
         text = f"No command ran for {show_duration(gaps_s)}, which left {held} idle."
         said.append((gaps_s, commands.gaps[0][0], text))
     longest = sorted(said, reverse=True)[:_MOST_NAMED]
     return [text for _, _, text in sorted(longest, key=lambda each: each[1])]
 
 
-def bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandRun]]]:
+def _bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandRun]]]:
     """Of each pipeline in which one stage held the others up: that stage, and the others."""
     found = []
     timed = (run for run in runs if run.pipeline and run.pipe_wait_share is not None)
@@ -122,7 +132,7 @@ def bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandRu
 
 def _pipelines(runs: list[CommandRun], least_s: float) -> list[str]:
     said = []
-    for slowest, others in sorted(bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
+    for slowest, others in sorted(_bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
         names = listed([as_code(run.command) for run in others])
         text = f"{as_code(slowest.command)} held its pipeline up, on "
         text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited for it."

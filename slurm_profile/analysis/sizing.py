@@ -19,6 +19,9 @@ SNAKEMAKE_BYTES = 250 * MIB
 # A timeout loses the whole run, while spare time is never charged.
 TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 
+# Between these many busy cores, one thread works.
+SERIAL_CORES = 0.5, 1.25
+
 # A job killed with its memory this full was killed for it, even if nothing says so.
 # Without cgroups, Slurm cancels a job that it finds over its limit.
 FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}

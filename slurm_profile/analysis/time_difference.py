@@ -80,6 +80,6 @@ def _functions(run: Job, pace_s: float, in_python: bool) -> tuple[dict[str, floa
 
 
 def _busy_share(run: Job) -> float:
-    cores = sum(node.cores_needed or 1 for node in run.node_uses)
+    cores = run.cores_needed
     offered_s = cores * run.recorded_s
     return min((run.cpu_s or 0) / offered_s, 1) if offered_s else 1

@@ -257,6 +257,9 @@ class Job(NamedTuple):
         """Whether it tells how long the work takes."""
         return (self.state == states.COMPLETED and not self.cut_short) or bool(self.projection)
 
+    def may_be_on(self, cluster: str | None) -> bool:
+        return cluster == self.cluster or not (cluster and self.cluster)
+
     def went_well_within(self, seconds: float) -> bool:
         completed = self.state == states.COMPLETED and not self.usage.oom_kills
         return completed and self.recorded_s < seconds
@@ -302,6 +305,11 @@ class Job(NamedTuple):
     def cores(self) -> int | None:
         """Physical cores. Slurm's `cpus` count hardware threads."""
         return None if self.cores_in_doubt else self.cpus and -(-self.cpus // self.threads_per_core)
+
+    @property
+    def cores_needed(self) -> int:
+        """Over its recorded nodes, each of which counts for one at least."""
+        return sum(node.cores_needed or 1 for node in self.node_uses)
 
     @property
     def core_efficiency(self) -> float | None:

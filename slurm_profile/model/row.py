@@ -58,6 +58,10 @@ class JobRow(NamedTuple):
     stage: str | None = None
     tag: str | None = None
 
+    @property
+    def cores(self) -> int | None:
+        return self.cpus and -(-self.cpus // (self.threads_per_core or 1))
+
 
 def row_of(job: Job) -> JobRow:
     request, stage, begun = job.request, job.stage, job.request.start_time or job.started

@@ -265,8 +265,7 @@ class Finder:
 
 def _is_same_array(task: Job, other: Job) -> bool:
     """Ids repeat between clusters, and come round again."""
-    here = task.cluster == other.cluster or not (task.cluster and other.cluster)
-    return here and abs(task.start_time - other.start_time) < _SAME_ARRAY_S
+    return task.may_be_on(other.cluster) and abs(task.start_time - other.start_time) < _SAME_ARRAY_S
 
 
 def _attempt_of(jobs: list[Job], attempt: int | None) -> Job:

@@ -36,7 +36,7 @@ class NearbyJobs:
             accounted_job(e, job.start_time, file, settings.threads_per_core) for e, file in known
         )
         self._accounted = {
-            (each.label, each.attempt): each for each in jobs if _is_here(each.cluster, job)
+            (each.label, each.attempt): each for each in jobs if job.may_be_on(each.cluster)
         }
         if not job.recordings:
             self._accounted[job.label, job.attempt] = job
@@ -45,7 +45,7 @@ class NearbyJobs:
             finder.user_folders(), settings, finder.skip, finder.progress, self.since
         )
         for row in [*recorded, *[row_of(job)] * bool(job.recordings)]:
-            near = self.since <= (row.begun or 0) <= self.until and _is_here(row.cluster, job)
+            near = self.since <= (row.begun or 0) <= self.until and job.may_be_on(row.cluster)
             if near and row.user == (job.user or row.user):
                 other = self._accounted.get(key := (row.label, row.attempt))
                 is_same = other and is_same_job(other, row)
@@ -65,10 +65,6 @@ class NearbyJobs:
             if row and row.started == job.started:
                 found[job.label, job.attempt] = job
         return found
-
-
-def _is_here(cluster: str | None, job: Job) -> bool:
-    return cluster == job.cluster or not (cluster and job.cluster)
 
 
 def _joined(recorded: JobRow, accounted: JobRow) -> JobRow:

@@ -22,7 +22,7 @@ from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.files import list_folder
-from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
+from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import counted
@@ -32,7 +32,6 @@ _LEAST_FREE_BYTES = 64 * MIB
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
 # Anything that has waited this long on the spool is stuck.
 _STUCK_S = 120
-_NOBODY = 65534
 
 
 class Link(NamedTuple):
@@ -215,7 +214,7 @@ def _agent(host: _Host) -> _Found:
 
 def _sampling(host: _Host) -> _Found:
     """As a user, since root may always sample."""
-    user = Identity(_NOBODY, _NOBODY, "nobody") if os.geteuid() == 0 else None
+    user = Identity(NOBODY, NOBODY, "nobody") if os.geteuid() == 0 else None
     try:
         why = call_in_child(lambda: (why_forbidden() or "").encode(), user, 10).decode()
     except ChildFailed as error:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, all_user_folders
 from slurm_profile.system.files import PARTIAL, list_folder
-from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child, user_name
+from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child, user_name
 
-_NOBODY, _PER_USER_S = 65534, 3600
+_PER_USER_S = 3600
 
 
 class Pruned(NamedTuple):
@@ -36,7 +36,7 @@ def prune(root: str, before_time: float, dry_run: bool, warn: Callable[[str], No
 
 
 def _owner(user_folder: UserFolder) -> Identity:
-    uid, gid = user_folder.owner or 0, _NOBODY
+    uid, gid = user_folder.owner or 0, NOBODY
     with contextlib.suppress(KeyError):
         gid = pwd.getpwuid(uid).pw_gid
     return Identity(uid, gid, user_name(uid))

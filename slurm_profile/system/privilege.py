@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from slurm_profile.errors import cause
 
+NOBODY = 65534
 _DONE, _FAILED = b"+", b"-"
 
 

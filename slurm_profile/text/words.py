@@ -18,10 +18,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in storable(text))
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def as_code(text: str, most: int = 80) -> str:
     """In the backquotes that mark code in a sentence, and shortened."""
-    short = text if len(text) <= most else text[: most - 1] + "…"
-    return f"`{printable(short).replace('`', chr(39))}`"
+    return f"`{printable(shortened(text, most)).replace('`', chr(39))}`"
 
 
 def counted(number: float, noun: str, ending: str = "s") -> str:

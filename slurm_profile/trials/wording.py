@@ -163,8 +163,11 @@ def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
 
 
 def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
-    bad = [t for t in journal.trials if t.state not in GOOD or t.number not in runs]
-    whys = {t.number: "not recorded" if t.state in GOOD else t.state for t in bad}
+    whys = {
+        t.number: "not recorded" if t.state in GOOD else t.state
+        for t in journal.trials
+        if t.state not in GOOD or t.number not in runs
+    }
     whys |= {
         n: "no progress" for n, r in runs.items() if r.state == states.PROBED and not r.projection
     }

@@ -1,23 +1,21 @@
 """What one profiled run on several cores says of other sizes."""
 
+from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import THREAD_WAIT
 from slurm_profile.query.merge.combine import time_at
 
-# With fewer threads at work than this, the run was in a serial part, or idle.
-_SERIAL_CORES = 1.25
-
 
 def fixed_share(run: Job) -> float | None:
     """The share of its time that more cores would not shorten: serial parts, and exchanges."""
-    profile, cores = run.profile, sum(node.cores_needed or 1 for node in run.node_uses)
+    profile, cores = run.profile, run.cores_needed
     if not (profile and profile.shares and run.recorded_s) or cores < 2 or run.projection:
         return None
     if profile.efficiency:
         return max(1 - profile.efficiency.most_s / run.recorded_s, 0)
     if len(run.recordings) > 1:
         return None
-    serial = time_at(run.recordings[0].demand, 0, _SERIAL_CORES) / run.recorded_s
+    serial = time_at(run.recordings[0].demand, 0, SERIAL_CORES[1]) / run.recorded_s
     # While one thread works alone, all the others spin.
     spinning = profile.share(THREAD_WAIT) * cores / (cores - 1)
     return min(serial + (1 - serial) * spinning, 1)

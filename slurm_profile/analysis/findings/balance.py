@@ -5,14 +5,15 @@ import math
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.findings.waiting import uneven_ranks
+from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse
 from slurm_profile.query.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
 from slurm_profile.text.words import counted, printable
 
-# The demand of one busy thread, and the least that takes more than one core.
-_SERIAL_CORES, _PARALLEL_CORES = (0.5, 1.25), 1.5
+# The least demand that takes more than one core.
+_PARALLEL_CORES = 1.5
 # A program is parallel if it is so for this much of the run.
 _PARALLEL_SHARE = 0.1
 # Workers started together if within this much of the run. One that did less is only a helper.
@@ -73,7 +74,7 @@ def serial_phase(case: Case) -> Finding | None:
     if sum(r.status.elapsed_s for r in on_node if r.totals.cpu_s) > 1.5 * job.recorded_s:
         return None
     demand = [level for recording in on_node for level in recording.demand]
-    serial_s, parallel_s = time_at(demand, *_SERIAL_CORES), time_at(demand, _PARALLEL_CORES)
+    serial_s, parallel_s = time_at(demand, *SERIAL_CORES), time_at(demand, _PARALLEL_CORES)
     if serial_s <= case.thresholds.serial_phase_share * job.recorded_s:
         return None
     if parallel_s < _PARALLEL_SHARE * job.recorded_s:
@@ -81,7 +82,7 @@ def serial_phase(case: Case) -> Finding | None:
     wide = sum(d.cores * d.seconds for d in demand if d.cores >= _PARALLEL_CORES) / parallel_s
     cores = min(round(wide) * len(job.node_uses), job.cores or 2)
     spans = [span for recording in on_node for span in case.activity(recording).spans]
-    alone = [s for s in spans if _SERIAL_CORES[0] <= s.cores <= _SERIAL_CORES[1]]
+    alone = [s for s in spans if SERIAL_CORES[0] <= s.cores <= SERIAL_CORES[1]]
     early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
     late_s = sum(s.end_s - s.start_s for s in alone if s.start_s >= job.recorded_s - 1.1 * serial_s)
     when = "at its start" if early_s > late_s else "at its end"

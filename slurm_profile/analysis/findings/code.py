@@ -4,6 +4,7 @@ import re
 
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
 from slurm_profile.analysis.places import function_place, python_place
+from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.profile import PYTHON
 from slurm_profile.text.units import HOUR_S, show_percent
 from slurm_profile.text.words import as_code
@@ -74,7 +75,7 @@ def python_bound(case: Case) -> Finding | None:
         worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
     ):
         return None
-    is_serial = profile.cpu_s < 1.25 * case.job.recorded_s
+    is_serial = profile.cpu_s < SERIAL_CORES[1] * case.job.recorded_s
     evidence = f"{show_percent(share)} was in {python_place(worst)}"
     if worst.cpu_s < worst.inside_s / 2:
         called = max(profile.python_hotspots, key=lambda each: each.cpu_s)

@@ -63,7 +63,7 @@ def idle_cores(case: Case) -> Finding | None:
         if remedy := _if_given_more(job, options):
             fix, options = remedy, {}
     else:
-        keep, options = sum(node.cores_needed or 1 for node in job.node_uses), {}
+        keep, options = job.cores_needed, {}
         if max(keep, _cpus_for_memory(case) / threads) > min(shape.tasks, cores) / 2:
             return None
         fix = "Most tasks only waited. If the program can run with fewer, try "

@@ -83,7 +83,7 @@ def thread_wait(case: Case) -> Finding | None:
     ):
         return None
     tasks = max(len(profile.ranks), sum(node.tasks for node in job.node_uses), 1)
-    threads = round(sum(node.cores_needed or 1 for node in job.node_uses) / tasks)
+    threads = round(job.cores_needed / tasks)
     if threads < 2:
         return None
     fewer = min(math.ceil(threads * (1 - share) - 0.5) or 1, threads - 1)

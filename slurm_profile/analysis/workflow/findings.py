@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 
 from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.findings import CRITICAL, INFO, WORKFLOW_IDS, Finding
+from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.analysis.workflow.links import POLL_S
 from slurm_profile.analysis.workflow.path import BETWEEN, Leg
 from slurm_profile.analysis.workflow.review import Workflow
-from slurm_profile.analysis.workflow.stages import Stage, busy_cores, cores_of
+from slurm_profile.analysis.workflow.stages import Stage, busy_cores
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import COMPUTE, COPY, SHORT
 from slurm_profile.settings.loading import Settings
@@ -28,7 +29,7 @@ from slurm_profile.text.words import as_code, counted, listed
 _TINY_S, _MANY_JOBS, _MERGED_S = 120, 10, 1200
 # A part of the whole time is worth a finding from this share, and this long.
 _LARGE_SHARE, _LEAST_S = 0.2, 5
-_SERIAL_CORES, _WIDE_CORES = 1.25, 4
+_WIDE_CORES = 4
 
 
 def workflow_findings(workflow: Workflow, settings: Settings) -> list[Finding]:
@@ -96,7 +97,7 @@ def serial_stage(workflow: Workflow) -> Iterator[Finding]:
         stage
         for stage in workflow.stages
         if stage not in wide and stage.cores >= _WIDE_CORES
-        if (stage.busy_cores or math.inf) <= _SERIAL_CORES and not stage.nodes[0].row.gpus
+        if (stage.busy_cores or math.inf) <= SERIAL_CORES[1] and not stage.nodes[0].row.gpus
     ]
     if stage := max(wide, key=_idle_hours, default=None):
         busy, asks = (
@@ -120,7 +121,7 @@ def serial_stage(workflow: Workflow) -> Iterator[Finding]:
         if job.cores and job.cores > 1 and not job.gpus
         for run in commands_of(job).runs
         if run.kind == COMPUTE and run.command != SHORT and not run.pipeline
-        if 0.5 <= run.cores <= _SERIAL_CORES
+        if SERIAL_CORES[0] <= run.cores <= SERIAL_CORES[1]
         if max(_LARGE_SHARE * job.recorded_s, _LEAST_S) <= run.elapsed_s < 0.9 * job.recorded_s
     ]
     if parts:
@@ -256,7 +257,7 @@ def _stages_of(legs: list[Leg], workflow: Workflow) -> list[Stage]:
 
 
 def _idle_hours(stage: Stage) -> float:
-    idle = (((cores_of(n.row) or 0) - max(busy_cores(n.row) or 0, 1), n) for n in stage.nodes)
+    idle = (((n.row.cores or 0) - max(busy_cores(n.row) or 0, 1), n) for n in stage.nodes)
     return sum(max(cores, 0) * node.held_s for cores, node in idle) / HOUR_S
 
 

@@ -44,7 +44,7 @@ class Stage(NamedTuple):
 
     @property
     def cores(self) -> int:
-        return max(cores_of(node.row) or 0 for node in self.nodes)
+        return max(node.row.cores or 0 for node in self.nodes)
 
     @property
     def busy_cores(self) -> float | None:
@@ -111,19 +111,15 @@ def stage_of(
     )
 
 
-def cores_of(row: JobRow) -> int | None:
-    return row.cpus and math.ceil(row.cpus / (row.threads_per_core or 1))
-
-
 def busy_cores(row: JobRow) -> float | None:
     return None if row.cpu_efficiency is None else row.cpu_efficiency * (row.cpus or 1)
 
 
 def _cost(node: Node, unit: str, settings: Settings) -> float | None:
     row, prices = node.row, settings.prices.get(node.row.partition or "")
-    hourly: float | None = cores_of(row)
+    hourly: float | None = row.cores
     if prices and unit != CORE_HOURS:
-        hourly = hourly_price(prices, row.nodes, cores_of(row), row.gpus, row.mem_bytes)
+        hourly = hourly_price(prices, row.nodes, row.cores, row.gpus, row.mem_bytes)
     return hourly and hourly * node.held_s / HOUR_S
 
 

@@ -25,7 +25,7 @@ from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
-from slurm_profile.text.words import counted, listed, printable
+from slurm_profile.text.words import counted, listed, printable, shortened
 
 _BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
@@ -44,7 +44,7 @@ def job_table(jobs: list[Job]) -> Table:
         style = "" if job.state == states.PROBED else style
         table.add_row(
             _text(job.label),
-            _text(job.name if len(job.name) <= 40 else job.name[:39] + "…"),
+            _text(shortened(job.name, 40)),
             _text(job.partition or "-"),
             _text(job.state, style),
             time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",

@@ -1,6 +1,6 @@
 """A job's commands, as a table and as bars along its time."""
 
-from slurm_profile.analysis.commands import Commands, bottlenecks
+from slurm_profile.analysis.commands import Commands
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, SHORT, CommandRun
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.parts import Bar, Columns, Gantt, Lane, Table, table_of
@@ -16,7 +16,7 @@ def command_table(commands: Commands, most: int | None = None) -> Table | None:
     if len(rows) < 2:
         return None
     longest = sorted(rows, key=lambda run: -run.elapsed_s)[:most]
-    slowest = {(run.pipeline, run.command) for run, _ in bottlenecks(commands.runs)}
+    slowest = commands.slowest_stages()
 
     def title(run: CommandRun) -> str:
         marks = ["copy"] * (run.kind == COPY)

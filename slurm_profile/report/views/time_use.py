@@ -9,7 +9,7 @@ from slurm_profile.model.profile import KINDS, NO_NAMES, NO_STACKS, PROFILE
 from slurm_profile.report.views.ending import main_shares
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import show_duration, show_percent
-from slurm_profile.text.words import listed
+from slurm_profile.text.words import listed, shortened
 
 # As many as there are colours, with one for the rest.
 _MOST_KINDS, _LEAST_SHARE = 5, 0.015
@@ -92,7 +92,7 @@ def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table
         "Hottest Python functions",
         [each for each in profile.python_hotspots[:most] if hot(each.cpu_s)],
         {
-            "Function": lambda each: _short(each.function),
+            "Function": lambda each: shortened(each.function, _MOST_CHARACTERS),
             "Where": lambda each: _where(each.file, each.line),
             "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
         },
@@ -102,7 +102,9 @@ def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table
         "Hottest functions",
         [each for each in profile.hotspots[:most] if hot(each.cpu_s)],
         {
-            "Function": lambda h: "(no name)" if h.function == h.library else _short(h.function),
+            "Function": lambda h: (
+                "(no name)" if h.function == h.library else shortened(h.function, _MOST_CHARACTERS)
+            ),
             "Library": lambda each: each.library,
             "Where": lambda each: _where(each.file, each.line),
             "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
@@ -130,7 +132,3 @@ def _shares(shares: Mapping[str, float], kinds: list[str]) -> list[Share]:
 
 def _where(file: str | None, line: int | None) -> str:
     return os.path.basename(file or "") + (f":{line}" if line else "")
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…"

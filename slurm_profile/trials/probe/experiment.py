@@ -51,20 +51,18 @@ def as_probes(
 def command_of(journal: Journal, trial: Trial) -> list[str]:
     """What runs the trial. For a probe that is the runner, whose order is written here."""
     spec, path = journal.spec, journal.path(trial, "order")
+    command = launch.launched(spec, trial.values, trial.number)
     if not spec.probe_s:
-        return launch.launched(spec, trial.values, trial.number)
+        return command
     copy = None if spec.in_place else os.path.realpath(journal.path(trial, "work"))
     pattern = Pattern(**spec.pattern) if spec.pattern else None
     known = launch.filled(spec, trial.values, trial.number)
     words = launch.workload(spec, known)
-    command = launch.launched(spec, trial.values, trial.number)
     if copy:
         command[-len(words) :] = scratch.moved(words, spec.workdir, copy)
     total = pattern and signal.total_in_input(pattern, words, spec.workdir)
     store = os.path.dirname(os.path.dirname(journal.folder))
-    order = Order(
-        command, spec.probe_s or 0, spec.workdir, store, copy, pattern, _rate(spec), total
-    )
+    order = Order(command, spec.probe_s, spec.workdir, store, copy, pattern, _rate(spec), total)
     with open(path, "w") as file:
         json.dump(order._asdict(), file)
     return [*launch.PYTHON, f"{__package__}.runner", path]

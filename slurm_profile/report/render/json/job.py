@@ -120,7 +120,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
 
 def _commands(job: Job) -> dict[str, Any]:
     found = commands.commands_of(job)
-    slowest = {(run.pipeline, run.command) for run, _ in commands.bottlenecks(found.runs)}
+    slowest = found.slowest_stages()
     runs = [
         {
             "command": run.command,
