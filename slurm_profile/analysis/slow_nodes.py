@@ -6,12 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from slurm_profile.slurm import states
+from slurm_profile.model.totals import NodeRun
 
-# Jobs do the same work if they agree in all of these. A recorded job's `work` is its command.
-SAME_WORK = ["cluster", "partition", "user", "name", "stage", "program", "cpus", "gpus", "work"]
-# Slurm counts in whole seconds, which blurs a shorter run. A recorded one needs half as long.
-SHORTEST_S = 10
 LEAST_RUNS, LEAST_SLOWDOWN = 3, 1.1
 # The chance of naming any node, on a cluster where none is slow.
 FALSE_ALARM = 0.05
@@ -32,29 +28,23 @@ class SlowNode(NamedTuple):
     workloads: int
 
 
-def slow_nodes(jobs: pd.DataFrame) -> list[SlowNode]:
-    """Only jobs of one node count: a job of several does not say which of them held it up."""
-    long_enough = jobs["elapsed_s"] * (1 + jobs["recorded"]) >= SHORTEST_S
-    single = (jobs["nodes"] == 1) & jobs["node_list"].notna()
-    runs = jobs[long_enough & single & (jobs["state"] == states.COMPLETED)]
-    runs = runs.assign(
-        group=runs.groupby(SAME_WORK, dropna=False, sort=False).ngroup(),
-        pace=np.log((1 / runs["rate"]).fillna(runs["elapsed_s"])),
-    )
+def slow_nodes(found: list[NodeRun]) -> list[SlowNode]:
+    runs = pd.DataFrame(found, columns=list(NodeRun._fields))
+    runs = runs.assign(pace=np.log(runs["seconds"].astype(float)))
     runs = runs[np.isfinite(runs["pace"])]
-    same, here = runs.groupby("group")["pace"], runs.groupby(["group", "node_list"])["pace"]
+    same, here = runs.groupby("work")["pace"], runs.groupby(["work", "node"])["pace"]
     own = here.transform("size")
     elsewhere = same.transform("size") - own
     usual = (same.transform("sum") - here.transform("sum")) / elsewhere
     # The runs that it is held against are uncertain too, and shared by all of its own.
     runs = runs.assign(excess=runs["pace"] - usual, doubt=1 + own / elsewhere)[elsewhere > 0]
-    nodes = runs.groupby("node_list").agg(
+    nodes = runs.groupby("node").agg(
         mean=("excess", "mean"),
         median=("excess", "median"),
         scatter=("excess", "std"),
         doubt=("doubt", "mean"),
         runs=("excess", "size"),
-        workloads=("group", "nunique"),
+        workloads=("work", "nunique"),
         partition=("partition", "first"),
     )
     nodes = nodes[nodes["runs"] >= LEAST_RUNS]

@@ -3,7 +3,7 @@
 import sys
 
 VERBS = {
-    "list": "recent jobs",
+    "list": "recent jobs, or those that match filters",
     "show": "a job's verdict, in the terminal",
     "report": "a job's page, as one HTML file",
     "compare": "runs side by side: which is fastest, which is cheapest",
@@ -14,8 +14,9 @@ VERBS = {
     "watch": "follow a job while it runs",
     "export": "a job's samples as CSV, JSON or Parquet, or its profile",
     "import": "add the output of sacct, or a table of runs",
-    "cluster": "the admin's report: partitions, waste, the trend and slow nodes",
-    "site": "record every job of a cluster: install, check, uninstall, prune",
+    "query": "ask anything of your jobs, in SQL",
+    "cluster": "the admin's report: use, waste, waits, outcomes and bad nodes",
+    "site": "run a whole cluster with it: install, archive, statements, notices, metrics",
     "kernel": "run a workload with known work, on the CPU or a GPU",
     "mark": "begin a phase of the job that is being recorded",
     "demo": "run two small workloads, and write their pages",

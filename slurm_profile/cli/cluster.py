@@ -1,23 +1,15 @@
-"""The admin's report: partitions side by side, who wastes most, the trend, and slow nodes.
+"""The admin's report: use against capacity, waste, waits, outcomes, programs and bad nodes.
 
-It covers every recording that you may read, and the accounting data that you have imported.
+It covers every job that you may read: the site's archive, recordings, and what you have imported.
 """
 
 import argparse
-import contextlib
-import gc
-import re
-import time
 
-from slurm_profile.cli.support import arguments, output
-from slurm_profile.errors import ProfjobError
-from slurm_profile.query.job_rows import read_cluster_jobs
-from slurm_profile.text.dates import parse_date
-from slurm_profile.text.durations import parse_duration
-from slurm_profile.text.words import printable
+from slurm_profile.cli.support import arguments, filters, output
 
 EXAMPLES = (
     "profjob cluster --since 30d -o cluster.html",
+    "profjob cluster --month 2025-03 --account chem",
     "profjob cluster --since 7d --mail admins@example.org",
 )
 
@@ -25,31 +17,23 @@ _TERMINAL_ROWS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    when = "a date such as 2025-03-01, or an age such as 12h, 7d or 4w"
-    parser.add_argument("--since", metavar="WHEN", help=f"{when} (default: the first job)")
-    parser.add_argument("--until", metavar="WHEN", help="likewise (default: now)")
     parser.add_argument("-o", "--output", metavar="FILE", help="write the page; - for stdout")
     arguments.add_mail_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
+    filters.add_filters(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    since, until = _moment(args.since, "--since"), _moment(args.until, "--until")
-    if since and until and since >= until:
-        raise ProfjobError("--since must be earlier than --until")
-    recipients = arguments.recipients(args.mail)
+    choice, recipients = filters.choice_of(args), arguments.recipients(args.mail)
     settings, finder = output.open_store()
-    finder.recover()
-    gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
-    known = read_cluster_jobs(
-        settings, lambda why: output.warn(f"{why}; skipping it"), output.progress, since
-    )
-    from slurm_profile.analysis.cluster import review_cluster
+    from slurm_profile.report.cluster import period_before, review_cluster
     from slurm_profile.report.render.json.cluster import cluster_summary
-    from slurm_profile.report.views.cluster import tables, verdict_of
+    from slurm_profile.report.views.cluster import verdict_of
+    from slurm_profile.report.views.cluster_tables import tables
 
-    review, currency = review_cluster(known.rows, settings, since, until), settings.currency
-    verdict = verdict_of(review, known.closed)
+    with filters.readable_jobs(finder, period_before(choice) or choice) as known:
+        review, currency = review_cluster(known, choice, settings.site), settings.currency
+    verdict = verdict_of(review, known.gaps, currency)
     if args.output or recipients:
         from slurm_profile.report.render.cluster import cluster_mail, cluster_page
     if args.output:
@@ -63,17 +47,3 @@ def run(args: argparse.Namespace) -> None:
             output.print_verdict(verdict, tables(review, currency, _TERMINAL_ROWS))
 
     output.conclude(args, lambda: cluster_summary(review, currency, verdict.notes), screen)
-
-
-def _moment(text: str | None, flag: str) -> float | None:
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError):
-        # A lone `m` may be minutes or months.
-        if age := re.fullmatch(r"(?:now-)?([\d.]+ ?(?!m$)[a-z]+)", text.lower()):
-            return max(time.time() - parse_duration(age[1]), 1)
-        return max(parse_date(text), 1)
-    raise ProfjobError(
-        f"{flag} needs a date or an age, not `{printable(text)}`\n"
-        "For example: 2025-03-01, 2025-03-01T08:00, 12h, 7d or 4w. Write the year first."
-    )

@@ -11,6 +11,7 @@ runs, as --set does.
 """
 
 import argparse
+import contextlib
 import gc
 import os
 import shlex
@@ -21,7 +22,10 @@ from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.importers.runs import read_table
 from slurm_profile.importers.sacct import Sacct, read_sacct
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.store.archive import Archive
 from slurm_profile.store.history import Origin, add_jobs
 from slurm_profile.store.imports import add_runs
 from slurm_profile.text.numerals import COMMA, POINT
@@ -42,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decimal", choices=_MARKS, help="the decimal mark, if the numbers leave it open"
     )
+    parser.add_argument("--site", action="store_true", help="for admins: into the site's archive")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -59,17 +64,19 @@ def run(args: argparse.Namespace) -> None:
     gc.disable()  # It would walk a million rows, again and again, and find no garbage.
     found = read_sacct(data, name)
     try:
+        if found is None and args.site:
+            raise ProfjobError(f"--site takes the output of sacct, which {printable(name)} is not")
         if found is None:
             _add_table(settings.store, data, name, args)
         else:
-            _add_history(settings.store, found, name, args.json)
+            _add_history(settings, found, name, args)
     except OSError as error:
         if isinstance(error, BrokenPipeError):
             raise
         raise ProfjobError(f"cannot write to the store {settings.store}: {cause(error)}") from error
 
 
-def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
+def _add_history(settings: Settings, found: Sacct, name: str, args: argparse.Namespace) -> None:
     for line, why in found.skipped[:_MOST_WARNINGS]:
         output.warn(f"{name}, line {line}: {why}; skipping it")
     if found.odd_line:
@@ -79,9 +86,17 @@ def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
             f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct, "
             "or have the spreadsheet write them as 2024-03-01 08:00:00"
         )
-    added, updated = add_jobs(store, found.jobs, Origin(name, time.time()), output.warn)
-    known, skipped = len(found.jobs) - added - updated, len(found.skipped)
-    if as_json:
+    if args.site:
+        added, updated, taken = _add_to_archive(settings, found)
+    else:
+        added, updated = add_jobs(
+            settings.store, found.jobs, Origin(name, time.time()), output.warn
+        )
+        taken = len(found.jobs)
+        if settings.site.store and Archive(settings.site.store).is_readable:
+            output.warn("only you will see these jobs; to add them to the site's, give --site")
+    known, skipped = taken - added - updated, len(found.skipped)
+    if args.json:
         counts = {"added": added, "updated": updated, "known": known, "skipped_lines": skipped}
         output.print_json(counts | {"jobs": [job.job for job in found.jobs]})
         return
@@ -94,6 +109,20 @@ def _add_history(store: str, found: Sacct, name: str, as_json: bool) -> None:
     if found.jobs and all(job.cpu_s is None and not job.mem_peak_bytes for job in found.jobs):
         output.warn("it holds no usage; leave out sacct's -X, and see `profjob import --help`")
     print("To see them: profjob list, or profjob cluster", file=sys.stderr)
+
+
+def _add_to_archive(settings: Settings, found: Sacct) -> tuple[int, int, int]:
+    """How many jobs were added, updated, and taken at all."""
+    from slurm_profile.site.archiving import Archiver
+
+    if not settings.site.store:
+        raise ProfjobError("--site needs a site, and the settings have no [site] store")
+    ended = [job for job in found.jobs if job.start_time and job.state not in states.ACTIVE]
+    if left := len(found.jobs) - len(ended):
+        output.warn(f"leaving out {counted(left, 'job')} still running, or with no Start")
+    with contextlib.closing(Archiver(settings, output.warn)) as archiver:
+        archiver.add_export(ended)
+    return archiver.done.new, archiver.done.updated, len(ended)
 
 
 def _add_table(store: str, data: bytes, name: str, args: argparse.Namespace) -> None:

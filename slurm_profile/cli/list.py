@@ -1,40 +1,154 @@
-"""List recent jobs, the newest first."""
+"""List your recent jobs, the newest first.
+
+With a filter, --sort or --all-users, it looks among all jobs that you may read.
+"""
 
 import argparse
+import difflib
 import sys
+from collections.abc import Iterable, Iterator
 
-from slurm_profile.cli.support import arguments, output
+from slurm_profile.analysis.judge import judge_by
+from slurm_profile.cli.support import filters, output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.render.json.job import job_summary
+from slurm_profile.model.choice import Choice
+from slurm_profile.model.job import Job
+from slurm_profile.query.activity import read_activity
+from slurm_profile.query.columns import PUBLIC_NAMES
+from slurm_profile.query.finder import Finder
+from slurm_profile.query.listing import SORT_KEYS, Listed, as_listed, listed_jobs
+from slurm_profile.query.owners import reads_others
+from slurm_profile.query.whole_jobs import whole_jobs
+from slurm_profile.report.render.records import records_table, write_records
+from slurm_profile.report.views.gaps import gap_notes
+from slurm_profile.report.views.listing import WORDS, job_list
+from slurm_profile.text.units import show_span, show_time
+from slurm_profile.text.words import either, printable
 
-EXAMPLES = ("profjob list", "profjob list --name water --all --json")
+EXAMPLES = (
+    "profjob list",
+    "profjob list --name water --all --json",
+    "profjob list --since 7d --state failed,timeout",
+    "profjob list --account chem --month last --sort waste --csv --all",
+)
 
 # The findings of a whole list are judged beside this many runs that it does not list.
 _MOST_OTHER_RUNS = 100
+_PATIENCE_S, _START = 0.3, "start_time"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="only jobs of this name")
     parser.add_argument("-n", "--limit", type=int, default=50, help="how many (default: 50)")
-    parser.add_argument("--all", action="store_true", help="every recorded job")
-    arguments.add_user_argument(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--all", action="store_true", help="every job, however many")
+    parser.add_argument("--all-users", action="store_true", help="for admins: everyone's jobs")
+    keys = f"{', '.join(SORT_KEYS)}, cores, cost, or any column of --csv"
+    parser.add_argument("--sort", metavar="KEY", help=f"the largest or worst first: {keys}")
+    parser.add_argument("--reverse", action="store_true", help="turn the order round")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+    filters.add_filters(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.limit < 1:
         raise ProfjobError("--limit must be 1 or more")
-    settings, finder = output.open_store(args.user)
-    found = finder.recent(None if args.all else args.limit + 1, args.name)
-    jobs = found if args.all else found[: args.limit]
-    if args.json:
-        jobs = finder.with_other_runs(jobs, _MOST_OTHER_RUNS)
-        output.print_json([job_summary(job, settings) for job in jobs])
-    elif jobs:
-        from slurm_profile.report.render.terminal import job_table
+    choice, column = filters.choice_of(args), _column(args.sort or _START)
+    limit = None if args.all else min(args.limit, 1 << 40)
+    searches = args.sort or args.reverse or args.all_users or choice.users[1:]
+    if searches or choice.since or choice.until or choice.lists.keys() - {"user"}:
+        _search(choice._replace(names=[args.name] if args.name else []), column, limit, args)
+    else:
+        _recent(next(iter(choice.users), None), limit, args)
 
-        output.console().print(job_table(jobs))
+
+def _recent(user: str | None, limit: int | None, args: argparse.Namespace) -> None:
+    """One user's, for which few recordings need be read."""
+    settings, finder = output.open_store(user)
+    if user and finder.has_archive:
+        _search(Choice(users=[user], names=[args.name] if args.name else []), _START, limit, args)
+        return
+    found = finder.recent(limit and limit + 1, args.name)
+    jobs = found[:limit]
+    if args.json or args.csv or jobs:
+        listed = as_listed(jobs, settings.prices, judge_by(settings, read_activity))
+        _print(listed, jobs, _START, finder, args)
     else:
         print("No such jobs yet. Record one with `profjob -- COMMAND`, or try `profjob demo`.")
     if len(found) > len(jobs):
-        print(f"These are the newest {len(jobs)}; --all lists the rest.", file=sys.stderr)
+        _remark(f"These are the newest {len(jobs)}; --all lists the rest.")
+    if not user and not (args.json or args.csv) and reads_others(settings):
+        _remark("These are only your own jobs. For everyone's: profjob list --all-users")
+
+
+def _search(choice: Choice, column: str, limit: int | None, args: argparse.Namespace) -> None:
+    _, finder = output.open_store()
+    with filters.readable_jobs(finder, choice, _PATIENCE_S) as known:
+        found = listed_jobs(known.tables, choice, column, args.reverse, limit and limit + 1)
+        if args.csv and not limit:  # There may be millions.
+            _print_csv(found)
+        elif (jobs := list(found)) or args.json or args.csv:
+            _print(jobs[:limit], None, column, finder, args)
+            if limit and jobs[limit:]:
+                first = "newest" if column == _START and not args.reverse else "first"
+                _remark(f"These are the {first} {limit}; --all lists the rest.")
+        else:
+            print("No job matches.")
+    if choice.since and choice.until:
+        _remark(f"The period is {show_span(choice.since, choice.until)}.")
+    elif choice.until:
+        _remark(f"These began before {show_time(choice.until)[:16]}.")
+    for note in gap_notes(known.gaps):
+        _remark(note)
+
+
+def _print(
+    listed: list[Listed],
+    jobs: list[Job] | None,
+    column: str,
+    finder: Finder,
+    args: argparse.Namespace,
+) -> None:
+    if args.csv:
+        _print_csv(listed)
+    elif args.json:
+        from slurm_profile.report.render.json.job import job_summary
+
+        if jobs is None:
+            jobs = whole_jobs([each.row for each in listed], finder)
+        output.print_json(
+            [
+                each.figures | job_summary(job, finder.settings)
+                for each, job in zip(listed, _with_runs(jobs, finder), strict=True)
+            ]
+        )
+    else:
+        table = job_list(listed, column)
+        output.console().print(records_table(table.headings, table.rows, WORDS))
+
+
+def _with_runs(jobs: list[Job], finder: Finder) -> Iterator[Job]:
+    """Only the jobs of the user whom it finds can have their other runs."""
+    folders = tuple(folder.path for folder in finder.user_folders())
+    own = [not j.recordings or j.recordings[0].path.startswith(folders) for j in jobs]
+    known = [job for job, is_own in zip(jobs, own, strict=True) if is_own]
+    completed = iter(finder.with_other_runs(known, _MOST_OTHER_RUNS))
+    return (next(completed) if is_own else job for job, is_own in zip(jobs, own, strict=True))
+
+
+def _print_csv(jobs: Iterable[Listed]) -> None:
+    write_records(PUBLIC_NAMES, (job.figures.values() for job in jobs), sys.stdout)
+
+
+def _remark(text: str) -> None:
+    sys.stdout.flush()
+    print(text, file=sys.stderr)
+
+
+def _column(text: str) -> str:
+    key = text.lower().replace("-", "_")
+    if (column := SORT_KEYS.get(key, key)) in PUBLIC_NAMES:
+        return column
+    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES]) or [*SORT_KEYS, "cores"]
+    raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(close)}.")

@@ -1,28 +1,27 @@
-"""Record every job of a cluster, and mail each user a report. See docs/admin.md."""
+"""Record every job of a cluster, keep their figures, and tell users of waste. See docs/admin.md."""
 
 import argparse
 import os
 import pwd
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_profile.cli.support import arguments, output
+from slurm_profile.cli.support import arguments, output, site_running
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import ALL_JOBS, OPT_IN
 from slurm_profile.site import changes, install
 from slurm_profile.site.check import BROKEN, Link, check_links
 from slurm_profile.site.paths import Paths, paths_under
 from slurm_profile.site.probe import probe
-from slurm_profile.site.prune import prune
 from slurm_profile.slurm.conf import running_conf, written_conf
-from slurm_profile.text.units import DAY_S, show_bytes
 from slurm_profile.text.words import counted, printable
 
 EXAMPLES = (
     "profjob site install --store /shared/profjob --mail-host smtp.example.org",
     "profjob site check --probe --user ada",
-    "profjob site prune --keep-days 365 --dry-run",
+    "profjob site archive --jobs 16",
+    "profjob site statement --month 2025-03 --by user --csv",
+    "profjob site notify --dry-run",
 )
 
 
@@ -31,12 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     positive = arguments.above_zero(below=1e6)
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
-    def action(name: str, text: str, changing: bool = True) -> argparse.ArgumentParser:
+    def action(
+        name: str, text: str, changing: bool = True, json: bool = True
+    ) -> argparse.ArgumentParser:
         each = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
         each.add_argument("--prefix", metavar="FOLDER", help="all files lie under this folder")
         if changing:
             each.add_argument("--dry-run", action="store_true", help="only say what would change")
-        each.add_argument("--json", action="store_true", help="print JSON")
+        if json:
+            each.add_argument("--json", action="store_true", help="print JSON")
         return each
 
     add = action(
@@ -58,14 +60,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mail", metavar="ADDRESS", action="append", help="have Slurm mail the probe's report")
     add("--timeout", metavar="S", type=positive, default=120, help="for the probe (default: 120)")
     action("uninstall", "remove what install wrote, but for the settings and recordings")
-    add = action("prune", "remove recordings that are past the retention period").add_argument
-    add("--keep-days", metavar="N", type=positive, help="default: keep_days in the settings")
+    quiet: dict[str, Any] = {"action": "store_true", "help": "print only problems, as for cron"}
+    add = action("archive", "add new jobs and Slurm's history to the archive", False).add_argument
+    tasks = arguments.above_zero("a whole number from 1 to 1000", 1001, whole=True)
+    add("--jobs", metavar="N", type=tasks, help="read the recordings in a job array of N tasks")
+    add("--partition", metavar="NAME", help="submit that array there")
+    add("--since", metavar="WHEN", help="fetch Slurm's history from then (default: 400d)")
+    add("--share", help=argparse.SUPPRESS)
+    add("--quiet", **quiet)
+    add = action("prune", "pack old recordings, and remove those past retention").add_argument
+    add("--pack-days", metavar="N", type=positive, help="pack older ones (default: pack_days, 7)")
+    add("--keep-days", metavar="N", type=positive, help="remove older ones (default: keep_days)")
+    add("--quiet", **quiet)
+    statement = action("statement", "what each account or user held in a month", False, False)
+    add, form = statement.add_argument, statement.add_mutually_exclusive_group()
+    add("--month", metavar="YYYY-MM", required=True, help="or `last`")
+    add("--by", choices=("account", "user"), default="account", help="default: account")
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+    add = action("notify", "warn of idle jobs, and send the weekly digests").add_argument
+    add("--quiet", **quiet)
+    add = action("metrics", "running jobs and agents, for Prometheus", False, False).add_argument
+    add("-o", "--output", metavar="FILE", default="-", help="node_exporter's textfile, *.prom")
+    add("--dashboard", action="store_true", help="give the Grafana dashboard instead")
 
 
 def run(args: argparse.Namespace) -> None:
     paths = paths_under(args.prefix and _path(args.prefix, ProfjobError))
-    actions = {"install": _install, "check": _check, "uninstall": _uninstall, "prune": _prune}
-    actions[args.action](paths, args)
+    actions = {"install": _install, "check": _check, "uninstall": _uninstall}
+    (actions | site_running.ACTIONS)[args.action](paths, args)
 
 
 def _install(paths: Paths, args: argparse.Namespace) -> None:
@@ -86,6 +109,8 @@ def _install(paths: Paths, args: argparse.Namespace) -> None:
     if plan.plugstack_lines:
         print(f"\nFor `--profjob`, in {conf.plugstack if conf else 'plugstack.conf'}:\n")
         print(*plan.plugstack_lines, sep="\n")
+    print("\nOn one host, in /etc/cron.d/profjob. Take the # off those that you want too:\n")
+    print(*plan.cron_lines, sep="\n")
     print(
         f"\nEvery node needs {paths.programs} before Slurm is told of it, or it drains."
         f"\nThen run `scontrol reconfigure`, and `{paths.command('check')} --probe`."
@@ -153,20 +178,6 @@ def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
         options += [] if site.records(partition, False) else ["--profjob"]
         options += ["--mail-type=END", f"--mail-user={','.join(recipients)}"] if recipients else []
         yield probe(paths, settings, user, options, args.timeout)
-
-
-def _prune(paths: Paths, args: argparse.Namespace) -> None:
-    site = install.installed_settings(paths).site
-    if not (days := args.keep_days or site.keep_days):
-        raise ProfjobError(
-            f"no retention period\nGive --keep-days N, or set keep_days in {paths.settings}."
-        )
-    done = prune(site.store or "", time.time() - days * DAY_S, args.dry_run, output.warn)
-    if args.json:
-        output.print_json(done._asdict() | {"dry_run": args.dry_run})
-    else:
-        removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
-        print(f"{'Would remove' if args.dry_run else 'Removed'} {removed}, and kept {done.kept:,}.")
 
 
 def _path(text: str, fault: type[Exception] = argparse.ArgumentTypeError) -> str:

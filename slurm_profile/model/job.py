@@ -248,6 +248,14 @@ class Job(NamedTuple):
         return any(recording.by_agent for recording in self.recordings)
 
     @property
+    def stepless(self) -> bool:
+        """Whether the agent watched all of its nodes, and saw no step on any."""
+        quiet = all(
+            r.by_agent and not (r.header.tasks or r.status.steps_lost) for r in self.recordings
+        )
+        return quiet and len(self.node_uses) >= (self.nodes or 1)
+
+    @property
     def identity(self) -> tuple[str, str, str, int]:
         """What tells it from other jobs, until Slurm's ids come round again."""
         return self.label, self.job_id, self.cluster, self.attempt

@@ -1,18 +1,43 @@
 """A job as one flat row, for questions about very many."""
 
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from slurm_profile.model.job import Job
+from slurm_profile.model.job import ACCOUNTING, Job
 from slurm_profile.model.profile import MPI
+from slurm_profile.slurm import states
 
 # What a running job does "now" is what it did over this long.
 NOW_S = 600
+# These findings say that others slowed the job.
+SLOWED_BY_OTHERS = ("contention", "gpu_contention")
+
+
+class RowFinding(NamedTuple):
+    """A finding in brief, with what is at stake."""
+
+    finding: str
+    severity: str
+    summary: str
+    fix: str
+    core_hours: float
+    gpu_hours: float
+    gb_hours: float
+
+
+class Judge(NamedTuple):
+    """Gives a job's findings. `stamp` changes with the settings that they depend on."""
+
+    findings: Callable[[Job], list[RowFinding]]
+    stamp: str
 
 
 class JobRow(NamedTuple):
-    """The figures of a `Job` that the cluster report and a workflow need. None is unknown.
+    """The figures of a `Job` that questions about many jobs need. None is unknown.
 
     Runs of the same `work` ran the same command. Only a running recording has figures for now.
+    A row may be `recorded`, `accounted` by Slurm, or both.
     """
 
     label: str
@@ -57,13 +82,48 @@ class JobRow(NamedTuple):
     engine_run: str | None = None
     stage: str | None = None
     tag: str | None = None
+    exit_code: int | None = None
+    energy_j: float | None = None
+    mem_is_estimate: bool = False
+    mem_may_be_low: bool = False
+    # The agent watched all of it, and saw no step.
+    stepless: bool = False
+    accounted: bool = False
+    # What Slurm says that it held. No recording changes these.
+    billing: int | None = None
+    billed_cores: int | None = None
+    billed_gpus: int | None = None
+    billed_mem_bytes: int | None = None
+    findings: tuple[RowFinding, ...] = ()
 
     @property
     def cores(self) -> int | None:
         return self.cpus and -(-self.cpus // (self.threads_per_core or 1))
 
+    @property
+    def core_efficiency(self) -> float | None:
+        busy, threads = self.cpu_efficiency, self.threads_per_core
+        return None if busy is None or threads is None else min(busy * threads, 1.0)
 
-def row_of(job: Job) -> JobRow:
+    @property
+    def end_time(self) -> float | None:
+        return self.started and self.started + (self.elapsed_s or 0)
+
+    @property
+    def running(self) -> bool:
+        return self.state in states.ACTIVE
+
+    @property
+    def slowed_by_others(self) -> bool:
+        return any(each.finding in SLOWED_BY_OTHERS for each in self.findings)
+
+
+def row_from(values: Sequence[Any]) -> JobRow:
+    """From its values as JSON has them."""
+    return JobRow._make([*values[:-1], tuple(map(RowFinding._make, values[-1]))])
+
+
+def row_of(job: Job, judge: Judge | None = None) -> JobRow:
     request, stage, begun = job.request, job.stage, job.request.start_time or job.started
     node_list = request.node_list or next((node.name for node in job.node_uses), None)
     row = JobRow(
@@ -87,12 +147,27 @@ def row_of(job: Job) -> JobRow:
         engine_run=stage and stage.run,
         stage=stage and stage.name,
         tag=stage and stage.tag,
+        exit_code=job.exit_code,
+        energy_j=job.energy_j,
+        mem_is_estimate=job.mem_is_estimate,
+        mem_may_be_low=job.mem_doubt is not None,
+        findings=tuple(judge.findings(job)) if judge else (),
     )
+    if job.source == ACCOUNTING:
+        return row._replace(
+            accounted=True,
+            billing=request.billing,
+            billed_cores=row.cores,
+            billed_gpus=row.gpus,
+            billed_mem_bytes=row.mem_bytes,
+        )
     if not job.recordings:
         return row
+    work = f"{job.command} {sorted(job.parameters.items())}"
     return row._replace(
         recorded=True,
-        work=f"{job.command} {sorted(job.parameters.items())}",
+        stepless=job.stepless,
+        work=f"{zlib.crc32(work.encode(errors='replace')):08x}",
         rate=job.rate,
         mpi_share=job.profile.shares.get(MPI) if job.profile else None,
         recorder_cpu_s=job.recorder_cpu_s,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from slurm_profile.store import layout
+from slurm_profile.store import layout, packs
 from slurm_profile.system.files import list_folder, remove
 
 _T = TypeVar("_T")
@@ -19,7 +19,7 @@ Progress = Callable[[Sequence[str], str], Iterable[str]]
 _SETTLED_NS = 5 * 10**9
 # While another command writes to a cache for longer than this, we do without it.
 _LOCK_WAIT_S = 0.5
-_OLDER = ("catalog-3", "catalog-5", "ledger-")  # The caches of earlier releases.
+_OLDER = ("catalog-3", "catalog-5", "catalog-6", "ledger-")  # The caches of earlier releases.
 
 
 def no_progress(items: Sequence[str], _: str) -> Iterable[str]:
@@ -60,16 +60,26 @@ def settled(time_ns: int) -> int:
 
 
 def folder_times(root: str, parent: str) -> dict[str, int]:
-    """When each folder in `parent` last changed."""
-    try:
-        with os.scandir(os.path.join(root, parent)) as entries:
-            return {
-                os.path.join(parent, entry.name): changed_ns(entry.stat())
-                for entry in entries
-                if entry.name.isascii() and entry.is_dir()
-            }
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
+    """When each folder or pack in `parent` last changed."""
+    return {key: changed_ns(info) for key, info in folder_facts(root, parent).items()}
+
+
+def folder_facts(root: str, parent: str) -> dict[str, os.stat_result]:
+    """Of the shards and packs in `root`, or of the jobs' folders in one. Raises OSError."""
+    path, found = os.path.join(root, parent), {}
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if packs.is_pack(parent):
+            info = os.lstat(path)
+            try:
+                return {f"{parent}/{name}": info for name in packs.folders_in(path)}
+            except OSError:  # Whoever reads it hears what is wrong.
+                return {f"{parent}/all": info}
+        with os.scandir(path) as entries:
+            for entry in (e for e in entries if e.name.isascii() and e.name[0] != "."):
+                if entry.is_dir() or (not parent and packs.is_pack(entry.name)):
+                    with contextlib.suppress(FileNotFoundError):
+                        found[os.path.join(parent, entry.name)] = entry.stat()
+    return found
 
 
 def changed_ns(info: os.stat_result) -> int:

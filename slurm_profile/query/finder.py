@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib.util
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,13 +14,26 @@ from slurm_profile.query.index import Found, JobIndex
 from slurm_profile.query.loader import jobs_from, read_folders
 from slurm_profile.query.merge import coverage
 from slurm_profile.query.merge.job import runs_of
-from slurm_profile.query.owners import folders_of_user, folders_with_job, own_folders
+from slurm_profile.query.owners import (
+    closed_count,
+    closed_note,
+    folders_of_user,
+    folders_with_job,
+    own_folders,
+)
 from slurm_profile.query.recorded import EARLIER_RUNS, RecordedJobs
-from slurm_profile.query.unrecorded import accounted_job, from_history, imported_job, is_same_job
+from slurm_profile.query.unrecorded import (
+    accounted_job,
+    from_history,
+    imported_job,
+    is_same_job,
+    job_from_row,
+)
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, spool
+from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import DAY_S
@@ -55,6 +69,12 @@ class Finder:
         self.settings, self._warn, self.progress, self._user = settings, warn, progress, user
         self._skipped: list[str] = []
         self._borrowed: list[UserFolder] = []
+
+    @property
+    def has_archive(self) -> bool:
+        """Whether the site has one that the caller can read."""
+        root = self.settings.site.store
+        return bool(root and Archive(root).is_in_use and importlib.util.find_spec("duckdb"))
 
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
         keys = self._keys(lambda index: index.recent(limit, name))
@@ -172,7 +192,7 @@ class Finder:
             jobs = self._recorded(label) if self._borrowed else []
             self._borrowed = self._borrowed if jobs else []
         if not any(attempt in (None, job.attempt) for job in jobs):
-            jobs += self._unrecorded(label)
+            jobs += map(self._with_refusal, self._unrecorded(label) or self._archived(label))
         if not jobs:
             raise self._not_recorded(label)
         job = _attempt_of(jobs, attempt)
@@ -199,6 +219,22 @@ class Finder:
         if not exact and len(jobs) > 1 and not any(job.job_id == label for job in kept):
             raise _several_parts(label, jobs[0])
         return exact or jobs
+
+    def _archived(self, label: str) -> list[Job]:
+        if not (self.has_archive and JOB_LABEL.fullmatch(label)):
+            return []
+        from slurm_profile.query.archive import archived_rows
+
+        rows = archived_rows(Archive(self.settings.site.store or ""), label)
+        threads = self.settings.threads_per_core
+        return [job_from_row(row, threads) for row in rows if self._user in (None, row.user)]
+
+    def _with_refusal(self, job: Job) -> Job:
+        """In place of saying that it was not recorded."""
+        if not (note := closed_note(self.settings.site.store, job.user)):
+            return job
+        note += " These figures are Slurm's accounting data: totals, with no curves."
+        return job._replace(notes=[note, *job.notes[1:]])
 
     def _accounted(self, label: str) -> list[Job]:
         known = client.ask_usage(label) if JOB_LABEL.fullmatch(label) else None
@@ -250,6 +286,8 @@ class Finder:
         known = (client.ask_controller([label]) if JOB_LABEL.fullmatch(label) else None) or []
         found = {job.state for job in known}
         site = self.settings.site.store
+        if note := closed_note(site, known[0].user) if known else None:
+            return NotRecorded(f"you may not read job {printable(label)}\n{note}")
         if states.PENDING in found:
             hint = f"It is still pending. Run `profjob watch {label}` to follow it."
         elif found & states.ACTIVE:
@@ -258,6 +296,9 @@ class Finder:
             hint = "Slurm knows the job, but it did not run under profjob with this store."
         elif site and not os.path.isdir(site):
             hint = f"The site's store, {site}, is missing on this computer."
+        elif closed_count(site):
+            message = f"no recording of job {printable(label)} that you may read"
+            hint = "If it is another user's, only that user and the site's admin group may."
         else:
             hint = "`profjob list` shows the recorded jobs."
         return NotRecorded(f"{message}\n{hint}", bool(found - states.FINAL))

@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from slurm_profile.model.row import JobRow
+from slurm_profile.model.row import JobRow, row_from
 from slurm_profile.query.cache import (
     Progress,
     changed_ns,
@@ -20,7 +20,7 @@ from slurm_profile.query.cache import (
     settled,
     with_cache,
 )
-from slurm_profile.store import layout
+from slurm_profile.store import layout, packs
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.parallel import in_parallel
@@ -31,7 +31,7 @@ from slurm_profile.text.words import storable
 Found = dict[str, float]
 
 _T = TypeVar("_T")
-_VERSION = 6
+_VERSION = 7
 # A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
 # When its `stamp` changes, it waits again and loses its `rows`.
 _SCHEMA = """
@@ -97,16 +97,26 @@ class JobIndex:
         self._has_worked, self._looked_at = False, 0
         database.executescript(_SCHEMA)
         self._list("")
+        shards = self._run("SELECT folder FROM seen WHERE parent = ''")
+        self._packs = [name for (name,) in shards if packs.is_pack(name)]
 
     def rows(
-        self, since_time: float, read: Callable[[str], tuple[list[JobRow], bool]]
+        self, since_time: float, read: Callable[[str], tuple[list[JobRow], bool]], stamp: str | None
     ) -> list[JobRow]:
-        """Of the jobs whose folder has changed since. `read` says if a folder's rows are final."""
+        """Of the jobs whose folder has changed since. `read` says if a folder's rows are final.
+
+        With a `stamp`, rows that were kept under another are read again.
+        """
         self._take(self._waiting("parent = ''", []))
         query = "SELECT folder, rows FROM seen WHERE parent != '' AND time_ns >= ?"
         known = self._run(query, [since_time * 1e9]).fetchall()
-        rows = [JobRow(*row) for _, text in known if text for row in json.loads(text)]
-        unread = [folder for folder, text in known if not text]
+        rows, unread = [], []
+        for folder, text in known:
+            kept_stamp, kept = json.loads(text) if text else (None, None)
+            if kept is None or stamp not in (None, kept_stamp):
+                unread.append(folder)
+            else:
+                rows += [row_from(values) for values in kept]
         shown = zip(
             self._progress(unread, "Reading recordings"), in_parallel(read, unread), strict=True
         )
@@ -114,7 +124,7 @@ class JobIndex:
             rows += found
             if final:
                 save = "UPDATE seen SET rows = ? WHERE parent = ? AND folder = ?"
-                self._run(save, [json.dumps(found), os.path.dirname(folder), folder])
+                self._run(save, [json.dumps([stamp, found]), os.path.dirname(folder), folder])
             if count % _COMMIT_EVERY == 0:
                 self._database.commit()
         return rows
@@ -133,10 +143,11 @@ class JobIndex:
 
     def with_id(self, job_id: str) -> Found:
         """By Slurm's own number, which each task of an array also has."""
-        shard = layout.shard_of(job_id)
-        self._take(self._waiting("parent = '' AND folder = ?", [shard]))
         pattern = f"*.{layout.safe_name(job_id)}"
-        self._take(self._waiting("parent = ? AND folder GLOB ?", [shard, pattern]))
+        packed = [name for name in self._packs if packs.may_hold(name, job_id)]
+        for shard in (layout.shard_of(job_id), *packed):
+            self._take(self._waiting("parent = '' AND folder = ?", [shard]))
+            self._take(self._waiting("parent = ? AND folder GLOB ?", [shard, pattern]))
         return self._folders("job_id = ?", (storable(job_id),))
 
     def parts_of(self, job: str) -> Found:
@@ -144,7 +155,8 @@ class JobIndex:
         between = "job > ? AND job < ?"
         bounds = [storable(job) + end for end in ("_", "_~", "+", "+~")]
         # In a hurry, go by this: no task's own id is lower than its array's, unless ids wrapped.
-        later = "parent != '' AND CAST(substr(folder, instr(folder, '.') + 1) AS INTEGER) >= ?"
+        number = "substr(folder, length(rtrim(folder, '0123456789')) + 1)"
+        later = f"parent != '' AND CAST({number} AS INTEGER) >= ?"
         self._complete(later, [(self._most_files and parse_count(job)) or 0])
         return self._folders(f"({between}) OR ({between})", bounds)
 
@@ -253,11 +265,18 @@ class JobIndex:
         """Each recording in a folder with its entry, or with None if it is as it was known."""
         (folder, known), files = asked, dict[str, list[object] | None]()
         for number, (root, owner) in enumerate(self._roots):
-            for path in layout.recordings_in(os.path.join(root, folder))[: self._most_files]:
+            try:
+                paths = packs.recordings_in(os.path.join(root, folder))
+            except OSError:
+                if not packs.is_pack(os.path.dirname(folder)):
+                    raise
+                files[f"{number}/"] = [0, "", "", None, 0.0]
+                continue
+            for path in paths[: self._most_files]:
                 file = storable(f"{number}/{os.path.basename(path)}")
                 with contextlib.suppress(FileNotFoundError):
                     # The agent learns a job's name as the job goes on.
-                    is_same = known.get(file) == (time_ns := changed_ns(os.lstat(path)))
+                    is_same = known.get(file) == (time_ns := changed_ns(os.lstat(_holder(path))))
                     files[file] = None if is_same else [settled(time_ns), *self._entry(path, owner)]
         return files
 
@@ -277,5 +296,10 @@ class JobIndex:
             # Still listed, so that whoever asks for the job hears what is wrong with it.
             folder = os.path.dirname(path)
             job_id = folder.rpartition(".")[2]
-            return job_id, job_id, None, os.stat(folder).st_mtime
+            return job_id, job_id, None, os.lstat(_holder(path)).st_mtime
         return header.job, header.job_id, header.name, header.start_time
+
+
+def _holder(path: str) -> str:
+    """The file itself, or its pack."""
+    return os.path.dirname(os.path.dirname(path)) if packs.is_packed(path) else path

@@ -1,52 +1,25 @@
-"""One row for each job of every user whose jobs the caller may read."""
+"""Rows of recorded jobs."""
 
 import contextlib
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable
 
 from slurm_profile.errors import cause
-from slurm_profile.model.arithmetic import grouped, sum_of_all
+from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
-from slurm_profile.model.row import NOW_S, JobRow, row_of
+from slurm_profile.model.row import NOW_S, JobRow, Judge, row_of
 from slurm_profile.model.usage import GPUS
 from slurm_profile.query.cache import Progress
 from slurm_profile.query.index import ask_index
 from slurm_profile.query.loader import jobs_from, read_folders
-from slurm_profile.query.owners import is_readable, own_folders
-from slurm_profile.query.unrecorded import accounted_job, is_same_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.store import history
-from slurm_profile.store.reader import UnreadableRecording, read_samples
-from slurm_profile.store.user_folders import UserFolder, all_user_folders
+from slurm_profile.store import layout
+from slurm_profile.store.reader import UnreadableRecording, keeping_open, read_samples
+from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.text.units import DAY_S
-
-
-class ClusterJobs(NamedTuple):
-    """A cluster's jobs. `closed` counts the users whose recordings the caller may not read."""
-
-    rows: list[JobRow]
-    closed: int
-
-
-def read_cluster_jobs(
-    settings: Settings, skip: Callable[[str], None], progress: Progress, since: float | None = None
-) -> ClusterJobs:
-    """Finished jobs are read once, and then come from the index. None before `since` need be."""
-    root = settings.site.store
-    others = [s for s in (all_user_folders(root) if root else []) if s.owner != os.geteuid()]
-    readable = list(filter(is_readable, others))
-    by_user = [own_folders(settings), *grouped(readable, lambda folder: folder.owner).values()]
-    rows: list[JobRow] = []
-    for folders in by_user:
-        rows += recorded_rows(folders, settings, skip, progress, since)
-    entries = history.recent(settings.store, skip, None)
-    threads = settings.threads_per_core
-    accounted = (row_of(accounted_job(entry.job, entry.time, None, threads)) for entry in entries)
-    return ClusterJobs(_once_each(rows, accounted), len(others) - len(readable))
 
 
 def recorded_rows(
@@ -55,11 +28,12 @@ def recorded_rows(
     skip: Callable[[str], None],
     progress: Progress,
     since: float | None,
+    judge: Judge | None = None,
 ) -> list[JobRow]:
-    """Of one user."""
-    read = functools.partial(_read_rows, folders, skip)
+    """Of one user. Finished jobs are read once, and then come from the index."""
+    read = functools.partial(folder_rows, folders, skip, judge)
     # A day allows for a file server whose clock is wrong.
-    question = operator.methodcaller("rows", (since or 0) - DAY_S, read)
+    question = operator.methodcaller("rows", (since or 0) - DAY_S, read, judge and judge.stamp)
     try:
         rows: list[JobRow] = ask_index(folders, settings.store, progress, question)
     except OSError as error:
@@ -68,36 +42,23 @@ def recorded_rows(
     return rows
 
 
-def _once_each(recorded: list[JobRow], accounted: Iterable[JobRow]) -> list[JobRow]:
-    """A recording knows better what a job used, but Slurm knows better whose job it was."""
-    by_id = grouped(recorded, lambda row: (row.label, row.attempt))
-    rows, forged = [], set()
-    for job in accounted:
-        same = [row for row in by_id.get((job.label, job.attempt), ()) if is_same_job(job, row)]
-        # A narrow column cuts a name off, and without `User` there may be only a number.
-        named = job.user and not (job.user.endswith("+") or job.user.isdecimal())
-        foreign = [row for row in same if named and row.user != job.user]
-        forged |= set(foreign)
-        if len(same) == len(foreign):
-            rows.append(job)
-    return [row for row in recorded if row not in forged] + rows
-
-
-def _read_rows(
-    folders: list[UserFolder], skip: Callable[[str], None], key: str
+def folder_rows(
+    folders: list[UserFolder], skip: Callable[[str], None], judge: Judge | None, key: str
 ) -> tuple[list[JobRow], bool]:
     """Those of one job's folder, and whether they will stay as they are."""
     try:
-        jobs = jobs_from(read_folders(folders, [key], skip), ask_slurm=False)
-        return [_row_now(job) for job in jobs if job.on_slurm], not any(j.running for j in jobs)
+        with keeping_open():
+            jobs = jobs_from(read_folders(folders, [key], skip), ask_slurm=False)
+            return [_row_now(job, judge) for job in jobs], not any(job.running for job in jobs)
     except (UnreadableRecording, ArithmeticError, ValueError, TypeError) as error:
         # One user's file spoils no page.
-        skip(f"{os.path.join(folders[0].path, key)} makes no sense ({cause(error)})")
+        path = os.path.join(layout.recordings_root(folders[0].path), key)
+        skip(f"{path} makes no sense ({cause(error)})")
         return [], False
 
 
-def _row_now(job: Job) -> JobRow:
-    row = row_of(job)
+def _row_now(job: Job, judge: Judge | None) -> JobRow:
+    row = row_of(job, judge)
     if not job.running or job.unmeasured:
         return row
     return row._replace(cpu_efficiency_now=_cpus_now(job), gpu_utilization_now=_gpus_now(job))

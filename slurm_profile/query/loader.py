@@ -12,7 +12,7 @@ from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.merge.job import merge
 from slurm_profile.query.outcomes import find_outcomes
 from slurm_profile.slurm import states
-from slurm_profile.store import layout
+from slurm_profile.store import layout, packs
 from slurm_profile.store.reader import UnreadableRecording, read_recording
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.privilege import user_name
@@ -31,13 +31,18 @@ def read_folders(
 ) -> list[Recording]:
     """If `fatal`, finding nothing but damage is an error, and not a warning."""
     recordings, problems = [], []
-    owners: dict[str, int | None] = {}
+    paths: dict[tuple[str, ...], tuple[str, int | None]] = {}
     for user_folder in user_folders:
         for folder in (os.path.join(layout.recordings_root(user_folder.path), key) for key in keys):
             try:
-                owners |= dict.fromkeys(layout.recordings_in(folder), user_folder.owner)
+                for path in packs.recordings_in(folder):
+                    # For a moment, a job that is being packed is in two places.
+                    place = user_folder.path, *path.split(os.sep)[-2:]
+                    if place not in paths or not packs.is_packed(path):
+                        paths[place] = path, user_folder.owner
             except OSError as error:
                 problems.append(f"{folder} can't be read ({cause(error)})")
+    owners = dict(paths.values())
     names = {uid: user_name(uid) for uid in set(owners.values()) if uid is not None}
     for path in progress(list(owners), "Reading recordings"):
         try:
@@ -68,7 +73,8 @@ def _as_filed(recording: Recording, names: dict[int, str]) -> Recording:
     header = recording.header
     if recording.owner is None:
         return recording
-    if layout.key_of(recording.path) != layout.job_key(header.cluster, header.job_id):
+    folder = os.path.basename(os.path.dirname(recording.path))
+    if folder != os.path.basename(layout.job_key(header.cluster, header.job_id)):
         raise UnreadableRecording(f"{recording.path} is of another job than its folder")
     return recording._replace(header=header._replace(user=names[recording.owner]))
 

@@ -80,8 +80,7 @@ def _save(job: SlurmJob, recordings: list[Recording]) -> None:
 
 def _load(recordings: list[Recording]) -> SlurmJob | None:
     try:
-        path, owner = _path(recordings), recordings[0].owner
-        values = json.loads(read_owned(path, os.stat(path).st_uid if owner is None else owner))
+        values = json.loads(read_owned(_path(recordings), recordings[0].owner))
         request = {k: v for k, v in values["request"].items() if k in Request._fields}
         job = SlurmJob(**{k: v for k, v in values.items() if k in SlurmJob._fields})
         job = job._replace(request=Request(**request))

@@ -8,7 +8,8 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client
-from slurm_profile.store import layout
+from slurm_profile.store import packs
+from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, folders_of
 from slurm_profile.system.privilege import user_name
 from slurm_profile.text.words import listed, printable
@@ -41,6 +42,32 @@ def is_readable(user_folder: UserFolder) -> bool:
     return os.access(user_folder.path, os.R_OK | os.X_OK)
 
 
+def reads_others(settings: Settings) -> bool:
+    """Whether the caller is an admin of a site."""
+    if not (root := settings.site.store) or not os.path.isdir(root):
+        return False
+    others = (each for each in all_user_folders(root) if each.owner != os.geteuid())
+    return Archive(root).is_in_use or any(map(is_readable, others))
+
+
+def closed_note(root: str | None, user: str | None) -> str | None:
+    """What to say of a job of that user's, if the caller may not read that user's recordings."""
+    try:
+        folders_of_user(root, user or "")
+    except ProfjobError:
+        return (
+            f"It is a job of {printable(user or '')}, and you may not read its recording: only "
+            "that user and the site's admin group may."
+        )
+    return None
+
+
+def closed_count(root: str | None) -> int:
+    """How many users' recordings the caller may not read."""
+    folders = all_user_folders(root) if root and os.path.isdir(root) else []
+    return sum(not is_readable(each) for each in folders)
+
+
 def folders_with_job(root: str, label: str) -> list[UserFolder]:
     """Those of the other user whose job this is, if the caller may read them.
 
@@ -60,7 +87,7 @@ def folders_with_job(root: str, label: str) -> list[UserFolder]:
     holders = [
         user
         for user, user_folders in by_user.items()
-        if any(layout.job_keys(s.path, job_id) for s in user_folders)
+        if any(packs.job_keys(s.path, job_id) for s in user_folders)
     ]
     if len(holders) > 1:
         raise ProfjobError(

@@ -19,7 +19,7 @@ from slurm_profile.store.imports import Run
 # This near its limit, a job's memory as Slurm counts it may be page cache that filled the rest.
 _FULL_SHARE = 0.9
 # A recording and accounting agree on a job's start, to within this, unless its id has come round.
-_SAME_JOB_S = 26 * 3600
+SAME_JOB_S = 26 * 3600
 
 Threads = Mapping[str, int]
 
@@ -112,7 +112,7 @@ def is_same_job(accounted: Job | JobRow, recorded: Job | JobRow) -> bool:
     """For two of the same id and attempt."""
     start_time = recorded.started or 0
     since_s = start_time - (accounted.started or start_time)
-    during = -_SAME_JOB_S < since_s < (accounted.elapsed_s or 0) + _SAME_JOB_S
+    during = -SAME_JOB_S < since_s < (accounted.elapsed_s or 0) + SAME_JOB_S
     return during and accounted.cluster in (None, "", recorded.cluster)
 
 
@@ -166,3 +166,22 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
             "It does not show that the job needs so much."
         )
     return notes
+
+
+def job_from_row(row: JobRow, threads: Threads) -> Job:
+    """One of which only its row is left."""
+    names = set(AccountedJob._fields) & set(JobRow._fields)
+    held_s = (row.elapsed_s or 0) * (row.cpus or 0)
+    known = AccountedJob(
+        job=row.label,
+        start_time=row.started,
+        submit_time=row.submitted,
+        eligible_time=row.eligible,
+        cpu_s=None if row.cpu_efficiency is None else row.cpu_efficiency * held_s,
+        **{name: getattr(row, name) for name in names},
+    )
+    job = accounted_job(known, row.started or 0, None, threads)
+    if row.threads_per_core:
+        job = job._replace(request=job.request._replace(threads_per_core=row.threads_per_core))
+    gone = "Its recording has been removed. These totals are from the site's archive."
+    return job._replace(notes=[gone]) if row.recorded else job

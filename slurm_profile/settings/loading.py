@@ -60,6 +60,7 @@ class Site(NamedTuple):
     previous_epilog: Sequence[str] = ()
     previous_mail: Sequence[str] = ()
     profile: bool = False
+    pack_days: float = 7
 
     def records(self, partition: str | None, opted_in: bool) -> bool:
         listed = not self.partitions or partition in self.partitions
@@ -87,9 +88,11 @@ class Settings(NamedTuple):
     threads_per_core: Mapping[str, int] = {}
     profile: bool = True
     progress: Mapping[str, Mapping[str, Any]] = {}
+    notify: Mapping[str, Any] = {}
 
 
 _LINK, _SHARE, _COUNT, _THREADS = "link", "share", "count", "threads_per_core"
+_EXEMPT: dict[str, Any] = {f"exempt_{name}": list for name in ("users", "accounts", "partitions")}
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
     "store": str,
@@ -105,7 +108,19 @@ _KEYS: dict[str, Any] = {
     | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
     "site": dict.fromkeys(Site._fields, list)
     | dict.fromkeys(("store", "spool", "admin_group"), str)
-    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "profile": bool},
+    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "pack_days": float, "profile": bool},
+    "notify": {
+        **_EXEMPT,
+        "digests": bool,
+        "digest_core_hours": float,
+        "text": str,
+        "rules": {
+            "*": _EXEMPT
+            | dict.fromkeys(("minutes", "repeat_hours", "cancel_after_minutes"), float)
+            | {"idle": ("cpus", "gpus"), "below": _SHARE, "partitions": list, "text": str}
+            | {"enabled": bool}
+        },
+    },
 }
 _WANTED = {
     str: "text in quotes",
@@ -128,8 +143,8 @@ def load_settings(tolerant: bool = False) -> Settings:
 
 
 def load_site_settings(path: str) -> Settings:
-    """That one file, for what runs as root or as Slurm."""
-    return _load([path], False, None)
+    """That one file, for what runs as root or as Slurm, who may have no home."""
+    return _load([path], False, os.path.join(os.devnull, "home") if _lacks_home("~") else None)
 
 
 def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
@@ -160,6 +175,7 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         threads_per_core=threads,
         profile=values.get("profile", True),
         progress=values.get("progress", {}),
+        notify=values.get("notify", {}),
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),

@@ -8,18 +8,21 @@ import pwd
 import signal
 import stat
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tomlkit
 
 from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.errors import ProfjobError
+from slurm_profile.query.tables import has_duckdb
 from slurm_profile.settings.loading import Settings, Site, load_site_settings, settings_text
-from slurm_profile.site import hooks, spank
+from slurm_profile.site import hooks, schedule, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
+from slurm_profile.store import archive
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.files import list_folder
 
@@ -35,12 +38,13 @@ _COMMENTS = {
 
 
 class Plan(NamedTuple):
-    """An install's changes. `conf_lines` and `plugstack_lines` are for the admin to add."""
+    """An install's changes. The lines are for the admin to add."""
 
     changes: list[Change]
     conf_lines: list[str]
     plugstack_lines: list[str]
     notes: list[str]
+    cron_lines: Sequence[str] = ()
 
 
 def installed_settings(paths: Paths) -> Settings:
@@ -91,7 +95,10 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
         conf_lines.append(
             "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
         )
-    return Plan(changes, conf_lines, plugstack_lines, notes)
+    if not has_duckdb():
+        notes.append("The archive and the metrics need: pip install 'slurm-profile[site]'")
+    cron_lines = schedule.cron_lines(paths, site, conf, slurm_user.pw_name)
+    return Plan(changes, conf_lines, plugstack_lines, notes, cron_lines)
 
 
 def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
@@ -120,6 +127,7 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     notes = [
         f"The recordings stay in {site.store}, and {paths.settings} still leads users to them."
     ]
+    notes.append("Take profjob's lines out of cron.")
     if os.path.isdir("/run/systemd/system"):
         notes.append(f"On every node, run: systemctl disable --now {UNIT_NAME}")
     return Plan(changes, conf_lines, [f"optional {paths.plugin}"] * loaded, notes)
@@ -168,17 +176,36 @@ def _folders(site: Site, slurm_user: pwd.struct_passwd) -> list[Change]:
             f"{store} is in use, and a store must be open to all\n"
             f"Name an empty folder with --store. If it is the store: chmod {ROOT_MODE:o} {store}"
         )
-    if foreign := sorted(set(list_folder(site.spool)) - {"mail", "nodes"}):
+    if foreign := sorted(set(list_folder(site.spool)) - {"mail", "nodes", schedule.HOME}):
         raise ProfjobError(
             f"{site.spool} is in use: it holds {foreign[0]}\nName an empty folder with --spool."
         )
     owner = slurm_user.pw_uid if os.geteuid() == 0 else -1
     return [
         *folder_with(os.path.realpath(store), ROOT_MODE, gid=gid),
+        *_archive(store, owner, gid),
         *folder_with(site.spool, 0o755, os.geteuid()),
         *folder_with(os.path.join(site.spool, "mail"), 0o700, owner),
         *folder_with(os.path.join(site.spool, "mail", "notices"), 0o700, owner),
+        *folder_with(os.path.join(site.spool, schedule.HOME), 0o700, owner),
     ]
+
+
+def _archive(store: str, owner: int, gid: int) -> list[Change]:
+    """It is made at once, since any user could take its name. Root may be nobody there."""
+    path = archive.Archive(store).path()
+    if os.path.lexists(path):
+        return []
+
+    def make() -> None:
+        with contextlib.suppress(PermissionError):
+            try:
+                change.make()
+            except PermissionError:
+                os.rmdir(path)
+
+    (change,) = folder_with(path, archive.MODE, owner, gid)
+    return [change._replace(make=make)]
 
 
 def _settings_with(path: str, tables: dict[str, dict[str, Any]]) -> str:

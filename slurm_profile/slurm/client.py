@@ -37,10 +37,12 @@ def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | 
     return _accounted(["-j", label], timeout_s)
 
 
-def ask_period(user: str, since: float, until: float) -> list[AccountedJob] | None:
-    """What accounting has of a user's jobs between two times."""
+def ask_period(
+    user: str | None, since: float, until: float, timeout_s: float = PERIOD_TIMEOUT_S
+) -> list[AccountedJob] | None:
+    """What accounting has between two times, of one user's jobs or of everyone's."""
     start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(t)) for t in (since, until))
-    return _accounted([f"--user={user}", "-S", start, "-E", end], PERIOD_TIMEOUT_S)
+    return _accounted([f"--user={user}" if user else "-a", "-S", start, "-E", end], timeout_s)
 
 
 def _accounted(choice: list[str], timeout_s: float) -> list[AccountedJob] | None:

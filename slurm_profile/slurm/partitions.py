@@ -107,7 +107,7 @@ def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
         field = dict(re.findall(r"(\w+)=(\S*)", line))
         if name := field.get("PartitionName"):
             kinds = (
-                _kind(n, row, field) for row, n in counts.items() if row[0] == name and row[3:]
+                node_kind(n, row, field) for row, n in counts.items() if row[0] == name and row[3:]
             )
             found[name] = Partition(
                 name=name,
@@ -124,7 +124,7 @@ def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
     return found
 
 
-def _kind(nodes: int, row: tuple[str, ...], limit: dict[str, str]) -> NodeKind:
+def node_kind(nodes: int, row: tuple[str, ...], limit: dict[str, str]) -> NodeKind:
     cpus, mem_mib = (
         min(filter(None, (parse_count(text), parse_count(limit.get(key)))), default=1)
         for text, key in ((row[1], "MaxCPUsPerNode"), (row[2], "MaxMemPerNode"))

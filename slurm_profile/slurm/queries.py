@@ -35,6 +35,7 @@ FORM_FIELDS = (
 _NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
 # Users' texts may hold a bar, so the last cell has these, with another mark after each.
 _TEXT_FIELDS, _MARK = ("Name", "AllocSID", "WorkDir", "Comment"), "\x1f"
+_RESTYLING = ("SQUEUE_", "SACCT_", "SINFO_")
 
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:
@@ -52,7 +53,7 @@ def sacct_command(job_ids: list[str]) -> list[str]:
 
 def command_environment() -> dict[str, str]:
     """Ours, without the variables through which users restyle and filter these commands."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_"))}
+    env = {k: v for k, v in os.environ.items() if not k.startswith(_RESTYLING)}
     return env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 

@@ -25,6 +25,7 @@ from slurm_profile.store.format import (
     spans,
 )
 from slurm_profile.store.images import from_bytes
+from slurm_profile.store.packs import MAX_FILE_BYTES, is_packed, read_packed
 
 _Row = TypeVar("_Row")
 # A column's place in the file, its name, its types, and the limit of a number in it.
@@ -32,11 +33,11 @@ _Column = tuple[int, str, tuple[type, ...], int]
 # A Unix time must stay within what a calendar can show.
 _MAX_TIME, _MAX_NUMBER = 10**11, 2**63
 _PAGE_BYTES = 1024  # Ours, and a divisor of SQLite's default.
-# Many times the largest recording.
-MAX_FOREIGN_BYTES = 64 << 20
 # A view, or a column that is computed, could keep its reader busy for ever.
 _COMPUTED = """SELECT 1 FROM sqlite_master WHERE type = 'view' OR (type = 'table' AND rootpage = 0)
 UNION ALL SELECT 1 FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE c.hidden"""
+_MOST_KEPT = 8
+_kept: list[dict[tuple[str, int | None], sqlite3.Connection]] = []
 
 
 class UnreadableRecording(ProfjobError):
@@ -53,13 +54,15 @@ def read_recording(path: str, owner: int | None = None) -> Recording:
         return recording_from(database, path)._replace(owner=owner)
 
 
-def read_owned(path: str, owner: int) -> bytes:
-    """A file in a folder of that user's. A link to another's file is not followed."""
+def read_owned(path: str, owner: int | None) -> bytes:
+    """A file in a folder of that user's, or of our own. A link to another's is not followed."""
+    if is_packed(path):
+        return read_packed(path, owner)
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         info = os.fstat(file.fileno())
-        if not stat.S_ISREG(info.st_mode) or info.st_uid != owner:
+        if not stat.S_ISREG(info.st_mode) or owner not in (None, info.st_uid):
             raise PermissionError("not a file of its folder's owner")
-        if len(data := file.read(min(info.st_size, MAX_FOREIGN_BYTES + 1))) > MAX_FOREIGN_BYTES:
+        if len(data := file.read(min(info.st_size, MAX_FILE_BYTES + 1))) > MAX_FILE_BYTES:
             raise OSError("too large to be a recording")
         return data
 
@@ -152,27 +155,48 @@ def _columns(
 
 
 @contextlib.contextmanager
+def keeping_open() -> Iterator[None]:
+    """Meanwhile, the first few files that are read are opened only once."""
+    _kept.append({})
+    try:
+        yield
+    finally:
+        for database in _kept.pop().values():
+            database.close()
+
+
+@contextlib.contextmanager
 def opened(path: str, owner: int | None = None) -> Iterator[sqlite3.Connection]:
     """With an `owner`, the file is trusted no further than that user."""
+    kept = _kept[-1] if _kept else {}
     try:
-        with contextlib.closing(_connect(path, owner)) as database:
-            database.execute("PRAGMA trusted_schema = OFF")
-            if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-                raise ValueError("not a recording")
-            version = database.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                raise UnreadableRecording(
-                    f"{path} has format {version}; upgrade profjob to read it"
-                )
-            if owner is not None and database.execute(_COMPUTED).fetchone():
-                raise ValueError("it has more than plain tables")
+        database = kept.get((path, owner)) or _connect(path, owner)
+        try:
+            if (path, owner) not in kept:
+                _check(database, path, owner)
+                if _kept and len(kept) < _MOST_KEPT:
+                    kept[path, owner] = database
             yield database
+        finally:
+            if (path, owner) not in kept:
+                database.close()
     except (sqlite3.Error, ValueError, TypeError) as error:
         raise UnreadableRecording(f"{path} is damaged ({cause(error)})") from error
 
 
+def _check(database: sqlite3.Connection, path: str, owner: int | None) -> None:
+    database.execute("PRAGMA trusted_schema = OFF")
+    if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise ValueError("not a recording")
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise UnreadableRecording(f"{path} has format {version}; upgrade profjob to read it")
+    if owner is not None and database.execute(_COMPUTED).fetchone():
+        raise ValueError("it has more than plain tables")
+
+
 def _connect(path: str, owner: int | None) -> sqlite3.Connection:
-    if owner is None:
+    if owner is None and not is_packed(path):
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             raise UnreadableRecording(f"{path} is not a file that you can read")
         with contextlib.suppress(OSError):

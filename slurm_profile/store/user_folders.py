@@ -54,7 +54,7 @@ def claim_folder(root: str, user: str) -> str:
 
 def _user_folders(root: str, names: list[str]) -> list[UserFolder]:
     found = []
-    for path in (os.path.join(root, name) for name in sorted(names)):
+    for path in (os.path.join(root, name) for name in sorted(names) if name[0] != "."):
         with contextlib.suppress(OSError):
             if stat.S_ISDIR((info := os.lstat(path)).st_mode):
                 found.append(UserFolder(path, info.st_uid))

@@ -91,3 +91,7 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def own_name() -> str:
+    return user_name(os.geteuid())

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+import time
 import warnings
 
 
@@ -30,3 +31,28 @@ def parse_date(text: str) -> float:
     except (ArithmeticError, OSError, Warning) as error:
         raise ValueError(text) from error
     raise ValueError(text)
+
+
+def parse_month(text: str) -> tuple[float, float]:
+    """The start of a month such as `2025-03`, or of the `last` one, and the start of the next.
+
+    Raises ValueError.
+    """
+    if text == "last":
+        day = datetime.datetime.now().replace(day=1) - datetime.timedelta(days=1)
+    else:
+        day = datetime.datetime.strptime(text, "%Y-%m")
+    if not 1970 < day.year < 3000:
+        raise ValueError(text)
+    return _month_start(day.year, day.month), _month_start(day.year, day.month + 1)
+
+
+def month_before(since: float, until: float | None) -> float | None:
+    """Its start, if these are the ends of a calendar month."""
+    year, month = time.localtime(since)[:2]
+    is_month = (since, until) == (_month_start(year, month), _month_start(year, month + 1))
+    return _month_start(year, month - 1) if is_month else None
+
+
+def _month_start(year: int, month: int) -> float:
+    return time.mktime((year, month, 1, 0, 0, 0, 0, 0, -1))

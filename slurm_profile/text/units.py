@@ -134,3 +134,14 @@ def show_time(unix_time: float | None) -> str:
     if unix_time is None:
         return UNKNOWN
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
+
+
+def show_span(since: float | None, until: float | None) -> str:
+    """A period, by its first and last days if it is one of whole days."""
+    if not (since and until):
+        return "dates unknown"
+    start, end = (time.localtime(each) for each in (since, until))
+    if not any((*start[3:6], *end[3:6])) and until > since:
+        first, last = (time.strftime("%Y-%m-%d", day) for day in (start, time.localtime(until - 1)))
+        return first if first == last else f"{first} to {last}, both included"
+    return f"{show_time(since)[:16]} to {show_time(until)[:16]}"

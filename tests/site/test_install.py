@@ -184,7 +184,7 @@ def test_a_hook_writes_through_no_link(site, home, planted):
 
 
 def test_prune_removes_old_jobs_and_follows_no_link(site, home, monkeypatch):
-    assert "--keep-days" in (site.run("install") and site.run("prune", status=2).stderr)
+    assert "--keep-days" in (site.run("install") and site.run("prune").stdout)
     kept = record("3")
     monkeypatch.setenv("PROFJOB_HOME", str(site.store / "ada"))
     old, new = record("1"), record("2")

@@ -1,13 +1,12 @@
 """A job's samples, as a file for other programs."""
 
-import csv
 import io
 import json
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.samples import Samples
-from slurm_profile.text.words import printable
+from slurm_profile.report.render.records import write_records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,9 +23,7 @@ def data_frame(samples: Samples) -> "pd.DataFrame":
 
 def write_csv(samples: Samples, summary: dict[str, Any], file: BinaryIO) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(samples.columns)
-    writer.writerows(map(_cell, row) for row in samples.rows)
+    write_records(samples.columns, samples.rows, text)
     text.detach()
 
 
@@ -46,10 +43,3 @@ def write_parquet(samples: Samples, summary: dict[str, Any], file: BinaryIO) -> 
 
 
 WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet}
-
-
-def _cell(value: str | float | None) -> str | float | None:
-    if not isinstance(value, str):
-        return value if value is None else round(value, 6)
-    # A spreadsheet would run a cell that starts like a formula.
-    return printable(f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value)

@@ -18,42 +18,19 @@ from slurm_profile.report.views import job as job_view
 from slurm_profile.report.views import scaling as scaling_view
 from slurm_profile.report.views.commands import command_table
 from slurm_profile.report.views.comparison_tables import tables
-from slurm_profile.report.views.ending import ending, show_peak
+from slurm_profile.report.views.ending import ending
 from slurm_profile.report.views.parts import Facts, Split, Verdict
 from slurm_profile.report.views.parts import Table as ViewTable
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
-from slurm_profile.text.words import counted, listed, printable, shortened
+from slurm_profile.text.words import counted, listed, printable
 
 _BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
-
-
-def job_table(jobs: list[Job]) -> Table:
-    headings = ["Job", "Name", "Partition", "State", "Started", "Time", "CPU", "Memory"]
-    with_gpus = any(job.gpu_uses or job.gpu_utilization is not None for job in jobs)
-    table = _table(headings + ["GPU"] * with_gpus, 5)
-    for column in table.columns:
-        column.no_wrap = column.header != "Name"
-    for job in jobs:
-        style = "green" if job.state == states.COMPLETED else "cyan" if job.running else "red"
-        style = "" if job.state == states.PROBED else style
-        table.add_row(
-            _text(job.label),
-            _text(shortened(job.name, 40)),
-            _text(job.partition or "-"),
-            _text(job.state, style),
-            time.strftime("%m-%d %H:%M", time.localtime(job.started)) if job.started else "-",
-            show_duration(job.elapsed_s),
-            show_percent(job.core_efficiency),
-            show_peak(job),
-            *["-" if job.gpus == 0 else show_percent(job.gpu_utilization)] * with_gpus,
-        )
-    return table
 
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:

@@ -5,19 +5,21 @@ import time
 import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from slurm_profile.analysis.cluster import Point
+from slurm_profile.model.totals import Point
 from slurm_profile.report.render.charts.figure import Chart, Plot, time_unit
 from slurm_profile.text.units import DAY_S, HOUR_S
 
 
-def cluster_charts(trend: list[Point]) -> list[Chart]:
+def cluster_charts(trend: list[Point], capacity: tuple[int, int]) -> list[Chart]:
+    """`capacity` is in cores and GPUs, or 0 if it is unknown."""
     if not trend:
         return []
-    columns = np.array(trend).T
+    columns = np.nan_to_num(np.array(trend, dtype=float).T)
     first = trend[0].start_time
     edges_s = np.append(columns[0], trend[-1].end_time) - first
     charts = []
-    for noun, (held, measured, wasted) in (("Cores", columns[2:5]), ("GPUs", columns[5:8])):
+    kinds = zip(("Cores", "GPUs"), capacity, (columns[2:5], columns[5:8]), strict=True)
+    for noun, most, (held, measured, wasted) in kinds:
         if not held.any():
             continue
         hours = np.diff(edges_s) / HOUR_S
@@ -28,6 +30,8 @@ def cluster_charts(trend: list[Point]) -> list[Chart]:
         plot.line(edges_s, held / hours, "Held by jobs", 1)
         if 0 < measured.sum() < 0.99 * held.sum():
             plot.line(edges_s, measured / hours, "Held, and measured", 2)
+        if most:
+            plot.limit(most, "Capacity")
         _date_axis(plot, first, edges_s[-1])
         charts.append(plot.chart(f"{noun} over time"))
     return charts

@@ -4,18 +4,36 @@ from collections.abc import Sequence
 from typing import Any
 
 from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.model.totals import Use
 
 
 def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) -> dict[str, Any]:
-    total = review.total._asdict()
-    del total["key"]
-    lists = ("partitions", "users", "accounts", "workloads", "trend", "wasting_now", "slow_nodes")
+    totals, earlier, offered = review.totals, review.earlier, review.offered_by_partition
+    lists: dict[str, Sequence[Any]] = {
+        **{name: getattr(totals, name) for name in ("users", "accounts", "workloads", "trend")},
+        "memory_waste": review.memory_wasters,
+        **{name: getattr(review, name) for name in ("wasting_now", "slow_nodes", "failing_nodes")},
+        "stopped_agents": review.stopped_agents,
+    }
     return {
         "since": review.since,
         "until": review.until,
-        **total,
-        "recorded_jobs": review.recorded,
+        **_figures(review.total),
+        "recorded_jobs": totals.recorded,
         "cost_unit": currency,
         "notes": notes,
-        **{name: [row._asdict() for row in getattr(review, name)] for name in lists},
+        "capacity": review.offered and review.offered._asdict(),
+        "previous": earlier
+        and {"since": earlier.since, "until": earlier.until, **_figures(earlier.total)},
+        "outcomes": {use.key: use.core_hours for use in totals.outcomes},
+        "programs": [{"name": use.key, **_figures(use)} for use in totals.programs],
+        "partitions": [
+            use._asdict() | {"capacity": offered[use.key]._asdict() if use.key in offered else None}
+            for use in totals.partitions
+        ],
+        **{name: [row._asdict() for row in rows] for name, rows in lists.items()},
     }
+
+
+def _figures(use: Use) -> dict[str, Any]:
+    return {name: value for name, value in use._asdict().items() if name != "key"}

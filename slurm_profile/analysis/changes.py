@@ -1,0 +1,55 @@
+"""Whether the last change to a workload's request has helped."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.totals import Shape
+
+HELPED, FASTER, NO_HELP, NO_DIFFERENCE, UNMEASURED = range(5)
+# Runs differ by this much for other reasons.
+_NOTABLE = 0.2
+# What may change, and the waste that tells whether it helped.
+_WASTES = {
+    "gpus": "wasted_gpu_hours",
+    "cores": "wasted_core_hours",
+    "nodes": "wasted_core_hours",
+    "mem_bytes": "wasted_gb_hours",
+    "partition": "wasted_core_hours",
+}
+
+
+class Change(NamedTuple):
+    """`changed` names fields of the shapes, and so does `waste`, unless failures decide."""
+
+    name: str
+    before: Shape
+    after: Shape
+    changed: list[str]
+    waste: str | None
+    result: int
+
+
+def last_change(name: str, shapes: list[Shape], since: float) -> Change | None:
+    """If its first result came after `since`. Requests that are in use side by side are none."""
+    *_, before, after = sorted(shapes, key=lambda shape: shape.last_time)
+    pairs = {field: (getattr(before, field), getattr(after, field)) for field in _WASTES}
+    changed = [
+        field for field, (old, new) in pairs.items() if None not in (old, new) and old != new
+    ]
+    if not changed or after.first_end_time < since or before.last_time >= after.first_time:
+        return None
+    gain = after.completed / after.runs - before.completed / before.runs
+    if abs(gain) > _NOTABLE or not after.completed:
+        return Change(name, before, after, changed, None, HELPED if gain > 0 else NO_HELP)
+    before, after = (s._replace(wasted_gpu_hours=0) if s.gpus == 0 else s for s in (before, after))
+    waste = _WASTES[changed[0]]
+    old, new = getattr(before, waste), getattr(after, waste)
+    is_faster = (after.elapsed_s or 0) < (1 - _NOTABLE) * (before.elapsed_s or 0)
+    if old is None or new is None:
+        result = UNMEASURED
+    elif new < (1 - _NOTABLE) * old:
+        result = HELPED
+    elif is_faster:
+        result = FASTER
+    else:
+        result = NO_HELP if new > (1 + _NOTABLE) * old else NO_DIFFERENCE
+    return Change(name, before, after, changed, waste, result)

@@ -1,0 +1,176 @@
+"""The actions of `profjob site` that are run again and again."""
+
+import argparse
+import contextlib
+import gc
+import importlib.util
+import json
+import math
+import os
+import re
+import sys
+import time
+
+from slurm_profile.cli.support import filters, output
+from slurm_profile.errors import ProfjobError
+from slurm_profile.model.totals import Charge
+from slurm_profile.report.render.records import write_records
+from slurm_profile.report.views.parts import Verdict
+from slurm_profile.report.views.statement import statement_table
+from slurm_profile.settings.loading import Settings, load_settings
+from slurm_profile.site.archiving import Archiver
+from slurm_profile.site.backlog import run_array
+from slurm_profile.site.dashboard import dashboard
+from slurm_profile.site.install import installed_settings
+from slurm_profile.site.paths import Paths
+from slurm_profile.site.prune import Limits, prune
+from slurm_profile.site.statement import statement_of
+from slurm_profile.store.archive import Archive
+from slurm_profile.system.files import locked
+from slurm_profile.system.launcher import profjob_command
+from slurm_profile.text.units import DAY_S, HOUR_S, show_bytes, show_span
+from slurm_profile.text.words import counted, printable
+
+
+def _settings(paths: Paths, needs_site: bool = True) -> Settings:
+    """The site's own file. Where there is none, PROFJOB_CONFIG may name it."""
+    if paths.prefix or os.path.exists(paths.settings):
+        settings = installed_settings(paths) if needs_site or paths.prefix else load_settings()
+    elif not (settings := load_settings()).site.store and needs_site:
+        return installed_settings(paths)
+    for message in settings.warnings:
+        output.warn(message)
+    return settings._replace(store=os.environ.get("PROFJOB_HOME") or settings.store)
+
+
+def _archive(paths: Paths, args: argparse.Namespace) -> None:
+    settings, since = _settings(paths), filters.moment(args.since, "--since")
+    gc.set_threshold(100_000)
+    with contextlib.closing(Archiver(settings, output.warn, output.progress)) as archiver:
+        if args.share:
+            if not (part := re.fullmatch(r"(\d{1,4})/([1-9]\d{0,3})", args.share)):
+                raise ProfjobError("--share needs a task and their count, such as 0/4")
+            archiver.read_recordings(int(part[1]), int(part[2]))
+            return
+        if (args.jobs or 1) > 1:
+            command = [*profjob_command(), "site", "archive"]
+            command += ["--prefix", paths.prefix] if paths.prefix else []
+            before = archiver.count()
+            with output.working(f"Waiting for a job array of {args.jobs} tasks"):
+                for line in run_array(archiver.archive, command, args.jobs, args.partition):
+                    output.warn(line)
+            archiver.join_shares(args.jobs, archiver.count() - before)
+        archiver.run(since)
+    done = archiver.done
+    if args.json:
+        output.print_json(done._asdict())
+    elif not args.quiet:
+        print(
+            f"Archived {counted(done.new, 'new job')}"
+            + f", and brought {done.updated:,} up to date" * bool(done.updated)
+            + f". {done.running:,} still running" * bool(done.running)
+            + "."
+            + "\nsacct does not answer, so only recorded jobs were added." * (not done.history)
+        )
+
+
+def _prune(paths: Paths, args: argparse.Namespace) -> None:
+    site, now = _settings(paths).site, time.time()
+    keep_days, pack_days = args.keep_days or site.keep_days, args.pack_days or site.pack_days
+    archive = Archive(site.store or "")
+    limits = Limits(
+        # A running job is published more often than this.
+        pack_time=now - max(pack_days * DAY_S, HOUR_S) if pack_days else -math.inf,
+        remove_time=now - keep_days * DAY_S if keep_days else -math.inf,
+        archived_time=archive.reached().time_ns / 1e9 if archive.is_in_use else math.inf,
+    )
+    done = prune(archive.root, limits, args.dry_run, output.warn)
+    if done.unarchived:
+        output.warn(
+            f"{counted(done.unarchived, 'job')} past the retention period will be removed only "
+            "once `profjob site archive` has run again"
+        )
+    if args.json:
+        output.print_json(done._asdict() | {"dry_run": args.dry_run})
+    elif not args.quiet:
+        removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
+        verbs = ("Would remove", "Would pack") if args.dry_run else ("Removed", "Packed")
+        print(f"{verbs[0]} {removed}, and kept {done.kept:,}. {verbs[1]} {done.packed:,} of those.")
+        if not keep_days:
+            print(f"To remove old jobs, give --keep-days N, or set keep_days in {paths.settings}.")
+
+
+def _statement(paths: Paths, args: argparse.Namespace) -> None:
+    since, until = filters.month(args.month)
+    settings, month = (
+        _settings(paths, needs_site=False),
+        time.strftime("%Y-%m", time.localtime(since)),
+    )
+    gc.set_threshold(100_000)
+    found = statement_of(settings, since, until, args.by, output.warn)
+    names = (args.by, *Charge._fields[1:])
+    if args.json:
+        lines = [{"name": c.name} | dict(zip(names, c, strict=True)) for c in found.charges]
+        output.print_json(
+            {"month": month, "since": since, "until": until, "by": args.by}
+            | {"cost_unit": settings.currency, "notes": found.notes, "lines": lines}
+            | {"total": dict(zip(names[1:], found.total[1:], strict=True))}
+        )
+    elif args.csv:
+        rows = ((month, *charge, settings.currency) for charge in found.charges)
+        write_records(("month", *names, "cost_unit"), rows, sys.stdout)
+        for note in found.notes:
+            output.warn(note)
+    else:
+        table = statement_table(found.charges, found.total, args.by, settings.currency)
+        said = [] if found.charges else ["No job ran in it."]
+        verdict = Verdict(f"Statement for {show_span(since, until)}.", "", said, found.notes)
+        output.print_verdict(verdict, [table] * bool(found.charges))
+
+
+def _notify(paths: Paths, args: argparse.Namespace) -> None:
+    from slurm_profile.site.notify.digests import send_digests
+    from slurm_profile.site.notify.idle import warn_of_idle_jobs
+    from slurm_profile.site.notify.post import Post
+    from slurm_profile.site.notify.rules import policy_of
+
+    policy, archive = policy_of(settings := _settings(paths)), Archive(settings.site.store or "")
+    archive.make()
+    os.makedirs(folder := archive.path("notices"), exist_ok=True)
+    with locked(os.path.join(folder, "lock")):
+        post = Post(folder, settings.mail, args.dry_run, output.warn)
+        warn_of_idle_jobs(settings, policy.rules, post)
+        send_digests(settings, policy, post)
+    if args.json:
+        output.print_json({"dry_run": args.dry_run, "notices": post.done})
+    elif not args.quiet:
+        for entry in post.done:
+            verb = (
+                "Would send" if args.dry_run else "Sent" if entry["delivered"] else "Could not send"
+            )
+            print(printable(f"{verb} a {entry['event']} to {entry['user']}: {entry['subject']}"))
+        print(*["Nothing to send.\n"] * (not post.done), end="")
+
+
+def _metrics(paths: Paths, args: argparse.Namespace) -> None:
+    if args.dashboard:
+        data = json.dumps(dashboard(), indent=2).encode() + b"\n"
+    elif importlib.util.find_spec("prometheus_client") is None:
+        raise ProfjobError(
+            "metrics need prometheus-client\nInstall it with: pip install 'slurm-profile[site]'"
+        )
+    else:
+        from slurm_profile.site.metrics import metrics_text
+
+        data = metrics_text(_settings(paths).site)
+    with output.output_file(args.output) as file:
+        file.write(data)
+
+
+ACTIONS = {
+    "archive": _archive,
+    "prune": _prune,
+    "statement": _statement,
+    "notify": _notify,
+    "metrics": _metrics,
+}

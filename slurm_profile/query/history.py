@@ -1,0 +1,41 @@
+"""Everyone's jobs from Slurm's accounting, a few days at a time."""
+
+from collections.abc import Iterable, Iterator
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.model.row import JobRow, Judge, row_of
+from slurm_profile.query.unrecorded import accounted_job
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import client
+from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.text.units import DAY_S, HOUR_S
+
+# slurmdbd builds each answer in memory, so one is kept to about this many jobs.
+_JOBS_AT_A_TIME = 30_000
+_SHORTEST_S, _FIRST_S, _LONGEST_S = HOUR_S, DAY_S, 8 * DAY_S
+_TIMEOUT_S = 600
+# Spans are fetched with this overlap, since sacct takes local times and clocks are put back.
+OVERLAP_S = 2 * HOUR_S
+
+
+class NoAccounting(ProfjobError):
+    """sacct is missing, fails, or has no database behind it."""
+
+
+def accounted_between(since: float, until: float) -> Iterator[tuple[list[AccountedJob], float]]:
+    """The jobs of each span, and its end. A job is in every span in which it ran."""
+    span_s: float = _FIRST_S
+    while since < until:
+        end = min(since + span_s, until)
+        if (jobs := client.ask_period(None, since, end, _TIMEOUT_S)) is None:
+            raise NoAccounting("sacct does not answer")
+        yield jobs, end
+        growth = min(_JOBS_AT_A_TIME / max(len(jobs), 1), 2)
+        since, span_s = end, min(max(span_s * growth, _SHORTEST_S), _LONGEST_S)
+
+
+def accounted_rows(
+    jobs: Iterable[AccountedJob], settings: Settings, judge: Judge | None = None
+) -> list[JobRow]:
+    threads = settings.threads_per_core
+    return [row_of(accounted_job(job, job.start_time or 0, None, threads), judge) for job in jobs]

@@ -1,0 +1,108 @@
+"""Make one row of all that is known of a job: by recordings, by Slurm, and at several times."""
+
+from collections.abc import Iterable
+
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.row import JobRow
+from slurm_profile.query.merge.coverage import UNRECORDED_S, UNRECORDED_SHARE
+from slurm_profile.query.unrecorded import SAME_JOB_S, is_same_job
+from slurm_profile.slurm import states
+
+# Slurm knows these better, and a recording all the others.
+_SLURMS = (
+    *("cluster", "user", "account", "partition", "state", "exit_code", "started", "elapsed_s"),
+    *("queue_wait_s", "nodes", "node_list", "cpus", "gpus", "mem_bytes", "job_id", "submitted"),
+    *("eligible", "begun", "ended", "time_limit_s"),
+)
+_BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")
+_USE = ("cpu_efficiency", "gpu_utilization", "mpi_share", "energy_j")
+_TIME_ZONE_S = 900
+
+
+def once_each(rows: Iterable[JobRow]) -> list[JobRow]:
+    """Of two rows from one source, the later one counts."""
+    groups = grouped(rows, lambda row: row.label).values()
+    return [row for same in groups for row in (_merged(same) if same[1:] else same)]
+
+
+def is_same(one: JobRow, other: JobRow) -> bool:
+    """For two of one label.
+
+    sacct does not number attempts, and an export may lack the earlier ones, so times come first.
+    """
+    if one.cluster and other.cluster and one.cluster != other.cluster:
+        return False
+    if one.begun is None or other.begun is None:
+        return one.attempt == other.attempt
+    gap_s = abs(one.begun - other.begun)
+    if one.accounted and other.accounted:
+        # An export may have been made in another time zone.
+        shifted = gap_s < SAME_JOB_S and gap_s % _TIME_ZONE_S == 0
+        return gap_s <= 1 or (
+            shifted and (one.elapsed_s, one.state) == (other.elapsed_s, other.state)
+        )
+    slurms, recorded = (one, other) if one.accounted else (other, one)
+    near = one.attempt == other.attempt and is_same_job(slurms, recorded)
+    if not slurms.accounted:
+        return near and one.user == other.user
+    return near or (slurms.begun or 0) - 1 <= (recorded.begun or 0) < (slurms.ended or 0)
+
+
+def _merged(rows: list[JobRow]) -> list[JobRow]:
+    found: list[JobRow] = []
+    for row in sorted(rows, key=lambda row: not row.accounted):
+        same = [index for index, other in enumerate(found) if is_same(other, row)]
+        if same:
+            index = min(same, key=lambda i: abs((found[i].begun or 0) - (row.begun or 0)))
+            found[index] = _joined(found[index], row)
+        else:
+            found.append(row)
+    return found
+
+
+def _joined(old: JobRow, new: JobRow) -> JobRow:
+    if old.accounted and not new.accounted:
+        return _both(old, new)
+    if new.running and not old.running:
+        return old
+    if old.recorded and not new.recorded:
+        return _both(new, old)
+    if old.accounted and not old.running:  # An export with fewer columns takes nothing away.
+        lacking = {name: getattr(old, name) for name, now in new._asdict().items() if now is None}
+        return new._replace(**lacking)._replace(attempt=max(old.attempt, new.attempt))
+    return new
+
+
+def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
+    known = {name: value for name, value in slurms._asdict().items() if _is_whole(value)}
+    # Without the column `User`, an export has only a number.
+    if known.get("user", "0").isdecimal():
+        known.pop("user", None)
+    if known.get("user", recorded.user) != recorded.user:  # Anyone can record under any id.
+        return slurms
+    if slurms.running:
+        return recorded
+    lacking = (name for name, value in recorded._asdict().items() if value is None)
+    row = recorded._replace(
+        **{name: known[name] for name in (*lacking, *_SLURMS, *_BILLED) if name in known}
+    )
+    hid_failure = recorded.state in (states.FAILED, states.OUT_OF_MEMORY)
+    if (
+        recorded.state == states.PROBED
+        or slurms.state == states.ENDED
+        or (hid_failure and slurms.state in (states.COMPLETED, states.FAILED))
+    ):
+        row = row._replace(state=recorded.state, exit_code=recorded.exit_code)
+    if recorded.mem_peak_bytes is None:
+        row = row._replace(mem_is_estimate=slurms.mem_is_estimate)
+    held_s = slurms.elapsed_s or 0
+    if held_s - (recorded.elapsed_s or 0) > max(UNRECORDED_S, UNRECORDED_SHARE * held_s):
+        # A part must not pass for the whole.
+        row = row._replace(stepless=False, **{name: getattr(slurms, name) for name in _USE})
+        row = row._replace(mem_may_be_low=True)
+    return row._replace(cpu_efficiency_now=None, gpu_utilization_now=None)
+
+
+def _is_whole(value: object) -> bool:
+    """A narrow column of sacct's cuts a text off."""
+    return value is not None and not (isinstance(value, str) and value.endswith("+"))

@@ -1,0 +1,91 @@
+"""Gather what the cluster report shows: from the jobs' tables, and from Slurm as it is now."""
+
+import time
+
+from slurm_profile.analysis.cluster import ClusterReview, Earlier, offered_for, wasters
+from slurm_profile.analysis.failing_nodes import failing_nodes
+from slurm_profile.analysis.slow_nodes import slow_nodes
+from slurm_profile.model.choice import Choice
+from slurm_profile.model.row import JobRow
+from slurm_profile.model.totals import StoppedAgent
+from slurm_profile.query import nodes
+from slurm_profile.query.known import Known
+from slurm_profile.query.running import RunningStore
+from slurm_profile.query.totals import earliest_start, total_of, totals_of
+from slurm_profile.settings.loading import Site
+from slurm_profile.slurm.capacity import read_capacity
+from slurm_profile.slurm.site_queries import RunningJob, running_jobs
+from slurm_profile.text.dates import month_before
+
+# A period counts as covered if jobs are known from within this share of its start.
+_COVERED_SHARE = 0.05
+
+
+def period_before(choice: Choice) -> Choice | None:
+    """As long as the chosen one, or for a calendar month, the month before."""
+    if choice.since is None:
+        return None
+    now = time.time()
+    span_s = min(choice.until or now, now) - choice.since
+    since = month_before(choice.since, choice.until) or choice.since - span_s
+    is_over = choice.until is None or choice.until <= now
+    until = choice.since if is_over else min(since + span_s, choice.since)
+    return choice._replace(since=since, until=until) if span_s > 0 else None
+
+
+def review_cluster(known: Known, choice: Choice, site: Site) -> ClusterReview:
+    """A job that crosses an end of the period counts for its time inside."""
+    tables, now = known.tables, time.time()
+    totals, is_current = totals_of(tables, choice), (choice.until or now) >= now
+    since, until = choice.since or totals.first_time, choice.until or totals.last_time
+    history = known.gaps.history
+    first = max(earliest_start(tables) or 0, (history and history.since) or 0)
+    first = min(first, totals.first_time or first) if not history else first
+    end = min(choice.until or (now if history and choice.since else until) or now, now)
+    before = period_before(choice)
+    earlier = None
+    if before and before.since and before.until and _covers(first, before.since, before.until):
+        earlier = Earlier(before.since, before.until, total_of(tables, before))
+    known_since = first if choice.since and not _covers(first, choice.since, end) else None
+    capacity = read_capacity() if totals.total.jobs else None
+    jobs = (running_jobs() if site.store and is_current else None) or []
+    running = _with_idle_allocations(totals.running, jobs) if is_current else []
+    slow = slow_nodes(nodes.node_runs(tables, choice, totals))
+    return ClusterReview(
+        *(choice, since, until, known_since, totals, earlier if totals.total.jobs else None),
+        *offered_for(capacity, choice, totals, end - (known_since or since or end)),
+        wasting_now=wasters(running),
+        running=len(running),
+        slow_nodes=[each for each in slow if not choice.nodes or each.node in choice.nodes],
+        failing_nodes=failing_nodes(nodes.failures_of(tables, choice)),
+        stopped_agents=_stopped_agents(known, choice, site, jobs) if history else [],
+    )
+
+
+def _covers(first: float, since: float, until: float) -> bool:
+    return first <= since + _COVERED_SHARE * (until - since)
+
+
+def _with_idle_allocations(rows: list[JobRow], jobs: list[RunningJob]) -> list[JobRow]:
+    """Those whose use is known. An allocation is idle if neither the agent nor Slurm has a step."""
+    stepless = {job.label for job in jobs if not job.has_steps}
+    idle = [row for row in rows if row.stepless and row.label in stepless]
+    idle = [row._replace(cpu_efficiency_now=0.0, gpu_utilization_now=0.0) for row in idle]
+    return idle + [row for row in rows if row.cpu_efficiency_now is not None]
+
+
+def _stopped_agents(
+    known: Known, choice: Choice, site: Site, jobs: list[RunningJob]
+) -> list[StoppedAgent]:
+    jobs = [job for job in jobs if not choice.partitions or job.partition in choice.partitions]
+    agents = RunningStore(site).agents(jobs)
+    # While recordings wait to be archived, their jobs look unrecorded.
+    behind = known.gaps.unread_since is not None
+    found = (
+        {} if behind else {a.name: a for a in nodes.unrecording_nodes(known.tables, choice, site)}
+    )
+    for agent in (each for each in agents if not choice.nodes or each.node in choice.nodes):
+        _, heard, missed = found.pop(agent.node, ("", None, 0))
+        if agent.is_silent:
+            found[agent.node] = StoppedAgent(agent.node, agent.heard or heard, agent.jobs + missed)
+    return sorted(found.values(), key=lambda agent: (-agent.jobs, agent.name))

@@ -1,0 +1,204 @@
+"""The cluster's review in tables."""
+
+from collections.abc import Callable
+
+from slurm_profile.analysis.cluster import ClusterReview, Waster
+from slurm_profile.model.row import NOW_S
+from slurm_profile.model.totals import Use
+from slurm_profile.query.totals import MOST_WORKLOADS
+from slurm_profile.report.views.cluster import has_mpi, show_change
+from slurm_profile.report.views.parts import Columns, Table, table_of
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_duration,
+    show_number,
+    show_percent,
+    show_span,
+    show_time,
+)
+
+_MOST_NAME_CHARACTERS = 48
+_Show = Callable[[float | None], str]
+
+
+def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
+    """Those that have rows. A long one shows its first `most`."""
+    totals, cells = review.totals, use_columns(review.total, currency)
+    cells["Held"] = _of_capacity(review)
+    cells["Of those, in MPI"] = _cell("mpi_core_hours") if has_mpi(review) else None
+
+    def table(title: str, first: str, uses: list[Use], *names: str, rows: int = most) -> Table:
+        columns: Columns[Use] = {first: lambda use: short(use.key)} | {n: cells[n] for n in names}
+        count = totals.workload_count if uses is totals.workloads else len(uses)
+        return table_of(title, uses[:rows], columns, _rest(count, rows))
+
+    held, cost = ("Jobs", "Core-hours", "Share"), f"Cost ({currency})"
+    busy = ("CPU busy", "Memory used", "GPU-hours", "GPU busy", "Median wait", "Long wait")
+    waste = ["Jobs", "Core-hours", "Wasted core-hours", "Of those, in MPI", "CPU busy"]
+    waste += ["Idle GPU-hours", "Unused GiB-hours", f"Waste ({currency})"]
+    partitions = table(
+        "Partitions", "Partition", totals.partitions, *held[:2], "Held", *busy, cost, rows=4 * most
+    )
+    meaning = "Held is against the partition's cores today. " * bool(review.offered)
+    meaning += "Memory used is peaks against requests. "
+    meaning += "One job in ten waited longer than the long wait."
+    memory = ("Jobs", "GiB-hours", "Unused GiB-hours", "Memory used")
+    found = [
+        _period(review, currency),
+        partitions._replace(remark=f"{partitions.remark} {meaning}".strip()),
+        table("How jobs ended", "State", totals.outcomes, *held, "GPU-hours", cost),
+        table("Programs", "Program", totals.programs, "Users", *held, "CPU busy", "GPU-hours"),
+        table("Waste by user", "User", totals.users, *waste),
+        table("Unused memory by user", "User", review.memory_wasters, *memory),
+        table("Waste by account", "Account", totals.accounts, *waste),
+        table("Waste by workload", "Workload", totals.workloads, *waste),
+        _wasting_now(review, most),
+        _failing_nodes(review, most),
+        _slow_nodes(review, most),
+        _stopped_agents(review, most),
+    ]
+    unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
+    return [
+        each
+        for each in found
+        if review.total.jobs and (each.rows or each.remark)
+        if [row[:1] for row in each.rows] != unnamed
+    ]
+
+
+def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | None]:
+    """Those of GPUs, of memory and of money only if `total` has any."""
+
+    def of_gpus(figure: str, show: _Show = show_number) -> Callable[[Use], str] | None:
+        if not total.gpu_hours:
+            return None
+        return lambda use: "-" if use.gpu_hours == 0 else show(getattr(use, figure))
+
+    def share(use: Use) -> str:
+        return show_percent(
+            use.core_hours and total.core_hours and use.core_hours / total.core_hours
+        )
+
+    return {
+        "Users": lambda use: f"{use.user_count:,}",
+        "Jobs": lambda use: f"{use.jobs:,}",
+        "Core-hours": _cell("core_hours"),
+        "Share": share,
+        "CPU busy": _cell("cpu_efficiency", show_percent),
+        "Wasted core-hours": _cell("wasted_core_hours"),
+        "GPU-hours": of_gpus("gpu_hours"),
+        "GPU busy": of_gpus("gpu_utilization", show_percent),
+        "Idle GPU-hours": of_gpus("wasted_gpu_hours"),
+        "GiB-hours": _cell("gb_hours"),
+        "Memory used": _cell("mem_efficiency", show_percent),
+        "Unused GiB-hours": None if total.wasted_gb_hours is None else _cell("wasted_gb_hours"),
+        "Median wait": _cell("queue_wait_s", show_duration),
+        "Long wait": _cell("long_queue_wait_s", show_duration),
+        f"Cost ({currency})": None if total.cost is None else _cell("cost"),
+        f"Waste ({currency})": None if total.wasted_cost is None else _cell("wasted_cost"),
+    }
+
+
+def short(text: str) -> str:
+    half = _MOST_NAME_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}…{text[-half:]}"
+
+
+def _cell(figure: str, show: _Show = show_number) -> Callable[[Use], str]:
+    return lambda use: show(getattr(use, figure))
+
+
+def _of_capacity(review: ClusterReview) -> Callable[[Use], str] | None:
+    shares = {name: each.core_share for name, each in review.offered_by_partition.items()}
+    return (lambda use: show_percent(shares.get(use.key))) if shares else None
+
+
+def _period(review: ClusterReview, currency: str) -> Table:
+    cells, earlier, rows = use_columns(review.total, currency), review.earlier, []
+    figures = {"Jobs": "jobs", "Users": "user_count", "Core-hours": "core_hours"}
+    figures |= {"Wasted core-hours": "wasted_core_hours", "GPU-hours": "gpu_hours"}
+    figures |= {"Idle GPU-hours": "wasted_gpu_hours", "Unused GiB-hours": "wasted_gb_hours"}
+    figures |= {f"Cost ({currency})": "cost", f"Waste ({currency})": "wasted_cost"}
+    figures |= {"Median wait": "queue_wait_s", "Long wait": "long_queue_wait_s"}
+    for heading, name in figures.items():
+        if (cell := cells[heading]) and (now := getattr(review.total, name)) is not None:
+            rows.append([heading, cell(review.total)])
+            if earlier:
+                rows[-1] += [cell(earlier.total), show_change(now, getattr(earlier.total, name))]
+    if earlier:
+        remark = f"The period before is {show_span(earlier.since, earlier.until)}."
+        return Table("Totals", ["Figure", "This period", "Before", "Change"], rows, remark)
+    remark = "For the change since the period before, give `--since` or `--month`."
+    if review.choice.since:
+        remark = "The period before is not known in full, so no change is shown."
+    return Table("Totals", ["Figure", "This period"], rows, remark)
+
+
+def _wasting_now(review: ClusterReview, most: int) -> Table:
+    jobs = review.wasting_now
+    gpus = any(job.gpus for job in jobs)
+    columns: Columns[Waster] = {
+        "Job": lambda job: job.job,
+        "User": lambda job: job.user or UNKNOWN,
+        "Name": lambda job: short(job.name),
+        "Running for": lambda job: show_duration(job.elapsed_s),
+        "Idle cores": lambda job: _idle(job.idle_cores, job.cpus),
+        "Idle GPUs": (lambda job: _idle(job.idle_gpus, job.gpus)) if gpus else None,
+    }
+    remark = f"Over the last {NOW_S // 60} minutes. {_rest(len(jobs), most)}".strip()
+    if not jobs:
+        remark = "No running job leaves half a core or half a GPU idle."
+        remark = remark if review.running else "No recorded job is running."
+    return table_of("Wasting most right now", jobs[:most], columns, remark)
+
+
+def _slow_nodes(review: ClusterReview, most: int) -> Table:
+    rows = [
+        [n.node, n.partition or UNKNOWN, f"{n.slowdown:.2f}×", f"{n.runs:,}", f"{n.workloads:,}"]
+        for n in review.slow_nodes[:most]
+    ]
+    remark = "Against one-node jobs of the same user, name and size on the partition's other nodes."
+    remark = f"{remark} {_rest(len(review.slow_nodes), most)}".strip()
+    return Table(
+        "Nodes that run the same work slower",
+        ["Node", "Partition", "Takes", "Runs", "Workloads"],
+        rows,
+        remark if rows else "None stands out. It takes three runs of work that also ran elsewhere.",
+    )
+
+
+def _idle(idle: float | None, held: int | None) -> str:
+    return "-" if held == 0 else UNKNOWN if idle is None else f"{idle:,.1f} of {held:,}"
+
+
+def _failing_nodes(review: ClusterReview, most: int) -> Table:
+    rows = [
+        [
+            *(n.name, n.partition or UNKNOWN, f"{n.failed:,} of {n.jobs:,}"),
+            *(show_percent(n.failed / n.jobs), show_percent(n.expected / n.jobs), f"{n.users:,}"),
+        ]
+        for n in review.failing_nodes[:most]
+    ]
+    remark = "Elsewhere is how often the same users' jobs fail on the partition's other nodes."
+    remark = f"{remark} {_rest(len(review.failing_nodes), most)}".strip()
+    return Table(
+        "Nodes where jobs fail",
+        ["Node", "Partition", "Failed", "Here", "Elsewhere", "Users"],
+        rows,
+        remark if rows else "None stands out. It takes failures of several users.",
+    )
+
+
+def _stopped_agents(review: ClusterReview, most: int) -> Table:
+    rows = [
+        [agent.name, show_time(agent.last_heard)[:16], f"{agent.jobs:,}"]
+        for agent in review.stopped_agents[:most]
+    ]
+    remark = f"Run `profjob site check` there. {_rest(len(review.stopped_agents), most)}".strip()
+    headings = ["Node", "Last heard", "Jobs unseen"]
+    return Table("Nodes whose agent has stopped", headings, rows, remark if rows else "")
+
+
+def _rest(count: int, most: int) -> str:
+    more = "them all" if count <= MOST_WORKLOADS else "more"
+    return f"The first {most:,} of {count:,}; `--json` has {more}." if count > most else ""

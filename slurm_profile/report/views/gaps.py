@@ -1,0 +1,34 @@
+"""What an answer about many jobs may lack."""
+
+import time
+
+from slurm_profile.query.known import Gaps
+from slurm_profile.text.units import DAY_S, show_time
+from slurm_profile.text.words import counted
+
+
+def gap_notes(gaps: Gaps) -> list[str]:
+    found = []
+    if gaps.closed:
+        found.append(
+            f"The recordings of {counted(gaps.closed, 'user')} are left out: "
+            "only the site's admin group may read them."
+        )
+    if gaps.lacks_extra:
+        found.append(
+            "The site's archive is left out. It needs `pip install 'slurm-profile[site]'`."
+        )
+    if gaps.history and not gaps.history.asked:
+        found.append(
+            "The site's archive lacks Slurm's history, so jobs that were neither recorded nor "
+            "imported are missing. `profjob site archive` fetches it."
+        )
+    elif gaps.history and time.time() - (gaps.history.asked or 0) > DAY_S:
+        found.append(
+            f"Slurm's history was last fetched on {show_time(gaps.history.asked)[:16]}. Later jobs "
+            "that were not recorded are missing. `profjob site archive` fetches them."
+        )
+    if gaps.unread_since is not None:
+        since = f"after {show_time(gaps.unread_since)[:16]}" if gaps.unread_since else "so far"
+        found.append(f"Not all recordings made {since} are in this: `site archive` has yet to run.")
+    return found

@@ -1,0 +1,67 @@
+"""Jobs as the lines of a list."""
+
+import time
+
+from slurm_profile.model.row import JobRow
+from slurm_profile.query.listing import Listed
+from slurm_profile.report.views.parts import Columns, Table, table_of
+from slurm_profile.text.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
+from slurm_profile.text.words import shortened
+
+# The columns that hold words come first.
+WORDS = ("Job", "User", "Name", "Partition", "State", "Started")
+# A list that is sorted by one of these shows it too.
+_EXTRA = {
+    "queue_wait_s": ("Waited", show_duration),
+    "time_limit_s": ("Limit", show_duration),
+    "mem_requested_bytes": ("Requested", show_bytes),
+    "core_hours": ("Core-hours", show_number),
+    "gpu_hours": ("GPU-hours", show_number),
+    "wasted_gpu_hours": ("Idle GPU-h", show_number),
+    "wasted_gb_hours": ("Unused GiB-h", show_number),
+    "cost": ("Cost", show_number),
+    "wasted_cost": ("Waste", show_number),
+    "nodes": ("Nodes", show_number),
+}
+
+
+def job_list(jobs: list[Listed], sorted_by: str) -> Table:
+    users = {job.row.user for job in jobs if job.row.user}
+    gpus = any(job.row.gpus or job.row.gpu_utilization is not None for job in jobs)
+    columns: Columns[Listed] = {
+        "Job": lambda job: job.row.label,
+        "User": (lambda job: job.row.user or "-") if len(users) > 1 else None,
+        "Name": lambda job: shortened(job.row.name, 40),
+        "Partition": lambda job: job.row.partition or "-",
+        "State": lambda job: job.row.state,
+        "Started": lambda job: _started(job.row),
+        "Time": lambda job: show_duration(job.row.elapsed_s),
+        "Cores": lambda job: show_number(job.row.cores),
+        "CPU": lambda job: show_percent(job.row.core_efficiency),
+        "Memory": lambda job: _peak(job.row),
+        "GPU": (lambda job: _gpus(job.row)) if gpus else None,
+        "Wasted core-h": _waste,
+    }
+    if sorted_by in _EXTRA:
+        heading, show = _EXTRA[sorted_by]
+        columns = {**columns, heading: lambda job: show(job.figures[sorted_by])}
+    return table_of("", jobs, columns)
+
+
+def _started(row: JobRow) -> str:
+    return time.strftime("%m-%d %H:%M", time.localtime(row.started)) if row.started else "-"
+
+
+def _peak(row: JobRow) -> str:
+    words = "about " if row.mem_is_estimate else "at least " if row.mem_may_be_low else ""
+    return f"{words if row.mem_peak_bytes else ''}{show_bytes(row.mem_peak_bytes)}"
+
+
+def _gpus(row: JobRow) -> str:
+    return "-" if row.gpus == 0 else show_percent(row.gpu_utilization)
+
+
+def _waste(job: Listed) -> str:
+    if (hours := job.figures["wasted_core_hours"]) is None:
+        return "slowed" if job.figures["slowed_by_others"] else UNKNOWN
+    return "<0.01" if 0 < hours < 0.01 else show_number(hours)

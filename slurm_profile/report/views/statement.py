@@ -1,0 +1,29 @@
+"""A month's statement, in words and a table."""
+
+from collections.abc import Callable
+
+from slurm_profile.model.totals import Charge
+from slurm_profile.report.views.parts import Columns, Table, table_of
+from slurm_profile.text.units import UNKNOWN
+
+
+def statement_table(charges: list[Charge], total: Charge, by: str, currency: str) -> Table:
+    """A bill has its cents, so these figures are not rounded as others are."""
+
+    def cell(figure: str) -> Callable[[Charge], str]:
+        return lambda line: UNKNOWN if (n := getattr(line, figure)) is None else f"{n:,.2f}"
+
+    priced, billed = total.cost is not None, any(c.billing_hours is not None for c in charges)
+    partly = priced and bool(total.unpriced_core_hours)
+    columns: Columns[Charge] = {
+        by.capitalize(): lambda line: "Total" if line is total else line.name,
+        "Jobs": lambda line: f"{line.jobs:,}",
+        "Core-hours": cell("core_hours"),
+        "GPU-hours": cell("gpu_hours") if total.gpu_hours else None,
+        "Billing hours": cell("billing_hours") if billed else None,
+        f"Cost ({currency})": cell("cost") if priced else None,
+        "Core-hours with no price": cell("unpriced_core_hours") if partly else None,
+    }
+    remark = "From Slurm's accounting. A job counts for its time inside the month."
+    remark += " Billing hours are Slurm's `billing` times the hours held." * billed
+    return table_of(f"By {by}", [*charges, total], columns, remark)

@@ -1,0 +1,1 @@
+"""Mails that nobody has asked for: warnings of idle jobs, and weekly digests."""

@@ -1,0 +1,37 @@
+"""The lines for cron that keep a site running."""
+
+import os
+import shlex
+
+from slurm_profile.settings.loading import Site
+from slurm_profile.site.paths import Paths
+from slurm_profile.slurm.conf import Conf, commands_folder
+from slurm_profile.system.launcher import profjob_command
+
+HOME = "home"  # In the spool.
+_TEXTFILE = "/var/lib/prometheus/node-exporter/profjob.prom"
+
+
+def cron_lines(paths: Paths, site: Site, conf: Conf | None, user: str) -> list[str]:
+    """For a file in /etc/cron.d. Slurm's user often has no home, and cron has a short PATH.
+
+    Those that mail users, or that need a choice, are comments.
+    """
+    folders = dict.fromkeys(filter(None, [commands_folder(), "/usr/bin", "/bin", "/usr/sbin"]))
+    variables = {"PATH": ":".join(folders)} | ({"SLURM_CONF": conf.file} if conf else {})
+    variables |= {"PROFJOB_CONFIG": paths.settings} if paths.prefix else {}
+    prefix = ["--prefix", paths.prefix] if paths.prefix else []
+
+    def line(when: str, who: str, *words: str) -> str:
+        home = [f"HOME={os.path.join(site.spool, HOME)}"] if "prune" not in words else []
+        command = shlex.join(["env", *home, *profjob_command(), *words])
+        return f"{when:<13} {who} " + command.replace("%", "\\%")
+
+    return [
+        *(f"{name}={value}" for name, value in variables.items()),
+        line("*/10 * * * *", user, "site", "archive", *prefix, "--quiet"),
+        line("17 3 * * *", "root", "site", "prune", *prefix, "--quiet"),
+        "#" + line("5-59/10 * * * *", user, "site", "notify", *prefix, "--quiet"),
+        "#" + line("*/2 * * * *", user, "site", "metrics", *prefix, "-o", _TEXTFILE),
+        "#" + line("0 7 * * 1", user, "cluster", "--since", "7d", "--mail", "hpc@example.org"),
+    ]

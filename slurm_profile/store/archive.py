@@ -1,0 +1,138 @@
+"""Where the site's archive lies, and how far it has got. docs/archive.md has its format."""
+
+import contextlib
+import json
+import os
+import pwd
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.system.files import list_folder, locked, replacing
+from slurm_profile.system.privilege import user_name
+
+FOLDER = ".archive"
+FORMAT = 1
+# Only the admin group may look in, and any of its members may go on where another stopped.
+MODE, UMASK = 0o2770, 0o007
+WHOLE = "0-of-1"
+
+
+class Reached(NamedTuple):
+    """All job folders that changed before `time_ns` have been read.
+
+    Those in `again` ran or were unreadable, by user folder. An empty key stands for all of one.
+    """
+
+    time_ns: int = 0
+    again: Mapping[str, list[str]] = {}
+
+
+class History(NamedTuple):
+    """Slurm's accounting was fetched from `since`, last at `asked`. It told of up to `until`."""
+
+    since: float | None = None
+    until: float | None = None
+    asked: float | None = None
+
+
+class Archive(NamedTuple):
+    """The archive of the site whose store is `root`."""
+
+    root: str
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.root, FOLDER, *parts)
+
+    def day_file(self, day: str) -> str:
+        return self.path("jobs", f"day={day}", "jobs.parquet")
+
+    def day_files(self) -> list[str]:
+        days = sorted(name[4:] for name in list_folder(self.path("jobs")) if name[:4] == "day=")
+        return list(filter(os.path.exists, map(self.day_file, days)))
+
+    @property
+    def running_file(self) -> str:
+        return self.path("running.jobs")
+
+    @property
+    def is_readable(self) -> bool:
+        return os.access(self.path(), os.R_OK | os.X_OK) and self._stranger() is None
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.is_readable and bool(list_folder(self.path("state")))
+
+    def make(self) -> None:
+        """Have it ready for this process to write to. Raises ProfjobError."""
+        try:
+            if not os.path.lexists(self.path()) and _is_admin(os.geteuid(), self.root):
+                os.makedirs(self.path(), 0o700, exist_ok=True)
+                if os.geteuid() == 0:
+                    os.chown(self.path(), -1, os.stat(self.root).st_gid)
+                os.chmod(self.path(), MODE)
+            os.stat(self.root)
+        except OSError as error:
+            raise ProfjobError(f"cannot make {self.path()}: {cause(error)}") from error
+        if stranger := self._stranger():
+            raise ProfjobError(
+                f"{self.path()} was made by {stranger}, who is no admin\n"
+                "Remove it as root, and run `profjob site archive` at once."
+            )
+        if not os.access(self.path(), os.R_OK | os.W_OK | os.X_OK):
+            raise ProfjobError(
+                f"you may not use the site's archive, {self.path()}\n"
+                "Only the site's admin group may."
+            )
+        os.umask(UMASK)
+        self.history()  # Refuses a later format.
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        with locked(self.path("lock")):
+            yield
+
+    def reached(self, share: str = WHOLE) -> Reached:
+        return Reached(**self.state(f"recordings-{share}"))
+
+    def history(self) -> History:
+        return History(**self.state("history"))
+
+    def state(self, name: str) -> dict[str, Any]:
+        """Empty if it is lost, since all work can be done again."""
+        try:
+            with open(self.path("state", f"{name}.json"), "rb") as file:
+                version, values = json.load(file)
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+        if version > FORMAT:
+            raise ProfjobError(f"the archive has format {version}; upgrade profjob to use it")
+        return dict(values)
+
+    def save(self, name: str, values: dict[str, Any]) -> None:
+        os.makedirs(self.path("state"), exist_ok=True)
+        with replacing(self.path("state", f"{name}.json"), durable=True) as file:
+            file.write(json.dumps([FORMAT, values]).encode())
+
+    def now_ns(self) -> int:
+        """By the file server's clock."""
+        with open(self.path("clock"), "ab") as file:
+            os.utime(file.fileno())
+            return os.fstat(file.fileno()).st_ctime_ns
+
+    def _stranger(self) -> str | None:
+        """Anyone may make a folder in the store, and would then read or forge all jobs."""
+        with contextlib.suppress(OSError):
+            if not _is_admin(uid := os.lstat(self.path()).st_uid, self.root):
+                return user_name(uid)
+        return None
+
+
+def _is_admin(uid: int, root: str) -> bool:
+    store = os.stat(root)
+    if uid in (0, store.st_uid):
+        return True
+    with contextlib.suppress(KeyError):
+        user = pwd.getpwuid(uid)
+        return store.st_gid in os.getgrouplist(user.pw_name, user.pw_gid)
+    return False

@@ -1,0 +1,76 @@
+import getpass
+import os
+import shlex
+import sys
+import time
+
+import pytest
+
+from site_install import Site
+from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.text.units import slurm_time
+from support import EPOCH, record
+
+
+class Archived(Site):
+    """A site without Slurm. Its `sacct` is missing until a job has been `accounted`."""
+
+    def __init__(self, home, monkeypatch):
+        super().__init__(home / "site")
+        self.store.mkdir(parents=True)
+        self.settings.parent.mkdir()
+        self.settings.write_text(f'[site]\nstore = "{self.store}"\n')
+        self._bin, self.user = home / "bin", getpass.getuser()
+        self._bin.mkdir()
+        monkeypatch.setenv("PROFJOB_CONFIG", str(self.settings))
+        monkeypatch.setenv("PATH", f"{self._bin}:{os.environ['PATH']}")
+
+    def record(self, job, age_days=0, **options):
+        """Into the site's store, as if it had been published so long ago."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PROFJOB_HOME", str(self.store / self.user))
+            path = record(job, **options)
+        if age_days:
+            os.utime(path, (0, time.time() - age_days * 86400))
+        return path
+
+    def export(self, *jobs):
+        """What sacct prints of jobs, each given by the cells in which it is not the usual."""
+        lines = [COLUMNS.split(",")]
+        for job in jobs:
+            start, elapsed_s = job.get("Start", EPOCH), job.get("Elapsed", 600)
+            cells = {"Cluster": "test", "User": self.user, "Account": "chem", "Partition": "small"}
+            cells |= {"State": "COMPLETED", "ExitCode": "0:0", "NNodes": 1, "NodeList": "n1"}
+            cells |= {"AllocCPUS": 1, "AllocTRES": "billing=3,mem=600M", "JobName": "work"}
+            cells |= {
+                "JobIDRaw": job["JobID"],
+                "TotalCPU": "05:00",
+                **job,
+                "Submit": int(start) - 30,
+            }
+            cells |= {"Start": int(start), "Elapsed": slurm_time(elapsed_s)}
+            lines.append([str(cells.get(name, "")) for name in lines[0]])
+        return "".join("|".join(line) + "\n" for line in lines)
+
+    def accounted(self, *jobs):
+        self.command("sacct", f"printf %s {shlex.quote(self.export(*jobs))} | tr '|' '\\037'")
+
+    def command(self, name, script):
+        (self._bin / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self._bin / name).chmod(0o755)
+
+    def add_settings(self, text):
+        self.settings.write_text(self.settings.read_text() + text)
+
+
+@pytest.fixture
+def site(home, monkeypatch):
+    return Archived(home, monkeypatch)
+
+
+@pytest.fixture(params=["with the extra", "without"])
+def either_install(request, home, monkeypatch):
+    """Gives the words that start profjob."""
+    hide = "sys.modules['duckdb'] = None; " * (request.param == "without")
+    code = f"import sys; {hide}from slurm_profile.cli import main; sys.exit(main())"
+    return [sys.executable, "-c", code]
