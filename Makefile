@@ -46,7 +46,9 @@ bench-scale: bench-install
 	$(BENCH)/python benchmarks/scale.py $(BENCH_FLAGS)
 
 bench-site: bench-install
+	$(BENCH)/pip install --quiet '.[site]'
 	$(BENCH)/python benchmarks/site_costs.py
+	$(BENCH)/python benchmarks/site_archive.py $(BENCH_FLAGS)
 
 bench-install: | $(BIN)/pip
 	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench

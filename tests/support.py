@@ -122,7 +122,7 @@ def record(
         reading.update({name: rate * t_s for name, rate in (flow or {}).items()} | (totals or {}))
         writer.add_sample(t_s, *sampler.sample(t_s))
     asked = {"partition": partition, "nodes": nodes, "cpus": cpus * nodes, "gpus": 0}
-    asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // header.tasks, 1)}
+    asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // (header.tasks or 1), 1)}
     asked |= {"mem_bytes": mem_limit * nodes, "node_cpus": cpus, "node_mem_bytes": mem_limit}
     asked |= {"time_limit_s": time_limit_s, "submit_time": EPOCH - 30}
     asked["start_time"] = start_time if header.step == "0" else EPOCH

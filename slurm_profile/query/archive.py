@@ -18,7 +18,6 @@ from slurm_profile.query.tables import DuckTables, has_duckdb
 from slurm_profile.query.unrecorded import SAME_JOB_S
 from slurm_profile.settings.loading import Prices
 from slurm_profile.store.archive import Archive
-from slurm_profile.system.files import PARTIAL, list_folder, remove, replacing, sync_folder
 
 NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install 'slurm-profile[site]'"
 
@@ -130,14 +129,11 @@ class ArchiveTables(DuckTables):
         ]
 
     def _write(self, file: str, sql: str) -> None:
-        os.makedirs(folder := os.path.dirname(file), exist_ok=True)
-        remove(*(os.path.join(folder, n) for n in list_folder(folder) if n.endswith(PARTIAL)))
-        with replacing(file, staging=f"{folder}/.", durable=True) as staged:
+        with self._archive.replacing(file) as staged:
             self.rows(
                 f"""COPY (FROM ({sql}) ORDER BY started, label, attempt) TO {literal(staged.name)}
                 (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)"""
             )
-        sync_folder(folder)
 
 
 def archived_rows(archive: Archive, label: str) -> list[JobRow]:

@@ -32,7 +32,7 @@ from slurm_profile.query.unrecorded import (
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
-from slurm_profile.store import history, imports, spool
+from slurm_profile.store import history, imports, packs, spool
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.retrying import attempts
@@ -208,7 +208,9 @@ class Finder:
             return self.load(keys, fatal=True)
         if parts := self.load(self._keys(lambda index: index.parts_of(label))[:3]):
             raise _several_parts(label, parts[0])
-        return []
+        # The index knows nothing of the jobs in a damaged pack.
+        keys = [key for each in self.user_folders() for key in packs.job_keys(each.path, label)]
+        return self.load([key for key in keys if packs.is_pack(os.path.dirname(key))], fatal=True)
 
     def _unrecorded(self, label: str) -> list[Job]:
         store = self.settings.store

@@ -155,13 +155,12 @@ class DuckTables(Tables):
             if kinds != [duckdb.StatementType.SELECT]:
                 raise ProfjobError(_ONLY_SELECT)
             found = self.database.sql(sql)
-            columns = list(found.columns)
+            columns, zoned = list(found.columns), ["ZONE" in str(kind) for kind in found.types]
+            if not any(zoned):
+                return Answer(columns, self._fetched(self.database.execute(sql)))
             # Python would need another library for a time with its zone.
-            cells = (
-                f"#{place}" + "::VARCHAR" * ("ZONE" in str(kind))
-                for place, kind in enumerate(found.types, 1)
-            )
-            return Answer(columns, self._fetched(found.project(", ".join(cells))))
+            cells = (f"#{at}" + "::VARCHAR" * is_zoned for at, is_zoned in enumerate(zoned, 1))
+            return Answer(columns, iter(found.project(", ".join(cells)).fetchall()))
 
     def _fetched(self, found: Any) -> Iterator[Sequence[Any]]:
         with self._explained(""):

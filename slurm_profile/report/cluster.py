@@ -78,7 +78,7 @@ def _stopped_agents(
     known: Known, choice: Choice, site: Site, jobs: list[RunningJob]
 ) -> list[StoppedAgent]:
     jobs = [job for job in jobs if not choice.partitions or job.partition in choice.partitions]
-    agents = RunningStore(site).agents(jobs)
+    agents = RunningStore(site).agents(jobs) if jobs else []
     # While recordings wait to be archived, their jobs look unrecorded.
     behind = known.gaps.unread_since is not None
     found = (

@@ -1,6 +1,7 @@
 """Where the site's archive lies, and how far it has got. docs/archive.md has its format."""
 
 import contextlib
+import io
 import json
 import os
 import pwd
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.system.files import list_folder, locked, replacing
+from slurm_profile.system.files import PARTIAL, list_folder, locked, remove, replacing, sync_folder
 from slurm_profile.system.privilege import user_name
 
 FOLDER = ".archive"
@@ -92,6 +93,15 @@ class Archive(NamedTuple):
         with locked(self.path("lock")):
             yield
 
+    @contextlib.contextmanager
+    def replacing(self, path: str) -> Iterator[io.BufferedWriter]:
+        """Only while `writing`, since it clears up after writers that were killed."""
+        os.makedirs(folder := os.path.dirname(path), exist_ok=True)
+        remove(*(os.path.join(folder, n) for n in list_folder(folder) if n.endswith(PARTIAL)))
+        with replacing(path, staging=f"{folder}/.", durable=True) as file:
+            yield file
+        sync_folder(folder)
+
     def reached(self, share: str = WHOLE) -> Reached:
         return Reached(**self.state(f"recordings-{share}"))
 
@@ -110,8 +120,7 @@ class Archive(NamedTuple):
         return dict(values)
 
     def save(self, name: str, values: dict[str, Any]) -> None:
-        os.makedirs(self.path("state"), exist_ok=True)
-        with replacing(self.path("state", f"{name}.json"), durable=True) as file:
+        with self.writing(), self.replacing(self.path("state", f"{name}.json")) as file:
             file.write(json.dumps([FORMAT, values]).encode())
 
     def now_ns(self) -> int:

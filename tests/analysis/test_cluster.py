@@ -81,7 +81,7 @@ def runs(seed, slow):
 
 def test_a_slow_node_is_named_and_noise_is_not(review):
     (found,) = review(runs(1, {7: 1.4})).slow_nodes
-    assert (found.node, found.runs, found.totals.workloads) == ("n7", 9, 3)
+    assert (found.node, found.runs, found.workloads) == ("n7", 9, 3)
     assert found.slowdown == pytest.approx(1.4, rel=0.1)
     assert sum(bool(review(runs(seed, {})).slow_nodes) for seed in range(20)) <= 2
 

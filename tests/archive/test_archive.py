@@ -24,11 +24,11 @@ def filed(site, columns="label"):
 def test_each_finished_job_is_added_once_to_the_file_of_its_day(site):
     site.record("1", cpus=8)
     site.record("2", start=3 * DAY)
-    site.record("3", state="RUNNING", exit_code=None, start=time.time() - EPOCH - 600)
+    site.record("3", state="RUNNING", exit_code=None, start=(start := time.time() - EPOCH - 600))
     assert site.json("archive") == {"new": 2, "updated": 0, "running": 1, "history": False}
     before = {path: path.stat().st_ino for path in site.store.rglob("*.parquet")}
     assert (len(before), site.json("archive")["new"]) == (2, 0)
-    site.record("3", start=time.time() - EPOCH - 600)
+    site.record("3", start=start)
     assert site.json("archive") == {"new": 1, "updated": 0, "running": 0, "history": False}
     assert {path: path.stat().st_ino for path in before} == before
     assert filed(site, "label, findings[1].finding")[:2] == [("1", "idle_cores"), ("2", None)]

@@ -18,7 +18,7 @@ def test_packed_jobs_open_as_before_with_their_curves(site):
     for job in range(1, 201):
         site.record(str(job * 7), age_days=10, samples=3, start=job)
     for node in ("n1", "n2"):
-        site.record("9000", age_days=10, job_id="9001", node=node, nodes=2, name="wide", start=900)
+        site.record("9000", age_days=10, node=node, nodes=2, name="wide", start=900)
     young = site.record("5")
     commands = [("show", "9000", "--json"), ("export", "70"), ("list", "-n3", "--json")]
     commands += [("compare", "7", "1400", "--json"), ("list", "--name", "wide")]

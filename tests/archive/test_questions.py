@@ -79,6 +79,8 @@ def test_query_reads_jobs_and_findings_and_changes_nothing(site, ask, home):
     sql = "SELECT finding FROM findings JOIN jobs USING (job) WHERE recorded;"
     assert ask("query", sql, "--csv").stdout == "finding\nidle_cores\n"
     assert "NULL" in ask("query", "SELECT core_efficiency FROM jobs WHERE job = '5'").stdout
+    if "duckdb" not in ask("--version").args[2]:
+        assert "2024-0" in ask("query", "SELECT to_timestamp(start_time) FROM jobs").stdout
     for sql in (
         *("DELETE FROM jobs", "SELECT 1; SELECT 2", "", "ATTACH 'new.db' AS new", "SELEC"),
         *("COPY jobs TO 'new.db'", f"SELECT * FROM read_text('{site.settings}')"),

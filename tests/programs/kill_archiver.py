@@ -1,6 +1,6 @@
 """Add jobs to a site, and kill runs that archive and pack them at random moments.
 
-After each kill, every job must be readable, and in the archive at most once. Prints the jobs' count.
+After each kill, every job must be readable, and in the archive at most once. Prints their count.
 """
 
 import os
