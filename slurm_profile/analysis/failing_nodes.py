@@ -5,7 +5,7 @@ from typing import NamedTuple
 from scipy.special import bdtrc
 
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.totals import Failures, NodeEnds
+from slurm_profile.model.totals import Ends, Failures, NodeEnds
 
 # The chance of naming any node, on a cluster where none is at fault.
 FALSE_ALARM = 0.05
@@ -30,20 +30,18 @@ def failing_nodes(failures: Failures) -> list[FailingNode]:
     for each in failures.on:
         for node in each.nodes & on.keys():
             on[node].append(each)
-    while judged := list(
-        filter(None, (_judged(node, ends, failures) for node, ends in on.items()))
-    ):
+    ends = Ends(*map(sum, zip(*failures.by_user.values(), strict=True)))
+    while judged := [n for node in on if (n := _judged(node, on[node], failures, ends))]:
         found.append(worst := max(judged, key=lambda node: node.failed - node.expected))
         on = {n.name: [e for e in on[n.name] if worst.name not in e.nodes] for n in judged}
     return found
 
 
-def _judged(node: str, here: list[NodeEnds], failures: Failures) -> FailingNode | None:
+def _judged(node: str, here: list[NodeEnds], failures: Failures, ends: Ends) -> FailingNode | None:
     jobs, failed = (sum(each.ends[at] for each in here) for at in (0, 1))
-    all_jobs, all_failed = (sum(each[at] for each in failures.by_user.values()) for at in (0, 1))
-    if not failed or jobs == all_jobs:
+    if not failed or jobs == ends.jobs:
         return None
-    usual = (all_failed - failed + 0.5) / (all_jobs - jobs + 1)
+    usual = (ends.failed - failed + 0.5) / (ends.jobs - jobs + 1)
     users: dict[str | None, list[float]] = {}
     for key, same in grouped(here, lambda each: (each.user, each.partition)).items():
         count, failures_here = (sum(each.ends[at] for each in same) for at in (0, 1))

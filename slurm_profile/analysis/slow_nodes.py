@@ -1,9 +1,9 @@
 """Nodes on which the same work takes longer than on the other nodes of its partition."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtr
 
 from slurm_profile.model.totals import NodeRun
@@ -29,34 +29,30 @@ class SlowNode(NamedTuple):
 
 
 def slow_nodes(found: list[NodeRun]) -> list[SlowNode]:
-    runs = pd.DataFrame(found, columns=list(NodeRun._fields))
-    runs = runs.assign(pace=np.log(runs["seconds"].astype(float)))
-    runs = runs[np.isfinite(runs["pace"])]
-    same, here = runs.groupby("work")["pace"], runs.groupby(["work", "node"])["pace"]
-    own = here.transform("size")
-    elsewhere = same.transform("size") - own
-    usual = (same.transform("sum") - here.transform("sum")) / elsewhere
+    """The slowest first."""
+    if not (runs := [run for run in found if 0 < run.seconds < math.inf]):
+        return []
+    numbers: dict[str, int] = {}
+    node = np.array([numbers.setdefault(run.node, len(numbers)) for run in runs])
+    work, pace = np.array([run.work for run in runs]), np.log([run.seconds for run in runs])
+    pair = np.unique(work * len(numbers) + node, return_inverse=True)[1]
+    own = np.bincount(pair)[pair]
+    elsewhere = np.bincount(work)[work] - own
+    others = np.bincount(work, pace)[work] - np.bincount(pair, pace)[pair]
+    kept = np.flatnonzero(elsewhere)
+    excess = pace[kept] - others[kept] / elsewhere[kept]
     # The runs that it is held against are uncertain too, and shared by all of its own.
-    runs = runs.assign(excess=runs["pace"] - usual, doubt=1 + own / elsewhere)[elsewhere > 0]
-    nodes = runs.groupby("node").agg(
-        mean=("excess", "mean"),
-        median=("excess", "median"),
-        scatter=("excess", "std"),
-        doubt=("doubt", "mean"),
-        runs=("excess", "size"),
-        workloads=("work", "nunique"),
-        partition=("partition", "first"),
-    )
-    nodes = nodes[nodes["runs"] >= LEAST_RUNS]
-    error = nodes["scatter"].clip(lower=_LEAST_SCATTER) * np.sqrt(nodes["doubt"] / nodes["runs"])
-    chance = stdtr(nodes["runs"] - 1, -nodes["mean"] / error)
-    slow = nodes[
-        (chance * len(nodes) < FALSE_ALARM)
-        & (nodes[["mean", "median"]].min(axis=1) >= np.log(LEAST_SLOWDOWN))
-    ].sort_values("mean", ascending=False)
-    return [
-        SlowNode(str(name), where if isinstance(where, str) else None, float(np.exp(mean)), *counts)
-        for name, where, mean, *counts in slow[
-            ["partition", "mean", "runs", "workloads"]
-        ].itertuples()
-    ]
+    node, doubt = node[kept], 1 + own[kept] / elsewhere[kept]
+    counts = np.bincount(node)
+    judged = np.flatnonzero(counts >= LEAST_RUNS)
+    means = np.bincount(node, excess)[judged] / counts[judged]
+    slow = []
+    for number in judged[means >= math.log(LEAST_SLOWDOWN)]:
+        its = node == number
+        count, mean = int(counts[number]), excess[its].mean()
+        error = max(excess[its].std(ddof=1), _LEAST_SCATTER) * math.sqrt(doubt[its].mean() / count)
+        is_sure = stdtr(count - 1, -mean / error) * len(judged) < FALSE_ALARM
+        if is_sure and np.median(excess[its]) >= math.log(LEAST_SLOWDOWN):
+            first, workloads = runs[kept[its][0]], len(set(work[kept[its]]))
+            slow.append(SlowNode(first.node, first.partition, math.exp(mean), count, workloads))
+    return sorted(slow, key=lambda each: -each.slowdown)

@@ -13,7 +13,7 @@ EXAMPLES = (
     "profjob cluster --since 7d --mail admins@example.org",
 )
 
-_TERMINAL_ROWS = 10
+_TERMINAL_ROWS, _MOST_SHOWN = 10, 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.views.cluster_tables import tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
-        review, currency = review_cluster(known, choice, settings.site), settings.currency
+        review = review_cluster(known, choice, settings.site, None if args.json else _MOST_SHOWN)
+    currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)
     if args.output or recipients:
         from slurm_profile.report.render.cluster import cluster_mail, cluster_page

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from slurm_profile.model.job import ACCOUNTING, Job
 from slurm_profile.model.profile import MPI
+from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.slurm import states
 
 # What a running job does "now" is what it did over this long.
@@ -108,6 +109,10 @@ class JobRow(NamedTuple):
     @property
     def end_time(self) -> float | None:
         return self.started and self.started + (self.elapsed_s or 0)
+
+    @property
+    def on_slurm(self) -> bool:
+        return self.cluster != LOCAL_CLUSTER
 
     @property
     def running(self) -> bool:

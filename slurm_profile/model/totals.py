@@ -55,6 +55,13 @@ class Point(NamedTuple):
     wasted_gpu_hours: float | None
 
 
+class Outcome(NamedTuple):
+    state: str
+    jobs: int
+    core_hours: float | None
+    gpu_hours: float | None
+
+
 class Ends(NamedTuple):
     """How many jobs have ended, and how many of those failed."""
 
@@ -116,7 +123,7 @@ class Totals(NamedTuple):
     workloads: list[Use]
     workload_count: int
     programs: list[Use]
-    outcomes: list[Use]
+    outcomes: list[Outcome]
     trend: list[Point]
     running: list[JobRow]
 

@@ -18,8 +18,12 @@ from slurm_profile.query.tables import DuckTables, has_duckdb
 from slurm_profile.query.unrecorded import SAME_JOB_S
 from slurm_profile.settings.loading import Prices
 from slurm_profile.store.archive import Archive
+from slurm_profile.text.dates import parse_date
+from slurm_profile.text.units import DAY_S
 
 NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install 'slurm-profile[site]'"
+# To read one job DuckDB reads its whole group, but each group slows a pass over all.
+_GROUP_ROWS = 61_440
 
 
 class Added(NamedTuple):
@@ -42,7 +46,11 @@ class ArchiveTables(DuckTables):
 
     def join(self, fresh: Sequence[JobRow], slurms_only: bool = False) -> None:
         """Make `stored`: the archive, and those of `fresh` that it lacks or has as running."""
-        days, running = self._archive.day_files(), self._running()
+        # With the newest first, a list of the latest jobs need not read the others.
+        days, running = self._archive.day_files()[::-1], self._running()
+        self.rows("SET parquet_metadata_cache = true")
+        with contextlib.suppress(IndexError, ValueError):
+            self.newest_time = parse_date(os.path.dirname(days[0]).rpartition("=")[2]) + DAY_S
         self.files, where = days + running, "accounted" if slurms_only else "true"
         self.load("fresh", fresh)
         filed = [each for each in self._like(fresh, days) if each.row.accounted or not slurms_only]
@@ -132,7 +140,8 @@ class ArchiveTables(DuckTables):
         with self._archive.replacing(file) as staged:
             self.rows(
                 f"""COPY (FROM ({sql}) ORDER BY started, label, attempt) TO {literal(staged.name)}
-                (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)"""
+                (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_GROUP_ROWS},
+                USE_TMP_FILE false)"""
             )
 
 

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from slurm_profile.model.choice import Choice
-from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.settings.loading import Prices
 from slurm_profile.slurm.hostlist import expand_hosts
@@ -21,7 +20,7 @@ from slurm_profile.text.units import GIB, HOUR_S
 from slurm_profile.text.words import storable
 
 _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
-_LAST_TIME, _MOST_HOSTS = 10**11, 20_000
+_LAST_TIME, _MOST_HOSTS, _MOST_COMPARED = 10**11, 20_000, 12
 _FIELDS = {
     name: _SQL_TYPES[(typing.get_args(kind) or [kind])[0]]
     for name, kind in typing.get_type_hints(JobRow).items()
@@ -33,8 +32,9 @@ _PROPERTIES = {
     "core_efficiency": "DOUBLE",
     "end_time": "DOUBLE",
     "slowed_by_others": "BOOLEAN",
+    "on_slurm": "BOOLEAN",
 }
-# With `findings`, these are stored. `hosts` is `,n1,n2,` for a job of several nodes.
+# With `findings`, these are stored. `hosts` has a job's nodes as `,n1,n2,`.
 STORED = _FIELDS | _PROPERTIES | {"hosts": "VARCHAR", "start_date": "VARCHAR"}
 # The table `jobs`, as docs/questions.md has it.
 PUBLIC = (
@@ -73,9 +73,6 @@ def names(columns: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in columns)
 
 
-ROW_COLUMNS = names(_FIELDS)
-
-
 def literal(value: str | float | None) -> str:
     """A view can have no parameters."""
     if isinstance(value, str):
@@ -83,8 +80,14 @@ def literal(value: str | float | None) -> str:
     return f"CAST({'NULL' if value is None else repr(float(value))} AS DOUBLE)"
 
 
+ROW_COLUMNS, PER_GIB = names(_FIELDS), literal(1 / GIB)
+
+
 def among(column: str, values: Iterable[str]) -> str:
-    return f"{column} IN ({', '.join(map(literal, values)) or 'NULL'})"
+    cells = list(map(literal, values))
+    if len(cells) > _MOST_COMPARED:  # DuckDB may compare a row with each value of a plain list.
+        return f"{column} IN (VALUES {', '.join(f'({cell})' for cell in cells)})"
+    return f"{column} IN ({', '.join(cells) or 'NULL'})"
 
 
 def at_most(value: str, limit: str) -> str:
@@ -97,7 +100,7 @@ def at_least(value: str, limit: str) -> str:
 
 
 def condition(choice: Choice, on_slurm: bool = True) -> str:
-    terms = [f"coalesce(cluster, '') != '{LOCAL_CLUSTER}'" if on_slurm else "1 = 1"]
+    terms = ["on_slurm" if on_slurm else "1 = 1"]
     terms += [f"end_time >= {literal(choice.since)}"] if choice.since is not None else []
     terms += [f"started < {literal(choice.until)}"] if choice.until is not None else []
     for name, values in choice.lists.items():
@@ -111,16 +114,15 @@ def chosen(choice: Choice, prices: Mapping[str, Prices], on_slurm: bool = True) 
     stopped = "end_time" if choice.until is None else at_most("end_time", literal(choice.until))
     timed = f"""SELECT *, {began} AS began, {stopped} AS stopped
         FROM stored WHERE {condition(choice, on_slurm)}"""
-    return with_figures(timed, prices)
+    return with_figures(timed, prices, is_whole=choice.since is None and choice.until is None)
 
 
-def with_figures(timed: str, prices: Mapping[str, Prices]) -> str:
-    """Of a query that has the stored columns, `began` and `stopped`."""
-    inside_s = "CASE WHEN began = started AND stopped = end_time THEN elapsed_s"
-    inside_s += " ELSE coalesce(stopped - began, elapsed_s) + 0 * elapsed_s END"
+def with_figures(timed: str, prices: Mapping[str, Prices], is_whole: bool = True) -> str:
+    """Of a query that has the stored columns, and unless its jobs count whole, their two ends."""
+    inside_s = "elapsed_s" if is_whole else "(elapsed_s - (began - started) - (end_time - stopped))"
     # What others made a job wait for is not its waste.
     own = "CASE WHEN NOT slowed_by_others THEN {} END"
-    shares = f"""SELECT *, {inside_s} / {HOUR_S}.0 AS hours,
+    shares = f"""SELECT *, {inside_s} / {literal(HOUR_S)} AS hours,
         coalesce(stage, name) AS workload,
         {own.format("1 - core_efficiency * (1 - coalesce(mpi_share, 0))")} AS core_waste,
         {own.format(f"1 - {at_most('gpu_utilization', '1')}")} AS gpu_waste,
@@ -129,25 +131,31 @@ def with_figures(timed: str, prices: Mapping[str, Prices]) -> str:
         FROM ({timed})"""
     # A node is as wasted as its GPUs, or without any, as its cores.
     node_waste = "CASE WHEN gpus > 0 THEN gpu_waste ELSE core_waste END"
-    gpus_wasted = "CASE WHEN gpus = 0 THEN 0 ELSE gpus * gpu_waste END"
-    wasted = (f"nodes * {node_waste}", "cores * core_waste", gpus_wasted, "unused_bytes")
-    return f"""(SELECT *, hours * cores AS core_hours, hours * gpus AS gpu_hours,
+    hours = f"""SELECT *, hours * nodes AS node_hours, hours * cores AS core_hours,
+        hours * gpus AS gpu_hours, hours * mem_bytes * {PER_GIB} AS gb_hours,
         hours * billing AS billing_hours,
+        hours * nodes * {node_waste} AS wasted_node_hours,
         hours * cores * core_waste AS wasted_core_hours,
         hours * gpus * gpu_waste AS wasted_gpu_hours,
-        hours * unused_bytes / {GIB} AS wasted_gb_hours,
-        hours * {hourly(prices, ("nodes", "cores", "gpus", "mem_bytes"))} AS cost,
-        hours * {hourly(prices, wasted, partly=True)} AS wasted_cost
-        FROM ({shares}))"""
+        hours * unused_bytes * {PER_GIB} AS wasted_gb_hours
+        FROM ({shares})"""
+    return with_prices(hours, prices)
 
 
-def hourly(prices: Mapping[str, Prices], held: Sequence[str], partly: bool = False) -> str:
-    """The price of so many nodes, cores, GPUs and bytes. `partly` adds up those that are known."""
+def with_prices(hours: str, prices: Mapping[str, Prices]) -> str:
+    """Of a query that has a `partition`, and the hours that were held and wasted there."""
+    held = ("node_hours", "core_hours", "gpu_hours", "gb_hours")
+    return f"""(SELECT *, {price_of(prices, held)} AS cost,
+        {price_of(prices, [f"wasted_{name}" for name in held], partly=True)} AS wasted_cost
+        FROM ({hours}))"""
+
+
+def price_of(prices: Mapping[str, Prices], hours: Sequence[str], partly: bool = False) -> str:
+    """Of so many hours of nodes, cores, GPUs and GiB. `partly` adds up those that are known."""
     cases = []
     for partition, each in prices.items():
-        per_hour = (*each[:3], each.gb_hour and each.gb_hour / GIB)
-        terms = [f"{literal(p)} * ({n})" for p, n in zip(per_hour, held, strict=True) if p]
-        price = " + ".join(terms) or "0"
+        terms = [f"{literal(p)} * {n}" for p, n in zip(each, hours, strict=True) if p]
+        price = " + ".join(terms) or "0.0"
         if partly and terms[1:]:
             known = " + ".join(f"coalesce({term}, 0)" for term in terms)
             price = f"{known} + 0 * coalesce({', '.join(terms)})"
@@ -156,17 +164,17 @@ def hourly(prices: Mapping[str, Prices], held: Sequence[str], partly: bool = Fal
 
 
 def _on_nodes(nodes: Sequence[str]) -> str:
-    terms = [among("node_list", nodes)]
-    terms += [f"instr(hosts, {literal(f',{node},')}) > 0" for node in nodes]
+    terms = [f"instr(hosts, {literal(f',{node},')}) > 0" for node in nodes]
     while len(terms) > 1:  # Both databases limit how deep an expression is.
         terms = [f"({' OR '.join(terms[at : at + 20])})" for at in range(0, len(terms), 20)]
     return terms[0]
 
 
 def _hosts(row: JobRow) -> str | None:
-    if row.node_list and ("[" in row.node_list or "," in row.node_list):
-        with contextlib.suppress(ValueError):
-            return f",{','.join(expand_hosts(row.node_list)[:_MOST_HOSTS])},"
+    if not row.node_list or "[" not in row.node_list:
+        return row.node_list and f",{row.node_list},"
+    with contextlib.suppress(ValueError):
+        return f",{','.join(expand_hosts(row.node_list)[:_MOST_HOSTS])},"
     return None
 
 

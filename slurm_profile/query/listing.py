@@ -1,6 +1,7 @@
 """The chosen jobs in an order, as rows of the table `jobs`."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from slurm_profile.query.columns import (
     PUBLIC_NAMES,
     ROW_COLUMNS,
     condition,
+    literal,
     row_from_stored,
     with_figures,
 )
 from slurm_profile.query.tables import SqliteTables, Tables
 from slurm_profile.settings.loading import Prices
+from slurm_profile.text.units import DAY_S
 
 # What `--sort` takes beside the columns' own names. All but these come with the largest first.
 SORT_KEYS = {
@@ -37,6 +40,7 @@ _RISING = (
     *("cpu_efficiency", "core_efficiency", "gpu_utilization"),
 )
 _FIGURES = dict(zip(PUBLIC_NAMES, (each.split(" AS ")[0] for each in PUBLIC), strict=True))
+_FEW = 1000
 _FLAGS = ("slowed_by_others", "recorded", "accounted")
 
 
@@ -54,8 +58,23 @@ def listed_jobs(
     way = "ASC" if (column in _RISING) != reverse else "DESC"
     keys = ["length(job_id)", "job_id"] if column == "job" else [_FIGURES[column]]
     order = ", ".join(tables.ordered(key, way) for key in keys)
-    order += ", label DESC" if column == "start_time" else ", started DESC, label DESC"
-    return _listed(tables, f"WHERE {condition(choice, on_slurm=False)}", order, limit)
+    order += "" if column == "start_time" else ", started DESC"
+    where = f"WHERE {condition(choice, on_slurm=False)}"
+    if (
+        limit and limit <= _FEW
+    ):  # Find them by a few columns, and then read the rest of those alone.
+        newest = tables.newest_time if (column, reverse) == ("start_time", False) else None
+        for days in (4, 32, None) if newest else [None]:
+            since = min(newest or 0, choice.until or math.inf) - (days or 0) * DAY_S
+            jobs = _jobs(tables, where + f" AND started > {literal(since)}" * bool(days))
+            found = tables.rows(f"SELECT started FROM {jobs} ORDER BY {order} LIMIT {limit}")
+            if len(found) == limit:
+                break
+        if not found:
+            return iter(())
+        if all(started for (started,) in found):
+            where += f" AND started IN ({', '.join(literal(started) for (started,) in found)})"
+    return _listed(tables, where, f"{order}, length(label) DESC, label DESC", limit)
 
 
 def as_listed(jobs: list[Job], prices: Mapping[str, Prices], judge: Judge) -> list[Listed]:
@@ -64,11 +83,12 @@ def as_listed(jobs: list[Job], prices: Mapping[str, Prices], judge: Judge) -> li
         return list(_listed(tables, "", None, None))
 
 
+def _jobs(tables: Tables, where: str) -> str:
+    return with_figures(f"SELECT * FROM stored {where}", tables.prices)
+
+
 def _listed(tables: Tables, where: str, order: str | None, limit: int | None) -> Iterator[Listed]:
-    jobs = with_figures(
-        f"SELECT *, started AS began, end_time AS stopped FROM stored {where}", tables.prices
-    )
-    sql = f"SELECT {ROW_COLUMNS}, {', '.join(PUBLIC)} FROM {jobs}"
+    sql = f"SELECT {ROW_COLUMNS}, {', '.join(PUBLIC)} FROM {_jobs(tables, where)}"
     sql += f" ORDER BY {order}" * bool(order) + f" LIMIT {limit}" * bool(limit)
     for values in tables.stream(sql):
         figures = dict(zip(PUBLIC_NAMES, values[-len(PUBLIC) :], strict=True))

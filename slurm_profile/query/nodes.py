@@ -1,6 +1,5 @@
 """What jobs tell about nodes: where they fail, how fast they run, and where they go unseen."""
 
-import contextlib
 import math
 from collections import Counter
 
@@ -10,7 +9,6 @@ from slurm_profile.query.columns import among, condition, literal
 from slurm_profile.query.tables import Tables
 from slurm_profile.settings.loading import ALL_JOBS, Site
 from slurm_profile.slurm import states
-from slurm_profile.slurm.hostlist import expand_hosts
 
 # Running out of time or memory is not a node's fault.
 FAILURES = (states.FAILED, "NODE_FAIL", "BOOT_FAIL")
@@ -20,10 +18,18 @@ WIDEST_JOB, _MOST_LISTS, _MOST_SUSPECTS = 16, 40_000, 100
 _SAME_WORK = 'cluster, partition, "user", name, stage, program, cpus, gpus, work'
 # Slurm counts in whole seconds, which blurs a shorter run. A recording needs half as long.
 SHORTEST_S = 10
-# Slow nodes are looked for among about this many of the latest jobs.
-MOST_RUNS = 300_000
+# A node is judged by about this many of the cluster's latest jobs: by their times, and their ends.
+MOST_RUNS, MOST_ENDS = 250_000, 1_000_000
 LEAST_UNRECORDED = 2
 _ENDS = f"count(*), sum(CASE WHEN {among('state', FAILURES)} THEN 1 ELSE 0 END)"
+
+
+def latest(choice: Choice, totals: Totals, jobs: int) -> Choice:
+    """The end of the period, which has about so many jobs."""
+    if totals.total.jobs <= jobs or not (totals.first_time and totals.last_time):
+        return choice
+    span_s = (totals.last_time - totals.first_time) * jobs / totals.total.jobs
+    return choice._replace(since=totals.last_time - span_s)
 
 
 def failures_of(tables: Tables, choice: Choice) -> Failures:
@@ -31,7 +37,7 @@ def failures_of(tables: Tables, choice: Choice) -> Failures:
     ended = f"""stored WHERE {condition(choice._replace(states=(), nodes=()))}
         AND NOT {among("state", states.ACTIVE)} AND nodes <= {WIDEST_JOB}"""
     lists = tables.rows(
-        f"""SELECT node_list, {_ENDS} FROM {ended} AND node_list IS NOT NULL
+        f"""SELECT hosts, {_ENDS} FROM {ended} AND hosts IS NOT NULL
         GROUP BY 1 ORDER BY min(nodes) > 1, 2 DESC, 1 LIMIT {_MOST_LISTS}"""
     )
     hosts = {text: _hosts(text) for text, _, _ in lists}
@@ -47,7 +53,7 @@ def failures_of(tables: Tables, choice: Choice) -> Failures:
     if not suspects:
         return Failures({}, [], [], len(jobs))
     touched = [text for text, nodes in hosts.items() if not nodes.isdisjoint(suspects)]
-    place = f"CASE WHEN {among('node_list', touched)} THEN node_list END"
+    place = f"CASE WHEN {among('hosts', touched)} THEN hosts END"
     by_user: dict[tuple[str | None, str | None], Ends] = {}
     on = []
     sql = f'SELECT {place}, "user", partition, {_ENDS} FROM {ended} GROUP BY 1, 2, 3'
@@ -59,11 +65,8 @@ def failures_of(tables: Tables, choice: Choice) -> Failures:
     return Failures(by_user, suspects, on, len(jobs))
 
 
-def node_runs(tables: Tables, choice: Choice, totals: Totals) -> list[NodeRun]:
+def node_runs(tables: Tables, choice: Choice) -> list[NodeRun]:
     """A job of several nodes does not say which of them held it up."""
-    if totals.total.jobs > MOST_RUNS and totals.first_time and totals.last_time:
-        span_s = (totals.last_time - totals.first_time) * MOST_RUNS / totals.total.jobs
-        choice = choice._replace(since=totals.last_time - span_s)
     found = tables.rows(
         f"""SELECT dense_rank() OVER (ORDER BY {_SAME_WORK}), node_list, partition,
         CASE WHEN rate > 0 THEN 1 / rate ELSE elapsed_s END
@@ -95,7 +98,7 @@ def unrecording_nodes(tables: Tables, choice: Choice, site: Site) -> list[Stoppe
     # It may be back, and have had only wider jobs since, or none within the period.
     since = literal(min(heard for _, heard, _ in found))
     later = tables.rows(
-        f"""SELECT node_list, max(started) FROM stored WHERE recorded AND started > {since}
+        f"""SELECT hosts, max(started) FROM stored WHERE recorded AND started > {since}
         AND cpu_efficiency IS NOT NULL AND {condition(Choice(nodes=[row[0] for row in found[:50]]))}
         GROUP BY 1"""
     )
@@ -106,6 +109,5 @@ def unrecording_nodes(tables: Tables, choice: Choice, site: Site) -> list[Stoppe
 
 
 def _hosts(text: str) -> frozenset[str]:
-    with contextlib.suppress(ValueError):
-        return frozenset(() if text.endswith("+") else expand_hosts(text))
-    return frozenset()
+    """Without a name that a narrow column of sacct's has cut off."""
+    return frozenset(name for name in text.split(",") if name and name[-1] != "+")

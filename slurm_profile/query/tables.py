@@ -43,6 +43,8 @@ class Tables:
 
     database: Any
     findings_sql: str
+    # About when the latest jobs ran, if there may be very many.
+    newest_time: float | None = None
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
         self.prices = prices
@@ -188,7 +190,6 @@ class SqliteTables(Tables):
         self.database = database = sqlite3.connect(":memory:")
         database.execute("PRAGMA temp_store = MEMORY")
         database.create_function("floor", 1, lambda x: x and math.floor(x))
-        database.create_aggregate("quantile_cont", 2, _Quantile)  # type: ignore[arg-type]
         findings = [(at, *each) for at, row in enumerate(rows, 1) for each in row.findings]
         for table, kinds, cells in (
             ("stored", STORED, zip(*stored_columns(rows), strict=True)),
@@ -214,23 +215,3 @@ class SqliteTables(Tables):
                 raise KeyboardInterrupt from None
             refused = any(words in str(error) for words in ("authoriz", "one statement", "modify"))
             raise ProfjobError(_ONLY_SELECT if refused else str(error)) from error
-
-
-class _Quantile:
-    """DuckDB's `quantile_cont`."""
-
-    def __init__(self) -> None:
-        self._values: list[float] = []
-        self._share = 0.0
-
-    def step(self, value: float | None, share: float) -> None:
-        self._share = share
-        if value is not None:
-            self._values.append(value)
-
-    def finalize(self) -> float | None:
-        if not (values := sorted(self._values)):
-            return None
-        place = self._share * (len(values) - 1)
-        low, high = values[math.floor(place)], values[math.ceil(place)]
-        return low + (high - low) * (place % 1)

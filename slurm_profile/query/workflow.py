@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow, row_of
 from slurm_profile.query.finder import Finder
 from slurm_profile.query.job_rows import recorded_rows
@@ -47,7 +46,7 @@ class NearbyJobs:
         )
         for row in [*recorded, *[row_of(job)] * bool(job.recordings)]:
             near = self.since <= (row.begun or 0) <= self.until and job.may_be_on(row.cluster)
-            if near and row.cluster != LOCAL_CLUSTER and row.user == (job.user or row.user):
+            if near and row.on_slurm and row.user == (job.user or row.user):
                 other = self._accounted.get(key := (row.label, row.attempt))
                 is_same = other and is_same_job(other, row)
                 rows[key] = _joined(row, row_of(other)) if other and is_same else row

@@ -33,10 +33,12 @@ def period_before(choice: Choice) -> Choice | None:
     return choice._replace(since=since, until=until) if span_s > 0 else None
 
 
-def review_cluster(known: Known, choice: Choice, site: Site) -> ClusterReview:
+def review_cluster(
+    known: Known, choice: Choice, site: Site, most_workloads: int | None = None
+) -> ClusterReview:
     """A job that crosses an end of the period counts for its time inside."""
     tables, now = known.tables, time.time()
-    totals, is_current = totals_of(tables, choice), (choice.until or now) >= now
+    totals, is_current = totals_of(tables, choice, most_workloads), (choice.until or now) >= now
     since, until = choice.since or totals.first_time, choice.until or totals.last_time
     history = known.gaps.history
     first = max(earliest_start(tables) or 0, (history and history.since) or 0)
@@ -50,15 +52,16 @@ def review_cluster(known: Known, choice: Choice, site: Site) -> ClusterReview:
     capacity = read_capacity() if totals.total.jobs else None
     jobs = (running_jobs() if site.store and is_current else None) or []
     running = _with_idle_allocations(totals.running, jobs) if is_current else []
-    slow = slow_nodes(nodes.node_runs(tables, choice, totals))
+    slow = slow_nodes(nodes.node_runs(tables, nodes.latest(choice, totals, nodes.MOST_RUNS)))
+    lately = nodes.latest(choice, totals, nodes.MOST_ENDS)
     return ClusterReview(
         *(choice, since, until, known_since, totals, earlier if totals.total.jobs else None),
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
         running=len(running),
         slow_nodes=[each for each in slow if not choice.nodes or each.node in choice.nodes],
-        failing_nodes=failing_nodes(nodes.failures_of(tables, choice)),
-        stopped_agents=_stopped_agents(known, choice, site, jobs) if history else [],
+        failing_nodes=failing_nodes(nodes.failures_of(tables, lately)),
+        stopped_agents=_stopped_agents(known, lately, site, jobs) if history else [],
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_profile.analysis.judge import judge_by
-from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.activity import read_activity
 from slurm_profile.query.archive import ArchiveTables
@@ -123,7 +122,7 @@ class Archiver:
         rows, _ = folder_rows([each.user_folder], problems.append, self._judge, each.key)
         for problem in problems * (not is_known):
             self._warn(f"{problem}; skipping it")
-        rows = [self._as_slurm_says(row) for row in rows if row.cluster != LOCAL_CLUSTER]
+        rows = [self._as_slurm_says(row) for row in rows if row.on_slurm]
         self._running += [row for row in rows if row.running]
         ended = [row for row in rows if not row.running]
         return ended, len(ended) == len(rows) and not problems

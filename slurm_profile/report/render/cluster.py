@@ -1,4 +1,4 @@
-"""The cluster report, as a page and as a mail. It is apart because it needs pandas."""
+"""The cluster report, as a page and as a mail."""
 
 from slurm_profile.analysis.cluster import ClusterReview
 from slurm_profile.report.render.charts.cluster import cluster_charts

@@ -102,11 +102,11 @@ def _wasted(review: ClusterReview, currency: str) -> list[str]:
 
 
 def _trouble(review: ClusterReview) -> list[str]:
-    ends = [u for u in review.totals.outcomes if u.key in _UNFINISHED and u.core_hours]
+    ends = [u for u in review.totals.outcomes if u.state in _UNFINISHED and u.core_hours]
     sentences = []
     if ends and review.total.core_hours and not review.choice.states:
         share = show_percent(sum(use.core_hours or 0 for use in ends) / review.total.core_hours)
-        how = either([_UNFINISHED[use.key] for use in ends])
+        how = either([_UNFINISHED[use.state] for use in ends])
         sentences.append(f"{share} of the core-hours went to jobs that {how}.")
     for names, text in (
         ([node.name for node in review.failing_nodes], "Jobs fail far more often on {}."),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from slurm_profile.analysis.cluster import ClusterReview, Waster
 from slurm_profile.model.row import NOW_S
 from slurm_profile.model.totals import Use
-from slurm_profile.query.totals import MOST_WORKLOADS
 from slurm_profile.report.views.cluster import has_mpi, show_change
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import (
@@ -43,10 +42,11 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     meaning += "Memory used is peaks against requests. "
     meaning += "One job in ten waited longer than the long wait."
     memory = ("Jobs", "GiB-hours", "Unused GiB-hours", "Memory used")
+    ends = [Use(o.state, o.jobs, o.core_hours, gpu_hours=o.gpu_hours) for o in totals.outcomes]
     found = [
         _period(review, currency),
         partitions._replace(remark=f"{partitions.remark} {meaning}".strip()),
-        table("How jobs ended", "State", totals.outcomes, *held, "GPU-hours", cost),
+        table("How jobs ended", "State", ends, *held, "GPU-hours", rows=len(ends)),
         table("Programs", "Program", totals.programs, "Users", *held, "CPU busy", "GPU-hours"),
         table("Waste by user", "User", totals.users, *waste),
         table("Unused memory by user", "User", review.memory_wasters, *memory),
@@ -200,5 +200,4 @@ def _stopped_agents(review: ClusterReview, most: int) -> Table:
 
 
 def _rest(count: int, most: int) -> str:
-    more = "them all" if count <= MOST_WORKLOADS else "more"
-    return f"The first {most:,} of {count:,}; `--json` has {more}." if count > most else ""
+    return f"The first {most:,} of {count:,}; `--json` has them all." if count > most else ""

@@ -25,7 +25,7 @@ def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) 
         "capacity": review.offered and review.offered._asdict(),
         "previous": earlier
         and {"since": earlier.since, "until": earlier.until, **_figures(earlier.total)},
-        "outcomes": {use.key: use.core_hours for use in totals.outcomes},
+        "outcomes": {each.state: each.core_hours for each in totals.outcomes},
         "programs": [{"name": use.key, **_figures(use)} for use in totals.programs],
         "partitions": [
             use._asdict() | {"capacity": offered[use.key]._asdict() if use.key in offered else None}
