@@ -88,9 +88,9 @@ class User:
 class Campus(Site):
     """A cluster with accounting and hooks of its own, where an admin has then installed profjob."""
 
-    def __init__(self, installed, cluster, server):
+    def __init__(self, installed, cluster, server, folder="site"):
         env = cluster | {"PATH": PATH}
-        super().__init__(installed / "site", installed / "venv/bin/profjob", env)
+        super().__init__(installed / folder, installed / "venv/bin/profjob", env)
         self._installed, self._cluster, self.server = installed, cluster, server
         self.admin = self.user("root")
         self.own_log, conf = installed / "own.log", Path(cluster["SLURM_CONF"])
@@ -123,11 +123,11 @@ class Campus(Site):
         wait_for(lambda: not list(self.spool.glob("nodes/*/jobs/*")), 90)
 
 
-def start_campus(installed, *options):
+def start_campus(installed, *options, folder="site"):
     require(AS_USER, "only root can run jobs as several users")
     for cluster in start_cluster("--accounting", "--slurm-user", "slurm", *options):
         with MailServer() as server:
-            found = Campus(installed, cluster, server)
+            found = Campus(installed, cluster, server, folder)
             yield found
             found.stop()
 

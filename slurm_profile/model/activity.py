@@ -1,7 +1,6 @@
 """What a job did over time on one node, coarsely, for the findings that need its shape."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
@@ -25,4 +24,6 @@ class Activity(NamedTuple):
     gpu_work: list[tuple[float, float]]
 
 
-ActivityReader = Callable[[Job, Recording], Activity]
+class ActivityReader(Protocol):
+    def __call__(self, job: Job, recording: Recording, only_memory: bool = False) -> Activity:
+        """`only_memory` is far quicker, and leaves all else 0."""

@@ -5,6 +5,7 @@ a writer is killed, each job is there once or not yet.
 """
 
 import contextlib
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from slurm_profile.settings.loading import Prices
 from slurm_profile.store.archive import Archive
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import storable
 
 NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install 'slurm-profile[site]'"
 # To read one job DuckDB reads its whole group, but each group slows a pass over all.
@@ -52,10 +54,9 @@ class ArchiveTables(DuckTables):
         with contextlib.suppress(IndexError, ValueError):
             self.newest_time = parse_date(os.path.dirname(days[0]).rpartition("=")[2]) + DAY_S
         self.files, where = days + running, "accounted" if slurms_only else "true"
-        self.load("fresh", fresh)
+        self._load_labels(fresh)
         filed = [each for each in self._like(fresh, days) if each.row.accounted or not slurms_only]
-        if len(unfiled := _without(fresh, filed)) < len(fresh):
-            self.load("fresh", unfiled)
+        self.load("fresh", _without(fresh, filed))
         parts = ["FROM fresh", *[f"FROM {_parquet(days)} WHERE {where}"] * bool(days)]
         if running and not slurms_only:
             parts.append(_all_but(running[0], _same_as(fresh, self._like(fresh, running))))
@@ -70,11 +71,7 @@ class ArchiveTables(DuckTables):
         if not rows:
             return Added()
         with self._archive.writing():
-            self.load("fresh", rows)
-            rows = [
-                each.row
-                for each in self._fetch("SELECT *, '' AS filename, 0 AS file_row_number FROM fresh")
-            ]  # As stored.
+            self._load_labels(rows)
             if ended := _same_as(rows, self._like(rows, self._running())):
                 self._write(self._archive.running_file, _all_but(self._archive.running_file, ended))
             filed = grouped(self._like(rows, self._archive.day_files()), lambda f: f.row.label)
@@ -99,7 +96,7 @@ class ArchiveTables(DuckTables):
 
     def set_running(self, rows: Sequence[JobRow]) -> None:
         with self._archive.writing():
-            self.load("fresh", rows := once_each(rows))
+            self._load_labels(rows := once_each(rows))
             self.load("fresh", _without(rows, self._like(rows, self._archive.day_files())))
             self._write(self._archive.running_file, "FROM fresh")
 
@@ -111,12 +108,18 @@ class ArchiveTables(DuckTables):
     def _running(self) -> list[str]:
         return list(filter(os.path.exists, [self._archive.running_file]))
 
+    def _load_labels(self, rows: Sequence[JobRow]) -> None:
+        labels = literal(json.dumps([storable(row.label) for row in rows]))
+        self.rows(
+            f"""CREATE OR REPLACE TABLE labels AS SELECT unnest(from_json({labels}, '["TEXT"]'))"""
+        )
+
     def _like(self, rows: Sequence[JobRow], files: list[str]) -> list[_Filed]:
-        """Those that have the label of one of the rows, which the table `fresh` must hold."""
+        """Those that have the label of one of the rows, whose labels must be loaded."""
         times = [time for row in rows for time in (row.started, row.end_time) if time]
         if not (rows and files):
             return []
-        where = "label IN (SELECT label FROM fresh)"
+        where = "label IN (FROM labels)"
         if len(times) == 2 * len(rows):  # Then most files need not be read.
             where += f" AND end_time > {literal(min(times) - SAME_JOB_S)}"
             where += f" AND started < {literal(max(times) + SAME_JOB_S)}"

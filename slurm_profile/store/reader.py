@@ -36,6 +36,10 @@ _PAGE_BYTES = 1024  # Ours, and a divisor of SQLite's default.
 # A view, or a column that is computed, could keep its reader busy for ever.
 _COMPUTED = """SELECT 1 FROM sqlite_master WHERE type = 'view' OR (type = 'table' AND rootpage = 0)
 UNION ALL SELECT 1 FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE c.hidden"""
+# Most recordings have one of a few schemas, so each of those is checked once.
+_SCHEMA = "SELECT type, rootpage = 0, sql FROM sqlite_master"
+_MOST_SCHEMAS, _MOST_SCHEMA_CHARACTERS = 100, 50_000
+_plain_schemas: set[tuple[Any, ...]] = set()
 _MOST_KEPT = 8
 _kept: list[dict[tuple[str, int | None], sqlite3.Connection]] = []
 
@@ -191,8 +195,12 @@ def _check(database: sqlite3.Connection, path: str, owner: int | None) -> None:
     version = database.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise UnreadableRecording(f"{path} has format {version}; upgrade profjob to read it")
-    if owner is not None and database.execute(_COMPUTED).fetchone():
+    if owner is None or (schema := tuple(database.execute(_SCHEMA))) in _plain_schemas:
+        return
+    if database.execute(_COMPUTED).fetchone():
         raise ValueError("it has more than plain tables")
+    if len(_plain_schemas) < _MOST_SCHEMAS and len(str(schema)) < _MOST_SCHEMA_CHARACTERS:
+        _plain_schemas.add(schema)
 
 
 def _connect(path: str, owner: int | None) -> sqlite3.Connection:

@@ -233,6 +233,9 @@ def test_one_user_cannot_read_or_forge_anothers_recordings(campus, ada, bob):
         bob.run(attempt, status=1)
     assert "may not read" in bob.run("profjob list --user nobody", status=2).stderr
     assert bob.json(f"show {job}")["source"] == "accounting"  # Slurm's own rules apply to that.
+    assert "you may not read its recording" in " ".join(
+        bob.run(f"profjob show {job}").stdout.split()
+    )
     assert [use["key"] for use in bob.json("cluster")["users"]] == ["daemon"]
     folder = own.parent.with_name(f"testbed.{job}")
     bob.run(f"mkdir {folder}; cp {own} {folder}/a.sqlite; ln -s {file} {own.parent}/link.sqlite")

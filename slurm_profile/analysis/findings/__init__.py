@@ -1,7 +1,9 @@
 """Findings: what went wrong or to waste, what it cost, and what would put it right."""
 
+import functools
 import importlib
 from collections.abc import Callable
+from typing import cast
 
 from slurm_profile.analysis.cost import prices_for
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
@@ -64,14 +66,12 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
         return []
     case = Case(job, settings.thresholds, read)
     found = case.found
+    left_out = {*settings.findings.off, *(_OF_WHOLE_RUNS if job.state == states.PROBED else ())}
     for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
-        explained = any(name in finding.explains for finding in found)
-        explained |= job.state == states.PROBED and name in _OF_WHOLE_RUNS
-        if explained or name in settings.findings.off or (area == "gpu" and not job.gpus):
+        if name in left_out or (area == "gpu" and not job.gpus):
             continue
-        check: Callable[[Case], Finding | None]
-        check = getattr(importlib.import_module(f"{__name__}.{area}"), name)
-        if finding := check(case):
+        if finding := _check(area, name)(case):
+            left_out.update(finding.explains)
             found.append(_completed(finding._replace(id=name), job, settings))
     if found and found[-1].id == "regression":
         # Where the cause is known, being slower than before is more evidence of it.
@@ -81,6 +81,12 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
                 break
     worded = (_in_its_form(finding, case) for finding in found)
     return sorted(worded, key=lambda finding: finding.rank)
+
+
+@functools.cache
+def _check(area: str, name: str) -> Callable[[Case], Finding | None]:
+    module = importlib.import_module(f"{__name__}.{area}")
+    return cast("Callable[[Case], Finding | None]", getattr(module, name))
 
 
 def _in_its_form(finding: Finding, case: Case) -> Finding:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.commands import commands_of, slow_parts
 from slurm_profile.analysis.form import flags_for
-from slurm_profile.model.activity import Activity, ActivityReader
+from slurm_profile.model.activity import Activity, ActivityReader, Span
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.recording import Recording
@@ -131,6 +131,11 @@ class Case:
         if recording.path not in self._activities:
             self._activities[recording.path] = self._read(self.job, recording)
         return self._activities[recording.path]
+
+    def memory(self, recording: Recording) -> list[Span]:
+        """Nearly every job is asked for this, and few for the rest of their activity."""
+        known = self._activities.get(recording.path)
+        return (known or self._read(self.job, recording, only_memory=True)).spans
 
     @functools.cached_property
     def is_measured(self) -> bool:

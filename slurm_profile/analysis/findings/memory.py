@@ -201,7 +201,7 @@ def _growth(case: Case) -> _Growth | None:
     least_bytes = thresholds.memory_growth_mib * MIB
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:
         return None
-    spans = [span for span in case.activity(fullest).spans if span.mem_bytes]
+    spans = [span for span in case.memory(fullest) if span.mem_bytes]
     if not spans or (length_s := spans[-1].end_s - spans[0].start_s) < job.recorded_s / 2:
         return None
     peaks = []

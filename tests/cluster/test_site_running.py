@@ -1,0 +1,138 @@
+"""A site from day to day, with the `site` extra: notices, metrics, the archive and its packs."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from campus import burn, files_of, sacct_cpu_s, start_campus
+from mailbox_server import text_of
+from support import wait_for
+
+RULES = """
+[notify]
+digest_core_hours = 0
+exempt_users = ["daemon"]
+[notify.rules.idle_cpus]
+minutes = 0.1
+"""
+
+
+@pytest.fixture(scope="module")
+def campus(installed):
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", installed / "venv/bin/python"]
+    subprocess.run([*pip, "install", f"{next(installed.glob('*.whl'))}[site]"], check=True)
+    yield from start_campus(installed, folder="running-site")
+    subprocess.run([*pip, "uninstall", "--yes", "duckdb", "prometheus-client"], check=True)
+
+
+@pytest.fixture(scope="module")
+def ada(campus):
+    return campus.user("nobody")
+
+
+@pytest.fixture(scope="module")
+def bob(campus):
+    return campus.user("daemon")
+
+
+@pytest.fixture(autouse=True)
+def _no_job_is_left(campus):
+    yield
+    campus.admin.run("scancel -u nobody; scancel -u daemon")
+
+
+def from_cron(campus, words):
+    """Run the line that `site install` prints, as cron would for a user without a home."""
+    lines = [line.lstrip("#") for line in campus.json("install", "--dry-run")["cron_lines"]]
+    user, command = next(line for line in lines if words in line).split(None, 6)[5:]
+    runner = campus.user(user)
+    runner.env = dict(line.split("=", 1) for line in lines if line[0].isupper())
+    runner.env["HOME"] = "/nonexistent"
+    done = runner.run(f"cd /; {command}")
+    assert done.stdout + done.stderr == ""
+
+
+def test_an_idle_allocation_gets_one_warning_and_a_stopped_agent_is_named(campus, ada, bob):
+    campus.settings.write_text(campus.settings.read_text() + RULES)
+    campus.admin.run("sacctmgr -i add account chem; sacctmgr -i add user nobody,sys account=chem")
+    campus.admin.run("sacctmgr -i add coordinator account=chem names=sys")
+    for user in (ada, bob):
+        user.run("salloc -A chem -p gpu -c2 -J forgotten --no-shell")
+    busy = ada.submit("-A chem -J busy", burn(100))
+    forgotten = ada.run("squeue --me -hn forgotten -o %i").stdout.strip()
+    wait_for(lambda: forgotten in campus.run("notify", "--dry-run").stdout, 60)
+    assert campus.server.about("Job") == []
+    for _ in range(2):
+        from_cron(campus, "site notify")
+        (mail,) = campus.server.about("Job")
+    assert (mail.recipients, f"scancel {forgotten}" in text_of(mail)) == (
+        ["nobody@example.org"],
+        True,
+    )
+    slurm = campus.user("slurm")
+    idle = wait_for(lambda: len(found := slurm.json("cluster")["wasting_now"]) > 1 and found)
+    assert sorted((job["user"], job["idle_cores"]) for job in idle) == [
+        ("daemon", 2),
+        ("nobody", 2),
+    ]
+    assert "profjob_agents_reporting 2.0" in campus.run("metrics").stdout
+    os.kill(campus.pid("agent"), signal.SIGSTOP)
+    try:
+        time.sleep(0.5)
+        os.utime(files_of(campus, busy)[0], (0, time.time() - 600))
+        assert 'profjob_agent_unseen_jobs{node="s1"} 1.0' in campus.run("metrics").stdout
+        stopped = slurm.json("cluster")["stopped_agents"]
+        assert [node["name"] for node in stopped] == ["s1"]
+    finally:
+        os.kill(campus.pid("agent"), signal.SIGCONT)
+
+
+def test_a_job_array_archives_the_same_as_one_process(campus, ada, bob):
+    users = [ada, bob, *map(campus.user, ("sys", "bin", "games"))]
+    jobs = [user.submit("-A chem -p large -N2 -a 1-2", "sleep 1") for user in users]
+    campus.wait_until_idle()
+    sacct_cpu_s(ada, jobs[-1])
+    slurm, tables = campus.user("slurm"), []
+    sql = "SELECT * FROM jobs LEFT JOIN findings USING (job) WHERE jobs.name != 'profjob-archive'"
+    for options in ("--jobs 4 --partition gpu", ""):
+        shutil.rmtree(campus.store / ".archive")
+        done = slurm.run(f"profjob site archive --prefix {campus.prefix} --since 1d {options}")
+        assert done.stderr == ""
+        tables.append(slurm.json(f'query "{sql} ORDER BY ALL"'))
+    assert tables[0] == tables[1]
+    assert len({row["job"] for row in tables[0] if row["recorded"] and row["accounted"]}) >= 10
+    assert slurm.run("sacct -nXP --name profjob-archive -o State").stdout == "COMPLETED\n" * 4
+
+
+def test_the_lines_for_cron_archive_pack_and_mail_and_packs_stay_private(campus, ada, bob):
+    job = ada.submit("-A chem -J last", burn(0.5))
+    campus.wait_until_idle()
+    sacct_cpu_s(ada, job)
+    before = ada.run(f"profjob export {job}").stdout
+    for path in campus.store.glob("*/recordings/*/*/*"):
+        os.utime(path, (0, time.time() - 10 * 86400))
+    for words in ("site prune", "site archive", "cluster"):
+        from_cron(campus, words)
+    (pack,) = [path for path in (campus.store / "nobody").rglob("[!.]*") if path.is_file()]
+    assert ada.run(f"profjob export {job}").stdout == before
+    assert campus.user("slurm").json(f"show {job}")["samples"] > 0
+    bob.run(f"cat {pack} || ls {campus.store}/.archive", status=2)
+    assert bob.json("query 'SELECT DISTINCT user FROM jobs'") == [{"user": "daemon"}]
+    assert "may not use" in bob.run("profjob site archive", status=2).stderr
+    count = len(campus.admin.run("sacct -anX").stdout.splitlines())
+    assert f"{count} jobs · " in text_of(campus.server.about("Cluster report")[0])
+    total = campus.json("statement", "--month", time.strftime("%Y-%m"))["total"]
+    held_s = campus.admin.run("sacct -anXP -o CPUTimeRAW").stdout.split()
+    assert total["core_hours"] * 3600 == pytest.approx(sum(map(int, held_s)))
+    found = campus.user("slurm").json("cluster")
+    assert found["capacity"]["gpus"] == 4
+    for path in campus.store.glob(".archive/notices/*.log"):
+        path.unlink()
+    sent = json.loads(campus.run("notify", "--json").stdout)["notices"]
+    assert ("sys", "chem") in [(each["user"], each.get("account")) for each in sent]
