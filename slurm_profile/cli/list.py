@@ -72,7 +72,8 @@ def _recent(user: str | None, limit: int | None, args: argparse.Namespace) -> No
     found = finder.recent(limit and limit + 1, args.name)
     jobs = found[:limit]
     if args.json or args.csv or jobs:
-        listed = as_listed(jobs, settings.prices, judge_by(settings, read_activity))
+        judge = judge_by(settings, read_activity)
+        listed = [] if args.json else as_listed(jobs, settings.prices, judge)
         _print(listed, jobs, _START, finder, args)
     else:
         print("No such jobs yet. Record one with `profjob -- COMMAND`, or try `profjob demo`.")
@@ -117,12 +118,7 @@ def _print(
 
         if jobs is None:
             jobs = whole_jobs([each.row for each in listed], finder)
-        output.print_json(
-            [
-                each.figures | job_summary(job, finder.settings)
-                for each, job in zip(listed, _with_runs(jobs, finder), strict=True)
-            ]
-        )
+        output.print_json([job_summary(job, finder.settings) for job in _with_runs(jobs, finder)])
     else:
         table = job_list(listed, column)
         output.console().print(records_table(table.headings, table.rows, WORDS))

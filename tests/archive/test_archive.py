@@ -135,9 +135,9 @@ def test_an_archive_that_a_user_has_made_is_neither_written_nor_believed(site):
 def test_runs_at_once_add_each_job_once(site):
     for job in range(60):
         site.record(str(job), start=job % 4 * DAY, samples=2)
-    command = [PROFJOB, "site", "archive", "--json"]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
-    assert sum(json.loads(run.communicate()[0])["new"] for run in runs) == 60
+    ways = ("--json", "--json", "--quiet", "--share=0/1", "--share=1/2")
+    runs = [subprocess.Popen([PROFJOB, "site", "archive", way]) for way in ways]
+    assert [run.wait() for run in runs] == [0] * len(ways)
     assert len(set(filed(site))) == len(filed(site)) == 60
 
 

@@ -46,11 +46,17 @@ def _settings(paths: Paths, needs_site: bool = True) -> Settings:
 def _archive(paths: Paths, args: argparse.Namespace) -> None:
     settings, since = _settings(paths), filters.moment(args.since, "--since")
     gc.set_threshold(100_000)
-    with contextlib.closing(Archiver(settings, output.warn, output.progress)) as archiver:
+    with contextlib.ExitStack() as stack:
+        archiver = Archiver(settings, output.warn, output.progress)
+        stack.callback(archiver.close)
         if args.share:
             if not (part := re.fullmatch(r"(\d{1,4})/([1-9]\d{0,3})", args.share)):
                 raise ProfjobError("--share needs a task and their count, such as 0/4")
             archiver.read_recordings(int(part[1]), int(part[2]))
+            return
+        try:  # During a long backlog, cron must not start one run after another.
+            stack.enter_context(locked(archiver.archive.path("run.lock"), wait=not args.quiet))
+        except BlockingIOError:
             return
         if (args.jobs or 1) > 1:
             command = [*profjob_command(), "site", "archive"]

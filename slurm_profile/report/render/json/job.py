@@ -16,9 +16,11 @@ from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import Hotspot, PythonHotspot
+from slurm_profile.model.row import SLOWED_BY_OTHERS, row_of
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.settings.loading import Settings
+from slurm_profile.text.units import HOUR_S
 
 _MOST_HOTSPOTS = 24
 
@@ -89,6 +91,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "cost": cost.amount,
         "cost_unit": cost.unit,
         "core_hours": cost_of(job, settings, CORE_HOURS).amount,
+        "wasted_core_hours": _wasted_core_hours(job, findings),
         "gpu_hours": cost_of(job, settings, GPU_HOURS).amount,
         "billing_hours": job.billing_hours,
         "samples": job.samples,
@@ -174,6 +177,15 @@ def _profile(job: Job) -> dict[str, Any]:
 def finding_summary(finding: Finding) -> dict[str, Any]:
     keys = ("id", "severity", "message", "fix", "core_hours", "gpu_hours", "cost", "link")
     return {key: getattr(finding, key) for key in keys}
+
+
+def _wasted_core_hours(job: Job, findings: list[Finding]) -> float | None:
+    """As in the table `jobs`."""
+    row = row_of(job)
+    busy, cores = row.core_efficiency, row.cores
+    if busy is None or cores is None or any(each.id in SLOWED_BY_OTHERS for each in findings):
+        return None
+    return (row.elapsed_s or 0) / HOUR_S * cores * (1 - busy * (1 - (row.mpi_share or 0)))
 
 
 def _labelled(label: str, job: Job) -> list[dict[str, Any]]:
