@@ -4,6 +4,8 @@ It covers every job that you may read: the site's archive, recordings, and what 
 """
 
 import argparse
+import importlib
+import threading
 
 from slurm_profile.cli.support import arguments, filters, output
 
@@ -14,6 +16,7 @@ EXAMPLES = (
 )
 
 _TERMINAL_ROWS, _MOST_SHOWN = 10, 100
+_RENDERER = "slurm_profile.report.render.cluster"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +35,8 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.views.cluster_tables import tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
+        if args.output or recipients:  # That takes a second, and the database works meanwhile.
+            threading.Thread(target=importlib.import_module, args=[_RENDERER]).start()
         review = review_cluster(known, choice, settings.site, None if args.json else _MOST_SHOWN)
     currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)

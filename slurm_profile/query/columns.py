@@ -179,7 +179,12 @@ def _hosts(row: JobRow) -> str | None:
 
 
 def _fit(column: Sequence[Any], kind: str) -> list[Any]:
+    known = list(filter(None, column))
+    if kind == "VARCHAR" and "".join(known).isascii():
+        return list(column)
     if kind == "VARCHAR":
         return [text if text is None or text.isascii() else storable(text) for text in column]
     limit = math.inf if kind == "DOUBLE" else 1 << 62
+    if sum(map(abs, known)) < limit:
+        return list(column)
     return [value if value is None or -limit < value < limit else None for value in column]

@@ -1,7 +1,9 @@
 """Jobs that were never recorded: from Slurm's accounting, or from a table of runs."""
 
 import contextlib
+import functools
 import json
+import os
 from collections.abc import Mapping, Sequence
 
 from slurm_profile.model.arithmetic import grouped
@@ -118,7 +120,7 @@ def is_same_job(accounted: Job | JobRow, recorded: Job | JobRow) -> bool:
 
 def _request(known: AccountedJob, threads: Threads) -> Request:
     """With the rules of its partition, if that is one of this cluster's."""
-    rules = node_type(known.partition, None) if known.partition else NodeType()
+    rules = _rules(known.partition, os.environ.get("SLURM_CONF"))
     if not (rules.cpus and known.cluster in (None, rules.cluster)):
         rules = NodeType()
     count = threads.get(known.partition or "") or rules.threads_per_core
@@ -128,6 +130,12 @@ def _request(known: AccountedJob, threads: Threads) -> Request:
         max_mem_per_cpu_bytes=rules.max_mem_per_cpu_bytes,
         whole_nodes=int(rules.whole_nodes) if rules.cpus else None,
     )
+
+
+@functools.lru_cache(1024)
+def _rules(partition: str | None, _slurm_conf: str | None) -> NodeType:
+    """A site's history has millions of jobs, and each would look for slurm.conf."""
+    return node_type(partition, None) if partition else NodeType()
 
 
 def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[str]:

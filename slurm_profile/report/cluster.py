@@ -41,8 +41,9 @@ def review_cluster(
     totals, is_current = totals_of(tables, choice, most_workloads), (choice.until or now) >= now
     since, until = choice.since or totals.first_time, choice.until or totals.last_time
     history = known.gaps.history
-    first = max(earliest_start(tables) or 0, (history and history.since) or 0)
-    first = min(first, totals.first_time or first) if not history else first
+    first = (
+        max(earliest_start(tables) or 0, (history and history.since) or 0) if choice.since else 0
+    )
     end = min(choice.until or (now if history and choice.since else until) or now, now)
     before = period_before(choice)
     earlier = None
