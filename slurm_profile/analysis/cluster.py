@@ -39,15 +39,20 @@ class Offered(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """The period before."""
+    """The period before. This one is `stretch` times as long, as months differ."""
 
     since: float
     until: float
     total: Use
+    stretch: float = 1
 
 
 class ClusterReview(NamedTuple):
-    """No job is known from before `known_since`, which is None if the whole period is covered."""
+    """No job is known from before `known_since`, which is None if the whole period is covered.
+
+    In a very large one, failing nodes are of the jobs since `nodes_since`. A past one has no count
+    of the jobs `running`.
+    """
 
     choice: Choice
     since: float | None
@@ -58,7 +63,8 @@ class ClusterReview(NamedTuple):
     offered: Offered | None
     offered_by_partition: dict[str, Offered]
     wasting_now: list[Waster]
-    running: int
+    running: int | None
+    nodes_since: float | None
     slow_nodes: list[SlowNode]
     failing_nodes: list[FailingNode]
     stopped_agents: list[StoppedAgent]

@@ -48,7 +48,8 @@ def review_cluster(
     before = period_before(choice)
     earlier = None
     if before and before.since and before.until and _covers(first, before.since, before.until):
-        earlier = Earlier(before.since, before.until, total_of(tables, before))
+        stretch = (min(choice.until or now, now) - (since or 0)) / (before.until - before.since)
+        earlier = Earlier(before.since, before.until, total_of(tables, before), round(stretch, 3))
     known_since = first if choice.since and not _covers(first, choice.since, end) else None
     capacity = read_capacity() if totals.total.jobs else None
     jobs = (running_jobs() if site.store and is_current else None) or []
@@ -59,7 +60,8 @@ def review_cluster(
         *(choice, since, until, known_since, totals, earlier if totals.total.jobs else None),
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
-        running=len(running),
+        running=len(running) if is_current else None,
+        nodes_since=None if lately == choice else lately.since,
         slow_nodes=[each for each in slow if not choice.nodes or each.node in choice.nodes],
         failing_nodes=failing_nodes(nodes.failures_of(tables, lately)),
         stopped_agents=_stopped_agents(known, lately, site, jobs) if history else [],

@@ -188,6 +188,7 @@ def test_a_month_is_held_against_the_month_before_and_against_capacity(review, m
         *(0.25, 0.3125),
     )
     assert "2023-02-01 to 2023-02-28, both included" in verdict_of(found, Gaps(), "").about
+    assert "For each day, they held 50% fewer" in verdict_of(found, Gaps(), "").paragraphs[0]
     assert review(rows, since=start, until=since).earlier is None
     assert review([ROW._replace(cluster="other")]).offered is None
 

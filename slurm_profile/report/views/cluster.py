@@ -74,10 +74,11 @@ def _held(review: ClusterReview, currency: str) -> list[str]:
         whose = "the partition's" if review.choice.partitions else "the cluster's"
         sentences.append(f"That is {show_percent(offered.core_share)} of {whose} cores{gpus}.")
     if earlier and earlier.total.core_hours:
-        change = total.core_hours / earlier.total.core_hours - 1
+        change = total.core_hours / earlier.total.core_hours / earlier.stretch - 1
         how = f"{abs(change):.0%} {'more' if change > 0 else 'fewer'} core-hours than"
         how = how if abs(change) >= 0.005 else "as many core-hours as"
-        sentences.append(f"They held {how} in the period before.")
+        who = "They" if earlier.stretch == 1 else "For each day, they"
+        sentences.append(f"{who} held {how} in the period before.")
     return sentences
 
 

@@ -124,9 +124,12 @@ def _period(review: ClusterReview, currency: str) -> Table:
         if (cell := cells[heading]) and (now := getattr(review.total, name)) is not None:
             rows.append([heading, cell(review.total)])
             if earlier:
+                # Waits and the count of users do not grow with a period's length.
+                now /= 1 if name.endswith(("_s", "_count")) else earlier.stretch
                 rows[-1] += [cell(earlier.total), show_change(now, getattr(earlier.total, name))]
     if earlier:
         remark = f"The period before is {show_span(earlier.since, earlier.until)}."
+        remark += " Its length differs, so the change is by the day." * (earlier.stretch != 1)
         return Table("Totals", ["Figure", "This period", "Before", "Change"], rows, remark)
     remark = "For the change since the period before, give `--since` or `--month`."
     if review.choice.since:
@@ -146,7 +149,9 @@ def _wasting_now(review: ClusterReview, most: int) -> Table:
         "Idle GPUs": (lambda job: _idle(job.idle_gpus, job.gpus)) if gpus else None,
     }
     remark = f"Over the last {NOW_S // 60} minutes. {_rest(len(jobs), most)}".strip()
-    if not jobs:
+    if review.running is None:
+        remark = ""
+    elif not jobs:
         remark = "No running job leaves half a core or half a GPU idle."
         remark = remark if review.running else "No recorded job is running."
     return table_of("Wasting most right now", jobs[:most], columns, remark)
@@ -180,6 +185,8 @@ def _failing_nodes(review: ClusterReview, most: int) -> Table:
         for n in review.failing_nodes[:most]
     ]
     remark = "Elsewhere is how often the same users' jobs fail on the partition's other nodes."
+    if review.nodes_since:
+        remark += f" These are the jobs since {show_time(review.nodes_since)[:16]}."
     remark = f"{remark} {_rest(len(review.failing_nodes), most)}".strip()
     return Table(
         "Nodes where jobs fail",
