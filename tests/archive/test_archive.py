@@ -18,7 +18,7 @@ DAY = 86400
 def filed(site, columns="label"):
     """As anyone's own DuckDB would read it."""
     files = f"{site.store}/.archive/jobs/*/*.parquet"
-    return duckdb.connect().sql(f"SELECT {columns} FROM '{files}' ORDER BY ALL").fetchall()
+    return duckdb.connect().execute(f"SELECT {columns} FROM '{files}' ORDER BY ALL").fetchall()
 
 
 def test_each_finished_job_is_added_once_to_the_file_of_its_day(site):

@@ -44,7 +44,7 @@ def check():
     if list(Path(settings.site.store).glob(".archive/jobs/*/*.parquet")):
         files = f"'{settings.site.store}/.archive/jobs/*/*.parquet'"
         sql = f"SELECT count(*) - count(DISTINCT label) FROM {files}"
-        assert duckdb.connect().sql(sql).fetchall() == [(0,)]
+        assert duckdb.connect().execute(sql).fetchall() == [(0,)]
 
 
 def run(work, kill_after_s=None):
