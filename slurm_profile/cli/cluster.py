@@ -8,6 +8,7 @@ import importlib
 import threading
 
 from slurm_profile.cli.support import arguments, filters, output
+from slurm_profile.report.views.parts import narrowed
 
 EXAMPLES = (
     "profjob cluster --since 30d -o cluster.html",
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.cluster import period_before, review_cluster
     from slurm_profile.report.render.json.cluster import cluster_summary
     from slurm_profile.report.views.cluster import verdict_of
-    from slurm_profile.report.views.cluster_tables import tables
+    from slurm_profile.report.views.cluster_tables import OPTIONAL, tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
         if args.output or recipients:  # That takes a second, and the database works meanwhile.
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
     def screen() -> None:
         if not recipients:  # From cron, any output would be a second mail.
-            output.print_verdict(verdict, tables(review, currency, _TERMINAL_ROWS))
+            found, width = tables(review, currency, _TERMINAL_ROWS), output.console().width
+            output.print_verdict(verdict, [narrowed(each, width, OPTIONAL) for each in found])
 
     output.conclude(args, lambda: cluster_summary(review, currency, verdict.notes), screen)

@@ -21,7 +21,9 @@ from slurm_profile.query.owners import reads_others
 from slurm_profile.query.whole_jobs import whole_jobs
 from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.gaps import gap_notes
-from slurm_profile.report.views.listing import WORDS, job_list
+from slurm_profile.report.views.listing import OPTIONAL, WORDS, job_list
+from slurm_profile.report.views.parts import narrowed
+from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import show_span, show_time
 from slurm_profile.text.words import either, printable
 
@@ -29,7 +31,7 @@ EXAMPLES = (
     "profjob list",
     "profjob list --name water --all --json",
     "profjob list --since 7d --state failed,timeout",
-    "profjob list --account chem --month last --sort waste --csv --all",
+    "profjob list --account chem --month last --sort waste --csv",
 )
 
 # The findings of a whole list are judged beside this many runs that it does not list.
@@ -39,7 +41,7 @@ _PATIENCE_S, _START = 0.3, "start_time"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="only jobs of this name")
-    parser.add_argument("-n", "--limit", type=int, default=50, help="how many (default: 50)")
+    parser.add_argument("-n", "--limit", type=int, help="how many (default: 50; all with --csv)")
     parser.add_argument("--all", action="store_true", help="every job, however many")
     parser.add_argument("--all-users", action="store_true", help="for admins: everyone's jobs")
     keys = f"{', '.join(SORT_KEYS)}, cores, cost, or any column of --csv"
@@ -52,10 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.limit < 1:
+    if args.limit is not None and args.limit < 1:
         raise ProfjobError("--limit must be 1 or more")
     choice, column = filters.choice_of(args), _column(args.sort or _START)
-    limit = None if args.all else min(args.limit, 1 << 40)
+    is_whole = args.all or (args.csv and not args.limit)
+    limit = None if is_whole else min(args.limit or 50, 1 << 40)
     searches = args.sort or args.reverse or args.all_users or choice.users[1:]
     if searches or choice.since or choice.until or choice.lists.keys() - {"user"}:
         _search(choice._replace(names=[args.name] if args.name else []), column, limit, args)
@@ -120,8 +123,9 @@ def _print(
             jobs = whole_jobs([each.row for each in listed], finder)
         output.print_json([job_summary(job, finder.settings) for job in _with_runs(jobs, finder)])
     else:
-        table = job_list(listed, column)
-        output.console().print(records_table(table.headings, table.rows, WORDS))
+        console = output.console()
+        table = narrowed(job_list(listed, column, own_name()), console.width, OPTIONAL)
+        console.print(records_table(table.headings, table.rows, WORDS, console.width))
 
 
 def _with_runs(jobs: list[Job], finder: Finder) -> Iterator[Job]:
@@ -146,5 +150,8 @@ def _column(text: str) -> str:
     key = text.lower().replace("-", "_")
     if (column := SORT_KEYS.get(key, key)) in PUBLIC_NAMES:
         return column
-    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES]) or [*SORT_KEYS, "cores"]
+    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES], cutoff=0.75) or [
+        *SORT_KEYS,
+        "cores",
+    ]
     raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(close)}.")

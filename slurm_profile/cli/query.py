@@ -67,8 +67,8 @@ def _from_input() -> str:
 def _show(answer: Answer) -> None:
     rows = [row for _, row in zip(range(_MOST_SHOWN + 1), answer.rows, strict=False)]
     words = {n for row in rows for n, v in zip(answer.columns, row, strict=True) if type(v) is str}
-    cells = ([_shown(value) for value in row] for row in rows[:_MOST_SHOWN])
-    console, table = output.console(), records_table(answer.columns, cells, words)
+    cells = [[_shown(value) for value in row] for row in rows[:_MOST_SHOWN]]
+    console, table = output.console(), records_table(answer.columns, cells, words, 1 << 16)
     # Squeezed into the window, many columns would show nothing.
     width = console.measure(table, options=console.options.update_width(1 << 16)).maximum
     if width > console.width and len(answer.columns) > 6:

@@ -189,6 +189,7 @@ class Job(NamedTuple):
     cores_in_doubt: bool = False
     # What only Slurm's accounting says: the nodes on which its steps ran, and its GPUs and energy.
     used_nodes: int | None = None
+    accounted_steps: int | None = None
     slurm_gpu_utilization: float | None = None
     slurm_gpu_mem_bytes: int | None = None
     slurm_energy_j: float | None = None

@@ -87,7 +87,8 @@ class JobRow(NamedTuple):
     energy_j: float | None = None
     mem_is_estimate: bool = False
     mem_may_be_low: bool = False
-    # The agent watched all of it, and saw no step.
+    tasks: int | None = None
+    # None of its sources knows of a step. That alone proves nothing: see `same_job.py`.
     stepless: bool = False
     accounted: bool = False
     # What Slurm says that it held. No recording changes these.
@@ -153,6 +154,7 @@ def row_of(job: Job, judge: Judge | None = None) -> JobRow:
         stage=stage and stage.name,
         tag=stage and stage.tag,
         exit_code=job.exit_code,
+        tasks=request.tasks,
         energy_j=job.energy_j,
         mem_is_estimate=job.mem_is_estimate,
         mem_may_be_low=job.mem_doubt is not None,
@@ -161,6 +163,7 @@ def row_of(job: Job, judge: Judge | None = None) -> JobRow:
     if job.source == ACCOUNTING:
         return row._replace(
             accounted=True,
+            stepless=job.accounted_steps == 0,
             billing=request.billing,
             billed_cores=row.cores,
             billed_gpus=row.gpus,

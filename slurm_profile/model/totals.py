@@ -1,5 +1,6 @@
 """Sums over many jobs. None is unknown."""
 
+import math
 from typing import NamedTuple
 
 from slurm_profile.model.row import JobRow, RowFinding
@@ -35,6 +36,12 @@ class Use(NamedTuple):
     user_count: int = 0
     queue_wait_s: float | None = None
     long_queue_wait_s: float | None = None
+
+    @property
+    def is_all_measured(self) -> bool:
+        """Near enough, and of GPUs only if any were."""
+        cores = (self.measured_core_hours or 0) >= 0.99 * (self.core_hours or 0)
+        return cores and (self.measured_gpu_hours or math.inf) >= 0.99 * (self.gpu_hours or 0)
 
     @property
     def wasted_share(self) -> float | None:

@@ -66,8 +66,8 @@ class ArchiveTables(DuckTables):
     def leave_out(self, condition: str) -> None:
         self.rows(f"CREATE OR REPLACE VIEW stored AS FROM joined WHERE ({condition}) IS NOT TRUE")
 
-    def add(self, rows: Sequence[JobRow]) -> Added:
-        """Of jobs that have ended, and whose start is known."""
+    def add(self, rows: Sequence[JobRow], only_fills: bool = False) -> Added:
+        """Of jobs that have ended, and whose start is known. They may replace what is known."""
         if not rows:
             return Added()
         with self._archive.writing():
@@ -80,9 +80,10 @@ class ArchiveTables(DuckTables):
             new = updated = 0
             for label, same in grouped(rows, lambda row: row.label).items():
                 before = filed.get(label, [])
-                after = once_each([*(each.row for each in before), *same])
+                known = [each.row for each in before]
+                after = once_each(same + known if only_fills else known + same)
                 gone += (replaced := [each for each in before if each.row not in after])
-                for row in (row for row in after if all(row != each.row for each in before)):
+                for row in (row for row in after if row not in known):
                     old = next((each for each in replaced if is_same(each.row, row)), None)
                     file = old.file if old else self._archive.day_file(date_of(row.end_time) or "")
                     put.setdefault(file, []).append(row)

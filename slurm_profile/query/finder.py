@@ -192,7 +192,7 @@ class Finder:
             jobs = self._recorded(label) if self._borrowed else []
             self._borrowed = self._borrowed if jobs else []
         if not any(attempt in (None, job.attempt) for job in jobs):
-            jobs += map(self._with_refusal, self._unrecorded(label) or self._archived(label))
+            jobs += map(self._with_refusal, self._without_recording(label))
         if not jobs:
             raise self._not_recorded(label)
         job = _attempt_of(jobs, attempt)
@@ -222,14 +222,16 @@ class Finder:
             raise _several_parts(label, jobs[0])
         return exact or jobs
 
-    def _archived(self, label: str) -> list[Job]:
-        if not (self.has_archive and JOB_LABEL.fullmatch(label)):
-            return []
-        from slurm_profile.query.archive import archived_rows
+    def _without_recording(self, label: str) -> list[Job]:
+        """The archive has what a removed recording said, and jobs that Slurm has forgotten."""
+        rows = []
+        if self.has_archive and JOB_LABEL.fullmatch(label):
+            from slurm_profile.query.archive import archived_rows
 
-        rows = archived_rows(Archive(self.settings.site.store or ""), label)
-        threads = self.settings.threads_per_core
-        return [job_from_row(row, threads) for row in rows if self._user in (None, row.user)]
+            rows = archived_rows(Archive(self.settings.site.store or ""), label)
+        rows = [row for row in rows if self._user in (None, row.user)]
+        known = [] if rows and rows[0].recorded else self._unrecorded(label)
+        return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]
 
     def _with_refusal(self, job: Job) -> Job:
         """In place of saying that it was not recorded."""

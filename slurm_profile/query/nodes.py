@@ -20,7 +20,7 @@ _SAME_WORK = 'cluster, partition, "user", name, stage, program, cpus, gpus, work
 SHORTEST_S = 10
 # A node is judged by about this many of the cluster's latest jobs: by their times, and their ends.
 MOST_RUNS, MOST_ENDS = 250_000, 1_000_000
-LEAST_UNRECORDED = 2
+LEAST_UNRECORDED = 3
 _ENDS = f"count(*), sum(CASE WHEN {among('state', FAILURES)} THEN 1 ELSE 0 END)"
 
 

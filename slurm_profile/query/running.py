@@ -58,6 +58,11 @@ class Watched(NamedTuple):
     # Others' processes keep it from its cores.
     waiting_cores: float
     recent: list[Recent]
+    # Each sample in which a GPU worked: its time, and that share of it.
+    gpu_work: list[tuple[float, float]]
+
+    def last_gpu_work(self, least_share: float) -> float:
+        return max((time for time, share in self.gpu_work if share >= least_share), default=0)
 
 
 class RunningStore:
@@ -159,6 +164,12 @@ def _watched(job: RunningJob, latest: list[Recording], spans_s: Sequence[float])
         stepless=stepless,
         waiting_cores=cores(max(spans_s), 4) or 0,
         recent=[recent(span_s) for span_s in spans_s],
+        gpu_work=[
+            (r.heard_time - r.status.elapsed_s + t_s, busy_s / dt_s)
+            for r, rows in cards
+            for t_s, dt_s, busy_s in rows
+            if t_s and busy_s
+        ],
     )
 
 

@@ -1,6 +1,7 @@
 """Make one row of all that is known of a job: by recordings, by Slurm, and at several times."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
@@ -16,7 +17,7 @@ _SLURMS = (
 )
 _BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")
 _USE = ("cpu_efficiency", "gpu_utilization", "mpi_share", "energy_j")
-_TIME_ZONE_S = 900
+_TIME_ZONE_S, _IDLE_SHARE = 900, 0.01
 
 
 def once_each(rows: Iterable[JobRow]) -> list[JobRow]:
@@ -95,6 +96,12 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         row = row._replace(state=recorded.state, exit_code=recorded.exit_code)
     if recorded.mem_peak_bytes is None:
         row = row._replace(mem_is_estimate=slurms.mem_is_estimate)
+    row = row._replace(stepless=slurms.stepless and recorded.stepless)
+    # A forgotten allocation. An agent may miss a step, and an export may lack them, but not both.
+    if row.stepless and (slurms.cpu_efficiency or 0) < _IDLE_SHARE:
+        nothing: dict[str, Any] = {"cpu_efficiency": 0.0, "mem_peak_bytes": 0.0}
+        nothing |= {"gpu_utilization": 0.0} if row.gpus else {}
+        row = row._replace(**{name: getattr(row, name) or zero for name, zero in nothing.items()})
     held_s = slurms.elapsed_s or 0
     if held_s - (recorded.elapsed_s or 0) > max(UNRECORDED_S, UNRECORDED_SHARE * held_s):
         # A part must not pass for the whole.

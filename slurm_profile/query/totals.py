@@ -42,8 +42,8 @@ _WORST_FIRST = f"""coalesce(wasted_core_hours, 0) + {CORES_PER_GPU} * coalesce(w
 _LARGEST_FIRST = "coalesce(core_hours, 0) DESC, 1"
 
 
-def totals_of(tables: Tables, choice: Choice, most_workloads: int | None = None) -> Totals:
-    """There may be as many workloads as jobs."""
+def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int | None) -> Totals:
+    """The trend covers the period that is `known`. There may be as many workloads as jobs."""
     where = condition(choice)
     # One pass over the jobs gives a smaller table, from which most of the rest follows.
     tables.rows("DROP TABLE IF EXISTS sums")
@@ -62,7 +62,8 @@ def totals_of(tables: Tables, choice: Choice, most_workloads: int | None = None)
     waits = _waits(tables, choice, partition)
     workloads, workload_count = _workloads(tables, most_workloads)
     active = f"{where} AND {among('state', states.ACTIVE)} AND recorded AND NOT slowed_by_others"
-    trend, outcomes = over_time(tables, tables.chosen(choice), total, first or 0, last or 0)
+    span = (min(known.since or first, first), max(known.until or last, last)) if last else (0, 0)
+    trend, outcomes = over_time(tables, tables.chosen(choice), total, *span)
     return Totals(
         *(first, last, clusters, int(recorded or 0), recorded_cpu_s or 0.0, recorder_cpu_s),
         total=total._replace(**_usual([pair for each in waits.values() for pair in each])),

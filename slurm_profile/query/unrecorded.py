@@ -44,6 +44,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         request=request,
         cores_in_doubt=doubt,
         used_nodes=known.used_nodes,
+        accounted_steps=known.steps,
         slurm_gpu_utilization=known.gpu_utilization,
         slurm_gpu_mem_bytes=known.gpu_mem_peak_bytes,
         slurm_energy_j=known.energy_j,
@@ -191,5 +192,7 @@ def job_from_row(row: JobRow, threads: Threads) -> Job:
     job = accounted_job(known, row.started or 0, None, threads)
     if row.threads_per_core:
         job = job._replace(request=job.request._replace(threads_per_core=row.threads_per_core))
+    else:
+        job = job._replace(cores_in_doubt=True)
     gone = "Its recording has been removed. These totals are from the site's archive."
     return job._replace(notes=[gone]) if row.recorded else job

@@ -13,7 +13,7 @@ _WORK = '"user", coalesce(stage, name)'
 
 def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, list[Advice]]:
     """By `user` or `account`, the largest stakes first. What the latest run lacks is mended."""
-    where = f"{condition(choice)} AND {_ENDED}"
+    where = f"{condition(choice)} AND state != '{states.PROBED}'"
     same = f'PARTITION BY "{by}", {_WORK}, finding'
     found = f"""SELECT "{by}" AS whose, "user", coalesce(stage, name) AS workload, label, started,
         count(*) OVER ({same}) AS runs, finding, severity, summary, fix,
@@ -22,7 +22,7 @@ def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, l
         row_number() OVER ({same} ORDER BY started DESC, label) AS age
         FROM {tables.findings_sql} WHERE {where} AND NOT {among("finding", SLOWED_BY_OTHERS)}"""
     latest = f"""SELECT "user", coalesce(stage, name) AS workload, max(started) AS started
-        FROM stored WHERE {where} AND state != '{states.CANCELLED}' GROUP BY 1, 2"""
+        FROM stored WHERE {where} AND {_ENDED} AND state != '{states.CANCELLED}' GROUP BY 1, 2"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY whose
             ORDER BY core_hours + {CORES_PER_GPU} * gpu_hours DESC, workload, finding) AS place
         FROM (SELECT f.* FROM ({found}) f LEFT JOIN ({latest}) l

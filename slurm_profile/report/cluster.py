@@ -37,27 +37,24 @@ def review_cluster(
     known: Known, choice: Choice, site: Site, most_workloads: int | None = None
 ) -> ClusterReview:
     """A job that crosses an end of the period counts for its time inside."""
-    tables, now = known.tables, time.time()
-    totals, is_current = totals_of(tables, choice, most_workloads), (choice.until or now) >= now
+    tables, now, history = known.tables, time.time(), known.gaps.history
+    first = (earliest_start(tables) or 0) if choice.since else 0
+    first = max(first, (history and history.since) or 0)
+    # Only a site's archive is known to lack no job up to now.
+    end = min(choice.until or now, now) if choice.until or (history and choice.since) else None
+    covered = Choice(choice.since and max(choice.since, first), end if history else None)
+    totals, is_current = totals_of(tables, choice, covered, most_workloads), end in (None, now)
     since, until = choice.since or totals.first_time, choice.until or totals.last_time
-    history = known.gaps.history
-    first = (
-        max(earliest_start(tables) or 0, (history and history.since) or 0) if choice.since else 0
-    )
-    end = min(choice.until or (now if history and choice.since else until) or now, now)
-    before = period_before(choice)
-    earlier = None
-    if before and before.since and before.until and _covers(first, before.since, before.until):
-        stretch = (min(choice.until or now, now) - (since or 0)) / (before.until - before.since)
-        earlier = Earlier(before.since, before.until, total_of(tables, before), round(stretch, 3))
+    end = end or min(until or now, now)
     known_since = first if choice.since and not _covers(first, choice.since, end) else None
+    earlier = _earlier(known, choice, first) if totals.total.jobs else None
     capacity = read_capacity() if totals.total.jobs else None
     jobs = (running_jobs() if site.store and is_current else None) or []
     running = _with_idle_allocations(totals.running, jobs) if is_current else []
     slow = slow_nodes(nodes.node_runs(tables, nodes.latest(choice, totals, nodes.MOST_RUNS)))
     lately = nodes.latest(choice, totals, nodes.MOST_ENDS)
     return ClusterReview(
-        *(choice, since, until, known_since, totals, earlier if totals.total.jobs else None),
+        *(choice, since, until, known_since, totals, earlier),
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
         running=len(running) if is_current else None,
@@ -66,6 +63,17 @@ def review_cluster(
         failing_nodes=failing_nodes(nodes.failures_of(tables, lately)),
         stopped_agents=_stopped_agents(known, lately, site, jobs) if history else [],
     )
+
+
+def _earlier(known: Known, choice: Choice, first: float) -> Earlier | None:
+    before, now = period_before(choice), time.time()
+    if not (
+        before and before.since and before.until and _covers(first, before.since, before.until)
+    ):
+        return None
+    total = total_of(known.tables, before)
+    stretch = (min(choice.until or now, now) - (choice.since or 0)) / (before.until - before.since)
+    return Earlier(before.since, before.until, total, round(stretch, 3)) if total.jobs else None
 
 
 def _covers(first: float, since: float, until: float) -> bool:

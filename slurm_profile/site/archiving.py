@@ -61,15 +61,16 @@ class Archiver:
         self._tables.set_running(self._running)
         self.done = self.done._replace(running=len({row.label for row in self._running}))
 
-    def add_accounted(self, jobs: list[AccountedJob]) -> None:
+    def add_accounted(self, jobs: list[AccountedJob], only_fills: bool = False) -> None:
         """Those that have ended, and whose start is known."""
         ended = [job for job in jobs if job.start_time and job.state not in states.ACTIVE]
         for start in range(0, len(ended), BATCH):
-            self._add(accounted_rows(ended[start : start + BATCH], self._settings, self._judge))
+            rows = accounted_rows(ended[start : start + BATCH], self._settings, self._judge)
+            self._add(rows, only_fills)
 
     def add_export(self, jobs: list[AccountedJob]) -> None:
-        """From a file, which may reach further back than Slurm's accounting does."""
-        self.add_accounted(jobs)
+        """From a file, which may reach further back than Slurm, but may be of another time zone."""
+        self.add_accounted(jobs, only_fills=True)
         known, starts = self.archive.history(), [job.start_time for job in jobs if job.start_time]
         if known.since and starts:
             known = known._replace(since=min(known.since, *starts))
@@ -157,8 +158,8 @@ class Archiver:
         self._slurm_runs = {job.job for job in active}
         self.done = self.done._replace(history=True)
 
-    def _add(self, rows: list[JobRow]) -> None:
-        new, updated = self._tables.add(rows)
+    def _add(self, rows: list[JobRow], only_fills: bool = False) -> None:
+        new, updated = self._tables.add(rows, only_fills)
         self.done = self.done._replace(new=self.done.new + new, updated=self.done.updated + updated)
 
     def _save(self, share: str, reached: Reached) -> None:

@@ -1,6 +1,7 @@
 """What each account or user held in a month, from Slurm's records alone."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -38,6 +39,10 @@ def statement_of(
     is_archived = bool(settings.site.store) and archive.is_in_use and has_duckdb()
     known = archive.history() if is_archived else History()
     notes = ["The month is not over, so these figures will grow."] * (since <= now < until)
+    if settings.site.store and not is_archived and os.path.isdir(archive.path()):
+        why = "needs `pip install 'slurm-profile[site]'`" if archive.is_in_use else "is for admins"
+        if archive.is_in_use or not archive.is_readable:
+            notes.append(f"This has only what sacct shows you: the site's archive {why}.")
     imported = accounted_rows((e.job for e in history.recent(settings.store, skip, None)), settings)
     imported = [row for row in imported if (row.end_time or 0) >= since]
     if inside := sum((row.started or 0) < until for row in imported):

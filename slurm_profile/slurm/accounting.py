@@ -88,6 +88,8 @@ class AccountedJob(NamedTuple):
     comment: str | None = None
     workdir: str | None = None
     program: str | None = None
+    # Without `extern`, which only holds the allocation.
+    steps: int | None = None
 
     @property
     def job_name(self) -> str | None:
@@ -205,6 +207,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         comment=rule_comment(row.get("comment") or (_comment(line) if line else None)),
         workdir=row.get("workdir"),
         program=_program(line, steps),
+        steps=sum(step.name != "extern" for step in steps),
     )
     # Slurm learns of a step's use only when the step ends.
     return job if state in states.ACTIVE else _with_usage(job, row, steps)

@@ -136,6 +136,7 @@ def _updated(old: AccountedJob, new: AccountedJob) -> AccountedJob:
         return old
     values = {name: value for name, value in new._asdict().items() if value is not None}
     values["attempt"] = max(old.attempt, new.attempt)
+    values["steps"] = max(old.steps or 0, new.steps or 0)
     if new.mem_is_estimate and old.mem_is_estimate == 0:
         del values["mem_is_estimate"], values["mem_peak_bytes"], values["node_mem_peak_bytes"]
     for name, value in list(values.items()):

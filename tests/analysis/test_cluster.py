@@ -53,6 +53,7 @@ def test_waste_is_what_was_held_and_not_used_and_unknown_use_is_not_waste(review
         ("bob", 27),
         ("cy", None),
     ]
+    assert "of the GPU-hours that were measured sat idle" in verdict_of(found, Gaps(), "").headline
     assert found.totals.workloads[0].key == "water (ada)"
     assert sum(point.wasted_core_hours for point in found.totals.trend) == pytest.approx(32)
 
@@ -225,6 +226,6 @@ def test_a_node_whose_latest_jobs_went_unrecorded_has_a_stopped_agent(review):
             for at, mark in enumerate(recorded)
         ]
 
-    rows = jobs("n1", "++---") + jobs("n2", "+--++") + jobs("n3", "----") + jobs("n4", "+--")
+    rows = jobs("n1", "++---") + jobs("n2", "+--++") + jobs("n3", "----") + jobs("n4", "+---")
     rows += [ROW._replace(node_list="n[4-5]", nodes=2, started=EPOCH + 9 * HOUR, recorded=True)]
     assert review(rows, history=History()).stopped_agents == [("n1", EPOCH + 2 * HOUR, 3)]

@@ -153,3 +153,22 @@ def test_two_hundred_kills_lose_no_job_and_count_none_twice(site):
     ] == []
     listed = json.loads(profjob("list", "--all", "--json").stdout)
     assert sorted((job["job"],) for job in listed if job["samples"] == 2) == sorted(jobs)
+
+
+def test_an_allocation_is_idle_if_neither_slurm_nor_the_agent_knows_of_a_step(site):
+    for job in "12":
+        site.record(job, tasks=0, step="all", scope="job", busy=0, request={"gpus": 1})
+    site.run("archive")
+    jobs = [{"JobID": job, "TotalCPU": "00:00:00"} for job in ("1", "2", "2.batch", "3")]
+    profjob("import", "--site", "-", input=site.export(*jobs))
+    assert filed(site, "label, cpu_efficiency, gpu_utilization") == [
+        *(("1", 0, 0), ("2", None, None), ("3", None, None))
+    ]
+
+
+def test_an_export_of_another_time_zone_neither_doubles_nor_moves_a_job(site):
+    for start in (EPOCH, EPOCH + 3600):
+        job = {"JobID": 1, "Start": start, "AllocCPUS": 8, "ReqCPUS": 4}
+        profjob("import", "--site", "-", input=site.export(job))
+    assert filed(site, "started") == [(EPOCH,)]
+    assert (shown("1")["cores"], shown("1")["wasted_core_hours"]) == (None, None)

@@ -113,14 +113,23 @@ def test_a_job_is_cancelled_only_if_its_gpus_were_seen_to_stay_idle_after_a_warn
     due = [("cancellation", "1", "idle_gpus")]
     assert (notified(site, "--dry-run"), queue.cancelled.exists()) == (due, False)
     assert (notified(site), queue.cancelled.read_text()) == (due, "1\n")
+    turn_back(site, 90 * 60)
+    queue.add("1", gpus=[lambda at: 0.5 < at < 0.51])  # It takes a new warning now.
+    assert ("warning", "1", "idle_gpus") in notified(site, "--dry-run")
 
 
 def test_a_warning_that_has_not_arrived_cancels_nothing(site):
-    site.add_settings(f'[mail]\nhost = "127.0.0.1"\nport = {free_port()}\n{CANCELLING}')
+    site.add_settings(f'[mail]\nhost = "127.0.0.1"\nport = {(port := free_port())}\n')
+    site.add_settings(f"[notify]\ndigests = false\n{CANCELLING}")
     (queue := Queue(site)).add("1", gpus=[lambda at: 0])
     assert "Could not send a warning" in site.run("notify").stdout
     turn_back(site, HOUR)
-    assert (notified(site), queue.cancelled.exists()) == ([], False)
+    with MailServer(port) as server:
+        assert (notified(site), queue.cancelled.exists()) == (
+            [("warning", "1", "idle_gpus")],
+            False,
+        )
+        assert len(server.about("Job")) == 1
 
 
 @pytest.mark.parametrize(
@@ -133,11 +142,14 @@ def test_a_warning_that_has_not_arrived_cancels_nothing(site):
             "[notify.rules.idle_gpus]\nexempt_user = ['ada']",
             "unknown `notify.rules.idle_gpus.exempt_user`",
         ),
+        ("[notfy]\nexempt_users = ['ada']", "unknown `notfy`"),
+        ("[notify]\nexempt_partitions = ['gpuu']", "the partition `gpuu`"),
         ("[notify.rules.idle_gpus]\nbelow = 5", "a share from 0 to 1"),
     ],
 )
 def test_a_doubtful_rule_is_refused(site, text, said):
     site.add_settings(text)
+    site.command("sinfo", "echo 'g1|gpu|4|1000|gpu:4|1:4:1'")
     assert said in site.run("notify", status=2).stderr
 
 

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import re
 import subprocess
 import time
 
@@ -7,10 +9,10 @@ import pytest
 
 from slurm_profile.query.columns import FINDING, PUBLIC_NAMES
 from slurm_profile.text.dates import parse_month
-from support import ROOT, profjob
+from support import PROFJOB, ROOT, profjob
 
 MARCH, APRIL = parse_month("2024-03")
-HOUR = 3600
+HOUR, NO_STYLES = 3600, {"NO_COLOR": "1", "TERM": "xterm"}
 JOBS = [
     {"JobID": 1, "Start": MARCH - HOUR, "Elapsed": 3 * HOUR, "AllocCPUS": 10, "User": "ada"},
     {"JobID": 2, "Start": MARCH + 99, "State": "FAILED", "NodeList": "n[08-11]", "NNodes": 4},
@@ -129,3 +131,19 @@ def test_a_statement_asks_slurm_for_what_the_archive_lacks(site):
     start = parse_month("last")[1] - HOUR
     site.accounted({"JobID": 2, "Start": start, "Elapsed": time.time() - start, "State": "RUNNING"})
     assert site.json("statement", "--month=last")["total"]["core_hours"] == 1
+
+
+def test_tables_fit_a_narrow_window_without_breaking_a_word(site):
+    site.add_settings("[partitions.small]\ncpu_hour = 2\n")
+    jobs = [job | {"AllocTRES": "gres/gpu=2,mem=9G", "MaxRSS": "1G"} for job in JOBS]
+    profjob("import", "-", input=site.export(*jobs))
+    for line, words in {
+        "list --all-users": ("User", "Name", "COMPLETED", "Wasted"),
+        "cluster": ("Partition ", "Core-hours", "Cost"),
+    }.items():
+        command = ["script", "-qc", f"stty cols 80; {PROFJOB} {line}", "/dev/null"]
+        text = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | NO_STYLES
+        ).stdout
+        assert [word for word in words if word not in text] == []
+        assert not re.search(r"unkno(?!wn)|Core-(?!hours)|COMPL(?!ETED)", text)

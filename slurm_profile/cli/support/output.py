@@ -80,7 +80,8 @@ def console(stderr: bool = False) -> "Console":
 def print_verdict(verdict: Verdict, tables: Sequence[Table] = (), stderr: bool = False) -> None:
     from slurm_profile.report.render.terminal import verdict_screen
 
-    console(stderr).print(verdict_screen(verdict, tables))
+    screen = console(stderr)
+    screen.print(verdict_screen(verdict, tables, screen.width))
 
 
 def progress(items: Sequence[str], doing: str) -> Iterator[str]:

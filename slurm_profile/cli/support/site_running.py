@@ -26,6 +26,7 @@ from slurm_profile.site.paths import Paths
 from slurm_profile.site.prune import Limits, prune
 from slurm_profile.site.statement import statement_of
 from slurm_profile.store.archive import Archive
+from slurm_profile.store.user_folders import all_user_folders
 from slurm_profile.system.files import locked
 from slurm_profile.system.launcher import profjob_command
 from slurm_profile.text.units import DAY_S, HOUR_S, show_bytes, show_span
@@ -73,7 +74,7 @@ def _archive(paths: Paths, args: argparse.Namespace) -> None:
     elif not args.quiet:
         print(
             f"Archived {counted(done.new, 'new job')}"
-            + f", and brought {done.updated:,} up to date" * bool(done.updated)
+            + f", and brought {done.updated:,} up to date" * bool(done.updated and not done.new)
             + f". {done.running:,} still running" * bool(done.running)
             + "."
             + "\nsacct does not answer, so only recorded jobs were added." * (not done.history)
@@ -90,6 +91,8 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
         remove_time=now - keep_days * DAY_S if keep_days else -math.inf,
         archived_time=archive.reached().time_ns / 1e9 if archive.is_in_use else math.inf,
     )
+    if os.geteuid() and any(each.owner != os.geteuid() for each in all_user_folders(archive.root)):
+        raise ProfjobError("`site prune` works as each user in turn, so it needs root")
     done = prune(archive.root, limits, args.dry_run, output.warn)
     if done.unarchived:
         output.warn(
@@ -100,8 +103,9 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
         output.print_json(done._asdict() | {"dry_run": args.dry_run})
     elif not args.quiet:
         removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
-        verbs = ("Would remove", "Would pack") if args.dry_run else ("Removed", "Packed")
-        print(f"{verbs[0]} {removed}, and kept {done.kept:,}. {verbs[1]} {done.packed:,} of those.")
+        form = "Would remove {}, keep {:,} and pack {:,} of those."
+        form = form if args.dry_run else "Removed {}, and kept {:,}. Packed {:,} of those."
+        print(form.format(removed, done.kept, done.packed))
         if not keep_days:
             print(f"To remove old jobs, give --keep-days N, or set keep_days in {paths.settings}.")
 
@@ -129,7 +133,7 @@ def _statement(paths: Paths, args: argparse.Namespace) -> None:
             output.warn(note)
     else:
         table = statement_table(found.charges, found.total, args.by, settings.currency)
-        said = [] if found.charges else ["No job ran in it."]
+        said = [] if found.charges else ["No job is known to have run in it."]
         verdict = Verdict(f"Statement for {show_span(since, until)}.", "", said, found.notes)
         output.print_verdict(verdict, [table] * bool(found.charges))
 
@@ -145,7 +149,7 @@ def _notify(paths: Paths, args: argparse.Namespace) -> None:
     os.makedirs(folder := archive.path("notices"), exist_ok=True)
     with locked(os.path.join(folder, "lock")):
         post = Post(folder, settings.mail, args.dry_run, output.warn)
-        warn_of_idle_jobs(settings, policy.rules, post)
+        warn_of_idle_jobs(settings, policy, post)
         send_digests(settings, policy, post)
     if args.json:
         output.print_json({"dry_run": args.dry_run, "notices": post.done})

@@ -4,10 +4,12 @@ import csv
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+from slurm_profile.report.views.parts import WIDEST_CELL
 from slurm_profile.slurm import states
 from slurm_profile.text.words import printable
 
 if TYPE_CHECKING:
+    from rich.console import JustifyMethod
     from rich.table import Table
 
 _STATE_STYLES = {states.COMPLETED: "green", states.PROBED: ""} | dict.fromkeys(
@@ -21,20 +23,19 @@ def write_records(columns: Sequence[str], rows: Iterable[Iterable[Any]], file: T
     writer.writerows(map(_cell, row) for row in rows)
 
 
-def records_table(headings: list[str], rows: Iterable[list[str]], words: Container[str]) -> "Table":
-    """The columns in `words` are set to the left. Only names may take several lines."""
+def records_table(
+    headings: list[str], rows: Sequence[list[str]], words: Container[str], width: int
+) -> "Table":
+    """The columns in `words` are set to the left."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        table.add_column(
-            Text(printable(heading)),
-            justify="left" if heading in words else "right",
-            overflow="fold",
-            no_wrap=heading in ("Job", "State") or heading not in words,
-        )
+        justify: JustifyMethod = "left" if heading in words else "right"
+        table.add_column(Text(printable(heading)), justify=justify, overflow="fold")
+    squeeze(table, headings, rows, width)
     for row in rows:
         table.add_row(
             *(
@@ -43,6 +44,18 @@ def records_table(headings: list[str], rows: Iterable[list[str]], words: Contain
             )
         )
     return table
+
+
+def squeeze(
+    table: "Table", headings: Sequence[str], rows: Sequence[Sequence[str]], width: int
+) -> None:
+    """If it is too wide, break its headings between words, and leave its short cells whole."""
+    columns = list(zip(headings, *rows, strict=False))
+    if sum(max(map(len, cells)) + 2 for cells in columns) - 2 > width:
+        least = [max(map(len, [*heading.split(), *cells, ""])) for heading, *cells in columns]
+        if sum(min(each, WIDEST_CELL) + 2 for each in least) - 2 <= width:
+            for column, each in zip(table.columns, least, strict=False):
+                column.width = each if each <= WIDEST_CELL else None
 
 
 def _cell(value: Any) -> Any:

@@ -12,6 +12,7 @@ from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import CRITICAL, WARNING
 from slurm_profile.model.job import TABLE, Job
+from slurm_profile.report.render.records import squeeze
 from slurm_profile.report.views import comparison as comparison_view
 from slurm_profile.report.views import gpu_facts, job_facts, time_use
 from slurm_profile.report.views import job as job_view
@@ -110,8 +111,8 @@ def comparison_screen(
     )
 
 
-def verdict_screen(verdict: Verdict, found: Sequence[ViewTable] = ()) -> RenderableType:
-    return Group(*_verdict(verdict), *_titled(found))
+def verdict_screen(verdict: Verdict, found: Sequence[ViewTable], width: int) -> RenderableType:
+    return Group(*_verdict(verdict), *_titled(found, width))
 
 
 def _verdict(verdict: Verdict) -> list[RenderableType]:
@@ -127,11 +128,13 @@ def _verdict(verdict: Verdict) -> list[RenderableType]:
     return shown
 
 
-def _titled(found: Sequence[ViewTable]) -> list[RenderableType]:
+def _titled(found: Sequence[ViewTable], width: int = 1 << 16) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for table in found:
         parts += ["", _text(table.title, "bold")]
-        parts += [_filled(table.headings, table.rows)] if table.rows else []
+        if table.rows:
+            parts.append(filled := _filled(table.headings, table.rows))
+            squeeze(filled, table.headings, table.rows, width)
         parts += [_text(table.remark, "dim")] if table.remark else []
     return parts
 

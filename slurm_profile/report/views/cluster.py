@@ -47,7 +47,8 @@ def summary(review: ClusterReview) -> str:
     text = f"{show_percent(total.wasted_share)} of the core-hours"
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
-    return f"{text} that jobs held sat idle" + " or waited in MPI" * has_mpi(review)
+    which = "that jobs held" if total.is_all_measured else "that were measured"
+    return f"{text} {which} sat idle" + " or waited in MPI" * has_mpi(review)
 
 
 def has_mpi(review: ClusterReview) -> bool:

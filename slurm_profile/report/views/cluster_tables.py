@@ -17,6 +17,11 @@ from slurm_profile.text.units import (
 )
 
 _MOST_NAME_CHARACTERS = 48
+# In a narrow window or a mail these are left out, in this order.
+OPTIONAL = (
+    *("Long wait", "Jobs", "Of those, in MPI", "GPU-hours", "Unused GiB-hours", "Memory used"),
+    *("Users", "Median wait", "CPU busy"),
+)
 _Show = Callable[[float | None], str]
 
 
@@ -129,11 +134,11 @@ def _period(review: ClusterReview, currency: str) -> Table:
                 rows[-1] += [cell(earlier.total), show_change(now, getattr(earlier.total, name))]
     if earlier:
         remark = f"The period before is {show_span(earlier.since, earlier.until)}."
-        remark += " Its length differs, so the change is by the day." * (earlier.stretch != 1)
-        return Table("Totals", ["Figure", "This period", "Before", "Change"], rows, remark)
+        change = "Change" if earlier.stretch == 1 else "Change by the day"
+        return Table("Totals", ["Figure", "This period", "Before", change], rows, remark)
     remark = "For the change since the period before, give `--since` or `--month`."
     if review.choice.since:
-        remark = "The period before is not known in full, so no change is shown."
+        remark = "The period before has no jobs, or is not known in full."
     return Table("Totals", ["Figure", "This period"], rows, remark)
 
 

@@ -8,7 +8,6 @@ from slurm_profile.analysis.changes import Change
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.totals import Advice, Use
 from slurm_profile.report.views.cluster_tables import short, use_columns
-from slurm_profile.report.views.notices import paragraphs_of
 from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_span
 from slurm_profile.text.words import as_code, counted, listed
@@ -60,7 +59,7 @@ def user_digest(
     verdict = _verdict(week, "Your jobs", use, before, follow_ups)
     verdict = verdict._replace(findings=[_finding(each) for each in advice])
     table = _table("Your workloads", "Name", workloads, use, week)
-    closing = "For all of the week's jobs: `profjob list --since 7d --sort waste`"
+    closing = f"`profjob list --since 7d --sort waste` has all of the week's jobs. {week.site_text}"
     return Digest(f"Your week on the cluster: {_wasted(use)}", verdict, [table], closing)
 
 
@@ -69,7 +68,7 @@ def account_digest(
 ) -> Digest:
     verdict = _verdict(week, f"The jobs of the account {use.key}", use, before, [])
     verdict = verdict._replace(findings=[_finding(each, each.user) for each in advice])
-    closing = "You get this as a coordinator of the account in Slurm."
+    closing = f"You get this as a coordinator of the account in Slurm. {week.site_text}"
     table = _table("By user", "User", users, use, week)
     return Digest(f"The week of account {use.key}: {_wasted(use)}", verdict, [table], closing)
 
@@ -82,9 +81,10 @@ def _verdict(week: Week, whose: str, use: Use, before: Use | None, more: list[st
         held += f" What they left unused is worth {show_number(use.wasted_cost)} {week.currency}."
     if before and before.wasted_share is not None and use.wasted_share is not None:
         held += f" The week before, they wasted {show_percent(before.wasted_share)}."
-    headline = f"{whose} wasted {show_percent(use.wasted_share)} of their core-hours"
+    which = "their" if use.is_all_measured else "their measured"
+    headline = f"{whose} wasted {show_percent(use.wasted_share)} of {which} core-hours"
     if use.gpu_utilization is not None:
-        headline += f" and {show_percent(1 - use.gpu_utilization)} of their GPU-hours"
+        headline += f" and {show_percent(1 - use.gpu_utilization)} of {which} GPU-hours"
     if use.wasted_share is None:
         headline = f"What {whose[0].lower()}{whose[1:]} used is unknown"
     notes = []
@@ -92,7 +92,7 @@ def _verdict(week: Week, whose: str, use: Use, before: Use | None, more: list[st
     if known and use.core_hours and (unknown := 1 - known / use.core_hours) >= 0.05:
         notes.append(f"The use of {show_percent(unknown)} of the core-hours is unknown.")
     about = f"{counted(use.jobs, 'job')} · {show_span(week.since, week.until)}"
-    return Verdict(f"{headline}.", about, [held, *more, *paragraphs_of(week.site_text)], notes)
+    return Verdict(f"{headline}.", about, [held, *more], notes)
 
 
 def _wasted(use: Use) -> str:

@@ -10,6 +10,8 @@ from slurm_profile.text.words import shortened
 
 # The columns that hold words come first.
 WORDS = ("Job", "User", "Name", "Partition", "State", "Started")
+# In a narrow window these are left out, in this order.
+OPTIONAL = ("Partition", "Memory", "Started", "Cores", "Time", "GPU")
 # A list that is sorted by one of these shows it too.
 _EXTRA = {
     "queue_wait_s": ("Waited", show_duration),
@@ -25,12 +27,12 @@ _EXTRA = {
 }
 
 
-def job_list(jobs: list[Listed], sorted_by: str) -> Table:
+def job_list(jobs: list[Listed], sorted_by: str, caller: str) -> Table:
     users = {job.row.user for job in jobs if job.row.user}
     gpus = any(job.row.gpus or job.row.gpu_utilization is not None for job in jobs)
     columns: Columns[Listed] = {
         "Job": lambda job: job.row.label,
-        "User": (lambda job: job.row.user or "-") if len(users) > 1 else None,
+        "User": (lambda job: job.row.user or "-") if users - {caller} else None,
         "Name": lambda job: shortened(job.row.name, 40),
         "Partition": lambda job: job.row.partition or "-",
         "State": lambda job: job.row.state,

@@ -71,7 +71,7 @@ def cancellation(job: IdleJob, site_text: str) -> tuple[str, Verdict]:
     return _told(job, "was cancelled, because its GPUs stayed idle", advice, site_text, [])
 
 
-def paragraphs_of(site_text: str) -> list[str]:
+def _paragraphs(site_text: str) -> list[str]:
     return [" ".join(part.split()) for part in site_text.split("\n\n") if part.strip()]
 
 
@@ -79,7 +79,7 @@ def _told(
     job: IdleJob, what: str, advice: list[str], site_text: str, notes: list[str]
 ) -> tuple[str, Verdict]:
     title = job_title(job.label, job.name)
-    running = f"running for {show_duration(round(job.elapsed_s))}"
+    running = f"began {show_duration(round(job.elapsed_s))} ago"
     about = f"{title} · {job.partition} · {listed(list(job.nodes), 3)} · {running}"
-    paragraphs = [*advice, *paragraphs_of(site_text)]
+    paragraphs = [*advice, *_paragraphs(site_text)]
     return f"{title} {what}", Verdict(f"Your job {job.label} {what}.", about, paragraphs, notes)

@@ -11,7 +11,7 @@ Facts = list[tuple[str, str]]
 _T = TypeVar("_T")
 # Each heading, and what makes an item's cell under it. None leaves the column out.
 Columns = Mapping[str, Callable[[_T], str] | None]
-_MOST_NAME_CHARACTERS = 60
+_MOST_NAME_CHARACTERS, WIDEST_CELL = 60, 16
 
 
 class Gauge(NamedTuple):
@@ -101,6 +101,21 @@ def table_of(
     cells = {heading: [cell(item) for item in items] for heading, cell in columns.items() if cell}
     cells = {heading: each for heading, each in cells.items() if not each or set(each) - empty}
     return Table(title, list(cells), [*map(list, zip(*cells.values(), strict=True))], remark)
+
+
+def narrowed(table: Table, width: int, optional: Sequence[str]) -> Table:
+    """Without as many of the `optional` columns, in their order, as keep it from fitting."""
+    columns = dict(zip(table.headings, zip(table.headings, *table.rows, strict=True), strict=True))
+    # A heading may take several lines, and so may a long name.
+    widths = {
+        heading: min(max(map(len, [*heading.split(), *cells[1:]])), WIDEST_CELL) + 2
+        for heading, cells in columns.items()
+    }
+    for heading in optional:
+        if sum(widths[each] for each in columns) - 2 > width and heading in table.headings[1:]:
+            del columns[heading]
+    headings, *rows = map(list, zip(*columns.values(), strict=True))
+    return table._replace(headings=headings, rows=rows)
 
 
 def job_title(label: str, name: str, kind: str = "Job") -> str:

@@ -10,8 +10,8 @@ from slurm_profile.report.views.notices import IdleJob, cancellation, idle_warni
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post
-from slurm_profile.site.notify.rules import GPUS, Rule
-from slurm_profile.slurm import submit
+from slurm_profile.site.notify.rules import GPUS, Policy, Rule
+from slurm_profile.slurm import client, submit
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs
 from slurm_profile.system.parallel import in_parallel
 from slurm_profile.text.units import HOUR_S
@@ -24,9 +24,11 @@ WARNING, CANCELLATION = "warning", "cancellation"
 class _Idle(NamedTuple):
     rule: Rule
     job: IdleJob
+    gpu_work_time: float
 
 
-def warn_of_idle_jobs(settings: Settings, rules: list[Rule], post: Post) -> None:
+def warn_of_idle_jobs(settings: Settings, policy: Policy, post: Post) -> None:
+    rules = policy.rules
     if (jobs := running_jobs() if rules else []) is None:
         post.warn("squeue does not answer, so no running job was looked at")
         return
@@ -39,11 +41,13 @@ def warn_of_idle_jobs(settings: Settings, rules: list[Rule], post: Post) -> None
         key = f"job {job.job_id} {job.start_time}"
         entry: Entry = {"key": key, "job": job.label, "rule": idle.rule.name}
         earlier = [each for each in post.log.about(key) if each["event"] == WARNING]
-        if _is_to_cancel(store, job, idle.rule, earlier):
-            _cancel(job, idle, entry, post)
+        if _is_to_cancel(store, job, idle, earlier):
+            mail = Email(*cancellation(idle.job, idle.rule.text), closing=policy.text)
+            _cancel(job, mail, entry, post)
         elif _is_to_warn(idle, earlier):
             entry |= {"event": WARNING, "cancel_after_s": idle.job.cancel_after_s}
-            post.send(job.user, Email(*idle_warning(idle.job, idle.rule.text)), entry)
+            mail = Email(*idle_warning(idle.job, idle.rule.text), closing=policy.text)
+            post.send(job.user, mail, entry, keep=False)  # The next run has newer figures.
 
 
 def _applies(rule: Rule, job: RunningJob) -> bool:
@@ -69,7 +73,7 @@ def _judged(store: RunningStore, rules: list[Rule], job: RunningJob) -> _Idle | 
                 time.time() - job.start_time,
                 cancel_after_s=None if long.busiest_gpu is None else grace_s,
             )
-            return _Idle(rule, idle)
+            return _Idle(rule, idle, watched.last_gpu_work(rule.below))
     return None
 
 
@@ -87,37 +91,38 @@ def _share(rule: Rule, job: RunningJob, watched: Watched, recent: Recent) -> flo
 
 
 def _is_to_warn(idle: _Idle, earlier: list[Entry]) -> bool:
-    """One warning at a time, whichever rules it breaks, unless one would now cancel it."""
-    if idle.job.cancel_after_s and not any(each.get("cancel_after_s") for each in earlier):
+    """One warning at a time, whichever rules it breaks, unless it takes a new one to cancel it."""
+    now, threats = time.time(), [each["time"] for each in earlier if each.get("cancel_after_s")]
+    is_void = threats and threats[-1] < idle.gpu_work_time < now - idle.job.span_s
+    if idle.job.cancel_after_s and (is_void or not threats):
         return True
-    return not earlier or time.time() - earlier[-1]["time"] >= idle.rule.repeat_hours * HOUR_S
+    return not earlier or now - earlier[-1]["time"] >= idle.rule.repeat_hours * HOUR_S
 
 
-def _is_to_cancel(store: RunningStore, job: RunningJob, rule: Rule, earlier: list[Entry]) -> bool:
+def _is_to_cancel(store: RunningStore, job: RunningJob, idle: _Idle, earlier: list[Entry]) -> bool:
     """Only if every GPU was measured as idle ever since a warning that said so was delivered."""
-    if rule.cancel_after_minutes is None:
+    if (rule := idle.rule).cancel_after_minutes is None:
         return False
     for warning in earlier:
-        since_s, promised_s = time.time() - warning["time"], warning.get("cancel_after_s")
-        was_told = warning["rule"] == rule.name and warning.get("delivered") and promised_s
-        if was_told and since_s >= max(promised_s or 0, 60 * rule.cancel_after_minutes):
-            watched = store.watched(job, [since_s, min(since_s, _LATELY_S)])
-            shares = [recent.busiest_gpu for recent in watched.recent] if watched else [None]
-            has_reached = watched and watched.heard >= warning["time"] + (promised_s or 0)
-            if has_reached and all(share is not None and share < rule.below for share in shares):
-                return True
+        told, promised_s = warning["time"], warning.get("cancel_after_s")
+        if not (promised_s and warning["rule"] == rule.name and warning.get("delivered")):
+            continue
+        due = told + max(promised_s, 60 * rule.cancel_after_minutes)
+        watched = store.watched(job, [time.time() - told]) if time.time() >= due else None
+        if watched and watched.heard >= due and watched.last_gpu_work(rule.below) < told:
+            return watched.recent[0].busiest_gpu is not None
     return False
 
 
-def _cancel(job: RunningJob, idle: _Idle, entry: Entry, post: Post) -> None:
-    # It may have been requeued while the others were looked at.
-    if not post.dry_run and [j.start_time for j in running_jobs(job.job_id) or []] != [
-        job.start_time
-    ]:
-        return
-    # The plain id of an array's last task is also that of the whole array.
-    if post.dry_run or submit.cancel([job.label]):
-        mail = Email(*cancellation(idle.job, idle.rule.text))
-        post.send(job.user, mail, entry | {"event": CANCELLATION})
-    else:
-        post.warn(f"job {job.label} could not be cancelled; only root and Slurm's operators may")
+def _cancel(job: RunningJob, mail: Email, entry: Entry, post: Post) -> None:
+    if not post.dry_run:
+        # It may have been requeued while the others were looked at.
+        if [each.start_time for each in running_jobs(job.job_id) or []] != [job.start_time]:
+            return
+        # By its label, since the plain id of an array's last task is also the whole array's.
+        why = "AdminComment=cancelled by profjob: its GPUs stayed idle after a warning"
+        client.run(["scontrol", "update", f"JobId={job.label}", why])
+        if not submit.cancel([job.label]):
+            post.warn(f"job {job.label} could not be cancelled; that takes Slurm's operator rights")
+            return
+    post.send(job.user, mail, entry | {"event": CANCELLATION})

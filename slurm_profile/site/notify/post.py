@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 
 from slurm_profile.errors import ProfjobError
+from slurm_profile.mail import transport
 from slurm_profile.mail.addresses import checked_addresses
-from slurm_profile.mail.outbox import Outbox, addressed
+from slurm_profile.mail.outbox import Envelope, Outbox, addressed
+from slurm_profile.mail.transport import Refusal
 from slurm_profile.report.render.mail import Email, as_message
 from slurm_profile.settings.loading import Mail
 from slurm_profile.site.notify.log import Entry, NoticeLog
@@ -22,8 +24,8 @@ class Post:
         if not dry_run:
             self._outbox.flush()
 
-    def send(self, user: str, mail: Email, entry: Entry) -> None:
-        """One that can't go now is kept for later runs, and is logged as not `delivered`."""
+    def send(self, user: str, mail: Email, entry: Entry, keep: bool = True) -> None:
+        """One that can't go now is kept for later runs. If it is not to be, it is not logged."""
         entry = {**entry, "user": user, "subject": mail.subject}
         try:
             recipients = checked_addresses(user)
@@ -32,14 +34,27 @@ class Post:
             return
         if not self.dry_run:
             message = addressed(as_message(mail), recipients, self._mail)
-            if self._is_down:  # Each mail would wait for it again.
+            # Once the server has failed, it is not waited for again.
+            refused = {} if self._is_down else self._hand_over(*message, keep)
+            entry["delivered"] = not (self._is_down or refused)
+            if self._is_down and keep:
                 self._outbox.put(*message)
-                entry["delivered"] = False
-            else:
-                refused = self._outbox.send(*message)
-                self._is_down = any(not refusal.for_good for refusal in refused.values())
-                entry["delivered"] = not refused
+            self._is_down |= any(not refusal.for_good for refusal in refused.values())
+            if self._is_down and not keep:
+                self.done.append(entry)
+                return
         self.note(entry)
+
+    def _hand_over(self, envelope: Envelope, data: bytes, keep: bool) -> dict[str, Refusal]:
+        if keep:
+            return self._outbox.send(envelope, data)
+        try:
+            refused = transport.send(data, envelope.recipients, self._mail)
+        except transport.Unreachable as error:
+            refused = dict.fromkeys(envelope.recipients, Refusal(str(error), False))
+        for to, refusal in refused.items():
+            self.warn(f"could not warn {to}: {refusal.why}")
+        return refused
 
     def note(self, entry: Entry) -> None:
         self.done.append(entry)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm.capacity import read_capacity
 
 CPUS, GPUS = "cpus", "gpus"
 _BUILT_IN: dict[str, dict[str, Any]] = {
@@ -48,20 +49,25 @@ class Policy(NamedTuple):
 
 def policy_of(settings: Settings) -> Policy:
     """Raises ProfjobError."""
-    if misspelt := [warning for warning in settings.warnings if "`notify" in warning]:
-        # An exemption that is passed over could cost a job.
-        raise ProfjobError(f"{misspelt[0].replace('ignoring ', '')}\nNothing was sent.")
+    if settings.warnings:  # An exemption that is passed over could cost a job.
+        raise ProfjobError(f"{settings.warnings[0].replace('ignoring ', '')}\nNothing was sent.")
     table = dict(settings.notify)
     given, exempt = table.pop("rules", {}), _exempt(table, Exempt())
     # A site's own rule takes the place of the built-in one about the same thing.
     own = {values.get("idle") for name, values in given.items() if name not in _BUILT_IN}
     usual = {name: values for name, values in _BUILT_IN.items() if values["idle"] not in own}
     rules = [
-        _rule(name, {"text": table.get("text", "")} | values, exempt)
+        _rule(name, values, exempt)
         for name, values in (usual | given).items()
         if values.get("enabled", True)
     ]
     rules.sort(key=lambda rule: (rule.idle != GPUS, rule.cancel_after_minutes is None))
+    named = {name for rule in rules for name in (*rule.partitions, *rule.exempt.partitions)}
+    if named and (cluster := read_capacity()) and (unknown := named - cluster.partitions):
+        raise ProfjobError(
+            f"[notify] names the partition `{min(unknown)}`, which has no nodes\nNothing was sent."
+        )
+    table["text"] = " ".join(table.get("text", "").split())
     return Policy(rules, exempt, **table)
 
 
