@@ -22,6 +22,7 @@ import generated
 import numpy as np
 import pandas as pd
 from measure import BIN, environment, scratch, timed
+from site_costs import history
 
 from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.columns import STORED
@@ -223,6 +224,13 @@ def time_archiving(folder, count):
     print(f"{'show, of a packed job':<24}{timed(['show', '7'], folder)[0]:6.2f} s")
 
 
+def time_history(folder, count):
+    make_site(folder)
+    (folder / "sacct.txt").write_text("".join(f"{line}\n" for line in history(count)))
+    seconds, mib = timed(["import", "--site", "sacct.txt"], folder)
+    print(f"\n{count:,} jobs from sacct: {1000 * seconds / count:.2f} ms a job, {mib:.0f} MiB")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000_000)
@@ -239,6 +247,8 @@ def main():
             time_questions(folder, count)
     with scratch() as folder:
         time_archiving(folder, args.recordings)
+    with scratch() as folder:
+        time_history(folder, 30_000)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from slurm_profile.text.words import counted, listed, printable
 
 _BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
+_ANY_WIDTH = 1 << 16
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
 
@@ -111,7 +112,9 @@ def comparison_screen(
     )
 
 
-def verdict_screen(verdict: Verdict, found: Sequence[ViewTable], width: int) -> RenderableType:
+def verdict_screen(
+    verdict: Verdict, found: Sequence[ViewTable] = (), width: int = _ANY_WIDTH
+) -> RenderableType:
     return Group(*_verdict(verdict), *_titled(found, width))
 
 
@@ -128,7 +131,7 @@ def _verdict(verdict: Verdict) -> list[RenderableType]:
     return shown
 
 
-def _titled(found: Sequence[ViewTable], width: int = 1 << 16) -> list[RenderableType]:
+def _titled(found: Sequence[ViewTable], width: int = _ANY_WIDTH) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for table in found:
         parts += ["", _text(table.title, "bold")]
