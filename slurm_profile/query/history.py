@@ -14,8 +14,8 @@ from slurm_profile.text.units import DAY_S, HOUR_S
 _JOBS_AT_A_TIME = 30_000
 _SHORTEST_S, _FIRST_S, _LONGEST_S = HOUR_S, DAY_S, 8 * DAY_S
 _TIMEOUT_S = 600
-# Spans are fetched with this overlap, since sacct takes local times and clocks are put back.
-OVERLAP_S = 2 * HOUR_S
+# A later fetch begins this much earlier, since a job's end reaches accounting after its epilog.
+OVERLAP_S = 15 * 60
 
 
 class NoAccounting(ProfjobError):

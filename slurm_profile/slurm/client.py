@@ -41,7 +41,7 @@ def ask_period(
     user: str | None, since: float, until: float, timeout_s: float = PERIOD_TIMEOUT_S
 ) -> list[AccountedJob] | None:
     """What accounting has between two times, of one user's jobs or of everyone's."""
-    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(t)) for t in (since, until))
+    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (since, until))
     return _accounted([f"--user={user}" if user else "-a", "-S", start, "-E", end], timeout_s)
 
 

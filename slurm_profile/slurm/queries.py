@@ -54,7 +54,8 @@ def sacct_command(job_ids: list[str]) -> list[str]:
 def command_environment() -> dict[str, str]:
     """Ours, without the variables through which users restyle and filter these commands."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(_RESTYLING)}
-    return env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    # sacct takes local times, and an hour of those comes twice each autumn.
+    return env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
 
 def parse_jobs(output: str) -> list[SlurmJob]:
