@@ -107,7 +107,8 @@ def test_a_job_array_archives_the_same_as_one_process(campus, ada, bob):
         tables.append(slurm.json(f'query "{sql} ORDER BY ALL"'))
     assert tables[0] == tables[1]
     assert len({row["job"] for row in tables[0] if row["recorded"] and row["accounted"]}) >= 10
-    assert slurm.run("sacct -nXP --name profjob-archive -o State").stdout == "COMPLETED\n" * 4
+    ends = "sacct -nXP --name profjob-archive -o State"
+    assert wait_for(lambda: slurm.run(ends).stdout == "COMPLETED\n" * 4)
 
 
 def test_the_lines_for_cron_archive_pack_and_mail_and_packs_stay_private(campus, ada, bob):

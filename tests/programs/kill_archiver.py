@@ -23,6 +23,7 @@ from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.privilege import own_name
 from support import record
 
+os.nice(19)  # Tests that measure a workload may run meanwhile.
 DAY, JOBS_PER_ROUND = 86400, 6
 settings, chance = load_settings(), random.Random(1)
 folder = UserFolder(f"{settings.site.store}/{own_name()}", os.geteuid())

@@ -199,4 +199,5 @@ def a_short_writer_and_reader():
     return {"written_bytes": 200 * MIB, "read_bytes": 100 * MIB}
 
 
-print(json.dumps(globals()[sys.argv[1]]()))
+print(json.dumps(globals()[sys.argv[1]]()), flush=True)
+os._exit(0)  # Python's clearing up would take time that the figures lack.
