@@ -23,6 +23,8 @@ from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.listing import OPTIONAL, WORDS, job_list
 from slurm_profile.report.views.parts import narrowed
+from slurm_profile.settings.loading import Settings
+from slurm_profile.store.archive import usable_archive
 from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import show_span, show_time
 from slurm_profile.text.words import either, printable
@@ -60,18 +62,21 @@ def run(args: argparse.Namespace) -> None:
     is_whole = args.all or (args.csv and not args.limit)
     limit = None if is_whole else min(args.limit or 50, 1 << 40)
     searches = args.sort or args.reverse or args.all_users or choice.users[1:]
-    if searches or choice.since or choice.until or choice.lists.keys() - {"user"}:
-        _search(choice._replace(names=[args.name] if args.name else []), column, limit, args)
+    searches = searches or choice.since or choice.until or choice.lists.keys() - {"user"}
+    settings, finder = output.open_store()
+    user = next(iter(choice.users), None)
+    if searches or (user and usable_archive(settings.site.store)):
+        choice = choice._replace(names=[args.name] if args.name else [])
+        _search(finder, choice, column, limit, args)
     else:
-        _recent(next(iter(choice.users), None), limit, args)
+        _recent(settings, user, limit, args)
 
 
-def _recent(user: str | None, limit: int | None, args: argparse.Namespace) -> None:
+def _recent(
+    settings: Settings, user: str | None, limit: int | None, args: argparse.Namespace
+) -> None:
     """One user's, for which few recordings need be read."""
-    settings, finder = output.open_store(user)
-    if user and finder.has_archive:
-        _search(Choice(users=[user], names=[args.name] if args.name else []), _START, limit, args)
-        return
+    finder = Finder(settings, output.warn, output.progress, user)
     found = finder.recent(limit and limit + 1, args.name)
     jobs = found[:limit]
     if args.json or args.csv or jobs:
@@ -86,8 +91,9 @@ def _recent(user: str | None, limit: int | None, args: argparse.Namespace) -> No
         _remark("These are only your own jobs. For everyone's: profjob list --all-users")
 
 
-def _search(choice: Choice, column: str, limit: int | None, args: argparse.Namespace) -> None:
-    _, finder = output.open_store()
+def _search(
+    finder: Finder, choice: Choice, column: str, limit: int | None, args: argparse.Namespace
+) -> None:
     with filters.readable_jobs(finder, choice, _PATIENCE_S) as known:
         found = listed_jobs(known.tables, choice, column, args.reverse, limit and limit + 1)
         if args.csv and not limit:  # There may be millions.

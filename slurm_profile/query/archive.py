@@ -15,10 +15,10 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.query.columns import ROW_COLUMNS, date_of, literal, row_from_stored
 from slurm_profile.query.same_job import is_same, once_each
-from slurm_profile.query.tables import DuckTables, has_duckdb
+from slurm_profile.query.tables import DuckTables
 from slurm_profile.query.unrecorded import SAME_JOB_S
 from slurm_profile.settings.loading import Prices
-from slurm_profile.store.archive import Archive
+from slurm_profile.store.archive import Archive, has_duckdb
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import storable

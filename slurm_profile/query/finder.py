@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import importlib.util
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -33,7 +32,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, packs, spool
-from slurm_profile.store.archive import Archive
+from slurm_profile.store.archive import usable_archive
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import DAY_S
@@ -69,12 +68,6 @@ class Finder:
         self.settings, self._warn, self.progress, self._user = settings, warn, progress, user
         self._skipped: list[str] = []
         self._borrowed: list[UserFolder] = []
-
-    @property
-    def has_archive(self) -> bool:
-        """Whether the site has one that the caller can read."""
-        root = self.settings.site.store
-        return bool(root and Archive(root).is_in_use and importlib.util.find_spec("duckdb"))
 
     def recent(self, limit: int | None = None, name: str | None = None) -> list[Job]:
         keys = self._keys(lambda index: index.recent(limit, name))
@@ -225,10 +218,10 @@ class Finder:
     def _without_recording(self, label: str) -> list[Job]:
         """The archive has what a removed recording said, and jobs that Slurm has forgotten."""
         rows = []
-        if self.has_archive and JOB_LABEL.fullmatch(label):
+        if JOB_LABEL.fullmatch(label) and (archive := usable_archive(self.settings.site.store)):
             from slurm_profile.query.archive import archived_rows
 
-            rows = archived_rows(Archive(self.settings.site.store or ""), label)
+            rows = archived_rows(archive, label)
         rows = [row for row in rows if self._user in (None, row.user)]
         known = [] if rows and rows[0].recorded else self._unrecorded(label)
         return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]

@@ -16,11 +16,11 @@ from slurm_profile.query.history import accounted_rows
 from slurm_profile.query.job_rows import folder_rows, recorded_rows
 from slurm_profile.query.owners import folders_of_user, is_readable, own_folders
 from slurm_profile.query.same_job import once_each
-from slurm_profile.query.tables import Tables, has_duckdb, tables_of
+from slurm_profile.query.tables import Tables, tables_of
 from slurm_profile.query.unrecorded import imported_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history, imports
-from slurm_profile.store.archive import Archive, History
+from slurm_profile.store.archive import Archive, History, usable_archive
 from slurm_profile.store.user_folders import all_user_folders
 
 
@@ -61,7 +61,7 @@ def known_jobs(reading: Reading, choice: Choice) -> Iterator[Known]:
     for user in choice.users:
         folders_of_user(root, user)  # Refuses whoever may not.
     tables: Tables
-    if archive and archive.is_in_use and has_duckdb():
+    if archive and usable_archive(root):
         recent, unread_since = _since_archived(archive, reading)
         gaps = Gaps(history=archive.history(), unread_since=unread_since)
         tables = ArchiveTables(archive, settings.prices)

@@ -21,7 +21,7 @@ from slurm_profile.query.tables import SqliteTables, Tables
 from slurm_profile.settings.loading import Prices
 from slurm_profile.text.units import DAY_S
 
-# What `--sort` takes beside the columns' own names. All but these come with the largest first.
+# What `--sort` takes beside the columns' own names.
 SORT_KEYS = {
     "start": "start_time",
     "end": "end_time",
@@ -35,6 +35,7 @@ SORT_KEYS = {
     "cpu": "core_efficiency",
     "gpu": "gpu_utilization",
 }
+# All but these come with the largest first.
 _RISING = (
     *("job", "cluster", "user", "account", "name", "program", "partition", "state", "node_list"),
     *("cpu_efficiency", "core_efficiency", "gpu_utilization"),

@@ -14,6 +14,7 @@ from slurm_profile.model.recording import ALL_STEPS, CPU_DOUBT, Recording
 from slurm_profile.model.usage import GPUS
 from slurm_profile.query.loader import read_folders
 from slurm_profile.query.merge.state import OVERDUE_S
+from slurm_profile.query.owners import is_readable
 from slurm_profile.settings.loading import Site
 from slurm_profile.slurm import states
 from slurm_profile.slurm.site_queries import RunningJob
@@ -77,7 +78,7 @@ class RunningStore:
         """Of the nodes that have a job which is recorded, or should be by now."""
         now, heard = time.time(), dict[str, list[float]]()
         for job in jobs:
-            if not all(os.access(each.path, os.R_OK | os.X_OK) for each in self._of(job)):
+            if not all(map(is_readable, self._of(job))):
                 continue
             times = self._published(job)
             is_due = self._site.records(job.partition, False) and now - job.start_time > SILENT_S

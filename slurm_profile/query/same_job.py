@@ -87,12 +87,8 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
     row = recorded._replace(
         **{name: known[name] for name in (*lacking, *_SLURMS, *_BILLED) if name in known}
     )
-    hid_failure = recorded.state in (states.FAILED, states.OUT_OF_MEMORY)
-    if (
-        recorded.state == states.PROBED
-        or slurms.state == states.ENDED
-        or (hid_failure and slurms.state in (states.COMPLETED, states.FAILED))
-    ):
+    hid_failure = states.hides_failure(slurms.state, recorded.state)
+    if hid_failure or recorded.state == states.PROBED or slurms.state == states.ENDED:
         row = row._replace(state=recorded.state, exit_code=recorded.exit_code)
     if recorded.mem_peak_bytes is None:
         row = row._replace(mem_is_estimate=slurms.mem_is_estimate)

@@ -1,7 +1,6 @@
 """A database in memory, with the table `stored`: DuckDB where it is installed, and else SQLite."""
 
 import contextlib
-import importlib.util
 import json
 import math
 import os
@@ -23,6 +22,7 @@ from slurm_profile.query.columns import (
     stored_columns,
 )
 from slurm_profile.settings.loading import Prices
+from slurm_profile.store.archive import has_duckdb
 from slurm_profile.text.words import storable
 
 # A login node is shared. Past this much memory, DuckDB works on disk.
@@ -79,10 +79,6 @@ class Tables:
 
     def _read_only(self, sql: str) -> Answer:
         raise NotImplementedError
-
-
-def has_duckdb() -> bool:
-    return importlib.util.find_spec("duckdb") is not None
 
 
 def tables_of(rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> Tables:

@@ -71,8 +71,5 @@ def _joined(recorded: JobRow, accounted: JobRow) -> JobRow:
     """Slurm knows better when a job began and ended, and a recording what it used."""
     values = {name: getattr(recorded, name) or getattr(accounted, name) for name in _LINKS}
     values |= {name: getattr(accounted, name) or getattr(recorded, name) for name in _TIMES}
-    hid_failure = accounted.state in (states.COMPLETED, states.FAILED) and recorded.state in (
-        states.FAILED,
-        states.OUT_OF_MEMORY,
-    )
+    hid_failure = states.hides_failure(accounted.state, recorded.state)
     return recorded._replace(state=recorded.state if hid_failure else accounted.state, **values)

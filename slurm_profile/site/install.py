@@ -15,7 +15,6 @@ import tomlkit
 
 from slurm_profile.collectors.kernel_files import read_bytes, read_text
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.tables import has_duckdb
 from slurm_profile.settings.loading import Settings, Site, load_site_settings, settings_text
 from slurm_profile.site import hooks, schedule, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
@@ -95,7 +94,7 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
         conf_lines.append(
             "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
         )
-    if not has_duckdb():
+    if not archive.has_duckdb():
         notes.append("The archive and the metrics need: pip install 'slurm-profile[site]'")
     cron_lines = schedule.cron_lines(paths, site, conf, slurm_user.pw_name)
     return Plan(changes, conf_lines, plugstack_lines, notes, cron_lines)

@@ -14,18 +14,15 @@ from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.charges import charges_of
 from slurm_profile.query.history import OVERLAP_S, NoAccounting, accounted_between, accounted_rows
 from slurm_profile.query.same_job import once_each
-from slurm_profile.query.tables import Tables, has_duckdb, tables_of
+from slurm_profile.query.tables import Tables, tables_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history
-from slurm_profile.store.archive import Archive, History
+from slurm_profile.store.archive import Archive, History, usable_archive
 from slurm_profile.text.units import show_time
 from slurm_profile.text.words import counted
 
 
 class Statement(NamedTuple):
-    since: float
-    until: float
-    by: str
     charges: list[Charge]
     total: Charge
     notes: list[str]
@@ -36,7 +33,7 @@ def statement_of(
 ) -> Statement:
     """sacct is asked for what the archive lacks, and for the jobs that still run."""
     archive, now = Archive(settings.site.store or ""), time.time()
-    is_archived = bool(settings.site.store) and archive.is_in_use and has_duckdb()
+    is_archived = usable_archive(settings.site.store) is not None
     known = archive.history() if is_archived else History()
     notes = ["The month is not over, so these figures will grow."] * (since <= now < until)
     if settings.site.store and not is_archived and os.path.isdir(archive.path()):
@@ -69,7 +66,7 @@ def statement_of(
             "a statement needs Slurm's accounting, and sacct does not answer\n"
             "Recordings are not used, since users can alter their own."
         )
-    return Statement(since, until, by, charges, total, notes)
+    return Statement(charges, total, notes)
 
 
 def _unarchived(

@@ -31,3 +31,8 @@ def shell_exit_code(status: int, signal: int | None) -> int:
 def known_exit_code(state: str | None, code: int | None) -> int | None:
     """Slurm also says 0 for a job that still runs, or was killed before any status came back."""
     return code if code or state in (None, COMPLETED) else None
+
+
+def hides_failure(slurms: str, recorded: str) -> bool:
+    """Whether a recording knows better how a job failed, as when its script went on."""
+    return slurms in (COMPLETED, FAILED) and recorded in (FAILED, OUT_OF_MEMORY)

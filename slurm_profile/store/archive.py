@@ -1,6 +1,7 @@
 """Where the site's archive lies, and how far it has got. docs/archive.md has its format."""
 
 import contextlib
+import importlib.util
 import io
 import json
 import os
@@ -135,6 +136,15 @@ class Archive(NamedTuple):
             if not _is_admin(uid := os.lstat(self.path()).st_uid, self.root):
                 return user_name(uid)
         return None
+
+
+def has_duckdb() -> bool:
+    return importlib.util.find_spec("duckdb") is not None
+
+
+def usable_archive(root: str | None) -> Archive | None:
+    """The site's, if it has one that the caller may read, and has the library for."""
+    return Archive(root) if root and Archive(root).is_in_use and has_duckdb() else None
 
 
 def _is_admin(uid: int, root: str) -> bool:

@@ -2,6 +2,7 @@
 
 from slurm_profile.analysis.cluster import ClusterReview
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.totals import Use
 from slurm_profile.query.known import Gaps
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.parts import Gauge, Verdict
@@ -62,14 +63,17 @@ def show_change(now: float | None, before: float | None) -> str:
     return f"{now / before - 1:+.0%}".replace("-", "−") if abs(now / before - 1) >= 0.005 else "0%"
 
 
+def held_words(use: Use, currency: str) -> str:
+    text = f"{show_number(use.core_hours)} core-hours"
+    text += f" and {show_number(use.gpu_hours)} GPU-hours" if use.gpu_hours else ""
+    return text + (f", worth {show_number(use.cost)} {currency}" if use.cost else "")
+
+
 def _held(review: ClusterReview, currency: str) -> list[str]:
     total, offered, earlier = review.total, review.offered, review.earlier
     if not total.core_hours:
         return []
-    text = f"Jobs held {show_number(total.core_hours)} core-hours"
-    text += f" and {show_number(total.gpu_hours)} GPU-hours" if total.gpu_hours else ""
-    text += f", worth {show_number(total.cost)} {currency}" if total.cost else ""
-    sentences = [f"{text}."]
+    sentences = [f"Jobs held {held_words(total, currency)}."]
     if offered and offered.core_share is not None:
         gpus = f" and {show_percent(offered.gpu_share)} of its GPUs" if offered.gpu_share else ""
         whose = "the partition's" if review.choice.partitions else "the cluster's"

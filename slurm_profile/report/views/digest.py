@@ -7,6 +7,7 @@ from slurm_profile.analysis import changes
 from slurm_profile.analysis.changes import Change
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.totals import Advice, Use
+from slurm_profile.report.views.cluster import held_words
 from slurm_profile.report.views.cluster_tables import short, use_columns
 from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_span
@@ -74,9 +75,7 @@ def account_digest(
 
 
 def _verdict(week: Week, whose: str, use: Use, before: Use | None, more: list[str]) -> Verdict:
-    held = f"They held {show_number(use.core_hours)} core-hours"
-    held += f" and {show_number(use.gpu_hours)} GPU-hours" if use.gpu_hours else ""
-    held += f", worth {show_number(use.cost)} {week.currency}." if use.cost else "."
+    held = f"They held {held_words(use, week.currency)}."
     if use.wasted_cost:
         held += f" What they left unused is worth {show_number(use.wasted_cost)} {week.currency}."
     if before and before.wasted_share is not None and use.wasted_share is not None:

@@ -31,8 +31,12 @@ def ending(job: Job) -> str:
 
 
 def show_peak(job: Job) -> str:
-    words = "about " if job.mem_is_estimate else "at least " if job.mem_doubt else ""
-    return f"{words if job.mem_peak_bytes else ''}{show_bytes(job.mem_peak_bytes)}"
+    return show_memory(job.mem_peak_bytes, job.mem_is_estimate, bool(job.mem_doubt))
+
+
+def show_memory(peak_bytes: float | None, is_estimate: bool, may_be_low: bool) -> str:
+    words = "about " if is_estimate else "at least " if may_be_low else ""
+    return f"{words if peak_bytes else ''}{show_bytes(peak_bytes)}"
 
 
 def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:

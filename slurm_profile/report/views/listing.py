@@ -4,6 +4,7 @@ import time
 
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.listing import Listed
+from slurm_profile.report.views.ending import show_memory
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import shortened
@@ -55,8 +56,7 @@ def _started(row: JobRow) -> str:
 
 
 def _peak(row: JobRow) -> str:
-    words = "about " if row.mem_is_estimate else "at least " if row.mem_may_be_low else ""
-    return f"{words if row.mem_peak_bytes else ''}{show_bytes(row.mem_peak_bytes)}"
+    return show_memory(row.mem_peak_bytes, row.mem_is_estimate, row.mem_may_be_low)
 
 
 def _gpus(row: JobRow) -> str:
