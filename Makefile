@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
 
-.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-probes bench-kernels bench-site bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-probes bench-kernels bench-site bench-portal bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -49,6 +49,10 @@ bench-site: bench-install
 	$(BENCH)/pip install --quiet '.[site]'
 	$(BENCH)/python benchmarks/site_costs.py
 	$(BENCH)/python benchmarks/site_archive.py $(BENCH_FLAGS)
+
+bench-portal: bench-install
+	$(BENCH)/pip install --quiet '.[site]'
+	$(BENCH)/python benchmarks/portal.py $(BENCH_FLAGS)
 
 bench-install: | $(BIN)/pip
 	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench

@@ -1,6 +1,6 @@
 """A cluster's use and waste in one period, against what it has and against the period before."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from slurm_profile.analysis.failing_nodes import FailingNode
@@ -47,11 +47,19 @@ class Earlier(NamedTuple):
     stretch: float = 1
 
 
+class NodeChecks(NamedTuple):
+    """In a very large period, failing nodes are of the jobs `since`."""
+
+    since: float | None = None
+    slow: Sequence[SlowNode] = ()
+    failing: Sequence[FailingNode] = ()
+    stopped: Sequence[StoppedAgent] = ()
+
+
 class ClusterReview(NamedTuple):
     """No job is known from before `known_since`, which is None if the whole period is covered.
 
-    In a very large one, failing nodes are of the jobs since `nodes_since`. A past one has no count
-    of the jobs `running`.
+    A past one has no count of the jobs `running`. Without `nodes`, those were not looked at.
     """
 
     choice: Choice
@@ -64,10 +72,7 @@ class ClusterReview(NamedTuple):
     offered_by_partition: dict[str, Offered]
     wasting_now: list[Waster]
     running: int | None
-    nodes_since: float | None
-    slow_nodes: list[SlowNode]
-    failing_nodes: list[FailingNode]
-    stopped_agents: list[StoppedAgent]
+    nodes: NodeChecks | None = None
 
     @property
     def total(self) -> Use:

@@ -92,6 +92,19 @@ class Comparison:
         )
         return sorted(((g, each) for g, each in found if each), key=lambda pair: pair[1].total_s)
 
+    @property
+    def rivals(self) -> list[Group]:
+        """The groups that can be set against each other in both time and cost."""
+        size = self.cheapest.best.size if self.cheapest else None
+        known = (g for g in self.groups if g.pace_s and g.charge is not None and g.size == size)
+        return list(known) if self.cheapest and self.fastest else []
+
+    @property
+    def unbeaten(self) -> list[Group]:
+        """Those for which no rival is faster or cheaper without being dearer or slower."""
+        rivals = self.rivals
+        return [group for group in rivals if not any(_beats(other, group) for other in rivals)]
+
     def speedup(self, group: Group, pace: str = "pace_s") -> float | None:
         """`pace` names one of a group's paces."""
         baseline = self.baselines.get(group.size)
@@ -161,6 +174,17 @@ def confidence(first: list[float], second: list[float]) -> str:
     freedom = sum(errors) ** 2 / sum(e**2 / (len(v) - 1) for e, v in zip(errors, logs, strict=True))
     chance = 2 * stdtr(freedom, -difference / math.sqrt(sum(errors)))
     return CLEAR if chance < SIGNIFICANCE else WITHIN_NOISE
+
+
+def _beats(group: Group, other: Group) -> bool:
+    """A difference that is within the noise counts for neither."""
+    pairs = (group.paces_s, other.paces_s), (group.charges, other.charges)
+    gains = [
+        statistics.median(theirs) - statistics.median(own)
+        for own, theirs in pairs
+        if confidence(own, theirs) != WITHIN_NOISE
+    ]
+    return bool(gains) and min(gains) >= 0 and max(gains) > 0
 
 
 def _can_rank_by_rate(runs: list[Job], keys: list[str]) -> tuple[bool, list[str]]:

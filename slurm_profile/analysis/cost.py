@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Prices, Settings
-from slurm_profile.text.units import GIB, HOUR_S, UNKNOWN, show_number
+from slurm_profile.text.amounts import show_amount
+from slurm_profile.text.units import GIB, HOUR_S
 
 CORE_HOURS, GPU_HOURS = "core-hours", "GPU-hours"
 
@@ -14,7 +15,7 @@ class Cost(NamedTuple):
     unit: str
 
     def __str__(self) -> str:
-        return UNKNOWN if self.amount is None else f"{show_number(self.amount)} {self.unit}"
+        return show_amount(self.amount, self.unit)
 
 
 def prices_for(job: Job, settings: Settings) -> Prices | None:

@@ -12,6 +12,7 @@ VERBS = {
     "advise": "where to run a workload, and what to request",
     "calibrate": "measure each partition, for advice on those not yet tried",
     "watch": "follow a job while it runs",
+    "serve": "browse jobs in a web browser, for yourself or for a whole site",
     "export": "a job's samples as CSV, JSON or Parquet, or its profile",
     "import": "add the output of sacct, or a table of runs",
     "query": "ask anything of your jobs, in SQL",
@@ -19,7 +20,7 @@ VERBS = {
     "site": "run a whole cluster with it: install, archive, statements, notices, metrics",
     "kernel": "run a workload with known work, on the CPU or a GPU",
     "mark": "begin a phase of the job that is being recorded",
-    "demo": "run two small workloads, and write their pages",
+    "demo": "run small workloads with real faults, mend them, and write their pages",
 }
 
 

@@ -4,8 +4,6 @@ It covers every job that you may read: the site's archive, recordings, and what 
 """
 
 import argparse
-import importlib
-import threading
 
 from slurm_profile.cli.support import arguments, filters, output
 from slurm_profile.report.views.parts import narrowed
@@ -17,7 +15,6 @@ EXAMPLES = (
 )
 
 _TERMINAL_ROWS, _MOST_SHOWN = 10, 100
-_RENDERER = "slurm_profile.report.render.cluster"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,17 +33,17 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.views.cluster_tables import OPTIONAL, tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
-        if args.output or recipients:  # That takes a second, and the database works meanwhile.
-            threading.Thread(target=importlib.import_module, args=[_RENDERER]).start()
         review = review_cluster(known, choice, settings.site, None if args.json else _MOST_SHOWN)
     currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)
     if args.output or recipients:
         from slurm_profile.report.render.cluster import cluster_mail, cluster_page
+        from slurm_profile.report.render.mail import portal_link
     if args.output:
         output.write_page(args.output, cluster_page(review, verdict, currency))
     if recipients:
-        output.send_mail(cluster_mail(review, verdict, currency), recipients, settings)
+        mail = cluster_mail(review, verdict, currency)._replace(link=portal_link(settings))
+        output.send_mail(mail, recipients, settings)
     verdict = verdict._replace(paragraphs=[verdict.about, *verdict.paragraphs])
 
     def screen() -> None:

@@ -1,12 +1,10 @@
 """Set runs side by side: which is fastest, and which is cheapest."""
 
 import argparse
-import time
 
-from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.merge.job import runs_of
+from slurm_profile.report.comparison import comparison_of
 from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.text.words import storable
 
@@ -38,19 +36,13 @@ def run(args: argparse.Namespace) -> None:
     if not (args.jobs or args.name):
         raise ProfjobError("nothing to compare\nGive job ids, or --name NAME.")
     settings, finder = output.open_store(args.user)
-    jobs = [job for label in args.jobs for job in reversed(finder.with_parts(label))]
-    runs = [run for job in jobs for run in runs_of(job, time.time())]
-    runs += finder.runs(storable(args.name)) if args.name else []
-    runs = list(
-        {run.recordings[0].path if run.recordings else run.identity: run for run in runs}.values()
-    )
-    comparison = compare(runs, settings, args.by and storable(args.by), args.baseline)
-    unlike = len({run.command for run in runs}) > 1 and len(runs) == len(args.jobs)
-    if unlike and len(comparison.groups) == 1 and not (args.by or args.baseline):
-        comparison = compare(runs, settings, "job")
+    chosen = [finder.with_parts(label)[::-1] for label in args.jobs]
+    named = finder.runs(storable(args.name)) if args.name else []
+    by = args.by and storable(args.by)
+    comparison = comparison_of(chosen, named, settings, by, args.baseline)
     if args.output:
         with output.working("Drawing the page"):
-            from slurm_profile.report.render.page import comparison_page
+            from slurm_profile.report.render.comparison import comparison_page
 
             html = comparison_page(comparison)
         output.write_page(args.output, html)

@@ -1,93 +1,144 @@
-"""Multiply matrices in two precisions, profile a slow Python script, and write the pages.
+"""Run small workloads with real faults, mend them as the findings say, and write the pages.
 
 The runs are real, and are kept in the demo's own folder, apart from your jobs.
 """
 
 import argparse
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from typing import NamedTuple
 
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import output
+from slurm_profile.cli.support.demo_scripts import SCRIPTS
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.finder import Finder
-from slurm_profile.settings.loading import load_settings
+from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.store.layout import recordings_root
 from slurm_profile.system.launcher import profjob_command, users_environment
 
 EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
 
-NAME = "matmul"
-PRECISIONS = ("float64", "float32")
-REPEATS = 3
-RUN_S = 2
-SCRIPT = '''"""Find each point's nearest neighbour, as one might first write it."""
-import random
-import time
+DEMO_FOLDER = "profjob-demo"
+_PRECISIONS, _REPEATS = ("float64", "float32"), 3
+# A run is judged only if it is longer than a few seconds.
+_JUDGED_S, _RUN_S = 7, 1.5
 
 
-def scatter(count):
-    return [(random.random(), random.random()) for _ in range(count)]
+class _Fault(NamedTuple):
+    """A script, and the `fix` that makes `NAME_FIX.py` of it."""
+
+    name: str
+    about: str
+    fix: str
+    unit: str
+    page: str
 
 
-def nearest(point, others):
-    x, y = point
-    return min([(x - a) ** 2 + (y - b) ** 2 for a, b in others])
-
-
-end = time.monotonic() + 6
-while time.monotonic() < end:
-    others = scatter(20_000)
-    distances = [nearest(point, others) for point in scatter(10)]
-'''
+_FAULTS = (
+    _Fault("neighbours", "a slow Python script", "numpy", "points", "profile"),
+    _Fault("table", "a script that writes in tiny pieces", "buffered", "rows", "writing"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--output", metavar="FOLDER", default="profjob-demo", help="default: profjob-demo"
+        "-o", "--output", metavar="FOLDER", default=DEMO_FOLDER, help=f"default: {DEMO_FOLDER}"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    from slurm_profile.report.render.page import comparison_page, job_page
-    from slurm_profile.report.render.terminal import comparison_screen, verdict_screen
-    from slurm_profile.report.views.job import verdict_of
-
     folder = os.path.abspath(args.output)
-    settings = load_settings()._replace(store=os.path.join(folder, "demo-store"))
     os.makedirs(folder, exist_ok=True)
-    shutil.rmtree(recordings_root(settings.store), ignore_errors=True)
-    # In turns, so that a busy moment on the machine does not favour one setting.
-    plan = PRECISIONS * REPEATS
-    for index, precision in enumerate(plan, 1):
-        print(f"Run {index} of {len(plan)}: matrix products in {precision}", flush=True)
-        kernel = ["kernel", NAME, "--device", "cpu", "--precision", precision]
-        _record(NAME, [*profjob_command(), *kernel, "--seconds", str(RUN_S)], settings.store)
-    print("Last, a slow Python script", flush=True)
-    with open(script := os.path.join(folder, "neighbours.py"), "w") as file:
-        file.write(SCRIPT)
-    _record("neighbours", [sys.executable, "-I", script], settings.store)
-    (slow,) = Finder(settings, output.warn).runs("neighbours")
-    comparison = compare(Finder(settings, output.warn).runs(NAME), settings, "precision")
-    pages = {
-        "Where the time went": ("profile.html", job_page(slow, settings)),
-        "Job page": ("job.html", job_page(comparison.groups[0].typical, settings)),
-        "Comparison": ("comparison.html", comparison_page(comparison)),
-    }
-    profiled = verdict_of(slow, settings)._replace(request=())
-    output.console().print("", comparison_screen(comparison), "", verdict_screen(profiled), "")
-    for label, (name, html) in pages.items():
+    shutil.rmtree(recordings_root(store_in(folder)), ignore_errors=True)
+    for name, text in SCRIPTS.items():
+        with open(os.path.join(folder, name), "w") as file:
+            file.write(text)
+    _run_all(folder)
+    settings = load_settings()
+    settings = settings._replace(store=store_in(folder), site=settings.site._replace(store=None))
+    pages = _show(settings)
+    for name, (label, html) in pages.items():
         output.write_page(os.path.join(folder, name), html)
         print(f"{label}: {os.path.join(folder, name)}")
+    profjob = "profjob" if shutil.which("profjob") else shlex.join(profjob_command())
+    where = "" if args.output == DEMO_FOLDER else f" {shlex.quote(folder)}"
+    print(f"\nTo browse them all: {profjob} serve --demo{where}")
 
 
-def _record(name: str, command: list[str], store: str) -> None:
-    status = subprocess.call(
-        [*profjob_command(), "--quiet", "--name", name, "--", *command],
-        env=users_environment() | {"PROFJOB_HOME": store},
-        stdout=subprocess.DEVNULL,
+def store_in(folder: str) -> str:
+    return os.path.abspath(os.path.join(folder, "demo-store"))
+
+
+def _run_all(folder: str) -> None:
+    print("Running matrix products in two precisions", flush=True)
+    # In turns, so that a busy moment on the machine does not favour one setting.
+    for precision in _PRECISIONS * _REPEATS:
+        kernel = ["kernel", "matmul", "--device", "cpu", "--precision", precision]
+        _record(
+            folder, ["--name", "matmul"], [*profjob_command(), *kernel, "--seconds", str(_RUN_S)]
+        )
+    print("Running a pipeline that fails", flush=True)
+    _record(folder, ["--name", "pipeline"], ["sh", "pipeline.sh"], status=1)
+    for name, about, fix, unit, _ in _FAULTS:
+        print(f"Running {about}, and then the mended one", flush=True)
+        for version, script, seconds in (
+            ("first", name, _JUDGED_S),
+            (fix, f"{name}_{fix}", _RUN_S),
+        ):
+            options = ["--name", name, "--set", f"version={version}", "--unit", unit]
+            options += ["--rate", f"{unit} a second:"]
+            _record(folder, options, [sys.executable, f"{script}.py", str(seconds)])
+
+
+def _show(settings: Settings) -> dict[str, tuple[str, str]]:
+    """Prints what was found, and returns each page's label and HTML by its name."""
+    from slurm_profile.report.render.comparison import comparison_page
+    from slurm_profile.report.render.page import job_page
+    from slurm_profile.report.views import comparison as comparison_view
+    from slurm_profile.report.views.job import verdict_of
+    from slurm_profile.report.views.parts import Verdict
+
+    finder, pages = Finder(settings, output.warn), {}
+    for name, about, _, _, page in _FAULTS:
+        first, _ = runs = finder.runs(name)
+        verdict, mended = verdict_of(first, settings), compare(runs, settings, "version")
+        said = [f"{each.evidence} {each.fix}" for each in verdict.findings[:1]]
+        said += [f"Mended: {text}" for text in comparison_view.evidence(mended)[:1]]
+        print()
+        output.print_verdict(Verdict(f"{name}.py: {verdict.headline}", paragraphs=said))
+        pages[f"{page}.html"] = about[0].upper() + about[1:], job_page(first, settings)
+        pages[f"{page}-mended.html"] = "Before and after its fix", comparison_page(mended)
+    (failed,), matmul = (
+        finder.runs("pipeline"),
+        compare(finder.runs("matmul"), settings, "precision"),
     )
-    if status:
-        raise ProfjobError(f"the demo's workload failed with status {status}")
+    for title, verdict in (
+        ("pipeline.sh", verdict_of(failed, settings)),
+        ("matmul", comparison_view.verdict_of(matmul)),
+    ):
+        print()
+        output.print_verdict(Verdict(f"{title}: {verdict.headline}", "", verdict.paragraphs[:1]))
+    print()
+    return pages | {
+        "failed.html": ("A pipeline that fails", job_page(failed, settings)),
+        "job.html": ("A healthy job", job_page(matmul.groups[0].typical, settings)),
+        "comparison.html": ("Two precisions, side by side", comparison_page(matmul)),
+    }
+
+
+def _record(folder: str, options: list[str], command: list[str], status: int = 0) -> None:
+    variables = {"PROFJOB_HOME": store_in(folder), "PYTHON": sys.executable}
+    with open(log := os.path.join(folder, f"{options[1]}.out"), "w") as file:
+        ended = subprocess.call(
+            [*profjob_command(), "--quiet", *options, "--", *command],
+            env=users_environment() | variables,
+            cwd=folder,
+            stdout=file,
+            stderr=file,
+        )
+    if ended != status:
+        raise ProfjobError(f"the demo's workload ended with status {ended}\nIts output is in {log}")

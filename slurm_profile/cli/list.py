@@ -4,9 +4,8 @@ With a filter, --sort or --all-users, it looks among all jobs that you may read.
 """
 
 import argparse
-import difflib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.cli.support import filters, output
@@ -16,9 +15,9 @@ from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.query.columns import PUBLIC_NAMES
 from slurm_profile.query.finder import Finder
-from slurm_profile.query.listing import SORT_KEYS, Listed, as_listed, listed_jobs
+from slurm_profile.query.listing import SORT_KEYS, Listed, as_listed, listed_jobs, sort_column
 from slurm_profile.query.owners import reads_others
-from slurm_profile.query.whole_jobs import whole_jobs
+from slurm_profile.query.whole_jobs import whole_jobs, with_own_runs
 from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.listing import OPTIONAL, WORDS, job_list
@@ -27,7 +26,6 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.store.archive import usable_archive
 from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import show_span, show_time
-from slurm_profile.text.words import either, printable
 
 EXAMPLES = (
     "profjob list",
@@ -36,8 +34,6 @@ EXAMPLES = (
     "profjob list --account chem --month last --sort waste --csv",
 )
 
-# The findings of a whole list are judged beside this many runs that it does not list.
-_MOST_OTHER_RUNS = 100
 _PATIENCE_S, _START = 0.3, "start_time"
 
 
@@ -58,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.limit is not None and args.limit < 1:
         raise ProfjobError("--limit must be 1 or more")
-    choice, column = filters.choice_of(args), _column(args.sort or _START)
+    choice, column = filters.choice_of(args), sort_column(args.sort or _START)
     is_whole = args.all or (args.csv and not args.limit)
     limit = None if is_whole else min(args.limit or 50, 1 << 40)
     searches = args.sort or args.reverse or args.all_users or choice.users[1:]
@@ -127,20 +123,13 @@ def _print(
 
         if jobs is None:
             jobs = whole_jobs([each.row for each in listed], finder)
-        output.print_json([job_summary(job, finder.settings) for job in _with_runs(jobs, finder)])
+        output.print_json(
+            [job_summary(job, finder.settings) for job in with_own_runs(jobs, finder)]
+        )
     else:
         console = output.console()
         table = narrowed(job_list(listed, column, own_name()), console.width, OPTIONAL)
         console.print(records_table(table.headings, table.rows, WORDS, console.width))
-
-
-def _with_runs(jobs: list[Job], finder: Finder) -> Iterator[Job]:
-    """Only the jobs of the user whom it finds can have their other runs."""
-    folders = tuple(folder.path for folder in finder.user_folders())
-    own = [not j.recordings or j.recordings[0].path.startswith(folders) for j in jobs]
-    known = [job for job, is_own in zip(jobs, own, strict=True) if is_own]
-    completed = iter(finder.with_other_runs(known, _MOST_OTHER_RUNS))
-    return (next(completed) if is_own else job for job, is_own in zip(jobs, own, strict=True))
 
 
 def _print_csv(jobs: Iterable[Listed]) -> None:
@@ -150,14 +139,3 @@ def _print_csv(jobs: Iterable[Listed]) -> None:
 def _remark(text: str) -> None:
     sys.stdout.flush()
     print(text, file=sys.stderr)
-
-
-def _column(text: str) -> str:
-    key = text.lower().replace("-", "_")
-    if (column := SORT_KEYS.get(key, key)) in PUBLIC_NAMES:
-        return column
-    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES], cutoff=0.75) or [
-        *SORT_KEYS,
-        "cores",
-    ]
-    raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(close)}.")

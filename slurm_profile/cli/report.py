@@ -35,10 +35,15 @@ def run(args: argparse.Namespace) -> None:
         _write(job, tasks, settings, args)
     if recipients:
         with output.working("Sending the mail"):
-            from slurm_profile.report.render.job_mail import array_mail, job_mail
+            from slurm_profile.report.render.job_mail import (
+                array_mail,
+                job_mail,
+                with_own_last_lines,
+            )
 
             mail = array_mail(args.job, job.name, tasks, None, settings) if tasks else None
-            output.send_mail(mail or job_mail(job, settings), recipients, settings)
+            mail = mail or with_own_last_lines(job_mail(job, settings), job, settings)
+            output.send_mail(mail, recipients, settings)
         print(f"Mailed to {listed(recipients)}.", file=sys.stderr)
 
 

@@ -134,7 +134,7 @@ def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finde
 def _conclude(
     journal: Journal, outcome: Outcome | None, args: argparse.Namespace, finder: Finder
 ) -> None:
-    from slurm_profile.report.render.page import comparison_page
+    from slurm_profile.report.render.comparison import comparison_page
 
     spec = journal.spec
     runs = follow.runs_by_trial(journal, journal.trials, finder)

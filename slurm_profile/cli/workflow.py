@@ -7,18 +7,13 @@ or Nextflow. They may be recorded, imported, or only in Slurm's accounting.
 import argparse
 import gc
 
-from slurm_profile.analysis.workflow.findings import workflow_findings
-from slurm_profile.analysis.workflow.review import review_workflow
 from slurm_profile.cli.support import arguments, output
-from slurm_profile.errors import ProfjobError
-from slurm_profile.query.activity import read_activity
 from slurm_profile.query.finder import NotRecorded
 from slurm_profile.query.unstarted import started_before
-from slurm_profile.query.workflow import NearbyJobs
 from slurm_profile.report.render.engine_config import CONFIGS
 from slurm_profile.report.render.json.workflow import workflow_summary
 from slurm_profile.report.views import workflow as workflow_view
-from slurm_profile.text.units import DAY_S
+from slurm_profile.report.workflow import workflow_of
 from slurm_profile.text.words import printable
 
 EXAMPLES = (
@@ -37,32 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, finder = output.open_store(args.user)
+    _, finder = output.open_store(args.user)
     try:
         job, _ = finder.whole(args.job)
     except NotRecorded:
         if not (earlier := started_before(args.job)):
             raise
         job, _ = finder.whole(earlier)
-    if not job.on_slurm:
-        raise ProfjobError(
-            f"job {printable(job.label)} did not run under Slurm, so it is in no workflow\n"
-            f"`profjob show {printable(job.label)}` has its commands."
-        )
     gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
-    near = NearbyJobs(job, finder)
-    workflow = review_workflow(
-        job.label, near.rows, near.load, near.unstarted_after, settings, read_activity
-    )
-    if workflow is None:
-        raise ProfjobError(
-            f"it is unknown when job {printable(job.label)} ran\n"
-            "Import it with the columns that `profjob import --columns` prints."
-        )
-    if workflow.submitted < near.since + DAY_S or workflow.nodes[-1].ended > near.until - DAY_S:
-        workflow.notes.append(f"Jobs more than two weeks from job {job.label} are left out.")
-    findings = workflow_findings(workflow, settings)
-    verdict = workflow_view.verdict_of(workflow, args.job.replace("last", job.label), findings)
+    workflow, verdict = workflow_of(job, args.job.replace("last", job.label), finder)
     if args.output:
         from slurm_profile.report.render.workflow import workflow_page
 
@@ -79,4 +57,4 @@ def run(args: argparse.Namespace) -> None:
         split = [verdict.split.sentence] if verdict.split else []
         output.print_verdict(verdict._replace(paragraphs=[*verdict.paragraphs, *split]), tables)
 
-    output.conclude(args, lambda: workflow_summary(workflow, findings), screen)
+    output.conclude(args, lambda: workflow_summary(workflow, list(verdict.findings)), screen)

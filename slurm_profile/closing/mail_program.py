@@ -18,7 +18,7 @@ _OTHER_NODES_S = 3
 
 def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
     find_libraries()
-    from slurm_profile.report.render.job_mail import job_mail
+    from slurm_profile.report.render.job_mail import job_mail, with_own_last_lines
     from slurm_profile.report.render.mail import as_message
 
     settings = load_settings(tolerant=True)
@@ -29,7 +29,8 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
         if not (job.running or job.unmeasured):
             break
     job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0] if drawn else job
-    send(as_message(job_mail(job, settings, drawn)), addresses, settings)
+    mail = with_own_last_lines(job_mail(job, settings, drawn), job, settings)
+    send(as_message(mail), addresses, settings)
 
 
 if __name__ == "__main__":

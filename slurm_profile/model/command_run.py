@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped, overlapping, sum_of_all, union_s
+from slurm_profile.slurm.environment import Request
 from slurm_profile.system.program_names import COPIERS, SLEEPERS, runs_scripts
 
 # What the shell did itself, with the commands that came and went between two samples.
@@ -33,6 +34,9 @@ class CommandRun(NamedTuple):
     runs: int = 1
     pipeline: str | None = None
     pipe_wait_share: float | None = None
+    # The files that its standard output and its standard error went to.
+    output: str | None = None
+    errors: str | None = None
 
     @property
     def program(self) -> str:
@@ -107,3 +111,16 @@ def at_most(runs: Sequence[CommandRun], most: int) -> list[CommandRun]:
             as_one(rows[most - 1 :])._replace(command=SHORT, name="", pipeline=None)
         ]
     return rows
+
+
+def last_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:
+    """Those that ended last, the youngest first: an older one may have run in the background."""
+    named = sorted((r for r in runs if r.command != SHORT), key=lambda run: -run.end_s)
+    together = [run for run in named if run.end_s > named[0].end_s - _SLACK_S]
+    return sorted(together, key=lambda run: (run.program in SLEEPERS, -run.start_s))
+
+
+def output_files(last: Sequence[CommandRun], request: Request) -> list[str]:
+    """Where a job's last words may be: in the files of its last command, or in Slurm's."""
+    paths = [path for each in last[:1] for path in (each.errors, each.output)]
+    return list(dict.fromkeys(filter(None, [*paths, request.errors, request.output])))

@@ -67,6 +67,8 @@ class Metric(NamedTuple):
     is_event: bool = False
     # Its key in `show --json`, if that is not its name.
     key: str | None = None
+    # What a reader is told where it is unknown, if there is more to say than that.
+    needs: str | None = None
 
 
 def _gpu(name: str, unit: Unit, title: str, scope: str, over_time: str) -> Metric:
@@ -76,13 +78,18 @@ def _gpu(name: str, unit: Unit, title: str, scope: str, over_time: str) -> Metri
 
 _READ, _WRITTEN = ("File I/O", "Read"), ("File I/O", "Written")
 _NET, _IB = ("Network (node-wide)", "Network"), ("Network (node-wide)", "InfiniBand")
+_DELAYS = "The kernel counts it only once an admin has run `sysctl kernel.task_delayacct=1`."
+_CGROUP = "It takes a cgroup of the job's own, which an admin gives it with Slurm's `task/cgroup`."
+_PRESSURE = "It takes Linux 4.20 or later, which an admin may have to boot with `psi=1`."
+_NO_IB = "The node has no InfiniBand."
+_RAPL = "The processor has no such meter, or only root may read it, as a site's agent does."
 
 # In the order of their columns. A new one goes last, so that no exported column moves.
 METRICS = (
     Metric("cpu_user_s", SECONDS, "CPU time, user", JOB, SUM, SUM),
     Metric("cpu_system_s", SECONDS, "CPU time, system", JOB, SUM, SUM),
     Metric("cpu_wait_s", SECONDS, "Waiting for a CPU", JOB, SUM, SUM),
-    Metric("blocked_s", SECONDS, "Waiting for storage", JOB, SUM, SUM),
+    Metric("blocked_s", SECONDS, "Waiting for storage", JOB, SUM, SUM, needs=_DELAYS),
     Metric("context_switches", COUNT, "Context switches", JOB, SUM, SUM),
     Metric("major_faults", COUNT, "Major page faults", JOB, SUM, SUM),
     Metric("read_bytes", BYTES, "Read", JOB, SUM, SUM, chart=_READ),
@@ -91,16 +98,18 @@ METRICS = (
     Metric("write_calls", COUNT, "Calls to write", JOB, SUM, SUM),
     Metric("disk_read_bytes", BYTES, "Read from disks", JOB, SUM, SUM),
     Metric("disk_written_bytes", BYTES, "Written to disks", JOB, SUM, SUM),
-    Metric("oom_kills", COUNT, "Killed for memory", JOB, SUM, SUM, is_event=True),
+    Metric("oom_kills", COUNT, "Killed for memory", JOB, SUM, SUM, is_event=True, needs=_CGROUP),
     Metric("node_iowait_s", SECONDS, "I/O wait", NODE, SUM, SUM),
-    Metric("node_cpu_pressure_s", STALLED, "CPU pressure", NODE, SUM, SUM),
-    Metric("node_memory_pressure_s", STALLED, "Memory pressure", NODE, SUM, SUM),
-    Metric("node_io_pressure_s", STALLED, "I/O pressure", NODE, SUM, SUM),
+    Metric("node_cpu_pressure_s", STALLED, "CPU pressure", NODE, SUM, SUM, needs=_PRESSURE),
+    Metric("node_memory_pressure_s", STALLED, "Memory pressure", NODE, SUM, SUM, needs=_PRESSURE),
+    Metric("node_io_pressure_s", STALLED, "I/O pressure", NODE, SUM, SUM, needs=_PRESSURE),
     Metric("node_net_received_bytes", BYTES, "Network, in", NODE, SUM, SUM, chart=_NET),
     Metric("node_net_sent_bytes", BYTES, "Network, out", NODE, SUM, SUM, chart=_NET),
-    Metric("node_ib_received_bytes", BYTES, "InfiniBand, in", NODE, SUM, SUM, chart=_IB),
-    Metric("node_ib_sent_bytes", BYTES, "InfiniBand, out", NODE, SUM, SUM, chart=_IB),
-    Metric("node_energy_j", JOULES, "Energy (RAPL)", NODE, SUM, SUM),
+    Metric(
+        "node_ib_received_bytes", BYTES, "InfiniBand, in", NODE, SUM, SUM, chart=_IB, needs=_NO_IB
+    ),
+    Metric("node_ib_sent_bytes", BYTES, "InfiniBand, out", NODE, SUM, SUM, chart=_IB, needs=_NO_IB),
+    Metric("node_energy_j", JOULES, "Energy (RAPL)", NODE, SUM, SUM, needs=_RAPL),
     Metric("cpu_peak_cores", NUMBER, "Busy cores, at most", JOB, PEAK, SUM),
     Metric("mem_bytes", BYTES, "Memory, at most", JOB, PEAK, SUM, key="mem_peak_bytes"),
     Metric("swap_bytes", BYTES, "Swap, at most", JOB, PEAK, SUM, key="swap_peak_bytes"),
@@ -138,6 +147,7 @@ METRICS = (
         weight="mem_bytes",
         collector="numa",
         chart=("Memory on another socket", "Share of its memory"),
+        needs="The node has only one NUMA node, or the job was too brief.",
     ),
     Metric("piped_read_bytes", BYTES, "Read from pipes and devices", JOB, SUM, SUM),
     Metric("piped_written_bytes", BYTES, "Written to pipes and devices", JOB, SUM, SUM),

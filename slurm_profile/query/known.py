@@ -56,6 +56,12 @@ class Reading(NamedTuple):
 @contextlib.contextmanager
 def known_jobs(reading: Reading, choice: Choice) -> Iterator[Known]:
     """Jobs outside the `choice` may be left out."""
+    known = open_known(reading, choice)
+    with contextlib.closing(known.tables):
+        yield known
+
+
+def open_known(reading: Reading, choice: Choice) -> Known:
     settings = reading.settings
     archive = Archive(root) if (root := settings.site.store) else None
     for user in choice.users:
@@ -72,8 +78,7 @@ def known_jobs(reading: Reading, choice: Choice) -> Iterator[Known]:
         if archive and not closed and not gaps.lacks_extra and (others or archive.is_readable):
             gaps = gaps._replace(history=History())
         tables = tables_of(once_each([*others, *own_rows(reading, choice.since)]), settings.prices)
-    with contextlib.closing(tables):
-        yield Known(tables, gaps)
+    return Known(tables, gaps)
 
 
 def own_rows(reading: Reading, since: float | None) -> list[JobRow]:

@@ -1,10 +1,12 @@
 """The chosen jobs in an order, as rows of the table `jobs`."""
 
 import contextlib
+import difflib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow, Judge, row_of
@@ -20,6 +22,7 @@ from slurm_profile.query.columns import (
 from slurm_profile.query.tables import SqliteTables, Tables
 from slurm_profile.settings.loading import Prices
 from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import either, printable
 
 # What `--sort` takes beside the columns' own names.
 SORT_KEYS = {
@@ -56,7 +59,7 @@ def listed_jobs(
     tables: Tables, choice: Choice, column: str, reverse: bool, limit: int | None
 ) -> Iterator[Listed]:
     """Jobs of which `column` is unknown come last."""
-    way = "ASC" if (column in _RISING) != reverse else "DESC"
+    way = "ASC" if rises(column) != reverse else "DESC"
     keys = ["length(job_id)", "job_id"] if column == "job" else [_FIGURES[column]]
     order = ", ".join(tables.ordered(key, way) for key in keys)
     order += "" if column == "start_time" else ", started DESC"
@@ -78,6 +81,11 @@ def listed_jobs(
     return _listed(tables, where, f"{order}, length(label) DESC, label DESC", limit)
 
 
+def rises(column: str) -> bool:
+    """Whether its smallest come first, unless the order is turned round."""
+    return column in _RISING
+
+
 def as_listed(jobs: list[Job], prices: Mapping[str, Prices], judge: Judge) -> list[Listed]:
     """In their own order."""
     with contextlib.closing(SqliteTables([row_of(job, judge) for job in jobs], prices)) as tables:
@@ -94,3 +102,15 @@ def _listed(tables: Tables, where: str, order: str | None, limit: int | None) ->
     for values in tables.stream(sql):
         figures = dict(zip(PUBLIC_NAMES, values[-len(PUBLIC) :], strict=True))
         yield Listed(row_from_stored(values), figures | {n: bool(figures[n]) for n in _FLAGS})
+
+
+def sort_column(text: str) -> str:
+    """The column that a user means by this key."""
+    key = text.lower().replace("-", "_")
+    if (column := SORT_KEYS.get(key, key)) in PUBLIC_NAMES:
+        return column
+    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES], cutoff=0.75) or [
+        *SORT_KEYS,
+        "cores",
+    ]
+    raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(close)}.")

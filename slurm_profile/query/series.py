@@ -1,9 +1,8 @@
 """A job's samples on a common time axis, for charts."""
 
-import os
-from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,13 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, MEAN, NODE, PEAK, SUM, Metric
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.usage import GPUS, UNLABELLED, MetricTable
-from slurm_profile.store.reader import read_samples
+from slurm_profile.store.reader import Picks, read_samples
+from slurm_profile.system.parallel import in_parallel
 
 Values = NDArray[np.float64]
 
-MAX_BINS = 160
+# A wide job's curves take longer to work out, and more room.
+_BINS, _BINS_IF_WIDE, _WIDE = 480, 160, 64
 
 # Each line that can be drawn, and the metrics whose sum it is. Amounts are drawn as rates.
 _METRICS = UNLABELLED.metrics
@@ -32,17 +33,27 @@ _LINES_OF_SEVERAL_GPUS = ("utilization", "own_utilization", "own_mem_bytes", "po
 _GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "mem_bytes")
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
-_MOST_UNMERGED, _MOST_THREADS, _READ_AHEAD = 100_000, 4, 64
+# Past the first count of samples, SQLite merges each bin's. Past the second, only some are read.
+_MOST_UNMERGED, _MOST_READ, _MOST_PICKED, _LEAST_PICKS = 100_000, 600_000, 80_000, 80
+
+
+class _Pace(NamedTuple):
+    width_s: float = 0
+    picks: int = 0
 
 
 @dataclass(frozen=True)
 class Series:
-    """Curves over time. Each has a row per node and a column per bin, and NaN is unknown."""
+    """Curves over time. Each has a row per node and a column per bin, and NaN is unknown.
+
+    With `picks`, they are drawn from only so many of each recording's samples.
+    """
 
     edges_s: Values
     nodes: list[str]
     lines: dict[Hashable, Values]
     metrics: tuple[Metric, ...] = ()
+    picks: int = 0
 
     def total(self, line: Hashable, over_nodes: str = SUM) -> Values:
         rows = self.lines[line]
@@ -54,34 +65,42 @@ class Series:
 def gpu_series_of(job: Job) -> Series:
     """As `series_of`, with a row for each GPU. Where recordings share one, their own parts add."""
     span_s = job.span_s or 1e-3
-    edges_s = np.linspace(0, span_s, MAX_BINS + 1)
+    edges_s = np.linspace(0, span_s, (bins := _most_bins(job)) + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
     lines: dict[Hashable, Values]
-    lines = {name: np.full((len(rows), MAX_BINS), np.nan) for name in _GPU_LINES}
+    lines = {name: np.full((len(rows), bins), np.nan) for name in _GPU_LINES}
     names = _GPU_LINES if len(rows) == 1 else _LINES_OF_SEVERAL_GPUS
     columns = ("gpu", "t_s", "dt_s", *names)
     with_gpus = [recording for recording in job.recordings if recording.gpus]
     begun: set[str] = set()
-    for recording, table in _tables(with_gpus, GPUS, columns, edges_s[1]):
+    pace = _pace(with_gpus, edges_s[1])
+
+    def binned(place: int) -> dict[str, list[Values]]:
+        recording, found = with_gpus[place], {}
+        table = _read(recording, place, GPUS, columns, pace, len(recording.gpus))
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
         for gpu in recording.gpus:
             _, t_s, dt_s, *figures = table[table[:, 0] == gpu.gpu].T
-            if gpu.uuid not in rows or not len(t_s):
-                continue
-            for name, column in zip(names, figures, strict=True):
-                line, values = (
-                    lines[name][rows[gpu.uuid]],
-                    _held(t_s, dt_s, column, own_edges_s, GPUS.metrics[name]),
-                )
-                if gpu.uuid in begun:
-                    added = (
-                        line + values if GPUS.metrics[name].scope == JOB else np.fmax(line, values)
-                    )
+            if gpu.uuid in rows and len(t_s):
+                t_s, dt_s = _stretched(t_s, recording) if pace.picks else (t_s, dt_s)
+                found[gpu.uuid] = [
+                    _held(t_s, dt_s, column, own_edges_s, GPUS.metrics[name])
+                    for name, column in zip(names, figures, strict=True)
+                ]
+        return found
+
+    for found in in_parallel(binned, range(len(with_gpus))):
+        for uuid, every in found.items():
+            for name, values in zip(names, every, strict=True):
+                line = lines[name][rows[uuid]]
+                if uuid in begun:
+                    is_own = GPUS.metrics[name].scope == JOB
+                    added = line + values if is_own else np.fmax(line, values)
                     values = np.where(np.isnan(added), np.fmax(line, values), added)
                 line[:] = values
-            begun.add(gpu.uuid)
+            begun.add(uuid)
     lines["own_utilization"] = np.minimum(lines["own_utilization"], 1)
-    return Series(edges_s, list(rows), lines)
+    return Series(edges_s, list(rows), lines, picks=pace.picks)
 
 
 def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, metric: Metric) -> Values:
@@ -98,7 +117,7 @@ def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, metric: Me
 def series_of(job: Job) -> Series:
     """Holds few recordings' samples at a time, so memory does not grow with their number."""
     span_s = job.span_s or 1e-3
-    bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), MAX_BINS)
+    bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), _most_bins(job))
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
     nodes = {node.name: row for row, node in enumerate(job.node_uses)}
     shape = (len(nodes), len(edges_s) - 1)
@@ -113,19 +132,36 @@ def series_of(job: Job) -> Series:
     columns = ("t_s", "dt_s", *{m.name: None for parts in drawn.values() for m in parts})
     covered_s = np.zeros(shape)
     recorded_until_s = np.full(len(nodes), -np.inf)
-    for recording, table in _tables(job.recordings, UNLABELLED, columns, edges_s[1] / 2):
+    pace = _pace(job.recordings, edges_s[1] / 2)
+    fullest = max(job.recordings, key=lambda r: r.totals.mem_bytes or 0)
+
+    def binned(place: int) -> dict[Hashable, Values]:
+        recording = job.recordings[place]
+        own = _Pace() if recording is fullest else pace  # So that the highest peak is drawn.
+        if not len(table := _read(recording, place, UNLABELLED, columns, own)):
+            return {}
+        column = dict(zip(columns, table.T, strict=True))
+        if own.picks:
+            column["t_s"], dt_s = _stretched(column["t_s"], recording)
+            for name in (name for name in columns[2:] if _METRICS[name].over_time == SUM):
+                column[name] = column[name] * dt_s / np.maximum(column["dt_s"], 1e-9)
+            column["dt_s"] = dt_s
+        own_edges_s = edges_s - (recording.header.start_time - job.start_time)
+        return {name: _binned(column, parts, own_edges_s) for name, parts in drawn.items()}
+
+    every = in_parallel(binned, range(len(job.recordings)))
+    for found, recording in zip(every, job.recordings, strict=True):
         row, offset_s = nodes[recording.header.node], recording.header.start_time - job.start_time
         begins_s = max(offset_s, recorded_until_s[row])
         ends_s = max(offset_s + recording.status.elapsed_s, begins_s)
         covered_s[row] += np.diff(np.clip(edges_s, begins_s, ends_s))
         # Peaks add up only while an earlier recording still runs, not when one follows another.
         together = (edges_s[:-1] < recorded_until_s[row]) & (offset_s < recorded_until_s[row])
-        column = dict(zip(columns, table.T, strict=True))
-        for name, parts in drawn.items() if len(table) else ():
-            scope, over_time = parts[0].scope, parts[0].over_time
+        for name, values in found.items():
+            scope, over_time = drawn[name][0].scope, drawn[name][0].over_time
             if recording.totals.cpu_s is None and scope == JOB:
                 continue
-            line, values = lines[name][row], _binned(column, parts, edges_s - offset_s)
+            line = lines[name][row]
             larger = np.fmax(line, values)
             summed = np.where(np.isnan(line + values), larger, line + values)
             adds = {(JOB, SUM): True, (JOB, PEAK): together, (NODE, SUM): ~together}
@@ -134,27 +170,42 @@ def series_of(job: Job) -> Series:
     covered_s[covered_s < _LEAST_COVER * edges_s[1]] = np.nan
     for name, parts in drawn.items():
         lines[name] /= covered_s if parts[0].over_time == SUM else 1
-    return Series(edges_s, list(nodes), lines, tuple(_METRICS[name] for name in columns[2:]))
+    metrics = tuple(_METRICS[name] for name in columns[2:])
+    return Series(edges_s, list(nodes), lines, metrics, pace.picks)
 
 
-def _tables(
-    recordings: Sequence[Recording], table: MetricTable, columns: tuple[str, ...], width_s: float
-) -> Iterator[tuple[Recording, Values]]:
-    """Each one's samples. Of very many, SQLite merges those of each width, on several cores."""
-    width_s = width_s if sum(r.samples for r in recordings) > _MOST_UNMERGED else 0
+def _most_bins(job: Job) -> int:
+    return _BINS_IF_WIDE if len(job.node_uses) > _WIDE else _BINS
+
+
+def _pace(recordings: Sequence[Recording], width_s: float) -> _Pace:
+    count = sum(recording.samples for recording in recordings)
+    if count > _MOST_READ:
+        return _Pace(picks=max(_MOST_PICKED // len(recordings), _LEAST_PICKS))
+    return _Pace(width_s if count > _MOST_UNMERGED else 0)
+
+
+def _read(
+    recording: Recording,
+    place: int,
+    table: MetricTable,
+    columns: tuple[str, ...],
+    pace: _Pace,
+    together: int = 1,
+) -> Values:
+    """Each recording's picks are at other moments, so that their sum misses nothing."""
+    picks = Picks(pace.picks, together, place * 0.618034 % 1) if pace.picks else None
+    rows = read_samples(recording, columns, table, pace.width_s, picks)
+    found = np.array(rows, dtype=float).reshape(-1, len(columns))
     times = [columns.index("t_s"), columns.index("dt_s")]
+    known: Values = found[np.isfinite(found[:, times]).all(axis=1)]
+    return known
 
-    def read(recording: Recording) -> tuple[Recording, Values]:
-        rows = read_samples(recording, columns, table, width_s)
-        found = np.array(rows, dtype=float).reshape(-1, len(columns))
-        return recording, found[np.isfinite(found[:, times]).all(axis=1)]
 
-    if not width_s:
-        yield from map(read, recordings)
-        return
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
-        for first in range(0, len(recordings), _READ_AHEAD):
-            yield from pool.map(read, recordings[first : first + _READ_AHEAD])
+def _stretched(t_s: Values, recording: Recording) -> tuple[Values, Values]:
+    """The ends and lengths of picked samples, each of which stands for the time around it."""
+    ends_s = np.append((t_s[:-1] + t_s[1:]) / 2, max(recording.status.elapsed_s, t_s[-1]))
+    return ends_s, np.diff(ends_s, prepend=0)
 
 
 def _binned(column: dict[str, Values], parts: list[Metric], edges_s: Values) -> Values:

@@ -1,11 +1,15 @@
 """A database in memory, with the table `stored`: DuckDB where it is installed, and else SQLite."""
 
 import contextlib
+import copy
 import json
 import math
 import os
+import shutil
 import sqlite3
 import tempfile
+import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -66,6 +70,10 @@ class Tables:
         """Make as if there were no such jobs."""
         self.rows(f"DELETE FROM stored WHERE {condition}")
 
+    def only(self, condition: str) -> "Tables":
+        """Tables that have no other jobs than these, and that another thread may use."""
+        raise NotImplementedError
+
     def ask(self, sql: str) -> Answer:
         """A user's own question, of the tables `jobs` and `findings`. Nothing else may follow."""
         everything = self.chosen(Choice(), on_slurm=False)
@@ -89,6 +97,14 @@ def tables_of(rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> Tables:
     return tables
 
 
+class _Spill:
+    """A folder that goes with the last tables that use it."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="profjob-")
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
 class DuckTables(Tables):
     """It has no `stored` at first. A user's question may read the `files`, and no others."""
 
@@ -100,12 +116,12 @@ class DuckTables(Tables):
         super().__init__(prices)
         self.files: list[str] = []
         self.error = duckdb.Error
-        self._spill = tempfile.TemporaryDirectory(prefix="profjob-")
+        self._spill = _Spill()
         self.database = duckdb.connect(
             config={
                 "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),
                 "memory_limit": _MEMORY,
-                "temp_directory": self._spill.name,
+                "temp_directory": self._spill.path,
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
@@ -139,9 +155,11 @@ class DuckTables(Tables):
     def ordered(self, key: str, way: str) -> str:
         return f"{key} {way} NULLS LAST"
 
-    def close(self) -> None:
-        super().close()
-        self._spill.cleanup()
+    def only(self, condition: str) -> Tables:
+        part = copy.copy(self)
+        part.database = self.database.cursor()
+        part.rows(f"CREATE TEMP VIEW stored AS FROM memory.main.stored WHERE {condition}")
+        return part
 
     def _read_only(self, sql: str) -> Answer:
         import duckdb
@@ -183,9 +201,8 @@ class SqliteTables(Tables):
 
     def __init__(self, rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> None:
         super().__init__(prices)
-        self.database = database = sqlite3.connect(":memory:")
-        database.execute("PRAGMA temp_store = MEMORY")
-        database.create_function("floor", 1, lambda x: x and math.floor(x))
+        self.database = database = _new_database()
+        self._copying = threading.Lock()
         findings = [(at, *each) for at, row in enumerate(rows, 1) for each in row.findings]
         for table, kinds, cells in (
             ("stored", STORED, zip(*stored_columns(rows), strict=True)),
@@ -195,6 +212,15 @@ class SqliteTables(Tables):
             database.execute(f"CREATE TABLE {table} ({columns})")
             marks = ", ".join("?" * len(kinds))
             database.executemany(f"INSERT INTO {table} VALUES ({marks})", cells)
+        database.commit()
+
+    def only(self, condition: str) -> Tables:
+        part = copy.copy(self)
+        part.database = _new_database()
+        with self._copying:
+            self.database.backup(part.database)
+        part.leave_out(f"NOT coalesce({condition}, 0)")
+        return part
 
     def _read_only(self, sql: str) -> Answer:
         reading = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ}
@@ -211,3 +237,10 @@ class SqliteTables(Tables):
                 raise KeyboardInterrupt from None
             refused = any(words in str(error) for words in ("authoriz", "one statement", "modify"))
             raise ProfjobError(_ONLY_SELECT if refused else str(error)) from error
+
+
+def _new_database() -> sqlite3.Connection:
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.execute("PRAGMA temp_store = MEMORY")
+    database.create_function("floor", 1, lambda x: x and math.floor(x))
+    return database

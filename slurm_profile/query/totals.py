@@ -48,7 +48,7 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
     # One pass over the jobs gives a smaller table, from which most of the rest follows.
     tables.rows("DROP TABLE IF EXISTS sums")
     sums = _sums(tables, choice, "cluster", "account", "program", "workload")
-    tables.rows(f"CREATE TABLE sums AS SELECT * FROM {sums}")
+    tables.rows(f"CREATE TEMP TABLE sums AS SELECT * FROM {sums}")
     ((first, last, recorded, recorded_cpu_s, recorder_cpu_s),) = tables.rows(
         f"""SELECT min(started), max(end_time), sum(CAST(recorded AS INTEGER)),
         sum(CASE WHEN recorded THEN elapsed_s * cpus END), sum(recorder_cpu_s)

@@ -1,24 +1,34 @@
 """Gather what the cluster report shows: from the jobs' tables, and from Slurm as it is now."""
 
+import functools
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-from slurm_profile.analysis.cluster import ClusterReview, Earlier, offered_for, wasters
+from slurm_profile.analysis.cluster import ClusterReview, Earlier, NodeChecks, offered_for, wasters
 from slurm_profile.analysis.failing_nodes import failing_nodes
 from slurm_profile.analysis.slow_nodes import slow_nodes
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
-from slurm_profile.model.totals import StoppedAgent
+from slurm_profile.model.totals import StoppedAgent, Totals
 from slurm_profile.query import nodes
 from slurm_profile.query.known import Known
 from slurm_profile.query.running import RunningStore
 from slurm_profile.query.totals import earliest_start, total_of, totals_of
 from slurm_profile.settings.loading import Site
-from slurm_profile.slurm.capacity import read_capacity
+from slurm_profile.slurm.capacity import Capacity, read_capacity
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs
 from slurm_profile.text.dates import month_before
 
 # A period counts as covered if jobs are known from within this share of its start.
 _COVERED_SHARE = 0.05
+
+
+class ClusterNow(NamedTuple):
+    """How to learn what the cluster has, and what runs on it."""
+
+    capacity: Callable[[], Capacity | None]
+    running: Callable[[], list[RunningJob] | None]
 
 
 def period_before(choice: Choice) -> Choice | None:
@@ -34,9 +44,35 @@ def period_before(choice: Choice) -> Choice | None:
 
 
 def review_cluster(
-    known: Known, choice: Choice, site: Site, most_workloads: int | None = None
+    known: Known,
+    choice: Choice,
+    site: Site,
+    most_workloads: int | None = None,
+    slurm: ClusterNow | None = None,
 ) -> ClusterReview:
-    """A job that crosses an end of the period counts for its time inside."""
+    slurm = slurm or ClusterNow(read_capacity, functools.cache(running_jobs))
+    review = review_use(known, choice, site, most_workloads, slurm)
+    jobs = slurm.running() if site.store and review.running is not None else None
+    return review._replace(nodes=check_nodes(known, choice, review.totals, site, jobs or []))
+
+
+def check_nodes(
+    known: Known, choice: Choice, totals: Totals, site: Site, jobs: list[RunningJob]
+) -> NodeChecks:
+    tables, lately = known.tables, nodes.latest(choice, totals, nodes.MOST_ENDS)
+    slow = slow_nodes(nodes.node_runs(tables, nodes.latest(choice, totals, nodes.MOST_RUNS)))
+    return NodeChecks(
+        None if lately == choice else lately.since,
+        [each for each in slow if not choice.nodes or each.node in choice.nodes],
+        failing_nodes(nodes.failures_of(tables, lately)),
+        _stopped_agents(known, lately, site, jobs) if known.gaps.history else [],
+    )
+
+
+def review_use(
+    known: Known, choice: Choice, site: Site, most_workloads: int | None, slurm: ClusterNow
+) -> ClusterReview:
+    """All but the nodes. A job that crosses an end of the period counts for its time inside."""
     tables, now, history = known.tables, time.time(), known.gaps.history
     first = (earliest_start(tables) or 0) if choice.since else 0
     first = max(first, (history and history.since) or 0)
@@ -48,20 +84,14 @@ def review_cluster(
     end = end or min(until or now, now)
     known_since = first if choice.since and not _covers(first, choice.since, end) else None
     earlier = _earlier(known, choice, first) if totals.total.jobs else None
-    capacity = read_capacity() if totals.total.jobs else None
-    jobs = (running_jobs() if site.store and is_current else None) or []
+    capacity = slurm.capacity() if totals.total.jobs else None
+    jobs = (slurm.running() if site.store and is_current else None) or []
     running = _with_idle_allocations(totals.running, jobs) if is_current else []
-    slow = slow_nodes(nodes.node_runs(tables, nodes.latest(choice, totals, nodes.MOST_RUNS)))
-    lately = nodes.latest(choice, totals, nodes.MOST_ENDS)
     return ClusterReview(
         *(choice, since, until, known_since, totals, earlier),
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
         running=len(running) if is_current else None,
-        nodes_since=None if lately == choice else lately.since,
-        slow_nodes=[each for each in slow if not choice.nodes or each.node in choice.nodes],
-        failing_nodes=failing_nodes(nodes.failures_of(tables, lately)),
-        stopped_agents=_stopped_agents(known, lately, site, jobs) if history else [],
     )
 
 

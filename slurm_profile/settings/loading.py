@@ -42,6 +42,7 @@ class Mail(NamedTuple):
     sendmail: str | None = None
     timeout_s: float = 20
     retry_hours: float = 24
+    output_lines: int = 0
 
 
 ALL_JOBS, OPT_IN = "all", "opt-in"
@@ -74,6 +75,13 @@ class Findings(NamedTuple):
     off: Sequence[str] = ()
 
 
+class Portal(NamedTuple):
+    """The table `[portal]`: where users find `profjob serve`, and how its proxy names them."""
+
+    url: str | None = None
+    user_header: str = "X-Remote-User"
+
+
 class Settings(NamedTuple):
     store: str
     spool: str | None
@@ -89,9 +97,10 @@ class Settings(NamedTuple):
     profile: bool = True
     progress: Mapping[str, Mapping[str, Any]] = {}
     notify: Mapping[str, Any] = {}
+    portal: Portal = Portal()
 
 
-_LINK, _SHARE, _COUNT, _THREADS = "link", "share", "count", "threads_per_core"
+_LINK, _SHARE, _COUNT, _LINES, _THREADS = "link", "share", "count", "lines", "threads_per_core"
 _EXEMPT: dict[str, Any] = {f"exempt_{name}": list for name in ("users", "accounts", "partitions")}
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
@@ -102,10 +111,12 @@ _KEYS: dict[str, Any] = {
     "profile": bool,
     "progress": {"*": {"relative": bool, "*": str}},
     "findings": {"docs": _LINK, "off": list},
+    "portal": {"url": _LINK, "user_header": str},
     "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
     "partitions": {"*": dict.fromkeys(Prices._fields, float) | {_THREADS: _COUNT}},
     "mail": dict.fromkeys(Mail._fields, str)
-    | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float},
+    | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float}
+    | {"output_lines": _LINES},
     "site": dict.fromkeys(Site._fields, list)
     | dict.fromkeys(("store", "spool", "admin_group"), str)
     | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "pack_days": float, "profile": bool},
@@ -129,6 +140,7 @@ _WANTED = {
     bool: "true or false",
     _LINK: 'a web address, such as "https://hpc.example.org/advice#{id}"',
     _COUNT: "a whole number from 1 to 8",
+    _LINES: "a whole number from 0 to 200",
     _SHARE: "a share from 0 to 1",
     list: 'a list, such as ["a", "b"]',
 }
@@ -179,6 +191,7 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),
+        portal=Portal(**values.get("portal", {})),
         findings=Findings(**values.get("findings", {})),
         thresholds=Thresholds(**values.get("thresholds", {})),
         calibration=_full_path(values.get("calibration") or SITE_CALIBRATION),
@@ -265,6 +278,8 @@ def _fits(value: Any, kind: Any) -> bool:
         return _fits(value, float) and value <= 1
     if kind is _COUNT:
         return type(value) is int and 1 <= value <= 8
+    if kind is _LINES:
+        return type(value) is int and 0 <= value <= 200
     if kind is list:
         return type(value) is list and all(_fits(item, str) for item in value)
     if kind is float:

@@ -6,12 +6,13 @@ from typing import Any
 
 from slurm_profile.model.job import Job
 from slurm_profile.report.render.job_mail import array_mail, job_mail
-from slurm_profile.report.render.mail import Email
+from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.parts import Verdict, job_title
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site import notice_jobs
 from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
+from slurm_profile.store.last_lines import kept_last_lines
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, show_duration
 
@@ -26,7 +27,9 @@ BACKLOG_S = 300
 def mail_for(notice: Notice, settings: Settings) -> Email | None:
     """None if it is worth waiting for more."""
     if not notice.label or not (notice.is_end or notice.event.startswith("Reached")):
-        return bare_mail(notice)
+        is_linked = notice.label and notice.event == BEGAN
+        link = portal_link(settings, "jobs", notice.label) if is_linked else None
+        return bare_mail(notice)._replace(link=link)
     root, age_s = settings.site.store or "", time.time() - notice.time
     if _cancelled_waiting(notice) and not notice.whole_array:
         return bare_mail(notice)
@@ -51,7 +54,11 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
     )
     if job.running and notice.state in states.FINAL:
         job = job._replace(state=notice.state, exit_code=notice.exit_code)
-    mail = job_mail(job, settings)
+    wants_lines = settings.mail.output_lines and job.state in states.WENT_WRONG and job.by_agent
+    lines = kept_last_lines(job.recordings) if wants_lines else {}
+    if lines is None and age_s < WAIT_S:
+        return None
+    mail = job_mail(job, settings)._replace(last_lines=lines or {})
     extra = ["It is back in the queue, and will run again."] * (notice.event == REQUEUED)
     if "SLURM_HET_JOB_ID" in notice.variables:
         extra.append(

@@ -48,6 +48,9 @@ class Request(NamedTuple):
     # The Unix session from which it was submitted, and that of its own script.
     submit_session: int | None = None
     script_session: int | None = None
+    # The files in which Slurm keeps a batch job's standard output, and its errors if apart.
+    output: str | None = None
+    errors: str | None = None
 
     @property
     def spare_threads(self) -> int:

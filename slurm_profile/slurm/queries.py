@@ -8,6 +8,7 @@ import os
 from slurm_profile.slurm.engines import rule_comment
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
+from slurm_profile.slurm.output_names import output_name
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
@@ -34,7 +35,8 @@ FORM_FIELDS = (
 )
 _NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
 # Users' texts may hold a bar, so the last cell has these, with another mark after each.
-_TEXT_FIELDS, _MARK = ("Name", "AllocSID", "WorkDir", "Comment"), "\x1f"
+_TEXT_FIELDS = ("Name", "AllocSID", "WorkDir", "Comment", "BatchFlag", "STDOUT", "STDERR")
+_MARK = "\x1f"
 _RESTYLING = ("SQUEUE_", "SACCT_", "SINFO_")
 
 
@@ -70,7 +72,12 @@ def parse_jobs(output: str) -> list[SlurmJob]:
 
 def _job(row: dict[str, str]) -> SlurmJob:
     tres = parse_tres(row["tres-alloc"])
-    name, session, workdir, comment, *_ = (row.get("Name", "") + _MARK * 4).split(_MARK)
+    name, session, workdir, comment, batch, *rest = (row.get("Name", "") + _MARK * 7).split(_MARK)
+    ids, named = (row["JobID"], row["JobArrayID"]), {"x": name, "u": row.get("UserName", "")}
+    output, errors = (
+        output_name(pattern, workdir, *ids, **named) if parse_count(batch) else None
+        for pattern in rest[:2]
+    )
     return SlurmJob(
         job_id=row["JobID"],
         job=row["JobArrayID"],
@@ -96,6 +103,8 @@ def _job(row: dict[str, str]) -> SlurmJob:
             comment=rule_comment(comment),
             workdir=workdir or None,
             submit_session=parse_count(session) or None,
+            output=output,
+            errors=None if errors == output else errors,
         ),
         user=row.get("UserName") or None,
         name=name.removesuffix("|") or None,

@@ -16,6 +16,8 @@ PROBED = "PROBED"
 PROBE_PREFIX = "profjob-probe-"  # Of such a job's name in Slurm.
 KILLED_EXIT_CODE = 137  # By SIGKILL.
 
+# Of these, the end of a job's output may say why.
+WENT_WRONG = frozenset({FAILED, TIMEOUT, OUT_OF_MEMORY})
 ACTIVE = frozenset({RUNNING, "SUSPENDED", "STOPPED"})
 FINAL = frozenset(
     {COMPLETED, FAILED, CANCELLED, TIMEOUT, OUT_OF_MEMORY, REQUEUED}

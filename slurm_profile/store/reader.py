@@ -6,7 +6,8 @@ import os
 import sqlite3
 import stat
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.recording import (
@@ -41,11 +42,20 @@ _SCHEMA = "SELECT type, rootpage = 0, sql FROM sqlite_master"
 _MOST_SCHEMAS, _MOST_SCHEMA_CHARACTERS = 100, 50_000
 _plain_schemas: set[tuple[Any, ...]] = set()
 _MOST_KEPT = 8
-_kept: list[dict[tuple[str, int | None], sqlite3.Connection]] = []
+_Open = dict[tuple[str, int | None], sqlite3.Connection]
+_kept: ContextVar[_Open | None] = ContextVar("kept", default=None)
 
 
 class UnreadableRecording(ProfjobError):
     """A file that can't be used. The message names it, and what is wrong with it."""
+
+
+class Picks(NamedTuple):
+    """So many runs of samples, evenly spaced, and shifted by a share of the space between two."""
+
+    runs: int
+    together: int
+    shift: float
 
 
 def read_header(path: str, owner: int | None = None) -> Header:
@@ -76,6 +86,7 @@ def read_samples(
     columns: Sequence[str],
     table: MetricTable = UNLABELLED,
     width_s: float = 0,
+    picks: Picks | None = None,
 ) -> list[tuple[Any, ...]]:
     """The samples in order of time. A column that the file lacks is all None.
 
@@ -92,8 +103,24 @@ def read_samples(
             for name in columns
         ]
         rest = f"GROUP BY {spans(table, width_s)}" if width_s else "ORDER BY t_s"
+        if picks and present:
+            rest = f"WHERE rowid IN ({_picked(picks, _count(database, table))}) ORDER BY t_s"
         query = f"SELECT {', '.join(chosen)} FROM {table.samples} {rest}"
         return database.execute(query).fetchall() if present else []
+
+
+def _count(database: sqlite3.Connection, table: MetricTable) -> int:
+    """Samples are numbered without gaps, and to count them would read them all."""
+    return max(
+        int(database.execute(f"SELECT max(rowid) FROM {table.samples}").fetchone()[0] or 0), 0
+    )
+
+
+def _picked(picks: Picks, count: int) -> str:
+    runs = count // picks.together
+    step = max(runs / picks.runs, 1)
+    firsts = (int((n + picks.shift) * step) * picks.together for n in range(min(picks.runs, runs)))
+    return ", ".join([str(first + n + 1) for first in firsts for n in range(picks.together)])
 
 
 def recording_from(database: sqlite3.Connection, path: str) -> Recording:
@@ -104,7 +131,7 @@ def recording_from(database: sqlite3.Connection, path: str) -> Recording:
 
     return Recording(
         path=path,
-        samples=database.execute("SELECT count(*) FROM samples").fetchone()[0],
+        samples=_count(database, UNLABELLED),
         labelled={name: rows(table.row, table.totals) for name, table in LABELLED.items()},
         **{table: one_row(database, row_type) for row_type, table in SINGLE_ROWS.items()},
         **{table: rows(row_type, table) for row_type, table in LISTS.items()},  # type: ignore[arg-type]
@@ -161,24 +188,27 @@ def _columns(
 @contextlib.contextmanager
 def keeping_open() -> Iterator[None]:
     """Meanwhile, the first few files that are read are opened only once."""
-    _kept.append({})
+    kept: _Open = {}
+    before = _kept.set(kept)
     try:
         yield
     finally:
-        for database in _kept.pop().values():
+        _kept.reset(before)
+        for database in kept.values():
             database.close()
 
 
 @contextlib.contextmanager
 def opened(path: str, owner: int | None = None) -> Iterator[sqlite3.Connection]:
     """With an `owner`, the file is trusted no further than that user."""
-    kept = _kept[-1] if _kept else {}
+    keeping = _kept.get()
+    kept = {} if keeping is None else keeping
     try:
         database = kept.get((path, owner)) or _connect(path, owner)
         try:
             if (path, owner) not in kept:
                 _check(database, path, owner)
-                if _kept and len(kept) < _MOST_KEPT:
+                if keeping is not None and len(kept) < _MOST_KEPT:
                     kept[path, owner] = database
             yield database
         finally:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -15,7 +16,8 @@ _work: list[Callable[[Any], Any]] = []
 def in_parallel(function: Callable[[_T], _R], items: Sequence[_T]) -> Iterator[_R]:
     """As `map`. The function's only effect must be its result, or what it prints."""
     count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-    if count < 2 or len(items) < _LEAST_ITEMS:
+    # A copy of a process that has other threads may wait for ever for a lock of theirs.
+    if count < 2 or len(items) < _LEAST_ITEMS or threading.active_count() > 1:
         yield from map(function, items)
         return
     import multiprocessing

@@ -9,20 +9,57 @@ HOUR_S, DAY_S = 3600, 86400
 UNKNOWN = "unknown"
 
 _PREFIXES = "KMGTP"
+_LARGE = ((1e15, "quadrillion"), (1e12, "trillion"), (1e9, "billion"), (1e6, "million"))
+_ENERGIES = (
+    *((3.6e9, "MWh"), (3.6e6, "kWh"), (3600, "Wh")),
+    *((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"), (1e-9, "nJ"), (1e-12, "pJ")),
+)
 
 
-def show_number(value: float | None) -> str:
+class Shown(str):
+    """A figure as text. It keeps its value, by which a page can sort a table."""
+
+    value: float | None = None
+
+
+def sortable(show: Callable[[float], str]) -> Callable[[float | None], str]:
+    """Makes a function that shows a known value one that shows any."""
+
+    def shown(value: float | None) -> str:
+        text = Shown(UNKNOWN if value is None else show(value))
+        text.value = value
+        return text
+
+    return shown
+
+
+@sortable
+def show_number(value: float) -> str:
     """Three significant digits, and never an exponent."""
-    if value is None:
-        return UNKNOWN
-    if value == 0 or abs(value) >= 100:
+    value = float(f"{value:.3g}")
+    for size, name in _LARGE:
+        if abs(value) >= size:
+            return f"{show_number(value / size)} {name}"
+    if value == 0 or not abs(value) < 100:
         return f"{value:,.0f}"
     decimals = 2 - math.floor(math.log10(abs(value)))
     return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
 
 
+@sortable
+def show_count(count: float) -> str:
+    """Of nodes, cores or jobs, which are counted and not measured, so every digit stays."""
+    return f"{count:,.0f}" if count == round(count) else show_number(count)
+
+
+@sortable
+def show_coarse(value: float) -> str:
+    """For a column in one unit, where what is far below that unit does not matter."""
+    return "<0.01" if 0 < value < 0.01 else show_number(value)
+
+
 def show_precise(value: float | None, digits: int = 6) -> str:
-    """For rates and prices, where runs differ in the later digits."""
+    """For what a user has typed or asked for, such as a size or the answer to a query."""
     if value is None:
         return UNKNOWN
     if value and not 1e-7 <= abs(value) < 1e12:
@@ -32,16 +69,13 @@ def show_precise(value: float | None, digits: int = 6) -> str:
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
-def show_rate(per_s: float | None, unit: str | None) -> str:
-    return UNKNOWN if per_s is None else f"{show_precise(per_s)} {unit or 'units'}/s"
-
-
 def shown_in(unit: str, size: float = 1) -> Callable[[float | None], str]:
     """A function that shows a value in a unit of that size."""
-    return lambda value: UNKNOWN if value is None else f"{show_number(value / size)} {unit}"
+    return sortable(lambda value: f"{show_number(value / size)} {unit}")
 
 
-def show_period(seconds: float | None) -> str:
+@sortable
+def show_period(seconds: float) -> str:
     """A duration that may be far below a second."""
     if not seconds or seconds >= 1:
         return show_duration(seconds)
@@ -49,11 +83,21 @@ def show_period(seconds: float | None) -> str:
     return f"{show_number(seconds * 1000**power)} {' mµnp'[power]}s"
 
 
-def show_energy(joules: float | None) -> str:
-    if joules is None:
-        return UNKNOWN
-    unit, name = (3.6e6, "kWh") if joules >= 3.6e6 else (3600, "Wh") if joules >= 3600 else (1, "J")
-    return f"{show_precise(joules / unit, 3)} {name}"
+@sortable
+def show_energy(joules: float) -> str:
+    unit, name = next((pair for pair in _ENERGIES if joules >= pair[0]), _ENERGIES[-1])
+    return f"{show_number(joules / unit)} {name if joules else 'J'}"
+
+
+def rate_unit(per_s: float | None) -> tuple[int, str]:
+    """The time in which a rate reads best, and its name."""
+    times = ((1, "s"), (60, "min"), (HOUR_S, "h"), (DAY_S, "day"))
+    return next((pair for pair in times if (per_s or 1) * pair[0] >= 0.1), times[-1])
+
+
+def show_rate(per_s: float | None, unit: str | None) -> str:
+    span_s, name = rate_unit(per_s)
+    return UNKNOWN if per_s is None else f"{show_number(per_s * span_s)} {unit or 'units'}/{name}"
 
 
 def byte_unit(size_bytes: float) -> tuple[int, str]:
@@ -64,16 +108,14 @@ def byte_unit(size_bytes: float) -> tuple[int, str]:
     return 1 << (10 * power), f"{_PREFIXES[power - 1]}iB" if power else "B"
 
 
-def show_bytes(size_bytes: float | None) -> str:
-    if size_bytes is None:
-        return UNKNOWN
+@sortable
+def show_bytes(size_bytes: float) -> str:
     unit, name = byte_unit(size_bytes)
     return f"{show_number(size_bytes / unit)} {name}"
 
 
-def show_duration(seconds: float | None) -> str:
-    if seconds is None:
-        return UNKNOWN
+@sortable
+def show_duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{show_number(round(seconds, 3))} s"
     for large_s, large, small_s, small, below_s in (
@@ -88,10 +130,9 @@ def show_duration(seconds: float | None) -> str:
     raise AssertionError(seconds)
 
 
-def show_percent(fraction: float | None) -> str:
-    if fraction is None:
-        return UNKNOWN
-    return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
+@sortable
+def show_percent(fraction: float) -> str:
+    return "<1%" if 0 < fraction <= 0.005 else f"{show_number(round(100 * fraction, 0))}%"
 
 
 def whole_minutes(seconds: float) -> float:

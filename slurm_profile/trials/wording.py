@@ -10,7 +10,8 @@ from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.slurm import states
-from slurm_profile.text.units import UNKNOWN, show_duration, show_number, show_percent, show_rate
+from slurm_profile.text.amounts import scale_for
+from slurm_profile.text.units import UNKNOWN, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
@@ -85,6 +86,7 @@ def plan_table(plan: Plan) -> Table:
     spec, unit = plan.spec, next(iter(plan.costs))
     lines = [line for line in plan.lines if not line.refusal]
     jobs = Counter(tuple(resources_of(point).items()) for point in spec.points)
+    scale = scale_for(max((line.costs[unit] or 0 for line in lines), default=0), unit)
     rows = [
         [
             *line.values.values(),
@@ -92,7 +94,7 @@ def plan_table(plan: Plan) -> Table:
             show_duration(limit_s)
             if (limit_s := spec.time_s.get(line.values.get("partition", "")))
             else "none",
-            show_number(line.costs[unit]),
+            scale.cell(line.costs[unit]),
         ]
         for line in lines[:_MOST_ROWS]
     ]
@@ -100,7 +102,7 @@ def plan_table(plan: Plan) -> Table:
         {"cpus": "CPUs a task", "gpus": "GPUs a node", "tasks": "Tasks a node"}.get(n, n.title())
         for n in lines[0].values
     ]
-    headings = [*names, *["Jobs"] * (not spec.tune), "Time limit", f"Most a job ({unit})"]
+    headings = [*names, *["Jobs"] * (not spec.tune), "Time limit", f"Most a job ({scale.unit})"]
     more = f"And {len(lines) - len(rows):,} more." if len(lines) > len(rows) else ""
     return Table("Plan", headings, rows, more)
 

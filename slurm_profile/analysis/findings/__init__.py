@@ -6,14 +6,33 @@ from collections.abc import Callable
 from typing import cast
 
 from slurm_profile.analysis.cost import prices_for
-from slurm_profile.analysis.findings.base import CRITICAL, INFO, WARNING, Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import (
+    COSTLY,
+    CRITICAL,
+    INFO,
+    MINOR,
+    WARNING,
+    Case,
+    Finding,
+    as_flags,
+)
 from slurm_profile.analysis.form import flags_for
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 
-__all__ = ["CRITICAL", "IDS", "INFO", "WARNING", "WORKFLOW_IDS", "Finding", "findings_of"]
+__all__ = [
+    "COSTLY",
+    "CRITICAL",
+    "IDS",
+    "INFO",
+    "MINOR",
+    "WARNING",
+    "WORKFLOW_IDS",
+    "Finding",
+    "findings_of",
+]
 
 # A module and its function, which has the finding's id.
 # A cause comes before the findings that it explains.

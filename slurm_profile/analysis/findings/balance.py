@@ -6,6 +6,7 @@ from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.findings.waiting import uneven_ranks
 from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse
 from slurm_profile.query.merge.combine import time_at
@@ -83,6 +84,8 @@ def serial_phase(case: Case) -> Finding | None:
     cores = min(round(wide) * len(job.node_uses), job.cores or 2)
     spans = [span for recording in on_node for span in case.activity(recording).spans]
     alone = [s for s in spans if SERIAL_CORES[0] <= s.cores <= SERIAL_CORES[1]]
+    batches = overlapping(alone, lambda span: (span.start_s, span.end_s + 0.02 * job.recorded_s))
+    stretches = [(batch[0].start_s, batch[-1].end_s) for batch in batches]
     early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
     late_s = sum(s.end_s - s.start_s for s in alone if s.start_s >= job.recorded_s - 1.1 * serial_s)
     when = "at its start" if early_s > late_s else "at its end"
@@ -99,6 +102,7 @@ def serial_phase(case: Case) -> Finding | None:
         f"In its parallel part it kept {cores:,} cores busy. {case.slow_parts}".rstrip(),
         fix,
         core_hours=(cores - 1) * serial_s / HOUR_S,
+        span_s=max(stretches, key=lambda span: span[1] - span[0], default=None),
     )
 
 

@@ -11,14 +11,20 @@ from slurm_profile.model.activity import Activity, ActivityReader, Span
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.recording import Recording
+from slurm_profile.model.totals import CORES_PER_GPU
 from slurm_profile.query.merge.coverage import mostly_unrecorded, unrecorded_neighbour, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import THREAD_OPTION
-from slurm_profile.text.units import GIB, HOUR_S, show_number
+from slurm_profile.text.amounts import TIMES, show_amount
+from slurm_profile.text.units import GIB, HOUR_S
 from slurm_profile.text.words import as_code, listed, printable, sentence
 
 CRITICAL, WARNING, INFO = "critical", "warning", "info"
+COSTLY, MINOR = "costly", "minor"
+_TAGS = {CRITICAL: "Problem", COSTLY: "Costly", WARNING: "Warning", INFO: "Tip", MINOR: "Minor"}
+# In core-hours: less than one core for six minutes, and about a large node for an hour.
+_MINOR, _COSTLY = 0.1, 100
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120
 
@@ -27,7 +33,8 @@ class Finding(NamedTuple):
     """One thing that went wrong or to waste. Its `summary` is a clause, as in a mail's subject.
 
     `options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
-    The findings that it `explains` have the same cause, and are left out.
+    The findings that it `explains` have the same cause, and are left out. `span_s` is from when
+    to when it shows, counted from the job's start, if that is only a part of the run.
     """
 
     summary: str
@@ -39,6 +46,7 @@ class Finding(NamedTuple):
     gpu_hours: float = 0
     gb_hours: float = 0
     explains: tuple[str, ...] = ()
+    span_s: tuple[float, float] | None = None
     # A check leaves the rest to `findings_of`. The id is the name of the check.
     id: str = ""
     cost: float | None = None
@@ -50,19 +58,26 @@ class Finding(NamedTuple):
         return sentence(self.summary)
 
     @property
+    def loudness(self) -> str:
+        """Its severity, raised or lowered by its stake. A mere risk has no stake to go by."""
+        stake = max(self.core_hours, CORES_PER_GPU * self.gpu_hours)
+        if self.severity == CRITICAL or not stake:
+            return self.severity
+        return COSTLY if stake >= _COSTLY else MINOR if stake < _MINOR else self.severity
+
+    @property
     def tag(self) -> str:
-        return {CRITICAL: "Problem", WARNING: "Warning", INFO: "Tip"}[self.severity]
+        return _TAGS[self.loudness]
 
     @property
     def stake(self) -> str:
         """A sentence, unless the fix says it all."""
         hours = {"GPU-hours": self.gpu_hours, "core-hours": self.core_hours}
-        shown = listed(
-            [f"{show_number(amount)} {unit}" for unit, amount in hours.items() if amount]
-        )
+        shown = listed([show_amount(amount, unit) for unit, amount in hours.items() if amount])
         if self.cost:
-            return f"At stake: {show_number(self.cost)} {printable(self.currency)} ({shown})."
-        return f"At stake: {shown}." if shown and "-hours" not in self.fix else ""
+            return f"At stake: {show_amount(self.cost, printable(self.currency))} ({shown})."
+        is_said = any(time in self.fix for time in TIMES)
+        return f"At stake: {shown}." if shown and not is_said else ""
 
     @property
     def details(self) -> str:

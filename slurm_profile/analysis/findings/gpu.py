@@ -12,6 +12,7 @@ from slurm_profile.analysis.places import busiest_place
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import NVIDIA
+from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, printable
 
@@ -59,7 +60,7 @@ def gpu_unused(case: Case) -> Finding | None:
         summary,
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
         f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
-        f"{fix}: {show_number(case.hours(idle))} GPU-hours went unused.",
+        f"{fix}: {show_amount(case.hours(idle), 'GPU-hours')} went unused.",
         options,
         gpu_hours=case.hours(idle),
         explains=(*_WAITING, *("gpu_contention", "gpu_throttled") * (idle == held)),

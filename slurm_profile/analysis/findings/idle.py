@@ -7,7 +7,8 @@ from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.sizing import Shape
 from slurm_profile.analysis.workload import shape_need
 from slurm_profile.model.job import Job
-from slurm_profile.text.units import parse_slurm_memory, show_duration, show_number
+from slurm_profile.text.amounts import scale_for
+from slurm_profile.text.units import parse_slurm_memory, show_duration
 from slurm_profile.text.words import as_code, counted, listed, printable
 
 # Of a job that was not recorded only the mean is known, so half its cores must have been idle.
@@ -57,9 +58,9 @@ def idle_cores(case: Case) -> Finding | None:
     if keep < cores and keep <= (1 - case.thresholds.idle_cores_share) * cores:
         fewer = {"ntasks": str(shape.tasks)} if shape.tasks < (job.request.tasks or 1) else {}
         options = fewer | {"cpus-per-task": str(shape.cpus_per_task)} | options
-        saved = show_number(case.hours(cores - keep))
-        fix = f"Request {as_flags(options)}: the job takes as long and costs {saved} fewer "
-        fix += "core-hours."
+        scale = scale_for(saved := case.hours(cores - keep), "core-hours")
+        fix = f"Request {as_flags(options)}: the job takes as long and costs {scale.cell(saved)} "
+        fix += f"fewer {scale.unit}."
         if remedy := _if_given_more(job, options):
             fix, options = remedy, {}
     else:

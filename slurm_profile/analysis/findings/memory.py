@@ -40,6 +40,7 @@ class _Growth(NamedTuple):
     from_bytes: float
     to_bytes: float
     span_s: float
+    end_s: float
 
     @property
     def bytes_per_s(self) -> float:
@@ -140,6 +141,7 @@ def memory_growth(case: Case) -> Finding | None:
         options,
         severity=WARNING if near else INFO,
         explains=("near_memory_limit", "unused_memory") * near,
+        span_s=(growth.end_s - growth.span_s, growth.end_s),
     )
     return finding.with_stake(job, growth.to_bytes / ceiling if ceiling and not near else 1)
 
@@ -216,7 +218,7 @@ def _growth(case: Case) -> _Growth | None:
         return None
     if grown_bytes <= max(least_bytes, thresholds.memory_growth_share * peaks[-1]):
         return None
-    return _Growth(peaks[0], peaks[-1], 0.75 * length_s)
+    return _Growth(peaks[0], peaks[-1], 0.75 * length_s, spans[-1].end_s)
 
 
 def _for_all_runs(job: Job, size_bytes: int) -> int:

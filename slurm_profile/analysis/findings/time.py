@@ -55,7 +55,7 @@ def timeout(case: Case) -> Finding | None:
         options, explains = {}, ("stalled", *_POLLING)
     summary = "the job ran out of time"
     return Finding(
-        summary, evidence, fix, options, severity=CRITICAL, explains=explains
+        summary, evidence, fix, options, severity=CRITICAL, explains=explains, span_s=pause
     ).with_stake(job)
 
 
@@ -94,6 +94,7 @@ def stalled(case: Case) -> Finding | None:
         evidence,
         fix,
         explains=(*explains, *("idle_cores", "idle_nodes", "gpu_unused") * never_worked),
+        span_s=pause,
     ).with_stake(job, min(length_s / job.recorded_s, 1))
 
 
@@ -109,6 +110,7 @@ def _deadlocked(case: Case) -> Finding | None:
         "polled in MPI: no code of the program's ran, and no data moved.",
         _DEADLOCK + stop,
         explains=_POLLING,
+        span_s=pause,
     ).with_stake(job, min((pause[1] - pause[0]) / job.recorded_s, 1))
 
 

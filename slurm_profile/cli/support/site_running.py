@@ -11,9 +11,10 @@ import re
 import sys
 import time
 
-from slurm_profile.cli.support import filters, output
+from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.totals import Charge
+from slurm_profile.query.filters import moment, month_span
 from slurm_profile.report.render.records import write_records
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.statement import statement_table
@@ -45,7 +46,7 @@ def _settings(paths: Paths, needs_site: bool = True) -> Settings:
 
 
 def _archive(paths: Paths, args: argparse.Namespace) -> None:
-    settings, since = _settings(paths), filters.moment(args.since, "--since")
+    settings, since = _settings(paths), moment(args.since, "--since")
     gc.set_threshold(100_000)
     with contextlib.ExitStack() as stack:
         archiver = Archiver(settings, output.warn, output.progress)
@@ -111,7 +112,7 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
 
 
 def _statement(paths: Paths, args: argparse.Namespace) -> None:
-    since, until = filters.month(args.month)
+    since, until = month_span(args.month)
     settings, month = (
         _settings(paths, needs_site=False),
         time.strftime("%Y-%m", time.localtime(since)),

@@ -14,7 +14,8 @@ from slurm_profile.report.views import advice as advice_view
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
-from slurm_profile.text.units import HOUR_S, show_duration, show_number
+from slurm_profile.text.amounts import scale_for
+from slurm_profile.text.units import HOUR_S, show_duration
 from slurm_profile.trials import follow
 from slurm_profile.trials.journal import VERIFICATION, Journal
 from slurm_profile.trials.plan import make_plan
@@ -59,10 +60,11 @@ def verify(
         )
     (low, high), cost = option.time.range, option.hourly and option.hourly * time_s / HOUR_S
     if not args.json:
+        scale = scale_for(cost, advice.cost_unit, "runs")
         rows = [
             ["Time", advice_view.show_time(option), show_duration(time_s)],
             ["Queue wait", show_duration(option.wait_s), show_duration(run.queue_wait_s)],
-            [f"Cost ({advice.cost_unit})", show_number(option.cost), show_number(cost)],
+            [scale.heading, scale.cell(option.cost), scale.cell(cost)],
         ]
         title = f"Job {run.label}, with {advice_view.place(option.ask)}"
         table = Table(title, ["", "Predicted", "Measured"], rows)

@@ -39,6 +39,7 @@ class Command:
         self.source: Command | None = None
         self.sink: Command | None = None
         self.pipes = [_pipe(leader.pid, descriptor) for descriptor in (0, 1)]
+        self._files: list[str | None] = [None, None]
         # What it most likely used after it was last seen, and the most CPU time that it can have.
         self.likely, self.possible_s = self.used, 0.0
         self._highest, self._rates, self._threads, self._mem_bytes = before, self.used, 1, 0
@@ -63,6 +64,10 @@ class Command:
                 self._looks, self._looked_s = self._looks + 1, self._looked_s + span_s
                 self._waited_s += span_s * self._waits_for_pipe()
         return more
+
+    def look_at_streams(self) -> None:
+        """Once it is the program itself, since a shell redirects them just before."""
+        self._files = [_file(self.leader.pid, n) or old for n, old in enumerate(self._files, 1)]
 
     def add(self, more: Amounts) -> None:
         self.used = [old + new for old, new in zip(self.used, more, strict=True)]
@@ -111,6 +116,8 @@ class Command:
             pipe_wait_share=self._waited_s / self._looked_s
             if self._looks >= _LEAST_LOOKS
             else None,
+            output=self._files[0],
+            errors=self._files[1],
         )
 
     @property
@@ -134,7 +141,17 @@ class Command:
 
 
 def _pipe(pid: int, descriptor: int) -> str | None:
+    name = _opened(pid, descriptor)
+    return name if name.startswith("pipe:") else None
+
+
+def _file(pid: int, descriptor: int) -> str | None:
+    name = _opened(pid, descriptor)
+    is_file = name.startswith("/") and not name.startswith(("/dev/", "/proc/", "/memfd:"))
+    return name if is_file and not name.endswith(" (deleted)") else None
+
+
+def _opened(pid: int, descriptor: int) -> str:
     with contextlib.suppress(OSError):
-        name = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-        return name if name.startswith("pipe:") else None
-    return None
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""

@@ -169,6 +169,7 @@ class Script:
             command.label = ""
         elif words or not command.label:
             command.label = labels.label_of(name, words)
+            command.look_at_streams()
 
     def _end(self, command: Command, now_s: float) -> None:
         for member in command.members:

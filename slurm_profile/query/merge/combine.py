@@ -1,5 +1,6 @@
 """The arithmetic of recordings that run side by side, or one after another."""
 
+import bisect
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -148,13 +149,13 @@ def cores_needed(demand: list[Demand]) -> int | None:
     elapsed_s = sum(level.seconds for level in demand)
     if not elapsed_s:
         return None
-    cores = 1
-    while cores < 1 << 16:
+
+    def is_enough(cores: int) -> bool:
         delay_s = sum(d.seconds * (d.cores / cores - 1) for d in demand if d.cores > cores)
-        if delay_s <= TOLERATED_SLOWDOWN * elapsed_s:
-            break
-        cores += 1
-    return cores
+        return delay_s <= TOLERATED_SLOWDOWN * elapsed_s
+
+    most = min(math.ceil(max(level.cores for level in demand)), 1 << 16)
+    return bisect.bisect_left(range(1, most), True, key=is_enough) + 1
 
 
 def time_at(demand: Iterable[Demand], least: float, most: float = math.inf) -> float:

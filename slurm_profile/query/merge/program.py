@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import COPY, SHORT, CommandRun
 from slurm_profile.model.recording import CommandUse, Recording
-from slurm_profile.system.program_names import SHELLS, STARTERS, runs_scripts
+from slurm_profile.system.program_names import SHELLS, SLEEPERS, STARTERS, runs_scripts
 
 _IDLE_CPU_S = 0.1
 
@@ -36,6 +36,7 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
     return CommandRun(command, busiest.name, 0, 0, 0, busiest.cpu_s)
 
 
-def _importance(run: CommandRun) -> tuple[bool, bool, float]:
+def _importance(run: CommandRun) -> tuple[bool, bool, bool, float]:
     worked = run.cpu_s > _IDLE_CPU_S
-    return worked and run.kind != COPY, worked, run.cpu_s if worked else run.elapsed_s
+    amount = run.cpu_s if worked else run.elapsed_s
+    return worked and run.kind != COPY, worked, run.program not in SLEEPERS, amount

@@ -165,14 +165,14 @@ class Agent:
     def _reload(self) -> None:
         """Which jobs to record, and where to, may be changed while the agent runs."""
         try:
-            site = load_site_settings(self._file).site
+            settings = load_site_settings(self._file)
         except ProfjobError as error:
             if os.path.exists(self._file):
                 log.warning("%s; going on with the earlier settings", error)
             return
-        if site.store:
+        if (site := settings.site).store:
             self._site, self.node.publisher.root = site, site.store
-            self.node.profiles = site.profile
+            self.node.profiles, self.node.output_lines = site.profile, settings.mail.output_lines
 
 
 def _save(job: NodeJob) -> None:

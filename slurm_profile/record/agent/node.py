@@ -23,7 +23,7 @@ class SharedNode:
         self.squeue_calls: set[SqueueCall] = set()
         self.machine = read_machine()
         node_type(None, None)  # Slurm's settings are read once, before there is a job to hold up.
-        self.recorded_jobs, self.profiles = 0, False
+        self.recorded_jobs, self.profiles, self.output_lines = 0, False, 0
         # What a job would have cost that had been recorded since the agent's start.
         self.cost_s = self._used_s = 0.0
         self.counters = Node(fresh_s=_FRESH_S)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from slurm_profile.errors import cause
 from slurm_profile.model.recording import Header
 from slurm_profile.store import layout, user_folders
+from slurm_profile.store.last_lines import last_lines_bytes, last_lines_path
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.spool import KEEP_S
 from slurm_profile.system.files import remove
@@ -33,13 +34,17 @@ log = logging.getLogger(__name__)
 
 
 class _Unpublished(NamedTuple):
-    """A finished recording has a `size_bytes`, and unless the spool is full, a `file`."""
+    """A finished recording has a `size_bytes`, and unless the spool is full, a `file`.
+
+    What `is_users` must be `read` as its user. That may hang, so it is tried only once.
+    """
 
     header: Header
     read: Callable[[], bytes]
     file: str = ""
     size_bytes: int = 0
     made_time: float = 0
+    is_users: bool = False
 
 
 class _Copy(NamedTuple):
@@ -81,6 +86,12 @@ class SitePublisher:
         profile = _Unpublished(header, lambda: data, "", len(data), time.time())
         self._waiting.setdefault(user, {})[layout.profile_path(_place(header))] = profile
 
+    def offer_last_lines(
+        self, user: Identity, header: Header, paths: list[str], count: int
+    ) -> None:
+        lines = _Unpublished(header, lambda: last_lines_bytes(paths, count), is_users=True)
+        self._waiting.setdefault(user, {})[last_lines_path(_place(header))] = lines
+
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
         """A finished recording. It is kept until it is published, through restarts too."""
         name = f"{user.uid}.{user.gid}.{header.job_id}.{zlib.crc32(_place(header).encode()):08x}"
@@ -114,7 +125,10 @@ class SitePublisher:
         recordings = {place: waiting.pop(place) for place in list(waiting)[:_MOST_PER_COPY]}
         if waiting:
             self._waiting[user] = waiting
-        files = {}
+        files, reads = (
+            {},
+            {p: recordings.pop(p).read for p in [*recordings] if recordings[p].is_users},
+        )
         for place, recording in recordings.items():
             try:
                 files[place] = recording.read()
@@ -127,7 +141,7 @@ class SitePublisher:
             self._finish(copy, (error.errno or errno.EIO) << 8)
             return
         if pid == 0:
-            os._exit(_deliver(self.root, user, files))
+            os._exit(_deliver(self.root, user, files, reads))
         self._copies[pid] = copy
 
     def _finish(self, copy: _Copy, status: int) -> None:
@@ -163,7 +177,9 @@ class SitePublisher:
         }
 
 
-def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
+def _deliver(
+    root: str, user: Identity, files: dict[str, bytes], reads: dict[str, Callable[[], bytes]]
+) -> int:
     """In the child. Returns 0, or the number of the error."""
     try:
         become(user)
@@ -171,6 +187,8 @@ def _deliver(root: str, user: Identity, files: dict[str, bytes]) -> int:
         user_folder = user_folders.claim_folder(root, user.name)
         for place, data in files.items():
             layout.put(user_folder, os.path.join(user_folder, place), data)
+        for place, read in reads.items():
+            layout.put(user_folder, os.path.join(user_folder, place), read())
     except BaseException as error:  # noqa: BLE001 - it must never return into the agent's loop
         return getattr(error, "errno", None) or errno.EIO
     return 0

@@ -4,6 +4,7 @@ import os
 import time
 
 from slurm_profile.collectors.base import Target
+from slurm_profile.model.command_run import last_commands, output_files
 from slurm_profile.model.recording import (
     Header,
     StepUse,
@@ -108,6 +109,10 @@ class JobRecorder:
         self.save()
         self._shared_node.publisher.keep(self.job.user, self.header, self.session.writer.snapshot())
         self._offer_profile()
+        if state in states.WENT_WRONG and (count := self._shared_node.output_lines):
+            runs = self.session.script.rows() if self.session.script else []
+            paths = output_files(last_commands(runs), self.request)
+            self._shared_node.publisher.offer_last_lines(self.job.user, self.header, paths, count)
 
     def save(self, whole: bool = True) -> None:
         """Write to the spool all that another agent would need to go on."""

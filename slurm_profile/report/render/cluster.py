@@ -1,33 +1,49 @@
 """The cluster report, as a page and as a mail."""
 
 from slurm_profile.analysis.cluster import ClusterReview
-from slurm_profile.report.render.charts.cluster import cluster_charts
-from slurm_profile.report.render.charts.figure import Chart
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of
-from slurm_profile.report.render.templating import render
+from slurm_profile.report.render.templating import Portal, render_page
+from slurm_profile.report.views.charts.cluster import cluster_charts
+from slurm_profile.report.views.charts.parts import Chart
 from slurm_profile.report.views.cluster import summary
-from slurm_profile.report.views.cluster_tables import OPTIONAL, tables
+from slurm_profile.report.views.cluster_answers import answers_of
+from slurm_profile.report.views.cluster_tables import OPTIONAL, is_main, tables
 from slurm_profile.report.views.overhead import overhead
 from slurm_profile.report.views.parts import Verdict, narrowed
+from slurm_profile.report.views.unknowns import Unknowns
 
 _PAGE_ROWS, _MAIL_ROWS, _MAIL_WIDTH = 15, 5, 72
+_NOT_KNOWN = (
+    "These jobs were not recorded, and Slurm's accounting lacks it. "
+    "`profjob site install` records every job."
+)
 
 
 def cluster_page(
-    review: ClusterReview, verdict: Verdict, currency: str, drawn: list[Chart] | None = None
+    review: ClusterReview,
+    verdict: Verdict,
+    currency: str,
+    portal: Portal | None = None,
+    template: str = "cluster.html",
+    **more: object,
 ) -> str:
-    totals = review.totals
-    return render(
-        "cluster.html",
-        verdict=verdict,
-        overhead=overhead(totals.recorded, totals.recorder_cpu_s, totals.recorded_cpu_s),
-        tables=tables(review, currency, _PAGE_ROWS),
-        charts=_charts(review) if drawn is None else drawn,
+    totals, unknowns = review.totals, Unknowns(lambda _: _NOT_KNOWN)
+    found = [unknowns.table(table) for table in tables(review, currency, _PAGE_ROWS)]
+    return render_page(
+        template,
+        verdict._replace(unknown=unknowns.listed),
+        answers_of(review, currency),
+        overhead(totals.recorded, totals.recorder_cpu_s, totals.recorded_cpu_s),
+        portal,
+        tables=[table for table in found if is_main(table)],
+        details=[table for table in found if not is_main(table)],
+        charts=_charts(review),
+        first_time=totals.trend[0].start_time if totals.trend else None,
+        **more,
     )
 
 
 def cluster_mail(review: ClusterReview, verdict: Verdict, currency: str) -> Email:
-    charts = _charts(review)
     return Email(
         f"Cluster report: {summary(review)}",
         verdict,
@@ -36,8 +52,8 @@ def cluster_mail(review: ClusterReview, verdict: Verdict, currency: str) -> Emai
             for place, table in enumerate(tables(review, currency, _MAIL_ROWS))
             if table.rows
         ],
-        page=("profjob-cluster.html", cluster_page(review, verdict, currency, charts)),
-        pictures=pictures_of(charts),
+        page=("profjob-cluster.html", cluster_page(review, verdict, currency)),
+        pictures=pictures_of(_charts(review)),
         closing=PAGE_IS_ATTACHED,
     )
 

@@ -1,12 +1,15 @@
 """The mail about one job, and that about a whole array. Charts load only where they are drawn."""
 
+from slurm_profile.analysis.failure import failure_of
 from slurm_profile.model.job import Job
-from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of
+from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of, portal_link
 from slurm_profile.report.views.array import array_view
 from slurm_profile.report.views.job import subject, verdict_of
 from slurm_profile.report.views.job_facts import show_cost
 from slurm_profile.settings.loading import Settings
+from slurm_profile.store.last_lines import read_last_lines
 from slurm_profile.store.layout import safe_name
+from slurm_profile.system.privilege import own_name
 from slurm_profile.text.words import natural_order
 
 _MOST_PICTURES = 6
@@ -16,11 +19,12 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
     verdict = verdict_of(job, settings)
     mail = Email(subject(job, verdict.findings, settings.thresholds), verdict)
+    mail = mail._replace(link=portal_link(settings, "jobs", job.label) if job.on_slurm else None)
     cost = "" if job.running or job.elapsed_s is None else f"It cost {show_cost(job, settings)}. "
     if not drawn:
         return mail._replace(closing=f"{cost}For charts: `profjob report {job.label}`")
-    from slurm_profile.report.render.charts.job import job_charts
     from slurm_profile.report.render.page import job_page
+    from slurm_profile.report.views.charts.job import job_charts
 
     charts = job_charts(job) if job.recordings else []
     return mail._replace(
@@ -33,12 +37,12 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
 def array_mail(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
 ) -> Email:
-    from slurm_profile.report.render.charts.array import array_charts
     from slurm_profile.report.render.page import array_page
+    from slurm_profile.report.views.charts.array import array_charts
 
     tasks = sorted(tasks, key=lambda task: natural_order(task.label))
     view, charts = array_view(label, name, tasks, size, settings), array_charts(tasks)
-    page = array_page(view, tasks, charts)
+    page = array_page(view, tasks)
     return Email(
         view.subject,
         view.verdict,
@@ -46,4 +50,13 @@ def array_mail(
         pictures_of(charts),
         f"{view.cost}For one task's curves: `profjob report {tasks[0].label}`",
         (f"profjob-{safe_name(label)}.html", page),
+        link=portal_link(settings, "jobs", label),
     )
+
+
+def with_own_last_lines(mail: Email, job: Job, settings: Settings) -> Email:
+    """For a mail that the job's own user sends, if the settings ask for them."""
+    count, failure = settings.mail.output_lines, failure_of(job)
+    if not (count and failure and job.user == own_name()):
+        return mail
+    return mail._replace(last_lines=read_last_lines(failure.files, count))

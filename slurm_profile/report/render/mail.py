@@ -1,22 +1,25 @@
 """A mail, as plain text and as HTML that Gmail and Outlook keep: tables and inline styles."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from email.message import EmailMessage
 from email.policy import SMTP
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
 
 from slurm_profile.report.render.templating import render
 from slurm_profile.report.views.parts import Gauge, Table, Verdict
+from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import show_percent
-from slurm_profile.text.words import printable
+from slurm_profile.text.words import printable, storable
 
 if TYPE_CHECKING:
-    from slurm_profile.report.render.charts.figure import Chart
+    from slurm_profile.report.views.charts.parts import Chart
 
 _MOST_SUBJECT_CHARACTERS = 200
 _TEXT_WIDTH = 76
 PAGE_IS_ATTACHED = "The full page is attached: open it in a browser."
+_HEAT = " Brighter is busier."
 
 
 class Picture(NamedTuple):
@@ -26,7 +29,10 @@ class Picture(NamedTuple):
 
 
 class Email(NamedTuple):
-    """A mail's content. `page` is the name and the HTML of its attachment."""
+    """A mail's content. `page` is the name and the HTML of its attachment.
+
+    `last_lines` are those of a failed job's output, by file, and `link` leads to the portal.
+    """
 
     subject: str
     verdict: Verdict
@@ -34,11 +40,22 @@ class Email(NamedTuple):
     pictures: Sequence[Picture] = ()
     closing: str = ""
     page: tuple[str, str] | None = None
+    last_lines: Mapping[str, list[str]] = {}
+    link: str | None = None
 
 
 def pictures_of(charts: "Sequence[Chart]") -> list[Picture]:
-    """Draw them after the page, since this changes their size."""
-    return [Picture(chart.title, chart.png, chart.caption) for chart in charts]
+    from slurm_profile.report.render.chart_png import as_png
+
+    return [Picture(c.title, as_png(c), c.caption + _HEAT * bool(c.heat)) for c in charts]
+
+
+def portal_link(settings: Settings, *parts: str) -> str | None:
+    """Of that page, where the site gives the portal's address."""
+    url = settings.portal.url
+    return url and "/".join(
+        [url.rstrip("/"), *(quote(storable(part), "") for part in parts or [""])]
+    )
 
 
 def as_message(mail: Email) -> EmailMessage:
@@ -70,20 +87,27 @@ def as_text(mail: Email) -> str:
     prose = [verdict.about, verdict.headline, *verdict.paragraphs, *verdict.notes]
     prose += [
         f"{'' if f.headline == verdict.headline else f.headline} {f.details} {f.remedy}".strip()
-        for f in verdict.findings
+        for f in verdict.main_findings
     ]
+    prose += [f"{f.tag}: {f.headline} {f.remedy}" for f in verdict.minor_findings]
     prose += [verdict.split.sentence] if verdict.split else []
     blocks = [_wrapped(text) for text in prose]
+    for path, lines in mail.last_lines.items():
+        blocks.append(
+            "\n".join(map(printable, [f"The end of {path}:", *(f"  {n}" for n in lines)]))
+        )
     if verdict.gauges:
         rows = [[g.label, g.amount, _share(g)] for g in verdict.gauges]
         blocks.append(_aligned(rows, str.ljust))
     if verdict.request:
-        lines = [printable(f"#SBATCH {option}") for option in verdict.request]
+        lines = [printable(line) for line in verdict.request_lines]
         blocks.append("\n".join([f"{verdict.request_title}:", *lines]))
         blocks += [_wrapped(verdict.request_remark)] if verdict.request_remark else []
     for table in mail.tables:
         body = _aligned([table.headings, *table.rows], str.rjust)
         blocks.append("\n".join(filter(None, [f"{table.title}:", body, _wrapped(table.remark)])))
+    blocks += [_wrapped(f"Not measured: {what}. {why}") for what, why in verdict.unknown]
+    blocks += [f"In the portal: {mail.link}"] if mail.link else []
     return "\n\n".join(filter(None, [*blocks, _wrapped(mail.closing)])) + "\n"
 
 

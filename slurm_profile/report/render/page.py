@@ -1,129 +1,121 @@
-"""Pages: one HTML file each, with no script and no request."""
-
-import functools
-from collections.abc import Sequence
+"""The pages of a job and of an array: one HTML file each, which asks for no other."""
 
 from slurm_profile.analysis.commands import commands_of
-from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, NODE
 from slurm_profile.query.profiles import full_profile_of
-from slurm_profile.report.render.charts import job as job_charts
-from slurm_profile.report.render.charts.array import array_charts
-from slurm_profile.report.render.charts.figure import Chart
-from slurm_profile.report.render.charts.gpus import crossover_chart
-from slurm_profile.report.render.charts.kinds import kinds_chart
-from slurm_profile.report.render.charts.scaling import scaling_charts
-from slurm_profile.report.render.templating import render
-from slurm_profile.report.views import comparison as comparison_view
-from slurm_profile.report.views import gpu_facts, job_facts, time_use
-from slurm_profile.report.views import scaling as scaling_view
+from slurm_profile.report.render.templating import Portal, render_page
+from slurm_profile.report.views import gpu_facts, job_facts, job_tables, time_use
 from slurm_profile.report.views.array import ArrayView
-from slurm_profile.report.views.commands import command_chart, command_table
-from slurm_profile.report.views.comparison_tables import tables
-from slurm_profile.report.views.job import verdict_of
+from slurm_profile.report.views.charts.array import array_charts
+from slurm_profile.report.views.charts.job import job_charts
+from slurm_profile.report.views.charts.kinds import kinds_chart
+from slurm_profile.report.views.charts.parts import Chart
+from slurm_profile.report.views.commands import command_table
+from slurm_profile.report.views.job import gauges, verdict_of
+from slurm_profile.report.views.job_answers import answers_of
 from slurm_profile.report.views.overhead import overhead_of
-from slurm_profile.report.views.parts import Table, Verdict
+from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.phases import phases_of
 from slurm_profile.report.views.stacks import flame_graph
+from slurm_profile.report.views.timeline import evidence_of, strips_of
+from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 
-# Longer tables show this many rows, and say how many they leave out.
-MOST_ROWS = 32
 _MOST_GPUS = 4
+# The other charts are folded away, unless a finding points at them.
+_MAIN_CHARTS = ("gpu", "gpu-map", "gpu-memory", "cpu", "kinds", "node-map", "memory", "read_bytes")
 
 
 def job_page(
-    job: Job, settings: Settings, drawn: list[Chart] | None = None, verdict: Verdict | None = None
+    job: Job,
+    settings: Settings,
+    charts: list[Chart] | None = None,
+    verdict: Verdict | None = None,
+    portal: Portal | None = None,
 ) -> str:
-    """`drawn` are the job's charts, and `verdict` is its verdict, if they are at hand."""
-    verdict = verdict or verdict_of(job, settings)
-    page = functools.partial(render, job=job, verdict=verdict, overhead=overhead_of([job]))
-    if not job.recordings:
+    """`charts` and `verdict` are the job's, if they are at hand."""
+    verdict, unknowns = verdict or verdict_of(job, settings), unknowns_of(job)
+    unknowns.gauges(gauges(job) if verdict.gauges or verdict.unknown else [])
+    commands = commands_of(job)
+    if job.recordings:
+        template = "job.html"
+        values = _over_time(job, verdict, job_charts(job) if charts is None else charts, unknowns)
+        values |= _tables(job, unknowns) | _facts(job, settings, unknowns)
+        script = command_table(commands)
+        values |= {"script": script and unknowns.table(script), "strips": strips_of(job, commands)}
+    else:
+        unknowns.add("Its use over time")
         title, columns = job_facts.reported_facts(job, settings)
-        return page("reported.html", title=title, columns=columns)
-    outliers = {"cpu": cpu_outliers(job), "memory": memory_outliers(job)}
-    odd = {outlier.node for found in outliers.values() for outlier in found}
-    gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
-    lines = job.step_lines
-    longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:MOST_ROWS]}
-    return page(
-        "job.html",
-        script_table=command_table(commands := commands_of(job)),
-        script_chart=command_chart(job, commands),
-        time=_time_section(job),
-        charts=job_charts.job_charts(job) if drawn is None else drawn,
-        steps=[line for line in lines if id(line) in longest],
-        all_steps=len(lines),
-        nodes=sorted(job.node_uses, key=lambda node: node.name not in odd)[:MOST_ROWS],
-        outliers=outliers,
-        odd=odd,
-        unnamed_cpu_s=(job.usage.cpu_s or 0) - sum(use.cpu_s for use in job.commands[:10]),
-        cores=job_facts.core_shares(job),
-        job_facts=job_facts.job_facts(job, settings),
-        counter_facts=job_facts.counter_facts(job, JOB),
-        node_wide_facts=job_facts.counter_facts(job, NODE),
-        labelled_tables=job_facts.labelled_tables(job),
-        machine_facts=job_facts.machine_facts(job),
-        method_facts=job_facts.method_facts(job)
-        + time_use.method_facts(job)
-        + gpu_facts.gpu_method_facts(job),
-        work_facts=job_facts.work_facts(job, settings),
-        phases=phases_of(job),
-        gpu_headings=gpu_facts.HEADINGS,
-        gpu_rows=[gpu_facts.gpu_row(gpu) for gpu in gpus[:MOST_ROWS]],
-        gpu_details=[(gpu_facts.gpu_label(g), gpu_facts.gpu_facts(g)) for g in gpus[:_MOST_GPUS]],
-    )
+        template = "reported.html"
+        values = {"title": title, "columns": [unknowns.facts(facts) for facts in columns]}
+    verdict = verdict._replace(unknown=unknowns.listed)
+    answers = answers_of(job, verdict, commands)
+    return render_page(template, verdict, answers, overhead_of([job]), portal, job=job, **values)
 
 
-def _time_section(job: Job) -> dict[str, object]:
+def array_page(view: ArrayView, tasks: list[Job], portal: Portal | None = None) -> str:
+    unknowns = unknowns_of(tasks[0])
+    tables = [view.spreads, *[view.failed] * bool(view.failed.rows), view.every]
+    values = {"tables": [unknowns.table(table) for table in tables], "charts": array_charts(tasks)}
+    verdict = view.verdict._replace(unknown=unknowns.listed)
+    return render_page("array.html", verdict, view.answers, overhead_of(tasks), portal, **values)
+
+
+def _over_time(
+    job: Job, verdict: Verdict, charts: list[Chart], unknowns: Unknowns
+) -> dict[str, object]:
     profile, full = job.profile, full_profile_of(job)
+    if profile and profile.shares:
+        kinds = kinds_chart(full.spans, time_use.shown_kinds(profile), job.span_s or 0)
+        charts = charts + kinds
+    else:
+        unknowns.add("Where its CPU time went", time_use.why_unknown(job))
+    evidence = evidence_of(verdict.findings, charts)
+    wanted = [*_MAIN_CHARTS, *(each.chart.id for each in evidence.values())]
+    wanted += ["node-cpu"] * all(chart.id != "node-map" for chart in charts)
     ranks, remark = time_use.rank_splits(profile) if profile else ([], "")
     return {
-        "remarks": time_use.remarks(job),
-        "charts": kinds_chart(full.spans, time_use.shown_kinds(profile))
-        if profile and profile.shares
-        else [],
-        "efficiencies": time_use.efficiency_facts(profile) if profile else [],
-        "ranks": ranks,
-        "ranks_remark": remark,
-        "tables": time_use.function_tables(profile) if profile else [],
-        "flames": flame_graph(full.stacks),
+        "charts": sorted((c for c in charts if c.id in wanted), key=lambda c: wanted.index(c.id)),
+        "more_charts": [chart for chart in charts if chart.id not in wanted],
+        "evidence": evidence,
+        "time": {
+            "remarks": time_use.remarks(job),
+            "efficiencies": time_use.efficiency_facts(profile) if profile else [],
+            "ranks": ranks,
+            "ranks_remark": remark,
+            "tables": time_use.function_tables(profile) if profile else [],
+            "flames": flame_graph(full.stacks),
+        },
     }
 
 
-def array_page(view: ArrayView, tasks: list[Job], charts: list[Chart] | None = None) -> str:
-    charts = array_charts(tasks) if charts is None else charts
-    return render(
-        "array.html", verdict=view.verdict, view=view, charts=charts, overhead=overhead_of(tasks)
-    )
+def _tables(job: Job, unknowns: Unknowns) -> dict[str, object]:
+    nodes, outliers = job_tables.node_table(job)
+    return {
+        "phases": [unknowns.table(each.table) for each in phases_of(job)],
+        "gpus": unknowns.table(job_tables.gpu_table(job)),
+        "steps": unknowns.table(job_tables.step_table(job)),
+        "nodes": unknowns.table(nodes),
+        "outliers": outliers,
+        "processes": unknowns.table(job_tables.process_table(job)),
+        "labelled": [unknowns.table(table) for table in job_facts.labelled_tables(job)],
+    }
 
 
-def comparison_page(
-    comparison: Comparison, said: Sequence[str] = (), more: Sequence[Table] = ()
-) -> str:
-    """`said` is a headline and its evidence, in place of the comparison's own."""
-    found = comparison.crossover
-    groups = [group for group in comparison.groups if group.runs]
-    return render(
-        "comparison.html",
-        comparison=comparison,
-        overhead=overhead_of([run for g in comparison.groups for run in (*g.runs, *g.left_out)]),
-        verdict=comparison_view.verdict_of(comparison, said),
-        more=more,
-        scaling_tables=scaling_view.tables(comparison),
-        scaling_charts=scaling_charts(comparison.scalings),
-        label=functools.partial(comparison_view.label, comparison),
-        tables=tables(comparison),
-        race=[crossover_chart(found)] if found else [],
-        per=comparison.per_unit,
-        charge=functools.partial(comparison_view.show_charge, comparison),
-        groups=groups,
-        ticks=lambda values, top: sorted({round(value / top, 3) for value in values}),
-        top_s=max((time_s for group in groups for time_s in group.paces_s), default=0),
-        top_cost=max((cost for group in groups for cost in group.charges), default=0),
-        charts=job_charts.comparison_charts(comparison),
-        runs=[(group, run) for group in groups for run in group.runs],
-        left_out=[(group, run) for group in comparison.groups for run in group.left_out],
-    )
+def _facts(job: Job, settings: Settings, unknowns: Unknowns) -> dict[str, object]:
+    gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)[:_MOST_GPUS]
+    method = job_facts.method_facts(job) + time_use.method_facts(job)
+    return {
+        "work_facts": unknowns.facts(job_facts.work_facts(job, settings)),
+        "counter_facts": unknowns.facts(job_facts.counter_facts(job, JOB)),
+        "node_wide_facts": unknowns.facts(job_facts.counter_facts(job, NODE)),
+        "cores": job_facts.core_shares(job),
+        "job_facts": unknowns.facts(job_facts.job_facts(job, settings)),
+        "machine_facts": unknowns.facts(job_facts.machine_facts(job), "The node did not say."),
+        "method_facts": method + gpu_facts.gpu_method_facts(job),
+        "gpu_details": [
+            (gpu_facts.gpu_label(gpu), unknowns.facts(gpu_facts.gpu_facts(gpu), gpu_facts.UNSAID))
+            for gpu in gpus
+        ],
+    }

@@ -1,15 +1,68 @@
 """Fill a template. Every value is escaped, and users' text stays text."""
 
+import base64
 import functools
+import hashlib
 import re
+import time
 from importlib import resources
+from typing import Protocol
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
+from slurm_profile.report.views.parts import Answers, Name, Verdict
 from slurm_profile.text import units
-from slurm_profile.text.words import counted, printable
+from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.version import __version__
+
+# Each page has these scripts.
+_SCRIPTS = ("timeline.js", "tables.js", "page.js")
+
+_OPTION, _LONGEST = Markup('<span style="white-space:nowrap">{}</span>'), 28
+
+
+class Portal(Protocol):
+    """What the portal adds to a page. `portal_top.html` asks more of it."""
+
+    def link(self, kind: str, key: str) -> str | None:
+        """The address of a job, a user, an account or the like, if there is a page of it."""
+
+
+def render_page(
+    template: str,
+    verdict: Verdict | None,
+    answers: Answers | None,
+    overhead: str,
+    portal: Portal | None,
+    **values: object,
+) -> str:
+    from slurm_profile.report.render.chart_html import (  # A mail may do without.
+        drawing_of,
+        ticks_of,
+    )
+    from slurm_profile.report.views.charts.axes import TIME_STEPS_S
+
+    values |= {"verdict": verdict, "answers": answers, "overhead": overhead, "portal": portal}
+    values |= {"drawing_of": drawing_of, "ticks_of": ticks_of, "time_steps_s": TIME_STEPS_S}
+    return render(template, page_script=_script(), policy=content_policy(bool(portal)), **values)
+
+
+@functools.cache
+def content_policy(is_served: bool) -> str:
+    """A page may run its own script alone, and ask only its own server for anything."""
+    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
+    source = "'self'" if is_served else "'none'"
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        f"img-src data:; base-uri 'none'; connect-src {source}; form-action {source}"
+    )
+
+
+@functools.cache
+def _script() -> Markup:
+    folder = resources.files("slurm_profile.templates")
+    return Markup("".join((folder / name).read_text("utf-8") for name in _SCRIPTS))
 
 
 def render(template: str, **values: object) -> str:
@@ -25,18 +78,20 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) in (str, Name) else value,
     )
-    environment.globals |= {"version": __version__, "counted": counted}
+    environment.globals |= {"version": __version__, "counted": counted, "listed": listed}
     environment.filters |= {
         "bytes": units.show_bytes,
         "period": units.show_period,
-        "precise": units.show_precise,
+        "whole": units.show_count,
+        "utc_offset_s": lambda unix_time: time.localtime(unix_time).tm_gmtoff,
         "duration": units.show_duration,
         "number": units.show_number,
         "percent": units.show_percent,
         "time": units.show_time,
         "prose": _prose,
+        "code": _code,
         "unbroken": _unbroken,
     }
     return environment
@@ -44,9 +99,21 @@ def _environment() -> jinja2.Environment:
 
 def _prose(text: str) -> Markup:
     """Text in which backticks mark code."""
-    parts = [escape(part) for part in printable(text).split("`")]
+    parts = printable(text).split("`")
     return Markup().join(
-        Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts)
+        _code(part) if i % 2 else _whole_options(part) for i, part in enumerate(parts)
+    )
+
+
+def _code(text: str) -> Markup:
+    return Markup("<code>{}</code>").format(_whole_options(text))
+
+
+def _whole_options(text: str) -> Markup:
+    """A browser would break an option after its dashes."""
+    words = text.split(" ")
+    return Markup(" ").join(
+        _OPTION.format(w) if w[:1] == "-" and len(w) <= _LONGEST else w for w in words
     )
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.findings import CRITICAL, WARNING
+from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.render.records import squeeze
 from slurm_profile.report.views import comparison as comparison_view
@@ -23,6 +23,7 @@ from slurm_profile.report.views.ending import ending
 from slurm_profile.report.views.parts import Facts, Split, Verdict
 from slurm_profile.report.views.parts import Table as ViewTable
 from slurm_profile.report.views.phases import phases_of
+from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
@@ -32,14 +33,15 @@ _BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
 _ANY_WIDTH = 1 << 16
 _SPARKS = "▁▂▃▄▅▆▇█"
-_SEVERITY_STYLES = {CRITICAL: "bold red", WARNING: "bold yellow"}
+_STYLES = {CRITICAL: "bold red", COSTLY: "bold red", WARNING: "bold yellow", MINOR: ""}
 
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:
-    title = f"Job {job.label} ({job.name})"
+    title, unknowns = f"Job {job.label} ({job.name})", unknowns_of(job)
     if job.source == TABLE:
         (facts,) = job_facts.reported_facts(job, settings)[1]
-        return Group(_text(title, "bold"), *map(_text, job.notes), "", _grid(facts))
+        grid = _grid(unknowns.facts(facts))
+        return Group(_text(title, "bold"), *map(_text, job.notes), "", grid, *_unknown(unknowns))
     verdict = job_view.verdict_of(job, settings)
     where = f" on {job.partition}" if job.partition else ""
     where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
@@ -47,25 +49,28 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         _text(f"{title} {ending(job)}{where}", "bold"),
         *([_text(job.command, "dim")] if job.command else []),
         "",
-        _gauges(job, settings),
+        _gauges(job, settings, unknowns),
         "",
     ]
     if script := command_table(commands_of(job), _MOST_COMMANDS):
-        parts += [_filled(script.headings, script.rows), ""]
+        parts += [_known(script, unknowns), ""]
     if verdict.split:
         parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
     for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1] if job.profile else ():
         parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
     if job.throughput:
-        parts += [_grid(job_facts.work_facts(job, settings)), ""]
+        parts += [_grid(unknowns.facts(job_facts.work_facts(job, settings))), ""]
     if job.gpu_uses:
-        parts += [_filled(gpu_facts.HEADINGS, [*map(gpu_facts.gpu_row, job.gpu_uses[:16])]), ""]
+        rows = [gpu_facts.gpu_row(gpu) for gpu in job.gpu_uses[:16]]
+        parts += [_known(ViewTable("", list(gpu_facts.HEADINGS), rows), unknowns), ""]
     for marked in phases_of(job):
-        parts += [_filled(marked.headings, marked.rows), ""]
+        parts += [_known(marked.table, unknowns), ""]
     # The title or the first finding has said any other headline.
     said = job.state != states.COMPLETED or verdict.findings
     parts += _verdict(verdict)[1 if said else 0 :]
-    return Group(*parts, "", _text(f"Full page: profjob report {job.label}", "dim"))
+    return Group(
+        *parts, *_unknown(unknowns), "", _text(f"Full page: profjob report {job.label}", "dim")
+    )
 
 
 def live_screen(job: Job, settings: Settings) -> RenderableType:
@@ -95,7 +100,9 @@ def comparison_screen(
     comparison: Comparison, said: Sequence[str] = (), more: Sequence[ViewTable] = ()
 ) -> RenderableType:
     """`said` is a headline and its evidence, in place of the comparison's own."""
-    found = tables(comparison)
+    runs = [run for group in comparison.groups for run in (*group.runs, *group.left_out)]
+    unknowns = unknowns_of(max(runs, key=lambda run: len(run.recordings)))
+    found = [unknowns.table(table) for table in tables(comparison)]
     shown: list[RenderableType] = [
         part for t in found for part in ("", _filled(t.headings, t.rows))
     ]
@@ -109,6 +116,7 @@ def comparison_screen(
         *shown,
         *_titled([*more, *scaling_view.tables(comparison)]),
         *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
+        *_unknown(unknowns),
     )
 
 
@@ -121,12 +129,14 @@ def verdict_screen(
 def _verdict(verdict: Verdict) -> list[RenderableType]:
     shown: list[RenderableType] = [_text(verdict.headline, "bold"), *map(_text, verdict.paragraphs)]
     shown += [_text(note, "yellow") for note in verdict.notes]
-    for finding in verdict.findings:
-        headline = _text(finding.headline, _SEVERITY_STYLES.get(finding.severity, "bold"))
+    for finding in verdict.main_findings:
+        tag = f"{finding.tag}: " * (finding.loudness in (COSTLY, MINOR))
+        headline = _text(tag + finding.headline, _STYLES.get(finding.loudness, "bold"))
         shown.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
+    shown += [_text(f"{f.tag}: {f.headline} {f.remedy}", "dim") for f in verdict.minor_findings]
     if verdict.request:
         shown += ["", f"{verdict.request_title}:"]
-        shown += [_text(f"  #SBATCH {option}", "cyan") for option in verdict.request]
+        shown += [_text(f"  {line}", "cyan") for line in verdict.request_lines]
         shown += [_text(verdict.request_remark)] if verdict.request_remark else []
     return shown
 
@@ -169,18 +179,27 @@ def _grid(pairs: Facts) -> Table:
     return grid
 
 
-def _gauges(job: Job, settings: Settings) -> Table:
+def _known(table: ViewTable, unknowns: Unknowns) -> Table:
+    return _filled(*unknowns.table(table)[1:3])
+
+
+def _unknown(unknowns: Unknowns) -> list[RenderableType]:
+    lines = [_text(f"Not measured: {what}. {why}", "dim") for what, why in unknowns.listed]
+    return ["", *lines] if lines else []
+
+
+def _gauges(job: Job, settings: Settings, unknowns: Unknowns) -> Table:
     grid = Table.grid(padding=(0, 2))
-    for gauge in job_view.gauges(job):
+    for gauge in unknowns.gauges(job_view.gauges(job)):
         if gauge.share is None:
             grid.add_row(gauge.label, gauge.amount)
             continue
         full = round(min(gauge.share, 1) * _BAR_CELLS)
         bar = Text.assemble(("█" * full, "cyan"), ("░" * (_BAR_CELLS - full), "dim"))
         grid.add_row(gauge.label, gauge.amount, bar, show_percent(gauge.share))
-    grid.add_row("Read", show_bytes(job.read_bytes))
-    grid.add_row("Written", show_bytes(job.written_bytes))
-    grid.add_row("Cost", _text(job_facts.show_cost(job, settings)))
+    facts = [("Read", show_bytes(job.read_bytes)), ("Written", show_bytes(job.written_bytes))]
+    for name, value in unknowns.facts([*facts, ("Cost", job_facts.show_cost(job, settings))]):
+        grid.add_row(name, _text(value))
     return grid
 
 

@@ -9,11 +9,12 @@ from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import Cost
 from slurm_profile.analysis.form import rivals
 from slurm_profile.report.views.parts import Columns, Table, Verdict, request_remark, table_of
+from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import (
     UNKNOWN,
+    show_count,
     show_duration,
     show_energy,
-    show_number,
     show_percent,
 )
 from slurm_profile.text.words import counted, listed, printable
@@ -91,15 +92,17 @@ def show_time(option: Option) -> str:
 
 def table(advice: Advice) -> Table:
     deadline_s, more = advice.deadline_s, len(advice.options) - _MOST_ROWS
+    least = min(filter(None, (option.cost for option in advice.options)), default=None)
+    scale = scale_for(least, advice.cost_unit, "runs")
     columns: Columns[Option] = {
         "Partition": lambda o: o.ask.partition or "–",
-        "Nodes": lambda o: show_number(o.shape.nodes),
-        "CPUs": lambda o: show_number(o.shape.cpus),
-        "GPUs": lambda o: show_number(o.shape.gpus) if o.shape.gpus else "–",
+        "Nodes": lambda o: show_count(o.shape.nodes),
+        "CPUs": lambda o: show_count(o.shape.cpus),
+        "GPUs": lambda o: show_count(o.shape.gpus) if o.shape.gpus else "–",
         "Time": lambda o: show_duration(o.time.value),
         "80% range": lambda o: " – ".join(map(show_duration, o.time.range)),
         "Queue wait": lambda o: "none" if o.wait_s == 0 else show_duration(o.wait_s),
-        f"Cost ({advice.cost_unit})": lambda o: show_number(o.cost),
+        scale.heading: lambda o: scale.cell(o.cost),
         "Energy": lambda o: show_energy(o.energy_j),
         "In time": lambda o: ("yes" if meets(o, deadline_s) else "no") if deadline_s else "–",
         "From": _basis,

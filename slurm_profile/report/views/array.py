@@ -12,10 +12,15 @@ from slurm_profile.query.activity import read_activity
 from slurm_profile.query.unstarted import unstarted_tasks
 from slurm_profile.report.views.ending import show_peak
 from slurm_profile.report.views.parts import (
+    BAD,
+    GOOD,
+    OPEN,
+    Answers,
     Columns,
     Table,
     Verdict,
     job_title,
+    named,
     request_remark,
     table_of,
 )
@@ -44,6 +49,7 @@ class ArrayView(NamedTuple):
     failed: Table
     every: Table
     cost: str
+    answers: Answers
 
 
 def array_view(
@@ -86,8 +92,24 @@ def array_view(
         _spreads(tasks),
         _listing("Tasks that did not complete", failed, _MOST_FAILURES),
         _listing("Every task", tasks, _MOST_PAGE_ROWS),
-        _cost(tasks, settings),
+        cost := _cost(tasks, settings),
+        _answers(tasks, verdict, len(tasks) + missing - done, cost),
     )
+
+
+def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> Answers:
+    tone, outcome = GOOD, "Yes. Every task completed."
+    if array.failed(tasks):
+        tone, outcome = BAD, f"No. {counted(len(array.failed(tasks)), 'task')} did not complete."
+    elif unfinished:
+        tone, outcome = OPEN, f"{counted(unfinished, 'task')} did not complete so far."
+    time = [cost.rstrip()] * bool(cost)
+    if took := spread([task.elapsed_s for task in tasks]):
+        least, usual, most = map(show_duration, took[1:])
+        time.insert(0, f"The usual task took {usual}, the quickest {least} and the slowest {most}.")
+    change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
+    lines, remark = verdict.request_lines, verdict.request_remark * bool(verdict.request)
+    return Answers(tone, outcome, verdict.paragraphs, [], time, change, lines, remark)
 
 
 def _paragraphs(tasks: list[Job], indices: str) -> list[str]:
@@ -134,7 +156,7 @@ def _spreads(tasks: list[Job]) -> Table:
 
 def _listing(title: str, tasks: list[Job], most: int) -> Table:
     columns: Columns[Job] = {
-        "Task": lambda task: task.label,
+        "Task": lambda task: named("job", task.label),
         "State": lambda task: task.state + (f" ({task.exit_code})" if task.exit_code else ""),
         "Time": lambda task: show_duration(task.elapsed_s),
         "CPU": lambda task: show_percent(task.core_efficiency),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from slurm_profile.model.calibration import Calibration
 from slurm_profile.report.views.parts import Columns, Table, table_of
-from slurm_profile.text.units import UNKNOWN, show_number, show_time
+from slurm_profile.text.units import UNKNOWN, show_count, show_number, show_time
 
 _TABLES = {
     "Compute, in GFLOP/s": {
@@ -32,7 +32,7 @@ def tables(calibration: Calibration) -> list[Table]:
         )
 
     hardware: Columns[str] = {
-        "Threads": lambda name: show_number(calibration[name].cpus),
+        "Threads": lambda name: show_count(calibration[name].cpus),
         "CPU": lambda name: calibration[name].cpu_model or UNKNOWN,
         "GPU": lambda name: calibration[name].gpu_model or "–",
         "On": lambda name: show_time(calibration[name].time)[:10],

@@ -1,13 +1,14 @@
 """The cluster's review in words."""
 
-from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import Use
 from slurm_profile.query.known import Gaps
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.parts import Gauge, Verdict
 from slurm_profile.slurm import states
-from slurm_profile.text.units import show_number, show_percent, show_span, show_time
+from slurm_profile.text.amounts import show_amount
+from slurm_profile.text.units import show_coarse, show_percent, show_span, show_time
 from slurm_profile.text.words import counted, either, listed
 
 # What jobs that did not finish their work ended as, in a sentence.
@@ -23,7 +24,11 @@ _UNFINISHED = {
 def verdict_of(review: ClusterReview, gaps: Gaps, currency: str) -> Verdict:
     total, period = review.total, show_span(review.since, review.until)
     about = [counted(total.jobs, "job"), counted(len(review.totals.users), "user"), period]
-    paragraphs = (_held(review, currency), _wasted(review, currency), _trouble(review))
+    paragraphs = (
+        held_sentences(review, currency),
+        waste_sentences(review, currency),
+        trouble_sentences(review),
+    )
     return Verdict(
         f"{summary(review)}.",
         " · ".join([*about, *chosen_words(review.choice)]),
@@ -44,7 +49,7 @@ def summary(review: ClusterReview) -> str:
     if not total.jobs:
         return "No jobs are known for this period"
     if total.cpu_efficiency is None:
-        return f"Jobs held {show_number(total.core_hours)} core-hours. What they used is unknown"
+        return f"Jobs held {show_amount(total.core_hours, 'core-hours')}. What they used is unknown"
     text = f"{show_percent(total.wasted_share)} of the core-hours"
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
@@ -64,12 +69,12 @@ def show_change(now: float | None, before: float | None) -> str:
 
 
 def held_words(use: Use, currency: str) -> str:
-    text = f"{show_number(use.core_hours)} core-hours"
-    text += f" and {show_number(use.gpu_hours)} GPU-hours" if use.gpu_hours else ""
-    return text + (f", worth {show_number(use.cost)} {currency}" if use.cost else "")
+    text = show_amount(use.core_hours, "core-hours")
+    text += f" and {show_amount(use.gpu_hours, 'GPU-hours')}" if use.gpu_hours else ""
+    return text + (f", worth {show_amount(use.cost, currency)}" if use.cost else "")
 
 
-def _held(review: ClusterReview, currency: str) -> list[str]:
+def held_sentences(review: ClusterReview, currency: str) -> list[str]:
     total, offered, earlier = review.total, review.offered, review.earlier
     if not total.core_hours:
         return []
@@ -87,19 +92,19 @@ def _held(review: ClusterReview, currency: str) -> list[str]:
     return sentences
 
 
-def _wasted(review: ClusterReview, currency: str) -> list[str]:
+def waste_sentences(review: ClusterReview, currency: str) -> list[str]:
     total, sentences = review.total, []
     amounts = {
         "core-hours": total.wasted_core_hours,
         "GPU-hours": total.wasted_gpu_hours,
         "GiB-hours of memory": total.wasted_gb_hours,
     }
-    if wasted := [f"{show_number(amount)} {unit}" for unit, amount in amounts.items() if amount]:
-        worth = f", worth {show_number(total.wasted_cost)} {currency}" if total.wasted_cost else ""
+    if wasted := [show_amount(amount, unit) for unit, amount in amounts.items() if amount]:
+        worth = f", worth {show_amount(total.wasted_cost, currency)}" if total.wasted_cost else ""
         sentences.append(f"They wasted {listed(wasted)}{worth}.")
     if has_mpi(review):
-        hours = show_number(total.mpi_core_hours)
-        sentences.append(f"Of the core-hours, {hours} went on MPI, in the jobs that were profiled.")
+        hours = show_amount(total.mpi_core_hours, "core-hours")
+        sentences.append(f"Of that, {hours} went on MPI, in the jobs that were profiled.")
     shares = sorted((use.wasted_core_hours or 0 for use in review.totals.users), reverse=True)
     if len(shares) > 5 and total.wasted_core_hours:
         share = show_percent(sum(shares[:3]) / total.wasted_core_hours)
@@ -107,17 +112,18 @@ def _wasted(review: ClusterReview, currency: str) -> list[str]:
     return sentences
 
 
-def _trouble(review: ClusterReview) -> list[str]:
+def trouble_sentences(review: ClusterReview) -> list[str]:
     ends = [u for u in review.totals.outcomes if u.state in _UNFINISHED and u.core_hours]
     sentences = []
     if ends and review.total.core_hours and not review.choice.states:
         share = show_percent(sum(use.core_hours or 0 for use in ends) / review.total.core_hours)
         how = either([_UNFINISHED[use.state] for use in ends])
         sentences.append(f"{share} of the core-hours went to jobs that {how}.")
+    nodes = review.nodes or NodeChecks()
     for names, text in (
-        ([node.name for node in review.failing_nodes], "Jobs fail far more often on {}."),
-        ([node.node for node in review.slow_nodes], "The same work runs slower on {}."),
-        ([node.name for node in review.stopped_agents], "The agent has stopped on {}."),
+        ([node.name for node in nodes.failing], "Jobs fail far more often on {}."),
+        ([node.node for node in nodes.slow], "The same work runs slower on {}."),
+        ([node.name for node in nodes.stopped], "The agent has stopped on {}."),
     ):
         sentences += [text.format(listed(names, 3))] if names else []
     return sentences
@@ -128,7 +134,7 @@ def _gauges(review: ClusterReview) -> list[Gauge]:
         return []
     total = review.total
     return [
-        Gauge(label, show_number(held), show_number(most), share)
+        Gauge(label, show_coarse(held), show_coarse(most), share)
         for label, held, most, share in (
             ("Core-hours", total.core_hours, offered.core_hours, offered.core_share),
             ("GPU-hours", total.gpu_hours, offered.gpu_hours, offered.gpu_share),
@@ -155,7 +161,7 @@ def _notes(review: ClusterReview) -> list[str]:
             )
     if total.slowed_core_hours:
         found.append(
-            f"Jobs that others slowed held {show_number(total.slowed_core_hours)} core-hours. "
+            f"Jobs that others slowed held {show_amount(total.slowed_core_hours, 'core-hours')}. "
             "None of that counts as their waste."
         )
     if total.cost and total.core_hours:

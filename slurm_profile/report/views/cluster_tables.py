@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
-from slurm_profile.analysis.cluster import ClusterReview, Waster
+from slurm_profile.analysis.cluster import ClusterReview, NodeChecks, Waster
 from slurm_profile.model.row import NOW_S
 from slurm_profile.model.totals import Use
 from slurm_profile.report.views.cluster import has_mpi, show_change
-from slurm_profile.report.views.parts import Columns, Table, table_of
+from slurm_profile.report.views.comparison import show_factor
+from slurm_profile.report.views.parts import Columns, Table, named, table_of
+from slurm_profile.text.amounts import HOURS, TIMES, Scale, scale_for
 from slurm_profile.text.units import (
     UNKNOWN,
+    show_coarse,
     show_duration,
     show_number,
     show_percent,
@@ -18,10 +21,12 @@ from slurm_profile.text.units import (
 
 _MOST_NAME_CHARACTERS = 48
 # In a narrow window or a mail these are left out, in this order.
-OPTIONAL = (
+_OPTIONAL = (
     *("Long wait", "Jobs", "Of those, in MPI", "GPU-hours", "Unused GiB-hours", "Memory used"),
     *("Users", "Median wait", "CPU busy"),
 )
+OPTIONAL = [heading.replace(HOURS, time) for heading in _OPTIONAL for time in TIMES]
+_DETAILS = ("Totals", "How jobs ended", "Programs", "Unused memory by user", "Waste by workload")
 _Show = Callable[[float | None], str]
 
 
@@ -29,10 +34,13 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     """Those that have rows. A long one shows its first `most`."""
     totals, cells = review.totals, use_columns(review.total, currency)
     cells["Held"] = _of_capacity(review)
-    cells["Of those, in MPI"] = _cell("mpi_core_hours") if has_mpi(review) else None
+    cells["Of those, in MPI"] = (
+        _cell("mpi_core_hours", _hours(review.total).cell) if has_mpi(review) else None
+    )
 
     def table(title: str, first: str, uses: list[Use], *names: str, rows: int = most) -> Table:
-        columns: Columns[Use] = {first: lambda use: short(use.key)} | {n: cells[n] for n in names}
+        columns: Columns[Use] = {first: lambda use: named(first.lower(), use.key, short(use.key))}
+        columns = {**columns, **{name: cells[name] for name in names}}
         count = totals.workload_count if uses is totals.workloads else len(uses)
         return table_of(title, uses[:rows], columns, _rest(count, rows))
 
@@ -58,23 +66,31 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
         table("Waste by account", "Account", totals.accounts, *waste),
         table("Waste by workload", "Workload", totals.workloads, *waste),
         _wasting_now(review, most),
-        _failing_nodes(review, most),
-        _slow_nodes(review, most),
-        _stopped_agents(review, most),
+        *(node_tables(review.nodes, most) if review.nodes else ()),
     ]
     unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
     return [
-        each
+        in_its_hours(each, review.total)
         for each in found
         if review.total.jobs and (each.rows or each.remark)
         if [row[:1] for row in each.rows] != unnamed
     ]
 
 
-def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | None]:
-    """Those of GPUs, of memory and of money only if `total` has any."""
+def node_tables(nodes: NodeChecks, most: int) -> list[Table]:
+    return [_failing_nodes(nodes, most), _slow_nodes(nodes, most), _stopped_agents(nodes, most)]
 
-    def of_gpus(figure: str, show: _Show = show_number) -> Callable[[Use], str] | None:
+
+def is_main(table: Table) -> bool:
+    """Whether a page shows it at once."""
+    return bool(table.rows) and table.title not in _DETAILS
+
+
+def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | None]:
+    """Those of GPUs, of memory and of money only if `total` has any. See `in_its_hours`."""
+    hours = _hours(total).cell
+
+    def of_gpus(figure: str, show: _Show = hours) -> Callable[[Use], str] | None:
         if not total.gpu_hours:
             return None
         return lambda use: "-" if use.gpu_hours == 0 else show(getattr(use, figure))
@@ -87,16 +103,18 @@ def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | N
     return {
         "Users": lambda use: f"{use.user_count:,}",
         "Jobs": lambda use: f"{use.jobs:,}",
-        "Core-hours": _cell("core_hours"),
+        "Core-hours": _cell("core_hours", hours),
         "Share": share,
         "CPU busy": _cell("cpu_efficiency", show_percent),
-        "Wasted core-hours": _cell("wasted_core_hours"),
+        "Wasted core-hours": _cell("wasted_core_hours", hours),
         "GPU-hours": of_gpus("gpu_hours"),
         "GPU busy": of_gpus("gpu_utilization", show_percent),
         "Idle GPU-hours": of_gpus("wasted_gpu_hours"),
-        "GiB-hours": _cell("gb_hours"),
+        "GiB-hours": _cell("gb_hours", hours),
         "Memory used": _cell("mem_efficiency", show_percent),
-        "Unused GiB-hours": None if total.wasted_gb_hours is None else _cell("wasted_gb_hours"),
+        "Unused GiB-hours": None
+        if total.wasted_gb_hours is None
+        else _cell("wasted_gb_hours", hours),
         "Median wait": _cell("queue_wait_s", show_duration),
         "Long wait": _cell("long_queue_wait_s", show_duration),
         f"Cost ({currency})": None if total.cost is None else _cell("cost"),
@@ -104,12 +122,25 @@ def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | N
     }
 
 
+def in_its_hours(table: Table, total: Use) -> Table:
+    """With headings that name the unit of `use_columns`, which is minutes or seconds for little."""
+    time = _hours(total).unit
+    headings = [heading.replace(HOURS, time) for heading in table.headings]
+    if headings[0] != "Figure":
+        return table._replace(headings=headings)
+    return table._replace(rows=[[row[0].replace(HOURS, time), *row[1:]] for row in table.rows])
+
+
+def _hours(total: Use) -> Scale:
+    return scale_for(total.core_hours, HOURS)
+
+
 def short(text: str) -> str:
     half = _MOST_NAME_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[:half]}…{text[-half:]}"
 
 
-def _cell(figure: str, show: _Show = show_number) -> Callable[[Use], str]:
+def _cell(figure: str, show: _Show = show_coarse) -> Callable[[Use], str]:
     return lambda use: show(getattr(use, figure))
 
 
@@ -146,8 +177,8 @@ def _wasting_now(review: ClusterReview, most: int) -> Table:
     jobs = review.wasting_now
     gpus = any(job.gpus for job in jobs)
     columns: Columns[Waster] = {
-        "Job": lambda job: job.job,
-        "User": lambda job: job.user or UNKNOWN,
+        "Job": lambda job: named("job", job.job),
+        "User": lambda job: named("user", job.user),
         "Name": lambda job: short(job.name),
         "Running for": lambda job: show_duration(job.elapsed_s),
         "Idle cores": lambda job: _idle(job.idle_cores, job.cpus),
@@ -162,13 +193,19 @@ def _wasting_now(review: ClusterReview, most: int) -> Table:
     return table_of("Wasting most right now", jobs[:most], columns, remark)
 
 
-def _slow_nodes(review: ClusterReview, most: int) -> Table:
+def _slow_nodes(nodes: NodeChecks, most: int) -> Table:
     rows = [
-        [n.node, n.partition or UNKNOWN, f"{n.slowdown:.2f}×", f"{n.runs:,}", f"{n.workloads:,}"]
-        for n in review.slow_nodes[:most]
+        [
+            named("node", n.node),
+            n.partition or UNKNOWN,
+            show_factor(n.slowdown),
+            f"{n.runs:,}",
+            f"{n.workloads:,}",
+        ]
+        for n in nodes.slow[:most]
     ]
     remark = "Against one-node jobs of the same user, name and size on the partition's other nodes."
-    remark = f"{remark} {_rest(len(review.slow_nodes), most)}".strip()
+    remark = f"{remark} {_rest(len(nodes.slow), most)}".strip()
     return Table(
         "Nodes that run the same work slower",
         ["Node", "Partition", "Takes", "Runs", "Workloads"],
@@ -178,21 +215,27 @@ def _slow_nodes(review: ClusterReview, most: int) -> Table:
 
 
 def _idle(idle: float | None, held: int | None) -> str:
-    return "-" if held == 0 else UNKNOWN if idle is None else f"{idle:,.1f} of {held:,}"
+    return (
+        "-"
+        if held == 0
+        else UNKNOWN
+        if idle is None
+        else f"{show_number(round(idle, 1))} of {held:,}"
+    )
 
 
-def _failing_nodes(review: ClusterReview, most: int) -> Table:
+def _failing_nodes(nodes: NodeChecks, most: int) -> Table:
     rows = [
         [
-            *(n.name, n.partition or UNKNOWN, f"{n.failed:,} of {n.jobs:,}"),
+            *(named("node", n.name), n.partition or UNKNOWN, f"{n.failed:,} of {n.jobs:,}"),
             *(show_percent(n.failed / n.jobs), show_percent(n.expected / n.jobs), f"{n.users:,}"),
         ]
-        for n in review.failing_nodes[:most]
+        for n in nodes.failing[:most]
     ]
     remark = "Elsewhere is how often the same users' jobs fail on the partition's other nodes."
-    if review.nodes_since:
-        remark += f" These are the jobs since {show_time(review.nodes_since)[:16]}."
-    remark = f"{remark} {_rest(len(review.failing_nodes), most)}".strip()
+    if nodes.since:
+        remark += f" These are the jobs since {show_time(nodes.since)[:16]}."
+    remark = f"{remark} {_rest(len(nodes.failing), most)}".strip()
     return Table(
         "Nodes where jobs fail",
         ["Node", "Partition", "Failed", "Here", "Elsewhere", "Users"],
@@ -201,12 +244,12 @@ def _failing_nodes(review: ClusterReview, most: int) -> Table:
     )
 
 
-def _stopped_agents(review: ClusterReview, most: int) -> Table:
+def _stopped_agents(nodes: NodeChecks, most: int) -> Table:
     rows = [
-        [agent.name, show_time(agent.last_heard)[:16], f"{agent.jobs:,}"]
-        for agent in review.stopped_agents[:most]
+        [named("node", agent.name), show_time(agent.last_heard)[:16], f"{agent.jobs:,}"]
+        for agent in nodes.stopped[:most]
     ]
-    remark = f"Run `profjob site check` there. {_rest(len(review.stopped_agents), most)}".strip()
+    remark = f"Run `profjob site check` there. {_rest(len(nodes.stopped), most)}".strip()
     headings = ["Node", "Last heard", "Jobs unseen"]
     return Table("Nodes whose agent has stopped", headings, rows, remark if rows else "")
 

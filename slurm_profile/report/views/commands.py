@@ -2,8 +2,7 @@
 
 from slurm_profile.analysis.commands import Commands
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, SHORT, CommandRun
-from slurm_profile.model.job import Job
-from slurm_profile.report.views.parts import Bar, Columns, Gantt, Lane, Table, table_of
+from slurm_profile.report.views.parts import Bar, Columns, Table, table_of
 from slurm_profile.text.units import show_bytes, show_duration, show_number
 
 GAP = "(no command)"
@@ -36,19 +35,13 @@ def command_table(commands: Commands, most: int | None = None) -> Table | None:
     return table_of("Commands", [run for run in rows if run in longest], columns, remark)
 
 
-def command_chart(job: Job, commands: Commands) -> Gantt | None:
-    rows = _with_gaps(commands)
-    if len(rows) < 2 or not job.span_s:
-        return None
-    lanes: dict[str, Lane] = {}
-    for run in rows:
+def command_bars(commands: Commands) -> list[Bar]:
+    rows, bars = _with_gaps(commands), []
+    for run in rows if rows[1:] else ():
         label, place = KINDS[IDLE if run.command == GAP else run.kind]
         text = f"{_title(run)}: {show_duration(run.elapsed_s)}, {label}"
-        lane = lanes.setdefault(run.command, Lane(run.command, []))
-        lane.bars.append(Bar(run.start_s, run.end_s, place, text))
-    used = {bar.place for lane in lanes.values() for bar in lane.bars}
-    keys = [key for key in KINDS.values() if key[1] in used]
-    return Gantt(job.span_s, list(lanes.values()), keys)
+        bars.append(Bar(run.start_s, run.end_s, place, text, run.command))
+    return bars
 
 
 def _is_timed(run: CommandRun) -> bool:

@@ -15,13 +15,15 @@ from slurm_profile.analysis.crossover import Race
 from slurm_profile.analysis.groups import Group, ratio
 from slurm_profile.analysis.keys import value_of
 from slurm_profile.report.views.parts import Verdict
+from slurm_profile.text.amounts import Scale, scale_for
 from slurm_profile.text.units import (
-    UNKNOWN,
+    rate_unit,
     show_duration,
     show_number,
     show_percent,
     show_precise,
     show_rate,
+    sortable,
 )
 from slurm_profile.text.words import counted, listed, printable
 
@@ -44,12 +46,17 @@ def label(comparison: Comparison, group: Group) -> str:
     return printable(f"{first} ({', '.join(rest)})" if rest else first)
 
 
-def show_charge(comparison: Comparison, amount: float | None) -> str:
-    return show_precise(amount, 5) if comparison.by_rate else show_number(amount)
+def cost_scale(comparison: Comparison, per_run: bool = False) -> Scale:
+    """For the costs by which its groups are ranked, or else for those of their runs."""
+    per_run = per_run or not comparison.by_rate
+    costs = (group.cost if per_run else group.cost_per_unit for group in comparison.groups)
+    things = "runs" if per_run else printable(comparison.unit or "units")
+    return scale_for(min(filter(None, costs), default=None), comparison.cost_unit, things)
 
 
-def show_factor(factor: float | None) -> str:
-    return UNKNOWN if factor is None else f"{factor:,.2f}×" if factor >= 0.1 else f"{factor:.2g}×"
+@sortable
+def show_factor(factor: float) -> str:
+    return f"{factor:.2f}×" if 0.1 <= factor < 9.995 else f"{show_number(factor)}×"
 
 
 def verdict_of(comparison: Comparison, said: Sequence[str] = ()) -> Verdict:
@@ -58,6 +65,13 @@ def verdict_of(comparison: Comparison, said: Sequence[str] = ()) -> Verdict:
     runs = counted(sum(len(g.runs) + len(g.left_out) for g in comparison.groups), "run")
     about = f"{', '.join(comparison.names[:3])} · {runs}, by {' and '.join(comparison.keys)}"
     return Verdict(first, about, rest, comparison.warnings)
+
+
+def explanations(comparison: Comparison) -> list[str]:
+    return [
+        f"{label(comparison, group)} {found.sentence(comparison.per_unit)}"
+        for group, found in comparison.explained[:_MOST_EXPLAINED]
+    ]
 
 
 def headline(comparison: Comparison) -> str:
@@ -99,13 +113,10 @@ def headline(comparison: Comparison) -> str:
 def evidence(comparison: Comparison) -> list[str]:
     sentences = _crossover(comparison)
     if lead := comparison.fastest:
-        sentences += _speed(comparison, lead)
-        for group, found in comparison.explained[:_MOST_EXPLAINED]:
-            sentences.append(f"{label(comparison, group)} {found.sentence(comparison.per_unit)}")
+        sentences += _speed(comparison, lead) + explanations(comparison)
     if lead := comparison.cheapest:
-        per = comparison.per_unit
-        costs = [show_charge(comparison, g.charge) for g in (lead.best, lead.next_best)]
-        costs = [f"{costs[0]} {comparison.cost_unit}{per}", f"{costs[1]} {comparison.cost_unit}"]
+        scale = cost_scale(comparison)
+        costs = [scale.show(lead.best.charge), scale._replace(per="").show(lead.next_best.charge)]
         saving = show_percent(1 - 1 / lead.ratio if math.isfinite(lead.ratio) else 1)
         sentences.append(_sentence(comparison, lead, "costs", costs, f"{saving} less"))
     sentences += _shares(comparison)
@@ -144,9 +155,10 @@ def _shares(comparison: Comparison) -> list[str]:
     sentences = []
     for group in [g for g in comparison.groups if g.process_rates and g.on_gpu]:
         rates, total = group.process_rates, show_rate(group.typical.rate, comparison.unit)
+        parts = [show_number(rate * rate_unit(group.typical.rate)[0]) for rate in rates]
         sentences.append(
             f"With {label(comparison, group)}, {len(rates)} processes did "
-            f"{listed([show_precise(rate) for rate in rates], 8)}: {printable(total)} together."
+            f"{listed(parts, 8)}: {printable(total)} together."
         )
     return sentences if len(sentences) <= _MOST_SHARED_GROUPS else []
 

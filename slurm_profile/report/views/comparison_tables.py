@@ -6,23 +6,28 @@ from collections.abc import Callable
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.time_difference import NAMES, time_by_kind
-from slurm_profile.report.views.comparison import show_factor
-from slurm_profile.report.views.job import show_sharing
-from slurm_profile.report.views.parts import Columns, Table, table_of
+from slurm_profile.model.job import Job
+from slurm_profile.report.views.comparison import cost_scale, show_factor
+from slurm_profile.report.views.gpu_facts import show_sharing
+from slurm_profile.report.views.parts import Columns, Table, named, table_of
+from slurm_profile.slurm import states
 from slurm_profile.text.units import (
     UNKNOWN,
+    rate_unit,
     show_bytes,
+    show_count,
     show_duration,
     show_energy,
     show_number,
     show_percent,
     show_period,
-    show_precise,
+    show_time,
+    sortable,
 )
 from slurm_profile.text.words import printable, singular
 
 _NONE = "–"
-_MOST_RATES, _NOTABLE_SHARE = 4, 0.05
+_MOST_RATES, _MOST_RUNS, _NOTABLE_SHARE = 4, 200, 0.05
 # A longer one would widen its column. The table's title has it whole.
 _LONGEST_UNIT = 16
 
@@ -47,33 +52,65 @@ def tables(comparison: Comparison) -> list[Table]:
     return found
 
 
+def run_tables(comparison: Comparison) -> list[Table]:
+    """The runs that are left out of the medians, and those that count."""
+    columns: Columns[tuple[Group, Job]] = {
+        "Job": lambda pair: named("job", pair[1].label.partition(" ")[0], pair[1].label),
+        comparison.by: lambda pair: pair[0].key,
+        "State": lambda pair: _state(pair[1]),
+        "Started": lambda p: "imported" if p[1].imported_from else show_time(p[1].start_time),
+        "Time": lambda pair: show_duration(pair[1].elapsed_s),
+        "CPU efficiency": lambda pair: show_percent(pair[1].core_efficiency),
+        "Peak memory": lambda pair: show_bytes(pair[1].mem_peak_bytes),
+        "Rate": (lambda pair: show_number(pair[1].rate)) if comparison.by_rate else None,
+    }
+    left_out = [(group, run) for group in comparison.groups for run in group.left_out]
+    runs = [(group, run) for group in comparison.groups for run in group.runs]
+    title = "Probes" if runs and runs[0][1].projection else "Completed runs"
+    return [
+        table_of(name, pairs[-_MOST_RUNS:], columns, remark * (len(pairs) > _MOST_RUNS))
+        for name, pairs in (("Left out of the medians", left_out), (title, runs))
+        for remark in [f"{_MOST_RUNS} of {len(pairs):,} runs are listed."]
+        if pairs
+    ]
+
+
+def _state(run: Job) -> str:
+    code = f" (exit code {run.exit_code})" if run.exit_code else ""
+    return run.state + code + ", cut short" * (run.cut_short and run.state != states.CUT_SHORT)
+
+
 def _per_unit(comparison: Comparison) -> Columns[Group]:
-    unit = printable(comparison.unit or "units")
-    unit = unit if len(unit) <= _LONGEST_UNIT else "units"
+    name = printable(comparison.unit or "units")
+    unit = name if len(name) <= _LONGEST_UNIT else "units"
+    span_s, time = rate_unit(max(group.median("rate") or 0 for group in comparison.groups))
+    rate, scale = sortable(lambda per_s: show_number(per_s * span_s)), cost_scale(comparison)
     return {
         "Runs": _runs,
-        f"Rate ({unit}/s)": lambda g: show_precise(g.median("rate")),
-        "Each process": _each_process,
-        "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], show_precise),
+        f"Rate ({unit}/{time})": lambda g: rate(g.median("rate")),
+        "Each process": lambda g: _each_process(g, rate),
+        "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], rate),
         **_speedups(comparison),
         "Time per unit": lambda g: show_period(g.pace_s),
-        f"Cost per unit ({comparison.cost_unit})": lambda g: show_precise(g.cost_per_unit, 5),
+        scale._replace(per=scale.per.replace(name, unit)).heading: lambda g: scale.cell(
+            g.cost_per_unit
+        ),
         "Energy per unit": lambda g: show_energy(g.energy_per_unit_j),
     }
 
 
 def _per_run(comparison: Comparison) -> Columns[Group]:
-    ranked = not comparison.by_rate
+    ranked, scale = not comparison.by_rate, cost_scale(comparison, per_run=True)
     return {
         "Runs": _runs if ranked else None,
-        "CPUs": lambda g: show_number(g.median("cpus")),
+        "CPUs": lambda g: show_count(g.median("cpus")),
         "Median time": lambda g: show_duration(g.elapsed_s),
         "Spread": (lambda g: _spread(g.times_s, show_duration)) if ranked else None,
         "Queue wait": _queue_wait,
         **(_speedups(comparison) if ranked else {}),
         "CPU efficiency": lambda g: show_percent(g.median("core_efficiency")),
         "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
-        f"Cost ({comparison.cost_unit})": lambda g: show_number(g.cost),
+        scale.heading: lambda g: scale.cell(g.cost),
     }
 
 
@@ -129,11 +166,11 @@ def _queue_wait(group: Group) -> str:
     return "no queue" if local else show_duration(group.median("queue_wait_s"))
 
 
-def _each_process(group: Group) -> str:
+def _each_process(group: Group, show: Callable[[float], str]) -> str:
     rates = group.process_rates
     if len(rates) > _MOST_RATES:
-        return f"{len(rates)} of {_spread(list(rates), show_precise)}"
-    return " + ".join(map(show_precise, rates)) or _NONE
+        return f"{len(rates)} of {_spread(list(rates), show)}"
+    return " + ".join(map(show, rates)) or _NONE
 
 
 def _if_it_has_gpus(cell: Callable[[Group], str]) -> Callable[[Group], str]:
@@ -141,7 +178,7 @@ def _if_it_has_gpus(cell: Callable[[Group], str]) -> Callable[[Group], str]:
 
 
 _GPUS: Columns[Group] = {
-    "GPUs": lambda g: show_number(g.median("gpus")),
+    "GPUs": lambda g: show_count(g.median("gpus")),
     "GPU model": _if_it_has_gpus(lambda g: g.text("gpu_model") or UNKNOWN),
     "Sharing": _if_it_has_gpus(lambda g: show_sharing(g.text("gpu_sharing"))),
     "GPU busy": _if_it_has_gpus(lambda g: show_percent(g.median("gpu_utilization"))),

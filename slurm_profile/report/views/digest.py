@@ -8,9 +8,10 @@ from slurm_profile.analysis.changes import Change
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.totals import Advice, Use
 from slurm_profile.report.views.cluster import held_words
-from slurm_profile.report.views.cluster_tables import short, use_columns
+from slurm_profile.report.views.cluster_tables import in_its_hours, short, use_columns
 from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
-from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_span
+from slurm_profile.text.amounts import scale_for, show_amount
+from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_span
 from slurm_profile.text.words import as_code, counted, listed
 
 _MOST_ROWS = 10
@@ -77,7 +78,7 @@ def account_digest(
 def _verdict(week: Week, whose: str, use: Use, before: Use | None, more: list[str]) -> Verdict:
     held = f"They held {held_words(use, week.currency)}."
     if use.wasted_cost:
-        held += f" What they left unused is worth {show_number(use.wasted_cost)} {week.currency}."
+        held += f" What they left unused is worth {show_amount(use.wasted_cost, week.currency)}."
     if before and before.wasted_share is not None and use.wasted_share is not None:
         held += f" The week before, they wasted {show_percent(before.wasted_share)}."
     which = "their" if use.is_all_measured else "their measured"
@@ -95,11 +96,10 @@ def _verdict(week: Week, whose: str, use: Use, before: Use | None, more: list[st
 
 
 def _wasted(use: Use) -> str:
+    scale = scale_for(use.core_hours, "core-hours")
     if use.wasted_core_hours is None:
-        return f"{show_number(use.core_hours)} core-hours"
-    return (
-        f"{show_number(use.wasted_core_hours)} of {show_number(use.core_hours)} core-hours wasted"
-    )
+        return scale.show(use.core_hours)
+    return f"{scale.cell(use.wasted_core_hours)} of {scale.show(use.core_hours)} wasted"
 
 
 def _finding(advice: Advice, user: str | None = None) -> Finding:
@@ -127,9 +127,8 @@ def _change(change: Change) -> str:
             f"against {before.completed:,} of {before.runs:,} before."
         )
     old, new = (getattr(shape, change.waste) for shape in (before, after))
-    wastes = (
-        f"wastes {show_number(new)} {_UNITS[change.waste]} in place of {show_number(old)}, and "
-    )
+    scale = scale_for(max(old or 0, new or 0), _UNITS[change.waste])
+    wastes = f"wastes {scale.show(new)} in place of {scale.cell(old)}, and "
     return (
         f"{text}: a run {wastes * (change.result != changes.UNMEASURED)}takes "
         f"{show_duration(after.elapsed_s)} in place of {show_duration(before.elapsed_s)}."
@@ -149,4 +148,4 @@ def _table(title: str, first: str, uses: Sequence[Use], total: Use, week: Week) 
     names = ("Jobs", "Core-hours", "Wasted core-hours", "Idle GPU-hours", "Memory used")
     columns: Columns[Use] = {first: lambda use: short(use.key)} | {n: cells[n] for n in names}
     more = f"The first {_MOST_ROWS} of {len(uses):,}." * (len(uses) > _MOST_ROWS)
-    return table_of(title, uses[:_MOST_ROWS], columns, more)
+    return in_its_hours(table_of(title, uses[:_MOST_ROWS], columns, more), total)

@@ -2,14 +2,19 @@
 
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.metrics import CELSIUS, HERTZ, JOULES, NODE, WATTS
-from slurm_profile.model.recording import MIG
+from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.model.usage import GPUS
-from slurm_profile.report.views.job import show_sharing
 from slurm_profile.report.views.parts import Facts
 from slurm_profile.text.units import UNKNOWN, show_bytes, show_energy, show_percent
 from slurm_profile.text.words import counted
 
 HEADINGS = ("GPU", "Model", "Sharing", "Busy for the job", "Whole card", "Peak memory", "Energy")
+UNSAID = "This card or its driver does not report it."
+_SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
+
+
+def show_sharing(sharing: str | None) -> str:
+    return _SHARINGS.get(sharing or "", sharing or UNKNOWN)
 
 
 def gpu_label(gpu: JobGpu) -> str:

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 
 from slurm_profile.analysis import commands
+from slurm_profile.analysis.failure import failure_of
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
-from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views.ending import ending, show_peak
+from slurm_profile.report.views.failure import failure_sentences
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
 from slurm_profile.report.views.time_use import split_of
+from slurm_profile.report.views.unknowns import unknowns_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
-    UNKNOWN,
     show_bytes,
     show_duration,
     show_number,
@@ -24,8 +25,6 @@ from slurm_profile.text.units import (
     show_rate,
 )
 from slurm_profile.text.words import counted, sentence
-
-_SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
 
 
 def verdict_of(job: Job, settings: Settings) -> Verdict:
@@ -44,16 +43,20 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         remarks.append("These lines keep its size: a size above needs a change to the command too.")
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
+    failure, unknowns = failure_of(job), unknowns_of(job)
+    paragraphs = [" ".join(failure_sentences(job, failure) if failure else [])]
+    paragraphs += [_gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
     verdict = Verdict(
         headline,
         " · ".join(about),
-        list(filter(None, [_gpu_verdict(job, findings, headline), " ".join(unsaid)])),
+        list(filter(None, paragraphs)),
         job.notes,
         findings,
-        [] if job.source == TABLE else gauges(job),
+        [] if job.source == TABLE else unknowns.gauges(gauges(job)),
         [] if job.running else request.options,
         request_remark=" ".join(filter(None, remarks)),
         split=split_of(job),
+        unknown=unknowns.listed,
     )
     if job.on_slurm:
         return verdict
@@ -182,7 +185,3 @@ def _gpu_gauges(job: Job) -> list[Gauge]:
             peak / size if peak is not None and size else None,
         ),
     ]
-
-
-def show_sharing(sharing: str | None) -> str:
-    return _SHARINGS.get(sharing or "", sharing or UNKNOWN)

@@ -14,18 +14,19 @@ from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.metrics import JOB, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
-from slurm_profile.report.views.parts import Facts, Table
+from slurm_profile.report.views.parts import Facts, Table, named
 from slurm_profile.settings.loading import Settings
+from slurm_profile.text.amounts import scale_for, show_amount
 from slurm_profile.text.units import (
     UNKNOWN,
     parse_count,
     show_bytes,
+    show_count,
     show_duration,
     show_energy,
     show_number,
     show_percent,
     show_period,
-    show_precise,
     show_rate,
     show_time,
 )
@@ -51,37 +52,42 @@ _PHASES = "Times are exact. The use of a phase under 0.2 s, or between two sampl
 
 def job_facts(job: Job, settings: Settings) -> Facts:
     facts = [("Command", job.command)] if job.command else []
-    facts += [*job.parameters.items(), ("User", job.user or UNKNOWN)]
+    facts += [*job.parameters.items(), ("User", named("user", job.user))]
     if job.on_slurm:
         facts += [
             ("Cluster", job.cluster or UNKNOWN),
-            *([("Account", job.request.account)] if job.request.account else []),
+            *([("Account", named("account", job.request.account))] if job.request.account else []),
             ("Partition", job.partition or UNKNOWN),
-            ("Nodes", job.request.node_list or show_number(job.nodes)),
+            (
+                "Nodes",
+                named(
+                    "node", job.request.node_list, job.request.node_list or show_count(job.nodes)
+                ),
+            ),
             ("Submitted", show_time(job.request.submit_time)),
             ("Queue wait", show_duration(job.queue_wait_s)),
         ]
-    billed = show_number(job.billing_hours)
+    billed = show_amount(job.billing_hours, "billing-hours")
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
     return [
         *facts,
         ("Started", show_time(job.started)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
-        *([("Slurm's billing", f"{billed} hours")] if job.billing_hours is not None else []),
+        *([("Slurm's billing", billed)] if job.billing_hours is not None else []),
     ]
 
 
 def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
     """All that is known of a job that was not recorded, in columns, under its title."""
-    held = [("CPUs", show_number(job.cpus)), ("GPUs", show_number(job.gpus))]
+    held = [("CPUs", show_count(job.cpus)), ("GPUs", show_count(job.gpus))]
     if job.source == TABLE:
-        place = [("Partition", job.partition or UNKNOWN), ("Nodes", show_number(job.nodes))]
+        place = [("Partition", job.partition or UNKNOWN), ("Nodes", show_count(job.nodes))]
         took = [("Time", show_duration(job.elapsed_s)), ("Cost", show_cost(job, settings))]
         facts = [*job.parameters.items(), *place, *held, *took, *work_facts(job, settings)]
         return "What the table says", [facts]
     used = [
-        ("Most tasks", show_number(job.request.tasks)),
+        ("Most tasks", show_count(job.request.tasks)),
         ("CPU time", show_duration(job.cpu_s)),
         ("Read", show_bytes(job.read_bytes)),
         ("Written", show_bytes(job.written_bytes)),
@@ -103,21 +109,19 @@ def work_facts(job: Job, settings: Settings) -> Facts:
     per = singular(work.unit)
     unit = GPU_HOURS if job.gpus and not prices_for(job, settings) else None
     cost = cost_per_unit(job, settings, unit)
+    scale = scale_for(cost.amount, cost.unit, work.unit or "units")
     facts = [("Rate", show_rate(work.rate, work.unit))]
     if work.parts:
-        facts.append(("Each process", listed([show_precise(rate) for rate in work.parts], 16)))
+        facts.append(("Each process", listed([show_rate(r, work.unit) for r in work.parts], 16)))
     for name, rate in (("Compute alone", work.compute_rate), ("End to end", work.end_to_end_rate)):
         if rate and rate != work.rate:
             facts.append((name, show_rate(rate, work.unit)))
     if work.amount:
-        facts.append(("Work", f"{show_precise(work.amount)} {work.unit or 'units'}"))
+        facts.append(("Work", f"{show_number(work.amount)} {work.unit or 'units'}"))
     return [
         *facts,
         (f"Time per {per}", show_period(1 / work.rate if work.rate else None)),
-        (
-            f"Cost per {per}",
-            f"{show_precise(cost.amount, 5)} {cost.unit}" if cost.amount is not None else UNKNOWN,
-        ),
+        (f"Cost{scale.per}", scale._replace(per="").show(cost.amount)),
         (f"Energy per {per}", show_energy(energy_per_unit_j(job))),
     ]
 

@@ -5,42 +5,68 @@ import time
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.listing import Listed
 from slurm_profile.report.views.ending import show_memory
-from slurm_profile.report.views.parts import Columns, Table, table_of
-from slurm_profile.text.units import UNKNOWN, show_bytes, show_duration, show_number, show_percent
+from slurm_profile.report.views.parts import Columns, Table, named, table_of
+from slurm_profile.slurm import states
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_bytes,
+    show_coarse,
+    show_count,
+    show_duration,
+    show_percent,
+)
 from slurm_profile.text.words import shortened
 
 # The columns that hold words come first.
 WORDS = ("Job", "User", "Name", "Partition", "State", "Started")
 # In a narrow window these are left out, in this order.
 OPTIONAL = ("Partition", "Memory", "Started", "Cores", "Time", "GPU")
+# The column by which each heading sorts.
+SORTED_BY = {
+    **{
+        heading: heading.lower()
+        for heading in ("Job", "User", "Name", "Partition", "State", "Cores")
+    },
+    "Started": "start_time",
+    "Time": "elapsed_s",
+    "CPU": "core_efficiency",
+    "Memory": "mem_peak_bytes",
+    "GPU": "gpu_utilization",
+    "Wasted core-h": "wasted_core_hours",
+}
 # A list that is sorted by one of these shows it too.
 _EXTRA = {
     "queue_wait_s": ("Waited", show_duration),
     "time_limit_s": ("Limit", show_duration),
     "mem_requested_bytes": ("Requested", show_bytes),
-    "core_hours": ("Core-hours", show_number),
-    "gpu_hours": ("GPU-hours", show_number),
-    "wasted_gpu_hours": ("Idle GPU-h", show_number),
-    "wasted_gb_hours": ("Unused GiB-h", show_number),
-    "cost": ("Cost", show_number),
-    "wasted_cost": ("Waste", show_number),
-    "nodes": ("Nodes", show_number),
+    "core_hours": ("Core-hours", show_coarse),
+    "gpu_hours": ("GPU-hours", show_coarse),
+    "wasted_gpu_hours": ("Idle GPU-h", show_coarse),
+    "wasted_gb_hours": ("Unused GiB-h", show_coarse),
+    "cost": ("Cost", show_coarse),
+    "wasted_cost": ("Waste", show_coarse),
+    "nodes": ("Nodes", show_count),
 }
 
 
 def job_list(jobs: list[Listed], sorted_by: str, caller: str) -> Table:
     users = {job.row.user for job in jobs if job.row.user}
     gpus = any(job.row.gpus or job.row.gpu_utilization is not None for job in jobs)
+    all_run = all(job.row.state in states.ACTIVE for job in jobs)
+    all_run = all_run and any(job.row.cpu_efficiency_now is not None for job in jobs)
     columns: Columns[Listed] = {
-        "Job": lambda job: job.row.label,
-        "User": (lambda job: job.row.user or "-") if users - {caller} else None,
+        "Job": lambda job: named("job", job.row.label),
+        "User": (lambda job: named("user", job.row.user, job.row.user or "-"))
+        if users - {caller}
+        else None,
         "Name": lambda job: shortened(job.row.name, 40),
         "Partition": lambda job: job.row.partition or "-",
         "State": lambda job: job.row.state,
         "Started": lambda job: _started(job.row),
         "Time": lambda job: show_duration(job.row.elapsed_s),
-        "Cores": lambda job: show_number(job.row.cores),
+        "Cores": lambda job: show_count(job.row.cores),
         "CPU": lambda job: show_percent(job.row.core_efficiency),
+        "CPU now": (lambda job: show_percent(_busy_now(job.row))) if all_run else None,
         "Memory": lambda job: _peak(job.row),
         "GPU": (lambda job: _gpus(job.row)) if gpus else None,
         "Wasted core-h": _waste,
@@ -55,6 +81,10 @@ def _started(row: JobRow) -> str:
     return time.strftime("%m-%d %H:%M", time.localtime(row.started)) if row.started else "-"
 
 
+def _busy_now(row: JobRow) -> float | None:
+    return row.cpu_efficiency_now and min(row.cpu_efficiency_now * (row.threads_per_core or 1), 1)
+
+
 def _peak(row: JobRow) -> str:
     return show_memory(row.mem_peak_bytes, row.mem_is_estimate, row.mem_may_be_low)
 
@@ -66,4 +96,4 @@ def _gpus(row: JobRow) -> str:
 def _waste(job: Listed) -> str:
     if (hours := job.figures["wasted_core_hours"]) is None:
         return "slowed" if job.figures["slowed_by_others"] else UNKNOWN
-    return "<0.01" if 0 < hours < 0.01 else show_number(hours)
+    return show_coarse(hours)

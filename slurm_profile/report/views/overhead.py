@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from slurm_profile.model.job import Job
-from slurm_profile.text.units import show_bytes, show_duration, show_number
+from slurm_profile.text.units import show_bytes, show_coarse, show_duration
 from slurm_profile.text.words import counted
 
 
@@ -27,5 +27,6 @@ def overhead(jobs: int, cpu_s: float | None, held_s: float) -> str:
     if cpu_s is None:
         return f"{subject} cost an unknown amount of CPU time."
     whose = "the job" if jobs == 1 else "they"
-    share = f", or {show_number(100 * cpu_s / held_s)}% of what {whose} held" if held_s else ""
+    percent = show_coarse(100 * cpu_s / (held_s or 1)).replace("<", "under ")
+    share = f", or {percent}% of what {whose} held" if held_s else ""
     return f"{subject} cost {show_duration(cpu_s)} of CPU time{share}."

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple, TypeVar
 
-from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.findings import MINOR, Finding
+from slurm_profile.text.units import UNKNOWN
 from slurm_profile.text.words import either, listed
 
 # Pairs of a name and its value.
@@ -12,6 +13,20 @@ _T = TypeVar("_T")
 # Each heading, and what makes an item's cell under it. None leaves the column out.
 Columns = Mapping[str, Callable[[_T], str] | None]
 _MOST_NAME_CHARACTERS, WIDEST_CELL = 60, 16
+
+
+class Name(str):
+    """A cell that names a job, a user, an account or a node, to which the portal has a link."""
+
+    kind = key = ""
+
+
+def named(kind: str, key: str | None, text: str | None = None) -> str:
+    if not key or key == UNKNOWN:
+        return text or UNKNOWN
+    name = Name(key if text is None else text)
+    name.kind, name.key = kind, key
+    return name
 
 
 class Gauge(NamedTuple):
@@ -43,12 +58,13 @@ class Split(NamedTuple):
 
 
 class Bar(NamedTuple):
-    """A stretch of time. `place` chooses its colour."""
+    """A stretch of time. `place` chooses its colour, and `name` is written on it."""
 
     start_s: float
     end_s: float
     place: int
     text: str
+    name: str = ""
 
 
 class Lane(NamedTuple):
@@ -74,6 +90,32 @@ class Table(NamedTuple):
     remark: str = ""
 
 
+GOOD, MIXED, BAD, OPEN = "good", "mixed", "bad", "open"
+
+
+class Answers(NamedTuple):
+    """A page's first screen: did it go well, where did the time go, and what is to change.
+
+    A verdict's paragraphs that are among these are not shown again. `lines` are to be copied.
+    """
+
+    tone: str
+    outcome: str
+    well: Sequence[str]
+    splits: Sequence[Split]
+    time: Sequence[str]
+    change: str
+    lines: Sequence[str] = ()
+    remark: str = ""
+
+
+class Unknown(NamedTuple):
+    """What was not measured, and why, with how to get it."""
+
+    what: str
+    why: str
+
+
 class Verdict(NamedTuple):
     """What is said first of a job, an array, a comparison or a cluster, in this order."""
 
@@ -88,6 +130,20 @@ class Verdict(NamedTuple):
     request_title: str = "For the next run"
     request_remark: str = ""
     split: Split | None = None
+    unknown: Sequence[Unknown] = ()
+
+    @property
+    def main_findings(self) -> list[Finding]:
+        """The first is the reason for the headline, however little is at stake."""
+        return [f for n, f in enumerate(self.findings) if f.loudness != MINOR or not n]
+
+    @property
+    def minor_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings[1:] if finding.loudness == MINOR]
+
+    @property
+    def request_lines(self) -> list[str]:
+        return [f"#SBATCH {option}" for option in self.request]
 
 
 def table_of(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slurm_profile.model.job import Job, Projection
 from slurm_profile.report.views.parts import Columns, Table, table_of
-from slurm_profile.text.units import UNKNOWN, show_duration, show_number
+from slurm_profile.text.units import UNKNOWN, show_duration, show_rate
 
 
 def projection_table(probes: Sequence[tuple[str, Job, Projection]]) -> Table:
@@ -19,7 +19,7 @@ def projection_table(probes: Sequence[tuple[str, Job, Projection]]) -> Table:
         "Setting": lambda probe: probe[0],
         "Job": lambda probe: probe[1].label,
         "Start-up": lambda probe: show_duration(round(probe[2].start_s, 1)),
-        "Rate": lambda probe: f"{show_number(probe[2].rate)} {probe[2].unit}/s",
+        "Rate": lambda probe: show_rate(probe[2].rate, probe[2].unit),
         "Whole run": lambda probe: show_duration(probe[2].whole_s),
         "80% range": lambda probe: span(probe[2]),
     }

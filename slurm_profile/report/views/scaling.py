@@ -2,7 +2,7 @@
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.scaling import Scaling, ScalingPoint
-from slurm_profile.report.views.comparison import show_charge, show_factor
+from slurm_profile.report.views.comparison import cost_scale, show_factor
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent
 from slurm_profile.text.words import counted, listed, printable
@@ -27,16 +27,14 @@ def tables(comparison: Comparison) -> list[Table]:
 
 def _table(series: Scaling, comparison: Comparison) -> Table:
     noun, best = NOUNS[series.resource], series.largest_efficient
-    per = comparison.per_unit
+    per, scale = comparison.per_unit, cost_scale(comparison)
     columns: Columns[ScalingPoint] = {
         f"{noun[0].upper()}{noun[1:]}s": lambda point: f"{point.size:,}",
         "Runs": lambda point: f"{point.runs:,}",
         "Time": lambda point: show_duration(point.elapsed_s),
         "Speed-up": lambda point: show_factor(point.speedup),
         "Parallel efficiency": lambda point: show_percent(point.efficiency),
-        f"Cost{per} ({comparison.cost_unit})": lambda point: show_charge(
-            comparison, point.cost_per_unit if per else point.cost
-        ),
+        scale.heading: lambda point: scale.cell(point.cost_per_unit if per else point.cost),
     }
     size, bar = counted(best.size, noun), show_percent(series.least_efficiency)
     verdict = f"The largest size that is still {bar} efficient is {size}."

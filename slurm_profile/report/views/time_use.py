@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
-from slurm_profile.model.profile import KINDS, NO_NAMES, NO_STACKS, PROFILE
+from slurm_profile.model.profile import KINDS, NO_NAMES, NO_SAMPLES, NO_STACKS, PROFILE
 from slurm_profile.report.views.ending import main_shares
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import show_duration, show_percent
@@ -14,37 +14,49 @@ from slurm_profile.text.words import listed, shortened
 # As many as there are colours, with one for the rest.
 _MOST_KINDS, _LEAST_SHARE = 5, 0.015
 _MOST_RANKS, _MOST_FUNCTIONS, _MOST_CHARACTERS = 16, 10, 90
+_UNSAMPLED = "Processes that live for only moments, or have other rights, can't be sampled."
 
 
-def shown_kinds(profile: Profile) -> list[str]:
+def shown_kinds(*profiles: Profile) -> list[str]:
     """The largest first. A kind's place here is its colour, in every bar and chart of a page."""
-    kinds = sorted(profile.shares, key=lambda kind: -profile.shares[kind])
-    return [kind for kind in kinds[:_MOST_KINDS] if profile.shares[kind] >= _LEAST_SHARE]
+    shares = {
+        kind: max(each.share(kind) for each in profiles) for p in profiles for kind in p.shares
+    }
+    kinds = sorted(shares, key=lambda kind: -shares[kind])
+    return [kind for kind in kinds[:_MOST_KINDS] if shares[kind] >= _LEAST_SHARE]
 
 
-def split_of(job: Job) -> Split | None:
+def split_of(job: Job, kinds: list[str] | None = None) -> Split | None:
     if not (job.profile and job.profile.shares):
         return None
     parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile.shares)]
     sentence = f"Of its CPU time, {listed(parts).replace(' to ', ' went to ', 1)}."
-    return Split(sentence, _shares(job.profile.shares, shown_kinds(job.profile)))
+    return Split(sentence, _shares(job.profile.shares, kinds or shown_kinds(job.profile)))
 
 
 def remarks(job: Job) -> list[str]:
     """What the profile lacks."""
     profile, said = job.profile, []
     gaps = {k: v for r in (*job.recordings, *job.profiled) for k, v in r.named(PROFILE).items()}
-    unsampled = "Processes that live for only moments, or have other rights, can't be sampled."
-    if profile and not profile.shares and profile.samples:
-        said.append(f"Too little was sampled to say where the CPU time went. {unsampled}")
-    elif profile and profile.shares and profile.unsampled:
+    if profile and profile.shares and profile.unsampled:
         share = show_percent(profile.unsampled)
         said.append(
-            f"{share} of the CPU time was not sampled, and counts as other code. {unsampled}"
+            f"{share} of the CPU time was not sampled, and counts as other code. {_UNSAMPLED}"
         )
     said += [f"Some functions have no names: {gaps[NO_NAMES]}."] if NO_NAMES in gaps else []
     said += [f"Python's functions are unknown: {gaps[NO_STACKS]}."] if NO_STACKS in gaps else []
     return said
+
+
+def why_unknown(job: Job) -> str:
+    """Of a recorded job that has no shares."""
+    if any(NO_SAMPLES in r.named(PROFILE) for r in job.recordings) or job.unmeasured:
+        return "The note above says why."
+    if job.profile or (job.cpu_s or 0) < 1:
+        return f"Too little was sampled to say. It takes a few seconds of CPU time. {_UNSAMPLED}"
+    if job.by_agent:
+        return "The site's agent did not sample it. Put `profjob --` before the command."
+    return "It was not sampled. Record the next run with `profjob --profile`."
 
 
 def efficiency_facts(profile: Profile) -> Facts:
@@ -124,7 +136,9 @@ def method_facts(job: Job) -> Facts:
 
 def _shares(shares: Mapping[str, float], kinds: list[str]) -> list[Share]:
     found = [
-        Share(KINDS[kind].removeprefix("the "), shares[kind], n) for n, kind in enumerate(kinds)
+        Share(KINDS[kind].removeprefix("the "), shares[kind], n)
+        for n, kind in enumerate(kinds)
+        if shares.get(kind)
     ]
     rest = sum(share for kind, share in shares.items() if kind not in kinds)
     return found + [Share("the rest", rest, _MOST_KINDS)] * (rest > 0.005)

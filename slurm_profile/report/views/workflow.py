@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.findings import INFO, MINOR, Finding
 from slurm_profile.analysis.workflow.links import Node
 from slurm_profile.analysis.workflow.path import BETWEEN, QUEUE, UNSPLIT, Leg
 from slurm_profile.analysis.workflow.review import Workflow
@@ -11,6 +11,11 @@ from slurm_profile.analysis.workflow.stages import GOOD_STATES, Stage
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
 from slurm_profile.report.views.parts import (
+    BAD,
+    GOOD,
+    MIXED,
+    OPEN,
+    Answers,
     Bar,
     Columns,
     Gantt,
@@ -19,8 +24,11 @@ from slurm_profile.report.views.parts import (
     Split,
     Table,
     Verdict,
+    named,
     table_of,
 )
+from slurm_profile.slurm import states
+from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_time
 from slurm_profile.text.words import counted, listed
 
@@ -67,10 +75,31 @@ def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> V
     )
 
 
+def answers_of(workflow: Workflow, verdict: Verdict, config: list[str]) -> Answers:
+    """`config` has each stage's request, in the form that its engine takes."""
+    count = len(workflow.nodes)
+    failed = sum(node.row.state not in GOOD_STATES for node in workflow.nodes)
+    running = sum(node.row.state in states.ACTIVE for node in workflow.nodes)
+    tone, outcome = GOOD, f"Yes. {'Its one job' if count == 1 else 'All of its jobs'} completed."
+    if failed or running:
+        how = "did not complete" if failed else "still running"
+        tone = BAD if failed else OPEN
+        outcome = f"{'No. ' * bool(failed)}{failed or running:,} of {counted(count, 'job')} {how}."
+    elif any(finding.loudness not in (MINOR, INFO) for finding in verdict.findings):
+        tone, outcome = MIXED, outcome.replace("Yes", "Partly")
+    requests = [f"{s.name}: {' '.join(s.options)}" for s in workflow.stages if s.options]
+    lines = config or requests[:_MOST_ROWS]
+    change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
+    remark = "These are the requests for the next run." * bool(lines)
+    splits = [verdict.split] if verdict.split else []
+    return Answers(tone, outcome, verdict.paragraphs, splits, [], change, lines, remark)
+
+
 def stage_table(workflow: Workflow) -> Table:
     def peak(stage: Stage) -> str:
         return show_bytes(max(node.row.mem_peak_bytes or 0 for node in stage.nodes) or None)
 
+    scale = scale_for(max(stage.cost or 0 for stage in workflow.stages), workflow.cost_unit)
     columns: Columns[Stage] = {
         "Stage": lambda stage: stage.name,
         "Jobs": lambda stage: f"{len(stage.nodes):,}",
@@ -80,7 +109,7 @@ def stage_table(workflow: Workflow) -> Table:
             f"{show_number(s.busy_cores and round(s.busy_cores, 1))} of {s.cores:,}"
         ),
         "Peak memory": peak,
-        f"Cost ({workflow.cost_unit})": lambda stage: show_number(stage.cost),
+        scale.heading: lambda stage: scale.cell(stage.cost),
         "Next request": lambda stage: " ".join(stage.options),
     }
     stages = workflow.stages
@@ -95,7 +124,7 @@ def stage_table(workflow: Workflow) -> Table:
 def path_table(workflow: Workflow) -> Table:
     names, legs = _stage_names(workflow), workflow.legs
     columns: Columns[Leg] = {
-        "Job": lambda leg: leg.node.row.label,
+        "Job": lambda leg: named("job", leg.node.row.label),
         "Stage": lambda leg: _title(leg.node, names),
         "Before it was ready": lambda leg: show_duration(round(leg.between_s, 1)),
         "In the queue": lambda leg: show_duration(round(leg.queued_s, 1)),

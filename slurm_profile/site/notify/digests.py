@@ -16,7 +16,7 @@ from slurm_profile.query.columns import among
 from slurm_profile.query.known import Reading, known_jobs
 from slurm_profile.query.tables import Tables
 from slurm_profile.query.totals import uses_by
-from slurm_profile.report.render.mail import Email
+from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.digest import Digest, Week, account_digest, user_digest
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
@@ -53,6 +53,7 @@ def send_digests(settings: Settings, policy: Policy, post: Post) -> None:
     for user, digest, entry in letters:
         if _is_due(post.log.about(entry["key"]), now):
             mail = Email(digest.subject, digest.verdict, digest.tables, closing=digest.closing)
+            mail = mail._replace(link=portal_link(settings))
             post.send(user, mail, entry | {"event": "digest"})
     if has_jobs and not post.dry_run:
         post.log.add({"event": "round", "key": _ROUND})

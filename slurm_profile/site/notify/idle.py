@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from slurm_profile.query.running import Recent, RunningStore, Watched
-from slurm_profile.report.render.mail import Email
+from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.notices import IdleJob, cancellation, idle_warning
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
@@ -41,12 +41,13 @@ def warn_of_idle_jobs(settings: Settings, policy: Policy, post: Post) -> None:
         key = f"job {job.job_id} {job.start_time}"
         entry: Entry = {"key": key, "job": job.label, "rule": idle.rule.name}
         earlier = [each for each in post.log.about(key) if each["event"] == WARNING]
+        link = portal_link(settings, "jobs", job.label)
         if _is_to_cancel(store, job, idle, earlier):
-            mail = Email(*cancellation(idle.job, idle.rule.text), closing=policy.text)
+            mail = Email(*cancellation(idle.job, idle.rule.text), closing=policy.text, link=link)
             _cancel(job, mail, entry, post)
         elif _is_to_warn(idle, earlier):
             entry |= {"event": WARNING, "cancel_after_s": idle.job.cancel_after_s}
-            mail = Email(*idle_warning(idle.job, idle.rule.text), closing=policy.text)
+            mail = Email(*idle_warning(idle.job, idle.rule.text), closing=policy.text, link=link)
             post.send(job.user, mail, entry, keep=False)  # The next run has newer figures.
 
 

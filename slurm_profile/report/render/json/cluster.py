@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
 from slurm_profile.model.totals import Use
 
 
 def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) -> dict[str, Any]:
     totals, earlier, offered = review.totals, review.earlier, review.offered_by_partition
+    nodes = review.nodes or NodeChecks()
     lists: dict[str, Sequence[Any]] = {
         **{name: getattr(totals, name) for name in ("users", "accounts", "workloads", "trend")},
         "memory_waste": review.memory_wasters,
-        **{name: getattr(review, name) for name in ("wasting_now", "slow_nodes", "failing_nodes")},
-        "stopped_agents": review.stopped_agents,
+        "wasting_now": review.wasting_now,
+        "slow_nodes": nodes.slow,
+        "failing_nodes": nodes.failing,
+        "stopped_agents": nodes.stopped,
     }
     return {
         "since": review.since,

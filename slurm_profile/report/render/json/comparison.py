@@ -18,6 +18,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
         "crossover": _crossover(comparison.crossover),
         "fastest": _lead(comparison.fastest),
         "cheapest": _lead(comparison.cheapest),
+        "unbeaten": [group.key for group in comparison.unbeaten],
         "warnings": comparison.warnings,
         "groups": [_group(comparison, group, explained) for group in comparison.groups],
         "scaling": [

@@ -11,8 +11,10 @@ from slurm_profile.analysis.cost import (
     cost_per_unit,
     energy_per_unit_j,
 )
+from slurm_profile.analysis.failure import failure_of
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
+from slurm_profile.model.command_run import output_files
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import Hotspot, PythonHotspot
@@ -32,6 +34,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         job.whole,
     )
     work, request = job.throughput, in_its_form(job, wishes_of(job, findings))
+    failure = failure_of(job)
     return {
         "job": job.label,
         "name": job.name,
@@ -41,6 +44,8 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "attempt": job.attempt,
         "state": job.state,
         "exit_code": job.exit_code,
+        "failed_command": failure.command if failure else None,
+        "output_files": failure.files if failure else output_files([], job.request),
         "cut_short": job.cut_short,
         "command": job.command or None,
         "source": job.source,

@@ -1,13 +1,10 @@
 """The charts of the cluster report: cores and GPUs over time."""
 
-import time
-
 import numpy as np
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from slurm_profile.model.totals import Point
-from slurm_profile.report.render.charts.figure import Chart, Plot, time_unit
-from slurm_profile.text.units import DAY_S, HOUR_S
+from slurm_profile.report.views.charts.parts import Chart, Plot
+from slurm_profile.text.units import HOUR_S
 
 
 def cluster_charts(trend: list[Point], capacity: tuple[int, int]) -> list[Chart]:
@@ -23,7 +20,7 @@ def cluster_charts(trend: list[Point], capacity: tuple[int, int]) -> list[Chart]
         if not held.any():
             continue
         hours = np.diff(edges_s) / HOUR_S
-        plot = Plot(edges_s[-1], 1, noun)
+        plot = Plot(edges_s[-1], 1, "")
         if measured.any():
             busy = np.where((measured > 0) | (held == 0), measured - wasted, np.nan)
             plot.line(edges_s, busy / hours, "At work", 0, fill=True)
@@ -32,17 +29,5 @@ def cluster_charts(trend: list[Point], capacity: tuple[int, int]) -> list[Chart]
             plot.line(edges_s, measured / hours, "Held, and measured", 2)
         if most:
             plot.limit(most, "Capacity")
-        _date_axis(plot, first, edges_s[-1])
-        charts.append(plot.chart(f"{noun} over time"))
+        charts.append(plot.chart(noun.lower(), noun, first_time=first))
     return charts
-
-
-def _date_axis(plot: Plot, first: float, span_s: float) -> None:
-    unit_s = time_unit(span_s)[0]
-    forms = ((300 * DAY_S, "%Y-%m"), (4 * DAY_S, "%b %d"), (DAY_S / 2, "%a %H:%M"), (600, "%H:%M"))
-    form = next((form for least_s, form in forms if span_s >= least_s), "%H:%M:%S")
-    plot.axes.xaxis.set_major_locator(MaxNLocator(4))
-    plot.axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: time.strftime(form, time.localtime(first + value * unit_s)))
-    )
-    plot.axes.set_xlabel("")

@@ -1,21 +1,10 @@
-"""The charts of a job's GPUs, and of the race between GPU and CPU."""
+"""The charts of a job's GPUs."""
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, LogLocator
 
-from slurm_profile.analysis.crossover import Crossover
 from slurm_profile.model.job import Job
 from slurm_profile.query.series import Values, gpu_series_of
-from slurm_profile.report.render.charts.figure import (
-    INK,
-    MOST_LINES,
-    Chart,
-    Plot,
-    key_for,
-    new_axes,
-    size_axes,
-    style_of,
-)
+from slurm_profile.report.views.charts.parts import MOST_LINES, Chart, Plot, heat_map, picks_note
 from slurm_profile.report.views.gpu_facts import gpu_label
 from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_number
 from slurm_profile.text.words import printable
@@ -40,15 +29,14 @@ def gpu_charts(job: Job) -> list[Chart]:
         ]
         named += [(name, lines[other][0]) for other, name in others if single]
         for index, (name, values) in enumerate(named):
-            if not np.isnan(values).all():
-                drawn.line(edges_s, values, name, index, fill=single and not index)
+            drawn.line(edges_s, values, name, index, fill=single and not index)
         return drawn
 
     whole = [("utilization", "With neighbours")] * crowded
     # Between them, processes under MPS have all of a card's use, though none knows its part.
     unsplit = np.isnan(lines["own_utilization"]).mean() > 0.5 and not crowded
     busy = plot(
-        "utilization" if unsplit else "own_utilization",
+        use := "utilization" if unsplit else "own_utilization",
         "Busy for the job",
         (0.01, "%"),
         *whole,
@@ -68,28 +56,8 @@ def gpu_charts(job: Job) -> list[Chart]:
         if drawn.has_values:
             if limit:
                 drawn.limit(limit, name)
-            charts.append(drawn.chart(title))
+            charts.append(drawn.chart(title.lower().replace(" ", "-"), title, picks_note(series)))
+    if len(job.gpu_uses) > MOST_LINES and busy.has_values:
+        names = [gpu_label(gpu) for gpu in job.gpu_uses]
+        charts.insert(1, heat_map("gpu-map", "GPU", edges_s[-1], names, lines[use]))
     return charts
-
-
-def crossover_chart(found: Crossover) -> Chart:
-    races = {"End to end" if found.compute else "Speed-up": found.overall}
-    if found.compute:
-        races["Compute alone"] = found.compute
-    sizes = list(found.overall.speedups)
-    axes = new_axes()
-    axes.set(xscale="log" if sizes[0] > 0 else "linear", yscale="log")
-    keys = []
-    for index, (name, race) in enumerate(races.items()):
-        points = list(race.speedups), list(race.speedups.values())
-        axes.plot(*points, marker="o", markersize=4, **style_of(index))
-        keys.append(key_for(name, index))
-    axes.axhline(1, color=INK, linewidth=1.2)
-    size_axes(axes, sizes, 6)
-    low, high = axes.get_ylim()
-    axes.set_ylim(min(low, 0.45), max(high, 2.2))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{show_number(value)}×"))
-    axes.set_xlabel(printable(found.key)[:40], parse_math=False)
-    axes.set_ylabel("GPU speed-up")
-    return Chart("GPU against CPU", axes, keys, "Above 1×, the GPU is faster.")

@@ -1,30 +1,23 @@
-"""The charts of the job page and of the comparison page."""
-
-import warnings
+"""The charts of a job, over its time."""
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
-from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.outliers import Outlier, cpu_outliers, memory_outliers
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import BYTES, SHARE, SUM, Metric
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.query.merge.combine import lacking
-from slurm_profile.query.series import Series, Values, gpu_series_of, series_of
-from slurm_profile.report.render.charts.figure import (
-    COLOURS,
-    INK,
+from slurm_profile.query.series import Series, Values, series_of
+from slurm_profile.report.views.charts.gpus import gpu_charts
+from slurm_profile.report.views.charts.parts import (
     MOST_LINES,
     Chart,
     Plot,
-    new_axes,
-    time_unit,
+    heat_map,
+    is_known,
+    picks_note,
 )
-from slurm_profile.report.render.charts.gpus import gpu_charts
-from slurm_profile.report.views.comparison import label
 from slurm_profile.text.units import KIB, MIB, byte_unit, show_bytes
 from slurm_profile.text.words import printable
 
@@ -38,75 +31,33 @@ def job_charts(job: Job) -> list[Chart]:
     uses = [node.usage for node in job.node_uses]
     partial = job.unmeasured or any(lacking(uses, m) for m in series.metrics)
     part = " Only what was recorded is drawn." if partial else ""
-    with warnings.catch_warnings():
-        # Of bins with no measurement.
-        warnings.simplefilter("ignore")
-        charts = [*gpu_charts(job), _cpu(job, series, part), _memory(job, series, part)]
-        if len(series.nodes) > 1:
-            charts += _by_node(job, series)
-        drawn = {metric.chart: metric for metric in UNLABELLED.metrics.values() if metric.chart}
-        for title, lines in grouped(drawn, lambda line: line[0]).items():
-            charts.append(_declared(series, title, {line: drawn[line] for line in lines}, part))
+    part += picks_note(series)
+    charts = [*gpu_charts(job), _cpu(job, series, part), _memory(job, series, part)]
+    if len(series.nodes) > 1:
+        charts += _by_node(job, series)
+    drawn = {metric.chart: metric for metric in UNLABELLED.metrics.values() if metric.chart}
+    for title, lines in grouped(drawn, lambda line: line[0]).items():
+        charts.append(_declared(series, title, {line: drawn[line] for line in lines}, part))
     return [chart for chart in charts if chart]
-
-
-def comparison_charts(comparison: Comparison) -> list[Chart]:
-    groups = [group for group in comparison.groups if group.runs and group.typical.recordings]
-    fastest = sorted(groups, key=lambda group: group.pace_s or 0)[: len(COLOURS)]
-    drawn = [group for group in groups if any(group is each for each in fastest)]
-    measured = [(g, series_of(g.typical)) for g in drawn if not g.typical.unmeasured]
-    caption = "The middle run of each" + ("." if len(drawn) == len(groups) else " of the fastest.")
-    if not measured:
-        return []
-    span_s = max(series.edges_s[-1] for _, series in measured)
-    top_bytes = max(group.typical.mem_peak_bytes or 0 for group, _ in measured)
-    charts = []
-    for title, line, unit in (
-        ("CPU over time", "cpu_cores", (1, "Busy cores")),
-        ("Memory over time", "mem_bytes", byte_unit(max(top_bytes, MIB))),
-    ):
-        plot = Plot(span_s, *unit)
-        for index, (group, series) in enumerate(measured):
-            plot.line(series.edges_s, series.total(line), _run_label(comparison, group), index)
-        charts.append(plot.chart(title, caption))
-    plot = Plot(span_s, 0.01, "% busy")
-    for index, (group, _) in enumerate(measured):
-        if group.typical.gpu_uses:
-            series = gpu_series_of(group.typical)
-            busy = series.total("utilization") / len(series.nodes)
-            plot.line(series.edges_s, busy, _run_label(comparison, group), index)
-    return (
-        [plot.chart("GPU over time", f"{caption} Neighbours count too."), *charts]
-        if plot.has_values
-        else charts
-    )
-
-
-def _run_label(comparison: Comparison, group: Group) -> str:
-    return f"{label(comparison, group)} (job {group.typical.label})"
-
-
-def _known(values: Values) -> bool:
-    return not np.isnan(values).all()
 
 
 def _cpu(job: Job, series: Series, caption: str) -> Chart | None:
     cores = series.total("cpu_cores")
-    if not _known(cores):
+    if not is_known(cores):
         return None
-    plot = Plot(series.edges_s[-1], 1, "Busy cores")
+    plot = Plot(series.edges_s[-1], 1, "cores")
     plot.line(series.edges_s, cores, "Used", 0, fill=True)
     plot.line(series.edges_s, series.total("system_cores"), "Of that, in the kernel", 1)
     if job.cores and not job.unmeasured:
         threads = f" cores ({job.cpus:,} threads)" * (job.threads_per_core > 1)
         label = f"{'Requested' if job.on_slurm else 'Available'}: {job.cores:,}{threads}"
         plot.limit(job.cores, label)
-    return plot.chart("CPU", caption)
+    return plot.chart("cpu", "CPU", caption)
 
 
 def _memory(job: Job, series: Series, caption: str) -> Chart | None:
     used = series.total("mem_bytes")
-    if not _known(used):
+    if not is_known(used):
         return None
     requested = None if job.unmeasured else job.mem_requested_bytes
     peak = job.usage.mem_bytes or float(np.nanmax(used))
@@ -119,7 +70,7 @@ def _memory(job: Job, series: Series, caption: str) -> Chart | None:
         plot.line(series.edges_s, series.total("swap_bytes"), "Swapped out", 1)
     if requested:
         plot.limit(requested, f"Requested: {show_bytes(requested)}")
-    return plot.chart("Memory", caption)
+    return plot.chart("memory", "Memory", caption)
 
 
 def _declared(
@@ -127,7 +78,7 @@ def _declared(
 ) -> Chart | None:
     """A chart that the table of metrics asks for, unless there is nothing to see on it."""
     totals = {line[1]: series.total(line, metric.over_nodes) for line, metric in lines.items()}
-    totals = {name: values for name, values in totals.items() if _known(values)}
+    totals = {name: values for name, values in totals.items() if is_known(values)}
     top = max((np.nanmax(values) for values in totals.values()), default=0)
     metric = next(iter(lines.values()))
     per_s = "/s" if metric.over_time == SUM else ""
@@ -137,7 +88,7 @@ def _declared(
     plot = Plot(series.edges_s[-1], 0.01 if metric.unit is SHARE else size, name + per_s)
     for index, (name, values) in enumerate(totals.items()):
         plot.line(series.edges_s, values, name, index)
-    return plot.chart(title, caption)
+    return plot.chart(metric.name, title, caption)
 
 
 def _by_node(job: Job, series: Series) -> list[Chart | None]:
@@ -153,10 +104,11 @@ def _by_node(job: Job, series: Series) -> list[Chart | None]:
         memory_plot.limit(
             limit_bytes, f"Requested: {'up to ' * _uneven(job)}{show_bytes(limit_bytes)}"
         )
+    is_wide = len(series.nodes) > MOST_LINES and is_known(shares)
     return [
-        cpu_plot.chart("CPU by node") if _known(shares) else None,
-        memory_plot.chart("Memory by node") if _known(memory) else None,
-        _heat_map(series, shares) if len(series.nodes) > MOST_LINES and _known(shares) else None,
+        heat_map("node-map", "node", series.edges_s[-1], series.nodes, shares) if is_wide else None,
+        cpu_plot.chart("node-cpu", "CPU by node") if is_known(shares) else None,
+        memory_plot.chart("node-memory", "Memory by node") if is_known(memory) else None,
     ]
 
 
@@ -173,22 +125,3 @@ def _node_plot(series: Series, rows: Values, unit: tuple[float, str], odd: list[
     for index, name in enumerate(named, int(named is not series.nodes)):
         plot.line(series.edges_s, rows[series.nodes.index(name)], printable(name), index)
     return plot
-
-
-def _heat_map(series: Series, shares: Values) -> Chart:
-    count = len(series.nodes)
-    unit, unit_name = time_unit(series.edges_s[-1])
-    axes = new_axes(3.2)
-    axes.grid(visible=False)
-    extent = (0, series.edges_s[-1] / unit, count - 0.5, -0.5)
-    image = axes.imshow(
-        shares, "viridis", aspect="auto", interpolation="none", vmin=0, vmax=1, extent=extent
-    )
-    rows = sorted({round(row) for row in np.linspace(0, count - 1, 10)})
-    axes.set_yticks(rows, [printable(series.nodes[row])[-16:] for row in rows], parse_math=False)
-    axes.set_xlabel(f"Time ({unit_name})")
-    scale = axes.figure.colorbar(image, format=PercentFormatter(1))
-    scale.ax.spines[:].set_visible(False)
-    scale.ax.tick_params(colors=INK, length=0)
-    title = "CPU of every node"
-    return Chart(title, axes, caption="A row for each node. Brighter is busier.")

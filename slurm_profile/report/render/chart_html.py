@@ -1,0 +1,115 @@
+"""A chart's shapes on a page: SVG paths that stretch to any size, and marks placed by percentages.
+
+They are whole without a script. `charts.js` moves them, and reads the values that come with them.
+"""
+
+import base64
+import io
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from slurm_profile.query.series import Values
+from slurm_profile.report.render.chart_colours import DASHES, GUIDE_DASHES, heat_colours
+from slurm_profile.report.views.charts import parts
+from slurm_profile.report.views.charts.axes import Axis
+from slurm_profile.report.views.charts.parts import Chart, Line
+from slurm_profile.text.units import show_coarse
+from slurm_profile.text.words import shortened
+
+# The box of each SVG.
+_WIDTH, _HEIGHT = 10_000, 500
+# A point's name needs this much room, in percent of the chart.
+_NAME_WIDTH, _NAME_HEIGHT, _MOST_NAME_CHARACTERS = 30, 8, 24
+
+
+class Mark(NamedTuple):
+    left: float
+    top: float
+    note: str
+    name: str
+
+
+class Drawn(NamedTuple):
+    """`values` has a text for each `step`, which is a share of the axis."""
+
+    line: Line
+    dashes: str
+    stroke: str = ""
+    area: str = ""
+    marks: tuple[Mark, ...] = ()
+    step: float = 0
+    values: str = ""
+
+
+class Drawing(NamedTuple):
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: list[Drawn]
+    image: str | None
+
+
+def drawing_of(chart: Chart) -> Drawing:
+    named: list[tuple[float, float]] = []
+    lines = [_drawn(chart, line, named) for line in chart.lines]
+    image = _image(chart.heat.shares) if chart.heat else None
+    return Drawing(ticks_of(chart.x), ticks_of(chart.y), lines, image)
+
+
+def ticks_of(axis: Axis) -> list[tuple[float, str]]:
+    shares = axis.shares([at for at, _ in axis.ticks])
+    return [(round(100 * at, 2), text) for at, (_, text) in zip(shares, axis.ticks, strict=True)]
+
+
+def _drawn(chart: Chart, line: Line, named: list[tuple[float, float]]) -> Drawn:
+    lengths = GUIDE_DASHES if line.kind == parts.GUIDE else DASHES[line.place]
+    drawn = Drawn(line, " ".join(f"{2 * length:g}" for length in lengths) or "none")
+    across, down = chart.x.shares(line.x), 1 - chart.y.shares(line.y)
+    x, y = np.round(across * _WIDTH), np.round(down * _HEIGHT)
+    if line.kind in (parts.STEPS, parts.FILLED, parts.BAND):
+        bottom = np.full_like(y, _HEIGHT)
+        values = [_shown(value) for value in line.y]
+        if line.bottom is not None:
+            bottom = np.round((1 - chart.y.shares(line.bottom)) * _HEIGHT)
+            lows = map(_shown, line.bottom)
+            values = [top and f"{low} to {top}" for low, top in zip(lows, values, strict=True)]
+        tops = [(_steps(x[a : b + 1], y[a:b]), a, b) for a, b in _known_runs(y)]
+        areas = (f"M{top}L{_steps(x[a : b + 1][::-1], bottom[a:b][::-1])}Z" for top, a, b in tops)
+        return drawn._replace(
+            stroke="".join(f"M{top}" for top, _, _ in tops) * (line.kind != parts.BAND),
+            area="".join(areas) if line.kind != parts.STEPS else "",
+            step=float(across[1] - across[0]),
+            values="|".join(values),
+        )
+    if line.kind in (parts.GUIDE, parts.JOINED):
+        points = (f"{left:.0f} {top:.0f}" for left, top in zip(x, y, strict=True))
+        drawn = drawn._replace(stroke="M" + "L".join(points))
+    marks = []
+    names = itertools.chain(line.names, itertools.repeat(""))
+    for left, top, note, name in zip(100 * across, 100 * down, line.notes, names, strict=False):
+        is_near = (abs(left - a) < _NAME_WIDTH and abs(top - b) < _NAME_HEIGHT for a, b in named)
+        name = "" if any(is_near) else shortened(name, _MOST_NAME_CHARACTERS)
+        named += [(left, top)] * bool(name)
+        marks.append(Mark(round(left, 2), round(top, 2), note, name))
+    return drawn._replace(marks=tuple(marks))
+
+
+def _shown(value: float) -> str:
+    return show_coarse(value) if value == value else ""
+
+
+def _known_runs(values: Values) -> list[tuple[int, int]]:
+    changes = np.flatnonzero(np.diff(np.concatenate([[0], ~np.isnan(values), [0]])))
+    return list(zip(changes[::2], changes[1::2], strict=True))
+
+
+def _steps(edges: Values, levels: Values) -> str:
+    rises = (f"H{edges[n]:.0f}V{levels[n]:.0f}" for n in np.flatnonzero(np.diff(levels)) + 1)
+    return f"{edges[0]:.0f} {levels[0]:.0f}{''.join(rises)}H{edges[-1]:.0f}"
+
+
+def _image(shares: Values) -> str:
+    Image.fromarray(heat_colours(shares)).save(data := io.BytesIO(), "png")
+    return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Charts as plain values. `render/` draws them, on a page or for a mail."""

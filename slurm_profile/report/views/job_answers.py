@@ -1,0 +1,104 @@
+"""The first screen of a job's page."""
+
+import re
+
+from slurm_profile.analysis.commands import Commands, remarks
+from slurm_profile.analysis.failure import failure_of
+from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
+from slurm_profile.model.command_run import COMPUTE
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.report.views.commands import KINDS
+from slurm_profile.report.views.ending import ending
+from slurm_profile.report.views.failure import tail_command
+from slurm_profile.report.views.parts import BAD, GOOD, MIXED, OPEN, Answers, Share, Split, Verdict
+from slurm_profile.slurm import states
+from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.words import as_code, listed
+
+_NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
+_ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
+_SETTING, _EXCLUSION = re.compile(r"`(export [^`]+)`"), re.compile(r"`(--exclude=[^`]+)`")
+
+
+def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
+    said = remarks(job, commands)
+    on_commands = [text for text in verdict.paragraphs if any(each in text for each in said)]
+    well = [text for text in verdict.paragraphs if text not in on_commands]
+    splits = list(filter(None, [_wall_time(job, commands), verdict.split]))
+    splits = splits or list(filter(None, [_busy_time(job)]))
+    time = [*on_commands, *_hottest(job)]
+    if job.cpu_s is not None and not splits:
+        time.append(f"It used {show_duration(job.cpu_s)} of CPU time.")
+    if (job.queue_wait_s or 0) >= 1:
+        time.append(f"Before it began, it waited {show_duration(job.queue_wait_s)} in the queue.")
+    time = time if time or splits else ["That was not measured."]
+    tone, outcome = _outcome(job, verdict)
+    return Answers(tone, outcome, well, splits, time, *_change(job, verdict))
+
+
+def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
+    text, heard = f"It {ending(job)}.", {finding.loudness for finding in verdict.findings}
+    if job.state in _ENDED_BADLY:
+        return BAD, "No. It did not finish its work." if ending(
+            job
+        ) in verdict.headline else f"No. {text}"
+    if job.state != states.COMPLETED:
+        return OPEN, text
+    if heard & {CRITICAL, COSTLY, WARNING}:
+        return MIXED, f"Partly. {text}"
+    little = " Little was at stake in a run this small." * (MINOR in heard)
+    return GOOD, f"Yes. {text}{little}"
+
+
+def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
+    first, lines = next(iter(verdict.findings), None), verdict.request_lines
+    remark = verdict.request_remark
+    if job.state == states.FAILED and not (first and first.severity == CRITICAL):
+        failure = failure_of(job)
+        tail = tail_command(failure) if failure else []
+        return "Mend the failure first. The end of its output should say why.", tail, ""
+    if first and not job.on_slurm:
+        return first.fix, _SETTING.findall(first.fix) or _quoted(first.fix), ""
+    if first:
+        lines += [f"#SBATCH {option}" for option in _EXCLUSION.findall(first.fix)]
+        return first.fix, [*lines, *_SETTING.findall(first.fix)] or _quoted(first.fix), remark
+    if job.running or job.source == TABLE:
+        return "Nothing so far." if job.running else "A table says too little to tell.", [], ""
+    where = "This request would fit it:" if job.on_slurm else "To run it on a cluster:"
+    return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark * bool(lines)
+
+
+def _quoted(fix: str) -> list[str]:
+    """The commands and options in a fix."""
+    return [code for code in fix.split("`")[1::2] if " " in code or code.startswith("-")]
+
+
+def _wall_time(job: Job, commands: Commands) -> Split | None:
+    if len(commands.runs) + len(commands.gaps) < 2 or not job.span_s:
+        return None
+    shares = {kind: min(time_s / job.span_s, 1) for kind, time_s in commands.split_s().items()}
+    if sum(shares.values()) < _NOTABLE_SHARE:
+        return None
+    shares = {COMPUTE: max(1 - sum(shares.values()), 0)} | shares
+    parts = [Share(KINDS[k][0], share, KINDS[k][1]) for k, share in shares.items() if share > 0.005]
+    words = listed([f"{show_percent(part.share)} {part.label}" for part in parts])
+    return Split(f"Of its {show_duration(job.span_s)}, it spent {words}.", parts)
+
+
+def _busy_time(job: Job) -> Split | None:
+    what, share = ("GPUs", job.gpu_utilization) if job.gpus else ("cores", job.core_efficiency)
+    if share is None or not (job.on_slurm or job.gpus):
+        return None
+    parts = [Share("busy", share := min(share, 1), 0), Share("idle", 1 - share, 1)]
+    return Split(f"The {what} that it held were busy {show_percent(share)} of the time.", parts)
+
+
+def _hottest(job: Job) -> list[str]:
+    if not (job.profile and job.profile.shares):
+        return []
+    named = [each for each in job.profile.hotspots[:1] if each.function != each.library]
+    return [
+        f"{as_code(each.function, 40)} had {show_percent(share)} of its CPU time."
+        for each in job.profile.python_hotspots[:1] or named
+        if (share := each.cpu_s / job.profile.cpu_s) >= _HOT_SHARE
+    ]

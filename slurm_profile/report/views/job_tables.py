@@ -1,0 +1,84 @@
+"""The job page's tables of steps, nodes and processes."""
+
+from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
+from slurm_profile.model.job import Job, NodeUse, StepLine
+from slurm_profile.model.recording import CommandUse
+from slurm_profile.report.views import gpu_facts
+from slurm_profile.report.views.parts import Columns, Table, named, table_of
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_bytes,
+    show_count,
+    show_duration,
+    show_number,
+    show_percent,
+)
+from slurm_profile.text.words import shortened
+
+_MOST_ROWS, _MOST_NODES, _MOST_PROCESSES, _MOST_OUTLIERS = 100, 1024, 10, 8
+
+
+def step_table(job: Job) -> Table:
+    lines = job.step_lines
+    longest = {id(line) for line in sorted(lines, key=lambda line: -line.elapsed_s)[:_MOST_ROWS]}
+    columns: Columns[StepLine] = {
+        "Step": lambda line: line.step + " (within another)" * line.nested,
+        "Command": lambda line: shortened(line.command or "", 160),
+        "Tasks": lambda line: show_count(line.tasks),
+        "Time": lambda line: show_duration(line.elapsed_s),
+        "CPU time": lambda line: show_duration(line.cpu_s),
+        "Peak memory": lambda line: show_bytes(line.mem_bytes),
+        "State": (lambda line: line.state or UNKNOWN) if any(x.state for x in lines) else None,
+    }
+    remark = f"The longest {_MOST_ROWS} of {len(lines):,} steps." * (len(lines) > _MOST_ROWS)
+    return table_of("Steps", [line for line in lines if id(line) in longest], columns, remark)
+
+
+def node_table(job: Job) -> tuple[Table, list[str]]:
+    """With a sentence for each way in which some nodes stand out. Those come first."""
+    said, odd = [], set()
+    for what, found, show in (
+        ("CPU use", cpu_outliers(job), show_percent),
+        ("Peak memory", memory_outliers(job), show_bytes),
+    ):
+        if found:
+            odd |= {each.node for each in found}
+            cases = ", ".join(f"{show(o.value)} on {o.node}" for o in found[:_MOST_OUTLIERS])
+            more = len(found) - _MOST_OUTLIERS
+            cases += f", and unusual on {more:,} more" * (more > 0)
+            said.append(f"{what} was {show(found[0].typical)} on a typical node, but {cases}.")
+    columns: Columns[NodeUse] = {
+        "Node": lambda n: named("node", n.name, n.name + " (outlier)" * (n.name in odd)),
+        "CPUs": lambda node: show_count(node.cpus),
+        "Busy cores": lambda node: show_number(node.busy_cores and round(node.busy_cores, 2)),
+        "Peak memory": lambda node: show_bytes(node.usage.mem_bytes),
+        "Read": lambda node: show_bytes(node.usage.read_bytes),
+        "Written": lambda node: show_bytes(node.usage.written_bytes),
+    }
+    nodes = sorted(job.node_uses, key=lambda node: node.name not in odd)
+    remark = f"{_MOST_NODES:,} of {len(nodes):,} nodes. `profjob export {job.label}` has them all."
+    return table_of("Nodes", nodes[:_MOST_NODES], columns, remark * bool(nodes[_MOST_NODES:])), said
+
+
+def process_table(job: Job) -> Table:
+    shown, cpu_s = job.commands[:_MOST_PROCESSES], job.usage.cpu_s or 0
+    columns: Columns[CommandUse] = {
+        "Name": lambda use: use.name,
+        "CPU time": lambda use: show_duration(use.cpu_s),
+        "Processes seen": lambda use: show_count(use.processes),
+        "Most threads": lambda use: show_count(use.threads),
+        "Largest process": lambda use: show_bytes(use.mem_bytes),
+    }
+    rest_s = cpu_s - sum(use.cpu_s for use in shown)
+    remark = f"Another {show_duration(max(rest_s, 0))} of CPU time went to other processes, "
+    remark += "or to some that ended between samples."
+    return table_of("Busiest processes", shown, columns, remark * (rest_s > 0.05 * cpu_s + 0.1))
+
+
+def gpu_table(job: Job) -> Table:
+    """The least busy first."""
+    gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)
+    remark = f"The {_MOST_ROWS} least busy of {len(gpus):,} GPUs. "
+    remark += f"`profjob show {job.label} --json` has every figure of them all."
+    rows = [gpu_facts.gpu_row(gpu) for gpu in gpus[:_MOST_ROWS]]
+    return Table("GPUs", list(gpu_facts.HEADINGS), rows, remark * (len(gpus) > _MOST_ROWS))

@@ -1,0 +1,95 @@
+"""What ran when, behind a job's charts, and where on them each finding shows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slurm_profile.analysis.commands import Commands
+from slurm_profile.analysis.findings import Finding
+from slurm_profile.model.arithmetic import overlapping
+from slurm_profile.model.command_run import SHORT
+from slurm_profile.model.job import Job
+from slurm_profile.report.views.charts.parts import FILLED, Chart
+from slurm_profile.report.views.commands import command_bars
+from slurm_profile.report.views.parts import Bar
+from slurm_profile.report.views.phases import phase_bars
+
+_MOST_ROWS, _MOST_BEHIND = 6, 30
+# The charts that show a finding best, by a part of its id. The CPU's shows the others.
+_CHARTS = {
+    "gpu_imbalance": ("gpu-map", "gpu"),
+    "gpu_throttled": ("gpu-power", "gpu"),
+    "gpu": ("gpu",),
+    "memory": ("node-memory", "memory"),
+    "swapping": ("memory",),
+    "io_bound": ("read_bytes", "cpu"),
+    "small_io": ("read_bytes", "cpu"),
+    "idle_nodes": ("node-map", "node-cpu"),
+    "imbalance": ("node-map", "node-cpu", "kinds", "cpu"),
+    **dict.fromkeys(("_bound", "thread_wait", "library", "unvectorized"), ("kinds", "cpu")),
+}
+_AT_THE_PEAK, _NOT_DRAWN = ("out_of_memory", "near_memory_limit"), ("unused_time", "regression")
+
+
+class Strip(NamedTuple):
+    """Bars in rows, in none of which two overlap. Those `behind` are drawn in every chart."""
+
+    title: str
+    rows: list[list[Bar]]
+    behind: list[Bar]
+
+
+class Evidence(NamedTuple):
+    """Without a `span_s`, the whole run shows it."""
+
+    chart: Chart
+    span_s: tuple[float, float] | None
+
+
+def strips_of(job: Job, commands: Commands) -> list[Strip]:
+    slack_s = (job.span_s or 0) / 200
+    strips = []
+    for title, bars in (("Commands", command_bars(commands)), ("Phases", phase_bars(job))):
+        rows: list[list[Bar]] = []
+        for bar in sorted(bars):
+            if row := next((row for row in rows if row[-1].end_s <= bar.start_s + slack_s), None):
+                row.append(bar)
+            else:
+                rows.append([bar])
+        strips += [Strip(title, rows[:_MOST_ROWS], _behind(bars, slack_s))] * bool(bars)
+    return strips
+
+
+def evidence_of(findings: Sequence[Finding], charts: Sequence[Chart]) -> dict[str, Evidence]:
+    """By the finding's id."""
+    by_id, found = {chart.id: chart for chart in charts}, {}
+    for finding in (each for each in findings if each.id not in _NOT_DRAWN):
+        wanted = next((ids for part, ids in _CHARTS.items() if part in finding.id), ("cpu",))
+        if chart := next((by_id[each] for each in wanted if each in by_id), None):
+            at_peak = finding.id in _AT_THE_PEAK and "memory" in by_id
+            span_s = _around_peak(by_id["memory"]) if at_peak else finding.span_s
+            found[finding.id] = Evidence(chart, span_s)
+    return found
+
+
+def _around_peak(chart: Chart) -> tuple[float, float]:
+    used, span_s = next(line for line in chart.lines if line.kind == FILLED), chart.x.high
+    near = np.flatnonzero(np.asarray(used.y) >= 0.95 * np.nanmax(used.y))
+    return max(used.x[near[0]] - span_s / 20, 0), min(used.x[near[-1] + 1] + span_s / 20, span_s)
+
+
+def _behind(bars: list[Bar], slack_s: float) -> list[Bar]:
+    """Bars that overlap become one, under the longest one's name."""
+    named = [bar for bar in bars if bar.name != SHORT]
+    merged = [
+        max(batch, key=_length_s)._replace(
+            start_s=batch[0].start_s, end_s=max(bar.end_s for bar in batch)
+        )
+        for batch in overlapping(named, lambda bar: (bar.start_s, bar.end_s - slack_s))
+    ]
+    return sorted(sorted(merged, key=_length_s)[-_MOST_BEHIND:])
+
+
+def _length_s(bar: Bar) -> float:
+    return bar.end_s - bar.start_s

@@ -1,0 +1,101 @@
+"""Take what was not measured out of lists and tables, and say it once."""
+
+from collections.abc import Callable, Iterable
+
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.metrics import JOB, Metric
+from slurm_profile.model.usage import GPUS, UNLABELLED
+from slurm_profile.report.views.gpu_facts import UNSAID
+from slurm_profile.report.views.parts import Facts, Gauge, Table, Unknown
+from slurm_profile.text.units import UNKNOWN
+from slurm_profile.text.words import listed
+
+_MOST_NAMED = 30
+_NOT_RECORDED = (
+    "profjob has no recording of this job, and Slurm's accounting keeps only a few totals. "
+    "To record the next run, put `profjob --` before its command."
+)
+_NOT_IMPORTED = "The imported table does not say. `profjob import --help` lists the columns."
+_FROM_SLURM = "Slurm did not say. Its `squeue` must work on the nodes, or `sacct` where you are."
+_NO_METER = "Only whole nodes and cards have meters, so the job must have those to itself."
+_BRIEF = "It ended before a sample could see that. A longer run has it."
+# By how the name of a figure begins.
+_REASONS = {
+    **dict.fromkeys(("Submitted", "Queue wait", "Started", "Partition", "Cluster"), _FROM_SLURM),
+    **dict.fromkeys(("Most tasks", "Cost", "State"), _FROM_SLURM),
+    "Energy per": _NO_METER,
+    **dict.fromkeys(("Peak memory", "Busy cores", "Largest process", "Memory"), _BRIEF),
+}
+
+
+class Unknowns:
+    """`why` gives the reason for a figure, by its name."""
+
+    def __init__(self, why: Callable[[str], str]) -> None:
+        self._why, self._found = why, dict[str, str]()
+
+    def add(self, what: str, why: str | None = None) -> None:
+        self._found.setdefault(what, why or self._why(what))
+
+    def facts(self, facts: Facts, why: str | None = None) -> Facts:
+        for name in (name for name, value in facts if value == UNKNOWN):
+            self.add(name, why)
+        return [fact for fact in facts if fact[1] != UNKNOWN]
+
+    def gauges(self, gauges: Iterable[Gauge]) -> list[Gauge]:
+        every = list(gauges)
+        self.facts([(gauge.label, gauge.used) for gauge in every])
+        return [gauge for gauge in every if gauge.used != UNKNOWN]
+
+    def table(self, table: Table, why: str | None = None) -> Table:
+        """Without the columns of which nothing is known."""
+        kept = [0]
+        for place, heading in enumerate(table.headings[1:], 1):
+            if {row[place] for row in table.rows} - {"", "-", "–"} == {UNKNOWN}:
+                self.add(heading, why)
+            else:
+                kept.append(place)
+        headings, *rows = ([row[place] for place in kept] for row in (table.headings, *table.rows))
+        return table._replace(headings=headings, rows=rows)
+
+    @property
+    def listed(self) -> list[Unknown]:
+        by_reason = grouped(self._found, self._found.__getitem__)
+        return [Unknown(_joined(names), why) for why, names in by_reason.items()]
+
+
+def unknowns_of(job: Job) -> Unknowns:
+    metrics = {m.title: m for m in (*GPUS.metrics.values(), *UNLABELLED.metrics.values())}
+
+    def why(name: str) -> str:
+        if not job.recordings:
+            return _NOT_IMPORTED if job.source == TABLE else _NOT_RECORDED
+        same = (m for title, m in metrics.items() if name in (title, title.partition(",")[0]))
+        if name.startswith("GPU"):
+            return job.unmeasured or "The GPU's driver could not be read, or it could not be split."
+        if metric := next(same, None):
+            return _why_no(metric, job)
+        reason = next((text for start, text in _REASONS.items() if name.startswith(start)), None)
+        return reason or _why_no(UNLABELLED.metrics["cpu_user_s"], job)
+
+    return Unknowns(why)
+
+
+def _why_no(metric: Metric, job: Job) -> str:
+    if job.unmeasured and metric.scope == JOB:
+        return "A part of the job was not recorded, as the note says."
+    if metric.label:
+        return UNSAID
+    if metric.scope == JOB and not job.usage.processes:
+        return _BRIEF
+    return (
+        metric.needs or "The node's kernel did not report it. `profjob site check` there says more."
+    )
+
+
+def _joined(names: list[str]) -> str:
+    """A name may have a comma of its own."""
+    if any("," in name for name in names):
+        return "; ".join(names)
+    return listed(names, _MOST_NAMED)

@@ -1,0 +1,35 @@
+"""Gather the workflow that a job belongs to."""
+
+from slurm_profile.analysis.workflow.findings import workflow_findings
+from slurm_profile.analysis.workflow.review import Workflow, review_workflow
+from slurm_profile.errors import ProfjobError
+from slurm_profile.model.job import Job
+from slurm_profile.query.activity import read_activity
+from slurm_profile.query.finder import Finder
+from slurm_profile.query.workflow import NearbyJobs
+from slurm_profile.report.views.parts import Verdict
+from slurm_profile.report.views.workflow import verdict_of
+from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import printable
+
+
+def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict]:
+    """`label` is the id by which the user asked for the job."""
+    settings = finder.settings
+    if not job.on_slurm:
+        raise ProfjobError(
+            f"job {printable(job.label)} did not run under Slurm, so it is in no workflow\n"
+            f"`profjob show {printable(job.label)}` has its commands."
+        )
+    near = NearbyJobs(job, finder)
+    workflow = review_workflow(
+        job.label, near.rows, near.load, near.unstarted_after, settings, read_activity
+    )
+    if workflow is None:
+        raise ProfjobError(
+            f"it is unknown when job {printable(job.label)} ran\n"
+            "Import it with the columns that `profjob import --columns` prints."
+        )
+    if workflow.submitted < near.since + DAY_S or workflow.nodes[-1].ended > near.until - DAY_S:
+        workflow.notes.append(f"Jobs more than two weeks from job {job.label} are left out.")
+    return workflow, verdict_of(workflow, label, workflow_findings(workflow, settings))

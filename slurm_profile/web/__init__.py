@@ -1,0 +1,1 @@
+"""The portal: `profjob serve`."""

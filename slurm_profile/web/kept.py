@@ -1,0 +1,50 @@
+"""Values that are slow to get, and that readers need not wait for."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from slurm_profile.errors import cause
+
+_T = TypeVar("_T")
+# Renewing takes at most about one part in so many of the time. A reader may wait for a quick one.
+_SPARED, _QUICK_S = 10, 0.1
+
+log = logging.getLogger(__name__)
+
+
+class Kept(Generic[_T]):
+    """Past `fresh_s` it is renewed while readers get the old one. Past `usable_s` they wait."""
+
+    def __init__(self, make: Callable[[], _T], fresh_s: float, usable_s: float) -> None:
+        self._make, self._fresh_s, self._usable_s = make, fresh_s, usable_s
+        self._making, self._made_s, self._took_s = threading.Lock(), -math.inf, 0.0
+        self._value: _T
+
+    def get(self) -> _T:
+        made_s = self._made_s
+        age_s = time.monotonic() - made_s
+        if age_s < max(self._fresh_s, _SPARED * self._took_s):
+            return self._value
+        if age_s > self._usable_s or (self._took_s < _QUICK_S and not self._making.locked()):
+            self._renew(made_s)
+        elif not self._making.locked():
+            threading.Thread(target=self._renew_aside, args=[made_s], daemon=True).start()
+        return self._value
+
+    def _renew(self, made_s: float) -> None:
+        with self._making:
+            if self._made_s == made_s:  # Or another thread has just done it.
+                began_s = time.monotonic()
+                self._value = self._make()
+                self._made_s = time.monotonic()
+                self._took_s = self._made_s - began_s
+
+    def _renew_aside(self, made_s: float) -> None:
+        try:
+            self._renew(made_s)
+        except Exception as error:  # noqa: BLE001 - a reader hears of it once the value is too old
+            log.warning("%s", cause(error))
