@@ -6,7 +6,6 @@ For a site it listens on a socket, behind a proxy that names the user in a heade
 
 import argparse
 import contextlib
-import gc
 import grp
 import logging
 import os
@@ -75,9 +74,8 @@ def _serve(
         from slurm_profile.web.gate import ProxyHeader, Token
 
         logging.basicConfig(format="profjob: %(message)s")
-        gc.set_threshold(100_000)  # Or it would walk the growing lists of rows, again and again.
         state = ClusterState(settings)
-        state.node_checks.get()
+        state.review.get()
     access: Token | ProxyHeader = ProxyHeader(settings.portal.user_header)
     if secret:
         access = Token(secret, f"profjob-{listener.getsockname()[1]}")

@@ -5,7 +5,6 @@ or Nextflow. They may be recorded, imported, or only in Slurm's accounting.
 """
 
 import argparse
-import gc
 
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.query.finder import NotRecorded
@@ -39,7 +38,6 @@ def run(args: argparse.Namespace) -> None:
         if not (earlier := started_before(args.job)):
             raise
         job, _ = finder.whole(earlier)
-    gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
     workflow, verdict = workflow_of(job, args.job.replace("last", job.label), finder)
     if args.output:
         from slurm_profile.report.render.workflow import workflow_page

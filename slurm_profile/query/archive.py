@@ -13,7 +13,8 @@ from typing import NamedTuple
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow, RowFinding
-from slurm_profile.query.columns import ROW_COLUMNS, date_of, literal, row_from_stored
+from slurm_profile.query.archive_copy import ArchiveCopy
+from slurm_profile.query.columns import ROW_COLUMNS, date_of, literal, parquet, row_from_stored
 from slurm_profile.query.same_job import is_same, once_each
 from slurm_profile.query.tables import DuckTables
 from slurm_profile.query.unrecorded import SAME_JOB_S
@@ -46,7 +47,9 @@ class ArchiveTables(DuckTables):
         super().__init__(prices)
         self._archive = archive
 
-    def join(self, fresh: Sequence[JobRow], slurms_only: bool = False) -> None:
+    def join(
+        self, fresh: Sequence[JobRow], slurms_only: bool = False, copy: ArchiveCopy | None = None
+    ) -> None:
         """Make `stored`: the archive, and those of `fresh` that it lacks or has as running."""
         # With the newest first, a list of the latest jobs need not read the others.
         days, running = self._archive.day_files()[::-1], self._running()
@@ -57,7 +60,8 @@ class ArchiveTables(DuckTables):
         self._load_labels(fresh)
         filed = [each for each in self._like(fresh, days) if each.row.accounted or not slurms_only]
         self.load("fresh", _without(fresh, filed))
-        parts = ["FROM fresh", *[f"FROM {_parquet(days)} WHERE {where}"] * bool(days)]
+        parts = copy.parts(self, days) if copy else [f"FROM {parquet(days)}"] * bool(days)
+        parts = ["FROM fresh", *(f"FROM ({part}) WHERE {where}" for part in parts)]
         if running and not slurms_only:
             parts.append(_all_but(running[0], _same_as(fresh, self._like(fresh, running))))
         self.rows(f"CREATE VIEW joined AS {' UNION ALL '.join(parts)}")
@@ -104,7 +108,7 @@ class ArchiveTables(DuckTables):
     def count(self) -> int:
         """Of the jobs that have ended."""
         days = self._archive.day_files()
-        return int(self.rows(f"SELECT count(*) FROM {_parquet(days)}")[0][0]) if days else 0
+        return int(self.rows(f"SELECT count(*) FROM {parquet(days)}")[0][0]) if days else 0
 
     def _running(self) -> list[str]:
         return list(filter(os.path.exists, [self._archive.running_file]))
@@ -124,9 +128,9 @@ class ArchiveTables(DuckTables):
         if len(times) == 2 * len(rows):  # Then most files need not be read.
             where += f" AND end_time > {literal(min(times) - SAME_JOB_S)}"
             where += f" AND started < {literal(max(times) + SAME_JOB_S)}"
-        places = self.rows(f"SELECT DISTINCT filename FROM {_parquet(files, True)} WHERE {where}")
+        places = self.rows(f"SELECT DISTINCT filename FROM {parquet(files, True)} WHERE {where}")
         files = [file for (file,) in places]
-        return self._fetch(f"FROM {_parquet(files, True)} WHERE {where}") if files else []
+        return self._fetch(f"FROM {parquet(files, True)} WHERE {where}") if files else []
 
     def _fetch(self, sql: str) -> list[_Filed]:
         found = self.rows(f"SELECT {ROW_COLUMNS}, findings, filename, file_row_number FROM ({sql})")
@@ -159,14 +163,9 @@ def archived_rows(archive: Archive, label: str) -> list[JobRow]:
         return list(map(row_from_stored, tables.rows(sql)))
 
 
-def _parquet(files: list[str], placed: bool = False) -> str:
-    options = "hive_partitioning = false" + ", filename = true, file_row_number = true" * placed
-    return f"read_parquet([{', '.join(map(literal, files))}], {options})"
-
-
 def _all_but(file: str, gone: list[_Filed]) -> str:
     places = ", ".join(str(each.place) for each in gone)
-    return f"""SELECT * EXCLUDE (filename, file_row_number) FROM {_parquet([file], True)}
+    return f"""SELECT * EXCLUDE (filename, file_row_number) FROM {parquet([file], True)}
         WHERE file_row_number NOT IN (SELECT unnest([{places}]::BIGINT[]))"""
 
 

@@ -188,3 +188,9 @@ def _fit(column: Sequence[Any], kind: str) -> list[Any]:
     if sum(map(abs, known)) < limit:
         return list(column)
     return [value if value is None or -limit < value < limit else None for value in column]
+
+
+def parquet(files: list[str], placed: bool = False) -> str:
+    """A table of these files, in DuckDB. If `placed`, each row says where it is."""
+    options = "hive_partitioning = false" + ", filename = true, file_row_number = true" * placed
+    return f"read_parquet([{', '.join(map(literal, files))}], {options})"

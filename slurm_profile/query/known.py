@@ -10,6 +10,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow, Judge, row_of
 from slurm_profile.query.archive import ArchiveTables
+from slurm_profile.query.archive_copy import ArchiveCopy
 from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.changes import changes_since
 from slurm_profile.query.history import accounted_rows
@@ -51,6 +52,7 @@ class Reading(NamedTuple):
     progress: Progress = no_progress
     patience_s: float = 3.0
     judges_imports: bool = False
+    copy: ArchiveCopy | None = None
 
 
 @contextlib.contextmanager
@@ -71,7 +73,7 @@ def open_known(reading: Reading, choice: Choice) -> Known:
         recent, unread_since = _since_archived(archive, reading)
         gaps = Gaps(history=archive.history(), unread_since=unread_since)
         tables = ArchiveTables(archive, settings.prices)
-        tables.join(once_each([*recent, *own_rows(reading, choice.since)]))
+        tables.join(once_each([*recent, *own_rows(reading, choice.since)]), copy=reading.copy)
     else:
         others, closed = _of_others(reading, choice)
         gaps = Gaps(closed, lacks_extra=bool(archive and archive.is_in_use))

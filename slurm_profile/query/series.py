@@ -221,8 +221,10 @@ def _binned(column: dict[str, Values], parts: list[Metric], edges_s: Values) -> 
 
 def _spread(t_s: Values, dt_s: Values, amounts: Values, edges_s: Values) -> Values:
     """Each bin's part of amounts that are spread over their samples' spans."""
-    times_s = np.concatenate([[t_s[0] - dt_s[0]], t_s])
-    running: Values = np.interp(edges_s, times_s, np.concatenate([[0], np.nancumsum(amounts)]))
+    times_s, sums = np.empty(len(t_s) + 1), np.zeros(len(t_s) + 1)
+    times_s[0], times_s[1:] = t_s[0] - dt_s[0], t_s
+    np.add.accumulate(np.where(amounts == amounts, amounts, 0), out=sums[1:])
+    running: Values = np.interp(edges_s, times_s, sums)
     return running[1:] - running[:-1]
 
 

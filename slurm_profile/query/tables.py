@@ -97,8 +97,8 @@ def tables_of(rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> Tables:
     return tables
 
 
-class _Spill:
-    """A folder that goes with the last tables that use it."""
+class TemporaryFolder:
+    """A folder that goes with the last thing that uses it."""
 
     def __init__(self) -> None:
         self.path = tempfile.mkdtemp(prefix="profjob-")
@@ -116,7 +116,7 @@ class DuckTables(Tables):
         super().__init__(prices)
         self.files: list[str] = []
         self.error = duckdb.Error
-        self._spill = _Spill()
+        self._spill = TemporaryFolder()
         self.database = duckdb.connect(
             config={
                 "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),

@@ -49,9 +49,11 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
     tables.rows("DROP TABLE IF EXISTS sums")
     sums = _sums(tables, choice, "cluster", "account", "program", "workload")
     tables.rows(f"CREATE TEMP TABLE sums AS SELECT * FROM {sums}")
-    ((first, last, recorded, recorded_cpu_s, recorder_cpu_s),) = tables.rows(
+    active = f"{among('state', states.ACTIVE)} AND recorded AND NOT slowed_by_others"
+    ((first, last, recorded, recorded_cpu_s, recorder_cpu_s, first_active),) = tables.rows(
         f"""SELECT min(started), max(end_time), sum(CAST(recorded AS INTEGER)),
-        sum(CASE WHEN recorded THEN elapsed_s * cpus END), sum(recorder_cpu_s)
+        sum(CASE WHEN recorded THEN elapsed_s * cpus END), sum(recorder_cpu_s),
+        min(CASE WHEN {active} THEN started END)
         FROM stored WHERE {where}"""
     )
     first, last = first and max(first, choice.since or 0), last and min(last, choice.until or last)
@@ -61,7 +63,7 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
     (total,) = _uses(tables, "'all'") or [Use("all", 0)]
     waits = _waits(tables, choice, partition)
     workloads, workload_count = _workloads(tables, most_workloads)
-    active = f"{where} AND {among('state', states.ACTIVE)} AND recorded AND NOT slowed_by_others"
+    running = f"stored WHERE {where} AND {active} AND started >= {literal(first_active)}"
     span = (min(known.since or first, first), max(known.until or last, last)) if last else (0, 0)
     trend, outcomes = over_time(tables, tables.chosen(choice), total, *span)
     return Totals(
@@ -78,9 +80,7 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
         programs=_uses(tables, _named("program"), _LARGEST_FIRST),
         outcomes=outcomes,
         trend=trend,
-        running=[
-            *map(row_from_stored, tables.rows(f"SELECT {ROW_COLUMNS} FROM stored WHERE {active}"))
-        ],
+        running=[*map(row_from_stored, tables.rows(f"SELECT {ROW_COLUMNS} FROM {running}"))],
     )
 
 

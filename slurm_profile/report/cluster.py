@@ -53,10 +53,10 @@ def review_cluster(
     slurm = slurm or ClusterNow(read_capacity, functools.cache(running_jobs))
     review = review_use(known, choice, site, most_workloads, slurm)
     jobs = slurm.running() if site.store and review.running is not None else None
-    return review._replace(nodes=check_nodes(known, choice, review.totals, site, jobs or []))
+    return review._replace(nodes=_check_nodes(known, choice, review.totals, site, jobs or []))
 
 
-def check_nodes(
+def _check_nodes(
     known: Known, choice: Choice, totals: Totals, site: Site, jobs: list[RunningJob]
 ) -> NodeChecks:
     tables, lately = known.tables, nodes.latest(choice, totals, nodes.MOST_ENDS)

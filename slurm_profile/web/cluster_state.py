@@ -6,15 +6,15 @@ import logging
 import math
 import time
 
-from slurm_profile.analysis.cluster import NodeChecks
+from slurm_profile.analysis.cluster import ClusterReview
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.activity import read_activity
+from slurm_profile.query.archive_copy import ArchiveCopy
 from slurm_profile.query.columns import condition, date_of
 from slurm_profile.query.known import Known, Reading, open_known
 from slurm_profile.query.tables import Tables
-from slurm_profile.query.totals import totals_of
-from slurm_profile.report.cluster import ClusterNow, check_nodes
+from slurm_profile.report.cluster import ClusterNow, review_cluster
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.capacity import read_capacity
 from slurm_profile.slurm.site_queries import coordinators, running_jobs
@@ -22,7 +22,8 @@ from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
 from slurm_profile.web.kept import Kept
 
-_PATIENCE_S, _USUAL_S = 10, 30 * DAY_S
+MOST_WORKLOADS = 100
+_PATIENCE_S, _USUAL_S, _SPARED_BY_REVIEW = 10, 30 * DAY_S, 30
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +37,20 @@ class ClusterState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         reading = Reading(settings, warn_once, judge_by(settings, read_activity))
-        reading = reading._replace(patience_s=_PATIENCE_S)
+        reading = reading._replace(patience_s=_PATIENCE_S, copy=ArchiveCopy(warn_once))
         self.known = Kept(lambda: open_known(reading, Choice()), 1, 120)
         # A coordinator who has been removed loses sight of the account within five minutes.
         self.coordinators = Kept(lambda: coordinators() or {}, 30, 300)
         capacity, running = Kept(read_capacity, 600, math.inf), Kept(running_jobs, 30, 300)
         self.slurm = ClusterNow(capacity.get, running.get)
-        self.node_checks = Kept(self._check_nodes, 60, math.inf)
+        self.review = Kept(self._review, 1, 600, _SPARED_BY_REVIEW)
 
-    def _check_nodes(self) -> tuple[Choice, NodeChecks]:
+    def _review(self) -> ClusterReview:
+        """Of all jobs in the usual period. Its checks of the nodes take seconds."""
         tables, gaps = self.known.get()
         with contextlib.closing(tables.only("1 = 1")) as own:
             choice, site = with_usual_period(own, Choice()), self.settings.site
-            totals = totals_of(own, choice, choice, 1)
-            jobs = self.slurm.running() if site.store else None
-            return choice, check_nodes(Known(own, gaps), choice, totals, site, jobs or [])
+            return review_cluster(Known(own, gaps), choice, site, MOST_WORKLOADS, self.slurm)
 
 
 def with_usual_period(tables: Tables, choice: Choice) -> Choice:

@@ -10,24 +10,30 @@ from typing import Generic, TypeVar
 from slurm_profile.errors import cause
 
 _T = TypeVar("_T")
-# Renewing takes at most about one part in so many of the time. A reader may wait for a quick one.
-_SPARED, _QUICK_S = 10, 0.1
+# A reader may wait for one that is this quick to renew.
+_QUICK_S = 0.15
 
 log = logging.getLogger(__name__)
 
 
 class Kept(Generic[_T]):
-    """Past `fresh_s` it is renewed while readers get the old one. Past `usable_s` they wait."""
+    """Past `fresh_s` it is renewed while readers get the old one. Past `usable_s` they wait.
 
-    def __init__(self, make: Callable[[], _T], fresh_s: float, usable_s: float) -> None:
+    Renewing it takes at most about one part in `spared` of the time.
+    """
+
+    def __init__(
+        self, make: Callable[[], _T], fresh_s: float, usable_s: float, spared: int = 10
+    ) -> None:
         self._make, self._fresh_s, self._usable_s = make, fresh_s, usable_s
+        self._spared = spared
         self._making, self._made_s, self._took_s = threading.Lock(), -math.inf, 0.0
         self._value: _T
 
     def get(self) -> _T:
         made_s = self._made_s
         age_s = time.monotonic() - made_s
-        if age_s < max(self._fresh_s, _SPARED * self._took_s):
+        if age_s < max(self._fresh_s, self._spared * self._took_s):
             return self._value
         if age_s > self._usable_s or (self._took_s < _QUICK_S and not self._making.locked()):
             self._renew(made_s)

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from slurm_profile.analysis.cluster import NodeChecks
+from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
 from slurm_profile.analysis.keys import parameters_of, varying
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.columns import PUBLIC_NAMES
@@ -28,12 +28,12 @@ from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.listing import SORTED_BY, job_list
 from slurm_profile.report.views.parts import named
 from slurm_profile.text.units import show_time
-from slurm_profile.web.cluster_state import with_usual_period
+from slurm_profile.web.cluster_state import MOST_WORKLOADS, with_usual_period
 from slurm_profile.web.filters import Compared, Filters, Listing
 from slurm_profile.web.frame import Frame, path_of
 from slurm_profile.web.visit import Visit, Visiting
 
-_LATEST_JOBS, _MOST_WORKLOADS, _MOST_NODES, _MOST_CSV_JOBS = 10, 100, 100, 100_000
+_LATEST_JOBS, _MOST_NODES, _MOST_CSV_JOBS = 10, 100, 100_000
 _KEYS = ("partition", "nodes", "cpus", "gpus", "gpu_model", "name")
 _OWN_TITLES = {"user": "Your jobs", "coordinator": "Your jobs and your accounts'"}
 
@@ -69,7 +69,8 @@ def node(request: Request, visit: Visiting, name: str, asked: Filtered) -> str:
 def nodes(request: Request, visit: Visiting) -> str:
     if not visit.viewer.sees_all:
         raise HTTPException(403, "The checks of nodes use everyone's jobs, so they are for admins.")
-    choice, checks = visit.state.node_checks.get()
+    review = visit.state.review.get()
+    choice, checks = review.choice, review.nodes or NodeChecks()
     about = f"From the jobs since {show_time(choice.since)[:10]}." if choice.since else ""
     tables = [table for table in node_tables(checks, _MOST_NODES) if table.rows or table.remark]
     frame = _frame(request, visit, "/nodes")
@@ -184,13 +185,9 @@ def _overview_of(kind: str, name: str, request: Request, visit: Visit, asked: Fi
 
 
 def _overview(visit: Visit, frame: Frame, asked: Filters, title: str, kind: str = "") -> str:
-    settings, choice = visit.settings, asked.choice()
-    choice = choice if asked.has_period else with_usual_period(visit.tables, choice)
-    review = review_use(visit.known, choice, settings.site, _MOST_WORKLOADS, visit.state.slurm)
-    if visit.viewer.sees_all and asked.given.keys() <= {"node"}:
-        review = review._replace(nodes=_of_nodes(visit.state.node_checks.get()[1], choice.nodes))
+    settings, review = visit.settings, _review(visit, asked)
     verdict = verdict_of(review, visit.known.gaps, settings.currency)
-    latest = list(listed_jobs(visit.tables, choice, "start_time", False, _LATEST_JOBS))
+    latest = list(listed_jobs(visit.tables, review.choice, "start_time", False, _LATEST_JOBS))
     return cluster_page(
         review,
         verdict._replace(notes=list(verdict.notes) * bool(review.total.jobs)),
@@ -204,9 +201,18 @@ def _overview(visit: Visit, frame: Frame, asked: Filters, title: str, kind: str 
     )
 
 
+def _review(visit: Visit, asked: Filters) -> ClusterReview:
+    """The checks of the nodes are slow, so only those of the usual period are shown."""
+    state, choice, is_whole = visit.state, asked.choice(), visit.viewer.sees_all
+    if is_whole and not asked.given:
+        return state.review.get()
+    choice = choice if asked.has_period else with_usual_period(visit.tables, choice)
+    review = review_use(visit.known, choice, visit.settings.site, MOST_WORKLOADS, state.slurm)
+    checks = state.review.get().nodes if is_whole and list(asked.given) == ["node"] else None
+    return review._replace(nodes=checks and _of_nodes(checks, choice.nodes))
+
+
 def _of_nodes(checks: NodeChecks, names: Sequence[str]) -> NodeChecks:
-    if not names:
-        return checks
     slow = [each for each in checks.slow if each.node in names]
     failing = [each for each in checks.failing if each.name in names]
     return NodeChecks(checks.since, slow, failing, [a for a in checks.stopped if a.name in names])

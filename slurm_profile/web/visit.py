@@ -61,25 +61,25 @@ class Visit:
 
     def job(self, label: str, attempt: int | None = None) -> tuple[Job, list[Job]]:
         """The job, and if `label` is an array's id, all of its tasks. The job is then the last."""
-        job, tasks = self._alone(label, attempt)
-        return self._seen(self.finder(job.user).with_other_runs([job])[0]), tasks
-
-    def _alone(self, label: str, attempt: int | None = None) -> tuple[Job, list[Job]]:
-        rows = [row for row in self.rows(label) if attempt in (None, row.attempt)]
-        if not rows:
+        if not (rows := self._latest(label, attempt)):
             return self._from_slurm(label, attempt)
-        if rows[0].label.startswith(f"{label}_"):
-            tasks = self.tasks(label)
-            return tasks[-1], tasks
-        (job,) = whole_jobs(rows[:1], self.finder(), rows[0].state not in states.ACTIVE)
-        return job, []
+        is_array = rows[0].label.startswith(f"{label}_")
+        jobs = whole_jobs(rows, self.finder(), _have_ended(rows) and not is_array)
+        job = self.finder(jobs[-1].user).with_other_runs(jobs[-1:])[0]
+        return self._seen(job), jobs * is_array
 
     def tasks(self, array: str) -> list[Job]:
-        """The last attempt of each. An id comes round again, so an array is one user's."""
-        rows = [row for row in self.rows(array) if row.label.startswith(f"{array}_")]
-        rows = [row for row in rows if (row.user, row.cluster) == (rows[0].user, rows[0].cluster)]
-        last = {row.label: row for row in reversed(rows)}
-        return whole_jobs([last[each] for each in sorted(last, key=natural_order)], self.finder())
+        return whole_jobs(self._latest(array), self.finder())
+
+    def _latest(self, label: str, attempt: int | None = None) -> list[JobRow]:
+        """That job, or each task of that array. An id comes round again, so the newest counts."""
+        rows = [row for row in self.rows(label) if attempt in (None, row.attempt)]
+        if not (rows and rows[0].label.startswith(f"{label}_")):
+            return rows[:1]
+        first = rows[0].label.partition("_")[:2], rows[0].user, rows[0].cluster
+        tasks = (r for r in rows[::-1] if (r.label.partition("_")[:2], r.user, r.cluster) == first)
+        last = {row.label: row for row in tasks}
+        return [last[each] for each in sorted(last, key=natural_order)]
 
     def _seen(self, job: Job) -> Job:
         """Its user may have run the same work under an account that the viewer may not see."""
@@ -104,7 +104,13 @@ class Visit:
         name, user = asked.name, asked.user
         if not (asked.job or name):
             raise ProfjobError("nothing to compare\nTick some jobs in a list first.")
-        chosen = [tasks or [job] for job, tasks in map(self._alone, asked.job)]
+        rows = {label: self._latest(label) for label in asked.job}
+        every = [row for same in rows.values() for row in same]
+        loaded = iter(whole_jobs(every, self.finder(), _have_ended(every)))
+        chosen = [
+            [next(loaded) for _ in same] or [self._from_slurm(label, None)[0]]
+            for label, same in rows.items()
+        ]
         choice = Choice(users=[user] * bool(user), names=[name])
         found = listed_jobs(self.tables, choice, "start_time", False, MOST_COMPARED) if name else ()
         jobs = whole_jobs([each.row for each in found][::-1], self.finder())
@@ -130,6 +136,11 @@ def _visit(request: Request) -> Iterator[Visit]:
     visit = Visit(request.app.state.cluster, getattr(request.state, "user", None))
     with contextlib.closing(visit.tables):
         yield visit
+
+
+def _have_ended(rows: list[JobRow]) -> bool:
+    """Then Slurm is asked how. It is not asked again and again while a page follows a job."""
+    return not any(row.state in states.ACTIVE for row in rows)
 
 
 def _short(text: str) -> str:

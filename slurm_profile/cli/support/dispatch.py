@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import importlib
 import io
 import os
@@ -97,6 +98,7 @@ def _dispatch(words: list[str]) -> None:
         args = parser.parse_args(words[1:end])
         if end:
             args.command = words[end + 1 :]
+        gc.set_threshold(100_000)  # Or it would walk a growing list of rows, again and again.
         verb.run(args)
     else:
         _explain(words)

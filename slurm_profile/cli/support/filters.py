@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 from collections.abc import Iterator
 
 from slurm_profile.analysis.judge import judge_by
@@ -45,7 +44,6 @@ def readable_jobs(
     finder: Finder, choice: Choice, patience_s: float = 3.0, judges_imports: bool = False
 ) -> Iterator[Known]:
     finder.recover()
-    gc.set_threshold(100_000)  # Or it would walk the growing list of rows, again and again.
     judge = judge_by(finder.settings, read_activity)
     reading = Reading(
         finder.settings, finder.skip, judge, output.progress, patience_s, judges_imports

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import importlib.util
 import json
 import math
@@ -47,7 +46,6 @@ def _settings(paths: Paths, needs_site: bool = True) -> Settings:
 
 def _archive(paths: Paths, args: argparse.Namespace) -> None:
     settings, since = _settings(paths), moment(args.since, "--since")
-    gc.set_threshold(100_000)
     with contextlib.ExitStack() as stack:
         archiver = Archiver(settings, output.warn, output.progress)
         stack.callback(archiver.close)
@@ -117,7 +115,6 @@ def _statement(paths: Paths, args: argparse.Namespace) -> None:
         _settings(paths, needs_site=False),
         time.strftime("%Y-%m", time.localtime(since)),
     )
-    gc.set_threshold(100_000)
     found = statement_of(settings, since, until, args.by, output.warn)
     names = (args.by, *Charge._fields[1:])
     if args.json:
