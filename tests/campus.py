@@ -54,10 +54,10 @@ class User:
             "LANG": "C.UTF-8",
         }
 
-    def start(self, line):
+    def start(self, line, limit_s=120):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"env": self.env, "cwd": self.home, "text": True, **pipes, **self._as}
-        return subprocess.Popen(["timeout", "-k", "5", "120", "bash", "-c", line], **options)
+        return subprocess.Popen(["timeout", "-k", "5", str(limit_s), "bash", "-c", line], **options)
 
     def run(self, line, status=0):
         with self.start(line) as process:
@@ -130,6 +130,13 @@ def start_campus(installed, *options, folder="site"):
             found = Campus(installed, cluster, server, folder)
             yield found
             found.stop()
+
+
+def start_campus_with_extra(installed, folder):
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", installed / "venv/bin/python"]
+    subprocess.run([*pip, "install", f"{next(installed.glob('*.whl'))}[site]"], check=True)
+    yield from start_campus(installed, folder=folder)
+    subprocess.run([*pip, "uninstall", "--yes", "duckdb", "prometheus-client"], check=True)
 
 
 BURN = """import sys, time

@@ -81,17 +81,17 @@ def runs(seed, slow):
 
 
 def test_a_slow_node_is_named_and_noise_is_not(review):
-    (found,) = review(runs(1, {7: 1.4})).slow_nodes
+    (found,) = review(runs(1, {7: 1.4})).nodes.slow
     assert (found.node, found.runs, found.workloads) == ("n7", 9, 3)
     assert found.slowdown == pytest.approx(1.4, rel=0.1)
-    assert sum(bool(review(runs(seed, {})).slow_nodes) for seed in range(20)) <= 2
+    assert sum(bool(review(runs(seed, {})).nodes.slow) for seed in range(20)) <= 2
 
 
 def test_a_node_with_longer_work_or_in_a_slower_partition_is_not_slow(review):
     rows = runs(1, {})
     rows += [ROW._replace(name="long", node_list="n3", elapsed_s=9e5)] * 9
     rows += [row._replace(partition="old", node_list="o1", elapsed_s=9e5) for row in rows[:9]]
-    assert review(rows).slow_nodes == []
+    assert review(rows).nodes.slow == []
 
 
 def test_right_now_means_the_last_minutes():
@@ -213,10 +213,10 @@ def ends(seed, fails):
 
 def test_a_failing_node_is_named_and_its_neighbours_and_one_users_array_are_not(review):
     array = [ROW._replace(user="u1", node_list="n3", state="FAILED")] * 80
-    (found,) = review(ends(1, {7: 0.7}) + array).failing_nodes
+    (found,) = review(ends(1, {7: 0.7}) + array).nodes.failing
     assert (found.name, found.users) == ("n7", 12)
     assert found.expected / found.jobs == pytest.approx(0.11, abs=0.04)
-    assert not any(review(ends(seed, {})).failing_nodes for seed in range(4))
+    assert not any(review(ends(seed, {})).nodes.failing for seed in range(4))
 
 
 def test_a_node_whose_latest_jobs_went_unrecorded_has_a_stopped_agent(review):
@@ -228,4 +228,4 @@ def test_a_node_whose_latest_jobs_went_unrecorded_has_a_stopped_agent(review):
 
     rows = jobs("n1", "++---") + jobs("n2", "+--++") + jobs("n3", "----") + jobs("n4", "+---")
     rows += [ROW._replace(node_list="n[4-5]", nodes=2, started=EPOCH + 9 * HOUR, recorded=True)]
-    assert review(rows, history=History()).stopped_agents == [("n1", EPOCH + 2 * HOUR, 3)]
+    assert review(rows, history=History()).nodes.stopped == [("n1", EPOCH + 2 * HOUR, 3)]

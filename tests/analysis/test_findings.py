@@ -1,4 +1,5 @@
 import contextlib
+import re
 import sqlite3
 
 import pytest
@@ -232,7 +233,7 @@ def test_one_cause_gives_one_finding_and_its_near_miss_none(found, job, near_mis
     assert (ids("1"), ids("2")) == (found, "")
     (finding,) = judged("1")
     assert finding.core_hours + finding.gpu_hours > 0
-    assert "-hours" in finding.message + finding.fix
+    assert re.search(r"(core|GPU)-(hours|minutes)", finding.message + finding.fix)
 
 
 def test_a_node_with_less_work_than_the_others():

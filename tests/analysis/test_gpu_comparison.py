@@ -49,7 +49,7 @@ def test_rate_cost_energy_and_model_per_unit_with_both_speed_ups():
         None,
     )
     assert words(comparison).startswith("gpu is the fastest, and small is the cheapest.")
-    assert "10.00× in compute alone, and 5.00× end to end" in words(comparison)
+    assert "10.0× in compute alone, and 5.00× end to end" in words(comparison)
     assert comparison.warnings == []
 
 
@@ -64,7 +64,7 @@ def test_transfers_can_cost_the_gpu_its_lead_and_without_prices_none_is_cheapest
 def test_any_program_that_marks_compute_gets_both_speed_ups():
     cpu = run([Phase("compute", 1, 500.0)])
     gpu = run([Phase("Compute", 1, 50.0)], elapsed_s=200.0, **ON_GPU)
-    assert "10.00× in compute alone, and 3.00× end to end" in words(
+    assert "10.0× in compute alone, and 3.00× end to end" in words(
         compare([cpu, gpu], load_settings())
     )
 
@@ -105,7 +105,7 @@ def test_separate_jobs_side_by_side_on_one_card_have_their_rates_summed():
     comparison = compare(runs, load_settings())
     alone, shared = comparison.groups
     assert (len(alone.runs), len(shared.runs), round(comparison.speedup(shared), 2)) == (2, 1, 2.05)
-    assert "2 processes did 2,020 and 2,019.7: 4,039.7 steps/s together" in words(comparison)
+    assert "2 processes did 2,020 and 2,020: 4,040 steps/s together" in words(comparison)
     assert comparison.cost_unit == "GPU-hours"
     assert shared.cost_per_unit == pytest.approx(1 / 3600 / 4039.7)
 

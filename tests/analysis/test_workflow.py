@@ -156,7 +156,7 @@ def test_many_tiny_jobs_are_to_be_merged_and_the_page_stays_small(browser):
     assert Path("page.html").stat().st_size < 100_000
     page = browser.new_page(viewport={"width": 380, "height": 800})
     page.goto(Path("page.html").resolve().as_uri())
-    assert page.locator(".gantt > span").all_inner_texts()[:2] == [
+    assert page.locator(".gantt > :first-child > div").all_inner_texts()[:2] == [
         "The critical path",
         f"{name} (×400)",
     ]

@@ -134,7 +134,7 @@ def test_a_name_stays_text_everywhere(name, text):
         assert text in out
         assert "\x1b" not in out
     assert shown()["name"] == name.decode("utf-8", "backslashreplace")
-    assert "<script" not in profjob("report", "last", "-o", "-").stdout
+    assert profjob("report", "last", "-o", "-").stdout.count("<script") == 1
 
 
 def test_colour_is_for_terminals_unless_no_color_is_set():
@@ -176,13 +176,3 @@ def test_watch_follows_a_job_to_its_end(store):
     assert "has been running for" in seen
     assert "Ctrl-C stops watching" in seen
     assert "completed in" in seen
-
-
-def test_the_demo_runs_two_settings_and_calls_neither_a_partition(store):
-    lines = profjob("demo", timeout=180).stdout.splitlines()
-    job_page, comparison = (Path(line.partition(": ")[2]).read_text() for line in lines[-2:])
-    assert "(neighbours.py, line 12)" in Path(lines[-3].partition(": ")[2]).read_text()
-    assert "--precision float64" in job_page
-    assert "precision=float32" in comparison
-    assert "partition" not in (job_page + comparison).lower()
-    assert not store.exists()

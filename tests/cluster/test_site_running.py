@@ -4,13 +4,11 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 
-from campus import burn, files_of, sacct_cpu_s, start_campus
+from campus import burn, files_of, sacct_cpu_s, start_campus_with_extra
 from mailbox_server import text_of
 from support import wait_for
 
@@ -25,10 +23,7 @@ minutes = 0.1
 
 @pytest.fixture(scope="module")
 def campus(installed):
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", installed / "venv/bin/python"]
-    subprocess.run([*pip, "install", f"{next(installed.glob('*.whl'))}[site]"], check=True)
-    yield from start_campus(installed, folder="running-site")
-    subprocess.run([*pip, "uninstall", "--yes", "duckdb", "prometheus-client"], check=True)
+    yield from start_campus_with_extra(installed, "running-site")
 
 
 @pytest.fixture(scope="module")

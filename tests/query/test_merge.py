@@ -50,7 +50,7 @@ def test_samples_that_sqlite_merges_for_a_wide_job_give_the_same_chart(monkeypat
     monkeypatch.setattr(series, "_MOST_UNMERGED", 0)
     merged = series.series_of(load())
     assert merged.total("cpu_cores") == pytest.approx(exact.total("cpu_cores"), rel=0.01)
-    assert merged.total("mem_bytes").argmax() == pytest.approx(80, abs=1)
+    assert merged.total("mem_bytes").argmax() == pytest.approx(240, abs=1)
     assert merged.total("mem_bytes").max() == GIB
 
 
@@ -65,7 +65,7 @@ def test_merged_samples_of_gpus_give_the_same_chart(monkeypatch):
     exact = series.gpu_series_of(load()).lines
     monkeypatch.setattr(series, "_MOST_UNMERGED", 0)
     merged = series.gpu_series_of(load()).lines
-    assert merged["own_utilization"][0] == pytest.approx(np.linspace(0.5, 1, 160), abs=0.005)
+    assert merged["own_utilization"][0] == pytest.approx(np.linspace(0.5, 1, 480), abs=0.005)
     for line in ("utilization", "own_mem_bytes", "power_w"):
         assert merged[line] == pytest.approx(exact[line], rel=0.01)
 

@@ -157,4 +157,6 @@ def test_code_that_knows_a_newer_column_and_table_reads_an_older_recording(exten
     assert shown() == before | {"example": None, "node_example_c": None, "places": []}
     assert "example" in profjob("export", "last").stdout
     assert len(profjob("export", "last", "--places").stdout.splitlines()) == 1
-    assert "<dt>Heat</dt><dd>unknown</dd>" in profjob("report", "last", "-o", "-").stdout
+    assert (
+        "Heat" in profjob("report", "last", "-o", "-").stdout.partition("What was not measured")[2]
+    )

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_profile.text import units
+from slurm_profile.text.amounts import scale_for, show_amount
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.words import listed, printable, storable
 
@@ -72,3 +73,23 @@ def test_lists_read_as_a_sentence():
 
 def test_no_share_above_zero_shows_as_zero():
     assert [units.show_percent(n / 1000) for n in (0, 4, 5, 6)] == ["0%", "<1%", "<1%", "1%"]
+
+
+@pytest.mark.parametrize(
+    ("shown", "text"),
+    [
+        (show_amount(0.0000048743, "core-hours"), "0.0175 core-seconds"),
+        (show_amount(0.25, "GPU-hours"), "15 GPU-minutes"),
+        (show_amount(1234567.0, "core-hours"), "1.23 million core-hours"),
+        (show_amount(999_999.0, "EUR"), "1 million EUR"),
+        (show_amount(12345.6, "EUR"), "12,300 EUR"),
+        (show_amount(0.0002, "EUR"), "under 0.01 EUR"),
+        (scale_for(4.2e-7, "EUR", "steps").show(4.2e-7), "0.42 EUR per million steps"),
+        (scale_for(0.002, "EUR", "runs").heading, "Cost per 1,000 runs (EUR)"),
+        (units.show_rate(0.00002, "ns"), "1.73 ns/day"),
+        (units.show_energy(0.000031), "31 µJ"),
+        (units.show_count(131072), "131,072"),
+    ],
+)
+def test_a_figure_has_three_digits_in_a_unit_that_suits_it(shown, text):
+    assert shown == text

@@ -106,7 +106,8 @@ def _prose(text: str) -> Markup:
 
 
 def _code(text: str) -> Markup:
-    return Markup("<code>{}</code>").format(_whole_options(text))
+    inside = _OPTION.format(text) if len(text) <= _LONGEST else _whole_options(text)
+    return Markup("<code>{}</code>").format(inside)
 
 
 def _whole_options(text: str) -> Markup:

@@ -56,7 +56,9 @@ def cost_scale(comparison: Comparison, per_run: bool = False) -> Scale:
 
 @sortable
 def show_factor(factor: float) -> str:
-    return f"{factor:.2f}×" if 0.1 <= factor < 9.995 else f"{show_number(factor)}×"
+    if 0.1 <= factor < 99.95:
+        return f"{factor:.{2 if factor < 9.995 else 1}f}×"
+    return f"{show_number(factor)}×"
 
 
 def verdict_of(comparison: Comparison, said: Sequence[str] = ()) -> Verdict:

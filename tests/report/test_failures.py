@@ -1,0 +1,41 @@
+import shutil
+
+import pytest
+
+from mailbox_server import MailServer, text_of
+from support import profjob, python, require, shown
+
+FAILING = "import sys, time; time.sleep(0.4); print('secret words'); sys.exit(3)"
+
+
+def test_a_script_names_the_program_that_failed_and_its_output(home):
+    require(shutil.which("lmp"), "LAMMPS is not installed")
+    profjob("--", "sh", "-c", "sleep 2; lmp -in nosuch.in >lmp.out 2>&1; exit", status=1)
+    job = shown()
+    assert (job["failed_command"], job["program"]) == ("lmp", "lmp")
+    assert job["output_files"] == [str(home / "lmp.out")]
+    assert "`lmp` most likely failed" in profjob("show", "last").stdout
+
+
+@pytest.mark.parametrize(
+    ("rest", "status", "words"),
+    [("false", 1, "failed after `sleep`, in a command"), ("nosuch", 127, "`sleep` was not found")],
+)
+def test_a_sleep_is_not_blamed_for_a_command_that_was_too_brief_to_see(rest, status, words):
+    profjob("--", "sh", "-c", f"sleep 0.7; {rest}", status=status)
+    assert shown()["failed_command"] is None
+    assert words in profjob("show", "last").stdout
+
+
+def test_a_mail_has_the_last_lines_only_where_a_setting_turns_that_on(home):
+    (home / "fit.py").write_text(FAILING)
+    with open(home / "out", "w") as out:
+        profjob("--", python("")[0], "fit.py", status=3, capture_output=False, stdout=out)
+    assert "`python fit.py` failed." in profjob("show", "last").stdout
+    with MailServer() as server:
+        for more in ([], ["output_lines = 5"]):
+            (home / "settings.toml").write_text(server.settings(*more))
+            profjob("report", "last", "--mail", "ada@example.org")
+    assert ["secret words" in text_of(mail) for mail in server.mails] == [False, True]
+    page = next(server.mails[1].iter_attachments()).get_content()
+    assert "secret words" not in page + str(shown())
