@@ -2,6 +2,10 @@
 
 from axe_playwright_python.sync_playwright import Axe
 
+_WIDE = """[innerWidth, ...[...document.querySelectorAll("body *")]
+    .filter((each) => each.getBoundingClientRect().right > innerWidth)
+    .slice(0, 3).map((each) => each.outerHTML.slice(0, 200))]"""
+
 
 def new_tab(browser, allowed, **options):
     """A request to an address that does not begin with `allowed` is a complaint."""
@@ -28,4 +32,4 @@ def serious_faults(page):
 def fits(page, widths=(320, 390, 768, 980, 1280)):
     for width in widths:
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.evaluate(_WIDE)

@@ -128,6 +128,6 @@ def workflow():
 
 
 def imported_job():
-    Path("runs.csv").write_text("name,partition,time\nwater,small,60\n")
+    Path("runs.csv").write_text("name,partition,elapsed_s\nwater,small,60\n")
     profjob("import", "runs.csv")
     return ["report", "last"]

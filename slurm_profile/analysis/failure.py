@@ -35,7 +35,9 @@ def failure_of(job: Job) -> Failure | None:
     name = (last[0].pipeline or last[0].command) if last else None
     # With no shell between, the command's end is the job's.
     started = failed[-1].command.partition(" ")[0].rpartition("/")[2] if failed else ""
-    is_sure = bool(last) and {run.command for run in runs} == {name} and _is(last[0], started)
+    is_sure = (
+        bool(last) and {run.command for run in runs} - {SHORT} == {name} and _is(last[0], started)
+    )
     # A step that went well has left the failure to the script around it.
     is_outside = bool(job.steps) and not failed
     is_later = any(run.command == SHORT and run.end_s > last[0].end_s + 1 for run in runs if last)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
-from slurm_profile.query.whole_jobs import whole_jobs
 from slurm_profile.report.cluster import review_cluster
 from slurm_profile.report.render.json.array import with_array
 from slurm_profile.report.render.json.cluster import cluster_summary
@@ -37,7 +36,7 @@ class AsPrinted(JSONResponse):
 @router.get("/jobs", response_model=list[dict[str, Any]])
 def jobs(visit: Visiting, asked: Annotated[Listing, Query()]) -> AsPrinted:
     """The jobs that match, as `profjob list --json` gives them."""
-    found = whole_jobs([each.row for each in visit.listed(asked, asked.limit)], visit.finder())
+    found = visit.whole(each.row for each in visit.listed(asked, asked.limit))
     return AsPrinted([job_summary(job, visit.settings) for job in visit.with_other_runs(found)])
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -68,8 +68,12 @@ class Visit:
         job = self.finder(jobs[-1].user).with_other_runs(jobs[-1:])[0]
         return self._seen(job), jobs * is_array
 
+    def whole(self, rows: Iterable[JobRow]) -> list[Job]:
+        """A site's agent has asked Slurm how they ended, so its many readers need not."""
+        return whole_jobs(list(rows), self.finder(), ask_slurm=not self.is_site)
+
     def tasks(self, array: str) -> list[Job]:
-        return whole_jobs(self._latest(array), self.finder())
+        return self.whole(self._latest(array))
 
     def _latest(self, label: str, attempt: int | None = None) -> list[JobRow]:
         """That job, or each task of that array. An id comes round again, so the newest counts."""
@@ -113,7 +117,7 @@ class Visit:
         ]
         choice = Choice(users=[user] * bool(user), names=[name])
         found = listed_jobs(self.tables, choice, "start_time", False, MOST_COMPARED) if name else ()
-        jobs = whole_jobs([each.row for each in found][::-1], self.finder())
+        jobs = self.whole(each.row for each in found)[::-1]
         if name and not jobs:
             raise HTTPException(404, f"No job that you may see is named `{_short(name)}`.")
         named = [run for job in jobs for run in runs_of(job, time.time(), name)]

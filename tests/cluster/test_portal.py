@@ -1,4 +1,4 @@
-"""A site's portal behind nginx. `nobody` owns jobs in `chem`, which `sys` coordinates."""
+"""A site's portal behind nginx. `nobody` owns jobs in `biology`, which `sys` coordinates."""
 
 import csv
 import json
@@ -20,7 +20,7 @@ from support import wait_for
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
 # Each job's user, account and name, and the jobs that each viewer may see.
 JOBS = {
-    "shared": ("nobody", "chem", SCRIPT),
+    "shared": ("nobody", "biology", SCRIPT),
     "private": ("nobody", "secretlab", "hiddenwork"),
     "other": ("daemon", "physics", FORMULA),
 }
@@ -41,12 +41,12 @@ def campus(installed):
 @pytest.fixture(scope="module")
 def jobs(campus):
     """Their ids. The first two are in the archive."""
-    text = campus.settings.read_text().replace("[mail]", "[mail]\noutput_lines = 2")
+    text = campus.settings.read_text().replace("[mail]", "[mail]\noutput_lines = 20")
     campus.settings.write_text(f'{text}\n[portal]\nurl = "https://hpc.example.org/profjob/"\n')
     campus.admin.run(
-        "sacctmgr -i add account chem,physics,secretlab; "
-        "sacctmgr -i add user nobody,sys,daemon account=chem,physics,secretlab; "
-        "sacctmgr -i add coordinator account=chem names=sys"
+        "sacctmgr -i add account biology,physics,secretlab; "
+        "sacctmgr -i add user nobody,sys,daemon account=biology,physics,secretlab; "
+        "sacctmgr -i add coordinator account=biology names=sys"
     )
     found = {}
     for key, (name, account, title) in JOBS.items():
@@ -157,7 +157,7 @@ def test_links_lead_from_the_cluster_to_a_node(portal, jobs, browser):
     page = new_tab(browser, portal, http_credentials={"username": "slurm", "password": "word"})
     page.goto(f"{portal}/profjob/")
     page.click("a:text-is('Week')")
-    for text in ("chem", "nobody", jobs["shared"]):
+    for text in ("biology", "nobody", jobs["shared"]):
         assert serious_faults(page) == []
         assert "since=7d" in page.url
         page.click(f"main a:text-is('{text}') >> nth=0")
@@ -183,8 +183,8 @@ def test_links_lead_from_the_cluster_to_a_node(portal, jobs, browser):
 
 def test_a_failed_jobs_mail_links_to_the_portal_and_ends_with_its_output(campus, jobs):
     ada = campus.user("nobody")
-    options = "-A chem -J broken --mail-type=FAIL -o %x-%j.out"
-    job = ada.submit(options, "echo first words; sleep 2; lmp -in nosuch.in")
+    options = "-A biology -J broken --mail-type=FAIL -o %x-%j.out"
+    job = ada.submit(options, "echo first words; seq 20; sleep 2; lmp -in nosuch.in")
     (mail,) = campus.server.wait_for("broken")
     text = text_of(mail)
     assert "`lmp` most likely failed" in text and f"{ada.home}/broken-{job}.out" in text

@@ -37,7 +37,10 @@ def test_one_user_needs_the_token_and_gets_what_the_commands_give(user):
             "cluster": "cluster",
         }.items():
             _, text = get(f"{base}/api/{path}", Authorization=f"Bearer {token}")
-            assert json.loads(text) == user.json(line), path
+            assert (
+                json.dumps(json.loads(text), indent=2) + "\n"
+                == user.run(f"profjob {line} --json").stdout
+            ), path
         status, text = get(f"{base}/api/jobs?since=soon&token={token}")
         assert (status, "since needs a date or an age" in text) == (400, True)
         taken = user.run(f"profjob serve --port {urlsplit(base).port}", status=2)

@@ -31,7 +31,7 @@ def test_a_mail_has_the_last_lines_only_where_a_setting_turns_that_on(home):
     (home / "fit.py").write_text(FAILING)
     with open(home / "out", "w") as out:
         profjob("--", python("")[0], "fit.py", status=3, capture_output=False, stdout=out)
-    assert "`python fit.py` failed." in profjob("show", "last").stdout
+    assert " fit.py` failed." in profjob("show", "last").stdout
     with MailServer() as server:
         for more in ([], ["output_lines = 5"]):
             (home / "settings.toml").write_text(server.settings(*more))

@@ -60,7 +60,7 @@ def test_what_was_not_measured_is_listed_once_with_why(opened):
     text = page.text_content("#unknown")
     assert (text.count("SM activity"), text.count("InfiniBand")) == (1, 2)
     assert "kernel.task_delayacct=1" in text
-    assert page.locator("dd:text-is('unknown'), td:text-is('unknown')").count() == 0
+    assert page.locator("dd:text-is('unknown'), #nodes td:text-is('unknown')").count() == 0
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def _why_no(metric: Metric, job: Job) -> str:
         return "A part of the job was not recorded, as the note says."
     if metric.label:
         return UNSAID
-    if metric.scope == JOB and not job.usage.processes:
+    if metric.scope == JOB and not (job.usage.processes or metric.needs):
         return _BRIEF
     return (
         metric.needs or "The node's kernel did not report it. `profjob site check` there says more."
