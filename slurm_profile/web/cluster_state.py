@@ -54,8 +54,14 @@ class ClusterState:
 
 
 def with_usual_period(tables: Tables, choice: Choice) -> Choice:
-    """From 30 days before the last of these jobs, unless they are all younger."""
+    """From 30 days before the last of these jobs, unless they are all younger.
+
+    If that was long ago, the period ends with it.
+    """
     sql = f"SELECT min(started), max(end_time) FROM stored WHERE {condition(choice)}"
     ((first, last),) = tables.rows(sql)
     since = last and parse_date(date_of(min(last, time.time()) - _USUAL_S) or "")
-    return choice._replace(since=since) if since and first < since else choice
+    if not (since and first < since):
+        return choice
+    until = parse_date(date_of(last + DAY_S) or "") if last < time.time() - _USUAL_S else None
+    return choice._replace(since=since, until=until)

@@ -21,7 +21,7 @@ def answers_of(comparison: Comparison, verdict: Verdict) -> Answers:
     time = [text for text in verdict.paragraphs if text in explained]
     well = [text for text in verdict.paragraphs if text not in time][:_MOST_ANSWERS]
     splits = [
-        split._replace(sentence=f"{label(comparison, group)}: {split.sentence}")
+        split._replace(sentence=f"The CPU time of {label(comparison, group)}:")
         for group in ((lead.best, lead.next_best) if lead else groups[:1])
         if group.runs and (split := split_of(group.typical, _kinds(comparison)))
     ]
