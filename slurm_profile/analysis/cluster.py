@@ -8,6 +8,7 @@ from slurm_profile.analysis.slow_nodes import SlowNode
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import CORES_PER_GPU, StoppedAgent, Totals, Use
+from slurm_profile.settings.loading import Carbon
 from slurm_profile.slurm.capacity import Capacity
 from slurm_profile.text.units import HOUR_S
 
@@ -72,6 +73,7 @@ class ClusterReview(NamedTuple):
     offered_by_partition: dict[str, Offered]
     wasting_now: list[Waster]
     running: int | None
+    carbon: Carbon
     nodes: NodeChecks | None = None
 
     @property

@@ -24,7 +24,7 @@ from slurm_profile.analysis.time_difference import Difference, difference
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.settings.loading import Settings
+from slurm_profile.settings.loading import Carbon, Settings
 from slurm_profile.text.words import listed, printable, singular
 
 # A difference counts if chance would give one as large less often than this.
@@ -64,6 +64,7 @@ class Comparison:
     crossover: Crossover | None
     warnings: list[str]
     scalings: list[Scaling]
+    carbon: Carbon
 
     @property
     def by(self) -> str:
@@ -155,6 +156,7 @@ def compare(
         crossover=found,
         warnings=_differences(completed or runs, groups, keys) + rate_warnings + cost_warnings,
         scalings=scalings(completed, settings, cost_unit, by_rate),
+        carbon=settings.carbon,
     )
 
 

@@ -1,14 +1,24 @@
 """Where a job went wrong: in which command, and in which files its last words are."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_profile.model.command_run import SHORT, CommandRun, last_commands, output_files
-from slurm_profile.model.job import Job
+from slurm_profile.model.command_run import (
+    SHORT,
+    CommandRun,
+    failed_commands,
+    last_commands,
+    output_files,
+)
+from slurm_profile.model.job import Job, Step
+from slurm_profile.model.recording import Recording
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SHELLS, SLEEPERS
 
 # A shell's own exit codes, for a command that it could not start.
 NOT_STARTED = {126: "could not be run", 127: "was not found"}
+# Slurm ends a job that it could not start as if by the signal 53.
+NOT_LAUNCHED = 128 + 53
 
 
 class Failure(NamedTuple):
@@ -21,33 +31,47 @@ class Failure(NamedTuple):
 
 
 def failure_of(job: Job) -> Failure | None:
-    """The kernel tells only a shell how its commands end, so the last one stands for a script."""
+    """Where the kernel has not said how a script's commands ended, its last one stands for it."""
     if job.state not in states.WENT_WRONG:
         return None
     failed = [step for step in job.steps if step.state == job.state and not step.nested]
-    recordings = failed[-1].recordings if failed else job.recordings
-    runs = [
+    runs = _runs(failed[-1].recordings if failed else job.recordings)
+    last, known = last_commands(runs), failed_commands(runs)
+    name = (last[0].pipeline or last[0].command) if last else None
+    if job.state != states.FAILED:
+        return Failure(name, True, None, output_files(last, job.request))
+    if job.exit_code == NOT_LAUNCHED and not runs:
+        return Failure(None, False, None, [])
+    # A command that failed otherwise than the job, long before its end, is not the cause.
+    same = [run for run in known if run.exit_code == job.exit_code]
+    if cause := same or [run for run in known if run in last]:
+        return Failure(cause[0].command, True, None, output_files(cause, job.request))
+    if failed and last and _is_whole_step(runs, failed[-1]):
+        return Failure(name, True, None, output_files(last, job.request))
+    is_outside = bool(job.steps) and not failed  # The script around a step that went well.
+    is_later = any(run.command == SHORT and run.end_s > last[0].end_s + 1 for run in runs if last)
+    went_well = all(run.exit_code == 0 or run.program in SLEEPERS for run in last[:1])
+    if is_outside or is_later or went_well or job.exit_code in NOT_STARTED:
+        return Failure(None, False, name, output_files([], job.request))
+    return Failure(name, False, None, output_files(last, job.request))
+
+
+def passed_over(job: Job) -> list[CommandRun]:
+    """The commands that failed in a script which went on, and completed."""
+    return failed_commands(_runs(job.recordings)) if job.state == states.COMPLETED else []
+
+
+def _runs(recordings: Sequence[Recording]) -> list[CommandRun]:
+    return [
         run._replace(end_s=recording.header.start_time + run.end_s)
         for recording in recordings
         for run in recording.command_runs
     ]
-    last = last_commands(runs)
-    name = (last[0].pipeline or last[0].command) if last else None
-    # With no shell between, the command's end is the job's.
-    started = failed[-1].command.partition(" ")[0].rpartition("/")[2] if failed else ""
-    is_sure = (
-        bool(last) and {run.command for run in runs} - {SHORT} == {name} and _is(last[0], started)
-    )
-    # A step that went well has left the failure to the script around it.
-    is_outside = bool(job.steps) and not failed
-    is_later = any(run.command == SHORT and run.end_s > last[0].end_s + 1 for run in runs if last)
-    is_blameless = job.exit_code in NOT_STARTED or any(r.program in SLEEPERS for r in last[:1])
-    if job.state == states.FAILED and not is_sure and (is_outside or is_later or is_blameless):
-        return Failure(None, False, name, output_files([], job.request))
-    return Failure(
-        name, is_sure or job.state != states.FAILED, None, output_files(last, job.request)
-    )
 
 
-def _is(run: CommandRun, started: str) -> bool:
-    return started not in SHELLS and started in (run.program, run.command.partition(" ")[0])
+def _is_whole_step(runs: list[CommandRun], step: Step) -> bool:
+    """Whether a wrapper ran that one command, with no shell between."""
+    started = step.command.partition(" ")[0].rpartition("/")[2]
+    named = [run for run in runs if run.command != SHORT]
+    is_it = all(started in (run.program, run.command.partition(" ")[0]) for run in named)
+    return is_it and started not in SHELLS and not step.recordings[0].by_agent

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.views.cluster_tables import OPTIONAL, tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
-        review = review_cluster(known, choice, settings.site, None if args.json else _MOST_SHOWN)
+        review = review_cluster(known, choice, settings, None if args.json else _MOST_SHOWN)
     currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)
     if args.output or recipients:

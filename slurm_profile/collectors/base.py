@@ -43,6 +43,10 @@ class Collector(Protocol):
         """Further rows for the recording, by their type."""
         return {}
 
+    def close(self) -> None:
+        """Let go of its descriptors."""
+        return
+
 
 class InHelper(NamedTuple):
     """A collector that may hang or crash, and so runs in a helper process.

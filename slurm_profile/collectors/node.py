@@ -40,6 +40,8 @@ class Node(Collector):
                 for file, way in (("port_rcv_data", "received"), ("port_xmit_data", "sent")):
                     path = f"{cards}/{card}/ports/{port}/counters/{file}"
                     self._files[path] = (f"node_ib_{way}_bytes", _IB_WORD_BYTES, None)
+        self._cray = f"{sys}/cray/pm_counters/energy"
+        self._is_cray = os.path.exists(self._cray)
         for zone in list_folder(zones := f"{sys}/class/powercap"):
             # Other zones are parts of a package, or the same package again.
             name = read_text(f"{zones}/{zone}/name") if zone.startswith("intel-rapl:") else ""
@@ -72,6 +74,10 @@ class Node(Collector):
         for path, (column, unit, wraps_at) in self._files.items():
             if (value := read_number(path)) is not None:
                 self._count(column, path, value, unit, wraps_at)
+        if self._is_cray:  # Its line is `123 J`, which newer releases follow with `456 us`.
+            joules, is_energy, _ = read_bytes(self._cray).partition(b" J")
+            if is_energy and joules.isdigit():
+                self._count("node_whole_energy_j", "", int(joules))
         load = read_bytes(f"{self._proc}/loadavg").split()[:1]
         return self._amounts | ({"node_load": float(load[0])} if load else {})
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.base import Collector, Reading, Target
 from slurm_profile.collectors.budget import Budget
-from slurm_profile.collectors.kernel_files import read_bytes, read_number, read_text
-from slurm_profile.collectors.machine import cpus_in
+from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.system.files import list_folder
+from slurm_profile.collectors.topology import last_cpu, sockets, thread_stats
 from slurm_profile.text.units import GIB
 
 # Reading `numa_maps` walks a process's page tables, and keeps it from mapping memory meanwhile.
@@ -42,15 +41,16 @@ class Numa(Collector):
 
     def __init__(self, members: dict[int, Member], proc: str = "/proc", sys: str = "/sys") -> None:
         self._members, self._proc = members, proc
-        self._node_sockets, self._cpu_sockets = _sockets(f"{sys}/devices/system")
+        self._node_sockets, nodes = sockets(sys)
+        self._cpu_sockets = {cpu: self._node_sockets[node] for cpu, node in nodes.items()}
         self._walks: dict[Member, _Walk] = {}
         self._sizes: dict[Member, int] = {}
         self._budget, self._read_s, self._used_s = Budget(LONGEST_WALK_S), time.monotonic(), 0.0
         self._budget.left_s = _FIRST_WALKS_S
 
     def read(self) -> Reading:
-        if (sockets := len(set(self._node_sockets.values()))) < 2:
-            return {"numa_remote_share": 0.0} if sockets else {}
+        if (count := len(set(self._node_sockets.values()))) < 2:
+            return {"numa_remote_share": 0.0} if count else {}
         sizes = {m: size for m in self._members.values() if (size := sum(m.memory[:2]))}
         self._walks = {
             member: walk
@@ -84,11 +84,8 @@ class Numa(Collector):
 
     def _remote_share(self, pid: int) -> float | None:
         """Of its anonymous and shared memory. Mapped files are page cache, and left out."""
-        tasks = f"{self._proc}/{pid}/task"
-        stats = (
-            read_bytes(f"{tasks}/{name}/stat").rpartition(b") ")[2] for name in list_folder(tasks)
-        )
-        near = {self._cpu_sockets.get(int(stat.split()[36])) for stat in stats if stat}
+        threads = thread_stats(pid, self._proc).values()
+        near = {self._cpu_sockets.get(last_cpu(fields)) for fields in threads}
         remote_kib = all_kib = 0
         for line in read_bytes(f"{self._proc}/{pid}/numa_maps", whole=True).splitlines():
             if b" file=" not in line or re.search(rb" anon=| file=/(dev/|SYSV|memfd:)", line):
@@ -102,17 +99,3 @@ class Numa(Collector):
 
 def _is_alike(size_bytes: int, before_bytes: int, share: float = _RESIZED) -> bool:
     return abs(size_bytes - before_bytes) <= share * before_bytes
-
-
-def _sockets(system: str) -> tuple[dict[int, int], dict[int, int]]:
-    """The socket of each NUMA node, and of each CPU. A node without CPUs has none."""
-    of_nodes: dict[int, int] = {}
-    of_cpus: dict[int, int] = {}
-    for node in cpus_in(read_text(f"{system}/node/has_cpu")):
-        cpus = cpus_in(read_text(f"{system}/node/node{node}/cpulist"))
-        package = f"{system}/cpu/cpu{min(cpus, default=0)}/topology/physical_package_id"
-        if (socket := read_number(package)) is None:
-            return {}, {}
-        of_nodes[node] = socket
-        of_cpus |= dict.fromkeys(cpus, socket)
-    return of_nodes, of_cpus

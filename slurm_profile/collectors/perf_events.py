@@ -1,4 +1,4 @@
-"""Open the kernel's software events, as any user may. The numbers are from linux/perf_event.h."""
+"""Open the kernel's events, as any user may. The numbers are from linux/perf_event.h."""
 
 import ctypes
 import errno
@@ -9,6 +9,8 @@ import time
 from slurm_profile.collectors.kernel_files import read_text
 
 CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
+HARDWARE, SOFTWARE = 0, 1
+CYCLES, INSTRUCTIONS, CACHE_MISSES = 0, 1, 3
 INHERIT = 1 << 1
 # Records of new mappings, programs and threads, each with its time.
 WITH_RECORDS = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24))
@@ -19,19 +21,35 @@ is_fatal = False
 _SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
 _USER_ONLY, _OWN_CLOCK = 0b11 << 5, 1 << 25
 # A sample has its address, its thread, its time and its event.
-_SOFTWARE, _SAMPLED, _CLOSE_ON_EXEC = 1, 0b1000111, 8
+_SAMPLED, _CLOSE_ON_EXEC = 0b1000111, 8
+# A count comes with how long it was wanted, and how long it had a counter.
+_WITH_TIMES, _COUNT = 0b11, struct.Struct("QQQ")
 _ATTRIBUTES = struct.Struct("IIQQQQQ44xi")
 _library = ctypes.CDLL(None, use_errno=True)
 
 
 def open_event(clock: int, thread: int, cpu: int, flags: int = 0, period_s: float = 0) -> int:
     """With a period it takes samples, and without one it counts. Raises OSError."""
+    return _open(
+        (SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _SAMPLED, 0), thread, cpu, flags
+    )
+
+
+def open_counter(kind: int, event: int, thread: int) -> int:
+    """It counts in the thread's own code, and in that of all that it starts. Raises OSError."""
+    return _open((kind, _ATTRIBUTES.size, event, 0, 0, _WITH_TIMES), thread, ANY_CPU, INHERIT)
+
+
+def read_counter(descriptor: int) -> tuple[int, float, float]:
+    """The count, and the seconds for which it was wanted and for which it ran."""
+    count, wanted_ns, ran_ns = _COUNT.unpack(os.read(descriptor, _COUNT.size))
+    return count, wanted_ns / 1e9, ran_ns / 1e9
+
+
+def _open(first: tuple[int, ...], thread: int, cpu: int, flags: int) -> int:
     if is_fatal or (number := _SYSTEM_CALL.get(os.uname().machine)) is None:
         raise OSError(errno.EPERM if is_fatal else errno.ENOSYS, "no perf events")
-    attributes = _ATTRIBUTES.pack(
-        *(_SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _SAMPLED, 0),
-        *(flags | _USER_ONLY | _OWN_CLOCK, time.CLOCK_MONOTONIC),
-    )
+    attributes = _ATTRIBUTES.pack(*first, flags | _USER_ONLY | _OWN_CLOCK, time.CLOCK_MONOTONIC)
     buffer = ctypes.create_string_buffer(attributes, len(attributes))
     arguments = map(ctypes.c_long, (thread, cpu, -1, _CLOSE_ON_EXEC))
     if (descriptor := _library.syscall(ctypes.c_long(number), buffer, *arguments)) < 0:

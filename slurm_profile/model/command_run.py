@@ -13,6 +13,21 @@ SHORT = "(short commands)"
 COMPUTE, COPY, IDLE = "compute", "copy", "idle"
 # A command's start is known to a tick, so it may seem to begin before the last one has ended.
 _SLACK_S = 0.05
+# A shell's exit codes for SIGHUP, SIGINT, SIGPIPE and SIGTERM.
+_STOPPED = (129, 130, 141, 143)
+_QUESTIONS = {
+    "grep",
+    "egrep",
+    "zgrep",
+    "diff",
+    "cmp",
+    "test",
+    "pgrep",
+    "pkill",
+    "ping",
+    "which",
+    "ls",
+}
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 1e6
 
 
@@ -37,6 +52,7 @@ class CommandRun(NamedTuple):
     # The files that its standard output and its standard error went to.
     output: str | None = None
     errors: str | None = None
+    exit_code: int | None = None
 
     @property
     def program(self) -> str:
@@ -76,6 +92,7 @@ def as_one(runs: Sequence[CommandRun]) -> CommandRun:
     sizes = sizes if together else (run.mem_bytes or 0 for run in runs)  # type: ignore[assignment]
     covered_s = union_s((run.start_s, run.end_s - run.start_s) for run in runs)
     waits = [(run.pipe_wait_share, run.elapsed_s) for run in runs if run.pipeline]
+    codes = [run.exit_code for run in reversed(runs)]
     waits_s = sum_of_all(share and share * time_s for share, time_s in waits)
     return runs[0]._replace(
         start_s=min(run.start_s for run in runs),
@@ -86,6 +103,7 @@ def as_one(runs: Sequence[CommandRun]) -> CommandRun:
         read_bytes=sum_of_all(run.read_bytes for run in runs),
         written_bytes=sum_of_all(run.written_bytes for run in runs),
         runs=sum(run.runs for run in runs),
+        exit_code=next(filter(None, codes), None if None in codes else 0),
         pipe_wait_share=waits_s and waits_s / sum(time_s for _, time_s in waits),
     )
 
@@ -111,6 +129,12 @@ def at_most(runs: Sequence[CommandRun], most: int) -> list[CommandRun]:
             as_one(rows[most - 1 :])._replace(command=SHORT, name="", pipeline=None)
         ]
     return rows
+
+
+def failed_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:
+    """Those known to have failed, the last first. To be stopped, or to answer no, is no failure."""
+    failed = (run for run in runs if run.exit_code and run.exit_code not in _STOPPED)
+    return sorted((r for r in failed if r.program not in _QUESTIONS), key=lambda run: -run.end_s)
 
 
 def last_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:

@@ -10,6 +10,7 @@ from slurm_profile.model.recording import (
     LOCAL_CLUSTER,
     MIG,
     CommandUse,
+    FileSystem,
     Gpu,
     GpuCommand,
     Mark,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # Where a job's figures come from.
 RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
+WHOLE_NODES, BY_SLURM = "whole nodes", "nodes, with any other jobs on them"
 # The clocks of a job's nodes may differ by this much.
 _CLOCK_SLACK_S = 60
 
@@ -367,10 +369,25 @@ class Job(NamedTuple):
         return self.whole.written_bytes
 
     @property
-    def cpu_energy_j(self) -> float | None:
-        """RAPL measures whole nodes, so it is the job's only if the job held them whole."""
+    def has_whole_nodes(self) -> bool:
+        """Then what a node counts is the job's."""
         held = all(str(node.cpus) == node.machine.get("cpus") for node in self.node_uses)
-        return self.whole.node_energy_j if self.on_slurm and held else None
+        return held and self.on_slurm and bool(self.node_uses)
+
+    @property
+    def cpu_energy_j(self) -> float | None:
+        """From RAPL. Where the GPU is one chip with the CPU, the GPU's energy has it already."""
+        is_apart = not any(gpu.gpu.integrated for gpu in self.gpu_uses)
+        return self.whole.node_energy_j if self.has_whole_nodes and is_apart else None
+
+    @property
+    def node_energy_j(self) -> float | None:
+        """Of its nodes as a whole: from a Cray's meters, or from Slurm's."""
+        if not self.has_whole_nodes:
+            return self.slurm_energy_j
+        # Slurm's figure is of the whole job, of which a recording may cover only a part.
+        is_all = not self.unmeasured and self.recorded_s > 0.9 * self.allocated_s
+        return self.whole.node_whole_energy_j or (self.request.energy_j if is_all else None)
 
     @property
     def gpu_energy_j(self) -> float | None:
@@ -382,17 +399,25 @@ class Job(NamedTuple):
         if self.projection and self.elapsed_s:
             probed_j = self._replace(projection=None).energy_j
             return probed_j and probed_j * self.elapsed_s / self.recorded_s
-        if self.slurm_energy_j:
-            return self.slurm_energy_j
+        if self._is_by_nodes:
+            return self.node_energy_j
         if not self.gpus:
             return self.cpu_energy_j
         return self.gpu_energy_j and self.gpu_energy_j + (self.cpu_energy_j or 0)
 
     @property
     def energy_of(self) -> str | None:
-        parts = {"CPUs": self.cpu_energy_j, "GPUs": self.gpu_energy_j}
-        named = " and ".join(name for name, part in parts.items() if part is not None)
-        return None if self.energy_j is None else named or "nodes"
+        """The parts of the machine that were measured."""
+        if self.energy_j is None or self._is_by_nodes:
+            return None if self.energy_j is None else WHOLE_NODES if self.recordings else BY_SLURM
+        has_cpus = self.cpu_energy_j is not None or any(g.gpu.integrated for g in self.gpu_uses)
+        return " and ".join(["CPUs"] * has_cpus + ["GPUs"] * bool(self.gpus))
+
+    @property
+    def _is_by_nodes(self) -> bool:
+        """Only where its CPUs, or its GPUs, have no meter of their own that can be read."""
+        has_parts = self.cpu_energy_j is not None and (self.gpu_energy_j or not self.gpus)
+        return bool(self.node_energy_j) and not has_parts
 
     @property
     def gpu_utilization(self) -> float | None:
@@ -443,6 +468,10 @@ class Job(NamedTuple):
     @property
     def queue_wait_s(self) -> float | None:
         return self.request.queue_wait_s
+
+    @property
+    def file_systems(self) -> dict[str, FileSystem]:
+        return {each.mount: each for r in self.recordings for each in r.file_systems}
 
     @property
     def recorder_cpu_s(self) -> float | None:

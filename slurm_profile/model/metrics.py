@@ -39,7 +39,11 @@ SHARE = Unit("%", float, show_percent)
 JOULES, WATTS = Unit("J", float, show_energy), Unit("W", float, shown_in("W"))
 HERTZ, CELSIUS = Unit("Hz", float, shown_in("MHz", 1e6)), Unit("°C", int, shown_in("°C"))
 
-GPU = Label("gpu", int)
+GPU, MOUNT = Label("gpu", int), Label("mount", str)
+# Collectors that begin only once a job is this many seconds old, so that a brief one pays nothing.
+LATE_COLLECTORS = {"file_systems": 0.25, "placement": 1.0}
+# This one begins only where it is asked for.
+HARDWARE_COUNTERS = "hardware"
 
 # A scope: the job's own use, or that of a node or a card with all the jobs on it.
 JOB, NODE = "job", "node"
@@ -76,12 +80,25 @@ def _gpu(name: str, unit: Unit, title: str, scope: str, over_time: str) -> Metri
     return Metric(name, unit, title, scope, over_time, over_nodes, collector="gpu", label=GPU)
 
 
+def _mount(name: str, unit: Unit, title: str, scope: str) -> Metric:
+    return Metric(name, unit, title, scope, SUM, SUM, "file_systems", MOUNT, needs=_CLIENT)
+
+
+def _counter(name: str, unit: Unit, title: str) -> Metric:
+    return Metric(name, unit, title, JOB, SUM, SUM, HARDWARE_COUNTERS, needs=_COUNTERS)
+
+
 _READ, _WRITTEN = ("File I/O", "Read"), ("File I/O", "Written")
 _NET, _IB = ("Network (node-wide)", "Network"), ("Network (node-wide)", "InfiniBand")
 _DELAYS = "The kernel counts it only once an admin has run `sysctl kernel.task_delayacct=1`."
 _CGROUP = "It takes a cgroup of the job's own, which an admin gives it with Slurm's `task/cgroup`."
 _PRESSURE = "It takes Linux 4.20 or later, which an admin may have to boot with `psi=1`."
 _NO_IB = "The node has no InfiniBand."
+_CRAY = "Only a Cray has such a meter."
+_CLIENT = (
+    "Only NFS and Lustre count that, and Lustre may let only root read it, as a site's agent does."
+)
+_COUNTERS = "Record with `profjob --counters`, on a machine that has them. A virtual one may not."
 _RAPL = "The processor has no such meter, or only root may read it, as a site's agent does."
 
 # In the order of their columns. A new one goes last, so that no exported column moves.
@@ -151,4 +168,30 @@ METRICS = (
     ),
     Metric("piped_read_bytes", BYTES, "Read from pipes and devices", JOB, SUM, SUM),
     Metric("piped_written_bytes", BYTES, "Written to pipes and devices", JOB, SUM, SUM),
+    Metric("node_whole_energy_j", JOULES, "Energy (whole node)", NODE, SUM, SUM, needs=_CRAY),
+    Metric(
+        "stacked_threads",
+        NUMBER,
+        "Busy threads that shared a core beside idle ones",
+        scope=JOB,
+        over_time=MEAN,
+        over_nodes=SUM,
+        collector="placement",
+        needs="It takes a run of a few seconds.",
+    ),
+    _counter("instructions", COUNT, "Instructions"),
+    _counter("cycles", COUNT, "Cycles"),
+    _counter("cache_misses", COUNT, "Cache misses"),
+    _counter("counted_s", SECONDS, "CPU time that was counted"),
+    _gpu("far_share", SHARE, "Its processes on another socket", JOB, MEAN),
+    _mount("file_read_bytes", ESTIMATED_BYTES, "Read", JOB),
+    _mount("file_written_bytes", ESTIMATED_BYTES, "Written", JOB),
+    _mount("home_bytes", ESTIMATED_BYTES, "Of both, in the home folder", JOB),
+    _mount("small_files", NUMBER, "Small files", JOB),
+    _mount("client_read_bytes", BYTES, "Read by the nodes", NODE),
+    _mount("client_written_bytes", BYTES, "Written by the nodes", NODE),
+    _mount("metadata_operations", COUNT, "Metadata operations", NODE),
+    _mount("metadata_wait_s", SECONDS, "Time in metadata operations", NODE),
+    _mount("data_operations", COUNT, "Reads and writes", NODE),
+    _mount("data_wait_s", SECONDS, "Time in reads and writes", NODE),
 )

@@ -159,6 +159,12 @@ class Gpu(NamedTuple):
     cuda: str | None = None
     sharing: str | None = None
     energy_source: str | None = None
+    vendor: str | None = None
+    pci_address: str | None = None
+    numa_node: int | None = None
+    socket: int | None = None
+    # It is one chip with the CPU: its memory is the node's, and its power is that of both.
+    integrated: int | None = None
 
 
 class GpuCommand(NamedTuple):
@@ -168,6 +174,41 @@ class GpuCommand(NamedTuple):
     name: str
     processes: int
     mem_bytes: int | None
+
+
+LOCAL, NFS, LUSTRE, GPFS, MEMORY, NETWORK = "local", "NFS", "Lustre", "GPFS", "memory", "network"
+
+
+class FileSystem(NamedTuple):
+    """A mount on which the job had files open. `type` is the kernel's name for its `kind`."""
+
+    mount: str
+    kind: str
+    type: str
+
+    @property
+    def is_shared(self) -> bool:
+        return self.kind in (NFS, LUSTRE, GPFS, NETWORK)
+
+
+class Core(NamedTuple):
+    """A core that the job may use, under the number of its first CPU."""
+
+    core: int
+    socket: int
+    numa_node: int
+
+
+class ThreadPlace(NamedTuple):
+    """Where a busy thread ran, at a moment when the job was at work. It may use `cores` cores."""
+
+    pid: int
+    thread: int
+    name: str
+    task: int | None
+    core: int
+    cores: int
+    busy_share: float
 
 
 class Phase(NamedTuple):
@@ -236,6 +277,7 @@ class Recording(NamedTuple):
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
     command_runs: list[CommandRun]
+    file_systems: list[FileSystem]
     owner: int | None = None
 
     @property

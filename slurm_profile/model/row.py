@@ -96,6 +96,7 @@ class JobRow(NamedTuple):
     billed_cores: int | None = None
     billed_gpus: int | None = None
     billed_mem_bytes: int | None = None
+    energy_of: str | None = None
     findings: tuple[RowFinding, ...] = ()
 
     @property
@@ -156,6 +157,7 @@ def row_of(job: Job, judge: Judge | None = None) -> JobRow:
         exit_code=job.exit_code,
         tasks=request.tasks,
         energy_j=job.energy_j,
+        energy_of=job.energy_of,
         mem_is_estimate=job.mem_is_estimate,
         mem_may_be_low=job.mem_doubt is not None,
         findings=tuple(judge.findings(job)) if judge else (),

@@ -111,6 +111,14 @@ class StoppedAgent(NamedTuple):
     jobs: int
 
 
+class Energy(NamedTuple):
+    """Of the jobs in which the same parts of the machine were measured."""
+
+    of: str
+    energy_j: float
+    core_hours: float | None
+
+
 class Totals(NamedTuple):
     """The jobs of one period. Users, accounts and workloads come with the most wasteful first.
 
@@ -133,6 +141,7 @@ class Totals(NamedTuple):
     outcomes: list[Outcome]
     trend: list[Point]
     running: list[JobRow]
+    energy: list[Energy]
 
 
 class Charge(NamedTuple):
@@ -145,6 +154,8 @@ class Charge(NamedTuple):
     billing_hours: float | None
     cost: float | None
     unpriced_core_hours: float | None
+    energy_j: float | None
+    co2_g: float | None
 
 
 class Advice(NamedTuple):

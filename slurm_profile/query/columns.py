@@ -44,7 +44,7 @@ PUBLIC = (
     *("cores", "gpus", "mem_bytes AS mem_requested_bytes", "mem_peak_bytes", "cpu_efficiency"),
     *("core_efficiency", "gpu_utilization", "mpi_share", "energy_j", "core_hours", "gpu_hours"),
     *("billing_hours", "wasted_core_hours", "wasted_gpu_hours", "wasted_gb_hours", "cost"),
-    *("wasted_cost", "slowed_by_others", "recorded", "accounted"),
+    *("wasted_cost", "slowed_by_others", "recorded", "accounted", "energy_of"),
 )
 PUBLIC_NAMES = [column.split()[-1].strip('"') for column in PUBLIC]
 _properties_of = operator.attrgetter(*_PROPERTIES)

@@ -16,7 +16,7 @@ _SLURMS = (
     *("eligible", "begun", "ended", "time_limit_s"),
 )
 _BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")
-_USE = ("cpu_efficiency", "gpu_utilization", "mpi_share", "energy_j")
+_USE = ("cpu_efficiency", "gpu_utilization", "mpi_share", "energy_j", "energy_of")
 _TIME_ZONE_S, _IDLE_SHARE = 900, 0.01
 
 

@@ -16,6 +16,7 @@ from slurm_profile.query.columns import (
     row_from_stored,
     with_prices,
 )
+from slurm_profile.query.energy import energy_of
 from slurm_profile.query.tables import Tables
 from slurm_profile.query.trend import over_time
 from slurm_profile.slurm import states
@@ -81,6 +82,7 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
         outcomes=outcomes,
         trend=trend,
         running=[*map(row_from_stored, tables.rows(f"SELECT {ROW_COLUMNS} FROM {running}"))],
+        energy=energy_of(tables, choice),
     )
 
 

@@ -9,7 +9,7 @@ from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
 from slurm_profile.errors import cause
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.model.metrics import METRICS
+from slurm_profile.model.metrics import HARDWARE_COUNTERS, LATE_COLLECTORS, METRICS
 from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.profile import PROFILE
 from slurm_profile.model.recording import (
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from slurm_profile.system.privilege import Identity
 
 NO_ANSWER = "the driver does not answer"
+_LABELS = {m.collector: m.label and m.label.name for m in METRICS if m.collector}
 
 
 class Session:
@@ -80,12 +81,17 @@ class Session:
         self.sampler = Sampler(self._sources, timeline)
         self._collectors: list[Collector | Helper] = []
         self._labelled: dict[object, LabelledSampler] = {}
-        for name, label in {m.collector: m.label for m in METRICS if m.collector}.items():
-            try:
-                self._start(name, label.name if label else None, job, children)
-            except Exception as error:  # noqa: BLE001 - the other collectors must go on
-                self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
+        self._job, self._late = job, dict(LATE_COLLECTORS)
+        for name in _LABELS:
+            if name not in (*LATE_COLLECTORS, HARDWARE_COUNTERS):
+                self.start_collector(name)
         self.phases = Phases(any(each.table is GPUS for each in self._labelled.values()))
+
+    def start_collector(self, name: str) -> None:
+        try:
+            self._start(name, _LABELS[name], self._job, self._children)
+        except Exception as error:  # noqa: BLE001 - the other collectors must go on
+            self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
 
     def start_profile(self, request: Callable[[], Request], user: "Identity | None" = None) -> None:
         """From the next sample on. Root must name the `user` for whom it does so."""
@@ -101,6 +107,8 @@ class Session:
     def sample(self, clock_s: float, thorough: bool = False, last: bool = False) -> float:
         """Take the sample that ends at `clock_s`, and return how long its span is."""
         self.sampled_s, self._thorough = clock_s, thorough
+        if self._late and not last:
+            self._start_late(clock_s - self.timeline.started_s)
         for helper in self.helpers:
             if helper is not self.profiler:
                 helper.ask(last)
@@ -190,12 +198,17 @@ class Session:
             writer.replace(row_type, rows)
 
     def close(self, published: bool) -> None:
-        for helper in self.helpers:
-            helper.close()
+        for each in dict.fromkeys([*self.helpers, *self._collectors]):
+            each.close()
         if self.script:
             self.script.close()
         self.usage.close()
         self.writer.close(published)
+
+    def _start_late(self, age_s: float) -> None:
+        for name in [name for name, from_s in self._late.items() if age_s >= from_s]:
+            del self._late[name]
+            self.start_collector(name)
 
     def _start(self, name: str, label: str | None, job: Target, children: Children) -> None:
         """Helpers and labels cost imports, which only the jobs that have them pay for."""

@@ -15,7 +15,7 @@ from slurm_profile.query import nodes
 from slurm_profile.query.known import Known
 from slurm_profile.query.running import RunningStore
 from slurm_profile.query.totals import earliest_start, total_of, totals_of
-from slurm_profile.settings.loading import Site
+from slurm_profile.settings.loading import Settings, Site
 from slurm_profile.slurm.capacity import Capacity, read_capacity
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs
 from slurm_profile.text.dates import month_before
@@ -46,12 +46,12 @@ def period_before(choice: Choice) -> Choice | None:
 def review_cluster(
     known: Known,
     choice: Choice,
-    site: Site,
+    settings: Settings,
     most_workloads: int | None = None,
     slurm: ClusterNow | None = None,
 ) -> ClusterReview:
-    slurm = slurm or ClusterNow(read_capacity, functools.cache(running_jobs))
-    review = review_use(known, choice, site, most_workloads, slurm)
+    slurm, site = slurm or ClusterNow(read_capacity, functools.cache(running_jobs)), settings.site
+    review = review_use(known, choice, settings, most_workloads, slurm)
     jobs = slurm.running() if site.store and review.running is not None else None
     return review._replace(nodes=_check_nodes(known, choice, review.totals, site, jobs or []))
 
@@ -70,7 +70,7 @@ def _check_nodes(
 
 
 def review_use(
-    known: Known, choice: Choice, site: Site, most_workloads: int | None, slurm: ClusterNow
+    known: Known, choice: Choice, settings: Settings, most_workloads: int | None, slurm: ClusterNow
 ) -> ClusterReview:
     """All but the nodes. A job that crosses an end of the period counts for its time inside."""
     tables, now, history = known.tables, time.time(), known.gaps.history
@@ -85,13 +85,14 @@ def review_use(
     known_since = first if choice.since and not _covers(first, choice.since, end) else None
     earlier = _earlier(known, choice, first) if totals.total.jobs else None
     capacity = slurm.capacity() if totals.total.jobs else None
-    jobs = (slurm.running() if site.store and is_current else None) or []
+    jobs = (slurm.running() if settings.site.store and is_current else None) or []
     running = _with_idle_allocations(totals.running, jobs) if is_current else []
     return ClusterReview(
         *(choice, since, until, known_since, totals, earlier),
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
         running=len(running) if is_current else None,
+        carbon=settings.carbon,
     )
 
 

@@ -62,6 +62,7 @@ class Site(NamedTuple):
     previous_mail: Sequence[str] = ()
     profile: bool = False
     pack_days: float = 7
+    counters: bool = False
 
     def records(self, partition: str | None, opted_in: bool) -> bool:
         listed = not self.partitions or partition in self.partitions
@@ -82,6 +83,18 @@ class Portal(NamedTuple):
     user_header: str = "X-Remote-User"
 
 
+class Carbon(NamedTuple):
+    """The table `[carbon]`. `pue` is the building's whole energy against that of its computers."""
+
+    grams_per_kwh: float | None = None
+    pue: float = 1
+
+    def grams(self, energy_j: float | None) -> float | None:
+        if energy_j is None or self.grams_per_kwh is None:
+            return None
+        return energy_j / 3.6e6 * self.pue * self.grams_per_kwh
+
+
 class Settings(NamedTuple):
     store: str
     spool: str | None
@@ -98,9 +111,12 @@ class Settings(NamedTuple):
     progress: Mapping[str, Mapping[str, Any]] = {}
     notify: Mapping[str, Any] = {}
     portal: Portal = Portal()
+    counters: bool = False
+    carbon: Carbon = Carbon()
 
 
 _LINK, _SHARE, _COUNT, _LINES, _THREADS = "link", "share", "count", "lines", "threads_per_core"
+_PUE = "pue"
 _EXEMPT: dict[str, Any] = {f"exempt_{name}": list for name in ("users", "accounts", "partitions")}
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
@@ -109,6 +125,8 @@ _KEYS: dict[str, Any] = {
     "currency": str,
     "calibration": str,
     "profile": bool,
+    "counters": bool,
+    "carbon": {"grams_per_kwh": float, "pue": _PUE},
     "progress": {"*": {"relative": bool, "*": str}},
     "findings": {"docs": _LINK, "off": list},
     "portal": {"url": _LINK, "user_header": str},
@@ -119,7 +137,8 @@ _KEYS: dict[str, Any] = {
     | {"output_lines": _LINES},
     "site": dict.fromkeys(Site._fields, list)
     | dict.fromkeys(("store", "spool", "admin_group"), str)
-    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "pack_days": float, "profile": bool},
+    | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "pack_days": float}
+    | {"profile": bool, "counters": bool},
     "notify": {
         **_EXEMPT,
         "digests": bool,
@@ -140,6 +159,7 @@ _WANTED = {
     bool: "true or false",
     _LINK: 'a web address, such as "https://hpc.example.org/advice#{id}"',
     _COUNT: "a whole number from 1 to 8",
+    _PUE: "a number from 1 to 10, such as 1.2",
     _LINES: "a whole number from 0 to 200",
     _SHARE: "a share from 0 to 1",
     list: 'a list, such as ["a", "b"]',
@@ -191,6 +211,8 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
         site=Site(**values.get("site", {})),
+        counters=values.get("counters", False),
+        carbon=Carbon(**values.get("carbon", {})),
         portal=Portal(**values.get("portal", {})),
         findings=Findings(**values.get("findings", {})),
         thresholds=Thresholds(**values.get("thresholds", {})),
@@ -278,6 +300,8 @@ def _fits(value: Any, kind: Any) -> bool:
         return _fits(value, float) and value <= 1
     if kind is _COUNT:
         return type(value) is int and 1 <= value <= 8
+    if kind is _PUE:
+        return _fits(value, float) and 1 <= value <= 10
     if kind is _LINES:
         return type(value) is int and 0 <= value <= 200
     if kind is list:

@@ -52,6 +52,15 @@ class Thresholds(NamedTuple):
     # The C library buffers this much, so smaller calls on average mean that nothing buffers.
     small_io_bytes: float = 4000
     small_io_share: float = 0.2
+    # Each is several trips to a metadata server, which all of a cluster's users share.
+    small_files_per_s: float = 50
+    # A home folder is backed up, and is made for scripts and notes.
+    home_io_gib: float = 10
+
+    remote_memory_share: float = 0.3
+    # The share of its busy threads that shared a core while others were idle.
+    stacked_share: float = 0.2
+    far_gpu_share: float = 0.8
 
     # A program that only opens a GPU keeps it busy for less than this share of the time.
     gpu_unused_share: float = 0.01

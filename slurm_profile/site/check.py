@@ -17,6 +17,7 @@ from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
 from slurm_profile.site import hooks
 from slurm_profile.site.install import agent_pid, has_option, is_hooked
+from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
@@ -73,6 +74,8 @@ def check_links(
             found = [(BROKEN, f"{error.filename}: {error.strerror}", host.reinstall)]
         faults = [Link(name, *each) for each in found if isinstance(each, tuple)]
         yield from faults or [Link(name, OK, "; ".join(map(str, found)))]
+    # Hardware that a node lacks is no fault.
+    yield from (Link(name, OK, f"measured? {say(settings)}") for name, say in MEASURABLE.items())
 
 
 def _settings(host: _Host) -> _Found:

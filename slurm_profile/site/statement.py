@@ -12,9 +12,11 @@ from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import Charge
 from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.charges import charges_of
+from slurm_profile.query.energy import energy_of
 from slurm_profile.query.history import OVERLAP_S, NoAccounting, accounted_between, accounted_rows
 from slurm_profile.query.same_job import once_each
 from slurm_profile.query.tables import Tables, tables_of
+from slurm_profile.report.views.machine_use import energy_sentences
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history
 from slurm_profile.store.archive import Archive, History, usable_archive
@@ -60,7 +62,10 @@ def statement_of(
     else:
         tables = tables_of(once_each(imported + fresh), settings.prices)
     with contextlib.closing(tables):
-        charges, total = charges_of(tables, Choice(since, until), by)
+        charges, total = charges_of(tables, Choice(since, until), by, settings.carbon)
+        if settings.carbon.grams_per_kwh is not None and total.jobs:
+            parts = energy_of(tables, Choice(since, until), "accounted")
+            notes.append(" ".join(energy_sentences(parts, total.core_hours, settings.carbon)))
     if not (total.jobs or is_answered or known.asked):
         raise ProfjobError(
             "a statement needs Slurm's accounting, and sacct does not answer\n"

@@ -51,6 +51,8 @@ class Request(NamedTuple):
     # The files in which Slurm keeps a batch job's standard output, and its errors if apart.
     output: str | None = None
     errors: str | None = None
+    # What Slurm has measured on its nodes, with any other jobs there, once it has ended.
+    energy_j: float | None = None
 
     @property
     def spare_threads(self) -> int:

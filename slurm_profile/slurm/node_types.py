@@ -47,7 +47,7 @@ def gpu_minors(node: str) -> list[int] | None:
     own_first = sorted(ours, key=lambda line: "nodename" not in line)
     detection = next((line["autodetect"] for line in own_first if "autodetect" in line), "")
     gpus = [line for line in ours if line.get("name") == "gpu"]
-    if detection.lower() in ("nvml", "nvidia") or any("links" in line for line in gpus):
+    if detection.lower() in ("nvml", "nvidia", "rsmi") or any("links" in line for line in gpus):
         return None
     files = (file for line in gpus for file in _hosts(line.get("file", "")))
     return sorted(

@@ -5,6 +5,7 @@ A job's name is asked for only of one job at a time, and comes last, so it can't
 
 import os
 
+from slurm_profile.slurm.accounted_devices import energy_j
 from slurm_profile.slurm.engines import rule_comment
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
@@ -103,6 +104,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
             comment=rule_comment(comment),
             workdir=workdir or None,
             submit_session=parse_count(session) or None,
+            energy_j=energy_j({"alloctres": row["tres-alloc"]}),
             output=output,
             errors=None if errors == output else errors,
         ),

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from slurm_profile.model import profile, recording
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import MEAN, SUM
-from slurm_profile.model.usage import LABELLED, MetricTable, Usage
+from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
 
 FORMAT_VERSION = 1
@@ -31,6 +31,12 @@ OPTIONAL: dict[type[Any], str] = {
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
     CommandRun: "command_runs",
+    recording.FileSystem: "file_systems",
+}
+# These are made so too, and only a page reads them, of one node.
+ON_DEMAND: dict[type[Any], str] = {
+    recording.Core: "topology",
+    recording.ThreadPlace: "thread_places",
 }
 LISTS: dict[type[Any], str] = {
     recording.CommandUse: "commands",
@@ -46,7 +52,9 @@ LISTS: dict[type[Any], str] = {
     recording.ProcessUse: "processes",
     **OPTIONAL,
 }
-TABLES = SINGLE_ROWS | LISTS | {table.row: table.totals for table in LABELLED.values()}
+_TOTALS = {table.row: table.totals for table in LABELLED.values()}
+TABLES = SINGLE_ROWS | LISTS | ON_DEMAND | _TOTALS
+MADE_LATER = {*OPTIONAL, *ON_DEMAND, *(table.row for table in PLAIN_LABELLED.values())}
 _SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}
 
 
@@ -78,7 +86,7 @@ def schema() -> str:
     tables = [
         create_table(table, row_type)
         for row_type, table in TABLES.items()
-        if row_type not in OPTIONAL
+        if row_type not in MADE_LATER
     ]
-    tables += [create_table(table.samples, table.row) for table in LABELLED.values()]
+    tables.append(create_table(GPUS.samples, GPUS.row))
     return "\n".join([*tables, create_table("samples", Usage, ["t_s REAL", "dt_s REAL"])])

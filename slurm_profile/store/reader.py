@@ -123,6 +123,14 @@ def _picked(picks: Picks, count: int) -> str:
     return ", ".join([str(first + n + 1) for first in firsts for n in range(picks.together)])
 
 
+def read_table(recording: Recording, row_type: type[_Row]) -> list[_Row]:
+    """One that a `Recording` does not come with."""
+    with opened(recording.path, recording.owner) as database:
+        table = TABLES[row_type]
+        is_there = database.execute(f"PRAGMA table_info({table})").fetchone()
+        return read_rows(database, row_type, table) if is_there else []
+
+
 def recording_from(database: sqlite3.Connection, path: str) -> Recording:
     present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
 

@@ -10,7 +10,7 @@ from slurm_profile.model.usage import LABELLED, UNLABELLED, LabelledUse, MetricT
 from slurm_profile.store.format import (
     APPLICATION_ID,
     FORMAT_VERSION,
-    OPTIONAL,
+    MADE_LATER,
     TABLES,
     create_table,
     merged,
@@ -130,7 +130,7 @@ def _rewrite(
     new: list[tuple[Any, ...]],
 ) -> None:
     """Write only the rows that differ. A row's id is its place in the list."""
-    if row_type in OPTIONAL and not old:
+    if row_type in MADE_LATER and not old:
         database.execute(create_table(TABLES[row_type], row_type))
     if len(new) < len(old):
         database.execute(f"DELETE FROM {TABLES[row_type]} WHERE rowid > ?", [len(new)])
@@ -160,10 +160,12 @@ class _Series:
 
     def write(self, database: sqlite3.Connection) -> int:
         """Insert the new rows, and return how many the table then has."""
+        if self.new and not self.count and self._table.row in MADE_LATER:
+            database.execute(create_table(self._table.samples, self._table.row))
         if self.new:
             marks = ", ".join("?" * len(self.new[0]))
             database.executemany(f"INSERT INTO {self._table.samples} VALUES ({marks})", self.new)
-        if self.dropped:
+        if self.dropped and self.values:
             where = f"{self._table.samples} WHERE {self._table.sample_columns[0]} = ?"
             database.executemany(f"DELETE FROM {where}", self.dropped)
         count = self.count + len(self.new)

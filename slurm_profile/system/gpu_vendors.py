@@ -6,19 +6,26 @@ from typing import NamedTuple
 class Vendor(NamedTuple):
     """A maker of GPUs: its driver's module, its variables, and the files that show it is here."""
 
+    name: str
     driver: str
     # Lists the cards that a program may use, by number or by a name with one of these starts.
     visible_variable: str
     name_starts: tuple[str, ...]
-    # Slurm sets this for a job that has a part of a card.
-    shared_variable: str
-    # A daemon that runs other processes' work on a card, as the kernel cuts its name short.
-    server_name: str
     device_files: tuple[str, ...]
-    library: str
+    # The commands that show who uses each card, and why one is slow.
+    lists_processes: str
+    lists_limits: str
+    library: str | None = None
+    # Slurm sets this for a job that has a part of a card.
+    shared_variable: str | None = None
+    # A daemon that runs other processes' work on a card, as the kernel cuts its name short.
+    server_name: str | None = None
+    # These count among the cards that `visible_variable` leaves. The first that is set applies.
+    inner_variables: tuple[str, ...] = ()
 
 
 NVIDIA = Vendor(
+    name="NVIDIA",
     driver="slurm_profile.collectors.gpu.nvidia.devices",
     visible_variable="CUDA_VISIBLE_DEVICES",
     name_starts=("GPU-", "MIG-"),
@@ -26,7 +33,24 @@ NVIDIA = Vendor(
     server_name="nvidia-cuda-mps",
     device_files=("/dev/nvidiactl", "/dev/dxg"),  # On Linux, and under WSL.
     library="libnvidia-ml.so.1",
+    lists_processes="nvidia-smi",
+    lists_limits="nvidia-smi -q -d PERFORMANCE",
 )
-VENDORS = (NVIDIA,)
-VISIBLE_VARIABLES = tuple(vendor.visible_variable for vendor in VENDORS)
-SHARED_VARIABLES = ("SLURM_SHARDS_ON_NODE", *(vendor.shared_variable for vendor in VENDORS))
+AMD = Vendor(
+    name="AMD",
+    driver="slurm_profile.collectors.gpu.amd.devices",
+    visible_variable="ROCR_VISIBLE_DEVICES",
+    name_starts=("GPU-",),
+    device_files=("/sys/class/kfd/kfd",),
+    lists_processes="rocm-smi --showpids",
+    lists_limits="amd-smi metric",
+    inner_variables=("HIP_VISIBLE_DEVICES", NVIDIA.visible_variable),
+)
+VENDORS = (NVIDIA, AMD)
+VISIBLE_VARIABLES = (NVIDIA.visible_variable, AMD.visible_variable, AMD.inner_variables[0])
+SHARED_VARIABLES = ("SLURM_SHARDS_ON_NODE", *filter(None, (v.shared_variable for v in VENDORS)))
+
+
+def vendor_named(name: str | None) -> Vendor:
+    """A recording that names none is of NVIDIA's."""
+    return next((vendor for vendor in VENDORS if vendor.name == name), NVIDIA)

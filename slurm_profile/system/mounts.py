@@ -11,6 +11,7 @@ class Mount(NamedTuple):
     root: str
     place: str
     kind: str
+    source: str = ""
 
 
 def read_mounts(process: str = "/proc/self") -> list[Mount]:
@@ -20,7 +21,7 @@ def read_mounts(process: str = "/proc/self") -> list[Mount]:
     except OSError:
         return []
     rows = (([w.replace("\0", " ") for w in line.split(" ")]) for line in lines if " - " in line)
-    return [Mount(int(row[0]), row[3], row[4], row[row.index("-") + 1]) for row in rows]
+    return [Mount(int(row[0]), row[3], row[4], *row[row.index("-") + 1 :][:2]) for row in rows]
 
 
 def mount_of(path: str, mounts: list[Mount]) -> Mount | None:

@@ -10,6 +10,7 @@ UNKNOWN = "unknown"
 
 _PREFIXES = "KMGTP"
 _LARGE = ((1e15, "quadrillion"), (1e12, "trillion"), (1e9, "billion"), (1e6, "million"))
+_MASSES = ((1e6, "t"), (1e3, "kg"), (1, "g"), (1e-3, "mg"))
 _ENERGIES = (
     *((3.6e9, "MWh"), (3.6e6, "kWh"), (3600, "Wh")),
     *((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"), (1e-9, "nJ"), (1e-12, "pJ")),
@@ -87,6 +88,12 @@ def show_period(seconds: float) -> str:
 def show_energy(joules: float) -> str:
     unit, name = next((pair for pair in _ENERGIES if joules >= pair[0]), _ENERGIES[-1])
     return f"{show_number(joules / unit)} {name if joules else 'J'}"
+
+
+@sortable
+def show_carbon(grams: float) -> str:
+    size, name = next((pair for pair in _MASSES if grams >= pair[0]), _MASSES[-1])
+    return f"{show_coarse(grams / size)} {name} CO2e"
 
 
 def rate_unit(per_s: float | None) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from slurm_profile.errors import cause
 from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm import states
 from slurm_profile.slurm.submit import outside_any_job
-from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
+from slurm_profile.system.gpu_vendors import VENDORS
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
 from slurm_profile.trials.probe.experiment import command_of, job_of
@@ -78,7 +78,9 @@ class Local:
 
     def _environment(self, trial: Trial) -> dict[str, str]:
         env = outside_any_job() | launch.thread_variables(self._journal.spec, trial.values)
-        for name in VISIBLE_VARIABLES if "gpus" in trial.values else ():
+        for name in (
+            (vendor.visible_variable for vendor in VENDORS) if "gpus" in trial.values else ()
+        ):
             count = Size.of(trial.values).gpus
             visible = env.get(name, ",".join(map(str, range(count))))
             env[name] = ",".join(visible.split(",")[:count])

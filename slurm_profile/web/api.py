@@ -73,6 +73,6 @@ def cluster(visit: Visiting, asked: Annotated[Filters, Query()]) -> AsPrinted:
         return [job for job in slurm.running() or [] if visit.viewer.may_see(job.user, job.account)]
 
     now = slurm._replace(running=running)
-    review = review_cluster(visit.known, asked.choice(), settings.site, None, now)
+    review = review_cluster(visit.known, asked.choice(), settings, None, now)
     notes = verdict_of(review, visit.known.gaps, settings.currency).notes
     return AsPrinted(cluster_summary(review, settings.currency, notes))

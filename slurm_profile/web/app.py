@@ -2,6 +2,7 @@
 
 import asyncio
 import http
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -54,7 +55,7 @@ def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
-        status, text = 400, "\n".join(f"`{e['loc'][-1]}`: {e['msg']}" for e in error.errors())
+        status, text = 400, "\n".join(map(_fault, error.errors()))
     elif isinstance(error, ProfjobError):
         status, text = 400, str(error)
     lines = [printable(line) for line in text.split("\n")]
@@ -63,3 +64,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     frame, title = Frame(request.app.state.prefix, None, False), http.HTTPStatus(status).phrase
     page = render_page("portal_error.html", None, None, "", frame, title=title, lines=lines)
     return HTMLResponse(page, status, headers)
+
+
+def _fault(error: dict[str, Any]) -> str:
+    why = "there is no such filter here" if error["type"] == "extra_forbidden" else error["msg"]
+    return f"`{error['loc'][-1]}`: {why}"

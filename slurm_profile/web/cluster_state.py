@@ -38,19 +38,21 @@ class ClusterState:
         self.settings = settings
         reading = Reading(settings, warn_once, judge_by(settings, read_activity))
         reading = reading._replace(patience_s=_PATIENCE_S, copy=ArchiveCopy(warn_once))
-        self.known = Kept(lambda: open_known(reading, Choice()), 1, 120)
+        self.known = Kept(lambda: open_known(reading, Choice()), 1, 10)
         # A coordinator who has been removed loses sight of the account within five minutes.
         self.coordinators = Kept(lambda: coordinators() or {}, 30, 300)
         capacity, running = Kept(read_capacity, 600, math.inf), Kept(running_jobs, 30, 300)
         self.slurm = ClusterNow(capacity.get, running.get)
-        self.review = Kept(self._review, 1, 600, _SPARED_BY_REVIEW)
+        self.review = Kept(self._review, 1, 30, _SPARED_BY_REVIEW)
 
     def _review(self) -> ClusterReview:
         """Of all jobs in the usual period. Its checks of the nodes take seconds."""
         tables, gaps = self.known.get()
         with contextlib.closing(tables.only("1 = 1")) as own:
-            choice, site = with_usual_period(own, Choice()), self.settings.site
-            return review_cluster(Known(own, gaps), choice, site, MOST_WORKLOADS, self.slurm)
+            choice = with_usual_period(own, Choice())
+            return review_cluster(
+                Known(own, gaps), choice, self.settings, MOST_WORKLOADS, self.slurm
+            )
 
 
 def with_usual_period(tables: Tables, choice: Choice) -> Choice:

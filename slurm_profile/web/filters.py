@@ -10,7 +10,7 @@ _TIMES = ("since", "until", "month")
 _WHEN, _LIST = "a date such as 2025-03-01, or an age such as 12h, 7d or 4w", "several, with commas"
 
 
-class Filters(BaseModel):
+class Filters(BaseModel, extra="forbid"):
     since: str = Field("", description=f"Jobs that ran at or after this: {_WHEN}")
     until: str = Field("", description="Jobs that began before this. A date means its start")
     month: str = Field("", description="One whole month, as YYYY-MM, or `last`")
@@ -47,7 +47,7 @@ class Listing(Filters):
     q: str = Field("", max_length=200, description="A job's id, or a part of its name or program")
 
 
-class Compared(BaseModel):
+class Compared(BaseModel, extra="forbid"):
     job: list[str] = Field(
         [], max_length=MOST_COMPARED, description="A job's id: give it again for each"
     )

@@ -41,12 +41,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, access, cookie = HTTPConnection(scope), self._access, None
         if f"{scope['path']}/".startswith(f"{self._prefix}/"):  # Some proxies take it off.
-            scope["path"] = scope["path"].removeprefix(self._prefix) or "/"
+            scope["path"] = scope["path"].removeprefix(self._prefix)
+        scope["path"] = scope["path"].rstrip("/") or "/"
         if isinstance(access, Token):
             bearer = request.headers.get("authorization", "").partition(" ")[2]
             if access.is_among(request.query_params.get("token")):
                 cookie = f"{access.cookie}={access.secret}; Path={self._prefix or '/'}; "
                 cookie += "HttpOnly; SameSite=Lax"
+            pairs = scope["query_string"].split(b"&")
+            scope["query_string"] = b"&".join(p for p in pairs if not p.startswith(b"token="))
             refusal = _NEEDS_TOKEN * (
                 not (cookie or access.is_among(bearer, request.cookies.get(access.cookie)))
             )

@@ -12,6 +12,8 @@ from slurm_profile.errors import cause
 _T = TypeVar("_T")
 # A reader may wait for one that is this quick to renew.
 _QUICK_S = 0.15
+# One that is slow to renew stays usable for this many times its pause.
+_LATEST = 4
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,8 @@ class Kept(Generic[_T]):
         age_s = time.monotonic() - made_s
         if age_s < max(self._fresh_s, self._spared * self._took_s):
             return self._value
-        if age_s > self._usable_s or (self._took_s < _QUICK_S and not self._making.locked()):
+        is_too_old = age_s > max(self._usable_s, _LATEST * self._spared * self._took_s)
+        if is_too_old or (self._took_s < _QUICK_S and not self._making.locked()):
             self._renew(made_s)
         elif not self._making.locked():
             threading.Thread(target=self._renew_aside, args=[made_s], daemon=True).start()

@@ -26,11 +26,11 @@ from slurm_profile.report.views.cluster import verdict_of
 from slurm_profile.report.views.cluster_tables import node_tables
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.listing import SORTED_BY, job_list
-from slurm_profile.report.views.parts import named
+from slurm_profile.report.views.parts import Name, named
 from slurm_profile.text.units import show_time
 from slurm_profile.web.cluster_state import MOST_WORKLOADS, with_usual_period
 from slurm_profile.web.filters import Compared, Filters, Listing
-from slurm_profile.web.frame import Frame, path_of
+from slurm_profile.web.frame import PAGES, Frame, path_of
 from slurm_profile.web.visit import Visit, Visiting
 
 _LATEST_JOBS, _MOST_NODES, _MOST_CSV_JOBS = 10, 100, 100_000
@@ -94,6 +94,11 @@ def search(request: Request, visit: Visiting, asked: Listed) -> Response:
     if text and visit.rows(text):
         return RedirectResponse(frame.bare(path_of("job", text)), 303)
     found = [named(kind, name) for kind, name in names_like(visit.tables, text)] if text else []
+    exact = [
+        name for name in found if name == text and isinstance(name, Name) and name.kind in PAGES
+    ]
+    if len(exact) == 1 and not visit.listed(asked, 1):
+        return RedirectResponse(frame.bare(path_of(exact[0].kind, text)), 303)
     return HTMLResponse(_list(visit, frame, asked, f"Search for “{text}”", found))
 
 
@@ -155,7 +160,6 @@ def compare(request: Request, visit: Visiting, asked: Annotated[Compared, Query(
 
 
 @router.get("/api")
-@router.get("/api/")
 def routes(request: Request, visit: Visiting) -> str:
     frame, paths = _frame(request, visit, "/api/"), request.app.openapi()["paths"]
     return render_page("portal_api.html", None, None, "", frame, paths=paths)
@@ -207,7 +211,7 @@ def _review(visit: Visit, asked: Filters) -> ClusterReview:
     if is_whole and not asked.given:
         return state.review.get()
     choice = choice if asked.has_period else with_usual_period(visit.tables, choice)
-    review = review_use(visit.known, choice, visit.settings.site, MOST_WORKLOADS, state.slurm)
+    review = review_use(visit.known, choice, visit.settings, MOST_WORKLOADS, state.slurm)
     checks = state.review.get().nodes if is_whole and list(asked.given) == ["node"] else None
     return review._replace(nodes=checks and _of_nodes(checks, choice.nodes))
 

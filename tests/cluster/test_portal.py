@@ -184,9 +184,29 @@ def test_links_lead_from_the_cluster_to_a_node(portal, jobs, browser):
 def test_a_failed_jobs_mail_links_to_the_portal_and_ends_with_its_output(campus, jobs):
     ada = campus.user("nobody")
     options = "-A biology -J broken --mail-type=FAIL -o %x-%j.out"
-    job = ada.submit(options, "echo first words; seq 20; sleep 2; lmp -in nosuch.in")
+    job = ada.submit(options, "echo first words; seq 20; sleep 6; lmp -in nosuch.in")
     (mail,) = campus.server.wait_for("broken")
     text = text_of(mail)
-    assert "`lmp` most likely failed" in text and f"{ada.home}/broken-{job}.out" in text
+    assert re.search("`lmp` (most likely )?failed", text) and f"{ada.home}/broken-{job}.out" in text
     assert ("Cannot open input script nosuch.in" in text, "first words" in text) == (True, False)
     assert f"https://hpc.example.org/profjob/jobs/{job}" in text
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("set -e; sleep 3; srun lmp -in nosuch.in", "`lmp` (most likely )?failed"),
+        ("set -e; python3 -c 'import time; time.sleep(2)'; lmpp", "after `python3` was not found"),
+    ],
+)
+def test_the_agent_blames_no_command_that_went_well(campus, jobs, script, words):
+    ada = campus.user("nobody")
+    ada.wait_for_end(job := ada.submit("-A biology", script))
+    wait_for(lambda: ada.json(f"show {job}")["state"] == "FAILED")
+    assert re.search(words, ada.run(f"profjob show {job}").stdout)
+
+
+def test_a_mistyped_filter_is_refused_and_a_name_leads_to_its_page(portal):
+    status, text = get(f"{portal}/profjob/api/jobs/?usr=daemon", "slurm")
+    assert (status, "`usr`: there is no such filter" in text) == (400, True)
+    assert get(f"{portal}/profjob/search?q=physics", "slurm") == (303, "/profjob/accounts/physics")

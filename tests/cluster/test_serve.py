@@ -1,6 +1,7 @@
 """`profjob serve` for one user, from a plain install."""
 
 import json
+import re
 from urllib.parse import urlsplit
 
 import pytest
@@ -74,7 +75,7 @@ def test_a_running_job_updates_by_itself_and_keeps_the_zoom(user, browser):
 def test_the_demo_finds_real_faults_mends_them_and_can_be_browsed(user):
     said = user.run("profjob demo").stdout
     assert said.count("Mended: version=") == 2
-    assert "`python summarize.py` most likely failed" in said
+    assert re.search("`python summarize.py` (most likely )?failed", said)
     with serving(user) as address:
         jobs = json.loads(get(address.replace("/?", "/api/jobs?"))[1])
         assert "neighbours" in get(address)[1]

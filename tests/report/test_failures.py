@@ -1,3 +1,5 @@
+import os
+import re
 import shutil
 
 import pytest
@@ -14,12 +16,12 @@ def test_a_script_names_the_program_that_failed_and_its_output(home):
     job = shown()
     assert (job["failed_command"], job["program"]) == ("lmp", "lmp")
     assert job["output_files"] == [str(home / "lmp.out")]
-    assert "`lmp` most likely failed" in profjob("show", "last").stdout
+    assert re.search("`lmp` (most likely )?failed", profjob("show", "last").stdout)
 
 
 @pytest.mark.parametrize(
     ("rest", "status", "words"),
-    [("false", 1, "failed after `sleep`, in a command"), ("nosuch", 127, "`sleep` was not found")],
+    [("false", 1, "failed after `sleep`, in the script"), ("nosuch", 127, "`sleep` was not found")],
 )
 def test_a_sleep_is_not_blamed_for_a_command_that_was_too_brief_to_see(rest, status, words):
     profjob("--", "sh", "-c", f"sleep 0.7; {rest}", status=status)
@@ -39,3 +41,17 @@ def test_a_mail_has_the_last_lines_only_where_a_setting_turns_that_on(home):
     assert ["secret words" in text_of(mail) for mail in server.mails] == [False, True]
     page = next(server.mails[1].iter_attachments()).get_content()
     assert "secret words" not in page + str(shown())
+
+
+@pytest.mark.skipif(
+    tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 15),
+    reason="an older kernel tells only a process's parent how it ended",
+)
+@pytest.mark.parametrize(("end", "status"), [("exit $code", 3), ("true", 0)])
+def test_the_command_that_failed_is_named_and_not_the_one_that_cleaned_up(home, end, status):
+    (home / "fit.py").write_text(FAILING.replace("0.4", "1.2"))
+    (home / "tidy.py").write_text("import time; time.sleep(0.8)")
+    script = f"{python('')[0]} fit.py; code=$?; {python('')[0]} tidy.py; {end}"
+    profjob("--", "sh", "-c", script, status=status)
+    words = "fit.py` failed." if status else "fit.py` (exit code 3) failed, and the script went on."
+    assert words in profjob("show", "last").stdout

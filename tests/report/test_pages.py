@@ -40,9 +40,9 @@ def test_without_a_script_the_verdict_and_the_charts_are_whole(opened):
     assert HOSTILE in page.inner_text("#verdict")
     assert "#SBATCH --cpus-per-task=1\n#SBATCH --mem=700M\n" in page.inner_text("pre")
     assert "Requested: 64 GiB" in page.inner_text("#over-time")
-    # One core of eight is busy, on an axis that ends at 1.12 times the request.
+    # One core of eight is busy, on an axis that ends at 1.2 times the request.
     plot, used = (page.locator(f"#chart-cpu {each}").bounding_box() for each in (".plot", ".area"))
-    assert used["height"] / plot["height"] == pytest.approx(1 / 8 / 1.12, abs=0.01)
+    assert used["height"] / plot["height"] == pytest.approx(1 / 8 / 1.2, abs=0.01)
     assert page.locator("button").count() == 0
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.advice.curve import Curve, Estimate, between
 from slurm_profile.analysis.advice.evidence import Family, Point, Shape
+from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
 from slurm_profile.analysis.io_time import io_share
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
@@ -13,6 +14,11 @@ CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"
 # No kernel and no other workload is this one, however well they agree among themselves.
 _KERNEL_DOUBT, _WORKLOAD_DOUBT = 0.2, 0.2
 _ONE_WORKLOAD_DOUBT = 0.25
+# Of arithmetic and of memory, where the processor's counters say which holds a program back.
+_WEIGHTS: dict[object, tuple[float, float]] = {
+    COMPUTE_BOUND: (0.85, 0.15),
+    MEMORY_BOUND: (0.15, 0.85),
+}
 
 
 class Factor(NamedTuple):
@@ -76,11 +82,15 @@ class Bridges:
         storage = _ratio(*(getattr(rates, f"{files}_bytes_per_s") for rates in (old, new))) or 1
         share = io_share(run)
         # Bound by arithmetic or by memory, a program lies somewhere between the two.
-        logs = [math.log((1 - share) * bound + share * storage) for bound in bounds if bound]
-        if not logs:
+        counted = None if shape.gpus else counted_of(run)
+        weights = _WEIGHTS.get(counted and counted.bound, (0.5, 0.5))
+        pairs = [(w, bound) for w, bound in zip(weights, bounds, strict=True) if bound]
+        if not pairs:
             return None
-        doubt = math.hypot(_KERNEL_DOUBT, (max(logs) - min(logs)) / 2)
-        return Estimate(math.exp(statistics.fmean(logs)), doubt)
+        logs = [math.log((1 - share) * bound + share * storage) for _, bound in pairs]
+        spread = math.sqrt(math.prod(weights)) * (max(logs) - min(logs))
+        mean = statistics.fmean(logs, [weight for weight, _ in pairs])
+        return Estimate(math.exp(mean), math.hypot(_KERNEL_DOUBT, spread))
 
     def _by_workloads(
         self, measure: str, source: str | None, target: str | None

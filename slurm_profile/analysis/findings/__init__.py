@@ -52,11 +52,16 @@ _CHECKS = (
     "gpu.gpu_imbalance",
     "gpu.gpu_starved",
     "gpu.gpu_underfilled",
+    "placement.gpu_far",
+    "io.small_files",
     "io.small_io",
     "io.io_bound",
+    "io.home_io",
     "idle.idle_nodes",
     "crowding.oversubscribed",
+    "placement.stacked_threads",
     "crowding.contention",
+    "placement.remote_memory",
     "balance.imbalance",
     "waiting.communication_bound",
     "waiting.thread_wait",
@@ -73,7 +78,15 @@ WORKFLOW_IDS = (
     *("long_limits", "unused_memory"),
 )
 # A probe is mostly start-up, in which memory grows and one core works.
-_OF_WHOLE_RUNS = ("memory_growth", "serial_phase", "idle_cores", "io_bound", "small_io")
+_OF_WHOLE_RUNS = (
+    "memory_growth",
+    "serial_phase",
+    "idle_cores",
+    "io_bound",
+    "small_io",
+    "small_files",
+    "home_io",
+)
 # Any of these is a reason for a run to be slower than usual.
 _SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contention")
 

@@ -43,7 +43,7 @@ def oversubscribed(case: Case) -> Finding | None:
         f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
-        explains=("contention", "idle_cores", *_SLOWED),
+        explains=("contention", "idle_cores", "stacked_threads", *_SLOWED),
     ).with_stake(job, 1 - 1 / excess)
 
 

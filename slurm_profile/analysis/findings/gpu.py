@@ -11,7 +11,7 @@ from slurm_profile.analysis.io_time import io_share
 from slurm_profile.analysis.places import busiest_place
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
-from slurm_profile.system.gpu_vendors import NVIDIA
+from slurm_profile.system.gpu_vendors import AMD, vendor_named
 from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, printable
@@ -78,7 +78,9 @@ def gpu_contention(case: Case) -> Finding | None:
     split = f"kept it busy {show_percent(share)} of the time"
     if gpu.use.own_utilization is None:
         split = f"may have had {show_percent(share)} of its time: the driver can't say"
-    fix = f"Choose a free card with `{NVIDIA.visible_variable}`: `nvidia-smi` shows which."
+    vendor = vendor_named(gpu.gpu.vendor)
+    fix = f"Choose a free card with `{vendor.visible_variable}`: "
+    fix += f"`{vendor.lists_processes}` shows which."
     if job.on_slurm:
         fix = "Request a whole card: `--gres=gpu:1` in place of `shard` or `mps`. If you did, tell "
         fix += f"your admin, and meanwhile add `--exclude={printable(gpu.node)}`."
@@ -110,7 +112,9 @@ def gpu_throttled(case: Case) -> Finding | None:
     )
     evidence += f" Its clock ran at {show_percent(pace)} of full speed." if pace else ""
     evidence += f" It reached {gpu.use.temperature_c} °C." if gpu.use.temperature_c else ""
-    fix = "Check the card's cooling and limits, with `nvidia-smi -q -d PERFORMANCE`."
+    fix = (
+        f"Check the card's cooling and limits, with `{vendor_named(gpu.gpu.vendor).lists_limits}`."
+    )
     if job.on_slurm:
         fix = "This is no fault of the job's. Tell your admin, and meanwhile add "
         fix += f"`--exclude={printable(gpu.node)}`."
@@ -231,7 +235,9 @@ def gpu_underfilled(case: Case) -> Finding | None:
         copies = min(copies, int(card.mem_bytes // use.own_mem_bytes))
         each = f": each needs its own {show_bytes(use.own_mem_bytes)}"
     fix = "Give it a larger problem or batch, or request a smaller GPU."
-    if copies > 1:
+    if vendor_named(card.vendor) is AMD:  # It has no MPS.
+        fix += " `rocprofv3 --kernel-trace --stats` shows how small its kernels are."
+    elif copies > 1:
         more = "more" if card.sharing == MPS else "several"
         fix = f"Run {more} copies at once on the card under MPS, which can raise its throughput "
         fix += f"but saves no memory{each}. To measure the gain: "

@@ -3,7 +3,8 @@
 from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.io_time import io_share
-from slurm_profile.text.units import show_bytes, show_number, show_percent
+from slurm_profile.analysis.mounts import MountUse, main_mount, mounts_of, sharing_note
+from slurm_profile.text.units import GIB, MIB, show_bytes, show_number, show_percent, show_period
 
 # Fewer calls than this are no burden, to the job or to a file server.
 _LEAST_CALLS_PER_S = 100
@@ -12,7 +13,58 @@ _CALL_S = 20e-6
 _MOST_PIPED_SHARE = 0.25
 # Beside a GPU that is this busy, I/O goes on in the background and holds nothing back.
 _BUSY_GPU_SHARE = 0.8
+# A file takes fewer operations than this. A long job may move much at no great rate.
+_OPERATIONS_PER_FILE, _HOME_BYTES_PER_S = 10, MIB
+# What is at stake where its cost to the job is not measured.
+_LEAST_SHARE = 0.05
 _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
+
+
+def small_files(case: Case) -> Finding | None:
+    """A neighbour's files count at the client too, so that speaks only for a job that is alone."""
+    job, least = case.job, case.thresholds.small_files_per_s * case.job.recorded_s
+
+    def files(each: MountUse) -> float:
+        by_client = (each.use.metadata_operations or 0) / _OPERATIONS_PER_FILE * job.has_whole_nodes
+        return max(each.use.small_files or 0, by_client)
+
+    shared = [each for each in mounts_of(job) if each.file_system.is_shared]
+    if not (case.is_measured and shared) or files(worst := max(shared, key=files)) < max(least, 1):
+        return None
+    use, said = worst.use, []
+    if count := use.small_files:
+        said.append(f"It went through about {show_number(count / job.recorded_s)} files a second.")
+    if operations := use.metadata_operations:
+        each_s = worst.latency_s("metadata")
+        said.append(
+            f"Its nodes made {show_number(operations / job.recorded_s)} metadata operations a "
+            f"second{f', of {show_period(each_s)} each' if each_s else ''}. {sharing_note(job)}"
+        )
+    waited_s = (use.metadata_wait_s or 0) * job.has_whole_nodes
+    share = max(io_share(job), waited_s / job.recorded_s / (job.cores or 1), _LEAST_SHARE)
+    return Finding(
+        f"the job made a storm of small files on {worst.words}",
+        " ".join([*said, "That slows the job, and everyone else who uses that file system."]),
+        "Keep them on the node's own disk, and move them as one archive: unpack its input with "
+        "`tar -xf in.tar -C $TMPDIR`, work there, and end with `tar -cf out.tar -C $TMPDIR .`",
+        explains=("small_io", "io_bound", "home_io", "stalled"),
+    ).with_stake(job, min(share, 1))
+
+
+def home_io(case: Case) -> Finding | None:
+    job = case.job
+    shared = [each for each in mounts_of(job) if each.file_system.is_shared]
+    worst = max(shared, key=lambda each: each.use.home_bytes or 0, default=None)
+    size_bytes = (worst and worst.use.home_bytes) or 0
+    least_bytes = max(case.thresholds.home_io_gib * GIB, _HOME_BYTES_PER_S * job.recorded_s)
+    if not (worst and case.is_measured and job.on_slurm) or size_bytes < least_bytes:
+        return None
+    return Finding(
+        f"the job moved {show_bytes(size_bytes)} in your home folder",
+        f"That is on {worst.words}, at {show_bytes(size_bytes / job.recorded_s)} a second. "
+        "A home folder is seldom made for that, and every login waits for it.",
+        f"Run it in your site's scratch folder, or {_STAGE}.",
+    ).with_stake(job, max(io_share(job), _LEAST_SHARE))
 
 
 def small_io(case: Case) -> Finding | None:
@@ -34,12 +86,14 @@ def small_io(case: Case) -> Finding | None:
     in_calls = min(use.cpu_system_s or 0, calls * _CALL_S) / max(job.cpu_s or 0, job.recorded_s)
     if (share := max(in_calls, io_share(job))) < case.thresholds.small_io_share:
         return None
+    mount = main_mount(job)
+    failing = f" Failing that, {_STAGE}." * (not mount or mount.file_system.is_shared)
     kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
         f"{show_bytes(size_bytes / calls)} on average.",
-        f"Set the program to write less often or to buffer more. Failing that, {_STAGE}.",
+        f"Set the program to write less often or to buffer more.{failing}",
         explains=("io_bound",),
     ).with_stake(job, share)
     return _with_its_cores(case, finding) if share >= case.thresholds.io_bound_share else finding
@@ -53,13 +107,20 @@ def io_bound(case: Case) -> Finding | None:
         return None
     read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
     moved_bytes = read_bytes + (job.written_bytes or 0)
+    mount = main_mount(job)
+    more = (f"Most of that was on {mount.words}. " if mount else "") + case.slow_parts
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on files",
         f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
-        f"at {show_bytes(moved_bytes / job.recorded_s)} a second. {case.slow_parts}".rstrip(),
-        f"More cores will not help. Have it write less often, or {_STAGE}.",
+        f"at {show_bytes(moved_bytes / job.recorded_s)} a second. {more}".rstrip(),
+        f"More cores will not help. Have it write less often, or {_elsewhere(mount)}.",
     ).with_stake(job, share)
     return _with_its_cores(case, finding)
+
+
+def _elsewhere(mount: MountUse | None) -> str:
+    """To copy files to the node's disk does nothing for those that are there."""
+    return _STAGE if not mount or mount.file_system.is_shared else "give it a faster disk"
 
 
 def _with_its_cores(case: Case, finding: Finding) -> Finding:

@@ -31,6 +31,7 @@ options, before `--`:
   --unit UNIT      what the work is counted in, such as steps
   --rate REGEX     read the rate from the output, as in --rate 'Iterations per second:'
   --no-profile     do not sample where the time goes (--profile: do, and warn if it can't)
+  --counters       count instructions, cycles and cache misses, with the processor's counters
   --interval S     seconds between samples (default: 0.1, widening to 8)
   --mail ADDRESS   mail the report at the end; several addresses, with commas
   --quiet          print no verdict at the end

@@ -19,10 +19,13 @@ def _may_use(job: Target, vendor: Vendor) -> bool:
     env = job.environment
     visible = env.get(vendor.visible_variable)
     named = visible is not None and visible.startswith((*vendor.name_starts, *"0123456789"))
+    if visible is None and (inner := next(filter(env.__contains__, vendor.inner_variables), None)):
+        named = env[inner][:1].isdigit() and any(map(os.path.exists, vendor.device_files))
+        visible = env[inner]
     if task.in_allocation(env):
         return (named and bool(job.roots)) or read_grant(env).size > 0
     if visible is not None:
         return named
     folders = filter(None, env.get("LD_LIBRARY_PATH", "").split(":"))
-    libraries = (f"{folder}/{vendor.library}" for folder in folders)
+    libraries = (f"{folder}/{vendor.library}" for folder in folders if vendor.library)
     return any(map(os.path.exists, [*vendor.device_files, *libraries]))

@@ -19,6 +19,7 @@ from slurm_profile.collectors.gpu.owners import (
     Owners,
     processes_on,
 )
+from slurm_profile.collectors.topology import last_cpu, place_of_device, socket_of, thread_stats
 from slurm_profile.model.metrics import SUM
 from slurm_profile.model.recording import (
     EXCLUSIVE,
@@ -46,16 +47,19 @@ class Followed:
     """One GPU. If Slurm lets jobs share it, its use is ours only where the driver says so."""
 
     def __init__(self, number: int, card: Card, owners: Owners, shared: bool) -> None:
-        self.number, self.card = card.describe(number).gpu, card
+        self.number, self.card = number, card
+        self._numa_node, self._socket = place_of_device(card.describe(number).pci_address)
         self.commands: dict[str, GpuCommand] = {}
         self._owners, self._shared = owners, shared
         self._sharing = MIG if card.is_slice else None
         self._before: dict[int, GpuProcess] = {}
         self._amounts: Reading = {}
+        self._far_share = 0.0
 
     @property
     def gpu(self) -> Gpu:
-        return self.card.describe(self.number)._replace(sharing=self._sharing)
+        gpu = self.card.describe(self.number)
+        return gpu._replace(sharing=self._sharing, numa_node=self._numa_node, socket=self._socket)
 
     def read(self, dt_s: float, since_us: int) -> Reading:
         values = self.card.read(dt_s, since_us)
@@ -75,7 +79,17 @@ class Followed:
                 values |= self._unsplit(values)
             else:
                 values |= self._count(now, during) | self._split(values, now, during, since_us)
+                values |= self._far([pid for pid, process in now.items() if process.owner == OWN])
         return values
+
+    def _far(self, pids: list[int]) -> Reading:
+        """By where their main threads run, which are the ones that usually drive the card."""
+        if self._socket is None:
+            return {}
+        stats = (thread_stats(pid, most=1).values() for pid in pids)
+        far = [socket_of(last_cpu(fields)) != self._socket for each in stats for fields in each]
+        self._far_share = sum(far) / len(far) if far else self._far_share
+        return {"far_share": self._far_share}
 
     def _unsplit(self, card: Reading) -> Reading:
         names = () if self._shared else ("utilization", "mem_bytes")
@@ -141,17 +155,19 @@ def start(job: Target) -> "Gpus | None":
     grant = read_grant(env) if task.in_allocation(env) else None
     user = None if job.roots else int(env["SLURM_JOB_UID"])
     owners = Owners(job.roots, env["SLURM_JOB_ID"] if grant else None, user=user)
+    missing = []
     for vendor in VENDORS:
         visible = env.get(vendor.visible_variable)
-        grant = grant and _on_this_node(grant, job, visible)
+        own = grant and _on_this_node(grant, job, visible)
         try:
-            cards = importlib.import_module(vendor.driver).find_cards(visible, grant)
-        except NoDriver:
-            # Unless Slurm gave it a card, a variable is left over from another machine.
-            if vendor is VENDORS[-1] and grant and grant.size:
-                raise
+            cards = importlib.import_module(vendor.driver).find_cards(env, own)
+        except NoDriver as error:
+            missing.append(error)
         else:
-            return Gpus(cards, bool(visible), grant, owners, job.started_s)
+            return Gpus(cards, bool(visible), own, owners, job.started_s)
+    # Unless Slurm gave it a card, a variable is left over from another machine.
+    if grant and grant.size:
+        raise missing[0]
     return None
 
 

@@ -1,7 +1,7 @@
 """What the GPU collector asks of a maker's driver.
 
-A vendor's module has a function `find_cards(visible, grant)`, which returns `Cards`. `visible` is
-the value of its variable, and off Slurm there is no `grant`. Any call may raise `GpuError`.
+A vendor's module has a function `find_cards(environment, grant)`, which returns `Cards`. Off
+Slurm there is no `grant`. Any call may raise `GpuError`.
 """
 
 from collections.abc import Sequence

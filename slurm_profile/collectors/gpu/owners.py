@@ -12,7 +12,7 @@ from slurm_profile.system.gpu_vendors import VENDORS
 
 # Ours; our job's but another recording's; another job's; nobody's; and one that we can't place.
 OWN, JOB, OTHER, MPS_SERVER, UNPLACED = "own", "job", "other", "server", "unplaced"
-_SERVER_NAMES = tuple(vendor.server_name for vendor in VENDORS)
+_SERVER_NAMES = tuple(filter(None, (vendor.server_name for vendor in VENDORS)))
 _MOST_REMEMBERED = 4096
 
 

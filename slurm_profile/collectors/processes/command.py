@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 
 from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.processes.process import exit_code_of
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.system.files import list_folder
@@ -39,6 +40,7 @@ class Command:
         self.source: Command | None = None
         self.sink: Command | None = None
         self.pipes = [_pipe(leader.pid, descriptor) for descriptor in (0, 1)]
+        self.exit_code: int | None = None
         self._files: list[str | None] = [None, None]
         # What it most likely used after it was last seen, and the most CPU time that it can have.
         self.likely, self.possible_s = self.used, 0.0
@@ -91,7 +93,14 @@ class Command:
             rates = map(max, self._rates, (amount / 10 for amount in usual))
             self.likely = [rate * unseen_s + 0.01 * self.possible_s for rate in rates]
         self.members = []
-        self.stop_watching()
+        self.learn_exit_code()
+        if self.exit_code is not None:
+            self.stop_watching()
+
+    def learn_exit_code(self) -> None:
+        """Its parent may be yet to wait for it, so this is tried once more before it is stored."""
+        if self.handle is not None and self.exit_code is None:
+            self.exit_code = exit_code_of(self.leader.pid, self.handle)
 
     def stop_watching(self) -> None:
         if self.handle is not None:
@@ -118,6 +127,7 @@ class Command:
             else None,
             output=self._files[0],
             errors=self._files[1],
+            exit_code=self.exit_code,
         )
 
     @property

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from slurm_profile.system.files import list_folder
 
 _FORKED_WITHOUT_EXEC = 0x40
 _PIDFD_OPEN = 434  # The system call's number on x86, Arm, POWER and RISC-V alike.
+_GET_INFO, _WITH_EXIT = 0xC040FF0B, 1 << 3  # PIDFD_GET_INFO and PIDFD_INFO_EXIT.
 # Scheduler figures cost a file per thread; past this many, only the main thread is read.
 _MAX_THREADS_READ = 512
 
@@ -139,6 +141,28 @@ def open_handle(pid: int) -> int | None:
     except (OSError, ImportError):
         return None
     return int(descriptor) if descriptor >= 0 else None
+
+
+def exit_code_of(pid: int, handle: int) -> int | None:
+    """Of one that has just ended. Once its parent has waited for it, this takes Linux 6.15."""
+    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    # Whoever may not trace it reads 0 here.
+    if fields[:1] == [b"Z"] and fields[49:] and (status := int(fields[49])):
+        return _as_shell_has_it(status)
+    import fcntl
+
+    info = bytearray(_WITH_EXIT.to_bytes(8, sys.byteorder).ljust(64, b"\0"))
+    try:
+        fcntl.ioctl(handle, _GET_INFO, info)
+    except OSError:
+        return None
+    if int.from_bytes(info[:8], sys.byteorder) & _WITH_EXIT:
+        return _as_shell_has_it(int.from_bytes(info[60:], sys.byteorder))
+    return None
+
+
+def _as_shell_has_it(status: int) -> int:
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:

@@ -20,7 +20,7 @@ MOST_ROWS, _MOST_WATCHED = 200, 32
 # Commands may ask for so many samples in a row. The last half are for those that ran this long.
 _SAMPLES_IN_A_ROW, _LONG_S = 48, 5
 # After a command's end the next is looked for this soon, and again as its age has tripled.
-_FOLLOW_UP_S, _LAST_FOLLOW_UP_S = 0.06, 8
+_SOON_S, _FOLLOW_UP_S, _LAST_FOLLOW_UP_S = 0.005, 0.06, 8
 # CPU time that no command explains is listed from this many cores, and this many seconds.
 _SHORT_CORES, _SHORT_S = 0.05, 0.04
 _PAUSE_S = 1.0
@@ -56,6 +56,7 @@ class Script:
         self._counted: Amounts = [0.0] * (1 + len(IO))
         self._has_io, self._has_dipped = True, False
         self._now_s = self._counted_s = self._changed_s = self._spent_s = -math.inf
+        self._long_ended_s = -math.inf
 
     def descriptors(self) -> list[int]:
         return [command.handle for command in self._live if command.handle is not None]
@@ -74,6 +75,8 @@ class Script:
         was_asked |= any(command.handle is not None for command in over)
         if over:
             self._changed_s = now_s
+        if any(now_s - command.start_s > _PAUSE_S for command in over):
+            self._long_ended_s = now_s
         touched = self._sort(now_s, members, changed, set(tasks))
         for command in self._live:
             self._count(command.read(now_s, command in touched, command in over))
@@ -86,12 +89,14 @@ class Script:
         self._plan(now_s, was_asked)
 
     def rows(self) -> list[CommandRun]:
+        for command in self._ended[0]:
+            command.learn_exit_code()
         ends = [(c, c.end_s) for c in self._ended[0]] + [(c, self._now_s) for c in self._live]
         rows = [c.row(self._at, end_s, self._has_io) for c, end_s in ends if c.label]
         return side_by_side_as_one([*self._rows, *rows, *filter(None, [self._short])])
 
     def close(self) -> None:
-        for command in self._live:
+        for command in (*self._live, *self._ended[0], *self._ended[1]):
             command.stop_watching()
 
     def _sort(
@@ -235,6 +240,8 @@ class Script:
 
     def _keep(self, command: Command) -> None:
         self._owners.pop(command.leader, None)
+        command.learn_exit_code()
+        command.stop_watching()
         if command.label:
             self._store(command.row(self._at, command.end_s, self._has_io))
 
@@ -256,7 +263,9 @@ class Script:
             elif command.handle is None:
                 command.handle = open_handle(command.leader.pid)
         after_long = any(c.end_s - c.start_s > _LONG_S for c in self._ended[0]) and left >= 1
-        wait_s = max(2 * (now_s - self._changed_s), _FOLLOW_UP_S)
+        # A program that fails at once is gone in moments, and is the one that its user asks about.
+        is_awaited = not listed and now_s - self._long_ended_s < _FOLLOW_UP_S
+        wait_s = max(2 * (now_s - self._changed_s), _SOON_S if is_awaited else _FOLLOW_UP_S)
         wanted = wait_s < _LAST_FOLLOW_UP_S and (is_free or after_long)
         self.due_s = now_s + wait_s if wanted else math.inf
 

@@ -7,34 +7,21 @@ descriptors of the busiest processes show where the rest goes. No file system is
 import contextlib
 import os
 import time
-from typing import NamedTuple
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.budget import Budget
-from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.collectors.processes.descriptors import End, ends_of
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
-from slurm_profile.system.files import list_folder
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
 from slurm_profile.text.units import KIB
 
 _READ, _WRITTEN = (COUNT_FIELDS.index(name) for name in ("read_bytes", "written_bytes"))
 # A process is looked at once it has moved this much, within these limits.
-_WORTH_BYTES, _MOST_PROCESSES, _MOST_DESCRIPTORS, _MOST_REMEMBERED = 256 * KIB, 16, 256, 4096
+_WORTH_BYTES, _MOST_PROCESSES, _MOST_REMEMBERED = 256 * KIB, 16, 4096
 _ALLOWANCE_S, _TIME_SHARE = 0.1, 0.00005
 # On these, the kernel counts every write of a process's. On GPFS or tmpfs, for example, it doesn't.
 _COUNTING = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "overlay"}
 _GENERATORS = ("/dev/zero", "/dev/random", "/dev/urandom")
-
-
-class _End(NamedTuple):
-    """An open descriptor. Only a file has a `mount`."""
-
-    number: str
-    name: str
-    reads: bool
-    writes: bool
-    position: int
-    mount: int | None
 
 
 class Streams:
@@ -90,7 +77,7 @@ class Streams:
             self._readers.clear()
 
     def _look(self, due: list[Member]) -> None:
-        opened = {member: ends for member in due if (ends := self._ends(member.pid))}
+        opened = {member: ends for member in due if (ends := ends_of(member.pid, self._proc))}
         for member, ends in opened.items():
             for end in (end for end in ends if end.reads and end.mount is None):
                 self._readers.setdefault(end.name, set()).add(member.pid)
@@ -121,13 +108,13 @@ class Streams:
         # What nobody read has gone to files that were closed again, or has left the job.
         self._passed += min(sent, received)
 
-    def _is_inside(self, member: Member, end: _End) -> bool:
+    def _is_inside(self, member: Member, end: End) -> bool:
         """Whether another of the job's processes may read what it writes there."""
         readers = self._readers.get(end.name, set()) - {member.pid}
         shared = end.name.startswith("pipe:") and bool(readers)
         return end.writes and (shared or (end.name.startswith("socket:") and int(end.number) > 2))
 
-    def _advance(self, pid: int, ends: list[_End]) -> tuple[int, int]:
+    def _advance(self, pid: int, ends: list[End]) -> tuple[int, int]:
         """How far it has read and written in the files that it has open."""
         moved = [0, 0]
         for end in (end for end in ends if end.mount and end.number != "2"):
@@ -135,20 +122,6 @@ class Streams:
             moved[end.writes] += max(end.position - self._positions.get(key, 0), 0)
             self._positions[key] = end.position
         return moved[0], moved[1]
-
-    def _ends(self, pid: int) -> list[_End]:
-        ends = []
-        for number in list_folder(f"{self._proc}/{pid}/fd")[:_MOST_DESCRIPTORS]:
-            with contextlib.suppress(OSError, ValueError):
-                name = os.readlink(f"{self._proc}/{pid}/fd/{number}")
-                info = read_bytes(f"{self._proc}/{pid}/fdinfo/{number}")
-                access = int(field_after(info, b"flags:"), 8) & os.O_ACCMODE
-                special = name.startswith(("/dev/", "/proc/", "/sys/")) and name[:9] != "/dev/shm/"
-                is_file = name.startswith("/") and not special
-                mount = int(field_after(info, b"mnt_id:")) if is_file else None
-                ways = access != os.O_WRONLY, access != os.O_RDONLY
-                ends.append(_End(number, name, *ways, int(field_after(info, b"pos:")), mount))
-        return ends
 
 
 def _part(total: float, part: float, whole: float) -> float:

@@ -44,8 +44,10 @@ def unrecorded_neighbour(job: Job) -> str | None:
 
 
 def outside_doubt(job: Job) -> str | None:
-    """Why the part of its script that was not wrapped may have needed more memory."""
+    """Why it may have needed more memory than its recorded processes had."""
     outside_s = job.allocated_s - job.recorded_s
+    if any(gpu.gpu.integrated and gpu.use.own_mem_bytes != 0 for gpu in job.gpu_uses):
+        return "its GPU's memory is the node's own, and the peak may leave that out"
     if name := unrecorded_neighbour(job):
         return f"{as_code(name)} ran beside it, and was not recorded"
     starting_s = UNRECORDED_S if job.stage else min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S)

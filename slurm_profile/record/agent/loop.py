@@ -36,7 +36,7 @@ class Agent:
         self._has_lock = has_lock
         self.node = SharedNode(spool, site.store or "")
         self._file, self._site = settings_file, site
-        self.node.profiles = site.profile
+        self.node.profiles, self.node.counts = site.profile, site.counters
         self._step_scan = StepScan()
         self._jobs: dict[str, NodeJob] = {}
         self._unclaimed: set[Stepd] = set()
@@ -172,7 +172,8 @@ class Agent:
             return
         if (site := settings.site).store:
             self._site, self.node.publisher.root = site, site.store
-            self.node.profiles, self.node.output_lines = site.profile, settings.mail.output_lines
+            self.node.profiles, self.node.counts = site.profile, site.counters
+            self.node.output_lines = settings.mail.output_lines
 
 
 def _save(job: NodeJob) -> None:

@@ -4,7 +4,8 @@ import os
 import time
 
 from slurm_profile.collectors.base import Target
-from slurm_profile.model.command_run import last_commands, output_files
+from slurm_profile.model.command_run import failed_commands, last_commands, output_files
+from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.recording import (
     Header,
     StepUse,
@@ -74,6 +75,8 @@ class JobRecorder:
         )
         if node.profiles:
             self.session.start_profile(lambda: self.request, job.user)
+        if node.counts:
+            self.session.start_collector(HARDWARE_COUNTERS)
         if self._earlier or time.monotonic() - started_s > LATE_S:
             self.session.update_status(steps_lost=self._lost_steps())
         writer.replace(Header, [self.header])
@@ -111,7 +114,7 @@ class JobRecorder:
         self._offer_profile()
         if state in states.WENT_WRONG and (count := self._shared_node.output_lines):
             runs = self.session.script.rows() if self.session.script else []
-            paths = output_files(last_commands(runs), self.request)
+            paths = output_files(failed_commands(runs) or last_commands(runs), self.request)
             self._shared_node.publisher.offer_last_lines(self.job.user, self.header, paths, count)
 
     def save(self, whole: bool = True) -> None:

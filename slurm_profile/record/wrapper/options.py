@@ -8,7 +8,7 @@ MIN_INTERVAL_S = 0.01
 MAX_INTERVAL_S = 86400
 MAX_WORK = 1e18
 FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail")
-SWITCHES = ("--quiet", "--profile", "--no-profile")
+SWITCHES = ("--quiet", "--profile", "--no-profile", "--counters")
 # Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
 INSERTED = "--inserted"
 # Ours, on a probe, which is to be stopped with SIGTERM.
@@ -27,6 +27,7 @@ class Options:
         self.mail: list[str] = []
         self.quiet = self.is_probe = False
         self.profile: bool | None = None
+        self.counters = False
         self.inserted_by: int | None = None
         rest = iter(words)
         for word in rest:
@@ -35,6 +36,8 @@ class Options:
                 self.quiet = True
             elif word == PROBE:
                 self.is_probe = True
+            elif word == "--counters":
+                self.counters = True
             elif word in SWITCHES:
                 self.profile = word == "--profile"
             elif flag == INSERTED and value.isdecimal():

@@ -10,6 +10,7 @@ from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_oom_kills
 from slurm_profile.collectors.processes.process import session_of
+from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
@@ -95,6 +96,8 @@ class Recorder:
             check_permission(
                 children, bool(options.profile) and task.is_first_rank() and not header.outer_pid
             )
+        if options.counters or settings.counters:
+            self._session.start_collector(HARDWARE_COUNTERS)
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)

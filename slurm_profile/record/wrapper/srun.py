@@ -54,6 +54,7 @@ def catching_srun(
     words += [PROBE] * options.is_probe
     words += [f"--interval={options.interval_s}"] * bool(options.interval_s)
     words += [] if options.profile is None else ["--profile" if options.profile else "--no-profile"]
+    words += ["--counters"] * options.counters
     if not inside:  # Each srun is then a job of its own.
         words += [f"--name={options.name}"] * bool(options.name)
         words += [f"--set={key}={value}" for key, value in options.parameters.items()]

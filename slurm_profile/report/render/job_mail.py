@@ -10,6 +10,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.store.last_lines import read_last_lines
 from slurm_profile.store.layout import safe_name
 from slurm_profile.system.privilege import own_name
+from slurm_profile.text.units import show_carbon
 from slurm_profile.text.words import natural_order
 
 _MOST_PICTURES = 6
@@ -21,6 +22,8 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     mail = Email(subject(job, verdict.findings, settings.thresholds), verdict)
     mail = mail._replace(link=portal_link(settings, "jobs", job.label) if job.on_slurm else None)
     cost = "" if job.running or job.elapsed_s is None else f"It cost {show_cost(job, settings)}. "
+    if (grams := settings.carbon.grams(job.energy_j)) is not None and cost:
+        cost += f"That is {show_carbon(grams)}, from the energy of its {job.energy_of}. "
     if not drawn:
         return mail._replace(closing=f"{cost}For charts: `profjob report {job.label}`")
     from slurm_profile.report.render.page import job_page

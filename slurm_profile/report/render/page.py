@@ -2,10 +2,11 @@
 
 from slurm_profile.analysis.commands import commands_of
 from slurm_profile.model.job import Job
-from slurm_profile.model.metrics import JOB, NODE
+from slurm_profile.model.metrics import JOB, MOUNT, NODE
+from slurm_profile.model.usage import LABELLED
 from slurm_profile.query.profiles import full_profile_of
 from slurm_profile.report.render.templating import Portal, render_page
-from slurm_profile.report.views import gpu_facts, job_facts, job_tables, time_use
+from slurm_profile.report.views import gpu_facts, job_facts, job_tables, machine_use, time_use
 from slurm_profile.report.views.array import ArrayView
 from slurm_profile.report.views.charts.array import array_charts
 from slurm_profile.report.views.charts.job import job_charts
@@ -17,12 +18,14 @@ from slurm_profile.report.views.job_answers import answers_of
 from slurm_profile.report.views.overhead import overhead_of
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.phases import phases_of
+from slurm_profile.report.views.placement import placement_view
 from slurm_profile.report.views.stacks import flame_graph
 from slurm_profile.report.views.timeline import evidence_of, strips_of
 from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 
 _MOST_GPUS = 4
+_CLIENT_NEEDS = LABELLED[MOUNT.name].metrics["metadata_operations"].needs
 # The other charts are folded away, unless a finding points at them.
 _MAIN_CHARTS = ("gpu", "gpu-map", "gpu-memory", "cpu", "kinds", "node-map", "memory", "read_bytes")
 
@@ -99,6 +102,8 @@ def _tables(job: Job, unknowns: Unknowns) -> dict[str, object]:
         "nodes": unknowns.table(nodes),
         "outliers": outliers,
         "processes": unknowns.table(job_tables.process_table(job)),
+        "mounts": unknowns.table(machine_use.mount_table(job), _CLIENT_NEEDS),
+        "placement": placement_view(job),
         "labelled": [unknowns.table(table) for table in job_facts.labelled_tables(job)],
     }
 
@@ -108,6 +113,7 @@ def _facts(job: Job, settings: Settings, unknowns: Unknowns) -> dict[str, object
     method = job_facts.method_facts(job) + time_use.method_facts(job)
     return {
         "work_facts": unknowns.facts(job_facts.work_facts(job, settings)),
+        "hardware_facts": unknowns.facts(machine_use.counter_facts(job)),
         "counter_facts": unknowns.facts(job_facts.counter_facts(job, JOB)),
         "node_wide_facts": unknowns.facts(job_facts.counter_facts(job, NODE)),
         "cores": job_facts.core_shares(job),

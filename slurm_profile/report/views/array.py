@@ -6,11 +6,14 @@ from typing import NamedTuple
 from slurm_profile.analysis import array
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
+from slurm_profile.analysis.failure import Failure, failure_of
+from slurm_profile.analysis.findings import CRITICAL
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.query.unstarted import unstarted_tasks
 from slurm_profile.report.views.ending import show_peak
+from slurm_profile.report.views.failure import failure_sentences, tail_command
 from slurm_profile.report.views.parts import (
     BAD,
     GOOD,
@@ -100,7 +103,7 @@ def array_view(
 def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> Answers:
     tone, outcome = GOOD, "Yes. Every task completed."
     if array.failed(tasks):
-        tone, outcome = BAD, f"No. {counted(len(array.failed(tasks)), 'task')} did not complete."
+        tone, outcome = BAD, f"No: {counted(len(array.failed(tasks)), 'task')} did not complete."
     elif unfinished:
         tone, outcome = OPEN, f"{counted(unfinished, 'task')} did not complete so far."
     time = [cost.rstrip()] * bool(cost)
@@ -109,11 +112,24 @@ def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> 
         time.insert(0, f"The usual task took {usual}, the quickest {least} and the slowest {most}.")
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
     lines, remark = verdict.request_lines, verdict.request_remark * bool(verdict.request)
+    is_explained = any(finding.severity == CRITICAL for finding in verdict.findings)
+    if (first := _first_failure(tasks)) and not is_explained:
+        change = (
+            f"Mend the failure first. The end of the output of {first[0].label} should say why."
+        )
+        lines, remark = tail_command(first[1]), ""
     return Answers(tone, outcome, verdict.paragraphs, [], time, change, lines, remark)
+
+
+def _first_failure(tasks: list[Job]) -> tuple[Job, Failure] | None:
+    failures = ((task, failure_of(task)) for task in tasks if task.state == states.FAILED)
+    return next(((task, failure) for task, failure in failures if failure), None)
 
 
 def _paragraphs(tasks: list[Job], indices: str) -> list[str]:
     said = []
+    if (first := _first_failure(tasks)) and (sentences := failure_sentences(*first)):
+        said.append(" ".join([f"Task {first[0].label}:", *sentences]))
     if indices:
         said.append(f"To run those that did not complete again: `sbatch --array={indices} SCRIPT`")
     if slow := array.stragglers(tasks):

@@ -5,6 +5,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import Use
 from slurm_profile.query.known import Gaps
 from slurm_profile.report.views.gaps import gap_notes
+from slurm_profile.report.views.machine_use import energy_sentences
 from slurm_profile.report.views.parts import Gauge, Verdict
 from slurm_profile.slurm import states
 from slurm_profile.text.amounts import show_amount
@@ -24,10 +25,12 @@ _UNFINISHED = {
 def verdict_of(review: ClusterReview, gaps: Gaps, currency: str) -> Verdict:
     total, period = review.total, show_span(review.since, review.until)
     about = [counted(total.jobs, "job"), counted(len(review.totals.users), "user"), period]
+    about = about if total.jobs else about[2:] * bool(review.since and review.until)
     paragraphs = (
         held_sentences(review, currency),
         waste_sentences(review, currency),
         trouble_sentences(review),
+        energy_sentences(review.totals.energy, total.core_hours, review.carbon),
     )
     return Verdict(
         f"{summary(review)}.",

@@ -12,7 +12,7 @@ from slurm_profile.text.units import UNKNOWN, show_percent
 from slurm_profile.text.words import as_code, printable
 
 # The share of the core-hours that went to jobs which completed, or still run.
-_TONES = ((0.9, GOOD, "Yes."), (0.5, MIXED, "Partly."), (0, BAD, "No."))
+_TONES = ((0.9, GOOD, "Yes:"), (0.5, MIXED, "Partly:"), (0, BAD, "No:"))
 _NOT_FAILED = {states.COMPLETED, states.ENDED, states.PROBED, *states.ACTIVE}
 _NOTABLE_SHARE = 0.05
 
@@ -42,7 +42,8 @@ def _split(review: ClusterReview) -> Split:
     measured, wasted = total.measured_core_hours or 0, total.wasted_core_hours or 0
     mpi, held = total.mpi_core_hours or 0, total.core_hours or 1
     hours = [("at work", measured - wasted, 0), ("idle", wasted - mpi, 1), ("in MPI", mpi, 4)]
-    hours.append(("not measured", held - measured, 5))
+    slowed = total.slowed_core_hours or 0
+    hours += [("slowed by other jobs", slowed, 3), ("not measured", held - measured - slowed, 5)]
     parts = [Share(name, part / held, place) for name, part, place in hours if part > 0.005 * held]
     return Split("Of the time of the cores that jobs held:", parts)
 

@@ -8,7 +8,7 @@ from slurm_profile.report.views.time_use import shown_kinds, split_of
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted, either
 
-_OUTCOMES = {GOOD: "Yes.", MIXED: "Partly.", BAD: "No."}
+_OUTCOMES = {GOOD: "Yes:", MIXED: "Partly:", BAD: "No:"}
 _MOST_ANSWERS, _MOST_GROUPS = 3, 4
 
 
@@ -71,4 +71,4 @@ def _settings(comparison: Comparison, run: Job) -> list[str]:
         options |= {"cpus-per-task": request.cpus_per_task, "gpus": run.gpus}
     lines = [f"#SBATCH --{name}={value}" for name, value in options.items() if value]
     commands = {group.typical.command for group in comparison.groups if group.runs}
-    return lines * run.on_slurm + [run.command] * bool(run.command and len(commands) > 1)
+    return lines * run.on_slurm + [run.command] * (len(commands) > 1 and run.command.isprintable())

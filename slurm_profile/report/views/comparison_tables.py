@@ -15,6 +15,7 @@ from slurm_profile.text.units import (
     UNKNOWN,
     rate_unit,
     show_bytes,
+    show_carbon,
     show_count,
     show_duration,
     show_energy,
@@ -101,6 +102,7 @@ def _per_unit(comparison: Comparison) -> Columns[Group]:
 
 def _per_run(comparison: Comparison) -> Columns[Group]:
     ranked, scale = not comparison.by_rate, cost_scale(comparison, per_run=True)
+    carbon, has_carbon = comparison.carbon, comparison.carbon.grams_per_kwh is not None
     return {
         "Runs": _runs if ranked else None,
         "CPUs": lambda g: show_count(g.median("cpus")),
@@ -111,6 +113,10 @@ def _per_run(comparison: Comparison) -> Columns[Group]:
         "CPU efficiency": lambda g: show_percent(g.median("core_efficiency")),
         "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
         scale.heading: lambda g: scale.cell(g.cost),
+        "Carbon": (lambda g: show_carbon(carbon.grams(g.median("energy_j"))))
+        if has_carbon
+        else None,
+        "Energy of": (lambda g: g.text("energy_of") or _NONE) if has_carbon else None,
     }
 
 

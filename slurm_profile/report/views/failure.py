@@ -2,7 +2,7 @@
 
 import shlex
 
-from slurm_profile.analysis.failure import NOT_STARTED, Failure
+from slurm_profile.analysis.failure import NOT_LAUNCHED, NOT_STARTED, Failure, passed_over
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.words import as_code, listed, printable
@@ -22,11 +22,22 @@ def failure_sentences(job: Job, failure: Failure) -> list[str]:
         which = f"a command{f' after {command}' if failure.after else ''}"
         said.append(f"Exit code {job.exit_code} means that {which} {NOT_STARTED[job.exit_code]}.")
     elif failure.after:
-        said.append(f"It failed after {command}, in a command that was not seen.")
+        said.append(f"It failed after {command}, in the script itself or in a very brief command.")
+    elif job.exit_code == NOT_LAUNCHED:
+        path = job.request.output and as_code(job.request.output, _MOST_PATH_CHARACTERS)
+        said.append(
+            "Slurm could not start it. Most often, the folder of its output file is missing"
+            + (f": {path}" if path else ".")
+        )
     if failure.files:
         names = [as_code(path, _MOST_PATH_CHARACTERS) for path in failure.files]
         said.append(f"Its output is in {listed(names)}.")
     return said
+
+
+def passed_over_sentence(job: Job) -> str:
+    named = [f"{as_code(run.command)} (exit code {run.exit_code})" for run in passed_over(job)]
+    return f"{listed([*dict.fromkeys(named)], 3)} failed, and the script went on." * bool(named)
 
 
 def tail_command(failure: Failure) -> list[str]:

@@ -5,12 +5,21 @@ from slurm_profile.model.metrics import CELSIUS, HERTZ, JOULES, NODE, WATTS
 from slurm_profile.model.recording import EXCLUSIVE, MIG, MPS, TIME_SLICED
 from slurm_profile.model.usage import GPUS
 from slurm_profile.report.views.parts import Facts
+from slurm_profile.system.gpu_vendors import AMD
 from slurm_profile.text.units import UNKNOWN, show_bytes, show_energy, show_percent
 from slurm_profile.text.words import counted
 
 HEADINGS = ("GPU", "Model", "Sharing", "Busy for the job", "Whole card", "Peak memory", "Energy")
 UNSAID = "This card or its driver does not report it."
 _SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
+_AMD_METHOD = {
+    "GPU busy": "From the amdgpu driver, at each sample: how busy the card was just then. On a "
+    "shared card it is split by the compute units that each process filled.",
+    "GPU memory": "The highest sample of what the job's processes had allocated through ROCm.",
+    "GPU energy": "From power readings, times time. An MI250's two devices have one meter, so each "
+    "gets half if the job holds both, and else it is unknown.",
+    "Throttled": "A card counts as throttled while it is at its limit of power or of heat.",
+}
 
 
 def show_sharing(sharing: str | None) -> str:
@@ -52,6 +61,7 @@ def gpu_facts(gpu: JobGpu) -> Facts:
             whole = " (whole card)" if metered and (card.sharing == MIG or not gpu.alone) else ""
             shared = "" if gpu.alone or metric.is_event else " (with neighbours)"
             facts.append((metric.title + (whole or shared), shown))
+    cuda = f"{card.driver or UNKNOWN}, CUDA {card.cuda or UNKNOWN}"
     commands = [
         f"{each.name} ({counted(each.processes, 'process', 'es')}, {show_bytes(each.mem_bytes)})"
         for each in gpu.commands
@@ -59,7 +69,13 @@ def gpu_facts(gpu: JobGpu) -> Facts:
     return [
         *facts,
         ("Processes", "; ".join(commands) or (UNKNOWN if use.own_processes is None else "none")),
-        ("Driver", f"{card.driver or UNKNOWN}, CUDA {card.cuda or UNKNOWN}"),
+        ("Driver", f"amdgpu {card.driver}" if card.vendor == AMD.name else cuda),
+        *([("PCI address", card.pci_address)] if card.pci_address else []),
+        *(
+            [("Memory is", "the node's own, as it is one chip with the CPU")]
+            if card.integrated
+            else []
+        ),
         ("UUID", card.uuid),
     ]
 
@@ -69,6 +85,8 @@ def gpu_method_facts(job: Job) -> Facts:
         return []
     meters = {"counter": "the driver's counter", "power": "power readings, times time"}
     sources = sorted({meters.get(gpu.gpu.energy_source or "", UNKNOWN) for gpu in job.gpu_uses})
+    if job.gpu_uses[0].gpu.vendor == AMD.name:
+        return list(_AMD_METHOD.items())
     return [
         (
             "GPU busy",

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from slurm_profile.analysis import commands
-from slurm_profile.analysis.failure import failure_of
+from slurm_profile.analysis.failure import failure_of, passed_over
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.activity import read_activity
 from slurm_profile.report.views.ending import ending, show_peak
-from slurm_profile.report.views.failure import failure_sentences
+from slurm_profile.report.views.failure import failure_sentences, passed_over_sentence
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
 from slurm_profile.report.views.time_use import split_of
 from slurm_profile.report.views.unknowns import unknowns_of
@@ -44,7 +44,9 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
     failure, unknowns = failure_of(job), unknowns_of(job)
-    paragraphs = [" ".join(failure_sentences(job, failure) if failure else [])]
+    paragraphs = [
+        " ".join(failure_sentences(job, failure) if failure else [passed_over_sentence(job)])
+    ]
     paragraphs += [_gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
     verdict = Verdict(
         headline,
@@ -95,6 +97,8 @@ def _conclusion(
         return alone(findings[0].summary)
     if job.state != states.COMPLETED:
         return plain
+    if passed_over(job):
+        return completed(", but", "one of its commands failed")
     if job.source == TABLE:
         rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
         return alone(f"this imported run {ending(job)}{rate}")

@@ -3,9 +3,9 @@
 import re
 
 from slurm_profile.analysis.commands import Commands, remarks
-from slurm_profile.analysis.failure import failure_of
+from slurm_profile.analysis.failure import Failure, failure_of, passed_over
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
-from slurm_profile.model.command_run import COMPUTE
+from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, output_files
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.views.commands import KINDS
 from slurm_profile.report.views.ending import ending
@@ -15,6 +15,7 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_duration, show_percent
 from slurm_profile.text.words import as_code, listed
 
+_WHERE_TO_LOOK = " The end of its output should say why."
 _NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 _SETTING, _EXCLUSION = re.compile(r"`(export [^`]+)`"), re.compile(r"`(--exclude=[^`]+)`")
@@ -44,7 +45,7 @@ def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
         ) in verdict.headline else f"No. {text}"
     if job.state != states.COMPLETED:
         return OPEN, text
-    if heard & {CRITICAL, COSTLY, WARNING}:
+    if heard & {CRITICAL, COSTLY, WARNING} or passed_over(job):
         return MIXED, f"Partly. {text}"
     little = " Little was at stake in a run this small." * (MINOR in heard)
     return GOOD, f"Yes. {text}{little}"
@@ -52,11 +53,14 @@ def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
 
 def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
     first, lines = next(iter(verdict.findings), None), verdict.request_lines
-    remark = verdict.request_remark
+    remark = verdict.request_remark * bool(lines)
     if job.state == states.FAILED and not (first and first.severity == CRITICAL):
         failure = failure_of(job)
         tail = tail_command(failure) if failure else []
-        return "Mend the failure first. The end of its output should say why.", tail, ""
+        return f"Mend the failure first.{_WHERE_TO_LOOK * bool(tail or not job.on_slurm)}", tail, ""
+    if (failed := passed_over(job)) and not first:
+        tail = tail_command(Failure(None, False, None, output_files(failed, job.request)))
+        return f"Check whether that failure matters.{_WHERE_TO_LOOK}", tail, ""
     if first and not job.on_slurm:
         return first.fix, _SETTING.findall(first.fix) or _quoted(first.fix), ""
     if first:
@@ -65,7 +69,7 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
     if job.running or job.source == TABLE:
         return "Nothing so far." if job.running else "A table says too little to tell.", [], ""
     where = "This request would fit it:" if job.on_slurm else "To run it on a cluster:"
-    return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark * bool(lines)
+    return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark
 
 
 def _quoted(fix: str) -> list[str]:
@@ -76,10 +80,11 @@ def _quoted(fix: str) -> list[str]:
 def _wall_time(job: Job, commands: Commands) -> Split | None:
     if len(commands.runs) + len(commands.gaps) < 2 or not job.span_s:
         return None
-    shares = {kind: min(time_s / job.span_s, 1) for kind, time_s in commands.split_s().items()}
-    if sum(shares.values()) < _NOTABLE_SHARE:
+    working_s = commands.alone_s([run for run in commands.runs if run.kind == COMPUTE], ())
+    shares = {COMPUTE: working_s / job.span_s, COPY: commands.split_s()[COPY] / job.span_s}
+    shares[IDLE] = max(1 - sum(shares.values()), 0)
+    if shares[COMPUTE] > 1 - _NOTABLE_SHARE:
         return None
-    shares = {COMPUTE: max(1 - sum(shares.values()), 0)} | shares
     parts = [Share(KINDS[k][0], share, KINDS[k][1]) for k, share in shares.items() if share > 0.005]
     words = listed([f"{show_percent(part.share)} {part.label}" for part in parts])
     return Split(f"Of its {show_duration(job.span_s)}, it spent {words}.", parts)
@@ -89,7 +94,12 @@ def _busy_time(job: Job) -> Split | None:
     what, share = ("GPUs", job.gpu_utilization) if job.gpus else ("cores", job.core_efficiency)
     if share is None or not (job.on_slurm or job.gpus):
         return None
-    parts = [Share("busy", share := min(share, 1), 0), Share("idle", 1 - share, 1)]
+    share = min(share, 1)
+    waiting = (
+        0 if job.gpus else min(share * (job.usage.cpu_wait_s or 0) / (job.cpu_s or 1), 1 - share)
+    )
+    parts = [Share("busy", share, 0), Share("waiting for a CPU", waiting, 4)]
+    parts = [p for p in (*parts, Share("idle", 1 - share - waiting, 1)) if p.share > 0.005]
     return Split(f"The {what} that it held were busy {show_percent(share)} of the time.", parts)
 
 

@@ -11,9 +11,10 @@ from slurm_profile.analysis.cost import (
     prices_for,
 )
 from slurm_profile.model.job import TABLE, Job
-from slurm_profile.model.metrics import JOB, STALLED, Metric
+from slurm_profile.model.metrics import JOB, MOUNT, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
+from slurm_profile.report.views.machine_use import energy_facts
 from slurm_profile.report.views.parts import Facts, Table, named
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.amounts import scale_for, show_amount
@@ -74,6 +75,7 @@ def job_facts(job: Job, settings: Settings) -> Facts:
         ("Started", show_time(job.started)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
+        *energy_facts(job, settings.carbon),
         *([("Slurm's billing", billed)] if job.billing_hours is not None else []),
     ]
 
@@ -91,7 +93,6 @@ def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
         ("CPU time", show_duration(job.cpu_s)),
         ("Read", show_bytes(job.read_bytes)),
         ("Written", show_bytes(job.written_bytes)),
-        *([("Energy", show_energy(job.energy_j))] if job.energy_j else []),
     ]
     return "What Slurm\u2019s accounting says", [held + used, job_facts(job, settings)]
 
@@ -152,6 +153,8 @@ def labelled_tables(job: Job) -> list[Table]:
     """For each label, such as the mount, a table with a row for each of its values."""
     tables = []
     for label, uses in job.labelled.items():
+        if label == MOUNT.name:  # It has a table of its own.
+            continue
         metrics = PLAIN_LABELLED[label].metrics.values()
         rows = [
             [str(use[0]), *(m.unit.show(getattr(use, m.name)) for m in metrics)] for use in uses

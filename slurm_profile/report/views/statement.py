@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from slurm_profile.model.totals import Charge
 from slurm_profile.report.views.parts import Columns, Table, table_of
-from slurm_profile.text.units import UNKNOWN
+from slurm_profile.text.units import UNKNOWN, show_carbon
 
 
 def statement_table(charges: list[Charge], total: Charge, by: str, currency: str) -> Table:
@@ -23,6 +23,7 @@ def statement_table(charges: list[Charge], total: Charge, by: str, currency: str
         "Billing hours": cell("billing_hours") if billed else None,
         f"Cost ({currency})": cell("cost") if priced else None,
         "Core-hours with no price": cell("unpriced_core_hours") if partly else None,
+        "Carbon": (lambda line: show_carbon(line.co2_g)) if total.co2_g is not None else None,
     }
     remark = "From Slurm's accounting. A job counts for its time inside the month."
     remark += " Billing hours are Slurm's `billing` times the hours held." * billed

@@ -55,7 +55,7 @@ def why_unknown(job: Job) -> str:
     if job.profile or (job.cpu_s or 0) < 1:
         return f"Too little was sampled to say. It takes a few seconds of CPU time. {_UNSAMPLED}"
     if job.by_agent:
-        return "The site's agent did not sample it. Put `profjob --` before the command."
+        return "The site's agent did not sample it. With `profjob --` before the command, your own `profjob report` has it."
     return "It was not sampled. Record the next run with `profjob --profile`."
 
 

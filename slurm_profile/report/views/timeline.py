@@ -21,15 +21,21 @@ _CHARTS = {
     "gpu_imbalance": ("gpu-map", "gpu"),
     "gpu_throttled": ("gpu-power", "gpu"),
     "gpu": ("gpu",),
+    "remote_memory": ("numa_remote_share",),
     "memory": ("node-memory", "memory"),
     "swapping": ("memory",),
     "io_bound": ("read_bytes", "cpu"),
+    "small_files": ("read_bytes", "cpu"),
+    "home_io": ("read_bytes", "cpu"),
     "small_io": ("read_bytes", "cpu"),
     "idle_nodes": ("node-map", "node-cpu"),
     "imbalance": ("node-map", "node-cpu", "kinds", "cpu"),
     **dict.fromkeys(("_bound", "thread_wait", "library", "unvectorized"), ("kinds", "cpu")),
 }
-_AT_THE_PEAK, _NOT_DRAWN = ("out_of_memory", "near_memory_limit"), ("unused_time", "regression")
+_AT_THE_PEAK, _NOT_DRAWN = (
+    ("out_of_memory", "near_memory_limit"),
+    ("unused_time", "regression", "gpu_far"),
+)
 
 
 class Strip(NamedTuple):

@@ -24,7 +24,8 @@ _BRIEF = "It ended before a sample could see that. A longer run has it."
 _REASONS = {
     **dict.fromkeys(("Submitted", "Queue wait", "Started", "Partition", "Cluster"), _FROM_SLURM),
     **dict.fromkeys(("Most tasks", "Cost", "State"), _FROM_SLURM),
-    "Energy per": _NO_METER,
+    **dict.fromkeys(("Energy per", "Carbon"), _NO_METER),
+    **dict.fromkeys(("Cache misses per", "Real clock"), "This processor does not count it."),
     **dict.fromkeys(("Peak memory", "Busy cores", "Largest process", "Memory"), _BRIEF),
 }
 

@@ -84,7 +84,7 @@ def answers_of(workflow: Workflow, verdict: Verdict, config: list[str]) -> Answe
     if failed or running:
         how = "did not complete" if failed else "still running"
         tone = BAD if failed else OPEN
-        outcome = f"{'No. ' * bool(failed)}{failed or running:,} of {counted(count, 'job')} {how}."
+        outcome = f"{'No: ' * bool(failed)}{failed or running:,} of {counted(count, 'job')} {how}."
     elif any(finding.loudness not in (MINOR, INFO) for finding in verdict.findings):
         tone, outcome = MIXED, outcome.replace("Yes", "Partly")
     requests = [f"{s.name}: {' '.join(s.options)}" for s in workflow.stages if s.options]

@@ -8,9 +8,12 @@ import pynvml
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.gpu.interface import Card, CardProcess
 from slurm_profile.collectors.gpu.nvidia.nvml import NOT_FOUND, UNSUPPORTED, Device, NvmlError
+from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.model.metrics import SHARE
 from slurm_profile.model.recording import Gpu
 from slurm_profile.model.usage import GPUS
+from slurm_profile.system.files import list_folder
+from slurm_profile.system.gpu_vendors import NVIDIA
 from slurm_profile.text.units import MIB
 
 # Each direction of PCIe blocks for 20 ms, so without GPM it is looked at no more often than this.
@@ -63,6 +66,8 @@ class NvidiaCard(Card):
     def describe(self, number: int) -> Gpu:
         if self._gpu is None:
             self._gpu, self._gpm_samples = _inventory(self._device), self._start_gpm()
+            address = pci_address(self._gpu.minor)
+            self._gpu = self._gpu._replace(vendor=NVIDIA.name, pci_address=address)
         return self._gpu._replace(gpu=number, energy_source=self._energy_source)
 
     def processes(self) -> list[CardProcess]:
@@ -261,3 +266,12 @@ def _inventory(device: Device) -> Gpu:
 
 def _size(used_bytes: int | None) -> int | None:
     return used_bytes if used_bytes is None or used_bytes <= _LARGEST_VALUE else None
+
+
+def pci_address(minor: int | None, proc: str = "/proc") -> str | None:
+    """The driver has a folder for each card, which is named after its address."""
+    for address in list_folder(cards := f"{proc}/driver/nvidia/gpus"):
+        number = field_after(read_bytes(f"{cards}/{address}/information"), b"Device Minor:")
+        if number == str(minor).encode():
+            return address
+    return None

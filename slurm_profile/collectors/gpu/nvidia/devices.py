@@ -4,6 +4,8 @@ CUDA, Slurm and NVML each number them their own way, so a number is only used to
 CUDA counts in PCI order, and Slurm by device file unless its gres.conf says otherwise.
 """
 
+from collections.abc import Mapping
+
 import pynvml
 
 from slurm_profile.collectors.gpu.interface import Cards, NoDriver
@@ -20,12 +22,12 @@ from slurm_profile.slurm.gres import Grant
 from slurm_profile.system.gpu_vendors import NVIDIA
 
 
-def find_cards(visible: str | None, grant: Grant | None) -> Cards:
+def find_cards(environment: Mapping[str, str], grant: Grant | None) -> Cards:
     try:
         cards, problem = _visible_cards(Nvml())
     except NvmlError as error:
         raise NoDriver(error) if error.code in NO_DRIVER else error from None
-    held, by_number = _choose(cards, visible, grant)
+    held, by_number = _choose(cards, environment.get(NVIDIA.visible_variable), grant)
     others = [device for device in _allocatable(cards) if device and device not in held]
     return Cards([*map(NvidiaCard, held)], [*map(NvidiaCard, others)], by_number, problem)
 

@@ -24,6 +24,9 @@ def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) 
         **_figures(review.total),
         "recorded_jobs": totals.recorded,
         "cost_unit": currency,
+        "energy_j": (energy_j := sum(part.energy_j for part in totals.energy) or None),
+        "co2_g": review.carbon.grams(energy_j),
+        "energy": [part._asdict() for part in totals.energy],
         "notes": notes,
         "capacity": review.offered and review.offered._asdict(),
         "previous": earlier

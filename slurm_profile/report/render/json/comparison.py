@@ -63,6 +63,8 @@ def _group(
         "elapsed_range_s": [min(group.times_s), max(group.times_s)] if group.times_s else None,
         "speedup": comparison.speedup(group),
         "cost": group.cost,
+        "co2_g": comparison.carbon.grams(group.median("energy_j")),
+        "energy_of": group.text("energy_of"),
         "compute_speedup": comparison.speedup(group, "compute_pace_s"),
         "end_to_end_speedup": comparison.speedup(group, "end_to_end_pace_s"),
         "rate": rate,

@@ -13,10 +13,12 @@ from slurm_profile.analysis.cost import (
 )
 from slurm_profile.analysis.failure import failure_of
 from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.hardware import counted_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.command_run import output_files
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.job_profile import Profile
+from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.row import SLOWED_BY_OTHERS, row_of
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
@@ -34,7 +36,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         job.whole,
     )
     work, request = job.throughput, in_its_form(job, wishes_of(job, findings))
-    failure = failure_of(job)
+    failure, counted = failure_of(job), counted_of(job)
     return {
         "job": job.label,
         "name": job.name,
@@ -72,6 +74,12 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
         "energy_j": job.energy_j,
+        "energy_of": job.energy_of,
+        "co2_g": settings.carbon.grams(job.energy_j),
+        "instructions_per_cycle": counted and counted.instructions_per_cycle,
+        "cache_misses_per_1000": counted and counted.misses,
+        "clock_hz": counted and counted.clock_hz,
+        "bound_by": counted and counted.bound,
         "cpu_energy_j": job.cpu_energy_j,
         "gpu_energy_j": job.gpu_energy_j,
         "gpu_utilization": job.gpu_utilization,
@@ -195,7 +203,11 @@ def _wasted_core_hours(job: Job, findings: list[Finding]) -> float | None:
 
 def _labelled(label: str, job: Job) -> list[dict[str, Any]]:
     columns = (label, *PLAIN_LABELLED[label].metrics)
-    return [{name: getattr(use, name) for name in columns} for use in job.labelled.get(label, [])]
+    known = {name: each._asdict() for name, each in job.file_systems.items() if label == MOUNT.name}
+    return [
+        known.get(use[0], {}) | {name: getattr(use, name) for name in columns}
+        for use in job.labelled.get(label, [])
+    ]
 
 
 def _gpu(gpu: JobGpu) -> dict[str, Any]:

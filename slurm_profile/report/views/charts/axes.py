@@ -39,7 +39,7 @@ def linear_axis(
     title: str, top: float, show: Callable[[float], str] = show_number, least_step: float = 0
 ) -> Axis:
     """From 0 to a little over `top`."""
-    high = 1.12 * top or 1
+    high = 1.2 * top or 1
     power = 10.0 ** math.floor(math.log10(high / _MOST_TICKS))
     step = max(
         next(n * power for n in (1, 2, 5, 10) if n * power * _MOST_TICKS >= high), least_step

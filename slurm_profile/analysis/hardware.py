@@ -1,0 +1,41 @@
+"""What the processor's counters say of a job."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.profile import MPI
+
+MEMORY_BOUND, COMPUTE_BOUND = "memory", "compute"
+# The counts speak for the job only if they cover this much of its CPU time.
+_LEAST_COUNTED = 0.7
+# A miss costs some hundreds of cycles. Between these, it is neither or both.
+_SLOW_IPC, _MANY_MISSES, _FAST_IPC, _FEW_MISSES = 1.0, 5, 1.5, 1
+# A loop that polls runs many quick instructions, which say nothing of the work.
+_MOST_POLLING = 0.3
+
+
+class Counted(NamedTuple):
+    """`misses` are for each 1,000 instructions. `bound` is None unless it is clear."""
+
+    instructions_per_cycle: float
+    misses: float | None
+    clock_hz: float | None
+    bound: str | None
+
+
+def counted_of(job: Job) -> Counted | None:
+    use, cpu_s = job.whole, job.cpu_s
+    if not (use.cycles and use.instructions and use.counted_s and cpu_s):
+        return None
+    if use.counted_s < _LEAST_COUNTED * cpu_s:
+        return None
+    ipc = use.instructions / use.cycles
+    misses = None if use.cache_misses is None else 1000 * use.cache_misses / use.instructions
+    # Cycles are counted only in the program's own code, and the time in the kernel too.
+    user_s = use.counted_s * (use.cpu_user_s or 0) / cpu_s
+    polling = job.profile.share(MPI) + job.profile.share("thread_wait") if job.profile else 0
+    bound = None
+    if misses is not None and polling <= _MOST_POLLING:
+        bound = MEMORY_BOUND if ipc < _SLOW_IPC and misses >= _MANY_MISSES else None
+        bound = COMPUTE_BOUND if ipc >= _FAST_IPC and misses < _FEW_MISSES else bound
+    return Counted(ipc, misses, use.cycles / user_s if user_s > use.counted_s / 2 else None, bound)

@@ -1,0 +1,57 @@
+"""A job's use of each of its mounts."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.metrics import MOUNT
+from slurm_profile.model.recording import LOCAL, MEMORY, FileSystem
+from slurm_profile.model.usage import LabelledUse
+from slurm_profile.text.words import as_code
+
+
+class MountUse(NamedTuple):
+    file_system: FileSystem
+    use: LabelledUse
+
+    @property
+    def own_bytes(self) -> float:
+        return (self.use.file_read_bytes or 0) + (self.use.file_written_bytes or 0)
+
+    @property
+    def client_bytes(self) -> float:
+        return (self.use.client_read_bytes or 0) + (self.use.client_written_bytes or 0)
+
+    @property
+    def words(self) -> str:
+        """Such as: `/home` (NFS)."""
+        mount, kind, name = self.file_system
+        kinds = {LOCAL: "a local disk", MEMORY: "in memory"}
+        return f"{as_code(mount)} ({kinds.get(kind, kind if kind[0].isupper() else name)})"
+
+    def latency_s(self, kind: str) -> float | None:
+        """Of an operation on `data` or on `metadata`."""
+        wait_s, count = (getattr(self.use, f"{kind}_{name}") for name in ("wait_s", "operations"))
+        return wait_s / count if wait_s is not None and count else None
+
+
+def mounts_of(job: Job) -> list[MountUse]:
+    """The most used first."""
+    known = job.file_systems
+    uses = (use for use in job.labelled.get(MOUNT.name, []) if use[0] in known)
+    return sorted((MountUse(known[use[0]], use) for use in uses), key=lambda each: -each.own_bytes)
+
+
+def main_mount(job: Job) -> MountUse | None:
+    """The one that is known to have had most of the job's reads and writes."""
+    moved_bytes = (job.read_bytes or 0) + (job.written_bytes or 0)
+    return next((each for each in mounts_of(job)[:1] if each.own_bytes > moved_bytes / 2), None)
+
+
+def sharing_note(job: Job) -> str:
+    """Whose the clients' counts are."""
+    if job.has_whole_nodes:
+        return "The job had its nodes to itself."
+    moved_bytes = (job.read_bytes or 0) + (job.written_bytes or 0)
+    if sum(each.client_bytes for each in mounts_of(job)) > 2 * moved_bytes + (1 << 28):
+        return "Other jobs shared its nodes, and moved most of these bytes."
+    return "Other jobs may have shared its nodes, and then count too."

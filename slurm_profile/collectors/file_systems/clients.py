@@ -1,0 +1,82 @@
+"""What a node's NFS and Lustre clients have counted, for all of its jobs together."""
+
+from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.system.files import list_folder
+
+_NFS_DATA = {"READ", "WRITE", "COMMIT", "READ_PLUS"}
+# These keep a session alive, or ask about the whole file system.
+_NFS_UPKEEP = {"NULL", "RENEW", "SEQUENCE", "FSSTAT", "FSINFO", "STATFS", "PATHCONF"}
+_LUSTRE_METADATA = {
+    *("open", "close", "getattr", "setattr", "truncate", "readdir", "create", "mknod", "link"),
+    *("unlink", "symlink", "mkdir", "rmdir", "rename", "getxattr", "setxattr", "listxattr"),
+    "removexattr",
+}
+
+
+def read_nfs(proc: str = "/proc") -> dict[str, Reading]:
+    """By the mount's source, such as `server:/home`. Mounts of one source share their counters."""
+    found: dict[str, Reading] = {}
+    for block in f"\n{read_text(f'{proc}/self/mountstats')}".split("\ndevice ")[1:]:
+        head, _, rest = block.partition("\n")
+        figures, _, operations = rest.partition("per-op statistics")
+        sizes = figures.partition("\tbytes:")[2].split()[:6]
+        if " with fstype nfs" in head and len(sizes) == 6:
+            # The fifth and the sixth are what went to and from the server, past the node's cache.
+            reading = dict(
+                zip(
+                    ("client_read_bytes", "client_written_bytes"),
+                    map(float, sizes[4:]),
+                    strict=True,
+                )
+            )
+            source = head.partition(" ")[0].replace("\\040", " ")
+            found[source] = reading | _nfs_operations(operations)
+    return found
+
+
+def _nfs_operations(text: str) -> Reading:
+    """A line has the operations first, and their time in ms eighth, from the call to its end."""
+    kinds = ("data", "metadata")
+    reading = {f"{kind}_{what}": 0.0 for kind in kinds for what in ("operations", "wait_s")}
+    for name, _, rest in (line.strip().partition(":") for line in text.splitlines()):
+        if len(numbers := rest.split()) >= 8 and name not in _NFS_UPKEEP:
+            kind = "data" if name in _NFS_DATA else "metadata"
+            reading[f"{kind}_operations"] += int(numbers[0])
+            reading[f"{kind}_wait_s"] += int(numbers[7]) / 1e3
+    return reading
+
+
+def read_lustre(proc: str = "/proc", sys: str = "/sys") -> dict[str, Reading]:
+    """By the file system's name. From Lustre 2.12 on they are in debugfs, which is root's."""
+    found: dict[str, Reading] = {}
+    for folder in (f"{sys}/kernel/debug/lustre/llite", f"{proc}/fs/lustre/llite"):
+        for mount in list_folder(folder):
+            if text := read_text(f"{folder}/{mount}/stats"):
+                sums = found.setdefault(mount.rpartition("-")[0], {})
+                for name, value in _lustre_figures(text).items():
+                    sums[name] = sums.get(name, 0) + value
+        if found:
+            break
+    return found
+
+
+def _lustre_figures(text: str) -> Reading:
+    """A line is `name N samples [unit]`, and may go on with the least, the most and the sum."""
+    names = ("client_read_bytes", "client_written_bytes", "data_operations", "metadata_operations")
+    reading = dict.fromkeys(names, 0.0)
+    for name, count, _, unit, *rest in (
+        w for line in text.splitlines() if "samples" in (w := line.split())[2:3] and w[3:]
+    ):
+        total = float(rest[2]) if rest[2:] else 0.0
+        if name in ("read_bytes", "write_bytes"):
+            reading[names[name == "write_bytes"]] += total
+            reading["data_operations"] += int(count)
+        elif name in _LUSTRE_METADATA:
+            reading["metadata_operations"] += int(count)
+        # Older releases count operations, and do not time them.
+        if unit.startswith("[usec") and (name in _LUSTRE_METADATA or name in ("read", "write")):
+            wait = "metadata_wait_s" if name in _LUSTRE_METADATA else "data_wait_s"
+            reading[wait] = reading.get(wait, 0) + total / 1e6
+    is_timed = any(name.endswith("_wait_s") for name in reading)
+    return dict.fromkeys(("metadata_wait_s", "data_wait_s") * is_timed, 0.0) | reading

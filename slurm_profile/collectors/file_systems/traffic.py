@@ -1,0 +1,104 @@
+"""Which files a process's reads and writes went to, as far as glimpses of its descriptors show.
+
+The kernel counts bytes by process, and not by file. How far a file's position has moved is sure.
+The rest is given to a file only where nothing else can explain it.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slurm_profile.collectors.processes.descriptors import End
+from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
+from slurm_profile.text.units import KIB
+
+_BYTES, _CALLS, _DISK = (
+    [COUNT_FIELDS.index(name) for name in pair]
+    for pair in (
+        ("read_bytes", "written_bytes"),
+        ("read_calls", "write_calls"),
+        ("disk_read_bytes", "disk_written_bytes"),
+    )
+)
+# A process goes from file to file if so many of its last looks each found a new one.
+_LOOKS, _LEAST_NEW = 8, 3
+_SMALL_BYTES = 256 * KIB
+
+
+class Moved(NamedTuple):
+    """Bytes that were read or written in that file, or in `small_files` like it."""
+
+    end: End
+    is_written: bool
+    size_bytes: float
+    small_files: float = 0
+
+
+class Traffic:
+    """That of one process."""
+
+    def __init__(self, member: Member) -> None:
+        self._member, self._counts = member, (0.0,) * len(COUNT_FIELDS)
+        self._children_faults = 0
+        self._positions: dict[tuple[str, str], int] = {}
+        self._ways = [_Way(False), _Way(True)]
+
+    @property
+    def unseen_bytes(self) -> float:
+        return sum(self._member.counts[place] - self._counts[place] for place in _BYTES)
+
+    def look(self, ends: list[End]) -> Iterator[Moved]:
+        member, files = self._member, [end for end in ends if end.mount is not None]
+        more = [now - old for now, old in zip(member.counts, self._counts, strict=True)]
+        # The kernel has added what its ended children moved, which was not through these.
+        has_reaped = member.stat.children_faults != self._children_faults
+        self._counts, self._children_faults = member.counts, member.stat.children_faults
+        before, self._positions = self._positions, {end[:2]: end.position for end in files}
+        for way in self._ways:
+            own = [end for end in files if way.goes_through(end)]
+            steps = {end: max(end.position - before.get(end[:2], 0), 0) for end in own}
+            size_bytes = max(more[_BYTES[way.writes]], 0)
+            scale = min(
+                size_bytes / (sum(steps.values()) or 1), 1
+            )  # A position moves by seeks too.
+            yield from (Moved(end, way.writes, step * scale) for end, step in steps.items())
+            rest_bytes = 0 if has_reaped else size_bytes - scale * sum(steps.values())
+            new = [end for end in own if end[:2] not in before and int(end.number) > 2]
+            others = any(way.goes_through(end) and end.mount is None for end in ends)
+            stored_bytes = max(more[_DISK[way.writes]] - (size_bytes - rest_bytes), 0)
+            sure_bytes = min(rest_bytes, stored_bytes) if others else rest_bytes
+            yield from way.explain(own, new, rest_bytes, sure_bytes, more[_CALLS[way.writes]])
+
+
+class _Way:
+    """A process's reading, or its writing."""
+
+    def __init__(self, writes: bool) -> None:
+        self.writes = writes
+        # For each of the last looks: a file that was new then, and what has yet to be explained.
+        self._new: deque[End | None] = deque(maxlen=_LOOKS)
+        self._waiting: deque[tuple[float, float]] = deque(maxlen=_LOOKS)
+
+    def goes_through(self, end: End) -> bool:
+        # A terminal is open both ways, and nobody reads from their standard output.
+        return end.writes if self.writes else end.reads and end.number not in ("1", "2")
+
+    def explain(
+        self, files: list[End], new: list[End], rest_bytes: float, sure_bytes: float, calls: float
+    ) -> Iterator[Moved]:
+        """`sure_bytes` of the rest went to files of some kind."""
+        self._new.append(new[-1] if new else None)
+        seen = list(filter(None, self._new))
+        usual = [end for end in seen if end.mount == seen[-1].mount]
+        opened = [end for end in files if int(end.number) > 2]
+        if len(usual) >= max(_LEAST_NEW, 0.75 * len(seen)):
+            size_bytes, calls = map(sum, zip((rest_bytes, calls), *self._waiting, strict=True))
+            self._waiting.clear()
+            # No file was seen further in than its size, and none is smaller than a call.
+            each_bytes = max(*(end.position for end in usual), size_bytes / max(calls, 1), 1)
+            count = size_bytes / each_bytes * (each_bytes <= _SMALL_BYTES)
+            yield Moved(usual[-1], self.writes, size_bytes, count)
+        elif opened and not new and len({end.mount for end in opened}) == 1:
+            yield Moved(opened[-1], self.writes, sure_bytes)  # As by `pwrite`, or after a seek.
+        else:
+            self._waiting.append((rest_bytes, calls))

@@ -1,0 +1,1 @@
+"""AMD's GPUs, from the files of the amdgpu driver."""

@@ -1,0 +1,112 @@
+"""What a job used of the machine beyond its cores and memory: mounts, counters and energy."""
+
+from collections.abc import Callable, Sequence
+
+from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
+from slurm_profile.analysis.mounts import MountUse, mounts_of, sharing_note
+from slurm_profile.model.job import Job
+from slurm_profile.model.recording import LUSTRE, NFS
+from slurm_profile.model.totals import Energy
+from slurm_profile.report.views.parts import Columns, Facts, Table, table_of
+from slurm_profile.settings.loading import Carbon
+from slurm_profile.text.units import (
+    UNKNOWN,
+    show_bytes,
+    show_carbon,
+    show_coarse,
+    show_energy,
+    show_number,
+    show_percent,
+    show_period,
+)
+
+_NONE = "–"
+_BOUNDS = {
+    MEMORY_BOUND: "memory: its cores wait for it, so more bandwidth helps, and a faster clock little",
+    COMPUTE_BOUND: "arithmetic: its data is at hand, so faster cores help",
+}
+
+
+def mount_table(job: Job) -> Table:
+    def of_client(show: Callable[[MountUse], str]) -> Callable[[MountUse], str]:
+        return lambda each: show(each) if each.file_system.kind in (NFS, LUSTRE) else _NONE
+
+    columns: Columns[MountUse] = {
+        "Mount": lambda each: each.file_system.mount,
+        "Kind": lambda each: f"{each.file_system.kind} ({each.file_system.type})",
+        "Read, at least": lambda each: show_bytes(each.use.file_read_bytes),
+        "Written, at least": lambda each: show_bytes(each.use.file_written_bytes),
+        "Small files, about": lambda e: (
+            show_number(round(n)) if (n := e.use.small_files) else _NONE
+        ),
+        "Read by the nodes": of_client(lambda each: show_bytes(each.use.client_read_bytes)),
+        "Written by the nodes": of_client(lambda each: show_bytes(each.use.client_written_bytes)),
+        "Metadata operations": of_client(lambda each: show_number(each.use.metadata_operations)),
+        "Metadata latency": of_client(lambda each: _latency(each, "metadata")),
+        "Data latency": of_client(lambda each: _latency(each, "data")),
+    }
+    mounts, moved_bytes = mounts_of(job), (job.read_bytes or 0) + (job.written_bytes or 0)
+    remark = "Its own bytes are from glimpses of its open files"
+    seen = min(sum(each.own_bytes for each in mounts) / moved_bytes, 1) if moved_bytes else None
+    remark += "." if seen is None else f", which place {show_percent(seen)} of all that it moved."
+    if any(each.use.metadata_operations is not None for each in mounts):
+        remark += f" The other figures are the nodes'. {sharing_note(job)}"
+    return table_of("File systems", mounts, columns, remark * bool(mounts), {_NONE})
+
+
+def counter_facts(job: Job) -> Facts:
+    if not (counted := counted_of(job)):
+        return []
+    clock = show_number(counted.clock_hz and counted.clock_hz / 1e9)
+    return [
+        ("Instructions per cycle", show_number(counted.instructions_per_cycle)),
+        ("Cache misses per 1,000", show_coarse(counted.misses)),
+        ("Real clock rate", f"{clock} GHz" if counted.clock_hz else clock),
+        *([("Bound by", _BOUNDS[counted.bound])] if counted.bound else []),
+    ]
+
+
+def energy_facts(job: Job, carbon: Carbon) -> Facts:
+    """Carbon only where the site gives its factor."""
+    if job.energy_j is None:
+        return [("Carbon", UNKNOWN)] * (carbon.grams_per_kwh is not None)
+    facts = [("Energy", f"{show_energy(job.energy_j)}, of its {job.energy_of}")]
+    grams = carbon.grams(job.energy_j)
+    return (
+        facts
+        if grams is None
+        else [*facts, ("Carbon", f"{show_carbon(grams)}, {factor_words(carbon)}")]
+    )
+
+
+def factor_words(carbon: Carbon) -> str:
+    overhead = f" and a PUE of {show_number(carbon.pue)}" * (carbon.pue != 1)
+    return f"at {show_number(carbon.grams_per_kwh)} g per kWh{overhead}"
+
+
+def energy_sentences(
+    parts: Sequence[Energy], core_hours: float | None, carbon: Carbon
+) -> list[str]:
+    """Of many jobs, which held `core_hours` in all."""
+    if not (parts and core_hours):
+        return ["No job's energy was measured, so its carbon is unknown."] * (
+            carbon.grams_per_kwh is not None
+        )
+    energy_j = sum(part.energy_j for part in parts)
+    grams = carbon.grams(energy_j)
+    emitted = "" if grams is None else f", or {show_carbon(grams)} {factor_words(carbon)}"
+    shares = [f"{p.of} for {show_percent((p.core_hours or 0) / core_hours)}" for p in parts]
+    rest = 1 - sum(part.core_hours or 0 for part in parts) / core_hours
+    shares += [f"nothing for {show_percent(rest)}"] * (rest > 0.005)
+    return [
+        f"The energy that was measured is {show_energy(energy_j)}{emitted}.",
+        f"By core-hours, that is of: {'; '.join(shares)}.",
+    ]
+
+
+def _latency(mount: MountUse, kind: str) -> str:
+    return (
+        _NONE
+        if getattr(mount.use, f"{kind}_operations") == 0
+        else show_period(mount.latency_s(kind))
+    )
