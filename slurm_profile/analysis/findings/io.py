@@ -25,8 +25,11 @@ def small_files(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.small_files_per_s * case.job.recorded_s
 
     def files(each: MountUse) -> float:
-        by_client = (each.use.metadata_operations or 0) / _OPERATIONS_PER_FILE * job.has_whole_nodes
-        return max(each.use.small_files or 0, by_client)
+        operations, own = each.use.metadata_operations, each.use.small_files or 0
+        if operations is None:
+            return own
+        # Files that the node has in its cache are no burden to the server.
+        return max(min(own, operations), operations / _OPERATIONS_PER_FILE * job.has_whole_nodes)
 
     shared = [each for each in mounts_of(job) if each.file_system.is_shared]
     if not (case.is_measured and shared) or files(worst := max(shared, key=files)) < max(least, 1):

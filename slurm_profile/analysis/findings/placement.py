@@ -94,8 +94,8 @@ def gpu_far(case: Case) -> Finding | None:
     return Finding(
         f"{'its GPU was' if job.gpus == 1 else f'{len(far):,} of its GPUs were'} on the far socket",
         f"On {printable(far[0].node)}, the GPU is wired to socket {card.socket}, and the "
-        f"process that used it ran on another for {show_percent(far[0].use.far_share)} of the time. "
-        "That slows copies to and from it.",
+        f"process that used it ran on another for {show_percent(far[0].use.far_share)} of the "
+        "time. That slows copies to and from it.",
         fix,
         severity=INFO,
         gpu_hours=case.hours(len(far) * _FAR_GPU_SHARE),

@@ -9,7 +9,7 @@ from typing import Any
 from slurm_profile.collectors.base import Collector, Reading, Readings
 from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.file_systems.traffic import Traffic
-from slurm_profile.collectors.processes.descriptors import ends_of
+from slurm_profile.collectors.processes.descriptors import End, ends_of, fleeting_file
 from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model import recording
@@ -33,8 +33,6 @@ KINDS = {
 # Looks, and readings of the clients, each get this much CPU time and then this share of the time.
 _ALLOWANCE_S, _TIME_SHARE = 0.1, 0.00005
 _WORTH_BYTES, _MOST_PROCESSES, _MOST_MOUNTS = 16 * KIB, 16, 12
-# A process with small files has one open only part of the time, so an empty look is repeated.
-_GLIMPSES = 4
 _OWN = ("file_read_bytes", "file_written_bytes", "home_bytes", "small_files")
 
 
@@ -83,15 +81,20 @@ class FileSystems(Collector):
         self._traffic = {m: old.get(m) or Traffic(m) for m in self._members.values()}
         due = [pair for pair in self._traffic.items() if pair[1].unseen_bytes >= _WORTH_BYTES]
         for member, traffic in sorted(due, key=lambda p: -p[1].unseen_bytes)[:_MOST_PROCESSES]:
-            for _ in range(_GLIMPSES):
-                ends = ends_of(member.pid, self._proc)
-                if any(end.mount is not None and int(end.number) > 2 for end in ends):
-                    break
+            ends = ends_of(member.pid, self._proc)
+            if ends and not traffic.is_explained_by(ends):
+                ends += self._fleeting(member.pid, ends)
             for end, is_written, size_bytes, files in traffic.look(ends) if ends else ():
                 if size_bytes and (own := self._figures(end.mount, member.pid)):
                     own[_OWN[is_written]] += size_bytes
                     own["small_files"] += files
                     own["home_bytes"] += size_bytes * bool(self._home and self._home in end.name)
+
+    def _fleeting(self, pid: int, ends: list[End]) -> list[End]:
+        """It is gone before more than its name can be read, so it may be read or written."""
+        found = fleeting_file(pid, ends, self._proc)
+        mount = found and mount_of(found[1], list(self._mounts.values()))
+        return [End(*found, True, True, 0, mount.id)] if found and mount else []
 
     def _introduce(self, pid: int) -> None:
         """A home folder may be reached by a link, so it is known by the end of its path."""

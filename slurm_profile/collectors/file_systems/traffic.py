@@ -21,7 +21,7 @@ _BYTES, _CALLS, _DISK = (
     )
 )
 # A process goes from file to file if so many of its last looks each found a new one.
-_LOOKS, _LEAST_NEW = 8, 3
+_LOOKS, _LEAST_NEW = 24, 3
 _SMALL_BYTES = 256 * KIB
 
 
@@ -46,6 +46,12 @@ class Traffic:
     @property
     def unseen_bytes(self) -> float:
         return sum(self._member.counts[place] - self._counts[place] for place in _BYTES)
+
+    def is_explained_by(self, ends: list[End]) -> bool:
+        """Whether these files' positions have moved by about as much as it has."""
+        files = (end for end in ends if end.mount is not None)
+        moved_bytes = sum(end.position - self._positions.get(end[:2], 0) for end in files)
+        return moved_bytes > self.unseen_bytes / 2
 
     def look(self, ends: list[End]) -> Iterator[Moved]:
         member, files = self._member, [end for end in ends if end.mount is not None]
@@ -97,7 +103,8 @@ class _Way:
             # No file was seen further in than its size, and none is smaller than a call.
             each_bytes = max(*(end.position for end in usual), size_bytes / max(calls, 1), 1)
             count = size_bytes / each_bytes * (each_bytes <= _SMALL_BYTES)
-            yield Moved(usual[-1], self.writes, size_bytes, count)
+            # Large files are open for long, so what they did not show may be a pipe's.
+            yield Moved(usual[-1], self.writes, size_bytes if count else sure_bytes, count)
         elif opened and not new and len({end.mount for end in opened}) == 1:
             yield Moved(opened[-1], self.writes, sure_bytes)  # As by `pwrite`, or after a seek.
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.system.files import list_folder
 
-_MOST_DESCRIPTORS = 256
+_MOST_DESCRIPTORS, _GLIMPSES = 256, 24
 
 
 class End(NamedTuple):
@@ -28,9 +28,26 @@ def ends_of(pid: int, proc: str = "/proc") -> list[End]:
             name = os.readlink(f"{proc}/{pid}/fd/{number}")
             info = read_bytes(f"{proc}/{pid}/fdinfo/{number}")
             access = int(field_after(info, b"flags:"), 8) & os.O_ACCMODE
-            special = name.startswith(("/dev/", "/proc/", "/sys/")) and name[:9] != "/dev/shm/"
-            is_file = name.startswith("/") and not special
-            mount = int(field_after(info, b"mnt_id:")) if is_file else None
+            mount = int(field_after(info, b"mnt_id:")) if _is_file(name) else None
             ways = access != os.O_WRONLY, access != os.O_RDONLY
             ends.append(End(number, name, *ways, int(field_after(info, b"pos:")), mount))
     return ends
+
+
+def fleeting_file(pid: int, ends: list[End], proc: str = "/proc") -> tuple[str, str] | None:
+    """The number and the name of one that is open too briefly to be among the `ends`.
+
+    The kernel gives a new file the lowest number that is free.
+    """
+    taken = {int(end.number) for end in ends}
+    number = str(min(set(range(3, len(taken) + 4)) - taken))
+    for _ in range(_GLIMPSES):
+        with contextlib.suppress(OSError):
+            name = os.readlink(f"{proc}/{pid}/fd/{number}")
+            return (number, name) if _is_file(name) else None
+    return None
+
+
+def _is_file(name: str) -> bool:
+    special = name.startswith(("/dev/", "/proc/", "/sys/")) and name[:9] != "/dev/shm/"
+    return name.startswith("/") and not special

@@ -22,7 +22,7 @@ from slurm_profile.text.units import (
 
 _NONE = "–"
 _BOUNDS = {
-    MEMORY_BOUND: "memory: its cores wait for it, so more bandwidth helps, and a faster clock little",
+    MEMORY_BOUND: "memory: its cores wait for it, so more bandwidth helps",
     COMPUTE_BOUND: "arithmetic: its data is at hand, so faster cores help",
 }
 

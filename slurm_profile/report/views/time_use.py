@@ -14,6 +14,7 @@ from slurm_profile.text.words import listed, shortened
 # As many as there are colours, with one for the rest.
 _MOST_KINDS, _LEAST_SHARE = 5, 0.015
 _MOST_RANKS, _MOST_FUNCTIONS, _MOST_CHARACTERS = 16, 10, 90
+_BY_WRAPPER = "With `profjob --` before the command, your own `profjob report` has it."
 _UNSAMPLED = "Processes that live for only moments, or have other rights, can't be sampled."
 
 
@@ -55,7 +56,7 @@ def why_unknown(job: Job) -> str:
     if job.profile or (job.cpu_s or 0) < 1:
         return f"Too little was sampled to say. It takes a few seconds of CPU time. {_UNSAMPLED}"
     if job.by_agent:
-        return "The site's agent did not sample it. With `profjob --` before the command, your own `profjob report` has it."
+        return f"The site's agent did not sample it. {_BY_WRAPPER}"
     return "It was not sampled. Record the next run with `profjob --profile`."
 
 
