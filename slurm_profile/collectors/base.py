@@ -43,6 +43,10 @@ class Collector(Protocol):
         """Further rows for the recording, by their type."""
         return {}
 
+    def before_last(self) -> None:
+        """The next reading is the last, so it should leave nothing for later."""
+        return
+
     def close(self) -> None:
         """Let go of its descriptors."""
         return

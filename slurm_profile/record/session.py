@@ -3,7 +3,7 @@
 import importlib
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
@@ -112,6 +112,9 @@ class Session:
         for helper in self.helpers:
             if helper is not self.profiler:
                 helper.ask(last)
+        for collector in self._collectors if last else ():
+            if collector not in self.helpers:
+                cast(Collector, collector).before_last()
         dt_s, usage = self.sampler.sample(clock_s)
         if self.profiler:  # It follows the processes that have just been found.
             self.profiler.ask(last)

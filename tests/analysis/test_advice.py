@@ -282,3 +282,17 @@ def test_a_damaged_calibration_is_named_and_skipped(store):
     table(series("old"))
     (store / "calibration.json").write_text('{"format": 1, "partitions": {"old": {"cpus": "x"}}}')
     assert "a bad value for `cpus`" in profjob("advise", "app").stderr
+
+
+@pytest.mark.parametrize(("ipc", "misses", "speedup"), [(0.5, 20, 4**0.85), (3, 0, 4**0.15)])
+def test_counters_say_which_speed_of_another_partition_matters(store, ipc, misses, speedup):
+    flow = {"cycles": 3e9, "instructions": 3e9 * ipc, "cache_misses": 3e6 * ipc * misses}
+    record(flow=flow | {"counted_s": 1})
+    calibrate(store, small=1e9, wide=1e9)
+    saved = json.loads((path := store / "calibration.json").read_text())
+    for part in ("core", "node"):
+        saved["partitions"]["wide"][f"{part}_mem_bytes_per_s"] *= 4
+    path.write_text(json.dumps(saved))
+    options = advice(name="work")["options"]
+    (wide,) = [each for each in options if (each["partition"], each["cpus"]) == ("wide", 1)]
+    assert wide["elapsed_s"] == pytest.approx(600 / speedup, rel=0.05)

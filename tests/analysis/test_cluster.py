@@ -12,7 +12,7 @@ from slurm_profile.query import job_rows, tables
 from slurm_profile.query.known import Gaps, Known, Reading, own_rows
 from slurm_profile.report.cluster import review_cluster
 from slurm_profile.report.views.cluster import verdict_of
-from slurm_profile.settings.loading import Prices, Site, load_settings
+from slurm_profile.settings.loading import Prices, load_settings
 from slurm_profile.slurm.capacity import Capacity, Node
 from slurm_profile.store.archive import History
 from slurm_profile.text.dates import parse_month
@@ -31,7 +31,7 @@ def review(request, monkeypatch):
 
     def make(rows, prices=None, history=None, **choice):
         with contextlib.closing(tables.tables_of(rows, prices or {})) as known:
-            return review_cluster(Known(known, Gaps(history=history)), Choice(**choice), Site())
+            return review_cluster(Known(known, Gaps(history=history)), Choice(**choice), load_settings())
 
     return make
 

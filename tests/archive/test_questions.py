@@ -119,7 +119,7 @@ def test_a_statement_has_slurms_figures_for_the_part_inside_the_month(site, ask)
         "o'neil": pytest.approx([1, 1 / 6, 0.5, 1 / 3, 0]),
     }
     lines = ask("site", "statement", "--month=2024-04", "--by=user", "--csv").stdout.splitlines()
-    assert lines[1] == "2024-04,bob,1,1.0,,3.0,,1.0,USD"
+    assert lines[1] == "2024-04,bob,1,1.0,,3.0,,1.0,,,USD"
     assert "40.67" in ask("site", "statement", "--month=2024-03").stdout
 
 
@@ -147,3 +147,15 @@ def test_tables_fit_a_narrow_window_without_breaking_a_word(site):
         ).stdout
         assert [word for word in words if word not in text] == []
         assert not re.search(r"unkno(?!wn)|Core-(?!hours)|COMPL(?!ETED)", text)
+
+
+def test_a_statement_has_the_carbon_of_the_part_inside_the_month(site):
+    site.add_settings("[carbon]\ngrams_per_kwh = 100\n")
+    start = parse_month("2024-04")[0] - HOUR
+    metered = {"JobID": 1, "Start": start, "Elapsed": 4 * HOUR, "ConsumedEnergyRaw": 4 * 3_600_000}
+    site.accounted(metered, {"JobID": 2, "Start": start, "Elapsed": HOUR, "Account": "bio"})
+    site.run("archive", "--since=2024-03-01")
+    found = site.json("statement", "--month=2024-03")
+    grams = {line["account"]: line["co2_g"] for line in found["lines"]}
+    assert grams == {"chem": pytest.approx(100), "bio": None}
+    assert "nothing for 50%" in str(found["notes"])

@@ -1,3 +1,5 @@
+import pytest
+
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node, read_cores
 from support import write_tree
@@ -69,3 +71,16 @@ def test_the_inventory(tmp_path):
         "os": "Rocky Linux 9",
         "kernel": "6.1.0",
     }
+
+
+@pytest.mark.parametrize("ending", ["", " 1700000000123456 us"])
+def test_a_crays_meter(tmp_path, ending):
+    def read(text):
+        write_tree(tmp_path, {"cray/pm_counters/energy": f"{text}{ending}\n"})
+        return node.read()
+
+    write_tree(tmp_path, {"cray/pm_counters/energy": ""})
+    node = Node(str(tmp_path), str(tmp_path))
+    assert read("") == {}
+    counts = [read(f"{joules} J")["node_whole_energy_j"] for joules in (5000, 5600, 10, 110)]
+    assert counts == [0, 600, 600, 700]

@@ -63,7 +63,7 @@ def test_processes_count_by_their_size(tmp_path):
 
 
 def test_one_socket_has_no_remote_memory_and_unknown_sockets_give_no_figure(tmp_path):
-    assert read(tmp_path) == {}
+    assert read(tmp_path / "bare") == {}
     machine(tmp_path, (0, 0))
     assert read(tmp_path) == {SHARE: 0}
 
@@ -83,4 +83,4 @@ def test_nodes_count_by_their_memory_in_the_json_and_on_the_page():
     assert {(row["node"], row[SHARE]) for row in rows} == {("n1", "0.8"), ("n2", "0.4")}
     page = profjob("report", "1", "-o", "-").stdout
     assert "<dt>Memory on another socket</dt><dd>50%</dd>" in page
-    assert 'aria-label="Memory on another socket"' in page
+    assert 'id="chart-numa_remote_share"' in page

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import profjob, python, shown
+from slurm_profile.report.views.placement import placement_view
+from support import load, profjob, python, shown
 
 # Linux puts a page on the socket that first writes to it.
 WORKLOAD = """
@@ -21,3 +22,23 @@ def test_the_share_on_the_other_socket(installed, far, near):
     profjob("--", "taskset", "-c", "0", *workload, timeout=300)
     print(far, near, share := shown()["numa_remote_share"])
     assert share == pytest.approx(far / (far + near), abs=0.06)
+
+
+BUSY = """
+import os, time
+os.sched_setaffinity(0, [{first}])
+data = b"x" * (200 << 20)
+os.sched_setaffinity(0, [0])
+until = time.time() + 30
+while time.time() < until:
+    data.count(b"y")
+"""
+
+
+@pytest.mark.parametrize(("first", "is_far"), [(1, True), (0, False)])
+def test_a_busy_job_is_told_of_far_memory_and_drawn_on_its_socket(installed, first, is_far):
+    profjob("--", *python(BUSY.format(first=first)), timeout=300)
+    assert ("remote_memory" in [finding["id"] for finding in shown()["findings"]]) == is_far
+    sockets = placement_view(load()).sockets
+    busy = {socket: [bool(c.threads) for c in nodes[0].cores] for socket, nodes in sockets.items()}
+    assert busy == {0: [True], 1: [False]}

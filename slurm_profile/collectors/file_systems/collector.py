@@ -1,6 +1,7 @@
 """The mounts on which a job has files open, what it moves on each, and the clients' counters."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -30,8 +31,9 @@ KINDS = {
         recording.NETWORK,
     ),
 }
-# Looks, and readings of the clients, each get this much CPU time and then this share of the time.
-_ALLOWANCE_S, _TIME_SHARE = 0.1, 0.00005
+# Looks, and readings of the clients, each get this much CPU time whenever the job's age doubles,
+# and at least this share of the time. So where they are slow, they are still spread over the run.
+_ALLOWANCE_S, _TIME_SHARE = 0.03, 0.00005
 _WORTH_BYTES, _MOST_PROCESSES, _MOST_MOUNTS = 16 * KIB, 16, 12
 _OWN = ("file_read_bytes", "file_written_bytes", "home_bytes", "small_files")
 
@@ -47,13 +49,15 @@ class FileSystems(Collector):
         self._home: str | None = None
         self._looks, self._asks = Budget(_ALLOWANCE_S), Budget(_ALLOWANCE_S)
         self._read_s = time.monotonic()
+        self._born_s = self._read_s - 1
         self._last = self._read_clients({kind_of(mount) for mount in self._mounts.values()})
         self._counted: dict[tuple[str, str], Reading] = {}
 
     def read(self) -> Readings:
         before_s, self._read_s = self._read_s, time.monotonic()
+        doublings = math.log2((self._read_s - self._born_s) / (before_s - self._born_s))
         for budget in (self._looks, self._asks):
-            budget.add((self._read_s - before_s) * _TIME_SHARE)
+            budget.add(max(doublings * _ALLOWANCE_S, (self._read_s - before_s) * _TIME_SHARE))
         if self._looks.left_s > 0:
             with self._looks:
                 self._look()
@@ -69,6 +73,9 @@ class FileSystems(Collector):
             found[place] = own | (self._counted.get(source, {}) if source not in sources else {})
             sources.add(source)
         return found
+
+    def before_last(self) -> None:
+        self._looks, self._asks = Budget(_ALLOWANCE_S), Budget(_ALLOWANCE_S)
 
     def tables(self) -> dict[type[Any], Sequence[Any]]:
         mounts = (mount for mount, _ in self._used.values())

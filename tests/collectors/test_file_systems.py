@@ -1,0 +1,172 @@
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import pytest
+
+from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
+from slurm_profile.collectors.file_systems.collector import FileSystems
+from slurm_profile.collectors.processes.process import Stat
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.model.recording import FileSystem
+from support import MIB, profjob, python, shown, write_tree
+
+MOUNTS = """\
+20 1 8:1 / / rw - ext4 /dev/sda1 rw
+21 20 0:40 / /my\\040home rw shared:5 - nfs4 files:/home rw,vers=4.2
+22 20 0:41 / /scratch rw - lustre 10.0.0.1@o2ib:10.0.0.2@o2ib:/work/users rw
+23 20 0:42 / /gpfs rw - gpfs store rw
+"""
+
+
+def mountstats(n, errors=" 0"):
+    """As fs/nfs/super.c and net/sunrpc/stats.c print it. Linux 5.3 added the count of errors."""
+    lines = [
+        "device /dev/sda1 mounted on / with fstype ext4",
+        "device nfsd mounted on /proc/fs/nfsd with fstype nfsd",
+        "device files:/home mounted on /my\\040home with fstype nfs4 statvers=1.1",
+        "\topts:\trw,vers=4.2,rsize=1048576",
+        f"\tbytes:\t999 999 0 0 {n * 1000} {n * 2000} 1 1",
+        "\txprt:\ttcp 0 0 1 0 0 9 9 0 9 0 2 0 0",
+        "\tper-op statistics",
+        *(
+            f"\t{name:>12}: {n} {n} 0 77 77 1 2 {n * ms}{errors}"
+            for name, ms in {"READ": 5, "WRITE": 7, "GETATTR": 1, "OPEN": 3, "SEQUENCE": 9}.items()
+        ),
+    ]
+    return "\n".join(lines) + "\n\n"
+
+
+OLD_LUSTRE = """\
+snapshot_time             1700000000.123456 secs.usecs
+read_bytes                10 samples [bytes] 1 4096 30000
+write_bytes               5 samples [bytes] 1 4096 8000
+open                      100 samples [regs]
+getattr                   50 samples [regs]
+inode_permission          9999 samples [regs]
+"""
+NEW_LUSTRE = """\
+snapshot_time             1700000000.123456789 secs.nsecs
+start_time                1600000000.123456789 secs.nsecs
+elapsed_time              100000000.000000000 secs.nsecs
+read_bytes                10 samples [bytes] 1 4096 30000 123456789
+write_bytes               5 samples [bytes] 1 4096 8000 1234567
+read                      10 samples [usecs] 1 900 2000000 99999
+open                      100 samples [usecs] 1 900 400000 99999
+getattr                   50 samples [usecs] 1 900 100000 99999
+statfs                    7 samples [usecs] 1 900 5000000 99999
+"""
+
+
+@pytest.mark.parametrize("errors", ["", " 0"])
+def test_nfs(tmp_path, errors):
+    found = read_nfs(write_tree(tmp_path, {"self/mountstats": mountstats(10, errors)}))
+    assert found == {
+        "files:/home": pytest.approx(
+            {"client_read_bytes": 10_000, "client_written_bytes": 20_000, "data_operations": 20}
+            | {"data_wait_s": 0.12, "metadata_operations": 20, "metadata_wait_s": 0.04}
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("folder", "text", "times"),
+    [
+        ("fs/lustre", OLD_LUSTRE, {}),
+        ("kernel/debug/lustre", OLD_LUSTRE, {}),
+        ("kernel/debug/lustre", NEW_LUSTRE, {"data_wait_s": 2, "metadata_wait_s": 0.5}),
+    ],
+)
+def test_lustre(tmp_path, folder, text, times):
+    root = write_tree(tmp_path, {f"{folder}/llite/my-work-ffff8800/stats": text})
+    counts = {"client_read_bytes": 30_000, "client_written_bytes": 8000, "data_operations": 15}
+    expected = counts | {"metadata_operations": 150} | times
+    assert read_lustre(root, root) == {"my-work": pytest.approx(expected)}
+
+
+def test_counters_that_are_missing_or_refused_are_unknown(tmp_path):
+    assert (read_nfs(str(tmp_path)), read_lustre(*[str(tmp_path)] * 2)) == ({}, {})
+    for name in ("self/mountstats", "fs/lustre/llite/work-ffff8800/stats"):
+        (tmp_path / name).mkdir(parents=True)
+    assert (read_nfs(str(tmp_path)), read_lustre(*[str(tmp_path)] * 2)) == ({}, {})
+
+
+def started_in(folder, root):
+    write_tree(root, {"self/mountinfo": MOUNTS, "7/mountinfo": MOUNTS})
+    (root / "7/cwd").symlink_to(folder)
+    member = Member(7, Stat._make([0] * len(Stat._fields)))
+    return FileSystems({7: member}, str(root), str(root))
+
+
+def test_a_client_counts_from_the_jobs_start_through_a_wrap_or_a_reset(tmp_path):
+    write_tree(tmp_path, {"self/mountstats": mountstats(2**32 - 100)})
+    collector = started_in("/my home/ada", tmp_path)
+    for n, since in ((2**32 - 90, 10), (5, 15), (8, 18)):
+        write_tree(tmp_path, {"self/mountstats": mountstats(n)})
+        assert collector.read()["/my home"]["metadata_operations"] == 2 * since
+    assert collector.tables() == {FileSystem: [("/my home", "NFS", "nfs4")]}
+
+
+def test_counters_that_are_slow_to_read_wait_and_are_whole_at_the_end(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"self/mountstats": mountstats(0)})
+    collector = started_in("/my home", tmp_path)
+    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)
+    collector.read()
+    write_tree(tmp_path, {"self/mountstats": mountstats(50)})
+    assert collector.read()["/my home"]["data_operations"] == 0
+    collector.before_last()
+    assert collector.read()["/my home"]["data_operations"] == 100
+
+
+@pytest.mark.parametrize(
+    ("folder", "kind", "is_counted"),
+    [("/scratch/ada", "Lustre", True), ("/gpfs", "GPFS", False), ("/scratchy", "local", False)],
+)
+def test_the_kind_of_a_mount(tmp_path, folder, kind, is_counted):
+    write_tree(tmp_path, {"fs/lustre/llite/work-ffff8800/stats": OLD_LUSTRE})
+    collector = started_in(folder, tmp_path)
+    (reading,) = collector.read().values()
+    assert reading.get("metadata_operations") == (0 if is_counted else None)
+    assert [each.kind for each in collector.tables()[FileSystem]] == [kind]
+
+
+def mount_at(path):
+    command = ["findmnt", "-no", "TARGET", "-T", path]
+    return subprocess.check_output(command, text=True).splitlines()[-1]
+
+
+def test_a_real_jobs_bytes_go_to_the_mounts_of_its_files():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as memory:
+        code = f"""import time
+with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0) as b:
+    for _ in range(20):
+        a.write(bytes(1 << 20)), b.write(bytes(1 << 19)), print("x" * 99999), time.sleep(0.05)
+    time.sleep(1)"""
+        profjob("--interval=0.2", "--", *python(code))
+    mounts = {each["mount"]: each for each in shown()["mounts"]}
+    here, memory = mounts[mount_at(".")], mounts["/dev/shm"]
+    assert here["file_written_bytes"] == pytest.approx(20 * MIB, rel=0.05)
+    assert memory["file_written_bytes"] == pytest.approx(10 * MIB, rel=0.05)
+    assert (memory["kind"], memory["small_files"], memory["metadata_operations"]) == (
+        "memory",
+        0,
+        None,
+    )
+    assert "/dev/shm" in profjob("export", "last", "--mounts").stdout
+
+
+@pytest.mark.alone
+def test_a_real_storm_of_small_files_is_counted():
+    code = """import time
+count, until = 0, time.time() + 4
+while time.time() < until:
+    with open(f"{count % 500}.txt", "w") as file:
+        file.write("x" * 2000)
+    count += 1
+print(count)"""
+    count = int(profjob("--interval=0.1", "--", sys.executable, "-c", code).stdout)
+    mounts = {each["mount"]: each for each in shown()["mounts"]}
+    assert 0.4 * count < mounts[mount_at(os.getcwd())]["small_files"] < 1.1 * count
