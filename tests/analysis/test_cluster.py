@@ -31,7 +31,9 @@ def review(request, monkeypatch):
 
     def make(rows, prices=None, history=None, **choice):
         with contextlib.closing(tables.tables_of(rows, prices or {})) as known:
-            return review_cluster(Known(known, Gaps(history=history)), Choice(**choice), load_settings())
+            return review_cluster(
+                Known(known, Gaps(history=history)), Choice(**choice), load_settings()
+            )
 
     return make
 

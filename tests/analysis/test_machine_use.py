@@ -26,6 +26,7 @@ def counting(ipc, misses, counted=1.0):
 
 
 STACKED = {"cpus": 2, "totals": {"stacked_threads": 1}, "flow": {"cpu_wait_s": 1}}
+NODES_STORM = on_mount(metadata_operations=1e6, metadata_wait_s=200)
 FAR = {"totals": {"numa_remote_share": 0.6}}
 WAITING = {"blocked_s": 0.9, "read_bytes": 1e8, "disk_read_bytes": 1e8}
 
@@ -38,7 +39,9 @@ WAITING = {"blocked_s": 0.9, "read_bytes": 1e8, "disk_read_bytes": 1e8}
         (on_mount(small_files=20_000), None, ""),
         (on_mount("local", small_files=1e6), None, ""),
         (on_mount(small_files=1e6, metadata_operations=500), None, ""),
-        (on_mount(metadata_operations=1e6), None, ""),
+        (NODES_STORM, None, ""),
+        (NODES_STORM | {"flow": {"blocked_s": 0.3}}, "small_files", "metadata operations"),
+        (NODES_STORM | {"flow": {"blocked_s": 0.3, "disk_read_bytes": 1e7}}, None, ""),
         (
             on_mount("Lustre", metadata_operations=1e6, metadata_wait_s=2000) | WHOLE_NODE,
             "small_files",

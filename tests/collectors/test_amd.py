@@ -4,7 +4,6 @@ import shutil
 import subprocess
 
 import pytest
-
 from amd_tree import (
     MI250X,
     MI300A,
@@ -16,6 +15,7 @@ from amd_tree import (
     write_node,
     write_process,
 )
+
 from slurm_profile.collectors.gpu.amd.devices import find_cards
 from slurm_profile.collectors.gpu.interface import CardProcess, GpuError, NoDriver
 from slurm_profile.slurm.gres import Grant

@@ -20,6 +20,7 @@ print(count)
 WRITE = """
 import os, time
 with open("big", "wb", buffering=0) as file:
+    time.sleep(10)  # An emulated recorder is slow to start.
     for _ in range(64):
         file.write(b"x" * (1 << 20))
         os.fsync(file.fileno())

@@ -4,6 +4,7 @@ from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.io_time import io_share
 from slurm_profile.analysis.mounts import MountUse, main_mount, mounts_of, sharing_note
+from slurm_profile.model.job import Job
 from slurm_profile.text.units import GIB, MIB, show_bytes, show_number, show_percent, show_period
 
 # Fewer calls than this are no burden, to the job or to a file server.
@@ -15,13 +16,14 @@ _MOST_PIPED_SHARE = 0.25
 _BUSY_GPU_SHARE = 0.8
 # A file takes fewer operations than this. A long job may move much at no great rate.
 _OPERATIONS_PER_FILE, _HOME_BYTES_PER_S = 10, MIB
+# Two times are alike within this ratio. To load a program reads up to this much.
+_ALIKE, _PROGRAM_BYTES = 1.5, 64 * MIB
 # What is at stake where its cost to the job is not measured.
 _LEAST_SHARE = 0.05
 _STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
 
 
 def small_files(case: Case) -> Finding | None:
-    """A neighbour's files count at the client too, so that speaks only for a job that is alone."""
     job, least = case.job, case.thresholds.small_files_per_s * case.job.recorded_s
 
     def files(each: MountUse) -> float:
@@ -29,7 +31,7 @@ def small_files(case: Case) -> Finding | None:
         if operations is None:
             return own
         # Files that the node has in its cache are no burden to the server.
-        return max(min(own, operations), operations / _OPERATIONS_PER_FILE * job.has_whole_nodes)
+        return max(min(own, operations), operations / _OPERATIONS_PER_FILE * _is_own(job, each))
 
     shared = [each for each in mounts_of(job) if each.file_system.is_shared]
     if not (case.is_measured and shared) or files(worst := max(shared, key=files)) < max(least, 1):
@@ -43,7 +45,7 @@ def small_files(case: Case) -> Finding | None:
             f"Its nodes made {show_number(operations / job.recorded_s)} metadata operations a "
             f"second{f', of {show_period(each_s)} each' if each_s else ''}. {sharing_note(job)}"
         )
-    waited_s = (use.metadata_wait_s or 0) * job.has_whole_nodes
+    waited_s = (use.metadata_wait_s or 0) * _is_own(job, worst)
     share = max(io_share(job), waited_s / job.recorded_s / (job.cores or 1), _LEAST_SHARE)
     return Finding(
         f"the job made a storm of small files on {worst.words}",
@@ -52,6 +54,18 @@ def small_files(case: Case) -> Finding | None:
         "`tar -xf in.tar -C $TMPDIR`, work there, and end with `tar -cf out.tar -C $TMPDIR .`",
         explains=("small_io", "io_bound", "home_io", "stalled"),
     ).with_stake(job, min(share, 1))
+
+
+def _is_own(job: Job, mount: MountUse) -> bool:
+    """A neighbour's operations count at the client too, but they do not make this job wait."""
+    metadata_s, data_s = mount.use.metadata_wait_s or 0, mount.use.data_wait_s or 0
+    waited_s, blocked_s = metadata_s + data_s, job.usage.blocked_s or 0
+    is_alike = metadata_s > data_s and waited_s / _ALIKE < blocked_s < waited_s * _ALIKE
+    # What it fetched or stored elsewhere may be what it waited for.
+    is_elsewhere = (job.written_bytes or 0) + (job.usage.disk_read_bytes or 0) > (
+        2 * mount.client_bytes + _PROGRAM_BYTES
+    )
+    return job.has_whole_nodes or (is_alike and not is_elsewhere)
 
 
 def home_io(case: Case) -> Finding | None:

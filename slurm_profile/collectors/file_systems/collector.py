@@ -35,6 +35,9 @@ KINDS = {
 # and at least this share of the time. So where they are slow, they are still spread over the run.
 _ALLOWANCE_S, _TIME_SHARE = 0.03, 0.00005
 _WORTH_BYTES, _MOST_PROCESSES, _MOST_MOUNTS = 16 * KIB, 16, 12
+# A file server makes `open` and `close` slow, and a descriptor shows only between the two. So where
+# a client is this busy, it is watched for longer: some milliseconds.
+_GLIMPSES, _MORE_GLIMPSES, _BUSY_OPERATIONS_PER_S = 24, 1000, 20
 _OWN = ("file_read_bytes", "file_written_bytes", "home_bytes", "small_files")
 
 
@@ -99,7 +102,9 @@ class FileSystems(Collector):
 
     def _fleeting(self, pid: int, ends: list[End]) -> list[End]:
         """It is gone before more than its name can be read, so it may be read or written."""
-        found = fleeting_file(pid, ends, self._proc)
+        operations = sum(each.get("metadata_operations", 0) for each in self._counted.values())
+        is_busy = operations > _BUSY_OPERATIONS_PER_S * (self._read_s - self._born_s)
+        found = fleeting_file(pid, ends, _MORE_GLIMPSES if is_busy else _GLIMPSES, self._proc)
         mount = found and mount_of(found[1], list(self._mounts.values()))
         return [End(*found, True, True, 0, mount.id)] if found and mount else []
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.system.files import list_folder
 
-_MOST_DESCRIPTORS, _GLIMPSES = 256, 24
+_MOST_DESCRIPTORS = 256
 
 
 class End(NamedTuple):
@@ -34,14 +34,14 @@ def ends_of(pid: int, proc: str = "/proc") -> list[End]:
     return ends
 
 
-def fleeting_file(pid: int, ends: list[End], proc: str = "/proc") -> tuple[str, str] | None:
+def fleeting_file(pid: int, ends: list[End], glimpses: int, proc: str) -> tuple[str, str] | None:
     """The number and the name of one that is open too briefly to be among the `ends`.
 
     The kernel gives a new file the lowest number that is free.
     """
     taken = {int(end.number) for end in ends}
     number = str(min(set(range(3, len(taken) + 4)) - taken))
-    for _ in range(_GLIMPSES):
+    for _ in range(glimpses):
         with contextlib.suppress(OSError):
             name = os.readlink(f"{proc}/{pid}/fd/{number}")
             return (number, name) if _is_file(name) else None
