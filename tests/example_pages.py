@@ -8,7 +8,8 @@ from pathlib import Path
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
-from slurm_profile.model.recording import Mark, Phase, Work
+from slurm_profile.model.recording import Core, FileSystem, Mark, Phase, ThreadPlace, Work
+from slurm_profile.model.usage import LABELLED
 from slurm_profile.store.profiles import profile_bytes
 from support import EPOCH, GIB, MIB, gpu_tables, profjob, record
 
@@ -131,3 +132,20 @@ def imported_job():
     Path("runs.csv").write_text("name,partition,elapsed_s\nwater,small,60\n")
     profjob("import", "runs.csv")
     return ["report", "last"]
+
+
+def rest_of_the_machine():
+    """Two sockets, an AMD card on the far one, a storm on NFS, counters and a Cray's meter."""
+    mount = LABELLED["mount"].row(HOSTILE, 600.0, 600.0)
+    mount = mount._replace(file_read_bytes=3e8, file_written_bytes=0, small_files=9e4)
+    mount = mount._replace(metadata_operations=4e5, metadata_wait_s=300.0, data_operations=0)
+    cores = [Core(core, core // 16, core // 8) for core in range(32)]
+    threads = [ThreadPlace(n // 4, n, HOSTILE, n // 4, n - n % 2, 1, 0.5) for n in range(16)]
+    card = {"vendor": "AMD", "socket": 1, "numa_node": 3, "driver": "6.8.5"}
+    tables = gpu_tables(model="AMD Instinct MI250X", card=card, far_share=1.0)
+    tables += [[FileSystem(HOSTILE, "NFS", "nfs4")], [mount], cores, threads]
+    flow = {"cycles": 24e9, "instructions": 12e9, "cache_misses": 2e8, "counted_s": 8}
+    flow |= {"cpu_wait_s": 8, "node_whole_energy_j": 700, "read_bytes": 6e5}
+    whole = {"cpus": 32, "machine": {"cpus": "32"}, "request": {"gpus": 1}}
+    record(busy=8, tables=tables, flow=flow, totals={"stacked_threads": 8}, **whole)
+    return ["report", "1"]

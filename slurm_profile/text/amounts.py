@@ -24,7 +24,9 @@ class Scale(NamedTuple):
     def show(self, amount: float | None) -> str:
         if amount is None:
             return UNKNOWN
-        return f"{self.cell(amount).replace('<', 'under ')} {self.unit}{self.per}"
+        number = self.cell(amount).replace("<", "under ")
+        is_one = number == "1" and self.unit.endswith(tuple(TIMES))
+        return f"{number} {self.unit[:-1] if is_one else self.unit}{self.per}"
 
     @property
     def heading(self) -> str:

@@ -8,7 +8,7 @@ from example_pages import HOSTILE
 from support import profjob, record
 
 NAMES = "real_job wasteful_job profiled_job many_nodes comparison gpu_job many_gpus cpu_against_gpu"
-NAMES += " scaling cluster scripted_job array workflow imported_job"
+NAMES += " scaling cluster scripted_job array workflow imported_job rest_of_the_machine"
 QUESTIONS = ["Did it go well?", "Where did the time go?", "What do I change?"]
 
 

@@ -15,6 +15,7 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_duration, show_percent
 from slurm_profile.text.words import as_code, listed
 
+_MENDED_IN_THE_SCRIPT = ("small_files", "home_io", "stacked_threads", "remote_memory", "gpu_far")
 _WHERE_TO_LOOK = " The end of its output should say why."
 _NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
@@ -63,6 +64,8 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
         return f"Check whether that failure matters.{_WHERE_TO_LOOK}", tail, ""
     if first and not job.on_slurm:
         return first.fix, _SETTING.findall(first.fix) or _quoted(first.fix), ""
+    if first and not first.options and first.id in _MENDED_IN_THE_SCRIPT:
+        return first.fix, _quoted(first.fix), ""
     if first:
         lines += [f"#SBATCH {option}" for option in _EXCLUSION.findall(first.fix)]
         return first.fix, [*lines, *_SETTING.findall(first.fix)] or _quoted(first.fix), remark
