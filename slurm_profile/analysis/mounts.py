@@ -6,7 +6,12 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.recording import LOCAL, MEMORY, FileSystem
 from slurm_profile.model.usage import LabelledUse
+from slurm_profile.text.units import MIB
 from slurm_profile.text.words import as_code
+
+_OWN = [(f"file_{way}_bytes", "home_bytes", "small_files") for way in ("read", "written")]
+# A program reads about this much as it starts, before it is looked at.
+_PROGRAM_BYTES = 16 * MIB
 
 
 class MountUse(NamedTuple):
@@ -37,7 +42,12 @@ class MountUse(NamedTuple):
 def mounts_of(job: Job) -> list[MountUse]:
     """The most used first."""
     known = job.file_systems
-    uses = (use for use in job.labelled.get(MOUNT.name, []) if use[0] in known)
+    uses = [use for use in job.labelled.get(MOUNT.name, []) if use[0] in known]
+    # Where bytes could not be placed, to have seen none on a mount does not mean that it had none.
+    for names, moved_bytes in zip(_OWN, (job.read_bytes, job.written_bytes), strict=True):
+        placed_bytes = sum(getattr(use, names[0]) or 0 for use in uses)
+        if (moved_bytes or 0) > 2 * placed_bytes + _PROGRAM_BYTES:
+            uses = [u._replace(**{n: getattr(u, n) or None for n in names}) for u in uses]
     return sorted((MountUse(known[use[0]], use) for use in uses), key=lambda each: -each.own_bytes)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from slurm_profile.cli.support import arguments, output, site_running
 from slurm_profile.errors import ProfjobError
-from slurm_profile.settings.loading import ALL_JOBS, OPT_IN
+from slurm_profile.settings.loading import ALL_JOBS, OPT_IN, load_settings
 from slurm_profile.site import changes, install
-from slurm_profile.site.check import BROKEN, Link, check_links
+from slurm_profile.site.check import BROKEN, Link, check_links, what_is_measured
+from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import Paths, paths_under
 from slurm_profile.site.probe import probe
 from slurm_profile.slurm.conf import running_conf, written_conf
@@ -155,7 +156,8 @@ def _check(paths: Paths, args: argparse.Namespace) -> None:
     for link in _links(paths, args):
         links.append(link)
         if not args.json:
-            print(printable(f"{link.status:<8}{link.name:<14}{link.detail}"), flush=True)
+            status = "info" if link.name in MEASURABLE else link.status
+            print(printable(f"{status:<8}{link.name:<14}{link.detail}"), flush=True)
         if link.fix and not args.json:
             print(printable(f"{'':<22}{link.fix}"))
     if args.json:
@@ -165,7 +167,12 @@ def _check(paths: Paths, args: argparse.Namespace) -> None:
 
 
 def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
-    settings, recipients = install.installed_settings(paths), arguments.recipients(args.mail)
+    recipients = arguments.recipients(args.mail)
+    try:
+        settings = install.installed_settings(paths)
+    except ProfjobError:  # One user may ask that much of a node.
+        yield from what_is_measured(load_settings(tolerant=True))
+        raise
     try:
         user = pwd.getpwnam(args.user) if args.user else pwd.getpwuid(os.getuid())
     except KeyError:

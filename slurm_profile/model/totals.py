@@ -145,7 +145,7 @@ class Totals(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """A line of a statement. `cost` leaves out the `unpriced_core_hours`."""
+    """A line of a statement. `cost` leaves out the unpriced hours, and energy the unmetered."""
 
     name: str
     jobs: int
@@ -156,6 +156,7 @@ class Charge(NamedTuple):
     unpriced_core_hours: float | None
     energy_j: float | None
     co2_g: float | None
+    unmetered_core_hours: float | None
 
 
 class Advice(NamedTuple):

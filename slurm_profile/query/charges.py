@@ -21,7 +21,8 @@ def charges_of(
     sums = f"""count(*), sum(hours * billed_cores), sum(hours * billed_gpus),
         CASE WHEN count(billing) = count(*) THEN sum(billing_hours) END, sum({price}),
         sum(CASE WHEN {price} IS NULL THEN hours * billed_cores ELSE 0.0 END),
-        sum({INSIDE_J}), sum({INSIDE_J}) * {literal(carbon.grams(1))}"""
+        sum({INSIDE_J}), sum({INSIDE_J}) * {literal(carbon.grams(1))},
+        sum(CASE WHEN energy_j IS NULL THEN hours * billed_cores ELSE 0.0 END)"""
     lines = tables.rows(
         f"""SELECT coalesce("{by}", '{UNKNOWN}'), {sums} FROM {jobs} GROUP BY 1 ORDER BY 1"""
     )

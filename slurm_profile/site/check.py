@@ -74,8 +74,13 @@ def check_links(
             found = [(BROKEN, f"{error.filename}: {error.strerror}", host.reinstall)]
         faults = [Link(name, *each) for each in found if isinstance(each, tuple)]
         yield from faults or [Link(name, OK, "; ".join(map(str, found)))]
-    # Hardware that a node lacks is no fault.
-    yield from (Link(name, OK, f"measured? {say(settings)}") for name, say in MEASURABLE.items())
+    yield from what_is_measured(settings)
+
+
+def what_is_measured(settings: Settings) -> Iterator[Link]:
+    """Hardware that a node lacks is no fault, so each is `ok`."""
+    for name, say in MEASURABLE.items():
+        yield Link(name, OK, f"measured? {say(settings)}")
 
 
 def _settings(host: _Host) -> _Found:

@@ -12,6 +12,8 @@ _PARTS = re.compile(r"gres/(shard|mps)|gres/gpu:.*\dg\.\d+gb")
 # More is Slurm's mark for no value, or a meter that has wrapped.
 _MAX_J = 1e16
 _PREFIXES = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+# Slurm's NO_VAL and INFINITE, from releases that counted in 32 bits.
+_NO_VALUES = (2**32 - 2, 2**32 - 1)
 
 
 class GpuFigures(NamedTuple):
@@ -50,4 +52,4 @@ def energy_j(row: Mapping[str, str]) -> float | None:
         return None
     joules = parse_plain_number(text.rstrip("KMGT")) or parse_amount(text) or 0
     joules *= _PREFIXES.get(text[-1], 1)
-    return float(joules) if 0 < joules < _MAX_J else None
+    return float(joules) if 0 < joules < _MAX_J and joules not in _NO_VALUES else None

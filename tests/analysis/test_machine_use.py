@@ -9,6 +9,7 @@ import pytest
 from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.recording import FileSystem
 from slurm_profile.model.usage import LABELLED
+from slurm_profile.slurm.accounted_devices import energy_j
 from support import GIB, gpu_tables, judged, profjob, record, shown
 
 WHOLE_NODE = {"cpus": 64, "busy": 64}
@@ -69,6 +70,28 @@ def test_findings(job, found, words):
     assert words in " ".join(f"{each.message} {each.fix}" for each in findings)
 
 
+def test_a_launcher_beside_the_tasks_does_not_thin_their_figures():
+    record(
+        step="batch", cpus=2, busy=0, mem=1, totals={"stacked_threads": 0, "numa_remote_share": 0}
+    )
+    record(**STACKED | {"totals": {"stacked_threads": 1, "numa_remote_share": 0.6}})
+    record(step="1", cpus=2, start=600.0, elapsed_s=5.0, totals={"numa_remote_share": 0})
+    job = shown()
+    assert (job["stacked_threads"], job["numa_remote_share"]) == pytest.approx((1, 0.6), abs=0.01)
+
+
+@pytest.mark.parametrize(("written_bytes", "shown_as"), [(0, 0), (1e6, None)])
+def test_none_seen_on_a_mount_is_0_only_if_the_bytes_are_placed(written_bytes, shown_as):
+    record(**on_mount(file_written_bytes=0, small_files=0), flow={"written_bytes": written_bytes})
+    (mount,) = shown()["mounts"]
+    assert (mount["file_written_bytes"], mount["small_files"]) == (shown_as, shown_as)
+
+
+@pytest.mark.parametrize("joules", [0, 2**32 - 2, 2**64 - 2])
+def test_slurms_words_for_no_energy(joules):
+    assert energy_j({"consumedenergyraw": str(joules)}) is None
+
+
 @pytest.mark.parametrize(
     ("counts", "figures"),
     [
@@ -126,7 +149,7 @@ def test_carbon_in_a_comparison_and_the_cluster_report():
     groups = json.loads(profjob("compare", "1", "2", "--json").stdout)["groups"]
     assert {g["co2_g"] and round(g["co2_g"], 1) for g in groups} == {22.5, None}
     assert json.loads(profjob("cluster", "--json").stdout)["co2_g"] == pytest.approx(22.5)
-    assert "GPUs for 50%; nothing for 50%" in " ".join(profjob("cluster").stdout.split())
+    assert "50% (GPUs). The other 50% were not" in " ".join(profjob("cluster").stdout.split())
 
 
 @pytest.mark.parametrize("text", ["pue = 0.5", "grams_per_kwh = -1", 'grams_per_kwh = "233 g"'])

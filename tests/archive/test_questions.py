@@ -119,7 +119,7 @@ def test_a_statement_has_slurms_figures_for_the_part_inside_the_month(site, ask)
         "o'neil": pytest.approx([1, 1 / 6, 0.5, 1 / 3, 0]),
     }
     lines = ask("site", "statement", "--month=2024-04", "--by=user", "--csv").stdout.splitlines()
-    assert lines[1] == "2024-04,bob,1,1.0,,3.0,,1.0,,,USD"
+    assert lines[1] == "2024-04,bob,1,1.0,,3.0,,1.0,,,1.0,USD"
     assert "40.67" in ask("site", "statement", "--month=2024-03").stdout
 
 
@@ -158,4 +158,5 @@ def test_a_statement_has_the_carbon_of_the_part_inside_the_month(site):
     found = site.json("statement", "--month=2024-03")
     grams = {line["account"]: line["co2_g"] for line in found["lines"]}
     assert grams == {"chem": pytest.approx(100), "bio": None}
-    assert "nothing for 50%" in str(found["notes"])
+    assert found["total"]["unmetered_core_hours"] == 1
+    assert "The other 50% were not measured" in str(found["notes"])

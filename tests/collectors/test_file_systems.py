@@ -9,6 +9,7 @@ import pytest
 
 from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
 from slurm_profile.collectors.file_systems.collector import FileSystems
+from slurm_profile.collectors.processes.descriptors import ends_of
 from slurm_profile.collectors.processes.process import Stat
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.recording import FileSystem
@@ -156,6 +157,13 @@ with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0)
         None,
     )
     assert "/dev/shm" in profjob("export", "last", "--mounts").stdout
+
+
+def test_no_bytes_go_through_a_folder(tmp_path):
+    folder = os.open(tmp_path, os.O_RDONLY | os.O_DIRECTORY)
+    (end,) = [end for end in ends_of(os.getpid()) if end.number == str(folder)]
+    os.close(folder)
+    assert (end.reads, end.writes) == (False, False)
 
 
 @pytest.mark.alone

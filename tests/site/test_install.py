@@ -124,7 +124,9 @@ def test_without_a_compiler_all_but_the_plugin_is_installed(site, monkeypatch):
 
 
 def test_check_names_each_broken_link_with_its_fix(site, slurm_conf):
-    assert "not installed" in site.run("check", status=2).stderr
+    bare = site.run("check", status=2)
+    assert "not installed" in bare.stderr
+    assert "carbon        measured? no: the settings have no `grams_per_kwh`" in bare.stdout
     site.run(
         "install", "--record", "opt-in", "--mail-host", "127.0.0.1", "--mail-port", str(free_port())
     )

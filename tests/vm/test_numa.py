@@ -25,10 +25,11 @@ def test_the_share_on_the_other_socket(installed, far, near):
 
 
 BUSY = """
-import os, time
-os.sched_setaffinity(0, [{first}])
-data = b"x" * (200 << 20)
+import ctypes, os, time
 os.sched_setaffinity(0, [0])
+set_mempolicy, bind = 238, 2
+ctypes.CDLL(None).syscall(set_mempolicy, bind, ctypes.byref(ctypes.c_long(1 << {first})), 64)
+data = b"x" * (200 << 20)
 until = time.time() + 30
 while time.time() < until:
     data.count(b"y")

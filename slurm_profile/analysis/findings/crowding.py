@@ -32,7 +32,8 @@ def oversubscribed(case: Case) -> Finding | None:
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
     if whole_step and cpus < min(_given(recording), sizing.node_fact(job, "cpus") or cpus):
         fix = f"It was given {_given(recording):,} CPUs, but bound to {cpus:,}. "
-        fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`."
+        fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
+        fix += "and take out any `taskset`."
     elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
         fix += f" Or give each thread a CPU: {more}."

@@ -13,6 +13,7 @@ _LEAST_BYTES, _LEAST_CORES = 128 * MIB, 0.5
 _FAR_MEMORY_SHARE, _FAR_GPU_SHARE = 0.3, 0.1
 # The kernel puts two threads on one core for a moment now and then.
 _LEAST_STACKED = 0.5
+_SLOWED = ("imbalance", "communication_bound", "thread_wait")
 
 
 def stacked_threads(case: Case) -> Finding | None:
@@ -29,7 +30,7 @@ def stacked_threads(case: Case) -> Finding | None:
         return None
     count = max(round(stacked(worst)), 1)
     spread = "`export OMP_PLACES=cores OMP_PROC_BIND=spread`"
-    fix = f"Take out any `taskset` or binding of its own. For OpenMP, put {spread} first."
+    fix = f"Take out any `taskset` or `mpirun --cpu-set`. For OpenMP, put {spread} first."
     if job.on_slurm:
         options = "--cpu-bind=cores" + " --hint=nomultithread" * (job.threads_per_core > 1)
         fix = f"Start it with `srun {options}`. {fix}"
@@ -39,7 +40,7 @@ def stacked_threads(case: Case) -> Finding | None:
         f"already, and {show_number(count)} of its other cores had none.",
         fix,
         core_hours=sum(stacked(node) * node.elapsed_s for node in job.node_uses) / HOUR_S,
-        explains=("contention", "idle_cores", "imbalance", "serial_phase", "thread_wait"),
+        explains=(*_SLOWED, "contention", "idle_cores", "serial_phase"),
     )
 
 

@@ -49,7 +49,7 @@ class Traffic:
 
     def is_explained_by(self, ends: list[End]) -> bool:
         """Whether these files' positions have moved by about as much as it has."""
-        files = (end for end in ends if end.mount is not None)
+        files = (end for end in ends if end.mount is not None and (end.reads or end.writes))
         moved_bytes = sum(end.position - self._positions.get(end[:2], 0) for end in files)
         return moved_bytes > self.unseen_bytes / 2
 

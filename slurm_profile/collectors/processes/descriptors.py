@@ -27,9 +27,11 @@ def ends_of(pid: int, proc: str = "/proc") -> list[End]:
         with contextlib.suppress(OSError, ValueError):
             name = os.readlink(f"{proc}/{pid}/fd/{number}")
             info = read_bytes(f"{proc}/{pid}/fdinfo/{number}")
-            access = int(field_after(info, b"flags:"), 8) & os.O_ACCMODE
+            flags = int(field_after(info, b"flags:"), 8)
+            access, is_folder = flags & os.O_ACCMODE, flags & os.O_DIRECTORY
             mount = int(field_after(info, b"mnt_id:")) if _is_file(name) else None
-            ways = access != os.O_WRONLY, access != os.O_RDONLY
+            # A folder's position is no count of bytes.
+            ways = access != os.O_WRONLY and not is_folder, access != os.O_RDONLY
             ends.append(End(number, name, *ways, int(field_after(info, b"pos:")), mount))
     return ends
 

@@ -15,6 +15,7 @@ from slurm_profile.model.usage import UNLABELLED, LabelledUse, MetricTable, Usag
 TOLERATED_SLOWDOWN = 0.05
 # Commands that used less than this may have come and gone between two samples.
 _IDLE_CPU_S = 0.25
+_MOST_SHARE = 0.8
 
 
 def outermost(recordings: list[Recording]) -> list[Recording]:
@@ -70,13 +71,25 @@ def node_usage(recordings: list[Recording]) -> Usage:
     for name, metric in UNLABELLED.metrics.items():
         counted = [r for r in recordings if _counts(r.totals, metric)]
         column = [getattr(r.totals, name) for r in counted]
-        value = combined(metric, metric.over_time, column, [r.status.elapsed_s for r in counted])
-        if value and (metric.scope, metric.over_time) == (JOB, PEAK):
+        sizes = (getattr(r.totals, metric.weight) or 0 if metric.weight else 1 for r in counted)
+        weights = [r.status.elapsed_s * size for r, size in zip(counted, sizes, strict=True)]
+        value = combined(metric, metric.over_time, column, weights)
+        if (metric.scope, metric.over_time, metric.over_nodes) == (JOB, MEAN, SUM):
+            value = _mean_together(counted, name)
+        elif value and (metric.scope, metric.over_time) == (JOB, PEAK):
             value = peak_together(counted, operator.attrgetter(f"totals.{name}"))
         elif value and (metric.scope, metric.over_time) == (NODE, SUM):
             value *= once
         values[name] = value
     return Usage._make(UNLABELLED.values(values))
+
+
+def _mean_together(recordings: list[Recording], name: str) -> float | None:
+    """The mean of their sum, over the time in which it is known. That must be most of it."""
+    known = [r for r in recordings if getattr(r.totals, name) is not None]
+    if not (time_s := covered_s(known)) or time_s < _MOST_SHARE * covered_s(recordings):
+        return None
+    return float(sum(getattr(r.totals, name) * r.status.elapsed_s for r in known) / time_s)
 
 
 def total_usage(nodes: list[Usage]) -> Usage:

@@ -25,7 +25,9 @@ from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 
 _MOST_GPUS = 4
+_UNSEEN = "Its files were open too briefly to be seen."
 _CLIENT_NEEDS = LABELLED[MOUNT.name].metrics["metadata_operations"].needs
+_MOUNT_NEEDS = {"Read, at least": _UNSEEN, "Written, at least": _UNSEEN}
 # The other charts are folded away, unless a finding points at them.
 _MAIN_CHARTS = ("gpu", "gpu-map", "gpu-memory", "cpu", "kinds", "node-map", "memory", "read_bytes")
 
@@ -102,7 +104,7 @@ def _tables(job: Job, unknowns: Unknowns) -> dict[str, object]:
         "nodes": unknowns.table(nodes),
         "outliers": outliers,
         "processes": unknowns.table(job_tables.process_table(job)),
-        "mounts": unknowns.table(machine_use.mount_table(job), _CLIENT_NEEDS),
+        "mounts": unknowns.table(machine_use.mount_table(job), _CLIENT_NEEDS, _MOUNT_NEEDS),
         "placement": placement_view(job),
         "labelled": [unknowns.table(table) for table in job_facts.labelled_tables(job)],
     }

@@ -11,7 +11,6 @@ from rich.text import Text
 from slurm_profile.analysis.commands import commands_of
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
-from slurm_profile.analysis.mounts import mounts_of
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.render.records import squeeze
 from slurm_profile.report.views import comparison as comparison_view
@@ -27,7 +26,7 @@ from slurm_profile.report.views.phases import phases_of
 from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text.units import MIB, show_bytes, show_duration, show_number, show_percent
+from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, listed, printable
 
 _BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
@@ -54,8 +53,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         "",
     ]
     more = machine_use.energy_facts(job, settings.carbon) + machine_use.counter_facts(job)
-    if mounts := [each.words for each in mounts_of(job) if each.own_bytes >= MIB]:
-        more.insert(0, ("Files on", listed(mounts)))
+    more[:0] = machine_use.mount_facts(job)
     if more := unknowns.facts(more):
         parts += [_grid(more), ""]
     if script := command_table(commands_of(job), _MOST_COMMANDS):

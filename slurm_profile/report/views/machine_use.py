@@ -10,6 +10,7 @@ from slurm_profile.model.totals import Energy
 from slurm_profile.report.views.parts import Columns, Facts, Table, table_of
 from slurm_profile.settings.loading import Carbon
 from slurm_profile.text.units import (
+    MIB,
     UNKNOWN,
     show_bytes,
     show_carbon,
@@ -19,8 +20,9 @@ from slurm_profile.text.units import (
     show_percent,
     show_period,
 )
+from slurm_profile.text.words import listed, printable
 
-_NONE = "–"
+_NONE, _MOST_FACTS = "–", 3
 _BOUNDS = {
     MEMORY_BOUND: "memory: its cores wait for it, so more bandwidth helps",
     COMPUTE_BOUND: "arithmetic: its data is at hand, so faster cores help",
@@ -36,9 +38,7 @@ def mount_table(job: Job) -> Table:
         "Kind": lambda each: f"{each.file_system.kind} ({each.file_system.type})",
         "Read, at least": lambda each: show_bytes(each.use.file_read_bytes),
         "Written, at least": lambda each: show_bytes(each.use.file_written_bytes),
-        "Small files, about": lambda e: (
-            show_number(round(n)) if (n := e.use.small_files) else _NONE
-        ),
+        "Small files seen": lambda e: show_number(round(n)) if (n := e.use.small_files) else _NONE,
         "Read by the nodes": of_client(lambda each: show_bytes(each.use.client_read_bytes)),
         "Written by the nodes": of_client(lambda each: show_bytes(each.use.client_written_bytes)),
         "Metadata operations": of_client(lambda each: show_number(each.use.metadata_operations)),
@@ -52,6 +52,15 @@ def mount_table(job: Job) -> Table:
     if any(each.use.metadata_operations is not None for each in mounts):
         remark += f" The other figures are the nodes'. {sharing_note(job)}"
     return table_of("File systems", mounts, columns, remark * bool(mounts), {_NONE})
+
+
+def mount_facts(job: Job) -> Facts:
+    return [
+        (f"Files on {printable(mount)}", f"at least {show_bytes(each.own_bytes)} ({kind})")
+        for each in mounts_of(job)[:_MOST_FACTS]
+        for mount, kind, _ in [each.file_system]
+        if each.own_bytes >= MIB
+    ]
 
 
 def counter_facts(job: Job) -> Facts:
@@ -95,12 +104,12 @@ def energy_sentences(
     energy_j = sum(part.energy_j for part in parts)
     grams = carbon.grams(energy_j)
     emitted = "" if grams is None else f", or {show_carbon(grams)} {factor_words(carbon)}"
-    shares = [f"{p.of} for {show_percent((p.core_hours or 0) / core_hours)}" for p in parts]
+    shares = [f"{show_percent((p.core_hours or 0) / core_hours)} ({p.of})" for p in parts]
     rest = 1 - sum(part.core_hours or 0 for part in parts) / core_hours
-    shares += [f"nothing for {show_percent(rest)}"] * (rest > 0.005)
     return [
         f"The energy that was measured is {show_energy(energy_j)}{emitted}.",
-        f"By core-hours, that is of: {'; '.join(shares)}.",
+        f"Of the core-hours, it covers {listed(shares)}."
+        + f" The other {show_percent(rest)} were not measured." * (rest > 0.005),
     ]
 
 

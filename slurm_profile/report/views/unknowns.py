@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.job import TABLE, Job
+from slurm_profile.model.job import ACCOUNTING, TABLE, Job
 from slurm_profile.model.metrics import JOB, Metric
 from slurm_profile.model.usage import GPUS, UNLABELLED
 from slurm_profile.report.views.gpu_facts import UNSAID
@@ -18,7 +18,10 @@ _NOT_RECORDED = (
 )
 _NOT_IMPORTED = "The imported table does not say. `profjob import --help` lists the columns."
 _FROM_SLURM = "Slurm did not say. Its `squeue` must work on the nodes, or `sacct` where you are."
-_NO_METER = "Only whole nodes and cards have meters, so the job must have those to itself."
+_NO_METER = (
+    "Only whole nodes and cards have meters, so the job must have those to itself: of an MI250, "
+    "both GPUs. `profjob site check` says which meters a node has."
+)
 _BRIEF = "It ended before a sample could see that. A longer run has it."
 # By how the name of a figure begins.
 _REASONS = {
@@ -49,12 +52,14 @@ class Unknowns:
         self.facts([(gauge.label, gauge.used) for gauge in every])
         return [gauge for gauge in every if gauge.used != UNKNOWN]
 
-    def table(self, table: Table, why: str | None = None) -> Table:
-        """Without the columns of which nothing is known."""
+    def table(
+        self, table: Table, why: str | None = None, whys: dict[str, str] | None = None
+    ) -> Table:
+        """Without the columns of which nothing is known. `whys` are by heading."""
         kept = [0]
         for place, heading in enumerate(table.headings[1:], 1):
             if {row[place] for row in table.rows} - {"", "-", "–"} == {UNKNOWN}:
-                self.add(heading, why)
+                self.add(heading, (whys or {}).get(heading, why))
             else:
                 kept.append(place)
         headings, *rows = ([row[place] for place in kept] for row in (table.headings, *table.rows))
@@ -70,6 +75,8 @@ def unknowns_of(job: Job) -> Unknowns:
     metrics = {m.title: m for m in (*GPUS.metrics.values(), *UNLABELLED.metrics.values())}
 
     def why(name: str) -> str:
+        if name == "Carbon" and job.source == ACCOUNTING:
+            return "Slurm measured no energy for it."
         if not job.recordings:
             return _NOT_IMPORTED if job.source == TABLE else _NOT_RECORDED
         same = (m for title, m in metrics.items() if name in (title, title.partition(",")[0]))

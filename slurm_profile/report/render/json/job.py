@@ -14,6 +14,7 @@ from slurm_profile.analysis.cost import (
 from slurm_profile.analysis.failure import failure_of
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.hardware import counted_of
+from slurm_profile.analysis.mounts import mounts_of
 from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.command_run import output_files
 from slurm_profile.model.job import Job, JobGpu
@@ -203,11 +204,10 @@ def _wasted_core_hours(job: Job, findings: list[Finding]) -> float | None:
 
 def _labelled(label: str, job: Job) -> list[dict[str, Any]]:
     columns = (label, *PLAIN_LABELLED[label].metrics)
-    known = {name: each._asdict() for name, each in job.file_systems.items() if label == MOUNT.name}
-    return [
-        known.get(use[0], {}) | {name: getattr(use, name) for name in columns}
-        for use in job.labelled.get(label, [])
-    ]
+    rows: list[tuple[dict[str, Any], Any]] = [({}, use) for use in job.labelled.get(label, [])]
+    if label == MOUNT.name:
+        rows = [(each.file_system._asdict(), each.use) for each in mounts_of(job)]
+    return [about | {name: getattr(use, name) for name in columns} for about, use in rows]
 
 
 def _gpu(gpu: JobGpu) -> dict[str, Any]:
