@@ -51,13 +51,18 @@ class Placement(Collector):
         self._reading: Reading = {}
         self._drawn: list[ThreadPlace] = []
         self._cores: list[Core] = []
-        self._most_busy, self._drawn_age_s = 0, 0.0
+        self._most_busy, self._drawn_age_s, self._cpu_s = 0, 0.0, -1.0
 
     def read(self) -> Reading:
         if (now_s := time.monotonic()) < self._due_s:
             return self._reading
         age_s, span_s = now_s - self._started_s, max(now_s - self._looked_s, TICK_S)
         self._due_s = now_s + min(max(age_s / 10, _LEAST_PAUSE_S), _MOST_PAUSE_S)
+        cpu_s, before_s = sum([member.cpu_s for member in self._members.values()]), self._cpu_s
+        self._cpu_s = cpu_s
+        if cpu_s == before_s:  # Nothing has run.
+            self._reading, self._looked_s = {"stacked_threads": 0}, now_s
+            return self._reading
         ran = {m: m.cpu_s - self._used.get(m, 0) for m in self._members.values()}
         earned_s = _TIME_SHARE * max(span_s, sum(ran.values()))
         if self._budget.left_s + earned_s > 0:

@@ -52,7 +52,7 @@ class FileSystems(Collector):
         self._home: str | None = None
         self._looks, self._asks = Budget(_ALLOWANCE_S), Budget(_ALLOWANCE_S)
         self._read_s = time.monotonic()
-        self._born_s = self._read_s - 1
+        self._born_s, self._looked_cpu_s = self._read_s - 1, -1.0
         self._last = self._read_clients({kind_of(mount) for mount in self._mounts.values()})
         self._counted: dict[tuple[str, str], Reading] = {}
 
@@ -61,7 +61,9 @@ class FileSystems(Collector):
         doublings = math.log2((self._read_s - self._born_s) / (before_s - self._born_s))
         for budget in (self._looks, self._asks):
             budget.add(max(doublings * _ALLOWANCE_S, (self._read_s - before_s) * _TIME_SHARE))
-        if self._looks.left_s > 0:
+        cpu_s = sum([member.cpu_s for member in self._members.values()])
+        if self._looks.left_s > 0 and cpu_s != self._looked_cpu_s:
+            self._looked_cpu_s = cpu_s
             with self._looks:
                 self._look()
         kinds = {kind_of(mount) for mount, _ in self._used.values()}
