@@ -94,7 +94,7 @@ class Campus(Site):
         self._installed, self._cluster, self.server = installed, cluster, server
         self.admin = self.user("root")
         self.own_log, conf = installed / "own.log", Path(cluster["SLURM_CONF"])
-        self.own_log.touch()
+        self.own_log.write_text("")
         self.own_log.chmod(0o666)
         own = installed / "own-hook"
         own.write_text(

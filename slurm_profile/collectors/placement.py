@@ -11,6 +11,7 @@ from slurm_profile.collectors import topology
 from slurm_profile.collectors.base import Collector, Reading, Target
 from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.node import read_cores
 from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.recording import Core, ThreadPlace
@@ -48,6 +49,8 @@ class Placement(Collector):
         self._budget, self._due_s, self._looked_s = Budget(_ALLOWANCE_S), 0.0, time.monotonic()
         self._used: dict[Member, float] = {}
         self._ticks: dict[int, int] = {}
+        self._busy_s: dict[int, float] = {}
+        self._asked_s = 0.0
         self._reading: Reading = {}
         self._drawn: list[ThreadPlace] = []
         self._cores: list[Core] = []
@@ -94,9 +97,20 @@ class Placement(Collector):
                     core = topology.core_of(topology.last_cpu(fields), self._sys)
                     busy.append((member, thread, core, min(share, 1)))
         on_cores = Counter(core for _, _, core, _ in busy)
-        idle = len(self._cores_of(self._cpus) - on_cores.keys())
-        self._reading = {"stacked_threads": min(len(busy) - len(on_cores), idle)}
+        spare = self._cores_of(self._cpus) - on_cores.keys()
+        stacked = min(len(busy) - len(on_cores), len(spare))
+        self._reading = {"stacked_threads": stacked and min(stacked, self._idle(spare))}
         self._keep_for_drawing(busy)
+
+    def _idle(self, cores: set[int]) -> int:
+        """How many of them no other program has kept busy, since this was last asked."""
+        before, before_s = self._busy_s, self._asked_s
+        self._busy_s, self._asked_s = read_cores(self._proc), time.monotonic()
+        most_s = (self._asked_s - before_s) / 2
+        taken = {
+            cpu for cpu, busy_s in self._busy_s.items() if busy_s - before.get(cpu, 0) > most_s
+        }
+        return len(cores - self._cores_of(taken)) if before else 0
 
     def _keep_for_drawing(self, busy: list[tuple[Member, int, int, float]]) -> None:
         """The fullest moment, or a later one that is nearly as full, each time its age doubles."""

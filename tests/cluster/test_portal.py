@@ -195,7 +195,8 @@ def test_a_failed_jobs_mail_links_to_the_portal_and_ends_with_its_output(campus,
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("set -e; sleep 3; srun lmp -in nosuch.in", "`lmp` (most likely )?failed"),
+        # The step may be over before the agent's next look.
+        ("set -e; sleep 3; srun lmp -in nosuch.in", "`lmp` (most likely )?failed|after `sleep`"),
         ("set -e; python3 -c 'import time; time.sleep(2)'; lmpp", "after `python3` was not found"),
     ],
 )

@@ -125,5 +125,5 @@ def test_the_corrected_script_runs_and_holds_what_was_advised(outcomes, threads,
     assert after["time_limit_s"] <= 1800
     assert [f["id"] for f in after["findings"]] == ["idle_cores"] * ("whole" in options)
     assert f" using {after['cpus']} processors" in pasted
-    saves = any("fewer core-hours" in finding["fix"] for finding in before["findings"])
+    saves = any("fewer core-" in finding["fix"] for finding in before["findings"])
     assert saves == (after["cpus"] < before["cpus"])

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -35,3 +36,14 @@ def test_a_real_binding(is_stacked):
     domains = (d for domains in placement_view(load()).sockets.values() for d in domains)
     drawn = [cell.core for domain in domains for cell in domain.cores for _ in cell.threads]
     assert sorted(drawn) == sorted(chosen)
+
+
+@pytest.mark.alone
+def test_a_core_that_another_program_keeps_busy_is_not_idle():
+    cpus = sorted({topology.core_of(cpu) for cpu in os.sched_getaffinity(0)})[:2]
+    require(len(cpus) > 1, "it takes two cores")
+    own, other = (f"taskset -c {cpu} timeout 4 sha256sum /dev/zero" for cpu in cpus)
+    with subprocess.Popen(other.split()):
+        words = ("--", "sh", "-c", f"{own} & {own}; wait")
+        profjob(*words, preexec_fn=lambda: os.sched_setaffinity(0, cpus))
+    assert shown()["stacked_threads"] < 0.3

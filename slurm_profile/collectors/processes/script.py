@@ -44,7 +44,7 @@ class Script:
     """
 
     def __init__(self, at: Callable[[float], float], pace_s: float) -> None:
-        self.due_s = math.inf
+        self.due_s, self.awaits_next = math.inf, False
         self._at, self._pace_s = at, pace_s
         self._owners: dict[Member, Command] = {}
         self._starters: dict[Member, _Starter] = {}
@@ -268,6 +268,7 @@ class Script:
         wait_s = max(2 * (now_s - self._changed_s), _SOON_S if is_awaited else _FOLLOW_UP_S)
         wanted = wait_s < _LAST_FOLLOW_UP_S and (is_free or after_long)
         self.due_s = now_s + wait_s if wanted else math.inf
+        self.awaits_next = wanted and is_awaited
 
 
 def _has_ended(member: Member, members: dict[int, Member]) -> bool:

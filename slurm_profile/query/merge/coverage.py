@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, NodeUse, Step
-from slurm_profile.model.metrics import GPU, NODE
+from slurm_profile.model.metrics import GPU, LATE_COLLECTORS, NODE
 from slurm_profile.model.profile import NO_SAMPLES, PROFILE
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
@@ -201,6 +201,8 @@ def _on_some_nodes(job: Job) -> list[str]:
     """Why figures that some nodes have are unknown for the job."""
     uses, titles = [node.usage for node in job.node_uses], {}
     for name, metric in UNLABELLED.metrics.items() if len(uses) > 1 else ():
+        if metric.collector in LATE_COLLECTORS:  # A brief step lacks these, and that is no fault.
+            continue
         if getattr(job.usage, name) is None and (places := lacking(uses, metric)):
             titles[f"“{metric.title}”"] = listed([job.node_uses[i].name for i in places])
     return [

@@ -127,6 +127,9 @@ class Agent:
         self._due_s = min((job.due_s for job in jobs), default=math.inf)
         self._awaited = {d: (job, NodeJob.hurry) for job in jobs for d in job.descriptors()}
         for job in jobs:
+            # A sample sees only the processes that a scan has found.
+            if job.recorder and (script := job.recorder.session.script) and script.awaits_next:
+                self._scan_at_s = min(self._scan_at_s, job.due_s)
             if job.recorder and (session := job.recorder.session).helpers:
                 for descriptor in session.awaited():
                     self._awaited[descriptor] = job, functools.partial(_receive, descriptor)
