@@ -51,9 +51,14 @@ def mounts_of(job: Job) -> list[MountUse]:
     return sorted((MountUse(known[use[0]], use) for use in uses), key=lambda each: -each.own_bytes)
 
 
+def all_bytes(job: Job) -> float:
+    """Read and written, on whichever mount."""
+    return (job.read_bytes or 0) + (job.written_bytes or 0)
+
+
 def main_mount(job: Job) -> MountUse | None:
     """The one that is known to have had most of the job's reads and writes."""
-    moved_bytes = (job.read_bytes or 0) + (job.written_bytes or 0)
+    moved_bytes = all_bytes(job)
     return next((each for each in mounts_of(job)[:1] if each.own_bytes > moved_bytes / 2), None)
 
 
@@ -61,7 +66,7 @@ def sharing_note(job: Job) -> str:
     """Whose the clients' counts are."""
     if job.has_whole_nodes:
         return "The job had its nodes to itself."
-    moved_bytes = (job.read_bytes or 0) + (job.written_bytes or 0)
+    moved_bytes = all_bytes(job)
     if sum(each.client_bytes for each in mounts_of(job)) > 2 * moved_bytes + (1 << 28):
         return "Other jobs shared its nodes, and moved most of these bytes."
     return "Other jobs may have shared its nodes, and then count too."

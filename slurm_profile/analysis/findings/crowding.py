@@ -9,7 +9,7 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted, printable
 
-_SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
+SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
 
 
 def oversubscribed(case: Case) -> Finding | None:
@@ -44,7 +44,7 @@ def oversubscribed(case: Case) -> Finding | None:
         f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
-        explains=("contention", "idle_cores", "stacked_threads", *_SLOWED),
+        explains=("contention", "idle_cores", "stacked_threads", *SLOWED),
     ).with_stake(job, 1 - 1 / excess)
 
 
@@ -74,7 +74,7 @@ def contention(case: Case) -> Finding | None:
         f"On {printable(recording.header.node)} it was ready to run and had to wait, while they "
         f"kept {counted(round(others_s / recording.status.elapsed_s, 1), 'core')} busy there.",
         fix,
-        explains=_SLOWED,
+        explains=SLOWED,
     ).with_stake(job, share)
 
 

@@ -2,6 +2,7 @@
 
 from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import INFO, WARNING, Case, Finding
+from slurm_profile.analysis.findings.crowding import SLOWED
 from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
 from slurm_profile.model.job import NodeUse
 from slurm_profile.text.units import HOUR_S, MIB, show_number, show_percent
@@ -13,7 +14,6 @@ _LEAST_BYTES, _LEAST_CORES = 128 * MIB, 0.5
 _FAR_MEMORY_SHARE, _FAR_GPU_SHARE = 0.3, 0.1
 # The kernel puts two threads on one core for a moment now and then.
 _LEAST_STACKED = 0.5
-_SLOWED = ("imbalance", "communication_bound", "thread_wait")
 
 
 def stacked_threads(case: Case) -> Finding | None:
@@ -40,7 +40,7 @@ def stacked_threads(case: Case) -> Finding | None:
         f"already, and {show_number(count)} of its other cores had none.",
         fix,
         core_hours=sum(stacked(node) * node.elapsed_s for node in job.node_uses) / HOUR_S,
-        explains=(*_SLOWED, "contention", "idle_cores", "serial_phase"),
+        explains=(*SLOWED, "contention", "idle_cores"),
     )
 
 

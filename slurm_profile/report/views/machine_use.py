@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
-from slurm_profile.analysis.mounts import MountUse, mounts_of, sharing_note
+from slurm_profile.analysis.mounts import MountUse, all_bytes, mounts_of, sharing_note
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import LUSTRE, NFS
 from slurm_profile.model.totals import Energy
@@ -45,7 +45,7 @@ def mount_table(job: Job) -> Table:
         "Metadata latency": of_client(lambda each: _latency(each, "metadata")),
         "Data latency": of_client(lambda each: _latency(each, "data")),
     }
-    mounts, moved_bytes = mounts_of(job), (job.read_bytes or 0) + (job.written_bytes or 0)
+    mounts, moved_bytes = mounts_of(job), all_bytes(job)
     remark = "Its own bytes are from glimpses of its open files"
     seen = min(sum(each.own_bytes for each in mounts) / moved_bytes, 1) if moved_bytes else None
     remark += "." if seen is None else f", which place {show_percent(seen)} of all that it moved."
