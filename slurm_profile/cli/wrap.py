@@ -5,9 +5,8 @@ import os
 import signal
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.record.wrapper import srun
-from slurm_profile.record.wrapper.command import become, say
-from slurm_profile.record.wrapper.options import INSERTED, Options
+from slurm_profile.record.wrapper.command import become, refuse_trial, say
+from slurm_profile.record.wrapper.options import CAUGHT_BY, INSERTED, Options
 from slurm_profile.slurm import task
 from slurm_profile.system.launcher import given_environment
 from slurm_profile.text.words import printable
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 # Carries an outer wrapper's options through srun. The workload never sees it.
 HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
+# What these start or write is out of a trial's reach.
+_UNCONFINABLE = ("sbatch", "sbcast", "scrontab", "strigger")
 
 
 def run(words: list[str], command: list[str]) -> int:
@@ -36,30 +37,59 @@ def run(words: list[str], command: list[str]) -> int:
         if task.is_first_rank():
             say(f"profjob: {error}")
         return 2
-    inserted = options.inserted_by is not None
-    if _wraps_its_tasks(command):
-        handing = {} if inserted else {HANDED_OPTIONS: os.fsencode("\x1f".join(words))}
-        return become(command, environment | handing)
-    if os.path.basename(command[0]) == "srun":
-        changed = srun.with_profjob(command, words if inserted else [*words, f"{INSERTED}=0"])
-        if changed or inserted:
-            return become(changed or command, environment)
-    elif inserted:
-        command = srun.as_slurm_finds(command)
-    if task.is_follower():
-        if options.rate:
-            _join_tap()
-        return become(command, environment)
-    gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
     try:
-        from slurm_profile.record.wrapper.run import wrap
+        os.environ.update(options.own_variables)
+        name = os.path.basename(command[0])
+        if options.confined and name in _UNCONFINABLE:
+            return refuse_trial(f"it runs {name}")
+        if name == "srun" and not options.is_inserted_task:
+            status = _become_srun(command, environment, words, options)
+            if status is not None:
+                return status
+        if options.caught_by:
+            return become(command, environment, options)
+        is_follower = task.is_follower()
+        if options.confined or not is_follower:
+            from slurm_profile.record.wrapper.srun_path import catching_srun
 
-        if not inserted:
-            environment = srun.catching_srun(command, environment, options)
+            environment = catching_srun(command, environment, options)
+        if is_follower:
+            if options.rate:
+                _join_tap()
+            return become(command, environment, options)
+        gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
+        from slurm_profile.record.wrapper.run import wrap
     except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
+        if options.confined:
+            return refuse_trial(cause(error))
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
-        return become(command, environment)
+        return become(command, environment, options)
     return wrap(command, environment, options, _verdict, _mail)
+
+
+def _become_srun(
+    command: list[str], environment: dict[bytes, bytes], words: list[str], options: Options
+) -> int | None:
+    """Exec srun so that its tasks are recorded. None if they can't be, and srun is as it was."""
+    from slurm_profile.record.wrapper.srun import with_profjob
+
+    if _wraps_its_tasks(command) and not options.confined:
+        if not options.caught_by:
+            environment = environment | {HANDED_OPTIONS: os.fsencode("\x1f".join(words))}
+        return become(command, environment, options)
+    if options.caught_by:
+        from slurm_profile.record.wrapper.srun_path import descends_from
+
+        if not (options.confined or descends_from(options.caught_by)):
+            return None
+        task_words = [word for word in words if not word.startswith(f"{CAUGHT_BY}=")]
+    else:
+        task_words = [*words, f"{INSERTED}=0"]
+    if changed := with_profjob(command, task_words, options):
+        return become(changed, environment, options)
+    if options.confined:
+        return refuse_trial("profjob can't tell which program this srun starts")
+    return None
 
 
 def _join_tap() -> None:
@@ -74,7 +104,7 @@ def _join_tap() -> None:
 def _wraps_its_tasks(command: list[str]) -> bool:
     """Whether it is `srun … profjob … -- …`, whose tasks record themselves."""
     names = [os.path.basename(word) for word in command]
-    return names[0] == "srun" and "profjob" in names and "--" in command[names.index("profjob") :]
+    return "profjob" in names and "--" in command[names.index("profjob") :]
 
 
 def _verdict(recording: "Recording", settings: "Settings") -> str:

@@ -129,6 +129,7 @@ GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
 LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of that name.
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
 BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
+LEFT_DOUBT = "left"  # The recorder ended before the node's other tasks, for srun's `--wait`.
 
 
 def is_much_more(size_bytes: float, peak_bytes: float) -> bool:

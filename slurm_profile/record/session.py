@@ -2,7 +2,7 @@
 
 import importlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
@@ -93,13 +93,20 @@ class Session:
         except Exception as error:  # noqa: BLE001 - the other collectors must go on
             self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
 
-    def start_profile(self, request: Callable[[], Request], user: "Identity | None" = None) -> None:
+    def start_profile(
+        self,
+        request: Callable[[], Request],
+        user: "Identity | None" = None,
+        scripts: Sequence[bytes] = (),
+    ) -> None:
         """From the next sample on. Root must name the `user` for whom it does so."""
         try:
             from slurm_profile.record.profile.profiler import Profiler
 
             members, used = self.usage.processes.members, self.sampler.totals
-            self.profiler = Profiler(members, self.timeline, self._children, used, request, user)
+            self.profiler = Profiler(
+                members, self.timeline, self._children, used, request, user, scripts
+            )
             self.helpers.append(self.profiler)
         except Exception as error:  # noqa: BLE001 - the recording must go on without it
             self.sampler.problems["the profile"] = cause(error)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_profile.slurm.srun_options import program_places
+from slurm_profile.slurm.srun_options import read_parts
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _SHORT = {
@@ -95,10 +95,11 @@ class JobScript:
             if "#" in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
                 continue
             words = [w for w in _WORD.finditer(text, *srun.span(1)) if w[0] != "\\"]
-            places = program_places([word[0] for word in words])
-            for option in _options_in(
-                text, srun.start(1), words[places[0]].start() if places else 0
-            ):
+            parts = read_parts([word[0] for word in words])
+            places = [part.program for part in parts if part.program is not None]
+            if not places:
+                continue
+            for option in _options_in(text, srun.start(1), words[places[0]].start()):
                 new = wanted.get(option.name)
                 sizes = [_size(option.name, value or "") for value in (option.value, new)]
                 if new and 0 < sizes[1] < sizes[0]:

@@ -1,6 +1,9 @@
-"""Where the program stands on a command line of srun, in Slurm 22.05 to 26.05."""
+"""Read a command line of srun, in Slurm 22.05 to 26.05: its options, and where its programs are."""
+
+import os
 
 _SHORT_VALUED, _SHORT_OPTIONAL, _SHORT_PLAIN = "ABCDFGJLMNSTWbcdeimnopqrtwx", "IKk", "EHOQXZlsuv"
+_LONG_NAMES = {"D": "chdir", "J": "job-name", "W": "wait"}
 _VALUED = """accel-bind account acctg-freq bb bbf begin chdir cluster cluster-constraint clusters
 comment constraint context core-spec cores-per-socket cpu-bind cpu-freq cpu_bind cpus-per-gpu
 cpus-per-task deadline delay-boot dependency distribution epilog error exclude export extra
@@ -21,38 +24,92 @@ spread-job spread-segments stepmgr unbuffered use-min-nodes verbose wait-for-chi
 _UNSUITED = "bcast container container-id container-image container-name multi-prog uenv"
 
 
-def program_places(words: list[str]) -> list[int]:
-    """Where each part's program stands among srun's arguments. Empty if that is not certain."""
-    places, index = [], 0
+class Part:
+    """The options and the program of one part of a job. Only a heterogeneous job has several.
+
+    `start` and `program` are places among srun's arguments. A part without a program runs that of
+    a later one. `options` has each option under its whole long name, where we know that.
+    """
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.program: int | None = None
+        self.options: dict[str, str] = {}
+
+
+def read_parts(words: list[str]) -> list[Part]:
+    """The parts of these arguments of srun. Empty if it is not certain where the programs are."""
+    parts = [Part(0)]
+    index = 0
     while index < len(words):
         word = words[index]
-        if word == ":":  # The next part of a heterogeneous job.
+        if word == ":":
             index += 1
+            parts.append(Part(index))
         elif word == "--" or not word.startswith("-"):
-            index += word == "--"
-            places += [index] * (index < len(words))
+            if word == "--":
+                index += 1
+            if index < len(words):
+                parts[-1].program = index
             index += [*words[index:], ":"].index(":")
-        elif length := _long_length(word) if word.startswith("--") else _short_length(word):
-            index += length
         else:
-            return []
-    return places
+            option = _read_option(words, index)
+            if option is None:
+                return []
+            name, value, length = option
+            if name in _UNSUITED.split():
+                return []
+            parts[-1].options[name] = value
+            index += length
+    return parts
 
 
-def _long_length(word: str) -> int:
-    """How many words the option takes up, or 0. A name may be cut short."""
-    name, equals, _ = word[2:].partition("=")
-    lengths = dict.fromkeys(_VALUED.split(), 1 if equals else 2) | dict.fromkeys(_PLAIN.split(), 1)
-    lengths |= dict.fromkeys(_UNSUITED.split(), 0)
-    if name in lengths:
-        return lengths[name]
-    found = {length for whole, length in lengths.items() if whole.startswith(name)}
-    # A site's plugin may add options, whose kind we can't know.
-    return found.pop() if len(found) == 1 else int(bool(equals) and not found)
+def wait_option(words: list[str]) -> int | None:
+    """The seconds of `--wait` in these arguments of srun, which may have a site's own options."""
+    wait_s = None
+    for index, word in enumerate(words):
+        if os.path.basename(word) == "profjob":
+            break
+        if not word.startswith("-"):
+            continue
+        option = _read_option(words, index)
+        if option and option[0] == "wait" and option[1].isdecimal():
+            wait_s = int(option[1])
+    return wait_s
 
 
-def _short_length(word: str) -> int:
+def _read_option(words: list[str], index: int) -> tuple[str, str, int] | None:
+    """The option's name, its value and how many words it takes up. None if that is not certain."""
+    word = words[index]
+    following = words[index + 1] if index + 1 < len(words) else ""
+    if word.startswith("--"):
+        return _read_long(word, following)
+    return _read_short(word, following)
+
+
+def _read_long(word: str, following: str) -> tuple[str, str, int] | None:
+    name, equals, value = word[2:].partition("=")
+    known = [*_VALUED.split(), *_PLAIN.split(), *_UNSUITED.split()]
+    if name not in known:
+        wholes = [whole for whole in known if whole.startswith(name)]  # A name may be cut short.
+        if len(wholes) == 1:
+            name = wholes[0]
+        elif wholes or not equals:  # A site's plugin may add options, whose kind we can't know.
+            return None
+    if name in _VALUED.split() and not equals:
+        return name, following, 2
+    return name, value, 1
+
+
+def _read_short(word: str, following: str) -> tuple[str, str, int] | None:
+    if word == "-":
+        return None
     rest = word[1:].lstrip(_SHORT_PLAIN)
     if not rest or rest[0] in _SHORT_OPTIONAL:
-        return int(word != "-")
-    return (1 if rest[1:] else 2) if rest[0] in _SHORT_VALUED else 0
+        return word, "", 1
+    if rest[0] not in _SHORT_VALUED:
+        return None
+    name = _LONG_NAMES.get(rest[0], rest[0])
+    if rest[1:]:
+        return name, rest[1:], 1
+    return name, following, 2

@@ -1,9 +1,16 @@
-"""What `bin/profjob` has set aside, so that the job's Python settings can't break ours."""
+"""What `bin/profjob` has set aside, so that the job's libraries and settings can't break us."""
 
 import os
 import sys
 
 _ORDER, _KEPT, _LAUNCHER = b"PROFJOB_GIVEN", b"PROFJOB_GIVEN_", "PROFJOB_LAUNCHER"
+_IGNORED = "PROFJOB_IGNORED_SIGNALS"
+# The first line of `bin/profjob` sets these, whether they were given or not.
+_ALWAYS_SET = (b"LD_LIBRARY_PATH", b"LD_PRELOAD", b"LC_ALL")
+# Our stand-ins for srun and its neighbours, which go on the PATH of some workloads.
+SLURM_COMMANDS_FOLDER = os.path.join(
+    os.path.dirname(os.path.dirname(__file__)), "record/wrapper/path"
+)
 _LIBRARIES = (
     *("capstone", "chardet", "dateutil", "elftools", "jinja2", "matplotlib", "numpy", "pandas"),
     *("pynvml", "rich", "scipy", "tomlkit"),
@@ -23,6 +30,23 @@ def given_environment() -> dict[bytes, bytes]:
 def users_environment() -> dict[str, str]:
     """For the user's own programs and jobs."""
     return {os.fsdecode(k): os.fsdecode(v) for k, v in _restored(dict(os.environb)).items()}
+
+
+def was_ignored(signal_number: int) -> bool:
+    """Whether our caller ignored that signal."""
+    try:
+        return bool(int(os.environ.get(_IGNORED, "0"), 16) >> (signal_number - 1) & 1)
+    except ValueError:
+        return False
+
+
+def hiding_arguments(launcher: str) -> list[str]:
+    """The arguments of `env` with which the launcher's first line hides variables from bash."""
+    with open(launcher, encoding="utf-8") as file:
+        _, has_them, rest = file.readline().partition(" -S ")
+    if not has_them:  # The line was replaced, for a system whose `env` has no -S.
+        return []
+    return ["-S", rest.partition(" /bin/bash")[0] + " _PJS=${SHELLOPTS}"]
 
 
 def launcher_path() -> str | None:
@@ -50,7 +74,8 @@ def _restored(ours: dict[bytes, bytes]) -> dict[bytes, bytes]:
         return ours
     names = list(filter(None, ours[_ORDER].split(b"=")))
     if not names:  # The launcher could not read them: there is no /proc, or its bash is old.
-        names = [n for n in ours if not n.startswith((_ORDER, b"PYTHON", _LAUNCHER.encode()))]
+        added = (_ORDER, b"PYTHON", _LAUNCHER.encode(), _IGNORED.encode(), *_ALWAYS_SET)
+        names = [n for n in ours if not n.startswith(added)]
         names += [n.removeprefix(_KEPT) for n in ours if n.startswith(_KEPT)]
     values = ((name, ours.get(_KEPT + name, ours.get(name))) for name in names)
     return {name: value for name, value in values if value is not None}

@@ -1,7 +1,7 @@
 import pytest
 
 from slurm_profile.slurm.job_script import JobScript
-from slurm_profile.slurm.srun_options import program_places
+from slurm_profile.slurm.srun_options import read_parts, wait_option
 from support import GIB, profjob, record
 
 
@@ -50,7 +50,22 @@ def test_only_those_options_change(before, changes, after):
 )
 def test_sruns_program_is_found_or_left_alone(line, programs):
     words = line.split()
-    assert [words[place] for place in program_places(words)] == programs.split()
+    places = [part.program for part in read_parts(words) if part.program is not None]
+    assert [words[place] for place in places] == programs.split()
+
+
+@pytest.mark.parametrize(
+    ("line", "wait_s"),
+    [
+        ("-n2 profjob -- app -W 3", None),
+        ("-W 2 profjob -- app", 2),
+        ("--our-plugin -lW5 profjob -- app", 5),
+        ("--wait=7 --wait 0 bash task.sh -Wall", 0),
+        ("--wait-for-children 3", None),
+    ],
+)
+def test_sruns_wait_is_read(line, wait_s):
+    assert wait_option(line.split()) == wait_s
 
 
 SCRIPT = b"#!/bin/bash\n#SBATCH -c 8 # caf\xe9\n#SBATCH --mem=16G\necho \xff\n"

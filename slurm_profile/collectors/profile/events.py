@@ -11,7 +11,7 @@ import os
 import resource
 import select
 
-from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.kernel_files import PAGE_BYTES, read_bytes
 from slurm_profile.collectors.perf_events import (
     ANY_CPU,
     CPU_CLOCK,
@@ -20,6 +20,7 @@ from slurm_profile.collectors.perf_events import (
     WITH_RECORDS,
     open_event,
 )
+from slurm_profile.collectors.profile.locked_memory import room_bytes
 from slurm_profile.collectors.profile.ring import EXIT, FORK, Record, Ring
 from slurm_profile.system.files import list_folder
 from slurm_profile.text.units import KIB
@@ -48,6 +49,7 @@ class Events:
         self._shared: dict[int, tuple[int, Ring]] = {}
         self._events: dict[int, Ring | None] = {}
         self._room = _free_descriptors()
+        self._unlocked_bytes = room_bytes()
 
     def cover(self, pid: int) -> None:
         """Have all its threads sampled, wherever they may run. One that can't be is passed over."""
@@ -85,6 +87,7 @@ class Events:
             self._waiter.unregister(descriptor)
             if ring := self._events.pop(descriptor):
                 ring.close()
+                self._unlocked_bytes += ring.locked_bytes
             os.close(descriptor)
 
     def close(self) -> None:
@@ -109,7 +112,7 @@ class Events:
 
     def _open_own(self, thread: int) -> None:
         descriptor = self._open(thread, ANY_CPU, 0)
-        self._keep(descriptor, _mapped(descriptor, _OWN_RING_BYTES))
+        self._keep(descriptor, self._mapped(descriptor, _OWN_RING_BYTES))
         self.covered[thread] = _OWN
 
     def _open(self, thread: int, cpu: int, flags: int) -> int:
@@ -126,19 +129,22 @@ class Events:
         if cpu not in self._shared:
             descriptor = open_event(DUMMY, 0, cpu)
             size_bytes = _FIRST_RINGS_BYTES if len(self._shared) < _FIRST_RINGS else _RING_BYTES
-            self._shared[cpu] = descriptor, _mapped(descriptor, size_bytes)
+            self._shared[cpu] = descriptor, self._mapped(descriptor, size_bytes)
         return self._shared[cpu][0]
 
-
-def _mapped(descriptor: int, size_bytes: int) -> Ring:
-    """A smaller one, if that much may not be locked. Closes the event if there can be none."""
-    try:
-        return Ring(descriptor, size_bytes)
-    except OSError:
-        if size_bytes > _OWN_RING_BYTES:
-            return _mapped(descriptor, size_bytes // 2)
-        os.close(descriptor)
-        raise
+    def _mapped(self, descriptor: int, size_bytes: int) -> Ring:
+        """A smaller one, if that much may not be locked. Closes the event if there can be none."""
+        try:
+            if size_bytes + PAGE_BYTES > self._unlocked_bytes:
+                raise OSError("no more memory may be locked")
+            ring = Ring(descriptor, size_bytes)
+        except OSError:
+            if size_bytes > _OWN_RING_BYTES:
+                return self._mapped(descriptor, size_bytes // 2)
+            os.close(descriptor)
+            raise
+        self._unlocked_bytes -= ring.locked_bytes
+        return ring
 
 
 def _is_busy(pid: int, thread: int) -> bool:

@@ -23,7 +23,8 @@ class Ring:
 
     def __init__(self, descriptor: int, size_bytes: int) -> None:
         self._size, self._tail = max(size_bytes, PAGE_BYTES), 0
-        self._memory = mmap.mmap(descriptor, PAGE_BYTES + self._size)
+        self.locked_bytes = PAGE_BYTES + self._size
+        self._memory = mmap.mmap(descriptor, self.locked_bytes)
 
     def read(self) -> list[Record]:
         memory, (head,) = self._memory, _NUMBER.unpack_from(self._memory, _HEAD_AT)

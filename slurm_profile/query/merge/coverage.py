@@ -10,6 +10,7 @@ from slurm_profile.model.recording import (
     BESIDE_DOUBT,
     CPU_DOUBT,
     GPU_PROBLEM,
+    LEFT_DOUBT,
     LOCAL_CLUSTER,
     MEMORY_DOUBT,
     Phase,
@@ -154,6 +155,11 @@ def what_is_unmeasured(
         return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
     if outer := next((r for r in recordings if _missed_tasks(r, recordings)), None):
         return _why_tasks_are_missing(outer)
+    if left := [r.header.node for r in recordings if LEFT_DOUBT in r.named("doubt")]:
+        return (
+            f"On {listed(left, 3)}, tasks ran on unrecorded after the first had ended. Waiting for "
+            "them could have delayed srun's `--wait`."
+        )
     if all(r.by_agent and not r.header.tasks for r in recordings):
         return "No step of this job was seen. It ran none, or they ended too quickly."
     if (away_s := unwatched_s(recordings)) and any(r.status.steps_lost for r in recordings):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from slurm_profile.collectors.perf_events import why_forbidden
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.profile import locked_memory
 from slurm_profile.collectors.profile.processes import Batch, SampledProcesses
 from slurm_profile.errors import cause
 from slurm_profile.model.pace import default_interval_s
@@ -50,7 +51,8 @@ _OWN_BYTES = 16 * MIB
 class Profiler:
     """Samples the `members`. A fault in here ends the profile, and costs nothing else.
 
-    `used` gives the job's use so far, and `request` what is known of its request.
+    `used` gives the job's use so far, and `request` what is known of its request. `scripts` are
+    the texts of what it runs.
     """
 
     subject = "the profile"
@@ -63,12 +65,16 @@ class Profiler:
         used: Callable[[], Usage],
         request: Callable[[], Request],
         user: Identity | None = None,
+        scripts: Sequence[bytes] = (),
     ) -> None:
         self._waiter = select.epoll()
         self.descriptor, self.is_over = self._waiter.fileno(), False
         self.due_s = self.deadline_s = 0.0
         self._members, self._timeline, self._used, self._request = members, timeline, used, request
         self._forbidden = why_forbidden()
+        self._shares_locked_memory = user is None
+        self._written_limit_bytes = locked_memory.written_limit_bytes(scripts)
+        self._limits_seen: set[int] = set()
         self._problem: str | None = None
         self._calls, self._sampled = Calls(self._waiter, children, user), SampledProcesses()
         self._names, self._tally = Names(self._sampled, self._calls), Tally(timeline)
@@ -163,9 +169,20 @@ class Profiler:
             self.stop()
 
     def _follow(self) -> None:
+        if self._shares_locked_memory and not self._forbidden:
+            self._leave_locked_memory()
         if not self._forbidden:
             age_s = self._timeline.at(time.monotonic())
             self._coverage.follow(age_s, self._used(), self._request().nodes or 1)
+
+    def _leave_locked_memory(self) -> None:
+        """Stop sampling once a process of the job may lock only a little."""
+        new = self._members.keys() - self._limits_seen
+        self._limits_seen = set(self._members)
+        limit_bytes = min(self._written_limit_bytes, locked_memory.lowest_limit_bytes(new))
+        self._forbidden = locked_memory.why_no_room(limit_bytes)
+        if self._forbidden:
+            self._coverage.close()
 
     def _follow_python(self, age_s: float, batches: list[Batch]) -> None:
         found = {

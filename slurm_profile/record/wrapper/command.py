@@ -4,23 +4,80 @@ import errno
 import os
 import signal
 
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.wrapper.options import Options
+from slurm_profile.system.launcher import SLURM_COMMANDS_FOLDER, was_ignored
 from slurm_profile.text.words import printable
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 
 
-def become(command: list[str], environment: dict[bytes, bytes]) -> int:
-    """Exec `command`, searching as a shell does. If that fails, say why and return the status."""
-    # Python ignores these two at start-up, and does not tell what it inherited.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+def become(command: list[str], environment: dict[bytes, bytes], options: Options) -> int:
+    """Exec `command`. If that fails, say why and return the exit status."""
+    if options.confined:
+        try:
+            from slurm_profile.record.wrapper.confinement import confine
+
+            confine(options.confined, environment)
+        except (ProfjobError, OSError) as error:
+            return refuse_trial(cause(error))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these as it starts.
+        if not was_ignored(number):
+            signal.signal(number, signal.SIG_DFL)
+    if options.is_inserted_task:
+        return _exec_as_slurm(command, environment)
+    return _exec_as_shell(command, environment)
+
+
+def refuse_trial(why: str) -> int:
+    say(f"profjob: this trial can't be kept inside its folder: {printable(why)}")
+    return NOT_EXECUTABLE
+
+
+def say(text: str) -> None:
+    """Write to standard error, if there is one that can be written."""
+    try:
+        os.write(2, f"{text}\n".encode("utf-8", "backslashreplace"))
+    except OSError:
+        return
+
+
+def as_slurm_finds(program: str, search_path: str, folder: str) -> str:
+    """The path by which slurmstepd starts a task's program in that working folder."""
+    if program.startswith("/"):
+        return program
+    if program.startswith("."):
+        return f"{folder}/{program}"
+    for entry in filter(None, search_path.split(":")):
+        path = f"{entry}/{program}"
+        whole = os.path.join(folder, path)
+        if os.path.exists(whole) and not os.path.isdir(whole):
+            return path
+    return program
+
+
+def _exec_as_slurm(command: list[str], environment: dict[bytes, bytes]) -> int:
+    """slurmstepd tries once, runs no script without `#!`, and exits with the error's number."""
+    search_path = os.fsdecode(environment.get(b"PATH", b""))
+    path = as_slurm_finds(command[0], search_path, os.path.realpath("/proc/self/cwd"))
+    try:
+        os.execve(path, [path, *command[1:]], environment)
+    except OSError as error:
+        say(f"profjob: error: execve(): {printable(path)}: {cause(error)}")
+        return error.errno or NOT_EXECUTABLE
+
+
+def _exec_as_shell(command: list[str], environment: dict[bytes, bytes]) -> int:
     name = command[0]
-    folders = os.get_exec_path() if name else []
-    problem = "No such file or directory" if "/" in name else "command not found"
+    if "/" in name:
+        paths = [name]
+        problem = "No such file or directory"
+    else:
+        paths = [os.path.join(folder or ".", name) for folder in os.get_exec_path() if name]
+        problem = "command not found"
     status = NOT_FOUND
-    named = os.path.basename(environment.get(b"_", b"")) == b"profjob"  # What a shell has run.
-    for path in [name] if "/" in name else [os.path.join(f or ".", name) for f in folders]:
-        error = _exec(path, command, environment | ({b"_": os.fsencode(path)} if named else {}))
+    for path in paths:
+        error = _exec(path, command, _naming(path, environment))
         if os.path.isfile(path) and error.errno == errno.ENOENT:
             problem = "its interpreter was not found; check its first line, and its line endings"
         elif os.path.isfile(path) or ("/" in name and os.path.exists(path)):
@@ -32,12 +89,12 @@ def become(command: list[str], environment: dict[bytes, bytes]) -> int:
     return status
 
 
-def say(text: str) -> None:
-    """Write to standard error, if there is one that can be written."""
-    try:
-        os.write(2, f"{text}\n".encode("utf-8", "backslashreplace"))
-    except OSError:
-        return
+def _naming(path: str, environment: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """A shell sets `_` to the program that it starts. That should be the workload, and not us."""
+    folder, name = os.path.split(os.fsdecode(environment.get(b"_", b"")))
+    if name == "profjob" or folder == SLURM_COMMANDS_FOLDER:
+        return environment | {b"_": os.fsencode(path)}
+    return environment
 
 
 def _exec(path: str, command: list[str], environment: dict[bytes, bytes]) -> OSError:

@@ -15,11 +15,14 @@ class Ending(NamedTuple):
     """How a workload ended.
 
     `statuses` are wait statuses: our command's first, then those seen of the other tasks.
+    If it `is_hurried`, Slurm is about to kill the step. If we have `left_others`, they run on.
     """
 
     statuses: list[int]
     terminated_by_slurm: bool
     clock_s: float
+    is_hurried: bool = False
+    left_others: bool = False
 
 
 def name_ending(

@@ -53,7 +53,7 @@ def _local(wrapper: int) -> Allocation:
 
 def _outer_wrapper() -> int | None:
     """The outermost ancestor that records us already, into the same store."""
-    store = os.environ.get("PROFJOB_HOME") or None
+    store = read_environment(os.getpid()).get("PROFJOB_HOME")
     found, pid = None, os.getppid()
     while pid > 1 and (stat := read_stat(pid)) and not stat.name.startswith("slurm"):
         if _is_wrapper(read_command(pid)) and read_environment(pid).get("PROFJOB_HOME") == store:

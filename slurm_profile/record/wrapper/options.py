@@ -11,8 +11,15 @@ FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail"
 SWITCHES = ("--quiet", "--profile", "--no-profile", "--counters")
 # Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
 INSERTED = "--inserted"
+# Ours, from the `srun` that a wrapper has put on PATH. Its value names that wrapper's process.
+CAUGHT_BY = "--caught-by"
+# Ours, after srun: the seconds of its `--wait`, and a variable for the recorder but not the task.
+SRUN_WAIT, NO_WAIT_OPTION = "--srun-wait", "unset"
+OWN = "--own"
 # Ours, on a probe, which is to be stopped with SIGTERM.
 PROBE = "--as-probe"
+# Ours, on a trial, which may write only where the value says.
+CONFINED = "--confined"
 
 
 class Options:
@@ -29,6 +36,10 @@ class Options:
         self.profile: bool | None = None
         self.counters = False
         self.inserted_by: int | None = None
+        self.caught_by: str | None = None
+        self.srun_wait: str | None = None
+        self.own_variables: dict[str, str] = {}
+        self.confined: str | None = None
         rest = iter(words)
         for word in rest:
             flag, equals, value = word.partition("=")
@@ -42,6 +53,15 @@ class Options:
                 self.profile = word == "--profile"
             elif flag == INSERTED and value.isdecimal():
                 self.inserted_by = int(value)
+            elif flag == CAUGHT_BY:
+                self.caught_by = value
+            elif flag == SRUN_WAIT and (value.isdecimal() or value == NO_WAIT_OPTION):
+                self.srun_wait = value
+            elif flag == OWN:
+                name, _, text = value.partition("=")
+                self.own_variables[name] = text
+            elif flag == CONFINED and value:
+                self.confined = value
             elif flag in FLAGS:
                 self._take(flag, value if equals else next(rest, ""))
             elif word.startswith("-"):
@@ -54,6 +74,11 @@ class Options:
                     f"unexpected `{printable(word)}`\n"
                     "Put `--` before the command: profjob [OPTIONS] -- COMMAND"
                 )
+
+    @property
+    def is_inserted_task(self) -> bool:
+        """Whether we are a task of srun's that its user did not wrap: we put ourselves there."""
+        return self.inserted_by is not None and self.caught_by is None
 
     def _take(self, flag: str, value: str) -> None:
         if not value:

@@ -13,6 +13,8 @@ from slurm_profile.record.usage import Found, Processes
 
 # How long we may take to start: on a local disk, and on a struggling network file system.
 _PROMPT_START_S, _SLOW_START_S = 1, 30
+# `bin/profjob` runs a command too, to see whether our Python starts.
+_LAUNCHER_CPU_S = 0.03
 
 
 class WorkloadProcesses(Processes):
@@ -107,7 +109,7 @@ def _worked_before(started_s: float) -> bool:
     if stat is None:
         return False
     age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
-    ran_commands = stat.children_user_s + stat.children_system_s > 0
+    ran_commands = stat.children_user_s + stat.children_system_s > _LAUNCHER_CPU_S
     return age_s - (time.monotonic() - started_s) > (
         _PROMPT_START_S if ran_commands else _SLOW_START_S
     )

@@ -14,6 +14,7 @@ from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
+    LEFT_DOUBT,
     LOCAL_CLUSTER,
     RATE_PROBLEM,
     SCOPE_STEP,
@@ -25,6 +26,7 @@ from slurm_profile.record.session import NO_ANSWER, Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.record.waiting import Wakeup, readable
+from slurm_profile.record.wrapper.command_text import command_text
 from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
@@ -100,6 +102,7 @@ class Recorder:
             self._session.start_collector(HARDWARE_COUNTERS)
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
+        self._command = command
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
         self._path = layout.recording_path(settings.store, header)
         self._publisher = Publisher(settings.store, self._path, settings.spool)
@@ -161,7 +164,7 @@ class Recorder:
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
         """Close the recording. Also returns why it is not in the store, if it is not."""
-        session, patient = self._session, not ending.terminated_by_slurm
+        session, patient = self._session, not ending.is_hurried
         self._progress.read()
         session.sample(ending.clock_s, thorough=True, last=True)
         # Slurm kills what is left of a cancelled step without waiting for us.
@@ -184,6 +187,10 @@ class Recorder:
         was_stopped = self._workload.was_asked_to_end or ending.terminated_by_slurm
         if self._header.probe and (was_stopped or not exit_code):
             state, exit_code, number = states.PROBED, 0, None
+        if ending.left_others:
+            session.details.setdefault("doubt", {})[LEFT_DOUBT] = "wait"
+            if state == states.COMPLETED:  # srun may yet kill the others.
+                state = states.ENDED
         unseen = max(self._header.tasks - len(ending.statuses), 0)
         session.update_status(state=state, exit_code=exit_code, signal=number, tasks_unseen=unseen)
         self._publish()
@@ -199,7 +206,7 @@ class Recorder:
         members = self._processes.members.values()
         if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
             self._is_to_profile = False
-            self._session.start_profile(lambda: self._request)
+            self._session.start_profile(lambda: self._request, scripts=command_text(self._command))
             if self._session.profiler:
                 self._session.profiler.ask(last=False)
 
@@ -210,7 +217,7 @@ class Recorder:
         from slurm_profile.record.wrapper import neighbours
 
         if name := neighbours.working_beside(self._find_script()):
-            self._session.details["doubt"] = {BESIDE_DOUBT: name}
+            self._session.details.setdefault("doubt", {})[BESIDE_DOUBT] = name
         self._look_at_s = math.inf if name else 4 * age_s
 
     def _find_script(self) -> int | None:

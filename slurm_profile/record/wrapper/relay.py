@@ -37,6 +37,8 @@ class Relay:
         self._workload, self._is_batch_script, self._children = workload, is_batch_script, children
         self._sentinel = self._new_sentinel()
         self._carried: set[int] = set()
+        # Slurm's variable then has our id, and the workload takes that for its own.
+        self._is_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
 
     def pass_on(self, first: signal.struct_siginfo) -> list[signal.struct_siginfo]:
         """Deal with `first` and any signals right behind it, and return them all."""
@@ -47,8 +49,7 @@ class Relay:
                 batch.append(info)
         sent_to_all = self._sent_to_all()
         for info in batch:
-            # Our own writes raise SIGPIPE, and a workload may signal its parent.
-            if info.si_pid != os.getpid():
+            if info.si_pid != os.getpid():  # Our own writes raise SIGPIPE.
                 self._deliver(info, info.si_signo in sent_to_all)
         return batch
 
@@ -66,8 +67,10 @@ class Relay:
                 # The workload would have led our group, had it not been wrapped.
                 if group != os.getpgrp():
                     os.killpg(group, info.si_signo)
-            elif info.si_pid != self._workload:
+            elif info.si_pid != self._workload or self._is_task:
                 os.kill(self._workload, info.si_signo)
+            elif self._sentinel:  # The workload has signalled its parent, and that would be ours.
+                os.kill(os.getppid(), info.si_signo)
         except OSError:  # It has ended, or has become another user.
             return
 

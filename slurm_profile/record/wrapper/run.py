@@ -5,13 +5,14 @@ store) happens on a second thread, which the job's end waits for only so long.
 """
 
 import gc
+import math
 import os
 import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from slurm_profile.errors import cause
+from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import Wakeup
 from slurm_profile.record.wrapper.command import become, say
@@ -35,6 +36,13 @@ Mailer = Callable[["Recording", list[str], Children], str | None]
 # The most that the job's end is delayed: by the store, and in all.
 STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
 _SIBLING_POLL_S = 0.2
+# Tasks that end within this time of each other have ended together.
+_TOGETHER_S = 0.25
+# Of srun's `--wait`, this share may go on closing. Past all of it, srun would kill the step.
+_WAIT_LIMIT_SHARE = 0.4
+_SHORTEST_WAIT_LIMIT_FOR_MAIL_S = 60
+# The kernel would kill us at the job's limit of CPU time, and the job would end with us.
+_CPU_LIMIT_SHARE = 0.7
 _FAILED = 1 << 8  # The wait status of exit code 1.
 
 
@@ -50,7 +58,7 @@ def wrap(
         run = _Run(command, environment, options, verdict)
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
         say(f"profjob: warning: this job is not recorded: {printable(cause(error))}")
-        os._exit(become(command, environment))
+        os._exit(become(command, environment, options))
     workload, tap = run.workload, run.tap
     try:
         if tap:
@@ -73,6 +81,11 @@ def wrap(
     if run.verdict_text:
         say(run.verdict_text)
     workload.exit_alike()
+
+
+def _has_fellow_tasks() -> bool:
+    """Whether our end is that of one of a step's several tasks."""
+    return task.is_task() and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and task.in_srun()
 
 
 def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
@@ -99,9 +112,14 @@ class _Run:
         self._ended_s: float | None = None
         self._recording: Recording | None = None  # Once it is in the store.
         self._siblings = Siblings(task.other_local_tasks())
+        # srun's `--wait`. It stays None until it is known.
+        self._wait_limit_s: float | None = None if _has_fellow_tasks() else math.inf
+        self._has_read_wait_limit = threading.Event()
+        self._left_others = False
         self._wakeup, self.inbox = Wakeup(), Inbox()
         self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
-        self.workload = Workload(command, environment, self.tap.divert if self.tap else None)
+        before_exec = self.tap.divert if self.tap else None
+        self.workload = Workload(command, environment, options, before_exec)
 
     def hurry(self) -> None:
         """Sample and publish now, as when SIGKILL may be next."""
@@ -115,24 +133,48 @@ class _Run:
     def close(self) -> None:
         """On the main thread, once our own command has ended."""
         # After a failure Slurm must hear of it at once: the other ranks may be waiting for ours.
-        pause_s = 0.005
         if self._siblings.count:
             self.hurry()  # Tasks tend to end together, and an ended one's I/O can't be read.
-        while self.workload.status == 0 and not self._done.is_set() and self._siblings.running():
-            self.workload.idle(pause_s)
-            pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
+            if self.workload.status == 0:
+                self._outlive_siblings()
         # The program could not see the error, and its output must not pass for whole.
         if self.tap and self.tap.drain() and self.workload.status == 0:
             self.workload.status = _FAILED
         self._ended_s = time.monotonic()
         self._wakeup.set()
-        if not self._done.wait(CLOSING_WAIT_S) and not self._recording:
+        if not self._done.wait(self._closing_s()) and not self._recording:
             self.warnings.append("gave up waiting for the recording to be saved")
         self.workload.children.reap()  # Or Slurm's accounting would lack our last helpers' time.
 
+    def _outlive_siblings(self) -> None:
+        """Wait for the node's other tasks, unless srun is to end them some time after the first."""
+        self._wait_for_siblings(time.monotonic() + _TOGETHER_S)
+        if not self._siblings.running():
+            return
+        self._has_read_wait_limit.wait(CLOSING_WAIT_S)
+        if self._wait_limit_s is None:
+            from slurm_profile.record.wrapper.wait_limit import ask_wait_limit
+
+            self._wait_limit_s = ask_wait_limit(self._options, self.workload.children)
+        if self._wait_limit_s == math.inf:
+            self._wait_for_siblings(math.inf)
+        else:
+            self._left_others = self._siblings.running()
+
+    def _wait_for_siblings(self, until_s: float) -> None:
+        pause_s = 0.005
+        while time.monotonic() < until_s and not self._done.is_set() and self._siblings.running():
+            self.workload.idle(pause_s)
+            pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
+
+    def _closing_s(self) -> float:
+        return min(CLOSING_WAIT_S, _WAIT_LIMIT_SHARE * (self._wait_limit_s or math.inf))
+
     def mail(self, mailer: Mailer) -> None:
         problem = "the job is not recorded"
-        if self._recording:
+        if (self._wait_limit_s or math.inf) < _SHORTEST_WAIT_LIMIT_FOR_MAIL_S:
+            problem = "srun's --wait leaves no time for it; use `profjob report --mail`"
+        elif self._recording:
             problem = mailer(self._recording, self._options.mail, self.workload.children) or ""
         self.warnings += [f"no mail was sent: {problem}"] if problem else []
 
@@ -142,9 +184,12 @@ class _Run:
         except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
             self.give_up(error)
         self._done.set()
+        self._has_read_wait_limit.set()
         threading.Event().wait()  # See `children._SELF`.
 
     def _record(self) -> None:
+        import resource
+
         from slurm_profile.record.wrapper.ending import Ending
         from slurm_profile.record.wrapper.recorder import Recorder
         from slurm_profile.settings.loading import load_settings
@@ -155,14 +200,25 @@ class _Run:
         self.warnings += settings.warnings if speaks else ()
         ran = workload.wait_for_exec()
         recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
+        if self._wait_limit_s is None:
+            from slurm_profile.record.wrapper.wait_limit import read_wait_limit
+
+            self._wait_limit_s = read_wait_limit(options)
+        self._has_read_wait_limit.set()
+        cpu_limit_s = resource.getrlimit(resource.RLIMIT_CPU)[0]
         gc.freeze()
         gc.enable()
         urgent = False
         while self._ended_s is None:
+            if 0 < cpu_limit_s * _CPU_LIMIT_SHARE < time.process_time():
+                raise ProfjobError("the recorder has reached the limit of CPU time (ulimit -t)")
             recorder.sample(urgent)
             urgent = recorder.wait(self._wakeup)
         statuses = [workload.status, *self._siblings.statuses()]
-        ending = Ending(statuses, workload.terminated_by_slurm, self._ended_s)
+        is_hurried = workload.terminated_by_slurm or self._closing_s() < CLOSING_WAIT_S / 2
+        ending = Ending(
+            statuses, workload.terminated_by_slurm, self._ended_s, is_hurried, self._left_others
+        )
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
         self._recording = None if problem else recording
         if problem:

@@ -1,106 +1,131 @@
-"""Follow a command's tasks through srun, by putting profjob in front of their program.
+"""Follow srun's tasks, by putting profjob in front of their program.
 
-They are slurmstepd's children, on any node, so nothing in front of srun can see them.
+They are slurmstepd's children, on any node, so nothing in front of srun can see them. Where the
+tasks or Slurm could tell the difference, the command is left as it is.
 """
 
 import os
 
-from slurm_profile.record.wrapper.options import INSERTED, PROBE, Options
-from slurm_profile.slurm import task
-from slurm_profile.system.launcher import launcher_path
-from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS
+from slurm_profile.errors import ProfjobError
+from slurm_profile.record.wrapper.command import as_slurm_finds
+from slurm_profile.record.wrapper.options import NO_WAIT_OPTION, OWN, SRUN_WAIT, Options
+from slurm_profile.slurm.srun_options import Part, read_parts, wait_option
+from slurm_profile.system.launcher import hiding_arguments, launcher_path
 
-_FOLDER = os.path.join(os.path.dirname(__file__), "path")
-_WORDS = b"PROFJOB_SRUN"
-# profjob may be installed where the nodes can't see it.
+# For bash, with the `profjob` command as $0. That may be installed where the nodes can't see it,
+# and the task then gets back what `hiding_arguments` hid from bash, and what bash has changed.
 _IF_INSTALLED = (
-    '[ -x "$0" ] && exec "$0" "$@"; until [ "$1" = -- ]; do shift; done; shift; '
-    'type -P "$1" >/dev/null || set -- "./$@"; exec "$@"'
+    '[ -r "$0" ] && . "$0"; '
+    'until [ "$1" = -- ]; do [[ $1 = --confined=* ]] && exit 126; shift; done; shift; '
+    'type -P "$1" >/dev/null || set -- "./$@"; '
+    "exec /usr/bin/env -u _PJL -u _PJP -u _PJC -u _PJS -u LD_LIBRARY_PATH -u LD_PRELOAD -u LC_ALL "
+    '${_PJL:+"LD_LIBRARY_PATH=$_PJL"} ${_PJP:+"LD_PRELOAD=$_PJP"} ${_PJC:+"LC_ALL=$_PJC"} '
+    '${_PJS:+"SHELLOPTS=$_PJS"} "$@"'
 )
-_MOST_FILES, _MOST_BYTES = 4, 1 << 18
+# These stand for options with which the program must be left alone.
+_UNSUITED_VARIABLES = (
+    *("SLURM_BCAST", "SRUN_BCAST", "SLURM_CONTAINER", "SRUN_CONTAINER", "SRUN_CONTAINER_ID"),
+    "SLURM_SRUN_MULTI",
+)
+_MOST_INTERPRETERS = 4  # As in the kernel.
 
 
-def with_profjob(command: list[str], words: list[str]) -> list[str] | None:
-    """The srun `command`, with profjob and its options before the program. None if it can't be."""
-    from slurm_profile.slurm.srun_options import program_places
-
-    places, launcher = program_places(command[1:]), launcher_path()
-    if not (places and launcher) or ":" in words or _has_unsuited_variable():
-        return None
-    changed = list(command)
-    for place in reversed(places):
-        changed[place + 1 : place + 1] = ["/bin/bash", "-pc", _IF_INSTALLED, launcher, *words, "--"]
-    if not {"SLURM_JOB_ID", "SLURM_JOB_NAME"} & os.environ.keys():  # Any later option outranks it.
-        changed.insert(1, f"--job-name={os.path.basename(command[places[0] + 1])}")
-    return changed
-
-
-def as_slurm_finds(command: list[str]) -> list[str]:
-    """Unlike a shell, srun also looks for the program in the present folder."""
-    found = "/" in command[0] or _on_path(command[0]) or not os.path.isfile(command[0])
-    return command if found else [f"./{command[0]}", *command[1:]]
-
-
-def catching_srun(
-    command: list[str], environment: dict[bytes, bytes], options: Options
-) -> dict[bytes, bytes]:
-    """The workload's environment. Only if it may run srun does that get ours first on PATH."""
+def with_profjob(command: list[str], words: list[str], options: Options) -> list[str] | None:
+    """The srun `command`, with profjob and its `words` before each program. None if it can't be."""
+    arguments = command[1:]
+    parts = read_parts(arguments)
     launcher = launcher_path()
-    if not (launcher and b"PATH" in environment and _may_run_srun(command) and _on_path("srun")):
-        return environment
-    inside = task.in_allocation()
-    words = [launcher, f"{INSERTED}={os.getpid() if inside else 0}"]
-    words += ["--quiet"] * (inside or options.quiet)
-    words += [PROBE] * options.is_probe
-    words += [f"--interval={options.interval_s}"] * bool(options.interval_s)
-    words += [] if options.profile is None else ["--profile" if options.profile else "--no-profile"]
-    words += ["--counters"] * options.counters
-    if not inside:  # Each srun is then a job of its own.
-        words += [f"--name={options.name}"] * bool(options.name)
-        words += [f"--set={key}={value}" for key, value in options.parameters.items()]
-    path = os.fsencode(_FOLDER) + b":" + environment[b"PATH"]
-    return environment | {b"PATH": path, _WORDS: os.fsencode("\x1f".join(words))}
+    if not (launcher and parts and parts[-1].program is not None) or ":" in words:
+        return None
+    if any(name in os.environ for name in _UNSUITED_VARIABLES):
+        return None
+    names_a_new_job = "SLURM_JOB_NAME" in os.environ and not _joins_a_job(parts[0])
+    if not options.confined:
+        if names_a_new_job and "job-name" not in parts[0].options:
+            return None  # The step can't have its own name unless the job takes it too.
+        if not all(_can_start(arguments, part, parts[0]) for part in parts):
+            return None  # The message and the exit status are then Slurm's own.
+
+    wait_s = wait_option(arguments[: parts[0].program])
+    words = [*words, f"{SRUN_WAIT}={NO_WAIT_OPTION if wait_s is None else wait_s}"]
+    if _exported(parts[0]) is not None:
+        words += _own_variables(command[0])
+
+    changed = list(arguments)
+    program = ""
+    for index in reversed(range(len(parts))):
+        part = parts[index]
+        # Slurm names a step after its first word, which is now ours.
+        is_named = names_a_new_job or any("job-name" in p.options for p in parts[: index + 1])
+        if part.program is not None:
+            program = arguments[part.program]
+            changed[part.program : part.program] = _starter(launcher, words, is_named)
+        if not is_named:
+            changed.insert(part.start, f"--job-name={os.path.basename(program)}")
+    return [command[0], *changed]
 
 
-def _may_run_srun(command: list[str]) -> bool:
-    name = os.path.basename(command[0])
-    if name == "srun":
-        return False
-    if _names_launcher(os.fsencode(" ".join(command))):
-        return True
-    nodes, tasks = (os.environ.get(f"SLURM_{n}", "1") for n in ("JOB_NUM_NODES", "NTASKS"))
-    if not (task.in_allocation() or _on_path("srun")):
-        return False
-    files = [_on_path(command[0]) or command[0]]
-    files += command[1:_MOST_FILES] if name.rstrip("0123456789.") in INTERPRETERS else []
-    scripts = [text for text in map(_start_of, files) if text and b"\0" not in text]
-    # A script that has more than one task or node to fill may start them in any way.
-    has_room = task.in_allocation() and not task.in_srun()
-    return any(map(_names_launcher, scripts)) or (
-        has_room and (nodes != "1" or (tasks != "1" and bool(scripts)))
-    )
+def _starter(launcher: str, words: list[str], is_named: bool) -> list[str]:
+    """What goes before a task's program."""
+    starter = ["/usr/bin/env", *hiding_arguments(launcher)]
+    if not is_named and "SLURM_JOB_NAME" in os.environ:
+        # The option that names the step also sets this, which is the name of the job.
+        starter.append(f"SLURM_JOB_NAME={os.environ['SLURM_JOB_NAME']}")
+    return [*starter, "/bin/bash", "-pc", _IF_INSTALLED, launcher, *words, "--"]
 
 
-def _names_launcher(text: bytes) -> bool:
-    return any(name.encode() in text for name in LAUNCHERS)
+def _joins_a_job(part: Part) -> bool:
+    return "jobid" in part.options or "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ
 
 
-def _start_of(path: str) -> bytes:
+def _exported(part: Part) -> list[str] | None:
+    """The list of `--export`: what the tasks get beside Slurm's variables. None if they get all."""
+    usual = os.environ.get("SRUN_EXPORT_ENV") or os.environ.get("SLURM_EXPORT_ENV") or "ALL"
+    items = part.options.get("export", usual).split(",")
+    if "ALL" in map(str.upper, items):
+        return None
+    return items
+
+
+def _own_variables(srun: str) -> list[str]:
+    """Options that tell a task's recorder what the task's environment will lack."""
+    from slurm_profile.settings.loading import load_settings
+
+    words = [f"{OWN}=PATH={os.path.dirname(srun) or os.environ.get('PATH', '')}"]
+    for name in ("HOME", "PROFJOB_CONFIG"):
+        if name in os.environ:
+            words.append(f"{OWN}={name}={os.environ[name]}")
     try:
-        if not os.path.isfile(path):
-            return b""
-        with open(path, "rb") as file:
-            first = file.read(128)
-            return first if b"\0" in first else first + file.read(_MOST_BYTES)
-    except OSError:
-        return b""
+        # The settings may name it by a variable, such as $SCRATCH.
+        words.append(f"{OWN}=PROFJOB_HOME={load_settings(tolerant=True).store}")
+    except ProfjobError:
+        return words
+    return words
 
 
-def _on_path(name: str) -> str | None:
-    paths = (os.path.join(folder, name) for folder in os.get_exec_path())
-    return next((path for path in paths if os.path.isfile(path)), None)
-
-
-def _has_unsuited_variable() -> bool:
-    """These stand for options with which the program must be left alone."""
-    return any(f"{p}_{n}" in os.environ for p in ("SLURM", "SRUN") for n in ("BCAST", "CONTAINER"))
+def _can_start(arguments: list[str], part: Part, first: Part) -> bool:
+    """Whether Slurm would find the program and run it, as far as can be seen from this node."""
+    if part.program is None:
+        return True
+    search_path = os.environ.get("PATH", "")
+    exported = _exported(part if "export" in part.options else first)
+    if exported is not None and "PATH" not in exported:
+        given = [item for item in exported if item.startswith("PATH=")]
+        search_path = given[-1].removeprefix("PATH=") if given else ""
+    folder = part.options.get("chdir") or first.options.get("chdir")
+    folder = os.path.abspath(folder or os.environ.get("SLURM_REMOTE_CWD") or ".")
+    path = as_slurm_finds(arguments[part.program], search_path, folder)
+    for _ in range(_MOST_INTERPRETERS):
+        path = os.path.join(folder, path)
+        if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+            return False
+        try:
+            with open(path, "rb") as file:
+                first_line = file.readline(256)
+        except OSError:
+            return True  # A compiled program need not be readable.
+        if not first_line.startswith(b"#!"):
+            return first_line.startswith(b"\x7fELF")
+        line = first_line[2:].removesuffix(b"\n").replace(b"\t", b" ")
+        path = os.fsdecode(line.lstrip(b" ").partition(b" ")[0])
+    return False

@@ -10,6 +10,7 @@ from typing import NoReturn
 from slurm_profile.record.children import Children
 from slurm_profile.record.wrapper.channel import above_streams
 from slurm_profile.record.wrapper.command import NOT_EXECUTABLE, become
+from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.relay import RELAYED, Relay, from_slurm
 from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import list_folder
@@ -31,6 +32,7 @@ class Workload:
         self,
         command: list[str],
         environment: dict[bytes, bytes],
+        options: Options,
         before_exec: Callable[[], None] | None = None,
     ) -> None:
         self.children = Children()
@@ -57,7 +59,7 @@ class Workload:
                 os.close(self._exec_failed)
                 if before_exec:
                     before_exec()
-                status = become(command, environment)
+                status = become(command, environment, options)
                 os.write(report, b"!")
             finally:
                 os._exit(status)

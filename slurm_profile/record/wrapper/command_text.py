@@ -1,0 +1,32 @@
+"""The text of a command and of its scripts, for a guess at what it will run."""
+
+import os
+
+from slurm_profile.system.program_names import INTERPRETERS
+
+_MOST_ARGUMENTS, _MOST_BYTES = 3, 1 << 18
+
+
+def command_text(command: list[str]) -> list[bytes]:
+    """Its command line, and then the start of each script that it is or that it is given."""
+    paths = [on_path(command[0]) or command[0]]
+    if os.path.basename(command[0]).rstrip("0123456789.") in INTERPRETERS:
+        paths += command[1 : 1 + _MOST_ARGUMENTS]
+    scripts = [text for text in map(_start_of, paths) if text and b"\0" not in text]
+    return [os.fsencode(" ".join(command)), *scripts]
+
+
+def on_path(name: str) -> str | None:
+    paths = (os.path.join(folder, name) for folder in os.get_exec_path())
+    return next((path for path in paths if os.path.isfile(path)), None)
+
+
+def _start_of(path: str) -> bytes:
+    try:
+        if not os.path.isfile(path):
+            return b""
+        with open(path, "rb") as file:
+            first = file.read(128)
+            return first if b"\0" in first else first + file.read(_MOST_BYTES)
+    except OSError:
+        return b""
