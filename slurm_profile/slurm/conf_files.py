@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 _USUAL_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
 _MOST_INCLUDES = 10
@@ -10,8 +10,8 @@ _MOST_INCLUDES = 10
 Line = list[tuple[str, str]]
 
 
-def find_slurm_conf() -> str | None:
-    named = os.environ.get("SLURM_CONF")
+def find_slurm_conf(environment: Mapping[str, str] = os.environ) -> str | None:
+    named = environment.get("SLURM_CONF")
     return next(filter(os.path.isfile, [named] if named else _USUAL_FILES), None)
 
 

@@ -9,7 +9,7 @@ _MOST_ARGUMENTS, _MOST_BYTES = 3, 1 << 18
 
 def command_text(command: list[str]) -> list[bytes]:
     """Its command line, and then the start of each script that it is or that it is given."""
-    paths = [on_path(command[0]) or command[0]]
+    paths = [command[0] if "/" in command[0] else on_path(command[0]) or command[0]]
     if os.path.basename(command[0]).rstrip("0123456789.") in INTERPRETERS:
         paths += command[1 : 1 + _MOST_ARGUMENTS]
     scripts = [text for text in map(_start_of, paths) if text and b"\0" not in text]

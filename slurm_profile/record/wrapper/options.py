@@ -14,7 +14,7 @@ INSERTED = "--inserted"
 # Ours, from the `srun` that a wrapper has put on PATH. Its value names that wrapper's process.
 CAUGHT_BY = "--caught-by"
 # Ours, after srun: the seconds of its `--wait`, and a variable for the recorder but not the task.
-SRUN_WAIT, NO_WAIT_OPTION = "--srun-wait", "unset"
+SRUN_WAIT = "--srun-wait"
 OWN = "--own"
 # Ours, on a probe, which is to be stopped with SIGTERM.
 PROBE = "--as-probe"
@@ -37,7 +37,7 @@ class Options:
         self.counters = False
         self.inserted_by: int | None = None
         self.caught_by: str | None = None
-        self.srun_wait: str | None = None
+        self.srun_wait_s: int | None = None
         self.own_variables: dict[str, str] = {}
         self.confined: str | None = None
         rest = iter(words)
@@ -55,8 +55,8 @@ class Options:
                 self.inserted_by = int(value)
             elif flag == CAUGHT_BY:
                 self.caught_by = value
-            elif flag == SRUN_WAIT and (value.isdecimal() or value == NO_WAIT_OPTION):
-                self.srun_wait = value
+            elif flag == SRUN_WAIT and value.isdecimal():
+                self.srun_wait_s = int(value)
             elif flag == OWN:
                 name, _, text = value.partition("=")
                 self.own_variables[name] = text

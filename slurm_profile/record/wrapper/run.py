@@ -155,7 +155,7 @@ class _Run:
         if self._wait_limit_s is None:
             from slurm_profile.record.wrapper.wait_limit import ask_wait_limit
 
-            self._wait_limit_s = ask_wait_limit(self._options, self.workload.children)
+            self._wait_limit_s = ask_wait_limit(self.workload.children)
         if self._wait_limit_s == math.inf:
             self._wait_for_siblings(math.inf)
         else:

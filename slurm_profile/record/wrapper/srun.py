@@ -8,8 +8,9 @@ import os
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.record.wrapper.command import as_slurm_finds
-from slurm_profile.record.wrapper.options import NO_WAIT_OPTION, OWN, SRUN_WAIT, Options
-from slurm_profile.slurm.srun_options import Part, read_parts, wait_option
+from slurm_profile.record.wrapper.options import OWN, SRUN_WAIT, Options
+from slurm_profile.slurm.srun_options import Part, read_parts
+from slurm_profile.slurm.wait_time import wait_limit_s
 from slurm_profile.system.launcher import hiding_arguments, launcher_path
 
 # For bash, with the `profjob` command as $0. That may be installed where the nodes can't see it,
@@ -39,15 +40,17 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
         return None
     if any(name in os.environ for name in _UNSUITED_VARIABLES):
         return None
-    names_a_new_job = "SLURM_JOB_NAME" in os.environ and not _joins_a_job(parts[0])
+    names_clash = _names_clash(arguments, parts)
     if not options.confined:
-        if names_a_new_job and "job-name" not in parts[0].options:
-            return None  # The step can't have its own name unless the job takes it too.
+        if names_clash:
+            return None
         if not all(_can_start(arguments, part, parts[0]) for part in parts):
             return None  # The message and the exit status are then Slurm's own.
 
-    wait_s = wait_option(arguments[: parts[0].program])
-    words = [*words, f"{SRUN_WAIT}={NO_WAIT_OPTION if wait_s is None else wait_s}"]
+    words = list(words)
+    wait_s = wait_limit_s(arguments[: parts[0].program], os.environ)
+    if wait_s is not None:
+        words.append(f"{SRUN_WAIT}={wait_s}")
     if _exported(parts[0]) is not None:
         words += _own_variables(command[0])
 
@@ -56,7 +59,7 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
     for index in reversed(range(len(parts))):
         part = parts[index]
         # Slurm names a step after its first word, which is now ours.
-        is_named = names_a_new_job or any("job-name" in p.options for p in parts[: index + 1])
+        is_named = names_clash or any("job-name" in p.options for p in parts[: index + 1])
         if part.program is not None:
             program = arguments[part.program]
             changed[part.program : part.program] = _starter(launcher, words, is_named)
@@ -74,8 +77,14 @@ def _starter(launcher: str, words: list[str], is_named: bool) -> list[str]:
     return [*starter, "/bin/bash", "-pc", _IF_INSTALLED, launcher, *words, "--"]
 
 
-def _joins_a_job(part: Part) -> bool:
-    return "jobid" in part.options or "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ
+def _names_clash(arguments: list[str], parts: list[Part]) -> bool:
+    """Whether srun makes a job that is named otherwise than its step. One option names both."""
+    if "job-name" in parts[0].options or "jobid" in parts[0].options:
+        return False
+    if "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ:
+        return False
+    programs = [arguments[part.program] for part in parts if part.program is not None]
+    return "SLURM_JOB_NAME" in os.environ or len(set(map(os.path.basename, programs))) > 1
 
 
 def _exported(part: Part) -> list[str] | None:

@@ -9,12 +9,12 @@ import os
 import time
 
 from slurm_profile.collectors.kernel_files import read_bytes, read_text
-from slurm_profile.collectors.processes.process import read_command
+from slurm_profile.collectors.processes.process import read_command, read_environment
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import readable
-from slurm_profile.record.wrapper.options import NO_WAIT_OPTION, Options
-from slurm_profile.slurm import conf_files, queries, task
-from slurm_profile.slurm.srun_options import wait_option
+from slurm_profile.record.wrapper.options import Options
+from slurm_profile.slurm import queries, task
+from slurm_profile.slurm.wait_time import site_wait_time_s, wait_limit_s
 from slurm_profile.system.files import list_folder
 
 _ANSWER_S = 1.0
@@ -23,58 +23,35 @@ _LISTENING = "0A"
 
 def read_wait_limit(options: Options) -> float | None:
     """In seconds, and infinite if there is none. None if this node does not show it."""
-    if options.srun_wait is None:
-        arguments = _local_srun()
-        return None if arguments is None else _limit(wait_option(arguments), _written_wait_time())
-    given = None if options.srun_wait == NO_WAIT_OPTION else int(options.srun_wait)
-    return _limit(given, _written_wait_time())
+    if options.srun_wait_s is not None:
+        return _as_limit(options.srun_wait_s)
+    srun = _local_srun()
+    if srun is None:
+        return None
+    return _as_limit(wait_limit_s(read_command(srun)[1:], read_environment(srun)))
 
 
-def ask_wait_limit(options: Options, children: Children) -> float | None:
+def ask_wait_limit(children: Children) -> float | None:
     """The same from Slurm's daemons, for when srun or slurm.conf is on another host."""
-    if options.srun_wait not in (None, NO_WAIT_OPTION):
-        return read_wait_limit(options)
-    arguments = [] if options.srun_wait else _local_srun()
-    if arguments is None:
+    if srun := _local_srun():
+        words = read_command(srun)
+    else:
         step = f"{os.environ.get('SLURM_JOB_ID')}.{task.step_name()}"
-        arguments = _output(["sacct", "-nP", "-j", step, "-o", "SubmitLine"], children).split()
-        if not arguments:
-            return None
-    wait_time = _written_wait_time()
-    if wait_time is None:
-        for line in _output(["scontrol", "show", "config"], children).splitlines():
-            words = line.split()  # WaitTime = 0 sec
-            if words[:2] == ["WaitTime", "="] and words[2].isdecimal():
-                wait_time = int(words[2])
-    return _limit(wait_option(arguments), wait_time)
-
-
-def _limit(given: int | None, wait_time: int | None) -> float | None:
-    """srun's option comes first, then its variable, and then the site's `WaitTime`."""
-    variable = os.environ.get("SLURM_WAIT", "")
-    if given is None:
-        given = int(variable) if variable.isdecimal() else wait_time
-    if given == 0:
-        return math.inf
-    return given
-
-
-def _written_wait_time() -> int | None:
-    path = conf_files.find_slurm_conf()
-    if path is None:
+        words = _output(["sacct", "-nP", "-j", step, "-o", "SubmitLine"], children).split()
+    if not words:
         return None
-    try:
-        lines = conf_files.read_lines(path)
-    except OSError:
-        return None
-    values = [value for line in lines for key, value in line if key == "waittime"]
-    if not values:
-        return 0
-    return int(values[-1]) if values[-1].isdecimal() else None
+    wait_s = wait_limit_s(words[1:], os.environ)
+    if wait_s is None:
+        wait_s = site_wait_time_s(_output(["scontrol", "show", "config"], children))
+    return _as_limit(wait_s)
 
 
-def _local_srun() -> list[str] | None:
-    """The arguments of our step's srun, if it runs on this node. It is known by its port."""
+def _as_limit(wait_s: int | None) -> float | None:
+    return math.inf if wait_s == 0 else wait_s
+
+
+def _local_srun() -> int | None:
+    """The process of our step's srun, if it runs on this node. It is known by its port."""
     pids = filter(str.isdecimal, list_folder("/proc"))
     sruns = [pid for pid in pids if read_bytes(f"/proc/{pid}/comm") == b"srun\n"]
     sockets = _listening_sockets(os.environ.get("SLURM_SRUN_COMM_PORT", "")) if sruns else set()
@@ -82,7 +59,7 @@ def _local_srun() -> list[str] | None:
         for descriptor in list_folder(f"/proc/{pid}/fd"):
             try:
                 if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
-                    return read_command(int(pid))[1:]
+                    return int(pid)
             except OSError:
                 continue
     return None
