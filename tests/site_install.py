@@ -60,10 +60,12 @@ class Site:
         """End the programs that this install's hooks have started."""
 
         def all_gone():
-            for pid in filter(None, map(self.pid, ("agent", "mailer"))):
+            # The agent's hook would start another while there are jobs.
+            shells = processes_naming(f"{self.hooks}/agent\0")
+            for pid in filter(None, [*shells, *map(self.pid, ("agent", "mailer"))]):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
-            return not processes_naming(self.hooks)
+            return not (processes_naming(self.hooks) or self.pid("agent"))
 
         wait_for(all_gone, 90)
 
@@ -105,9 +107,9 @@ echo "$2|$2|$state|0:0|small||1:00:00|||||cpu=1,node=1|0|1|1|"
         self.process.kill()
         self.process.wait()
 
-    def begin(self, job, script="cat"):
+    def begin(self, job, script="cat", **variables):
         """The job goes on until its standard input is closed."""
-        assert self.hook("prolog", job=job, SLURM_JOB_CPUS_PER_NODE="1") == 0
+        assert self.hook("prolog", job=job, SLURM_JOB_CPUS_PER_NODE="1", **variables) == 0
         self._steps[job] = subprocess.Popen(
             [f"slurmstepd: [{job}.batch]", "-c", 'sh -c "$0"; sleep 0.3', script],
             executable=self.home / "slurmstepd",

@@ -1,10 +1,13 @@
 """A node's GPUs, for the stand-in driver in driver/nvml.c."""
 
+import contextlib
+import glob
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
-from support import GIB, MIB, ROOT, require
+from support import GIB, MIB, ROOT, require, write_tree
 
 MODEL = "NVIDIA A100-SXM4-40GB"
 # Stands in for the daemon that comes with NVIDIA's driver.
@@ -46,7 +49,7 @@ class Node:
             self.set(index, memory_busy=7, total_bytes=40 * GIB, used_bytes=(card + 1) * GIB)
             self.set(index, power_mw=(100 + card) * 1000, limit_mw=400_000, counter_w=200 + card)
             self.set(index, degrees=50 + card, sm_mhz=1200, memory_mhz=1215, max_sm_mhz=1410)
-            self.set(index, reasons=1, sent_kb=1024, received_kb=4096)
+            self.set(index, reasons=1, sent_kb=1024, received_kb=4096, dev="")
 
     def set(self, device, **files):
         """None takes a figure away."""
@@ -78,6 +81,27 @@ class Node:
 
     def add_process(self, device, pid, mib=1000, percent=50, kind="compute"):
         (self.folder / str(device) / kind / str(pid)).write_text(f"{mib * MIB} {percent}")
+
+    def list_in_proc(self, proc):
+        """Write what the kernel's driver shows of the cards, and return that root."""
+        for card in sorted(self.folder.glob("[0-9]")):
+            minor, uuid = ((card / name).read_text() for name in ("minor", "uuid"))
+            text = f"Model: \t\t {MODEL}\nGPU UUID: \t {uuid}\nDevice Minor: \t {minor}\n"
+            files = {f"gpus/0000:{card.name}0:00.0/information": text}
+            for piece in card.glob("mig[0-9]"):
+                files[f"capabilities/gpu{minor}/mig/gi{piece.name[3:]}/access"] = ""
+            write_tree(proc / "driver/nvidia", files)
+        return proc
+
+    def open_cards(self):
+        """The indices of the cards that any process has open."""
+        found = set()
+        for link in glob.glob("/proc/[0-9]*/fd/*"):
+            with contextlib.suppress(OSError):
+                path = Path(os.readlink(link))
+                if path.name == "dev" and path.parent.parent == self.folder:
+                    found.add(int(path.parent.name))
+        return sorted(found)
 
     def readings(self, device, count=5):
         """A shell script that waits until the card has been read this many more times."""

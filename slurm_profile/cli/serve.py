@@ -1,4 +1,4 @@
-"""Browse jobs in a web browser. It only reads, and never runs as root.
+"""Browse jobs in a web browser. It only reads. As root, it shows only the demo.
 
 For one user it listens on this computer alone, and prints an address with a token in it.
 For a site it listens on a socket, behind a proxy that names the user in a header.
@@ -44,9 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if os.geteuid() == 0:
+    # A container's only user is often root, and the demo holds nobody's jobs.
+    if os.geteuid() == 0 and (args.socket or not args.demo):
         raise ProfjobError(
-            "`serve` never runs as root\n"
+            "`serve` never runs as root, but for the demo's runs: `profjob serve --demo`\n"
             "Run it as yourself, or for a site as an account that is in the site's admin group."
         )
     if args.socket and args.host:

@@ -34,6 +34,8 @@ def main(settings_file: str, spool: str, stay: bool) -> None:
         print(_OOM_SCORE, file=file)
     while True:
         agent.run(stay)
+        if agent.stopping and not (stay or agent.node.registry.is_empty()):
+            sys.exit(service.STOPPED_EARLY)
         if agent.stopping or service.may_end(lambda: not agent.node.registry.is_empty()):
             return
 

@@ -10,26 +10,30 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.collectors.kernel_files import TICK_S, read_text
 from slurm_profile.collectors.perf_events import why_forbidden
+from slurm_profile.collectors.processes.process import read_command, read_stat
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
-from slurm_profile.site import hooks
+from slurm_profile.site import hooks, installed_code
 from slurm_profile.site.install import agent_pid, has_option, is_hooked
 from slurm_profile.site.measurable import MEASURABLE
-from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
+from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
+from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.units import MIB, show_bytes
-from slurm_profile.text.words import counted
+from slurm_profile.text.words import counted, listed
+from slurm_profile.version import __version__
 
 OK, WARNING, BROKEN = "ok", "warning", "broken"
 _LEAST_FREE_BYTES = 64 * MIB
+_CRON_FILE = "/etc/cron.d/profjob"
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
 # Anything that has waited this long on the spool is stuck.
 _STUCK_S = 120
@@ -107,8 +111,7 @@ def _settings(host: _Host) -> _Found:
 def _python(host: _Host) -> _Found:
     """The one that the hooks name, which may not be the one that runs this."""
     python = hooks.python_in(read_text(host.paths.program("agent"))) or sys.executable
-    code = "import slurm_profile.site.agent, slurm_profile.site.mailer as m; print(m.__file__)"
-    done = run_bounded([python, "-I", "-c", code], 120)
+    done = run_bounded([python, "-I", "-m", installed_code.__name__], 120)
     if done is None or done.status:
         why = done.errors.strip().rpartition("\n")[2] if done else "it does not start"
         yield (
@@ -117,12 +120,43 @@ def _python(host: _Host) -> _Found:
             f"Install profjob again. {host.reinstall}",
         )
         return
-    package = os.path.dirname(done.output.strip())
+    installed = installed_code.parse(done.output)
+    package = installed.folder
+    if installed.version != __version__:
+        cause = f"{python} has profjob {installed.version}, and this command is {__version__}"
+        yield BROKEN, cause, f"Upgrade it there too. {host.reinstall}"
+    if installed.lacking and (need := _need_of_extra(host)):
+        cause = f"{need} needs the `site` extra, and {python} lacks {listed(installed.lacking)}"
+        yield BROKEN, cause, f"In profjob's folder, run: {python} -m pip install '.[site]'"
+    yield from _old_agent(host, python, installed)
     yield from _only_root_writes(package)
     if closed := closed_folder(python) or closed_folder(package):
         status = WARNING if host.conf is None or host.conf.slurm_user == "root" else BROKEN
         yield status, f"only its owner can enter {closed}", "Install profjob where all can read it."
-    yield python
+    yield f"{python}, with profjob {installed.version}"
+
+
+def _need_of_extra(host: _Host) -> str | None:
+    site = host.settings.site
+    if site.store and (Archive(site.store).is_in_use or Archive(site.store).day_files()):
+        return "the archive"
+    if site.keep_days:
+        return "`keep_days`"
+    return _CRON_FILE if os.path.exists(_CRON_FILE) and not host.paths.prefix else None
+
+
+def _old_agent(host: _Host, python: str, installed: installed_code.Installed) -> _Found:
+    """An agent goes on with the code that it began with, mixed with any that it loads later."""
+    pid = agent_pid(host.settings.site)
+    stat = read_stat(pid) if pid else None
+    if pid is None or stat is None:
+        return
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
+    fix = f"Run `systemctl restart {UNIT_NAME}`, or without systemd `kill {pid}`. No job is lost."
+    if read_command(pid)[:1] != [python]:
+        yield BROKEN, f"the agent, process {pid}, runs on another Python than its hook names", fix
+    elif time.time() - age_s < installed.changed_time:
+        yield BROKEN, f"the agent, process {pid}, runs older code than is installed", fix
 
 
 def _hooks(host: _Host) -> _Found:

@@ -13,7 +13,7 @@ import jinja2
 
 from slurm_profile.record.agent import registry
 from slurm_profile.settings.loading import Site
-from slurm_profile.site import notices
+from slurm_profile.site import notices, service
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths
 from slurm_profile.slurm.conf import commands_folder
 
@@ -60,6 +60,7 @@ def rendered(paths: Paths, site: Site, slurm_conf: str, active: bool = True) -> 
         "agent": paths.program("agent"),
         "unit": paths.unit,
         "unit_name": UNIT_NAME,
+        "stopped_early": service.STOPPED_EARLY,
         "limit_s": LIMIT_S,
         "job_variables": registry.VARIABLES,
         "last_entry": registry.LAST_ENTRY,

@@ -15,6 +15,7 @@ from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import show_duration
+from slurm_profile.version import __version__
 
 _BUSY_S, _PUBLISHING_S = 2, 20
 # It stops by its CPU time, so the figure is known however crowded the node is.
@@ -49,6 +50,10 @@ def probe(
     on_node = f"Run `{paths.command('check')}` on the job's node."
     if job is None:
         return Link("probe job", BROKEN, f"job {job_id} left no finished recording", on_node)
+    version = job.recordings[0].header.profjob_version
+    if version != __version__:
+        cause = f"the agent on {job.node_uses[0].name} is profjob {version}, and not {__version__}"
+        return Link("probe job", BROKEN, cause, "Upgrade that node, and restart its agent.")
     used = (
         f"job {job_id} used {_BUSY_S} s of CPU time, and {show_duration(job.cpu_s)} were recorded"
     )

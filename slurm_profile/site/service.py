@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 # The hook's shell has opened and locked this descriptor.
 _LOCK = 9
+# The agent's exit status if it was told to stop while it had jobs. Its hook then starts another.
+STOPPED_EARLY = 75
 _LOG_BYTES = 1 << 20
 
 

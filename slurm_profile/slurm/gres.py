@@ -15,12 +15,14 @@ class Grant(NamedTuple):
     `on_node` is the step's count, which is more than this task's if tasks are bound to GPUs.
     `minors` are the node's device numbers in that order, empty if it is that of all of its cards.
     They are None where the ids are to be counted in PCI order.
+    It is read `from_outside` the job by the agent, from which no cgroup hides any card.
     """
 
     ids: list[int]
     on_node: int
     shared: bool
     minors: list[int] | None = None
+    from_outside: bool = False
 
     @property
     def size(self) -> int:

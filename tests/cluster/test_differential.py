@@ -14,7 +14,7 @@ from differential_cases import CASES
 from support import require, wait_for
 
 WRAPPERS = {"bare": "", "with": "profjob -q --name outer --"}
-# On a busy machine, a wrapped script of several steps may take this much longer. A hang takes 600 s.
+# On a busy machine, a wrapped script may take this much longer. A hang takes a minute.
 SLACK_S = 10
 LIBRARIES = {"expat": 1, "z": 1, "sqlite3": 0, "tinfo": 6}
 JOB = """#!/bin/bash

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from browsing import new_tab
-from campus import AS_USER, burn
+from campus import AS_USER, User, burn
 from serving import get, serving
 from support import profjob, require
 
@@ -86,11 +86,17 @@ def test_the_demo_finds_real_faults_mends_them_and_can_be_browsed(user):
     assert "precision=float32" in pages["comparison"]
     assert "partition" not in (pages["job"] + pages["comparison"]).lower()
     assert not user.recordings()
+    if AS_USER:  # As in a container, where root is the only user.
+        root = User(user.home.parent, {}, "root")
+        root.run(f"cp -r {user.home}/profjob-demo .")
+        with serving(root, "--demo") as address:
+            assert "neighbours" in get(address)[1]
 
 
-def test_it_never_runs_as_root():
+@pytest.mark.parametrize("words", [[], ["--socket", "s"], ["--demo", "--socket", "s"]])
+def test_it_never_shows_real_jobs_as_root(words):
     require(AS_USER, "only root can try that")
-    assert "never runs as root" in profjob("serve", status=2).stderr
+    assert "never runs as root" in profjob("serve", *words, status=2).stderr
 
 
 @pytest.mark.parametrize(

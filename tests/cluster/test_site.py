@@ -158,6 +158,43 @@ def test_a_killed_agent_picks_a_running_job_up_again(campus, ada):
     assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
 
 
+def test_an_agent_that_is_told_to_stop_comes_back_and_counts_nothing_twice(campus, ada):
+    job = ada.submit("", burn(5, 200))
+    wait_for(lambda: files_of(campus, job) and ada.json(f"show {job}")["mem_peak_bytes"])
+    wait_for(lambda: ada.json(f"show {job}")["mem_peak_bytes"] > 200 * MIB)
+    os.kill(campus.pid("agent"), signal.SIGTERM)
+    shown = ended(ada, job)
+    assert (shown["state"], shown["cut_short"]) == ("COMPLETED", False)
+    recordings = [read_recording(str(path)) for path in files_of(campus, job)]
+    assert len(recordings) == 2
+    assert 200 * MIB < shown["mem_peak_bytes"] < 240 * MIB
+    assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
+    by_command = sum(each["cpu_s"] for each in shown["commands"])
+    by_name = sum(use.cpu_s for recording in recordings for use in recording.commands)
+    assert [by_command, by_name] == pytest.approx([shown["cpu_s"]] * 2, rel=0.1)
+
+
+def test_check_fails_for_an_agent_with_old_code_and_for_a_missing_extra(campus, ada, installed):
+    def broken(status):
+        links = campus.json("check", status=status)
+        return [link["detail"] for link in links if link["status"] == "broken"]
+
+    job = ada.submit("", "sleep 100")
+    old = wait_for(lambda: campus.pid("agent"))
+    assert broken(0) == []
+    (path,) = installed.glob("venv/lib/*/site-packages/slurm_profile/record/agent/loop.py")
+    path.write_text(path.read_text())
+    assert broken(2) == [f"the agent, process {old}, runs older code than is installed"]
+    os.kill(old, signal.SIGTERM)
+    wait_for(lambda: campus.pid("agent") not in (None, old))
+    settings = campus.settings.read_text()
+    campus.settings.write_text(settings.replace("[site]", "[site]\nkeep_days = 30"))
+    (lacking,) = broken(2)
+    campus.settings.write_text(settings)
+    ada.run(f"scancel {job}")
+    assert "`keep_days` needs the `site` extra" in lacking
+
+
 def test_a_job_that_slurm_suspends_has_slurms_elapsed_time(campus, ada):
     job = ada.submit("", f"srun profjob -q -- {burn(4)}")
     ada.wait_for_recordings(1)

@@ -5,11 +5,13 @@
  *   0/compute/PID     a process, with "BYTES PERCENT"; also mps/ and graphics/
  *   0/fault.NAME      what nvmlNAME does: an error code, "hang" or "crash"; fault.all for every call
  *   0/readings        gains a line each time that its reasons for throttling are read
+ *   0/dev             stands for /dev/nvidiaN, and is kept open as the real library keeps that
  *
  * A fault in the top folder holds for every card.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,7 +107,27 @@ static int processes(Device device, const char *kind, unsigned *count, Process *
     return found > room ? TOO_SMALL : OK;
 }
 
-int nvmlInitWithFlags(unsigned flags) { FAULT(top()); return OK; }
+enum { NO_ATTACH = 2, MOST_OPEN = 256 };
+static int open_devices[MOST_OPEN], open_count;
+
+static void attach(Device card) {
+    char path[1024];
+    snprintf(path, sizeof path, "%s/dev", card);
+    if (open_count < MOST_OPEN) open_devices[open_count++] = open(path, O_RDONLY | O_CLOEXEC);
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    Device card;
+    FAULT(top());
+    for (unsigned index = 0; !(flags & NO_ATTACH) && !child(top(), "", index, &card); index++) attach(card);
+    return OK;
+}
+
+int nvmlShutdown(void) {
+    while (open_count) close(open_devices[--open_count]);
+    return OK;
+}
+
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(top(), "driver", out, size); }
 int nvmlSystemGetCudaDriverVersion(int *out) { return number(top(), "cuda", (unsigned *)out); }
 
@@ -118,7 +140,13 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *out) {
     if (child(top(), "", index, out)) return INVALID;
     FAULT(*out);
+    attach(*out);
     return OK;
+}
+
+/* Card N is at 0000:N0:00.0. */
+int nvmlDeviceGetHandleByPciBusId_v2(const char *address, Device *out) {
+    return nvmlDeviceGetHandleByIndex_v2(address[5] - '0', out);
 }
 
 TEXT(nvmlDeviceGetUUID, "uuid")

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from slurm_profile.query.merge.job import merge
 from slurm_profile.record.agent import publisher
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.processes import StepProcesses
@@ -17,9 +18,11 @@ from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import StepScan
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
+from slurm_profile.report.views.ending import ending
+from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store.reader import read_header, read_recording, read_samples
 from slurm_profile.system.privilege import Identity
-from support import GIB, MIB, load, record, shown, wait_for, write_tree
+from support import EPOCH, GIB, MIB, load, record, shown, wait_for, write_tree
 
 SCOPE = "/system.slice/slurmstepd.scope"
 
@@ -230,6 +233,21 @@ def test_what_the_agent_did_not_see_is_unknown_and_never_called_idle(change, cpu
     job = shown("1")
     assert (job["cpu_s"], job["findings"]) == (cpu_s and pytest.approx(cpu_s), [])
     assert job["notes"][0].startswith(note)
+
+
+def test_the_peaks_before_and_after_a_restart_are_not_added():
+    record(mem=200 * MIB, elapsed_s=100.0, state="ENDED", **AGENT)
+    record(mem=250 * MIB, start=100.0, pid=2, **AGENT)
+    (node,) = load("1").node_uses
+    assert (node.usage.mem_bytes, node.tasks, node.cores_needed) == (250 * MIB, 1, 1)
+
+
+@pytest.mark.parametrize("state", ["RUNNING", "CUT_SHORT"])
+def test_a_job_that_outlived_its_agent_has_slurms_length_and_no_totals(state):
+    recording = read_recording(str(record(elapsed_s=70.0, state=state, **AGENT)))
+    slurm = SlurmJob("1", "1", "COMPLETED", 0, 0, EPOCH + 213, Request())
+    job = merge([recording], slurm, EPOCH + 220)
+    assert (ending(job), job.cpu_s, job.mem_peak_bytes) == ("completed in 3 min 33 s", None, None)
 
 
 def test_a_job_that_slurm_has_forgotten_ends_as_its_first_node_was_told():

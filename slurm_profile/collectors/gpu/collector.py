@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slurm_profile.collectors.base import Collector, Reading, Readings, Target
+from slurm_profile.collectors.gpu.hold import take_hold
 from slurm_profile.collectors.gpu.interface import Card, Cards, GpuError, NoDriver
 from slurm_profile.collectors.gpu.owners import (
     JOB,
@@ -152,6 +153,8 @@ class Followed:
 
 def start(job: Target) -> "Gpus | None":
     env = job.environment
+    if not take_hold(env):
+        return None
     grant = read_grant(env) if task.in_allocation(env) else None
     user = None if job.roots else int(env["SLURM_JOB_UID"])
     owners = Owners(job.roots, env["SLURM_JOB_ID"] if grant else None, user=user)
@@ -178,7 +181,7 @@ def _on_this_node(grant: Grant, job: Target, visible: str | None) -> Grant:
         return grant if visible else grant._replace(minors=gpu_minors(node))
     # The prolog is not told of shards, so any card of a node that has them may be shared.
     shared = grant.shared or node_type(None, node).shares_gpus
-    return grant._replace(minors=gpu_minors(node), shared=shared)
+    return grant._replace(minors=gpu_minors(node), shared=shared, from_outside=True)
 
 
 class Gpus(Collector):

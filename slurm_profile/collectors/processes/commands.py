@@ -53,6 +53,10 @@ class CommandTally:
         if len(self._uses) > _MAX_NAMES:
             self._uses = {use.name: use for use in self.busiest(_MAX_NAMES // 2)}
 
+    def leave_out(self, earlier: list[ProcessUse]) -> None:
+        """Count these processes only from where an earlier recording of the job left them."""
+        self._counted |= {each.pid: (each.name, each.cpu_s) for each in earlier}
+
     def busiest(self, count: int = STORED) -> list[CommandUse]:
         return sorted(self._uses.values(), key=lambda use: -use.cpu_s)[:count]
 

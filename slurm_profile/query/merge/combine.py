@@ -51,6 +51,9 @@ def peak_together(
 ) -> float | None:
     """The highest sum of `level` over recordings that ran at the same time."""
     known = [(r, value) for r in recordings if (value := level(r)) is not None]
+    # A restarted agent's recording of a node begins where the last one ended.
+    if all(r.by_agent for r in recordings) and len({r.header.node for r in recordings}) == 1:
+        return max((value for _, value in known), default=None)
     events = [(r.header.start_time, 0, v) for r, v in known]
     events += [(r.end_time, 1, -v) for r, v in known]
     now = peak = 0.0

@@ -73,6 +73,23 @@ def has_gaps(watched: list[Recording], slurm: SlurmJob | None, now: float) -> bo
     return cut_short or bool(unwatched_s(watched)) or not any(r.header.tasks for r in watched)
 
 
+def unseen_end_s(watched: list[Recording], slurm: SlurmJob | None) -> float:
+    """How long the job ran on after the agent's last recording, if that one was never closed."""
+    if not (watched and slurm and slurm.end_time and slurm.state in states.FINAL):
+        return 0.0
+    last = max(watched, key=lambda recording: recording.end_time)
+    if last.status.state not in (states.RUNNING, states.CUT_SHORT):
+        return 0.0
+    # Slurm gives up on a dead node minutes after its job has died.
+    return 0.0 if slurm.state == "NODE_FAIL" else max(slurm.end_time - last.end_time, 0.0)
+
+
+def why_end_is_unseen(unseen_s: float, elapsed_s: float) -> str | None:
+    if unseen_s <= max(_BRIEF_S, UNWATCHED_SHARE * elapsed_s):
+        return None
+    return f"The agent's recording lacks the job's last {show_duration(unseen_s)}."
+
+
 def still_arriving(job: Job, now: float) -> bool:
     """Whether the job has only just ended, and the agent may have more to say of it."""
     began = job.request.start_time

@@ -52,6 +52,10 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     elapsed_s = combine.covered_s(counted_once)
     own_states = {recording_state(r, slurm, now) for r in counted_once}
     unmeasured = coverage.what_is_unmeasured(counted_once, [] if watched else steps, request)
+    recorded_s = elapsed_s
+    if unseen_s := coverage.unseen_end_s(watched, slurm):
+        elapsed_s += unseen_s
+        unmeasured = unmeasured or coverage.why_end_is_unseen(unseen_s, elapsed_s)
     # Unfinished nodes were last heard from at different times.
     if own_states & {states.RUNNING, states.CUT_SHORT} or any(
         map(coverage.left_early, counted_once)
@@ -88,7 +92,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         cut_short=states.CUT_SHORT in own_states,
         start_time=first.start_time,
         elapsed_s=elapsed_s,
-        recorded_s=elapsed_s,
+        recorded_s=recorded_s,
         allocated_s=max(held_s, elapsed_s),
         request=request,
         usage=usage,

@@ -57,6 +57,8 @@ class JobRecorder:
         timeline, counted = Timeline(started_s), earlier.counted if earlier else {}
         self.processes = StepProcesses(job.job_id, counted, timeline)
         usage = JobUsage(self.processes, counted)
+        if earlier:
+            usage.commands.leave_out(earlier.recording.processes)
         for stepd in stepds:
             self.processes.add(stepd)
         if late:
@@ -69,7 +71,8 @@ class JobRecorder:
         self.header, self.request = self._describe()
         file = f"{job.name}.{self.header.pid}{layout.SUFFIX}"
         writer = Writer(os.path.join(node.registry.recordings, file))
-        target = Target(dict(os.environ) | job.variables, [], started_s, self.processes.members)
+        variables = dict(os.environ) | job.variables | node.registry.hold_variables(job.name)
+        target = Target(variables, [], started_s, self.processes.members)
         self.session = Session(
             writer, usage, node.counters, target, timeline, node.children, _SCRIPT_PACE_S
         )

@@ -5,6 +5,7 @@ import os
 import time
 from typing import NamedTuple
 
+from slurm_profile.collectors.gpu import hold
 from slurm_profile.collectors.kernel_files import parse_variables, read_bytes, read_text
 from slurm_profile.store.spool import is_private
 from slurm_profile.system.files import list_folder, remove
@@ -78,6 +79,7 @@ class Registry:
         self.jobs, self.recordings, self.outgoing = (
             os.path.join(node_folder(spool), name) for name in ("jobs", "recordings", "outgoing")
         )
+        self._gpu_locks = os.path.join(node_folder(spool), "gpus")
         self._known: set[str] = set()
         self._listed_ns = 0
         self.make_folders()
@@ -92,6 +94,7 @@ class Registry:
             self.jobs,
             self.recordings,
             self.outgoing,
+            self._gpu_locks,
         ):
             os.makedirs(folder, 0o755 if folder == spool else 0o700, exist_ok=True)
             if not is_private(os.path.realpath(spool) if folder == spool else folder):
@@ -132,6 +135,15 @@ class Registry:
     def remove(self, name: str) -> None:
         self._known.discard(name)
         remove(*(os.path.join(self.jobs, name + ending) for ending in (START, END)))
+        remove(os.path.join(self._gpu_locks, name))
+
+    def hold_variables(self, name: str) -> dict[str, str]:
+        """For the helper that reads that job's GPUs."""
+        return {
+            hold.LOCK_VARIABLE: os.path.join(self._gpu_locks, name),
+            hold.START_VARIABLE: os.path.join(self.jobs, name + START),
+            hold.END_VARIABLE: os.path.join(self.jobs, name + END),
+        }
 
     def is_empty(self) -> bool:
         return not list_folder(self.jobs)

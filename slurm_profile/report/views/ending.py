@@ -27,7 +27,9 @@ def ending(job: Job) -> str:
     code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
     if job.elapsed_s is None:
         return "is running" if job.running else words.rpartition(" ")[0]
-    return f"{words} {show_duration(job.elapsed_s)}{code}"
+    # A recorder that was killed did not see the end that Slurm tells of.
+    ended_unseen = job.cut_short and job.state != states.CUT_SHORT
+    return f"{words} {show_duration(job.allocated_s if ended_unseen else job.elapsed_s)}{code}"
 
 
 def show_peak(job: Job) -> str:

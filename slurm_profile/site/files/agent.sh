@@ -15,5 +15,11 @@ if [ -d /run/systemd/system ] && [ /etc/systemd/system/{{ unit_name }} -ef {{ un
 fi
 for _ in 1 2 3 4 5; do
     {{ python|sh }} -I -m slurm_profile.site.agent {{ settings|sh }} "$spool" 2>"$folder/agent.errors" && exit
+    # It was told to stop, as for an upgrade, but jobs still run. After an uninstall, we are gone.
+    if [ $? = {{ stopped_early }} ]; then
+        exec 9>&-
+        [ -x "$0" ] && exec "$0"
+        exit 0
+    fi
     sleep 1
 done

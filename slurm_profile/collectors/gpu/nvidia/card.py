@@ -7,12 +7,11 @@ import pynvml
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.gpu.interface import Card, CardProcess
+from slurm_profile.collectors.gpu.nvidia.listing import listed_cards
 from slurm_profile.collectors.gpu.nvidia.nvml import NOT_FOUND, UNSUPPORTED, Device, NvmlError
-from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.model.metrics import SHARE
 from slurm_profile.model.recording import Gpu
 from slurm_profile.model.usage import GPUS
-from slurm_profile.system.files import list_folder
 from slurm_profile.system.gpu_vendors import NVIDIA
 from slurm_profile.text.units import MIB
 
@@ -269,9 +268,4 @@ def _size(used_bytes: int | None) -> int | None:
 
 
 def pci_address(minor: int | None, proc: str = "/proc") -> str | None:
-    """The driver has a folder for each card, which is named after its address."""
-    for address in list_folder(cards := f"{proc}/driver/nvidia/gpus"):
-        number = field_after(read_bytes(f"{cards}/{address}/information"), b"Device Minor:")
-        if number == str(minor).encode():
-            return address
-    return None
+    return next((card.pci_address for card in listed_cards(proc) if card.minor == minor), None)

@@ -10,6 +10,7 @@ import pynvml
 
 from slurm_profile.collectors.gpu.interface import Cards, NoDriver
 from slurm_profile.collectors.gpu.nvidia.card import NvidiaCard
+from slurm_profile.collectors.gpu.nvidia.listing import listed_cards
 from slurm_profile.collectors.gpu.nvidia.nvml import (
     NO_DRIVER,
     NO_PERMISSION,
@@ -22,8 +23,10 @@ from slurm_profile.slurm.gres import Grant
 from slurm_profile.system.gpu_vendors import NVIDIA
 
 
-def find_cards(environment: Mapping[str, str], grant: Grant | None) -> Cards:
+def find_cards(environment: Mapping[str, str], grant: Grant | None, proc: str = "/proc") -> Cards:
     try:
+        if grant and grant.from_outside:
+            return _own_cards(environment, grant, proc)
         cards, problem = _visible_cards(Nvml())
     except NvmlError as error:
         raise NoDriver(error) if error.code in NO_DRIVER else error from None
@@ -32,16 +35,53 @@ def find_cards(environment: Mapping[str, str], grant: Grant | None) -> Cards:
     return Cards([*map(NvidiaCard, held)], [*map(NvidiaCard, others)], by_number, problem)
 
 
+def _own_cards(environment: Mapping[str, str], grant: Grant, proc: str) -> Cards:
+    """Only the job's stay open. Any other may be reset, or its epilog may check that it is free."""
+    nvml = Nvml(opens_all=False)
+    places: dict[Device, int | str] = {}
+    cards: list[Device | None] = []
+    if listed := listed_cards(proc):
+        for each in listed:
+            # Slurm's ids count the slices, and those can be counted only on an open card.
+            card = _opened(nvml, each.pci_address) if each.has_slices else Device(nvml, None)
+            card.uuid, card.minor = card.uuid or each.uuid, each.minor
+            places[card] = each.pci_address
+            cards.append(card)
+        problem = None
+    else:
+        cards, problem = _visible_cards(nvml)
+        places = {card: index for index, card in enumerate(cards) if card}
+    chosen, _ = _choose(cards, environment.get(NVIDIA.visible_variable), grant)
+    nvml.close_cards()
+    held = []
+    for unit in chosen:
+        card = _opened(nvml, places[unit.card])
+        if unit.parent is None:
+            held.append(card)
+        else:
+            held += [piece for piece in card.slices if piece.uuid == unit.uuid]
+    return Cards([*map(NvidiaCard, held)], [], False, problem)
+
+
+def _opened(nvml: Nvml, place: int | str) -> Device:
+    return _described(Device(nvml, nvml.open_card(place)))
+
+
+def _described(card: Device) -> Device:
+    card.uuid = card.get("UUID")
+    card.minor = card.get_if_known("MinorNumber")
+    card.slices = _slices(card)
+    return card
+
+
 def _visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
     """The cards that we may use, in PCI order, and why any of them is None."""
     cards: list[Device | None] = []
     problem = None
     for index in range(nvml.call("DeviceGetCount")):
         try:
-            card = Device(nvml, nvml.call("DeviceGetHandleByIndex", index, about=index))
-            card.uuid = card.get("UUID")
-            card.slices = _slices(card)
-            cards.append(card)
+            handle = nvml.call("DeviceGetHandleByIndex", index, about=index)
+            cards.append(_described(Device(nvml, handle)))
         except NvmlError as error:
             # CUDA does not count a forbidden card. A broken one keeps its place, so that its
             # number does not pass to a neighbour's card.
@@ -79,10 +119,11 @@ def _choose(
 
 
 def _in_slurms_order(cards: list[Device | None], minors: list[int] | None) -> list[Device | None]:
-    by_minor = {card.get_if_known("MinorNumber"): card for card in cards if card}
+    by_minor = {card.minor: card for card in cards if card}
     if minors is None or None in by_minor:
         return cards
-    return [by_minor.get(minor) for minor in minors or range(max(by_minor, default=0) + 1)]
+    highest = max(filter(None, by_minor), default=0)
+    return [by_minor.get(minor) for minor in minors or range(highest + 1)]
 
 
 def _slices(card: Device) -> list[Device]:

@@ -13,6 +13,7 @@ from slurm_profile.collectors.gpu.interface import GpuError
 TIMEOUT_S = 1.0
 # Each stuck call costs a thread. With this many, it is the driver that hangs.
 _MOST_STUCK = 4
+_NO_ATTACH = 2  # NVML_INIT_FLAG_NO_ATTACH
 
 NOT_FOUND, NO_PERMISSION = pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION
 UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -43,11 +44,30 @@ class Nvml:
     Calls run on a thread that is left behind if it sticks. Use it in a process of its own.
     """
 
-    def __init__(self) -> None:
-        """Blocks without a limit: with no persistence daemon, many cards take seconds to wake."""
-        _translated(pynvml.nvmlInit)
+    def __init__(self, opens_all: bool = True) -> None:
+        """Blocks without a limit: with no persistence daemon, many cards take seconds to wake.
+
+        Unless it `opens_all`, a card is opened only when its handle is asked for.
+        """
+        self._flags = 0 if opens_all else _NO_ATTACH
+        _translated(pynvml.nvmlInitWithFlags, self._flags)
         self._stuck: dict[Hashable, _Caller] = {}
         self._caller = _Caller()
+
+    def close_cards(self) -> None:
+        """Let go of every card. No handle can be used after this."""
+        try:
+            self.call("Shutdown")
+        except NvmlError as error:
+            if error.code not in UNSUPPORTED:
+                raise
+        _translated(pynvml.nvmlInitWithFlags, self._flags)
+
+    def open_card(self, place: int | str) -> Any:
+        """The handle of the card at that index or PCI address. It may block as long as a start."""
+        if isinstance(place, int):
+            return _translated(pynvml.nvmlDeviceGetHandleByIndex, place)
+        return _translated(pynvml.nvmlDeviceGetHandleByPciBusId, place)
 
     def call(self, function: str, *arguments: Any, about: Hashable = None) -> Any:
         """`function` is pynvml's, without its `nvml`. `about` names the device, for a hang."""
@@ -75,6 +95,7 @@ class Device:
         self.nvml, self.handle, self.parent = nvml, handle, parent
         self.slices: list[Device] = []
         self.uuid = ""
+        self.minor: int | None = None
 
     @property
     def card(self) -> "Device":
