@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
+from slurm_profile.model.public import ARGUMENTS_KEPT, public_recording
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.merge.job import merge
@@ -69,14 +70,20 @@ def jobs_from(recordings: list[Recording], ask_slurm: bool = True) -> list[Job]:
 
 
 def _as_filed(recording: Recording, names: dict[int, str]) -> Recording:
-    """In the site's store a recording is its owner's, and of the job in whose folder it lies."""
+    """In the site's store a recording is its owner's, and of the job in whose folder it lies.
+
+    Another user's has no arguments, even if an earlier agent or a wrapper wrote them there.
+    """
     header = recording.header
     if recording.owner is None:
         return recording
     folder = os.path.basename(os.path.dirname(recording.path))
     if folder != os.path.basename(layout.job_key(header.cluster, header.job_id)):
         raise UnreadableRecording(f"{recording.path} is of another job than its folder")
-    return recording._replace(header=header._replace(user=names[recording.owner]))
+    recording = recording._replace(header=header._replace(user=names[recording.owner]))
+    if recording.owner == os.geteuid() or ARGUMENTS_KEPT in recording.details:
+        return recording
+    return public_recording(recording)
 
 
 def _tell_apart(recordings: list[Recording]) -> list[list[Recording]]:

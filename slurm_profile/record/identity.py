@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 
 from slurm_profile.model.recording import LAUNCH, Header
-from slurm_profile.record import secrets
 from slurm_profile.slurm.environment import Allocation
+from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS
+from slurm_profile.system.secrets import Masked, is_secret
 from slurm_profile.version import __version__
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
@@ -21,13 +22,17 @@ _EMPTY_NAMES = {
     "python",
     "python3",
 }
+# Of the environment, only these are stored.
+ALLOWED_VARIABLES = (
+    *("OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *VISIBLE_VARIABLES,
+    *("CONDA_DEFAULT_ENV", "VIRTUAL_ENV"),
+)
 _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTAINER")
 
 
-def header_of(
-    job: Allocation, command: list[str], name: str, user: str, start_time: float
-) -> Header:
-    """That of a recording of one command. Its recorder knows what else it covers."""
+def header_of(job: Allocation, command: str, name: str, user: str, start_time: float) -> Header:
+    """That of a recording of one command, with no secrets in it. Its recorder knows the rest."""
     return Header(
         cluster=job.cluster,
         job_id=job.job_id,
@@ -39,7 +44,7 @@ def header_of(
         start_time=start_time,
         name=name,
         user=user,
-        command=secrets.masked_command(command),
+        command=command,
         step_nodes=job.step_nodes,
         step_tasks=job.step_tasks,
         cpus=job.node_step_cpus or job.request.node_cpus,
@@ -66,7 +71,7 @@ def program_name(command: list[str]) -> str:
             if first in LAUNCHERS:  # Their options take values, as in `-p large`.
                 paths = (os.path.join(folder, word) for folder in (".", *os.get_exec_path()))
                 plain = plain and (word[:2] == "./" or any(map(_is_program, paths)))
-            if plain and not secrets.is_secret_name(command[index - 1]):
+            if plain and not is_secret(command[index - 1], word):
                 return program_name(command[index:])
     return first or "command"
 
@@ -79,13 +84,15 @@ def surroundings(
     images = [environment.get(name) for name in _IMAGE_VARIABLES]
     images += [word for word in command if word.endswith(".sif") or word.startswith("docker://")]
     if image := next(filter(None, images), None):
-        machine["container"] = secrets.masked(image)
+        machine["container"] = Masked([], {"image": image}).labels["image"]
     if modules := environment.get("LOADEDMODULES"):
         machine["modules"] = modules.replace(":", " ")
     mpi = "pmix" if "PMIX_RANK" in environment else "pmi2" if "PMI_FD" in environment else None
     return {
         "machine": machine,
-        "environment": secrets.allowed_environment(environment),
+        "environment": {
+            name: environment[name] for name in ALLOWED_VARIABLES if name in environment
+        },
         LAUNCH: {"mpi": mpi} if mpi and "SLURM_STEP_NUM_TASKS" in environment else {},
     }
 

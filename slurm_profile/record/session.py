@@ -1,6 +1,7 @@
 """One recording, from its first sample to its last. The wrapper and the agent each drive one."""
 
 import importlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -69,6 +70,8 @@ class Session:
         self.helpers: list[Helper | Profiler] = []
         self.profiler: Profiler | None = None
         self.script: Script | None = None
+        # If an earlier recording has the job up to some moment, that moment.
+        self.resumed_s = -math.inf
         self._script_pace_s = script_pace_s
         self._children = children
         self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
@@ -189,8 +192,13 @@ class Session:
             for row_type, rows in collector.tables().items():
                 writer.replace(row_type, rows)
 
-    def write_all(self, header: Header, request: Request) -> None:
-        """Also what is only worth working out for a reader."""
+    def command_runs(self) -> list[CommandRun]:
+        return self.script.rows() if self.script else []
+
+    def write_all(
+        self, header: Header, request: Request, runs: list[CommandRun], processes: list[ProcessUse]
+    ) -> None:
+        """Also what is only worth working out for a reader. The driver may have reduced some."""
         self.write_totals()
         writer, commands, first = self.writer, self.usage.commands, self._first_cores
         # How busy our cores were is unknown once others have had them.
@@ -202,8 +210,8 @@ class Session:
         writer.replace(Mark, self.phases.marks)
         writer.replace(Demand, self.sampler.demand())
         writer.replace(CommandUse, commands.busiest())
-        writer.replace(CommandRun, self.script.rows() if self.script else [])
-        writer.replace(ProcessUse, commands.busiest_processes())
+        writer.replace(CommandRun, runs)
+        writer.replace(ProcessUse, processes)
         for row_type, rows in self.profiler.tables().items() if self.profiler else ():
             writer.replace(row_type, rows)
 
@@ -255,7 +263,7 @@ class Session:
         if members and self.script is None:
             from slurm_profile.collectors.processes.script import Script
 
-            self.script = Script(self.timeline.at, self._script_pace_s)
+            self.script = Script(self.timeline.at, self._script_pace_s, self.resumed_s)
         if self.script and found.amounts:
             try:
                 self.script.update(self.sampled_s, found.amounts, members, *found[1:3])

@@ -43,6 +43,7 @@ class Mail(NamedTuple):
     timeout_s: float = 20
     retry_hours: float = 24
     output_lines: int = 0
+    keep_arguments: bool = False
 
 
 ALL_JOBS, OPT_IN = "all", "opt-in"
@@ -63,6 +64,7 @@ class Site(NamedTuple):
     profile: bool = False
     pack_days: float = 7
     counters: bool = False
+    keep_arguments: bool = False
 
     def records(self, partition: str | None, opted_in: bool) -> bool:
         listed = not self.partitions or partition in self.partitions
@@ -134,11 +136,11 @@ _KEYS: dict[str, Any] = {
     "partitions": {"*": dict.fromkeys(Prices._fields, float) | {_THREADS: _COUNT}},
     "mail": dict.fromkeys(Mail._fields, str)
     | {"port": int, "starttls": bool, "timeout_s": float, "retry_hours": float}
-    | {"output_lines": _LINES},
+    | {"output_lines": _LINES, "keep_arguments": bool},
     "site": dict.fromkeys(Site._fields, list)
     | dict.fromkeys(("store", "spool", "admin_group"), str)
     | {"record": (ALL_JOBS, OPT_IN), "keep_days": float, "pack_days": float}
-    | {"profile": bool, "counters": bool},
+    | {"profile": bool, "counters": bool, "keep_arguments": bool},
     "notify": {
         **_EXEMPT,
         "digests": bool,

@@ -23,10 +23,26 @@ COPIERS = (
 SLEEPERS = ("sleep",)
 # The options by which programs take their number of threads.
 THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
+SCRIPT_ENDINGS = (".py", ".R", ".r", ".Rmd", ".pl", ".jl", ".jar", ".java", ".js", ".rb", ".lua")
 
 
 def runs_scripts(program: str) -> bool:
     return program.rstrip("0123456789.") in SCRIPT_RUNNERS
+
+
+def script_in(arguments: list[str]) -> str:
+    """The script or the module among the arguments of a program that runs scripts, or nothing."""
+    has_plain_word = False
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if word in ("-c", "-e"):
+            break
+        word = word.removeprefix("--file=")
+        if (before == "-m" and not has_plain_word) or (
+            word.endswith(SCRIPT_ENDINGS) and "=" not in word
+        ):
+            return word.rpartition("/")[2]
+        has_plain_word = has_plain_word or not (word.startswith("-") or before in ("-X", "-W"))
+    return ""
 
 
 def is_general(program: str) -> bool:

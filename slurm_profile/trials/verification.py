@@ -11,8 +11,8 @@ from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import FROM_OPTION, LAUNCH
-from slurm_profile.record.secrets import MASK
 from slurm_profile.system.program_names import THREAD_OPTION
+from slurm_profile.system.secrets import MASK
 from slurm_profile.text.units import slurm_memory
 from slurm_profile.text.words import printable
 from slurm_profile.trials.journal import journals

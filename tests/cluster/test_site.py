@@ -195,6 +195,29 @@ def test_check_fails_for_an_agent_with_old_code_and_for_a_missing_extra(campus, 
     assert "`keep_days` needs the `site` extra" in lacking
 
 
+def test_no_argument_reaches_the_sites_store_or_a_mail(campus, ada):
+    (ada.home / "fit.py").write_text("import time\nwhile time.process_time() < 0.6: pass")
+    script = (
+        "cp /usr/bin/yes tool; timeout 1 ./tool marlinspike >/dev/null\n"
+        "srun python3 fit.py -z marlinspike\n"
+        "srun profjob -q --set z=marlinspike -- python3 fit.py -z marlinspike"
+    )
+    job = ada.submit("-J private --mail-type=END --mail-user=private@example.org", script)
+    ada.wait_for_end(job)
+    ada.run(f"profjob report {job} --mail own@example.org")
+    for address in ("private@example.org", "own@example.org"):
+        (mail,) = wait_for(
+            lambda to=address: [m for m in campus.server.mails if to in m.recipients]
+        )
+        parts = b"".join(part.get_payload(decode=True) or b"" for part in mail.walk())
+        assert b"fit.py" in parts
+        assert b"marlinspike" not in parts
+    stored = b"".join(path.read_bytes() for path in files_of(campus, job))
+    assert b"python3 fit.py" in stored
+    assert b"marlinspike" not in stored
+    assert ada.json(f"show {job}")["command"] == "python3 fit.py -z marlinspike"
+
+
 def test_a_job_that_slurm_suspends_has_slurms_elapsed_time(campus, ada):
     job = ada.submit("", f"srun profjob -q -- {burn(4)}")
     ada.wait_for_recordings(1)

@@ -1,9 +1,11 @@
+import re
 import shlex
 
 import pytest
 
+from slurm_profile.model.public import public_command, public_label
 from slurm_profile.record.identity import program_name
-from slurm_profile.record.secrets import masked_command
+from slurm_profile.system.secrets import Masked, masked_command
 
 
 @pytest.mark.parametrize(
@@ -21,6 +23,48 @@ from slurm_profile.record.secrets import masked_command
         "sh -c 'PGPASSWORD=XYZ psql; app --secret XYZ'",
         """app --config '{"token": "XYZ"}'""",
         "srun --export=ALL,HF_TOKEN=XYZ app",
+        "curl -u me:XYZ https://example.org",
+        "curl -ume:XYZ https://example.org",
+        "curl --user=me:XYZ https://example.org",
+        "smbclient -U me%XYZ //host/share",
+        "mysql -u me -pXYZ db",
+        "/usr/bin/mysqldump -pXYZ db",
+        "sshpass -p XYZ ssh host",
+        "docker login -u me -p XYZ",
+        "redis-cli -a XYZ ping",
+        "wandb login XYZ",
+        "wandb login --relogin XYZ",
+        "python -m wandb login XYZ",
+        "env KEY=XYZ app",
+        "env 'KEY=two XYZ' app",
+        "curl https://example.org/?key=XYZ",
+        "env SECRET_KEY_BASE=XYZ app",
+        "env API_TOKEN_2=XYZ app",
+        "env TOKEN2=XYZ app",
+        "env GITHUB_PAT=XYZ app",
+        "env MYSQL_PWD=XYZ app",
+        "app 'Server=db;Uid=me;Pwd=XYZ;'",
+        "python train.py +logger.api_key=XYZ",
+        "java -Ddb.password=XYZ -jar app.jar",
+        "app --pw XYZ",
+        "app --pwd XYZ",
+        "app --password -XYZ",
+        "aws configure set aws_secret_access_key XYZ",
+        "git config --global github.token XYZ",
+        "azcopy copy 'https://example.org/a?sv=1&sig=XYZ%3D' .",
+        "wget 'https://example.org/a?X-Amz-Credential=XYZ&X-Amz-Signature=XYZ'",
+        "curl -H 'Cookie: a=XYZ; b=XYZ'",
+        "curl -H 'X-Api-Key: XYZ'",
+        "curl -b a=XYZ https://example.org",
+        "app hf_abcXYZdef",
+        "app ghp_abcXYZdef",
+        "app -t=github_pat_11XYZabc",
+        "app sk-proj-abcdefghijklmnopXYZ",
+        "curl https://hooks.slack.com/services/T0/B0/XYZ",
+        "sh -c 'cd data && mysql -pXYZ db | gzip; curl -u me:XYZ url'",
+        """bash -c 'wandb login "XYZ"; curl -H "Cookie: a=XYZ" url'""",
+        """sh -c 'export KEY="two XYZ"; ssh host "mysql -pXYZ"'""",
+        """python -c 'login(token="XYZ")'""",
     ],
 )
 def test_a_secret_is_masked(line):
@@ -29,9 +73,56 @@ def test_a_secret_is_masked(line):
     assert "***" in masked
 
 
-def test_ordinary_arguments_are_kept():
-    line = "app --max_tokens=5 --tokenizer bert --bypass 1 --keys 3 'a b' me@host:data"
+@pytest.mark.parametrize(
+    "line",
+    [
+        "app --max_tokens=5 --tokenizer bert --bypass 1 --keys 3 'a b' me@host:data",
+        "apptainer exec --pwd work --pwd=/data image.sif app",
+        "sh -c 'singularity run --pwd /data image.sif'",
+        "srun -p large -u python -u train.py --key_dim 64 token_dropout=0.1 --pass 2",
+        "python hf_train.py --token-file tokens.txt --cache hf_cache_directory",
+        "docker run -u 1000:1000 -p 80:80 image",
+        "sh -c 'mysql db; mkdir -parents out; sort -u a | ssh -p 22 host'",
+        "mpirun -np 4 pw.x -in pw.in",
+    ],
+)
+def test_ordinary_arguments_are_kept(line):
     assert masked_command(shlex.split(line)) == line
+
+
+@pytest.mark.parametrize(
+    ("line", "label"),
+    [("app --password XYZ", "pw"), ("app --password XYZ", "x"), ("app -z XYZ", "token")],
+)
+def test_what_the_command_or_a_label_hides_the_other_does_too(line, label):
+    masked = Masked([*shlex.split(line), "-n", "4"], {label: "XYZ", "n": "4"})
+    assert masked.command == line.replace("XYZ", "'***' -n 4")
+    assert masked.labels == {label: "***", "n": "4"}
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("/opt/env/bin/python -u src/train.py swordfish", "python train.py"),
+        ("python -m pkg.tool -m swordfish", "python pkg.tool"),
+        ("python tool -m swordfish", "python"),
+        ("bwa mem -t 4 swordfish", "bwa mem"),
+        ("./app train swordfish", "app train"),
+        ("./app swordfish", "app"),
+        ("bash job.sh swordfish", "bash job.sh"),
+        ("bash -c 'app swordfish'", "bash"),
+        ("env A=swordfish app", "env"),
+    ],
+)
+def test_others_get_the_program_its_script_or_subcommand_and_a_digest(line, name):
+    public = public_command(line)
+    assert re.fullmatch(rf"{name} … \([0-9a-f]{{4}}\)", public)
+    assert public_command(public) == public != public_command(f"{line} more")
+
+
+def test_a_word_that_only_looks_like_a_subcommand_is_not_public():
+    labels = ["app swordfish", "gmx mdrun", "python fit.py", "(short commands)"]
+    assert list(map(public_label, labels)) == ["app", *labels[1:]]
 
 
 def test_a_huge_command_is_cut():

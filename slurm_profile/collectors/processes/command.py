@@ -67,6 +67,12 @@ class Command:
                 self._waited_s += span_s * self._waits_for_pipe()
         return more
 
+    def leave_out(self, until_s: float, now_s: float) -> None:
+        """Leave out what it used before that moment, which is taken to be in step with its age."""
+        share = (until_s - self.start_s) / (now_s - self.start_s)
+        self._highest = [share * amount for amount in amounts_of(self.members)]
+        self.start_s = self.seen_s = until_s
+
     def look_at_streams(self) -> None:
         """Once it is the program itself, since a shell redirects them just before."""
         self._files = [_file(self.leader.pid, n) or old for n, old in enumerate(self._files, 1)]

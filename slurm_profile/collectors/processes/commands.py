@@ -106,8 +106,6 @@ def _subcommand(member: Member) -> str:
         scripts = [word for word in words if word.endswith((".py", ".R", ".pl", ".jl", ".sh"))]
         return os.path.basename(scripts[0])[:64] if scripts else ""
     first = words[0] if words else ""
-    return (
-        first
-        if first.removeprefix("-").isalpha() and len(first) <= (3 if "-" in first else 16)
-        else ""
-    )
+    if first.startswith("-"):  # The rest of it may be a value, as in `-psecret`.
+        return first if first[1:].isalpha() and len(first) == 2 else ""
+    return first if first.isalpha() and len(first) <= 16 else ""

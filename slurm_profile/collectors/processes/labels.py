@@ -2,7 +2,8 @@
 
 import os
 
-from slurm_profile.system.program_names import COPIERS, SHELLS, STARTERS, runs_scripts
+from slurm_profile.system.program_names import COPIERS, SHELLS, STARTERS, runs_scripts, script_in
+from slurm_profile.system.secrets import MASK, masked_command
 
 # Their first argument is a file, a pattern or a value, however much it looks like a subcommand.
 _WITHOUT_SUBCOMMANDS = {
@@ -11,7 +12,6 @@ _WITHOUT_SUBCOMMANDS = {
     *("tail", "tee", "wc", "cut", "tr", "uniq", "yes", "ls", "rm", "mkdir", "touch", "find"),
     *("gzip", "pigz", "bgzip", "bzip2", "xz", "zstd", "gunzip", "md5sum", "sha256sum", "ssh"),
 }
-_SCRIPT_ENDINGS = (".py", ".R", ".r", ".Rmd", ".pl", ".jl", ".jar", ".java", ".js", ".rb", ".lua")
 _MOST_CHARACTERS, _NAME_CHARACTERS = 64, 15
 
 
@@ -23,9 +23,10 @@ def label_of(name: str, words: list[str]) -> str:
         called = "" if at is None else os.path.basename(rest[at]).removeprefix("_")
         # A script that is run as a program gives the process its own name.
         if at is None or called[:_NAME_CHARACTERS] != name:
-            return f"{program} {_script(rest)}".strip()[:_MOST_CHARACTERS]
+            return f"{program} {script_in(rest)}".strip()[:_MOST_CHARACTERS]
         program, rest = called, rest[at + 1 :]
     named = rest and program not in _WITHOUT_SUBCOMMANDS and _is_subcommand(rest[0])
+    named = named and MASK not in masked_command(rest[:1])
     return (f"{program} {rest[0]}" if named else program or name)[:_MOST_CHARACTERS]
 
 
@@ -51,15 +52,6 @@ def is_wrappers_helper(name: str, words: list[str]) -> bool:
 def _program(name: str, words: list[str]) -> str:
     program = os.path.basename(words[0].partition(" ")[0]).strip("-:") if words else name
     return "mpirun" if program.startswith(("mpirun.", "mpiexec.")) else program
-
-
-def _script(words: list[str]) -> str:
-    for before, word in zip(["", *words], words, strict=False):
-        if word in ("-c", "-e"):
-            break
-        if before == "-m" or word.endswith(_SCRIPT_ENDINGS):
-            return os.path.basename(word.removeprefix("--file="))
-    return ""
 
 
 def _is_subcommand(word: str) -> bool:

@@ -40,10 +40,13 @@ class Script:
     """The commands so far. `at` turns the monotonic clock into the recording's time.
 
     Its driver samples when one of `descriptors` can be read, and at `due_s`. In the long run it
-    asks for one such sample in each `pace_s`.
+    asks for one such sample in each `pace_s`. An earlier recording has all use up to `resumed_s`.
     """
 
-    def __init__(self, at: Callable[[float], float], pace_s: float) -> None:
+    def __init__(
+        self, at: Callable[[float], float], pace_s: float, resumed_s: float = -math.inf
+    ) -> None:
+        self._resumed_s = resumed_s
         self.due_s, self.awaits_next = math.inf, False
         self._at, self._pace_s = at, pace_s
         self._owners: dict[Member, Command] = {}
@@ -79,6 +82,8 @@ class Script:
             self._long_ended_s = now_s
         touched = self._sort(now_s, members, changed, set(tasks))
         for command in self._live:
+            if command.start_s < self._resumed_s < now_s:
+                command.leave_out(self._resumed_s, now_s)
             self._count(command.read(now_s, command in touched, command in over))
         for command in over:
             self._end(command, now_s)

@@ -12,6 +12,7 @@ from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.request_form import completed_request
 from slurm_profile.slurm.task import in_srun
 from slurm_profile.system.program_names import LAUNCHERS
+from slurm_profile.system.secrets import masked_command
 from slurm_profile.text.units import parse_count
 
 # The prolog's names for what a task knows by another.
@@ -62,7 +63,9 @@ def describe(
         itertools.takewhile(lambda word: os.path.basename(word) not in LAUNCHERS, command)
     )
     name = workload_name((slurm_job and slurm_job.name) or allocation.job_name, program)
-    header = header_of(allocation, command, name[:_MOST_CHARACTERS], job.user.name, job.start_time)
+    header = header_of(
+        allocation, masked_command(command), name[:_MOST_CHARACTERS], job.user.name, job.start_time
+    )
     header = header._replace(
         job=label if JOB_LABEL.fullmatch(label) else job.job_id,
         step=ALL_STEPS,

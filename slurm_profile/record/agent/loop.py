@@ -37,6 +37,7 @@ class Agent:
         self.node = SharedNode(spool, site.store or "")
         self._file, self._site = settings_file, site
         self.node.profiles, self.node.counts = site.profile, site.counters
+        self.node.keeps_arguments = site.keep_arguments
         self._step_scan = StepScan()
         self._jobs: dict[str, NodeJob] = {}
         self._unclaimed: set[Stepd] = set()
@@ -176,6 +177,7 @@ class Agent:
         if (site := settings.site).store:
             self._site, self.node.publisher.root = site, site.store
             self.node.profiles, self.node.counts = site.profile, site.counters
+            self.node.keeps_arguments = site.keep_arguments
             self.node.output_lines = settings.mail.output_lines
 
 

@@ -24,6 +24,7 @@ class SharedNode:
         self.machine = read_machine()
         node_type(None, None)  # Slurm's settings are read once, before there is a job to hold up.
         self.recorded_jobs, self.profiles, self.output_lines = 0, False, 0
+        self.keeps_arguments = False
         self.counts = False  # With the hardware's counters.
         # What a job would have cost that had been recorded since the agent's start.
         self.cost_s = self._used_s = 0.0

@@ -13,10 +13,10 @@ from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import StepUse
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.agent.steps import StepWatch, first_task
-from slurm_profile.record.secrets import masked_command
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import CPU, Counted, Found, Processes, add_up
 from slurm_profile.slurm.stepd import STEPD
+from slurm_profile.system.secrets import masked_command
 
 MOST_STEPS = 1000
 _OWN_STEPS = ("batch", "extern")
@@ -134,6 +134,8 @@ class StepProcesses(Processes):
         if step.stepd.step == "batch":
             self.script_session = session_of(pid)
         words = [] if step.stepd.step in _OWN_STEPS else read_command(pid, self._proc)
+        if "--" in words and any(word.endswith("profjob") for word in words[: words.index("--")]):
+            words = words[words.index("--") + 1 :]
         return masked_command(words) if words else None
 
     def _notice(self, member: Member) -> None:

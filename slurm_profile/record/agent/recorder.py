@@ -4,6 +4,7 @@ import os
 import time
 
 from slurm_profile.collectors.base import Target
+from slurm_profile.model import public
 from slurm_profile.model.command_run import failed_commands, last_commands, output_files
 from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.recording import (
@@ -65,6 +66,7 @@ class JobRecorder:
             usage.read(started_s)
             usage.start_from_now()
             self.processes.start_from_now()
+        self._keeps_arguments = node.keeps_arguments
         self._allocation, self._introduced = identity.allocation_of(job, {}), False
         self._commit_at_s, self._first_cost_s = 0.0, node.cost_s
         self._publish_at_s = started_s + pace.FIRST_PUBLICATION_S
@@ -76,6 +78,8 @@ class JobRecorder:
         self.session = Session(
             writer, usage, node.counters, target, timeline, node.children, _SCRIPT_PACE_S
         )
+        if earlier or late:
+            self.session.resumed_s = started_s
         if node.profiles:
             self.session.start_profile(lambda: self.request, job.user)
         if node.counts:
@@ -116,7 +120,7 @@ class JobRecorder:
         self._shared_node.publisher.keep(self.job.user, self.header, self.session.writer.snapshot())
         self._offer_profile()
         if state in states.WENT_WRONG and (count := self._shared_node.output_lines):
-            runs = self.session.script.rows() if self.session.script else []
+            runs = self.session.command_runs()
             paths = output_files(failed_commands(runs) or last_commands(runs), self.request)
             self._shared_node.publisher.offer_last_lines(self.job.user, self.header, paths, count)
 
@@ -129,8 +133,7 @@ class JobRecorder:
         if whole:
             self.header, self.request = self._describe()
             session.details |= surroundings(node.machine, processes.environment, processes.command)
-            session.writer.replace(StepUse, list(processes.step_uses.values()))
-            session.write_all(self.header, self.request)
+            self._write_all()
         else:
             session.write_totals()
         session.writer.commit()
@@ -138,6 +141,20 @@ class JobRecorder:
     def close(self) -> None:
         self.processes.close()
         self.session.close(published=True)
+
+    def _write_all(self) -> None:
+        """Others can read what we write, so it has no arguments unless the site wants them."""
+        session, steps = self.session, list(self.processes.step_uses.values())
+        runs, processes = session.command_runs(), session.usage.commands.busiest_processes()
+        if self._keeps_arguments:
+            kind, key, value = public.ARGUMENTS_KEPT
+            session.details[kind][key] = value
+        else:
+            steps = [public.public_step(step) for step in steps]
+            runs = [public.public_run(run) for run in runs]
+            processes = [public.public_process(process) for process in processes]
+        session.writer.replace(StepUse, steps)
+        session.write_all(self.header, self.request, runs, processes)
 
     def _snapshot(self) -> bytes:
         """Its turn to be published may come after further samples, which the totals must have."""
@@ -173,6 +190,8 @@ class JobRecorder:
             self.processes.most_tasks,
             self.processes.environment,
         )
+        if not self._keeps_arguments:
+            header = header._replace(command=public.public_command(header.command))
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
         return header._replace(pid=pid, start_time=self.start_time), request._replace(
             script_session=self.processes.script_session

@@ -16,6 +16,7 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.slurm import task
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 from slurm_profile.system.privilege import user_name
+from slurm_profile.system.secrets import Masked
 from slurm_profile.text.units import parse_count
 
 
@@ -24,7 +25,8 @@ def describe(command: list[str], options: Options, start_time: float) -> tuple[H
     job = read_allocation(os.environ) if task.in_allocation() else _local(within_pid or os.getpid())
     name = options.name or workload_name(job.job_name, command)
     user = os.environ.get("SLURM_JOB_USER") or user_name(os.getuid())
-    header = header_of(job, command, name, user, start_time)._replace(
+    masked = Masked(command, options.parameters)
+    header = header_of(job, masked.command, name, user, start_time)._replace(
         scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
         within_pid=within_pid,
         outer_pid=options.inserted_by or None,

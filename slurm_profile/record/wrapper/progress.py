@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 from slurm_profile.model.recording import FROM_OPTION, FROM_OUTPUT, Work
-from slurm_profile.record import secrets
 from slurm_profile.record.phases import MOST_NAMES, OTHER_PHASES, Phases
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.wrapper.channel import ENTER, LEAVE, MARK, PROBLEM, WORK
@@ -46,9 +45,8 @@ class Progress:
         return list(self._work.values())
 
     def parameters(self) -> dict[str, str]:
-        """Those on which all kernels of the recording agree, and above them the user's."""
-        agreed = {key: min(values) for key, values in self._parameters.items() if len(values) == 1}
-        return agreed | secrets.masked_labels(self._options.parameters)
+        """Those on which all kernels of the recording agree."""
+        return {key: min(values) for key, values in self._parameters.items() if len(values) == 1}
 
     def problem(self, completed: bool) -> str | None:
         """Why `--rate` gave no rate."""

@@ -42,6 +42,7 @@ from slurm_profile.store import layout, spool
 from slurm_profile.store.publisher import Publisher
 from slurm_profile.store.reader import recording_from
 from slurm_profile.store.writer import Writer
+from slurm_profile.system.secrets import Masked
 
 # The most that a short job's end waits for the controller.
 SQUEUE_WAIT_S = 1.0
@@ -103,6 +104,7 @@ class Recorder:
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
         self._command = command
+        self._labels = Masked(command, options.parameters).labels if options.parameters else {}
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
         self._path = layout.recording_path(settings.store, header)
         self._publisher = Publisher(settings.store, self._path, settings.spool)
@@ -268,10 +270,11 @@ class Recorder:
         session, progress = self._session, self._progress
         self._update_status()
         session.usage.cores = session.usage.cores or os.sched_getaffinity(0)
-        session.details["parameter"] = progress.parameters()
+        session.details["parameter"] = progress.parameters() | self._labels
         if problem := progress.problem(session.status.state == states.COMPLETED):
             session.sampler.problems[RATE_PROBLEM] = problem
         session.writer.replace(Work, progress.work())
-        session.write_all(self._header, self._request)
+        processes = session.usage.commands.busiest_processes()
+        session.write_all(self._header, self._request, session.command_runs(), processes)
         profile = session.profiler.full_profile(urgent) if session.profiler else None
         self._publisher.submit(session.writer.snapshot(), profile)

@@ -2,6 +2,7 @@
 
 from slurm_profile.analysis.failure import failure_of
 from slurm_profile.model.job import Job
+from slurm_profile.model.public import public_job
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of, portal_link
 from slurm_profile.report.views.array import array_view
 from slurm_profile.report.views.job import subject, verdict_of
@@ -18,6 +19,7 @@ _MOST_PICTURES = 6
 
 def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
+    job = _for_mail(job, settings)
     verdict = verdict_of(job, settings)
     mail = Email(subject(job, verdict.findings, settings.thresholds), verdict)
     mail = mail._replace(link=portal_link(settings, "jobs", job.label) if job.on_slurm else None)
@@ -43,7 +45,9 @@ def array_mail(
     from slurm_profile.report.render.page import array_page
     from slurm_profile.report.views.charts.array import array_charts
 
-    tasks = sorted(tasks, key=lambda task: natural_order(task.label))
+    tasks = sorted(
+        (_for_mail(task, settings) for task in tasks), key=lambda task: natural_order(task.label)
+    )
     view, charts = array_view(label, name, tasks, size, settings), array_charts(tasks)
     page = array_page(view, tasks)
     return Email(
@@ -55,6 +59,11 @@ def array_mail(
         (f"profjob-{safe_name(label)}.html", page),
         link=portal_link(settings, "jobs", label),
     )
+
+
+def _for_mail(job: Job, settings: Settings) -> Job:
+    """A mail is read by servers, and by anyone to whom it is sent on."""
+    return job if settings.mail.keep_arguments else public_job(job)
 
 
 def with_own_last_lines(mail: Email, job: Job, settings: Settings) -> Email:

@@ -1,0 +1,221 @@
+"""Mask the secrets in a command, in the forms in which people write them.
+
+No list of forms is complete. So this is for a user's own recordings, and what others can read has
+no arguments at all: see `model/public.py`.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+
+MASK = "***"
+# A command with a long list of files is cut here.
+MAX_COMMAND_CHARACTERS = 4000
+
+# A name is split into parts: `API_TOKEN_2` and `apiToken2` both have `token`. It is a secret's if a
+# part ends with one of the first of these, or is one of the second. `max_tokens` has neither.
+_SURE_ENDINGS = (
+    *("password", "passwd", "passphrase", "secret", "credential", "credentials", "authorization"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "licensekey", "licencekey", "sshpass"),
+    *("cookie", "signature"),
+)
+_LIKELY_PARTS = ("key", "pass", "pw", "pwd", "pat", "sig", "auth", "sas", "jwt", "bearer")
+# After such a part, these say that the value only describes the secret, or where it lies.
+_HARMLESS_PARTS = (
+    *("file", "path", "dir", "folder", "name", "type", "id", "ids", "len", "length", "size"),
+    *("limit", "count", "dim", "column", "col", "field", "mode", "method", "stdin", "format"),
+)
+# Options that take a password, but only in these programs.
+_PASSWORD_OPTIONS = {
+    "-p": ("sshpass", "mongo", "mongosh", "mongodump", "mongorestore", "login"),
+    "-P": ("zip", "unzip", "ipmitool", "sqlcmd", "mosquitto_pub", "mosquitto_sub"),
+    "-a": ("redis-cli",),
+    "-w": ("ldapsearch", "ldapmodify", "ldapadd"),
+    "-k": ("openssl",),
+    "-b": ("curl",),
+}
+# These take it only as a part of the option, as in `-psecret`.
+_JOINED_PASSWORD = ("mysql", "mariadb", "7z", "rar", "unrar", "sshpass")
+_LOGIN_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
+_CONTAINER_RUNTIMES = ("apptainer", "singularity")
+
+# Tokens that name their kind. `hf_cache_directory` is none.
+_TOKEN = (
+    r"(?<![A-Za-z0-9])(?:"
+    r"(?:hf|gh[pousr]|npm|gsk)_(?:(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{6,}|[a-z]{16,})"
+    r"|(?:github_pat_|glpat-|wandb_v1_|xox[abpr]-|pypi-Ag|AIza)[\w-]{6,}|sk-[\w-]{20,}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+)"
+)
+_VALUE = r"""(?:(?i:bearer|basic|token) +)?(?:"[^"]*"|'[^']*'|[^\s&;"']+)"""
+_NAME = r"""(?<![\w.-])([\w.-]{1,80})["']? *(?:=|:(?!//)) *"""
+_SHELL_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s;|&()"'])+|[;|&()\n]"""
+_HINTS = (
+    *_LIKELY_PARTS,
+    *("token", "secret", "credential", "cookie", "@", "hooks.", "login", " -"),
+    *("hf_", "gh", "npm_", "gsk_", "wandb_", "xox", "pypi-", "aiza", "sk-", "akia", "asia", "eyj"),
+)
+_LEAST_SEARCHED = 6
+_MOST_DEPTH = 3
+
+
+class Masked:
+    """A command and its labels without their secrets. What is hidden in one is in both."""
+
+    def __init__(self, command: list[str], labels: Mapping[str, str] | None = None) -> None:
+        self._hidden: set[str] = set()
+        labels = labels or {}
+        kept = [word[: 2 * MAX_COMMAND_CHARACTERS] for word in _first_words(command)]
+        words = self._words(kept, 0)
+        texts = {key: self._assignment(key, value) for key, value in labels.items()}
+        self.labels = {key: self._without_hidden(text) for key, text in texts.items()}
+        words = [self._without_hidden(word) for word in words]
+        self.command = _as_typed(words, is_whole=len(kept) == len(command))
+
+    def _hide(self, secret: str) -> str:
+        self._hidden.add(secret.strip("\"'"))
+        return MASK
+
+    def _without_hidden(self, text: str) -> str:
+        if text in self._hidden and text:
+            return MASK
+        for secret in self._hidden:
+            if len(secret) >= _LEAST_SEARCHED:
+                text = text.replace(secret, MASK)
+        return text
+
+    def _words(self, words: list[str], depth: int) -> list[str]:
+        """Those of one command."""
+        programs = {os.path.basename(word) for word in words}
+        masked = []
+        for index, word in enumerate(words):
+            earlier = words[max(index - 3, 0) : index]
+            masked.append(self._by_place(word, earlier, programs) or self._text(word, depth))
+        return masked
+
+    def _by_place(self, word: str, earlier: list[str], programs: set[str]) -> str | None:
+        """The masked word, if the words before it or the program make it a secret."""
+        before = earlier[-1] if earlier else ""
+        if not programs.isdisjoint(_CONTAINER_RUNTIMES) and "--pwd" in (before, word[:5]):
+            return word
+        if before.startswith("-") and "=" not in before and not word.startswith("--"):
+            if is_secret(before, word):
+                return self._hide(word)
+            if not programs.isdisjoint(_PASSWORD_OPTIONS.get(before, ())):
+                return self._hide(word)
+        if (
+            word.startswith("-p")
+            and word[2:]
+            and any(n.startswith(_JOINED_PASSWORD) for n in programs)
+        ):
+            return "-p" + self._hide(word[2:])
+        if before in _LOGIN_OPTIONS or word.startswith(("-u", "--user=", "--proxy-user=")):
+            login = re.fullmatch(r"(?s)((?:--[\w-]+=)?[^:%=]*[:%])(.+)", word)
+            if login and not word.replace(":", "").isdecimal() and "://" not in word:
+                return login[1] + self._hide(login[2])
+        if word.startswith("-"):
+            return None
+        plain = [each for each in earlier if not each.startswith("-")]
+        if plain[-1:] == ["login"] and (before == "login" or "wandb" in programs):
+            return self._hide(word)
+        # As in `aws configure set aws_secret_access_key VALUE`.
+        if {"set", "config", "setenv"} & set(plain[:-1]) and is_secret(before, word):
+            return self._hide(word)
+        return None
+
+    def _assignment(self, name: str, value: str) -> str:
+        return self._hide(value) if is_secret(name, value) else self._text(value, 0)
+
+    def _text(self, text: str, depth: int) -> str:
+        """One word, which may be a URL, a header, JSON or a shell's script."""
+        lower = text.lower()
+        if not any(hint in lower for hint in _HINTS):  # Spares most jobs the patterns.
+            return text
+        name, equals, value = text.partition("=")
+        is_script = depth == 0 and re.search(r"\s", value) and not name.startswith("-")
+        if equals and re.fullmatch(r"[\w.+-]+", name) and not is_script and is_secret(name, value):
+            return f"{name}={self._hide(value)}"
+        for pattern in (
+            r"(://[^/\s:@]*:|https?://)([^/\s]+)(?=@)",
+            r"""(?i)(\bcookie: *)([^"'\n]+)""",
+            r"""(hooks\.slack\.com/\w+/)([^\s"']+)""",
+            f"()({_TOKEN})",
+        ):
+            text = re.sub(pattern, lambda found: found[1] + self._hide(found[2]), text)
+        if is_script and re.fullmatch(r"\w+", name) and is_secret(name, value):
+            return f"{name}={self._hide(value)}"  # The value may have spaces: all of it goes.
+        text = self._named_values(text)
+        if depth < _MOST_DEPTH and re.search(r"\s", text):
+            return self._script(text, depth + 1)
+        return text
+
+    def _named_values(self, text: str) -> str:
+        """Mask each `NAME=value` and `name: value` that is a secret's."""
+        pieces, done = [], 0
+        for name in re.finditer(_NAME, text):
+            value = re.compile(_VALUE).match(text, name.end()) if name.end() > done else None
+            if value and is_secret(name[1], value[0].strip("\"'")):
+                pieces += [text[done : value.start()], self._hide(value[0])]
+                done = value.end()
+        return "".join([*pieces, text[done:]])
+
+    def _script(self, text: str, depth: int) -> str:
+        """Mask the words of each command in it, and leave the rest as it is."""
+        commands: list[list[re.Match[str]]] = [[]]
+        for found in re.finditer(_SHELL_WORD, text):
+            if found[0] in ";|&()\n":
+                commands.append([])
+            else:
+                commands[-1].append(found)
+        for command in reversed(commands):
+            words = [found[0].strip("\"'") for found in command]
+            changes = zip(command, words, self._words(words, depth), strict=True)
+            for found, word, masked in reversed(list(changes)):
+                if masked != word:
+                    text = (
+                        text[: found.start()] + found[0].replace(word, masked) + text[found.end() :]
+                    )
+        return text
+
+
+def masked_command(command: list[str]) -> str:
+    """The command as one could type it."""
+    return Masked(command).command
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether an option, a variable or a label of that name and value is one."""
+    lower = name.lower()
+    if not value or not any(hint in lower for hint in (*_LIKELY_PARTS, *_SURE_ENDINGS, "token")):
+        return False
+    parts = [part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not parts or parts[-1] in _HARMLESS_PARTS:
+        return False
+    if any(part.endswith(_SURE_ENDINGS) for part in parts):
+        return True
+    if not any(part in _LIKELY_PARTS or part.endswith("token") for part in parts):
+        return False
+    # `--pass 2` and `token_dropout=0.1` are settings, and `PWD` is a folder.
+    is_setting = re.fullmatch(r"(?i)-?\d{1,3}(\.\d+)?(e-?\d)?|true|false|none", value)
+    return not (is_setting or (parts == ["pwd"] and value.startswith(("/", "./", "~/", "$"))))
+
+
+def _first_words(command: list[str]) -> list[str]:
+    """As many as could be kept."""
+    room = MAX_COMMAND_CHARACTERS
+    for count, word in enumerate(command):
+        if room < 0:
+            return command[:count]
+        room -= len(word) + 1
+    return command
+
+
+def _as_typed(words: list[str], is_whole: bool) -> str:
+    quoted = []
+    room = MAX_COMMAND_CHARACTERS
+    for word in words:
+        quoted.append(shlex.quote(word[:room]))
+        room -= max(len(word), len(quoted[-1])) + 1
+        if room < 0:
+            return " ".join([*quoted, "…"])
+    return " ".join(quoted if is_whole else [*quoted, "…"])
