@@ -1,9 +1,10 @@
 import json
+import time
 
 import pytest
 
 import example_pages as examples
-from support import profjob, record
+from support import EPOCH, profjob, record
 
 
 def place(page, chart, across, down=0.5):
@@ -99,6 +100,17 @@ def test_the_change_has_a_copy_button(opened):
     page.click("#next-run button")
     page.wait_for_selector("#next-run button:text('Copied')")
     assert page.evaluate("navigator.clipboard.readText()").startswith("#SBATCH --partition=fast\n")
+
+
+def test_only_what_is_meant_to_be_pasted_can_be_copied(opened):
+    page = opened(examples.rest_of_the_machine())
+    assert "copy the results back" in page.inner_text("#verdict")
+    record("2", state="RUNNING", busy=0.0, start=time.time() - EPOCH - 600)
+    idle = opened(["report", "2"])
+    assert "scancel 2" in idle.inner_text("#next-run")
+    for each in (page, idle):
+        lines = "\n".join(each.locator(".copied").all_inner_texts()).splitlines()
+        assert [line for line in lines if not line.startswith(("#SBATCH --", "export OMP_"))] == []
 
 
 def test_the_comparison_marks_the_options_that_nothing_beats(opened):

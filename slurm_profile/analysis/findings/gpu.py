@@ -186,8 +186,10 @@ def gpu_starved(case: Case) -> Finding | None:
     tasks = sum(node.tasks for node in job.node_uses)
     if (share := io_share(job)) > _IO_SHARE:
         cause, evidence = "files", f"the job spent {show_percent(share)} on I/O"
-        fix = "Copy its input to the node's own disk first, with `cp -r DATA $TMPDIR`, or have "
-        fix += "the program read ahead."
+        fix = (
+            "Have the program read ahead. Or first copy its input to each node's own disk, and "
+            "read it from there. Leave its output where it is, since that disk may be wiped."
+        )
     elif job.cpus and job.cores and cores > _FULL_SHARE * job.cores:
         cause = "the CPU"
         evidence = f"its {counted(job.cores, 'core')} worked {show_percent(job.core_efficiency)}"

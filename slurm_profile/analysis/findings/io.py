@@ -20,7 +20,10 @@ _OPERATIONS_PER_FILE, _HOME_BYTES_PER_S = 10, MIB
 _ALIKE, _PROGRAM_BYTES = 1.5, 64 * MIB
 # What is at stake where its cost to the job is not measured.
 _LEAST_SHARE = 0.05
-_STAGE = "copy its files to the node's own disk first, with `cp -r DATA $TMPDIR`, and run it there"
+# A new folder, so that neither the copy nor the way back can overwrite anything.
+_NEW_FOLDER = "back=$PWD work=$(mktemp -d -t results.XXXXXX)"
+_COPY_BACK = 'cp -r "$work" "$back"'
+_PACK_BACK = 'tar -cf "$back/${work##*/}.tar" -C "$work" .'
 
 
 def small_files(case: Case) -> Finding | None:
@@ -50,10 +53,28 @@ def small_files(case: Case) -> Finding | None:
     return Finding(
         f"the job made a storm of small files on {worst.words}",
         " ".join([*said, "That slows the job, and everyone else who uses that file system."]),
-        "Keep them on the node's own disk, and move them as one archive: unpack its input with "
-        "`tar -xf in.tar -C $TMPDIR`, work there, and end with `tar -cf out.tar -C $TMPDIR .`",
+        _without_small_files(job),
         explains=("small_io", "io_bound", "home_io", "stalled"),
     ).with_stake(job, min(share, 1))
+
+
+def _without_small_files(job: Job) -> str:
+    if _has_several_nodes(job):
+        return "Have the program write fewer and larger files, such as one for each rank."
+    return f"Keep them on the node's own disk, and move them as one archive. {_staging(_PACK_BACK)}"
+
+
+def _staging(copy_back: str) -> str:
+    return (
+        f"Make a folder there with `{_NEW_FOLDER}`, put its input in it, and run it in that "
+        "folder. That disk may be wiped when the job ends, so copy the results back: put "
+        f"`trap '{copy_back}' EXIT` before the program, and leave time for it within the limit."
+    )
+
+
+def _has_several_nodes(job: Job) -> bool:
+    """Its nodes can't see each other's disks, and a script would copy back only the first one's."""
+    return (job.nodes or 1) > 1
 
 
 def _is_own(job: Job, mount: MountUse) -> bool:
@@ -76,11 +97,14 @@ def home_io(case: Case) -> Finding | None:
     least_bytes = max(case.thresholds.home_io_gib * GIB, _HOME_BYTES_PER_S * job.recorded_s)
     if not (worst and case.is_measured and job.on_slurm) or size_bytes < least_bytes:
         return None
+    fix = "Run it in your site's scratch folder, and copy the results back before that is purged."
+    if not _has_several_nodes(job):
+        fix += f" Or use the node's own disk. {_staging(_COPY_BACK)}"
     return Finding(
         f"the job moved {show_bytes(size_bytes)} in your home folder",
         f"That is on {worst.words}, at {show_bytes(size_bytes / job.recorded_s)} a second. "
         "A home folder is seldom made for that, and every login waits for it.",
-        f"Run it in your site's scratch folder, or {_STAGE}.",
+        fix,
     ).with_stake(job, max(io_share(job), _LEAST_SHARE))
 
 
@@ -104,13 +128,15 @@ def small_io(case: Case) -> Finding | None:
     if (share := max(in_calls, io_share(job))) < case.thresholds.small_io_share:
         return None
     mount = main_mount(job)
-    failing = f" Failing that, {_STAGE}." * (not mount or mount.file_system.is_shared)
+    fix = "Set the program to write less often or to buffer more."
+    if _can_stage(job, mount):
+        fix += f" Failing that, use the node's own disk. {_staging(_COPY_BACK)}"
     kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
         f"{show_bytes(size_bytes / calls)} on average.",
-        f"Set the program to write less often or to buffer more.{failing}",
+        fix,
         explains=("io_bound",),
     ).with_stake(job, share)
     return _with_its_cores(case, finding) if share >= case.thresholds.io_bound_share else finding
@@ -130,14 +156,20 @@ def io_bound(case: Case) -> Finding | None:
         f"the job spent {show_percent(share)} of its time on files",
         f"It read {show_bytes(read_bytes)} and wrote {show_bytes(job.written_bytes)}, "
         f"at {show_bytes(moved_bytes / job.recorded_s)} a second. {more}".rstrip(),
-        f"More cores will not help. Have it write less often, or {_elsewhere(mount)}.",
+        f"More cores will not help. Have it write less often, or {_elsewhere(job, mount)}",
     ).with_stake(job, share)
     return _with_its_cores(case, finding)
 
 
-def _elsewhere(mount: MountUse | None) -> str:
+def _elsewhere(job: Job, mount: MountUse | None) -> str:
+    if _can_stage(job, mount):
+        return f"use the node's own disk. {_staging(_COPY_BACK)}"
+    return "give it a faster disk."
+
+
+def _can_stage(job: Job, mount: MountUse | None) -> bool:
     """To copy files to the node's disk does nothing for those that are there."""
-    return _STAGE if not mount or mount.file_system.is_shared else "give it a faster disk"
+    return not _has_several_nodes(job) and (not mount or mount.file_system.is_shared)
 
 
 def _with_its_cores(case: Case, finding: Finding) -> Finding:

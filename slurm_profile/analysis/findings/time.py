@@ -6,6 +6,7 @@ from slurm_profile.analysis.findings.base import CRITICAL, INFO, Case, Finding, 
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.job import Job
 from slurm_profile.query.merge.combine import time_at
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SLEEPERS
@@ -83,11 +84,11 @@ def stalled(case: Case) -> Finding | None:
     if during and len(runs) > 1:
         evidence += f" It was in {listed([as_code(run.command) for run in during], 3)}."
     if during and all(run.program in SLEEPERS for run in during):
-        fix = "Take `sleep` out of the script. To wait for another job, use `sbatch --dependency`."
+        fix = "Take `sleep` out of the script. "
+        fix += "To wait for another job, submit this one with a `--dependency` on it."
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."
-    if job.running and job.on_slurm:
-        fix += f" To stop it: `scancel {job.label}`"
+    fix += _how_to_stop(job)
     explains = ("gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase")
     return Finding(
         f"the job did nothing for {show_duration(length_s)}",
@@ -98,17 +99,22 @@ def stalled(case: Case) -> Finding | None:
     ).with_stake(job, min(length_s / job.recorded_s, 1))
 
 
+def _how_to_stop(job: Job) -> str:
+    if not (job.running and job.on_slurm):
+        return ""
+    return f" `scancel {job.label}` stops it, and loses what it has not saved."
+
+
 def _deadlocked(case: Case) -> Finding | None:
     job = case.job
     if (pause := _deadlock(case)) is None:
         return None
     until = "until now" if job.running else "to its end"
-    stop = f" To stop it: `scancel {job.label}`" * (job.running and job.on_slurm)
     return Finding(
         f"all ranks waited for each other for {show_duration(pause[1] - pause[0])}",
         f"From {show_duration(pause[0])} after its start {until}, its cores looked busy, but only "
         "polled in MPI: no code of the program's ran, and no data moved.",
-        _DEADLOCK + stop,
+        _DEADLOCK + _how_to_stop(job),
         explains=_POLLING,
         span_s=pause,
     ).with_stake(job, min((pause[1] - pause[0]) / job.recorded_s, 1))

@@ -1,5 +1,7 @@
 """The first screen of a comparison's page."""
 
+import re
+
 from slurm_profile.analysis.comparison import WITHIN_NOISE, Comparison
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.comparison import explanations, label
@@ -10,6 +12,9 @@ from slurm_profile.text.words import counted, either
 
 _OUTCOMES = {GOOD: "Yes:", MIXED: "Partly:", BAD: "No:"}
 _MOST_ANSWERS, _MOST_GROUPS = 3, 4
+
+# A command of which a part was masked, cut or escaped, or that names a trial's own folder.
+_NOT_AS_TYPED = re.compile(r"\*\*\*|…|\\x[0-9a-f]{2}|/\d+\.tree/")
 
 
 def answers_of(comparison: Comparison, verdict: Verdict) -> Answers:
@@ -69,6 +74,10 @@ def _settings(comparison: Comparison, run: Job) -> list[str]:
     if keys & {"nodes", "cpus", "gpus"} or options:
         options |= {"nodes": run.nodes, "ntasks": request.tasks}
         options |= {"cpus-per-task": request.cpus_per_task, "gpus": run.gpus}
-    lines = [f"#SBATCH --{name}={value}" for name, value in options.items() if value]
+    lines = []
+    if run.on_slurm:
+        lines += [f"#SBATCH --{name}={value}" for name, value in options.items() if value]
     commands = {group.typical.command for group in comparison.groups if group.runs}
-    return lines * run.on_slurm + [run.command] * (len(commands) > 1 and run.command.isprintable())
+    if len(commands) > 1 and run.command.isprintable() and not _NOT_AS_TYPED.search(run.command):
+        lines.append(run.command)
+    return lines

@@ -19,7 +19,9 @@ _MENDED_IN_THE_SCRIPT = ("small_files", "home_io", "stacked_threads", "remote_me
 _WHERE_TO_LOOK = " The end of its output should say why."
 _NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
-_SETTING, _EXCLUSION = re.compile(r"`(export [^`]+)`"), re.compile(r"`(--exclude=[^`]+)`")
+# Of the code in a fix, only these are whole, harmless, and meant to be pasted as they stand.
+_SETTING = re.compile(r"`(export (?:OMP_|\w+_NUM_THREADS=)[^`]+)`")
+_EXCLUSION = re.compile(r"`(--exclude=[\w.,\[\]-]+)`")
 
 
 def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
@@ -62,22 +64,16 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
     if (failed := passed_over(job)) and not first:
         tail = tail_command(Failure(None, False, None, output_files(failed, job.request)))
         return f"Check whether that failure matters.{_WHERE_TO_LOOK}", tail, ""
-    if first and not job.on_slurm:
-        return first.fix, _SETTING.findall(first.fix) or _quoted(first.fix), ""
-    if first and not first.options and first.id in _MENDED_IN_THE_SCRIPT:
-        return first.fix, _quoted(first.fix), ""
     if first:
-        lines += [f"#SBATCH {option}" for option in _EXCLUSION.findall(first.fix)]
-        return first.fix, [*lines, *_SETTING.findall(first.fix)] or _quoted(first.fix), remark
+        settings = _SETTING.findall(first.fix)
+        if not job.on_slurm or (not first.options and first.id in _MENDED_IN_THE_SCRIPT):
+            return first.fix, settings, ""
+        exclusions = [f"#SBATCH {option}" for option in _EXCLUSION.findall(first.fix)]
+        return first.fix, [*lines, *exclusions, *settings], remark
     if job.running or job.source == TABLE:
         return "Nothing so far." if job.running else "A table says too little to tell.", [], ""
     where = "This request would fit it:" if job.on_slurm else "To run it on a cluster:"
     return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark
-
-
-def _quoted(fix: str) -> list[str]:
-    """The commands and options in a fix."""
-    return [code for code in fix.split("`")[1::2] if " " in code or code.startswith("-")]
 
 
 def _wall_time(job: Job, commands: Commands) -> Split | None:

@@ -54,6 +54,7 @@ def idle_warning(job: IdleJob, site_text: str) -> tuple[str, Verdict]:
             "be waiting for input or files, or be unable to use so many cores.",
             f"{look} If it is stuck or forgotten, end it with {end}.",
         ]
+    advice[-1] += " What it has not saved is then lost."
     notes = []
     if job.cancel_after_s:
         notes.append(

@@ -96,7 +96,8 @@ GOOD, MIXED, BAD, OPEN = "good", "mixed", "bad", "open"
 class Answers(NamedTuple):
     """A page's first screen: did it go well, where did the time go, and what is to change.
 
-    A verdict's paragraphs that are among these are not shown again. `lines` are to be copied.
+    A verdict's paragraphs that are among these are not shown again. `lines` get a Copy button,
+    unless they are only to be read.
     """
 
     tone: str
@@ -107,6 +108,7 @@ class Answers(NamedTuple):
     change: str
     lines: Sequence[str] = ()
     remark: str = ""
+    can_paste: bool = True
 
 
 class Unknown(NamedTuple):

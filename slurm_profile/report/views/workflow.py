@@ -92,7 +92,9 @@ def answers_of(workflow: Workflow, verdict: Verdict, config: list[str]) -> Answe
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
     remark = "These are the requests for the next run." * bool(lines)
     splits = [verdict.split] if verdict.split else []
-    return Answers(tone, outcome, verdict.paragraphs, splits, [], change, lines, remark)
+    return Answers(
+        tone, outcome, verdict.paragraphs, splits, [], change, lines, remark, can_paste=bool(config)
+    )
 
 
 def stage_table(workflow: Workflow) -> Table:

@@ -1,0 +1,46 @@
+"""The advice to use a node's own disk, carried out word for word, loses no result."""
+
+import os
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+import example_pages
+from support import judged, record
+
+WAITING = {"busy": 0.2, "flow": {"blocked_s": 0.8, "disk_read_bytes": 1e8}}
+
+
+def fix_of(finding_id):
+    return next(finding.fix for finding in judged() if finding.id == finding_id)
+
+
+@pytest.mark.parametrize("ending", ["true", "exit 1", "kill $$"])
+@pytest.mark.parametrize("finding_id", ["io_bound", "small_files"])
+def test_the_results_come_back_and_overwrite_nothing(home, finding_id, ending):
+    if finding_id == "io_bound":
+        record(**WAITING)
+    else:
+        example_pages.rest_of_the_machine()
+    script = [*fix_of(finding_id).split("`")[1:4:2], 'cd "$work"', "echo new > result", ending]
+    for name in ("my run", "node disk"):
+        (home / name).mkdir()
+    (home / "my run/result").write_text("old")
+    env = os.environ | {"TMPDIR": str(home / "node disk")}
+    subprocess.run(["bash", "-c", "\n".join(script)], cwd=home / "my run", env=env)
+    shutil.rmtree(home / "node disk")
+    (back,) = (home / "my run").glob("results.*")
+    if finding_id == "io_bound":
+        assert (back / "result").read_text() == "new\n"
+    else:
+        with tarfile.open(back) as archive:
+            assert archive.extractfile("./result").read() == b"new\n"
+    assert (home / "my run/result").read_text() == "old"
+
+
+def test_a_job_on_several_nodes_is_not_sent_to_their_own_disks():
+    for node in ("n1", "n2"):
+        record(nodes=2, node=node, **WAITING)
+    assert "own disk" not in fix_of("io_bound")
