@@ -19,9 +19,9 @@ check: .venv/installed-dev lint
 test: .venv/installed-dev lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
-# Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless
+# Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless, PyTorch and Apptainer
 test-programs: .venv/installed-dev
-	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py $(PYTEST_FLAGS)
+	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py tests/cluster/test_real_trials.py $(PYTEST_FLAGS)
 
 # Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
 test-gpu: .venv/installed-dev

@@ -72,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     trials.add_arguments(parser)
     add("--srun", action="append", default=[], metavar="OPTION", help="as in --srun=--mpi=pmix")
+    trials.add_folder_arguments(parser)
     for_probes = probes.add_arguments(parser, "run the options that may be the best").add_argument
     for_probes("--work", metavar="N", help="the steps of a whole run, if the program does not say")
     for_probes("--unit", help="as for the wrapper")
@@ -84,8 +85,13 @@ def run(args: argparse.Namespace) -> None:
         raise ProfjobError("--nodes must be from 1 to about a million")
     if args.command and not (args.verify or args.probe):
         raise ProfjobError("a command is only for --verify and --probe")
-    if not args.probe and (args.progress or args.in_place or args.work or args.rate or args.unit):
-        raise ProfjobError("--progress, --in-place, --work, --unit and --rate are for --probe")
+    if not args.probe and (args.progress or args.work or args.rate or args.unit):
+        raise ProfjobError("--progress, --work, --unit and --rate are for --probe")
+    runs_trials = args.verify or args.probe
+    if not runs_trials and (args.in_place or args.unconfined or args.writable or args.outputs):
+        raise ProfjobError(
+            "--in-place, --unconfined, --writable and --outputs are for --verify and --probe"
+        )
     if unlike := [text for text in args.set if "=" not in text]:
         raise ProfjobError(f"--set needs KEY=VALUE, not `{printable(unlike[0])}`")
     deadline_s = _deadline_s(args.deadline) if args.deadline else None

@@ -95,7 +95,7 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
     spec = dataclasses.replace(spec, max_queued=1) if args.one_by_one else spec
     plan = make_plan(spec, partitions, settings)
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, CALIBRATION)
-    if journal is None and not trials.agreed(plan, args):
+    if journal is None and not trials.agreed(plan, args, settings.store):
         if args.json:
             output.print_json(wording.plan_summary(plan))
         return None

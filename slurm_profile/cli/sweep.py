@@ -26,7 +26,7 @@ from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.units import show_time
 from slurm_profile.text.words import counted
-from slurm_profile.trials import follow, sweep_spec, wording
+from slurm_profile.trials import follow, isolation, sweep_spec, wording
 from slurm_profile.trials import journal as journals
 from slurm_profile.trials.journal import SWEEP, Journal
 from slurm_profile.trials.plan import Plan, make_plan
@@ -86,6 +86,7 @@ def run(args: argparse.Namespace) -> None:
 def _start(args: argparse.Namespace, finder: Finder) -> None:
     settings, partitions = finder.settings, trials.cluster(args.local)
     spec = probes.checked(sweep_spec.spec_of(args, partitions, finder), args, settings)
+    spec = trials.isolated(spec, args)
     if spec.tune:
         require_optuna()
     with output.working("Checking the plan"):
@@ -95,7 +96,7 @@ def _start(args: argparse.Namespace, finder: Finder) -> None:
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, SWEEP)
     if journal and args.time and journal.spec.time_s != spec.time_s:
         journal = None
-    if journal is None and trials.agreed(plan, args):
+    if journal is None and trials.agreed(plan, args, settings.store):
         journal = Journal.create(settings.store, plan.spec, SWEEP)
     if journal:
         _finish(journal, plan, args, finder)
@@ -106,6 +107,8 @@ def _start(args: argparse.Namespace, finder: Finder) -> None:
 def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finder: Finder) -> None:
     if args.dry_run:
         print(f"Sweep {journal.id} has {wording.progress(journal.load())}.")
+        return
+    if not (journal.has_named_risks or journal.is_over or _agreed_again(journal, args)):
         return
     spec, settings = journal.take().spec, finder.settings
     journal.spec = dataclasses.replace(spec, max_queued=args.max_queued or spec.max_queued)
@@ -127,8 +130,19 @@ def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finde
     if not journal.has("finished"):
         propose = tuner.propose if tuner else follow.in_order(journal)
         trials.run_trials(journal, propose, f"profjob sweep --resume {journal.id}")
+    trials.print_outputs(journal)
     outcome = tuner.outcome(journal.trials) if tuner and journal.trials else None
     _conclude(journal, outcome, args, finder)
+
+
+def _agreed_again(journal: Journal, args: argparse.Namespace) -> bool:
+    """For a sweep that an older profjob began, whose plan said nothing of the user's files."""
+    spec = journal.spec
+    journal.spec = isolation.isolated(spec, spec.in_place, args.unconfined, args.writable, None)
+    if not (risks := isolation.risks(journal.spec)):
+        return True
+    print(*risks, sep="\n", file=sys.stderr)
+    return trials.says_yes(risks, args)
 
 
 def _conclude(

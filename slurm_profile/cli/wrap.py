@@ -40,6 +40,9 @@ def run(words: list[str], command: list[str]) -> int:
     try:
         os.environ.update(options.own_variables)
         name = os.path.basename(command[0])
+        if b"PROFJOB_TRIAL" in environment and not options.confined:
+            # The trial's own wrapper records it, and this one could not write to the store.
+            return become(command, environment, options)
         if options.confined and name in _UNCONFINABLE:
             return refuse_trial(f"it runs {name}")
         if name == "srun" and not options.is_inserted_task:

@@ -11,6 +11,7 @@ from slurm_profile.system.retrying import attempts
 from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
 from slurm_profile.trials.local import Local
 from slurm_profile.trials.on_slurm import OnSlurm
+from slurm_profile.trials.orders import refusals_of
 from slurm_profile.trials.probe.experiment import with_projection
 from slurm_profile.trials.spec import Values
 
@@ -40,13 +41,13 @@ def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], Non
         waiting = [trial for trial in journal.trials if not trial.ended]
         answered = not waiting or runner.update(waiting)
         for trial in waiting:
-            _name_probe(journal, trial)
+            _note_end(journal, trial)
             if vars(trial) != before[trial.number - 1]:
                 journal.save(trial)
         show(None if answered else "Slurm does not answer. Still trying.")
         while answered and not journal.has("cancelled") and (next_ := _next(journal, propose)):
             runner.start(next_)
-            _name_probe(journal, next_)
+            _note_end(journal, next_)
             journal.save(next_)
             show(None)
             if next_.state == PLANNED:  # Slurm takes no more for now.
@@ -90,10 +91,12 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
     return runs
 
 
-def _name_probe(journal: Journal, trial: Trial) -> None:
-    """Its job ends well, for Slurm. But it has not completed the work."""
+def _note_end(journal: Journal, trial: Trial) -> None:
+    # A probe's job ends well, for Slurm. But it has not completed the work.
     if journal.spec.probe_s and trial.state == states.COMPLETED:
         trial.state = states.PROBED
+    if trial.ended and not trial.reason:
+        trial.reason = next(iter(refusals_of(journal, trial)), None)
 
 
 def _jobs(journal: Journal, trials: list[Trial], finder: Finder) -> list[Job]:

@@ -20,7 +20,8 @@ from slurm_profile.system.retrying import attempts
 from slurm_profile.text.words import printable
 from slurm_profile.trials.spec import Spec, Values
 
-FORMAT_VERSION = 1
+# Since format 2, the plan of each experiment has named its risks to the user's files.
+FORMAT_VERSION = 2
 SWEEP, CALIBRATION, VERIFICATION, PROBES = "sweep", "calibration", "verification", "set of probes"
 # A trial that is written down but not yet in the queue, and one that never got there.
 PLANNED, REFUSED = "PLANNED", "REFUSED"
@@ -56,6 +57,7 @@ class Journal:
             head = self._read("sweep.json")
             if head["format"] > FORMAT_VERSION:
                 raise ValueError("it is of a newer profjob")
+            self.has_named_risks: bool = head["format"] >= 2
             self.kind: str = head["kind"]
             self.start_time = float(head["start_time"])
             self.spec = Spec(**head["spec"])
@@ -75,7 +77,7 @@ class Journal:
         return cls(folder)
 
     def path(self, trial: Trial, kind: str) -> str:
-        """`json`, `sh`, `log`, `job` (from sbatch), `claim` (from the job), or one of a probe's."""
+        """`json`, `sh`, `log`, `job` (from sbatch), `claim` (from the job), or the runner's."""
         return os.path.join(self.folder, f"{trial.number}.{kind}")
 
     def load(self) -> "Journal":

@@ -49,8 +49,8 @@ def workload(spec: Spec, known: Values) -> list[str]:
     return ["env", *dict.fromkeys(variables), *words] if variables else words
 
 
-def wrapped(spec: Spec, values: Values, number: int) -> list[str]:
-    """The workload under its recorder."""
+def wrapped(spec: Spec, values: Values, number: int, confinement: list[str]) -> list[str]:
+    """The workload under its recorder, which gets the options in `confinement` too."""
     known = filled(spec, values, number)
     if not spec.recorded:
         return workload(spec, known)
@@ -67,7 +67,7 @@ def wrapped(spec: Spec, values: Values, number: int) -> list[str]:
         _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
     ]
     options += [PROBE] * bool(spec.probe_s)
-    command = [*profjob_command(), *options, "--", *workload(spec, known)]
+    command = [*profjob_command(), *options, *confinement, "--", *workload(spec, known)]
     if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
         return command
     return [*PYTHON, f"{__package__}.share", sharing, str(spec.copies), *command]
@@ -93,9 +93,9 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
     return [*options, f"--time={slurm_time(spec.time_s[size.partition])}"]
 
 
-def launched(spec: Spec, values: Values, number: int) -> list[str]:
+def launched(spec: Spec, values: Values, number: int, confinement: list[str]) -> list[str]:
     """An MPI launcher starts the tasks itself, so it runs once, on the job's first node."""
-    command = wrapped(spec, values, number)
+    command = wrapped(spec, values, number, confinement)
     if spec.local or not spec.recorded or is_mpi_launcher(spec.command[0]):
         return command
     # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.

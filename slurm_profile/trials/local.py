@@ -7,14 +7,16 @@ import subprocess
 import time
 from collections.abc import Callable
 
+from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.errors import cause
 from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm import states
 from slurm_profile.slurm.submit import outside_any_job
 from slurm_profile.system.gpu_vendors import VENDORS
+from slurm_profile.system.retrying import attempts
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import PLANNED, REFUSED, Journal, Trial
-from slurm_profile.trials.probe.experiment import command_of, job_of
+from slurm_profile.trials.orders import command_of, local_job_of
 from slurm_profile.trials.spec import Size
 
 # A trial that is stopped has this long to end by itself.
@@ -53,16 +55,14 @@ class Local:
         try:
             journal.save(trial)
             trial.state, trial.ended = self._wait(process, spec.time_s.get("")), True
-            trial.job = job_of(journal, trial) or trial.job
         finally:
             _stop(process)
+        trial.job = local_job_of(journal, trial) or trial.job
 
     def update(self, trials: list[Trial]) -> bool:
         """One that has not ended was interrupted, and runs again."""
         for trial in trials:
-            if trial.pid and local_job_id(trial.pid) == trial.job:  # It has outlived its sweep.
-                with contextlib.suppress(OSError):
-                    os.killpg(trial.pid, signal.SIGTERM)
+            _stop_leftover(trial)
             trial.state, trial.job, trial.pid = PLANNED, None, None
         return True
 
@@ -85,6 +85,22 @@ class Local:
             visible = env.get(name, ",".join(map(str, range(count))))
             env[name] = ",".join(visible.split(",")[:count])
         return env
+
+
+def _stop_leftover(trial: Trial) -> None:
+    """A run that has outlived its sweep must be gone before the next uses its folder."""
+
+    def is_running() -> bool:
+        stat = read_stat(trial.pid) if trial.pid else None
+        return bool(stat and stat.state != b"Z" and local_job_id(trial.pid or 0) == trial.job)
+
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if trial.pid and is_running():
+            with contextlib.suppress(OSError):
+                os.killpg(trial.pid, number)
+            for _ in attempts(_DYING_S, 0.05):
+                if not is_running():
+                    return
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -8,7 +8,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.slurm import client, states, submit
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import REFUSED, Journal, Trial
-from slurm_profile.trials.probe.experiment import command_of
+from slurm_profile.trials.orders import command_of
 
 _LAST_STATES = states.FINAL - {states.REQUEUED}
 
@@ -28,7 +28,9 @@ class OnSlurm:
             file.write(os.fsencode(text))
         name = states.PROBE_PREFIX * bool(spec.probe_s) + spec.name
         options = [*launch.sbatch_options(spec, trial.values), f"--job-name={name}"]
-        options += [f"--chdir={spec.workdir}", f"--output={log.replace('%', '%%')}"]
+        log = log.replace("%", "%%")
+        # Slurm opens these itself, so no option or variable of the user's may lead elsewhere.
+        options += [f"--chdir={spec.workdir}", f"--output={log}", f"--error={log}"]
         problem = submit.submit(options, script, journal.path(trial, "job"), journal.lock)
         trial.job, trial.reason = self._written_id(trial), problem
         if trial.job:

@@ -14,6 +14,8 @@ Values = dict[str, str]
 
 RESOURCES = ("partition", "nodes", "tasks", "cpus", "gpus", "sharing")
 SHARINGS = EXCLUSIVE, TIME_SLICED, MPS = ("exclusive", "time-sliced", "mps")
+# Why trials are not confined: the user said so, they start a container, or the kernel can't.
+ASKED, CONTAINER, KERNEL = "asked", "container", "kernel"
 MOST_VALUES = 100_000
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,2})?"
@@ -49,11 +51,21 @@ class Spec:
     tune: str | None = None
     trials: int = 0
     seed: int = 0
-    # Of probes: how long each runs, what shows its progress, and whether it runs in no copy.
+    # Of probes: how long each runs, and what shows its progress.
     probe_s: float | None = None
     signal: str | None = None
     pattern: dict[str, Any] | None = None
+    # Whether trials run in `workdir` itself, why they are not confined, where else they may write,
+    # and where their folders lie if not in the store.
     in_place: bool = False
+    unconfined: str | None = None
+    writable: list[str] = field(default_factory=list)
+    outputs: str | None = None
+
+    @property
+    def is_confined(self) -> bool:
+        """At least on the nodes whose kernel can do it."""
+        return self.unconfined in (None, KERNEL)
 
     @property
     def varied(self) -> list[str]:

@@ -50,7 +50,7 @@ def spec_of(
         wrapper=_wrapper_options(args, axes, weak, command),
         copies=args.copies,
         repeats=args.repeats or (3 if args.tune else 1),
-        max_queued=args.max_queued or (2 if args.tune else 20),
+        max_queued=args.max_queued or _usual_queued(args),
         tune=args.tune,
         seed=args.seed,
     )
@@ -80,6 +80,12 @@ def check_limits(plan: Plan, budget: str | None, most_jobs: int) -> None:
             f"{Cost(float(found[1]), unit)}\n"
             "That is if every job runs to its limit. Shorten --time, or try fewer settings."
         )
+
+
+def _usual_queued(args: argparse.Namespace) -> int:
+    if args.in_place:  # They would write to the same files.
+        return 1
+    return 2 if args.tune else 20
 
 
 def _with_trials(spec: Spec, trials: int | None, most_jobs: int) -> Spec:

@@ -13,14 +13,15 @@ from slurm_profile.slurm import states
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
-from slurm_profile.trials import launch
+from slurm_profile.trials import isolation, launch
 from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
+from slurm_profile.trials.orders import delay_s, outputs_of, outputs_root, refusals_of
 from slurm_profile.trials.plan import Plan, resources_of
-from slurm_profile.trials.probe.scratch import writable_outside
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
 from slurm_profile.trials.tune import Outcome
 
-_MOST_ROWS, _MOST_PAGE_ROWS = 30, 500
+_MOST_ROWS, _MOST_PAGE_ROWS, _MOST_REFUSALS = 30, 500, 10
+_NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE = 0.2, 0.02
 
 
 def setting(spec: Spec, values: Values) -> str:
@@ -43,21 +44,14 @@ def plan_headline(plan: Plan) -> str:
     return printable(f"{spec.name}: {jobs}{where}. {most}")
 
 
-def plan_lines(plan: Plan) -> list[str]:
+def plan_lines(plan: Plan, store: str) -> list[str]:
     spec = plan.spec
     lines = [f"Command: {shlex.join(spec.command)}"] * spec.recorded
     for name, values in spec.axes.items():
         if name not in RESOURCES:
             lines.append(f"{name}: {listed(values, 10)}" + ", times the size" * (name == spec.weak))
     if spec.probe_s:
-        where = (
-            "in this folder, whose files it may overwrite"
-            if spec.in_place
-            else "in a copy of this folder"
-        )
-        lines.append(
-            f"Each is a probe of {show_duration(spec.probe_s)}, {where}. Progress: {spec.signal}."
-        )
+        lines.append(f"Each is a probe of {show_duration(spec.probe_s)}. Progress: {spec.signal}.")
     if spec.tune:
         lines.append(
             f"It tries {spec.trials:,} of {counted(spec.combinations, 'setting')} for the least "
@@ -66,6 +60,7 @@ def plan_lines(plan: Plan) -> list[str]:
         )
     elif spec.repeats > 1:
         lines.append(f"Each setting runs {spec.repeats} times.")
+    lines += isolation.folder_lines(spec, store)
     return [printable(line) for line in lines]
 
 
@@ -76,10 +71,7 @@ def plan_notes(plan: Plan) -> list[str]:
         for line in refused[:_MOST_ROWS]
     ]
     notes += [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
-    spec = plan.spec
-    if spec.probe_s and (paths := writable_outside(spec.command, spec.workdir)):
-        notes.append(f"The probes could write to {listed(paths)}, outside the copy of this folder.")
-    return notes
+    return notes + isolation.risks(plan.spec)
 
 
 def plan_table(plan: Plan) -> Table:
@@ -114,6 +106,8 @@ def plan_summary(plan: Plan) -> dict[str, Any]:
         "jobs": spec.most_jobs,
         "max_cost": plan.costs[unit],
         "cost_unit": unit,
+        "workdir": spec.workdir,
+        "risks": isolation.risks(spec),
         "trials": [
             {
                 "values": values,
@@ -145,9 +139,32 @@ def trial_line(journal: Journal, trial: Trial, event: str = "") -> str:
         return f"{line}job {trial.job} {event}"
     line += f"job {trial.job} {trial.state}" if trial.job else trial.state
     if trial.reason:
-        return printable(f"{line} ({trial.reason})")
-    failed = trial.state not in (*GOOD, states.ENDED)
-    return printable(line + f". Its output: {journal.path(trial, 'log')}" * failed)
+        line += f" ({trial.reason})"
+    if trial.job and trial.state not in (*GOOD, states.ENDED):
+        line += f". Its output: {journal.path(trial, 'log')}"
+    return printable(line)
+
+
+def outputs_line(journal: Journal) -> str | None:
+    """Where the trials' files are."""
+    places = [place for trial in journal.trials if (place := outputs_of(journal, trial))]
+    if not places or journal.spec.in_place:
+        return None
+    if len(places) == 1:
+        return printable(f"The files that the trial wrote are in {places[0]}")
+    return printable(f"The files that trial N wrote are in {outputs_root(journal)}/N.files")
+
+
+def refusals(journal: Journal) -> list[str]:
+    """What the trials were kept from doing, each thing once."""
+    trials: dict[str, list[str]] = {}
+    for trial in journal.trials:
+        for message in refusals_of(journal, trial):
+            trials.setdefault(message, []).append(str(trial.number))
+    return [
+        printable(f"In {'trial' if len(numbers) == 1 else 'trials'} {listed(numbers)}, {message}.")
+        for message, numbers in list(trials.items())[:_MOST_REFUSALS]
+    ]
 
 
 def trials_table(journal: Journal, runs: dict[int, Job]) -> Table:
@@ -175,7 +192,28 @@ def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
     }
     bad = [trial for trial in journal.trials if trial.number in whys]
     named = [f"{setting(journal.spec, t.values)} ({whys[t.number]})" for t in bad]
-    return [f"{counted(len(bad), 'trial')} gave no result: {listed(named)}."] if bad else []
+    found = [f"{counted(len(bad), 'trial')} gave no result: {listed(named)}."] if bad else []
+    return found + refusals(journal) + delays(journal, runs)
+
+
+def delays(journal: Journal, runs: dict[int, Job]) -> list[str]:
+    """Says so if confinement has changed a trial's time by enough to matter."""
+    shares = {}
+    for number, run in runs.items():
+        seconds = delay_s(journal, journal.trials[number - 1])
+        if run.recorded_s and seconds > max(
+            _NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE * run.recorded_s
+        ):
+            shares[number] = min(seconds / run.recorded_s, 1)
+    if not shares:
+        return []
+    worst = max(shares, key=lambda number: shares[number])
+    return [
+        f"Confinement slowed {counted(len(shares), 'trial')}, most of all trial {worst}, where it "
+        f"took at least {show_percent(shares[worst])} of the time. It checks each file that is "
+        "opened for writing, and copies a large input that is changed. "
+        "--unconfined leaves that out."
+    ]
 
 
 def no_progress(journal: Journal) -> str:
@@ -188,7 +226,12 @@ def no_progress(journal: Journal) -> str:
 def trials_summary(journal: Journal) -> list[dict[str, Any]]:
     keys = ("number", "values", "job", "state", "reason")
     return [
-        {key: getattr(trial, key) for key in keys} | {"log": journal.path(trial, "log")}
+        {key: getattr(trial, key) for key in keys}
+        | {
+            "log": journal.path(trial, "log"),
+            "folder": outputs_of(journal, trial),
+            "refusals": refusals_of(journal, trial),
+        }
         for trial in journal.trials
     ]
 

@@ -1,6 +1,7 @@
 """Sweeps, calibration and advice, on a real cluster."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -113,8 +114,8 @@ def test_nodes_tasks_failures_and_a_limit_on_submissions(user):
     assert "Partition small offers at most 1 node" in done.stderr
     found = json.loads(done.stdout)
     assert [trial["state"] for trial in found["trials"]] == ["COMPLETED", "FAILED"]
-    assert (user.home / "seen").read_text().count("$(touch hacked) x\n") == 4
-    assert not (user.home / "hacked").exists()
+    assert Path(found["trials"][0]["folder"], "seen").read_text() == "$(touch hacked) x\n" * 4
+    assert not list(user.home.rglob("hacked"))
     assert found["groups"][0]["cpus"] == 4
 
 

@@ -71,7 +71,8 @@ def test_a_probe_projects_the_whole_run_and_is_neither_failed_nor_finished(way):
 def test_a_site_adds_a_pattern_and_a_probe_may_run_in_place(home):
     with (home / "settings.toml").open("a") as settings:
         settings.write("[progress.ours]\nprogram = 'app.py'\nstep = '^(\\d+) done'\n")
-    done = profjob("sweep", "--probe=2s", "--in-place", "--json", *app(each="print(step, 'done')"))
+    words = ["sweep", "--probe=2s", "--in-place", "--yes", "--json"]
+    done = profjob(*words, *app(each="print(step, 'done')"))
     (probe,) = json.loads(done.stdout)["probes"]
     assert (probe["signal"], probe["predicted_s"]) == ("ours", None)
     assert probe["rate"] == pytest.approx(20, rel=0.1)
@@ -85,7 +86,6 @@ def test_a_site_adds_a_pattern_and_a_probe_may_run_in_place(home):
         (["--progress=step", "--", "sleep", "9"], "needs brackets"),
         (["--", "env", "lmp", "-in", "result"], "thermo 100"),
         (["--", "sh", "-c", "gmx mdrun"], "only with `-v`"),
-        (["--rate=x", "--", "touch", "../settings.toml"], "could write to"),
     ],
 )
 def test_a_probe_is_refused_before_anything_runs(words, cause, store):
@@ -102,17 +102,6 @@ def test_a_script_that_goes_to_its_submit_folder_stays_in_the_copy(monkeypatch):
     (probe,) = json.loads(profjob(*words, "--", "sh", "job.sh").stdout)["probes"]
     assert probe["predicted_s"] == pytest.approx(50.9, rel=0.1)
     assert (Path("result").read_text(), os.listdir(".state")) == ("real", [])
-    for line in ("cd $HOME/run", f"./app > {os.getcwd()}/result"):
-        Path("job.sh").write_text(line)
-        assert "could write to" in profjob(*words, "--", "sh", "job.sh", status=2).stderr
-
-
-def test_a_folder_too_large_to_copy_is_refused_unless_the_user_says_so():
-    with open("huge", "wb") as file:
-        file.truncate(2 << 30)
-    words = ["sweep", "--probe=2s", "--dry-run", "--rate=x", "--", "true"]
-    assert "--in-place" in profjob(*words, status=2).stderr
-    assert "may overwrite" in profjob(words[0], "--in-place", *words[1:]).stdout
 
 
 def test_a_probe_that_crashes_or_shows_nothing_says_so():

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,11 @@ NASTY = [
 
 def sweep(*words):
     return json.loads(profjob("sweep", "--json", *words).stdout)
+
+
+def seen(found):
+    """What the trials wrote to their files of that name, one after the other."""
+    return "".join(Path(trial["folder"], "seen").read_text() for trial in found["trials"])
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,7 @@ def test_each_combination_runs_in_turn_and_the_sweep_ends_in_the_page(home):
     options = ["--name=app", "--cpus=1,2", "--env=MODE=x", "--set=n=5,6", "--repeats=2"]
     found = sweep(*options, "--", "sh", "-c", script, "sh", "n{n}")
     once = [f"{cpus} {cpus} x n{n}\nend\n" for cpus in (1, 2) for n in (5, 6)]
-    assert (home / "seen").read_text() == "".join(once * 2)
+    assert seen(found) == "".join(once * 2)
     assert [(g["key"], g["runs"]) for g in found["groups"]] == [
         (k, 2) for k in ("1, 5", "1, 6", "2, 5", "2, 6")
     ]
@@ -65,7 +71,7 @@ def test_each_combination_runs_in_turn_and_the_sweep_ends_in_the_page(home):
 def test_a_weak_sweep_grows_the_problem(home):
     require(len(os.sched_getaffinity(0)) > 1, "this needs 2 CPUs")
     found = sweep("--cpus=1,2", "--weak=cells=500", "--", "sh", "-c", "echo {cells} >> seen")
-    assert (home / "seen").read_text().split() == ["500", "1000"]
+    assert seen(found).split() == ["500", "1000"]
     assert [series["kind"] for series in found["scaling"]] == ["weak"]
 
 
@@ -79,9 +85,9 @@ def test_a_weak_sweep_grows_the_problem(home):
     ],
 )
 def test_a_value_is_never_shell_code(home, command):
-    sweep(f"--set=v={','.join(NASTY)}", "-o", os.devnull, "--", *command)
-    assert (home / "seen").read_text().splitlines() == NASTY
-    assert not (home / "hacked").exists()
+    found = sweep(f"--set=v={','.join(NASTY)}", "-o", os.devnull, "--", *command)
+    assert seen(found).splitlines() == NASTY
+    assert not list(home.rglob("hacked"))
 
 
 def test_a_failed_or_timed_out_trial_is_reported_and_the_sweep_goes_on():
@@ -95,7 +101,7 @@ def test_a_failed_or_timed_out_trial_is_reported_and_the_sweep_goes_on():
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
 def test_the_same_command_goes_on_where_it_was_stopped(home, number):
     script = "echo {n} >> seen; [ {n} != 2 -o -e second ] || sleep 60"
-    words = ["--set=n=1..3", "--", "sh", "-c", script]
+    words = ["--in-place", "--yes", "--set=n=1..3", "--", "sh", "-c", script]
     with subprocess.Popen(
         [PROFJOB, "sweep", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as first:
@@ -112,7 +118,7 @@ def test_the_same_command_goes_on_where_it_was_stopped(home, number):
 def test_under_nohup_a_sweep_outlives_its_terminal(home):
     script = "touch started; until [ -e hung-up ]; do sleep 0.05; done # {n}"
     with subprocess.Popen(
-        ["nohup", PROFJOB, "sweep", "--set=n=1..2", "--", "sh", "-c", script],
+        ["nohup", PROFJOB, "sweep", "--in-place", "-y", "--set=n=1..2", "--", "sh", "-c", script],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as running:
@@ -211,10 +217,12 @@ def test_tuning_without_optuna_says_how_to_get_it():
 
 def test_advice_on_this_computer_is_verified_with_the_sweeps_own_command(home):
     require(len(os.sched_getaffinity(0)) > 1, "this needs 2 CPUs")
-    sweep(
-        "--name=app", "--cpus=1,2", "--", "sh", "-c", "echo {cpus} >> seen; sleep 0.$((8 / {cpus}))"
-    )
-    found = json.loads(profjob("advise", "app", "--verify", "--json").stdout)
-    assert (home / "seen").read_text().split() == ["1", "2", "2"]
+    script = "echo {cpus} >> seen; sleep 0.$((8 / {cpus}))"
+    sweep("--name=app", "--cpus=1,2", "--in-place", "--yes", "--", "sh", "-c", script)
+    done = profjob("advise", "app", "--verify", "--json")
+    found = json.loads(done.stdout)
+    assert f"a copy of {home}," in " ".join(done.stderr.split())
+    assert (home / "seen").read_text().split() == ["1", "2"]
+    assert Path(found["verification"]["folder"], "seen").read_text().split() == ["1", "2", "2"]
     assert found["verification"]["predicted_s"] == found["options"][0]["elapsed_s"]
     assert found["verification"]["elapsed_s"] == listed()[0]["elapsed_s"]

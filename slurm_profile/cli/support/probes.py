@@ -17,15 +17,15 @@ from slurm_profile.report.views.probes import projection_table, remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import parse_slurm_memory
-from slurm_profile.text.words import listed, printable
 from slurm_profile.trials import follow, wording
 from slurm_profile.trials.journal import PROBES, Journal
 from slurm_profile.trials.options import duration_s, sbatch_options
 from slurm_profile.trials.plan import make_plan
 from slurm_profile.trials.probe.experiment import as_probes
-from slurm_profile.trials.probe.scratch import writable_outside
 from slurm_profile.trials.spec import Spec
 from slurm_profile.trials.verification import verification_spec
+
+_MOST_QUEUED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser, purpose: str) -> "argparse._ArgumentGroup":
@@ -37,27 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser, purpose: str) -> "argparse._A
         metavar="REGEX",
         help=r"its step counter, as in 'step (\d+)'; or lammps, gromacs, namd, tqdm or marks",
     )
-    add("--in-place", action="store_true", help="run in this folder itself, and not in a copy")
     return group
 
 
 def checked(spec: Spec, args: argparse.Namespace, settings: Settings) -> Spec:
     """The experiment, as probes if those were asked for."""
     if args.probe is None:
-        if args.progress or args.in_place:
-            raise ProfjobError("--progress and --in-place are for probes\nAdd --probe 2m.")
+        if args.progress:
+            raise ProfjobError("--progress is for probes\nAdd --probe 2m.")
         return spec
-    seconds = duration_s(args.probe, "--probe")
-    spec = as_probes(spec, seconds, args.progress, args.in_place, settings)
-    asked = (
-        args.yes or args.dry_run or spec.in_place or (sys.stdin.isatty() and sys.stderr.isatty())
-    )
-    if not asked and (paths := writable_outside(spec.command, spec.workdir)):
-        raise ProfjobError(
-            f"the probes could write to {printable(listed(paths))}, outside the copy of this "
-            "folder. Nothing was submitted\nIf that does no harm, add --yes."
-        )
-    return spec
+    return as_probes(spec, duration_s(args.probe, "--probe"), args.progress, settings)
 
 
 def projections(journal: Journal, runs: dict[int, Job]) -> list[tuple[str, Job, Projection]]:
@@ -110,14 +99,15 @@ def settle(
         )
         for ask in asks
     ]
-    spec = checked(_as_one(specs, args), args, finder.settings)
+    spec = trials.isolated(checked(_as_one(specs, args), args, finder.settings), args)
     plan = make_plan(spec, partitions, finder.settings)
-    if not trials.agreed(plan, args):
+    if not trials.agreed(plan, args, finder.settings.store):
         return None
     journal = Journal.create(finder.settings.store, plan.spec, PROBES).take()
     trials.run_trials(journal, follow.in_order(journal), "repeat this command")
     runs = follow.runs_by_trial(journal, journal.trials, finder)
     journal.mark("finished")
+    trials.print_outputs(journal)
     if not (found := projections(journal, runs)):
         raise ProfjobError(f"no probe showed any progress\n{wording.no_progress(journal)}")
     said = Verdict(remark([each[2] for each in found]), notes=wording.failures(journal, runs))
@@ -138,6 +128,7 @@ def _as_one(specs: list[Spec], args: argparse.Namespace) -> Spec:
         first,
         axes={name: list({point[name]: 0 for point in points}) for name in points[0]},
         points=points,
+        max_queued=1 if args.in_place else _MOST_QUEUED,
         mem=max((spec.mem for spec in specs), key=lambda mem: parse_slurm_memory(mem or "") or 0),
         sbatch=[*first.sbatch, *sbatch_options(args.sbatch)],
         srun=args.srun or first.srun,

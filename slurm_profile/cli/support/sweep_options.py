@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rate", metavar="REGEX", help="as for the wrapper")
     add("--srun", action="append", default=[], metavar="OPTION", help="as in --srun=--mpi=pmix")
 
+    trials.add_folder_arguments(parser)
     probes.add_arguments(parser, "run each")
     add = parser.add_argument_group("tuning").add_argument
     add("--tune", choices=GOALS, help="search for the least of this, from each LIST's first value")

@@ -12,10 +12,11 @@ from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
-from slurm_profile.trials import wording
+from slurm_profile.trials import isolation, wording
 from slurm_profile.trials.follow import Proposer, follow
 from slurm_profile.trials.journal import PLANNED, Journal, Trial
 from slurm_profile.trials.plan import Plan
+from slurm_profile.trials.spec import Spec
 
 
 def add_arguments(parser: "argparse._ActionsContainer") -> None:
@@ -30,6 +31,26 @@ def add_arguments(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before it starts")
 
 
+def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "your files; each trial runs in a copy of this folder, and can write only there"
+    ).add_argument
+    add("--outputs", metavar="FOLDER", help="where those copies lie (default: in the store)")
+    add(
+        "--writable",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="let trials write here too",
+    )
+    add("--in-place", action="store_true", help="run in this folder itself, one at a time")
+    add("--unconfined", action="store_true", help="let trials write anywhere, as for a container")
+
+
+def isolated(spec: Spec, args: argparse.Namespace) -> Spec:
+    return isolation.isolated(spec, args.in_place, args.unconfined, args.writable, args.outputs)
+
+
 def cluster(local: bool = False) -> dict[str, Partition] | None:
     """None if trials are to run on this computer."""
     try:
@@ -40,20 +61,35 @@ def cluster(local: bool = False) -> dict[str, Partition] | None:
         ) from None
 
 
-def agreed(plan: Plan, args: argparse.Namespace) -> bool:
-    """Show the plan, and ask if somebody is there to answer."""
+def agreed(plan: Plan, args: argparse.Namespace, store: str) -> bool:
+    """Show the plan, and ask if somebody is there to answer. A risk always needs a yes."""
     said = Verdict(
-        wording.plan_headline(plan), "", wording.plan_lines(plan), wording.plan_notes(plan)
+        wording.plan_headline(plan), "", wording.plan_lines(plan, store), wording.plan_notes(plan)
     )
     output.print_verdict(said, [wording.plan_table(plan)], stderr=args.json)
     print(file=sys.stderr if args.json else sys.stdout)
-    if args.dry_run or args.yes or not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return not args.dry_run
+    return not args.dry_run and says_yes(isolation.risks(plan.spec), args)
+
+
+def says_yes(risks: list[str], args: argparse.Namespace) -> bool:
+    """The user has been shown the `risks`."""
+    if args.yes:
+        return True
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if risks:
+            lines = ["this needs your yes, so nothing was started", *risks, "To agree, add --yes."]
+            raise ProfjobError("\n".join(lines))
+        return True
     print("Start? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() in ("y", "yes"):
         return True
     print("Nothing was started.", file=sys.stderr)
     return False
+
+
+def print_outputs(journal: Journal) -> None:
+    if line := wording.outputs_line(journal):
+        print(line, file=sys.stderr)
 
 
 def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:

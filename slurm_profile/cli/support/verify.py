@@ -16,8 +16,9 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import HOUR_S, show_duration
-from slurm_profile.trials import follow
+from slurm_profile.trials import follow, wording
 from slurm_profile.trials.journal import VERIFICATION, Journal
+from slurm_profile.trials.orders import outputs_of, refusals_of
 from slurm_profile.trials.plan import make_plan
 from slurm_profile.trials.verification import verification_spec
 
@@ -37,13 +38,12 @@ def verify(
         raise ProfjobError(f"--verify has no option {where}")
     node_cpus = partitions[option.ask.partition].cpus if option.ask.partition else 1
     spec = verification_spec(evidence, option.ask, node_cpus, args.command, settings.store)
-    plan = make_plan(
-        dataclasses.replace(spec, sbatch=[*spec.sbatch, *args.sbatch], srun=args.srun or spec.srun),
-        partitions,
-        settings,
+    spec = dataclasses.replace(
+        spec, sbatch=[*spec.sbatch, *args.sbatch], srun=args.srun or spec.srun
     )
+    plan = make_plan(trials.isolated(spec, args), partitions, settings)
     print(file=sys.stderr if args.json else sys.stdout)
-    if not trials.agreed(plan, args):
+    if not trials.agreed(plan, args, settings.store):
         return None
     journal = Journal.create(settings.store, plan.spec, VERIFICATION).take()
     trials.run_trials(
@@ -51,6 +51,7 @@ def verify(
     )
     run = follow.runs_by_trial(journal, journal.trials, finder).get(1)
     journal.mark("finished")
+    trials.print_outputs(journal)
     time_s = time_for(run, evidence.work) if run and run.state == states.COMPLETED else None
     if not (run and time_s):
         state = journal.trials[0].state if journal.trials else states.CANCELLED
@@ -69,7 +70,8 @@ def verify(
         title = f"Job {run.label}, with {advice_view.place(option.ask)}"
         table = Table(title, ["", "Predicted", "Measured"], rows)
         print()
-        output.print_verdict(Verdict(advice_view.outcome(option, time_s)), [table])
+        notes = wording.failures(journal, {1: run})
+        output.print_verdict(Verdict(advice_view.outcome(option, time_s), notes=notes), [table])
     return {
         "job": run.label,
         "sbatch": " ".join(option.ask.options),
@@ -79,4 +81,6 @@ def verify(
         "within_range": low <= time_s <= high,
         "queue_wait_s": run.queue_wait_s,
         "cost": cost,
+        "folder": outputs_of(journal, journal.trials[0]),
+        "refusals": refusals_of(journal, journal.trials[0]),
     }

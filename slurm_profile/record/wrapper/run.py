@@ -25,6 +25,7 @@ from slurm_profile.text.words import printable
 
 if TYPE_CHECKING:
     from slurm_profile.model.recording import Recording
+    from slurm_profile.record.guard.server import Guard
     from slurm_profile.record.wrapper.rate.tap import Tap
     from slurm_profile.settings.loading import Settings
 
@@ -36,6 +37,7 @@ Mailer = Callable[["Recording", list[str], Children], str | None]
 # The most that the job's end is delayed: by the store, and in all.
 STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
 _SIBLING_POLL_S = 0.2
+_GUARDING_POLL_S, _LEFTOVERS_S = 0.02, 4
 # Tasks that end within this time of each other have ended together.
 _TOGETHER_S = 0.25
 # Of srun's `--wait`, this share may go on closing. Past all of it, srun would kill the step.
@@ -61,6 +63,8 @@ def wrap(
         os._exit(become(command, environment, options))
     workload, tap = run.workload, run.tap
     try:
+        if run.guard:
+            run.guard.start()
         if tap:
             workload.children.helpers.add(tap.pid)
             run.inbox.add(tap.reports)
@@ -81,6 +85,12 @@ def wrap(
     if run.verdict_text:
         say(run.verdict_text)
     workload.exit_alike()
+
+
+def _guard() -> "Guard":
+    from slurm_profile.record.guard.server import Guard
+
+    return Guard()
 
 
 def _has_fellow_tasks() -> bool:
@@ -119,6 +129,7 @@ class _Run:
         self._wakeup, self.inbox = Wakeup(), Inbox()
         self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
         before_exec = self.tap.divert if self.tap else None
+        self.guard = _guard() if options.confined else None
         self.workload = Workload(command, environment, options, before_exec)
 
     def hurry(self) -> None:
@@ -144,10 +155,16 @@ class _Run:
         self._wakeup.set()
         if not self._done.wait(self._closing_s()) and not self._recording:
             self.warnings.append("gave up waiting for the recording to be saved")
+        # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
+        until_s = self._ended_s + _LEFTOVERS_S
+        while self.guard and self.guard.is_needed and time.monotonic() < until_s:
+            self.workload.idle(_GUARDING_POLL_S)
         self.workload.children.reap()  # Or Slurm's accounting would lack our last helpers' time.
 
     def _outlive_siblings(self) -> None:
         """Wait for the node's other tasks, unless srun is to end them some time after the first."""
+        while self.guard and self._siblings.running():  # Without it they could write no file.
+            self.workload.idle(_GUARDING_POLL_S)
         self._wait_for_siblings(time.monotonic() + _TOGETHER_S)
         if not self._siblings.running():
             return

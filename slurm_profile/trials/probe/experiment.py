@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,18 +14,16 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import whole_minutes
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import Journal, Trial, journals
-from slurm_profile.trials.probe import scratch, signal
-from slurm_profile.trials.probe.runner import GRACE_S, Order, Seen, seen_path
+from slurm_profile.trials.probe import signal
+from slurm_profile.trials.probe.watch import GRACE_S, Probe, Seen
 from slurm_profile.trials.spec import EXCLUSIVE, Spec
 
 # A probe's job also copies its folder, starts and stops.
 _SPARE_S, LEAST_S = GRACE_S + 120, 1
 
 
-def as_probes(
-    spec: Spec, seconds: float, progress: str | None, in_place: bool, settings: Settings
-) -> Spec:
-    """Raises ProfjobError if its progress could not be seen, or its folder not be copied."""
+def as_probes(spec: Spec, seconds: float, progress: str | None, settings: Settings) -> Spec:
+    """Raises ProfjobError if its progress could not be seen."""
     if seconds < LEAST_S:
         raise ProfjobError("--probe needs a second at least\nFor example: --probe 2m")
     if spec.axes.get("sharing", [EXCLUSIVE]) != [EXCLUSIVE]:
@@ -34,38 +31,23 @@ def as_probes(
     first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
     command = launch.workload(spec, launch.filled(spec, first, 1))
     found = signal.find_signal(command, spec.workdir, progress, _rate(spec), settings.progress)
-    if not in_place:
-        scratch.check_size(spec.workdir, settings.store)
     return dataclasses.replace(
         spec,
         command=signal.with_option(spec.command, spec.workdir, *found),
         probe_s=seconds,
         signal=found[0],
         pattern=found[1] and found[1]._asdict(),
-        in_place=in_place,
         time_s=dict.fromkeys(spec.axes.get("partition", [""]), whole_minutes(seconds + _SPARE_S)),
-        max_queued=1 if in_place else spec.max_queued,
     )
 
 
-def command_of(journal: Journal, trial: Trial) -> list[str]:
-    """What runs the trial. For a probe that is the runner, whose order is written here."""
-    spec, path = journal.spec, journal.path(trial, "order")
-    command = launch.launched(spec, trial.values, trial.number)
+def probe_of(spec: Spec, command: list[str]) -> Probe | None:
+    """What the runner of this command is to watch for, if it is a probe."""
     if not spec.probe_s:
-        return command
-    copy = None if spec.in_place else os.path.realpath(journal.path(trial, "work"))
+        return None
     pattern = Pattern(**spec.pattern) if spec.pattern else None
-    known = launch.filled(spec, trial.values, trial.number)
-    words = launch.workload(spec, known)
-    if copy:
-        command[-len(words) :] = scratch.moved(words, spec.workdir, copy)
-    total = pattern and signal.total_in_input(pattern, words, spec.workdir)
-    store = os.path.dirname(os.path.dirname(journal.folder))
-    order = Order(command, spec.probe_s, spec.workdir, store, copy, pattern, _rate(spec), total)
-    with open(path, "w") as file:
-        json.dump(order._asdict(), file)
-    return [*launch.PYTHON, f"{__package__}.runner", path]
+    total = signal.total_in_input(pattern, command, spec.workdir) if pattern else None
+    return Probe(spec.probe_s, pattern, _rate(spec), total)
 
 
 def with_projection(journal: Journal, trial: Trial, run: Job) -> Job:
@@ -73,11 +55,6 @@ def with_projection(journal: Journal, trial: Trial, run: Job) -> Job:
     seen = _seen(journal, trial) if run.state == states.PROBED else None
     found = seen and _projection(journal.spec, seen, run)
     return projection.projected(run, found) if found else run
-
-
-def job_of(journal: Journal, trial: Trial) -> str | None:
-    """Without Slurm, a probe's id comes from its wrapper, which only its runner knows."""
-    return seen.local_job if (seen := _seen(journal, trial)) else None
 
 
 def with_projections(runs: list[Job], store: str) -> list[Job]:
@@ -97,9 +74,10 @@ def with_projections(runs: list[Job], store: str) -> list[Job]:
 
 def _seen(journal: Journal, trial: Trial) -> Seen | None:
     try:
-        with open(seen_path(journal.path(trial, "order")), "rb") as file:
-            return Seen(**json.load(file))
-    except (OSError, ValueError, TypeError):
+        with open(journal.path(trial, "seen"), "rb") as file:
+            stored = json.load(file)
+        return Seen(*(stored[field] for field in Seen._fields))
+    except (OSError, ValueError, TypeError, KeyError):
         return None
 
 

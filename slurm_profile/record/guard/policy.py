@@ -1,0 +1,148 @@
+"""Decide on each held call of a trial.
+
+Landlock alone keeps the content of the user's files safe. This adds what it can't do: it covers
+modes, times and the older files in /dev/shm, copies a linked input that is written to, and says
+which path was refused.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+
+from slurm_profile.errors import cause
+from slurm_profile.record.guard import calls, escapes, links
+from slurm_profile.record.guard.bounds import Bounds, add_note
+from slurm_profile.record.guard.calls import CHANGE, CREATE, ENTER, REMOVE, WRITE, Access
+from slurm_profile.record.wrapper.command import say
+from slurm_profile.system import landlock, seccomp
+from slurm_profile.system.seccomp import HeldCall
+from slurm_profile.text.words import printable
+
+_MOST_MESSAGES = 20
+# Python and Java try these, and do as well without.
+_OPTIONAL = ("/__pycache__", "/hsperfdata_")
+_REFUSED = -errno.EACCES
+
+
+class Policy:
+    """For the processes of one task."""
+
+    def __init__(self, listener: int, bounds: Bounds, said: set[str]) -> None:
+        """`said` has the messages so far, which all tasks of a node share."""
+        self._listener, self._bounds, self._said = listener, bounds, said
+        self._abi = landlock.abi()
+        self.delay_s = 0.0
+
+    def close(self) -> None:
+        add_note(self._bounds.delays, str(self.delay_s))
+        os.close(self._listener)
+
+    def result_of(self, call: HeldCall) -> int | None:
+        """As `seccomp.answer` takes it. Raises OSError for a call that will fail by itself."""
+        name = calls.NAMES[call.number]
+        if name == "socket":
+            return self._socket(call)
+        if name == "mount":
+            self._tell(escapes.mount_refusal(call.thread))
+            return None
+        try:
+            accesses = calls.accesses(call)
+        except PermissionError:
+            is_uncovered = self._abi < landlock.TRUNCATION_ABI and calls.truncates(call)
+            return _REFUSED if is_uncovered else None
+        for access in accesses:
+            if access.effect == ENTER:
+                links.enter(access.path, self._bounds)
+                return None
+            if access.flags & os.O_TMPFILE == os.O_TMPFILE:
+                return self._nameless_file(call, access)
+            if not self._permits(access, call.thread):
+                return _REFUSED
+        if self._abi < landlock.MOVES_ABI and name.startswith("rename"):
+            return _rename(call, *accesses)
+        return None
+
+    def _permits(self, access: Access, thread: int) -> bool:
+        bounds = self._bounds
+        path = links.resolved(access.path, access.follows_link)
+        if bounds.allows(path) or _fails_anyway(access, path):
+            return True
+        if any(part in path for part in _OPTIONAL):
+            return False
+        try:
+            keeps_content = not access.flags & os.O_TRUNC
+            links.make_own(access.path, access.follows_link, keeps_content, bounds)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            self._tell(
+                f"a write to {printable(path)} was refused, since the trial could not get a copy "
+                f"of its own ({cause(error)}). Have the program open it only for reading, or "
+                "write to a new file"
+            )
+            return False
+        path = links.resolved(access.path, access.follows_link)
+        if bounds.allows(path):
+            return True
+        if escapes.is_container_runtime(thread):
+            self._tell(escapes.mount_refusal(thread))
+        elif _is_users(path):
+            self._tell(bounds.refusal(path))
+        return False
+
+    def _socket(self, call: HeldCall) -> int | None:
+        if escape := escapes.escape_of_process(call.thread, self._bounds):
+            self._tell(escape)
+            # Slurm's commands would take an error for a passing one, and try again for minutes.
+            os.kill(call.thread, signal.SIGKILL)
+            return _REFUSED
+        return None
+
+    def _nameless_file(self, call: HeldCall, access: Access) -> int | None:
+        """C's tmpfile() makes one in /tmp, whatever TMPDIR says. That changes nobody's files."""
+        if self._bounds.allows(links.resolved(access.path, True)):
+            return None
+        descriptor = os.open(access.path, access.flags | os.O_EXCL, 0o600)
+        try:
+            return seccomp.hand_over(self._listener, call, descriptor, access.flags & os.O_CLOEXEC)
+        finally:
+            os.close(descriptor)
+
+    def _tell(self, message: str) -> None:
+        if message not in self._said and len(self._said) < _MOST_MESSAGES:
+            self._said.add(message)
+            add_note(self._bounds.refusals, message)
+            say(f"profjob: {message}")
+
+
+def _fails_anyway(access: Access, path: str) -> bool:
+    """The kernel's own error then means more to the program, as to `mkdir -p` and `rm -f`."""
+    if access.effect == CREATE:
+        return os.path.lexists(path)
+    if access.effect in (REMOVE, CHANGE):
+        return not os.path.lexists(path)
+    if access.effect == WRITE and not access.flags & os.O_CREAT:
+        return not os.path.lexists(path)
+    return False
+
+
+def _is_users(path: str) -> bool:
+    """Whether the write would have worked outside a trial."""
+    if path.startswith("/sys/"):
+        return False
+    with contextlib.suppress(OSError):
+        if os.lstat(path).st_uid == os.geteuid():
+            return True
+    return os.access(path, os.W_OK) or os.access(os.path.dirname(path), os.W_OK)
+
+
+def _rename(call: HeldCall, source: Access, target: Access) -> int | None:
+    """The first Landlock forbids every move to another folder, so we make the allowed ones."""
+    if calls.NAMES[call.number] == "renameat2" and call.arguments[4]:
+        return None  # `mv` asks for this, and copies the file if it must.
+    try:
+        os.rename(source.path, target.path)
+    except OSError as error:
+        return -(error.errno or errno.EIO)
+    return 0

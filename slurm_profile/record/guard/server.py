@@ -1,0 +1,82 @@
+"""The guard's thread in a wrapper, which answers the calls of a node's tasks."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import struct
+import threading
+import time
+
+from slurm_profile.record.guard.bounds import Bounds
+from slurm_profile.record.guard.client import START_S, step_address, wrapper_address
+from slurm_profile.record.guard.policy import Policy
+from slurm_profile.record.wrapper import channel
+from slurm_profile.slurm import task
+from slurm_profile.system import seccomp
+
+
+class Guard:
+    """Serves the wrapper's own workload, and the node's other tasks if it records for them.
+
+    It lives in the wrapper, whose use is not counted as the job's, and which may read the memory
+    of its descendants even where Yama is on.
+    """
+
+    def __init__(self) -> None:
+        addresses = [wrapper_address(os.getpid())]
+        if task.other_local_tasks():
+            addresses.append(step_address())
+        listening = filter(None, map(channel.listen, addresses))
+        self._sockets = {each.fileno(): each for each in listening}
+        self._policies: dict[int, Policy] = {}
+        self._said: set[str] = set()
+        self._poll = select.poll()
+        for descriptor in self._sockets:
+            self._poll.register(descriptor, select.POLLIN)
+
+    def start(self) -> None:
+        """Once the workload is forked."""
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether any of its processes are left. Without it, they could open no file to write."""
+        return bool(self._policies)
+
+    def _serve(self) -> None:
+        while True:
+            for descriptor, events in self._poll.poll():
+                with contextlib.suppress(OSError, ValueError):
+                    if descriptor in self._sockets:
+                        self._admit(descriptor)
+                    elif events & select.POLLIN:
+                        self._answer(descriptor)
+                    else:  # The task's last process has ended.
+                        self._poll.unregister(descriptor)
+                        self._policies[descriptor].close()
+                        del self._policies[descriptor]
+
+    def _admit(self, descriptor: int) -> None:
+        if not (accepted := channel.accept(self._sockets[descriptor])):
+            return
+        with socket.socket(fileno=accepted.detach()) as connection:
+            connection.settimeout(START_S)
+            # The wrapper closes all that a child could inherit, from another thread.
+            _, (rights,), _, _ = connection.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+            (listener,) = struct.unpack("i", rights[2])
+            with connection.makefile("rb") as stream:
+                bounds = Bounds(*json.loads(stream.readline()))
+        self._policies[listener] = Policy(listener, bounds, self._said)
+        self._poll.register(listener, select.POLLIN)
+
+    def _answer(self, listener: int) -> None:
+        policy, started_s = self._policies[listener], time.monotonic()
+        call = seccomp.receive(listener)
+        try:
+            result = policy.result_of(call)
+        except Exception:  # noqa: BLE001 - the trial must not hang, and Landlock still holds
+            result = None
+        policy.delay_s += time.monotonic() - started_s
+        seccomp.answer(listener, call, result)

@@ -1,0 +1,44 @@
+"""A trial's own temporary folders, on each node.
+
+As a program, it removes those of the name that it is given.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+
+# Besides TMPDIR, sites and programs name a folder for temporary files with these.
+_OTHER_VARIABLES = ("TMP", "TEMP", "SLURM_TMPDIR")
+
+
+def temporary_folders(name: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The trial's value of each variable: its own folder, inside the one that was named."""
+    given = {"TMPDIR": environment.get("TMPDIR", "/tmp")}
+    given |= {key: environment[key] for key in _OTHER_VARIABLES if key in environment}
+    folders = {}
+    for variable, folder in given.items():
+        if name in folder.split("/"):  # An outer wrapper has set it.
+            folders[variable] = folder
+        elif os.path.isabs(folder) and os.access(folder, os.W_OK | os.X_OK):
+            folders[variable] = os.path.join(os.path.realpath(folder), name)
+        elif variable == "TMPDIR":
+            folders[variable] = os.path.join(os.path.realpath("/tmp"), name)
+    return folders
+
+
+def make_private(folder: str) -> None:
+    """Anyone can make a name in /tmp. Raises OSError if another has made this one."""
+    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+
+
+def remove_temporary(name: str) -> None:
+    import shutil  # Not for every task, before it starts.
+
+    for folder in {*temporary_folders(name, os.environ).values(), f"/tmp/{name}"}:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    remove_temporary(sys.argv[1])

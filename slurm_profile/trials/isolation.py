@@ -1,0 +1,97 @@
+"""How an experiment's trials are kept from the user's files, and what risks remain."""
+
+import dataclasses
+import os
+import re
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.record.wrapper.confinement import can_confine
+from slurm_profile.system.mounts import mount_of, read_mounts
+from slurm_profile.text.words import listed, printable
+from slurm_profile.trials.probe.signal import words_of
+from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
+
+# A start that this misses is refused by the kernel, with a message that names --unconfined.
+_CONTAINER_START = re.compile(
+    r"(?:^| )(?:\S*/)?(?:"
+    r"(?:apptainer|singularity|podman|podman-hpc|docker|enroot|sarus)(?: -\S+)* "
+    r"(?:exec|run|start|instance) |(?:shifter|ch-run) )"
+)
+_WHY_UNCONFINED = {
+    ASKED: "With --unconfined, nothing confines the trials' writes",
+    CONTAINER: "A container must mount file systems, so the trials' writes can't be confined",
+    KERNEL: "This computer's kernel can't confine writes, and the nodes' may not either",
+}
+
+
+def isolated(
+    spec: Spec, in_place: bool, unconfined: bool, writable: list[str], outputs: str | None
+) -> Spec:
+    """The experiment with these options, whatever an earlier one like it had."""
+    for path in writable:
+        if not os.path.exists(path):
+            raise ProfjobError(
+                f"--writable: {printable(path)} does not exist\nName a folder or a file that does."
+            )
+    if outputs and in_place:
+        raise ProfjobError("--outputs and --in-place don't go together\nLeave one out.")
+    if outputs and not (os.path.isdir(outputs) and os.access(outputs, os.W_OK)):
+        raise ProfjobError(f"--outputs: {printable(outputs)} is not a folder that you can write to")
+    return dataclasses.replace(
+        spec,
+        in_place=in_place,
+        unconfined=ASKED if unconfined else _obstacle(spec),
+        writable=[os.path.realpath(path) for path in writable],
+        outputs=os.path.realpath(outputs) if outputs else None,
+    )
+
+
+def risks(spec: Spec) -> list[str]:
+    """Each way in which the trials could change the user's files. Any needs the user's yes."""
+    found = []
+    if spec.in_place:
+        found.append(f"The trials run in {spec.workdir} itself, and may overwrite its files.")
+    if spec.unconfined:
+        why = _WHY_UNCONFINED[spec.unconfined]
+        if spec.local and spec.unconfined == KERNEL:
+            why = "This computer's kernel can't confine writes"
+        found.append(
+            f"{why}. They may overwrite any file of yours that they name in full or reach by a "
+            f"link, also in {spec.workdir}."
+        )
+    if spec.writable:
+        found.append(f"The trials may overwrite what is in {listed(spec.writable, 20)}.")
+    return [printable(text) for text in found]
+
+
+def folder_lines(spec: Spec, store: str) -> list[str]:
+    """For the plan: where the trials run."""
+    if spec.in_place or not spec.recorded:
+        return []
+    root = spec.outputs or os.path.join(store, "sweeps")
+    line = f"Each runs in a copy of {spec.workdir}"
+    if not (spec.unconfined or spec.writable):
+        line += ", and can't change your files"
+    lines = [f"{line}. What it writes is kept in {root}."]
+    if not spec.outputs and not _share_file_system(spec.workdir, root):
+        lines.append(
+            "That is another file system, whose speed and quota may differ. --outputs FOLDER "
+            "chooses the place."
+        )
+    return lines
+
+
+def _obstacle(spec: Spec) -> str | None:
+    text = " ".join(words_of(spec.command, spec.workdir))
+    is_image = spec.command[0].endswith(".sif")
+    if is_image or _CONTAINER_START.search(text):
+        return CONTAINER
+    if any(option.startswith("--container") for option in (*spec.srun, *spec.sbatch)):
+        return CONTAINER
+    return None if can_confine() else KERNEL
+
+
+def _share_file_system(one: str, other: str) -> bool:
+    mounts = read_mounts()
+    first, second = (mount_of(os.path.realpath(path), mounts) for path in (one, other))
+    return not (first and second) or (first.kind, first.source) == (second.kind, second.source)

@@ -1,0 +1,92 @@
+"""What a trial's runner is told, and what it leaves behind."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+
+from slurm_profile.record.guard.bounds import read_notes
+from slurm_profile.record.wrapper.options import CONFINED
+from slurm_profile.text.words import parse_float
+from slurm_profile.trials import launch
+from slurm_profile.trials.journal import Journal, Trial
+from slurm_profile.trials.probe.experiment import probe_of
+from slurm_profile.trials.runner import Order
+
+
+def command_of(journal: Journal, trial: Trial) -> list[str]:
+    """What runs the trial. That is the runner, whose order is written here."""
+    spec = journal.spec
+    if not spec.recorded:  # A calibration runs only our own kernels.
+        return launch.launched(spec, trial.values, trial.number, [])
+    stem = os.path.join(os.path.realpath(journal.folder), str(trial.number))
+    confinement = [f"{CONFINED}={stem}.rules"] if spec.is_confined else []
+    command = launch.launched(spec, trial.values, trial.number, confinement)
+    words = launch.workload(spec, launch.filled(spec, trial.values, trial.number))
+    tree = None if spec.in_place else _path(journal, trial, "tree")
+    if tree:
+        command[-len(words) :] = _led_into(tree, words, spec.workdir)
+    probe = probe_of(spec, words)
+    store = os.path.dirname(os.path.dirname(os.path.dirname(stem)))
+    order = Order(
+        command=command,
+        stem=stem,
+        workdir=os.path.realpath(spec.workdir),
+        tree=tree,
+        outputs=_path(journal, trial, "files"),
+        ours=[store, os.path.join(store, "sweeps"), outputs_root(journal)],
+        writable=spec.writable,
+        is_confined=spec.is_confined,
+        must_be_confined=not spec.unconfined,
+        probe=probe._asdict() if probe else None,
+    )
+    with open(path := journal.path(trial, "order"), "w") as file:
+        json.dump(order._asdict(), file)
+    return [*launch.PYTHON, f"{__package__}.runner", path]
+
+
+def outputs_root(journal: Journal) -> str:
+    """The folder that holds the folders of all its trials."""
+    if journal.spec.outputs:
+        return os.path.join(journal.spec.outputs, f"profjob-{journal.id}")
+    return os.path.realpath(journal.folder)
+
+
+def outputs_of(journal: Journal, trial: Trial) -> str | None:
+    """Where the files are that it wrote. One that was killed has left them among its inputs."""
+    if journal.spec.in_place:
+        return journal.spec.workdir
+    places = _path(journal, trial, "files"), _path(journal, trial, "tree") + journal.spec.workdir
+    return next(filter(os.path.isdir, places), None)
+
+
+def refusals_of(journal: Journal, trial: Trial) -> list[str]:
+    return read_notes(journal.path(trial, "refused"))
+
+
+def delay_s(journal: Journal, trial: Trial) -> float:
+    """The longest that one of its tasks has waited for the guard."""
+    notes = map(parse_float, read_notes(journal.path(trial, "delays")))
+    return max((seconds for seconds in notes if seconds > 0), default=0)
+
+
+def local_job_of(journal: Journal, trial: Trial) -> str | None:
+    with contextlib.suppress(OSError), open(journal.path(trial, "local")) as file:
+        return file.read()
+    return None
+
+
+def _path(journal: Journal, trial: Trial, kind: str) -> str:
+    return os.path.join(outputs_root(journal), f"{trial.number}.{kind}")
+
+
+def _led_into(tree: str, words: list[str], workdir: str) -> list[str]:
+    """A path that names the working folder in full, as `$PWD/out` does, leads to its mirror.
+
+    This spares the user a refusal. Nothing depends on it for safety.
+    """
+    if shlex.quote(tree) != tree:  # It could break a script's quoting.
+        return words
+    path = re.compile(rf"""(^-\w+|^|[\s=:,<>'"])(?={re.escape(workdir)}(?![^/\s:,;'"]))""")
+    return [path.sub(lambda found: found[1] + tree, word) for word in words]

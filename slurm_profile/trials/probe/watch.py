@@ -1,0 +1,118 @@
+"""Watch a probe as it runs: note its steps, stop it in time, and write down what was seen."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+import termios
+import time
+from typing import NamedTuple
+
+from slurm_profile.settings.progress import Pattern
+from slurm_profile.system.files import replacing
+from slurm_profile.trials.probe.counter import Counter, Points
+
+# After it is asked to stop, a program has this long to write its checkpoint.
+GRACE_S = 30
+
+
+class Probe(NamedTuple):
+    """How long it runs, and what shows its progress. `rate` is the pattern of `--rate`."""
+
+    seconds: float
+    pattern: Pattern | None
+    rate: str | None
+    total: float | None
+
+
+class Seen(NamedTuple):
+    """What a probe showed. Its times count from `start_time`."""
+
+    start_time: float
+    points: Points
+    total: float | None
+    first_rate_s: float | None
+    has_finished: bool
+
+
+class Watch:
+    """The program is to write to `inlet`, a terminal: from a pipe it would hold its lines back."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._counter = Counter(Pattern(*probe.pattern)) if probe.pattern else None
+        self._first_rate_s: float | None = None
+        self._outlet, self.inlet = os.openpty()
+        os.set_blocking(self._outlet, False)
+        _give_size(self.inlet)
+
+    def follow(self, process: "subprocess.Popen[bytes]", seen_path: str) -> int:
+        """Call it as soon as the process has started. Returns the probe's exit status."""
+        start_time = time.time()
+        try:
+            stopped = self._read_until_end(process)
+        finally:
+            if process.poll() is None:
+                process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(GRACE_S)
+        total = self._probe.total
+        points, total = self._counter.result(total) if self._counter else ([], total)
+        has_finished = not (stopped or process.returncode)
+        seen = Seen(start_time, points, total, self._first_rate_s, has_finished)
+        with replacing(seen_path) as file:
+            file.write(json.dumps(seen._asdict()).encode())
+        return 0 if stopped else abs(process.returncode)
+
+    def _read_until_end(self, process: "subprocess.Popen[bytes]") -> bool:
+        """Returns whether it had to be stopped."""
+        probe, started_s, stopped = self._probe, time.monotonic(), False
+        while True:
+            is_over = process.poll() is not None
+            chunk = _read(self._outlet, 0 if is_over else 0.05)
+            t_s = time.monotonic() - started_s
+            if self._counter and not stopped:
+                self._counter.feed(t_s, chunk)
+            if probe.rate and self._first_rate_s is None:
+                text = chunk[-4096:].decode("utf-8", "replace")
+                self._first_rate_s = t_s if re.search(probe.rate, text, re.M) else None
+            if is_over and not chunk:
+                return stopped
+            if t_s > probe.seconds + GRACE_S:
+                process.kill()
+                return stopped
+            if t_s >= probe.seconds and not (stopped or is_over):
+                stopped = True
+                _stop(process)
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """srun would answer SIGTERM by killing its tasks, so Slurm is asked to pass it on to them."""
+    print("\nprofjob: the probe's time is up, so the program is asked to stop", flush=True)
+    if process.args[0] == "srun":  # type: ignore[index]
+        command = ["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SCANCEL_")}
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, env=env, timeout=GRACE_S, check=False)
+    else:
+        process.terminate()
+
+
+def _read(outlet: int, timeout_s: float) -> bytes:
+    """It also goes to our own output, which is the trial's log."""
+    chunk = os.read(outlet, 1 << 16) if select.select([outlet], [], [], timeout_s)[0] else b""
+    with contextlib.suppress(OSError):
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.flush()
+    return chunk
+
+
+def _give_size(terminal: int) -> None:
+    """tqdm draws no bar on a terminal without a width."""
+    termios.tcsetwinsize(terminal, (50, 160))
+    modes = termios.tcgetattr(terminal)
+    modes[1] &= ~termios.OPOST
+    termios.tcsetattr(terminal, termios.TCSANOW, modes)

@@ -1,0 +1,251 @@
+"""Run one trial: `python -m slurm_profile.trials.runner ORDER.json`.
+
+It makes the trial's folder, runs the command there, and keeps what that wrote.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.record.guard import escapes, temporary
+from slurm_profile.record.guard.bounds import Bounds, add_note, read_notes
+from slurm_profile.record.wrapper.confinement import Rules
+from slurm_profile.record.wrapper.identity import local_job_id
+from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.states import shell_exit_code
+from slurm_profile.system.files import remove, replacing
+from slurm_profile.text.words import as_code, printable
+from slurm_profile.trials import launch, mirror
+from slurm_profile.trials.mirror import Mirror
+from slurm_profile.trials.probe.watch import Probe, Watch
+
+# Each cache's variable, and where it lies by default if not in XDG_CACHE_HOME.
+_CACHES = {
+    "XDG_CACHE_HOME": "~/.cache",
+    "XDG_CONFIG_HOME": "~/.config",  # matplotlib makes a folder there as it starts.
+    "CUDA_CACHE_PATH": "~/.nv/ComputeCache",
+    "CUPY_CACHE_DIR": "~/.cupy/kernel_cache",
+    "TRITON_CACHE_DIR": "~/.triton/cache",
+    "MPLCONFIGDIR": None,
+    "NUMBA_CACHE_DIR": None,
+    "TORCH_HOME": None,
+    "TORCH_EXTENSIONS_DIR": None,
+    "TORCHINDUCTOR_CACHE_DIR": None,
+    "HF_HOME": None,
+    "HF_HUB_CACHE": None,
+    "HF_DATASETS_CACHE": None,
+}
+# Many scripts begin by going to the folder from which they were submitted.
+_SUBMIT_FOLDERS = ("PWD", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR")
+_PASSED_ON = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_CLEANING_S = 20
+_LOG_END_BYTES = 1 << 16
+
+
+class Order(NamedTuple):
+    """What a trial runs.
+
+    Its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`, which stands
+    for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours` are the folders
+    that hold trials.
+    """
+
+    command: list[str]
+    stem: str
+    workdir: str
+    tree: str | None
+    outputs: str
+    ours: list[str]
+    writable: list[str]
+    is_confined: bool
+    must_be_confined: bool
+    probe: dict[str, Any] | None
+
+    @property
+    def folder(self) -> str:
+        return (self.tree or "") + self.workdir
+
+
+def main(path: str) -> int:
+    with open(path, "rb") as file:
+        order = Order(**json.load(file))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    work = Mirror(order.workdir, order.folder) if order.tree else None
+    temporary_name = f"profjob-{os.urandom(5).hex()}"
+    try:
+        _clear(order)
+        status = _run(order, _prepare(order, work, temporary_name))
+        if status and order.is_confined:
+            _explain_failure(order.stem)
+        return status
+    except OSError as error:
+        return _fail(order, printable(f"the trial could not run: {error.filename}: {cause(error)}"))
+    except ProfjobError as error:
+        return _fail(order, str(error))
+    except KeyboardInterrupt:
+        return 128 + signal.SIGTERM
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if work and order.tree:
+            _keep_outputs(work, order.tree, order.outputs)
+        _remove_temporary(order, temporary_name)
+
+
+def _fail(order: Order, problem: str) -> int:
+    add_note(f"{order.stem}.refused", problem)
+    print(f"profjob: {problem}", file=sys.stderr)
+    return 1
+
+
+def _explain_failure(stem: str) -> None:
+    """Look in the log for a refusal that no guard has seen."""
+    if read_notes(f"{stem}.refused"):
+        return
+    with contextlib.suppress(OSError), open(f"{stem}.log", "rb") as log:
+        log.seek(max(os.path.getsize(log.name) - _LOG_END_BYTES, 0))
+        text = log.read().decode("utf-8", "replace")
+        if found := re.search(r"profjob: this trial (can't be kept inside its folder: .*)", text):
+            message = f"it {found[1].strip()}. Avoid that, or {escapes.ALLOW_ALL}"
+            add_note(f"{stem}.refused", printable(message))
+        elif found := re.search(r".*Permission denied.*", text):
+            message = (
+                f"the program said {as_code(found[0].strip(), 300)}. If that was a write outside "
+                "the trial's folder, use a path inside it, or allow it with --writable PATH"
+            )
+            add_note(f"{stem}.refused", message)
+
+
+def _clear(order: Order) -> None:
+    """Of what an interrupted or requeued run of this trial has left."""
+    remove(f"{order.stem}.refused", f"{order.stem}.delays", f"{order.stem}.seen")
+    if order.tree:
+        shutil.rmtree(order.tree, ignore_errors=True)
+        shutil.rmtree(order.outputs, ignore_errors=True)
+
+
+def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str, str]:
+    """Make the folders and the rules. Returns the command's environment."""
+    environment = os.environ | dict.fromkeys(_SUBMIT_FOLDERS, order.folder)
+    if work and order.tree:
+        os.stat(order.workdir)
+        work.fill(mirror.CONFINED if order.must_be_confined else mirror.UNCONFINED, order.ours)
+        mirror.link_surroundings(order.workdir, order.tree)
+        if not order.is_confined and work.has_links:
+            environment |= _container_binds(work)
+    if not order.is_confined:
+        return environment
+    caches = _mirror_caches(f"{order.stem}.caches", order.ours)
+    mirrors = [f"{order.stem}.caches"]
+    if work:
+        mirrors.append(work.folder)
+    rules = Rules(
+        writable=[order.folder, *mirrors, f"{order.stem}.log", *order.writable],
+        mirrors=mirrors,
+        tree=order.tree,
+        refusals=f"{order.stem}.refused",
+        delays=f"{order.stem}.delays",
+        temporary=temporary_name,
+        variables=caches,
+        required=order.must_be_confined,
+        pmix_base=_pmix_base(),
+    )
+    with replacing(f"{order.stem}.rules", durable=True) as file:
+        file.write(json.dumps(rules._asdict()).encode())
+    if order.command[0] == "srun":
+        bounds = Bounds(rules.writable, mirrors, order.tree, [], rules.refusals, rules.delays)
+        if escape := escapes.escape_of_srun(order.command, environment, order.folder, bounds):
+            raise ProfjobError(escape)
+    return environment
+
+
+def _pmix_base() -> str:
+    """`PMIxCliTmpDirBase` in mpi.conf, or else `TmpFS` in slurm.conf."""
+    settings: dict[str, str] = {}
+    if conf := find_slurm_conf():
+        for path in (conf, os.path.join(os.path.dirname(conf), "mpi.conf")):
+            with contextlib.suppress(OSError):
+                settings.update(pair for line in read_lines(path) for pair in line)
+    return settings.get("pmixclitmpdirbase") or settings.get("tmpfs", "/tmp")
+
+
+def _mirror_caches(root: str, ours: list[str]) -> dict[str, str]:
+    """The trial finds what the user's caches hold, and adds only to its own. Returns variables."""
+    shutil.rmtree(root, ignore_errors=True)
+    variables = {}
+    for name, default in _CACHES.items():
+        if source := os.environ.get(name) or default:
+            variables[name] = os.path.join(root, name)
+            source = os.path.realpath(os.path.expanduser(source))
+            Mirror(source, variables[name]).fill(mirror.CACHE, ours)
+    return variables
+
+
+def _container_binds(work: Mirror) -> dict[str, str]:
+    """Inside Apptainer, the links must lead somewhere, and nothing be written through them."""
+    if any(separator in work.source + work.folder for separator in ",:"):
+        return {}
+    given = os.environ.get("APPTAINER_BIND") or os.environ.get("SINGULARITY_BIND")
+    binds = filter(None, [f"{work.source}:{work.source}:ro", work.folder, given])
+    return dict.fromkeys(("APPTAINER_BIND", "SINGULARITY_BIND"), ",".join(binds))
+
+
+def _run(order: Order, environment: dict[str, str]) -> int:
+    watch = Watch(Probe(**order.probe)) if order.probe else None
+    output = watch.inlet if watch else None
+    process = subprocess.Popen(
+        order.command, cwd=order.folder, env=environment, stdout=output, stderr=output
+    )
+    # Without Slurm, the job's id comes from its wrapper.
+    with contextlib.suppress(OSError), open(f"{order.stem}.local", "w") as file:
+        file.write(local_job_id(process.pid))
+    if watch:
+        return watch.follow(process, f"{order.stem}.seen")
+    # Slurm and the sweep send SIGTERM to the command too, and its outputs are kept once it ends.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in _PASSED_ON:
+        signal.signal(number, lambda received, _: process.send_signal(received))
+    status = process.wait()
+    return shell_exit_code(status, max(-status, 0))
+
+
+def _keep_outputs(work: Mirror, tree: str, outputs: str) -> None:
+    try:
+        work.keep_outputs(outputs)
+    except OSError as error:
+        print(f"profjob: the outputs stay in {work.folder}: {cause(error)}", file=sys.stderr)
+        return
+    _remove_surroundings(tree)
+
+
+def _remove_surroundings(tree: str) -> None:
+    """Only links and empty folders: an unconfined trial may have written to `..`."""
+    for place, folders, files in os.walk(tree, topdown=False):
+        paths = (os.path.join(place, name) for name in (*files, *folders))
+        remove(*filter(os.path.islink, paths))
+        with contextlib.suppress(OSError):
+            os.rmdir(place)
+
+
+def _remove_temporary(order: Order, name: str) -> None:
+    if not order.is_confined:
+        return
+    shutil.rmtree(f"{order.stem}.caches", ignore_errors=True)
+    temporary.remove_temporary(name)
+    nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
+    if nodes != "1":
+        srun = ["srun", "--quiet", "--overlap", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+        command = [*srun, "--job-name=profjob-clean", *launch.PYTHON, temporary.__name__, name]
+        env = {key: value for key, value in os.environ.items() if not key.startswith("SRUN_")}
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, env=env, capture_output=True, timeout=_CLEANING_S, check=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

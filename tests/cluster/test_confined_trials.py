@@ -1,0 +1,82 @@
+"""Slurm's daemons start a trial's tasks, and must not lead it out of its folder."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from slurm_profile.record.wrapper.confinement import can_confine
+from support import require
+
+WRITE = "sh -c 'echo x > $HOME/real'"
+SRUN = "srun --overlap -N1 -n1"
+WAYS = {
+    "srun": f"srun --overlap {WRITE}",
+    "without variables": f'{SRUN} --export=NONE /bin/sh -c "echo x > $HOME/real"',
+    "in another folder": f"{SRUN} --chdir=$HOME sh -c 'echo x > real'",
+    "its full path": f"$REAL_SRUN --overlap -n1 {WRITE}",
+    "another PATH": f"PATH=$(dirname $REAL_SRUN):/bin {SRUN} {WRITE}",
+    "its output": f"{SRUN} -o $HOME/real echo x",
+    "its output for each task": f"{SRUN} --err=../new.%t true",
+    "its output by variable": f"SLURM_STDOUTMODE=$HOME/new.%t {SRUN} true",
+    "a task prolog": f"{SRUN} --task-prolog=$HOME/write.sh true",
+    "several programs": f'echo "0 $HOME/write.sh" > programs; {SRUN} --multi-prog programs',
+    "a wrapper of its own": f"{SRUN} profjob -- {WRITE}",
+    "sbatch": "sbatch --wait $HOME/write.sh",
+    "sbatch by its full path": "$(dirname $REAL_SRUN)/sbatch --wait $HOME/write.sh",
+    "sbcast": "$(dirname $REAL_SRUN)/sbcast -f ways.sh $HOME/real",
+}
+
+
+@pytest.fixture(autouse=True)
+def real(user):
+    require(can_confine(), "this kernel has no Landlock")
+    user.env["REAL_SRUN"] = shutil.which("srun", path=user.env["PATH"])
+    user.run("mkdir run; echo real > real")
+    user.run(f"printf '#!/bin/sh\\n%s\\n' {shlex.quote(WRITE)} > write.sh; chmod +x write.sh")
+    return user.home / "real"
+
+
+def sweep(user, words):
+    return json.loads(user.run(f"cd run; profjob sweep --json -p large {words}").stdout)["trials"]
+
+
+def test_nothing_that_slurm_starts_for_a_trial_writes_outside_it(user, real):
+    lines = [f"({line}) </dev/null; echo $? >> statuses" for line in WAYS.values()]
+    own = "srun --overlap -o own.%t profjob -- sh -c 'echo x > task.$SLURM_PROCID; touch $TMPDIR/x'"
+    first = '[ "$SLURM_PROCID" = 0 ] || exit 0; export SLURM_MEM_PER_NODE=100'
+    (user.home / "run/ways.sh").write_text("\n".join([first, *lines, own]))
+    user.run("mkdir tmp")
+    user.env["TMPDIR"] = str(user.home / "tmp")
+    (trial,) = sweep(user, "-N2 --tasks 2 --mem 2G --srun=--mem=500M -- sh ways.sh")
+    folder = Path(trial["folder"])
+    assert (real.read_text(), list(user.home.glob("new*"))) == ("real\n", [])
+    statuses = dict(zip(WAYS, (folder / "statuses").read_text().split(), strict=True))
+    assert [way for way, status in statuses.items() if status == "0"] == []
+    assert len([*folder.glob("task.*"), *folder.glob("own.*")]) == 8
+    assert f"a write to {real} was refused" in trial["refusals"][0]
+    assert not any("spool" in message for message in trial["refusals"])
+    assert any("Call it as plain `srun`" in message for message in trial["refusals"])
+    assert list((user.home / "tmp").iterdir()) == []
+
+
+def test_the_sweeps_own_options_lead_no_output_onto_a_file(user, real):
+    sweep(user, f"--sbatch=--error={real} -- sh -c 'echo x >&2'")
+    done = user.run(f"cd run; profjob sweep --srun=--output={real} -- echo x", status=2)
+    assert f"a write to {real} was refused" in done.stderr
+    assert real.read_text() == "real\n"
+
+
+def test_a_trial_does_not_run_on_a_node_that_cannot_confine_it(user, real):
+    """The login node's kernel can, so the plan has named no risk."""
+    old_kernel = f"python3 {user.programs}/old_kernel.py 0"
+    user.run("mkdir bin")
+    (user.home / "bin/srun").write_text(
+        f'#!/bin/bash\nexec $REAL_SRUN "$1" {old_kernel} "${{@:2}}"\n'
+    )
+    (user.home / "bin/srun").chmod(0o755)
+    done = user.run(f"cd run; PATH=~/bin:$PATH profjob sweep --yes -- {WRITE}", status=2)
+    assert "can't confine its writes" in done.stderr
+    assert real.read_text() == "real\n"
