@@ -10,6 +10,7 @@ from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.slurm import states
+from slurm_profile.system.secrets import Masked
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
@@ -27,7 +28,17 @@ _NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE = 0.2, 0.02
 def setting(spec: Spec, values: Values) -> str:
     """What tells this trial from the others."""
     names = spec.varied or [name for name in ("partition", "cpus") if name in values]
-    return printable(" ".join(f"{name}={values[name]}" for name in names)) or "as given"
+    shown = _without_secrets(spec, values)
+    return printable(" ".join(f"{name}={shown[name]}" for name in names)) or "as given"
+
+
+def _without_secrets(spec: Spec, values: Values) -> Values:
+    """As the trial's recording has them: the command can tell that a value is a password."""
+    parameters = {name: value for name, value in values.items() if name not in RESOURCES}
+    if not parameters:
+        return values
+    command = launch.workload(spec, launch.filled(spec, values, 1))
+    return values | Masked(command, parameters).labels
 
 
 def greatest_cost(plan: Plan) -> str:
@@ -47,8 +58,12 @@ def plan_headline(plan: Plan) -> str:
 def plan_lines(plan: Plan, store: str) -> list[str]:
     spec = plan.spec
     lines = [f"Command: {shlex.join(spec.command)}"] * spec.recorded
+    first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
+    hidden = [name for name, value in _without_secrets(spec, first).items() if value != first[name]]
     for name, values in spec.axes.items():
-        if name not in RESOURCES:
+        if name in hidden:
+            lines.append(f"{name}: {counted(len(values), 'secret value')}")
+        elif name not in RESOURCES:
             lines.append(f"{name}: {listed(values, 10)}" + ", times the size" * (name == spec.weak))
     if spec.probe_s:
         lines.append(f"Each is a probe of {show_duration(spec.probe_s)}. Progress: {spec.signal}.")

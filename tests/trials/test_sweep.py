@@ -90,6 +90,12 @@ def test_a_value_is_never_shell_code(home, command):
     assert not list(home.rglob("hacked"))
 
 
+def test_a_secret_value_is_neither_printed_nor_on_the_page(home):
+    done = profjob("sweep", "--set=pw=hunter2,hunter3", "--", "true", "--password", "{pw}")
+    assert "[2/2] pw=***" in done.stderr
+    assert "hunter" not in done.stdout + done.stderr + (home / "profjob-true.html").read_text()
+
+
 def test_a_failed_or_timed_out_trial_is_reported_and_the_sweep_goes_on():
     done = profjob("sweep", "--json", "--time=2s", "--set=s=wrong,60,0", "--", "sleep", "{s}")
     found = json.loads(done.stdout)
