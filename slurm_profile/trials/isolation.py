@@ -56,8 +56,8 @@ def risks(spec: Spec) -> list[str]:
         if spec.local and spec.unconfined == KERNEL:
             why = "This computer's kernel can't confine writes"
         found.append(
-            f"{why}. They may overwrite any file of yours that they name in full or reach by a "
-            f"link, also in {spec.workdir}."
+            f"{why}. They may overwrite any file of yours that they name in full, or reach by `..` "
+            f"or a link, also in {spec.workdir}."
         )
     if spec.writable:
         found.append(f"The trials may overwrite what is in {listed(spec.writable, 20)}.")

@@ -8,11 +8,14 @@ import shlex
 
 from slurm_profile.record.guard.bounds import read_notes
 from slurm_profile.record.wrapper.options import CONFINED
+from slurm_profile.system.launcher import users_environment
 from slurm_profile.text.words import parse_float
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import Journal, Trial
 from slurm_profile.trials.probe.experiment import probe_of
 from slurm_profile.trials.runner import Order
+
+_LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def command_of(journal: Journal, trial: Trial) -> list[str]:
@@ -29,8 +32,12 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
         command[-len(words) :] = _led_into(tree, words, spec.workdir)
     probe = probe_of(spec, words)
     store = os.path.dirname(os.path.dirname(os.path.dirname(stem)))
+    given = users_environment()
+    # It may lie on a shared file system, and gets copies of files that a closed folder has hidden.
+    os.makedirs(outputs_root(journal), 0o700, exist_ok=True)
     order = Order(
         command=command,
+        libraries={name: given.get(name) for name in _LIBRARY_VARIABLES},
         stem=stem,
         workdir=os.path.realpath(spec.workdir),
         tree=tree,
@@ -43,7 +50,14 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
     )
     with open(path := journal.path(trial, "order"), "w") as file:
         json.dump(order._asdict(), file)
-    return [*launch.PYTHON, f"{__package__}.runner", path]
+    return [*_with_our_libraries(), *launch.PYTHON, f"{__package__}.runner", path]
+
+
+def _with_our_libraries() -> list[str]:
+    """The job's own libraries could stop the runner's Python. It puts them back for the command."""
+    unset = [word for name in _LIBRARY_VARIABLES for word in ("-u", name)]
+    ours = [f"{name}={os.environ[name]}" for name in _LIBRARY_VARIABLES if name in os.environ]
+    return ["/usr/bin/env", *unset, *ours]
 
 
 def outputs_root(journal: Journal) -> str:

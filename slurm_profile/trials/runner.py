@@ -21,6 +21,7 @@ from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import remove, replacing
+from slurm_profile.system.launcher import given_environment
 from slurm_profile.text.words import as_code, printable
 from slurm_profile.trials import launch, mirror
 from slurm_profile.trials.mirror import Mirror
@@ -54,10 +55,11 @@ class Order(NamedTuple):
 
     Its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`, which stands
     for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours` are the folders
-    that hold trials.
+    that hold trials. `libraries` are the command's variables that were hidden from the runner.
     """
 
     command: list[str]
+    libraries: dict[str, str | None]
     stem: str
     workdir: str
     tree: str | None
@@ -132,7 +134,7 @@ def _clear(order: Order) -> None:
 
 def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str, str]:
     """Make the folders and the rules. Returns the command's environment."""
-    environment = os.environ | dict.fromkeys(_SUBMIT_FOLDERS, order.folder)
+    environment = _users_environment(order) | dict.fromkeys(_SUBMIT_FOLDERS, order.folder)
     if work and order.tree:
         os.stat(order.workdir)
         work.fill(mirror.CONFINED if order.must_be_confined else mirror.UNCONFINED, order.ours)
@@ -163,6 +165,11 @@ def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str
         if escape := escapes.escape_of_srun(order.command, environment, order.folder, bounds):
             raise ProfjobError(escape)
     return environment
+
+
+def _users_environment(order: Order) -> dict[str, str]:
+    given = {os.fsdecode(name): os.fsdecode(value) for name, value in given_environment().items()}
+    return {name: value for name, value in (given | order.libraries).items() if value is not None}
 
 
 def _pmix_base() -> str:

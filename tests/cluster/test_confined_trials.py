@@ -69,6 +69,14 @@ def test_the_sweeps_own_options_lead_no_output_onto_a_file(user, real):
     assert real.read_text() == "real\n"
 
 
+def test_a_modules_libraries_reach_the_trial_and_do_not_stop_its_runner(user):
+    user.run("mkdir lib; echo broken > lib/libexpat.so.1")
+    user.env["LD_LIBRARY_PATH"] = str(user.home / "lib")
+    (trial,) = sweep(user, "--outputs ~ -- sh -c 'echo $LD_LIBRARY_PATH > seen'")
+    assert Path(trial["folder"], "seen").read_text() == f"{user.home}/lib\n"
+    assert Path(trial["folder"]).parent.stat().st_mode & 0o077 == 0
+
+
 def test_a_trial_does_not_run_on_a_node_that_cannot_confine_it(user, real):
     """The login node's kernel can, so the plan has named no risk."""
     old_kernel = f"python3 {user.programs}/old_kernel.py 0"
