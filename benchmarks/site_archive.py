@@ -149,7 +149,7 @@ def fill(archive, count):
             tables.rows(
                 f"DELETE FROM fresh; INSERT INTO fresh SELECT {', '.join(cells)} FROM generated"
             )
-            tables._write(archive.day_file(day), "FROM fresh")
+            tables.day_files.write(archive.day_file(day), "FROM fresh")
     archive.save("history", History(FIRST, time.time(), time.time())._asdict())
     archive.save("recordings-0-of-1", Reached(archive.now_ns())._asdict())
     return whole, march

@@ -21,6 +21,7 @@ EXAMPLES = (
     "profjob site install --store /shared/profjob --mail-host smtp.example.org",
     "profjob site check --probe --user ada",
     "profjob site archive --jobs 16",
+    "profjob site archive --verify",
     "profjob site statement --month 2025-03 --by user --csv",
     "profjob site notify --dry-run",
 )
@@ -66,10 +67,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tasks = arguments.above_zero("a whole number from 1 to 1000", 1001, whole=True)
     add("--jobs", metavar="N", type=tasks, help="read the recordings in a job array of N tasks")
     add("--partition", metavar="NAME", help="submit that array there")
-    add("--since", metavar="WHEN", help="fetch Slurm's history from then (default: 400d)")
+    add(
+        "--since",
+        metavar="WHEN",
+        help="fetch Slurm's history from then on, again (first run: 400d)",
+    )
+    add("--verify", action="store_true", help="compare it with Slurm and the recordings; mend it")
     add("--share", help=argparse.SUPPRESS)
     add("--quiet", **quiet)
-    add = action("prune", "pack old recordings, and remove those past retention").add_argument
+    add = action("prune", "pack old recordings; remove archived ones past retention").add_argument
     add("--pack-days", metavar="N", type=positive, help="pack older ones (default: pack_days, 7)")
     add("--keep-days", metavar="N", type=positive, help="remove older ones (default: keep_days)")
     add("--quiet", **quiet)

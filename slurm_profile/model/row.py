@@ -97,6 +97,8 @@ class JobRow(NamedTuple):
     billed_gpus: int | None = None
     billed_mem_bytes: int | None = None
     energy_of: str | None = None
+    # Those that the row was made of: see `query/recording_refs.py`.
+    recordings: str | None = None
     findings: tuple[RowFinding, ...] = ()
 
     @property

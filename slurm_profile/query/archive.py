@@ -7,7 +7,7 @@ a writer is killed, each job is there once or not yet.
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
@@ -15,23 +15,29 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.query.archive_copy import ArchiveCopy
 from slurm_profile.query.columns import ROW_COLUMNS, date_of, literal, parquet, row_from_stored
+from slurm_profile.query.day_files import DamagedDay, DayFiles
+from slurm_profile.query.recording_refs import RecordingRef, refs_in
 from slurm_profile.query.same_job import is_same, once_each
 from slurm_profile.query.tables import DuckTables
 from slurm_profile.query.unrecorded import SAME_JOB_S
 from slurm_profile.settings.loading import Prices
-from slurm_profile.store.archive import Archive, has_duckdb
+from slurm_profile.store.archive import Archive, day_of_file, has_duckdb, spare_of
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
-from slurm_profile.text.words import storable
+from slurm_profile.text.words import listed, storable
 
 NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install 'slurm-profile[site]'"
-# To read one job DuckDB reads its whole group, but each group slows a pass over all.
-_GROUP_ROWS = 61_440
+_PLACES = "filename, file_row_number"
+# What `site archive --verify` compares with Slurm's record of a job.
+_COMPARED = ("label", "started", "elapsed_s", "user", "account", "partition", "cpus", "billing")
 
 
 class Added(NamedTuple):
+    """Counts of jobs, and what the archive now has under their labels."""
+
     new: int = 0
     updated: int = 0
+    rows: Sequence[JobRow] = ()
 
 
 class _Filed(NamedTuple):
@@ -46,25 +52,28 @@ class ArchiveTables(DuckTables):
             raise ProfjobError(NEEDS_EXTRA)
         super().__init__(prices)
         self._archive = archive
+        self.day_files = DayFiles(archive, self.database)
+        # What `join` has found.
+        self.damaged: list[DamagedDay] = []
 
     def join(
         self, fresh: Sequence[JobRow], slurms_only: bool = False, copy: ArchiveCopy | None = None
     ) -> None:
         """Make `stored`: the archive, and those of `fresh` that it lacks or has as running."""
         # With the newest first, a list of the latest jobs need not read the others.
-        days, running = self._archive.day_files()[::-1], self._running()
+        days, running = self._sound_days()[::-1], self._running()
         self.rows("SET parquet_metadata_cache = true")
         with contextlib.suppress(IndexError, ValueError):
-            self.newest_time = parse_date(os.path.dirname(days[0]).rpartition("=")[2]) + DAY_S
+            self.newest_time = parse_date(day_of_file(days[0])) + DAY_S
         self.files, where = days + running, "accounted" if slurms_only else "true"
-        self._load_labels(fresh)
+        self._load_labels(row.label for row in fresh)
         filed = [each for each in self._like(fresh, days) if each.row.accounted or not slurms_only]
         self.load("fresh", _without(fresh, filed))
         parts = copy.parts(self, days) if copy else [f"FROM {parquet(days)}"] * bool(days)
         parts = ["FROM fresh", *(f"FROM ({part}) WHERE {where}" for part in parts)]
         if running and not slurms_only:
             parts.append(_all_but(running[0], _same_as(fresh, self._like(fresh, running))))
-        self.rows(f"CREATE VIEW joined AS {' UNION ALL '.join(parts)}")
+        self.rows(f"CREATE VIEW joined AS {' UNION ALL BY NAME '.join(parts)}")
         self.rows("CREATE VIEW stored AS FROM joined")
 
     def leave_out(self, condition: str) -> None:
@@ -75,17 +84,16 @@ class ArchiveTables(DuckTables):
         if not rows:
             return Added()
         with self._archive.writing():
-            self._load_labels(rows)
-            if ended := _same_as(rows, self._like(rows, self._running())):
-                self._write(self._archive.running_file, _all_but(self._archive.running_file, ended))
+            self._load_labels(row.label for row in rows)
             filed = grouped(self._like(rows, self._archive.day_files()), lambda f: f.row.label)
             put: dict[str, list[JobRow]] = {}
             gone: list[_Filed] = []
+            stored: list[JobRow] = []
             new = updated = 0
             for label, same in grouped(rows, lambda row: row.label).items():
                 before = filed.get(label, [])
                 known = [each.row for each in before]
-                after = once_each(same + known if only_fills else known + same)
+                stored += (after := once_each(same + known if only_fills else known + same))
                 gone += (replaced := [each for each in before if each.row not in after])
                 for row in (row for row in after if row not in known):
                     old = next((each for each in replaced if is_same(each.row, row)), None)
@@ -93,44 +101,114 @@ class ArchiveTables(DuckTables):
                     put.setdefault(file, []).append(row)
                     new, updated = new + (not old), updated + bool(old)
             by_file = grouped(gone, lambda each: each.file)
-            for file in sorted(put.keys() | by_file.keys()):
-                self.load("fresh", put.get(file, []))
-                kept = [_all_but(file, by_file.get(file, []))] if os.path.exists(file) else []
-                self._write(file, " UNION ALL ".join([*kept, "FROM fresh"]))
-        return Added(new, updated)
+            # Files that only lose a row come last, when the row that replaces it is on the disk.
+            for file in [*sorted(put), *sorted(by_file.keys() - put.keys())]:
+                self._rewrite(file, put.get(file, []), by_file.get(file, []))
+            if ended := _same_as(rows, self._like(rows, self._running())):
+                self._rewrite(self._archive.running_file, [], ended)
+        return Added(new, updated, stored)
 
     def set_running(self, rows: Sequence[JobRow]) -> None:
         with self._archive.writing():
-            self._load_labels(rows := once_each(rows))
+            rows = once_each(rows)
+            self._load_labels(row.label for row in rows)
             self.load("fresh", _without(rows, self._like(rows, self._archive.day_files())))
-            self._write(self._archive.running_file, "FROM fresh")
+            self.day_files.write(self._archive.running_file, "FROM fresh")
 
     def count(self) -> int:
         """Of the jobs that have ended."""
         days = self._archive.day_files()
         return int(self.rows(f"SELECT count(*) FROM {parquet(days)}")[0][0]) if days else 0
 
-    def _running(self) -> list[str]:
-        return list(filter(os.path.exists, [self._archive.running_file]))
+    def refs_by_file(self, job_ids: Iterable[str]) -> dict[str, list[RecordingRef]]:
+        """The recordings that the rows of these jobs were made of, by the rows' day files."""
+        days = self._archive.day_files()
+        damaged = self.day_files.damaged(days)
+        days = [file for file in days if file not in damaged]
+        found: dict[str, list[RecordingRef]] = {}
+        if days:
+            self._load_labels(job_ids)
+            sql = f"""SELECT filename, recordings FROM {parquet(days, "filename")}
+                WHERE job_id IN (FROM labels) AND recorded"""
+            for file, text in self.rows(sql):
+                found.setdefault(file, []).extend(refs_in(text))
+        return found
 
-    def _load_labels(self, rows: Sequence[JobRow]) -> None:
-        labels = literal(json.dumps([storable(row.label) for row in rows]))
+    def differing(self, accounted: Sequence[JobRow]) -> list[JobRow]:
+        """Those of Slurm's rows of ended jobs that the archive lacks, or has with other figures."""
+        days = self._archive.day_files()
+        if not (accounted and days):
+            return list(accounted)
+        self.load("fresh", accounted)
+        first = min(row.end_time or 0 for row in accounted)
+        last = max(row.end_time or 0 for row in accounted)
+        same = " AND ".join(f'filed."{n}" IS NOT DISTINCT FROM fresh."{n}"' for n in _COMPARED)
+        sql = f"""SELECT label FROM fresh ANTI JOIN (FROM {parquet(days)} WHERE accounted
+            AND end_time BETWEEN {literal(first)} AND {literal(last)}) AS filed ON {same}"""
+        labels = {label for (label,) in self.rows(sql)}
+        return [row for row in accounted if row.label in labels]
+
+    def _sound_days(self) -> list[str]:
+        """A damaged day's spare copy stands in for it."""
+        days = self._archive.day_files()
+        self.damaged = self.day_files.damaged_days(days)
+        for each in self.damaged:
+            if each.has_spare:
+                days[days.index(each.file)] = spare_of(each.file)
+            else:
+                days.remove(each.file)
+        return days
+
+    def _running(self) -> list[str]:
+        file = self._archive.running_file
+        return [file] if self.day_files.is_sound(file) else []
+
+    def _rewrite(self, file: str, put: list[JobRow], gone: list[_Filed]) -> None:
+        self.load("fresh", put)
+        sql = "FROM fresh"
+        if os.path.exists(file):
+            if not self.day_files.is_sound(file):  # A new checksum would hide the damage.
+                raise _damage_error([file])
+            sql += f" UNION ALL BY NAME {_all_but(file, gone)}"
+        self.day_files.write(file, sql)
+
+    @contextlib.contextmanager
+    def _explained(self, before: str) -> Iterator[None]:
+        """A question may be the first to meet damage deep inside a file."""
+        import duckdb
+
+        faults_of_sql = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
+        try:
+            with super()._explained(before):
+                yield
+        except ProfjobError as error:
+            if isinstance(error.__cause__, self.error) and not isinstance(
+                error.__cause__, faults_of_sql
+            ):
+                days = self.files or self._archive.day_files()
+                if damaged := self.day_files.damaged(days, thorough=True):
+                    raise _damage_error(damaged) from error
+            raise
+
+    def _load_labels(self, labels: Iterable[str]) -> None:
+        text = literal(json.dumps([storable(label) for label in labels]))
         self.rows(
-            f"""CREATE OR REPLACE TABLE labels AS SELECT unnest(from_json({labels}, '["TEXT"]'))"""
+            f"""CREATE OR REPLACE TABLE labels AS SELECT unnest(from_json({text}, '["TEXT"]'))"""
         )
 
     def _like(self, rows: Sequence[JobRow], files: list[str]) -> list[_Filed]:
         """Those that have the label of one of the rows, whose labels must be loaded."""
-        times = [time for row in rows for time in (row.started, row.end_time) if time]
         if not (rows and files):
             return []
         where = "label IN (FROM labels)"
-        if len(times) == 2 * len(rows):  # Then most files need not be read.
-            where += f" AND end_time > {literal(min(times) - SAME_JOB_S)}"
-            where += f" AND started < {literal(max(times) + SAME_JOB_S)}"
-        places = self.rows(f"SELECT DISTINCT filename FROM {parquet(files, True)} WHERE {where}")
-        files = [file for (file,) in places]
-        return self._fetch(f"FROM {parquet(files, True)} WHERE {where}") if files else []
+        if all(row.started for row in rows):  # Then most files need not be read.
+            first = min(min(row.started or 0, row.begun or row.started or 0) for row in rows)
+            last = max(row.end_time or 0 for row in rows)
+            where += f" AND end_time > {literal(first - SAME_JOB_S)}"
+            where += f" AND started < {literal(last + SAME_JOB_S)}"
+        sql = f"SELECT DISTINCT filename FROM {parquet(files, 'filename')} WHERE {where}"
+        files = sorted(file for (file,) in self.rows(sql))
+        return self._fetch(f"FROM {parquet(files, _PLACES)} WHERE {where}") if files else []
 
     def _fetch(self, sql: str) -> list[_Filed]:
         found = self.rows(f"SELECT {ROW_COLUMNS}, findings, filename, file_row_number FROM ({sql})")
@@ -144,28 +222,30 @@ class ArchiveTables(DuckTables):
             for values in found
         ]
 
-    def _write(self, file: str, sql: str) -> None:
-        with self._archive.replacing(file) as staged:
-            self.rows(
-                f"""COPY (FROM ({sql}) ORDER BY started, label, attempt) TO {literal(staged.name)}
-                (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_GROUP_ROWS},
-                USE_TMP_FILE false)"""
-            )
 
-
-def archived_rows(archive: Archive, label: str) -> list[JobRow]:
+def archived_rows(archive: Archive, label: str, skip: Callable[[str], None]) -> list[JobRow]:
     """The newest first."""
     with contextlib.closing(ArchiveTables(archive, {})) as tables:
         tables.join([])
+        for each in tables.damaged:
+            if not each.has_spare:
+                skip(f"{each.file} is damaged, until `profjob site archive` rebuilds it")
         sql = (
             f"SELECT {ROW_COLUMNS} FROM stored WHERE label = {literal(label)} ORDER BY started DESC"
         )
         return list(map(row_from_stored, tables.rows(sql)))
 
 
+def _damage_error(files: list[str]) -> ProfjobError:
+    return ProfjobError(
+        f"the site's archive is damaged: {listed(files, 3)}\n"
+        "`profjob site archive --verify` mends it."
+    )
+
+
 def _all_but(file: str, gone: list[_Filed]) -> str:
     places = ", ".join(str(each.place) for each in gone)
-    return f"""SELECT * EXCLUDE (filename, file_row_number) FROM {parquet([file], True)}
+    return f"""SELECT * EXCLUDE (file_row_number) FROM {parquet([file], "file_row_number")}
         WHERE file_row_number NOT IN (SELECT unnest([{places}]::BIGINT[]))"""
 
 

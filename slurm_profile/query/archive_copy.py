@@ -53,7 +53,7 @@ class ArchiveCopy:
             with contextlib.closing(DuckTables({})) as tables:
                 tables.rows(
                     f"""ATTACH {literal(self._path)} AS copied; CREATE TABLE copied.jobs AS
-                    SELECT *, file_index AS day FROM {parquet(list(stamps))}; DETACH copied"""
+                    FROM {parquet(list(stamps), "file_index AS day")}; DETACH copied"""
                 )
             self._stamps = stamps
         except ProfjobError as error:

@@ -19,7 +19,8 @@ Progress = Callable[[Sequence[str], str], Iterable[str]]
 _SETTLED_NS = 5 * 10**9
 # While another command writes to a cache for longer than this, we do without it.
 _LOCK_WAIT_S = 0.5
-_OLDER = ("catalog-3", "catalog-5", "catalog-6", "catalog-7", "ledger-")  # Of earlier releases.
+# Of earlier releases.
+_OLDER = ("catalog-3", "catalog-5", "catalog-6", "catalog-7", "catalog-8", "ledger-")
 
 
 def no_progress(items: Sequence[str], _: str) -> Iterable[str]:

@@ -37,6 +37,16 @@ class Changes(NamedTuple):
     is_complete: bool
 
 
+def job_folders(user_folder: UserFolder) -> list[Changed]:
+    """All of them, packed or not. Raises OSError."""
+    recordings = layout.recordings_root(user_folder.path)
+    return [
+        Changed(info.st_ctime_ns, user_folder, key)
+        for shard in folder_facts(recordings, "")
+        for key, info in folder_facts(recordings, shard).items()
+    ]
+
+
 def changes_since(
     root: str,
     reached: Reached,

@@ -36,6 +36,9 @@ _PROPERTIES = {
 }
 # With `findings`, these are stored. `hosts` has a job's nodes as `,n1,n2,`.
 STORED = _FIELDS | _PROPERTIES | {"hosts": "VARCHAR", "start_date": "VARCHAR"}
+_FINDING_FIELDS = ", ".join(f"{name} {kind}" for name, kind in FINDING.items())
+_UNKNOWNS = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in STORED.items())
+_NO_JOBS = f"SELECT {_UNKNOWNS}, NULL::STRUCT({_FINDING_FIELDS})[] AS findings WHERE false"
 # The table `jobs`, as docs/questions.md has it.
 PUBLIC = (
     *("label AS job", "cluster", "attempt", '"user"', "account", "name", "program", "partition"),
@@ -190,7 +193,12 @@ def _fit(column: Sequence[Any], kind: str) -> list[Any]:
     return [value if value is None or -limit < value < limit else None for value in column]
 
 
-def parquet(files: list[str], placed: bool = False) -> str:
-    """A table of these files, in DuckDB. If `placed`, each row says where it is."""
-    options = "hive_partitioning = false" + ", filename = true, file_row_number = true" * placed
-    return f"read_parquet([{', '.join(map(literal, files))}], {options})"
+def parquet(files: list[str], places: str = "") -> str:
+    """A table of these files, in DuckDB. Columns go by name, and one that a file lacks is unknown.
+
+    `places` names further columns that say where a row is, such as `filename`.
+    """
+    paths = ", ".join(map(literal, files))
+    read = f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
+    columns = f"*, {places}" if places else "*"
+    return f"({_NO_JOBS} UNION ALL BY NAME SELECT {columns} FROM {read})"

@@ -221,7 +221,7 @@ class Finder:
         if JOB_LABEL.fullmatch(label) and (archive := usable_archive(self.settings.site.store)):
             from slurm_profile.query.archive import archived_rows
 
-            rows = archived_rows(archive, label)
+            rows = archived_rows(archive, label, self.skip)
         rows = [row for row in rows if self._user in (None, row.user)]
         known = [] if rows and rows[0].recorded else self._unrecorded(label)
         return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]

@@ -8,6 +8,8 @@ from slurm_profile.query.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import client
 from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.site_queries import sees_all_jobs
+from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import DAY_S, HOUR_S
 
 # slurmdbd builds each answer in memory, so one is kept to about this many jobs.
@@ -22,12 +24,34 @@ class NoAccounting(ProfjobError):
     """sacct is missing, fails, or has no database behind it."""
 
 
-def accounted_between(since: float, until: float) -> Iterator[tuple[list[AccountedJob], float]]:
-    """The jobs of each span, and its end. A job is in every span in which it ran."""
+class HiddenJobs(ProfjobError):
+    """Slurm may show this user only some of the jobs."""
+
+
+def require_all_jobs() -> None:
+    """sacct does not say when it hides jobs. Raises HiddenJobs, or NoAccounting."""
+    sees_all = sees_all_jobs()
+    if sees_all is None:
+        raise NoAccounting("sacctmgr does not answer")
+    if not sees_all:
+        raise HiddenJobs(
+            f"Slurm may hide other users' jobs from {own_name()} (PrivateData=jobs), "
+            "so its history was not fetched\n"
+            "Run `profjob site archive` as root, as SlurmUser, or as a Slurm operator."
+        )
+
+
+def accounted_between(
+    since: float, until: float, steps: bool = True
+) -> Iterator[tuple[list[AccountedJob], float]]:
+    """The jobs of each span, and its end. A job is in every span in which it ran.
+
+    Without `steps` the answers come sooner, and lack what the jobs used.
+    """
     span_s: float = _FIRST_S
     while since < until:
         end = min(since + span_s, until)
-        if (jobs := client.ask_period(None, since, end, _TIMEOUT_S)) is None:
+        if (jobs := client.ask_period(None, since, end, _TIMEOUT_S, steps)) is None:
             raise NoAccounting("sacct does not answer")
         yield jobs, end
         growth = min(_JOBS_AT_A_TIME / max(len(jobs), 1), 2)

@@ -31,7 +31,7 @@ from slurm_profile.text.words import storable
 Found = dict[str, float]
 
 _T = TypeVar("_T")
-_VERSION = 8
+_VERSION = 9
 # A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
 # When its `stamp` changes, it waits again and loses its `rows`.
 _SCHEMA = """

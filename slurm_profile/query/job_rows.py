@@ -4,19 +4,28 @@ import contextlib
 import functools
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from slurm_profile.errors import cause
-from slurm_profile.model.arithmetic import sum_of_all
+from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import NOW_S, JobRow, Judge, row_of
 from slurm_profile.model.usage import GPUS
 from slurm_profile.query.cache import Progress
 from slurm_profile.query.index import ask_index
-from slurm_profile.query.loader import jobs_from, read_folders
+from slurm_profile.query.loader import (
+    Paths,
+    attempts_in,
+    file_of,
+    latest_copies,
+    merge_attempts,
+    read_copies,
+    recording_paths,
+)
+from slurm_profile.query.recording_refs import ref_to, refs_text
+from slurm_profile.query.same_job import once_each
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, keeping_open, read_samples
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.text.units import DAY_S
@@ -39,22 +48,40 @@ def recorded_rows(
     except OSError as error:
         skip(f"{error.filename} can't be read ({cause(error)})")
         return []
-    return rows
+    return once_each(rows)  # A job that lies in two places has been read for each.
 
 
 def folder_rows(
     folders: list[UserFolder], skip: Callable[[str], None], judge: Judge | None, key: str
 ) -> tuple[list[JobRow], bool]:
     """Those of one job's folder, and whether they will stay as they are."""
+    paths, problems = recording_paths(folders, [key])
+    rows = rows_of_recordings(paths, problems.append, judge, {})
+    for problem in problems:
+        skip(problem)
+    return rows, not (problems or any(row.running for row in rows))
+
+
+def rows_of_recordings(
+    paths: Paths, skip: Callable[[str], None], judge: Judge | None, digests: Mapping[str, str]
+) -> list[JobRow]:
+    """Of one job's files. Each row refers to its recordings, with their `digests` by path."""
     try:
         with keeping_open():
-            jobs = jobs_from(read_folders(folders, [key], skip), ask_slurm=False)
-            return [_row_now(job, judge) for job in jobs], not any(job.running for job in jobs)
+            copies, problems = read_copies(paths)
+            for problem in problems:
+                skip(problem)
+            by_file = grouped(copies, file_of)
+            attempts, rows = attempts_in(latest_copies(copies)), []
+            for job, recordings in zip(merge_attempts(attempts, False), attempts, strict=True):
+                used = [copy for recording in recordings for copy in by_file[file_of(recording)]]
+                refs = [ref_to(copy, digests.get(copy.path, "")) for copy in used]
+                rows.append(_row_now(job, judge)._replace(recordings=refs_text(refs)))
+            return rows
     except (UnreadableRecording, ArithmeticError, ValueError, TypeError) as error:
         # One user's file spoils no page.
-        path = os.path.join(layout.recordings_root(folders[0].path), key)
-        skip(f"{path} makes no sense ({cause(error)})")
-        return [], False
+        skip(f"{os.path.dirname(next(iter(paths)))} makes no sense ({cause(error)})")
+        return []
 
 
 def _row_now(job: Job, judge: Judge | None) -> JobRow:

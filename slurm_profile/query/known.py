@@ -13,6 +13,7 @@ from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.archive_copy import ArchiveCopy
 from slurm_profile.query.cache import Progress, no_progress
 from slurm_profile.query.changes import changes_since
+from slurm_profile.query.day_files import DamagedDay
 from slurm_profile.query.history import accounted_rows
 from slurm_profile.query.job_rows import folder_rows, recorded_rows
 from slurm_profile.query.owners import folders_of_user, is_readable, own_folders
@@ -21,7 +22,7 @@ from slurm_profile.query.tables import Tables, tables_of
 from slurm_profile.query.unrecorded import imported_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history, imports
-from slurm_profile.store.archive import Archive, History, usable_archive
+from slurm_profile.store.archive import Archive, History, LostDay, usable_archive
 from slurm_profile.store.user_folders import all_user_folders
 
 
@@ -36,6 +37,14 @@ class Gaps(NamedTuple):
     history: History | None = None
     unread_since: float | None = None
     lacks_extra: bool = False
+    damaged: Sequence[DamagedDay] = ()
+    lost: Sequence[LostDay] = ()
+
+    @property
+    def lacks_days(self) -> bool:
+        """Whether `site archive` has yet to rebuild a day of the archive."""
+        unread = [each for each in self.damaged if not each.has_spare]
+        return bool(unread) or not all(each.is_rebuilt for each in self.lost)
 
 
 class Known(NamedTuple):
@@ -71,9 +80,14 @@ def open_known(reading: Reading, choice: Choice) -> Known:
     tables: Tables
     if archive and usable_archive(root):
         recent, unread_since = _since_archived(archive, reading)
-        gaps = Gaps(history=archive.history(), unread_since=unread_since)
         tables = ArchiveTables(archive, settings.prices)
         tables.join(once_each([*recent, *own_rows(reading, choice.since)]), copy=reading.copy)
+        gaps = Gaps(
+            history=archive.history(),
+            unread_since=unread_since,
+            damaged=tables.damaged,
+            lost=archive.lost_days(),
+        )
     else:
         others, closed = _of_others(reading, choice)
         gaps = Gaps(closed, lacks_extra=bool(archive and archive.is_in_use))

@@ -21,6 +21,8 @@ from slurm_profile.text.units import DAY_S
 
 # Without a submit time, recordings of one id that lie this far apart are of different jobs.
 SAME_JOB_GAP_S = 30 * DAY_S
+# The paths of recordings, each with the user who must own it.
+Paths = dict[str, int | None]
 
 
 def read_folders(
@@ -31,30 +33,61 @@ def read_folders(
     fatal: bool = False,
 ) -> list[Recording]:
     """If `fatal`, finding nothing but damage is an error, and not a warning."""
-    recordings, problems = [], []
-    paths: dict[tuple[str, ...], tuple[str, int | None]] = {}
-    for user_folder in user_folders:
-        for folder in (os.path.join(layout.recordings_root(user_folder.path), key) for key in keys):
-            try:
-                for path in packs.recordings_in(folder):
-                    # For a moment, a job that is being packed is in two places.
-                    place = user_folder.path, *path.split(os.sep)[-2:]
-                    if place not in paths or not packs.is_packed(path):
-                        paths[place] = path, user_folder.owner
-            except OSError as error:
-                problems.append(f"{folder} can't be read ({cause(error)})")
-    owners = dict(paths.values())
-    names = {uid: user_name(uid) for uid in set(owners.values()) if uid is not None}
-    for path in progress(list(owners), "Reading recordings"):
-        try:
-            recordings.append(_as_filed(read_recording(path, owners[path]), names))
-        except UnreadableRecording as error:
-            problems.append(str(error))
-    if fatal and problems and not recordings:
+    paths, problems = recording_paths(user_folders, keys)
+    copies, unreadable = read_copies(paths, progress)
+    problems += unreadable
+    if fatal and problems and not copies:
         raise ProfjobError(problems[0])
     for problem in problems:
         skip(problem)
-    return recordings
+    return latest_copies(copies)
+
+
+def recording_paths(user_folders: list[UserFolder], keys: list[str]) -> tuple[Paths, list[str]]:
+    """Of these jobs, wherever else they lie too, and what is wrong with their folders."""
+    paths: Paths = {}
+    problems = []
+    for user_folder in user_folders:
+        root = layout.recordings_root(user_folder.path)
+        folders = [os.path.join(root, key) for key in keys]
+        for key in keys:
+            folders += packs.places_of(root, os.path.basename(key))
+        for folder in dict.fromkeys(folders):
+            try:
+                paths |= dict.fromkeys(packs.recordings_in(folder), user_folder.owner)
+            except OSError as error:
+                problems.append(f"{folder} can't be read ({cause(error)})")
+    return paths, problems
+
+
+def read_copies(
+    paths: Paths, progress: Progress = no_progress
+) -> tuple[list[Recording], list[str]]:
+    """Those that can be read, and what is wrong with the others."""
+    names = {uid: user_name(uid) for uid in set(paths.values()) if uid is not None}
+    copies, problems = [], []
+    for path in progress(list(paths), "Reading recordings"):
+        try:
+            copies.append(_as_filed(read_recording(path, paths[path]), names))
+        except UnreadableRecording as error:
+            problems.append(str(error))
+    return copies, problems
+
+
+def latest_copies(copies: list[Recording]) -> list[Recording]:
+    """A recording is in two places while it is packed, and if it is published again after that."""
+
+    def lateness(copy: Recording) -> tuple[float, bool, bool]:
+        has_ended = copy.status.state != states.RUNNING
+        return copy.status.elapsed_s, has_ended, not packs.is_packed(copy.path)
+
+    return [max(same, key=lateness) for same in grouped(copies, file_of).values()]
+
+
+def file_of(copy: Recording) -> tuple[str, str, str]:
+    """What the copies of one recording share: the store, the job's folder and the file's name."""
+    root, _shard_or_pack, folder, name = copy.path.rsplit(os.sep, 3)
+    return root, folder, name
 
 
 def jobs_from(recordings: list[Recording], ask_slurm: bool = True) -> list[Job]:
@@ -62,11 +95,21 @@ def jobs_from(recordings: list[Recording], ask_slurm: bool = True) -> list[Job]:
 
     Even without `ask_slurm`, what Slurm has said before counts.
     """
+    jobs = merge_attempts(attempts_in(recordings), ask_slurm)
+    return sorted(jobs, key=lambda job: -job.start_time)
+
+
+def attempts_in(recordings: list[Recording]) -> list[list[Recording]]:
+    """The recordings of each attempt at a job."""
     by_id = grouped(recordings, lambda r: (r.header.cluster, r.header.job_id, r.header.attempt))
-    attempts = [attempt for same_id in by_id.values() for attempt in _tell_apart(same_id)]
+    return [attempt for same_id in by_id.values() for attempt in _tell_apart(same_id)]
+
+
+def merge_attempts(attempts: list[list[Recording]], ask_slurm: bool) -> list[Job]:
+    """A job for each, in the same order."""
     outcomes = find_outcomes(attempts, ask_slurm)
     jobs = [merge(attempt, outcomes[index], time.time()) for index, attempt in enumerate(attempts)]
-    return sorted(_mark_requeued(jobs), key=lambda job: -job.start_time)
+    return list(_mark_requeued(jobs))
 
 
 def _as_filed(recording: Recording, names: dict[int, str]) -> Recording:

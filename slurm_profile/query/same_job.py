@@ -5,14 +5,17 @@ from typing import Any
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
+from slurm_profile.query.late_recordings import all_refs, has_all_of, with_late_recordings
+from slurm_profile.query.loader import SAME_JOB_GAP_S
 from slurm_profile.query.merge.coverage import UNRECORDED_S, UNRECORDED_SHARE
+from slurm_profile.query.recording_refs import refs_in
 from slurm_profile.query.unrecorded import SAME_JOB_S, is_same_job
 from slurm_profile.slurm import states
 
 # Slurm knows these better, and a recording all the others.
 _SLURMS = (
     *("cluster", "user", "account", "partition", "state", "exit_code", "started", "elapsed_s"),
-    *("queue_wait_s", "nodes", "node_list", "cpus", "gpus", "mem_bytes", "job_id", "submitted"),
+    *("queue_wait_s", "nodes", "node_list", "cpus", "gpus", "mem_bytes", "submitted"),
     *("eligible", "begun", "ended", "time_limit_s"),
 )
 _BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")
@@ -21,7 +24,7 @@ _TIME_ZONE_S, _IDLE_SHARE = 900, 0.01
 
 
 def once_each(rows: Iterable[JobRow]) -> list[JobRow]:
-    """Of two rows from one source, the later one counts."""
+    """Of two rows from one source, the later one counts, unless it lacks some recordings."""
     groups = grouped(rows, lambda row: row.label).values()
     return [row for same in groups for row in (_merged(same) if same[1:] else same)]
 
@@ -42,11 +45,35 @@ def is_same(one: JobRow, other: JobRow) -> bool:
         return gap_s <= 1 or (
             shifted and (one.elapsed_s, one.state) == (other.elapsed_s, other.state)
         )
+    if not (one.accounted or other.accounted):
+        return _are_recordings_of_one(one, other)
     slurms, recorded = (one, other) if one.accounted else (other, one)
-    near = one.attempt == other.attempt and is_same_job(slurms, recorded)
-    if not slurms.accounted:
-        return near and one.user == other.user
-    return near or (slurms.begun or 0) - 1 <= (recorded.begun or 0) < (slurms.ended or 0)
+    if (slurms.begun or 0) - 1 <= (recorded.begun or 0) < (slurms.ended or 0):
+        return True
+    if one.attempt != other.attempt or _was_submitted_again(slurms, recorded):
+        return False
+    return is_same_job(slurms, recorded)
+
+
+def _are_recordings_of_one(one: JobRow, other: JobRow) -> bool:
+    if one.attempt != other.attempt:
+        return False
+    if one.user != other.user:  # The name of a user who has left becomes a number.
+        digests = {ref.digest for ref in refs_in(one.recordings) if ref.digest}
+        has_left = any((row.user or "").isdecimal() for row in (one, other))
+        return has_left and any(ref.digest in digests for ref in refs_in(other.recordings))
+    if one.submitted and other.submitted:
+        gap_s = abs((one.started or 0) - (other.started or 0))
+        return one.submitted == other.submitted and gap_s < SAME_JOB_GAP_S
+    return is_same_job(one, other) or is_same_job(other, one)
+
+
+def _was_submitted_again(slurms: JobRow, recorded: JobRow) -> bool:
+    """Whether Slurm's row is of a later attempt. A requeue gives the job a new submit time."""
+    if not (slurms.submitted and recorded.submitted and recorded.started):
+        return False
+    is_other_zone = (slurms.submitted - recorded.submitted) % _TIME_ZONE_S == 0
+    return slurms.submitted > recorded.started and not is_other_zone
 
 
 def _merged(rows: list[JobRow]) -> list[JobRow]:
@@ -62,16 +89,40 @@ def _merged(rows: list[JobRow]) -> list[JobRow]:
 
 
 def _joined(old: JobRow, new: JobRow) -> JobRow:
+    if new.running and not old.running and new.accounted == old.accounted:
+        return old
+    if old.recorded and not new.accounted and not old.running:
+        return _with_recordings(old, new)
     if old.accounted and not new.accounted:
         return _both(old, new)
-    if new.running and not old.running:
-        return old
     if old.recorded and not new.recorded:
         return _both(new, old)
-    if old.accounted and not old.running:  # An export with fewer columns takes nothing away.
-        lacking = {name: getattr(old, name) for name, now in new._asdict().items() if now is None}
-        return new._replace(**lacking)._replace(attempt=max(old.attempt, new.attempt))
+    if old.accounted and not old.running:
+        return _accounted_again(old, new)
     return new
+
+
+def _with_recordings(old: JobRow, new: JobRow) -> JobRow:
+    """Both were made of recordings, and `old` may have Slurm's record too."""
+    if old.accounted and old.user != new.user:
+        return old
+    if not has_all_of(new, old):
+        return with_late_recordings(old, new)
+    new = new._replace(recordings=all_refs(old, new))
+    if old.accounted:
+        return _both(old, new)
+    # The recordings of the next attempt, which told of the requeue, may be gone.
+    if old.state == states.REQUEUED and new.state in (states.CANCELLED, states.CUT_SHORT):
+        new = new._replace(state=old.state)
+    return new._replace(user=old.user)
+
+
+def _accounted_again(old: JobRow, new: JobRow) -> JobRow:
+    """Nothing is taken away by an export with fewer columns, or by Slurm's purge of the steps."""
+    known = {name: value for name, value in new._asdict().items() if value is not None}
+    if new.stepless and not old.stepless and not new.recorded:
+        known = {name: known[name] for name in (*_SLURMS, *_BILLED) if name in known}
+    return old._replace(**known)._replace(attempt=max(old.attempt, new.attempt))
 
 
 def _both(slurms: JobRow, recorded: JobRow) -> JobRow:

@@ -1,17 +1,32 @@
-"""Bring the archive up to date: from Slurm's accounting, and from the recordings."""
+"""Bring the archive up to date: from Slurm's accounting, and from the recordings.
 
+Marks of time only spare a run from reading everything. What they miss is found by `verifying.py`,
+and `prune.py` never relies on them.
+"""
+
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.analysis.judge import judge_by
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.activity import read_activity
 from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.cache import Progress, no_progress
-from slurm_profile.query.changes import Changed, changes_since
-from slurm_profile.query.history import OVERLAP_S, NoAccounting, accounted_between, accounted_rows
-from slurm_profile.query.job_rows import folder_rows
+from slurm_profile.query.changes import SLACK_NS, Changed, changes_since
+from slurm_profile.query.history import (
+    OVERLAP_S,
+    HiddenJobs,
+    NoAccounting,
+    accounted_between,
+    accounted_rows,
+    require_all_jobs,
+)
+from slurm_profile.query.job_rows import rows_of_recordings
+from slurm_profile.query.loader import Paths, recording_paths
+from slurm_profile.query.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
@@ -24,7 +39,9 @@ BATCH = 20_000
 # The first run fetches this much of Slurm's history: a year, and the month before to compare with.
 FIRST_HISTORY_S = 400 * DAY_S
 # Slurm takes some seconds to tell its accounting.
-_AHEAD_S = 60
+AHEAD_S = 60
+# A mark that lies in the future says nothing of the past, so a run goes back this far.
+_AFTER_JUMP_S = DAY_S
 
 
 class Archived(NamedTuple):
@@ -36,139 +53,234 @@ class Archived(NamedTuple):
     history: bool = False
 
 
+class _Read(NamedTuple):
+    """The row of a job that has ended, and the files in its folders."""
+
+    row: JobRow
+    paths: Paths
+
+
 class Archiver:
-    """One run. `warn` hears of each problem once, however many runs meet it."""
+    """One run. `warn` hears of each problem once, however many runs meet it.
+
+    `faults` are what kept the run from doing all that was asked of it.
+    """
 
     def __init__(
         self, settings: Settings, warn: Callable[[str], None], progress: Progress = no_progress
     ) -> None:
         self.archive = Archive(settings.site.store or "")
-        self._tables = ArchiveTables(self.archive, settings.prices)
+        self.tables = ArchiveTables(self.archive, settings.prices)
         self.archive.make()
-        self._settings, self._warn, self._progress = settings, warn, progress
+        self.settings, self.warn, self._progress = settings, warn, progress
         self._judge = judge_by(settings, read_activity)
         self._running: list[JobRow] = []
         self._slurm_runs: set[str] = set()
+        self._just_added: set[AccountedJob] = set()
         self.done = Archived()
+        self.faults: list[str] = []
+        self.clock_was_ahead = False
 
     def close(self) -> None:
-        self._tables.close()
+        self.tables.close()
 
-    def run(self, since: float | None = None) -> None:
-        """`since` is how far back Slurm's history is wanted."""
-        self._fetch_history(since)
+    def run(self, since: float | None = None, must_fetch: bool = False) -> None:
+        """Slurm's history is fetched from `since` on, even where it has been fetched before."""
+        self._fetch_history(since, must_fetch or since is not None)
         self.read_recordings()
-        self._tables.set_running(self._running)
+        self.tables.set_running(self._running)
         self.done = self.done._replace(running=len({row.label for row in self._running}))
 
+    def mend_files(self, thorough: bool = False) -> None:
+        """A `thorough` look reads every byte. Any other finds the files that are cut off."""
+        day_files, files = self.tables.day_files, self.archive.day_files()
+        suspects = day_files.damaged(files)
+        for file in files:
+            with self.archive.writing():
+                damaged = day_files.mend(file, thorough or file in suspects)
+            if damaged and damaged.has_spare:
+                self.warn(f"{file} was damaged, and has been restored from its spare copy")
+            elif damaged:
+                self.warn(
+                    f"{file} is damaged, and has no sound copy. It has been moved to "
+                    f"{self.archive.path('damaged')}, and its day is rebuilt from Slurm's records "
+                    "and the recordings"
+                )
+
     def add_accounted(self, jobs: list[AccountedJob], only_fills: bool = False) -> None:
-        """Those that have ended, and whose start is known."""
-        ended = [job for job in jobs if job.start_time and job.state not in states.ACTIVE]
+        # A long job is in the answer for every span in which it ran.
+        ended = [job for job in ended_jobs(jobs) if job not in self._just_added]
         for start in range(0, len(ended), BATCH):
-            rows = accounted_rows(ended[start : start + BATCH], self._settings, self._judge)
+            rows = accounted_rows(ended[start : start + BATCH], self.settings, self._judge)
             self._add(rows, only_fills)
+        self._just_added = set(jobs)
 
     def add_export(self, jobs: list[AccountedJob]) -> None:
         """From a file, which may reach further back than Slurm, but may be of another time zone."""
+        self.mend_files()
         self.add_accounted(jobs, only_fills=True)
         known, starts = self.archive.history(), [job.start_time for job in jobs if job.start_time]
         if known.since and starts:
             known = known._replace(since=min(known.since, *starts))
         self._save_history(known)
 
+    def add_folders(self, folders: list[Changed]) -> None:
+        """Whatever their times."""
+        again = self.archive.reached().again
+        for start in range(0, len(folders), BATCH):
+            found = []
+            for each in folders[start : start + BATCH]:
+                found += self._read(each, each.key in again.get(each.name, ()))[0]
+            self._add_recorded(found)
+
     def read_recordings(self, share: int = 0, shares: int = 1) -> None:
         """Those of one share, of so many."""
         name, now_ns = f"{share}-of-{shares}", self.archive.now_ns()
         before = max(self.archive.reached(name), self.archive.reached(), key=lambda r: r.time_ns)
-        changes = changes_since(self.archive.root, before, lambda number: number % shares == share)
+        if before.time_ns > now_ns + SLACK_NS:
+            before = before._replace(time_ns=now_ns - _AFTER_JUMP_S * 10**9)
+            self.clock_was_ahead = True
+        wanted = self.archive.wanted() if shares == 1 else {}
+        asked = before._replace(again=_united(before.again, wanted))
+        changes = changes_since(self.archive.root, asked, lambda number: number % shares == share)
         again = {folder: [""] for folder in changes.closed}
         for folder, why in changes.closed.items():
             if "" not in before.again.get(folder, ()):
-                self._warn(why)
-        rows: list[JobRow] = []
+                self.warn(why)
+        found: list[_Read] = []
         shown = self._progress([each.key for each in changes.folders], "Archiving recordings")
         for count, (each, _) in enumerate(zip(changes.folders, shown, strict=True), 1):
-            found, is_final = self._read(each, each.key in before.again.get(each.name, ()))
-            rows += found
+            ended, is_final = self._read(each, each.key in before.again.get(each.name, ()))
+            found += ended
             if not is_final:
                 again.setdefault(each.name, []).append(each.key)
             if count % BATCH == 0:
-                self._add(rows)
-                rows = []
+                self._add_recorded(found)
+                found = []
                 # Those that an earlier run left are kept until this one has seen them all.
-                both = {
-                    f: [*before.again.get(f, ()), *again.get(f, ())]
-                    for f in {*before.again, *again}
-                }
-                self._save(name, Reached(max(each.time_ns, before.time_ns), both))
-        self._add(rows)
+                time_ns = min(max(each.time_ns, before.time_ns), now_ns)
+                self._save(name, Reached(time_ns, _united(before.again, again)))
+        self._add_recorded(found)
         self._save(name, Reached(now_ns, again))
+        if wanted:
+            self.archive.want({})
 
     def count(self) -> int:
-        return self._tables.count()
+        return self.tables.count()
 
     def join_shares(self, shares: int, added: int) -> None:
         """Go on from where all of them have got."""
         self.done = self.done._replace(new=self.done.new + added)
         names = [f"{share}-of-{shares}" for share in range(shares)]
-        parts, again = list(map(self.archive.reached, names)), dict[str, list[str]]()
-        for folder, keys in (pair for part in parts for pair in part.again.items()):
-            again.setdefault(folder, []).extend(keys)
+        parts = [self.archive.reached(name) for name in names]
         if (time_ns := min(part.time_ns for part in parts)) > self.archive.reached().time_ns:
-            self._save(WHOLE, Reached(time_ns, again))
+            self._save(WHOLE, Reached(time_ns, _united(*(part.again for part in parts))))
             remove(*(self.archive.path("state", f"recordings-{name}.json") for name in names))
 
-    def _read(self, each: Changed, is_known: bool) -> tuple[list[JobRow], bool]:
-        problems: list[str] = []
-        rows, _ = folder_rows([each.user_folder], problems.append, self._judge, each.key)
-        for problem in problems * (not is_known):
-            self._warn(f"{problem}; skipping it")
-        rows = [self._as_slurm_says(row) for row in rows if row.on_slurm]
+    def history_failed(self, error: HiddenJobs | NoAccounting, must_fetch: bool) -> None:
+        """A site may have no accounting at all. After a pause of it, the next run catches up."""
+        if isinstance(error, HiddenJobs):
+            self.faults.append(str(error))
+        elif self.archive.history().since and must_fetch:
+            self.faults.append(f"{error}, so the archive was not compared with Slurm's records")
+        elif self.archive.history().since:
+            self.warn(f"{error}, so the archive lacks Slurm's latest history")
+
+    def _read(self, each: Changed, is_known: bool) -> tuple[list[_Read], bool]:
+        """The folder's jobs that have ended, and whether it has nothing else."""
+        paths, problems = recording_paths([each.user_folder], [each.key])
+        rows = [row for row in self._rows(paths, problems.append) if row.on_slurm]
+        if not is_known:
+            for problem in problems:
+                self.warn(f"{problem}; skipping it")
         self._running += [row for row in rows if row.running]
-        ended = [row for row in rows if not row.running]
+        ended = [_Read(row, paths) for row in rows if not row.running]
         return ended, len(ended) == len(rows) and not problems
+
+    def _rows(self, paths: Paths, skip: Callable[[str], None]) -> list[JobRow]:
+        # Digests come first. If a file is then replaced, its row does not vouch for the new one.
+        digests = {}
+        for path, owner in paths.items():
+            with contextlib.suppress(OSError):  # Reading it tells what is wrong.
+                digests[path] = digest_of(path, owner)
+        rows = rows_of_recordings(paths, skip, self._judge, digests)
+        return [self._as_slurm_says(row) for row in rows]
 
     def _as_slurm_says(self, row: JobRow) -> JobRow:
         """A job whose agent has stopped may run on."""
         runs_on = row.state == states.CUT_SHORT and row.label in self._slurm_runs
         return row._replace(state=states.RUNNING) if runs_on else row
 
-    def _fetch_history(self, since: float | None) -> None:
+    def _add_recorded(self, found: list[_Read]) -> None:
+        """Where a job has lost some recordings and gained others, the late ones go in alone."""
+        stored = grouped(self._add([each.row for each in found]), lambda row: row.label)
+        late_rows = []
+        for row, paths in found:
+            read = {ref.name for ref in refs_in(row.recordings)}
+            known = {ref.name for each in stored[row.label] for ref in refs_in(each.recordings)}
+            if read & known and (late := read - known):
+                late_paths = {path: owner for path, owner in paths.items() if name_of(path) in late}
+                late_rows += self._rows(late_paths, self.warn)
+        self._add([row for row in late_rows if not row.running])
+
+    def _fetch_history(self, since: float | None, must_fetch: bool) -> None:
         now, known = time.time(), self.archive.history()
-        first = now - FIRST_HISTORY_S if since is None else since
+        if known.until and known.until > now + OVERLAP_S:
+            known = known._replace(until=now - _AFTER_JUMP_S)
+            self.clock_was_ahead = True
+        if known.until:
+            start = min(known.until - OVERLAP_S, now if since is None else since)
+        else:
+            start = now - FIRST_HISTORY_S if since is None else since
+        jobs: list[AccountedJob] = []
         try:
-            if since is not None and known.since and since < known.since:
-                for jobs, _ in accounted_between(since, known.since):
-                    self.add_accounted(jobs)
-                self._save_history(known := known._replace(since=since))
-            jobs = []
-            start = known.until - OVERLAP_S if known.until else first
-            for jobs, end in accounted_between(start, now + _AHEAD_S):
+            require_all_jobs()
+            for jobs, end in accounted_between(start, now + AHEAD_S):
                 self.add_accounted(jobs)
                 # After a pause, slurmdbd is still catching up, in order. So only news proves time.
-                until = max(known.until or start, min(max(map(_latest_news, jobs), default=0), end))
-                asked = known.asked if end < now else now
-                self._save_history(known := History(known.since or first, until, asked))
-        except NoAccounting as error:
-            if known.since:
-                self._warn(f"{error}, so the archive lacks Slurm's latest history")
+                news = min(max(map(_latest_news, jobs), default=0), end)
+                known = known._replace(until=max(known.until or start, news))
+                if known.since is None or start < min(known.since, now) <= end:
+                    known = known._replace(since=start)
+                if end >= now:
+                    known = known._replace(asked=now)
+                self._save_history(known)
+        except (HiddenJobs, NoAccounting) as error:
+            self.history_failed(error, must_fetch)
             return
         active = [job for job in jobs if job.state in states.ACTIVE and job.start_time]
-        self._running += accounted_rows(active, self._settings)
+        self._running += accounted_rows(active, self.settings)
         self._slurm_runs = {job.job for job in active}
         self.done = self.done._replace(history=True)
 
-    def _add(self, rows: list[JobRow], only_fills: bool = False) -> None:
-        new, updated = self._tables.add(rows, only_fills)
+    def _add(self, rows: list[JobRow], only_fills: bool = False) -> list[JobRow]:
+        """Returns what the archive now has under their labels."""
+        new, updated, stored = self.tables.add(rows, only_fills)
         self.done = self.done._replace(new=self.done.new + new, updated=self.done.updated + updated)
+        return list(stored)
 
     def _save(self, share: str, reached: Reached) -> None:
-        again = {folder: sorted(set(keys)) for folder, keys in reached.again.items()}
-        self.archive.save(f"recordings-{share}", reached._replace(again=again)._asdict())
+        reached = reached._replace(again=_united(reached.again))
+        self.archive.save(f"recordings-{share}", reached._asdict())
 
     def _save_history(self, history: History) -> None:
         self.archive.save("history", history._asdict())
 
 
+def ended_jobs(jobs: list[AccountedJob]) -> list[AccountedJob]:
+    """Those that have ended, and whose start is known."""
+    return [job for job in jobs if job.start_time and job.state not in states.ACTIVE]
+
+
+def _united(*keys_by_folder: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    united: dict[str, set[str]] = {}
+    for each in keys_by_folder:
+        for folder, keys in each.items():
+            united.setdefault(folder, set()).update(keys)
+    return {folder: sorted(keys) for folder, keys in united.items()}
+
+
 def _latest_news(job: AccountedJob) -> float:
-    return (job.start_time or 0) + (job.state not in states.ACTIVE) * (job.elapsed_s or 0)
+    if job.state in states.ACTIVE:
+        return job.start_time or 0
+    return (job.start_time or 0) + (job.elapsed_s or 0)

@@ -1,14 +1,14 @@
 """Move one user's old jobs into packs. This runs as that user, and may be killed at any moment."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.site.job_folders import remove_folder, stamp_of
 from slurm_profile.store import packs
 from slurm_profile.store.reader import read_owned
-from slurm_profile.system.files import PARTIAL, list_folder
+from slurm_profile.system.files import list_folder
 
 # Whoever opens one job of a pack reads the list of all its files.
 MOST_FILES = 20_000
@@ -46,10 +46,22 @@ def pack_jobs(root: str, jobs: list[JobFolder]) -> int:
     return moved
 
 
-def remove_folder(path: str) -> None:
-    """Readers see all of the job or none of it."""
-    os.rename(path, hidden := f"{os.path.dirname(path)}/.{os.urandom(8).hex()}{PARTIAL}")
-    shutil.rmtree(hidden)
+def remove_from_pack(pack: str, names: set[str]) -> None:
+    """The pack goes. Any other jobs in it get a new one, which is read back first."""
+    root = os.path.dirname(pack)
+    rest = [
+        JobFolder(os.path.join(pack, name), files, os.lstat(pack).st_mtime)
+        for name, files in packs.folders_in(pack).items()
+        if name not in names
+    ]
+    # A run that was killed may have made the new pack already.
+    rest = [job for job in rest if not _is_in_another_pack(job, root)]
+    if rest:
+        new = packs.write_pack(root, [job.name for job in rest], _files(rest), rest[0].time)
+        if not all(_is_copied(job.path, job.files, new) for job in rest):
+            os.unlink(new)
+            raise OSError(f"{new} could not be read back, so its jobs stay as they were")
+    os.unlink(pack)
 
 
 def _batches(jobs: list[JobFolder]) -> Iterator[list[JobFolder]]:
@@ -73,13 +85,26 @@ def _files(jobs: list[JobFolder]) -> Iterator[tuple[str, bytes]]:
 
 def _remove_if_copied(job: JobFolder, pack: str) -> bool:
     try:
-        is_copied = job.name in packs.folders_in(pack) and all(
-            read_owned(os.path.join(pack, job.name, name), os.geteuid())
-            == read_owned(os.path.join(job.path, name), os.geteuid())
-            for name in os.listdir(job.path)
+        stamp, files = stamp_of(job.path), os.listdir(job.path)
+    except OSError:
+        return False
+    return _is_copied(job.path, files, pack) and remove_folder(job.path, stamp)
+
+
+def _is_in_another_pack(job: JobFolder, root: str) -> bool:
+    others = [
+        os.path.dirname(place) for place in packs.places_of(root, job.name) if place != job.path
+    ]
+    return any(_is_copied(job.path, job.files, pack) for pack in filter(packs.is_pack, others))
+
+
+def _is_copied(folder: str, files: list[str], pack: str) -> bool:
+    name, owner = os.path.basename(folder), os.geteuid()
+    try:
+        return name in packs.folders_in(pack) and all(
+            read_owned(os.path.join(pack, name, file), owner)
+            == read_owned(os.path.join(folder, file), owner)
+            for file in files
         )
     except OSError:
         return False
-    if is_copied:
-        remove_folder(job.path)
-    return is_copied

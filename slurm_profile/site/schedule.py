@@ -30,6 +30,7 @@ def cron_lines(paths: Paths, site: Site, conf: Conf | None, user: str) -> list[s
     return [
         *(f"{name}={value}" for name, value in variables.items()),
         line("*/10 * * * *", user, "site", "archive", *prefix, "--quiet"),
+        line("43 0 * * *", user, "site", "archive", *prefix, "--verify", "--quiet"),
         line("17 3 * * *", "root", "site", "prune", *prefix, "--quiet"),
         "#" + line("5-59/10 * * * *", user, "site", "notify", *prefix, "--quiet"),
         "#" + line("*/2 * * * *", user, "site", "metrics", *prefix, "-o", _TEXTFILE),

@@ -16,8 +16,10 @@ from slurm_profile.query.energy import energy_of
 from slurm_profile.query.history import OVERLAP_S, NoAccounting, accounted_between, accounted_rows
 from slurm_profile.query.same_job import once_each
 from slurm_profile.query.tables import Tables, tables_of
+from slurm_profile.report.views.gaps import damage_notes
 from slurm_profile.report.views.machine_use import energy_sentences
 from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm.site_queries import sees_all_jobs
 from slurm_profile.store import history
 from slurm_profile.store.archive import Archive, History, usable_archive
 from slurm_profile.text.units import show_time
@@ -51,6 +53,9 @@ def statement_of(
         for span in _unarchived(known, since, min(until, now), now):
             for jobs, _ in accounted_between(*span):
                 fresh += accounted_rows(jobs, settings)
+        if sees_all_jobs() is False:
+            which = "Of the jobs that the archive lacks, this" if is_archived else "This"
+            notes.append(f"{which} has only those that Slurm shows you (PrivateData=jobs).")
     except NoAccounting:
         is_answered = False
         later = f"ended after {show_time(known.asked)[:16]}" if known.asked else "were not imported"
@@ -59,6 +64,7 @@ def statement_of(
     if is_archived:
         tables = ArchiveTables(archive, settings.prices)
         tables.join(once_each(imported + fresh), slurms_only=True)
+        notes += damage_notes(tables.damaged, archive.lost_days())
     else:
         tables = tables_of(once_each(imported + fresh), settings.prices)
     with contextlib.closing(tables):
@@ -80,5 +86,5 @@ def _unarchived(
     if not (known.since and known.until):
         return [(since, until)]
     # A job that the archive lacks has run at some time since then, whenever it began.
-    start = known.until - OVERLAP_S
+    start = min(known.until, now) - OVERLAP_S
     return [(since, min(known.since, until)), (max(start, since), now)]

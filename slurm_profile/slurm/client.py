@@ -38,11 +38,16 @@ def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | 
 
 
 def ask_period(
-    user: str | None, since: float, until: float, timeout_s: float = PERIOD_TIMEOUT_S
+    user: str | None,
+    since: float,
+    until: float,
+    timeout_s: float = PERIOD_TIMEOUT_S,
+    steps: bool = True,
 ) -> list[AccountedJob] | None:
     """What accounting has between two times, of one user's jobs or of everyone's."""
     start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (since, until))
-    return _accounted([f"--user={user}" if user else "-a", "-S", start, "-E", end], timeout_s)
+    choice = [f"--user={user}" if user else "-a", "-S", start, "-E", end]
+    return _accounted(choice if steps else [*choice, "--allocations"], timeout_s)
 
 
 def _accounted(choice: list[str], timeout_s: float) -> list[AccountedJob] | None:

@@ -1,11 +1,15 @@
 """What an admin asks Slurm about everyone: who runs what now, and who coordinates each account."""
 
 import contextlib
+import os
+import re
 from typing import NamedTuple
 
 from slurm_profile.slurm import client
+from slurm_profile.slurm.conf import version
 from slurm_profile.slurm.fields import count_gpus, parse_tres
 from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _TIMEOUT_S = 60
@@ -58,6 +62,29 @@ def _running(cells: list[str], stepping: set[str]) -> RunningJob:
         *(expand_hosts(nodes), parse_count(tres.get("cpu")) or 0, count_gpus(tres) or 0),
         parse_slurm_memory(tres.get("mem", "")) or None,
     )
+
+
+def sees_all_jobs() -> bool | None:
+    """Whether accounting surely shows everyone's jobs to this user. None if it is silent.
+
+    With `PrivateData=jobs`, slurmdbd shows them to root, its `SlurmUser` and operators alone.
+    """
+    if os.geteuid() == 0:
+        return True
+    output = client.run(["sacctmgr", "show", "config"], _TIMEOUT_S) or ""
+    # slurm.conf's values come first, but those of slurmdbd.conf decide.
+    section = output.partition("SlurmDBD configuration")[2]
+    config = dict(re.findall(r"(?m)^(\w+) += (.*)$", section))
+    if "PrivateData" not in config:
+        return None
+    if f"({os.geteuid()})" in config.get("SlurmUser", ""):
+        return True
+    # Since 26.05 sacctmgr prints slurm.conf's value in both places, and that proves nothing.
+    if "jobs" not in config["PrivateData"] and version() < (26, 5):
+        return True
+    command = ["sacctmgr", "-nP", "show", "user", f"names={own_name()}", "format=AdminLevel"]
+    level = client.run(command, _TIMEOUT_S)
+    return None if level is None else level.strip() in ("Operator", "Administrator")
 
 
 def coordinators() -> dict[str, list[str]] | None:

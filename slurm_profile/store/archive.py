@@ -7,7 +7,7 @@ import json
 import os
 import pwd
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.system.files import PARTIAL, list_folder, locked, remove, replacing, sync_folder
@@ -18,6 +18,8 @@ FORMAT = 1
 # Only the admin group may look in, and any of its members may go on where another stopped.
 MODE, UMASK = 0o2770, 0o007
 WHOLE = "0-of-1"
+# The name of a file in `damaged/` begins with its day. It ends in this until that day is rebuilt.
+_TO_REBUILD = ".to-rebuild"
 
 
 class Reached(NamedTuple):
@@ -36,6 +38,17 @@ class History(NamedTuple):
     since: float | None = None
     until: float | None = None
     asked: float | None = None
+
+
+_State = TypeVar("_State", Reached, History)
+
+
+class LostDay(NamedTuple):
+    """A day of which no copy was sound. Its damaged files are kept in the folder `path`."""
+
+    day: str
+    path: str
+    is_rebuilt: bool
 
 
 class Archive(NamedTuple):
@@ -63,7 +76,24 @@ class Archive(NamedTuple):
 
     @property
     def is_in_use(self) -> bool:
-        return self.is_readable and bool(list_folder(self.path("state")))
+        has_files = any(list_folder(self.path(name)) for name in ("state", "jobs"))
+        return self.is_readable and has_files
+
+    def set_aside(self, day: str) -> None:
+        """Move the folder of a day that has no sound copy to `damaged/`. Only while `writing`."""
+        os.makedirs(self.path("damaged"), exist_ok=True)
+        name = f"{day}.{os.urandom(4).hex()}{_TO_REBUILD}"
+        os.rename(os.path.dirname(self.day_file(day)), self.path("damaged", name))
+
+    def lost_days(self) -> list[LostDay]:
+        found = []
+        for name in sorted(list_folder(self.path("damaged"))):
+            day, is_rebuilt = name.partition(".")[0], not name.endswith(_TO_REBUILD)
+            found.append(LostDay(day, self.path("damaged", name), is_rebuilt))
+        return found
+
+    def mark_rebuilt(self, lost: LostDay) -> None:
+        os.rename(lost.path, lost.path.removesuffix(_TO_REBUILD))
 
     def make(self) -> None:
         """Have it ready for this process to write to. Raises ProfjobError."""
@@ -99,26 +129,40 @@ class Archive(NamedTuple):
         """Only while `writing`, since it clears up after writers that were killed."""
         os.makedirs(folder := os.path.dirname(path), exist_ok=True)
         remove(*(os.path.join(folder, n) for n in list_folder(folder) if n.endswith(PARTIAL)))
-        with replacing(path, staging=f"{folder}/.", durable=True) as file:
-            yield file
+        try:
+            with replacing(path, staging=f"{folder}/.", durable=True) as file:
+                yield file
+        except OSError as error:
+            raise ProfjobError(f"cannot write {path}: {cause(error)}") from error
         sync_folder(folder)
 
     def reached(self, share: str = WHOLE) -> Reached:
-        return Reached(**self.state(f"recordings-{share}"))
+        return self._record(Reached, f"recordings-{share}")
 
     def history(self) -> History:
-        return History(**self.state("history"))
+        return self._record(History, "history")
+
+    def wanted(self) -> dict[str, list[str]]:
+        """The keys of job folders that `site prune` has found no row for, by user folder."""
+        return self.state("wanted")
+
+    def want(self, keys: dict[str, list[str]]) -> None:
+        self.save("wanted", keys)
+
+    def _record(self, kind: type[_State], name: str) -> _State:
+        values = self.state(name)
+        return kind(**{field: values[field] for field in kind._fields if field in values})
 
     def state(self, name: str) -> dict[str, Any]:
         """Empty if it is lost, since all work can be done again."""
         try:
             with open(self.path("state", f"{name}.json"), "rb") as file:
                 version, values = json.load(file)
+            if version > FORMAT:
+                raise ProfjobError(f"the archive has format {version}; upgrade profjob to use it")
+            return dict(values)
         except (FileNotFoundError, ValueError, TypeError):
             return {}
-        if version > FORMAT:
-            raise ProfjobError(f"the archive has format {version}; upgrade profjob to use it")
-        return dict(values)
 
     def save(self, name: str, values: dict[str, Any]) -> None:
         with self.writing(), self.replacing(self.path("state", f"{name}.json")) as file:
@@ -136,6 +180,15 @@ class Archive(NamedTuple):
             if not _is_admin(uid := os.lstat(self.path()).st_uid, self.root):
                 return user_name(uid)
         return None
+
+
+def day_of_file(day_file: str) -> str:
+    return os.path.dirname(day_file).rpartition("=")[2]
+
+
+def spare_of(day_file: str) -> str:
+    """Programs that read a folder of Parquet files pass over a name that begins with `_`."""
+    return os.path.join(os.path.dirname(day_file), "_spare")
 
 
 def has_duckdb() -> bool:

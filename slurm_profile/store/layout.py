@@ -37,6 +37,11 @@ def job_keys(store: str, job_id: str) -> list[str]:
     return [f"{shard}/{name}" for name in names if name.endswith(ending) and name[0] != "."]
 
 
+def job_id_of(folder: str) -> str:
+    """From a job's folder, or its key."""
+    return folder.rpartition(".")[2]
+
+
 def key_of(path: str) -> str:
     """The `job_key` of a recording's file."""
     return os.path.join(*path.split(os.sep)[-3:-1])

@@ -4,6 +4,7 @@ A pack lies among the shards and is read as one: `recordings/<pack>/<job's folde
 has its day and the range of its job ids. It is written once, and never changed.
 """
 
+import contextlib
 import functools
 import io
 import os
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # Many times the largest recording, and the largest list of a pack's files.
 MAX_FILE_BYTES = 64 << 20
+# File systems round a folder's time, so a fresh one does not prove that it is as it was listed.
+_SETTLED_NS = 5 * 10**9
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.(\d{1,18})-(\d{1,18})\.[0-9a-f]+\.zip", re.ASCII)
 
 
@@ -60,6 +63,11 @@ def folders_in(pack: str) -> dict[str, list[str]]:
     return _opened(pack, os.getpid()).folders
 
 
+def packed_bytes(pack: str, member: str) -> int:
+    """What a file takes in its pack. Raises OSError."""
+    return _opened(pack, os.getpid()).file.getinfo(member).compress_size
+
+
 def recordings_in(folder: str) -> list[str]:
     """Whether the job is packed or not. Raises OSError."""
     pack, name = os.path.split(folder)
@@ -82,6 +90,44 @@ def job_keys(store: str, job_id: str) -> list[str]:
         except OSError:  # Whoever asks for the job hears what is wrong.
             keys.append(f"{pack}/{ending}")
     return keys
+
+
+def places_of(root: str, folder: str) -> list[str]:
+    """Every path that may have recordings of the job with that folder's name: its own, and packs'.
+
+    A job lies in several places if a recording has arrived after the job was packed.
+    """
+    job_id = folder.rpartition(".")[2]
+    number = parse_count(job_id) or 0
+    places = [os.path.join(root, layout.shard_of(job_id), folder)]
+    for first, last, pack in _packs_in(root):
+        with contextlib.suppress(OSError):  # Whoever reads a damaged pack hears what is wrong.
+            if first <= number <= last and folder in _folder_names(pack):
+                places.append(os.path.join(pack, folder))
+    return places
+
+
+def _packs_in(root: str) -> list[tuple[int, int, str]]:
+    """Each pack's first and last job id, and its path."""
+    try:
+        changed_ns = os.stat(root).st_ctime_ns
+    except OSError:
+        return []
+    if time.time_ns() - changed_ns < _SETTLED_NS:
+        return _listed_packs.__wrapped__(root, changed_ns)
+    return _listed_packs(root, changed_ns)
+
+
+@functools.lru_cache(64)
+def _listed_packs(root: str, _changed_ns: int) -> list[tuple[int, int, str]]:
+    names = filter(None, map(_NAME.fullmatch, sorted(list_folder(root))))
+    return [(int(name[2]), int(name[3]), os.path.join(root, name[0])) for name in names]
+
+
+@functools.lru_cache(64)
+def _folder_names(pack: str) -> frozenset[str]:
+    """Kept for more packs than stay open, since the ids of many days may overlap."""
+    return frozenset(folders_in(pack))
 
 
 def read_packed(path: str, owner: int | None) -> bytes:

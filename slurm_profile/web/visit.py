@@ -14,7 +14,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.finder import Finder
-from slurm_profile.query.known import Gaps, Known
+from slurm_profile.query.known import Known
 from slurm_profile.query.listing import Listed, listed_jobs, sort_column
 from slurm_profile.query.merge.job import runs_of
 from slurm_profile.query.search import matching, rows_with_id
@@ -41,7 +41,7 @@ class Visit:
             self.viewer = site_viewer(user, group, state.coordinators.get())
         self._all, gaps = state.known.get()
         if not self.viewer.sees_all:
-            gaps = Gaps(history=gaps.history, unread_since=gaps.unread_since)
+            gaps = gaps._replace(closed=0, lacks_extra=False)
         self.tables = self._all.only(self.viewer.condition)
         self.known = Known(self.tables, gaps)
 

@@ -7,9 +7,15 @@ import time
 import pytest
 
 from site_install import Site
+from slurm_profile.query.changes import SLACK_NS
 from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.store.archive import WHOLE, Archive, Reached
 from slurm_profile.text.units import slurm_time
 from support import EPOCH, record
+
+ACCOUNTING_FOR_ALL = """[ "$2" = config ] || exit 1
+printf 'SlurmDBD configuration:\\nPrivateData = none\\nSlurmUser = me(%s)\\n' "$(id -u)"
+"""
 
 
 class Archived(Site):
@@ -22,6 +28,7 @@ class Archived(Site):
         self.settings.write_text(f'[site]\nstore = "{self.store}"\n')
         self._bin, self.user = home / "bin", getpass.getuser()
         self._bin.mkdir()
+        self.command("sacctmgr", ACCOUNTING_FOR_ALL)
         monkeypatch.setenv("PROFJOB_CONFIG", str(self.settings))
         monkeypatch.setenv("PATH", f"{self._bin}:{os.environ['PATH']}")
 
@@ -33,6 +40,17 @@ class Archived(Site):
         if age_days:
             os.utime(path, (0, time.time() - age_days * 86400))
         return path
+
+    def record_unnoticed(self, job, age_days=0):
+        """As while the clock was set back: the archive's mark has passed it, and not read it."""
+        path = self.record(job, age_days)
+        self.move_mark(SLACK_NS / 1e9 + 0.05)
+        time.sleep(0.1)
+        return path
+
+    def move_mark(self, ahead_s):
+        mark = Reached(time.time_ns() + int(ahead_s * 1e9))
+        Archive(str(self.store)).save(f"recordings-{WHOLE}", mark._asdict())
 
     def export(self, *jobs):
         """What sacct prints of jobs, each given by the cells in which it is not the usual."""

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_the_lines_for_cron_archive_pack_and_mail_and_packs_stay_private(campus,
     before = ada.run(f"profjob export {job}").stdout
     for path in campus.store.glob("*/recordings/*/*/*"):
         os.utime(path, (0, time.time() - 10 * 86400))
-    for words in ("site prune", "site archive", "cluster"):
+    for words in ("site prune", "site archive", "--verify", "cluster"):
         from_cron(campus, words)
     (pack,) = [path for path in (campus.store / "nobody").rglob("[!.]*") if path.is_file()]
     assert ada.run(f"profjob export {job}").stdout == before
@@ -132,3 +133,27 @@ def test_the_lines_for_cron_archive_pack_and_mail_and_packs_stay_private(campus,
         path.unlink()
     sent = json.loads(campus.run("notify", "--json").stdout)["notices"]
     assert ("sys", "chem") in [(each["user"], each.get("account")) for each in sent]
+
+
+def test_a_run_from_which_slurm_hides_jobs_does_not_pass_for_whole(campus, ada, bob):
+    """`sys` is given the archive, as a member of the admin group is, but is no Slurm operator."""
+    member, archive = campus.user("sys"), campus.store / ".archive"
+    job = bob.submit("-A other -c2", "sleep 1")
+    campus.wait_until_idle()
+    sacct_cpu_s(bob, job)
+    settings = Path(campus.admin.env["SLURM_CONF"]).with_name("slurmdbd.conf")
+    settings.write_text(settings.read_text() + "PrivateData=jobs\n")
+    campus.admin.run("sacctmgr -i reconfigure")
+    wait_for(lambda: job not in member.run("sacct -anXP -o JobID").stdout.split())
+    shutil.rmtree(archive)
+    os.chown(campus.store, member.uid, -1)
+    command = f"profjob site archive --prefix {campus.prefix} --since 1d"
+    assert "PrivateData=jobs" in member.run(command, status=2).stderr
+    assert "lacks Slurm's history" in str(member.json("cluster")["notes"])
+    month = f"site statement --prefix {campus.prefix} --month {time.strftime('%Y-%m')}"
+    assert "only those that Slurm shows you" in str(member.json(month)["notes"])
+    campus.admin.run("sacctmgr -i modify user sys set AdminLevel=Operator")
+    member.run(command)
+    (found,) = member.json("query 'SELECT sum(cpus * elapsed_s) AS held_s FROM jobs'")
+    held_s = campus.admin.run("sacct -anXP -o CPUTimeRAW").stdout.split()
+    assert found["held_s"] == sum(map(int, held_s))

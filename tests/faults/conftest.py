@@ -50,8 +50,8 @@ def full():
     """While it lasts, the folder is a file system with no room."""
 
     @contextlib.contextmanager
-    def fill(folder):
-        with _mounted(folder, "tmpfs", "size=4k,mode=700"):
+    def fill(folder, room_bytes=0):
+        with _mounted(folder, "tmpfs", f"size={4096 + room_bytes},mode=700"):
             (folder / "filler").write_bytes(bytes(4096))
             yield
 

@@ -194,6 +194,8 @@ def test_prune_removes_old_jobs_and_follows_no_link(site, home, monkeypatch):
     for path in (old, kept, kept.parent):
         os.utime(path, (0, time.time() - 40 * 86400))
     site.run("install", "--keep-days", "30")
+    assert (site.json("prune")["jobs"], old.exists()) == (0, True)  # There is no archive yet.
+    site.run("archive")
     assert site.json("prune", "--dry-run")["jobs"] == 1
     assert old.exists()
     assert site.run("prune").stdout.startswith("Removed 1 job (")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import math
@@ -23,14 +24,17 @@ from slurm_profile.site.backlog import run_array
 from slurm_profile.site.dashboard import dashboard
 from slurm_profile.site.install import installed_settings
 from slurm_profile.site.paths import Paths
-from slurm_profile.site.prune import Limits, prune
+from slurm_profile.site.prune import Limits, Withheld, prune
 from slurm_profile.site.statement import statement_of
+from slurm_profile.site.verifying import Verified, rebuild_lost_days, verify
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import all_user_folders
 from slurm_profile.system.files import locked
 from slurm_profile.system.launcher import profjob_command
 from slurm_profile.text.units import DAY_S, HOUR_S, show_bytes, show_span
-from slurm_profile.text.words import counted, printable
+from slurm_profile.text.words import counted, listed, printable
+
+_MOST_REASONS = 10
 
 
 def _settings(paths: Paths, needs_site: bool = True) -> Settings:
@@ -46,18 +50,37 @@ def _settings(paths: Paths, needs_site: bool = True) -> Settings:
 
 def _archive(paths: Paths, args: argparse.Namespace) -> None:
     settings, since = _settings(paths), moment(args.since, "--since")
-    with contextlib.ExitStack() as stack:
-        archiver = Archiver(settings, output.warn, output.progress)
-        stack.callback(archiver.close)
+    with contextlib.closing(Archiver(settings, output.warn, output.progress)) as archiver:
         if args.share:
             if not (part := re.fullmatch(r"(\d{1,4})/([1-9]\d{0,3})", args.share)):
                 raise ProfjobError("--share needs a task and their count, such as 0/4")
             archiver.read_recordings(int(part[1]), int(part[2]))
             return
-        try:  # During a long backlog, cron must not start one run after another.
-            stack.enter_context(locked(archiver.archive.path("run.lock"), wait=not args.quiet))
-        except BlockingIOError:
-            return
+        # During a long backlog, cron must not start one run after another.
+        wait, verified = not args.quiet, None
+        with contextlib.suppress(BlockingIOError):
+            if args.verify:
+                # It has a lock of its own, so that the ordinary runs go on meanwhile.
+                with locked(archiver.archive.path("verify.lock"), wait):
+                    archiver.mend_files(thorough=True)
+                    _bring_up_to_date(archiver, paths, args, since, wait=True)
+                    verified = verify(archiver)
+            else:
+                _bring_up_to_date(archiver, paths, args, since, wait)
+    if args.json:
+        more = {"verified": verified._asdict()} if verified else {}
+        output.print_json(archiver.done._asdict() | more)
+    elif not args.quiet:
+        print(*_archived_lines(archiver, verified), sep="\n")
+    if archiver.faults:
+        raise ProfjobError(archiver.faults[0])
+
+
+def _bring_up_to_date(
+    archiver: Archiver, paths: Paths, args: argparse.Namespace, since: float | None, wait: bool
+) -> None:
+    with locked(archiver.archive.path("run.lock"), wait):
+        archiver.mend_files()
         if (args.jobs or 1) > 1:
             command = [*profjob_command(), "site", "archive"]
             command += ["--prefix", paths.prefix] if paths.prefix else []
@@ -66,40 +89,49 @@ def _archive(paths: Paths, args: argparse.Namespace) -> None:
                 for line in run_array(archiver.archive, command, args.jobs, args.partition):
                     output.warn(line)
             archiver.join_shares(args.jobs, archiver.count() - before)
-        archiver.run(since)
+        archiver.run(since, must_fetch=args.verify)
+        rebuild_lost_days(archiver)
+        if archiver.clock_was_ahead and not args.verify:
+            verify(archiver)
+
+
+def _archived_lines(archiver: Archiver, verified: Verified | None) -> list[str]:
     done = archiver.done
-    if args.json:
-        output.print_json(done._asdict())
-    elif not args.quiet:
-        print(
-            f"Archived {counted(done.new, 'new job')}"
-            + f", and brought {done.updated:,} up to date" * bool(done.updated and not done.new)
-            + f". {done.running:,} still running" * bool(done.running)
-            + "."
-            + "\nsacct does not answer, so only recorded jobs were added." * (not done.history)
-        )
+    line = f"Archived {counted(done.new, 'new job')}"
+    if done.updated and (verified or not done.new):
+        line += f", and brought {done.updated:,} up to date"
+    if done.running:
+        line += f". {done.running:,} still running"
+    lines = [f"{line}."]
+    if not (done.history or archiver.faults):
+        lines.append("sacct does not answer, so only recorded jobs were added.")
+    if verified and not archiver.faults:
+        if verified.recordings and verified.history:
+            lines.append("It has been compared with Slurm's records, and with every recording.")
+        elif verified.recordings and not done.history:
+            lines.append("It has been compared with every recording.")
+        else:
+            lines.append("A part of it has been compared. The next --verify goes on from there.")
+    return lines
 
 
 def _prune(paths: Paths, args: argparse.Namespace) -> None:
     site, now = _settings(paths).site, time.time()
     keep_days, pack_days = args.keep_days or site.keep_days, args.pack_days or site.pack_days
-    archive = Archive(site.store or "")
+    root = site.store or ""
     limits = Limits(
         # A running job is published more often than this.
         pack_time=now - max(pack_days * DAY_S, HOUR_S) if pack_days else -math.inf,
         remove_time=now - keep_days * DAY_S if keep_days else -math.inf,
-        archived_time=archive.reached().time_ns / 1e9 if archive.is_in_use else math.inf,
     )
-    if os.geteuid() and any(each.owner != os.geteuid() for each in all_user_folders(archive.root)):
+    if os.geteuid() and any(each.owner != os.geteuid() for each in all_user_folders(root)):
         raise ProfjobError("`site prune` works as each user in turn, so it needs root")
-    done = prune(archive.root, limits, args.dry_run, output.warn)
-    if done.unarchived:
-        output.warn(
-            f"{counted(done.unarchived, 'job')} past the retention period will be removed only "
-            "once `profjob site archive` has run again"
-        )
+    done = prune(root, limits, args.dry_run, output.warn)
+    _warn_of_withheld(done.withheld)
     if args.json:
-        output.print_json(done._asdict() | {"dry_run": args.dry_run})
+        withheld = [each._asdict() for each in done.withheld]
+        more = {"unarchived": len(withheld), "withheld": withheld, "dry_run": args.dry_run}
+        output.print_json(dataclasses.asdict(done) | more)
     elif not args.quiet:
         removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
         form = "Would remove {}, keep {:,} and pack {:,} of those."
@@ -107,6 +139,23 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
         print(form.format(removed, done.kept, done.packed))
         if not keep_days:
             print(f"To remove old jobs, give --keep-days N, or set keep_days in {paths.settings}.")
+    if done.faults:
+        raise ProfjobError("`site prune` could not finish\nRun it again once that is put right.")
+
+
+def _warn_of_withheld(withheld: list[Withheld]) -> None:
+    waiting = [each.path for each in withheld if each.why is None]
+    if waiting:
+        output.warn(
+            f"keeping {counted(len(waiting), 'job')} past the retention period, with recordings "
+            f"that are in no row of the archive: {listed(waiting, 3)}. Such a job is removed only "
+            "once `profjob site archive` has run and taken it"
+        )
+    reasons = [each.why for each in withheld if each.why is not None]
+    for why in reasons[:_MOST_REASONS]:
+        output.warn(f"keeping a job past the retention period: {why}")
+    if rest := reasons[_MOST_REASONS:]:
+        output.warn(f"keeping {len(rest):,} more for such reasons; --json lists them all")
 
 
 def _statement(paths: Paths, args: argparse.Namespace) -> None:

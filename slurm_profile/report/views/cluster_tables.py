@@ -25,7 +25,7 @@ _OPTIONAL = (
     *("Long wait", "Jobs", "Of those, in MPI", "GPU-hours", "Unused GiB-hours", "Memory used"),
     *("Users", "Median wait", "CPU busy"),
 )
-OPTIONAL = [heading.replace(HOURS, time) for heading in _OPTIONAL for time in TIMES]
+OPTIONAL = list(dict.fromkeys(name.replace(HOURS, time) for name in _OPTIONAL for time in TIMES))
 _DETAILS = ("Totals", "How jobs ended", "Programs", "Unused memory by user", "Waste by workload")
 _Show = Callable[[float | None], str]
 

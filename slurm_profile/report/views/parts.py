@@ -170,7 +170,7 @@ def narrowed(table: Table, width: int, optional: Sequence[str]) -> Table:
         for heading, cells in columns.items()
     }
     for heading in optional:
-        if sum(widths[each] for each in columns) - 2 > width and heading in table.headings[1:]:
+        if sum(widths[each] for each in columns) - 2 > width and heading in list(columns)[1:]:
             del columns[heading]
     headings, *rows = map(list, zip(*columns.values(), strict=True))
     return table._replace(headings=headings, rows=rows)

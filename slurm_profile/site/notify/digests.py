@@ -44,7 +44,7 @@ def send_digests(settings: Settings, policy: Policy, post: Post) -> None:
     judge = judge_by(settings, read_activity)
     reading = Reading(settings, post.warn, judge, patience_s=_PATIENCE_S, judges_imports=True)
     with known_jobs(reading, Choice(now - _MEMORY_S)) as (tables, gaps):
-        if gaps.unread_since is not None:
+        if gaps.unread_since is not None or gaps.lacks_days:
             post.warn("the digests wait until `profjob site archive` has caught up")
             return
         tables.leave_out(_exempt(policy.exempt))
