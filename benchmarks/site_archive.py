@@ -25,6 +25,7 @@ from measure import BIN, environment, scratch, timed
 from site_costs import history
 
 from slurm_profile.query.archive import ArchiveTables
+from slurm_profile.query.changes import SLACK_NS
 from slurm_profile.query.columns import STORED
 from slurm_profile.store.archive import Archive, History, Reached
 
@@ -52,6 +53,8 @@ COLUMNS = {
     "user": "'user' || who",
     "account": "'lab' || who % 400",
     "name": "'run' || job",
+    "recordings": "left(md5(id::TEXT), 8) || ':' || right(md5(id::TEXT), 16) || ':' "
+    "|| started::BIGINT || ':' || elapsed_s::BIGINT",
     "program": f"'app' || job % {PROGRAMS}",
     "work": "hex(job * 7919)",
     "partition": f"{list(PARTITIONS)}[place + 1]",
@@ -199,7 +202,8 @@ def time_questions(folder, count):
 
 def time_archiving(folder, count):
     """Of jobs of 40 minutes on 16 cores, which have 300 samples, over 10 days."""
-    store = os.path.join(make_site(folder).root, getpass.getuser())
+    archive = make_site(folder)
+    store = os.path.join(archive.root, getpass.getuser())
     header, data = generated.recording(300, 16)
     for job in range(1, count + 1):
         start_time = time.time() - (20 - 10 * job / count) * DAY_S
@@ -214,14 +218,26 @@ def time_archiving(folder, count):
     print(f"\n{count:,} recordings, in {on_disk()}, on one core")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
-    for line in ("site archive", "site prune"):
+
+    def time_each(line):
         seconds, mib = timed(line.split(), folder)
         print(
-            f"{line:<24}{seconds:6.2f} s{mib:8.0f} MiB{1000 * seconds / count:8.2f} ms a recording"
+            f"{line:<26}{seconds:6.2f} s{mib:8.0f} MiB{1000 * seconds / count:8.2f} ms a recording"
         )
-    os.sched_setaffinity(0, cores)
+
+    time_each("site archive")
+    time_each("site prune")
     print(f"Packed into {on_disk()}")
-    print(f"{'show, of a packed job':<24}{timed(['show', '7'], folder)[0]:6.2f} s")
+    print(f"{'show, of a packed job':<26}{timed(['show', '7'], folder)[0]:6.2f} s")
+    timed(["site", "archive"], folder)  # It reads the new packs.
+    mark = Reached(time.time_ns() + SLACK_NS)  # Or the next run would read them once more.
+    archive.save("recordings-0-of-1", mark._asdict())
+    time_each("site archive --verify")
+    time_each("site prune --keep-days 1")
+    os.sched_setaffinity(0, cores)
+    print(f"Left are {on_disk()}")
+    size = sum(map(os.path.getsize, archive.day_files()))
+    print(f"Their rows take {size / count:.0f} bytes each, and as much in the spare copies")
 
 
 def time_history(folder, count):

@@ -53,6 +53,7 @@ class ArchiveCopy:
             with contextlib.closing(DuckTables({})) as tables:
                 tables.rows(
                     f"""ATTACH {literal(self._path)} AS copied; CREATE TABLE copied.jobs AS
+                    SELECT * EXCLUDE (recordings)
                     FROM {parquet(list(stamps), "file_index AS day")}; DETACH copied"""
                 )
             self._stamps = stamps

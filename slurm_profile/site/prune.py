@@ -24,7 +24,7 @@ from slurm_profile.site.retention import Expired, real_entries
 from slurm_profile.store import archive as archive_store
 from slurm_profile.store import layout, packs
 from slurm_profile.store.user_folders import UMASK, UserFolder, all_user_folders
-from slurm_profile.system.files import PARTIAL, locked
+from slurm_profile.system.files import PARTIAL, list_folder, locked
 from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child, user_name
 
 _PER_CHILD_S = 3600
@@ -240,10 +240,9 @@ def _remove(root: str, jobs: Sequence[Expired]) -> list[Expired]:
 
 
 def _is_as_found(root: str, job: Expired) -> bool:
-    found = {os.path.join(root, key) for key in job.stamps}
+    if retention.lies_elsewhere(root, job.name, job.stamps):
+        return False
     try:
-        if any(map(packs.recordings_in, set(packs.places_of(root, job.name)) - found)):
-            return False
         for key, stamp in job.stamps.items():
             holder = os.path.dirname(key) if packs.is_pack(os.path.dirname(key)) else key
             if job_folders.stamp_of(os.path.join(root, holder)) != stamp:
@@ -255,11 +254,12 @@ def _is_as_found(root: str, job: Expired) -> bool:
 
 def _to_pack(folder: str, limits: Limits) -> JobFolder | None:
     """A job that is withheld past retention is left where an admin can look at it."""
-    files = {name: os.lstat(os.path.join(folder, name)) for name in os.listdir(folder)}
+    files = {name: os.lstat(os.path.join(folder, name)) for name in list_folder(folder)}
     newest_time = retention.newest_time(folder)
     if not limits.remove_time <= newest_time < limits.pack_time:
         return None
-    if not (os.path.basename(folder).isascii() and layout.recordings_in(folder)):
+    has_recordings = any(name.endswith(layout.SUFFIX) for name in files)
+    if not (has_recordings and os.path.basename(folder).isascii()):
         return None
     if not all(_can_be_packed(name, info) for name, info in files.items()):
         return None

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
@@ -17,6 +17,7 @@ from slurm_profile.site.job_folders import stamp_of
 from slurm_profile.store import layout, packs
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.reader import UnreadableRecording, read_header
+from slurm_profile.system.files import list_folder
 
 # What lies beside recordings, and goes with them: profiles, and Slurm's word on the job's end.
 _COMPANION = re.compile(r".+\.profile|\d+\.outcome\.\d+\.json")
@@ -44,7 +45,8 @@ def real_entries(folder: str) -> list[os.DirEntry[str]]:
 
 def newest_time(folder: str) -> float:
     """Of a job that is not packed. Looking at a job may add a file, so only recordings count."""
-    times = [os.lstat(path).st_mtime for path in layout.recordings_in(folder)]
+    names = [name for name in list_folder(folder) if name.endswith(layout.SUFFIX)]
+    times = [os.lstat(os.path.join(folder, name)).st_mtime for name in names]
     return max(times or [os.lstat(folder).st_mtime])
 
 
@@ -68,11 +70,18 @@ def expired_jobs(root: str, remove_time: float) -> list[Expired]:
         for name in names:
             old_keys.setdefault(name, []).append(f"{entry.name}/{name}")
     for name, keys in old_keys.items():
-        old_places = {os.path.join(root, key) for key in keys}
-        others = set(packs.places_of(root, name)) - old_places
-        if not any(packs.recordings_in(place) for place in others):
+        if not lies_elsewhere(root, name, keys):
             found.append(_expired(root, name, keys))
     return found
+
+
+def lies_elsewhere(root: str, name: str, keys: Iterable[str]) -> bool:
+    """Whether the job has recordings in any other place than those."""
+    others = set(packs.places_of(root, name)) - {os.path.join(root, key) for key in keys}
+    try:
+        return any(packs.recordings_in(place) for place in others)
+    except OSError:
+        return True
 
 
 def archived_digests(archive: Archive, jobs: list[Expired]) -> set[str]:
@@ -121,7 +130,7 @@ def _expired(root: str, name: str, keys: list[str]) -> Expired:
                 elif not _COMPANION.fullmatch(os.path.basename(path)):
                     return Expired(name, stamps, [], 0, f"{path} is no file of profjob's")
         except OSError as error:
-            return Expired(name, stamps, [], 0, f"{path} can't be read ({cause(error)})")
+            return Expired(name, {key: ""}, [], 0, f"{path} can't be read ({cause(error)})")
     return Expired(name, stamps, digests, size_bytes)
 
 

@@ -46,7 +46,10 @@ def verify(archiver: Archiver) -> Verified:
             is_history_whole = _verify_history(archiver)
         except NoAccounting as error:
             archiver.history_failed(error, must_fetch=True)
-    return Verified(is_history_whole, verify_recordings(archiver, PATIENCE_S))
+    verified = Verified(is_history_whole, verify_recordings(archiver, PATIENCE_S))
+    if not archiver.faults:
+        archiver.archive.save("verified", {"time": time.time()})
+    return verified
 
 
 def rebuild_lost_days(archiver: Archiver) -> None:

@@ -28,6 +28,8 @@ def seal(path: str) -> None:
         checksum = _computed(file, place)
         file.seek(place)
         file.write(checksum)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def checksum_of(path: str, check: bool = False) -> bytes | None:

@@ -13,6 +13,7 @@ from slurm_profile.query import day_files
 from slurm_profile.query.archive import ArchiveTables, archived_rows
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.site import verifying
+from slurm_profile.site.archive_problems import archive_problems
 from slurm_profile.site.archiving import Archiver
 from slurm_profile.store.archive import Archive
 from support import EPOCH, profjob
@@ -128,8 +129,12 @@ def test_a_day_with_no_sound_copy_is_rebuilt_and_its_totals_never_look_whole(sit
     jobs, said = asked()
     (kept,) = (site.store / ".archive/damaged").iterdir()
     assert (jobs, f"To accept that, remove {kept}" in said) == (list("234"), True)
+    lacks, unverified = archive_problems(load_settings().site)
+    assert (str(kept) in lacks.fix, "--verify" in unverified.fix) == (True, True)
     shutil.rmtree(kept)
     assert asked() == (list("234"), "")
+    site.run("archive", "--verify")
+    assert archive_problems(load_settings().site) == []
 
 
 def test_damage_that_only_a_question_meets_is_named_and_never_written_over(site, monkeypatch):

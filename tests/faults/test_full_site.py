@@ -20,8 +20,9 @@ def test_a_full_store_stops_each_command_with_an_error_and_costs_no_job(home, fu
             os.utime(path, (0, time.time() - days * 86400))
         free = os.statvfs(site.store)
         (site.store / ".more").write_bytes(bytes(free.f_bavail * free.f_frsize))
-        for words in (["archive"], ["archive", "--verify"], ["prune", "--keep-days=30"]):
-            assert "No space left on device" in site.run(*words, "--quiet", status=2).stderr
+        for line in ("archive --quiet", "archive --verify", "prune --keep-days=30", "notify"):
+            assert "No space left on device" in site.run(*line.split(), status=2).stderr
+        site.run("metrics", "-o", site.store / "profjob.prom", status=2)
         assert [path.exists() for path in paths] == [True] * 3
         (site.store / ".more").unlink()
         assert site.json("archive")["new"] == 3

@@ -195,6 +195,10 @@ def _notify(paths: Paths, args: argparse.Namespace) -> None:
     archive.make()
     os.makedirs(folder := archive.path("notices"), exist_ok=True)
     with locked(os.path.join(folder, "lock")):
+        if not args.dry_run:
+            # A notice that can't be logged would be sent again by every run.
+            with archive.writing(), archive.replacing(os.path.join(folder, "last-run")) as file:
+                file.write(time.strftime("%Y-%m-%d %H:%M:%S\n").encode())
         post = Post(folder, settings.mail, args.dry_run, output.warn)
         warn_of_idle_jobs(settings, policy, post)
         send_digests(settings, policy, post)
