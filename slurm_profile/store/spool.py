@@ -10,6 +10,7 @@ import zlib
 from slurm_profile.model.recording import Header, Status
 from slurm_profile.slurm import states
 from slurm_profile.store import layout
+from slurm_profile.store.format import FORMAT_VERSION
 from slurm_profile.store.reader import one_row
 from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.text.units import DAY_S
@@ -64,6 +65,8 @@ def _publish_leftover(path: str, store: str) -> None:
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
             )
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                return  # It waits for the release that wrote it.
             header = one_row(database, Header)
             if one_row(database, Status).state == states.RUNNING:
                 database.execute("UPDATE status SET state = ?", [states.CUT_SHORT])
@@ -72,9 +75,14 @@ def _publish_leftover(path: str, store: str) -> None:
             layout.put(store, target, file.read())
             layout.remove_database(path)
     except (sqlite3.Error, ValueError, TypeError) as error:
-        # Locked means alive. Anything else died before its first sample, or is beyond repair.
-        if "locked" not in str(error) and time.time() - os.stat(path).st_mtime > DAY_S:
+        if is_beyond_repair(error) and time.time() - os.stat(path).st_mtime > DAY_S:
             layout.remove_database(path)
+
+
+def is_beyond_repair(error: Exception) -> bool:
+    """Whether a recording is damaged or has no first sample, and not just locked or out of room."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+    return code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _folder(spool: str | None) -> str:
