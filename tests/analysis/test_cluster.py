@@ -115,7 +115,7 @@ def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
     assert (found["jobs"], found["recorded_jobs"], found["core_hours"]) == (2, 1, 2)
     monkeypatch.setattr(time, "time_ns", lambda: path.stat().st_mtime_ns + 10**10)
     first = own_rows(Reading(load_settings(), pytest.fail), None)
-    monkeypatch.setattr(job_rows, "read_folders", lambda *_: pytest.fail("read again"))
+    monkeypatch.setattr(job_rows, "read_copies", lambda *_: pytest.fail("read again"))
     assert own_rows(Reading(load_settings(), pytest.fail), None) == first
 
 

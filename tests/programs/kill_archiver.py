@@ -72,6 +72,10 @@ def add_jobs(first):
 jobs, kills = add_jobs(0), {archive: 0, pack: 0}
 usual_s = {work: run(work) for work in kills}
 while sum(kills.values()) < int(sys.argv[1]):
+    if jobs % (20 * JOBS_PER_ROUND) == 0:
+        # If the machine was busier before, every run would now end before its kill.
+        jobs = add_jobs(jobs)
+        usual_s = {work: run(work) for work in kills}
     jobs = add_jobs(jobs)
     for work in sorted(kills, key=kills.get):
         for _ in range(5):
