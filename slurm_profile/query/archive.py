@@ -84,6 +84,7 @@ class ArchiveTables(DuckTables):
         if not rows:
             return Added()
         with self._archive.writing():
+            self._restore_missing_days(rows)
             self._load_labels(row.label for row in rows)
             filed = grouped(self._like(rows, self._archive.day_files()), lambda f: f.row.label)
             put: dict[str, list[JobRow]] = {}
@@ -157,11 +158,18 @@ class ArchiveTables(DuckTables):
                 days[days.index(each.file)] = spare_of(each.file)
             else:
                 days.remove(each.file)
+        self.damaged += [DamagedDay(file, False) for file in self._archive.missing_files()]
         return days
 
     def _running(self) -> list[str]:
         file = self._archive.running_file
         return [file] if self.day_files.is_sound(file) else []
+
+    def _restore_missing_days(self, rows: Sequence[JobRow]) -> None:
+        """A new file for one of these rows' days would replace that day's only copy."""
+        for file in self._archive.missing_files():
+            if any(date_of(row.end_time) == day_of_file(file) for row in rows):
+                self.day_files.mend(file, thorough=True)
 
     def _rewrite(self, file: str, put: list[JobRow], gone: list[_Filed]) -> None:
         self.load("fresh", put)
@@ -229,7 +237,7 @@ def archived_rows(archive: Archive, label: str, skip: Callable[[str], None]) -> 
         tables.join([])
         for each in tables.damaged:
             if not each.has_spare:
-                skip(f"{each.file} is damaged, until `profjob site archive` rebuilds it")
+                skip(f"{each.file} is damaged or missing, until `site archive --verify` has run")
         sql = (
             f"SELECT {ROW_COLUMNS} FROM stored WHERE label = {literal(label)} ORDER BY started DESC"
         )

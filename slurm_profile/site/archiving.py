@@ -95,6 +95,8 @@ class Archiver:
         """A `thorough` look reads every byte. Any other finds the files that are cut off."""
         day_files, files = self.tables.day_files, self.archive.day_files()
         suspects = day_files.damaged(files)
+        if thorough:
+            files += self.archive.missing_files()
         for file in files:
             with self.archive.writing():
                 damaged = day_files.mend(file, thorough or file in suspects)

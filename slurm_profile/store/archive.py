@@ -63,8 +63,16 @@ class Archive(NamedTuple):
         return self.path("jobs", f"day={day}", "jobs.parquet")
 
     def day_files(self) -> list[str]:
+        return list(filter(os.path.exists, self._expected_files()))
+
+    def missing_files(self) -> list[str]:
+        """Those of days of which only the spare copy is left."""
+        gone = [file for file in self._expected_files() if not os.path.exists(file)]
+        return [file for file in gone if os.path.exists(spare_of(file))]
+
+    def _expected_files(self) -> list[str]:
         days = sorted(name[4:] for name in list_folder(self.path("jobs")) if name[:4] == "day=")
-        return list(filter(os.path.exists, map(self.day_file, days)))
+        return [self.day_file(day) for day in days]
 
     @property
     def running_file(self) -> str:

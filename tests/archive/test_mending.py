@@ -118,6 +118,20 @@ def test_a_damaged_day_is_named_read_from_its_spare_copy_and_restored(site, how)
     assert asked() == (list("1234"), "")
 
 
+def test_a_days_file_that_is_gone_is_missed_and_restored(site):
+    os.unlink(file := two_days(site))
+    shutil.rmtree(site.store / site.user)
+    site.accounted()
+    jobs, said = asked()
+    assert (jobs, f"{file} is damaged or missing" in said) == (["4"], True)
+    site.run("archive", "--verify")
+    assert asked() == (list("1234"), "")
+    os.unlink(file)
+    site.record("5")
+    site.run("archive")
+    assert asked() == (list("12345"), "")
+
+
 def test_a_day_with_no_sound_copy_is_rebuilt_and_its_totals_never_look_whole(site):
     file = two_days(site)
     damage(file, "cut off")

@@ -44,7 +44,8 @@ def damage_notes(damaged: Sequence[DamagedDay], lost: Sequence[LostDay]) -> list
             effect = "Its spare copy was read instead."
         else:
             effect = f"Jobs that ended on {day_of_file(each.file)} are missing from these figures."
-        found.append(f"{each.file} is damaged. {effect} `profjob site archive --verify` mends it.")
+        fault = "is damaged" if each.has_spare else "is damaged or missing"
+        found.append(f"{each.file} {fault}. {effect} `profjob site archive --verify` mends it.")
     for day in lost:
         if day.is_rebuilt:
             found.append(
