@@ -23,6 +23,8 @@ from slurm_profile.store.writer import Writer
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
 PROFJOB = str(Path(sys.executable).with_name("profjob"))
+# What that command starts. Only this one loads LD_PRELOAD, by which tests bring faults.
+UNSHIELDED = str(Path(sys.executable).with_name("_profjob"))
 MIB, GIB = 1 << 20, 1 << 30
 EPOCH = 1_700_000_000.0
 
@@ -32,9 +34,9 @@ def require(present, reason):
         (pytest.fail if os.environ.get("PROFJOB_TEST_NO_SKIPS") else pytest.skip)(reason)
 
 
-def profjob(*words, status=0, **options):
+def profjob(*words, status=0, program=None, **options):
     options = {"capture_output": True, "text": True, "timeout": 60} | options
-    done = subprocess.run([PROFJOB, *words], **options)
+    done = subprocess.run([program or PROFJOB, *words], **options)
     assert done.returncode == status, done.stderr
     return done
 

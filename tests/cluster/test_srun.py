@@ -84,6 +84,25 @@ def test_a_failed_recording_task_does_not_hold_up_kill_on_bad_exit(user):
     assert job["recorded_nodes"] == ["l1", "l2"]
 
 
+def test_tasks_that_a_wait_option_keeps_us_from_seeing_out_are_unknown(user):
+    task = "sh -c '[ $SLURM_PROCID = 0 ] || sleep 3'"
+    done = user.run(f"srun -p large -N1 -n2 -W 30 profjob -- {task}")
+    job = user.json("show last")
+    assert (job["state"], job["cpu_s"], job["findings"]) == ("COMPLETED", None, [])
+    assert "`--wait`" in job["notes"][0]
+    assert "completed in" not in done.stderr
+
+
+def test_a_node_that_lacks_the_install_runs_its_tasks_as_they_are(user, installed):
+    # The task prolog takes it away after srun has been changed.
+    user.run(f"mkdir bin; cp {installed}/venv/bin/{{,_}}profjob bin")
+    (user.home / "away").write_text(f"#!/bin/sh\nrm {user.home}/bin/profjob\n")
+    (user.home / "away").chmod(0o755)
+    task = "bash -c 'echo $LD_LIBRARY_PATH ${!_PJ*} $SLURM_JOB_NAME; false; echo on'"
+    line = f"LD_LIBRARY_PATH=/mine bin/profjob -- srun --task-prolog=$PWD/away {task}"
+    assert user.run(f"set -e; export SHELLOPTS; {line}", status=1).stdout == "/mine bash\n"
+
+
 def test_scancel_leaves_a_cancelled_recording(user):
     job_id = user.submit("-p large -N2 -n4", "srun profjob -- sleep 170")
     user.wait_for_recordings(2)

@@ -22,7 +22,7 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.siblings import Siblings
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.reader import read_recording
-from support import PROFJOB, profjob, shown, wait_for
+from support import UNSHIELDED, profjob, shown, wait_for
 
 SCRIPT = ["sh", "-c", "echo begun; sleep 0.4; echo done"]
 # A run of that script makes about this many calls that change a file.
@@ -46,7 +46,7 @@ def test_killed_wrappers_leave_whole_recordings_and_their_workloads_running(faul
         chance, status = random.Random(seed), 0
         while status != -signal.SIGKILL:
             env = faulty(kill_at=seed % 2 and chance.randint(1, FILE_CALLS))
-            command = [PROFJOB, "--quiet", "--interval", "0.02", "--", *SCRIPT]
+            command = [UNSHIELDED, "--quiet", "--interval", "0.02", "--", *SCRIPT]
             with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, bufsize=0) as wrapper:
                 assert wrapper.stdout.readline() == b"begun\n"
                 if seed % 2 == 0:
@@ -68,7 +68,9 @@ def test_killed_wrappers_leave_whole_recordings_and_their_workloads_running(faul
 
 
 def test_a_kill_in_mid_publish_is_made_good_by_the_next_command(faulty, store):
-    done = profjob("--", *SCRIPT, env=faulty(kill_in_rename=1), status=-signal.SIGKILL)
+    done = profjob(
+        "--", *SCRIPT, env=faulty(kill_in_rename=1), program=UNSHIELDED, status=-signal.SIGKILL
+    )
     assert done.stdout == "begun\ndone\n"
     assert [path.suffix for path in store.rglob("*") if path.is_file()] == [".partial"]
     profjob("--", "true")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from slurm_profile.record.wrapper import run
-from support import PROFJOB, ROOT, profjob, require, shown, wait_for
+from support import PROFJOB, ROOT, UNSHIELDED, profjob, require, shown, wait_for
 
 FAILS = ["--quiet", "--", "sh", "-c", "sleep 0.3; echo ran; exit 3"]
 
@@ -35,14 +35,14 @@ def test_a_full_store_costs_one_line_and_gets_the_recording_later(full, store):
 
 def test_a_store_over_its_quota_costs_one_line_and_can_still_be_read(faulty, store):
     profjob("--name", "earlier", "--", "true")
-    assert "quota exceeded" in warning_of(env=faulty(quota=store))
-    assert "earlier" in profjob("list", env=faulty(quota=store)).stdout
+    assert "quota exceeded" in warning_of(env=faulty(quota=store), program=UNSHIELDED)
+    assert "earlier" in profjob("list", env=faulty(quota=store), program=UNSHIELDED).stdout
     assert is_whole()
     assert not list(store.rglob("*.partial"))
 
 
 def test_a_spool_that_is_full_or_over_its_quota_costs_nothing(full, faulty, home):
-    assert warning_of(env=faulty(quota=home / "spool")) == ""
+    assert warning_of(env=faulty(quota=home / "spool"), program=UNSHIELDED) == ""
     assert is_whole()
     with full(home / "spool"):
         assert warning_of() == ""

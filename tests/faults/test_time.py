@@ -11,7 +11,7 @@ import pytest
 import slurm_profile
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.record.timeline import Timeline
-from support import EPOCH, PROFJOB, load, profjob, python, record, shown, wait_for
+from support import EPOCH, PROFJOB, UNSHIELDED, load, profjob, python, record, shown, wait_for
 
 YEAR_S = 365 * 86400
 PAUSE_S = 3
@@ -20,11 +20,18 @@ PAUSE_S = 3
 @pytest.mark.parametrize("jump_s", [-YEAR_S, YEAR_S])
 def test_a_clock_that_jumps_changes_no_duration_and_ends_no_job(faulty, home, store, jump_s):
     env, began_s = faulty(clock=home / "offset"), time.monotonic()
-    with subprocess.Popen([PROFJOB, "-q", "--", "cat"], env=env, stdin=subprocess.PIPE) as wrapper:
+    with subprocess.Popen(
+        [UNSHIELDED, "-q", "--", "cat"], env=env, stdin=subprocess.PIPE
+    ) as wrapper:
         wait_for(lambda: list(store.rglob("*.sqlite")))
         (home / "offset").write_text(str(jump_s))
         wait_for(lambda: abs(load().recordings[0].heard_time - time.time()) > YEAR_S / 2)
-        assert json.loads(profjob("show", "last", "--json", env=env).stdout)["state"] == "RUNNING"
+        assert (
+            json.loads(profjob("show", "last", "--json", env=env, program=UNSHIELDED).stdout)[
+                "state"
+            ]
+            == "RUNNING"
+        )
     job = shown()
     assert (wrapper.returncode, job["state"]) == (0, "COMPLETED")
     assert 1 < job["elapsed_s"] < time.monotonic() - began_s

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import PROFJOB, profjob, python, require, shown, write_tree
+from support import PROFJOB, ROOT, UNSHIELDED, profjob, python, require, shown, write_tree
 
 BROKEN = "raise RuntimeError('the wrong one')"
 HOSTILE = {
@@ -51,6 +51,48 @@ def test_no_variable_breaks_us_and_each_reaches_the_workload(variables):
 def test_a_python_workload_finds_its_own_modules(home):
     env = os.environ | {"PYTHONPATH": write_tree(home / "lib", {"mine.py": "print('found')"})}
     assert profjob("-q", "--", *python("import mine"), env=env).stdout == "found\n"
+
+
+def test_a_preloaded_library_is_loaded_once_more_and_into_none_of_our_helpers(home):
+    require(shutil.which("gcc"), "gcc is not installed")
+    source = '#include <unistd.h>\n__attribute__((constructor)) void f() { write(2, "x", 1); }'
+    subprocess.run(
+        ["gcc", "-shared", "-xc", "-", "-o", "loud.so"], input=source.encode(), check=True
+    )
+    env = os.environ | {"LD_PRELOAD": str(home / "loud.so")}
+    command = ["sh", "-c", "sleep 0.5; :"]
+    assert subprocess.run(command, env=env, capture_output=True).stderr == b"xx"
+    assert profjob("-q", "--", *command, env=env).stderr == "xxx"
+    assert shown()["state"] == "COMPLETED"
+
+
+def test_the_launchers_first_line_fits_old_kernels_and_is_that_of_our_srun():
+    lines = {
+        (ROOT / path).read_text().partition("\n")[0]
+        for path in ("bin/profjob", "slurm_profile/record/wrapper/path/srun")
+    }
+    (line,) = lines
+    assert len(line) < 127
+
+
+def test_it_works_with_a_plain_first_line_where_env_is_old(home):
+    rest = (ROOT / "bin/profjob").read_text().partition("\n")[2]
+    (home / "profjob").write_text(f"#!/bin/bash -p\n{rest}")
+    (home / "profjob").chmod(0o755)
+    (home / "_profjob").symlink_to(UNSHIELDED)
+    env = os.environ | {"LD_LIBRARY_PATH": "/mine", "LC_ALL": "C.UTF-8"}
+    bare = subprocess.run(["env"], env=env, capture_output=True, text=True)
+    assert profjob("-q", "--", "env", env=env, program="./profjob").stdout == bare.stdout
+    assert shown()["state"] == "COMPLETED"
+
+
+@pytest.mark.parametrize("limit", ["-n 6", "-n 12", "-u 1", "-v 20000", "-d 9000", "-s 64", "-t 1"])
+def test_under_a_tight_limit_the_job_runs_unrecorded_with_one_warning(store, limit):
+    line = f"ulimit {limit}; exec {PROFJOB} -- sh -c 'echo ran; exit 3'"
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    (warning,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, store.exists()) == (3, "ran\n", False)
+    assert f"(ulimit {limit[:2]})" in warning
 
 
 def test_a_link_to_the_command_works(home):

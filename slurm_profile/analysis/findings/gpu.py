@@ -12,6 +12,7 @@ from slurm_profile.analysis.places import busiest_place
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import AMD, vendor_named
+from slurm_profile.system.secrets import MASK
 from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, printable
@@ -287,9 +288,8 @@ def _gpus(job: Job) -> str:
 
 def _sweep(job: Job, options: str) -> str:
     where = f"--partition {printable(job.partition)} " if job.partition else ""
-    command = (
-        printable(job.command)
-        if 0 < len(job.command) < 80 and "`" not in job.command
-        else "COMMAND"
-    )
+    command = "COMMAND"
+    is_whole = MASK not in job.command and "…" not in job.command
+    if is_whole and 0 < len(job.command) < 80 and "`" not in job.command:
+        command = printable(job.command)
     return f"`profjob sweep {where}{options} -- {command}`"
