@@ -66,11 +66,15 @@ def _whole_step(own: Recording) -> list[Recording] | None:
         paths = [path for path in paths if os.path.basename(path).startswith(prefix)]
         if len(paths) > MOST_RECORDINGS:
             return None
+        awaits_tasks = False
         for path in set(paths) - found.keys():
             with contextlib.suppress(UnreadableRecording):
                 other = read_recording(path)
-                if other.status.state != states.RUNNING and other.end_time >= header.start_time:
+                if other.status.state == states.RUNNING:
+                    # mpirun ends without waiting for the srun that it has started.
+                    awaits_tasks = awaits_tasks or other.header.outer_pid == header.pid
+                elif other.end_time >= header.start_time:
                     found[path] = other
-        if sum(r.header.tasks for r in found.values()) >= header.step_tasks:
+        if not awaits_tasks and sum(r.header.tasks for r in found.values()) >= header.step_tasks:
             return list(found.values())
     return None

@@ -17,6 +17,7 @@ from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
 from slurm_profile.site import hooks, installed_code
+from slurm_profile.site.archive_problems import archive_problems
 from slurm_profile.site.install import agent_pid, has_option, is_hooked
 from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
@@ -254,6 +255,13 @@ def _agent(host: _Host) -> _Found:
     yield f"process {pid}" if pid else "not running on this host; a job's prolog starts it"
 
 
+def _archive(host: _Host) -> _Found:
+    for problem in archive_problems(host.settings.site):
+        yield WARNING, problem.detail, problem.fix
+    is_in_use = Archive(host.settings.site.store or "").is_in_use
+    yield "its files are whole" if is_in_use else "there is none that you may read"
+
+
 def _sampling(host: _Host) -> _Found:
     """As a user, since root may always sample."""
     user = Identity(NOBODY, NOBODY, "nobody") if os.geteuid() == 0 else None
@@ -334,6 +342,7 @@ _CHECKS: dict[str, Callable[[_Host], _Found]] = {
     "SPANK plugin": _plugin,
     "spool": _spool,
     "store": _store,
+    "archive": _archive,
     "agent": _agent,
     "profiling": _sampling,
     "mailer": _mailer,

@@ -250,7 +250,7 @@ def _program(submit_line: str, steps: list[_Step]) -> str | None:
         return None if is_general(busiest.title) else busiest.title
     wrapped = re.search(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$", submit_line)
     words = [wrapped[1], *wrapped[2].split()[:1]] if wrapped else []
-    names = (word.rpartition("/")[2] for word in words)
+    names = (word.rpartition("/")[2] for word in words if "=" not in word)  # Or it is a value.
     return next((name for name in names if not is_general(name) and name[:1] != "-"), None)
 
 

@@ -15,8 +15,6 @@ from slurm_profile.store.reader import one_row
 from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.text.units import DAY_S
 
-# A recording that could not be published for this long is given up.
-KEEP_S = 30 * DAY_S
 # Bounds the time that one command spends on other jobs' leftovers.
 RECOVERY_BUDGET_S = 1.0
 _USUAL_FOLDERS = ("/tmp", "/var/tmp")
@@ -47,8 +45,6 @@ def recover(spool: str | None, store: str) -> None:
                 continue
             if name.startswith(_prefix(store)):
                 _publish_leftover(path, store)
-            elif time.time() - os.stat(path).st_mtime > KEEP_S:
-                layout.remove_database(path)
 
 
 def _publish_leftover(path: str, store: str) -> None:

@@ -156,6 +156,7 @@ def test_a_wrapper_in_front_of_the_launcher_counts_every_task_once(user, command
     (job,) = user.json("list")
     assert (user.log().count("ran\n"), user.log().count("profjob report")) == (tasks, 1)
     assert (job["name"], job["state"], job["notes"]) == ("it", "COMPLETED", [])
+    assert "not in this recording" not in user.log()
     assert (job["recorded_nodes"], len(job["steps"])) == (["l1", "l2"], commands)
     assert 0.65 * tasks < job["cpu_s"] < 0.7 * tasks + 0.68
 

@@ -207,6 +207,15 @@ def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limi
     assert wait_for(lambda: not post.is_busy and not list((home / "outgoing").iterdir()))
 
 
+def test_a_recording_that_the_agent_cannot_read_stays_on_the_spool(home):
+    (home / "outgoing").mkdir()
+    newer = record().rename(home / "outgoing/0.0.1.00000000.sqlite")
+    with contextlib.closing(sqlite3.connect(newer)) as database:
+        database.execute("PRAGMA user_version = 99")
+    assert not SitePublisher(str(home / "site"), str(home / "outgoing")).is_busy
+    assert newer.exists()
+
+
 AGENT = {"scope": "job", "step": "all"}
 
 

@@ -19,7 +19,6 @@ from slurm_profile.model.recording import Header
 from slurm_profile.store import layout, user_folders
 from slurm_profile.store.last_lines import last_lines_bytes, last_lines_path
 from slurm_profile.store.reader import UnreadableRecording, read_header
-from slurm_profile.store.spool import KEEP_S
 from slurm_profile.system.files import remove
 from slurm_profile.system.privilege import Identity, become
 from slurm_profile.text.units import MIB
@@ -65,8 +64,8 @@ class SitePublisher:
             try:
                 header, info = read_header(file), os.stat(file)
                 uid, gid = map(int, os.path.basename(file).split(".")[:2])
-            except (UnreadableRecording, ValueError):
-                os.unlink(file)
+            except (UnreadableRecording, ValueError) as error:
+                log.warning("%s; it stays on the spool", cause(error))  # As for a newer release.
                 continue
             recording = _Unpublished(
                 header, Path(file).read_bytes, file, info.st_size, info.st_mtime
@@ -167,9 +166,9 @@ class SitePublisher:
             if recording.size_bytes
         ]
         total_bytes = 0
-        for made_time, user, place in sorted(kept, reverse=True):
+        for _, user, place in sorted(kept, reverse=True):
             total_bytes += (recording := self._waiting[user][place]).size_bytes
-            if total_bytes > MOST_WAITING_BYTES or time.time() - made_time > KEEP_S:
+            if total_bytes > MOST_WAITING_BYTES:
                 log.warning("job %s: giving up on publishing its recording", recording.header.job)
                 remove(self._waiting[user].pop(place).file)
         self._waiting = {

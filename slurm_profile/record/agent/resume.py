@@ -12,6 +12,7 @@ from slurm_profile.slurm import states
 from slurm_profile.store import layout
 from slurm_profile.store.images import to_bytes
 from slurm_profile.store.reader import recording_from
+from slurm_profile.store.spool import is_beyond_repair
 
 RESUME = "resume"
 
@@ -38,8 +39,9 @@ def leftovers(folder: str, name: str) -> list[Leftover]:
                     recording = recording_from(database, path)
                 counted = json.loads(recording.named(RESUME).get("counted", "{}"))
                 found.append(Leftover(recording, counted))
-            except (sqlite3.Error, ValueError, TypeError):  # Killed before its first sample.
-                layout.remove_database(path)
+            except (sqlite3.Error, ValueError, TypeError) as error:
+                if is_beyond_repair(error):  # As when it was killed before its first sample.
+                    layout.remove_database(path)
     return sorted(found, key=lambda leftover: leftover.recording.header.start_time)
 
 
