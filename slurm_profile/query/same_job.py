@@ -15,7 +15,13 @@ from slurm_profile.slurm import states
 # Slurm knows these better, and a recording all the others.
 _SLURMS = (
     *("cluster", "user", "account", "partition", "state", "exit_code", "started", "elapsed_s"),
-    *("queue_wait_s", "nodes", "node_list", "cpus", "gpus", "mem_bytes", "submitted"),
+    "queue_wait_s",
+    "nodes",
+    "node_list",
+    "cpus",
+    "gpus",
+    "mem_bytes",
+    "submitted",
     *("eligible", "begun", "ended", "time_limit_s"),
 )
 _BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")

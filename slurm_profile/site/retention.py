@@ -19,8 +19,8 @@ from slurm_profile.store.archive import Archive
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.system.files import list_folder
 
-# What lies beside recordings, and goes with them: profiles, and Slurm's word on the job's end.
-_COMPANION = re.compile(r".+\.profile|\d+\.outcome\.\d+\.json")
+# What lies beside recordings and goes with them: profiles, last lines, and Slurm's word on the end.
+_COMPANION = re.compile(r".+\.(profile|lines)|\d+\.outcome\.\d+\.json")
 
 
 class Expired(NamedTuple):

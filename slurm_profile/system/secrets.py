@@ -16,15 +16,47 @@ MAX_COMMAND_CHARACTERS = 4000
 # A name is split into parts: `API_TOKEN_2` and `apiToken2` both have `token`. It is a secret's if a
 # part ends with one of the first of these, or is one of the second. `max_tokens` has neither.
 _SURE_ENDINGS = (
-    *("password", "passwd", "passphrase", "secret", "credential", "credentials", "authorization"),
-    *("apikey", "accesskey", "secretkey", "privatekey", "licensekey", "licencekey", "sshpass"),
-    *("cookie", "signature"),
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "credential",
+    "credentials",
+    "authorization",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "licensekey",
+    "licencekey",
+    "sshpass",
+    "cookie",
+    "signature",
 )
 _LIKELY_PARTS = ("key", "pass", "pw", "pwd", "pat", "sig", "auth", "sas", "jwt", "bearer")
 # After such a part, these say that the value only describes the secret, or where it lies.
 _HARMLESS_PARTS = (
-    *("file", "path", "dir", "folder", "name", "type", "id", "ids", "len", "length", "size"),
-    *("limit", "count", "dim", "column", "col", "field", "mode", "method", "stdin", "format"),
+    "file",
+    "path",
+    "dir",
+    "folder",
+    "name",
+    "type",
+    "id",
+    "ids",
+    "len",
+    "length",
+    "size",
+    "limit",
+    "count",
+    "dim",
+    "column",
+    "col",
+    "field",
+    "mode",
+    "method",
+    "stdin",
+    "format",
 )
 # Options that take a password, but only in these programs.
 _PASSWORD_OPTIONS = {
@@ -52,8 +84,26 @@ _NAME = r"""(?<![\w.-])([\w.-]{1,80})["']? *(?:=|:(?!//)) *"""
 _SHELL_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s;|&()"'])+|[;|&()\n]"""
 _HINTS = (
     *_LIKELY_PARTS,
-    *("token", "secret", "credential", "cookie", "@", "hooks.", "login", " -"),
-    *("hf_", "gh", "npm_", "gsk_", "wandb_", "xox", "pypi-", "aiza", "sk-", "akia", "asia", "eyj"),
+    "token",
+    "secret",
+    "credential",
+    "cookie",
+    "@",
+    "hooks.",
+    "login",
+    " -",
+    "hf_",
+    "gh",
+    "npm_",
+    "gsk_",
+    "wandb_",
+    "xox",
+    "pypi-",
+    "aiza",
+    "sk-",
+    "akia",
+    "asia",
+    "eyj",
 )
 _LEAST_SEARCHED = 6
 _MOST_DEPTH = 3

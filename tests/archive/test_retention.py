@@ -32,6 +32,7 @@ def test_each_job_that_stays_is_named_with_its_reason_and_holds_no_other_in_its_
     newer = paths["2"].read_bytes()
     paths["2"].write_bytes(newer[:60] + (2).to_bytes(4, "big") + newer[64:])
     paths["3"].write_bytes(paths["3"].read_bytes()[:-9])
+    paths["1"].with_suffix(".lines").write_text("{}")  # The agent's, for a failed job's mail.
     paths["4"].with_name("notes.txt").write_text("mine")
     for path in paths.values():
         os.utime(path, (0, time.time() - 40 * DAY))

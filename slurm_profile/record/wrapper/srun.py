@@ -25,7 +25,11 @@ _IF_INSTALLED = (
 )
 # These stand for options with which the program must be left alone.
 _UNSUITED_VARIABLES = (
-    *("SLURM_BCAST", "SRUN_BCAST", "SLURM_CONTAINER", "SRUN_CONTAINER", "SRUN_CONTAINER_ID"),
+    "SLURM_BCAST",
+    "SRUN_BCAST",
+    "SLURM_CONTAINER",
+    "SRUN_CONTAINER",
+    "SRUN_CONTAINER_ID",
     "SLURM_SRUN_MULTI",
 )
 _MOST_INTERPRETERS = 4  # As in the kernel.
