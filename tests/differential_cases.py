@@ -121,6 +121,9 @@ CASES = {
     "a missing program": Case(f"{ONE} no-such-program"),
     "a missing path": Case(f"{ONE} ./no-such-program"),
     "a script without #!": Case(f"echo 'echo ran' >app; chmod +x app; {ONE} ./app"),
+    "a script without #!, run by bash": Case(
+        "echo 'set -o pipefail; [[ x ]] && echo ran' >app; chmod +x app; @profjob ./app", 0
+    ),
     "a script that is not executable": Case(f"{PROGRAM}chmod -x app; {ONE} ./app"),
     "a missing interpreter": Case(f"printf '#!/bin/sh\\r\\n' >app; chmod +x app; {ONE} ./app"),
     "a folder": Case(f"mkdir app; {ONE} ./app"),

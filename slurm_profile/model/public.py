@@ -12,7 +12,13 @@ import shlex
 from slurm_profile.model.command_run import SHORT, CommandRun
 from slurm_profile.model.job import Job, Step, StepLine
 from slurm_profile.model.recording import LAUNCH, Detail, ProcessUse, Recording, StepUse
-from slurm_profile.system.program_names import SCRIPT_ENDINGS, SHELLS, runs_scripts, script_in
+from slurm_profile.system.program_names import (
+    SCRIPT_ENDINGS,
+    SHELLS,
+    program_in,
+    runs_scripts,
+    script_in,
+)
 from slurm_profile.system.secrets import MASK
 
 # The agent's recordings have this if the site wants arguments kept.
@@ -126,7 +132,7 @@ def public_command(command: str) -> str:
         words = shlex.split(command) or [""]
     except ValueError:
         words = command.split()[:1]
-    program = os.path.basename(words[0].partition(" ")[0])[:_MOST_CHARACTERS]
+    program = program_in(words[0])[:_MOST_CHARACTERS]
     if runs_scripts(program):
         what = script_in(words[1:])
     elif program in SHELLS:

@@ -26,7 +26,7 @@ from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import listed, storable
 
-NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install 'slurm-profile[site]'"
+NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install '.[site]'"
 _PLACES = "filename, file_row_number"
 # What `site archive --verify` compares with Slurm's record of a job.
 _COMPARED = ("label", "started", "elapsed_s", "user", "account", "partition", "cpus", "billing")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from slurm_profile.model.recording import LAUNCH, Header
 from slurm_profile.slurm.environment import Allocation
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
-from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS
+from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS, program_in
 from slurm_profile.system.secrets import Masked, is_secret
 from slurm_profile.version import __version__
 
@@ -65,7 +65,7 @@ def workload_name(job_name: str | None, command: list[str]) -> str:
 
 def program_name(command: list[str]) -> str:
     """`train.py` for `python -u train.py --fast`."""
-    first = os.path.basename(command[0])
+    first = program_in(command[0])
     if first in ("profjob", "slurm_profile") and command[1:2] == ["kernel"] and command[2:]:
         return command[2]
     if first in LAUNCHERS or first.rstrip("0123456789.") in INTERPRETERS:

@@ -95,7 +95,7 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
             "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
         )
     if not archive.has_duckdb():
-        notes.append("The archive and the metrics need: pip install 'slurm-profile[site]'")
+        notes.append("The archive and the metrics need: pip install '.[site]'")
     cron_lines = schedule.cron_lines(paths, site, conf, slurm_user.pw_name)
     return Plan(changes, conf_lines, plugstack_lines, notes, cron_lines)
 

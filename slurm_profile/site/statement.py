@@ -41,7 +41,7 @@ def statement_of(
     known = archive.history() if is_archived else History()
     notes = ["The month is not over, so these figures will grow."] * (since <= now < until)
     if settings.site.store and not is_archived and os.path.isdir(archive.path()):
-        why = "needs `pip install 'slurm-profile[site]'`" if archive.is_in_use else "is for admins"
+        why = "needs `pip install '.[site]'`" if archive.is_in_use else "is for admins"
         if archive.is_in_use or not archive.is_readable:
             notes.append(f"This has only what sacct shows you: the site's archive {why}.")
     imported = accounted_rows((e.job for e in history.recent(settings.store, skip, None)), settings)

@@ -30,6 +30,12 @@ def runs_scripts(program: str) -> bool:
     return program.rstrip("0123456789.") in SCRIPT_RUNNERS
 
 
+def program_in(word: str) -> str:
+    """The name in a command's first word. By a slip, that may be `KEY=value` or a whole line."""
+    path = word.partition("=")[0].partition(" -")[0]
+    return path.rpartition("/")[2].partition(" ")[0]
+
+
 def script_in(arguments: list[str]) -> str:
     """The script or the module among the arguments of a program that runs scripts, or nothing."""
     has_plain_word = False

@@ -58,6 +58,14 @@ _HARMLESS_PARTS = (
     "stdin",
     "format",
 )
+# After these words, or joined to them, it is another kind of key, token or pass.
+_HARMLESS_BEFORE = {
+    "key": """sort label batch group groupby index partition primary foreign cache text input output
+        target layer obs cluster time image data metric join column feature sample condition
+        content prompt answer question monitor mon tur don hoc joc hot""",
+    "token": "eos bos pad sep cls mask unk special start stop end max min num n per image next",
+    "pass": "low high band by com sur multi single one two first second forward backward num n per",
+}
 # Options that take a password, but only in these programs.
 _PASSWORD_OPTIONS = {
     "-p": ("sshpass", "mongo", "mongosh", "mongodump", "mongorestore", "login"),
@@ -69,18 +77,21 @@ _PASSWORD_OPTIONS = {
 }
 # These take it only as a part of the option, as in `-psecret`.
 _JOINED_PASSWORD = ("mysql", "mariadb", "7z", "rar", "unrar", "sshpass")
-_LOGIN_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
+_LOGIN_OPTIONS = ("--user", "--proxy-user")
+# After -u or -U, these take a name with its password.
+_LOGIN_CLIENTS = ("curl", "lftp", "smbclient", "smbget", "rpcclient", "svn", "axel")
+_ORACLE_CLIENTS = ("sqlplus", "sqlldr", "expdp", "impdp")
 _CONTAINER_RUNTIMES = ("apptainer", "singularity")
 
 # Tokens that name their kind. `hf_cache_directory` is none.
 _TOKEN = (
     r"(?<![A-Za-z0-9])(?:"
-    r"(?:hf|gh[pousr]|npm|gsk)_(?:(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{6,}|[a-z]{16,})"
+    r"(?:hf|gh[pousr]|npm|gsk)_(?:(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{6,}|[a-z]{16,})(?![A-Za-z0-9/])"
     r"|(?:github_pat_|glpat-|wandb_v1_|xox[abpr]-|pypi-Ag|AIza)[\w-]{6,}|sk-[\w-]{20,}"
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]+)"
 )
 _VALUE = r"""(?:(?i:bearer|basic|token) +)?(?:"[^"]*"|'[^']*'|[^\s&;"']+)"""
-_NAME = r"""(?<![\w.-])([\w.-]{1,80})["']? *(?:=|:(?!//)) *"""
+_NAME = r"""(?<![\w.-])([\w.-]{1,80})["']?\]? *(?:=|:(?!//)) *"""
 _SHELL_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s;|&()"'])+|[;|&()\n]"""
 _HINTS = (
     *_LIKELY_PARTS,
@@ -89,7 +100,8 @@ _HINTS = (
     "credential",
     "cookie",
     "@",
-    "hooks.",
+    "hook",
+    "telegram",
     "login",
     " -",
     "hf_",
@@ -106,7 +118,7 @@ _HINTS = (
     "eyj",
 )
 _LEAST_SEARCHED = 6
-_MOST_DEPTH = 3
+_MOST_DEPTH, _MOST_EARLIER = 3, 6
 
 
 class Masked:
@@ -137,43 +149,37 @@ class Masked:
     def _words(self, words: list[str], depth: int) -> list[str]:
         """Those of one command."""
         programs = {os.path.basename(word) for word in words}
+        is_container = not programs.isdisjoint(_CONTAINER_RUNTIMES)
         masked = []
         for index, word in enumerate(words):
-            earlier = words[max(index - 3, 0) : index]
-            masked.append(self._by_place(word, earlier, programs) or self._text(word, depth))
+            earlier = words[max(index - _MOST_EARLIER, 0) : index]
+            before = earlier[-1] if earlier else ""
+            if is_container and "--pwd" in (before, word[:5]):
+                masked.append(word)
+            elif _is_secret_by_place(word, earlier, programs):
+                masked.append(self._hide(word))
+            else:
+                masked.append(self._login(word, before, programs) or self._text(word, depth))
         return masked
 
-    def _by_place(self, word: str, earlier: list[str], programs: set[str]) -> str | None:
-        """The masked word, if the words before it or the program make it a secret."""
-        before = earlier[-1] if earlier else ""
-        if not programs.isdisjoint(_CONTAINER_RUNTIMES) and "--pwd" in (before, word[:5]):
-            return word
-        if before.startswith("-") and "=" not in before and not word.startswith("--"):
-            if is_secret(before, word):
-                return self._hide(word)
-            if not programs.isdisjoint(_PASSWORD_OPTIONS.get(before, ())):
-                return self._hide(word)
-        if (
-            word.startswith("-p")
-            and word[2:]
-            and any(n.startswith(_JOINED_PASSWORD) for n in programs)
-        ):
-            return "-p" + self._hide(word[2:])
-        if before in _LOGIN_OPTIONS or word.startswith(("-u", "--user=", "--proxy-user=")):
-            login = re.fullmatch(r"(?s)((?:--[\w-]+=)?[^:%=]*[:%])(.+)", word)
-            if login and not word.replace(":", "").isdecimal() and "://" not in word:
-                return login[1] + self._hide(login[2])
-        if word.startswith("-"):
-            return None
-        plain = [each for each in earlier if not each.startswith("-")]
-        if plain[-1:] == ["login"] and (before == "login" or "wandb" in programs):
-            return self._hide(word)
-        # As in `aws configure set aws_secret_access_key VALUE`.
-        if {"set", "config", "setenv"} & set(plain[:-1]) and is_secret(before, word):
-            return self._hide(word)
-        return None
+    def _login(self, word: str, before: str, programs: set[str]) -> str | None:
+        """The masked word, if a password is a part of it, as in `-psecret` or `-u me:secret`."""
+        pattern = None
+        if word.startswith("-p") and any(name.startswith(_JOINED_PASSWORD) for name in programs):
+            pattern = r"(-p)(.+)()"
+        elif before in _LOGIN_OPTIONS or word.partition("=")[0] in _LOGIN_OPTIONS:
+            pattern = r"((?:--[\w-]+=)?[^:%=]*[^\d:%=][^:%=]*[:%])(?!//)(.+)()"
+        elif not programs.isdisjoint(_LOGIN_CLIENTS):
+            if re.fullmatch(r"-[A-Za-z]*[uU]", before) or re.match(r"-[A-Za-z]*?[uU].", word):
+                pattern = r"([^:%,]*[:%,])(.+)()"
+        elif not programs.isdisjoint(_ORACLE_CLIENTS):
+            pattern = r"([\w=]+/)([^/@]+)(@.*|)"
+        found = re.fullmatch(pattern, word, re.DOTALL) if pattern else None
+        return found[1] + self._hide(found[2]) + found[3] if found else None
 
     def _assignment(self, name: str, value: str) -> str:
+        if value.startswith(MASK) and value.removeprefix(MASK).isdecimal():
+            return value  # A sweep numbers its secret values, to keep their runs apart.
         return self._hide(value) if is_secret(name, value) else self._text(value, 0)
 
     def _text(self, text: str, depth: int) -> str:
@@ -188,7 +194,8 @@ class Masked:
         for pattern in (
             r"(://[^/\s:@]*:|https?://)([^/\s]+)(?=@)",
             r"""(?i)(\bcookie: *)([^"'\n]+)""",
-            r"""(hooks\.slack\.com/\w+/)([^\s"']+)""",
+            r"""(hooks\.slack\.com/\w+/|/webhook\w*/|api\.telegram\.org/bot)([^\s"']+)""",
+            r"(\b(?:echo|printf) +)([^|;&\n]+?)(?= *\|[^|;&\n]*(?:-stdin|--with-token)\b)",
             f"()({_TOKEN})",
         ):
             text = re.sub(pattern, lambda found: found[1] + self._hide(found[2]), text)
@@ -239,15 +246,44 @@ def is_secret(name: str, value: str) -> bool:
     if not value or not any(hint in lower for hint in (*_LIKELY_PARTS, *_SURE_ENDINGS, "token")):
         return False
     parts = [part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not parts or parts[-1] in _HARMLESS_PARTS:
+    if not parts or parts[-1] in _HARMLESS_PARTS or name == "--signature":
         return False
     if any(part.endswith(_SURE_ENDINGS) for part in parts):
         return True
-    if not any(part in _LIKELY_PARTS or part.endswith("token") for part in parts):
+    places = [index for index in range(len(parts)) if _is_likely_part(parts, index)]
+    if not places:
         return False
-    # `--pass 2` and `token_dropout=0.1` are settings, and `PWD` is a folder.
-    is_setting = re.fullmatch(r"(?i)-?\d{1,3}(\.\d+)?(e-?\d)?|true|false|none", value)
-    return not (is_setting or (parts == ["pwd"] and value.startswith(("/", "./", "~/", "$"))))
+    # `--pass 2` and `token_budget=4096` are settings, and `PWD` is a folder.
+    digits = 3 if places[-1] == len(parts) - 1 else 9
+    if re.fullmatch(rf"(?i)-?\d{{1,{digits}}}([.,]\d+)?(e-?\d)?|true|false|none", value):
+        return False
+    return not (parts == ["pwd"] and value.startswith(("/", "./", "~/", "$")))
+
+
+def _is_likely_part(parts: list[str], index: int) -> bool:
+    """`key` is one in `api_key` and `WANDBKEY`, and none in `sort_key` and `monkey`."""
+    part = parts[index]
+    for word, harmless in _HARMLESS_BEFORE.items():
+        if part.endswith(word):
+            before = part.removesuffix(word) or (parts[index - 1] if index else "")
+            return before not in harmless.split()
+    return part in _LIKELY_PARTS
+
+
+def _is_secret_by_place(word: str, earlier: list[str], programs: set[str]) -> bool:
+    """Whether the words before it, in a command with these programs, make it one."""
+    before = earlier[-1] if earlier else ""
+    is_value = before.startswith("-") and "=" not in before and not word.startswith("--")
+    takes_password = not programs.isdisjoint(_PASSWORD_OPTIONS.get(before, ()))
+    if is_value and (takes_password or is_secret(before, word)):
+        return True
+    if word.startswith("-"):
+        return False
+    if before == "login" or ("wandb" in programs and "login" in earlier and before != "--host"):
+        return True
+    # As in `aws configure set aws_secret_access_key VALUE`.
+    is_set = not {"set", "config", "setenv"}.isdisjoint(earlier[-3:-1])
+    return is_set and is_secret(before, word)
 
 
 def _first_words(command: list[str]) -> list[str]:

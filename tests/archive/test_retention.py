@@ -58,7 +58,7 @@ def test_without_an_archive_or_its_library_nothing_is_removed(site, either_insta
     done = subprocess.run(command, capture_output=True, text=True)
     lacks_extra = "duckdb" in either_install[-1]
     assert (path.exists(), done.returncode) == (True, 2 if lacks_extra else 0)
-    assert ("slurm-profile[site]" in done.stderr) == lacks_extra
+    assert (".[site]" in done.stderr) == lacks_extra
     assert "keeping 1 job past the retention period" in done.stderr
 
 

@@ -33,6 +33,16 @@ from slurm_profile.system.secrets import Masked, masked_command
         "docker login -u me -p XYZ",
         "redis-cli -a XYZ ping",
         "wandb login XYZ",
+        "wandb login --host https://example.org XYZ",
+        "curl -sSLu me:XYZ https://example.org",
+        "lftp -u me,XYZ host",
+        "sqlplus me/XYZ@db",
+        "env DBPASS=XYZ WANDBKEY=XYZ app --authkey XYZ",
+        "env TOKEN_PROD=XYZ app",
+        """python -c 'os.environ["API_KEY"]="XYZ"'""",
+        "sh -c 'echo XYZ | docker login --password-stdin'",
+        "curl https://api.telegram.org/bot123:XYZ/sendMessage",
+        "curl https://discord.com/api/webhooks/1/XYZ",
         "wandb login --relogin XYZ",
         "python -m wandb login XYZ",
         "env KEY=XYZ app",
@@ -84,6 +94,10 @@ def test_a_secret_is_masked(line):
         "docker run -u 1000:1000 -p 80:80 image",
         "sh -c 'mysql db; mkdir -parents out; sort -u a | ssh -p 22 host'",
         "mpirun -np 4 pw.x -in pw.in",
+        "app --sort-key score --batch_key sample --eos_token '</s>' --max_token 4096 --monkey see",
+        "app token_budget=4096 pw_cutoff=1200 --low-pass 1000 --signature sbs96",
+        "sh -c 'sort --key=1,1 a; date -u +%s; samtools view -u chr1:1-100; rsync -u host:data .'",
+        "app results/hf_Llama3/run --user 1000:1000",
     ],
 )
 def test_ordinary_arguments_are_kept(line):
@@ -125,6 +139,10 @@ def test_a_word_that_only_looks_like_a_subcommand_is_not_public():
     assert list(map(public_label, labels)) == ["app", *labels[1:]]
 
 
+def test_a_sweeps_numbered_secret_stays_apart_from_its_others():
+    assert Masked(["app"], {"pw": "***2"}).labels == {"pw": "***2"}
+
+
 def test_a_huge_command_is_cut():
     assert len(masked_command(["app", *["--key"] * 100_000])) < 5000
     assert len(masked_command(["app", "-" * 10**6 + "key"])) < 5000
@@ -137,6 +155,9 @@ def test_a_huge_command_is_cut():
         ("python3.12 -u src/train.py --fast", "train.py"),
         ("python -m pkg.tool", "pkg.tool"),
         ("bash -c 'a; b'", "bash"),
+        ("HF_TOKEN=ab/XYZ python a.py", "HF_TOKEN"),
+        ("'python a.py --password a/XYZ'", "python"),
+        ("'/my files/app' x", "app"),
         ("mpirun -np 4 env A=1 ./solver", "solver"),
         ("srun -p large --mem 4G ./solver", "solver"),
     ],

@@ -217,9 +217,7 @@ def _metrics(paths: Paths, args: argparse.Namespace) -> None:
     if args.dashboard:
         data = json.dumps(dashboard(), indent=2).encode() + b"\n"
     elif importlib.util.find_spec("prometheus_client") is None:
-        raise ProfjobError(
-            "metrics need prometheus-client\nInstall it with: pip install 'slurm-profile[site]'"
-        )
+        raise ProfjobError("metrics need prometheus-client\nInstall it with: pip install '.[site]'")
     else:
         from slurm_profile.site.metrics import metrics_text
 

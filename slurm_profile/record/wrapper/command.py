@@ -77,7 +77,7 @@ def _exec_as_shell(command: list[str], environment: dict[bytes, bytes]) -> int:
         problem = "command not found"
     status = NOT_FOUND
     for path in paths:
-        error = _exec(path, command, _naming(path, environment))
+        error = _exec(path, command, environment)
         if os.path.isfile(path) and error.errno == errno.ENOENT:
             problem = "its interpreter was not found; check its first line, and its line endings"
         elif os.path.isfile(path) or ("/" in name and os.path.exists(path)):
@@ -89,22 +89,24 @@ def _exec_as_shell(command: list[str], environment: dict[bytes, bytes]) -> int:
     return status
 
 
-def _naming(path: str, environment: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """A shell sets `_` to the program that it starts. That should be the workload, and not us."""
+def _started_by_bash(environment: dict[bytes, bytes]) -> bool:
+    """It sets `_` to the program that it starts, which sh and other callers do not."""
     folder, name = os.path.split(os.fsdecode(environment.get(b"_", b"")))
-    if name == "profjob" or folder == SLURM_COMMANDS_FOLDER:
-        return environment | {b"_": os.fsencode(path)}
-    return environment
+    return name == "profjob" or folder == SLURM_COMMANDS_FOLDER
 
 
 def _exec(path: str, command: list[str], environment: dict[bytes, bytes]) -> OSError:
+    shell = "/bin/sh"  # For a script without `#!`. bash would have run that itself.
+    if _started_by_bash(environment):
+        shell = "/bin/bash"
+        environment = environment | {b"_": os.fsencode(path)}
     try:
         try:
             os.execve(path, command, environment)
         except OSError as error:
             if error.errno != errno.ENOEXEC or _is_binary(path):
                 raise
-            os.execve("/bin/sh", ["/bin/sh", path, *command[1:]], environment)
+            os.execve(shell, [shell, path, *command[1:]], environment)
     except OSError as error:
         return error
 

@@ -18,9 +18,7 @@ def gap_notes(gaps: Gaps) -> list[str]:
             "only the site's admin group may read them."
         )
     if gaps.lacks_extra:
-        found.append(
-            "The site's archive is left out. It needs `pip install 'slurm-profile[site]'`."
-        )
+        found.append("The site's archive is left out. It needs `pip install '.[site]'`.")
     if gaps.history and not gaps.history.asked:
         found.append(
             "The site's archive lacks Slurm's history, so jobs that were neither recorded nor "
