@@ -17,9 +17,14 @@ def fix_of(finding_id):
     return next(finding.fix for finding in judged() if finding.id == finding_id)
 
 
-@pytest.mark.parametrize("ending", ["true", "exit 1", "kill $$"])
+# The signal reaches the script while the program is still writing its last checkpoint.
+CHECKPOINT = "rm result; sh -c 'kill $PPID; sleep 0.2; echo new > result'; echo late > result"
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize("ending", ["true", "exit 1", CHECKPOINT])
 @pytest.mark.parametrize("finding_id", ["io_bound", "small_files"])
-def test_the_results_come_back_and_overwrite_nothing(home, finding_id, ending):
+def test_the_results_come_back_and_overwrite_nothing(home, finding_id, ending, shell):
     if finding_id == "io_bound":
         record(**WAITING)
     else:
@@ -29,7 +34,7 @@ def test_the_results_come_back_and_overwrite_nothing(home, finding_id, ending):
         (home / name).mkdir()
     (home / "my run/result").write_text("old")
     env = os.environ | {"TMPDIR": str(home / "node disk")}
-    subprocess.run(["bash", "-c", "\n".join(script)], cwd=home / "my run", env=env)
+    subprocess.run([shell, "-c", "\n".join(script)], cwd=home / "my run", env=env)
     shutil.rmtree(home / "node disk")
     (back,) = (home / "my run").glob("results.*")
     if finding_id == "io_bound":

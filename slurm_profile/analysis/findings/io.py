@@ -22,6 +22,9 @@ _ALIKE, _PROGRAM_BYTES = 1.5, 64 * MIB
 _LEAST_SHARE = 0.05
 # A new folder, so that neither the copy nor the way back can overwrite anything.
 _NEW_FOLDER = "back=$PWD work=$(mktemp -d -t results.XXXXXX)"
+# Slurm ends a job with SIGTERM. Without a trap for it, dash runs no EXIT trap, and bash runs that
+# at once, while the program is still writing its last checkpoint.
+_WAIT_AT_LIMIT = "trap 'exit 143' TERM"
 _COPY_BACK = 'cp -r "$work" "$back"'
 _PACK_BACK = 'tar -cf "$back/${work##*/}.tar" -C "$work" .'
 
@@ -68,7 +71,8 @@ def _staging(copy_back: str) -> str:
     return (
         f"Make a folder there with `{_NEW_FOLDER}`, put its input in it, and run it in that "
         "folder. That disk may be wiped when the job ends, so copy the results back: put "
-        f"`trap '{copy_back}' EXIT` before the program, and leave time for it within the limit."
+        f"`trap '{copy_back}' EXIT; {_WAIT_AT_LIMIT}` before the program, and leave time for it "
+        "within the limit."
     )
 
 
