@@ -101,7 +101,8 @@ def _start(args: argparse.Namespace, finder: Finder) -> None:
     if journal:
         _finish(journal, plan, args, finder)
     elif args.json:
-        output.print_json(wording.plan_summary(plan))
+        linked = isolation.linked_inputs(plan.spec, settings.store)
+        output.print_json(wording.plan_summary(plan) | {"linked": linked})
 
 
 def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finder: Finder) -> None:
@@ -138,7 +139,9 @@ def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finde
 def _agreed_again(journal: Journal, args: argparse.Namespace) -> bool:
     """For a sweep that an older profjob began, whose plan said nothing of the user's files."""
     spec = journal.spec
-    journal.spec = isolation.isolated(spec, spec.in_place, args.unconfined, args.writable, None)
+    journal.spec = isolation.isolated(
+        spec, spec.in_place, args.unconfined, args.writable, None, args.copy
+    )
     if not (risks := isolation.risks(journal.spec)):
         return True
     print(*risks, sep="\n", file=sys.stderr)

@@ -2,21 +2,23 @@
 
 import dataclasses
 import os
-import re
 
 from slurm_profile.errors import ProfjobError
+from slurm_profile.record.guard.bounds import is_within
 from slurm_profile.record.wrapper.confinement import can_confine
 from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.text.words import listed, printable
-from slurm_profile.trials.probe.signal import words_of
+from slurm_profile.trials import layout
+from slurm_profile.trials.layout import Layout
 from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
 
-# A start that this misses is refused by the kernel, with a message that names --unconfined.
-_CONTAINER_START = re.compile(
-    r"(?:^| )(?:\S*/)?(?:"
-    r"(?:apptainer|singularity|podman|podman-hpc|docker|enroot|sarus)(?: -\S+)* "
-    r"(?:exec|run|start|instance) |(?:shifter|ch-run) )"
+# Only a command that is one of these lifts the confinement. A script may mention one and never
+# start it. If it does start one, the guard refuses that with a message that names --unconfined.
+_CONTAINER_RUNTIMES = (
+    *("apptainer", "singularity", "podman", "podman-hpc", "docker", "enroot", "sarus"),
+    *("shifter", "ch-run"),
 )
+_MOST_NAMED, _MOST_NAMED_IN_FOLDER = 10, 3
 _WHY_UNCONFINED = {
     ASKED: "With --unconfined, nothing confines the trials' writes",
     CONTAINER: "A container must mount file systems, so the trials' writes can't be confined",
@@ -25,13 +27,26 @@ _WHY_UNCONFINED = {
 
 
 def isolated(
-    spec: Spec, in_place: bool, unconfined: bool, writable: list[str], outputs: str | None
+    spec: Spec,
+    in_place: bool,
+    unconfined: bool,
+    writable: list[str],
+    outputs: str | None,
+    copied: list[str],
 ) -> Spec:
     """The experiment with these options, whatever an earlier one like it had."""
     for path in writable:
         if not os.path.exists(path):
             raise ProfjobError(
                 f"--writable: {printable(path)} does not exist\nName a folder or a file that does."
+            )
+    for path in copied:
+        names = os.path.abspath(path), os.path.realpath(path)
+        is_inside = any(is_within(name, [os.path.realpath(spec.workdir)]) for name in names)
+        if not (is_inside and os.path.exists(path)):
+            raise ProfjobError(
+                f"--copy: {printable(path)} is not in {printable(spec.workdir)}\n"
+                "Name a file or a folder that is."
             )
     if outputs and in_place:
         raise ProfjobError("--outputs and --in-place don't go together\nLeave one out.")
@@ -43,6 +58,7 @@ def isolated(
         unconfined=ASKED if unconfined else _obstacle(spec),
         writable=[os.path.realpath(path) for path in writable],
         outputs=os.path.realpath(outputs) if outputs else None,
+        copied=[os.path.realpath(path) for path in copied],
     )
 
 
@@ -78,13 +94,42 @@ def folder_lines(spec: Spec, store: str) -> list[str]:
             "That is another file system, whose speed and quota may differ. --outputs FOLDER "
             "chooses the place."
         )
+    if linked := linked_inputs(spec, store):
+        lines.append(
+            f"Too large to copy, and so linked: {listed(_by_folder(linked), _MOST_NAMED)}. "
+            "`find -type f`, tar and gzip treat a link otherwise. --copy PATH copies it."
+        )
     return lines
 
 
+def linked_inputs(spec: Spec, store: str) -> list[str]:
+    """The names of the files and folders that a trial gets as links, for their size."""
+    if spec.in_place or not spec.recorded:
+        return []
+    budget = layout.UNCONFINED if spec.unconfined else layout.CONFINED
+    store = os.path.realpath(store)
+    ours = [store, os.path.join(store, "sweeps")]
+    found = Layout(os.path.realpath(spec.workdir), budget, ours, spec.copied, spec.writable)
+    return sorted(found.name_of(path) for path in found.too_large)
+
+
+def _by_folder(names: list[str]) -> list[str]:
+    """Many names below one subfolder are counted."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.partition("/")[0], []).append(name)
+    phrases = []
+    for folder, group in groups.items():
+        if len(group) > _MOST_NAMED_IN_FOLDER:
+            phrases.append(f"{len(group):,} names in {folder}")
+        else:
+            phrases += group
+    return phrases
+
+
 def _obstacle(spec: Spec) -> str | None:
-    text = " ".join(words_of(spec.command, spec.workdir))
-    is_image = spec.command[0].endswith(".sif")
-    if is_image or _CONTAINER_START.search(text):
+    program = os.path.basename(spec.command[0])
+    if program in _CONTAINER_RUNTIMES or program.endswith(".sif"):
         return CONTAINER
     if any(option.startswith("--container") for option in (*spec.srun, *spec.sbatch)):
         return CONTAINER

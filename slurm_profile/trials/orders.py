@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 
-from slurm_profile.record.guard.bounds import read_notes
+from slurm_profile.record.guard.bounds import is_within, read_notes
 from slurm_profile.record.wrapper.options import CONFINED
 from slurm_profile.system.launcher import users_environment
 from slurm_profile.text.words import parse_float
@@ -15,6 +15,10 @@ from slurm_profile.trials.journal import Journal, Trial
 from slurm_profile.trials.probe.experiment import probe_of
 from slurm_profile.trials.runner import Order
 
+# Where a full path begins in a word, and where one of its names may end.
+_PATH_START = re.compile(r"""(?:^-\w+|^|[\s=:,<>'"])(?=/)""")
+_NAME_END = re.compile(r"""[/\s:,;'"]|$""")
+_MOST_NAME_CHARACTERS = 255
 _LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
@@ -47,6 +51,7 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
         is_confined=spec.is_confined,
         must_be_confined=not spec.unconfined,
         probe=probe._asdict() if probe else None,
+        copied=spec.copied,
     )
     with open(path := journal.path(trial, "order"), "w") as file:
         json.dump(order._asdict(), file)
@@ -102,5 +107,33 @@ def _led_into(tree: str, words: list[str], workdir: str) -> list[str]:
     """
     if shlex.quote(tree) != tree:  # It could break a script's quoting.
         return words
-    path = re.compile(rf"""(^-\w+|^|[\s=:,<>'"])(?={re.escape(workdir)}(?![^/\s:,;'"]))""")
-    return [path.sub(lambda found: found[1] + tree, word) for word in words]
+    return [_word_led_into(tree, word, os.path.realpath(workdir)) for word in words]
+
+
+def _word_led_into(tree: str, word: str, workdir: str) -> str:
+    pieces, done = [], 0
+    for found in _PATH_START.finditer(word):
+        start = found.end()
+        if start < done or not (path := _way_into(workdir, word[start:])):
+            continue
+        real = os.path.realpath(path)
+        if real == path or shlex.quote(real) == real:
+            pieces += [word[done:start], tree + real]
+            done = start + len(path)
+    return "".join([*pieces, word[done:]])
+
+
+def _way_into(workdir: str, text: str) -> str | None:
+    """The shortest start of `text` that is a path into the working folder, also through links."""
+    folder_end = 0
+    for found in _NAME_END.finditer(text, 1):
+        path = text[: found.start()]
+        if len(path) - folder_end > _MOST_NAME_CHARACTERS + 1:
+            return None
+        if os.path.exists(path) and is_within(os.path.realpath(path), [workdir]):
+            return path
+        if found[0] == "/":
+            if not os.path.isdir(path):
+                return None
+            folder_end = len(path)
+    return None

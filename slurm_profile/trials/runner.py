@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
@@ -23,8 +24,10 @@ from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import remove, replacing
 from slurm_profile.system.launcher import given_environment
 from slurm_profile.text.words import as_code, printable
-from slurm_profile.trials import launch, mirror
+from slurm_profile.trials import launch, layout
+from slurm_profile.trials.layout import Layout
 from slurm_profile.trials.mirror import Mirror
+from slurm_profile.trials.outputs import keep_outputs
 from slurm_profile.trials.probe.watch import Probe, Watch
 
 # Each cache's variable, and where it lies by default if not in XDG_CACHE_HOME.
@@ -46,6 +49,7 @@ _CACHES = {
 # Many scripts begin by going to the folder from which they were submitted.
 _SUBMIT_FOLDERS = ("PWD", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR")
 _PASSED_ON = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_LINK_COMPLAINT = r"(?im)^.*(?:symbolic link|symlink|not a regular file).*"
 _CLEANING_S = 20
 _LOG_END_BYTES = 1 << 16
 
@@ -56,6 +60,7 @@ class Order(NamedTuple):
     Its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`, which stands
     for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours` are the folders
     that hold trials. `libraries` are the command's variables that were hidden from the runner.
+    `copied` is copied whatever its size.
     """
 
     command: list[str]
@@ -69,6 +74,7 @@ class Order(NamedTuple):
     is_confined: bool
     must_be_confined: bool
     probe: dict[str, Any] | None
+    copied: Sequence[str] = ()
 
     @property
     def folder(self) -> str:
@@ -79,13 +85,14 @@ def main(path: str) -> int:
     with open(path, "rb") as file:
         order = Order(**json.load(file))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    work = Mirror(order.workdir, order.folder) if order.tree else None
+    work = None
     temporary_name = f"profjob-{os.urandom(5).hex()}"
     try:
         _clear(order)
+        work = _mirror_workdir(order)
         status = _run(order, _prepare(order, work, temporary_name))
-        if status and order.is_confined:
-            _explain_failure(order.stem)
+        if status:
+            _explain_failure(order, work)
         return status
     except OSError as error:
         return _fail(order, printable(f"the trial could not run: {error.filename}: {cause(error)}"))
@@ -95,8 +102,8 @@ def main(path: str) -> int:
         return 128 + signal.SIGTERM
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        if work and order.tree:
-            _keep_outputs(work, order.tree, order.outputs)
+        if work:
+            _keep_outputs(work, order.outputs)
         _remove_temporary(order, temporary_name)
 
 
@@ -106,22 +113,29 @@ def _fail(order: Order, problem: str) -> int:
     return 1
 
 
-def _explain_failure(stem: str) -> None:
-    """Look in the log for a refusal that no guard has seen."""
-    if read_notes(f"{stem}.refused"):
+def _explain_failure(order: Order, work: Mirror | None) -> None:
+    """Look in the log for a cause that no guard has seen."""
+    refusals = f"{order.stem}.refused"
+    if read_notes(refusals):
         return
-    with contextlib.suppress(OSError), open(f"{stem}.log", "rb") as log:
+    with contextlib.suppress(OSError), open(f"{order.stem}.log", "rb") as log:
         log.seek(max(os.path.getsize(log.name) - _LOG_END_BYTES, 0))
         text = log.read().decode("utf-8", "replace")
         if found := re.search(r"profjob: this trial (can't be kept inside its folder: .*)", text):
             message = f"it {found[1].strip()}. Avoid that, or {escapes.ALLOW_ALL}"
-            add_note(f"{stem}.refused", printable(message))
-        elif found := re.search(r".*Permission denied.*", text):
+            add_note(refusals, printable(message))
+        elif order.is_confined and (found := re.search(r".*Permission denied.*", text)):
             message = (
                 f"the program said {as_code(found[0].strip(), 300)}. If that was a write outside "
                 "the trial's folder, use a path inside it, or allow it with --writable PATH"
             )
-            add_note(f"{stem}.refused", message)
+            add_note(refusals, message)
+        elif work and work.has_links and (found := re.search(_LINK_COMPLAINT, text)):
+            message = (
+                f"the program said {as_code(found[0].strip(), 300)}. A trial gets large inputs as "
+                "links. To give it a real copy of one, add --copy PATH"
+            )
+            add_note(refusals, message)
 
 
 def _clear(order: Order) -> None:
@@ -132,23 +146,35 @@ def _clear(order: Order) -> None:
         shutil.rmtree(order.outputs, ignore_errors=True)
 
 
+def _mirror_workdir(order: Order) -> Mirror | None:
+    """It is still empty."""
+    if not order.tree:
+        return None
+    os.stat(order.workdir)
+    budget = layout.CONFINED if order.must_be_confined else layout.UNCONFINED
+    return Mirror(
+        Layout(order.workdir, budget, order.ours, order.copied, order.writable), order.tree
+    )
+
+
 def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str, str]:
     """Make the folders and the rules. Returns the command's environment."""
     environment = _users_environment(order) | dict.fromkeys(_SUBMIT_FOLDERS, order.folder)
-    if work and order.tree:
-        os.stat(order.workdir)
-        work.fill(mirror.CONFINED if order.must_be_confined else mirror.UNCONFINED, order.ours)
-        mirror.link_surroundings(order.workdir, order.tree)
-        if not order.is_confined and work.has_links:
+    if work:
+        work.fill()
+        work.link_surroundings()
+        # Or `git status` would rewrite the index, which would be kept as an output.
+        environment.setdefault("GIT_OPTIONAL_LOCKS", "0")
+        if not order.is_confined:
             environment |= _container_binds(work)
     if not order.is_confined:
         return environment
     caches = _mirror_caches(f"{order.stem}.caches", order.ours)
     mirrors = [f"{order.stem}.caches"]
     if work:
-        mirrors.append(work.folder)
+        mirrors += work.roots
     rules = Rules(
-        writable=[order.folder, *mirrors, f"{order.stem}.log", *order.writable],
+        writable=[order.folder, *mirrors, f"{order.stem}.log"],
         mirrors=mirrors,
         tree=order.tree,
         refusals=f"{order.stem}.refused",
@@ -156,12 +182,23 @@ def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str
         temporary=temporary_name,
         variables=caches,
         required=order.must_be_confined,
+        granted=order.writable,
+        workdir=order.workdir if order.tree else None,
         pmix_base=_pmix_base(),
     )
     with replacing(f"{order.stem}.rules", durable=True) as file:
         file.write(json.dumps(rules._asdict()).encode())
     if order.command[0] == "srun":
-        bounds = Bounds(rules.writable, mirrors, order.tree, [], rules.refusals, rules.delays)
+        bounds = Bounds(
+            rules.writable,
+            mirrors,
+            order.tree,
+            [],
+            rules.refusals,
+            rules.delays,
+            rules.granted,
+            rules.workdir,
+        )
         if escape := escapes.escape_of_srun(order.command, environment, order.folder, bounds):
             raise ProfjobError(escape)
     return environment
@@ -188,18 +225,22 @@ def _mirror_caches(root: str, ours: list[str]) -> dict[str, str]:
     variables = {}
     for name, default in _CACHES.items():
         if source := os.environ.get(name) or default:
-            variables[name] = os.path.join(root, name)
             source = os.path.realpath(os.path.expanduser(source))
-            Mirror(source, variables[name]).fill(mirror.CACHE, ours)
+            cache = Mirror(Layout(source, layout.CACHE, ours), os.path.join(root, name))
+            cache.fill()
+            variables[name] = cache.folder
     return variables
 
 
 def _container_binds(work: Mirror) -> dict[str, str]:
     """Inside Apptainer, the links must lead somewhere, and nothing be written through them."""
-    if any(separator in work.source + work.folder for separator in ",:"):
+    if not work.has_links and len(work.roots) == 1:
+        return {}
+    if any(separator in root for root in work.roots for separator in ",:"):
         return {}
     given = os.environ.get("APPTAINER_BIND") or os.environ.get("SINGULARITY_BIND")
-    binds = filter(None, [f"{work.source}:{work.source}:ro", work.folder, given])
+    originals = [f"{root}:{root}:ro" for root in work.layout.roots]
+    binds = filter(None, [*originals, *work.roots, given])
     return dict.fromkeys(("APPTAINER_BIND", "SINGULARITY_BIND"), ",".join(binds))
 
 
@@ -222,22 +263,11 @@ def _run(order: Order, environment: dict[str, str]) -> int:
     return shell_exit_code(status, max(-status, 0))
 
 
-def _keep_outputs(work: Mirror, tree: str, outputs: str) -> None:
+def _keep_outputs(work: Mirror, outputs: str) -> None:
     try:
-        work.keep_outputs(outputs)
+        keep_outputs(work, outputs)
     except OSError as error:
         print(f"profjob: the outputs stay in {work.folder}: {cause(error)}", file=sys.stderr)
-        return
-    _remove_surroundings(tree)
-
-
-def _remove_surroundings(tree: str) -> None:
-    """Only links and empty folders: an unconfined trial may have written to `..`."""
-    for place, folders, files in os.walk(tree, topdown=False):
-        paths = (os.path.join(place, name) for name in (*files, *folders))
-        remove(*filter(os.path.islink, paths))
-        with contextlib.suppress(OSError):
-            os.rmdir(place)
 
 
 def _remove_temporary(order: Order, name: str) -> None:

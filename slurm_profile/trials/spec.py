@@ -61,6 +61,8 @@ class Spec:
     unconfined: str | None = None
     writable: list[str] = field(default_factory=list)
     outputs: str | None = None
+    # The inputs that are copied whatever their size.
+    copied: list[str] = field(default_factory=list)
 
     @property
     def is_confined(self) -> bool:

@@ -95,6 +95,11 @@ def sweep(*words):
     return found["trials"][0]
 
 
+def sparse(path, size_bytes):
+    with open(path, "wb") as file:
+        file.truncate(size_bytes)
+
+
 def script_of_all_ways(work):
     lines = [f"({line}); echo {number} >> tried" for number, line in enumerate(WAYS.values())]
     (work / "ways.sh").write_text("\n".join(lines))
@@ -115,7 +120,8 @@ def test_the_first_landlock_holds_too_and_a_trial_can_still_move_its_files(home,
     script_of_all_ways(work)
     (own := home / "own").mkdir()
     (home / "own/a").mkdir()
-    rules = Rules([str(own)], [], None, str(home / "refused"), os.devnull, "profjob-test", {}, True)
+    refusals = str(home / "refused")
+    rules = Rules([str(own)], [], None, refusals, os.devnull, "profjob-test", {}, True, [], None)
     (home / "rules").write_text(json.dumps(rules._asdict()))
     shutil.copy("input.cfg", own)
     (home / "out.dat").write_text("real")
@@ -141,7 +147,7 @@ def test_a_refused_write_names_the_path_and_the_way_out(work, words, refused):
     path = Path(refused.format(user=work.parent))
     done = profjob("sweep", "--probe=2s", "--rate=x", *words, status=2)
     assert f"a write to {path} was refused" in done.stderr
-    assert f"--writable {path.parent}" in done.stderr
+    assert f"--writable {path})" in done.stderr
     assert path.read_text() == "real"
 
 
@@ -182,7 +188,7 @@ def test_an_input_too_large_to_copy_is_not_appended_to():
     with open("huge", "wb") as file:
         file.truncate(2048 * MIB)
     trial = sweep("--", "sh", "-c", "(echo x >> huge); wc -c < huge > size")
-    assert "could not get a copy of its own (File too large)" in trial["reason"]
+    assert "could not get a copy of its own (File too large). Add --copy" in trial["reason"]
     assert os.path.getsize("huge") == int(Path(trial["folder"], "size").read_text()) == 2048 * MIB
 
 
@@ -216,9 +222,42 @@ def test_a_sweep_says_when_its_confinement_has_slowed_it():
 def test_outputs_may_lie_elsewhere_and_another_folder_be_writable(work):
     scratch = work.parent / "scratch"
     options = [f"--outputs={work.parent}/tmp", f"--writable={scratch}", "--yes"]
-    trial = sweep(*options, "--", "sh", "-c", "echo x > results/out.dat; echo x > out.dat")
+    trial = sweep(*options, "--", "sh", "-c", "echo x > ../scratch/out.dat; echo x > out.dat")
     assert (scratch / "out.dat").read_text() == "x\n"
     assert [*(work.parent / "tmp").glob("*/1.files/*")] == [Path(trial["folder"], "out.dat")]
+
+
+def test_the_working_folder_stays_closed_below_a_writable_one(work):
+    sparse("model.pt", 20 * MIB)
+    ways = [line for line in WAYS.values() if "$REAL" in line or "input.cfg" in line]
+    ways += ["echo x > model.pt", "echo x > results/out.dat", "cd env && echo x > out.dat"]
+    ways += ["ln -L $REAL/model.pt other && echo x > other", "mv ~ ~/../moved", "echo x > ~/log"]
+    (work / "ways.sh").write_text("\n".join(f"({line})" for line in ways))
+    before = state(work, work.parent / "scratch")
+    trial = sweep(f"--writable={work.parent.parent}", "--yes", "--", "sh", "ways.sh")
+    assert state(work, work.parent / "scratch") == before
+    for name in ("model.pt", "results/out.dat", "env/out.dat", work.parent / "log"):
+        assert Path(trial["folder"], name).read_text() == "x\n"
+
+
+def test_the_way_out_that_a_refusal_offers_works(work):
+    script = "echo x >> $REAL/out.dat; echo x > ../new; mkdir -p ~/made; echo x > ~/made/file; true"
+    old, new, made = sweep("--", "sh", "-c", script)["refusals"]
+    assert "your real file" in old
+    assert ("`touch`" in new, "`mkdir`" in made) == (True, True)
+    paths = [message.split()[-1] for message in (old, new, made)]
+    assert paths == [f"{work}/out.dat", f"{work.parent}/new", f"{work.parent}/made"]
+    Path(paths[1]).touch()
+    Path(paths[2]).mkdir()
+    options = [f"--writable={path}" for path in paths]
+    assert sweep(*options, "--yes", "--", "sh", "-c", script)["refusals"] == []
+    assert [Path(path).read_text() for path in paths[:2]] == ["realx\n", "x\n"]
+
+
+def test_to_mention_a_container_lifts_no_confinement(work):
+    script = "if false; then apptainer exec x.sif app; fi; echo docker run x > ~/out.dat; true"
+    assert sweep("--yes", "--", "sh", "-c", script)["refusals"]
+    assert (work.parent / "out.dat").read_text() == "real"
 
 
 @pytest.mark.parametrize(
@@ -226,11 +265,12 @@ def test_outputs_may_lie_elsewhere_and_another_folder_be_writable(work):
     [
         ([], ["--in-place", "--", "true"], "itself, and may overwrite its files"),
         ([], ["--unconfined", "--", "true"], "nothing confines"),
-        ([], ["--", "sh", "-c", "apptainer -q exec x.sif app"], "container must mount"),
+        ([], ["--", "../apptainer", "exec", "x.sif", "app"], "container must mount"),
         ([*OLD_KERNEL, "0"], ["--", "true"], "kernel can't confine"),
     ],
 )
 def test_a_risk_is_named_and_needs_a_yes_without_a_terminal(work, store, before, words, risk):
+    (work.parent / "apptainer").touch(0o755)
     command = [*before, PROFJOB, "sweep", *words]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 2

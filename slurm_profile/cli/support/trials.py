@@ -43,12 +43,21 @@ def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="let trials write here too",
     )
+    add(
+        "--copy",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="copy this input for each trial, however large, and do not link it",
+    )
     add("--in-place", action="store_true", help="run in this folder itself, one at a time")
     add("--unconfined", action="store_true", help="let trials write anywhere, as for a container")
 
 
 def isolated(spec: Spec, args: argparse.Namespace) -> Spec:
-    return isolation.isolated(spec, args.in_place, args.unconfined, args.writable, args.outputs)
+    return isolation.isolated(
+        spec, args.in_place, args.unconfined, args.writable, args.outputs, args.copy
+    )
 
 
 def cluster(local: bool = False) -> dict[str, Partition] | None:

@@ -17,10 +17,12 @@ MEMORY_FOLDERS = [SHARED_MEMORY, "/dev/hugepages", "/dev/mqueue"]
 class Bounds(NamedTuple):
     """All paths are absolute, and free of links.
 
-    `writable` has the `mirrors`: the folders whose links to the user's files give way to copies
-    when the trial writes to them. `tree` stands for `/` above the trial's folder. `shared_memory`
-    has the names that were in /dev/shm before the trial. `refusals` is the file for the messages,
-    and `delays` that for the seconds which each task has waited for the guard.
+    `writable` are the trial's own places. They include the `mirrors`: the folders whose links to
+    the user's files give way to copies when the trial writes to them. `tree` stands for `/` above
+    the trial's folder. `shared_memory` has the names that were in /dev/shm before the trial.
+    `refusals` is the file for the messages, and `delays` that for the seconds which each task has
+    waited for the guard. `granted` are the places that the user has opened with --writable.
+    `workdir` is the real working folder, unless the trial runs in it.
     """
 
     writable: list[str]
@@ -29,8 +31,11 @@ class Bounds(NamedTuple):
     shared_memory: list[str]
     refusals: str
     delays: str
+    granted: list[str]
+    workdir: str | None
 
-    def allows(self, path: str) -> bool:
+    def owns(self, path: str) -> bool:
+        """Whether a write there changes none of the user's files."""
         if is_within(path, self.writable):
             return True
         if path.startswith(f"{SHARED_MEMORY}/"):
@@ -38,14 +43,48 @@ class Bounds(NamedTuple):
         # The kernel gives this ending to a file that has no name, as one made by memfd_create.
         return is_within(path, KERNEL_FOLDERS) or path.endswith(" (deleted)")
 
-    def refusal(self, path: str) -> str:
-        """The message for a refused write."""
+    def allows(self, path: str) -> bool:
+        """A granted folder above the working folder does not open that."""
+        if self.owns(path):
+            return True
+        granted = self.granted
+        if self.workdir and is_within(path, [self.workdir]):
+            granted = [place for place in granted if is_within(place, [self.workdir])]
+        return is_within(path, granted)
+
+    def holds_workdir(self, path: str) -> bool:
+        """Whether to move this folder would take the working folder along."""
+        return self.workdir is not None and is_within(self.workdir, [path])
+
+    def needs_copy(self, link: str, target: str) -> bool:
+        """Whether this link is to give way to a copy, before a write goes through it."""
+        if not is_within(link, self.mirrors):
+            return False
+        if self.tree and is_within(link, [self.tree]):
+            return not self.owns(target)
+        return not self.allows(target)
+
+    def refusal(self, path: str, maker: str | None = "touch") -> str:
+        """The message for a refused write, with the narrowest path that would allow it.
+
+        `maker` is the command that creates the path. It is None for a call that needs the right
+        to change the whole folder, as one that removes or renames does.
+        """
         if self.tree and is_within(path, [self.tree]):
             path = path.removeprefix(self.tree) or "/"
-        place = path if os.path.isdir(path) else os.path.dirname(path)
+        place = path if maker else os.path.dirname(path)
+        allow = f"allow it with --writable {shlex.quote(place)}"
+        if maker and not os.path.exists(place):
+            allow = f"create it with `{maker}` and {allow}"
+        if self.workdir and is_within(path, [self.workdir]):
+            return printable(
+                f"a write to {path} was refused, since that is your real file and not the trial's "
+                "copy. If the program found it by resolving a link, add --copy with the link's "
+                f"name. If it was given the full path, give it a relative one. Or {allow}"
+            )
         return printable(
             f"a write to {path} was refused, since it is outside the trial's folder. Use a "
-            f"path inside the working folder, or allow it with --writable {shlex.quote(place)}"
+            f"path inside the working folder, or {allow}"
         )
 
 

@@ -10,9 +10,11 @@ from slurm_profile.system.seccomp import MACHINE, HeldCall, Trap
 WRITE, CREATE, REMOVE, REPLACE, CHANGE = "write", "create", "remove", "replace", "change"
 # Going into a folder changes nothing. But through a link, it would lead out of the trial's own.
 ENTER = "enter"
+# A hard link gives a file another name, under which it could be written.
+LINK = "link"
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 _MOST_PATH_BYTES = 4096
 # These mean something else to each process.
 _OWN_PATHS = re.compile(r"/(?:proc/self|proc/thread-self|dev(?=/fd/))(?=/|$)")
@@ -66,8 +68,8 @@ _CALLS = {
     "mknodat": _Call(259, 33, (_Operand(CREATE, 1, 0),)),
     "symlink": _Call(88, None, (_Operand(CREATE, 1),)),
     "symlinkat": _Call(266, 36, (_Operand(CREATE, 2, 1),)),
-    "link": _Call(86, None, (_Operand(CREATE, 1),)),
-    "linkat": _Call(265, 37, (_Operand(CREATE, 3, 2),)),
+    "link": _Call(86, None, (_Operand(LINK, 0), _Operand(CREATE, 1))),
+    "linkat": _Call(265, 37, (_Operand(LINK, 1, 0, flags=4), _Operand(CREATE, 3, 2))),
     "rmdir": _Call(84, None, (_Operand(REMOVE, 0),)),
     "unlink": _Call(87, None, (_Operand(REMOVE, 0),)),
     "unlinkat": _Call(263, 35, (_Operand(REMOVE, 1, 0),)),
@@ -127,6 +129,9 @@ def accesses(call: HeldCall) -> list[Access]:
                 follows_link = not (is_new or flags & os.O_NOFOLLOW)
                 effect = CREATE if is_new else WRITE
                 found.append(Access(effect, _path(call, operand), follows_link, flags))
+        elif operand.effect == LINK and operand.flags:
+            follows_link = bool(call.arguments[operand.flags] & _AT_SYMLINK_FOLLOW)
+            found.append(Access(LINK, _path(call, operand), follows_link))
         elif operand.flags and call.arguments[operand.flags] & _AT_SYMLINK_NOFOLLOW:
             found.append(Access(operand.effect, _path(call, operand), False))
         else:

@@ -68,7 +68,8 @@ def escape_of_srun(
         tasks_folder = os.path.join(folder, part.options.get("chdir", ""))
         for output in _given(part, _OUTPUT_OPTIONS, environment, _OUTPUT_VARIABLES):
             if path := _outside(os.path.join(tasks_folder, output), bounds):
-                return bounds.refusal(path)
+                is_pattern = "%" in path
+                return bounds.refusal(path, None if is_pattern else "touch")
     return None
 
 

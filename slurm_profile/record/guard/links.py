@@ -6,13 +6,15 @@ import itertools
 import os
 import shutil
 
-from slurm_profile.record.guard.bounds import Bounds, is_within
+from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.system.files import replacing
 
 # The copy is made while the trial is timed, and once for each trial.
 MOST_COPIED_BYTES, _MOST_NAMES = 1 << 30, 100_000
 # A folder with more names than this is taken for data, which a program enters only to read.
 _MOST_NAMES_TO_ENTER = 1000
+# Of a folder that is unfolded, this much is copied: git, for one, takes no link for its HEAD.
+_SMALL_FILE_BYTES, _MOST_SMALL_FILES = 1 << 16, 200
 _MOST_LINKS = 40  # As in the kernel.
 
 
@@ -39,7 +41,7 @@ def make_own(path: str, follows_link: bool, keeps_content: bool, bounds: Bounds)
             place = entry
             continue
         target = os.path.join(place, os.readlink(entry))
-        if is_within(place, bounds.mirrors) and not bounds.allows(os.path.normpath(target)):
+        if bounds.needs_copy(entry, os.path.normpath(target)):
             _replace_link(entry, keeps_content)
             place = entry
         else:
@@ -49,7 +51,7 @@ def make_own(path: str, follows_link: bool, keeps_content: bool, bounds: Bounds)
 
 def enter(path: str, bounds: Bounds) -> None:
     """Before a trial goes into a linked folder, where it may well write. Raises OSError."""
-    if not (bounds.allows(resolved(path, True)) or _has_more_names(path, _MOST_NAMES_TO_ENTER)):
+    if not (bounds.owns(resolved(path, True)) or _has_more_names(path, _MOST_NAMES_TO_ENTER)):
         make_own(path, True, True, bounds)
 
 
@@ -79,15 +81,26 @@ def _replace_link(link: str, keeps_content: bool) -> None:
         os.unlink(link)
 
 
+def _is_small_file(path: str) -> bool:
+    if os.path.islink(path) or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    return os.path.getsize(path) < _SMALL_FILE_BYTES
+
+
 def _unfold(link: str, source: str) -> None:
-    """A linked folder becomes a folder of links."""
+    """A linked folder becomes a real one, with copies of its small files and links to the rest."""
     if _has_more_names(source, _MOST_NAMES):
         raise OSError(errno.EMLINK, f"its folder has over {_MOST_NAMES:,} files")
     staged = os.path.join(os.path.dirname(link), f".profjob-{os.urandom(8).hex()}")
     os.mkdir(staged)
     try:
-        for name in os.listdir(source):
-            os.symlink(os.path.join(source, name), os.path.join(staged, name))
+        names = os.listdir(source)
+        for name in names:
+            real, own = os.path.join(source, name), os.path.join(staged, name)
+            if len(names) <= _MOST_SMALL_FILES and _is_small_file(real):
+                shutil.copy2(real, own)
+            else:
+                os.symlink(real, own)
         with contextlib.suppress(OSError):  # Another node's guard may have been quicker.
             os.unlink(link)
             os.rename(staged, link)

@@ -1,8 +1,8 @@
 """Decide on each held call of a trial.
 
 Landlock alone keeps the content of the user's files safe. This adds what it can't do: it covers
-modes, times and the older files in /dev/shm, copies a linked input that is written to, and says
-which path was refused.
+modes, times, the older files in /dev/shm and the working folder below a --writable one. It copies
+a linked input that is written to, and says which path was refused.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import signal
 from slurm_profile.errors import cause
 from slurm_profile.record.guard import calls, escapes, links
 from slurm_profile.record.guard.bounds import Bounds, add_note
-from slurm_profile.record.guard.calls import CHANGE, CREATE, ENTER, REMOVE, WRITE, Access
+from slurm_profile.record.guard.calls import CHANGE, CREATE, ENTER, LINK, REMOVE, WRITE, Access
 from slurm_profile.record.wrapper.command import say
 from slurm_profile.system import landlock, seccomp
 from slurm_profile.system.seccomp import HeldCall
@@ -29,7 +29,7 @@ class Policy:
     """For the processes of one task."""
 
     def __init__(self, listener: int, bounds: Bounds, said: set[str]) -> None:
-        """`said` has the messages so far, which all tasks of a node share."""
+        """`said` has the subjects of the messages so far, which all tasks of a node share."""
         self._listener, self._bounds, self._said = listener, bounds, said
         self._abi = landlock.abi()
         self.delay_s = 0.0
@@ -57,18 +57,24 @@ class Policy:
                 return None
             if access.flags & os.O_TMPFILE == os.O_TMPFILE:
                 return self._nameless_file(call, access)
-            if not self._permits(access, call.thread):
+            if access.effect == LINK:
+                if not self._may_link(access):
+                    return -errno.EXDEV  # As from Landlock. Most programs then make a copy.
+            elif not self._permits(access, call):
                 return _REFUSED
         if self._abi < landlock.MOVES_ABI and name.startswith("rename"):
             return _rename(call, *accesses)
         return None
 
-    def _permits(self, access: Access, thread: int) -> bool:
-        bounds = self._bounds
+    def _may_link(self, access: Access) -> bool:
+        return self._bounds.allows(links.resolved(access.path, access.follows_link))
+
+    def _permits(self, access: Access, call: HeldCall) -> bool:
+        bounds, thread = self._bounds, call.thread
         path = links.resolved(access.path, access.follows_link)
-        if bounds.allows(path) or _fails_anyway(access, path):
+        if bounds.owns(path) or _fails_anyway(access, path):
             return True
-        if any(part in path for part in _OPTIONAL):
+        if any(part in path for part in _OPTIONAL) and not bounds.allows(path):
             return False
         try:
             keeps_content = not access.flags & os.O_TRUNC
@@ -78,17 +84,18 @@ class Policy:
         except OSError as error:
             self._tell(
                 f"a write to {printable(path)} was refused, since the trial could not get a copy "
-                f"of its own ({cause(error)}). Have the program open it only for reading, or "
-                "write to a new file"
+                f"of its own ({cause(error)}). Add --copy with its name to copy it before each "
+                "trial, or --in-place to let trials change your own"
             )
             return False
         path = links.resolved(access.path, access.follows_link)
-        if bounds.allows(path):
+        moves_workdir = access.effect == REMOVE and bounds.holds_workdir(path)
+        if bounds.allows(path) and not moves_workdir:
             return True
         if escapes.is_container_runtime(thread):
             self._tell(escapes.mount_refusal(thread))
         elif _is_users(path):
-            self._tell(bounds.refusal(path))
+            self._tell(bounds.refusal(path, _maker(access, call)), path)
         return False
 
     def _socket(self, call: HeldCall) -> int | None:
@@ -109,9 +116,11 @@ class Policy:
         finally:
             os.close(descriptor)
 
-    def _tell(self, message: str) -> None:
-        if message not in self._said and len(self._said) < _MOST_MESSAGES:
-            self._said.add(message)
+    def _tell(self, message: str, subject: str | None = None) -> None:
+        """Once for each subject, which is the message itself by default."""
+        subject = subject or message
+        if subject not in self._said and len(self._said) < _MOST_MESSAGES:
+            self._said.add(subject)
             add_note(self._bounds.refusals, message)
             say(f"profjob: {message}")
 
@@ -125,6 +134,13 @@ def _fails_anyway(access: Access, path: str) -> bool:
     if access.effect == WRITE and not access.flags & os.O_CREAT:
         return not os.path.lexists(path)
     return False
+
+
+def _maker(access: Access, call: HeldCall) -> str | None:
+    """As `Bounds.refusal` takes it."""
+    if access.effect in (WRITE, CHANGE):
+        return "touch"
+    return "mkdir" if calls.NAMES[call.number].startswith("mkdir") else None
 
 
 def _is_users(path: str) -> bool:

@@ -50,6 +50,8 @@ class Rules(NamedTuple):
     temporary: str
     variables: dict[str, str]
     required: bool
+    granted: list[str]
+    workdir: str | None
     pmix_base: str = "/tmp"
 
 
@@ -77,10 +79,18 @@ def confine(path: str, environment: dict[bytes, bytes]) -> None:
     writable = [*rules.writable, *folders.values(), *_server_folders(given, rules.pmix_base)]
     writable = [os.path.realpath(place) for place in writable]
     shared_memory = _users_shared_memory(folders["TMPDIR"])
-    client.submit_to_guard(
-        Bounds(writable, rules.mirrors, rules.tree, shared_memory, rules.refusals, rules.delays)
+    bounds = Bounds(
+        writable=writable,
+        mirrors=[*rules.mirrors, *folders.values()],  # `cp -r` takes links along to TMPDIR.
+        tree=rules.tree,
+        shared_memory=shared_memory,
+        refusals=rules.refusals,
+        delays=rules.delays,
+        granted=rules.granted,
+        workdir=rules.workdir,
     )
-    landlock.restrict([*writable, *MEMORY_FOLDERS], KERNEL_FOLDERS)
+    client.submit_to_guard(bounds)
+    landlock.restrict([*writable, *rules.granted, *MEMORY_FOLDERS], KERNEL_FOLDERS)
 
 
 def _java_options(environment: Mapping[str, str], folder: str) -> str:
