@@ -26,10 +26,11 @@ from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.units import show_time
 from slurm_profile.text.words import counted
-from slurm_profile.trials import follow, isolation, sweep_spec, wording
+from slurm_profile.trials import follow, isolation, launch, sweep_spec, wording
 from slurm_profile.trials import journal as journals
 from slurm_profile.trials.journal import SWEEP, Journal
 from slurm_profile.trials.plan import Plan, make_plan
+from slurm_profile.trials.spec import Spec
 from slurm_profile.trials.tune import Outcome, Tuner, require_optuna, score_of
 
 EXAMPLES = (
@@ -187,7 +188,7 @@ def _conclude(
         journal.mark("finished")
     if args.json:
         summary = {"sweep": journal.id, "name": spec.name, "page": os.path.abspath(path)}
-        found = {"trials": wording.trials_summary(journal), "tuning": _tuning(outcome)}
+        found = {"trials": wording.trials_summary(journal), "tuning": _tuning(spec, outcome)}
         found["probes"] = probes.summary(journal, runs)
         output.print_json(summary | found | comparison_summary(comparison))
     elif path != "-":
@@ -195,8 +196,14 @@ def _conclude(
         print(os.path.abspath(path))
 
 
-def _tuning(outcome: Outcome | None) -> dict[str, Any] | None:
-    return vars(outcome) | {"gain": outcome.gain} if outcome else None
+def _tuning(spec: Spec, outcome: Outcome | None) -> dict[str, Any] | None:
+    if outcome is None:
+        return None
+    return vars(outcome) | {
+        "start": launch.without_secrets(spec, outcome.start),
+        "winner": outcome.winner and launch.without_secrets(spec, outcome.winner),
+        "gain": outcome.gain,
+    }
 
 
 def _page_path(args: argparse.Namespace, name: str) -> str:

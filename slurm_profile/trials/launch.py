@@ -4,10 +4,14 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Collection
 
+from slurm_profile.record.identity import program_name
 from slurm_profile.record.wrapper.options import PROBE
+from slurm_profile.slurm.states import PROBE_PREFIX
 from slurm_profile.system.launcher import profjob_command
 from slurm_profile.system.program_names import MPI_LAUNCHERS
+from slurm_profile.system.secrets import MASK, Masked
 from slurm_profile.text.units import slurm_time
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
@@ -36,8 +40,9 @@ def filled(spec: Spec, values: Values, number: int) -> Values:
     return known
 
 
-def workload(spec: Spec, known: Values) -> list[str]:
-    variables = [f"{name}={known[name]}" for name in spec.variables]
+def workload(spec: Spec, known: Values, exported: Collection[str] = ()) -> list[str]:
+    """The variables in `exported` are in its environment already."""
+    variables = [f"{name}={known[name]}" for name in spec.variables if name not in exported]
     words = []
     for index, word in enumerate(spec.command):
         if _is_shell_code(spec.command, index):
@@ -49,28 +54,68 @@ def workload(spec: Spec, known: Values) -> list[str]:
     return ["env", *dict.fromkeys(variables), *words] if variables else words
 
 
-def wrapped(spec: Spec, values: Values, number: int, confinement: list[str]) -> list[str]:
-    """The workload under its recorder, which gets the options in `confinement` too."""
-    known = filled(spec, values, number)
-    if not spec.recorded:
-        return workload(spec, known)
-    # A recording knows its resources by itself, but not these.
-    untold = ["sharing", *["tasks"] * ("tasks" in spec.varied)]
-    untold += ["gpus"] * (spec.local or ":" in values.get("gpus", ""))
-    labels = {
-        k: values[k] if k in RESOURCES else known[k]
-        for k in values
-        if k not in RESOURCES or k in untold
-    }
-    options = [f"--name={spec.name}", *(f"--set={key}={value}" for key, value in labels.items())]
+def without_secrets(spec: Spec, values: Values) -> Values:
+    """Each secret value as `***N`, where N is its place in its list, so that its runs stay apart.
+
+    The command can tell that a value is a password.
+    """
+    parameters = {name: value for name, value in values.items() if name not in RESOURCES}
+    if not parameters:
+        return values
+    masked = Masked(workload(spec, filled(spec, values, 1)), parameters).labels
+    shown = dict(values)
+    for name, value in parameters.items():
+        if masked[name] != value:
+            choices = spec.axes.get(name, [])
+            shown[name] = f"{MASK}{choices.index(value) + 1 if value in choices else 1}"
+    return shown
+
+
+def secret_variables(spec: Spec, values: Values) -> Values:
+    """These reach the command through its environment, since `ps` shows every command line."""
+    shown = without_secrets(spec, values)
+    return {name: values[name] for name in spec.variables if shown[name] != values[name]}
+
+
+def with_secrets_marked(spec: Spec, values: Values, words: list[str]) -> list[str]:
+    """The workload, such that its recording masks each secret value in it.
+
+    In `app {password}` only the parameter's name tells that it is one, so a variable says so.
+    """
+    shown, recorded = without_secrets(spec, values), Masked(words).command
+    secrets = [value for name, value in values.items() if shown[name] != value]
+    exposed = [value for value in secrets if any(value in word for word in shlex.split(recorded))]
+    marks = [f"PROFJOB_SECRET_{number}={value}" for number, value in enumerate(exposed, 1)]
+    return ["env", *marks, *words] if marks else words
+
+
+def recorder(spec: Spec, values: Values, number: int) -> list[str]:
+    """What goes before the workload: the wrapper and its options, without the `--`."""
+    known, shown = filled(spec, values, number), without_secrets(spec, values)
+    options = [f"--name={spec.name}"]
+    for name, value in shown.items():
+        if name == spec.weak and value == values[name]:
+            options.append(f"--set={name}={known[name]}")
+        elif name not in RESOURCES or _is_untold(spec, name, value):
+            options.append(f"--set={name}={value}")
     options += [
         _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
     ]
-    options += [PROBE] * bool(spec.probe_s)
-    command = [*profjob_command(), *options, *confinement, "--", *workload(spec, known)]
+    if spec.probe_s:
+        options.append(PROBE)
+    command = [*profjob_command(), *options]
     if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
         return command
     return [*PYTHON, f"{__package__}.share", sharing, str(spec.copies), *command]
+
+
+def _is_untold(spec: Spec, resource: str, value: str) -> bool:
+    """A recording knows its resources by itself, but not these."""
+    if resource == "tasks":
+        return "tasks" in spec.varied
+    if resource == "gpus":
+        return spec.local or ":" in value
+    return resource == "sharing"
 
 
 def thread_variables(spec: Spec, values: Values) -> dict[str, str]:
@@ -93,14 +138,36 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
     return [*options, f"--time={slurm_time(spec.time_s[size.partition])}"]
 
 
-def launched(spec: Spec, values: Values, number: int, confinement: list[str]) -> list[str]:
+def needs_srun(spec: Spec) -> bool:
     """An MPI launcher starts the tasks itself, so it runs once, on the job's first node."""
-    command = wrapped(spec, values, number, confinement)
-    if spec.local or not spec.recorded or is_mpi_launcher(spec.command[0]):
-        return command
+    return not (spec.local or is_mpi_launcher(spec.command[0]))
+
+
+def srun(spec: Spec, values: Values) -> list[str]:
+    """Without the program that it starts."""
+    known = filled(spec, values, 1)
+    program = program_name([_with_values(word, known) for word in spec.command])
     # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
-    options = [f"--cpus-per-task={Size.of(values).cpus}", *["--unbuffered"] * bool(spec.probe_s)]
-    return ["srun", *options, *spec.srun, *command]
+    options = [f"--cpus-per-task={Size.of(values).cpus}", f"--job-name={program}"]
+    if spec.probe_s:
+        options.append("--unbuffered")
+    return ["srun", *options, *spec.srun]
+
+
+def job_name(spec: Spec) -> str:
+    return PROBE_PREFIX + spec.name if spec.probe_s else spec.name
+
+
+def task_script(spec: Spec, variables: Values, wrapper: list[str], words: list[str]) -> str:
+    """What srun starts, so that Slurm neither stores nor shows the command and its values.
+
+    Its arguments are more options for the wrapper.
+    """
+    # The option that names the step also sets the variable that names the job.
+    variables = {"SLURM_JOB_NAME": job_name(spec)} | variables
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines.append(f'exec {shlex.join(wrapper)} "$@" -- {shlex.join(words)}')
+    return "".join(f"{line}\n" for line in lines)
 
 
 def is_mpi_launcher(word: str) -> bool:

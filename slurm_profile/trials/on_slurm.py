@@ -26,7 +26,7 @@ class OnSlurm:
                 spec, trial.values, command_of(journal, trial), journal.path(trial, "claim")
             )
             file.write(os.fsencode(text))
-        name = states.PROBE_PREFIX * bool(spec.probe_s) + spec.name
+        name = launch.job_name(spec)
         options = [*launch.sbatch_options(spec, trial.values), f"--job-name={name}"]
         log = log.replace("%", "%%")
         # Slurm opens these itself, so no option or variable of the user's may lead elsewhere.

@@ -25,15 +25,23 @@ _LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 def command_of(journal: Journal, trial: Trial) -> list[str]:
     """What runs the trial. That is the runner, whose order is written here."""
     spec = journal.spec
+    known = launch.filled(spec, trial.values, trial.number)
     if not spec.recorded:  # A calibration runs only our own kernels.
-        return launch.launched(spec, trial.values, trial.number, [])
+        return launch.workload(spec, known)
     stem = os.path.join(os.path.realpath(journal.folder), str(trial.number))
-    confinement = [f"{CONFINED}={stem}.rules"] if spec.is_confined else []
-    command = launch.launched(spec, trial.values, trial.number, confinement)
-    words = launch.workload(spec, launch.filled(spec, trial.values, trial.number))
     tree = None if spec.in_place else _path(journal, trial, "tree")
-    if tree:
-        command[-len(words) :] = _led_into(tree, words, spec.workdir)
+    secrets = launch.secret_variables(spec, trial.values)
+    words = launch.workload(spec, known, secrets)
+    wrapper = launch.recorder(spec, trial.values, trial.number)
+    confinement = [f"{CONFINED}={stem}.rules"] if spec.is_confined else []
+    led = _led_into(tree, words, spec.workdir) if tree else words
+    led = launch.with_secrets_marked(spec, trial.values, led)
+    if launch.needs_srun(spec):
+        with open(script := f"{stem}.task", "wb") as task:
+            task.write(os.fsencode(launch.task_script(spec, secrets, wrapper, led)))
+        command = [*launch.srun(spec, trial.values), "/bin/sh", script, *confinement]
+    else:
+        command = [*wrapper, *confinement, "--", *led]
     probe = probe_of(spec, words)
     store = os.path.dirname(os.path.dirname(os.path.dirname(stem)))
     given = users_environment()
@@ -52,6 +60,7 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
         must_be_confined=not spec.unconfined,
         probe=probe._asdict() if probe else None,
         copied=spec.copied,
+        secrets=None if launch.needs_srun(spec) else secrets,
     )
     with open(path := journal.path(trial, "order"), "w") as file:
         json.dump(order._asdict(), file)

@@ -60,7 +60,7 @@ class Order(NamedTuple):
     Its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`, which stands
     for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours` are the folders
     that hold trials. `libraries` are the command's variables that were hidden from the runner.
-    `copied` is copied whatever its size.
+    `copied` is copied whatever its size. `secrets` are more variables for the command.
     """
 
     command: list[str]
@@ -75,6 +75,7 @@ class Order(NamedTuple):
     must_be_confined: bool
     probe: dict[str, Any] | None
     copied: Sequence[str] = ()
+    secrets: dict[str, str] | None = None
 
     @property
     def folder(self) -> str:
@@ -160,6 +161,7 @@ def _mirror_workdir(order: Order) -> Mirror | None:
 def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str, str]:
     """Make the folders and the rules. Returns the command's environment."""
     environment = _users_environment(order) | dict.fromkeys(_SUBMIT_FOLDERS, order.folder)
+    environment |= order.secrets or {}
     if work:
         work.fill()
         work.link_surroundings()

@@ -86,7 +86,8 @@ def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
         raise _unknown(run, "it did not run under `profjob --`")
     if len({recording.header.command for recording in wrapped}) > 1:
         raise _unknown(run, "it ran several commands")
-    if MASK in run.command or run.command.endswith("…") or "\\x" in run.command:
+    is_masked = any(MASK in text for text in (run.command, *run.parameters.values()))
+    if is_masked or run.command.endswith("…") or "\\x" in run.command:
         raise _unknown(run, "a part of its command was not kept")
     command = _for_any_size(run)
     others = (

@@ -22,23 +22,26 @@ from slurm_profile.trials.spec import RESOURCES, Spec, Values
 from slurm_profile.trials.tune import Outcome
 
 _MOST_ROWS, _MOST_PAGE_ROWS, _MOST_REFUSALS = 30, 500, 10
+_MOST_VALUES = 10
 _NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE = 0.2, 0.02
 
 
 def setting(spec: Spec, values: Values) -> str:
     """What tells this trial from the others."""
     names = spec.varied or [name for name in ("partition", "cpus") if name in values]
-    shown = _without_secrets(spec, values)
+    shown = launch.without_secrets(spec, values)
     return printable(" ".join(f"{name}={shown[name]}" for name in names)) or "as given"
 
 
-def _without_secrets(spec: Spec, values: Values) -> Values:
-    """As the trial's recording has them: the command can tell that a value is a password."""
+def _shown_command(spec: Spec, values: Values, command: list[str]) -> str:
     parameters = {name: value for name, value in values.items() if name not in RESOURCES}
-    if not parameters:
-        return values
-    command = launch.workload(spec, launch.filled(spec, values, 1))
-    return values | Masked(command, parameters).labels
+    return Masked(command, parameters).command
+
+
+def _has_secrets(spec: Spec, first: Values, name: str) -> bool:
+    """Whether any of the values that the plan would list for this name is one."""
+    choices = spec.axes[name][:_MOST_VALUES]
+    return any(launch.without_secrets(spec, first | {name: v})[name] != v for v in choices)
 
 
 def greatest_cost(plan: Plan) -> str:
@@ -57,14 +60,15 @@ def plan_headline(plan: Plan) -> str:
 
 def plan_lines(plan: Plan, store: str) -> list[str]:
     spec = plan.spec
-    lines = [f"Command: {shlex.join(spec.command)}"] * spec.recorded
     first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
-    hidden = [name for name, value in _without_secrets(spec, first).items() if value != first[name]]
+    lines = [f"Command: {_shown_command(spec, first, spec.command)}"] if spec.recorded else []
     for name, values in spec.axes.items():
-        if name in hidden:
+        if name not in RESOURCES and _has_secrets(spec, first, name):
             lines.append(f"{name}: {counted(len(values), 'secret value')}")
         elif name not in RESOURCES:
-            lines.append(f"{name}: {listed(values, 10)}" + ", times the size" * (name == spec.weak))
+            lines.append(
+                f"{name}: {listed(values, _MOST_VALUES)}" + ", times the size" * (name == spec.weak)
+            )
     if spec.probe_s:
         lines.append(f"Each is a probe of {show_duration(spec.probe_s)}. Progress: {spec.signal}.")
     if spec.tune:
@@ -123,15 +127,17 @@ def plan_summary(plan: Plan) -> dict[str, Any]:
         "cost_unit": unit,
         "workdir": spec.workdir,
         "risks": isolation.risks(spec),
-        "trials": [
-            {
-                "values": values,
-                "command": launch.workload(spec, launch.filled(spec, values, number)),
-                "sbatch": None if spec.local else shlex.join(launch.sbatch_options(spec, values)),
-            }
-            for number, values in enumerate(spec.points, 1)
-        ],
+        "trials": [_planned(spec, values, number) for number, values in enumerate(spec.points, 1)],
         "left_out": [{"values": n.values, "reason": n.refusal} for n in plan.lines if n.refusal],
+    }
+
+
+def _planned(spec: Spec, values: Values, number: int) -> dict[str, Any]:
+    command = launch.workload(spec, launch.filled(spec, values, number))
+    return {
+        "values": launch.without_secrets(spec, values),
+        "command": shlex.split(_shown_command(spec, values, command)),
+        "sbatch": None if spec.local else Masked(launch.sbatch_options(spec, values)).command,
     }
 
 
@@ -243,6 +249,7 @@ def trials_summary(journal: Journal) -> list[dict[str, Any]]:
     return [
         {key: getattr(trial, key) for key in keys}
         | {
+            "values": launch.without_secrets(journal.spec, trial.values),
             "log": journal.path(trial, "log"),
             "folder": outputs_of(journal, trial),
             "refusals": refusals_of(journal, trial),

@@ -69,6 +69,19 @@ def test_the_sweeps_own_options_lead_no_output_onto_a_file(user, real):
     assert real.read_text() == "real\n"
 
 
+def test_slurm_is_shown_the_programs_name_and_none_of_its_values(user):
+    user.run("mkdir bin")
+    (user.home / "bin/srun").write_text('#!/bin/sh\necho "$@" >> ~/line\nexec $REAL_SRUN "$@"\n')
+    (user.home / "bin/srun").chmod(0o755)
+    user.env["PATH"] = f"{user.home}/bin:{user.env['PATH']}"
+    script = "echo $0 $MODE $API_TOKEN $SLURM_JOB_NAME $(squeue -hs -j $SLURM_JOB_ID -o %j) > seen"
+    options = "--name app --set n=hunter1 --env MODE=hunter2 --env API_TOKEN=hunter3"
+    (trial,) = sweep(user, f"{options} -- sh -c '{script}' {{n}}")
+    seen = Path(trial["folder"], "seen").read_text().split()
+    assert seen[:5] == ["hunter1", "hunter2", "hunter3", "app", "sh"]
+    assert "hunter" not in (user.home / "line").read_text()
+
+
 def test_a_modules_libraries_reach_the_trial_and_do_not_stop_its_runner(user):
     user.run("mkdir lib; echo broken > lib/libexpat.so.1")
     user.env["LD_LIBRARY_PATH"] = str(user.home / "lib")
@@ -82,7 +95,7 @@ def test_a_trial_does_not_run_on_a_node_that_cannot_confine_it(user, real):
     old_kernel = f"python3 {user.programs}/old_kernel.py 0"
     user.run("mkdir bin")
     (user.home / "bin/srun").write_text(
-        f'#!/bin/bash\nexec $REAL_SRUN "$1" {old_kernel} "${{@:2}}"\n'
+        f'#!/bin/bash\nexec $REAL_SRUN "$1" "$2" {old_kernel} "${{@:3}}"\n'
     )
     (user.home / "bin/srun").chmod(0o755)
     done = user.run(f"cd run; PATH=~/bin:$PATH profjob sweep --yes -- {WRITE}", status=2)

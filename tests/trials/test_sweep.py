@@ -91,9 +91,25 @@ def test_a_value_is_never_shell_code(home, command):
 
 
 def test_a_secret_value_is_neither_printed_nor_on_the_page(home):
-    done = profjob("sweep", "--set=pw=hunter2,hunter3", "--", "true", "--password", "{pw}")
-    assert "[2/2] pw=***" in done.stderr
+    options = ["--set=pw=hunter2,hunter3", "--set=word=hunter4"]
+    done = profjob("sweep", *options, "--", "true", "{pw}", "--password", "{word}")
+    assert "hunter" not in profjob("show", "last", "--json").stdout
+    assert "[2/2] pw=***2" in done.stderr
     assert "hunter" not in done.stdout + done.stderr + (home / "profjob-true.html").read_text()
+
+
+def test_secret_values_stay_apart_and_out_of_the_json_and_the_wrappers_command_line():
+    script = "echo $2 $API_TOKEN > seen; cat /proc/$PPID/cmdline > wrapper"
+    options = ["--json", "--set=pw=hunter2,hunter3", "--env=API_TOKEN=hunter4"]
+    command = ["sh", "-c", script, "sh", "--password", "{pw}", "--token", "hunter5"]
+    planned = profjob("sweep", "--dry-run", *options, "--", *command)
+    done = profjob("sweep", *options, "--", *command)
+    assert "hunter" not in planned.stdout + planned.stderr + done.stdout + done.stderr
+    found = json.loads(done.stdout)
+    assert sorted(group["key"] for group in found["groups"]) == ["***1", "***2"]
+    assert seen(found) == "hunter2 hunter4\nhunter3 hunter4\n"
+    wrapper = Path(found["trials"][0]["folder"], "wrapper").read_text()
+    assert ("--set=pw=***1" in wrapper, "hunter4" in wrapper) == (True, False)
 
 
 def test_a_failed_or_timed_out_trial_is_reported_and_the_sweep_goes_on():

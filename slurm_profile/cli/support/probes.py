@@ -17,7 +17,7 @@ from slurm_profile.report.views.probes import projection_table, remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import parse_slurm_memory
-from slurm_profile.trials import follow, wording
+from slurm_profile.trials import follow, launch, wording
 from slurm_profile.trials.journal import PROBES, Journal
 from slurm_profile.trials.options import duration_s, sbatch_options
 from slurm_profile.trials.plan import make_plan
@@ -61,7 +61,7 @@ def summary(journal: Journal, runs: dict[int, Job]) -> list[dict[str, Any]]:
     return [
         {
             "job": run.label,
-            "values": journal.trials[number - 1].values,
+            "values": launch.without_secrets(journal.spec, journal.trials[number - 1].values),
             "signal": journal.spec.signal,
             "probed_s": run.recorded_s,
             "start_up_s": found.start_s,
