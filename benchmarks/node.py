@@ -15,7 +15,7 @@ from measure import BIN, environment
 
 from slurm_profile.collectors.processes.process import cpu_clock_s, read_memory, read_stat
 from slurm_profile.settings.loading import load_site_settings
-from slurm_profile.site.install import agent_pid
+from slurm_profile.site import daemons
 
 _SQUEUE = """#!/bin/sh
 echo >>{calls}
@@ -54,9 +54,9 @@ class Node:
     def __exit__(self, *_):
         for job in list(self._steps):
             self.end_task(job)
-        if agent := agent_pid(self.settings.site):
-            os.kill(agent, signal.SIGTERM)
-        while agent_pid(self.settings.site):
+        if agent := daemons.running(self.settings.site, daemons.AGENT):
+            os.kill(agent.pid, signal.SIGTERM)
+        while daemons.running(self.settings.site, daemons.AGENT):
             time.sleep(0.1)
 
     def hook(self, name, job):
@@ -86,7 +86,7 @@ class Node:
 
     def agent_use(self):
         """The time, its CPU time so far with that of its children, and its peak memory."""
-        agent = agent_pid(self.settings.site)
+        agent = daemons.running(self.settings.site, daemons.AGENT).pid
         stat = read_stat(agent)
         cpu_s = cpu_clock_s(agent) + stat.children_user_s + stat.children_system_s
         return time.monotonic(), cpu_s, read_memory(agent).peak_bytes

@@ -61,22 +61,46 @@ class Commands(NamedTuple):
 
 
 def commands_of(job: Job) -> Commands:
-    runs, recorded = [], []
+    runs: list[CommandRun] = []
+    recorded = []
+    # The commands that ran when each node's agent last saved, by their places in `runs`.
+    open_runs: dict[str, list[int]] = {}
     for recording in job.recordings:
         offset_s = recording.header.start_time - job.start_time
         recorded += [(offset_s, offset_s + recording.status.elapsed_s)] * bool(
             recording.command_runs
         )
-        runs += [
-            _within(run, job)._replace(start_s=run.start_s + offset_s, end_s=run.end_s + offset_s)
-            for run in _short_ones_as_one(recording.command_runs)
-        ]
+        earlier, places = open_runs.get(recording.header.node, []), []
+        last_s = max((run.end_s for run in recording.command_runs), default=0)
+        for own in _short_ones_as_one(recording.command_runs):
+            run = _within(own, job)
+            run = run._replace(start_s=run.start_s + offset_s, end_s=run.end_s + offset_s)
+            place = next((at for at in earlier if runs[at].command == run.command), None)
+            if place is not None and own.start_s == 0:
+                runs[place] = _continued(runs[place], run)
+            else:
+                place = len(runs)
+                runs.append(run)
+            if recording.by_agent and own.end_s == last_s:
+                places.append(place)
+        open_runs[recording.header.node] = places
     runs = at_most(side_by_side_as_one(runs), MOST_ROWS)
     # Stages of a pipeline start within one tick, in any order.
     runs = sorted(runs, key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
     known = not job.unmeasured and all(r.command_runs or r.status.sruns for r in job.recordings)
     known = known or (job.by_agent and not job.unmeasured)
     return Commands(runs, _gaps(runs, recorded, _notable_s(job)) if known else [])
+
+
+def _continued(first: CommandRun, rest: CommandRun) -> CommandRun:
+    """A command that ran on through a restart of the agent."""
+    whole = as_one([first, rest])
+    return whole._replace(
+        elapsed_s=whole.end_s - whole.start_s,
+        mem_bytes=max(first.mem_bytes or 0, rest.mem_bytes or 0) or None,
+        runs=max(first.runs, rest.runs),
+        exit_code=rest.exit_code,
+    )
 
 
 def remarks(job: Job, commands: Commands) -> list[str]:

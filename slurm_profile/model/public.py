@@ -5,7 +5,6 @@ have none. This goes by what is known to be harmless, and not by what is known t
 """
 
 import hashlib
-import os
 import re
 import shlex
 
@@ -15,6 +14,7 @@ from slurm_profile.model.recording import LAUNCH, Detail, ProcessUse, Recording,
 from slurm_profile.system.program_names import (
     SCRIPT_ENDINGS,
     SHELLS,
+    is_plain_name,
     program_in,
     runs_scripts,
     script_in,
@@ -133,10 +133,8 @@ def public_command(command: str) -> str:
     except ValueError:
         words = command.split()[:1]
     program = program_in(words[0])[:_MOST_CHARACTERS]
-    if runs_scripts(program):
-        what = script_in(words[1:])
-    elif program in SHELLS:
-        what = next((os.path.basename(word) for word in words[1:2] if word.endswith(".sh")), "")
+    if runs_scripts(program) or program in SHELLS:
+        what = script_in(program, words[1:])
     else:
         what = words[1] if words[1:] and _is_subcommand(program, words[1]) else ""
     name = f"{program} {what[:_MOST_CHARACTERS]}".strip()
@@ -149,7 +147,11 @@ def public_command(command: str) -> str:
 def public_label(label: str) -> str:
     """Of a label such as `bwa mem`, in which the second word only looks like a subcommand."""
     program, _, word = label.partition(" ")
-    if label == SHORT or runs_scripts(program) or _is_subcommand(program, word):
+    if (
+        label == SHORT
+        or (runs_scripts(program) and is_plain_name(word))
+        or _is_subcommand(program, word)
+    ):
         return label
     return program
 
@@ -161,15 +163,17 @@ def public_run(run: CommandRun) -> CommandRun:
 
 def public_process(process: ProcessUse) -> ProcessUse:
     word = process.command or ""
-    if word.endswith((*SCRIPT_ENDINGS, ".sh")) or _is_subcommand(process.name, word):
+    is_script = word.endswith((*SCRIPT_ENDINGS, ".sh")) and is_plain_name(word)
+    if is_script or _is_subcommand(process.name, word):
         return process
     return process._replace(command=None)
 
 
 def public_recording(recording: Recording) -> Recording:
-    command = recording.header.command
+    header, command = recording.header, recording.header.command
+    name = header.name if header.named else _public_name(header.name, command)
     return recording._replace(
-        header=recording.header._replace(command=public_command(command)),
+        header=header._replace(name=name, command=public_command(command)),
         details=[_public_detail(detail, command) for detail in recording.details],
         steps=[public_step(step) for step in recording.steps],
         processes=[public_process(process) for process in recording.processes],
@@ -185,6 +189,7 @@ def public_job(job: Job) -> Job:
     """With every part of it, and its other runs."""
     commands = " ".join(step.command for step in job.steps)
     return job._replace(
+        name=job.name if job.is_named else _public_name(job.name, commands),
         command=public_command(job.command),
         main_command=job.main_command and public_label(job.main_command),
         parameters={key: _public_value(value, commands) for key, value in job.parameters.items()},
@@ -208,7 +213,24 @@ def _public_line(line: StepLine) -> StepLine:
     return line._replace(command=line.command and public_command(line.command))
 
 
+def _public_name(name: str, command: str) -> str:
+    """Release 0.1.0 named some jobs after the code on their command line."""
+    start = name.partition("'")[0].partition("*")[0][:12]
+    if is_plain_name(name) or not start or start not in command:
+        return name
+    return public_command(command).partition(" ")[0]
+
+
+def public_machine(machine: dict[str, str]) -> dict[str, str]:
+    """The image of a container may come from a private address."""
+    if "container" not in machine:
+        return machine
+    return machine | {"container": machine["container"].rpartition("/")[2]}
+
+
 def _public_detail(detail: Detail, command: str) -> Detail:
+    if detail.kind == "machine":
+        return detail._replace(value=public_machine({detail.key: detail.value})[detail.key])
     if detail.kind != "parameter":
         return detail
     return detail._replace(value=_public_value(detail.value, command))

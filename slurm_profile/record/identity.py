@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from slurm_profile.model.recording import LAUNCH, Header
 from slurm_profile.slurm.environment import Allocation
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
-from slurm_profile.system.program_names import INTERPRETERS, LAUNCHERS, program_in
+from slurm_profile.system.program_names import (
+    INTERPRETERS,
+    LAUNCHERS,
+    SHELLS,
+    program_in,
+    runs_scripts,
+    script_in,
+    script_place,
+)
 from slurm_profile.system.secrets import Masked, is_secret
 from slurm_profile.version import __version__
 
@@ -33,6 +41,7 @@ ALLOWED_VARIABLES = (
     "CONDA_DEFAULT_ENV",
     "VIRTUAL_ENV",
 )
+_CONTAINER_RUNTIMES = {"apptainer", "singularity", "enroot", "shifter"}
 _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTAINER")
 
 
@@ -68,10 +77,13 @@ def program_name(command: list[str]) -> str:
     first = program_in(command[0])
     if first in ("profjob", "slurm_profile") and command[1:2] == ["kernel"] and command[2:]:
         return command[2]
-    if first in LAUNCHERS or first.rstrip("0123456789.") in INTERPRETERS:
+    is_interpreter = first.rstrip("0123456789.") in INTERPRETERS
+    if is_interpreter and (runs_scripts(first) or first in SHELLS):
+        place = script_place(first, command[1:])
+        if place is not None and script_in(first, command[1:]):
+            return program_name(command[1 + place :])
+    elif is_interpreter or first in LAUNCHERS:
         for index, word in enumerate(command[1:], 1):
-            if word in ("-c", "-e") and first not in LAUNCHERS:
-                break
             plain = not (word.startswith("-") or "=" in word or word.isdigit())
             if first in LAUNCHERS:  # Their options take values, as in `-p large`.
                 paths = (os.path.join(folder, word) for folder in (".", *os.get_exec_path()))
@@ -87,7 +99,8 @@ def surroundings(
     """The details of the kinds `machine`, `environment` and `launch`."""
     machine = dict(machine)
     images = [environment.get(name) for name in _IMAGE_VARIABLES]
-    images += [word for word in command if word.endswith(".sif") or word.startswith("docker://")]
+    if not _CONTAINER_RUNTIMES.isdisjoint(map(os.path.basename, command)):
+        images += [w for w in command if w.endswith(".sif") or w.startswith("docker://")]
     if image := next(filter(None, images), None):
         machine["container"] = Masked([], {"image": image}).labels["image"]
     if modules := environment.get("LOADEDMODULES"):

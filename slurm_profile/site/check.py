@@ -10,17 +10,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import TICK_S, read_text
+from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.collectors.perf_events import why_forbidden
-from slurm_profile.collectors.processes.process import read_command, read_stat
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
-from slurm_profile.site import hooks, installed_code
+from slurm_profile.site import daemons, hooks, installed_code
 from slurm_profile.site.archive_problems import archive_problems
-from slurm_profile.site.install import agent_pid, has_option, is_hooked
+from slurm_profile.site.install import has_option, is_hooked
 from slurm_profile.site.measurable import MEASURABLE
-from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
+from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store.archive import Archive
@@ -28,6 +27,7 @@ from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
+from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import counted, listed
 from slurm_profile.version import __version__
@@ -38,6 +38,7 @@ _CRON_FILE = "/etc/cron.d/profjob"
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
 # Anything that has waited this long on the spool is stuck.
 _STUCK_S = 120
+_STARTING_S = 2
 
 
 class Link(NamedTuple):
@@ -129,7 +130,10 @@ def _python(host: _Host) -> _Found:
     if installed.lacking and (need := _need_of_extra(host)):
         cause = f"{need} needs the `site` extra, and {python} lacks {listed(installed.lacking)}"
         yield BROKEN, cause, f"In profjob's folder, run: {python} -m pip install '.[site]'"
-    yield from _old_agent(host, python, installed)
+    for name in (daemons.AGENT, daemons.MAILER):
+        daemon = daemons.running(host.settings.site, name)
+        if daemon and daemon.runs_other_code(python, installed.changed_time):
+            yield BROKEN, f"{daemon.title}, runs other code than is installed", host.reinstall
     yield from _only_root_writes(package)
     if closed := closed_folder(python) or closed_folder(package):
         status = WARNING if host.conf is None or host.conf.slurm_user == "root" else BROKEN
@@ -144,20 +148,6 @@ def _need_of_extra(host: _Host) -> str | None:
     if site.keep_days:
         return "`keep_days`"
     return _CRON_FILE if os.path.exists(_CRON_FILE) and not host.paths.prefix else None
-
-
-def _old_agent(host: _Host, python: str, installed: installed_code.Installed) -> _Found:
-    """An agent goes on with the code that it began with, mixed with any that it loads later."""
-    pid = agent_pid(host.settings.site)
-    stat = read_stat(pid) if pid else None
-    if pid is None or stat is None:
-        return
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
-    fix = f"Run `systemctl restart {UNIT_NAME}`, or without systemd `kill {pid}`. No job is lost."
-    if read_command(pid)[:1] != [python]:
-        yield BROKEN, f"the agent, process {pid}, runs on another Python than its hook names", fix
-    elif time.time() - age_s < installed.changed_time:
-        yield BROKEN, f"the agent, process {pid}, runs older code than is installed", fix
 
 
 def _hooks(host: _Host) -> _Found:
@@ -244,15 +234,21 @@ def _agent(host: _Host) -> _Found:
     if os.geteuid() not in (0, os.stat(host.settings.site.spool).st_uid):
         yield WARNING, "only root can see it", "Run this as root."
         return
-    pid, errors = agent_pid(host.settings.site), _last_line(f"{folder}/agent.errors")
-    if not pid and (errors or _stuck(f"{folder}/jobs")):
-        cause = f"it does not run: {errors or 'jobs wait for it'}"
-        status = BROKEN if _stuck(f"{folder}/jobs") else WARNING
-        yield status, cause, f"To see why, run: {host.paths.program('agent')} --stay"
+    agent = daemons.running(host.settings.site, daemons.AGENT)
+    has_jobs = _stuck(f"{folder}/jobs", _STARTING_S) > 0
+    for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):  # It may be restarting.
+        if agent := daemons.running(host.settings.site, daemons.AGENT):
+            break
+    errors, hook = _last_line(f"{folder}/agent.errors"), host.paths.program("agent")
+    if not agent and errors:
+        status = BROKEN if has_jobs else WARNING
+        yield status, f"it does not run: {errors}", f"To see why, run: {hook} --stay"
+    elif not agent and has_jobs:
+        yield BROKEN, "it does not run, and jobs wait for it", f"Run: setsid -f {hook} &>/dev/null"
     if stuck := _stuck(f"{folder}/outgoing"):
         why = _last_line(f"{folder}/agent.log") or "see `journalctl -u profjob-agent`"
         yield BROKEN, f"{counted(stuck, 'recording')} can't be published: {why}", "Mend the store."
-    yield f"process {pid}" if pid else "not running on this host; a job's prolog starts it"
+    yield f"process {agent.pid}" if agent else "not running on this host; a job's prolog starts it"
 
 
 def _archive(host: _Host) -> _Found:
@@ -379,10 +375,10 @@ def _groups(gids: list[int]) -> Iterator[grp.struct_group]:
             continue
 
 
-def _stuck(folder: str) -> int:
+def _stuck(folder: str, least_s: float = _STUCK_S) -> int:
     def is_old(name: str) -> bool:
         try:
-            return time.time() - os.stat(os.path.join(folder, name)).st_mtime > _STUCK_S
+            return time.time() - os.stat(os.path.join(folder, name)).st_mtime > least_s
         except FileNotFoundError:
             return False
 

@@ -19,6 +19,8 @@ from slurm_profile.slurm.conf import commands_folder
 
 # The most that a hook's own work may take, as on a spool that hangs.
 LIMIT_S = 2
+# An agent that ends sooner than this after its start is likely to do so again.
+_QUICK_END_S = 3
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
@@ -61,6 +63,7 @@ def rendered(paths: Paths, site: Site, slurm_conf: str, active: bool = True) -> 
         "unit": paths.unit,
         "unit_name": UNIT_NAME,
         "stopped_early": service.STOPPED_EARLY,
+        "quick_s": _QUICK_END_S,
         "limit_s": LIMIT_S,
         "job_variables": registry.VARIABLES,
         "last_entry": registry.LAST_ENTRY,

@@ -1,6 +1,7 @@
 """What `site install` and `site uninstall` change, and what they leave to the admin."""
 
 import contextlib
+import functools
 import glob
 import grp
 import os
@@ -8,15 +9,15 @@ import pwd
 import signal
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tomlkit
 
-from slurm_profile.collectors.kernel_files import read_bytes, read_text
+from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings, Site, load_site_settings, settings_text
-from slurm_profile.site import hooks, schedule, spank
+from slurm_profile.site import daemons, hooks, installed_code, schedule, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
@@ -89,6 +90,7 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
     except spank.NotBuilt as error:
         notes.append(f"The SPANK plugin, which adds `--profjob`, was not built: {error}.")
         plugstack_lines = []
+    changes += _restarts(paths, site)
     conf_lines = [f"{key}={paths.program(hook)}" for hook, key in HOOKS.items()]
     if not (conf and conf.prolog_on_every_node):
         conf_lines.append(
@@ -119,10 +121,8 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     loaded = os.path.exists(paths.plugin) and (listed or not confs or has_option())
     for path in (paths.program("agent"), paths.unit, wanted, *[paths.plugin] * (not loaded)):
         changes += removal(path)
-    if pid := agent_pid(site):
-        changes.append(
-            Change("stop", f"the agent, process {pid}", lambda: os.kill(pid, signal.SIGTERM))
-        )
+    if agent := daemons.running(site, daemons.AGENT):
+        changes.append(Change("stop", agent.title, lambda: os.kill(agent.pid, signal.SIGTERM)))
     notes = [
         f"The recordings stay in {site.store}, and {paths.settings} still leads users to them."
     ]
@@ -136,15 +136,12 @@ def has_option() -> bool:
     return "--profjob" in (client.run(["srun", "--help"]) or "")
 
 
-def agent_pid(site: Site) -> int | None:
-    """Of the agent that runs on this host."""
-    wanted = {b"slurm_profile.site.agent", os.fsencode(site.spool)}
-    for pid in sorted(map(int, filter(str.isdigit, list_folder("/proc")))):
-        if wanted <= set(read_bytes(f"/proc/{pid}/cmdline").split(b"\0")):
-            with contextlib.suppress(OSError):
-                if os.stat(f"/proc/{pid}").st_uid == os.stat(site.spool).st_uid:
-                    return pid
-    return None
+def _restarts(paths: Paths, site: Site) -> Iterator[Change]:
+    for name in (daemons.AGENT, daemons.MAILER):
+        daemon = daemons.running(site, name)
+        python = os.path.abspath(sys.executable)
+        if daemon and daemon.runs_other_code(python, installed_code.changed_time()):
+            yield Change("restart", daemon.title, functools.partial(daemons.restart, daemon, paths))
 
 
 def _is_ours(pattern: str, hook: str) -> bool:

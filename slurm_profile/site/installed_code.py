@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from slurm_profile.version import __version__
 
+_PACKAGE = Path(__file__).parent.parent
 _EXTRA = ("duckdb", "prometheus_client")
 
 
@@ -25,14 +26,16 @@ def parse(output: str) -> Installed:
     return Installed(*json.loads(output.splitlines()[-1]))
 
 
+def changed_time() -> float:
+    """When our own code was last replaced. Not by the files' dates, which a copy may keep."""
+    return max(os.stat(path).st_ctime for path in _PACKAGE.rglob("*.py"))
+
+
 def _describe() -> Installed:
     for program in ("agent", "mailer"):
         importlib.import_module(f"slurm_profile.site.{program}")
-    package = Path(__file__).parent.parent
-    # Not the files' own dates, which a copy may keep.
-    changed_time = max(os.stat(path).st_ctime for path in package.rglob("*.py"))
     lacking = [name for name in _EXTRA if importlib.util.find_spec(name) is None]
-    return Installed(str(package), __version__, changed_time, lacking)
+    return Installed(str(_PACKAGE), __version__, changed_time(), lacking)
 
 
 if __name__ == "__main__":

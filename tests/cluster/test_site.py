@@ -169,30 +169,40 @@ def test_an_agent_that_is_told_to_stop_comes_back_and_counts_nothing_twice(campu
     assert len(recordings) == 2
     assert 200 * MIB < shown["mem_peak_bytes"] < 240 * MIB
     assert shown["cpu_s"] == pytest.approx(sacct_cpu_s(ada, job), rel=0.05)
+    assert [each["command"] for each in shown["commands"]].count("python3") == 1
     by_command = sum(each["cpu_s"] for each in shown["commands"])
     by_name = sum(use.cpu_s for recording in recordings for use in recording.commands)
     assert [by_command, by_name] == pytest.approx([shown["cpu_s"]] * 2, rel=0.1)
 
 
-def test_check_fails_for_an_agent_with_old_code_and_for_a_missing_extra(campus, ada, installed):
+def test_check_fails_for_old_code_until_an_install_and_for_a_missing_extra(campus, ada, installed):
     def broken(status):
         links = campus.json("check", status=status)
         return [link["detail"] for link in links if link["status"] == "broken"]
 
-    job = ada.submit("", "sleep 100")
-    old = wait_for(lambda: campus.pid("agent"))
+    campus.server.replies["later@example.org"] = "451 Try later"  # So the mailer never idles.
+    users = "a@example.org,later@example.org"
+    job = ada.submit(f"-J upgraded --mail-type=BEGIN,END --mail-user={users}", "sleep 300")
+    campus.server.wait_for("(upgraded)")
+    old = {name: campus.pid(name) for name in ("agent", "mailer")}
     assert broken(0) == []
     (path,) = installed.glob("venv/lib/*/site-packages/slurm_profile/record/agent/loop.py")
     path.write_text(path.read_text())
-    assert broken(2) == [f"the agent, process {old}, runs older code than is installed"]
-    os.kill(old, signal.SIGTERM)
-    wait_for(lambda: campus.pid("agent") not in (None, old))
+    assert broken(2) == [
+        f"the {name}, process {pid}, runs other code than is installed" for name, pid in old.items()
+    ]
+    campus.run("install")
+    wait_for(lambda: all(campus.pid(name) not in (None, pid) for name, pid in old.items()))
     settings = campus.settings.read_text()
     campus.settings.write_text(settings.replace("[site]", "[site]\nkeep_days = 30"))
     (lacking,) = broken(2)
     campus.settings.write_text(settings)
+    del campus.server.replies["later@example.org"]
+    for kept in campus.spool.glob("mail/outbox/*"):
+        kept.unlink()
     ada.run(f"scancel {job}")
     assert "`keep_days` needs the `site` extra" in lacking
+    assert "image/png" in parts_of(campus.server.wait_for("(upgraded)", 2)[1])
 
 
 def test_no_argument_reaches_the_sites_store_or_a_mail(campus, ada):

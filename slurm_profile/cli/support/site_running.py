@@ -148,7 +148,7 @@ def _warn_of_withheld(withheld: list[Withheld]) -> None:
     if waiting:
         output.warn(
             f"keeping {counted(len(waiting), 'job')} past the retention period, with recordings "
-            f"that are in no row of the archive: {listed(waiting, 3)}. Such a job is removed only "
+            f"that no row could be read for: {listed(waiting, 3)}. Such a job is removed only "
             "once `profjob site archive` has run and taken it"
         )
     reasons = [each.why for each in withheld if each.why is not None]

@@ -1,13 +1,12 @@
 """Tally the workload's processes, to find the busiest commands and the busiest processes."""
 
-import os
 import time
 
 from slurm_profile.collectors.kernel_files import TICK_S
 from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.recording import CommandUse, ProcessUse
-from slurm_profile.system.program_names import INTERPRETERS
+from slurm_profile.system.program_names import INTERPRETERS, script_in
 
 STORED = 20
 # Enough for a task on every core of a large node.
@@ -103,8 +102,8 @@ def _subcommand(member: Member) -> str:
     """`mem` of `bwa mem ref.fa`, and `fit.py` of `python -u fit.py`. No value is kept."""
     words = read_command(member.pid)[1:3]
     if member.stat.name.rstrip("0123456789.") in INTERPRETERS:
-        scripts = [word for word in words if word.endswith((".py", ".R", ".pl", ".jl", ".sh"))]
-        return os.path.basename(scripts[0])[:64] if scripts else ""
+        script = script_in(member.stat.name, words)
+        return script[:64] if script.endswith((".py", ".R", ".pl", ".jl", ".sh")) else ""
     first = words[0] if words else ""
     if first.startswith("-"):  # The rest of it may be a value, as in `-psecret`.
         return first if first[1:].isalpha() and len(first) == 2 else ""

@@ -23,7 +23,7 @@ def label_of(name: str, words: list[str]) -> str:
         called = "" if at is None else os.path.basename(rest[at]).removeprefix("_")
         # A script that is run as a program gives the process its own name.
         if at is None or called[:_NAME_CHARACTERS] != name:
-            return f"{program} {script_in(rest)}".strip()[:_MOST_CHARACTERS]
+            return f"{program} {script_in(program, rest)}".strip()[:_MOST_CHARACTERS]
         program, rest = called, rest[at + 1 :]
     named = rest and program not in _WITHOUT_SUBCOMMANDS and _is_subcommand(rest[0])
     named = named and MASK not in masked_command(rest[:1])

@@ -150,6 +150,7 @@ class JobRecorder:
             kind, key, value = public.ARGUMENTS_KEPT
             session.details[kind][key] = value
         else:
+            session.details["machine"] = public.public_machine(session.details["machine"])
             steps = [public.public_step(step) for step in steps]
             runs = [public.public_run(run) for run in runs]
             processes = [public.public_process(process) for process in processes]
