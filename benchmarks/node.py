@@ -54,6 +54,7 @@ class Node:
     def __exit__(self, *_):
         for job in list(self._steps):
             self.end_task(job)
+        (self._folder / "site/libexec/profjob/agent").unlink()  # Or it would start another.
         if agent := daemons.running(self.settings.site, daemons.AGENT):
             os.kill(agent.pid, signal.SIGTERM)
         while daemons.running(self.settings.site, daemons.AGENT):
