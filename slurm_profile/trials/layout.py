@@ -43,8 +43,8 @@ _SQLITE_PAGE_BYTES = 512
 class Layout:
     """The plan of a mirror of `source`. All its paths are the real ones.
 
-    `ours` are never entered. What is in `copied` is copied whatever its size. A link to a place
-    in `granted` stays as it is, since the trial may write there.
+    `ours` are never entered. What is in `copied` is copied whatever its size. A link to a folder
+    that `granted` names stays as it is, so that `../folder` is the real one.
     """
 
     def __init__(
@@ -145,7 +145,8 @@ class Layout:
             return False
         if self._is_wanted(folder):
             return True
-        if _overlaps(folder, self._granted) or not os.access(folder, os.R_OK | os.W_OK):
+        is_named = any(is_within(place, [folder]) for place in self._granted)
+        if is_named or not os.access(folder, os.R_OK | os.W_OK):
             return False
         most = min(self._budget.outside_entries, self._left_entries)
         return not _is_software(folder, list_folder(folder)) and _has_fewer_names(folder, most)

@@ -231,7 +231,14 @@ def test_the_working_folder_stays_closed_below_a_writable_one(work):
     sparse("model.pt", 20 * MIB)
     ways = [line for line in WAYS.values() if "$REAL" in line or "input.cfg" in line]
     ways += ["echo x > model.pt", "echo x > results/out.dat", "cd env && echo x > out.dat"]
-    ways += ["ln -L $REAL/model.pt other && echo x > other", "mv ~ ~/../moved", "echo x > ~/log"]
+    (work / "results/old").mkdir()
+    (work / "results/old/out.dat").write_text("real")
+    ways += [
+        "rm -r results/old",
+        "ln -L $REAL/model.pt other && echo x > other",
+        "mv ~ ~/../moved",
+        "echo x > ~/log",
+    ]
     (work / "ways.sh").write_text("\n".join(f"({line})" for line in ways))
     before = state(work, work.parent / "scratch")
     trial = sweep(f"--writable={work.parent.parent}", "--yes", "--", "sh", "ways.sh")

@@ -51,7 +51,11 @@ def make_own(path: str, follows_link: bool, keeps_content: bool, bounds: Bounds)
 
 def enter(path: str, bounds: Bounds) -> None:
     """Before a trial goes into a linked folder, where it may well write. Raises OSError."""
-    if not (bounds.owns(resolved(path, True)) or _has_more_names(path, _MOST_NAMES_TO_ENTER)):
+    folder = resolved(path, True)
+    if bounds.owns(folder):
+        return
+    # In a --writable folder, nothing would refuse the writes that follow.
+    if bounds.allows(folder) or not _has_more_names(path, _MOST_NAMES_TO_ENTER):
         make_own(path, True, True, bounds)
 
 
