@@ -1,18 +1,21 @@
 """How an experiment's trials are kept from the user's files, and what risks remain."""
 
 import dataclasses
+import itertools
 import os
+import re
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.record.guard.bounds import is_within
 from slurm_profile.record.wrapper.confinement import can_confine
 from slurm_profile.system.mounts import mount_of, read_mounts
+from slurm_profile.system.program_names import SHELLS, STARTERS
 from slurm_profile.text.words import listed, printable
 from slurm_profile.trials import layout
 from slurm_profile.trials.layout import Layout
 from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
 
-# Only a command that is one of these lifts the confinement. A script may mention one and never
+# Only a command that starts one of these lifts the confinement. A script may mention one and never
 # start it. If it does start one, the guard refuses that with a message that names --unconfined.
 _CONTAINER_RUNTIMES = (
     *("apptainer", "singularity", "podman", "podman-hpc", "docker", "enroot", "sarus"),
@@ -128,12 +131,24 @@ def _by_folder(names: list[str]) -> list[str]:
 
 
 def _obstacle(spec: Spec) -> str | None:
-    program = os.path.basename(spec.command[0])
-    if program in _CONTAINER_RUNTIMES or program.endswith(".sif"):
+    if _starts_container(spec.command):
         return CONTAINER
     if any(option.startswith("--container") for option in (*spec.srun, *spec.sbatch)):
         return CONTAINER
     return None if can_confine() else KERNEL
+
+
+def _starts_container(command: list[str]) -> bool:
+    """Whether that is the first thing that it does, also by way of `mpirun`, `env` or `sh -c`."""
+    names = [os.path.basename(word) for word in command]
+    if names[0] in _CONTAINER_RUNTIMES or names[0].endswith(".sif"):
+        return True
+    if names[0] in SHELLS and command[2:] and re.fullmatch(r"-[a-z]*c", command[1]):
+        return _starts_container(command[2].removeprefix("exec ").split()[:1] or [""])
+    if names[0].partition(".")[0] not in STARTERS:
+        return False
+    pairs = itertools.pairwise(names)
+    return any(name in _CONTAINER_RUNTIMES and verb in ("exec", "run") for name, verb in pairs)
 
 
 def _share_file_system(one: str, other: str) -> bool:

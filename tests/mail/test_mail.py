@@ -43,7 +43,7 @@ def later(monkeypatch, seconds):
 
 
 def test_a_report_has_text_html_inline_charts_the_next_request_and_the_page(server):
-    record("7", cpus=8, mem_limit=8 * GIB, name="water")
+    record("7", cpus=8, mem_limit=8 * GIB, name="water", command="app")
     profjob("report", "7", "--mail", "ada@example.org, Bob B <bob@example.org>", "--mail", "cy")
     (mail,) = server.mails
     assert mail["Subject"] == "Job 7 (water) COMPLETED: 7 of your 8 cores sat idle"
@@ -60,6 +60,16 @@ def test_a_report_has_text_html_inline_charts_the_next_request_and_the_page(serv
     (page,) = mail.iter_attachments()
     assert page.get_filename() == "profjob-7.html"
     assert page.get_content().split() == profjob("report", "7", "-o", "-").stdout.split()
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_mail_has_no_arguments_unless_a_setting_keeps_them(server, home, keeps):
+    add_settings(home, f"keep_arguments = {str(keeps).lower()}\n")
+    record("7", command="python fit.py -z swordfish", parameters={"z": "swordfish", "n": "4"})
+    profjob("report", "7", "--mail", "ada@example.org")
+    (page,) = server.mails[0].iter_attachments()
+    assert "python fit.py" in page.get_content()
+    assert ("swordfish" in page.get_content()) == keeps
 
 
 @pytest.mark.parametrize(

@@ -273,6 +273,8 @@ def test_to_mention_a_container_lifts_no_confinement(work):
         ([], ["--in-place", "--", "true"], "itself, and may overwrite its files"),
         ([], ["--unconfined", "--", "true"], "nothing confines"),
         ([], ["--", "../apptainer", "exec", "x.sif", "app"], "container must mount"),
+        ([], ["--", "env", "A=1", "../apptainer", "exec", "x.sif"], "container must mount"),
+        ([], ["--", "sh", "-c", "../apptainer exec x.sif >log"], "container must mount"),
         ([*OLD_KERNEL, "0"], ["--", "true"], "kernel can't confine"),
     ],
 )
