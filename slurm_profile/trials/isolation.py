@@ -18,8 +18,15 @@ from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
 # Only a command that starts one of these lifts the confinement. A script may mention one and never
 # start it. If it does start one, the guard refuses that with a message that names --unconfined.
 _CONTAINER_RUNTIMES = (
-    *("apptainer", "singularity", "podman", "podman-hpc", "docker", "enroot", "sarus"),
-    *("shifter", "ch-run"),
+    "apptainer",
+    "singularity",
+    "podman",
+    "podman-hpc",
+    "docker",
+    "enroot",
+    "sarus",
+    "shifter",
+    "ch-run",
 )
 _MOST_NAMED, _MOST_NAMED_IN_FOLDER = 10, 3
 _WHY_UNCONFINED = {

@@ -192,7 +192,7 @@ def test_an_input_too_large_to_copy_is_not_appended_to():
     assert os.path.getsize("huge") == int(Path(trial["folder"], "size").read_text()) == 2048 * MIB
 
 
-def test_temporary_files_shared_memory_and_caches_work(work):
+def test_temporary_files_shared_memory_and_caches_work(monkeypatch, work):
     (work.parent / ".cache/models").mkdir(parents=True)
     (work.parent / ".cache/models/weights").write_text("cached")
     code = """if True:
@@ -207,6 +207,9 @@ def test_temporary_files_shared_memory_and_caches_work(work):
         assert weights.read_text() == "cached"
         weights.with_name("lock").touch(), weights.write_text("new")
     """
+    # With the trial's own folder in it, this would leave no room for the name of a socket.
+    (long := work.parent / ("t" * 40)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
     before = state(work.parent)
     assert sweep("--", *python(code))["refusals"] == []
     assert state(work.parent) == before

@@ -3,12 +3,15 @@
 As a program, it removes those of the name that it is given.
 """
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
 
 # Besides TMPDIR, sites and programs name a folder for temporary files with these.
 _OTHER_VARIABLES = ("TMP", "TEMP", "SLURM_TMPDIR")
+# A socket's path has at most 107 bytes. Python's multiprocessing adds 32 to TMPDIR, and MPI more.
+_LONGEST_PATH = 56
 
 
 def temporary_folders(name: str, environment: Mapping[str, str]) -> dict[str, str]:
@@ -33,11 +36,24 @@ def make_private(folder: str) -> None:
         raise PermissionError(f"{folder} belongs to another user")
 
 
+def short_path(folder: str, name: str) -> str:
+    """The folder, or a link to it if its path would leave no room for the name of a socket."""
+    if len(os.fsencode(folder)) <= _LONGEST_PATH:
+        return folder
+    link = f"/tmp/{name}"
+    with contextlib.suppress(OSError):  # Another task may have made it.
+        os.symlink(folder, link)
+    is_ours = os.path.realpath(link) == os.path.realpath(folder)
+    return link if is_ours and os.lstat(link).st_uid == os.geteuid() else folder
+
+
 def remove_temporary(name: str) -> None:
     import shutil  # Not for every task, before it starts.
 
     for folder in {*temporary_folders(name, os.environ).values(), f"/tmp/{name}"}:
         shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.unlink(f"/tmp/{name}")
 
 
 if __name__ == "__main__":

@@ -71,6 +71,7 @@ def confine(path: str, environment: dict[bytes, bytes]) -> None:
     folders = temporary.temporary_folders(rules.temporary, given)
     for folder in folders.values():
         temporary.make_private(folder)
+    folders["TMPDIR"] = temporary.short_path(folders["TMPDIR"], rules.temporary)
     variables = _WITHOUT_MEMORY_ACCESS | given | rules.variables | folders
     variables["PROFJOB_TRIAL"] = "1"  # Tells a wrapper inside the trial that it has one already.
     variables["JAVA_TOOL_OPTIONS"] = _java_options(given, folders["TMPDIR"])
