@@ -15,7 +15,6 @@ settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
 _WAITING = ("cluster", "site", "mail", "faults")
-_BACKGROUND_NICENESS = 10
 
 # `nohup` and a shell's `&` ignore these for us, and our children would inherit that. They don't
 # inherit a handler.
@@ -27,29 +26,13 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `-n 3 --dist loadgroup`, each group of tests has a process of its own."""
+    """With `-n 2 --dist loadgroup`, one process runs the tests that mostly wait, one the rest."""
     for item in items:
         if item.path.parent.name == "profile":  # Another test would change where their time goes.
             item.add_marker("alone")
         if config.pluginmanager.has_plugin("xdist"):
-            item.add_marker(pytest.mark.xdist_group(_group_of(item.path)))
-
-
-def _group_of(path):
-    """Those that mostly wait are together, since an agent would see another cluster's jobs."""
-    if path.parent.name == "archive" or path.name == "test_archive_machine.py":
-        return "background"
-    return "waiting" if path.parent.name in _WAITING else "rest"
-
-
-@pytest.fixture(autouse=True)
-def _leave_the_cores_to_others(request):
-    """The process of the background group takes only the CPU time that the other two leave."""
-    if (
-        request.node.nodeid.endswith("@background")
-        and os.getenv("PYTEST_XDIST_WORKER_COUNT") == "3"
-    ):
-        os.setpriority(os.PRIO_PROCESS, 0, _BACKGROUND_NICENESS)
+            group = "waiting" if item.path.parent.name in _WAITING else "rest"
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

@@ -141,6 +141,7 @@ def test_runs_at_once_add_each_job_once(site):
     assert len(set(filed(site))) == len(filed(site)) == 60
 
 
+@pytest.mark.long
 def test_two_hundred_kills_lose_no_job_and_count_none_twice(site):
     done = subprocess.run(
         [sys.executable, PROGRAMS / "kill_archiver.py", "200"], capture_output=True, text=True

@@ -9,6 +9,7 @@ import stand_in
 from campus import User, start_cluster
 from support import MIB
 
+pytestmark = pytest.mark.long
 PARTITIONS = (
     "PartitionName=capped Nodes=l1,l2 MaxMemPerCPU=1000",
     "PartitionName=whole Nodes=l1,l2 OverSubscribe=EXCLUSIVE",

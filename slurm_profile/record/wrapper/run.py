@@ -153,7 +153,10 @@ class _Run:
             self.workload.status = _FAILED
         self._ended_s = time.monotonic()
         self._wakeup.set()
-        if not self._done.wait(self._closing_s()) and not self._recording:
+        closing_s = self._closing_s()
+        is_saved = self._done.wait(closing_s) or self._recording
+        # To be cut short by srun's `--wait` is no fault. The next command publishes the rest.
+        if not is_saved and closing_s == CLOSING_WAIT_S:
             self.warnings.append("gave up waiting for the recording to be saved")
         # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
         until_s = self._ended_s + _LEFTOVERS_S
