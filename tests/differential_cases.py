@@ -39,7 +39,8 @@ CASES = {
     "wait option": Case(f"{TWO} -W 2 {SECOND_HANGS}", 1),
     "wait variable": Case(f"SLURM_WAIT=2 {TWO} {SECOND_HANGS}", 1),
     "wait on two nodes": Case(
-        "srun -N2 -n4 --ntasks-per-node=2 --wait=2 sh -c '[ $SLURM_PROCID = 2 ] || exec sleep 600; sleep 1'",
+        "srun -N2 -n4 --ntasks-per-node=2 --wait=2 "
+        "sh -c '[ $SLURM_PROCID = 2 ] || exec sleep 600; sleep 1'",
         1,
     ),
     "wait in slurm.conf": Case(f"SLURM_CONF=../../waiting.conf {TWO} {SECOND_HANGS}", 1),
