@@ -22,7 +22,7 @@ class Case(NamedTuple):
 
 ONE = "srun -N1 -n1"
 TWO = "srun -N1 -n2"
-SECOND_HANGS = "sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600; sleep 1'"
+SECOND_HANGS = "sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600'"
 SECOND_IS_SLOW = "sh -c '[ $SLURM_PROCID = 0 ] || sleep 2; echo done'"
 PROGRAM = 'printf \'#!/bin/sh\\necho "$0" "$@"\\n\' >app; chmod +x app; '
 # Without what tells two jobs, steps or processes apart.
@@ -39,8 +39,7 @@ CASES = {
     "wait option": Case(f"{TWO} -W 2 {SECOND_HANGS}", 1),
     "wait variable": Case(f"SLURM_WAIT=2 {TWO} {SECOND_HANGS}", 1),
     "wait on two nodes": Case(
-        "srun -N2 -n4 --ntasks-per-node=2 --wait=2 "
-        "sh -c '[ $SLURM_PROCID = 2 ] || exec sleep 600; sleep 1'",
+        "srun -N2 -n4 --ntasks-per-node=2 --wait=2 sh -c '[ $SLURM_PROCID = 2 ] || exec sleep 600'",
         1,
     ),
     "wait in slurm.conf": Case(f"SLURM_CONF=../../waiting.conf {TWO} {SECOND_HANGS}", 1),

@@ -62,6 +62,22 @@ def test_nothing_that_slurm_starts_for_a_trial_writes_outside_it(user, real):
     assert list((user.home / "tmp").iterdir()) == []
 
 
+def test_a_wait_counts_from_the_first_task_and_the_others_can_still_write_inside(user, real):
+    script = (
+        '[ "$SLURM_PROCID" = 0 ] && exit\n'
+        "until ! pgrep -P $PPID _profjob >/dev/null; do sleep 0.1; done\n"
+        "echo late > late; chmod 600 $HOME/real; echo x > $HOME/real; exec sleep 600\n"
+    )
+    (user.home / "run/uneven.sh").write_text(script)
+    mode = real.stat().st_mode
+    line = "cd run; profjob sweep --json -p large -N1 --tasks 2 --srun=--wait=4 -- sh uneven.sh"
+    user.run(line, status=2)
+    (late,) = user.home.glob(".local/share/profjob/sweeps/*/1.files/late")
+    assert late.read_text() == "late\n"
+    assert "First task exited 4s ago" in late.parent.with_suffix(".log").read_text()
+    assert (real.read_text(), real.stat().st_mode) == ("real\n", mode)
+
+
 def test_the_sweeps_own_options_lead_no_output_onto_a_file(user, real):
     sweep(user, f"--sbatch=--error={real} -- sh -c 'echo x >&2'")
     done = user.run(f"cd run; profjob sweep --srun=--output={real} -- echo x", status=2)

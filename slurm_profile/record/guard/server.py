@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Callable
 
 from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.record.guard.client import START_S, step_address, wrapper_address
@@ -15,6 +16,9 @@ from slurm_profile.record.guard.policy import Policy
 from slurm_profile.record.wrapper import channel
 from slurm_profile.slurm import task
 from slurm_profile.system import seccomp
+
+# How often a guard that has outlived its wrapper looks whether any task is left.
+_TASKS_POLL_MS = 100
 
 
 class Guard:
@@ -33,6 +37,7 @@ class Guard:
         self._policies: dict[int, Policy] = {}
         self._said: set[str] = set()
         self._poll = select.poll()
+        self._serving = threading.Lock()
         for descriptor in self._sockets:
             self._poll.register(descriptor, select.POLLIN)
 
@@ -45,18 +50,40 @@ class Guard:
         """Whether any of its processes are left. Without it, they could open no file to write."""
         return bool(self._policies)
 
+    def go_on_in_child(self, has_tasks: Callable[[], bool]) -> None:
+        """Leave the node's other tasks to a child, so that the wrapper can end before them."""
+        self._serving.acquire()  # For good: from here on, our thread answers no call.
+        if os.fork():
+            return
+        try:
+            # The thread is inside the old one, and Python lets no second caller in.
+            self._poll = select.poll()
+            for descriptor in (*self._sockets, *self._policies):
+                self._poll.register(descriptor, select.POLLIN)
+            while has_tasks():
+                self._handle(self._poll.poll(_TASKS_POLL_MS))
+            for policy in self._policies.values():
+                policy.close()
+        finally:
+            os._exit(0)
+
     def _serve(self) -> None:
         while True:
-            for descriptor, events in self._poll.poll():
-                with contextlib.suppress(OSError, ValueError):
-                    if descriptor in self._sockets:
-                        self._admit(descriptor)
-                    elif events & select.POLLIN:
-                        self._answer(descriptor)
-                    else:  # The task's last process has ended.
-                        self._poll.unregister(descriptor)
-                        self._policies[descriptor].close()
-                        del self._policies[descriptor]
+            ready = self._poll.poll()
+            with self._serving:
+                self._handle(ready)
+
+    def _handle(self, ready: list[tuple[int, int]]) -> None:
+        for descriptor, events in ready:
+            with contextlib.suppress(OSError, ValueError):
+                if descriptor in self._sockets:
+                    self._admit(descriptor)
+                elif events & select.POLLIN:
+                    self._answer(descriptor)
+                else:  # The task's last process has ended.
+                    self._poll.unregister(descriptor)
+                    self._policies[descriptor].close()
+                    del self._policies[descriptor]
 
     def _admit(self, descriptor: int) -> None:
         if not (accepted := channel.accept(self._sockets[descriptor])):

@@ -19,6 +19,7 @@ from slurm_profile.record.wrapper.command import become, say
 from slurm_profile.record.wrapper.inbox import Inbox
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.siblings import Siblings
+from slurm_profile.record.wrapper.wait_limit import WaitLimit
 from slurm_profile.record.wrapper.workload import Workload
 from slurm_profile.slurm import task
 from slurm_profile.text.words import printable
@@ -40,9 +41,6 @@ _SIBLING_POLL_S = 0.2
 _GUARDING_POLL_S, _LEFTOVERS_S = 0.02, 4
 # Tasks that end within this time of each other have ended together.
 _TOGETHER_S = 0.25
-# Of srun's `--wait`, this share may go on closing. Past all of it, srun would kill the step.
-_WAIT_LIMIT_SHARE = 0.4
-_SHORTEST_WAIT_LIMIT_FOR_MAIL_S = 60
 # The kernel would kill us at the job's limit of CPU time, and the job would end with us.
 _CPU_LIMIT_SHARE = 0.7
 _FAILED = 1 << 8  # The wait status of exit code 1.
@@ -93,11 +91,6 @@ def _guard() -> "Guard":
     return Guard()
 
 
-def _has_fellow_tasks() -> bool:
-    """Whether our end is that of one of a step's several tasks."""
-    return task.is_task() and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and task.in_srun()
-
-
 def _tap(pattern: str) -> tuple["Tap | None", list[str]]:
     try:
         from slurm_profile.record.wrapper.rate.tap import Tap
@@ -122,9 +115,7 @@ class _Run:
         self._ended_s: float | None = None
         self._recording: Recording | None = None  # Once it is in the store.
         self._siblings = Siblings(task.other_local_tasks())
-        # srun's `--wait`. It stays None until it is known.
-        self._wait_limit_s: float | None = None if _has_fellow_tasks() else math.inf
-        self._has_read_wait_limit = threading.Event()
+        self._wait_limit = WaitLimit()
         self._left_others = False
         self._wakeup, self.inbox = Wakeup(), Inbox()
         self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
@@ -153,30 +144,21 @@ class _Run:
             self.workload.status = _FAILED
         self._ended_s = time.monotonic()
         self._wakeup.set()
-        closing_s = self._closing_s()
+        closing_s = self._wait_limit.closing_s(CLOSING_WAIT_S)
         is_saved = self._done.wait(closing_s) or self._recording
         # To be cut short by srun's `--wait` is no fault. The next command publishes the rest.
         if not is_saved and closing_s == CLOSING_WAIT_S:
             self.warnings.append("gave up waiting for the recording to be saved")
-        # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
-        until_s = self._ended_s + _LEFTOVERS_S
-        while self.guard and self.guard.is_needed and time.monotonic() < until_s:
-            self.workload.idle(_GUARDING_POLL_S)
+        if self.guard:
+            self._end_guard(self.guard, self._ended_s)
         self.workload.children.reap()  # Or Slurm's accounting would lack our last helpers' time.
 
     def _outlive_siblings(self) -> None:
         """Wait for the node's other tasks, unless srun is to end them some time after the first."""
-        while self.guard and self._siblings.running():  # Without it they could write no file.
-            self.workload.idle(_GUARDING_POLL_S)
         self._wait_for_siblings(time.monotonic() + _TOGETHER_S)
         if not self._siblings.running():
             return
-        self._has_read_wait_limit.wait(CLOSING_WAIT_S)
-        if self._wait_limit_s is None:
-            from slurm_profile.record.wrapper.wait_limit import ask_wait_limit
-
-            self._wait_limit_s = ask_wait_limit(self.workload.children)
-        if self._wait_limit_s == math.inf:
+        if self._wait_limit.is_absent(self.workload.children, CLOSING_WAIT_S):
             self._wait_for_siblings(math.inf)
         else:
             self._left_others = self._siblings.running()
@@ -187,16 +169,23 @@ class _Run:
             self.workload.idle(pause_s)
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
 
-    def _closing_s(self) -> float:
-        return min(CLOSING_WAIT_S, _WAIT_LIMIT_SHARE * (self._wait_limit_s or math.inf))
+    def _end_guard(self, guard: "Guard", ended_s: float) -> None:
+        """Without a guard, those of a trial's processes that outlive us could write no file."""
+        # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
+        until_s = ended_s + self._wait_limit.closing_s(_LEFTOVERS_S)
+        while guard.is_needed and not self._siblings.running() and time.monotonic() < until_s:
+            self.workload.idle(_GUARDING_POLL_S)
+        if self._siblings.running():
+            guard.go_on_in_child(self._siblings.running)
 
     def mail(self, mailer: Mailer) -> None:
         problem = "the job is not recorded"
-        if (self._wait_limit_s or math.inf) < _SHORTEST_WAIT_LIMIT_FOR_MAIL_S:
+        if not self._wait_limit.leaves_time_for_mail:
             problem = "srun's --wait leaves no time for it; use `profjob report --mail`"
         elif self._recording:
             problem = mailer(self._recording, self._options.mail, self.workload.children) or ""
-        self.warnings += [f"no mail was sent: {problem}"] if problem else []
+        if problem:
+            self.warnings.append(f"no mail was sent: {problem}")
 
     def record(self) -> None:
         try:
@@ -204,10 +193,13 @@ class _Run:
         except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
             self.give_up(error)
         self._done.set()
-        self._has_read_wait_limit.set()
+        self._wait_limit.stop_reading()
         threading.Event().wait()  # See `children._SELF`.
 
     def _record(self) -> None:
+        # First, since the main thread may be waiting for it, and the imports take a while.
+        self._wait_limit.read(self._options)
+
         import resource
 
         from slurm_profile.record.wrapper.ending import Ending
@@ -220,11 +212,6 @@ class _Run:
         self.warnings += settings.warnings if speaks else ()
         ran = workload.wait_for_exec()
         recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
-        if self._wait_limit_s is None:
-            from slurm_profile.record.wrapper.wait_limit import read_wait_limit
-
-            self._wait_limit_s = read_wait_limit(options)
-        self._has_read_wait_limit.set()
         cpu_limit_s = resource.getrlimit(resource.RLIMIT_CPU)[0]
         gc.freeze()
         gc.enable()
@@ -235,7 +222,8 @@ class _Run:
             recorder.sample(urgent)
             urgent = recorder.wait(self._wakeup)
         statuses = [workload.status, *self._siblings.statuses()]
-        is_hurried = workload.terminated_by_slurm or self._closing_s() < CLOSING_WAIT_S / 2
+        closing_s = self._wait_limit.closing_s(CLOSING_WAIT_S)
+        is_hurried = workload.terminated_by_slurm or closing_s < CLOSING_WAIT_S / 2
         ending = Ending(
             statuses, workload.terminated_by_slurm, self._ended_s, is_hurried, self._left_others
         )

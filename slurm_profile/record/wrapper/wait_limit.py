@@ -1,95 +1,63 @@
 """How long srun lets a step's other tasks run once its first has ended: its `--wait`.
 
 A node's first task outlives the others to record them. Under such a limit it must not, or srun
-would start to count too late. Slurm does not tell a task of the limit, so we go to its sources.
+would start to count too late. And if it ends last, it must be gone before srun kills the step.
 """
 
 import math
 import os
-import time
+import threading
 
-from slurm_profile.collectors.kernel_files import read_bytes, read_text
-from slurm_profile.collectors.processes.process import read_command, read_environment
 from slurm_profile.record.children import Children
-from slurm_profile.record.waiting import readable
 from slurm_profile.record.wrapper.options import Options
-from slurm_profile.slurm import queries, task
-from slurm_profile.slurm.wait_time import site_wait_time_s, wait_limit_s
-from slurm_profile.system.files import list_folder
+from slurm_profile.slurm import task
 
-_ANSWER_S = 1.0
-_LISTENING = "0A"
-
-
-def read_wait_limit(options: Options) -> float | None:
-    """In seconds, and infinite if there is none. None if this node does not show it."""
-    if options.srun_wait_s is not None:
-        return _as_limit(options.srun_wait_s)
-    srun = _local_srun()
-    if srun is None:
-        return None
-    return _as_limit(wait_limit_s(read_command(srun)[1:], read_environment(srun)))
+# The share of the limit that may go on closing the recording.
+_CLOSING_SHARE = 0.4
+_SHORTEST_FOR_MAIL_S = 60
 
 
-def ask_wait_limit(children: Children) -> float | None:
-    """The same from Slurm's daemons, for when srun or slurm.conf is on another host."""
-    if srun := _local_srun():
-        words = read_command(srun)
-    else:
-        step = f"{os.environ.get('SLURM_JOB_ID')}.{task.step_name()}"
-        words = _output(["sacct", "-nP", "-j", step, "-o", "SubmitLine"], children).split()
-    if not words:
-        return None
-    wait_s = wait_limit_s(words[1:], os.environ)
-    if wait_s is None:
-        wait_s = site_wait_time_s(_output(["scontrol", "show", "config"], children))
-    return _as_limit(wait_s)
+class WaitLimit:
+    """The recorder's thread reads it, and the main thread acts on it."""
+
+    def __init__(self) -> None:
+        # Infinite if there is no limit, and None while that is not known.
+        self._limit_s: float | None = None if _has_fellow_tasks() else math.inf
+        self._was_read = threading.Event()
+
+    def read(self, options: Options) -> None:
+        """Learn the limit from what this node shows."""
+        try:
+            if self._limit_s is None:
+                from slurm_profile.record.wrapper.wait_sources import read_wait_limit
+
+                self._limit_s = read_wait_limit(options)
+        finally:
+            self._was_read.set()
+
+    def stop_reading(self) -> None:
+        self._was_read.set()
+
+    def is_absent(self, children: Children, patience_s: float) -> bool:
+        """Whether it is certain that there is no limit. Asks Slurm if this node does not show."""
+        self._was_read.wait(patience_s)
+        if self._limit_s is None:
+            from slurm_profile.record.wrapper.wait_sources import ask_wait_limit
+
+            self._limit_s = ask_wait_limit(children)
+        return self._limit_s == math.inf
+
+    def closing_s(self, wanted_s: float) -> float:
+        """How much of `wanted_s` the wrapper may take after its command has ended."""
+        if self._limit_s is None:
+            return wanted_s
+        return min(wanted_s, _CLOSING_SHARE * self._limit_s)
+
+    @property
+    def leaves_time_for_mail(self) -> bool:
+        return self._limit_s is None or self._limit_s >= _SHORTEST_FOR_MAIL_S
 
 
-def _as_limit(wait_s: int | None) -> float | None:
-    return math.inf if wait_s == 0 else wait_s
-
-
-def _local_srun() -> int | None:
-    """The process of our step's srun, if it runs on this node. It is known by its port."""
-    pids = filter(str.isdecimal, list_folder("/proc"))
-    sruns = [pid for pid in pids if read_bytes(f"/proc/{pid}/comm") == b"srun\n"]
-    sockets = _listening_sockets(os.environ.get("SLURM_SRUN_COMM_PORT", "")) if sruns else set()
-    for pid in sruns:
-        for descriptor in list_folder(f"/proc/{pid}/fd"):
-            try:
-                if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
-                    return int(pid)
-            except OSError:
-                continue
-    return None
-
-
-def _listening_sockets(port: str) -> set[str]:
-    if not port.isdecimal():
-        return set()
-    lines = [
-        line for name in ("tcp", "tcp6") for line in read_text(f"/proc/net/{name}").split("\n")
-    ]
-    rows = (line.split() for line in lines if f":{int(port):04X} " in line)
-    return {f"socket:[{row[9]}]" for row in rows if row[3] == _LISTENING}
-
-
-def _output(command: list[str], children: Children) -> str:
-    """Empty if it fails, or does not end in time."""
-    receive, send = os.pipe()
-    pid = children.spawn_helper(command, queries.command_environment(), stdout=send)
-    os.close(send)
-    deadline = time.monotonic() + _ANSWER_S
-    output = b""
-    try:
-        while pid and readable([receive], deadline):
-            chunk = os.read(receive, 1 << 16)
-            if not chunk:
-                return output.decode("utf-8", "replace")
-            output += chunk
-    finally:
-        os.close(receive)
-    if pid:
-        children.kill_helper(pid)
-    return ""
+def _has_fellow_tasks() -> bool:
+    """Whether our end is that of one of a step's several tasks."""
+    return task.is_task() and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and task.in_srun()
