@@ -20,7 +20,7 @@ from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.site import job_folders, retention
 from slurm_profile.site.packing import JobFolder, pack_jobs, remove_from_pack
-from slurm_profile.site.retention import Expired, real_entries
+from slurm_profile.site.retention import Archived, Expired, real_entries
 from slurm_profile.store import archive as archive_store
 from slurm_profile.store import layout, packs
 from slurm_profile.store.user_folders import UMASK, UserFolder, all_user_folders
@@ -112,19 +112,25 @@ def _expired_batches(
 def _archived(archive: archive_store.Archive, jobs: list[Expired], faults: list[str]) -> set[str]:
     """The digests of those of their recordings that the archive has."""
 
-    def look_up() -> list[str]:
+    def look_up() -> Archived:
         if os.path.lexists(archive.path()) and not archive.is_readable:
             raise ProfjobError(f"{archive.path()} is closed, or was not made by an admin")
-        return list(retention.archived_digests(archive, jobs))
+        return retention.look_up(archive, jobs)
 
     if not jobs:
         return set()
     try:
-        return set(_as_admin(archive, look_up))
+        archived = Archived(*_as_admin(archive, look_up))
     except ChildFailed as error:
         why = ". ".join(str(error).splitlines())
         faults.append(f"old jobs are kept, since the archive can't be read: {why}")
         return set()
+    for file in archived.damaged_files:
+        faults.append(
+            f"a day's jobs are kept, since {file} is damaged; "
+            "`profjob site archive --verify` mends it"
+        )
+    return set(archived.digests)
 
 
 def _may_go(archived: set[str], job: Expired) -> bool:

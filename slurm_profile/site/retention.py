@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.errors import cause
 from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.query.recording_refs import digest_of
 from slurm_profile.site.job_folders import stamp_of
@@ -34,6 +34,13 @@ class Expired(NamedTuple):
     digests: list[str]
     size_bytes: int
     problem: str | None = None
+
+
+class Archived(NamedTuple):
+    """The digests that sound rows have, and the day files whose rows could not be trusted."""
+
+    digests: list[str]
+    damaged_files: list[str]
 
 
 def real_entries(folder: str) -> list[os.DirEntry[str]]:
@@ -84,22 +91,23 @@ def lies_elsewhere(root: str, name: str, keys: Iterable[str]) -> bool:
         return True
 
 
-def archived_digests(archive: Archive, jobs: list[Expired]) -> set[str]:
-    """The digests in these jobs' rows. Raises ProfjobError."""
+def look_up(archive: Archive, jobs: list[Expired]) -> Archived:
+    """Which of these jobs' recordings the archive has. Raises ProfjobError."""
     from slurm_profile.query.archive import ArchiveTables
 
     wanted = {digest for job in jobs for digest in job.digests}
     found: set[str] = set()
     with contextlib.closing(ArchiveTables(archive, {})) as tables:
         archive.history()  # Refuses a later format.
+        damaged = tables.day_files.damaged(archive.day_files())
         refs = tables.refs_by_file(layout.job_id_of(job.name) for job in jobs)
         for file, in_file in refs.items():
             digests = wanted & {ref.digest for ref in in_file}
             if digests and not tables.day_files.is_sound(file):
-                raise ProfjobError(f"{file} is damaged; `profjob site archive --verify` mends it")
-            if digests and tables.day_files.spare_is_current(file):
+                damaged.append(file)
+            elif digests and tables.day_files.spare_is_current(file):
                 found |= digests
-    return found
+    return Archived(sorted(found), damaged)
 
 
 def why_never_archived(root: str, job: Expired) -> str | None:
