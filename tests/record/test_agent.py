@@ -4,7 +4,9 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -187,24 +189,41 @@ def publish_once(post):
     post.update(dict([os.wait()]))
 
 
+@pytest.fixture
+def on_disk():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def in_memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+@pytest.mark.parametrize(
+    ("spool", "disk_share", "kept"),
+    [("in_memory", 0.25, "23"), ("on_disk", 0.25, "123"), ("on_disk", 0, "23")],
+)
 def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limit(
-    home, monkeypatch
+    home, monkeypatch, request, spool, disk_share, kept
 ):
+    outgoing = request.getfixturevalue(spool) / "outgoing"
     paths = [record(str(job)) for job in (1, 2, 3)]
-    monkeypatch.setattr(publisher, "MOST_WAITING_BYTES", 2 * paths[0].stat().st_size)
-    post, me = (
-        SitePublisher(str(home / "site"), str(home / "outgoing")),
-        Identity(os.getuid(), 0, "user"),
-    )
+    monkeypatch.setattr(publisher, "MOST_MEMORY_BYTES", 2 * paths[0].stat().st_size)
+    monkeypatch.setattr(publisher, "MOST_DISK_SHARE", disk_share)
+    post = SitePublisher(str(home / "site"), str(outgoing))
+    me = Identity(os.getuid(), 0, "user")
     for path in paths:
         post.keep(me, read_header(str(path)), path.read_bytes())
         time.sleep(0.01)
     publish_once(post)
     assert not (home / "site").exists()
     (home / "site").mkdir()
-    publish_once(post := SitePublisher(str(home / "site"), str(home / "outgoing")))
-    assert sorted(p.parent.name for p in home.glob("site/user/*/*/*/*")) == ["test.2", "test.3"]
-    assert wait_for(lambda: not post.is_busy and not list((home / "outgoing").iterdir()))
+    publish_once(post := SitePublisher(str(home / "site"), str(outgoing)))
+    published = sorted(path.parent.name for path in home.glob("site/user/*/*/*/*"))
+    assert published == [f"test.{job}" for job in kept]
+    assert wait_for(lambda: not post.is_busy and not list(outgoing.iterdir()))
 
 
 def test_a_recording_that_the_agent_cannot_read_stays_on_the_spool(home):

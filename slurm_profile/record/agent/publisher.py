@@ -20,13 +20,14 @@ from slurm_profile.store import layout, user_folders
 from slurm_profile.store.last_lines import last_lines_bytes, last_lines_path
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.system.files import remove
+from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.system.privilege import Identity, become
 from slurm_profile.text.units import MIB
 
 MOST_COPIES, COPY_LIMIT_S = 8, 60
 FIRST_RETRY_S, LAST_RETRY_S = 2, 300
 # While the store is away, finished recordings wait on the spool. They must not fill the node.
-MOST_WAITING_BYTES = 256 * MIB
+MOST_MEMORY_BYTES, MOST_DISK_SHARE = 256 * MIB, 0.25
 _MOST_PER_COPY = 64
 
 log = logging.getLogger(__name__)
@@ -165,15 +166,40 @@ class SitePublisher:
             for place, recording in recordings.items()
             if recording.size_bytes
         ]
-        total_bytes = 0
+        filed_bytes = sum(
+            recording.size_bytes
+            for recordings in self._waiting.values()
+            for recording in recordings.values()
+            if recording.file
+        )
+        disk_left_bytes = self._disk_allowance_bytes(filed_bytes)
+        memory_left_bytes = MOST_MEMORY_BYTES
         for _, user, place in sorted(kept, reverse=True):
-            total_bytes += (recording := self._waiting[user][place]).size_bytes
-            if total_bytes > MOST_WAITING_BYTES:
+            recording = self._waiting[user][place]
+            if recording.file and recording.size_bytes <= disk_left_bytes:
+                disk_left_bytes -= recording.size_bytes
+            elif not recording.file and recording.size_bytes <= memory_left_bytes:
+                memory_left_bytes -= recording.size_bytes
+            else:
                 log.warning("job %s: giving up on publishing its recording", recording.header.job)
                 remove(self._waiting[user].pop(place).file)
         self._waiting = {
             user: recordings for user, recordings in self._waiting.items() if recordings
         }
+
+    def _disk_allowance_bytes(self, filed_bytes: int) -> int:
+        """A share of the room that the spool's disk would have without the waiting files."""
+        if filed_bytes <= MOST_MEMORY_BYTES:
+            return MOST_MEMORY_BYTES
+        mount = mount_of(os.path.realpath(self._outgoing), read_mounts())
+        if mount is None or mount.kind in ("tmpfs", "ramfs"):
+            return MOST_MEMORY_BYTES
+        try:
+            disk = os.statvfs(self._outgoing)
+        except OSError:
+            return MOST_MEMORY_BYTES
+        room_bytes = disk.f_bavail * disk.f_frsize + filed_bytes
+        return max(int(MOST_DISK_SHARE * room_bytes), MOST_MEMORY_BYTES)
 
 
 def _deliver(
