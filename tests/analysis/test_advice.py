@@ -278,6 +278,15 @@ def test_bad_input_is_named(words, message):
     assert message in profjob("advise", *words, status=2).stderr
 
 
+def test_a_run_that_slurm_timed_at_no_seconds_is_called_too_short(home):
+    rows = (
+        "JobID|JobName|State|Start|Elapsed|NCPUS\n1|app|COMPLETED|2024-03-01T10:00:00|00:00:00|1\n"
+    )
+    (home / "jobs.txt").write_text(rows)
+    profjob("import", "jobs.txt")
+    assert "took under a second" in profjob("advise", "app", status=2).stderr
+
+
 def test_a_damaged_calibration_is_named_and_skipped(store):
     table(series("old"))
     (store / "calibration.json").write_text('{"format": 1, "partitions": {"old": {"cpus": "x"}}}')

@@ -108,6 +108,11 @@ def gather(
             f"the probes of `{name}` do not tell how long a whole run takes\n"
             "Probe it again, and give its number of steps with `--work`."
         )
+    if not done and any(run.has_result for run in runs):
+        raise ProfjobError(
+            f"the runs of `{name}` took under a second, which is too short to predict from\n"
+            "Run it on a larger input."
+        )
     if not done:
         raise ProfjobError(
             f"no run of `{name}` has completed, so there is nothing to predict from\n"
