@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 # Carries an outer wrapper's options through srun. The workload never sees it.
 HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
-# What these start or write is out of a trial's reach.
-_UNCONFINABLE = ("sbatch", "sbcast", "scrontab", "strigger")
 
 
 def run(words: list[str], command: list[str]) -> int:
@@ -43,8 +41,11 @@ def run(words: list[str], command: list[str]) -> int:
         if b"PROFJOB_TRIAL" in environment and not options.confined:
             # The trial's own wrapper records it, and this one could not write to the store.
             return become(command, environment, options)
-        if options.confined and name in _UNCONFINABLE:
-            return refuse_trial(f"it runs {name}")
+        if options.confined:
+            from slurm_profile.system.program_names import SLURM_SUBMITTERS
+
+            if name in SLURM_SUBMITTERS:
+                return refuse_trial(f"it runs {name}")
         if name == "srun" and not options.is_inserted_task:
             status = _become_srun(command, environment, words, options)
             if status is not None:

@@ -7,6 +7,7 @@ from slurm_profile.model.recording import LAUNCH, Header
 from slurm_profile.slurm.environment import Allocation
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.system.program_names import (
+    CONTAINER_RUNTIMES,
     INTERPRETERS,
     LAUNCHERS,
     SHELLS,
@@ -41,7 +42,6 @@ ALLOWED_VARIABLES = (
     "CONDA_DEFAULT_ENV",
     "VIRTUAL_ENV",
 )
-_CONTAINER_RUNTIMES = {"apptainer", "singularity", "enroot", "shifter"}
 _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTAINER")
 
 
@@ -99,7 +99,7 @@ def surroundings(
     """The details of the kinds `machine`, `environment` and `launch`."""
     machine = dict(machine)
     images = [environment.get(name) for name in _IMAGE_VARIABLES]
-    if not _CONTAINER_RUNTIMES.isdisjoint(map(os.path.basename, command)):
+    if any(os.path.basename(word) in CONTAINER_RUNTIMES for word in command):
         images += [w for w in command if w.endswith(".sif") or w.startswith("docker://")]
     if image := next(filter(None, images), None):
         machine["container"] = Masked([], {"image": image}).labels["image"]

@@ -11,7 +11,6 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import TICK_S
 from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
 from slurm_profile.settings.loading import Site
 from slurm_profile.site.paths import Paths
@@ -50,8 +49,7 @@ def running(site: Site, name: str) -> Daemon | None:
         with contextlib.suppress(OSError):
             uid, stat = os.stat(f"/proc/{pid}").st_uid, read_stat(pid)
             if stat and uid == os.stat(folder).st_uid:
-                age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
-                found.append(Daemon(name, pid, uid, words, time.time() - age_s))
+                found.append(Daemon(name, pid, uid, words, time.time() - stat.age_s()))
     return min(found, key=lambda daemon: daemon.start_time, default=None)
 
 

@@ -4,6 +4,12 @@ INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "env", "time
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
 LAUNCHERS = ("srun", *MPI_LAUNCHERS)
 MPI_DAEMONS = ("hydra", "hydra_pmi_proxy", "orted", "prted")
+# These have Slurm's daemons run a program or write a file, outside the present job.
+SLURM_SUBMITTERS = ("sbatch", "salloc", "sbcast", "scrontab", "strigger")
+CONTAINER_RUNTIMES = (
+    *("apptainer", "singularity", "podman", "podman-hpc", "docker"),
+    *("enroot", "sarus", "shifter", "ch-run"),
+)
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 # These run the command that they are given, and wait for it.

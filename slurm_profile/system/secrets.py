@@ -81,7 +81,8 @@ _LOGIN_OPTIONS = ("--user", "--proxy-user")
 # After -u or -U, these take a name with its password.
 _LOGIN_CLIENTS = ("curl", "lftp", "smbclient", "smbget", "rpcclient", "svn", "axel")
 _ORACLE_CLIENTS = ("sqlplus", "sqlldr", "expdp", "impdp")
-_CONTAINER_RUNTIMES = ("apptainer", "singularity")
+# Their `--pwd` names a working folder.
+_WITH_PWD_FOLDER = ("apptainer", "singularity")
 
 # Tokens that name their kind. `hf_cache_directory` is none.
 _TOKEN = (
@@ -149,12 +150,12 @@ class Masked:
     def _words(self, words: list[str], depth: int) -> list[str]:
         """Those of one command."""
         programs = {os.path.basename(word) for word in words}
-        is_container = not programs.isdisjoint(_CONTAINER_RUNTIMES)
+        pwd_is_folder = not programs.isdisjoint(_WITH_PWD_FOLDER)
         masked = []
         for index, word in enumerate(words):
             earlier = words[max(index - _MOST_EARLIER, 0) : index]
             before = earlier[-1] if earlier else ""
-            if is_container and "--pwd" in (before, word[:5]):
+            if pwd_is_folder and "--pwd" in (before, word[:5]):
                 masked.append(word)
             elif _is_secret_by_place(word, earlier, programs):
                 masked.append(self._hide(word))

@@ -9,25 +9,12 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.record.guard.bounds import is_within
 from slurm_profile.record.wrapper.confinement import can_confine
 from slurm_profile.system.mounts import mount_of, read_mounts
-from slurm_profile.system.program_names import SHELLS, STARTERS
+from slurm_profile.system.program_names import CONTAINER_RUNTIMES, SHELLS, STARTERS
 from slurm_profile.text.words import listed, printable
 from slurm_profile.trials import layout
 from slurm_profile.trials.layout import Layout
 from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
 
-# Only a command that starts one of these lifts the confinement. A script may mention one and never
-# start it. If it does start one, the guard refuses that with a message that names --unconfined.
-_CONTAINER_RUNTIMES = (
-    "apptainer",
-    "singularity",
-    "podman",
-    "podman-hpc",
-    "docker",
-    "enroot",
-    "sarus",
-    "shifter",
-    "ch-run",
-)
 _MOST_NAMED, _MOST_NAMED_IN_FOLDER = 10, 3
 _WHY_UNCONFINED = {
     ASKED: "With --unconfined, nothing confines the trials' writes",
@@ -146,16 +133,20 @@ def _obstacle(spec: Spec) -> str | None:
 
 
 def _starts_container(command: list[str]) -> bool:
-    """Whether that is the first thing that it does, also by way of `mpirun`, `env` or `sh -c`."""
+    """Whether that is the first thing that it does, also by way of `mpirun`, `env` or `sh -c`.
+
+    A script may mention a container and never start it, so it stays confined. If it does start
+    one, the guard refuses that with a message that names --unconfined.
+    """
     names = [os.path.basename(word) for word in command]
-    if names[0] in _CONTAINER_RUNTIMES or names[0].endswith(".sif"):
+    if names[0] in CONTAINER_RUNTIMES or names[0].endswith(".sif"):
         return True
     if names[0] in SHELLS and command[2:] and re.fullmatch(r"-[a-z]*c", command[1]):
         return _starts_container(command[2].removeprefix("exec ").split()[:1] or [""])
     if names[0].partition(".")[0] not in STARTERS:
         return False
     pairs = itertools.pairwise(names)
-    return any(name in _CONTAINER_RUNTIMES and verb in ("exec", "run") for name, verb in pairs)
+    return any(name in CONTAINER_RUNTIMES and verb in ("exec", "run") for name, verb in pairs)
 
 
 def _share_file_system(one: str, other: str) -> bool:

@@ -37,6 +37,9 @@ class Stat(NamedTuple):
     resident_pages: int
     ignores_children: bool
 
+    def age_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks * TICK_S
+
 
 class Memory(NamedTuple):
     """Resident memory. `file_bytes` is page cache, which the kernel can drop."""

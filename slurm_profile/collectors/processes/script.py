@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.kernel_files import TICK_S
 from slurm_profile.collectors.processes import labels
 from slurm_profile.collectors.processes.command import IO, Amounts, Command, amounts_of
 from slurm_profile.collectors.processes.process import open_handle, read_command
@@ -150,7 +149,7 @@ class Script:
             new.cpu_s, new.has_children = (old.cpu_s, old.has_children) if old else (0.0, False)
             self._follow_starter(member, new, now_s)
             return None
-        age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - member.stat.start_ticks * TICK_S
+        age_s = member.stat.age_s()
         start_s, before = min(time.monotonic() - age_s, now_s), [0.0] * len(self._counted)
         if old and old.has_children:
             before = amounts_of([member])

@@ -10,12 +10,12 @@ from slurm_profile.record.guard import links
 from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.record.wrapper.options import CONFINED
 from slurm_profile.slurm.srun_options import Part, read_parts
+from slurm_profile.system.program_names import CONTAINER_RUNTIMES, SLURM_SUBMITTERS
 from slurm_profile.text.words import printable
 
 ALLOW_ALL = "add --unconfined, which lets trials write to all your files"
-_CLIENTS = ("sbatch", "salloc", "sbcast", "scrontab", "ssh", "rsh", "systemd-run", "docker")
-# These mount file systems, or begin by writing to the home folder in order to.
-_CONTAINER_RUNTIMES = ("apptainer", "singularity", "starter", "podman", "enroot", "ch-run")
+_CLIENTS = (*SLURM_SUBMITTERS, "ssh", "rsh", "systemd-run", "docker")
+_APPTAINERS_STARTER = "starter"
 # Slurm itself opens, runs or writes what these name.
 _OUTPUT_OPTIONS = ("output", "error")
 _OUTPUT_VARIABLES = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR")
@@ -81,7 +81,8 @@ def _given(
 
 
 def is_container_runtime(thread: int) -> bool:
-    return _program(thread) in _CONTAINER_RUNTIMES
+    """These mount file systems, or begin by writing to the home folder in order to."""
+    return _program(thread) in (*CONTAINER_RUNTIMES, _APPTAINERS_STARTER)
 
 
 def mount_refusal(thread: int) -> str:

@@ -20,12 +20,13 @@ from slurm_profile.system.secrets import Masked
 from slurm_profile.text.units import parse_count
 
 
-def describe(command: list[str], options: Options, start_time: float) -> tuple[Header, Request]:
+def describe(
+    command: list[str], masked: Masked, options: Options, start_time: float
+) -> tuple[Header, Request]:
     within_pid = _outer_wrapper()
     job = read_allocation(os.environ) if task.in_allocation() else _local(within_pid or os.getpid())
     name = options.name or workload_name(job.job_name, command)
     user = os.environ.get("SLURM_JOB_USER") or user_name(os.getuid())
-    masked = Masked(command, options.parameters)
     header = header_of(job, masked.command, name, user, start_time)._replace(
         scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
         within_pid=within_pid,

@@ -99,7 +99,7 @@ def _job_start_time() -> float:
     """That of the script that we are in, or else our own. Files take their times from a tick."""
     task = os.environ.get("SLURM_TASK_PID", "")
     stat = (task.isdecimal() and read_stat(int(task))) or read_stat(os.getpid())
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S if stat else 1
+    age_s = stat.age_s() if stat else 1
     return time.time() - age_s - TICK_S
 
 
@@ -108,8 +108,6 @@ def _worked_before(started_s: float) -> bool:
     stat = read_stat(os.getpid())
     if stat is None:
         return False
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks * TICK_S
     ran_commands = stat.children_user_s + stat.children_system_s > _LAUNCHER_CPU_S
-    return age_s - (time.monotonic() - started_s) > (
-        _PROMPT_START_S if ran_commands else _SLOW_START_S
-    )
+    longest_start_s = _PROMPT_START_S if ran_commands else _SLOW_START_S
+    return stat.age_s() - (time.monotonic() - started_s) > longest_start_s

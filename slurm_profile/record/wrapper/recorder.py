@@ -68,7 +68,8 @@ class Recorder:
         options: Options,
         settings: Settings,
     ) -> None:
-        header, self._request = describe(command, options, workload.start_time)
+        masked = Masked(command, options.parameters)
+        header, self._request = describe(command, masked, options, workload.start_time)
         on_slurm, children = header.cluster != LOCAL_CLUSTER, workload.children
         self._header, self._timeline = header, Timeline(workload.started_s)
         self._processes = processes = WorkloadProcesses(
@@ -104,7 +105,7 @@ class Recorder:
         self._session.details |= surroundings(read_machine(), os.environ, command)
         self._workload, self._inbox, self._options = workload, inbox, options
         self._command = command
-        self._labels = Masked(command, options.parameters).labels if options.parameters else {}
+        self._labels = masked.labels
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
         self._path = layout.recording_path(settings.store, header)
         self._publisher = Publisher(settings.store, self._path, settings.spool)

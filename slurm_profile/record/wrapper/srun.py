@@ -4,6 +4,7 @@ They are slurmstepd's children, on any node, so nothing in front of srun can see
 tasks or Slurm could tell the difference, the command is left as it is.
 """
 
+import contextlib
 import os
 
 from slurm_profile.errors import ProfjobError
@@ -108,11 +109,9 @@ def _own_variables(srun: str) -> list[str]:
     for name in ("HOME", "PROFJOB_CONFIG"):
         if name in os.environ:
             words.append(f"{OWN}={name}={os.environ[name]}")
-    try:
+    with contextlib.suppress(ProfjobError):
         # The settings may name it by a variable, such as $SCRATCH.
         words.append(f"{OWN}=PROFJOB_HOME={load_settings(tolerant=True).store}")
-    except ProfjobError:
-        return words
     return words
 
 
