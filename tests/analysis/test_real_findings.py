@@ -35,6 +35,7 @@ def findings(command, cpus=2, off=OFF):
     return {finding["id"]: finding for finding in shown()["findings"]}
 
 
+@pytest.mark.alone  # A workload that waits for another test's CPU has that as its fault.
 @pytest.mark.parametrize(
     ("name", "cpus", "found", "words"),
     [

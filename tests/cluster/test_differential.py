@@ -102,6 +102,8 @@ def comparable(text, form):
     text = re.sub(r"(StepId=|STEP |job |Job |JOB )\d+", r"\1N", text)
     text = re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+|\b[ls][12]\b|(?<=: )[ \d]{5,}(?= )", "", text)
     text = re.sub(r"srun: job N (queued and waiting for|has been allocated) resources\n", "", text)
+    # srun kills a step in two ways at once. slurmstepd may report each, also without profjob.
+    text = re.sub(r"(?m)^(slurmstepd.* CANCELLED AT .*\n)((?:.*\n)*?)\1", r"\1\2", text)
     return sorted(text.splitlines())
 
 
