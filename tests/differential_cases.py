@@ -22,6 +22,8 @@ class Case(NamedTuple):
 
 ONE = "srun -N1 -n1"
 TWO = "srun -N1 -n2"
+# Under another name, a task can't find srun among its node's processes, and must ask sacct.
+FAR = "mkdir $PWD.bin; ln -s $(type -P srun) $PWD.bin/far; $PWD.bin/far -J it"
 SECOND_HANGS = "sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600'"
 SECOND_IS_SLOW = "sh -c '[ $SLURM_PROCID = 0 ] || sleep 2; echo done'"
 PROGRAM = 'printf \'#!/bin/sh\\necho "$0" "$@"\\n\' >app; chmod +x app; '
@@ -52,6 +54,10 @@ CASES = {
     ),
     "wait in slurm.conf, typed wrapper": Case(
         f"SLURM_CONF=../../waiting.conf {TWO} -J it @profjob {SECOND_HANGS}", 1
+    ),
+    "wait, and srun on another host": Case(f"{FAR} -N1 -n2 -W 2 @profjob {SECOND_HANGS}", 1),
+    "uneven tasks, and srun on another host": Case(
+        f"{FAR} @profjob sh -c 'sleep $((2 + 2 * SLURM_LOCALID))'", 1, runs_alone=True
     ),
     "uneven tasks": Case(f"{TWO} {SECOND_IS_SLOW}", 1),
     "a failing task": Case("srun sh -c 'exit $((SLURM_PROCID == 3 ? 7 : 0))'", 1),

@@ -1,5 +1,6 @@
 """Each script runs twice on real Slurm, bare and wrapped, and nothing may tell the runs apart."""
 
+import json
 import os
 import re
 import shutil
@@ -143,3 +144,12 @@ def test_a_script_does_the_same_bare_and_wrapped(runs, name):
         files = Path(f"{folder_of(user, 'with', name)}.store").glob("recordings/*/*/*.sqlite")
         steps = {path.name.split(".")[1] for path in files}
         assert len([step for step in steps if step.isdecimal()]) == case.steps
+
+
+def test_a_task_learns_from_sacct_that_it_may_record_the_others_to_their_end(runs):
+    name = "uneven tasks, and srun on another host"
+    user, _, _ = runs
+    store = f"{folder_of(user, 'with', name)}.store"
+    job = json.loads(user.run(f"PROFJOB_HOME={store} profjob show last --json").stdout)
+    assert job["elapsed_s"] > 3.9
+    assert job["cpu_s"] is not None, job["notes"]
