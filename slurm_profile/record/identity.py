@@ -11,12 +11,11 @@ from slurm_profile.system.program_names import (
     INTERPRETERS,
     LAUNCHERS,
     SHELLS,
+    find_script,
     program_in,
     runs_scripts,
-    script_in,
-    script_place,
 )
-from slurm_profile.system.secrets import Masked, is_secret
+from slurm_profile.system.secrets import Masked, is_secret, masked_name
 from slurm_profile.version import __version__
 
 # Slurm names a job after its first word, which says nothing when it is one of these.
@@ -68,7 +67,7 @@ def header_of(job: Allocation, command: str, name: str, user: str, start_time: f
 
 def workload_name(job_name: str | None, command: list[str]) -> str:
     if job_name and not (job_name in _EMPTY_NAMES and command):
-        return job_name
+        return masked_name(job_name)
     return program_name(command) if command else "job"
 
 
@@ -79,9 +78,9 @@ def program_name(command: list[str]) -> str:
         return command[2]
     is_interpreter = first.rstrip("0123456789.") in INTERPRETERS
     if is_interpreter and (runs_scripts(first) or first in SHELLS):
-        place = script_place(first, command[1:])
-        if place is not None and script_in(first, command[1:]):
-            return program_name(command[1 + place :])
+        script, arguments = find_script(first, command[1:])
+        if script:
+            return program_name([script, *arguments])
     elif is_interpreter or first in LAUNCHERS:
         for index, word in enumerate(command[1:], 1):
             plain = not (word.startswith("-") or "=" in word or word.isdigit())

@@ -9,6 +9,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.fields import parse_exit_code
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.privilege import Identity
+from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import storable
 
@@ -78,7 +79,7 @@ def read_notice(path: str) -> Notice:
         variables,
     )
     if (parts := _SUBJECT.fullmatch(notice.subject)) is None:
-        return notice
+        return notice._replace(subject=masked_name(notice.subject))
     kind, label, job_id, name, event, rest = parts.groups()
     event = variables.get("SLURM_JOB_MAIL_TYPE", event)
     state = variables.get("SLURM_JOB_STATE") or next(
@@ -87,7 +88,8 @@ def read_notice(path: str) -> Notice:
     return notice._replace(
         label=label,
         job_id=job_id or label,
-        name=variables.get("SLURM_JOB_NAME", name),
+        subject=notice.subject.replace(f"Name={name}", f"Name={masked_name(name)}"),
+        name=masked_name(variables.get("SLURM_JOB_NAME", name)),
         event=event,
         state={REQUEUED: states.REQUEUED, TIME_LIMIT: states.TIMEOUT}.get(event, state),
         whole_array=kind == "Array Summary ",

@@ -24,7 +24,8 @@ from slurm_profile.slurm.fields import (
 )
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.task import SPECIAL_STEPS
-from slurm_profile.system.program_names import is_general
+from slurm_profile.system.program_names import is_general, program_in
+from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_count
 
@@ -184,7 +185,7 @@ def _job(row: Row, steps: list[_Step]) -> AccountedJob:
         job=row["jobid"],
         job_id=row["jobidraw"] if row.get("jobidraw", "").isdecimal() else plain_id,
         cluster=row.get("cluster"),
-        name=row.get("jobname"),
+        name=masked_name(row["jobname"]) if "jobname" in row else None,
         user=row.get("user") or row.get("uid"),
         account=row.get("account"),
         partition=row.get("partition"),
@@ -247,7 +248,8 @@ def _program(submit_line: str, steps: list[_Step]) -> str | None:
     """Slurm names a step after its program. Else `--wrap` tells, if it has just one command."""
     busiest = max(steps, key=lambda step: (step.cpu_s, step.name.isdecimal()), default=None)
     if busiest and busiest.name.isdecimal() and busiest.title:
-        return None if is_general(busiest.title) else busiest.title
+        program = masked_name(program_in(busiest.title))
+        return None if is_general(program) else program or None
     wrapped = re.search(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$", submit_line)
     words = [wrapped[1], *wrapped[2].split()[:1]] if wrapped else []
     names = (word.rpartition("/")[2] for word in words if "=" not in word)  # Or it is a value.

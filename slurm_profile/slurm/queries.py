@@ -10,6 +10,7 @@ from slurm_profile.slurm.engines import rule_comment
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
 from slurm_profile.slurm.output_names import output_name
+from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
@@ -100,7 +101,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
             eligible_time=parse_count(row["EligibleTime"]),
             start_time=parse_count(row["StartTime"]),
             billing=parse_count(tres.get("billing")),
-            job_name=name[:1024] if session else None,
+            job_name=masked_name(name[:1024]) if session else None,
             comment=rule_comment(comment),
             workdir=workdir or None,
             submit_session=parse_count(session) or None,

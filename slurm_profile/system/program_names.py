@@ -34,14 +34,18 @@ SCRIPT_ENDINGS = (".py", ".R", ".r", ".Rmd", ".pl", ".jl", ".jar", ".java", ".js
 _SHORT_OPTIONS = {
     "python": ("c", "XW", "m"),
     "sh": ("cs", "oO", ""),
-    "perl": ("eE", "I", ""),
+    "perl": ("eE", "IMm", ""),
     "ruby": ("e", "Ir", ""),
     "node": ("ep", "r", ""),
     "julia": ("eE", "tpJL", ""),
     "R": ("e", "", "f"),
 }
 _INLINE_OPTIONS = ("--eval", "--print", "--command", "--args")
-_JAVA_PATHS = ("-cp", "-classpath", "-p")
+_LONG_SWITCHES = ("--", "--login", "--norc", "--noprofile", "--posix", "--vanilla", "--project")
+_JAVA_VALUED = (
+    *("-cp", "-classpath", "--class-path", "-p", "--module-path"),
+    *("--add-modules", "--add-opens", "--add-exports"),
+)
 
 
 def runs_scripts(program: str) -> bool:
@@ -50,46 +54,68 @@ def runs_scripts(program: str) -> bool:
 
 def program_in(word: str) -> str:
     """The name in a command's first word. By a slip, that may be `KEY=value` or a whole line."""
-    path = word.partition("=")[0].partition(" -")[0]
+    first, *rest = word.partition("=")[0].split(" ")
+    path = first
+    if "/" in first:  # The names of its folders may have spaces.
+        for part in rest:
+            if part.startswith(("-", "/", ".", "~")) or ":" in part:
+                break
+            path += f" {part}"
     return path.rpartition("/")[2].partition(" ")[0]
 
 
-def script_place(program: str, arguments: list[str]) -> int | None:
-    """Where the script or module stands among an interpreter's arguments.
+def script_in(program: str, arguments: list[str]) -> str:
+    """The name of the script or module among an interpreter's arguments, or nothing."""
+    return find_script(program, arguments)[0]
 
-    None if it runs code from its command line or its input. All that follows may be a secret.
+
+def find_script(program: str, arguments: list[str]) -> tuple[str, list[str]]:
+    """The name of that script or module, and its own arguments.
+
+    The name is empty where that is not certain, and if the interpreter runs code from its command
+    line or its input. Any other word may be a secret.
     """
     language = "sh" if program in SHELLS else program.rstrip("0123456789.")
     language = language.replace("pypy", "python")
     inline, valued, naming = _SHORT_OPTIONS.get(language, ("eE", "", ""))
-    before = ""
-    for index, word in enumerate(arguments):
-        is_short = before[:1] == "-" and before[1:].isalpha() and language != "java"
+    is_certain = True
+    words = iter(arguments)
+    for word in words:
+        path = None
         if word == "-" or word.partition("=")[0] in _INLINE_OPTIONS:
-            return None
-        if word.startswith("--file=") or before == "-jar" or (is_short and before[-1] in naming):
-            return index
-        if word.startswith("-"):
-            letters = word[1:] if word[1:].isalpha() and language != "java" else ""
-            if any(letter in inline for letter in letters):
-                return None
-        elif before in _JAVA_PATHS or (is_short and before[-1] in valued):
-            word = ""  # It is that option's value.
-        elif before.startswith("--") and "=" not in before and not word.endswith(SCRIPT_ENDINGS):
-            word = ""  # It may be.
-        else:
-            return index
-        before = word
-    return None
+            break
+        if word.startswith("--file="):
+            path = word.removeprefix("--file=")
+        elif word == "-jar":
+            path = next(words, "")
+        elif language == "java" and word in _JAVA_VALUED:
+            next(words, "")
+        elif word.startswith("--"):
+            # The next word is either this option's value, or the script.
+            is_certain = is_certain and ("=" in word or word in _LONG_SWITCHES)
+        elif not word.startswith("-"):
+            if is_certain or word.endswith((*SCRIPT_ENDINGS, ".sh")):
+                path = word
+        elif language != "java":
+            letter, value = _option_with_value(word, inline + valued + naming)
+            if letter and letter in inline:
+                break
+            if letter and letter in naming:
+                path = value or next(words, "")
+            elif letter and not value:
+                next(words, "")
+        if path is not None:
+            name = path.rpartition("/")[2]
+            return name if is_plain_name(name) else "", list(words)
+    return "", []
 
 
-def script_in(program: str, arguments: list[str]) -> str:
-    """The name of that script or module, or nothing."""
-    index = script_place(program, arguments)
-    if index is None:
-        return ""
-    name = arguments[index].removeprefix("--file=").rpartition("/")[2]
-    return name if is_plain_name(name) else ""
+def _option_with_value(word: str, letters: str) -> tuple[str, str]:
+    """The first of these letters in a group of options such as `-umpkg`, and what follows it."""
+    for index, letter in enumerate(word):
+        if letter in letters:
+            return letter, word[index + 1 :]
+    return "", ""
 
 
 def is_plain_name(word: str) -> bool:

@@ -4,6 +4,7 @@ No list of forms is complete. So this is for a user's own recordings, and what o
 no arguments at all: see `model/public.py`.
 """
 
+import functools
 import os
 import re
 import shlex
@@ -19,7 +20,12 @@ _SURE_ENDINGS = (
     "password",
     "passwd",
     "passphrase",
+    "passcode",
+    "dbpw",
+    "dbpwd",
     "secret",
+    "secrets",
+    "creds",
     "credential",
     "credentials",
     "authorization",
@@ -68,7 +74,7 @@ _HARMLESS_BEFORE = {
 }
 # Options that take a password, but only in these programs.
 _PASSWORD_OPTIONS = {
-    "-p": ("sshpass", "mongo", "mongosh", "mongodump", "mongorestore", "login"),
+    "-p": ("sshpass", "mongo", "mongosh", "mongodump", "mongorestore", "login", "synapse"),
     "-P": ("zip", "unzip", "ipmitool", "sqlcmd", "mosquitto_pub", "mosquitto_sub"),
     "-a": ("redis-cli",),
     "-w": ("ldapsearch", "ldapmodify", "ldapadd"),
@@ -76,7 +82,7 @@ _PASSWORD_OPTIONS = {
     "-b": ("curl",),
 }
 # These take it only as a part of the option, as in `-psecret`.
-_JOINED_PASSWORD = ("mysql", "mariadb", "7z", "rar", "unrar", "sshpass")
+_JOINED_PASSWORD = ("mysql", "mariadb", "7z", "rar", "unrar", "sshpass", "login")
 _LOGIN_OPTIONS = ("--user", "--proxy-user")
 # After -u or -U, these take a name with its password.
 _LOGIN_CLIENTS = ("curl", "lftp", "smbclient", "smbget", "rpcclient", "svn", "axel")
@@ -98,8 +104,9 @@ _HINTS = (
     *_LIKELY_PARTS,
     "token",
     "secret",
-    "credential",
+    "cred",
     "cookie",
+    "alias",
     "@",
     "hook",
     "telegram",
@@ -194,7 +201,9 @@ class Masked:
             return f"{name}={self._hide(value)}"
         for pattern in (
             r"(://[^/\s:@]*:|https?://)([^/\s]+)(?=@)",
-            r"""(?i)(\bcookie: *)([^"'\n]+)""",
+            r"(://[^/\s:@]*:)(?!\d+/)([^\s@]+)(?=@)",
+            r"((?:^|[=\s])[\w.-]+:)([^\s@/:]+)(?=@(?!sha256:)\w)",
+            r"""(?i)(\b(?:cookie|authorization): *)([^"'\n]+)""",
             r"""(hooks\.slack\.com/\w+/|/webhook\w*/|api\.telegram\.org/bot)([^\s"']+)""",
             r"(\b(?:echo|printf) +)([^|;&\n]+?)(?= *\|[^|;&\n]*(?:-stdin|--with-token)\b)",
             f"()({_TOKEN})",
@@ -241,6 +250,12 @@ def masked_command(command: list[str]) -> str:
     return Masked(command).command
 
 
+@functools.lru_cache(1024)
+def masked_name(name: str) -> str:
+    """A job's name. Slurm takes it from the command's first word, which may be a whole line."""
+    return Masked([], {"name": name}).labels["name"]
+
+
 def is_secret(name: str, value: str) -> bool:
     """Whether an option, a variable or a label of that name and value is one."""
     lower = name.lower()
@@ -264,6 +279,8 @@ def is_secret(name: str, value: str) -> bool:
 def _is_likely_part(parts: list[str], index: int) -> bool:
     """`key` is one in `api_key` and `WANDBKEY`, and none in `sort_key` and `monkey`."""
     part = parts[index]
+    if part == "keys":
+        return index > 0 and parts[index - 1] in ("api", "access")
     for word, harmless in _HARMLESS_BEFORE.items():
         if part.endswith(word):
             before = part.removesuffix(word) or (parts[index - 1] if index else "")
@@ -282,9 +299,12 @@ def _is_secret_by_place(word: str, earlier: list[str], programs: set[str]) -> bo
         return False
     if before == "login" or ("wandb" in programs and "login" in earlier and before != "--host"):
         return True
-    # As in `aws configure set aws_secret_access_key VALUE`.
+    if "mc" in programs and "alias" in earlier and "://" in "".join(earlier[-2:]):
+        return True
+    # As in `aws configure set aws_secret_access_key VALUE`, and `--param api_key VALUE`.
     is_set = not {"set", "config", "setenv"}.isdisjoint(earlier[-3:-1])
-    return is_set and is_secret(before, word)
+    is_name = before.lower() == "password" or (before.isidentifier() and "_" in before)
+    return (is_set or is_name) and is_secret(before, word)
 
 
 def _first_words(command: list[str]) -> list[str]:

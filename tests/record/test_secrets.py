@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -5,13 +6,26 @@ import pytest
 
 from slurm_profile.model.public import public_command, public_label
 from slurm_profile.record.identity import program_name
-from slurm_profile.system.secrets import Masked, masked_command
+from slurm_profile.system.secrets import Masked, masked_command, masked_name
+from support import profjob
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "app --token=XYZ",
+        "curl -H 'Authorization: ApiKey XYZ'",
+        "docker login -pXYZ",
+        "rclone config create r s3 secret_access_key XYZ",
+        "app --proxy me:XYZ@proxy:8080",
+        "app --creds me:XYZ",
+        "app --param api_key XYZ",
+        "app --openai_api_keys XYZ",
+        "papermill a.ipynb -p password XYZ",
+        "app --secrets XYZ --passcode XYZ DBPW=XYZ",
+        "mc alias set s3 https://example.org me XYZ",
+        "synapse -u me -p XYZ",
+        "git clone https://me:a/XYZ@example.org/repo",
         "app --hf_token XYZ",
         "app '--password=two XYZ'",
         "app --apiKey=XYZ",
@@ -93,6 +107,7 @@ def test_a_secret_is_masked(line):
         "python hf_train.py --token-file tokens.txt --cache hf_cache_directory",
         "docker run -u 1000:1000 -p 80:80 image",
         "sh -c 'mysql db; mkdir -parents out; sort -u a | ssh -p 22 host'",
+        "docker run app:1.2@sha256:abc http://host:8080/a@b",
         "mpirun -np 4 pw.x -in pw.in",
         "app --sort-key score --batch_key sample --eos_token '</s>' --max_token 4096 --monkey see",
         "app token_budget=4096 pw_cutoff=1200 --low-pass 1000 --signature sbs96",
@@ -127,6 +142,14 @@ def test_what_the_command_or_a_label_hides_the_other_does_too(line, label):
         ("java -cp lib -Dkey=swordfish Main swordfish.jar", "java Main"),
         ("bash -eo pipefail job.sh swordfish", "bash job.sh"),
         ("bash -s swordfish", "bash"),
+        ("bash --login run.sh swordfish", "bash run.sh"),
+        ("bash --restricted run swordfish", "bash"),
+        ("python3 -umpkg swordfish", "python3 pkg"),
+        ("python3 '-cprint(1)' swordfish", "python3"),
+        ("perl '-lesleep 4' swordfish", "perl"),
+        ("perl -MData::Dumper x.pl swordfish", "perl x.pl"),
+        ("java --add-opens a/b=c Main swordfish", "java Main"),
+        ("'w https://a:b@host/swordfish'", "w"),
         ("bwa mem -t 4 swordfish", "bwa mem"),
         ("./app train swordfish", "app train"),
         ("./app swordfish", "app"),
@@ -176,3 +199,17 @@ def test_a_huge_command_is_cut():
 )
 def test_a_job_is_named_after_its_program(line, name):
     assert program_name(shlex.split(line)) == name
+
+
+@pytest.mark.parametrize("name", ["train.py --api-key XYZ", "API_TOKEN=XYZ", "mysql -pXYZ"])
+def test_a_jobs_name_is_masked_whoever_gave_it(name, home):
+    profjob("-q", "--name", name, "--", "true")
+    (home / "jobs.txt").write_text(f"JobID|JobName|State|Elapsed\n1|{name}|FAILED|00:01:00\n")
+    profjob("import", "jobs.txt")
+    names = [job["name"] for job in json.loads(profjob("list", "--json").stdout)]
+    assert names == [name.replace("XYZ", "***")] * 2
+
+
+def test_ordinary_names_are_kept():
+    names = ["run -O3", "nf-ALIGN_(sample_1)", "pass=2", "key_search", "lr=0.1 seed=4", "a:b"]
+    assert list(map(masked_name, names)) == names

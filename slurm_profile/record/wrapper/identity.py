@@ -16,7 +16,7 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.slurm import task
 from slurm_profile.slurm.environment import Allocation, Request, read_allocation
 from slurm_profile.system.privilege import user_name
-from slurm_profile.system.secrets import Masked
+from slurm_profile.system.secrets import Masked, masked_name
 from slurm_profile.text.units import parse_count
 
 
@@ -25,7 +25,7 @@ def describe(
 ) -> tuple[Header, Request]:
     within_pid = _outer_wrapper()
     job = read_allocation(os.environ) if task.in_allocation() else _local(within_pid or os.getpid())
-    name = options.name or workload_name(job.job_name, command)
+    name = masked_name(options.name) if options.name else workload_name(job.job_name, command)
     user = os.environ.get("SLURM_JOB_USER") or user_name(os.getuid())
     header = header_of(job, masked.command, name, user, start_time)._replace(
         scope=SCOPE_STEP if task.shares_recorder() else SCOPE_COMMAND,
