@@ -78,6 +78,21 @@ def test_a_wait_counts_from_the_first_task_and_the_others_can_still_write_inside
     assert (real.read_text(), real.stat().st_mode) == ("real\n", mode)
 
 
+def test_under_a_wait_a_trial_is_timed_to_the_end_of_its_last_task(user):
+    script = "[ $SLURM_PROCID = 0 ] || sleep {s}"
+    options = "--json -p large -N1 --tasks 2 --set s=6,0 --srun=-W60"
+    found = json.loads(user.run(f"cd run; profjob sweep {options} -- sh -c '{script}'").stdout)
+    assert max(group["elapsed_s"] for group in found["groups"]) > 5
+    assert "0" in str(found["fastest"]["key"])
+
+
+def test_a_secret_label_is_not_added_to_sruns_command_line(user):
+    (user.home / "show.sh").write_text("xargs -0 </proc/$(cat pid)/cmdline")
+    line = "echo $$ >pid; exec profjob -q --set api_key=hunter2 --set n=4 -- srun sh show.sh"
+    seen = user.run(line).stdout
+    assert ("api_key=***" in seen, "n=4" in seen, "hunter2" in seen) == (True, True, False)
+
+
 def test_the_sweeps_own_options_lead_no_output_onto_a_file(user, real):
     sweep(user, f"--sbatch=--error={real} -- sh -c 'echo x >&2'")
     done = user.run(f"cd run; profjob sweep --srun=--output={real} -- echo x", status=2)

@@ -84,8 +84,14 @@ def unseen_end_s(watched: list[Recording], slurm: SlurmJob | None) -> float:
     return 0.0 if slurm.state == "NODE_FAIL" else max(slurm.end_time - last.end_time, 0.0)
 
 
+def left_tasks(recording: Recording) -> bool:
+    """Whether its recorder ended before the node's other tasks, for srun's `--wait`."""
+    return LEFT_DOUBT in recording.named("doubt")
+
+
 def why_end_is_unseen(unseen_s: float, elapsed_s: float) -> str | None:
-    if unseen_s <= max(_BRIEF_S, UNWATCHED_SHARE * elapsed_s):
+    brief_s = min(_BRIEF_S, UNRECORDED_SHARE * elapsed_s)
+    if unseen_s <= max(UNWATCHED_S, brief_s, UNWATCHED_SHARE * elapsed_s):
         return None
     return f"The agent's recording lacks the job's last {show_duration(unseen_s)}."
 
@@ -172,10 +178,10 @@ def what_is_unmeasured(
         return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
     if outer := next((r for r in recordings if _missed_tasks(r, recordings)), None):
         return _why_tasks_are_missing(outer)
-    if left := [r.header.node for r in recordings if LEFT_DOUBT in r.named("doubt")]:
+    if left := [r.header.node for r in recordings if left_tasks(r)]:
         return (
             f"On {listed(left, 3)}, tasks ran on unrecorded after the first had ended. Waiting for "
-            "them could have delayed srun's `--wait`."
+            "them could have delayed srun's `--wait`. The job's time runs to its end in Slurm."
         )
     if all(r.by_agent and not r.header.tasks for r in recordings):
         return "No step of this job was seen. It ran none, or they ended too quickly."

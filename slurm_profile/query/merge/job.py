@@ -73,6 +73,9 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         end_time = slurm.end_time
     suspended_s = combine.suspended_s(counted_once)
     held_s = end_time - (request.start_time or first.start_time) - suspended_s
+    left_tasks = any(map(coverage.left_tasks, counted_once))
+    if left_tasks:  # The first task's time is not the step's.
+        elapsed_s = max(elapsed_s, end_time - first.start_time - suspended_s)
     peaks = [node.usage.mem_bytes or 0 for node in nodes]
     commands = combine.busiest_commands(counted_once)
     busiest = main_command(counted_once, commands)
@@ -109,7 +112,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
         mem_doubt=coverage.memory_doubt(by_node, nodes),
         recordings=counted_once,
         gpu_uses=gpus,
-        throughput=throughput_of(steps),
+        throughput=None if left_tasks else throughput_of(steps),
         labelled={
             n: combine.labelled_totals(t, n, counted_once) for n, t in PLAIN_LABELLED.items()
         },

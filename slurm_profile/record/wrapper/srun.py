@@ -52,7 +52,7 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
         if not all(_can_start(arguments, part, parts[0]) for part in parts):
             return None  # The message and the exit status are then Slurm's own.
 
-    words = list(words)
+    words = _without_secrets(words, command, options)
     wait_s = wait_limit_s(arguments[: parts[0].program], os.environ)
     if wait_s is not None:
         words.append(f"{SRUN_WAIT}={wait_s}")
@@ -71,6 +71,25 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
         if not is_named:
             changed.insert(part.start, f"--job-name={os.path.basename(program)}")
     return [command[0], *changed]
+
+
+def _without_secrets(words: list[str], command: list[str], options: Options) -> list[str]:
+    """Our words become a part of srun's command line, which Slurm's accounting keeps.
+
+    A value that is in the command anyway stays, so that the tasks' recorders can mask it there.
+    """
+    if not (options.parameters or options.name):
+        return list(words)
+    from slurm_profile.system.secrets import Masked, masked_name
+
+    masks = {options.name: masked_name(options.name)} if options.name else {}
+    for key, masked in Masked([], options.parameters).labels.items():
+        value = options.parameters[key]
+        if not any(value in word for word in command):
+            masks[f"{key}={value}"] = f"{key}={masked}"
+    for flag in ("--set", "--name"):
+        masks |= {f"{flag}={word}": f"{flag}={masked}" for word, masked in masks.items()}
+    return [masks.get(word, word) for word in words]
 
 
 def _starter(launcher: str, words: list[str], is_named: bool) -> list[str]:
