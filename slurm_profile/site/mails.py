@@ -44,7 +44,10 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
         known = notice_jobs.accounted_attempt(notice, settings)
         if known and age_s < (WAIT_S if known.running else BRIEF_WAIT_S * (known.cpu_s is None)):
             return None
-        job = known if known and (job is None or known.cpu_s is not None) else job
+        if known and job is None:
+            job = known
+        elif known and job and known.cpu_s is not None:
+            job = _with_recorded_peak(known, job)
     if job is None:
         return bare_mail(notice)
     job = notice_jobs.with_other_runs(job, notice, root)
@@ -67,6 +70,19 @@ def mail_for(notice: Notice, settings: Settings) -> Email | None:
     if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
         mail = mail._replace(subject=f"{job_title(job.label, job.name)} reached its time limit")
     return _saying(mail, paragraphs=[*extra, *mail.verdict.paragraphs])
+
+
+def _with_recorded_peak(accounted: Job, recorded: Job) -> Job:
+    """Slurm's figures, for a job of which only a part was recorded. Slurm may miss its peak."""
+    peak_bytes = max(accounted.usage.mem_bytes or 0, recorded.usage.mem_bytes or 0)
+    node_peaks = [node.usage.mem_bytes or 0 for node in recorded.node_uses]
+    note = "profjob recorded only a part of this job, so these are Slurm's totals, with no curves."
+    return accounted._replace(
+        usage=accounted.usage._replace(mem_bytes=peak_bytes or None),
+        node_peak_bytes=max([accounted.node_peak_bytes or 0, *node_peaks]) or None,
+        mem_doubt="only a part of the job was recorded",
+        notes=[note, *accounted.notes[1:]],
+    )
 
 
 def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:

@@ -2,9 +2,8 @@
 
 import time
 
-from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.loader import read_folders
+from slurm_profile.query.loader import attempts_in, read_folders
 from slurm_profile.query.merge.job import merge
 from slurm_profile.query.merge.state import ARRIVAL_S
 from slurm_profile.query.recorded import RecordedJobs
@@ -15,15 +14,23 @@ from slurm_profile.slurm import client, states
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, folders_of
-from slurm_profile.text.units import DAY_S, parse_count
+from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.units import DAY_S, HOUR_S, parse_count
+
+# The most that a notice may come after its job's end, by the clock of the job's node.
+_NOTICE_DELAY_S = HOUR_S
 
 
 def recorded_job(notice: Notice, root: str) -> Job | None:
     """The attempt that the notice is about. Slurm is not asked: it may have forgotten the job."""
     key = layout.job_key(notice.cluster, notice.job_id)
     found = read_folders(_user_folders(notice, root), [key], lambda problem: None)
-    recordings = [r for r in found if r.end_time > notice.time - DAY_S]
-    attempts = grouped(recordings, lambda r: r.header.attempt)
+    ran_s = parse_slurm_time(notice.variables.get("SLURM_JOB_RUN_TIME", ""))
+    since_s = DAY_S if ran_s is None else min(ran_s + _NOTICE_DELAY_S, DAY_S)
+    recordings = [r for r in found if r.end_time > notice.time - since_s]
+    # Of two jobs that had the same id, the later one stays.
+    in_order = sorted(attempts_in(recordings), key=lambda each: each[0].header.start_time)
+    attempts = {each[0].header.attempt: each for each in in_order}
     if (attempt := _attempt(notice, list(attempts))) not in attempts:
         return None
     slurm_job = None

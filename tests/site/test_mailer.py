@@ -13,6 +13,7 @@ from slurm_profile.settings.loading import load_site_settings
 from slurm_profile.site import mails
 from slurm_profile.site.notices import read_notice
 from slurm_profile.slurm import client
+from slurm_profile.slurm.accounting import AccountedJob
 from support import EPOCH, GIB, MIB, record, wait_for
 
 SUBJECT = "Slurm Job_id=7 Name=water Ended, Run time 00:10:00, COMPLETED, ExitCode 0"
@@ -71,6 +72,36 @@ def test_with_no_trace_of_a_job_the_mail_has_what_slurm_said(mail_for):
     found = mail_for(subject, STATE="FAILED", EXIT_CODE=1024, RUN_TIME="00:10:00")
     assert found.subject == "Job 7 (a Ended, b) FAILED after 10 min, exit code 4"
     assert "What it used is unknown" in found.verdict.paragraphs[0]
+
+
+def test_a_secret_in_a_jobs_name_is_not_mailed(mail_for):
+    found = mail_for(SUBJECT.replace("water", "app --token XYZ"), STATE="COMPLETED")
+    assert "app --token ***" in found.subject
+    assert "XYZ" not in repr(found)
+
+
+def test_an_earlier_job_with_the_same_id_is_no_part_of_the_mail(recorded, mail_for):
+    began = time.time() - 1500
+    earlier = {"start_time": began, "submit_time": began - 5}
+    record("7", start=began - EPOCH, request=earlier, scope="job", step="all", pid=1, mem=9 * GIB)
+    later = {"start_time": began + 900, "submit_time": began + 890}
+    record("7", start=began + 900 - EPOCH, request=later, scope="job", step="all", pid=2)
+    mail = mail_for(STATE="COMPLETED", RUN_TIME="00:10:00", age_s=0)
+    assert "completed in 10 min" in mail.verdict.about
+    assert "GiB" not in repr(mail.verdict)
+
+
+def test_slurms_figures_for_a_partly_recorded_job_keep_the_recorded_peak(
+    recorded, mail_for, monkeypatch
+):
+    recorded(nodes=2, mem=300 * MIB)
+    usage = {"cpu_s": 50.0, "mem_peak_bytes": 10 * MIB, "node_mem_peak_bytes": 10 * MIB}
+    held = {"cpus": 2, "nodes": 2, "mem_bytes": 1200 * MIB, "elapsed_s": 600.0}
+    known = AccountedJob("7", "7", user=getpass.getuser(), state="COMPLETED", **usage, **held)
+    monkeypatch.setattr(client, "ask_usage", lambda label: [known])
+    said = repr(mail_for(STATE="COMPLETED")._replace(page=None, pictures=None))
+    assert "at least 300 MiB" in said
+    assert "did not record" not in said
 
 
 def test_the_last_node_is_waited_for_but_not_for_ever(recorded, mail_for):
