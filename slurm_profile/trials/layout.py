@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from slurm_profile.record.guard.bounds import is_within
@@ -64,6 +65,8 @@ class Layout:
         self.too_large: list[str] = []
         # Software, the user's links to other places, and what can't be read. It is linked too.
         self.left_alone: list[str] = []
+        # Named pipes. The trial gets new ones.
+        self.pipes: list[str] = []
         # The user's links to something in the roots, with their targets.
         self.inner_links: dict[str, str] = {}
         self._budget, self._ours = budget, list(ours)
@@ -117,7 +120,9 @@ class Layout:
         return True
 
     def _add_file(self, path: str) -> None:
-        if os.path.isfile(path) and os.access(path, os.R_OK):
+        if Path(path).is_fifo():
+            self.pipes.append(path)
+        elif os.path.isfile(path) and os.access(path, os.R_OK):
             with contextlib.suppress(FileNotFoundError):  # Another job may have removed it.
                 self._sizes[path] = os.path.getsize(path)
         else:

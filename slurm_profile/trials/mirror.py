@@ -4,9 +4,11 @@ Links are symbolic, since a write through a hard link would count as one inside 
 """
 
 import contextlib
+import filecmp
 import os
 import shutil
 import stat
+from typing import NamedTuple
 
 from slurm_profile.record.guard.bounds import is_within
 from slurm_profile.system.files import list_folder
@@ -14,6 +16,15 @@ from slurm_profile.trials.layout import Layout
 
 # The most links for the working folder's neighbours, and for those of each folder further up.
 _MOST_NEIGHBOURS, _MOST_FURTHER = 10_000, 500
+_LOG_ENDINGS = (".out", ".err", ".log")
+
+
+class _Identity(NamedTuple):
+    """`content` is what a copy shares with its original: the kind, the size and the date."""
+
+    inode: int
+    changed_ns: int
+    content: tuple[int, int, int]
 
 
 class Mirror:
@@ -22,7 +33,9 @@ class Mirror:
     def __init__(self, layout: Layout, tree: str) -> None:
         self.layout, self.tree = layout, tree
         self.folder = tree + layout.source
-        self._made: dict[str, tuple[int, ...]] = {}
+        # The trial's own `.git` folders above the mirror.
+        self.repositories: list[str] = []
+        self._made: dict[str, _Identity] = {}
 
     @property
     def roots(self) -> list[str]:
@@ -41,6 +54,8 @@ class Mirror:
             with contextlib.suppress(FileNotFoundError):  # Another job may have removed it.
                 shutil.copy2(path, tree + path)
                 self._made[tree + path] = _identity(tree + path)
+        for path in layout.pipes:
+            os.mkfifo(tree + path, 0o600)
         for path in (*layout.too_large, *layout.left_alone):
             self._link(path, path)
         for path, target in layout.inner_links.items():
@@ -56,10 +71,13 @@ class Mirror:
             most = _MOST_NEIGHBOURS
             while (folder := os.path.dirname(folder)) not in filled:
                 filled.add(folder)
-                names = list_folder(folder)
-                if len(names) <= most:
-                    for name in set(names) - set(list_folder(self.tree + folder)):
-                        path = os.path.join(folder, name)
+                for name in set(_likely_inputs(folder, most)) - set(
+                    list_folder(self.tree + folder)
+                ):
+                    path = os.path.join(folder, name)
+                    if name == ".git" and os.access(f"{path}/config", os.R_OK):
+                        self._show_repository(path)
+                    else:
                         os.symlink(path, self.tree + path)
                 most = _MOST_FURTHER
 
@@ -71,14 +89,49 @@ class Mirror:
         real = path.removeprefix(self.tree)
         if os.path.islink(path):
             return os.path.realpath(path) == os.path.realpath(real)
-        return os.path.isfile(real) and _identity(path)[1:] == _identity(real)[1:]
+        if not os.path.isfile(path):
+            return real in self.layout.pipes
+        if not os.path.isfile(real) or _identity(path).content != _identity(real).content:
+            return False
+        return filecmp.cmp(path, real, shallow=False)
+
+    def _show_repository(self, git_folder: str) -> None:
+        """Have git look at the user's real files. Among our links, it would take them for gone."""
+        own = self.tree + git_folder
+        os.mkdir(own)
+        self.repositories.append(own)
+        for name in list_folder(git_folder):
+            if os.path.isfile(f"{git_folder}/{name}"):  # git would lock a link's real file.
+                shutil.copy2(f"{git_folder}/{name}", f"{own}/{name}")
+            else:
+                os.symlink(f"{git_folder}/{name}", f"{own}/{name}")
+        root = os.path.dirname(git_folder).replace("\\", "\\\\").replace('"', '\\"')
+        with open(f"{own}/config", "ab") as config:
+            config.write(os.fsencode(f'\n[core]\n\tworktree = "{root}"\n'))
 
     def _link(self, path: str, target: str) -> None:
         os.symlink(target, self.tree + path)
         self._made[self.tree + path] = _identity(self.tree + path)
 
 
-def _identity(path: str) -> tuple[int, ...]:
-    """A copy has its original's time of change, so any write gives it another."""
+def _likely_inputs(folder: str, most: int) -> list[str]:
+    """Its names. If those are too many, all but jobs' logs, or else only its subfolders."""
+    names = list_folder(folder)
+    if len(names) <= most:
+        return names
+    try:
+        with os.scandir(folder) as entries:
+            subfolders = [entry.name for entry in entries if entry.is_dir()]
+    except OSError:
+        return []
+    without_logs = [name for name in names if not name.endswith(_LOG_ENDINGS)]
+    for choice in (without_logs, subfolders):
+        if len(choice) <= most:
+            return choice
+    return []
+
+
+def _identity(path: str) -> _Identity:
     status = os.lstat(path)
-    return status.st_ino, stat.S_IFMT(status.st_mode), status.st_size, status.st_mtime_ns
+    content = stat.S_IFMT(status.st_mode), status.st_size, status.st_mtime_ns
+    return _Identity(status.st_ino, status.st_ctime_ns, content)

@@ -32,6 +32,8 @@ def keep_outputs(work: Mirror, target: str) -> None:
             if os.listdir(work.tree + root) and os.path.realpath(place) == place:
                 os.makedirs(os.path.dirname(place), exist_ok=True)
                 os.rename(work.tree + root, place)
+    for repository in work.repositories:
+        shutil.rmtree(repository, ignore_errors=True)
     _remove_surroundings(work.tree)
 
 

@@ -4,6 +4,7 @@ It makes the trial's folder, runs the command there, and keeps what that wrote.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -23,6 +24,7 @@ from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import remove, replacing
 from slurm_profile.system.launcher import given_environment
+from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import as_code, printable
 from slurm_profile.trials import launch, layout
 from slurm_profile.trials.layout import Layout
@@ -51,6 +53,8 @@ _SUBMIT_FOLDERS = ("PWD", "SLURM_SUBMIT_DIR", "PBS_O_WORKDIR")
 _PASSED_ON = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _LINK_COMPLAINT = r"(?im)^.*(?:symbolic link|symlink|not a regular file).*"
 _CLEANING_S = 20
+# A program that requeues itself, to go on from a checkpoint, would never finish.
+_MOST_RESTARTS = 3
 _LOG_END_BYTES = 1 << 16
 
 
@@ -89,7 +93,7 @@ def main(path: str) -> int:
     work = None
     temporary_name = f"profjob-{os.urandom(5).hex()}"
     try:
-        _clear(order)
+        _start_afresh(order)
         work = _mirror_workdir(order)
         status = _run(order, _prepare(order, work, temporary_name))
         if status:
@@ -139,12 +143,22 @@ def _explain_failure(order: Order, work: Mirror | None) -> None:
             add_note(refusals, message)
 
 
-def _clear(order: Order) -> None:
-    """Of what an interrupted or requeued run of this trial has left."""
+def _start_afresh(order: Order) -> None:
+    """Set aside what an interrupted or requeued run has left. A resumed run's time is a part's."""
     remove(f"{order.stem}.refused", f"{order.stem}.delays", f"{order.stem}.seen")
-    if order.tree:
-        shutil.rmtree(order.tree, ignore_errors=True)
-        shutil.rmtree(order.outputs, ignore_errors=True)
+    if not order.tree:
+        return
+    restarts = parse_count(os.environ.get("SLURM_RESTART_COUNT")) or 0
+    if restarts > _MOST_RESTARTS:
+        raise ProfjobError(
+            f"it was requeued {restarts} times, and a trial starts from the beginning each time. "
+            "Give it the time for all of its work, or time its start with --probe"
+        )
+    for folder in filter(os.path.isdir, (order.tree, order.outputs)):
+        names = (f"{folder}.earlier-{count}" for count in itertools.count(1))
+        earlier = next(name for name in names if not os.path.lexists(name))
+        os.rename(folder, earlier)
+        print(f"profjob: this trial starts again. Its files so far are in {earlier}", flush=True)
 
 
 def _mirror_workdir(order: Order) -> Mirror | None:
@@ -174,7 +188,7 @@ def _prepare(order: Order, work: Mirror | None, temporary_name: str) -> dict[str
     caches = _mirror_caches(f"{order.stem}.caches", order.ours)
     mirrors = [f"{order.stem}.caches"]
     if work:
-        mirrors += work.roots
+        mirrors += [*work.roots, *work.repositories]
     rules = Rules(
         writable=[order.folder, *mirrors, f"{order.stem}.log"],
         mirrors=mirrors,

@@ -125,3 +125,68 @@ def test_a_full_path_through_a_link_to_the_working_folder_leads_to_the_copy(work
     script = f'echo x > "{alias}/one"; echo x > "${{0#--out=}}"'
     folder = outputs("--", "sh", "-c", script, f"--out={alias}/two")
     assert (names(folder), names(work)) == (["one", "two"], [])
+
+
+def test_git_in_a_subfolder_sees_the_real_work_tree(work):
+    (work.parent / "src").mkdir()
+    for name in ("../src/code", "../README", "input"):
+        Path(name).write_text("x")
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm x"
+    subprocess.run(commit, shell=True, check=True, cwd=work.parent)
+    script = "git describe --always --dirty > seen; git status --porcelain >> seen"
+    script += "; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m trial"
+    before = subprocess.check_output(["git", "log", "--all"])
+    kept = outputs("--", "sh", "-c", script)
+    assert subprocess.check_output(["git", "log", "--all"]) == before
+    bare = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True)
+    assert (kept / "seen").read_text() == bare
+    assert not kept.with_suffix(".tree").exists()
+
+
+def test_an_input_is_found_among_many_logs_two_folders_up(home):
+    (home / "data").mkdir()
+    (home / "data/input").write_text("x")
+    for job in range(600):
+        (home / f"slurm-{job}.out").touch()
+    assert (outputs("--", "cp", "../../data/input", "out") / "out").read_text() == "x"
+
+
+def test_a_trial_has_named_pipes_of_its_own():
+    os.mkfifo("pipe")
+    kept = outputs("--time", "20s", "--", "sh", "-c", "cat pipe > out & echo hi > pipe; wait")
+    assert (names(kept), (kept / "out").read_text()) == (["out"], "hi\n")
+
+
+def test_an_output_with_its_inputs_size_and_date_is_kept():
+    for name in "ab":
+        Path(name).write_text(name)
+        os.utime(name, (1e9, 1e9))
+    assert (outputs("--", "cp", "-p", "b", "a") / "a").read_text() == "b"
+
+
+def test_a_probes_program_behind_a_shell_can_write_its_checkpoint():
+    Path("app.py").write_text(
+        "import signal, sys, time\n"
+        "def save(*_):\n"
+        "    time.sleep(5)\n"
+        "    open('checkpoint', 'w').close()\n"
+        "    sys.exit()\n"
+        "signal.signal(signal.SIGTERM, save)\n"
+        "for step in range(10000):\n"
+        "    print('step', step, flush=True)\n"
+        "    time.sleep(0.05)\n"
+    )
+    probe = ["--probe", "3s", "--progress", r"step (\d+)", "--work", "10000"]
+    kept = outputs(*probe, "--", "sh", "-c", f"{sys.executable} app.py; echo finished")
+    assert names(kept) == ["checkpoint"]
+
+
+def test_a_trial_that_runs_again_keeps_its_earlier_files_and_does_not_loop():
+    kept = outputs("--", "sh", "-c", "echo x >> out")
+    runner = [sys.executable, "-m", "slurm_profile.trials.runner", kept.with_suffix(".order")]
+    subprocess.run(runner, check=True, env=os.environ | {"SLURM_RESTART_COUNT": "1"})
+    assert [path.read_text() for path in kept.parent.glob("1.files*/out")] == ["x\n", "x\n"]
+    env = os.environ | {"SLURM_RESTART_COUNT": "4"}
+    done = subprocess.run(runner, env=env, capture_output=True, text=True)
+    assert (done.returncode, "requeued 4 times" in done.stderr) == (1, True)
+    assert (kept / "out").exists()

@@ -39,6 +39,8 @@ Mailer = Callable[["Recording", list[str], Children], str | None]
 STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
 _SIBLING_POLL_S = 0.2
 _GUARDING_POLL_S, _LEFTOVERS_S = 0.02, 4
+# A probe's shell ends as soon as it is told to, while its program may write a checkpoint.
+_PROBES_LEFTOVERS_S = 25
 # Tasks that end within this time of each other have ended together.
 _TOGETHER_S = 0.25
 # The kernel would kill us at the job's limit of CPU time, and the job would end with us.
@@ -172,7 +174,9 @@ class _Run:
     def _end_guard(self, guard: "Guard", ended_s: float) -> None:
         """Without a guard, those of a trial's processes that outlive us could write no file."""
         # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
-        until_s = ended_s + self._wait_limit.closing_s(_LEFTOVERS_S)
+        is_stopped_probe = self._options.is_probe and self.workload.was_asked_to_end
+        moment_s = _PROBES_LEFTOVERS_S if is_stopped_probe else _LEFTOVERS_S
+        until_s = ended_s + self._wait_limit.closing_s(moment_s)
         while guard.is_needed and not self._siblings.running() and time.monotonic() < until_s:
             self.workload.idle(_GUARDING_POLL_S)
         if self._siblings.running():

@@ -5,12 +5,15 @@ import json
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import termios
 import time
 from typing import NamedTuple
 
+from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.record.wrapper.siblings import children_of
 from slurm_profile.settings.progress import Pattern
 from slurm_profile.system.files import replacing
 from slurm_profile.trials.probe.counter import Counter, Points
@@ -98,7 +101,19 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(command, env=env, timeout=GRACE_S, check=False)
     else:
-        process.terminate()
+        _terminate_all(process.pid)
+
+
+def _terminate_all(wrapper: int) -> None:
+    """As Slurm does to a step. A shell would not pass the signal on to its program."""
+    pids = [wrapper]
+    for pid in pids:
+        stats = ((child, read_stat(child)) for child in children_of(pid))
+        pids += [child for child, stat in stats if stat and stat.parent == pid]
+    # The wrapper must hear first that the end is asked for, and then sees that all have heard.
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGTERM)
 
 
 def _read(outlet: int, timeout_s: float) -> bytes:
