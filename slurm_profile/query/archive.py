@@ -135,6 +135,17 @@ class ArchiveTables(DuckTables):
                 found.setdefault(file, []).extend(refs_in(text))
         return found
 
+    def only_in_spare(self, file: str) -> list[JobRow]:
+        """The rows of a day's spare copy that its file lacks, or has otherwise."""
+        spare = spare_of(file)
+        if self.day_files.is_like_spare(file):
+            return []
+        if not (self.day_files.is_sound(file) and self.day_files.is_sound(spare)):
+            return []
+        own, spared = (self._fetch(f"FROM {parquet([each], _PLACES)}") for each in (file, spare))
+        known = {each.row for each in own}
+        return [each.row for each in spared if each.row not in known]
+
     def differing(self, accounted: Sequence[JobRow]) -> list[JobRow]:
         """Those of Slurm's rows of ended jobs that the archive lacks, or has with other figures."""
         days = self._archive.day_files()

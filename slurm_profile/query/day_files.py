@@ -82,7 +82,7 @@ class DayFiles:
         Returns what was wrong with the day's own file.
         """
         spare = spare_of(file)
-        if not thorough and _checksum(file) and _checksum(file) == _checksum(spare):
+        if not thorough and self.is_like_spare(file):
             return None
         if not self.is_sound(file):
             if self.is_sound(spare):
@@ -96,11 +96,15 @@ class DayFiles:
             self._copy(file, spare)
         return None
 
+    def is_like_spare(self, file: str) -> bool:
+        """By the checksums that the two state, which is quick."""
+        return _checksum(file) is not None and _checksum(file) == _checksum(spare_of(file))
+
     def spare_is_current(self, file: str) -> bool:
         """A file without a checksum is from before there were spare copies, and needs none."""
         if _checksum(file) is None:
             return True
-        return _checksum(file) == _checksum(spare_of(file)) and self.is_sound(spare_of(file))
+        return self.is_like_spare(file) and self.is_sound(spare_of(file))
 
     def _copy(self, source: str, target: str) -> None:
         with open(source, "rb") as file, self._archive.replacing(target) as staged:

@@ -62,4 +62,19 @@ def accounted_rows(
     jobs: Iterable[AccountedJob], settings: Settings, judge: Judge | None = None
 ) -> list[JobRow]:
     threads = settings.threads_per_core
+    jobs = map(_since_resize, jobs)
     return [row_of(accounted_job(job, job.start_time or 0, None, threads), judge) for job in jobs]
+
+
+def _since_resize(job: AccountedJob) -> AccountedJob:
+    """A resized job has a record for each size, and each must be billed for its own time.
+
+    sacct gives a later record the job's first start, and the time of the resize as `Submit`.
+    """
+    if not (job.start_time and job.submit_time and job.elapsed_s is not None):
+        return job
+    before_s = job.submit_time - job.start_time
+    if not 0 < before_s <= job.elapsed_s:
+        return job
+    # The steps that ran on are listed with the earlier record.
+    return job._replace(start_time=job.submit_time, elapsed_s=job.elapsed_s - before_s, steps=None)

@@ -7,7 +7,12 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.late_recordings import all_refs, has_all_of, with_late_recordings
 from slurm_profile.query.loader import SAME_JOB_GAP_S
-from slurm_profile.query.merge.coverage import UNRECORDED_S, UNRECORDED_SHARE
+from slurm_profile.query.merge.coverage import (
+    UNRECORDED_S,
+    UNRECORDED_SHARE,
+    UNWATCHED_S,
+    UNWATCHED_SHARE,
+)
 from slurm_profile.query.recording_refs import refs_in
 from slurm_profile.query.unrecorded import SAME_JOB_S, is_same_job
 from slurm_profile.slurm import states
@@ -149,6 +154,8 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         row = row._replace(state=recorded.state, exit_code=recorded.exit_code)
     if recorded.mem_peak_bytes is None:
         row = row._replace(mem_is_estimate=slurms.mem_is_estimate)
+        # Slurm looks rarely, and the part that was recorded may have had a higher peak.
+        row = row._replace(mem_may_be_low=slurms.mem_peak_bytes is not None)
     row = row._replace(stepless=slurms.stepless and recorded.stepless)
     # A forgotten allocation. An agent may miss a step, and an export may lack them, but not both.
     if row.stepless and (slurms.cpu_efficiency or 0) < _IDLE_SHARE:
@@ -156,7 +163,10 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         nothing |= {"gpu_utilization": 0.0} if row.gpus else {}
         row = row._replace(**{name: getattr(row, name) or zero for name, zero in nothing.items()})
     held_s = slurms.elapsed_s or 0
-    if held_s - (recorded.elapsed_s or 0) > max(UNRECORDED_S, UNRECORDED_SHARE * held_s):
+    most_missing_s = max(UNRECORDED_S, UNRECORDED_SHARE * held_s)
+    if recorded.state == states.CUT_SHORT:
+        most_missing_s = max(UNWATCHED_S, UNWATCHED_SHARE * held_s)
+    if held_s - (recorded.elapsed_s or 0) > most_missing_s:
         # A part must not pass for the whole.
         row = row._replace(stepless=False, **{name: getattr(slurms, name) for name in _USE})
         row = row._replace(mem_may_be_low=True)

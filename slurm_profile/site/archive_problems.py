@@ -32,6 +32,8 @@ def archive_problems(site: Site) -> list[ArchiveProblem]:
             checksum.checksum_of(file)
         except (checksum.Damaged, OSError):
             problems.append(ArchiveProblem(f"{file} is damaged", "Run `profjob site archive`."))
+    for file in archive.missing_files():
+        problems.append(ArchiveProblem(f"{file} is missing", "Run `profjob site archive`."))
     for lost in archive.lost_days():
         fix = f"To accept that, remove {lost.path}."
         if not lost.is_rebuilt:

@@ -30,9 +30,11 @@ from slurm_profile.query.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
 from slurm_profile.store.archive import WHOLE, Archive, History, Reached
 from slurm_profile.system.files import remove
 from slurm_profile.text.units import DAY_S
+from slurm_profile.text.words import listed
 
 # So many jobs are added at a time, and a run that is killed loses no more work.
 BATCH = 20_000
@@ -89,25 +91,22 @@ class Archiver:
         self._fetch_history(since, must_fetch or since is not None)
         self.read_recordings()
         self.tables.set_running(self._running)
+        self._save_days()
         self.done = self.done._replace(running=len({row.label for row in self._running}))
 
     def mend_files(self, thorough: bool = False) -> None:
         """A `thorough` look reads every byte. Any other finds the files that are cut off."""
-        day_files, files = self.tables.day_files, self.archive.day_files()
-        suspects = day_files.damaged(files)
-        if thorough:
-            files += self.archive.missing_files()
-        for file in files:
-            with self.archive.writing():
-                damaged = day_files.mend(file, thorough or file in suspects)
-            if damaged and damaged.has_spare:
-                self.warn(f"{file} was damaged, and has been restored from its spare copy")
-            elif damaged:
-                self.warn(
-                    f"{file} is damaged, and has no sound copy. It has been moved to "
-                    f"{self.archive.path('damaged')}, and its day is rebuilt from Slurm's records "
-                    "and the recordings"
-                )
+        self._tell_of_vanished_days()
+        files = self.archive.day_files()
+        suspects = self.tables.day_files.damaged(files)
+        # A file from a backup is older than its spare copy, whose rows it must get first.
+        spared = {file: rows for file in files if (rows := self.tables.only_in_spare(file))}
+        for file in files + self.archive.missing_files():
+            if file not in spared:
+                self._mend(file, thorough or file in suspects)
+        for file, rows in spared.items():
+            self._add(rows, only_fills=True)
+            self._mend(file, thorough)
 
     def add_accounted(self, jobs: list[AccountedJob], only_fills: bool = False) -> None:
         # A long job is in the answer for every span in which it ran.
@@ -125,6 +124,7 @@ class Archiver:
         if known.since and starts:
             known = known._replace(since=min(known.since, *starts))
         self._save_history(known)
+        self._save_days()
 
     def add_folders(self, folders: list[Changed]) -> None:
         """Whatever their times."""
@@ -183,10 +183,53 @@ class Archiver:
         """A site may have no accounting at all. After a pause of it, the next run catches up."""
         if isinstance(error, HiddenJobs):
             self.faults.append(str(error))
-        elif self.archive.history().since and must_fetch:
+        elif self.has_accounting and must_fetch:
             self.faults.append(f"{error}, so the archive was not compared with Slurm's records")
-        elif self.archive.history().since:
+        elif self.has_accounting:
             self.warn(f"{error}, so the archive lacks Slurm's latest history")
+
+    @property
+    def has_accounting(self) -> bool:
+        """By an earlier fetch, or by slurm.conf if the archive's state is lost."""
+        if self.archive.history().since:
+            return True
+        try:
+            lines = read_lines(find_slurm_conf() or "")
+        except OSError:
+            return False
+        storages = [
+            value for line in lines for key, value in line if key == "accountingstoragetype"
+        ]
+        return any("slurmdbd" in storage for storage in storages)
+
+    def _mend(self, file: str, thorough: bool) -> None:
+        with self.archive.writing():
+            damaged = self.tables.day_files.mend(file, thorough)
+        if damaged and damaged.has_spare:
+            self.warn(f"{file} was damaged, and has been restored from its spare copy")
+        elif damaged:
+            self.warn(
+                f"{file} is damaged, and has no sound copy. It has been moved to "
+                f"{self.archive.path('damaged')}, and its day is rebuilt from Slurm's records "
+                "and the recordings"
+            )
+
+    def _tell_of_vanished_days(self) -> None:
+        """Once, since that is also how an admin has the archive forget a day."""
+        days = self.archive.days()
+        set_aside = {lost.day for lost in self.archive.lost_days()}
+        if gone := sorted(set(self.archive.state("days").get("days", [])) - {*days, *set_aside}):
+            self.warn(
+                f"{self.archive.path('jobs')} has lost its folders of {listed(gone, 5)}. If that "
+                "was not meant, restore them from a backup, or run `profjob site archive "
+                "--verify` for the jobs that Slurm or a recording still has"
+            )
+            self._save_days()
+
+    def _save_days(self) -> None:
+        days = {"days": self.archive.days()}
+        if self.archive.state("days") != days:
+            self.archive.save("days", days)
 
     def _read(self, each: Changed, is_known: bool) -> tuple[list[_Read], bool]:
         """The folder's jobs that have ended, and whether it has nothing else."""

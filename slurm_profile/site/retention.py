@@ -15,7 +15,7 @@ from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.query.recording_refs import digest_of
 from slurm_profile.site.job_folders import stamp_of
 from slurm_profile.store import layout, packs
-from slurm_profile.store.archive import Archive
+from slurm_profile.store.archive import Archive, spare_of
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.system.files import list_folder
 
@@ -99,7 +99,7 @@ def look_up(archive: Archive, jobs: list[Expired]) -> Archived:
     found: set[str] = set()
     with contextlib.closing(ArchiveTables(archive, {})) as tables:
         archive.history()  # Refuses a later format.
-        damaged = tables.day_files.damaged(archive.day_files())
+        damaged = tables.day_files.damaged(archive.day_files()) + archive.missing_files()
         refs = tables.refs_by_file(layout.job_id_of(job.name) for job in jobs)
         for file, in_file in refs.items():
             digests = wanted & {ref.digest for ref in in_file}
@@ -107,6 +107,8 @@ def look_up(archive: Archive, jobs: list[Expired]) -> Archived:
                 damaged.append(file)
             elif digests and tables.day_files.spare_is_current(file):
                 found |= digests
+            elif digests:
+                damaged.append(spare_of(file))
     return Archived(sorted(found), damaged)
 
 

@@ -68,7 +68,7 @@ def rebuild_lost_days(archiver: Archiver) -> None:
     except HiddenJobs:
         return
     except NoAccounting:
-        if archiver.archive.history().since:
+        if archiver.has_accounting:
             return
     for each in lost:
         archiver.archive.mark_rebuilt(each)

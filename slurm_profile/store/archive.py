@@ -70,9 +70,12 @@ class Archive(NamedTuple):
         gone = [file for file in self._expected_files() if not os.path.exists(file)]
         return [file for file in gone if os.path.exists(spare_of(file))]
 
+    def days(self) -> list[str]:
+        """Those that have a folder."""
+        return sorted(name[4:] for name in list_folder(self.path("jobs")) if name[:4] == "day=")
+
     def _expected_files(self) -> list[str]:
-        days = sorted(name[4:] for name in list_folder(self.path("jobs")) if name[:4] == "day=")
-        return [self.day_file(day) for day in days]
+        return [self.day_file(day) for day in self.days()]
 
     @property
     def running_file(self) -> str:

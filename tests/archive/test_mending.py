@@ -132,6 +132,52 @@ def test_a_days_file_that_is_gone_is_missed_and_restored(site):
     assert asked() == (list("12345"), "")
 
 
+def test_a_file_from_a_backup_gets_the_newer_rows_of_its_spare_copy(site):
+    file = two_days(site)
+    backup = shutil.copy(file, site.prefix / "backup")
+    later = site.record("5")
+    site.run("archive")
+    shutil.rmtree(later.parent)
+    shutil.copy(backup, file)
+    site.run("archive", "--verify")
+    assert asked() == (list("12345"), "")
+
+
+def test_a_days_folder_that_is_gone_is_named_once(site):
+    folder = os.path.dirname(two_days(site))
+    shutil.rmtree(folder)
+    assert f"has lost its folders of {folder[-10:]}" in site.run("archive", "--quiet").stderr
+    assert site.run("archive", "--quiet").stderr == ""
+
+
+def test_with_its_state_lost_verifying_still_needs_a_sites_accounting(site, home):
+    site.record("1")
+    site.run("archive", "--verify")
+    (home / "empty.conf").write_text("AccountingStorageType=accounting_storage/slurmdbd\n")
+    assert "was not compared" in profjob("site", "archive", "--verify", status=2).stderr
+
+
+def test_each_size_of_a_resized_job_is_billed_for_its_own_time(site):
+    """As Slurm 22.05 lists a job that gave up a node after 20 of its 34 minutes."""
+    (site.prefix / "resized.txt").write_text(
+        "JobID|User|Account|State|Submit|Start|Elapsed|AllocCPUS\n"
+        "1|ada|chem|RESIZING|2024-03-05T10:00:00|2024-03-05T10:00:00|00:20:00|8\n"
+        "1|ada|chem|COMPLETED|2024-03-05T10:20:00|2024-03-05T10:00:00|00:34:00|4\n"
+    )
+    profjob("import", "--site", site.prefix / "resized.txt")
+    sql = "SELECT sum(core_hours) * 60 AS minutes FROM jobs"
+    (found,) = json.loads(profjob("query", "--json", sql).stdout)
+    assert found["minutes"] == pytest.approx(8 * 20 + 4 * 14)
+
+
+def test_the_use_of_a_recording_that_was_cut_short_is_not_spread_over_the_job(site):
+    site.record("1", elapsed_s=500.0, state="RUNNING", exit_code=None)
+    site.accounted({"JobID": 1, "TotalCPU": "08:20"})
+    site.run("archive", "--since=1d")
+    (job,) = json.loads(profjob("query", "--json", "SELECT * FROM jobs").stdout)
+    assert job["cpu_efficiency"] == pytest.approx(500 / 600)
+
+
 def test_a_day_with_no_sound_copy_is_rebuilt_and_its_totals_never_look_whole(site):
     file = two_days(site)
     damage(file, "cut off")

@@ -62,12 +62,18 @@ def test_without_an_archive_or_its_library_nothing_is_removed(site, either_insta
     assert "keeping 1 job past the retention period" in done.stderr
 
 
-def test_a_damaged_day_keeps_its_own_jobs_and_is_a_fault(site):
+@pytest.mark.parametrize(
+    ("name", "is_removed"), [("jobs.parquet", False), ("jobs.parquet", True), ("_spare", False)]
+)
+def test_a_damaged_day_keeps_its_own_jobs_and_is_a_fault(site, name, is_removed):
     kept = site.record("1", 40, samples=2)
     gone = site.record("2", 40, start=DAY, samples=2)
     site.run("archive")
-    first_day = min(site.store.glob(".archive/jobs/*/jobs.parquet"))
-    os.truncate(first_day, 100)
+    first_day = min(site.store.glob(f".archive/jobs/*/{name}"))
+    if is_removed:
+        first_day.unlink()
+    else:
+        os.truncate(first_day, 100)
     said = profjob("site", "prune", "--keep-days=30", status=2).stderr
     assert f"{first_day} is damaged" in said
     assert (kept.exists(), gone.exists()) == (True, False)
