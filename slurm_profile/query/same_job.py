@@ -155,7 +155,7 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
     if recorded.mem_peak_bytes is None:
         row = row._replace(mem_is_estimate=slurms.mem_is_estimate)
         # Slurm looks rarely, and the part that was recorded may have had a higher peak.
-        row = row._replace(mem_may_be_low=slurms.mem_peak_bytes is not None)
+        row = row._replace(mem_may_be_low=bool(slurms.mem_peak_bytes))
     row = row._replace(stepless=slurms.stepless and recorded.stepless)
     # A forgotten allocation. An agent may miss a step, and an export may lack them, but not both.
     if row.stepless and (slurms.cpu_efficiency or 0) < _IDLE_SHARE:

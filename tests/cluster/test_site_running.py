@@ -40,7 +40,8 @@ def bob(campus):
 @pytest.fixture(autouse=True)
 def _no_job_is_left(campus):
     yield
-    campus.admin.run("scancel -u nobody; scancel -u daemon")
+    # By id, since Slurm 26.05 takes `nobody` for no user's name.
+    campus.admin.run("squeue -ho %i | xargs -r scancel")
 
 
 def from_cron(campus, words):
@@ -62,7 +63,7 @@ def test_an_idle_allocation_gets_one_warning_and_a_stopped_agent_is_named(campus
         user.run("salloc -A chem -p gpu -c2 -J forgotten --no-shell")
     busy = ada.submit("-A chem -J busy", burn(100))
     forgotten = ada.run("squeue --me -hn forgotten -o %i").stdout.strip()
-    wait_for(lambda: forgotten in campus.run("notify", "--dry-run").stdout, 60)
+    wait_for(lambda: f"Job {forgotten} (" in campus.run("notify", "--dry-run").stdout, 60)
     assert campus.server.about("Job") == []
     for _ in range(2):
         from_cron(campus, "site notify")
