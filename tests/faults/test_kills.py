@@ -40,7 +40,6 @@ def whole_recordings(folder):
     return found
 
 
-@pytest.mark.long
 def test_killed_wrappers_leave_whole_recordings_and_their_workloads_running(faulty, store):
     def killed(seed):
         """In a write for an odd seed, and after some time for an even one. Tries until it hits."""
