@@ -14,7 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
-_WAITING = ("cluster", "site", "mail", "faults")
+_WAITING = ("cluster", "faults")
 
 # `nohup` and a shell's `&` ignore these for us, and our children would inherit that. They don't
 # inherit a handler.

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.archive_copy import ArchiveCopy
@@ -25,7 +26,7 @@ def test_the_portals_copy_follows_the_archive_and_leaves_open_tables_whole(site)
     archive(range(1, 8))
     first = opened()
     archive([102])
-    os.unlink(Archive(str(site.store)).day_files()[0])
+    shutil.rmtree(os.path.dirname(Archive(str(site.store)).day_files()[0]))
     assert ids(opened()) == [2, 102, 4, 5, 6, 7]
     archive(range(8, 14))
     assert ids(opened()) == [2, 102, *range(4, 14)]
