@@ -7,8 +7,15 @@ MPI_DAEMONS = ("hydra", "hydra_pmi_proxy", "orted", "prted")
 # These have Slurm's daemons run a program or write a file, outside the present job.
 SLURM_SUBMITTERS = ("sbatch", "salloc", "sbcast", "scrontab", "strigger")
 CONTAINER_RUNTIMES = (
-    *("apptainer", "singularity", "podman", "podman-hpc", "docker"),
-    *("enroot", "sarus", "shifter", "ch-run"),
+    "apptainer",
+    "singularity",
+    "podman",
+    "podman-hpc",
+    "docker",
+    "enroot",
+    "sarus",
+    "shifter",
+    "ch-run",
 )
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
@@ -43,8 +50,14 @@ _SHORT_OPTIONS = {
 _INLINE_OPTIONS = ("--eval", "--print", "--command", "--args")
 _LONG_SWITCHES = ("--", "--login", "--norc", "--noprofile", "--posix", "--vanilla", "--project")
 _JAVA_VALUED = (
-    *("-cp", "-classpath", "--class-path", "-p", "--module-path"),
-    *("--add-modules", "--add-opens", "--add-exports"),
+    "-cp",
+    "-classpath",
+    "--class-path",
+    "-p",
+    "--module-path",
+    "--add-modules",
+    "--add-opens",
+    "--add-exports",
 )
 
 

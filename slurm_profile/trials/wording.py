@@ -66,9 +66,10 @@ def plan_lines(plan: Plan, store: str) -> list[str]:
         if name not in RESOURCES and _has_secrets(spec, first, name):
             lines.append(f"{name}: {counted(len(values), 'secret value')}")
         elif name not in RESOURCES:
-            lines.append(
-                f"{name}: {listed(values, _MOST_VALUES)}" + ", times the size" * (name == spec.weak)
-            )
+            line = f"{name}: {listed(values, _MOST_VALUES)}"
+            if name == spec.weak:
+                line += ", times the size"
+            lines.append(line)
     if spec.probe_s:
         lines.append(f"Each is a probe of {show_duration(spec.probe_s)}. Progress: {spec.signal}.")
     if spec.tune:
