@@ -68,7 +68,12 @@ class Sampler:
             name: self._totals[name] / known_s if known_s > self.elapsed_s / 2 else None
             for name, known_s in self._known_s.items()
         }
-        return Usage._make(UNLABELLED.values(self._totals | means))
+        totals = self._totals | means
+        if "cpu_peak_cores" in totals:
+            # A burst in spans too brief to have a rate must not leave the peak below the mean.
+            used_s = self._totals["cpu_user_s"] + self._totals["cpu_system_s"]
+            totals["cpu_peak_cores"] = max(self._totals["cpu_peak_cores"], used_s / self.elapsed_s)
+        return Usage._make(UNLABELLED.values(totals))
 
     def demand(self) -> list[Demand]:
         return [Demand(*pair) for pair in sorted(self._demand.items())]

@@ -139,6 +139,7 @@ def mount_at(path):
     return subprocess.check_output(command, text=True).splitlines()[-1]
 
 
+@pytest.mark.alone
 def test_a_real_jobs_bytes_go_to_the_mounts_of_its_files():
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as memory:
         code = f"""import time

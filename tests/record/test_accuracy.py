@@ -9,6 +9,7 @@ from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.processes.unwaited import FamilyClock
 from support import MIB, PROFJOB, PROGRAMS, profjob, python, shown
 
+pytestmark = pytest.mark.alone  # Workers that must share one core have no common peak.
 TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read_bytes": 0.05}
 
 

@@ -16,3 +16,10 @@ def test_a_failing_source_costs_only_its_own_figures():
     dt_s, usage = sampler.sample(2.0)
     assert (dt_s, usage.mem_bytes, usage.cpu_s) == (pytest.approx(2), 5, None)
     assert sampler.problems == {"broken": "division by zero"}
+
+
+def test_the_peak_of_busy_cores_is_never_below_their_mean():
+    sampler = Sampler({"cpu": lambda: {"cpu_user_s": 0.01, "cpu_system_s": 0.0}})
+    for clock_s in (0.01, 1.0):
+        sampler.sample(clock_s)
+    assert sampler.totals().cpu_peak_cores == pytest.approx(0.01)
