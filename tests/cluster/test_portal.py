@@ -204,6 +204,7 @@ def test_the_agent_blames_no_command_that_went_well(campus, jobs, script, words)
     ada = campus.user("nobody")
     ada.wait_for_end(job := ada.submit("-A biology", script))
     wait_for(lambda: ada.json(f"show {job}")["state"] == "FAILED")
+    wait_for(lambda: "on their way" not in str(ada.json(f"show {job}")["notes"]))
     assert re.search(words, ada.run(f"profjob show {job}").stdout)
 
 

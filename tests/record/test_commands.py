@@ -35,6 +35,7 @@ def close(seconds):
     return pytest.approx(seconds, rel=0.05, abs=0.3)
 
 
+@pytest.mark.alone
 def test_a_real_pipeline_has_each_command_and_names_its_serial_and_idle_parts():
     require(shutil.which("bwa") and shutil.which("samtools"), "bwa or samtools is not installed")
     require(len(os.sched_getaffinity(0)) > 1, "this needs 2 CPUs")
@@ -60,6 +61,7 @@ def test_a_real_pipeline_has_each_command_and_names_its_serial_and_idle_parts():
         assert "`bwa index` used 1 of" in " ".join(job["command_remarks"])
 
 
+@pytest.mark.alone
 def test_figures_are_exact_between_rare_samples_and_for_the_command_that_a_shell_becomes():
     Path("burn.py").write_text(BURN)
     burn = f"{sys.executable} burn.py"
