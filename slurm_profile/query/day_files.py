@@ -98,7 +98,8 @@ class DayFiles:
 
     def is_like_spare(self, file: str) -> bool:
         """By the checksums that the two state, which is quick."""
-        return _checksum(file) is not None and _checksum(file) == _checksum(spare_of(file))
+        stated = _checksum(file)
+        return stated is not None and stated == _checksum(spare_of(file))
 
     def spare_is_current(self, file: str) -> bool:
         """A file without a checksum is from before there were spare copies, and needs none."""

@@ -71,9 +71,8 @@ class Mirror:
             most = _MOST_NEIGHBOURS
             while (folder := os.path.dirname(folder)) not in filled:
                 filled.add(folder)
-                for name in set(_likely_inputs(folder, most)) - set(
-                    list_folder(self.tree + folder)
-                ):
+                present = set(list_folder(self.tree + folder))
+                for name in set(_likely_inputs(folder, most)) - present:
                     path = os.path.join(folder, name)
                     if name == ".git" and os.access(f"{path}/config", os.R_OK):
                         self._show_repository(path)
@@ -119,16 +118,15 @@ def _likely_inputs(folder: str, most: int) -> list[str]:
     names = list_folder(folder)
     if len(names) <= most:
         return names
+    without_logs = [name for name in names if not name.endswith(_LOG_ENDINGS)]
+    if len(without_logs) <= most:
+        return without_logs
     try:
         with os.scandir(folder) as entries:
             subfolders = [entry.name for entry in entries if entry.is_dir()]
     except OSError:
         return []
-    without_logs = [name for name in names if not name.endswith(_LOG_ENDINGS)]
-    for choice in (without_logs, subfolders):
-        if len(choice) <= most:
-            return choice
-    return []
+    return subfolders if len(subfolders) <= most else []
 
 
 def _identity(path: str) -> _Identity:

@@ -36,10 +36,8 @@ class Guard:
         self._sockets = {each.fileno(): each for each in listening}
         self._policies: dict[int, Policy] = {}
         self._said: set[str] = set()
-        self._poll = select.poll()
+        self._poll = self._new_poll()
         self._serving = threading.Lock()
-        for descriptor in self._sockets:
-            self._poll.register(descriptor, select.POLLIN)
 
     def start(self) -> None:
         """Once the workload is forked."""
@@ -57,15 +55,19 @@ class Guard:
             return
         try:
             # The thread is inside the old one, and Python lets no second caller in.
-            self._poll = select.poll()
-            for descriptor in (*self._sockets, *self._policies):
-                self._poll.register(descriptor, select.POLLIN)
+            self._poll = self._new_poll()
             while has_tasks():
                 self._handle(self._poll.poll(_TASKS_POLL_MS))
             for policy in self._policies.values():
                 policy.close()
         finally:
             os._exit(0)
+
+    def _new_poll(self) -> "select.poll":
+        poll = select.poll()
+        for descriptor in (*self._sockets, *self._policies):
+            poll.register(descriptor, select.POLLIN)
+        return poll
 
     def _serve(self) -> None:
         while True:
