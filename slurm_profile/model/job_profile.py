@@ -47,6 +47,11 @@ class Efficiency(NamedTuple):
     def communication(self) -> float:
         return self.most_s / self.elapsed_s
 
+    @property
+    def exchange_s(self) -> float:
+        """The time that even the busiest rank did not spend on its work."""
+        return self.elapsed_s - self.most_s
+
 
 class Profile(NamedTuple):
     """A job's, over all nodes. The hotspots' times are parts of its `cpu_s`.

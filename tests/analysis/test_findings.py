@@ -7,6 +7,7 @@ import pytest
 from slurm_profile.analysis.findings import IDS
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.request import next_request
+from slurm_profile.model.profile import KindUse, Rank, Sampling
 from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
 from slurm_profile.settings.thresholds import Thresholds
 from support import GIB, MIB, ROOT, gpu_tables, judged, listed, load, profjob, record, shown
@@ -241,6 +242,26 @@ def test_a_node_with_less_work_than_the_others():
     record(nodes=2, cpus=4, tasks=4, busy=1, node="n2")
     assert ids() == "imbalance"
     assert "one on n2 for 2 min 30 s" in judged()[0].message
+
+
+@pytest.mark.parametrize(
+    ("useful_s", "found"),
+    [
+        ((120, 120), "communication_bound"),
+        ((120, 40), "communication_bound"),  # Even work would save 40 s, and exchanges take 480.
+        ((410, 10), "imbalance"),
+        ((590, 100), "imbalance"),
+    ],
+)
+def test_of_uneven_ranks_and_exchanges_the_costlier_is_named(useful_s, found):
+    ranks = [
+        Rank(rank, 2, 0, 9000, 0.0, 600.0, 600.0, work_s, work_s, 0, 0, 600.0 - work_s, *[0] * 6)
+        for rank, work_s in enumerate(useful_s)
+    ]
+    kinds = [KindUse("program", sum(useful_s)), KindUse("mpi", 1200 - sum(useful_s))]
+    sampling = [Sampling(18000, 1200.0, 0.0, 600.0, 0.0, 0.0)]
+    record(cpus=2, tasks=2, busy=2, tables=[sampling, kinds, ranks])
+    assert ids() == found
 
 
 def test_workers_that_follow_one_another_are_no_imbalance():

@@ -26,8 +26,12 @@ def uneven_ranks(case: Case) -> Finding | None:
     profile, efficiency = found
     if (share := 1 - efficiency.load_balance) < max(case.thresholds.imbalance_share, 0.01):
         return None
+    saved_s = efficiency.most_s - efficiency.mean_s
+    # Ranks that mostly exchange have little work, and would gain little from spreading it evenly.
+    if _exchanges_much(case, profile) and efficiency.exchange_s > saved_s:
+        return None
     ranks = sorted((rank for _, rank in profile.ranks), key=lambda rank: rank.useful_s)
-    fewer, saved_s = max(round(len(ranks) * (1 - share)), 1), efficiency.most_s - efficiency.mean_s
+    fewer = max(round(len(ranks) * (1 - share)), 1)
     name = case.job.commands[0].name if case.job.commands else ""
     fix = _BALANCING.get(name[:3], "Turn on the program's load balancing, or split its work anew.")
     fix += f" Evenly spread, it would end up to {show_duration(saved_s)} sooner"
@@ -49,12 +53,10 @@ def communication_bound(case: Case) -> Finding | None:
         return None
     profile, efficiency = found
     count, thresholds = len(profile.ranks), case.thresholds
-    # What even the busiest rank spent in MPI is no waiting for a busier one.
-    least = min(1 - rank.useful_s / (rank.running_s or 1) for _, rank in profile.ranks)
-    if least < max(thresholds.communication_share, 0.01):
+    if not _exchanges_much(case, profile):
         return None
-    work_s = efficiency.mean_s * count
-    exchange_s = efficiency.elapsed_s - efficiency.most_s
+    least = _least_mpi_share(profile)
+    work_s, exchange_s = efficiency.mean_s * count, efficiency.exchange_s
     # With fewer ranks each has more to do, and exchanges for no longer than now.
     target = max(thresholds.efficient_share, 1 - thresholds.communication_share, 0.01)
     fewer = min(max(math.floor(work_s / (exchange_s or 1) * (1 - target) / target), 1), count - 1)
@@ -114,6 +116,15 @@ def _mpi_run(case: Case) -> tuple[Profile, Efficiency] | None:
     if profile and profile.efficiency and profile.share(MPI) >= _LEAST_MPI_SHARE:
         return profile, profile.efficiency
     return None
+
+
+def _least_mpi_share(profile: Profile) -> float:
+    """What even the busiest rank spent in MPI is no waiting for a busier one."""
+    return min(1 - rank.useful_s / (rank.running_s or 1) for _, rank in profile.ranks)
+
+
+def _exchanges_much(case: Case, profile: Profile) -> bool:
+    return _least_mpi_share(profile) >= max(case.thresholds.communication_share, 0.01)
 
 
 def _cores_of(case: Case, ranks: int) -> int:
