@@ -9,9 +9,10 @@ import pytest
 
 from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
 from slurm_profile.collectors.file_systems.collector import FileSystems
-from slurm_profile.collectors.processes.descriptors import ends_of
+from slurm_profile.collectors.file_systems.traffic import Traffic
+from slurm_profile.collectors.processes.descriptors import End, ends_of
 from slurm_profile.collectors.processes.process import Stat
-from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import FileSystem
 from support import MIB, profjob, python, shown, write_tree
 
@@ -132,6 +133,26 @@ def test_the_kind_of_a_mount(tmp_path, folder, kind, is_counted):
     (reading,) = collector.read().values()
     assert reading.get("metadata_operations") == (0 if is_counted else None)
     assert [each.kind for each in collector.tables()[FileSystem]] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("looks", "expected"),
+    [
+        # It wrote on between the reading of its count and that of the positions.
+        ([(300, 400, 200), (900, 600, 300)], {"a": 600, "b": 300}),
+        # A seek is no write.
+        ([(100, 9000, 0), (100, 9000, 0), (400, 9000, 300)], {"a": 100, "b": 300}),
+    ],
+)
+def test_each_file_gets_its_bytes_by_its_position(looks, expected):
+    member = Member(7, Stat._make([0] * len(Stat._fields)))
+    traffic, found = Traffic(member), {"a": 0, "b": 0}
+    for written_bytes, in_a, in_b in looks:
+        member.counts = [written_bytes if name == "written_bytes" else 0 for name in COUNT_FIELDS]
+        ends = [End("3", "a", False, True, in_a, 1), End("4", "b", False, True, in_b, 2)]
+        for moved in traffic.look(ends):
+            found[moved.end.name] += moved.size_bytes
+    assert found == pytest.approx(expected)
 
 
 def mount_at(path):

@@ -64,11 +64,9 @@ class Traffic:
             own = [end for end in files if way.goes_through(end)]
             steps = {end: max(end.position - before.get(end[:2], 0), 0) for end in own}
             size_bytes = max(more[_BYTES[way.writes]], 0)
-            scale = min(
-                size_bytes / (sum(steps.values()) or 1), 1
-            )  # A position moves by seeks too.
-            yield from (Moved(end, way.writes, step * scale) for end, step in steps.items())
-            rest_bytes = 0 if has_reaped else size_bytes - scale * sum(steps.values())
+            moved = way.by_position(steps, size_bytes)
+            yield from moved
+            rest_bytes = 0 if has_reaped else size_bytes - sum(each.size_bytes for each in moved)
             new = [end for end in own if end[:2] not in before and int(end.number) > 2]
             others = any(way.goes_through(end) and end.mount is None for end in ends)
             stored_bytes = max(more[_DISK[way.writes]] - (size_bytes - rest_bytes), 0)
@@ -84,10 +82,28 @@ class _Way:
         # For each of the last looks: a file that was new then, and what has yet to be explained.
         self._new: deque[End | None] = deque(maxlen=_LOOKS)
         self._waiting: deque[tuple[float, float]] = deque(maxlen=_LOOKS)
+        # How far each position was ahead of the process's count of bytes, at the last look.
+        self._ahead: dict[End, float] = {}
 
     def goes_through(self, end: End) -> bool:
         # A terminal is open both ways, and nobody reads from their standard output.
         return end.writes if self.writes else end.reads and end.number not in ("1", "2")
+
+    def by_position(self, steps: dict[End, int], size_bytes: float) -> list[Moved]:
+        """The part of `size_bytes` that these steps of the files' positions explain.
+
+        Positions also move by seeks, so they never count for more than `size_bytes`. They are read
+        a moment after the count, so one that was ahead may be matched by the next look's bytes.
+        """
+        stepped_bytes = sum(steps.values())
+        share = min(size_bytes / (stepped_bytes or 1), 1)
+        moved = [Moved(end, self.writes, step * share) for end, step in steps.items()]
+        if size_bytes > stepped_bytes and self._ahead:
+            late_share = min((size_bytes - stepped_bytes) / sum(self._ahead.values()), 1)
+            for end, ahead_bytes in self._ahead.items():
+                moved.append(Moved(end, self.writes, ahead_bytes * late_share))
+        self._ahead = {end: step * (1 - share) for end, step in steps.items() if step and share < 1}
+        return moved
 
     def explain(
         self, files: list[End], new: list[End], rest_bytes: float, sure_bytes: float, calls: float
