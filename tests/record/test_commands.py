@@ -75,6 +75,18 @@ def test_figures_are_exact_between_rare_samples_and_for_the_command_that_a_shell
     assert runs[2]["start_s"] == close(runs[1]["start_s"] + runs[1]["elapsed_s"])
 
 
+@pytest.mark.alone
+def test_a_command_that_grows_is_seen_at_its_peak_between_rare_samples():
+    Path("grow.py").write_text(
+        "import time\nheld, began = [], time.monotonic()\n"
+        "for _ in range(10): held.append(b'x' * (30 << 20)), time.sleep(0.15)\n"
+        "time.sleep(0.8 * (time.monotonic() - began))"
+    )
+    profjob("--interval=30", "--", "bash", "-c", f"sleep 1; {sys.executable} grow.py; true")
+    (grown,) = [each for each in shown()["commands"] if each["command"].endswith("grow.py")]
+    assert grown["mem_peak_bytes"] == pytest.approx(305 * MIB, rel=0.05)
+
+
 def test_thousands_of_short_commands_are_one_row_with_their_cpu_time():
     job, ((wall_s, cpu_s),), _ = run("time for ((n = 0; n < 2000; n++)); do gzip <job.sh >gz; done")
     assert len(job["commands"]) <= 3

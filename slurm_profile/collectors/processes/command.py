@@ -11,6 +11,7 @@ from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.program_names import SLEEPERS
+from slurm_profile.text.units import MIB
 
 # CPU time, and then these.
 IO = ("read_bytes", "written_bytes", "disk_written_bytes")
@@ -18,6 +19,8 @@ Amounts = list[float]
 _PLACES = [COUNT_FIELDS.index(name) for name in IO]
 # Its peak memory is unknown unless it was last seen this far into its life.
 _SEEN_SHARE = 0.3
+# Its memory is growing if one look finds this much more than the last.
+_GROWTH_BYTES = 16 * MIB
 _MOST_THREADS, _LEAST_LOOKS = 64, 5
 
 
@@ -41,6 +44,7 @@ class Command:
         self.sink: Command | None = None
         self.pipes = [_pipe(leader.pid, descriptor) for descriptor in (0, 1)]
         self.exit_code: int | None = None
+        self.is_growing = False
         self._files: list[str | None] = [None, None]
         # What it most likely used after it was last seen, and the most CPU time that it can have.
         self.likely, self.possible_s = self.used, 0.0
@@ -50,6 +54,7 @@ class Command:
     def read(self, now_s: float, has_changed: bool, is_over: bool) -> Amounts:
         """Returns what it has used since the last call."""
         more, span_s = [0.0] * len(self.used), now_s - self.seen_s
+        self.is_growing = False
         if has_changed:
             now = list(map(max, amounts_of(self.members), self._highest))
             more = [new - old for new, old in zip(now, self._highest, strict=True)]
@@ -58,6 +63,7 @@ class Command:
             sizes = [member.memory for member in self.members]
             largest = max([size.peak_bytes - size.file_bytes for size in sizes], default=0)
             held = sum([size.anon_bytes + size.shared_bytes for size in sizes])
+            self.is_growing = max(held, largest) > self._mem_bytes + _GROWTH_BYTES
             self._mem_bytes = max(self._mem_bytes, held, largest)
             self._threads = sum([member.stat.threads for member in self.members])
         if not is_over and span_s > 0:

@@ -269,7 +269,11 @@ class Script:
         after_long = any(c.end_s - c.start_s > _LONG_S for c in self._ended[0]) and left >= 1
         # A program that fails at once is gone in moments, and is the one that its user asks about.
         is_awaited = not listed and now_s - self._long_ended_s < _FOLLOW_UP_S
-        wait_s = max(2 * (now_s - self._changed_s), _SOON_S if is_awaited else _FOLLOW_UP_S)
+        wait_s = 2 * (now_s - self._changed_s)
+        # A command's peak memory is gone with it, so one that grows is looked at more often.
+        if any(command.is_growing for command in listed):
+            wait_s /= 4
+        wait_s = max(wait_s, _SOON_S if is_awaited else _FOLLOW_UP_S)
         wanted = wait_s < _LAST_FOLLOW_UP_S and (is_free or after_long)
         self.due_s = now_s + wait_s if wanted else math.inf
         self.awaits_next = wanted and is_awaited
