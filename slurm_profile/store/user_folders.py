@@ -5,6 +5,7 @@ therefore proves nothing. Its owner says whose jobs it holds, and only that owne
 """
 
 import contextlib
+import errno
 import os
 import stat
 from typing import NamedTuple
@@ -39,8 +40,15 @@ def folders_of(root: str, uid: int, user: str) -> list[UserFolder]:
 
 
 def claim_folder(root: str, user: str) -> str:
-    """This process's own folder. `root` is never made: it may be an empty mount point's."""
+    """This process's own folder. Raises OSError while the store is not mounted.
+
+    What is put into an empty mount point is hidden by the mount. So `root` is never made, and the
+    superuser, like anyone, makes a folder only in one that is open to other users.
+    """
     path = os.path.join(root, safe_name(user))
+    is_shared = os.stat(root).st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if os.geteuid() == 0 and not is_shared and not os.path.lexists(path):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     with contextlib.suppress(FileExistsError):
         os.mkdir(path)
     uid = os.geteuid()

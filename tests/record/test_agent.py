@@ -23,8 +23,9 @@ from slurm_profile.record.usage import JobUsage
 from slurm_profile.report.views.ending import ending
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store.reader import read_header, read_recording, read_samples
+from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.privilege import Identity
-from support import EPOCH, GIB, MIB, load, record, shown, wait_for, write_tree
+from support import EPOCH, GIB, MIB, load, record, require, shown, wait_for, write_tree
 
 SCOPE = "/system.slice/slurmstepd.scope"
 
@@ -84,6 +85,20 @@ def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
     host.stepd(10, "42.batch")
     host.process(11, 10, cpu_s=2)
     assert host.read(host.usage())["cpu_user_s"] == 2
+
+
+def test_equal_ids_of_two_clusters_on_one_host_stay_apart(host):
+    def job(cluster, uid):
+        variables = {"SLURM_CLUSTER_NAME": cluster}
+        return Registration(cluster, "42", Identity(uid, 0, "user"), EPOCH, variables)
+
+    running = [job("east", 1000), job("west", 1000), job("south", 1001)]
+    for pid, cluster in ((10, "east"), (20, "west"), (30, "south")):
+        host.stepd(pid, "42.batch")
+        host.process(pid + 1, pid, uid=1000, environ=f"SLURM_CLUSTER_NAME={cluster}\0")
+    host.scan.scan()
+    found = [host.scan.job_of(host.scan.stepds[pid], running) for pid in (10, 20, 30)]
+    assert found == [running[0], running[1], None]
 
 
 def test_an_orphan_counts_only_for_a_job_of_its_own_user(host):
@@ -220,10 +235,35 @@ def test_finished_recordings_outlast_a_missing_store_and_a_restart_within_a_limi
     publish_once(post)
     assert not (home / "site").exists()
     (home / "site").mkdir()
+    (home / "site").chmod(ROOT_MODE)
     publish_once(post := SitePublisher(str(home / "site"), str(outgoing)))
     published = sorted(path.parent.name for path in home.glob("site/user/*/*/*/*"))
     assert published == [f"test.{job}" for job in kept]
     assert wait_for(lambda: not post.is_busy and not list(outgoing.iterdir()))
+
+
+def test_a_spool_in_memory_shares_its_limit_with_the_profiles_that_wait(
+    home, monkeypatch, in_memory
+):
+    paths = [record(str(job)) for job in (1, 2, 3)]
+    size_bytes = paths[0].stat().st_size
+    monkeypatch.setattr(publisher, "MOST_MEMORY_BYTES", 2 * size_bytes)
+    post, me = SitePublisher(str(home / "site"), str(in_memory)), Identity(os.getuid(), 0, "user")
+    for path in paths:
+        post.offer_profile(me, read_header(str(path)), bytes(size_bytes))
+        post.keep(me, read_header(str(path)), path.read_bytes())
+        time.sleep(0.01)
+    assert [file.name.split(".")[2] for file in in_memory.iterdir()] == ["3"]
+
+
+def test_roots_recordings_wait_while_the_store_is_an_empty_mount_point(home):
+    require(os.geteuid() == 0, "this needs root")
+    (home / "site").mkdir(mode=0o755)
+    post, path = SitePublisher(str(home / "site"), str(home / "outgoing")), record()
+    post.keep(Identity(0, 0, "root"), read_header(str(path)), path.read_bytes())
+    publish_once(post)
+    assert list((home / "site").iterdir()) == []
+    assert len(list((home / "outgoing").iterdir())) == 1
 
 
 def test_a_recording_that_the_agent_cannot_read_stays_on_the_spool(home):
@@ -287,6 +327,7 @@ def test_a_job_that_slurm_has_forgotten_ends_as_its_first_node_was_told():
 
 def test_totals_cover_the_samples_that_were_taken_while_a_copy_waited_its_turn(tmp_path):
     (store := tmp_path / "store").mkdir()
+    store.chmod(ROOT_MODE)
     node, user = SharedNode(str(tmp_path / "spool"), str(store)), Identity(os.getuid(), 0, "ada")
     job = Registration("42", "42", user, time.time() - 1.5, {"SLURM_JOB_ID": "42"})
     recorder = JobRecorder(job, node, [])

@@ -108,15 +108,9 @@ class Agent:
                 self._unclaimed.add(stepd)
 
     def _job_of(self, stepd: Stepd) -> NodeJob | None:
-        jobs = [
-            job
-            for job in self._jobs.values()
-            if job.registration.job_id == stepd.job_id and job.end_time is None
-        ]
-        if len({job.registration.node for job in jobs}) > 1:
-            node = self._step_scan.node_of(stepd)
-            jobs = [job for job in jobs if job.registration.node == node]
-        return jobs[-1] if jobs else None
+        running = [job.registration for job in self._jobs.values() if job.end_time is None]
+        registration = self._step_scan.job_of(stepd, running)
+        return self._jobs[registration.name] if registration else None
 
     def _update_jobs(self) -> None:
         """Between two calls, a look for new steps costs the same however many jobs there are."""

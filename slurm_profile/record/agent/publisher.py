@@ -160,25 +160,24 @@ class SitePublisher:
         self._make_room()
 
     def _make_room(self) -> None:
+        """Give up the oldest recordings that fit neither on the spool's disk nor in memory."""
         kept = [
-            (recording.made_time, user, place)
+            (recording, user, place)
             for user, recordings in self._waiting.items()
             for place, recording in recordings.items()
             if recording.size_bytes
         ]
-        filed_bytes = sum(
-            recording.size_bytes
-            for recordings in self._waiting.values()
-            for recording in recordings.values()
-            if recording.file
-        )
+        if sum(recording.size_bytes for recording, _, _ in kept) <= MOST_MEMORY_BYTES:
+            return
+        filed_bytes = sum(recording.size_bytes for recording, _, _ in kept if recording.file)
         disk_left_bytes = self._disk_allowance_bytes(filed_bytes)
         memory_left_bytes = MOST_MEMORY_BYTES
-        for _, user, place in sorted(kept, reverse=True):
-            recording = self._waiting[user][place]
-            if recording.file and recording.size_bytes <= disk_left_bytes:
+        has_disk = self._has_disk()
+        for recording, user, place in sorted(kept, key=lambda each: -each[0].made_time):
+            is_on_disk = has_disk and bool(recording.file)
+            if is_on_disk and recording.size_bytes <= disk_left_bytes:
                 disk_left_bytes -= recording.size_bytes
-            elif not recording.file and recording.size_bytes <= memory_left_bytes:
+            elif not is_on_disk and recording.size_bytes <= memory_left_bytes:
                 memory_left_bytes -= recording.size_bytes
             else:
                 log.warning("job %s: giving up on publishing its recording", recording.header.job)
@@ -187,13 +186,13 @@ class SitePublisher:
             user: recordings for user, recordings in self._waiting.items() if recordings
         }
 
+    def _has_disk(self) -> bool:
+        """Otherwise the spool's files take the node's memory."""
+        mount = mount_of(os.path.realpath(self._outgoing), read_mounts())
+        return mount is not None and mount.kind not in ("tmpfs", "ramfs")
+
     def _disk_allowance_bytes(self, filed_bytes: int) -> int:
         """A share of the room that the spool's disk would have without the waiting files."""
-        if filed_bytes <= MOST_MEMORY_BYTES:
-            return MOST_MEMORY_BYTES
-        mount = mount_of(os.path.realpath(self._outgoing), read_mounts())
-        if mount is None or mount.kind in ("tmpfs", "ramfs"):
-            return MOST_MEMORY_BYTES
         try:
             disk = os.statvfs(self._outgoing)
         except OSError:

@@ -49,6 +49,10 @@ class Registration(NamedTuple):
         return self.variables.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
 
     @property
+    def cluster(self) -> str:
+        return self.variables.get("SLURM_CLUSTER_NAME", "")
+
+    @property
     def opted_in(self) -> bool:
         return "SPANK_PROFJOB" in self.variables
 

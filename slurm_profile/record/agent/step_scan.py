@@ -9,6 +9,7 @@ from slurm_profile.collectors.kernel_files import (
     read_text,
 )
 from slurm_profile.collectors.processes.process import Stat, read_environment, read_stat
+from slurm_profile.record.agent.registry import Registration
 from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.system.files import list_folder
 from slurm_profile.text.units import parse_count
@@ -64,7 +65,23 @@ class StepScan:
         self._listed -= {str(p) for p, seen_s in self._copies.items() if now_s - seen_s < _UNBORN_S}
         return news | self._read_titles()
 
-    def node_of(self, stepd: Stepd) -> str | None:
+    def job_of(self, stepd: Stepd, running: list[Registration]) -> Registration | None:
+        """Its job's id may be there twice, on a host that plays several nodes or clusters."""
+        jobs = [job for job in running if job.job_id == stepd.job_id]
+        if len({job.node for job in jobs}) > 1:
+            node = self._node_of(stepd)
+            jobs = [job for job in jobs if job.node == node]
+        if len({job.cluster for job in jobs}) > 1:
+            jobs = [job for job in jobs if any(self._is_of(pid, job) for pid in stepd.pids)]
+        return jobs[-1] if jobs else None
+
+    def _is_of(self, pid: int, job: Registration) -> bool:
+        """A process can set its own variables, so they count only for a job of its own user."""
+        if self._user_of(pid) != str(job.user.uid).encode():
+            return False
+        return read_environment(pid, self._proc).get("SLURM_CLUSTER_NAME") == job.cluster
+
+    def _node_of(self, stepd: Stepd) -> str | None:
         """Where one host plays several nodes, a step's socket is named `NODE_JOB.STEP`."""
         links = set()
         for name in list_folder(folder := f"{self._proc}/{stepd.pid}/fd"):
