@@ -30,7 +30,7 @@ from slurm_profile.query.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
-from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.conf import written_conf
 from slurm_profile.store.archive import WHOLE, Archive, History, Reached
 from slurm_profile.system.files import remove
 from slurm_profile.text.units import DAY_S
@@ -65,7 +65,8 @@ class _Read(NamedTuple):
 class Archiver:
     """One run. `warn` hears of each problem once, however many runs meet it.
 
-    `faults` are what kept the run from doing all that was asked of it.
+    `faults` are what kept the run from doing all that was asked of it. `unread` has the problem
+    of each recording or folder that it could not read, also where an earlier run has warned.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class Archiver:
         self._just_added: set[AccountedJob] = set()
         self.done = Archived()
         self.faults: list[str] = []
+        self.unread: set[str] = set()
         self.clock_was_ahead = False
 
     def close(self) -> None:
@@ -146,6 +148,7 @@ class Archiver:
         asked = before._replace(again=_united(before.again, wanted))
         changes = changes_since(self.archive.root, asked, lambda number: number % shares == share)
         again = {folder: [""] for folder in changes.closed}
+        self.unread.update(changes.closed.values())
         for folder, why in changes.closed.items():
             if "" not in before.again.get(folder, ()):
                 self.warn(why)
@@ -194,13 +197,10 @@ class Archiver:
         if self.archive.history().since:
             return True
         try:
-            lines = read_lines(find_slurm_conf() or "")
+            conf = written_conf()
         except OSError:
             return False
-        storages = [
-            value for line in lines for key, value in line if key == "accountingstoragetype"
-        ]
-        return any("slurmdbd" in storage for storage in storages)
+        return conf is not None and "slurmdbd" in (conf.last("AccountingStorageType") or "")
 
     def _mend(self, file: str, thorough: bool) -> None:
         with self.archive.writing():
@@ -235,6 +235,7 @@ class Archiver:
         """The folder's jobs that have ended, and whether it has nothing else."""
         paths, problems = recording_paths([each.user_folder], [each.key])
         rows = [row for row in self._rows(paths, problems.append) if row.on_slurm]
+        self.unread.update(problems)
         if not is_known:
             for problem in problems:
                 self.warn(f"{problem}; skipping it")

@@ -46,7 +46,8 @@ def verify(archiver: Archiver) -> Verified:
             is_history_whole = _verify_history(archiver)
         except NoAccounting as error:
             archiver.history_failed(error, must_fetch=True)
-    verified = Verified(is_history_whole, verify_recordings(archiver, PATIENCE_S))
+    had_time = verify_recordings(archiver, PATIENCE_S)
+    verified = Verified(is_history_whole, had_time and not archiver.unread)
     if not archiver.faults:
         archiver.archive.save("verified", {"time": time.time()})
     return verified

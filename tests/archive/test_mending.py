@@ -209,3 +209,21 @@ def test_damage_that_only_a_question_meets_is_named_and_never_written_over(site,
         tables.add([row._replace(label="5")])
     assert json.loads(site.run("archive", "--verify", "--json").stdout)["verified"]["history"]
     assert asked() == (list("1234"), "")
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_verifying_fails_for_as_long_as_a_recording_cannot_be_read(site, is_packed):
+    damaged = site.record("1", age_days=40)
+    if is_packed:
+        site.run("archive")
+        site.run("prune")
+        (damaged,) = site.store.rglob("*.zip")
+    damaged.write_bytes(b"damaged")
+    site.record("2")
+    for _ in range(2):
+        done = profjob("site", "archive", "--verify", "--json", status=2)
+        assert json.loads(done.stdout)["verified"]["recordings"] is False
+        assert str(damaged) in done.stderr
+    assert "2" in asked()[0]
+    damaged.unlink()
+    assert site.json("archive", "--verify")["verified"]["recordings"] is True

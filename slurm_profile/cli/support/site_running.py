@@ -65,6 +65,8 @@ def _archive(paths: Paths, args: argparse.Namespace) -> None:
                     archiver.mend_files(thorough=True)
                     _bring_up_to_date(archiver, paths, args, since, wait=True)
                     verified = verify(archiver)
+                if archiver.unread:
+                    archiver.faults.append(_unread_fault(archiver.unread))
             else:
                 _bring_up_to_date(archiver, paths, args, since, wait)
     if args.json:
@@ -93,6 +95,13 @@ def _bring_up_to_date(
         rebuild_lost_days(archiver)
         if archiver.clock_was_ahead and not args.verify:
             verify(archiver)
+
+
+def _unread_fault(problems: set[str]) -> str:
+    lines = [f"the archive was not compared with {counted(len(problems), 'unreadable file')}"]
+    lines += map(printable, sorted(problems)[:_MOST_REASONS])
+    lines.append("Restore each from a backup, or move it out of the store.")
+    return "\n".join(lines)
 
 
 def _archived_lines(archiver: Archiver, verified: Verified | None) -> list[str]:
