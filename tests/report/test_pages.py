@@ -1,4 +1,6 @@
+import contextlib
 import re
+import sqlite3
 
 import pytest
 
@@ -53,6 +55,15 @@ def test_the_three_answers_are_on_the_first_screen(opened):
     assert page.inner_text(".outcome") == "Partly. It completed in 10 min."
     assert "33% computing, 17% copying and 50% idle" in page.inner_text("#time-use")
     assert "Take sleep out of the script" in page.inner_text("#next-run")
+
+
+def test_memory_that_no_sample_saw_is_not_blamed_on_a_gpu():
+    for job, cpus in (("1", 1), ("2", 2)):
+        with contextlib.closing(sqlite3.connect(record(job, cpus=cpus))) as database, database:
+            database.execute("UPDATE totals SET mem_bytes = NULL, processes = NULL")
+            database.execute("UPDATE samples SET mem_bytes = NULL")
+    said = " ".join(profjob("compare", "1", "2").stdout.split())
+    assert "Not measured: Peak memory. It ended before a sample could see that." in said
 
 
 def test_what_was_not_measured_is_listed_once_with_why(opened):

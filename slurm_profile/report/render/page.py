@@ -99,7 +99,7 @@ def _tables(job: Job, unknowns: Unknowns) -> dict[str, object]:
     nodes, outliers = job_tables.node_table(job)
     return {
         "phases": [unknowns.table(each.table) for each in phases_of(job)],
-        "gpus": unknowns.table(job_tables.gpu_table(job)),
+        "gpus": unknowns.table(job_tables.gpu_table(job), whys=gpu_facts.WHYS),
         "steps": unknowns.table(job_tables.step_table(job)),
         "nodes": unknowns.table(nodes),
         "outliers": outliers,

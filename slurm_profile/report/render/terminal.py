@@ -66,7 +66,8 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         parts += [_grid(unknowns.facts(job_facts.work_facts(job, settings))), ""]
     if job.gpu_uses:
         rows = [gpu_facts.gpu_row(gpu) for gpu in job.gpu_uses[:16]]
-        parts += [_known(ViewTable("", list(gpu_facts.HEADINGS), rows), unknowns), ""]
+        gpus = ViewTable("", list(gpu_facts.HEADINGS), rows)
+        parts += [_known(gpus, unknowns, gpu_facts.WHYS), ""]
     for marked in phases_of(job):
         parts += [_known(marked.table, unknowns), ""]
     # The title or the first finding has said any other headline.
@@ -183,8 +184,8 @@ def _grid(pairs: Facts) -> Table:
     return grid
 
 
-def _known(table: ViewTable, unknowns: Unknowns) -> Table:
-    return _filled(*unknowns.table(table)[1:3])
+def _known(table: ViewTable, unknowns: Unknowns, whys: dict[str, str] | None = None) -> Table:
+    return _filled(*unknowns.table(table, whys=whys)[1:3])
 
 
 def _unknown(unknowns: Unknowns) -> list[RenderableType]:

@@ -11,6 +11,7 @@ from slurm_profile.text.words import counted
 
 HEADINGS = ("GPU", "Model", "Sharing", "Busy for the job", "Whole card", "Peak memory", "Energy")
 UNSAID = "This card or its driver does not report it."
+WHYS = {"Peak memory": UNSAID}
 _SHARINGS = {EXCLUSIVE: "exclusive", TIME_SLICED: "time-sliced", MPS: "MPS", MIG: "MIG"}
 _AMD_METHOD = {
     "GPU busy": "From the amdgpu driver, at each sample: how busy the card was just then. On a "

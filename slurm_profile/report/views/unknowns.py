@@ -72,7 +72,9 @@ class Unknowns:
 
 
 def unknowns_of(job: Job) -> Unknowns:
-    metrics = {m.title: m for m in (*GPUS.metrics.values(), *UNLABELLED.metrics.values())}
+    # "Peak memory" is also the name of a GPU's figure, for which its table gives the reason.
+    of_gpus = [m for m in GPUS.metrics.values() if m.title not in _REASONS]
+    metrics = {m.title: m for m in (*of_gpus, *UNLABELLED.metrics.values())}
 
     def why(name: str) -> str:
         if name == "Carbon" and job.source == ACCOUNTING:
@@ -92,7 +94,7 @@ def unknowns_of(job: Job) -> Unknowns:
 
 def _why_no(metric: Metric, job: Job) -> str:
     if job.unmeasured and metric.scope == JOB:
-        return "A part of the job was not recorded, as the note says."
+        return "A part of the job was not recorded."
     if metric.label:
         return UNSAID
     if metric.scope == JOB and not (job.usage.processes or metric.needs):
