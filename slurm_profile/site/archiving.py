@@ -66,7 +66,7 @@ class Archiver:
     """One run. `warn` hears of each problem once, however many runs meet it.
 
     `faults` are what kept the run from doing all that was asked of it. `unread` has the problem
-    of each recording or folder that it could not read, also where an earlier run has warned.
+    of each user's folder, and of each file in `add_folders`, that it could not read.
     """
 
     def __init__(
@@ -134,7 +134,9 @@ class Archiver:
         for start in range(0, len(folders), BATCH):
             found = []
             for each in folders[start : start + BATCH]:
-                found += self._read(each, each.key in again.get(each.name, ()))[0]
+                ended, _, problems = self._read(each, each.key in again.get(each.name, ()))
+                found += ended
+                self.unread.update(problems)
             self._add_recorded(found)
 
     def read_recordings(self, share: int = 0, shares: int = 1) -> None:
@@ -155,9 +157,10 @@ class Archiver:
         found: list[_Read] = []
         shown = self._progress([each.key for each in changes.folders], "Archiving recordings")
         for count, (each, _) in enumerate(zip(changes.folders, shown, strict=True), 1):
-            ended, is_final = self._read(each, each.key in before.again.get(each.name, ()))
+            is_known = each.key in before.again.get(each.name, ())
+            ended, has_running, problems = self._read(each, is_known)
             found += ended
-            if not is_final:
+            if has_running or problems:
                 again.setdefault(each.name, []).append(each.key)
             if count % BATCH == 0:
                 self._add_recorded(found)
@@ -231,17 +234,16 @@ class Archiver:
         if self.archive.state("days") != days:
             self.archive.save("days", days)
 
-    def _read(self, each: Changed, is_known: bool) -> tuple[list[_Read], bool]:
-        """The folder's jobs that have ended, and whether it has nothing else."""
+    def _read(self, each: Changed, is_known: bool) -> tuple[list[_Read], bool, list[str]]:
+        """The folder's jobs that have ended, whether one still runs, and what can't be read."""
         paths, problems = recording_paths([each.user_folder], [each.key])
         rows = [row for row in self._rows(paths, problems.append) if row.on_slurm]
-        self.unread.update(problems)
         if not is_known:
             for problem in problems:
                 self.warn(f"{problem}; skipping it")
         self._running += [row for row in rows if row.running]
         ended = [_Read(row, paths) for row in rows if not row.running]
-        return ended, len(ended) == len(rows) and not problems
+        return ended, len(ended) < len(rows), problems
 
     def _rows(self, paths: Paths, skip: Callable[[str], None]) -> list[JobRow]:
         # Digests come first. If a file is then replaced, its row does not vouch for the new one.

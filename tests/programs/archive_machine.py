@@ -121,6 +121,7 @@ class Machine:
         os.environ["PROFJOB_HOME"] = str(folder / "scratch")
         self.attempts, self.to_come, self.to_account = [], [], []
         self.reads_newer_format, self.has_damaged_copy = False, set()
+        self.copies_by_kind = collections.defaultdict(set)
         self.database, self._read = duckdb.connect(config={"threads": 1}), {}
         self._today = int(real_time()) // DAY * DAY
 
@@ -291,6 +292,12 @@ class Machine:
             self._read[stamp(file)] = [dict(zip(names, r, strict=True)) for r in found.fetchall()]
         return self._read[stamp(file)]
 
+    def _unreadable(self):
+        """The hashes of the recordings that this release can't read."""
+        if self.reads_newer_format:
+            return self.copies_by_kind["damaged"]
+        return self.copies_by_kind["damaged"] | self.copies_by_kind["newer"]
+
     def _on_disk(self):
         """The hashes of all recordings, with those that a killed prune has hidden for a while."""
         found = set()
@@ -339,6 +346,7 @@ class Machine:
         if kind in ("half", "damaged"):
             self.to_come.append((attempt, step))
         self.counts[f"{kind} recordings"] += 1
+        self.copies_by_kind[kind].add(hash(data))
         path = self.store.joinpath(*made.parts[-4:])
         if attempt.row_peak and not path.parent.exists():
             self.counts["recordings after the job was packed or pruned"] += 1
@@ -369,7 +377,11 @@ class Machine:
                 self._put(path, data)
         elif self._run(words):
             said = (self.folder / "said").read_text()
-            assert "is damaged; `profjob site archive --verify` mends it" in said, said
+            if "--verify" in words:
+                assert "unreadable file" in said, said
+                assert self._unreadable() & self._on_disk(), said
+            else:
+                assert "is damaged; `profjob site archive --verify` mends it" in said, said
         self.check()
 
     @contextlib.contextmanager

@@ -100,7 +100,7 @@ def _bring_up_to_date(
 def _unread_fault(problems: set[str]) -> str:
     lines = [f"the archive was not compared with {counted(len(problems), 'unreadable file')}"]
     lines += map(printable, sorted(problems)[:_MOST_REASONS])
-    lines.append("Restore each from a backup, or move it out of the store.")
+    lines.append("Restore a damaged one from a backup, or move it out of the store.")
     return "\n".join(lines)
 
 
