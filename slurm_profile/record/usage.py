@@ -129,7 +129,8 @@ class JobUsage:
         if is_much_more(least_bytes, min(self._levels.peak_bytes, self._levels.marks.seen_bytes)):
             together_bytes = min(self.processes.ended_touched_bytes, least_bytes * len(self.cores))
             most_bytes = max(most_bytes, together_bytes * (together_bytes > 1.8 * least_bytes))
-        if is_much_more(max(most_bytes, self._levels.possible_bytes), peak_bytes):
+        grown_bytes = self._levels.last_growth.most_bytes(self.processes.ended_peak_bytes)
+        if is_much_more(max(most_bytes, grown_bytes, self._levels.possible_bytes), peak_bytes):
             doubts[MEMORY_DOUBT] = "its processes may have held more between two samples"
         possible_bytes = self._file_memory.possible_bytes * (self.sources["memory"] == _TREE)
         if is_much_more(peak_bytes + possible_bytes, peak_bytes):

@@ -59,13 +59,22 @@ def test_short_children_that_nobody_waits_for_are_counted_or_the_time_is_unknown
 
 
 def test_a_peak_that_may_be_too_low_is_named_and_no_memory_is_advised():
-    spikes = "for n in 1 2; do python3 -c 'b\"x\" * (300 << 20)' & done; wait"
-    profjob("--interval", "60", "--", "sh", "-c", f"sleep 0.3; {spikes}")
+    """Each process waits at its peak for the other's, so that they do hold 600 MiB together."""
+    spike = """python3 -c 'import os; a = b"x" * (300 << 20); os.write(3, b"x"); os.read(4, 1)'"""
+    spikes = f"{spike} 3<>a 4<>b & {spike} 3<>b 4<>a & wait"
+    profjob("--interval", "60", "--", "sh", "-c", f"mkfifo a b; sleep 0.3; {spikes}")
     job = shown()
     if job["mem_peak_bytes"] < 480 << 20:  # Or a sample has caught both near their peaks.
         assert job["mem_peak_may_be_low"]
         assert "--mem" not in (job["suggested_sbatch"] or "")
         assert "at least" in profjob("show", "last").stdout
+
+
+def test_spikes_that_overlap_by_chance_are_covered_by_the_peak_or_it_may_be_low():
+    spikes = f"for n in 1 2; do python3 {PROGRAMS}/spike.py & done; wait"
+    done = profjob("--interval", "60", "--", "sh", "-c", f"sleep 0.3; {spikes}")
+    job, true_bytes = shown(), max(map(int, done.stdout.split()))
+    assert job["mem_peak_may_be_low"] or true_bytes <= 1.15 * job["mem_peak_bytes"] + 32 * MIB
 
 
 def test_the_recorders_own_use_is_left_out():

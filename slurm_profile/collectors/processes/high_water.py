@@ -19,6 +19,8 @@ class HighWater:
     def __init__(self, proc: str = "/proc") -> None:
         # By how much the processes together may have been larger since the sample before.
         self.risen_bytes = 0
+        # The processes whose mark has risen since the sample before, each with its mark then.
+        self.old_marks: dict[Member, int] = {}
         self._proc = proc
         # For each process: its mark, its resident files, and the data that it had mapped.
         self._seen: dict[Member, tuple[int, int, int]] = {}
@@ -35,6 +37,7 @@ class HighWater:
     def update(self, members: dict[int, Member], changed: list[Member]) -> int:
         """Returns the least that the largest of `changed` has held."""
         least_bytes = risen_bytes = 0
+        self.old_marks = {}
         grown: dict[str, tuple[int, int]] = {}
         for member in (member for member in changed if member.memory.peak_bytes):
             mark, file_bytes = member.memory.peak_bytes, member.memory.file_bytes
@@ -48,6 +51,7 @@ class HighWater:
             if mark >= self._highest[0]:
                 self._highest = mark, file_bytes
             if mark > old_mark:
+                self.old_marks[member] = old_mark
                 least_bytes = max(least_bytes, mark - cache_bytes)
                 unseen_bytes = mark - min(file_bytes, old_file_bytes) - sum(member.memory[:2])
                 risen_bytes += max(unseen_bytes, 0)

@@ -1,9 +1,11 @@
 """How much memory, and how many processes, a workload has at each sample."""
 
 import math
+import time
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.high_water import HighWater
+from slurm_profile.collectors.processes.last_growth import LastGrowth
 from slurm_profile.collectors.processes.memory import TreeMemory, uses_parents_memory
 from slurm_profile.collectors.processes.tree import Member
 
@@ -14,6 +16,7 @@ class Levels:
     def __init__(self) -> None:
         self.peak_bytes = 0
         self.marks = HighWater()
+        self.last_growth = LastGrowth()
         # The most that they may have held between two samples.
         self._between_bytes = 0
         self._memory = TreeMemory()
@@ -58,6 +61,9 @@ class Levels:
         if self.marks.risen_bytes and not has_mark:
             held_bytes = int(reading.get("mem_bytes", 0)) + self.marks.risen_bytes
             self._between_bytes = max(self._between_bytes, held_bytes)
+        if not has_mark:
+            held_bytes = int(reading.get("mem_bytes", 0))
+            self.last_growth.update(time.monotonic(), members, self.marks.old_marks, held_bytes)
         # A new mark was reached since the last sample, so it belongs to this one.
         if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
             reading["mem_bytes"] = mark
