@@ -1,5 +1,6 @@
 """A site from day to day, with the `site` extra: notices, metrics, the archive and its packs."""
 
+import itertools
 import json
 import os
 import shutil
@@ -94,7 +95,10 @@ def test_a_job_array_archives_the_same_as_one_process(campus, ada, bob):
     users = [ada, bob, *map(campus.user, ("sys", "bin", "games"))]
     jobs = [user.submit("-A chem -p large -N2 -a 1-2", "sleep 1") for user in users]
     campus.wait_until_idle()
-    sacct_cpu_s(ada, jobs[-1])
+    # slurmdbd hears of each task of an array at a time of its own.
+    for job, task in itertools.product(jobs, (1, 2)):
+        sacct_cpu_s(ada, f"{job}_{task}")
+    wait_for(lambda: not any(campus.spool.glob("nodes/*/outgoing/*")))
     slurm, tables = campus.user("slurm"), []
     sql = "SELECT * FROM jobs LEFT JOIN findings USING (job) WHERE jobs.name != 'profjob-archive'"
     for options in ("--jobs 4 --partition gpu", ""):
