@@ -7,7 +7,7 @@ import pytest
 from slurm_profile.analysis.findings import IDS
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.request import next_request
-from slurm_profile.model.profile import KindUse, Rank, Sampling
+from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
 from slurm_profile.settings.thresholds import Thresholds
 from support import GIB, MIB, ROOT, gpu_tables, judged, listed, load, profjob, record, shown
@@ -261,6 +261,18 @@ def test_of_uneven_ranks_and_exchanges_the_costlier_is_named(useful_s, found):
     kinds = [KindUse("program", sum(useful_s)), KindUse("mpi", 1200 - sum(useful_s))]
     sampling = [Sampling(18000, 1200.0, 0.0, 600.0, 0.0, 0.0)]
     record(cpus=2, tasks=2, busy=2, tables=[sampling, kinds, ranks])
+    assert ids() == found
+
+
+@pytest.mark.parametrize(
+    ("python_s", "library", "found"),
+    [(330, "libm.so.6", "python_bound"), (330, "libopenblas.so", ""), (100, "libm.so.6", "")],
+)
+def test_a_python_loop_is_named_though_its_powers_run_in_libm(python_s, library, found):
+    kinds = [KindUse("python", python_s), KindUse("math", 600 - python_s)]
+    hotspots = [Hotspot("pow", library, "math", 600 - python_s, None, None)]
+    in_python = [PythonHotspot("nearest", "near.py", 3, 600.0, 600.0)]
+    record(tables=[[Sampling(9000, 600.0, 0.0, 600.0, 0.0, 0.0)], kinds, hotspots, in_python])
     assert ids() == found
 
 

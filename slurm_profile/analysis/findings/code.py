@@ -5,6 +5,7 @@ import re
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
 from slurm_profile.analysis.places import function_place, python_place
 from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import PYTHON
 from slurm_profile.text.units import HOUR_S, show_percent
 from slurm_profile.text.words import as_code
@@ -14,6 +15,8 @@ _BLAS = re.compile(
     r"libR?blas|[sdcz](axpy|dot|scal|copy|swap|rot_|ger|(ge|sy|he|tr)(m|s|r2?k|r2?_))"
 )
 _IN_BLAS_SHARE = 0.25
+# With this share in the interpreter and libm, no compiled loop can be what calls libm.
+_NEARLY_ALL = 0.9
 
 
 def slow_math_library(case: Case) -> Finding | None:
@@ -64,9 +67,19 @@ def unvectorized(case: Case) -> Finding | None:
     )
 
 
+def _is_python_arithmetic(profile: Profile, least_share: float) -> bool:
+    """Whether nearly all is the interpreter, and the libm that its `**` and `math.exp` call."""
+    in_libm = (each for each in profile.hotspots if each.library.startswith(("libm.", "libm-")))
+    libm_share = sum(each.cpu_s for each in in_libm) / (profile.cpu_s or 1)
+    python_share = profile.share(PYTHON)
+    return python_share >= libm_share and python_share + libm_share >= max(least_share, _NEARLY_ALL)
+
+
 def python_bound(case: Case) -> Finding | None:
     profile, least = case.profile, max(case.thresholds.python_bound_share, 0.01)
-    if not (profile and profile.python_hotspots) or profile.share(PYTHON) < least:
+    if not (profile and profile.python_hotspots):
+        return None
+    if profile.share(PYTHON) < least and not _is_python_arithmetic(profile, least):
         return None
     worst = max(profile.python_hotspots, key=lambda each: each.inside_s)
     share = worst.inside_s / profile.cpu_s
