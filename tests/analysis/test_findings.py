@@ -250,10 +250,11 @@ def test_a_node_with_less_work_than_the_others():
         ((120, 120), "communication_bound"),
         ((120, 40), "communication_bound"),  # Even work would save 40 s, and exchanges take 480.
         ((410, 10), "imbalance"),
+        ((300, 1), "imbalance"),  # On a busy node, the one that works waits for the other's CPU.
         ((590, 100), "imbalance"),
     ],
 )
-def test_of_uneven_ranks_and_exchanges_the_costlier_is_named(useful_s, found):
+def test_uneven_ranks_are_named_unless_exchanges_cost_far_more(useful_s, found):
     ranks = [
         Rank(rank, 2, 0, 9000, 0.0, 600.0, 600.0, work_s, work_s, 0, 0, 600.0 - work_s, *[0] * 6)
         for rank, work_s in enumerate(useful_s)

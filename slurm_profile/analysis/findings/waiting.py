@@ -13,6 +13,9 @@ _LEAST_MPI_SHARE = 0.15
 # Outside MPI, ranks also copy and pack their messages, and wait for data that another core wrote.
 # So fewer of them may be left with only this share of the other work.
 _LEAST_KEPT_SHARE = 0.6
+# Uneven work goes unnamed only where exchanges cost this many times as much. On a busy node, the
+# busiest rank also waits for others to get a CPU, and that looks like an exchange.
+_EXCHANGE_FACTOR = 5
 _BALANCING = {
     "lmp": "In LAMMPS, put `fix lb all balance 1000 1.1 shift xyz 20 1.05` before `run`.",
     "gmx": "In GROMACS, add `-dlb yes`, and let `gmx tune_pme` choose `-npme`.",
@@ -28,7 +31,7 @@ def uneven_ranks(case: Case) -> Finding | None:
         return None
     saved_s = efficiency.most_s - efficiency.mean_s
     # Ranks that mostly exchange have little work, and would gain little from spreading it evenly.
-    if _exchanges_much(case, profile) and efficiency.exchange_s > saved_s:
+    if _exchanges_much(case, profile) and efficiency.exchange_s > _EXCHANGE_FACTOR * saved_s:
         return None
     ranks = sorted((rank for _, rank in profile.ranks), key=lambda rank: rank.useful_s)
     fewer = max(round(len(ranks) * (1 - share)), 1)
