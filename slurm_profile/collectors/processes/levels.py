@@ -58,11 +58,10 @@ class Levels:
         if more_bytes and not by_cgroup:
             reading["mem_bytes"] = reading.get("mem_bytes", 0) + more_bytes
         mark = max(self.marks.update(members, changed), reading.pop("high_water_bytes", 0))
-        if self.marks.risen_bytes and not has_mark:
-            held_bytes = int(reading.get("mem_bytes", 0)) + self.marks.risen_bytes
-            self._between_bytes = max(self._between_bytes, held_bytes)
         if not has_mark:
             held_bytes = int(reading.get("mem_bytes", 0))
+            if self.marks.risen_bytes:
+                self._between_bytes = max(self._between_bytes, held_bytes + self.marks.risen_bytes)
             self.last_growth.update(time.monotonic(), members, self.marks.old_marks, held_bytes)
         # A new mark was reached since the last sample, so it belongs to this one.
         if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
