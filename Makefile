@@ -14,7 +14,8 @@ QUICK := tests/collectors tests/importers tests/query tests/settings tests/slurm
 	tests/record/test_agent.py tests/record/test_sampler.py tests/record/test_secrets.py
 
 check: .venv/installed-dev lint
-	$(BIN)/pytest -q -n 2 $(QUICK)
+	$(BIN)/pytest -q -n 2 -m 'not alone' $(QUICK)
+	$(BIN)/pytest -q -m alone $(QUICK)
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
