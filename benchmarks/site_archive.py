@@ -28,6 +28,7 @@ from slurm_profile.query.archive import ArchiveTables
 from slurm_profile.query.changes import SLACK_NS
 from slurm_profile.query.columns import STORED
 from slurm_profile.store.archive import Archive, History, Reached
+from slurm_profile.store.user_folders import ROOT_MODE
 
 DAYS, FIRST, DAY_S, GIB = 90, time.mktime((2025, 1, 1, 0, 0, 0, 0, 0, -1)), 86400, 2**30
 USERS, NODES, PROGRAMS = 5000, 10_000, 300
@@ -128,6 +129,7 @@ def sums_of(jobs, since=-np.inf, until=np.inf):
 
 def make_site(folder):
     (store := folder / "site").mkdir(parents=True)
+    store.chmod(ROOT_MODE)
     prices = "".join(
         f"[partitions.{name}]\ncpu_hour = {price}\ngpu_hour = {GPU_PRICE}\n"
         for name, price in PARTITIONS.items()

@@ -11,7 +11,7 @@ from slurm_profile.errors import cause
 from slurm_profile.query.cache import folder_facts
 from slurm_profile.store import layout
 from slurm_profile.store.archive import Reached
-from slurm_profile.store.user_folders import UserFolder, all_user_folders
+from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
 
 # A network file system may show a folder's old time for a minute.
 SLACK_NS = 120 * 10**9
@@ -33,7 +33,7 @@ class Changes(NamedTuple):
     """The oldest first. `closed` are the user folders that could not be read, and why."""
 
     folders: list[Changed]
-    closed: dict[str, str]
+    closed: dict[UserFolder, str]
     is_complete: bool
 
 
@@ -55,7 +55,7 @@ def changes_since(
 ) -> Changes:
     """`is_ours` chooses among shards, by a number that each has. The deadline is monotonic."""
     found: list[Changed] = []
-    closed: dict[str, str] = {}
+    closed: dict[UserFolder, str] = {}
     for folder in all_user_folders(root):
         if time.monotonic() > deadline_s:
             return Changes(sorted(found), closed, False)
@@ -73,5 +73,10 @@ def changes_since(
                         if each.st_ctime_ns >= since_ns or key in again
                     ]
         except OSError as error:
-            closed[name] = f"{error.filename or folder.path} can't be read ({cause(error)})"
+            if is_for_recordings(folder):
+                closed[folder] = listing_problem(folder, error)
     return Changes(sorted(found), closed, True)
+
+
+def listing_problem(folder: UserFolder, error: OSError) -> str:
+    return f"{error.filename or folder.path} can't be read ({cause(error)})"

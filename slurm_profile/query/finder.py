@@ -33,7 +33,7 @@ from slurm_profile.slurm import client, states
 from slurm_profile.slurm.accounting import JOB_LABEL
 from slurm_profile.store import history, imports, packs, spool
 from slurm_profile.store.archive import usable_archive
-from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.store.user_folders import UserFolder, looks_unmounted
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import listed, natural_order, printable
@@ -289,6 +289,8 @@ class Finder:
             hint = f"It is still pending. Run `profjob watch {label}` to follow it."
         elif found & states.ACTIVE:
             hint = "It is running, but has not started profjob so far."
+        elif site and os.path.isdir(site) and looks_unmounted(site):
+            hint = f"The site's store, {site}, looks unmounted on this computer."
         elif found:
             hint = "Slurm knows the job, but it did not run under profjob with this store."
         elif site and not os.path.isdir(site):

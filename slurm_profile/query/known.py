@@ -23,7 +23,12 @@ from slurm_profile.query.unrecorded import imported_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history, imports
 from slurm_profile.store.archive import Archive, History, LostDay, usable_archive
-from slurm_profile.store.user_folders import all_user_folders
+from slurm_profile.store.user_folders import (
+    all_user_folders,
+    is_for_recordings,
+    looks_unmounted,
+    unmounted_problem,
+)
 
 
 class Gaps(NamedTuple):
@@ -111,13 +116,18 @@ def _of_others(reading: Reading, choice: Choice) -> tuple[list[JobRow], int]:
     settings, skip, judge, progress = reading[:4]
     root, rows = settings.site.store, []
     folders = all_user_folders(root) if root else []
+    if root and looks_unmounted(root):
+        skip(unmounted_problem(root))
     if choice.users:
         folders = [folder for user in choice.users for folder in folders_of_user(root, user)]
     others = [folder for folder in folders if folder.owner != os.geteuid()]
     readable = list(filter(is_readable, others))
     for same in grouped(readable, lambda folder: folder.owner).values():
         rows += recorded_rows(same, settings, skip, progress, choice.since, judge)
-    return rows, len(others) - len(readable)
+    closed = set(others) - set(readable)
+    if readable:  # Only an admin's few are worth a look-up of their owners.
+        closed = set(filter(is_for_recordings, closed))
+    return rows, len(closed)
 
 
 def _since_archived(archive: Archive, reading: Reading) -> tuple[Sequence[JobRow], float | None]:

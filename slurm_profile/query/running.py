@@ -20,7 +20,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.site_queries import RunningJob
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, keeping_open, read_samples
-from slurm_profile.store.user_folders import UserFolder, all_user_folders
+from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
 
 # An agent that has published nothing of a job for this long has stopped, or can't reach the store.
 SILENT_S = LONGEST_PUBLISH_INTERVAL_S + OVERDUE_S
@@ -78,7 +78,8 @@ class RunningStore:
         """Of the nodes that have a job which is recorded, or should be by now."""
         now, heard = time.time(), dict[str, list[float]]()
         for job in jobs:
-            if not all(map(is_readable, self._of(job))):
+            closed = [folder for folder in self._of(job) if not is_readable(folder)]
+            if any(map(is_for_recordings, closed)):
                 continue
             times = self._published(job)
             is_due = self._site.records(job.partition, False) and now - job.start_time > SILENT_S

@@ -5,6 +5,7 @@ and `prune.py` never relies on them.
 """
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -28,10 +29,12 @@ from slurm_profile.query.job_rows import rows_of_recordings
 from slurm_profile.query.loader import Paths, recording_paths
 from slurm_profile.query.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
+from slurm_profile.site.closed_folders import closed_problem, how_to_open, is_denial
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import AccountedJob
 from slurm_profile.slurm.conf import written_conf
 from slurm_profile.store.archive import WHOLE, Archive, History, Reached
+from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.files import remove
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import listed
@@ -65,8 +68,8 @@ class _Read(NamedTuple):
 class Archiver:
     """One run. `warn` hears of each problem once, however many runs meet it.
 
-    `faults` are what kept the run from doing all that was asked of it. `unread` has the problem
-    of each user's folder, and of each file in `add_folders`, that it could not read.
+    `faults` are what kept the run from doing all that was asked of it. `closed` are the users'
+    folders in which it lacked a permission. `unread` says what else it could not read, and why.
     """
 
     def __init__(
@@ -83,6 +86,8 @@ class Archiver:
         self.done = Archived()
         self.faults: list[str] = []
         self.unread: set[str] = set()
+        self.closed: set[UserFolder] = set()
+        self._told_closed: set[UserFolder] = set()
         self.clock_was_ahead = False
 
     def close(self) -> None:
@@ -134,9 +139,8 @@ class Archiver:
         for start in range(0, len(folders), BATCH):
             found = []
             for each in folders[start : start + BATCH]:
-                ended, _, problems = self._read(each, each.key in again.get(each.name, ()))
+                ended, _, _ = self._read(each, each.key in again.get(each.name, ()))
                 found += ended
-                self.unread.update(problems)
             self._add_recorded(found)
 
     def read_recordings(self, share: int = 0, shares: int = 1) -> None:
@@ -149,11 +153,11 @@ class Archiver:
         wanted = self.archive.wanted() if shares == 1 else {}
         asked = before._replace(again=_united(before.again, wanted))
         changes = changes_since(self.archive.root, asked, lambda number: number % shares == share)
-        again = {folder: [""] for folder in changes.closed}
-        self.unread.update(changes.closed.values())
+        again: dict[str, list[str]] = {}
         for folder, why in changes.closed.items():
-            if "" not in before.again.get(folder, ()):
-                self.warn(why)
+            folder_name = os.path.basename(folder.path)
+            again[folder_name] = [""]
+            self.note_problem(folder, why, "" in before.again.get(folder_name, ()))
         found: list[_Read] = []
         shown = self._progress([each.key for each in changes.folders], "Archiving recordings")
         for count, (each, _) in enumerate(zip(changes.folders, shown, strict=True), 1):
@@ -172,6 +176,23 @@ class Archiver:
         self._save(name, Reached(now_ns, again))
         if wanted:
             self.archive.want({})
+
+    def note_problem(self, folder: UserFolder, problem: str, is_known: bool) -> None:
+        """Of something in `folder` that can't be read. It `is_known` if a run has warned of it."""
+        if is_denial(problem):
+            self.closed.add(folder)
+            if not is_known:
+                self.tell_of_closed(folder)
+            return
+        self.unread.add(problem)
+        if not is_known:
+            self.warn(f"{problem}; skipping it")
+
+    def tell_of_closed(self, folder: UserFolder) -> None:
+        """Once in a run, however many of its files are closed."""
+        if folder not in self._told_closed:
+            self._told_closed.add(folder)
+            self.warn(f"{closed_problem(folder)}. {how_to_open(folder)}")
 
     def count(self) -> int:
         return self.tables.count()
@@ -238,9 +259,13 @@ class Archiver:
         """The folder's jobs that have ended, whether one still runs, and what can't be read."""
         paths, problems = recording_paths([each.user_folder], [each.key])
         rows = [row for row in self._rows(paths, problems.append) if row.on_slurm]
-        if not is_known:
-            for problem in problems:
-                self.warn(f"{problem}; skipping it")
+        read = {ref.name for row in rows for ref in refs_in(row.recordings)}
+        with_sound_copy = tuple(path for path in paths if name_of(path) in read)
+        for problem in problems:
+            if is_denial(problem) or not problem.startswith(with_sound_copy):
+                self.note_problem(each.user_folder, problem, is_known)
+            elif not is_known:
+                self.warn(f"{problem}; using the recording's other copy")
         self._running += [row for row in rows if row.running]
         ended = [_Read(row, paths) for row in rows if not row.running]
         return ended, len(ended) < len(rows), problems

@@ -12,18 +12,20 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.collectors.perf_events import why_forbidden
+from slurm_profile.errors import ProfjobError
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
 from slurm_profile.site import daemons, hooks, installed_code
 from slurm_profile.site.archive_problems import archive_problems
-from slurm_profile.site.install import has_option, is_hooked
+from slurm_profile.site.closed_folders import closed_folders, closed_problem, how_to_open
+from slurm_profile.site.install import has_option, is_hooked, unmounted_fix
 from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store.archive import Archive
-from slurm_profile.store.user_folders import ROOT_MODE
+from slurm_profile.store.user_folders import ROOT_MODE, looks_unmounted, unmounted_problem
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_in_child
 from slurm_profile.system.programs import run_bounded
@@ -39,6 +41,7 @@ _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
 # Anything that has waited this long on the spool is stuck.
 _STUCK_S = 120
 _STARTING_S = 2
+_MOST_CLOSED_FOLDERS = 10
 
 
 class Link(NamedTuple):
@@ -215,8 +218,8 @@ def _spool(host: _Host) -> _Found:
 def _store(host: _Host) -> _Found:
     site = host.settings.site
     store, group = site.store or "", site.admin_group
-    if not os.path.isdir(store):
-        yield BROKEN, f"{store} is missing", f"Mount it, if it is a shared one. {host.reinstall}"
+    if looks_unmounted(store):
+        yield BROKEN, unmounted_problem(store), unmounted_fix(host.paths)
         return
     info = os.stat(store)
     if stat.S_IMODE(info.st_mode) != ROOT_MODE:
@@ -226,7 +229,21 @@ def _store(host: _Host) -> _Found:
         yield BROKEN, f"users can't enter {closed}", f"chmod o+x {closed}"
     if group not in [each.gr_name for each in _groups([info.st_gid])]:
         yield BROKEN, f"{store} does not belong to the group {group}", f"chgrp {group} {store}"
+    else:
+        yield from _closed_user_folders(store)
     yield from _room(store)
+
+
+def _closed_user_folders(store: str) -> _Found:
+    try:
+        folders = closed_folders(store)
+    except ProfjobError as error:
+        yield WARNING, str(error), "Run this as root."
+        return
+    for folder in folders[:_MOST_CLOSED_FOLDERS]:
+        yield WARNING, closed_problem(folder), how_to_open(folder)
+    if rest := folders[_MOST_CLOSED_FOLDERS:]:
+        yield WARNING, f"so do those in {counted(len(rest), 'more folder')}", "Then check again."
 
 
 def _agent(host: _Host) -> _Found:

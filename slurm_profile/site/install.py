@@ -23,7 +23,7 @@ from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_
 from slurm_profile.slurm import client
 from slurm_profile.slurm.conf import Conf
 from slurm_profile.store import archive
-from slurm_profile.store.user_folders import ROOT_MODE
+from slurm_profile.store.user_folders import MOUNT_IT, ROOT_MODE, looks_unmounted, unmounted_problem
 from slurm_profile.system.files import list_folder
 
 # These only send Slurm's one line, or that and `seff`. Kept on, each job would get two mails.
@@ -78,6 +78,7 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
     wanted |= {f"previous_{hook}": _previous(conf, paths, before, hook) for hook in HOOKS}
     wanted |= chosen["site"]
     site = before._replace(**wanted)
+    _refuse_mount_point(paths, before, site.store or "")
     text = _settings_with(paths.settings, {"site": wanted, "mail": chosen["mail"]})
     mode = stat.S_IMODE(os.stat(paths.settings).st_mode) if exists else 0o644
     changes = [*_folders(site, slurm_user), *file_with(paths.settings, text.encode(), mode)]
@@ -132,8 +133,21 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     return Plan(changes, conf_lines, [f"optional {paths.plugin}"] * loaded, notes)
 
 
+def unmounted_fix(paths: Paths) -> str:
+    uninstall = paths.command("uninstall")
+    return f"{MOUNT_IT} If the store is gone for good, run `{uninstall}`, and install again."
+
+
 def has_option() -> bool:
     return "--profjob" in (client.run(["srun", "--help"]) or "")
+
+
+def _refuse_mount_point(paths: Paths, before: Site, store: str) -> None:
+    """A new store's folder looks like a mount point too, so only an installed store is tested."""
+    if not before.store or not os.path.exists(paths.program("agent")):
+        return
+    if os.path.realpath(store) == os.path.realpath(before.store) and looks_unmounted(store):
+        raise ProfjobError(f"{unmounted_problem(store)}\n{unmounted_fix(paths)}")
 
 
 def _restarts(paths: Paths, site: Site) -> Iterator[Change]:
@@ -167,7 +181,8 @@ def _folders(site: Site, slurm_user: pwd.struct_passwd) -> list[Change]:
         raise ProfjobError(
             f"there is no group `{site.admin_group}`\nName another with --admin-group."
         ) from None
-    if list_folder(store) and stat.S_IMODE(os.stat(store).st_mode) != ROOT_MODE:
+    contents = set(list_folder(store)) - {"lost+found"}
+    if contents and stat.S_IMODE(os.stat(store).st_mode) != ROOT_MODE:
         raise ProfjobError(
             f"{store} is in use, and a store must be open to all\n"
             f"Name an empty folder with --store. If it is the store: chmod {ROOT_MODE:o} {store}"

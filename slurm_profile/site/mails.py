@@ -1,6 +1,5 @@
 """The mail for each kind of notice."""
 
-import os
 import time
 from typing import Any
 
@@ -13,6 +12,7 @@ from slurm_profile.site import notice_jobs
 from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
 from slurm_profile.store.last_lines import kept_last_lines
+from slurm_profile.store.user_folders import looks_unmounted
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, show_duration
 
@@ -26,6 +26,15 @@ BACKLOG_S = 300
 
 def mail_for(notice: Notice, settings: Settings) -> Email | None:
     """None if it is worth waiting for more."""
+    mail = _mail_of_kind(notice, settings)
+    root = settings.site.store
+    if mail is None or not notice.is_end or not root or not looks_unmounted(root):
+        return mail
+    note = f"The site's store, {root}, looks unmounted, so no recording could be read."
+    return _saying(mail, paragraphs=[*mail.verdict.paragraphs, note])
+
+
+def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
     if not notice.label or not (notice.is_end or notice.event.startswith("Reached")):
         is_linked = notice.label and notice.event == BEGAN
         link = portal_link(settings, "jobs", notice.label) if is_linked else None
@@ -174,5 +183,5 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Em
         return None
     if not tasks:
         watched = settings.site.records(notice.variables.get("SLURM_JOB_PARTITION"), False)
-        return bare_mail(notice, accounted is not None or (watched and os.path.isdir(root)))
+        return bare_mail(notice, accounted is not None or (watched and not looks_unmounted(root)))
     return array_mail(notice.label, notice.name, list(tasks.values()), size, settings)

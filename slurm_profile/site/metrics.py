@@ -19,6 +19,7 @@ from slurm_profile.settings.loading import Site
 from slurm_profile.slurm.node_types import node_type
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs
 from slurm_profile.store.archive import Archive
+from slurm_profile.store.user_folders import require_mounted
 from slurm_profile.system.parallel import in_parallel
 from slurm_profile.text.units import UNKNOWN
 
@@ -53,6 +54,7 @@ class _Use(NamedTuple):
 
 
 def metrics_text(site: Site) -> bytes:
+    require_mounted(site.store or "")
     store, jobs = RunningStore(site), running_jobs()
     families = [
         _single("slurm_up", "Whether squeue answered", jobs is not None),

@@ -22,6 +22,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.site_queries import sees_all_jobs
 from slurm_profile.store import history
 from slurm_profile.store.archive import Archive, History, usable_archive
+from slurm_profile.store.user_folders import looks_unmounted, require_mounted, unmounted_problem
 from slurm_profile.text.units import show_time
 from slurm_profile.text.words import counted
 
@@ -40,6 +41,10 @@ def statement_of(
     is_archived = usable_archive(settings.site.store) is not None
     known = archive.history() if is_archived else History()
     notes = ["The month is not over, so these figures will grow."] * (since <= now < until)
+    if settings.site.store and looks_unmounted(archive.root):
+        notes.append(
+            f"This has only what sacct shows you, since {unmounted_problem(archive.root)}."
+        )
     if settings.site.store and not is_archived and os.path.isdir(archive.path()):
         why = "needs `pip install '.[site]'`" if archive.is_in_use else "is for admins"
         if archive.is_in_use or not archive.is_readable:
@@ -73,6 +78,8 @@ def statement_of(
             parts = energy_of(tables, Choice(since, until), "accounted")
             notes.append(" ".join(energy_sentences(parts, total.core_hours, settings.carbon)))
     if not (total.jobs or is_answered or known.asked):
+        if settings.site.store:
+            require_mounted(archive.root)
         raise ProfjobError(
             "a statement needs Slurm's accounting, and sacct does not answer\n"
             "Recordings are not used, since users can alter their own."

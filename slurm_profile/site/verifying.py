@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_profile.query.changes import Changed, job_folders
+from slurm_profile.query.changes import Changed, job_folders, listing_problem
 from slurm_profile.query.history import (
     HiddenJobs,
     NoAccounting,
@@ -21,7 +21,7 @@ from slurm_profile.query.history import (
 from slurm_profile.query.recording_refs import name_of
 from slurm_profile.site.archiving import AHEAD_S, Archiver, ended_jobs
 from slurm_profile.store import layout, packs
-from slurm_profile.store.user_folders import UserFolder, all_user_folders
+from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S, HOUR_S
 
@@ -47,7 +47,10 @@ def verify(archiver: Archiver) -> Verified:
         except NoAccounting as error:
             archiver.history_failed(error, must_fetch=True)
     had_time = verify_recordings(archiver, PATIENCE_S)
-    verified = Verified(is_history_whole, had_time and not archiver.unread)
+    for user_folder in sorted(archiver.closed):
+        archiver.tell_of_closed(user_folder)
+    has_read_all = not archiver.unread and not archiver.closed
+    verified = Verified(is_history_whole, had_time and has_read_all)
     if not archiver.faults:
         archiver.archive.save("verified", {"time": time.time()})
     return verified
@@ -82,7 +85,7 @@ def verify_recordings(archiver: Archiver, patience_s: float) -> bool:
     user_folders = sorted(all_user_folders(archive.root), key=lambda each: each.path <= last)
     waiting: list[Changed] = []
     for user_folder in user_folders:
-        waiting += _folders_of(user_folder)
+        waiting += _folders_of(archiver, user_folder)
         is_last = user_folder == user_folders[-1]
         if len(waiting) < _JOBS_AT_A_TIME and not is_last:
             continue
@@ -114,10 +117,12 @@ def _verify_history(archiver: Archiver) -> bool:
     return True
 
 
-def _folders_of(user_folder: UserFolder) -> list[Changed]:
+def _folders_of(archiver: Archiver, user_folder: UserFolder) -> list[Changed]:
     try:
         return job_folders(user_folder)
-    except OSError:  # Each ordinary run tries it again, and has told of it.
+    except OSError as error:
+        if is_for_recordings(user_folder):
+            archiver.note_problem(user_folder, listing_problem(user_folder, error), is_known=True)
         return []
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.store.user_folders import ARCHIVE_FOLDER, require_mounted
 from slurm_profile.system.files import PARTIAL, list_folder, locked, remove, replacing, sync_folder
 from slurm_profile.system.privilege import user_name
 
-FOLDER = ".archive"
 FORMAT = 1
 # Only the admin group may look in, and any of its members may go on where another stopped.
 MODE, UMASK = 0o2770, 0o007
@@ -57,7 +57,7 @@ class Archive(NamedTuple):
     root: str
 
     def path(self, *parts: str) -> str:
-        return os.path.join(self.root, FOLDER, *parts)
+        return os.path.join(self.root, ARCHIVE_FOLDER, *parts)
 
     def day_file(self, day: str) -> str:
         return self.path("jobs", f"day={day}", "jobs.parquet")
@@ -108,6 +108,7 @@ class Archive(NamedTuple):
 
     def make(self) -> None:
         """Have it ready for this process to write to. Raises ProfjobError."""
+        require_mounted(self.root)
         try:
             if not os.path.lexists(self.path()) and _is_admin(os.geteuid(), self.root):
                 os.makedirs(self.path(), 0o700, exist_ok=True)

@@ -11,12 +11,15 @@ import stat
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
-from slurm_profile.store.layout import safe_name
+from slurm_profile.store.layout import recordings_root, safe_name
 from slurm_profile.system.files import list_folder
+from slurm_profile.system.privilege import user_name
 
 # Sticky, so that nobody can remove another's folder. Setgid, so that each gets the admin group.
 ROOT_MODE = 0o3777
 UMASK = 0o027
+ARCHIVE_FOLDER = ".archive"
+MOUNT_IT = "Mount its file system on this host, and leave the mount point as it is."
 
 
 class UserFolder(NamedTuple):
@@ -24,6 +27,48 @@ class UserFolder(NamedTuple):
 
     path: str
     owner: int | None = None
+
+
+def looks_unmounted(root: str) -> bool:
+    """Whether the store is missing, or is closed to users and has no archive and no recordings."""
+    try:
+        if _is_open_to_users(root):
+            return False
+    except FileNotFoundError:
+        return True
+    except OSError:  # The caller meets this error itself, and names it.
+        return False
+    names = list_folder(root)
+    if ARCHIVE_FOLDER in names:
+        return False
+    return not any(map(_shows_recordings, _user_folders(root, names)))
+
+
+def unmounted_problem(root: str) -> str:
+    """What to say of a store that `looks_unmounted`."""
+    why = "it is closed to users, and has no recordings"
+    if not os.path.exists(root):
+        why = "it is missing"
+    return f"the site's store {root} looks unmounted: {why}"
+
+
+def require_mounted(root: str) -> None:
+    """Raises ProfjobError. What is put into an empty mount point is hidden by the mount."""
+    if looks_unmounted(root):
+        raise ProfjobError(f"{unmounted_problem(root)}\n{MOUNT_IT}")
+
+
+def is_for_recordings(folder: UserFolder) -> bool:
+    """Whether it has recordings, or has the name that the agent gives to its owner's folder.
+
+    The name is all that tells a user's closed recordings from a folder such as `lost+found`.
+    """
+    if _shows_recordings(folder) or folder.owner is None:
+        return True
+    owner = user_name(folder.owner)
+    if owner == str(folder.owner):  # The account is gone, so any name may have been its own.
+        return True
+    return os.path.basename(folder.path).partition("+")[0] == safe_name(owner)
 
 
 def all_user_folders(root: str) -> list[UserFolder]:
@@ -46,8 +91,7 @@ def claim_folder(root: str, user: str) -> str:
     superuser, like anyone, makes a folder only in one that is open to other users.
     """
     path = os.path.join(root, safe_name(user))
-    is_shared = os.stat(root).st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    if os.geteuid() == 0 and not is_shared and not os.path.lexists(path):
+    if os.geteuid() == 0 and not _is_open_to_users(root) and not os.path.lexists(path):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     with contextlib.suppress(FileExistsError):
         os.mkdir(path)
@@ -58,6 +102,18 @@ def claim_folder(root: str, user: str) -> str:
         return others[0].path
     os.mkdir(path := f"{path}+{os.urandom(6).hex()}")
     return path
+
+
+def _is_open_to_users(root: str) -> bool:
+    """Whether others than its owner and root's group may write there. Raises OSError."""
+    info = os.stat(root)
+    if info.st_mode & stat.S_IWOTH:
+        return True
+    return bool(info.st_mode & stat.S_IWGRP) and info.st_gid != 0
+
+
+def _shows_recordings(folder: UserFolder) -> bool:
+    return os.path.lexists(recordings_root(folder.path))
 
 
 def _user_folders(root: str, names: list[str]) -> list[UserFolder]:

@@ -2,7 +2,9 @@ import getpass
 import os
 import shlex
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from site_install import Site
 from slurm_profile.query.changes import SLACK_NS
 from slurm_profile.slurm.accounting import COLUMNS
 from slurm_profile.store.archive import WHOLE, Archive, Reached
+from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.text.units import slurm_time
 from support import EPOCH, record
 
@@ -24,6 +27,7 @@ class Archived(Site):
     def __init__(self, home, monkeypatch):
         super().__init__(home / "site")
         self.store.mkdir(parents=True)
+        self.store.chmod(ROOT_MODE)
         self.settings.parent.mkdir()
         self.settings.write_text(f'[site]\nstore = "{self.store}"\n')
         self._bin, self.user = home / "bin", getpass.getuser()
@@ -84,6 +88,14 @@ class Archived(Site):
 @pytest.fixture
 def site(home, monkeypatch):
     return Archived(home, monkeypatch)
+
+
+@pytest.fixture
+def open_site(monkeypatch):
+    """A site whose store other users can reach."""
+    with tempfile.TemporaryDirectory(prefix="profjob-site-", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Archived(Path(name), monkeypatch)
 
 
 @pytest.fixture(params=["with the extra", "without"])

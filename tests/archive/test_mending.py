@@ -227,3 +227,18 @@ def test_verifying_fails_for_as_long_as_a_recording_cannot_be_read(site, is_pack
     assert "2" in asked()[0]
     damaged.unlink()
     assert site.json("archive", "--verify")["verified"]["recordings"] is True
+
+
+def test_verifying_fails_for_damage_to_a_packed_recording_that_a_row_already_names(site):
+    site.record("1", age_days=40)
+    site.run("archive")
+    site.run("prune")
+    (pack,) = site.store.rglob("*.zip")
+    whole = pack.read_bytes()
+    pack.write_bytes(whole[:200] + b"XXXX" + whole[204:])
+    for _ in range(2):
+        done = site.run("archive", "--verify", status=2)
+        assert "has been compared" not in done.stdout
+        assert str(pack) in done.stderr
+    pack.write_bytes(whole)
+    assert "has been compared" in site.run("archive", "--verify").stdout

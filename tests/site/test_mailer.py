@@ -219,3 +219,10 @@ def test_with_python_broken_the_user_gets_slurms_plain_mail(site, script, home, 
     wait_for(
         lambda: (home / "sent").exists() and (home / "sent").read_text() == f"-s {SUBJECT} ada\n"
     )
+
+
+def test_a_mail_says_that_the_store_looks_unmounted(site, mail_for):
+    site.store.rename(site.prefix / "server")
+    site.store.mkdir(0o755)
+    assert "looks unmounted" in mail_for(STATE="COMPLETED").verdict.paragraphs[-1]
+    assert list(site.store.iterdir()) == []

@@ -28,7 +28,7 @@ from slurm_profile.site.prune import Limits, Withheld, prune
 from slurm_profile.site.statement import statement_of
 from slurm_profile.site.verifying import Verified, rebuild_lost_days, verify
 from slurm_profile.store.archive import Archive
-from slurm_profile.store.user_folders import all_user_folders
+from slurm_profile.store.user_folders import all_user_folders, is_for_recordings, require_mounted
 from slurm_profile.system.files import locked
 from slurm_profile.system.launcher import profjob_command
 from slurm_profile.text.units import DAY_S, HOUR_S, show_bytes, show_span
@@ -75,7 +75,7 @@ def _archive(paths: Paths, args: argparse.Namespace) -> None:
     elif not args.quiet:
         print(*_archived_lines(archiver, verified), sep="\n")
     if archiver.faults:
-        raise ProfjobError(archiver.faults[0])
+        raise ProfjobError("\n".join(dict.fromkeys(archiver.faults)))
 
 
 def _bring_up_to_date(
@@ -115,10 +115,16 @@ def _archived_lines(archiver: Archiver, verified: Verified | None) -> list[str]:
     if not (done.history or archiver.faults):
         lines.append("sacct does not answer, so only recorded jobs were added.")
     if verified and not archiver.faults:
-        if verified.recordings and verified.history:
-            lines.append("It has been compared with Slurm's records, and with every recording.")
+        if archiver.closed:
+            lines.append(
+                f"It was not compared with {counted(len(archiver.closed), 'closed folder')}."
+            )
+        elif verified.recordings and verified.history:
+            lines.append(
+                "It has been compared with Slurm's records and the list of all recordings."
+            )
         elif verified.recordings and not done.history:
-            lines.append("It has been compared with every recording.")
+            lines.append("It has been compared with the list of all recordings.")
         else:
             lines.append("A part of it has been compared. The next --verify goes on from there.")
     return lines
@@ -133,7 +139,9 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
         pack_time=now - max(pack_days * DAY_S, HOUR_S) if pack_days else -math.inf,
         remove_time=now - keep_days * DAY_S if keep_days else -math.inf,
     )
-    if os.geteuid() and any(each.owner != os.geteuid() for each in all_user_folders(root)):
+    require_mounted(root)
+    others = (each for each in all_user_folders(root) if each.owner != os.geteuid())
+    if os.geteuid() and any(map(is_for_recordings, others)):
         raise ProfjobError("`site prune` works as each user in turn, so it needs root")
     done = prune(root, limits, args.dry_run, output.warn)
     _warn_of_withheld(done.withheld)
