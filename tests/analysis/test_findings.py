@@ -272,6 +272,7 @@ def test_uneven_ranks_are_named_unless_exchanges_cost_far_more(useful_s, found):
 def test_a_python_loop_is_named_though_its_powers_run_in_libm(python_s, library, found):
     kinds = [KindUse("python", python_s), KindUse("math", 600 - python_s)]
     hotspots = [Hotspot("pow", library, "math", 600 - python_s, None, None)]
+    hotspots.append(Hotspot("_PyEval_EvalFrameDefault", "python3.11", "python", python_s / 3))
     in_python = [PythonHotspot("nearest", "near.py", 3, 600.0, 600.0)]
     record(tables=[[Sampling(9000, 600.0, 0.0, 600.0, 0.0, 0.0)], kinds, hotspots, in_python])
     assert ids() == found

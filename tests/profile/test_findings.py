@@ -114,6 +114,16 @@ def test_a_hot_python_loop_is_named_with_its_line():
     assert findings(*command, "numpy", OPENBLAS_NUM_THREADS="1") == {}
 
 
+@pytest.mark.parametrize("call", ["json.loads(text)", "re.findall('[0-9]{3,9}x', text)"])
+def test_time_in_the_standard_librarys_c_code_is_no_python_loop(call):
+    Path("calls.py").write_text(
+        "import json, re, time\ntext = json.dumps([{'a': n} for n in range(20000)])\n"
+        f"while time.process_time() < 1.5: {call}\n"
+    )
+    assert "python_bound" not in findings(sys.executable, "calls.py")
+    assert shown()["time_shares"]["python"] > 0.6
+
+
 def test_a_starved_gpu_names_the_code_that_it_waits_for(built, gpu_node):
     node = gpu_node([0], CUDA_VISIBLE_DEVICES="0")
     node.set(0, busy=10)

@@ -3,6 +3,7 @@
 import re
 
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
+from slurm_profile.analysis.interpreting import is_interpreted_loop
 from slurm_profile.analysis.places import function_place, python_place
 from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.job_profile import Profile
@@ -87,6 +88,8 @@ def python_bound(case: Case) -> Finding | None:
     if share < least / 2 or (
         worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
     ):
+        return None
+    if not is_interpreted_loop(profile, worst):
         return None
     is_serial = profile.cpu_s < SERIAL_CORES[1] * case.job.recorded_s
     evidence = f"{show_percent(share)} was in {python_place(worst)}"
