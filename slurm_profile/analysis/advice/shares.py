@@ -13,7 +13,7 @@ def fixed_share(run: Job) -> float | None:
         return None
     if profile.efficiency:
         return max(1 - profile.efficiency.most_s / run.recorded_s, 0)
-    if len(run.recordings) > 1:
+    if profile.ranks or len(run.recordings) > 1:
         return None
     serial = time_at(run.recordings[0].demand, 0, SERIAL_CORES[1]) / run.recorded_s
     # While one thread works alone, all the others spin.

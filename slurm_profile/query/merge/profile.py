@@ -14,6 +14,8 @@ LEAST_SAMPLES, _LEAST_RANK_SAMPLES = 50, 100
 _UNSAMPLED_SHARES = 0.15, 0.7
 # If even the busiest rank slept for more than the rest of the run, it may or may not be in MPI.
 _AWAKE_SHARE = 0.7
+# Ranks' kernel time may or may not be MPI's copying. From this share on, that decides the figures.
+_KERNEL_SHARE = 0.2
 
 
 def merge_profiles(recordings: list[Recording], usage: Usage, start_time: float) -> Profile | None:
@@ -92,6 +94,8 @@ def _efficiency(runs: Sequence[list[Rank]]) -> Efficiency | None:
     """Of the runs whose every rank was sampled, if those are most of the ranks' time."""
     parts, samples = [], 0
     for run in runs:
+        if _kernel_may_hide_mpi(run):
+            continue
         elapsed_s = max(rank.elapsed_s for rank in run)
         running_s = max(rank.running_s for rank in run)
         if len(run) == run[0].size and running_s >= _AWAKE_SHARE * elapsed_s > 0:
@@ -102,6 +106,13 @@ def _efficiency(runs: Sequence[list[Rank]]) -> Efficiency | None:
         return None
     enough = samples >= _LEAST_RANK_SAMPLES * max(part[3] for part in parts)
     return Efficiency(*(sum(part[n] for part in parts) for n in range(3))) if enough else None
+
+
+def _kernel_may_hide_mpi(run: list[Rank]) -> bool:
+    kernel_s = sum(rank.kernel_s for rank in run)
+    mpi_s = sum(rank.mpi_s for rank in run)
+    cpu_s = sum(sum(rank.by_kind.values()) for rank in run)
+    return kernel_s > max(_KERNEL_SHARE * cpu_s, mpi_s)
 
 
 def _polling(recordings: list[Recording], start_time: float) -> tuple[float, float] | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
-from slurm_profile.model.profile import KINDS, NO_NAMES, NO_SAMPLES, NO_STACKS, PROFILE
+from slurm_profile.model.profile import KERNEL, KINDS, NO_NAMES, NO_SAMPLES, NO_STACKS, PROFILE
 from slurm_profile.report.views.ending import main_shares
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import show_duration, show_percent
@@ -14,6 +14,8 @@ from slurm_profile.text.words import listed, shortened
 # As many as there are colours, with one for the rest.
 _MOST_KINDS, _LEAST_SHARE = 5, 0.015
 _MOST_RANKS, _MOST_FUNCTIONS, _MOST_CHARACTERS = 16, 10, 90
+# From this share of an MPI job's time on, the kernel's may change what its reader concludes.
+_NOTABLE_KERNEL_SHARE = 0.1
 _BY_WRAPPER = "With `profjob --` before the command, your own `profjob report` has it."
 _UNSAMPLED = "Processes that live for only moments, or have other rights, can't be sampled."
 
@@ -32,6 +34,8 @@ def split_of(job: Job, kinds: list[str] | None = None) -> Split | None:
         return None
     parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile.shares)]
     sentence = f"Of its CPU time, {listed(parts).replace(' to ', ' went to ', 1)}."
+    if job.profile.ranks and job.profile.share(KERNEL) >= _NOTABLE_KERNEL_SHARE:
+        sentence += " The kernel's share may be MPI's too, since it copies large messages."
     return Split(sentence, _shares(job.profile.shares, kinds or shown_kinds(job.profile)))
 
 
