@@ -34,6 +34,8 @@ COPIERS = (
     *("iget", "iput", "ascp", "aria2c", "dcp", "dsync"),
 )
 SLEEPERS = ("sleep",)
+# How profjob's calls of py-spy begin. It tells them from a user's by this.
+PY_SPY_ARGUMENTS = ["record", "--nonblocking", "--full-filenames", "--format=raw"]
 # The options by which programs take their number of threads.
 THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
 SCRIPT_ENDINGS = (".py", ".R", ".r", ".Rmd", ".pl", ".jl", ".jar", ".java", ".js", ".rb", ".lua")

@@ -3,6 +3,7 @@
 import time
 
 from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.processes.labels import is_helper
 from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.recording import CommandUse, ProcessUse
@@ -25,6 +26,7 @@ class CommandTally:
         self._uses: dict[str, CommandUse] = {}
         self._counted: dict[int, tuple[str, float]] = {}
         self._processes: dict[tuple[int, int], Member] = {}
+        self._is_helper: dict[tuple[Member, str], bool] = {}
 
     def update(
         self, members: dict[int, Member], changed: list[Member], ended: list[tuple[int, str, float]]
@@ -38,9 +40,8 @@ class CommandTally:
             # srun forks a second srun to clean up after it.
             nested = parent is not None and parent.stat.name == member.stat.name
             memory = member.memory.anon_bytes + member.memory.shared_bytes
-            self._add(
-                member.pid, member.stat.name, member.cpu_s, member.stat.threads, memory, nested
-            )
+            name = self._name_of(member, parent)
+            self._add(member.pid, name, member.cpu_s, member.stat.threads, memory, nested)
             self._processes[member.pid, member.stat.start_ticks] = member
         if len(self._processes) > 2 * max(len(members), STORED_PROCESSES):
             self._processes = dict(self._most_used())
@@ -49,6 +50,7 @@ class CommandTally:
         if len(self._counted) > 2 * len(members) + _MAX_NAMES:
             self._counted = {pid: seen for pid, seen in self._counted.items() if pid in members}
             self._srun_pids &= members.keys()
+            self._is_helper.clear()
         if len(self._uses) > _MAX_NAMES:
             self._uses = {use.name: use for use in self.busiest(_MAX_NAMES // 2)}
 
@@ -70,6 +72,17 @@ class CommandTally:
             for start_s in [round((m.stat.start_ticks - first) * TICK_S, 2)]
             for time_s in [round(m.active_s, 2)]
         ]
+
+    def _name_of(self, member: Member, parent: Member | None) -> str:
+        """profjob's helpers count as `profjob`, and not as the user's Python or py-spy."""
+        name = member.stat.name
+        if not name.startswith(("python", "py-spy")):
+            return name
+        if (member, name) not in self._is_helper:
+            is_wrappers_child = parent is not None and parent.stat.name == "profjob"
+            words = read_command(member.pid)
+            self._is_helper[member, name] = is_helper(name, words, is_wrappers_child)
+        return "profjob" if self._is_helper[member, name] else name
 
     def _most_used(self) -> list[tuple[tuple[int, int], Member]]:
         return sorted(self._processes.items(), key=lambda item: -item[1].cpu_s)[:STORED_PROCESSES]

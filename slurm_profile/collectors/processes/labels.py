@@ -1,8 +1,16 @@
 """Name a command by its program, with its subcommand or script. No other argument is kept."""
 
+import itertools
 import os
 
-from slurm_profile.system.program_names import COPIERS, SHELLS, STARTERS, runs_scripts, script_in
+from slurm_profile.system.program_names import (
+    COPIERS,
+    PY_SPY_ARGUMENTS,
+    SHELLS,
+    STARTERS,
+    runs_scripts,
+    script_in,
+)
 from slurm_profile.system.secrets import MASK, masked_command
 
 # Their first argument is a file, a pattern or a value, however much it looks like a subcommand.
@@ -13,6 +21,9 @@ _WITHOUT_SUBCOMMANDS = {
     *("gzip", "pigz", "bgzip", "bzip2", "xz", "zstd", "gunzip", "md5sum", "sha256sum", "ssh"),
 }
 _MOST_CHARACTERS, _NAME_CHARACTERS = 64, 15
+_OWN_NAMES = ("profjob", "_profjob", "slurm_profile")
+# These run a trial's command, and wait for it.
+_OWN_STARTERS = ("slurm_profile.trials.runner", "slurm_profile.trials.share")
 
 
 def label_of(name: str, words: list[str]) -> str:
@@ -31,7 +42,9 @@ def label_of(name: str, words: list[str]) -> str:
 
 
 def only_starts_commands(name: str, words: list[str]) -> bool:
-    """Whether it is a shell, a launcher or profjob's wrapper, whose children are the commands."""
+    """Whether its children are the commands: a shell, a launcher, a wrapper or a trial's runner."""
+    if _own_module(words) in _OWN_STARTERS:
+        return True
     return is_shell(name, words) or is_wrapper(name, words) or _program(name, words) in STARTERS
 
 
@@ -40,13 +53,34 @@ def is_shell(name: str, words: list[str]) -> bool:
 
 
 def is_wrapper(name: str, words: list[str]) -> bool:
-    return name in ("profjob", "_profjob") and "--" in words
+    """A process that is starting or ending has no `words`, or they are newer than its `name`."""
+    if not words:
+        return name in _OWN_NAMES
+    if "--" not in words:
+        return False
+    program = _program(name, words)
+    if name in _OWN_NAMES or program in _OWN_NAMES:
+        return True
+    return program.startswith("python") and script_in(program, words[1:]) in _OWN_NAMES
 
 
-def is_wrappers_helper(name: str, words: list[str]) -> bool:
-    """For a child of a wrapper."""
-    ours = any(word.startswith("slurm_profile.") for word in words[:5])
-    return ours or words == ["cat"] or name in ("squeue", "py-spy")
+def is_helper(name: str, words: list[str], is_wrappers_child: bool) -> bool:
+    """Whether profjob runs this process for its own ends. A user's own py-spy is no helper."""
+    if _own_module(words):
+        return True
+    if not is_wrappers_child:
+        return False
+    if name == "py-spy":
+        return not words or words[1 : 1 + len(PY_SPY_ARGUMENTS)] == PY_SPY_ARGUMENTS
+    return words == ["cat"] or name == "squeue"
+
+
+def _own_module(words: list[str]) -> str | None:
+    """The module in `python -m slurm_profile.trials.runner`, and in the like."""
+    for option, value in itertools.pairwise(words[:5]):
+        if option == "-m" and value.startswith("slurm_profile."):
+            return value
+    return None
 
 
 def _program(name: str, words: list[str]) -> str:

@@ -174,7 +174,7 @@ class Script:
         name = command.name = command.leader.stat.name
         words = read_command(command.leader.pid) if words is None else words
         starter = self._starters.get(parent) if parent else None
-        if starter and starter.is_wrapper and labels.is_wrappers_helper(name, words):
+        if labels.is_helper(name, words, is_wrappers_child=bool(starter and starter.is_wrapper)):
             command.label = ""
         elif words or not command.label:
             command.label = labels.label_of(name, words)

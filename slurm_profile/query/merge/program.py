@@ -15,7 +15,7 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
 
     `uses` are the job's processes by name, the busiest first.
     """
-    runs = (run for r in recordings for run in r.command_runs if run.command != SHORT)
+    runs = (run for r in recordings for run in r.command_runs if _is_users_program(run))
     commands = [
         same[0]._replace(
             cpu_s=sum(run.cpu_s for run in same), elapsed_s=sum(run.elapsed_s for run in same)
@@ -34,6 +34,13 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
     script = next((p.command for p in seen), None) if runs_scripts(busiest.name) else None
     command = f"{busiest.name} {script}" if script else busiest.name
     return CommandRun(command, busiest.name, 0, 0, 0, busiest.cpu_s)
+
+
+def _is_users_program(run: CommandRun) -> bool:
+    """Of profjob's own commands, only a kernel is a workload."""
+    if run.program == "profjob":
+        return run.command == "profjob kernel"
+    return run.command != SHORT and not run.program.startswith("slurm_profile.")
 
 
 def _importance(run: CommandRun) -> tuple[bool, bool, bool, float]:

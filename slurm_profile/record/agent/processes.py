@@ -2,6 +2,8 @@
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup, job_cgroup
+from slurm_profile.collectors.processes import labels
+from slurm_profile.collectors.processes.ended_pages import Reaped
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     read_command,
@@ -95,7 +97,9 @@ class StepProcesses(Processes):
             step.close()
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
+        faults_before = step.reaped_faults
         ran, unwaited, changed = step.has_tasks, step.tree.unwaited, step.refresh()
+        self.reaped = Reaped(self.reaped.faults + step.reaped_faults - faults_before, {})
         self.unwaited += step.tree.unwaited - unwaited
         added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
         name = step.stepd.step
@@ -113,7 +117,7 @@ class StepProcesses(Processes):
                 mem_bytes=max(use.mem_bytes or 0, sum(sizes)) or None,
             )
         for member in changed if name != "extern" else ():
-            self._notice(member)
+            self._notice(member, step.tree.members.get(member.stat.parent))
         return changed
 
     def _notice_suspension(self, clock_s: float) -> None:
@@ -134,17 +138,17 @@ class StepProcesses(Processes):
         if step.stepd.step == "batch":
             self.script_session = session_of(pid)
         words = [] if step.stepd.step in _OWN_STEPS else read_command(pid, self._proc)
-        if "--" in words and any(word.endswith("profjob") for word in words[: words.index("--")]):
+        if _starts_wrapper(words):
             words = words[words.index("--") + 1 :]
         return masked_command(words) if words else None
 
-    def _notice(self, member: Member) -> None:
+    def _notice(self, member: Member, parent: Member | None) -> None:
         if member.cpu_s > self._busiest[0] and member.stat.name not in _STARTERS:
             if (member.pid, member.stat.name) != self._busiest[1:]:
                 words = read_command(member.pid, self._proc)
-                if _is_recorder(words):
+                if not words or _is_recorder(member.stat.name, words, parent):
                     return
-                self.command = words or self.command
+                self.command = words
             self._busiest = member.cpu_s, member.pid, member.stat.name
 
 
@@ -152,7 +156,13 @@ def _is_srun(step: StepWatch) -> bool:
     return step.stepd.step not in _OWN_STEPS
 
 
-def _is_recorder(words: list[str]) -> bool:
+def _is_recorder(name: str, words: list[str], parent: Member | None) -> bool:
     """A wrapper, or one of its helpers, says nothing of what the job is."""
-    wraps = "--" in words and any(word.endswith("profjob") for word in words[:3])
-    return wraps or any(word.startswith("slurm_profile.") for word in words[:4])
+    if labels.is_wrapper(name, words) or _starts_wrapper(words):
+        return True
+    is_wrappers_child = parent is not None and parent.stat.name == "profjob"
+    return labels.is_helper(name, words, is_wrappers_child)
+
+
+def _starts_wrapper(words: list[str]) -> bool:
+    return "--" in words and any(word.endswith("profjob") for word in words[: words.index("--")])

@@ -12,6 +12,7 @@ from slurm_profile.model.pace import YOUNG_S
 from slurm_profile.record.profile.calls import Call, Calls
 from slurm_profile.record.profile.stacks import Stacks
 from slurm_profile.system.launcher import launcher_path
+from slurm_profile.system.program_names import PY_SPY_ARGUMENTS
 from slurm_profile.text.units import MIB
 
 # Each takes 5 MiB. With more busy processes they take turns, and stand for the others.
@@ -120,7 +121,7 @@ class PythonSampler:
         window = _Window(_YOUNG_RATE if is_young else max(min(int(rate), _LATER_RATE), 1))
         length_s = _YOUNG_WINDOW_S if is_young else min(self._age_s, _LONGEST_WINDOW_S)
         window.turn_s = length_s / _TURNS
-        command = [program, "record", "--nonblocking", "--full-filenames", "--format=raw"]
+        command = [program, *PY_SPY_ARGUMENTS]
         command += [f"--pid={pid}", f"--rate={window.rate}", f"--duration={round(length_s)}"]
         learn = functools.partial(self._learn, pid)
         window.call = self._calls.start([*command, "-o/dev/stdout"], b"", 3 * length_s, learn)
