@@ -13,6 +13,7 @@ from slurm_profile.system.launcher import profjob_command
 from slurm_profile.system.program_names import MPI_LAUNCHERS
 from slurm_profile.system.secrets import MASK, Masked
 from slurm_profile.text.units import slurm_time
+from slurm_profile.trials import job_script
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
 # Our own modules, in a job whose Python settings are the user's.
@@ -20,6 +21,9 @@ PYTHON = [sys.executable, "-E", "-P", "-m"]
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh")
 # What is escaped or in closed quotes, or else all that follows a quote which is still open.
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"].*)""", re.DOTALL)
+# A task's own srun would wait for ever for the CPUs that the task holds, so the only task shares
+# them. Several would each start the whole work, and the guard stops their srun.
+_INNER_SRUN = '[ "$SLURM_NTASKS" != 1 ] || export SLURM_OVERLAP=1'
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 
 
@@ -139,8 +143,26 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
 
 
 def needs_srun(spec: Spec) -> bool:
-    """An MPI launcher starts the tasks itself, so it runs once, on the job's first node."""
-    return not (spec.local or is_mpi_launcher(spec.command[0]))
+    """An MPI launcher or a job script starts the tasks itself, so it runs once."""
+    return not (spec.local or is_mpi_launcher(spec.command[0]) or runs_job_script(spec))
+
+
+def runs_job_script(spec: Spec) -> bool:
+    return not spec.local and job_script.is_job_script(first_command(spec), spec.workdir)
+
+
+def first_command(spec: Spec) -> list[str]:
+    """The command with the first value of each list."""
+    values = {name: choices[0] for name, choices in spec.axes.items()}
+    return [_with_values(word, values) for word in spec.command]
+
+
+def _job_script_variables(spec: Spec, values: Values) -> Values:
+    """What `srun()` gives as options, for the srun that a job script calls."""
+    variables = {"SRUN_CPUS_PER_TASK": str(Size.of(values).cpus)}
+    if spec.probe_s:
+        variables["SLURM_UNBUFFEREDIO"] = "1"
+    return variables
 
 
 def srun(spec: Spec, values: Values) -> list[str]:
@@ -166,6 +188,7 @@ def task_script(spec: Spec, variables: Values, wrapper: list[str], words: list[s
     # The option that names the step also sets the variable that names the job.
     variables = {"SLURM_JOB_NAME": job_name(spec)} | variables
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines.append(_INNER_SRUN)
     lines.append(f'exec {shlex.join(wrapper)} "$@" -- {shlex.join(words)}')
     return "".join(f"{line}\n" for line in lines)
 
@@ -177,7 +200,10 @@ def is_mpi_launcher(word: str) -> bool:
 
 def batch_script(spec: Spec, values: Values, command: list[str], claim: str) -> str:
     """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
-    exports = (f"export {name}={value}\n" for name, value in thread_variables(spec, values).items())
+    variables = thread_variables(spec, values)
+    if runs_job_script(spec):
+        variables |= _job_script_variables(spec, values)
+    exports = (f"export {name}={value}\n" for name, value in variables.items())
     return (
         f"#!/bin/sh\nclaim={shlex.quote(claim)}\n"
         '(set -C; echo "$SLURM_JOB_ID" >"$claim") 2>/dev/null\n'

@@ -36,7 +36,8 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
     confinement = [f"{CONFINED}={stem}.rules"] if spec.is_confined else []
     led = _led_into(tree, words, spec.workdir) if tree else words
     led = launch.with_secrets_marked(spec, trial.values, led)
-    if launch.needs_srun(spec):
+    needs_srun = launch.needs_srun(spec)
+    if needs_srun:
         with open(script := f"{stem}.task", "wb") as task:
             task.write(os.fsencode(launch.task_script(spec, secrets, wrapper, led)))
         command = [*launch.srun(spec, trial.values), "/bin/sh", script, *confinement]
@@ -60,7 +61,7 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
         must_be_confined=not spec.unconfined,
         probe=probe._asdict() if probe else None,
         copied=spec.copied,
-        secrets=None if launch.needs_srun(spec) else secrets,
+        secrets=None if needs_srun else secrets,
     )
     with open(path := journal.path(trial, "order"), "w") as file:
         json.dump(order._asdict(), file)

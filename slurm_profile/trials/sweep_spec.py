@@ -54,6 +54,11 @@ def spec_of(
         tune=args.tune,
         seed=args.seed,
     )
+    if spec.srun and launch.runs_job_script(spec):
+        raise ProfjobError(
+            "this is a job script, which starts its own tasks, so --srun would reach none of them\n"
+            "Put those options on the script's own srun line."
+        )
     return _with_trials(spec, args.trials, args.max_jobs)
 
 

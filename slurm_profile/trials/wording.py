@@ -15,6 +15,7 @@ from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import isolation, launch
+from slurm_profile.trials.job_script import has_directives
 from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial
 from slurm_profile.trials.orders import delay_s, outputs_of, outputs_root, refusals_of
 from slurm_profile.trials.plan import Plan, resources_of
@@ -70,6 +71,10 @@ def plan_lines(plan: Plan, store: str) -> list[str]:
             if name == spec.weak:
                 line += ", times the size"
             lines.append(line)
+    if launch.runs_job_script(spec):
+        lines.append("It runs once in each job, as under sbatch, and starts its own tasks.")
+        if has_directives(launch.first_command(spec), spec.workdir):
+            lines.append("Its #SBATCH lines are not used. The sweep's options make the request.")
     if spec.probe_s:
         lines.append(f"Each is a probe of {show_duration(spec.probe_s)}. Progress: {spec.signal}.")
     if spec.tune:

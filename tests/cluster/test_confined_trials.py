@@ -46,11 +46,11 @@ def sweep(user, words):
 def test_nothing_that_slurm_starts_for_a_trial_writes_outside_it(user, real):
     lines = [f"({line}) </dev/null; echo $? >> statuses" for line in WAYS.values()]
     own = "srun --overlap -o own.%t profjob -- sh -c 'echo x > task.$SLURM_PROCID; touch $TMPDIR/x'"
-    first = '[ "$SLURM_PROCID" = 0 ] || exit 0; export SLURM_MEM_PER_NODE=100'
+    first = "export SLURM_MEM_PER_NODE=100"
     (user.home / "run/ways.sh").write_text("\n".join([first, *lines, own]))
     user.run("mkdir tmp")
     user.env["TMPDIR"] = str(user.home / "tmp")
-    (trial,) = sweep(user, "-N2 --tasks 2 --mem 2G --srun=--mem=500M -- sh ways.sh")
+    (trial,) = sweep(user, "-N2 --tasks 2 --mem 2G -- sh ways.sh")
     folder = Path(trial["folder"])
     assert (real.read_text(), list(user.home.glob("new*"))) == ("real\n", [])
     statuses = dict(zip(WAYS, (folder / "statuses").read_text().split(), strict=True))

@@ -43,7 +43,19 @@ def escape_of_process(thread: int, bounds: Bounds) -> str | None:
     words = _strings(f"{process}/cmdline")
     variables = (text.partition("=") for text in _strings(f"{process}/environ"))
     environment = {name: value for name, _, value in variables}
+    if _would_wait_for_ever(words, environment):
+        return (
+            "`srun` was stopped, since the command ran once for each task, and those hold all the "
+            "CPUs. To run it once, start it from a script that has an #SBATCH line"
+        )
     return escape_of_srun(words, environment, os.readlink(f"{process}/cwd"), bounds)
+
+
+def _would_wait_for_ever(words: list[str], environment: Mapping[str, str]) -> bool:
+    """Whether this srun is called by one of several tasks, and does not share their CPUs."""
+    if "--overlap" in words or "SLURM_OVERLAP" in environment:
+        return False
+    return environment.get("SLURM_STEP_NUM_TASKS", "1") != "1"
 
 
 def escape_of_srun(

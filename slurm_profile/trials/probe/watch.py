@@ -96,24 +96,36 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
     """srun would answer SIGTERM by killing its tasks, so Slurm is asked to pass it on to them."""
     print("\nprofjob: the probe's time is up, so the program is asked to stop", flush=True)
     if process.args[0] == "srun":  # type: ignore[index]
-        command = ["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("SCANCEL_")}
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(command, env=env, timeout=GRACE_S, check=False)
+        _terminate_steps()
     else:
         _terminate_all(process.pid)
 
 
+def _terminate_steps() -> None:
+    command = ["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SCANCEL_")}
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(command, env=env, timeout=GRACE_S, check=False)
+
+
 def _terminate_all(wrapper: int) -> None:
     """As Slurm does to a step. A shell would not pass the signal on to its program."""
-    pids = [wrapper]
+    pids, has_steps = [wrapper], False
     for pid in pids:
-        stats = ((child, read_stat(child)) for child in children_of(pid))
-        pids += [child for child, stat in stats if stat and stat.parent == pid]
+        for child in children_of(pid):
+            stat = read_stat(child)
+            if not stat or stat.parent != pid:
+                continue
+            if stat.name == "srun" and "SLURM_JOB_ID" in os.environ:
+                has_steps = True
+            else:
+                pids.append(child)
     # The wrapper must hear first that the end is asked for, and then sees that all have heard.
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGTERM)
+    if has_steps:
+        _terminate_steps()
 
 
 def _read(outlet: int, timeout_s: float) -> bytes:
