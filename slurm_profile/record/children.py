@@ -27,7 +27,8 @@ class Children:
     def __init__(self) -> None:
         self.helpers: set[int] = set()
         self.helpers_cpu_s = 0.0
-        self.high_water_bytes = self.minor_faults = 0
+        self.high_water_bytes = self._minor_faults = 0
+        self._own_faults: dict[int, int] = {}
         # The id, name and own CPU time of each process reaped, until a sample takes them.
         self.ended: list[tuple[int, str, float]] = []
         self._lock = _thread.allocate_lock()
@@ -115,17 +116,24 @@ class Children:
             self._io_is_stale = False
             return dict(self._reaped)
 
+    def take_faults(self) -> tuple[int, dict[int, int]]:
+        """The faults of all that we have waited for, and by id the own ones of the latest."""
+        with self._lock:
+            own_faults, self._own_faults = self._own_faults, {}
+            return self._minor_faults, own_faults
+
     def _reap_workload(self, pid: int) -> int:
         stat, own_s = read_stat(pid), cpu_clock_s(pid)
         if stat and own_s is not None and len(self.ended) < _MAX_ENDED:
             self.ended.append((pid, stat.name, own_s))
+            self._own_faults[pid] = stat.minor_faults
         _, status, usage = os.wait4(pid, 0)
         self._io_is_stale = True
         self._reaped["cpu_user_s"] += usage.ru_utime
         self._reaped["cpu_system_s"] += usage.ru_stime
         self._reaped["major_faults"] += usage.ru_majflt
         self._reaped["context_switches"] += usage.ru_nvcsw + usage.ru_nivcsw
-        self.minor_faults += usage.ru_minflt
+        self._minor_faults += usage.ru_minflt
         self.high_water_bytes = max(self.high_water_bytes, usage.ru_maxrss * 1024)
         return status
 

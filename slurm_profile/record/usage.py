@@ -1,12 +1,14 @@
 """A job's use on one node: from its cgroup where it has one, and from its processes."""
 
 import contextlib
+import math
 import os
 from typing import NamedTuple, Protocol
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
 from slurm_profile.collectors.processes.commands import CommandTally
+from slurm_profile.collectors.processes.ended_pages import Reaped
 from slurm_profile.collectors.processes.levels import Levels
 from slurm_profile.collectors.processes.streams import Streams
 from slurm_profile.collectors.processes.tree import Member
@@ -48,8 +50,9 @@ class Processes(Protocol):
     shares_cgroup: bool = False
     # The largest resident size of any that has ended, if that is known.
     ended_peak_bytes: int = 0
-    # How much memory the processes that have ended touched, added up, if that is known.
-    ended_touched_bytes: int = 0
+    # Whether we wait for them, and so are told that size.
+    learns_peaks: bool = False
+    reaped: Reaped = Reaped(0, {})
     # How many were seen to end without being waited for.
     unwaited: int = 0
     # When the job began, if we run as its user and so may look for its files.
@@ -108,7 +111,7 @@ class JobUsage:
         if self.sources["cpu"] == _TREE:
             self._add_unwaited(clock_s, reading, changed)
         more_bytes = self._file_memory.read(reading, members, changed)
-        self._levels.complete(reading, members, changed, more_bytes)
+        self._levels.complete(reading, members, changed, processes.reaped, more_bytes)
         self._streams.has_uncounted |= more_bytes > 0
         self._streams.split(reading, members, changed)
         return reading
@@ -124,13 +127,7 @@ class JobUsage:
     def doubts(self) -> dict[str, str]:
         """Why a figure may be too low."""
         doubts, peak_bytes = {}, self.mem_peak_bytes() or 0
-        least_bytes, most_bytes = self._levels.marks.of_ended(self.processes.ended_peak_bytes)
-        # If one grew and went unseen, so may others have, one on each core.
-        if is_much_more(least_bytes, min(self._levels.peak_bytes, self._levels.marks.seen_bytes)):
-            together_bytes = min(self.processes.ended_touched_bytes, least_bytes * len(self.cores))
-            most_bytes = max(most_bytes, together_bytes * (together_bytes > 1.8 * least_bytes))
-        grown_bytes = self._levels.last_growth.most_bytes(self.processes.ended_peak_bytes)
-        if is_much_more(max(most_bytes, grown_bytes, self._levels.possible_bytes), peak_bytes):
+        if is_much_more(self._most_unseen_bytes(peak_bytes), peak_bytes):
             doubts[MEMORY_DOUBT] = "its processes may have held more between two samples"
         possible_bytes = self._file_memory.possible_bytes * (self.sources["memory"] == _TREE)
         if is_much_more(peak_bytes + possible_bytes, peak_bytes):
@@ -139,6 +136,17 @@ class JobUsage:
         if unseen and self.sources["cpu"] == _TREE:
             doubts[CPU_DOUBT] = "a process did not wait for its children, so theirs was lost"
         return doubts
+
+    def _most_unseen_bytes(self, peak_bytes: int) -> float:
+        levels = self._levels
+        least_bytes, most_bytes = levels.marks.of_ended(self.processes.ended_peak_bytes)
+        if self.processes.learns_peaks:
+            mark_bytes: float = self.processes.ended_peak_bytes
+            grew_unseen = is_much_more(least_bytes, min(levels.peak_bytes, levels.marks.seen_bytes))
+        else:
+            mark_bytes, grew_unseen = math.inf, True
+        grown_bytes = levels.last_growth.most_bytes(peak_bytes, mark_bytes, grew_unseen)
+        return max(most_bytes, grown_bytes, levels.possible_bytes)
 
     def _add_unwaited(self, clock_s: float, reading: Reading, changed: list[Member]) -> None:
         processes, known_s = self.processes, sum(reading[name] for name in CPU)

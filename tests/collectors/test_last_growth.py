@@ -1,5 +1,8 @@
+import math
+
 import pytest
 
+from slurm_profile.collectors.processes.ended_pages import Taken
 from slurm_profile.collectors.processes.last_growth import LastGrowth
 from slurm_profile.collectors.processes.process import Memory, Stat
 from slurm_profile.collectors.processes.tree import Member
@@ -10,16 +13,18 @@ def most_mib(samples, highest_mib):
     """`samples` are a second apart. Each has the size of every process, in MiB by its id."""
     growth, every = LastGrowth(), {}
     stat = Stat._make([0] * len(Stat._fields))._replace(name="app")
-    for second, sizes in enumerate(samples, 1):
+    before = {}
+    for sizes in samples:
         old_marks = {}
         for pid, size_mib in sizes.items():
             member = every.setdefault(pid, Member(pid, stat))
             if size_mib * MIB > member.memory.peak_bytes:
                 old_marks[member] = member.memory.peak_bytes
             member.memory = Memory(anon_bytes=size_mib * MIB, peak_bytes=size_mib * MIB)
-        members = {pid: every[pid] for pid in sizes}
-        growth.update(second, members, old_marks, sum(sizes.values()) * MIB)
-    return growth.most_bytes(highest_mib * MIB) / MIB
+        ended = [every[pid] for pid in before if pid not in sizes]
+        growth.update(1, old_marks, Taken(ended, set(), None, 0), sum(sizes.values()) * MIB)
+        before = sizes
+    return growth.most_bytes(0, highest_mib * MIB, grew_unseen=False) / MIB
 
 
 @pytest.mark.parametrize(
@@ -33,7 +38,7 @@ def most_mib(samples, highest_mib):
         pytest.param([{1: 40}, {}], 9000, 120, id="no faster than twice its rate"),
         pytest.param([{1: 250, 2: 99}, {1: 250, 2: 99}, {}], 300, 0, id="no longer growing"),
         pytest.param([{1: 9, 2: 9}, {}], 9000, 0, id="small commands"),
-        pytest.param([{1: 250, 2: 20}, {}], 0, 0, id="without the highest mark"),
+        pytest.param([{1: 250, 2: 20}, {}], math.inf, 1270, id="without the highest mark"),
     ],
 )
 def test_what_growing_processes_may_have_held_before_they_ended(samples, highest_mib, expected_mib):

@@ -77,6 +77,31 @@ def test_spikes_that_overlap_by_chance_are_covered_by_the_peak_or_it_may_be_low(
     assert job["mem_peak_may_be_low"] or true_bytes <= 1.15 * job["mem_peak_bytes"] + 32 * MIB
 
 
+@pytest.mark.parametrize("pages", ["small", "huge"])
+@pytest.mark.parametrize("then_s", [0, 0.3])
+def test_a_pool_that_lives_between_two_samples_is_covered_by_the_peak_or_it_may_be_low(
+    pages, then_s
+):
+    """On one core, as a job of one CPU has it."""
+    pool = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable]
+    profjob("--interval", "60", "--", *pool, PROGRAMS / "pool.py", pages, str(then_s))
+    job = shown()
+    assert job["mem_peak_may_be_low"] or job["mem_peak_bytes"] > 340 * MIB
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "for n in $(seq 60); do $0 -c 'b\"x\" * (50 << 20)'; done",
+        "sleep 0.3; $0 -c 'b\"x\" * (300 << 20)'; sleep 0.3",
+        "exec $0 -c 'for n in range(30): len(b\"x\" * (60 << 20))'",
+    ],
+)
+def test_memory_that_is_taken_and_freed_in_turn_leaves_the_peak_certain(script):
+    profjob("--", "sh", "-c", script, sys.executable)
+    assert not shown()["mem_peak_may_be_low"]
+
+
 def test_the_recorders_own_use_is_left_out():
     profjob("--interval", "0.01", "--", "sleep", "1.5")
     job = shown()

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from slurm_profile.collectors.processes import commands
+from slurm_profile.collectors.processes.process import read_command
+from slurm_profile.model.recording import MEMORY_DOUBT
 from slurm_profile.query.merge.job import merge
 from slurm_profile.record.agent import publisher
 from slurm_profile.record.agent.node import SharedNode
@@ -25,6 +28,7 @@ from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store.reader import read_header, read_recording, read_samples
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.privilege import Identity
+from slurm_profile.system.program_names import PY_SPY_ARGUMENTS
 from support import EPOCH, GIB, MIB, load, record, require, shown, wait_for, write_tree
 
 SCOPE = "/system.slice/slurmstepd.scope"
@@ -37,7 +41,8 @@ class Host:
         self.scan = StepScan(str(self.proc))
 
     def process(self, pid, parent, name="app", title="app", uid=1000, cpu_s=0, reaped_s=0, **more):
-        early = ["S", parent, pid, 0, 0, 0, more.pop("flags", 0), *[0] * 4]
+        early = ["S", parent, pid, 0, 0, 0, more.pop("flags", 0)]
+        early += [more.pop("faults", 0), more.pop("reaped_faults", 0), 0, 0]
         fields = [*early, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1]
         files = {
             "stat": f"{pid} ({name}) " + " ".join(map(str, [*fields, *[0] * 12])),
@@ -85,6 +90,48 @@ def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
     host.stepd(10, "42.batch")
     host.process(11, 10, cpu_s=2)
     assert host.read(host.usage())["cpu_user_s"] == 2
+
+
+def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(host, monkeypatch):
+    monkeypatch.setattr(commands, "read_command", lambda pid: read_command(pid, str(host.proc)))
+    host.stepd(10, "42.0")
+    host.process(11, 10, "profjob", "python\0/bin/_profjob\0--\0app", cpu_s=3)
+    host.process(12, 11, "app", "app", cpu_s=1)
+    host.process(13, 11, "py-spy", "\0".join(["py-spy", *PY_SPY_ARGUMENTS]), cpu_s=4)
+    host.process(14, 11, "python", "python\0-P\0-m\0slurm_profile.record.helper.program", cpu_s=2)
+    host.read(usage := host.usage())
+    assert usage.processes.command == ["app"]
+    assert {use.name: use.cpu_s for use in usage.commands.busiest()} == {"profjob": 9, "app": 1}
+    host.process(15, 11, "py-spy", "py-spy\0top", cpu_s=2)
+    host.read(usage)
+    assert usage.processes.command == ["py-spy", "top"]
+
+
+PAGES_OF_800_MIB = 800 * MIB // os.sysconf("SC_PAGE_SIZE")
+
+
+def test_workers_that_came_and_went_between_two_samples_put_the_peak_in_doubt(host):
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cpu_s=1)
+    host.read(usage := host.usage())
+    assert usage.doubts() == {}
+    host.process(11, 10, cpu_s=1, reaped_faults=PAGES_OF_800_MIB)
+    host.read(usage)
+    assert list(usage.doubts()) == [MEMORY_DOUBT]
+
+
+@pytest.mark.parametrize(("last_faults", "doubts"), [(100, []), (PAGES_OF_800_MIB, [MEMORY_DOUBT])])
+def test_only_what_a_task_took_after_its_last_sample_puts_the_peak_in_doubt(
+    host, last_faults, doubts
+):
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cpu_s=1, faults=PAGES_OF_800_MIB)
+    host.read(usage := host.usage())
+    host.read(usage)
+    host.end(11)
+    host.stepd(10, "42.batch", reaped_faults=PAGES_OF_800_MIB + last_faults)
+    host.read(usage)
+    assert list(usage.doubts()) == doubts
 
 
 def test_equal_ids_of_two_clusters_on_one_host_stay_apart(host):

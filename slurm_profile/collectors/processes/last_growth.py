@@ -1,14 +1,16 @@
-"""How much processes may have held together, if they were still growing when last seen.
+"""How much processes may have held together after the last sample before their end.
 
-A process's high-water mark is gone once it has ended. All that the kernel tells later is the
-highest mark of any ended process, and that bounds each one's growth.
+A process's high-water mark is gone once it has ended. The kernel later tells how many pages the
+ended processes took, and tells the wrapper the highest mark of any of them.
 """
 
 import heapq
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.processes.ended_pages import STARTING_S, Taken
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.text.units import MIB
 
@@ -19,6 +21,12 @@ _MOST_SPEED_UP = 2
 # One that slows down may speed up again. It keeps this share of its rate from sample to sample.
 _KEPT_SHARE = 0.5
 _INTERVALS_KEPT = 16
+# One that has used less, and is asleep, is no more than a `sleep` or a waiting shell.
+_WORKING_S = 0.05
+# Pages that a working process may have taken and freed again count from this many times the peak.
+_FAR_MORE = 1.8
+# A loop of short commands may take this many times as much in one interval as in another.
+_LOOP_SPREAD = 2
 
 
 class _Growing(NamedTuple):
@@ -27,56 +35,81 @@ class _Growing(NamedTuple):
 
 
 class _Interval(NamedTuple):
-    """Between two samples. `known_bytes` is the first one's memory, and the survivors' growth."""
+    """Between two samples. `known_bytes` is the first one's memory, and the survivors' growth.
+
+    `taken_bytes` and `others_bytes` are as in `Taken`. If `has_worker`, a process that was seen at
+    work has ended, and may have taken those pages one after another.
+    """
 
     known_bytes: int
     length_s: float
     ended: list[_Growing]
+    taken_bytes: float
+    others_bytes: int
+    has_worker: bool
 
-    def most_bytes(self, highest_mark_bytes: float = math.inf) -> float:
-        return self.known_bytes + sum(
+    def grown_bytes(self, highest_mark_bytes: float = math.inf) -> float:
+        """With the growth of the processes that were seen."""
+        growth_bytes = sum(
             min(each.bytes_per_s * self.length_s, max(highest_mark_bytes - each.mark_bytes, 0))
             for each in self.ended
         )
+        return self.known_bytes + min(growth_bytes, self.taken_bytes)
+
+    def burst_bytes(self) -> int:
+        """If all that the ended processes took was held at once."""
+        return self.known_bytes + self.others_bytes
 
 
 class LastGrowth:
-    """The intervals in which a growing process ended."""
+    """The intervals in which processes that ended may have held the most."""
 
     def __init__(self) -> None:
         self._growing: dict[Member, _Growing] = {}
-        self._intervals: list[_Interval] = []
+        self._grown: list[_Interval] = []
+        self._bursts: list[_Interval] = []
         self._held_bytes = 0
-        self._sampled_s = 0.0
+        # The processes that the last sample saw first, and that were at work.
+        self._young: list[Member] = []
+        # The most that a loop of short commands took between two samples that both saw it.
+        self._loop_bytes = 0
 
     def update(
-        self,
-        now_s: float,
-        members: dict[int, Member],
-        old_marks: dict[Member, int],
-        held_bytes: int,
+        self, length_s: float, old_marks: dict[Member, int], taken: Taken, held_bytes: int
     ) -> None:
         """`old_marks` are of the members whose mark has risen. A new one's is 0."""
-        length_s = now_s - self._sampled_s
-        ended = [
-            growing
-            for member, growing in self._growing.items()
-            if members.get(member.pid) is not member or not member.memory.peak_bytes
-        ]
-        if ended:
-            risen_bytes = sum(m.memory.peak_bytes - old for m, old in old_marks.items() if old)
-            self._intervals.append(_Interval(self._held_bytes + risen_bytes, length_s, ended))
-            self._intervals = heapq.nlargest(_INTERVALS_KEPT, self._intervals, _Interval.most_bytes)
-        self._growing = self._still_growing(old_marks, length_s)
-        self._held_bytes, self._sampled_s = held_bytes, now_s
-
-    def most_bytes(self, highest_mark_bytes: int) -> int:
-        """`highest_mark_bytes` is that of all ended processes, or 0 if it is unknown."""
-        if not highest_mark_bytes:
-            return 0
-        return int(
-            max((each.most_bytes(highest_mark_bytes) for each in self._intervals), default=0)
+        young = [member for member, old in old_marks.items() if not old and _is_working(member)]
+        interval = _Interval(
+            known_bytes=self._held_bytes + _risen_bytes(old_marks),
+            length_s=length_s,
+            ended=[self._growing[member] for member in taken.ended if member in self._growing],
+            taken_bytes=math.inf if taken.all_bytes is None else taken.all_bytes,
+            others_bytes=taken.others_bytes,
+            has_worker=_has_worker(taken),
         )
+        if young and not set(self._young).isdisjoint(taken.ended):
+            self._loop_bytes = max(self._loop_bytes, taken.all_bytes or 0)
+        if interval.ended:
+            self._grown.append(interval)
+            self._grown = heapq.nlargest(_INTERVALS_KEPT, self._grown, _Interval.grown_bytes)
+        if interval.others_bytes:
+            self._bursts.append(interval)
+            self._bursts = heapq.nlargest(_INTERVALS_KEPT, self._bursts, _Interval.burst_bytes)
+        self._growing = self._still_growing(old_marks, length_s)
+        self._held_bytes, self._young = held_bytes, young
+
+    def most_bytes(self, peak_bytes: int, highest_mark_bytes: float, grew_unseen: bool) -> float:
+        """`highest_mark_bytes` is that of all ended processes, and infinite if it is unknown.
+
+        `grew_unseen` is whether one of them may have had a far higher mark than any was seen with.
+        """
+        sizes = [each.grown_bytes(highest_mark_bytes) for each in self._grown]
+        for each in self._bursts:
+            if each.others_bytes <= _LOOP_SPREAD * self._loop_bytes:
+                continue
+            if not each.has_worker or (grew_unseen and each.burst_bytes() > _FAR_MORE * peak_bytes):
+                sizes.append(each.burst_bytes())
+        return max(sizes, default=0)
 
     def _still_growing(
         self, old_marks: dict[Member, int], length_s: float
@@ -98,3 +131,21 @@ class LastGrowth:
             for member in old_marks
             if rates[member.stat.name]
         }
+
+
+def _has_worker(taken: Taken) -> bool:
+    """Workers that were seen only as they started side by side are as good as unseen."""
+    starting = Counter((m.stat.parent, m.stat.name) for m in taken.ended if m.cpu_s < STARTING_S)
+    return any(
+        _is_working(member) and starting[member.stat.parent, member.stat.name] < 2
+        for member in taken.ended
+        if member not in taken.counted
+    )
+
+
+def _risen_bytes(old_marks: dict[Member, int]) -> int:
+    return sum(member.memory.peak_bytes - old for member, old in old_marks.items() if old)
+
+
+def _is_working(member: Member) -> bool:
+    return member.stat.state in (b"R", b"D") or member.cpu_s > _WORKING_S

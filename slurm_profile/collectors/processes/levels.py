@@ -4,10 +4,15 @@ import math
 import time
 
 from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.processes.ended_pages import EndedPages, Reaped, Taken
 from slurm_profile.collectors.processes.high_water import HighWater
 from slurm_profile.collectors.processes.last_growth import LastGrowth
 from slurm_profile.collectors.processes.memory import TreeMemory, uses_parents_memory
 from slurm_profile.collectors.processes.tree import Member
+
+# What a process this old did before our first look is no part of the recording.
+_JOINED_LATE_S = 10
+_NOTHING_TAKEN = Taken([], set(), 0, 0)
 
 
 class Levels:
@@ -17,6 +22,8 @@ class Levels:
         self.peak_bytes = 0
         self.marks = HighWater()
         self.last_growth = LastGrowth()
+        self._ended_pages = EndedPages()
+        self._sampled_s: float | None = None
         # The most that they may have held between two samples.
         self._between_bytes = 0
         self._memory = TreeMemory()
@@ -41,7 +48,12 @@ class Levels:
         return max(self._between_bytes, self._memory.unread_bytes)
 
     def complete(
-        self, reading: Reading, members: dict[int, Member], changed: list[Member], more_bytes: int
+        self,
+        reading: Reading,
+        members: dict[int, Member],
+        changed: list[Member],
+        reaped: Reaped,
+        more_bytes: int,
     ) -> None:
         """Add to `reading` what a cgroup has not given. `more_bytes` lie outside the processes."""
         by_cgroup, has_mark = "mem_bytes" in reading, reading.get("high_water_bytes")
@@ -58,15 +70,28 @@ class Levels:
         if more_bytes and not by_cgroup:
             reading["mem_bytes"] = reading.get("mem_bytes", 0) + more_bytes
         mark = max(self.marks.update(members, changed), reading.pop("high_water_bytes", 0))
-        if not has_mark:
-            held_bytes = int(reading.get("mem_bytes", 0))
-            if self.marks.risen_bytes:
-                self._between_bytes = max(self._between_bytes, held_bytes + self.marks.risen_bytes)
-            self.last_growth.update(time.monotonic(), members, self.marks.old_marks, held_bytes)
+        held_bytes = int(reading.get("mem_bytes", 0))
+        length_s, taken = self._taken(members, changed, reaped, reading.get("cpu_system_s", 0))
+        if has_mark:
+            taken = _NOTHING_TAKEN
+        elif self.marks.risen_bytes:
+            self._between_bytes = max(self._between_bytes, held_bytes + self.marks.risen_bytes)
+        self.last_growth.update(length_s, self.marks.old_marks, taken, held_bytes)
         # A new mark was reached since the last sample, so it belongs to this one.
         if mark > max(self.peak_bytes, reading.get("mem_bytes", 0)):
             reading["mem_bytes"] = mark
         self.peak_bytes = max(self.peak_bytes, int(reading.get("mem_bytes", 0)))
+
+    def _taken(
+        self, members: dict[int, Member], changed: list[Member], reaped: Reaped, system_s: float
+    ) -> tuple[float, Taken]:
+        """The time since the last sample, and what the processes that ended in it took."""
+        before_s, self._sampled_s = self._sampled_s, time.monotonic()
+        length_s = math.inf if before_s is None else self._sampled_s - before_s
+        taken = self._ended_pages.update(length_s, members, changed, reaped, system_s)
+        if before_s is None and any(m.stat.age_s() > _JOINED_LATE_S for m in members.values()):
+            return length_s, _NOTHING_TAKEN
+        return length_s, taken
 
 
 def _process_counts(members: dict[int, Member]) -> Reading:

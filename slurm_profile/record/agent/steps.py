@@ -85,6 +85,10 @@ class StepWatch:
             reading["context_switches"] = self.tree.context_switches or 0
         return reading
 
+    @property
+    def reaped_faults(self) -> int:
+        return self.stat.children_faults if self.stat else 0
+
     def close(self) -> None:
         for descriptor in self.endings.values():
             os.close(descriptor)

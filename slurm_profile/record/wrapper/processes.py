@@ -5,7 +5,8 @@ import time
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
-from slurm_profile.collectors.kernel_files import PAGE_BYTES, TICK_S
+from slurm_profile.collectors.kernel_files import TICK_S
+from slurm_profile.collectors.processes.ended_pages import Reaped
 from slurm_profile.collectors.processes.process import Stat, cpu_clock_s, read_memory, read_stat
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, ProcessTree
 from slurm_profile.record.children import Children
@@ -22,6 +23,8 @@ class WorkloadProcesses(Processes):
 
     `cgroup` is the step's, which is the workload's own only if we record the `whole_step`.
     """
+
+    learns_peaks = True
 
     def __init__(
         self,
@@ -48,6 +51,8 @@ class WorkloadProcesses(Processes):
         # for one reading, and never counted twice.
         reading = self._children.reaped()
         stepd = read_stat(self._stepd) if self._stepd else None
+        faults, own_faults = self._children.take_faults()
+        self.reaped = Reaped(faults + (stepd.children_faults if stepd else 0), own_faults)
         changed = self._tree.refresh(thorough)
         others = self._ended_tasks(stepd)
         if self._earlier is None:
@@ -63,7 +68,6 @@ class WorkloadProcesses(Processes):
         )
         if self._children.high_water_bytes > self._inherited_bytes:
             self.ended_peak_bytes = self._children.high_water_bytes
-            self.ended_touched_bytes = self._children.minor_faults * PAGE_BYTES
         self.unwaited = self._tree.unwaited
         ended = self._children.ended
         tasks = [member for member in changed if member.stat.parent in self.roots]
