@@ -104,6 +104,13 @@ def test_a_script_that_goes_to_its_submit_folder_stays_in_the_copy(monkeypatch):
     assert (Path("result").read_text(), os.listdir(".state")) == ("real", [])
 
 
+def test_a_probe_without_a_total_says_why_it_has_no_time():
+    words = ["sweep", "--probe=2s", "--progress", r"step (\d+)"]
+    text = " ".join(profjob(*words, *app(each="print('step', step)")).stdout.split())
+    assert "no whole run could be projected" in text
+    assert "kernel did not report" not in text
+
+
 def test_a_probe_that_crashes_or_shows_nothing_says_so():
     words = ["sweep", "--probe=1s", "--progress", r"step (\d+)", "--"]
     assert "no probe showed any progress" in profjob(*words, "sleep", "9", status=2).stderr

@@ -8,6 +8,7 @@ from slurm_profile.model.metrics import JOB, Metric
 from slurm_profile.model.usage import GPUS, UNLABELLED
 from slurm_profile.report.views.gpu_facts import UNSAID
 from slurm_profile.report.views.parts import Facts, Gauge, Table, Unknown
+from slurm_profile.slurm.states import PROBED
 from slurm_profile.text.units import UNKNOWN
 from slurm_profile.text.words import listed
 
@@ -23,6 +24,7 @@ _NO_METER = (
     "both GPUs. `profjob site check` says which meters a node has."
 )
 _BRIEF = "It ended before a sample could see that. A longer run has it."
+_ONLY_PROBED = "A probe runs only the start, and no whole run could be projected from it."
 # By how the name of a figure begins.
 _REASONS = {
     **dict.fromkeys(("Submitted", "Queue wait", "Started", "Partition", "Cluster"), _FROM_SLURM),
@@ -79,6 +81,8 @@ def unknowns_of(job: Job) -> Unknowns:
     def why(name: str) -> str:
         if name == "Carbon" and job.source == ACCOUNTING:
             return "Slurm measured no energy for it."
+        if job.state == PROBED and name.startswith(("Median time", "Cost (")):
+            return _ONLY_PROBED
         if not job.recordings:
             return _NOT_IMPORTED if job.source == TABLE else _NOT_RECORDED
         same = (m for title, m in metrics.items() if name in (title, title.partition(",")[0]))
