@@ -96,6 +96,15 @@ def test_shared_pages_count_once_on_new_and_old_kernels(proc, tmp_path, split):
     assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 300 * MIB
 
 
+def test_a_worker_owns_what_its_parent_never_held_however_few_its_faults(proc, tmp_path):
+    """As with huge pages, in workers that end before what they share can be read."""
+    proc.set(11, 10, 0, mib=20)
+    proc.set(12, 11, 0, mib=220, forked=True)
+    proc.set(13, 11, 0, mib=220, forked=True)
+    proc.tree.refresh()
+    assert TreeMemory(str(tmp_path)).total_bytes(proc.tree.members, True) == 420 * MIB
+
+
 def test_pages_that_a_worker_maps_in_mid_walk_count_once(proc, tmp_path):
     def maps(pid, mib, own_mib):
         status = f"Name: x\nVmHWM: {mib << 10} kB\nRssShmem: {mib << 10} kB\n"

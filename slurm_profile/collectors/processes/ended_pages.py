@@ -15,7 +15,7 @@ from slurm_profile.text.units import GIB, MIB
 STARTING_S = 0.2
 _HUGE_PAGE_BYTES = 2 * MIB
 # About as fast as the kernel clears huge pages on one core.
-_CLEARED_BYTES_PER_S = 10 * GIB
+_CLEARED_BYTES_PER_S = 25 * GIB
 
 
 class Reaped(NamedTuple):
@@ -106,7 +106,7 @@ class EndedPages:
     def _huge_bytes(self, ended_s: float) -> int:
         """The most in huge pages. Only the whole node counts them, but they take time to clear."""
         before, self._huge_faults = self._huge_faults, self._read_huge_faults()
-        cleared_bytes = int(max(ended_s, 0) * _CLEARED_BYTES_PER_S)
+        cleared_bytes = int((max(ended_s, 0) + TICK_S) * _CLEARED_BYTES_PER_S)
         return min((self._huge_faults - before) * _HUGE_PAGE_BYTES, cleared_bytes)
 
     def _read_huge_faults(self) -> int:

@@ -69,8 +69,8 @@ class LastGrowth:
         self._grown: list[_Interval] = []
         self._bursts: list[_Interval] = []
         self._held_bytes = 0
-        # The processes that the last sample saw first, and that were at work.
-        self._young: list[Member] = []
+        # The processes that the last sample was the first to see.
+        self._new: set[Member] = set()
         # The most that a loop of short commands took between two samples that both saw it.
         self._loop_bytes = 0
 
@@ -78,16 +78,17 @@ class LastGrowth:
         self, length_s: float, old_marks: dict[Member, int], taken: Taken, held_bytes: int
     ) -> None:
         """`old_marks` are of the members whose mark has risen. A new one's is 0."""
-        young = [member for member, old in old_marks.items() if not old and _is_working(member)]
+        new = {member for member, old_bytes in old_marks.items() if not old_bytes}
         interval = _Interval(
             known_bytes=self._held_bytes + _risen_bytes(old_marks),
             length_s=length_s,
             ended=[self._growing[member] for member in taken.ended if member in self._growing],
             taken_bytes=math.inf if taken.all_bytes is None else taken.all_bytes,
             others_bytes=taken.others_bytes,
-            has_worker=_has_worker(taken),
+            has_worker=_has_worker(taken, self._new),
         )
-        if young and not set(self._young).isdisjoint(taken.ended):
+        short_lived = self._new.intersection(taken.ended)
+        if any(map(_is_working, short_lived)) and any(map(_is_working, new)):
             self._loop_bytes = max(self._loop_bytes, taken.all_bytes or 0)
         if interval.ended:
             self._grown.append(interval)
@@ -96,7 +97,7 @@ class LastGrowth:
             self._bursts.append(interval)
             self._bursts = heapq.nlargest(_INTERVALS_KEPT, self._bursts, _Interval.burst_bytes)
         self._growing = self._still_growing(old_marks, length_s)
-        self._held_bytes, self._young = held_bytes, young
+        self._held_bytes, self._new = held_bytes, new
 
     def most_bytes(self, peak_bytes: int, highest_mark_bytes: float, grew_unseen: bool) -> float:
         """`highest_mark_bytes` is that of all ended processes, and infinite if it is unknown.
@@ -133,9 +134,13 @@ class LastGrowth:
         }
 
 
-def _has_worker(taken: Taken) -> bool:
+def _has_worker(taken: Taken, seen_once: set[Member]) -> bool:
     """Workers that were seen only as they started side by side are as good as unseen."""
-    starting = Counter((m.stat.parent, m.stat.name) for m in taken.ended if m.cpu_s < STARTING_S)
+    starting = Counter(
+        (member.stat.parent, member.stat.name)
+        for member in taken.ended
+        if member in seen_once or member.cpu_s < STARTING_S
+    )
     return any(
         _is_working(member) and starting[member.stat.parent, member.stat.name] < 2
         for member in taken.ended

@@ -47,10 +47,10 @@ class TreeMemory:
                 for m in members.values()
                 if m.memory.peak_bytes and not uses_parents_memory(m, members)
             ]
-            self._total_bytes = self._add_up(users, walk) if users else 0
+            self._total_bytes = self._add_up(users, members, walk) if users else 0
         return self._total_bytes
 
-    def _add_up(self, users: list[Member], walk: bool) -> int:
+    def _add_up(self, users: list[Member], members: dict[int, Member], walk: bool) -> int:
         anon = [member.memory.anon_bytes for member in users]
         shared = [member.memory.shared_bytes for member in users]
         forks = len(users) > 1 and any(member.stat.forked for member in users)
@@ -59,7 +59,7 @@ class TreeMemory:
             return sum(anon) + max(shared)
 
         def estimate() -> int:
-            anon_bytes = max(sum(map(self._own_bytes, users)), max(anon))
+            anon_bytes = max(sum(self._own_bytes(member, members) for member in users), max(anon))
             return anon_bytes + min(max(self._shared_bytes, max(shared)), sum(shared))
 
         before_bytes, (faulted_bytes, copied_bytes) = estimate(), self._copied(users)
@@ -86,13 +86,19 @@ class TreeMemory:
                 copied_bytes += min(size, others_bytes)
         return faulted_bytes, copied_bytes
 
-    def _own_bytes(self, member: Member) -> int:
+    def _own_bytes(self, member: Member, members: dict[int, Member]) -> int:
         anon_bytes = member.memory.anon_bytes
         if member in self._others_share:
             return max(anon_bytes - self._others_share[member], 0)
-        if member.stat.forked:  # It owns only the pages that it has touched since the fork.
-            return min(anon_bytes, member.stat.minor_faults * PAGE_BYTES)
-        return anon_bytes
+        if not member.stat.forked:
+            return anon_bytes
+        # It owns only the pages that it has touched since the fork.
+        touched_bytes = min(anon_bytes, member.stat.minor_faults * PAGE_BYTES)
+        parent = members.get(member.stat.parent)
+        if parent is None or parent.stat.name != member.stat.name or not parent.memory.peak_bytes:
+            return touched_bytes
+        # Huge pages take few faults. But what its parent never held, it can't have inherited.
+        return max(touched_bytes, anon_bytes - parent.memory.peak_bytes)
 
     def _can_afford_walk(self) -> bool:
         before_s, self._added_until_s = self._added_until_s, time.monotonic()
