@@ -39,6 +39,9 @@ class Taken(NamedTuple):
     others_bytes: int
 
 
+NOTHING_TAKEN = Taken([], set(), 0, 0)
+
+
 class _Look(NamedTuple):
     stat: Stat
     anon_bytes: int
@@ -65,6 +68,9 @@ class EndedPages:
     ) -> Taken:
         """`system_s` is the time that all of the job has spent in the kernel so far."""
         faults = reaped.faults - self._reaped_faults
+        if not (changed or faults) and len(members) == len(self._looks) + len(self._zombies):
+            self._awaited_faults = 0
+            return NOTHING_TAKEN
         ended_s = system_s - self._system_s
         self._reaped_faults, self._system_s = reaped.faults, system_s
         for member in changed:

@@ -4,7 +4,7 @@ import math
 import time
 
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.processes.ended_pages import EndedPages, Reaped, Taken
+from slurm_profile.collectors.processes.ended_pages import NOTHING_TAKEN, EndedPages, Reaped, Taken
 from slurm_profile.collectors.processes.high_water import HighWater
 from slurm_profile.collectors.processes.last_growth import LastGrowth
 from slurm_profile.collectors.processes.memory import TreeMemory, uses_parents_memory
@@ -12,7 +12,6 @@ from slurm_profile.collectors.processes.tree import Member
 
 # What a process this old did before our first look is no part of the recording.
 _JOINED_LATE_S = 10
-_NOTHING_TAKEN = Taken([], set(), 0, 0)
 
 
 class Levels:
@@ -73,7 +72,7 @@ class Levels:
         held_bytes = int(reading.get("mem_bytes", 0))
         length_s, taken = self._taken(members, changed, reaped, reading.get("cpu_system_s", 0))
         if has_mark:
-            taken = _NOTHING_TAKEN
+            taken = NOTHING_TAKEN
         elif self.marks.risen_bytes:
             self._between_bytes = max(self._between_bytes, held_bytes + self.marks.risen_bytes)
         self.last_growth.update(length_s, self.marks.old_marks, taken, held_bytes)
@@ -90,7 +89,7 @@ class Levels:
         length_s = math.inf if before_s is None else self._sampled_s - before_s
         taken = self._ended_pages.update(length_s, members, changed, reaped, system_s)
         if before_s is None and any(m.stat.age_s() > _JOINED_LATE_S for m in members.values()):
-            return length_s, _NOTHING_TAKEN
+            return length_s, NOTHING_TAKEN
         return length_s, taken
 
 
