@@ -14,7 +14,7 @@ import time
 from measure import scratch, timed
 from node import Node
 
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.report.render.mail import as_message
 from slurm_profile.slurm.accounting import COLUMNS

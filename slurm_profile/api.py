@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.usage import GPUS
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.samples import samples_of
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.samples import samples_of
 from slurm_profile.report.render.export import data_frame
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.settings.loading import load_settings

@@ -12,8 +12,8 @@ import pytest
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.model.recording import CommandUse, Demand, Detail, Gpu, Header, Status
 from slurm_profile.model.usage import GpuUse, Usage
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm.environment import Request

@@ -12,7 +12,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
 from slurm_profile.importers.runs import read_table
 from slurm_profile.importers.sacct import read_sacct
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm import fields, hostlist
 from slurm_profile.slurm.accounting import JOB_LABEL

@@ -2,9 +2,9 @@
 
 from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import covered_s, total_usage
-from slurm_profile.query.merge.gpus import merge_gpus
-from slurm_profile.query.merge.work import Piece, joined, side_by_side
+from slurm_profile.query.jobs.merge.combine import covered_s, total_usage
+from slurm_profile.query.jobs.merge.gpus import merge_gpus
+from slurm_profile.query.jobs.merge.work import Piece, joined, side_by_side
 
 _HELD = ("cpus", "mem_bytes")
 

@@ -16,8 +16,8 @@ from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_a
 from slurm_profile.cli.support import output, probes, trials
 from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.merge.job import runs_of
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.report.render.json.advice import advice_summary
 from slurm_profile.report.views import advice as advice_view
 from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions

@@ -15,7 +15,7 @@ from slurm_profile.analysis.comparison import compare
 from slurm_profile.cli.support import output
 from slurm_profile.cli.support.demo_scripts import SCRIPTS
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.store.layout import recordings_root
 from slurm_profile.system.launcher import profjob_command, users_environment

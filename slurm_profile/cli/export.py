@@ -7,7 +7,7 @@ import sys
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.usage import LABELLED, UNLABELLED
-from slurm_profile.query.samples import samples_of
+from slurm_profile.query.jobs.samples import samples_of
 from slurm_profile.report.render.export import WRITERS
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.report.render.profile_export import PROFILE_WRITERS, stacks_of

@@ -12,12 +12,18 @@ from slurm_profile.cli.support import filters, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.job import Job
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.columns import PUBLIC_NAMES
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.listing import SORT_KEYS, Listed, as_listed, listed_jobs, sort_column
-from slurm_profile.query.owners import reads_others
-from slurm_profile.query.whole_jobs import whole_jobs, with_own_runs
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.owners import reads_others
+from slurm_profile.query.jobs.whole_jobs import whole_jobs, with_own_runs
+from slurm_profile.query.tables.columns import PUBLIC_NAMES
+from slurm_profile.query.tables.listing import (
+    SORT_KEYS,
+    Listed,
+    as_listed,
+    listed_jobs,
+    sort_column,
+)
 from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.report.views.listing import OPTIONAL, WORDS, job_list

@@ -14,7 +14,7 @@ from typing import Any
 from slurm_profile.cli.support import filters, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
-from slurm_profile.query.tables import Answer
+from slurm_profile.query.tables.database import Answer
 from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.gaps import gap_notes
 from slurm_profile.text.units import show_precise

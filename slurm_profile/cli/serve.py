@@ -18,7 +18,7 @@ import sys
 from slurm_profile.cli.demo import DEMO_FOLDER, store_in
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import Settings
 from slurm_profile.system.files import remove
 from slurm_profile.system.privilege import own_name

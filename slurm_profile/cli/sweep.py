@@ -15,7 +15,7 @@ from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.keys import key_of
 from slurm_profile.cli.support import output, probes, sweep_options, trials
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.render import terminal
 from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.report.views.parts import Columns, Verdict, table_of

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.model.job import Job
-from slurm_profile.query.finder import Finder, NotRecorded
+from slurm_profile.query.jobs.finder import Finder, NotRecorded
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.store import layout
 

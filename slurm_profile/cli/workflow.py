@@ -7,8 +7,8 @@ or Nextflow. They may be recorded, imported, or only in Slurm's accounting.
 import argparse
 
 from slurm_profile.cli.support import arguments, output
-from slurm_profile.query.finder import NotRecorded
-from slurm_profile.query.unstarted import started_before
+from slurm_profile.query.jobs.finder import NotRecorded
+from slurm_profile.query.jobs.unstarted import started_before
 from slurm_profile.report.render.engine_config import CONFIGS
 from slurm_profile.report.render.json.workflow import workflow_summary
 from slurm_profile.report.views import workflow as workflow_view

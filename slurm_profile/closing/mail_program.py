@@ -6,8 +6,8 @@ Its arguments are the job's folder, its attempt, `drawn` or nothing, and the add
 import sys
 
 from slurm_profile.mail.own_mail import NotSent, send
-from slurm_profile.query.owners import own_folders
-from slurm_profile.query.recorded import RecordedJobs
+from slurm_profile.query.jobs.owners import own_folders
+from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.launcher import find_libraries

@@ -6,7 +6,7 @@ import time
 
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
-from slurm_profile.query.merge.job import merge, step_as_job
+from slurm_profile.query.jobs.merge.job import merge, step_as_job
 from slurm_profile.report.views.ending import closing_verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
@@ -42,7 +42,7 @@ def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
     """A quick job has none, and is spared these imports."""
     from slurm_profile.analysis.commands import commands_of, slow_parts
     from slurm_profile.analysis.findings import CRITICAL, findings_of
-    from slurm_profile.query.activity import read_activity
+    from slurm_profile.query.jobs.activity import read_activity
 
     parts = " ".join(slow_parts(job, commands_of(job))) if whole else ""
     return [parts] * bool(parts) + [

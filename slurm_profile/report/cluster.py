@@ -11,10 +11,10 @@ from slurm_profile.analysis.slow_nodes import slow_nodes
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import StoppedAgent, Totals
-from slurm_profile.query import nodes
-from slurm_profile.query.known import Known
-from slurm_profile.query.running import RunningStore
-from slurm_profile.query.totals import earliest_start, total_of, totals_of
+from slurm_profile.query.tables import nodes
+from slurm_profile.query.tables.known import Known
+from slurm_profile.query.tables.running import RunningStore
+from slurm_profile.query.tables.totals import earliest_start, total_of, totals_of
 from slurm_profile.settings.loading import Settings, Site
 from slurm_profile.slurm.capacity import Capacity, read_capacity
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs

@@ -4,9 +4,9 @@ from slurm_profile.analysis.workflow.findings import workflow_findings
 from slurm_profile.analysis.workflow.review import Workflow, review_workflow
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.workflow import NearbyJobs
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.workflow import NearbyJobs
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.workflow import verdict_of
 from slurm_profile.text.units import DAY_S

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.archive import ArchiveTables
-from slurm_profile.query.cache import Progress, no_progress
-from slurm_profile.query.changes import SLACK_NS, Changed, changes_since
-from slurm_profile.query.history import (
+from slurm_profile.query.archive.changes import SLACK_NS, Changed, changes_since
+from slurm_profile.query.archive.days import ArchiveTables
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.cache import Progress, no_progress
+from slurm_profile.query.jobs.history import (
     OVERLAP_S,
     HiddenJobs,
     NoAccounting,
@@ -25,9 +25,9 @@ from slurm_profile.query.history import (
     accounted_rows,
     require_all_jobs,
 )
-from slurm_profile.query.job_rows import rows_of_recordings
-from slurm_profile.query.loader import Paths, recording_paths
-from slurm_profile.query.recording_refs import digest_of, name_of, refs_in
+from slurm_profile.query.jobs.loader import Paths, recording_paths
+from slurm_profile.query.tables.job_rows import rows_of_recordings
+from slurm_profile.query.tables.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.closed_folders import closed_problem, how_to_open, is_denial
 from slurm_profile.slurm import states

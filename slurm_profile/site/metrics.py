@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.totals import CORES_PER_GPU
-from slurm_profile.query.running import Agent, RunningStore
+from slurm_profile.query.tables.running import Agent, RunningStore
 from slurm_profile.settings.loading import Site
 from slurm_profile.slurm.node_types import node_type
 from slurm_profile.slurm.site_queries import RunningJob, running_jobs

@@ -3,11 +3,11 @@
 import time
 
 from slurm_profile.model.job import Job
-from slurm_profile.query.loader import attempts_in, read_folders
-from slurm_profile.query.merge.job import merge
-from slurm_profile.query.merge.state import ARRIVAL_S
-from slurm_profile.query.recorded import RecordedJobs
-from slurm_profile.query.unrecorded import accounted_job
+from slurm_profile.query.jobs.loader import attempts_in, read_folders
+from slurm_profile.query.jobs.merge.job import merge
+from slurm_profile.query.jobs.merge.state import ARRIVAL_S
+from slurm_profile.query.jobs.recorded import RecordedJobs
+from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notices import Notice
 from slurm_profile.slurm import client, states

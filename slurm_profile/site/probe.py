@@ -4,7 +4,7 @@ import os
 import pwd
 
 from slurm_profile.model.job import Job
-from slurm_profile.query.recorded import RecordedJobs
+from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.check import BROKEN, OK, Link
 from slurm_profile.site.paths import Paths

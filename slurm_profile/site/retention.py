@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from slurm_profile.errors import cause
 from slurm_profile.model.recording import LOCAL_CLUSTER
-from slurm_profile.query.recording_refs import digest_of
+from slurm_profile.query.tables.recording_refs import digest_of
 from slurm_profile.site.job_folders import stamp_of
 from slurm_profile.store import layout, packs
 from slurm_profile.store.archive import Archive, spare_of
@@ -93,7 +93,7 @@ def lies_elsewhere(root: str, name: str, keys: Iterable[str]) -> bool:
 
 def look_up(archive: Archive, jobs: list[Expired]) -> Archived:
     """Which of these jobs' recordings the archive has. Raises ProfjobError."""
-    from slurm_profile.query.archive import ArchiveTables
+    from slurm_profile.query.archive.days import ArchiveTables
 
     wanted = {digest for job in jobs for digest in job.digests}
     found: set[str] = set()

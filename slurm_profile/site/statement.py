@@ -10,12 +10,17 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import Charge
-from slurm_profile.query.archive import ArchiveTables
-from slurm_profile.query.charges import charges_of
-from slurm_profile.query.energy import energy_of
-from slurm_profile.query.history import OVERLAP_S, NoAccounting, accounted_between, accounted_rows
-from slurm_profile.query.same_job import once_each
-from slurm_profile.query.tables import Tables, tables_of
+from slurm_profile.query.archive.days import ArchiveTables
+from slurm_profile.query.jobs.history import (
+    OVERLAP_S,
+    NoAccounting,
+    accounted_between,
+    accounted_rows,
+)
+from slurm_profile.query.tables.charges import charges_of
+from slurm_profile.query.tables.database import Tables, tables_of
+from slurm_profile.query.tables.energy import energy_of
+from slurm_profile.query.tables.same_job import once_each
 from slurm_profile.report.views.gaps import damage_notes
 from slurm_profile.report.views.machine_use import energy_sentences
 from slurm_profile.settings.loading import Settings

@@ -10,15 +10,15 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_profile.query.changes import Changed, job_folders, listing_problem
-from slurm_profile.query.history import (
+from slurm_profile.query.archive.changes import Changed, job_folders, listing_problem
+from slurm_profile.query.jobs.history import (
     HiddenJobs,
     NoAccounting,
     accounted_between,
     accounted_rows,
     require_all_jobs,
 )
-from slurm_profile.query.recording_refs import name_of
+from slurm_profile.query.tables.recording_refs import name_of
 from slurm_profile.site.archiving import AHEAD_S, Archiver, ended_jobs
 from slurm_profile.store import layout, packs
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings

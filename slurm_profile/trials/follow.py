@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from slurm_profile.model.job import Job
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.merge.job import runs_of
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.slurm import states
 from slurm_profile.system.retrying import attempts
 from slurm_profile.trials.journal import GOOD, PLANNED, Journal, Trial

@@ -8,7 +8,7 @@ import shutil
 
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, Cost
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.record.identity import program_name
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.slurm.partitions import Partition

@@ -9,11 +9,11 @@ import time
 from slurm_profile.analysis.cluster import ClusterReview
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.choice import Choice
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.archive_copy import ArchiveCopy
-from slurm_profile.query.columns import condition, date_of
-from slurm_profile.query.known import Known, Reading, open_known
-from slurm_profile.query.tables import Tables
+from slurm_profile.query.archive.copy import ArchiveCopy
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.tables.columns import condition, date_of
+from slurm_profile.query.tables.database import Tables
+from slurm_profile.query.tables.known import Known, Reading, open_known
 from slurm_profile.report.cluster import ClusterNow, review_cluster
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.capacity import read_capacity

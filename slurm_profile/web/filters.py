@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from slurm_profile.model.choice import Choice
-from slurm_profile.query.filters import LISTS, choice_from
+from slurm_profile.query.tables.filters import LISTS, choice_from
 
 ALL_TIME, MOST_COMPARED = "all", 200
 _TIMES = ("since", "until", "month")

@@ -11,9 +11,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
 from slurm_profile.analysis.keys import parameters_of, varying
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.columns import PUBLIC_NAMES
-from slurm_profile.query.listing import listed_jobs, rises, sort_column
-from slurm_profile.query.search import names_like
+from slurm_profile.query.tables.columns import PUBLIC_NAMES
+from slurm_profile.query.tables.listing import listed_jobs, rises, sort_column
+from slurm_profile.query.tables.search import names_like
 from slurm_profile.report.cluster import review_use
 from slurm_profile.report.render.cluster import cluster_page
 from slurm_profile.report.render.comparison import comparison_page

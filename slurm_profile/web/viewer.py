@@ -6,7 +6,7 @@ import pwd
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_profile.query.columns import among
+from slurm_profile.query.tables.columns import among
 
 
 class Viewer(NamedTuple):

@@ -13,12 +13,12 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.known import Known
-from slurm_profile.query.listing import Listed, listed_jobs, sort_column
-from slurm_profile.query.merge.job import runs_of
-from slurm_profile.query.search import matching, rows_with_id
-from slurm_profile.query.whole_jobs import whole_jobs, with_own_runs
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.merge.job import runs_of
+from slurm_profile.query.jobs.whole_jobs import whole_jobs, with_own_runs
+from slurm_profile.query.tables.known import Known
+from slurm_profile.query.tables.listing import Listed, listed_jobs, sort_column
+from slurm_profile.query.tables.search import matching, rows_with_id
 from slurm_profile.report.comparison import comparison_of
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.workflow import workflow_of

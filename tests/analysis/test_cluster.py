@@ -8,8 +8,9 @@ import pytest
 
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow, RowFinding
-from slurm_profile.query import job_rows, tables
-from slurm_profile.query.known import Gaps, Known, Reading, own_rows
+from slurm_profile.query.tables import database as tables
+from slurm_profile.query.tables import job_rows
+from slurm_profile.query.tables.known import Gaps, Known, Reading, own_rows
 from slurm_profile.report.cluster import review_cluster
 from slurm_profile.report.views.cluster import verdict_of
 from slurm_profile.settings.loading import Prices, load_settings

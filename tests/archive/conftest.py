@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from site_install import Site
-from slurm_profile.query.changes import SLACK_NS
+from slurm_profile.query.archive.changes import SLACK_NS
 from slurm_profile.slurm.accounting import COLUMNS
 from slurm_profile.store.archive import WHOLE, Archive, Reached
 from slurm_profile.store.user_folders import ROOT_MODE

@@ -3,8 +3,8 @@ import os
 import shutil
 
 from slurm_profile.model.choice import Choice
-from slurm_profile.query.archive_copy import ArchiveCopy
-from slurm_profile.query.known import Reading, open_known
+from slurm_profile.query.archive.copy import ArchiveCopy
+from slurm_profile.query.tables.known import Reading, open_known
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.archive import Archive
 from support import EPOCH

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query import day_files
-from slurm_profile.query.archive import ArchiveTables, archived_rows
+from slurm_profile.query.archive import day_files
+from slurm_profile.query.archive.days import ArchiveTables, archived_rows
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.site import verifying
 from slurm_profile.site.archive_problems import archive_problems

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from slurm_profile.query.columns import FINDING, PUBLIC_NAMES
+from slurm_profile.query.tables.columns import FINDING, PUBLIC_NAMES
 from slurm_profile.text.dates import parse_month
 from support import PROFJOB, ROOT, profjob
 

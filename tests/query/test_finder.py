@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query import index
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs import index
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings
 from support import EPOCH, load, record
 

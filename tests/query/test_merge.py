@@ -3,9 +3,9 @@ import time
 import numpy as np
 import pytest
 
-from slurm_profile.query import series
-from slurm_profile.query.merge.job import merge, runs_of
-from slurm_profile.query.series import series_of
+from slurm_profile.query.jobs import series
+from slurm_profile.query.jobs.merge.job import merge, runs_of
+from slurm_profile.query.jobs.series import series_of
 from slurm_profile.slurm.environment import Request, SlurmJob
 from support import EPOCH, GIB, MIB, gpu_tables, load, record, shown
 

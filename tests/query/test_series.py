@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from slurm_profile.query import series
+from slurm_profile.query.jobs import series
 from support import MIB, load, record
 
 

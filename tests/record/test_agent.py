@@ -13,7 +13,7 @@ import pytest
 from slurm_profile.collectors.processes import commands
 from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.model.recording import MEMORY_DOUBT
-from slurm_profile.query.merge.job import merge
+from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.record.agent import publisher
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.processes import StepProcesses

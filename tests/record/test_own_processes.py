@@ -9,7 +9,7 @@ import pytest
 from site_install import LoneAgent
 from slurm_profile.collectors.processes import labels
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.query.merge.job import merge
+from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.system.program_names import PY_SPY_ARGUMENTS
 from support import PROFJOB, load, record, wait_for
 

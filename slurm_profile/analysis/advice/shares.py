@@ -3,7 +3,7 @@
 from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import THREAD_WAIT
-from slurm_profile.query.merge.combine import time_at
+from slurm_profile.query.jobs.merge.combine import time_at
 
 
 def fixed_share(run: Job) -> float | None:

@@ -9,7 +9,7 @@ from slurm_profile.analysis.sizing import SERIAL_CORES
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse
-from slurm_profile.query.merge.combine import time_at
+from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
 from slurm_profile.text.words import counted, printable
 

@@ -12,7 +12,11 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.totals import CORES_PER_GPU
-from slurm_profile.query.merge.coverage import mostly_unrecorded, unrecorded_neighbour, unwatched_s
+from slurm_profile.query.jobs.merge.coverage import (
+    mostly_unrecorded,
+    unrecorded_neighbour,
+    unwatched_s,
+)
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import THREAD_OPTION

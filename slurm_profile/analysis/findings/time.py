@@ -7,7 +7,7 @@ from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.workload import time_need
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.query.merge.combine import time_at
+from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SLEEPERS
 from slurm_profile.text.units import (

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.cli.support import output
 from slurm_profile.model.choice import Choice
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.filters import LISTS, choice_from
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.known import Known, Reading, known_jobs
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.tables.filters import LISTS, choice_from
+from slurm_profile.query.tables.known import Known, Reading, known_jobs
 
 
 def add_filters(parser: argparse.ArgumentParser) -> None:

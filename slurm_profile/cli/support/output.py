@@ -13,7 +13,7 @@ from slurm_profile.analysis.findings import IDS, WORKFLOW_IDS
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.mail import own_mail
 from slurm_profile.mail.own_mail import retry_kept
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.system.files import replacing

@@ -10,7 +10,7 @@ from slurm_profile.analysis.advice.evidence import Evidence
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job, Projection
-from slurm_profile.query.finder import Finder
+from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.probes import projection_table, remark

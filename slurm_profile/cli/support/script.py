@@ -7,9 +7,9 @@ from slurm_profile.analysis.findings import findings_of
 from slurm_profile.analysis.request import Wishes, script_lines, wishes_of
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.finder import Finder
-from slurm_profile.query.unstarted import unstarted_tasks
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.unstarted import unstarted_tasks
 from slurm_profile.slurm.job_script import BadScript, JobScript
 from slurm_profile.text.words import listed, printable
 

@@ -14,7 +14,7 @@ import time
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.totals import Charge
-from slurm_profile.query.filters import moment, month_span
+from slurm_profile.query.tables.filters import moment, month_span
 from slurm_profile.report.render.records import write_records
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.statement import statement_table

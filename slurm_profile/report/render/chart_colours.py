@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from slurm_profile.query.series import Values
+from slurm_profile.query.jobs.series import Values
 
 # Okabe and Ito's colours, which colour-blind readers tell apart. Each line has its own dashes too.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

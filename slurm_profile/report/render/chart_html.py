@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from slurm_profile.query.series import Values
+from slurm_profile.query.jobs.series import Values
 from slurm_profile.report.render.chart_colours import DASHES, GUIDE_DASHES, heat_colours
 from slurm_profile.report.views.charts import parts
 from slurm_profile.report.views.charts.axes import Axis

@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.samples import Samples
+from slurm_profile.query.jobs.samples import Samples
 from slurm_profile.report.render.records import write_records
 
 if TYPE_CHECKING:

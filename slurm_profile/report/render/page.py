@@ -4,7 +4,7 @@ from slurm_profile.analysis.commands import commands_of
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, MOUNT, NODE
 from slurm_profile.model.usage import LABELLED
-from slurm_profile.query.profiles import full_profile_of
+from slurm_profile.query.jobs.profiles import full_profile_of
 from slurm_profile.report.render.templating import Portal, render_page
 from slurm_profile.report.views import gpu_facts, job_facts, job_tables, machine_use, time_use
 from slurm_profile.report.views.array import ArrayView

@@ -80,7 +80,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
 
 def live_screen(job: Job, settings: Settings) -> RenderableType:
     """The job so far, under its curves."""
-    from slurm_profile.query.series import series_of
+    from slurm_profile.query.jobs.series import series_of
 
     if not job.recordings:
         return job_screen(job, settings)

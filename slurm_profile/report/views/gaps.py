@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from slurm_profile.query.day_files import DamagedDay
-from slurm_profile.query.known import Gaps
+from slurm_profile.query.archive.day_files import DamagedDay
+from slurm_profile.query.tables.known import Gaps
 from slurm_profile.store.archive import LostDay, day_of_file
 from slurm_profile.text.units import DAY_S, show_time
 from slurm_profile.text.words import counted

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Core, ThreadPlace
-from slurm_profile.query.placement import placement_of
+from slurm_profile.query.jobs.placement import placement_of
 from slurm_profile.text.units import show_percent
 
 

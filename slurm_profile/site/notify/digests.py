@@ -10,12 +10,12 @@ from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import CORES_PER_GPU, Advice, Use
-from slurm_profile.query import workloads
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.columns import among
-from slurm_profile.query.known import Reading, known_jobs
-from slurm_profile.query.tables import Tables
-from slurm_profile.query.totals import uses_by
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.tables import workloads
+from slurm_profile.query.tables.columns import among
+from slurm_profile.query.tables.database import Tables
+from slurm_profile.query.tables.known import Reading, known_jobs
+from slurm_profile.query.tables.totals import uses_by
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.digest import Digest, Week, account_digest, user_digest
 from slurm_profile.settings.loading import Settings

@@ -4,7 +4,7 @@ import functools
 import time
 from typing import NamedTuple
 
-from slurm_profile.query.running import Recent, RunningStore, Watched
+from slurm_profile.query.tables.running import Recent, RunningStore, Watched
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.notices import IdleJob, cancellation, idle_warning
 from slurm_profile.settings.loading import Settings

@@ -4,8 +4,8 @@ from typing import Any
 
 from slurm_profile.analysis import array
 from slurm_profile.model.job import Job
-from slurm_profile.query.activity import read_activity
-from slurm_profile.query.unstarted import unstarted_tasks
+from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.unstarted import unstarted_tasks
 from slurm_profile.report.render.json.job import finding_summary, job_summary
 from slurm_profile.settings.loading import Settings
 

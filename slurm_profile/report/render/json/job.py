@@ -23,7 +23,7 @@ from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.row import SLOWED_BY_OTHERS, row_of
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
-from slurm_profile.query.activity import read_activity
+from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.units import HOUR_S
 

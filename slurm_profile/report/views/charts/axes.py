@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_profile.query.series import Values
+from slurm_profile.query.jobs.series import Values
 from slurm_profile.text.units import DAY_S, HOUR_S, show_count, show_duration, show_number
 
 _MOST_TICKS = 5

@@ -7,8 +7,8 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import BYTES, SHARE, SUM, Metric
 from slurm_profile.model.usage import UNLABELLED
-from slurm_profile.query.merge.combine import lacking
-from slurm_profile.query.series import Series, Values, series_of
+from slurm_profile.query.jobs.merge.combine import lacking
+from slurm_profile.query.jobs.series import Series, Values, series_of
 from slurm_profile.report.views.charts.gpus import gpu_charts
 from slurm_profile.report.views.charts.parts import (
     MOST_LINES,

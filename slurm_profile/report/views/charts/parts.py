@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_profile.query.series import Series, Values
+from slurm_profile.query.jobs.series import Series, Values
 from slurm_profile.report.views.charts.axes import Axis, linear_axis, time_axis
 from slurm_profile.text.units import show_percent
 

@@ -1,0 +1,1 @@
+"""Find one job, and merge its recordings into a `Job`."""

@@ -1,0 +1,80 @@
+"""Everyone's jobs from Slurm's accounting, a few days at a time."""
+
+from collections.abc import Iterable, Iterator
+
+from slurm_profile.errors import ProfjobError
+from slurm_profile.model.row import JobRow, Judge, row_of
+from slurm_profile.query.jobs.unrecorded import accounted_job
+from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import client
+from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.site_queries import sees_all_jobs
+from slurm_profile.system.privilege import own_name
+from slurm_profile.text.units import DAY_S, HOUR_S
+
+# slurmdbd builds each answer in memory, so one is kept to about this many jobs.
+_JOBS_AT_A_TIME = 30_000
+_SHORTEST_S, _FIRST_S, _LONGEST_S = HOUR_S, DAY_S, 8 * DAY_S
+_TIMEOUT_S = 600
+# A later fetch begins this much earlier, since a job's end reaches accounting after its epilog.
+OVERLAP_S = 15 * 60
+
+
+class NoAccounting(ProfjobError):
+    """sacct is missing, fails, or has no database behind it."""
+
+
+class HiddenJobs(ProfjobError):
+    """Slurm may show this user only some of the jobs."""
+
+
+def require_all_jobs() -> None:
+    """sacct does not say when it hides jobs. Raises HiddenJobs, or NoAccounting."""
+    sees_all = sees_all_jobs()
+    if sees_all is None:
+        raise NoAccounting("sacctmgr does not answer")
+    if not sees_all:
+        raise HiddenJobs(
+            f"Slurm may hide other users' jobs from {own_name()} (PrivateData=jobs), "
+            "so its history was not fetched\n"
+            "Run `profjob site archive` as root, as SlurmUser, or as a Slurm operator."
+        )
+
+
+def accounted_between(
+    since: float, until: float, steps: bool = True
+) -> Iterator[tuple[list[AccountedJob], float]]:
+    """The jobs of each span, and its end. A job is in every span in which it ran.
+
+    Without `steps` the answers come sooner, and lack what the jobs used.
+    """
+    span_s: float = _FIRST_S
+    while since < until:
+        end = min(since + span_s, until)
+        if (jobs := client.ask_period(None, since, end, _TIMEOUT_S, steps)) is None:
+            raise NoAccounting("sacct does not answer")
+        yield jobs, end
+        growth = min(_JOBS_AT_A_TIME / max(len(jobs), 1), 2)
+        since, span_s = end, min(max(span_s * growth, _SHORTEST_S), _LONGEST_S)
+
+
+def accounted_rows(
+    jobs: Iterable[AccountedJob], settings: Settings, judge: Judge | None = None
+) -> list[JobRow]:
+    threads = settings.threads_per_core
+    jobs = map(_since_resize, jobs)
+    return [row_of(accounted_job(job, job.start_time or 0, None, threads), judge) for job in jobs]
+
+
+def _since_resize(job: AccountedJob) -> AccountedJob:
+    """A resized job has a record for each size, and each must be billed for its own time.
+
+    sacct gives a later record the job's first start, and the time of the resize as `Submit`.
+    """
+    if not (job.start_time and job.submit_time and job.elapsed_s is not None):
+        return job
+    before_s = job.submit_time - job.start_time
+    if not 0 < before_s <= job.elapsed_s:
+        return job
+    # The steps that ran on are listed with the earlier record.
+    return job._replace(start_time=job.submit_time, elapsed_s=job.elapsed_s - before_s, steps=None)

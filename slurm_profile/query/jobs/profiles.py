@@ -1,0 +1,32 @@
+"""Read the full profiles of a job's recordings, as one."""
+
+import contextlib
+from collections import defaultdict
+
+from slurm_profile.model.job import Job
+from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
+from slurm_profile.model.profile import Hotspot
+from slurm_profile.query.jobs.merge.profile import merged_hotspots
+from slurm_profile.store.profiles import read_profile
+from slurm_profile.store.reader import UnreadableRecording
+
+# Of a wider job, so many recordings, evenly spread, stand for all.
+MOST_READ = 64
+
+
+def full_profile_of(job: Job) -> FullProfile:
+    """Times count from the job's start. A file that is missing or damaged is left out."""
+    functions: list[Hotspot] = []
+    spans: list[TimeSpan] = []
+    stacks = defaultdict[tuple[Frame, ...], float](float)
+    step = -(-len(job.profiled) // MOST_READ) or 1
+    for recording in job.profiled[::step]:
+        with contextlib.suppress(UnreadableRecording):
+            part = read_profile(recording.path, recording.owner)
+            offset_s = recording.header.start_time - job.start_time
+            functions += [each._replace(cpu_s=each.cpu_s * step) for each in part.functions]
+            spans += [s._replace(t_s=s.t_s + offset_s, cpu_s=s.cpu_s * step) for s in part.spans]
+            for stack, cpu_s in part.stacks.items():
+                stacks[stack] += cpu_s * step
+    known = job.profile.hotspots if job.profile else []
+    return FullProfile(merged_hotspots(functions) or known, dict(stacks), spans)

@@ -1,0 +1,1 @@
+"""Answer questions about many jobs, in SQL over one row for each."""

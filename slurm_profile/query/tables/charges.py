@@ -1,0 +1,30 @@
+"""Add up what jobs held, by what Slurm says of them."""
+
+from slurm_profile.model.choice import Choice
+from slurm_profile.model.totals import Charge
+from slurm_profile.query.tables.columns import PER_GIB, literal, price_of
+from slurm_profile.query.tables.database import Tables
+from slurm_profile.query.tables.energy import INSIDE_J
+from slurm_profile.settings.loading import Carbon
+from slurm_profile.text.units import UNKNOWN
+
+_HELD = ("nodes", "billed_cores", "billed_gpus", f"billed_mem_bytes * {PER_GIB}")
+
+
+def charges_of(
+    tables: Tables, choice: Choice, by: str, carbon: Carbon
+) -> tuple[list[Charge], Charge]:
+    """By `account` or by `user`, in the order of the names, and their total."""
+    price = price_of(tables.prices, [f"hours * {each}" for each in _HELD])
+    # A job that ended as the period began has no part in it.
+    jobs = f"{tables.chosen(choice)} WHERE accounted AND (hours > 0 OR began = started)"
+    sums = f"""count(*), sum(hours * billed_cores), sum(hours * billed_gpus),
+        CASE WHEN count(billing) = count(*) THEN sum(billing_hours) END, sum({price}),
+        sum(CASE WHEN {price} IS NULL THEN hours * billed_cores ELSE 0.0 END),
+        sum({INSIDE_J}), sum({INSIDE_J}) * {literal(carbon.grams(1))},
+        sum(CASE WHEN energy_j IS NULL THEN hours * billed_cores ELSE 0.0 END)"""
+    lines = tables.rows(
+        f"""SELECT coalesce("{by}", '{UNKNOWN}'), {sums} FROM {jobs} GROUP BY 1 ORDER BY 1"""
+    )
+    (total,) = tables.rows(f"SELECT 'total', {sums} FROM {jobs}")
+    return list(map(Charge._make, lines)), Charge._make(total)
