@@ -13,7 +13,7 @@ import sys
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
-from slurm_profile.report.views import calibration as calibration_view
+from slurm_profile.report.views.comparison import calibration as calibration_view
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import calibration as stored

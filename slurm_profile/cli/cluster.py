@@ -27,17 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     choice, recipients = filters.choice_of(args), arguments.recipients(args.mail)
     settings, finder = output.open_store()
-    from slurm_profile.report.cluster import period_before, review_cluster
+    from slurm_profile.report.cluster_review import period_before, review_cluster
     from slurm_profile.report.render.json.cluster import cluster_summary
-    from slurm_profile.report.views.cluster import verdict_of
-    from slurm_profile.report.views.cluster_tables import OPTIONAL, tables
+    from slurm_profile.report.views.cluster.summary import verdict_of
+    from slurm_profile.report.views.cluster.tables import OPTIONAL, tables
 
     with filters.readable_jobs(finder, period_before(choice) or choice) as known:
         review = review_cluster(known, choice, settings, None if args.json else _MOST_SHOWN)
     currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)
     if args.output or recipients:
-        from slurm_profile.report.render.cluster import cluster_mail, cluster_page
+        from slurm_profile.report.render.cluster_page import cluster_mail, cluster_page
         from slurm_profile.report.render.mail import portal_link
     if args.output:
         output.write_page(args.output, cluster_page(review, verdict, currency))

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     comparison = comparison_of(chosen, named, settings, by, args.baseline)
     if args.output:
         with output.working("Drawing the page"):
-            from slurm_profile.report.render.comparison import comparison_page
+            from slurm_profile.report.render.comparison_page import comparison_page
 
             html = comparison_page(comparison)
         output.write_page(args.output, html)

@@ -96,10 +96,10 @@ def _run_all(folder: str) -> None:
 
 def _show(settings: Settings) -> dict[str, tuple[str, str]]:
     """Prints what was found, and returns each page's label and HTML by its name."""
-    from slurm_profile.report.render.comparison import comparison_page
+    from slurm_profile.report.render.comparison_page import comparison_page
     from slurm_profile.report.render.page import job_page
-    from slurm_profile.report.views import comparison as comparison_view
-    from slurm_profile.report.views.job import verdict_of
+    from slurm_profile.report.views.comparison import summary as comparison_view
+    from slurm_profile.report.views.job.summary import verdict_of
     from slurm_profile.report.views.parts import Verdict
 
     finder, pages = Finder(settings, output.warn), {}

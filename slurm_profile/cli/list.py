@@ -25,7 +25,7 @@ from slurm_profile.query.tables.listing import (
     sort_column,
 )
 from slurm_profile.report.render.records import records_table, write_records
-from slurm_profile.report.views.gaps import gap_notes
+from slurm_profile.report.views.cluster.gaps import gap_notes
 from slurm_profile.report.views.listing import OPTIONAL, WORDS, job_list
 from slurm_profile.report.views.parts import narrowed
 from slurm_profile.settings.loading import Settings

@@ -16,7 +16,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.tables.database import Answer
 from slurm_profile.report.render.records import records_table, write_records
-from slurm_profile.report.views.gaps import gap_notes
+from slurm_profile.report.views.cluster.gaps import gap_notes
 from slurm_profile.text.units import show_precise
 
 EXAMPLES = (

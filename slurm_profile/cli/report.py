@@ -51,7 +51,7 @@ def _write(job: Job, tasks: list[Job], settings: Settings, args: argparse.Namesp
     path = args.output or f"profjob-{safe_name(args.job if tasks else job.label)}.html"
     with output.working("Drawing the page"):
         from slurm_profile.report.render.page import array_page, job_page
-        from slurm_profile.report.views.array import array_view
+        from slurm_profile.report.views.workflow.array import array_view
 
         if tasks:
             html = array_page(array_view(args.job, job.name, tasks, None, settings), tasks)

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     elif args.json:
         output.print_json(job_summary(job, settings))
     elif tasks:
-        from slurm_profile.report.views.array import array_view
+        from slurm_profile.report.views.workflow.array import array_view
 
         view = array_view(array, job.name, tasks, None, settings)
         print(printable(view.verdict.about))

@@ -18,9 +18,9 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.render import terminal
 from slurm_profile.report.render.json.comparison import comparison_summary
+from slurm_profile.report.views.comparison.probes import projection_table
+from slurm_profile.report.views.comparison.probes import remark as probe_remark
 from slurm_profile.report.views.parts import Columns, Verdict, table_of
-from slurm_profile.report.views.probes import projection_table
-from slurm_profile.report.views.probes import remark as probe_remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.layout import safe_name
@@ -152,7 +152,7 @@ def _agreed_again(journal: Journal, args: argparse.Namespace) -> bool:
 def _conclude(
     journal: Journal, outcome: Outcome | None, args: argparse.Namespace, finder: Finder
 ) -> None:
-    from slurm_profile.report.render.comparison import comparison_page
+    from slurm_profile.report.render.comparison_page import comparison_page
 
     spec = journal.spec
     runs = follow.runs_by_trial(journal, journal.trials, finder)

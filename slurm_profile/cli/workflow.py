@@ -11,7 +11,7 @@ from slurm_profile.query.jobs.finder import NotRecorded
 from slurm_profile.query.jobs.unstarted import started_before
 from slurm_profile.report.render.engine_config import CONFIGS
 from slurm_profile.report.render.json.workflow import workflow_summary
-from slurm_profile.report.views import workflow as workflow_view
+from slurm_profile.report.views.workflow import summary as workflow_view
 from slurm_profile.report.workflow import workflow_of
 from slurm_profile.text.words import printable
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         job, _ = finder.whole(earlier)
     workflow, verdict = workflow_of(job, args.job.replace("last", job.label), finder)
     if args.output:
-        from slurm_profile.report.render.workflow import workflow_page
+        from slurm_profile.report.render.workflow_page import workflow_page
 
         output.write_page(args.output, workflow_page(workflow, verdict))
     if args.config:

@@ -7,7 +7,7 @@ import time
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.jobs.merge.job import merge, step_as_job
-from slurm_profile.report.views.ending import closing_verdict
+from slurm_profile.report.views.job.ending import closing_verdict
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store import layout

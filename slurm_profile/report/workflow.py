@@ -8,7 +8,7 @@ from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.workflow import NearbyJobs
 from slurm_profile.report.views.parts import Verdict
-from slurm_profile.report.views.workflow import verdict_of
+from slurm_profile.report.views.workflow.summary import verdict_of
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import printable
 

@@ -21,8 +21,8 @@ from slurm_profile.query.tables.charges import charges_of
 from slurm_profile.query.tables.database import Tables, tables_of
 from slurm_profile.query.tables.energy import energy_of
 from slurm_profile.query.tables.same_job import once_each
-from slurm_profile.report.views.gaps import damage_notes
-from slurm_profile.report.views.machine_use import energy_sentences
+from slurm_profile.report.views.cluster.gaps import damage_notes
+from slurm_profile.report.views.job.machine_use import energy_sentences
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.site_queries import sees_all_jobs
 from slurm_profile.store import history

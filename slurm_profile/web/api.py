@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
-from slurm_profile.report.cluster import review_cluster
+from slurm_profile.report.cluster_review import review_cluster
 from slurm_profile.report.render.json.array import with_array
 from slurm_profile.report.render.json.cluster import cluster_summary
 from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.report.render.json.workflow import workflow_summary
-from slurm_profile.report.views.cluster import verdict_of
+from slurm_profile.report.views.cluster.summary import verdict_of
 from slurm_profile.slurm.site_queries import RunningJob
 from slurm_profile.web.filters import Compared, Filters, Listing
 from slurm_profile.web.visit import Visiting

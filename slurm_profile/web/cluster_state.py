@@ -14,7 +14,7 @@ from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.tables.columns import condition, date_of
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.known import Known, Reading, open_known
-from slurm_profile.report.cluster import ClusterNow, review_cluster
+from slurm_profile.report.cluster_review import ClusterNow, review_cluster
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.capacity import read_capacity
 from slurm_profile.slurm.site_queries import coordinators, running_jobs

@@ -14,19 +14,19 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.tables.columns import PUBLIC_NAMES
 from slurm_profile.query.tables.listing import listed_jobs, rises, sort_column
 from slurm_profile.query.tables.search import names_like
-from slurm_profile.report.cluster import review_use
-from slurm_profile.report.render.cluster import cluster_page
-from slurm_profile.report.render.comparison import comparison_page
+from slurm_profile.report.cluster_review import review_use
+from slurm_profile.report.render.cluster_page import cluster_page
+from slurm_profile.report.render.comparison_page import comparison_page
 from slurm_profile.report.render.page import array_page, job_page
 from slurm_profile.report.render.records import write_records
 from slurm_profile.report.render.templating import render_page
-from slurm_profile.report.render.workflow import workflow_page
-from slurm_profile.report.views.array import array_view
-from slurm_profile.report.views.cluster import verdict_of
-from slurm_profile.report.views.cluster_tables import node_tables
-from slurm_profile.report.views.gaps import gap_notes
+from slurm_profile.report.render.workflow_page import workflow_page
+from slurm_profile.report.views.cluster.gaps import gap_notes
+from slurm_profile.report.views.cluster.summary import verdict_of
+from slurm_profile.report.views.cluster.tables import node_tables
 from slurm_profile.report.views.listing import SORTED_BY, job_list
 from slurm_profile.report.views.parts import Name, named
+from slurm_profile.report.views.workflow.array import array_view
 from slurm_profile.text.units import show_time
 from slurm_profile.web.cluster_state import MOST_WORKLOADS, with_usual_period
 from slurm_profile.web.filters import Compared, Filters, Listing

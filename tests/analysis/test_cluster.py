@@ -11,8 +11,8 @@ from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.query.tables import database as tables
 from slurm_profile.query.tables import job_rows
 from slurm_profile.query.tables.known import Gaps, Known, Reading, own_rows
-from slurm_profile.report.cluster import review_cluster
-from slurm_profile.report.views.cluster import verdict_of
+from slurm_profile.report.cluster_review import review_cluster
+from slurm_profile.report.views.cluster.summary import verdict_of
 from slurm_profile.settings.loading import Prices, load_settings
 from slurm_profile.slurm.capacity import Capacity, Node
 from slurm_profile.store.archive import History

@@ -5,7 +5,7 @@ import pytest
 from slurm_profile.analysis.comparison import compare
 from slurm_profile.analysis.cost import cost_of
 from slurm_profile.errors import ProfjobError
-from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.report.views.comparison import summary as comparison_view
 from slurm_profile.settings.loading import Prices, load_settings
 from support import GIB, load, record
 

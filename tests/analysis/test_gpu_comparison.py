@@ -9,7 +9,7 @@ from slurm_profile.model.recording import Detail, Phase, Work
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.report.render.json.comparison import comparison_summary
-from slurm_profile.report.views import comparison as comparison_view
+from slurm_profile.report.views.comparison import summary as comparison_view
 from slurm_profile.settings.loading import Prices, load_settings
 from support import GIB, gpu_tables, load, record
 

@@ -4,7 +4,7 @@ import pytest
 
 from slurm_profile.analysis.advice.shares import fixed_share
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
-from slurm_profile.report.views.time_use import split_of
+from slurm_profile.report.views.job.time_use import split_of
 from support import judged, load, record, shown
 
 EVAL, UNNAMED = "_PyEval_EvalFrameDefault", "python3.11"

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from slurm_profile.collectors import topology
-from slurm_profile.report.views.placement import placement_view
+from slurm_profile.report.views.job.placement import placement_view
 from support import load, profjob, require, shown, write_tree
 
 

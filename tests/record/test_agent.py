@@ -23,7 +23,7 @@ from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import StepScan
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
-from slurm_profile.report.views.ending import ending
+from slurm_profile.report.views.job.ending import ending
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store.reader import read_header, read_recording, read_samples
 from slurm_profile.store.user_folders import ROOT_MODE

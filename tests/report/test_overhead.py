@@ -2,7 +2,7 @@ import json
 import re
 
 from slurm_profile.model.recording import Status
-from slurm_profile.report.views.overhead import overhead_of
+from slurm_profile.report.views.job.overhead import overhead_of
 from support import MIB, load, profjob, record, shown
 
 

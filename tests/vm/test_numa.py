@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm_profile.report.views.placement import placement_view
+from slurm_profile.report.views.job.placement import placement_view
 from support import load, profjob, python, shown
 
 # Linux puts a page on the socket that first writes to it.

@@ -12,8 +12,8 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job, Projection
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.record.wrapper.options import Options
+from slurm_profile.report.views.comparison.probes import projection_table, remark
 from slurm_profile.report.views.parts import Verdict
-from slurm_profile.report.views.probes import projection_table, remark
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.partitions import Partition
 from slurm_profile.text.units import parse_slurm_memory

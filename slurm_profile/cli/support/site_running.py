@@ -17,7 +17,7 @@ from slurm_profile.model.totals import Charge
 from slurm_profile.query.tables.filters import moment, month_span
 from slurm_profile.report.render.records import write_records
 from slurm_profile.report.views.parts import Verdict
-from slurm_profile.report.views.statement import statement_table
+from slurm_profile.report.views.site.statement import statement_table
 from slurm_profile.settings.loading import Settings, load_settings
 from slurm_profile.site.archiving import Archiver
 from slurm_profile.site.backlog import run_array

@@ -10,7 +10,7 @@ from slurm_profile.analysis.advice.evidence import Evidence, time_for
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
-from slurm_profile.report.views import advice as advice_view
+from slurm_profile.report.views.comparison import advice as advice_view
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.slurm import states
 from slurm_profile.slurm.partitions import Partition

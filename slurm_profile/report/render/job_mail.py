@@ -4,9 +4,9 @@ from slurm_profile.analysis.failure import failure_of
 from slurm_profile.model.job import Job
 from slurm_profile.model.public import public_job
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of, portal_link
-from slurm_profile.report.views.array import array_view
-from slurm_profile.report.views.job import subject, verdict_of
-from slurm_profile.report.views.job_facts import show_cost
+from slurm_profile.report.views.job.facts import show_cost
+from slurm_profile.report.views.job.summary import subject, verdict_of
+from slurm_profile.report.views.workflow.array import array_view
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store.last_lines import read_last_lines
 from slurm_profile.store.layout import safe_name

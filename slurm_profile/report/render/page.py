@@ -6,22 +6,24 @@ from slurm_profile.model.metrics import JOB, MOUNT, NODE
 from slurm_profile.model.usage import LABELLED
 from slurm_profile.query.jobs.profiles import full_profile_of
 from slurm_profile.report.render.templating import Portal, render_page
-from slurm_profile.report.views import gpu_facts, job_facts, job_tables, machine_use, time_use
-from slurm_profile.report.views.array import ArrayView
 from slurm_profile.report.views.charts.array import array_charts
 from slurm_profile.report.views.charts.job import job_charts
 from slurm_profile.report.views.charts.kinds import kinds_chart
 from slurm_profile.report.views.charts.parts import Chart
-from slurm_profile.report.views.commands import command_table
-from slurm_profile.report.views.job import gauges, verdict_of
-from slurm_profile.report.views.job_answers import answers_of
-from slurm_profile.report.views.overhead import overhead_of
+from slurm_profile.report.views.job import facts as job_facts
+from slurm_profile.report.views.job import gpu_facts, machine_use, time_use
+from slurm_profile.report.views.job import tables as job_tables
+from slurm_profile.report.views.job.answers import answers_of
+from slurm_profile.report.views.job.commands import command_table
+from slurm_profile.report.views.job.overhead import overhead_of
+from slurm_profile.report.views.job.phases import phases_of
+from slurm_profile.report.views.job.placement import placement_view
+from slurm_profile.report.views.job.stacks import flame_graph
+from slurm_profile.report.views.job.summary import gauges, verdict_of
+from slurm_profile.report.views.job.timeline import evidence_of, strips_of
 from slurm_profile.report.views.parts import Verdict
-from slurm_profile.report.views.phases import phases_of
-from slurm_profile.report.views.placement import placement_view
-from slurm_profile.report.views.stacks import flame_graph
-from slurm_profile.report.views.timeline import evidence_of, strips_of
 from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
+from slurm_profile.report.views.workflow.array import ArrayView
 from slurm_profile.settings.loading import Settings
 
 _MOST_GPUS = 4

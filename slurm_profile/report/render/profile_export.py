@@ -7,7 +7,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.query.jobs.profiles import full_profile_of
-from slurm_profile.report.views.stacks import Stacks, frame_name, native_stacks
+from slurm_profile.report.views.job.stacks import Stacks, frame_name, native_stacks
 from slurm_profile.text.words import printable
 from slurm_profile.version import __version__
 

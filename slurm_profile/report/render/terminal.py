@@ -13,16 +13,17 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.render.records import squeeze
-from slurm_profile.report.views import comparison as comparison_view
-from slurm_profile.report.views import gpu_facts, job_facts, machine_use, time_use
-from slurm_profile.report.views import job as job_view
-from slurm_profile.report.views import scaling as scaling_view
-from slurm_profile.report.views.commands import command_table
-from slurm_profile.report.views.comparison_tables import tables
-from slurm_profile.report.views.ending import ending
+from slurm_profile.report.views.comparison import scaling as scaling_view
+from slurm_profile.report.views.comparison import summary as comparison_view
+from slurm_profile.report.views.comparison.tables import tables
+from slurm_profile.report.views.job import facts as job_facts
+from slurm_profile.report.views.job import gpu_facts, machine_use, time_use
+from slurm_profile.report.views.job import summary as job_view
+from slurm_profile.report.views.job.commands import command_table
+from slurm_profile.report.views.job.ending import ending
+from slurm_profile.report.views.job.phases import phases_of
 from slurm_profile.report.views.parts import Facts, Split, Verdict
 from slurm_profile.report.views.parts import Table as ViewTable
-from slurm_profile.report.views.phases import phases_of
 from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states

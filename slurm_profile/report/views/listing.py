@@ -4,7 +4,7 @@ import time
 
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.tables.listing import Listed
-from slurm_profile.report.views.ending import show_memory
+from slurm_profile.report.views.job.ending import show_memory
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (

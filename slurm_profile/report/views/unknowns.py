@@ -6,7 +6,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import ACCOUNTING, TABLE, Job
 from slurm_profile.model.metrics import JOB, Metric
 from slurm_profile.model.usage import GPUS, UNLABELLED
-from slurm_profile.report.views.gpu_facts import UNSAID
+from slurm_profile.report.views.job.gpu_facts import UNSAID
 from slurm_profile.report.views.parts import Facts, Gauge, Table, Unknown
 from slurm_profile.slurm.states import PROBED
 from slurm_profile.text.units import UNKNOWN

@@ -17,7 +17,7 @@ from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.known import Reading, known_jobs
 from slurm_profile.query.tables.totals import uses_by
 from slurm_profile.report.render.mail import Email, portal_link
-from slurm_profile.report.views.digest import Digest, Week, account_digest, user_digest
+from slurm_profile.report.views.site.digest import Digest, Week, account_digest, user_digest
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post

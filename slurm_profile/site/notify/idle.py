@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slurm_profile.query.tables.running import Recent, RunningStore, Watched
 from slurm_profile.report.render.mail import Email, portal_link
-from slurm_profile.report.views.notices import IdleJob, cancellation, idle_warning
+from slurm_profile.report.views.site.notices import IdleJob, cancellation, idle_warning
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post

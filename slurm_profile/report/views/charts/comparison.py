@@ -5,7 +5,7 @@ from slurm_profile.analysis.groups import Group
 from slurm_profile.query.jobs.series import gpu_series_of, series_of
 from slurm_profile.report.views.charts.axes import Axis, linear_axis, log_axis, time_unit
 from slurm_profile.report.views.charts.parts import PLACES, POINTS, RINGS, Chart, Line, Plot
-from slurm_profile.report.views.comparison import cost_scale, label
+from slurm_profile.report.views.comparison.summary import cost_scale, label
 from slurm_profile.text.units import MIB, byte_unit, show_period
 
 # From this ratio of the largest to the smallest, an axis is logarithmic.

@@ -5,7 +5,7 @@ import numpy as np
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.series import Values, gpu_series_of
 from slurm_profile.report.views.charts.parts import MOST_LINES, Chart, Plot, heat_map, picks_note
-from slurm_profile.report.views.gpu_facts import gpu_label
+from slurm_profile.report.views.job.gpu_facts import gpu_label
 from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_number
 from slurm_profile.text.words import printable
 

@@ -5,8 +5,8 @@ from slurm_profile.analysis.scaling import Scaling
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.report.views.charts.axes import linear_axis, log_axis, show_size, size_axis
 from slurm_profile.report.views.charts.parts import GUIDE, JOINED, PLACES, Chart, Line
-from slurm_profile.report.views.comparison import show_factor
-from slurm_profile.report.views.scaling import NOUNS, label
+from slurm_profile.report.views.comparison.scaling import NOUNS, label
+from slurm_profile.report.views.comparison.summary import show_factor
 from slurm_profile.text.units import show_number, show_percent
 from slurm_profile.text.words import counted, printable
 

@@ -3,7 +3,7 @@
 from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import Job, NodeUse, StepLine
 from slurm_profile.model.recording import CommandUse
-from slurm_profile.report.views import gpu_facts
+from slurm_profile.report.views.job import gpu_facts
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.text.units import (
     UNKNOWN,

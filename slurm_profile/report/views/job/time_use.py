@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import KERNEL, KINDS, NO_NAMES, NO_SAMPLES, NO_STACKS, PROFILE
-from slurm_profile.report.views.ending import main_shares
+from slurm_profile.report.views.job.ending import main_shares
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import show_duration, show_percent
 from slurm_profile.text.words import listed, shortened

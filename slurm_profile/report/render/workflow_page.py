@@ -6,7 +6,12 @@ from slurm_profile.report.render.templating import Portal, render_page
 from slurm_profile.report.views.charts.axes import time_axis
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.unknowns import Unknowns
-from slurm_profile.report.views.workflow import answers_of, gantt_of, path_table, stage_table
+from slurm_profile.report.views.workflow.summary import (
+    answers_of,
+    gantt_of,
+    path_table,
+    stage_table,
+)
 from slurm_profile.text.units import show_duration
 
 _NOT_KNOWN = "These jobs were not recorded, and Slurm's accounting lacks it."

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.report.render.templating import Portal, render_page
-from slurm_profile.report.views import scaling
 from slurm_profile.report.views.charts.comparison import comparison_charts, time_against_cost
 from slurm_profile.report.views.charts.scaling import crossover_chart, scaling_charts
-from slurm_profile.report.views.comparison import cost_scale, label, verdict_of
-from slurm_profile.report.views.comparison_answers import answers_of
-from slurm_profile.report.views.comparison_tables import run_tables, tables
-from slurm_profile.report.views.overhead import overhead_of
+from slurm_profile.report.views.comparison import scaling
+from slurm_profile.report.views.comparison.answers import answers_of
+from slurm_profile.report.views.comparison.summary import cost_scale, label, verdict_of
+from slurm_profile.report.views.comparison.tables import run_tables, tables
+from slurm_profile.report.views.job.overhead import overhead_of
 from slurm_profile.report.views.parts import Table
 from slurm_profile.report.views.unknowns import unknowns_of
 

@@ -14,7 +14,7 @@ from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.metrics import JOB, MOUNT, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
-from slurm_profile.report.views.machine_use import energy_facts
+from slurm_profile.report.views.job.machine_use import energy_facts
 from slurm_profile.report.views.parts import Facts, Table, named
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.amounts import scale_for, show_amount

@@ -7,8 +7,8 @@ from slurm_profile.analysis.comparison import Comparison
 from slurm_profile.analysis.groups import Group
 from slurm_profile.analysis.time_difference import NAMES, time_by_kind
 from slurm_profile.model.job import Job
-from slurm_profile.report.views.comparison import cost_scale, show_factor
-from slurm_profile.report.views.gpu_facts import show_sharing
+from slurm_profile.report.views.comparison.summary import cost_scale, show_factor
+from slurm_profile.report.views.job.gpu_facts import show_sharing
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (

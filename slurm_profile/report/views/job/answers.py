@@ -7,9 +7,9 @@ from slurm_profile.analysis.failure import Failure, failure_of, passed_over
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, output_files
 from slurm_profile.model.job import TABLE, Job
-from slurm_profile.report.views.commands import KINDS
-from slurm_profile.report.views.ending import ending
-from slurm_profile.report.views.failure import tail_command
+from slurm_profile.report.views.job.commands import KINDS
+from slurm_profile.report.views.job.ending import ending
+from slurm_profile.report.views.job.failure import tail_command
 from slurm_profile.report.views.parts import BAD, GOOD, MIXED, OPEN, Answers, Share, Split, Verdict
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_duration, show_percent

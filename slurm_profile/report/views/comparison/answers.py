@@ -4,9 +4,9 @@ import re
 
 from slurm_profile.analysis.comparison import WITHIN_NOISE, Comparison
 from slurm_profile.model.job import Job
-from slurm_profile.report.views.comparison import explanations, label
+from slurm_profile.report.views.comparison.summary import explanations, label
+from slurm_profile.report.views.job.time_use import shown_kinds, split_of
 from slurm_profile.report.views.parts import BAD, GOOD, MIXED, Answers, Verdict
-from slurm_profile.report.views.time_use import shown_kinds, split_of
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted, either
 

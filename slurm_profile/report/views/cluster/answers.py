@@ -4,7 +4,11 @@ import shlex
 import time
 
 from slurm_profile.analysis.cluster import ClusterReview
-from slurm_profile.report.views.cluster import held_sentences, trouble_sentences, waste_sentences
+from slurm_profile.report.views.cluster.summary import (
+    held_sentences,
+    trouble_sentences,
+    waste_sentences,
+)
 from slurm_profile.report.views.parts import BAD, GOOD, MIXED, OPEN, Answers, Share, Split
 from slurm_profile.slurm import states
 from slurm_profile.text.amounts import show_amount

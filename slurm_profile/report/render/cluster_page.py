@@ -3,12 +3,12 @@
 from slurm_profile.analysis.cluster import ClusterReview
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of
 from slurm_profile.report.render.templating import Portal, render_page
-from slurm_profile.report.views.charts.cluster import cluster_charts
 from slurm_profile.report.views.charts.parts import Chart
-from slurm_profile.report.views.cluster import summary
-from slurm_profile.report.views.cluster_answers import answers_of
-from slurm_profile.report.views.cluster_tables import OPTIONAL, is_main, tables
-from slurm_profile.report.views.overhead import overhead
+from slurm_profile.report.views.cluster.answers import answers_of
+from slurm_profile.report.views.cluster.charts import cluster_charts
+from slurm_profile.report.views.cluster.summary import summary
+from slurm_profile.report.views.cluster.tables import OPTIONAL, is_main, tables
+from slurm_profile.report.views.job.overhead import overhead
 from slurm_profile.report.views.parts import Verdict, narrowed
 from slurm_profile.report.views.unknowns import Unknowns
 

@@ -4,8 +4,8 @@ from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import Use
 from slurm_profile.query.tables.known import Gaps
-from slurm_profile.report.views.gaps import gap_notes
-from slurm_profile.report.views.machine_use import energy_sentences
+from slurm_profile.report.views.cluster.gaps import gap_notes
+from slurm_profile.report.views.job.machine_use import energy_sentences
 from slurm_profile.report.views.parts import Gauge, Verdict
 from slurm_profile.slurm import states
 from slurm_profile.text.amounts import show_amount

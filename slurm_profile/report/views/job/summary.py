@@ -9,10 +9,10 @@ from slurm_profile.analysis.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity
-from slurm_profile.report.views.ending import ending, show_peak
-from slurm_profile.report.views.failure import failure_sentences, passed_over_sentence
+from slurm_profile.report.views.job.ending import ending, show_peak
+from slurm_profile.report.views.job.failure import failure_sentences, passed_over_sentence
+from slurm_profile.report.views.job.time_use import split_of
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
-from slurm_profile.report.views.time_use import split_of
 from slurm_profile.report.views.unknowns import unknowns_of
 from slurm_profile.settings.loading import Settings
 from slurm_profile.settings.thresholds import Thresholds

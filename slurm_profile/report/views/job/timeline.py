@@ -11,9 +11,9 @@ from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.command_run import SHORT
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.charts.parts import FILLED, Chart
-from slurm_profile.report.views.commands import command_bars
+from slurm_profile.report.views.job.commands import command_bars
+from slurm_profile.report.views.job.phases import phase_bars
 from slurm_profile.report.views.parts import Bar
-from slurm_profile.report.views.phases import phase_bars
 
 _MOST_ROWS, _MOST_BEHIND = 6, 30
 # The charts that show a finding best, by a part of its id. The CPU's shows the others.

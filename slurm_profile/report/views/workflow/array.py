@@ -12,8 +12,8 @@ from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.unstarted import unstarted_tasks
-from slurm_profile.report.views.ending import show_peak
-from slurm_profile.report.views.failure import failure_sentences, tail_command
+from slurm_profile.report.views.job.ending import show_peak
+from slurm_profile.report.views.job.failure import failure_sentences, tail_command
 from slurm_profile.report.views.parts import (
     BAD,
     GOOD,

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from slurm_profile.analysis.cluster import ClusterReview, NodeChecks, Waster
 from slurm_profile.model.row import NOW_S
 from slurm_profile.model.totals import Use
-from slurm_profile.report.views.cluster import has_mpi, show_change
-from slurm_profile.report.views.comparison import show_factor
+from slurm_profile.report.views.cluster.summary import has_mpi, show_change
+from slurm_profile.report.views.comparison.summary import show_factor
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.text.amounts import HOURS, TIMES, Scale, scale_for
 from slurm_profile.text.units import (

@@ -7,8 +7,8 @@ from slurm_profile.analysis import changes
 from slurm_profile.analysis.changes import Change
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.totals import Advice, Use
-from slurm_profile.report.views.cluster import held_words
-from slurm_profile.report.views.cluster_tables import in_its_hours, short, use_columns
+from slurm_profile.report.views.cluster.summary import held_words
+from slurm_profile.report.views.cluster.tables import in_its_hours, short, use_columns
 from slurm_profile.report.views.parts import Columns, Table, Verdict, table_of
 from slurm_profile.text.amounts import scale_for, show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_span

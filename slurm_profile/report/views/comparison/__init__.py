@@ -1,0 +1,1 @@
+"""Runs side by side, and the advice that follows from them."""

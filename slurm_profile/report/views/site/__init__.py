@@ -1,0 +1,1 @@
+"""What a site sends out: digests, notices and statements."""

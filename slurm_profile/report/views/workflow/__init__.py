@@ -1,0 +1,1 @@
+"""Jobs that belong together: a workflow, or the tasks of an array."""
