@@ -6,7 +6,7 @@ import resource
 from slurm_profile.collectors.kernel_files import read_pairs
 from slurm_profile.collectors.limits import cgroup_limits
 from slurm_profile.slurm import task
-from slurm_profile.slurm.client import ask_controller
+from slurm_profile.slurm.calls.client import ask_controller
 from slurm_profile.slurm.environment import read_allocation
 from slurm_profile.text.units import parse_count
 

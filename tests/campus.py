@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mailbox_server import MailServer
 from site_install import Site
-from slurm_profile.slurm.conf import commands_folder
+from slurm_profile.slurm.config.conf import commands_folder
 from slurm_profile.text.durations import parse_slurm_time
 from support import ROOT, require, wait_for
 

@@ -15,9 +15,9 @@ from slurm_profile.importers.sacct import read_sacct
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm import fields, hostlist
-from slurm_profile.slurm.accounting import JOB_LABEL
+from slurm_profile.slurm.accounting.jobs import JOB_LABEL
+from slurm_profile.slurm.calls.queries import parse_jobs
 from slurm_profile.slurm.environment import read_allocation
-from slurm_profile.slurm.queries import parse_jobs
 from slurm_profile.store import layout
 from slurm_profile.text import units
 from slurm_profile.text.durations import parse_duration

@@ -9,7 +9,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import CORES_PER_GPU, StoppedAgent, Totals, Use
 from slurm_profile.settings.loading import Carbon
-from slurm_profile.slurm.capacity import Capacity
+from slurm_profile.slurm.config.capacity import Capacity
 from slurm_profile.text.units import HOUR_S
 
 # A job that has only just begun is still loading.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurm_profile.analysis import form
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
-from slurm_profile.slurm.engines import SNAKEMAKE
+from slurm_profile.slurm.script.engines import SNAKEMAKE
 from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 

@@ -20,7 +20,7 @@ from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.report.render.json.advice import advice_summary
 from slurm_profile.report.views.comparison import advice as advice_view
-from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
+from slurm_profile.slurm.config.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.store.calibration import load_calibration
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.words import listed, printable, storable

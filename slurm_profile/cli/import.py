@@ -24,7 +24,7 @@ from slurm_profile.importers.runs import read_table
 from slurm_profile.importers.sacct import Sacct, read_sacct
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import COLUMNS
+from slurm_profile.slurm.accounting.jobs import COLUMNS
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.history import Origin, add_jobs
 from slurm_profile.store.imports import add_runs

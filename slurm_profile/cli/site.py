@@ -14,7 +14,7 @@ from slurm_profile.site.check import BROKEN, Link, check_links, what_is_measured
 from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import Paths, paths_under
 from slurm_profile.site.probe import probe
-from slurm_profile.slurm.conf import running_conf, written_conf
+from slurm_profile.slurm.config.conf import running_conf, written_conf
 from slurm_profile.text.words import counted, printable
 
 EXAMPLES = (

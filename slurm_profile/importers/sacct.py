@@ -7,10 +7,10 @@ from typing import NamedTuple
 from slurm_profile.errors import ProfjobError
 from slurm_profile.importers.runs import is_table
 from slurm_profile.importers.sheet import BadTable, check_lines, decoded
-from slurm_profile.slurm.accounting import AccountedJob, Row, accounted_jobs
+from slurm_profile.slurm.accounting.jobs import AccountedJob, Row, accounted_jobs
+from slurm_profile.slurm.accounting.sacct_json import json_rows
+from slurm_profile.slurm.accounting.sacct_text import NotSacct, text_rows
 from slurm_profile.slurm.fields import parse_time
-from slurm_profile.slurm.sacct_json import json_rows
-from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 from slurm_profile.text.words import printable
 
 # sacct may have printed warnings first.

@@ -20,8 +20,8 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
-from slurm_profile.slurm.engines import Stage, stage_of
 from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.script.engines import Stage, stage_of
 from slurm_profile.text.units import HOUR_S
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import time
 
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import readable
-from slurm_profile.slurm import queries
+from slurm_profile.slurm.calls import queries
 from slurm_profile.slurm.environment import SlurmJob
 
 

@@ -16,8 +16,8 @@ from slurm_profile.query.tables.known import Known
 from slurm_profile.query.tables.running import RunningStore
 from slurm_profile.query.tables.totals import earliest_start, total_of, totals_of
 from slurm_profile.settings.loading import Settings, Site
-from slurm_profile.slurm.capacity import Capacity, read_capacity
-from slurm_profile.slurm.site_queries import RunningJob, running_jobs
+from slurm_profile.slurm.calls.site_queries import RunningJob, running_jobs
+from slurm_profile.slurm.config.capacity import Capacity, read_capacity
 from slurm_profile.text.dates import month_before
 
 # A period counts as covered if jobs are known from within this share of its start.

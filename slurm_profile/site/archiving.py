@@ -31,8 +31,8 @@ from slurm_profile.query.tables.recording_refs import digest_of, name_of, refs_i
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.closed_folders import closed_problem, how_to_open, is_denial
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import AccountedJob
-from slurm_profile.slurm.conf import written_conf
+from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.config.conf import written_conf
 from slurm_profile.store.archive import WHOLE, Archive, History, Reached
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.files import remove

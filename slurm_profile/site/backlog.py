@@ -4,8 +4,8 @@ import os
 import shlex
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.slurm import client
-from slurm_profile.slurm.submit import outside_any_job
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.calls.submit import outside_any_job
 from slurm_profile.store.archive import Archive
 from slurm_profile.system.files import list_folder, remove
 from slurm_profile.system.programs import run_bounded

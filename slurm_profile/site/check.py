@@ -22,8 +22,8 @@ from slurm_profile.site.closed_folders import closed_folders, closed_problem, ho
 from slurm_profile.site.install import has_option, is_hooked, unmounted_fix
 from slurm_profile.site.measurable import MEASURABLE
 from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
-from slurm_profile.slurm import client
-from slurm_profile.slurm.conf import Conf
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.conf import Conf
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import ROOT_MODE, looks_unmounted, unmounted_problem
 from slurm_profile.system.files import list_folder

@@ -20,8 +20,8 @@ from slurm_profile.settings.loading import Settings, Site, load_site_settings, s
 from slurm_profile.site import daemons, hooks, installed_code, schedule, spank
 from slurm_profile.site.changes import Change, file_with, folder_with, removal
 from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
-from slurm_profile.slurm import client
-from slurm_profile.slurm.conf import Conf
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.conf import Conf
 from slurm_profile.store import archive
 from slurm_profile.store.user_folders import MOUNT_IT, ROOT_MODE, looks_unmounted, unmounted_problem
 from slurm_profile.system.files import list_folder

@@ -16,8 +16,8 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.totals import CORES_PER_GPU
 from slurm_profile.query.tables.running import Agent, RunningStore
 from slurm_profile.settings.loading import Site
-from slurm_profile.slurm.node_types import node_type
-from slurm_profile.slurm.site_queries import RunningJob, running_jobs
+from slurm_profile.slurm.calls.site_queries import RunningJob, running_jobs
+from slurm_profile.slurm.config.node_types import node_type
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import require_mounted
 from slurm_profile.system.parallel import in_parallel

@@ -10,7 +10,8 @@ from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notices import Notice
-from slurm_profile.slurm import client, states
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder, folders_of

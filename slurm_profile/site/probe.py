@@ -8,7 +8,8 @@ from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.check import BROKEN, OK, Link
 from slurm_profile.site.paths import Paths
-from slurm_profile.slurm import client, states
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import folders_of
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child

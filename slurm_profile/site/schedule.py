@@ -5,7 +5,7 @@ import shlex
 
 from slurm_profile.settings.loading import Site
 from slurm_profile.site.paths import Paths
-from slurm_profile.slurm.conf import Conf, commands_folder
+from slurm_profile.slurm.config.conf import Conf, commands_folder
 from slurm_profile.system.launcher import profjob_command
 
 HOME = "home"  # In the spool.

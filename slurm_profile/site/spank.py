@@ -5,7 +5,7 @@ import shlex
 import tempfile
 
 from slurm_profile.site.hooks import source
-from slurm_profile.slurm.conf import commands_folder
+from slurm_profile.slurm.config.conf import commands_folder
 from slurm_profile.system.programs import run_bounded
 
 _COMPILE_S = 120

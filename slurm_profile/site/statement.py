@@ -24,7 +24,7 @@ from slurm_profile.query.tables.same_job import once_each
 from slurm_profile.report.views.cluster.gaps import damage_notes
 from slurm_profile.report.views.job.machine_use import energy_sentences
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.site_queries import sees_all_jobs
+from slurm_profile.slurm.calls.site_queries import sees_all_jobs
 from slurm_profile.store import history
 from slurm_profile.store.archive import Archive, History, usable_archive
 from slurm_profile.store.user_folders import looks_unmounted, require_mounted, unmounted_problem

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.accounting.jobs import AccountedJob
 from slurm_profile.store import imports
 from slurm_profile.store.format import create_table
 from slurm_profile.store.reader import read_rows

@@ -14,7 +14,7 @@ from typing import Any
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 from slurm_profile.slurm import states
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.system.launcher import profjob_command
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import whole_minutes

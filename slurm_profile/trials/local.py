@@ -11,7 +11,7 @@ from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.errors import cause
 from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm import states
-from slurm_profile.slurm.submit import outside_any_job
+from slurm_profile.slurm.calls.submit import outside_any_job
 from slurm_profile.system.gpu_vendors import VENDORS
 from slurm_profile.system.retrying import attempts
 from slurm_profile.trials import launch

@@ -5,7 +5,8 @@ import os
 import re
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.slurm import client, states, submit
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client, submit
 from slurm_profile.trials import launch
 from slurm_profile.trials.journal import REFUSED, Journal, Trial
 from slurm_profile.trials.orders import command_of

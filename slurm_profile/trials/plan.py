@@ -10,8 +10,8 @@ from typing import NamedTuple
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import submit
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.calls import submit
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import HOUR_S, parse_slurm_memory, whole_minutes
 from slurm_profile.text.words import counted, listed, printable
 from slurm_profile.trials import launch

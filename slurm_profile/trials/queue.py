@@ -5,8 +5,8 @@ from dataclasses import replace
 from slurm_profile.analysis.advice.options import Outlook
 from slurm_profile.analysis.groups import median
 from slurm_profile.model.job import Job
-from slurm_profile.slurm.partitions import Partition
-from slurm_profile.slurm.submit import Forecast, foresee
+from slurm_profile.slurm.calls.submit import Forecast, foresee
+from slurm_profile.slurm.config.partitions import Partition
 
 # Each question makes the controller try to schedule a job.
 _MOST_QUESTIONS = 8

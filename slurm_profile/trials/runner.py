@@ -20,7 +20,7 @@ from slurm_profile.record.guard import escapes, temporary
 from slurm_profile.record.guard.bounds import Bounds, add_note, read_notes
 from slurm_profile.record.wrapper.confinement import Rules
 from slurm_profile.record.wrapper.identity import local_job_id
-from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import remove, replacing
 from slurm_profile.system.launcher import given_environment

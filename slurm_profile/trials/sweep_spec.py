@@ -11,7 +11,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.record.identity import program_name
 from slurm_profile.record.wrapper.options import Options
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import HOUR_S, parse_count, parse_slurm_memory
 from slurm_profile.text.words import listed, printable, storable
 from slurm_profile.trials import launch

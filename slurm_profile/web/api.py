@@ -13,7 +13,7 @@ from slurm_profile.report.render.json.comparison import comparison_summary
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.report.render.json.workflow import workflow_summary
 from slurm_profile.report.views.cluster.summary import verdict_of
-from slurm_profile.slurm.site_queries import RunningJob
+from slurm_profile.slurm.calls.site_queries import RunningJob
 from slurm_profile.web.filters import Compared, Filters, Listing
 from slurm_profile.web.visit import Visiting
 

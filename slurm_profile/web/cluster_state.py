@@ -16,8 +16,8 @@ from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.known import Known, Reading, open_known
 from slurm_profile.report.cluster_review import ClusterNow, review_cluster
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.capacity import read_capacity
-from slurm_profile.slurm.site_queries import coordinators, running_jobs
+from slurm_profile.slurm.calls.site_queries import coordinators, running_jobs
+from slurm_profile.slurm.config.capacity import read_capacity
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
 from slurm_profile.web.kept import Kept

@@ -13,7 +13,7 @@ from slurm_profile.analysis.advice.options import cluster_of, predict_all
 from slurm_profile.model.recording import Work
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings
-from slurm_profile.slurm.partitions import NodeKind, Partition
+from slurm_profile.slurm.config.partitions import NodeKind, Partition
 from support import GIB, gpu_tables, profjob, record
 
 

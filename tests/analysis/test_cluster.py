@@ -14,7 +14,7 @@ from slurm_profile.query.tables.known import Gaps, Known, Reading, own_rows
 from slurm_profile.report.cluster_review import review_cluster
 from slurm_profile.report.views.cluster.summary import verdict_of
 from slurm_profile.settings.loading import Prices, load_settings
-from slurm_profile.slurm.capacity import Capacity, Node
+from slurm_profile.slurm.config.capacity import Capacity, Node
 from slurm_profile.store.archive import History
 from slurm_profile.text.dates import parse_month
 from support import EPOCH, GIB, gpu_tables, profjob, record

@@ -9,7 +9,7 @@ import pytest
 from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.recording import FileSystem
 from slurm_profile.model.usage import LABELLED
-from slurm_profile.slurm.accounted_devices import energy_j
+from slurm_profile.slurm.accounting.devices import energy_j
 from support import GIB, gpu_tables, judged, profjob, record, shown
 
 WHOLE_NODE = {"cpus": 64, "busy": 64}

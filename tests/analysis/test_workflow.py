@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_profile.slurm.dependencies import dependency_in, parse_dependencies
+from slurm_profile.slurm.script.dependencies import dependency_in, parse_dependencies
 from support import EPOCH, GIB, MIB, profjob, record, shown
 
 RUN = "ab_5b1e0c7a-1111-4222-8333-944445555666"

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from campus import start_cluster
-from slurm_profile.slurm import client, states
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client
 from support import MIB, wait_for
 
 

@@ -34,7 +34,7 @@ import duckdb
 import slurm_profile.cli.site  # noqa: F401 - loaded once, and not by each command
 from slurm_profile.cli.support import dispatch
 from slurm_profile.query.archive import changes
-from slurm_profile.slurm import client
+from slurm_profile.slurm.calls import client
 from slurm_profile.store import layout, reader
 from slurm_profile.store.archive import Archive
 from slurm_profile.text.units import slurm_time

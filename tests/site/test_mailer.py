@@ -12,8 +12,8 @@ from site_install import processes_naming
 from slurm_profile.settings.loading import load_site_settings
 from slurm_profile.site import mails
 from slurm_profile.site.notices import read_notice
-from slurm_profile.slurm import client
-from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.calls import client
 from support import EPOCH, GIB, MIB, record, wait_for
 
 SUBJECT = "Slurm Job_id=7 Name=water Ended, Run time 00:10:00, COMPLETED, ExitCode 0"

@@ -1,7 +1,7 @@
 import pytest
 
-from slurm_profile.slurm.job_script import JobScript
-from slurm_profile.slurm.srun_options import read_parts, wait_option
+from slurm_profile.slurm.script.job_script import JobScript
+from slurm_profile.slurm.script.srun_options import read_parts, wait_option
 from support import GIB, profjob, record
 
 

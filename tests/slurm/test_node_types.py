@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_profile.slurm.node_types import gpu_minors, node_type
+from slurm_profile.slurm.config.node_types import gpu_minors, node_type
 from support import GIB, write_tree
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_profile.slurm.output_names import output_name
+from slurm_profile.slurm.script.output_names import output_name
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_profile.slurm.partitions import parse_partitions
+from slurm_profile.slurm.config.partitions import parse_partitions
 from support import GIB
 
 LIMITS = """\

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_profile.slurm.queries import command_environment, parse_jobs
+from slurm_profile.slurm.calls.queries import command_environment, parse_jobs
 from support import GIB
 
 

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from slurm_profile.slurm import task
+from slurm_profile.slurm.calls.queries import parse_jobs
+from slurm_profile.slurm.config.partitions import parse_partitions
 from slurm_profile.slurm.environment import Request, read_allocation
-from slurm_profile.slurm.partitions import parse_partitions
-from slurm_profile.slurm.queries import parse_jobs
-from slurm_profile.slurm.request_form import completed_request
+from slurm_profile.slurm.script.request_form import completed_request
 from support import MIB, PROFJOB, PROGRAMS, ROOT, shown
 
 

@@ -20,7 +20,7 @@ from slurm_profile.model.calibration import THIS_COMPUTER, Calibration
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import HOUR_S
 
 MEASURED, SCALED, ONE_NODE, PROBED = "measured", "scaling", "one_node", "probe"

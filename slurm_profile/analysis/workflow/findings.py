@@ -14,7 +14,7 @@ from slurm_profile.analysis.workflow.stages import Stage, busy_cores
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import COMPUTE, COPY, SHORT
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.engines import NEXTFLOW, SNAKEMAKE
+from slurm_profile.slurm.script.engines import NEXTFLOW, SNAKEMAKE
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import (
     HOUR_S,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped, overlapping
 from slurm_profile.model.row import JobRow
-from slurm_profile.slurm import dependencies
-from slurm_profile.slurm.engines import NEXTFLOW
+from slurm_profile.slurm.script import dependencies
+from slurm_profile.slurm.script.engines import NEXTFLOW
 from slurm_profile.text.units import parse_count
 
 # Slurm counts in whole seconds.

@@ -12,8 +12,8 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.slurm.engines import SNAKEMAKE
-from slurm_profile.slurm.unstarted import NEVER, Unstarted
+from slurm_profile.slurm.calls.unstarted import NEVER, Unstarted
+from slurm_profile.slurm.script.engines import SNAKEMAKE
 from slurm_profile.text.words import counted, listed
 
 # So many of the path's longest jobs are looked into, and so many stages get a request.

@@ -15,7 +15,7 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.report.views.comparison.probes import projection_table, remark
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import parse_slurm_memory
 from slurm_profile.trials import follow, launch, wording
 from slurm_profile.trials.journal import PROBES, Journal

@@ -10,7 +10,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.unstarted import unstarted_tasks
-from slurm_profile.slurm.job_script import BadScript, JobScript
+from slurm_profile.slurm.script.job_script import BadScript, JobScript
 from slurm_profile.text.words import listed, printable
 
 # Slurm's own limit, unless a site raises it.

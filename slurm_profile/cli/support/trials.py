@@ -11,7 +11,7 @@ from rich.text import Text
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.views.parts import Verdict
-from slurm_profile.slurm.partitions import NoAnswer, Partition, read_partitions
+from slurm_profile.slurm.config.partitions import NoAnswer, Partition, read_partitions
 from slurm_profile.trials import isolation, wording
 from slurm_profile.trials.follow import Proposer, follow
 from slurm_profile.trials.journal import PLANNED, Journal, Trial

@@ -13,7 +13,7 @@ from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.views.comparison import advice as advice_view
 from slurm_profile.report.views.parts import Table, Verdict
 from slurm_profile.slurm import states
-from slurm_profile.slurm.partitions import Partition
+from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import HOUR_S, show_duration
 from slurm_profile.trials import follow, wording

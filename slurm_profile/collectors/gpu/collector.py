@@ -34,8 +34,8 @@ from slurm_profile.model.recording import (
 )
 from slurm_profile.model.usage import GPUS
 from slurm_profile.slurm import task
+from slurm_profile.slurm.config.node_types import gpu_minors, node_type
 from slurm_profile.slurm.gres import Grant, read_grant
-from slurm_profile.slurm.node_types import gpu_minors, node_type
 from slurm_profile.system.gpu_vendors import VENDORS
 from slurm_profile.text.words import listed
 

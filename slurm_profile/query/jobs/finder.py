@@ -29,8 +29,9 @@ from slurm_profile.query.jobs.unrecorded import (
     job_from_row,
 )
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import client, states
-from slurm_profile.slurm.accounting import JOB_LABEL
+from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting.jobs import JOB_LABEL
+from slurm_profile.slurm.calls import client
 from slurm_profile.store import history, imports, packs, spool
 from slurm_profile.store.archive import usable_archive
 from slurm_profile.store.user_folders import UserFolder, looks_unmounted

@@ -6,9 +6,9 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.row import JobRow, Judge, row_of
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import client
-from slurm_profile.slurm.accounting import AccountedJob
-from slurm_profile.slurm.site_queries import sees_all_jobs
+from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.calls.site_queries import sees_all_jobs
 from slurm_profile.system.privilege import own_name
 from slurm_profile.text.units import DAY_S, HOUR_S
 

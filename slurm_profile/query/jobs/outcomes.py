@@ -10,7 +10,8 @@ import os
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.recording import LOCAL_CLUSTER, Recording
-from slurm_profile.slurm import client, states
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.format import column_types

@@ -7,7 +7,7 @@ import re
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import client
+from slurm_profile.slurm.calls import client
 from slurm_profile.store import packs
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, folders_of

@@ -12,9 +12,9 @@ from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import AccountedJob
+from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.node_types import NodeType, node_type
 from slurm_profile.store.history import Entry
 from slurm_profile.store.imports import Run
 

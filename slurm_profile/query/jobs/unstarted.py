@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from slurm_profile.model.job import Job
-from slurm_profile.slurm.dependencies import parse_dependencies
-from slurm_profile.slurm.unstarted import Unstarted, ask_unstarted
+from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted
+from slurm_profile.slurm.script.dependencies import parse_dependencies
 from slurm_profile.text.units import parse_count
 
 _LONGEST_CHAIN = 50

@@ -9,8 +9,9 @@ from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.unrecorded import accounted_job, is_same_job
 from slurm_profile.query.jobs.unstarted import unstarted_after
 from slurm_profile.query.tables.job_rows import recorded_rows
-from slurm_profile.slurm import client, states
-from slurm_profile.slurm.unstarted import Unstarted
+from slurm_profile.slurm import states
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.calls.unstarted import Unstarted
 from slurm_profile.store import history
 from slurm_profile.text.units import DAY_S
 

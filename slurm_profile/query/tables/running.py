@@ -17,7 +17,7 @@ from slurm_profile.query.jobs.merge.state import OVERDUE_S
 from slurm_profile.query.jobs.owners import is_readable
 from slurm_profile.settings.loading import Site
 from slurm_profile.slurm import states
-from slurm_profile.slurm.site_queries import RunningJob
+from slurm_profile.slurm.calls.site_queries import RunningJob
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, keeping_open, read_samples
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings

@@ -6,10 +6,10 @@ import os
 from slurm_profile.model.recording import ALL_STEPS, SCOPE_JOB, Header
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.identity import header_of, workload_name
-from slurm_profile.slurm.accounting import JOB_LABEL
+from slurm_profile.slurm.accounting.jobs import JOB_LABEL
 from slurm_profile.slurm.environment import Allocation, Request, SlurmJob, read_allocation
 from slurm_profile.slurm.hostlist import expand_hosts
-from slurm_profile.slurm.request_form import completed_request
+from slurm_profile.slurm.script.request_form import completed_request
 from slurm_profile.slurm.task import in_srun
 from slurm_profile.system.program_names import LAUNCHERS
 from slurm_profile.system.secrets import masked_command

@@ -9,7 +9,7 @@ from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
 from slurm_profile.record.squeue_call import SqueueCall
-from slurm_profile.slurm.node_types import node_type
+from slurm_profile.slurm.config.node_types import node_type
 
 # Jobs that are sampled together get the same reading of the node.
 _FRESH_S = 0.05

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from slurm_profile.record.guard import links
 from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.record.wrapper.options import CONFINED
-from slurm_profile.slurm.srun_options import Part, read_parts
+from slurm_profile.slurm.script.srun_options import Part, read_parts
 from slurm_profile.system.program_names import CONTAINER_RUNTIMES, SLURM_SUBMITTERS
 from slurm_profile.text.words import printable
 

@@ -254,7 +254,7 @@ class Recorder:
     def _hear_controller(self, timeout_s: float) -> bool:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
-            from slurm_profile.slurm.request_form import completed_request
+            from slurm_profile.slurm.script.request_form import completed_request
 
             self._request = completed_request(self._request, answer, self._header.node, os.environ)
         return answer is not None

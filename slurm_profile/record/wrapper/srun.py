@@ -10,8 +10,8 @@ import os
 from slurm_profile.errors import ProfjobError
 from slurm_profile.record.wrapper.command import as_slurm_finds
 from slurm_profile.record.wrapper.options import OWN, SRUN_WAIT, Options
-from slurm_profile.slurm.srun_options import Part, read_parts
-from slurm_profile.slurm.wait_time import wait_limit_s
+from slurm_profile.slurm.config.wait_time import wait_limit_s
+from slurm_profile.slurm.script.srun_options import Part, read_parts
 from slurm_profile.system.launcher import hiding_arguments, launcher_path
 
 # For bash, with the `profjob` command as $0. That may be installed where the nodes can't see it,

@@ -9,8 +9,9 @@ from slurm_profile.collectors.processes.process import read_command, read_enviro
 from slurm_profile.record.children import Children
 from slurm_profile.record.waiting import readable
 from slurm_profile.record.wrapper.options import Options
-from slurm_profile.slurm import queries, task
-from slurm_profile.slurm.wait_time import site_wait_time_s, wait_limit_s
+from slurm_profile.slurm import task
+from slurm_profile.slurm.calls import queries
+from slurm_profile.slurm.config.wait_time import site_wait_time_s, wait_limit_s
 from slurm_profile.system.files import list_folder
 
 _ANSWER_S = 1.0

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from slurm_profile.analysis.workflow.stages import Stage
-from slurm_profile.slurm.engines import NEXTFLOW, SNAKEMAKE
+from slurm_profile.slurm.script.engines import NEXTFLOW, SNAKEMAKE
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_slurm_memory
 

@@ -22,7 +22,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post
 from slurm_profile.site.notify.rules import Exempt, Policy
-from slurm_profile.slurm.site_queries import coordinators
+from slurm_profile.slurm.calls.site_queries import coordinators
 from slurm_profile.text.units import DAY_S
 
 WEEK_S = 7 * DAY_S

@@ -11,8 +11,8 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post
 from slurm_profile.site.notify.rules import GPUS, Policy, Rule
-from slurm_profile.slurm import client, submit
-from slurm_profile.slurm.site_queries import RunningJob, running_jobs
+from slurm_profile.slurm.calls import client, submit
+from slurm_profile.slurm.calls.site_queries import RunningJob, running_jobs
 from slurm_profile.system.parallel import in_parallel
 from slurm_profile.text.units import HOUR_S
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.capacity import read_capacity
+from slurm_profile.slurm.config.capacity import read_capacity
 
 CPUS, GPUS = "cpus", "gpus"
 _BUILT_IN: dict[str, dict[str, Any]] = {

@@ -6,7 +6,7 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from slurm_profile.slurm import client
+from slurm_profile.slurm.calls import client
 from slurm_profile.system.launcher import users_environment
 from slurm_profile.system.programs import run_bounded
 

@@ -3,9 +3,9 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from slurm_profile.slurm import client
-from slurm_profile.slurm.node_types import node_type
-from slurm_profile.slurm.partitions import node_kind
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.node_types import node_type
+from slurm_profile.slurm.config.partitions import node_kind
 
 
 class Node(NamedTuple):

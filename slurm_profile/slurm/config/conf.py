@@ -5,8 +5,8 @@ import re
 import shutil
 from typing import NamedTuple
 
-from slurm_profile.slurm import client
-from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 
 # With any of these, the prolog runs on every node of a job, even one that gets no step.
 _ALLOC_FLAGS = {"alloc", "contain", "x11", "runinjob"}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.slurm.conf_files import find_slurm_conf, read_lines
+from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 

@@ -8,8 +8,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.slurm import client
-from slurm_profile.slurm.node_types import gives_whole_nodes, node_type
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.node_types import gives_whole_nodes, node_type
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_count, parse_slurm_memory, show_bytes, show_duration

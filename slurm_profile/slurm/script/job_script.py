@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_profile.slurm.srun_options import read_parts
+from slurm_profile.slurm.script.srun_options import read_parts
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _SHORT = {

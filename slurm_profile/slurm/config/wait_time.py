@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from slurm_profile.slurm import conf_files
-from slurm_profile.slurm.srun_options import wait_option
+from slurm_profile.slurm.config import conf_files
+from slurm_profile.slurm.script.srun_options import wait_option
 
 
 def wait_limit_s(arguments: list[str], environment: Mapping[str, str]) -> int | None:

@@ -7,10 +7,10 @@ import importlib.util
 import sys
 import time
 
-from slurm_profile.slurm import queries
-from slurm_profile.slurm.accounting import COLUMNS, AccountedJob, accounted_jobs
+from slurm_profile.slurm.accounting.jobs import COLUMNS, AccountedJob, accounted_jobs
+from slurm_profile.slurm.accounting.sacct_text import NotSacct, text_rows
+from slurm_profile.slurm.calls import queries
 from slurm_profile.slurm.environment import SlurmJob
-from slurm_profile.slurm.sacct_text import NotSacct, text_rows
 from slurm_profile.system.programs import Done, run_bounded
 
 # A busy controller must not hang a command that can do without it.
@@ -86,7 +86,7 @@ def _ask(source: str, job_ids: list[str]) -> list[SlurmJob] | None:
 def _answer(source: str, job_ids: list[str]) -> str | None:
     rough = None
     if importlib.util.find_spec("pyslurm") and all(map(str.isdecimal, job_ids)):
-        from slurm_profile.slurm.library import INEXACT
+        from slurm_profile.slurm.calls.library import INEXACT
 
         # In a process of its own: libslurm can't be interrupted, and exits on a bad slurm.conf.
         done = _run([sys.executable, "-P", "-m", f"{__package__}.library", source, *job_ids])

@@ -4,9 +4,9 @@ import re
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.client import run
-from slurm_profile.slurm.dependencies import dependency_in
+from slurm_profile.slurm.calls.client import run
 from slurm_profile.slurm.fields import parse_state
+from slurm_profile.slurm.script.dependencies import dependency_in
 
 NEVER = "DependencyNeverSatisfied"
 _RANGE = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)

@@ -5,8 +5,8 @@ import os
 import re
 from typing import NamedTuple
 
-from slurm_profile.slurm import client
-from slurm_profile.slurm.conf import version
+from slurm_profile.slurm.calls import client
+from slurm_profile.slurm.config.conf import version
 from slurm_profile.slurm.fields import count_gpus, parse_tres
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.system.privilege import own_name

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 
+from slurm_profile.slurm.calls.queries import FORM_FIELDS
+from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request, SlurmJob
-from slurm_profile.slurm.node_types import NodeType, node_type
-from slurm_profile.slurm.queries import FORM_FIELDS
 from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
 
 # A site may keep some of a node's CPUs for its system.

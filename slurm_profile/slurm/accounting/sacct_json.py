@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting import Row
+from slurm_profile.slurm.accounting.jobs import Row
 from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.text.units import parse_count
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounted_devices import GpuFigures, energy_j, gpu_figures, gpu_use
-from slurm_profile.slurm.dependencies import dependency_in
-from slurm_profile.slurm.engines import rule_comment
+from slurm_profile.slurm.accounting.devices import GpuFigures, energy_j, gpu_figures, gpu_use
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
@@ -23,6 +21,8 @@ from slurm_profile.slurm.fields import (
     remembered,
 )
 from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.slurm.script.dependencies import dependency_in
+from slurm_profile.slurm.script.engines import rule_comment
 from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.system.program_names import is_general, program_in
 from slurm_profile.system.secrets import masked_name

@@ -5,11 +5,11 @@ A job's name is asked for only of one job at a time, and comes last, so it can't
 
 import os
 
-from slurm_profile.slurm.accounted_devices import energy_j
-from slurm_profile.slurm.engines import rule_comment
+from slurm_profile.slurm.accounting.devices import energy_j
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.slurm.fields import count_gpus, parse_exit_code, parse_tres
-from slurm_profile.slurm.output_names import output_name
+from slurm_profile.slurm.script.engines import rule_comment
+from slurm_profile.slurm.script.output_names import output_name
 from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from slurm_profile.slurm.accounting import COLUMNS, Row
+from slurm_profile.slurm.accounting.jobs import COLUMNS, Row
 
 # Hears of each line that is passed over: its number, and why.
 Skip = Callable[[int, str], None]

@@ -1,0 +1,1 @@
+"""Ask Slurm about jobs, and submit them."""
