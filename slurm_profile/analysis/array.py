@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
-from slurm_profile.analysis.request import NextRequest, Wishes, in_its_form, wishes_of
+from slurm_profile.analysis.plan.request import NextRequest, Wishes, in_its_form, wishes_of
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job

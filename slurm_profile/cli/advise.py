@@ -9,10 +9,10 @@ import contextlib
 import dataclasses
 import time
 
-from slurm_profile.analysis.advice import choice
-from slurm_profile.analysis.advice.choice import Advice
-from slurm_profile.analysis.advice.evidence import Evidence, gather
-from slurm_profile.analysis.advice.options import Outlook, cluster_of, predict_all
+from slurm_profile.analysis.predict import choice
+from slurm_profile.analysis.predict.choice import Advice
+from slurm_profile.analysis.predict.evidence import Evidence, gather
+from slurm_profile.analysis.predict.options import Outlook, cluster_of, predict_all
 from slurm_profile.cli.support import output, probes, trials
 from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError

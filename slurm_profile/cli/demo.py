@@ -11,7 +11,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from slurm_profile.analysis.comparison import compare
+from slurm_profile.analysis.compare.comparison import compare
 from slurm_profile.cli.support import output
 from slurm_profile.cli.support.demo_scripts import SCRIPTS
 from slurm_profile.errors import ProfjobError

@@ -11,8 +11,8 @@ import os
 import sys
 from typing import Any
 
-from slurm_profile.analysis.comparison import compare
-from slurm_profile.analysis.keys import key_of
+from slurm_profile.analysis.compare.comparison import compare
+from slurm_profile.analysis.compare.keys import key_of
 from slurm_profile.cli.support import output, probes, sweep_options, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder

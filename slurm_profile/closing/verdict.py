@@ -40,7 +40,7 @@ def step_verdict(own: Recording, settings: Settings) -> str:
 
 def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
     """A quick job has none, and is spared these imports."""
-    from slurm_profile.analysis.commands import commands_of, slow_parts
+    from slurm_profile.analysis.evidence.commands import commands_of, slow_parts
     from slurm_profile.analysis.findings import CRITICAL, findings_of
     from slurm_profile.query.jobs.activity import read_activity
 

@@ -5,9 +5,15 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.analysis.cluster import ClusterReview, Earlier, NodeChecks, offered_for, wasters
-from slurm_profile.analysis.failing_nodes import failing_nodes
-from slurm_profile.analysis.slow_nodes import slow_nodes
+from slurm_profile.analysis.cluster.failing_nodes import failing_nodes
+from slurm_profile.analysis.cluster.review import (
+    ClusterReview,
+    Earlier,
+    NodeChecks,
+    offered_for,
+    wasters,
+)
+from slurm_profile.analysis.cluster.slow_nodes import slow_nodes
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import StoppedAgent, Totals

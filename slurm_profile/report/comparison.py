@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from slurm_profile.analysis.comparison import Comparison, compare
+from slurm_profile.analysis.compare.comparison import Comparison, compare
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.settings.loading import Settings

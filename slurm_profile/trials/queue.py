@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from slurm_profile.analysis.advice.options import Outlook
-from slurm_profile.analysis.groups import median
+from slurm_profile.analysis.compare.groups import median
+from slurm_profile.analysis.predict.options import Outlook
 from slurm_profile.model.job import Job
 from slurm_profile.slurm.calls.submit import Forecast, foresee
 from slurm_profile.slurm.config.partitions import Partition

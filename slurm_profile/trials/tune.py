@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from slurm_profile.analysis.comparison import CLEAR, confidence
+from slurm_profile.analysis.compare.comparison import CLEAR, confidence
 from slurm_profile.analysis.cost import (
     CORE_HOURS,
     GPU_HOURS,

@@ -6,8 +6,8 @@ import os
 import re
 import shlex
 
-from slurm_profile.analysis.advice.evidence import Evidence
-from slurm_profile.analysis.advice.shapes import Ask
+from slurm_profile.analysis.predict.evidence import Evidence
+from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import FROM_OPTION, LAUNCH

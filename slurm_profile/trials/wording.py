@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from typing import Any
 
-from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.compare.comparison import Comparison
 from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.parts import Columns, Table, table_of

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 
-from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.analysis.cluster.review import ClusterReview
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.archive.copy import ArchiveCopy

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
-from slurm_profile.analysis.keys import parameters_of, varying
+from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks
+from slurm_profile.analysis.compare.keys import parameters_of, varying
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.tables.columns import PUBLIC_NAMES
 from slurm_profile.query.tables.listing import listed_jobs, rises, sort_column

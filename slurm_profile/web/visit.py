@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.compare.comparison import Comparison
 from slurm_profile.analysis.workflow.review import Workflow
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice

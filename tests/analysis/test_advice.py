@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_profile.analysis.advice.choice import choose
-from slurm_profile.analysis.advice.curve import predict
-from slurm_profile.analysis.advice.evidence import gather
-from slurm_profile.analysis.advice.options import cluster_of, predict_all
+from slurm_profile.analysis.predict.choice import choose
+from slurm_profile.analysis.predict.curve import predict
+from slurm_profile.analysis.predict.evidence import gather
+from slurm_profile.analysis.predict.options import cluster_of, predict_all
 from slurm_profile.model.recording import Work
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings

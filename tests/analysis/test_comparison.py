@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from slurm_profile.analysis.comparison import compare
+from slurm_profile.analysis.compare.comparison import compare
 from slurm_profile.analysis.cost import cost_of
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.views.comparison import summary as comparison_view

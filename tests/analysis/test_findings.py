@@ -4,9 +4,9 @@ import sqlite3
 
 import pytest
 
+from slurm_profile.analysis.evidence.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.findings import IDS
-from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
-from slurm_profile.analysis.request import next_request
+from slurm_profile.analysis.plan.request import next_request
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
 from slurm_profile.settings.thresholds import Thresholds

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from slurm_profile.analysis.comparison import compare
+from slurm_profile.analysis.compare.comparison import compare
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.model.recording import Detail, Phase, Work
 from slurm_profile.query.jobs.activity import read_activity

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm_profile.analysis.advice.shares import fixed_share
+from slurm_profile.analysis.predict.shares import fixed_share
 from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
 from slurm_profile.report.views.job.time_use import split_of
 from support import judged, load, record, shown

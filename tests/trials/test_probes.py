@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from slurm_profile.analysis.advice.curve import predict
-from slurm_profile.analysis.projection import from_steps
+from slurm_profile.analysis.predict.curve import predict
+from slurm_profile.analysis.predict.projection import from_steps
 from slurm_profile.trials.probe.counter import Counter
 from slurm_profile.trials.probe.signal import known_patterns, total_in_input
 from support import listed, profjob

@@ -16,7 +16,7 @@ from slurm_profile.analysis.findings.base import (
     Finding,
     as_flags,
 )
-from slurm_profile.analysis.form import flags_for
+from slurm_profile.analysis.plan.form import flags_for
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.settings.loading import Settings

@@ -2,10 +2,10 @@
 
 import math
 
-from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.findings.waiting import uneven_ranks
-from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import ProcessUse

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.analysis.commands import commands_of, slow_parts
-from slurm_profile.analysis.form import flags_for
+from slurm_profile.analysis.evidence.commands import commands_of, slow_parts
+from slurm_profile.analysis.plan.form import flags_for
 from slurm_profile.model.activity import Activity, ActivityReader, Span
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile

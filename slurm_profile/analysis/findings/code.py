@@ -2,10 +2,10 @@
 
 import re
 
+from slurm_profile.analysis.evidence.interpreting import is_interpreted_loop
+from slurm_profile.analysis.evidence.places import function_place, python_place
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
-from slurm_profile.analysis.interpreting import is_interpreted_loop
-from slurm_profile.analysis.places import function_place, python_place
-from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import PYTHON
 from slurm_profile.text.units import HOUR_S, show_percent

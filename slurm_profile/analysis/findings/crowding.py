@@ -2,8 +2,8 @@
 
 import math
 
-from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import Case, Finding
+from slurm_profile.analysis.plan import sizing
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.text.units import show_percent

@@ -4,11 +4,11 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from slurm_profile.analysis import sizing
+from slurm_profile.analysis.evidence.io_time import io_share
+from slurm_profile.analysis.evidence.places import busiest_place
 from slurm_profile.analysis.findings.base import SHORTEST_ACCOUNTED_S, Case, Finding, as_flags
-from slurm_profile.analysis.form import recorded_form
-from slurm_profile.analysis.io_time import io_share
-from slurm_profile.analysis.places import busiest_place
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.form import recorded_form
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import AMD, vendor_named

@@ -2,9 +2,9 @@
 
 import statistics
 
+from slurm_profile.analysis.compare.time_difference import difference
 from slurm_profile.analysis.findings.base import Case, Finding
-from slurm_profile.analysis.time_difference import difference
-from slurm_profile.analysis.workload import repeats_of
+from slurm_profile.analysis.plan.workload import repeats_of
 from slurm_profile.model.job import Job
 from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.text.units import show_duration, show_percent, show_rate

@@ -2,10 +2,10 @@
 
 import math
 
-from slurm_profile.analysis import form
 from slurm_profile.analysis.findings.base import Case, Finding, as_flags
-from slurm_profile.analysis.sizing import Shape
-from slurm_profile.analysis.workload import shape_need
+from slurm_profile.analysis.plan import form
+from slurm_profile.analysis.plan.sizing import Shape
+from slurm_profile.analysis.plan.workload import shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import parse_slurm_memory, show_duration

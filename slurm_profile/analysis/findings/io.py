@@ -1,9 +1,9 @@
 """Findings about files."""
 
+from slurm_profile.analysis.evidence.io_time import io_share
+from slurm_profile.analysis.evidence.mounts import MountUse, main_mount, mounts_of, sharing_note
 from slurm_profile.analysis.findings.base import Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
-from slurm_profile.analysis.io_time import io_share
-from slurm_profile.analysis.mounts import MountUse, main_mount, mounts_of, sharing_note
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import GIB, MIB, show_bytes, show_number, show_percent, show_period
 

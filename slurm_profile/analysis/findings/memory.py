@@ -3,7 +3,6 @@
 import itertools
 from typing import NamedTuple
 
-from slurm_profile.analysis import sizing
 from slurm_profile.analysis.findings.base import (
     CRITICAL,
     INFO,
@@ -13,7 +12,8 @@ from slurm_profile.analysis.findings.base import (
     Finding,
     as_flags,
 )
-from slurm_profile.analysis.workload import memory_is_sure, memory_need
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.workload import memory_is_sure, memory_need
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (

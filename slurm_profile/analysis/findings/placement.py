@@ -1,9 +1,9 @@
 """Findings about where on a node a job's threads, its memory and its GPUs are."""
 
-from slurm_profile.analysis import sizing
+from slurm_profile.analysis.evidence.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
 from slurm_profile.analysis.findings.base import INFO, WARNING, Case, Finding
 from slurm_profile.analysis.findings.crowding import SLOWED
-from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
+from slurm_profile.analysis.plan import sizing
 from slurm_profile.model.job import NodeUse
 from slurm_profile.text.units import HOUR_S, MIB, show_number, show_percent
 from slurm_profile.text.words import counted, printable

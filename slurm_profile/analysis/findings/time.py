@@ -1,10 +1,10 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
-from slurm_profile.analysis import sizing
-from slurm_profile.analysis.commands import commands_of
+from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.analysis.findings.base import CRITICAL, INFO, Case, Finding, as_flags
 from slurm_profile.analysis.findings.idle import idle_cores
-from slurm_profile.analysis.workload import time_need
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.workload import time_need
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.merge.combine import time_at

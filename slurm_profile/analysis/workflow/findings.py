@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 
-from slurm_profile.analysis.commands import commands_of
+from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.analysis.findings import CRITICAL, INFO, WORKFLOW_IDS, Finding
-from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.analysis.workflow.links import POLL_S
 from slurm_profile.analysis.workflow.path import BETWEEN, Leg
 from slurm_profile.analysis.workflow.review import Workflow

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.analysis.commands import commands_of
+from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.analysis.workflow.links import SLACK_S, Links, Node
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
 from slurm_profile.model.job import Job

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from slurm_profile.analysis import array, sizing
+from slurm_profile.analysis import array
 from slurm_profile.analysis.cost import CORE_HOURS, hourly_price
-from slurm_profile.analysis.identity import workload_of
-from slurm_profile.analysis.request import Wishes, in_its_form
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.identity import workload_of
+from slurm_profile.analysis.plan.request import Wishes, in_its_form
 from slurm_profile.analysis.workflow.links import Node
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped, sum_of_all, union_s

@@ -4,7 +4,7 @@ import sys
 
 from slurm_profile.analysis.array import is_known_whole, review
 from slurm_profile.analysis.findings import findings_of
-from slurm_profile.analysis.request import Wishes, script_lines, wishes_of
+from slurm_profile.analysis.plan.request import Wishes, script_lines, wishes_of
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity

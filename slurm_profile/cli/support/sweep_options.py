@@ -2,7 +2,7 @@
 
 import argparse
 
-from slurm_profile.analysis.advice.choice import GOALS
+from slurm_profile.analysis.predict.choice import GOALS
 from slurm_profile.cli.support import probes, trials
 from slurm_profile.cli.support.arguments import count
 from slurm_profile.trials.spec import SHARINGS

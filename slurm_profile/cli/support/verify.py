@@ -5,8 +5,8 @@ import dataclasses
 import sys
 from typing import Any
 
-from slurm_profile.analysis.advice.choice import Advice
-from slurm_profile.analysis.advice.evidence import Evidence, time_for
+from slurm_profile.analysis.predict.choice import Advice
+from slurm_profile.analysis.predict.evidence import Evidence, time_for
 from slurm_profile.cli.support import output, trials
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder

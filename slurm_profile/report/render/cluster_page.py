@@ -1,6 +1,6 @@
 """The cluster report, as a page and as a mail."""
 
-from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.analysis.cluster.review import ClusterReview
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of
 from slurm_profile.report.render.templating import Portal, render_page
 from slurm_profile.report.views.charts.parts import Chart

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.compare.comparison import Comparison
 from slurm_profile.report.render.templating import Portal, render_page
 from slurm_profile.report.views.charts.comparison import comparison_charts, time_against_cost
 from slurm_profile.report.views.charts.scaling import crossover_chart, scaling_charts

@@ -1,6 +1,6 @@
 """The mail about one job, and that about a whole array. Charts load only where they are drawn."""
 
-from slurm_profile.analysis.failure import failure_of
+from slurm_profile.analysis.evidence.failure import failure_of
 from slurm_profile.model.job import Job
 from slurm_profile.model.public import public_job
 from slurm_profile.report.render.mail import PAGE_IS_ATTACHED, Email, pictures_of, portal_link

@@ -1,6 +1,6 @@
 """The pages of a job and of an array: one HTML file each, which asks for no other."""
 
-from slurm_profile.analysis.commands import commands_of
+from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, MOUNT, NODE
 from slurm_profile.model.usage import LABELLED

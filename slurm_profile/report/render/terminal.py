@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from slurm_profile.analysis.commands import commands_of
-from slurm_profile.analysis.comparison import Comparison
+from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.report.render.records import squeeze

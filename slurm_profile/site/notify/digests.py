@@ -5,8 +5,8 @@ import pwd
 import time
 from collections.abc import Iterator
 
-from slurm_profile.analysis.changes import last_change
 from slurm_profile.analysis.judge import judge_by
+from slurm_profile.analysis.plan.changes import last_change
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import CORES_PER_GPU, Advice, Use

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from slurm_profile.analysis import projection
+from slurm_profile.analysis.predict import projection
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job, Projection
 from slurm_profile.settings.loading import Settings

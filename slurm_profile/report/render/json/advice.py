@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from slurm_profile.analysis.advice.choice import Advice, meets
-from slurm_profile.analysis.advice.options import Option
+from slurm_profile.analysis.predict.choice import Advice, meets
+from slurm_profile.analysis.predict.options import Option
 from slurm_profile.text.units import (
     HOUR_S,
 )

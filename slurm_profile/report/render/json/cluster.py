@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
+from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks
 from slurm_profile.model.totals import Use
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from slurm_profile.analysis.comparison import Comparison, Lead
-from slurm_profile.analysis.crossover import Crossover, Race
-from slurm_profile.analysis.groups import Group
-from slurm_profile.analysis.time_difference import Difference
+from slurm_profile.analysis.compare.comparison import Comparison, Lead
+from slurm_profile.analysis.compare.crossover import Crossover, Race
+from slurm_profile.analysis.compare.groups import Group
+from slurm_profile.analysis.compare.time_difference import Difference
 
 
 def comparison_summary(comparison: Comparison) -> dict[str, Any]:

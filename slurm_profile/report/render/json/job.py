@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_profile.analysis import commands
 from slurm_profile.analysis.cost import (
     CORE_HOURS,
     GPU_HOURS,
@@ -11,11 +10,12 @@ from slurm_profile.analysis.cost import (
     cost_per_unit,
     energy_per_unit_j,
 )
-from slurm_profile.analysis.failure import failure_of
+from slurm_profile.analysis.evidence import commands
+from slurm_profile.analysis.evidence.failure import failure_of
+from slurm_profile.analysis.evidence.hardware import counted_of
+from slurm_profile.analysis.evidence.mounts import mounts_of
 from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.hardware import counted_of
-from slurm_profile.analysis.mounts import mounts_of
-from slurm_profile.analysis.request import in_its_form, wishes_of
+from slurm_profile.analysis.plan.request import in_its_form, wishes_of
 from slurm_profile.model.command_run import output_files
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.job_profile import Profile

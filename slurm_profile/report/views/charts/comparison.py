@@ -1,7 +1,7 @@
 """The charts of a comparison: time against cost, and its runs over time."""
 
-from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.groups import Group
+from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.compare.groups import Group
 from slurm_profile.query.jobs.series import gpu_series_of, series_of
 from slurm_profile.report.views.charts.axes import Axis, linear_axis, log_axis, time_unit
 from slurm_profile.report.views.charts.parts import PLACES, POINTS, RINGS, Chart, Line, Plot

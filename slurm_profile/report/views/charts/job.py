@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slurm_profile.analysis.outliers import Outlier, cpu_outliers, memory_outliers
+from slurm_profile.analysis.evidence.outliers import Outlier, cpu_outliers, memory_outliers
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import BYTES, SHARE, SUM, Metric

@@ -1,7 +1,7 @@
 """Speed-up and parallel efficiency against size, and the race between GPU and CPU."""
 
-from slurm_profile.analysis.crossover import Crossover
-from slurm_profile.analysis.scaling import Scaling
+from slurm_profile.analysis.compare.crossover import Crossover
+from slurm_profile.analysis.compare.scaling import Scaling
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.report.views.charts.axes import linear_axis, log_axis, show_size, size_axis
 from slurm_profile.report.views.charts.parts import GUIDE, JOINED, PLACES, Chart, Line

@@ -3,7 +3,7 @@
 import shlex
 import time
 
-from slurm_profile.analysis.cluster import ClusterReview
+from slurm_profile.analysis.cluster.review import ClusterReview
 from slurm_profile.report.views.cluster.summary import (
     held_sentences,
     trouble_sentences,

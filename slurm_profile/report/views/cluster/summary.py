@@ -1,6 +1,6 @@
 """The cluster's review in words."""
 
-from slurm_profile.analysis.cluster import ClusterReview, NodeChecks
+from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import Use
 from slurm_profile.query.tables.known import Gaps

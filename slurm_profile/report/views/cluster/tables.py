@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slurm_profile.analysis.cluster import ClusterReview, NodeChecks, Waster
+from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks, Waster
 from slurm_profile.model.row import NOW_S
 from slurm_profile.model.totals import Use
 from slurm_profile.report.views.cluster.summary import has_mpi, show_change

@@ -2,12 +2,12 @@
 
 import shlex
 
-from slurm_profile.analysis.advice import choice, options, transfer
-from slurm_profile.analysis.advice.choice import Advice, meets, result_s
-from slurm_profile.analysis.advice.options import Option
-from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import Cost
-from slurm_profile.analysis.form import rivals
+from slurm_profile.analysis.plan.form import rivals
+from slurm_profile.analysis.predict import choice, options, transfer
+from slurm_profile.analysis.predict.choice import Advice, meets, result_s
+from slurm_profile.analysis.predict.options import Option
+from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.report.views.parts import Columns, Table, Verdict, request_remark, table_of
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import (

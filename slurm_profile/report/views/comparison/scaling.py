@@ -1,7 +1,7 @@
 """Scaling series as tables, each with its verdict."""
 
-from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.scaling import Scaling, ScalingPoint
+from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.compare.scaling import Scaling, ScalingPoint
 from slurm_profile.report.views.comparison.summary import cost_scale, show_factor
 from slurm_profile.report.views.parts import Columns, Table, table_of
 from slurm_profile.text.units import UNKNOWN, show_duration, show_percent

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from slurm_profile.analysis.comparison import (
+from slurm_profile.analysis.compare.comparison import (
     CLEAR,
     ONE_RUN,
     WITHIN_NOISE,
@@ -11,9 +11,9 @@ from slurm_profile.analysis.comparison import (
     Lead,
     confidence,
 )
-from slurm_profile.analysis.crossover import Race
-from slurm_profile.analysis.groups import Group, ratio
-from slurm_profile.analysis.keys import value_of
+from slurm_profile.analysis.compare.crossover import Race
+from slurm_profile.analysis.compare.groups import Group, ratio
+from slurm_profile.analysis.compare.keys import value_of
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.text.amounts import Scale, scale_for
 from slurm_profile.text.units import (

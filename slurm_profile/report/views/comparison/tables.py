@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from slurm_profile.analysis.comparison import Comparison
-from slurm_profile.analysis.groups import Group
-from slurm_profile.analysis.time_difference import NAMES, time_by_kind
+from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.compare.groups import Group
+from slurm_profile.analysis.compare.time_difference import NAMES, time_by_kind
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.comparison.summary import cost_scale, show_factor
 from slurm_profile.report.views.job.gpu_facts import show_sharing

@@ -2,8 +2,8 @@
 
 import re
 
-from slurm_profile.analysis.commands import Commands, remarks
-from slurm_profile.analysis.failure import Failure, failure_of, passed_over
+from slurm_profile.analysis.evidence.commands import Commands, remarks
+from slurm_profile.analysis.evidence.failure import Failure, failure_of, passed_over
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, output_files
 from slurm_profile.model.job import TABLE, Job

@@ -1,6 +1,6 @@
 """A job's commands, as a table and as bars along its time."""
 
-from slurm_profile.analysis.commands import Commands
+from slurm_profile.analysis.evidence.commands import Commands
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, SHORT, CommandRun
 from slurm_profile.report.views.parts import Bar, Columns, Table, table_of
 from slurm_profile.text.units import show_bytes, show_duration, show_number

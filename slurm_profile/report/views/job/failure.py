@@ -2,7 +2,7 @@
 
 import shlex
 
-from slurm_profile.analysis.failure import NOT_LAUNCHED, NOT_STARTED, Failure, passed_over
+from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, NOT_STARTED, Failure, passed_over
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.words import as_code, listed, printable

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
-from slurm_profile.analysis.mounts import MountUse, all_bytes, mounts_of, sharing_note
+from slurm_profile.analysis.evidence.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
+from slurm_profile.analysis.evidence.mounts import MountUse, all_bytes, mounts_of, sharing_note
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import LUSTRE, NFS
 from slurm_profile.model.totals import Energy

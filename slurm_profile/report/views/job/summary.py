@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from slurm_profile.analysis import commands
-from slurm_profile.analysis.failure import failure_of, passed_over
+from slurm_profile.analysis.evidence import commands
+from slurm_profile.analysis.evidence.failure import failure_of, passed_over
 from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.request import in_its_form, wishes_of
+from slurm_profile.analysis.plan.request import in_its_form, wishes_of
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity

@@ -1,6 +1,6 @@
 """The job page's tables of steps, nodes and processes."""
 
-from slurm_profile.analysis.outliers import cpu_outliers, memory_outliers
+from slurm_profile.analysis.evidence.outliers import cpu_outliers, memory_outliers
 from slurm_profile.model.job import Job, NodeUse, StepLine
 from slurm_profile.model.recording import CommandUse
 from slurm_profile.report.views.job import gpu_facts

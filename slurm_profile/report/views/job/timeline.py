@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_profile.analysis.commands import Commands
+from slurm_profile.analysis.evidence.commands import Commands
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.command_run import SHORT

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_profile.analysis import changes
-from slurm_profile.analysis.changes import Change
 from slurm_profile.analysis.findings import Finding
+from slurm_profile.analysis.plan import changes
+from slurm_profile.analysis.plan.changes import Change
 from slurm_profile.model.totals import Advice, Use
 from slurm_profile.report.views.cluster.summary import held_words
 from slurm_profile.report.views.cluster.tables import in_its_hours, short, use_columns

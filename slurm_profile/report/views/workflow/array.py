@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurm_profile.analysis import array
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
-from slurm_profile.analysis.failure import Failure, failure_of
+from slurm_profile.analysis.evidence.failure import Failure, failure_of
 from slurm_profile.analysis.findings import CRITICAL
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import Job

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis import sizing
-from slurm_profile.analysis.advice.curve import still_gains
-from slurm_profile.analysis.advice.evidence import Family, Point, Shape
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.predict.curve import still_gains
+from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.job import Job
 from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import slurm_memory, slurm_time

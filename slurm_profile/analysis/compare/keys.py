@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 
-from slurm_profile.analysis.identity import are_apart
+from slurm_profile.analysis.plan.identity import are_apart
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import FROM_KERNEL

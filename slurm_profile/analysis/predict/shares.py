@@ -1,6 +1,6 @@
 """What one profiled run on several cores says of other sizes."""
 
-from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import THREAD_WAIT
 from slurm_profile.query.jobs.merge.combine import time_at

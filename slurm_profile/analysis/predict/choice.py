@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from slurm_profile.analysis.advice.evidence import Evidence
-from slurm_profile.analysis.advice.options import MEASURED, PROBED, Option, Outlook
-from slurm_profile.analysis.advice.shapes import Ask
 from slurm_profile.analysis.cost import CORE_HOURS
+from slurm_profile.analysis.predict.evidence import Evidence
+from slurm_profile.analysis.predict.options import MEASURED, PROBED, Option, Outlook
+from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.errors import ProfjobError
 
 TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")

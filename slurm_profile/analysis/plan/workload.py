@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.analysis import sizing
-from slurm_profile.analysis.identity import are_one_workload
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.identity import are_one_workload
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.slurm import states
 from slurm_profile.text.words import printable

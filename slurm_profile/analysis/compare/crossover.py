@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from slurm_profile.analysis.groups import Group, ratio
-from slurm_profile.analysis.keys import number_of, parameters_of, uses_gpu
+from slurm_profile.analysis.compare.groups import Group, ratio
+from slurm_profile.analysis.compare.keys import number_of, parameters_of, uses_gpu
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 

@@ -6,10 +6,10 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slurm_profile.analysis import sizing
-from slurm_profile.analysis.advice.curve import Curve
-from slurm_profile.analysis.identity import are_apart
-from slurm_profile.analysis.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
+from slurm_profile.analysis.compare.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.identity import are_apart
+from slurm_profile.analysis.predict.curve import Curve
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job

@@ -4,16 +4,16 @@ import contextlib
 import math
 from dataclasses import dataclass, field, replace
 
-from slurm_profile.analysis import sizing
-from slurm_profile.analysis.advice import curve, shapes
-from slurm_profile.analysis.advice.curve import Estimate
-from slurm_profile.analysis.advice.evidence import Evidence, Family, Shape, gather
-from slurm_profile.analysis.advice.shapes import Ask
-from slurm_profile.analysis.advice.shares import fixed_share
-from slurm_profile.analysis.advice.transfer import Bridges
+from slurm_profile.analysis.compare.groups import median
+from slurm_profile.analysis.compare.keys import varying
 from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
-from slurm_profile.analysis.groups import median
-from slurm_profile.analysis.keys import varying
+from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.predict import curve, shapes
+from slurm_profile.analysis.predict.curve import Estimate
+from slurm_profile.analysis.predict.evidence import Evidence, Family, Shape, gather
+from slurm_profile.analysis.predict.shapes import Ask
+from slurm_profile.analysis.predict.shares import fixed_share
+from slurm_profile.analysis.predict.transfer import Bridges
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration

@@ -4,10 +4,10 @@ import math
 import statistics
 from typing import NamedTuple
 
-from slurm_profile.analysis.advice.curve import Curve, Estimate, between
-from slurm_profile.analysis.advice.evidence import Family, Point, Shape
-from slurm_profile.analysis.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
-from slurm_profile.analysis.io_time import io_share
+from slurm_profile.analysis.evidence.hardware import COMPUTE_BOUND, MEMORY_BOUND, counted_of
+from slurm_profile.analysis.evidence.io_time import io_share
+from slurm_profile.analysis.predict.curve import Curve, Estimate, between
+from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
 CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis import form, sizing
 from slurm_profile.analysis.findings import Finding
-from slurm_profile.analysis.workload import memory_need, shape_need, time_need
+from slurm_profile.analysis.plan import form, sizing
+from slurm_profile.analysis.plan.workload import memory_need, shape_need, time_need
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.units import slurm_memory, slurm_time

@@ -3,8 +3,8 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from slurm_profile.analysis.failing_nodes import FailingNode
-from slurm_profile.analysis.slow_nodes import SlowNode
+from slurm_profile.analysis.cluster.failing_nodes import FailingNode
+from slurm_profile.analysis.cluster.slow_nodes import SlowNode
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import CORES_PER_GPU, StoppedAgent, Totals, Use

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis import form
+from slurm_profile.analysis.plan import form
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.slurm.script.engines import SNAKEMAKE

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_profile.analysis.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.arithmetic import grouped, overlapping, union_s
 from slurm_profile.model.command_run import (
     COMPUTE,

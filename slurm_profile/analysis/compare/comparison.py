@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, cost_of, cost_per_unit, prices_for
-from slurm_profile.analysis.crossover import Crossover, crossover, size_key
-from slurm_profile.analysis.groups import Group, ratio
-from slurm_profile.analysis.keys import (
+from slurm_profile.analysis.compare.crossover import Crossover, crossover, size_key
+from slurm_profile.analysis.compare.groups import Group, ratio
+from slurm_profile.analysis.compare.keys import (
     DEVICE,
     chosen_keys,
     key_of,
@@ -18,9 +17,10 @@ from slurm_profile.analysis.keys import (
     varying,
     what_varies,
 )
-from slurm_profile.analysis.scaling import Scaling, scalings
-from slurm_profile.analysis.sharing import join_sharers
-from slurm_profile.analysis.time_difference import Difference, difference
+from slurm_profile.analysis.compare.scaling import Scaling, scalings
+from slurm_profile.analysis.compare.sharing import join_sharers
+from slurm_profile.analysis.compare.time_difference import Difference, difference
+from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, cost_of, cost_per_unit, prices_for
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job

@@ -6,9 +6,8 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from slurm_profile.analysis.cost import cost_of, cost_per_unit
-from slurm_profile.analysis.groups import median
-from slurm_profile.analysis.keys import (
+from slurm_profile.analysis.compare.groups import median
+from slurm_profile.analysis.compare.keys import (
     NOT_SET,
     key_of,
     number_of,
@@ -17,6 +16,7 @@ from slurm_profile.analysis.keys import (
     value_of,
     varying,
 )
+from slurm_profile.analysis.cost import cost_of, cost_per_unit
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_profile.analysis.places import function_place, python_place
+from slurm_profile.analysis.evidence.places import function_place, python_place
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import KINDS, PYTHON
 from slurm_profile.text.units import show_period

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from slurm_profile.analysis.compare.keys import uses_gpu
 from slurm_profile.analysis.cost import energy_per_unit_j
-from slurm_profile.analysis.keys import uses_gpu
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.merge.work import compute_s
 

@@ -1,0 +1,1 @@
+"""Review a whole cluster: its use, its waste and its bad nodes."""

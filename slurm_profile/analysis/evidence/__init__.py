@@ -1,0 +1,1 @@
+"""Facts about one job, worked out from its recordings, for findings and pages."""

@@ -1,0 +1,1 @@
+"""Work out the request for a workload's next run."""
