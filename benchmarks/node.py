@@ -15,7 +15,7 @@ from measure import BIN, environment
 
 from slurm_profile.collectors.processes.process import cpu_clock_s, read_memory, read_stat
 from slurm_profile.settings.loading import load_site_settings
-from slurm_profile.site import daemons
+from slurm_profile.site.install import daemons
 
 _SQUEUE = """#!/bin/sh
 echo >>{calls}

@@ -113,7 +113,7 @@ def _add_history(settings: Settings, found: Sacct, name: str, args: argparse.Nam
 
 def _add_to_archive(settings: Settings, found: Sacct) -> tuple[int, int, int]:
     """How many jobs were added, updated, and taken at all."""
-    from slurm_profile.site.archiving import Archiver
+    from slurm_profile.site.archive.archiving import Archiver
 
     if not settings.site.store:
         raise ProfjobError("--site needs a site, and the settings have no [site] store")

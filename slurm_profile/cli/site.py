@@ -9,11 +9,12 @@ from typing import Any
 from slurm_profile.cli.support import arguments, output, site_running
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import ALL_JOBS, OPT_IN, load_settings
-from slurm_profile.site import changes, install
-from slurm_profile.site.check import BROKEN, Link, check_links, what_is_measured
-from slurm_profile.site.measurable import MEASURABLE
-from slurm_profile.site.paths import Paths, paths_under
-from slurm_profile.site.probe import probe
+from slurm_profile.site.check.links import BROKEN, Link, check_links, what_is_measured
+from slurm_profile.site.check.measurable import MEASURABLE
+from slurm_profile.site.check.probe import probe
+from slurm_profile.site.install import changes
+from slurm_profile.site.install import steps as install
+from slurm_profile.site.install.paths import Paths, paths_under
 from slurm_profile.slurm.config.conf import running_conf, written_conf
 from slurm_profile.text.words import counted, printable
 

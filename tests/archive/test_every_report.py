@@ -22,8 +22,8 @@ from slurm_profile.model.usage import GpuUse
 from slurm_profile.report.render import chart_png
 from slurm_profile.report.render.mail import as_message
 from slurm_profile.settings.loading import load_settings
-from slurm_profile.site.mails import mail_for
-from slurm_profile.site.notices import Notice
+from slurm_profile.site.mailer.mails import mail_for
+from slurm_profile.site.mailer.notices import Notice
 from slurm_profile.web.app import portal
 from slurm_profile.web.cluster_state import ClusterState
 from slurm_profile.web.gate import Token

@@ -12,9 +12,9 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.query.archive import day_files
 from slurm_profile.query.archive.days import ArchiveTables, archived_rows
 from slurm_profile.settings.loading import load_settings
-from slurm_profile.site import verifying
-from slurm_profile.site.archive_problems import archive_problems
-from slurm_profile.site.archiving import Archiver
+from slurm_profile.site.archive import verifying
+from slurm_profile.site.archive.archiving import Archiver
+from slurm_profile.site.check.archive_problems import archive_problems
 from slurm_profile.store.archive import Archive
 from support import EPOCH, profjob
 

@@ -7,7 +7,7 @@ import urllib.request
 
 from mailbox_server import free_port
 from slurm_profile.model.usage import GpuUse
-from slurm_profile.site.metrics import MOST, MOST_SERIES
+from slurm_profile.site.metrics.prometheus import MOST, MOST_SERIES
 from support import EPOCH, MIB, gpu_tables, require, wait_for
 
 

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from slurm_profile.site import packing
-from slurm_profile.site.prune import Limits, prune
+from slurm_profile.site.archive import packing
+from slurm_profile.site.archive.prune import Limits, prune
 from support import profjob, shown
 
 

@@ -9,7 +9,7 @@ import time
 import duckdb
 import pytest
 
-from slurm_profile.site import job_folders
+from slurm_profile.site.archive import job_folders
 from support import EPOCH, MIB, ROOT, profjob, require, shown
 
 DAY = 86400

@@ -17,7 +17,7 @@ import duckdb
 from slurm_profile.query.archive import changes
 from slurm_profile.query.jobs.loader import read_folders
 from slurm_profile.settings.loading import load_settings
-from slurm_profile.site import archiving, prune
+from slurm_profile.site.archive import archiving, prune
 from slurm_profile.store import packs
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.privilege import own_name

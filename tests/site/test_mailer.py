@@ -10,8 +10,8 @@ import pytest
 from mailbox_server import MailServer, free_port, parts_of, silent_server, text_of
 from site_install import processes_naming
 from slurm_profile.settings.loading import load_site_settings
-from slurm_profile.site import mails
-from slurm_profile.site.notices import read_notice
+from slurm_profile.site.mailer import mails
+from slurm_profile.site.mailer.notices import read_notice
 from slurm_profile.slurm.accounting.jobs import AccountedJob
 from slurm_profile.slurm.calls import client
 from support import EPOCH, GIB, MIB, record, wait_for

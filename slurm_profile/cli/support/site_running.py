@@ -19,14 +19,14 @@ from slurm_profile.report.render.records import write_records
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.site.statement import statement_table
 from slurm_profile.settings.loading import Settings, load_settings
-from slurm_profile.site.archiving import Archiver
-from slurm_profile.site.backlog import run_array
-from slurm_profile.site.dashboard import dashboard
-from slurm_profile.site.install import installed_settings
-from slurm_profile.site.paths import Paths
-from slurm_profile.site.prune import Limits, Withheld, prune
+from slurm_profile.site.archive.archiving import Archiver
+from slurm_profile.site.archive.backlog import run_array
+from slurm_profile.site.archive.prune import Limits, Withheld, prune
+from slurm_profile.site.archive.verifying import Verified, rebuild_lost_days, verify
+from slurm_profile.site.install.paths import Paths
+from slurm_profile.site.install.steps import installed_settings
+from slurm_profile.site.metrics.dashboard import dashboard
 from slurm_profile.site.statement import statement_of
-from slurm_profile.site.verifying import Verified, rebuild_lost_days, verify
 from slurm_profile.store.archive import Archive
 from slurm_profile.store.user_folders import all_user_folders, is_for_recordings, require_mounted
 from slurm_profile.system.files import locked
@@ -236,7 +236,7 @@ def _metrics(paths: Paths, args: argparse.Namespace) -> None:
     elif importlib.util.find_spec("prometheus_client") is None:
         raise ProfjobError("metrics need prometheus-client\nInstall it with: pip install '.[site]'")
     else:
-        from slurm_profile.site.metrics import metrics_text
+        from slurm_profile.site.metrics.prometheus import metrics_text
 
         data = metrics_text(_settings(paths).site)
     with output.output_file(args.output) as file:

@@ -13,8 +13,9 @@ import jinja2
 
 from slurm_profile.record.agent import registry
 from slurm_profile.settings.loading import Site
-from slurm_profile.site import notices, service
-from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths
+from slurm_profile.site import service
+from slurm_profile.site.install.paths import HOOKS, UNIT_NAME, Paths
+from slurm_profile.site.mailer import notices
 from slurm_profile.slurm.config.conf import commands_folder
 
 # The most that a hook's own work may take, as on a spool that hangs.

@@ -17,9 +17,10 @@ import tomlkit
 from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings, Site, load_site_settings, settings_text
-from slurm_profile.site import daemons, hooks, installed_code, schedule, spank
-from slurm_profile.site.changes import Change, file_with, folder_with, removal
-from slurm_profile.site.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
+from slurm_profile.site import installed_code
+from slurm_profile.site.install import daemons, hooks, schedule, spank
+from slurm_profile.site.install.changes import Change, file_with, folder_with, removal
+from slurm_profile.site.install.paths import HOOKS, UNIT_NAME, Paths, closed_folder, is_shared
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.config.conf import Conf
 from slurm_profile.store import archive

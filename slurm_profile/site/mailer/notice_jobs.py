@@ -9,7 +9,7 @@ from slurm_profile.query.jobs.merge.state import ARRIVAL_S
 from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.site.notices import Notice
+from slurm_profile.site.mailer.notices import Notice
 from slurm_profile.slurm import states
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.environment import Request, SlurmJob

@@ -17,9 +17,10 @@ from slurm_profile.mail.transport import sender_of
 from slurm_profile.report.render import page  # noqa: F401 - loaded once here, and not in every child
 from slurm_profile.report.render.mail import Email, as_message
 from slurm_profile.settings.loading import Settings, load_site_settings
-from slurm_profile.site import mails, service
-from slurm_profile.site.notices import Notice, read_notice, waiting_notices
-from slurm_profile.site.paths import closed_folder
+from slurm_profile.site import service
+from slurm_profile.site.install.paths import closed_folder
+from slurm_profile.site.mailer import mails
+from slurm_profile.site.mailer.notices import Notice, read_notice, waiting_notices
 from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.text.units import GIB, HOUR_S
 from slurm_profile.text.words import listed, printable
@@ -156,10 +157,3 @@ def main(settings_file: str, folder: str) -> None:
         mailer.run()
         if mailer.stopping or service.may_end(mailer.has_work):
             return
-
-
-if __name__ == "__main__":
-    try:
-        main(sys.argv[1], sys.argv[2])
-    except (ProfjobError, OSError) as error:
-        sys.exit(f"profjob's mailer can't run: {cause(error)}")

@@ -6,8 +6,8 @@ import pwd
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.recorded import RecordedJobs
 from slurm_profile.settings.loading import Settings
-from slurm_profile.site.check import BROKEN, OK, Link
-from slurm_profile.site.paths import Paths
+from slurm_profile.site.check.links import BROKEN, OK, Link
+from slurm_profile.site.install.paths import Paths
 from slurm_profile.slurm import states
 from slurm_profile.slurm.calls import client
 from slurm_profile.store import layout

@@ -19,7 +19,7 @@ from slurm_profile.query.jobs.history import (
     require_all_jobs,
 )
 from slurm_profile.query.tables.recording_refs import name_of
-from slurm_profile.site.archiving import AHEAD_S, Archiver, ended_jobs
+from slurm_profile.site.archive.archiving import AHEAD_S, Archiver, ended_jobs
 from slurm_profile.store import layout, packs
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
 from slurm_profile.text.dates import parse_date

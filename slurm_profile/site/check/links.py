@@ -16,12 +16,13 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import OPT_IN, SITE_FILE, Settings
-from slurm_profile.site import daemons, hooks, installed_code
-from slurm_profile.site.archive_problems import archive_problems
-from slurm_profile.site.closed_folders import closed_folders, closed_problem, how_to_open
-from slurm_profile.site.install import has_option, is_hooked, unmounted_fix
-from slurm_profile.site.measurable import MEASURABLE
-from slurm_profile.site.paths import HOOKS, Paths, closed_folder, is_shared
+from slurm_profile.site import installed_code
+from slurm_profile.site.check.archive_problems import archive_problems
+from slurm_profile.site.check.closed_folders import closed_folders, closed_problem, how_to_open
+from slurm_profile.site.check.measurable import MEASURABLE
+from slurm_profile.site.install import daemons, hooks
+from slurm_profile.site.install.paths import HOOKS, Paths, closed_folder, is_shared
+from slurm_profile.site.install.steps import has_option, is_hooked, unmounted_fix
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.config.conf import Conf
 from slurm_profile.store.archive import Archive

@@ -29,7 +29,7 @@ from slurm_profile.query.jobs.loader import Paths, recording_paths
 from slurm_profile.query.tables.job_rows import rows_of_recordings
 from slurm_profile.query.tables.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
-from slurm_profile.site.closed_folders import closed_problem, how_to_open, is_denial
+from slurm_profile.site.check.closed_folders import closed_problem, how_to_open, is_denial
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.jobs import AccountedJob
 from slurm_profile.slurm.config.conf import written_conf

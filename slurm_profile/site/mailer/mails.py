@@ -8,8 +8,8 @@ from slurm_profile.report.render.job_mail import array_mail, job_mail
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.parts import Verdict, job_title
 from slurm_profile.settings.loading import Settings
-from slurm_profile.site import notice_jobs
-from slurm_profile.site.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
+from slurm_profile.site.mailer import notice_jobs
+from slurm_profile.site.mailer.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
 from slurm_profile.store.last_lines import kept_last_lines
 from slurm_profile.store.user_folders import looks_unmounted

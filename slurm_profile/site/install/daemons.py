@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
 from slurm_profile.settings.loading import Site
-from slurm_profile.site.paths import Paths
+from slurm_profile.site.install.paths import Paths
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.retrying import attempts
 

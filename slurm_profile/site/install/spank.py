@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 
-from slurm_profile.site.hooks import source
+from slurm_profile.site.install.hooks import source
 from slurm_profile.slurm.config.conf import commands_folder
 from slurm_profile.system.programs import run_bounded
 

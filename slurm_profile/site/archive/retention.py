@@ -13,7 +13,7 @@ from typing import NamedTuple
 from slurm_profile.errors import cause
 from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.query.tables.recording_refs import digest_of
-from slurm_profile.site.job_folders import stamp_of
+from slurm_profile.site.archive.job_folders import stamp_of
 from slurm_profile.store import layout, packs
 from slurm_profile.store.archive import Archive, spare_of
 from slurm_profile.store.reader import UnreadableRecording, read_header

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.site.job_folders import remove_folder, stamp_of
+from slurm_profile.site.archive.job_folders import remove_folder, stamp_of
 from slurm_profile.store import packs
 from slurm_profile.store.reader import read_owned
 from slurm_profile.system.files import list_folder

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.site import job_folders, retention
-from slurm_profile.site.packing import JobFolder, pack_jobs, remove_from_pack
-from slurm_profile.site.retention import Archived, Expired, real_entries
+from slurm_profile.site.archive import job_folders, retention
+from slurm_profile.site.archive.packing import JobFolder, pack_jobs, remove_from_pack
+from slurm_profile.site.archive.retention import Archived, Expired, real_entries
 from slurm_profile.store import archive as archive_store
 from slurm_profile.store import layout, packs
 from slurm_profile.store.user_folders import UMASK, UserFolder, all_user_folders

@@ -4,7 +4,7 @@ import os
 import shlex
 
 from slurm_profile.settings.loading import Site
-from slurm_profile.site.paths import Paths
+from slurm_profile.site.install.paths import Paths
 from slurm_profile.slurm.config.conf import Conf, commands_folder
 from slurm_profile.system.launcher import profjob_command
 

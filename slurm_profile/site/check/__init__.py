@@ -1,0 +1,1 @@
+"""`site check`: test that an install works."""

@@ -1,0 +1,1 @@
+"""`site install` and `site uninstall`: the hooks, their paths and their daemons."""

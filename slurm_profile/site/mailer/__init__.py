@@ -1,0 +1,1 @@
+"""The mailer, which the mail hook starts as `python -m slurm_profile.site.mailer`."""

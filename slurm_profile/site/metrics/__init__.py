@@ -1,0 +1,1 @@
+"""`site metrics`: figures for Prometheus, and a Grafana dashboard for them."""
