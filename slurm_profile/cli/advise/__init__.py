@@ -13,8 +13,8 @@ from slurm_profile.analysis.predict import choice
 from slurm_profile.analysis.predict.choice import Advice
 from slurm_profile.analysis.predict.evidence import Evidence, gather
 from slurm_profile.analysis.predict.options import Outlook, cluster_of, predict_all
+from slurm_profile.cli.advise.verify import verify
 from slurm_profile.cli.support import output, probes, trials
-from slurm_profile.cli.support.verify import verify
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.merge.job import runs_of

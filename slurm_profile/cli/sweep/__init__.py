@@ -13,7 +13,8 @@ from typing import Any
 
 from slurm_profile.analysis.compare.comparison import compare
 from slurm_profile.analysis.compare.keys import key_of
-from slurm_profile.cli.support import output, probes, sweep_options, trials
+from slurm_profile.cli.support import output, probes, trials
+from slurm_profile.cli.sweep import options as sweep_options
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.render import terminal

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings, finder = output.open_store(args.user)
     if args.script:
-        from slurm_profile.cli.support.script import print_corrected
+        from slurm_profile.cli.show.script import print_corrected
 
         print_corrected(args.script, args.job, args.attempt, finder)
         return

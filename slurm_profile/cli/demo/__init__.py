@@ -12,8 +12,8 @@ import sys
 from typing import NamedTuple
 
 from slurm_profile.analysis.compare.comparison import compare
+from slurm_profile.cli.demo.scripts import SCRIPTS
 from slurm_profile.cli.support import output
-from slurm_profile.cli.support.demo_scripts import SCRIPTS
 from slurm_profile.errors import ProfjobError
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import Settings, load_settings

@@ -6,7 +6,8 @@ import pwd
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_profile.cli.support import arguments, output, site_running
+from slurm_profile.cli.site import running as site_running
+from slurm_profile.cli.support import arguments, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import ALL_JOBS, OPT_IN, load_settings
 from slurm_profile.site.check.links import BROKEN, Link, check_links, what_is_measured
