@@ -32,7 +32,7 @@ def changed_time() -> float:
 
 
 def _describe() -> Installed:
-    for program in ("agent", "mailer"):
+    for program in ("agent", "mailer.program"):
         importlib.import_module(f"slurm_profile.site.{program}")
     lacking = [name for name in _EXTRA if importlib.util.find_spec(name) is None]
     return Installed(str(_PACKAGE), __version__, changed_time(), lacking)

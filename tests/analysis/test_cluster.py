@@ -182,7 +182,7 @@ def test_outcomes_programs_and_memory_are_ranked(review):
 def test_a_month_is_held_against_the_month_before_and_against_capacity(review, monkeypatch):
     nodes = {"n1": Node(16, 0, {"small", "long"}), "n2": Node(4, 2, {"long"})}
     monkeypatch.setattr(
-        "slurm_profile.report.cluster.read_capacity", lambda: Capacity("test", nodes)
+        "slurm_profile.report.cluster_review.read_capacity", lambda: Capacity("test", nodes)
     )
     (start, since), until = parse_month("2023-01"), parse_month("2023-02")[1]
     rows = [ROW._replace(started=start + 60, elapsed_s=since - start - 60 + 336 * HOUR)]

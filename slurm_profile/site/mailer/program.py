@@ -10,7 +10,7 @@ import resource
 import sys
 import time
 
-from slurm_profile.errors import ProfjobError, cause
+from slurm_profile.errors import ProfjobError
 from slurm_profile.mail.addresses import split_addresses
 from slurm_profile.mail.outbox import Outbox, addressed, packed, unpacked
 from slurm_profile.mail.transport import sender_of
