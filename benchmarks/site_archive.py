@@ -24,8 +24,8 @@ import pandas as pd
 from measure import BIN, environment, scratch, timed
 from site_costs import history
 
-from slurm_profile.query.archive.changes import SLACK_NS
 from slurm_profile.query.archive.days import ArchiveTables
+from slurm_profile.query.changes import SLACK_NS
 from slurm_profile.query.tables.columns import STORED
 from slurm_profile.store.archive import Archive, History, Reached
 from slurm_profile.store.user_folders import ROOT_MODE

@@ -17,7 +17,7 @@ from node import Node
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.render.job_mail import job_mail
 from slurm_profile.report.render.mail import as_message
-from slurm_profile.slurm.accounting.jobs import COLUMNS
+from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.text.units import slurm_time
 
 # Each has its nodes, the CPUs of a node, and its GPUs.

@@ -6,6 +6,7 @@ It covers every job that you may read: the site's archive, recordings, and what 
 import argparse
 
 from slurm_profile.cli.support import arguments, filters, output
+from slurm_profile.query.tables.source import known_jobs
 from slurm_profile.report.views.parts import narrowed
 
 EXAMPLES = (
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from slurm_profile.report.views.cluster.summary import verdict_of
     from slurm_profile.report.views.cluster.tables import OPTIONAL, tables
 
-    with filters.readable_jobs(finder, period_before(choice) or choice) as known:
+    with known_jobs(filters.reading_of(finder), period_before(choice) or choice) as known:
         review = review_cluster(known, choice, settings, None if args.json else _MOST_SHOWN)
     currency = settings.currency
     verdict = verdict_of(review, known.gaps, currency)

@@ -13,29 +13,33 @@ runs, as --set does.
 import argparse
 import contextlib
 import gc
-import os
 import shlex
 import sys
 import time
+from collections.abc import Iterator
 
 from slurm_profile.cli.support import output
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.importers.runs import read_table
-from slurm_profile.importers.sacct import Sacct, read_sacct
+from slurm_profile.importers.sacct import Remarks, read_sacct
+from slurm_profile.importers.text_file import TextFile, opened_text
+from slurm_profile.query.tables.database import NoDuckDB, Tables
+from slurm_profile.query.tables.imported_rows import SLICE_JOBS, imported_files
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.jobs import COLUMNS
+from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.store.archive import Archive
-from slurm_profile.store.history import Origin, add_jobs
+from slurm_profile.store.history import Origin
 from slurm_profile.store.imports import add_runs
+from slurm_profile.store.new_import import Counts, NewImport, new_import
 from slurm_profile.text.numerals import COMMA, POINT
-from slurm_profile.text.units import GIB
-from slurm_profile.text.words import counted, printable, storable
+from slurm_profile.text.words import counted, printable
 
-EXAMPLES = ("sacct -P -o ALL -S now-7days | profjob import -", "profjob import runs.csv")
+EXAMPLES = (
+    "sacct -P -o ALL -S now-7days | profjob import -",
+    "profjob import runs.csv",
+    "profjob import runs.csv --encoding cp1251",
+)
 
-MAX_BYTES = GIB
-_MOST_WARNINGS = 5
 _MARKS = {"point": POINT, "comma": COMMA}
 
 
@@ -46,6 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decimal", choices=_MARKS, help="the decimal mark, if the numbers leave it open"
     )
+    parser.add_argument(
+        "--encoding",
+        metavar="NAME",
+        type=_encoding,
+        help="such as cp1251 or shift_jis (default: UTF-8, UTF-16 or Windows-1252, by its bytes)",
+    )
     parser.add_argument("--site", action="store_true", help="for admins: into the site's archive")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -55,85 +65,124 @@ def run(args: argparse.Namespace) -> None:
         print(COLUMNS)
         return
     settings, _ = output.open_store()
-    with open(0 if args.file == "-" else args.file, "rb") as file:
-        too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-        data = b"" if too_large else file.read(MAX_BYTES + 1)
-    name = "standard input" if args.file == "-" else storable(os.path.basename(args.file))
-    if too_large or len(data) > MAX_BYTES:
-        raise ProfjobError(f"{printable(name)} is larger than 1 GiB\nImport it in parts.")
-    gc.disable()  # It would walk a million rows, again and again, and find no garbage.
-    found = read_sacct(data, name)
-    try:
-        if found is None and args.site:
-            raise ProfjobError(f"--site takes the output of sacct, which {printable(name)} is not")
-        if found is None:
-            _add_table(settings.store, data, name, args)
+    if args.site and not settings.site.store:
+        raise ProfjobError("--site needs a site, and the settings have no [site] store")
+    gc.disable()  # It would walk millions of cells, again and again, and find no garbage.
+    with opened_text(args.file, args.encoding) as file, new_import() as jobs:
+        remarks = read_sacct(file, jobs)
+        if remarks is not None:
+            _add_history(settings, jobs, remarks, file, args)
+        elif args.site:
+            name = printable(file.name)
+            raise ProfjobError(f"--site takes the output of sacct, which {name} is not")
         else:
-            _add_history(settings, found, name, args)
-    except OSError as error:
-        if isinstance(error, BrokenPipeError):
-            raise
-        raise ProfjobError(f"cannot write to the store {settings.store}: {cause(error)}") from error
+            _add_table(settings.store, file, args)
 
 
-def _add_history(settings: Settings, found: Sacct, name: str, args: argparse.Namespace) -> None:
-    for line, why in found.skipped[:_MOST_WARNINGS]:
-        output.warn(f"{name}, line {line}: {why}; skipping it")
-    if found.odd_line:
-        output.warn(f"{name}, line {found.odd_line}: some bytes are not UTF-8, and show as \ufffd")
-    if found.odd_time:
-        output.warn(
-            f"times such as `{found.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct, "
-            "or have the spreadsheet write them as 2024-03-01 08:00:00"
-        )
-    if args.site:
-        added, updated, taken = _add_to_archive(settings, found)
-    else:
-        added, updated = add_jobs(
-            settings.store, found.jobs, Origin(name, time.time()), output.warn
-        )
-        taken = len(found.jobs)
-        if settings.site.store and Archive(settings.site.store).is_readable:
-            output.warn("only you will see these jobs; to add them to the site's, give --site")
-    known, skipped = taken - added - updated, len(found.skipped)
+def _encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(
+            f"`{name}` is no encoding that Python knows, as utf-8, cp1251 and shift_jis are"
+        ) from None
+    return name
+
+
+def _add_history(
+    settings: Settings, jobs: NewImport, remarks: Remarks, file: TextFile, args: argparse.Namespace
+) -> None:
+    _tell_encoding(file, args)
+    _warn_of(remarks, file)
+    labels = jobs.labels() if args.json else []
+    lacks_usage = jobs.count() > 0 and not jobs.has_usage
+    counts = _add_to_archive(settings, jobs) if args.site else _add_to_store(settings, jobs, file)
     if args.json:
-        counts = {"added": added, "updated": updated, "known": known, "skipped_lines": skipped}
-        output.print_json(counts | {"jobs": [job.job for job in found.jobs]})
+        skipped = {"skipped_lines": remarks.skipped_count}
+        output.print_json(counts._asdict() | skipped | {"jobs": labels, "encoding": file.encoding})
         return
-    print(
-        f"Imported {counted(added, 'job')}."
-        + f" {updated:,} more were brought up to date." * bool(updated)
-        + f" {known:,} were there already." * bool(known)
-        + f" {counted(skipped, 'line')} could not be read." * bool(skipped)
-    )
-    if found.jobs and all(job.cpu_s is None and not job.mem_peak_bytes for job in found.jobs):
+    sentences = [f"Imported {counted(counts.added, 'job')}."]
+    if counts.updated:
+        sentences.append(f"{counts.updated:,} more were brought up to date.")
+    if counts.known:
+        sentences.append(f"{counts.known:,} were there already.")
+    if remarks.skipped_count:
+        sentences.append(f"{counted(remarks.skipped_count, 'line')} could not be read.")
+    print(" ".join(sentences))
+    if lacks_usage:
         output.warn("it holds no usage; leave out sacct's -X, and see `profjob import --help`")
     print("To see them: profjob list, or profjob cluster", file=sys.stderr)
 
 
-def _add_to_archive(settings: Settings, found: Sacct) -> tuple[int, int, int]:
-    """How many jobs were added, updated, and taken at all."""
-    from slurm_profile.site.archive.archiving import Archiver
+def _tell_encoding(file: TextFile, args: argparse.Namespace) -> None:
+    if not (file.is_utf_8 or args.encoding):
+        print(
+            f"Read {printable(file.name)} as {file.encoding}. For another, give --encoding.",
+            file=sys.stderr,
+        )
 
-    if not settings.site.store:
-        raise ProfjobError("--site needs a site, and the settings have no [site] store")
-    ended = [job for job in found.jobs if job.start_time and job.state not in states.ACTIVE]
-    if left := len(found.jobs) - len(ended):
-        output.warn(f"leaving out {counted(left, 'job')} still running, or with no Start")
+
+def _warn_of(remarks: Remarks, file: TextFile) -> None:
+    for line, why in remarks.skipped:
+        output.warn(f"{file.name}, line {line}: {why}; skipping it")
+    if remarks.odd_line:
+        output.warn(
+            f"{file.name}, line {remarks.odd_line}: some bytes are not {file.encoding.upper()}, "
+            "and show as \ufffd"
+        )
+    if remarks.odd_time:
+        output.warn(
+            f"times such as `{remarks.odd_time}` are unknown; unset SLURM_TIME_FORMAT for sacct, "
+            "or have the spreadsheet write them as 2024-03-01 08:00:00"
+        )
+
+
+def _add_to_store(settings: Settings, jobs: NewImport, file: TextFile) -> Counts:
+    with _writing_to(settings.store):
+        counts = jobs.publish(settings.store, Origin(file.name, time.time()), output.warn)
+    if counts.added + counts.updated > SLICE_JOBS:
+        # Work out their rows now, or the first question about them would have to.
+        with contextlib.suppress(NoDuckDB), contextlib.closing(Tables({})) as tables:
+            imported_files(tables, settings, lambda problem: None)
+    if settings.site.store and Archive(settings.site.store).is_readable:
+        output.warn("only you will see these jobs; to add them to the site's, give --site")
+    return counts
+
+
+def _add_to_archive(settings: Settings, jobs: NewImport) -> Counts:
+    from slurm_profile.site.archive.archiving import BATCH, Archiver
+
     with contextlib.closing(Archiver(settings, output.warn)) as archiver:
-        archiver.add_export(ended)
-    return archiver.done.new, archiver.done.updated, len(ended)
+        taken = archiver.add_export(jobs.batches(BATCH))
+    if left_out := jobs.count() - taken:
+        output.warn(f"leaving out {counted(left_out, 'job')} still running, or with no Start")
+    added, updated = archiver.done.new, archiver.done.updated
+    return Counts(added, updated, taken - added - updated)
 
 
-def _add_table(store: str, data: bytes, name: str, args: argparse.Namespace) -> None:
-    runs = read_table(data, name, time.time(), _MARKS.get(args.decimal))
-    added = add_runs(store, runs, output.warn)
-    known = len(runs) - len(added)
+def _add_table(store: str, file: TextFile, args: argparse.Namespace) -> None:
+    runs = read_table(file, time.time(), _MARKS.get(args.decimal))
+    _tell_encoding(file, args)
+    with _writing_to(store):
+        added = len(add_runs(store, runs, output.warn))
+    known = len(runs) - added
     if args.json:
-        output.print_json({"added": len(added), "known": known, "jobs": [r.job for r in runs]})
+        labels = [run.job for run in runs]
+        output.print_json(
+            {"added": added, "known": known, "jobs": labels, "encoding": file.encoding}
+        )
         return
-    print(
-        f"Imported {counted(len(added), 'run')}." + f" {known:,} were there already." * bool(known)
-    )
+    sentences = [f"Imported {counted(added, 'run')}."]
+    if known:
+        sentences.append(f"{known:,} were there already.")
+    print(" ".join(sentences))
     hint = f"To compare them: profjob compare --name {shlex.quote(runs[0].name)}"
     print(printable(hint), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _writing_to(store: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ProfjobError(f"cannot write to the store {store}: {cause(error)}") from error

@@ -15,6 +15,7 @@ from slurm_profile.cli.support import filters, output
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.tables.database import Answer
+from slurm_profile.query.tables.source import known_jobs
 from slurm_profile.report.render.records import records_table, write_records
 from slurm_profile.report.views.cluster.gaps import gap_notes
 from slurm_profile.text.units import show_precise
@@ -37,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     sql = _from_input() if args.sql == "-" else args.sql
     _, finder = output.open_store()
-    wants_findings = "findings" in sql.lower()
-    with filters.readable_jobs(finder, Choice(), judges_imports=wants_findings) as known:
+    reading = filters.reading_of(finder)._replace(judges_imports="findings" in sql.lower())
+    with known_jobs(reading, Choice()) as known:
         answer = known.tables.ask(sql)
         rows = (list(map(_plain, row)) for row in answer.rows)
         if args.csv:
@@ -54,14 +55,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _from_input() -> str:
-    from slurm_profile.text.decoding import UnknownEncoding, decode
+    from slurm_profile.text.decoding import encoding_of
 
     if len(data := sys.stdin.buffer.read(_MOST_SQL_BYTES + 1)) > _MOST_SQL_BYTES:
         raise ProfjobError("the SQL is longer than 1 MiB")
     try:
-        return decode(data)
-    except UnknownEncoding as error:
-        raise ProfjobError(f"the SQL, line {error.line}: {error}") from None
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        raise ProfjobError("the SQL is not text\nSave it as UTF-8.") from None
 
 
 def _show(answer: Answer) -> None:
@@ -85,7 +86,7 @@ def _shown(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
+    """A value of DuckDB's, as one that JSON can hold."""
     if isinstance(value, float | decimal.Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
@@ -98,6 +99,7 @@ def _plain(value: Any) -> Any:
 
 
 def _distinct(names: list[str]) -> list[str]:
+    """The names, with a number after each that is a repeat: `n`, `n_1`, `n_2`."""
     return [
         f"{name}_{count}" if (count := names[:place].count(name)) else name
         for place, name in enumerate(names)

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
-from slurm_profile.importers.sheet import BadTable, Row, Sheet, find_header, read_sheet
+from slurm_profile.importers.sheet import Row, Sheet, find_header, read_sheet
+from slurm_profile.importers.text_file import BadTable, TextFile
 from slurm_profile.store.imports import ID_PREFIX, Run
 from slurm_profile.text.durations import parse_duration
 from slurm_profile.text.numerals import POINT, parse_number, possible_values
@@ -30,10 +30,10 @@ _TOTALS = ("total", "totals", "grand total", "average")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "–", "\u2014", "?", "\\n"}
 
 
-def read_table(data: bytes, file: str, now: float, mark: str | None = None) -> list[Run]:
-    """All of its runs, or an error that names the line. `mark` is the decimal mark, if known."""
+def read_table(file: TextFile, now: float, mark: str | None = None) -> list[Run]:
+    """All of the file's runs, or an error that names the line. `mark` is any known decimal mark."""
     try:
-        sheet = read_sheet(data, _column_of, _is_header)
+        sheet = read_sheet(file, _column_of, _is_header)
         if sheet is None:
             raise BadTable(
                 None,
@@ -46,8 +46,7 @@ def read_table(data: bytes, file: str, now: float, mark: str | None = None) -> l
         marks = _marks(sheet, mark)
         found = [(row.line, _fields(row, marks)) for row in sheet.rows]
     except BadTable as error:
-        where = "" if error.line is None else f", line {error.line}"
-        raise ProfjobError(f"{printable(file)}{where}: {error}\nNothing was imported.") from None
+        raise error.refusal(file.name) from None
     # A run is known by what it says, however it is spelled. Equal rows are repeats.
     seen: Counter[str] = Counter()
     runs = []
@@ -56,7 +55,7 @@ def read_table(data: bytes, file: str, now: float, mark: str | None = None) -> l
         seen[content] += 1
         digest = hashlib.sha256(f"{content} {seen[content]}".encode()).hexdigest()[:12]
         fields["parameters"] = json.dumps(fields["parameters"])
-        runs.append(Run(ID_PREFIX + digest, file=file, line=line, import_time=now, **fields))
+        runs.append(Run(ID_PREFIX + digest, file=file.name, line=line, import_time=now, **fields))
     return runs
 
 
@@ -66,7 +65,7 @@ def is_table(start: str) -> bool:
 
 
 def _column_of(heading: str) -> str:
-    """`Elapsed (s)` is `elapsed_s`."""
+    """The column that a heading means, such as `elapsed_s` for `Elapsed (s)`."""
     plain = re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
     return plain if plain in _NUMBERS or plain in _TEXTS else heading.lower()
 
@@ -129,5 +128,8 @@ def _number(line: int, name: str, text: str, mark: str | None) -> float:
 def _parameter(text: str, mark: str | None) -> str:
     """A label stays as it is written, unless it is a number in the table's own style."""
     found = possible_values(text)
-    is_plain = set(text) <= set("0123456789+-eEdD" + POINT * (mark == POINT))
+    plain_characters = set("0123456789+-eEdD")
+    if mark == POINT:
+        plain_characters.add(POINT)
+    is_plain = set(text) <= plain_characters
     return f"{found[mark]:.15g}" if mark and mark in found and not is_plain else text

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.recording import (
@@ -32,6 +32,25 @@ RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
 WHOLE_NODES, BY_SLURM = "whole nodes", "nodes, with any other jobs on them"
 # The clocks of a job's nodes may differ by this much.
 _CLOCK_SLACK_S = 60
+
+
+def cores_of(cpus: int | None, threads_per_core: int | None) -> int | None:
+    """The physical cores behind so many of Slurm's CPUs, which count hardware threads."""
+    if cpus is None or threads_per_core is None:
+        return None
+    return math.ceil(cpus / threads_per_core)
+
+
+def core_efficiency_of(cpu_efficiency: float | None, threads_per_core: int | None) -> float | None:
+    """How busy the cores were. One thread keeps a core fully busy, and more do not add to that.
+
+    It is above 1 for a job that was not confined to its cores, and used others too.
+    """
+    if cpu_efficiency is None or threads_per_core is None:
+        return None
+    if threads_per_core == 1:
+        return cpu_efficiency
+    return min(cpu_efficiency * threads_per_core, 1.0)
 
 
 class NodeUse(NamedTuple):
@@ -96,7 +115,7 @@ class Projection(NamedTuple):
 
     @property
     def range_s(self) -> tuple[float, float] | None:
-        """Four runs in five should lie within it."""
+        """The range in which the whole run's time should lie, four times in five."""
         factor = math.exp(1.2816 * self.doubt)
         return (self.whole_s / factor, self.whole_s * factor) if self.whole_s else None
 
@@ -124,8 +143,22 @@ class Step(NamedTuple):
     def end_time(self) -> float:
         return max(recording.end_time for recording in self.recordings)
 
+    @property
+    def line(self) -> "StepLine":
+        return StepLine(
+            step=self.step,
+            command=self.command,
+            state=self.state,
+            exit_code=self.exit_code,
+            tasks=self.tasks,
+            elapsed_s=self.elapsed_s,
+            cpu_s=self.usage.cpu_s,
+            mem_bytes=self.usage.mem_bytes,
+            nested=self.nested,
+        )
+
     def has_started(self, other: "Step") -> bool:
-        """Whether `other` is an srun of this command's, which we made record itself."""
+        """Whether `other` is a step that this command started with srun."""
         pid = other.recordings[0].header.outer_pid
         during = self.start_time - _CLOCK_SLACK_S <= other.start_time <= self.end_time
         return during and any(recording.header.pid == pid for recording in self.recordings)
@@ -161,7 +194,7 @@ class Job(NamedTuple):
     source: str
     request: Request
     elapsed_s: float | None
-    # If when it `started` is unknown, `start_time` only places it among other jobs.
+    # `started` is its start, if known. `start_time` is that, or else a time to sort it by.
     start_time: float
     started: float | None = None
     user: str = ""
@@ -194,11 +227,12 @@ class Job(NamedTuple):
     accounted_steps: int | None = None
     slurm_gpu_utilization: float | None = None
     slurm_gpu_mem_bytes: int | None = None
+    slurm_gpu_model: str | None = None
     slurm_energy_j: float | None = None
     mem_is_estimate: bool = False
     # Why its peak may be too low, if it may.
     mem_doubt: str | None = None
-    # Slurm's own figure is taken rarely, and may be page cache, which fills any limit.
+    # Whether its peak is Slurm's figure. That is sampled rarely, and may include page cache.
     mem_is_slurms: bool = False
     node_uses: Sequence[NodeUse] = ()
     gpu_uses: Sequence[JobGpu] = ()
@@ -212,10 +246,12 @@ class Job(NamedTuple):
     profiled: Sequence[Recording] = ()
     notes: Sequence[str] = ()
     imported_from: str | None = None
-    # Of a probe, whose `elapsed_s` is then that of the whole run.
+    # Only a probe has one. Its `elapsed_s` is then the projected time of the whole run.
     projection: Projection | None = None
     # The jobs of the same name, if they have been looked up.
     other_runs: Sequence["Job"] = ()
+    # The fields of its `JobRow`, if that row is all that is left of the job.
+    archived_row: Mapping[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.label} {self.name!r} {self.state}>"
@@ -243,8 +279,9 @@ class Job(NamedTuple):
 
     @property
     def stage(self) -> Stage | None:
-        """If it is a job of Snakemake's or Nextflow's."""
-        return stage_of(self.request.job_name, self.request.comment, self.request.workdir)
+        """Its place in a run of Snakemake or Nextflow, if it has one."""
+        request = self.request
+        return stage_of(request.job_name, request.comment, request.workdir)
 
     @property
     def by_agent(self) -> bool:
@@ -290,12 +327,8 @@ class Job(NamedTuple):
 
     @property
     def step_lines(self) -> list[StepLine]:
-        wrapped = [
-            StepLine(s.step, s.command, s.state, s.exit_code, s.tasks, *figures, s.nested)
-            for s in self.steps
-            for figures in [(s.elapsed_s, s.usage.cpu_s, s.usage.mem_bytes)]
-            if s.step != ALL_STEPS
-        ]
+        """Slurm's steps, and the wrapped commands. A step that is both is listed once."""
+        wrapped = [step.line for step in self.steps if step.step != ALL_STEPS]
         named = {line.step for line in wrapped if line.step.isdecimal()}
         return [*(line for line in self.slurm_steps if line.step not in named), *wrapped]
 
@@ -308,27 +341,32 @@ class Job(NamedTuple):
         return self.request.threads_per_core or 1
 
     @property
+    def known_threads_per_core(self) -> int | None:
+        return None if self.cores_in_doubt else self.threads_per_core
+
+    @property
     def usable_cpus(self) -> int | None:
-        """Without the hardware threads that it asked to leave alone."""
+        """Its CPUs, without the hardware threads that it asked to leave alone."""
         return self.cpus and max(self.cpus // self.request.spare_threads, 1)
 
     @property
     def cores(self) -> int | None:
         """Physical cores. Slurm's `cpus` count hardware threads."""
-        return None if self.cores_in_doubt else self.cpus and -(-self.cpus // self.threads_per_core)
+        return cores_of(self.request.cpus, self.known_threads_per_core)
+
+    @property
+    def charged_cores(self) -> int | None:
+        """Its cores. Where it is unknown whether its CPUs are hardware threads, its CPUs."""
+        return self.cores or self.request.cpus
 
     @property
     def cores_needed(self) -> int:
-        """Over its recorded nodes, each of which counts for one at least."""
+        """The cores that its recorded nodes needed in all. Each node needs at least one."""
         return sum(node.cores_needed or 1 for node in self.node_uses)
 
     @property
     def core_efficiency(self) -> float | None:
-        """A core is fully busy with one thread."""
-        if self.cores_in_doubt or self.cpu_efficiency is None:
-            return None
-        threads = self.threads_per_core
-        return self.cpu_efficiency if threads == 1 else min(self.cpu_efficiency * threads, 1.0)
+        return core_efficiency_of(self.cpu_efficiency, self.known_threads_per_core)
 
     @property
     def billing_hours(self) -> float | None:
@@ -370,19 +408,19 @@ class Job(NamedTuple):
 
     @property
     def has_whole_nodes(self) -> bool:
-        """Then what a node counts is the job's."""
+        """Whether it held all CPUs of its nodes, so that a node's counters are the job's."""
         held = all(str(node.cpus) == node.machine.get("cpus") for node in self.node_uses)
         return held and self.on_slurm and bool(self.node_uses)
 
     @property
     def cpu_energy_j(self) -> float | None:
-        """From RAPL. Where the GPU is one chip with the CPU, the GPU's energy has it already."""
+        """Its CPUs' energy, from RAPL. Unknown if its GPU is on the same chip, and includes it."""
         is_apart = not any(gpu.gpu.integrated for gpu in self.gpu_uses)
         return self.whole.node_energy_j if self.has_whole_nodes and is_apart else None
 
     @property
     def node_energy_j(self) -> float | None:
-        """Of its nodes as a whole: from a Cray's meters, or from Slurm's."""
+        """The energy of its nodes as a whole, from a Cray's meters or from Slurm's."""
         if not self.has_whole_nodes:
             return self.slurm_energy_j
         # Slurm's figure is of the whole job, of which a recording may cover only a part.
@@ -395,7 +433,12 @@ class Job(NamedTuple):
 
     @property
     def energy_j(self) -> float | None:
-        """What `energy_of` names. A GPU job's is unknown without its GPUs', the larger part."""
+        """The energy of the parts that `energy_of` names.
+
+        A GPU job's is unknown without that of its GPUs, which is the larger part.
+        """
+        if not self.recordings:
+            return self.slurm_energy_j or None
         if self.projection and self.elapsed_s:
             probed_j = self._replace(projection=None).energy_j
             return probed_j and probed_j * self.elapsed_s / self.recorded_s
@@ -408,14 +451,22 @@ class Job(NamedTuple):
     @property
     def energy_of(self) -> str | None:
         """The parts of the machine that were measured."""
-        if self.energy_j is None or self._is_by_nodes:
-            return None if self.energy_j is None else WHOLE_NODES if self.recordings else BY_SLURM
-        has_cpus = self.cpu_energy_j is not None or any(g.gpu.integrated for g in self.gpu_uses)
-        return " and ".join(["CPUs"] * has_cpus + ["GPUs"] * bool(self.gpus))
+        if self.energy_j is None:
+            return None
+        if not self.recordings:
+            return BY_SLURM
+        if self._is_by_nodes:
+            return WHOLE_NODES
+        parts = []
+        if self.cpu_energy_j is not None or any(each.gpu.integrated for each in self.gpu_uses):
+            parts.append("CPUs")
+        if self.gpus:
+            parts.append("GPUs")
+        return " and ".join(parts)
 
     @property
     def _is_by_nodes(self) -> bool:
-        """Only where its CPUs, or its GPUs, have no meter of their own that can be read."""
+        """Whether its energy is that of whole nodes, as its CPUs or GPUs lack a meter."""
         has_parts = self.cpu_energy_j is not None and (self.gpu_energy_j or not self.gpus)
         return bool(self.node_energy_j) and not has_parts
 
@@ -435,11 +486,15 @@ class Job(NamedTuple):
     @property
     def gpu_mem_peak_bytes(self) -> int | None:
         """The sum of its GPUs' peaks."""
+        if not self.gpu_uses:
+            return self.slurm_gpu_mem_bytes
         size_bytes = sum_of_all(gpu.use.own_mem_bytes for gpu in self._all_gpus)
         return self.slurm_gpu_mem_bytes if size_bytes is None else round(size_bytes)
 
     @property
     def gpu_model(self) -> str | None:
+        if not self.gpu_uses:
+            return self.slurm_gpu_model
         names = dict.fromkeys(gpu.name for gpu in self.gpu_uses if gpu.name)
         return ", ".join(names) or None
 
@@ -457,7 +512,7 @@ class Job(NamedTuple):
 
     @property
     def _all_gpus(self) -> Sequence[JobGpu]:
-        """Empty unless all were measured."""
+        """Its GPUs, or none of them unless all were measured."""
         complete = len(self.gpu_uses) >= (self.gpus or 0) and not self.unmeasured
         return self.gpu_uses if complete else []
 

@@ -1,18 +1,26 @@
-"""A job as one flat row, for questions about very many."""
+"""A job as one flat row, for questions about very many. Its fields come from `figures.py`."""
 
-import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import functools
+import time
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from slurm_profile.model.job import ACCOUNTING, Job
-from slurm_profile.model.profile import MPI
+from slurm_profile.model import costs
+from slurm_profile.model.figures import FIELDS, FLAG, PUBLIC, STORED, Figure, Origin
+from slurm_profile.model.job import Job, core_efficiency_of, cores_of
 from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.slurm import states
+from slurm_profile.slurm.hostlist import expand_hosts
 
 # What a running job does "now" is what it did over this long.
 NOW_S = 600
 # These findings say that others slowed the job.
 SLOWED_BY_OTHERS = ("contention", "gpu_contention")
+# A calendar can show no later time.
+_LAST_TIME = 10**11
+_MOST_HOSTS = 20_000
 
 
 class RowFinding(NamedTuple):
@@ -34,85 +42,72 @@ class Judge(NamedTuple):
     stamp: str
 
 
-class JobRow(NamedTuple):
-    """The figures of a `Job` that questions about many jobs need. None is unknown.
+if TYPE_CHECKING:
 
-    Runs of the same `work` ran the same command. Only a running recording has figures for now.
+    class _Fields(tuple[Any, ...]):
+        """What the type checker knows of a row. A figure that is not named here has any type."""
+
+        _fields: ClassVar[tuple[str, ...]]
+        label: str
+        attempt: int
+        name: str
+        state: str
+        cluster: str | None
+        user: str | None
+        started: float | None
+        elapsed_s: float | None
+        begun: float | None
+        ended: float | None
+        cpus: int | None
+        cpu_efficiency: float | None
+        recorded: bool
+        accounted: bool
+        findings: tuple[RowFinding, ...]
+
+        def __new__(cls, **fields: Any) -> Self: ...
+        def __getattr__(self, name: str) -> Any: ...
+        @classmethod
+        def _make(cls, values: Iterable[Any]) -> Self: ...
+        def _replace(self, **fields: Any) -> Self: ...
+        def _asdict(self) -> dict[str, Any]: ...
+
+else:
+    _DEFAULTS = {each.name: False if each.unit is FLAG else None for each in FIELDS}
+    _Fields = namedtuple("JobRow", [*_DEFAULTS, "findings"], defaults=[*_DEFAULTS.values(), ()])
+
+
+class JobRow(_Fields):
+    """A job's figures, and its findings. None is unknown.
+
     A row may be `recorded`, `accounted` by Slurm, or both.
     """
 
-    label: str
-    cluster: str | None
-    attempt: int
-    user: str | None
-    account: str | None
-    name: str
-    partition: str | None
-    state: str
-    started: float | None
-    elapsed_s: float | None
-    queue_wait_s: float | None
-    nodes: int | None
-    node_list: str | None
-    cpus: int | None
-    gpus: int | None
-    mem_bytes: int | None
-    cpu_efficiency: float | None
-    mem_peak_bytes: float | None
-    recorded: bool = False
-    gpu_utilization: float | None = None
-    work: str = ""
-    rate: float | None = None
-    recorder_cpu_s: float | None = None
-    cpu_efficiency_now: float | None = None
-    gpu_utilization_now: float | None = None
-    threads_per_core: int | None = 1
-    mpi_share: float | None = None
-    program: str | None = None
-    # What a workflow needs: see `Request` and `Stage`. It held its nodes from `begun` to `ended`.
-    job_id: str | None = None
-    submitted: float | None = None
-    eligible: float | None = None
-    begun: float | None = None
-    ended: float | None = None
-    time_limit_s: float | None = None
-    dependency: str | None = None
-    submit_session: int | None = None
-    script_session: int | None = None
-    engine: str | None = None
-    engine_run: str | None = None
-    stage: str | None = None
-    tag: str | None = None
-    exit_code: int | None = None
-    energy_j: float | None = None
-    mem_is_estimate: bool = False
-    mem_may_be_low: bool = False
-    tasks: int | None = None
-    # None of its sources knows of a step. That alone proves nothing: see `same_job.py`.
-    stepless: bool = False
-    accounted: bool = False
-    # What Slurm says that it held. No recording changes these.
-    billing: int | None = None
-    billed_cores: int | None = None
-    billed_gpus: int | None = None
-    billed_mem_bytes: int | None = None
-    energy_of: str | None = None
-    # Those that the row was made of: see `query/recording_refs.py`.
-    recordings: str | None = None
-    findings: tuple[RowFinding, ...] = ()
+    __slots__ = ()
 
     @property
     def cores(self) -> int | None:
-        return self.cpus and -(-self.cpus // (self.threads_per_core or 1))
+        return cores_of(self.cpus, self.threads_per_core)
+
+    @property
+    def charged_cores(self) -> int | None:
+        """Its cores. Where it is unknown whether its CPUs are hardware threads, its CPUs."""
+        return self.cores or self.cpus
 
     @property
     def core_efficiency(self) -> float | None:
-        busy, threads = self.cpu_efficiency, self.threads_per_core
-        return None if busy is None or threads is None else min(busy * threads, 1.0)
+        return core_efficiency_of(self.cpu_efficiency, self.threads_per_core)
 
     @property
     def end_time(self) -> float | None:
         return self.started and self.started + (self.elapsed_s or 0)
+
+    @property
+    def start_date(self) -> str | None:
+        return date_of(self.started)
+
+    @property
+    def hosts(self) -> str | None:
+        return _hosts_in(self.node_list) if self.node_list else None
 
     @property
     def on_slurm(self) -> bool:
@@ -124,63 +119,53 @@ class JobRow(NamedTuple):
 
     @property
     def slowed_by_others(self) -> bool:
-        return any(each.finding in SLOWED_BY_OTHERS for each in self.findings)
-
-
-def row_from(values: Sequence[Any]) -> JobRow:
-    """From its values as JSON has them."""
-    return JobRow._make([*values[:-1], tuple(map(RowFinding._make, values[-1]))])
-
-
-def row_of(job: Job, judge: Judge | None = None) -> JobRow:
-    request, stage, begun = job.request, job.stage, job.request.start_time or job.started
-    node_list = request.node_list or next((node.name for node in job.node_uses), None)
-    row = JobRow(
-        *(job.label, job.cluster or None, job.attempt, job.user or None, request.account, job.name),
-        *(request.partition, job.state, job.started, job.elapsed_s, job.queue_wait_s, job.nodes),
-        *(node_list, request.cpus, request.gpus, request.mem_bytes),
-        *(job.cpu_efficiency, job.mem_peak_bytes),
-        gpu_utilization=job.gpu_utilization,
-        threads_per_core=None if job.cores_in_doubt else job.threads_per_core,
-        program=job.program,
-        job_id=job.job_id,
-        submitted=request.submit_time,
-        eligible=request.eligible_time,
-        begun=begun,
-        ended=None if begun is None or job.held_s is None else begun + job.held_s + job.suspended_s,
-        time_limit_s=request.time_limit_s,
-        dependency=request.dependency,
-        submit_session=request.submit_session,
-        script_session=request.script_session,
-        engine=stage and stage.engine,
-        engine_run=stage and stage.run,
-        stage=stage and stage.name,
-        tag=stage and stage.tag,
-        exit_code=job.exit_code,
-        tasks=request.tasks,
-        energy_j=job.energy_j,
-        energy_of=job.energy_of,
-        mem_is_estimate=job.mem_is_estimate,
-        mem_may_be_low=job.mem_doubt is not None,
-        findings=tuple(judge.findings(job)) if judge else (),
-    )
-    if job.source == ACCOUNTING:
-        return row._replace(
-            accounted=True,
-            stepless=job.accounted_steps == 0,
-            billing=request.billing,
-            billed_cores=row.cores,
-            billed_gpus=row.gpus,
-            billed_mem_bytes=row.mem_bytes,
+        return bool(self.findings) and any(
+            each.finding in SLOWED_BY_OTHERS for each in self.findings
         )
-    if not job.recordings:
-        return row
-    work = f"{job.command} {sorted(job.parameters.items())}"
-    return row._replace(
-        recorded=True,
-        stepless=job.stepless,
-        work=f"{zlib.crc32(work.encode(errors='replace')):08x}",
-        rate=job.rate,
-        mpi_share=job.profile.shares.get(MPI) if job.profile else None,
-        recorder_cpu_s=job.recorder_cpu_s,
-    )
+
+
+def _getter(figure: Figure) -> Callable[[Job], Any]:
+    if isinstance(figure.of, Origin):
+        return lambda _: None
+    return figure.of
+
+
+_GETTERS = [_getter(each) for each in FIELDS]
+
+
+def row_of(job: Job, findings: Iterable[RowFinding] = ()) -> JobRow:
+    if job.archived_row:
+        return JobRow(**job.archived_row)
+    values = [value_of(job) for value_of in _GETTERS]
+    values.append(tuple(findings))
+    return JobRow._make(values)
+
+
+def judged_row(job: Job, judge: Judge | None) -> JobRow:
+    """The job's row, with its findings if there is a `judge`."""
+    return row_of(job, judge.findings(job) if judge else ())
+
+
+def public_figures(row: JobRow, prices: Mapping[str, costs.HourlyPrices]) -> dict[str, Any]:
+    """The job's line of the table `jobs`, worked out without a database."""
+    columns = {each.name: getattr(row, each.name) for each in STORED}
+    columns["hours"] = costs.WHOLE_HOURS.value(columns)
+    for name, formula in (costs.USE | costs.money(prices)).items():
+        columns[name] = formula.value(columns)
+    return {key: columns[figure.name] for key, figure in PUBLIC.items()}
+
+
+def date_of(unix_time: float | None) -> str | None:
+    """The local date, as in `2025-03-01`."""
+    if unix_time is None:
+        return None
+    return time.strftime("%Y-%m-%d", time.localtime(min(unix_time, _LAST_TIME)))
+
+
+@functools.lru_cache(4096)
+def _hosts_in(node_list: str) -> str | None:
+    if "[" not in node_list:
+        return f",{node_list},"
+    with contextlib.suppress(ValueError):
+        return f",{','.join(expand_hosts(node_list)[:_MOST_HOSTS])},"
+    return None

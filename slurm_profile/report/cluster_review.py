@@ -18,8 +18,8 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.totals import StoppedAgent, Totals
 from slurm_profile.query.tables import nodes
-from slurm_profile.query.tables.known import Known
 from slurm_profile.query.tables.running import RunningStore
+from slurm_profile.query.tables.source import Known
 from slurm_profile.query.tables.totals import earliest_start, total_of, totals_of
 from slurm_profile.settings.loading import Settings, Site
 from slurm_profile.slurm.calls.site_queries import RunningJob, running_jobs

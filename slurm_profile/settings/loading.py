@@ -255,15 +255,12 @@ def settings_text(path: str) -> str:
 
 
 def _decoded(data: bytes) -> str:
-    from slurm_profile.text.decoding import UnknownEncoding, decode
+    from slurm_profile.text.decoding import encoding_of
 
     try:
-        return decode(data)
-    except UnknownEncoding as error:
-        text = data.decode("utf-8-sig", "replace")
-        if (values := _parsed(text)) is not None and "\ufffd" not in repr(values):
-            return text  # Only its comments have such bytes.
-        raise ValueError(f"line {error.line}: {error}; save it as UTF-8") from None
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        raise ValueError("it is not text; save it as UTF-8") from None
 
 
 def _parsed(text: str) -> dict[str, Any] | None:

@@ -53,6 +53,8 @@ class Request(NamedTuple):
     errors: str | None = None
     # What Slurm has measured on its nodes, with any other jobs there, once it has ended.
     energy_j: float | None = None
+    qos: str | None = None
+    reservation: str | None = None
 
     @property
     def spare_threads(self) -> int:
@@ -140,6 +142,8 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
         time_limit_s=end - start if start and end and 0 < end - start < 364 * 86400 else None,
         start_time=start,
         dependency=env.get("SLURM_JOB_DEPENDENCY", "")[:_MOST_CHARACTERS] or None,
+        qos=env.get("SLURM_JOB_QOS") or None,
+        reservation=env.get("SLURM_JOB_RESERVATION") or None,
     )
 
 

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from slurm_profile.slurm import states
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
-# From above a spreadsheet's count of days, to the last second that a calendar can show.
-_LEAST_TIME, _MAX_TIME = 10**6, 10**11 - 1
 MAX_BYTES = 1 << 62
 _STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
 # A history repeats most of its values, from a job to its steps and from job to job.
@@ -70,17 +68,3 @@ def parse_bytes(text: str | None, bare: int = 1) -> int | None:
     """A size, in which a number without a letter counts units of `bare` bytes."""
     size = parse_slurm_memory(text, bare) if text else None
     return size if size is not None and size < MAX_BYTES else None
-
-
-@remembered
-def parse_time(text: str | None) -> float | None:
-    """A Unix time, from one or from `2024-03-01T12:00:00` in this computer's time zone."""
-    if not text or not (text.isdecimal() or ":" in text):
-        return None
-    from slurm_profile.text.dates import parse_date  # Not on the recording path.
-
-    try:
-        seconds = int(text) if text.isdecimal() else parse_date(text)
-    except ValueError:
-        return None
-    return float(seconds) if _LEAST_TIME < seconds < _MAX_TIME else None

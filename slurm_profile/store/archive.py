@@ -1,7 +1,6 @@
-"""Where the site's archive lies, and how far it has got. docs/archive.md has its format."""
+"""Where the site's archive lies, and how far it has got. The docs have its format."""
 
 import contextlib
-import importlib.util
 import io
 import json
 import os
@@ -25,7 +24,8 @@ _TO_REBUILD = ".to-rebuild"
 class Reached(NamedTuple):
     """All job folders that changed before `time_ns` have been read.
 
-    Those in `again` ran or were unreadable, by user folder. An empty key stands for all of one.
+    `again` has, for each user folder, the keys of those that must be read again since they were
+    running or unreadable. An empty key stands for all of that user's.
     """
 
     time_ns: int = 0
@@ -33,7 +33,10 @@ class Reached(NamedTuple):
 
 
 class History(NamedTuple):
-    """Slurm's accounting was fetched from `since`, last at `asked`. It told of up to `until`."""
+    """Which of Slurm's accounting the archive has: that from `since` to `until`.
+
+    Slurm was last `asked` at that time.
+    """
 
     since: float | None = None
     until: float | None = None
@@ -66,12 +69,12 @@ class Archive(NamedTuple):
         return list(filter(os.path.exists, self._expected_files()))
 
     def missing_files(self) -> list[str]:
-        """Those of days of which only the spare copy is left."""
+        """The files that are gone from days that still have their spare copy."""
         gone = [file for file in self._expected_files() if not os.path.exists(file)]
         return [file for file in gone if os.path.exists(spare_of(file))]
 
     def days(self) -> list[str]:
-        """Those that have a folder."""
+        """The days that have a folder, as in `2025-03-01`."""
         return sorted(name[4:] for name in list_folder(self.path("jobs")) if name[:4] == "day=")
 
     def _expected_files(self) -> list[str]:
@@ -99,7 +102,8 @@ class Archive(NamedTuple):
     def lost_days(self) -> list[LostDay]:
         found = []
         for name in sorted(list_folder(self.path("damaged"))):
-            day, is_rebuilt = name.partition(".")[0], not name.endswith(_TO_REBUILD)
+            day = name.partition(".")[0]
+            is_rebuilt = not name.endswith(_TO_REBUILD)
             found.append(LostDay(day, self.path("damaged", name), is_rebuilt))
         return found
 
@@ -107,7 +111,7 @@ class Archive(NamedTuple):
         os.rename(lost.path, lost.path.removesuffix(_TO_REBUILD))
 
     def make(self) -> None:
-        """Have it ready for this process to write to. Raises ProfjobError."""
+        """Make the archive's folder, or check that this process may write to it."""
         require_mounted(self.root)
         try:
             if not os.path.lexists(self.path()) and _is_admin(os.geteuid(), self.root):
@@ -138,7 +142,7 @@ class Archive(NamedTuple):
 
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[io.BufferedWriter]:
-        """Only while `writing`, since it clears up after writers that were killed."""
+        """Replace a file in one step. Only while `writing`, as it removes half-written files."""
         os.makedirs(folder := os.path.dirname(path), exist_ok=True)
         remove(*(os.path.join(folder, n) for n in list_folder(folder) if n.endswith(PARTIAL)))
         try:
@@ -166,7 +170,7 @@ class Archive(NamedTuple):
         return kind(**{field: values[field] for field in kind._fields if field in values})
 
     def state(self, name: str) -> dict[str, Any]:
-        """Empty if it is lost, since all work can be done again."""
+        """A file of `state/`. It is empty if it is lost, since all work can be done again."""
         try:
             with open(self.path("state", f"{name}.json"), "rb") as file:
                 version, values = json.load(file)
@@ -181,13 +185,16 @@ class Archive(NamedTuple):
             file.write(json.dumps([FORMAT, values]).encode())
 
     def now_ns(self) -> int:
-        """By the file server's clock."""
+        """The time by the file server's clock, which also dates the jobs' folders."""
         with open(self.path("clock"), "ab") as file:
             os.utime(file.fileno())
             return os.fstat(file.fileno()).st_ctime_ns
 
     def _stranger(self) -> str | None:
-        """Anyone may make a folder in the store, and would then read or forge all jobs."""
+        """The owner of the archive's folder, if that is no admin.
+
+        Anyone may make a folder in the store, and this one's owner could read or forge all jobs.
+        """
         with contextlib.suppress(OSError):
             if not _is_admin(uid := os.lstat(self.path()).st_uid, self.root):
                 return user_name(uid)
@@ -199,17 +206,15 @@ def day_of_file(day_file: str) -> str:
 
 
 def spare_of(day_file: str) -> str:
-    """Programs that read a folder of Parquet files pass over a name that begins with `_`."""
+    """A day's spare copy. Programs that read a folder of Parquet files pass over a `_` name."""
     return os.path.join(os.path.dirname(day_file), "_spare")
 
 
-def has_duckdb() -> bool:
-    return importlib.util.find_spec("duckdb") is not None
-
-
 def usable_archive(root: str | None) -> Archive | None:
-    """The site's, if it has one that the caller may read, and has the library for."""
-    return Archive(root) if root and Archive(root).is_in_use and has_duckdb() else None
+    """The site's archive, if there is one that the caller may read."""
+    if root and Archive(root).is_in_use:
+        return Archive(root)
+    return None
 
 
 def _is_admin(uid: int, root: str) -> bool:

@@ -3,28 +3,30 @@
 A job may be imported again, as when it has ended since. The newest file then speaks for it.
 """
 
+import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.jobs import AccountedJob
-from slurm_profile.store import imports
+from slurm_profile.store import imports, layout
 from slurm_profile.store.format import create_table
-from slurm_profile.store.reader import read_rows
+from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 
-# A file read in another time zone, or one that gives only the end, moves a start this far at most.
-_SAME_START_S = 26 * 3600
+FOLDER = "history"
+TABLES = f"""{create_table("jobs", AccountedJob, ["key TEXT"])}
+CREATE TABLE origin (file TEXT, import_time REAL);"""
+LABEL_INDEX = "CREATE INDEX IF NOT EXISTS jobs_job ON jobs (job);"
+INDEXES = f"""{LABEL_INDEX} CREATE INDEX jobs_id ON jobs (job_id);
+CREATE INDEX jobs_name ON jobs (name); CREATE INDEX jobs_start ON jobs (start_time);"""
 # What one statement may be given before SQLite 3.32.
 _MOST_VALUES = 999
 _Row: Any = NamedTuple("_Row", [("key", str), *AccountedJob.__annotations__.items()])  # type: ignore[misc]
-_SCHEMA = f"""{create_table("jobs", _Row)}
-CREATE INDEX jobs_job ON jobs (job); CREATE INDEX jobs_id ON jobs (job_id);
-CREATE INDEX jobs_name ON jobs (name); CREATE INDEX jobs_start ON jobs (start_time);
-CREATE TABLE origin (file TEXT, import_time REAL);"""
 
 Skip = Callable[[str], None]
+# A condition in SQL, and its values.
+_Question = tuple[str, Sequence[str]]
 
 
 class Origin(NamedTuple):
@@ -44,45 +46,51 @@ class Entry(NamedTuple):
         return self.job.start_time or self.job.submit_time or self.origin.import_time
 
 
-def add_jobs(store: str, jobs: list[AccountedJob], origin: Origin, skip: Skip) -> tuple[int, int]:
-    """Store all that is new, or nothing. Returns how many jobs were added, and how many changed."""
-    labels = sorted({job.job for job in jobs})
-    batches = [labels[at : at + _MOST_VALUES] for at in range(0, len(labels), _MOST_VALUES)]
-    questions = [(f"job IN ({', '.join('?' * len(batch))})", batch) for batch in batches]
-    known: dict[str, list[Entry]] = {}
-    for entry in _read(store, skip, questions):
-        known.setdefault(entry.job.job, []).append(entry)
-    rows, added = [], 0
-    for job in jobs:
-        if (old := _take_same(job, known.get(job.job, []))) is None:
-            rows.append((f"{job.cluster or ''} {job.job} {job.attempt} {job.start_time}", *job))
-            added += 1
-        elif (new := _updated(old.job, job)) != old.job:
-            rows.append((old.key, *new))
-    if rows:
+def import_paths(store: str) -> list[str]:
+    return layout.recordings_in(os.path.join(store, FOLDER))
 
-        def fill(database: sqlite3.Connection) -> None:
-            marks = ", ".join("?" * len(rows[0]))
-            database.executemany(f"INSERT INTO jobs VALUES ({marks})", rows)
-            database.execute("INSERT INTO origin VALUES (?, ?)", origin)
 
-        imports.put_database(store, "history", origin.import_time, _SCHEMA, fill)
-    return added, len(rows) - added
+def import_files(store: str, skip: Skip) -> list[tuple[str, int]]:
+    """Each import's file, the oldest first, with a length that holds all of its jobs."""
+    found = []
+    for path in import_paths(store):
+        try:
+            with opened(path) as database:
+                (origin,) = read_rows(database, Origin, "origin")
+                (length,) = database.execute("SELECT max(rowid) FROM jobs").fetchone()
+                found.append((origin.import_time, path, int(length or 0)))
+        except UnreadableRecording as error:
+            skip(str(error))
+    return [(path, length) for _, path, length in sorted(found)]
+
+
+def read_slice(path: str, start: int, length: int) -> list[Entry]:
+    """Up to `length` jobs of one file, counting from 0. Raises UnreadableRecording."""
+    with opened(path) as database:
+        return _entries(database, f"WHERE rowid > {start} AND rowid <= {start + length}")
 
 
 def recent(store: str, skip: Skip, limit: int | None, name: str | None = None) -> list[Entry]:
-    return _read(store, skip, [("1", []) if name is None else ("name = ?", [name])], limit)
+    question: _Question = ("1", []) if name is None else ("name = ?", [name])
+    return _read(store, skip, [question], limit)
 
 
 def between(store: str, skip: Skip, user: str, since: float, until: float) -> list[Entry]:
-    """That user's, or all whose user is unknown if `user` is empty."""
+    """That user's jobs that started then. With an empty `user`, those whose user is unknown."""
     where = f"coalesce(user, '') = ? AND start_time BETWEEN {int(since)} AND {int(until)}"
     return _read(store, skip, [(where, [user])])
 
 
 def with_label(store: str, skip: Skip, label: str) -> list[Entry]:
-    found = _read(store, skip, [("job = ?", [label])])
-    return found or _read(store, skip, [("job_id = ?", [label])])
+    """The jobs with that label, or if there are none, with that plain number of Slurm's."""
+    return with_labels(store, skip, [label]) or _read(store, skip, [("job_id = ?", [label])])
+
+
+def with_labels(store: str, skip: Skip, labels: Sequence[str]) -> list[Entry]:
+    batches = [labels[at : at + _MOST_VALUES] for at in range(0, len(labels), _MOST_VALUES)]
+    return _read(
+        store, skip, [(f"job IN ({', '.join('?' * len(each))})", each) for each in batches]
+    )
 
 
 def parts_of(store: str, skip: Skip, label: str) -> list[Entry]:
@@ -92,54 +100,24 @@ def parts_of(store: str, skip: Skip, label: str) -> list[Entry]:
 
 
 def _read(
-    store: str, skip: Skip, questions: Sequence[tuple[str, Sequence[str]]], limit: int | None = None
+    store: str, skip: Skip, questions: Sequence[_Question], limit: int | None = None
 ) -> list[Entry]:
-    """The newest first. Each question is a condition, and its values."""
+    """The jobs that answer any of the questions, the newest first."""
     order = f"ORDER BY start_time DESC, rowid DESC LIMIT {int(limit or -1)}"
 
     def read(database: sqlite3.Connection) -> list[Entry]:
-        (origin,) = read_rows(database, Origin, "origin")
-        rows: list[Any] = []
+        found = []
         for where, values in questions:
-            bound = [storable(value) for value in values]
-            rows += read_rows(database, _Row, "jobs", f"WHERE {where} {order}", bound)
-        return [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]
+            found += _entries(database, f"WHERE {where} {order}", [storable(v) for v in values])
+        return found
 
-    entries = imports.read_databases(store, "history", skip, read)
+    entries = imports.read_databases(store, FOLDER, skip, read)
     entries.sort(key=lambda entry: entry.origin.import_time)
     newest = {entry.key: entry for entry in entries}.values()
     return sorted(newest, key=lambda entry: -entry.time)[:limit]
 
 
-def _take_same(job: AccountedJob, entries: list[Entry]) -> Entry | None:
-    """The stored entry of this very attempt, which no other can then be taken for."""
-
-    def distance_s(old: AccountedJob) -> float:
-        if job.cluster and old.cluster and job.cluster != old.cluster:
-            return _SAME_START_S
-        if job.start_time is None or old.start_time is None:
-            return 0 if job.attempt == old.attempt else _SAME_START_S
-        gap_s = abs(job.start_time - old.start_time)
-        # Time zones differ by quarters of an hour.
-        return gap_s if min(gap_s % 900, -gap_s % 900) <= 1 else _SAME_START_S
-
-    nearest = min(entries, key=lambda entry: distance_s(entry.job), default=None)
-    if nearest is None or distance_s(nearest.job) >= _SAME_START_S:
-        return None
-    entries.remove(nearest)
-    return nearest
-
-
-def _updated(old: AccountedJob, new: AccountedJob) -> AccountedJob:
-    """A file with fewer columns, or an older one, takes nothing away."""
-    if new.state in states.ACTIVE and old.state not in states.ACTIVE:
-        return old
-    values = {name: value for name, value in new._asdict().items() if value is not None}
-    values["attempt"] = max(old.attempt, new.attempt)
-    values["steps"] = max(old.steps or 0, new.steps or 0)
-    if new.mem_is_estimate and old.mem_is_estimate == 0:
-        del values["mem_is_estimate"], values["mem_peak_bytes"], values["node_mem_peak_bytes"]
-    for name, value in list(values.items()):
-        if isinstance(value, str) and value[-1] == "+" and getattr(old, name):  # Cut off.
-            del values[name]
-    return old._replace(**values)
+def _entries(database: sqlite3.Connection, clauses: str, values: Sequence[str] = ()) -> list[Entry]:
+    (origin,) = read_rows(database, Origin, "origin")
+    rows: list[Any] = read_rows(database, _Row, "jobs", clauses, values)
+    return [Entry(row[0], AccountedJob._make(row[1:]), origin) for row in rows]

@@ -13,6 +13,8 @@ from slurm_profile.store.reader import UnreadableRecording, opened, read_rows
 from slurm_profile.text.words import storable
 
 ID_PREFIX = "import-"
+# The SQL that marks a database as one of ours.
+IDENTITY = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
 _T = TypeVar("_T")
 
 
@@ -36,36 +38,25 @@ class Run(NamedTuple):
 
 
 def add_runs(store: str, runs: list[Run], skip: Callable[[str], None]) -> list[Run]:
-    """Store those that are new, all of them or none, and return them."""
+    """Store the runs that are new, all of them or none, and return them."""
     known = {run.job for run in read_runs(store, skip)}
     new = [run for run in runs if run.job not in known]
     if new:
-        schema = f"""{create_table("runs", Run)}
-            CREATE INDEX runs_name ON runs (name); CREATE INDEX runs_job ON runs (job);"""
-        insert = f"INSERT INTO runs VALUES ({', '.join('?' * len(Run._fields))})"
-        put_database(
-            store, "imports", new[0].import_time, schema, lambda db: db.executemany(insert, new)
-        )
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(
+                f"""{IDENTITY} {create_table("runs", Run)}
+                CREATE INDEX runs_name ON runs (name); CREATE INDEX runs_job ON runs (job);"""
+            )
+            marks = ", ".join("?" * len(Run._fields))
+            database.executemany(f"INSERT INTO runs VALUES ({marks})", new)
+            database.commit()
+            layout.put(store, new_path(store, "imports", new[0].import_time), to_bytes(database))
     return new
 
 
-def put_database(
-    store: str,
-    folder: str,
-    import_time: float,
-    schema: str,
-    fill: Callable[[sqlite3.Connection], object],
-) -> None:
-    """Add one import's file to a folder of the store."""
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        database.executescript(
-            f"""PRAGMA application_id = {APPLICATION_ID};
-            PRAGMA user_version = {FORMAT_VERSION}; {schema}"""
-        )
-        fill(database)
-        database.commit()
-        name = f"{int(import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}"
-        layout.put(store, os.path.join(store, folder, name), to_bytes(database))
+def new_path(store: str, folder: str, import_time: float) -> str:
+    """A name for one import's file, in a folder of the store."""
+    return os.path.join(store, folder, f"{int(import_time)}-{os.urandom(4).hex()}{layout.SUFFIX}")
 
 
 def read_databases(
@@ -92,7 +83,7 @@ def read_runs(
     job: str | None = None,
     limit: int | None = None,
 ) -> list[Run]:
-    """The newest first, and of one file the last line first."""
+    """The imported runs, the newest import first, and of one file the last line first."""
     wanted = {k: storable(v) for k, v in {"name": name, "job": job}.items() if v is not None}
     where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
     clauses = f"WHERE {where} ORDER BY rowid DESC LIMIT {int(limit or -1)}"

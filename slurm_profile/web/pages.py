@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks
 from slurm_profile.analysis.compare.keys import parameters_of, varying
 from slurm_profile.errors import ProfjobError
-from slurm_profile.query.tables.columns import PUBLIC_NAMES
+from slurm_profile.model.figures import PUBLIC
 from slurm_profile.query.tables.listing import listed_jobs, rises, sort_column
 from slurm_profile.query.tables.search import names_like
 from slurm_profile.report.cluster_review import review_use
@@ -109,7 +109,8 @@ def jobs_as_csv(visit: Visiting, asked: Listed) -> Response:
             f"more than {_MOST_CSV_JOBS:,} jobs match\n"
             "Narrow the filters, or use `profjob list --csv`, which has no limit."
         )
-    write_records(PUBLIC_NAMES, (job.figures.values() for job in found), text := io.StringIO())
+    text = io.StringIO()
+    write_records(list(PUBLIC), (job.figures.values() for job in found), text)
     headers = {"Content-Disposition": 'attachment; filename="jobs.csv"'}
     return Response(text.getvalue(), media_type="text/csv", headers=headers)
 

@@ -16,9 +16,9 @@ from slurm_profile.model.row import JobRow
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.merge.job import runs_of
 from slurm_profile.query.jobs.whole_jobs import whole_jobs, with_own_runs
-from slurm_profile.query.tables.known import Known
 from slurm_profile.query.tables.listing import Listed, listed_jobs, sort_column
 from slurm_profile.query.tables.search import matching, rows_with_id
+from slurm_profile.query.tables.source import Known
 from slurm_profile.report.comparison import comparison_of
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.workflow import workflow_of
@@ -41,7 +41,7 @@ class Visit:
             self.viewer = site_viewer(user, group, state.coordinators.get())
         self._all, gaps = state.known.get()
         if not self.viewer.sees_all:
-            gaps = gaps._replace(closed=0, lacks_extra=False)
+            gaps = gaps._replace(closed=0)
         self.tables = self._all.only(self.viewer.condition)
         self.known = Known(self.tables, gaps)
 

@@ -10,7 +10,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.query.tables import database as tables
 from slurm_profile.query.tables import job_rows
-from slurm_profile.query.tables.known import Gaps, Known, Reading, own_rows
+from slurm_profile.query.tables.source import Gaps, Known, Reading, own_rows
 from slurm_profile.report.cluster_review import review_cluster
 from slurm_profile.report.views.cluster.summary import verdict_of
 from slurm_profile.settings.loading import Prices, load_settings

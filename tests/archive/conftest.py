@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from site_install import Site
-from slurm_profile.query.archive.changes import SLACK_NS
-from slurm_profile.slurm.accounting.jobs import COLUMNS
+from slurm_profile.query.changes import SLACK_NS
+from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.store.archive import WHOLE, Archive, Reached
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.text.units import slurm_time

@@ -4,7 +4,7 @@ import shutil
 
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.archive.copy import ArchiveCopy
-from slurm_profile.query.tables.known import Reading, open_known
+from slurm_profile.query.tables.source import Reading, open_known
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.store.archive import Archive
 from support import EPOCH

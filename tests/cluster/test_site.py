@@ -14,7 +14,7 @@ import stand_in
 from campus import burn, ended, files_of, sacct_cpu_s, uneven_lammps
 from mailbox_server import parts_of, text_of
 from site_install import processes_naming
-from slurm_profile.slurm.accounting.jobs import COLUMNS
+from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.store.reader import read_recording
 from support import MIB, require, wait_for
 

@@ -1,8 +1,6 @@
 """The arguments that choose among many jobs, and the jobs that the caller may read."""
 
 import argparse
-import contextlib
-from collections.abc import Iterator
 
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.cli.support import output
@@ -10,7 +8,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.tables.filters import LISTS, choice_from
-from slurm_profile.query.tables.known import Known, Reading, known_jobs
+from slurm_profile.query.tables.source import Reading
 
 
 def add_filters(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +37,8 @@ def choice_of(args: argparse.Namespace) -> Choice:
     return choice_from(vars(args), vars(args))
 
 
-@contextlib.contextmanager
-def readable_jobs(
-    finder: Finder, choice: Choice, patience_s: float = 3.0, judges_imports: bool = False
-) -> Iterator[Known]:
+def reading_of(finder: Finder) -> Reading:
+    """How a command reads rows. It first publishes what a killed recorder has left on the spool."""
     finder.recover()
     judge = judge_by(finder.settings, read_activity)
-    reading = Reading(
-        finder.settings, finder.skip, judge, output.progress, patience_s, judges_imports
-    )
-    with known_jobs(reading, choice) as known:
-        yield known
+    return Reading(finder.settings, finder.skip, judge, output.progress)

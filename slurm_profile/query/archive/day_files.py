@@ -8,15 +8,13 @@ import contextlib
 import errno
 import os
 import shutil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from slurm_profile.errors import ProfjobError
-from slurm_profile.query.tables.columns import literal, parquet
+from slurm_profile.query.tables.columns import parquet
+from slurm_profile.query.tables.database import Tables
 from slurm_profile.store import checksum
 from slurm_profile.store.archive import Archive, day_of_file, spare_of
 
-# To read one job DuckDB reads its whole group, but each group slows a pass over all.
-_GROUP_ROWS = 61_440
 # A quick check sees whether each file is cut off, and reads this much of the newest in full.
 _QUICK_BYTES = 16 << 20
 
@@ -27,26 +25,16 @@ class DamagedDay(NamedTuple):
 
 
 class DayFiles:
-    """`database` is a connection to DuckDB. What changes a file needs `Archive.writing`."""
+    """A method that changes a file must be called within `Archive.writing`."""
 
-    def __init__(self, archive: Archive, database: Any) -> None:
-        self._archive, self._database = archive, database
+    def __init__(self, archive: Archive, tables: Tables) -> None:
+        self._archive = archive
+        self._tables = tables
 
     def write(self, file: str, sql: str) -> None:
-        import duckdb
-
+        """Replace a day's file with a query's rows, and then its spare copy."""
         with self._archive.replacing(file) as staged:
-            try:
-                self._database.execute(
-                    f"""COPY (FROM ({sql}) ORDER BY started, label, attempt)
-                    TO {literal(staged.name)} (FORMAT parquet, COMPRESSION zstd,
-                    ROW_GROUP_SIZE {_GROUP_ROWS}, USE_TMP_FILE false,
-                    KV_METADATA {{{checksum.KEY}: '{checksum.BLANK}'}})"""
-                )
-            except duckdb.Error as error:
-                why = str(error).partition("\n")[0].rpartition(": ")[2]
-                raise ProfjobError(f"cannot write {file}: {why}") from error
-            checksum.seal(staged.name)
+            self._tables.write(f"FROM ({sql}) ORDER BY started, label, attempt", staged.name)
         if file != self._archive.running_file:
             self._copy(file, spare_of(file))
 
@@ -54,8 +42,10 @@ class DayFiles:
         return os.path.exists(file) and not self.damaged([file], thorough=True)
 
     def damaged(self, files: list[str], thorough: bool = False) -> list[str]:
-        """Those among the files, which are in the order of their days."""
-        found, without_checksum, read_bytes = [], [], 0
+        """The damaged ones among these files, which must be in the order of their days."""
+        found = []
+        without_checksum = []
+        read_bytes = 0
         for file in reversed(files):
             try:
                 read_bytes += os.path.getsize(file)
@@ -97,12 +87,12 @@ class DayFiles:
         return None
 
     def is_like_spare(self, file: str) -> bool:
-        """By the checksums that the two state, which is quick."""
+        """Whether a file and its spare copy state the same checksum. Neither is read in full."""
         stated = _checksum(file)
         return stated is not None and stated == _checksum(spare_of(file))
 
     def spare_is_current(self, file: str) -> bool:
-        """A file without a checksum is from before there were spare copies, and needs none."""
+        """Whether the spare copy is sound and the same. Release 0.1.0's files need none."""
         if _checksum(file) is None:
             return True
         return self.is_like_spare(file) and self.is_sound(spare_of(file))
@@ -112,9 +102,8 @@ class DayFiles:
             shutil.copyfileobj(file, staged)
 
     def _can_be_read(self, files: list[str]) -> bool:
-        import duckdb
-
-        with contextlib.closing(self._database.cursor()) as cursor:
+        duckdb = self._tables.duckdb
+        with contextlib.closing(self._tables.database.cursor()) as cursor:
             try:
                 cursor.execute(f"SELECT max(hash(COLUMNS(*))) FROM {parquet(files)}").fetchall()
             except (duckdb.OutOfMemoryException, duckdb.InterruptException):

@@ -5,34 +5,26 @@ a writer is killed, each job is there once or not yet.
 """
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.row import JobRow, RowFinding
-from slurm_profile.query.archive.copy import ArchiveCopy
+from slurm_profile.model.formula import literal
+from slurm_profile.model.row import JobRow, date_of
 from slurm_profile.query.archive.day_files import DamagedDay, DayFiles
 from slurm_profile.query.jobs.unrecorded import SAME_JOB_S
-from slurm_profile.query.tables.columns import (
-    ROW_COLUMNS,
-    date_of,
-    literal,
-    parquet,
-    row_from_stored,
-)
-from slurm_profile.query.tables.database import DuckTables
+from slurm_profile.query.tables.columns import ROW_COLUMNS, parquet, row_from, select_texts
+from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.recording_refs import RecordingRef, refs_in
 from slurm_profile.query.tables.same_job import is_same, once_each
 from slurm_profile.settings.loading import Prices
-from slurm_profile.store.archive import Archive, day_of_file, has_duckdb, spare_of
+from slurm_profile.store.archive import Archive, day_of_file, spare_of
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S
-from slurm_profile.text.words import listed, storable
+from slurm_profile.text.words import listed
 
-NEEDS_EXTRA = "the site's archive needs DuckDB\nInstall it with: pip install '.[site]'"
 _PLACES = "filename, file_row_number"
 # What `site archive --verify` compares with Slurm's record of a job.
 _COMPARED = ("label", "started", "elapsed_s", "user", "account", "partition", "cpus", "billing")
@@ -47,73 +39,125 @@ class Added(NamedTuple):
 
 
 class _Filed(NamedTuple):
+    """A row of the archive, with its file and its place in that file."""
+
     row: JobRow
     file: str
     place: int
 
 
-class ArchiveTables(DuckTables):
+class _Edits:
+    """The rows that each day's file is to gain and to lose, and how many jobs that concerns."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self.put: dict[str, list[JobRow]] = {}
+        self.gone: dict[str, list[_Filed]] = {}
+        self.rows: list[JobRow] = []
+        self.new = 0
+        self.updated = 0
+
+    def replace(self, before: list[_Filed], after: list[JobRow]) -> None:
+        """Change the rows of one label. A job stays in the file in which it was first put."""
+        self.rows += after
+        replaced = [each for each in before if each.row not in after]
+        for each in replaced:
+            self.gone.setdefault(each.file, []).append(each)
+        known = [each.row for each in before]
+        for row in after:
+            if row in known:
+                continue
+            old = next((each for each in replaced if is_same(each.row, row)), None)
+            if old:
+                file = old.file
+                self.updated += 1
+            else:
+                file = self._archive.day_file(date_of(row.end_time) or "")
+                self.new += 1
+            self.put.setdefault(file, []).append(row)
+
+
+class ArchiveTables(Tables):
+    """A database that can read the archive, and add to it."""
+
     def __init__(self, archive: Archive, prices: Mapping[str, Prices]) -> None:
-        if not has_duckdb():
-            raise ProfjobError(NEEDS_EXTRA)
         super().__init__(prices)
         self._archive = archive
-        self.day_files = DayFiles(archive, self.database)
-        # What `join` has found.
+        self.day_files = DayFiles(archive, self)
+        # `find_files` sets these three.
         self.damaged: list[DamagedDay] = []
+        self._days: list[str] = []
+        self._running_files: list[str] = []
 
-    def join(
-        self, fresh: Sequence[JobRow], slurms_only: bool = False, copy: ArchiveCopy | None = None
-    ) -> None:
-        """Make `stored`: the archive, and those of `fresh` that it lacks or has as running."""
+    def find_files(self) -> None:
+        """Settle which files questions will read."""
         # With the newest first, a list of the latest jobs need not read the others.
-        days, running = self._sound_days()[::-1], self._running()
+        self._days = self._sound_days()[::-1]
+        self._running_files = self._running()
+        self.files += self._days + self._running_files
         self.rows("SET parquet_metadata_cache = true")
         with contextlib.suppress(IndexError, ValueError):
-            self.newest_time = parse_date(day_of_file(days[0])) + DAY_S
-        self.files, where = days + running, "accounted" if slurms_only else "true"
-        self._load_labels(row.label for row in fresh)
-        filed = [each for each in self._like(fresh, days) if each.row.accounted or not slurms_only]
-        self.load("fresh", _without(fresh, filed))
-        parts = copy.parts(self, days) if copy else [f"FROM {parquet(days)}"] * bool(days)
-        parts = ["FROM fresh", *(f"FROM ({part}) WHERE {where}" for part in parts)]
-        if running and not slurms_only:
-            parts.append(_all_but(running[0], _same_as(fresh, self._like(fresh, running))))
-        self.rows(f"CREATE VIEW joined AS {' UNION ALL BY NAME '.join(parts)}")
-        self.rows("CREATE VIEW stored AS FROM joined")
+            self.newest_time = parse_date(day_of_file(self._days[0])) + DAY_S
 
-    def leave_out(self, condition: str) -> None:
-        self.rows(f"CREATE OR REPLACE VIEW stored AS FROM joined WHERE ({condition}) IS NOT TRUE")
+    def note_labels_of(self, jobs: str, labels: str) -> None:
+        """Add to the table `labels` those of the table `jobs` that the archive may have too."""
+        ((count, undated, first, last),) = self.rows(
+            f"""SELECT count(*), count(*) - count(started), min(least(started, begun)),
+            max(end_time) FROM {jobs} WHERE on_slurm"""
+        )
+        if undated:
+            self.newest_time = None  # A list's newest jobs may then lack a start.
+        files = self._days + self._running_files
+        if not (count and files):
+            return
+        near = "true" if undated else _near(first, last)
+        self.rows(
+            f"""INSERT INTO {labels} SELECT DISTINCT label FROM {parquet(files)}
+            WHERE {near} AND label IN (SELECT label FROM {jobs})"""
+        )
+
+    def parts_with(self, fresh: Sequence[JobRow], slurms_only: bool = False) -> list[str]:
+        """Queries for the archive's jobs, and for those of `fresh` that it lacks or has as running.
+
+        With `slurms_only`, they give only the archived jobs that Slurm's accounting knows.
+        """
+        self._load_labels(row.label for row in fresh)
+        filed = self._like(fresh, self._days)
+        if slurms_only:
+            filed = [each for each in filed if each.row.accounted]
+        self.load("fresh", _without(fresh, filed))
+        parts = ["FROM fresh"]
+        if self._days:
+            parts.append(
+                f"FROM {parquet(self._days)} WHERE {'accounted' if slurms_only else 'true'}"
+            )
+        if self._running_files and not slurms_only:
+            outdated = _same_as(fresh, self._like(fresh, self._running_files))
+            parts.append(_all_but(self._archive.running_file, outdated))
+        return parts
 
     def add(self, rows: Sequence[JobRow], only_fills: bool = False) -> Added:
-        """Of jobs that have ended, and whose start is known. They may replace what is known."""
+        """Add jobs that have ended, and whose start is known.
+
+        They replace what the archive knows of the same jobs, or with `only_fills` fill its gaps.
+        """
         if not rows:
             return Added()
         with self._archive.writing():
             self._restore_missing_days(rows)
             self._load_labels(row.label for row in rows)
             filed = grouped(self._like(rows, self._archive.day_files()), lambda f: f.row.label)
-            put: dict[str, list[JobRow]] = {}
-            gone: list[_Filed] = []
-            stored: list[JobRow] = []
-            new = updated = 0
+            edits = _Edits(self._archive)
             for label, same in grouped(rows, lambda row: row.label).items():
                 before = filed.get(label, [])
                 known = [each.row for each in before]
-                stored += (after := once_each(same + known if only_fills else known + same))
-                gone += (replaced := [each for each in before if each.row not in after])
-                for row in (row for row in after if row not in known):
-                    old = next((each for each in replaced if is_same(each.row, row)), None)
-                    file = old.file if old else self._archive.day_file(date_of(row.end_time) or "")
-                    put.setdefault(file, []).append(row)
-                    new, updated = new + (not old), updated + bool(old)
-            by_file = grouped(gone, lambda each: each.file)
+                edits.replace(before, once_each(same + known if only_fills else known + same))
             # Files that only lose a row come last, when the row that replaces it is on the disk.
-            for file in [*sorted(put), *sorted(by_file.keys() - put.keys())]:
-                self._rewrite(file, put.get(file, []), by_file.get(file, []))
+            for file in [*sorted(edits.put), *sorted(edits.gone.keys() - edits.put.keys())]:
+                self._rewrite(file, edits.put.get(file, []), edits.gone.get(file, []))
             if ended := _same_as(rows, self._like(rows, self._running())):
                 self._rewrite(self._archive.running_file, [], ended)
-        return Added(new, updated, stored)
+        return Added(edits.new, edits.updated, edits.rows)
 
     def set_running(self, rows: Sequence[JobRow]) -> None:
         with self._archive.writing():
@@ -123,7 +167,7 @@ class ArchiveTables(DuckTables):
             self.day_files.write(self._archive.running_file, "FROM fresh")
 
     def count(self) -> int:
-        """Of the jobs that have ended."""
+        """How many jobs that have ended it has."""
         days = self._archive.day_files()
         return int(self.rows(f"SELECT count(*) FROM {parquet(days)}")[0][0]) if days else 0
 
@@ -167,7 +211,7 @@ class ArchiveTables(DuckTables):
         return [row for row in accounted if row.label in labels]
 
     def _sound_days(self) -> list[str]:
-        """A damaged day's spare copy stands in for it."""
+        """The days' files, with its spare copy in the place of each that is damaged."""
         days = self._archive.day_files()
         self.damaged = self.day_files.damaged_days(days)
         for each in self.damaged:
@@ -183,7 +227,7 @@ class ArchiveTables(DuckTables):
         return [file] if self.day_files.is_sound(file) else []
 
     def _restore_missing_days(self, rows: Sequence[JobRow]) -> None:
-        """A new file for one of these rows' days would replace that day's only copy."""
+        """Restore the missing files of these rows' days, or a new file would replace the spare."""
         for file in self._archive.missing_files():
             if any(date_of(row.end_time) == day_of_file(file) for row in rows):
                 self.day_files.mend(file, thorough=True)
@@ -198,67 +242,59 @@ class ArchiveTables(DuckTables):
         self.day_files.write(file, sql)
 
     @contextlib.contextmanager
-    def _explained(self, before: str) -> Iterator[None]:
-        """A question may be the first to meet damage deep inside a file."""
-        import duckdb
-
+    def _explained(self, preface: str) -> Iterator[None]:
+        """Name the file, if a question is the first to meet damage deep inside it."""
+        duckdb = self.duckdb
         faults_of_sql = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
         try:
-            with super()._explained(before):
+            with super()._explained(preface):
                 yield
         except ProfjobError as error:
-            if isinstance(error.__cause__, self.error) and not isinstance(
-                error.__cause__, faults_of_sql
-            ):
-                days = self.files or self._archive.day_files()
+            reason = error.__cause__
+            if isinstance(reason, duckdb.Error) and not isinstance(reason, faults_of_sql):
+                days = self._days or self._archive.day_files()
                 if damaged := self.day_files.damaged(days, thorough=True):
                     raise _damage_error(damaged) from error
             raise
 
     def _load_labels(self, labels: Iterable[str]) -> None:
-        text = literal(json.dumps([storable(label) for label in labels]))
-        self.rows(
-            f"""CREATE OR REPLACE TABLE labels AS SELECT unnest(from_json({text}, '["TEXT"]'))"""
-        )
+        self.rows(f"CREATE OR REPLACE TABLE labels AS {select_texts(labels)}")
 
     def _like(self, rows: Sequence[JobRow], files: list[str]) -> list[_Filed]:
-        """Those that have the label of one of the rows, whose labels must be loaded."""
+        """The files' rows that share a label with one of `rows`. Load those labels first."""
         if not (rows and files):
             return []
         where = "label IN (FROM labels)"
         if all(row.started for row in rows):  # Then most files need not be read.
             first = min(min(row.started or 0, row.begun or row.started or 0) for row in rows)
             last = max(row.end_time or 0 for row in rows)
-            where += f" AND end_time > {literal(first - SAME_JOB_S)}"
-            where += f" AND started < {literal(last + SAME_JOB_S)}"
+            where += f" AND {_near(first, last)}"
         sql = f"SELECT DISTINCT filename FROM {parquet(files, 'filename')} WHERE {where}"
         files = sorted(file for (file,) in self.rows(sql))
         return self._fetch(f"FROM {parquet(files, _PLACES)} WHERE {where}") if files else []
 
     def _fetch(self, sql: str) -> list[_Filed]:
-        found = self.rows(f"SELECT {ROW_COLUMNS}, findings, filename, file_row_number FROM ({sql})")
-        return [
-            _Filed(
-                row_from_stored(values)._replace(
-                    findings=tuple(RowFinding(**each) for each in values[-3] or ())
-                ),
-                *values[-2:],
-            )
-            for values in found
-        ]
+        found = self.rows(f"SELECT {ROW_COLUMNS}, {_PLACES} FROM ({sql})")
+        return [_Filed(row_from(values), *values[-2:]) for values in found]
 
 
 def archived_rows(archive: Archive, label: str, skip: Callable[[str], None]) -> list[JobRow]:
-    """The newest first."""
+    """The archive's rows with that label, the newest first."""
     with contextlib.closing(ArchiveTables(archive, {})) as tables:
-        tables.join([])
+        tables.find_files()
+        tables.set_jobs(tables.parts_with([]))
         for each in tables.damaged:
             if not each.has_spare:
                 skip(f"{each.file} is damaged or missing, until `site archive --verify` has run")
-        sql = (
+        found = tables.rows(
             f"SELECT {ROW_COLUMNS} FROM stored WHERE label = {literal(label)} ORDER BY started DESC"
         )
-        return list(map(row_from_stored, tables.rows(sql)))
+        return [row_from(values) for values in found]
+
+
+def _near(first: float, last: float) -> str:
+    """The condition that a row may be of the same job as one that ran between these times."""
+    return f"end_time > {literal(first - SAME_JOB_S)} AND started < {literal(last + SAME_JOB_S)}"
 
 
 def _damage_error(files: list[str]) -> ProfjobError:
@@ -269,16 +305,19 @@ def _damage_error(files: list[str]) -> ProfjobError:
 
 
 def _all_but(file: str, gone: list[_Filed]) -> str:
+    """A query for the file's rows, without those that are `gone`."""
     places = ", ".join(str(each.place) for each in gone)
     return f"""SELECT * EXCLUDE (file_row_number) FROM {parquet([file], "file_row_number")}
         WHERE file_row_number NOT IN (SELECT unnest([{places}]::BIGINT[]))"""
 
 
 def _without(rows: Sequence[JobRow], filed: list[_Filed]) -> list[JobRow]:
+    """The rows of the jobs that are not among the filed ones."""
     known = grouped((each.row for each in filed), lambda row: row.label)
     return [row for row in rows if not any(is_same(old, row) for old in known.get(row.label, ()))]
 
 
 def _same_as(rows: Sequence[JobRow], filed: list[_Filed]) -> list[_Filed]:
+    """The filed rows that are of the same job as one of `rows`."""
     known = grouped(rows, lambda row: row.label)
     return [f for f in filed if any(is_same(f.row, row) for row in known.get(f.row.label, ()))]

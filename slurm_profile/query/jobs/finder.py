@@ -221,8 +221,10 @@ class Finder:
         rows = []
         if JOB_LABEL.fullmatch(label) and (archive := usable_archive(self.settings.site.store)):
             from slurm_profile.query.archive.days import archived_rows
+            from slurm_profile.query.tables.database import NoDuckDB
 
-            rows = archived_rows(archive, label, self.skip)
+            with contextlib.suppress(NoDuckDB):
+                rows = archived_rows(archive, label, self.skip)
         rows = [row for row in rows if self._user in (None, row.user)]
         known = [] if rows and rows[0].recorded else self._unrecorded(label)
         return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]

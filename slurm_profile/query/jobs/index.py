@@ -4,22 +4,14 @@ It is a cache, and is filled only as far as each question needs, the newest jobs
 """
 
 import contextlib
-import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from slurm_profile.model.row import JobRow, row_from
-from slurm_profile.query.jobs.cache import (
-    Progress,
-    changed_ns,
-    folder_times,
-    no_progress,
-    settled,
-    with_cache,
-)
+from slurm_profile.query.changes import UNSETTLED, Times, folders_in, stamp_of, times_of
+from slurm_profile.query.jobs.cache import Progress, no_progress, with_cache
 from slurm_profile.store import layout, packs
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.store.user_folders import UserFolder
@@ -29,18 +21,20 @@ from slurm_profile.text.words import storable
 
 # The keys of job folders, each with its latest start.
 Found = dict[str, float]
+# The files of a job's folder, each with its line for `entries`, or None if it has not changed.
+_Files = dict[str, list[object] | None]
 
 _T = TypeVar("_T")
-_VERSION = 9
-# A shard or a job's folder has a `waiting_ns`, its time, until its contents have been looked at.
-# When its `stamp` changes, it waits again and loses its `rows`.
+_VERSION = 10
+# `seen` has the shards, packs and job folders, and `entries` the recordings. Until the contents of
+# a folder have been looked at, its `waiting_ns` is its time. A new `stamp` makes it wait again.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS seen (
-    parent TEXT, folder TEXT, stamp INTEGER, time_ns INTEGER, waiting_ns INTEGER, rows TEXT,
+    parent TEXT, folder TEXT, stamp INTEGER, time_ns INTEGER, waiting_ns INTEGER,
     PRIMARY KEY (parent, folder)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS seen_waiting ON seen (waiting_ns) WHERE waiting_ns NOT NULL;
 CREATE TABLE IF NOT EXISTS entries (
-    folder TEXT, file TEXT, changed_ns INTEGER, job TEXT, job_id TEXT, name TEXT, start_time REAL,
+    folder TEXT, file TEXT, stamp INTEGER, job TEXT, job_id TEXT, name TEXT, start_time REAL,
     PRIMARY KEY (folder, file)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS entries_job ON entries (job);
 CREATE INDEX IF NOT EXISTS entries_job_id ON entries (job_id);
@@ -48,7 +42,10 @@ CREATE INDEX IF NOT EXISTS entries_name_start ON entries (name, start_time);
 CREATE INDEX IF NOT EXISTS entries_start ON entries (start_time);
 """
 # So many jobs are indexed at a time. A question that needs none of them still does one batch.
-BATCH, _HURRIED_BATCH, _HURRIED_FILES = 150, 200, 4
+BATCH = 150
+# In a hurry: the one batch, and how many recordings of each job are read.
+_HURRIED_BATCH = 200
+_HURRIED_FILES = 4
 # So many folders are listed in the time that it takes to index one.
 _LISTED_PER_INDEXED = 30
 # Work is saved this often, so that a first full index can be interrupted.
@@ -65,20 +62,25 @@ def ask_index(
 
     It is kept in `home`, the reader's own store. Without one it is made for this question alone.
     """
-    owners = {folder.owner for folder in folders}
-    name = f"catalog-{_VERSION}" + (
-        "" if None in owners else f"-{min(map(str, owners), default='')}"
-    )
-    kept = any(os.path.isdir(layout.recordings_root(folder.path)) for folder in folders)
+    name = f"catalog-{_VERSION}-{owner_of(folders)}"
+    has_recordings = any(os.path.isdir(layout.recordings_root(folder.path)) for folder in folders)
 
     def ask(database: sqlite3.Connection) -> _T:
         return question(JobIndex(database, folders, progress, hurried=home is None))
 
-    return with_cache(home if kept else None, name, ask)
+    return with_cache(home if has_recordings else None, name, ask)
+
+
+def owner_of(folders: list[UserFolder]) -> str:
+    """A word for whose folders these are: a user id, or `own` if the caller's store is one."""
+    owners = {folder.owner for folder in folders}
+    if None in owners:
+        return "own"
+    return min(map(str, owners), default="")
 
 
 class JobIndex:
-    """Where one user's recorded jobs are, and their rows once those have been asked for.
+    """Where one user's recorded jobs are, by their ids, names and starts.
 
     One that is `hurried`, as for a mail, reads only the first few recordings of each job.
     """
@@ -90,51 +92,41 @@ class JobIndex:
         progress: Progress,
         hurried: bool,
     ) -> None:
-        self._database, self._run, self._progress = database, database.execute, progress
+        self._database = database
+        self._run = database.execute
+        self._progress = progress
         self._roots = [(layout.recordings_root(folder.path), folder.owner) for folder in folders]
         self._batch = _HURRIED_BATCH if hurried else BATCH
         self._most_files = _HURRIED_FILES if hurried else None
-        self._has_worked, self._looked_at = False, 0
+        self._has_worked = False
+        self._looked_at = 0
         database.executescript(_SCHEMA)
         self._list("")
         shards = self._run("SELECT folder FROM seen WHERE parent = ''")
         self._packs = [name for (name,) in shards if packs.is_pack(name)]
 
-    def rows(
-        self, since_time: float, read: Callable[[str], tuple[list[JobRow], bool]], stamp: str | None
-    ) -> list[JobRow]:
-        """Of the jobs whose folder has changed since. `read` says if a folder's rows are final.
-
-        With a `stamp`, rows that were kept under another are read again.
-        """
+    def changed_since(self, since_time: float = 0) -> dict[str, int]:
+        """The stamp of each job folder that was written to since then, the newest first."""
         self._take(self._waiting("parent = ''", []))
-        query = "SELECT folder, rows FROM seen WHERE parent != '' AND time_ns >= ?"
-        known = self._run(query, [since_time * 1e9]).fetchall()
-        rows, unread = [], []
-        for folder, text in known:
-            kept_stamp, kept = json.loads(text) if text else (None, None)
-            if kept is None or stamp not in (None, kept_stamp):
-                unread.append(folder)
-            else:
-                rows += [row_from(values) for values in kept]
-        shown = zip(
-            self._progress(unread, "Reading recordings"), in_parallel(read, unread), strict=True
-        )
-        for count, (folder, (found, final)) in enumerate(shown, 1):
-            rows += found
-            if final:
-                save = "UPDATE seen SET rows = ? WHERE parent = ? AND folder = ?"
-                self._run(save, [json.dumps([stamp, found]), os.path.dirname(folder), folder])
-            if count % _COMMIT_EVERY == 0:
-                self._database.commit()
-        return rows
+        query = """SELECT folder, stamp FROM seen WHERE parent != '' AND time_ns >= ?
+            ORDER BY time_ns DESC"""
+        return dict(self._run(query, [since_time * 1e9]))
+
+    def stamps_of(self, keys: Iterable[str]) -> dict[str, int]:
+        """The stamp of each of these job folders, which another question has found."""
+        query = "SELECT folder, stamp FROM seen WHERE parent = ? AND folder = ?"
+        stamps: dict[str, int] = {}
+        for key in keys:
+            stamps.update(self._run(query, [os.path.dirname(key), key]))
+        return stamps
 
     def recent(self, limit: int | None = None, name: str | None = None) -> Found:
-        where, values = ("1", ()) if name is None else ("name = ?", (storable(name),))
-        return self._newest(where, values, limit)
+        if name is None:
+            return self._newest("1", (), limit)
+        return self._newest("name = ?", (storable(name),), limit)
 
     def with_label(self, job: str) -> Found:
-        """The newest of that label, and any others that are known."""
+        """The newest job with that label, and any others with it that are indexed already."""
         if "_" in job or "+" in job:
             self._newest("job = ?", (storable(job),), 1)
         else:
@@ -142,7 +134,7 @@ class JobIndex:
         return self._folders("job = ?", (storable(job),))
 
     def with_id(self, job_id: str) -> Found:
-        """By Slurm's own number, which each task of an array also has."""
+        """The jobs with that plain number of Slurm's. Each task of an array has its own."""
         pattern = f"*.{layout.safe_name(job_id)}"
         packed = [name for name in self._packs if packs.may_hold(name, job_id)]
         for shard in (layout.shard_of(job_id), *packed):
@@ -154,10 +146,12 @@ class JobIndex:
         """The tasks of an array, or the parts of a heterogeneous job."""
         between = "job > ? AND job < ?"
         bounds = [storable(job) + end for end in ("_", "_~", "+", "+~")]
-        # In a hurry, go by this: no task's own id is lower than its array's, unless ids wrapped.
+        # No task's own id is lower than its array's, unless ids wrapped, so in a hurry that is
+        # where the search begins.
+        lowest_id = (parse_count(job) or 0) if self._most_files else 0
         number = "substr(folder, length(rtrim(folder, '0123456789')) + 1)"
         later = f"parent != '' AND CAST({number} AS INTEGER) >= ?"
-        self._complete(later, [(self._most_files and parse_count(job)) or 0])
+        self._complete(later, [lowest_id])
         return self._folders(f"({between}) OR ({between})", bounds)
 
     def around(self, name: str, start_time: float, before: int, after: int) -> Found:
@@ -174,7 +168,10 @@ class JobIndex:
         return [name for (name,) in rows]
 
     def _newest(self, where: str, values: Sequence[object], limit: int | None) -> Found:
-        """No job in a folder can have started after the folder last changed."""
+        """Index batches, the newest first, until no waiting folder can hold a newer job.
+
+        A job can't have started after its folder last changed.
+        """
         for _ in range(10 if limit else 0):
             waiting_ns = self._work("waiting_ns DESC")
             found = self._folders(where, values, limit)
@@ -197,10 +194,13 @@ class JobIndex:
 
     def _work(self, order: str) -> int | None:
         """Do one batch, and return the time of the newest folder that still waits."""
-        self._has_worked, left = True, self._batch
+        self._has_worked = True
+        left = self._batch
         while left > 0 and (rows := self._waiting("1", [], order, left)):
-            # A shard may hold folders that come before the rest.
-            rows = rows[: next((i + 1 for i, row in enumerate(rows) if not row[0]), None)]
+            # Stop at the first shard, since the folders in it may be newer than the next rows.
+            shard_places = [place for place, (parent, _, _) in enumerate(rows) if not parent]
+            if shard_places:
+                rows = rows[: shard_places[0] + 1]
             looked_at = self._looked_at
             self._take(rows)
             left -= len(rows) + (self._looked_at - looked_at) // _LISTED_PER_INDEXED
@@ -242,48 +242,52 @@ class JobIndex:
     def _list(self, parent: str) -> None:
         """Note the folders in `parent` that have changed, and forget those that have gone."""
         before = dict(self._run("SELECT folder, stamp FROM seen WHERE parent = ?", [parent]))
-        now: dict[str, list[int]] = {}
+        now: dict[str, list[Times]] = {}
         for root, _ in self._roots:
-            for folder, time_ns in folder_times(root, parent).items():
-                now.setdefault(folder, []).append(time_ns)
+            for folder, times in folders_in(root, parent).items():
+                now.setdefault(folder, []).append(times)
         self._looked_at += len(now)
-        if changed := [
-            (parent, folder, settled(max(times)) and stamp, max(times))
-            for folder, times in now.items()
-            if before.get(folder) != (stamp := sum(times) % (1 << 63))
-        ]:
-            self._database.executemany(
-                "REPLACE INTO seen VALUES (?1, ?2, ?3, ?4, ?4, NULL)", changed
-            )
+        changed = []
+        for folder, in_each_root in now.items():
+            stamp = stamp_of(*in_each_root)
+            if stamp == UNSETTLED or stamp != before.get(folder):
+                time_ns = max(times.modified_ns for times in in_each_root)
+                changed.append((parent, folder, stamp, time_ns))
+        if changed:
+            self._database.executemany("REPLACE INTO seen VALUES (?1, ?2, ?3, ?4, ?4)", changed)
         for folder in before.keys() - now.keys():
             self._run("DELETE FROM seen WHERE parent = ? AND folder = ?", [parent, folder])
             self._run("DELETE FROM seen WHERE parent = ?", [folder])
+            # `0` is the character after `/`, so these bounds hold all that is inside the folder.
             inside = [folder, f"{folder}/", f"{folder}0"]
             self._run("DELETE FROM entries WHERE folder = ? OR folder > ? AND folder < ?", inside)
 
-    def _files(self, asked: tuple[str, dict[str, int]]) -> dict[str, list[object] | None]:
-        """Each recording in a folder with its entry, or with None if it is as it was known."""
-        (folder, known), files = asked, dict[str, list[object] | None]()
+    def _files(self, asked: tuple[str, dict[str, int]]) -> _Files:
+        """Look into a job's folder, given with the stamps that the index has for its files."""
+        folder, known = asked
+        files: _Files = {}
         for number, (root, owner) in enumerate(self._roots):
             try:
                 paths = packs.recordings_in(os.path.join(root, folder))
             except OSError:
                 if not packs.is_pack(os.path.dirname(folder)):
                     raise
-                files[f"{number}/"] = [0, "", "", None, 0.0]
+                # A damaged pack is still listed, so that whoever reads it is told what is wrong.
+                files[f"{number}/"] = [UNSETTLED, "", "", None, 0.0]
                 continue
             for path in paths[: self._most_files]:
                 file = storable(f"{number}/{os.path.basename(path)}")
                 with contextlib.suppress(FileNotFoundError):
-                    # The agent learns a job's name as the job goes on.
-                    is_same = known.get(file) == (time_ns := changed_ns(os.lstat(_holder(path))))
-                    files[file] = None if is_same else [settled(time_ns), *self._entry(path, owner)]
+                    # A known file may have changed, since the agent learns a job's name late.
+                    stamp = stamp_of(times_of(os.lstat(_holder(path))))
+                    is_same = stamp != UNSETTLED and stamp == known.get(file)
+                    files[file] = None if is_same else [stamp, *self._entry(path, owner)]
         return files
 
     def _known(self, folder: str) -> dict[str, int]:
-        return dict(self._run("SELECT file, changed_ns FROM entries WHERE folder = ?", [folder]))
+        return dict(self._run("SELECT file, stamp FROM entries WHERE folder = ?", [folder]))
 
-    def _index(self, folder: str, files: dict[str, list[object] | None]) -> None:
+    def _index(self, folder: str, files: _Files) -> None:
         for file in self._known(folder).keys() - files.keys():
             self._run("DELETE FROM entries WHERE folder = ? AND file = ?", [folder, file])
         rows = [[folder, file, *entry] for file, entry in files.items() if entry]

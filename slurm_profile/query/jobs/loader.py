@@ -11,7 +11,7 @@ from slurm_profile.model.public import ARGUMENTS_KEPT, public_recording
 from slurm_profile.model.recording import Recording
 from slurm_profile.query.jobs.cache import Progress, no_progress
 from slurm_profile.query.jobs.merge.job import merge
-from slurm_profile.query.jobs.outcomes import find_outcomes
+from slurm_profile.query.jobs.outcomes import SlurmAnswers, find_outcomes
 from slurm_profile.slurm import states
 from slurm_profile.store import layout, packs
 from slurm_profile.store.reader import UnreadableRecording, read_recording
@@ -32,7 +32,7 @@ def read_folders(
     progress: Progress = no_progress,
     fatal: bool = False,
 ) -> list[Recording]:
-    """If `fatal`, finding nothing but damage is an error, and not a warning."""
+    """The recordings in these job folders. If `fatal`, finding only damage is an error."""
     paths, problems = recording_paths(user_folders, keys)
     copies, unreadable = read_copies(paths, progress)
     problems += unreadable
@@ -44,7 +44,7 @@ def read_folders(
 
 
 def recording_paths(user_folders: list[UserFolder], keys: list[str]) -> tuple[Paths, list[str]]:
-    """Of these jobs, wherever else they lie too, and what is wrong with their folders."""
+    """The paths of these jobs' recordings, in shards and in packs, and any folders' problems."""
     paths: Paths = {}
     problems = []
     for user_folder in user_folders:
@@ -63,7 +63,7 @@ def recording_paths(user_folders: list[UserFolder], keys: list[str]) -> tuple[Pa
 def read_copies(
     paths: Paths, progress: Progress = no_progress
 ) -> tuple[list[Recording], list[str]]:
-    """Those that can be read, and what is wrong with the others."""
+    """The recordings that can be read, and what is wrong with each of the others."""
     names = {uid: user_name(uid) for uid in set(paths.values()) if uid is not None}
     copies, problems = [], []
     for path in progress(list(paths), "Reading recordings"):
@@ -75,7 +75,10 @@ def read_copies(
 
 
 def latest_copies(copies: list[Recording]) -> list[Recording]:
-    """A recording is in two places while it is packed, and if it is published again after that."""
+    """The latest copy of each recording.
+
+    There are two while it is being packed, and if it is published again after that.
+    """
 
     def lateness(copy: Recording) -> tuple[float, bool, bool]:
         has_ended = copy.status.state != states.RUNNING
@@ -91,9 +94,9 @@ def file_of(copy: Recording) -> tuple[str, str, str]:
 
 
 def jobs_from(recordings: list[Recording], ask_slurm: bool = True) -> list[Job]:
-    """The newest first. The recordings must all be one user's.
+    """The jobs that one user's recordings are of, the newest first.
 
-    Even without `ask_slurm`, what Slurm has said before counts.
+    What Slurm has said of them before counts, even without `ask_slurm`.
     """
     jobs = merge_attempts(attempts_in(recordings), ask_slurm)
     return sorted(jobs, key=lambda job: -job.start_time)
@@ -105,17 +108,20 @@ def attempts_in(recordings: list[Recording]) -> list[list[Recording]]:
     return [attempt for same_id in by_id.values() for attempt in _tell_apart(same_id)]
 
 
-def merge_attempts(attempts: list[list[Recording]], ask_slurm: bool) -> list[Job]:
-    """A job for each, in the same order."""
-    outcomes = find_outcomes(attempts, ask_slurm)
+def merge_attempts(
+    attempts: list[list[Recording]], ask_slurm: bool, answers: SlurmAnswers | None = None
+) -> list[Job]:
+    """A job for each attempt, in the same order. `answers` are what Slurm has just said."""
+    outcomes = find_outcomes(attempts, ask_slurm, answers)
     jobs = [merge(attempt, outcomes[index], time.time()) for index, attempt in enumerate(attempts)]
     return list(_mark_requeued(jobs))
 
 
 def _as_filed(recording: Recording, names: dict[int, str]) -> Recording:
-    """In the site's store a recording is its owner's, and of the job in whose folder it lies.
+    """Trust a recording in the site's store no further than the place where it lies.
 
-    Another user's has no arguments, even if an earlier agent or a wrapper wrote them there.
+    Its user is the file's owner, and its job must be that of its folder. The arguments are taken
+    out of another user's commands, even if an earlier agent or a wrapper wrote them there.
     """
     header = recording.header
     if recording.owner is None:
@@ -151,7 +157,7 @@ def _tell_apart(recordings: list[Recording]) -> list[list[Recording]]:
 
 
 def _mark_requeued(jobs: list[Job]) -> Iterator[Job]:
-    """To its recorder, a requeue looks like a cancellation."""
+    """Call an attempt requeued if another follows it. Its recorder saw only a cancellation."""
     attempts = {(job.cluster, job.job_id, job.attempt) for job in jobs}
     for job in jobs:
         again = (job.cluster, job.job_id, job.attempt + 1) in attempts

@@ -16,31 +16,84 @@ from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
 from slurm_profile.store.format import column_types
 from slurm_profile.store.reader import read_owned
+from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.system.files import list_folder
 
 # Allows for the clocks of a node and the controller to differ.
 _CLOCK_SLACK_S = 30
+# A list asks Slurm about no more than its newest so many jobs.
+_MOST_ASKED = 2000
+# What Slurm has said of jobs, by their plain numbers.
+SlurmAnswers = dict[str, list[SlurmJob]]
 
 
-def find_outcomes(attempts: list[list[Recording]], ask_slurm: bool) -> list[SlurmJob | None]:
-    """Slurm's record of each attempt, with at most one call each to squeue and sacct."""
+def find_outcomes(
+    attempts: list[list[Recording]], ask_slurm: bool, answers: SlurmAnswers | None = None
+) -> list[SlurmJob | None]:
+    """Slurm's record of each attempt, with at most one call each to squeue and sacct.
+
+    `answers` are those of an earlier call.
+    """
     found = [_load(recordings) for recordings in attempts]
-    for ask in (client.ask_controller, client.ask_accounting) if ask_slurm else ():
-        wanted = [
-            index
-            for index, recordings in enumerate(attempts)
-            if found[index] is None and recordings[0].header.cluster != LOCAL_CLUSTER
-        ]
-        ids = sorted({i for index in wanted if (i := attempts[index][0].header.job_id).isdecimal()})
-        by_id = grouped(ask(ids) or [], lambda job: job.job_id)
-        for index in wanted:
-            recordings = attempts[index]
-            candidates = by_id.get(recordings[0].header.job_id, [])
-            job = found[index] = next(
-                filter(None, (_match(c, recordings) for c in candidates)), None
-            )
-            if job and job.state in states.FINAL:
-                _save(job, recordings)
+    if answers:
+        _fill_in(found, attempts, answers)
+    if ask_slurm:
+        for ask in (client.ask_controller, client.ask_accounting):
+            _fill_in(found, attempts, _by_id(ask(_unconfirmed_ids(found, attempts))))
     return found
+
+
+def ask_about_folders(user_folders: list[UserFolder], keys: list[str]) -> SlurmAnswers:
+    """Ask Slurm about the first of these job folders, where its last word is not kept yet."""
+    ids = set()
+    for key in keys[:_MOST_ASKED]:
+        cluster, _, job_id = os.path.basename(key).rpartition(".")
+        is_slurms = cluster != LOCAL_CLUSTER and job_id.isdecimal()
+        if is_slurms and not _has_outcomes(user_folders, key):
+            ids.add(job_id)
+    answers = _by_id(client.ask_controller(sorted(ids)))
+    # The controller has only the last attempt of a job.
+    whole = {job_id for job_id, jobs in answers.items() if not jobs[0].attempt}
+    for job_id, jobs in _by_id(client.ask_accounting(sorted(ids - whole))).items():
+        answers.setdefault(job_id, []).extend(jobs)
+    return answers
+
+
+def _has_outcomes(user_folders: list[UserFolder], key: str) -> bool:
+    """Whether each attempt that has a recording in that folder has its outcome there too."""
+    recorded, confirmed = set(), set()
+    for each in user_folders:
+        for name in list_folder(os.path.join(layout.recordings_root(each.path), key)):
+            attempt, _, rest = name.partition(".")
+            if rest.startswith("outcome."):
+                confirmed.add(attempt)
+            elif name.endswith(layout.SUFFIX):
+                recorded.add(attempt)
+    return recorded <= confirmed
+
+
+def _by_id(jobs: list[SlurmJob] | None) -> SlurmAnswers:
+    return grouped(jobs or [], lambda job: job.job_id)
+
+
+def _unconfirmed_ids(found: list[SlurmJob | None], attempts: list[list[Recording]]) -> list[str]:
+    headers = [each[0].header for job, each in zip(found, attempts, strict=True) if job is None]
+    on_slurm = {header.job_id for header in headers if header.cluster != LOCAL_CLUSTER}
+    return sorted(job_id for job_id in on_slurm if job_id.isdecimal())
+
+
+def _fill_in(
+    found: list[SlurmJob | None], attempts: list[list[Recording]], answers: SlurmAnswers
+) -> None:
+    """Put the answers into the gaps of `found`, and keep those that are final."""
+    for index, recordings in enumerate(attempts):
+        header = recordings[0].header
+        if found[index] is not None or header.cluster == LOCAL_CLUSTER:
+            continue
+        matches = (_match(job, recordings) for job in answers.get(header.job_id, []))
+        job = found[index] = next(filter(None, matches), None)
+        if job and job.state in states.FINAL:
+            _save(job, recordings)
 
 
 def _match(job: SlurmJob, recordings: list[Recording]) -> SlurmJob | None:
@@ -48,13 +101,11 @@ def _match(job: SlurmJob, recordings: list[Recording]) -> SlurmJob | None:
     header = recordings[0].header
     submitted = next(filter(None, (r.request.submit_time for r in recordings)), None)
     if job.attempt is not None and job.attempt > header.attempt:
-        # Put back in the queue, it has new times and nothing left of this attempt.
+        # A job that was put back in the queue has new times, and nothing left of this attempt.
         recent = abs((job.request.submit_time or 0) - recordings[-1].end_time) < 20 * _CLOCK_SLACK_S
-        return (
-            SlurmJob(job.job_id, job.job, states.REQUEUED, None, header.attempt, None, Request())
-            if recent
-            else None
-        )
+        if not recent:
+            return None
+        return SlurmJob(job.job_id, job.job, states.REQUEUED, None, header.attempt, None, Request())
     if submitted:
         return job if job.request.submit_time == submitted else None
     start = job.request.start_time

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 
 from slurm_profile.model.arithmetic import grouped
@@ -13,6 +14,7 @@ from slurm_profile.model.row import JobRow
 from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.history import Entry
@@ -22,13 +24,16 @@ from slurm_profile.store.imports import Run
 _FULL_SHARE = 0.9
 # A recording and accounting agree on a job's start, to within this, unless its id has come round.
 SAME_JOB_S = 26 * 3600
+_LINE_S = 1e-6
 
 Threads = Mapping[str, int]
 
 
 def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threads: Threads) -> Job:
     """`seen_time` places a job whose start is unknown. `threads` are those of the settings."""
-    cpu_s, system_s, request = known.cpu_s, known.cpu_system_s, _request(known, threads)
+    cpu_s = known.cpu_s
+    system_s = known.cpu_system_s
+    request = _request(known, threads)
     doubt = not request.threads_per_core and known.cpus == 2 * (known.asked_cpus or -1)
     is_probe = known.state == states.COMPLETED and (known.name or "").startswith(
         states.PROBE_PREFIX
@@ -47,6 +52,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         accounted_steps=known.steps,
         slurm_gpu_utilization=known.gpu_utilization,
         slurm_gpu_mem_bytes=known.gpu_mem_peak_bytes,
+        slurm_gpu_model=known.gpu_model,
         slurm_energy_j=known.energy_j,
         elapsed_s=known.elapsed_s,
         start_time=known.start_time or seen_time,
@@ -91,7 +97,8 @@ def imported_job(run: Run) -> Job:
         is_named=True,
         request=Request(partition=run.partition, nodes=run.nodes, cpus=run.cpus, gpus=run.gpus),
         elapsed_s=elapsed_s,
-        start_time=run.import_time,
+        # Of one file's runs, the later lines count as the newer.
+        start_time=run.import_time + run.line * _LINE_S,
         parameters=parameters,
         throughput=Throughput(TABLE, run.unit, rate, run.work) if rate else None,
         notes=[f"Imported from line {run.line} of {run.file}. profjob did not measure it."],
@@ -100,7 +107,7 @@ def imported_job(run: Run) -> Job:
 
 
 def from_history(entries: list[Entry], recorded: Sequence[Job], threads: Threads) -> list[Job]:
-    """Without the jobs that were recorded too, since a recording knows better."""
+    """The imported jobs, without those that were `recorded` too: a recording knows better."""
     pairs = ((label, job) for job in recorded for label in {job.label, job.job_id})
     by_id = grouped(pairs, lambda pair: (pair[0], pair[1].attempt))
     jobs = (accounted_job(e.job, e.time, e.origin.file, threads) for e in entries)
@@ -112,31 +119,59 @@ def from_history(entries: list[Entry], recorded: Sequence[Job], threads: Threads
 
 
 def is_same_job(accounted: Job | JobRow, recorded: Job | JobRow) -> bool:
-    """For two of the same id and attempt."""
+    """Whether two jobs with the same id and attempt are one, by their times and clusters."""
     start_time = recorded.started or 0
     since_s = start_time - (accounted.started or start_time)
     during = -SAME_JOB_S < since_s < (accounted.elapsed_s or 0) + SAME_JOB_S
     return during and accounted.cluster in (None, "", recorded.cluster)
 
 
+def rules_stamp() -> int:
+    """A number that changes with slurm.conf, on which an accounted job's cores depend."""
+    with contextlib.suppress(OSError):
+        if path := find_slurm_conf():
+            return zlib.crc32(repr(read_lines(path)).encode())
+    return 0
+
+
 def _request(known: AccountedJob, threads: Threads) -> Request:
-    """With the rules of its partition, if that is one of this cluster's."""
-    rules = _rules(known.partition, os.environ.get("SLURM_CONF"))
-    if not (rules.cpus and known.cluster in (None, rules.cluster)):
-        rules = NodeType()
+    """What the job was given, with the rules of its partition if that is one of this cluster's."""
+    rules = _rules(known.partition, known.cluster, os.environ.get("SLURM_CONF"))
     count = threads.get(known.partition or "") or rules.threads_per_core
-    return known.request._replace(
+    return Request(
+        partition=known.partition,
+        account=known.account,
+        nodes=known.nodes,
+        node_list=known.node_list,
+        cpus=known.cpus,
+        gpus=known.gpus,
+        tasks=known.tasks,
+        mem_bytes=known.mem_bytes,
+        time_limit_s=known.time_limit_s,
+        submit_time=known.submit_time,
+        eligible_time=known.eligible_time,
+        start_time=known.start_time,
+        billing=known.billing,
         threads_per_core=count,
         used_threads=1 if count and known.cpus == count * (known.asked_cpus or 0) else None,
         max_mem_per_cpu_bytes=rules.max_mem_per_cpu_bytes,
         whole_nodes=int(rules.whole_nodes) if rules.cpus else None,
+        dependency=known.dependency,
+        job_name=known.name,
+        comment=known.comment,
+        workdir=known.workdir,
+        energy_j=known.energy_j,
+        qos=known.qos,
+        reservation=known.reservation,
     )
 
 
 @functools.lru_cache(1024)
-def _rules(partition: str | None, _slurm_conf: str | None) -> NodeType:
-    """A site's history has millions of jobs, and each would look for slurm.conf."""
-    return node_type(partition, None) if partition else NodeType()
+def _rules(partition: str | None, cluster: str | None, _slurm_conf: str | None) -> NodeType:
+    """What slurm.conf says of a partition. It is remembered, as a history has millions of jobs."""
+    rules = node_type(partition, None) if partition else NodeType()
+    is_of_this_cluster = bool(rules.cpus) and cluster in (None, rules.cluster)
+    return rules if is_of_this_cluster else NodeType()
 
 
 def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[str]:
@@ -178,7 +213,7 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
 
 
 def job_from_row(row: JobRow, threads: Threads) -> Job:
-    """One of which only its row is left."""
+    """A job of which only its row is left."""
     names = set(AccountedJob._fields) & set(JobRow._fields)
     held_s = (row.elapsed_s or 0) * (row.cpus or 0)
     known = AccountedJob(
@@ -189,7 +224,7 @@ def job_from_row(row: JobRow, threads: Threads) -> Job:
         cpu_s=None if row.cpu_efficiency is None else row.cpu_efficiency * held_s,
         **{name: getattr(row, name) for name in names},
     )
-    job = accounted_job(known, row.started or 0, None, threads)
+    job = accounted_job(known, row.started or 0, None, threads)._replace(archived_row=row._asdict())
     if row.threads_per_core:
         job = job._replace(request=job.request._replace(threads_per_core=row.threads_per_core))
     else:

@@ -18,8 +18,10 @@ _MOST_OTHER_RUNS = 100
 
 
 def whole_jobs(rows: list[JobRow], finder: Finder, ask_slurm: bool = False) -> list[Job]:
-    """From their recordings or imports, as far as those are still there."""
-    settings, skip, found = finder.settings, finder.skip, list[Job]()
+    """The job of each row, from its recordings or its import if those are still there."""
+    settings = finder.settings
+    skip = finder.skip
+    found: list[Job] = []
     threads = settings.threads_per_core
     for user, same in grouped((row for row in rows if row.recorded), lambda row: row.user).items():
         others = folders_of_user(settings.site.store, user) if user and user != own_name() else []
@@ -29,7 +31,7 @@ def whole_jobs(rows: list[JobRow], finder: Finder, ask_slurm: bool = False) -> l
         }
         found += jobs_from(read_folders(folders, sorted(keys), skip), ask_slurm)
     if wanted := {row.label for row in rows if not row.recorded}:
-        entries = [e for e in history.recent(settings.store, skip, None) if e.job.job in wanted]
+        entries = history.with_labels(settings.store, skip, sorted(wanted))
         found += from_history(entries, found, threads)
         found += [
             imported_job(r) for r in imports.read_runs(settings.store, skip) if r.job in wanted
@@ -43,7 +45,7 @@ def whole_jobs(rows: list[JobRow], finder: Finder, ask_slurm: bool = False) -> l
 
 
 def with_own_runs(jobs: list[Job], finder: Finder) -> Iterator[Job]:
-    """Only the jobs of the user whom it finds can have their other runs."""
+    """The jobs, with the other runs of those that belong to the finder's user."""
     folders = tuple(folder.path for folder in finder.user_folders())
     own = [not j.recordings or j.recordings[0].path.startswith(folders) for j in jobs]
     known = [job for job, is_own in zip(jobs, own, strict=True) if is_own]

@@ -8,7 +8,7 @@ from slurm_profile.model.row import JobRow, row_of
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.unrecorded import accounted_job, is_same_job
 from slurm_profile.query.jobs.unstarted import unstarted_after
-from slurm_profile.query.tables.job_rows import recorded_rows
+from slurm_profile.query.tables.source import Reading, rows_recorded_since
 from slurm_profile.slurm import states
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.calls.unstarted import Unstarted
@@ -22,7 +22,7 @@ _Key = tuple[str, int]
 
 
 class NearbyJobs:
-    """Their `rows`, from recordings, imports and Slurm's accounting, each job once."""
+    """The jobs around one job. `rows` has each once, from recordings, imports and Slurm."""
 
     def __init__(self, job: Job, finder: Finder) -> None:
         self._finder, settings = finder, finder.settings
@@ -42,10 +42,11 @@ class NearbyJobs:
         if not job.recordings:
             self._accounted[job.label, job.attempt] = job
         rows = {key: row_of(each) for key, each in self._accounted.items()}
-        recorded = recorded_rows(
-            finder.user_folders(), settings, finder.skip, finder.progress, self.since
-        )
-        for row in [*recorded, *[row_of(job)] * bool(job.recordings)]:
+        reading = Reading(settings, finder.skip, progress=finder.progress)
+        recorded = rows_recorded_since(reading, finder.user_folders(), self.since)
+        if job.recordings:
+            recorded.append(row_of(job))
+        for row in recorded:
             near = self.since <= (row.begun or 0) <= self.until and job.may_be_on(row.cluster)
             if near and row.on_slurm and row.user == (job.user or row.user):
                 other = self._accounted.get(key := (row.label, row.attempt))
@@ -69,7 +70,7 @@ class NearbyJobs:
 
 
 def _joined(recorded: JobRow, accounted: JobRow) -> JobRow:
-    """Slurm knows better when a job began and ended, and a recording what it used."""
+    """One row of both. Slurm knows better when a job ran, and a recording what it used."""
     values = {name: getattr(recorded, name) or getattr(accounted, name) for name in _LINKS}
     values |= {name: getattr(accounted, name) or getattr(recorded, name) for name in _TIMES}
     hid_failure = states.hides_failure(accounted.state, recorded.state)

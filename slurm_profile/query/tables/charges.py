@@ -1,21 +1,27 @@
 """Add up what jobs held, by what Slurm says of them."""
 
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.costs import PER_GIB, price_by_partition
+from slurm_profile.model.formula import column, literal
 from slurm_profile.model.totals import Charge
-from slurm_profile.query.tables.columns import PER_GIB, literal, price_of
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.energy import INSIDE_J
 from slurm_profile.settings.loading import Carbon
 from slurm_profile.text.units import UNKNOWN
 
-_HELD = ("nodes", "billed_cores", "billed_gpus", f"billed_mem_bytes * {PER_GIB}")
+_HELD = (
+    column("nodes"),
+    column("billed_cores"),
+    column("billed_gpus"),
+    column("billed_mem_bytes") * PER_GIB,
+)
 
 
 def charges_of(
     tables: Tables, choice: Choice, by: str, carbon: Carbon
 ) -> tuple[list[Charge], Charge]:
-    """By `account` or by `user`, in the order of the names, and their total."""
-    price = price_of(tables.prices, [f"hours * {each}" for each in _HELD])
+    """A charge for each `account` or `user`, in the order of their names, and the total."""
+    price = price_by_partition(tables.prices, [column("hours") * each for each in _HELD]).sql
     # A job that ended as the period began has no part in it.
     jobs = f"{tables.chosen(choice)} WHERE accounted AND (hours > 0 OR began = started)"
     sums = f"""count(*), sum(hours * billed_cores), sum(hours * billed_gpus),

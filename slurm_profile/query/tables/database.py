@@ -1,40 +1,40 @@
-"""A database in memory, with the table `stored`: DuckDB where it is installed, and else SQLite."""
+"""A DuckDB database in memory, in which questions about many jobs are answered."""
 
 import contextlib
 import copy
-import json
-import math
 import os
 import shutil
-import sqlite3
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, Self
 
-from slurm_profile.errors import ProfjobError
+from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow
-from slurm_profile.query.tables.columns import (
-    FINDING,
-    PUBLIC,
-    STORED,
-    chosen,
-    literal,
-    names,
-    stored_columns,
-)
+from slurm_profile.query.tables.choosing import PUBLIC_COLUMNS, chosen
+from slurm_profile.query.tables.columns import FINDING, names, select_rows
 from slurm_profile.settings.loading import Prices
-from slurm_profile.store.archive import has_duckdb
+from slurm_profile.store import checksum
 from slurm_profile.text.words import storable
 
+# A table with a row for each finding, which also has the columns of its job.
+FINDINGS = "(SELECT * EXCLUDE (findings), unnest(findings, recursive := true) FROM stored)"
 # A login node is shared. Past this much memory, DuckDB works on disk.
-_MOST_THREADS, _MEMORY = 8, "1200MB"
+_MOST_THREADS = 8
+_MEMORY = "1200MB"
 _ROWS_AT_A_TIME = 10_000
-_OF_ITS_JOB = 'label AS job, cluster, attempt, "user", account, name, program, partition'
-_OF_ITS_JOB += ", started AS start_time, start_date"
-_ONLY_SELECT = "`query` only reads: it takes one SELECT statement"
+# To read one job DuckDB reads its whole group, but each further group slows a pass over all.
+_GROUP_ROWS = 61_440
+_JOB_OF_A_FINDING = """label AS job, cluster, attempt, "user", account, name, program, partition,
+    started AS start_time, start_date"""
+_UNREADABLE = "the jobs could not be read: "
+
+
+class NoDuckDB(ProfjobError):
+    """DuckDB is missing, or does not load on this computer."""
 
 
 class Answer(NamedTuple):
@@ -42,86 +42,44 @@ class Answer(NamedTuple):
     rows: Iterator[Sequence[Any]]
 
 
-class Tables:
-    """Jobs in a database. `findings_sql` is a table of them, with a row for each finding."""
-
-    database: Any
-    findings_sql: str
-    # About when the latest jobs ran, if there may be very many.
-    newest_time: float | None = None
-
-    def __init__(self, prices: Mapping[str, Prices]) -> None:
-        self.prices = prices
-
-    def rows(self, sql: str) -> list[Any]:
-        return list(self.database.execute(sql).fetchall())
-
-    def stream(self, sql: str) -> Iterator[Sequence[Any]]:
-        yield from self.database.execute(sql)
-
-    def ordered(self, key: str, way: str) -> str:
-        """With unknowns last."""
-        return f"{key} IS NULL, {key} {way}"
-
-    def chosen(self, choice: Choice, on_slurm: bool = True) -> str:
-        return chosen(choice, self.prices, on_slurm)
-
-    def leave_out(self, condition: str) -> None:
-        """Make as if there were no such jobs."""
-        self.rows(f"DELETE FROM stored WHERE {condition}")
-
-    def only(self, condition: str) -> "Tables":
-        """Tables that have no other jobs than these, and that another thread may use."""
-        raise NotImplementedError
-
-    def ask(self, sql: str) -> Answer:
-        """A user's own question, of the tables `jobs` and `findings`. Nothing else may follow."""
-        everything = self.chosen(Choice(), on_slurm=False)
-        self.rows(f"CREATE VIEW jobs AS SELECT {', '.join(PUBLIC)} FROM {everything}")
-        columns = f"{_OF_ITS_JOB}, {names(FINDING)}"
-        self.rows(f"CREATE VIEW findings AS SELECT {columns} FROM {self.findings_sql}")
-        return self._read_only(storable(sql))
-
-    def close(self) -> None:
-        self.database.close()
-
-    def _read_only(self, sql: str) -> Answer:
-        raise NotImplementedError
-
-
-def tables_of(rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> Tables:
-    if not has_duckdb():
-        return SqliteTables(rows, prices)
-    tables = DuckTables(prices)
-    tables.load("stored", rows)
-    return tables
-
-
 class TemporaryFolder:
-    """A folder that goes with the last thing that uses it."""
+    """A folder that is removed when the last reference to it goes."""
 
     def __init__(self) -> None:
         self.path = tempfile.mkdtemp(prefix="profjob-")
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-class DuckTables(Tables):
-    """It has no `stored` at first. A user's question may read the `files`, and no others."""
+def load_duckdb() -> ModuleType:
+    try:
+        import duckdb
+        import orjson  # noqa: F401 - it hands rows to DuckDB
+    except ImportError as error:
+        raise NoDuckDB(
+            f"this needs DuckDB, which can't be loaded here ({cause(error)})\n"
+            "Install it with: pip install duckdb orjson. Recording and `show` work without it."
+        ) from error
+    return duckdb
 
-    findings_sql = "(SELECT * EXCLUDE (findings), unnest(findings, recursive := true) FROM stored)"
+
+class Tables:
+    """The database. `source.py` gives it the view `stored`, which has a row for each job.
+
+    That view reads the Parquet `files`. A user's own SQL may read no others.
+    """
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
-        import duckdb
-
-        super().__init__(prices)
+        self.duckdb = load_duckdb()
+        self.prices = prices
         self.files: list[str] = []
-        self.error = duckdb.Error
-        self._spill = TemporaryFolder()
-        self.database = duckdb.connect(
+        # About when the latest jobs ran, if there may be very many.
+        self.newest_time: float | None = None
+        self.scratch = TemporaryFolder()
+        self.database = self.duckdb.connect(
             config={
                 "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),
                 "memory_limit": _MEMORY,
-                "temp_directory": self._spill.path,
+                "temp_directory": self.scratch.path,
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
@@ -130,53 +88,81 @@ class DuckTables(Tables):
         )
         self.rows("SET enable_progress_bar = false")
 
-    def load(self, table: str, rows: Sequence[JobRow]) -> None:
-        """As JSON, which needs no other library."""
-        kinds: dict[str, Any] = {**STORED, "findings": [FINDING]}
-        for start in range(0, len(rows) or 1, _ROWS_AT_A_TIME):
-            part = rows[start : start + _ROWS_AT_A_TIME]
-            findings = [[each._asdict() for each in row.findings] for row in part]
-            cells = (literal(json.dumps(column)) for column in [*stored_columns(part), findings])
-            columns = ", ".join(
-                f"""unnest(from_json({text}, '{json.dumps([kind])}')) AS "{name}" """
-                for text, (name, kind) in zip(cells, kinds.items(), strict=True)
-            )
-            into = f"INSERT INTO {table}" if start else f"CREATE OR REPLACE TABLE {table} AS"
-            self.rows(f"{into} SELECT {columns}")
+    def close(self) -> None:
+        self.database.close()
 
     def rows(self, sql: str) -> list[Any]:
-        with self._explained("the jobs could not be read: "):
-            return super().rows(sql)
+        with self._explained(_UNREADABLE):
+            return list(self.database.execute(sql).fetchall())
 
     def stream(self, sql: str) -> Iterator[Sequence[Any]]:
-        with self._explained("the jobs could not be read: "):
+        with self._explained(_UNREADABLE):
             return self._fetched(self.database.execute(sql))
 
-    def ordered(self, key: str, way: str) -> str:
-        return f"{key} {way} NULLS LAST"
+    def chosen(self, choice: Choice, on_slurm: bool = True) -> str:
+        return chosen(choice, self.prices, on_slurm)
 
-    def only(self, condition: str) -> Tables:
+    def load(self, table: str, rows: Sequence[JobRow]) -> None:
+        """Make a table of these rows, in the place of any that has its name."""
+        self.rows(f"CREATE OR REPLACE TABLE {table} AS {select_rows(rows[:_ROWS_AT_A_TIME])}")
+        for start in range(_ROWS_AT_A_TIME, len(rows), _ROWS_AT_A_TIME):
+            self.rows(f"INSERT INTO {table} {select_rows(rows[start : start + _ROWS_AT_A_TIME])}")
+
+    def write(self, sql: str, path: str) -> None:
+        """Write a query's rows to a Parquet file, with a checksum. Raises OSError."""
+        try:
+            self.database.execute(
+                f"""COPY ({sql}) TO {literal(path)} (FORMAT parquet, COMPRESSION zstd,
+                ROW_GROUP_SIZE {_GROUP_ROWS}, USE_TMP_FILE false,
+                KV_METADATA {{{checksum.KEY}: '{checksum.BLANK}'}})"""
+            )
+        except self.duckdb.Error as error:
+            raise OSError(str(error).partition("\n")[0].rpartition(": ")[2]) from error
+        checksum.seal(path)
+
+    def set_jobs(self, parts: Sequence[str]) -> None:
+        """Make the view `stored` of queries that together give each job once."""
+        self.rows(f"CREATE VIEW all_jobs AS {' UNION ALL BY NAME '.join(parts)}")
+        self.rows("CREATE VIEW stored AS FROM all_jobs")
+
+    def leave_out(self, condition: str) -> None:
+        """Hide the jobs that meet the condition from all later questions."""
+        self.rows(f"CREATE OR REPLACE VIEW stored AS FROM all_jobs WHERE ({condition}) IS NOT TRUE")
+
+    def only(self, condition: str) -> Self:
+        """A connection for another thread, which sees only the jobs that meet the condition."""
         part = copy.copy(self)
         part.database = self.database.cursor()
         part.rows(f"CREATE TEMP VIEW stored AS FROM memory.main.stored WHERE {condition}")
         return part
 
-    def _read_only(self, sql: str) -> Answer:
-        import duckdb
+    def ask(self, sql: str) -> Answer:
+        """Answer a user's own SQL, over the tables `jobs` and `findings`.
 
+        It locks the database, so no other question may follow.
+        """
+        everything = self.chosen(Choice(), on_slurm=False)
+        self.rows(f"CREATE VIEW jobs AS SELECT {PUBLIC_COLUMNS} FROM {everything}")
+        columns = f"{_JOB_OF_A_FINDING}, {names(FINDING)}"
+        self.rows(f"CREATE VIEW findings AS SELECT {columns} FROM {FINDINGS}")
         self.rows(f"SET allowed_paths = [{', '.join(map(literal, self.files))}]")
         self.rows("SET enable_external_access = false; SET lock_configuration = true")
         with self._explained(""):
-            kinds = [each.type for each in self.database.extract_statements(sql)]
-            if kinds != [duckdb.StatementType.SELECT]:
-                raise ProfjobError(_ONLY_SELECT)
-            found = self.database.sql(sql)
-            columns, zoned = list(found.columns), ["ZONE" in str(kind) for kind in found.types]
-            if not any(zoned):
-                return Answer(columns, self._fetched(self.database.execute(sql)))
-            # Python would need another library for a time with its zone.
-            cells = (f"#{at}" + "::VARCHAR" * is_zoned for at, is_zoned in enumerate(zoned, 1))
-            return Answer(columns, iter(found.project(", ".join(cells)).fetchall()))
+            return self._answer(storable(sql))
+
+    def _answer(self, sql: str) -> Answer:
+        kinds = [each.type for each in self.database.extract_statements(sql)]
+        if kinds != [self.duckdb.StatementType.SELECT]:
+            raise ProfjobError("`query` only reads: it takes one SELECT statement")
+        found = self.database.sql(sql)
+        if not any("ZONE" in str(kind) for kind in found.types):
+            return Answer(list(found.columns), self._fetched(self.database.execute(sql)))
+        # Python would need another library for a time with its zone, so that comes as text.
+        cells = [
+            f"#{place}::VARCHAR" if "ZONE" in str(kind) else f"#{place}"
+            for place, kind in enumerate(found.types, 1)
+        ]
+        return Answer(list(found.columns), iter(found.project(", ".join(cells)).fetchall()))
 
     def _fetched(self, found: Any) -> Iterator[Sequence[Any]]:
         with self._explained(""):
@@ -184,63 +170,16 @@ class DuckTables(Tables):
                 yield from rows
 
     @contextlib.contextmanager
-    def _explained(self, before: str) -> Iterator[None]:
+    def _explained(self, preface: str) -> Iterator[None]:
+        """Turn DuckDB's errors into ours. Without a `preface`, all of its message is kept."""
         try:
             yield
-        except self.error as error:
-            said = str(error).strip().replace("\n\n", "\n")
-            raise ProfjobError(before + (said.partition("\n")[0] if before else said)) from error
+        except self.duckdb.Error as error:
+            message = str(error).strip().replace("\n\n", "\n")
+            if preface:
+                message = preface + message.partition("\n")[0]
+            raise ProfjobError(message) from error
         except RuntimeError as error:
             if "interrupted" in str(error):
                 raise KeyboardInterrupt from None
             raise
-
-
-class SqliteTables(Tables):
-    findings_sql = "(SELECT * FROM found JOIN stored ON stored.rowid = found.place)"
-
-    def __init__(self, rows: Sequence[JobRow], prices: Mapping[str, Prices]) -> None:
-        super().__init__(prices)
-        self.database = database = _new_database()
-        self._copying = threading.Lock()
-        findings = [(at, *each) for at, row in enumerate(rows, 1) for each in row.findings]
-        for table, kinds, cells in (
-            ("stored", STORED, zip(*stored_columns(rows), strict=True)),
-            ("found", {"place": "BIGINT"} | FINDING, findings),
-        ):
-            columns = ", ".join(f'"{name}" {kind}' for name, kind in kinds.items())
-            database.execute(f"CREATE TABLE {table} ({columns})")
-            marks = ", ".join("?" * len(kinds))
-            database.executemany(f"INSERT INTO {table} VALUES ({marks})", cells)
-        database.commit()
-
-    def only(self, condition: str) -> Tables:
-        part = copy.copy(self)
-        part.database = _new_database()
-        with self._copying:
-            self.database.backup(part.database)
-        part.leave_out(f"NOT coalesce({condition}, 0)")
-        return part
-
-    def _read_only(self, sql: str) -> Answer:
-        reading = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ}
-        reading |= {sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
-        self.database.set_authorizer(lambda action, *_: int(action not in reading))
-        self.database.set_progress_handler(lambda: None, 100_000)  # So that Ctrl-C is heard.
-        try:
-            cursor = self.database.execute(sql)
-            if cursor.description is None:
-                raise ProfjobError(_ONLY_SELECT)
-            return Answer([column[0] for column in cursor.description], iter(cursor.fetchall()))
-        except sqlite3.Error as error:
-            if str(error) == "interrupted":
-                raise KeyboardInterrupt from None
-            refused = any(words in str(error) for words in ("authoriz", "one statement", "modify"))
-            raise ProfjobError(_ONLY_SELECT if refused else str(error)) from error
-
-
-def _new_database() -> sqlite3.Connection:
-    database = sqlite3.connect(":memory:", check_same_thread=False)
-    database.execute("PRAGMA temp_store = MEMORY")
-    database.create_function("floor", 1, lambda x: x and math.floor(x))
-    return database

@@ -1,19 +1,19 @@
 """The energy of many jobs. A job's is spread evenly over its time."""
 
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.formula import literal
 from slurm_profile.model.totals import Energy
-from slurm_profile.query.tables.columns import literal
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.text.units import HOUR_S
 
-# In SQL, of a job's time inside the period.
+# A job's energy inside the period, in SQL.
 INSIDE_J = (
     f"energy_j * CASE WHEN elapsed_s > 0 THEN hours * {literal(HOUR_S)} / elapsed_s ELSE 1 END"
 )
 
 
-def energy_of(tables: Tables, choice: Choice, where: str = "1 = 1") -> list[Energy]:
-    """The part that speaks for the most core-hours comes first."""
+def energy_of(tables: Tables, choice: Choice, where: str = "true") -> list[Energy]:
+    """The energy by which parts were measured. The set with the most core-hours comes first."""
     found = tables.rows(
         f"""SELECT coalesce(energy_of, 'unknown parts'), sum({INSIDE_J}), sum(core_hours)
         FROM {tables.chosen(choice)} WHERE energy_j IS NOT NULL AND {where} GROUP BY 1"""

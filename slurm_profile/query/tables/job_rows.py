@@ -1,18 +1,14 @@
-"""Rows of recorded jobs."""
+"""Make rows of recordings."""
 
 import contextlib
-import functools
-import operator
 import os
 from collections.abc import Callable, Mapping
 
 from slurm_profile.errors import cause
 from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
-from slurm_profile.model.row import NOW_S, JobRow, Judge, row_of
+from slurm_profile.model.row import NOW_S, JobRow, Judge, judged_row
 from slurm_profile.model.usage import GPUS
-from slurm_profile.query.jobs.cache import Progress
-from slurm_profile.query.jobs.index import ask_index
 from slurm_profile.query.jobs.loader import (
     Paths,
     attempts_in,
@@ -22,70 +18,56 @@ from slurm_profile.query.jobs.loader import (
     read_copies,
     recording_paths,
 )
+from slurm_profile.query.jobs.outcomes import SlurmAnswers
 from slurm_profile.query.tables.recording_refs import ref_to, refs_text
-from slurm_profile.query.tables.same_job import once_each
-from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
 from slurm_profile.store.reader import UnreadableRecording, keeping_open, read_samples
 from slurm_profile.store.user_folders import UserFolder
-from slurm_profile.text.units import DAY_S
-
-
-def recorded_rows(
-    folders: list[UserFolder],
-    settings: Settings,
-    skip: Callable[[str], None],
-    progress: Progress,
-    since: float | None,
-    judge: Judge | None = None,
-) -> list[JobRow]:
-    """Of one user. Finished jobs are read once, and then come from the index."""
-    read = functools.partial(folder_rows, folders, skip, judge)
-    # A day allows for a file server whose clock is wrong.
-    question = operator.methodcaller("rows", (since or 0) - DAY_S, read, judge and judge.stamp)
-    try:
-        rows: list[JobRow] = ask_index(folders, settings.store, progress, question)
-    except OSError as error:
-        skip(f"{error.filename} can't be read ({cause(error)})")
-        return []
-    return once_each(rows)  # A job that lies in two places has been read for each.
 
 
 def folder_rows(
-    folders: list[UserFolder], skip: Callable[[str], None], judge: Judge | None, key: str
-) -> tuple[list[JobRow], bool]:
-    """Those of one job's folder, and whether they will stay as they are."""
+    folders: list[UserFolder], key: str, judge: Judge | None, answers: SlurmAnswers | None = None
+) -> tuple[list[JobRow], list[str]]:
+    """The rows of one job's folder, and what could not be read in it."""
     paths, problems = recording_paths(folders, [key])
-    rows = rows_of_recordings(paths, problems.append, judge, {})
-    for problem in problems:
-        skip(problem)
-    return rows, not (problems or any(row.running for row in rows))
+    rows = rows_of_recordings(paths, problems.append, judge, {}, answers)
+    return rows, problems
 
 
 def rows_of_recordings(
-    paths: Paths, skip: Callable[[str], None], judge: Judge | None, digests: Mapping[str, str]
+    paths: Paths,
+    skip: Callable[[str], None],
+    judge: Judge | None,
+    digests: Mapping[str, str],
+    answers: SlurmAnswers | None = None,
 ) -> list[JobRow]:
-    """Of one job's files. Each row refers to its recordings, with their `digests` by path."""
+    """A row for each attempt in one job's files.
+
+    Each row names the recordings that it was made of, with their `digests`, which go by path.
+    """
     try:
         with keeping_open():
             copies, problems = read_copies(paths)
             for problem in problems:
                 skip(problem)
             by_file = grouped(copies, file_of)
-            attempts, rows = attempts_in(latest_copies(copies)), []
-            for job, recordings in zip(merge_attempts(attempts, False), attempts, strict=True):
+            attempts = attempts_in(latest_copies(copies))
+            jobs = merge_attempts(attempts, ask_slurm=False, answers=answers)
+            rows = []
+            for job, recordings in zip(jobs, attempts, strict=True):
                 used = [copy for recording in recordings for copy in by_file[file_of(recording)]]
                 refs = [ref_to(copy, digests.get(copy.path, "")) for copy in used]
                 rows.append(_row_now(job, judge)._replace(recordings=refs_text(refs)))
             return rows
     except (UnreadableRecording, ArithmeticError, ValueError, TypeError) as error:
-        # One user's file spoils no page.
+        # One user's file must not spoil an answer about everyone's jobs.
         skip(f"{os.path.dirname(next(iter(paths)))} makes no sense ({cause(error)})")
         return []
 
 
 def _row_now(job: Job, judge: Judge | None) -> JobRow:
-    row = row_of(job, judge)
+    """The job's row. A running job's also says how busy it has been lately."""
+    row = judged_row(job, judge)
     if not job.running or job.unmeasured:
         return row
     return row._replace(cpu_efficiency_now=_cpus_now(job), gpu_utilization_now=_gpus_now(job))

@@ -5,6 +5,7 @@ are added to its figures.
 """
 
 from slurm_profile.model.arithmetic import sum_of_all, union_s
+from slurm_profile.model.figures import Prefer, fields_that_prefer
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.tables.recording_refs import RecordingRef, refs_in, refs_text
 
@@ -30,16 +31,16 @@ def all_refs(old: JobRow, new: JobRow) -> str | None:
 
 
 def with_late_recordings(old: JobRow, late: JobRow) -> JobRow:
-    """`old` stays as it is if that could count a recording twice."""
-    old_refs, late_refs = refs_in(old.recordings) or [_unnamed(old)], refs_in(late.recordings)
+    """Add `late` to `old`. If that could count a recording twice, `old` stays as it is."""
+    old_refs = refs_in(old.recordings) or [_unnamed(old)]
+    late_refs = refs_in(late.recordings)
     known = {ref.name for ref in old_refs}
     added = [ref for ref in late_refs if ref.name not in known]
     shared_s = _span_s(old_refs) + _span_s(added) - _span_s(old_refs + added)
     ran_together = shared_s > _ROUNDING_S
-    peaks = [row.mem_peak_bytes for row in (old, late) if row.mem_peak_bytes is not None]
     row = old._replace(
         recordings=refs_text(old_refs + late_refs),
-        mem_peak_bytes=max(peaks, default=None),
+        mem_peak_bytes=_larger(old.mem_peak_bytes, late.mem_peak_bytes),
         mem_may_be_low=old.mem_may_be_low or ran_together,
         stepless=old.stepless and late.stepless,
         program=old.program or late.program,
@@ -62,7 +63,9 @@ def _with_late_use(old: JobRow, late: JobRow, shared_s: float) -> JobRow:
         return min(mean, max(old_share, late_share, 1.0))
 
     last = late if (late.ended or 0) > (old.ended or 0) else old
-    return old._replace(
+    # A figure of the whole job that has no rule here would show a part as the whole.
+    unknown = dict.fromkeys(fields_that_prefer(Prefer.WHOLE_RECORDING))
+    return old._replace(**unknown)._replace(
         state=last.state,
         exit_code=last.exit_code,
         started=min(filter(None, [old.started, late.started]), default=None),
@@ -74,12 +77,18 @@ def _with_late_use(old: JobRow, late: JobRow, shared_s: float) -> JobRow:
         mpi_share=None if shared_s else over_both(old.mpi_share, late.mpi_share),
         # Steps that share a node would each bring that node's energy.
         energy_j=None if shared_s else sum_of_all([old.energy_j, late.energy_j]),
+        energy_of=old.energy_of,
+        gpu_mem_peak_bytes=_larger(old.gpu_mem_peak_bytes, late.gpu_mem_peak_bytes),
         recorder_cpu_s=sum_of_all([old.recorder_cpu_s, late.recorder_cpu_s]),
     )
 
 
+def _larger(one: float | None, other: float | None) -> float | None:
+    return max((peak for peak in (one, other) if peak is not None), default=None)
+
+
 def _is_no_smaller(new: JobRow, old: JobRow) -> bool:
-    """By the figures alone."""
+    """Whether `new` has at least the time and the use of `old`, which names no recordings."""
     if (new.mem_peak_bytes or 0) < (old.mem_peak_bytes or 0):
         return False
     if old.cpu_efficiency is not None and new.cpu_efficiency is None:

@@ -1,32 +1,25 @@
-"""The chosen jobs in an order, as rows of the table `jobs`."""
+"""The chosen jobs in an order, as lines of the table `jobs`."""
 
-import contextlib
 import difflib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.choice import Choice
-from slurm_profile.model.job import Job
-from slurm_profile.model.row import JobRow, Judge, row_of
-from slurm_profile.query.tables.columns import (
-    PUBLIC,
-    PUBLIC_NAMES,
-    ROW_COLUMNS,
-    condition,
-    literal,
-    row_from_stored,
-    with_figures,
-)
-from slurm_profile.query.tables.database import SqliteTables, Tables
-from slurm_profile.settings.loading import Prices
+from slurm_profile.model.figures import FLAG, PUBLIC, TEXT
+from slurm_profile.model.formula import literal
+from slurm_profile.model.row import JobRow
+from slurm_profile.query.tables.choosing import PUBLIC_COLUMNS, condition, with_figures
+from slurm_profile.query.tables.columns import BARE_ROW_COLUMNS, row_from
+from slurm_profile.query.tables.database import Tables
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import either, printable
 
+START = "start_time"
 # What `--sort` takes beside the columns' own names.
 SORT_KEYS = {
-    "start": "start_time",
+    "start": START,
     "end": "end_time",
     "time": "elapsed_s",
     "elapsed": "elapsed_s",
@@ -38,18 +31,18 @@ SORT_KEYS = {
     "cpu": "core_efficiency",
     "gpu": "gpu_utilization",
 }
-# All but these come with the largest first.
-_RISING = (
-    *("job", "cluster", "user", "account", "name", "program", "partition", "state", "node_list"),
-    *("cpu_efficiency", "core_efficiency", "gpu_utilization"),
-)
-_FIGURES = dict(zip(PUBLIC_NAMES, (each.split(" AS ")[0] for each in PUBLIC), strict=True))
+# The worst of these is the smallest.
+_EFFICIENCIES = ("cpu_efficiency", "core_efficiency", "gpu_utilization")
+_FLAGS = [key for key, figure in PUBLIC.items() if figure.unit is FLAG]
+_TIME = "coalesce(started, placed_time)"
+# Up to this many jobs are first found by a few columns. The rest is then read of those alone.
 _FEW = 1000
-_FLAGS = ("slowed_by_others", "recorded", "accounted")
+# The newest jobs of a large archive are looked for in its last few days first.
+_RECENT_DAYS = (4, 32)
 
 
 class Listed(NamedTuple):
-    """`figures` are by the names of `jobs`, and are of the whole job whatever the period."""
+    """`figures` has the names of the table `jobs`. They are of the whole job, in any period."""
 
     row: JobRow
     figures: dict[str, Any]
@@ -58,59 +51,72 @@ class Listed(NamedTuple):
 def listed_jobs(
     tables: Tables, choice: Choice, column: str, reverse: bool, limit: int | None
 ) -> Iterator[Listed]:
-    """Jobs of which `column` is unknown come last."""
-    way = "ASC" if rises(column) != reverse else "DESC"
-    keys = ["length(job_id)", "job_id"] if column == "job" else [_FIGURES[column]]
-    order = ", ".join(tables.ordered(key, way) for key in keys)
-    order += "" if column == "start_time" else ", started DESC"
-    where = f"WHERE {condition(choice, on_slurm=False)}"
-    if (
-        limit and limit <= _FEW
-    ):  # Find them by a few columns, and then read the rest of those alone.
-        newest = tables.newest_time if (column, reverse) == ("start_time", False) else None
-        for days in (4, 32, None) if newest else [None]:
-            since = min(newest or 0, choice.until or math.inf) - (days or 0) * DAY_S
-            jobs = _jobs(tables, where + f" AND started > {literal(since)}" * bool(days))
-            found = tables.rows(f"SELECT started FROM {jobs} ORDER BY {order} LIMIT {limit}")
-            if len(found) == limit:
-                break
-        if not found:
-            return iter(())
-        if all(started for (started,) in found):
-            where += f" AND started IN ({', '.join(literal(started) for (started,) in found)})"
-    return _listed(tables, where, f"{order}, length(label) DESC, label DESC", limit)
+    """The chosen jobs, sorted by a column of `jobs`. Those in which it is unknown come last."""
+    order = _order(column, reverse)
+    where = condition(choice, on_slurm=False)
+    if limit and limit <= _FEW:
+        is_newest_first = column == START and not reverse
+        windows = _recent_windows(tables, choice) if is_newest_first else []
+        starts = _first_starts(tables, where, windows, order, limit)
+        if not starts:
+            return
+        if None not in starts:
+            where += f" AND started IN ({', '.join(map(literal, starts))})"
+    sql = f"""SELECT {BARE_ROW_COLUMNS}, {PUBLIC_COLUMNS} FROM {_jobs(tables, where)}
+        ORDER BY {order}, length(label) DESC, label DESC"""
+    if limit:
+        sql += f" LIMIT {limit}"
+    for values in tables.stream(sql):
+        figures = dict(zip(PUBLIC, values[-len(PUBLIC) :], strict=True))
+        for key in _FLAGS:
+            figures[key] = bool(figures[key])
+        yield Listed(row_from(values), figures)
 
 
 def rises(column: str) -> bool:
-    """Whether its smallest come first, unless the order is turned round."""
-    return column in _RISING
-
-
-def as_listed(jobs: list[Job], prices: Mapping[str, Prices], judge: Judge) -> list[Listed]:
-    """In their own order."""
-    with contextlib.closing(SqliteTables([row_of(job, judge) for job in jobs], prices)) as tables:
-        return list(_listed(tables, "", None, None))
-
-
-def _jobs(tables: Tables, where: str) -> str:
-    return with_figures(f"SELECT * FROM stored {where}", tables.prices)
-
-
-def _listed(tables: Tables, where: str, order: str | None, limit: int | None) -> Iterator[Listed]:
-    sql = f"SELECT {ROW_COLUMNS}, {', '.join(PUBLIC)} FROM {_jobs(tables, where)}"
-    sql += f" ORDER BY {order}" * bool(order) + f" LIMIT {limit}" * bool(limit)
-    for values in tables.stream(sql):
-        figures = dict(zip(PUBLIC_NAMES, values[-len(PUBLIC) :], strict=True))
-        yield Listed(row_from_stored(values), figures | {n: bool(figures[n]) for n in _FLAGS})
+    """Whether the smallest come first, unless the order is turned round."""
+    is_word = PUBLIC[column].unit is TEXT and column != "start_date"
+    return is_word or column in _EFFICIENCIES
 
 
 def sort_column(text: str) -> str:
     """The column that a user means by this key."""
     key = text.lower().replace("-", "_")
-    if (column := SORT_KEYS.get(key, key)) in PUBLIC_NAMES:
+    column = SORT_KEYS.get(key, key)
+    if column in PUBLIC:
         return column
-    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC_NAMES], cutoff=0.75) or [
-        *SORT_KEYS,
-        "cores",
-    ]
-    raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(close)}.")
+    close = difflib.get_close_matches(key, [*SORT_KEYS, *PUBLIC], cutoff=0.75)
+    choices = close or [*SORT_KEYS, "cores"]
+    raise ProfjobError(f"can't sort by `{printable(text)}`\nTry {either(choices)}.")
+
+
+def _order(column: str, reverse: bool) -> str:
+    way = "ASC NULLS LAST" if rises(column) != reverse else "DESC NULLS LAST"
+    if column == START:
+        return f"{_TIME} {way}"
+    if column == "job":
+        return f"length(job_id) {way}, job_id {way}, {_TIME} DESC"
+    return f'"{PUBLIC[column].name}" {way}, {_TIME} DESC'
+
+
+def _recent_windows(tables: Tables, choice: Choice) -> list[str]:
+    if tables.newest_time is None:
+        return []
+    end = min(tables.newest_time, choice.until or math.inf)
+    return [f"started > {literal(end - days * DAY_S)}" for days in _RECENT_DAYS]
+
+
+def _first_starts(
+    tables: Tables, where: str, windows: list[str], order: str, limit: int
+) -> list[float | None]:
+    """When the first jobs in that order started. It tries the `windows` before it reads all."""
+    for window in [*windows, "true"]:
+        jobs = _jobs(tables, f"{where} AND {window}")
+        found = tables.rows(f"SELECT started FROM {jobs} ORDER BY {order} LIMIT {limit}")
+        if len(found) == limit:
+            break
+    return [started for (started,) in found]
+
+
+def _jobs(tables: Tables, where: str) -> str:
+    return with_figures(f"FROM stored WHERE {where}", tables.prices)

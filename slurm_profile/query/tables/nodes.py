@@ -4,28 +4,34 @@ import math
 from collections import Counter
 
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.formula import literal
 from slurm_profile.model.totals import Ends, Failures, NodeEnds, NodeRun, StoppedAgent, Totals
-from slurm_profile.query.tables.columns import among, condition, literal
+from slurm_profile.query.tables.choosing import condition
+from slurm_profile.query.tables.columns import among
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.settings.loading import ALL_JOBS, Site
 from slurm_profile.slurm import states
 
 # Running out of time or memory is not a node's fault.
 FAILURES = (states.FAILED, "NODE_FAIL", "BOOT_FAIL")
-# A wider job says little of any one node. Of the other lists of nodes, the commonest count.
-WIDEST_JOB, _MOST_LISTS, _MOST_SUSPECTS = 16, 40_000, 100
+# A job on more nodes says little about any one of them.
+WIDEST_JOB = 16
+# Only so many different lists of nodes are looked at, the commonest first.
+_MOST_LISTS = 40_000
+_MOST_SUSPECTS = 100
 # Jobs do the same work if they agree in all of these. A recorded job's `work` is its command.
 _SAME_WORK = 'cluster, partition, "user", name, stage, program, cpus, gpus, work'
 # Slurm counts in whole seconds, which blurs a shorter run. A recording needs half as long.
 SHORTEST_S = 10
-# A node is judged by about this many of the cluster's latest jobs: by their times, and their ends.
-MOST_RUNS, MOST_ENDS = 250_000, 1_000_000
+# Nodes are judged by about so many of the cluster's latest jobs: for speed, and for failures.
+MOST_RUNS = 250_000
+MOST_ENDS = 1_000_000
 LEAST_UNRECORDED = 3
 _ENDS = f"count(*), sum(CASE WHEN {among('state', FAILURES)} THEN 1 ELSE 0 END)"
 
 
 def latest(choice: Choice, totals: Totals, jobs: int) -> Choice:
-    """The end of the period, which has about so many jobs."""
+    """The last part of the chosen period, which holds about so many jobs."""
     if totals.total.jobs <= jobs or not (totals.first_time and totals.last_time):
         return choice
     span_s = (totals.last_time - totals.first_time) * jobs / totals.total.jobs
@@ -33,7 +39,7 @@ def latest(choice: Choice, totals: Totals, jobs: int) -> Choice:
 
 
 def failures_of(tables: Tables, choice: Choice) -> Failures:
-    """Of jobs in any state, since failures alone show no rate."""
+    """How often jobs failed on the most suspect nodes. A filter by state would hide the rate."""
     ended = f"""stored WHERE {condition(choice._replace(states=(), nodes=()))}
         AND NOT {among("state", states.ACTIVE)} AND nodes <= {WIDEST_JOB}"""
     lists = tables.rows(
@@ -66,7 +72,7 @@ def failures_of(tables: Tables, choice: Choice) -> Failures:
 
 
 def node_runs(tables: Tables, choice: Choice) -> list[NodeRun]:
-    """A job of several nodes does not say which of them held it up."""
+    """The completed one-node jobs. A wider one does not say which of its nodes held it up."""
     found = tables.rows(
         f"""SELECT dense_rank() OVER (ORDER BY {_SAME_WORK}), node_list, partition,
         CASE WHEN rate > 0 THEN 1 / rate ELSE elapsed_s END
@@ -95,7 +101,7 @@ def unrecording_nodes(tables: Tables, choice: Choice, site: Site) -> list[Stoppe
     )
     if not found:
         return []
-    # It may be back, and have had only wider jobs since, or none within the period.
+    # An agent may be back, and have recorded only wider jobs, or none within the period.
     since = literal(min(heard for _, heard, _ in found))
     later = tables.rows(
         f"""SELECT hosts, max(started) FROM stored WHERE recorded AND started > {since}
@@ -109,5 +115,5 @@ def unrecording_nodes(tables: Tables, choice: Choice, site: Site) -> list[Stoppe
 
 
 def _hosts(text: str) -> frozenset[str]:
-    """Without a name that a narrow column of sacct's has cut off."""
+    """The nodes in the column `hosts`, without a name that sacct has cut off."""
     return frozenset(name for name in text.split(",") if name and name[-1] != "+")

@@ -1,9 +1,9 @@
 """Make one row of all that is known of a job: by recordings, by Slurm, and at several times."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.figures import Prefer, fields_that_prefer
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.jobs.loader import SAME_JOB_GAP_S
 from slurm_profile.query.jobs.merge.coverage import (
@@ -17,31 +17,28 @@ from slurm_profile.query.tables.late_recordings import all_refs, has_all_of, wit
 from slurm_profile.query.tables.recording_refs import refs_in
 from slurm_profile.slurm import states
 
-# Slurm knows these better, and a recording all the others.
-_SLURMS = (
-    *("cluster", "user", "account", "partition", "state", "exit_code", "started", "elapsed_s"),
-    "queue_wait_s",
-    "nodes",
-    "node_list",
-    "cpus",
-    "gpus",
-    "mem_bytes",
-    "submitted",
-    *("eligible", "begun", "ended", "time_limit_s"),
-)
-_BILLED = ("accounted", "billing", "billed_cores", "billed_gpus", "billed_mem_bytes")
-_USE = ("cpu_efficiency", "gpu_utilization", "mpi_share", "energy_j", "energy_of")
-_TIME_ZONE_S, _IDLE_SHARE = 900, 0.01
+_SLURMS = fields_that_prefer(Prefer.SLURM)
+_BILLED = fields_that_prefer(Prefer.ONLY_SLURM)
+_WHOLE_USE = fields_that_prefer(Prefer.WHOLE_RECORDING)
+# Time zones differ by multiples of this.
+_TIME_ZONE_S = 900
+# A job that Slurm saw using less than this share of its CPUs may have done nothing at all.
+_IDLE_SHARE = 0.01
 
 
 def once_each(rows: Iterable[JobRow]) -> list[JobRow]:
-    """Of two rows from one source, the later one counts, unless it lacks some recordings."""
-    groups = grouped(rows, lambda row: row.label).values()
-    return [row for same in groups for row in (_merged(same) if same[1:] else same)]
+    """Merge the rows that are of the same job.
+
+    Of two from the same kind of source the later one counts, unless it lacks some recordings.
+    """
+    merged = []
+    for same_label in grouped(rows, lambda row: row.label).values():
+        merged += _merged(same_label) if len(same_label) > 1 else same_label
+    return merged
 
 
 def is_same(one: JobRow, other: JobRow) -> bool:
-    """For two of one label.
+    """Whether two rows with the same label are of the same attempt at a job.
 
     sacct does not number attempts, and an export may lack the earlier ones, so times come first.
     """
@@ -49,19 +46,28 @@ def is_same(one: JobRow, other: JobRow) -> bool:
         return False
     if one.begun is None or other.begun is None:
         return one.attempt == other.attempt
-    gap_s = abs(one.begun - other.begun)
     if one.accounted and other.accounted:
-        # An export may have been made in another time zone.
-        shifted = gap_s < SAME_JOB_S and gap_s % _TIME_ZONE_S == 0
-        return gap_s <= 1 or (
-            shifted and (one.elapsed_s, one.state) == (other.elapsed_s, other.state)
-        )
-    if not (one.accounted or other.accounted):
-        return _are_recordings_of_one(one, other)
-    slurms, recorded = (one, other) if one.accounted else (other, one)
+        return _are_accounts_of_one(one, other)
+    if one.accounted:
+        return _is_account_of(one, other)
+    if other.accounted:
+        return _is_account_of(other, one)
+    return _are_recordings_of_one(one, other)
+
+
+def _are_accounts_of_one(one: JobRow, other: JobRow) -> bool:
+    gap_s = abs((one.begun or 0) - (other.begun or 0))
+    if gap_s <= 1:
+        return True
+    # An export may have been made in another time zone.
+    is_shifted = gap_s < SAME_JOB_S and gap_s % _TIME_ZONE_S == 0
+    return is_shifted and one.elapsed_s == other.elapsed_s and one.state == other.state
+
+
+def _is_account_of(slurms: JobRow, recorded: JobRow) -> bool:
     if (slurms.begun or 0) - 1 <= (recorded.begun or 0) < (slurms.ended or 0):
         return True
-    if one.attempt != other.attempt or _was_submitted_again(slurms, recorded):
+    if slurms.attempt != recorded.attempt or _was_submitted_again(slurms, recorded):
         return False
     return is_same_job(slurms, recorded)
 
@@ -114,7 +120,7 @@ def _joined(old: JobRow, new: JobRow) -> JobRow:
 
 
 def _with_recordings(old: JobRow, new: JobRow) -> JobRow:
-    """Both were made of recordings, and `old` may have Slurm's record too."""
+    """Merge two rows that were made of recordings. `old` may have Slurm's record too."""
     if old.accounted and old.user != new.user:
         return old
     if not has_all_of(new, old):
@@ -129,7 +135,10 @@ def _with_recordings(old: JobRow, new: JobRow) -> JobRow:
 
 
 def _accounted_again(old: JobRow, new: JobRow) -> JobRow:
-    """Nothing is taken away by an export with fewer columns, or by Slurm's purge of the steps."""
+    """Update a row with Slurm's later record of the job.
+
+    Nothing is taken away by an export with fewer columns, or by Slurm's purge of the steps.
+    """
     known = {name: value for name, value in new._asdict().items() if value is not None}
     if new.stepless and not old.stepless and not new.recorded:
         known = {name: known[name] for name in (*_SLURMS, *_BILLED) if name in known}
@@ -137,6 +146,7 @@ def _accounted_again(old: JobRow, new: JobRow) -> JobRow:
 
 
 def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
+    """Merge Slurm's row of a job with its recording's, by what each figure prefers."""
     known = {name: value for name, value in slurms._asdict().items() if _is_whole(value)}
     # Without the column `User`, an export has only a number.
     if known.get("user", "0").isdecimal():
@@ -145,10 +155,9 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         return slurms
     if slurms.running:
         return recorded
-    lacking = (name for name, value in recorded._asdict().items() if value is None)
-    row = recorded._replace(
-        **{name: known[name] for name in (*lacking, *_SLURMS, *_BILLED) if name in known}
-    )
+    lacking = [name for name, value in recorded._asdict().items() if value is None]
+    row = recorded._replace(**{name: known[name] for name in [*lacking, *_SLURMS] if name in known})
+    row = row._replace(**{name: getattr(slurms, name) for name in _BILLED})
     hid_failure = states.hides_failure(slurms.state, recorded.state)
     if hid_failure or recorded.state == states.PROBED or slurms.state == states.ENDED:
         row = row._replace(state=recorded.state, exit_code=recorded.exit_code)
@@ -156,23 +165,36 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         row = row._replace(mem_is_estimate=slurms.mem_is_estimate)
         # Slurm looks rarely, and the part that was recorded may have had a higher peak.
         row = row._replace(mem_may_be_low=bool(slurms.mem_peak_bytes))
+    # An agent may miss a step, and an export may lack the steps, but not both at once.
     row = row._replace(stepless=slurms.stepless and recorded.stepless)
-    # A forgotten allocation. An agent may miss a step, and an export may lack them, but not both.
     if row.stepless and (slurms.cpu_efficiency or 0) < _IDLE_SHARE:
-        nothing: dict[str, Any] = {"cpu_efficiency": 0.0, "mem_peak_bytes": 0.0}
-        nothing |= {"gpu_utilization": 0.0} if row.gpus else {}
-        row = row._replace(**{name: getattr(row, name) or zero for name, zero in nothing.items()})
-    held_s = slurms.elapsed_s or 0
-    most_missing_s = max(UNRECORDED_S, UNRECORDED_SHARE * held_s)
-    if recorded.state == states.CUT_SHORT:
-        most_missing_s = max(UNWATCHED_S, UNWATCHED_SHARE * held_s)
-    if held_s - (recorded.elapsed_s or 0) > most_missing_s:
+        row = _as_idle(row)
+    if _misses_much(recorded, slurms.elapsed_s or 0):
         # A part must not pass for the whole.
-        row = row._replace(stepless=False, **{name: getattr(slurms, name) for name in _USE})
-        row = row._replace(mem_may_be_low=True)
+        row = row._replace(**{name: getattr(slurms, name) for name in _WHOLE_USE})
+        row = row._replace(stepless=False, mem_may_be_low=True)
     return row._replace(cpu_efficiency_now=None, gpu_utilization_now=None)
 
 
+def _as_idle(row: JobRow) -> JobRow:
+    """An allocation in which no step ever ran used nothing, so its unknown use is 0."""
+    row = row._replace(
+        cpu_efficiency=row.cpu_efficiency or 0.0, mem_peak_bytes=row.mem_peak_bytes or 0.0
+    )
+    if row.gpus:
+        row = row._replace(gpu_utilization=row.gpu_utilization or 0.0)
+    return row
+
+
+def _misses_much(recorded: JobRow, held_s: float) -> bool:
+    """Whether the recording covers too little of the job's time to speak for all of it."""
+    if recorded.state == states.CUT_SHORT:
+        most_missing_s = max(UNWATCHED_S, UNWATCHED_SHARE * held_s)
+    else:
+        most_missing_s = max(UNRECORDED_S, UNRECORDED_SHARE * held_s)
+    return held_s - (recorded.elapsed_s or 0) > most_missing_s
+
+
 def _is_whole(value: object) -> bool:
-    """A narrow column of sacct's cuts a text off."""
+    """Whether a value is known, and was not cut off by a narrow column of sacct's."""
     return value is not None and not (isinstance(value, str) and value.endswith("+"))

@@ -6,30 +6,31 @@ import math
 from typing import Any
 
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.formula import literal
 from slurm_profile.model.totals import CORES_PER_GPU, Totals, Use
-from slurm_profile.query.tables.columns import (
-    ROW_COLUMNS,
-    among,
-    condition,
-    literal,
-    names,
-    row_from_stored,
-    with_prices,
-)
+from slurm_profile.query.tables.choosing import condition, with_prices
+from slurm_profile.query.tables.columns import BARE_ROW_COLUMNS, among, names, row_from
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.energy import energy_of
 from slurm_profile.query.tables.trend import over_time
 from slurm_profile.slurm import states
 from slurm_profile.text.units import HOUR_S, UNKNOWN
 
+# The sums of a `Use`, each with what a job adds to it. `+ 0 * x` leaves out a job without an `x`.
 _HOURS = {
-    **{name: name for name in ("core_hours", "gpu_hours", "gb_hours")},
-    **{name: name for name in ("wasted_core_hours", "wasted_gpu_hours", "wasted_gb_hours")},
+    "core_hours": "core_hours",
+    "gpu_hours": "gpu_hours",
+    "gb_hours": "gb_hours",
+    "wasted_core_hours": "wasted_core_hours",
+    "wasted_gpu_hours": "wasted_gpu_hours",
+    "wasted_gb_hours": "wasted_gb_hours",
     "measured_core_hours": "core_hours + 0 * core_waste",
     "measured_gpu_hours": "gpu_hours + 0 * gpu_waste",
-    "mpi_core_hours": "core_hours * core_efficiency * mpi_share + 0 * core_waste",
+    "mpi_core_hours": "core_hours * busy_share * mpi_share + 0 * core_waste",
     "measured_gb_hours": "gb_hours + 0 * unused_bytes",
 }
+# These are needed only where nodes have a price.
+_NODE_HOURS = {"node_hours": "node_hours", "wasted_node_hours": "wasted_node_hours"}
 _SLOWED = {"slowed_core_hours": "core_hours", "slowed_gpu_hours": "gpu_hours"}
 _MONEY = {
     "cost": "cost",
@@ -44,7 +45,10 @@ _LARGEST_FIRST = "coalesce(core_hours, 0) DESC, 1"
 
 
 def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int | None) -> Totals:
-    """The trend covers the period that is `known`. There may be as many workloads as jobs."""
+    """All totals of the chosen jobs. The trend covers the period that is `known`.
+
+    There may be as many workloads as jobs, so only the `most_workloads` that waste most are kept.
+    """
     where = condition(choice)
     # One pass over the jobs gives a smaller table, from which most of the rest follows.
     tables.rows("DROP TABLE IF EXISTS sums")
@@ -57,10 +61,12 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
         min(CASE WHEN {active} THEN started END)
         FROM stored WHERE {where}"""
     )
-    first, last = first and max(first, choice.since or 0), last and min(last, choice.until or last)
+    first = first and max(first, choice.since or 0)
+    last = last and min(last, choice.until or last)
     clusters = [name for (name,) in tables.rows("SELECT DISTINCT cluster FROM sums") if name]
     partition = _named("partition")
-    partition = f"{_named('cluster')} || '/' || {partition}" if clusters[1:] else partition
+    if len(clusters) > 1:
+        partition = f"{_named('cluster')} || '/' || {partition}"
     (total,) = _uses(tables, "'all'") or [Use("all", 0)]
     waits = _waits(tables, choice, partition)
     workloads, workload_count = _workloads(tables, most_workloads)
@@ -68,7 +74,12 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
     span = (min(known.since or first, first), max(known.until or last, last)) if last else (0, 0)
     trend, outcomes = over_time(tables, tables.chosen(choice), total, *span)
     return Totals(
-        *(first, last, clusters, int(recorded or 0), recorded_cpu_s or 0.0, recorder_cpu_s),
+        first,
+        last,
+        clusters,
+        int(recorded or 0),
+        recorded_cpu_s or 0.0,
+        recorder_cpu_s,
         total=total._replace(**_usual([pair for each in waits.values() for pair in each])),
         partitions=[
             use._replace(**_usual(waits.get(use.key, [])))
@@ -81,7 +92,7 @@ def totals_of(tables: Tables, choice: Choice, known: Choice, most_workloads: int
         programs=_uses(tables, _named("program"), _LARGEST_FIRST),
         outcomes=outcomes,
         trend=trend,
-        running=[*map(row_from_stored, tables.rows(f"SELECT {ROW_COLUMNS} FROM {running}"))],
+        running=[*map(row_from, tables.rows(f"SELECT {BARE_ROW_COLUMNS} FROM {running}"))],
         energy=energy_of(tables, choice),
     )
 
@@ -92,7 +103,7 @@ def total_of(tables: Tables, choice: Choice) -> Use:
 
 
 def uses_by(tables: Tables, choice: Choice, *columns: str) -> dict[tuple[Any, ...], Use]:
-    """The most wasteful first. The `key` of each is its last column."""
+    """The use for each value of these columns, the most wasteful first. Its `key` is the last."""
     keys = names(columns)
     found = tables.rows(
         f"""SELECT * FROM (SELECT {keys}, sum(jobs), count(DISTINCT "user"), {_ADDED}
@@ -111,22 +122,23 @@ def _named(column: str) -> str:
 
 
 def _sums(tables: Tables, choice: Choice, *columns: str) -> str:
-    """By partition, user and these. It is far quicker to price the sums than each job."""
+    """A table of sums by partition, user and `columns`. Pricing those is quicker than each job."""
     keys = names(dict.fromkeys(("partition", "user", *columns)))
-    by_node = any(each.node_hour for each in tables.prices.values())
-    hours = _HOURS | {n: n if by_node else "" for n in ("node_hours", "wasted_node_hours")}
+    hours = _HOURS
+    if any(each.node_hour for each in tables.prices.values()):
+        hours = _HOURS | _NODE_HOURS
 
     def summed(count: str, figures: dict[str, str], where: str) -> str:
-        added = {name: f"sum({sql})" for name, sql in figures.items() if sql}
-        sums = (f"{added.get(name, literal(None))} AS {name}" for name in hours | _SLOWED)
-        # A job that lacks what a price is for must not share in another's price.
+        added = {name: f"sum({sql})" for name, sql in figures.items()}
+        every_sum = _HOURS | _NODE_HOURS | _SLOWED
+        sums = (f"{added.get(name, literal(None))} AS {name}" for name in every_sum)
+        # Jobs that lack something that has a price are summed apart, so that they get no price.
         return f"""SELECT {keys}, {count} AS jobs, {", ".join(sums)} FROM {tables.chosen(choice)}
             WHERE {where} GROUP BY {keys}, node_hours + core_hours + gpu_hours + gb_hours IS NULL"""
 
-    sql = (
-        f"{summed('count(*)', hours, '1 = 1')} UNION ALL {summed('0', _SLOWED, 'slowed_by_others')}"
-    )
-    return with_prices(sql, tables.prices)
+    of_all = summed("count(*)", hours, "true")
+    of_slowed = summed("0", _SLOWED, "slowed_by_others")
+    return with_prices(f"{of_all} UNION ALL {of_slowed}", tables.prices)
 
 
 def _uses(tables: Tables, key: str, order: str = _WORST_FIRST, sums: str = "sums") -> list[Use]:
@@ -145,7 +157,7 @@ def _workloads(tables: Tables, most: int | None) -> tuple[list[Use], int]:
 
 
 def _waits(tables: Tables, choice: Choice, key: str) -> dict[str, list[tuple[float, int]]]:
-    """How many jobs waited how long. Past an hour, whole minutes keep these few."""
+    """For each `key`, how many jobs waited how long. Past an hour, waits are rounded to minutes."""
     minutes = "round(queue_wait_s / 60) * 60"
     wait = f"CASE WHEN queue_wait_s > {HOUR_S} THEN {minutes} ELSE queue_wait_s END"
     counts = f"""SELECT cluster, partition, {wait} AS wait_s, count(*) AS jobs FROM stored
@@ -157,7 +169,7 @@ def _waits(tables: Tables, choice: Choice, key: str) -> dict[str, list[tuple[flo
 
 
 def _usual(waits: list[tuple[float, int]]) -> dict[str, Any]:
-    """The median, and the 90th percentile."""
+    """The median wait and the 90th percentile, as fields of a `Use`."""
     if not (waits := sorted(waits)):
         return {}
     ends = list(itertools.accumulate(jobs for _, jobs in waits))

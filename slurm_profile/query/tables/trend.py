@@ -3,28 +3,34 @@
 import math
 
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.formula import literal
 from slurm_profile.model.totals import Outcome, Point, Use
-from slurm_profile.query.tables.columns import literal
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.text.units import DAY_S, HOUR_S
 
 # The trend takes the first of these widths that gives at most this many points.
-_WIDTHS_S, _MOST_POINTS = (10, 60, 600, HOUR_S, 6 * HOUR_S, DAY_S, 7 * DAY_S, 30 * DAY_S), 100
-# The figures of a `Point`.
+_WIDTHS_S = (10, 60, 600, HOUR_S, 6 * HOUR_S, DAY_S, 7 * DAY_S, 30 * DAY_S)
+_MOST_POINTS = 100
+# The figures of a `Point`: the hours held, measured and wasted, of cores and then of GPUs.
 _HOURS = (
-    *("core_hours", "core_hours + 0 * core_waste", "wasted_core_hours"),
-    *("gpu_hours", "gpu_hours + 0 * gpu_waste", "wasted_gpu_hours"),
+    "core_hours",
+    "core_hours + 0 * core_waste",
+    "wasted_core_hours",
+    "gpu_hours",
+    "gpu_hours + 0 * gpu_waste",
+    "wasted_gpu_hours",
 )
 
 
 def over_time(
     tables: Tables, jobs: str, total: Use, first: float, last: float
 ) -> tuple[list[Point], list[Outcome]]:
-    """Each job's hours are spread evenly over its time. The largest outcome comes first."""
+    """The trend, with each job's hours spread evenly over its time, and the outcomes by size."""
     span_s = last - first
     width_s = next((w for w in _WIDTHS_S if span_s / w <= _MOST_POINTS), span_s / _MOST_POINTS)
     count, scale = math.ceil(span_s / width_s), literal(1 / width_s)
-    # In widths from the first. A job has a part in its first span, a part in its last, and a rest.
+    # `head` and `tail` are a job's start and end, counted in spans from `first`. It has a share
+    # of its hours in its first span, a share in its last, and the rest in those between.
     placed = f"""SELECT *, (began - {literal(first)}) * {scale} AS head,
         (stopped - {literal(first)}) * {scale} AS tail FROM {jobs}"""
     parts = f"""SELECT *, (floor(head) + 1 - head) / (tail - head + 1e-30) AS in_head,
@@ -55,6 +61,7 @@ def over_time(
 def _spread(
     series: list[float], head: int, tail: int, whole: float, in_head: float, in_tail: float
 ) -> None:
+    """Add `whole` hours to the spans from `head` to `tail`, of which those two get their parts."""
     series[head] += in_head if tail > head else whole
     series[tail] += in_tail if tail > head else 0
     for between in range(head + 1, tail):

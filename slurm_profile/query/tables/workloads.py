@@ -3,8 +3,9 @@
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import SLOWED_BY_OTHERS, RowFinding
 from slurm_profile.model.totals import CORES_PER_GPU, Advice, Shape
-from slurm_profile.query.tables.columns import among, condition
-from slurm_profile.query.tables.database import Tables
+from slurm_profile.query.tables.choosing import condition
+from slurm_profile.query.tables.columns import among
+from slurm_profile.query.tables.database import FINDINGS, Tables
 from slurm_profile.slurm import states
 
 _ENDED = f"NOT {among('state', [*states.ACTIVE, states.PROBED])}"
@@ -12,7 +13,10 @@ _WORK = '"user", coalesce(stage, name)'
 
 
 def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, list[Advice]]:
-    """By `user` or `account`, the largest stakes first. What the latest run lacks is mended."""
+    """The findings of each `user` or `account`, the largest stakes first.
+
+    A finding that a workload's latest run no longer has counts as mended, and is left out.
+    """
     where = f"{condition(choice)} AND state != '{states.PROBED}'"
     same = f'PARTITION BY "{by}", {_WORK}, finding'
     found = f"""SELECT "{by}" AS whose, "user", coalesce(stage, name) AS workload, label, started,
@@ -20,7 +24,7 @@ def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, l
         sum(core_hours) OVER ({same}) AS core_hours, sum(gpu_hours) OVER ({same}) AS gpu_hours,
         sum(gb_hours) OVER ({same}) AS gb_hours,
         row_number() OVER ({same} ORDER BY started DESC, label) AS age
-        FROM {tables.findings_sql} WHERE {where} AND NOT {among("finding", SLOWED_BY_OTHERS)}"""
+        FROM {FINDINGS} WHERE {where} AND NOT {among("finding", SLOWED_BY_OTHERS)}"""
     latest = f"""SELECT "user", coalesce(stage, name) AS workload, max(started) AS started
         FROM stored WHERE {where} AND {_ENDED} AND state != '{states.CANCELLED}' GROUP BY 1, 2"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY whose
@@ -38,14 +42,14 @@ def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, l
 
 
 def latest_findings(tables: Tables, choice: Choice) -> dict[tuple[str, str], set[str]]:
-    """Of each user's workloads whose latest run completed, and was recorded."""
+    """The findings of each user's and workload's latest run, if it completed and was recorded."""
     runs = f"""SELECT "user", coalesce(stage, name) AS workload, label, started, state, recorded,
         cpu_efficiency, row_number() OVER (PARTITION BY {_WORK} ORDER BY started DESC, label) AS age
         FROM stored WHERE {condition(choice)} AND {_ENDED}"""
     found: dict[tuple[str, str], set[str]] = {}
     for user, name, finding in tables.rows(
         f"""SELECT r."user", workload, finding FROM ({runs}) r
-        LEFT JOIN (SELECT * FROM {tables.findings_sql} WHERE {condition(choice)}) f
+        LEFT JOIN (SELECT * FROM {FINDINGS} WHERE {condition(choice)}) f
             ON f.label = r.label AND f.started = r.started
         WHERE age = 1 AND r.state = '{states.COMPLETED}' AND r.recorded
         AND r.cpu_efficiency IS NOT NULL"""
@@ -55,12 +59,12 @@ def latest_findings(tables: Tables, choice: Choice) -> dict[tuple[str, str], set
 
 
 def shapes_by_workload(tables: Tables, choice: Choice) -> dict[tuple[str, str], list[Shape]]:
-    """Of each user's workloads that have made several requests, with one and the same program."""
+    """The requests of each user's workloads that have made several, all for the same program."""
     done = f"state = '{states.COMPLETED}'"
     figures = ", ".join(f"avg(CASE WHEN {done} THEN {name} END)" for name in Shape._fields[-4:])
     shapes = f"""SELECT "user", workload,
         min(program) AS program, max(program) AS other_program,
-        partition, nodes, cores, gpus, mem_bytes, count(*), sum(CASE WHEN {done} THEN 1 ELSE 0 END),
+        partition, nodes, charged_cores, gpus, mem_bytes, count(*), count(*) FILTER ({done}),
         min(started), min(end_time), max(started), {figures}
         FROM {tables.chosen(choice)} WHERE {_ENDED} AND state != '{states.CANCELLED}'
         AND began = started GROUP BY 1, 2, 5, 6, 7, 8, 9"""
@@ -69,7 +73,7 @@ def shapes_by_workload(tables: Tables, choice: Choice) -> dict[tuple[str, str], 
     for user, name, _, _, *shape in tables.rows(
         f"""SELECT * FROM (SELECT *, count(*) {same} AS shapes,
         min(program) {same} != max(other_program) {same} AS is_mixed FROM ({shapes}))
-        WHERE shapes > 1 AND NOT coalesce(is_mixed, 1 = 0)"""
+        WHERE shapes > 1 AND NOT coalesce(is_mixed, false)"""
     ):
         found.setdefault((user, name), []).append(Shape._make(shape[:-2]))
     return found

@@ -1,7 +1,8 @@
-"""Jobs as the lines of a list."""
+"""Jobs as the lines of a list. It also shows the figure by which it is sorted."""
 
 import time
 
+from slurm_profile.model.figures import PUBLIC
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.tables.listing import Listed
 from slurm_profile.report.views.job.ending import show_memory
@@ -9,7 +10,6 @@ from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
     UNKNOWN,
-    show_bytes,
     show_coarse,
     show_count,
     show_duration,
@@ -23,10 +23,12 @@ WORDS = ("Job", "User", "Name", "Partition", "State", "Started")
 OPTIONAL = ("Partition", "Memory", "Started", "Cores", "Time", "GPU")
 # The column by which each heading sorts.
 SORTED_BY = {
-    **{
-        heading: heading.lower()
-        for heading in ("Job", "User", "Name", "Partition", "State", "Cores")
-    },
+    "Job": "job",
+    "User": "user",
+    "Name": "name",
+    "Partition": "partition",
+    "State": "state",
+    "Cores": "cores",
     "Started": "start_time",
     "Time": "elapsed_s",
     "CPU": "core_efficiency",
@@ -34,19 +36,8 @@ SORTED_BY = {
     "GPU": "gpu_utilization",
     "Wasted core-h": "wasted_core_hours",
 }
-# A list that is sorted by one of these shows it too.
-_EXTRA = {
-    "queue_wait_s": ("Waited", show_duration),
-    "time_limit_s": ("Limit", show_duration),
-    "mem_requested_bytes": ("Requested", show_bytes),
-    "core_hours": ("Core-hours", show_coarse),
-    "gpu_hours": ("GPU-hours", show_coarse),
-    "wasted_gpu_hours": ("Idle GPU-h", show_coarse),
-    "wasted_gb_hours": ("Unused GiB-h", show_coarse),
-    "cost": ("Cost", show_coarse),
-    "wasted_cost": ("Waste", show_coarse),
-    "nodes": ("Nodes", show_count),
-}
+# A list that is sorted by one of these needs no further column.
+_ALWAYS_SHOWN = {*SORTED_BY.values(), "cpus", "cpu_efficiency", "start_date"}
 
 
 def job_list(jobs: list[Listed], sorted_by: str, caller: str) -> Table:
@@ -71,9 +62,9 @@ def job_list(jobs: list[Listed], sorted_by: str, caller: str) -> Table:
         "GPU": (lambda job: _gpus(job.row)) if gpus else None,
         "Wasted core-h": _waste,
     }
-    if sorted_by in _EXTRA:
-        heading, show = _EXTRA[sorted_by]
-        columns = {**columns, heading: lambda job: show(job.figures[sorted_by])}
+    if sorted_by in PUBLIC and sorted_by not in _ALWAYS_SHOWN:
+        figure = PUBLIC[sorted_by]
+        columns = {**columns, figure.label: lambda job: figure.unit.show(job.figures[sorted_by])}
     return table_of("", jobs, columns)
 
 

@@ -7,17 +7,18 @@ and `prune.py` never relies on them.
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.row import JobRow
-from slurm_profile.query.archive.changes import SLACK_NS, Changed, changes_since
 from slurm_profile.query.archive.days import ArchiveTables
+from slurm_profile.query.changes import SLACK_NS, Changed, changes_since
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.cache import Progress, no_progress
-from slurm_profile.query.jobs.history import (
+from slurm_profile.query.jobs.loader import Paths, recording_paths
+from slurm_profile.query.tables.accounted import (
     OVERLAP_S,
     HiddenJobs,
     NoAccounting,
@@ -25,7 +26,6 @@ from slurm_profile.query.jobs.history import (
     accounted_rows,
     require_all_jobs,
 )
-from slurm_profile.query.jobs.loader import Paths, recording_paths
 from slurm_profile.query.tables.job_rows import rows_of_recordings
 from slurm_profile.query.tables.recording_refs import digest_of, name_of, refs_in
 from slurm_profile.settings.loading import Settings
@@ -123,15 +123,24 @@ class Archiver:
             self._add(rows, only_fills)
         self._just_added = set(jobs)
 
-    def add_export(self, jobs: list[AccountedJob]) -> None:
-        """From a file, which may reach further back than Slurm, but may be of another time zone."""
+    def add_export(self, batches: Iterable[list[AccountedJob]]) -> int:
+        """Add the ended jobs of an imported file, and return how many those are.
+
+        A file may reach further back than Slurm. It only fills gaps, as its time zone is unsure.
+        """
         self.mend_files()
-        self.add_accounted(jobs, only_fills=True)
-        known, starts = self.archive.history(), [job.start_time for job in jobs if job.start_time]
-        if known.since and starts:
-            known = known._replace(since=min(known.since, *starts))
-        self._save_history(known)
+        history = self.archive.history()
+        count = 0
+        for batch in batches:
+            jobs = ended_jobs(batch)
+            self.add_accounted(jobs, only_fills=True)
+            count += len(jobs)
+            if history.since and jobs:
+                first = min(job.start_time or history.since for job in jobs)
+                history = history._replace(since=min(history.since, first))
+        self._save_history(history)
         self._save_days()
+        return count
 
     def add_folders(self, folders: list[Changed]) -> None:
         """Whatever their times."""

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_profile.query.archive.changes import Changed, job_folders, listing_problem
-from slurm_profile.query.jobs.history import (
+from slurm_profile.query.changes import Changed, job_folders, listing_problem
+from slurm_profile.query.tables.accounted import (
     HiddenJobs,
     NoAccounting,
     accounted_between,

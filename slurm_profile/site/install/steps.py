@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import grp
+import importlib.util
 import os
 import pwd
 import signal
@@ -98,8 +99,8 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
         conf_lines.append(
             "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
         )
-    if not archive.has_duckdb():
-        notes.append("The archive and the metrics need: pip install '.[site]'")
+    if importlib.util.find_spec("prometheus_client") is None:
+        notes.append("The metrics need: pip install '.[site]'")
     cron_lines = schedule.cron_lines(paths, site, conf, slurm_user.pw_name)
     return Plan(changes, conf_lines, plugstack_lines, notes, cron_lines)
 

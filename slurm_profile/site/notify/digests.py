@@ -14,7 +14,7 @@ from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.tables import workloads
 from slurm_profile.query.tables.columns import among
 from slurm_profile.query.tables.database import Tables
-from slurm_profile.query.tables.known import Reading, known_jobs
+from slurm_profile.query.tables.source import Reading, known_jobs
 from slurm_profile.query.tables.totals import uses_by
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.site.digest import Digest, Week, account_digest, user_digest

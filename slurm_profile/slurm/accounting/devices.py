@@ -17,7 +17,7 @@ _NO_VALUES = (2**32 - 2, 2**32 - 1)
 
 
 class GpuFigures(NamedTuple):
-    """A step's. `busy_gpus` is a sum over its cards."""
+    """What one step used of its GPUs. `busy_gpus` is a sum over its cards."""
 
     busy_gpus: float
     mem_bytes: int
@@ -41,14 +41,21 @@ def gpu_use(
         s.busy_gpus * min(elapsed_s if s.elapsed_s is None else s.elapsed_s, elapsed_s)
         for s in steps
     )
-    return min(busy_s / (gpus * elapsed_s), 1.0) if busy_s or mem_bytes else None, mem_bytes
+    if not (busy_s or mem_bytes):
+        return None, None
+    return min(busy_s / (gpus * elapsed_s), 1.0), mem_bytes
 
 
-def energy_j(row: Mapping[str, str]) -> float | None:
-    """Without a meter, Slurm writes 0."""
-    text = row.get("consumedenergyraw") or row.get("consumedenergy")
-    text = text or parse_tres(row.get("alloctres", "")).get("energy")
-    if not text:
+def gpu_model(tres: Mapping[str, str]) -> str | None:
+    """The site's names for the kinds of GPU in a list of resources, such as `a100`."""
+    models = [name.removeprefix("gres/gpu:") for name in tres if name.startswith("gres/gpu:")]
+    return ", ".join(models) or None
+
+
+def energy_j(consumed: str, alloctres: str) -> float | None:
+    """The energy in `ConsumedEnergy`, or else in `AllocTRES`. Without a meter, Slurm writes 0."""
+    text = consumed or parse_tres(alloctres).get("energy")
+    if not text or text == "0":
         return None
     joules = parse_plain_number(text.rstrip("KMGT")) or parse_amount(text) or 0
     joules *= _PREFIXES.get(text[-1], 1)

@@ -1,14 +1,14 @@
-"""Jobs as Slurm's accounting knows them, from the rows that `sacct` gives for jobs and steps."""
+"""Jobs as Slurm's accounting knows them, from the lines that `sacct` gives for jobs and steps."""
 
 import itertools
-import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.devices import GpuFigures, energy_j, gpu_figures, gpu_use
-from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.accounting import usage
+from slurm_profile.slurm.accounting.cells import Row, duration_in, first_count, time_in
+from slurm_profile.slurm.accounting.devices import gpu_model, gpu_use
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
     count_gpus,
@@ -16,40 +16,24 @@ from slurm_profile.slurm.fields import (
     parse_bytes,
     parse_exit_code,
     parse_state,
-    parse_time,
     parse_tres,
     remembered,
 )
-from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.script.dependencies import dependency_in
 from slurm_profile.slurm.script.engines import rule_comment
-from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.system.program_names import is_general, program_in
 from slurm_profile.system.secrets import masked_name
-from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import MIB, parse_count
 
-# A row's cells that are not empty, under sacct's names for them in lower case.
-Row = dict[str, str]
-
-# Every column that is used. All but the first may be missing.
-# A text may hold the delimiter, so no two texts are neighbours.
-COLUMNS = (
-    "JobID,JobIDRaw,Cluster,User,Account,Partition,WorkDir,State,Comment,ExitCode,SubmitLine,"
-    "Elapsed,Submit,Eligible,Start,End,Timelimit,NNodes,NodeList,ReqCPUS,AllocCPUS,NTasks,ReqMem,"
-    "AllocTRES,TotalCPU,UserCPU,SystemCPU,MaxRSS,TRESUsageInTot,TRESUsageOutTot,ConsumedEnergyRaw,"
-    "JobName"
-)
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
 # After these, a job that has the same id is the same job's next attempt.
 _RETRIED = (states.REQUEUED, "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
-# A century. More is a fault of the file, and would not fit a calendar.
-_MAX_DURATION_S = 3e9
-_MAX_COUNT = 1 << 31
+_WRAPPED_COMMAND = re.compile(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$")
+_RULE_COMMENT = re.compile(r"--comment[= ]['\"]?(rule_[^\s'\"]+)")
 
 
 class AccountedJob(NamedTuple):
-    """One attempt that started. None is unknown."""
+    """One attempt at a job that started. None is unknown. An import stores these fields."""
 
     job: str
     job_id: str | None = None
@@ -89,261 +73,84 @@ class AccountedJob(NamedTuple):
     comment: str | None = None
     workdir: str | None = None
     program: str | None = None
-    # Without `extern`, which only holds the allocation.
+    # How many steps it had, without `extern`, which only holds the allocation.
     steps: int | None = None
-
-    @property
-    def job_name(self) -> str | None:
-        return self.name
+    qos: str | None = None
+    reservation: str | None = None
+    gpu_model: str | None = None
 
     @property
     def cpu_efficiency(self) -> float | None:
         offered_s = (self.elapsed_s or 0) * (self.cpus or 0)
         return self.cpu_s / offered_s if offered_s and self.cpu_s is not None else None
 
-    @property
-    def request(self) -> Request:
-        return Request._make(getattr(self, name, None) for name in Request._fields)
+
+class Family(NamedTuple):
+    """A job's line, and those of its steps."""
+
+    job: Row
+    steps: list[Row]
 
 
-class _Step(NamedTuple):
-    """What a step's row says. `task_bytes` is `MaxRSS`: the peak of one task, the largest."""
+class _Held(NamedTuple):
+    """What a job was given. It `lists_all` if its list of resources is there, and not cut off."""
 
-    tasks: int | None
-    nodes: int | None
-    span: tuple[float, float] | None
-    cpu_s: float
-    system_s: float
-    task_bytes: int
-    total_bytes: int
-    read_bytes: int | None
-    written_bytes: int | None
-    name: str
-    node_list: str | None
-    gpus: GpuFigures | None
-    energy_j: float | None
-    title: str | None
+    gpus: int | None
+    gpu_model: str | None
+    mem_bytes: int | None
+    asked_cpus: int | None
+    billing: int | None
+    lists_all: bool
 
 
-class _Memory(NamedTuple):
-    """A step's peak: in all, and on its fullest node."""
-
-    total_bytes: int
-    node_bytes: int
-    estimated: bool
+class _Used(NamedTuple):
+    cpu_s: float | None = None
+    cpu_system_s: float | None = None
+    memory: usage.Memory | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    used_nodes: int | None = None
+    gpu_utilization: float | None = None
+    gpu_mem_peak_bytes: int | None = None
+    energy_j: float | None = None
 
 
 def accounted_jobs(rows: Iterable[Row]) -> list[AccountedJob]:
     """A job that never started is left out, and so is a step whose job is not among the rows."""
-    families: list[tuple[Row, list[_Step]]] = []
-    steps_of: dict[tuple[str | None, str], list[_Step]] = {}
-    early: dict[tuple[str | None, str], list[_Step]] = {}
+    families, _ = families_in(rows)
+    return jobs_of(families)
+
+
+def families_in(rows: Iterable[Row]) -> tuple[list[Family], set[str]]:
+    """The jobs that started, and the labels of those of which the rows have only steps."""
+    families = []
+    steps_of: dict[tuple[str, str], list[Row]] = {}
+    early_steps: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
-        label, is_step, _ = row["jobid"].partition(".")
-        key = row.get("cluster"), label
-        if is_step:
-            (steps_of[key] if key in steps_of else early.setdefault(key, [])).append(_step(row))
+        label, dot, _ = row.jobid.partition(".")
+        key = row.cluster, label
+        if not dot:
+            steps = steps_of[key] = early_steps.pop(key, [])
+            if _started(row):
+                families.append(Family(row, steps))
+        elif key in steps_of:
+            steps_of[key].append(row)
         else:
-            steps_of[key] = early.pop(key, [])
-            families += [(row, steps_of[key])] * _started(row)
-    jobs = [_job(row, steps) for row, steps in families]
-    if any(job.gpus for job in jobs):  # Then the site accounts for GPUs.
-        pairs = zip(jobs, (_lists_all(row) for row, _ in families), strict=True)
-        jobs = [job._replace(gpus=0) if whole and not job.gpus else job for job, whole in pairs]
-    return _number_attempts(list(dict.fromkeys(jobs)))
+            early_steps.setdefault(key, []).append(row)
+    return families, {label for _, label in early_steps}
 
 
-def _lists_all(row: Row) -> bool:
-    return not (row.get("alloctres") or row.get("reqtres") or "+").endswith("+")
+def jobs_of(families: list[Family], counts_gpus: bool = False) -> list[AccountedJob]:
+    """Slurm lists GPUs only at a site that `counts_gpus`. One job that has any shows that too."""
+    counts_gpus = counts_gpus or any(_held(job, None, None).gpus for job, _ in families)
+    return with_attempts([_job(job, steps, counts_gpus) for job, steps in families])
 
 
-def _started(row: Row) -> bool:
-    state = parse_state(row.get("state", ""))
-    if not JOB_LABEL.fullmatch(row["jobid"]) or state in (states.PENDING, "REVOKED"):
-        return False
-    if row.get("start") in ("None", "Unknown") or row.get("nodelist", "").startswith("None ass"):
-        return False
-    given_nothing = row.get("alloccpus") == "0" or row.get("allocnodes") == "0"
-    return not given_nothing
-
-
-def _job(row: Row, steps: list[_Step]) -> AccountedJob:
-    tres = parse_tres(row.get("alloctres", ""))
-    asked = parse_tres(row.get("reqtres", ""))
-    nodes, cpus = _nodes(row, tres), _cpus(row, tres, asked)
-    state = parse_state(row.get("state", ""))
-    start_time, end_time = parse_time(row.get("start")), parse_time(row.get("end"))
-    elapsed_s = _elapsed_s(row, start_time, end_time)
-    if start_time is None and end_time and elapsed_s is not None and elapsed_s < end_time:
-        start_time = end_time - elapsed_s
-    if state is None and row.get("end") == "Unknown":
-        state = states.RUNNING
-    limit_minutes = parse_count(row.get("timelimitraw"))
-    plain_id = row["jobid"] if row["jobid"].isdecimal() else None
-    line = row.get("submitline", "")
-    job = AccountedJob(
-        job=row["jobid"],
-        job_id=row["jobidraw"] if row.get("jobidraw", "").isdecimal() else plain_id,
-        cluster=row.get("cluster"),
-        name=masked_name(row["jobname"]) if "jobname" in row else None,
-        user=row.get("user") or row.get("uid"),
-        account=row.get("account"),
-        partition=row.get("partition"),
-        state=state,
-        exit_code=parse_exit_code(row.get("exitcode", ""), state),
-        nodes=nodes,
-        node_list=row.get("nodelist"),
-        cpus=cpus,
-        gpus=count_gpus(tres) or count_gpus(asked) or _older_gpus(row),
-        tasks=max((step.tasks for step in steps if step.tasks), default=None),
-        mem_bytes=_memory_given(row, tres, asked, nodes, cpus),
-        time_limit_s=_duration(row.get("timelimit")) or (limit_minutes or 0) * 60.0 or None,
-        submit_time=parse_time(row.get("submit")),
-        eligible_time=parse_time(row.get("eligible")),
-        start_time=start_time,
-        elapsed_s=elapsed_s,
-        asked_cpus=_first_count(row.get("reqcpus"), asked.get("cpu")),
-        billing=parse_amount(tres.get("billing")) if len(tres.get("billing", "")) < 10 else None,
-        dependency=dependency_in(line) if line else None,
-        comment=rule_comment(row.get("comment") or (_comment(line) if line else None)),
-        workdir=row.get("workdir"),
-        program=_program(line, steps),
-        steps=sum(step.name != "extern" for step in steps),
-    )
-    # Slurm learns of a step's use only when the step ends.
-    return job if state in states.ACTIVE else _with_usage(job, row, steps)
-
-
-def _step(row: Row) -> _Step:
-    name = row["jobid"].partition(".")[2]
-    tasks, nodes, span = 1, 1, None
-    if name not in SPECIAL_STEPS.values():
-        tres = parse_tres(row.get("alloctres", ""))
-        tasks = _first_count(row.get("ntasks")) or int(_cpus(row, tres, {}) == 1)
-        nodes = _nodes(row, tres) or 0
-        start, end = parse_time(row.get("start")), parse_time(row.get("end"))
-        span = (start, end) if start and end and start < end else None
-    used = parse_tres(row.get("tresusageintot", ""))
-    return _Step(
-        tasks or None,
-        nodes or None,
-        span,
-        _cpu_s(row),
-        _duration(row.get("systemcpu")) or 0,
-        parse_bytes(row.get("maxrss")) or 0,
-        parse_bytes(used.get("mem")) or 0,
-        parse_bytes(used.get("fs/disk")),
-        parse_bytes(parse_tres(row.get("tresusageouttot", "")).get("fs/disk")),
-        name,
-        row.get("nodelist"),
-        gpu_figures(used, _elapsed_s(row, *span or (None, None)))
-        if "gres/gpuutil" in used
-        else None,
-        energy_j(row),
-        row.get("jobname"),
-    )
-
-
-def _program(submit_line: str, steps: list[_Step]) -> str | None:
-    """Slurm names a step after its program. Else `--wrap` tells, if it has just one command."""
-    busiest = max(steps, key=lambda step: (step.cpu_s, step.name.isdecimal()), default=None)
-    if busiest and busiest.name.isdecimal() and busiest.title:
-        program = masked_name(program_in(busiest.title))
-        return None if is_general(program) else program or None
-    wrapped = re.search(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$", submit_line)
-    words = [wrapped[1], *wrapped[2].split()[:1]] if wrapped else []
-    names = (word.rpartition("/")[2] for word in words if "=" not in word)  # Or it is a value.
-    return next((name for name in names if not is_general(name) and name[:1] != "-"), None)
-
-
-def _comment(submit_line: str) -> str | None:
-    """Slurm keeps comments only where a site asks it to."""
-    found = re.search(r"--comment[= ]['\"]?(rule_[^\s'\"]+)", submit_line)
-    return found[1] if found else None
-
-
-def _with_usage(job: AccountedJob, row: Row, steps: list[_Step]) -> AccountedJob:
-    memory = _peak_memory(steps, job.nodes or 1)
-    if not steps and (size := parse_bytes(row.get("maxrss"))):  # Someone has merged the rows.
-        total_bytes = size * (_first_count(row.get("ntasks")) or 1)
-        memory = _Memory(total_bytes, max(size, total_bytes // (job.nodes or 1)), True)
-    if memory and memory.total_bytes >= MAX_BYTES:
-        memory = None
-    cpu_s = _cpu_s(row) or sum(step.cpu_s for step in steps)
-    system_s = _duration(row.get("systemcpu")) or sum(step.system_s for step in steps)
-    # Where nothing is gathered sacct prints 00:00:00, and so it does for a job without its steps.
-    idle = memory is not None and row.get("totalcpu") == "00:00:00"
-    tres = parse_tres(row.get("alloctres", ""))
-    cards = [step.gpus for step in steps if step.gpus]
-    gpu_utilization, gpu_mem_bytes = gpu_use(cards, tres, job.gpus, job.elapsed_s)
-    return job._replace(
-        used_nodes=_used_nodes(steps, job.nodes) if (job.nodes or 0) > 1 else None,
-        gpu_utilization=gpu_utilization,
-        gpu_mem_peak_bytes=gpu_mem_bytes,
-        energy_j=energy_j(row) or next((s.energy_j for s in steps if s.name == "extern"), None),
-        cpu_s=float(cpu_s) if cpu_s or idle else None,
-        cpu_system_s=min(float(system_s), cpu_s) if cpu_s and "systemcpu" in row else None,
-        mem_peak_bytes=memory.total_bytes if memory else None,
-        node_mem_peak_bytes=memory.node_bytes if memory else None,
-        mem_is_estimate=int(memory.estimated) if memory else None,
-        read_bytes=_sum_of_known([step.read_bytes for step in steps]),
-        written_bytes=_sum_of_known([step.written_bytes for step in steps]),
-    )
-
-
-def _used_nodes(steps: list[_Step], nodes: int | None) -> int | None:
-    """On how many nodes its script and its steps ran, if the rows tell."""
-    working = [step for step in steps if step.name != "extern"]
-    if any(step.nodes == nodes for step in working):
-        return nodes
-    if len(working) < 2:
-        return working[0].nodes if working else None
-    try:
-        lists = [step.node_list or "+" for step in working]
-        known = not any(text.endswith("+") for text in lists)
-        return len({host for text in set(lists) for host in expand_hosts(text)}) if known else None
-    except ValueError:
-        return None
-
-
-def _peak_memory(steps: list[_Step], nodes: int) -> _Memory | None:
-    """The largest step's, or the sum over steps that srun ran side by side."""
-    steps = [step for step in steps if step.task_bytes or step.total_bytes]
-    if not steps or not all(step.total_bytes or step.tasks for step in steps):
-        return None  # One task's peak, of who knows how many, says nothing.
-    peaks = [_step_memory(step, nodes) for step in steps]
-    total_bytes, _, estimated = max(peaks)
-    node_bytes = max(peak.node_bytes for peak in peaks)
-    events = []
-    for step, peak in zip(steps, peaks, strict=True):
-        if step.span:
-            events += [(step.span[0], peak.total_bytes), (step.span[1], -peak.total_bytes)]
-    together = max(itertools.accumulate(change for _, change in sorted(events)), default=0)
-    if together <= total_bytes:
-        return _Memory(total_bytes, node_bytes, estimated)
-    return _Memory(together, max(node_bytes, together // nodes), True)
-
-
-def _step_memory(step: _Step, job_nodes: int) -> _Memory:
-    tasks = step.tasks or 1
-    total_bytes = step.total_bytes or step.task_bytes * tasks
-    nodes = 1 if step.tasks == 1 else step.nodes or job_nodes
-    fullest_bytes = max(step.task_bytes * math.ceil(tasks / nodes), total_bytes // nodes)
-    return _Memory(total_bytes, min(fullest_bytes, total_bytes), not step.total_bytes and tasks > 1)
-
-
-def _memory_given(
-    row: Row, tres: Mapping[str, str], asked: Mapping[str, str], nodes: int | None, cpus: int | None
-) -> int | None:
-    """Since Slurm 21.08 `ReqMem` is the whole job's. Before, it ended in `c` or `n`."""
-    text = row.get("reqmem", "")
-    times = {"c": cpus, "n": nodes}.get(text[-1:], 1)
-    requested = (parse_bytes(text.rstrip("cn"), MIB) or 0) * (times or 0)
-    given = parse_bytes(tres.get("mem"), MIB) or requested
-    return min(given, MAX_BYTES) or parse_bytes(asked.get("mem"), MIB) or None
-
-
-def _number_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
+def with_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
+    """Drop the jobs that are listed twice, and number the attempts, which must all be 0 so far."""
+    if len({job.job for job in jobs}) == len(jobs):
+        return jobs
+    jobs = list(dict.fromkeys(jobs))
     same_id: dict[tuple[str | None, str], list[int]] = {}
     for index, job in enumerate(jobs):
         same_id.setdefault((job.cluster, job.job), []).append(index)
@@ -355,57 +162,199 @@ def _number_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
     return jobs
 
 
-def _nodes(row: Row, tres: Mapping[str, str]) -> int | None:
-    if count := _first_count(row.get("nnodes"), row.get("allocnodes"), tres.get("node")):
-        return count
-    try:
-        text = row.get("nodelist", "+")
-        return _first_count(row.get("reqnodes")) if text[-1] == "+" else len(expand_hosts(text))
-    except ValueError:
-        return None
+def _started(row: Row) -> bool:
+    if not JOB_LABEL.fullmatch(row.jobid) or parse_state(row.state) in (states.PENDING, "REVOKED"):
+        return False
+    if row.start in ("None", "Unknown") or row.nodelist.startswith("None ass"):
+        return False
+    return row.alloccpus != "0" and row.allocnodes != "0"
 
 
-def _cpus(row: Row, tres: Mapping[str, str], asked: Mapping[str, str]) -> int | None:
-    given = row.get("alloccpus"), row.get("ncpus"), tres.get("cpu")
-    return _first_count(*given, row.get("reqcpus"), asked.get("cpu"))
+def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
+    nodes = usage.nodes_of(row)
+    cpus = usage.cpus_of(row)
+    held = _held(row, nodes, cpus)
+    gpus = 0 if counts_gpus and held.lists_all and not held.gpus else held.gpus
+    state = parse_state(row.state)
+    if state is None and row.end == "Unknown":
+        state = states.RUNNING
+    start_time = time_in(row.start)
+    elapsed_s = usage.elapsed_s_of(row, start_time)
+    submit_time = time_in(row.submit)
+    sizes = [usage.step_size(step) for step in steps]
+    # Slurm learns of a step's use only when the step ends.
+    used = _Used() if state in states.ACTIVE else _used(row, steps, sizes, held.gpus, elapsed_s)
+    memory = used.memory
+    return AccountedJob(
+        job=row.jobid,
+        job_id=_plain_id(row),
+        cluster=row.cluster or None,
+        name=masked_name(row.jobname) if row.jobname else None,
+        user=row.user or row.uid or None,
+        account=row.account or None,
+        partition=row.partition or None,
+        state=state,
+        exit_code=_exit_code(row.exitcode, state),
+        nodes=nodes,
+        node_list=row.nodelist or None,
+        cpus=cpus,
+        gpus=gpus,
+        tasks=max([tasks or 0 for tasks, _ in sizes], default=0) or None,
+        mem_bytes=held.mem_bytes,
+        time_limit_s=_time_limit_s(row.timelimit, row.timelimitraw),
+        submit_time=submit_time,
+        eligible_time=submit_time if row.eligible == row.submit else time_in(row.eligible),
+        start_time=start_time or _start_by_end(row, elapsed_s),
+        elapsed_s=elapsed_s,
+        cpu_s=used.cpu_s,
+        cpu_system_s=used.cpu_system_s,
+        mem_peak_bytes=memory.total_bytes if memory else None,
+        node_mem_peak_bytes=memory.node_bytes if memory else None,
+        mem_is_estimate=int(memory.estimated) if memory else None,
+        read_bytes=used.read_bytes,
+        written_bytes=used.written_bytes,
+        asked_cpus=held.asked_cpus,
+        billing=held.billing,
+        used_nodes=used.used_nodes,
+        gpu_utilization=used.gpu_utilization,
+        gpu_mem_peak_bytes=used.gpu_mem_peak_bytes,
+        energy_j=used.energy_j,
+        dependency=dependency_in(row.submitline) if row.submitline else None,
+        comment=_comment(row),
+        workdir=row.workdir or None,
+        program=_program(row.submitline, steps),
+        steps=len([step for step in steps if not step.jobid.endswith(usage.EXTERN)]),
+        qos=row.qos or None,
+        reservation=row.reservation or None,
+        gpu_model=held.gpu_model,
+    )
 
 
-def _older_gpus(row: Row) -> int | None:
-    """`AllocGRES`, such as `gpu:a100:2`, was dropped in Slurm 20.11."""
-    text = row.get("allocgres", "")
-    items = [item.split(":") for item in text.split(",") if item.startswith("gpu:")]
+def _used(
+    row: Row,
+    steps: list[Row],
+    sizes: list[tuple[int | None, int | None]],
+    gpus: int | None,
+    elapsed_s: float | None,
+) -> _Used:
+    nodes = usage.nodes_of(row) or 1
+    memory = usage.peak_memory(steps, sizes, nodes) if steps else usage.merged_memory(row, nodes)
+    if memory and memory.total_bytes >= MAX_BYTES:
+        memory = None
+    cpu_s = usage.cpu_s_of(row) or sum(map(usage.cpu_s_of, steps))
+    system_s = None
+    if cpu_s and row.systemcpu:
+        system_s = duration_in(row.systemcpu) or sum(duration_in(s.systemcpu) or 0 for s in steps)
+        system_s = float(min(system_s, cpu_s))
+    # sacct prints 00:00:00 where nothing is gathered, and for a job without its steps.
+    was_idle = memory is not None and row.totalcpu == "00:00:00"
+    gpu_utilization, gpu_mem_bytes = None, None
+    if cards := usage.gpu_steps(steps):
+        gpu_utilization, gpu_mem_bytes = gpu_use(cards, parse_tres(row.alloctres), gpus, elapsed_s)
+    return _Used(
+        cpu_s=float(cpu_s) if cpu_s or was_idle else None,
+        cpu_system_s=system_s,
+        memory=memory,
+        read_bytes=usage.disk_bytes([step.tresusageintot for step in steps]),
+        written_bytes=usage.disk_bytes([step.tresusageouttot for step in steps]),
+        used_nodes=usage.used_nodes(steps, sizes, nodes) if nodes > 1 else None,
+        gpu_utilization=gpu_utilization,
+        gpu_mem_peak_bytes=gpu_mem_bytes,
+        energy_j=usage.energy_of(row, steps),
+    )
+
+
+def _held(row: Row, nodes: int | None, cpus: int | None) -> _Held:
+    return _held_by(row.alloctres, row.reqtres, row.allocgres, row.reqmem, row.reqcpus, nodes, cpus)
+
+
+@remembered
+def _held_by(
+    alloctres: str,
+    reqtres: str,
+    allocgres: str,
+    reqmem: str,
+    reqcpus: str,
+    nodes: int | None,
+    cpus: int | None,
+) -> _Held:
+    given = parse_tres(alloctres)
+    asked = parse_tres(reqtres)
+    # Since Slurm 21.08 `ReqMem` is the whole job's. Before, it ended in `c` or `n`.
+    times = {"c": cpus, "n": nodes}.get(reqmem[-1:], 1)
+    requested_bytes = (parse_bytes(reqmem.rstrip("cn"), MIB) or 0) * (times or 0)
+    mem_bytes = min(parse_bytes(given.get("mem"), MIB) or requested_bytes, MAX_BYTES)
+    billing = given.get("billing", "")
+    return _Held(
+        gpus=count_gpus(given) or count_gpus(asked) or _older_gpus(allocgres),
+        gpu_model=gpu_model(given),
+        mem_bytes=mem_bytes or parse_bytes(asked.get("mem"), MIB) or None,
+        asked_cpus=first_count(reqcpus, asked.get("cpu")),
+        billing=parse_amount(billing) if len(billing) < 10 else None,
+        lists_all=not (alloctres or reqtres or "+").endswith("+"),
+    )
+
+
+def _older_gpus(allocgres: str) -> int | None:
+    """The GPUs in `AllocGRES`, such as `gpu:a100:2`. Slurm 20.11 dropped that column."""
+    items = [item.split(":") for item in allocgres.split(",") if item.startswith("gpu:")]
     return sum(parse_count(item[-1]) or 0 for item in items) or None
 
 
-@remembered
-def _first_count(*texts: str | None) -> int | None:
-    for text in texts:
-        if (count := parse_amount(text)) and count < _MAX_COUNT:
-            return count
+def _plain_id(row: Row) -> str | None:
+    if row.jobidraw.isdecimal():
+        return row.jobidraw
+    return row.jobid if row.jobid.isdecimal() else None
+
+
+def _start_by_end(row: Row, elapsed_s: float | None) -> float | None:
+    end_time = time_in(row.end)
+    if end_time and elapsed_s is not None and elapsed_s < end_time:
+        return end_time - elapsed_s
     return None
 
 
 @remembered
-def _duration(text: str | None) -> float | None:
-    seconds = parse_slurm_time(text) if text else None
-    return seconds if seconds is not None and seconds < _MAX_DURATION_S * 1e6 else None
+def _exit_code(text: str, state: str | None) -> int | None:
+    return parse_exit_code(text, state)
 
 
-def _elapsed_s(row: Row, start_time: float | None, end_time: float | None) -> float | None:
-    span_s = end_time - start_time if start_time and end_time else None
-    for seconds in (_duration(row.get("elapsed")), parse_count(row.get("elapsedraw")), span_s):
-        if seconds is not None and 0 <= seconds < _MAX_DURATION_S:
-            return float(seconds)
+@remembered
+def _time_limit_s(timelimit: str, minutes: str) -> float | None:
+    return duration_in(timelimit) or (parse_count(minutes) or 0) * 60.0 or None
+
+
+def _program(submit_line: str, steps: list[Row]) -> str | None:
+    """The program of the busiest step, after which Slurm names it, or else that of `--wrap`."""
+    if any(step.jobname and usage.step_name(step).isdecimal() for step in steps):
+        busiest = max(steps, key=_work_of)
+        if busiest.jobname and usage.step_name(busiest).isdecimal():
+            return _program_named(busiest.jobname)
+    wrapped = _WRAPPED_COMMAND.search(submit_line) if submit_line else None
+    if not wrapped:
+        return None
+    for word in [wrapped[1], *wrapped[2].split()[:1]]:
+        name = word.rpartition("/")[2]
+        # A word with `=` sets a variable or an option.
+        if "=" not in word and not is_general(name) and not name.startswith("-"):
+            return name
     return None
 
 
-def _cpu_s(row: Row) -> float:
-    if total_s := _duration(row.get("totalcpu")):
-        return total_s
-    user_s, system_s = _duration(row.get("usercpu")), _duration(row.get("systemcpu"))
-    return user_s + system_s if user_s is not None and system_s is not None else 0.0
+def _work_of(step: Row) -> tuple[float, bool]:
+    """How busy a step was. In a tie, one that srun started counts for more."""
+    return usage.cpu_s_of(step), usage.step_name(step).isdecimal()
 
 
-def _sum_of_known(sizes: list[int | None]) -> int | None:
-    known = [size for size in sizes if size is not None]
-    return min(sum(known), MAX_BYTES) if known else None
+@remembered
+def _program_named(step_name: str) -> str | None:
+    program = masked_name(program_in(step_name))
+    return None if is_general(program) else program or None
+
+
+def _comment(row: Row) -> str | None:
+    """Snakemake's comment. Where Slurm keeps no comments, the submit line may still have it."""
+    if row.comment:
+        return rule_comment(row.comment)
+    found = _RULE_COMMENT.search(row.submitline) if row.submitline else None
+    return rule_comment(found[1]) if found else None

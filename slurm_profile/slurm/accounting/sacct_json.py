@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.jobs import Row
+from slurm_profile.slurm.accounting.cells import Row
 from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.text.units import parse_count
 
@@ -31,14 +31,19 @@ def json_rows(text: str) -> list[Row]:
 
 
 def _shrunk(value: dict[str, Any]) -> Any:
+    """The rows of an object that is a job. Any other object stays as it is."""
     if "job_id" not in value or not isinstance(value.get("time"), dict):
         return value
-    row = _job_row(value)
+    job = _job_row(value)
+    rows = [job]
     steps = _at(value, "steps")
-    rows = [row, *(_step_row(row, step) for step in steps)] if isinstance(steps, list) else [row]
-    return _Job(
-        {name: str(cell) for name, cell in r.items() if cell not in (None, "")} for r in rows
-    )
+    if isinstance(steps, list):
+        rows += [_step_row(job, step) for step in steps]
+    return _Job(map(_as_row, rows))
+
+
+def _as_row(cells: dict[str, Any]) -> Row:
+    return Row(**{name: str(cell) for name, cell in cells.items() if cell is not None})
 
 
 def _job_row(job: dict[str, Any]) -> dict[str, Any]:
@@ -59,6 +64,8 @@ def _job_row(job: dict[str, Any]) -> dict[str, Any]:
         "user": _text(job, "user") or _text(job, "association", "user"),
         "account": _text(job, "account"),
         "partition": _text(job, "partition"),
+        "qos": _text(job, "qos"),
+        "reservation": _text(job, "reservation", "name"),
         "state": _state(job),
         "exitcode": code if (code or 0) > 255 else f"{code or 0}:{signal or 0}",
         "submit": _number(job, "time", "submission"),
@@ -94,6 +101,8 @@ def _step_row(job: dict[str, Any], step: Any) -> dict[str, Any]:
 
 
 def _shared(value: Any) -> dict[str, Any]:
+    """The cells that a job and a step have alike."""
+
     def clock(kind: str) -> str:
         whole_s = _number(value, "time", kind, "seconds", most=1 << 53) or 0
         part_us = _number(value, "time", kind, "microseconds", most=1 << 53) or 0
@@ -110,7 +119,7 @@ def _shared(value: Any) -> dict[str, Any]:
 
 
 def _state(job: dict[str, Any]) -> str | None:
-    """Newer releases give a list, in which an attempt that was requeued is `PENDING` first."""
+    """The job's state. Newer releases give a list, which for a requeue begins with `PENDING`."""
     found = _at(job, "state", "current")
     words = [
         word for word in (found if isinstance(found, list) else [found]) if isinstance(word, str)
@@ -131,7 +140,10 @@ def _at(value: Any, *keys: str) -> Any:
 
 
 def _number(value: Any, *keys: str, most: int = _NO_VALUE) -> int | None:
-    """Since Slurm 23.02 many a number is `{"set": true, "infinite": false, "number": 5}`."""
+    """The whole number under these keys, if it is set.
+
+    Since Slurm 23.02 many are written as `{"set": true, "infinite": false, "number": 5}`.
+    """
     found = _at(value, *keys)
     if isinstance(found, dict):
         found = found.get("number") if found.get("set") and not found.get("infinite") else None

@@ -7,7 +7,8 @@ import importlib.util
 import sys
 import time
 
-from slurm_profile.slurm.accounting.jobs import COLUMNS, AccountedJob, accounted_jobs
+from slurm_profile.slurm.accounting.cells import COLUMNS
+from slurm_profile.slurm.accounting.jobs import AccountedJob, accounted_jobs
 from slurm_profile.slurm.accounting.sacct_text import NotSacct, text_rows
 from slurm_profile.slurm.calls import queries
 from slurm_profile.slurm.environment import SlurmJob

@@ -105,7 +105,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
             comment=rule_comment(comment),
             workdir=workdir or None,
             submit_session=parse_count(session) or None,
-            energy_j=energy_j({"alloctres": row["tres-alloc"]}),
+            energy_j=energy_j("", row["tres-alloc"]),
             output=output,
             errors=None if errors == output else errors,
         ),

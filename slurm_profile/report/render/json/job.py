@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from slurm_profile.analysis.cost import (
-    CORE_HOURS,
-    GPU_HOURS,
     cost_of,
     cost_per_unit,
     energy_per_unit_j,
@@ -15,67 +13,47 @@ from slurm_profile.analysis.evidence.failure import failure_of
 from slurm_profile.analysis.evidence.hardware import counted_of
 from slurm_profile.analysis.evidence.mounts import mounts_of
 from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.judge import in_brief
 from slurm_profile.analysis.plan.request import in_its_form, wishes_of
 from slurm_profile.model.command_run import output_files
+from slurm_profile.model.figures import PUBLIC, Shown
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.metrics import MOUNT
 from slurm_profile.model.profile import Hotspot, PythonHotspot
-from slurm_profile.model.row import SLOWED_BY_OTHERS, row_of
+from slurm_profile.model.row import public_figures, row_of
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.settings.loading import Settings
-from slurm_profile.text.units import HOUR_S
 
 _MOST_HOTSPOTS = 24
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
-    findings, cost, whole = (
-        findings_of(job, settings, read_activity),
-        cost_of(job, settings),
-        job.whole,
-    )
-    work, request = job.throughput, in_its_form(job, wishes_of(job, findings))
-    failure, counted = failure_of(job), counted_of(job)
+    findings = findings_of(job, settings, read_activity)
+    cost = cost_of(job, settings)
+    whole = job.whole
+    work = job.throughput
+    request = in_its_form(job, wishes_of(job, findings))
+    failure = failure_of(job)
+    counted = counted_of(job)
     return {
-        "job": job.label,
-        "name": job.name,
-        "user": job.user or None,
+        **_figures(job, findings, settings),
         "cluster": (job.cluster or None) if job.on_slurm else None,
-        "partition": job.partition,
-        "attempt": job.attempt,
-        "state": job.state,
-        "exit_code": job.exit_code,
         "failed_command": failure.command if failure else None,
         "output_files": failure.files if failure else output_files([], job.request),
         "cut_short": job.cut_short,
         "command": job.command or None,
         "source": job.source,
         "imported_from": job.imported_from,
-        "account": job.request.account,
         "parameters": dict(job.parameters),
-        "nodes": job.nodes,
-        "cpus": job.cpus,
-        "cores": job.cores,
-        "gpus": job.gpus,
-        "submit_time": job.request.submit_time,
-        "start_time": job.started,
-        "queue_wait_s": job.queue_wait_s,
-        "elapsed_s": job.elapsed_s,
         "allocated_s": job.held_s,
         "suspended_s": job.suspended_s if job.recordings else None,
-        "time_limit_s": job.time_limit_s,
         "cpu_s": job.cpu_s,
-        "cpu_efficiency": job.cpu_efficiency,
-        "core_efficiency": job.core_efficiency,
-        "mem_requested_bytes": job.mem_requested_bytes,
         "mem_peak_is_estimate": job.mem_is_estimate,
         "mem_peak_may_be_low": job.mem_doubt is not None,
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
-        "energy_j": job.energy_j,
-        "energy_of": job.energy_of,
         "co2_g": settings.carbon.grams(job.energy_j),
         "instructions_per_cycle": counted and counted.instructions_per_cycle,
         "cache_misses_per_1000": counted and counted.misses,
@@ -83,9 +61,6 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "bound_by": counted and counted.bound,
         "cpu_energy_j": job.cpu_energy_j,
         "gpu_energy_j": job.gpu_energy_j,
-        "gpu_utilization": job.gpu_utilization,
-        "gpu_mem_peak_bytes": job.gpu_mem_peak_bytes,
-        "gpu_model": job.gpu_model,
         "gpu_sharing": job.gpu_sharing,
         "gpu_devices": [_gpu(gpu) for gpu in job.gpu_uses],
         "work": work and work.amount,
@@ -102,12 +77,9 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             for phase in step.phases
             if not step.nested
         ],
+        # Unlike in the table, a job without prices has its cost in core-hours.
         "cost": cost.amount,
         "cost_unit": cost.unit,
-        "core_hours": cost_of(job, settings, CORE_HOURS).amount,
-        "wasted_core_hours": _wasted_core_hours(job, findings),
-        "gpu_hours": cost_of(job, settings, GPU_HOURS).amount,
-        "billing_hours": job.billing_hours,
         "samples": job.samples,
         "recorder_cpu_s": job.recorder_cpu_s,
         "recorded_nodes": [node.name for node in job.node_uses],
@@ -123,7 +95,6 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
             }
             for step in job.step_lines
         ],
-        "program": job.program,
         "stage": job.stage and job.stage.name,
         "array": None,
         **_commands(job),
@@ -193,13 +164,10 @@ def finding_summary(finding: Finding) -> dict[str, Any]:
     return {key: getattr(finding, key) for key in keys}
 
 
-def _wasted_core_hours(job: Job, findings: list[Finding]) -> float | None:
-    """As in the table `jobs`."""
-    row = row_of(job)
-    busy, cores = row.core_efficiency, row.cores
-    if busy is None or cores is None or any(each.id in SLOWED_BY_OTHERS for each in findings):
-        return None
-    return (row.elapsed_s or 0) / HOUR_S * cores * (1 - busy * (1 - (row.mpi_share or 0)))
+def _figures(job: Job, findings: list[Finding], settings: Settings) -> dict[str, Any]:
+    """The job's line of the table `jobs`."""
+    figures = public_figures(row_of(job, map(in_brief, findings)), settings.prices)
+    return {key: figures[key] for key, each in PUBLIC.items() if each.shown is not Shown.IN_TABLE}
 
 
 def _labelled(label: str, job: Job) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from slurm_profile.query.archive.day_files import DamagedDay
-from slurm_profile.query.tables.known import Gaps
+from slurm_profile.query.tables.source import Gaps
 from slurm_profile.store.archive import LostDay, day_of_file
 from slurm_profile.text.units import DAY_S, show_time
 from slurm_profile.text.words import counted
@@ -17,8 +17,6 @@ def gap_notes(gaps: Gaps) -> list[str]:
             f"The recordings of {counted(gaps.closed, 'user')} are left out: "
             "only the site's admin group may read them."
         )
-    if gaps.lacks_extra:
-        found.append("The site's archive is left out. It needs `pip install '.[site]'`.")
     if gaps.history and not gaps.history.asked:
         found.append(
             "The site's archive lacks Slurm's history, so jobs that were neither recorded nor "

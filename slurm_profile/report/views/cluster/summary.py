@@ -3,7 +3,7 @@
 from slurm_profile.analysis.cluster.review import ClusterReview, NodeChecks
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.totals import Use
-from slurm_profile.query.tables.known import Gaps
+from slurm_profile.query.tables.source import Gaps
 from slurm_profile.report.views.cluster.gaps import gap_notes
 from slurm_profile.report.views.job.machine_use import energy_sentences
 from slurm_profile.report.views.parts import Gauge, Verdict

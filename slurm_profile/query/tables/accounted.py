@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from slurm_profile.errors import ProfjobError
-from slurm_profile.model.row import JobRow, Judge, row_of
+from slurm_profile.model.row import JobRow, Judge, judged_row
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.accounting.jobs import AccountedJob
@@ -29,7 +29,7 @@ class HiddenJobs(ProfjobError):
 
 
 def require_all_jobs() -> None:
-    """sacct does not say when it hides jobs. Raises HiddenJobs, or NoAccounting."""
+    """Raise HiddenJobs unless Slurm shows this user all jobs: sacct hides them silently."""
     sees_all = sees_all_jobs()
     if sees_all is None:
         raise NoAccounting("sacctmgr does not answer")
@@ -59,17 +59,24 @@ def accounted_between(
 
 
 def accounted_rows(
-    jobs: Iterable[AccountedJob], settings: Settings, judge: Judge | None = None
+    jobs: Iterable[AccountedJob],
+    settings: Settings,
+    judge: Judge | None = None,
+    seen_time: float = 0,
 ) -> list[JobRow]:
+    """`seen_time` places a job of which neither the start nor the submission is known."""
     threads = settings.threads_per_core
-    jobs = map(_since_resize, jobs)
-    return [row_of(accounted_job(job, job.start_time or 0, None, threads), judge) for job in jobs]
+    return [
+        judged_row(accounted_job(job, job.submit_time or seen_time, None, threads), judge)
+        for job in map(_since_resize, jobs)
+    ]
 
 
 def _since_resize(job: AccountedJob) -> AccountedJob:
-    """A resized job has a record for each size, and each must be billed for its own time.
+    """Cut a resized job's record down to the time for which the job had that size.
 
-    sacct gives a later record the job's first start, and the time of the resize as `Submit`.
+    There is a record for each size. sacct gives a later one the job's first start, and the time
+    of the resize as `Submit`.
     """
     if not (job.start_time and job.submit_time and job.elapsed_s is not None):
         return job
