@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from importing import read_sacct
 from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
 from slurm_profile.importers.runs import read_table
-from slurm_profile.importers.sacct import read_sacct
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.slurm import fields, hostlist
+from slurm_profile.slurm.accounting import cells
 from slurm_profile.slurm.accounting.jobs import JOB_LABEL
 from slurm_profile.slurm.calls.queries import parse_jobs
 from slurm_profile.slurm.environment import read_allocation
@@ -134,7 +135,9 @@ def test_any_text_gives_a_value_or_the_parsers_own_refusal(text, mark):
     for parse in (
         fields.parse_bytes,
         fields.parse_amount,
-        fields.parse_time,
+        cells.time_in,
+        cells.duration_in,
+        cells.bytes_in,
         fields.parse_exit_code,
     ):
         assert (parse(text) or 0) >= 0

@@ -15,7 +15,8 @@ from slurm_profile.text.words import printable, storable
 MAX_BYTES = GIB
 # This is far above real use: a row with a whole job script in it.
 MAX_LINE_CHARACTERS = 1 << 20
-BLOCK_BYTES = 2 << 20
+# Larger blocks are slower to import, since their rows no longer fit the processor's cache.
+BLOCK_BYTES = 1 << 19
 _START_BYTES = 1 << 17
 _NOT_TEXT = {b"PK\3\4": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 

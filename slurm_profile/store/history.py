@@ -5,7 +5,7 @@ A job may be imported again, as when it has ended since. The newest file then sp
 
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.slurm.accounting.jobs import AccountedJob
@@ -22,6 +22,8 @@ INDEXES = f"""{LABEL_INDEX} CREATE INDEX jobs_id ON jobs (job_id);
 CREATE INDEX jobs_name ON jobs (name); CREATE INDEX jobs_start ON jobs (start_time);"""
 # What one statement may be given before SQLite 3.32.
 _MOST_VALUES = 999
+# So few jobs stay in the processor's cache while they are worked on.
+_JOBS_AT_A_TIME = 500
 _Row: Any = NamedTuple("_Row", [("key", str), *AccountedJob.__annotations__.items()])  # type: ignore[misc]
 
 Skip = Callable[[str], None]
@@ -64,10 +66,14 @@ def import_files(store: str, skip: Skip) -> list[tuple[str, int]]:
     return [(path, length) for _, path, length in sorted(found)]
 
 
-def read_slice(path: str, start: int, length: int) -> list[Entry]:
-    """Up to `length` jobs of one file, counting from 0. Raises UnreadableRecording."""
+def read_slice(path: str, start: int, length: int) -> Iterator[list[Entry]]:
+    """Up to `length` jobs of one file, from `start` on, in batches. Raises UnreadableRecording."""
+    end = start + length
     with opened(path) as database:
-        return _entries(database, f"WHERE rowid > {start} AND rowid <= {start + length}")
+        for first in range(start, end, _JOBS_AT_A_TIME):
+            last = min(first + _JOBS_AT_A_TIME, end)
+            if entries := _entries(database, f"WHERE rowid > {first} AND rowid <= {last}"):
+                yield entries
 
 
 def recent(store: str, skip: Skip, limit: int | None, name: str | None = None) -> list[Entry]:

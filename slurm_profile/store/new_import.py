@@ -21,8 +21,9 @@ _SAME_START_S = 26 * 3600
 # Time zones differ by multiples of this.
 _TIME_ZONE_S = 900
 _LABELS_AT_A_TIME = 900
-_FIELDS = ", ".join(f'"{name}"' for name in AccountedJob._fields)
-_MARKS = ", ".join("?" * (len(AccountedJob._fields) + 1))
+_COLUMNS = [f'"{name}"' for name in ("key", *AccountedJob._fields)]
+_FIELDS = ", ".join(_COLUMNS[1:])
+_MARKS = ", ".join("?" * len(_COLUMNS))
 
 
 class Counts(NamedTuple):
@@ -67,7 +68,13 @@ class NewImport:
 
     def add(self, rows: list[tuple[Any, ...]]) -> None:
         """Add jobs that have been `packed`."""
-        self._database.executemany(f"INSERT INTO jobs VALUES ({_MARKS})", rows)
+        # Python's sqlite3 is slow to bind None, so columns with nothing else are left out.
+        columns = zip(_COLUMNS, zip(*rows, strict=True), strict=False)
+        known = {name: values for name, values in columns if values.count(None) < len(rows)}
+        if known:
+            marks = ", ".join("?" * len(known))
+            sql = f"INSERT INTO jobs ({', '.join(known)}) VALUES ({marks})"
+            self._database.executemany(sql, zip(*known.values(), strict=True))
 
     def clear(self) -> None:
         self._database.execute("DELETE FROM jobs")

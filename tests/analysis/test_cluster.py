@@ -1,6 +1,5 @@
 import contextlib
 import json
-import os
 import random
 import time
 
@@ -8,9 +7,8 @@ import pytest
 
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import JobRow, RowFinding
-from slurm_profile.query.tables import database as tables
-from slurm_profile.query.tables import job_rows
-from slurm_profile.query.tables.source import Gaps, Known, Reading, own_rows
+from slurm_profile.query.tables.database import Tables
+from slurm_profile.query.tables.source import Gaps, Known
 from slurm_profile.report.cluster_review import review_cluster
 from slurm_profile.report.views.cluster.summary import verdict_of
 from slurm_profile.settings.loading import Prices, load_settings
@@ -21,17 +19,34 @@ from support import EPOCH, GIB, gpu_tables, profjob, record
 
 HOUR = 3600.0
 ROW = JobRow(
-    *("1", "test", 0, "ada", "chem", "water", "small", "COMPLETED", EPOCH, HOUR, 60.0),
-    *(1, "n1", 10, 0, 10 * GIB, 0.5, 2 * GIB),
+    label="1",
+    cluster="test",
+    attempt=0,
+    user="ada",
+    account="chem",
+    name="water",
+    partition="small",
+    state="COMPLETED",
+    started=EPOCH,
+    elapsed_s=HOUR,
+    queue_wait_s=60.0,
+    nodes=1,
+    node_list="n1",
+    cpus=10,
+    threads_per_core=1,
+    gpus=0,
+    mem_bytes=10 * GIB,
+    cpu_efficiency=0.5,
+    mem_peak_bytes=2 * GIB,
 )
 
 
-@pytest.fixture(params=["DuckDB", "SQLite"])
-def review(request, monkeypatch):
-    monkeypatch.setattr(tables, "has_duckdb", lambda: request.param == "DuckDB")
-
+@pytest.fixture
+def review():
     def make(rows, prices=None, history=None, **choice):
-        with contextlib.closing(tables.tables_of(rows, prices or {})) as known:
+        with contextlib.closing(Tables(prices or {})) as known:
+            known.load("given", rows)
+            known.set_jobs(["FROM given"])
             return review_cluster(
                 Known(known, Gaps(history=history)), Choice(**choice), load_settings()
             )
@@ -114,18 +129,6 @@ def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
     profjob("import", "-", input="JobID|User|AllocCPUS|Elapsed\n1|user|6|10:00\n2|bob|1|1:00:00\n")
     found = json.loads(profjob("cluster", "--json").stdout)
     assert (found["jobs"], found["recorded_jobs"], found["core_hours"]) == (2, 1, 2)
-    monkeypatch.setattr(time, "time_ns", lambda: path.stat().st_mtime_ns + 10**10)
-    first = own_rows(Reading(load_settings(), pytest.fail), None)
-    monkeypatch.setattr(job_rows, "read_copies", lambda *_: pytest.fail("read again"))
-    assert own_rows(Reading(load_settings(), pytest.fail), None) == first
-
-
-def test_a_job_from_before_the_period_is_not_read():
-    record("1")
-    (old := record("2")).write_text("damaged")
-    os.utime(old.parent, (EPOCH, EPOCH))
-    found = own_rows(Reading(load_settings(), pytest.fail), EPOCH + 48 * HOUR)
-    assert [row.label for row in found] == ["1"]
 
 
 def test_without_jobs_it_says_how_to_get_some_and_a_bad_date_is_refused(home):

@@ -1,7 +1,6 @@
 import getpass
 import os
 import shlex
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -96,11 +95,3 @@ def open_site(monkeypatch):
     with tempfile.TemporaryDirectory(prefix="profjob-site-", dir="/tmp") as name:
         Path(name).chmod(0o755)
         yield Archived(Path(name), monkeypatch)
-
-
-@pytest.fixture(params=["with the extra", "without"])
-def either_install(request, home, monkeypatch):
-    """Gives the words that start profjob."""
-    hide = "sys.modules['duckdb'] = None; " * (request.param == "without")
-    code = f"import sys; {hide}from slurm_profile.cli import main; sys.exit(main())"
-    return [sys.executable, "-c", code]

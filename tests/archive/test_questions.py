@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from slurm_profile.query.tables.columns import FINDING, PUBLIC_NAMES
+from slurm_profile.model.figures import PUBLIC
+from slurm_profile.query.tables.columns import FINDING
 from slurm_profile.text.dates import parse_month
 from support import PROFJOB, ROOT, profjob
 
@@ -22,18 +23,12 @@ JOBS = [
 ]
 
 
-@pytest.fixture
-def ask(site, either_install):
-    """Of the same jobs: in the archive, or without the extra, imported."""
-    has_extra = "duckdb" not in either_install[-1]
-    profjob("import", "-", *["--site"] * has_extra, input=site.export(*JOBS))
-
-    def run(*words, status=0):
-        done = subprocess.run([*either_install, *words], capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
+@pytest.fixture(params=["archived", "imported"])
+def ask(site, request):
+    """Runs profjob on the same jobs: in the site's archive, or as the caller's own import."""
+    options = ["--site"] if request.param == "archived" else []
+    profjob("import", "-", *options, input=site.export(*JOBS))
+    return profjob
 
 
 def test_list_filters_and_sorts(ask):
@@ -81,8 +76,7 @@ def test_query_reads_jobs_and_findings_and_changes_nothing(site, ask, home):
     sql = "SELECT finding FROM findings JOIN jobs USING (job) WHERE recorded;"
     assert ask("query", sql, "--csv").stdout == "finding\nidle_cores\n"
     assert "NULL" in ask("query", "SELECT core_efficiency FROM jobs WHERE job = '5'").stdout
-    if "duckdb" not in ask("--version").args[2]:
-        assert "2024-0" in ask("query", "SELECT to_timestamp(start_time) FROM jobs").stdout
+    assert "2024-0" in ask("query", "SELECT to_timestamp(start_time) FROM jobs").stdout
     for sql in (
         *("DELETE FROM jobs", "SELECT 1; SELECT 2", "", "ATTACH 'new.db' AS new", "SELEC"),
         *("COPY jobs TO 'new.db'", f"SELECT * FROM read_text('{site.settings}')"),
@@ -94,7 +88,7 @@ def test_query_reads_jobs_and_findings_and_changes_nothing(site, ask, home):
 
 def test_the_docs_name_every_column():
     docs = (ROOT / "docs/questions.md").read_text()
-    assert [name for name in (*PUBLIC_NAMES, *FINDING) if f"`{name}`" not in docs] == []
+    assert [name for name in (*PUBLIC, *FINDING) if f"`{name}`" not in docs] == []
 
 
 def test_an_admin_is_told_how_to_see_everyones_jobs(site):
@@ -110,8 +104,6 @@ def test_a_statement_has_slurms_figures_for_the_part_inside_the_month(site, ask)
     for job in ("3", "77"):  # Neither changes what anyone owes.
         site.record(job, start=MARCH + 999 - 1_700_000_000, cpus=64, request={"account": "chem"})
     site.run("archive")
-    if "duckdb" in ask("--version").args[2]:
-        assert "[site]" in ask("site", "archive", status=2).stderr
     found = json.loads(ask("site", "statement", "--month=2024-03", "--json").stdout)
     figures = ("jobs", "core_hours", "billing_hours", "cost", "unpriced_core_hours")
     assert {line["account"]: list(map(line.get, figures)) for line in found["lines"]} == {

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import duckdb
@@ -52,13 +53,15 @@ def test_each_job_that_stays_is_named_with_its_reason_and_holds_no_other_in_its_
     assert (shown("1")["samples"], shown("4")["samples"]) == (0, 2)
 
 
-def test_without_an_archive_or_its_library_nothing_is_removed(site, either_install):
+@pytest.mark.parametrize("lacks_duckdb", [False, True])
+def test_without_an_archive_or_its_library_nothing_is_removed(site, lacks_duckdb):
     path = site.record("1", 40)
-    command = [*either_install, "site", "prune", "--keep-days=30", "--quiet"]
+    hide = "sys.modules['duckdb'] = None; " if lacks_duckdb else ""
+    code = f"import sys; {hide}from slurm_profile.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "site", "prune", "--keep-days=30", "--quiet"]
     done = subprocess.run(command, capture_output=True, text=True)
-    lacks_extra = "duckdb" in either_install[-1]
-    assert (path.exists(), done.returncode) == (True, 2 if lacks_extra else 0)
-    assert (".[site]" in done.stderr) == lacks_extra
+    assert (path.exists(), done.returncode) == (True, 2 if lacks_duckdb else 0)
+    assert ("needs DuckDB" in done.stderr) == lacks_duckdb
     assert "keeping 1 job past the retention period" in done.stderr
 
 

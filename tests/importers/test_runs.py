@@ -3,16 +3,21 @@ import json
 import pytest
 from hypothesis import given, strategies
 
+from importing import text_file
 from slurm_profile.errors import ProfjobError
 from slurm_profile.importers.runs import read_table
-from slurm_profile.text.decoding import decode
 from support import listed, profjob, record, shown
 
 PLAIN = "name,partition,elapsed_s,cutoff\nwäter,a,3723,0.5\nwäter,b,1234.5,0.5\n"
 
 
 def read(text, mark=None):
-    return read_table(text if isinstance(text, bytes) else text.encode(), "runs.csv", 0.0, mark)
+    data = text if isinstance(text, bytes) else text.encode()
+    return read_table(text_file(data, "runs.csv"), 0.0, mark)
+
+
+def decode(data):
+    return text_file(data).whole()
 
 
 @pytest.mark.parametrize(
@@ -143,23 +148,37 @@ def test_the_published_gains_of_sharing_an_rtx_4090(home):
 
 def test_a_macs_accents_and_wide_digits_give_the_same_run():
     saved = ("name,rate\nMu\u0308ller,\uff11\uff12\uff0e5", "name,rate\nM\u00fcller,12.5")
-    first, second = (read_table(text.encode(), "file", 0) for text in saved)
+    first, second = (read(text) for text in saved)
     assert first == second
 
 
-@pytest.mark.parametrize(
-    ("saved", "line"),
-    [
-        ("name,rate\nMüller,1\ncaf".encode() + b"\xe9,2\n", 3),
-        ("name,rate\r\nжидкий,1\r\n".encode("cp1251"), 2),
-        (("name,rate\n" + "a,1\n" * 100_000 + "νερό,1\n").encode("cp1253"), 100_002),
-        ("name,rate\nЯн,1\n".encode("cp1251"), 2),
-    ],
-    ids=range(4),
-)
-def test_text_in_no_known_encoding_is_refused_with_its_line(saved, line):
-    with pytest.raises(ProfjobError, match=f"line {line}: it is not UTF-8"):
-        read(saved)
+def test_bytes_that_do_not_fit_the_encoding_are_refused_with_their_line():
+    with pytest.raises(ProfjobError, match="line 3: it is not UTF-8"):
+        read("name,rate\nMüller,1\ncaf".encode() + b"\xe9,2\n")
+
+
+@pytest.mark.parametrize(("encoding", "told"), [("cp1252", "Windows-1252"), ("utf-16", "UTF-16")])
+@pytest.mark.parametrize("text", ["name,rate\nMüller,1\n", "JobID|JobName\n7|Müller\n"])
+def test_import_names_an_encoding_that_is_not_utf_8(home, text, encoding, told):
+    (home / "saved").write_bytes(text.encode(encoding))
+    assert f"read saved as {told}.".lower() in profjob("import", "saved").stderr.lower()
+    assert shown()["name"] == "Müller"
+    (home / "saved").write_text(text)
+    assert "--encoding" not in profjob("import", "saved").stderr
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("жидкий", "cp1251"), ("水の計算", "shift_jis")])
+@pytest.mark.parametrize("text", ["name,rate\n{},1\n", "JobID|JobName\n7|{}\n"])
+def test_any_other_encoding_can_be_named(home, text, name, encoding):
+    (home / "saved").write_bytes(text.format(name).encode(encoding))
+    profjob("import", "saved", "--encoding", encoding)
+    assert shown()["name"] == name
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", ""])
+def test_an_encoding_that_does_not_exist_is_refused(encoding):
+    done = profjob("import", "-", "--encoding", encoding, input="", status=2)
+    assert "is no encoding" in done.stderr
 
 
 @given(strategies.text(strategies.characters(categories=["L", "N", "S"]), min_size=1))
@@ -168,9 +187,7 @@ def test_any_name_in_utf_8_or_utf_16_is_read_as_written(name):
     assert decode(text.encode()) == decode(text.encode("utf-16")) == text
 
 
-@pytest.mark.parametrize(
-    "name", ["„Spaß“", "«ÉTÉ»", "«\xa0été\xa0»", "pääöljy", "é\x1b[0m", "é\x1a"]
-)
+@pytest.mark.parametrize("name", ["„Spaß“", "«ÉTÉ»", "«\xa0été\xa0»", "pääöljy"])
 def test_western_text_in_windows_1252_is_read_as_written(name):
     text = f"rate,name\n1,{name}"
     assert decode(text.encode("cp1252")) == text

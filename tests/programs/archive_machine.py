@@ -23,7 +23,6 @@ import subprocess
 import sys
 import time
 import traceback
-import types
 import zipfile
 from pathlib import Path
 
@@ -33,7 +32,7 @@ import duckdb
 
 import slurm_profile.cli.site  # noqa: F401 - loaded once, and not by each command
 from slurm_profile.cli.support import dispatch
-from slurm_profile.query.archive import changes
+from slurm_profile.query import changes
 from slurm_profile.slurm.calls import client
 from slurm_profile.store import layout, reader
 from slurm_profile.store.archive import Archive
@@ -98,13 +97,13 @@ class Clock:
         return real_ns + self._offsets_s[bisect.bisect(self._since_ns, real_ns) - 1] * 10**9
 
     def install(self):
-        now_ns, folder_facts = Archive.now_ns, changes.folder_facts
+        now_ns, folders_in = Archive.now_ns, changes.folders_in
         time.time = self.now
         Archive.now_ns = lambda archive: self.shown_ns(now_ns(archive))
         changes.SLACK_NS = 20 * 10**6  # With two minutes, every run here would read everything.
-        changes.folder_facts = lambda *where: {
-            key: types.SimpleNamespace(st_ctime_ns=self.shown_ns(info.st_ctime_ns))
-            for key, info in folder_facts(*where).items()
+        changes.folders_in = lambda *where: {
+            key: times._replace(changed_ns=self.shown_ns(times.changed_ns))
+            for key, times in folders_in(*where).items()
         }
 
 

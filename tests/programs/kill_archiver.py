@@ -14,7 +14,7 @@ sys.path.append(str(Path(__file__).parent.parent))
 
 import duckdb
 
-from slurm_profile.query.archive import changes
+from slurm_profile.query import changes
 from slurm_profile.query.jobs.loader import read_folders
 from slurm_profile.settings.loading import load_settings
 from slurm_profile.site.archive import archiving, prune

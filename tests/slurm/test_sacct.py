@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from importing import read_sacct
 from slurm_profile.errors import ProfjobError
-from slurm_profile.importers.sacct import read_sacct
 from support import EPOCH, GIB, MIB, listed, profjob, record, shown
 
 JOB = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slurm_profile.importers.sacct import read_sacct
+from importing import read_sacct
 from support import GIB, profjob, shown
 
 COMMON = {"State": "COMPLETED", "Elapsed": "02:00:00", "Start": "2026-03-02T09:00:00"}

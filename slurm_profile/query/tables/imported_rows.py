@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.model.row import Judge
+from slurm_profile.model.row import JobRow, Judge
 from slurm_profile.query.jobs.unrecorded import rules_stamp
 from slurm_profile.query.tables import row_cache
 from slurm_profile.query.tables.accounted import accounted_rows
@@ -80,14 +80,15 @@ def _slices(settings: Settings, skip: Callable[[str], None], judge: Judge | None
 
 def _read(settings: Settings, judge: Judge | None, piece: _Slice) -> _Outcome:
     try:
-        entries = history.read_slice(piece.source, piece.start, SLICE_JOBS)
+        rows: list[JobRow] = []
+        keys: list[str] = []
+        for entries in history.read_slice(piece.source, piece.start, SLICE_JOBS):
+            jobs = [entry.job for entry in entries]
+            rows += accounted_rows(jobs, settings, judge, entries[0].origin.import_time)
+            keys += [entry.key for entry in entries]
     except UnreadableRecording as error:
         return _Outcome(problem=str(error))
-    if not entries:
-        return _Outcome()
-    jobs = [entry.job for entry in entries]
-    rows = accounted_rows(jobs, settings, judge, entries[0].origin.import_time)
-    return _Outcome(select_rows(rows, {"import_key": [entry.key for entry in entries]}))
+    return _Outcome(select_rows(rows, {"import_key": keys}) if rows else None)
 
 
 def _save(tables: Tables, sql: str, path: str) -> str:

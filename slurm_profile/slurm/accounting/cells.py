@@ -93,6 +93,7 @@ def time_in(text: str) -> float | None:
     return seconds if _LEAST_TIME < seconds < _MAX_TIME else None
 
 
+@remembered
 def duration_in(text: str) -> float | None:
     """The seconds in `[D-]HH:MM:SS` or `MM:SS.mmm`, or in another form that Slurm takes."""
     if not text:
@@ -107,6 +108,7 @@ def duration_in(text: str) -> float | None:
     return found if found is not None and found < _MAX_CPU_TIME_S else None
 
 
+@remembered
 def bytes_in(text: str) -> int | None:
     """A size such as `512K`, or a bare count of bytes."""
     if not text:

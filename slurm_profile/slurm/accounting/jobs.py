@@ -9,6 +9,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import usage
 from slurm_profile.slurm.accounting.cells import Row, duration_in, first_count, time_in
 from slurm_profile.slurm.accounting.devices import gpu_model, gpu_use
+from slurm_profile.slurm.accounting.usage import Step
 from slurm_profile.slurm.fields import (
     MAX_BYTES,
     count_gpus,
@@ -170,7 +171,7 @@ def _started(row: Row) -> bool:
     return row.alloccpus != "0" and row.allocnodes != "0"
 
 
-def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
+def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
     nodes = usage.nodes_of(row)
     cpus = usage.cpus_of(row)
     held = _held(row, nodes, cpus)
@@ -181,9 +182,9 @@ def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
     start_time = time_in(row.start)
     elapsed_s = usage.elapsed_s_of(row, start_time)
     submit_time = time_in(row.submit)
-    sizes = [usage.step_size(step) for step in steps]
+    steps = list(map(Step, step_rows))
     # Slurm learns of a step's use only when the step ends.
-    used = _Used() if state in states.ACTIVE else _used(row, steps, sizes, held.gpus, elapsed_s)
+    used = _Used() if state in states.ACTIVE else _used(row, steps, nodes or 1, gpus, elapsed_s)
     memory = used.memory
     return AccountedJob(
         job=row.jobid,
@@ -199,7 +200,7 @@ def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
         node_list=row.nodelist or None,
         cpus=cpus,
         gpus=gpus,
-        tasks=max([tasks or 0 for tasks, _ in sizes], default=0) or None,
+        tasks=max([step.tasks or 0 for step in steps] or [0]) or None,
         mem_bytes=held.mem_bytes,
         time_limit_s=_time_limit_s(row.timelimit, row.timelimitraw),
         submit_time=submit_time,
@@ -223,7 +224,7 @@ def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
         comment=_comment(row),
         workdir=row.workdir or None,
         program=_program(row.submitline, steps),
-        steps=len([step for step in steps if not step.jobid.endswith(usage.EXTERN)]),
+        steps=len([step for step in steps if step.name != usage.EXTERN]),
         qos=row.qos or None,
         reservation=row.reservation or None,
         gpu_model=held.gpu_model,
@@ -232,19 +233,20 @@ def _job(row: Row, steps: list[Row], counts_gpus: bool) -> AccountedJob:
 
 def _used(
     row: Row,
-    steps: list[Row],
-    sizes: list[tuple[int | None, int | None]],
+    steps: list[Step],
+    nodes: int,
     gpus: int | None,
     elapsed_s: float | None,
 ) -> _Used:
-    nodes = usage.nodes_of(row) or 1
-    memory = usage.peak_memory(steps, sizes, nodes) if steps else usage.merged_memory(row, nodes)
+    memory = usage.peak_memory(steps, nodes) if steps else usage.merged_memory(row, nodes)
     if memory and memory.total_bytes >= MAX_BYTES:
         memory = None
-    cpu_s = usage.cpu_s_of(row) or sum(map(usage.cpu_s_of, steps))
+    cpu_s = usage.cpu_s_of(row) or sum(usage.cpu_s_of(step.row) for step in steps)
     system_s = None
     if cpu_s and row.systemcpu:
-        system_s = duration_in(row.systemcpu) or sum(duration_in(s.systemcpu) or 0 for s in steps)
+        system_s = duration_in(row.systemcpu)
+        if not system_s:
+            system_s = sum(duration_in(step.row.systemcpu) or 0 for step in steps)
         system_s = float(min(system_s, cpu_s))
     # sacct prints 00:00:00 where nothing is gathered, and for a job without its steps.
     was_idle = memory is not None and row.totalcpu == "00:00:00"
@@ -255,9 +257,9 @@ def _used(
         cpu_s=float(cpu_s) if cpu_s or was_idle else None,
         cpu_system_s=system_s,
         memory=memory,
-        read_bytes=usage.disk_bytes([step.tresusageintot for step in steps]),
-        written_bytes=usage.disk_bytes([step.tresusageouttot for step in steps]),
-        used_nodes=usage.used_nodes(steps, sizes, nodes) if nodes > 1 else None,
+        read_bytes=usage.read_bytes(steps),
+        written_bytes=usage.written_bytes(steps),
+        used_nodes=usage.used_nodes(steps, nodes) if nodes > 1 else None,
         gpu_utilization=gpu_utilization,
         gpu_mem_peak_bytes=gpu_mem_bytes,
         energy_j=usage.energy_of(row, steps),
@@ -324,12 +326,12 @@ def _time_limit_s(timelimit: str, minutes: str) -> float | None:
     return duration_in(timelimit) or (parse_count(minutes) or 0) * 60.0 or None
 
 
-def _program(submit_line: str, steps: list[Row]) -> str | None:
+def _program(submit_line: str, steps: list[Step]) -> str | None:
     """The program of the busiest step, after which Slurm names it, or else that of `--wrap`."""
-    if any(step.jobname and usage.step_name(step).isdecimal() for step in steps):
+    if any(step.name.isdecimal() for step in reversed(steps)):
         busiest = max(steps, key=_work_of)
-        if busiest.jobname and usage.step_name(busiest).isdecimal():
-            return _program_named(busiest.jobname)
+        if busiest.name.isdecimal() and busiest.row.jobname:
+            return _program_named(busiest.row.jobname)
     wrapped = _WRAPPED_COMMAND.search(submit_line) if submit_line else None
     if not wrapped:
         return None
@@ -341,9 +343,9 @@ def _program(submit_line: str, steps: list[Row]) -> str | None:
     return None
 
 
-def _work_of(step: Row) -> tuple[float, bool]:
+def _work_of(step: Step) -> tuple[float, bool]:
     """How busy a step was. In a tie, one that srun started counts for more."""
-    return usage.cpu_s_of(step), usage.step_name(step).isdecimal()
+    return usage.cpu_s_of(step.row), step.name.isdecimal()
 
 
 @remembered

@@ -238,6 +238,7 @@ def _delimited_rows(lines: list[str], header: _Header, skip: Skip) -> Iterator[t
     # A column that the file lacks is taken from an empty cell, which is added after the last.
     places = {name: place for place, name in enumerate(header.columns)}
     pick = operator.itemgetter(*(places.get(name, -1) for name in Row._fields))
+    is_padded = _may_be_padded(lines, header.delimiter or "")
     index = header.place + 1
     while index < len(lines):
         line = lines[index]
@@ -249,10 +250,20 @@ def _delimited_rows(lines: list[str], header: _Header, skip: Skip) -> Iterator[t
                 continue
             cells, taken = _broken_row(splitter, line, lines[index : index + _MOST_LINES])
         if cells:
-            yield index, Row._make(pick([*map(str.strip, cells), ""]))
+            if is_padded:
+                cells = [cell.strip() for cell in cells]
+            cells.append("")
+            yield index, Row._make(pick(cells))
             index += taken
         elif not splitter.may_end_a_text(line):
             skip(index, "its values do not fit the header")
+
+
+def _may_be_padded(lines: list[str], delimiter: str) -> bool:
+    """Whether any cell may begin or end with white space. In sacct's own output, few do."""
+    text = delimiter.join(["", *lines, ""])
+    marks = (f" {delimiter}", f"{delimiter} ", '" ', ' "', "\t", "\r")
+    return not text.isascii() or any(mark in text for mark in marks)
 
 
 def _broken_row(splitter: "_Splitter", line: str, later: list[str]) -> tuple[list[str] | None, int]:
@@ -302,11 +313,15 @@ class _Splitter:
             except csv.Error:
                 pass
         surplus = len(pieces) - len(self._columns)
-        if not surplus and _SHAPES["jobid"](pieces[self._id].strip()):
+        if surplus:
+            return self._share_out(pieces, surplus) if 0 < surplus <= _MOST_SURPLUS else None
+        label = pieces[self._id]
+        if not (_PLAIN_ID(label) or _SHAPES["jobid"](label.strip())):
+            return None
+        if "." not in label:
             for place, words in self._seen.items():
                 words.add(pieces[place])
-            return pieces
-        return self._share_out(pieces, surplus) if 0 < surplus <= _MOST_SURPLUS else None
+        return pieces
 
     def _share_out(self, pieces: list[str], surplus: int) -> list[str] | None:
         # For each number of delimiters given away so far: the best score, and its cells.

@@ -22,7 +22,7 @@ from slurm_profile.text.units import parse_count
 # These run as one task, on the job's first node or on each of them.
 _ONE_TASK_STEPS = frozenset(SPECIAL_STEPS.values())
 # This step only holds the allocation.
-EXTERN = ".extern"
+EXTERN = "extern"
 
 
 class Memory(NamedTuple):
@@ -31,6 +31,33 @@ class Memory(NamedTuple):
     total_bytes: int
     node_bytes: int
     estimated: bool
+
+
+class Step:
+    """What a step's line says. `task_bytes` is `MaxRSS`: the peak of one task, the largest."""
+
+    __slots__ = ("name", "nodes", "read_bytes", "row", "task_bytes", "tasks", "total_bytes")
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+        self.name = row.jobid.partition(".")[2]
+        self.task_bytes = bytes_in(row.maxrss) or 0
+        self.total_bytes = bytes_in(item_in(row.tresusageintot, "mem")) or 0
+        self.read_bytes = bytes_in(item_in(row.tresusageintot, "fs/disk"))
+        self.tasks: int | None = 1
+        self.nodes: int | None = 1
+        if self.name not in _ONE_TASK_STEPS:
+            self.tasks = first_count(row.ntasks) or (1 if cpus_of(row) == 1 else None)
+            self.nodes = nodes_of(row)
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The start and the end of a step that srun started."""
+        if self.name in _ONE_TASK_STEPS:
+            return None
+        start = time_in(self.row.start)
+        end = time_in(self.row.end)
+        return (start, end) if start and end and start < end else None
 
 
 def nodes_of(row: Row) -> int | None:
@@ -57,54 +84,37 @@ def cpu_s_of(row: Row) -> float:
     """The CPU time of a job or a step, and 0 if its line does not tell."""
     if total_s := duration_in(row.totalcpu):
         return total_s
+    if not (row.usercpu and row.systemcpu):
+        return 0.0
     user_s = duration_in(row.usercpu)
     system_s = duration_in(row.systemcpu)
     return user_s + system_s if user_s is not None and system_s is not None else 0.0
 
 
-def step_name(step: Row) -> str:
-    return step.jobid.partition(".")[2]
-
-
-def step_size(step: Row) -> tuple[int | None, int | None]:
-    """A step's tasks and nodes."""
-    if step_name(step) in _ONE_TASK_STEPS:
-        return 1, 1
-    tasks = first_count(step.ntasks)
-    if tasks is None and cpus_of(step) == 1:
-        tasks = 1
-    return tasks, nodes_of(step)
-
-
-def peak_memory(
-    steps: list[Row], sizes: list[tuple[int | None, int | None]], job_nodes: int
-) -> Memory | None:
-    """The largest step's peak, or the sum over steps that srun ran side by side.
-
-    `sizes` has each step's tasks and nodes.
-    """
-    peaks = []
+def peak_memory(steps: list[Step], job_nodes: int) -> Memory | None:
+    """The largest step's peak, or the sum over steps that srun ran side by side."""
+    largest = None
+    most_node_bytes = 0
     started_by_srun = []
-    for step, (tasks, nodes) in zip(steps, sizes, strict=True):
-        # `MaxRSS` is the peak of one task, the largest.
-        task_bytes = bytes_in(step.maxrss) or 0
-        total_bytes = bytes_in(item_in(step.tresusageintot, "mem")) or 0
-        if not (task_bytes or total_bytes):
+    for step in steps:
+        if not (step.task_bytes or step.total_bytes):
             continue
-        if not (total_bytes or tasks):
+        if not (step.total_bytes or step.tasks):
             return None  # One task's peak, of an unknown number of tasks, says nothing.
-        peak = _step_memory(task_bytes, total_bytes, tasks, nodes or job_nodes)
-        peaks.append(peak)
-        if step_name(step) not in _ONE_TASK_STEPS:
+        peak = _step_memory(step, job_nodes)
+        if largest is None or peak > largest:
+            largest = peak
+        if peak[1] > most_node_bytes:
+            most_node_bytes = peak[1]
+        if step.name not in _ONE_TASK_STEPS:
             started_by_srun.append((step, peak[0]))
-    if not peaks:
+    if largest is None:
         return None
-    total_bytes, _, estimated = max(peaks)
-    node_bytes = max([peak[1] for peak in peaks])
+    total_bytes, _, estimated = largest
     together = _most_together(started_by_srun) if len(started_by_srun) > 1 else 0
     if together <= total_bytes:
-        return Memory(total_bytes, node_bytes, estimated)
-    return Memory(together, max(node_bytes, together // job_nodes), True)
+        return Memory(total_bytes, most_node_bytes, estimated)
+    return Memory(together, max(most_node_bytes, together // job_nodes), True)
 
 
 def merged_memory(job: Row, nodes: int) -> Memory | None:
@@ -116,45 +126,45 @@ def merged_memory(job: Row, nodes: int) -> Memory | None:
     return Memory(total_bytes, max(task_bytes, total_bytes // nodes), True)
 
 
-def disk_bytes(lists: list[str]) -> int | None:
-    """The sum of `fs/disk` over the steps' lists of usage. Unknown if none has it."""
-    sizes = [bytes_in(item_in(text, "fs/disk")) for text in lists if text]
-    known = [size for size in sizes if size is not None]
-    return min(sum(known), MAX_BYTES) if known else None
+def read_bytes(steps: list[Step]) -> int | None:
+    return _sum_of_known([step.read_bytes for step in steps])
 
 
-def gpu_steps(steps: list[Row]) -> list[GpuFigures]:
+def written_bytes(steps: list[Step]) -> int | None:
+    lists = [step.row.tresusageouttot for step in steps]
+    return _sum_of_known([bytes_in(item_in(text, "fs/disk")) for text in lists if text])
+
+
+def gpu_steps(steps: list[Step]) -> list[GpuFigures]:
     """The GPU figures of those steps that have any."""
     found = []
     for step in steps:
-        if "gres/gpuutil" in step.tresusageintot:
-            span = None if step_name(step) in _ONE_TASK_STEPS else _span(step)
-            elapsed_s = elapsed_s_of(step, span[0] if span else None)
-            found.append(gpu_figures(parse_tres(step.tresusageintot), elapsed_s))
-    return [each for each in found if each]
+        if "gres/gpuutil" in step.row.tresusageintot:
+            span = step.span
+            elapsed_s = elapsed_s_of(step.row, span[0] if span else None)
+            if figures := gpu_figures(parse_tres(step.row.tresusageintot), elapsed_s):
+                found.append(figures)
+    return found
 
 
-def energy_of(job: Row, steps: list[Row]) -> float | None:
-    """Slurm may give the energy only for the step that holds the allocation."""
+def energy_of(job: Row, steps: list[Step]) -> float | None:
+    """The job's energy. Slurm may give it only for the step that holds the allocation."""
     if joules := _energy_j(job):
         return joules
-    return next((_energy_j(step) for step in steps if step.jobid.endswith(EXTERN)), None)
+    for step in steps:
+        if step.name == EXTERN:
+            return _energy_j(step.row)
+    return None
 
 
-def used_nodes(
-    steps: list[Row], sizes: list[tuple[int | None, int | None]], job_nodes: int
-) -> int | None:
+def used_nodes(steps: list[Step], job_nodes: int) -> int | None:
     """On how many nodes the job's script and its steps ran, if their lines tell."""
-    working = [
-        (step, nodes)
-        for step, (_, nodes) in zip(steps, sizes, strict=True)
-        if not step.jobid.endswith(EXTERN)
-    ]
-    if any(nodes == job_nodes for _, nodes in working):
+    working = [step for step in steps if step.name != EXTERN]
+    if job_nodes in [step.nodes for step in working]:
         return job_nodes
     if len(working) < 2:
-        return working[0][1] if working else None
-    lists = {step.nodelist for step, _ in working}
+        return working[0].nodes if working else None
+    lists = {step.row.nodelist for step in working}
     if any(not text or text.endswith("+") for text in lists):
         return None
     try:
@@ -163,32 +173,31 @@ def used_nodes(
         return None
 
 
-def _step_memory(
-    task_bytes: int, told_bytes: int, tasks: int | None, nodes: int
-) -> tuple[int, int, bool]:
-    """The fields of a step's `Memory`. If Slurm has not told the total, all tasks were as large."""
-    if tasks == 1:
-        total_bytes = told_bytes or task_bytes
+def _step_memory(step: Step, job_nodes: int) -> tuple[int, int, bool]:
+    """The fields of a step's `Memory`. Without Slurm's total, each task counts as the largest."""
+    if step.tasks == 1:
+        total_bytes = step.total_bytes or step.task_bytes
         return total_bytes, total_bytes, False
-    tasks = tasks or 1
-    total_bytes = told_bytes or task_bytes * tasks
-    fullest_bytes = max(task_bytes * math.ceil(tasks / nodes), total_bytes // nodes)
-    return total_bytes, min(fullest_bytes, total_bytes), not told_bytes
+    tasks = step.tasks or 1
+    nodes = step.nodes or job_nodes
+    total_bytes = step.total_bytes or step.task_bytes * tasks
+    fullest_bytes = max(step.task_bytes * math.ceil(tasks / nodes), total_bytes // nodes)
+    return total_bytes, min(fullest_bytes, total_bytes), not step.total_bytes
 
 
-def _most_together(steps: list[tuple[Row, int]]) -> int:
+def _most_together(steps: list[tuple[Step, int]]) -> int:
     """The largest sum of the peaks of steps that ran at the same time."""
     changes = []
     for step, size_bytes in steps:
-        if span := _span(step):
+        if span := step.span:
             changes += [(span[0], size_bytes), (span[1], -size_bytes)]
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
-def _span(step: Row) -> tuple[float, float] | None:
-    start = time_in(step.start)
-    end = time_in(step.end)
-    return (start, end) if start and end and start < end else None
+def _sum_of_known(sizes: list[int | None]) -> int | None:
+    if sizes.count(None) == len(sizes):
+        return None
+    return min(sum(filter(None, sizes)), MAX_BYTES)
 
 
 def _energy_j(row: Row) -> float | None:

@@ -1,0 +1,124 @@
+"""The one source of rows, and the caches behind it."""
+
+import contextlib
+import csv
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from slurm_profile.model.choice import Choice
+from slurm_profile.query.tables import imported_rows, job_rows
+from slurm_profile.query.tables.source import Reading, open_known
+from slurm_profile.settings.loading import load_settings
+from support import EPOCH, profjob, record
+
+HEADER = "JobID|State|Start|Elapsed|AllocCPUS\n"
+
+
+def settled(path, age_s=0):
+    """As if the recording had been published long ago."""
+    for each in (path, *path.parents[:2]):
+        os.utime(each, (EPOCH + age_s, EPOCH + age_s))
+    return path
+
+
+def jobs(since=None, skip=pytest.fail):
+    tables, _ = open_known(Reading(load_settings(), skip), Choice(since))
+    with contextlib.closing(tables):
+        return tables.rows("SELECT label, state, elapsed_s FROM stored ORDER BY label")
+
+
+def listed(*words):
+    lines = profjob("list", "--csv", *words).stdout.splitlines()
+    return [line["job"] for line in csv.DictReader(lines)]
+
+
+def test_a_folder_is_read_once_and_again_when_it_has_changed(store, monkeypatch):
+    settled(record("1"))
+    second = settled(record("2"))
+    first = jobs()
+    with monkeypatch.context() as patch:
+        patch.setattr(job_rows, "read_copies", lambda *_: pytest.fail("read again"))
+        assert jobs() == first == [("1", "COMPLETED", 600), ("2", "COMPLETED", 600)]
+    settled(record("1", step="1", start=600), 1)
+    shutil.rmtree(second.parent)
+    assert jobs() == [("1", "COMPLETED", 1200)]
+
+
+def test_a_job_from_before_the_period_is_not_read():
+    record("1")
+    settled(record("2")).write_text("damaged")
+    assert [label for label, _, _ in jobs(EPOCH + 48 * 3600)] == ["1"]
+
+
+def test_an_import_is_worked_out_once(monkeypatch):
+    profjob("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n")
+    first = jobs()
+    monkeypatch.setattr(imported_rows, "accounted_rows", lambda *_: pytest.fail("read again"))
+    assert jobs() == first == [("7", "COMPLETED", 600)]
+
+
+@pytest.mark.parametrize("harm", ["flipped", "cut", "removed", "unwritable"])
+def test_the_caches_can_be_lost_in_any_way(store, harm):
+    settled(record("1"))
+    profjob("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n")
+    before = jobs()
+    files = list(store.glob("rows/*"))
+    assert len(files) == 2
+    for path in files:
+        data = bytearray(path.read_bytes())
+        data[100] ^= 1
+        path.write_bytes(data if harm == "flipped" else data[:200])
+    if harm in ("removed", "unwritable"):
+        shutil.rmtree(store / "rows")
+    if harm == "unwritable":
+        (store / "rows").write_text("a file in the folder's place")
+    assert jobs() == before
+
+
+def test_the_rows_of_a_removed_import_go_with_it(store):
+    profjob("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n")
+    assert len(jobs()) == 1
+    shutil.rmtree(store / "history")
+    assert (jobs(), list(store.glob("rows/import*"))) == ([], [])
+
+
+def test_a_job_that_is_imported_twice_and_recorded_has_one_row():
+    profjob("import", "-", input=f"{HEADER}7|RUNNING|{EPOCH:.0f}|00:05:00|1\n")
+    profjob("import", "-", input=f"{HEADER}7|TIMEOUT|{EPOCH + 3600:.0f}|00:10:10|1\n")
+    assert jobs() == [("7", "TIMEOUT", 610)]
+    record("7", start=3600, request={"start_time": EPOCH + 3600})
+    assert jobs() == [("7", "TIMEOUT", 610)]
+
+
+def test_a_plain_list_and_a_filtered_one_agree():
+    for job in range(1, 6):
+        record(str(job), start=1000 * job, name="water" if job % 2 else "ice")
+    record("2", step="1", start=2700, name="water")
+    profjob("import", "-", input=f"{HEADER}9|COMPLETED|{EPOCH + 3500:.0f}|00:10:00|2\n")
+    assert listed() == listed("--since=2020-01-01") == ["5", "4", "9", "3", "2", "1"]
+    assert listed("-n3") == listed("-n3", "--state=completed") == ["5", "4", "9"]
+    assert listed("--name=water") == listed("--name=water", "--sort=end") == ["5", "3", "2", "1"]
+
+
+def test_recording_import_and_show_work_where_duckdb_does_not_load(home):
+    (home / "broken").mkdir()
+    (home / "broken/duckdb.py").write_text("raise ImportError('GLIBC_2.28 not found')")
+    code = f"import sys; sys.path.insert(0, {str(home / 'broken')!r}); "
+    code += "from slurm_profile.cli import main; sys.exit(main())"
+
+    def run(*words, **options):
+        command = [sys.executable, "-c", code, *words]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    assert run("--", "true").returncode == 0
+    assert run("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n").returncode == 0
+    for words in (["show", "last"], ["show", "7", "--json"], ["report", "7", "-o", "page.html"]):
+        assert run(*words).returncode == 0
+    for words in (["list"], ["cluster"], ["query", "SELECT 1"]):
+        done = run(*words)
+        assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+        assert "needs DuckDB, which can't be loaded here (GLIBC_2.28 not found)" in done.stderr
