@@ -25,7 +25,7 @@ _SIZES: dict[str, Callable[[str], float | None]] = {
 
 
 class Spread(NamedTuple):
-    """One figure, over the `tasks` for which it is known."""
+    """The least, median and greatest value of one figure, over the `tasks` that have it."""
 
     tasks: int
     least: float
@@ -36,7 +36,8 @@ class Spread(NamedTuple):
 class ArrayReview(NamedTuple):
     """The verdict on an array.
 
-    Each of `findings` is its costliest instance, with its task and how many tasks have it.
+    `findings` has one entry for each kind of finding: its costliest instance, the task of that
+    instance, and the number of tasks with that kind.
     """
 
     findings: list[tuple[Finding, Job, int]]
@@ -63,15 +64,19 @@ def failed(tasks: list[Job]) -> list[Job]:
 
 
 def to_run_again(tasks: list[Job], unstarted: Mapping[int, str]) -> str:
-    """Those that failed or were cancelled unstarted, as `sbatch --array` takes them: `2,5-7`."""
+    """The tasks that failed or were cancelled before they started, for `--array`: `2,5-7`."""
     indices = {parse_count(task.label.partition("_")[2]) or 0 for task in failed(tasks)}
     indices |= {index for index, state in unstarted.items() if state != states.PENDING}
-    runs = grouped(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]).values()
-    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
+    ranges = []
+    # Consecutive indices have the same difference from their position in the list.
+    for run in grouped(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]).values():
+        first, last = run[0][1], run[-1][1]
+        ranges.append(str(first) if first == last else f"{first}-{last}")
+    return ",".join(ranges)
 
 
 def state_of(tasks: list[Job], unstarted: Mapping[int, str]) -> tuple[str, int | None]:
-    """An array has completed only if every task has. Returns an exit code too."""
+    """The state and exit code of an array, which has completed only if every task has."""
     if any(task.running for task in tasks) or states.PENDING in unstarted.values():
         return states.RUNNING, None
     if not (bad := failed(tasks)):
@@ -81,7 +86,7 @@ def state_of(tasks: list[Job], unstarted: Mapping[int, str]) -> tuple[str, int |
 
 
 def span_s(tasks: list[Job]) -> float | None:
-    """From the first start to the last end."""
+    """The time from the first task's start to the last task's end."""
     spans = [
         (t.started, t.started + t.elapsed_s) for t in tasks if t.started and t.elapsed_s is not None
     ]
@@ -103,14 +108,17 @@ def is_known_whole(task_states: list[str], missing: int) -> bool:
 def review(
     tasks: list[Job], settings: Settings, read: ActivityReader, may_cut: bool
 ) -> ArrayReview:
-    """Unless it `may_cut`, the request only grows."""
+    """Judge every task, and find one request that is enough for all of them.
+
+    If `may_cut` is false, the request can only grow.
+    """
     judged = [(task, findings_of(task, settings, read)) for task in tasks]
     if not may_cut:
         judged = [
             (task, [f for f in findings if f.severity == CRITICAL or not f.options])
             for task, findings in judged
         ]
-    # A task that failed, and not for want of anything, says nothing of what the work needs.
+    # A task that failed without running out of anything says nothing of what the work needs.
     representative = [
         (task, findings)
         for task, findings in judged
@@ -134,7 +142,7 @@ def count_states(tasks: list[Job], unstarted: Mapping[int, str]) -> dict[str, in
 
 
 def _enough_for_all(each: list[Wishes]) -> Wishes:
-    """The most that any task needs, of each option that all of them have."""
+    """For each option that all tasks have, the largest value that any task needs."""
     enough = Wishes({}, {})
     options = (pair for wishes in each for pair in (wishes.kept | wishes.changes).items())
     for name, same in grouped(options, lambda option: option[0]).items():

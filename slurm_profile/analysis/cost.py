@@ -23,7 +23,10 @@ def prices_for(job: Job, settings: Settings) -> Prices | None:
 
 
 def cost_of(job: Job, settings: Settings, unit: str | None = None) -> Cost:
-    """`unit` is `CORE_HOURS`, `GPU_HOURS` or the currency. By default, money if it has prices."""
+    """A job's cost in `unit`: `CORE_HOURS`, `GPU_HOURS` or the currency.
+
+    The default is the currency if the job's partition has prices.
+    """
     hourly, unit = _hourly(job, settings, unit)
     return Cost(None if job.elapsed_s is None else hourly and hourly * job.elapsed_s / HOUR_S, unit)
 
@@ -36,7 +39,10 @@ def cost_per_unit(job: Job, settings: Settings, unit: str | None = None) -> Cost
 
 
 def energy_per_unit_j(job: Job) -> float | None:
-    """With only a rate, the work is taken to have gone on for the whole run."""
+    """The energy of one unit of work.
+
+    If the job reported only a rate, the work is taken to have gone on for the whole run.
+    """
     if not (job.throughput and job.rate and job.elapsed_s) or job.energy_j is None:
         return None
     return job.energy_j / (job.throughput.amount or job.rate * job.elapsed_s)

@@ -13,7 +13,11 @@ LEAST_RATIO = 2
 
 
 class FailingNode(NamedTuple):
-    """`expected` of its jobs would have failed elsewhere. Jobs of so many `users` did fail."""
+    """A node with too many failed jobs.
+
+    `expected` is how many of its jobs would have failed on other nodes. `users` counts the users
+    who had a job fail on it.
+    """
 
     name: str
     partition: str | None
@@ -23,44 +27,69 @@ class FailingNode(NamedTuple):
     users: int
 
 
+class _Tally(NamedTuple):
+    """One user's jobs on a node: how many ran, failed, and would have failed elsewhere."""
+
+    jobs: float = 0
+    failed: float = 0
+    expected: float = 0
+
+
 def failing_nodes(failures: Failures) -> list[FailingNode]:
-    """The worst first. A job counts against one node only, so its neighbours are not blamed."""
+    """The failing nodes, the worst first.
+
+    A job counts against one node only, so the other nodes of a failed job are not blamed.
+    """
     found: list[FailingNode] = []
-    on = {node: list[NodeEnds]() for node in failures.suspects}
+    by_node = {node: list[NodeEnds]() for node in failures.suspects}
     for each in failures.on:
-        for node in each.nodes & on.keys():
-            on[node].append(each)
+        for node in each.nodes & by_node.keys():
+            by_node[node].append(each)
     ends = Ends(*map(sum, zip(*failures.by_user.values(), strict=True)))
-    while judged := [n for node in on if (n := _judged(node, on[node], failures, ends))]:
-        found.append(worst := max(judged, key=lambda node: node.failed - node.expected))
-        on = {n.name: [e for e in on[n.name] if worst.name not in e.nodes] for n in judged}
-    return found
+    while True:
+        verdicts = [_judge_node(node, here, failures, ends) for node, here in by_node.items()]
+        failing = [verdict for verdict in verdicts if verdict]
+        if not failing:
+            return found
+        worst = max(failing, key=lambda node: node.failed - node.expected)
+        found.append(worst)
+        by_node = {
+            node.name: [each for each in by_node[node.name] if worst.name not in each.nodes]
+            for node in failing
+        }
 
 
-def _judged(node: str, here: list[NodeEnds], failures: Failures, ends: Ends) -> FailingNode | None:
-    jobs, failed = (sum(each.ends[at] for each in here) for at in (0, 1))
+def _judge_node(
+    node: str, here: list[NodeEnds], failures: Failures, ends: Ends
+) -> FailingNode | None:
+    """Compare the jobs on one node with the same users' jobs elsewhere. None if it is sound."""
+    jobs = sum(each.ends.jobs for each in here)
+    failed = sum(each.ends.failed for each in here)
     if not failed or jobs == ends.jobs:
         return None
     usual = (ends.failed - failed + 0.5) / (ends.jobs - jobs + 1)
-    users: dict[str | None, list[float]] = {}
-    for key, same in grouped(here, lambda each: (each.user, each.partition)).items():
-        count, failures_here = (sum(each.ends[at] for each in same) for at in (0, 1))
-        whole = failures.by_user[key]
+    users: dict[str | None, _Tally] = {}
+    for (user, partition), same in grouped(here, lambda each: (each.user, each.partition)).items():
+        jobs_here = sum(each.ends.jobs for each in same)
+        failed_here = sum(each.ends.failed for each in same)
+        whole = failures.by_user[user, partition]
         # A user with few jobs elsewhere is taken to be like everyone.
-        rate = (whole.failed - failures_here + 2 * usual) / (whole.jobs - count + 2)
-        sums = zip(users.get(key[0], [0, 0, 0]), (count, failures_here, count * rate), strict=True)
-        users[key[0]] = [before + more for before, more in sums]
-    expected = sum(each[2] for each in users.values())
-    # One user's broken array may have landed there, so it must stand out without that user too.
-    its_jobs, its_failed, its_expected = max(users.values(), key=lambda each: each[1] - each[2])
-    rest = jobs - its_jobs, failed - its_failed, expected - its_expected
-    if _stands_out(jobs, failed, expected, FALSE_ALARM / failures.nodes) and _stands_out(
-        *rest, FALSE_ALARM
-    ):
-        partition = max(here, key=lambda each: each.ends.failed).partition
-        count = sum(each[1] > 0 for each in users.values())
-        return FailingNode(node, partition, jobs, failed, expected, count)
-    return None
+        rate = (whole.failed - failed_here + 2 * usual) / (whole.jobs - jobs_here + 2)
+        before = users.get(user, _Tally())
+        users[user] = _Tally(
+            before.jobs + jobs_here, before.failed + failed_here, before.expected + jobs_here * rate
+        )
+    expected = sum(tally.expected for tally in users.values())
+    if not _stands_out(jobs, failed, expected, FALSE_ALARM / failures.nodes):
+        return None
+    # One user's broken array may have landed there, so the node must stand out without that user.
+    worst = max(users.values(), key=lambda tally: tally.failed - tally.expected)
+    rest = _Tally(jobs - worst.jobs, failed - worst.failed, expected - worst.expected)
+    if not _stands_out(rest.jobs, rest.failed, rest.expected, FALSE_ALARM):
+        return None
+    partition = max(here, key=lambda each: each.ends.failed).partition
+    users_hit = sum(tally.failed > 0 for tally in users.values())
+    return FailingNode(node, partition, jobs, failed, expected, users_hit)
 
 
 def _stands_out(jobs: float, failed: float, expected: float, chance: float) -> bool:

@@ -40,7 +40,10 @@ class Offered(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """The period before. This one is `stretch` times as long, as months differ."""
+    """The period before the one under review.
+
+    Months differ in length, so `stretch` is the reviewed period's length divided by this one's.
+    """
 
     since: float
     until: float
@@ -49,7 +52,10 @@ class Earlier(NamedTuple):
 
 
 class NodeChecks(NamedTuple):
-    """In a very large period, failing nodes are of the jobs `since`."""
+    """The nodes that are slow, failing or have a stopped agent.
+
+    In a period with very many jobs, only the jobs from `since` on are searched for failing nodes.
+    """
 
     since: float | None = None
     slow: Sequence[SlowNode] = ()
@@ -58,9 +64,10 @@ class NodeChecks(NamedTuple):
 
 
 class ClusterReview(NamedTuple):
-    """No job is known from before `known_since`, which is None if the whole period is covered.
+    """A cluster's totals, capacity and waste in one period.
 
-    A past one has no count of the jobs `running`. Without `nodes`, those were not looked at.
+    `known_since` is the time before which no job is known, or None if the whole period is covered.
+    `running` is None for a past period, and `nodes` is None if the nodes were not checked.
     """
 
     choice: Choice
@@ -90,10 +97,13 @@ class ClusterReview(NamedTuple):
 def offered_for(
     capacity: Capacity | None, choice: Choice, totals: Totals, span_s: float
 ) -> tuple[Offered | None, dict[str, Offered]]:
-    """In all, and by partition. Jobs that were imported from another cluster have none."""
+    """The capacity over the period, for the whole cluster and for each partition.
+
+    It is unknown for jobs that were imported from another cluster.
+    """
     if capacity is None or span_s <= 0 or set(totals.clusters) - {capacity.cluster}:
         return None, {}
-    if choice.nodes:  # Their jobs may have held other nodes too.
+    if choice.nodes:  # The jobs on the chosen nodes may have held other nodes too.
         return None, {}
     partitions = capacity.partitions
     ours = [use for use in totals.partitions if use.key in partitions]
@@ -118,9 +128,15 @@ def wasters(running: list[JobRow]) -> list[Waster]:
 
     found = [
         Waster(
-            *(row.label, row.user, row.name, row.partition, row.elapsed_s),
-            *(row.cores, idle(row.cores, row.cpu_efficiency_now, row.threads_per_core or 1)),
-            *(row.gpus, idle(row.gpus, row.gpu_utilization_now)),
+            job=row.label,
+            user=row.user,
+            name=row.name,
+            partition=row.partition,
+            elapsed_s=row.elapsed_s,
+            cpus=row.cores,
+            idle_cores=idle(row.cores, row.cpu_efficiency_now, row.threads_per_core or 1),
+            gpus=row.gpus,
+            idle_gpus=idle(row.gpus, row.gpu_utilization_now),
         )
         for row in running
         if (row.elapsed_s or 0) >= LEAST_AGE_S

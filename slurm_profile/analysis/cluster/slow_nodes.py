@@ -1,4 +1,4 @@
-"""Nodes on which the same work takes longer than on the other nodes of its partition."""
+"""Nodes on which the same work takes longer than on the other nodes of on_node partition."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _LEAST_SCATTER = 0.02
 class SlowNode(NamedTuple):
     """A node that runs the same work slower.
 
-    `slowdown` is the geometric mean, over its `runs`, of its time divided by other nodes'.
+    `slowdown` is the geometric mean, over on_node `runs`, of on_node time divided by other nodes'.
     """
 
     node: str
@@ -29,30 +29,36 @@ class SlowNode(NamedTuple):
 
 
 def slow_nodes(found: list[NodeRun]) -> list[SlowNode]:
-    """The slowest first."""
-    if not (runs := [run for run in found if 0 < run.seconds < math.inf]):
+    """The nodes that are significantly slower than others, the slowest first."""
+    runs = [run for run in found if 0 < run.seconds < math.inf]
+    if not runs:
         return []
     numbers: dict[str, int] = {}
     node = np.array([numbers.setdefault(run.node, len(numbers)) for run in runs])
-    work, pace = np.array([run.work for run in runs]), np.log([run.seconds for run in runs])
+    work = np.array([run.work for run in runs])
+    pace = np.log([run.seconds for run in runs])
+    # For each run, count the runs of the same work on on_node own node and on the other nodes.
     pair = np.unique(work * len(numbers) + node, return_inverse=True)[1]
     own = np.bincount(pair)[pair]
     elsewhere = np.bincount(work)[work] - own
     others = np.bincount(work, pace)[work] - np.bincount(pair, pace)[pair]
     kept = np.flatnonzero(elsewhere)
     excess = pace[kept] - others[kept] / elsewhere[kept]
-    # The runs that it is held against are uncertain too, and shared by all of its own.
-    node, doubt = node[kept], 1 + own[kept] / elsewhere[kept]
+    node = node[kept]
+    # The other nodes' mean is uncertain too, and that error is common to all of a node's runs.
+    doubt = 1 + own[kept] / elsewhere[kept]
     counts = np.bincount(node)
     judged = np.flatnonzero(counts >= LEAST_RUNS)
     means = np.bincount(node, excess)[judged] / counts[judged]
     slow = []
     for number in judged[means >= math.log(LEAST_SLOWDOWN)]:
-        its = node == number
-        count, mean = int(counts[number]), excess[its].mean()
-        error = max(excess[its].std(ddof=1), _LEAST_SCATTER) * math.sqrt(doubt[its].mean() / count)
+        on_node = node == number
+        count, mean = int(counts[number]), excess[on_node].mean()
+        error = max(excess[on_node].std(ddof=1), _LEAST_SCATTER) * math.sqrt(
+            doubt[on_node].mean() / count
+        )
         is_sure = stdtr(count - 1, -mean / error) * len(judged) < FALSE_ALARM
-        if is_sure and np.median(excess[its]) >= math.log(LEAST_SLOWDOWN):
-            first, workloads = runs[kept[its][0]], len(set(work[kept[its]]))
+        if is_sure and np.median(excess[on_node]) >= math.log(LEAST_SLOWDOWN):
+            first, workloads = runs[kept[on_node][0]], len(set(work[kept[on_node]]))
             slow.append(SlowNode(first.node, first.partition, math.exp(mean), count, workloads))
     return sorted(slow, key=lambda each: -each.slowdown)

@@ -49,7 +49,8 @@ class Lead:
 class Comparison:
     """Groups of runs, side by side.
 
-    Where groups differ in size, each size has its baseline, and the largest has the leads.
+    If the groups differ in problem size, each size has its own baseline, and `fastest` and
+    `cheapest` are chosen at the largest size.
     """
 
     names: list[str]
@@ -85,13 +86,15 @@ class Comparison:
         best = self.fastest.best if self.fastest else None
         if not (best and best.pace_s):
             return []
-        found = (
-            (group, difference(best.typical, group.typical, best.pace_s, group.pace_s))
-            for group in self.groups
-            if group.runs and group.pace_s and group.size == best.size
-            if confidence(best.paces_s, group.paces_s) != WITHIN_NOISE
-        )
-        return sorted(((g, each) for g, each in found if each), key=lambda pair: pair[1].total_s)
+        explained = []
+        for group in self.groups:
+            if not (group.runs and group.pace_s and group.size == best.size):
+                continue
+            if confidence(best.paces_s, group.paces_s) == WITHIN_NOISE:
+                continue
+            if found := difference(best.typical, group.typical, best.pace_s, group.pace_s):
+                explained.append((group, found))
+        return sorted(explained, key=lambda pair: pair[1].total_s)
 
     @property
     def rivals(self) -> list[Group]:
@@ -102,12 +105,12 @@ class Comparison:
 
     @property
     def unbeaten(self) -> list[Group]:
-        """Those for which no rival is faster or cheaper without being dearer or slower."""
+        """The rivals that no other rival beats in time or cost without losing in the other."""
         rivals = self.rivals
         return [group for group in rivals if not any(_beats(other, group) for other in rivals)]
 
     def speedup(self, group: Group, pace: str = "pace_s") -> float | None:
-        """`pace` names one of a group's paces."""
+        """A group's speed-up over its baseline, by the property of `Group` that `pace` names."""
         baseline = self.baselines.get(group.size)
         return ratio(getattr(baseline, pace), getattr(group, pace)) if baseline else None
 
@@ -115,7 +118,10 @@ class Comparison:
 def compare(
     runs: list[Job], settings: Settings, by: str | None = None, baseline: str | None = None
 ) -> Comparison:
-    """Groups keep the order of `runs`, or that of their keys if those are numbers."""
+    """Group the runs and rank the groups by time and by cost.
+
+    Groups keep the order of `runs`, or are sorted by their keys if those are numbers.
+    """
     completed = [run for run in runs if run.has_result]
     size = size_key(completed)
     natural = [*what_varies(runs, size), size] if size else what_varies(runs)
@@ -161,7 +167,10 @@ def compare(
 
 
 def confidence(first: list[float], second: list[float]) -> str:
-    """Welch's t-test on logarithms, since run times vary by a factor and not by an amount."""
+    """Whether two samples differ clearly, by Welch's t-test.
+
+    It tests the logarithms, since run times vary by a factor and not by an amount.
+    """
     from scipy.special import stdtr
 
     if min(len(first), len(second)) < 2:
@@ -179,7 +188,10 @@ def confidence(first: list[float], second: list[float]) -> str:
 
 
 def _beats(group: Group, other: Group) -> bool:
-    """A difference that is within the noise counts for neither."""
+    """Whether `group` is faster or cheaper than `other`, and worse in neither.
+
+    A difference that is within the noise is ignored.
+    """
     pairs = (group.paces_s, other.paces_s), (group.charges, other.charges)
     gains = [
         statistics.median(theirs) - statistics.median(own)
@@ -202,7 +214,7 @@ def _can_rank_by_rate(runs: list[Job], keys: list[str]) -> tuple[bool, list[str]
 
 
 def _cost_unit(runs: list[Job], settings: Settings) -> tuple[str, bool, list[str]]:
-    """The unit, whether it can tell which run is the cheapest, and any warning."""
+    """Return the unit of cost, whether costs in it are comparable, and any warning."""
     priced = [prices_for(run, settings) is not None for run in runs]
     if priced and all(priced):
         return settings.currency, True, []
@@ -239,7 +251,12 @@ def _lead(groups: list[Group], values: Callable[[Group], list[float]]) -> Lead |
         return None
     best, second = (values(group) for group in ranked[:2])
     low, high = statistics.median(best), statistics.median(second)
-    factor = high / low if low else math.inf if high else 1.0
+    if low:
+        factor = high / low
+    elif high:
+        factor = math.inf
+    else:
+        factor = 1.0
     return Lead(ranked[0], ranked[1], factor, confidence(best, second))
 
 
@@ -256,7 +273,9 @@ def _differences(runs: list[Job], groups: list[Group], keys: list[str]) -> list[
         warnings.append(f"{unlike}they are named {_examples(run.name for run in runs)}.")
     elif mixed := next((each for each in commands if len(each) > 1), None):
         warnings.append(f"{unlike}their commands differ: {_examples(mixed)}.")
-    explained = {*keys, "gpu_model", *[DEVICE] * by_device}
+    explained = {*keys, "gpu_model"}
+    if by_device:
+        explained.add(DEVICE)
     if others := varying(runs, (key for key in parameters_of(runs) if key not in explained)):
         warnings.append(f"{unlike}they also differ in {_examples(others)}.")
     for held, what in ((["cpus", "nodes"], "CPUs and nodes"), (["gpus", "gpu_model"], "GPUs")):

@@ -22,7 +22,7 @@ class Race:
 
     @property
     def wins_from(self) -> float | None:
-        """The size from which the GPU won at every larger one. The true turn lies just below."""
+        """The smallest size from which the GPU always won. The true crossover is just below."""
         lost = self.loses_at
         return min((size for size in self.speedups if lost is None or size > lost), default=None)
 
@@ -35,7 +35,10 @@ class Crossover:
 
 
 def size_key(runs: list[Job]) -> str | None:
-    """The label of which at least two numbers have runs both on the CPU and on a GPU."""
+    """The label that gives the problem's size.
+
+    Its values are numbers, and at least two of them have runs both on the CPU and on a GPU.
+    """
     labels = sorted(parameters_of(runs), key=lambda key: "size" not in key.lower())
     for key in [*labels, "work"]:
         by_size = grouped(runs, lambda run: number_of(run, key))  # noqa: B023
@@ -46,7 +49,7 @@ def size_key(runs: list[Job]) -> str | None:
 
 
 def crossover(key: str, groups: list[Group]) -> Crossover | None:
-    """Each of `groups` has one size. At each, the best on a GPU meets the best on the CPU."""
+    """Compare the fastest GPU group with the fastest CPU group at each problem size."""
     overall = _race(groups, lambda g: g.end_to_end_pace_s) or _race(groups, lambda g: g.pace_s)
     return Crossover(key, overall, _race(groups, lambda g: g.compute_pace_s)) if overall else None
 

@@ -15,7 +15,7 @@ class Group:
     """The runs that share a key.
 
     Figures are medians of `runs`, which are the completed ones. A pace is the time by which groups
-    are ranked: of one unit of work if `by_rate`, else of a run.
+    are ranked: that of one unit of work if `by_rate`, and else that of a whole run.
     """
 
     key: str
@@ -81,12 +81,12 @@ class Group:
 
     @property
     def process_rates(self) -> tuple[float, ...]:
-        """Those of the typical run's processes, if it had several."""
+        """The rate of each process of the typical run, if it had several."""
         return work.parts if self.runs and (work := self.typical.throughput) else ()
 
     @property
     def typical(self) -> Job:
-        """The run in the middle."""
+        """The run with the median rate or time."""
         ranked = sorted(self.runs, key=lambda r: (r.rate if self.by_rate else r.elapsed_s) or 0)
         return ranked[(len(ranked) - 1) // 2]
 
@@ -94,7 +94,7 @@ class Group:
         return median(getattr(run, figure) for run in self.runs)
 
     def text(self, name: str) -> str | None:
-        """A text that its runs have, as a property or else as a label."""
+        """The runs' distinct values of the property or label `name`, joined by commas."""
         found = (getattr(run, name) or run.parameters.get(name) for run in self.runs)
         return ", ".join(dict.fromkeys(filter(None, found))) or None
 

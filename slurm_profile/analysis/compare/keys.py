@@ -15,7 +15,10 @@ DEVICE = "device"
 
 
 def _stated_work(job: Job) -> str | None:
-    """A kernel's is however much it got done, and so no size."""
+    """The amount of work that a job reported, as text.
+
+    A kernel's is left out: it is however much got done in the time, and so is no problem size.
+    """
     work = job.throughput
     return f"{work.amount:.15g}" if work and work.amount and work.source != FROM_KERNEL else None
 
@@ -57,6 +60,7 @@ def parameters_of(runs: list[Job]) -> list[str]:
 
 
 def what_varies(runs: list[Job], besides: str | None = None) -> list[str]:
+    """Choose the keys to group runs by, when the user has named none."""
     labels = [key for key in parameters_of(runs) if key != besides]
     singles = ("gpu_model", "sharing", "nodes", "gpus", "cpus", "name")
     # One label may be all that tells a partition's runs on the CPU from those on the GPU.
@@ -85,6 +89,6 @@ def chosen_keys(by: str, runs: list[Job]) -> list[str]:
 
 
 def uses_gpu(run: Job) -> bool:
-    """By its label `device`, or else by whether it had one."""
+    """Whether a run computed on a GPU: by its label `device`, or else by whether it had one."""
     device = run.parameters.get(DEVICE, "").lower()
     return device.startswith(("gpu", "cuda")) or (device != "cpu" and bool(run.gpus))

@@ -29,7 +29,10 @@ _SETTING = ("name", "partition", "gpu_model", "sharing")
 
 @dataclass(frozen=True)
 class ScalingPoint:
-    """One size. Speed-up and efficiency are against the smallest, and `cost` is of a run."""
+    """The runs at one size.
+
+    Speed-up and efficiency are relative to the smallest size, and `cost` is that of one run.
+    """
 
     size: int
     runs: int
@@ -44,8 +47,9 @@ class ScalingPoint:
 class Scaling:
     """One workload at several sizes.
 
-    `setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`. Its runs also
-    differ in the `unexplained` labels, so they may not have done the same work.
+    `setting` has the values that tell this series from the others. `resource` is `nodes`, `cpus` or
+    `gpus`. `unexplained` lists other labels in which the runs differ, so that they may not have
+    done the same work.
     """
 
     kind: str
@@ -82,10 +86,12 @@ def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool)
 def _series(
     runs: list[Job], resource: str, labels: list[str], by_rate: bool
 ) -> Iterator[tuple[str, list[Job], dict[str, str]]]:
-    """The kind of each, its runs, and the labels that set it apart."""
+    """Split runs into series. Yield each one's kind, runs, and the labels that set it apart."""
     by_size = grouped(runs, lambda run: getattr(run, resource)).values()
-    # A label with one value at each size only goes with the size, as `threads` does.
-    keys = (*labels, "work", *["cpus"] * (resource == "gpus"))
+    keys = [*labels, "work"]
+    if resource == "gpus":
+        keys.append("cpus")
+    # A label with one value at each size, such as `threads`, follows the size and splits nothing.
     free = [key for key in keys if any(varying(same, [key]) for same in by_size)]
     for same in grouped(runs, lambda run: key_of(run, free)).values():
         grows = any(_grows_with(same, key, resource) for key in (*labels, "work"))
@@ -107,7 +113,7 @@ def _series(
 
 
 def _resource(runs: list[Job]) -> str | None:
-    """Nodes if they are all filled alike, and else cores."""
+    """The resource that the runs vary: GPUs, nodes if all are filled alike, or else cores."""
     for name in ("gpus", "nodes", "cpus"):
         counts = {getattr(run, name) for run in runs}
         even = len({run.cpus and run.cpus / (run.nodes or 1) for run in runs}) == 1
@@ -132,20 +138,22 @@ def _points(
     runs: list[Job], resource: str, kind: str, settings: Settings, cost_unit: str, by_rate: bool
 ) -> list[ScalingPoint]:
     points: list[ScalingPoint] = []
-    first = math.nan, 1
+    base_rate = math.nan
+    base_size = 1
     for size, same in sorted(grouped(runs, lambda run: int(getattr(run, resource))).items()):
         work = size if kind == WEAK else 1
         rates = [r.rate if by_rate else r.elapsed_s and work / r.elapsed_s for r in same]
         if not any(rates):
             continue
         rate = statistics.median(filter(None, rates))
-        first = first if points else (rate, size)
+        if not points:
+            base_rate, base_size = rate, size
         costs = [
             median(price(run, settings, cost_unit).amount for run in same)
             for price in (cost_of, cost_per_unit)
         ]
-        speedup, elapsed_s = rate / first[0], median(run.elapsed_s for run in same)
-        points.append(
-            ScalingPoint(size, len(same), elapsed_s, speedup, speedup * first[1] / size, *costs)
-        )
+        speedup = rate / base_rate
+        efficiency = speedup * base_size / size
+        elapsed_s = median(run.elapsed_s for run in same)
+        points.append(ScalingPoint(size, len(same), elapsed_s, speedup, efficiency, *costs))
     return points

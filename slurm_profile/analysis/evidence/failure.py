@@ -1,4 +1,4 @@
-"""Where a job went wrong: in which command, and in which files its last words are."""
+"""Where a job went wrong: in which command, and which files hold its last output."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +22,11 @@ NOT_LAUNCHED = 128 + 53
 
 
 class Failure(NamedTuple):
-    """`command` failed: surely, or most likely. Without one, the failure came `after` that."""
+    """Where a job failed, and the `files` that hold its last output.
+
+    `command` is the command that failed, which is a guess unless `is_sure`. If none can be named,
+    `after` is the last command that ran before the failure.
+    """
 
     command: str | None
     is_sure: bool
@@ -31,7 +35,10 @@ class Failure(NamedTuple):
 
 
 def failure_of(job: Job) -> Failure | None:
-    """Where the kernel has not said how a script's commands ended, its last one stands for it."""
+    """Find the command in which a job failed.
+
+    If the kernel has not said how a script's commands ended, the last command is blamed.
+    """
     if job.state not in states.WENT_WRONG:
         return None
     failed = [step for step in job.steps if step.state == job.state and not step.nested]
@@ -42,18 +49,17 @@ def failure_of(job: Job) -> Failure | None:
         return Failure(name, True, None, output_files(last, job.request))
     if job.exit_code == NOT_LAUNCHED and not runs:
         return Failure(None, False, None, [])
-    # A command that failed otherwise than the job, long before its end, is not the cause.
+    # A command that failed with another exit code, long before the job's end, is not the cause.
     same = [run for run in known if run.exit_code == job.exit_code]
     if cause := same or [run for run in known if run in last]:
         return Failure(cause[0].command, True, None, output_files(cause, job.request))
-    if failed and last and _is_whole_step(runs, failed[-1]):
-        return Failure(name, True, None, output_files(last, job.request))
+    is_sure = bool(failed and last and _is_whole_step(runs, failed[-1]))
     is_outside = bool(job.steps) and not failed  # The script around a step that went well.
     is_later = any(run.command == SHORT and run.end_s > last[0].end_s + 1 for run in runs if last)
     went_well = all(run.exit_code == 0 or run.program in SLEEPERS for run in last[:1])
-    if is_outside or is_later or went_well or job.exit_code in NOT_STARTED:
+    if not is_sure and (is_outside or is_later or went_well or job.exit_code in NOT_STARTED):
         return Failure(None, False, name, output_files([], job.request))
-    return Failure(name, False, None, output_files(last, job.request))
+    return Failure(name, is_sure, None, output_files(last, job.request))
 
 
 def passed_over(job: Job) -> list[CommandRun]:
@@ -70,7 +76,7 @@ def _runs(recordings: Sequence[Recording]) -> list[CommandRun]:
 
 
 def _is_whole_step(runs: list[CommandRun], step: Step) -> bool:
-    """Whether a wrapper ran that one command, with no shell between."""
+    """Whether the step's wrapper ran a single command directly, with no shell between."""
     started = step.command.partition(" ")[0].rpartition("/")[2]
     named = [run for run in runs if run.command != SHORT]
     is_it = all(started in (run.program, run.command.partition(" ")[0]) for run in named)

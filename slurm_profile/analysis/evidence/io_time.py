@@ -3,23 +3,24 @@
 from slurm_profile.model.job import Job, NodeUse
 from slurm_profile.text.units import KIB, MIB
 
-# Less than this to or from storage can't be what a node waits for.
+# A node that moves less than this to or from storage is not waiting for storage.
 _LEAST_DISK_BYTES_PER_S = 100 * KIB
 # System time counts as I/O if each second of it moves this much to or from storage.
 _BYTES_PER_SYSTEM_S = 20 * MIB
-# Lustre and its like wait unseen. Their sign is as much traffic on the network as in files.
+# Waits on Lustre and its like are not counted by the kernel. They are inferred from file traffic
+# above this rate with about as much traffic on the network.
 _LEAST_REMOTE_BYTES_PER_S = 5 * MIB
 
 
 def io_share(job: Job) -> float:
-    """The share of its threads' time that went on moving data to or from storage."""
+    """The share of the job's thread time that was spent moving data to or from storage."""
     parts = [_io_time_s(node) for node in job.node_uses]
     whole_s = sum(whole_s for _, whole_s in parts)
     return min(sum(io_s for io_s, _ in parts) / whole_s, 1) if whole_s else 0
 
 
 def _io_time_s(node: NodeUse) -> tuple[float, float]:
-    """The time in I/O, and the time of all its threads: at least that of one throughout."""
+    """Return a node's time in I/O, and the time of all its threads, at least the wall time."""
     use, elapsed_s = node.usage, node.elapsed_s
     active_s = (use.cpu_s or 0) + (use.cpu_wait_s or 0)
     free_s = max(elapsed_s - active_s, 0)
@@ -35,7 +36,9 @@ def _io_time_s(node: NodeUse) -> tuple[float, float]:
         waited_s = max(waited_s, min(stalled_s, free_s))
     elif not remote:  # With no data moved, a wait counts only while nothing else went on.
         waited_s = min(waited_s, free_s)
-    waited_s = max(waited_s, free_s) if remote else waited_s
-    moved_bytes = max(disk_bytes, file_bytes * remote)
+    moved_bytes = disk_bytes
+    if remote:
+        waited_s = max(waited_s, free_s)
+        moved_bytes = max(disk_bytes, file_bytes)
     copying_s = min(use.cpu_system_s or 0, moved_bytes / _BYTES_PER_SYSTEM_S)
     return waited_s + copying_s, max(active_s + waited_s, elapsed_s)

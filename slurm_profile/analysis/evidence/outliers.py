@@ -18,7 +18,7 @@ class Outlier(NamedTuple):
 
 
 def cpu_outliers(job: Job) -> list[Outlier]:
-    """By the share of its cores that each node kept busy."""
+    """The nodes that kept an unusual share of their cores busy."""
     shares = {
         n.name: n.busy_cores * job.threads_per_core / n.cpus
         for n in job.node_uses

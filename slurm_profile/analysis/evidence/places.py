@@ -7,7 +7,7 @@ from slurm_profile.model.profile import GPU_DRIVER, PYTHON, THREAD_WAIT, Hotspot
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import as_code, printable
 
-# Less than this is one of many places, and no cause.
+# A place with less than this share of the CPU time is one of many, and is not named.
 _NOTABLE_SHARE = 0.1
 
 
@@ -24,17 +24,21 @@ def python_place(hotspot: PythonHotspot) -> str:
 
 
 def busiest_place(profile: Profile | None) -> str:
-    """A sentence about the code that worked most, and did not wait. Empty if none stands out."""
+    """A sentence that names the code that worked most, waits aside. Empty if none stands out."""
     if profile is None:
         return ""
     places = [(max(h.inside_s, h.cpu_s), python_place(h)) for h in profile.python_hotspots]
-    passed_over = (GPU_DRIVER, THREAD_WAIT, *[PYTHON] * bool(places))
-    # Python that waits for the GPU is busy too, but only for as long as the driver is.
+    passed_over = {GPU_DRIVER, THREAD_WAIT}
+    if places:  # Python's own lines say more than the interpreter's functions.
+        passed_over.add(PYTHON)
+    # Python looks busy while it waits for the GPU, so the driver's time is taken off.
     places = [(s - profile.share(GPU_DRIVER) * profile.cpu_s, text) for s, text in places]
     places += [(h.cpu_s, function_place(h)) for h in profile.hotspots if h.kind not in passed_over]
     cpu_s, place = max(places, default=(0, ""))
     share = cpu_s / profile.cpu_s
-    return f"Of its CPU time, {show_percent(share)} was in {place}." * (share >= _NOTABLE_SHARE)
+    if share < _NOTABLE_SHARE:
+        return ""
+    return f"Of its CPU time, {show_percent(share)} was in {place}."
 
 
 def _line(file: str, line: int | None) -> str:

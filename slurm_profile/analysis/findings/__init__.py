@@ -34,8 +34,8 @@ __all__ = [
     "findings_of",
 ]
 
-# A module and its function, which has the finding's id.
-# A cause comes before the findings that it explains.
+# Each check is named `module.function`, and the function's name is the finding's id. A cause comes
+# before the findings that it explains.
 _ENDINGS = ("memory.out_of_memory", "time.timeout")
 _CHECKS = (
     *_ENDINGS,
@@ -74,10 +74,16 @@ _CHECKS = (
 )
 IDS = tuple(check.partition(".")[2] for check in _CHECKS)
 WORKFLOW_IDS = (
-    *("failed_jobs", "tiny_jobs", "serial_stage", "straggler", "slow_polling", "copying"),
-    *("long_limits", "unused_memory"),
+    "failed_jobs",
+    "tiny_jobs",
+    "serial_stage",
+    "straggler",
+    "slow_polling",
+    "copying",
+    "long_limits",
+    "unused_memory",
 )
-# A probe is mostly start-up, in which memory grows and one core works.
+# Checks that a probe skips: it is mostly start-up, in which memory grows and one core works.
 _OF_WHOLE_RUNS = (
     "memory_growth",
     "serial_phase",
@@ -92,26 +98,30 @@ _SLOWING = ("swapping", "stalled", "gpu_contention", "gpu_throttled", "contentio
 
 
 def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Finding]:
-    """The most costly first, and one for each cause. `read` hands a check the job's samples."""
+    """A job's findings, one for each cause, the most costly first.
+
+    `read` gives the job's samples to the checks that need them.
+    """
     brief = job.recorded_s < settings.thresholds.shortest_s
     if job.source == TABLE or job.went_well_within(settings.thresholds.shortest_s):
         return []
     case = Case(job, settings.thresholds, read)
     found = case.found
     left_out = {*settings.findings.off, *(_OF_WHOLE_RUNS if job.state == states.PROBED else ())}
-    for area, _, name in (check.partition(".") for check in (_ENDINGS if brief else _CHECKS)):
+    for check in _ENDINGS if brief else _CHECKS:
+        area, _, name = check.partition(".")
         if name in left_out or (area == "gpu" and not job.gpus):
             continue
         if finding := _check(area, name)(case):
             left_out.update(finding.explains)
-            found.append(_completed(finding._replace(id=name), job, settings))
+            found.append(_with_link_and_cost(finding._replace(id=name), job, settings))
     if found and found[-1].id == "regression":
         # Where the cause is known, being slower than before is more evidence of it.
         for index, cause in enumerate(found):
             if cause.id in _SLOWING:
                 found[index] = cause._replace(evidence=f"{cause.evidence} {found.pop().headline}")
                 break
-    worded = (_in_its_form(finding, case) for finding in found)
+    worded = (_with_flags_in_job_form(finding, case) for finding in found)
     return sorted(worded, key=lambda finding: finding.rank)
 
 
@@ -121,14 +131,14 @@ def _check(area: str, name: str) -> Callable[[Case], Finding | None]:
     return cast("Callable[[Case], Finding | None]", getattr(module, name))
 
 
-def _in_its_form(finding: Finding, case: Case) -> Finding:
+def _with_flags_in_job_form(finding: Finding, case: Case) -> Finding:
     if not finding.options:
         return finding
     flags = flags_for(case.job, finding.options, case.changes)
     return finding._replace(fix=finding.fix.replace(as_flags(finding.options), flags))
 
 
-def _completed(finding: Finding, job: Job, settings: Settings) -> Finding:
+def _with_link_and_cost(finding: Finding, job: Job, settings: Settings) -> Finding:
     docs = settings.findings.docs
     finding = finding._replace(link=docs and docs.replace("{id}", finding.id))
     if (prices := prices_for(job, settings)) is None:

@@ -34,11 +34,12 @@ SHORTEST_ACCOUNTED_S = 120
 
 
 class Finding(NamedTuple):
-    """One thing that went wrong or to waste. Its `summary` is a clause, as in a mail's subject.
+    """One thing that went wrong or to waste.
 
-    `options` are the sbatch options of the fix. The hours and the `cost` are what is at stake.
-    The findings that it `explains` have the same cause, and are left out. `span_s` is from when
-    to when it shows, counted from the job's start, if that is only a part of the run.
+    `summary` is a clause, as in a mail's subject. `options` are the sbatch options of the fix. The
+    hours and the `cost` are what is at stake. `explains` has the ids of findings with the same
+    cause, which are left out. If the problem shows in only a part of the run, `span_s` is that
+    part's start and end, counted from the job's start.
     """
 
     summary: str
@@ -51,7 +52,7 @@ class Finding(NamedTuple):
     gb_hours: float = 0
     explains: tuple[str, ...] = ()
     span_s: tuple[float, float] | None = None
-    # A check leaves the rest to `findings_of`. The id is the name of the check.
+    # `findings_of` fills in the fields below. The id is the name of the check.
     id: str = ""
     cost: float | None = None
     currency: str = ""
@@ -63,11 +64,13 @@ class Finding(NamedTuple):
 
     @property
     def loudness(self) -> str:
-        """Its severity, raised or lowered by its stake. A mere risk has no stake to go by."""
+        """The severity, raised or lowered by what is at stake. A mere risk has no stake."""
         stake = max(self.core_hours, CORES_PER_GPU * self.gpu_hours)
         if self.severity == CRITICAL or not stake:
             return self.severity
-        return COSTLY if stake >= _COSTLY else MINOR if stake < _MINOR else self.severity
+        if stake >= _COSTLY:
+            return COSTLY
+        return MINOR if stake < _MINOR else self.severity
 
     @property
     def tag(self) -> str:
@@ -75,7 +78,7 @@ class Finding(NamedTuple):
 
     @property
     def stake(self) -> str:
-        """A sentence, unless the fix says it all."""
+        """A sentence on what is at stake. Empty if the fix has said so already."""
         hours = {"GPU-hours": self.gpu_hours, "core-hours": self.core_hours}
         shown = listed([show_amount(amount, unit) for unit, amount in hours.items() if amount])
         if self.cost:
@@ -97,16 +100,16 @@ class Finding(NamedTuple):
 
     @property
     def is_only_to_try(self) -> bool:
-        """Whether its fix names a size that the next request leaves out."""
+        """Whether the fix suggests a size to try, which the next request leaves out."""
         return not self.options and bool(re.search("`--(ntasks|cpus-per|nodes|gpus)", self.fix))
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """Lower for the more costly. What has ended a job comes before all else."""
+        """The key that sorts findings: whatever ended the job first, then the most costly."""
         return self.severity != CRITICAL, -(self.cost or 0), -self.gpu_hours, -self.core_hours
 
     def with_stake(self, job: Job, share: float = 1) -> "Finding":
-        """With this share of all that the job held at stake."""
+        """A copy of the finding, with `share` of all that the job held at stake."""
         hours = share * job.recorded_s / HOUR_S
         held = job.cores or job.cpus or 1
         needed = max((node.cores_needed or 1 for node in job.node_uses), default=1)
@@ -121,7 +124,9 @@ class Case:
     """A job under judgement. Its samples are read only if a check asks for them."""
 
     def __init__(self, job: Job, thresholds: Thresholds, read: ActivityReader) -> None:
-        self.job, self.thresholds, self._read = job, thresholds, read
+        self.job = job
+        self.thresholds = thresholds
+        self._read = read
         self._activities: dict[str, Activity] = {}
         self.found: list[Finding] = []
 
@@ -131,13 +136,16 @@ class Case:
         return {name: value for each in self.found for name, value in each.options.items()}
 
     def flags(self, name: str, count: int) -> str:
-        """An option that is only worth trying, as the job would have to write it."""
+        """Write an option that is only worth trying, in the form of the job's own request."""
         return (
             flags_for(self.job, {name: str(count)}) if self.job.on_slurm else f"`--{name}={count}`"
         )
 
     def fewer_threads(self, threads: int, fewer: int, variables: str = "OMP_NUM_THREADS") -> str:
-        """How to run fewer. GROMACS stops if the variable disagrees with its own option."""
+        """Advice on how to run fewer threads.
+
+        A thread option in the command comes first: GROMACS stops if the variable disagrees with it.
+        """
         if own := re.search(rf"(?<!\S){THREAD_OPTION}[ =]?{threads}\b", self.job.command):
             return f"In its command, change {as_code(own[0])} to {fewer}."
         setting = " ".join(f"{name}={fewer}" for name in variables.split())
@@ -152,7 +160,10 @@ class Case:
         return self._activities[recording.path]
 
     def memory(self, recording: Recording) -> list[Span]:
-        """Nearly every job is asked for this, and few for the rest of their activity."""
+        """A recording's memory over time.
+
+        It is read alone, since nearly every job needs it and few need the rest of their activity.
+        """
         known = self._activities.get(recording.path)
         return (known or self._read(self.job, recording, only_memory=True)).spans
 
@@ -172,7 +183,7 @@ class Case:
 
     @property
     def is_whole_run(self) -> bool:
-        """A run that stopped early might have needed more."""
+        """Whether the job and all its steps completed. One that stopped early might need more."""
         failed = any(step.state != states.COMPLETED for step in self.job.steps)
         return self.job.state == states.COMPLETED and not failed
 
@@ -182,19 +193,19 @@ class Case:
 
     @property
     def works_on_gpu(self) -> bool:
-        """Then its cores are meant to wait."""
+        """Whether the job computes on a GPU, in which case its cores are meant to wait."""
         share = self.job.gpu_utilization
         return bool(self.job.gpus) and (share is None or share >= self.thresholds.gpu_unused_share)
 
     @property
     def profile(self) -> Profile | None:
-        """If it says where the time of a run on CPUs went."""
+        """The job's profile, if it says where the time of a run on CPUs went."""
         profile, usable = self.job.profile, self.is_measured and not self.works_on_gpu
         return profile if usable and profile and profile.shares and not self.crashed else None
 
     @property
     def program(self) -> str:
-        """The busiest, as the subject of a sentence."""
+        """The job's busiest command, as the subject of a sentence."""
         return as_code(self.job.main_command) if self.job.main_command else "The program"
 
     @functools.cached_property
@@ -203,10 +214,10 @@ class Case:
         return " ".join(slow_parts(self.job, commands_of(self.job)))
 
     def hours(self, count: float) -> float:
-        """Of that many cores or GPUs, for the whole run."""
+        """The hours of `count` cores or GPUs that are held for the whole run."""
         return count * self.job.recorded_s / HOUR_S
 
 
 def as_flags(options: Mapping[str, str]) -> str:
-    """In a finding's fix, `findings_of` turns this into the form in which the job asked."""
+    """Write options as flags for a fix. `findings_of` later rewrites them in the job's form."""
     return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

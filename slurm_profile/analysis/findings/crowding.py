@@ -17,8 +17,8 @@ def oversubscribed(case: Case) -> Finding | None:
     if not case.is_measured:
         return None
     crowded = []
-    for recording in _long_ones(job):
-        cpus = min(_given(recording), len(recording.cores) or math.inf)
+    for recording in _long_recordings(job):
+        cpus = min(_given_cpus(recording), len(recording.cores) or math.inf)
         levels = [level for level in recording.demand if level.cores >= max(ratio, 1.1) * cpus]
         if (time_s := sum(level.seconds for level in levels)) > recording.status.elapsed_s / 2:
             threads = sum(level.cores * level.seconds for level in levels) / time_s
@@ -26,12 +26,13 @@ def oversubscribed(case: Case) -> Finding | None:
     if not crowded:
         return None
     excess, threads, cpus, recording = max(crowded, key=lambda each: each[0])
-    threads, tasks = max(threads, cpus + 1), max(recording.header.tasks, 1)
+    threads = max(threads, cpus + 1)
+    tasks = max(recording.header.tasks, 1)
     fix = case.fewer_threads(round(threads / tasks), max(cpus // tasks, 1))
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
-    if whole_step and cpus < min(_given(recording), sizing.node_fact(job, "cpus") or cpus):
-        fix = f"It was given {_given(recording):,} CPUs, but bound to {cpus:,}. "
+    if whole_step and cpus < min(_given_cpus(recording), sizing.node_fact(job, "cpus") or cpus):
+        fix = f"It was given {_given_cpus(recording):,} CPUs, but bound to {cpus:,}. "
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
         fix += "and take out any `taskset`."
     elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
@@ -41,7 +42,7 @@ def oversubscribed(case: Case) -> Finding | None:
     effect = f"They waited for one {show_percent(waited)} of the time."
     return Finding(
         f"{threads:,} busy threads shared {counted(cpus, 'CPU')}",
-        f"{case.program} started more than it had CPUs for{_on(job, recording)}. "
+        f"{case.program} started more than it had CPUs for{_on_node(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
         explains=("contention", "idle_cores", "stacked_threads", *SLOWED),
@@ -52,12 +53,13 @@ def contention(case: Case) -> Finding | None:
     job = case.job
     if not case.is_measured:
         return None
-    slowed, own_s = [], {node.name: node.usage.cpu_s or 0 for node in job.node_uses}
-    for recording in _long_ones(job):
+    slowed = []
+    own_s = {node.name: node.usage.cpu_s or 0 for node in job.node_uses}
+    for recording in _long_recordings(job):
         wait_s = recording.totals.cpu_wait_s or 0
         others_s = sum(core.busy_s for core in recording.cores) - own_s[recording.header.node]
         # Threads beyond its CPUs would have waited in any case.
-        cpus = min(_given(recording), len(recording.cores))
+        cpus = min(_given_cpus(recording), len(recording.cores))
         wait_s -= sum(d.seconds * (d.cores - cpus) for d in recording.demand if d.cores > cpus)
         wanted_s = max(wait_s + (recording.totals.cpu_s or 0), recording.status.elapsed_s)
         if wait_s > case.thresholds.contention_share * wanted_s and others_s > wait_s / 2:
@@ -78,12 +80,15 @@ def contention(case: Case) -> Finding | None:
     ).with_stake(job, share)
 
 
-def _long_ones(job: Job) -> list[Recording]:
+def _long_recordings(job: Job) -> list[Recording]:
     return [r for r in job.recordings if r.status.elapsed_s > job.recorded_s / 4 and r.totals.cpu_s]
 
 
-def _given(recording: Recording) -> int:
-    """Slurm confines a script's commands to the job's CPUs, and a step's tasks to the step's."""
+def _given_cpus(recording: Recording) -> int:
+    """The CPUs that a recording's processes were given.
+
+    Slurm confines a script's commands to the job's CPUs, and a step's tasks to the step's.
+    """
     return recording.header.cpus or recording.request.node_cpus or len(recording.cores) or 1
 
 
@@ -92,5 +97,5 @@ def _waiting_share(recording: Recording) -> float:
     return wait_s / (wait_s + (recording.totals.cpu_s or 1))
 
 
-def _on(job: Job, recording: Recording) -> str:
+def _on_node(job: Job, recording: Recording) -> str:
     return f" on {printable(recording.header.node)}" if len(job.node_uses) > 1 else ""

@@ -15,15 +15,15 @@ from slurm_profile.system.gpu_vendors import AMD, vendor_named
 from slurm_profile.system.secrets import MASK
 from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
-from slurm_profile.text.words import counted, printable
+from slurm_profile.text.words import counted, listed, printable
 
-# A core or a card is as busy as it gets, from this share of the time.
+# A core or a card that works for this share of the time counts as fully busy.
 _FULL_SHARE = 0.8
-# With this much of its time in I/O, that is what a job's GPU waits for.
+# If a job spends this share of its time in I/O, its GPU is taken to wait for files.
 _IO_SHARE = 0.3
-# A card at its power limit is only working hard, unless its clock has fallen to this.
+# A card at its power limit is just working hard, unless its clock falls below this share.
 _SLOW_CLOCK_SHARE = 0.75
-# Past this, more copies on one card get in each other's way.
+# More copies of a program than this on one card get in each other's way.
 _MOST_COPIES = 4
 _COPY_WORDS = ("copy", "transfer")
 _WAITING = ("gpu_imbalance", "gpu_starved", "gpu_underfilled")
@@ -33,6 +33,8 @@ _REASONS = {
     "throttled_by_power": "it met its power limit",
     "throttled_by_setting": "its clock is set low",
 }
+# These slow a card down whatever its clock shows. The other reasons count only if it is low.
+_FAULTS = ("throttled_by_heat", "throttled_by_hardware")
 
 
 def gpu_unused(case: Case) -> Finding | None:
@@ -41,7 +43,8 @@ def gpu_unused(case: Case) -> Finding | None:
         return None
     working = [gpu for gpu in job.gpu_uses if (gpu.use.own_utilization or 0) >= least]
     held = len(job.gpu_uses) or job.gpus or 0
-    idle, options = held - len(working), {}
+    idle = held - len(working)
+    options = {}
     # Slurm's figure is a sum over the cards, so it tells only if all were idle.
     unsure = job.gpu_utilization * held >= least or job.recorded_s < SHORTEST_ACCOUNTED_S
     if not idle or (unsure and not job.recordings):
@@ -54,9 +57,11 @@ def gpu_unused(case: Case) -> Finding | None:
     if count < held and job.on_slurm and not whole:
         options = {"gpus": str(count)}
         fix = f"Request {as_flags(options)}, or tell the program to use them all"
+    explains: tuple[str, ...] = _WAITING
     if idle == held:
         summary = f"the job did not use its {_gpus(job)}"
         fix = "Check that the program is built for a GPU and told to use it, or request none"
+        explains += ("gpu_contention", "gpu_throttled")
     return Finding(
         summary,
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
@@ -64,7 +69,7 @@ def gpu_unused(case: Case) -> Finding | None:
         f"{fix}: {show_amount(case.hours(idle), 'GPU-hours')} went unused.",
         options,
         gpu_hours=case.hours(idle),
-        explains=(*_WAITING, *("gpu_contention", "gpu_throttled") * (idle == held)),
+        explains=explains,
     )
 
 
@@ -95,13 +100,14 @@ def gpu_contention(case: Case) -> Finding | None:
 
 
 def gpu_throttled(case: Case) -> Finding | None:
-    job, slowed = case.job, []
+    job = case.job
+    slowed = []
     for gpu in job.gpu_uses:
         top_hz, clock_hz = gpu.gpu.max_sm_clock_hz, gpu.use.sm_clock_hz
         pace = clock_hz / top_hz if clock_hz and top_hz else None
         # A card that waits lowers its clock by itself.
         slow = pace and pace < _SLOW_CLOCK_SHARE and (gpu.use.utilization or 0) > _FULL_SHARE
-        for reason in list(_REASONS)[: None if slow else 2]:
+        for reason in _REASONS if slow else _FAULTS:
             if (share := getattr(gpu.use, reason) or 0) > case.thresholds.gpu_throttled_share:
                 slowed.append((share, reason, pace, gpu))
                 break
@@ -111,8 +117,10 @@ def gpu_throttled(case: Case) -> Finding | None:
     evidence = (
         f"On {printable(gpu.node)} {_REASONS[reason]}, for {show_percent(share)} of the time."
     )
-    evidence += f" Its clock ran at {show_percent(pace)} of full speed." if pace else ""
-    evidence += f" It reached {gpu.use.temperature_c} °C." if gpu.use.temperature_c else ""
+    if pace:
+        evidence += f" Its clock ran at {show_percent(pace)} of full speed."
+    if gpu.use.temperature_c:
+        evidence += f" It reached {gpu.use.temperature_c} °C."
     fix = (
         f"Check the card's cooling and limits, with `{vendor_named(gpu.gpu.vendor).lists_limits}`."
     )
@@ -183,7 +191,8 @@ def gpu_starved(case: Case) -> Finding | None:
         return None
     if not case.thresholds.gpu_unused_share <= busy < case.thresholds.gpu_starved_share:
         return None
-    cores, options = (job.cpu_s or 0) / job.recorded_s, {}
+    cores = (job.cpu_s or 0) / job.recorded_s
+    options = {}
     tasks = sum(node.tasks for node in job.node_uses)
     if (share := io_share(job)) > _IO_SHARE:
         cause, evidence = "files", f"the job spent {show_percent(share)} on I/O"
@@ -208,20 +217,30 @@ def gpu_starved(case: Case) -> Finding | None:
         fix += f"`export OMP_NUM_THREADS={max((job.cpus or 2) // tasks, 2)}`."
     else:
         return None
-    explains = ("io_bound", "small_io") * (cause == "files") + ("oversubscribed",) * bool(options)
+    explains = ["gpu_underfilled", "idle_cores"]
+    place = ""
+    if cause == "files":
+        explains += ["io_bound", "small_io"]
+    else:
+        place = busiest_place(job.profile)
+    if options:
+        explains.append("oversubscribed")
     return Finding(
         f"the job's {_gpus(job)} waited for {cause}",
         f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
-        f"while {evidence}. {busiest_place(job.profile) * (cause != 'files')}".rstrip(),
+        f"while {evidence}. {place}".rstrip(),
         fix,
         options,
         gpu_hours=case.hours((1 - busy) * (job.gpus or 1)),
-        explains=("gpu_underfilled", "idle_cores", *explains),
+        explains=tuple(explains),
     )
 
 
 def gpu_underfilled(case: Case) -> Finding | None:
-    """Utilization is the share of time in which any kernel ran, however small."""
+    """Find a GPU that looks busy but is mostly empty.
+
+    Utilization hides this, since it is the share of time in which any kernel ran, however small.
+    """
     job, own = case.job, _own_cards(case.job)
     busy, filled = job.gpu_utilization, _mean([_filled(gpu) for gpu in own])
     if busy is None or filled is None or busy < case.thresholds.gpu_starved_share:
@@ -229,10 +248,13 @@ def gpu_underfilled(case: Case) -> Finding | None:
     if filled >= case.thresholds.gpu_underfilled_share * busy:
         return None
     use, card = own[0].use, own[0].gpu
-    signs = [f"used {show_percent(use.sm_activity)} of its cores"] * (use.sm_activity is not None)
+    signs = []
+    if use.sm_activity is not None:
+        signs.append(f"used {show_percent(use.sm_activity)} of its cores")
     if use.power_w and card.power_limit_w:
         signs.append(f"drew {show_number(use.power_w)} W of {show_number(card.power_limit_w)} W")
-    copies, each = _MOST_COPIES, ""
+    copies = _MOST_COPIES
+    each = ""
     if use.own_mem_bytes and card.mem_bytes:
         signs.append(f"held {show_bytes(use.own_mem_bytes)} of {show_bytes(card.mem_bytes)}")
         copies = min(copies, int(card.mem_bytes // use.own_mem_bytes))
@@ -248,21 +270,20 @@ def gpu_underfilled(case: Case) -> Finding | None:
         fix += _sweep(job, f"--sharing exclusive,mps --copies {count} --cpus {count}")
     return Finding(
         f"the job's {_gpus(job)} looked busy, but stood mostly empty",
-        f"A card was in use {show_percent(busy)} of the time, yet {', '.join(signs[:-1])}"
-        f"{' and ' * (len(signs) > 1)}{signs[-1]}.",
+        f"A card was in use {show_percent(busy)} of the time, yet {listed(signs)}.",
         fix,
         gpu_hours=case.hours((1 - filled) * len(own)),
     )
 
 
 def _own_cards(job: Job) -> Sequence[JobGpu]:
-    """Those whose figures for the whole card are the job's. Empty unless all are."""
+    """The job's cards, if every one's whole-card figures are the job's alone. Else empty."""
     whole = all(gpu.alone and gpu.gpu.sharing != MIG for gpu in job.gpu_uses)
     return job.gpu_uses if whole and not job.unmeasured else []
 
 
 def _filled(gpu: JobGpu) -> float | None:
-    """How much of the card worked. Where that is not counted, its power is the next best sign."""
+    """The share of a card's cores that worked, or if unknown the share of its power limit."""
     use, limit_w = gpu.use, gpu.gpu.power_limit_w
     if use.sm_activity is not None:
         return use.sm_activity

@@ -10,9 +10,11 @@ from slurm_profile.system.gpu_vendors import VISIBLE_VARIABLES
 from slurm_profile.text.units import show_duration, show_percent, show_rate
 from slurm_profile.text.words import as_code, counted, listed, printable, singular
 
-# With fewer earlier runs nothing is usual yet, and older ones than these are of another time.
-_LEAST_RUNS, _MOST_RUNS = 2, 10
-# It must also lie this many of their standard deviations out.
+# With fewer earlier runs than this, no time is usual yet.
+_LEAST_RUNS = 2
+# Only this many of the latest runs count, since older ones may no longer be typical.
+_MOST_RUNS = 10
+# A slow run must also lie this many standard deviations above the earlier runs.
 _DEVIATIONS = 3
 _NAMES = {
     "cpu_model": "the processor",
@@ -33,9 +35,10 @@ def regression(case: Case) -> Finding | None:
     if len(earlier) < _LEAST_RUNS:
         return None
     by_rate = all(run.rate and run.unit == job.unit for run in (job, *earlier))
-    *paces_s, pace_s = (1 / (r.rate or 1) if by_rate else r.recorded_s for r in (*earlier, job))
+    paces_s = [1 / (run.rate or 1) if by_rate else run.recorded_s for run in (*earlier, job)]
+    pace_s = paces_s.pop()
     usual_s = statistics.median(paces_s)
-    # From the median deviation, so that one slow run does not hide the next.
+    # The spread is estimated from the median deviation, so one slow run can't hide the next.
     deviation_s = 1.5 * statistics.median(abs(each - usual_s) for each in paces_s)
     if pace_s <= max(
         case.thresholds.regression_ratio * usual_s, usual_s + _DEVIATIONS * deviation_s
@@ -49,7 +52,7 @@ def regression(case: Case) -> Finding | None:
     changes = _changes(last, job)
     evidence = f"It {'did' if by_rate else 'took'} {now}, against {usual} before. "
     if found := difference(last, job, paces_s[earlier.index(last)], pace_s):
-        per = f" per {printable(singular(job.unit))}" * by_rate
+        per = f" per {printable(singular(job.unit))}" if by_rate else ""
         evidence += f"Against job {printable(last.label)}, it {found.sentence(per)} "
     if changes:
         evidence += f"Since job {printable(last.label)}, {listed(changes)}."
@@ -76,9 +79,10 @@ def _changes(before: Job, now: Job) -> list[str]:
     changes = []
     for key in old | new:
         was, became = old.get(key, ""), new.get(key, "")
-        if key == _NAMES["modules"]:  # Only those that differ, of what may be dozens.
-            pair = was.split(), became.split()
-            was, became = (" ".join(w for w in a if w not in b) for a, b in (pair, pair[::-1]))
+        if key == _NAMES["modules"]:  # There may be dozens, so name only those that differ.
+            old_modules, new_modules = was.split(), became.split()
+            was = " ".join(name for name in old_modules if name not in new_modules)
+            became = " ".join(name for name in new_modules if name not in old_modules)
         if was != became:
             changes.append(f"{key} went from {_shown(was)} to {_shown(became)}")
     return changes

@@ -11,7 +11,7 @@ from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import parse_slurm_memory, show_duration
 from slurm_profile.text.words import as_code, counted, listed, printable
 
-# Of a job that was not recorded only the mean is known, so half its cores must have been idle.
+# Accounting gives only a job's mean use, so at least this share of its cores must be idle.
 ACCOUNTED_IDLE_SHARE = 0.5
 _SLEEPING_CORES = 0.05
 
@@ -23,14 +23,17 @@ def idle_nodes(case: Case) -> Finding | None:
     nodes, cores = job.nodes or 1, job.cores or job.cpus or 0
     if job.recordings:
         names = [node.name for node in job.node_uses if (node.busy_cores or 0) < least]
-        idle, busiest = len(names), max(node.busy_cores or 0 for node in job.node_uses)
+        idle = len(names)
+        busiest = max(node.busy_cores or 0 for node in job.node_uses)
         evidence = f"Next to nothing ran on {listed([printable(name) for name in names])}."
     else:
         used = min(job.used_nodes or nodes, nodes)
-        idle, busiest = nodes - used, job.cpu_s / job.recorded_s / used
+        idle = nodes - used
+        busiest = job.cpu_s / job.recorded_s / used
         evidence = f"Slurm ran its steps on {counted(used, 'node')}. It would not see work that "
         evidence += "was started over ssh."
-        if job.cpus and busiest > 1.05 * job.cpus / nodes:  # It has counted such work after all.
+        # Slurm has counted work outside its steps after all.
+        if job.cpus and busiest > 1.05 * job.cpus / nodes:
             return None
     if not idle or busiest < 10 * least:
         return None
@@ -58,7 +61,8 @@ def idle_cores(case: Case) -> Finding | None:
     if keep < cores and keep <= (1 - case.thresholds.idle_cores_share) * cores:
         fewer = {"ntasks": str(shape.tasks)} if shape.tasks < (job.request.tasks or 1) else {}
         options = fewer | {"cpus-per-task": str(shape.cpus_per_task)} | options
-        scale = scale_for(saved := case.hours(cores - keep), "core-hours")
+        saved = case.hours(cores - keep)
+        scale = scale_for(saved, "core-hours")
         fix = f"Request {as_flags(options)}: the job takes as long and costs {scale.cell(saved)} "
         fix += f"fewer {scale.unit}."
         if remedy := _if_given_more(job, options):
@@ -78,7 +82,10 @@ def idle_cores(case: Case) -> Finding | None:
 
 
 def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, str]]:
-    """Under MaxMemPerCPU, Slurm adds CPUs until the memory fits. Returns any `mem` it needs."""
+    """Add the CPUs that the job's memory needs, and return any `mem` option that goes with them.
+
+    Under MaxMemPerCPU, Slurm adds CPUs to a request until its memory fits.
+    """
     job, nodes = case.job, case.job.nodes or 1
     least, most_bytes = _cpus_for_memory(case), job.request.max_mem_per_cpu_bytes
     if least > shape.cpus:
@@ -100,7 +107,7 @@ def _cpus_for_memory(case: Case) -> int:
 
 
 def _if_given_more(job: Job, options: dict[str, str]) -> str | None:
-    """The fix, where asking for fewer CPUs would not give the job fewer."""
+    """The fix for a job that would not get fewer CPUs by asking for fewer. Else None."""
     instead = "choose a partition that shares nodes, or run more tasks."
     if job.request.whole_nodes:
         return f"This partition gives whole nodes, so fewer CPUs would save nothing: {instead}"

@@ -30,8 +30,10 @@ from slurm_profile.text.words import printable
 
 # Growth is looked for after the first quarter, in this many parts of the rest.
 _PARTS = 5
-# It is steady if each part adds this much of the mean, and near if so many runs' time is left.
-_STEADY_SHARE, _NEAR_RUNS = 0.3, 10
+# Growth is steady if each part adds at least this share of the mean growth.
+_STEADY_SHARE = 0.3
+# The limit is near if the job would reach it within this many times its run time.
+_NEAR_RUNS = 10
 # Less than this in swap is what any idle process leaves there.
 _LEAST_SWAP_BYTES = 64 * MIB
 
@@ -64,7 +66,8 @@ def out_of_memory(case: Case) -> Finding | None:
         f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"
     )
     evidence += f", of {show_bytes(limit)} on a node." if limit else "."
-    evidence += f" {growth}" if (growth := _growth(case)) else ""
+    if growth := _growth(case):
+        evidence += f" {growth}"
     fix, options = "Give it more memory, or a smaller problem.", {}
     if job.on_slurm and (limit or peak):
         size = _for_all_runs(job, sizing.round_memory(2 * max(limit or 0, peak or 0)))
@@ -104,8 +107,16 @@ def swapping(case: Case) -> Finding | None:
         fix,
         options,
         explains=(
-            *("memory_growth", "near_memory_limit", "unused_memory", "stalled", "gpu_starved"),
-            *("io_bound", "small_io", "idle_cores", "serial_phase", "imbalance"),
+            "memory_growth",
+            "near_memory_limit",
+            "unused_memory",
+            "stalled",
+            "gpu_starved",
+            "io_bound",
+            "small_io",
+            "idle_cores",
+            "serial_phase",
+            "imbalance",
         ),
     ).with_stake(
         job, max(1 - (worst.busy_cores or 0) / (worst.cpus or 1) * job.threads_per_core, 0)
@@ -118,7 +129,8 @@ def memory_growth(case: Case) -> Finding | None:
         return None
     evidence, limit = str(growth), job.node_limit_bytes
     fix = "If it should not grow, it leaks: tell its authors, or restart it from a checkpoint."
-    near, options = False, {}
+    near = False
+    options = {}
     if ceiling := limit or sizing.node_fact(job, "mem_bytes"):
         full_s = job.recorded_s + max(ceiling - growth.to_bytes, 0) / growth.bytes_per_s
         near = full_s < max(job.time_limit_s or 0, _NEAR_RUNS * job.recorded_s)
@@ -132,7 +144,8 @@ def memory_growth(case: Case) -> Finding | None:
         more_s = min((until_s or 0) - job.recorded_s, job.recorded_s)
         size = sizing.with_memory_headroom(growth.to_bytes + growth.bytes_per_s * more_s, job)
         if size > limit:
-            options = {"mem": slurm_memory(size := _for_all_runs(job, size))}
+            size = _for_all_runs(job, size)
+            options = {"mem": slurm_memory(size)}
             fix = f"Request {as_flags(options)}{_if_too_large(job, size)} {fix}"
     finding = Finding(
         "the job's memory kept growing",
@@ -140,7 +153,7 @@ def memory_growth(case: Case) -> Finding | None:
         fix,
         options,
         severity=WARNING if near else INFO,
-        explains=("near_memory_limit", "unused_memory") * near,
+        explains=("near_memory_limit", "unused_memory") if near else (),
         span_s=(growth.end_s - growth.span_s, growth.end_s),
     )
     return finding.with_stake(job, growth.to_bytes / ceiling if ceiling and not near else 1)
@@ -197,7 +210,7 @@ def unused_memory(case: Case) -> Finding | None:
 
 
 def _growth(case: Case) -> _Growth | None:
-    """Of the recording that held the most, if it went on to its end."""
+    """The growth of the recording that held the most memory, if it grew steadily to its end."""
     job, thresholds = case.job, case.thresholds
     fullest = max(job.recordings, key=lambda r: r.totals.mem_bytes or 0, default=None)
     least_bytes = thresholds.memory_growth_mib * MIB

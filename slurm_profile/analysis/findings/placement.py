@@ -8,10 +8,14 @@ from slurm_profile.model.job import NodeUse
 from slurm_profile.text.units import HOUR_S, MIB, show_number, show_percent
 from slurm_profile.text.words import counted, printable
 
-# Less memory than this fits in a processor's caches, and a job that is less busy waits for others.
-_LEAST_BYTES, _LEAST_CORES = 128 * MIB, 0.5
-# What the far socket may cost. Its memory has about two thirds of the bandwidth.
-_FAR_MEMORY_SHARE, _FAR_GPU_SHARE = 0.3, 0.1
+# A job with less memory than this fits in a processor's caches.
+_LEAST_BYTES = 128 * MIB
+# A job that keeps fewer cores busy than this is waiting for something other than memory.
+_LEAST_CORES = 0.5
+# The share of its time that a job may lose to the far socket, where memory has about two thirds of
+# the bandwidth.
+_FAR_MEMORY_SHARE = 0.3
+_FAR_GPU_SHARE = 0.1
 # The kernel puts two threads on one core for a moment now and then.
 _LEAST_STACKED = 0.5
 
@@ -20,19 +24,28 @@ def stacked_threads(case: Case) -> Finding | None:
     job = case.job
 
     def stacked(node: NodeUse) -> float:
-        """Without confinement, the idle cores may be another job's."""
-        count, use = node.usage.stacked_threads or 0, node.usage
+        """How many threads shared a core while a core of the job's was idle, if that is notable."""
+        use = node.usage
+        count = use.stacked_threads or 0
         threads = ((use.cpu_s or 0) + (use.cpu_wait_s or 0)) / (node.elapsed_s or 1)
+        # Without confinement, the idle cores may be another job's.
         count = min(count, (node.cpus or 0) / job.threads_per_core - (threads - count))
-        return count * (count >= max(case.thresholds.stacked_share * threads, _LEAST_STACKED))
+        if count < max(case.thresholds.stacked_share * threads, _LEAST_STACKED):
+            return 0
+        return count
 
-    if not case.is_measured or not stacked(worst := max(job.node_uses, key=stacked)):
+    if not case.is_measured:
+        return None
+    worst = max(job.node_uses, key=stacked)
+    if not stacked(worst):
         return None
     count = max(round(stacked(worst)), 1)
     spread = "`export OMP_PLACES=cores OMP_PROC_BIND=spread`"
     fix = f"Take out any `taskset` or `mpirun --cpu-set`. For OpenMP, put {spread} first."
     if job.on_slurm:
-        options = "--cpu-bind=cores" + " --hint=nomultithread" * (job.threads_per_core > 1)
+        options = "--cpu-bind=cores"
+        if job.threads_per_core > 1:
+            options += " --hint=nomultithread"
         fix = f"Start it with `srun {options}`. {fix}"
     return Finding(
         "busy threads shared a core while other cores sat idle",
@@ -45,8 +58,11 @@ def stacked_threads(case: Case) -> Finding | None:
 
 
 def remote_memory(case: Case) -> Finding | None:
-    job, use, counts = case.job, case.job.usage, counted_of(case.job)
-    share, bound = use.numa_remote_share or 0, counts and counts.bound
+    job = case.job
+    use = job.usage
+    counts = counted_of(job)
+    share = use.numa_remote_share or 0
+    bound = counts and counts.bound
     if not case.is_measured or share < max(case.thresholds.remote_memory_share, 0.01):
         return None
     is_busy = (job.cpu_s or 0) >= _LEAST_CORES * job.recorded_s and not case.works_on_gpu
@@ -63,11 +79,10 @@ def remote_memory(case: Case) -> Finding | None:
         fix = (
             "One socket may be too small for it, and to bind its memory there could then kill it. "
         )
-        fix += (
-            "Run a task on each socket"
-            + ", with `srun --ntasks-per-socket=1 --cpu-bind=sockets`" * job.on_slurm
-            + "."
-        )
+        fix += "Run a task on each socket"
+        if job.on_slurm:
+            fix += ", with `srun --ntasks-per-socket=1 --cpu-bind=sockets`"
+        fix += "."
     effect = (
         "It waits for memory, so that slows it."
         if bound == MEMORY_BOUND

@@ -22,7 +22,7 @@ from slurm_profile.text.words import as_code, listed
 
 # A program that only polls, or writes a line of log now and then, stays under these.
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
-# Whatever its share of the run, a pause this long is no part of any plan.
+# A pause this long is a stall, however small a share of the run it is.
 _ALWAYS_STALLED_S = 2 * HOUR_S
 _DEADLOCK = (
     "That is most likely a deadlock. Look in its output for an error from one rank, try another "
@@ -65,10 +65,9 @@ def stalled(case: Case) -> Finding | None:
     if (pause := _longest_pause(case)) is None:
         return _deadlocked(case)
     start_s, length_s = pause[0], pause[1] - pause[0]
-    never_worked = (
-        job.cpu_s or 0
-    ) < 2 * _IDLE_CORES * job.recorded_s and length_s > 0.8 * job.recorded_s
-    # One that ended well without ever working is there to wait, and only needs fewer cores.
+    used_little_cpu = (job.cpu_s or 0) < 2 * _IDLE_CORES * job.recorded_s
+    never_worked = used_little_cpu and length_s > 0.8 * job.recorded_s
+    # A job that completed without ever working is meant to wait, and only needs fewer cores.
     if never_worked and case.is_whole_run and idle_cores(case):
         return None
     until = f"to {show_duration(pause[1])}"
@@ -89,12 +88,14 @@ def stalled(case: Case) -> Finding | None:
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."
     fix += _how_to_stop(job)
-    explains = ("gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase")
+    explains = ["gpu_starved", "io_bound", "small_io", "imbalance", "serial_phase"]
+    if never_worked:
+        explains += ["idle_cores", "idle_nodes", "gpu_unused"]
     return Finding(
         f"the job did nothing for {show_duration(length_s)}",
         evidence,
         fix,
-        explains=(*explains, *("idle_cores", "idle_nodes", "gpu_unused") * never_worked),
+        explains=tuple(explains),
         span_s=pause,
     ).with_stake(job, min(length_s / job.recorded_s, 1))
 
@@ -121,8 +122,12 @@ def _deadlocked(case: Case) -> Finding | None:
 
 
 def _deadlock(case: Case) -> tuple[float, float] | None:
-    """A wait that came to an end was only slow, and so is one during which data moved."""
-    job, pause = case.job, case.job.profile.polling if case.job.profile else None
+    """The start and end of a last stretch in which all ranks only polled, if there is one.
+
+    A wait that came to an end, or during which data moved, was only slow and is no deadlock.
+    """
+    job = case.job
+    pause = job.profile.polling if job.profile else None
     if not (pause and case.is_measured and _lasts_to_the_end(case, pause)) or case.is_whole_run:
         return None
     if pause[1] - pause[0] < _least_pause_s(case) or len(job.gpu_uses) < (job.gpus or 0):
@@ -131,12 +136,12 @@ def _deadlock(case: Case) -> tuple[float, float] | None:
     for activity in map(case.activity, job.recordings):
         if any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in activity.gpu_work):
             return None
-        moved += sum(
-            (span.io_bytes_per_s + span.network_bytes_per_s * (len(job.node_uses) > 1))
-            * (span.end_s - span.start_s)
-            for span in activity.spans
-            if span.start_s >= pause[0] and span.end_s <= pause[1]
-        )
+        for span in activity.spans:
+            if span.start_s >= pause[0] and span.end_s <= pause[1]:
+                bytes_per_s = span.io_bytes_per_s
+                if len(job.node_uses) > 1:
+                    bytes_per_s += span.network_bytes_per_s
+                moved += bytes_per_s * (span.end_s - span.start_s)
     return (
         pause if moved <= _IDLE_BYTES_PER_S * (pause[1] - pause[0]) * len(job.node_uses) else None
     )
@@ -171,11 +176,11 @@ def unused_time(case: Case) -> Finding | None:
 
 
 def _longest_pause(case: Case) -> tuple[float, float] | None:
-    """From when to when all of the job was recorded and idle, if that is long enough."""
+    """The start and end of the longest time in which the whole job was idle, if it is long."""
     job, least_s = case.job, _least_pause_s(case)
     if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
         return None
-    # Spares most jobs the reading of their samples.
+    # This test on totals spares most jobs the reading of their samples.
     for on_node in grouped(job.recordings, lambda r: r.header.node).values():
         demand = (level for recording in on_node for level in recording.demand)
         if time_at(demand, 0, 2 * _IDLE_CORES) < least_s:
@@ -200,9 +205,12 @@ def _uncovered(
         for span in spans:
             for t_s, change in zip(span, (1, -1), strict=True):
                 changes.setdefault(round(t_s, 3), [0, 0])[kind] += change
-    found, since_s, idling, working = [], None, 0, 0
+    found = []
+    since_s = None
+    idling = working = 0
     for t_s, (more_idle, more_busy) in sorted(changes.items()):
-        idling, working = idling + more_idle, working + more_busy
+        idling += more_idle
+        working += more_busy
         if idling and not working:
             since_s = t_s if since_s is None else since_s
         elif since_s is not None:

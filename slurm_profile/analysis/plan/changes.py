@@ -5,7 +5,7 @@ from typing import NamedTuple
 from slurm_profile.model.totals import Shape
 
 HELPED, FASTER, NO_HELP, NO_DIFFERENCE, UNMEASURED = range(5)
-# Runs differ by this much for other reasons.
+# A change below this share means nothing, since runs differ that much for other reasons.
 _NOTABLE = 0.2
 # What may change, and the waste that tells whether it helped.
 _WASTES = {
@@ -18,7 +18,11 @@ _WASTES = {
 
 
 class Change(NamedTuple):
-    """`changed` names fields of the shapes, and so does `waste`, unless failures decide."""
+    """A change of a workload's request, and its result.
+
+    `changed` names the fields of the shapes that differ. `waste` names the field by which the
+    result was judged, or is None if it was judged by failures.
+    """
 
     name: str
     before: Shape
@@ -29,7 +33,10 @@ class Change(NamedTuple):
 
 
 def last_change(name: str, shapes: list[Shape], since: float) -> Change | None:
-    """If its first result came after `since`. Requests that are in use side by side are none."""
+    """The latest change of a workload's request, if its first result came after `since`.
+
+    Two requests that are in use side by side are not a change.
+    """
     *_, before, after = sorted(shapes, key=lambda shape: shape.last_time)
     pairs = {field: (getattr(before, field), getattr(after, field)) for field in _WASTES}
     changed = [

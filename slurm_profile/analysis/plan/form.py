@@ -26,7 +26,7 @@ _IN_GRES = re.compile(r"(^|,)((?:gres[:/])?gpu(?::(?!\d+(?:,|$))[^:,]+)?)(?::\d+
 
 
 class Line(NamedTuple):
-    """An option to set, or without a `value` to remove. `causes` are the changes that need it."""
+    """An option to set, or to remove if `value` is None. `causes` are the changes that need it."""
 
     name: str
     value: str | None
@@ -41,19 +41,23 @@ class _Size(NamedTuple):
 
 
 def recorded_form(job: Job) -> dict[str, str]:
-    """Slurm does not say whether the number of tasks was written, or followed from the rest."""
+    """The options in which the job asked for its resources.
+
+    `ntasks` is always among them: Slurm does not say whether it was written or followed from the
+    rest.
+    """
     words = (word.partition("=") for word in (job.request.form or "").split())
     return {"ntasks": str(job.request.tasks or 1)} | {name: value for name, _, value in words}
 
 
 def cpus_for(job: Job, node_tasks: int, cpus_per_task: int) -> int:
-    """What Slurm gives on a node for that request: whole cores."""
+    """The CPUs that Slurm gives on one node for that request, rounded up to whole cores."""
     threads = job.threads_per_core
     return math.ceil(node_tasks * cpus_per_task * job.request.spare_threads / threads) * threads
 
 
 def asked_cpus(job: Job) -> int:
-    """What its tasks and their CPUs come to, at the most."""
+    """The most CPUs that the job's tasks and CPUs per task add up to."""
     now = _present(job)
     return now.nodes * cpus_for(
         job, math.ceil(now.tasks / now.nodes), job.request.cpus_per_task or 1
@@ -86,27 +90,33 @@ def translated(job: Job, changes: Options, kept: Options, form: Options) -> list
 
 
 def _limit_s(text: str) -> float:
-    """To sbatch, a bare number is minutes."""
+    """Parse a time limit as sbatch does, to which a bare number is minutes."""
     return parse_slurm_time(f"{text}:00" if text.isdecimal() else text) or 0
 
 
 def flags_for(job: Job, own: Options, every: Options | None = None) -> str:
-    """In words, the lines for one finding's changes, if `every` finding's are made too."""
+    """Put one finding's changes (`own`) into words, given the changes of `every` finding."""
     asked = recorded_form(job)
     lines = translated(job, {**(every or {}), **own}, {}, asked)
     causes = set(own)
-    for line in lines:  # These figures hold only together.
+    # A figure per CPU or per GPU holds only together with the changes that led to it.
+    for line in lines:
         if line.name in MEMORY[1:] + CPUS[1:] and line.causes & causes:
             causes |= line.causes
     lines = [line for line in lines if line.causes & causes and _matters(line, job)]
     # Slurm does not say whether the job asked for the site's default itself.
     unsure = job.request.form is not None and asked.keys().isdisjoint(MEMORY)
     unsure = unsure and any(line.name == "mem" for line in lines)
-    return _in_words(lines) + " in place of any `--mem-per-cpu`" * unsure
+    if unsure:
+        return _in_words(lines) + " in place of any `--mem-per-cpu`"
+    return _in_words(lines)
 
 
 def _matters(line: Line, job: Job) -> bool:
-    """A `--mem` that only keeps the site's default is left out if the job's peak fits without."""
+    """Whether a line is worth naming.
+
+    A `--mem` that only keeps the site's default is not, if the job's peak fits without it.
+    """
     if line.name != "mem" or "mem" in line.causes:
         return True
     least_bytes = (job.node_limit_bytes or 0) * (job.nodes or 1) / (job.cpus or 1)
@@ -114,14 +124,14 @@ def _matters(line: Line, job: Job) -> bool:
 
 
 def _in_words(lines: list[Line]) -> str:
-    """`--ntasks=1` without `--exclusive`, with the options in backquotes."""
+    """Write lines as a phrase, such as "`--ntasks=1` without `--exclusive`"."""
     flags = " ".join(f"--{line.name}={line.value}" for line in lines if line.value)
     gone = [f"`--{line.name}`" for line in lines if line.value is None]
     return f"`{flags}`" + (f" without {listed(gone)}" if gone else "")
 
 
 def rivals(names: list[str]) -> list[str]:
-    """The options that can't stand beside these, or would undo them."""
+    """The options that sbatch refuses beside those in `names`, or that would undo them."""
     groups = (group for group in (TASKS, CPUS, GPUS, MEMORY) if set(group) & set(names))
     return [name for group in groups for name in group if name not in names]
 
@@ -147,18 +157,20 @@ def _changed(now: _Size, changes: Options) -> _Size:
 
 
 def _node_cpus(job: Job, size: _Size) -> int:
-    """On the node with the fewest tasks."""
+    """The CPUs on the node with the fewest tasks."""
     return cpus_for(job, max(size.tasks // size.nodes, 1), size.cpus_per_task)
 
 
 def _nodes(now: _Size, new: _Size, form: Options) -> Iterator[Line]:
     if new.nodes != now.nodes:
         yield Line("nodes", str(new.nodes), frozenset({"nodes"}))
-        yield from [Line("nodelist", None, frozenset({"nodes"}))] * ("nodelist" in form)
+        if "nodelist" in form:
+            yield Line("nodelist", None, frozenset({"nodes"}))
 
 
 def _tasks(now: _Size, new: _Size, changes: Options, form: Options) -> Iterator[Line]:
-    causes, per_node = _SHAPE.intersection(changes), str(math.ceil(new.tasks / new.nodes))
+    causes = _SHAPE.intersection(changes)
+    per_node = str(math.ceil(new.tasks / new.nodes))
     by_gpu = "ntasks-per-gpu" in form and (new.tasks, new.gpus) != (now.tasks, now.gpus)
     # Smaller tasks could be packed onto fewer nodes, where their memory would not fit.
     may_move = new.nodes > 1 and "cpus-per-task" in changes and "mem-per-cpu" not in form
@@ -180,7 +192,8 @@ def _cpus(new: _Size, changes: Options, kept: Options, form: Options) -> Iterato
     if "cpus-per-gpu" in form and "cpus-per-task" not in form and new.gpus:
         cpus = new.tasks * new.cpus_per_task
         if not causes:
-            yield from [Line("cpus-per-gpu", form["cpus-per-gpu"])] * bool(kept)
+            if kept:
+                yield Line("cpus-per-gpu", form["cpus-per-gpu"])
         elif cpus % new.gpus == 0:
             yield Line("cpus-per-gpu", str(cpus // new.gpus), causes)
         else:
@@ -195,24 +208,26 @@ def _gpus(now: _Size, new: _Size, changes: Options, kept: Options, form: Options
     names = [
         name for name in GPUS if name in form and (name != "gres" or _IN_GRES.search(form[name]))
     ]
-    if not names and (count := str(new.gpus) if new.gpus != now.gpus else kept.get("gpus")):
-        yield Line("gpus", count, causes)
+    if not names:
+        count = str(new.gpus) if new.gpus != now.gpus else kept.get("gpus")
+        if count:
+            yield Line("gpus", count, causes)
     if new.gpus == now.gpus and (new.tasks == now.tasks or "gpus-per-task" not in names):
         return
     per_node = math.ceil(new.gpus / new.nodes)
+    count_of = {"gpus": new.gpus, "gpus-per-node": per_node}
+    if new.gpus % new.tasks == 0:
+        count_of["gpus-per-task"] = new.gpus // new.tasks
     for name in names:
         kind, colon, _ = form[name].rpartition(":")
-        count_of = {"gpus": new.gpus, "gpus-per-node": per_node}
-        count_of |= {} if new.gpus % new.tasks else {"gpus-per-task": new.gpus // new.tasks}
         if name == "gres":
             value = _IN_GRES.sub(rf"\1\2:{per_node}", form[name], count=1)
         elif name in count_of:
             value = f"{kind}{colon}{count_of[name]}"
         else:
             yield Line(name, None, causes)
-            yield from [Line("gpus-per-node", f"{kind}{colon}{per_node}", causes)] * (
-                len(names) == 1
-            )
+            if len(names) == 1:
+                yield Line("gpus-per-node", f"{kind}{colon}{per_node}", causes)
             continue
         if value != form[name]:
             yield Line(name, value, causes)
@@ -221,17 +236,28 @@ def _gpus(now: _Size, new: _Size, changes: Options, kept: Options, form: Options
 def _memory(
     job: Job, now: _Size, new: _Size, changes: Options, kept: Options, form: Options
 ) -> Iterator[Line]:
-    """With memory by the CPU or the GPU, giving up some of those would give up memory too."""
+    """The line for memory.
+
+    If the job asks for memory by the CPU or the GPU, giving up some of those would give up memory
+    too, so a change of shape needs a new line as well.
+    """
     name = next((name for name in reversed(MEMORY) if name in form), None)
-    name = None if name == "mem-per-gpu" and not new.gpus else name
+    if name == "mem-per-gpu" and not new.gpus:
+        name = None
     limit_bytes = job.node_limit_bytes
-    shape = _SHAPE.intersection(changes) - (
-        {"gpus"} if name != "mem-per-gpu" else _SHAPE - {"gpus"}
-    )
-    shape = shape if name != "mem" and limit_bytes else frozenset()
-    causes = shape | {"mem"} & changes.keys()
+    # The changes of shape that alter how much memory the job gets.
+    shape: frozenset[str]
+    if name == "mem" or not limit_bytes:
+        shape = frozenset()
+    elif name == "mem-per-gpu":
+        shape = _SHAPE.intersection(changes) & {"gpus"}
+    else:
+        shape = _SHAPE.intersection(changes) - {"gpus"}
+    causes = shape | ({"mem"} & changes.keys())
     size = parse_slurm_memory(changes.get("mem") or kept.get("mem") or "")
-    if not (size := size or (limit_bytes if shape else None)):
+    if shape and not size:
+        size = limit_bytes
+    if not size:
         return
     if name in (None, "mem"):
         yield Line("mem", slurm_memory(size), frozenset({"mem"} & causes or causes))

@@ -13,7 +13,10 @@ _PLAIN_NAME = re.compile(
 
 
 def workload_of(job: Job) -> str:
-    """A short name: its stage, its program if its own name says nothing, or else its name."""
+    """A short name for a job's workload.
+
+    It is the job's stage, or its program if the job's name says nothing, or else that name.
+    """
     stage = None if job.is_named else job.stage
     if stage and stage.name:
         return stage.name
@@ -33,7 +36,7 @@ def are_apart(one: Job, other: Job) -> bool:
 
 
 def are_one_workload(one: Job, other: Job) -> bool:
-    """Whether, of two jobs of one name, each speaks for the other."""
+    """Whether two jobs of one name are so alike that each is evidence for the other."""
     if are_apart(one, other):
         return False
     if _is_named(one) or _is_named(other) or not _says_nothing(one):
@@ -45,7 +48,10 @@ def are_one_workload(one: Job, other: Job) -> bool:
 
 
 def _is_named(job: Job) -> bool:
-    """Older recordings do not say, and keep the meaning that their name had."""
+    """Whether the user named the workload.
+
+    Older recordings do not say, so their name counts unless it is a plain one or has a stage.
+    """
     return not (job.stage or _has_plain_name(job)) if job.is_named is None else job.is_named
 
 

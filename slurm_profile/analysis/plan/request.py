@@ -29,11 +29,6 @@ class NextRequest(NamedTuple):
     rivals: list[str]
 
 
-def next_request(job: Job, findings: list[Finding]) -> list[str]:
-    """sbatch options: the present request, changed only where there is a reason."""
-    return in_its_form(job, wishes_of(job, findings)).options
-
-
 def wishes_of(job: Job, findings: list[Finding]) -> Wishes:
     if job.state == states.PROBED:  # Its limits were those of a few minutes.
         return Wishes({}, {})
@@ -44,6 +39,7 @@ def wishes_of(job: Job, findings: list[Finding]) -> Wishes:
 
 
 def in_its_form(job: Job, wishes: Wishes) -> NextRequest:
+    """Turn wishes into sbatch options, in the form in which the job made its request."""
     if not job.on_slurm:
         names = [name for name in form.ORDER if name in wishes.changes]
         return NextRequest([f"--{name}={wishes.changes[name]}" for name in names], [], [])
@@ -60,7 +56,10 @@ def in_its_form(job: Job, wishes: Wishes) -> NextRequest:
 
 
 def script_lines(job: Job, wishes: Wishes, written: form.Options) -> list[form.Line]:
-    """What to change in a script that has the options `written`. Its own form counts first."""
+    """The lines to change in a script that has the options `written`.
+
+    Where the script's form differs from the recorded one, the script's is used.
+    """
     asked = form.recorded_form(job) if job.on_slurm else {}
     gives_gpus = {name for name in written if name != "gres" or "gpu" in written[name]}
     for group in (form.MEMORY, form.CPUS, form.GPUS, form.TASKS):
@@ -75,6 +74,7 @@ def script_lines(job: Job, wishes: Wishes, written: form.Options) -> list[form.L
 
 
 def _present(job: Job) -> Wishes:
+    """The job's present request, raised where a run came close to a limit."""
     changes, kept = {}, {}
     per_task = job.request.cpus_per_task
     # Slurm says 1 for a job that took whole nodes, and repeating that would confine its tasks.
@@ -93,7 +93,7 @@ def _present(job: Job) -> Wishes:
 
 
 def _measured(job: Job) -> dict[str, str]:
-    """Off a cluster nothing was requested, so say what to ask for on one."""
+    """The request that a run outside Slurm would need on a cluster, from what it used."""
     if job.state != states.COMPLETED or job.unmeasured or not job.recordings:
         return {}
     options = {"time": slurm_time(sizing.with_time_headroom(time_need(job).amount))}

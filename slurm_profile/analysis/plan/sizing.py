@@ -19,7 +19,7 @@ SNAKEMAKE_BYTES = 250 * MIB
 # A timeout loses the whole run, while spare time is never charged.
 TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
 
-# Between these many busy cores, one thread works.
+# A job whose busy cores lie between these two values has one working thread.
 SERIAL_CORES = 0.5, 1.25
 
 # A job killed with its memory this full was killed for it, even if nothing says so.
@@ -38,7 +38,10 @@ class Shape(NamedTuple):
 
 
 def needed_shape(job: Job) -> Shape | None:
-    """Keeps every task that really ran: fewer might not be the same computation."""
+    """The tasks and CPUs that the job needed.
+
+    Every task that really ran is kept, since fewer might not be the same computation.
+    """
     nodes = job.node_uses
     if job.unmeasured or not nodes or any(node.cores_needed is None for node in nodes):
         return None
@@ -59,17 +62,18 @@ def ran_out_of_memory(job: Job) -> bool:
     if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
         return True
     peak, limit = job.node_peak_bytes, job.node_limit_bytes
-    killed, full = (
-        job.exit_code == states.KILLED_EXIT_CODE or job.cut_short,
-        FULL_MEMORY_SHARES.get(job.state),
-    )
+    killed = job.exit_code == states.KILLED_EXIT_CODE or job.cut_short
+    full = FULL_MEMORY_SHARES.get(job.state)
     return bool(
         killed and full and peak and limit and peak >= full * limit and not job.mem_is_slurms
     )
 
 
 def node_need_bytes(job: Job) -> float:
-    """Its peak, or the limit at which it ran out. 0 if neither is known."""
+    """The memory that a job needed on a node: its peak, or the limit at which it ran out.
+
+    It is 0 if neither is known.
+    """
     limit_bytes = job.node_limit_bytes if ran_out_of_memory(job) else None
     return max(job.node_peak_bytes or 0, limit_bytes or 0)
 

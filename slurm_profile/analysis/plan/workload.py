@@ -11,7 +11,7 @@ from slurm_profile.text.words import printable
 
 
 class Need(NamedTuple):
-    """The most that a run needed. One that `ran_out` needed more than this."""
+    """The largest amount that any run needed. If that run `ran_out`, it needed more still."""
 
     amount: float
     run: Job
@@ -23,19 +23,22 @@ class Need(NamedTuple):
 
 
 def memory_need(job: Job) -> Need:
-    """On one node."""
+    """The most memory on one node that any run of the workload on as many nodes needed."""
     alike = (run for run in _other_runs(job) if run.nodes == job.nodes)
     run = max((job, *alike), key=sizing.node_need_bytes)
     return Need(sizing.node_need_bytes(run), run, sizing.ran_out_of_memory(run))
 
 
 def memory_is_sure(job: Job) -> bool:
-    """Whether no run that counts for its memory may have been measured too low."""
+    """Whether all the runs that `memory_need` looks at have peaks that can be trusted."""
     return not any(run.mem_doubt for run in (job, *_other_runs(job)) if run.nodes == job.nodes)
 
 
 def time_need(job: Job) -> Need:
-    """Runs on less than this job needs took longer for that reason, and are left out."""
+    """The longest time that a comparable run of the workload needed.
+
+    Runs with fewer CPUs than this job needs took longer for that reason, and are left out.
+    """
     shape = shape_need(job)
     cpus = min(shape.cpus, job.cpus or shape.cpus) if shape else job.cpus or 0
     alike = [
@@ -50,7 +53,10 @@ def time_need(job: Job) -> Need:
 
 
 def shape_need(job: Job) -> sizing.Shape | None:
-    """Another command may well use other cores, so only this one's runs count."""
+    """The largest shape that this job or one of its repeats needed.
+
+    Runs of another command may use other cores, so they do not count.
+    """
     if (shape := sizing.needed_shape(job)) is None:
         return None
     others = filter(None, map(sizing.needed_shape, repeats_of(job)))

@@ -12,8 +12,10 @@ from slurm_profile.errors import ProfjobError
 
 TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
 UNTRIED, CONTENDER, REPEAT = "untried", "contender", "repeat"
-# An option is nearly as fast within this factor, and much cheaper below that one.
-_NEARLY, _MUCH_CHEAPER = 1.15, 0.75
+# An option is nearly as fast as the best if it takes at most this many times as long.
+_NEARLY = 1.15
+# An option is much cheaper than the best if it costs less than this share of it.
+_MUCH_CHEAPER = 0.75
 _MOST_PROBES = 6
 
 
@@ -45,12 +47,12 @@ class Advice:
 
 
 def result_s(option: Option, time_s: float | None = None) -> float:
-    """From submission to the end."""
+    """The time from submission to the end of the run."""
     return (option.wait_s or 0) + (time_s or option.time.value)
 
 
 def meets(option: Option, deadline_s: float | None) -> bool:
-    """Even at the slow end of its range."""
+    """Whether an option meets the deadline, even at the slow end of its range."""
     return deadline_s is None or result_s(option, option.time.range[1]) <= deadline_s
 
 
@@ -80,6 +82,9 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         if result_s(option) <= _NEARLY * result_s(ranked[0])
         if (option.cost or math.inf) < _MUCH_CHEAPER * (ranked[0].cost or 0)
     ]
+    runs = sum(len(family.points) for family in evidence.families)
+    if runs == 1:
+        notes.append("This rests on one run.")
     return Advice(
         name=evidence.latest.name,
         goal=goal,
@@ -89,9 +94,9 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         left_out=outlook.left_out,
         cheaper=min(cheap, key=lambda option: option.cost or 0, default=None),
         next_run=_next_run(ranked, outlook, score),
-        runs=(runs := sum(len(family.points) for family in evidence.families)),
+        runs=runs,
         untried=outlook.untried,
-        notes=notes + ["This rests on one run."] * (runs == 1),
+        notes=notes,
     )
 
 
@@ -126,7 +131,7 @@ def _next_run(ranked: list[Option], outlook: Outlook, score: _Score) -> NextRun 
     bar = score(best, best.time.range[1])
     rivals = [option for option in ranked if score(option, option.time.range[0]) < bar]
     guessed = [option for option in rivals if not _is_measured(option)]
-    # One that is not even expected to come close would settle nothing.
+    # A run of an option that is not expected to come close to the best would settle nothing.
     close = [o for o in guessed if score(o, o.time.value) <= _NEARLY * score(best, best.time.value)]
     single = [option for option in rivals if option.runs == 1 and len(rivals) > 1]
     for reason, among in ((CONTENDER, close or guessed), (REPEAT, single)):

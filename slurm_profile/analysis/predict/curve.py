@@ -12,13 +12,16 @@ Curve = dict[float, list[float]]
 
 # An 80% range reaches this many standard deviations to each side.
 _REACH = statistics.NormalDist().inv_cdf(0.9)
-# Until repeats show otherwise, runs differ by this much. It weighs as much as two repeats.
+# The noise between runs that is assumed until repeats show otherwise, and how many repeats that
+# assumption counts for.
 _USUAL_NOISE, _NOISE_WEIGHT = 0.06, 2
-# Amdahl's law leaves out communication, which grows. So each further doubling takes this longer.
+# Amdahl's law leaves out communication, which grows with size. So each doubling beyond the largest
+# measured size adds this share to the time.
 _DRAG = 0.02
 # The doubt that a doubling adds: while the work still divides, and once it no longer does.
 _DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.35
-# A profile does not show cores that wait for memory, so its parallel part gains a little less.
+# The exponent of the parallel part's gain. It is under 1, because a profile does not show cores
+# that wait for memory.
 _DIVIDING = 0.9
 # A step up in size that takes this much longer has passed the best size.
 _SLOWER = 1.05
@@ -43,7 +46,7 @@ class Estimate(NamedTuple):
 
 
 def noise_of(curves: Sequence[Curve]) -> float:
-    """How much repeats differ. Told from few of them, it is widened as Student's t is."""
+    """The relative noise between repeats. With few repeats it is widened by Student's t."""
     from scipy.special import stdtrit
 
     repeats = [np.log(times) for curve in curves for times in curve.values()]
@@ -54,22 +57,24 @@ def noise_of(curves: Sequence[Curve]) -> float:
 
 
 def measured(times_s: list[float], noise: float) -> Estimate:
-    """For one more run."""
+    """Estimate the time of one more run of a setting that has been measured."""
     return Estimate(statistics.median(times_s), noise * math.sqrt(1 + 1 / len(times_s)))
 
 
 def predict(
     curve: Curve, size: float, others: Sequence[Curve] = (), fixed: float | None = None
 ) -> Estimate:
-    """`others` are the same workload's curves on other partitions.
+    """Predict the time at `size` from a curve of measured times.
 
-    `fixed` is the share of its only run's time that more cores would not shorten, if that is known.
+    `others` are the same workload's curves on other partitions. For a curve of one run, `fixed` is
+    the share of its time that more cores would not shorten, if that is known.
     """
     noise = noise_of([curve, *others])
     if size in curve:
         return measured(curve[size], noise)
     nearest = min(curve, key=lambda known: abs(math.log(size / known)))
-    doublings, anchor = abs(math.log2(size / nearest)), measured(curve[nearest], noise)
+    doublings = abs(math.log2(size / nearest))
+    anchor = measured(curve[nearest], noise)
     steps = _steps(others, nearest, size)
     if len(curve) == 1 and steps:
         return anchor.times(Estimate(statistics.median(steps), 0.15 * math.sqrt(doublings)))
@@ -92,7 +97,7 @@ def predict(
         return Estimate(time_s, math.hypot(noise, misfit, doubt / (2 if size > min(curve) else 1)))
     time_s *= (1 + _DRAG) ** doublings
     if steps:
-        # Where the others gained less from this step, it will most likely too.
+        # If other partitions gained less from this step, this one most likely will too.
         theirs = anchor.value * statistics.median(steps) / time_s
         time_s *= max(theirs, 1) ** (len(steps) / (len(steps) + 0.5))
         doubt = math.hypot(doubt, math.log(theirs) / 2)
@@ -102,7 +107,7 @@ def predict(
 
 
 def between(curve: Curve, size: float) -> float | None:
-    """The time on the line between its neighbours, or None outside what was measured."""
+    """Interpolate the time at `size` between its neighbours. None outside the measured sizes."""
     sizes = sorted(curve)
     if not sizes[0] <= size <= sizes[-1]:
         return None
@@ -111,13 +116,13 @@ def between(curve: Curve, size: float) -> float | None:
 
 
 def still_gains(curve: Curve) -> bool:
-    """Whether its largest size was faster than any smaller one."""
+    """Whether the curve's largest size was clearly faster than every smaller one."""
     *smaller, largest = (statistics.median(curve[size]) for size in sorted(curve))
     return all(_SLOWER * largest < time_s for time_s in smaller)
 
 
 def _amdahl(curve: Curve) -> tuple[float, float]:
-    """The serial and the parallel time, with the least relative error."""
+    """Fit Amdahl's law by least relative error, and return the serial and the parallel time."""
     from scipy.optimize import nnls
 
     least = min(curve)
@@ -134,9 +139,13 @@ def _steps(curves: Sequence[Curve], start: float, end: float) -> list[float]:
 
 
 def _slowing(curve: Curve, others: Sequence[Curve]) -> float | None:
-    """The slope of its last step, if that made it slower and the others do not call it a fluke."""
+    """The log-log slope of a curve's last step, if that step made the runs slower.
+
+    It is None if the same step was a gain in the `others`, since it is then likely a fluke.
+    """
     before, last = sorted(curve)[-2:]
-    (step,), theirs = _steps([curve], before, last), _steps(others, before, last)
+    (step,) = _steps([curve], before, last)
+    theirs = _steps(others, before, last)
     if step < _SLOWER or (theirs and statistics.median(theirs) < 1):
         return None
     return min(math.log(step) / math.log(last / before), 1)

@@ -19,14 +19,14 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_precise
 from slurm_profile.text.words import counted, listed, printable
 
-# Times that differ by more than this are not those of one piece of work.
+# Times that differ by more than this factor are taken to be of different work.
 _OTHER_WORK = 1.2
 # A program that keeps its one core less busy than this has no use for a second.
 _BUSY_SHARE = 0.6
 
 
 class Shape(NamedTuple):
-    """What a whole job holds. Its CPUs are those that it may use, and may be unknown."""
+    """The nodes, CPUs and GPUs of a whole job. `cpus` counts the usable ones, if known."""
 
     nodes: int
     cpus: int | None
@@ -44,9 +44,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """A workload's runs on the CPU, or those on GPUs. Nothing is predicted from one to the other.
+    """A workload's runs on the CPU, or its runs on GPUs. Neither predicts the other.
 
-    `measure` is the field of a shape that is its size. Beyond a `ceiling`, cores stay idle.
+    `measure` names the field of `Shape` that counts as the size. Cores beyond the `ceiling` stay
+    idle.
     """
 
     points: list[Point]
@@ -88,9 +89,10 @@ def gather(
     chosen: dict[str, str] | None = None,
     will_probe: bool = False,
 ) -> Evidence:
-    """`runs` have one name, and the latest comes last. `chosen` are labels that must match.
+    """Collect the evidence for a prediction from runs of one name, the latest last.
 
-    If one `will_probe`, a second core stays open even where it is unlikely to help.
+    `chosen` are labels that a run must have. If the caller `will_probe`, a second core stays an
+    option even where it is unlikely to help.
     """
     name = printable(runs[0].name)
     for key, value in (chosen or {}).items():
@@ -152,9 +154,13 @@ def shape_of(run: Job, thresholds: Thresholds) -> Shape:
 def _points(
     runs: list[Job], thresholds: Thresholds, notes: list[str]
 ) -> tuple[list[Point], float | None]:
-    """Where runs did different amounts of work, each is timed for the latest amount."""
+    """Turn runs into points, and return the amount of work that they are timed for.
+
+    If the runs did different amounts of work, each is timed for the latest run's amount.
+    """
     amounts = {run.throughput and run.throughput.amount for run in runs} - {None}
-    work, times_s = None, [run.elapsed_s for run in runs]
+    work = None
+    times_s = [run.elapsed_s for run in runs]
     probes = [run for run in runs if run.projection]
     if len(amounts) > 1 or not all(times_s):
         rated = [run for run in runs if run.rate and run.throughput]
@@ -167,7 +173,8 @@ def _points(
         notes.append(f"Times are for {shown} of work, from each run's rate.")
         for probe in probes:
             if (found := probe.projection) and found.unit == latest.unit:
-                runs, times_s = [*runs, probe], [*times_s, found.start_s + work / found.rate]
+                runs = [*runs, probe]
+                times_s.append(found.start_s + work / found.rate)
     pairs = zip(runs, times_s, strict=True)
     return [Point(r.partition, shape_of(r, thresholds), t, r) for r, t in pairs if t], work
 
@@ -183,7 +190,10 @@ def time_for(run: Job, work: float | None) -> float | None:
 
 
 def _of_one_problem(points: list[Point], notes: list[str], by_rate: bool) -> list[Point]:
-    """A label that changes the time in the same place tells of another problem, or method."""
+    """Keep only the points that solve the same problem as the latest run.
+
+    A label that changes the time at the same partition and shape marks another problem or method.
+    """
     for key in parameters_of([point.run for point in points]):
         runs = [point.run for point in points]
         if key in (DEVICE, "gpus") or not varying(runs, [key]):
@@ -220,7 +230,10 @@ def _counts_resources(points: list[Point], key: str) -> bool:
 
 
 def _mixes_commands(family: Family) -> bool:
-    """Numbers in a command mostly follow the size, or name an output file."""
+    """Whether the runs' commands differ, apart from numbers.
+
+    Numbers in a command mostly follow the size, or name an output file.
+    """
     commands = (point.run.command for point in family.points if point.run.command)
     return len({re.sub(r"\d+", "", command) for command in commands}) > 1
 
@@ -236,7 +249,7 @@ def _family(points: list[Point], will_probe: bool) -> Family:
         return Family(points, "cpus", 1)
     needs = [(sizing.needed_shape(p.run), p.run) for p in points if p.shape.cpus == most]
     ceiling = max(need.cpus // run.request.spare_threads if need else most for need, run in needs)
-    # The clock has the last word: a program may gain from cores that it does not keep busy.
+    # Measured times overrule this: a program may gain from cores that it does not keep busy.
     beyond = [point for point in points if (point.shape.cpus or 0) >= ceiling]
     flat = all(
         _spread(same, "cpus") < _OTHER_WORK

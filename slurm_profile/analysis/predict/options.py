@@ -26,7 +26,7 @@ from slurm_profile.text.units import HOUR_S
 MEASURED, SCALED, ONE_NODE, PROBED = "measured", "scaling", "one_node", "probe"
 NODE_HOURS = "node-hours"
 NOTHING_KNOWN = "nothing tells how fast the workload would be there"
-# What is added to the doubt of a run that crosses the network for the first time.
+# The doubt that is added to a run on several nodes, if all earlier runs had one.
 _NETWORK_DOUBT = 0.15
 
 
@@ -34,7 +34,8 @@ _NETWORK_DOUBT = 0.15
 class Option:
     """One way to run a workload.
 
-    `basis` names what the prediction rests on, and `runs` counts those of just this setting.
+    `basis` names what the prediction rests on, and `runs` counts the runs with exactly this
+    setting.
     """
 
     ask: Ask
@@ -57,9 +58,10 @@ class Option:
 
 @dataclass(frozen=True)
 class Outlook:
-    """All that is predicted.
+    """The predicted options on all partitions.
 
-    `left_out` says why a partition has no option. An `untried` run would give it one.
+    `left_out` says why a partition has no option. `untried` has the runs that would give such
+    partitions one.
     """
 
     options: list[Option]
@@ -96,7 +98,10 @@ def cluster_of(
     calibration: Calibration,
     settings: Settings,
 ) -> Cluster:
-    """`own` are the workload's runs, and `others` those of other workloads, the latest last."""
+    """Collect what is known of the partitions.
+
+    `own` are the workload's runs and `others` those of other workloads, each with the latest last.
+    """
     node_cpus: dict[str | None, int | None] = {}
     placed = [*own, *(run for run in others if run.partition)]
     for name, runs in grouped(placed, lambda run: run.partition).items():
@@ -109,10 +114,9 @@ def cluster_of(
             node_cpus[name] = int(rates.cpus or 0) or None
     families = []
     for runs in grouped(others, lambda run: run.name).values():
-        with contextlib.suppress(ProfjobError):  # None has completed.
-            families += (
-                gather(runs, settings.thresholds).families if varying(runs, ["partition"]) else []
-            )
+        if varying(runs, ["partition"]):
+            with contextlib.suppress(ProfjobError):  # No run of that name has completed.
+                families += gather(runs, settings.thresholds).families
     threads = {run.partition: run.threads_per_core for run in placed}
     return Cluster(limits, node_cpus, Bridges(calibration, families), settings, threads)
 
@@ -120,10 +124,12 @@ def cluster_of(
 def predict_all(
     evidence: Evidence, cluster: Cluster, only: list[str] | None, nodes: int | None
 ) -> Outlook:
-    """On `only` these partitions and at that many `nodes`, if they are given."""
+    """Predict every option, limited to the partitions in `only` and to `nodes` if given."""
     ran_on = [point.partition for family in evidence.families for point in family.points]
     names: list[str | None] = [*only] if only else [*ran_on, *cluster.limits, *cluster.node_cpus]
-    options, left_out, untried = [], {}, []
+    options: list[Option] = []
+    left_out = {}
+    untried = []
     for name in dict.fromkeys(names):
         limit = cluster.limits.get(name or "")
         # Sites keep their GPU nodes for jobs that use them.
@@ -134,7 +140,8 @@ def predict_all(
                 found.append("it is for GPU jobs, and this workload has not used a GPU")
             else:
                 found += _on_partition(evidence, family, name, nodes, cluster)
-        options += (usable := [each for each in found if isinstance(each, Option)])
+        usable = [each for each in found if isinstance(each, Option)]
+        options += usable
         if not usable and name and (limit or only):
             reasons = [each for each in found if isinstance(each, str)]
             left_out[name] = NOTHING_KNOWN if NOTHING_KNOWN in reasons else reasons[0]
@@ -192,8 +199,10 @@ def _option(
     sources: list[str | None],
     bridges: Bridges,
 ) -> Option:
-    curves, used = family.curves, shape
-    if lone := shape.nodes > 1 and not shapes.spans_nodes(family):
+    curves = family.curves
+    used = shape
+    lone = shape.nodes > 1 and not shapes.spans_nodes(family)
+    if lone:  # The workload would use only the first node.
         used = Shape(1, shape.cpus and shape.cpus // shape.nodes, shape.gpus // shape.nodes)
     same = [p.time_s for p in family.points if (p.partition, p.shape) == (name, shape)]
     guesses: list[tuple[Estimate, tuple[str, ...]]] = []
@@ -203,12 +212,15 @@ def _option(
         time = curve.predict(curves[source], family.size(used), others, fixed)
         if used.nodes > 1 and all(point.shape.nodes == 1 for point in family.points):
             time = time.times(Estimate(1, _NETWORK_DOUBT))
-        if source == name:
-            guesses.append((time, (ONE_NODE if lone else MEASURED if same else SCALED,)))
+        if source == name and lone:
+            guesses.append((time, (ONE_NODE,)))
+        elif source == name:
+            guesses.append((time, (MEASURED if same else SCALED,)))
         elif factor := bridges.factor(family, shapes.nearest(family, source, used), name, used):
             guesses.append((time.times(factor.estimate), factor.sources))
     time, basis = min(guesses, key=lambda guess: guess[0].doubt)
-    if same and not family.ceiling:  # Another layout of the same size may well differ.
+    # Use only the runs of this very shape, since another layout of the same size may differ.
+    if same and not family.ceiling:
         time = curve.measured(same, curve.noise_of(list(curves.values())))
     probes = [p.run.projection for p in family.points if (p.partition, p.shape) == (name, shape)]
     if probes and all(probes):
@@ -235,7 +247,7 @@ def _option(
 
 
 def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[Ask]:
-    """Its cheapest run so far, moved to that partition."""
+    """The request for a first run on a partition: the cheapest run so far that fits there."""
     asks = []
     for family in evidence.families:
         for point in family.points:
@@ -253,7 +265,7 @@ def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[A
 
 
 def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | None]]:
-    """The one unit in which all can be told, and what an hour of each costs."""
+    """Return a unit in which all options can be priced, and what an hour of each costs."""
     held = []
     for option in options:
         limit, shape = cluster.limits.get(option.ask.partition or ""), option.shape
@@ -269,10 +281,10 @@ def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | 
             shape._replace(cpus=limit.cpus // threads * shape.nodes if limit and whole else cores)
         )
     prices = [cluster.settings.prices.get(option.ask.partition or "") for option in options]
-    money = [
-        price and hourly_price(price, *shape, (mem := option.ask.mem_bytes) and mem * shape.nodes)
-        for price, shape, option in zip(prices, held, options, strict=True)
-    ]
+    money: list[float | None] = []
+    for price, shape, option in zip(prices, held, options, strict=True):
+        mem_bytes = option.ask.mem_bytes and option.ask.mem_bytes * shape.nodes
+        money.append(hourly_price(price, *shape, mem_bytes) if price else None)
     own = [
         amount
         for amount, option in zip(money, options, strict=True)

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from slurm_profile.model.job import Job, Projection, Throughput
 from slurm_profile.model.recording import FROM_OPTION, FROM_OUTPUT
 
-# Programs tune themselves and fill their caches at first, so this much of their steps is left out.
-_WARM_UP_SHARE, _PIECES = 0.25, 4
+# Programs tune themselves and fill their caches at first, so this share of the time is left out.
+_WARM_UP_SHARE = 0.25
+# The rest is cut into this many pieces, whose rates show how steady the program is.
+_PIECES = 4
 # Whole runs differ by this much among themselves, and a probe sees nothing of the later steps.
 _LEAST_DOUBT = 0.08
 
@@ -17,19 +19,21 @@ _LEAST_DOUBT = 0.08
 def from_steps(
     points: Sequence[tuple[float, float]], total: float | None, unit: str
 ) -> Projection | None:
-    """`points` are times from the run's start, with the steps that were done by then."""
+    """Project a run from `points`: times since its start, with the steps done by then."""
     if len(points) < 3 or points[-1][0] <= points[0][0]:
         return None
     warm_s = points[0][0] + _WARM_UP_SHARE * (points[-1][0] - points[0][0])
     first = min(sum(t_s < warm_s for t_s, _ in points), len(points) - 2)
-    steady, (last_s, done) = points[first:], points[-1]
-    if not (rate := _rate(steady[0], steady[-1])):
+    steady = points[first:]
+    last_s, done = points[-1]
+    rate = _rate(steady[0], steady[-1])
+    if not rate:
         return None
     edges = sorted({round(n * (len(steady) - 1) / _PIECES) for n in range(_PIECES + 1)})
     pieces = (_rate(steady[a], steady[b]) for a, b in itertools.pairwise(edges))
     logs = [math.log(each) for each in pieces if each]
     scatter = statistics.stdev(logs) if len(logs) > 1 else 2 * _LEAST_DOUBT
-    # A total that it has passed was not the whole run's.
+    # A total that the probe has already passed can't be the whole run's.
     whole_s = last_s + (total - done) / rate if total and total >= done else None
     start_s = max(last_s - (done - points[0][1]) / rate, 0)
     return Projection(
@@ -38,7 +42,10 @@ def from_steps(
 
 
 def from_rate(run: Job, first_s: float | None) -> Projection | None:
-    """It began its work at some time before it printed its first rate."""
+    """Project a run from the rate that it printed, first at `first_s`.
+
+    Its work began at some time before that, which is taken to be halfway.
+    """
     if not (run.rate and run.throughput and run.throughput.source == FROM_OUTPUT):
         return None
     start_s, total = (first_s or 0) / 2, stated_work(run)
@@ -48,7 +55,10 @@ def from_rate(run: Job, first_s: float | None) -> Projection | None:
 
 
 def from_marks(run: Job, until_s: float) -> Projection | None:
-    """Each time that the most frequent phase begins is a step. `epoch 1` and `epoch 2` are one."""
+    """Project a run from its marks, counting each start of the most frequent phase as a step.
+
+    Numbers in names are ignored, so `epoch 1` and `epoch 2` are the same phase.
+    """
     counts: dict[str, int] = {}
     step = max(run.steps, key=lambda each: sum(phase.times for phase in each.phases))
     for phase in step.phases:
@@ -69,7 +79,7 @@ def stated_work(run: Job) -> float | None:
 
 
 def projected(run: Job, projection: Projection) -> Job:
-    """The probe, with the time that the whole would take. Without that, it has only its rate."""
+    """The probe's job, with the whole run's projected time, or if unknown only with its rate."""
     rate, unit = projection.rate, projection.unit
     throughput = None if projection.whole_s else Throughput(FROM_OUTPUT, unit, rate)
     return run._replace(projection=projection, elapsed_s=projection.whole_s, throughput=throughput)

@@ -25,7 +25,7 @@ class Ask(NamedTuple):
     used_threads: int | None = None
 
     def refusal(self, limit: Partition | None, time_s: float) -> str | None:
-        """Why a partition with these limits can't run it, if it takes that long."""
+        """Why a partition with these limits would refuse this request for `time_s`, or None."""
         held = (self.tasks or 1) * (self.cpus or 1), self.gpus, self.mem_bytes or 0
         return limit.refusal(self.nodes, *held, time_s) if limit else None
 
@@ -50,16 +50,16 @@ def used_threads(family: Family) -> int | None:
 
 
 def spans_nodes(family: Family) -> bool:
-    """Whether it has shown that it can use several nodes, or nothing is known against that."""
+    """Whether the workload has used several nodes or tasks, or no recording says otherwise."""
     return any(
         p.shape.nodes > 1 or not p.run.recordings or _tasks(p.run) > 1 for p in family.points
     )
 
 
 def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list[Shape]:
-    """Those that it ran at on `source`, and the doublings up to twice the largest.
+    """The shapes to predict: those that ran on `source`, and doublings up to twice the largest.
 
-    `node_cpus` is what a node of the partition in question has, if that is known.
+    `node_cpus` is the size of a node in the partition that is predicted for, if that is known.
     """
     ran = {point.shape for point in family.points if point.partition == source}
     curve = family.curves[source]
@@ -69,12 +69,13 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
         *map(int, curve),
         *(1 << power for power in range(low.bit_length(), high.bit_length())),
     }
-    sizes |= {2 * high} if grows else set()
-    if len(curve) == 1:  # The other partitions' curves then lend it their shape.
+    if grows:
+        sizes.add(2 * high)
+    if len(curve) == 1:  # A curve of one point borrows the shape of the other partitions' curves.
         sizes |= {int(size) for other in family.curves.values() for size in other}
     widest = _widest(family, source)
-    if widest.nodes == 1 and family.measure == "cpus":
-        sizes |= {max(low // 2, 1)} if len(curve) == 1 else set()
+    if widest.nodes == 1 and family.measure == "cpus" and len(curve) == 1:
+        sizes.add(max(low // 2, 1))
     shapes = {_at_size(family, widest, size, node_cpus) for size in sizes}
     fitting = {shape for shape in ran if (shape.cpus or 0) <= (node_cpus or math.inf) * shape.nodes}
     spread = {shape for shape in shapes if shape.nodes == 1 or spans_nodes(family)}
@@ -84,14 +85,14 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
 
 
 def shape_at_nodes(family: Family, source: str | None, nodes: int, node_cpus: int | None) -> Shape:
-    """With each node filled as in its largest run."""
+    """The shape on `nodes` nodes, with each filled as in the workload's largest run."""
     widest = _widest(family, source)
     cpus = widest.cpus and min(math.ceil(widest.cpus / widest.nodes), node_cpus or widest.cpus)
     return Shape(nodes, cpus and cpus * nodes, math.ceil(widest.gpus / widest.nodes) * nodes)
 
 
 def ask_for(family: Family, partition: str | None, shape: Shape, unfinished: list[Job]) -> Ask:
-    """Without its time. Tasks and threads are laid out as in the nearest run."""
+    """The request for a shape, without a time. Tasks and threads are as in the nearest run."""
     near = nearest(family, partition, shape)
     node_cpus = shape.cpus and math.ceil(shape.cpus / shape.nodes)
     tasks = per_task = None
@@ -110,11 +111,11 @@ def ask_for(family: Family, partition: str | None, shape: Shape, unfinished: lis
 
 
 def nearest(family: Family, partition: str | None, shape: Shape) -> Point:
-    """The latest of the runs that are most like this one."""
+    """The latest of the runs that are closest to this partition and shape."""
 
     def distance(point: Point) -> tuple[bool, float]:
-        sizes = (getattr(each, family.measure) for each in (point.shape, shape))
-        return point.partition != partition, abs(math.log(next(sizes) / next(sizes)))
+        ratio = getattr(point.shape, family.measure) / getattr(shape, family.measure)
+        return point.partition != partition, abs(math.log(ratio))
 
     return min(reversed(family.points), key=distance)
 
@@ -140,21 +141,25 @@ def _at_size(family: Family, widest: Shape, size: int, node_cpus: int | None) ->
 
 
 def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]) -> int | None:
-    """On fewer nodes the same data must fit, and each further task may bring its own."""
+    """The memory to request on each node.
+
+    On fewer nodes the same data must still fit, and each further task may bring its own.
+    """
     runs = [point.run for point in family.points] + list(
         filter(sizing.ran_out_of_memory, unfinished)
     )
     same = [run for run in runs if run.nodes == shape.nodes and run.node_peak_bytes]
     needs = []
     for run in same or runs:
-        # Where a peak may be too low, no less is asked for than the run had.
-        held_bytes = (run.node_limit_bytes or 0) / sizing.MEMORY_HEADROOM * bool(run.mem_doubt)
+        held_bytes = 0.0
+        if run.mem_doubt:  # Its peak may be too low, so ask for no less than the run had.
+            held_bytes = (run.node_limit_bytes or 0) / sizing.MEMORY_HEADROOM
         if peak_bytes := max(sizing.node_need_bytes(run), held_bytes):
             more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
             needs.append((more, peak_bytes * more, run))
     if not needs:
         return None
-    # Runs that need the least stretching say the most.
+    # Trust the runs whose memory had to be scaled the least.
     least = min(more for more, _, _ in needs)
     _, need_bytes, run = max((n for n in needs if n[0] == least), key=lambda need: need[1])
     return sizing.with_memory_headroom(need_bytes, run)

@@ -11,10 +11,11 @@ from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
 CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"
-# No kernel and no other workload is this one, however well they agree among themselves.
+# The least doubt of a factor: kernels and other workloads differ from this workload, however well
+# they agree among themselves.
 _KERNEL_DOUBT, _WORKLOAD_DOUBT = 0.2, 0.2
 _ONE_WORKLOAD_DOUBT = 0.25
-# Of arithmetic and of memory, where the processor's counters say which holds a program back.
+# The weights of arithmetic and of memory bandwidth, if counters say which limits the program.
 _WEIGHTS: dict[object, tuple[float, float]] = {
     COMPUTE_BOUND: (0.85, 0.15),
     MEMORY_BOUND: (0.15, 0.85),
@@ -27,7 +28,7 @@ class Factor(NamedTuple):
 
 
 class Bridges:
-    """What is known of how partitions compare. `others` are those of other workloads."""
+    """What is known of how partitions compare, from calibration and from `others` workloads."""
 
     def __init__(self, calibration: Calibration, others: list[Family]) -> None:
         self._calibration = calibration
@@ -36,7 +37,7 @@ class Bridges:
     def factor(
         self, family: Family, known: Point, target: str | None, shape: Shape
     ) -> Factor | None:
-        """From the partition of `known`, a run, to `target`."""
+        """The factor on the time of the run `known`, if it moved to the partition `target`."""
         found = {
             CALIBRATION: self._by_kernels(known, target, shape),
             OTHER_WORKLOADS: self._by_workloads(family.measure, known.partition, target),
@@ -46,7 +47,7 @@ class Bridges:
             return None
         weights = [estimate.doubt**-2 for estimate in estimates.values()]
         logs = [math.log(estimate.value) for estimate in estimates.values()]
-        # Their errors go together, so two are no surer than the better one.
+        # The sources' errors are correlated, so two are no surer than the better one.
         doubt = math.hypot(max(weights) ** -0.5, (max(logs) - min(logs)) / 2)
         return Factor(Estimate(math.exp(statistics.fmean(logs, weights)), doubt), tuple(estimates))
 
@@ -114,7 +115,7 @@ def _log_ratios(old: Curve, new: Curve) -> list[float]:
 
 
 def _cpu_rate(rates: Rates, kind: str, cpus: float | None) -> float | None:
-    """Of that many cores, or of a whole node. Cores add up until they meet the node's limit."""
+    """The rate of `cpus` cores, or if None of a whole node. Cores add up to the node's limit."""
     core, node = getattr(rates, f"core_{kind}_per_s"), getattr(rates, f"node_{kind}_per_s")
     if not (cpus and core and node):
         return None if cpus else node

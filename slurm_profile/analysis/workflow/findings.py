@@ -25,15 +25,20 @@ from slurm_profile.text.units import (
 )
 from slurm_profile.text.words import as_code, counted, listed
 
-# Slurm takes some seconds to start and to end a job, and an engine more to see that it has.
-_TINY_S, _MANY_JOBS, _MERGED_S = 120, 10, 1200
-# A part of the whole time is worth a finding from this share, and this long.
-_LARGE_SHARE, _LEAST_S = 0.2, 5
+# Slurm takes some seconds to start and to end a job, and an engine more to see that it has. So a
+# job that is shorter than this is tiny.
+_TINY_S = 120
+# A stage with this many tiny jobs should merge them, into jobs that take about `_MERGED_S`.
+_MANY_JOBS = 10
+_MERGED_S = 1200
+# A part of the whole time is worth a finding if it is both this share of it and this long.
+_LARGE_SHARE = 0.2
+_LEAST_S = 5
 _WIDE_CORES = 4
 
 
 def workflow_findings(workflow: Workflow, settings: Settings) -> list[Finding]:
-    """Each is named after its check."""
+    """Run every check on a workflow. A finding's id is the name of its check."""
     return [
         finding._replace(id=name)
         for name in WORKFLOW_IDS
@@ -62,13 +67,15 @@ def tiny_jobs(workflow: Workflow) -> Iterator[Finding]:
             SNAKEMAKE: f"with `--groups {stage.name}=batch --group-components batch={count}`",
             NEXTFLOW: f"by giving the process its inputs through `.collate({count})`",
         }
-        others = [as_code(each.name) for each in tiny if each is not stage]
-        yield Finding(
-            f"{as_code(stage.name)} is split into {len(stage.nodes):,} tiny jobs",
+        evidence = (
             f"The usual one ran for {show_duration(stage.typical_s)}, after "
             f"{show_duration(wait_s)} in the queue. Each has to be queued and started on its own."
-            + f" The same goes for {listed(others)}."
-            * bool(others),
+        )
+        if others := [as_code(each.name) for each in tiny if each is not stage]:
+            evidence += f" The same goes for {listed(others)}."
+        yield Finding(
+            f"{as_code(stage.name)} is split into {len(stage.nodes):,} tiny jobs",
+            evidence,
             f"Merge them, about {count:,} to a job, "
             f"{fixes.get(workflow.engine or '', 'with a loop in the script')}.",
         )
@@ -100,17 +107,17 @@ def serial_stage(workflow: Workflow) -> Iterator[Finding]:
         if (stage.busy_cores or math.inf) <= SERIAL_CORES[1] and not stage.nodes[0].row.gpus
     ]
     if stage := max(wide, key=_idle_hours, default=None):
-        busy, asks = (
-            stage.busy_cores or 0,
-            [o for o in stage.options if "task" in o or "nodes" in o],
-        )
-        others = [as_code(each.name) for each in wide if each is not stage]
-        asks = asks if "cpus-per-task" in stage.wishes.changes else ["--ntasks=1 --cpus-per-task=1"]
+        busy = stage.busy_cores or 0
+        asks = ["--ntasks=1 --cpus-per-task=1"]
+        if "cpus-per-task" in stage.wishes.changes:
+            asks = [option for option in stage.options if "task" in option or "nodes" in option]
+        evidence = f"Its busiest job kept {counted(round(busy, 1), 'core')} busy on average."
+        evidence += _queue_remark([stage], workflow)
+        if others := [as_code(each.name) for each in wide if each is not stage]:
+            evidence += f" Cores sat idle in {listed(others)} too."
         yield Finding(
             f"{as_code(stage.name)} used {max(round(busy), 1):,} of its {stage.cores:,} cores",
-            f"Its busiest job kept {counted(round(busy, 1), 'core')} busy on average."
-            + _queue_remark([stage], workflow)
-            + f" Cores sat idle in {listed(others)} too." * bool(others),
+            evidence,
             f"Move it to a smaller allocation, which starts sooner: `{' '.join(asks)}`.",
             core_hours=sum(map(_idle_hours, wide)),
         )
@@ -138,17 +145,20 @@ def serial_stage(workflow: Workflow) -> Iterator[Finding]:
 
 def straggler(workflow: Workflow) -> Iterator[Finding]:
     legs = {leg.node.row.label: leg for leg in workflow.legs}
-    late = [
-        (min(leg.running_s - typical_s, node.ended - rest_ended), stage, leg)
-        for stage in workflow.stages
-        if len(stage.nodes) > 2
-        for typical_s in [stage.typical_s]
-        for rest_ended in [max(n.ended for n in stage.nodes if n.held_s <= 2 * typical_s)]
-        for node in stage.nodes
-        if (leg := legs.get(node.row.label)) and leg.running_s > 2 * typical_s
-    ]
-    if late and _is_large((worst := max(late, key=lambda each: each[0]))[0], workflow):
-        more_s, stage, leg = worst
+    late = []
+    for stage in workflow.stages:
+        if len(stage.nodes) <= 2:
+            continue
+        typical_s = stage.typical_s
+        rest_ended = max(node.ended for node in stage.nodes if node.held_s <= 2 * typical_s)
+        for node in stage.nodes:
+            leg = legs.get(node.row.label)
+            if leg and leg.running_s > 2 * typical_s:
+                late.append((min(leg.running_s - typical_s, node.ended - rest_ended), stage, leg))
+    if not late:
+        return
+    more_s, stage, leg = max(late, key=lambda each: each[0])
+    if _is_large(more_s, workflow):
         yield Finding(
             f"one slow job of {as_code(stage.name)} held the rest up",
             f"Job {leg.node.row.label} took {show_duration(leg.running_s)}, against "
@@ -227,13 +237,13 @@ def unused_memory(workflow: Workflow) -> Iterator[Finding]:
 def _cuts(
     workflow: Workflow, option: str, parse: Callable[[str], float | None], figure: str
 ) -> list[tuple[Stage, float, float]]:
-    """The stages whose next request has less of it, with the old and the new amount."""
-    cuts = [
-        (stage, old, new)
-        for stage in workflow.stages
-        if (new := parse(stage.wishes.changes.get(option, "")))
-        if new < (old := max(getattr(job, figure) or 0 for job in stage.judged))
-    ]
+    """The stages whose next request lowers `option`, with the old and the new amount."""
+    cuts = []
+    for stage in workflow.stages:
+        if new := parse(stage.wishes.changes.get(option, "")):
+            old = max(getattr(job, figure) or 0 for job in stage.judged)
+            if new < old:
+                cuts.append((stage, old, new))
     return sorted(cuts, key=lambda cut: -(cut[1] - cut[2]) * len(cut[0].nodes))
 
 
@@ -241,14 +251,16 @@ def _all_requests(workflow: Workflow, cuts: list[tuple[Stage, float, float]]) ->
     if workflow.engine:
         label = workflow.nodes[-1].row.label
         return f" `profjob workflow {label} --config {workflow.engine}` prints each request."
-    return " The table has each stage's request." * (len(cuts) > 1)
+    return " The table has each stage's request." if len(cuts) > 1 else ""
 
 
 def _queue_remark(stages: list[Stage], workflow: Workflow) -> str:
     labels = {node.row.label for stage in stages for node in stage.nodes}
     queued_s = sum(leg.queued_s for leg in workflow.legs if leg.node.row.label in labels)
-    text = f" On the critical path, {'they' if stages[1:] else 'it'} waited"
-    return f"{text} {show_duration(queued_s)} in the queue." * (queued_s >= _LEAST_S)
+    if queued_s < _LEAST_S:
+        return ""
+    who = "they" if len(stages) > 1 else "it"
+    return f" On the critical path, {who} waited {show_duration(queued_s)} in the queue."
 
 
 def _stages_of(legs: list[Leg], workflow: Workflow) -> list[Stage]:

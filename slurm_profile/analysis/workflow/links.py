@@ -12,12 +12,14 @@ from slurm_profile.text.units import parse_count
 
 # Slurm counts in whole seconds.
 SLACK_S = 1.0
-# Runs of Nextflow share their work folder. A pause this long, with no job queued, parts two.
+# Runs of Nextflow share their work folder. A pause this long with no job queued starts a new run.
 _NEW_RUN_S = 600
-# Accounting has no dependencies. It shows that a job was freed this soon after another's end.
+# Accounting has no dependencies. One is inferred if a job became ready this soon after another
+# ended.
 _FREED_S = 5
 # An engine sees a job's end within this time. What it submits later has waited for a free slot.
-POLL_S, _MOST_LOOKED_AT = 200, 500
+POLL_S = 200
+_MOST_LOOKED_AT = 500
 
 
 class Node(NamedTuple):
@@ -40,7 +42,7 @@ class Node(NamedTuple):
 
 
 class Link(NamedTuple):
-    """A job could go ahead from this `time`, because of that earlier one."""
+    """A dependency that was met: the `earlier` job let a later one go ahead at `time`."""
 
     time: float
     earlier: Node
@@ -58,10 +60,11 @@ def nodes_of(rows: list[JobRow]) -> list[Node]:
 
 
 class Links:
-    """Of `nodes`, which are in the order of their ends."""
+    """The links between `nodes`, which must be sorted by their ends."""
 
     def __init__(self, nodes: list[Node]) -> None:
-        self._nodes, self._families = nodes, grouped(nodes, lambda node: node.family)
+        self._nodes = nodes
+        self._families = grouped(nodes, lambda node: node.family)
         self._by_id = {key: n for n in nodes for key in (n.row.job_id, n.row.label)}
         self._by_name = grouped(nodes, lambda node: node.row.name)
         self._scripts = grouped(nodes, lambda node: node.row.script_session)
@@ -76,7 +79,7 @@ class Links:
                 self._runs |= dict.fromkeys((node.family for node in run), run)
 
     def workflow_of(self, label: str) -> list[Node]:
-        """All that are linked to that job, however indirectly."""
+        """All jobs that are linked to the job `label`, however indirectly."""
         neighbours: dict[str, set[str]] = {family: set() for family in self._families}
         for family, tasks in self._families.items():
             first = min(tasks, key=lambda node: node.ready)
@@ -93,7 +96,7 @@ class Links:
         return [node for node in self._nodes if node.family in found]
 
     def parent_of(self, node: Node) -> Node | None:
-        """The job whose script submitted it."""
+        """The job whose script submitted `node`."""
         session = node.row.submit_session
         for other in self._scripts.get(session, []) if session else []:
             # Its script may have gone on after the last command that was recorded.
@@ -103,7 +106,7 @@ class Links:
         return None
 
     def guessed(self, node: Node) -> Node | None:
-        """For a job that was not recorded, the one whose end seems to have freed it."""
+        """For a job that was not recorded, the job whose end seems to have released it."""
         row = node.row
         if row.recorded or row.engine or row.dependency is not None:
             return None
@@ -117,14 +120,14 @@ class Links:
         ended = _ended_before(self._nodes, first.ready + SLACK_S, _FREED_S + SLACK_S)
         ahead = (o for o in ended if o.submitted <= node.submitted < o.ended)
         ahead = (other for other in ahead if _number(other) < _number(node))
-        # A job is mostly submitted just after that on which it depends.
+        # A job is usually submitted just after the job on which it depends.
         return max(ahead, key=_number, default=None)
 
     def unknown_dependencies(self, node: Node) -> list[str]:
         return [each.job for each, found in self._named(node) if each.job and not found]
 
     def last_awaited(self, node: Node) -> Link | None:
-        """Of all that it waited for, that which let it go ahead last."""
+        """The last link that had to be met before `node` could go ahead."""
         links = [link for each in self._named(node) if (link := _met(node, *each))]
         if links and dependencies.is_any_enough(node.row.dependency or ""):
             links = [min(links)]
@@ -152,7 +155,10 @@ class Links:
                 yield each, list(filter(None, [self._by_id.get(each.job)]))
 
     def _engines_input(self, node: Node) -> Node | None:
-        """An engine submits a job when it has seen its inputs made. It does not say which."""
+        """Guess the job that made a job's inputs.
+
+        An engine submits a job once it has seen its inputs made, but does not say by which job.
+        """
         run = self._runs.get(node.family, [])
         recent = [o for o in _ended_before(run, node.submitted + SLACK_S, POLL_S) if o is not node]
         recent = [other for other in recent if other.submitted < node.submitted]
@@ -181,7 +187,7 @@ def _met(node: Node, dependency: dependencies.Dependency, jobs: list[Node]) -> L
 
 
 def _ended_before(nodes: list[Node], time: float, within_s: float) -> Iterator[Node]:
-    """The latest first."""
+    """The jobs that ended within `within_s` before `time`, the latest first."""
     end = bisect.bisect(nodes, time, key=lambda node: node.ended)
     for place in range(end - 1, max(end - _MOST_LOOKED_AT, 0) - 1, -1):
         if nodes[place].ended < time - within_s:
@@ -190,6 +196,6 @@ def _ended_before(nodes: list[Node], time: float, within_s: float) -> Iterator[N
 
 
 def _share_tag(one: JobRow, other: JobRow) -> bool:
-    """`s1` goes with `s1_chr2`, and a job without a tag with any."""
+    """Whether two jobs' tags match: `s1` matches `s1_chr2`, and no tag matches any."""
     first, second = (set(row.tag.split("_")) if row.tag else set() for row in (one, other))
     return first <= second or second <= first

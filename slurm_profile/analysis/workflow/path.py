@@ -13,7 +13,7 @@ PARTS = (QUEUE, COMPUTE, COPY, IDLE, BETWEEN, UNSPLIT)
 
 
 class Leg(NamedTuple):
-    """One job's part of the path. `between_s` passed before it was submitted, or was freed."""
+    """One job's part of the path. `between_s` passed before it was submitted or released."""
 
     node: Node
     between_s: float
@@ -22,18 +22,20 @@ class Leg(NamedTuple):
 
 
 def critical_path(nodes: list[Node], links: Links) -> list[Leg]:
-    """`nodes` are in the order of their ends."""
+    """The legs of the critical path through `nodes`, which must be sorted by their ends."""
     # A job that only waits for those that it has submitted ends last, and holds nothing up.
     parents = {parent.row.label: n for n in nodes if (parent := links.parent_of(n))}
     node = nodes[-1]
     if (child := parents.get(node.row.label)) and child.row.engine:
         node = child
-    chain, seen = [(node, node.ended)], {node.row.label}
+    chain = [(node, node.ended)]
+    seen = {node.row.label}
     while (link := links.last_awaited(node)) and link.earlier.row.label not in seen:
         node = link.earlier
         seen.add(node.row.label)
         chain.append((node, link.time))
-    legs, reached = list[Leg](), min(node.submitted for node in nodes)
+    legs: list[Leg] = []
+    reached = min(node.submitted for node in nodes)
     for node, until in reversed(chain):
         ready = max(node.ready, reached)
         # Slurm notes a met dependency a moment late. That is part of its scheduling.
@@ -46,7 +48,7 @@ def critical_path(nodes: list[Node], links: Links) -> list[Leg]:
 
 
 def split_s(legs: list[Leg], elapsed_s: float, jobs: Mapping[str, Job]) -> dict[str, float]:
-    """The whole time, by what the path was doing. `jobs` tell what happened inside them."""
+    """Split the whole time by what the path was doing. `jobs` tell what went on inside a leg."""
     parts = dict.fromkeys(PARTS, 0.0)
     for leg in legs:
         parts[QUEUE] += leg.queued_s

@@ -16,14 +16,19 @@ from slurm_profile.slurm.calls.unstarted import NEVER, Unstarted
 from slurm_profile.slurm.script.engines import SNAKEMAKE
 from slurm_profile.text.words import counted, listed
 
-# So many of the path's longest jobs are looked into, and so many stages get a request.
-_MOST_OPENED, _MOST_JUDGED = 200, 300
+# This many of the longest jobs on the critical path are read whole.
+_MOST_OPENED = 200
+# This many of the costliest stages get a request.
+_MOST_JUDGED = 300
 
 Loader = Callable[[Sequence[JobRow]], Mapping[tuple[str, int], Job]]
 
 
 class Workflow(NamedTuple):
-    """`nodes` are its jobs, in the order of their ends. `jobs` are those that were read whole."""
+    """A reviewed workflow.
+
+    `nodes` are its jobs, sorted by their ends. `jobs` has those that were read whole, by label.
+    """
 
     nodes: list[Node]
     legs: list[path.Leg]
@@ -67,11 +72,12 @@ def review_workflow(
     settings: Settings,
     read: ActivityReader,
 ) -> Workflow | None:
-    """That of one of the `rows`. None if its times are unknown."""
+    """Review the workflow that the job `label` belongs to. None if its times are unknown."""
     links = Links(nodes_of(rows))
     if not (nodes := links.workflow_of(label)):
         return None
-    legs, groups = path.critical_path(nodes, links), stages.by_stage(nodes)
+    legs = path.critical_path(nodes, links)
+    groups = stages.by_stage(nodes)
     costly = sorted(groups, key=lambda same: -sum(node.held_s for node in same))[:_MOST_JUDGED]
     recorded = sorted(
         (leg for leg in legs if leg.node.row.recorded), key=lambda leg: -leg.running_s
@@ -117,7 +123,8 @@ def _notes(nodes: list[Node], links: Links) -> list[str]:
         notes.append(f"It has not ended: {counted(running, 'job')} of it still ran.")
     if unknown := list({job: 0 for node in firsts for job in links.unknown_dependencies(node)}):
         notes.append(f"It also depends on job {listed(unknown)}, of which nothing is known here.")
-    if guessed := [f"{n.family} after {o.family}" for n in firsts if (o := links.guessed(n))]:
+    guesses = ((node, links.guessed(node)) for node in firsts)
+    if guessed := [f"{node.family} after {other.family}" for node, other in guesses if other]:
         notes.append(
             "Slurm's accounting lacks some dependencies. They are guessed from when each job "
             f"became eligible: {listed(guessed)}."

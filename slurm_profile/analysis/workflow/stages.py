@@ -1,4 +1,4 @@
-"""A workflow's stages, and the request that does for every job of each."""
+"""A workflow's stages, each with one request that is enough for all of its jobs."""
 
 import math
 import statistics
@@ -20,15 +20,16 @@ from slurm_profile.slurm import states
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import HOUR_S, slurm_time
 
-# A stage is judged by so many of its jobs that needed the most, of each resource.
+# For each resource, a stage is judged by this many of the jobs that needed the most of it.
 _NEEDIEST = 3
 GOOD_STATES = (states.COMPLETED, states.PROBED, *states.ACTIVE)
 
 
 class Stage(NamedTuple):
-    """The jobs of one rule, process or name. `elapsed_s` is how long any of them ran.
+    """The jobs of one rule, process or name.
 
-    `options` are its next request, of which `wishes.changes` differ from the last one.
+    `elapsed_s` is the time during which any of them ran. `options` are the stage's next request,
+    and `wishes.changes` are those that differ from the last request.
     """
 
     name: str
@@ -49,7 +50,7 @@ class Stage(NamedTuple):
 
     @property
     def busy_cores(self) -> float | None:
-        """Of its busiest job, on average."""
+        """The mean number of busy cores of the stage's busiest job."""
         return max(filter(None, (busy_cores(node.row) for node in self.nodes)), default=None)
 
     @property
@@ -58,7 +59,10 @@ class Stage(NamedTuple):
 
 
 def by_stage(nodes: list[Node]) -> list[list[Node]]:
-    """In the order in which they began. One name with several programs is several stages."""
+    """Group jobs into stages, in the order in which they began.
+
+    Jobs of one name that ran different programs are different stages.
+    """
     first = {
         node.family: node.row for node in reversed(nodes) if node.row.state == states.COMPLETED
     }
@@ -71,7 +75,7 @@ def by_stage(nodes: list[Node]) -> list[list[Node]]:
 
 
 def telling_jobs(nodes: list[Node]) -> list[JobRow]:
-    """Those that needed the most, and the first that failed."""
+    """The jobs to judge a stage by: those that needed the most, and one for each way of failing."""
     rows = [node.row for node in nodes if node.row.state not in states.ACTIVE]
     done = [row for row in rows if row.state == states.COMPLETED]
     needs: list[Callable[[JobRow], float | None]] = [
@@ -95,7 +99,7 @@ def stage_of(
     settings: Settings,
     read: ActivityReader,
 ) -> Stage:
-    """So many more of its tasks are `missing`, since they have not started."""
+    """Judge the jobs of one stage, of which `missing` more tasks have not started."""
     judged = [jobs[row.label] for row in telling_jobs(nodes) if row.label in jobs]
     name = nodes[0].row.stage or (workload_of(judged[0]) if judged else nodes[0].row.name)
     elapsed_s = union_s((node.begun, node.held_s) for node in nodes)
@@ -125,9 +129,9 @@ def _cost(node: Node, unit: str, settings: Settings) -> float | None:
 
 
 def _with_fewer_cores(wishes: Wishes, jobs: list[Job]) -> Wishes:
-    """For unrecorded jobs, which all kept one core busy at most.
+    """Cut a stage to one core, if its jobs are unrecorded and each kept at most one core busy.
 
-    A mean can hide short bursts, so the time limit allows for all of their work to come on top.
+    A mean can hide short bursts, so the time limit allows for all of their CPU time on top.
     """
     serial = all(
         not (job.recordings or job.gpus or job.request.whole_nodes or job.cores_in_doubt)
