@@ -38,7 +38,7 @@ def main() -> int:
 
 
 def _take_name() -> None:
-    """`ps` and `top` would show `_profjob`, the script that the launcher starts."""
+    """Name this process `profjob`. `ps` and `top` would otherwise show the script `_profjob`."""
     try:
         with open("/proc/self/comm", "wb") as file:
             file.write(b"profjob")

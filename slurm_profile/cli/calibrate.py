@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
-    """Returns what could not be measured, or None if nothing was started."""
+    """Run and store a calibration. Return its problems, or None if nothing was started."""
     if not 0 < args.seconds <= 3600 or (args.cpus is not None and args.cpus < 1):
         raise ProfjobError("--seconds must be above 0 and at most 3600, and --cpus 1 or more")
     if not os.path.isdir(args.folder):

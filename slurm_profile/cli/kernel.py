@@ -22,7 +22,8 @@ KERNELS: dict[str, str] = importlib.import_module(_PACKAGE).KERNELS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, whole = parser.add_argument, arguments.count
+    add = parser.add_argument
+    whole = arguments.count
     add("name", nargs="?", choices=KERNELS, metavar="NAME", help=", ".join(KERNELS))
     add("--list", action="store_true", help="name the kernels")
     add("--device", choices=("cpu", "gpu", "auto"), default="auto", help="default: auto")

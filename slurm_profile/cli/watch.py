@@ -63,9 +63,10 @@ def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:
 
 
 def _follow(finder: Finder, job: Job) -> Iterator[Job]:
-    """The job as it goes on, to its end."""
+    """Yield the job's latest state again and again, until it has ended."""
     folder = [layout.key_of(recording.path) for recording in job.recordings[:1]]
-    asked_at, was_recording = time.monotonic(), True
+    asked_at = time.monotonic()
+    was_recording = True
 
     def again(ask_slurm: bool) -> Job:
         same = [
@@ -82,7 +83,8 @@ def _follow(finder: Finder, job: Job) -> Iterator[Job]:
         seen = again(ask_slurm=False)
         if (was_recording and not seen.running) or time.monotonic() - asked_at > ASK_SLURM_S:
             finder.recover()
-            job, asked_at = again(ask_slurm=True), time.monotonic()
+            job = again(ask_slurm=True)
+            asked_at = time.monotonic()
         elif seen.running:
             job = seen
         was_recording = seen.running

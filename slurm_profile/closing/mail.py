@@ -15,12 +15,17 @@ from slurm_profile.text.units import MIB
 
 # The most that the mail delays the job's end. One that is not sent by then stays in the outbox.
 WAIT_S = 30
-# The mail must not run the job into its time limit, or its charts into its memory limit.
-SPARE_S, CHARTS_S, CHARTS_BYTES, LEAST_BYTES = 3, 15, 300 * MIB, 80 * MIB
+# The mail must not run the job into its time limit, so it stops this long before.
+SPARE_S = 3
+# Charts are drawn only if the job has this much time and memory.
+CHARTS_S = 15
+CHARTS_BYTES = 300 * MIB
+# With less memory than this, no mail is made at all.
+LEAST_BYTES = 80 * MIB
 
 
 def mail_report(recording: Recording, addresses: list[str], children: Children) -> str | None:
-    """Returns why the mail was not sent, if it was not."""
+    """Mail the job's report from a helper process. Return why it was not sent, or None."""
     request = recording.request
     left_s = float(WAIT_S)
     if request.start_time and request.time_limit_s and recording.status.state != states.TIMEOUT:
@@ -32,7 +37,7 @@ def mail_report(recording: Recording, addresses: list[str], children: Children) 
         lacks = "time" if left_s < 1 else "memory"
         return f"the job has too little {lacks} left for it; use `profjob report --mail`"
     drawn = left_s >= CHARTS_S and room_bytes >= CHARTS_BYTES
-    words = [layout.key_of(recording.path), str(recording.header.attempt), "drawn" * drawn]
+    words = [layout.key_of(recording.path), str(recording.header.attempt), "drawn" if drawn else ""]
     receive, send = os.pipe()
     command = [sys.executable, "-P", "-m", f"{__package__}.mail_program", *words, *addresses]
     # One thread: a library's pool of them would cost the job memory.

@@ -23,7 +23,7 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
 
     settings = load_settings(tolerant=True)
     for _ in attempts(_OTHER_NODES_S, 0.2):
-        # To Slurm the job still runs, since we are a part of it.
+        # Slurm is not asked: to it the job still runs, since this process is a part of the job.
         jobs = RecordedJobs([UserFolder(settings.store)]).load([key])
         job = next(job for job in jobs if job.attempt == attempt)
         if not (job.running or job.unmeasured):

@@ -14,8 +14,10 @@ from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_recording
 from slurm_profile.system.retrying import attempts
 
-# Other nodes end at about the same moment. Waiting longer, or reading more, would delay the job.
-WAIT_S, MOST_RECORDINGS = 0.9, 64
+# Other nodes end at about the same moment. Waiting longer for their recordings, or reading more of
+# them, would delay the job.
+WAIT_S = 0.9
+MOST_RECORDINGS = 64
 
 
 def step_verdict(own: Recording, settings: Settings) -> str:
@@ -39,17 +41,18 @@ def step_verdict(own: Recording, settings: Settings) -> str:
 
 
 def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
-    """A quick job has none, and is spared these imports."""
+    """The verdict's lines of advice. The imports are local, so that a quick job is spared them."""
     from slurm_profile.analysis.evidence.commands import commands_of, slow_parts
     from slurm_profile.analysis.findings import CRITICAL, findings_of
     from slurm_profile.query.jobs.activity import read_activity
 
     parts = " ".join(slow_parts(job, commands_of(job))) if whole else ""
-    return [parts] * bool(parts) + [
+    advice = [
         f"{finding.headline} {finding.remedy}"
         for finding in findings_of(job, settings, read_activity)
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
     ][:2]
+    return [parts, *advice] if parts else advice
 
 
 def _whole_step(own: Recording) -> list[Recording] | None:

@@ -9,8 +9,8 @@ from slurm_profile.text.words import printable
 MOST_RECIPIENTS = 50
 # No `|` or `/`, with which a mail system delivers to a program or a file, and no leading `-`.
 _ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9._%+=#'&~-]{0,63}(?:@[A-Za-z0-9][A-Za-z0-9.-]{0,252})?"
-# An entry ends at a comma or a semicolon, unless that is in quotes or in a name such as
-# `Lovelace, Ada <ada@example.org>`. A name has a word with a capital first, and a user's has none.
+# An entry ends at a comma or a semicolon, unless that is in quotes or in a name such as `Lovelace,
+# Ada <ada@example.org>`. A person's name has a capitalized word, and a user name has none.
 _NAME = r'(?=[^,;@<"]*?(?<!\w)[A-Z\x80-\U0010ffff])[^,;@<"]*+'
 _ENTRY = rf'(?:(?:{_NAME},){{1,3}}(?=[^\w,;@<"]*+\w[^,;@<"]*+<))?(?:"[^"]*"|[^,;])+'
 _ADDRESS_THEN_NAME = r'[^"<@]*+@\S*+ +[^ <]'
@@ -22,9 +22,11 @@ def split_addresses(text: str) -> tuple[list[str], list[str]]:
     bad = []
     for entry in re.findall(_ENTRY, text):
         words = list(filter(None, entry.split(" ")))
-        if "<" in entry and entry.isprintable() and (named := parseaddr(_quoted(entry))[1]):
+        if "<" in entry and entry.isprintable():
+            named = parseaddr(_quoted(entry))[1]
             is_one = entry.rstrip().endswith(f"<{named}>")
-            words = [named] if is_one and not re.match(_ADDRESS_THEN_NAME, entry) else words
+            if named and is_one and not re.match(_ADDRESS_THEN_NAME, entry):
+                words = [named]
         has_bare_name = len(words) > 1 and any(w[0].isupper() and "@" not in w for w in words)
         if not has_bare_name and all(re.fullmatch(_ADDRESS, word) for word in words):
             good |= dict.fromkeys(words)
@@ -44,6 +46,9 @@ def checked_addresses(text: str) -> list[str]:
 
 
 def _quoted(entry: str) -> str:
-    """People leave out the quotes that a name with a comma or a full stop needs."""
+    """Put quotes around the name in `Name <address>`.
+
+    A name with a comma or a full stop needs them, and people leave them out.
+    """
     name, _, rest = entry.partition("<")
     return f'"{quote(name.strip())}" <{rest}'

@@ -1,7 +1,7 @@
 """Mails that are yet to be sent. Each is retried, ever less often, until it is given up.
 
-A file's name says when it is next due. Whoever renames it has it, so a folder that several hosts
-share sends no mail twice.
+A file's name says when it is next due. A sender claims a mail by renaming its file, so a folder
+that several hosts share sends no mail twice.
 """
 
 import json
@@ -26,7 +26,7 @@ _LONGEST_LINE = 900
 
 
 class Envelope(NamedTuple):
-    """The first line of a file. The mail follows."""
+    """Who a mail is for and when it was made. It is the first line of the mail's file."""
 
     recipients: list[str]
     subject: str
@@ -58,13 +58,15 @@ def unpacked(whole: bytes) -> tuple[Envelope, bytes]:
 
 
 class Outbox:
-    """A folder of unsent mails. `log` hears of each that is put off or given up."""
+    """A folder of unsent mails. `log` is called for each mail that is put off or given up."""
 
     def __init__(self, folder: str, settings: Mail, log: Callable[[str], None]) -> None:
-        self._folder, self._settings, self._log = folder, settings, log
+        self._folder = folder
+        self._settings = settings
+        self._log = log
 
     def put(self, envelope: Envelope, data: bytes, due_time: float = 0) -> str:
-        """Raises OSError."""
+        """Keep a mail until `due_time`, and return its path. Raises OSError."""
         os.makedirs(self._folder, 0o700, exist_ok=True)
         path = self._path(due_time)
         with replacing(path, 0o600) as file:
@@ -72,7 +74,10 @@ class Outbox:
         return path
 
     def send(self, envelope: Envelope, data: bytes) -> dict[str, transport.Refusal]:
-        """Send one mail now, and keep it if that may go better later. Returns who lacks it."""
+        """Send a mail now, and keep it if a retry may succeed.
+
+        Return who did not get it, and why.
+        """
         try:
             path = self.put(envelope, data, time.time() + _CLAIM_S)
         except OSError:
@@ -87,10 +92,11 @@ class Outbox:
         failure = None
         for _, path in [file for file in self._files() if file[0] <= time.time()]:
             try:
-                os.rename(path, claimed := self._path(time.time() + _CLAIM_S))
+                claimed = self._path(time.time() + _CLAIM_S)
+                os.rename(path, claimed)
                 with open(claimed, "rb") as file:
                     envelope, data = unpacked(file.read())
-            except OSError:  # Another has it.
+            except OSError:  # Another sender has claimed it.
                 continue
             except (ValueError, TypeError):
                 self._log(f"giving up on the damaged mail {path}")
@@ -101,7 +107,10 @@ class Outbox:
     def _attempt(
         self, envelope: Envelope, data: bytes, path: str | None, failure: str | None
     ) -> tuple[dict[str, transport.Refusal], str | None]:
-        """Who lacks the mail, and why the server is out of reach if it is."""
+        """Try to send a mail, unless the server is known to be out of reach by `failure`.
+
+        Returns the recipients that did not get it, and why the server is out of reach, if it is.
+        """
         refused = {}
         if failure is None:
             try:

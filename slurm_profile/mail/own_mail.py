@@ -1,4 +1,7 @@
-"""A user's own mails, which wait in the outbox of their store. Every command imports this."""
+"""A user's own mails, which wait in the outbox of their store.
+
+Every command imports this module, so it imports the mail libraries only when it needs them.
+"""
 
 import contextlib
 import os
@@ -28,7 +31,7 @@ class NotSent(ProfjobError):
 
 
 def send(message: "EmailMessage", to: list[str], settings: Settings) -> None:
-    """Raises NotSent unless all have it."""
+    """Send a mail. Raises NotSent unless every recipient got it."""
     from slurm_profile.mail.outbox import addressed
 
     with contextlib.suppress(OSError):
@@ -36,7 +39,8 @@ def send(message: "EmailMessage", to: list[str], settings: Settings) -> None:
     outbox = _outbox(settings)
     if refused := outbox.send(*addressed(message, to, settings.mail)):
         problem = "; ".join(dict.fromkeys(refusal.why for refusal in refused.values()))
-        problem += f" (for {listed(list(refused))})" if len(to) > 1 else ""
+        if len(to) > 1:
+            problem += f" (for {listed(list(refused))})"
         again = outbox.next_due() and not all(refusal.for_good for refusal in refused.values())
         raise NotSent(
             problem + ("\nIt is kept, and later profjob commands try again." if again else "")
@@ -47,7 +51,8 @@ def retry_kept(settings: Settings) -> None:
     """Send the mails that are kept, in a process that no command waits for."""
     if not list_folder(os.path.join(settings.store, "outbox")):
         return
-    if ((outbox := _outbox(settings)).next_due() or 0) > time.time():
+    outbox = _outbox(settings)
+    if (outbox.next_due() or 0) > time.time():
         return
     sys.stdout.flush()
     if pid := os.fork():

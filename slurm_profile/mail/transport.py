@@ -16,7 +16,8 @@ from slurm_profile.system.privilege import user_name
 from slurm_profile.system.programs import run_bounded
 
 _TLS_PORT, _SUBMISSION_PORT = 465, 587
-# A server that answers a byte at a time never trips a socket's timeout.
+# A whole mail may take this many timeouts. A server that answers a byte at a time would never trip
+# a socket's own timeout.
 _TIMEOUTS_PER_MAIL = 3
 _NO_SUCH_ADDRESS = (os.EX_NOUSER, os.EX_NOHOST)
 
@@ -36,7 +37,7 @@ def sender_of(settings: Mail) -> str:
 
 
 def completed(address: str, settings: Mail) -> str:
-    """sendmail knows where a bare user name belongs. An SMTP server wants a domain."""
+    """Add a domain to a bare user name. An SMTP server needs one, while sendmail does not."""
     if "@" in address or not (settings.domain or settings.host):
         return address
     domain = settings.domain or parseaddr(sender_of(settings))[1].partition("@")[2]
@@ -44,7 +45,7 @@ def completed(address: str, settings: Mail) -> str:
 
 
 def send(data: bytes, recipients: list[str], settings: Mail) -> dict[str, Refusal]:
-    """Returns those recipients that did not get it. Raises Unreachable."""
+    """Send a mail, and return the recipients that did not get it. Raises Unreachable."""
     if not settings.host:
         return _by_sendmail(data, recipients, settings)
     with _session(settings) as server:
@@ -58,7 +59,7 @@ def send(data: bytes, recipients: list[str], settings: Mail) -> dict[str, Refusa
 
 
 def probe(settings: Mail) -> str:
-    """Go as far as can be gone without a mail, and name the way. Raises Unreachable."""
+    """Test the mail system without sending, and return its address or path. Raises Unreachable."""
     if not settings.host:
         return _sendmail(settings)
     with _session(settings):
@@ -71,7 +72,8 @@ def _session(settings: Mail) -> Iterator[smtplib.SMTP]:
     name = os.uname().nodename  # Left to itself, smtplib asks DNS for this, which may hang.
     try:
         with _deadline(_TIMEOUTS_PER_MAIL * timeout_s):
-            implicit, upgrade = settings.port == _TLS_PORT, settings.starttls
+            implicit = settings.port == _TLS_PORT
+            upgrade = settings.starttls
             if upgrade is None:  # A password never goes in the clear unless the settings say so.
                 upgrade = bool(settings.user) or settings.port == _SUBMISSION_PORT
             tls = (
@@ -131,7 +133,8 @@ def _sendmail(settings: Mail) -> str:
 
 def _by_sendmail(data: bytes, recipients: list[str], settings: Mail) -> dict[str, Refusal]:
     origin = ["-f", parseaddr(settings.sender)[1]] if settings.sender else []
-    command = [path := _sendmail(settings), "-i", *origin, "--", *recipients]
+    path = _sendmail(settings)
+    command = [path, "-i", *origin, "--", *recipients]
     done = run_bounded(command, _timeout_s(settings), data=data.replace(b"\r\n", b"\n"))
     if done is None:
         raise Unreachable(f"{path} does not answer")

@@ -16,7 +16,10 @@ def comparison_of(
     by: str | None,
     baseline: str | None,
 ) -> Comparison:
-    """`chosen` has the jobs of each id that was given, and `named` the runs of a name."""
+    """Compare the chosen runs.
+
+    `chosen` has the jobs of each id that was given, and `named` the runs of a name.
+    """
     runs = [*(run for jobs in chosen for job in jobs for run in runs_of(job, time.time())), *named]
     runs = list(
         {run.recordings[0].path if run.recordings else run.identity: run for run in runs}.values()

@@ -14,7 +14,7 @@ from slurm_profile.text.words import printable
 
 
 def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict]:
-    """`label` is the id by which the user asked for the job."""
+    """Review a job's workflow. `label` is the id by which the user asked for the job."""
     settings = finder.settings
     if not job.on_slurm:
         raise ProfjobError(

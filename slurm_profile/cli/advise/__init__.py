@@ -37,7 +37,7 @@ EXAMPLES = (
     "profjob advise water --verify",
 )
 
-# The newest runs of the workload, and of all others, that are looked at.
+# At most this many of the workload's newest runs are read, and as many of other workloads.
 _MOST_RUNS = 2000
 
 
@@ -162,7 +162,8 @@ def _print(advice: Advice, can_verify: bool) -> None:
     tables = [advice_view.table(advice)] if advice.options else []
     output.print_verdict(advice_view.verdict_of(advice), tables)
     lines = advice_view.closing(advice)
-    lines += [advice_view.how_to_verify(advice)] if can_verify and tables else []
+    if can_verify and tables:
+        lines.append(advice_view.how_to_verify(advice))
     print("\n".join(["", *lines]).rstrip())
 
 

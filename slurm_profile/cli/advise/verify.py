@@ -30,7 +30,7 @@ def verify(
     args: argparse.Namespace,
     finder: Finder,
 ) -> dict[str, Any] | None:
-    """Of the best option that can be run from here."""
+    """Run the best option that can be run from here, and return the outcome for JSON."""
     settings = finder.settings
     option = next((o for o in advice.options if o.ask.partition in (partitions or [None])), None)
     if option is None:
@@ -59,7 +59,8 @@ def verify(
             f"the run that was to check it is {state}, and gave no time\n"
             f"Its output is in {journal.folder}"
         )
-    (low, high), cost = option.time.range, option.hourly and option.hourly * time_s / HOUR_S
+    low, high = option.time.range
+    cost = option.hourly and option.hourly * time_s / HOUR_S
     if not args.json:
         scale = scale_for(cost, advice.cost_unit, "runs")
         rows = [

@@ -23,13 +23,14 @@ from slurm_profile.system.launcher import profjob_command, users_environment
 EXAMPLES = ("profjob demo", "profjob demo -o ~/profjob-demo")
 
 DEMO_FOLDER = "profjob-demo"
-_PRECISIONS, _REPEATS = ("float64", "float32"), 3
+_PRECISIONS = ("float64", "float32")
+_REPEATS = 3
 # A run is judged only if it is longer than a few seconds.
 _JUDGED_S, _RUN_S = 7, 1.5
 
 
 class _Fault(NamedTuple):
-    """A script, and the `fix` that makes `NAME_FIX.py` of it."""
+    """A script with a fault. Its mended version is `{name}_{fix}.py`."""
 
     name: str
     about: str
@@ -75,7 +76,7 @@ def store_in(folder: str) -> str:
 
 def _run_all(folder: str) -> None:
     print("Running matrix products in two precisions", flush=True)
-    # In turns, so that a busy moment on the machine does not favour one setting.
+    # The precisions take turns, so that a busy moment on the machine does not favour one.
     for precision in _PRECISIONS * _REPEATS:
         kernel = ["kernel", "matmul", "--device", "cpu", "--precision", precision]
         _record(
@@ -95,27 +96,28 @@ def _run_all(folder: str) -> None:
 
 
 def _show(settings: Settings) -> dict[str, tuple[str, str]]:
-    """Prints what was found, and returns each page's label and HTML by its name."""
+    """Print what was found, and return each page's label and HTML by its file name."""
     from slurm_profile.report.render.comparison_page import comparison_page
     from slurm_profile.report.render.page import job_page
     from slurm_profile.report.views.comparison import summary as comparison_view
     from slurm_profile.report.views.job.summary import verdict_of
     from slurm_profile.report.views.parts import Verdict
 
-    finder, pages = Finder(settings, output.warn), {}
+    finder = Finder(settings, output.warn)
+    pages = {}
     for name, about, _, _, page in _FAULTS:
-        first, _ = runs = finder.runs(name)
-        verdict, mended = verdict_of(first, settings), compare(runs, settings, "version")
+        runs = finder.runs(name)
+        first, _ = runs
+        verdict = verdict_of(first, settings)
+        mended = compare(runs, settings, "version")
         said = [f"{each.evidence} {each.fix}" for each in verdict.findings[:1]]
         said += [f"Mended: {text}" for text in comparison_view.evidence(mended)[:1]]
         print()
         output.print_verdict(Verdict(f"{name}.py: {verdict.headline}", paragraphs=said))
         pages[f"{page}.html"] = about[0].upper() + about[1:], job_page(first, settings)
         pages[f"{page}-mended.html"] = "Before and after its fix", comparison_page(mended)
-    (failed,), matmul = (
-        finder.runs("pipeline"),
-        compare(finder.runs("matmul"), settings, "precision"),
-    )
+    (failed,) = finder.runs("pipeline")
+    matmul = compare(finder.runs("matmul"), settings, "precision")
     for title, verdict in (
         ("pipeline.sh", verdict_of(failed, settings)),
         ("matmul", comparison_view.verdict_of(matmul)),
@@ -132,7 +134,8 @@ def _show(settings: Settings) -> dict[str, tuple[str, str]]:
 
 def _record(folder: str, options: list[str], command: list[str], status: int = 0) -> None:
     variables = {"PROFJOB_HOME": store_in(folder), "PYTHON": sys.executable}
-    with open(log := os.path.join(folder, f"{options[1]}.out"), "w") as file:
+    log = os.path.join(folder, f"{options[1]}.out")
+    with open(log, "w") as file:
         ended = subprocess.call(
             [*profjob_command(), "--quiet", *options, "--", *command],
             env=users_environment() | variables,

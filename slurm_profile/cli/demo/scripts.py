@@ -1,4 +1,4 @@
-"""The demo's scripts: each as one might first write it, and as its finding says to."""
+"""The demo's scripts, each as one might first write it and as mended by its finding."""
 
 _NEIGHBOURS = """\
 # Find each point's nearest neighbour.

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
 
         view = array_view(array, job.name, tasks, None, settings)
         print(printable(view.verdict.about))
-        output.print_verdict(view.verdict, [view.spreads, *[view.failed] * bool(view.failed.rows)])
+        output.print_verdict(view.verdict, view.main_tables)
         print()
         print(printable(f"{view.cost}For one task: profjob show {tasks[0].label}"))
     else:

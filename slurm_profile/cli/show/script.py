@@ -13,14 +13,15 @@ from slurm_profile.query.jobs.unstarted import unstarted_tasks
 from slurm_profile.slurm.script.job_script import BadScript, JobScript
 from slurm_profile.text.words import listed, printable
 
-# Slurm's own limit, unless a site raises it.
+# Slurm's own limit on the size of a job script, unless a site raises it.
 MAX_BYTES = 4 << 20
 
 
 def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) -> None:
     with open(0 if path == "-" else path, "rb") as file:
         data = file.read(MAX_BYTES + 1)
-    # Bytes that are not UTF-8 go out as they came. sbatch refuses the marks of a Windows editor.
+    # Bytes that are not UTF-8 go out as they came. A byte order mark and Windows line endings are
+    # removed, since sbatch refuses them.
     saved = data.decode("utf-8", "surrogateescape")
     text = saved.removeprefix("\ufeff").replace("\r\n" if "\n" in saved else "\r", "\n")
     try:
@@ -28,7 +29,7 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
             raise BadScript("it is not a job script: those are plain text, of up to 4 MiB")
         script = JobScript(text)
     except BadScript as error:
-        hint = "\nIf it is one, save it as UTF-8." * ("\0" in text)
+        hint = "\nIf it is one, save it as UTF-8." if "\0" in text else ""
         raise ProfjobError(f"can't correct {printable(path)}: {error}{hint}") from None
     job, wishes = _wishes(label, attempt, finder)
     lines = script_lines(job, wishes, script.options)
@@ -40,7 +41,8 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
     said = [
         f"set --{name}={value}" if value else f"removed --{name}" for name, value in changes.items()
     ]
-    said += ["removed Windows line endings and marks"] * (text != saved)
+    if text != saved:
+        said.append("removed Windows line endings and marks")
     _say(listed(said, 20) if said else "nothing in the request needs changing")
     for finding in findings_of(job, finder.settings, read_activity):
         if finding.is_only_to_try:
@@ -52,7 +54,10 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
 
 
 def _wishes(label: str, attempt: int | None, finder: Finder) -> tuple[Job, Wishes]:
-    """All tasks of an array share one script, so its request must do for every one."""
+    """Find the job and its next request.
+
+    All tasks of an array share one script, so the request must be enough for every one.
+    """
     parts = finder.with_parts(label) if label.isdecimal() and attempt is None else []
     job = parts[0] if len(parts) > 1 else finder.one(label, attempt)
     array, is_task, _ = job.label.partition("_")

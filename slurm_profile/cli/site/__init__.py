@@ -4,7 +4,7 @@ import argparse
 import os
 import pwd
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from slurm_profile.cli.site import running as site_running
 from slurm_profile.cli.support import arguments, output
@@ -29,43 +29,59 @@ EXAMPLES = (
 )
 
 
+_Actions: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+_POSITIVE = arguments.above_zero(below=1e6)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    port = arguments.above_zero("a port from 1 to 65535", 1 << 16, whole=True)
-    positive = arguments.above_zero(below=1e6)
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    _add_setting_up_actions(actions)
+    _add_running_actions(actions)
 
-    def action(
-        name: str, text: str, changing: bool = True, json: bool = True
-    ) -> argparse.ArgumentParser:
-        each = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
-        each.add_argument("--prefix", metavar="FOLDER", help="all files lie under this folder")
-        if changing:
-            each.add_argument("--dry-run", action="store_true", help="only say what would change")
-        if json:
-            each.add_argument("--json", action="store_true", help="print JSON")
-        return each
 
-    add = action(
-        "install", "write the hooks, settings, unit and plugin; safe to repeat"
-    ).add_argument
+def _add_action(
+    actions: _Actions, name: str, text: str, dry_run: bool = True, json: bool = True
+) -> argparse.ArgumentParser:
+    """Add one action's parser with `--prefix`, and with `--dry-run` and `--json` if it has them."""
+    parser = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+    parser.add_argument("--prefix", metavar="FOLDER", help="all files lie under this folder")
+    if dry_run:
+        parser.add_argument("--dry-run", action="store_true", help="only say what would change")
+    if json:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _add_setting_up_actions(actions: _Actions) -> None:
+    port = arguments.above_zero("a port from 1 to 65535", 1 << 16, whole=True)
+    text = "write the hooks, settings, unit and plugin; safe to repeat"
+    add = _add_action(actions, "install", text).add_argument
     add("--store", metavar="FOLDER", type=_path, help="for recordings, on a shared file system")
     add("--spool", metavar="FOLDER", type=_path, help="on each host's own disk")
     add("--admin-group", metavar="GROUP", help="who reads all jobs (default: Slurm's own group)")
     add("--record", choices=(ALL_JOBS, OPT_IN), help="opt-in: only jobs with --profjob")
     add("--partitions", metavar="A,B", type=_names, help="record only these; '' for all")
-    add("--keep-days", metavar="N", type=positive, help="the retention period, for `site prune`")
+    add("--keep-days", metavar="N", type=_POSITIVE, help="the retention period, for `site prune`")
     add("--mail-host", metavar="HOST", help="an SMTP server (default: the system's sendmail)")
     add("--mail-port", metavar="PORT", type=port)
     add("--mail-sender", metavar="ADDRESS")
-    add = action("check", "test each link on this host, and say how to mend it", False).add_argument
+
+    text = "test each link on this host, and say how to mend it"
+    add = _add_action(actions, "check", text, dry_run=False).add_argument
     add("--probe", action="store_true", help="also submit a 2-second job, and find its recording")
     add("--user", metavar="NAME", help="submit the probe as this user")
     add("--partition", metavar="NAME", help="submit the probe there")
     add("--mail", metavar="ADDRESS", action="append", help="have Slurm mail the probe's report")
-    add("--timeout", metavar="S", type=positive, default=120, help="for the probe (default: 120)")
-    action("uninstall", "remove what install wrote, but for the settings and recordings")
+    add("--timeout", metavar="S", type=_POSITIVE, default=120, help="for the probe (default: 120)")
+
+    text = "remove what install wrote, but for the settings and recordings"
+    _add_action(actions, "uninstall", text)
+
+
+def _add_running_actions(actions: _Actions) -> None:
     quiet: dict[str, Any] = {"action": "store_true", "help": "print only problems, as for cron"}
-    add = action("archive", "add new jobs and Slurm's history to the archive", False).add_argument
+    text = "add new jobs and Slurm's history to the archive"
+    add = _add_action(actions, "archive", text, dry_run=False).add_argument
     tasks = arguments.above_zero("a whole number from 1 to 1000", 1001, whole=True)
     add("--jobs", metavar="N", type=tasks, help="read the recordings in a job array of N tasks")
     add("--partition", metavar="NAME", help="submit that array there")
@@ -77,19 +93,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="compare it with Slurm and the recordings; mend it")
     add("--share", help=argparse.SUPPRESS)
     add("--quiet", **quiet)
-    add = action("prune", "pack old recordings; remove archived ones past retention").add_argument
-    add("--pack-days", metavar="N", type=positive, help="pack older ones (default: pack_days, 7)")
-    add("--keep-days", metavar="N", type=positive, help="remove older ones (default: keep_days)")
+
+    text = "pack old recordings; remove archived ones past retention"
+    add = _add_action(actions, "prune", text).add_argument
+    add("--pack-days", metavar="N", type=_POSITIVE, help="pack older ones (default: pack_days, 7)")
+    add("--keep-days", metavar="N", type=_POSITIVE, help="remove older ones (default: keep_days)")
     add("--quiet", **quiet)
-    statement = action("statement", "what each account or user held in a month", False, False)
-    add, form = statement.add_argument, statement.add_mutually_exclusive_group()
+
+    text = "what each account or user held in a month"
+    statement = _add_action(actions, "statement", text, dry_run=False, json=False)
+    add = statement.add_argument
+    form = statement.add_mutually_exclusive_group()
     add("--month", metavar="YYYY-MM", required=True, help="or `last`")
     add("--by", choices=("account", "user"), default="account", help="default: account")
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--csv", action="store_true", help="print CSV")
-    add = action("notify", "warn of idle jobs, and send the weekly digests").add_argument
+
+    text = "warn of idle jobs, and send the weekly digests"
+    add = _add_action(actions, "notify", text).add_argument
     add("--quiet", **quiet)
-    add = action("metrics", "running jobs and agents, for Prometheus", False, False).add_argument
+
+    text = "running jobs and agents, for Prometheus"
+    add = _add_action(actions, "metrics", text, dry_run=False, json=False).add_argument
     add("-o", "--output", metavar="FILE", default="-", help="node_exporter's textfile, *.prom")
     add("--dashboard", action="store_true", help="give the Grafana dashboard instead")
 
@@ -101,13 +126,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _install(paths: Paths, args: argparse.Namespace) -> None:
-    site = ("store", "spool", "admin_group", "record", "partitions", "keep_days")
+    site_keys = ("store", "spool", "admin_group", "record", "partitions", "keep_days")
+    site = {key: getattr(args, key) for key in site_keys}
+    mail = {key: getattr(args, f"mail_{key}") for key in ("host", "port", "sender")}
     chosen: dict[str, dict[str, Any]] = {
-        table: {key: v for key in keys if (v := getattr(args, before + key)) is not None}
-        for table, before, keys in (
-            ("site", "", site),
-            ("mail", "mail_", ("host", "port", "sender")),
-        )
+        "site": {key: value for key, value in site.items() if value is not None},
+        "mail": {key: value for key, value in mail.items() if value is not None},
     }
     conf = written_conf()
     plan = install.plan_install(paths, conf, chosen)
@@ -145,17 +169,21 @@ def _uninstall(paths: Paths, args: argparse.Namespace) -> None:
 
 
 def _carry_out(plan: install.Plan, args: argparse.Namespace) -> bool:
-    """Returns whether all has been said, in JSON."""
+    """Apply the plan's changes and report them.
+
+    Return whether JSON was printed, which ends the output.
+    """
     for change in plan.changes:
         if not args.dry_run:
             changes.apply(change)
         if not args.json:
-            print(f"{'would ' * args.dry_run}{change.action} {change.path}")
+            action = f"would {change.action}" if args.dry_run else change.action
+            print(f"{action} {change.path}")
     if args.json:
         done = [{"action": change.action, "path": change.path} for change in plan.changes]
         output.print_json(plan._asdict() | {"changes": done, "dry_run": args.dry_run})
     else:
-        print(*([""] if plan.changes else ["Nothing to change.\n"]), *plan.notes, sep="\n")
+        print("" if plan.changes else "Nothing to change.\n", *plan.notes, sep="\n")
     return bool(args.json)
 
 
@@ -178,7 +206,7 @@ def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
     recipients = arguments.recipients(args.mail)
     try:
         settings = install.installed_settings(paths)
-    except ProfjobError:  # One user may ask that much of a node.
+    except ProfjobError:  # Even without an install, a user can learn what this node can measure.
         yield from what_is_measured(load_settings(tolerant=True))
         raise
     try:
@@ -190,13 +218,15 @@ def _links(paths: Paths, args: argparse.Namespace) -> Iterator[Link]:
         site = settings.site
         partition = args.partition or next(iter(site.partitions), None)
         options = [f"--partition={partition}"] if partition else []
-        options += [] if site.records(partition, False) else ["--profjob"]
-        options += ["--mail-type=END", f"--mail-user={','.join(recipients)}"] if recipients else []
+        if not site.records(partition, False):
+            options.append("--profjob")
+        if recipients:
+            options += ["--mail-type=END", f"--mail-user={','.join(recipients)}"]
         yield probe(paths, settings, user, options, args.timeout)
 
 
 def _path(text: str, fault: type[Exception] = argparse.ArgumentTypeError) -> str:
-    """slurm.conf and plugstack.conf have no way to quote every path."""
+    """Make a path absolute, and refuse one that slurm.conf and plugstack.conf can't quote."""
     if not text.isprintable() or set(text) & set(" #\"'\\$*?["):
         raise fault(f"`{printable(text)}` has a character that Slurm's files can't hold")
     return os.path.abspath(os.path.expanduser(text))

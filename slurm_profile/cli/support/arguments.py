@@ -32,7 +32,7 @@ def recipients(given: list[str] | None) -> list[str]:
 def above_zero(
     wanted: str = "a number above 0", below: float = 1e15, whole: bool = False
 ) -> Callable[[str], float]:
-    """The type of an argument that is a number."""
+    """Make an argparse `type` for a positive number. `wanted` describes it in the error."""
 
     def read(text: str) -> float:
         if 0 < (number := parse_float(text)) < below and (text.isdecimal() or not whole):

@@ -84,7 +84,10 @@ def _dispatch(words: list[str]) -> None:
     elif words[0] == "--version":
         print(f"profjob {__version__}")
     elif words[0] in VERBS:
-        find_libraries(*["cupy"] * (words[0] == "kernel"))
+        if words[0] == "kernel":
+            find_libraries("cupy")
+        else:
+            find_libraries()
         verb = importlib.import_module(f"slurm_profile.cli.{words[0]}")
         parser = _Parser(
             prog=f"profjob {words[0]}",
@@ -99,7 +102,8 @@ def _dispatch(words: list[str]) -> None:
         args = parser.parse_args(words[1:end])
         if end:
             args.command = words[end + 1 :]
-        gc.set_threshold(100_000)  # Or it would walk a growing list of rows, again and again.
+        # By default the collector would walk a growing list of rows again and again.
+        gc.set_threshold(100_000)
         verb.run(args)
     else:
         _explain(words)

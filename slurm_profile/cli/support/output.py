@@ -104,7 +104,10 @@ def working(doing: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def output_file(path: str) -> Iterator[BinaryIO]:
-    """`-` is standard output. If writing fails, an earlier file of that name is still whole."""
+    """Open a file for output, where `-` is stdout.
+
+    If writing fails, an earlier file stays whole.
+    """
     if path == "-":
         yield sys.stdout.buffer
         return
@@ -116,7 +119,7 @@ def output_file(path: str) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: str) -> None:
-    """Before work whose result goes there."""
+    """Refuse a path that can't be written, before the work whose result would go there."""
     folder = os.path.dirname(os.path.realpath(path))
     special = path == "-" or _is_special(path)
     if os.path.isdir(path) or not (special or os.access(folder, os.W_OK | os.X_OK)):
@@ -130,7 +133,7 @@ def write_page(path: str, html: str) -> None:
 
 
 def _is_special(path: str) -> bool:
-    """Such as /dev/stdout."""
+    """Whether a path exists and is no plain file, as with /dev/stdout."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 

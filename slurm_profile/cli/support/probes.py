@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser, purpose: str) -> "argparse._A
 
 
 def checked(spec: Spec, args: argparse.Namespace, settings: Settings) -> Spec:
-    """The experiment, as probes if those were asked for."""
+    """Turn the experiment into probes if `--probe` was given, and else return it as it is."""
     if args.probe is None:
         if args.progress:
             raise ProfjobError("--progress is for probes\nAdd --probe 2m.")
@@ -117,7 +117,10 @@ def settle(
 
 
 def _as_one(specs: list[Spec], args: argparse.Namespace) -> Spec:
-    """Those that run the first one's command. A run on GPUs may have another."""
+    """Merge into one experiment the specs that have the first one's command.
+
+    A run on GPUs may have another command, and is then left out.
+    """
     first = specs[0]
     points = [spec.points[0] for spec in specs if spec.command == first.command]
     points = [point for point in points if point.keys() == points[0].keys()]

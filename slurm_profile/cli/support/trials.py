@@ -61,7 +61,7 @@ def isolated(spec: Spec, args: argparse.Namespace) -> Spec:
 
 
 def cluster(local: bool = False) -> dict[str, Partition] | None:
-    """None if trials are to run on this computer."""
+    """The cluster's partitions, or None if trials are to run on this computer."""
     try:
         return None if local else read_partitions()
     except NoAnswer as error:
@@ -81,7 +81,7 @@ def agreed(plan: Plan, args: argparse.Namespace, store: str) -> bool:
 
 
 def says_yes(risks: list[str], args: argparse.Namespace) -> bool:
-    """The user has been shown the `risks`."""
+    """Whether the user agrees to start. The caller must have shown them the `risks`."""
     if args.yes:
         return True
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
@@ -102,9 +102,14 @@ def print_outputs(journal: Journal) -> None:
 
 
 def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:
-    """`resume` says how to take it up again. Progress goes to standard error."""
-    console, live = output.console(stderr=True), sys.stderr.isatty()
-    status, printed = console.status(""), {_news(journal, trial, live) for trial in journal.trials}
+    """Run the trials, with their progress on standard error.
+
+    `resume` tells the user how to go on after an interruption.
+    """
+    console = output.console(stderr=True)
+    live = sys.stderr.isatty()
+    status = console.status("")
+    printed = {_news(journal, trial, live) for trial in journal.trials}
 
     def show(problem: str | None) -> None:
         for line in (problem, *(_news(journal, trial, live) for trial in journal.trials)):
@@ -118,7 +123,11 @@ def run_trials(journal: Journal, propose: Proposer, resume: str) -> None:
 
 
 def _news(journal: Journal, trial: Trial, live: bool) -> str | None:
-    """A terminal counts the jobs that have not ended. A log names each, and why it is held up."""
+    """The line to print about a trial, if any.
+
+    A trial that has ended or is held up always has one. A submitted one has a line only in a log,
+    since a terminal shows a live count instead.
+    """
     if trial.ended or (trial.state == PLANNED and trial.reason):
         return wording.trial_line(journal, trial)
     if trial.job and not (live or journal.spec.local):

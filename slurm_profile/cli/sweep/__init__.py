@@ -86,7 +86,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace, finder: Finder) -> None:
-    settings, partitions = finder.settings, trials.cluster(args.local)
+    settings = finder.settings
+    partitions = trials.cluster(args.local)
     spec = probes.checked(sweep_spec.spec_of(args, partitions, finder), args, settings)
     spec = trials.isolated(spec, args)
     if spec.tune:
@@ -113,7 +114,8 @@ def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finde
         return
     if not (journal.has_named_risks or journal.is_over or _agreed_again(journal, args)):
         return
-    spec, settings = journal.take().spec, finder.settings
+    spec = journal.take().spec
+    settings = finder.settings
     journal.spec = dataclasses.replace(spec, max_queued=args.max_queued or spec.max_queued)
     said = f"begins. Its files are in {journal.folder}"
     if journal.trials:
@@ -139,7 +141,10 @@ def _finish(journal: Journal, plan: Plan | None, args: argparse.Namespace, finde
 
 
 def _agreed_again(journal: Journal, args: argparse.Namespace) -> bool:
-    """For a sweep that an older profjob began, whose plan said nothing of the user's files."""
+    """Ask for the user's yes to the risks of a sweep that an older profjob began.
+
+    Its plan said nothing of the user's files.
+    """
     spec = journal.spec
     journal.spec = isolation.isolated(
         spec, spec.in_place, args.unconfined, args.writable, None, args.copy
@@ -179,12 +184,14 @@ def _conclude(
     ]
     projected = probes.projections(journal, runs)
     more = [projection_table(projected)] if projected else []
-    warnings = [probe_remark([each[2] for each in projected])] * bool(projected) + warnings
+    if projected:
+        warnings.insert(0, probe_remark([each[2] for each in projected]))
     comparison = dataclasses.replace(comparison, warnings=warnings)
     verdict = wording.tuning_verdict(spec, outcome, comparison) if outcome else []
     with output.working("Drawing the page"):
         html = comparison_page(comparison, verdict, [*more, wording.trials_table(journal, runs)])
-    output.write_page(path := _page_path(args, spec.name), html)
+    path = _page_path(args, spec.name)
+    output.write_page(path, html)
     if not journal.has("cancelled"):
         journal.mark("finished")
     if args.json:
@@ -235,4 +242,4 @@ def _list(settings: Settings, as_json: bool) -> None:
         "Submitted": lambda each: f"{each['submitted']} of {each['jobs']}",
     }
     table = table_of("The newest first", found, columns)
-    output.print_verdict(Verdict(counted(len(found), "sweep")), [table] * bool(found))
+    output.print_verdict(Verdict(counted(len(found), "sweep")), [table] if found else [])

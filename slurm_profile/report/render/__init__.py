@@ -1,1 +1,1 @@
-"""How to show it, by medium: the terminal, pages, mail, JSON and exported files."""
+"""Lay views out for each medium: the terminal, pages, mail, JSON and exported files."""

@@ -1,11 +1,12 @@
 """A chart's shapes on a page: SVG paths that stretch to any size, and marks placed by percentages.
 
-They are whole without a script. `charts.js` moves them, and reads the values that come with them.
+They need no script. `timeline.js` only moves them, and reads the values that come with them.
 """
 
 import base64
 import io
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,10 @@ class Mark(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """`values` has a text for each `step`, which is a share of the axis."""
+    """One line of a chart, ready for the template.
+
+    `values` has a text for each step along the x axis, and `step` is a step's share of that axis.
+    """
 
     line: Line
     dashes: str
@@ -76,10 +80,15 @@ def _drawn(chart: Chart, line: Line, named: list[tuple[float, float]]) -> Drawn:
             lows = map(_shown, line.bottom)
             values = [top and f"{low} to {top}" for low, top in zip(lows, values, strict=True)]
         tops = [(_steps(x[a : b + 1], y[a:b]), a, b) for a, b in _known_runs(y)]
-        areas = (f"M{top}L{_steps(x[a : b + 1][::-1], bottom[a:b][::-1])}Z" for top, a, b in tops)
+        stroke = area = ""
+        if line.kind != parts.BAND:
+            stroke = "".join(f"M{top}" for top, _, _ in tops)
+        if line.kind != parts.STEPS:
+            for top, a, b in tops:
+                area += f"M{top}L{_steps(x[a : b + 1][::-1], bottom[a:b][::-1])}Z"
         return drawn._replace(
-            stroke="".join(f"M{top}" for top, _, _ in tops) * (line.kind != parts.BAND),
-            area="".join(areas) if line.kind != parts.STEPS else "",
+            stroke=stroke,
+            area=area,
             step=float(across[1] - across[0]),
             values="|".join(values),
         )
@@ -91,13 +100,14 @@ def _drawn(chart: Chart, line: Line, named: list[tuple[float, float]]) -> Drawn:
     for left, top, note, name in zip(100 * across, 100 * down, line.notes, names, strict=False):
         is_near = (abs(left - a) < _NAME_WIDTH and abs(top - b) < _NAME_HEIGHT for a, b in named)
         name = "" if any(is_near) else shortened(name, _MOST_NAME_CHARACTERS)
-        named += [(left, top)] * bool(name)
+        if name:
+            named.append((left, top))
         marks.append(Mark(round(left, 2), round(top, 2), note, name))
     return drawn._replace(marks=tuple(marks))
 
 
 def _shown(value: float) -> str:
-    return show_coarse(value) if value == value else ""
+    return "" if math.isnan(value) else show_coarse(value)
 
 
 def _known_runs(values: Values) -> list[tuple[int, int]]:
@@ -111,5 +121,6 @@ def _steps(edges: Values, levels: Values) -> str:
 
 
 def _image(shares: Values) -> str:
-    Image.fromarray(heat_colours(shares)).save(data := io.BytesIO(), "png")
+    data = io.BytesIO()
+    Image.fromarray(heat_colours(shares)).save(data, "png")
     return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -36,7 +36,7 @@ _MOST_LABEL_CHARACTERS = 36
 
 
 def as_png(chart: Chart) -> bytes:
-    """On white, which a dark mail client leaves alone."""
+    """Draw a chart as a PNG. Its background is white, which a dark mail client leaves alone."""
     labelled = [line for line in chart.lines if line.label]
     width, height = _SIZE_INCHES
     figure = Figure((width, height + 0.2 * math.ceil(len(labelled) / 2)), layout="constrained")
@@ -49,7 +49,8 @@ def as_png(chart: Chart) -> bytes:
     handles = [_draw(axes, line) for line in labelled]
     _frame(axes, chart)
     data = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # Of glyphs that its font lacks.
+    # matplotlib warns of glyphs that its font lacks.
+    with warnings.catch_warnings(action="ignore"):
         if handles:
             labels = [line.label[:_MOST_LABEL_CHARACTERS].replace("$", r"\$") for line in labelled]
             style = {"frameon": False, "fontsize": 9, "labelcolor": INK}
@@ -75,7 +76,8 @@ def _draw(axes: Axes, line: Line) -> Any:
     if line.kind == parts.GUIDE:
         return axes.plot(line.x, line.y, color=INK, dashes=GUIDE_DASHES, linewidth=1.2)[0]
     if line.kind in (parts.POINTS, parts.CROSSES):
-        marker, size = "o" if line.kind == parts.POINTS else "x", 5 if len(line.x) < 200 else 2
+        marker = "o" if line.kind == parts.POINTS else "x"
+        size = 5 if len(line.x) < 200 else 2
         return axes.plot(line.x, line.y, marker, color=colour, markersize=size, clip_on=False)[0]
     x, y = np.repeat(line.x, 2)[1:-1], np.repeat(line.y, 2)
     if line.bottom is not None:

@@ -12,7 +12,9 @@ from slurm_profile.report.views.job.overhead import overhead
 from slurm_profile.report.views.parts import Verdict, narrowed
 from slurm_profile.report.views.unknowns import Unknowns
 
-_PAGE_ROWS, _MAIL_ROWS, _MAIL_WIDTH = 15, 5, 72
+_PAGE_ROWS = 15
+_MAIL_ROWS = 5
+_MAIL_WIDTH = 72
 _NOT_KNOWN = (
     "These jobs were not recorded, and Slurm's accounting lacks it. "
     "`profjob site install` records every job."
@@ -27,7 +29,8 @@ def cluster_page(
     template: str = "cluster.html",
     **more: object,
 ) -> str:
-    totals, unknowns = review.totals, Unknowns(lambda _: _NOT_KNOWN)
+    totals = review.totals
+    unknowns = Unknowns(lambda _: _NOT_KNOWN)
     found = [unknowns.table(table) for table in tables(review, currency, _PAGE_ROWS)]
     return render_page(
         template,
@@ -44,14 +47,15 @@ def cluster_page(
 
 
 def cluster_mail(review: ClusterReview, verdict: Verdict, currency: str) -> Email:
+    shown = []
+    for place, table in enumerate(tables(review, currency, _MAIL_ROWS)):
+        if table.rows:
+            remark = table.remark if place == 0 else ""
+            shown.append(narrowed(table, _MAIL_WIDTH, OPTIONAL)._replace(remark=remark))
     return Email(
         f"Cluster report: {summary(review)}",
         verdict,
-        [
-            narrowed(table, _MAIL_WIDTH, OPTIONAL)._replace(remark=table.remark * (not place))
-            for place, table in enumerate(tables(review, currency, _MAIL_ROWS))
-            if table.rows
-        ],
+        shown,
         page=("profjob-cluster.html", cluster_page(review, verdict, currency)),
         pictures=pictures_of(_charts(review)),
         closing=PAGE_IS_ATTACHED,

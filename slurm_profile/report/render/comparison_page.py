@@ -22,9 +22,10 @@ def comparison_page(
     more: Sequence[Table] = (),
     portal: Portal | None = None,
 ) -> str:
-    """`said` is a headline and its evidence, in place of the comparison's own."""
+    """Render a comparison's page. `said` is a headline and evidence that replace its own."""
     runs = [run for group in comparison.groups for run in (*group.runs, *group.left_out)]
-    groups, race = [group for group in comparison.groups if group.runs], comparison.crossover
+    groups = [group for group in comparison.groups if group.runs]
+    race = comparison.crossover
     unknowns = unknowns_of(max(runs, key=lambda run: len(run.recordings)))
     values = {
         "comparison": comparison,

@@ -24,8 +24,10 @@ def snakemake_profile(stages: list[Stage]) -> list[str]:
             amounts.pop("cpus-per-task", None)
         if values := [f"    {names[key]}: {n}" for key, n in amounts.items() if key in names]:
             resources += [f"  {rule}:", *values]
-    lines += ["set-threads:", *threads] * bool(threads)
-    return [*lines, "set-resources:" + " {}" * (not resources), *resources]
+    if threads:
+        lines += ["set-threads:", *threads]
+    lines.append("set-resources:" if resources else "set-resources: {}")
+    return lines + resources
 
 
 def nextflow_config(stages: list[Stage]) -> list[str]:
@@ -40,9 +42,12 @@ def nextflow_config(stages: list[Stage]) -> list[str]:
         pattern = re.sub(r"[^A-Za-z0-9_]", ".", stage.name)
         pattern = pattern.replace("_", "[_:]")
         lines.append(f"    withName: '{pattern}' {{")
-        lines += [f"        cpus = {cpus}"] * bool(cpus)
-        lines += [f"        memory = '{size} MB'"] * bool(size)
-        lines += [f"        time = '{amounts.get('time')}m'"] * ("time" in amounts)
+        if cpus:
+            lines.append(f"        cpus = {cpus}")
+        if size:
+            lines.append(f"        memory = '{size} MB'")
+        if "time" in amounts:
+            lines.append(f"        time = '{amounts['time']}m'")
         lines.append("    }")
     return [*lines, "}"]
 
@@ -54,14 +59,21 @@ CONFIGS: dict[str, Callable[[list[Stage]], list[str]]] = {
 
 
 def _requests(stages: list[Stage]) -> list[tuple[Stage, dict[str, int]]]:
-    """In MiB and minutes. A job that only runs the engine, or whose rule is unknown, has none."""
+    """Each stage with its request, in MiB and minutes.
+
+    A job that only runs the engine, or whose rule is unknown, is left out.
+    """
     of_engine = any(stage.nodes[0].row.engine for stage in stages)
     named = (stage for stage in stages if stage.nodes[0].row.stage or not of_engine)
     return [(stage, amounts) for stage in named if (amounts := _amounts(stage))]
 
 
 def _amounts(stage: Stage) -> dict[str, int]:
-    """What a stage keeps is left to its own rule, if its jobs differ in it."""
+    """A stage's options as numbers.
+
+    An unchanged option in which the stage's jobs differ is left out, so that its rule still sets
+    it.
+    """
     amounts = {}
     figures = {"mem": "mem_bytes", "time": "time_limit_s", "cpus-per-task": "cpus"}
     for name, _, value in (option[2:].partition("=") for option in stage.options):

@@ -18,7 +18,10 @@ _MOST_PICTURES = 6
 
 
 def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
-    """Unless it is `drawn` it has no charts and no page, and takes a fifth of the memory."""
+    """The mail about a job.
+
+    If `drawn` is false it has no charts and no page, and takes a fifth of the memory to make.
+    """
     job = _for_mail(job, settings)
     verdict = verdict_of(job, settings)
     mail = Email(subject(job, verdict.findings, settings.thresholds), verdict)
@@ -53,7 +56,7 @@ def array_mail(
     return Email(
         view.subject,
         view.verdict,
-        [view.spreads, *[view.failed] * bool(view.failed.rows)],
+        view.main_tables,
         pictures_of(charts),
         f"{view.cost}For one task's curves: `profjob report {tasks[0].label}`",
         (f"profjob-{safe_name(label)}.html", page),
@@ -62,12 +65,15 @@ def array_mail(
 
 
 def _for_mail(job: Job, settings: Settings) -> Job:
-    """A mail is read by servers, and by anyone to whom it is sent on."""
+    """The job without its command's arguments, unless the settings keep them.
+
+    A mail is read by servers, and by anyone to whom it is forwarded.
+    """
     return job if settings.mail.keep_arguments else public_job(job)
 
 
 def with_own_last_lines(mail: Email, job: Job, settings: Settings) -> Email:
-    """For a mail that the job's own user sends, if the settings ask for them."""
+    """Add the end of a failed job's output, if the settings ask for it and the job is our own."""
     count, failure = settings.mail.output_lines, failure_of(job)
     if not (count and failure and job.user == own_name()):
         return mail

@@ -47,11 +47,14 @@ class Email(NamedTuple):
 def pictures_of(charts: "Sequence[Chart]") -> list[Picture]:
     from slurm_profile.report.render.chart_png import as_png
 
-    return [Picture(c.title, as_png(c), c.caption + _HEAT * bool(c.heat)) for c in charts]
+    return [
+        Picture(chart.title, as_png(chart), chart.caption + _HEAT if chart.heat else chart.caption)
+        for chart in charts
+    ]
 
 
 def portal_link(settings: Settings, *parts: str) -> str | None:
-    """Of that page, where the site gives the portal's address."""
+    """The address of a page in the portal, or None if the site has not set the portal's URL."""
     url = settings.portal.url
     return url and "/".join(
         [url.rstrip("/"), *(quote(storable(part), "") for part in parts or [""])]
@@ -59,7 +62,7 @@ def portal_link(settings: Settings, *parts: str) -> str | None:
 
 
 def as_message(mail: Email) -> EmailMessage:
-    """Without its sender and its readers."""
+    """Build the MIME message of a mail, as yet without its sender and recipients."""
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     # Python decodes what looks like an encoded word, and a line break could hide in one.
     message["Subject"] = printable(mail.subject).replace("=?", "= ?")[:_MOST_SUBJECT_CHARACTERS]
@@ -90,7 +93,8 @@ def as_text(mail: Email) -> str:
         for f in verdict.main_findings
     ]
     prose += [f"{f.tag}: {f.headline} {f.remedy}" for f in verdict.minor_findings]
-    prose += [verdict.split.sentence] if verdict.split else []
+    if verdict.split:
+        prose.append(verdict.split.sentence)
     blocks = [_wrapped(text) for text in prose]
     for path, lines in mail.last_lines.items():
         blocks.append(
@@ -102,12 +106,14 @@ def as_text(mail: Email) -> str:
     if verdict.request:
         lines = [printable(line) for line in verdict.request_lines]
         blocks.append("\n".join([f"{verdict.request_title}:", *lines]))
-        blocks += [_wrapped(verdict.request_remark)] if verdict.request_remark else []
+        if verdict.request_remark:
+            blocks.append(_wrapped(verdict.request_remark))
     for table in mail.tables:
         body = _aligned([table.headings, *table.rows], str.rjust)
         blocks.append("\n".join(filter(None, [f"{table.title}:", body, _wrapped(table.remark)])))
     blocks += [_wrapped(f"Not measured: {what}. {why}") for what, why in verdict.unknown]
-    blocks += [f"In the portal: {mail.link}"] if mail.link else []
+    if mail.link:
+        blocks.append(f"In the portal: {mail.link}")
     return "\n\n".join(filter(None, [*blocks, _wrapped(mail.closing)])) + "\n"
 
 

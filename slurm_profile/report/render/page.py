@@ -41,8 +41,9 @@ def job_page(
     verdict: Verdict | None = None,
     portal: Portal | None = None,
 ) -> str:
-    """`charts` and `verdict` are the job's, if they are at hand."""
-    verdict, unknowns = verdict or verdict_of(job, settings), unknowns_of(job)
+    """Render a job's page. A caller that already has its `charts` or `verdict` can pass them."""
+    verdict = verdict or verdict_of(job, settings)
+    unknowns = unknowns_of(job)
     unknowns.gauges(gauges(job) if verdict.gauges or verdict.unknown else [])
     commands = commands_of(job)
     if job.recordings:
@@ -63,7 +64,7 @@ def job_page(
 
 def array_page(view: ArrayView, tasks: list[Job], portal: Portal | None = None) -> str:
     unknowns = unknowns_of(tasks[0])
-    tables = [view.spreads, *[view.failed] * bool(view.failed.rows), view.every]
+    tables = [*view.main_tables, view.every]
     values = {"tables": [unknowns.table(table) for table in tables], "charts": array_charts(tasks)}
     verdict = view.verdict._replace(unknown=unknowns.listed)
     return render_page("array.html", verdict, view.answers, overhead_of(tasks), portal, **values)
@@ -80,7 +81,8 @@ def _over_time(
         unknowns.add("Where its CPU time went", time_use.why_unknown(job))
     evidence = evidence_of(verdict.findings, charts)
     wanted = [*_MAIN_CHARTS, *(each.chart.id for each in evidence.values())]
-    wanted += ["node-cpu"] * all(chart.id != "node-map" for chart in charts)
+    if all(chart.id != "node-map" for chart in charts):
+        wanted.append("node-cpu")
     ranks, remark = time_use.rank_splits(profile) if profile else ([], "")
     return {
         "charts": sorted((c for c in charts if c.id in wanted), key=lambda c: wanted.index(c.id)),

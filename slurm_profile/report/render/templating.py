@@ -19,11 +19,13 @@ from slurm_profile.version import __version__
 # Each page has these scripts.
 _SCRIPTS = ("timeline.js", "tables.js", "page.js")
 
-_OPTION, _LONGEST = Markup('<span style="white-space:nowrap">{}</span>'), 28
+_UNBROKEN = Markup('<span style="white-space:nowrap">{}</span>')
+# Longer code may be broken, or it would not fit a phone.
+_MOST_UNBROKEN_CHARACTERS = 28
 
 
 class Portal(Protocol):
-    """What the portal adds to a page. `portal_top.html` asks more of it."""
+    """What the portal adds to a page. The template `portal_top.html` uses further members."""
 
     def link(self, kind: str, key: str) -> str | None:
         """The address of a job, a user, an account or the like, if there is a page of it."""
@@ -37,7 +39,8 @@ def render_page(
     portal: Portal | None,
     **values: object,
 ) -> str:
-    from slurm_profile.report.render.chart_html import (  # A mail may do without.
+    # Imported here, so that a mail without charts is spared them.
+    from slurm_profile.report.render.chart_html import (
         drawing_of,
         ticks_of,
     )
@@ -50,7 +53,7 @@ def render_page(
 
 @functools.cache
 def content_policy(is_served: bool) -> str:
-    """A page may run its own script alone, and ask only its own server for anything."""
+    """The Content-Security-Policy: a page runs only its own script, and asks only its server."""
     digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
     source = "'self'" if is_served else "'none'"
     return (
@@ -98,7 +101,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Text in which backticks mark code."""
+    """Turn text in which backticks mark code into HTML."""
     parts = printable(text).split("`")
     return Markup().join(
         _code(part) if i % 2 else _whole_options(part) for i, part in enumerate(parts)
@@ -106,15 +109,18 @@ def _prose(text: str) -> Markup:
 
 
 def _code(text: str) -> Markup:
-    inside = _OPTION.format(text) if len(text) <= _LONGEST else _whole_options(text)
+    inside = (
+        _UNBROKEN.format(text) if len(text) <= _MOST_UNBROKEN_CHARACTERS else _whole_options(text)
+    )
     return Markup("<code>{}</code>").format(inside)
 
 
 def _whole_options(text: str) -> Markup:
-    """A browser would break an option after its dashes."""
+    """Keep each option on one line. A browser would break it after its dashes."""
     words = text.split(" ")
     return Markup(" ").join(
-        _OPTION.format(w) if w[:1] == "-" and len(w) <= _LONGEST else w for w in words
+        _UNBROKEN.format(w) if w[:1] == "-" and len(w) <= _MOST_UNBROKEN_CHARACTERS else w
+        for w in words
     )
 
 

@@ -1,5 +1,6 @@
 """Jobs and comparisons for the terminal. Users' text is always `Text`, never markup."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -30,7 +31,9 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, listed, printable
 
-_BAR_CELLS, _MOST_FUNCTIONS, _MOST_COMMANDS = 20, 3, 12
+_BAR_CELLS = 20
+_MOST_FUNCTIONS = 3
+_MOST_COMMANDS = 12
 _PATTERNS = list(zip("█▒▓▄▀░", ("cyan", "red", "green", "magenta", "yellow", "dim"), strict=True))
 _ANY_WIDTH = 1 << 16
 _SPARKS = "▁▂▃▄▅▆▇█"
@@ -38,31 +41,45 @@ _STYLES = {CRITICAL: "bold red", COSTLY: "bold red", WARNING: "bold yellow", MIN
 
 
 def job_screen(job: Job, settings: Settings) -> RenderableType:
-    title, unknowns = f"Job {job.label} ({job.name})", unknowns_of(job)
+    title = f"Job {job.label} ({job.name})"
+    unknowns = unknowns_of(job)
     if job.source == TABLE:
         (facts,) = job_facts.reported_facts(job, settings)[1]
         grid = _grid(unknowns.facts(facts))
         return Group(_text(title, "bold"), *map(_text, job.notes), "", grid, *_unknown(unknowns))
     verdict = job_view.verdict_of(job, settings)
     where = f" on {job.partition}" if job.partition else ""
-    where += f", {counted(job.nodes, 'node')}" if job.partition and job.nodes else ""
-    parts: list[RenderableType] = [
-        _text(f"{title} {ending(job)}{where}", "bold"),
-        *([_text(job.command, "dim")] if job.command else []),
-        "",
-        _gauges(job, settings, unknowns),
-        "",
-    ]
-    more = machine_use.energy_facts(job, settings.carbon) + machine_use.counter_facts(job)
-    more[:0] = machine_use.mount_facts(job)
-    if more := unknowns.facts(more):
+    if job.partition and job.nodes:
+        where += f", {counted(job.nodes, 'node')}"
+    parts: list[RenderableType] = [_text(f"{title} {ending(job)}{where}", "bold")]
+    if job.command:
+        parts.append(_text(job.command, "dim"))
+    parts += ["", _gauges(job, settings, unknowns), ""]
+    parts += _job_details(job, settings, verdict, unknowns)
+    # The title says how a job failed, and a finding has its own headline.
+    is_headline_said = job.state != states.COMPLETED or verdict.findings
+    parts += _verdict(verdict)[1:] if is_headline_said else _verdict(verdict)
+    return Group(
+        *parts, *_unknown(unknowns), "", _text(f"Full page: profjob report {job.label}", "dim")
+    )
+
+
+def _job_details(
+    job: Job, settings: Settings, verdict: Verdict, unknowns: Unknowns
+) -> list[RenderableType]:
+    """The facts and tables between a job's gauges and its verdict."""
+    parts: list[RenderableType] = []
+    facts = machine_use.mount_facts(job) + machine_use.energy_facts(job, settings.carbon)
+    facts += machine_use.counter_facts(job)
+    if more := unknowns.facts(facts):
         parts += [_grid(more), ""]
     if script := command_table(commands_of(job), _MOST_COMMANDS):
         parts += [_known(script, unknowns), ""]
     if verdict.split:
         parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
-    for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1] if job.profile else ():
-        parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
+    if job.profile:
+        for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1]:
+            parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
     if job.throughput:
         parts += [_grid(unknowns.facts(job_facts.work_facts(job, settings))), ""]
     if job.gpu_uses:
@@ -71,12 +88,7 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
         parts += [_known(gpus, unknowns, gpu_facts.WHYS), ""]
     for marked in phases_of(job):
         parts += [_known(marked.table, unknowns), ""]
-    # The title or the first finding has said any other headline.
-    said = job.state != states.COMPLETED or verdict.findings
-    parts += _verdict(verdict)[1 if said else 0 :]
-    return Group(
-        *parts, *_unknown(unknowns), "", _text(f"Full page: profjob report {job.label}", "dim")
-    )
+    return parts
 
 
 def live_screen(job: Job, settings: Settings) -> RenderableType:
@@ -98,14 +110,15 @@ def live_screen(job: Job, settings: Settings) -> RenderableType:
 def progress_line(job: Job) -> str:
     """One line of a running job, for a log or a pipe."""
     use = f"CPU {show_percent(job.core_efficiency)}, peak memory {show_bytes(job.mem_peak_bytes)}"
-    use += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
+    if job.gpus:
+        use += f", GPU {show_percent(job.gpu_utilization)}"
     return printable(f"{job.label} {job.state} {show_duration(job.elapsed_s)}: {use}")
 
 
 def comparison_screen(
     comparison: Comparison, said: Sequence[str] = (), more: Sequence[ViewTable] = ()
 ) -> RenderableType:
-    """`said` is a headline and its evidence, in place of the comparison's own."""
+    """A comparison for the terminal. `said` is a headline and evidence that replace its own."""
     runs = [run for group in comparison.groups for run in (*group.runs, *group.left_out)]
     unknowns = unknowns_of(max(runs, key=lambda run: len(run.recordings)))
     found = [unknowns.table(table) for table in tables(comparison)]
@@ -136,14 +149,15 @@ def _verdict(verdict: Verdict) -> list[RenderableType]:
     shown: list[RenderableType] = [_text(verdict.headline, "bold"), *map(_text, verdict.paragraphs)]
     shown += [_text(note, "yellow") for note in verdict.notes]
     for finding in verdict.main_findings:
-        tag = f"{finding.tag}: " * (finding.loudness in (COSTLY, MINOR))
+        tag = f"{finding.tag}: " if finding.loudness in (COSTLY, MINOR) else ""
         headline = _text(tag + finding.headline, _STYLES.get(finding.loudness, "bold"))
         shown.append(Text.assemble(headline, " ", printable(f"{finding.details} {finding.remedy}")))
     shown += [_text(f"{f.tag}: {f.headline} {f.remedy}", "dim") for f in verdict.minor_findings]
     if verdict.request:
         shown += ["", f"{verdict.request_title}:"]
         shown += [_text(f"  {line}", "cyan") for line in verdict.request_lines]
-        shown += [_text(verdict.request_remark)] if verdict.request_remark else []
+        if verdict.request_remark:
+            shown.append(_text(verdict.request_remark))
     return shown
 
 
@@ -152,9 +166,11 @@ def _titled(found: Sequence[ViewTable], width: int = _ANY_WIDTH) -> list[Rendera
     for table in found:
         parts += ["", _text(table.title, "bold")]
         if table.rows:
-            parts.append(filled := _filled(table.headings, table.rows))
+            filled = _filled(table.headings, table.rows)
             squeeze(filled, table.headings, table.rows, width)
-        parts += [_text(table.remark, "dim")] if table.remark else []
+            parts.append(filled)
+        if table.remark:
+            parts.append(_text(table.remark, "dim"))
     return parts
 
 
@@ -186,7 +202,8 @@ def _grid(pairs: Facts) -> Table:
 
 
 def _known(table: ViewTable, unknowns: Unknowns, whys: dict[str, str] | None = None) -> Table:
-    return _filled(*unknowns.table(table, whys=whys)[1:3])
+    known = unknowns.table(table, whys=whys)
+    return _filled(known.headings, known.rows)
 
 
 def _unknown(unknowns: Unknowns) -> list[RenderableType]:
@@ -210,8 +227,10 @@ def _gauges(job: Job, settings: Settings, unknowns: Unknowns) -> Table:
 
 
 def _split(split: Split) -> Text:
-    """Each part has a pattern of its own, for a terminal without colours."""
-    bar, keys, reached = Text(), Text(), 0.0
+    """A bar of shares with its key. Each part has its own pattern, for terminals without colour."""
+    bar = Text()
+    keys = Text()
+    reached = 0.0
     for part in split.parts:
         sign, style = _PATTERNS[part.place]
         reached += part.share
@@ -221,14 +240,14 @@ def _split(split: Split) -> Text:
 
 
 def _last(values: list[float]) -> float | None:
-    return next((value for value in reversed(values) if value == value), None)
+    return next((value for value in reversed(values) if not math.isnan(value)), None)
 
 
 def _spark(values: list[float], top: float | None, cells: int = 48) -> str:
-    """A gap stands for what is unknown."""
+    """A sparkline of the values, with a gap where they are unknown."""
     step = max(len(values) / cells, 1)
     chunks = [values[int(i * step) : int((i + 1) * step)] for i in range(min(len(values), cells))]
-    peaks = [max((value for value in chunk if value == value), default=None) for chunk in chunks]
+    peaks = [max((v for v in chunk if not math.isnan(v)), default=None) for chunk in chunks]
     top = max([top or 0, *filter(None, peaks)]) or 1
     return "".join(
         " " if p is None else _SPARKS[round(p / top * (len(_SPARKS) - 1))] for p in peaks

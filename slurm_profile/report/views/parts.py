@@ -12,7 +12,8 @@ Facts = list[tuple[str, str]]
 _T = TypeVar("_T")
 # Each heading, and what makes an item's cell under it. None leaves the column out.
 Columns = Mapping[str, Callable[[_T], str] | None]
-_MOST_NAME_CHARACTERS, WIDEST_CELL = 60, 16
+_MOST_NAME_CHARACTERS = 60
+WIDEST_CELL = 16
 
 
 class Name(str):
@@ -94,10 +95,10 @@ GOOD, MIXED, BAD, OPEN = "good", "mixed", "bad", "open"
 
 
 class Answers(NamedTuple):
-    """A page's first screen: did it go well, where did the time go, and what is to change.
+    """A page's first screen: did it go well, where did the time go, and what should change.
 
-    A verdict's paragraphs that are among these are not shown again. `lines` get a Copy button,
-    unless they are only to be read.
+    A verdict's paragraphs that appear here are not shown again. `lines` get a Copy button if
+    `can_paste` is true.
     """
 
     tone: str
@@ -136,7 +137,7 @@ class Verdict(NamedTuple):
 
     @property
     def main_findings(self) -> list[Finding]:
-        """The first is the reason for the headline, however little is at stake."""
+        """The findings to show in full: all but minor ones, and always the headline's own."""
         return [f for n, f in enumerate(self.findings) if f.loudness != MINOR or not n]
 
     @property
@@ -162,7 +163,7 @@ def table_of(
 
 
 def narrowed(table: Table, width: int, optional: Sequence[str]) -> Table:
-    """Without as many of the `optional` columns, in their order, as keep it from fitting."""
+    """Drop `optional` columns, in their order, until the table fits in `width` characters."""
     columns = dict(zip(table.headings, zip(table.headings, *table.rows, strict=True), strict=True))
     # A heading may take several lines, and so may a long name.
     widths = {
@@ -184,6 +185,9 @@ def job_title(label: str, name: str, kind: str = "Job") -> str:
 
 def request_remark(removed: list[str], rivals: list[str]) -> str:
     """What must leave a job script when the next request goes in."""
-    said = [f"Remove {listed(removed, 10)}."] if removed else []
-    said += [f"If it is there, remove {either(rivals)}."] if rivals else []
+    said = []
+    if removed:
+        said.append(f"Remove {listed(removed, 10)}.")
+    if rivals:
+        said.append(f"If it is there, remove {either(rivals)}.")
     return " ".join(said)

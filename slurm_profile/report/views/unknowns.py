@@ -36,10 +36,11 @@ _REASONS = {
 
 
 class Unknowns:
-    """`why` gives the reason for a figure, by its name."""
+    """Collects the figures that are unknown. `why` gives the reason for a figure, by its name."""
 
     def __init__(self, why: Callable[[str], str]) -> None:
-        self._why, self._found = why, dict[str, str]()
+        self._why = why
+        self._found: dict[str, str] = {}
 
     def add(self, what: str, why: str | None = None) -> None:
         self._found.setdefault(what, why or self._why(what))
@@ -57,7 +58,7 @@ class Unknowns:
     def table(
         self, table: Table, why: str | None = None, whys: dict[str, str] | None = None
     ) -> Table:
-        """Without the columns of which nothing is known. `whys` are by heading."""
+        """Drop and note the columns of which nothing is known. `whys` has reasons by heading."""
         kept = [0]
         for place, heading in enumerate(table.headings[1:], 1):
             if {row[place] for row in table.rows} - {"", "-", "–"} == {UNKNOWN}:
@@ -109,7 +110,7 @@ def _why_no(metric: Metric, job: Job) -> str:
 
 
 def _joined(names: list[str]) -> str:
-    """A name may have a comma of its own."""
+    """List names in a sentence, with semicolons if a name has a comma of its own."""
     if any("," in name for name in names):
         return "; ".join(names)
     return listed(names, _MOST_NAMED)

@@ -11,15 +11,17 @@ from slurm_profile.settings.loading import Settings
 
 
 def with_array(job: Job, tasks: list[Job], is_whole: bool, settings: Settings) -> dict[str, Any]:
-    """The figures are that one task's. If the array `is_whole`, the verdict is that of all."""
+    """The JSON of the task `job`, with a summary of its array.
+
+    The figures are that task's own. If `is_whole`, the state and the verdict are the whole array's.
+    """
     unstarted = unstarted_tasks(tasks)
     may_cut = array.is_known_whole([task.state for task in tasks], len(unstarted))
     found = array.review(tasks, settings, read_activity, may_cut)
-    spreads = {
-        figure: (spread := array.spread([getattr(task, figure) for task in tasks]))
-        and spread._asdict()
-        for figure in ("elapsed_s", "cpu_efficiency", "mem_peak_bytes", "gpu_utilization")
-    }
+    spreads = {}
+    for figure in ("elapsed_s", "cpu_efficiency", "mem_peak_bytes", "gpu_utilization"):
+        spread = array.spread([getattr(task, figure) for task in tasks])
+        spreads[figure] = spread._asdict() if spread else None
     request = " ".join(found.request.options) or None
     summary = job_summary(job, settings)
     summary["array"] = {

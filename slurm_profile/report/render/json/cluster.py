@@ -10,6 +10,7 @@ from slurm_profile.model.totals import Use
 def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) -> dict[str, Any]:
     totals, earlier, offered = review.totals, review.earlier, review.offered_by_partition
     nodes = review.nodes or NodeChecks()
+    energy_j = sum(part.energy_j for part in totals.energy) or None
     lists: dict[str, Sequence[Any]] = {
         **{name: getattr(totals, name) for name in ("users", "accounts", "workloads", "trend")},
         "memory_waste": review.memory_wasters,
@@ -24,7 +25,7 @@ def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) 
         **_figures(review.total),
         "recorded_jobs": totals.recorded,
         "cost_unit": currency,
-        "energy_j": (energy_j := sum(part.energy_j for part in totals.energy) or None),
+        "energy_j": energy_j,
         "co2_g": review.carbon.grams(energy_j),
         "energy": [part._asdict() for part in totals.energy],
         "notes": notes,

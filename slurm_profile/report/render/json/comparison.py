@@ -55,7 +55,8 @@ def _group(
     comparison: Comparison, group: Group, explained: list[tuple[Group, Difference]]
 ) -> dict[str, Any]:
     medians = ("cpus", "gpus", "queue_wait_s", "cpu_efficiency", "mem_peak_bytes", "energy_j")
-    rate, profile = group.median("rate"), group.typical.profile if group.runs else None
+    rate = group.median("rate")
+    profile = group.typical.profile if group.runs else None
     return {
         "key": group.key,
         "runs": len(group.runs),

@@ -21,7 +21,8 @@ def array_charts(tasks: list[Job]) -> list[Chart]:
         known = [(task, value) for task in tasks if (value := getattr(task, figure)) is not None]
         if len(known) < 2:
             continue
-        top, lines = max(value for _, value in known), []
+        top = max(value for _, value in known)
+        lines = []
         unit, name = time_unit(max(top, 2)) if figure == "elapsed_s" else byte_unit(max(top, MIB))
         size = math.ceil(len(known) / _MOST_POINTS)
         for place, (completed, label, kind) in enumerate(_KINDS):
@@ -33,7 +34,7 @@ def array_charts(tasks: list[Job]) -> list[Chart]:
                 lines.append(Line(label, kind, x, y, place, notes=notes))
         last = max(_index(task) for task, _ in known)
         axes = linear_axis("Task", last, show_count, 1), linear_axis(name, top / unit)
-        caption = f"The highest of every {size}." * (size > 1)
+        caption = f"The highest of every {size}." if size > 1 else ""
         charts.append(Chart(figure, title, *axes, lines, caption))
     return charts
 

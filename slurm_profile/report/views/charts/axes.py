@@ -13,11 +13,12 @@ from slurm_profile.text.units import DAY_S, HOUR_S, show_count, show_duration, s
 _MOST_TICKS = 5
 # The distances that ticks on an axis of time may have. A page's script takes these too.
 TIME_STEPS_S = (
-    *(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
+    0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5,
+    1, 2, 5, 10, 15, 30,
     *(60 * n for n in (1, 2, 5, 10, 15, 30)),
     *(HOUR_S * n for n in (1, 2, 3, 6, 12)),
     *(DAY_S * n for n in (1, 2, 7, 14, 28, 91, 182, 364)),
-)
+)  # fmt: skip
 
 
 class Axis(NamedTuple):
@@ -28,7 +29,7 @@ class Axis(NamedTuple):
     is_log: bool = False
 
     def shares(self, values: Values | Sequence[float]) -> Values:
-        """How far along it each value lies."""
+        """Each value's position along the axis, from 0 to 1."""
         every = np.array([self.low, self.high, *values], dtype=float)
         every = np.log(every) if self.is_log else every
         found: Values = (every[2:] - every[0]) / (every[1] - every[0])
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
 def linear_axis(
     title: str, top: float, show: Callable[[float], str] = show_number, least_step: float = 0
 ) -> Axis:
-    """From 0 to a little over `top`."""
+    """A linear axis from 0 to a little over `top`."""
     high = 1.2 * top or 1
     power = 10.0 ** math.floor(math.log10(high / _MOST_TICKS))
     step = max(
@@ -50,15 +51,24 @@ def linear_axis(
 def log_axis(
     title: str, low: float, high: float, show: Callable[[float], str] = show_number
 ) -> Axis:
-    low, high = low / (room := max((high / low) ** 0.08, 1.05)), high * room
+    room = max((high / low) ** 0.08, 1.05)
+    low /= room
+    high *= room
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    steps = (1, 1.5, 2, 3, 5, 7) if high < 5 * low else (1, 2, 5) if high < 100 * low else (1,)
-    ticks = [tick for n in powers for step in steps if low <= (tick := step * 10.0**n) <= high]
+    steps: tuple[float, ...]
+    if high < 5 * low:
+        steps = (1, 1.5, 2, 3, 5, 7)
+    elif high < 100 * low:
+        steps = (1, 2, 5)
+    else:
+        steps = (1,)
+    candidates = (step * 10.0**power for power in powers for step in steps)
+    ticks = [tick for tick in candidates if low <= tick <= high]
     return Axis(title, low, high, [(tick, show(tick)) for tick in _some(ticks)], True)
 
 
 def size_axis(title: str, sizes: Sequence[float]) -> Axis:
-    """It marks some of the sizes that were tried, and no places between them."""
+    """An axis of sizes, with ticks only at some of the sizes that were tried."""
     room = (sizes[-1] - sizes[0]) / 20 or 1
     axis = Axis(title, sizes[0] - room, sizes[-1] + room, [])
     axis = log_axis(title, sizes[0], sizes[-1]) if sizes[0] > 0 else axis
@@ -70,16 +80,22 @@ def show_size(size: float) -> str:
 
 
 def time_axis(span_s: float, first_time: float | None = None) -> Axis:
-    """From a job's start, or with a `first_time`, by the clock."""
+    """An axis of time since a job's start, or of the clock's time if `first_time` is given."""
     step_s = next((s for s in TIME_STEPS_S if span_s / s <= _MOST_TICKS), span_s / _MOST_TICKS)
     if first_time is None:
         places = [n * step_s for n in range(int(span_s / step_s) + 1)]
         return Axis("", 0, span_s, [(at, show_duration(at) if at else "0") for at in places])
     first_s = -(first_time + time.localtime(first_time).tm_gmtoff) % step_s
-    form = "%Y-%m-%d" if step_s > 30 * DAY_S else "%b %d" if step_s >= DAY_S else "%a %H:%M"
-    form = "%H:%M:%S" if step_s < 60 else form
-    # Noon is on the same date whether or not the clocks have changed.
-    noon_s = DAY_S / 2 * (step_s >= DAY_S)
+    if step_s > 30 * DAY_S:
+        form = "%Y-%m-%d"
+    elif step_s >= DAY_S:
+        form = "%b %d"
+    elif step_s >= 60:
+        form = "%a %H:%M"
+    else:
+        form = "%H:%M:%S"
+    # Dates are read at noon, which is on the same day whether or not the clocks have changed.
+    noon_s = DAY_S / 2 if step_s >= DAY_S else 0
     places = [first_s + n * step_s for n in range(math.floor((span_s - first_s) / step_s) + 1)]
     ticks = [(at, time.strftime(form, time.localtime(first_time + at + noon_s))) for at in places]
     return Axis("", 0, span_s, ticks)

@@ -13,13 +13,18 @@ _WIDE_RANGE = 30
 
 
 def time_against_cost(comparison: Comparison) -> list[Chart]:
-    if len(groups := comparison.rivals) < 2:
+    groups = comparison.rivals
+    if len(groups) < 2:
         return []
-    scale, unbeaten, lines = cost_scale(comparison), comparison.unbeaten, []
+    scale = cost_scale(comparison)
+    unbeaten = comparison.unbeaten
+    lines = []
     unit_s, unit = time_unit(max(group.pace_s or 0 for group in groups))
     beaten = [group for group in groups if not any(group is each for each in unbeaten)]
     kinds = ("Nothing beats it", POINTS, 0, unbeaten), ("Another beats it", RINGS, 1, beaten)
-    for name, kind, place, same in (each for each in kinds if each[-1]):
+    for name, kind, place, same in kinds:
+        if not same:
+            continue
         x = [(group.pace_s or 0) / unit_s for group in same]
         y = [(group.charge or 0) * scale.factor for group in same]
         names = [label(comparison, group) for group in same]

@@ -14,7 +14,8 @@ def gpu_charts(job: Job) -> list[Chart]:
     if not job.gpu_uses:
         return []
     series = gpu_series_of(job)
-    lines, edges_s, single = series.lines, series.edges_s, len(job.gpu_uses) == 1
+    lines, edges_s = series.lines, series.edges_s
+    single = len(job.gpu_uses) == 1
     crowded = not all(gpu.alone for gpu in job.gpu_uses)
 
     def plot(line: str, label: str, unit: tuple[float, str], *others: tuple[str, str]) -> Plot:
@@ -32,18 +33,19 @@ def gpu_charts(job: Job) -> list[Chart]:
             drawn.line(edges_s, values, name, index, fill=single and not index)
         return drawn
 
-    whole = [("utilization", "With neighbours")] * crowded
-    # Between them, processes under MPS have all of a card's use, though none knows its part.
+    whole = [("utilization", "With neighbours")] if crowded else []
+    # Under MPS no process knows its own part, but together they make up all of a card's use.
     unsplit = np.isnan(lines["own_utilization"]).mean() > 0.5 and not crowded
+    use = "utilization" if unsplit else "own_utilization"
     busy = plot(
-        use := "utilization" if unsplit else "own_utilization",
+        use,
         "Busy for the job",
         (0.01, "%"),
         *whole,
         ("sm_activity", "SM activity: how much of it was filled"),
     )
     size_bytes = max(gpu.gpu.mem_bytes or 0 for gpu in job.gpu_uses)
-    whole = [("mem_bytes", "With neighbours")] * crowded
+    whole = [("mem_bytes", "With neighbours")] if crowded else []
     memory = plot("own_mem_bytes", "Used by the job", byte_unit(max(size_bytes, MIB)), *whole)
     power = plot("power_w", "The whole card", (1, "W"))
     limit_w = max(gpu.gpu.power_limit_w or 0 for gpu in job.gpu_uses)

@@ -49,7 +49,7 @@ def _cpu(job: Job, series: Series, caption: str) -> Chart | None:
     plot.line(series.edges_s, cores, "Used", 0, fill=True)
     plot.line(series.edges_s, series.total("system_cores"), "Of that, in the kernel", 1)
     if job.cores and not job.unmeasured:
-        threads = f" cores ({job.cpus:,} threads)" * (job.threads_per_core > 1)
+        threads = f" cores ({job.cpus:,} threads)" if job.threads_per_core > 1 else ""
         label = f"{'Requested' if job.on_slurm else 'Available'}: {job.cores:,}{threads}"
         plot.limit(job.cores, label)
     return plot.chart("cpu", "CPU", caption)
@@ -101,9 +101,8 @@ def _by_node(job: Job, series: Series) -> list[Chart | None]:
     unit = byte_unit(max(np.nanmax(memory, initial=MIB), limit_bytes))
     memory_plot = _node_plot(series, memory, unit, memory_outliers(job))
     if limit_bytes:
-        memory_plot.limit(
-            limit_bytes, f"Requested: {'up to ' * _uneven(job)}{show_bytes(limit_bytes)}"
-        )
+        qualifier = "up to " if _uneven(job) else ""
+        memory_plot.limit(limit_bytes, f"Requested: {qualifier}{show_bytes(limit_bytes)}")
     is_wide = len(series.nodes) > MOST_LINES and is_known(shares)
     return [
         heat_map("node-map", "node", series.edges_s[-1], series.nodes, shares) if is_wide else None,
@@ -119,9 +118,11 @@ def _uneven(job: Job) -> bool:
 def _node_plot(series: Series, rows: Values, unit: tuple[float, str], odd: list[Outlier]) -> Plot:
     plot = Plot(series.edges_s[-1], *unit)
     named = series.nodes
+    first_place = 0
     if len(named) > MOST_LINES:
         plot.band(series.edges_s, rows, "node")
         named = [outlier.node for outlier in odd[:_MOST_OUTLIER_LINES]]
-    for index, name in enumerate(named, int(named is not series.nodes)):
+        first_place = 1  # The band has the first colour.
+    for index, name in enumerate(named, first_place):
         plot.line(series.edges_s, rows[series.nodes.index(name)], printable(name), index)
     return plot

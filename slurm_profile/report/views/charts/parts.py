@@ -15,13 +15,17 @@ PLACES = 6
 MOST_LINES = 4
 # More rows would be thinner than a screen can show.
 _MOST_ROWS = 128
-# The first three hold a value from each `x` to the next. A guide is what the data is held against.
+# The kinds of line. Steps, filled steps and bands hold a value from each `x` to the next. A guide
+# is a reference for the data, such as a limit.
 STEPS, FILLED, BAND, GUIDE = "steps", "filled", "band", "guide"
 JOINED, POINTS, RINGS, CROSSES = "joined", "points", "rings", "crosses"
 
 
 class Line(NamedTuple):
-    """A band lies above its `bottom`. Points may each have a `note`, and a name beside them."""
+    """One line or set of points.
+
+    A band reaches from `bottom` up to `y`. Each point may have a note, and a name beside it.
+    """
 
     label: str
     kind: str
@@ -41,7 +45,7 @@ class HeatMap(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """`id` is unique on its page. The title of `y` is the unit of its values."""
+    """A chart. `id` is unique on its page, and the title of `y` is the unit of its values."""
 
     id: str
     title: str
@@ -56,7 +60,9 @@ class Plot:
     """Values over time. They are given in base units, and shown in multiples of `unit`."""
 
     def __init__(self, span_s: float, unit: float, unit_name: str) -> None:
-        self._span_s, self._unit, self._unit_name = span_s, unit, unit_name
+        self._span_s = span_s
+        self._unit = unit
+        self._unit_name = unit_name
         self._lines: list[Line] = []
 
     @property
@@ -71,11 +77,12 @@ class Plot:
             self._lines.append(Line(label, kind, edges_s, values / self._unit, place % PLACES))
 
     def band(self, edges_s: Values, rows: Values, noun: str) -> None:
-        """From the lowest of several rows to the highest, with their median as a line."""
+        """Add a band from the lowest row to the highest, with their median as a line."""
         if not is_known(rows):
             return
-        rows = np.sort(rows, axis=0)  # With the unknown ones last.
-        last, columns = (~np.isnan(rows)).sum(axis=0) - 1, np.arange(rows.shape[1])
+        rows = np.sort(rows, axis=0)  # This puts the unknown values last.
+        last = (~np.isnan(rows)).sum(axis=0) - 1
+        columns = np.arange(rows.shape[1])
         bottom, top = rows[0] / self._unit, rows[last, columns] / self._unit
         self._lines.append(Line(f"Lowest to highest {noun}", BAND, edges_s, top, 0, bottom))
         median = (rows[last // 2, columns] + rows[(last + 1) // 2, columns]) / 2
@@ -93,7 +100,10 @@ class Plot:
 
 
 def heat_map(id: str, noun: str, span_s: float, names: list[str], shares: Values) -> Chart:
-    """Of very many rows, each run of neighbours shows its least busy, so that none hides."""
+    """A heat map of how busy each node or GPU was.
+
+    If there are too many rows, each run of neighbours shows its least busy one, so none is hidden.
+    """
     size = math.ceil(len(names) / _MOST_ROWS)
     means = np.nansum(shares, axis=1) / np.maximum((~np.isnan(shares)).sum(axis=1), 1)
     rows = [
@@ -110,8 +120,9 @@ def heat_map(id: str, noun: str, span_s: float, names: list[str], shares: Values
 
 
 def picks_note(series: Series) -> str:
-    text = f" Drawn from {series.picks:,} samples of each node. The figures count them all."
-    return text * bool(series.picks)
+    if not series.picks:
+        return ""
+    return f" Drawn from {series.picks:,} samples of each node. The figures count them all."
 
 
 def is_known(values: Values) -> bool:

@@ -20,7 +20,9 @@ def crossover_chart(found: Crossover) -> Chart:
     races = {"End to end" if found.compute else "Speed-up": found.overall}
     if found.compute:
         races["Compute alone"] = found.compute
-    sizes, key, lines = list(found.overall.speedups), printable(found.key)[:40], []
+    sizes = list(found.overall.speedups)
+    key = printable(found.key)[:40]
+    lines = []
     for place, (name, race) in enumerate(races.items()):
         x, y = list(race.speedups), list(race.speedups.values())
         notes = [f"{key} {show_size(at)}: {show_factor(n)}" for at, n in race.speedups.items()]
@@ -32,8 +34,11 @@ def crossover_chart(found: Crossover) -> Chart:
 
 
 def _chart(alike: list[Scaling], figure: str) -> Chart:
-    shown, first, lines = alike[:PLACES], alike[0], []
-    noun, show = NOUNS[first.resource], show_factor if figure == "speedup" else show_percent
+    shown = alike[:PLACES]
+    first = alike[0]
+    noun = NOUNS[first.resource]
+    show = show_factor if figure == "speedup" else show_percent
+    lines = []
     for place, series in enumerate(shown):
         x, y = ([getattr(point, name) for point in series.points] for name in ("size", figure))
         notes = [f"{counted(size, noun)}: {show(value)}" for size, value in zip(x, y, strict=True)]

@@ -15,7 +15,7 @@ from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import UNKNOWN, show_percent
 from slurm_profile.text.words import as_code, printable
 
-# The share of the core-hours that went to jobs which completed, or still run.
+# Each tone, from the least share of core-hours that went to completed or running jobs.
 _TONES = ((0.9, GOOD, "Yes:"), (0.5, MIXED, "Partly:"), (0, BAD, "No:"))
 _NOT_FAILED = {states.COMPLETED, states.ENDED, states.PROBED, *states.ACTIVE}
 _NOTABLE_SHARE = 0.05
@@ -35,9 +35,10 @@ def answers_of(review: ClusterReview, currency: str) -> Answers | None:
     )
     if review.choice.states:
         tone, outcome = OPEN, "These jobs were chosen by how they ended."
-    well = [" ".join(held_sentences(review, currency)), " ".join(trouble_sentences(review))]
-    wasted = [" ".join(waste_sentences(review, currency))]
-    well, wasted = (list(filter(None, texts)) for texts in (well, wasted))
+    paragraphs = held_sentences(review, currency), trouble_sentences(review)
+    well = [" ".join(sentences) for sentences in paragraphs if sentences]
+    waste = waste_sentences(review, currency)
+    wasted = [" ".join(waste)] if waste else []
     return Answers(tone, outcome, well, [_split(review)], wasted, *_change(review))
 
 
@@ -57,9 +58,8 @@ def _change(review: ClusterReview) -> tuple[str, list[str]]:
     if review.nodes and review.nodes.failing:
         node = review.nodes.failing[0].name
         command = f"profjob list --node {shlex.quote(node)} --state failed,node_fail{since or ''}"
-        return f"Check the node {as_code(node)} first. These are the jobs that failed there:", [
-            command
-        ]
+        text = f"Check the node {as_code(node)} first. These are the jobs that failed there:"
+        return text, [command]
     worst = next(iter(review.totals.workloads), None)
     amounts = (worst.wasted_core_hours, worst.wasted_gpu_hours) if worst else (None, None)
     is_wasteful = (review.total.wasted_share or 0) >= _NOTABLE_SHARE or amounts[1]
@@ -70,4 +70,5 @@ def _change(review: ClusterReview) -> tuple[str, list[str]]:
     text = f"Start with {as_code(name)} of {printable(user)}, which wasted the most: "
     text += f"{show_amount(amounts[1] or amounts[0], unit)}. Each job's page says what to change."
     whose = "--all-users" if user == UNKNOWN else f"--user {shlex.quote(user)}"
-    return text, [f"profjob list {whose} --sort {'gpu_' * bool(amounts[1])}waste{since or ''}"]
+    order = "gpu_waste" if amounts[1] else "waste"
+    return text, [f"profjob list {whose} --sort {order}{since or ''}"]

@@ -8,7 +8,7 @@ from slurm_profile.text.units import HOUR_S
 
 
 def cluster_charts(trend: list[Point], capacity: tuple[int, int]) -> list[Chart]:
-    """`capacity` is in cores and GPUs, or 0 if it is unknown."""
+    """Chart held and busy cores and GPUs. `capacity` counts the cluster's, or is 0 if unknown."""
     if not trend:
         return []
     columns = np.nan_to_num(np.array(trend, dtype=float).T)

@@ -12,7 +12,7 @@ from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_coarse, show_percent, show_span, show_time
 from slurm_profile.text.words import counted, either, listed
 
-# What jobs that did not finish their work ended as, in a sentence.
+# How a sentence words each state of a job that did not finish its work.
 _UNFINISHED = {
     states.FAILED: "failed",
     states.TIMEOUT: "timed out",
@@ -24,8 +24,11 @@ _UNFINISHED = {
 
 def verdict_of(review: ClusterReview, gaps: Gaps, currency: str) -> Verdict:
     total, period = review.total, show_span(review.since, review.until)
-    about = [counted(total.jobs, "job"), counted(len(review.totals.users), "user"), period]
-    about = about if total.jobs else about[2:] * bool(review.since and review.until)
+    about = []
+    if total.jobs:
+        about = [counted(total.jobs, "job"), counted(len(review.totals.users), "user"), period]
+    elif review.since and review.until:
+        about = [period]
     paragraphs = (
         held_sentences(review, currency),
         waste_sentences(review, currency),
@@ -57,7 +60,8 @@ def summary(review: ClusterReview) -> str:
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
     which = "that jobs held" if total.is_all_measured else "that were measured"
-    return f"{text} {which} sat idle" + " or waited in MPI" * has_mpi(review)
+    how = "sat idle or waited in MPI" if has_mpi(review) else "sat idle"
+    return f"{text} {which} {how}"
 
 
 def has_mpi(review: ClusterReview) -> bool:
@@ -73,8 +77,11 @@ def show_change(now: float | None, before: float | None) -> str:
 
 def held_words(use: Use, currency: str) -> str:
     text = show_amount(use.core_hours, "core-hours")
-    text += f" and {show_amount(use.gpu_hours, 'GPU-hours')}" if use.gpu_hours else ""
-    return text + (f", worth {show_amount(use.cost, currency)}" if use.cost else "")
+    if use.gpu_hours:
+        text += f" and {show_amount(use.gpu_hours, 'GPU-hours')}"
+    if use.cost:
+        text += f", worth {show_amount(use.cost, currency)}"
+    return text
 
 
 def held_sentences(review: ClusterReview, currency: str) -> list[str]:
@@ -96,7 +103,8 @@ def held_sentences(review: ClusterReview, currency: str) -> list[str]:
 
 
 def waste_sentences(review: ClusterReview, currency: str) -> list[str]:
-    total, sentences = review.total, []
+    total = review.total
+    sentences = []
     amounts = {
         "core-hours": total.wasted_core_hours,
         "GPU-hours": total.wasted_gpu_hours,
@@ -128,7 +136,8 @@ def trouble_sentences(review: ClusterReview) -> list[str]:
         ([node.node for node in nodes.slow], "The same work runs slower on {}."),
         ([node.name for node in nodes.stopped], "The agent has stopped on {}."),
     ):
-        sentences += [text.format(listed(names, 3))] if names else []
+        if names:
+            sentences.append(text.format(listed(names, 3)))
     return sentences
 
 
@@ -147,7 +156,8 @@ def _gauges(review: ClusterReview) -> list[Gauge]:
 
 
 def _notes(review: ClusterReview) -> list[str]:
-    total, found = review.total, []
+    total = review.total
+    found = []
     if not total.jobs:
         hint = "To see Slurm's history here, follow `profjob import --help`."
         return [] if review.choice.lists else [hint]
@@ -168,8 +178,9 @@ def _notes(review: ClusterReview) -> list[str]:
             "None of that counts as their waste."
         )
     if total.cost and total.core_hours:
-        free = 1 - (total.priced_core_hours or 0) / total.core_hours
-        found += [f"{show_percent(free)} of the core-hours have no price."] * (free >= 0.01)
+        unpriced_share = 1 - (total.priced_core_hours or 0) / total.core_hours
+        if unpriced_share >= 0.01:
+            found.append(f"{show_percent(unpriced_share)} of the core-hours have no price.")
     if (accounted := total.jobs - review.totals.recorded) > 0:
         found.append(
             f"{counted(accounted, 'job')} {'is' if accounted == 1 else 'are'} known only from "

@@ -20,10 +20,17 @@ from slurm_profile.text.units import (
 )
 
 _MOST_NAME_CHARACTERS = 48
-# In a narrow window or a mail these are left out, in this order.
+# In a narrow window or a mail, these columns are left out in this order.
 _OPTIONAL = (
-    *("Long wait", "Jobs", "Of those, in MPI", "GPU-hours", "Unused GiB-hours", "Memory used"),
-    *("Users", "Median wait", "CPU busy"),
+    "Long wait",
+    "Jobs",
+    "Of those, in MPI",
+    "GPU-hours",
+    "Unused GiB-hours",
+    "Memory used",
+    "Users",
+    "Median wait",
+    "CPU busy",
 )
 OPTIONAL = list(dict.fromkeys(name.replace(HOURS, time) for name in _OPTIONAL for time in TIMES))
 _DETAILS = ("Totals", "How jobs ended", "Programs", "Unused memory by user", "Waste by workload")
@@ -31,7 +38,7 @@ _Show = Callable[[float | None], str]
 
 
 def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
-    """Those that have rows. A long one shows its first `most`."""
+    """The review's tables that have something to say. A long one shows its first `most` rows."""
     totals, cells = review.totals, use_columns(review.total, currency)
     cells["Held"] = _of_capacity(review)
     cells["Of those, in MPI"] = (
@@ -44,14 +51,15 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
         count = totals.workload_count if uses is totals.workloads else len(uses)
         return table_of(title, uses[:rows], columns, _rest(count, rows))
 
-    held, cost = ("Jobs", "Core-hours", "Share"), f"Cost ({currency})"
+    held = ("Jobs", "Core-hours", "Share")
+    cost = f"Cost ({currency})"
     busy = ("CPU busy", "Memory used", "GPU-hours", "GPU busy", "Median wait", "Long wait")
     waste = ["Jobs", "Core-hours", "Wasted core-hours", "Of those, in MPI", "CPU busy"]
     waste += ["Idle GPU-hours", "Unused GiB-hours", f"Waste ({currency})"]
     partitions = table(
         "Partitions", "Partition", totals.partitions, *held[:2], "Held", *busy, cost, rows=4 * most
     )
-    meaning = "Held is against the partition's cores today. " * bool(review.offered)
+    meaning = "Held is against the partition's cores today. " if review.offered else ""
     meaning += "Memory used is peaks against requests. "
     meaning += "One job in ten waited longer than the long wait."
     memory = ("Jobs", "GiB-hours", "Unused GiB-hours", "Memory used")
@@ -82,12 +90,15 @@ def node_tables(nodes: NodeChecks, most: int) -> list[Table]:
 
 
 def is_main(table: Table) -> bool:
-    """Whether a page shows it at once."""
+    """Whether a page shows this table at once, and does not fold it away."""
     return bool(table.rows) and table.title not in _DETAILS
 
 
 def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | None]:
-    """Those of GPUs, of memory and of money only if `total` has any. See `in_its_hours`."""
+    """The columns of a table of uses, with hours in the unit that `in_its_hours` names.
+
+    A column of GPUs, memory or money is None if `total` has none of that.
+    """
     hours = _hours(total).cell
 
     def of_gpus(figure: str, show: _Show = hours) -> Callable[[Use], str] | None:
@@ -123,7 +134,7 @@ def use_columns(total: Use, currency: str) -> dict[str, Callable[[Use], str] | N
 
 
 def in_its_hours(table: Table, total: Use) -> Table:
-    """With headings that name the unit of `use_columns`, which is minutes or seconds for little."""
+    """Name the unit of `use_columns` in a table's headings: minutes or seconds for small totals."""
     time = _hours(total).unit
     headings = [heading.replace(HOURS, time) for heading in table.headings]
     if headings[0] != "Figure":
@@ -150,7 +161,9 @@ def _of_capacity(review: ClusterReview) -> Callable[[Use], str] | None:
 
 
 def _period(review: ClusterReview, currency: str) -> Table:
-    cells, earlier, rows = use_columns(review.total, currency), review.earlier, []
+    cells = use_columns(review.total, currency)
+    earlier = review.earlier
+    rows = []
     figures = {"Jobs": "jobs", "Users": "user_count", "Core-hours": "core_hours"}
     figures |= {"Wasted core-hours": "wasted_core_hours", "GPU-hours": "gpu_hours"}
     figures |= {"Idle GPU-hours": "wasted_gpu_hours", "Unused GiB-hours": "wasted_gb_hours"}
@@ -161,7 +174,8 @@ def _period(review: ClusterReview, currency: str) -> Table:
             rows.append([heading, cell(review.total)])
             if earlier:
                 # Waits and the count of users do not grow with a period's length.
-                now /= 1 if name.endswith(("_s", "_count")) else earlier.stretch
+                if not name.endswith(("_s", "_count")):
+                    now /= earlier.stretch
                 rows[-1] += [cell(earlier.total), show_change(now, getattr(earlier.total, name))]
     if earlier:
         remark = f"The period before is {show_span(earlier.since, earlier.until)}."
@@ -215,20 +229,22 @@ def _slow_nodes(nodes: NodeChecks, most: int) -> Table:
 
 
 def _idle(idle: float | None, held: int | None) -> str:
-    return (
-        "-"
-        if held == 0
-        else UNKNOWN
-        if idle is None
-        else f"{show_number(round(idle, 1))} of {held:,}"
-    )
+    if held == 0:
+        return "-"
+    if idle is None:
+        return UNKNOWN
+    return f"{show_number(round(idle, 1))} of {held:,}"
 
 
 def _failing_nodes(nodes: NodeChecks, most: int) -> Table:
     rows = [
         [
-            *(named("node", n.name), n.partition or UNKNOWN, f"{n.failed:,} of {n.jobs:,}"),
-            *(show_percent(n.failed / n.jobs), show_percent(n.expected / n.jobs), f"{n.users:,}"),
+            named("node", n.name),
+            n.partition or UNKNOWN,
+            f"{n.failed:,} of {n.jobs:,}",
+            show_percent(n.failed / n.jobs),
+            show_percent(n.expected / n.jobs),
+            f"{n.users:,}",
         ]
         for n in nodes.failing[:most]
     ]

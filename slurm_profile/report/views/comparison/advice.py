@@ -42,9 +42,11 @@ _REASONS = {
 
 
 def place(ask: Ask) -> str:
-    """`2 nodes and 64 CPUs on large`."""
+    """A request in words, such as `2 nodes and 64 CPUs on large`."""
     cpus = ask.cpus and ask.cpus * (ask.tasks or 1) * ask.nodes
-    parts = [counted(ask.nodes, "node")] * (ask.nodes > 1 or not cpus)
+    parts = []
+    if ask.nodes > 1 or not cpus:
+        parts.append(counted(ask.nodes, "node"))
     parts += [counted(n, noun) for n, noun in ((cpus, "CPU"), (ask.gpus * ask.nodes, "GPU")) if n]
     return listed(parts) + (f" on {printable(ask.partition)}" if ask.partition else "")
 
@@ -78,7 +80,7 @@ def evidence(advice: Advice) -> list[str]:
     if (cheaper := advice.cheaper) and cheaper.cost and best.cost:
         longer = show_percent(result_s(cheaper) / result_s(best) - 1)
         less = show_percent(1 - cheaper.cost / best.cost)
-        queue = " with the wait" * bool(best.wait_s or cheaper.wait_s)
+        queue = " with the wait" if best.wait_s or cheaper.wait_s else ""
         lines.append(
             f"With {place(cheaper.ask)} it would take {longer} longer{queue}, and cost {less} less."
         )
@@ -91,7 +93,12 @@ def show_time(option: Option) -> str:
 
 
 def table(advice: Advice) -> Table:
-    deadline_s, more = advice.deadline_s, len(advice.options) - _MOST_ROWS
+    def in_time(option: Option) -> str:
+        if not advice.deadline_s:
+            return "–"
+        return "yes" if meets(option, advice.deadline_s) else "no"
+
+    more = len(advice.options) - _MOST_ROWS
     least = min(filter(None, (option.cost for option in advice.options)), default=None)
     scale = scale_for(least, advice.cost_unit, "runs")
     columns: Columns[Option] = {
@@ -104,7 +111,7 @@ def table(advice: Advice) -> Table:
         "Queue wait": lambda o: "none" if o.wait_s == 0 else show_duration(o.wait_s),
         scale.heading: lambda o: scale.cell(o.cost),
         "Energy": lambda o: show_energy(o.energy_j),
-        "In time": lambda o: ("yes" if meets(o, deadline_s) else "no") if deadline_s else "–",
+        "In time": in_time,
         "From": _basis,
     }
     remark = f"`--json` lists {more:,} more." if more > 0 else ""
@@ -120,7 +127,9 @@ def closing(advice: Advice) -> list[str]:
         others = rivals([each[2:].partition("=")[0] for each in wanted])
         others = [f"--{name}" for name in others if advice.options[0].ask.gpus or "gpu" not in name]
         lines += ["For the job script:", *(f"  #SBATCH {each}" for each in wanted)]
-        lines += [request_remark([], others)] * bool(others) + [""]
+        if others:
+            lines.append(request_remark([], others))
+        lines.append("")
     lines += [f"Partition {name} is left out: {why}." for name, why in advice.left_out.items()]
     if step := advice.next_run:
         cost = f", for about {Cost(step.cost, advice.cost_unit)}" if step.cost else ""
@@ -131,16 +140,20 @@ def closing(advice: Advice) -> list[str]:
 
 def how_to_verify(advice: Advice) -> str:
     command = printable(f"profjob advise {shlex.quote(advice.name)}")
-    probe = f"To try the open options for two minutes each: {command} --probe 2m\n"
-    return (
-        probe * bool(choice.worth_probing(advice))
-        + f"To check the best with a real run: {command} --verify"
-    )
+    verify = f"To check the best with a real run: {command} --verify"
+    if not choice.worth_probing(advice):
+        return verify
+    return f"To try the open options for two minutes each: {command} --probe 2m\n{verify}"
 
 
 def outcome(option: Option, time_s: float) -> str:
     low, high = option.time.range
-    where = "within" if low <= time_s <= high else "below" if time_s < low else "above"
+    if low <= time_s <= high:
+        where = "within"
+    elif time_s < low:
+        where = "below"
+    else:
+        where = "above"
     error = time_s / option.time.value - 1
     return (
         f"It took {show_duration(time_s)}: {show_percent(abs(error))} "

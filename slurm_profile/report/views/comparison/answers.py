@@ -19,8 +19,14 @@ _NOT_AS_TYPED = re.compile(r"\*\*\*|…|\\x[0-9a-f]{2}|/\d+\.tree/")
 
 def answers_of(comparison: Comparison, verdict: Verdict) -> Answers:
     groups, lead = comparison.groups, comparison.fastest
-    done, count = (sum(len(g.runs) + n * len(g.left_out) for g in groups) for n in (0, 1))
-    tone = GOOD if done == count else MIXED if done else BAD
+    done = sum(len(group.runs) for group in groups)
+    count = done + sum(len(group.left_out) for group in groups)
+    if done == count:
+        tone = GOOD
+    elif done:
+        tone = MIXED
+    else:
+        tone = BAD
     outcome = f"{_OUTCOMES[tone]} {done:,} of {counted(count, 'run')} gave a result."
     explained = explanations(comparison)
     time = [text for text in verdict.paragraphs if text in explained]
@@ -41,7 +47,7 @@ def answers_of(comparison: Comparison, verdict: Verdict) -> Answers:
 
 
 def _kinds(comparison: Comparison) -> list[str]:
-    """So that a kind has one colour in every group's bar."""
+    """The kinds of time to show for all groups, so that a kind has one colour in every bar."""
     profiles = [g.typical.profile for g in comparison.groups if g.runs and g.typical.profile]
     return shown_kinds(*profiles)
 

@@ -1,4 +1,4 @@
-"""A cluster's model as tables."""
+"""The rates that calibration measured on each partition, as tables."""
 
 from collections.abc import Callable
 
@@ -27,9 +27,11 @@ _TABLES = {
 
 def tables(calibration: Calibration) -> list[Table]:
     def rate(key: str) -> Callable[[str], str]:
-        return lambda name: show_number(
-            (r := getattr(calibration[name], f"{key}_per_s")) and r / 1e9
-        )
+        def cell(name: str) -> str:
+            per_s = getattr(calibration[name], f"{key}_per_s")
+            return show_number(per_s and per_s / 1e9)
+
+        return cell
 
     hardware: Columns[str] = {
         "Threads": lambda name: show_count(calibration[name].cpus),

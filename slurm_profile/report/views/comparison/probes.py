@@ -8,7 +8,7 @@ from slurm_profile.text.units import UNKNOWN, show_duration, show_rate
 
 
 def projection_table(probes: Sequence[tuple[str, Job, Projection]]) -> Table:
-    """Each with the words for its setting."""
+    """A table of probes, each given as the words for its setting, its job and its projection."""
 
     def span(projection: Projection) -> str:
         return (

@@ -36,7 +36,8 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
         "Parallel efficiency": lambda point: show_percent(point.efficiency),
         scale.heading: lambda point: scale.cell(point.cost_per_unit if per else point.cost),
     }
-    size, bar = counted(best.size, noun), show_percent(series.least_efficiency)
+    size = counted(best.size, noun)
+    bar = show_percent(series.least_efficiency)
     verdict = f"The largest size that is still {bar} efficient is {size}."
     if best is series.points[0]:
         verdict = f"No size above {size} is {bar} efficient."

@@ -34,7 +34,7 @@ _PLAIN_KEYS = ("partition", "name", "gpu_model", "device", "sharing")
 
 
 def label(comparison: Comparison, group: Group) -> str:
-    """`large` for a partition, and `threads=4` for a key that says nothing alone."""
+    """A group's name in a sentence: `large` for a partition, but `threads=4` for a bare value."""
     run = (group.runs or group.left_out)[0]
     values = (
         [group.key] if len(comparison.keys) == 1 else [value_of(run, k) for k in comparison.keys]
@@ -47,7 +47,7 @@ def label(comparison: Comparison, group: Group) -> str:
 
 
 def cost_scale(comparison: Comparison, per_run: bool = False) -> Scale:
-    """For the costs by which its groups are ranked, or else for those of their runs."""
+    """The scale for the costs that rank the groups, or with `per_run` for the costs of runs."""
     per_run = per_run or not comparison.by_rate
     costs = (group.cost if per_run else group.cost_per_unit for group in comparison.groups)
     things = "runs" if per_run else printable(comparison.unit or "units")
@@ -62,7 +62,7 @@ def show_factor(factor: float) -> str:
 
 
 def verdict_of(comparison: Comparison, said: Sequence[str] = ()) -> Verdict:
-    """`said` is a headline and its evidence, in place of the comparison's own."""
+    """A comparison's verdict. `said` is a headline and evidence that replace its own."""
     first, *rest = said or [headline(comparison), *evidence(comparison)]
     runs = counted(sum(len(g.runs) + len(g.left_out) for g in comparison.groups), "run")
     about = f"{', '.join(comparison.names[:3])} · {runs}, by {' and '.join(comparison.keys)}"
@@ -81,23 +81,34 @@ def headline(comparison: Comparison) -> str:
         return f"The GPU {_turn(found.key, found.overall)}."
     done = [label(comparison, group) for group in comparison.groups if group.runs]
     if comparison.fastest is None:
-        if len(done) > 1:
-            return "These runs can't be ranked: some have only a rate, and others only a time."
-        if done and any(run.projection for group in comparison.groups for run in group.runs):
-            return f"Only {done[0]} has a result."
-        return f"Only {done[0]} has completed runs." if done else "None of these runs completed."
-    fastest, cheapest = (
-        label(comparison, lead.best) if lead and lead.confidence != WITHIN_NOISE else None
-        for lead in (comparison.fastest, comparison.cheapest)
-    )
+        return _unranked_headline(comparison, done)
+    return _ranked_headline(comparison, comparison.fastest, len(done))
+
+
+def _unranked_headline(comparison: Comparison, done: list[str]) -> str:
+    """Why there is no ranking. `done` names the groups that have results."""
+    if len(done) > 1:
+        return "These runs can't be ranked: some have only a rate, and others only a time."
+    if done and any(run.projection for group in comparison.groups for run in group.runs):
+        return f"Only {done[0]} has a result."
+    return f"Only {done[0]} has completed runs." if done else "None of these runs completed."
+
+
+def _clear_winner(comparison: Comparison, lead: Lead | None) -> str | None:
+    return label(comparison, lead.best) if lead and lead.confidence != WITHIN_NOISE else None
+
+
+def _ranked_headline(comparison: Comparison, lead: Lead, ranked_groups: int) -> str:
+    """Name the fastest and the cheapest group. `lead` is that of the fastest."""
+    fastest = _clear_winner(comparison, lead)
+    cheapest = _clear_winner(comparison, comparison.cheapest)
     overall = min(comparison.groups, key=lambda group: group.end_to_end_pace_s or math.inf)
-    gain = ratio(comparison.fastest.best.end_to_end_pace_s, overall.end_to_end_pace_s)
+    gain = ratio(lead.best.end_to_end_pace_s, overall.end_to_end_pace_s)
     if fastest and gain and gain > 1 + _NOTABLE:
         return f"{fastest} computes fastest, but {label(comparison, overall)} wins end to end."
     if fastest and fastest == cheapest:
-        both = "faster and cheaper" if len(done) == 2 else "the fastest and the cheapest"
+        both = "faster and cheaper" if ranked_groups == 2 else "the fastest and the cheapest"
         return f"{fastest} is both {both}."
-    lead = comparison.fastest
     beaten = (confidence(lead.best.paces_s, group.paces_s) == CLEAR for group in comparison.groups)
     if not (fastest or cheapest) and any(beaten):
         pair = listed([label(comparison, group) for group in (lead.best, lead.next_best)])
@@ -107,9 +118,8 @@ def headline(comparison: Comparison) -> str:
     time = f"{fastest} is the fastest" if fastest else "None is clearly the fastest"
     if comparison.cheapest is None:
         return f"{time}."
-    return f"{time}, and " + (
-        f"{cheapest} is the cheapest." if cheapest else "none is clearly the cheapest."
-    )
+    cost = f"{cheapest} is the cheapest" if cheapest else "none is clearly the cheapest"
+    return f"{time}, and {cost}."
 
 
 def evidence(comparison: Comparison) -> list[str]:
@@ -136,8 +146,10 @@ def evidence(comparison: Comparison) -> list[str]:
 
 
 def _speed(comparison: Comparison, lead: Lead) -> list[str]:
-    best, other = pair = lead.best, lead.next_best
-    verb, shown = "takes", [show_duration(group.elapsed_s) for group in pair]
+    best, other = lead.best, lead.next_best
+    pair = best, other
+    verb = "takes"
+    shown = [show_duration(group.elapsed_s) for group in pair]
     if comparison.by_rate:
         verb = "does"
         shown = [printable(show_rate(group.median("rate"), comparison.unit)) for group in pair]
@@ -169,7 +181,9 @@ def _crossover(comparison: Comparison) -> list[str]:
     found = comparison.crossover
     if found is None:
         return []
-    (low, first), *_, (high, last) = found.overall.speedups.items()
+    speedups = list(found.overall.speedups.items())
+    low, first = speedups[0]
+    high, last = speedups[-1]
     counted = ", with transfers," if found.compute else ""
     sentences = [
         f"Its speed-up over the CPU{counted} is {show_factor(first)} at {_at(found.key, low)}, "

@@ -28,13 +28,15 @@ from slurm_profile.text.units import (
 from slurm_profile.text.words import printable, singular
 
 _NONE = "–"
-_MOST_RATES, _MOST_RUNS, _NOTABLE_SHARE = 4, 200, 0.05
-# A longer one would widen its column. The table's title has it whole.
+_MOST_RATES = 4
+_MOST_RUNS = 200
+_NOTABLE_SHARE = 0.05
+# A longer unit would widen its column, so only the table's title has it.
 _LONGEST_UNIT = 16
 
 
 def tables(comparison: Comparison) -> list[Table]:
-    """The one by which the groups are ranked comes first."""
+    """The comparison's tables, starting with the one by which the groups are ranked."""
     parts = {"Per run": _per_run(comparison)}
     if comparison.by_rate:
         parts = {f"Per {printable(singular(comparison.unit))}": _per_unit(comparison)} | parts
@@ -49,7 +51,8 @@ def tables(comparison: Comparison) -> list[Table]:
     for title, columns in parts.items():
         table = table_of(title, comparison.groups, columns, empty=empty)
         rows = [[g.key, *row] for g, row in zip(comparison.groups, table.rows, strict=False)]
-        found += [Table(title, [", ".join(comparison.keys), *table.headings], rows)] * bool(rows)
+        if rows:
+            found.append(Table(title, [", ".join(comparison.keys), *table.headings], rows))
     return found
 
 
@@ -68,24 +71,32 @@ def run_tables(comparison: Comparison) -> list[Table]:
     left_out = [(group, run) for group in comparison.groups for run in group.left_out]
     runs = [(group, run) for group in comparison.groups for run in group.runs]
     title = "Probes" if runs and runs[0][1].projection else "Completed runs"
-    return [
-        table_of(name, pairs[-_MOST_RUNS:], columns, remark * (len(pairs) > _MOST_RUNS))
-        for name, pairs in (("Left out of the medians", left_out), (title, runs))
-        for remark in [f"{_MOST_RUNS} of {len(pairs):,} runs are listed."]
-        if pairs
-    ]
+    found = []
+    for name, pairs in (("Left out of the medians", left_out), (title, runs)):
+        remark = ""
+        if len(pairs) > _MOST_RUNS:
+            remark = f"{_MOST_RUNS} of {len(pairs):,} runs are listed."
+        if pairs:
+            found.append(table_of(name, pairs[-_MOST_RUNS:], columns, remark))
+    return found
 
 
 def _state(run: Job) -> str:
-    code = f" (exit code {run.exit_code})" if run.exit_code else ""
-    return run.state + code + ", cut short" * (run.cut_short and run.state != states.CUT_SHORT)
+    text = run.state
+    if run.exit_code:
+        text += f" (exit code {run.exit_code})"
+    if run.cut_short and run.state != states.CUT_SHORT:
+        text += ", cut short"
+    return text
 
 
 def _per_unit(comparison: Comparison) -> Columns[Group]:
     name = printable(comparison.unit or "units")
     unit = name if len(name) <= _LONGEST_UNIT else "units"
     span_s, time = rate_unit(max(group.median("rate") or 0 for group in comparison.groups))
-    rate, scale = sortable(lambda per_s: show_number(per_s * span_s)), cost_scale(comparison)
+    rate = sortable(lambda per_s: show_number(per_s * span_s))
+    scale = cost_scale(comparison)
+    cost_heading = scale._replace(per=scale.per.replace(name, unit)).heading
     return {
         "Runs": _runs,
         f"Rate ({unit}/{time})": lambda g: rate(g.median("rate")),
@@ -93,16 +104,16 @@ def _per_unit(comparison: Comparison) -> Columns[Group]:
         "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], rate),
         **_speedups(comparison),
         "Time per unit": lambda g: show_period(g.pace_s),
-        scale._replace(per=scale.per.replace(name, unit)).heading: lambda g: scale.cell(
-            g.cost_per_unit
-        ),
+        cost_heading: lambda g: scale.cell(g.cost_per_unit),
         "Energy per unit": lambda g: show_energy(g.energy_per_unit_j),
     }
 
 
 def _per_run(comparison: Comparison) -> Columns[Group]:
-    ranked, scale = not comparison.by_rate, cost_scale(comparison, per_run=True)
-    carbon, has_carbon = comparison.carbon, comparison.carbon.grams_per_kwh is not None
+    ranked = not comparison.by_rate
+    scale = cost_scale(comparison, per_run=True)
+    carbon = comparison.carbon
+    has_carbon = carbon.grams_per_kwh is not None
     return {
         "Runs": _runs if ranked else None,
         "CPUs": lambda g: show_count(g.median("cpus")),
@@ -125,7 +136,7 @@ def _by_kind(group: Group) -> dict[str, float]:
 
 
 def _kinds(comparison: Comparison) -> Columns[Group]:
-    """Those that have a notable part of any group's time."""
+    """A column for each kind of CPU time that is a notable part of any group's time."""
     times = {group.key: _by_kind(group) for group in comparison.groups}
 
     def column(kind: str) -> Callable[[Group], str]:

@@ -41,27 +41,33 @@ def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
 
 
 def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
-    text, heard = f"It {ending(job)}.", {finding.loudness for finding in verdict.findings}
+    text = f"It {ending(job)}."
+    heard = {finding.loudness for finding in verdict.findings}
     if job.state in _ENDED_BADLY:
-        return BAD, "No. It did not finish its work." if ending(
-            job
-        ) in verdict.headline else f"No. {text}"
+        if ending(job) in verdict.headline:
+            return BAD, "No. It did not finish its work."
+        return BAD, f"No. {text}"
     if job.state != states.COMPLETED:
         return OPEN, text
     if heard & {CRITICAL, COSTLY, WARNING} or passed_over(job):
         return MIXED, f"Partly. {text}"
-    little = " Little was at stake in a run this small." * (MINOR in heard)
-    return GOOD, f"Yes. {text}{little}"
+    if MINOR in heard:
+        return GOOD, f"Yes. {text} Little was at stake in a run this small."
+    return GOOD, f"Yes. {text}"
 
 
 def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
-    first, lines = next(iter(verdict.findings), None), verdict.request_lines
-    remark = verdict.request_remark * bool(lines)
+    """What to change first: in words, as lines to paste, and with a remark on those lines."""
+    first = next(iter(verdict.findings), None)
+    lines = verdict.request_lines
+    remark = verdict.request_remark if lines else ""
     if job.state == states.FAILED and not (first and first.severity == CRITICAL):
         failure = failure_of(job)
         tail = tail_command(failure) if failure else []
-        return f"Mend the failure first.{_WHERE_TO_LOOK * bool(tail or not job.on_slurm)}", tail, ""
-    if (failed := passed_over(job)) and not first:
+        hint = _WHERE_TO_LOOK if tail or not job.on_slurm else ""
+        return f"Mend the failure first.{hint}", tail, ""
+    failed = passed_over(job)
+    if failed and not first:
         tail = tail_command(Failure(None, False, None, output_files(failed, job.request)))
         return f"Check whether that failure matters.{_WHERE_TO_LOOK}", tail, ""
     if first:
@@ -72,8 +78,10 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
         return first.fix, [*lines, *exclusions, *settings], remark
     if job.running or job.source == TABLE:
         return "Nothing so far." if job.running else "A table says too little to tell.", [], ""
-    where = "This request would fit it:" if job.on_slurm else "To run it on a cluster:"
-    return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark
+    text = "Nothing was found."
+    if lines:
+        text += " This request would fit it:" if job.on_slurm else " To run it on a cluster:"
+    return text, lines, remark
 
 
 def _wall_time(job: Job, commands: Commands) -> Split | None:

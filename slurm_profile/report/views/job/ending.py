@@ -6,7 +6,11 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent, show_rate
 from slurm_profile.text.words import counted, listed, printable
 
-_MAIN_KINDS, _MAIN_SHARE, _PROFILED_S = 3, 0.05, 5
+# At most this many kinds of CPU time are named, each with at least this share.
+_MAIN_KINDS = 3
+_MAIN_SHARE = 0.05
+# The profile of a shorter job is left out of the last lines.
+_PROFILED_S = 5
 _ENDINGS = {
     states.COMPLETED: "completed in",
     states.FAILED: "failed after",
@@ -22,7 +26,7 @@ _ENDINGS = {
 
 
 def ending(job: Job) -> str:
-    """`completed in 2 min`, to follow a job's name."""
+    """How a job ended, as words to follow its name: `completed in 2 min`."""
     words = _ENDINGS.get(job.state, f"ended as {printable(job.state)} after")
     code = f" (exit code {job.exit_code})" if job.state == states.FAILED and job.exit_code else ""
     if job.elapsed_s is None:
@@ -37,8 +41,11 @@ def show_peak(job: Job) -> str:
 
 
 def show_memory(peak_bytes: float | None, is_estimate: bool, may_be_low: bool) -> str:
-    words = "about " if is_estimate else "at least " if may_be_low else ""
-    return f"{words if peak_bytes else ''}{show_bytes(peak_bytes)}"
+    if peak_bytes and is_estimate:
+        return f"about {show_bytes(peak_bytes)}"
+    if peak_bytes and may_be_low:
+        return f"at least {show_bytes(peak_bytes)}"
+    return show_bytes(peak_bytes)
 
 
 def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:
@@ -48,16 +55,20 @@ def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:
 
 
 def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
-    """What the wrapper prints. `step` is named if the job may have others."""
+    """The lines that the wrapper prints at its end. `step` is given if the job may have others."""
     what = f"step {step} of job {job.label}" if step else f"job {job.label}"
     line = f"{what} ({job.name}) {ending(job)}"
     if not job.unmeasured:
         line += f": CPU {show_percent(job.core_efficiency)}"
-        line += f" of {counted(job.cores, 'core')}" if job.cores else ""
+        if job.cores:
+            line += f" of {counted(job.cores, 'core')}"
         line += f", memory {show_peak(job)}"
-        line += f" of {show_bytes(job.mem_requested_bytes)}" if job.mem_requested_bytes else ""
-        line += f", GPU {show_percent(job.gpu_utilization)}" if job.gpus else ""
-    line += f", {show_rate(job.rate, job.unit)}" if job.rate else ""
+        if job.mem_requested_bytes:
+            line += f" of {show_bytes(job.mem_requested_bytes)}"
+        if job.gpus:
+            line += f", GPU {show_percent(job.gpu_utilization)}"
+    if job.rate:
+        line += f", {show_rate(job.rate, job.unit)}"
     if job.profile and job.profile.shares and job.recorded_s >= _PROFILED_S:
         parts = (
             f"{show_percent(share)} in {name}" for name, share in main_shares(job.profile.shares)

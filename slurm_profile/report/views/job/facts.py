@@ -55,33 +55,30 @@ def job_facts(job: Job, settings: Settings) -> Facts:
     facts = [("Command", job.command)] if job.command else []
     facts += [*job.parameters.items(), ("User", named("user", job.user))]
     if job.on_slurm:
+        facts.append(("Cluster", job.cluster or UNKNOWN))
+        if job.request.account:
+            facts.append(("Account", named("account", job.request.account)))
+        node_list = job.request.node_list
         facts += [
-            ("Cluster", job.cluster or UNKNOWN),
-            *([("Account", named("account", job.request.account))] if job.request.account else []),
             ("Partition", job.partition or UNKNOWN),
-            (
-                "Nodes",
-                named(
-                    "node", job.request.node_list, job.request.node_list or show_count(job.nodes)
-                ),
-            ),
+            ("Nodes", named("node", node_list, node_list or show_count(job.nodes))),
             ("Submitted", show_time(job.request.submit_time)),
             ("Queue wait", show_duration(job.queue_wait_s)),
         ]
-    billed = show_amount(job.billing_hours, "billing-hours")
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
-    return [
-        *facts,
+    facts += [
         ("Started", show_time(job.started)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
         *energy_facts(job, settings.carbon),
-        *([("Slurm's billing", billed)] if job.billing_hours is not None else []),
     ]
+    if job.billing_hours is not None:
+        facts.append(("Slurm's billing", show_amount(job.billing_hours, "billing-hours")))
+    return facts
 
 
 def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
-    """All that is known of a job that was not recorded, in columns, under its title."""
+    """A title, and columns of all the facts that are known of a job that was not recorded."""
     held = [("CPUs", show_count(job.cpus)), ("GPUs", show_count(job.gpus))]
     if job.source == TABLE:
         place = [("Partition", job.partition or UNKNOWN), ("Nodes", show_count(job.nodes))]
@@ -128,7 +125,7 @@ def work_facts(job: Job, settings: Settings) -> Facts:
 
 
 def counter_facts(job: Job, scope: str) -> Facts:
-    """Every metric of that scope. Those that share a chart's line share a row."""
+    """A fact for every metric of `scope`. Metrics that share a line on a chart share a fact."""
     use = job.whole if scope == JOB else job.usage
     recorded_s = sum(node.elapsed_s for node in job.node_uses)
 
@@ -143,7 +140,8 @@ def counter_facts(job: Job, scope: str) -> Facts:
         title, text = metric.title, shown(metric, value)
         if metric.chart and charts.count(metric.chart) > 1:
             title, _, part = title.partition(", ")
-            text += "" if value is None else f" {part}"
+            if value is not None:
+                text += f" {part}"
         if metric.scope == scope and text not in rows.setdefault(title, []):
             rows[title].append(text)
     return [(title, ", ".join(texts)) for title, texts in rows.items()]
@@ -212,7 +210,7 @@ def method_facts(job: Job) -> Facts:
         io += " Each node's first task counts to its end, the others to their last sample."
     if len(job.recordings) > 1:
         memory += " The peaks of nodes, and of steps that overlap, are added up."
-    return [
+    facts = [
         ("CPU time", f"{cpu} profjob's own time is left out."),
         ("CPU efficiency", "CPU time, divided by the recorded time and the job's physical cores."),
         (
@@ -220,8 +218,13 @@ def method_facts(job: Job) -> Facts:
             f"{memory} Shared pages count once, files in /dev/shm too, and page cache not at all.",
         ),
         ("File I/O", io),
-        *([("Rate", _RATES[job.throughput.source])] if job.throughput else []),
-        *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),
+    ]
+    if job.throughput:
+        facts.append(("Rate", _RATES[job.throughput.source]))
+    if any(step.phases for step in job.steps):
+        facts.append(("Phases", _PHASES))
+    return [
+        *facts,
         ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
         ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
     ]

@@ -11,7 +11,8 @@ _MOST_PATH_CHARACTERS = 300
 
 
 def failure_sentences(job: Job, failure: Failure) -> list[str]:
-    said, command = [], as_code(failure.command or failure.after or "")
+    said = []
+    command = as_code(failure.command or failure.after or "")
     if failure.command and job.state != states.FAILED:
         said.append(f"It was in {command} when it was stopped.")
     elif failure.command and failure.is_sure:
@@ -37,7 +38,9 @@ def failure_sentences(job: Job, failure: Failure) -> list[str]:
 
 def passed_over_sentence(job: Job) -> str:
     named = [f"{as_code(run.command)} (exit code {run.exit_code})" for run in passed_over(job)]
-    return f"{listed([*dict.fromkeys(named)], 3)} failed, and the script went on." * bool(named)
+    if not named:
+        return ""
+    return f"{listed([*dict.fromkeys(named)], 3)} failed, and the script went on."
 
 
 def tail_command(failure: Failure) -> list[str]:

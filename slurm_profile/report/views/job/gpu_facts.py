@@ -28,7 +28,10 @@ def show_sharing(sharing: str | None) -> str:
 
 
 def gpu_label(gpu: JobGpu) -> str:
-    """The start of its UUID, as `nvidia-smi -L` lists it. An index would mean nothing."""
+    """A GPU's node and the start of its UUID, as `nvidia-smi -L` lists it.
+
+    An index would mean nothing outside the job.
+    """
     return f"{gpu.node} {gpu.gpu.uuid[:12]}"
 
 
@@ -56,7 +59,8 @@ def gpu_facts(gpu: JobGpu) -> Facts:
     for name, metric in GPUS.metrics.items():
         if metric.scope == NODE and metric.title not in HEADINGS[:-1]:
             shown = metric.unit.show(getattr(use, name))
-            shown += f" of {metric.unit.show(limits[name])}" if limits.get(name) else ""
+            if limits.get(name):
+                shown += f" of {metric.unit.show(limits[name])}"
             # A card has one meter, one clock and one thermometer for all of its slices.
             metered = metric.unit in (WATTS, JOULES, HERTZ, CELSIUS)
             whole = " (whole card)" if metered and (card.sharing == MIG or not gpu.alone) else ""
@@ -67,18 +71,16 @@ def gpu_facts(gpu: JobGpu) -> Facts:
         f"{each.name} ({counted(each.processes, 'process', 'es')}, {show_bytes(each.mem_bytes)})"
         for each in gpu.commands
     ]
-    return [
-        *facts,
+    facts += [
         ("Processes", "; ".join(commands) or (UNKNOWN if use.own_processes is None else "none")),
         ("Driver", f"amdgpu {card.driver}" if card.vendor == AMD.name else cuda),
-        *([("PCI address", card.pci_address)] if card.pci_address else []),
-        *(
-            [("Memory is", "the node's own, as it is one chip with the CPU")]
-            if card.integrated
-            else []
-        ),
-        ("UUID", card.uuid),
     ]
+    if card.pci_address:
+        facts.append(("PCI address", card.pci_address))
+    if card.integrated:
+        facts.append(("Memory is", "the node's own, as it is one chip with the CPU"))
+    facts.append(("UUID", card.uuid))
+    return facts
 
 
 def gpu_method_facts(job: Job) -> Facts:

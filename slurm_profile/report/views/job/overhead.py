@@ -15,12 +15,13 @@ def overhead_of(jobs: Sequence[Job]) -> str:
     text = overhead(len(recorded), sum(known) if len(known) == len(recorded) else None, held_s)
     if mem_bytes := max((r.status.recorder_mem_bytes or 0 for r in recordings), default=0):
         return f"{text} A recorder took at most {show_bytes(mem_bytes)} of memory."
-    by_agent = any(recording.by_agent for recording in recordings)
-    return text + " That is a share of the site's agent, which runs outside the job." * by_agent
+    if any(recording.by_agent for recording in recordings):
+        return f"{text} That is a share of the site's agent, which runs outside the job."
+    return text
 
 
 def overhead(jobs: int, cpu_s: float | None, held_s: float) -> str:
-    """For that many recorded jobs, which held `held_s` of CPU time."""
+    """A sentence on the `cpu_s` that it cost to record jobs which held `held_s` of CPU time."""
     if not jobs:
         return "No recording went into this page, so there is no cost of recording."
     subject = "Recording" if jobs == 1 else f"Recording {counted(jobs, 'job')}"

@@ -21,17 +21,21 @@ class StepPhases(NamedTuple):
 
 
 def phases_of(job: Job) -> list[StepPhases]:
-    """Of the longest steps that have any."""
+    """A table of phases for each of the longest steps that have any."""
     return [_of_step(step, bool(job.gpu_uses)) for step in _marked(job)]
 
 
 def phase_bars(job: Job) -> list[Bar]:
-    """The longest. Where only a step's first marks were kept, the rest of it has none."""
-    bars, places = [], dict[str, int]()
+    """A bar for each of the longest phases. A step's bars end where its stored marks do."""
+    bars = []
+    places: dict[str, int] = {}
     for step in _marked(job):
-        offset_s, marks = step.start_time - job.start_time, step.marks
-        is_whole = sum(phase.times for phase in step.phases if phase.name) <= len(marks)
-        ends_s = [mark.t_s for mark in marks[1:]] + [step.elapsed_s] * is_whole
+        offset_s = step.start_time - job.start_time
+        marks = step.marks
+        ends_s = [mark.t_s for mark in marks[1:]]
+        has_all_marks = sum(phase.times for phase in step.phases if phase.name) <= len(marks)
+        if has_all_marks:
+            ends_s.append(step.elapsed_s)
         for (start_s, name), end_s in zip(marks, ends_s, strict=False):
             if name is not None:
                 text = f"{name}: {show_period(max(end_s - start_s, 0))}"
@@ -52,7 +56,8 @@ def _of_step(step: Step, with_gpus: bool) -> StepPhases:
         p for p in step.phases if p.name is None and p.elapsed_s > _LEAST_UNMARKED * step.elapsed_s
     ]
     headings = ["Phase", "Time", "Share", "Busy cores", "Peak memory", "Read", "Written"]
-    headings += ["GPU busy", "GPU memory"] * with_gpus
+    if with_gpus:
+        headings += ["GPU busy", "GPU memory"]
     rows = [_row(phase, step.elapsed_s)[: len(headings)] for phase in phases]
     return StepPhases(
         step, Table(f"Step {step.step}: {shortened(step.command, 100)}", headings, rows)

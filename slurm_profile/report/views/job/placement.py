@@ -10,7 +10,7 @@ from slurm_profile.text.units import show_percent
 
 
 class CoreCell(NamedTuple):
-    """`place` chooses the colour of its task."""
+    """One core with the job's threads on it. `place` chooses the colour of their task."""
 
     core: int
     threads: list[str]

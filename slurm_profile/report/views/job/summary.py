@@ -1,6 +1,7 @@
 """A job in plain words."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from slurm_profile.analysis.evidence import commands
 from slurm_profile.analysis.evidence.failure import failure_of, passed_over
@@ -29,7 +30,7 @@ from slurm_profile.text.words import counted, sentence
 
 def verdict_of(job: Job, settings: Settings) -> Verdict:
     findings = findings_of(job, settings, read_activity)
-    headline = _conclusion(job, findings, settings.thresholds)[0]
+    headline = _conclusion(job, findings, settings.thresholds).headline
     nodes = counted(job.nodes, "node") if job.nodes else None
     about = [f"Job {job.label}", job.name]
     if job.source != TABLE:
@@ -70,9 +71,9 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
 
 
 def subject(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> str:
-    """Of the mail about it."""
+    """The subject of the mail about a job."""
     start = f"{job_title(job.label, job.name)} {job.state}"
-    if clause := _conclusion(job, findings, thresholds)[1]:
+    if clause := _conclusion(job, findings, thresholds).clause:
         return f"{start}: {clause}"
     if job.elapsed_s is None:
         return start
@@ -80,59 +81,78 @@ def subject(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> st
     return f"{start} {'for' if job.running else 'after'} {show_duration(job.elapsed_s)}{code}"
 
 
-def _conclusion(
-    job: Job, findings: Sequence[Finding], thresholds: Thresholds
-) -> tuple[str, str | None]:
-    """The headline, and what it adds to the job's state as a clause, if anything."""
+class _Conclusion(NamedTuple):
+    """A job's headline, and the clause that a mail's subject adds to the job's state, if any."""
 
-    def alone(clause: str) -> tuple[str, str]:
-        return sentence(clause), clause
+    headline: str
+    clause: str | None
 
-    def completed(joint: str, clause: str) -> tuple[str, str]:
-        rest = sentence(clause) if joint == "." else f"{clause}."
-        return f"The job completed{joint} {rest}", clause
 
-    plain = f"The job {ending(job)}.", None
+def _only_ending(job: Job) -> _Conclusion:
+    return _Conclusion(f"The job {ending(job)}.", None)
+
+
+def _alone(clause: str) -> _Conclusion:
+    return _Conclusion(sentence(clause), clause)
+
+
+def _completed(joint: str, clause: str) -> _Conclusion:
+    rest = sentence(clause) if joint == "." else f"{clause}."
+    return _Conclusion(f"The job completed{joint} {rest}", clause)
+
+
+def _conclusion(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> _Conclusion:
     if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
-        return alone(findings[0].summary)
+        return _alone(findings[0].summary)
     if job.state != states.COMPLETED:
-        return plain
+        return _only_ending(job)
     if passed_over(job):
-        return completed(", but", "one of its commands failed")
+        return _completed(", but", "one of its commands failed")
     if job.source == TABLE:
         rate = f", at {show_rate(job.rate, job.unit)}" if job.rate else ""
-        return alone(f"this imported run {ending(job)}{rate}")
+        return _alone(f"this imported run {ending(job)}{rate}")
     if job.unmeasured:
-        return alone("part of this job was not measured")
+        return _alone("part of this job was not measured")
+    return _conclusion_from_totals(job) or _conclusion_from_recording(job, thresholds)
+
+
+def _conclusion_from_totals(job: Job) -> _Conclusion | None:
+    """Conclude on a job that completed, as far as accounting alone could. Else None."""
     if not job.recordings and job.cpu_efficiency is None:
-        return completed(".", "what it used is unknown")
+        return _completed(".", "what it used is unknown")
     if job.gpus and job.gpu_utilization is not None:
-        return alone(_gpu_busy(job))
+        return _alone(_gpu_busy(job))
     if job.cores_in_doubt and job.cpu_efficiency is not None and job.cpus:
         busy = counted(round(job.cpu_efficiency * job.cpus), "CPU")
-        return completed(", and", f"kept {busy} busy")
+        return _completed(", and", f"kept {busy} busy")
     if not job.recordings:
         what = "cores" if job.threads_per_core > 1 else "CPUs"
-        return completed(", and", f"kept {show_percent(job.core_efficiency)} of its {what} busy")
+        return _completed(", and", f"kept {show_percent(job.core_efficiency)} of its {what} busy")
+    return None
+
+
+def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
+    """Conclude on a recorded job that completed, and has no finding and no figure for GPUs."""
     if job.gpus:
-        return completed(".", "how busy it kept its GPUs is unknown")
+        return _completed(".", "how busy it kept its GPUs is unknown")
     if job.cpu_s is None:
-        return completed(".", "how busy it kept its CPUs is unknown")
+        return _completed(".", "how busy it kept its CPUs is unknown")
     if not job.on_slurm:
-        if job.cpu_s is None or job.mem_peak_bytes is None or not job.elapsed_s:
-            return plain
-        cores, peak = counted(round(job.cpu_s / job.elapsed_s, 1), "core"), show_peak(job)
-        return alone(f"the job kept {cores} busy and needed {peak} of memory")
+        if job.mem_peak_bytes is None or not job.elapsed_s:
+            return _only_ending(job)
+        cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
+        return _alone(f"the job kept {cores} busy and needed {show_peak(job)} of memory")
     if job.recorded_s < thresholds.shortest_s:
-        return completed(",", "too quickly to judge its request")
-    return completed(", and", "no waste was found in its request")
+        return _completed(",", "too quickly to judge its request")
+    return _completed(", and", "no waste was found in its request")
 
 
 def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
-    """What the headline, which is `said`, leaves unsaid of whether the GPU was worth it."""
+    """A paragraph on whether the GPU was worth it, without repeating the headline `said`."""
     if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
         return None
-    sentences = [busy] if (busy := sentence(_gpu_busy(job))) != said else []
+    busy = sentence(_gpu_busy(job))
+    sentences = [] if busy == said else [busy]
     alone = [gpu for gpu in job.gpu_uses if gpu.alone]
     if (filled := sum_of_all(gpu.use.sm_activity for gpu in alone)) is not None:
         sentences.append(f"On average it filled {show_percent(filled / len(alone))} of a GPU.")
@@ -152,7 +172,11 @@ def _gpu_busy(job: Job) -> str:
 def gauges(job: Job) -> list[Gauge]:
     cpus, efficiency = job.cpus, job.cpu_efficiency
     busy = None if efficiency is None or not cpus else round(efficiency * cpus, 2)
-    held = counted(job.cores, "core") if job.cores else counted(cpus, "CPU") if cpus else None
+    held = None
+    if job.cores:
+        held = counted(job.cores, "core")
+    elif cpus:
+        held = counted(cpus, "CPU")
     if busy and job.cores and job.threads_per_core > 1:
         busy = min(busy, job.cores)
     peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s

@@ -32,14 +32,12 @@ _CHARTS = {
     "imbalance": ("node-map", "node-cpu", "kinds", "cpu"),
     **dict.fromkeys(("_bound", "thread_wait", "library", "unvectorized"), ("kinds", "cpu")),
 }
-_AT_THE_PEAK, _NOT_DRAWN = (
-    ("out_of_memory", "near_memory_limit"),
-    ("unused_time", "regression", "gpu_far"),
-)
+_AT_THE_PEAK = ("out_of_memory", "near_memory_limit")
+_NOT_DRAWN = ("unused_time", "regression", "gpu_far")
 
 
 class Strip(NamedTuple):
-    """Bars in rows, in none of which two overlap. Those `behind` are drawn in every chart."""
+    """Bars in rows, with no overlap within a row. The bars `behind` are drawn in every chart."""
 
     title: str
     rows: list[list[Bar]]
@@ -47,7 +45,7 @@ class Strip(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Without a `span_s`, the whole run shows it."""
+    """The chart that shows a finding, and the span of it that does, or None for the whole run."""
 
     chart: Chart
     span_s: tuple[float, float] | None
@@ -63,13 +61,15 @@ def strips_of(job: Job, commands: Commands) -> list[Strip]:
                 row.append(bar)
             else:
                 rows.append([bar])
-        strips += [Strip(title, rows[:_MOST_ROWS], _behind(bars, slack_s))] * bool(bars)
+        if bars:
+            strips.append(Strip(title, rows[:_MOST_ROWS], _behind(bars, slack_s)))
     return strips
 
 
 def evidence_of(findings: Sequence[Finding], charts: Sequence[Chart]) -> dict[str, Evidence]:
-    """By the finding's id."""
-    by_id, found = {chart.id: chart for chart in charts}, {}
+    """Where on the charts each finding shows, by the finding's id."""
+    by_id = {chart.id: chart for chart in charts}
+    found = {}
     for finding in (each for each in findings if each.id not in _NOT_DRAWN):
         wanted = next((ids for part, ids in _CHARTS.items() if part in finding.id), ("cpu",))
         if chart := next((by_id[each] for each in wanted if each in by_id), None):
@@ -80,13 +80,14 @@ def evidence_of(findings: Sequence[Finding], charts: Sequence[Chart]) -> dict[st
 
 
 def _around_peak(chart: Chart) -> tuple[float, float]:
-    used, span_s = next(line for line in chart.lines if line.kind == FILLED), chart.x.high
+    used = next(line for line in chart.lines if line.kind == FILLED)
+    span_s = chart.x.high
     near = np.flatnonzero(np.asarray(used.y) >= 0.95 * np.nanmax(used.y))
     return max(used.x[near[0]] - span_s / 20, 0), min(used.x[near[-1] + 1] + span_s / 20, span_s)
 
 
 def _behind(bars: list[Bar], slack_s: float) -> list[Bar]:
-    """Bars that overlap become one, under the longest one's name."""
+    """The bars to draw behind charts. Bars that overlap merge, under the longest one's name."""
     named = [bar for bar in bars if bar.name != SHORT]
     merged = [
         max(batch, key=_length_s)._replace(

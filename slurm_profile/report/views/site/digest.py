@@ -52,7 +52,11 @@ def user_digest(
     changed: list[Change],
     mended: list[tuple[str, str]],
 ) -> Digest:
-    """`mended` has the workloads that no longer do what the last digest said, and what that was."""
+    """One user's digest.
+
+    `mended` lists the workloads that are now free of what the last digest found, each with that
+    finding's summary.
+    """
     follow_ups = [_change(each) for each in changed]
     follow_ups += [
         f"The last digest said of {as_code(name)} that {summary}. Its latest run is free of that."
@@ -128,9 +132,11 @@ def _change(change: Change) -> str:
         )
     old, new = (getattr(shape, change.waste) for shape in (before, after))
     scale = scale_for(max(old or 0, new or 0), _UNITS[change.waste])
-    wastes = f"wastes {scale.show(new)} in place of {scale.cell(old)}, and "
+    wastes = ""
+    if change.result != changes.UNMEASURED:
+        wastes = f"wastes {scale.show(new)} in place of {scale.cell(old)}, and "
     return (
-        f"{text}: a run {wastes * (change.result != changes.UNMEASURED)}takes "
+        f"{text}: a run {wastes}takes "
         f"{show_duration(after.elapsed_s)} in place of {show_duration(before.elapsed_s)}."
     )
 
@@ -147,5 +153,5 @@ def _table(title: str, first: str, uses: Sequence[Use], total: Use, week: Week) 
     cells = use_columns(total, week.currency)
     names = ("Jobs", "Core-hours", "Wasted core-hours", "Idle GPU-hours", "Memory used")
     columns: Columns[Use] = {first: lambda use: short(use.key)} | {n: cells[n] for n in names}
-    more = f"The first {_MOST_ROWS} of {len(uses):,}." * (len(uses) > _MOST_ROWS)
+    more = f"The first {_MOST_ROWS} of {len(uses):,}." if len(uses) > _MOST_ROWS else ""
     return in_its_hours(table_of(title, uses[:_MOST_ROWS], columns, more), total)

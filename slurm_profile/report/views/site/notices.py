@@ -9,7 +9,11 @@ from slurm_profile.text.words import counted, listed
 
 
 class IdleJob(NamedTuple):
-    """It used that `share` of its cores, or of its busiest GPU, over the last `span_s`."""
+    """A running job that is idle.
+
+    `share` is how much it used over the last `span_s`: of its busiest GPU if `of_gpus`, and else of
+    its cores.
+    """
 
     label: str
     name: str
@@ -30,7 +34,7 @@ class IdleJob(NamedTuple):
 
 
 def idle_warning(job: IdleJob, site_text: str) -> tuple[str, Verdict]:
-    """A mail's subject and its words."""
+    """The subject and the words of the mail that warns of an idle job."""
     span, end = show_duration(job.span_s), f"`scancel {job.label}`"
     look = f"`profjob show {job.label}` tells what it has been doing."
     if job.stepless:
@@ -48,7 +52,8 @@ def idle_warning(job: IdleJob, site_text: str) -> tuple[str, Verdict]:
             f"{look} If it needs no GPU, end it with {end}, and submit it without one.",
         ]
     else:
-        what = f"has left its {job.held} {'mostly ' * (job.share > 0.005)}idle for {span}"
+        how = "mostly idle" if job.share > 0.005 else "idle"
+        what = f"has left its {job.held} {how} for {span}"
         advice = [
             f"Over that time it used {show_percent(job.share)} of them. The program may have hung, "
             "be waiting for input or files, or be unable to use so many cores.",

@@ -8,12 +8,17 @@ from slurm_profile.text.units import UNKNOWN, show_carbon, show_energy
 
 
 def statement_table(charges: list[Charge], total: Charge, by: str, currency: str) -> Table:
-    """A bill has its cents, so these figures are not rounded as others are."""
+    """A statement's table. Its figures keep two decimals, since a bill needs its cents."""
 
     def cell(figure: str) -> Callable[[Charge], str]:
-        return lambda line: UNKNOWN if (n := getattr(line, figure)) is None else f"{n:,.2f}"
+        def show(line: Charge) -> str:
+            value = getattr(line, figure)
+            return UNKNOWN if value is None else f"{value:,.2f}"
 
-    priced, billed = total.cost is not None, any(c.billing_hours is not None for c in charges)
+        return show
+
+    priced = total.cost is not None
+    billed = any(charge.billing_hours is not None for charge in charges)
     partly = priced and bool(total.unpriced_core_hours)
     metered = total.energy_j is not None
     has_unmetered = metered and bool(total.unmetered_core_hours)
@@ -30,5 +35,6 @@ def statement_table(charges: list[Charge], total: Charge, by: str, currency: str
         "Core-hours with no meter": cell("unmetered_core_hours") if has_unmetered else None,
     }
     remark = "From Slurm's accounting. A job counts for its time inside the month."
-    remark += " Billing hours are Slurm's `billing` times the hours held." * billed
+    if billed:
+        remark += " Billing hours are Slurm's `billing` times the hours held."
     return table_of(f"By {by}", [*charges, total], columns, remark)

@@ -54,18 +54,25 @@ class ArrayView(NamedTuple):
     cost: str
     answers: Answers
 
+    @property
+    def main_tables(self) -> list[Table]:
+        """The spreads, and the failed tasks if there are any."""
+        return [self.spreads, self.failed] if self.failed.rows else [self.spreads]
+
 
 def array_view(
     label: str, name: str, tasks: list[Job], size: int | None, settings: Settings
 ) -> ArrayView:
-    """`size` is how many tasks the array has. Without it, Slurm is asked for the others."""
+    """Put an array into words and tables.
+
+    `size` is how many tasks it has. If that is None, Slurm is asked for those that have not
+    started.
+    """
     unstarted = {} if size else unstarted_tasks(tasks)
     missing = max((size or 0) - len(tasks), len(unstarted))
     may_cut = array.is_known_whole([task.state for task in tasks], missing)
-    found, counts = (
-        review(tasks, settings, read_activity, may_cut),
-        array.count_states(tasks, unstarted),
-    )
+    found = review(tasks, settings, read_activity, may_cut)
+    counts = array.count_states(tasks, unstarted)
     outcome = listed([f"{count:,} {state}" for state, count in counts.items()])
     findings = [
         finding._replace(
@@ -73,10 +80,12 @@ def array_view(
         )
         for finding, task, count in found.findings
     ]
-    failed, done = array.failed(tasks), counts.get(states.COMPLETED, 0)
+    failed = array.failed(tasks)
+    done = counts.get(states.COMPLETED, 0)
     headline = f"All {counted(len(tasks), 'task')} completed."
     if done < len(tasks) + missing:
-        so_far = " so far" * (array.state_of(tasks, unstarted)[0] == states.RUNNING)
+        state, _ = array.state_of(tasks, unstarted)
+        so_far = " so far" if state == states.RUNNING else ""
         headline = f"{done:,} of {counted(len(tasks) + missing, 'task')} completed{so_far}."
     remark = request_remark(found.request.removed, found.request.rivals)
     verdict = Verdict(
@@ -89,13 +98,14 @@ def array_view(
         request_remark=f"{_ENOUGH if may_cut else _UNCUT} {remark}".rstrip(),
     )
     first = f": {findings[0].summary}" if findings else ""
+    cost = _cost(tasks, settings)
     return ArrayView(
         f"{job_title(label, name, 'Array')} ended, {outcome}{first}",
         verdict,
         _spreads(tasks),
         _listing("Tasks that did not complete", failed, _MOST_FAILURES),
         _listing("Every task", tasks, _MOST_PAGE_ROWS),
-        cost := _cost(tasks, settings),
+        cost,
         _answers(tasks, verdict, len(tasks) + missing - done, cost),
     )
 
@@ -106,12 +116,13 @@ def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> 
         tone, outcome = BAD, f"No: {counted(len(array.failed(tasks)), 'task')} did not complete."
     elif unfinished:
         tone, outcome = OPEN, f"{counted(unfinished, 'task')} did not complete so far."
-    time = [cost.rstrip()] * bool(cost)
+    time = [cost.rstrip()] if cost else []
     if took := spread([task.elapsed_s for task in tasks]):
         least, usual, most = map(show_duration, took[1:])
         time.insert(0, f"The usual task took {usual}, the quickest {least} and the slowest {most}.")
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
-    lines, remark = verdict.request_lines, verdict.request_remark * bool(verdict.request)
+    lines = verdict.request_lines
+    remark = verdict.request_remark if verdict.request else ""
     is_explained = any(finding.severity == CRITICAL for finding in verdict.findings)
     if (first := _first_failure(tasks)) and not is_explained:
         change = (

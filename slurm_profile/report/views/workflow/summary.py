@@ -32,7 +32,9 @@ from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent, show_time
 from slurm_profile.text.words import counted, listed
 
-_MOST_LANES, _MOST_ROWS, _MOST_BARS = 60, 40, 150
+_MOST_LANES = 60
+_MOST_ROWS = 40
+_MOST_BARS = 150
 # Each part's name in a legend and in a sentence, and its colour.
 _PARTS = {
     QUEUE: ("queue", "in the queue", 1),
@@ -42,7 +44,11 @@ _PARTS = {
     BETWEEN: ("idle between jobs", "idle between jobs", 2),
     UNSPLIT: ("running, not recorded", "running unrecorded", 5),
 }
-_QUEUED, _RUNNING, _CRITICAL, _FAILED = 1, 5, 0, 3
+# The place of each kind of bar among the colours.
+_QUEUED = 1
+_RUNNING = 5
+_CRITICAL = 0
+_FAILED = 3
 _KEYS = [
     ("in the queue", _QUEUED),
     ("running, on the critical path", _CRITICAL),
@@ -55,20 +61,23 @@ def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> V
     elapsed_s, count = workflow.elapsed_s, len(workflow.nodes)
     about = [f"Workflow of job {label}", (workflow.engine or "").capitalize()]
     about += [counted(len(workflow.stages), "stage"), f"submitted {show_time(workflow.submitted)}"]
-    said = f"Its critical path of {counted(len(workflow.legs), 'job')} ran for "
-    said += (
+    said = (
+        f"Its critical path of {counted(len(workflow.legs), 'job')} ran for "
         f"{show_duration(workflow.running_s)}, and waited {show_duration(workflow.queued_s)} in "
+        "the queue."
     )
-    said += "the queue."
-    cost = f" It cost {Cost(workflow.cost, workflow.cost_unit)}." * (workflow.cost is not None)
-    alone = [
-        "No other job is linked to this one: by `--dependency`, by submitting it, or as a job of "
-        "Snakemake or Nextflow."
-    ] * (count == 1 and not workflow.unstarted)
+    if workflow.cost is not None:
+        said += f" It cost {Cost(workflow.cost, workflow.cost_unit)}."
+    paragraphs = [said]
+    if count == 1 and not workflow.unstarted:
+        paragraphs.append(
+            "No other job is linked to this one: by `--dependency`, by submitting it, or as a job "
+            "of Snakemake or Nextflow."
+        )
     return Verdict(
         f"{counted(count, 'job')} took {show_duration(elapsed_s)}, from submission to the end.",
         " · ".join(filter(None, about)),
-        [said + cost, *alone],
+        paragraphs,
         workflow.notes,
         findings,
         split=_split(workflow),
@@ -76,21 +85,21 @@ def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> V
 
 
 def answers_of(workflow: Workflow, verdict: Verdict, config: list[str]) -> Answers:
-    """`config` has each stage's request, in the form that its engine takes."""
+    """The first screen of a workflow's page. `config` has the requests in its engine's form."""
     count = len(workflow.nodes)
     failed = sum(node.row.state not in GOOD_STATES for node in workflow.nodes)
     running = sum(node.row.state in states.ACTIVE for node in workflow.nodes)
     tone, outcome = GOOD, f"Yes. {'Its one job' if count == 1 else 'All of its jobs'} completed."
-    if failed or running:
-        how = "did not complete" if failed else "still running"
-        tone = BAD if failed else OPEN
-        outcome = f"{'No: ' * bool(failed)}{failed or running:,} of {counted(count, 'job')} {how}."
+    if failed:
+        tone, outcome = BAD, f"No: {failed:,} of {counted(count, 'job')} did not complete."
+    elif running:
+        tone, outcome = OPEN, f"{running:,} of {counted(count, 'job')} still running."
     elif any(finding.loudness not in (MINOR, INFO) for finding in verdict.findings):
         tone, outcome = MIXED, outcome.replace("Yes", "Partly")
     requests = [f"{s.name}: {' '.join(s.options)}" for s in workflow.stages if s.options]
     lines = config or requests[:_MOST_ROWS]
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
-    remark = "These are the requests for the next run." * bool(lines)
+    remark = "These are the requests for the next run." if lines else ""
     splits = [verdict.split] if verdict.split else []
     return Answers(
         tone, outcome, verdict.paragraphs, splits, [], change, lines, remark, can_paste=bool(config)
@@ -117,9 +126,8 @@ def stage_table(workflow: Workflow) -> Table:
     stages = workflow.stages
     longest = {id(s) for s in sorted(stages, key=lambda stage: -stage.elapsed_s)[:_MOST_ROWS]}
     remark = "Each request is enough for the stage's job that needed the most."
-    remark += f" These are the longest {_MOST_ROWS} of {len(stages):,}." * (
-        len(stages) > _MOST_ROWS
-    )
+    if len(stages) > _MOST_ROWS:
+        remark += f" These are the longest {_MOST_ROWS} of {len(stages):,}."
     return table_of("Stages", [s for s in stages if id(s) in longest], columns, remark)
 
 
@@ -136,14 +144,21 @@ def path_table(workflow: Workflow) -> Table:
     remark = "Each of these jobs waited for the one above. Only they set when the workflow ends."
     if workflow.engine:
         remark += " Which job waited for which is told from their times and tags."
-    remark += f" These are the longest {_MOST_ROWS} of {len(legs):,}." * (len(legs) > _MOST_ROWS)
+    if len(legs) > _MOST_ROWS:
+        remark += f" These are the longest {_MOST_ROWS} of {len(legs):,}."
     return table_of("The critical path", [leg for leg in legs if leg in longest], columns, remark)
 
 
 def gantt_of(workflow: Workflow) -> Gantt:
-    """A lane for each job. Of many jobs, one for each stage, and one for the critical path."""
-    critical, names = {leg.node.row.label for leg in workflow.legs}, _stage_names(workflow)
-    start, span_s = workflow.submitted, workflow.elapsed_s or 1
+    """A Gantt chart with a lane for each job.
+
+    With too many jobs, it has a lane for each stage and one for the critical path.
+    """
+    critical = {leg.node.row.label for leg in workflow.legs}
+    names = _stage_names(workflow)
+    start = workflow.submitted
+    span_s = workflow.elapsed_s or 1
+    least_gap_s = span_s / _MOST_BARS / 4
 
     def lane(label: str, nodes: list[Node], is_marked: bool) -> Lane:
         spans = {
@@ -152,19 +167,13 @@ def gantt_of(workflow: Workflow) -> Gantt:
             _FAILED: [(n.begun, n.ended) for n in nodes if n.row.state not in GOOD_STATES],
         }
         meanings = {place: text for text, place in _KEYS}
-        bars = [
-            Bar(
-                first - start,
-                last - start,
-                place,
-                f"{meanings[place]}: {show_duration(last - first)}",
-            )
-            for place, each in spans.items()
-            for batch in overlapping(
-                each, lambda span: (span[0], span[1] + span_s / _MOST_BARS / 4)
-            )
-            for first, last in [(batch[0][0], max(end for _, end in batch))]
-        ]
+        bars = []
+        for place, each in spans.items():
+            for batch in overlapping(each, lambda span: (span[0], span[1] + least_gap_s)):
+                first = batch[0][0]
+                last = max(end for _, end in batch)
+                text = f"{meanings[place]}: {show_duration(last - first)}"
+                bars.append(Bar(first - start, last - start, place, text))
         return Lane(label, bars, is_marked)
 
     if len(workflow.nodes) <= _MOST_LANES:
