@@ -1,6 +1,6 @@
 """Workloads with known work. Each has one code path for NumPy and CuPy, and checks its result."""
 
-# Each is a module of this name. Listing them imports no library.
+# Each key is the name of a module here, so that listing the kernels imports no library.
 KERNELS = {
     "matmul": "matrix products, bound by arithmetic; size is the matrices' side",
     "triad": "a = b + 3c, bound by memory bandwidth; size is the arrays' length",

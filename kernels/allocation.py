@@ -3,7 +3,8 @@
 import os
 import resource
 
-from slurm_profile.collectors.kernel_files import read_pairs
+import psutil
+
 from slurm_profile.collectors.limits import cgroup_limits
 from slurm_profile.slurm import task
 from slurm_profile.slurm.calls.client import ask_controller
@@ -11,12 +12,15 @@ from slurm_profile.slurm.environment import read_allocation
 from slurm_profile.text.units import parse_count
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# More tasks than this would burden the controller with their questions.
+# In a step with more tasks than this, no task asks the controller for its memory request.
 _MOST_ASKING_TASKS = 64
 
 
 def fit_threads(wanted: int | None) -> int:
-    """Also tells the BLAS library, which looks only once: call this before NumPy is imported."""
+    """Choose the number of threads, and set the variables that tell BLAS libraries.
+
+    Call this before NumPy is imported, because those libraries read the variables only once.
+    """
     limits = [len(os.sched_getaffinity(0)), cgroup_limits().cpus]
     limits += [parse_count(os.environ.get(name)) for name in _THREAD_VARIABLES]
     if task.in_allocation():  # Not every site confines a job to its CPUs.
@@ -29,20 +33,22 @@ def fit_threads(wanted: int | None) -> int:
 
 
 def host_bytes() -> int:
-    """This task's share of what is free."""
-    free_kib = read_pairs("/proc/meminfo").get("MemAvailable")
-    limits = [free_kib and free_kib * 1024, cgroup_limits().mem_bytes]
+    """This task's share of the host memory that is free for the job."""
+    limits = [psutil.virtual_memory().available, cgroup_limits().mem_bytes]
     if task.in_allocation():
         limits.append(_requested_bytes())
     room = min(filter(None, limits), default=1 << 62) // task.local_tasks()
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space == resource.RLIM_INFINITY:
         return room
-    return min(room, address_space - read_pairs("/proc/self/status").get("VmSize", 0) * 1024)
+    return min(room, address_space - psutil.Process().memory_info().vms)
 
 
 def _requested_bytes() -> int | None:
-    """For this node. A plain `srun` of Slurm 22.05 leaves it out of the environment."""
+    """The job's memory request for this node.
+
+    Slurm 22.05's plain `srun` leaves it out of the environment, so the controller may be asked.
+    """
     job = read_allocation(os.environ)
     if job.request.node_mem_bytes or job.step_tasks > _MOST_ASKING_TASKS:
         return job.request.node_mem_bytes

@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 class Kernel(ABC):
     """A workload with known work.
 
-    Making one is its set-up. Its stages give the same result however often they run.
+    The constructor does the set-up. The stages give the same result however often they run.
     """
 
     unit: ClassVar[str]
@@ -39,12 +39,12 @@ class Kernel(ABC):
     @staticmethod
     @abstractmethod
     def usual_size(device: Cpu) -> int:
-        """Large enough to fill the device, where that is the point."""
+        """The default size: large enough to fill the device, if the kernel is meant to."""
 
     @staticmethod
     @abstractmethod
     def elements(size: int) -> int:
-        """How many numbers it holds at once, at most."""
+        """The most numbers that the kernel holds in memory at once."""
 
     @abstractmethod
     def is_right(self) -> bool:
@@ -61,7 +61,11 @@ class ComputeKernel(Kernel):
         self.results: list[HostArray] = []
         self.stages = [Stage("compute", self.compute, work)]
         if self.device.kind == "gpu":
-            self.stages = [Stage("copy in", self._in), *self.stages, Stage("copy out", self._out)]
+            self.stages = [
+                Stage("copy in", self._copy_in),
+                *self.stages,
+                Stage("copy out", self._copy_out),
+            ]
 
     @abstractmethod
     def compute(self) -> None: ...
@@ -69,22 +73,25 @@ class ComputeKernel(Kernel):
     def result(self) -> list[HostArray]:
         return self.results or self.outputs
 
-    def _in(self) -> None:
+    def _copy_in(self) -> None:
         for host, array in zip(self.inputs, self.arrays, strict=True):
             self.device.copy_in(host, array)
 
-    def _out(self) -> None:
+    def _copy_out(self) -> None:
         hosts: list[HostArray | None] = [*self.results] or [None] * len(self.outputs)
         pairs = zip(self.outputs, hosts, strict=True)
         self.results = [self.device.copy_out(array, host) for array, host in pairs]
 
 
 def agree(found: Any, expected: Any) -> bool:
-    """To within rounding, measured against the largest value. NaN agrees with nothing."""
+    """Whether two arrays are equal to within rounding, relative to the largest value.
+
+    NaN agrees with nothing.
+    """
     tolerance = np.finfo(found.dtype).eps ** 0.5
     return bool(np.abs(found - expected).max() <= tolerance * np.abs(expected).max())
 
 
 def spots(length: int) -> Any:
-    """Indices to check, from the first to the last, where checking all would need much memory."""
+    """Evenly spaced indices to check, for arrays where checking all would need much memory."""
     return np.unique(np.linspace(0, length - 1, 257).astype(int))

@@ -69,8 +69,10 @@ def _device(name: str, wanted: str, threads: int) -> "Cpu":
     except NoGpu as error:
         if wanted == "gpu":
             raise ProfjobError("\n".join([f"cannot use a GPU: {error}", *error.remedies])) from None
-        advice = f". {error.remedies[0]}" if error.expected else ""
-        say(printable(f"profjob: {'warning: ' * error.expected}using the CPU: {error}{advice}"))
+        if error.expected:
+            say(printable(f"profjob: warning: using the CPU: {error}. {error.remedies[0]}"))
+        else:
+            say(printable(f"profjob: using the CPU: {error}"))
         return Cpu(threads)
     except Exception as error:
         raise _gpu_failure(error) from error

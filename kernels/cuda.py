@@ -23,7 +23,7 @@ class Missing(NamedTuple):
 class NoGpu(Exception):
     """No GPU can be used.
 
-    `expected` says that there is a GPU, or that Slurm gave one, so it is a fault.
+    `expected` is true if the machine has a GPU or Slurm granted one, so that this is a fault.
     """
 
     def __init__(self, missing: list[Missing], expected: bool) -> None:
@@ -32,11 +32,14 @@ class NoGpu(Exception):
 
 
 def load_cupy(look_further: bool) -> Any:
-    """Raises NoGpu. Without a card, CuPy is tried only if we `look_further`: it is slow to load."""
+    """Import CuPy, or raise NoGpu.
+
+    CuPy is slow to load, so without a card it is tried only if `look_further` is true.
+    """
     granted = read_grant(os.environ).size > 0
     hardware, cuda_version = _ask_driver()
     if not hardware and task.in_allocation() and not granted:
-        # The cards that it can see are other jobs', unless the user has named one.
+        # The visible cards belong to other jobs, unless the user has named one.
         unnamed = NVIDIA.visible_variable not in os.environ
         hardware = Missing("this job has no GPU", _ASK_SLURM) if unnamed else None
     missing = [hardware] if hardware else []
@@ -62,6 +65,7 @@ def _no_cupy(error: Exception, cuda_version: int | None) -> Missing:
 
 
 def _ask_driver() -> tuple[Missing | None, int | None]:
+    """Return what the driver lacks, if anything, and the driver's CUDA version."""
     no_driver = Missing(
         "this machine has no NVIDIA driver",
         f"Run it on a machine with a GPU and NVIDIA's driver. {_ASK_SLURM}",

@@ -1,4 +1,4 @@
-"""Where a kernel computes. `xp` is NumPy or CuPy, and this is all that differs between them."""
+"""The devices that a kernel computes on, which hide the differences of NumPy and CuPy."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +31,7 @@ class Cpu:
         return host_bytes()
 
     def synchronise(self) -> None:
-        """Return once all that was launched has finished. NumPy's calls do so by themselves."""
+        """Wait until all launched work has finished. NumPy's calls never return earlier."""
 
     def parts(self, rows: int, row_elements: int = 1) -> list[slice]:
         count = max(min(self.threads, rows, rows * row_elements // _LEAST_PART), 1)
@@ -42,7 +42,7 @@ class Cpu:
         return list(results)
 
     def random(self, shape: tuple[int, ...], precision: str, seed: int) -> HostArray:
-        """Filled by the threads that will use it, so that its pages lie near their cores."""
+        """A random array, filled by the threads that will use it so its pages lie near them."""
         array = np.empty(shape, precision)
 
         def fill(part: slice) -> None:
@@ -53,7 +53,7 @@ class Cpu:
         return array
 
     def mirror(self, host: HostArray) -> Array:
-        """Room on the device for a host array. The CPU works on the array itself."""
+        """Allocate room on the device for a host array. The CPU uses the array itself."""
         return host
 
     def copy_in(self, host: HostArray, array: Array) -> None:
@@ -79,7 +79,7 @@ class Gpu(Cpu):
         self.model = cupy.cuda.runtime.getDeviceProperties(self._card.id)["name"].decode()
 
     def free_bytes(self) -> int:
-        """A kernel's arrays lie on the host too."""
+        """The smaller of the card's and the host's free memory, since arrays lie on both."""
         return min(int(self.xp.cuda.runtime.memGetInfo()[0]), host_bytes())
 
     def synchronise(self) -> None:

@@ -34,7 +34,7 @@ class Fft(ComputeKernel):
         self.outputs = self.device.each(lambda p: self.xp.fft.fft(self.arrays[0][p]), self._parts)
 
     def is_right(self) -> bool:
-        """Two frequencies of every row, summed by their definition."""
+        """Check two frequencies of every row against the transform's defining sum."""
         signals = self.inputs[0]
         size = len(signals)
         frequencies = [1, size // 2]

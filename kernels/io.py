@@ -20,12 +20,12 @@ class Io(Kernel):
         self._blocks = problem.size
         # Whole pages: some processors copy far slower to a buffer that starts just inside one.
         self._block, self._read_back = mmap.mmap(-1, MIB), mmap.mmap(-1, MIB)
-        self._block[:] = os.urandom(MIB)  # A file system that compresses gains nothing.
+        self._block[:] = os.urandom(MIB)  # Random, so that a file system can't compress it.
         try:
             free_bytes = shutil.disk_usage(problem.folder).free
             if problem.size * MIB > free_bytes:
                 raise OSError(f"only {show_bytes(free_bytes)} is free")
-            # It has no name, so nothing is left behind however the run ends.
+            # The file has no name, so nothing is left behind however the run ends.
             self._file = tempfile.TemporaryFile(dir=problem.folder, buffering=0)  # noqa: SIM115
         except OSError as error:
             folder = printable(problem.folder)
@@ -42,7 +42,7 @@ class Io(Kernel):
 
     @staticmethod
     def elements(size: int) -> int:
-        """In a memory file system, the file counts against the job's memory."""
+        """The file's size, which counts against the job's memory on a memory file system."""
         return min(size, 128) * MIB // 8
 
     def is_right(self) -> bool:

@@ -15,7 +15,9 @@ class Matmul(ComputeKernel):
 
     @staticmethod
     def usual_size(device: Cpu) -> int:
-        return 8192 if device.kind == "gpu" else 4096 if device.threads > 8 else 1536
+        if device.kind == "gpu":
+            return 8192
+        return 4096 if device.threads > 8 else 1536
 
     @staticmethod
     def elements(size: int) -> int:
@@ -25,6 +27,6 @@ class Matmul(ComputeKernel):
         self.xp.matmul(*self.arrays, out=self.outputs[0])
 
     def is_right(self) -> bool:
-        """(AB)x = A(Bx), which takes no matrix product."""
+        """Check that (AB)x = A(Bx), which needs no second matrix product."""
         left, right = self.inputs
         return agree(self.result()[0] @ left[0], left @ (right @ left[0]))

@@ -15,18 +15,21 @@ from slurm_profile.text.units import show_bytes
 from .base import Kernel, Problem, Stage
 from .device import Cpu
 
-SET_UP, CHECK = "set-up", "check"
-# A usual size takes at most this much of the free memory, and a chosen one this much.
-_USUAL_SHARE, _GREATEST_SHARE = 0.5, 0.9
+SET_UP = "set-up"
+CHECK = "check"
+# The most of the free memory that a default size may take.
+_USUAL_SHARE = 0.5
+# The most of the free memory that a size chosen by the user may take.
+_GREATEST_SHARE = 0.9
 # Launches are queued for about this long before we wait for them and look at the clock.
 _BATCH_S = 0.05
 
 
 @dataclass
 class Timing:
-    """A kernel's result.
+    """A kernel's seconds and work for each phase.
 
-    Seconds and work, for each phase. `start_s` and `end_s` frame the timed ones.
+    `start_s` and `end_s` are the start and end of the timed phases.
     """
 
     seconds: dict[str, float] = field(default_factory=dict)
@@ -64,7 +67,8 @@ def fitting_size(kind: type[Kernel], device: Cpu, precision: str, chosen: int | 
     def needs(size: int) -> int:
         return kind.elements(size) * np.dtype(precision).itemsize
 
-    free_bytes, size = device.free_bytes(), chosen or kind.usual_size(device)
+    free_bytes = device.free_bytes()
+    size = chosen or kind.usual_size(device)
     if size < kind.least_size:
         raise ProfjobError(f"--size must be {kind.least_size} or more")
     while not chosen and size // 2 >= kind.least_size and needs(size) > _USUAL_SHARE * free_bytes:
@@ -78,23 +82,31 @@ def fitting_size(kind: type[Kernel], device: Cpu, precision: str, chosen: int | 
 
 
 def measure(kind: type[Kernel], problem: Problem, seconds: float, passes: int | None) -> Timing:
-    """With `passes`, rounds of that many repeat. Without, one round fills the `seconds`."""
+    """Set a kernel up, time its stages for about `seconds`, and check its result.
+
+    With `passes`, each round runs a stage that many times, and rounds repeat while time is left.
+    Without, one round fills the time.
+    """
     timing, device = Timing(), problem.device
     with timing.timed(SET_UP, device):
         kernel = kind(problem)  # type: ignore[call-arg]
         for stage in kernel.stages:  # Compiles, plans, and touches every page.
             stage.run()
     working = sum(stage.work > 0 for stage in kernel.stages)
-    # Stages that all work take turns. Given equal time, the fastest would outweigh the others.
-    each_s, passes = seconds / working, passes or (1 if working > 1 else None)
-    timing.start_s, rounds = time.monotonic(), 0
+    each_s = seconds / working
+    if not passes:
+        # Several working stages take turns. Given equal time, the fastest would outweigh the rest.
+        passes = 1 if working > 1 else None
+    timing.start_s = time.monotonic()
+    rounds = 0
     while True:
         for stage in kernel.stages:
             with timing.timed(stage.name, device):
                 done = _repeat(stage, device, each_s, passes if stage.work else 1)
             if stage.work:
                 timing.work[stage.name] = timing.work.get(stage.name, 0) + done * stage.work
-        timing.end_s, rounds = time.monotonic(), rounds + 1
+        timing.end_s = time.monotonic()
+        rounds += 1
         if passes is None or (timing.end_s - timing.start_s) * (1 + 1 / rounds) > seconds:
             break
     with timing.timed(CHECK, device):
@@ -107,8 +119,10 @@ def measure(kind: type[Kernel], problem: Problem, seconds: float, passes: int | 
 
 
 def _repeat(stage: Stage, device: Cpu, seconds: float, most: int | None) -> int:
-    """Run it at least once, and again while another pass fits. Returns how often it ran."""
-    started_s, done, batch = time.perf_counter(), 0, 1
+    """Run a stage at least once, and again while another pass fits. Return how often it ran."""
+    started_s = time.perf_counter()
+    done = 0
+    batch = 1
     while batch > 0:
         for _ in range(batch):
             stage.run()
@@ -117,6 +131,7 @@ def _repeat(stage: Stage, device: Cpu, seconds: float, most: int | None) -> int:
             break
         device.synchronise()
         used_s = time.perf_counter() - started_s
-        fits, usual = int((seconds - used_s) * done / used_s), int(_BATCH_S * done / used_s) + 1
+        fits = int((seconds - used_s) * done / used_s)
+        usual = int(_BATCH_S * done / used_s) + 1
         batch = min(fits, usual, most - done if most else usual)
     return done

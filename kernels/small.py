@@ -23,7 +23,9 @@ class Small(ComputeKernel):
         return 3 * size
 
     def compute(self) -> None:
-        add, (left, right), total = self.xp.add, self.arrays, self.outputs[0]
+        add = self.xp.add
+        left, right = self.arrays
+        total = self.outputs[0]
         for _ in range(LAUNCHES):
             add(left, right, out=total)
 

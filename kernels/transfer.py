@@ -19,7 +19,8 @@ class Transfer(Kernel):
         }
         sent, returned = device.pinned_like(source), device.pinned_like(source)
         if sent is not None and returned is not None:
-            # Other values, so that what the pageable copy left on the device can't pass for them.
+            # Use other values, so that what the pageable copy left on the device can't pass the
+            # check.
             sent[:], returned[:] = source[::-1], 0
             self._pairs["pinned"] = sent, returned
         array, gigabytes = device.xp.empty(source.shape, source.dtype), source.nbytes / 1e9

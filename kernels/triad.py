@@ -4,7 +4,7 @@ from .base import ComputeKernel, Problem, agree, spots
 from .device import Cpu
 
 FACTOR = 3.0
-# It takes two operations: one reads an array and writes one, the other reads two and writes one.
+# A triad is two operations: one reads an array and writes one, the other reads two and writes one.
 ARRAYS_MOVED = 5
 
 
@@ -19,7 +19,7 @@ class Triad(ComputeKernel):
 
     @staticmethod
     def usual_size(device: Cpu) -> int:
-        """Well beyond the caches of the cores in use."""
+        """A size well beyond the caches of the cores in use."""
         return 1 << 26 if device.kind == "gpu" else max(1 << 24, device.threads << 21)
 
     @staticmethod

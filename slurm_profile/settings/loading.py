@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slurm_profile.errors import ProfjobError, cause
@@ -11,7 +11,8 @@ from slurm_profile.text.words import listed
 
 SITE_FILE = "/etc/profjob.toml"
 SITE_CALIBRATION = "/etc/profjob-calibration.json"
-_OWN_FILE, _DEFAULT_STORE = "~/.config/profjob.toml", "~/.local/share/profjob"
+_OWN_FILE = "~/.config/profjob.toml"
+_DEFAULT_STORE = "~/.local/share/profjob"
 # Far above any real settings file; stops a wrong path from being read whole.
 MAX_FILE_BYTES = 1 << 20
 # What a word processor, or a copy from a web page, makes of spaces and quotation marks.
@@ -50,7 +51,7 @@ ALL_JOBS, OPT_IN = "all", "opt-in"
 
 
 class Site(NamedTuple):
-    """Recording for the whole cluster. Without a `store` there is none."""
+    """The table `[site]`: recording for the whole cluster, which is off without a `store`."""
 
     store: str | None = None
     spool: str = "/var/spool/profjob"
@@ -86,7 +87,7 @@ class Portal(NamedTuple):
 
 
 class Carbon(NamedTuple):
-    """The table `[carbon]`. `pue` is the building's whole energy against that of its computers."""
+    """The table `[carbon]`. `pue` is the building's energy divided by that of its computers."""
 
     grams_per_kwh: float | None = None
     pue: float = 1
@@ -117,8 +118,14 @@ class Settings(NamedTuple):
     carbon: Carbon = Carbon()
 
 
-_LINK, _SHARE, _COUNT, _LINES, _THREADS = "link", "share", "count", "lines", "threads_per_core"
+# Kinds of value that a type alone does not describe. `_WANTED` says what each allows.
+_LINK = "link"
+_SHARE = "share"
+_COUNT = "count"
+_LINES = "lines"
 _PUE = "pue"
+
+_THREADS = "threads_per_core"
 _EXEMPT: dict[str, Any] = {f"exempt_{name}": list for name in ("users", "accounts", "partitions")}
 # A key's type, the words that it may be, or the keys of its table. "*" stands for any name.
 _KEYS: dict[str, Any] = {
@@ -177,7 +184,7 @@ def load_settings(tolerant: bool = False) -> Settings:
 
 
 def load_site_settings(path: str) -> Settings:
-    """That one file, for what runs as root or as Slurm, who may have no home."""
+    """Read only the file `path`, for programs that run as root or Slurm and may have no home."""
     return _load([path], False, os.path.join(os.devnull, "home") if _lacks_home("~") else None)
 
 
@@ -223,7 +230,10 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
 
 
 def _lacks_home(path: str) -> bool:
-    """`~` stays as it is for a user who has neither HOME nor an entry in the passwd database."""
+    """Whether a path needs a home folder that this user lacks.
+
+    `~` stays unexpanded for a user who has neither HOME nor an entry in the passwd database.
+    """
     if os.environ.get("HOME") != "":
         path = os.path.expanduser(os.path.expandvars(path))
     return path.startswith(("~", "$HOME", "${HOME}"))
@@ -246,7 +256,8 @@ def settings_text(path: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError("larger than 1 MiB, so it is not a settings file")
     try:
-        text = data.decode("utf-8-sig")  # Every job reads this, so none must load the library.
+        # Every job reads the settings, so plain UTF-8 must not load the decoding library.
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = _decoded(data)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -290,24 +301,33 @@ def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str
     return unknown
 
 
+def _is_text(value: Any) -> bool:
+    return type(value) is str and "\0" not in value
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf
+
+
+# Whether a value is allowed, for each kind in `_WANTED`.
+_TESTS: dict[Any, Callable[[Any], bool]] = {
+    str: _is_text,
+    int: lambda value: type(value) is int,
+    float: _is_amount,
+    bool: lambda value: type(value) is bool,
+    _LINK: lambda value: _is_text(value) and value.startswith(("https://", "http://")),
+    _COUNT: lambda value: type(value) is int and 1 <= value <= 8,
+    _PUE: lambda value: _is_amount(value) and 1 <= value <= 10,
+    _LINES: lambda value: type(value) is int and 0 <= value <= 200,
+    _SHARE: lambda value: _is_amount(value) and value <= 1,
+    list: lambda value: type(value) is list and all(map(_is_text, value)),
+}
+
+
 def _fits(value: Any, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return value in kind
-    if kind is _LINK:
-        return _fits(value, str) and value.startswith(("https://", "http://"))
-    if kind is _SHARE:
-        return _fits(value, float) and value <= 1
-    if kind is _COUNT:
-        return type(value) is int and 1 <= value <= 8
-    if kind is _PUE:
-        return _fits(value, float) and 1 <= value <= 10
-    if kind is _LINES:
-        return type(value) is int and 0 <= value <= 200
-    if kind is list:
-        return type(value) is list and all(_fits(item, str) for item in value)
-    if kind is float:
-        return type(value) in (int, float) and 0 <= value < math.inf
-    return type(value) is kind and "\0" not in str(value)
+    return _TESTS[kind](value)
 
 
 def _overlay(base: dict[str, Any], top: dict[str, Any]) -> None:

@@ -4,26 +4,31 @@ from typing import NamedTuple
 
 
 class Pattern(NamedTuple):
-    """All texts but `unit`, `option` and `advice` are regular expressions."""
+    """How to read one program's progress.
+
+    All texts but `unit`, `option` and `advice` are regular expressions.
+    """
 
     step: str
     unit: str = "steps"
-    # It applies to a command with such a program, or with a script that has such a text.
+    # The pattern applies to a command that runs such a program, or a script that has such a text.
     program: str | None = None
     script: str | None = None
     # The program prints its steps only with this option, and only after a line like `begin`.
     option: str | None = None
     begin: str | None = None
-    # Each match in the output adds to the whole run's steps.
+    # Each match of this in the output adds to the whole run's number of steps.
     total: str | None = None
-    # Whether those count from the first step that it prints, and not from 0.
+    # Whether that total counts from the first step that the program prints, and not from 0.
     relative: bool = False
-    # The same from its input file, which follows `input_option`, unless that is `input_unsure`.
+    # The total can also be read from the input file, which follows `input_option` in the command,
+    # unless that file matches `input_unsure`.
     input_option: str | None = None
     input_total: str | None = None
     input_unsure: str | None = None
     input_variable: str | None = None
     variable_option: str | None = None
-    # Without such a line in its input it prints no steps, and the `advice` says what to do.
+    # Without a line like this in its input, the program prints no steps. `advice` then says what to
+    # do.
     input_needs: str | None = None
     advice: str = ""

@@ -1,4 +1,4 @@
-"""The agent's program. It takes the site's settings file, the spool, and maybe `--stay`."""
+"""The agent's program. Its arguments are the site's settings file, the spool and maybe `--stay`."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from slurm_profile.record.agent.registry import node_folder
 from slurm_profile.settings.loading import load_site_settings
 from slurm_profile.site import service
 
-# It holds a few descriptors for each job, and one for each task.
+# The agent holds a few descriptors for each job, and one for each task.
 _DESCRIPTORS = 16384
 # Under memory pressure, the kernel should take the agent before any job. slurmd's own is -1000.
 _OOM_SCORE = "500"

@@ -1,4 +1,4 @@
-"""What a Python has of profjob. `site check` runs this in the Python that the hooks name."""
+"""Describe the profjob that a Python has. `site check` runs this in the hooks' Python."""
 
 import importlib
 import importlib.util
@@ -14,7 +14,11 @@ _EXTRA = ("duckdb", "prometheus_client")
 
 
 class Installed(NamedTuple):
-    """`changed_time` is when its code was last replaced. It is `lacking` these of the extra."""
+    """An installed profjob.
+
+    `changed_time` is when its code was last replaced, and `lacking` lists the missing libraries of
+    the `site` extra.
+    """
 
     folder: str
     version: str
@@ -27,7 +31,7 @@ def parse(output: str) -> Installed:
 
 
 def changed_time() -> float:
-    """When our own code was last replaced. Not by the files' dates, which a copy may keep."""
+    """When this package's code was last replaced: by ctime, since a copy may keep its mtime."""
     return max(os.stat(path).st_ctime for path in _PACKAGE.rglob("*.py"))
 
 

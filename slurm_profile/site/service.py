@@ -15,13 +15,13 @@ _LOG_BYTES = 1 << 20
 
 
 def begin(log_file: str | None, on_stop: Callable[[], None]) -> None:
-    """Without a `log_file`, lines go to standard error, and so to systemd's journal."""
+    """Set up a daemon's signals and log. Without a `log_file` it logs to systemd's journal."""
     os.set_inheritable(_LOCK, False)
     # Slurm's daemons block and ignore signals, and a hook inherits that.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # Death by a second one would look like a crash.
+        signal.signal(number, signal.SIG_IGN)  # Death by a second signal would look like a crash.
         on_stop()
 
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -33,7 +33,7 @@ def begin(log_file: str | None, on_stop: Callable[[], None]) -> None:
             log_file, maxBytes=_LOG_BYTES, backupCount=1, delay=True, errors="backslashreplace"
         )
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.raiseExceptions = False  # A full disk costs the line.
+    logging.raiseExceptions = False  # A full disk loses the line, and nothing more.
     logger = logging.getLogger("slurm_profile")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -56,7 +56,11 @@ def keep_lock(path: str, make_folder: Callable[[], None]) -> bool:
 
 
 def may_end(has_work: Callable[[], bool]) -> bool:
-    """A hook that has just left work and found the lock taken counts on us, so look once more."""
+    """Release the lock, and return whether the daemon may end.
+
+    A hook that has just left work and found the lock taken counts on this daemon. So it looks for
+    work once more, and takes the lock again if there is any.
+    """
     fcntl.flock(_LOCK, fcntl.LOCK_UN)
     if not (has_work() and os.fstat(_LOCK).st_nlink):
         return True

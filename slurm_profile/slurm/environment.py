@@ -38,32 +38,33 @@ class Request(NamedTuple):
     used_threads: int | None = None
     max_mem_per_cpu_bytes: int | None = None
     whole_nodes: int | None = None
-    # The options by which it asked, where there is more than one way: `gres=gpu:2 exclusive`.
+    # The options by which the job asked, where there is more than one way: `gres=gpu:2 exclusive`.
     form: str | None = None
-    # What links it to other jobs. The `comment` is kept only if it names a Snakemake rule.
+    # What links the job to others. The `comment` is kept only if it names a Snakemake rule.
     dependency: str | None = None
     job_name: str | None = None
     comment: str | None = None
     workdir: str | None = None
-    # The Unix session from which it was submitted, and that of its own script.
+    # The Unix session from which the job was submitted, and that of its own script.
     submit_session: int | None = None
     script_session: int | None = None
     # The files in which Slurm keeps a batch job's standard output, and its errors if apart.
     output: str | None = None
     errors: str | None = None
-    # What Slurm has measured on its nodes, with any other jobs there, once it has ended.
+    # The energy that Slurm measured on the job's nodes, with any other jobs there. It is known only
+    # after the end.
     energy_j: float | None = None
     qos: str | None = None
     reservation: str | None = None
 
     @property
     def spare_threads(self) -> int:
-        """How many CPUs it holds for each that it may use: 2 with `--hint=nomultithread`."""
+        """How many CPUs the job holds for each that it may use: 2 with `--hint=nomultithread`."""
         return max((self.threads_per_core or 1) // (self.used_threads or 1 << 8), 1)
 
     @property
     def queue_wait_s(self) -> float | None:
-        """From when it could have started, so that a hold or a dependency does not count."""
+        """The wait since the job could have started, so a hold or a dependency does not count."""
         ready = self.eligible_time or self.submit_time
         return max(self.start_time - ready, 0) if ready and self.start_time else None
 
@@ -122,7 +123,8 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
     node_mem_bytes = parse_slurm_memory(env.get("SLURM_MEM_PER_NODE", "")) or None
     mem_bytes = node_mem_bytes and node_mem_bytes * nodes
     if not mem_bytes and (per_cpu := parse_slurm_memory(env.get("SLURM_MEM_PER_CPU", ""))):
-        mem_bytes, node_mem_bytes = cpus and cpus * per_cpu, node_cpus and node_cpus * per_cpu
+        mem_bytes = cpus and cpus * per_cpu
+        node_mem_bytes = node_cpus and node_cpus * per_cpu
     start, end = count("SLURM_JOB_START_TIME"), count("SLURM_JOB_END_TIME")  # Since 23.02.
     node_gpus = read_grant(env).on_node
     return Request(
@@ -148,7 +150,10 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
 
 
 def _own_component(env: dict[str, str], node: str | None) -> tuple[dict[str, str], str | None]:
-    """In a heterogeneous job every task is told the first part's id, so find ours by its node."""
+    """The environment and label of the part of a heterogeneous job that runs on `node`.
+
+    Every task is told the first part's id, so the part is found by its node.
+    """
     parts = []
     for offset in range(min(parse_count(env.get("SLURM_HET_SIZE")) or 0, 128)):
         suffixes = (f"_HET_GROUP_{offset}", f"_PACK_GROUP_{offset}")

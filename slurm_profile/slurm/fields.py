@@ -14,27 +14,34 @@ remembered = functools.lru_cache(4096)
 
 @remembered
 def parse_tres(text: str) -> Mapping[str, str]:
-    """`cpu=4,mem=8G`. Where a narrow column ends in `+`, its last item can't be trusted."""
-    items = text.split(",")[: -1 if text.endswith("+") else None]
+    """Parse a list such as `cpu=4,mem=8G`."""
+    items = text.split(",")
+    if text.endswith("+"):  # A narrow column has cut the last item off.
+        items.pop()
     return dict(item.partition("=")[::2] for item in items if item)
 
 
 def count_gpus(tres: Mapping[str, str]) -> int | None:
-    """`gres/gpu` is the total; `gres/gpu:a100` counts the same cards again, by model.
+    """The GPUs in a list of TRES, or None if it names none.
 
-    Slurm lists GPUs only where the site accounts for them, so their absence proves nothing.
+    `gres/gpu` is the total, and `gres/gpu:a100` counts the same cards again by model. Slurm lists
+    GPUs only where the site accounts for them, so their absence proves nothing.
     """
     by_model = sum(parse_count(n) or 0 for name, n in tres.items() if name.startswith("gres/gpu:"))
     return parse_count(tres.get("gres/gpu")) or by_model or None
 
 
 def parse_exit_code(text: str, state: str | None = None) -> int | None:
-    """As a shell gives it. Slurm prints `code:signal`, and older squeue the raw wait status."""
+    """An exit code as a shell gives it, from `code:signal` or older squeue's raw wait status."""
     code, colon, signal = text.partition(":")
     status = parse_count(code)
     if status is None:
         return None
-    status, number = (status, parse_count(signal) or 0) if colon else (status >> 8, status & 0x7F)
+    if colon:
+        number = parse_count(signal) or 0
+    else:
+        number = status & 0x7F
+        status >>= 8
     if number > 64 or status > 255:  # Slurm's own marks, as for out of memory.
         return None
     return states.known_exit_code(state, states.shell_exit_code(status, number))

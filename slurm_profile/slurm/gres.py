@@ -11,11 +11,14 @@ from slurm_profile.text.units import parse_count
 class Grant(NamedTuple):
     """A task's GPUs.
 
-    `ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not minors.
-    `on_node` is the step's count, which is more than this task's if tasks are bound to GPUs.
-    `minors` are the node's device numbers in that order, empty if it is that of all of its cards.
-    They are None where the ids are to be counted in PCI order.
-    It is read `from_outside` the job by the agent, from which no cgroup hides any card.
+    `ids` count the node's GPUs in Slurm's order, whatever a cgroup hides. They are not device
+    numbers. `on_node` is the step's count, which is more than this task's if tasks are bound to
+    GPUs.
+
+    `minors` are the node's device numbers in Slurm's order. The list is empty if that order is
+    simply that of all the node's cards, and None if ids count in PCI order.
+
+    `from_outside` is true if the agent reads this outside the job, where no cgroup hides any card.
     """
 
     ids: list[int]

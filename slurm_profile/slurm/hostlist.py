@@ -27,7 +27,8 @@ def expand_hosts(text: str) -> list[str]:
             _check_name([*choices, [end]])
             hosts += filter(None, map("".join, itertools.product(*choices, [end])))
             choices = []
-        choices += [[rest]] if rest else []
+        if rest:
+            choices.append([rest])
         _check_name(choices)
     _check_size(len(hosts))
     return hosts

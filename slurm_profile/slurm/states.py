@@ -8,15 +8,17 @@ OUT_OF_MEMORY = "OUT_OF_MEMORY"
 REQUEUED = "REQUEUED"
 RUNNING = "RUNNING"
 PENDING = "PENDING"
-# Nobody saw it end; and it was seen to end, but not how.
-CUT_SHORT, ENDED = "CUT_SHORT", "ENDED"
+# Nobody saw the job end.
+CUT_SHORT = "CUT_SHORT"
+# The job was seen to end, but not how.
+ENDED = "ENDED"
 
 # A short run that profjob stopped on purpose. It has neither failed nor finished.
 PROBED = "PROBED"
-PROBE_PREFIX = "profjob-probe-"  # Of such a job's name in Slurm.
+PROBE_PREFIX = "profjob-probe-"  # How a probe's job name begins in Slurm.
 KILLED_EXIT_CODE = 137  # By SIGKILL.
 
-# Of these, the end of a job's output may say why.
+# The states for which the end of a job's output may say why.
 WENT_WRONG = frozenset({FAILED, TIMEOUT, OUT_OF_MEMORY})
 ACTIVE = frozenset({RUNNING, "SUSPENDED", "STOPPED"})
 FINAL = frozenset(
@@ -26,12 +28,15 @@ FINAL = frozenset(
 
 
 def shell_exit_code(status: int, signal: int | None) -> int:
-    """As a shell gives it: death by signal N is 128 + N."""
+    """An exit code as a shell gives it: death by signal N is 128 + N."""
     return 128 + signal if signal else status
 
 
 def known_exit_code(state: str | None, code: int | None) -> int | None:
-    """Slurm also says 0 for a job that still runs, or was killed before any status came back."""
+    """The exit code, or None if it means nothing.
+
+    Slurm also says 0 for a job that still runs, or was killed before any status came back.
+    """
     return code if code or state in (None, COMPLETED) else None
 
 

@@ -22,7 +22,7 @@ def in_allocation(env: Mapping[str, str] = os.environ) -> bool:
 
 
 def step_name(env: Mapping[str, str] = os.environ) -> str:
-    """As `sacct` writes it. Before Slurm 26.05, a batch script is told of no step."""
+    """This step's name as `sacct` writes it. Before Slurm 26.05, a batch script is told of none."""
     step = env.get("SLURM_STEP_ID", BATCH)
     return SPECIAL_STEPS.get(step, step)
 

@@ -9,7 +9,7 @@ PARTIAL = ".partial"
 
 
 def list_folder(path: str) -> list[str]:
-    """Empty if the folder is gone or forbidden."""
+    """The names in a folder, or none if it is gone or forbidden."""
     try:
         return os.listdir(path)
     except OSError:
@@ -20,10 +20,10 @@ def list_folder(path: str) -> list[str]:
 def replacing(
     path: str, mode: int | None = None, staging: str = "", durable: bool = False
 ) -> Iterator[io.BufferedWriter]:
-    """A new file that takes the place of `path` once it is whole, so no reader sees a part.
+    """Open a new file that takes the place of `path` once it is whole, so no reader sees a part.
 
-    Until then it lies beside `path`, or has a name that begins with `staging`. Raises OSError.
-    One that is `durable` is on the disk first.
+    Until then it lies beside `path`, or has a name that begins with `staging`. If `durable`, it is
+    synced to the disk before it is renamed. Raises OSError.
     """
     staged = f"{staging or f'{path}.'}{os.urandom(8).hex()}{PARTIAL}"
     try:
@@ -41,7 +41,7 @@ def replacing(
 
 
 def sync_folder(path: str) -> None:
-    """Put its names on the disk, where its file system takes such a request."""
+    """Sync a folder's entries to the disk, if its file system takes such a request."""
     descriptor = os.open(path, os.O_RDONLY)
     with contextlib.suppress(OSError):
         os.fsync(descriptor)
@@ -50,22 +50,22 @@ def sync_folder(path: str) -> None:
 
 @contextlib.contextmanager
 def locked(path: str, wait: bool = True) -> Iterator[None]:
-    """POSIX's lock, which holds between hosts on more file systems than `flock` does.
+    """Hold a POSIX lock, which works between hosts on more file systems than `flock` does.
 
-    It goes with its process. Raises BlockingIOError if another has it, and it is not to `wait`.
+    The lock ends with its process. If `wait` is false and another holds it, raises BlockingIOError.
     """
     import fcntl
 
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o660)
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait))
+        fcntl.lockf(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)
 
 
 def remove(*paths: str) -> None:
-    """Those that are there, and can be removed."""
+    """Remove files, passing over any that are missing or can't be removed."""
     for path in paths:
         with contextlib.suppress(OSError):
             os.unlink(path)

@@ -18,9 +18,10 @@ class Vendor(NamedTuple):
     library: str | None = None
     # Slurm sets this for a job that has a part of a card.
     shared_variable: str | None = None
-    # A daemon that runs other processes' work on a card, as the kernel cuts its name short.
+    # The daemon that runs other processes' work on a card, by the short name that the kernel shows.
     server_name: str | None = None
-    # These count among the cards that `visible_variable` leaves. The first that is set applies.
+    # Variables that choose among the cards that `visible_variable` leaves. The first that is set
+    # applies.
     inner_variables: tuple[str, ...] = ()
 
 
@@ -52,5 +53,5 @@ SHARED_VARIABLES = ("SLURM_SHARDS_ON_NODE", *filter(None, (v.shared_variable for
 
 
 def vendor_named(name: str | None) -> Vendor:
-    """A recording that names none is of NVIDIA's."""
+    """The vendor of that name. A recording that names none is of NVIDIA's cards."""
     return next((vendor for vendor in VENDORS if vendor.name == name), NVIDIA)

@@ -9,9 +9,15 @@ from slurm_profile.system.seccomp import forbid_new_privileges, system_call
 # The versions of the interface that first allow a move between folders, and govern truncation.
 MOVES_ABI, TRUNCATION_ABI = 2, 3
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION, _PATH_BENEATH = 1, 1
-_WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+# The numbers of the system calls, their flags, and the rights, from linux/landlock.h.
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+_WRITE_FILE = 1 << 1
+_REFER = 1 << 13
+_TRUNCATE = 1 << 14
 # Bits 4 to 12: to remove a folder or a file, and to make each kind of file.
 _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 13))
 
@@ -29,7 +35,8 @@ def restrict(writable: list[str], existing_files_in: list[str]) -> None:
 
     Under `existing_files_in`, nothing can be made or removed. Raises OSError.
     """
-    version, file_rights = abi(), _WRITE_FILE
+    version = abi()
+    file_rights = _WRITE_FILE
     if version >= TRUNCATION_ABI:
         file_rights |= _TRUNCATE
     all_rights = file_rights | _CHANGE_FOLDER

@@ -1,9 +1,11 @@
-"""What `bin/profjob` has set aside, so that the job's libraries and settings can't break us."""
+"""Restore the variables that `bin/profjob` set aside so that they could not break Python."""
 
 import os
 import sys
 
-_ORDER, _KEPT, _LAUNCHER = b"PROFJOB_GIVEN", b"PROFJOB_GIVEN_", "PROFJOB_LAUNCHER"
+_ORDER = b"PROFJOB_GIVEN"
+_KEPT = b"PROFJOB_GIVEN_"
+_LAUNCHER = "PROFJOB_LAUNCHER"
 _IGNORED = "PROFJOB_IGNORED_SIGNALS"
 # The first line of `bin/profjob` sets these, whether they were given or not.
 _ALWAYS_SET = (b"LD_LIBRARY_PATH", b"LD_PRELOAD", b"LC_ALL")
@@ -12,13 +14,27 @@ SLURM_COMMANDS_FOLDER = os.path.join(
     os.path.dirname(os.path.dirname(__file__)), "record/wrapper/path"
 )
 _LIBRARIES = (
-    *("capstone", "chardet", "dateutil", "elftools", "jinja2", "matplotlib", "numpy", "pandas"),
-    *("pynvml", "rich", "scipy", "tomlkit"),
+    "capstone",
+    "chardet",
+    "dateutil",
+    "elftools",
+    "jinja2",
+    "matplotlib",
+    "numpy",
+    "pandas",
+    "psutil",
+    "pynvml",
+    "rich",
+    "scipy",
+    "tomlkit",
 )
 
 
 def given_environment() -> dict[bytes, bytes]:
-    """As our caller gave it. Python's start-up may have set LC_CTYPE, but the kernel's is older."""
+    """The environment exactly as the caller gave it.
+
+    It is read from the kernel's copy, since Python's start-up may have set LC_CTYPE.
+    """
     try:
         with open("/proc/self/environ", "rb") as file:
             entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
@@ -28,7 +44,7 @@ def given_environment() -> dict[bytes, bytes]:
 
 
 def users_environment() -> dict[str, str]:
-    """For the user's own programs and jobs."""
+    """The present environment with the user's variables restored, for their programs and jobs."""
     return {os.fsdecode(k): os.fsdecode(v) for k, v in _restored(dict(os.environb)).items()}
 
 
@@ -61,7 +77,10 @@ def profjob_command() -> list[str]:
 
 
 def find_libraries(*extras: str) -> None:
-    """pip leaves out a library that PYTHONPATH has. Only then is that searched, and last."""
+    """Add the user's PYTHONPATH to the end of the search path, if a library is missing without.
+
+    That happens because pip does not install a library that it finds on PYTHONPATH.
+    """
     from importlib.util import find_spec
 
     folders = os.fsdecode(os.environb.get(_KEPT + b"PYTHONPATH", b"")).split(":")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Mount(NamedTuple):
-    """`root` is the folder of the file system that shows at `place`."""
+    """One mount. `root` is the folder of the file system that appears at `place`."""
 
     id: int
     root: str
@@ -25,6 +25,6 @@ def read_mounts(process: str = "/proc/self") -> list[Mount]:
 
 
 def mount_of(path: str, mounts: list[Mount]) -> Mount | None:
-    """Of an absolute path without links. A later mount hides an earlier one."""
+    """The mount that holds an absolute path without links. A later mount hides an earlier one."""
     holding = (m for m in reversed(mounts) if f"{path}/".startswith(f"{m.place.rstrip('/')}/"))
     return max(holding, key=lambda mount: len(mount.place), default=None)

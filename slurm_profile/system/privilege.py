@@ -15,7 +15,7 @@ _DONE, _FAILED = b"+", b"-"
 
 
 class Identity(NamedTuple):
-    """A user, as a process becomes one."""
+    """A user's ids and name, which a process needs in order to become that user."""
 
     uid: int
     gid: int
@@ -31,10 +31,12 @@ class ChildFailed(Exception):
 def call_in_child(work: Callable[[], bytes], user: Identity | None, timeout_s: float) -> bytes:
     """What `work` returns, in a child that has become `user`. Raises ChildFailed."""
     receive, send = os.pipe()
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         _work(work, user or Identity(os.getuid(), os.getgid(), ""), send)
     os.close(send)
-    chunks, deadline = [], time.monotonic() + timeout_s
+    chunks = []
+    deadline = time.monotonic() + timeout_s
     try:
         while select.select([receive], [], [], max(deadline - time.monotonic(), 0))[0]:
             if not (chunk := os.read(receive, 1 << 16)):
@@ -66,7 +68,7 @@ def _work(work: Callable[[], bytes], user: Identity, send: int) -> NoReturn:
 
 
 def _end(pid: int) -> None:
-    """One that is stuck in a dead file system is left behind."""
+    """Kill and reap a child. One that is stuck in a dead file system is left behind."""
     os.kill(pid, signal.SIGKILL)
     for pause_s in (0.001, 0.004, 0.02, 0.1, 0.4, 1.5):
         time.sleep(pause_s)
@@ -75,7 +77,10 @@ def _end(pid: int) -> None:
 
 
 def become(user: Identity, keep: int | None = None) -> None:
-    """Also closes every descriptor but the standard ones and `keep`. Raises OSError."""
+    """Become `user`, and close every descriptor but the standard ones and `keep`.
+
+    Raises OSError.
+    """
     os.closerange(3, keep or 3)
     os.closerange((keep or 2) + 1, os.sysconf("SC_OPEN_MAX"))
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,5 +1,7 @@
 """Programs whose name says nothing of the work that they do, or says that they do none."""
 
+from collections.abc import Iterator
+
 INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "env", "time", "uv")
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
 LAUNCHERS = ("srun", *MPI_LAUNCHERS)
@@ -23,18 +25,57 @@ SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 STARTERS = (
     *LAUNCHERS,
     *MPI_DAEMONS,
-    *("slurmstepd", "time", "timeout", "env", "nice", "nohup", "stdbuf", "taskset", "numactl"),
-    *("xargs", "flock", "uv", "pixi", "apptainer", "singularity", "Apptainer", "Singularity"),
+    "slurmstepd",
+    "time",
+    "timeout",
+    "env",
+    "nice",
+    "nohup",
+    "stdbuf",
+    "taskset",
+    "numactl",
+    "xargs",
+    "flock",
+    "uv",
+    "pixi",
+    "apptainer",
+    "singularity",
+    "Apptainer",
+    "Singularity",
 )
 # These run a script, which is then the program.
 SCRIPT_RUNNERS = ("python", "pypy", "Rscript", "R", "julia", "perl", "java", "node", "ruby", "lua")
 COPIERS = (
-    *("cp", "mv", "rsync", "scp", "sftp", "tar", "unzip", "dd", "sbcast", "curl", "wget", "lftp"),
-    *("rclone", "aws", "s3cmd", "s5cmd", "gsutil", "azcopy", "globus", "globus-url-copy", "xrdcp"),
-    *("iget", "iput", "ascp", "aria2c", "dcp", "dsync"),
+    "cp",
+    "mv",
+    "rsync",
+    "scp",
+    "sftp",
+    "tar",
+    "unzip",
+    "dd",
+    "sbcast",
+    "curl",
+    "wget",
+    "lftp",
+    "rclone",
+    "aws",
+    "s3cmd",
+    "s5cmd",
+    "gsutil",
+    "azcopy",
+    "globus",
+    "globus-url-copy",
+    "xrdcp",
+    "iget",
+    "iput",
+    "ascp",
+    "aria2c",
+    "dcp",
+    "dsync",
 )
 SLEEPERS = ("sleep",)
-# How profjob's calls of py-spy begin. It tells them from a user's by this.
+# How profjob's own calls of py-spy begin, by which they are told from a user's.
 PY_SPY_ARGUMENTS = ["record", "--nonblocking", "--full-filenames", "--format=raw"]
 # The options by which programs take their number of threads.
 THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
@@ -49,6 +90,7 @@ _SHORT_OPTIONS = {
     "julia": ("eE", "tpJL", ""),
     "R": ("e", "", "f"),
 }
+_USUAL_SHORT_OPTIONS = ("eE", "", "")
 _INLINE_OPTIONS = ("--eval", "--print", "--command", "--args")
 _LONG_SWITCHES = ("--", "--login", "--norc", "--noprofile", "--posix", "--vanilla", "--project")
 _JAVA_VALUED = (
@@ -68,7 +110,7 @@ def runs_scripts(program: str) -> bool:
 
 
 def program_in(word: str) -> str:
-    """The name in a command's first word. By a slip, that may be `KEY=value` or a whole line."""
+    """The program's name in a command's first word, even if that is `KEY=value` or a whole line."""
     first, *rest = word.partition("=")[0].split(" ")
     path = first
     if "/" in first:  # The names of its folders may have spaces.
@@ -85,19 +127,31 @@ def script_in(program: str, arguments: list[str]) -> str:
 
 
 def find_script(program: str, arguments: list[str]) -> tuple[str, list[str]]:
-    """The name of that script or module, and its own arguments.
+    """The name of the script or module that an interpreter runs, and the script's own arguments.
 
-    The name is empty where that is not certain, and if the interpreter runs code from its command
-    line or its input. Any other word may be a secret.
+    The name is empty if it is not certain, or if the interpreter runs code from its command line or
+    its input. Nothing is guessed, since any other word may be a secret.
+    """
+    path, rest = script_path(program, arguments)
+    name = path.rpartition("/")[2]
+    return name if is_plain_name(name) else "", rest
+
+
+def script_path(
+    program: str, arguments: list[str], may_guess: bool = False
+) -> tuple[str, list[str]]:
+    """The word that names an interpreter's script, or nothing, and the script's own arguments.
+
+    A word after an unknown long option may be that option's value. It is passed over unless it has
+    a script's ending, or `may_guess` is true.
     """
     language = "sh" if program in SHELLS else program.rstrip("0123456789.")
     language = language.replace("pypy", "python")
-    inline, valued, naming = _SHORT_OPTIONS.get(language, ("eE", "", ""))
     is_certain = True
     words = iter(arguments)
     for word in words:
         path = None
-        if word == "-" or word.partition("=")[0] in _INLINE_OPTIONS:
+        if _gives_code(word, language):
             break
         if word.startswith("--file="):
             path = word.removeprefix("--file=")
@@ -109,20 +163,56 @@ def find_script(program: str, arguments: list[str]) -> tuple[str, list[str]]:
             # The next word is either this option's value, or the script.
             is_certain = is_certain and ("=" in word or word in _LONG_SWITCHES)
         elif not word.startswith("-"):
-            if is_certain or word.endswith((*SCRIPT_ENDINGS, ".sh")):
-                path = word
+            is_script = is_certain or may_guess or word.endswith((*SCRIPT_ENDINGS, ".sh"))
+            path = word if is_script else None
         elif language != "java":
-            letter, value = _option_with_value(word, inline + valued + naming)
-            if letter and letter in inline:
-                break
-            if letter and letter in naming:
-                path = value or next(words, "")
-            elif letter and not value:
-                next(words, "")
+            path = _script_of_short_options(word, words, language)
         if path is not None:
-            name = path.rpartition("/")[2]
-            return name if is_plain_name(name) else "", list(words)
+            return path, list(words)
     return "", []
+
+
+def is_shell_code(command: list[str], index: int, shells: tuple[str, ...]) -> bool:
+    """Whether the word at `index` is the code after the `-c` of one of these shells."""
+    start = index  # Go back over the options before it, and the values of any `-o`.
+    while start > 0 and command[start - 1].rpartition("/")[2] not in shells:
+        before = command[start - 2] if start > 1 else ""
+        is_value = _is_option_group(before) and before.endswith("o")
+        if not (command[start - 1].startswith("-") or is_value):
+            break
+        start -= 1
+    is_shell = start > 0 and command[start - 1].rpartition("/")[2] in shells
+    return is_shell and any(_is_option_group(word) and "c" in word for word in command[start:index])
+
+
+def _is_option_group(word: str) -> bool:
+    """Whether a word is one or more small letters after a dash, such as `-ec`."""
+    return word.startswith("-") and word[1:].isalpha() and word.islower()
+
+
+def _gives_code(word: str, language: str) -> bool:
+    """Whether this argument makes an interpreter run code from its command line or its input."""
+    if word == "-" or word.partition("=")[0] in _INLINE_OPTIONS:
+        return True
+    is_short = word.startswith("-") and not word.startswith("--") and word != "-jar"
+    if language == "java" or not is_short:
+        return False
+    inline, valued, naming = _SHORT_OPTIONS.get(language, _USUAL_SHORT_OPTIONS)
+    letter, _ = _option_with_value(word, inline + valued + naming)
+    return bool(letter) and letter in inline
+
+
+def _script_of_short_options(word: str, following: Iterator[str], language: str) -> str | None:
+    """The script that a group of short options names, if any.
+
+    If an option's value is the next word, that word is taken from `following`.
+    """
+    _, valued, naming = _SHORT_OPTIONS.get(language, _USUAL_SHORT_OPTIONS)
+    letter, value = _option_with_value(word, valued + naming)
+    if not letter:
+        return None
+    value = value or next(following, "")
+    return value if letter in naming else None
 
 
 def _option_with_value(word: str, letters: str) -> tuple[str, str]:
@@ -139,5 +229,5 @@ def is_plain_name(word: str) -> bool:
 
 
 def is_general(program: str) -> bool:
-    """Whether it runs anything at all."""
+    """Whether a program is an interpreter, shell or starter, which may run anything at all."""
     return runs_scripts(program) or program in (*SHELLS, *STARTERS, "profjob")

@@ -1,4 +1,4 @@
-"""Run another program so that it can't hang us, and leaves no process behind if it tries."""
+"""Run another program so that it can't hang us, and leaves no process behind if it hangs."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ def run_bounded(
     environment: dict[str, str] | None = None,
     data: bytes = b"",
 ) -> Done | None:
-    """None if it can't be started, or takes too long."""
+    """Run a command with `data` as its input. None if it can't be started, or takes too long."""
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(

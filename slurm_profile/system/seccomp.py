@@ -16,14 +16,31 @@ class _Machine(NamedTuple):
 MACHINE = os.uname().machine
 _MACHINES = {"x86_64": _Machine(0xC000003E, 317), "aarch64": _Machine(0xC00000B7, 277)}
 
-_PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER = 38, 0x59616D61
-_SET_MODE_FILTER, _GET_ACTION_AVAIL = 1, 2
+# The constants below are those of linux/prctl.h, linux/seccomp.h and linux/filter.h.
+_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_PTRACER = 0x59616D61
+_SET_MODE_FILTER = 1
+_GET_ACTION_AVAIL = 2
 # Without SPEC_ALLOW, Linux before 5.16 slows a filtered program with a defence against Spectre.
-_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_SET, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _HOLD = 0x7FFF0000, 0x7FC00000
-_NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_SPEC_ALLOW = 1 << 2
+_NEW_LISTENER = 1 << 3
+_WAIT_KILLABLE = 1 << 5
+
+# A filter's instructions, its results, and the offsets of what it can load.
+_LOAD = 0x20
+_JUMP_IF_EQUAL = 0x15
+_JUMP_IF_SET = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_HOLD = 0x7FC00000
+_NUMBER_AT = 0
+_ARCH_AT = 4
+_ARGUMENTS_AT = 16
+
+# The listener's ioctl requests.
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_ADD_DESCRIPTOR = 0x40182103
 _CONTINUE = 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 
@@ -32,7 +49,7 @@ _libc.syscall.restype = ctypes.c_long
 
 
 class Trap(NamedTuple):
-    """A call to hold: always, or with `bits` only if that `argument` has one of them."""
+    """A system call to hold. With `bits`, it is held only if that `argument` has one of them."""
 
     number: int
     argument: int = 0
@@ -47,7 +64,7 @@ class HeldCall(NamedTuple):
 
 
 def system_call(number: int, *arguments: int) -> int:
-    """Raises OSError."""
+    """Make a raw system call, and return its result. Raises OSError."""
     result = int(_libc.syscall(*map(ctypes.c_long, (number, *arguments))))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -55,12 +72,12 @@ def system_call(number: int, *arguments: int) -> int:
 
 
 def forbid_new_privileges() -> None:
-    """The kernel asks this of an ordinary process that restricts itself."""
+    """Set no_new_privs, which the kernel demands of an ordinary process that restricts itself."""
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
 def let_read_memory(pid: int) -> None:
-    """Where Yama is on, as in Ubuntu, only an ancestor could do so otherwise."""
+    """Let `pid` read this process's memory. Under Yama, as in Ubuntu, only an ancestor could."""
     _prctl(_PR_SET_PTRACER, pid)
 
 
@@ -108,7 +125,10 @@ def hold_calls(traps: list[Trap]) -> int:
 
 
 def receive(listener: int) -> HeldCall:
-    """Raises OSError if the caller has gone meanwhile, as do the functions that answer it."""
+    """Take the next held call.
+
+    Raises OSError if its caller has gone meanwhile, as do the functions that answer a call.
+    """
     buffer = bytearray(_NOTIFICATION.size)
     fcntl.ioctl(listener, _RECEIVE, buffer)
     call_id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
@@ -116,7 +136,7 @@ def receive(listener: int) -> HeldCall:
 
 
 def answer(listener: int, call: HeldCall, result: int | None) -> None:
-    """With None the kernel carries the call out. A negative result is an errno."""
+    """Answer a held call with `result`, where a negative one is an errno. None lets it run."""
     if result is None:
         response = struct.pack("=QqiI", call.id, 0, 0, _CONTINUE)
     else:

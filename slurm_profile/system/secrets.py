@@ -14,8 +14,8 @@ MASK = "***"
 # A command with a long list of files is cut here.
 MAX_COMMAND_CHARACTERS = 4000
 
-# A name is split into parts: `API_TOKEN_2` and `apiToken2` both have `token`. It is a secret's if a
-# part ends with one of the first of these, or is one of the second. `max_tokens` has neither.
+# A name is split into parts: `API_TOKEN_2` and `apiToken2` both have `token`. It names a secret if
+# a part ends with one of `_SURE_ENDINGS`, or is one of `_LIKELY_PARTS`. `max_tokens` has neither.
 _SURE_ENDINGS = (
     "password",
     "passwd",
@@ -40,7 +40,7 @@ _SURE_ENDINGS = (
     "signature",
 )
 _LIKELY_PARTS = ("key", "pass", "pw", "pwd", "pat", "sig", "auth", "sas", "jwt", "bearer")
-# After such a part, these say that the value only describes the secret, or where it lies.
+# At the end of a name, these say that the value only describes the secret, or where it lies.
 _HARMLESS_PARTS = (
     "file",
     "path",
@@ -64,7 +64,7 @@ _HARMLESS_PARTS = (
     "stdin",
     "format",
 )
-# After these words, or joined to them, it is another kind of key, token or pass.
+# After these words, or joined to them, `key`, `token` and `pass` do not mean a secret.
 _HARMLESS_BEFORE = {
     "key": """sort label batch group groupby index partition primary foreign cache text input output
         target layer obs cluster time image data metric join column feature sample condition
@@ -81,16 +81,16 @@ _PASSWORD_OPTIONS = {
     "-k": ("openssl",),
     "-b": ("curl",),
 }
-# These take it only as a part of the option, as in `-psecret`.
+# These programs take a password only as a part of the option, as in `-psecret`.
 _JOINED_PASSWORD = ("mysql", "mariadb", "7z", "rar", "unrar", "sshpass", "login")
 _LOGIN_OPTIONS = ("--user", "--proxy-user")
-# After -u or -U, these take a name with its password.
+# These programs take a user's name with its password after -u or -U.
 _LOGIN_CLIENTS = ("curl", "lftp", "smbclient", "smbget", "rpcclient", "svn", "axel")
 _ORACLE_CLIENTS = ("sqlplus", "sqlldr", "expdp", "impdp")
-# Their `--pwd` names a working folder.
+# In these programs, `--pwd` names a working folder.
 _WITH_PWD_FOLDER = ("apptainer", "singularity")
 
-# Tokens that name their kind. `hf_cache_directory` is none.
+# Tokens whose prefix names their kind. A word such as `hf_cache_directory` does not match.
 _TOKEN = (
     r"(?<![A-Za-z0-9])(?:"
     r"(?:hf|gh[pousr]|npm|gsk)_(?:(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{6,}|[a-z]{16,})(?![A-Za-z0-9/])"
@@ -155,7 +155,7 @@ class Masked:
         return text
 
     def _words(self, words: list[str], depth: int) -> list[str]:
-        """Those of one command."""
+        """Mask the words of one command."""
         programs = {os.path.basename(word) for word in words}
         pwd_is_folder = not programs.isdisjoint(_WITH_PWD_FOLDER)
         masked = []
@@ -191,7 +191,7 @@ class Masked:
         return self._hide(value) if is_secret(name, value) else self._text(value, 0)
 
     def _text(self, text: str, depth: int) -> str:
-        """One word, which may be a URL, a header, JSON or a shell's script."""
+        """Mask the secrets within one word, which may be a URL, a header, JSON or shell code."""
         lower = text.lower()
         if not any(hint in lower for hint in _HINTS):  # Spares most jobs the patterns.
             return text
@@ -218,7 +218,8 @@ class Masked:
 
     def _named_values(self, text: str) -> str:
         """Mask each `NAME=value` and `name: value` that is a secret's."""
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for name in re.finditer(_NAME, text):
             value = re.compile(_VALUE).match(text, name.end()) if name.end() > done else None
             if value and is_secret(name[1], value[0].strip("\"'")):
@@ -227,7 +228,7 @@ class Masked:
         return "".join([*pieces, text[done:]])
 
     def _script(self, text: str, depth: int) -> str:
-        """Mask the words of each command in it, and leave the rest as it is."""
+        """Mask the words of each command in shell code, and leave the rest as it is."""
         commands: list[list[re.Match[str]]] = [[]]
         for found in re.finditer(_SHELL_WORD, text):
             if found[0] in ";|&()\n":
@@ -246,18 +247,18 @@ class Masked:
 
 
 def masked_command(command: list[str]) -> str:
-    """The command as one could type it."""
+    """A command without its secrets, quoted as one could type it."""
     return Masked(command).command
 
 
 @functools.lru_cache(1024)
 def masked_name(name: str) -> str:
-    """A job's name. Slurm takes it from the command's first word, which may be a whole line."""
+    """A job's name without secrets. Slurm takes it from a first word that may be a whole line."""
     return Masked([], {"name": name}).labels["name"]
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether an option, a variable or a label of that name and value is one."""
+    """Whether an option, a variable or a label with this name and value holds a secret."""
     lower = name.lower()
     if not value or not any(hint in lower for hint in (*_LIKELY_PARTS, *_SURE_ENDINGS, "token")):
         return False
@@ -277,7 +278,10 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def _is_likely_part(parts: list[str], index: int) -> bool:
-    """`key` is one in `api_key` and `WANDBKEY`, and none in `sort_key` and `monkey`."""
+    """Whether a part of a name suggests a secret.
+
+    `key` does in `api_key` and `WANDBKEY`, and does not in `sort_key` and `monkey`.
+    """
     part = parts[index]
     if part == "keys":
         return index > 0 and parts[index - 1] in ("api", "access")
@@ -289,7 +293,7 @@ def _is_likely_part(parts: list[str], index: int) -> bool:
 
 
 def _is_secret_by_place(word: str, earlier: list[str], programs: set[str]) -> bool:
-    """Whether the words before it, in a command with these programs, make it one."""
+    """Whether the `earlier` words, in a command with these programs, make `word` a secret."""
     before = earlier[-1] if earlier else ""
     is_value = before.startswith("-") and "=" not in before and not word.startswith("--")
     takes_password = not programs.isdisjoint(_PASSWORD_OPTIONS.get(before, ()))
@@ -308,7 +312,7 @@ def _is_secret_by_place(word: str, earlier: list[str], programs: set[str]) -> bo
 
 
 def _first_words(command: list[str]) -> list[str]:
-    """As many as could be kept."""
+    """The first words of a command, as many as a recording could keep."""
     room = MAX_COMMAND_CHARACTERS
     for count, word in enumerate(command):
         if room < 0:

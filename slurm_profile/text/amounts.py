@@ -12,7 +12,7 @@ _LEAST, _MOST_THINGS = 0.1, 10**18
 
 
 class Scale(NamedTuple):
-    """Amounts are multiplied by `factor`, and are then of `unit`, and for what `per` says."""
+    """How to show amounts: multiplied by `factor`, in `unit`, and followed by the words `per`."""
 
     factor: float
     unit: str
@@ -34,18 +34,22 @@ class Scale(NamedTuple):
 
 
 def scale_for(amount: float | None, unit: str, things: str | None = None) -> Scale:
-    """One that suits this amount. A tiny price of one of the `things` becomes that of many."""
-    factor, count = 1, 1
+    """A scale that suits this amount. A tiny price of one of the `things` becomes that of many."""
+    factor = count = 1
     if amount and HOURS in unit:
         name = next((name for name, each in TIMES.items() if amount * each >= 1), "-seconds")
-        factor, unit = TIMES[name], unit.replace(HOURS, name)
+        factor = TIMES[name]
+        unit = unit.replace(HOURS, name)
     while things and amount and amount * factor * count < _LEAST and count < _MOST_THINGS:
         count *= 1000
-    per = f" per {singular(things)}" if things and things != "runs" else ""
-    per = f" per {show_number(count).removeprefix('1 ')} {things}" if count > 1 else per
+    per = ""
+    if count > 1:
+        per = f" per {show_number(count).removeprefix('1 ')} {things}"
+    elif things and things != "runs":
+        per = f" per {singular(things)}"
     return Scale(factor * count, unit, per)
 
 
 def show_amount(amount: float | None, unit: str) -> str:
-    """`17 core-seconds` for 0.0047 core-hours."""
+    """An amount in the unit that suits it: `17 core-seconds` for 0.0047 core-hours."""
     return scale_for(amount, unit).show(amount)

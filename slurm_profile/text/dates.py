@@ -8,9 +8,10 @@ import warnings
 
 
 def parse_date(text: str) -> float:
-    """A Unix time. Without a zone, the date is in this computer's.
+    """The Unix time of a date, which is in this computer's zone unless it names one.
 
-    Raises ValueError for what is no date, lacks its day or year, or may be two, as `01/03/2024`.
+    Raises ValueError if the text is no date, lacks its day or year, or is ambiguous, as
+    `01/03/2024` is.
     """
     # sacct's own form. dateutil would take half a minute over the dates of 100,000 jobs.
     with contextlib.suppress(ValueError, OverflowError, OSError):
@@ -19,12 +20,18 @@ def parse_date(text: str) -> float:
 
     # dateutil reads `UTC+2` as POSIX does, as two hours west. People mean east.
     text = re.sub(r"(?<=[\d ])[A-Z]{3,5}(?=[+-]\d[\d:]*$)", "", text)
-    # The day comes first between points, and never after a leading year.
-    orders = [False] if text[:4].isdigit() else [True] if "." in text[:3] else [True, False]
+    # Whether the day may come before the month. It never does after a leading year.
+    if text[:4].isdigit():
+        orders = [False]
+    elif "." in text[:3]:
+        orders = [True]
+    else:
+        orders = [True, False]
     # A part that the text lacks comes from the default, and so differs between the two.
     defaults = datetime.datetime(2000, 1, 1), datetime.datetime(2001, 3, 2)
     try:
-        with warnings.catch_warnings(action="error"):  # Of a time zone that it does not know.
+        # dateutil only warns of a time zone that it does not know.
+        with warnings.catch_warnings(action="error"):
             (only,) = {parser.parse(text, default=d, dayfirst=o) for d in defaults for o in orders}
         if re.search(rf"\b{only.year}\b", text):
             return only.timestamp()
@@ -48,7 +55,7 @@ def parse_month(text: str) -> tuple[float, float]:
 
 
 def month_before(since: float, until: float | None) -> float | None:
-    """Its start, if these are the ends of a calendar month."""
+    """The start of the month before, if `since` and `until` are the ends of a calendar month."""
     year, month = time.localtime(since)[:2]
     is_month = (since, until) == (_month_start(year, month), _month_start(year, month + 1))
     return _month_start(year, month - 1) if is_month else None

@@ -30,8 +30,8 @@ def parse_slurm_time(text: str) -> float | None:
 def parse_duration(text: str, mark: str | None = ".", as_sbatch: bool = False) -> float:
     """Seconds in `3723`, `1:02:03`, `1-02:03:04` or `1 h 2 min`. Raises ValueError, with why.
 
-    `mark` is the decimal mark, if it is known. Read `as_sbatch` reads `--time`, a bare number is
-    minutes, `2:03` is minutes and seconds, and `2-12` is days and hours.
+    `mark` is the decimal mark, if it is known. With `as_sbatch` the text is read as `--time` is: a
+    bare number is minutes, `2:03` is minutes and seconds, and `2-12` is days and hours.
     """
     import re
 

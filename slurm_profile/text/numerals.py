@@ -17,7 +17,7 @@ _FORMS = {
 
 
 def possible_values(text: str) -> dict[str, float]:
-    """Its value under each decimal mark that it allows. `1,234` has two, and a word has none."""
+    """A number's value under each decimal mark that fits it. `1,234` has two, and a word none."""
     text = text.translate(_PLAIN)
     found = {}
     for mark, form in _FORMS.items():
@@ -33,7 +33,7 @@ def possible_values(text: str) -> dict[str, float]:
 
 
 def parse_number(text: str, mark: str | None) -> float:
-    """`mark` is the decimal mark, if it is known. Raises ValueError, with the reason."""
+    """Parse a number with the decimal `mark`, if that is known. Raises ValueError, with why."""
     found = possible_values(text.lstrip("'"))  # A spreadsheet's sign for text.
     if not found:
         raise ValueError("is not a number")

@@ -1,4 +1,4 @@
-"""Values stay in bytes and seconds until they are shown, or passed to and from Slurm."""
+"""Show and parse sizes, times and counts. Values stay in bytes and seconds until then."""
 
 import math
 import time
@@ -12,8 +12,14 @@ _PREFIXES = "KMGTP"
 _LARGE = ((1e15, "quadrillion"), (1e12, "trillion"), (1e9, "billion"), (1e6, "million"))
 _MASSES = ((1e6, "t"), (1e3, "kg"), (1, "g"), (1e-3, "mg"))
 _ENERGIES = (
-    *((3.6e9, "MWh"), (3.6e6, "kWh"), (3600, "Wh")),
-    *((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"), (1e-9, "nJ"), (1e-12, "pJ")),
+    (3.6e9, "MWh"),
+    (3.6e6, "kWh"),
+    (3600, "Wh"),
+    (1, "J"),
+    (1e-3, "mJ"),
+    (1e-6, "µJ"),
+    (1e-9, "nJ"),
+    (1e-12, "pJ"),
 )
 
 
@@ -24,7 +30,7 @@ class Shown(str):
 
 
 def sortable(show: Callable[[float], str]) -> Callable[[float | None], str]:
-    """Makes a function that shows a known value one that shows any."""
+    """Decorate a function that shows a number, so that it takes None and returns a `Shown`."""
 
     def shown(value: float | None) -> str:
         text = Shown(UNKNOWN if value is None else show(value))
@@ -36,7 +42,7 @@ def sortable(show: Callable[[float], str]) -> Callable[[float | None], str]:
 
 @sortable
 def show_number(value: float) -> str:
-    """Three significant digits, and never an exponent."""
+    """Show a number with three significant digits, and never an exponent."""
     value = float(f"{value:.3g}")
     for size, name in _LARGE:
         if abs(value) >= size:
@@ -49,18 +55,18 @@ def show_number(value: float) -> str:
 
 @sortable
 def show_count(count: float) -> str:
-    """Of nodes, cores or jobs, which are counted and not measured, so every digit stays."""
+    """Show a count of nodes, cores or jobs. It is exact, so every digit stays."""
     return f"{count:,.0f}" if count == round(count) else show_number(count)
 
 
 @sortable
 def show_coarse(value: float) -> str:
-    """For a column in one unit, where what is far below that unit does not matter."""
+    """Show a number in a column of one unit, where anything under 0.01 does not matter."""
     return "<0.01" if 0 < value < 0.01 else show_number(value)
 
 
 def show_precise(value: float | None, digits: int = 6) -> str:
-    """For what a user has typed or asked for, such as a size or the answer to a query."""
+    """Show a number with more digits, such as a size that a user typed or a query's answer."""
     if value is None:
         return UNKNOWN
     if value and not 1e-7 <= abs(value) < 1e12:
@@ -148,14 +154,14 @@ def whole_minutes(seconds: float) -> float:
 
 
 def slurm_time(seconds: float) -> str:
-    """As `--time` takes it."""
+    """A duration as `--time` takes it."""
     days, rest = divmod(math.ceil(seconds), DAY_S)
     clock = f"{rest // HOUR_S:02}:{rest % HOUR_S // 60:02}:{rest % 60:02}"
     return f"{days}-{clock}" if days else clock
 
 
 def slurm_memory(size_bytes: float) -> str:
-    """As `--mem` takes it, rounded up to a whole MiB."""
+    """A size as `--mem` takes it, rounded up to a whole MiB."""
     mib = math.ceil(size_bytes / MIB)
     return f"{mib // 1024}G" if mib % 1024 == 0 else f"{mib}M"
 
@@ -164,7 +170,8 @@ def parse_slurm_memory(text: str, unit: int = MIB) -> int | None:
     """Bytes in `500M`, `1.50G` or a bare count of `unit`."""
     text = text.strip().upper()
     if text and text[-1] in _PREFIXES:
-        text, unit = text[:-1], KIB << (10 * _PREFIXES.index(text[-1]))
+        unit = KIB << (10 * _PREFIXES.index(text[-1]))
+        text = text[:-1]
     number = parse_plain_number(text)
     return None if number is None else round(number * unit)
 

@@ -23,12 +23,12 @@ def shortened(text: str, most: int) -> str:
 
 
 def as_code(text: str, most: int = 80) -> str:
-    """In the backquotes that mark code in a sentence, and shortened."""
+    """Shorten a text, and put it in the backquotes that mark code in a sentence."""
     return f"`{printable(shortened(text, most)).replace('`', chr(39))}`"
 
 
 def counted(number: float, noun: str, ending: str = "s") -> str:
-    """`1 core`, `2 cores`."""
+    """A number with its noun: `1 core`, `2 cores`."""
     return f"{number:,} {noun}{'' if number == 1 else ending}"
 
 
@@ -37,7 +37,7 @@ def sentence(clause: str) -> str:
 
 
 def singular(unit: str | None) -> str:
-    """`iteration` for `iterations`, to follow "per". Symbols such as `ns` and `GB` stay."""
+    """A unit's singular, to follow "per": `iteration`. Symbols such as `ns` and `GB` stay."""
     plural = unit and len(unit) > 3 and unit.islower() and unit[-1] == "s"
     if not unit or not plural or unit.endswith(("ss", "us", "is", "ies", "hes", "ses", "xes")):
         return unit or "unit"
@@ -45,25 +45,25 @@ def singular(unit: str | None) -> str:
 
 
 def listed(words: list[str], most: int = 5) -> str:
-    """`a`, `a and b`, `a, b and 7 more`."""
+    """Join words into a list: `a`, `a and b`, or past `most` of them `a, b and 7 more`."""
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def either(words: list[str]) -> str:
-    """`a, b or c`."""
+    """Join words into a choice: `a, b or c`."""
     return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
-    """Sorts `node9` before `node10`."""
+    """A sort key that puts `node9` before `node10`."""
     pieces = ("".join(piece) for _, piece in itertools.groupby(text, str.isdecimal))
     return [(int(piece[:18]), "") if piece.isdecimal() else (-1, piece) for piece in pieces]
 
 
 def parse_float(text: str) -> float:
-    """NaN for what is no number, so that it lies in no range."""
+    """Parse a float, with NaN for what is no number, so that it lies in no range."""
     try:
         return float(text)
     except ValueError:

@@ -56,7 +56,8 @@ def calibration_spec(
 
 def read_rates(journal: Journal) -> tuple[Calibration, list[str]]:
     """What was measured, and what could not be."""
-    found, problems = {}, []
+    found = {}
+    problems = []
     for trial in journal.trials:
         name = trial.values.get("partition", THIS_COMPUTER)
         if result := _result(journal, trial):
@@ -91,7 +92,8 @@ def _measure(seconds: str, folder: str, gpus: str) -> dict[str, Any]:
         done = subprocess.run([*command, *options], env=env, capture_output=True, text=True)
         if done.returncode:
             why = done.stderr.strip().removeprefix("profjob: ").partition("\n")[0]
-            problems.extend([f"{name} failed: {why or f'status {done.returncode}'}"] * needed)
+            if needed:
+                problems.append(f"{name} failed: {why or f'status {done.returncode}'}")
             return {}
         return dict(json.loads(done.stdout))
 

@@ -18,7 +18,8 @@ from slurm_profile.trials.spec import Values
 # The values of the next trial. None if there is none, or none until a running one has ended.
 Proposer = Callable[[list[Trial]], Values | None]
 
-# Slurm is asked at a tenth of the time since the last change, within these bounds.
+# The pause between questions to Slurm is a tenth of the time since the last change, within these
+# bounds.
 _LEAST_PAUSE_S, _MOST_PAUSE_S = 1.0, 30.0
 # A shared file system may take this long to show a recording that another host has written.
 _ARRIVAL_S = 15
@@ -32,7 +33,10 @@ def in_order(journal: Journal) -> Proposer:
 
 
 def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], None]) -> None:
-    """`show` is called whenever there may be news, with what is amiss if anything is."""
+    """Run an experiment until all its trials have ended.
+
+    `show` is called whenever there may be news, with what is amiss if anything is.
+    """
     spec = journal.spec
     runner = Local(journal, lambda: show(None)) if spec.local else OnSlurm(journal)
     changed_s = time.monotonic()
@@ -45,17 +49,15 @@ def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], Non
             if vars(trial) != before[trial.number - 1]:
                 journal.save(trial)
         show(None if answered else "Slurm does not answer. Still trying.")
-        while answered and not journal.has("cancelled") and (next_ := _next(journal, propose)):
-            runner.start(next_)
-            _note_end(journal, next_)
-            journal.save(next_)
-            show(None)
-            if next_.state == PLANNED:  # Slurm takes no more for now.
-                break
+        if answered:
+            _start_trials(journal, runner, propose, show)
         if journal.has("cancelled"):
-            cancel(journal)  # Also a job that was on its way when another login cancelled.
+            # This also ends a job that was on its way when another login cancelled.
+            cancel(journal)
             for trial in (trial for trial in journal.trials if not trial.ended):
-                trial.state, trial.reason, trial.ended = states.CANCELLED, None, True
+                trial.state = states.CANCELLED
+                trial.reason = None
+                trial.ended = True
                 journal.save(trial)
             return
         if all(trial.ended for trial in journal.trials):
@@ -65,14 +67,36 @@ def follow(journal: Journal, propose: Proposer, show: Callable[[str | None], Non
         time.sleep(min(max((time.monotonic() - changed_s) / 10, _LEAST_PAUSE_S), _MOST_PAUSE_S))
 
 
+def _start_trials(
+    journal: Journal,
+    runner: Local | OnSlurm,
+    propose: Proposer,
+    show: Callable[[str | None], None],
+) -> None:
+    """Start as many trials as there is room for now."""
+    while not journal.has("cancelled"):
+        trial = _next(journal, propose)
+        if trial is None:
+            return
+        runner.start(trial)
+        _note_end(journal, trial)
+        journal.save(trial)
+        show(None)
+        if trial.state == PLANNED:  # Slurm takes no more for now.
+            return
+
+
 def cancel(journal: Journal) -> int:
-    """Returns how many jobs were still queued or running."""
+    """Cancel an experiment, and return how many of its jobs were still queued or running."""
     journal.mark("cancelled")
     return 0 if journal.spec.local else OnSlurm(journal).cancel()
 
 
 def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict[int, Job]:
-    """The run of each that was recorded. Whichever knows how it ended tells the other."""
+    """The run of each trial that was recorded, by the trial's number.
+
+    If only one of a trial and its run knows how it ended, the other is updated from it.
+    """
     done = [trial.job for trial in trials if trial.state in GOOD]
     for _ in attempts(0 if journal.spec.local else _ARRIVAL_S, 0.5):
         jobs = {j.job_id: j for j in reversed(_jobs(journal, trials, finder))}
@@ -92,7 +116,7 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
 
 
 def _note_end(journal: Journal, trial: Trial) -> None:
-    # A probe's job ends well, for Slurm. But it has not completed the work.
+    # Slurm sees a probe's job complete, but it has not completed the work.
     if journal.spec.probe_s and trial.state == states.COMPLETED:
         trial.state = states.PROBED
     if trial.ended and not trial.reason:

@@ -8,7 +8,7 @@ import re
 from slurm_profile.errors import ProfjobError
 from slurm_profile.record.guard.bounds import is_within
 from slurm_profile.record.wrapper.confinement import can_confine
-from slurm_profile.system.mounts import mount_of, read_mounts
+from slurm_profile.system.host_mounts import file_system_of
 from slurm_profile.system.program_names import CONTAINER_RUNTIMES, SHELLS, STARTERS
 from slurm_profile.text.words import listed, printable
 from slurm_profile.trials import layout
@@ -31,7 +31,7 @@ def isolated(
     outputs: str | None,
     copied: list[str],
 ) -> Spec:
-    """The experiment with these options, whatever an earlier one like it had."""
+    """The experiment with these options of isolation, in place of any that it had."""
     for path in writable:
         if not os.path.exists(path):
             raise ProfjobError(
@@ -78,7 +78,7 @@ def risks(spec: Spec) -> list[str]:
 
 
 def folder_lines(spec: Spec, store: str) -> list[str]:
-    """For the plan: where the trials run."""
+    """The plan's lines on where the trials run."""
     if spec.in_place or not spec.recorded:
         return []
     root = spec.outputs or os.path.join(store, "sweeps")
@@ -111,7 +111,7 @@ def linked_inputs(spec: Spec, store: str) -> list[str]:
 
 
 def _by_folder(names: list[str]) -> list[str]:
-    """Many names below one subfolder are counted."""
+    """Shorten a list of paths: many below one subfolder are replaced by their count."""
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(name.partition("/")[0], []).append(name)
@@ -133,10 +133,10 @@ def _obstacle(spec: Spec) -> str | None:
 
 
 def _starts_container(command: list[str]) -> bool:
-    """Whether that is the first thing that it does, also by way of `mpirun`, `env` or `sh -c`.
+    """Whether a command first of all starts a container, also through `mpirun`, `env` or `sh -c`.
 
-    A script may mention a container and never start it, so it stays confined. If it does start
-    one, the guard refuses that with a message that names --unconfined.
+    A script may mention a container and never start it, so it stays confined. If it does start one,
+    the guard refuses that with a message that names --unconfined.
     """
     names = [os.path.basename(word) for word in command]
     if names[0] in CONTAINER_RUNTIMES or names[0].endswith(".sif"):
@@ -150,6 +150,5 @@ def _starts_container(command: list[str]) -> bool:
 
 
 def _share_file_system(one: str, other: str) -> bool:
-    mounts = read_mounts()
-    first, second = (mount_of(os.path.realpath(path), mounts) for path in (one, other))
-    return not (first and second) or (first.kind, first.source) == (second.kind, second.source)
+    first, second = file_system_of(one), file_system_of(other)
+    return first is None or second is None or first == second

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import errno
 import fcntl
+import itertools
 import json
 import os
 import time
@@ -51,7 +52,8 @@ class Journal:
     """An experiment's files: what it runs, and how far each trial has got."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self.id = folder, os.path.basename(folder)
+        self.folder = folder
+        self.id = os.path.basename(folder)
         self.lock: int | None = None
         try:
             head = self._read("sweep.json")
@@ -77,20 +79,28 @@ class Journal:
         return cls(folder)
 
     def path(self, trial: Trial, kind: str) -> str:
-        """`json`, `sh`, `log`, `job` (from sbatch), `claim` (from the job), or the runner's."""
+        """The path of one of a trial's files.
+
+        `kind` is `json`, `sh`, `log`, `job` (written by sbatch), `claim` (written by the job), or
+        an ending of the runner's.
+        """
         return os.path.join(self.folder, f"{trial.number}.{kind}")
 
     def load(self) -> "Journal":
         self.trials = []
         try:
-            while os.path.exists(os.path.join(self.folder, name := f"{len(self.trials) + 1}.json")):
+            for number in itertools.count(1):
+                name = f"{number}.json"
+                if not os.path.exists(os.path.join(self.folder, name)):
+                    break
                 self.trials.append(Trial(**self._read(name)))
         except (OSError, ValueError, TypeError) as error:
             raise self._damaged(error) from error
         return self
 
     def add(self, values: Values) -> Trial:
-        self.trials.append(trial := Trial(len(self.trials) + 1, values))
+        trial = Trial(len(self.trials) + 1, values)
+        self.trials.append(trial)
         self.save(trial)
         return trial
 
@@ -98,7 +108,7 @@ class Journal:
         layout.put(self.folder, self.path(trial, "json"), json.dumps(vars(trial)).encode())
 
     def has(self, mark: str) -> bool:
-        """The marks are `finished` and `cancelled`."""
+        """Whether the experiment has a mark: `finished` or `cancelled`."""
         return os.path.exists(os.path.join(self.folder, mark))
 
     def mark(self, mark: str) -> None:
@@ -132,8 +142,9 @@ class Journal:
 
 
 def journals(store: str) -> list[Journal]:
-    """Those that can be read, the newest first."""
-    root, found = os.path.join(store, "sweeps"), []
+    """The store's experiments that can be read, the newest first."""
+    root = os.path.join(store, "sweeps")
+    found = []
     for name in os.listdir(root) if os.path.isdir(root) else []:
         with contextlib.suppress(ProfjobError):
             found.append(Journal(os.path.join(root, name)))
@@ -141,8 +152,9 @@ def journals(store: str) -> list[Journal]:
 
 
 def find(store: str, wanted: str) -> Journal:
-    """By its id, or the newest unfinished sweep of that name, or of any for `last`."""
-    if wanted.isalnum() and os.path.isdir(folder := os.path.join(store, "sweeps", wanted)):
+    """Find a sweep by its id, by its name, or as `last`. Of several, the newest unfinished one."""
+    folder = os.path.join(store, "sweeps", wanted)
+    if wanted.isalnum() and os.path.isdir(folder):
         return Journal(folder)
     named = [j for j in journals(store) if j.kind == SWEEP and wanted in ("last", j.spec.name)]
     if not named:
@@ -152,7 +164,7 @@ def find(store: str, wanted: str) -> Journal:
 
 
 def unfinished(store: str, spec: Spec, kind: str) -> Journal | None:
-    """One that was interrupted, and is the same but for what is worked out anew each time."""
+    """An interrupted experiment that equals `spec`, apart from its time and queue limits."""
 
     def essence(each: Spec) -> Spec:
         return dataclasses.replace(each, time_s={}, max_queued=0)

@@ -10,14 +10,15 @@ from slurm_profile.record.identity import program_name
 from slurm_profile.record.wrapper.options import PROBE
 from slurm_profile.slurm.states import PROBE_PREFIX
 from slurm_profile.system.launcher import profjob_command
-from slurm_profile.system.program_names import MPI_LAUNCHERS
+from slurm_profile.system.program_names import MPI_LAUNCHERS, is_shell_code
 from slurm_profile.system.secrets import MASK, Masked
 from slurm_profile.text.units import slurm_time
 from slurm_profile.trials import job_script
 from slurm_profile.trials.spec import EXCLUSIVE, RESOURCES, Size, Spec, Values
 
-# Our own modules, in a job whose Python settings are the user's.
+# How to run our own modules in a job whose Python settings are the user's.
 PYTHON = [sys.executable, "-E", "-P", "-m"]
+# The shells whose code can take a value from `"${NAME}"`.
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh")
 # What is escaped or in closed quotes, or else all that follows a quote which is still open.
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"].*)""", re.DOTALL)
@@ -45,11 +46,14 @@ def filled(spec: Spec, values: Values, number: int) -> Values:
 
 
 def workload(spec: Spec, known: Values, exported: Collection[str] = ()) -> list[str]:
-    """The variables in `exported` are in its environment already."""
+    """A trial's command with its values filled in, and its variables set by `env`.
+
+    The variables in `exported` are left out, since they are in its environment already.
+    """
     variables = [f"{name}={known[name]}" for name in spec.variables if name not in exported]
     words = []
     for index, word in enumerate(spec.command):
-        if _is_shell_code(spec.command, index):
+        if is_shell_code(spec.command, index, _SHELLS):
             word, passed = _in_shell_code(word, known)
             variables += passed
         else:
@@ -59,9 +63,10 @@ def workload(spec: Spec, known: Values, exported: Collection[str] = ()) -> list[
 
 
 def without_secrets(spec: Spec, values: Values) -> Values:
-    """Each secret value as `***N`, where N is its place in its list, so that its runs stay apart.
+    """A trial's values, with each secret as `***N`.
 
-    The command can tell that a value is a password.
+    N is the value's place in its list, so that its runs stay apart. A value can be secret by its
+    name, or by where it stands in the command.
     """
     parameters = {name: value for name, value in values.items() if name not in RESOURCES}
     if not parameters:
@@ -76,15 +81,16 @@ def without_secrets(spec: Spec, values: Values) -> Values:
 
 
 def secret_variables(spec: Spec, values: Values) -> Values:
-    """These reach the command through its environment, since `ps` shows every command line."""
+    """A trial's secret variables. They go by the environment, since `ps` shows command lines."""
     shown = without_secrets(spec, values)
     return {name: values[name] for name in spec.variables if shown[name] != values[name]}
 
 
 def with_secrets_marked(spec: Spec, values: Values, words: list[str]) -> list[str]:
-    """The workload, such that its recording masks each secret value in it.
+    """Prefix a workload so that its recording masks each secret value in it.
 
-    In `app {password}` only the parameter's name tells that it is one, so a variable says so.
+    In `app {password}` only the parameter's name shows that the value is secret. So the value is
+    also given to a variable with a secret's name.
     """
     shown, recorded = without_secrets(spec, values), Masked(words).command
     secrets = [value for name, value in values.items() if shown[name] != value]
@@ -100,7 +106,7 @@ def recorder(spec: Spec, values: Values, number: int) -> list[str]:
     for name, value in shown.items():
         if name == spec.weak and value == values[name]:
             options.append(f"--set={name}={known[name]}")
-        elif name not in RESOURCES or _is_untold(spec, name, value):
+        elif name not in RESOURCES or _needs_label(spec, name, value):
             options.append(f"--set={name}={value}")
     options += [
         _with_values(word, known) if word.startswith("--work=") else word for word in spec.wrapper
@@ -108,13 +114,14 @@ def recorder(spec: Spec, values: Values, number: int) -> list[str]:
     if spec.probe_s:
         options.append(PROBE)
     command = [*profjob_command(), *options]
-    if (sharing := values.get("sharing", EXCLUSIVE)) == EXCLUSIVE:
+    sharing = values.get("sharing", EXCLUSIVE)
+    if sharing == EXCLUSIVE:
         return command
     return [*PYTHON, f"{__package__}.share", sharing, str(spec.copies), *command]
 
 
-def _is_untold(spec: Spec, resource: str, value: str) -> bool:
-    """A recording knows its resources by itself, but not these."""
+def _needs_label(spec: Spec, resource: str, value: str) -> bool:
+    """Whether a resource must be passed as a label, because the recording would not show it."""
     if resource == "tasks":
         return "tasks" in spec.varied
     if resource == "gpus":
@@ -123,7 +130,7 @@ def _is_untold(spec: Spec, resource: str, value: str) -> bool:
 
 
 def thread_variables(spec: Spec, values: Values) -> dict[str, str]:
-    """Threaded programs take their count from these, and not from Slurm."""
+    """The variables from which threaded programs take their count, since they ignore Slurm's."""
     if "cpus" not in values or not spec.recorded:
         return {}
     copies = 1 if values.get("sharing", EXCLUSIVE) == EXCLUSIVE else spec.copies
@@ -137,13 +144,15 @@ def sbatch_options(spec: Spec, values: Values) -> list[str]:
     size = Size.of(values)
     options = [*spec.sbatch, f"--partition={size.partition}", f"--nodes={size.nodes}"]
     options += [f"--ntasks-per-node={size.tasks}", f"--cpus-per-task={size.cpus}"]
-    options += [f"--gres=gpu:{values['gpus']}"] if size.gpus else []
-    options += [f"--mem={spec.mem}"] if spec.mem else []
+    if size.gpus:
+        options.append(f"--gres=gpu:{values['gpus']}")
+    if spec.mem:
+        options.append(f"--mem={spec.mem}")
     return [*options, f"--time={slurm_time(spec.time_s[size.partition])}"]
 
 
 def needs_srun(spec: Spec) -> bool:
-    """An MPI launcher or a job script starts the tasks itself, so it runs once."""
+    """Whether srun must start the tasks. An MPI launcher or a job script starts its own."""
     return not (spec.local or is_mpi_launcher(spec.command[0]) or runs_job_script(spec))
 
 
@@ -152,13 +161,12 @@ def runs_job_script(spec: Spec) -> bool:
 
 
 def first_command(spec: Spec) -> list[str]:
-    """The command with the first value of each list."""
-    values = {name: choices[0] for name, choices in spec.axes.items()}
-    return [_with_values(word, values) for word in spec.command]
+    """The command with the values of the first trial."""
+    return [_with_values(word, spec.first_values) for word in spec.command]
 
 
 def _job_script_variables(spec: Spec, values: Values) -> Values:
-    """What `srun()` gives as options, for the srun that a job script calls."""
+    """Variables that give a job script's own srun the options that `srun()` would."""
     variables = {"SRUN_CPUS_PER_TASK": str(Size.of(values).cpus)}
     if spec.probe_s:
         variables["SLURM_UNBUFFEREDIO"] = "1"
@@ -166,7 +174,7 @@ def _job_script_variables(spec: Spec, values: Values) -> Values:
 
 
 def srun(spec: Spec, values: Values) -> list[str]:
-    """Without the program that it starts."""
+    """A trial's srun command, up to the program that it starts."""
     known = filled(spec, values, 1)
     program = program_name([_with_values(word, known) for word in spec.command])
     # Since Slurm 22.05, srun may not take the CPUs per task over from sbatch.
@@ -181,9 +189,9 @@ def job_name(spec: Spec) -> str:
 
 
 def task_script(spec: Spec, variables: Values, wrapper: list[str], words: list[str]) -> str:
-    """What srun starts, so that Slurm neither stores nor shows the command and its values.
+    """The script that srun starts, so that Slurm neither stores nor shows the command's values.
 
-    Its arguments are more options for the wrapper.
+    The script's own arguments are more options for the wrapper.
     """
     # The option that names the step also sets the variable that names the job.
     variables = {"SLURM_JOB_NAME": job_name(spec)} | variables
@@ -194,12 +202,15 @@ def task_script(spec: Spec, variables: Values, wrapper: list[str], words: list[s
 
 
 def is_mpi_launcher(word: str) -> bool:
-    """Debian also has `mpirun.openmpi` and `mpirun.mpich`."""
+    """Whether a word names an MPI launcher, also as Debian's `mpirun.openmpi` or `.mpich`."""
     return os.path.basename(word).partition(".")[0] in MPI_LAUNCHERS
 
 
 def batch_script(spec: Spec, values: Values, command: list[str], claim: str) -> str:
-    """The first job to start writes its id to `claim`. Any other for this trial does nothing."""
+    """A trial's batch script.
+
+    The first job to start writes its id to `claim`, and any other job for this trial does nothing.
+    """
     variables = thread_variables(spec, values)
     if runs_job_script(spec):
         variables |= _job_script_variables(spec, values)
@@ -220,19 +231,11 @@ def _extent(spec: Spec, size: Size) -> int:
     return size.nodes * (max(size.gpus, 1) if "gpus" in spec.varied else size.tasks * size.cpus)
 
 
-def _is_shell_code(command: list[str], index: int) -> bool:
-    """Whether this word is the script of a `sh -c`."""
-    start = index
-    while start and (
-        command[start - 1].startswith("-") or command[start - 2 : start - 1] == ["-o"]
-    ):
-        start -= 1
-    is_shell = start > 0 and os.path.basename(command[start - 1]) in _SHELLS
-    return is_shell and any(re.fullmatch(r"-[a-z]*c[a-z]*", flag) for flag in command[start:index])
-
-
 def _in_shell_code(script: str, known: Values) -> tuple[str, list[str]]:
-    """A value that a shell could take for code reaches the script in a variable."""
+    """Fill values into shell code, and return the code and the variables that it needs.
+
+    A value that a shell could take for code reaches the script in a variable.
+    """
     variables = []
 
     def reference(found: re.Match[str]) -> str:

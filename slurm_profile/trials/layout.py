@@ -13,12 +13,13 @@ from slurm_profile.text.units import GIB, MIB
 
 
 class Budget(NamedTuple):
-    """What may be copied.
+    """How much of a folder may be copied.
 
-    Past `entries` names in subfolders, those are linked whole. A folder that one of the user's
-    links leads to is laid out too, if it has at most `outside_entries` names. SQLite resolves a
-    link itself and would then write beside the original, so its databases have `database_bytes`.
-    `is_guarded` says that the guard copies a linked file before a trial writes to it.
+    Once subfolders have had `entries` names, further ones are linked whole. A folder that one of
+    the user's links leads to is laid out too, if it has at most `outside_entries` names. SQLite
+    resolves a link itself and would then write beside the original, so its databases have a budget
+    of their own, `database_bytes`. `is_guarded` says that the guard copies a linked file before a
+    trial writes to it.
     """
 
     file_bytes: int
@@ -44,8 +45,8 @@ _SQLITE_PAGE_BYTES = 512
 class Layout:
     """The plan of a mirror of `source`. All its paths are the real ones.
 
-    `ours` are never entered. What is in `copied` is copied whatever its size. A link to a folder
-    that `granted` names stays as it is, so that `../folder` is the real one.
+    The folders in `ours` are never entered. What is in `copied` is copied whatever its size. A link
+    to a folder that `granted` names stays as it is, so that `../folder` is the real one.
     """
 
     def __init__(
@@ -69,14 +70,16 @@ class Layout:
         self.pipes: list[str] = []
         # The user's links to something in the roots, with their targets.
         self.inner_links: dict[str, str] = {}
-        self._budget, self._ours = budget, list(ours)
-        self._copied, self._granted = list(copied), list(granted)
+        self._budget = budget
+        self._ours = list(ours)
+        self._copied = list(copied)
+        self._granted = list(granted)
         self._left_entries = budget.entries
         self._sizes: dict[str, int] = {}
         self._links: list[str] = []
 
         self._scan(source)
-        for link in self._links:  # Each scan adds to them.
+        for link in self._links:  # Each scan adds to this list.
             target = os.path.realpath(link)
             if self._can_be_root(target):
                 self.roots[target] = self.name_of(link)
@@ -91,7 +94,7 @@ class Layout:
         return os.path.normpath(os.path.join(self.roots[root], os.path.relpath(path, root)))
 
     def _scan(self, root: str) -> None:
-        """Breadth first, so that what lies nearest is copied."""
+        """Note all that lies in `root`, breadth first, so that what lies nearest is copied."""
         waiting = [root]
         for folder in waiting:
             self.folders.append(folder)
@@ -105,7 +108,10 @@ class Layout:
                     waiting.append(path)
 
     def _takes_folder(self, path: str) -> bool:
-        """Whether it becomes a real folder. If not, it is noted as a link."""
+        """Whether a subfolder becomes a real folder in the mirror.
+
+        If not, it is noted as a link.
+        """
         names = list_folder(path)
         is_closed = path in self._ours or not os.access(path, os.R_OK | os.X_OK)
         if self._is_wanted(path) and not is_closed:
@@ -129,7 +135,10 @@ class Layout:
             self.left_alone.append(path)
 
     def _add_link(self, link: str) -> None:
-        """A link to a file elsewhere stays one where it can: a script may look beside itself."""
+        """Decide how to mirror one of the user's links.
+
+        A link to a file elsewhere stays a link where it can, since a script may look beside itself.
+        """
         target = os.path.realpath(link)
         is_program = os.access(target, os.X_OK) or target.endswith(SCRIPT_ENDINGS)
         is_exposed = not (self._budget.is_guarded or is_program)
@@ -143,7 +152,10 @@ class Layout:
             self.left_alone.append(link)
 
     def _can_be_root(self, folder: str) -> bool:
-        """A program that resolves a link to an output folder must find the trial's own there."""
+        """Whether to mirror a folder outside the source that a link leads to.
+
+        A program that resolves a link to an output folder must find the trial's own folder there.
+        """
         if not os.path.isdir(folder):
             return False
         if _overlaps(folder, [*self.roots, *self._ours, "/dev", "/proc", "/sys"]):
@@ -160,10 +172,13 @@ class Layout:
         return _overlaps(path, self._copied)
 
     def _choose_copies(self) -> None:
-        """Files under a MiB come first, so that a few large ones leave no script linked."""
+        """Choose which files to copy.
+
+        Small ones come first, so large ones leave no script linked.
+        """
         left_bytes, database_bytes = self._budget.total_bytes, self._budget.database_bytes
         copies: dict[str, None] = {}
-        for path in sorted(self._sizes, key=self._turn):
+        for path in sorted(self._sizes, key=self._copy_order):
             size_bytes = self._sizes[path]
             is_log = path.endswith(_SQLITE_ENDINGS) and path.rpartition("-")[0] in copies
             if is_log or (self._copied and self._is_wanted(os.path.realpath(path))):
@@ -178,8 +193,8 @@ class Layout:
                 self.too_large.append(path)
         self.copies = list(copies)
 
-    def _turn(self, path: str) -> tuple[bool, bool]:
-        """A database's logs come last, since they go with it."""
+    def _copy_order(self, path: str) -> tuple[bool, bool]:
+        """The sort key for copying. A database's logs come last, since they go only if it does."""
         return path.endswith(_SQLITE_ENDINGS), self._sizes[path] >= MIB
 
 
@@ -201,7 +216,7 @@ def _has_fewer_names(folder: str, limit: int) -> bool:
 
 
 def _is_database(path: str) -> bool:
-    """Whether it is one of SQLite's, which the user could write to."""
+    """Whether a file is an SQLite database that the user could write to."""
     try:
         if not (os.path.isfile(path) and os.access(path, os.W_OK)):
             return False

@@ -7,7 +7,8 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from slurm_profile.collectors.processes.process import read_stat
+import psutil
+
 from slurm_profile.errors import cause
 from slurm_profile.record.wrapper.identity import local_job_id
 from slurm_profile.slurm import states
@@ -27,12 +28,14 @@ class Local:
     """Runs trials on this computer. `tick` is called now and then while one runs."""
 
     def __init__(self, journal: Journal, tick: Callable[[], None]) -> None:
-        self._journal, self._tick = journal, tick
+        self._journal = journal
+        self._tick = tick
 
     def start(self, trial: Trial) -> None:
-        """Runs it to its end. If we are interrupted, so is it."""
+        """Run a trial to its end. If this process is interrupted, so is the trial."""
         journal, spec = self._journal, self._journal.spec
-        size, every_cpu = Size.of(trial.values), os.sched_getaffinity(0)
+        size = Size.of(trial.values)
+        every_cpu = os.sched_getaffinity(0)
         cpus = sorted(every_cpu)[: size.cpus if "cpus" in trial.values else None]
         with open(journal.path(trial, "log"), "wb") as log:
             try:
@@ -47,23 +50,29 @@ class Local:
                     process_group=0,
                 )
             except OSError as error:
-                trial.state, trial.reason, trial.ended = REFUSED, cause(error), True
+                trial.state = REFUSED
+                trial.reason = cause(error)
+                trial.ended = True
                 return
             finally:
                 os.sched_setaffinity(0, every_cpu)
-        trial.job, trial.pid, trial.state = local_job_id(process.pid), process.pid, states.RUNNING
+        trial.job = local_job_id(process.pid)
+        trial.pid = process.pid
+        trial.state = states.RUNNING
         try:
             journal.save(trial)
-            trial.state, trial.ended = self._wait(process, spec.time_s.get("")), True
+            trial.state = self._wait(process, spec.time_s.get(""))
+            trial.ended = True
         finally:
             _stop(process)
         trial.job = local_job_of(journal, trial) or trial.job
 
     def update(self, trials: list[Trial]) -> bool:
-        """One that has not ended was interrupted, and runs again."""
+        """Plan these trials again: a local trial that has not ended must have been interrupted."""
         for trial in trials:
             _stop_leftover(trial)
-            trial.state, trial.job, trial.pid = PLANNED, None, None
+            trial.state = PLANNED
+            trial.job = trial.pid = None
         return True
 
     def _wait(self, process: "subprocess.Popen[bytes]", limit_s: float | None) -> str:
@@ -78,21 +87,26 @@ class Local:
 
     def _environment(self, trial: Trial) -> dict[str, str]:
         env = outside_any_job() | launch.thread_variables(self._journal.spec, trial.values)
-        for name in (
-            (vendor.visible_variable for vendor in VENDORS) if "gpus" in trial.values else ()
-        ):
-            count = Size.of(trial.values).gpus
-            visible = env.get(name, ",".join(map(str, range(count))))
-            env[name] = ",".join(visible.split(",")[:count])
+        if "gpus" not in trial.values:
+            return env
+        count = Size.of(trial.values).gpus
+        for vendor in VENDORS:
+            visible = env.get(vendor.visible_variable, ",".join(map(str, range(count))))
+            env[vendor.visible_variable] = ",".join(visible.split(",")[:count])
         return env
 
 
 def _stop_leftover(trial: Trial) -> None:
-    """A run that has outlived its sweep must be gone before the next uses its folder."""
+    """End a run that has outlived its sweep, before the next one uses its folder."""
 
     def is_running() -> bool:
-        stat = read_stat(trial.pid) if trial.pid else None
-        return bool(stat and stat.state != b"Z" and local_job_id(trial.pid or 0) == trial.job)
+        if not trial.pid:
+            return False
+        try:
+            is_zombie = psutil.Process(trial.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+        return not is_zombie and local_job_id(trial.pid) == trial.job
 
     for number in (signal.SIGTERM, signal.SIGKILL):
         if trial.pid and is_running():

@@ -20,7 +20,10 @@ _LOG_ENDINGS = (".out", ".err", ".log")
 
 
 class _Identity(NamedTuple):
-    """`content` is what a copy shares with its original: the kind, the size and the date."""
+    """What shows that a file has changed.
+
+    `content` is what a copy shares with its original: the kind, the size and the date.
+    """
 
     inode: int
     changed_ns: int
@@ -28,7 +31,7 @@ class _Identity(NamedTuple):
 
 
 class Mirror:
-    """The mirror of each real path lies at that path below `tree`, which stands for `/`."""
+    """A mirror in the folder `tree`, which stands for `/`: each real path lies at `tree + path`."""
 
     def __init__(self, layout: Layout, tree: str) -> None:
         self.layout, self.tree = layout, tree
@@ -95,7 +98,10 @@ class Mirror:
         return filecmp.cmp(path, real, shallow=False)
 
     def _show_repository(self, git_folder: str) -> None:
-        """Have git look at the user's real files. Among our links, it would take them for gone."""
+        """Make a `.git` in the mirror that points git at the user's real files.
+
+        Among the mirror's links, git would take those files for gone.
+        """
         own = self.tree + git_folder
         os.mkdir(own)
         self.repositories.append(own)
@@ -114,7 +120,7 @@ class Mirror:
 
 
 def _likely_inputs(folder: str, most: int) -> list[str]:
-    """Its names. If those are too many, all but jobs' logs, or else only its subfolders."""
+    """At most `most` names in a folder: all, or all but jobs' logs, or only its subfolders."""
     names = list_folder(folder)
     if len(names) <= most:
         return names

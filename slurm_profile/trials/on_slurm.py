@@ -19,7 +19,7 @@ class OnSlurm:
         self._journal = journal
 
     def start(self, trial: Trial) -> None:
-        """It stays planned if Slurm may take it later."""
+        """Submit a trial. If Slurm refuses it only for now, it stays planned."""
         journal, spec = self._journal, self._journal.spec
         script, log = journal.path(trial, "sh"), journal.path(trial, "log")
         with open(script, "wb") as file:
@@ -33,11 +33,13 @@ class OnSlurm:
         # Slurm opens these itself, so no option or variable of the user's may lead elsewhere.
         options += [f"--chdir={spec.workdir}", f"--output={log}", f"--error={log}"]
         problem = submit.submit(options, script, journal.path(trial, "job"), journal.lock)
-        trial.job, trial.reason = self._written_id(trial), problem
+        trial.job = self._written_id(trial)
+        trial.reason = problem
         if trial.job:
             trial.state = states.PENDING
         elif not submit.is_passing(problem or ""):
-            trial.state, trial.ended = REFUSED, True
+            trial.state = REFUSED
+            trial.ended = True
 
     def update(self, trials: list[Trial]) -> bool:
         """Bring their states up to date, with one question. False if Slurm does not answer."""
@@ -48,7 +50,8 @@ class OnSlurm:
             jobs = queue.get(trial.number, [])
             trial.job = self._written_id(trial) or trial.job or next((j.job_id for j in jobs), None)
             if queued := next((job for job in jobs if job.job_id == trial.job), None):
-                trial.state, trial.ended = queued.state, queued.state in _LAST_STATES
+                trial.state = queued.state
+                trial.ended = queued.state in _LAST_STATES
                 waits = queued.state == states.PENDING and queued.reason != "None"
                 trial.reason = queued.reason if waits else None
             elif trial.job:
@@ -58,11 +61,12 @@ class OnSlurm:
             trial.state = (
                 accounted[job_id] if accounted.get(job_id) in _LAST_STATES else states.ENDED
             )
-            trial.ended, trial.reason = True, None
+            trial.ended = True
+            trial.reason = None
         return True
 
     def cancel(self) -> int:
-        """Returns how many jobs it cancelled."""
+        """Cancel the experiment's jobs, and return how many there were."""
         queue = self._ours()
         live = [
             j.job_id for jobs in (queue or {}).values() for j in jobs if j.state not in _LAST_STATES

@@ -23,7 +23,7 @@ _LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def command_of(journal: Journal, trial: Trial) -> list[str]:
-    """What runs the trial. That is the runner, whose order is written here."""
+    """Write a trial's order, and return the command that starts the runner with it."""
     spec = journal.spec
     known = launch.filled(spec, trial.values, trial.number)
     if not spec.recorded:  # A calibration runs only our own kernels.
@@ -34,11 +34,12 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
     words = launch.workload(spec, known, secrets)
     wrapper = launch.recorder(spec, trial.values, trial.number)
     confinement = [f"{CONFINED}={stem}.rules"] if spec.is_confined else []
-    led = _led_into(tree, words, spec.workdir) if tree else words
+    led = _redirected(tree, words, spec.workdir) if tree else words
     led = launch.with_secrets_marked(spec, trial.values, led)
     needs_srun = launch.needs_srun(spec)
     if needs_srun:
-        with open(script := f"{stem}.task", "wb") as task:
+        script = f"{stem}.task"
+        with open(script, "wb") as task:
             task.write(os.fsencode(launch.task_script(spec, secrets, wrapper, led)))
         command = [*launch.srun(spec, trial.values), "/bin/sh", script, *confinement]
     else:
@@ -46,7 +47,8 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
     probe = probe_of(spec, words)
     store = os.path.dirname(os.path.dirname(os.path.dirname(stem)))
     given = users_environment()
-    # It may lie on a shared file system, and gets copies of files that a closed folder has hidden.
+    # The folder is private: it may lie on a shared file system, and gets copies of files that a
+    # closed folder has hidden.
     os.makedirs(outputs_root(journal), 0o700, exist_ok=True)
     order = Order(
         command=command,
@@ -63,27 +65,31 @@ def command_of(journal: Journal, trial: Trial) -> list[str]:
         copied=spec.copied,
         secrets=None if needs_srun else secrets,
     )
-    with open(path := journal.path(trial, "order"), "w") as file:
+    path = journal.path(trial, "order")
+    with open(path, "w") as file:
         json.dump(order._asdict(), file)
     return [*_with_our_libraries(), *launch.PYTHON, f"{__package__}.runner", path]
 
 
 def _with_our_libraries() -> list[str]:
-    """The job's own libraries could stop the runner's Python. It puts them back for the command."""
+    """An `env` command that swaps the job's library paths, which could stop Python, for ours.
+
+    The runner puts the job's own back for the workload.
+    """
     unset = [word for name in _LIBRARY_VARIABLES for word in ("-u", name)]
     ours = [f"{name}={os.environ[name]}" for name in _LIBRARY_VARIABLES if name in os.environ]
     return ["/usr/bin/env", *unset, *ours]
 
 
 def outputs_root(journal: Journal) -> str:
-    """The folder that holds the folders of all its trials."""
+    """The folder that holds the folders of all of an experiment's trials."""
     if journal.spec.outputs:
         return os.path.join(journal.spec.outputs, f"profjob-{journal.id}")
     return os.path.realpath(journal.folder)
 
 
 def outputs_of(journal: Journal, trial: Trial) -> str | None:
-    """Where the files are that it wrote. One that was killed has left them among its inputs."""
+    """The folder of the files that a trial wrote. A killed one left them among its inputs."""
     if journal.spec.in_place:
         return journal.spec.workdir
     places = _path(journal, trial, "files"), _path(journal, trial, "tree") + journal.spec.workdir
@@ -95,7 +101,7 @@ def refusals_of(journal: Journal, trial: Trial) -> list[str]:
 
 
 def delay_s(journal: Journal, trial: Trial) -> float:
-    """The longest that one of its tasks has waited for the guard."""
+    """The longest time that one of a trial's tasks has waited for the guard."""
     notes = map(parse_float, read_notes(journal.path(trial, "delays")))
     return max((seconds for seconds in notes if seconds > 0), default=0)
 
@@ -110,21 +116,22 @@ def _path(journal: Journal, trial: Trial, kind: str) -> str:
     return os.path.join(outputs_root(journal), f"{trial.number}.{kind}")
 
 
-def _led_into(tree: str, words: list[str], workdir: str) -> list[str]:
-    """A path that names the working folder in full, as `$PWD/out` does, leads to its mirror.
+def _redirected(tree: str, words: list[str], workdir: str) -> list[str]:
+    """Redirect paths that name the working folder in full, such as `$PWD/out`, to its mirror.
 
     This spares the user a refusal. Nothing depends on it for safety.
     """
     if shlex.quote(tree) != tree:  # It could break a script's quoting.
         return words
-    return [_word_led_into(tree, word, os.path.realpath(workdir)) for word in words]
+    return [_redirected_word(tree, word, os.path.realpath(workdir)) for word in words]
 
 
-def _word_led_into(tree: str, word: str, workdir: str) -> str:
-    pieces, done = [], 0
+def _redirected_word(tree: str, word: str, workdir: str) -> str:
+    pieces = []
+    done = 0
     for found in _PATH_START.finditer(word):
         start = found.end()
-        if start < done or not (path := _way_into(workdir, word[start:])):
+        if start < done or not (path := _path_into(workdir, word[start:])):
             continue
         real = os.path.realpath(path)
         if real == path or shlex.quote(real) == real:
@@ -133,7 +140,7 @@ def _word_led_into(tree: str, word: str, workdir: str) -> str:
     return "".join([*pieces, word[done:]])
 
 
-def _way_into(workdir: str, text: str) -> str | None:
+def _path_into(workdir: str, text: str) -> str | None:
     """The shortest start of `text` that is a path into the working folder, also through links."""
     folder_end = 0
     for found in _NAME_END.finditer(text, 1):

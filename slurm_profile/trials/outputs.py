@@ -56,9 +56,9 @@ def _links_in(root: str) -> Iterator[str]:
 
 
 def _is_moved_input(work: Mirror, link: str) -> bool:
-    """Whether it is one of our links under a new name, as when a program backs up its last output.
+    """Whether a link is one of the mirror's own under a new name, as after a program's backup.
 
-    It stands for the file's content. Kept as a link, it would lose that once the file is replaced.
+    Such a link stands for the file's content, which it would lose once the file is replaced.
     """
     target = os.readlink(link)
     if is_within(target, [work.tree]):
@@ -67,7 +67,10 @@ def _is_moved_input(work: Mirror, link: str) -> bool:
 
 
 def _replace_with_copy(work: Mirror, link: str, most_bytes: int) -> int:
-    """Returns the bytes that it took. What is too large is left out, and named in the log."""
+    """Replace a link with a copy of its file, and return the bytes that this took.
+
+    A file that is too large is left out, and named in the log.
+    """
     original = os.readlink(link)
     os.unlink(link)
     if os.path.islink(original):  # It stood for a link of the user's.
@@ -104,7 +107,10 @@ def _lead_out_of_tree(work: Mirror, link: str) -> None:
 
 
 def _remove_surroundings(tree: str) -> None:
-    """Only links and empty folders: an unconfined trial may have written to `..`."""
+    """Remove a tree's links and empty folders.
+
+    Files stay: an unconfined trial may write to `..`.
+    """
     for place, folders, files in os.walk(tree, topdown=False):
         paths = (os.path.join(place, name) for name in (*files, *folders))
         remove(*filter(os.path.islink, paths))

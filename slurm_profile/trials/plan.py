@@ -30,7 +30,7 @@ class PlanLine(NamedTuple):
 class Plan:
     """An experiment that has been checked.
 
-    `costs` is the greatest in each unit, the one to show first coming first. None is unknown.
+    `costs` has its greatest cost in each unit, led by the unit to show first. None is unknown.
     """
 
     spec: Spec
@@ -57,7 +57,10 @@ def check_names(names: list[str], partitions: dict[str, Partition]) -> None:
 
 
 def make_plan(spec: Spec, partitions: dict[str, Partition], settings: Settings) -> Plan:
-    """Combinations that can't run are left out. It is an error if that leaves none."""
+    """Check an experiment and price it.
+
+    Combinations that can't run are left out. It is an error if that leaves none.
+    """
     wanted = [resources_of(point) for point in spec.points] or spec.sizes.grid()
     distinct = {tuple(values.items()): values for values in wanted}.values()
     lines = [_line(spec, values, partitions, settings) for values in distinct]
@@ -76,19 +79,23 @@ def make_plan(spec: Spec, partitions: dict[str, Partition], settings: Settings) 
             costs[unit] = spec.most_jobs * max(known.values())
         else:
             costs[unit] = sum(known[tuple(resources_of(point).items())] for point in points)
-    shown = {
-        u: c
-        for u, c in costs.items()
-        if u == CORE_HOURS or (c if u == GPU_HOURS else c is not None)
-    }
+    shown = {unit: cost for unit, cost in costs.items() if _is_worth_showing(unit, cost)}
     return Plan(spec, lines, shown)
+
+
+def _is_worth_showing(unit: str, cost: float | None) -> bool:
+    """Core-hours always are, GPU-hours if there are any, and money if it is known."""
+    if unit == GPU_HOURS:
+        return bool(cost)
+    return unit == CORE_HOURS or cost is not None
 
 
 def _line(
     spec: Spec, values: Values, partitions: dict[str, Partition], settings: Settings
 ) -> PlanLine:
     size = Size.of(values)
-    cpus, refusal = size.nodes * size.tasks * size.cpus, None
+    cpus = size.nodes * size.tasks * size.cpus
+    refusal = None
     mem_bytes = parse_slurm_memory(spec.mem or "")
     shared = values.get("sharing", EXCLUSIVE) != EXCLUSIVE
     if shared and not (size.gpus == size.nodes == size.tasks == 1):
@@ -105,8 +112,9 @@ def _line(
         else:
             forecast = submit.foresee(launch.sbatch_options(spec, values))
             refusal = forecast.refusal and f"Slurm says: {forecast.refusal}"
-            whole = limit.whole_nodes or "--exclusive" in spec.sbatch
-            cpus = max(cpus, forecast.cpus or 0, limit.cpus * size.nodes * whole)
+            cpus = max(cpus, forecast.cpus or 0)
+            if limit.whole_nodes or "--exclusive" in spec.sbatch:
+                cpus = max(cpus, limit.cpus * size.nodes)
             cpus = math.ceil(cpus / size.nodes / limit.threads_per_core) * size.nodes  # As cores.
         # Without `--mem` the site decides, and may give all of a node's.
         mem_bytes = mem_bytes or max((kind.mem_bytes for kind in limit.kinds), default=0)

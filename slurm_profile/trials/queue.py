@@ -15,14 +15,17 @@ _MOST_QUESTIONS = 8
 def with_queue(
     outlook: Outlook, partitions: dict[str, Partition], sbatch: list[str], runs: list[Job]
 ) -> Outlook:
-    """Slurm is asked about the first few options on each partition.
+    """Add the wait in the queue to each option, and drop those that Slurm refuses.
 
-    The others wait as long as those do, or else as long as `runs` have waited there.
+    Slurm is asked about the first few options on each partition. The others wait as long as those
+    do, or else as long as `runs` have waited there.
     """
-    options, refusals = [], {}
+    options = []
+    refusals = {}
     asked: dict[str | None, list[float | None]] = {}
     for option in outlook.options:
-        name, forecast = option.ask.partition, Forecast()
+        name = option.ask.partition
+        forecast = Forecast()
         waits_s = asked.setdefault(name, [])
         if name in partitions and len(waits_s) < _MOST_QUESTIONS:
             forecast = foresee([*sbatch, *option.ask.options])

@@ -61,10 +61,10 @@ _LOG_END_BYTES = 1 << 16
 class Order(NamedTuple):
     """What a trial runs.
 
-    Its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`, which stands
-    for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours` are the folders
-    that hold trials. `libraries` are the command's variables that were hidden from the runner.
-    `copied` is copied whatever its size. `secrets` are more variables for the command.
+    The paths of its files are `stem` with an ending each. The mirror of `workdir` lies in `tree`,
+    which stands for `/`, and becomes `outputs`. Without a `tree` the trial runs in place. `ours`
+    are the folders that hold trials. `libraries` are the command's variables that were hidden from
+    the runner. `copied` is copied whatever its size. `secrets` are more variables for the command.
     """
 
     command: list[str]
@@ -144,7 +144,10 @@ def _explain_failure(order: Order, work: Mirror | None) -> None:
 
 
 def _start_afresh(order: Order) -> None:
-    """Set aside what an interrupted or requeued run has left. A resumed run's time is a part's."""
+    """Set aside what an interrupted or requeued run has left.
+
+    A run that resumed from those files would time only a part of the work.
+    """
     remove(f"{order.stem}.refused", f"{order.stem}.delays", f"{order.stem}.seen")
     if not order.tree:
         return
@@ -162,7 +165,7 @@ def _start_afresh(order: Order) -> None:
 
 
 def _mirror_workdir(order: Order) -> Mirror | None:
-    """It is still empty."""
+    """The mirror of the working folder, not yet filled. None if the trial runs in place."""
     if not order.tree:
         return None
     os.stat(order.workdir)
@@ -226,7 +229,7 @@ def _users_environment(order: Order) -> dict[str, str]:
 
 
 def _pmix_base() -> str:
-    """`PMIxCliTmpDirBase` in mpi.conf, or else `TmpFS` in slurm.conf."""
+    """PMIx's temporary folder: `PMIxCliTmpDirBase` in mpi.conf, or else `TmpFS` in slurm.conf."""
     settings: dict[str, str] = {}
     if conf := find_slurm_conf():
         for path in (conf, os.path.join(os.path.dirname(conf), "mpi.conf")):
@@ -236,7 +239,10 @@ def _pmix_base() -> str:
 
 
 def _mirror_caches(root: str, ours: list[str]) -> dict[str, str]:
-    """The trial finds what the user's caches hold, and adds only to its own. Returns variables."""
+    """Mirror the user's caches, and return the variables that lead to the mirrors.
+
+    The trial then finds what the caches hold, and adds only to its own.
+    """
     shutil.rmtree(root, ignore_errors=True)
     variables = {}
     for name, default in _CACHES.items():
@@ -249,7 +255,7 @@ def _mirror_caches(root: str, ours: list[str]) -> dict[str, str]:
 
 
 def _container_binds(work: Mirror) -> dict[str, str]:
-    """Inside Apptainer, the links must lead somewhere, and nothing be written through them."""
+    """Variables that bind the user's folders read-only into Apptainer, so that links still work."""
     if not work.has_links and len(work.roots) == 1:
         return {}
     if any(separator in root for root in work.roots for separator in ",:"):

@@ -30,7 +30,10 @@ def _run_copies(count: int, command: list[str], environment: dict[str, str]) -> 
 
 @contextlib.contextmanager
 def _mps() -> Iterator[dict[str, str]]:
-    """The environment of its clients. With folders of its own, it serves this job alone."""
+    """Run an MPS daemon, and yield its clients' environment.
+
+    Its own folders keep it to this job.
+    """
     if not shutil.which(_CONTROL):
         raise ProfjobError(f"{_CONTROL} is not installed on this node")
     with tempfile.TemporaryDirectory(prefix="mps.", dir="/tmp") as folder:

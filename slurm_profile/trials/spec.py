@@ -26,9 +26,9 @@ _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(x?)({_NUMBER}))?", re.ASCI
 class Spec:
     """An experiment.
 
-    `axes` has the values of each resource and parameter. `variables` go to the environment. A
-    `weak` parameter is its value times the trial's size, over the smallest size. `time_s` is the
-    limit on each partition. An experiment runs its `points`, or is tuned.
+    `axes` has the values of each resource and parameter, and `variables` names those that go to the
+    environment. A `weak` parameter is its value times the trial's size, divided by the smallest
+    size. `time_s` is the limit on each partition. An experiment runs its `points`, or is tuned.
     """
 
     name: str
@@ -51,7 +51,7 @@ class Spec:
     tune: str | None = None
     trials: int = 0
     seed: int = 0
-    # Of probes: how long each runs, and what shows its progress.
+    # For probes: how long each runs, and what shows its progress.
     probe_s: float | None = None
     signal: str | None = None
     pattern: dict[str, Any] | None = None
@@ -66,7 +66,7 @@ class Spec:
 
     @property
     def is_confined(self) -> bool:
-        """At least on the nodes whose kernel can do it."""
+        """Whether the trials are confined, at least on the nodes whose kernel can do it."""
         return self.unconfined in (None, KERNEL)
 
     @property
@@ -74,8 +74,15 @@ class Spec:
         return [name for name, values in self.axes.items() if len(values) > 1]
 
     @property
+    def first_values(self) -> Values:
+        """The values of the first trial. Without points, they are the first of each axis."""
+        if self.points:
+            return self.points[0]
+        return {name: choices[0] for name, choices in self.axes.items()}
+
+    @property
     def sizes(self) -> "Spec":
-        """The same, with only its resources to vary."""
+        """The same experiment, with only its resources to vary."""
         return replace(self, axes={k: v for k, v in self.axes.items() if k in RESOURCES})
 
     @property
@@ -122,17 +129,22 @@ def parse_values(text: str, flag: str) -> list[str]:
 
 def _range(found: re.Match[str], flag: str) -> list[str]:
     low, high, step = (float(found[index] or 1) for index in (1, 2, 4))
-    problem, count = None, 0.0
+    is_geometric = bool(found[3])
+    problem = None
+    count = 0.0
     if not (found[4] or (low.is_integer() and high.is_integer())):
         problem = "needs a step"
-    elif high < low or step <= 0 or (found[3] and (step <= 1 or low <= 0)):
+    elif high < low or step <= 0 or (is_geometric and (step <= 1 or low <= 0)):
         problem = "does not lead from its first value up to its last"
-    elif (count := math.log(high / low, step) if found[3] else (high - low) / step) >= MOST_VALUES:
-        problem = f"has more than {MOST_VALUES:,} values"
+    else:
+        count = math.log(high / low, step) if is_geometric else (high - low) / step
+        if count >= MOST_VALUES:
+            problem = f"has more than {MOST_VALUES:,} values"
     if problem:
         raise ProfjobError(
             f"{flag}: the range `{found[0]}` {problem}\nFor example: 1..8, 0..1:0.25 or 1..64:x2."
         )
-    numbers = (low * step**i if found[3] else low + step * i for i in range(int(count + 1e-9) + 1))
-    whole = found[3] and not re.search("[.e]", found[1] + found[2])
+    places = range(int(count + 1e-9) + 1)
+    numbers = (low * step**i if is_geometric else low + step * i for i in places)
+    whole = is_geometric and not re.search("[.e]", found[1] + found[2])
     return [str(round(n)) if whole else f"{round(n, 12):.12g}" for n in numbers]

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 import os
 import re
 import shutil
@@ -88,7 +89,7 @@ def check_limits(plan: Plan, budget: str | None, most_jobs: int) -> None:
 
 
 def _usual_queued(args: argparse.Namespace) -> int:
-    if args.in_place:  # They would write to the same files.
+    if args.in_place:  # Several trials at once would write to the same files.
         return 1
     return 2 if args.tune else 20
 
@@ -109,7 +110,7 @@ def _with_trials(spec: Spec, trials: int | None, most_jobs: int) -> Spec:
     # Some may yet be left out, but a grid far past the limit is not worth writing out.
     if (jobs := spec.combinations * spec.repeats) > most_jobs * sizes.combinations:
         raise _too_many(jobs, most_jobs)
-    # In turns, so that a busy hour on the cluster does not favour one setting.
+    # Settings take turns, so that a busy hour on the cluster does not favour one.
     return dataclasses.replace(spec, points=spec.grid() * spec.repeats)
 
 
@@ -152,15 +153,10 @@ def _axes(
         axes.setdefault("gpus", ["1"])
     _check_resources(axes, partitions)
     if partitions is not None and "partition" not in axes:
-        default = os.environ.get("SBATCH_PARTITION", "").partition(",")[0]
-        default = default or next((p.name for p in partitions.values() if p.is_default), "")
-        if default not in partitions:
-            raise ProfjobError(
-                "name a partition, with --partition\n"
-                f"This cluster has {listed(list(partitions), 20)}."
-            )
-        axes = {"partition": [default]} | axes
-    variables, weak, used = [], None, launch.placeholders([*command, args.work or ""])
+        axes = {"partition": [_default_partition(partitions)]} | axes
+    variables = []
+    weak = None
+    used = launch.placeholders([*command, args.work or ""])
     for flag, texts in (
         ("--set", args.set),
         ("--env", args.env),
@@ -180,15 +176,28 @@ def _axes(
                     "Put that where the value goes, or use --env for a variable."
                 )
             axes[name] = parse_values(values, f"{flag} {name}")
-            variables += [name] * (flag == "--env")
+            if flag == "--env":
+                variables.append(name)
             weak = name if flag == "--weak" else weak
-    if weak and not (
-        len(axes[weak]) == 1
-        and re.fullmatch(r"\d{1,15}(\.\d+)?", axes[weak][0])
-        and float(axes[weak][0])
-    ):
+    if weak and not _is_one_amount(axes[weak]):
         raise ProfjobError("--weak needs one number, as in --weak cells=1000")
     return axes, variables, weak
+
+
+def _default_partition(partitions: dict[str, Partition]) -> str:
+    default = os.environ.get("SBATCH_PARTITION", "").partition(",")[0]
+    default = default or next((p.name for p in partitions.values() if p.is_default), "")
+    if default not in partitions:
+        raise ProfjobError(
+            f"name a partition, with --partition\nThis cluster has {listed(list(partitions), 20)}."
+        )
+    return default
+
+
+def _is_one_amount(values: list[str]) -> bool:
+    """Whether a list holds just one plain number above 0."""
+    is_number = len(values) == 1 and re.fullmatch(r"\d{1,15}(\.\d+)?", values[0])
+    return bool(is_number) and float(values[0]) > 0
 
 
 def _check_resources(axes: dict[str, list[str]], partitions: dict[str, Partition] | None) -> None:
@@ -226,7 +235,7 @@ def _limits(
     if partitions is None:
         return {}
     longest_s = max((job.elapsed_s or 0 for job in finder.recent(20, name)), default=0)
-    limit_s = HOUR_S * max(-(-_SLOWEST * longest_s // HOUR_S), 1)
+    limit_s = HOUR_S * max(math.ceil(_SLOWEST * longest_s / HOUR_S), 1)
     return {
         each: min(limit_s, partitions[each].max_time_s or limit_s) for each in axes["partition"]
     }
@@ -242,7 +251,7 @@ def _wrapper_options(
         elif "sharing" in axes:  # Two copies do twice the work.
             given |= {"work": "1", "unit": args.unit or "runs"}
     options = [f"--{flag}={value}" for flag, value in given.items() if value]
-    # The wrapper would refuse a bad one, but only once each job had started.
+    # Check the options now: the wrapper would refuse a bad one only once each job had started.
     names = launch.placeholders([given["work"] or ""])
     for value in axes.get(min(names), ["1"]) if names else [given["work"]]:
         Options([f"--{flag}={text}" for flag, text in (given | {"work": value}).items() if text])

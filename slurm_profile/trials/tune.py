@@ -63,7 +63,7 @@ def require_optuna() -> None:
 
 
 def score_of(run: Job, spec: Spec, settings: Settings) -> float | None:
-    """Lower is better. With a rate it is for one unit of work, and else for the run."""
+    """A run's score, where lower is better. It is for one unit of work if the run has a rate."""
     if not run.has_result:
         return None
     if spec.tune == "energy":
@@ -72,7 +72,12 @@ def score_of(run: Job, spec: Spec, settings: Settings) -> float | None:
         return 1 / run.rate if run.rate else run.elapsed_s
     priced = all(name in settings.prices for name in spec.axes.get("partition", [""]))
     on_gpus = all(Size.of({"gpus": gpus}).gpus for gpus in spec.axes.get("gpus", ["0"]))
-    unit = None if priced else GPU_HOURS if on_gpus else CORE_HOURS
+    if priced:
+        unit = None
+    elif on_gpus:
+        unit = GPU_HOURS
+    else:
+        unit = CORE_HOURS
     return (cost_per_unit if run.rate else cost_of)(run, settings, unit).amount
 
 
@@ -83,7 +88,9 @@ class Tuner:
         self, spec: Spec, can_run: Callable[[Values], bool], score: Callable[[Trial], float | None]
     ) -> None:
         require_optuna()
-        self._spec, self._can_run, self._score = spec, can_run, score
+        self._spec = spec
+        self._can_run = can_run
+        self._score = score
         # Numbers have neighbours, and words do not.
         self._ladders = {
             name: sorted(values, key=float)
@@ -108,8 +115,11 @@ class Tuner:
         reruns = len(trials) - len(searched)
         if not all(trial.ended for trial in searched) or reruns == 2 * spec.repeats:
             return None
-        start, winner = trials[0].values, self._winner(searched)
-        return None if winner in (None, start) else (winner, start)[reruns % 2]
+        start = trials[0].values
+        winner = self._winner(searched)
+        if winner in (None, start):
+            return None
+        return winner if reruns % 2 == 0 else start
 
     def outcome(self, trials: list[Trial]) -> Outcome:
         searched = _searched(trials)
@@ -166,10 +176,11 @@ class Tuner:
         return self._untried(tried, self._winner(searched) or values)
 
     def _untried(self, tried: list[Values], start: Values) -> Values | None:
-        """The nearest setting that can run and has not. None if there is none."""
-        queue, seen = [start], {tuple(start.values())}
+        """The setting nearest to `start` that can run and has not been tried, if there is one."""
+        queue = [start]
+        seen = {tuple(start.values())}
         chance = random.Random(len(tried) + self._spec.seed)
-        for values in queue:  # Grows as it goes, a step at a time.
+        for values in queue:  # The queue grows as it is read, one step further out each time.
             if values not in tried and self._can_run(values):
                 return values
             near = [values | {n: v} for n in self._spec.varied for v in self._beside(n, values[n])]
@@ -186,7 +197,10 @@ class Tuner:
 
 
 def _searched(trials: list[Trial]) -> list[Trial]:
-    """The search never repeats a setting, so the first repeat begins the reruns."""
+    """The trials of the search.
+
+    It never repeats a setting, so the first repeat begins the reruns.
+    """
     seen: list[Values] = []
     for trial in trials:
         if trial.values in seen:

@@ -23,22 +23,24 @@ from slurm_profile.trials.spec import RESOURCES, Spec, Values
 def verification_spec(
     evidence: Evidence, ask: Ask, node_cpus: int, command: list[str], store: str
 ) -> Spec:
-    """Without a `command`, it is that of the latest run like it. `node_cpus` fills a whole node."""
+    """The experiment that runs `ask` once.
+
+    Without a `command`, it repeats that of the latest run like it. `node_cpus` is the number of
+    tasks that fill a node, for a request that names none.
+    """
     points = [p for family in evidence.families for p in family.points]
     runs = [point.run for point in points if bool(point.shape.gpus) == bool(ask.gpus)]
     spec, values = _from_sweep(runs[-1], store) or (None, {})
     if command or spec is None:
-        work, values = runs[-1].throughput, dict(runs[-1].parameters) if not command else {}
-        stated = work and work.source == FROM_OPTION and work.amount
-        wrapper = (
-            [f"--work={work.amount!r}", *[f"--unit={work.unit}"] * bool(work.unit)]
-            if work and stated
-            else []
-        )
-        workdir, launch = (
-            os.getcwd(),
-            {k: v for r in runs[-1].recordings for k, v in r.named(LAUNCH).items()},
-        )
+        work = runs[-1].throughput
+        values = {} if command else dict(runs[-1].parameters)
+        wrapper = []
+        if work and work.source == FROM_OPTION and work.amount:
+            wrapper.append(f"--work={work.amount!r}")
+            if work.unit:
+                wrapper.append(f"--unit={work.unit}")
+        workdir = os.getcwd()
+        launch = {k: v for r in runs[-1].recordings for k, v in r.named(LAUNCH).items()}
         srun = [f"--mpi={launch['mpi']}"] if "mpi" in launch else []
         if not command:
             command, workdir = _recorded_command(runs)
@@ -50,7 +52,7 @@ def verification_spec(
         size = {"partition": ask.partition, "nodes": str(ask.nodes), "tasks": tasks} | size
     values = size | ({"gpus": str(ask.gpus)} if ask.gpus else {}) | values
     if not os.path.isdir(spec.workdir):
-        raise _unknown(runs[-1], f"its folder, {spec.workdir}, is gone")
+        raise _cannot_repeat(runs[-1], f"its folder, {spec.workdir}, is gone")
     return dataclasses.replace(
         spec,
         axes={name: [value] for name, value in values.items()},
@@ -67,7 +69,10 @@ def verification_spec(
 
 
 def _from_sweep(run: Job, store: str) -> tuple[Spec, Values] | None:
-    """A sweep knows the command whole, and where the sizes go in it."""
+    """The sweep that made a run, if any, and the run's parameters.
+
+    A sweep knows the whole command, and where the sizes go in it.
+    """
     for journal in journals(store):
         if journal.spec.name == run.name and journal.start_time <= run.start_time + 300:
             for trial in journal.load().trials:
@@ -83,25 +88,25 @@ def _recorded_command(runs: list[Job]) -> tuple[list[str], str]:
     wrapped = [r for step in run.steps for r in step.recordings if not r.by_agent]
     wrapped = [recording for recording in wrapped if not recording.header.outer_pid]
     if not wrapped:
-        raise _unknown(run, "it did not run under `profjob --`")
+        raise _cannot_repeat(run, "it did not run under `profjob --`")
     if len({recording.header.command for recording in wrapped}) > 1:
-        raise _unknown(run, "it ran several commands")
+        raise _cannot_repeat(run, "it ran several commands")
     is_masked = any(MASK in text for text in (run.command, *run.parameters.values()))
     if is_masked or run.command.endswith("…") or "\\x" in run.command:
-        raise _unknown(run, "a part of its command was not kept")
+        raise _cannot_repeat(run, "a part of its command was not kept")
     command = _for_any_size(run)
     others = (
         each for each in runs if each.recordings and each.cpus != run.cpus and not each.projection
     )
     if any(each.command != run.command and _for_any_size(each) != command for each in others):
-        raise _unknown(run, "its command differs from size to size")
+        raise _cannot_repeat(run, "its command differs from size to size")
     if os.path.basename(command[0]) == "srun":
-        raise _unknown(run, "its command has options for srun")
+        raise _cannot_repeat(run, "its command has options for srun")
     return command, wrapped[0].header.workdir or os.getcwd()
 
 
 def _for_any_size(run: Job) -> list[str]:
-    """Its command, in which the counts of ranks and of threads follow the request."""
+    """A run's command, with placeholders for its counts of ranks and threads."""
     try:
         words = shlex.split(run.command)
     except ValueError:
@@ -115,7 +120,7 @@ def _for_any_size(run: Job) -> list[str]:
     return words
 
 
-def _unknown(run: Job, why: str) -> ProfjobError:
+def _cannot_repeat(run: Job, why: str) -> ProfjobError:
     name = printable(shlex.quote(run.name))
     return ProfjobError(
         f"job {printable(run.label)} can't be repeated: {printable(why)}\n"

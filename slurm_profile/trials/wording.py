@@ -22,13 +22,15 @@ from slurm_profile.trials.plan import Plan, resources_of
 from slurm_profile.trials.spec import RESOURCES, Spec, Values
 from slurm_profile.trials.tune import Outcome
 
-_MOST_ROWS, _MOST_PAGE_ROWS, _MOST_REFUSALS = 30, 500, 10
+_MOST_ROWS = 30
+_MOST_PAGE_ROWS = 500
+_MOST_REFUSALS = 10
 _MOST_VALUES = 10
 _NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE = 0.2, 0.02
 
 
 def setting(spec: Spec, values: Values) -> str:
-    """What tells this trial from the others."""
+    """The values that tell this trial from the others, in words."""
     names = spec.varied or [name for name in ("partition", "cpus") if name in values]
     shown = launch.without_secrets(spec, values)
     return printable(" ".join(f"{name}={shown[name]}" for name in names)) or "as given"
@@ -40,7 +42,7 @@ def _shown_command(spec: Spec, values: Values, command: list[str]) -> str:
 
 
 def _has_secrets(spec: Spec, first: Values, name: str) -> bool:
-    """Whether any of the values that the plan would list for this name is one."""
+    """Whether any of the values that the plan would list for this name is a secret."""
     choices = spec.axes[name][:_MOST_VALUES]
     return any(launch.without_secrets(spec, first | {name: v})[name] != v for v in choices)
 
@@ -61,7 +63,7 @@ def plan_headline(plan: Plan) -> str:
 
 def plan_lines(plan: Plan, store: str) -> list[str]:
     spec = plan.spec
-    first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
+    first = spec.first_values
     lines = [f"Command: {_shown_command(spec, first, spec.command)}"] if spec.recorded else []
     for name, values in spec.axes.items():
         if name not in RESOURCES and _has_secrets(spec, first, name):
@@ -95,7 +97,8 @@ def plan_notes(plan: Plan) -> list[str]:
         f"Left out, {' '.join(f'{k}={v}' for k, v in line.values.items())}: {line.refusal}."
         for line in refused[:_MOST_ROWS]
     ]
-    notes += [f"And {len(refused) - len(notes):,} more."] * (len(refused) > len(notes))
+    if len(refused) > len(notes):
+        notes.append(f"And {len(refused) - len(notes):,} more.")
     return notes + isolation.risks(plan.spec)
 
 
@@ -104,22 +107,19 @@ def plan_table(plan: Plan) -> Table:
     lines = [line for line in plan.lines if not line.refusal]
     jobs = Counter(tuple(resources_of(point).items()) for point in spec.points)
     scale = scale_for(max((line.costs[unit] or 0 for line in lines), default=0), unit)
-    rows = [
-        [
-            *line.values.values(),
-            *[f"{jobs[tuple(line.values.items())]:,}"] * (not spec.tune),
-            show_duration(limit_s)
-            if (limit_s := spec.time_s.get(line.values.get("partition", "")))
-            else "none",
-            scale.cell(line.costs[unit]),
-        ]
-        for line in lines[:_MOST_ROWS]
-    ]
-    names = [
-        {"cpus": "CPUs a task", "gpus": "GPUs a node", "tasks": "Tasks a node"}.get(n, n.title())
-        for n in lines[0].values
-    ]
-    headings = [*names, *["Jobs"] * (not spec.tune), "Time limit", f"Most a job ({scale.unit})"]
+    rows = []
+    for line in lines[:_MOST_ROWS]:
+        row = list(line.values.values())
+        if not spec.tune:
+            row.append(f"{jobs[tuple(line.values.items())]:,}")
+        limit_s = spec.time_s.get(line.values.get("partition", ""))
+        row += [show_duration(limit_s) if limit_s else "none", scale.cell(line.costs[unit])]
+        rows.append(row)
+    titles = {"cpus": "CPUs a task", "gpus": "GPUs a node", "tasks": "Tasks a node"}
+    headings = [titles.get(name, name.title()) for name in lines[0].values]
+    if not spec.tune:
+        headings.append("Jobs")
+    headings += ["Time limit", f"Most a job ({scale.unit})"]
     more = f"And {len(lines) - len(rows):,} more." if len(lines) > len(rows) else ""
     return Table("Plan", headings, rows, more)
 
@@ -152,7 +152,8 @@ def progress(journal: Journal) -> str:
     ended = sum(trial.ended for trial in trials)
     waiting = [trial for trial in trials if trial.state in (states.PENDING, PLANNED)]
     parts = [f"{ended:,} of {journal.spec.most_jobs:,} ended"]
-    parts += [f"{running:,} running"] if (running := len(trials) - ended - len(waiting)) else []
+    if running := len(trials) - ended - len(waiting):
+        parts.append(f"{running:,} running")
     if waiting:
         reason = next((trial.reason for trial in waiting if trial.reason), None)
         parts.append(f"{len(waiting):,} waiting" + (f" ({printable(reason)})" if reason else ""))
@@ -160,7 +161,7 @@ def progress(journal: Journal) -> str:
 
 
 def trial_line(journal: Journal, trial: Trial, event: str = "") -> str:
-    """With its state, or the `event` in place of that."""
+    """A line about one trial, with its state or the `event` in place of that."""
     line = f"[{trial.number}/{journal.spec.most_jobs}] {setting(journal.spec, trial.values)}: "
     if event:
         return f"{line}job {trial.job} {event}"
@@ -224,7 +225,7 @@ def failures(journal: Journal, runs: dict[int, Job]) -> list[str]:
 
 
 def delays(journal: Journal, runs: dict[int, Job]) -> list[str]:
-    """Says so if confinement has changed a trial's time by enough to matter."""
+    """A note if confinement has changed a trial's time by enough to matter."""
     shares = {}
     for number, run in runs.items():
         seconds = delay_s(journal, journal.trials[number - 1])
@@ -265,7 +266,7 @@ def trials_summary(journal: Journal) -> list[dict[str, Any]]:
 
 
 def tuning_verdict(spec: Spec, outcome: Outcome, comparison: Comparison) -> list[str]:
-    """A headline, and its evidence."""
+    """A tuning's verdict: a headline, and then its evidence."""
     start = setting(spec, outcome.start)
     if outcome.winner is None:
         return [f"No trial's {spec.tune} could be measured."]

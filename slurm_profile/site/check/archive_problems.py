@@ -17,7 +17,7 @@ class ArchiveProblem(NamedTuple):
 
 
 def archive_problems(site: Site) -> list[ArchiveProblem]:
-    """Empty for a caller who may not read the archive. It needs no DuckDB."""
+    """What is wrong with the archive, found without DuckDB. Empty if the caller can't read it."""
     archive = Archive(site.store or "")
     if not archive.is_readable:
         return []

@@ -8,7 +8,7 @@ import stat
 from slurm_profile.store.layout import recordings_root
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
 
-# Without setgid, what is published from then on gets the user's own group.
+# The mode bits that the admin group needs. Without setgid, new files get the user's own group.
 _GROUP_BITS = stat.S_IRGRP | stat.S_IXGRP | stat.S_ISGID
 
 
@@ -18,8 +18,12 @@ def is_denial(problem: str) -> bool:
 
 
 def closed_folders(root: str) -> list[UserFolder]:
-    """By their modes and groups, so that root finds them too. Raises ProfjobError."""
-    gid, found = os.stat(root).st_gid, []
+    """The users' folders that the admin group can't read. Raises ProfjobError.
+
+    It goes by modes and groups and not by trying, so that root finds them too.
+    """
+    gid = os.stat(root).st_gid
+    found = []
     for folder in all_user_folders(root):
         is_closed = _is_closed(folder.path, gid) or _is_closed(recordings_root(folder.path), gid)
         if is_closed and is_for_recordings(folder):
@@ -32,9 +36,10 @@ def closed_problem(folder: UserFolder) -> str:
 
 
 def how_to_open(folder: UserFolder) -> str:
-    """The command runs as the folder's owner, so a link in the folder can harm nobody else.
+    """The command with which root opens a folder to the admin group again.
 
-    It needs the admin group, which the owner lacks. `g-s` and `{}/.` keep setgid off all files.
+    It runs as the folder's owner, so that a link in the folder can harm nobody else, but with the
+    admin group, which the owner lacks. `g-s` and `{}/.` keep setgid off all files.
     """
     gid = os.stat(os.path.dirname(folder.path)).st_gid
     return (

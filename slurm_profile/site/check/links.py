@@ -69,7 +69,7 @@ class _Host(NamedTuple):
         return f"Run `{self.paths.command('install')}`."
 
 
-# A check yields what is wrong, as status, cause and fix, or else what it found to be well.
+# A check yields a status, a cause and a fix for each fault, and a text for what is in order.
 _Found = Iterator[tuple[str, str, str] | str]
 
 
@@ -88,7 +88,10 @@ def check_links(
 
 
 def what_is_measured(settings: Settings) -> Iterator[Link]:
-    """Hardware that a node lacks is no fault, so each is `ok`."""
+    """A line for each thing that this node may measure.
+
+    Missing hardware is no fault: all are `ok`.
+    """
     for name, say in MEASURABLE.items():
         yield Link(name, OK, f"measured? {say(settings)}")
 
@@ -115,7 +118,7 @@ def _settings(host: _Host) -> _Found:
 
 
 def _python(host: _Host) -> _Found:
-    """The one that the hooks name, which may not be the one that runs this."""
+    """Check the Python that the hooks name, which may not be the one that runs this command."""
     python = hooks.python_in(read_text(host.paths.program("agent"))) or sys.executable
     done = run_bounded([python, "-I", "-m", installed_code.__name__], 120)
     if done is None or done.status:
@@ -173,7 +176,7 @@ def _hooks(host: _Host) -> _Found:
 def _slurm(host: _Host) -> _Found:
     if host.running is None:
         yield BROKEN, "the controller does not answer", "See `scontrol ping`, and SLURM_CONF."
-    for hook, key in HOOKS.items() if host.conf else ():
+    for hook, key in HOOKS.items():
         if host.conf and not is_hooked(host.conf, host.paths, hook):
             fix = f"Put {key}={host.paths.program(hook)} in slurm.conf."
             if host.written and is_hooked(host.written, host.paths, hook):
@@ -254,7 +257,8 @@ def _agent(host: _Host) -> _Found:
         return
     agent = daemons.running(host.settings.site, daemons.AGENT)
     has_jobs = _stuck(f"{folder}/jobs", _STARTING_S) > 0
-    for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):  # It may be restarting.
+    # The agent may be restarting.
+    for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):
         if agent := daemons.running(host.settings.site, daemons.AGENT):
             break
     errors, hook = _last_line(f"{folder}/agent.errors"), host.paths.program("agent")
@@ -277,7 +281,7 @@ def _archive(host: _Host) -> _Found:
 
 
 def _sampling(host: _Host) -> _Found:
-    """As a user, since root may always sample."""
+    """Check that users may profile. It is tried as a user, since root may always sample."""
     user = Identity(NOBODY, NOBODY, "nobody") if os.geteuid() == 0 else None
     try:
         why = call_in_child(lambda: (why_forbidden() or "").encode(), user, 10).decode()
@@ -366,7 +370,10 @@ _CHECKS: dict[str, Callable[[_Host], _Found]] = {
 
 
 def _only_root_writes(path: str) -> _Found:
-    """Root runs or trusts what is there, so whoever can replace it can become root."""
+    """Check that only root can change `path` and the folders above it.
+
+    Root runs or trusts what is there, so whoever can replace it can become root.
+    """
     parts = os.path.realpath(path).split("/")
     for each in ("/".join(parts[:depth]) or "/" for depth in range(len(parts), 0, -1)):
         info = os.stat(each)

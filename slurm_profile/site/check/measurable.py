@@ -18,10 +18,11 @@ from slurm_profile.text.words import counted, listed
 
 
 def _gpus(settings: Settings) -> str:
-    found = ["NVIDIA's, through their driver"] * any(map(os.path.exists, NVIDIA.device_files))
-    found += (
-        [f"{counted(len(amd), 'AMD device')}, through amdgpu"] if (amd := list_devices()) else []
-    )
+    found = []
+    if any(map(os.path.exists, NVIDIA.device_files)):
+        found.append("NVIDIA's, through their driver")
+    if amd := list_devices():
+        found.append(f"{counted(len(amd), 'AMD device')}, through amdgpu")
     return f"yes: {listed(found)}" if found else "no: there is no driver of NVIDIA's or AMD's here"
 
 
@@ -50,10 +51,8 @@ def _counters(settings: Settings) -> str:
 
 
 def _energy(settings: Settings) -> str:
-    reading, meters = (
-        Node().read(),
-        {"node_energy_j": "RAPL", "node_whole_energy_j": "Cray's pm_counters"},
-    )
+    reading = Node().read()
+    meters = {"node_energy_j": "RAPL", "node_whole_energy_j": "Cray's pm_counters"}
     if found := [name for metric, name in meters.items() if metric in reading]:
         return f"yes: of jobs that hold whole nodes, from {listed(found)}"
     has_rapl = any(zone.startswith("intel-rapl:") for zone in list_folder("/sys/class/powercap"))

@@ -19,7 +19,7 @@ from slurm_profile.text.units import show_duration
 from slurm_profile.version import __version__
 
 _BUSY_S, _PUBLISHING_S = 2, 20
-# It stops by its CPU time, so the figure is known however crowded the node is.
+# The job stops at a limit of CPU time, so its use is known however crowded the node is.
 _SCRIPT = f"sh -c 'ulimit -t {_BUSY_S}; while :; do :; done' 2>/dev/null; true"
 
 
@@ -30,7 +30,7 @@ def probe(
     options: list[str],
     timeout_s: float,
 ) -> Link:
-    """`options` are for sbatch."""
+    """Submit the probe job as `user` with these sbatch `options`, and check its recording."""
     who = Identity(user.pw_uid, user.pw_gid, user.pw_name)
     command = ["sbatch", "--parsable", "--job-name=profjob-probe", "--time=2", "--chdir=/"]
     command += ["--output=/dev/null", "--no-requeue", *options, f"--wrap={_SCRIPT}"]

@@ -1,4 +1,4 @@
-"""The changes that make a host's files what they should be. Each can be told before it is made."""
+"""The changes that make a host's files what they should be. Each can be shown before it is made."""
 
 import contextlib
 import os
@@ -17,7 +17,10 @@ class Change(NamedTuple):
 
 
 def file_with(path: str, data: bytes, mode: int) -> list[Change]:
-    """It is replaced in one step: Slurm may run a hook at any moment."""
+    """The change that gives a file this content and mode, unless it has them already.
+
+    The file is replaced in one step, since Slurm may run a hook at any moment.
+    """
     target = os.path.realpath(path)
     with contextlib.suppress(OSError), open(target, "rb") as file:
         if file.read() == data and stat.S_IMODE(os.fstat(file.fileno()).st_mode) == mode:
@@ -69,7 +72,7 @@ def apply(change: Change) -> None:
 
 
 def _make_parents(path: str) -> None:
-    """Every user must get through them, whatever the admin's umask."""
+    """Make the folders above `path` so that every user can enter them, whatever the umask."""
     before = os.umask(0o022)
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -1,6 +1,6 @@
-"""Find this host's agent and mailer, and start them anew after an upgrade.
+"""Find this host's agent and mailer, and restart them after an upgrade.
 
-Either goes on with the code that it began with, mixed with any that it loads later.
+Without a restart, each would go on with its old code, mixed with any new code that it loads later.
 """
 
 import contextlib
@@ -11,14 +11,14 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
+import psutil
+
 from slurm_profile.settings.loading import Site
 from slurm_profile.site.install.paths import Paths
-from slurm_profile.system.files import list_folder
 from slurm_profile.system.retrying import attempts
 
 AGENT, MAILER = "agent", "mailer"
-# The mailer first finishes the mail that it is making.
+# How long to wait for a daemon to end. The mailer first finishes the mail that it is making.
 _ENDING_S = 120
 
 
@@ -34,34 +34,52 @@ class Daemon(NamedTuple):
         return f"the {self.name}, process {self.pid}"
 
     def runs_other_code(self, python: str, changed_time: float) -> bool:
-        """Than that Python has, whose profjob was last replaced at that time."""
+        """Whether it runs another Python, or began before profjob last changed at that time."""
         return self.words[0] != python or self.start_time < changed_time
 
 
 def running(site: Site, name: str) -> Daemon | None:
-    """The AGENT or the MAILER. Its children have the same command line, so it is the oldest."""
+    """The running AGENT or MAILER. Its children have the same command line, so it is the oldest."""
     folder = site.spool if name == AGENT else os.path.join(site.spool, "mail")
     found = []
-    for pid in map(int, filter(str.isdigit, list_folder("/proc"))):
-        words = read_command(pid)
+    for pid in psutil.pids():
+        words = _command_of(pid)
         if f"slurm_profile.site.{name}" not in words or folder not in words:
             continue
-        with contextlib.suppress(OSError):
-            uid, stat = os.stat(f"/proc/{pid}").st_uid, read_stat(pid)
-            if stat and uid == os.stat(folder).st_uid:
-                found.append(Daemon(name, pid, uid, words, time.time() - stat.age_s()))
+        with contextlib.suppress(OSError, psutil.Error):
+            process = psutil.Process(pid)
+            uid = process.uids().effective
+            if uid == os.stat(folder).st_uid:
+                found.append(Daemon(name, pid, uid, words, _start_time(process)))
     return min(found, key=lambda daemon: daemon.start_time, default=None)
 
 
+def _command_of(pid: int) -> list[str]:
+    """A process's command line, which is empty once it has ended."""
+    try:
+        return psutil.Process(pid).cmdline()
+    except psutil.Error:
+        return []
+
+
+def _start_time(process: psutil.Process) -> float:
+    """When a process began. psutil counts from a boot time in whole seconds, so that is mended."""
+    since_boot_s = process.create_time() - psutil.boot_time()
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot_s
+
+
 def restart(daemon: Daemon, paths: Paths) -> None:
-    """End it, and run its hook as Slurm would, so that work which waits is taken up at once."""
-    environment = read_environment(daemon.pid)
+    """End a daemon, and run its hook as Slurm would, so that waiting work is taken up at once."""
+    try:
+        environment = psutil.Process(daemon.pid).environ()
+    except psutil.Error:
+        environment = {}
     with contextlib.suppress(ProcessLookupError):
         os.kill(daemon.pid, signal.SIGTERM)
     for _ in attempts(_ENDING_S, 0.1):
-        if read_command(daemon.pid) != daemon.words:
+        if _command_of(daemon.pid) != daemon.words:
             break
-    if "--stay" in daemon.words:  # Its service manager does the rest.
+    if "--stay" in daemon.words:  # Its service manager starts it again.
         return
     time.sleep(0.3)  # For its shell to let go of the lock.
     command = [paths.program("agent")]

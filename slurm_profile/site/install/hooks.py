@@ -30,7 +30,7 @@ def source(name: str) -> str:
 
 
 def search_path() -> str:
-    """Slurm gives a hook no PATH."""
+    """The PATH that the hooks set, since Slurm gives them none."""
     return ":".join(dict.fromkeys(filter(None, [commands_folder(), *_SYSTEM_PATH])))
 
 
@@ -80,7 +80,7 @@ def rendered(paths: Paths, site: Site, slurm_conf: str, active: bool = True) -> 
 
 
 def _pattern(text: str) -> str:
-    """Quoted for the shell, except for the wildcards that Slurm allows."""
+    """Quote a path for the shell, except for the wildcards that Slurm allows."""
     pieces = re.split(r"([*?]|\[!?[\w.-]+\])", text)
     return "".join(p if i % 2 or not p else shlex.quote(p) for i, p in enumerate(pieces))
 

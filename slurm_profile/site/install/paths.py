@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.settings.loading import SITE_FILE, Site
+from slurm_profile.system.host_mounts import file_system_of
 
 UNIT_NAME = "profjob-agent.service"
 # Our name for each hook, and slurm.conf's.
@@ -30,7 +30,7 @@ class Paths(NamedTuple):
         return self.program("profjob.so")
 
     def command(self, verb: str) -> str:
-        """As the admin would type it."""
+        """A `profjob site` command for this install, as the admin would type it."""
         return f"profjob site {verb}" + (f" --prefix {self.prefix}" if self.prefix else "")
 
 
@@ -46,11 +46,9 @@ def paths_under(prefix: str | None) -> Paths:
 
 
 def is_shared(path: str) -> bool:
-    """Whether it lies, or would lie, on a network file system."""
-    path = os.path.realpath(path) + "/"
-    mounts = [line.split()[1:3] for line in read_text("/proc/self/mounts").splitlines()]
-    above = [mount for mount in mounts if path.startswith(mount[0].rstrip("/") + "/")]
-    return max(reversed(above), key=lambda m: len(m[0]), default=["", ""])[1].startswith(_SHARED)
+    """Whether a path lies, or would lie, on a network file system."""
+    found = file_system_of(path)
+    return found is not None and found.fstype.startswith(_SHARED)
 
 
 def closed_folder(path: str) -> str | None:

@@ -8,18 +8,22 @@ from slurm_profile.site.install.paths import Paths
 from slurm_profile.slurm.config.conf import Conf, commands_folder
 from slurm_profile.system.launcher import profjob_command
 
-HOME = "home"  # In the spool.
+HOME = "home"  # The folder in the spool that serves as HOME for these commands.
 _TEXTFILE = "/var/lib/prometheus/node-exporter/profjob.prom"
 
 
 def cron_lines(paths: Paths, site: Site, conf: Conf | None, user: str) -> list[str]:
-    """For a file in /etc/cron.d. Slurm's user often has no home, and cron has a short PATH.
+    """The lines for a file in /etc/cron.d.
 
-    Those that mail users, or that need a choice, are comments.
+    They set HOME and PATH, since Slurm's user often has no home and cron has a short PATH. Those
+    that mail users or need a choice are commented out.
     """
     folders = dict.fromkeys(filter(None, [commands_folder(), "/usr/bin", "/bin", "/usr/sbin"]))
-    variables = {"PATH": ":".join(folders)} | ({"SLURM_CONF": conf.file} if conf else {})
-    variables |= {"PROFJOB_CONFIG": paths.settings} if paths.prefix else {}
+    variables = {"PATH": ":".join(folders)}
+    if conf:
+        variables["SLURM_CONF"] = conf.file
+    if paths.prefix:
+        variables["PROFJOB_CONFIG"] = paths.settings
     prefix = ["--prefix", paths.prefix] if paths.prefix else []
 
     def line(when: str, who: str, *words: str) -> str:

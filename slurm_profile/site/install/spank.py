@@ -16,7 +16,7 @@ class NotBuilt(Exception):
 
 
 def build_plugin() -> bytes:
-    """`CC` and `CFLAGS` are heeded."""
+    """Compile the plugin, with `CC` and `CFLAGS` if they are set. Raises NotBuilt."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
     flags = shlex.split(os.environ.get("CFLAGS", ""))
     if folder := commands_folder():

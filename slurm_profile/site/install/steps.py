@@ -28,7 +28,8 @@ from slurm_profile.store import archive
 from slurm_profile.store.user_folders import MOUNT_IT, ROOT_MODE, looks_unmounted, unmounted_problem
 from slurm_profile.system.files import list_folder
 
-# These only send Slurm's one line, or that and `seff`. Kept on, each job would get two mails.
+# Mail programs that only send Slurm's one line, or that and `seff`. If the hook still ran them,
+# each job would get two mails.
 _PLAIN_MAILERS = ("mail", "mailx", "s-nail", "mutt", "smail")
 _COMMENTS = {
     "store": "every node and the controller must share it",
@@ -40,7 +41,7 @@ _COMMENTS = {
 
 
 class Plan(NamedTuple):
-    """An install's changes. The lines are for the admin to add."""
+    """The changes that an install makes, and the lines that the admin must add by hand."""
 
     changes: list[Change]
     conf_lines: list[str]
@@ -50,15 +51,14 @@ class Plan(NamedTuple):
 
 
 def installed_settings(paths: Paths) -> Settings:
-    if (
-        not os.path.exists(paths.settings)
-        or not (found := load_site_settings(paths.settings)).site.store
-    ):
-        raise ProfjobError(
-            f"{paths.settings} has no [site] store, so profjob is not installed here\n"
-            "Run `profjob site install`, or give the --prefix that it was given."
-        )
-    return found
+    if os.path.exists(paths.settings):
+        found = load_site_settings(paths.settings)
+        if found.site.store:
+            return found
+    raise ProfjobError(
+        f"{paths.settings} has no [site] store, so profjob is not installed here\n"
+        "Run `profjob site install`, or give the --prefix that it was given."
+    )
 
 
 def is_hooked(conf: Conf, paths: Paths, hook: str) -> bool:
@@ -66,7 +66,7 @@ def is_hooked(conf: Conf, paths: Paths, hook: str) -> bool:
 
 
 def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, Any]]) -> Plan:
-    """`chosen` has the settings that were given as options, by their table."""
+    """Plan an install. `chosen` has the settings that were given as options, by their table."""
     exists = os.path.exists(paths.settings)
     before = load_site_settings(paths.settings).site if exists else Site()
     slurm_user = _account(conf.slurm_user if conf else None)
@@ -106,10 +106,15 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
 
 
 def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
-    """A hook that Slurm still names stays, and only runs the site's own: a missing one drains."""
+    """Plan an uninstall.
+
+    A missing hook drains its node. So a hook that Slurm still names stays, and only runs the site's
+    own.
+    """
     site = installed_settings(paths).site
     stubs = hooks.rendered(paths, site, "", active=False)
-    changes, conf_lines = [], []
+    changes = []
+    conf_lines = []
     for hook, key in HOOKS.items():
         path = paths.program(hook)
         if any(is_hooked(conf, paths, hook) for conf in confs) or (not confs and hook != "mail"):
@@ -122,7 +127,10 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     # Without a plugin that it is told to load, Slurm writes errors into every job's output.
     listed = any(paths.plugin in read_text(conf.plugstack) for conf in confs)
     loaded = os.path.exists(paths.plugin) and (listed or not confs or has_option())
-    for path in (paths.program("agent"), paths.unit, wanted, *[paths.plugin] * (not loaded)):
+    removed = [paths.program("agent"), paths.unit, wanted]
+    if not loaded:
+        removed.append(paths.plugin)
+    for path in removed:
         changes += removal(path)
     if agent := daemons.running(site, daemons.AGENT):
         changes.append(Change("stop", agent.title, lambda: os.kill(agent.pid, signal.SIGTERM)))
@@ -132,7 +140,8 @@ def plan_uninstall(paths: Paths, confs: list[Conf]) -> Plan:
     notes.append("Take profjob's lines out of cron.")
     if os.path.isdir("/run/systemd/system"):
         notes.append(f"On every node, run: systemctl disable --now {UNIT_NAME}")
-    return Plan(changes, conf_lines, [f"optional {paths.plugin}"] * loaded, notes)
+    plugstack_lines = [f"optional {paths.plugin}"] if loaded else []
+    return Plan(changes, conf_lines, plugstack_lines, notes)
 
 
 def unmounted_fix(paths: Paths) -> str:
@@ -145,7 +154,10 @@ def has_option() -> bool:
 
 
 def _refuse_mount_point(paths: Paths, before: Site, store: str) -> None:
-    """A new store's folder looks like a mount point too, so only an installed store is tested."""
+    """Refuse to install onto the bare mount point of a store that is not mounted.
+
+    A new store's folder looks like a mount point too, so only an installed store is tested.
+    """
     if not before.store or not os.path.exists(paths.program("agent")):
         return
     if os.path.realpath(store) == os.path.realpath(before.store) and looks_unmounted(store):
@@ -170,7 +182,7 @@ def _previous(conf: Conf | None, paths: Paths, before: Site, hook: str) -> list[
     known = hooks.previous_of(before, hook)
     named = conf.paths(HOOKS[hook]) if conf else []
     if conf is None or is_hooked(conf, paths, hook):
-        return [each for each in known if each not in named]  # Those Slurm runs itself.
+        return [each for each in known if each not in named]  # Slurm runs the named ones itself.
     plain = _PLAIN_MAILERS if hook == "mail" else ()
     return [each for each in named if os.path.basename(each) not in plain]
 
@@ -205,7 +217,10 @@ def _folders(site: Site, slurm_user: pwd.struct_passwd) -> list[Change]:
 
 
 def _archive(store: str, owner: int, gid: int) -> list[Change]:
-    """It is made at once, since any user could take its name. Root may be nobody there."""
+    """The change that makes the archive's folder, before any user can take its name.
+
+    It is skipped where root has no rights, as on a file server that maps root to nobody.
+    """
     path = archive.Archive(store).path()
     if os.path.lexists(path):
         return []
@@ -222,7 +237,7 @@ def _archive(store: str, owner: int, gid: int) -> list[Change]:
 
 
 def _settings_with(path: str, tables: dict[str, dict[str, Any]]) -> str:
-    """The file as it is, comments and all, but for these values."""
+    """The text of the settings file with these values set, and all else kept, comments too."""
     document = tomlkit.parse(settings_text(path) if os.path.exists(path) else "")
     for name, values in tables.items():
         for key, value in values.items():
@@ -269,7 +284,10 @@ def _account(name: str | None) -> pwd.struct_passwd:
 
 
 def _own_group(user: pwd.struct_passwd) -> str:
-    """Slurm's user's, unless that is one such as `users`, which would let everybody read all."""
+    """The default admin group: that of Slurm's user if it is private, and else our own.
+
+    A shared group such as `users` would let everybody read all recordings.
+    """
     with contextlib.suppress(KeyError):
         if grp.getgrgid(user.pw_gid).gr_name == user.pw_name:
             return user.pw_name

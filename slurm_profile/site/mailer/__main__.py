@@ -1,4 +1,4 @@
-"""Start the mailer. It takes the site's settings file, and its own folder on the spool."""
+"""Start the mailer. Its arguments are the site's settings file and its folder on the spool."""
 
 import sys
 

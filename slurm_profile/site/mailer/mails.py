@@ -20,12 +20,12 @@ from slurm_profile.text.units import parse_count, show_duration
 WAIT_S = 30
 # With no sign of a recording after this long, there will be none. Accounting lags about as long.
 BRIEF_WAIT_S = 6
-# A notice that has queued this long, as behind an sacct that hangs, does without sacct.
+# A notice that has queued this long, as behind an sacct that hangs, is answered without sacct.
 BACKLOG_S = 300
 
 
 def mail_for(notice: Notice, settings: Settings) -> Email | None:
-    """None if it is worth waiting for more."""
+    """The mail for a notice, or None if it is worth waiting for more data."""
     mail = _mail_of_kind(notice, settings)
     root = settings.site.store
     if mail is None or not notice.is_end or not root or not looks_unmounted(root):
@@ -47,11 +47,20 @@ def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
     job = notice_jobs.recorded_job(notice, root)
     if not notice.is_end:
         return _near_limit(notice, job, settings)
-    if age_s < (WAIT_S if job else BRIEF_WAIT_S) and not (job and notice_jobs.is_complete(job)):
+    return _of_ended_job(notice, job, settings, age_s)
+
+
+def _of_ended_job(
+    notice: Notice, job: Job | None, settings: Settings, age_s: float
+) -> Email | None:
+    """The mail about a job's end, from its recordings (`job`) or accounting. None to wait."""
+    is_complete = job is not None and notice_jobs.is_complete(job)
+    if not is_complete and age_s < (WAIT_S if job else BRIEF_WAIT_S):
         return None
     if (job is None or job.cpu_s is None) and age_s < BACKLOG_S:
         known = notice_jobs.accounted_attempt(notice, settings)
-        if known and age_s < (WAIT_S if known.running else BRIEF_WAIT_S * (known.cpu_s is None)):
+        if known and _is_accounting_behind(known, age_s):
+            return None
             return None
         if known and job is None:
             job = known
@@ -59,8 +68,20 @@ def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
             job = _with_recorded_peak(known, job)
     if job is None:
         return bare_mail(notice)
-    job = notice_jobs.with_other_runs(job, notice, root)
-    # The task's own id and state, whatever the recording has made of them.
+    return _report(notice, job, settings, age_s)
+
+
+def _is_accounting_behind(accounted: Job, age_s: float) -> bool:
+    """Whether accounting may soon know more of a job that ended `age_s` ago."""
+    if accounted.running:
+        return age_s < WAIT_S
+    return accounted.cpu_s is None and age_s < BRIEF_WAIT_S
+
+
+def _report(notice: Notice, job: Job, settings: Settings, age_s: float) -> Email | None:
+    """The full report of an ended job, or None while its last lines of output are awaited."""
+    job = notice_jobs.with_other_runs(job, notice, settings.site.store or "")
+    # Slurm's id and state for the task overrule what the recording has made of them.
     job = job._replace(
         label=job.label if "+" in job.label else notice.label, name=notice.name or job.name
     )
@@ -71,7 +92,9 @@ def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
     if lines is None and age_s < WAIT_S:
         return None
     mail = job_mail(job, settings)._replace(last_lines=lines or {})
-    extra = ["It is back in the queue, and will run again."] * (notice.event == REQUEUED)
+    extra = []
+    if notice.event == REQUEUED:
+        extra.append("It is back in the queue, and will run again.")
     if "SLURM_HET_JOB_ID" in notice.variables:
         extra.append(
             f"This is its first part. To see all: `profjob compare {notice.label} --by job`"
@@ -82,7 +105,7 @@ def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
 
 
 def _with_recorded_peak(accounted: Job, recorded: Job) -> Job:
-    """Slurm's figures, for a job of which only a part was recorded. Slurm may miss its peak."""
+    """Slurm's figures for a partly recorded job, but with the recorded peak if that is higher."""
     peak_bytes = max(accounted.usage.mem_bytes or 0, recorded.usage.mem_bytes or 0)
     node_peaks = [node.usage.mem_bytes or 0 for node in recorded.node_uses]
     note = "profjob recorded only a part of this job, so these are Slurm's totals, with no curves."
@@ -95,40 +118,32 @@ def _with_recorded_peak(accounted: Job, recorded: Job) -> Job:
 
 
 def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:
-    """What Slurm has said, and no more. It needs neither the store nor Slurm."""
+    """A mail with only what Slurm's notice says, which needs neither the store nor Slurm."""
     if not notice.label:
         return Email(notice.subject, Verdict(notice.subject, "From Slurm"))
-    variables, kind = notice.variables, "Array" if notice.whole_array else "Job"
-    where = (
-        [f"partition {variables['SLURM_JOB_PARTITION']}"]
-        if "SLURM_JOB_PARTITION" in variables
-        else []
-    )
-    where += (
-        [variables["SLURM_JOB_NODELIST"]]
-        if "SLURM_JOB_NODELIST" in variables and kind == "Job"
-        else []
-    )
-    ran_s = parse_slurm_time(variables.get("SLURM_JOB_RUN_TIME", ""))
-    outcome, paragraphs = notice.event.lower(), []
+    variables = notice.variables
+    kind = "Array" if notice.whole_array else "Job"
+    where = []
+    if "SLURM_JOB_PARTITION" in variables:
+        where.append(f"partition {variables['SLURM_JOB_PARTITION']}")
+    if "SLURM_JOB_NODELIST" in variables and not notice.whole_array:
+        where.append(variables["SLURM_JOB_NODELIST"])
+    outcome = notice.event.lower()
     headline = f"The {kind.lower()} {_EVENTS.get(notice.event, outcome)}."
+    paragraphs = []
     if notice.event == BEGAN:
         waited_s = parse_slurm_time(variables.get("SLURM_JOB_QUEUED_TIME", ""))
-        paragraphs += [f"It waited {show_duration(waited_s)} in the queue."] * (
-            waited_s is not None
-        )
-        paragraphs += [f"To follow it: `profjob watch {notice.label}`"] * (kind == "Job")
-    elif notice.is_end and _cancelled_waiting(notice) and (no_task_ran or kind == "Job"):
+        if waited_s is not None:
+            paragraphs.append(f"It waited {show_duration(waited_s)} in the queue.")
+        if not notice.whole_array:
+            paragraphs.append(f"To follow it: `profjob watch {notice.label}`")
+    elif notice.is_end and _cancelled_waiting(notice) and (no_task_ran or not notice.whole_array):
         when = "before any task started" if no_task_ran else "while it waited in the queue"
-        outcome, headline = (
-            f"{states.CANCELLED} {when}",
-            f"The {kind.lower()} was cancelled {when}.",
-        )
+        outcome = f"{states.CANCELLED} {when}"
+        headline = f"The {kind.lower()} was cancelled {when}."
     elif notice.is_end:
-        # Of an array, Slurm's variables tell only of one task.
-        outcome = outcome if notice.whole_array else notice.state or outcome
-        outcome += f" after {show_duration(ran_s)}" if ran_s is not None and kind == "Job" else ""
-        outcome += f", exit code {notice.exit_code}" if notice.exit_code and kind == "Job" else ""
+        if not notice.whole_array:  # Of an array, Slurm's variables tell of only one task.
+            outcome = _job_outcome(notice)
         paragraphs.append("What it used is unknown: there is no recording and no accounting data.")
     return Email(
         subject=f"{job_title(notice.label, notice.name, kind)} {outcome}",
@@ -137,6 +152,17 @@ def bare_mail(notice: Notice, no_task_ran: bool = False) -> Email:
         ),
         closing=f"Slurm says: {notice.subject}",
     )
+
+
+def _job_outcome(notice: Notice) -> str:
+    """How a single job ended, for a subject: `FAILED after 2 min, exit code 1`."""
+    outcome = notice.state or notice.event.lower()
+    ran_s = parse_slurm_time(notice.variables.get("SLURM_JOB_RUN_TIME", ""))
+    if ran_s is not None:
+        outcome += f" after {show_duration(ran_s)}"
+    if notice.exit_code:
+        outcome += f", exit code {notice.exit_code}"
+    return outcome
 
 
 _EVENTS = {
@@ -170,7 +196,9 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Em
     tasks = {task.label: task for task in notice_jobs.recorded_tasks(notice, root)}
     # How a task ended comes a moment after its last sample.
     settled = all(notice_jobs.is_complete(t) and t.state != states.ENDED for t in tasks.values())
-    if age_s < (WAIT_S if not settled else BRIEF_WAIT_S if len(tasks) < (size or 1) else 0):
+    if not settled and age_s < WAIT_S:
+        return None
+    if len(tasks) < (size or 1) and age_s < BRIEF_WAIT_S:
         return None
     accounted = notice_jobs.accounted(notice, settings) if age_s < BACKLOG_S else None
     for known in accounted or []:

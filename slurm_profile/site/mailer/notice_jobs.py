@@ -32,7 +32,8 @@ def recorded_job(notice: Notice, root: str) -> Job | None:
     # Of two jobs that had the same id, the later one stays.
     in_order = sorted(attempts_in(recordings), key=lambda each: each[0].header.start_time)
     attempts = {each[0].header.attempt: each for each in in_order}
-    if (attempt := _attempt(notice, list(attempts))) not in attempts:
+    attempt = _attempt(notice, list(attempts))
+    if attempt not in attempts:
         return None
     slurm_job = None
     if notice.is_end and notice.state in states.FINAL:

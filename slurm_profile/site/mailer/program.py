@@ -25,12 +25,16 @@ from slurm_profile.system.privilege import ChildFailed, Identity, call_in_child
 from slurm_profile.text.units import GIB, HOUR_S
 from slurm_profile.text.words import listed, printable
 
-# A mail is made in a child, because it reads a user's files, on a store that may hang.
-MAKING_S, MAKING_BYTES = 90, 4 * GIB
-# After a child has hung, its user's mails do without the store for this long. After those of two
-# users have, everybody's do.
+# A mail is made in a child with these limits, because it reads a user's files on a store that may
+# hang.
+MAKING_S = 90
+MAKING_BYTES = 4 * GIB
+# After a child has hung, its user's mails are made without the store for this long. If children of
+# two users have hung, everybody's are.
 STORE_REST_S = 300
-_POLL_S, _LOOK_AGAIN_S, _IDLE_S = 0.2, 1.0, 30
+_POLL_S = 0.2
+_LOOK_AGAIN_S = 1.0
+_IDLE_S = 30
 
 log = logging.getLogger("slurm_profile.mailer")
 
@@ -52,7 +56,7 @@ class Mailer:
         return bool(self._notices()) or self._outbox().next_due() is not None
 
     def run(self) -> None:
-        """Returns when there has been nothing to do for a while, or the spool is gone."""
+        """Answer notices until there has been nothing to do for a while, or the spool is gone."""
         busy_s = time.monotonic()
         while time.monotonic() - busy_s < _IDLE_S and os.path.isdir(self._folder):
             for path, notice in self._due_notices():
@@ -61,7 +65,8 @@ class Mailer:
                 self._answer(path, notice)
             if self.stopping:
                 return
-            if (due_time := self._outbox().next_due()) is not None and due_time <= time.time():
+            due_time = self._outbox().next_due()
+            if due_time is not None and due_time <= time.time():
                 self._reload()
                 self._outbox().flush()
             busy_s = time.monotonic() if self.has_work() else busy_s
@@ -103,7 +108,7 @@ class Mailer:
         os.unlink(path)
 
     def _make(self, notice: Notice, recipients: list[str]) -> bytes:
-        """The envelope and the mail, or nothing if it is too early."""
+        """Make a notice's mail, packed with its envelope. It is empty if it is too early to."""
         # The sender is the mailer, even where a child becomes the job's user.
         mail = self._settings.mail._replace(sender=sender_of(self._settings.mail))
         settings = self._settings._replace(mail=mail)
@@ -130,9 +135,10 @@ class Mailer:
             return _packed(mails.bare_mail(notice), recipients, settings)
 
     def _post(self, made: bytes) -> None:
-        (envelope, data), outbox = unpacked(made), self._outbox()
+        envelope, data = unpacked(made)
+        outbox = self._outbox()
         try:
-            # While others wait for the server, so does this one, and holds up no notice.
+            # If other mails wait for the server, this one joins them and holds up no notice.
             if outbox.next_due() is not None:
                 outbox.put(envelope, data)
                 return
@@ -141,7 +147,7 @@ class Mailer:
         outbox.send(envelope, data)
 
     def _reload(self) -> None:
-        with contextlib.suppress(ProfjobError):  # Half edited, perhaps.
+        with contextlib.suppress(ProfjobError):  # The file may be half edited.
             self._settings = load_site_settings(self._file)
 
 

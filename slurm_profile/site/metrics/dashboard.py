@@ -7,7 +7,7 @@ _GRID_WIDTH = 24
 
 
 class _Panel(NamedTuple):
-    """`queries` are by their legends. A panel has a `width` of the grid's columns."""
+    """One panel. `queries` are keyed by their legends, and `width` counts the grid's columns."""
 
     title: str
     kind: str
@@ -62,13 +62,17 @@ _PANELS = (
 
 
 def dashboard() -> dict[str, Any]:
-    """As Grafana imports it."""
-    panels, x, y = [], 0, 0
+    """The dashboard, as the JSON that Grafana imports."""
+    panels = []
+    x = y = 0
     for number, panel in enumerate(_PANELS, 1):
         height = 4 if panel.kind == "stat" else 8
         place = {"x": x, "y": y, "w": panel.width, "h": height}
         panels.append({"id": number, "gridPos": place, **_described(panel)})
-        x, y = (x + panel.width, y) if x + panel.width < _GRID_WIDTH else (0, y + height)
+        x += panel.width
+        if x >= _GRID_WIDTH:
+            x = 0
+            y += height
     source = {"name": "source", "label": "Prometheus", "type": "datasource", "query": "prometheus"}
     return {
         "uid": "profjob",

@@ -4,6 +4,7 @@ However large the site, there are at most `MOST_SERIES` series.
 """
 
 import functools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from slurm_profile.store.user_folders import require_mounted
 from slurm_profile.system.parallel import in_parallel
 from slurm_profile.text.units import UNKNOWN
 
-# Of partitions, accounts, users, idle jobs and silent agents, so many each have their own series.
+# At most this many partitions, accounts, users, idle jobs and silent agents get their own series.
 MOST = 50
 OTHERS = "(others)"
 _SPAN_S = 300
@@ -74,15 +75,16 @@ def as_text(families: list[GaugeMetricFamily]) -> bytes:
         def collect(self) -> list[GaugeMetricFamily]:
             return families
 
-    (registry := CollectorRegistry()).register(Written())
+    registry = CollectorRegistry()
+    registry.register(Written())
     return generate_latest(registry)
 
 
 def _use(store: RunningStore, job: RunningJob) -> _Use:
-    # A young job has samples for less than its age.
+    # A young job's samples cover less than its age, so its span is shorter.
     watched = store.watched(job, [min(_SPAN_S, max((time.time() - job.start_time) / 3, 1e-3))])
     threads = node_type(job.partition, None).threads_per_core or 1
-    cores = watched.cores if watched else -(-job.cpus // threads)
+    cores = watched.cores if watched else math.ceil(job.cpus / threads)
     figures: dict[str, float] = {"jobs": 1, "cores": cores, "gpus": job.gpus}
     if watched:
         (recent,) = watched.recent
@@ -121,7 +123,7 @@ def _of_jobs(uses: Sequence[_Use]) -> Iterator[GaugeMetricFamily]:
 
 
 def _largest(uses: Sequence[_Use], label: str) -> dict[str, list[_Use]]:
-    """Those that hold most, and the rest as one."""
+    """Group jobs by `label`. The groups that hold most stay apart, and the rest become one."""
     groups = grouped(uses, lambda use: getattr(use.job, label) or UNKNOWN)
     held = {
         key: sum(use.job.cpus + CORES_PER_GPU * use.job.gpus for use in same)

@@ -26,17 +26,21 @@ from slurm_profile.slurm.calls.site_queries import coordinators
 from slurm_profile.text.units import DAY_S
 
 WEEK_S = 7 * DAY_S
-# A change is held against runs from this far back.
+# A change of request is compared with runs from up to this far back.
 _MEMORY_S = 5 * WEEK_S
 # After a first round late in one week, the next waits at least this long.
 _LEAST_GAP_S = 4 * DAY_S
 _MOST_ADVICE = _MOST_CHANGES = 3
-_ROUND, _PATIENCE_S = "digests", 120
+_ROUND = "digests"
+_PATIENCE_S = 120
 _Letter = tuple[str, Digest, Entry]
 
 
 def send_digests(settings: Settings, policy: Policy, post: Post) -> None:
-    """The first run of each calendar week sends them. One that was killed is finished later."""
+    """Send the digests, on the first run of each calendar week.
+
+    A killed round is finished later.
+    """
     now = time.time()
     if not policy.digests or not _is_due(post.log.about(_ROUND), now):
         return
@@ -77,7 +81,8 @@ def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterato
     named = grouped(uses_by(tables, now, "user", "workload").items(), lambda pair: pair[0][0])
     shapes = workloads.shapes_by_workload(tables, Choice(week.until - _MEMORY_S))
     for (user,), use in uses_by(tables, now, "user").items():
-        key, own = f"user {user}", [each for _, each in named[user]]
+        key = f"user {user}"
+        own = [each for _, each in named[user]]
         changed = [
             change
             for each in sorted(own, key=lambda each: -(each.core_hours or 0))
@@ -125,7 +130,7 @@ def _is_large(use: Use, policy: Policy) -> bool:
 
 
 def _is_user(name: str | None) -> bool:
-    """An import may hold the jobs of another cluster's users."""
+    """Whether this host knows a user. An import may hold the jobs of another cluster's users."""
     try:
         return bool(pwd.getpwnam(name or ""))
     except (KeyError, ValueError):

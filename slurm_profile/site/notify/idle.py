@@ -29,7 +29,8 @@ class _Idle(NamedTuple):
 
 def warn_of_idle_jobs(settings: Settings, policy: Policy, post: Post) -> None:
     rules = policy.rules
-    if (jobs := running_jobs() if rules else []) is None:
+    jobs = running_jobs() if rules else []
+    if jobs is None:
         post.warn("squeue does not answer, so no running job was looked at")
         return
     store = RunningStore(settings.site)
@@ -59,7 +60,7 @@ def _applies(rule: Rule, job: RunningJob) -> bool:
 
 
 def _judged(store: RunningStore, rules: list[Rule], job: RunningJob) -> _Idle | None:
-    """By the first rule that it breaks."""
+    """Judge a job by the first rule that it breaks. None if it breaks none."""
     rules = [rule for rule in rules if _applies(rule, job)]
     spans_s = [s for rule in rules for s in (60 * rule.minutes, min(60 * rule.minutes, _LATELY_S))]
     if (watched := store.watched(job, spans_s)) is None:
@@ -69,9 +70,17 @@ def _judged(store: RunningStore, rules: list[Rule], job: RunningJob) -> _Idle | 
         if all(share is not None and share < rule.below for share in shares):
             grace_s = rule.cancel_after_minutes and 60 * rule.cancel_after_minutes
             idle = IdleJob(
-                *(job.label, watched.name, job.partition, job.nodes, watched.cores, job.gpus),
-                *(rule.idle == GPUS, watched.stepless, shares[0] or 0.0, 60 * rule.minutes),
-                time.time() - job.start_time,
+                label=job.label,
+                name=watched.name,
+                partition=job.partition,
+                nodes=job.nodes,
+                cores=watched.cores,
+                gpus=job.gpus,
+                of_gpus=rule.idle == GPUS,
+                stepless=watched.stepless,
+                share=shares[0] or 0.0,
+                span_s=60 * rule.minutes,
+                elapsed_s=time.time() - job.start_time,
                 cancel_after_s=None if long.busiest_gpu is None else grace_s,
             )
             return _Idle(rule, idle, watched.last_gpu_work(rule.below))
@@ -79,7 +88,7 @@ def _judged(store: RunningStore, rules: list[Rule], job: RunningJob) -> _Idle | 
 
 
 def _share(rule: Rule, job: RunningJob, watched: Watched, recent: Recent) -> float | None:
-    """How much it used of what the rule is about. None if that is unknown, or not its fault."""
+    """The share that a job used of what the rule is about. None if unknown or not its fault."""
     gpus = recent.busiest_gpu
     if gpus is None and watched.stepless and recent.busy_cores is not None:
         gpus = 0.0
@@ -87,13 +96,18 @@ def _share(rule: Rule, job: RunningJob, watched: Watched, recent: Recent) -> flo
         return gpus
     if recent.busy_cores is None or (job.gpus and (gpus is None or gpus >= rule.below)):
         return None  # Cores are meant to wait for a GPU.
-    # Cores that others keep it from are wanted all the same.
+    # Threads that wait for a core count as busy: other jobs keep them from it.
     return (recent.busy_cores + watched.waiting_cores) / max(watched.cores, 1)
 
 
 def _is_to_warn(idle: _Idle, earlier: list[Entry]) -> bool:
-    """One warning at a time, whichever rules it breaks, unless it takes a new one to cancel it."""
-    now, threats = time.time(), [each["time"] for each in earlier if each.get("cancel_after_s")]
+    """Whether to send a warning now.
+
+    A job gets one warning per repeat period, whichever rules it breaks. It gets another sooner if
+    a rule would cancel it, and no warning that said so still stands.
+    """
+    now = time.time()
+    threats = [each["time"] for each in earlier if each.get("cancel_after_s")]
     is_void = threats and threats[-1] < idle.gpu_work_time < now - idle.job.span_s
     if idle.job.cancel_after_s and (is_void or not threats):
         return True
@@ -101,8 +115,12 @@ def _is_to_warn(idle: _Idle, earlier: list[Entry]) -> bool:
 
 
 def _is_to_cancel(store: RunningStore, job: RunningJob, idle: _Idle, earlier: list[Entry]) -> bool:
-    """Only if every GPU was measured as idle ever since a warning that said so was delivered."""
-    if (rule := idle.rule).cancel_after_minutes is None:
+    """Whether to cancel a job: only if its GPUs were measured idle ever since it was warned.
+
+    That warning must have announced the cancellation, and must have been delivered.
+    """
+    rule = idle.rule
+    if rule.cancel_after_minutes is None:
         return False
     for warning in earlier:
         told, promised_s = warning["time"], warning.get("cancel_after_s")
@@ -117,10 +135,11 @@ def _is_to_cancel(store: RunningStore, job: RunningJob, idle: _Idle, earlier: li
 
 def _cancel(job: RunningJob, mail: Email, entry: Entry, post: Post) -> None:
     if not post.dry_run:
-        # It may have been requeued while the others were looked at.
+        # The job may have been requeued while the others were looked at.
         if [each.start_time for each in running_jobs(job.job_id) or []] != [job.start_time]:
             return
-        # By its label, since the plain id of an array's last task is also the whole array's.
+        # The job is named by its label, since the plain id of an array's last task is also the
+        # whole array's.
         why = "AdminComment=cancelled by profjob: its GPUs stayed idle after a warning"
         client.run(["scontrol", "update", f"JobId={job.label}", why])
         if not submit.cancel([job.label]):

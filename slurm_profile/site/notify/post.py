@@ -14,18 +14,25 @@ from slurm_profile.site.notify.log import Entry, NoticeLog
 
 
 class Post:
-    """`done` has an entry for each thing that was done, or would be."""
+    """Sends and logs notices. `done` has an entry for each that was sent, or would be."""
 
     def __init__(self, folder: str, mail: Mail, dry_run: bool, warn: Callable[[str], None]) -> None:
-        self.log, self.dry_run, self.warn = NoticeLog(folder), dry_run, warn
+        self.log = NoticeLog(folder)
+        self.dry_run = dry_run
+        self.warn = warn
         self.done: list[Entry] = []
-        self._mail, self._is_down = mail, False
+        self._mail = mail
+        self._is_down = False
         self._outbox = Outbox(os.path.join(folder, f"outbox-{os.geteuid()}"), mail, warn)
         if not dry_run:
             self._outbox.flush()
 
     def send(self, user: str, mail: Email, entry: Entry, keep: bool = True) -> None:
-        """One that can't go now is kept for later runs. If it is not to be, it is not logged."""
+        """Mail a user, and log it.
+
+        A mail that can't go now is kept for a later run. If `keep` is false it is dropped instead,
+        and is not logged.
+        """
         entry = {**entry, "user": user, "subject": mail.subject}
         try:
             recipients = checked_addresses(user)

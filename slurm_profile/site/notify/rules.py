@@ -38,7 +38,10 @@ class Rule(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """Rules about GPUs come first, and of those, the ones that cancel."""
+    """What the site wants sent.
+
+    Of the `rules`, those about GPUs come first, led by any that cancel.
+    """
 
     rules: list[Rule]
     exempt: Exempt
@@ -48,11 +51,12 @@ class Policy(NamedTuple):
 
 
 def policy_of(settings: Settings) -> Policy:
-    """Raises ProfjobError."""
-    if settings.warnings:  # An exemption that is passed over could cost a job.
+    """Read and check the table `[notify]`. Raises ProfjobError."""
+    if settings.warnings:  # A misspelt exemption that is passed over could cost a job.
         raise ProfjobError(f"{settings.warnings[0].replace('ignoring ', '')}\nNothing was sent.")
     table = dict(settings.notify)
-    given, exempt = table.pop("rules", {}), _exempt(table, Exempt())
+    given = table.pop("rules", {})
+    exempt = _exempt(table, Exempt())
     # A site's own rule takes the place of the built-in one about the same thing.
     own = {values.get("idle") for name, values in given.items() if name not in _BUILT_IN}
     usual = {name: values for name, values in _BUILT_IN.items() if values["idle"] not in own}
@@ -63,7 +67,8 @@ def policy_of(settings: Settings) -> Policy:
     ]
     rules.sort(key=lambda rule: (rule.idle != GPUS, rule.cancel_after_minutes is None))
     named = {name for rule in rules for name in (*rule.partitions, *rule.exempt.partitions)}
-    if named and (cluster := read_capacity()) and (unknown := named - cluster.partitions):
+    cluster = read_capacity() if named else None
+    if cluster and (unknown := named - cluster.partitions):
         raise ProfjobError(
             f"[notify] names the partition `{min(unknown)}`, which has no nodes\nNothing was sent."
         )
@@ -72,7 +77,8 @@ def policy_of(settings: Settings) -> Policy:
 
 
 def _rule(name: str, given: Mapping[str, Any], exempt: Exempt) -> Rule:
-    idle, where = given.get("idle") or _BUILT_IN.get(name, {}).get("idle"), f"[notify.rules.{name}]"
+    idle = given.get("idle") or _BUILT_IN.get(name, {}).get("idle")
+    where = f"[notify.rules.{name}]"
     if idle is None:
         raise ProfjobError(f'{where} needs `idle = "cpus"` or `idle = "gpus"`')
     values = _BUILT_IN[f"idle_{idle}"] | dict(given)
@@ -87,5 +93,5 @@ def _rule(name: str, given: Mapping[str, Any], exempt: Exempt) -> Rule:
 
 
 def _exempt(table: dict[str, Any], others: Exempt) -> Exempt:
-    """Takes its keys out of `table`."""
+    """Take the `exempt_` keys out of `table`, and add their names to `others`."""
     return Exempt(*([*old, *table.pop(f"exempt_{n}", ())] for n, old in others._asdict().items()))

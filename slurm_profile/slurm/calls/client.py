@@ -31,9 +31,9 @@ def ask_accounting(job_ids: list[str]) -> list[SlurmJob] | None:
 
 
 def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | None:
-    """What accounting has of a job, or of all tasks of an array.
+    """The accounted use of a job, or of all tasks of an array.
 
-    Always by sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
+    It always asks sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
     """
     return _accounted(["-j", label], timeout_s)
 
@@ -89,7 +89,8 @@ def _answer(source: str, job_ids: list[str]) -> str | None:
     if importlib.util.find_spec("pyslurm") and all(map(str.isdecimal, job_ids)):
         from slurm_profile.slurm.calls.library import INEXACT
 
-        # In a process of its own: libslurm can't be interrupted, and exits on a bad slurm.conf.
+        # pyslurm runs in a process of its own: libslurm can't be interrupted, and exits on a bad
+        # slurm.conf.
         done = _run([sys.executable, "-P", "-m", f"{__package__}.library", source, *job_ids])
         if done is None or done.status == 0:
             return done.output if done else None

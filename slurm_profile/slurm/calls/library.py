@@ -10,8 +10,8 @@ from typing import Any
 from slurm_profile.slurm import states
 from slurm_profile.text.units import slurm_time
 
-# The exit status for an answer that the commands could better. pyslurm takes 128 off a high exit
-# code, and of an array or a requeued job it may give only one task or attempt.
+# The exit status for an answer that the commands would give more exactly. pyslurm takes 128 off a
+# high exit code, and of an array or a requeued job it may give only one task or attempt.
 INEXACT = 3
 
 
@@ -39,7 +39,7 @@ def main(source: str, job_ids: list[int]) -> int:
 
 
 def _cells(job: Any, source: str) -> list[object]:
-    """In the order of `queries.SQUEUE_FIELDS`."""
+    """A job's cells, in the order of `queries.SQUEUE_FIELDS`."""
     label = job.id
     if job.array_id:
         label = f"{job.array_id}_{'[]' if job.array_task_id is None else job.array_task_id}"

@@ -30,13 +30,22 @@ _FIELDS = {
     "tres-alloc": "AllocTRES",
 }
 SQUEUE_FIELDS = (*_FIELDS, "RestartCnt", "NumTasks", "cpus-per-task", "UserName")
-# How the request was written. Only a recorder asks for these.
+# The fields that show how the request was written. Only a recorder asks for these.
 FORM_FIELDS = (
-    *("NTPerNode", "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket"),
-    *("cpus-per-tres", "mem-per-tres", "MinMemory", "MinCpus", "Threads", "OverSubscribe"),
+    "NTPerNode",
+    "tres-per-job",
+    "tres-per-node",
+    "tres-per-task",
+    "tres-per-socket",
+    "cpus-per-tres",
+    "mem-per-tres",
+    "MinMemory",
+    "MinCpus",
+    "Threads",
+    "OverSubscribe",
 )
 _NAMED_FIELDS = (*SQUEUE_FIELDS, *FORM_FIELDS, "Name")
-# Users' texts may hold a bar, so the last cell has these, with another mark after each.
+# Fields of users' text, which may hold a `|`. They share the last cell, each followed by `_MARK`.
 _TEXT_FIELDS = ("Name", "AllocSID", "WorkDir", "Comment", "BatchFlag", "STDOUT", "STDERR")
 _MARK = "\x1f"
 _RESTYLING = ("SQUEUE_", "SACCT_", "SINFO_")
@@ -44,7 +53,8 @@ _RESTYLING = ("SQUEUE_", "SACCT_", "SINFO_")
 
 def squeue_command(job_ids: list[str], named: bool = False) -> list[str]:
     columns = ",".join(f"{field}:|" for field in (_NAMED_FIELDS[:-1] if named else SQUEUE_FIELDS))
-    columns += "".join(f",{field}:{_MARK}" for field in _TEXT_FIELDS) * named
+    if named:
+        columns += "".join(f",{field}:{_MARK}" for field in _TEXT_FIELDS)
     # For several ids squeue fetches every job of the cluster, unless it is given one user.
     owner = ["--me"] if len(job_ids) > 1 else []
     return ["squeue", "-h", "-a", "-t", "all", *owner, "-j", ",".join(job_ids), "-O", columns]
@@ -56,9 +66,9 @@ def sacct_command(job_ids: list[str]) -> list[str]:
 
 
 def command_environment() -> dict[str, str]:
-    """Ours, without the variables through which users restyle and filter these commands."""
+    """The environment for Slurm's commands, without variables that restyle or filter them."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(_RESTYLING)}
-    # sacct takes local times, and an hour of those comes twice each autumn.
+    # The zone is UTC because sacct takes local times, of which an hour comes twice each autumn.
     return env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
 
@@ -75,7 +85,8 @@ def parse_jobs(output: str) -> list[SlurmJob]:
 def _job(row: dict[str, str]) -> SlurmJob:
     tres = parse_tres(row["tres-alloc"])
     name, session, workdir, comment, batch, *rest = (row.get("Name", "") + _MARK * 7).split(_MARK)
-    ids, named = (row["JobID"], row["JobArrayID"]), {"x": name, "u": row.get("UserName", "")}
+    ids = row["JobID"], row["JobArrayID"]
+    named = {"x": name, "u": row.get("UserName", "")}
     output, errors = (
         output_name(pattern, workdir, *ids, **named) if parse_count(batch) else None
         for pattern in rest[:2]

@@ -15,13 +15,21 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory
 _TIMEOUT_S = 60
 # None of these is a user's own text, which could pass for another job's line.
 _FIELDS = (
-    *("JobID", "JobArrayID", "UserName", "Account", "Partition", "StartTime", "RestartCnt"),
-    *("BatchFlag", "NodeList", "tres-alloc"),
+    "JobID",
+    "JobArrayID",
+    "UserName",
+    "Account",
+    "Partition",
+    "StartTime",
+    "RestartCnt",
+    "BatchFlag",
+    "NodeList",
+    "tres-alloc",
 )
 
 
 class RunningJob(NamedTuple):
-    """`has_steps` is false for an allocation with no script, and no step at present."""
+    """A running job. `has_steps` is false for an allocation with no script and no step now."""
 
     job_id: str
     label: str
@@ -38,7 +46,7 @@ class RunningJob(NamedTuple):
 
 
 def running_jobs(job_id: str | None = None) -> list[RunningJob] | None:
-    """All, or that one. None if Slurm does not answer."""
+    """Everyone's running jobs, or only `job_id`. None if Slurm does not answer."""
     which = ["-j", job_id] if job_id else []
     columns = ",".join(f"{field}:|" for field in _FIELDS)
     jobs = client.run(["squeue", "-ha", "-t", "RUNNING", *which, "-O", columns], _TIMEOUT_S)
@@ -57,10 +65,18 @@ def _running(cells: list[str], stepping: set[str]) -> RunningJob:
     job_id, label, user, account, partition, start, attempt, batch, nodes, held, _ = cells
     tres = parse_tres(held)
     return RunningJob(
-        *(job_id, label, user, None if account in ("", "(null)") else account, partition),
-        *(int(start), int(attempt), batch != "0" or bool({job_id, label} & stepping)),
-        *(expand_hosts(nodes), parse_count(tres.get("cpu")) or 0, count_gpus(tres) or 0),
-        parse_slurm_memory(tres.get("mem", "")) or None,
+        job_id=job_id,
+        label=label,
+        user=user,
+        account=None if account in ("", "(null)") else account,
+        partition=partition,
+        start_time=int(start),
+        attempt=int(attempt),
+        has_steps=batch != "0" or bool({job_id, label} & stepping),
+        nodes=expand_hosts(nodes),
+        cpus=parse_count(tres.get("cpu")) or 0,
+        gpus=count_gpus(tres) or 0,
+        mem_bytes=parse_slurm_memory(tres.get("mem", "")) or None,
     )
 
 

@@ -11,9 +11,10 @@ from slurm_profile.system.launcher import users_environment
 from slurm_profile.system.programs import run_bounded
 
 _TIMEOUT_S = 60
-# After one of these the job may be in the queue all the same, or be taken a little later.
+# Errors that may pass. After one, the job may be in the queue all the same, or be taken later.
 _PASSING = ("MaxSubmit", "timed out", "Unable to contact", "temporarily", "Zero Bytes")
-# These lead to the cluster. Slurm's other variables describe a job that we may be inside.
+# The variables that say how to reach the cluster. Slurm's others describe a job that we may be
+# inside.
 _KEPT = (
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
@@ -50,7 +51,10 @@ def outside_any_job() -> dict[str, str]:
 
 
 def foresee(options: list[str]) -> Forecast:
-    """Nothing is submitted. The wait assumes that every job ahead runs to its limit."""
+    """Ask Slurm whether and when it would start a job, without submitting it.
+
+    The wait assumes that every job ahead runs to its limit.
+    """
     command = ["sbatch", "--test-only", *options, "--wrap=true"]
     done = run_bounded(command, _TIMEOUT_S, outside_any_job() | {"SLURM_TIME_FORMAT": "%s"})
     if done is None or (done.status and is_passing(done.errors)):
@@ -58,19 +62,18 @@ def foresee(options: list[str]) -> Forecast:
     if done.status:
         return Forecast(client.last_error(done.errors) or "sbatch failed")
     found = re.search(r"to start at (\d+) .*?using (\d+) processors", done.errors + done.output)
-    # Slurm counts in whole seconds, by another clock.
-    wait_s = found and int(found[1]) - time.time()
-    return (
-        Forecast(None, wait_s if wait_s > 2 else 0.0, int(found[2]))
-        if found and wait_s
-        else Forecast()
-    )
+    if not found:
+        return Forecast()
+    wait_s = int(found[1]) - time.time()
+    # Slurm counts in whole seconds by another clock, so a very short wait is none.
+    return Forecast(None, wait_s if wait_s > 2 else 0.0, int(found[2]))
 
 
 def submit(options: list[str], script: str, id_file: str, keep_open: int | None) -> str | None:
-    """Returns what went wrong. sbatch writes the job's id to `id_file`, even if we die meanwhile.
+    """Submit a script, and return what went wrong, or None.
 
-    It holds the descriptor `keep_open`, and so any lock on it, until it is done.
+    sbatch itself writes the job's id to `id_file`, even if this process dies meanwhile. It holds
+    the descriptor `keep_open`, and so any lock on it, until it is done.
     """
     with open(id_file, "wb") as file:
         try:

@@ -13,7 +13,10 @@ _RANGE = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
 
 
 class Unstarted(NamedTuple):
-    """A job, or those `tasks` of an array. The `reason` is why a pending one waits."""
+    """A job, or the `tasks` of an array, that has not started.
+
+    `reason` is why a pending one waits.
+    """
 
     job: str
     tasks: list[int]
@@ -23,7 +26,7 @@ class Unstarted(NamedTuple):
 
 
 def ask_unstarted(label: str | None = None, user: str | None = None) -> list[Unstarted]:
-    """Of one job or array, or those of a user's that the controller still knows."""
+    """The unstarted parts of the job or array `label`, or all of `user`'s that squeue has."""
     choice = f"--jobs={label}" if label else f"--user={user}"
     queue = run(["squeue", "-h", "-t", "PD,CA", choice, "-o", "%i|%T|%N|%r|%E"]) or ""
     found = _parsed(queue)
@@ -38,7 +41,9 @@ def _parsed(output: str) -> list[Unstarted]:
     found = []
     for cells in (line.split("|", 4) for line in output.split("\n")):
         if len(cells) == 5 and cells[2] in ("", "None assigned"):
-            (job, _, tasks), state, text = cells[0].partition("_"), parse_state(cells[1]), cells[4]
+            job, _, tasks = cells[0].partition("_")
+            state = parse_state(cells[1])
+            text = cells[4]
             dependency = (dependency_in(text) or "") if " " in text else text.replace("(null)", "")
             if job.isdecimal() and state in (states.PENDING, states.CANCELLED):
                 found.append(Unstarted(job, _indices(tasks), state, cells[3], dependency))
@@ -46,6 +51,6 @@ def _parsed(output: str) -> list[Unstarted]:
 
 
 def _indices(text: str) -> list[int]:
-    """Of `[1-9:2,15%4]`."""
+    """The task indices in a range such as `[1-9:2,15%4]`."""
     ranges = _RANGE.findall(text.partition("%")[0])
     return [n for a, b, step in ranges for n in range(int(a), int(b or a) + 1, int(step or 1))]

@@ -23,7 +23,7 @@ class Capacity(NamedTuple):
         return {name for node in self.nodes.values() for name in node.partitions}
 
     def of(self, partitions: Container[str] = ()) -> tuple[int, int]:
-        """The cores and GPUs of these, or of all. A node that is in several counts once."""
+        """The cores and GPUs of these partitions, or of all. A node in several counts once."""
         nodes = [
             node
             for node in self.nodes.values()
@@ -33,7 +33,7 @@ class Capacity(NamedTuple):
 
 
 def read_capacity() -> Capacity | None:
-    """None if Slurm can't be asked."""
+    """Ask Slurm for the cluster's nodes. None if it can't be asked."""
     nodes: dict[str, Node] = {}
     for line in (client.run(["sinfo", "-hNa", "-o", "%N|%R|%c|%m|%G|%z"]) or "").splitlines():
         name, *row = line.strip().split("|")

@@ -22,7 +22,10 @@ class Conf(NamedTuple):
         return self.values.get(key.lower(), [None])[-1]
 
     def paths(self, key: str) -> list[str]:
-        """Before Slurm 24.11, and for most keys since, the last line alone counts."""
+        """The paths that a key names, made absolute.
+
+        Only its last line counts, except for Prolog and Epilog since Slurm 24.11.
+        """
         values = self.values.get(key.lower(), [])
         several = key in ("Prolog", "Epilog") and version() >= (24, 11)
         folder = os.path.dirname(self.file)

@@ -16,7 +16,7 @@ def find_slurm_conf(environment: Mapping[str, str] = os.environ) -> str | None:
 
 
 def read_lines(path: str) -> list[Line]:
-    """With those of the files that it includes. Raises OSError."""
+    """The lines of a settings file and of the files that it includes. Raises OSError."""
     lines: list[Line] = []
     for line in _lines(path, os.path.dirname(path), lines, 0):
         lines.append(line)

@@ -14,7 +14,10 @@ _Entry = dict[str, str]
 
 
 class NodeType(NamedTuple):
-    """`threads_per_core` is how many of Slurm's CPUs make a core. None is unknown, or no limit."""
+    """A kind of node, where None is unknown or no limit.
+
+    `threads_per_core` is how many of Slurm's CPUs make a core.
+    """
 
     cluster: str | None = None
     cpus: int | None = None
@@ -26,12 +29,15 @@ class NodeType(NamedTuple):
 
 
 def node_type(partition: str | None, node: str | None) -> NodeType:
-    """Without a `node`, that of the partition's first."""
+    """The type of `node` in a partition, or without a `node` that of the partition's first."""
     return _node_type(find_slurm_conf(), partition, node)
 
 
 def gives_whole_nodes(partition: Mapping[str, str]) -> bool:
-    """Its keys are in lower case. Slurm 26.05 has the second spelling."""
+    """Whether a partition's settings, with keys in lower case, give jobs whole nodes.
+
+    `Exclusive=` is the spelling of Slurm 26.05.
+    """
     older = partition.get("oversubscribe", partition.get("shared", "")).upper() == "EXCLUSIVE"
     return older or partition.get("exclusive", "").upper() in ("NODE", "TOPO")
 
@@ -50,9 +56,8 @@ def gpu_minors(node: str) -> list[int] | None:
     if detection.lower() in ("nvml", "nvidia", "rsmi") or any("links" in line for line in gpus):
         return None
     files = (file for line in gpus for file in _hosts(line.get("file", "")))
-    return sorted(
-        n for f in files if (n := parse_count(f[len(f.rstrip("0123456789")) :])) is not None
-    )
+    minors = (parse_count(file[len(file.rstrip("0123456789")) :]) for file in files)
+    return sorted(minor for minor in minors if minor is not None)
 
 
 @functools.lru_cache(4096)
@@ -83,17 +88,20 @@ def _node_type(file: str | None, partition: str | None, node: str | None) -> Nod
 
 
 def _cpus_and_threads(node: _Entry) -> tuple[int, int]:
-    """A site may count a core's threads as CPUs, or only the core."""
+    """A node's CPUs, and how many make a core. A site may count threads as CPUs, or only cores."""
 
     def count(*keys: str) -> int:
         return next(filter(None, (parse_count(node.get(key)) for key in keys)), 0)
 
-    threads, cpus = count("threadspercore") or 1, count("cpus", "procs")
+    threads = count("threadspercore") or 1
+    cpus = count("cpus", "procs")
     sockets = count("sockets") or (count("boards") or 1) * count("socketsperboard")
-    cores = (sockets or (not cpus)) * (count("corespersocket") or 1)
+    cores_per_socket = count("corespersocket") or 1
     if not cpus:
-        return cores * threads, threads
-    return cpus, max(min(cpus // cores, threads), 1) if cores else threads
+        return (sockets or 1) * cores_per_socket * threads, threads
+    if not sockets:
+        return cpus, threads
+    return cpus, max(min(cpus // (sockets * cores_per_socket), threads), 1)
 
 
 @functools.lru_cache(4)
@@ -103,7 +111,8 @@ def _sections(file: str) -> tuple[_Entry, list[_Entry], dict[str, _Entry]]:
     found: dict[str, list[_Entry]] = {"nodename": [], "partitionname": []}
     defaults: dict[str, _Entry] = {kind: {} for kind in found}
     for line in _entries(file):
-        if (kind := next(iter(line))) not in found:
+        kind = next(iter(line))
+        if kind not in found:
             site |= line
         elif line[kind].upper() == "DEFAULT":
             defaults[kind] |= line

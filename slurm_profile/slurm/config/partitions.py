@@ -52,7 +52,7 @@ class Partition(NamedTuple):
 
     @property
     def cpus(self) -> int:
-        """Those of its commonest kind of node."""
+        """The CPUs of the partition's commonest kind of node."""
         return max(self.kinds).cpus if self.kinds else 0
 
     @property
@@ -62,19 +62,24 @@ class Partition(NamedTuple):
     def refusal(
         self, nodes: int, cpus: int = 1, gpus: int = 0, mem_bytes: int = 0, time_s: float = 0
     ) -> str | None:
-        """Why it can't run a job of this much on each node, as words to follow its name."""
+        """Why the partition can't run such a job, as words to follow its name. None if it can.
+
+        `cpus`, `gpus` and `mem_bytes` are for each node.
+        """
         kinds = self.kinds
         if not (self.is_up and kinds):
             return "takes no jobs at present"
         for field, wanted in (("cpus", cpus), ("gpus", gpus), ("mem_bytes", mem_bytes)):
-            if (most := max(getattr(kind, field) for kind in kinds)) < wanted:
+            most = max(getattr(kind, field) for kind in kinds)
+            if most < wanted:
                 shown = (
                     counted(most, field[:3].upper()) if field != "mem_bytes" else show_bytes(most)
                 )
                 return f"offers {shown} on a node" if most else "has no GPUs"
             kinds = tuple(kind for kind in kinds if getattr(kind, field) >= wanted)
         most = sum(kind.nodes for kind in kinds)
-        if nodes > (most := min(most, self.max_nodes or most)):
+        most = min(most, self.max_nodes or most)
+        if nodes > most:
             return f"offers at most {counted(most, 'node')}"
         if nodes < self.min_nodes:
             return f"takes jobs of at least {counted(self.min_nodes, 'node')}"
@@ -84,7 +89,7 @@ class Partition(NamedTuple):
 
 
 def read_partitions() -> dict[str, Partition] | None:
-    """None where there is no Slurm. Raises `NoAnswer`."""
+    """Ask Slurm for the partitions. None where there is no Slurm. Raises `NoAnswer`."""
     conf = os.environ.get("SLURM_CONF")
     if not shutil.which("scontrol") or (conf and not os.path.exists(conf)):
         return None
@@ -94,13 +99,14 @@ def read_partitions() -> dict[str, Partition] | None:
         return None
     nodes = shown and run_bounded(["sinfo", "-hNa", "-o", "%R|%c|%m|%G|%z"], _TIMEOUT_S, env)
     if not (shown and nodes) or shown.status or nodes.status:
-        said = client.last_error(done.errors) if (done := nodes or shown) else ""
+        done = nodes or shown
+        said = client.last_error(done.errors) if done else ""
         raise NoAnswer(f"Slurm does not answer{f' ({said})' if said else ''}")
     return parse_partitions(shown.output, nodes.output)
 
 
 def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
-    """`nodes` has a line for each node of each partition."""
+    """Read scontrol's `limits` and sinfo's `nodes`, which has a line per node and partition."""
     counts = Counter(tuple(line.strip().split("|")) for line in nodes.splitlines())
     found = {}
     for line in limits.splitlines():

@@ -7,9 +7,9 @@ from slurm_profile.slurm.script.srun_options import wait_option
 
 
 def wait_limit_s(arguments: list[str], environment: Mapping[str, str]) -> int | None:
-    """For an srun with these arguments and variables. 0 is no limit.
+    """The limit for an srun with these arguments and variables, where 0 is no limit.
 
-    None if it is the site's `WaitTime` that counts, and slurm.conf can't be read.
+    It is None if the site's `WaitTime` applies and slurm.conf can't be read.
     """
     given = wait_option(arguments)
     if given is not None:

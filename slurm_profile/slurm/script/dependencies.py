@@ -8,7 +8,7 @@ AFTER_START, SAME_TASK, SINGLETON = "after", "aftercorr", "singleton"
 
 
 class Dependency(NamedTuple):
-    """`job` is an id such as `12` or `12_3`. It is empty for a singleton."""
+    """One dependency. `job` is an id such as `12` or `12_3`, and is empty for a singleton."""
 
     kind: str
     job: str
@@ -30,7 +30,10 @@ def is_any_enough(text: str) -> bool:
 
 
 def dependency_in(submit_line: str) -> str | None:
-    """Empty if the line has another reason for the job to start late."""
+    """The dependency in a job's submit line.
+
+    Without one, it is empty if the line gives another reason to start late, and else None.
+    """
     options = submit_line.partition("--wrap")[0]
     if found := re.search(
         r"\s(?:--dep\w*[= ]|-d ?)['\"]?((?:after|singleton|\d)[\w:,?+*]*)", options

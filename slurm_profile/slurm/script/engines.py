@@ -29,5 +29,5 @@ def stage_of(job_name: str | None, comment: str | None, workdir: str | None) -> 
 
 
 def rule_comment(comment: str | None) -> str | None:
-    """Any other comment is its user's own text, and is not kept."""
+    """A job's comment if it names a Snakemake rule. Any other is a user's own, and is not kept."""
     return comment[:300] if comment and comment.startswith(RULE_PREFIX) else None

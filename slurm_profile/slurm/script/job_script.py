@@ -18,9 +18,20 @@ _SHORT = {
 _ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node"}
 _KNOWN = (
     *_SHORT.values(),
-    *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-gpu", "mincpus", "exclusive", "tres-per-task"),
-    *("gres", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "mem", "mem-per-cpu"),
-    *("mem-per-gpu", "time-min"),
+    "ntasks-per-node",
+    "ntasks-per-gpu",
+    "cpus-per-gpu",
+    "mincpus",
+    "exclusive",
+    "tres-per-task",
+    "gres",
+    "gpus-per-node",
+    "gpus-per-task",
+    "gpus-per-socket",
+    "mem",
+    "mem-per-cpu",
+    "mem-per-gpu",
+    "time-min",
 )
 _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s#])+|#.*""")
 _CPUS_IN_TRES = re.compile(r"(?<![\w/])(cpu[=:])(\d+)")
@@ -28,7 +39,7 @@ _SRUN = re.compile(r"(?:^|(?<=[\s;&|(/]))srun(?=[ \t])((?:\\\n|[^\n;&|])*)", re.
 
 
 class BadScript(ValueError):
-    """The message says why it can't be corrected."""
+    """A job script that can't be corrected. The message says why."""
 
 
 class _Option(NamedTuple):
@@ -43,10 +54,11 @@ class _Option(NamedTuple):
 
 class JobScript:
     def __init__(self, text: str) -> None:
-        """Raises BadScript."""
+        """Find the options in a script's text. Raises BadScript."""
         if not text.startswith("#!"):
             raise BadScript("its first line does not begin with #!, so sbatch would refuse it")
-        self._text, self._options = text, list[_Option]()
+        self._text = text
+        self._options: list[_Option] = []
         self._end_of_options = text.find("\n") + 1 or len(text)
         # sbatch reads up to the first command.
         for line in re.finditer(r".*\n?", text):
@@ -60,18 +72,19 @@ class JobScript:
 
     @property
     def options(self) -> dict[str, str]:
-        """Those that size the job. The last of two counts."""
+        """The options that size the job. If one is given twice, the last counts."""
         return {option.name: option.value for option in self._options}
 
     def changed(self, changes: Mapping[str, str | None]) -> str:
-        """With these options set, or for None removed. All else stays as it is."""
-        text, wanted = self._text, dict(changes)
-        edits = [
-            (option.value_start, option.end, value) if value else _removal(text, option)
-            for option in self._options
-            if option.name in wanted
-            for value in [wanted[option.name]]
-        ]
+        """The script with these options set, or removed where the value is None."""
+        text = self._text
+        wanted = dict(changes)
+        edits = []
+        for option in self._options:
+            if value := wanted.get(option.name):
+                edits.append((option.value_start, option.end, value))
+            elif option.name in wanted:
+                edits.append(_removal(text, option))
         added = [name for name, value in wanted.items() if value and name not in self.options]
         count = wanted.get("cpus-per-task")
         for option in self._options:
@@ -89,7 +102,9 @@ class JobScript:
         return re.sub(r"(?m)^#SBATCH[ \t]*\0[\0 \t]*(#.*)?(\n|\Z)", "", text).replace("\0", "")
 
     def _lower_sruns(self, wanted: Mapping[str, str | None]) -> Iterator[tuple[int, int, str]]:
-        """A step that repeats an option of the job's would fail if it asked for more."""
+        """Edits that lower an srun's own options, since a step fails if it asks for more than the
+        job.
+        """
         text = self._text
         for srun in _SRUN.finditer(text, self._end_of_options):
             if "#" in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
@@ -111,30 +126,36 @@ def _options_in(text: str, start: int, end: int) -> Iterator[_Option]:
     for word, following in zip(words, [*words[1:], None], strict=False):
         flag, equals, _ = word[0].partition("=")
         is_long = flag.startswith("--")
-        name = (
-            _whole_name(flag[2:]) if is_long else _SHORT.get(flag[1:2]) if flag[:1] == "-" else None
-        )
-        value_start, stop = word.start() + (len(flag) + 1 if is_long else 2), word.end()
+        name = None
+        if is_long:
+            name = _whole_name(flag[2:])
+        elif flag.startswith("-"):
+            name = _SHORT.get(flag[1:2])
+        value_start = word.start() + (len(flag) + 1 if is_long else 2)
+        stop = word.end()
+        is_value_apart = not equals if is_long else len(word[0]) == 2
         if name == "exclusive" and not equals:
             value_start = stop
-        elif following and (not equals if is_long else len(word[0]) == 2):
+        elif following and is_value_apart:
             value_start, stop = following.span()
         value = text[value_start:stop].strip("\"'")
-        # With a value, such as `user`, it holds no more CPUs than the job asks for.
+        # `--exclusive` with a value such as `user` holds no more CPUs than the job asks for.
         if name and (value in ("", "topo") if name == "exclusive" else value):
             yield _Option(name, value, word.start(), value_start, stop)
 
 
 def _whole_name(name: str) -> str | None:
-    """sbatch takes any start of a name that fits only one."""
+    """The whole name of a long option. sbatch takes any start of a name that fits only one."""
+    if name in _ALIASES:
+        return _ALIASES[name]
+    if name in _KNOWN:
+        return name
     longer = [whole for whole in _KNOWN if whole.startswith(name)]
-    return _ALIASES.get(name) or (
-        name if name in _KNOWN else longer[0] if len(longer) == 1 else None
-    )
+    return longer[0] if len(longer) == 1 else None
 
 
 def _removal(text: str, option: _Option) -> tuple[int, int, str]:
-    """It leaves a mark, by which a line that is then empty is found."""
+    """The edit that removes an option. It leaves a NUL, by which an emptied line is found later."""
     return len(text[: option.start].rstrip(" \t")), option.end, "\0"
 
 

@@ -10,7 +10,10 @@ _NO_TASK, _MOST_DIGITS = "4294967294", 10
 
 
 def output_name(pattern: str, workdir: str, job_id: str, label: str, **named: str) -> str | None:
-    """`named` has `x`, the job's name, and `u`, its user. None if the name can't be known."""
+    """The path that an output pattern gives, or None if it can't be known.
+
+    `named` has `x`, the job's name, and `u`, its user.
+    """
     array, is_task, task = label.partition("_")
     if is_task and pattern == os.path.join(workdir, f"slurm-{job_id}.out"):
         pattern = "slurm-%A_%a.out"  # Older releases of squeue give a plain job's default.

@@ -14,12 +14,13 @@ _WHOLE_SHARE = 0.9
 
 
 def completed_request(own: Request, job: SlurmJob, node: str, env: Mapping[str, str]) -> Request:
-    """`own` is what the job's environment `env` says, and `job` what the controller does."""
+    """Combine `own`, the request in the job's environment `env`, with the controller's `job`."""
     request = own.updated(job.request)
     if job.asked is None:
         return request
     asked = dict(zip(FORM_FIELDS, job.asked.split("|"), strict=False))
-    rules, used = node_type(request.partition, node), parse_count(asked.get("Threads"))
+    rules = node_type(request.partition, node)
+    used = parse_count(asked.get("Threads"))
     # The environment counts only the threads that may be used.
     inferred = (request.cpus or 0) // own.cpus if used == 1 and own.cpus else None
     request = request._replace(
@@ -51,7 +52,7 @@ def _gpus(asked: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     names["socket"] = "gpus-per-socket"
     parts = {name: _gpu_part(asked.get(f"tres-per-{scope}", "")) for scope, name in names.items()}
     form = {name: part for name, part in parts.items() if part}
-    # The controller has the same for both.
+    # The controller stores `--gres` and `--gpus-per-node` alike. Only the latter sets a variable.
     if "gpus-per-node" in form and "SLURM_GPUS_PER_NODE" not in env:
         del form["gpus-per-node"]
         form["gres"] = re.sub(r"gres[:/]|\s", "", asked["tres-per-node"]).replace("=", ":")
@@ -59,7 +60,7 @@ def _gpus(asked: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _gpu_part(tres: str) -> str | None:
-    """`a100:2` of `gres/gpu:a100:2`, and of `cpu=4,gres/gpu:a100=2`."""
+    """The GPUs in a TRES text: `a100:2` in `gres/gpu:a100:2` or in `cpu=4,gres/gpu:a100=2`."""
     found = re.search(r"(?:^|,)(?:gres[:/])?gpu(?:[:=]([^,\s]+))?(?:,|$)", tres)
     if found is None:
         return None
@@ -70,7 +71,7 @@ def _gpu_part(tres: str) -> str | None:
 def _memory(
     asked: Mapping[str, str], env: Mapping[str, str], request: Request, rules: NodeType
 ) -> dict[str, str]:
-    """Empty if it may have been the site's default."""
+    """The option by which the job asked for memory. Empty if it may have had the site's default."""
     if per_gpu := parse_slurm_memory(_gpu_part(asked.get("mem-per-tres", "")) or ""):
         return {"mem-per-gpu": slurm_memory(per_gpu)}
     size, nodes = parse_slurm_memory(asked.get("MinMemory", "")) or 0, request.nodes or 1
@@ -83,7 +84,7 @@ def _memory(
 
 
 def _has_least_cpus(asked: Mapping[str, str], request: Request) -> bool:
-    """Without `--mincpus`, Slurm's least for a node follows from its tasks or its memory."""
+    """Whether the job gave `--mincpus`: more CPUs on a node than its tasks and memory need."""
     nodes, threads = request.nodes or 1, request.threads_per_core or 1
     by_tasks = math.ceil((request.tasks or 1) / nodes) * (request.cpus_per_task or 1)
     by_memory = (request.mem_bytes or 0) / nodes / (request.max_mem_per_cpu_bytes or math.inf)
@@ -98,7 +99,10 @@ def _is_exclusive(
     rules: NodeType,
     by_gpu: bool,
 ) -> bool:
-    """Until Slurm 26.05 `OverSubscribe=NO` says so. Since then, only scripts are told."""
+    """Whether the job gave `--exclusive`.
+
+    Until Slurm 26.05, `OverSubscribe=NO` says so. Since then, only a batch script is told.
+    """
     if rules.whole_nodes or asked.get("OverSubscribe") != "NO":
         return False
     if "SLURM_JOB_EXCLUSIVE" in env:

@@ -2,7 +2,10 @@
 
 import os
 
-_SHORT_VALUED, _SHORT_OPTIONAL, _SHORT_PLAIN = "ABCDFGJLMNSTWbcdeimnopqrtwx", "IKk", "EHOQXZlsuv"
+# The letters of the short options that need a value, that may have one, and that have none.
+_SHORT_VALUED = "ABCDFGJLMNSTWbcdeimnopqrtwx"
+_SHORT_OPTIONAL = "IKk"
+_SHORT_PLAIN = "EHOQXZlsuv"
 _LONG_NAMES = {"D": "chdir", "J": "job-name", "W": "wait"}
 _VALUED = """accel-bind account acctg-freq bb bbf begin chdir cluster cluster-constraint clusters
 comment constraint context core-spec cores-per-socket cpu-bind cpu-freq cpu_bind cpus-per-gpu
@@ -20,7 +23,8 @@ _PLAIN = """async consolidate-segments contiguous disable-status exact exclusive
 hold immediate kill-on-bad-exit label nice no-allocate no-kill oom-kill-step overcommit overlap
 oversubscribe parsable preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports
 spread-job spread-segments stepmgr unbuffered use-min-nodes verbose wait-for-children whole x11"""
-# With these the word is no program, is copied to the nodes, or runs where we are not installed.
+# With these options the program's word is no program, or is copied to the nodes, or runs where
+# profjob is not installed.
 _UNSUITED = "bcast container container-id container-image container-name multi-prog uenv"
 
 

@@ -6,7 +6,9 @@ from slurm_profile.settings.progress import Pattern
 from slurm_profile.text.units import parse_count
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_MOST_LINE_CHARACTERS, _MOST_POINTS, _MOST_SERIES = 1000, 2000, 50
+_MOST_LINE_CHARACTERS = 1000
+_MOST_POINTS = 2000
+_MOST_SERIES = 50
 
 # A time, and the steps done by then.
 Points = list[tuple[float, float]]
@@ -14,15 +16,19 @@ Points = list[tuple[float, float]]
 
 class _Series:
     def __init__(self, first: int) -> None:
-        self.count, self.done = first, 0
-        self.first, self.went_back = first, False
+        self.first = first
+        self.count = first
+        self.done = 0
+        self.went_back = False
         self.points: Points = []
 
     def add(self, t_s: float, count: int) -> None:
         if self.points and count == self.count:
             return
-        self.went_back |= count < self.count
-        self.done += count - self.count if count >= self.count else 0
+        if count < self.count:
+            self.went_back = True
+        else:
+            self.done += count - self.count
         self.count = count
         # Lines that come together were held back, so only the last is news.
         if self.points and self.points[-1][0] == t_s:
@@ -33,11 +39,17 @@ class _Series:
 
 
 class Counter:
-    """Bars with different totals, as one inside another, are counted apart."""
+    """Counts a program's steps.
+
+    Progress bars with different totals, as when nested, count apart.
+    """
 
     def __init__(self, pattern: Pattern) -> None:
-        self._pattern, self._step = pattern, re.compile(pattern.step)
-        self._has_begun, self._total, self._unfinished = pattern.begin is None, 0, ""
+        self._pattern = pattern
+        self._step = re.compile(pattern.step)
+        self._has_begun = pattern.begin is None
+        self._total = 0
+        self._unfinished = ""
         self._series: dict[int | None, _Series] = {}
 
     def feed(self, t_s: float, chunk: bytes) -> None:

@@ -18,25 +18,27 @@ from slurm_profile.trials.probe import signal
 from slurm_profile.trials.probe.watch import GRACE_S, Probe, Seen
 from slurm_profile.trials.spec import EXCLUSIVE, Spec
 
-# A probe's job also copies its folder, starts and stops.
-_SPARE_S, LEAST_S = GRACE_S + 120, 1
+# A probe's job needs this much more time to copy its folder, start and stop.
+_SPARE_S = GRACE_S + 120
+LEAST_S = 1
 
 
 def as_probes(spec: Spec, seconds: float, progress: str | None, settings: Settings) -> Spec:
-    """Raises ProfjobError if its progress could not be seen."""
+    """Turn an experiment into probes. Raises ProfjobError if their progress could not be seen."""
     if seconds < LEAST_S:
         raise ProfjobError("--probe needs a second at least\nFor example: --probe 2m")
     if spec.axes.get("sharing", [EXCLUSIVE]) != [EXCLUSIVE]:
         raise ProfjobError("--probe can't follow several copies at once\nLeave out --sharing.")
-    first = spec.points[0] if spec.points else {name: v[0] for name, v in spec.axes.items()}
-    command = launch.workload(spec, launch.filled(spec, first, 1))
-    found = signal.find_signal(command, spec.workdir, progress, _rate(spec), settings.progress)
+    command = launch.workload(spec, launch.filled(spec, spec.first_values, 1))
+    name, pattern = signal.find_signal(
+        command, spec.workdir, progress, _rate(spec), settings.progress
+    )
     return dataclasses.replace(
         spec,
-        command=signal.with_option(spec.command, spec.workdir, *found),
+        command=signal.with_option(spec.command, spec.workdir, name, pattern),
         probe_s=seconds,
-        signal=found[0],
-        pattern=found[1] and found[1]._asdict(),
+        signal=name,
+        pattern=pattern._asdict() if pattern else None,
         time_s=dict.fromkeys(spec.axes.get("partition", [""]), whole_minutes(seconds + _SPARE_S)),
     )
 
@@ -51,7 +53,7 @@ def probe_of(spec: Spec, command: list[str]) -> Probe | None:
 
 
 def with_projection(journal: Journal, trial: Trial, run: Job) -> Job:
-    """The run as it is, if it is no probe or showed no progress."""
+    """A probe's run with its projection. Any other run, or one without progress, is unchanged."""
     seen = _seen(journal, trial) if run.state == states.PROBED else None
     found = seen and _projection(journal.spec, seen, run)
     return projection.projected(run, found) if found else run

@@ -23,7 +23,10 @@ _PLAIN_KEYS = ("unit", "option", "advice", "relative")
 def find_signal(
     command: list[str], workdir: str, chosen: str | None, rate: str | None, own: Mapping[str, Any]
 ) -> tuple[str, Pattern | None]:
-    """Its name, and its pattern if the steps are in the output. `own` are the settings' ones."""
+    """Find how a command shows its progress: a name, and a pattern if its output has steps.
+
+    `own` has the patterns from the settings.
+    """
     patterns = known_patterns(own)
     if chosen == MARKS:
         return MARKS, None
@@ -31,7 +34,8 @@ def find_signal(
         return (chosen, patterns[chosen]) if chosen in patterns else (OWN, _typed(chosen, patterns))
     if rate:
         return RATE, None
-    words, scripts = words_of(command, workdir), "\n".join(scripts_of(command, workdir))
+    words = words_of(command, workdir)
+    scripts = "\n".join(scripts_of(command, workdir))
     names = {os.path.basename(word) for word in words}
     for name, pattern in reversed(patterns.items()):
         if pattern.program and any(re.fullmatch(pattern.program, each) for each in names):
@@ -51,7 +55,7 @@ def find_signal(
 
 
 def known_patterns(own: Mapping[str, Any]) -> dict[str, Pattern]:
-    """The built-in ones, with the settings' laid over them."""
+    """The built-in patterns of progress, with those from the settings (`own`) laid over them."""
     tables = tomllib.loads((resources.files(__package__) / "progress.toml").read_text())
     patterns = {}
     for name in tables | dict(own):
@@ -62,7 +66,7 @@ def known_patterns(own: Mapping[str, Any]) -> dict[str, Pattern]:
         if "step" not in table:
             raise ProfjobError(f"{where} needs a `step`")
         for key in table.keys() - set(_PLAIN_KEYS):
-            _compiled(table[key], f"`{key}` in {where}", key in ("step", "total", "input_total"))
+            _check_regex(table[key], f"`{key}` in {where}", key in ("step", "total", "input_total"))
         patterns[name] = Pattern(**table)
     return patterns
 
@@ -95,7 +99,7 @@ def total_in_input(pattern: Pattern, command: list[str], workdir: str) -> int | 
 
 
 def words_of(command: list[str], workdir: str) -> list[str]:
-    """With those of `sh -c`, and of a shell script."""
+    """A command's words, and the words in its `sh -c` code and its shell scripts."""
     shell = (text for text in scripts_of(command, workdir) if re.match(r"#!.*sh\b|(?!#!)", text))
     lines = (
         re.sub(r"(?m)(^|\s)#.*", "", text) for text in shell if not re.search(r"(?m)^import ", text)
@@ -140,11 +144,11 @@ def _text(path: str) -> str | None:
 
 
 def _typed(text: str, patterns: Mapping[str, Pattern]) -> Pattern:
-    _compiled(text, "--progress", True, f" Or name one of {either([*patterns, MARKS])}.")
+    _check_regex(text, "--progress", True, f" Or name one of {either([*patterns, MARKS])}.")
     return Pattern(text)
 
 
-def _compiled(text: str, where: str, counts: bool, hint: str = "") -> None:
+def _check_regex(text: str, where: str, counts: bool, hint: str = "") -> None:
     try:
         groups = re.compile(text).groups
     except (re.error, RecursionError, OverflowError) as error:

@@ -23,7 +23,7 @@ GRACE_S = 30
 
 
 class Probe(NamedTuple):
-    """How long it runs, and what shows its progress. `rate` is the pattern of `--rate`."""
+    """How long a probe runs, and what shows its progress. `rate` is the pattern of `--rate`."""
 
     seconds: float
     pattern: Pattern | None
@@ -42,7 +42,10 @@ class Seen(NamedTuple):
 
 
 class Watch:
-    """The program is to write to `inlet`, a terminal: from a pipe it would hold its lines back."""
+    """Watches one probe, which must write to `inlet`.
+
+    That is a terminal, because a program holds its lines back from a pipe.
+    """
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
@@ -53,7 +56,7 @@ class Watch:
         _give_size(self.inlet)
 
     def follow(self, process: "subprocess.Popen[bytes]", seen_path: str) -> int:
-        """Call it as soon as the process has started. Returns the probe's exit status."""
+        """Watch a process from its start to its end, and return the probe's exit status."""
         start_time = time.time()
         try:
             stopped = self._read_until_end(process)
@@ -71,8 +74,10 @@ class Watch:
         return 0 if stopped else abs(process.returncode)
 
     def _read_until_end(self, process: "subprocess.Popen[bytes]") -> bool:
-        """Returns whether it had to be stopped."""
-        probe, started_s, stopped = self._probe, time.monotonic(), False
+        """Read the probe's output until it ends. Return whether it had to be stopped."""
+        probe = self._probe
+        started_s = time.monotonic()
+        stopped = False
         while True:
             is_over = process.poll() is not None
             chunk = _read(self._outlet, 0 if is_over else 0.05)
@@ -93,7 +98,7 @@ class Watch:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """srun would answer SIGTERM by killing its tasks, so Slurm is asked to pass it on to them."""
+    """Ask a probe to stop. srun would kill its tasks on SIGTERM, so Slurm passes the signal on."""
     print("\nprofjob: the probe's time is up, so the program is asked to stop", flush=True)
     if process.args[0] == "srun":  # type: ignore[index]
         _terminate_steps()
@@ -109,8 +114,12 @@ def _terminate_steps() -> None:
 
 
 def _terminate_all(wrapper: int) -> None:
-    """As Slurm does to a step. A shell would not pass the signal on to its program."""
-    pids, has_steps = [wrapper], False
+    """Send SIGTERM to the wrapper and all below it, as Slurm does to a step.
+
+    A shell would not pass the signal on to its program.
+    """
+    pids = [wrapper]
+    has_steps = False
     for pid in pids:
         for child in children_of(pid):
             stat = read_stat(child)
@@ -120,7 +129,7 @@ def _terminate_all(wrapper: int) -> None:
                 has_steps = True
             else:
                 pids.append(child)
-    # The wrapper must hear first that the end is asked for, and then sees that all have heard.
+    # The wrapper gets the signal first. It then sees that all its processes have had it too.
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGTERM)
@@ -129,7 +138,7 @@ def _terminate_all(wrapper: int) -> None:
 
 
 def _read(outlet: int, timeout_s: float) -> bytes:
-    """It also goes to our own output, which is the trial's log."""
+    """Read a chunk of the probe's output, and copy it to our own, which is the trial's log."""
     chunk = os.read(outlet, 1 << 16) if select.select([outlet], [], [], timeout_s)[0] else b""
     with contextlib.suppress(OSError):
         sys.stdout.buffer.write(chunk)
@@ -138,7 +147,7 @@ def _read(outlet: int, timeout_s: float) -> bytes:
 
 
 def _give_size(terminal: int) -> None:
-    """tqdm draws no bar on a terminal without a width."""
+    """Give a terminal a size, without which tqdm draws no bar, and leave its output unchanged."""
     termios.tcsetwinsize(terminal, (50, 160))
     modes = termios.tcgetattr(terminal)
     modes[1] &= ~termios.OPOST
