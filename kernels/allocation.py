@@ -53,7 +53,9 @@ def _requested_bytes() -> int | None:
     if job.request.node_mem_bytes or job.step_tasks > _MOST_ASKING_TASKS:
         return job.request.node_mem_bytes
     for known in ask_controller([job.job_id]) or []:
-        mem_bytes, nodes, cpus = known.request.mem_bytes, known.request.nodes, known.request.cpus
+        mem_bytes = known.request.mem_bytes
+        nodes = known.request.nodes
+        cpus = known.request.cpus
         if mem_bytes and nodes and cpus:  # It was requested by node or by CPU.
             return min(mem_bytes // nodes, mem_bytes * (job.request.node_cpus or cpus) // cpus)
     return None

@@ -55,7 +55,9 @@ class ComputeKernel(Kernel):
     """Copies `inputs` to the device, computes `outputs` there, and copies them to `results`."""
 
     def __init__(self, problem: Problem, inputs: list[HostArray], work: float) -> None:
-        self.device, self.xp, self.inputs = problem.device, problem.device.xp, inputs
+        self.device = problem.device
+        self.xp = problem.device.xp
+        self.inputs = inputs
         self.arrays = [self.device.mirror(host) for host in inputs]
         self.outputs: list[Array] = []
         self.results: list[HostArray] = []

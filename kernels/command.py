@@ -24,7 +24,8 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         from .base import Problem
 
         device = _device(args.name, args.device, threads)
-    kind, precision = runner.kernel_named(args.name), args.precision or "float64"
+    kind = runner.kernel_named(args.name)
+    precision = args.precision or "float64"
     try:
         size = runner.fitting_size(kind, device, precision, args.size)
         problem = Problem(device, size, precision, args.folder)
@@ -86,7 +87,8 @@ def _gpu_failure(error: Exception) -> ProfjobError:
 
 
 def in_words(result: dict[str, Any]) -> str:
-    unit, phases = result["unit"], result["phases"]
+    unit = result["unit"]
+    phases = result["phases"]
     where = result["gpu_model"] or f"the CPU, {counted(result['threads'], 'thread')}"
     what = f"{result['kernel']} of size {result['size']:,}"
     lines = [f"{what} on {where}: {show_rate(result['rate'], unit)}"]

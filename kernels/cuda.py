@@ -11,7 +11,9 @@ from slurm_profile.slurm.gres import read_grant
 from slurm_profile.system.gpu_vendors import NVIDIA
 
 # From cuda.h.
-_STUB_LIBRARY, _NO_DEVICE, _DRIVER_MISMATCH = 34, 100, 803
+_STUB_LIBRARY = 34
+_NO_DEVICE = 100
+_DRIVER_MISMATCH = 803
 _ASK_SLURM = "Under Slurm, ask for one, as with `--gres=gpu:1` and a partition that has GPUs."
 
 
@@ -28,7 +30,8 @@ class NoGpu(Exception):
 
     def __init__(self, missing: list[Missing], expected: bool) -> None:
         super().__init__(", and ".join(each.what for each in missing))
-        self.remedies, self.expected = [each.remedy for each in missing], expected
+        self.remedies = [each.remedy for each in missing]
+        self.expected = expected
 
 
 def load_cupy(look_further: bool) -> Any:
@@ -74,7 +77,8 @@ def _ask_driver() -> tuple[Missing | None, int | None]:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return no_driver, None
-    version, count = ctypes.c_int(), ctypes.c_int()
+    version = ctypes.c_int()
+    count = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     problem = None

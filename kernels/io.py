@@ -19,7 +19,8 @@ class Io(Kernel):
     def __init__(self, problem: Problem) -> None:
         self._blocks = problem.size
         # Whole pages: some processors copy far slower to a buffer that starts just inside one.
-        self._block, self._read_back = mmap.mmap(-1, MIB), mmap.mmap(-1, MIB)
+        self._block = mmap.mmap(-1, MIB)
+        self._read_back = mmap.mmap(-1, MIB)
         self._block[:] = os.urandom(MIB)  # Random, so that a file system can't compress it.
         try:
             free_bytes = shutil.disk_usage(problem.folder).free

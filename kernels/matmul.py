@@ -8,7 +8,8 @@ class Matmul(ComputeKernel):
     unit = "GFLOP"
 
     def __init__(self, problem: Problem) -> None:
-        size, precision = problem.size, problem.precision
+        size = problem.size
+        precision = problem.precision
         inputs = [problem.device.random((size, size), precision, seed) for seed in (1, 2)]
         super().__init__(problem, inputs, 2 * size**3 / 1e9)
         self.outputs = [self.xp.empty((size, size), precision)]

@@ -87,7 +87,8 @@ def measure(kind: type[Kernel], problem: Problem, seconds: float, passes: int | 
     With `passes`, each round runs a stage that many times, and rounds repeat while time is left.
     Without, one round fills the time.
     """
-    timing, device = Timing(), problem.device
+    timing = Timing()
+    device = problem.device
     with timing.timed(SET_UP, device):
         kernel = kind(problem)  # type: ignore[call-arg]
         for stage in kernel.stages:  # Compiles, plans, and touches every page.

@@ -9,7 +9,8 @@ class Stencil(ComputeKernel):
     least_size = 3
 
     def __init__(self, problem: Problem) -> None:
-        size, inner = problem.size, problem.size - 2
+        size = problem.size
+        inner = problem.size - 2
         grid = problem.device.random((size, size), problem.precision, 1)
         super().__init__(problem, [grid], inner**2 / 1e6)
         self.outputs = [self.xp.empty((inner, inner), problem.precision)]
@@ -27,12 +28,14 @@ class Stencil(ComputeKernel):
         self.device.each(self._sweep, self._parts)
 
     def is_right(self) -> bool:
-        grid, rows = self.inputs[0], spots(len(self.inputs[0]) - 2)
+        grid = self.inputs[0]
+        rows = spots(len(self.inputs[0]) - 2)
         sides = grid[rows + 1, :-2] + grid[rows + 1, 2:]
         return agree(self.result()[0][rows], (sides + grid[rows, 1:-1] + grid[rows + 2, 1:-1]) / 4)
 
     def _sweep(self, part: slice) -> None:
-        grid, mean = self.arrays[0][part.start : part.stop + 2], self.outputs[0][part]
+        grid = self.arrays[0][part.start : part.stop + 2]
+        mean = self.outputs[0][part]
         self.xp.add(grid[:-2, 1:-1], grid[2:, 1:-1], out=mean)
         mean += grid[1:-1, :-2]
         mean += grid[1:-1, 2:]

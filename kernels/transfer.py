@@ -17,13 +17,16 @@ class Transfer(Kernel):
         self._pairs: dict[str, tuple[HostArray, HostArray]] = {
             "pageable": (source, np.zeros_like(source))
         }
-        sent, returned = device.pinned_like(source), device.pinned_like(source)
+        sent = device.pinned_like(source)
+        returned = device.pinned_like(source)
         if sent is not None and returned is not None:
             # Use other values, so that what the pageable copy left on the device can't pass the
             # check.
-            sent[:], returned[:] = source[::-1], 0
+            sent[:] = source[::-1]
+            returned[:] = 0
             self._pairs["pinned"] = sent, returned
-        array, gigabytes = device.xp.empty(source.shape, source.dtype), source.nbytes / 1e9
+        array = device.xp.empty(source.shape, source.dtype)
+        gigabytes = source.nbytes / 1e9
         self.stages = []
         for kind, (out, back) in self._pairs.items():
             self.stages += [

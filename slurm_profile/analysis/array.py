@@ -70,7 +70,8 @@ def to_run_again(tasks: list[Job], unstarted: Mapping[int, str]) -> str:
     ranges = []
     # Consecutive indices have the same difference from their position in the list.
     for run in grouped(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]).values():
-        first, last = run[0][1], run[-1][1]
+        first = run[0][1]
+        last = run[-1][1]
         ranges.append(str(first) if first == last else f"{first}-{last}")
     return ",".join(ranges)
 

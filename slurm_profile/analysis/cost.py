@@ -7,7 +7,8 @@ from slurm_profile.settings.loading import Prices, Settings
 from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import GIB, HOUR_S
 
-CORE_HOURS, GPU_HOURS = "core-hours", "GPU-hours"
+CORE_HOURS = "core-hours"
+GPU_HOURS = "GPU-hours"
 
 
 class Cost(NamedTuple):
@@ -49,7 +50,8 @@ def energy_per_unit_j(job: Job) -> float | None:
 
 
 def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
-    prices, cores = prices_for(job, settings), job.cores or job.cpus
+    prices = prices_for(job, settings)
+    cores = job.cores or job.cpus
     if unit == GPU_HOURS:
         return Cost(job.gpus, unit)
     if unit == CORE_HOURS or prices is None:

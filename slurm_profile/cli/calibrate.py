@@ -88,11 +88,13 @@ def _measure(args: argparse.Namespace, settings: Settings) -> list[str] | None:
         parse_values(",".join(args.partition), "--partition") if args.partition else [*partitions]
     )
     check_names(names, partitions)
-    sbatch, folder = sbatch_options(args.sbatch), os.path.abspath(args.folder)
+    sbatch = sbatch_options(args.sbatch)
+    folder = os.path.abspath(args.folder)
     spec = calibration_spec(
         [partitions[name] for name in names], args.cpus, args.seconds, folder, sbatch
     )
-    spec = dataclasses.replace(spec, max_queued=1) if args.one_by_one else spec
+    if args.one_by_one:
+        spec = dataclasses.replace(spec, max_queued=1)
     plan = make_plan(spec, partitions, settings)
     journal = None if args.dry_run else journals.unfinished(settings.store, plan.spec, CALIBRATION)
     if journal is None and not trials.agreed(plan, args, settings.store):

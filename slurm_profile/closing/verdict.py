@@ -21,7 +21,8 @@ MOST_RECORDINGS = 64
 
 
 def step_verdict(own: Recording, settings: Settings) -> str:
-    header, now = own.header, time.time()
+    header = own.header
+    now = time.time()
     recordings = _whole_step(own)
     if recordings is None:
         alone = own._replace(header=header._replace(step_nodes=1, step_tasks=header.tasks))

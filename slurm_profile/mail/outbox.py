@@ -18,7 +18,8 @@ from slurm_profile.system.files import list_folder, replacing
 from slurm_profile.text.units import HOUR_S, parse_count, show_duration
 from slurm_profile.text.words import listed
 
-FIRST_RETRY_S, LAST_RETRY_S = 5, 1800
+FIRST_RETRY_S = 5
+LAST_RETRY_S = 1800
 # A sender that is killed leaves its mail to others after this long.
 _CLAIM_S = 600
 _ENDING = ".mail"

@@ -15,7 +15,8 @@ from slurm_profile.settings.loading import Mail
 from slurm_profile.system.privilege import user_name
 from slurm_profile.system.programs import run_bounded
 
-_TLS_PORT, _SUBMISSION_PORT = 465, 587
+_TLS_PORT = 465
+_SUBMISSION_PORT = 587
 # A whole mail may take this many timeouts. A server that answers a byte at a time would never trip
 # a socket's own timeout.
 _TIMEOUTS_PER_MAIL = 3
@@ -68,7 +69,8 @@ def probe(settings: Mail) -> str:
 
 @contextlib.contextmanager
 def _session(settings: Mail) -> Iterator[smtplib.SMTP]:
-    host, timeout_s = settings.host or "", _timeout_s(settings)
+    host = settings.host or ""
+    timeout_s = _timeout_s(settings)
     name = os.uname().nodename  # Left to itself, smtplib asks DNS for this, which may hang.
     try:
         with _deadline(_TIMEOUTS_PER_MAIL * timeout_s):

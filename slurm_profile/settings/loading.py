@@ -47,7 +47,8 @@ class Mail(NamedTuple):
     keep_arguments: bool = False
 
 
-ALL_JOBS, OPT_IN = "all", "opt-in"
+ALL_JOBS = "all"
+OPT_IN = "opt-in"
 
 
 class Site(NamedTuple):
@@ -206,7 +207,8 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
     store = home or values.get("store") or _DEFAULT_STORE
     if _lacks_home(store):
         raise ProfjobError(f"there is no home folder for {store}; set PROFJOB_HOME to a folder")
-    spool, partitions = values.get("spool"), values.get("partitions", {})
+    spool = values.get("spool")
+    partitions = values.get("partitions", {})
     threads = {name: p.pop(_THREADS) for name, p in partitions.items() if _THREADS in p}
     return Settings(
         store=_full_path(store),
@@ -287,7 +289,8 @@ def _prune(table: dict[str, Any], keys: dict[str, Any], prefix: str) -> list[str
     """Check the types in `table`, and take out and name the keys that mean nothing."""
     unknown = []
     for key, value in list(table.items()):
-        name, kind = prefix + key, keys.get(key, keys.get("*"))
+        name = prefix + key
+        kind = keys.get(key, keys.get("*"))
         if kind is None:
             unknown.append(f"`{name}`")
             del table[key]

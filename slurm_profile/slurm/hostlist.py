@@ -39,7 +39,8 @@ def expand_counts(text: str) -> list[int]:
     counts: list[int] = []
     for part in filter(None, text.split(",")):
         first, _, second = part.rstrip(")").partition("(x")
-        value, repeat = parse_count(first), parse_count(second or "1")
+        value = parse_count(first)
+        repeat = parse_count(second or "1")
         if value is None or repeat is None:
             raise ValueError(f"{part[:40]!r} is not a count")
         _check_size(len(counts) + repeat)
@@ -51,7 +52,8 @@ def _expand_ranges(text: str) -> list[str]:
     numbers: list[str] = []
     for part in text.split(","):
         low, _, high = part.partition("-")
-        first, last = parse_count(low), parse_count(high or low)
+        first = parse_count(low)
+        last = parse_count(high or low)
         if first is None or last is None or last < first:
             raise ValueError(f"{part[:40]!r} is not a range of hosts")
         _check_size(len(numbers) + last - first + 1)

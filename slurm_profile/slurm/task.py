@@ -52,7 +52,8 @@ def shares_recorder() -> bool:
     They can't if each is bound to GPUs of its own, since a cgroup then hides the others' from it.
     """
     env = os.environ
-    own, on_node = env.get("SLURM_STEP_GPUS"), env.get("SLURM_GPUS_ON_NODE")
+    own = env.get("SLURM_STEP_GPUS")
+    on_node = env.get("SLURM_GPUS_ON_NODE")
     bound = own and on_node and str(own.count(",") + 1) != on_node
     return is_task() and not (bound and local_tasks() > 1)
 

@@ -7,7 +7,8 @@ import struct
 from slurm_profile.system.seccomp import forbid_new_privileges, system_call
 
 # The versions of the interface that first allow a move between folders, and govern truncation.
-MOVES_ABI, TRUNCATION_ABI = 2, 3
+MOVES_ABI = 2
+TRUNCATION_ABI = 3
 
 # The numbers of the system calls, their flags, and the rights, from linux/landlock.h.
 _CREATE_RULESET = 444

@@ -11,7 +11,8 @@ from typing import NamedTuple, NoReturn
 from slurm_profile.errors import cause
 
 NOBODY = 65534
-_DONE, _FAILED = b"+", b"-"
+_DONE = b"+"
+_FAILED = b"-"
 
 
 class Identity(NamedTuple):

@@ -154,7 +154,8 @@ def _program(audit_arch: int, traps: list[Trap]) -> list[bytes]:
     def instruction(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
         return struct.pack("=HBBI", code, skip_if_true, skip_if_false, value)
 
-    allow, hold = instruction(_RETURN, _ALLOW), instruction(_RETURN, _HOLD)
+    allow = instruction(_RETURN, _ALLOW)
+    hold = instruction(_RETURN, _HOLD)
     program = [
         instruction(_LOAD, _ARCH_AT),
         instruction(_JUMP_IF_EQUAL, audit_arch, skip_if_true=1),

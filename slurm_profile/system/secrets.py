@@ -126,7 +126,8 @@ _HINTS = (
     "eyj",
 )
 _LEAST_SEARCHED = 6
-_MOST_DEPTH, _MOST_EARLIER = 3, 6
+_MOST_DEPTH = 3
+_MOST_EARLIER = 6
 
 
 class Masked:

@@ -8,7 +8,8 @@ from slurm_profile.text.words import singular
 HOURS = "-hours"
 # What may take the place of an hour.
 TIMES = {HOURS: 1, "-minutes": 60, "-seconds": HOUR_S}
-_LEAST, _MOST_THINGS = 0.1, 10**18
+_LEAST = 0.1
+_MOST_THINGS = 10**18
 
 
 class Scale(NamedTuple):

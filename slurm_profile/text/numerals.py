@@ -3,7 +3,8 @@
 import math
 import re
 
-POINT, COMMA = ".", ","
+POINT = "."
+COMMA = ","
 
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}"
 _FORM = r"[+-]?(?:" + _GROUPED + r"(?:[{mark}]\d*)?|\d*(?:[{mark}]\d*)?(?:[ed][+-]?\d+)?)"

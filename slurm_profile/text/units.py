@@ -4,8 +4,11 @@ import math
 import time
 from collections.abc import Callable
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-HOUR_S, DAY_S = 3600, 86400
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+HOUR_S = 3600
+DAY_S = 86400
 UNKNOWN = "unknown"
 
 _PREFIXES = "KMGTP"
@@ -195,8 +198,10 @@ def show_span(since: float | None, until: float | None) -> str:
     """A period, by its first and last days if it is one of whole days."""
     if not (since and until):
         return "dates unknown"
-    start, end = (time.localtime(each) for each in (since, until))
+    start = time.localtime(since)
+    end = time.localtime(until)
     if not any((*start[3:6], *end[3:6])) and until > since:
-        first, last = (time.strftime("%Y-%m-%d", day) for day in (start, time.localtime(until - 1)))
+        first = time.strftime("%Y-%m-%d", start)
+        last = time.strftime("%Y-%m-%d", time.localtime(until - 1))
         return first if first == last else f"{first} to {last}, both included"
     return f"{show_time(since)[:16]} to {show_time(until)[:16]}"

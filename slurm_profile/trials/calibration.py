@@ -24,7 +24,8 @@ from slurm_profile.trials.spec import Spec
 
 NAME = "profjob-calibrate"
 _MARK = "rates: "
-_KERNEL_RUNS, _SET_UP_S = 8, 30
+_KERNEL_RUNS = 8
+_SET_UP_S = 30
 
 
 def calibration_spec(

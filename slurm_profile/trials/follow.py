@@ -20,7 +20,8 @@ Proposer = Callable[[list[Trial]], Values | None]
 
 # The pause between questions to Slurm is a tenth of the time since the last change, within these
 # bounds.
-_LEAST_PAUSE_S, _MOST_PAUSE_S = 1.0, 30.0
+_LEAST_PAUSE_S = 1.0
+_MOST_PAUSE_S = 30.0
 # A shared file system may take this long to show a recording that another host has written.
 _ARRIVAL_S = 15
 # Allows for the clocks of this host and a node to differ.
@@ -110,7 +111,8 @@ def runs_by_trial(journal: Journal, trials: list[Trial], finder: Finder) -> dict
                 journal.save(trial)
             run = runs_of(job, time.time(), journal.spec.name)[-1]._replace(label=job.label)
             failed = trial.ended and trial.state not in (*GOOD, states.FAILED)
-            run = run._replace(state=trial.state) if failed else run
+            if failed:
+                run = run._replace(state=trial.state)
             runs[trial.number] = with_projection(journal, trial, run)
     return runs
 

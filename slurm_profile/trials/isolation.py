@@ -15,7 +15,8 @@ from slurm_profile.trials import layout
 from slurm_profile.trials.layout import Layout
 from slurm_profile.trials.spec import ASKED, CONTAINER, KERNEL, Spec
 
-_MOST_NAMED, _MOST_NAMED_IN_FOLDER = 10, 3
+_MOST_NAMED = 10
+_MOST_NAMED_IN_FOLDER = 3
 _WHY_UNCONFINED = {
     ASKED: "With --unconfined, nothing confines the trials' writes",
     CONTAINER: "A container must mount file systems, so the trials' writes can't be confined",
@@ -150,5 +151,6 @@ def _starts_container(command: list[str]) -> bool:
 
 
 def _share_file_system(one: str, other: str) -> bool:
-    first, second = file_system_of(one), file_system_of(other)
+    first = file_system_of(one)
+    second = file_system_of(other)
     return first is None or second is None or first == second

@@ -23,9 +23,13 @@ from slurm_profile.trials.spec import Spec, Values
 
 # Since format 2, the plan of each experiment has named its risks to the user's files.
 FORMAT_VERSION = 2
-SWEEP, CALIBRATION, VERIFICATION, PROBES = "sweep", "calibration", "verification", "set of probes"
+SWEEP = "sweep"
+CALIBRATION = "calibration"
+VERIFICATION = "verification"
+PROBES = "set of probes"
 # A trial that is written down but not yet in the queue, and one that never got there.
-PLANNED, REFUSED = "PLANNED", "REFUSED"
+PLANNED = "PLANNED"
+REFUSED = "REFUSED"
 # The states of a trial that has gone as it should.
 GOOD = (states.COMPLETED, states.PROBED)
 # An sbatch that a lost login has left behind holds the lock for a moment.

@@ -92,7 +92,8 @@ def with_secrets_marked(spec: Spec, values: Values, words: list[str]) -> list[st
     In `app {password}` only the parameter's name shows that the value is secret. So the value is
     also given to a variable with a secret's name.
     """
-    shown, recorded = without_secrets(spec, values), Masked(words).command
+    shown = without_secrets(spec, values)
+    recorded = Masked(words).command
     secrets = [value for name, value in values.items() if shown[name] != value]
     exposed = [value for value in secrets if any(value in word for word in shlex.split(recorded))]
     marks = [f"PROFJOB_SECRET_{number}={value}" for number, value in enumerate(exposed, 1)]
@@ -101,7 +102,8 @@ def with_secrets_marked(spec: Spec, values: Values, words: list[str]) -> list[st
 
 def recorder(spec: Spec, values: Values, number: int) -> list[str]:
     """What goes before the workload: the wrapper and its options, without the `--`."""
-    known, shown = filled(spec, values, number), without_secrets(spec, values)
+    known = filled(spec, values, number)
+    shown = without_secrets(spec, values)
     options = [f"--name={spec.name}"]
     for name, value in shown.items():
         if name == spec.weak and value == values[name]:
@@ -136,7 +138,8 @@ def thread_variables(spec: Spec, values: Values) -> dict[str, str]:
     copies = 1 if values.get("sharing", EXCLUSIVE) == EXCLUSIVE else spec.copies
     # The libraries' own variables outrank OpenMP's, so any that is set has to follow.
     names = [name for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS") if name in os.environ]
-    names = [] if "OMP_NUM_THREADS" in spec.variables else names
+    if "OMP_NUM_THREADS" in spec.variables:
+        names = []
     return dict.fromkeys(["OMP_NUM_THREADS", *names], str(max(Size.of(values).cpus // copies, 1)))
 
 

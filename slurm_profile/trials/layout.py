@@ -176,7 +176,8 @@ class Layout:
 
         Small ones come first, so large ones leave no script linked.
         """
-        left_bytes, database_bytes = self._budget.total_bytes, self._budget.database_bytes
+        left_bytes = self._budget.total_bytes
+        database_bytes = self._budget.database_bytes
         copies: dict[str, None] = {}
         for path in sorted(self._sizes, key=self._copy_order):
             size_bytes = self._sizes[path]

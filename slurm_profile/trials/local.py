@@ -33,7 +33,8 @@ class Local:
 
     def start(self, trial: Trial) -> None:
         """Run a trial to its end. If this process is interrupted, so is the trial."""
-        journal, spec = self._journal, self._journal.spec
+        journal = self._journal
+        spec = self._journal.spec
         size = Size.of(trial.values)
         every_cpu = os.sched_getaffinity(0)
         cpus = sorted(every_cpu)[: size.cpus if "cpus" in trial.values else None]

@@ -15,7 +15,8 @@ from slurm_profile.system.files import list_folder
 from slurm_profile.trials.layout import Layout
 
 # The most links for the working folder's neighbours, and for those of each folder further up.
-_MOST_NEIGHBOURS, _MOST_FURTHER = 10_000, 500
+_MOST_NEIGHBOURS = 10_000
+_MOST_FURTHER = 500
 _LOG_ENDINGS = (".out", ".err", ".log")
 
 
@@ -34,7 +35,8 @@ class Mirror:
     """A mirror in the folder `tree`, which stands for `/`: each real path lies at `tree + path`."""
 
     def __init__(self, layout: Layout, tree: str) -> None:
-        self.layout, self.tree = layout, tree
+        self.layout = layout
+        self.tree = tree
         self.folder = tree + layout.source
         # The trial's own `.git` folders above the mirror.
         self.repositories: list[str] = []
@@ -50,7 +52,8 @@ class Mirror:
         return bool(self.layout.too_large or self.layout.left_alone)
 
     def fill(self) -> None:
-        layout, tree = self.layout, self.tree
+        layout = self.layout
+        tree = self.tree
         for path in layout.folders:
             os.makedirs(tree + path)
         for path in layout.copies:

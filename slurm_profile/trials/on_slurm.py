@@ -20,8 +20,10 @@ class OnSlurm:
 
     def start(self, trial: Trial) -> None:
         """Submit a trial. If Slurm refuses it only for now, it stays planned."""
-        journal, spec = self._journal, self._journal.spec
-        script, log = journal.path(trial, "sh"), journal.path(trial, "log")
+        journal = self._journal
+        spec = self._journal.spec
+        script = journal.path(trial, "sh")
+        log = journal.path(trial, "log")
         with open(script, "wb") as file:
             text = launch.batch_script(
                 spec, trial.values, command_of(journal, trial), journal.path(trial, "claim")

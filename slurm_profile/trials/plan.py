@@ -103,7 +103,8 @@ def _line(
     elif spec.local:
         offered = len(os.sched_getaffinity(0))
         refusal = f"This computer offers {counted(offered, 'CPU')}" if cpus > offered else None
-        cpus = cpus if "cpus" in values else offered
+        if "cpus" not in values:
+            cpus = offered
     else:
         limit = partitions[size.partition]
         held = size.tasks * size.cpus, size.gpus, mem_bytes or 0, spec.time_s[size.partition]
@@ -118,7 +119,8 @@ def _line(
             cpus = math.ceil(cpus / size.nodes / limit.threads_per_core) * size.nodes  # As cores.
         # Without `--mem` the site decides, and may give all of a node's.
         mem_bytes = mem_bytes or max((kind.mem_bytes for kind in limit.kinds), default=0)
-    prices, gpus = settings.prices.get(size.partition), size.gpus * size.nodes
+    prices = settings.prices.get(size.partition)
+    gpus = size.gpus * size.nodes
     money = prices and hourly_price(prices, size.nodes, cpus, gpus, (mem_bytes or 0) * size.nodes)
     hourly = {settings.currency: money, CORE_HOURS: cpus, GPU_HOURS: gpus}
     limit_s = spec.time_s.get(size.partition)

@@ -15,7 +15,9 @@ Values = dict[str, str]
 RESOURCES = ("partition", "nodes", "tasks", "cpus", "gpus", "sharing")
 SHARINGS = EXCLUSIVE, TIME_SLICED, MPS = ("exclusive", "time-sliced", "mps")
 # Why trials are not confined: the user said so, they start a container, or the kernel can't.
-ASKED, CONTAINER, KERNEL = "asked", "container", "kernel"
+ASKED = "asked"
+CONTAINER = "container"
+KERNEL = "kernel"
 MOST_VALUES = 100_000
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,2})?"
@@ -111,7 +113,9 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, values: Values) -> "Size":
-        nodes, tasks, cpus = (int(values.get(name, 1)) for name in ("nodes", "tasks", "cpus"))
+        nodes = int(values.get("nodes", 1))
+        tasks = int(values.get("tasks", 1))
+        cpus = int(values.get("cpus", 1))
         gpus = int(values.get("gpus", "0").rpartition(":")[2])
         return cls(values.get("partition", ""), nodes, tasks, cpus, gpus)
 
@@ -128,7 +132,9 @@ def parse_values(text: str, flag: str) -> list[str]:
 
 
 def _range(found: re.Match[str], flag: str) -> list[str]:
-    low, high, step = (float(found[index] or 1) for index in (1, 2, 4))
+    low = float(found[1] or 1)
+    high = float(found[2] or 1)
+    step = float(found[4] or 1)
     is_geometric = bool(found[3])
     problem = None
     count = 0.0

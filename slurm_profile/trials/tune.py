@@ -99,7 +99,8 @@ class Tuner:
         }
 
     def propose(self, trials: list[Trial]) -> Values | None:
-        spec, searched = self._spec, _searched(trials)
+        spec = self._spec
+        searched = _searched(trials)
         if not trials:
             return self._untried([], {name: values[0] for name, values in spec.axes.items()})
         # A goal that the first run can't measure would waste all the others.
@@ -123,7 +124,8 @@ class Tuner:
 
     def outcome(self, trials: list[Trial]) -> Outcome:
         searched = _searched(trials)
-        start, winner = trials[0].values, self._winner(searched)
+        start = trials[0].values
+        winner = self._winner(searched)
         start_scores, winner_scores = (
             [s for t in trials[len(searched) :] if t.values == values and (s := self._score(t))]
             for values in (start, winner)
@@ -139,7 +141,8 @@ class Tuner:
     def _suggest(self, searched: list[Trial]) -> Values | None:
         import optuna
 
-        spec, tried = self._spec, [trial.values for trial in searched]
+        spec = self._spec
+        tried = [trial.values for trial in searched]
         space: dict[str, BaseDistribution] = {
             name: optuna.distributions.IntDistribution(0, len(spec.axes[name]) - 1)
             if name in self._ladders

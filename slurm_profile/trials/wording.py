@@ -26,7 +26,8 @@ _MOST_ROWS = 30
 _MOST_PAGE_ROWS = 500
 _MOST_REFUSALS = 10
 _MOST_VALUES = 10
-_NOTABLE_DELAY_S, _NOTABLE_DELAY_SHARE = 0.2, 0.02
+_NOTABLE_DELAY_S = 0.2
+_NOTABLE_DELAY_SHARE = 0.02
 
 
 def setting(spec: Spec, values: Values) -> str:
@@ -52,7 +53,8 @@ def greatest_cost(plan: Plan) -> str:
 
 
 def plan_headline(plan: Plan) -> str:
-    spec, cost = plan.spec, greatest_cost(plan)
+    spec = plan.spec
+    cost = greatest_cost(plan)
     jobs = ("up to " if spec.tune else "") + counted(spec.most_jobs, "run" if spec.local else "job")
     where = " on this computer, one at a time" if spec.local else ""
     most = (
@@ -103,7 +105,8 @@ def plan_notes(plan: Plan) -> list[str]:
 
 
 def plan_table(plan: Plan) -> Table:
-    spec, unit = plan.spec, next(iter(plan.costs))
+    spec = plan.spec
+    unit = next(iter(plan.costs))
     lines = [line for line in plan.lines if not line.refusal]
     jobs = Counter(tuple(resources_of(point).items()) for point in spec.points)
     scale = scale_for(max((line.costs[unit] or 0 for line in lines), default=0), unit)
@@ -125,7 +128,8 @@ def plan_table(plan: Plan) -> Table:
 
 
 def plan_summary(plan: Plan) -> dict[str, Any]:
-    spec, unit = plan.spec, next(iter(plan.costs))
+    spec = plan.spec
+    unit = next(iter(plan.costs))
     return {
         "name": spec.name,
         "jobs": spec.most_jobs,

@@ -112,7 +112,8 @@ def offered_for(
 
     def offered(use: Use, names: Container[str]) -> Offered:
         cores, gpus = capacity.of(names)
-        core_hours, gpu_hours = cores * span_s / HOUR_S, gpus * span_s / HOUR_S
+        core_hours = cores * span_s / HOUR_S
+        gpu_hours = gpus * span_s / HOUR_S
         shares = (
             held / most if held is not None and most else None
             for held, most in ((use.core_hours, core_hours), (use.gpu_hours, gpu_hours))

@@ -8,7 +8,8 @@ from scipy.special import stdtr
 
 from slurm_profile.model.totals import NodeRun
 
-LEAST_RUNS, LEAST_SLOWDOWN = 3, 1.1
+LEAST_RUNS = 3
+LEAST_SLOWDOWN = 1.1
 # The chance of naming any node, on a cluster where none is slow.
 FALSE_ALARM = 0.05
 # Runs that agree better than this do so by luck.
@@ -53,12 +54,14 @@ def slow_nodes(found: list[NodeRun]) -> list[SlowNode]:
     slow = []
     for number in judged[means >= math.log(LEAST_SLOWDOWN)]:
         on_node = node == number
-        count, mean = int(counts[number]), excess[on_node].mean()
+        count = int(counts[number])
+        mean = excess[on_node].mean()
         error = max(excess[on_node].std(ddof=1), _LEAST_SCATTER) * math.sqrt(
             doubt[on_node].mean() / count
         )
         is_sure = stdtr(count - 1, -mean / error) * len(judged) < FALSE_ALARM
         if is_sure and np.median(excess[on_node]) >= math.log(LEAST_SLOWDOWN):
-            first, workloads = runs[kept[on_node][0]], len(set(work[kept[on_node]]))
+            first = runs[kept[on_node][0]]
+            workloads = len(set(work[kept[on_node]]))
             slow.append(SlowNode(first.node, first.partition, math.exp(mean), count, workloads))
     return sorted(slow, key=lambda each: -each.slowdown)

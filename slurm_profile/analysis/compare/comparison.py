@@ -32,7 +32,9 @@ SIGNIFICANCE = 0.05
 # Repeats that happen to agree closely do not make a difference this small matter.
 LEAST_DIFFERENCE = 0.01
 
-CLEAR, WITHIN_NOISE, ONE_RUN = "clear", "within_noise", "one_run"
+CLEAR = "clear"
+WITHIN_NOISE = "within_noise"
+ONE_RUN = "one_run"
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,8 @@ def _lead(groups: list[Group], values: Callable[[Group], list[float]]) -> Lead |
     if len(ranked) < 2:
         return None
     best, second = (values(group) for group in ranked[:2])
-    low, high = statistics.median(best), statistics.median(second)
+    low = statistics.median(best)
+    high = statistics.median(second)
     if low:
         factor = high / low
     elif high:

@@ -21,7 +21,8 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 
-STRONG, WEAK = "strong", "weak"
+STRONG = "strong"
+WEAK = "weak"
 # A label that grows with the size and is named like this counts resources, not the problem.
 _RESOURCE = re.compile("(?i)thread|rank|task|proc|core|cpu|gpu|node|worker|job|^n[pt]?$|^j$")
 _SETTING = ("name", "partition", "gpu_model", "sharing")
@@ -66,7 +67,8 @@ class Scaling:
 
 def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool) -> list[Scaling]:
     """Every series of completed runs that differ only in size."""
-    found, apart = [], varying(runs, _SETTING)
+    found = []
+    apart = varying(runs, _SETTING)
     labels = [key for key in parameters_of(runs) if key not in _SETTING]
     for alike in grouped(runs, lambda run: (uses_gpu(run), key_of(run, list(_SETTING)))).values():
         if (resource := _resource(alike)) is None:
@@ -147,7 +149,8 @@ def _points(
             continue
         rate = statistics.median(filter(None, rates))
         if not points:
-            base_rate, base_size = rate, size
+            base_rate = rate
+            base_size = size
         costs = [
             median(price(run, settings, cost_unit).amount for run in same)
             for price in (cost_of, cost_per_unit)

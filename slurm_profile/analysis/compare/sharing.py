@@ -27,11 +27,13 @@ def _pieces(runs: list[Job]) -> list[Piece]:
 
 
 def _as_one(team: list[Job]) -> list[Job]:
-    first, throughput = team[0], joined(_pieces(team))
+    first = team[0]
+    throughput = joined(_pieces(team))
     if len(team) == 1 or throughput is None:
         return team
     recordings = [recording for run in team for recording in run.recordings]
-    elapsed_s, usage = covered_s(recordings), total_usage([run.usage for run in team])
+    elapsed_s = covered_s(recordings)
+    usage = total_usage([run.usage for run in team])
     request = first.request
     if first.on_slurm:  # Off a cluster, each was offered the same machine.
         cpus, mem_bytes = (sum_of_all(getattr(r.request, n) for r in team) for n in _HELD)

@@ -43,7 +43,8 @@ def failure_of(job: Job) -> Failure | None:
         return None
     failed = [step for step in job.steps if step.state == job.state and not step.nested]
     runs = _runs(failed[-1].recordings if failed else job.recordings)
-    last, known = last_commands(runs), failed_commands(runs)
+    last = last_commands(runs)
+    known = failed_commands(runs)
     name = (last[0].pipeline or last[0].command) if last else None
     if job.state != states.FAILED:
         return Failure(name, True, None, output_files(last, job.request))

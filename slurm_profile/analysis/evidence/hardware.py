@@ -5,7 +5,8 @@ from typing import NamedTuple
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import MPI
 
-MEMORY_BOUND, COMPUTE_BOUND = "memory", "compute"
+MEMORY_BOUND = "memory"
+COMPUTE_BOUND = "compute"
 # The counts speak for the job only if they cover this much of its CPU time.
 _LEAST_COUNTED = 0.7
 # A cache miss costs some hundreds of cycles. A job is bound by memory if it runs few instructions
@@ -31,7 +32,8 @@ class Counted(NamedTuple):
 
 
 def counted_of(job: Job) -> Counted | None:
-    use, cpu_s = job.whole, job.cpu_s
+    use = job.whole
+    cpu_s = job.cpu_s
     if not (use.cycles and use.instructions and use.counted_s and cpu_s):
         return None
     if use.counted_s < _LEAST_COUNTED * cpu_s:

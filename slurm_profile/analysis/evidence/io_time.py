@@ -21,7 +21,8 @@ def io_share(job: Job) -> float:
 
 def _io_time_s(node: NodeUse) -> tuple[float, float]:
     """Return a node's time in I/O, and the time of all its threads, at least the wall time."""
-    use, elapsed_s = node.usage, node.elapsed_s
+    use = node.usage
+    elapsed_s = node.elapsed_s
     active_s = (use.cpu_s or 0) + (use.cpu_wait_s or 0)
     free_s = max(elapsed_s - active_s, 0)
     file_bytes = (use.read_bytes or 0) + (use.written_bytes or 0)

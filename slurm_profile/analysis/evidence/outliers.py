@@ -8,7 +8,8 @@ from slurm_profile.model.job import Job
 # With fewer nodes there is no "rest" to differ from.
 LEAST_NODES = 3
 # An outlier lies this many median deviations out, and far enough out to matter.
-DEVIATIONS, LEAST_SHARE = 5, 0.2
+DEVIATIONS = 5
+LEAST_SHARE = 0.2
 
 
 class Outlier(NamedTuple):

@@ -24,11 +24,15 @@ from slurm_profile.text.amounts import TIMES, show_amount
 from slurm_profile.text.units import GIB, HOUR_S
 from slurm_profile.text.words import as_code, listed, printable, sentence
 
-CRITICAL, WARNING, INFO = "critical", "warning", "info"
-COSTLY, MINOR = "costly", "minor"
+CRITICAL = "critical"
+WARNING = "warning"
+INFO = "info"
+COSTLY = "costly"
+MINOR = "minor"
 _TAGS = {CRITICAL: "Problem", COSTLY: "Costly", WARNING: "Warning", INFO: "Tip", MINOR: "Minor"}
 # In core-hours: less than one core for six minutes, and about a large node for an hour.
-_MINOR, _COSTLY = 0.1, 100
+_MINOR = 0.1
+_COSTLY = 100
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120
 
@@ -200,7 +204,8 @@ class Case:
     @property
     def profile(self) -> Profile | None:
         """The job's profile, if it says where the time of a run on CPUs went."""
-        profile, usable = self.job.profile, self.is_measured and not self.works_on_gpu
+        profile = self.job.profile
+        usable = self.is_measured and not self.works_on_gpu
         return profile if usable and profile and profile.shares and not self.crashed else None
 
     @property

@@ -13,7 +13,8 @@ SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
 
 
 def oversubscribed(case: Case) -> Finding | None:
-    job, ratio = case.job, case.thresholds.oversubscribed_ratio
+    job = case.job
+    ratio = case.thresholds.oversubscribed_ratio
     if not case.is_measured:
         return None
     crowded = []

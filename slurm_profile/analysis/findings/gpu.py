@@ -38,7 +38,8 @@ _FAULTS = ("throttled_by_heat", "throttled_by_hardware")
 
 
 def gpu_unused(case: Case) -> Finding | None:
-    job, least = case.job, case.thresholds.gpu_unused_share
+    job = case.job
+    least = case.thresholds.gpu_unused_share
     if not (case.is_whole_run and case.can_judge_request) or job.gpu_utilization is None:
         return None
     working = [gpu for gpu in job.gpu_uses if (gpu.use.own_utilization or 0) >= least]
@@ -103,7 +104,8 @@ def gpu_throttled(case: Case) -> Finding | None:
     job = case.job
     slowed = []
     for gpu in job.gpu_uses:
-        top_hz, clock_hz = gpu.gpu.max_sm_clock_hz, gpu.use.sm_clock_hz
+        top_hz = gpu.gpu.max_sm_clock_hz
+        clock_hz = gpu.use.sm_clock_hz
         pace = clock_hz / top_hz if clock_hz and top_hz else None
         # A card that waits lowers its clock by itself.
         slow = pace and pace < _SLOW_CLOCK_SHARE and (gpu.use.utilization or 0) > _FULL_SHARE
@@ -136,7 +138,9 @@ def gpu_throttled(case: Case) -> Finding | None:
 
 
 def gpu_transfer_bound(case: Case) -> Finding | None:
-    job, thresholds, own = case.job, case.thresholds, _own_cards(case.job)
+    job = case.job
+    thresholds = case.thresholds
+    own = _own_cards(case.job)
     phases = [phase for step in job.steps if not step.nested for phase in step.phases]
     copy_s = sum(p.elapsed_s for p in phases if (p.name or "").lower().startswith(_COPY_WORDS))
     moved = [(g.use.pcie_received_bytes or 0) + (g.use.pcie_sent_bytes or 0) for g in own]
@@ -186,7 +190,8 @@ def gpu_imbalance(case: Case) -> Finding | None:
 
 
 def gpu_starved(case: Case) -> Finding | None:
-    job, busy = case.job, case.job.gpu_utilization
+    job = case.job
+    busy = case.job.gpu_utilization
     if busy is None or case.crashed or not case.is_measured:
         return None
     if not case.thresholds.gpu_unused_share <= busy < case.thresholds.gpu_starved_share:
@@ -195,7 +200,8 @@ def gpu_starved(case: Case) -> Finding | None:
     options = {}
     tasks = sum(node.tasks for node in job.node_uses)
     if (share := io_share(job)) > _IO_SHARE:
-        cause, evidence = "files", f"the job spent {show_percent(share)} on I/O"
+        cause = "files"
+        evidence = f"the job spent {show_percent(share)} on I/O"
         fix = (
             "Have the program read ahead. Or first copy its input to each node's own disk, and "
             "read it from there. Leave its output where it is, since that disk may be wiped."
@@ -241,13 +247,16 @@ def gpu_underfilled(case: Case) -> Finding | None:
 
     Utilization hides this, since it is the share of time in which any kernel ran, however small.
     """
-    job, own = case.job, _own_cards(case.job)
-    busy, filled = job.gpu_utilization, _mean([_filled(gpu) for gpu in own])
+    job = case.job
+    own = _own_cards(case.job)
+    busy = job.gpu_utilization
+    filled = _mean([_filled(gpu) for gpu in own])
     if busy is None or filled is None or busy < case.thresholds.gpu_starved_share:
         return None
     if filled >= case.thresholds.gpu_underfilled_share * busy:
         return None
-    use, card = own[0].use, own[0].gpu
+    use = own[0].use
+    card = own[0].gpu
     signs = []
     if use.sm_activity is not None:
         signs.append(f"used {show_percent(use.sm_activity)} of its cores")
@@ -284,7 +293,8 @@ def _own_cards(job: Job) -> Sequence[JobGpu]:
 
 def _filled(gpu: JobGpu) -> float | None:
     """The share of a card's cores that worked, or if unknown the share of its power limit."""
-    use, limit_w = gpu.use, gpu.gpu.power_limit_w
+    use = gpu.use
+    limit_w = gpu.gpu.power_limit_w
     if use.sm_activity is not None:
         return use.sm_activity
     return use.power_w / limit_w if use.power_w and limit_w else None

@@ -75,12 +75,15 @@ def regression(case: Case) -> Finding | None:
 
 
 def _changes(before: Job, now: Job) -> list[str]:
-    old, new = _surroundings(before), _surroundings(now)
+    old = _surroundings(before)
+    new = _surroundings(now)
     changes = []
     for key in old | new:
-        was, became = old.get(key, ""), new.get(key, "")
+        was = old.get(key, "")
+        became = new.get(key, "")
         if key == _NAMES["modules"]:  # There may be dozens, so name only those that differ.
-            old_modules, new_modules = was.split(), became.split()
+            old_modules = was.split()
+            new_modules = became.split()
             was = " ".join(name for name in old_modules if name not in new_modules)
             became = " ".join(name for name in new_modules if name not in old_modules)
         if was != became:

@@ -17,10 +17,12 @@ _SLEEPING_CORES = 0.05
 
 
 def idle_nodes(case: Case) -> Finding | None:
-    job, least = case.job, case.thresholds.idle_node_cores
+    job = case.job
+    least = case.thresholds.idle_node_cores
     if not (case.is_whole_run and case.can_judge_request) or job.cpu_s is None:
         return None
-    nodes, cores = job.nodes or 1, job.cores or job.cpus or 0
+    nodes = job.nodes or 1
+    cores = job.cores or job.cpus or 0
     if job.recordings:
         names = [node.name for node in job.node_uses if (node.busy_cores or 0) < least]
         idle = len(names)
@@ -53,7 +55,9 @@ def idle_cores(case: Case) -> Finding | None:
     job = case.job
     if not job.recordings:
         return _idle_on_average(case)
-    shape, cores, threads = shape_need(job), job.cores, job.threads_per_core
+    shape = shape_need(job)
+    cores = job.cores
+    threads = job.threads_per_core
     if case.crashed or not (case.can_judge_request and shape and cores and job.cpu_s is not None):
         return None
     shape, options = _with_room_for_memory(case, shape)
@@ -66,9 +70,11 @@ def idle_cores(case: Case) -> Finding | None:
         fix = f"Request {as_flags(options)}: the job takes as long and costs {scale.cell(saved)} "
         fix += f"fewer {scale.unit}."
         if remedy := _if_given_more(job, options):
-            fix, options = remedy, {}
+            fix = remedy
+            options = {}
     else:
-        keep, options = job.cores_needed, {}
+        keep = job.cores_needed
+        options = {}
         if max(keep, _cpus_for_memory(case) / threads) > min(shape.tasks, cores) / 2:
             return None
         fix = "Most tasks only waited. If the program can run with fewer, try "
@@ -86,8 +92,10 @@ def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, st
 
     Under MaxMemPerCPU, Slurm adds CPUs to a request until its memory fits.
     """
-    job, nodes = case.job, case.job.nodes or 1
-    least, most_bytes = _cpus_for_memory(case), job.request.max_mem_per_cpu_bytes
+    job = case.job
+    nodes = case.job.nodes or 1
+    least = _cpus_for_memory(case)
+    most_bytes = job.request.max_mem_per_cpu_bytes
     if least > shape.cpus:
         tasks = math.ceil(shape.tasks / nodes)
         per_task = math.ceil(least / nodes / tasks / job.request.spare_threads)
@@ -131,7 +139,8 @@ def _idle_on_average(case: Case) -> Finding | None:
     if not (case.is_whole_run and case.can_judge_request and job.cpus) or job.cpu_s is None:
         return None
     threads = 2 if job.cores_in_doubt else job.threads_per_core
-    cores, busy = math.ceil(job.cpus / threads), job.cpu_s / job.recorded_s
+    cores = math.ceil(job.cpus / threads)
+    busy = job.cpu_s / job.recorded_s
     tasks = job.request.tasks or job.nodes or 1
     per_task = max(math.ceil(busy / tasks - 0.05), 1)
     keep = per_task * tasks if per_task * tasks < cores else max(math.ceil(busy), 1)

@@ -61,14 +61,16 @@ def out_of_memory(case: Case) -> Finding | None:
     job = case.job
     if not sizing.ran_out_of_memory(job):
         return None
-    peak, limit = job.node_peak_bytes, job.node_limit_bytes
+    peak = job.node_peak_bytes
+    limit = job.node_limit_bytes
     evidence = (
         f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"
     )
     evidence += f", of {show_bytes(limit)} on a node." if limit else "."
     if growth := _growth(case):
         evidence += f" {growth}"
-    fix, options = "Give it more memory, or a smaller problem.", {}
+    fix = "Give it more memory, or a smaller problem."
+    options = {}
     if job.on_slurm and (limit or peak):
         size = _for_all_runs(job, sizing.round_memory(2 * max(limit or 0, peak or 0)))
         options = {"mem": slurm_memory(size)}
@@ -87,13 +89,15 @@ def swapping(case: Case) -> Finding | None:
     if not case.is_measured:
         return None
     worst = max(job.node_uses, key=lambda node: node.usage.swap_bytes or 0)
-    swap_bytes, faults = worst.usage.swap_bytes or 0, worst.usage.major_faults or 0
+    swap_bytes = worst.usage.swap_bytes or 0
+    faults = worst.usage.major_faults or 0
     per_s = faults / job.recorded_s
     if swap_bytes < _LEAST_SWAP_BYTES or per_s < case.thresholds.swapping_faults_per_s:
         return None
     need_bytes = (worst.usage.mem_bytes or 0) + swap_bytes
     size = _for_all_runs(job, sizing.with_memory_headroom(need_bytes, job))
-    fix, options = f"Run it where {show_bytes(size)} of memory is free.", {}
+    fix = f"Run it where {show_bytes(size)} of memory is free."
+    options = {}
     if job.on_slurm and size > (worst.mem_limit_bytes or 0):
         options = {"mem": slurm_memory(size)}
         fix = f"Request {as_flags(options)}, so that all of it fits{_if_too_large(job, size)}"
@@ -127,7 +131,8 @@ def memory_growth(case: Case) -> Finding | None:
     job = case.job
     if (growth := _growth(case)) is None:
         return None
-    evidence, limit = str(growth), job.node_limit_bytes
+    evidence = str(growth)
+    limit = job.node_limit_bytes
     fix = "If it should not grow, it leaks: tell its authors, or restart it from a checkpoint."
     near = False
     options = {}
@@ -161,7 +166,8 @@ def memory_growth(case: Case) -> Finding | None:
 
 def near_memory_limit(case: Case) -> Finding | None:
     job = case.job
-    peak, limit = job.node_peak_bytes, job.node_limit_bytes
+    peak = job.node_peak_bytes
+    limit = job.node_limit_bytes
     if job.mem_is_slurms or not (peak and limit):
         return None
     if peak < case.thresholds.near_memory_limit_share * limit:
@@ -178,8 +184,10 @@ def near_memory_limit(case: Case) -> Finding | None:
 
 
 def unused_memory(case: Case) -> Finding | None:
-    job, thresholds = case.job, case.thresholds
-    peak, limit = job.node_peak_bytes, job.node_limit_bytes
+    job = case.job
+    thresholds = case.thresholds
+    peak = job.node_peak_bytes
+    limit = job.node_limit_bytes
     if not (case.is_whole_run and case.can_judge_request and peak and limit) or job.usage.oom_kills:
         return None
     if (job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S) or not memory_is_sure(job):
@@ -194,7 +202,8 @@ def unused_memory(case: Case) -> Finding | None:
     if size > sizing.with_memory_headroom(peak, job):
         evidence += f" {need.sentence(show_bytes)}"
     # Memory that is held keeps other jobs off the cores that it would have served.
-    node_bytes, node_cpus = sizing.node_fact(job, "mem_bytes"), sizing.node_fact(job, "cpus")
+    node_bytes = sizing.node_fact(job, "mem_bytes")
+    node_cpus = sizing.node_fact(job, "cpus")
     core_bytes = (
         node_bytes / node_cpus * job.threads_per_core if node_bytes and node_cpus else 4 * GIB
     )
@@ -211,7 +220,8 @@ def unused_memory(case: Case) -> Finding | None:
 
 def _growth(case: Case) -> _Growth | None:
     """The growth of the recording that held the most memory, if it grew steadily to its end."""
-    job, thresholds = case.job, case.thresholds
+    job = case.job
+    thresholds = case.thresholds
     fullest = max(job.recordings, key=lambda r: r.totals.mem_bytes or 0, default=None)
     least_bytes = thresholds.memory_growth_mib * MIB
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:

@@ -97,7 +97,8 @@ def remote_memory(case: Case) -> Finding | None:
 
 
 def gpu_far(case: Case) -> Finding | None:
-    job, least = case.job, max(case.thresholds.far_gpu_share, 0.01)
+    job = case.job
+    least = max(case.thresholds.far_gpu_share, 0.01)
     far = [gpu for gpu in job.gpu_uses if (gpu.use.far_share or 0) >= least]
     if not (far and case.is_measured and case.works_on_gpu):
         return None

@@ -21,7 +21,8 @@ from slurm_profile.text.units import (
 from slurm_profile.text.words import as_code, listed
 
 # A program that only polls, or writes a line of log now and then, stays under these.
-_IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 20 * KIB
+_IDLE_CORES = 0.05
+_IDLE_BYTES_PER_S = 20 * KIB
 # A pause this long is a stall, however small a share of the run it is.
 _ALWAYS_STALLED_S = 2 * HOUR_S
 _DEADLOCK = (
@@ -53,7 +54,8 @@ def timeout(case: Case) -> Finding | None:
             f" For its last {show_duration(pause[1] - pause[0])}, every rank had only waited."
         )
         fix = f"{_DEADLOCK} More time will not help."
-        options, explains = {}, ("stalled", *_POLLING)
+        options = {}
+        explains = ("stalled", *_POLLING)
     summary = "the job ran out of time"
     return Finding(
         summary, evidence, fix, options, severity=CRITICAL, explains=explains, span_s=pause
@@ -64,7 +66,8 @@ def stalled(case: Case) -> Finding | None:
     job = case.job
     if (pause := _longest_pause(case)) is None:
         return _deadlocked(case)
-    start_s, length_s = pause[0], pause[1] - pause[0]
+    start_s = pause[0]
+    length_s = pause[1] - pause[0]
     used_little_cpu = (job.cpu_s or 0) < 2 * _IDLE_CORES * job.recorded_s
     never_worked = used_little_cpu and length_s > 0.8 * job.recorded_s
     # A job that completed without ever working is meant to wait, and only needs fewer cores.
@@ -153,8 +156,10 @@ def _least_pause_s(case: Case) -> float:
 
 
 def unused_time(case: Case) -> Finding | None:
-    job, thresholds = case.job, case.thresholds
-    limit_s, used_s = job.time_limit_s, job.allocated_s
+    job = case.job
+    thresholds = case.thresholds
+    limit_s = job.time_limit_s
+    used_s = job.allocated_s
     if not (case.is_whole_run and limit_s):
         return None
     need = time_need(job)
@@ -177,7 +182,8 @@ def unused_time(case: Case) -> Finding | None:
 
 def _longest_pause(case: Case) -> tuple[float, float] | None:
     """The start and end of the longest time in which the whole job was idle, if it is long."""
-    job, least_s = case.job, _least_pause_s(case)
+    job = case.job
+    least_s = _least_pause_s(case)
     if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
         return None
     # This test on totals spares most jobs the reading of their samples.
@@ -212,7 +218,8 @@ def _uncovered(
         idling += more_idle
         working += more_busy
         if idling and not working:
-            since_s = t_s if since_s is None else since_s
+            if since_s is None:
+                since_s = t_s
         elif since_s is not None:
             found.append((since_s, t_s))
             since_s = None

@@ -47,9 +47,11 @@ def last_change(name: str, shapes: list[Shape], since: float) -> Change | None:
     gain = after.completed / after.runs - before.completed / before.runs
     if abs(gain) > _NOTABLE or not after.completed:
         return Change(name, before, after, changed, None, HELPED if gain > 0 else NO_HELP)
-    before, after = (s._replace(wasted_gpu_hours=0) if s.gpus == 0 else s for s in (before, after))
+    before = before._replace(wasted_gpu_hours=0) if before.gpus == 0 else before
+    after = after._replace(wasted_gpu_hours=0) if after.gpus == 0 else after
     waste = _WASTES[changed[0]]
-    old, new = getattr(before, waste), getattr(after, waste)
+    old = getattr(before, waste)
+    new = getattr(after, waste)
     is_faster = (after.elapsed_s or 0) < (1 - _NOTABLE) * (before.elapsed_s or 0)
     if old is None or new is None:
         result = UNMEASURED

@@ -75,7 +75,8 @@ def script_lines(job: Job, wishes: Wishes, written: form.Options) -> list[form.L
 
 def _present(job: Job) -> Wishes:
     """The job's present request, raised where a run came close to a limit."""
-    changes, kept = {}, {}
+    changes = {}
+    kept = {}
     per_task = job.request.cpus_per_task
     # Slurm says 1 for a job that took whole nodes, and repeating that would confine its tasks.
     if per_task and form.asked_cpus(job) >= (job.cpus or math.inf):

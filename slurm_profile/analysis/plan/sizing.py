@@ -11,13 +11,15 @@ from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
 
 # The next run's peak may be higher, and profjob itself lives in the job's memory too.
-MEMORY_HEADROOM, LEAST_SPARE_BYTES = 1.25, 64 * MIB
+MEMORY_HEADROOM = 1.25
+LEAST_SPARE_BYTES = 64 * MIB
 # Every task is a Python process for a moment, before it becomes the workload.
 STARTING_TASK_BYTES = 8 * MIB
 # Snakemake runs two copies of itself in each job, outside a wrapper in its rule.
 SNAKEMAKE_BYTES = 250 * MIB
 # A timeout loses the whole run, while spare time is never charged.
-TIME_HEADROOM, LEAST_SPARE_S = 1.5, 240
+TIME_HEADROOM = 1.5
+LEAST_SPARE_S = 240
 
 # A job whose busy cores lie between these two values has one working thread.
 SERIAL_CORES = 0.5, 1.25
@@ -61,7 +63,8 @@ def needed_shape(job: Job) -> Shape | None:
 def ran_out_of_memory(job: Job) -> bool:
     if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
         return True
-    peak, limit = job.node_peak_bytes, job.node_limit_bytes
+    peak = job.node_peak_bytes
+    limit = job.node_limit_bytes
     killed = job.exit_code == states.KILLED_EXIT_CODE or job.cut_short
     full = FULL_MEMORY_SHARES.get(job.state)
     return bool(

@@ -11,7 +11,9 @@ from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.errors import ProfjobError
 
 TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
-UNTRIED, CONTENDER, REPEAT = "untried", "contender", "repeat"
+UNTRIED = "untried"
+CONTENDER = "contender"
+REPEAT = "repeat"
 # An option is nearly as fast as the best if it takes at most this many times as long.
 _NEARLY = 1.15
 # An option is much cheaper than the best if it costs less than this share of it.
@@ -57,7 +59,8 @@ def meets(option: Option, deadline_s: float | None) -> bool:
 
 
 def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | None) -> Advice:
-    options, notes = outlook.options, evidence.notes + outlook.notes
+    options = outlook.options
+    notes = evidence.notes + outlook.notes
     if goal == ENERGY and options and not any(option.watts for option in options):
         raise ProfjobError(
             "the energy of these runs is unknown\nIt is measured for GPUs, and for a job that "
@@ -111,7 +114,8 @@ _SCORES: dict[str, _Score] = {
 
 def worth_probing(advice: Advice) -> list[Ask]:
     """The untried partitions, and the options that are only predicted and may be the best."""
-    score, ranked = _SCORES[advice.goal], advice.options
+    score = _SCORES[advice.goal]
+    ranked = advice.options
     bar = score(ranked[0], ranked[0].time.range[1]) if ranked else math.inf
     open_ = (o for o in ranked if not _is_measured(o) and score(o, o.time.range[0]) < bar)
     return [*advice.untried, *(option.ask for option in open_)][:_MOST_PROBES]

@@ -14,12 +14,14 @@ Curve = dict[float, list[float]]
 _REACH = statistics.NormalDist().inv_cdf(0.9)
 # The noise between runs that is assumed until repeats show otherwise, and how many repeats that
 # assumption counts for.
-_USUAL_NOISE, _NOISE_WEIGHT = 0.06, 2
+_USUAL_NOISE = 0.06
+_NOISE_WEIGHT = 2
 # Amdahl's law leaves out communication, which grows with size. So each doubling beyond the largest
 # measured size adds this share to the time.
 _DRAG = 0.02
 # The doubt that a doubling adds: while the work still divides, and once it no longer does.
-_DOUBT_PARALLEL, _DOUBT_SERIAL = 0.15, 0.35
+_DOUBT_PARALLEL = 0.15
+_DOUBT_SERIAL = 0.35
 # The exponent of the parallel part's gain. It is under 1, because a profile does not show cores
 # that wait for memory.
 _DIVIDING = 0.9

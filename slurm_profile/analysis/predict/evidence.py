@@ -130,7 +130,8 @@ def gather(
                 f"{counted(len(apart), 'run')} of other work. `--set {key}=NAME` chooses another."
             )
         )
-        runs, done = ([r for r in each if not are_apart(r, latest)] for each in (runs, done))
+        runs = [r for r in runs if not are_apart(r, latest)]
+        done = [r for r in done if not are_apart(r, latest)]
     alone = [run for run in done if run.parameters.get("sharing", EXCLUSIVE) == EXCLUSIVE]
     points, work = _points(alone or done, thresholds, notes)
     points = _of_one_problem(points, notes, work is not None)
@@ -183,7 +184,8 @@ def time_for(run: Job, work: float | None) -> float | None:
     """What the run would have taken for that much work. Its start-up stays the same."""
     if work is None or run.throughput is None:
         return run.elapsed_s
-    rate, amount = run.throughput.end_to_end_rate or run.rate, run.throughput.amount
+    rate = run.throughput.end_to_end_rate or run.rate
+    amount = run.throughput.amount
     if not rate:
         return None
     return work / rate + (max(run.elapsed_s - amount / rate, 0) if amount and run.elapsed_s else 0)
@@ -200,7 +202,8 @@ def _of_one_problem(points: list[Point], notes: list[str], by_rate: bool) -> lis
             continue
         places = list(grouped(points, lambda point: point[:2]).values())
         spreads = [_spread(same, key) for same in places if varying([p.run for p in same], [key])]
-        value, count = value_of(runs[-1], key), len(points)
+        value = value_of(runs[-1], key)
+        count = len(points)
         if spreads and statistics.median(spreads) > _OTHER_WORK:
             points = [point for point in points if value_of(point.run, key) == value]
             notes.append(

@@ -23,7 +23,10 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.config.partitions import Partition
 from slurm_profile.text.units import HOUR_S
 
-MEASURED, SCALED, ONE_NODE, PROBED = "measured", "scaling", "one_node", "probe"
+MEASURED = "measured"
+SCALED = "scaling"
+ONE_NODE = "one_node"
+PROBED = "probe"
 NODE_HOURS = "node-hours"
 NOTHING_KNOWN = "nothing tells how fast the workload would be there"
 # The doubt that is added to a run on several nodes, if all earlier runs had one.
@@ -156,7 +159,8 @@ def _on_partition(
     evidence: Evidence, family: Family, name: str | None, nodes: int | None, cluster: Cluster
 ) -> list[Option | str]:
     """An option for each size, or why there is none."""
-    curves, limit = family.curves, cluster.limits.get(name or "")
+    curves = family.curves
+    limit = cluster.limits.get(name or "")
     if limit and family.measure == "gpus" and not limit.gpus:
         return ["it has no GPUs"]
     sources = [name] if name in curves else sorted(curves, key=lambda each: -len(curves[each]))
@@ -225,7 +229,8 @@ def _option(
     probes = [p.run.projection for p in family.points if (p.partition, p.shape) == (name, shape)]
     if probes and all(probes):
         doubt = min(each.doubt for each in probes if each)
-        time, basis = time._replace(doubt=max(time.doubt, doubt)), (PROBED,)
+        time = time._replace(doubt=max(time.doubt, doubt))
+        basis = (PROBED,)
     ran_out_s = [
         run.allocated_s
         for run in evidence.unfinished
@@ -268,12 +273,14 @@ def _hourly(options: list[Option], cluster: Cluster) -> tuple[str, list[float | 
     """Return a unit in which all options can be priced, and what an hour of each costs."""
     held = []
     for option in options:
-        limit, shape = cluster.limits.get(option.ask.partition or ""), option.shape
+        limit = cluster.limits.get(option.ask.partition or "")
+        shape = option.shape
         whole = limit and (limit.whole_nodes or shape.cpus is None)
         threads = cluster.threads_on(option.ask.partition)
         used = min(option.ask.used_threads or threads, threads)
         cores = shape.cpus and math.ceil(shape.cpus / shape.nodes / used) * shape.nodes
-        cores = shape.cpus if threads == 1 else cores
+        if threads == 1:
+            cores = shape.cpus
         most_bytes = limit.max_mem_per_cpu_bytes if limit else None
         if cores and most_bytes and option.ask.mem_bytes:  # Slurm adds CPUs until the memory fits.
             cores = max(cores, math.ceil(option.ask.mem_bytes / most_bytes / used) * shape.nodes)

@@ -48,7 +48,8 @@ def from_rate(run: Job, first_s: float | None) -> Projection | None:
     """
     if not (run.rate and run.throughput and run.throughput.source == FROM_OUTPUT):
         return None
-    start_s, total = (first_s or 0) / 2, stated_work(run)
+    start_s = (first_s or 0) / 2
+    total = stated_work(run)
     whole_s = total and start_s + total / run.rate
     doubt = math.hypot(1.5 * _LEAST_DOUBT, start_s / whole_s if whole_s else 0)
     return Projection(run.rate, run.unit or "units", start_s, total, whole_s, doubt)
@@ -68,7 +69,8 @@ def from_marks(run: Job, until_s: float) -> Projection | None:
     start_s = next((m.t_s for m in step.marks if m.phase and _kind(m.phase) == name), until_s)
     if (count := counts.get(name, 0)) < 3 or start_s >= until_s:
         return None
-    rate, total = (count - 0.5) / (until_s - start_s), stated_work(run)
+    rate = (count - 0.5) / (until_s - start_s)
+    total = stated_work(run)
     whole_s = start_s + total / rate if total and total >= count - 1 else None
     return Projection(rate, "steps", start_s, total, whole_s, math.hypot(_LEAST_DOUBT, 0.5 / count))
 
@@ -80,7 +82,8 @@ def stated_work(run: Job) -> float | None:
 
 def projected(run: Job, projection: Projection) -> Job:
     """The probe's job, with the whole run's projected time, or if unknown only with its rate."""
-    rate, unit = projection.rate, projection.unit
+    rate = projection.rate
+    unit = projection.unit
     throughput = None if projection.whole_s else Throughput(FROM_OUTPUT, unit, rate)
     return run._replace(projection=projection, elapsed_s=projection.whole_s, throughput=throughput)
 

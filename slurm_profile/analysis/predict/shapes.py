@@ -63,7 +63,8 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
     """
     ran = {point.shape for point in family.points if point.partition == source}
     curve = family.curves[source]
-    low, high = int(min(curve)), int(max(curve))
+    low = int(min(curve))
+    high = int(max(curve))
     grows = still_gains(curve) and not family.ceiling and (family.measure != "gpus" or high > 1)
     sizes = {
         *map(int, curve),
@@ -102,7 +103,8 @@ def ask_for(family: Family, partition: str | None, shape: Shape, unfinished: lis
             not known and any(p.shape.nodes > 1 for p in family.points)
         )
         threads = max((near.shape.cpus or 1) // _tasks(near.run), 1) if known else 1
-        threads = 1 if family.ceiling and _tasks(near.run) >= family.ceiling else threads
+        if family.ceiling and _tasks(near.run) >= family.ceiling:
+            threads = 1
         tasks = max(node_cpus // threads, 1) if by_tasks else 1
         per_task = node_cpus // tasks
     mem_bytes = _node_memory(family, shape, tasks or 1, unfinished)

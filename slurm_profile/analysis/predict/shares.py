@@ -8,7 +8,8 @@ from slurm_profile.query.jobs.merge.combine import time_at
 
 def fixed_share(run: Job) -> float | None:
     """The share of a run's time that more cores would not shorten: serial parts and exchanges."""
-    profile, cores = run.profile, run.cores_needed
+    profile = run.profile
+    cores = run.cores_needed
     if not (profile and profile.shares and run.recorded_s) or cores < 2 or run.projection:
         return None
     if profile.efficiency:

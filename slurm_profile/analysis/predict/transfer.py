@@ -10,10 +10,12 @@ from slurm_profile.analysis.predict.curve import Curve, Estimate, between
 from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.calibration import THIS_COMPUTER, Calibration, Rates
 
-CALIBRATION, OTHER_WORKLOADS = "calibration", "other_workloads"
+CALIBRATION = "calibration"
+OTHER_WORKLOADS = "other_workloads"
 # The least doubt of a factor: kernels and other workloads differ from this workload, however well
 # they agree among themselves.
-_KERNEL_DOUBT, _WORKLOAD_DOUBT = 0.2, 0.2
+_KERNEL_DOUBT = 0.2
+_WORKLOAD_DOUBT = 0.2
 _ONE_WORKLOAD_DOUBT = 0.25
 # The weights of arithmetic and of memory bandwidth, if counters say which limits the program.
 _WEIGHTS: dict[object, tuple[float, float]] = {
@@ -52,12 +54,12 @@ class Bridges:
         return Factor(Estimate(math.exp(statistics.fmean(logs, weights)), doubt), tuple(estimates))
 
     def _by_kernels(self, known: Point, target: str | None, shape: Shape) -> Estimate | None:
-        old, new = (
-            self._calibration.get(name or THIS_COMPUTER) for name in (known.partition, target)
-        )
+        old = self._calibration.get(known.partition or THIS_COMPUTER)
+        new = self._calibration.get(target or THIS_COMPUTER)
         if old is None or new is None:
             return None
-        cpus, run = shape.cpus and shape.cpus / shape.nodes, known.run
+        cpus = shape.cpus and shape.cpus / shape.nodes
+        run = known.run
         bounds = [
             _ratio(*(_cpu_rate(r, kind, cpus) for r in (old, new)))
             for kind in ("flop", "mem_bytes")
@@ -116,7 +118,8 @@ def _log_ratios(old: Curve, new: Curve) -> list[float]:
 
 def _cpu_rate(rates: Rates, kind: str, cpus: float | None) -> float | None:
     """The rate of `cpus` cores, or if None of a whole node. Cores add up to the node's limit."""
-    core, node = getattr(rates, f"core_{kind}_per_s"), getattr(rates, f"node_{kind}_per_s")
+    core = getattr(rates, f"core_{kind}_per_s")
+    node = getattr(rates, f"node_{kind}_per_s")
     if not (cpus and core and node):
         return None if cpus else node
     return float(min(cpus * core, max(node * max(cpus / (rates.cpus or cpus), 1), core)))

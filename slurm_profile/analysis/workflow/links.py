@@ -197,5 +197,6 @@ def _ended_before(nodes: list[Node], time: float, within_s: float) -> Iterator[N
 
 def _share_tag(one: JobRow, other: JobRow) -> bool:
     """Whether two jobs' tags match: `s1` matches `s1_chr2`, and no tag matches any."""
-    first, second = (set(row.tag.split("_")) if row.tag else set() for row in (one, other))
+    first = set(one.tag.split("_")) if one.tag else set()
+    second = set(other.tag.split("_")) if other.tag else set()
     return first <= second or second <= first

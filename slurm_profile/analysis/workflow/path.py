@@ -8,7 +8,9 @@ from slurm_profile.analysis.workflow.links import SLACK_S, Links, Node
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
 from slurm_profile.model.job import Job
 
-QUEUE, BETWEEN, UNSPLIT = "queue", "between_jobs", "not_recorded"
+QUEUE = "queue"
+BETWEEN = "between_jobs"
+UNSPLIT = "not_recorded"
 PARTS = (QUEUE, COMPUTE, COPY, IDLE, BETWEEN, UNSPLIT)
 
 
@@ -40,7 +42,8 @@ def critical_path(nodes: list[Node], links: Links) -> list[Leg]:
         ready = max(node.ready, reached)
         # Slurm notes a met dependency a moment late. That is part of its scheduling.
         is_late = legs and node.submitted <= reached and ready - reached <= SLACK_S
-        ready = reached if is_late else ready
+        if is_late:
+            ready = reached
         begun = max(node.begun, ready)
         legs.append(Leg(node, ready - reached, begun - ready, max(until - begun, 0)))
         reached = max(until, begun)
@@ -52,7 +55,8 @@ def split_s(legs: list[Leg], elapsed_s: float, jobs: Mapping[str, Job]) -> dict[
     parts = dict.fromkeys(PARTS, 0.0)
     for leg in legs:
         parts[QUEUE] += leg.queued_s
-        job, left_s = jobs.get(leg.node.row.label), leg.running_s
+        job = jobs.get(leg.node.row.label)
+        left_s = leg.running_s
         if job and (commands := commands_of(job)).runs:
             share = leg.running_s / max(leg.node.held_s, job.recorded_s, 1e-9)
             inside = commands.split_s()

@@ -110,7 +110,8 @@ def stage_of(
     lenient = settings._replace(thresholds=settings.thresholds._replace(shortest_s=0))
     may_cut = array.is_known_whole([node.row.state for node in nodes], missing)
     wishes = array.review(judged, lenient, read, may_cut).wishes
-    wishes = _with_fewer_cores(wishes, judged) if may_cut else wishes
+    if may_cut:
+        wishes = _with_fewer_cores(wishes, judged)
     return Stage(
         name, nodes, elapsed_s, cost, in_its_form(judged[0], wishes).options, wishes, judged
     )
@@ -121,7 +122,8 @@ def busy_cores(row: JobRow) -> float | None:
 
 
 def _cost(node: Node, unit: str, settings: Settings) -> float | None:
-    row, prices = node.row, settings.prices.get(node.row.partition or "")
+    row = node.row
+    prices = settings.prices.get(node.row.partition or "")
     hourly: float | None = row.cores
     if prices and unit != CORE_HOURS:
         hourly = hourly_price(prices, row.nodes, row.cores, row.gpus, row.mem_bytes)

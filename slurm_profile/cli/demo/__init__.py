@@ -26,7 +26,8 @@ DEMO_FOLDER = "profjob-demo"
 _PRECISIONS = ("float64", "float32")
 _REPEATS = 3
 # A run is judged only if it is longer than a few seconds.
-_JUDGED_S, _RUN_S = 7, 1.5
+_JUDGED_S = 7
+_RUN_S = 1.5
 
 
 class _Fault(NamedTuple):

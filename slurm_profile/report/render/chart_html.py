@@ -21,9 +21,12 @@ from slurm_profile.text.units import show_coarse
 from slurm_profile.text.words import shortened
 
 # The box of each SVG.
-_WIDTH, _HEIGHT = 10_000, 500
+_WIDTH = 10_000
+_HEIGHT = 500
 # A point's name needs this much room, in percent of the chart.
-_NAME_WIDTH, _NAME_HEIGHT, _MOST_NAME_CHARACTERS = 30, 8, 24
+_NAME_WIDTH = 30
+_NAME_HEIGHT = 8
+_MOST_NAME_CHARACTERS = 24
 
 
 class Mark(NamedTuple):
@@ -70,8 +73,10 @@ def ticks_of(axis: Axis) -> list[tuple[float, str]]:
 def _drawn(chart: Chart, line: Line, named: list[tuple[float, float]]) -> Drawn:
     lengths = GUIDE_DASHES if line.kind == parts.GUIDE else DASHES[line.place]
     drawn = Drawn(line, " ".join(f"{2 * length:g}" for length in lengths) or "none")
-    across, down = chart.x.shares(line.x), 1 - chart.y.shares(line.y)
-    x, y = np.round(across * _WIDTH), np.round(down * _HEIGHT)
+    across = chart.x.shares(line.x)
+    down = 1 - chart.y.shares(line.y)
+    x = np.round(across * _WIDTH)
+    y = np.round(down * _HEIGHT)
     if line.kind in (parts.STEPS, parts.FILLED, parts.BAND):
         bottom = np.full_like(y, _HEIGHT)
         values = [_shown(value) for value in line.y]

@@ -31,7 +31,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Narrow enough that its text stays legible on a phone, and twice as sharp as a mail shows it.
-_SIZE_INCHES, _DPI = (4.7, 2.2), 220
+_SIZE_INCHES = (4.7, 2.2)
+_DPI = 220
 _MOST_LABEL_CHARACTERS = 36
 
 
@@ -79,7 +80,8 @@ def _draw(axes: Axes, line: Line) -> Any:
         marker = "o" if line.kind == parts.POINTS else "x"
         size = 5 if len(line.x) < 200 else 2
         return axes.plot(line.x, line.y, marker, color=colour, markersize=size, clip_on=False)[0]
-    x, y = np.repeat(line.x, 2)[1:-1], np.repeat(line.y, 2)
+    x = np.repeat(line.x, 2)[1:-1]
+    y = np.repeat(line.y, 2)
     if line.bottom is not None:
         bottom = np.repeat(line.bottom, 2)
         return axes.fill_between(x, bottom, y, color=colour, alpha=0.25, linewidth=0)

@@ -15,7 +15,8 @@ def snakemake_profile(stages: list[Stage]) -> list[str]:
     lines = ["# Save as FOLDER/config.yaml, and run: snakemake --workflow-profile FOLDER"]
     names = {"mem": "mem_mb", "mem-per-cpu": "mem_mb_per_cpu", "time": "runtime"}
     names |= {"cpus-per-task": "cpus_per_task", "ntasks": "tasks", "nodes": "nodes"}
-    threads, resources = [], []
+    threads = []
+    resources = []
     for stage, amounts in _requests(stages):
         rule = stage.name if stage.name.isidentifier() else json.dumps(stage.name)
         if "cpus-per-task" in stage.wishes.changes and "cpus-per-task" in amounts:

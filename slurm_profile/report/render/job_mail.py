@@ -51,7 +51,8 @@ def array_mail(
     tasks = sorted(
         (_for_mail(task, settings) for task in tasks), key=lambda task: natural_order(task.label)
     )
-    view, charts = array_view(label, name, tasks, size, settings), array_charts(tasks)
+    view = array_view(label, name, tasks, size, settings)
+    charts = array_charts(tasks)
     page = array_page(view, tasks)
     return Email(
         view.subject,
@@ -74,7 +75,8 @@ def _for_mail(job: Job, settings: Settings) -> Job:
 
 def with_own_last_lines(mail: Email, job: Job, settings: Settings) -> Email:
     """Add the end of a failed job's output, if the settings ask for it and the job is our own."""
-    count, failure = settings.mail.output_lines, failure_of(job)
+    count = settings.mail.output_lines
+    failure = failure_of(job)
     if not (count and failure and job.user == own_name()):
         return mail
     return mail._replace(last_lines=read_last_lines(failure.files, count))

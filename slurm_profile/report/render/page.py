@@ -73,7 +73,8 @@ def array_page(view: ArrayView, tasks: list[Job], portal: Portal | None = None) 
 def _over_time(
     job: Job, verdict: Verdict, charts: list[Chart], unknowns: Unknowns
 ) -> dict[str, object]:
-    profile, full = job.profile, full_profile_of(job)
+    profile = job.profile
+    full = full_profile_of(job)
     if profile and profile.shares:
         kinds = kinds_chart(full.spans, time_use.shown_kinds(profile), job.span_s or 0)
         charts = charts + kinds

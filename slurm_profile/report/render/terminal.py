@@ -98,7 +98,8 @@ def live_screen(job: Job, settings: Settings) -> RenderableType:
     if not job.recordings:
         return job_screen(job, settings)
     series = series_of(job)
-    cores, memory = (series.total(line).tolist() for line in ("cpu_cores", "mem_bytes"))
+    cores = series.total("cpu_cores").tolist()
+    memory = series.total("mem_bytes").tolist()
     age_s = max(time.time() - max(r.heard_time for r in job.recordings), 0)
     curves = Table.grid(padding=(0, 2))
     curves.add_row("CPU", _spark(cores, job.cores), f"now {show_number(_last(cores))} cores")

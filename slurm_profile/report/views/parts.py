@@ -26,7 +26,8 @@ def named(kind: str, key: str | None, text: str | None = None) -> str:
     if not key or key == UNKNOWN:
         return text or UNKNOWN
     name = Name(key if text is None else text)
-    name.kind, name.key = kind, key
+    name.kind = kind
+    name.key = key
     return name
 
 
@@ -91,7 +92,10 @@ class Table(NamedTuple):
     remark: str = ""
 
 
-GOOD, MIXED, BAD, OPEN = "good", "mixed", "bad", "open"
+GOOD = "good"
+MIXED = "mixed"
+BAD = "bad"
+OPEN = "open"
 
 
 class Answers(NamedTuple):

@@ -35,7 +35,9 @@ from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import counted, listed
 from slurm_profile.version import __version__
 
-OK, WARNING, BROKEN = "ok", "warning", "broken"
+OK = "ok"
+WARNING = "warning"
+BROKEN = "broken"
 _LEAST_FREE_BYTES = 64 * MIB
 _CRON_FILE = "/etc/cron.d/profjob"
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
@@ -97,7 +99,8 @@ def what_is_measured(settings: Settings) -> Iterator[Link]:
 
 
 def _settings(host: _Host) -> _Found:
-    file, site = host.paths.settings, host.settings.site
+    file = host.paths.settings
+    site = host.settings.site
     yield from ((WARNING, text, "Correct or remove it.") for text in host.settings.warnings)
     yield from _only_root_writes(file)
     if not os.stat(file).st_mode & 0o004 or closed_folder(file):
@@ -221,7 +224,8 @@ def _spool(host: _Host) -> _Found:
 
 def _store(host: _Host) -> _Found:
     site = host.settings.site
-    store, group = site.store or "", site.admin_group
+    store = site.store or ""
+    group = site.admin_group
     if looks_unmounted(store):
         yield BROKEN, unmounted_problem(store), unmounted_fix(host.paths)
         return
@@ -261,7 +265,8 @@ def _agent(host: _Host) -> _Found:
     for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):
         if agent := daemons.running(host.settings.site, daemons.AGENT):
             break
-    errors, hook = _last_line(f"{folder}/agent.errors"), host.paths.program("agent")
+    errors = _last_line(f"{folder}/agent.errors")
+    hook = host.paths.program("agent")
     if not agent and errors:
         status = BROKEN if has_jobs else WARNING
         yield status, f"it does not run: {errors}", f"To see why, run: {hook} --stay"
@@ -298,7 +303,8 @@ def _sampling(host: _Host) -> _Found:
 
 
 def _mailer(host: _Host) -> _Found:
-    site, folder = host.settings.site, os.path.join(host.settings.site.spool, "mail")
+    site = host.settings.site
+    folder = os.path.join(host.settings.site.spool, "mail")
     name = host.conf.slurm_user if host.conf else "root"
     try:
         user = pwd.getpwnam(name)

@@ -18,7 +18,8 @@ from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import show_duration
 from slurm_profile.version import __version__
 
-_BUSY_S, _PUBLISHING_S = 2, 20
+_BUSY_S = 2
+_PUBLISHING_S = 20
 # The job stops at a limit of CPU time, so its use is known however crowded the node is.
 _SCRIPT = f"sh -c 'ulimit -t {_BUSY_S}; while :; do :; done' 2>/dev/null; true"
 

@@ -17,7 +17,8 @@ from slurm_profile.settings.loading import Site
 from slurm_profile.site.install.paths import Paths
 from slurm_profile.system.retrying import attempts
 
-AGENT, MAILER = "agent", "mailer"
+AGENT = "agent"
+MAILER = "mailer"
 # How long to wait for a daemon to end. The mailer first finishes the mail that it is making.
 _ENDING_S = 120
 

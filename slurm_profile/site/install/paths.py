@@ -35,11 +35,14 @@ class Paths(NamedTuple):
 
 
 def paths_under(prefix: str | None) -> Paths:
-    unit, store, spool = f"/etc/systemd/system/{UNIT_NAME}", "/var/lib/profjob", Site().spool
+    unit = f"/etc/systemd/system/{UNIT_NAME}"
+    store = "/var/lib/profjob"
+    spool = Site().spool
     root = os.path.abspath(prefix).rstrip("/") if prefix else ""
     if not root:
         return Paths(None, SITE_FILE, "/usr/local/libexec/profjob", unit, store, spool)
-    spool = spool if is_shared(root) else root + spool
+    if not is_shared(root):
+        spool = root + spool
     return Paths(
         root, root + SITE_FILE, f"{root}/libexec/profjob", root + unit, root + store, spool
     )

@@ -39,7 +39,8 @@ def _mail_of_kind(notice: Notice, settings: Settings) -> Email | None:
         is_linked = notice.label and notice.event == BEGAN
         link = portal_link(settings, "jobs", notice.label) if is_linked else None
         return bare_mail(notice)._replace(link=link)
-    root, age_s = settings.site.store or "", time.time() - notice.time
+    root = settings.site.store or ""
+    age_s = time.time() - notice.time
     if _cancelled_waiting(notice) and not notice.whole_array:
         return bare_mail(notice)
     if notice.whole_array:

@@ -33,7 +33,10 @@ VARIABLES = (
 )
 ENDING = ".notice"
 
-BEGAN, ENDED, FAILED, REQUEUED = "Began", "Ended", "Failed", "Requeued"
+BEGAN = "Began"
+ENDED = "Ended"
+FAILED = "Failed"
+REQUEUED = "Requeued"
 TIME_LIMIT = "Reached time limit"
 # Slurm's subject. The name is the user's text, so all else is taken from before or after it.
 _SUBJECT = re.compile(

@@ -42,7 +42,8 @@ log = logging.getLogger("slurm_profile.mailer")
 class Mailer:
     def __init__(self, settings_file: str, folder: str) -> None:
         self.stopping = False
-        self._file, self._folder = settings_file, folder
+        self._file = settings_file
+        self._folder = folder
         self._settings = load_site_settings(settings_file)
         self._due_s: dict[str, float] = {}
         self._hung_s: dict[Identity | None, float] = {}
@@ -69,7 +70,8 @@ class Mailer:
             if due_time is not None and due_time <= time.time():
                 self._reload()
                 self._outbox().flush()
-            busy_s = time.monotonic() if self.has_work() else busy_s
+            if self.has_work():
+                busy_s = time.monotonic()
             time.sleep(_POLL_S)
 
     def _notices(self) -> list[str]:

@@ -56,7 +56,8 @@ class _Use(NamedTuple):
 
 def metrics_text(site: Site) -> bytes:
     require_mounted(site.store or "")
-    store, jobs = RunningStore(site), running_jobs()
+    store = RunningStore(site)
+    jobs = running_jobs()
     families = [
         _single("slurm_up", "Whether squeue answered", jobs is not None),
         _single("written_timestamp_seconds", "When these were written", time.time()),

@@ -75,9 +75,11 @@ def _exempt(exempt: Exempt) -> str:
 
 
 def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterator[_Letter]:
-    now, last = Choice(week.since), Choice(week.since - WEEK_S, week.since)
+    now = Choice(week.since)
+    last = Choice(week.since - WEEK_S, week.since)
     advice = workloads.advice_by(tables, now, "user", _MOST_ADVICE)
-    latest, before = workloads.latest_findings(tables, now), uses_by(tables, last, "user")
+    latest = workloads.latest_findings(tables, now)
+    before = uses_by(tables, last, "user")
     named = grouped(uses_by(tables, now, "user", "workload").items(), lambda pair: pair[0][0])
     shapes = workloads.shapes_by_workload(tables, Choice(week.until - _MEMORY_S))
     for (user,), use in uses_by(tables, now, "user").items():
@@ -108,7 +110,8 @@ def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterato
 def _to_coordinators(tables: Tables, week: Week, policy: Policy) -> Iterator[_Letter]:
     if not (leaders := coordinators()):
         return
-    now, last = Choice(week.since), Choice(week.since - WEEK_S, week.since)
+    now = Choice(week.since)
+    last = Choice(week.since - WEEK_S, week.since)
     members = grouped(uses_by(tables, now, "account", "user").items(), lambda pair: pair[0][0])
     before = uses_by(tables, last, "account")
     advice = workloads.advice_by(tables, now, "account", _MOST_ADVICE)

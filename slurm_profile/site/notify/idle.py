@@ -18,7 +18,8 @@ from slurm_profile.text.units import HOUR_S
 
 # A job that has been at work again for the last minutes is left alone.
 _LATELY_S = 120
-WARNING, CANCELLATION = "warning", "cancellation"
+WARNING = "warning"
+CANCELLATION = "cancellation"
 
 
 class _Idle(NamedTuple):
@@ -123,7 +124,8 @@ def _is_to_cancel(store: RunningStore, job: RunningJob, idle: _Idle, earlier: li
     if rule.cancel_after_minutes is None:
         return False
     for warning in earlier:
-        told, promised_s = warning["time"], warning.get("cancel_after_s")
+        told = warning["time"]
+        promised_s = warning.get("cancel_after_s")
         if not (promised_s and warning["rule"] == rule.name and warning.get("delivered")):
             continue
         due = told + max(promised_s, 60 * rule.cancel_after_minutes)

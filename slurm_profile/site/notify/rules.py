@@ -7,7 +7,8 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.config.capacity import read_capacity
 
-CPUS, GPUS = "cpus", "gpus"
+CPUS = "cpus"
+GPUS = "gpus"
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "idle_gpus": {"idle": GPUS, "below": 0.02, "minutes": 60},
     "idle_cpus": {"idle": CPUS, "below": 0.05, "minutes": 120},

@@ -15,7 +15,8 @@ from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.system.programs import Done, run_bounded
 
 # A busy controller must not hang a command that can do without it.
-TIMEOUT_S, PERIOD_TIMEOUT_S = 5, 60
+TIMEOUT_S = 5
+PERIOD_TIMEOUT_S = 60
 IDS_PER_CALL = 2000
 _NOTHING_KNOWN = ("Invalid job id", "storage is disabled")
 
@@ -46,7 +47,8 @@ def ask_period(
     steps: bool = True,
 ) -> list[AccountedJob] | None:
     """What accounting has between two times, of one user's jobs or of everyone's."""
-    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (since, until))
+    start = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since))
+    end = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(until))
     choice = [f"--user={user}" if user else "-a", "-S", start, "-E", end]
     return _accounted(choice if steps else [*choice, "--allocations"], timeout_s)
 

@@ -4,7 +4,9 @@ import functools
 import re
 from typing import NamedTuple
 
-AFTER_START, SAME_TASK, SINGLETON = "after", "aftercorr", "singleton"
+AFTER_START = "after"
+SAME_TASK = "aftercorr"
+SINGLETON = "singleton"
 
 
 class Dependency(NamedTuple):

@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-SNAKEMAKE, NEXTFLOW = "snakemake", "nextflow"
+SNAKEMAKE = "snakemake"
+NEXTFLOW = "nextflow"
 RULE_PREFIX = "rule_"
 
 
@@ -17,7 +18,8 @@ class Stage(NamedTuple):
 
 
 def stage_of(job_name: str | None, comment: str | None, workdir: str | None) -> Stage | None:
-    name, comment = job_name or "", comment or ""
+    name = job_name or ""
+    comment = comment or ""
     if name.startswith("nf-") and (task := re.fullmatch(r"nf-(.+?)(?:[_ ]\((.*)\))?", name)):
         folder = re.fullmatch(r"(.*)/[0-9a-f]{2}/[0-9a-f]{20,}/?", workdir or "")
         if folder or task[2] or not workdir:

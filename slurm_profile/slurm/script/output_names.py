@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 _FIELD = re.compile(r"%(\d*)(.?)")
 # What Slurm puts for `%a` outside an array.
-_NO_TASK, _MOST_DIGITS = "4294967294", 10
+_NO_TASK = "4294967294"
+_MOST_DIGITS = 10
 
 
 def output_name(pattern: str, workdir: str, job_id: str, label: str, **named: str) -> str | None:

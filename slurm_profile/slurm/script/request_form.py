@@ -74,7 +74,8 @@ def _memory(
     """The option by which the job asked for memory. Empty if it may have had the site's default."""
     if per_gpu := parse_slurm_memory(_gpu_part(asked.get("mem-per-tres", "")) or ""):
         return {"mem-per-gpu": slurm_memory(per_gpu)}
-    size, nodes = parse_slurm_memory(asked.get("MinMemory", "")) or 0, request.nodes or 1
+    size = parse_slurm_memory(asked.get("MinMemory", "")) or 0
+    nodes = request.nodes or 1
     if size and ("SLURM_MEM_PER_CPU" in env or 1.5 * size * nodes < (request.mem_bytes or 0)):
         # Tasks may be laid out otherwise next time, so several nodes keep memory by the CPU.
         default = size == rules.default_mem_per_cpu_bytes and nodes == 1
@@ -85,7 +86,8 @@ def _memory(
 
 def _has_least_cpus(asked: Mapping[str, str], request: Request) -> bool:
     """Whether the job gave `--mincpus`: more CPUs on a node than its tasks and memory need."""
-    nodes, threads = request.nodes or 1, request.threads_per_core or 1
+    nodes = request.nodes or 1
+    threads = request.threads_per_core or 1
     by_tasks = math.ceil((request.tasks or 1) / nodes) * (request.cpus_per_task or 1)
     by_memory = (request.mem_bytes or 0) / nodes / (request.max_mem_per_cpu_bytes or math.inf)
     least = parse_count(asked.get("MinCpus")) or 0
@@ -107,7 +109,8 @@ def _is_exclusive(
         return False
     if "SLURM_JOB_EXCLUSIVE" in env:
         return env["SLURM_JOB_EXCLUSIVE"] in ("NODE", "TOPO")
-    nodes, threads = request.nodes or 1, request.threads_per_core or 1
+    nodes = request.nodes or 1
+    threads = request.threads_per_core or 1
     held = (request.cpus or 0) / nodes
     each = (request.cpus_per_task or 1) * request.spare_threads
     wanted = math.ceil(math.ceil((request.tasks or 1) / nodes) * each / threads) * threads

@@ -85,7 +85,8 @@ def _seen(journal: Journal, trial: Trial) -> Seen | None:
 
 def _projection(spec: Spec, seen: Seen, run: Job) -> Projection | None:
     late_s = run.start_time - seen.start_time  # srun took so long to start it.
-    late_s = late_s if 0 < late_s < (spec.probe_s or 0) else 0
+    if not 0 < late_s < (spec.probe_s or 0):
+        late_s = 0
     found = None
     if spec.pattern:
         points = [(t_s - late_s, done) for t_s, done in seen.points]

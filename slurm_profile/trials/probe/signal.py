@@ -14,9 +14,12 @@ from slurm_profile.settings.progress import Pattern
 from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import either, printable
 
-RATE, MARKS, OWN = "rate", "marks", "--progress"
+RATE = "rate"
+MARKS = "marks"
+OWN = "--progress"
 _MARKING = re.compile(r"profjob\s+mark\b|(?s:slurm_profile.*\b(?:mark|phase)\()")
-_MOST_BYTES, _MOST_FILES = 1 << 20, 12
+_MOST_BYTES = 1 << 20
+_MOST_FILES = 12
 _PLAIN_KEYS = ("unit", "option", "advice", "relative")
 
 

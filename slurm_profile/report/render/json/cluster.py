@@ -8,7 +8,9 @@ from slurm_profile.model.totals import Use
 
 
 def cluster_summary(review: ClusterReview, currency: str, notes: Sequence[str]) -> dict[str, Any]:
-    totals, earlier, offered = review.totals, review.earlier, review.offered_by_partition
+    totals = review.totals
+    earlier = review.earlier
+    offered = review.offered_by_partition
     nodes = review.nodes or NodeChecks()
     energy_j = sum(part.energy_j for part in totals.energy) or None
     lists: dict[str, Sequence[Any]] = {

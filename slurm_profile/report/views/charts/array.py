@@ -29,7 +29,8 @@ def array_charts(tasks: list[Job]) -> list[Chart]:
             same = [pair for pair in known if (pair[0].state == states.COMPLETED) == completed]
             runs = (same[first : first + size] for first in range(0, len(same), size))
             if shown := [max(run, key=lambda pair: pair[1]) for run in runs]:
-                x, y = [_index(task) for task, _ in shown], [value / unit for _, value in shown]
+                x = [_index(task) for task, _ in shown]
+                y = [value / unit for _, value in shown]
                 notes = [f"{task.label}: {show(value)}" for task, value in shown]
                 lines.append(Line(label, kind, x, y, place, notes=notes))
         last = max(_index(task) for task, _ in known)

@@ -31,7 +31,8 @@ class Axis(NamedTuple):
     def shares(self, values: Values | Sequence[float]) -> Values:
         """Each value's position along the axis, from 0 to 1."""
         every = np.array([self.low, self.high, *values], dtype=float)
-        every = np.log(every) if self.is_log else every
+        if self.is_log:
+            every = np.log(every)
         found: Values = (every[2:] - every[0]) / (every[1] - every[0])
         return found
 
@@ -71,7 +72,8 @@ def size_axis(title: str, sizes: Sequence[float]) -> Axis:
     """An axis of sizes, with ticks only at some of the sizes that were tried."""
     room = (sizes[-1] - sizes[0]) / 20 or 1
     axis = Axis(title, sizes[0] - room, sizes[-1] + room, [])
-    axis = log_axis(title, sizes[0], sizes[-1]) if sizes[0] > 0 else axis
+    if sizes[0] > 0:
+        axis = log_axis(title, sizes[0], sizes[-1])
     return axis._replace(ticks=[(size, show_size(size)) for size in _some(sizes)])
 
 

@@ -49,7 +49,8 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
         return []
     span_s = max(series.edges_s[-1] for _, series in measured)
     top_bytes = max(group.typical.mem_peak_bytes or 0 for group, _ in measured)
-    gpu, cpu = Plot(span_s, 0.01, "% busy"), Plot(span_s, 1, "cores")
+    gpu = Plot(span_s, 0.01, "% busy")
+    cpu = Plot(span_s, 1, "cores")
     memory = Plot(span_s, *byte_unit(max(top_bytes, MIB)))
     for place, (group, series) in enumerate(measured):
         name = _run_label(comparison, group)
@@ -65,7 +66,8 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
 
 
 def _axis(title: str, values: list[float]) -> Axis:
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     return log_axis(title, low, high) if high > _WIDE_RANGE * low > 0 else linear_axis(title, high)
 
 

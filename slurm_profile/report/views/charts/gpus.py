@@ -14,7 +14,8 @@ def gpu_charts(job: Job) -> list[Chart]:
     if not job.gpu_uses:
         return []
     series = gpu_series_of(job)
-    lines, edges_s = series.lines, series.edges_s
+    lines = series.lines
+    edges_s = series.edges_s
     single = len(job.gpu_uses) == 1
     crowded = not all(gpu.alone for gpu in job.gpu_uses)
 

@@ -17,8 +17,14 @@ MOST_LINES = 4
 _MOST_ROWS = 128
 # The kinds of line. Steps, filled steps and bands hold a value from each `x` to the next. A guide
 # is a reference for the data, such as a limit.
-STEPS, FILLED, BAND, GUIDE = "steps", "filled", "band", "guide"
-JOINED, POINTS, RINGS, CROSSES = "joined", "points", "rings", "crosses"
+STEPS = "steps"
+FILLED = "filled"
+BAND = "band"
+GUIDE = "guide"
+JOINED = "joined"
+POINTS = "points"
+RINGS = "rings"
+CROSSES = "crosses"
 
 
 class Line(NamedTuple):
@@ -83,7 +89,8 @@ class Plot:
         rows = np.sort(rows, axis=0)  # This puts the unknown values last.
         last = (~np.isnan(rows)).sum(axis=0) - 1
         columns = np.arange(rows.shape[1])
-        bottom, top = rows[0] / self._unit, rows[last, columns] / self._unit
+        bottom = rows[0] / self._unit
+        top = rows[last, columns] / self._unit
         self._lines.append(Line(f"Lowest to highest {noun}", BAND, edges_s, top, 0, bottom))
         median = (rows[last // 2, columns] + rows[(last + 1) // 2, columns]) / 2
         self.line(edges_s, median, "Median", 0)

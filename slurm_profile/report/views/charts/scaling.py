@@ -24,7 +24,8 @@ def crossover_chart(found: Crossover) -> Chart:
     key = printable(found.key)[:40]
     lines = []
     for place, (name, race) in enumerate(races.items()):
-        x, y = list(race.speedups), list(race.speedups.values())
+        x = list(race.speedups)
+        y = list(race.speedups.values())
         notes = [f"{key} {show_size(at)}: {show_factor(n)}" for at, n in race.speedups.items()]
         lines.append(Line(name, JOINED, x, y, place, notes=notes))
     values = [0.5, 2, *(value for line in lines for value in line.y)]
@@ -40,7 +41,8 @@ def _chart(alike: list[Scaling], figure: str) -> Chart:
     show = show_factor if figure == "speedup" else show_percent
     lines = []
     for place, series in enumerate(shown):
-        x, y = ([getattr(point, name) for point in series.points] for name in ("size", figure))
+        x = [point.size for point in series.points]
+        y = [getattr(point, figure) for point in series.points]
         notes = [f"{counted(size, noun)}: {show(value)}" for size, value in zip(x, y, strict=True)]
         lines.append(Line(label(series) or "Measured", JOINED, x, y, place, notes=notes))
     sizes = sorted({size for line in lines for size in line.x})

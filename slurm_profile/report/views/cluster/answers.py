@@ -34,7 +34,8 @@ def answers_of(review: ClusterReview, currency: str) -> Answers | None:
         f"{word} {show_percent(share)} of the core-hours went to jobs that completed or still run."
     )
     if review.choice.states:
-        tone, outcome = OPEN, "These jobs were chosen by how they ended."
+        tone = OPEN
+        outcome = "These jobs were chosen by how they ended."
     paragraphs = held_sentences(review, currency), trouble_sentences(review)
     well = [" ".join(sentences) for sentences in paragraphs if sentences]
     waste = waste_sentences(review, currency)
@@ -44,8 +45,10 @@ def answers_of(review: ClusterReview, currency: str) -> Answers | None:
 
 def _split(review: ClusterReview) -> Split:
     total = review.total
-    measured, wasted = total.measured_core_hours or 0, total.wasted_core_hours or 0
-    mpi, held = total.mpi_core_hours or 0, total.core_hours or 1
+    measured = total.measured_core_hours or 0
+    wasted = total.wasted_core_hours or 0
+    mpi = total.mpi_core_hours or 0
+    held = total.core_hours or 1
     hours = [("at work", measured - wasted, 0), ("idle", wasted - mpi, 1), ("in MPI", mpi, 4)]
     slowed = total.slowed_core_hours or 0
     hours += [("slowed by other jobs", slowed, 3), ("not measured", held - measured - slowed, 5)]

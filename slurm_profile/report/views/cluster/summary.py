@@ -23,7 +23,8 @@ _UNFINISHED = {
 
 
 def verdict_of(review: ClusterReview, gaps: Gaps, currency: str) -> Verdict:
-    total, period = review.total, show_span(review.since, review.until)
+    total = review.total
+    period = show_span(review.since, review.until)
     about = []
     if total.jobs:
         about = [counted(total.jobs, "job"), counted(len(review.totals.users), "user"), period]
@@ -85,7 +86,9 @@ def held_words(use: Use, currency: str) -> str:
 
 
 def held_sentences(review: ClusterReview, currency: str) -> list[str]:
-    total, offered, earlier = review.total, review.offered, review.earlier
+    total = review.total
+    offered = review.offered
+    earlier = review.earlier
     if not total.core_hours:
         return []
     sentences = [f"Jobs held {held_words(total, currency)}."]
@@ -96,7 +99,8 @@ def held_sentences(review: ClusterReview, currency: str) -> list[str]:
     if earlier and earlier.total.core_hours:
         change = total.core_hours / earlier.total.core_hours / earlier.stretch - 1
         how = f"{abs(change):.0%} {'more' if change > 0 else 'fewer'} core-hours than"
-        how = how if abs(change) >= 0.005 else "as many core-hours as"
+        if not abs(change) >= 0.005:
+            how = "as many core-hours as"
         who = "They" if earlier.stretch == 1 else "For each day, they"
         sentences.append(f"{who} held {how} in the period before.")
     return sentences

@@ -39,7 +39,8 @@ _Show = Callable[[float | None], str]
 
 def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     """The review's tables that have something to say. A long one shows its first `most` rows."""
-    totals, cells = review.totals, use_columns(review.total, currency)
+    totals = review.totals
+    cells = use_columns(review.total, currency)
     cells["Held"] = _of_capacity(review)
     cells["Of those, in MPI"] = (
         _cell("mpi_core_hours", _hours(review.total).cell) if has_mpi(review) else None
@@ -203,7 +204,8 @@ def _wasting_now(review: ClusterReview, most: int) -> Table:
         remark = ""
     elif not jobs:
         remark = "No running job leaves half a core or half a GPU idle."
-        remark = remark if review.running else "No recorded job is running."
+        if not review.running:
+            remark = "No recorded job is running."
     return table_of("Wasting most right now", jobs[:most], columns, remark)
 
 

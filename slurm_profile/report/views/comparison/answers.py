@@ -11,14 +11,16 @@ from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted, either
 
 _OUTCOMES = {GOOD: "Yes:", MIXED: "Partly:", BAD: "No:"}
-_MOST_ANSWERS, _MOST_GROUPS = 3, 4
+_MOST_ANSWERS = 3
+_MOST_GROUPS = 4
 
 # A command of which a part was masked, cut or escaped, or that names a trial's own folder.
 _NOT_AS_TYPED = re.compile(r"\*\*\*|…|\\x[0-9a-f]{2}|/\d+\.tree/")
 
 
 def answers_of(comparison: Comparison, verdict: Verdict) -> Answers:
-    groups, lead = comparison.groups, comparison.fastest
+    groups = comparison.groups
+    lead = comparison.fastest
     done = sum(len(group.runs) for group in groups)
     count = done + sum(len(group.left_out) for group in groups)
     if done == count:
@@ -75,7 +77,8 @@ def _change(comparison: Comparison) -> tuple[str, list[str]]:
 
 def _settings(comparison: Comparison, run: Job) -> list[str]:
     """What sets that run apart, as lines of a job script: its request, or else its command."""
-    keys, request = set(comparison.keys), run.request
+    keys = set(comparison.keys)
+    request = run.request
     options: dict[str, object] = {"partition": run.partition} if "partition" in keys else {}
     if keys & {"nodes", "cpus", "gpus"} or options:
         options |= {"nodes": run.nodes, "ntasks": request.tasks}

@@ -26,8 +26,10 @@ def tables(comparison: Comparison) -> list[Table]:
 
 
 def _table(series: Scaling, comparison: Comparison) -> Table:
-    noun, best = NOUNS[series.resource], series.largest_efficient
-    per, scale = comparison.per_unit, cost_scale(comparison)
+    noun = NOUNS[series.resource]
+    best = series.largest_efficient
+    per = comparison.per_unit
+    scale = cost_scale(comparison)
     columns: Columns[ScalingPoint] = {
         f"{noun[0].upper()}{noun[1:]}s": lambda point: f"{point.size:,}",
         "Runs": lambda point: f"{point.runs:,}",

@@ -29,7 +29,8 @@ from slurm_profile.text.words import counted, listed, printable
 
 # Compute alone and end to end are told apart when their speed-ups differ by more than this.
 _NOTABLE = 0.02
-_MOST_SHARED_GROUPS, _MOST_EXPLAINED = 4, 2
+_MOST_SHARED_GROUPS = 4
+_MOST_EXPLAINED = 2
 _PLAIN_KEYS = ("partition", "name", "gpu_model", "device", "sharing")
 
 
@@ -146,7 +147,8 @@ def evidence(comparison: Comparison) -> list[str]:
 
 
 def _speed(comparison: Comparison, lead: Lead) -> list[str]:
-    best, other = lead.best, lead.next_best
+    best = lead.best
+    other = lead.next_best
     pair = best, other
     verb = "takes"
     shown = [show_duration(group.elapsed_s) for group in pair]
@@ -168,7 +170,8 @@ def _speed(comparison: Comparison, lead: Lead) -> list[str]:
 def _shares(comparison: Comparison) -> list[str]:
     sentences = []
     for group in [g for g in comparison.groups if g.process_rates and g.on_gpu]:
-        rates, total = group.process_rates, show_rate(group.typical.rate, comparison.unit)
+        rates = group.process_rates
+        total = show_rate(group.typical.rate, comparison.unit)
         parts = [show_number(rate * rate_unit(group.typical.rate)[0]) for rate in rates]
         sentences.append(
             f"With {label(comparison, group)}, {len(rates)} processes did "
@@ -207,6 +210,7 @@ def _at(key: str, size: float) -> str:
 
 
 def _sentence(comparison: Comparison, lead: Lead, verb: str, shown: list[str], gain: str) -> str:
-    best, other = (label(comparison, group) for group in (lead.best, lead.next_best))
+    best = label(comparison, lead.best)
+    other = label(comparison, lead.next_best)
     result = "the difference is within the noise" if lead.confidence == WITHIN_NOISE else gain
     return f"{best} {verb} {shown[0]}, against {shown[1]} for {other}: {result}."

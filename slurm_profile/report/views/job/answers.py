@@ -17,7 +17,8 @@ from slurm_profile.text.words import as_code, listed
 
 _MENDED_IN_THE_SCRIPT = ("small_files", "home_io", "stacked_threads", "remote_memory", "gpu_far")
 _WHERE_TO_LOOK = " The end of its output should say why."
-_NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
+_NOTABLE_SHARE = 0.03
+_HOT_SHARE = 0.1
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 # Of the code in a fix, only these are whole, harmless, and meant to be pasted as they stand.
 _SETTING = re.compile(r"`(export (?:OMP_|\w+_NUM_THREADS=)[^`]+)`")
@@ -35,7 +36,8 @@ def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
         time.append(f"It used {show_duration(job.cpu_s)} of CPU time.")
     if (job.queue_wait_s or 0) >= 1:
         time.append(f"Before it began, it waited {show_duration(job.queue_wait_s)} in the queue.")
-    time = time if time or splits else ["That was not measured."]
+    if not (time or splits):
+        time = ["That was not measured."]
     tone, outcome = _outcome(job, verdict)
     return Answers(tone, outcome, well, splits, time, *_change(job, verdict))
 

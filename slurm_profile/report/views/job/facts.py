@@ -137,7 +137,8 @@ def counter_facts(job: Job, scope: str) -> Facts:
     rows: dict[str, list[str]] = {}
     charts = [metric.chart for metric in UNLABELLED.metrics.values()]
     for metric, value in zip(UNLABELLED.metrics.values(), use, strict=True):
-        title, text = metric.title, shown(metric, value)
+        title = metric.title
+        text = shown(metric, value)
         if metric.chart and charts.count(metric.chart) > 1:
             title, _, part = title.partition(", ")
             if value is not None:

@@ -36,7 +36,8 @@ def gpu_label(gpu: JobGpu) -> str:
 
 
 def gpu_row(gpu: JobGpu) -> list[str]:
-    use, own = gpu.use, gpu.use.own_utilization
+    use = gpu.use
+    own = gpu.use.own_utilization
     unsplit = "can't be split" if use.other_processes or use.job_processes else UNKNOWN
     neighbours = ", with another job" if use.other_processes else ""
     return [
@@ -52,7 +53,8 @@ def gpu_row(gpu: JobGpu) -> list[str]:
 
 def gpu_facts(gpu: JobGpu) -> Facts:
     """Every metric of the whole card, and what the card is."""
-    card, use = gpu.gpu, gpu.use
+    card = gpu.gpu
+    use = gpu.use
     limits = {"mem_bytes": card.mem_bytes, "power_w": card.power_limit_w}
     limits["sm_clock_hz"] = card.max_sm_clock_hz
     facts = []

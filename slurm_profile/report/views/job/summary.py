@@ -44,7 +44,8 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         remarks.append("These lines keep its size: a size above needs a change to the command too.")
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
-    failure, unknowns = failure_of(job), unknowns_of(job)
+    failure = failure_of(job)
+    unknowns = unknowns_of(job)
     paragraphs = [
         " ".join(failure_sentences(job, failure) if failure else [passed_over_sentence(job)])
     ]
@@ -170,7 +171,8 @@ def _gpu_busy(job: Job) -> str:
 
 
 def gauges(job: Job) -> list[Gauge]:
-    cpus, efficiency = job.cpus, job.cpu_efficiency
+    cpus = job.cpus
+    efficiency = job.cpu_efficiency
     busy = None if efficiency is None or not cpus else round(efficiency * cpus, 2)
     held = None
     if job.cores:
@@ -179,7 +181,9 @@ def gauges(job: Job) -> list[Gauge]:
         held = counted(cpus, "CPU")
     if busy and job.cores and job.threads_per_core > 1:
         busy = min(busy, job.cores)
-    peak, memory, limit_s = job.mem_peak_bytes, job.mem_requested_bytes, job.time_limit_s
+    peak = job.mem_peak_bytes
+    memory = job.mem_requested_bytes
+    limit_s = job.time_limit_s
     held_s = job.held_s
     return [
         *(_gpu_gauges(job) if job.gpus else []),
@@ -200,9 +204,11 @@ def gauges(job: Job) -> list[Gauge]:
 
 
 def _gpu_gauges(job: Job) -> list[Gauge]:
-    busy, peak = job.gpu_utilization, job.gpu_mem_peak_bytes
+    busy = job.gpu_utilization
+    peak = job.gpu_mem_peak_bytes
     size = sum_of_all(gpu.gpu.mem_bytes for gpu in job.gpu_uses)
-    size = size if len(job.gpu_uses) == job.gpus else None
+    if len(job.gpu_uses) != job.gpus:
+        size = None
     used = show_number(busy and round(busy * (job.gpus or 0), 2))
     return [
         Gauge("GPU", used, counted(job.gpus or 0, "GPU"), busy),

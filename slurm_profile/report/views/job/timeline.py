@@ -15,7 +15,8 @@ from slurm_profile.report.views.job.commands import command_bars
 from slurm_profile.report.views.job.phases import phase_bars
 from slurm_profile.report.views.parts import Bar
 
-_MOST_ROWS, _MOST_BEHIND = 6, 30
+_MOST_ROWS = 6
+_MOST_BEHIND = 30
 # The charts that show a finding best, by a part of its id. The CPU's shows the others.
 _CHARTS = {
     "gpu_imbalance": ("gpu-map", "gpu"),

@@ -107,7 +107,8 @@ def _wasted(use: Use) -> str:
 
 
 def _finding(advice: Advice, user: str | None = None) -> Finding:
-    found, whose = advice.finding, f" of {user}" if user else ""
+    found = advice.finding
+    whose = f" of {user}" if user else ""
     others = f", and {counted(advice.runs - 1, 'other run')}" if advice.runs > 1 else ""
     return Finding(
         summary=f"in {as_code(advice.name)}{whose}, {found.summary}",
@@ -120,7 +121,8 @@ def _finding(advice: Advice, user: str | None = None) -> Finding:
 
 
 def _change(change: Change) -> str:
-    before, after = change.before, change.after
+    before = change.before
+    after = change.after
     what = listed(
         [_moved(field, getattr(before, field), getattr(after, field)) for field in change.changed]
     )
@@ -130,7 +132,8 @@ def _change(change: Change) -> str:
             f"{text}: {after.completed:,} of {counted(after.runs, 'run')} completed since, "
             f"against {before.completed:,} of {before.runs:,} before."
         )
-    old, new = (getattr(shape, change.waste) for shape in (before, after))
+    old = getattr(before, change.waste)
+    new = getattr(after, change.waste)
     scale = scale_for(max(old or 0, new or 0), _UNITS[change.waste])
     wastes = ""
     if change.result != changes.UNMEASURED:

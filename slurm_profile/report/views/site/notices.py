@@ -35,7 +35,8 @@ class IdleJob(NamedTuple):
 
 def idle_warning(job: IdleJob, site_text: str) -> tuple[str, Verdict]:
     """The subject and the words of the mail that warns of an idle job."""
-    span, end = show_duration(job.span_s), f"`scancel {job.label}`"
+    span = show_duration(job.span_s)
+    end = f"`scancel {job.label}`"
     look = f"`profjob show {job.label}` tells what it has been doing."
     if job.stepless:
         what = f"has run nothing for {show_duration(round(job.elapsed_s))}"

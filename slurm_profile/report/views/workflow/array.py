@@ -32,7 +32,8 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes, show_duration, show_percent
 from slurm_profile.text.words import counted, listed
 
-_MOST_FAILURES, _MOST_PAGE_ROWS = 10, 1000
+_MOST_FAILURES = 10
+_MOST_PAGE_ROWS = 1000
 _ENOUGH = "Enough for the task that needed the most."
 _UNCUT = "Nothing is cut, since tasks that have not run to their end may need more."
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -111,11 +112,14 @@ def array_view(
 
 
 def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> Answers:
-    tone, outcome = GOOD, "Yes. Every task completed."
+    tone = GOOD
+    outcome = "Yes. Every task completed."
     if array.failed(tasks):
-        tone, outcome = BAD, f"No: {counted(len(array.failed(tasks)), 'task')} did not complete."
+        tone = BAD
+        outcome = f"No: {counted(len(array.failed(tasks)), 'task')} did not complete."
     elif unfinished:
-        tone, outcome = OPEN, f"{counted(unfinished, 'task')} did not complete so far."
+        tone = OPEN
+        outcome = f"{counted(unfinished, 'task')} did not complete so far."
     time = [cost.rstrip()] if cost else []
     if took := spread([task.elapsed_s for task in tasks]):
         least, usual, most = map(show_duration, took[1:])
@@ -128,7 +132,8 @@ def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> 
         change = (
             f"Mend the failure first. The end of the output of {first[0].label} should say why."
         )
-        lines, remark = tail_command(first[1]), ""
+        lines = tail_command(first[1])
+        remark = ""
     return Answers(tone, outcome, verdict.paragraphs, [], time, change, lines, remark)
 
 

@@ -58,7 +58,8 @@ _KEYS = [
 
 
 def verdict_of(workflow: Workflow, label: str, findings: Sequence[Finding]) -> Verdict:
-    elapsed_s, count = workflow.elapsed_s, len(workflow.nodes)
+    elapsed_s = workflow.elapsed_s
+    count = len(workflow.nodes)
     about = [f"Workflow of job {label}", (workflow.engine or "").capitalize()]
     about += [counted(len(workflow.stages), "stage"), f"submitted {show_time(workflow.submitted)}"]
     said = (
@@ -89,13 +90,17 @@ def answers_of(workflow: Workflow, verdict: Verdict, config: list[str]) -> Answe
     count = len(workflow.nodes)
     failed = sum(node.row.state not in GOOD_STATES for node in workflow.nodes)
     running = sum(node.row.state in states.ACTIVE for node in workflow.nodes)
-    tone, outcome = GOOD, f"Yes. {'Its one job' if count == 1 else 'All of its jobs'} completed."
+    tone = GOOD
+    outcome = f"Yes. {'Its one job' if count == 1 else 'All of its jobs'} completed."
     if failed:
-        tone, outcome = BAD, f"No: {failed:,} of {counted(count, 'job')} did not complete."
+        tone = BAD
+        outcome = f"No: {failed:,} of {counted(count, 'job')} did not complete."
     elif running:
-        tone, outcome = OPEN, f"{running:,} of {counted(count, 'job')} still running."
+        tone = OPEN
+        outcome = f"{running:,} of {counted(count, 'job')} still running."
     elif any(finding.loudness not in (MINOR, INFO) for finding in verdict.findings):
-        tone, outcome = MIXED, outcome.replace("Yes", "Partly")
+        tone = MIXED
+        outcome = outcome.replace("Yes", "Partly")
     requests = [f"{s.name}: {' '.join(s.options)}" for s in workflow.stages if s.options]
     lines = config or requests[:_MOST_ROWS]
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
@@ -132,7 +137,8 @@ def stage_table(workflow: Workflow) -> Table:
 
 
 def path_table(workflow: Workflow) -> Table:
-    names, legs = _stage_names(workflow), workflow.legs
+    names = _stage_names(workflow)
+    legs = workflow.legs
     columns: Columns[Leg] = {
         "Job": lambda leg: named("job", leg.node.row.label),
         "Stage": lambda leg: _title(leg.node, names),
