@@ -74,6 +74,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/dense.py --code slurm_profile kernels benchmarks tools tests \
+		--folders slurm_profile kernels templates docs benchmarks tests
 
 clean:
 	rm -rf .venv build profjob-demo *.egg-info

@@ -64,7 +64,7 @@ def content_policy(is_served: bool) -> str:
 
 @functools.cache
 def _script() -> Markup:
-    folder = resources.files("slurm_profile.templates")
+    folder = resources.files("slurm_profile.templates") / "static"
     return Markup("".join((folder / name).read_text("utf-8") for name in _SCRIPTS))
 
 
