@@ -30,7 +30,8 @@ def counting_squeue(folder):
     calls, env = folder / "calls", environment(folder)
     calls.touch()
     for name in ("squeue", "scontrol", "sacct"):
-        (folder / "bin" / name).write_text(_SQUEUE.format(calls=calls) * (name == "squeue"))
+        script = _SQUEUE.format(calls=calls) if name == "squeue" else ""
+        (folder / "bin" / name).write_text(script)
         (folder / "bin" / name).chmod(0o755)
     return env | {"PATH": f"{folder}/bin:{env['PATH']}"}, calls
 

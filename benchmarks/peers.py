@@ -26,8 +26,13 @@ HERE = Path(__file__).resolve().parent
 NEVER_S = 86400
 TRUTH = (
     HERE.parent / "tests/programs/known_use.py",
-    *("one_busy_process", "many_short_children", "an_orphan", "forks_that_share_memory"),
-    *("a_spike_between_samples", "workers_with_their_own_memory", "a_short_writer_and_reader"),
+    "one_busy_process",
+    "many_short_children",
+    "an_orphan",
+    "forks_that_share_memory",
+    "a_spike_between_samples",
+    "workers_with_their_own_memory",
+    "a_short_writer_and_reader",
 )
 TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05}
 # Processes, gigabytes that they share, and the seconds for which each sleeps.

@@ -30,9 +30,13 @@ def history(count):
     chance, names = random.Random(1), COLUMNS.split(",")
     works = [
         (
-            *(f"user{chance.randrange(400):03}", f"run{index}", chance.choice(list(PARTITIONS))),
-            *(chance.choice([1, 1, 1, 2, 8]), chance.choice([1, 4, 16, 32])),
-            *(chance.betavariate(2, 1), chance.lognormvariate(7, 1.3)),
+            f"user{chance.randrange(400):03}",
+            f"run{index}",
+            chance.choice(list(PARTITIONS)),
+            chance.choice([1, 1, 1, 2, 8]),
+            chance.choice([1, 4, 16, 32]),
+            chance.betavariate(2, 1),
+            chance.lognormvariate(7, 1.3),
         )
         for index in range(max(count // 50, 1))
     ]

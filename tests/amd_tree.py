@@ -23,7 +23,10 @@ def card_files(kind, has_meter, linux):
     sensors |= {"temp2_input": 61_000, "temp2_crit": 100_000, "temp3_input": 55_000}
     # Linux 6.6 gave the power of the moment a file of its own.
     power = "power1_input" if linux >= (6, 6) and kind in (MI300A, MI300X) else "power1_average"
-    sensors |= {power: 300_000_000 * has_meter, "power1_cap": 500_000_000 * has_meter}
+    if has_meter:
+        sensors |= {power: 300_000_000, "power1_cap": 500_000_000}
+    else:
+        sensors |= {power: 0, "power1_cap": 0}
     if kind == MI300A:
         figures |= {"mem_info_vram_total": 0, "mem_info_vram_used": 0}
     return figures | {f"hwmon/hwmon7/{name}": value for name, value in sensors.items()}

@@ -100,7 +100,13 @@ def scripted_job():
     runs = [CommandRun(name, name, a, b, b - a, cpu_s, int(3e8 / b)) for name, a, b, cpu_s in spans]
     phases = [Phase("relax", 1, 100.0), Phase("measure", 1, 100.0)]
     tables = [runs, phases, [Mark(400.0, "relax"), Mark(500.0, "measure")]]
-    record(cpus=2, samples=60, busy=lambda at: (at < 0.16) + 2 * (at > 0.66), tables=tables)
+
+    def busy(at):
+        if at < 0.16:
+            return 1
+        return 2 if at > 0.66 else 0
+
+    record(cpus=2, samples=60, busy=busy, tables=tables)
     return ["report", "1"]
 
 

@@ -19,7 +19,8 @@ def processes_naming(text):
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
-            found += [int(path.parent.name)] * (str(text).encode() in path.read_bytes())
+            if str(text).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
     return found
 
 

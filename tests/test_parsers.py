@@ -64,9 +64,13 @@ def hosts(draw):
     for _ in range(draw(st.integers(1, 2))):
         word, width = draw(st.text("abc-.", min_size=1, max_size=3)), draw(st.integers(0, 3))
         spans = draw(st.lists(st.tuples(st.integers(0, 120), st.integers(0, 3)), max_size=3))
-        parts = [f"{a:0{width}}" + f"-{a + more:0{width}}" * bool(more) for a, more in spans]
+        parts = [
+            f"{a:0{width}}-{a + more:0{width}}" if more else f"{a:0{width}}" for a, more in spans
+        ]
         numbers = [f"{n:0{width}}" for a, more in spans for n in range(a, a + more + 1)]
-        text += word + f"[{','.join(parts)}]" * bool(parts)
+        text += word
+        if parts:
+            text += f"[{','.join(parts)}]"
         names = [name + word + number for name in names for number in numbers or [""]]
     return text, names
 

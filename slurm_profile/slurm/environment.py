@@ -125,7 +125,9 @@ def _read_request(env: dict[str, str], node: str | None) -> Request:
     if not mem_bytes and (per_cpu := parse_slurm_memory(env.get("SLURM_MEM_PER_CPU", ""))):
         mem_bytes = cpus and cpus * per_cpu
         node_mem_bytes = node_cpus and node_cpus * per_cpu
-    start, end = count("SLURM_JOB_START_TIME"), count("SLURM_JOB_END_TIME")  # Since 23.02.
+    # Slurm sets these two since 23.02.
+    start = count("SLURM_JOB_START_TIME")
+    end = count("SLURM_JOB_END_TIME")
     node_gpus = read_grant(env).on_node
     return Request(
         partition=env.get("SLURM_JOB_PARTITION"),

@@ -126,11 +126,12 @@ class Tuner:
         searched = _searched(trials)
         start = trials[0].values
         winner = self._winner(searched)
-        start_scores, winner_scores = (
-            [s for t in trials[len(searched) :] if t.values == values and (s := self._score(t))]
-            for values in (start, winner)
-        )
-        return Outcome(len(searched), start, winner, start_scores, winner_scores)
+
+        def rerun_scores(values: Values | None) -> list[float]:
+            reruns = [trial for trial in trials[len(searched) :] if trial.values == values]
+            return list(filter(None, map(self._score, reruns)))
+
+        return Outcome(len(searched), start, winner, rerun_scores(start), rerun_scores(winner))
 
     def _winner(self, searched: list[Trial]) -> Values | None:
         scored = [

@@ -21,8 +21,24 @@ from support import EPOCH, GIB, gpu_tables, profjob, record
 
 HOUR = 3600.0
 ROW = JobRow(
-    *("1", "test", 0, "ada", "chem", "water", "small", "COMPLETED", EPOCH, HOUR, 60.0),
-    *(1, "n1", 10, 0, 10 * GIB, 0.5, 2 * GIB),
+    "1",
+    "test",
+    0,
+    "ada",
+    "chem",
+    "water",
+    "small",
+    "COMPLETED",
+    EPOCH,
+    HOUR,
+    60.0,
+    1,
+    "n1",
+    10,
+    0,
+    10 * GIB,
+    0.5,
+    2 * GIB,
 )
 
 
@@ -163,7 +179,9 @@ def test_the_trend_has_no_zero_for_an_unknown_and_adds_up(review):
     trend = review([ROW, blind]).totals.trend
     assert {point.wasted_gpu_hours for point in trend} == {None}
     assert [p.wasted_core_hours for p in (trend[0], trend[7], trend[-1])] == [
-        *(pytest.approx(5 / 6), 0, None)
+        pytest.approx(5 / 6),
+        0,
+        None,
     ]
     assert sum(point.core_hours for point in trend) == pytest.approx(10 + 12340 / HOUR)
 
@@ -189,7 +207,8 @@ def test_a_month_is_held_against_the_month_before_and_against_capacity(review, m
     found = review(rows, since=since, until=until)
     assert (found.earlier.since, round(found.earlier.total.core_hours)) == (start, 7440)
     assert (found.offered.core_share, found.offered_by_partition["small"].core_share) == (
-        *(0.25, 0.3125),
+        0.25,
+        0.3125,
     )
     assert "2023-02-01 to 2023-02-28, both included" in verdict_of(found, Gaps(), "").about
     assert "For each day, they held 50% fewer" in verdict_of(found, Gaps(), "").paragraphs[0]

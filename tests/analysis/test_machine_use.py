@@ -66,7 +66,7 @@ WAITING = {"blocked_s": 0.9, "read_bytes": 1e8, "disk_read_bytes": 1e8}
 def test_findings(job, found, words):
     record(**job)
     findings = judged()
-    assert [finding.id for finding in findings] == [found] * bool(found)
+    assert [finding.id for finding in findings] == ([found] if found else [])
     assert words in " ".join(f"{each.message} {each.fix}" for each in findings)
 
 

@@ -59,9 +59,16 @@ def test_a_fault_gives_one_finding(hasty, name, cpus, found, words):
 @pytest.mark.parametrize(
     "name",
     [
-        *("serial", "even_workers", "short_serial_start", "threads_and_idle_helpers"),
-        *("short_pause", "loads_then_computes", "checkpoints", "buffered_log"),
-        *("many_short_programs", "compresses_in_bursts"),
+        "serial",
+        "even_workers",
+        "short_serial_start",
+        "threads_and_idle_helpers",
+        "short_pause",
+        "loads_then_computes",
+        "checkpoints",
+        "buffered_log",
+        "many_short_programs",
+        "compresses_in_bursts",
     ],
 )
 def test_a_healthy_workload_gives_none(name):

@@ -14,10 +14,32 @@ from slurm_profile.version import __version__
 from support import PROFJOB, listed, profjob, record, shown, wait_for
 
 FIXED_KEYS = {
-    *("job", "name", "user", "partition", "state", "exit_code", "nodes", "cpus", "gpus"),
-    *("elapsed_s", "time_limit_s", "cpu_s", "cpu_efficiency", "mem_requested_bytes"),
-    *("mem_peak_bytes", "read_bytes", "written_bytes", "gpu_utilization", "gpu_mem_peak_bytes"),
-    *("energy_j", "cost", "rate", "cost_per_unit", "samples", "findings", "suggested_sbatch"),
+    "job",
+    "name",
+    "user",
+    "partition",
+    "state",
+    "exit_code",
+    "nodes",
+    "cpus",
+    "gpus",
+    "elapsed_s",
+    "time_limit_s",
+    "cpu_s",
+    "cpu_efficiency",
+    "mem_requested_bytes",
+    "mem_peak_bytes",
+    "read_bytes",
+    "written_bytes",
+    "gpu_utilization",
+    "gpu_mem_peak_bytes",
+    "energy_j",
+    "cost",
+    "rate",
+    "cost_per_unit",
+    "samples",
+    "findings",
+    "suggested_sbatch",
 }
 
 

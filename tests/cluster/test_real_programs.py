@@ -45,7 +45,9 @@ def test_a_healthy_program_gets_no_finding(installed, clusters, threads, hint, n
     user = User(installed, clusters[threads])
     # Beside other tests, a workload really does lose CPU time to them.
     slowed = ["contention", "communication_bound", "imbalance", "thread_wait"]
-    off = ["unused_memory", *slowed * ("PYTEST_XDIST_WORKER" in os.environ)]
+    off = ["unused_memory"]
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        off += slowed
     off += TRUE_OF_DEBIANS.get(name, [])
     with (user.home / "settings.toml").open("a") as settings:
         settings.write(f"[thresholds]\nshortest_s = 2\n[findings]\noff = {off}\n")

@@ -124,7 +124,7 @@ def test_the_corrected_script_runs_and_holds_what_was_advised(outcomes, threads,
     assert (after["state"], after["nodes"], after["cpus"], after["gpus"]) == ("COMPLETED", *held)
     assert after["mem_peak_bytes"] < after["mem_requested_bytes"] <= 400 * MIB * after["nodes"]
     assert after["time_limit_s"] <= 1800
-    assert [f["id"] for f in after["findings"]] == ["idle_cores"] * ("whole" in options)
+    assert [f["id"] for f in after["findings"]] == (["idle_cores"] if "whole" in options else [])
     assert f" using {after['cpus']} processors" in pasted
     saves = any("fewer core-" in finding["fix"] for finding in before["findings"])
     assert saves == (after["cpus"] < before["cpus"])

@@ -97,7 +97,10 @@ def test_arrays_requeues_and_cancellations_get_their_mails(campus, ada):
         return sorted(mail["Subject"] for mail in campus.server.wait_for(f"({name})", count))
 
     assert [s.split()[3].rstrip(":") for s in subjects("again", 4)] == [
-        *("COMPLETED", "REQUEUED", "began", "began"),
+        "COMPLETED",
+        "REQUEUED",
+        "began",
+        "began",
     ]
     assert subjects("whole", 1) == [f"Array {whole} (whole) ended, 2 COMPLETED and 1 FAILED"]
     (summary,) = campus.server.about("(whole)")

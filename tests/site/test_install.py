@@ -62,7 +62,11 @@ def test_the_sites_own_hooks_go_on_working_as_slurm_ran_them(site, slurm_conf, s
     assert (site.hook("prolog"), site.hook("prolog", SICK="1"), site.hook("epilog")) == (0, 1, 5)
     assert site.hook("mail", "-s", "A subject", "") == 0
     assert (home / "log").read_text().splitlines() == [
-        *("20-second 7", "10 first 7", "20-second 7", "epilog", "mail A subject "),
+        "20-second 7",
+        "10 first 7",
+        "20-second 7",
+        "epilog",
+        "mail A subject ",
     ]
 
 

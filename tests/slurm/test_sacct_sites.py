@@ -9,8 +9,17 @@ from support import GIB, profjob, shown
 
 COMMON = {"State": "COMPLETED", "Elapsed": "02:00:00", "Start": "2026-03-02T09:00:00"}
 COLUMNS = (
-    *("JobID", "Partition", *COMMON, "NNodes", "ReqCPUS", "AllocCPUS", "NTasks", "TotalCPU"),
-    *("AllocTRES", "TRESUsageInTot", "ConsumedEnergyRaw"),
+    "JobID",
+    "Partition",
+    *COMMON,
+    "NNodes",
+    "ReqCPUS",
+    "AllocCPUS",
+    "NTasks",
+    "TotalCPU",
+    "AllocTRES",
+    "TRESUsageInTot",
+    "ConsumedEnergyRaw",
 )
 
 

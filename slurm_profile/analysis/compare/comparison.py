@@ -20,7 +20,14 @@ from slurm_profile.analysis.compare.keys import (
 from slurm_profile.analysis.compare.scaling import Scaling, scalings
 from slurm_profile.analysis.compare.sharing import join_sharers
 from slurm_profile.analysis.compare.time_difference import Difference, difference
-from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, cost_of, cost_per_unit, prices_for
+from slurm_profile.analysis.cost import (
+    CORE_HOURS,
+    GPU_HOURS,
+    Cost,
+    cost_of,
+    cost_per_unit,
+    prices_for,
+)
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
@@ -135,10 +142,8 @@ def compare(
         groups = []
         for key, members in _in_order(grouped(runs, lambda run: key_of(run, keys))):
             good = join_sharers([run for run in members if run.has_result])
-            costs, unit_costs = (
-                [c for run in good if (c := price(run, settings, cost_unit).amount) is not None]
-                for price in (cost_of, cost_per_unit)
-            )
+            costs = _known_amounts(cost_of(run, settings, cost_unit) for run in good)
+            unit_costs = _known_amounts(cost_per_unit(run, settings, cost_unit) for run in good)
             left_out = [run for run in members if not run.has_result]
             at = number_of(members[0], size) if size and size in keys else None
             groups.append(Group(key, good, left_out, costs, unit_costs, by_rate, at))
@@ -187,6 +192,10 @@ def confidence(first: list[float], second: list[float]) -> str:
     freedom = sum(errors) ** 2 / sum(e**2 / (len(v) - 1) for e, v in zip(errors, logs, strict=True))
     chance = 2 * stdtr(freedom, -difference / math.sqrt(sum(errors)))
     return CLEAR if chance < SIGNIFICANCE else WITHIN_NOISE
+
+
+def _known_amounts(costs: Iterable[Cost]) -> list[float]:
+    return [cost.amount for cost in costs if cost.amount is not None]
 
 
 def _beats(group: Group, other: Group) -> bool:
@@ -251,7 +260,8 @@ def _lead(groups: list[Group], values: Callable[[Group], list[float]]) -> Lead |
     ranked = sorted(filter(values, groups), key=lambda group: statistics.median(values(group)))
     if len(ranked) < 2:
         return None
-    best, second = (values(group) for group in ranked[:2])
+    best = values(ranked[0])
+    second = values(ranked[1])
     low = statistics.median(best)
     high = statistics.median(second)
     if low:

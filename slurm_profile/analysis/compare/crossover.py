@@ -57,10 +57,8 @@ def crossover(key: str, groups: list[Group]) -> Crossover | None:
 def _race(groups: list[Group], pace_s: Callable[[Group], float | None]) -> Race | None:
     speedups = {}
     for size, same in sorted(grouped(groups, lambda group: group.size or 0).items()):
-        cpu_s, gpu_s = (
-            min(filter(None, (pace_s(g) for g in same if g.on_gpu == on_gpu)), default=None)
-            for on_gpu in (False, True)
-        )
+        cpu_s = min(filter(None, (pace_s(g) for g in same if not g.on_gpu)), default=None)
+        gpu_s = min(filter(None, (pace_s(g) for g in same if g.on_gpu)), default=None)
         if speedup := ratio(cpu_s, gpu_s):
             speedups[size] = speedup
     return Race(speedups) if len(speedups) > 1 else None

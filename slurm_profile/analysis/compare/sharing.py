@@ -6,8 +6,6 @@ from slurm_profile.query.jobs.merge.combine import covered_s, total_usage
 from slurm_profile.query.jobs.merge.gpus import merge_gpus
 from slurm_profile.query.jobs.merge.work import Piece, joined, side_by_side
 
-_HELD = ("cpus", "mem_bytes")
-
 
 def join_sharers(runs: list[Job]) -> list[Job]:
     result = [run for run in runs if not (run.rate and run.gpu_uses)]
@@ -36,7 +34,8 @@ def _as_one(team: list[Job]) -> list[Job]:
     usage = total_usage([run.usage for run in team])
     request = first.request
     if first.on_slurm:  # Off a cluster, each was offered the same machine.
-        cpus, mem_bytes = (sum_of_all(getattr(r.request, n) for r in team) for n in _HELD)
+        cpus = sum_of_all(run.request.cpus for run in team)
+        mem_bytes = sum_of_all(run.request.mem_bytes for run in team)
         request = request._replace(
             cpus=int(cpus or 0) or None, mem_bytes=int(mem_bytes or 0) or None
         )

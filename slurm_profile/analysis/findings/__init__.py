@@ -107,7 +107,9 @@ def findings_of(job: Job, settings: Settings, read: ActivityReader) -> list[Find
         return []
     case = Case(job, settings.thresholds, read)
     found = case.found
-    left_out = {*settings.findings.off, *(_OF_WHOLE_RUNS if job.state == states.PROBED else ())}
+    left_out = set(settings.findings.off)
+    if job.state == states.PROBED:
+        left_out.update(_OF_WHOLE_RUNS)
     for check in _ENDINGS if brief else _CHECKS:
         area, _, name = check.partition(".")
         if name in left_out or (area == "gpu" and not job.gpus):

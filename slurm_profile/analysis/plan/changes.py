@@ -47,8 +47,10 @@ def last_change(name: str, shapes: list[Shape], since: float) -> Change | None:
     gain = after.completed / after.runs - before.completed / before.runs
     if abs(gain) > _NOTABLE or not after.completed:
         return Change(name, before, after, changed, None, HELPED if gain > 0 else NO_HELP)
-    before = before._replace(wasted_gpu_hours=0) if before.gpus == 0 else before
-    after = after._replace(wasted_gpu_hours=0) if after.gpus == 0 else after
+    if before.gpus == 0:
+        before = before._replace(wasted_gpu_hours=0)
+    if after.gpus == 0:
+        after = after._replace(wasted_gpu_hours=0)
     waste = _WASTES[changed[0]]
     old = getattr(before, waste)
     new = getattr(after, waste)

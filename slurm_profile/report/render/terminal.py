@@ -131,13 +131,11 @@ def comparison_screen(
         columns = [list(zip(each.headings, *each.rows, strict=True)) for each in found]
         shown = ["", _filled(columns[0][0], [row for each in columns for row in each[1:]])]
     left_out = [f"{run.label} ({run.state})" for g in comparison.groups for run in g.left_out]
-    return Group(
-        *_verdict(comparison_view.verdict_of(comparison, said)),
-        *shown,
-        *_titled([*more, *scaling_view.tables(comparison)]),
-        *([_text(f"Left out of the medians: {listed(left_out, 10)}")] if left_out else []),
-        *_unknown(unknowns),
-    )
+    shown += _titled([*more, *scaling_view.tables(comparison)])
+    if left_out:
+        shown.append(_text(f"Left out of the medians: {listed(left_out, 10)}"))
+    verdict = comparison_view.verdict_of(comparison, said)
+    return Group(*_verdict(verdict), *shown, *_unknown(unknowns))
 
 
 def verdict_screen(

@@ -96,9 +96,8 @@ def plan_install(paths: Paths, conf: Conf | None, chosen: dict[str, dict[str, An
     changes += _restarts(paths, site)
     conf_lines = [f"{key}={paths.program(hook)}" for hook, key in HOOKS.items()]
     if not (conf and conf.prolog_on_every_node):
-        conf_lines.append(
-            "PrologFlags=" + ",".join([*(conf.prolog_flags if conf else ()), "Alloc"])
-        )
+        flags = conf.prolog_flags if conf else []
+        conf_lines.append("PrologFlags=" + ",".join([*flags, "Alloc"]))
     if importlib.util.find_spec("prometheus_client") is None:
         notes.append("The metrics need: pip install '.[site]'")
     cron_lines = schedule.cron_lines(paths, site, conf, slurm_user.pw_name)

@@ -63,7 +63,8 @@ class Notice(NamedTuple):
 
     @property
     def user(self) -> Identity | None:
-        uid, gid = (parse_count(self.variables.get(f"SLURM_JOB_{n}")) for n in ("UID", "GID"))
+        uid = parse_count(self.variables.get("SLURM_JOB_UID"))
+        gid = parse_count(self.variables.get("SLURM_JOB_GID"))
         name = self.variables.get("SLURM_JOB_USER")
         return None if uid is None or not name else Identity(uid, uid if gid is None else gid, name)
 

@@ -131,10 +131,13 @@ def parse_partitions(limits: str, nodes: str) -> dict[str, Partition]:
 
 
 def node_kind(nodes: int, row: tuple[str, ...], limit: dict[str, str]) -> NodeKind:
-    cpus, mem_mib = (
-        min(filter(None, (parse_count(text), parse_count(limit.get(key)))), default=1)
-        for text, key in ((row[1], "MaxCPUsPerNode"), (row[2], "MaxMemPerNode"))
-    )
+    """Read sinfo's `row` for a kind of node, within the partition's settings in `limit`."""
+
+    def capped(text: str, key: str) -> int:
+        return min(filter(None, (parse_count(text), parse_count(limit.get(key)))), default=1)
+
+    cpus = capped(row[1], "MaxCPUsPerNode")
+    mem_mib = capped(row[2], "MaxMemPerNode")
     # As in `gpu:a100:4(S:0-1),shard:8`.
     items = (item.split(":") for item in re.sub(r"\(.*?\)", "", row[3]).split(","))
     gpus = sum(parse_count(item[-1]) or 1 for item in items if item[0] == "gpu")

@@ -22,7 +22,8 @@ def parse_dependencies(text: str) -> tuple[Dependency, ...]:
     for item in re.split("[,?]", re.sub(r"\(\w*\)|\+\d+|_\*", "", text.lower())):
         kind, *jobs = item.strip().split(":")
         if kind.isdecimal():  # The old form.
-            kind, jobs = "afterany", [kind, *jobs]
+            jobs = [kind, *jobs]
+            kind = "afterany"
         found += [Dependency(kind, job) for job in ([""] if kind == SINGLETON else jobs)]
     return tuple(found)
 

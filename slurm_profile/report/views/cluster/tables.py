@@ -75,8 +75,9 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
         table("Waste by account", "Account", totals.accounts, *waste),
         table("Waste by workload", "Workload", totals.workloads, *waste),
         _wasting_now(review, most),
-        *(node_tables(review.nodes, most) if review.nodes else ()),
     ]
+    if review.nodes:
+        found += node_tables(review.nodes, most)
     unnamed = [[UNKNOWN]]  # As at a site that has no accounts.
     return [
         in_its_hours(each, review.total)
@@ -171,7 +172,9 @@ def _period(review: ClusterReview, currency: str) -> Table:
     figures |= {f"Cost ({currency})": "cost", f"Waste ({currency})": "wasted_cost"}
     figures |= {"Median wait": "queue_wait_s", "Long wait": "long_queue_wait_s"}
     for heading, name in figures.items():
-        if (cell := cells[heading]) and (now := getattr(review.total, name)) is not None:
+        cell = cells[heading]
+        now = getattr(review.total, name)
+        if cell and now is not None:
             rows.append([heading, cell(review.total)])
             if earlier:
                 # Waits and the count of users do not grow with a period's length.

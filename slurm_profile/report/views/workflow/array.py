@@ -144,7 +144,8 @@ def _first_failure(tasks: list[Job]) -> tuple[Job, Failure] | None:
 
 def _paragraphs(tasks: list[Job], indices: str) -> list[str]:
     said = []
-    if (first := _first_failure(tasks)) and (sentences := failure_sentences(*first)):
+    first = _first_failure(tasks)
+    if first and (sentences := failure_sentences(*first)):
         said.append(" ".join([f"Task {first[0].label}:", *sentences]))
     if indices:
         said.append(f"To run those that did not complete again: `sbatch --array={indices} SCRIPT`")
