@@ -30,7 +30,7 @@ def cluster_page(
     **more: object,
 ) -> str:
     totals = review.totals
-    unknowns = Unknowns(lambda _: _NOT_KNOWN)
+    unknowns = Unknowns(lambda name, carried: _NOT_KNOWN)
     found = [unknowns.table(table) for table in tables(review, currency, _PAGE_ROWS)]
     return render_page(
         template,

@@ -23,7 +23,7 @@ def workflow_page(workflow: Workflow, verdict: Verdict, portal: Portal | None = 
     overhead += f", for {show_duration(sum(costs_s))} of CPU time." if costs_s else "."
     config = CONFIGS[workflow.engine](workflow.stages) if workflow.engine in CONFIGS else []
     gantt = gantt_of(workflow)
-    unknowns = Unknowns(lambda _: _NOT_KNOWN)
+    unknowns = Unknowns(lambda name, carried: _NOT_KNOWN)
     tables = [unknowns.table(table) for table in (path_table(workflow), stage_table(workflow))]
     return render_page(
         "workflow.html",

@@ -9,7 +9,7 @@ from slurm_profile.model.usage import GPUS, UNLABELLED
 from slurm_profile.report.views.job.gpu_facts import UNSAID
 from slurm_profile.report.views.parts import Facts, Gauge, Table, Unknown
 from slurm_profile.slurm.states import PROBED
-from slurm_profile.text.units import UNKNOWN
+from slurm_profile.text.units import UNKNOWN, Shown
 from slurm_profile.text.words import listed
 
 _MOST_NAMED = 30
@@ -18,36 +18,58 @@ _NOT_RECORDED = (
     "To record the next run, put `profjob --` before its command."
 )
 _NOT_IMPORTED = "The imported table does not say. `profjob import --help` lists the columns."
-_FROM_SLURM = "Slurm did not say. Its `squeue` must work on the nodes, or `sacct` where you are."
-_NO_METER = (
+FROM_SLURM = "Slurm did not say. Its `squeue` must work on the nodes, or `sacct` where you are."
+NO_METER = (
     "Only whole nodes and cards have meters, so the job must have those to itself: of an MI250, "
     "both GPUs. `profjob site check` says which meters a node has."
 )
 _BRIEF = "It ended before a sample could see that. A longer run has it."
 _ONLY_PROBED = "A probe runs only the start, and no whole run could be projected from it."
-# By how the name of a figure begins.
+# The reasons for figures whose cells carry none, by how the figure's name begins.
 _REASONS = {
-    **dict.fromkeys(("Submitted", "Queue wait", "Started", "Partition", "Cluster"), _FROM_SLURM),
-    **dict.fromkeys(("Most tasks", "Cost", "State"), _FROM_SLURM),
-    **dict.fromkeys(("Energy per", "Carbon"), _NO_METER),
+    "State": FROM_SLURM,
+    "Carbon": NO_METER,
     **dict.fromkeys(("Cache misses per", "Real clock"), "This processor does not count it."),
     **dict.fromkeys(("Peak memory", "Busy cores", "Largest process", "Memory"), _BRIEF),
 }
 
 
-class Unknowns:
-    """Collects the figures that are unknown. `why` gives the reason for a figure, by its name."""
+class _Missing(Shown):
+    """An unknown figure's cell, which carries the reason that a recorded job would lack it."""
 
-    def __init__(self, why: Callable[[str], str]) -> None:
+    reason: str
+
+
+def with_reason(cell: str, reason: str) -> str:
+    """A figure's cell as it is, or if it is unknown, with the reason for `Unknowns` to give."""
+    if cell != UNKNOWN:
+        return cell
+    missing = _Missing(UNKNOWN)
+    missing.reason = reason
+    return missing
+
+
+def _reason_in(cells: Iterable[str]) -> str | None:
+    return next((cell.reason for cell in cells if isinstance(cell, _Missing)), None)
+
+
+class Unknowns:
+    """Collects the figures that are unknown.
+
+    `why` gives the reason for a figure, from its name and any reason that its cell carries.
+    """
+
+    def __init__(self, why: Callable[[str, str | None], str]) -> None:
         self._why = why
         self._found: dict[str, str] = {}
 
-    def add(self, what: str, why: str | None = None) -> None:
-        self._found.setdefault(what, why or self._why(what))
+    def add(self, what: str, why: str | None = None, cells: Iterable[str] = ()) -> None:
+        self._found.setdefault(what, why or self._why(what, _reason_in(cells)))
 
     def facts(self, facts: Facts, why: str | None = None) -> Facts:
-        for name in (name for name, value in facts if value == UNKNOWN):
-            self.add(name, why)
+        for name, value in facts:
+            if value == UNKNOWN:
+                self.add(name, why, [value])
         return [fact for fact in facts if fact[1] != UNKNOWN]
 
     def gauges(self, gauges: Iterable[Gauge]) -> list[Gauge]:
@@ -61,8 +83,9 @@ class Unknowns:
         """Drop and note the columns of which nothing is known. `whys` has reasons by heading."""
         kept = [0]
         for place, heading in enumerate(table.headings[1:], 1):
-            if {row[place] for row in table.rows} - {"", "-", "–"} == {UNKNOWN}:
-                self.add(heading, (whys or {}).get(heading, why))
+            cells = [row[place] for row in table.rows]
+            if set(cells) - {"", "-", "–"} == {UNKNOWN}:
+                self.add(heading, (whys or {}).get(heading, why), cells)
             else:
                 kept.append(place)
         headings, *rows = ([row[place] for place in kept] for row in (table.headings, *table.rows))
@@ -79,7 +102,7 @@ def unknowns_of(job: Job) -> Unknowns:
     of_gpus = [m for m in GPUS.metrics.values() if m.title not in _REASONS]
     metrics = {m.title: m for m in (*of_gpus, *UNLABELLED.metrics.values())}
 
-    def why(name: str) -> str:
+    def why(name: str, carried: str | None) -> str:
         if name == "Carbon" and job.source == ACCOUNTING:
             return "Slurm measured no energy for it."
         if job.state == PROBED and name.startswith(("Median time", "Cost (")):
@@ -91,8 +114,8 @@ def unknowns_of(job: Job) -> Unknowns:
             return job.unmeasured or "The GPU's driver could not be read, or it could not be split."
         if metric := next(same, None):
             return _why_no(metric, job)
-        reason = next((text for start, text in _REASONS.items() if name.startswith(start)), None)
-        return reason or _why_no(UNLABELLED.metrics["cpu_user_s"], job)
+        by_name = next((text for start, text in _REASONS.items() if name.startswith(start)), None)
+        return carried or by_name or _why_no(UNLABELLED.metrics["cpu_user_s"], job)
 
     return Unknowns(why)
 

@@ -10,6 +10,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.report.views.comparison.summary import cost_scale, show_factor
 from slurm_profile.report.views.job.gpu_facts import show_sharing
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
+from slurm_profile.report.views.unknowns import FROM_SLURM, NO_METER, with_reason
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
     UNKNOWN,
@@ -62,7 +63,7 @@ def run_tables(comparison: Comparison) -> list[Table]:
         "Job": lambda pair: named("job", pair[1].label.partition(" ")[0], pair[1].label),
         comparison.by: lambda pair: pair[0].key,
         "State": lambda pair: _state(pair[1]),
-        "Started": lambda p: "imported" if p[1].imported_from else show_time(p[1].start_time),
+        "Started": lambda pair: _started(pair[1]),
         "Time": lambda pair: show_duration(pair[1].elapsed_s),
         "CPU efficiency": lambda pair: show_percent(pair[1].core_efficiency),
         "Peak memory": lambda pair: show_bytes(pair[1].mem_peak_bytes),
@@ -79,6 +80,10 @@ def run_tables(comparison: Comparison) -> list[Table]:
         if pairs:
             found.append(table_of(name, pairs[-_MOST_RUNS:], columns, remark))
     return found
+
+
+def _started(run: Job) -> str:
+    return "imported" if run.imported_from else with_reason(show_time(run.start_time), FROM_SLURM)
 
 
 def _state(run: Job) -> str:
@@ -104,8 +109,8 @@ def _per_unit(comparison: Comparison) -> Columns[Group]:
         "Spread": lambda g: _spread([1 / pace_s for pace_s in g.paces_s], rate),
         **_speedups(comparison),
         "Time per unit": lambda g: show_period(g.pace_s),
-        cost_heading: lambda g: scale.cell(g.cost_per_unit),
-        "Energy per unit": lambda g: show_energy(g.energy_per_unit_j),
+        cost_heading: lambda g: with_reason(scale.cell(g.cost_per_unit), FROM_SLURM),
+        "Energy per unit": lambda g: with_reason(show_energy(g.energy_per_unit_j), NO_METER),
     }
 
 
@@ -123,7 +128,7 @@ def _per_run(comparison: Comparison) -> Columns[Group]:
         **(_speedups(comparison) if ranked else {}),
         "CPU efficiency": lambda g: show_percent(g.median("core_efficiency")),
         "Peak memory": lambda g: show_bytes(g.median("mem_peak_bytes")),
-        scale.heading: lambda g: scale.cell(g.cost),
+        scale.heading: lambda g: with_reason(scale.cell(g.cost), FROM_SLURM),
         "Carbon": (lambda g: show_carbon(carbon.grams(g.median("energy_j"))))
         if has_carbon
         else None,
@@ -180,7 +185,9 @@ def _spread(values: list[float], show: Callable[[float], str]) -> str:
 
 def _queue_wait(group: Group) -> str:
     local = not any(run.on_slurm or run.imported_from for run in group.runs + group.left_out)
-    return "no queue" if local else show_duration(group.median("queue_wait_s"))
+    if local:
+        return "no queue"
+    return with_reason(show_duration(group.median("queue_wait_s")), FROM_SLURM)
 
 
 def _each_process(group: Group, show: Callable[[float], str]) -> str:

@@ -16,6 +16,7 @@ from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
 from slurm_profile.report.views.job.machine_use import energy_facts
 from slurm_profile.report.views.parts import Facts, Table, named
+from slurm_profile.report.views.unknowns import FROM_SLURM, NO_METER, with_reason
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.amounts import scale_for, show_amount
 from slurm_profile.text.units import (
@@ -55,19 +56,19 @@ def job_facts(job: Job, settings: Settings) -> Facts:
     facts = [("Command", job.command)] if job.command else []
     facts += [*job.parameters.items(), ("User", named("user", job.user))]
     if job.on_slurm:
-        facts.append(("Cluster", job.cluster or UNKNOWN))
+        facts.append(("Cluster", with_reason(job.cluster or UNKNOWN, FROM_SLURM)))
         if job.request.account:
             facts.append(("Account", named("account", job.request.account)))
         node_list = job.request.node_list
         facts += [
-            ("Partition", job.partition or UNKNOWN),
+            ("Partition", with_reason(job.partition or UNKNOWN, FROM_SLURM)),
             ("Nodes", named("node", node_list, node_list or show_count(job.nodes))),
-            ("Submitted", show_time(job.request.submit_time)),
-            ("Queue wait", show_duration(job.queue_wait_s)),
+            ("Submitted", with_reason(show_time(job.request.submit_time), FROM_SLURM)),
+            ("Queue wait", with_reason(show_duration(job.queue_wait_s), FROM_SLURM)),
         ]
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
     facts += [
-        ("Started", show_time(job.started)),
+        ("Started", with_reason(show_time(job.started), FROM_SLURM)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
         *energy_facts(job, settings.carbon),
@@ -97,7 +98,9 @@ def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
 def show_cost(job: Job, settings: Settings) -> str:
     cost = cost_of(job, settings)
     unpriced = job.gpus and cost.unit == CORE_HOURS and job.elapsed_s is not None
-    return f"{cost_of(job, settings, GPU_HOURS)} and {cost}" if unpriced else str(cost)
+    if unpriced:
+        return f"{cost_of(job, settings, GPU_HOURS)} and {cost}"
+    return with_reason(str(cost), FROM_SLURM)
 
 
 def work_facts(job: Job, settings: Settings) -> Facts:
@@ -119,8 +122,8 @@ def work_facts(job: Job, settings: Settings) -> Facts:
     return [
         *facts,
         (f"Time per {per}", show_period(1 / work.rate if work.rate else None)),
-        (f"Cost{scale.per}", scale._replace(per="").show(cost.amount)),
-        (f"Energy per {per}", show_energy(energy_per_unit_j(job))),
+        (f"Cost{scale.per}", with_reason(scale._replace(per="").show(cost.amount), FROM_SLURM)),
+        (f"Energy per {per}", with_reason(show_energy(energy_per_unit_j(job)), NO_METER)),
     ]
 
 
