@@ -41,11 +41,12 @@ def show_peak(job: Job) -> str:
 
 
 def show_memory(peak_bytes: float | None, is_estimate: bool, may_be_low: bool) -> str:
+    qualifier = ""
     if peak_bytes and is_estimate:
-        return f"about {show_bytes(peak_bytes)}"
-    if peak_bytes and may_be_low:
-        return f"at least {show_bytes(peak_bytes)}"
-    return show_bytes(peak_bytes)
+        qualifier = "about "
+    elif peak_bytes and may_be_low:
+        qualifier = "at least "
+    return f"{qualifier}{show_bytes(peak_bytes)}"
 
 
 def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:
