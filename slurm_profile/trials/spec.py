@@ -13,7 +13,10 @@ from slurm_profile.text.words import printable
 Values = dict[str, str]
 
 RESOURCES = ("partition", "nodes", "tasks", "cpus", "gpus", "sharing")
-SHARINGS = EXCLUSIVE, TIME_SLICED, MPS = ("exclusive", "time-sliced", "mps")
+EXCLUSIVE = "exclusive"
+TIME_SLICED = "time-sliced"
+MPS = "mps"
+SHARINGS = (EXCLUSIVE, TIME_SLICED, MPS)
 # Why trials are not confined: the user said so, they start a container, or the kernel can't.
 ASKED = "asked"
 CONTAINER = "container"

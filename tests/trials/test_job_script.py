@@ -3,6 +3,8 @@
 import pytest
 
 from slurm_profile.trials.job_script import is_job_script
+from slurm_profile.trials.launch import workload
+from slurm_profile.trials.spec import Spec
 
 JOB_SCRIPTS = [
     "#!/bin/bash\n#SBATCH -n4\n./app\n",
@@ -40,6 +42,7 @@ def test_a_script(tmp_path, text):
         (["bash", "job.sh"], True),
         (["/bin/bash", "-l", "-eo", "pipefail", "job.sh"], True),
         (["sh", "-ec", "make; srun ./app"], True),
+        (["bash", "-eo", "pipefail", "-c", "srun ./app"], True),
         (["sh", "-c", "./app", "job.sh"], False),
         (["cat", "job.sh"], False),
         (["bash", "missing.sh"], False),
@@ -49,3 +52,14 @@ def test_a_script(tmp_path, text):
 def test_a_command(tmp_path, command, expected):
     (tmp_path / "job.sh").write_text("srun ./app\n")
     assert is_job_script(command, str(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("shell", ["sh -c", "bash -o pipefail -c", "bash -eo pipefail -c"])
+def test_a_value_reaches_shell_code_in_a_variable(shell):
+    spec = Spec("echo", [*shell.split(), "echo {word}"], {}, ".", local=True)
+    assert workload(spec, {"word": "a; b"}) == [
+        "env",
+        "PROFJOB_word=a; b",
+        *shell.split(),
+        'echo "${PROFJOB_word}"',
+    ]

@@ -10,7 +10,10 @@ from slurm_profile.analysis.predict.options import MEASURED, PROBED, Option, Out
 from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.errors import ProfjobError
 
-TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
+TIME = "time"
+COST = "cost"
+ENERGY = "energy"
+GOALS = (TIME, COST, ENERGY)
 UNTRIED = "untried"
 CONTENDER = "contender"
 REPEAT = "repeat"

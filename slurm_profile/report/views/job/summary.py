@@ -185,8 +185,9 @@ def gauges(job: Job) -> list[Gauge]:
     memory = job.mem_requested_bytes
     limit_s = job.time_limit_s
     held_s = job.held_s
+    of_gpus = _gpu_gauges(job) if job.gpus else []
     return [
-        *(_gpu_gauges(job) if job.gpus else []),
+        *of_gpus,
         Gauge("CPU", show_number(busy), held, job.core_efficiency),
         Gauge(
             "Memory",
