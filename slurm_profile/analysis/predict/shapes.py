@@ -119,7 +119,7 @@ def nearest(family: Family, partition: str | None, shape: Shape) -> Point:
         ratio = getattr(point.shape, family.measure) / getattr(shape, family.measure)
         return point.partition != partition, abs(math.log(ratio))
 
-    return min(reversed(family.points), key=distance)
+    return min(family.points[::-1], key=distance)
 
 
 def _widest(family: Family, source: str | None) -> Shape:
