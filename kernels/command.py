@@ -24,7 +24,8 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         from .base import Problem
 
         device = _device(args.name, args.device, threads)
-    kind, precision = runner.kernel_named(args.name), args.precision or "float64"
+    kind = runner.kernel_named(args.name)
+    precision = args.precision or "float64"
     try:
         size = runner.fitting_size(kind, device, precision, args.size)
         problem = Problem(device, size, precision, args.folder)
@@ -69,8 +70,10 @@ def _device(name: str, wanted: str, threads: int) -> "Cpu":
     except NoGpu as error:
         if wanted == "gpu":
             raise ProfjobError("\n".join([f"cannot use a GPU: {error}", *error.remedies])) from None
-        advice = f". {error.remedies[0]}" if error.expected else ""
-        say(printable(f"profjob: {'warning: ' * error.expected}using the CPU: {error}{advice}"))
+        if error.expected:
+            say(printable(f"profjob: warning: using the CPU: {error}. {error.remedies[0]}"))
+        else:
+            say(printable(f"profjob: using the CPU: {error}"))
         return Cpu(threads)
     except Exception as error:
         raise _gpu_failure(error) from error
@@ -84,7 +87,8 @@ def _gpu_failure(error: Exception) -> ProfjobError:
 
 
 def in_words(result: dict[str, Any]) -> str:
-    unit, phases = result["unit"], result["phases"]
+    unit = result["unit"]
+    phases = result["phases"]
     where = result["gpu_model"] or f"the CPU, {counted(result['threads'], 'thread')}"
     what = f"{result['kernel']} of size {result['size']:,}"
     lines = [f"{what} on {where}: {show_rate(result['rate'], unit)}"]

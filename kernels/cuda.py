@@ -11,7 +11,9 @@ from slurm_profile.slurm.gres import read_grant
 from slurm_profile.system.gpu_vendors import NVIDIA
 
 # From cuda.h.
-_STUB_LIBRARY, _NO_DEVICE, _DRIVER_MISMATCH = 34, 100, 803
+_STUB_LIBRARY = 34
+_NO_DEVICE = 100
+_DRIVER_MISMATCH = 803
 _ASK_SLURM = "Under Slurm, ask for one, as with `--gres=gpu:1` and a partition that has GPUs."
 
 
@@ -23,20 +25,24 @@ class Missing(NamedTuple):
 class NoGpu(Exception):
     """No GPU can be used.
 
-    `expected` says that there is a GPU, or that Slurm gave one, so it is a fault.
+    `expected` is true if the machine has a GPU or Slurm granted one, so that this is a fault.
     """
 
     def __init__(self, missing: list[Missing], expected: bool) -> None:
         super().__init__(", and ".join(each.what for each in missing))
-        self.remedies, self.expected = [each.remedy for each in missing], expected
+        self.remedies = [each.remedy for each in missing]
+        self.expected = expected
 
 
 def load_cupy(look_further: bool) -> Any:
-    """Raises NoGpu. Without a card, CuPy is tried only if we `look_further`: it is slow to load."""
+    """Import CuPy, or raise NoGpu.
+
+    CuPy is slow to load, so without a card it is tried only if `look_further` is true.
+    """
     granted = read_grant(os.environ).size > 0
     hardware, cuda_version = _ask_driver()
     if not hardware and task.in_allocation() and not granted:
-        # The cards that it can see are other jobs', unless the user has named one.
+        # The visible cards belong to other jobs, unless the user has named one.
         unnamed = NVIDIA.visible_variable not in os.environ
         hardware = Missing("this job has no GPU", _ASK_SLURM) if unnamed else None
     missing = [hardware] if hardware else []
@@ -62,6 +68,7 @@ def _no_cupy(error: Exception, cuda_version: int | None) -> Missing:
 
 
 def _ask_driver() -> tuple[Missing | None, int | None]:
+    """Return what the driver lacks, if anything, and the driver's CUDA version."""
     no_driver = Missing(
         "this machine has no NVIDIA driver",
         f"Run it on a machine with a GPU and NVIDIA's driver. {_ASK_SLURM}",
@@ -70,7 +77,8 @@ def _ask_driver() -> tuple[Missing | None, int | None]:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return no_driver, None
-    version, count = ctypes.c_int(), ctypes.c_int()
+    version = ctypes.c_int()
+    count = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     problem = None

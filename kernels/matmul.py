@@ -8,14 +8,17 @@ class Matmul(ComputeKernel):
     unit = "GFLOP"
 
     def __init__(self, problem: Problem) -> None:
-        size, precision = problem.size, problem.precision
+        size = problem.size
+        precision = problem.precision
         inputs = [problem.device.random((size, size), precision, seed) for seed in (1, 2)]
         super().__init__(problem, inputs, 2 * size**3 / 1e9)
         self.outputs = [self.xp.empty((size, size), precision)]
 
     @staticmethod
     def usual_size(device: Cpu) -> int:
-        return 8192 if device.kind == "gpu" else 4096 if device.threads > 8 else 1536
+        if device.kind == "gpu":
+            return 8192
+        return 4096 if device.threads > 8 else 1536
 
     @staticmethod
     def elements(size: int) -> int:
@@ -25,6 +28,6 @@ class Matmul(ComputeKernel):
         self.xp.matmul(*self.arrays, out=self.outputs[0])
 
     def is_right(self) -> bool:
-        """(AB)x = A(Bx), which takes no matrix product."""
+        """Check that (AB)x = A(Bx), which needs no second matrix product."""
         left, right = self.inputs
         return agree(self.result()[0] @ left[0], left @ (right @ left[0]))

@@ -7,7 +7,8 @@ from slurm_profile.settings.loading import Prices, Settings
 from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import GIB, HOUR_S
 
-CORE_HOURS, GPU_HOURS = "core-hours", "GPU-hours"
+CORE_HOURS = "core-hours"
+GPU_HOURS = "GPU-hours"
 
 
 class Cost(NamedTuple):
@@ -23,7 +24,10 @@ def prices_for(job: Job, settings: Settings) -> Prices | None:
 
 
 def cost_of(job: Job, settings: Settings, unit: str | None = None) -> Cost:
-    """`unit` is `CORE_HOURS`, `GPU_HOURS` or the currency. By default, money if it has prices."""
+    """A job's cost in `unit`: `CORE_HOURS`, `GPU_HOURS` or the currency.
+
+    The default is the currency if the job's partition has prices.
+    """
     hourly, unit = _hourly(job, settings, unit)
     return Cost(None if job.elapsed_s is None else hourly and hourly * job.elapsed_s / HOUR_S, unit)
 
@@ -36,14 +40,18 @@ def cost_per_unit(job: Job, settings: Settings, unit: str | None = None) -> Cost
 
 
 def energy_per_unit_j(job: Job) -> float | None:
-    """With only a rate, the work is taken to have gone on for the whole run."""
+    """The energy of one unit of work.
+
+    If the job reported only a rate, the work is taken to have gone on for the whole run.
+    """
     if not (job.throughput and job.rate and job.elapsed_s) or job.energy_j is None:
         return None
     return job.energy_j / (job.throughput.amount or job.rate * job.elapsed_s)
 
 
 def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
-    prices, cores = prices_for(job, settings), job.cores or job.cpus
+    prices = prices_for(job, settings)
+    cores = job.cores or job.cpus
     if unit == GPU_HOURS:
         return Cost(job.gpus, unit)
     if unit == CORE_HOURS or prices is None:

@@ -22,7 +22,7 @@ def in_allocation(env: Mapping[str, str] = os.environ) -> bool:
 
 
 def step_name(env: Mapping[str, str] = os.environ) -> str:
-    """As `sacct` writes it. Before Slurm 26.05, a batch script is told of no step."""
+    """This step's name as `sacct` writes it. Before Slurm 26.05, a batch script is told of none."""
     step = env.get("SLURM_STEP_ID", BATCH)
     return SPECIAL_STEPS.get(step, step)
 
@@ -52,7 +52,8 @@ def shares_recorder() -> bool:
     They can't if each is bound to GPUs of its own, since a cgroup then hides the others' from it.
     """
     env = os.environ
-    own, on_node = env.get("SLURM_STEP_GPUS"), env.get("SLURM_GPUS_ON_NODE")
+    own = env.get("SLURM_STEP_GPUS")
+    on_node = env.get("SLURM_GPUS_ON_NODE")
     bound = own and on_node and str(own.count(",") + 1) != on_node
     return is_task() and not (bound and local_tasks() > 1)
 

@@ -15,12 +15,16 @@ from slurm_profile.system.files import list_folder
 from slurm_profile.trials.layout import Layout
 
 # The most links for the working folder's neighbours, and for those of each folder further up.
-_MOST_NEIGHBOURS, _MOST_FURTHER = 10_000, 500
+_MOST_NEIGHBOURS = 10_000
+_MOST_FURTHER = 500
 _LOG_ENDINGS = (".out", ".err", ".log")
 
 
 class _Identity(NamedTuple):
-    """`content` is what a copy shares with its original: the kind, the size and the date."""
+    """What shows that a file has changed.
+
+    `content` is what a copy shares with its original: the kind, the size and the date.
+    """
 
     inode: int
     changed_ns: int
@@ -28,10 +32,11 @@ class _Identity(NamedTuple):
 
 
 class Mirror:
-    """The mirror of each real path lies at that path below `tree`, which stands for `/`."""
+    """A mirror in the folder `tree`, which stands for `/`: each real path lies at `tree + path`."""
 
     def __init__(self, layout: Layout, tree: str) -> None:
-        self.layout, self.tree = layout, tree
+        self.layout = layout
+        self.tree = tree
         self.folder = tree + layout.source
         # The trial's own `.git` folders above the mirror.
         self.repositories: list[str] = []
@@ -47,7 +52,8 @@ class Mirror:
         return bool(self.layout.too_large or self.layout.left_alone)
 
     def fill(self) -> None:
-        layout, tree = self.layout, self.tree
+        layout = self.layout
+        tree = self.tree
         for path in layout.folders:
             os.makedirs(tree + path)
         for path in layout.copies:
@@ -95,7 +101,10 @@ class Mirror:
         return filecmp.cmp(path, real, shallow=False)
 
     def _show_repository(self, git_folder: str) -> None:
-        """Have git look at the user's real files. Among our links, it would take them for gone."""
+        """Make a `.git` in the mirror that points git at the user's real files.
+
+        Among the mirror's links, git would take those files for gone.
+        """
         own = self.tree + git_folder
         os.mkdir(own)
         self.repositories.append(own)
@@ -114,7 +123,7 @@ class Mirror:
 
 
 def _likely_inputs(folder: str, most: int) -> list[str]:
-    """Its names. If those are too many, all but jobs' logs, or else only its subfolders."""
+    """At most `most` names in a folder: all, or all but jobs' logs, or only its subfolders."""
     names = list_folder(folder)
     if len(names) <= most:
         return names

@@ -21,7 +21,8 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 
-STRONG, WEAK = "strong", "weak"
+STRONG = "strong"
+WEAK = "weak"
 # A label that grows with the size and is named like this counts resources, not the problem.
 _RESOURCE = re.compile("(?i)thread|rank|task|proc|core|cpu|gpu|node|worker|job|^n[pt]?$|^j$")
 _SETTING = ("name", "partition", "gpu_model", "sharing")
@@ -29,7 +30,10 @@ _SETTING = ("name", "partition", "gpu_model", "sharing")
 
 @dataclass(frozen=True)
 class ScalingPoint:
-    """One size. Speed-up and efficiency are against the smallest, and `cost` is of a run."""
+    """The runs at one size.
+
+    Speed-up and efficiency are relative to the smallest size, and `cost` is that of one run.
+    """
 
     size: int
     runs: int
@@ -44,8 +48,9 @@ class ScalingPoint:
 class Scaling:
     """One workload at several sizes.
 
-    `setting` tells it from the other series. `resource` is `nodes`, `cpus` or `gpus`. Its runs also
-    differ in the `unexplained` labels, so they may not have done the same work.
+    `setting` has the values that tell this series from the others. `resource` is `nodes`, `cpus` or
+    `gpus`. `unexplained` lists other labels in which the runs differ, so that they may not have
+    done the same work.
     """
 
     kind: str
@@ -62,7 +67,8 @@ class Scaling:
 
 def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool) -> list[Scaling]:
     """Every series of completed runs that differ only in size."""
-    found, apart = [], varying(runs, _SETTING)
+    found = []
+    apart = varying(runs, _SETTING)
     labels = [key for key in parameters_of(runs) if key not in _SETTING]
     for alike in grouped(runs, lambda run: (uses_gpu(run), key_of(run, list(_SETTING)))).values():
         if (resource := _resource(alike)) is None:
@@ -82,10 +88,12 @@ def scalings(runs: list[Job], settings: Settings, cost_unit: str, by_rate: bool)
 def _series(
     runs: list[Job], resource: str, labels: list[str], by_rate: bool
 ) -> Iterator[tuple[str, list[Job], dict[str, str]]]:
-    """The kind of each, its runs, and the labels that set it apart."""
+    """Split runs into series. Yield each one's kind, runs, and the labels that set it apart."""
     by_size = grouped(runs, lambda run: getattr(run, resource)).values()
-    # A label with one value at each size only goes with the size, as `threads` does.
-    keys = (*labels, "work", *["cpus"] * (resource == "gpus"))
+    keys = [*labels, "work"]
+    if resource == "gpus":
+        keys.append("cpus")
+    # A label with one value at each size, such as `threads`, follows the size and splits nothing.
     free = [key for key in keys if any(varying(same, [key]) for same in by_size)]
     for same in grouped(runs, lambda run: key_of(run, free)).values():
         grows = any(_grows_with(same, key, resource) for key in (*labels, "work"))
@@ -107,7 +115,7 @@ def _series(
 
 
 def _resource(runs: list[Job]) -> str | None:
-    """Nodes if they are all filled alike, and else cores."""
+    """The resource that the runs vary: GPUs, nodes if all are filled alike, or else cores."""
     for name in ("gpus", "nodes", "cpus"):
         counts = {getattr(run, name) for run in runs}
         even = len({run.cpus and run.cpus / (run.nodes or 1) for run in runs}) == 1
@@ -132,20 +140,23 @@ def _points(
     runs: list[Job], resource: str, kind: str, settings: Settings, cost_unit: str, by_rate: bool
 ) -> list[ScalingPoint]:
     points: list[ScalingPoint] = []
-    first = math.nan, 1
+    base_rate = math.nan
+    base_size = 1
     for size, same in sorted(grouped(runs, lambda run: int(getattr(run, resource))).items()):
         work = size if kind == WEAK else 1
         rates = [r.rate if by_rate else r.elapsed_s and work / r.elapsed_s for r in same]
         if not any(rates):
             continue
         rate = statistics.median(filter(None, rates))
-        first = first if points else (rate, size)
+        if not points:
+            base_rate = rate
+            base_size = size
         costs = [
             median(price(run, settings, cost_unit).amount for run in same)
             for price in (cost_of, cost_per_unit)
         ]
-        speedup, elapsed_s = rate / first[0], median(run.elapsed_s for run in same)
-        points.append(
-            ScalingPoint(size, len(same), elapsed_s, speedup, speedup * first[1] / size, *costs)
-        )
+        speedup = rate / base_rate
+        efficiency = speedup * base_size / size
+        elapsed_s = median(run.elapsed_s for run in same)
+        points.append(ScalingPoint(size, len(same), elapsed_s, speedup, efficiency, *costs))
     return points

@@ -8,7 +8,8 @@ from slurm_profile.model.job import Job
 # With fewer nodes there is no "rest" to differ from.
 LEAST_NODES = 3
 # An outlier lies this many median deviations out, and far enough out to matter.
-DEVIATIONS, LEAST_SHARE = 5, 0.2
+DEVIATIONS = 5
+LEAST_SHARE = 0.2
 
 
 class Outlier(NamedTuple):
@@ -18,7 +19,7 @@ class Outlier(NamedTuple):
 
 
 def cpu_outliers(job: Job) -> list[Outlier]:
-    """By the share of its cores that each node kept busy."""
+    """The nodes that kept an unusual share of their cores busy."""
     shares = {
         n.name: n.busy_cores * job.threads_per_core / n.cpus
         for n in job.node_uses

@@ -10,10 +10,17 @@ from slurm_profile.analysis.predict.options import MEASURED, PROBED, Option, Out
 from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.errors import ProfjobError
 
-TIME, COST, ENERGY = GOALS = ("time", "cost", "energy")
-UNTRIED, CONTENDER, REPEAT = "untried", "contender", "repeat"
-# An option is nearly as fast within this factor, and much cheaper below that one.
-_NEARLY, _MUCH_CHEAPER = 1.15, 0.75
+TIME = "time"
+COST = "cost"
+ENERGY = "energy"
+GOALS = (TIME, COST, ENERGY)
+UNTRIED = "untried"
+CONTENDER = "contender"
+REPEAT = "repeat"
+# An option is nearly as fast as the best if it takes at most this many times as long.
+_NEARLY = 1.15
+# An option is much cheaper than the best if it costs less than this share of it.
+_MUCH_CHEAPER = 0.75
 _MOST_PROBES = 6
 
 
@@ -45,17 +52,18 @@ class Advice:
 
 
 def result_s(option: Option, time_s: float | None = None) -> float:
-    """From submission to the end."""
+    """The time from submission to the end of the run."""
     return (option.wait_s or 0) + (time_s or option.time.value)
 
 
 def meets(option: Option, deadline_s: float | None) -> bool:
-    """Even at the slow end of its range."""
+    """Whether an option meets the deadline, even at the slow end of its range."""
     return deadline_s is None or result_s(option, option.time.range[1]) <= deadline_s
 
 
 def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | None) -> Advice:
-    options, notes = outlook.options, evidence.notes + outlook.notes
+    options = outlook.options
+    notes = evidence.notes + outlook.notes
     if goal == ENERGY and options and not any(option.watts for option in options):
         raise ProfjobError(
             "the energy of these runs is unknown\nIt is measured for GPUs, and for a job that "
@@ -80,6 +88,9 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         if result_s(option) <= _NEARLY * result_s(ranked[0])
         if (option.cost or math.inf) < _MUCH_CHEAPER * (ranked[0].cost or 0)
     ]
+    runs = sum(len(family.points) for family in evidence.families)
+    if runs == 1:
+        notes.append("This rests on one run.")
     return Advice(
         name=evidence.latest.name,
         goal=goal,
@@ -89,9 +100,9 @@ def choose(evidence: Evidence, outlook: Outlook, goal: str, deadline_s: float | 
         left_out=outlook.left_out,
         cheaper=min(cheap, key=lambda option: option.cost or 0, default=None),
         next_run=_next_run(ranked, outlook, score),
-        runs=(runs := sum(len(family.points) for family in evidence.families)),
+        runs=runs,
         untried=outlook.untried,
-        notes=notes + ["This rests on one run."] * (runs == 1),
+        notes=notes,
     )
 
 
@@ -106,7 +117,8 @@ _SCORES: dict[str, _Score] = {
 
 def worth_probing(advice: Advice) -> list[Ask]:
     """The untried partitions, and the options that are only predicted and may be the best."""
-    score, ranked = _SCORES[advice.goal], advice.options
+    score = _SCORES[advice.goal]
+    ranked = advice.options
     bar = score(ranked[0], ranked[0].time.range[1]) if ranked else math.inf
     open_ = (o for o in ranked if not _is_measured(o) and score(o, o.time.range[0]) < bar)
     return [*advice.untried, *(option.ask for option in open_)][:_MOST_PROBES]
@@ -126,7 +138,7 @@ def _next_run(ranked: list[Option], outlook: Outlook, score: _Score) -> NextRun 
     bar = score(best, best.time.range[1])
     rivals = [option for option in ranked if score(option, option.time.range[0]) < bar]
     guessed = [option for option in rivals if not _is_measured(option)]
-    # One that is not even expected to come close would settle nothing.
+    # A run of an option that is not expected to come close to the best would settle nothing.
     close = [o for o in guessed if score(o, o.time.value) <= _NEARLY * score(best, best.time.value)]
     single = [option for option in rivals if option.runs == 1 and len(rivals) > 1]
     for reason, among in ((CONTENDER, close or guessed), (REPEAT, single)):

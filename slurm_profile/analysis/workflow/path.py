@@ -8,12 +8,14 @@ from slurm_profile.analysis.workflow.links import SLACK_S, Links, Node
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE
 from slurm_profile.model.job import Job
 
-QUEUE, BETWEEN, UNSPLIT = "queue", "between_jobs", "not_recorded"
+QUEUE = "queue"
+BETWEEN = "between_jobs"
+UNSPLIT = "not_recorded"
 PARTS = (QUEUE, COMPUTE, COPY, IDLE, BETWEEN, UNSPLIT)
 
 
 class Leg(NamedTuple):
-    """One job's part of the path. `between_s` passed before it was submitted, or was freed."""
+    """One job's part of the path. `between_s` passed before it was submitted or released."""
 
     node: Node
     between_s: float
@@ -22,23 +24,26 @@ class Leg(NamedTuple):
 
 
 def critical_path(nodes: list[Node], links: Links) -> list[Leg]:
-    """`nodes` are in the order of their ends."""
+    """The legs of the critical path through `nodes`, which must be sorted by their ends."""
     # A job that only waits for those that it has submitted ends last, and holds nothing up.
     parents = {parent.row.label: n for n in nodes if (parent := links.parent_of(n))}
     node = nodes[-1]
     if (child := parents.get(node.row.label)) and child.row.engine:
         node = child
-    chain, seen = [(node, node.ended)], {node.row.label}
+    chain = [(node, node.ended)]
+    seen = {node.row.label}
     while (link := links.last_awaited(node)) and link.earlier.row.label not in seen:
         node = link.earlier
         seen.add(node.row.label)
         chain.append((node, link.time))
-    legs, reached = list[Leg](), min(node.submitted for node in nodes)
+    legs: list[Leg] = []
+    reached = min(node.submitted for node in nodes)
     for node, until in reversed(chain):
         ready = max(node.ready, reached)
         # Slurm notes a met dependency a moment late. That is part of its scheduling.
         is_late = legs and node.submitted <= reached and ready - reached <= SLACK_S
-        ready = reached if is_late else ready
+        if is_late:
+            ready = reached
         begun = max(node.begun, ready)
         legs.append(Leg(node, ready - reached, begun - ready, max(until - begun, 0)))
         reached = max(until, begun)
@@ -46,11 +51,12 @@ def critical_path(nodes: list[Node], links: Links) -> list[Leg]:
 
 
 def split_s(legs: list[Leg], elapsed_s: float, jobs: Mapping[str, Job]) -> dict[str, float]:
-    """The whole time, by what the path was doing. `jobs` tell what happened inside them."""
+    """Split the whole time by what the path was doing. `jobs` tell what went on inside a leg."""
     parts = dict.fromkeys(PARTS, 0.0)
     for leg in legs:
         parts[QUEUE] += leg.queued_s
-        job, left_s = jobs.get(leg.node.row.label), leg.running_s
+        job = jobs.get(leg.node.row.label)
+        left_s = leg.running_s
         if job and (commands := commands_of(job)).runs:
             share = leg.running_s / max(leg.node.held_s, job.recorded_s, 1e-9)
             inside = commands.split_s()

@@ -35,7 +35,9 @@ from slurm_profile.text.units import MIB, show_bytes
 from slurm_profile.text.words import counted, listed
 from slurm_profile.version import __version__
 
-OK, WARNING, BROKEN = "ok", "warning", "broken"
+OK = "ok"
+WARNING = "warning"
+BROKEN = "broken"
 _LEAST_FREE_BYTES = 64 * MIB
 _CRON_FILE = "/etc/cron.d/profjob"
 _TOOLS = ("timeout", "flock", "setsid", "mktemp", "env")
@@ -69,7 +71,7 @@ class _Host(NamedTuple):
         return f"Run `{self.paths.command('install')}`."
 
 
-# A check yields what is wrong, as status, cause and fix, or else what it found to be well.
+# A check yields a status, a cause and a fix for each fault, and a text for what is in order.
 _Found = Iterator[tuple[str, str, str] | str]
 
 
@@ -88,13 +90,17 @@ def check_links(
 
 
 def what_is_measured(settings: Settings) -> Iterator[Link]:
-    """Hardware that a node lacks is no fault, so each is `ok`."""
+    """A line for each thing that this node may measure.
+
+    Missing hardware is no fault: all are `ok`.
+    """
     for name, say in MEASURABLE.items():
         yield Link(name, OK, f"measured? {say(settings)}")
 
 
 def _settings(host: _Host) -> _Found:
-    file, site = host.paths.settings, host.settings.site
+    file = host.paths.settings
+    site = host.settings.site
     yield from ((WARNING, text, "Correct or remove it.") for text in host.settings.warnings)
     yield from _only_root_writes(file)
     if not os.stat(file).st_mode & 0o004 or closed_folder(file):
@@ -115,7 +121,7 @@ def _settings(host: _Host) -> _Found:
 
 
 def _python(host: _Host) -> _Found:
-    """The one that the hooks name, which may not be the one that runs this."""
+    """Check the Python that the hooks name, which may not be the one that runs this command."""
     python = hooks.python_in(read_text(host.paths.program("agent"))) or sys.executable
     done = run_bounded([python, "-I", "-m", installed_code.__name__], 120)
     if done is None or done.status:
@@ -173,7 +179,7 @@ def _hooks(host: _Host) -> _Found:
 def _slurm(host: _Host) -> _Found:
     if host.running is None:
         yield BROKEN, "the controller does not answer", "See `scontrol ping`, and SLURM_CONF."
-    for hook, key in HOOKS.items() if host.conf else ():
+    for hook, key in HOOKS.items():
         if host.conf and not is_hooked(host.conf, host.paths, hook):
             fix = f"Put {key}={host.paths.program(hook)} in slurm.conf."
             if host.written and is_hooked(host.written, host.paths, hook):
@@ -218,7 +224,8 @@ def _spool(host: _Host) -> _Found:
 
 def _store(host: _Host) -> _Found:
     site = host.settings.site
-    store, group = site.store or "", site.admin_group
+    store = site.store or ""
+    group = site.admin_group
     if looks_unmounted(store):
         yield BROKEN, unmounted_problem(store), unmounted_fix(host.paths)
         return
@@ -254,10 +261,12 @@ def _agent(host: _Host) -> _Found:
         return
     agent = daemons.running(host.settings.site, daemons.AGENT)
     has_jobs = _stuck(f"{folder}/jobs", _STARTING_S) > 0
-    for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):  # It may be restarting.
+    # The agent may be restarting.
+    for _ in attempts(_STARTING_S if has_jobs and not agent else 0, 0.2):
         if agent := daemons.running(host.settings.site, daemons.AGENT):
             break
-    errors, hook = _last_line(f"{folder}/agent.errors"), host.paths.program("agent")
+    errors = _last_line(f"{folder}/agent.errors")
+    hook = host.paths.program("agent")
     if not agent and errors:
         status = BROKEN if has_jobs else WARNING
         yield status, f"it does not run: {errors}", f"To see why, run: {hook} --stay"
@@ -277,7 +286,7 @@ def _archive(host: _Host) -> _Found:
 
 
 def _sampling(host: _Host) -> _Found:
-    """As a user, since root may always sample."""
+    """Check that users may profile. It is tried as a user, since root may always sample."""
     user = Identity(NOBODY, NOBODY, "nobody") if os.geteuid() == 0 else None
     try:
         why = call_in_child(lambda: (why_forbidden() or "").encode(), user, 10).decode()
@@ -294,7 +303,8 @@ def _sampling(host: _Host) -> _Found:
 
 
 def _mailer(host: _Host) -> _Found:
-    site, folder = host.settings.site, os.path.join(host.settings.site.spool, "mail")
+    site = host.settings.site
+    folder = os.path.join(host.settings.site.spool, "mail")
     name = host.conf.slurm_user if host.conf else "root"
     try:
         user = pwd.getpwnam(name)
@@ -366,7 +376,10 @@ _CHECKS: dict[str, Callable[[_Host], _Found]] = {
 
 
 def _only_root_writes(path: str) -> _Found:
-    """Root runs or trusts what is there, so whoever can replace it can become root."""
+    """Check that only root can change `path` and the folders above it.
+
+    Root runs or trusts what is there, so whoever can replace it can become root.
+    """
     parts = os.path.realpath(path).split("/")
     for each in ("/".join(parts[:depth]) or "/" for depth in range(len(parts), 0, -1)):
         info = os.stat(each)

@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.settings.loading import SITE_FILE, Site
+from slurm_profile.system.host_mounts import file_system_of
 
 UNIT_NAME = "profjob-agent.service"
 # Our name for each hook, and slurm.conf's.
@@ -30,27 +30,28 @@ class Paths(NamedTuple):
         return self.program("profjob.so")
 
     def command(self, verb: str) -> str:
-        """As the admin would type it."""
+        """A `profjob site` command for this install, as the admin would type it."""
         return f"profjob site {verb}" + (f" --prefix {self.prefix}" if self.prefix else "")
 
 
 def paths_under(prefix: str | None) -> Paths:
-    unit, store, spool = f"/etc/systemd/system/{UNIT_NAME}", "/var/lib/profjob", Site().spool
+    unit = f"/etc/systemd/system/{UNIT_NAME}"
+    store = "/var/lib/profjob"
+    spool = Site().spool
     root = os.path.abspath(prefix).rstrip("/") if prefix else ""
     if not root:
         return Paths(None, SITE_FILE, "/usr/local/libexec/profjob", unit, store, spool)
-    spool = spool if is_shared(root) else root + spool
+    if not is_shared(root):
+        spool = root + spool
     return Paths(
         root, root + SITE_FILE, f"{root}/libexec/profjob", root + unit, root + store, spool
     )
 
 
 def is_shared(path: str) -> bool:
-    """Whether it lies, or would lie, on a network file system."""
-    path = os.path.realpath(path) + "/"
-    mounts = [line.split()[1:3] for line in read_text("/proc/self/mounts").splitlines()]
-    above = [mount for mount in mounts if path.startswith(mount[0].rstrip("/") + "/")]
-    return max(reversed(above), key=lambda m: len(m[0]), default=["", ""])[1].startswith(_SHARED)
+    """Whether a path lies, or would lie, on a network file system."""
+    found = file_system_of(path)
+    return found is not None and found.fstype.startswith(_SHARED)
 
 
 def closed_folder(path: str) -> str | None:

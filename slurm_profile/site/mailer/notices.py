@@ -14,14 +14,29 @@ from slurm_profile.text.units import parse_count
 from slurm_profile.text.words import storable
 
 VARIABLES = (
-    *("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_CLUSTER_NAME"),
-    *("SLURM_JOB_NAME", "SLURM_JOB_PARTITION", "SLURM_JOB_NODELIST", "SLURM_JOB_RESTART_COUNT"),
-    *("SLURM_JOB_MAIL_TYPE", "SLURM_JOB_STATE", "SLURM_JOB_EXIT_CODE", "SLURM_JOB_RUN_TIME"),
-    *("SLURM_JOB_QUEUED_TIME", "SLURM_ARRAY_TASK_COUNT", "SLURM_HET_JOB_ID"),
+    "SLURM_JOB_ID",
+    "SLURM_JOB_UID",
+    "SLURM_JOB_GID",
+    "SLURM_JOB_USER",
+    "SLURM_CLUSTER_NAME",
+    "SLURM_JOB_NAME",
+    "SLURM_JOB_PARTITION",
+    "SLURM_JOB_NODELIST",
+    "SLURM_JOB_RESTART_COUNT",
+    "SLURM_JOB_MAIL_TYPE",
+    "SLURM_JOB_STATE",
+    "SLURM_JOB_EXIT_CODE",
+    "SLURM_JOB_RUN_TIME",
+    "SLURM_JOB_QUEUED_TIME",
+    "SLURM_ARRAY_TASK_COUNT",
+    "SLURM_HET_JOB_ID",
 )
 ENDING = ".notice"
 
-BEGAN, ENDED, FAILED, REQUEUED = "Began", "Ended", "Failed", "Requeued"
+BEGAN = "Began"
+ENDED = "Ended"
+FAILED = "Failed"
+REQUEUED = "Requeued"
 TIME_LIMIT = "Reached time limit"
 # Slurm's subject. The name is the user's text, so all else is taken from before or after it.
 _SUBJECT = re.compile(
@@ -48,7 +63,8 @@ class Notice(NamedTuple):
 
     @property
     def user(self) -> Identity | None:
-        uid, gid = (parse_count(self.variables.get(f"SLURM_JOB_{n}")) for n in ("UID", "GID"))
+        uid = parse_count(self.variables.get("SLURM_JOB_UID"))
+        gid = parse_count(self.variables.get("SLURM_JOB_GID"))
         name = self.variables.get("SLURM_JOB_USER")
         return None if uid is None or not name else Identity(uid, uid if gid is None else gid, name)
 

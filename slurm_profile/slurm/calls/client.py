@@ -15,7 +15,8 @@ from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.system.programs import Done, run_bounded
 
 # A busy controller must not hang a command that can do without it.
-TIMEOUT_S, PERIOD_TIMEOUT_S = 5, 60
+TIMEOUT_S = 5
+PERIOD_TIMEOUT_S = 60
 IDS_PER_CALL = 2000
 _NOTHING_KNOWN = ("Invalid job id", "storage is disabled")
 
@@ -31,9 +32,9 @@ def ask_accounting(job_ids: list[str]) -> list[SlurmJob] | None:
 
 
 def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | None:
-    """What accounting has of a job, or of all tasks of an array.
+    """The accounted use of a job, or of all tasks of an array.
 
-    Always by sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
+    It always asks sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
     """
     return _accounted(["-j", label], timeout_s)
 
@@ -46,7 +47,8 @@ def ask_period(
     steps: bool = True,
 ) -> list[AccountedJob] | None:
     """What accounting has between two times, of one user's jobs or of everyone's."""
-    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (since, until))
+    start = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since))
+    end = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(until))
     choice = [f"--user={user}" if user else "-a", "-S", start, "-E", end]
     return _accounted(choice if steps else [*choice, "--allocations"], timeout_s)
 
@@ -89,7 +91,8 @@ def _answer(source: str, job_ids: list[str]) -> str | None:
     if importlib.util.find_spec("pyslurm") and all(map(str.isdecimal, job_ids)):
         from slurm_profile.slurm.calls.library import INEXACT
 
-        # In a process of its own: libslurm can't be interrupted, and exits on a bad slurm.conf.
+        # pyslurm runs in a process of its own: libslurm can't be interrupted, and exits on a bad
+        # slurm.conf.
         done = _run([sys.executable, "-P", "-m", f"{__package__}.library", source, *job_ids])
         if done is None or done.status == 0:
             return done.output if done else None

@@ -4,11 +4,13 @@ import functools
 import re
 from typing import NamedTuple
 
-AFTER_START, SAME_TASK, SINGLETON = "after", "aftercorr", "singleton"
+AFTER_START = "after"
+SAME_TASK = "aftercorr"
+SINGLETON = "singleton"
 
 
 class Dependency(NamedTuple):
-    """`job` is an id such as `12` or `12_3`. It is empty for a singleton."""
+    """One dependency. `job` is an id such as `12` or `12_3`, and is empty for a singleton."""
 
     kind: str
     job: str
@@ -20,7 +22,8 @@ def parse_dependencies(text: str) -> tuple[Dependency, ...]:
     for item in re.split("[,?]", re.sub(r"\(\w*\)|\+\d+|_\*", "", text.lower())):
         kind, *jobs = item.strip().split(":")
         if kind.isdecimal():  # The old form.
-            kind, jobs = "afterany", [kind, *jobs]
+            jobs = [kind, *jobs]
+            kind = "afterany"
         found += [Dependency(kind, job) for job in ([""] if kind == SINGLETON else jobs)]
     return tuple(found)
 
@@ -30,7 +33,10 @@ def is_any_enough(text: str) -> bool:
 
 
 def dependency_in(submit_line: str) -> str | None:
-    """Empty if the line has another reason for the job to start late."""
+    """The dependency in a job's submit line.
+
+    Without one, it is empty if the line gives another reason to start late, and else None.
+    """
     options = submit_line.partition("--wrap")[0]
     if found := re.search(
         r"\s(?:--dep\w*[= ]|-d ?)['\"]?((?:after|singleton|\d)[\w:,?+*]*)", options

@@ -13,13 +13,18 @@ _WIDE_RANGE = 30
 
 
 def time_against_cost(comparison: Comparison) -> list[Chart]:
-    if len(groups := comparison.rivals) < 2:
+    groups = comparison.rivals
+    if len(groups) < 2:
         return []
-    scale, unbeaten, lines = cost_scale(comparison), comparison.unbeaten, []
+    scale = cost_scale(comparison)
+    unbeaten = comparison.unbeaten
+    lines = []
     unit_s, unit = time_unit(max(group.pace_s or 0 for group in groups))
     beaten = [group for group in groups if not any(group is each for each in unbeaten)]
     kinds = ("Nothing beats it", POINTS, 0, unbeaten), ("Another beats it", RINGS, 1, beaten)
-    for name, kind, place, same in (each for each in kinds if each[-1]):
+    for name, kind, place, same in kinds:
+        if not same:
+            continue
         x = [(group.pace_s or 0) / unit_s for group in same]
         y = [(group.charge or 0) * scale.factor for group in same]
         names = [label(comparison, group) for group in same]
@@ -44,7 +49,8 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
         return []
     span_s = max(series.edges_s[-1] for _, series in measured)
     top_bytes = max(group.typical.mem_peak_bytes or 0 for group, _ in measured)
-    gpu, cpu = Plot(span_s, 0.01, "% busy"), Plot(span_s, 1, "cores")
+    gpu = Plot(span_s, 0.01, "% busy")
+    cpu = Plot(span_s, 1, "cores")
     memory = Plot(span_s, *byte_unit(max(top_bytes, MIB)))
     for place, (group, series) in enumerate(measured):
         name = _run_label(comparison, group)
@@ -60,7 +66,8 @@ def comparison_charts(comparison: Comparison) -> list[Chart]:
 
 
 def _axis(title: str, values: list[float]) -> Axis:
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     return log_axis(title, low, high) if high > _WIDE_RANGE * low > 0 else linear_axis(title, high)
 
 

@@ -26,8 +26,10 @@ def tables(comparison: Comparison) -> list[Table]:
 
 
 def _table(series: Scaling, comparison: Comparison) -> Table:
-    noun, best = NOUNS[series.resource], series.largest_efficient
-    per, scale = comparison.per_unit, cost_scale(comparison)
+    noun = NOUNS[series.resource]
+    best = series.largest_efficient
+    per = comparison.per_unit
+    scale = cost_scale(comparison)
     columns: Columns[ScalingPoint] = {
         f"{noun[0].upper()}{noun[1:]}s": lambda point: f"{point.size:,}",
         "Runs": lambda point: f"{point.runs:,}",
@@ -36,7 +38,8 @@ def _table(series: Scaling, comparison: Comparison) -> Table:
         "Parallel efficiency": lambda point: show_percent(point.efficiency),
         scale.heading: lambda point: scale.cell(point.cost_per_unit if per else point.cost),
     }
-    size, bar = counted(best.size, noun), show_percent(series.least_efficiency)
+    size = counted(best.size, noun)
+    bar = show_percent(series.least_efficiency)
     verdict = f"The largest size that is still {bar} efficient is {size}."
     if best is series.points[0]:
         verdict = f"No size above {size} is {bar} efficient."

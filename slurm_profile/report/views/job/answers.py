@@ -17,7 +17,8 @@ from slurm_profile.text.words import as_code, listed
 
 _MENDED_IN_THE_SCRIPT = ("small_files", "home_io", "stacked_threads", "remote_memory", "gpu_far")
 _WHERE_TO_LOOK = " The end of its output should say why."
-_NOTABLE_SHARE, _HOT_SHARE = 0.03, 0.1
+_NOTABLE_SHARE = 0.03
+_HOT_SHARE = 0.1
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 # Of the code in a fix, only these are whole, harmless, and meant to be pasted as they stand.
 _SETTING = re.compile(r"`(export (?:OMP_|\w+_NUM_THREADS=)[^`]+)`")
@@ -35,33 +36,40 @@ def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
         time.append(f"It used {show_duration(job.cpu_s)} of CPU time.")
     if (job.queue_wait_s or 0) >= 1:
         time.append(f"Before it began, it waited {show_duration(job.queue_wait_s)} in the queue.")
-    time = time if time or splits else ["That was not measured."]
+    if not (time or splits):
+        time = ["That was not measured."]
     tone, outcome = _outcome(job, verdict)
     return Answers(tone, outcome, well, splits, time, *_change(job, verdict))
 
 
 def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
-    text, heard = f"It {ending(job)}.", {finding.loudness for finding in verdict.findings}
+    text = f"It {ending(job)}."
+    heard = {finding.loudness for finding in verdict.findings}
     if job.state in _ENDED_BADLY:
-        return BAD, "No. It did not finish its work." if ending(
-            job
-        ) in verdict.headline else f"No. {text}"
+        if ending(job) in verdict.headline:
+            return BAD, "No. It did not finish its work."
+        return BAD, f"No. {text}"
     if job.state != states.COMPLETED:
         return OPEN, text
     if heard & {CRITICAL, COSTLY, WARNING} or passed_over(job):
         return MIXED, f"Partly. {text}"
-    little = " Little was at stake in a run this small." * (MINOR in heard)
-    return GOOD, f"Yes. {text}{little}"
+    if MINOR in heard:
+        return GOOD, f"Yes. {text} Little was at stake in a run this small."
+    return GOOD, f"Yes. {text}"
 
 
 def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
-    first, lines = next(iter(verdict.findings), None), verdict.request_lines
-    remark = verdict.request_remark * bool(lines)
+    """What to change first: in words, as lines to paste, and with a remark on those lines."""
+    first = next(iter(verdict.findings), None)
+    lines = verdict.request_lines
+    remark = verdict.request_remark if lines else ""
     if job.state == states.FAILED and not (first and first.severity == CRITICAL):
         failure = failure_of(job)
         tail = tail_command(failure) if failure else []
-        return f"Mend the failure first.{_WHERE_TO_LOOK * bool(tail or not job.on_slurm)}", tail, ""
-    if (failed := passed_over(job)) and not first:
+        hint = _WHERE_TO_LOOK if tail or not job.on_slurm else ""
+        return f"Mend the failure first.{hint}", tail, ""
+    failed = passed_over(job)
+    if failed and not first:
         tail = tail_command(Failure(None, False, None, output_files(failed, job.request)))
         return f"Check whether that failure matters.{_WHERE_TO_LOOK}", tail, ""
     if first:
@@ -72,8 +80,10 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
         return first.fix, [*lines, *exclusions, *settings], remark
     if job.running or job.source == TABLE:
         return "Nothing so far." if job.running else "A table says too little to tell.", [], ""
-    where = "This request would fit it:" if job.on_slurm else "To run it on a cluster:"
-    return f"Nothing was found. {where * bool(lines)}".rstrip(), lines, remark
+    text = "Nothing was found."
+    if lines:
+        text += " This request would fit it:" if job.on_slurm else " To run it on a cluster:"
+    return text, lines, remark
 
 
 def _wall_time(job: Job, commands: Commands) -> Split | None:

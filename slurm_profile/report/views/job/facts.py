@@ -16,6 +16,7 @@ from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
 from slurm_profile.report.views.job.machine_use import energy_facts
 from slurm_profile.report.views.parts import Facts, Table, named
+from slurm_profile.report.views.unknowns import FROM_SLURM, NO_METER, with_reason
 from slurm_profile.settings.loading import Settings
 from slurm_profile.text.amounts import scale_for, show_amount
 from slurm_profile.text.units import (
@@ -55,33 +56,30 @@ def job_facts(job: Job, settings: Settings) -> Facts:
     facts = [("Command", job.command)] if job.command else []
     facts += [*job.parameters.items(), ("User", named("user", job.user))]
     if job.on_slurm:
+        facts.append(("Cluster", with_reason(job.cluster or UNKNOWN, FROM_SLURM)))
+        if job.request.account:
+            facts.append(("Account", named("account", job.request.account)))
+        node_list = job.request.node_list
         facts += [
-            ("Cluster", job.cluster or UNKNOWN),
-            *([("Account", named("account", job.request.account))] if job.request.account else []),
-            ("Partition", job.partition or UNKNOWN),
-            (
-                "Nodes",
-                named(
-                    "node", job.request.node_list, job.request.node_list or show_count(job.nodes)
-                ),
-            ),
-            ("Submitted", show_time(job.request.submit_time)),
-            ("Queue wait", show_duration(job.queue_wait_s)),
+            ("Partition", with_reason(job.partition or UNKNOWN, FROM_SLURM)),
+            ("Nodes", named("node", node_list, node_list or show_count(job.nodes))),
+            ("Submitted", with_reason(show_time(job.request.submit_time), FROM_SLURM)),
+            ("Queue wait", with_reason(show_duration(job.queue_wait_s), FROM_SLURM)),
         ]
-    billed = show_amount(job.billing_hours, "billing-hours")
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
-    return [
-        *facts,
-        ("Started", show_time(job.started)),
+    facts += [
+        ("Started", with_reason(show_time(job.started), FROM_SLURM)),
         ("State", job.state + code),
         ("Cost", show_cost(job, settings)),
         *energy_facts(job, settings.carbon),
-        *([("Slurm's billing", billed)] if job.billing_hours is not None else []),
     ]
+    if job.billing_hours is not None:
+        facts.append(("Slurm's billing", show_amount(job.billing_hours, "billing-hours")))
+    return facts
 
 
 def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
-    """All that is known of a job that was not recorded, in columns, under its title."""
+    """A title, and columns of all the facts that are known of a job that was not recorded."""
     held = [("CPUs", show_count(job.cpus)), ("GPUs", show_count(job.gpus))]
     if job.source == TABLE:
         place = [("Partition", job.partition or UNKNOWN), ("Nodes", show_count(job.nodes))]
@@ -100,7 +98,9 @@ def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
 def show_cost(job: Job, settings: Settings) -> str:
     cost = cost_of(job, settings)
     unpriced = job.gpus and cost.unit == CORE_HOURS and job.elapsed_s is not None
-    return f"{cost_of(job, settings, GPU_HOURS)} and {cost}" if unpriced else str(cost)
+    if unpriced:
+        return f"{cost_of(job, settings, GPU_HOURS)} and {cost}"
+    return with_reason(str(cost), FROM_SLURM)
 
 
 def work_facts(job: Job, settings: Settings) -> Facts:
@@ -122,13 +122,13 @@ def work_facts(job: Job, settings: Settings) -> Facts:
     return [
         *facts,
         (f"Time per {per}", show_period(1 / work.rate if work.rate else None)),
-        (f"Cost{scale.per}", scale._replace(per="").show(cost.amount)),
-        (f"Energy per {per}", show_energy(energy_per_unit_j(job))),
+        (f"Cost{scale.per}", with_reason(scale._replace(per="").show(cost.amount), FROM_SLURM)),
+        (f"Energy per {per}", with_reason(show_energy(energy_per_unit_j(job)), NO_METER)),
     ]
 
 
 def counter_facts(job: Job, scope: str) -> Facts:
-    """Every metric of that scope. Those that share a chart's line share a row."""
+    """A fact for every metric of `scope`. Metrics that share a line on a chart share a fact."""
     use = job.whole if scope == JOB else job.usage
     recorded_s = sum(node.elapsed_s for node in job.node_uses)
 
@@ -140,10 +140,12 @@ def counter_facts(job: Job, scope: str) -> Facts:
     rows: dict[str, list[str]] = {}
     charts = [metric.chart for metric in UNLABELLED.metrics.values()]
     for metric, value in zip(UNLABELLED.metrics.values(), use, strict=True):
-        title, text = metric.title, shown(metric, value)
+        title = metric.title
+        text = shown(metric, value)
         if metric.chart and charts.count(metric.chart) > 1:
             title, _, part = title.partition(", ")
-            text += "" if value is None else f" {part}"
+            if value is not None:
+                text += f" {part}"
         if metric.scope == scope and text not in rows.setdefault(title, []):
             rows[title].append(text)
     return [(title, ", ".join(texts)) for title, texts in rows.items()]
@@ -212,7 +214,7 @@ def method_facts(job: Job) -> Facts:
         io += " Each node's first task counts to its end, the others to their last sample."
     if len(job.recordings) > 1:
         memory += " The peaks of nodes, and of steps that overlap, are added up."
-    return [
+    facts = [
         ("CPU time", f"{cpu} profjob's own time is left out."),
         ("CPU efficiency", "CPU time, divided by the recorded time and the job's physical cores."),
         (
@@ -220,8 +222,13 @@ def method_facts(job: Job) -> Facts:
             f"{memory} Shared pages count once, files in /dev/shm too, and page cache not at all.",
         ),
         ("File I/O", io),
-        *([("Rate", _RATES[job.throughput.source])] if job.throughput else []),
-        *([("Phases", _PHASES)] if any(step.phases for step in job.steps) else []),
+    ]
+    if job.throughput:
+        facts.append(("Rate", _RATES[job.throughput.source]))
+    if any(step.phases for step in job.steps):
+        facts.append(("Phases", _PHASES))
+    return [
+        *facts,
         ("Node-wide", "From /proc and /sys. These include every other job on the same nodes."),
         ("Samples", f"{job.samples:,} stored. The interval widens as a job ages; peaks are kept."),
     ]
