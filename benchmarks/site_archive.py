@@ -97,7 +97,7 @@ def days_of_jobs(count):
         jobs["queue_wait_s"] = np.round(chance.exponential(600, size))
         jobs["node"] = jobs.place * (NODES // 4) + chance.integers(NODES // 4 - 8, size=size)
         jobs["busy"] = (jobs.usual_busy * chance.lognormal(0, 0.05, size)).clip(upper=1)
-        jobs["gpus"] = (jobs.place == 3) * jobs.nodes
+        jobs["gpus"] = np.where(jobs.place == 3, jobs.nodes, 0)
         jobs["gpu_utilization"] = np.where(jobs.gpus, chance.beta(3, 2, size), np.nan)
         jobs["mem_bytes"] = jobs.cores * 2 * GIB * np.where(jobs.job == 0, 500, 1)
         jobs["mem_peak_bytes"] = jobs.cores * 2 * GIB * chance.random(size)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from importing import read_sacct
+from importing import read_sacct, text_file
 from slurm_profile.errors import ProfjobError
 from slurm_profile.importers import values
 from slurm_profile.importers.runs import read_table
@@ -188,6 +188,6 @@ def test_a_file_that_is_too_large_is_refused_and_long_cells_are_kept(home):
     os.truncate(home / "huge", 1 << 40)
     assert "larger than 1 GiB" in profjob("import", "huge", status=2).stderr
     with pytest.raises(ProfjobError, match="over 64 MiB"):
-        read_table(b"name,rate\n" + b"a,1\n" * (1 << 24), "file", 0)
+        read_table(text_file(b"name,rate\n" + b"a,1\n" * (1 << 24)), 0)
     (run,) = read_table(b"name,rate,note\na,1," + b"x" * 500_000, "file", 0)
     assert len(run.parameters) > 500_000

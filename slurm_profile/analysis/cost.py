@@ -1,7 +1,10 @@
 """What a job cost: money where its partition has prices, else core-hours and GPU-hours."""
 
+import functools
 from typing import NamedTuple
 
+from slurm_profile.model.costs import price_of
+from slurm_profile.model.formula import Formula, column
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Prices, Settings
 from slurm_profile.text.amounts import show_amount
@@ -51,7 +54,7 @@ def energy_per_unit_j(job: Job) -> float | None:
 
 def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
     prices = prices_for(job, settings)
-    cores = job.cores or job.cpus
+    cores = job.charged_cores
     if unit == GPU_HOURS:
         return Cost(job.gpus, unit)
     if unit == CORE_HOURS or prices is None:
@@ -63,11 +66,12 @@ def _hourly(job: Job, settings: Settings, unit: str | None) -> Cost:
 def hourly_price(
     prices: Prices, nodes: int | None, cores: int | None, gpus: int | None, mem_bytes: int | None
 ) -> float | None:
-    hourly = 0.0
-    for price, held in zip(
-        prices, (nodes, cores, gpus, mem_bytes and mem_bytes / GIB), strict=True
-    ):
-        if price and held is None:
-            return None
-        hourly += (price or 0) * (held or 0)
+    """What so many nodes, cores, GPUs and bytes cost for an hour."""
+    held = {"nodes": nodes, "cores": cores, "gpus": gpus, "gib": mem_bytes and mem_bytes / GIB}
+    hourly: float | None = _price_formula(prices).value(held)
     return hourly
+
+
+@functools.lru_cache(256)
+def _price_formula(prices: Prices) -> Formula:
+    return price_of(prices, [column("nodes"), column("cores"), column("gpus"), column("gib")])

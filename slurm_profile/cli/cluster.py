@@ -15,7 +15,8 @@ EXAMPLES = (
     "profjob cluster --since 7d --mail admins@example.org",
 )
 
-_TERMINAL_ROWS, _MOST_SHOWN = 10, 100
+_TERMINAL_ROWS = 10
+_MOST_SHOWN = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    choice, recipients = filters.choice_of(args), arguments.recipients(args.mail)
+    choice = filters.choice_of(args)
+    recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store()
     from slurm_profile.report.cluster_review import period_before, review_cluster
     from slurm_profile.report.render.json.cluster import cluster_summary
@@ -49,7 +51,8 @@ def run(args: argparse.Namespace) -> None:
 
     def screen() -> None:
         if not recipients:  # From cron, any output would be a second mail.
-            found, width = tables(review, currency, _TERMINAL_ROWS), output.console().width
+            found = tables(review, currency, _TERMINAL_ROWS)
+            width = output.console().width
             output.print_verdict(verdict, [narrowed(each, width, OPTIONAL) for each in found])
 
     output.conclude(args, lambda: cluster_summary(review, currency, verdict.notes), screen)

@@ -156,7 +156,8 @@ def _add_to_archive(settings: Settings, jobs: NewImport) -> Counts:
         taken = archiver.add_export(jobs.batches(BATCH))
     if left_out := jobs.count() - taken:
         output.warn(f"leaving out {counted(left_out, 'job')} still running, or with no Start")
-    added, updated = archiver.done.new, archiver.done.updated
+    added = archiver.done.new
+    updated = archiver.done.updated
     return Counts(added, updated, taken - added - updated)
 
 

@@ -25,7 +25,8 @@ EXAMPLES = (
     "profjob query --csv \"SELECT job, user, fix FROM findings WHERE finding = 'idle_cores'\"",
 )
 
-_MOST_SHOWN, _MOST_SQL_BYTES = 1000, 1 << 20
+_MOST_SHOWN = 1000
+_MOST_SQL_BYTES = 1 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +70,8 @@ def _show(answer: Answer) -> None:
     rows = [row for _, row in zip(range(_MOST_SHOWN + 1), answer.rows, strict=False)]
     words = {n for row in rows for n, v in zip(answer.columns, row, strict=True) if type(v) is str}
     cells = [[_shown(value) for value in row] for row in rows[:_MOST_SHOWN]]
-    console, table = output.console(), records_table(answer.columns, cells, words, 1 << 16)
+    console = output.console()
+    table = records_table(answer.columns, cells, words, 1 << 16)
     # Squeezed into the window, many columns would show nothing.
     width = console.measure(table, options=console.options.update_width(1 << 16)).maximum
     if width > console.width and len(answer.columns) > 6:

@@ -30,7 +30,8 @@ EXAMPLES = (
     "profjob serve --demo",
     "profjob serve --socket /run/profjob-portal/socket --prefix /profjob",
 )
-_TOKEN_VARIABLE, _LEAST_TOKEN = "PROFJOB_TOKEN", 16
+_TOKEN_VARIABLE = "PROFJOB_TOKEN"
+_LEAST_TOKEN = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
         )
     if args.socket and args.host:
         raise ProfjobError("--host goes with a port, not with --socket")
-    prefix, secret = _prefix(args.prefix), _secret()
+    prefix = _prefix(args.prefix)
+    secret = _secret()
     settings = _with_store(*output.open_store(), args)
     host = args.host or listening.LOOPBACK
     listener = listening.on_file(args.socket) if args.socket else listening.on_port(host, args.port)
@@ -121,7 +123,7 @@ def _tell_admin(path: str, settings: Settings, closed: int) -> None:
 
 
 def _with_store(settings: Settings, finder: Finder, args: argparse.Namespace) -> Settings:
-    """Someone who has only run the demo so far means its runs."""
+    """The settings, with the demo's store for someone who has only run the demo so far."""
     folder = args.demo or DEMO_FOLDER
     is_new = not (args.socket or settings.site.store or finder.recent(1))
     if not (args.demo or (is_new and os.path.isdir(store_in(folder)))):

@@ -34,6 +34,7 @@ def read_sheet(
         raise BadTable(
             None, "it is too large for a table of runs: over 64 MiB\nImport it in parts."
         )
+    file.start()  # Refuses a workbook.
     text = file.whole()
     check_lines(text)
     lines = io.StringIO(text, newline=None).readlines()
@@ -77,7 +78,8 @@ def _rows(
         raise BadTable(first, f"two columns are named `{twice}`")
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], first + 1
+    rows = []
+    line = first + 1
     try:
         for raw in reader:
             cells = [_tidy(cell) for cell in raw]

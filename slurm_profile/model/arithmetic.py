@@ -30,7 +30,8 @@ def overlapping(items: Iterable[_T], span: Callable[[_T], tuple[float, float]]) 
 
 def union_s(spans: Iterable[tuple[float, float]]) -> float:
     """The time that spans cover, each given by its start and length."""
-    total_s, reached = 0.0, -math.inf
+    total_s = 0.0
+    reached = -math.inf
     for start, length_s in sorted(spans):
         total_s += max(length_s - max(reached - start, 0), 0)
         reached = max(reached, start + length_s)
@@ -38,6 +39,6 @@ def union_s(spans: Iterable[tuple[float, float]]) -> float:
 
 
 def sum_of_all(values: Iterable[float | None]) -> float | None:
-    """Unknown if there are none, or if any is."""
+    """The sum of the values. Unknown if there are none, or if any is unknown."""
     found = list(values)
     return sum(filter(None, found), 0.0) if found and None not in found else None

@@ -7,9 +7,9 @@ THIS_COMPUTER = "(this computer)"
 
 
 class Rates(NamedTuple):
-    """How fast a partition is.
+    """How fast one node of a partition is.
 
-    Of one node. `core_` rates are those of one thread, and `node_` those of `cpus` threads.
+    `core_` rates are those of one thread, and `node_` rates those of `cpus` threads.
     """
 
     time: float | None = None

@@ -22,5 +22,5 @@ class Choice(NamedTuple):
 
     @property
     def lists(self) -> dict[str, Sequence[str]]:
-        """Those that are not empty, by the singular of their names."""
+        """The lists that are not empty, by the singular of their names."""
         return {name[:-1]: getattr(self, name) for name in self._fields[2:] if getattr(self, name)}

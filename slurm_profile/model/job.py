@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from slurm_profile.model.job_profile import Profile
 
 # Where a job's figures come from.
-RECORDING, ACCOUNTING, TABLE = "recording", "accounting", "table"
-WHOLE_NODES, BY_SLURM = "whole nodes", "nodes, with any other jobs on them"
+RECORDING = "recording"
+ACCOUNTING = "accounting"
+TABLE = "table"
+WHOLE_NODES = "whole nodes"
+BY_SLURM = "nodes, with any other jobs on them"
 # The clocks of a job's nodes may differ by this much.
 _CLOCK_SLACK_S = 60
 
@@ -82,7 +85,8 @@ class JobGpu(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        model, profile = self.gpu.model, self.gpu.mig_profile
+        model = self.gpu.model
+        profile = self.gpu.mig_profile
         return f"{model} MIG {profile}" if model and profile else model
 
     @property
@@ -370,7 +374,8 @@ class Job(NamedTuple):
 
     @property
     def billing_hours(self) -> float | None:
-        billing, held_s = self.request.billing, self.held_s
+        billing = self.request.billing
+        held_s = self.held_s
         return None if billing is None or held_s is None else billing * held_s / HOUR_S
 
     @property

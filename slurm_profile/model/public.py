@@ -125,7 +125,7 @@ _MOST_CHARACTERS = 64
 
 
 def public_command(command: str) -> str:
-    """`python train.py … (3fa9)`, of a command as a recording has it."""
+    """A recorded command without its arguments, as in `python train.py … (3fa9)`."""
     if not command or re.fullmatch(_REDUCED, command):
         return command
     try:
@@ -145,7 +145,7 @@ def public_command(command: str) -> str:
 
 
 def public_label(label: str) -> str:
-    """Of a label such as `bwa mem`, in which the second word only looks like a subcommand."""
+    """A label such as `bwa mem`, without a second word that only looks like a subcommand."""
     program, _, word = label.partition(" ")
     if (
         label == SHORT
@@ -170,7 +170,8 @@ def public_process(process: ProcessUse) -> ProcessUse:
 
 
 def public_recording(recording: Recording) -> Recording:
-    header, command = recording.header, recording.header.command
+    header = recording.header
+    command = recording.header.command
     name = header.name if header.named else _public_name(header.name, command)
     return recording._replace(
         header=header._replace(name=name, command=public_command(command)),
@@ -186,7 +187,7 @@ def public_step(step: StepUse) -> StepUse:
 
 
 def public_job(job: Job) -> Job:
-    """With every part of it, and its other runs."""
+    """The job without arguments, in all of its parts and in its other runs."""
     commands = " ".join(step.command for step in job.steps)
     return job._replace(
         name=job.name if job.is_named else _public_name(job.name, commands),
@@ -214,7 +215,7 @@ def _public_line(line: StepLine) -> StepLine:
 
 
 def _public_name(name: str, command: str) -> str:
-    """Release 0.1.0 named some jobs after the code on their command line."""
+    """The job's name, unless release 0.1.0 took it from code on the command line."""
     start = name.partition("'")[0].partition("*")[0][:12]
     if is_plain_name(name) or not start or start not in command:
         return name
@@ -222,7 +223,7 @@ def _public_name(name: str, command: str) -> str:
 
 
 def public_machine(machine: dict[str, str]) -> dict[str, str]:
-    """The image of a container may come from a private address."""
+    """The machine's facts, without the address of a container's image, which may be private."""
     if "container" not in machine:
         return machine
     return machine | {"container": machine["container"].rpartition("/")[2]}
@@ -237,7 +238,7 @@ def _public_detail(detail: Detail, command: str) -> Detail:
 
 
 def _public_value(value: str, command: str) -> str:
-    """A sweep labels each run with its arguments. Of those, only a number is kept."""
+    """A label's value. One that a sweep took from an argument is kept only if it is a number."""
     is_argument = value and shlex.quote(value).strip("'") in command
     if is_argument and not re.fullmatch(r"-?\d{1,5}(\.\d+)?([eE][-+]?\d+)?", value):
         return MASK

@@ -38,7 +38,7 @@ class ClusterNow(NamedTuple):
 
 
 def period_before(choice: Choice) -> Choice | None:
-    """As long as the chosen one, or for a calendar month, the month before."""
+    """The period to compare with: as long as the chosen one, or the calendar month before."""
     if choice.since is None:
         return None
     now = time.time()
@@ -56,7 +56,8 @@ def review_cluster(
     most_workloads: int | None = None,
     slurm: ClusterNow | None = None,
 ) -> ClusterReview:
-    slurm, site = slurm or ClusterNow(read_capacity, functools.cache(running_jobs)), settings.site
+    slurm = slurm or ClusterNow(read_capacity, functools.cache(running_jobs))
+    site = settings.site
     review = review_use(known, choice, settings, most_workloads, slurm)
     jobs = slurm.running() if site.store and review.running is not None else None
     return review._replace(nodes=_check_nodes(known, choice, review.totals, site, jobs or []))
@@ -65,7 +66,8 @@ def review_cluster(
 def _check_nodes(
     known: Known, choice: Choice, totals: Totals, site: Site, jobs: list[RunningJob]
 ) -> NodeChecks:
-    tables, lately = known.tables, nodes.latest(choice, totals, nodes.MOST_ENDS)
+    tables = known.tables
+    lately = nodes.latest(choice, totals, nodes.MOST_ENDS)
     slow = slow_nodes(nodes.node_runs(tables, nodes.latest(choice, totals, nodes.MOST_RUNS)))
     return NodeChecks(
         None if lately == choice else lately.since,
@@ -78,15 +80,19 @@ def _check_nodes(
 def review_use(
     known: Known, choice: Choice, settings: Settings, most_workloads: int | None, slurm: ClusterNow
 ) -> ClusterReview:
-    """All but the nodes. A job that crosses an end of the period counts for its time inside."""
-    tables, now, history = known.tables, time.time(), known.gaps.history
+    """The review without its checks of the nodes. A job counts for its time inside the period."""
+    tables = known.tables
+    now = time.time()
+    history = known.gaps.history
     first = (earliest_start(tables) or 0) if choice.since else 0
     first = max(first, (history and history.since) or 0)
     # Only a site's archive is known to lack no job up to now.
     end = min(choice.until or now, now) if choice.until or (history and choice.since) else None
     covered = Choice(choice.since and max(choice.since, first), end if history else None)
-    totals, is_current = totals_of(tables, choice, covered, most_workloads), end in (None, now)
-    since, until = choice.since or totals.first_time, choice.until or totals.last_time
+    totals = totals_of(tables, choice, covered, most_workloads)
+    is_current = end in (None, now)
+    since = choice.since or totals.first_time
+    until = choice.until or totals.last_time
     end = end or min(until or now, now)
     known_since = first if choice.since and not _covers(first, choice.since, end) else None
     earlier = _earlier(known, choice, first) if totals.total.jobs else None
@@ -94,7 +100,12 @@ def review_use(
     jobs = (slurm.running() if settings.site.store and is_current else None) or []
     running = _with_idle_allocations(totals.running, jobs) if is_current else []
     return ClusterReview(
-        *(choice, since, until, known_since, totals, earlier),
+        choice,
+        since,
+        until,
+        known_since,
+        totals,
+        earlier,
         *offered_for(capacity, choice, totals, end - (known_since or since or end)),
         wasting_now=wasters(running),
         running=len(running) if is_current else None,
@@ -103,7 +114,8 @@ def review_use(
 
 
 def _earlier(known: Known, choice: Choice, first: float) -> Earlier | None:
-    before, now = period_before(choice), time.time()
+    before = period_before(choice)
+    now = time.time()
     if not (
         before and before.since and before.until and _covers(first, before.since, before.until)
     ):
@@ -118,7 +130,10 @@ def _covers(first: float, since: float, until: float) -> bool:
 
 
 def _with_idle_allocations(rows: list[JobRow], jobs: list[RunningJob]) -> list[JobRow]:
-    """Those whose use is known. An allocation is idle if neither the agent nor Slurm has a step."""
+    """The running jobs whose use right now is known.
+
+    An allocation is idle if neither the agent nor Slurm knows of a step in it.
+    """
     stepless = {job.label for job in jobs if not job.has_steps}
     idle = [row for row in rows if row.stepless and row.label in stepless]
     idle = [row._replace(cpu_efficiency_now=0.0, gpu_utilization_now=0.0) for row in idle]

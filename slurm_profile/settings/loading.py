@@ -268,12 +268,18 @@ def settings_text(path: str) -> str:
 
 
 def _decoded(data: bytes) -> str:
+    """The text of a settings file that is not UTF-8. Raises ValueError."""
     from slurm_profile.text.decoding import encoding_of
 
-    try:
-        return data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        raise ValueError("it is not text; save it as UTF-8") from None
+    as_utf_8 = data.decode("utf-8-sig", "replace")
+    values = _parsed(as_utf_8)
+    if values is not None and "\ufffd" not in repr(values):
+        return as_utf_8  # Only its comments have other bytes.
+    for number, line in enumerate(as_utf_8.splitlines(), 1):
+        # A path that was misread would send the recordings to another folder.
+        if "\ufffd" in line and line.partition("=")[0].strip() in ("store", "spool"):
+            raise ValueError(f"line {number}: it is not UTF-8; save it as UTF-8")
+    return data.decode(encoding_of(data))
 
 
 def _parsed(text: str) -> dict[str, Any] | None:

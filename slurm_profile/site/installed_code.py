@@ -10,14 +10,16 @@ from typing import NamedTuple
 from slurm_profile.version import __version__
 
 _PACKAGE = Path(__file__).parent.parent
-_EXTRA = ("duckdb", "prometheus_client")
+FOR_METRICS = "prometheus_client"
+# An install may lack these: the first two on a rare processor, the last without the `site` extra.
+_OPTIONAL = ("duckdb", "orjson", FOR_METRICS)
 
 
 class Installed(NamedTuple):
     """An installed profjob.
 
-    `changed_time` is when its code was last replaced, and `lacking` lists the missing libraries of
-    the `site` extra.
+    `changed_time` is when its code was last replaced, and `lacking` has the optional libraries that
+    it lacks.
     """
 
     folder: str
@@ -38,7 +40,7 @@ def changed_time() -> float:
 def _describe() -> Installed:
     for program in ("agent", "mailer.program"):
         importlib.import_module(f"slurm_profile.site.{program}")
-    lacking = [name for name in _EXTRA if importlib.util.find_spec(name) is None]
+    lacking = [name for name in _OPTIONAL if importlib.util.find_spec(name) is None]
     return Installed(str(_PACKAGE), __version__, changed_time(), lacking)
 
 

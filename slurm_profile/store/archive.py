@@ -15,7 +15,8 @@ from slurm_profile.system.privilege import user_name
 
 FORMAT = 1
 # Only the admin group may look in, and any of its members may go on where another stopped.
-MODE, UMASK = 0o2770, 0o007
+MODE = 0o2770
+UMASK = 0o007
 WHOLE = "0-of-1"
 # The name of a file in `damaged/` begins with its day. It ends in this until that day is rebuilt.
 _TO_REBUILD = ".to-rebuild"

@@ -29,7 +29,7 @@ def load_calibration(settings: Settings, skip: Callable[[str], None]) -> Calibra
 
 
 def read_calibration(path: str, skip: Callable[[str], None]) -> Calibration:
-    """Empty if there is no such file. `skip` hears if it can't be used."""
+    """The rates in a file, and none if it is missing. `skip` hears if it can't be used."""
     try:
         with open(path, "rb") as file:
             if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:

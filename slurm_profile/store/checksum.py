@@ -8,11 +8,13 @@ import os
 import zlib
 from typing import BinaryIO
 
-KEY, BLANK = "profjob_crc32", "00000000"
+KEY = "profjob_crc32"
+BLANK = "00000000"
 _MAGIC = b"PAR1"
 # The key, and the type and length of its value, as Thrift's compact protocol writes them.
 _BEFORE_VALUE = KEY.encode() + b"\x18\x08"
-_TAIL_BYTES, _CHUNK_BYTES = 4096, 1 << 20
+_TAIL_BYTES = 4096
+_CHUNK_BYTES = 1 << 20
 
 
 class Damaged(Exception):

@@ -14,11 +14,13 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.store.layout import SUFFIX
 from slurm_profile.store.reader import read_owned
 
-_MOST_LINES, _MOST_BYTES, _MOST_CHARACTERS = 200, 1 << 16, 300
+_MOST_LINES = 200
+_MOST_BYTES = 1 << 16
+_MOST_CHARACTERS = 300
 
 
 def read_last_lines(paths: Iterable[str], count: int) -> dict[str, list[str]]:
-    """Of those that are the caller's own files of text."""
+    """The last lines of each of these files that is text, and belongs to the caller."""
     found = {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
@@ -36,7 +38,7 @@ def last_lines_bytes(paths: Iterable[str], count: int) -> bytes:
 
 
 def kept_last_lines(recordings: Iterable[Recording]) -> dict[str, list[str]] | None:
-    """None if the agent has kept none so far."""
+    """The last lines that the agent has kept, by file. None if it has kept none so far."""
     for each in recordings:
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
             found = json.loads(read_owned(last_lines_path(each.path), each.owner))

@@ -31,14 +31,15 @@ def job_key(cluster: str, job_id: str) -> str:
 
 
 def job_keys(store: str, job_id: str) -> list[str]:
-    """Of the jobs with that id, on any cluster."""
-    shard, ending = shard_of(job_id), f".{safe_name(job_id)}"
+    """The keys of the jobs with that id, on any cluster."""
+    shard = shard_of(job_id)
+    ending = f".{safe_name(job_id)}"
     names = list_folder(os.path.join(recordings_root(store), shard))
     return [f"{shard}/{name}" for name in names if name.endswith(ending) and name[0] != "."]
 
 
 def job_id_of(folder: str) -> str:
-    """From a job's folder, or its key."""
+    """The job's id in the path or the key of its folder."""
     return folder.rpartition(".")[2]
 
 

@@ -36,7 +36,7 @@ class _Pack(NamedTuple):
 
 
 class _Bounded(io.FileIO):
-    """A pack's own header says how much is to be read at once, and its user may have written it."""
+    """A file that refuses large reads. A pack's header sets their size, and a user wrote it."""
 
     def read(self, size: int | None = -1) -> bytes:
         if (size or 0) > MAX_FILE_BYTES:
@@ -49,7 +49,7 @@ def is_pack(path: str) -> bool:
 
 
 def is_packed(path: str) -> bool:
-    """Of a file of a job."""
+    """Whether this path of a job's file leads into a pack."""
     return is_pack(os.path.dirname(os.path.dirname(path)))
 
 
@@ -69,7 +69,7 @@ def packed_bytes(pack: str, member: str) -> int:
 
 
 def recordings_in(folder: str) -> list[str]:
-    """Whether the job is packed or not. Raises OSError."""
+    """The recordings in a job's folder, packed or not. Raises OSError."""
     pack, name = os.path.split(folder)
     if not is_pack(pack):
         return layout.recordings_in(folder)
@@ -81,8 +81,9 @@ def recordings_in(folder: str) -> list[str]:
 
 
 def job_keys(store: str, job_id: str) -> list[str]:
-    """Of the jobs with that id, on any cluster, packed or not."""
-    root, ending = layout.recordings_root(store), f".{layout.safe_name(job_id)}"
+    """The keys of the jobs with that id, on any cluster, packed or not."""
+    root = layout.recordings_root(store)
+    ending = f".{layout.safe_name(job_id)}"
     keys = layout.job_keys(store, job_id)
     for pack in (name for name in list_folder(root) if may_hold(name, job_id)):
         try:
@@ -126,12 +127,12 @@ def _listed_packs(root: str, _changed_ns: int) -> list[tuple[int, int, str]]:
 
 @functools.lru_cache(64)
 def _folder_names(pack: str) -> frozenset[str]:
-    """Kept for more packs than stay open, since the ids of many days may overlap."""
+    """The job folders in a pack. These are remembered for more packs than are kept open."""
     return frozenset(folders_in(pack))
 
 
 def read_packed(path: str, owner: int | None) -> bytes:
-    """With an `owner`, the pack must be that user's. Raises OSError."""
+    """The bytes of a packed file. With an `owner`, the pack must be theirs. Raises OSError."""
     import zipfile
 
     folder, name = os.path.split(path)
@@ -153,7 +154,7 @@ def read_packed(path: str, owner: int | None) -> bytes:
 def write_pack(
     root: str, folders: list[str], files: Iterable[tuple[str, bytes]], newest_time: float
 ) -> str:
-    """The path of a new pack, which is on the disk by then. `files` are named `folder/file`."""
+    """Write a new pack to the disk, and return its path. `files` are named `folder/file`."""
     import zipfile
 
     ids = [parse_count(folder.rpartition(".")[2]) or 0 for folder in folders]
@@ -169,13 +170,13 @@ def write_pack(
 
 
 def day_of(unix_time: float) -> str:
-    """A pack's name begins with it."""
+    """The day with which the name of a pack from that time begins."""
     return time.strftime("%Y-%m-%d", time.localtime(max(unix_time, 0)))
 
 
 @functools.lru_cache(8)
 def _opened(path: str, pid: int) -> _Pack:
-    """Processes must not share a place in the file."""
+    """An open pack. Each process opens its own, since they must not share a file position."""
     import zipfile
 
     file = _Bounded(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))

@@ -53,7 +53,7 @@ def unmounted_problem(root: str) -> str:
 
 
 def require_mounted(root: str) -> None:
-    """Raises ProfjobError. What is put into an empty mount point is hidden by the mount."""
+    """Raise ProfjobError if the store looks unmounted: the mount would hide what is put there."""
     if looks_unmounted(root):
         raise ProfjobError(f"{unmounted_problem(root)}\n{MOUNT_IT}")
 
@@ -79,7 +79,7 @@ def all_user_folders(root: str) -> list[UserFolder]:
 
 
 def folders_of(root: str, uid: int, user: str) -> list[UserFolder]:
-    """One, unless somebody else has had a folder of this user's name."""
+    """A user's folders. There are several only if somebody else once had the user's name."""
     names = [name for name in list_folder(root) if name.partition("+")[0] == safe_name(user)]
     return [user_folder for user_folder in _user_folders(root, names) if user_folder.owner == uid]
 

@@ -27,7 +27,7 @@ router = APIRouter(prefix="/api", responses=_REFUSALS)
 
 
 class AsPrinted(JSONResponse):
-    """As the commands write it, so that any text in it is escaped."""
+    """JSON as the commands print it, in which any text is escaped to ASCII."""
 
     def render(self, content: Any) -> bytes:
         return json.dumps(content).encode()
@@ -67,7 +67,8 @@ def compare(visit: Visiting, asked: Annotated[Compared, Query()]) -> AsPrinted:
 @router.get("/cluster", response_model=dict[str, Any])
 def cluster(visit: Visiting, asked: Annotated[Filters, Query()]) -> AsPrinted:
     """Totals of the jobs that match, as `profjob cluster --json` gives them."""
-    settings, slurm = visit.settings, visit.state.slurm
+    settings = visit.settings
+    slurm = visit.state.slurm
 
     def running() -> list[RunningJob]:
         return [job for job in slurm.running() or [] if visit.viewer.may_see(job.user, job.account)]

@@ -35,7 +35,8 @@ def portal(state: ClusterState, access: Token | ProxyHeader, prefix: str) -> ASG
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.cluster, app.state.prefix = state, prefix
+    app.state.cluster = state
+    app.state.prefix = prefix
     app.include_router(pages.router)
     app.include_router(api.router)
     app.add_api_route("/openapi.json", app.openapi, include_in_schema=False)
@@ -51,17 +52,24 @@ def portal(state: ClusterState, access: Token | ProxyHeader, prefix: str) -> ASG
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    status, text, headers = 500, "The portal has a fault. Its log says more.", None
+    status = 500
+    text = "The portal has a fault. Its log says more."
+    headers = None
     if isinstance(error, HTTPException):
-        status, text, headers = error.status_code, error.detail, error.headers
+        status = error.status_code
+        text = error.detail
+        headers = error.headers
     elif isinstance(error, RequestValidationError):
-        status, text = 400, "\n".join(map(_fault, error.errors()))
+        status = 400
+        text = "\n".join(map(_fault, error.errors()))
     elif isinstance(error, ProfjobError):
-        status, text = 400, str(error)
+        status = 400
+        text = str(error)
     lines = [printable(line) for line in text.split("\n")]
     if request.scope["path"].startswith("/api/"):
         return JSONResponse({"detail": "\n".join(lines)}, status, headers)
-    frame, title = Frame(request.app.state.prefix, None, False), http.HTTPStatus(status).phrase
+    frame = Frame(request.app.state.prefix, None, False)
+    title = http.HTTPStatus(status).phrase
     page = render_page("portal_error.html", None, None, "", frame, title=title, lines=lines)
     return HTMLResponse(page, status, headers)
 

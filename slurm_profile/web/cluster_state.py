@@ -23,7 +23,9 @@ from slurm_profile.text.units import DAY_S
 from slurm_profile.web.kept import Kept
 
 MOST_WORKLOADS = 100
-_PATIENCE_S, _USUAL_S, _SPARED_BY_REVIEW = 10, 30 * DAY_S, 30
+_PATIENCE_S = 10
+_USUAL_S = 30 * DAY_S
+_SPARED_BY_REVIEW = 30
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +43,15 @@ class ClusterState:
         self.known = Kept(lambda: open_known(reading, Choice()), 1, 10)
         # A coordinator who has been removed loses sight of the account within five minutes.
         self.coordinators = Kept(lambda: coordinators() or {}, 30, 300)
-        capacity, running = Kept(read_capacity, 600, math.inf), Kept(running_jobs, 30, 300)
+        capacity = Kept(read_capacity, 600, math.inf)
+        running = Kept(running_jobs, 30, 300)
         self.slurm = ClusterNow(capacity.get, running.get)
         self.review = Kept(self._review, 1, 30, _SPARED_BY_REVIEW)
 
     def _review(self) -> ClusterReview:
-        """Of all jobs in the usual period. Its checks of the nodes take seconds."""
+        """The review of all jobs in the usual period. Its checks of the nodes take seconds."""
         tables, gaps = self.known.get()
-        with contextlib.closing(tables.only("1 = 1")) as own:
+        with contextlib.closing(tables.only("true")) as own:
             choice = with_usual_period(own, Choice())
             return review_cluster(
                 Known(own, gaps), choice, self.settings, MOST_WORKLOADS, self.slurm
@@ -56,9 +59,9 @@ class ClusterState:
 
 
 def with_usual_period(tables: Tables, choice: Choice) -> Choice:
-    """From 30 days before the last of these jobs, unless they are all younger.
+    """The choice, from 30 days before the last of its jobs, unless they are all younger.
 
-    If that was long ago, the period ends with it.
+    If that last job was long ago, the period also ends with it.
     """
     sql = f"SELECT min(started), max(end_time) FROM stored WHERE {condition(choice)}"
     ((first, last),) = tables.rows(sql)

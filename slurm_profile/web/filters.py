@@ -5,9 +5,11 @@ from pydantic import BaseModel, Field
 from slurm_profile.model.choice import Choice
 from slurm_profile.query.tables.filters import LISTS, choice_from
 
-ALL_TIME, MOST_COMPARED = "all", 200
+ALL_TIME = "all"
+MOST_COMPARED = 200
 _TIMES = ("since", "until", "month")
-_WHEN, _LIST = "a date such as 2025-03-01, or an age such as 12h, 7d or 4w", "several, with commas"
+_WHEN = "a date such as 2025-03-01, or an age such as 12h, 7d or 4w"
+_LIST = "several, with commas"
 
 
 class Filters(BaseModel, extra="forbid"):
@@ -24,7 +26,7 @@ class Filters(BaseModel, extra="forbid"):
 
     @property
     def given(self) -> dict[str, str]:
-        """A form sends its empty fields too."""
+        """The filters that have a value. A form sends its empty fields too."""
         return {
             name: text for name in Filters.model_fields if (text := getattr(self, name)).strip()
         }
@@ -37,7 +39,8 @@ class Filters(BaseModel, extra="forbid"):
         given = {name: text.strip() for name, text in self.given.items()}
         times = {name: None if given.get(name) == ALL_TIME else given.get(name) for name in _TIMES}
         lists = {name: [given[name]] if name in given else None for name in LISTS}
-        return choice_from(times, lists, "")._replace(names=[self.name] * ("name" in given))
+        names = [self.name] if "name" in given else []
+        return choice_from(times, lists, "")._replace(names=names)
 
 
 class Listing(Filters):

@@ -24,9 +24,10 @@ class Frame(NamedTuple):
     is_live: bool = False
 
     def url(self, path: str | None = None, **changes: str | None) -> str:
-        """Of that page, or of this one. The query stays, but for `changes`."""
+        """The address of `path`, or of this page, with this page's query and these `changes`."""
         query = {name: storable(text) for name, text in {**self.query, **changes}.items() if text}
-        return f"{self.prefix}{path or self.path}{'?' * bool(query)}{urlencode(query)}"
+        address = f"{self.prefix}{path or self.path}"
+        return f"{address}?{urlencode(query)}" if query else address
 
     def bare(self, path: str, **query: str | None) -> str:
         return self._replace(query={}).url(path, **query)

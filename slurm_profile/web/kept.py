@@ -10,26 +10,31 @@ from typing import Generic, TypeVar
 from slurm_profile.errors import cause
 
 _T = TypeVar("_T")
-# A reader may wait for one that is this quick to renew.
+# A reader may wait for a value that is this quick to renew.
 _QUICK_S = 0.15
-# One that is slow to renew stays usable for this many times its pause.
+# A value that is slow to renew stays usable for this many times the pause between renewals.
 _LATEST = 4
 
 log = logging.getLogger(__name__)
 
 
 class Kept(Generic[_T]):
-    """Past `fresh_s` it is renewed while readers get the old one. Past `usable_s` they wait.
+    """A cached value.
 
-    Renewing it takes at most about one part in `spared` of the time.
+    Once it is older than `fresh_s`, it is renewed while readers get the old one. Once it is older
+    than `usable_s`, they wait. Renewing takes at most about one part in `spared` of the time.
     """
 
     def __init__(
         self, make: Callable[[], _T], fresh_s: float, usable_s: float, spared: int = 10
     ) -> None:
-        self._make, self._fresh_s, self._usable_s = make, fresh_s, usable_s
+        self._make = make
+        self._fresh_s = fresh_s
+        self._usable_s = usable_s
         self._spared = spared
-        self._making, self._made_s, self._took_s = threading.Lock(), -math.inf, 0.0
+        self._making = threading.Lock()
+        self._made_s = -math.inf
+        self._took_s = 0.0
         self._value: _T
 
     def get(self) -> _T:

@@ -9,11 +9,12 @@ import stat
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.text.words import printable
 
-LOOPBACK, USUAL_PORT = "127.0.0.1", 8642
+LOOPBACK = "127.0.0.1"
+USUAL_PORT = 8642
 
 
 def on_port(host: str, port: int | None) -> socket.socket:
-    """Without a `port`, the usual one, or any that is free: login nodes are shared."""
+    """Listen on `port`, or else on the usual one or any that is free: login nodes are shared."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     if port is None:
         with contextlib.suppress(OSError):
@@ -33,7 +34,7 @@ def on_port(host: str, port: int | None) -> socket.socket:
 
 
 def on_file(path: str) -> socket.socket:
-    """Only its owner and its group may connect. It takes the place of one that nobody answers."""
+    """Listen on a file that only its owner and group may open. A stale one is replaced."""
     listener = socket.socket(socket.AF_UNIX)
     umask = os.umask(0o117)
     try:

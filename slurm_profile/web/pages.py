@@ -33,7 +33,9 @@ from slurm_profile.web.filters import Compared, Filters, Listing
 from slurm_profile.web.frame import PAGES, Frame, path_of
 from slurm_profile.web.visit import Visit, Visiting
 
-_LATEST_JOBS, _MOST_NODES, _MOST_CSV_JOBS = 10, 100, 100_000
+_LATEST_JOBS = 10
+_MOST_NODES = 100
+_MOST_CSV_JOBS = 100_000
 _KEYS = ("partition", "nodes", "cpus", "gpus", "gpu_model", "name")
 _OWN_TITLES = {"user": "Your jobs", "coordinator": "Your jobs and your accounts'"}
 
@@ -70,7 +72,8 @@ def nodes(request: Request, visit: Visiting) -> str:
     if not visit.viewer.sees_all:
         raise HTTPException(403, "The checks of nodes use everyone's jobs, so they are for admins.")
     review = visit.state.review.get()
-    choice, checks = review.choice, review.nodes or NodeChecks()
+    choice = review.choice
+    checks = review.nodes or NodeChecks()
     about = f"From the jobs since {show_time(choice.since)[:10]}." if choice.since else ""
     tables = [table for table in node_tables(checks, _MOST_NODES) if table.rows or table.remark]
     frame = _frame(request, visit, "/nodes")
@@ -90,7 +93,8 @@ def running(request: Request, visit: Visiting, asked: Listed) -> str:
 
 @router.get("/search")
 def search(request: Request, visit: Visiting, asked: Listed) -> Response:
-    text, frame = asked.q.strip(), _frame(request, visit, "/search", _query(asked))
+    text = asked.q.strip()
+    frame = _frame(request, visit, "/search", _query(asked))
     if text and visit.rows(text):
         return RedirectResponse(frame.bare(path_of("job", text)), 303)
     found = [named(kind, name) for kind, name in names_like(visit.tables, text)] if text else []
@@ -118,12 +122,16 @@ def jobs_as_csv(visit: Visiting, asked: Listed) -> Response:
 @router.get("/jobs/{label}")
 def job(request: Request, visit: Visiting, label: str, attempt: int | None = None) -> str:
     found, tasks = visit.job(label, attempt)
-    frame, path = _frame(request, visit), path_of("job", label)
+    frame = _frame(request, visit)
+    path = path_of("job", label)
     array, is_task, _ = found.label.partition("_")
     names = [("user", found.user), ("account", found.request.account)]
     names += [("node", None if tasks else found.request.node_list)]
-    actions = [(f"{kind.title()} {n[:40]}", frame.bare(path_of(kind, n))) for kind, n in names if n]
-    actions *= found.on_slurm
+    actions = [
+        (f"{kind.title()} {name[:40]}", frame.bare(path_of(kind, name)))
+        for kind, name in names
+        if name and found.on_slurm
+    ]
     if is_task and not tasks:
         actions.append(("The whole array", frame.bare(path_of("job", array))))
     if found.attempt and not tasks:
@@ -147,7 +155,8 @@ def workflow(request: Request, visit: Visiting, label: str) -> str:
 
 @router.get("/compare")
 def compare(request: Request, visit: Visiting, asked: Annotated[Compared, Query()]) -> str:
-    found, frame = visit.comparison(asked), _frame(request, visit)
+    found = visit.comparison(asked)
+    frame = _frame(request, visit)
     runs = [run for group in found.groups for run in (*group.runs, *group.left_out)]
     query = [
         pair for pair in request.query_params.multi_items() if pair[0] in ("job", "name", "user")
@@ -162,7 +171,8 @@ def compare(request: Request, visit: Visiting, asked: Annotated[Compared, Query(
 
 @router.get("/api")
 def routes(request: Request, visit: Visiting) -> str:
-    frame, paths = _frame(request, visit, "/api/"), request.app.openapi()["paths"]
+    frame = _frame(request, visit, "/api/")
+    paths = request.app.openapi()["paths"]
     return render_page("portal_api.html", None, None, "", frame, paths=paths)
 
 
@@ -190,12 +200,13 @@ def _overview_of(kind: str, name: str, request: Request, visit: Visit, asked: Fi
 
 
 def _overview(visit: Visit, frame: Frame, asked: Filters, title: str, kind: str = "") -> str:
-    settings, review = visit.settings, _review(visit, asked)
+    settings = visit.settings
+    review = _review(visit, asked)
     verdict = verdict_of(review, visit.known.gaps, settings.currency)
     latest = list(listed_jobs(visit.tables, review.choice, "start_time", False, _LATEST_JOBS))
     return cluster_page(
         review,
-        verdict._replace(notes=list(verdict.notes) * bool(review.total.jobs)),
+        verdict if review.total.jobs else verdict._replace(notes=[]),
         settings.currency,
         frame,
         "portal_overview.html",
@@ -207,8 +218,10 @@ def _overview(visit: Visit, frame: Frame, asked: Filters, title: str, kind: str 
 
 
 def _review(visit: Visit, asked: Filters) -> ClusterReview:
-    """The checks of the nodes are slow, so only those of the usual period are shown."""
-    state, choice, is_whole = visit.state, asked.choice(), visit.viewer.sees_all
+    """The review of the chosen jobs. Checks of nodes are slow, so only the usual period's show."""
+    state = visit.state
+    choice = asked.choice()
+    is_whole = visit.viewer.sees_all
     if is_whole and not asked.given:
         return state.review.get()
     choice = choice if asked.has_period else with_usual_period(visit.tables, choice)
@@ -224,7 +237,8 @@ def _of_nodes(checks: NodeChecks, names: Sequence[str]) -> NodeChecks:
 
 
 def _list(visit: Visit, frame: Frame, asked: Listing, title: str, names: Sequence[str] = ()) -> str:
-    found, column = visit.listed(asked, asked.limit + 1), sort_column(asked.sort)
+    found = visit.listed(asked, asked.limit + 1)
+    column = sort_column(asked.sort)
     return render_page(
         "portal_jobs.html",
         None,
@@ -239,5 +253,5 @@ def _list(visit: Visit, frame: Frame, asked: Listing, title: str, names: Sequenc
         column=column,
         rises=rises(column) != asked.reverse,
         has_more=len(found) > asked.limit,
-        notes=gap_notes(visit.known.gaps) * visit.viewer.sees_all,
+        notes=gap_notes(visit.known.gaps) if visit.viewer.sees_all else [],
     )

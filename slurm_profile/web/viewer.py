@@ -10,7 +10,7 @@ from slurm_profile.query.tables.columns import among
 
 
 class Viewer(NamedTuple):
-    """`accounts` are those that they coordinate."""
+    """A user of the portal, and the `accounts` that they coordinate."""
 
     name: str
     sees_all: bool = False
@@ -18,13 +18,15 @@ class Viewer(NamedTuple):
 
     @property
     def condition(self) -> str:
-        """In SQL, of the jobs that they may see."""
+        """The condition, in SQL, that they may see a job."""
         own = f"""{among('"user"', [self.name])} OR {among("account", self.accounts)}"""
-        return "1 = 1" if self.sees_all else f"({own})"
+        return "true" if self.sees_all else f"({own})"
 
     @property
     def role(self) -> str:
-        return "admin" if self.sees_all else "coordinator" if self.accounts else "user"
+        if self.sees_all:
+            return "admin"
+        return "coordinator" if self.accounts else "user"
 
     def may_see(self, user: str | None, account: str | None) -> bool:
         return self.sees_all or user == self.name or account in self.accounts

@@ -31,10 +31,12 @@ from slurm_profile.web.viewer import Viewer, site_viewer
 
 
 class Visit:
-    """`user` is the one whom a site's proxy has named. Without one, the server's own is looking."""
+    """One request. `user` is whom a site's proxy has named, or None for the server's own user."""
 
     def __init__(self, state: ClusterState, user: str | None) -> None:
-        self.state, self.settings, self.is_site = state, state.settings, user is not None
+        self.state = state
+        self.settings = state.settings
+        self.is_site = user is not None
         self.viewer = Viewer(own_name(), sees_all=True)
         if user is not None:
             group = self.settings.site.admin_group
@@ -46,7 +48,8 @@ class Visit:
         self.known = Known(self.tables, gaps)
 
     def listed(self, asked: Listing, limit: int) -> list[Listed]:
-        choice, column = asked.choice(), sort_column(asked.sort)
+        choice = asked.choice()
+        column = sort_column(asked.sort)
         found = self._all.only(f"{self.viewer.condition} AND {matching(asked.q)}")
         with contextlib.closing(found):
             return list(listed_jobs(found, choice, column, asked.reverse, limit))
@@ -66,10 +69,10 @@ class Visit:
         is_array = rows[0].label.startswith(f"{label}_")
         jobs = whole_jobs(rows, self.finder(), _have_ended(rows) and not is_array)
         job = self.finder(jobs[-1].user).with_other_runs(jobs[-1:])[0]
-        return self._seen(job), jobs * is_array
+        return self._seen(job), jobs if is_array else []
 
     def whole(self, rows: Iterable[JobRow]) -> list[Job]:
-        """A site's agent has asked Slurm how they ended, so its many readers need not."""
+        """The jobs of these rows. At a site Slurm is not asked, since the agent has asked it."""
         return whole_jobs(list(rows), self.finder(), ask_slurm=not self.is_site)
 
     def tasks(self, array: str) -> list[Job]:
@@ -86,16 +89,16 @@ class Visit:
         return [last[each] for each in sorted(last, key=natural_order)]
 
     def _seen(self, job: Job) -> Job:
-        """Its user may have run the same work under an account that the viewer may not see."""
+        """The job, without other runs under an account that the viewer may not see."""
         runs = [run for run in job.other_runs if self.viewer.may_see(run.user, run.request.account)]
         return job._replace(other_runs=runs)
 
     def with_other_runs(self, jobs: list[Job]) -> list[Job]:
-        """Of a list, in which only the viewer's own get theirs."""
+        """The jobs of a list. Only the viewer's own get their other runs."""
         return list(map(self._seen, with_own_runs(jobs, self.finder(self.viewer.name))))
 
     def may_see_workflow(self, job: Job) -> bool:
-        """A workflow may have jobs of any of its user's accounts."""
+        """Whether the viewer may see all of the user's jobs: a workflow spans accounts."""
         return self.viewer.may_see(job.user, None)
 
     def workflow(self, label: str) -> tuple[Workflow, Verdict]:
@@ -105,7 +108,8 @@ class Visit:
         return workflow_of(job, label, self.finder(job.user))
 
     def comparison(self, asked: Compared) -> Comparison:
-        name, user = asked.name, asked.user
+        name = asked.name
+        user = asked.user
         if not (asked.job or name):
             raise ProfjobError("nothing to compare\nTick some jobs in a list first.")
         rows = {label: self._latest(label) for label in asked.job}
@@ -115,7 +119,7 @@ class Visit:
             [next(loaded) for _ in same] or [self._from_slurm(label, None)[0]]
             for label, same in rows.items()
         ]
-        choice = Choice(users=[user] * bool(user), names=[name])
+        choice = Choice(users=[user] if user else [], names=[name])
         found = listed_jobs(self.tables, choice, "start_time", False, MOST_COMPARED) if name else ()
         jobs = self.whole(each.row for each in found)[::-1]
         if name and not jobs:
@@ -124,7 +128,7 @@ class Visit:
         return comparison_of(chosen, named, self.settings, asked.by or None, asked.baseline or None)
 
     def _from_slurm(self, label: str, attempt: int | None) -> tuple[Job, list[Job]]:
-        """A site's user gets one answer, whether the job is another's or does not exist."""
+        """A job that the tables lack. At a site, another's job and no job get the same answer."""
         if self.is_site:
             hint = "One that has only just started is here in a moment."
             raise HTTPException(
@@ -143,7 +147,7 @@ def _visit(request: Request) -> Iterator[Visit]:
 
 
 def _have_ended(rows: list[JobRow]) -> bool:
-    """Then Slurm is asked how. It is not asked again and again while a page follows a job."""
+    """Whether to ask Slurm how they ended. A page that follows a running job must not."""
     return not any(row.state in states.ACTIVE for row in rows)
 
 

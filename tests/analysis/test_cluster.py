@@ -125,7 +125,7 @@ def test_right_now_means_the_last_minutes():
 
 
 def test_a_job_counts_once_and_a_finished_one_is_read_once(monkeypatch, home):
-    path = record("1", cpus=6)
+    record("1", cpus=6)
     profjob("import", "-", input="JobID|User|AllocCPUS|Elapsed\n1|user|6|10:00\n2|bob|1|1:00:00\n")
     found = json.loads(profjob("cluster", "--json").stdout)
     assert (found["jobs"], found["recorded_jobs"], found["core_hours"]) == (2, 1, 2)

@@ -66,7 +66,9 @@ def test_attempts_that_sacct_tells_of_apart_are_two_jobs_and_so_are_ids_that_com
     site.record("1", pid=2, request={"submit_time": 5.0})
     site.run("archive")
     assert filed(site, "started, attempt, recorded") == [
-        *((EPOCH, 0, True), (now - 9000, 0, False), (now - 4000, 1, True))
+        (EPOCH, 0, True),
+        (now - 9000, 0, False),
+        (now - 4000, 1, True),
     ]
 
 
@@ -163,7 +165,9 @@ def test_an_allocation_is_idle_if_neither_slurm_nor_the_agent_knows_of_a_step(si
     jobs = [{"JobID": job, "TotalCPU": "00:00:00"} for job in ("1", "2", "2.batch", "3")]
     profjob("import", "--site", "-", input=site.export(*jobs))
     assert filed(site, "label, cpu_efficiency, gpu_utilization") == [
-        *(("1", 0, 0), ("2", None, None), ("3", None, None))
+        ("1", 0, 0),
+        ("2", None, None),
+        ("3", None, None),
     ]
 
 

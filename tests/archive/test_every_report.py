@@ -53,8 +53,15 @@ JOBS = [
 ]
 OF_JOBS = {
     "terminal": [
-        *("show 1", "show 3", "show 10", "watch 1", "compare --name work", "compare 10"),
-        *("workflow 2", "workflow 2 --config nextflow", "advise work"),
+        "show 1",
+        "show 3",
+        "show 10",
+        "watch 1",
+        "compare --name work",
+        "compare 10",
+        "workflow 2",
+        "workflow 2 --config nextflow",
+        "advise work",
     ],
     "page": ["report 1", "report 3", "report 10", "compare --name work", "workflow 2"],
     "mail": ["report 3", "report 10"],
@@ -217,7 +224,8 @@ def portal_answer(app, address):
 
 
 def fill(reports, data):
-    site, gpus = reports.site, 4 * ("GPU" in data)
+    site = reports.site
+    gpus = 4 if "GPU" in data else 0
     # So little is shown in core-seconds, under other headings.
     elapsed_s = 1.0 if "without usage" in data else 900.0
     if data.startswith("recorded"):

@@ -72,7 +72,7 @@ def test_only_jobs_that_are_known_to_be_idle_are_warned_of_and_only_now_and_then
     queue.add("2", gpus=[lambda at: 0.9 if at < 0.5 else 0])
     queue.add("3", tasks=0, batch=0)
     queue.add("10", busy=2)
-    queue.add("11", busy=lambda at: 16 * (at > 0.99))  # It has just woken up.
+    queue.add("11", busy=lambda at: 16 if at > 0.99 else 0)  # It has just woken up.
     queue.add("12", gpus=[lambda at: 0, lambda at: 0.6])
     queue.add("13", ago_s=600)
     queue.add("14", account="staff")

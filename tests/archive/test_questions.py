@@ -78,8 +78,13 @@ def test_query_reads_jobs_and_findings_and_changes_nothing(site, ask, home):
     assert "NULL" in ask("query", "SELECT core_efficiency FROM jobs WHERE job = '5'").stdout
     assert "2024-0" in ask("query", "SELECT to_timestamp(start_time) FROM jobs").stdout
     for sql in (
-        *("DELETE FROM jobs", "SELECT 1; SELECT 2", "", "ATTACH 'new.db' AS new", "SELEC"),
-        *("COPY jobs TO 'new.db'", f"SELECT * FROM read_text('{site.settings}')"),
+        "DELETE FROM jobs",
+        "SELECT 1; SELECT 2",
+        "",
+        "ATTACH 'new.db' AS new",
+        "SELEC",
+        "COPY jobs TO 'new.db'",
+        f"SELECT * FROM read_text('{site.settings}')",
         "EXPLAIN ANALYZE COPY jobs TO 'new.db'",
     ):
         assert "Traceback" not in ask("query", sql, status=2).stderr

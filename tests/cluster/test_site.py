@@ -178,7 +178,9 @@ def test_an_agent_that_is_told_to_stop_comes_back_and_counts_nothing_twice(campu
     assert [by_command, by_name] == pytest.approx([shown["cpu_s"]] * 2, rel=0.1)
 
 
-def test_check_fails_for_old_code_until_an_install_and_for_a_missing_extra(campus, ada, installed):
+def test_check_fails_for_old_code_until_an_install_and_for_a_missing_library(
+    campus, ada, installed
+):
     def broken(status):
         links = campus.json("check", status=status)
         return [link["detail"] for link in links if link["status"] == "broken"]
@@ -198,13 +200,18 @@ def test_check_fails_for_old_code_until_an_install_and_for_a_missing_extra(campu
     wait_for(lambda: all(campus.pid(name) not in (None, pid) for name, pid in old.items()))
     settings = campus.settings.read_text()
     campus.settings.write_text(settings.replace("[site]", "[site]\nkeep_days = 30"))
-    (lacking,) = broken(2)
+    (library,) = installed.glob("venv/lib/*/site-packages/duckdb")
+    library.rename(hidden := library.with_name("hidden"))
+    try:
+        (lacking,) = broken(2)
+    finally:
+        hidden.rename(library)
     campus.settings.write_text(settings)
     del campus.server.replies["later@example.org"]
     for kept in campus.spool.glob("mail/outbox/*"):
         kept.unlink()
     ada.run(f"scancel {job}")
-    assert "`keep_days` needs the `site` extra" in lacking
+    assert "`keep_days` needs duckdb" in lacking
     assert "image/png" in parts_of(campus.server.wait_for("(upgraded)", 2)[1])
 
 

@@ -111,7 +111,14 @@ def test_an_imported_run_works_with_every_verb_and_invents_nothing(store):
     job = shown()
     known = {key: value for key, value in job.items() if value not in (None, [], False)}
     assert set(known) == {
-        *("job", "name", "state", "imported_from", "parameters", "nodes", "rate", "cost_unit"),
+        "job",
+        "name",
+        "state",
+        "imported_from",
+        "parameters",
+        "nodes",
+        "rate",
+        "cost_unit",
         "notes",
         "source",
     }

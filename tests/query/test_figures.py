@@ -29,7 +29,7 @@ def perhaps(values):
 
 
 ACCOUNTED = st.builds(
-    AccountedJob,
+    lambda **fields: AccountedJob(**fields),
     job=st.just("7"),
     name=perhaps(st.sampled_from(["water", "nf-ALIGN (a)"])),
     partition=perhaps(st.sampled_from(["small", "gpu", "threaded"])),
@@ -88,7 +88,7 @@ def check():
             if figure.shown is not Shown.IN_TABLE and not is_in_core_hours:
                 assert summary[key] == pytest.approx(listed.figures[key]), key
         for name in (each.name for each in STORED if hasattr(Job, each.name)):
-            if name != "stepless":  # A job's is only about its recordings.
+            if name not in ("stepless", "recordings"):  # A job means something else by these.
                 assert (getattr(job, name) or None) == (getattr(row, name) or None), name
         assert job.billing_hours == pytest.approx(listed.figures["billing_hours"])
 

@@ -8,7 +8,7 @@ from support import MIB, load, record
 def test_curves_from_picked_samples_follow_the_true_ones_and_keep_the_peak(monkeypatch):
     for node in range(8):
         peak = 900 * MIB if node == 5 else 100 * MIB
-        usage = {"busy": lambda at: 1 + 3 * (0.3 < at < 0.6)}
+        usage = {"busy": lambda at: 4 if 0.3 < at < 0.6 else 1}
         usage["mem"] = lambda at, peak=peak: peak if at == 0.777 else 100 * MIB
         record(nodes=8, cpus=4, node=f"n{node}", samples=1000, **usage)
     whole = series.series_of(load())

@@ -134,8 +134,8 @@ def wasters(running: list[JobRow]) -> list[Waster]:
             name=row.name,
             partition=row.partition,
             elapsed_s=row.elapsed_s,
-            cpus=row.cores,
-            idle_cores=idle(row.cores, row.cpu_efficiency_now, row.threads_per_core or 1),
+            cpus=row.charged_cores,
+            idle_cores=idle(row.charged_cores, row.cpu_efficiency_now, row.threads_per_core or 1),
             gpus=row.gpus,
             idle_gpus=idle(row.gpus, row.gpu_utilization_now),
         )

@@ -269,7 +269,7 @@ def _stages_of(legs: list[Leg], workflow: Workflow) -> list[Stage]:
 
 
 def _idle_hours(stage: Stage) -> float:
-    idle = (((n.row.cores or 0) - max(busy_cores(n.row) or 0, 1), n) for n in stage.nodes)
+    idle = (((n.row.charged_cores or 0) - max(busy_cores(n.row) or 0, 1), n) for n in stage.nodes)
     return sum(max(cores, 0) * node.held_s for cores, node in idle) / HOUR_S
 
 

@@ -46,7 +46,7 @@ class Stage(NamedTuple):
 
     @property
     def cores(self) -> int:
-        return max(node.row.cores or 0 for node in self.nodes)
+        return max(node.row.charged_cores or 0 for node in self.nodes)
 
     @property
     def busy_cores(self) -> float | None:
@@ -124,9 +124,9 @@ def busy_cores(row: JobRow) -> float | None:
 def _cost(node: Node, unit: str, settings: Settings) -> float | None:
     row = node.row
     prices = settings.prices.get(node.row.partition or "")
-    hourly: float | None = row.cores
+    hourly: float | None = row.charged_cores
     if prices and unit != CORE_HOURS:
-        hourly = hourly_price(prices, row.nodes, row.cores, row.gpus, row.mem_bytes)
+        hourly = hourly_price(prices, row.nodes, row.charged_cores, row.gpus, row.mem_bytes)
     return hourly and hourly * node.held_s / HOUR_S
 
 

@@ -49,7 +49,8 @@ def _settings(paths: Paths, needs_site: bool = True) -> Settings:
 
 
 def _archive(paths: Paths, args: argparse.Namespace) -> None:
-    settings, since = _settings(paths), moment(args.since, "--since")
+    settings = _settings(paths)
+    since = moment(args.since, "--since")
     with contextlib.closing(Archiver(settings, output.warn, output.progress)) as archiver:
         if args.share:
             if not (part := re.fullmatch(r"(\d{1,4})/([1-9]\d{0,3})", args.share)):
@@ -57,7 +58,8 @@ def _archive(paths: Paths, args: argparse.Namespace) -> None:
             archiver.read_recordings(int(part[1]), int(part[2]))
             return
         # During a long backlog, cron must not start one run after another.
-        wait, verified = not args.quiet, None
+        wait = not args.quiet
+        verified = None
         with contextlib.suppress(BlockingIOError):
             if args.verify:
                 # It has a lock of its own, so that the ordinary runs go on meanwhile.
@@ -85,7 +87,8 @@ def _bring_up_to_date(
         archiver.mend_files()
         if (args.jobs or 1) > 1:
             command = [*profjob_command(), "site", "archive"]
-            command += ["--prefix", paths.prefix] if paths.prefix else []
+            if paths.prefix:
+                command += ["--prefix", paths.prefix]
             before = archiver.count()
             with output.working(f"Waiting for a job array of {args.jobs} tasks"):
                 for line in run_array(archiver.archive, command, args.jobs, args.partition):
@@ -131,8 +134,10 @@ def _archived_lines(archiver: Archiver, verified: Verified | None) -> list[str]:
 
 
 def _prune(paths: Paths, args: argparse.Namespace) -> None:
-    site, now = _settings(paths).site, time.time()
-    keep_days, pack_days = args.keep_days or site.keep_days, args.pack_days or site.pack_days
+    site = _settings(paths).site
+    now = time.time()
+    keep_days = args.keep_days or site.keep_days
+    pack_days = args.pack_days or site.pack_days
     root = site.store or ""
     limits = Limits(
         # A running job is published more often than this.
@@ -151,9 +156,10 @@ def _prune(paths: Paths, args: argparse.Namespace) -> None:
         output.print_json(dataclasses.asdict(done) | more)
     elif not args.quiet:
         removed = f"{counted(done.jobs, 'job')} ({show_bytes(done.size_bytes)})"
-        form = "Would remove {}, keep {:,} and pack {:,} of those."
-        form = form if args.dry_run else "Removed {}, and kept {:,}. Packed {:,} of those."
-        print(form.format(removed, done.kept, done.packed))
+        if args.dry_run:
+            print(f"Would remove {removed}, keep {done.kept:,} and pack {done.packed:,} of those.")
+        else:
+            print(f"Removed {removed}, and kept {done.kept:,}. Packed {done.packed:,} of those.")
         if not keep_days:
             print(f"To remove old jobs, give --keep-days N, or set keep_days in {paths.settings}.")
     if done.faults:
@@ -177,10 +183,8 @@ def _warn_of_withheld(withheld: list[Withheld]) -> None:
 
 def _statement(paths: Paths, args: argparse.Namespace) -> None:
     since, until = month_span(args.month)
-    settings, month = (
-        _settings(paths, needs_site=False),
-        time.strftime("%Y-%m", time.localtime(since)),
-    )
+    settings = _settings(paths, needs_site=False)
+    month = time.strftime("%Y-%m", time.localtime(since))
     found = statement_of(settings, since, until, args.by, output.warn)
     names = (args.by, *Charge._fields[1:])
     if args.json:
@@ -199,7 +203,7 @@ def _statement(paths: Paths, args: argparse.Namespace) -> None:
         table = statement_table(found.charges, found.total, args.by, settings.currency)
         said = [] if found.charges else ["No job is known to have run in it."]
         verdict = Verdict(f"Statement for {show_span(since, until)}.", "", said, found.notes)
-        output.print_verdict(verdict, [table] * bool(found.charges))
+        output.print_verdict(verdict, [table] if found.charges else [])
 
 
 def _notify(paths: Paths, args: argparse.Namespace) -> None:
@@ -208,7 +212,9 @@ def _notify(paths: Paths, args: argparse.Namespace) -> None:
     from slurm_profile.site.notify.post import Post
     from slurm_profile.site.notify.rules import policy_of
 
-    policy, archive = policy_of(settings := _settings(paths)), Archive(settings.site.store or "")
+    settings = _settings(paths)
+    policy = policy_of(settings)
+    archive = Archive(settings.site.store or "")
     archive.make()
     os.makedirs(folder := archive.path("notices"), exist_ok=True)
     with locked(os.path.join(folder, "lock")):
@@ -223,11 +229,15 @@ def _notify(paths: Paths, args: argparse.Namespace) -> None:
         output.print_json({"dry_run": args.dry_run, "notices": post.done})
     elif not args.quiet:
         for entry in post.done:
-            verb = (
-                "Would send" if args.dry_run else "Sent" if entry["delivered"] else "Could not send"
-            )
+            if args.dry_run:
+                verb = "Would send"
+            elif entry["delivered"]:
+                verb = "Sent"
+            else:
+                verb = "Could not send"
             print(printable(f"{verb} a {entry['event']} to {entry['user']}: {entry['subject']}"))
-        print(*["Nothing to send.\n"] * (not post.done), end="")
+        if not post.done:
+            print("Nothing to send.")
 
 
 def _metrics(paths: Paths, args: argparse.Namespace) -> None:

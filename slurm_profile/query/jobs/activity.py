@@ -24,13 +24,14 @@ _AMOUNTS = (
 
 
 def read_activity(job: Job, recording: Recording, only_memory: bool = False) -> Activity:
-    """If the samples can't be read, nothing is known to have been idle."""
-    offset_s, elapsed_s = recording.header.start_time - job.start_time, recording.status.elapsed_s
+    """What a recording's job did over time. If the samples can't be read, no span is idle."""
+    offset_s = recording.header.start_time - job.start_time
+    elapsed_s = recording.status.elapsed_s
     width_s = max(elapsed_s / _SPANS, 1e-3)
     try:
         if only_memory:
             rows = read_samples(recording, ("t_s", "dt_s", "mem_bytes"), width_s=width_s)
-            times = ((offset_s + t, dt, held) for t, dt, held in rows if (t or 0) > 0 < (dt or 0))
+            times = ((offset_s + t, dt, held) for t, dt, held in rows if min(t or 0, dt or 0) > 0)
             return Activity([Span(t - dt, t, 0, 0, held or 0) for t, dt, held in times], [])
         rows = read_samples(recording, ("t_s", "dt_s", "mem_bytes", *_AMOUNTS), width_s=width_s)
         cards = read_samples(recording, _GPU_COLUMNS, GPUS) if recording.gpus else []

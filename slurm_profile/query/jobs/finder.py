@@ -53,10 +53,9 @@ class NotRecorded(ProfjobError):
 
 
 class Finder:
-    """Finds jobs.
+    """Finds the caller's jobs, or with a `user`, that user's in the site's store.
 
-    `warn` hears of each recording that has to be skipped. Lists are newest first. With a `user`, it
-    finds that user's jobs in the site's store, and not the caller's own.
+    `warn` hears of each recording that has to be skipped. Lists have the newest job first.
     """
 
     def __init__(
@@ -66,7 +65,10 @@ class Finder:
         progress: Progress = no_progress,
         user: str | None = None,
     ) -> None:
-        self.settings, self._warn, self.progress, self._user = settings, warn, progress, user
+        self.settings = settings
+        self._warn = warn
+        self.progress = progress
+        self._user = user
         self._skipped: list[str] = []
         self._borrowed: list[UserFolder] = []
 
@@ -89,7 +91,7 @@ class Finder:
         raise ProfjobError(f"no job named `{printable(name)}` in {self._where()}\n{hint}")
 
     def runs(self, name: str, limit: int | None = None) -> list[Job]:
-        """Of that workload, the oldest first. A job may hold several."""
+        """The runs of the workload with that name, the oldest first. A job may hold several."""
         jobs = reversed(self.named(name, limit))
         return [run for job in jobs for run in runs_of(job, time.time(), name)]
 
@@ -98,6 +100,7 @@ class Finder:
         return self.with_other_runs([self._settled(label, attempt)])[0]
 
     def _settled(self, label: str, attempt: int | None) -> Job:
+        """The job, after a short wait if the agent is still publishing its end."""
         for _ in attempts(ARRIVAL_WAIT_S if self.settings.site.store else 0, 0.4):
             job = self._last(attempt) if label == "last" else self._labelled(label, attempt)
             if not coverage.still_arriving(job, time.time()):
@@ -112,7 +115,7 @@ class Finder:
         return jobs if any(job.label != label for job in jobs) else [self._settled(label, None)]
 
     def array_tasks(self, label: str) -> list[Job]:
-        """All that started, of the array that has this id. Empty if it is none."""
+        """The started tasks of the array with this id. Empty if there is no such array."""
         recorded = self.load(self._keys(lambda index: index.parts_of(label)))
         entries = history.parts_of(self.settings.store, self.skip, label)
         jobs = recorded + self._from_history(entries, recorded)
@@ -141,7 +144,7 @@ class Finder:
         return job, self.array_tasks(label) or [job] if is_array else []
 
     def with_ids(self, job_ids: list[str]) -> list[Job]:
-        """Those that were recorded."""
+        """The recorded jobs with these plain numbers of Slurm's."""
         return self.load(
             self._keys(lambda c: {k: t for i in job_ids for k, t in c.with_id(i).items()})
         )
@@ -217,7 +220,10 @@ class Finder:
         return exact or jobs
 
     def _without_recording(self, label: str) -> list[Job]:
-        """The archive has what a removed recording said, and jobs that Slurm has forgotten."""
+        """The attempts with that label that the archive, an import or Slurm knows of.
+
+        Only the archive still has what a removed recording said.
+        """
         rows = []
         if JOB_LABEL.fullmatch(label) and (archive := usable_archive(self.settings.site.store)):
             from slurm_profile.query.archive.days import archived_rows
@@ -230,7 +236,7 @@ class Finder:
         return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]
 
     def _with_refusal(self, job: Job) -> Job:
-        """In place of saying that it was not recorded."""
+        """If the caller may not read the job's recording, say that, and not that it has none."""
         if not (note := closed_note(self.settings.site.store, job.user)):
             return job
         note += " These figures are Slurm's accounting data: totals, with no curves."
@@ -258,7 +264,7 @@ class Finder:
             self._warn(f"{problem}; skipping it")
 
     def user_folders(self) -> list[UserFolder]:
-        """Looked for each time, since the agent may make one while a command waits."""
+        """The folders to look in. The agent may make one while a command waits, so none is kept."""
         if self._user:
             return folders_of_user(self.settings.site.store, self._user)
         return self._borrowed or own_folders(self.settings)
@@ -307,7 +313,7 @@ class Finder:
 
 
 def _is_same_array(task: Job, other: Job) -> bool:
-    """Ids repeat between clusters, and come round again."""
+    """Whether two tasks are of one array. Ids repeat between clusters, and over time."""
     return task.may_be_on(other.cluster) and abs(task.start_time - other.start_time) < _SAME_ARRAY_S
 
 

@@ -26,6 +26,7 @@ _Files = dict[str, list[object] | None]
 
 _T = TypeVar("_T")
 _VERSION = 10
+OWN = "own"
 # `seen` has the shards, packs and job folders, and `entries` the recordings. Until the contents of
 # a folder have been looked at, its `waiting_ns` is its time. A new `stamp` makes it wait again.
 _SCHEMA = """
@@ -72,10 +73,10 @@ def ask_index(
 
 
 def owner_of(folders: list[UserFolder]) -> str:
-    """A word for whose folders these are: a user id, or `own` if the caller's store is one."""
+    """A word for whose folders these are: a user id, or `OWN` if the caller's store is one."""
     owners = {folder.owner for folder in folders}
     if None in owners:
-        return "own"
+        return OWN
     return min(map(str, owners), default="")
 
 

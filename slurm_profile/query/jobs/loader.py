@@ -65,7 +65,8 @@ def read_copies(
 ) -> tuple[list[Recording], list[str]]:
     """The recordings that can be read, and what is wrong with each of the others."""
     names = {uid: user_name(uid) for uid in set(paths.values()) if uid is not None}
-    copies, problems = [], []
+    copies = []
+    problems = []
     for path in progress(list(paths), "Reading recordings"):
         try:
             copies.append(_as_filed(read_recording(path, paths[path]), names))

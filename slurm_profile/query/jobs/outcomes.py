@@ -61,7 +61,8 @@ def ask_about_folders(user_folders: list[UserFolder], keys: list[str]) -> SlurmA
 
 def _has_outcomes(user_folders: list[UserFolder], key: str) -> bool:
     """Whether each attempt that has a recording in that folder has its outcome there too."""
-    recorded, confirmed = set(), set()
+    recorded = set()
+    confirmed = set()
     for each in user_folders:
         for name in list_folder(os.path.join(layout.recordings_root(each.path), key)):
             attempt, _, rest = name.partition(".")

@@ -17,7 +17,8 @@ from slurm_profile.text.words import listed, printable
 
 def own_folders(settings: Settings) -> list[UserFolder]:
     """The caller's own store, and what the agent has published for the caller."""
-    uid, root = os.geteuid(), settings.site.store
+    uid = os.geteuid()
+    root = settings.site.store
     published = folders_of(root, uid, user_name(uid)) if root else []
     own = os.path.realpath(settings.store)
     return [UserFolder(settings.store), *(s for s in published if os.path.realpath(s.path) != own)]
@@ -69,7 +70,7 @@ def closed_count(root: str | None) -> int:
 
 
 def folders_with_job(root: str, label: str) -> list[UserFolder]:
-    """Those of the other user whose job this is, if the caller may read them.
+    """The folders of the other user whose job this is, if the caller may read them.
 
     Anyone can put any id in a folder of their own, so Slurm has the last word on the owner.
     """

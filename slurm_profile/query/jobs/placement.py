@@ -8,7 +8,10 @@ from slurm_profile.store.reader import UnreadableRecording, read_table
 
 
 def placement_of(job: Job) -> tuple[str, list[Core], list[ThreadPlace]] | None:
-    """Of the recording in which most threads shared a core, or else of the busiest."""
+    """A node, its cores and the job's threads there.
+
+    It is the node on which most threads shared a core, or else the busiest.
+    """
     recording = max(
         job.recordings, key=lambda r: (round(r.totals.stacked_threads or 0), r.totals.cpu_s or 0)
     )

@@ -14,11 +14,13 @@ from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder
 
 # A job is judged beside this many earlier and later runs, as far as this many recordings go.
-EARLIER_RUNS, LATER_RUNS, _MOST_RECORDINGS = 40, 10, 1000
+EARLIER_RUNS = 40
+LATER_RUNS = 10
+_MOST_RECORDINGS = 1000
 
 
 class RecordedJobs(NamedTuple):
-    """The jobs in `folders`. Their index is kept in `home`, or without one made in a hurry."""
+    """The jobs in `folders`. Their index is kept in `home`, or without one is made in a hurry."""
 
     folders: list[UserFolder]
     home: str | None = None
@@ -30,7 +32,7 @@ class RecordedJobs(NamedTuple):
         return sorted(found, key=lambda key: -found[key])
 
     def load(self, keys: list[str]) -> list[Job]:
-        """Slurm is not asked, and what is damaged is passed over."""
+        """The jobs in these folders. Slurm is not asked, and what is damaged is passed over."""
         return jobs_from(read_folders(self.folders, keys, lambda problem: None), ask_slurm=False)
 
     def with_other_runs(
@@ -39,7 +41,7 @@ class RecordedJobs(NamedTuple):
         most: int | None = None,
         unrecorded: Callable[[str, list[Job]], list[Job]] = lambda name, known: [],
     ) -> list[Job]:
-        """Each job, knowing the runs of its name. At `most` so many are read, the nearest first."""
+        """The jobs, each with the other runs of its name. Only the nearest `most` are read."""
         wanted = [job for job in jobs if job.source != TABLE]
         # A requeued job's folder is read again, for its earlier attempts.
         at_hand = {
@@ -68,7 +70,7 @@ class RecordedJobs(NamedTuple):
 
 
 def _neighbours(job: Job, runs: list[Job]) -> tuple[Job, ...]:
-    """`runs` are in the order of their starts."""
+    """The runs just before and after a job, among `runs` in the order of their starts."""
     index = bisect.bisect(runs, job.start_time, key=lambda run: run.start_time)
     near = runs[max(index - EARLIER_RUNS - 1, 0) : index + LATER_RUNS]
     return tuple(

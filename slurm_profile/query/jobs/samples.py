@@ -20,19 +20,21 @@ class Samples(NamedTuple):
 
 
 def samples_of(job: Job, table: MetricTable = UNLABELLED) -> Samples:
-    """`t_s` counts from the job's first recording."""
+    """The samples of all of a job's recordings. `t_s` counts from the first recording's start."""
     columns = list(table.sample_columns)
     if table.label is None:
         columns.insert(_CORES_AT, "cpu_cores")
     columns.insert(columns.index("t_s"), "time")
-    texts = 3 + (table is GPUS or table.label == (columns[0], str))
+    has_text_label = table is GPUS or table.label == (columns[0], str)
+    texts = 4 if has_text_label else 3
     return Samples(("job", "step", "node", *columns), texts, _rows(job, table))
 
 
 def _rows(job: Job, table: MetricTable) -> Iterator[tuple[Any, ...]]:
     at = table.sample_columns.index("t_s")
     for recording in job.recordings:
-        header, uuids = recording.header, {gpu.gpu: gpu.uuid for gpu in recording.gpus}
+        header = recording.header
+        uuids = {gpu.gpu: gpu.uuid for gpu in recording.gpus}
         for row in map(list, read_samples(recording, table.sample_columns, table)):
             if table is GPUS:
                 row[0] = uuids.get(row[0])

@@ -17,8 +17,10 @@ from slurm_profile.system.parallel import in_parallel
 
 Values = NDArray[np.float64]
 
-# A wide job's curves take longer to work out, and more room.
-_BINS, _BINS_IF_WIDE, _WIDE = 480, 160, 64
+_BINS = 480
+# The curves of a job on more nodes than this take long to work out, so they have fewer bins.
+_WIDE = 64
+_BINS_IF_WIDE = 160
 
 # Each line that can be drawn, and the metrics whose sum it is. Amounts are drawn as rates.
 _METRICS = UNLABELLED.metrics
@@ -33,8 +35,12 @@ _LINES_OF_SEVERAL_GPUS = ("utilization", "own_utilization", "own_mem_bytes", "po
 _GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "mem_bytes")
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
-# Past the first count of samples, SQLite merges each bin's. Past the second, only some are read.
-_MOST_UNMERGED, _MOST_READ, _MOST_PICKED, _LEAST_PICKS = 100_000, 600_000, 80_000, 80
+# If a job has more samples than this, SQLite merges those of each bin.
+_MOST_UNMERGED = 100_000
+# Past this many, only about `_MOST_PICKED` are read, and `_LEAST_PICKS` of each recording.
+_MOST_READ = 600_000
+_MOST_PICKED = 80_000
+_LEAST_PICKS = 80
 
 
 class _Pace(NamedTuple):
@@ -63,7 +69,7 @@ class Series:
 
 
 def gpu_series_of(job: Job) -> Series:
-    """As `series_of`, with a row for each GPU. Where recordings share one, their own parts add."""
+    """The curves of each GPU. Where recordings share one, their own parts are added up."""
     span_s = job.span_s or 1e-3
     edges_s = np.linspace(0, span_s, (bins := _most_bins(job)) + 1)
     rows = {gpu.gpu.uuid: row for row, gpu in enumerate(job.gpu_uses)}
@@ -76,7 +82,8 @@ def gpu_series_of(job: Job) -> Series:
     pace = _pace(with_gpus, edges_s[1])
 
     def binned(place: int) -> dict[str, list[Values]]:
-        recording, found = with_gpus[place], {}
+        recording = with_gpus[place]
+        found = {}
         table = _read(recording, place, GPUS, columns, pace, len(recording.gpus))
         own_edges_s = edges_s - (recording.header.start_time - job.start_time)
         for gpu in recording.gpus:
@@ -115,7 +122,7 @@ def _held(t_s: Values, dt_s: Values, values: Values, edges_s: Values, metric: Me
 
 
 def series_of(job: Job) -> Series:
-    """Holds few recordings' samples at a time, so memory does not grow with their number."""
+    """The curves of each node. Only a few recordings' samples are in memory at a time."""
     span_s = job.span_s or 1e-3
     bins = min(max(r.samples for r in job.recordings) * max(len(job.steps), 1), _most_bins(job))
     edges_s = np.linspace(0, span_s, max(bins, 1) + 1)
@@ -151,14 +158,16 @@ def series_of(job: Job) -> Series:
 
     every = in_parallel(binned, range(len(job.recordings)))
     for found, recording in zip(every, job.recordings, strict=True):
-        row, offset_s = nodes[recording.header.node], recording.header.start_time - job.start_time
+        row = nodes[recording.header.node]
+        offset_s = recording.header.start_time - job.start_time
         begins_s = max(offset_s, recorded_until_s[row])
         ends_s = max(offset_s + recording.status.elapsed_s, begins_s)
         covered_s[row] += np.diff(np.clip(edges_s, begins_s, ends_s))
         # Peaks add up only while an earlier recording still runs, not when one follows another.
         together = (edges_s[:-1] < recorded_until_s[row]) & (offset_s < recorded_until_s[row])
         for name, values in found.items():
-            scope, over_time = drawn[name][0].scope, drawn[name][0].over_time
+            scope = drawn[name][0].scope
+            over_time = drawn[name][0].over_time
             if recording.totals.cpu_s is None and scope == JOB:
                 continue
             line = lines[name][row]
@@ -169,7 +178,8 @@ def series_of(job: Job) -> Series:
         recorded_until_s[row] = ends_s
     covered_s[covered_s < _LEAST_COVER * edges_s[1]] = np.nan
     for name, parts in drawn.items():
-        lines[name] /= covered_s if parts[0].over_time == SUM else 1
+        if parts[0].over_time == SUM:
+            lines[name] /= covered_s
     metrics = tuple(_METRICS[name] for name in columns[2:])
     return Series(edges_s, list(nodes), lines, metrics, pace.picks)
 
@@ -193,7 +203,11 @@ def _read(
     pace: _Pace,
     together: int = 1,
 ) -> Values:
-    """Each recording's picks are at other moments, so that their sum misses nothing."""
+    """A recording's samples, with a column for each of `columns`.
+
+    If only some are picked, each recording's lie at other moments, so that their sum misses
+    nothing.
+    """
     picks = Picks(pace.picks, together, place * 0.618034 % 1) if pace.picks else None
     rows = read_samples(recording, columns, table, pace.width_s, picks)
     found = np.array(rows, dtype=float).reshape(-1, len(columns))
@@ -209,7 +223,8 @@ def _stretched(t_s: Values, recording: Recording) -> tuple[Values, Values]:
 
 
 def _binned(column: dict[str, Values], parts: list[Metric], edges_s: Values) -> Values:
-    t_s, dt_s = column["t_s"], column["dt_s"]
+    t_s = column["t_s"]
+    dt_s = column["dt_s"]
     values = np.sum([column[part.name] for part in parts], axis=0)
     outside = (edges_s[1:] <= t_s[0] - dt_s[0]) | (edges_s[:-1] >= t_s[-1])
     if parts[0].over_time == MEAN:
@@ -221,15 +236,17 @@ def _binned(column: dict[str, Values], parts: list[Metric], edges_s: Values) -> 
 
 def _spread(t_s: Values, dt_s: Values, amounts: Values, edges_s: Values) -> Values:
     """Each bin's part of amounts that are spread over their samples' spans."""
-    times_s, sums = np.empty(len(t_s) + 1), np.zeros(len(t_s) + 1)
-    times_s[0], times_s[1:] = t_s[0] - dt_s[0], t_s
-    np.add.accumulate(np.where(amounts == amounts, amounts, 0), out=sums[1:])
+    times_s = np.empty(len(t_s) + 1)
+    sums = np.zeros(len(t_s) + 1)
+    times_s[0] = t_s[0] - dt_s[0]
+    times_s[1:] = t_s
+    np.add.accumulate(np.where(np.isnan(amounts), 0, amounts), out=sums[1:])
     running: Values = np.interp(edges_s, times_s, sums)
     return running[1:] - running[:-1]
 
 
 def _peaks(t_s: Values, levels: Values, edges_s: Values) -> Values:
-    """Each bin takes the samples that end in it, and the one that is under way at its own end."""
+    """Each bin's peak: of the samples that end in it, and the one that is under way at its end."""
     first = np.searchsorted(t_s, edges_s[:-1], side="right").clip(max=len(t_s) - 1)
     last = np.searchsorted(t_s, edges_s[1:]).clip(max=len(t_s) - 1)
     peaks: Values = np.fmax(np.fmax.reduceat(levels, first), levels[last])

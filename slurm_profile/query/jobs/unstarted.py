@@ -20,9 +20,10 @@ def unstarted_tasks(tasks: list[Job]) -> dict[int, str]:
 
 
 def unstarted_after(labels: Iterable[str], user: str) -> list[Unstarted]:
-    """The rest of those arrays, and the jobs that depend on those jobs, however indirectly."""
+    """The unstarted tasks of these jobs' arrays, and the jobs that wait for any of them."""
     started = set(labels)
-    families, found = {label.partition("_")[0] for label in started}, dict[str, Unstarted]()
+    families = {label.partition("_")[0] for label in started}
+    found = dict[str, Unstarted]()
     for each in sorted(ask_unstarted(user=user), key=lambda each: int(each.job)):
         tasks = [n for n in each.tasks if f"{each.job}_{n}" not in started]
         is_left = tasks if each.tasks else each.job not in started

@@ -25,8 +25,10 @@ class NearbyJobs:
     """The jobs around one job. `rows` has each once, from recordings, imports and Slurm."""
 
     def __init__(self, job: Job, finder: Finder) -> None:
-        self._finder, settings = finder, finder.settings
-        self.since, self.until = job.start_time - REACH_S, job.start_time + REACH_S
+        self._finder = finder
+        settings = finder.settings
+        self.since = job.start_time - REACH_S
+        self.until = job.start_time + REACH_S
         entries = history.between(settings.store, finder.skip, job.user, self.since, self.until)
         known = [(entry.job, entry.origin.file or None) for entry in entries]
         self._user = None if job.imported_from else job.user

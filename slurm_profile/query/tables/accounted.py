@@ -14,7 +14,9 @@ from slurm_profile.text.units import DAY_S, HOUR_S
 
 # slurmdbd builds each answer in memory, so one is kept to about this many jobs.
 _JOBS_AT_A_TIME = 30_000
-_SHORTEST_S, _FIRST_S, _LONGEST_S = HOUR_S, DAY_S, 8 * DAY_S
+_SHORTEST_S = HOUR_S
+_FIRST_S = DAY_S
+_LONGEST_S = 8 * DAY_S
 _TIMEOUT_S = 600
 # A later fetch begins this much earlier, since a job's end reaches accounting after its epilog.
 OVERLAP_S = 15 * 60
@@ -55,7 +57,8 @@ def accounted_between(
             raise NoAccounting("sacct does not answer")
         yield jobs, end
         growth = min(_JOBS_AT_A_TIME / max(len(jobs), 1), 2)
-        since, span_s = end, min(max(span_s * growth, _SHORTEST_S), _LONGEST_S)
+        since = end
+        span_s = min(max(span_s * growth, _SHORTEST_S), _LONGEST_S)
 
 
 def accounted_rows(

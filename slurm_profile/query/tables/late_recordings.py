@@ -53,7 +53,8 @@ def with_late_recordings(old: JobRow, late: JobRow) -> JobRow:
 
 
 def _with_late_use(old: JobRow, late: JobRow, shared_s: float) -> JobRow:
-    old_s, late_s = old.elapsed_s or 0, late.elapsed_s or 0
+    old_s = old.elapsed_s or 0
+    late_s = late.elapsed_s or 0
     elapsed_s = max(old_s + late_s - shared_s, old_s, late_s)
 
     def over_both(old_share: float | None, late_share: float | None) -> float | None:

@@ -47,7 +47,8 @@ def failures_of(tables: Tables, choice: Choice) -> Failures:
         GROUP BY 1 ORDER BY min(nodes) > 1, 2 DESC, 1 LIMIT {_MOST_LISTS}"""
     )
     hosts = {text: _hosts(text) for text, _, _ in lists}
-    jobs, failed = Counter[str](), Counter[str]()
+    jobs = Counter[str]()
+    failed = Counter[str]()
     for text, count, failures in lists:
         for node in hosts[text]:
             jobs[node] += count

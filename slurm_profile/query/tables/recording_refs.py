@@ -26,13 +26,13 @@ class RecordingRef(NamedTuple):
 
 
 def name_of(path: str) -> str:
-    """The same wherever the job's folder lies, in a shard or in a pack."""
+    """A short name for a recording, which is the same in a shard and in a pack."""
     folder_and_file = "/".join(path.split(os.sep)[-2:])
     return f"{zlib.crc32(os.fsencode(folder_and_file)):08x}"
 
 
 def digest_of(path: str, owner: int | None) -> str:
-    """Raises OSError."""
+    """A digest of the recording's bytes. Raises OSError."""
     return hashlib.sha256(read_owned(path, owner)).hexdigest()[:16]
 
 
@@ -43,7 +43,7 @@ def ref_to(recording: Recording, digest: str = "") -> RecordingRef:
 
 
 def refs_text(refs: Iterable[RecordingRef]) -> str:
-    """As a row's `recordings` holds them."""
+    """The references as the column `recordings` holds them."""
     return " ".join(":".join(map(str, ref)) for ref in sorted(set(refs)))
 
 

@@ -29,7 +29,7 @@ _COVERED_SHARE = 0.9
 
 
 class Agent(NamedTuple):
-    """That of a node with running jobs. It was last `heard` from then, as far as those tell."""
+    """The agent of a node that runs `jobs`. Its latest publication was at `heard`."""
 
     node: str
     heard: float | None
@@ -56,7 +56,7 @@ class Watched(NamedTuple):
     cores: int
     mem_bytes: float | None
     stepless: bool
-    # Others' processes keep it from its cores.
+    # How many cores' worth of its threads waited for a core, as when others' processes have it.
     waiting_cores: float
     recent: list[Recent]
     # Each sample in which a GPU worked: its time, and that share of it.
@@ -75,8 +75,9 @@ class RunningStore:
         self._uids: dict[str, int | None] = {}
 
     def agents(self, jobs: list[RunningJob]) -> list[Agent]:
-        """Of the nodes that have a job which is recorded, or should be by now."""
-        now, heard = time.time(), dict[str, list[float]]()
+        """The agents of the nodes that have a job which is recorded, or should be by now."""
+        now = time.time()
+        heard = dict[str, list[float]]()
         for job in jobs:
             closed = [folder for folder in self._of(job) if not is_readable(folder)]
             if any(map(is_for_recordings, closed)):
@@ -92,7 +93,7 @@ class RunningStore:
         ]
 
     def watched(self, job: RunningJob, spans_s: Sequence[float]) -> Watched | None:
-        """Over each of these latest spans. None if any node's figures are missing or stale."""
+        """What the job used over each of these last spans. None if a node's figures are stale."""
         with keeping_open(), contextlib.suppress(UnreadableRecording, ArithmeticError):
             keys = sorted({key for _, key in self._keys(job)})
             recordings = [
@@ -107,7 +108,7 @@ class RunningStore:
         return None
 
     def _of(self, job: RunningJob) -> list[UserFolder]:
-        """By Slurm's word on whose it is."""
+        """The folders of the user whose job it is, according to Slurm."""
         if job.user not in self._uids:
             try:
                 self._uids[job.user] = pwd.getpwnam(job.user).pw_uid
@@ -119,7 +120,7 @@ class RunningStore:
         return ((f, key) for f in self._of(job) for key in layout.job_keys(f.path, job.job_id))
 
     def _published(self, job: RunningJob) -> dict[str, float]:
-        """When each node's agent last did."""
+        """When each node's agent last published the job."""
         times: dict[str, float] = {}
         for folder, key in self._keys(job):
             with contextlib.suppress(OSError, ValueError):
@@ -192,7 +193,7 @@ def _cards(recording: Recording) -> list[list[tuple[Any, ...]]]:
 def _rate(
     recording: Recording, rows: list[tuple[Any, ...]], span_s: float, places: Sequence[int]
 ) -> float | None:
-    """The sum of those columns by the second, over the samples that reach into the latest span."""
+    """The sum of some columns per second, over the samples that reach into the last `span_s`."""
     end_s = recording.status.elapsed_s
     inside = [
         row

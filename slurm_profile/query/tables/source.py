@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
+from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, Judge, row_of
 from slurm_profile.query.archive.day_files import DamagedDay
 from slurm_profile.query.archive.days import ArchiveTables
 from slurm_profile.query.changes import changes_since
 from slurm_profile.query.jobs.cache import Progress, no_progress
+from slurm_profile.query.jobs.index import OWN
 from slurm_profile.query.jobs.owners import folders_of_user, is_readable, own_folders
 from slurm_profile.query.jobs.unrecorded import imported_job
 from slurm_profile.query.tables import recorded_rows
@@ -25,7 +27,7 @@ from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.imported_rows import imported_files
 from slurm_profile.query.tables.job_rows import folder_rows
 from slurm_profile.query.tables.recorded_rows import Question, RecordedRows
-from slurm_profile.query.tables.same_job import once_each
+from slurm_profile.query.tables.same_job import is_same, once_each
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import imports
 from slurm_profile.store.archive import Archive, History, LostDay, usable_archive
@@ -100,7 +102,7 @@ class RowSource:
 
     def add_recordings(self, recorded: RecordedRows) -> None:
         recorded.fill()
-        self._add(recorded_rows.TABLE)
+        self._add(recorded_rows.TABLE, is_own=f"owner = {literal(OWN)}")
 
     def add_imports(self, skip: Callable[[str], None], judge: Judge | None = None) -> str | None:
         """Add the caller's imports from `sacct`. Return a table of them, if there are any."""
@@ -137,8 +139,12 @@ class RowSource:
             tables.set_jobs([alone])
         return tables
 
-    def _add(self, table: str, order: str = "0", import_key: str = "NULL") -> None:
-        places = f"{len(self._parts)} AS part, {order} AS place, {import_key} AS import_key"
+    def _add(
+        self, table: str, order: str = "0", import_key: str = "NULL", is_own: str = "false"
+    ) -> None:
+        """The other arguments are SQL. `is_own` marks the recordings of the caller."""
+        places = f"""{len(self._parts)} AS part, {order} AS place, {import_key} AS import_key,
+            {is_own} AS is_own"""
         self._parts.append(f"SELECT {names(STORED)}, {places} FROM {table}")
 
     def _shared_rows(self) -> list[JobRow]:
@@ -149,11 +155,26 @@ class RowSource:
         if not self.tables.rows("FROM shared_labels LIMIT 1"):
             return []
         found = self.tables.stream(
-            f"""SELECT {ROW_COLUMNS} FROM gathered SEMI JOIN shared_labels USING (label)
+            f"""SELECT {ROW_COLUMNS}, is_own FROM gathered SEMI JOIN shared_labels USING (label)
             QUALIFY import_key IS NULL OR place = max(place) OVER (PARTITION BY import_key)
             ORDER BY part, place, started"""
         )
-        return [row_from(values) for values in found]
+        rows = []
+        own_recordings: dict[str, list[JobRow]] = {}
+        for values in found:
+            row = row_from(values)
+            if values[-1]:
+                own_recordings.setdefault(row.label, []).append(row)
+            rows.append(row)
+        return [_as_the_callers(row, own_recordings.get(row.label, [])) for row in rows]
+
+
+def _as_the_callers(row: JobRow, own_recordings: list[JobRow]) -> JobRow:
+    """An import may have other names for users, but the caller's own recordings are trusted."""
+    for recorded in own_recordings:
+        if row.accounted and is_same(row, recorded):
+            return row._replace(user=recorded.user)
+    return row
 
 
 @contextlib.contextmanager

@@ -28,7 +28,8 @@ def over_time(
     """The trend, with each job's hours spread evenly over its time, and the outcomes by size."""
     span_s = last - first
     width_s = next((w for w in _WIDTHS_S if span_s / w <= _MOST_POINTS), span_s / _MOST_POINTS)
-    count, scale = math.ceil(span_s / width_s), literal(1 / width_s)
+    count = math.ceil(span_s / width_s)
+    scale = literal(1 / width_s)
     # `head` and `tail` are a job's start and end, counted in spans from `first`. It has a share
     # of its hours in its first span, a share in its last, and the rest in those between.
     placed = f"""SELECT *, (began - {literal(first)}) * {scale} AS head,

@@ -26,7 +26,7 @@ def write_records(columns: Sequence[str], rows: Iterable[Iterable[Any]], file: T
 def records_table(
     headings: list[str], rows: Sequence[list[str]], words: Container[str], width: int
 ) -> "Table":
-    """The columns in `words` are set to the left."""
+    """A table for the terminal. The columns in `words` are set to the left."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -49,7 +49,7 @@ def records_table(
 def squeeze(
     table: "Table", headings: Sequence[str], rows: Sequence[Sequence[str]], width: int
 ) -> None:
-    """If it is too wide, break its headings between words, and leave its short cells whole."""
+    """Fit a wide table into `width`: break headings between words, and leave short cells whole."""
     columns = list(zip(headings, *rows, strict=False))
     if sum(max(map(len, cells)) + 2 for cells in columns) - 2 > width:
         least = [max(map(len, [*heading.split(), *cells, ""])) for heading, *cells in columns]

@@ -78,7 +78,9 @@ class Archiver:
         self.archive = Archive(settings.site.store or "")
         self.tables = ArchiveTables(self.archive, settings.prices)
         self.archive.make()
-        self.settings, self.warn, self._progress = settings, warn, progress
+        self.settings = settings
+        self.warn = warn
+        self._progress = progress
         self._judge = judge_by(settings, read_activity)
         self._running: list[JobRow] = []
         self._slurm_runs: set[str] = set()
@@ -102,7 +104,7 @@ class Archiver:
         self.done = self.done._replace(running=len({row.label for row in self._running}))
 
     def mend_files(self, thorough: bool = False) -> None:
-        """A `thorough` look reads every byte. Any other finds the files that are cut off."""
+        """Restore damaged days. A `thorough` look reads every byte, and others find cut files."""
         self._tell_of_vanished_days()
         files = self.archive.day_files()
         suspects = self.tables.day_files.damaged(files)
@@ -143,7 +145,7 @@ class Archiver:
         return count
 
     def add_folders(self, folders: list[Changed]) -> None:
-        """Whatever their times."""
+        """Read these job folders, whenever they last changed."""
         again = self.archive.reached().again
         for start in range(0, len(folders), BATCH):
             found = []
@@ -153,8 +155,9 @@ class Archiver:
             self._add_recorded(found)
 
     def read_recordings(self, share: int = 0, shares: int = 1) -> None:
-        """Those of one share, of so many."""
-        name, now_ns = f"{share}-of-{shares}", self.archive.now_ns()
+        """Read the changed job folders of one share, out of so many `shares`."""
+        name = f"{share}-of-{shares}"
+        now_ns = self.archive.now_ns()
         before = max(self.archive.reached(name), self.archive.reached(), key=lambda r: r.time_ns)
         if before.time_ns > now_ns + SLACK_NS:
             before = before._replace(time_ns=now_ns - _AFTER_JUMP_S * 10**9)
@@ -178,7 +181,7 @@ class Archiver:
             if count % BATCH == 0:
                 self._add_recorded(found)
                 found = []
-                # Those that an earlier run left are kept until this one has seen them all.
+                # What an earlier run left to read again is kept until this run is through.
                 time_ns = min(max(each.time_ns, before.time_ns), now_ns)
                 self._save(name, Reached(time_ns, _united(before.again, again)))
         self._add_recorded(found)
@@ -187,7 +190,7 @@ class Archiver:
             self.archive.want({})
 
     def note_problem(self, folder: UserFolder, problem: str, is_known: bool) -> None:
-        """Of something in `folder` that can't be read. It `is_known` if a run has warned of it."""
+        """Note that something in `folder` can't be read. It `is_known` if a run has said so."""
         if is_denial(problem):
             self.closed.add(folder)
             if not is_known:
@@ -198,7 +201,7 @@ class Archiver:
             self.warn(f"{problem}; skipping it")
 
     def tell_of_closed(self, folder: UserFolder) -> None:
-        """Once in a run, however many of its files are closed."""
+        """Warn of a closed folder, once in a run."""
         if folder not in self._told_closed:
             self._told_closed.add(folder)
             self.warn(f"{closed_problem(folder)}. {how_to_open(folder)}")
@@ -207,7 +210,7 @@ class Archiver:
         return self.tables.count()
 
     def join_shares(self, shares: int, added: int) -> None:
-        """Go on from where all of them have got."""
+        """Move the archive's mark to where all tasks of a job array have got."""
         self.done = self.done._replace(new=self.done.new + added)
         names = [f"{share}-of-{shares}" for share in range(shares)]
         parts = [self.archive.reached(name) for name in names]
@@ -216,7 +219,7 @@ class Archiver:
             remove(*(self.archive.path("state", f"recordings-{name}.json") for name in names))
 
     def history_failed(self, error: HiddenJobs | NoAccounting, must_fetch: bool) -> None:
-        """A site may have no accounting at all. After a pause of it, the next run catches up."""
+        """Tell that Slurm's history could not be fetched, unless the site has no accounting."""
         if isinstance(error, HiddenJobs):
             self.faults.append(str(error))
         elif self.has_accounting and must_fetch:
@@ -226,7 +229,7 @@ class Archiver:
 
     @property
     def has_accounting(self) -> bool:
-        """By an earlier fetch, or by slurm.conf if the archive's state is lost."""
+        """Whether the site has accounting, by an earlier fetch or else by slurm.conf."""
         if self.archive.history().since:
             return True
         try:
@@ -248,7 +251,7 @@ class Archiver:
             )
 
     def _tell_of_vanished_days(self) -> None:
-        """Once, since that is also how an admin has the archive forget a day."""
+        """Warn of days whose folders have gone. Only once, since an admin may have meant it."""
         days = self.archive.days()
         set_aside = {lost.day for lost in self.archive.lost_days()}
         if gone := sorted(set(self.archive.state("days").get("days", [])) - {*days, *set_aside}):
@@ -289,12 +292,12 @@ class Archiver:
         return [self._as_slurm_says(row) for row in rows]
 
     def _as_slurm_says(self, row: JobRow) -> JobRow:
-        """A job whose agent has stopped may run on."""
+        """Call a job running if Slurm does, although its agent has stopped recording it."""
         runs_on = row.state == states.CUT_SHORT and row.label in self._slurm_runs
         return row._replace(state=states.RUNNING) if runs_on else row
 
     def _add_recorded(self, found: list[_Read]) -> None:
-        """Where a job has lost some recordings and gained others, the late ones go in alone."""
+        """Add these rows. If some of a job's recordings were removed, add its late ones alone."""
         stored = grouped(self._add([each.row for each in found]), lambda row: row.label)
         late_rows = []
         for row, paths in found:
@@ -306,7 +309,8 @@ class Archiver:
         self._add([row for row in late_rows if not row.running])
 
     def _fetch_history(self, since: float | None, must_fetch: bool) -> None:
-        now, known = time.time(), self.archive.history()
+        now = time.time()
+        known = self.archive.history()
         if known.until and known.until > now + OVERLAP_S:
             known = known._replace(until=now - _AFTER_JUMP_S)
             self.clock_was_ahead = True
@@ -319,7 +323,8 @@ class Archiver:
             require_all_jobs()
             for jobs, end in accounted_between(start, now + AHEAD_S):
                 self.add_accounted(jobs)
-                # After a pause, slurmdbd is still catching up, in order. So only news proves time.
+                # After a pause, slurmdbd may still be catching up. It does so in order, so the
+                # history is whole only up to the latest start or end that it has told of.
                 news = min(max(map(_latest_news, jobs), default=0), end)
                 known = known._replace(until=max(known.until or start, news))
                 if known.since is None or start < min(known.since, now) <= end:
@@ -336,7 +341,7 @@ class Archiver:
         self.done = self.done._replace(history=True)
 
     def _add(self, rows: list[JobRow], only_fills: bool = False) -> list[JobRow]:
-        """Returns what the archive now has under their labels."""
+        """Add rows, and return what the archive now has under their labels."""
         new, updated, stored = self.tables.add(rows, only_fills)
         self.done = self.done._replace(new=self.done.new + new, updated=self.done.updated + updated)
         return list(stored)
@@ -350,7 +355,7 @@ class Archiver:
 
 
 def ended_jobs(jobs: list[AccountedJob]) -> list[AccountedJob]:
-    """Those that have ended, and whose start is known."""
+    """The jobs that have ended, and whose start is known."""
     return [job for job in jobs if job.start_time and job.state not in states.ACTIVE]
 
 

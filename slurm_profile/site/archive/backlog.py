@@ -14,12 +14,13 @@ from slurm_profile.system.programs import run_bounded
 def run_array(
     archive: Archive, command: list[str], shares: int, partition: str | None
 ) -> list[str]:
-    """Wait for it, and return what its tasks have complained of. `command` lacks only `--share`."""
+    """Run `command` with `--share` in each task, wait, and return the tasks' warnings."""
     os.makedirs(folder := archive.path("tasks"), exist_ok=True)
     name = os.urandom(4).hex()
     script = f'exec {shlex.join(command)} --share "$SLURM_ARRAY_TASK_ID/{shares}" >/dev/null'
     options = [f"--array=0-{shares - 1}", "--job-name=profjob-archive", "--cpus-per-task=1"]
-    options += [f"--partition={partition}"] if partition else []
+    if partition:
+        options.append(f"--partition={partition}")
     options += [f"--output={folder.replace('%', '%%')}/{name}.%a", "--chdir=/", "--wait"]
     done = run_bounded(["sbatch", *options, f"--wrap={script}"], None, outside_any_job())
     if done is None or not done.output:
@@ -30,4 +31,6 @@ def run_array(
         with open(path, encoding="utf-8", errors="replace") as file:
             said += [line.strip().removeprefix("profjob: warning: ") for line in file]
         remove(path)
-    return said + ["a task of the array failed, so its share is read here"] * bool(done.status)
+    if done.status:
+        said.append("a task of the array failed, so its share is read here")
+    return said

@@ -17,7 +17,7 @@ _HIDDEN = re.compile(r"\.(.+)\.[0-9a-f]{16}\.hidden")
 
 
 def stamp_of(path: str) -> str:
-    """It changes when a pack is replaced, or a file of a job's folder is added or replaced."""
+    """A text that changes when a pack is replaced, or a job's folder gets a new file."""
     files = [(os.path.basename(path), os.lstat(path))]
     if os.path.isdir(path):
         files = [(name, os.lstat(os.path.join(path, name))) for name in sorted(os.listdir(path))]
@@ -25,7 +25,7 @@ def stamp_of(path: str) -> str:
 
 
 def remove_folder(path: str, stamp: str) -> bool:
-    """Returns whether it has gone. Readers see all of the job or none of it."""
+    """Remove the folder if it still has that stamp. Readers see all of the job or none of it."""
     shard, name = os.path.split(path)
     token = os.urandom(8).hex()
     hidden = os.path.join(shard, f".{name}.{token}.hidden")
@@ -40,7 +40,7 @@ def remove_folder(path: str, stamp: str) -> bool:
 
 
 def clear_up(shard: str) -> None:
-    """After a killed run of ours, which leaves a folder, or a killed recorder."""
+    """Undo what a killed `site prune` or a killed recorder has left in a shard."""
     for entry in list(os.scandir(shard)):
         if not entry.name.startswith(".") or entry.is_symlink():
             continue
@@ -55,7 +55,7 @@ def clear_up(shard: str) -> None:
 
 
 def _put_back(hidden: str, path: str) -> None:
-    """A recording that has been published again since then is the later copy, and stays."""
+    """Move a hidden folder back. A file that was published again meanwhile is newer, and stays."""
     if not os.path.lexists(path):
         os.rename(hidden, path)
         return

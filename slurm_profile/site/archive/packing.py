@@ -27,13 +27,15 @@ class JobFolder(NamedTuple):
 
 
 def pack_jobs(root: str, jobs: list[JobFolder]) -> int:
-    """Returns how many folders have gone. Each goes only once its copy has been read back."""
-    moved, earlier = 0, sorted(filter(packs.is_pack, list_folder(root)))
+    """Pack the jobs, and return how many. A folder goes only once its copy has been read back."""
+    moved = 0
+    earlier = sorted(filter(packs.is_pack, list_folder(root)))
     for day, of_day in grouped(jobs, lambda job: packs.day_of(job.time)).items():
         # A run that was killed may have left a pack, and some of its jobs' folders.
         for pack in (os.path.join(root, name) for name in earlier if name.startswith(day)):
             left = [job for job in of_day if not _remove_if_copied(job, pack)]
-            moved, of_day = moved + len(of_day) - len(left), left
+            moved = moved + len(of_day) - len(left)
+            of_day = left
         for batch in _batches(sorted(of_day, key=lambda job: job.time)):
             pack = packs.write_pack(
                 root, [job.name for job in batch], _files(batch), batch[-1].time
@@ -47,7 +49,7 @@ def pack_jobs(root: str, jobs: list[JobFolder]) -> int:
 
 
 def remove_from_pack(pack: str, names: set[str]) -> None:
-    """The pack goes. Any other jobs in it get a new one, which is read back first."""
+    """Remove the pack. Its other jobs get a new pack, which is read back first."""
     root = os.path.dirname(pack)
     rest = [
         JobFolder(os.path.join(pack, name), files, os.lstat(pack).st_mtime)
@@ -70,7 +72,8 @@ def _batches(jobs: list[JobFolder]) -> Iterator[list[JobFolder]]:
     for job in jobs:
         if batch and files + len(job.files) > MOST_FILES:
             yield batch
-            batch, files = [], 0
+            batch = []
+            files = 0
         batch.append(job)
         files += len(job.files)
     if batch:
@@ -85,7 +88,8 @@ def _files(jobs: list[JobFolder]) -> Iterator[tuple[str, bytes]]:
 
 def _remove_if_copied(job: JobFolder, pack: str) -> bool:
     try:
-        stamp, files = stamp_of(job.path), os.listdir(job.path)
+        stamp = stamp_of(job.path)
+        files = os.listdir(job.path)
     except OSError:
         return False
     return _is_copied(job.path, files, pack) and remove_folder(job.path, stamp)
@@ -99,7 +103,8 @@ def _is_in_another_pack(job: JobFolder, root: str) -> bool:
 
 
 def _is_copied(folder: str, files: list[str], pack: str) -> bool:
-    name, owner = os.path.basename(folder), os.geteuid()
+    name = os.path.basename(folder)
+    owner = os.geteuid()
     try:
         return name in packs.folders_in(pack) and all(
             read_owned(os.path.join(pack, name, file), owner)

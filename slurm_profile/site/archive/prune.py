@@ -33,14 +33,14 @@ _JOBS_AT_A_TIME = 100_000
 
 
 class Limits(NamedTuple):
-    """Jobs from before these times are packed, and removed."""
+    """Jobs from before `pack_time` are packed, and those from before `remove_time` removed."""
 
     pack_time: float
     remove_time: float = -math.inf
 
 
 class Withheld(NamedTuple):
-    """A job that stays past retention. Without a `why`, no row has all its recordings so far."""
+    """A job that stays past retention. Without a `why`, it only waits to be archived."""
 
     path: str
     why: str | None
@@ -67,14 +67,16 @@ class Pruned:
 
 
 def prune(root: str, limits: Limits, dry_run: bool, warn: Callable[[str], None]) -> Pruned:
-    """`warn` hears of each fault. One user's does not stop the work for the others."""
-    done, archive = Pruned(), archive_store.Archive(root)
+    """Pack and remove every user's old jobs. `warn` hears of each fault, and work goes on."""
+    done = Pruned()
+    archive = archive_store.Archive(root)
     wanted: dict[str, list[str]] = {}
     for batch in _expired_batches(root, limits, done.faults):
         archived = _archived(archive, [job for jobs in batch.values() for job in jobs], done.faults)
         for user_folder, jobs in batch.items():
             split = grouped(jobs, functools.partial(_may_go, archived))
-            going, staying = split.get(True, []), split.get(False, [])
+            going = split.get(True, [])
+            staying = split.get(False, [])
             work = functools.partial(_prune_alone, user_folder, limits, dry_run, going, staying)
             try:
                 done.add(Pruned(**_as_user(user_folder.owner, work)))
@@ -110,7 +112,7 @@ def _expired_batches(
 
 
 def _archived(archive: archive_store.Archive, jobs: list[Expired], faults: list[str]) -> set[str]:
-    """The digests of those of their recordings that the archive has."""
+    """The digests of these jobs' recordings that the archive has."""
 
     def look_up() -> Archived:
         if os.path.lexists(archive.path()) and not archive.is_readable:
@@ -145,7 +147,7 @@ def _ask_for(archive: archive_store.Archive, keys: dict[str, list[str]]) -> None
 
 
 def _as_admin(archive: archive_store.Archive, work: Callable[[], object]) -> Any:
-    """A file server may take root for nobody, and then the archive's owner must do the work."""
+    """Do `work` as this user, or as the archive's owner if a file server takes root for nobody."""
     uid = os.geteuid()
     if uid == 0 and not os.access(archive.path(), os.R_OK | os.X_OK):
         with contextlib.suppress(OSError):
@@ -154,8 +156,12 @@ def _as_admin(archive: archive_store.Archive, work: Callable[[], object]) -> Any
 
 
 def _as_user(uid: int | None, work: Callable[[], object]) -> Any:
-    """What `work` returns, by way of JSON. Raises ChildFailed."""
-    uid, gid = uid or 0, NOBODY
+    """Do `work` in a child that has become the user. Its result passes through JSON.
+
+    Raises ChildFailed.
+    """
+    uid = uid or 0
+    gid = NOBODY
     with contextlib.suppress(KeyError):
         gid = pwd.getpwuid(uid).pw_gid
     user = Identity(uid, gid, user_name(uid))
@@ -199,11 +205,12 @@ def _prune_alone(
 def _prune_folder(
     root: str, limits: Limits, dry_run: bool, going: Sequence[Expired], done: Pruned
 ) -> None:
-    """Removal comes first, since packing needs the room."""
+    """Prune one user's recordings. Removal comes first, since packing needs the room."""
     if not dry_run:
         _clear_up(root)
         going = _remove(root, going)
-    done.jobs, done.size_bytes = len(going), sum(job.size_bytes for job in going)
+    done.jobs = len(going)
+    done.size_bytes = sum(job.size_bytes for job in going)
     names: set[str] = set()
     old: list[JobFolder] = []
     for shard in real_entries(root):
@@ -225,8 +232,9 @@ def _prune_folder(
 
 
 def _remove(root: str, jobs: Sequence[Expired]) -> list[Expired]:
-    """Returns those that have gone. One that has changed since it was looked up stays."""
-    gone, in_packs = [], dict[str, set[str]]()
+    """Remove the jobs, and return those that went. One that changed since its look-up stays."""
+    gone = []
+    in_packs = dict[str, set[str]]()
     for job in jobs:
         loose = [key for key in job.stamps if not packs.is_pack(os.path.dirname(key))]
         if not _is_as_found(root, job):
@@ -259,7 +267,10 @@ def _is_as_found(root: str, job: Expired) -> bool:
 
 
 def _to_pack(folder: str, limits: Limits) -> JobFolder | None:
-    """A job that is withheld past retention is left where an admin can look at it."""
+    """The job's folder, if it is due to be packed.
+
+    A job that is withheld past retention is left where an admin can look at it.
+    """
     files = {name: os.lstat(os.path.join(folder, name)) for name in list_folder(folder)}
     newest_time = retention.newest_time(folder)
     if not limits.remove_time <= newest_time < limits.pack_time:

@@ -44,21 +44,21 @@ class Archived(NamedTuple):
 
 
 def real_entries(folder: str) -> list[os.DirEntry[str]]:
-    """Without links, and without what is hidden."""
+    """A folder's entries by name, without links and hidden files."""
     with os.scandir(folder) as entries:
         found = [entry for entry in entries if entry.name[0] != "." and not entry.is_symlink()]
     return sorted(found, key=lambda entry: entry.name)
 
 
 def newest_time(folder: str) -> float:
-    """Of a job that is not packed. Looking at a job may add a file, so only recordings count."""
+    """When an unpacked job's last recording was written. Files that readers add don't count."""
     names = [name for name in list_folder(folder) if name.endswith(layout.SUFFIX)]
     times = [os.lstat(os.path.join(folder, name)).st_mtime for name in names]
     return max(times or [os.lstat(folder).st_mtime])
 
 
 def expired_jobs(root: str, remove_time: float) -> list[Expired]:
-    """Of the user whom this process runs as. A late recording keeps the rest of its job."""
+    """This user's jobs that are past retention. A late recording keeps the rest of its job."""
     old_keys: dict[str, list[str]] = {}
     found = []
     for entry in real_entries(root):
@@ -127,7 +127,9 @@ def why_never_archived(root: str, job: Expired) -> str | None:
 
 
 def _expired(root: str, name: str, keys: list[str]) -> Expired:
-    stamps, digests, size_bytes = {}, [], 0
+    stamps = {}
+    digests = []
+    size_bytes = 0
     for key in keys:
         path = folder = os.path.join(root, key)
         try:

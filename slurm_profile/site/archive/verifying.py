@@ -57,7 +57,7 @@ def verify(archiver: Archiver) -> Verified:
 
 
 def rebuild_lost_days(archiver: Archiver) -> None:
-    """From all that Slurm and the recordings still have. While Slurm is away, it stays to do."""
+    """Rebuild them from Slurm and the recordings. If Slurm is away, a later run tries again."""
     lost = [each for each in archiver.archive.lost_days() if not each.is_rebuilt]
     if not lost:
         return
@@ -80,7 +80,8 @@ def rebuild_lost_days(archiver: Archiver) -> None:
 
 def verify_recordings(archiver: Archiver, patience_s: float) -> bool:
     """Archive each recording that no row names. Returns whether there was time for all users."""
-    archive, deadline_s = archiver.archive, time.monotonic() + patience_s
+    archive = archiver.archive
+    deadline_s = time.monotonic() + patience_s
     last = archive.state("verified-recordings").get("user_folder", "")
     user_folders = sorted(all_user_folders(archive.root), key=lambda each: each.path <= last)
     waiting: list[Changed] = []
@@ -98,7 +99,8 @@ def verify_recordings(archiver: Archiver, patience_s: float) -> bool:
 
 
 def _verify_history(archiver: Archiver) -> bool:
-    archive, now = archiver.archive, time.time()
+    archive = archiver.archive
+    now = time.time()
     since = archive.history().since or now
     recent = max(now - _RECENT_S, since)
     for jobs, _ in accounted_between(recent, now + AHEAD_S):

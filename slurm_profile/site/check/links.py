@@ -32,7 +32,7 @@ from slurm_profile.system.privilege import NOBODY, ChildFailed, Identity, call_i
 from slurm_profile.system.programs import run_bounded
 from slurm_profile.system.retrying import attempts
 from slurm_profile.text.units import MIB, show_bytes
-from slurm_profile.text.words import counted, listed
+from slurm_profile.text.words import counted
 from slurm_profile.version import __version__
 
 OK = "ok"
@@ -137,9 +137,10 @@ def _python(host: _Host) -> _Found:
     if installed.version != __version__:
         cause = f"{python} has profjob {installed.version}, and this command is {__version__}"
         yield BROKEN, cause, f"Upgrade it there too. {host.reinstall}"
-    if installed.lacking and (need := _need_of_extra(host)):
-        cause = f"{need} needs the `site` extra, and {python} lacks {listed(installed.lacking)}"
-        yield BROKEN, cause, f"In profjob's folder, run: {python} -m pip install '.[site]'"
+    for library in installed.lacking:
+        if need := _need_of(library, host):
+            cause = f"{need} needs {library}, which {python} lacks"
+            yield BROKEN, cause, f"Run: {python} -m pip install {library}"
     for name in (daemons.AGENT, daemons.MAILER):
         daemon = daemons.running(host.settings.site, name)
         if daemon and daemon.runs_other_code(python, installed.changed_time):
@@ -151,12 +152,14 @@ def _python(host: _Host) -> _Found:
     yield f"{python}, with profjob {installed.version}"
 
 
-def _need_of_extra(host: _Host) -> str | None:
+def _need_of(library: str, host: _Host) -> str | None:
+    """What this host has set up that can't run without the library."""
     site = host.settings.site
-    if site.store and (Archive(site.store).is_in_use or Archive(site.store).day_files()):
-        return "the archive"
-    if site.keep_days:
-        return "`keep_days`"
+    if library != installed_code.FOR_METRICS:
+        if site.store and (Archive(site.store).is_in_use or Archive(site.store).day_files()):
+            return "the archive"
+        if site.keep_days:
+            return "`keep_days`"
     return _CRON_FILE if os.path.exists(_CRON_FILE) and not host.paths.prefix else None
 
 

@@ -250,7 +250,8 @@ def _used(
         system_s = float(min(system_s, cpu_s))
     # sacct prints 00:00:00 where nothing is gathered, and for a job without its steps.
     was_idle = memory is not None and row.totalcpu == "00:00:00"
-    gpu_utilization, gpu_mem_bytes = None, None
+    gpu_utilization = None
+    gpu_mem_bytes = None
     if cards := usage.gpu_steps(steps):
         gpu_utilization, gpu_mem_bytes = gpu_use(cards, parse_tres(row.alloctres), gpus, elapsed_s)
     return _Used(

@@ -48,14 +48,17 @@ def _as_row(cells: dict[str, Any]) -> Row:
 
 def _job_row(job: dict[str, Any]) -> dict[str, Any]:
     label = str(job_id := _number(job, "job_id"))
-    array_id, task = _number(job, "array", "job_id"), _number(job, "array", "task_id")
-    het_id, offset = _number(job, "het", "job_id"), _number(job, "het", "job_offset")
+    array_id = _number(job, "array", "job_id")
+    task = _number(job, "array", "task_id")
+    het_id = _number(job, "het", "job_id")
+    offset = _number(job, "het", "job_offset")
     if array_id:
         label = f"{array_id}_{'[]' if task is None else task}"
     elif het_id and offset is not None:
         label = f"{het_id}+{offset}"
     # Slurm 22.05 writes the wait status, or just 0.
-    code, signal = _number(job, "exit_code", "return_code"), _signal(job)
+    code = _number(job, "exit_code", "return_code")
+    signal = _signal(job)
     return _shared(job) | {
         "jobid": label,
         "jobidraw": job_id,

@@ -15,11 +15,12 @@ from slurm_profile.model.usage import UNLABELLED, LabelledUse, MetricTable, Usag
 TOLERATED_SLOWDOWN = 0.05
 # Commands that used less than this may have come and gone between two samples.
 _IDLE_CPU_S = 0.25
+# A mean must be known for this share of the time.
 _MOST_SHARE = 0.8
 
 
 def outermost(recordings: list[Recording]) -> list[Recording]:
-    """Without those whose processes another recording holds too."""
+    """The recordings, without any whose processes another one holds too."""
     wrappers = {(r.header.node, r.header.pid) for r in recordings}
     steps = {(r.header.node, r.header.step) for r in recordings if r.header.scope == SCOPE_STEP}
     whole = {r.header.node for r in recordings if r.by_agent}
@@ -40,7 +41,7 @@ def covered_s(recordings: Iterable[Recording]) -> float:
 
 
 def suspended_s(recordings: Iterable[Recording]) -> float:
-    """Recordings that overlap have seen the same pauses."""
+    """How long the job was suspended. Recordings that overlap saw the same pauses."""
     paused = [r for r in recordings if r.status.suspended_s]
     batches = overlapping(paused, lambda r: (r.header.start_time, r.end_time))
     return sum(max(r.status.suspended_s for r in batch) for batch in batches)
@@ -88,7 +89,7 @@ def node_usage(recordings: list[Recording]) -> Usage:
 
 
 def _mean_together(recordings: list[Recording], name: str) -> float | None:
-    """The mean of their sum, over the time in which it is known. That must be most of it."""
+    """The mean over time of a figure's sum over recordings, if it is known most of the time."""
     known = [r for r in recordings if getattr(r.totals, name) is not None]
     if not (time_s := covered_s(known)) or time_s < _MOST_SHARE * covered_s(recordings):
         return None
@@ -101,7 +102,7 @@ def total_usage(nodes: list[Usage]) -> Usage:
 
 
 def lacking(nodes: list[Usage], metric: Metric) -> list[int]:
-    """The places of the nodes that lack a figure which others have."""
+    """The indices of the nodes that lack a figure which other nodes have."""
     found = [
         i for i, n in enumerate(nodes) if getattr(n, metric.name) is None and _counts(n, metric)
     ]
@@ -111,7 +112,10 @@ def lacking(nodes: list[Usage], metric: Metric) -> list[int]:
 def combined(
     metric: Metric, how: str, values: list[float | None], weights: Sequence[float]
 ) -> float | None:
-    """Several figures as one, `how` the table of metrics says. A part never passes for all."""
+    """Several values of a metric as one: their `SUM`, `PEAK` or weighted `MEAN`.
+
+    It is unknown if any of them is, unless the metric counts events and some were seen.
+    """
     known = [value for value in values if value is not None]
     if not known or (len(known) < len(values) and not (metric.is_event and any(known))):
         return None
@@ -121,7 +125,7 @@ def combined(
 
 
 def labelled_use(table: MetricTable, seen: list[tuple[Recording, LabelledUse]]) -> LabelledUse:
-    """That of one value of a label on one node, from recordings in turn or side by side."""
+    """The use of one card, rank or mount on one node, from all recordings that saw it."""
     uses = [use for _, use in seen]
     spans_s = [use.dt_s for use in uses]
     if len(uses) == 1 or not any(spans_s):
@@ -154,7 +158,10 @@ def _over_nodes(table: MetricTable, nodes: Sequence[Usage | LabelledUse]) -> lis
 
 
 def _counts(use: Usage | LabelledUse, metric: Metric) -> bool:
-    """Where next to nothing ran, there was no process to measure, and so nothing is missing."""
+    """Whether a node or a recording counts towards a metric's total.
+
+    One on which next to nothing ran had no process to measure, so its unknown value is no gap.
+    """
     if metric.scope == NODE or metric.label or getattr(use, metric.name) is not None:
         return True
     return use.mem_bytes is not None or use.cpu_s is None or use.cpu_s > _IDLE_CPU_S

@@ -27,11 +27,13 @@ from slurm_profile.text.units import show_bytes, show_duration
 from slurm_profile.text.words import as_code, counted, listed
 
 # Up to this much of an allocation may go on starting up, and not count as unrecorded work.
-UNRECORDED_S, UNRECORDED_SHARE = 60, 0.25
-# In a short job, the same goes for this much.
+UNRECORDED_S = 60
+UNRECORDED_SHARE = 0.25
+# In a job shorter than that, starting up may still take this long.
 _BRIEF_S = 8
-# The agent may be away this long, as when it starts, without a word about it.
-UNWATCHED_S, UNWATCHED_SHARE = 2, 0.05
+# The agent may be away this long, as when it starts, before a note says so.
+UNWATCHED_S = 2
+UNWATCHED_SHARE = 0.05
 
 
 def mostly_unrecorded(job: Job) -> bool:
@@ -45,7 +47,7 @@ def unrecorded_neighbour(job: Job) -> str | None:
 
 
 def outside_doubt(job: Job) -> str | None:
-    """Why it may have needed more memory than its recorded processes had."""
+    """Why the job may have needed more memory than its recorded processes had."""
     outside_s = job.allocated_s - job.recorded_s
     if any(gpu.gpu.integrated and gpu.use.own_mem_bytes != 0 for gpu in job.gpu_uses):
         return "its GPU's memory is the node's own, and the peak may leave that out"
@@ -85,7 +87,7 @@ def unseen_end_s(watched: list[Recording], slurm: SlurmJob | None) -> float:
 
 
 def left_tasks(recording: Recording) -> bool:
-    """Whether its recorder ended before the node's other tasks, for srun's `--wait`."""
+    """Whether a recorder ended before the node's other tasks, so as not to delay `--wait`."""
     return LEFT_DOUBT in recording.named("doubt")
 
 
@@ -110,7 +112,7 @@ def still_arriving(job: Job, now: float) -> bool:
 
 
 def left_early(recording: Recording) -> bool:
-    """A recorder whose own task fails does not wait for the others."""
+    """Whether a recorder ended before the node's other tasks, because its own task failed."""
     status = recording.status
     return status.state == states.FAILED and status.tasks_unseen > 0
 
@@ -120,7 +122,7 @@ def did_work(recording: Recording) -> bool:
 
 
 def _missed_tasks(outer: Recording, recordings: list[Recording]) -> bool:
-    """Whether it ran srun more often than steps were recorded meanwhile."""
+    """Whether a wrapped command ran srun more often than steps were recorded meanwhile."""
     if not outer.status.sruns:
         return False
     began = outer.header.start_time - UNRECORDED_S
@@ -129,7 +131,10 @@ def _missed_tasks(outer: Recording, recordings: list[Recording]) -> bool:
 
 
 def without_waiting(recording: Recording, recordings: list[Recording]) -> Recording:
-    """A wrapper that only waited for unseen tasks measured nothing, and must not look idle."""
+    """The recording, with its use unknown if it only waited for tasks that it did not see.
+
+    Such a wrapper measured nothing, and its job must not look idle.
+    """
     if did_work(recording) or not _missed_tasks(recording, recordings):
         return recording
     node_wide = {
@@ -152,7 +157,7 @@ def without_waiting(recording: Recording, recordings: list[Recording]) -> Record
 
 
 def without_lost_cpu(recording: Recording) -> Recording:
-    """A part of its CPU time must not pass for all."""
+    """The recording, with its CPU time unknown if a part of that was lost."""
     if CPU_DOUBT not in recording.named("doubt"):
         return recording
     lost = dict.fromkeys(("cpu_user_s", "cpu_system_s", "cpu_peak_cores"))
@@ -174,8 +179,18 @@ def memory_doubt(by_node: dict[str, list[Recording]], nodes: list[NodeUse]) -> s
 def what_is_unmeasured(
     recordings: list[Recording], steps: list[Step], request: Request
 ) -> str | None:
+    """Why the recordings do not hold the whole job's use, if they don't."""
     if all(r.header.command.partition(" ")[0].rpartition("/")[2] == "sbatch" for r in recordings):
         return "sbatch only submits a job. To record the job, put `profjob --` inside its script."
+    return (
+        _missed_by_wrapper(recordings)
+        or _missed_by_agent(recordings)
+        or _missing_nodes(recordings, request)
+        or _missing_tasks(steps)
+    )
+
+
+def _missed_by_wrapper(recordings: list[Recording]) -> str | None:
     if outer := next((r for r in recordings if _missed_tasks(r, recordings)), None):
         return _why_tasks_are_missing(outer)
     if left := [r.header.node for r in recordings if left_tasks(r)]:
@@ -183,15 +198,28 @@ def what_is_unmeasured(
             f"On {listed(left, 3)}, tasks ran on unrecorded after the first had ended. Waiting for "
             "them could have delayed srun's `--wait`. The job's time runs to its end in Slurm."
         )
+    return None
+
+
+def _missed_by_agent(recordings: list[Recording]) -> str | None:
     if all(r.by_agent and not r.header.tasks for r in recordings):
         return "No step of this job was seen. It ran none, or they ended too quickly."
-    if (away_s := unwatched_s(recordings)) and any(r.status.steps_lost for r in recordings):
+    away_s = unwatched_s(recordings)
+    if away_s and any(r.status.steps_lost for r in recordings):
         return f"Steps ended unseen, while the agent was away for {show_duration(away_s)}."
+    return None
+
+
+def _missing_nodes(recordings: list[Recording], request: Request) -> str | None:
     nodes = len({r.header.node for r in recordings})
-    if request.nodes and nodes < request.nodes:
-        text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
-        wrapped_all = any(r.header.step_nodes == request.nodes for r in recordings)
-        return text if wrapped_all else f"{text} Use `srun profjob -- COMMAND` to record them all."
+    if not request.nodes or nodes >= request.nodes:
+        return None
+    text = f"The recordings cover only {nodes:,} of the job's {request.nodes:,} nodes."
+    wrapped_all = any(r.header.step_nodes == request.nodes for r in recordings)
+    return text if wrapped_all else f"{text} Use `srun profjob -- COMMAND` to record them all."
+
+
+def _missing_tasks(steps: list[Step]) -> str | None:
     for step in steps:
         tasks = sum(r.header.tasks for r in step.recordings)
         if tasks < step.tasks and not step.nested and "+" not in step.recordings[0].header.job:
@@ -202,7 +230,7 @@ def what_is_unmeasured(
 
 
 def _why_tasks_are_missing(outer: Recording) -> str:
-    """An MPI launcher may run srun by itself, without its user knowing."""
+    """The note on tasks that srun started unrecorded, maybe for an MPI launcher."""
     names = [word.rpartition("/")[2].strip("'") for word in outer.header.command.split()]
     launcher = next((name for name in names if name in LAUNCHERS), None)
     started = f"The tasks that {launcher or 'the command'} started"
@@ -215,7 +243,7 @@ def _why_tasks_are_missing(outer: Recording) -> str:
 
 
 def _unread(job: Job) -> list[str]:
-    """What the recorders warned of."""
+    """A note for each thing that the recorders warned of."""
     problems = {what: why for r in job.recordings for what, why in r.named("problem").items()}
     return [f"profjob could not read {what}: {why}." for what, why in problems.items()]
 
@@ -228,7 +256,8 @@ def _unsampled(job: Job) -> list[str]:
 
 def _on_some_nodes(job: Job) -> list[str]:
     """Why figures that some nodes have are unknown for the job."""
-    uses, titles = [node.usage for node in job.node_uses], {}
+    uses = [node.usage for node in job.node_uses]
+    titles = {}
     for name, metric in UNLABELLED.metrics.items() if len(uses) > 1 else ():
         if metric.collector in LATE_COLLECTORS:  # A brief step lacks these, and that is no fault.
             continue
@@ -243,16 +272,18 @@ def _on_some_nodes(job: Job) -> list[str]:
 
 def _gpu_caveats(job: Job) -> list[str]:
     notes = []
-    seen, held = len(job.gpu_uses), job.gpus or 0
+    seen = len(job.gpu_uses)
+    held = job.gpus or 0
     explained = job.unmeasured or any(GPU_PROBLEM in r.named("problem") for r in job.recordings)
     if seen < held and not (explained or job.running):
         notes.append(f"The recordings cover {seen:,} of the job's {counted(held, 'GPU')}.")
     if crowded := [gpu for gpu in job.gpu_uses if gpu.use.other_processes]:
         unsplit = any(g.use.utilization and g.use.own_utilization is None for g in crowded)
+        where = "its GPU" if held == 1 else "its GPUs"
+        what = "the busy time or the energy" if unsplit else "the energy"
         notes.append(
-            f"Processes of another job ran on {'its GPU' if held == 1 else 'its GPUs'} too. "
-            + ("The driver can't split the busy time or" if unsplit else "The driver can't split")
-            + " the energy, so the job's share is unknown."
+            f"Processes of another job ran on {where} too. "
+            f"The driver can't split {what}, so the job's share is unknown."
         )
     if any(g.use.own_processes is None and g.use.own_utilization for g in job.gpu_uses):
         notes.append("The driver did not say whose the GPU's processes are, so all were counted.")
@@ -260,6 +291,20 @@ def _gpu_caveats(job: Job) -> list[str]:
 
 
 def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
+    """The job's notes: all that a reader must know so as not to misread its figures."""
+    return [
+        *_time_caveats(job),
+        *_use_caveats(job),
+        *_unsampled(job),
+        *_unread(job),
+        *_on_some_nodes(job),
+        *_gpu_caveats(job),
+        *_ending_caveats(job, slurm),
+    ]
+
+
+def _time_caveats(job: Job) -> list[str]:
+    """Which parts of the job's time the recordings lack."""
     notes = [job.unmeasured] if job.unmeasured else []
     if job.state == states.PROBED:
         notes.append(
@@ -289,6 +334,11 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         notes.append(
             "Much of the job ran outside profjob, so the figures cover only the wrapped commands."
         )
+    return notes
+
+
+def _use_caveats(job: Job) -> list[str]:
+    notes = []
     if job.mem_doubt and not job.unmeasured:
         notes.append(f"Its peak memory may be too low: {job.mem_doubt}. No less is advised.")
     if unrecorded_neighbour(job):
@@ -297,7 +347,11 @@ def caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
         )
     if doubt := next(filter(None, (r.named("doubt").get(CPU_DOUBT) for r in job.recordings)), None):
         notes.append(f"Its CPU time is unknown: {doubt}.")
-    notes += _unsampled(job) + _unread(job) + _on_some_nodes(job) + _gpu_caveats(job)
+    return notes
+
+
+def _ending_caveats(job: Job, slurm: SlurmJob | None) -> list[str]:
+    notes = []
     if job.state == states.COMPLETED:
         if failed := sum(bool(step.exit_code) for step in job.steps):
             notes.append(f"The job went on after {counted(failed, 'failed step')}.")

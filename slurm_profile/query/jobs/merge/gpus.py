@@ -30,7 +30,10 @@ def merge_gpus(recordings: list[Recording]) -> list[JobGpu]:
 
 
 def count_gpus(request: Request, recordings: list[Recording], gpus: list[JobGpu]) -> int | None:
-    """The controller counts them only where the site accounts for them. Else the nodes do."""
+    """How many GPUs the job had, by Slurm or else by the nodes' recordings.
+
+    Slurm's controller counts them only where the site accounts for GPUs.
+    """
     on_nodes = [
         max((n for r in on_node if (n := r.request.node_gpus) is not None), default=None)
         for on_node in grouped(recordings, lambda r: r.header.node).values()
@@ -51,7 +54,8 @@ def _merged(seen: list[_Seen]) -> JobGpu:
     first, gpu, _ = seen[0]
     uses = [each[2] for each in seen]
     use = labelled_use(GPUS, [(r, each) for r, _, each in seen])
-    covered_s, summed_s = use.dt_s, sum(each.dt_s for each in uses)
+    covered_s = use.dt_s
+    summed_s = sum(each.dt_s for each in uses)
     together = summed_s > 1.01 * covered_s
     # Where the driver lists no processes, the card's use has been taken as the job's.
     alone = all(

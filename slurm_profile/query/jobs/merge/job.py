@@ -25,15 +25,8 @@ from slurm_profile.text.words import natural_order
 
 
 def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Job:
-    """`slurm` is Slurm's own record of the same attempt, if there is one."""
-    recordings = sorted(
-        map(coverage.without_lost_cpu, recordings), key=lambda r: r.header.start_time
-    )
-    wrapped = [r for r in recordings if not r.by_agent]
-    wrapped = [coverage.without_waiting(recording, wrapped) for recording in wrapped]
-    watched = [r for r in recordings if r.by_agent]
-    if wrapped and coverage.has_gaps(watched, slurm, now):
-        watched = []
+    """The job of one attempt's recordings. `slurm` is Slurm's own record of it, if any."""
+    watched, wrapped = _usable(recordings, slurm, now)
     recordings = sorted(watched + wrapped, key=lambda r: r.header.start_time)
     counted_once = combine.outermost(recordings) or recordings
     gpus = merge_gpus(counted_once)
@@ -44,11 +37,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     own_steps = [step for step in steps if not step.nested]
     state, exit_code = job_state(own_steps, state_from_agent(whole[0], slurm) if whole else slurm)
     by_node = grouped(counted_once, lambda r: r.header.node)
-    # The environment leaves out the hardware threads that the job may not use.
-    listed = sum(max(r.request.node_cpus or 0 for r in on_node) for on_node in by_node.values())
-    spare = request.spare_threads if listed * request.spare_threads <= (request.cpus or 0) else 1
-    names = sorted(by_node, key=natural_order)
-    nodes = [_node(name, by_node[name], request, spare) for name in names]
+    nodes = _nodes(by_node, request)
     usage = combine.total_usage([node.usage for node in nodes])
     if watched and usage.oom_kills and state in (states.FAILED, states.ENDED):
         state = states.OUT_OF_MEMORY
@@ -129,8 +118,31 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     return job._replace(notes=coverage.caveats(job, slurm))
 
 
+def _usable(
+    recordings: list[Recording], slurm: SlurmJob | None, now: float
+) -> tuple[list[Recording], list[Recording]]:
+    """The agent's recordings and the wrappers'. Where both exist, the agent's must have no gaps."""
+    recordings = [coverage.without_lost_cpu(recording) for recording in recordings]
+    recordings.sort(key=lambda r: r.header.start_time)
+    wrapped = [r for r in recordings if not r.by_agent]
+    wrapped = [coverage.without_waiting(recording, wrapped) for recording in wrapped]
+    watched = [r for r in recordings if r.by_agent]
+    if wrapped and coverage.has_gaps(watched, slurm, now):
+        return [], wrapped
+    return watched, wrapped
+
+
+def _nodes(by_node: dict[str, list[Recording]], request: Request) -> list[NodeUse]:
+    # A task's environment leaves out the hardware threads that the job holds and may not use.
+    listed = sum(max(r.request.node_cpus or 0 for r in on_node) for on_node in by_node.values())
+    spare = request.spare_threads if listed * request.spare_threads <= (request.cpus or 0) else 1
+    return [
+        _node(name, by_node[name], request, spare) for name in sorted(by_node, key=natural_order)
+    ]
+
+
 def _with_profile(job: Job, *choices: list[Recording]) -> Job:
-    """The agent and a wrapper may both have sampled it. The fuller one counts."""
+    """Add the profile. If both the agent and a wrapper sampled the job, the fuller one counts."""
     best = max(choices, key=lambda rs: sum(s.user_s or s.python_s for r in rs for s in r.sampling))
     if job.unmeasured or not (sampled := [r for r in best if r.sampling]):
         return job
@@ -196,7 +208,8 @@ def _as_typed(steps: Sequence[Step]) -> list[Step]:
     inserted = [step for step in steps if step.recordings[0].header.outer_pid]
     if not inserted:
         return list(steps)
-    typed, taken = [], set()
+    typed = []
+    taken = set()
     for step in (step for step in steps if not step.recordings[0].header.outer_pid):
         parts = [step, *filter(step.has_started, inserted)]
         taken |= set(map(id, parts))
@@ -207,7 +220,7 @@ def _as_typed(steps: Sequence[Step]) -> list[Step]:
 
 
 def _without_frames(steps: Sequence[Step]) -> list[Step]:
-    """A wrapper around the whole script only frames the steps inside it."""
+    """The steps, without a wrapper around the whole script, which only encloses the others."""
     nested = [step for step in steps if step.nested]
 
     def is_frame(outer: Step) -> bool:
@@ -227,7 +240,10 @@ def _batches(steps: list[Step]) -> list[list[Recording]]:
 
 
 def _cpus_held(recordings: list[Recording], node: NodeUse, threads: int) -> int:
-    """On one node. Slurm's steps have CPUs of their own, and commands in one step share them."""
+    """The CPUs that these recordings had on one node.
+
+    Each of Slurm's steps has CPUs of its own, and the commands within one step share them.
+    """
     by_step = grouped(recordings, lambda r: r.header.step).values()
     cores = sum(
         max(
@@ -261,11 +277,11 @@ def _request(recordings: list[Recording], slurm: SlurmJob | None) -> Request:
 
 
 def _threads_seen(recording: Recording, request: Request) -> int | None:
-    """Where Slurm's settings could not be read, its CPUs are taken to be the machine's threads."""
+    """Threads to a core, for when Slurm's settings could not be read: those of the machine."""
     threads = parse_count(recording.named("machine").get("threads_per_core"))
     if not (threads and request.cpus) or recording.header.cluster == LOCAL_CLUSTER:
         return None
-    # Unless it was bound to all threads of as many cores as it had CPUs.
+    # Slurm counts cores, not threads, if the job was bound to a whole core for each of its CPUs.
     counts_cores = len(recording.cores) == threads * (recording.header.cpus or 0) > 0
     return 1 if counts_cores or request.cpus % threads else threads
 
@@ -324,12 +340,18 @@ def _steps(
 
 
 def _knows_job(recording: Recording) -> tuple[bool, float]:
-    """Of the agent's recordings, the first node's has asked Slurm, and the busiest saw what ran."""
+    """How much an agent's recording knows of the job's name and command.
+
+    The first node's has asked Slurm, and the busiest one saw what ran.
+    """
     return recording.request.submit_time is not None, recording.totals.cpu_s or 0
 
 
 def _step_key(recording: Recording) -> tuple[str, str]:
-    """Commands wrapped one by one in a script share Slurm's step, but are steps of their own."""
+    """What the recordings of one step share.
+
+    Commands that a script wraps one by one share Slurm's step, but count as steps of their own.
+    """
     header = recording.header
     if header.scope != SCOPE_COMMAND:
         return header.step, ""

@@ -51,7 +51,7 @@ def step_state(
 
 
 def state_from_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
-    """Once Slurm has forgotten a job, the agent's recordings hold what Slurm said of it."""
+    """Slurm's record, or if Slurm has forgotten the job, what the agent had heard from it."""
     known = states.FINAL | states.ACTIVE
     if (slurm and slurm.state in known) or whole.state not in known:
         return slurm
@@ -59,7 +59,7 @@ def state_from_agent(whole: Step, slurm: SlurmJob | None) -> SlurmJob | None:
 
 
 def job_state(steps: list[Step], slurm: SlurmJob | None) -> tuple[str, int | None]:
-    """Slurm has the last word, unless the recording knows of a failure that it does not."""
+    """The job's state and exit code: Slurm's, unless a recording knows of a hidden failure."""
     last = max(steps, key=lambda step: (step.state == states.RUNNING, step.end_time))
     stopped = (states.PROBED, states.CUT_SHORT, states.CANCELLED, states.COMPLETED)
     if last.recordings[0].header.probe and last.state in stopped:

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
 
 def throughput_of(steps: list[Step]) -> Throughput | None:
-    """A wrapper around a script speaks for the wrappers inside it, if it knows of any work."""
+    """The job's work. A wrapper around a script speaks for those inside, if it knows of any."""
     for nested in (False, True):
         pieces = [
             Piece(step.start_time, step.elapsed_s, found)
@@ -41,7 +41,10 @@ def throughput_of(steps: list[Step]) -> Throughput | None:
 
 
 def joined(pieces: list[Piece]) -> Throughput | None:
-    """Rates add up side by side. Otherwise each counts for its time, over the time of them all."""
+    """The work of several pieces as one.
+
+    Rates of pieces that ran side by side add up. Otherwise each is weighted by its time.
+    """
     first = pieces[0].throughput
     if len(pieces) == 1:
         return first
@@ -79,7 +82,7 @@ def compute_s(job: Job) -> float | None:
 
 
 def merge_phases(recordings: list[Recording]) -> list[Phase]:
-    """Those of one step. Its nodes go through a phase together, so the slowest sets its time."""
+    """The phases of one step. Its nodes go through each together, so the slowest sets its time."""
     merged = []
     for name, same in grouped((p for r in recordings for p in r.phases), lambda p: p.name).items():
         phase = Phase(name, max(p.times for p in same), max(p.elapsed_s for p in same))

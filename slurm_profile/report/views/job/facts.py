@@ -10,9 +10,11 @@ from slurm_profile.analysis.cost import (
     energy_per_unit_j,
     prices_for,
 )
+from slurm_profile.model.figures import PUBLIC, Shown
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.model.metrics import JOB, MOUNT, STALLED, Metric
 from slurm_profile.model.recording import FROM_KERNEL, FROM_OPTION, FROM_OUTPUT
+from slurm_profile.model.row import public_figures, row_of
 from slurm_profile.model.usage import PLAIN_LABELLED, UNLABELLED
 from slurm_profile.report.views.job.machine_use import energy_facts
 from slurm_profile.report.views.parts import Facts, Table, named
@@ -75,7 +77,17 @@ def job_facts(job: Job, settings: Settings) -> Facts:
     ]
     if job.billing_hours is not None:
         facts.append(("Slurm's billing", show_amount(job.billing_hours, "billing-hours")))
-    return facts
+    return facts + _declared_facts(job)
+
+
+def _declared_facts(job: Job) -> Facts:
+    """The known figures for which the page has no words of its own."""
+    figures = public_figures(row_of(job), {})
+    return [
+        (figure.label, figure.unit.show(figures[key]))
+        for key, figure in PUBLIC.items()
+        if figure.shown is Shown.EVERYWHERE and figures[key] is not None
+    ]
 
 
 def reported_facts(job: Job, settings: Settings) -> tuple[str, list[Facts]]:
