@@ -143,6 +143,8 @@ def test_the_archive_and_packs_of_release_0_1_0_open_whole_and_no_row_shrinks(si
         return json.loads(profjob("query", sql, "--json").stdout)
 
     assert jobs() == was
+    later = "SELECT DISTINCT gpu_model, gpu_mem_peak_bytes, qos, reservation FROM jobs"
+    assert profjob("query", later, "--csv").stdout.splitlines()[1:] == [",,,"]
     assert (shown("4")["elapsed_s"], shown("4")["samples"]) == (480, 6)
     for pack in site.store.rglob("*.zip"):
         os.utime(pack, (0, EPOCH))

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.query.tables import imported_rows, job_rows
 from slurm_profile.query.tables.source import Reading, open_known
 from slurm_profile.settings.loading import load_settings
-from support import EPOCH, profjob, record
+from support import EPOCH, ROOT, profjob, record
 
 HEADER = "JobID|State|Start|Elapsed|AllocCPUS\n"
 
@@ -122,3 +123,14 @@ def test_recording_import_and_show_work_where_duckdb_does_not_load(home):
         done = run(*words)
         assert (done.returncode, "Traceback" in done.stderr) == (2, False)
         assert "needs DuckDB, which can't be loaded here (GLIBC_2.28 not found)" in done.stderr
+
+
+@pytest.mark.parametrize("release", ["2c4ba33", "32db8ad"])
+def test_what_a_release_has_imported_gives_the_same_values(store, release):
+    fixture = ROOT / "tests/fixtures/released-imports" / release
+    shutil.copytree(fixture, store)
+    was = json.loads((fixture / "jobs.json").read_text())
+    now = json.loads(profjob("list", "--json").stdout)
+    assert [{key: job[key] for key in old} for job, old in zip(now, was, strict=True)] == was
+    assert [job["qos"] for job in now] == [None] * 3
+    assert jobs()[:2] == [("7", "COMPLETED", 3600), ("8_1", "TIMEOUT", 86410)]
