@@ -1,7 +1,7 @@
 """Sums, groups and spans of time, for figures that may be unknown."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -42,3 +42,8 @@ def sum_of_all(values: Iterable[float | None]) -> float | None:
     """The sum of the values. Unknown if there are none, or if any is unknown."""
     found = list(values)
     return sum(filter(None, found), 0.0) if found and None not in found else None
+
+
+def are_all_unknown(values: Sequence[object]) -> bool:
+    """Whether a column that is not empty has only None."""
+    return values[0] is None and values.count(None) == len(values)

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.arithmetic import are_all_unknown, grouped
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.jobs import AccountedJob
 from slurm_profile.store import history, imports
@@ -70,7 +70,7 @@ class NewImport:
         """Add jobs that have been `packed`."""
         # Python's sqlite3 is slow to bind None, so columns with nothing else are left out.
         columns = zip(_COLUMNS, zip(*rows, strict=True), strict=False)
-        known = {name: values for name, values in columns if values.count(None) < len(rows)}
+        known = {name: values for name, values in columns if not are_all_unknown(values)}
         if known:
             marks = ", ".join("?" * len(known))
             sql = f"INSERT INTO jobs ({', '.join(known)}) VALUES ({marks})"

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from slurm_profile.model import figures
+from slurm_profile.model.arithmetic import are_all_unknown
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, RowFinding
 from slurm_profile.text.words import storable
@@ -100,7 +101,8 @@ def _select_column(name: str, kind: str, values: Sequence[Any]) -> str:
     """The values go to DuckDB as JSON, which is quicker than any way that needs no NumPy."""
     import orjson
 
-    if values and values.count(None) == len(values) and name != "label":
+    # One column must be a list, or the query would give one row.
+    if values and name != "label" and are_all_unknown(values):
         return f'NULL::{kind} AS "{name}"'
     try:
         data = orjson.dumps(values)

@@ -85,7 +85,8 @@ def text_rows(text: str, skip: Skip) -> Iterator[Row]:
     header = _find_header(lines)
     if header.delimiter is None:
         return _labelled(_fixed_rows(lines, header.place), skip)
-    return _labelled(_delimited_rows(lines, header, skip), skip)
+    rows = _regular_rows(lines, header)
+    return _labelled(_delimited_rows(lines, header, skip), skip) if rows is None else iter(rows)
 
 
 def header_in(start: str) -> str:
@@ -232,13 +233,36 @@ def _whole_name(heading: str, span: slice) -> str:
     return longer[0] if cut and len(longer) == 1 else heading
 
 
+def _regular_rows(lines: list[str], header: _Header) -> list[Row] | None:
+    """The rows, if no line needs mending. Most files are so, and this is twice as quick."""
+    delimiter = header.delimiter or ""
+    body = list(filter(None, lines[header.place + 1 :]))
+    is_quoted = _is_from_spreadsheet(delimiter, lines[header.place])
+    if is_quoted or _may_be_padded(body, delimiter):
+        return None
+    cells = [(line + delimiter).split(delimiter) for line in body]
+    if set(map(len, cells)) != {len(header.columns) + 1}:
+        return None
+    rows = list(map(Row._make, map(_row_picker(header), cells)))
+    labels = {row.jobid for row in rows}
+    return rows if len(labels) == len(rows) and all(map(_PLAIN_ID, labels)) else None
+
+
+def _row_picker(header: _Header) -> Callable[[list[str]], tuple[str, ...]]:
+    """Picks a `Row`'s cells from a line's. Those must end in an empty one, for missing columns."""
+    places = {name: place for place, name in enumerate(header.columns)}
+    return operator.itemgetter(*(places.get(name, -1) for name in Row._fields))
+
+
+def _is_from_spreadsheet(delimiter: str, heading_line: str) -> bool:
+    """Whether cells may have quotes around them. sacct itself writes none."""
+    return len(delimiter) == 1 and (delimiter in ",;\t" or '"' in heading_line)
+
+
 def _delimited_rows(lines: list[str], header: _Header, skip: Skip) -> Iterator[tuple[int, Row]]:
     heading_line = lines[header.place]
     splitter = _Splitter(header.columns, header.delimiter or "", heading_line)
-    # A column that the file lacks is taken from an empty cell, which is added after the last.
-    places = {name: place for place, name in enumerate(header.columns)}
-    pick = operator.itemgetter(*(places.get(name, -1) for name in Row._fields))
-    is_padded = _may_be_padded(lines, header.delimiter or "")
+    pick = _row_picker(header)
     index = header.place + 1
     while index < len(lines):
         line = lines[index]
@@ -250,10 +274,7 @@ def _delimited_rows(lines: list[str], header: _Header, skip: Skip) -> Iterator[t
                 continue
             cells, taken = _broken_row(splitter, line, lines[index : index + _MOST_LINES])
         if cells:
-            if is_padded:
-                cells = [cell.strip() for cell in cells]
-            cells.append("")
-            yield index, Row._make(pick(cells))
+            yield index, Row._make(pick([*map(str.strip, cells), ""]))
             index += taken
         elif not splitter.may_end_a_text(line):
             skip(index, "its values do not fit the header")
@@ -262,8 +283,9 @@ def _delimited_rows(lines: list[str], header: _Header, skip: Skip) -> Iterator[t
 def _may_be_padded(lines: list[str], delimiter: str) -> bool:
     """Whether any cell may begin or end with white space. In sacct's own output, few do."""
     text = delimiter.join(["", *lines, ""])
-    marks = (f" {delimiter}", f"{delimiter} ", '" ', ' "', "\t", "\r")
-    return not text.isascii() or any(mark in text for mark in marks)
+    if "\t" in text or "\r" in text or "\xa0" in text:
+        return True
+    return " " in text and (f" {delimiter}" in text or f"{delimiter} " in text)
 
 
 def _broken_row(splitter: "_Splitter", line: str, later: list[str]) -> tuple[list[str] | None, int]:
@@ -285,8 +307,7 @@ class _Splitter:
     """
 
     def __init__(self, columns: list[str], delimiter: str, header: str) -> None:
-        # Only a file that has been through a spreadsheet has quotes around its cells.
-        self._quoted = len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header)
+        self._quoted = _is_from_spreadsheet(delimiter, header)
         self._columns = columns
         self._delimiter = delimiter
         self._id = columns.index("jobid" if "jobid" in columns else "jobidraw")
