@@ -1,6 +1,6 @@
 """The table of metrics. The schema, merging, the export, the JSON and the page all follow from it.
 
-CONTRIBUTING.md says how to add one, and docs/recordings.md explains each.
+CONTRIBUTING.md says how to add one, and docs/reference/files.md explains each.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""The rows of a recording. Each tuple is a table, and docs/recordings.md explains each column."""
+"""The rows of a recording. Each tuple is a table.
+
+docs/reference/files.md explains each column.
+"""
 
 from collections.abc import Container
 from typing import NamedTuple

@@ -410,7 +410,7 @@ def test_no_threshold_can_break_a_check(home, value):
 
 
 def test_every_finding_and_threshold_is_documented():
-    manual = (ROOT / "docs/findings.md").read_text()
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert [name for name in (*IDS, *Thresholds._fields) if f"`{name}`" not in manual] == []
 
 

@@ -87,7 +87,7 @@ def test_query_reads_jobs_and_findings_and_changes_nothing(site, ask, home):
 
 
 def test_the_docs_name_every_column():
-    docs = (ROOT / "docs/questions.md").read_text()
+    docs = (ROOT / "docs/reference/output.md").read_text()
     assert [name for name in (*PUBLIC, *FINDING) if f"`{name}`" not in docs] == []
 
 

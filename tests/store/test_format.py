@@ -111,6 +111,6 @@ def test_a_bad_recording_is_named_with_the_cause(statement, cause):
 
 
 def test_every_table_and_column_is_documented():
-    manual = (ROOT / "docs/recordings.md").read_text()
+    manual = (ROOT / "docs/reference/files.md").read_text()
     names = [*TABLES.values(), *(field for row in (*TABLES, Run) for field in row._fields)]
     assert [name for name in names if f"`{name}`" not in manual] == []

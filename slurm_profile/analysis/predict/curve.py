@@ -1,4 +1,7 @@
-"""Predict a workload's time at a size, from its times at others. docs/advice.md has the method."""
+"""Predict a workload's time at a size, from its times at others.
+
+docs/reference/measurement.md has the method.
+"""
 
 import math
 import statistics

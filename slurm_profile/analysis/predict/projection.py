@@ -1,4 +1,7 @@
-"""How long a whole run would take, from the first part of it. docs/probes.md has the method."""
+"""How long a whole run would take, from the first part of it.
+
+docs/reference/measurement.md has the method.
+"""
 
 import itertools
 import math

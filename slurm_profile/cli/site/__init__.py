@@ -1,4 +1,7 @@
-"""Record every job of a cluster, keep their figures, and tell users of waste. See docs/admin.md."""
+"""Record every job of a cluster, keep their figures, and tell users of waste.
+
+See docs/how-to/site.md.
+"""
 
 import argparse
 import os

@@ -1,4 +1,7 @@
-"""One GPU's counters, in base units. docs/gpus.md lists each call with its unit and window."""
+"""One GPU's counters, in base units.
+
+docs/architecture.md lists each call with its unit and window.
+"""
 
 from collections.abc import Callable
 from typing import Any
