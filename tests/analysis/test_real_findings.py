@@ -8,8 +8,7 @@ import pytest
 
 from support import MIB, PROGRAMS, profjob, require, shown
 
-# Beside other tests, a workload really does lose CPU time to them.
-OFF = ["contention"] if "PYTEST_XDIST_WORKER" in os.environ else []
+pytestmark = pytest.mark.alone  # Beside another test, a workload really does lose CPU time.
 
 
 @pytest.fixture
@@ -23,10 +22,10 @@ def behave(name, seconds):
     return [sys.executable, str(PROGRAMS / "behave.py"), name, str(seconds)]
 
 
-def findings(command, cpus=2, off=OFF):
+def findings(command, cpus=2):
     every = sorted(os.sched_getaffinity(0))
     require(len(every) >= cpus, f"this needs {cpus} CPUs")
-    off = [*off, "python_bound"]  # Python only stands in for a program here.
+    off = ["python_bound"]  # Python only stands in for a program here.
     with open(os.environ["PROFJOB_CONFIG"], "r+") as settings:
         settings.write("" if "[findings]" in settings.read() else f"[findings]\noff = {off}\n")
     profjob(
@@ -35,7 +34,6 @@ def findings(command, cpus=2, off=OFF):
     return {finding["id"]: finding for finding in shown()["findings"]}
 
 
-@pytest.mark.alone  # A workload that waits for another test's CPU has that as its fault.
 @pytest.mark.parametrize(
     ("name", "cpus", "found", "words"),
     [
@@ -87,7 +85,7 @@ def test_a_neighbour_that_takes_the_cpu(hasty, niceness, found):
 
     with subprocess.Popen(behave("serial", 60), preexec_fn=beside) as neighbour:
         try:
-            raised = findings(behave("serial", 2), cpus=1, off=[] if found else OFF)
+            raised = findings(behave("serial", 2), cpus=1)
         finally:
             neighbour.kill()
     assert list(raised) == found
@@ -115,9 +113,7 @@ def test_the_published_card_that_was_busy_and_nearly_empty(hasty, gpu_node, watt
     node = gpu_node([0])
     node.set(0, busy=99, total_bytes=24564 * MIB, used_bytes=524 * MIB, limit_mw=450_000)
     node.set(0, power_mw=watts * 1000, counter_w=watts)
-    raised = findings(
-        ["sh", "-c", node.program(0, mib=524, percent=99, readings=15) + "; :"], off=["contention"]
-    )
+    raised = findings(["sh", "-c", node.program(0, mib=524, percent=99, readings=15) + "; :"])
     assert list(raised) == found
     for finding in raised.values():
         assert "W of 450 W and held 524 MiB of 24 GiB" in finding["message"]

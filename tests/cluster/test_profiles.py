@@ -4,17 +4,16 @@ import pytest
 
 from campus import uneven_lammps
 
-SETTINGS = '[thresholds]\nshortest_s = 2\n[findings]\noff = ["contention", "unused_memory"]\n'
 
-
+@pytest.mark.alone  # Beside another test, the two ranks get unequal CPU time.
 def test_ranks_that_poll_are_seen_and_count_as_waste(user):
     with (user.home / "settings.toml").open("a") as settings:
-        settings.write(SETTINGS)
-    job, own = uneven_lammps(user, "-N1 -n2", "srun --mpi=pmix profjob --")
+        settings.write("[thresholds]\nshortest_s = 2\n")
+    job, own = uneven_lammps(user, "-N1 -n2 --mem=500M", "srun --mpi=pmix profjob --")
     assert [finding["id"] for finding in job["findings"]] == ["imbalance"], user.log()
     assert job["load_balance"] == pytest.approx(0.5, abs=0.05)
-    # Beside other tests, the two ranks get unequal CPU time.
-    assert job["time_shares"]["mpi"] == pytest.approx(own, abs=0.2)
+    print(f"MPI's share: {job['time_shares']['mpi']:.1%}, and by LAMMPS itself {own:.1%}")
+    assert job["time_shares"]["mpi"] == pytest.approx(own, abs=0.03)
     assert "LAMMPS_NS::PairLJCut::compute" in [each["function"] for each in job["hotspots"][:3]]
     assert "% in MPI" in user.log()
     report = user.json("cluster")

@@ -8,6 +8,7 @@ import pytest
 from campus import User, start_cluster
 from support import require
 
+pytestmark = pytest.mark.alone  # Beside another test, ranks and threads really do wait.
 RANKS, THREADS, SERIAL = "-N1 -n2", "-c2", "-c1"
 # The program that each needs, and its request.
 WORKLOADS = {
@@ -26,6 +27,7 @@ WORKLOADS = {
 }
 # Its GROMACS is built for SSE4.1, and its HPCC gets the reference BLAS.
 TRUE_OF_DEBIANS = {"gromacs": ["unvectorized"], "hpcc": ["slow_math_library"]}
+PRINTED = ("elapsed_s", "cpus", "cores", "core_efficiency", "mem_peak_bytes", "time_shares")
 ONE_EACH, PLAIN = "--hint=nomultithread", ""
 RUNS = [(1, PLAIN, "bwa"), (1, PLAIN, "make"), (2, ONE_EACH, "lammps"), (2, PLAIN, "numpy")]
 if os.environ.get("PROFJOB_TEST_ALL_PROGRAMS"):
@@ -43,20 +45,16 @@ def test_a_healthy_program_gets_no_finding(installed, clusters, threads, hint, n
     program, options = WORKLOADS[name]
     require(shutil.which(program), f"{program} is not installed")
     user = User(installed, clusters[threads])
-    # Beside other tests, a workload really does lose CPU time to them.
-    slowed = ["contention", "communication_bound", "imbalance", "thread_wait"]
-    off = ["unused_memory"]
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        off += slowed
-    off += TRUE_OF_DEBIANS.get(name, [])
     with (user.home / "settings.toml").open("a") as settings:
-        settings.write(f"[thresholds]\nshortest_s = 2\n[findings]\noff = {off}\n")
+        settings.write("[thresholds]\nshortest_s = 2\n")
     user.run(f"{user.programs}/healthy.sh {name} input")
-    options = f"-p large {options} {hint} --mem=2G -t 10"
+    options = f"-p large {options} {hint} --mem=500M -t 10"
     user.wait_for_end(job_id := user.submit(options, f"{user.programs}/healthy.sh {name}"))
     job = user.json(f"show {job_id}")
-    print(name, *(f"{key} {job[key]}" for key in ("elapsed_s", "cpus", "cores", "core_efficiency")))
-    assert (job["state"], job["findings"], job["notes"]) == ("COMPLETED", [], []), user.log()
+    print(name, *(f"{key} {job[key]}" for key in PRINTED))
+    assert (job["state"], job["notes"]) == ("COMPLETED", []), user.log()
+    found = [finding["id"] for finding in job["findings"]]
+    assert found == TRUE_OF_DEBIANS.get(name, []), user.log()
     assert job["elapsed_s"] > 2
     if hint:
         assert (job["cpus"], job["cores"]) == ((2, 1) if SERIAL in options else (4, 2))
