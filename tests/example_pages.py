@@ -5,9 +5,10 @@ import sqlite3
 import time
 from pathlib import Path
 
+from profile_rows import profile_tables
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
-from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
+from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.recording import Core, FileSystem, Mark, Phase, ThreadPlace, Work
 from slurm_profile.model.usage import LABELLED
 from slurm_profile.store.profiles import profile_bytes
@@ -31,9 +32,8 @@ def wasteful_job():
 def profiled_job():
     stack = tuple(Frame(f"{HOSTILE}{n}", HOSTILE, n) for n in range(40))
     hotspots = [Hotspot(HOSTILE, HOSTILE, "program", 900.0, HOSTILE, 7)]
-    ranks = [Rank(n, 40, 0, 900, 0.0, 600.0, 600.0, 10.0 * n, *[60.0] * 10) for n in range(40)]
-    tables = [[Sampling(9000, 1200.0, 0.0, 600.0, 0.0, 0.0)], hotspots, ranks]
-    tables += [[KindUse("program", 900.0), KindUse("mpi", 300.0)]]
+    ranks = [{"program": 3 + n, "mpi": 7.5} for n in range(40)]
+    tables = [*profile_tables(36000, ranks=ranks, python_s=600.0), hotspots]
     tables += [[PythonHotspot(HOSTILE, HOSTILE, 3, 600.0)]]
     path = record(cpus=2, busy=2, node=HOSTILE, tables=tables)
     full = FullProfile(hotspots, {stack: 600.0}, [TimeSpan(600.0, 600.0, "mpi", 300.0)])

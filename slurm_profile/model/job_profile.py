@@ -1,8 +1,8 @@
-"""A whole job's profile. It is apart from the recorded rows, which every job has to load."""
+"""A whole job's profile, merged from those of its recordings."""
 
 from typing import NamedTuple
 
-from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank
+from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, TimeUse
 
 
 class Frame(NamedTuple):
@@ -29,7 +29,10 @@ class FullProfile(NamedTuple):
 
 
 class Efficiency(NamedTuple):
-    """Of MPI runs: their ranks' mean and highest time outside MPI, and their length, added up."""
+    """The times from which the efficiency of MPI runs follows, summed over the runs.
+
+    `mean_s` and `most_s` are the mean and the highest time that a run's ranks spent outside MPI.
+    """
 
     mean_s: float
     most_s: float
@@ -53,11 +56,20 @@ class Efficiency(NamedTuple):
         return self.elapsed_s - self.most_s
 
 
-class Profile(NamedTuple):
-    """A job's, over all nodes. The hotspots' times are parts of its `cpu_s`.
+class JobRank(NamedTuple):
+    """A rank, with its node and its CPU time for each kind of code."""
 
-    `shares` is empty if too little was sampled, and has `unsampled` among its `other`. `ranks` are
-    those of its largest MPI run, with their nodes. `polling` counts from the job's start.
+    node: str
+    rank: Rank
+    by_kind: dict[str, float]
+
+
+class Profile(NamedTuple):
+    """A job's profile, over all of its nodes. The hotspots' times are parts of `cpu_s`.
+
+    `shares` splits `cpu_s` by kind, and is empty if too little was sampled. The share that was
+    `unsampled` counts as other code there. `ranks` are those of the job's largest MPI run.
+    `polling` counts from the job's start. `times` has every source's rows, summed over processes.
     """
 
     cpu_s: float
@@ -66,10 +78,11 @@ class Profile(NamedTuple):
     unsampled: float
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
-    ranks: list[tuple[str, Rank]]
+    ranks: list[JobRank]
     efficiency: Efficiency | None
     polling: tuple[float, float] | None
+    times: tuple[TimeUse, ...] = ()
 
     def share(self, kind: str) -> float:
-        """0 where it is unknown, so it only serves to ask whether a share is large."""
+        """The share of one kind, or 0 if it is unknown. Use it to compare, and never to show."""
         return self.shares.get(kind, 0.0)

@@ -1,4 +1,4 @@
-"""Where CPU time went, as a recording has it. Longer lists lie in a file of their own."""
+"""The rows of a recording's profile. Its longer lists are in a separate file."""
 
 from typing import NamedTuple
 
@@ -17,34 +17,51 @@ KINDS = {
     KERNEL: "the kernel",
     OTHER: "other code",
 }
-# The kind of a recording's details, and their keys: why there are no samples, names or stacks.
+# A clock counts either the time that threads spent on a CPU, or all of the time that passed.
+CPU, WALL = "cpu", "wall"
+# The sources of a profile: the kernel's samples of native code, and py-spy's stacks.
+NATIVE, PYTHON_STACKS = "native", "python"
+# The `kind` of the details that say what a profile lacks, and their keys.
 PROFILE, NO_SAMPLES, NO_NAMES, NO_STACKS = "profile", "samples", "names", "stacks"
 
 
-class Sampling(NamedTuple):
-    """How much was sampled: `user_s` natively, and `python_s` as Python stacks.
+class TimeUse(NamedTuple):
+    """The seconds that one source measured for one process, kind of activity and place.
 
-    `polled_s` is kernel time that counts for the kind that polled. From `polling_from_s` to
-    `polling_to_s` was the longest time in which MPI polled, and nothing showed any work.
+    The rows of one source and clock never overlap, so they add up to all that it measured. Two
+    sources may describe the same seconds. A field is None where the source does not break its
+    time down that way, and in the row for the rest of it.
+    """
+
+    source: str
+    clock: str
+    seconds: float
+    process: int | None = None
+    kind: str | None = None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Sampling(NamedTuple):
+    """How many samples of native code were taken, and the user time that they stand for.
+
+    `polled_s` is kernel time that counts for the kind of code that polled. From `polling_from_s`
+    to `polling_to_s` was the longest stretch in which MPI polled and no process did any work.
     """
 
     samples: int
     user_s: float
-    polled_s: float
-    python_s: float
-    polling_from_s: float
-    polling_to_s: float
-
-
-class KindUse(NamedTuple):
-    kind: str
-    cpu_s: float
+    polled_s: float = 0.0
+    polling_from_s: float = 0.0
+    polling_to_s: float = 0.0
 
 
 class Rank(NamedTuple):
     """One of the `size` processes of an MPI run. Runs that overlap differ in their `world`.
 
-    Its main thread ran or was ready to for `running_s`, of which `useful_s` outside MPI.
+    Its main thread ran or was ready to run for `running_s`, of which `useful_s` was outside MPI.
+    Its time by kind is in the `TimeUse` rows that have the same `process`.
     """
 
     rank: int
@@ -55,20 +72,7 @@ class Rank(NamedTuple):
     elapsed_s: float
     running_s: float
     useful_s: float
-    program_s: float
-    python_s: float
-    math_s: float
-    mpi_s: float
-    thread_wait_s: float
-    gpu_driver_s: float
-    io_s: float
-    memory_s: float
-    kernel_s: float
-    other_s: float
-
-    @property
-    def by_kind(self) -> dict[str, float]:
-        return dict(zip(KINDS, self[-len(KINDS) :], strict=True))
+    process: int
 
 
 class Hotspot(NamedTuple):

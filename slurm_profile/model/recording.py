@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
+from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
 
@@ -272,9 +272,9 @@ class Recording(NamedTuple):
     steps: list[StepUse]
     processes: list[ProcessUse]
     labelled: dict[str, list[LabelledUse]]
-    sampling: list[Sampling]
-    kinds: list[KindUse]
-    ranks: list[Rank]
+    profile_sampling: list[Sampling]
+    profile_times: list[TimeUse]
+    profile_ranks: list[Rank]
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
     command_runs: list[CommandRun]

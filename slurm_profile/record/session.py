@@ -3,8 +3,8 @@
 import importlib
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
@@ -12,7 +12,6 @@ from slurm_profile.errors import cause
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import HARDWARE_COUNTERS, LATE_COLLECTORS, METRICS
 from slurm_profile.model.pace import IDLE_CORES
-from slurm_profile.model.profile import PROFILE
 from slurm_profile.model.recording import (
     CommandUse,
     CoreUse,
@@ -26,6 +25,7 @@ from slurm_profile.model.recording import (
     details_of,
 )
 from slurm_profile.model.usage import GPUS, LABELLED, Usage
+from slurm_profile.record.background import Background
 from slurm_profile.record.children import Children
 from slurm_profile.record.phases import Phases
 from slurm_profile.record.sampler import NODE_AMOUNTS, Sampler
@@ -37,10 +37,7 @@ from slurm_profile.store.writer import Writer
 
 if TYPE_CHECKING:
     from slurm_profile.collectors.processes.script import Script
-    from slurm_profile.record.helper.client import Helper
     from slurm_profile.record.labelled import LabelledSampler
-    from slurm_profile.record.profile.profiler import Profiler
-    from slurm_profile.system.privilege import Identity
 
 NO_ANSWER = "the driver does not answer"
 _LABELS = {m.collector: m.label and m.label.name for m in METRICS if m.collector}
@@ -49,7 +46,8 @@ _LABELS = {m.collector: m.label and m.label.name for m in METRICS if m.collector
 class Session:
     """Samples a job with every collector, and writes the recording.
 
-    Its driver says when, waits for the `helpers`, and keeps `status` and `details` up to date.
+    Its driver says when to sample, waits for the descriptors of the `background` parts, and keeps
+    `status` and `details` up to date.
     """
 
     def __init__(
@@ -67,13 +65,12 @@ class Session:
         self.details: dict[str, dict[str, str]] = {}
         self.sampled_s, self._thorough = timeline.started_s, False
         self.is_idle = False
-        self.helpers: list[Helper | Profiler] = []
-        self.profiler: Profiler | None = None
+        self.background: list[Background] = []
         self.script: Script | None = None
-        # If an earlier recording has the job up to some moment, that moment.
+        # The moment up to which an earlier recording covers the job, if there is one.
         self.resumed_s = -math.inf
         self._script_pace_s = script_pace_s
-        self._children = children
+        self.children = children
         self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
         self._ended_s: float | None = None
         self._sources: dict[str, Callable[[], Any]] = {
@@ -82,52 +79,40 @@ class Session:
             node.subject: self._read_node,
         }
         self.sampler = Sampler(self._sources, timeline)
-        self._collectors: list[Collector | Helper] = []
+        self._collectors: list[Collector] = []
         self._labelled: dict[object, LabelledSampler] = {}
         self._job, self._late = job, dict(LATE_COLLECTORS)
         for name in _LABELS:
             if name not in (*LATE_COLLECTORS, HARDWARE_COUNTERS):
                 self.start_collector(name)
-        self.phases = Phases(any(each.table is GPUS for each in self._labelled.values()))
+        self.phases = Phases(self.has_gpus)
 
     def start_collector(self, name: str) -> None:
         try:
-            self._start(name, _LABELS[name], self._job, self._children)
+            self._start(name, _LABELS[name])
         except Exception as error:  # noqa: BLE001 - the other collectors must go on
             self.sampler.problems[f"the metrics of `{name}`"] = cause(error)
 
-    def start_profile(
-        self,
-        request: Callable[[], Request],
-        user: "Identity | None" = None,
-        scripts: Sequence[bytes] = (),
-    ) -> None:
-        """From the next sample on. Root must name the `user` for whom it does so."""
-        try:
-            from slurm_profile.record.profile.profiler import Profiler
+    def attach(self, part: Background) -> None:
+        """Ask `part` from the next sample on, and store what it finds."""
+        self.background.append(part)
 
-            members, used = self.usage.processes.members, self.sampler.totals
-            self.profiler = Profiler(
-                members, self.timeline, self._children, used, request, user, scripts
-            )
-            self.helpers.append(self.profiler)
-        except Exception as error:  # noqa: BLE001 - the recording must go on without it
-            self.sampler.problems["the profile"] = cause(error)
+    @property
+    def has_gpus(self) -> bool:
+        return any(sampler.table is GPUS for sampler in self._labelled.values())
 
     def sample(self, clock_s: float, thorough: bool = False, last: bool = False) -> float:
         """Take the sample that ends at `clock_s`, and return how long its span is."""
         self.sampled_s, self._thorough = clock_s, thorough
         if self._late and not last:
             self._start_late(clock_s - self.timeline.started_s)
-        for helper in self.helpers:
-            if helper is not self.profiler:
-                helper.ask(last)
-        for collector in self._collectors if last else ():
-            if collector not in self.helpers:
-                cast(Collector, collector).before_last()
+        if last:
+            for collector in self._collectors:
+                collector.before_last()
         dt_s, usage = self.sampler.sample(clock_s)
-        if self.profiler:  # It follows the processes that have just been found.
-            self.profiler.ask(last)
+        # After the sample, so that they know of the processes that it has found.
+        for part in self.background:
+            part.ask(last)
         t_s = self.sampler.elapsed_s
         self.is_idle = usage.cpu_s is not None and usage.cpu_s < IDLE_CORES * dt_s
         self._ended_s = t_s if last else None
@@ -137,7 +122,7 @@ class Session:
         return dt_s
 
     def endings(self) -> list[int]:
-        """Each can be read once a command has ended, and a sample is then due."""
+        """Descriptors that become readable when a command ends. A sample is then due."""
         return self.script.descriptors() if self.script else []
 
     def next_due_s(self, planned_s: float) -> float:
@@ -146,28 +131,27 @@ class Session:
     def update_status(self, **changes: Any) -> None:
         self.status = self.status._replace(**changes)
 
-    def awaited(self) -> dict[int, "Helper | Profiler"]:
-        """The helpers that have more to say, by the descriptor to wait for."""
-        for helper in self.helpers:
-            if self._ended_s is not None and time.monotonic() >= helper.deadline_s:
-                helper.stop(NO_ANSWER)
-        return {helper.descriptor: helper for helper in self.helpers if not helper.is_over}
+    def awaited(self) -> dict[int, Background]:
+        """The background parts that may still answer, by the descriptor to wait for."""
+        for part in self.background:
+            if self._ended_s is not None and time.monotonic() >= part.deadline_s:
+                part.stop(NO_ANSWER)
+        return {part.descriptor: part for part in self.background if not part.is_over}
 
-    def receive(self, helper: "Helper | Profiler") -> None:
-        for clock_s, reading in helper.receive():
-            if helper in self._labelled:
-                self._add_labelled(helper, clock_s, reading)
+    def receive(self, part: Background) -> None:
+        for clock_s, reading in part.receive():
+            if part in self._labelled:
+                self._add_labelled(part, clock_s, reading)
             else:  # The next sample takes it.
-                self._sources[helper.subject] = reading.copy
+                self._sources[part.subject] = reading.copy
 
     def problems(self) -> dict[str, str]:
         """What could not be read, and why."""
-        reported = {each.subject: each.problem() for each in self._collectors}
-        reported |= {self.profiler.subject: self.profiler.problem()} if self.profiler else {}
+        reported = {each.subject: each.problem() for each in self._parts()}
         return self.sampler.problems | {what: why for what, why in reported.items() if why}
 
     def write_totals(self) -> None:
-        """All that changes with each sample. It is on the spool once the writer commits."""
+        """Write the tables that change with each sample. A commit puts them on the spool."""
         writer, elapsed_s = self.writer, self.sampler.elapsed_s
         self.update_status(
             elapsed_s=elapsed_s,
@@ -183,13 +167,14 @@ class Session:
             "source": self.usage.sources,
             "problem": self.problems(),
             "doubt": self.usage.doubts(),
-            PROFILE: self.profiler.gaps() if self.profiler else {},
         }
+        for part in self.background:
+            own |= part.details()
         writer.replace(Detail, details_of(self.details) + details_of(own))
         for sampler in self._labelled.values():
             writer.replace(sampler.table.row, sampler.totals(self._ended_s))
-        for collector in self._collectors:
-            for row_type, rows in collector.tables().items():
+        for each in self._parts():
+            for row_type, rows in each.tables().items():
                 writer.replace(row_type, rows)
 
     def command_runs(self) -> list[CommandRun]:
@@ -198,7 +183,10 @@ class Session:
     def write_all(
         self, header: Header, request: Request, runs: list[CommandRun], processes: list[ProcessUse]
     ) -> None:
-        """Also what is only worth working out for a reader. The driver may have reduced some."""
+        """Write the totals, and the tables that are only needed when the recording is published.
+
+        The driver passes in the rows from which it may have removed private arguments.
+        """
         self.write_totals()
         writer, commands, first = self.writer, self.usage.commands, self._first_cores
         # How busy our cores were is unknown once others have had them.
@@ -212,11 +200,12 @@ class Session:
         writer.replace(CommandUse, commands.busiest())
         writer.replace(CommandRun, runs)
         writer.replace(ProcessUse, processes)
-        for row_type, rows in self.profiler.tables().items() if self.profiler else ():
-            writer.replace(row_type, rows)
+        for part in self.background:
+            for row_type, rows in part.published_tables().items():
+                writer.replace(row_type, rows)
 
     def close(self, published: bool) -> None:
-        for each in dict.fromkeys([*self.helpers, *self._collectors]):
+        for each in self._parts():
             each.close()
         if self.script:
             self.script.close()
@@ -228,30 +217,34 @@ class Session:
             del self._late[name]
             self.start_collector(name)
 
-    def _start(self, name: str, label: str | None, job: Target, children: Children) -> None:
-        """Helpers and labels cost imports, which only the jobs that have them pay for."""
-        collector = importlib.import_module(f"slurm_profile.collectors.{name}").start(job)
+    def _parts(self) -> list[Collector | Background]:
+        return [*self._collectors, *self.background]
+
+    def _start(self, name: str, label: str | None) -> None:
+        """Start one collector. Only jobs that need them import the code for helpers and labels."""
+        collector = importlib.import_module(f"slurm_profile.collectors.{name}").start(self._job)
         if collector is None:
             return
         if isinstance(collector, InHelper):
             from slurm_profile.record.helper.client import Helper
 
-            self.helpers.append(collector := Helper(collector, job, children))
+            collector = Helper(collector, self._job, self.children)
+            self.attach(collector)
         elif label:
-            read = collector.read
+            self._collectors.append(collector)
             self._sources[collector.subject] = lambda: self._add_labelled(
-                collector, self.sampled_s, read()
+                collector, self.sampled_s, collector.read()
             )
         else:
+            self._collectors.append(collector)
             self._sources[collector.subject] = collector.read
-        self._collectors.append(collector)
         if label:
             from slurm_profile.record.labelled import LabelledSampler
 
             self._labelled[collector] = LabelledSampler(LABELLED[label], self.timeline, self.writer)
 
     def _add_labelled(self, collector: object, clock_s: float, found: Any) -> Reading:
-        """They have a table of their own, so nothing is left for the job's sample."""
+        """Store labelled readings in their own table. Returns an empty reading for the sample."""
         sampler = self._labelled[collector]
         if (uses := sampler.add(clock_s, found, self._ended_s)) and sampler.table is GPUS:
             self.phases.add_gpu_samples(uses)
@@ -274,7 +267,7 @@ class Session:
         return {}
 
     def _read_node(self) -> Reading:
-        """Other jobs may have begun to read it before this one."""
+        """The node's counters since this job began, as other jobs may share the same `Node`."""
         reading, first = dict(self._node.read()), self._first_node
         for name in NODE_AMOUNTS.intersection(first, reading):
             reading[name] -= first[name]

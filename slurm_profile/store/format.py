@@ -25,9 +25,9 @@ SINGLE_ROWS: dict[type[Any], str] = {
 }
 # These are made with their first row, so that a job without any pays nothing for them.
 OPTIONAL: dict[type[Any], str] = {
-    profile.Sampling: "sampling",
-    profile.KindUse: "kinds",
-    profile.Rank: "ranks",
+    profile.Sampling: "profile_sampling",
+    profile.TimeUse: "profile_times",
+    profile.Rank: "profile_ranks",
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
     CommandRun: "command_runs",

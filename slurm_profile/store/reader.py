@@ -137,12 +137,22 @@ def recording_from(database: sqlite3.Connection, path: str) -> Recording:
     def rows(row_type: type[Any], table: str) -> list[Any]:
         return read_rows(database, row_type, table) if table in present else []
 
-    return Recording(
+    recording = Recording(
         path=path,
         samples=_count(database, UNLABELLED),
         labelled={name: rows(table.row, table.totals) for name, table in LABELLED.items()},
         **{table: one_row(database, row_type) for row_type, table in SINGLE_ROWS.items()},
         **{table: rows(row_type, table) for row_type, table in LISTS.items()},  # type: ignore[arg-type]
+    )
+    if "sampling" not in present:
+        return recording
+    from slurm_profile.store import older_profiles as older  # Recorders never need it.
+
+    return older.with_older_profile(
+        recording,
+        rows(older.OldSampling, "sampling"),
+        rows(older.OldKind, "kinds"),
+        rows(older.OldRank, "ranks"),
     )
 
 

@@ -4,10 +4,11 @@ import sqlite3
 
 import pytest
 
+from profile_rows import profile_tables
 from slurm_profile.analysis.evidence.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.findings import IDS
 from slurm_profile.analysis.plan.request import next_request
-from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
+from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
 from slurm_profile.settings.thresholds import Thresholds
 from support import GIB, MIB, ROOT, gpu_tables, judged, listed, load, profjob, record, shown
@@ -255,13 +256,8 @@ def test_a_node_with_less_work_than_the_others():
     ],
 )
 def test_uneven_ranks_are_named_unless_exchanges_cost_far_more(useful_s, found):
-    ranks = [
-        Rank(rank, 2, 0, 9000, 0.0, 600.0, 600.0, work_s, work_s, 0, 0, 600.0 - work_s, *[0] * 6)
-        for rank, work_s in enumerate(useful_s)
-    ]
-    kinds = [KindUse("program", sum(useful_s)), KindUse("mpi", 1200 - sum(useful_s))]
-    sampling = [Sampling(18000, 1200.0, 0.0, 600.0, 0.0, 0.0)]
-    record(cpus=2, tasks=2, busy=2, tables=[sampling, kinds, ranks])
+    ranks = [{"program": work_s, "mpi": 600.0 - work_s} for work_s in useful_s]
+    record(cpus=2, tasks=2, busy=2, tables=profile_tables(18000, ranks=ranks, python_s=600.0))
     assert ids() == found
 
 
@@ -270,11 +266,11 @@ def test_uneven_ranks_are_named_unless_exchanges_cost_far_more(useful_s, found):
     [(330, "libm.so.6", "python_bound"), (330, "libopenblas.so", ""), (100, "libm.so.6", "")],
 )
 def test_a_python_loop_is_named_though_its_powers_run_in_libm(python_s, library, found):
-    kinds = [KindUse("python", python_s), KindUse("math", 600 - python_s)]
+    tables = profile_tables(9000, {"python": python_s, "math": 600 - python_s}, python_s=600.0)
     hotspots = [Hotspot("pow", library, "math", 600 - python_s, None, None)]
     hotspots.append(Hotspot("_PyEval_EvalFrameDefault", "python3.11", "python", python_s / 3))
     in_python = [PythonHotspot("nearest", "near.py", 3, 600.0, 600.0)]
-    record(tables=[[Sampling(9000, 600.0, 0.0, 600.0, 0.0, 0.0)], kinds, hotspots, in_python])
+    record(tables=[*tables, hotspots, in_python])
     assert ids() == found
 
 

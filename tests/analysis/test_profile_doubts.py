@@ -2,8 +2,9 @@
 
 import pytest
 
+from profile_rows import profile_tables
 from slurm_profile.analysis.predict.shares import fixed_share
-from slurm_profile.model.profile import Hotspot, KindUse, PythonHotspot, Rank, Sampling
+from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.report.views.job.time_use import split_of
 from support import judged, load, record, shown
 
@@ -19,8 +20,8 @@ def is_python_bound(shares, functions=(WORK,)):
         Hotspot(name, JSON if name == JSON else UNNAMED, "python", 600 * share)
         for name, share in shares.items()
     ]
-    sampling = Sampling(9000, 600.0, 0.0, 600.0, 0.0, 0.0)
-    record(tables=[[sampling], [KindUse("python", 600.0)], hotspots, list(functions)])
+    tables = profile_tables(9000, {"python": 600.0}, python_s=600.0)
+    record(tables=[*tables, hotspots, list(functions)])
     return "python_bound" in [finding.id for finding in judged()]
 
 
@@ -66,17 +67,14 @@ def test_a_function_is_not_blamed_for_anothers_bytecode(bytecode_share, found):
 
 def record_ranks(mpi_s, kernel_s):
     work_s = 600.0 - mpi_s - kernel_s
-    times = dict.fromkeys(Rank._fields[8:], 0.0)
-    times |= {"program_s": work_s, "mpi_s": mpi_s, "kernel_s": kernel_s}
-    ranks = [Rank(rank, 2, 0, 9000, 0.0, 600.0, 600.0, 600.0 - mpi_s, **times) for rank in (0, 1)]
-    kinds = [KindUse("program", 2 * work_s), KindUse("mpi", 2 * mpi_s)]
+    by_kind = {"program": work_s, "mpi": mpi_s, "kernel": kernel_s}
     user_s = 2 * (work_s + mpi_s)
     record(
         cpus=2,
         tasks=2,
         busy=user_s / 600,
         flow={"cpu_system_s": 2 * kernel_s / 600},
-        tables=[[Sampling(18000, user_s, 0.0, 0.0, 0.0, 0.0)], kinds, ranks],
+        tables=profile_tables(18000, ranks=[by_kind, by_kind]),
     )
 
 

@@ -98,3 +98,15 @@ def test_a_recording_of_the_first_format_opens_whole(store, name):
     assert len(frame) == expected["samples"]
     assert (frame.cpu_user_s + frame.cpu_system_s).sum() == pytest.approx(expected["cpu_s"])
     assert header.name in profjob("report", header.job, "-o", "-").stdout
+
+
+def test_a_profile_of_release_0_2_0_has_the_values_that_the_release_showed(store):
+    """Its files must never change. It ran two MPI ranks, and then a Python script."""
+    folder = ROOT / "tests/fixtures/profile-0.2.0"
+    header = read_recording(str(folder / "ranks.sqlite")).header
+    path = layout.recording_path(str(store), header)
+    layout.put(str(store), path, (folder / "ranks.sqlite").read_bytes())
+    layout.put(str(store), layout.profile_path(path), (folder / "ranks.profile").read_bytes())
+    expected, job = json.loads((folder / "ranks.json").read_text()), shown(header.job)
+    assert {key: job[key] for key in expected} == expected
+    assert 'class="flames"' in profjob("report", header.job, "-o", "-").stdout

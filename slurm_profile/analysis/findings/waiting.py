@@ -33,7 +33,7 @@ def uneven_ranks(case: Case) -> Finding | None:
     # Ranks that mostly exchange have little work, and would gain little from spreading it evenly.
     if _exchanges_much(case, profile) and efficiency.exchange_s > _EXCHANGE_FACTOR * saved_s:
         return None
-    ranks = sorted((rank for _, rank in profile.ranks), key=lambda rank: rank.useful_s)
+    ranks = sorted((each.rank for each in profile.ranks), key=lambda rank: rank.useful_s)
     fewer = max(round(len(ranks) * (1 - share)), 1)
     name = case.job.commands[0].name if case.job.commands else ""
     fix = _BALANCING.get(name[:3], "Turn on the program's load balancing, or split its work anew.")
@@ -123,7 +123,7 @@ def _mpi_run(case: Case) -> tuple[Profile, Efficiency] | None:
 
 def _least_mpi_share(profile: Profile) -> float:
     """What even the busiest rank spent in MPI is no waiting for a busier one."""
-    return min(1 - rank.useful_s / (rank.running_s or 1) for _, rank in profile.ranks)
+    return min(1 - each.rank.useful_s / (each.rank.running_s or 1) for each in profile.ranks)
 
 
 def _exchanges_much(case: Case, profile: Profile) -> bool:

@@ -125,7 +125,7 @@ class Agent:
             # A sample sees only the processes that a scan has found.
             if job.recorder and (script := job.recorder.session.script) and script.awaits_next:
                 self._scan_at_s = min(self._scan_at_s, job.due_s)
-            if job.recorder and (session := job.recorder.session).helpers:
+            if job.recorder and (session := job.recorder.session).background:
                 for descriptor in session.awaited():
                     self._awaited[descriptor] = job, functools.partial(_receive, descriptor)
         # A new one, since a closed descriptor's number may have gone to another.

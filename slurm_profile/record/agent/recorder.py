@@ -17,6 +17,7 @@ from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.identity import surroundings
+from slurm_profile.record.profile.start import start_profiler
 from slurm_profile.record.session import Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
@@ -80,8 +81,9 @@ class JobRecorder:
         )
         if earlier or late:
             self.session.resumed_s = started_s
+        self._profiler = None
         if node.profiles:
-            self.session.start_profile(lambda: self.request, job.user)
+            self._profiler = start_profiler(self.session, lambda: self.request, job.user)
         if node.counts:
             self.session.start_collector(HARDWARE_COUNTERS)
         if self._earlier or time.monotonic() - started_s > LATE_S:
@@ -164,7 +166,7 @@ class JobRecorder:
         return self.session.writer.snapshot()
 
     def _offer_profile(self) -> None:
-        if self.session.profiler and (data := self.session.profiler.full_profile(urgent=False)):
+        if self._profiler and (data := self._profiler.full_profile(urgent=False)):
             self._shared_node.publisher.offer_profile(self.job.user, self.header, data)
 
     def _lost_steps(self) -> int:

@@ -1,4 +1,4 @@
-"""The recorder's side of a helper. Nothing here waits for it without a limit."""
+"""The recorder's side of a helper process. Nothing here waits for the helper without a limit."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slurm_profile.collectors.base import InHelper, Target
+from slurm_profile.record.background import Background
 from slurm_profile.record.children import Children
 from slurm_profile.record.helper.messages import LAST, NEXT, PREFIX, Answer
 from slurm_profile.store.format import LISTS
@@ -17,7 +18,7 @@ from slurm_profile.store.format import LISTS
 LAST_WAIT_S = 2.0
 
 
-class Helper:
+class Helper(Background):
     """A collector that runs in a process of its own. Its answers come on `descriptor`."""
 
     def __init__(self, collector: InHelper, job: Target, children: Children) -> None:
@@ -63,7 +64,7 @@ class Helper:
         return {kind: [kind(*row) for row in rows] for kind, rows in known}
 
     def stop(self, problem: str | None = None) -> None:
-        """Wait no longer. `problem` is kept if it had more to say."""
+        """End the helper. `problem` is reported if its last answer had not come."""
         if not self.is_over:
             self._problem, self.is_over = self._problem or problem, True
         if self._pid:

@@ -56,8 +56,13 @@ class Calls:
         self._children.kill_helper(call.pid, signal.SIGINT)
 
     def stop(self, due_by_s: float) -> None:
-        """Kill those that should have ended by then."""
+        """Kill the calls that should have ended by that time."""
         for descriptor in [d for d, call in self.running.items() if call.deadline_s <= due_by_s]:
+            self._end(descriptor)
+
+    def kill(self, call: "Call") -> None:
+        """End one call now. Its `on_end` gets what it has printed so far."""
+        for descriptor in [d for d, running in self.running.items() if running is call]:
             self._end(descriptor)
 
     def _end(self, descriptor: int) -> None:

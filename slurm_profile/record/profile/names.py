@@ -6,7 +6,7 @@ import sys
 
 from slurm_profile.collectors.profile.code import CodeFile
 from slurm_profile.collectors.profile.processes import SampledProcesses
-from slurm_profile.record.profile.calls import Calls
+from slurm_profile.record.profile.calls import Call, Calls
 from slurm_profile.text.units import MIB
 
 LIMIT_S, MOST_BYTES = 20, 512 * MIB
@@ -23,11 +23,15 @@ _LEAST_BYTES, _DETAILS_BYTES = 24 * MIB, 48 * MIB
 
 class Names:
     def __init__(self, processes: SampledProcesses, calls: Calls) -> None:
-        self.is_asking = False
+        self._call: Call | None = None
         self.problem: str | None = None
         self._processes, self._calls = processes, calls
         self._cost_s, self._failures, self._details_at_s = 0.0, 0, float(_FIRST_DETAILS_S)
         self._unnamed_s = 0.0  # When it last asked.
+
+    @property
+    def is_asking(self) -> bool:
+        return self._call is not None
 
     @property
     def may_come(self) -> bool:
@@ -75,11 +79,17 @@ class Names:
         }
         command = [sys.executable, "-P", "-m", "slurm_profile.collectors.profile.naming"]
         data = json.dumps(request, separators=(",", ":")).encode()
-        self._calls.start(command, data, LIMIT_S, functools.partial(self._learn, list(times)))
-        self.is_asking = True
+        learn = functools.partial(self._learn, list(times))
+        self._call = self._calls.start(command, data, LIMIT_S, learn)
+
+    def stop(self) -> None:
+        """End a request that is still running, and keep the names that it has found."""
+        if self._call:
+            self._calls.kill(self._call)
 
     def _learn(self, files: list[CodeFile], output: bytes) -> None:
-        self.is_asking, cost_s, named = False, _USUAL_COST_S, 0
+        self._call = None
+        cost_s, named = _USUAL_COST_S, 0
         for line in output.split(b"\n")[:-1]:
             if not line.startswith(b'["'):  # A `sitecustomize` may print.
                 continue

@@ -5,7 +5,18 @@ from collections import defaultdict
 from slurm_profile.collectors.profile.kinds import POLL, SPIN, TRANSFER
 from slurm_profile.collectors.profile.processes import Batch, Process
 from slurm_profile.model.job_profile import TimeSpan
-from slurm_profile.model.profile import GPU_DRIVER, IO, KERNEL, KINDS, MPI, OTHER, THREAD_WAIT, Rank
+from slurm_profile.model.profile import (
+    CPU,
+    GPU_DRIVER,
+    IO,
+    KERNEL,
+    MPI,
+    NATIVE,
+    OTHER,
+    THREAD_WAIT,
+    Rank,
+    TimeUse,
+)
 from slurm_profile.record.timeline import Timeline
 
 Times = defaultdict[str, float]
@@ -16,7 +27,8 @@ _NO_WORK = {*_WAITERS, POLL, SPIN, OTHER}
 _RECENT_S = 2.0
 # A loop that yields spends up to this many times as long in the kernel as outside.
 _KERNEL_PER_POLL = 10
-# The same, for the call by which one rank reads another's memory.
+# The call by which one rank reads another's memory spends up to this many times as long in the
+# kernel as outside.
 _KERNEL_PER_TRANSFER = 100
 # A span is this share of the job's age, so that a month has 700 of them.
 _SPAN_SHARE, _LEAST_SPAN_S = 0.02, 0.2
@@ -24,11 +36,18 @@ _MOST_RANKS = 1024
 
 
 class _Account:
-    """What a process has done lately, and in all."""
+    """One process's CPU time by kind, lately and in all, and the times of its main thread."""
 
     def __init__(self) -> None:
         self.recent, self.total = Times(float), Times(float)
         self.main_s = self.useful_s = self.wait_s = 0.0
+
+    def remember(self, times: Times) -> None:
+        """Add to `recent`, whose older time fades so that it stays near `_RECENT_S`."""
+        kept_share = min(_RECENT_S / (sum(self.recent.values()) or 1), 1)
+        for kind in self.recent:
+            self.recent[kind] *= kept_share
+        _added(self.recent, times)
 
 
 class Tally:
@@ -42,7 +61,7 @@ class Tally:
         self._spans: list[tuple[float, float, Times]] = []
 
     def add(self, t_s: float, batches: list[Batch]) -> None:
-        """All processes' time since the last call."""
+        """Add the samples that all processes gave between the last call and `t_s`."""
         times, works = Times(float), False
         for batch in batches:
             account = self._accounts.get(batch.process) or _Account()
@@ -75,70 +94,114 @@ class Tally:
 
     def ranks(self) -> list[Rank]:
         found = []
-        for process, account in self._accounts.items():
-            if process.rank and _is_rank(process, account) and account.main_s:
-                start_s, end_s = (
-                    max(self._timeline.at(s), 0) for s in (process.first_s, process.last_s)
-                )
-                # While it waited for a CPU, it would have done as it did otherwise.
-                stretch = 1 + account.wait_s / account.main_s
-                times = (
-                    start_s,
-                    end_s - start_s,
-                    account.main_s * stretch,
-                    account.useful_s * stretch,
-                )
-                times_s = (*times, *(account.total.get(kind, 0.0) for kind in KINDS))
-                found.append(
-                    Rank._make(
-                        [*process.rank, process.samples, *(max(round(s, 3), 0.0) for s in times_s)]
-                    )
-                )
-        return sorted(found, key=lambda rank: -rank.samples)[:_MOST_RANKS]
+        for process, account in self._rank_accounts():
+            assert process.rank
+            number, size, world = process.rank
+            start_s = max(self._timeline.at(process.first_s), 0)
+            end_s = max(self._timeline.at(process.last_s), 0)
+            # Time in which it waited for a CPU is split like the time in which it had one.
+            stretch = 1 + account.wait_s / account.main_s
+            rank = Rank(
+                rank=number,
+                size=size,
+                world=world,
+                samples=process.samples,
+                start_s=_stored(start_s),
+                elapsed_s=_stored(end_s - start_s),
+                running_s=_stored(account.main_s * stretch),
+                useful_s=_stored(account.useful_s * stretch),
+                process=process.pid,
+            )
+            found.append(rank)
+        return found
+
+    def times(self, scale: float) -> list[TimeUse]:
+        """The time by kind, for each rank and for all else. `scale` multiplies the totals."""
+        times = []
+        rest = Times(float, {kind: cpu_s * scale for kind, cpu_s in self.total.items()})
+        for process, account in self._rank_accounts():
+            for kind, cpu_s in account.total.items():
+                if seconds := _stored(cpu_s):
+                    times.append(TimeUse(NATIVE, CPU, seconds, process.pid, kind))
+                rest[kind] -= cpu_s
+        for kind, cpu_s in rest.items():
+            times.append(TimeUse(NATIVE, CPU, max(cpu_s, 0.0), kind=kind))
+        return times
+
+    def _rank_accounts(self) -> list[tuple[Process, _Account]]:
+        """The ranks that are stored, the most sampled first."""
+        ranks = [
+            (process, account)
+            for process, account in self._accounts.items()
+            if _is_rank(process, account) and account.main_s
+        ]
+        return sorted(ranks, key=lambda pair: -pair[0].samples)[:_MOST_RANKS]
 
     def _add_batch(self, batch: Batch, account: _Account, into: Times) -> bool:
-        """Returns whether it shows any work, and not only waiting."""
+        """Add one process's samples. Returns whether they show any work, and not only waiting."""
         own, main = Times(float), Times(float)
-        for (file, offset, on_main), cpu_s in batch.places.items():
+        for (file, offset, is_main_thread), cpu_s in batch.places.items():
             kind = (file.function_at(offset) or file.rest).kind
             own[kind] += cpu_s
-            main[kind] += cpu_s * on_main
-        user_s, recent = sum(own.values()), account.recent
-        kept = min(_RECENT_S / (sum(recent.values()) or 1), 1)
-        for kind in recent:
-            recent[kind] *= kept
-        _added(recent, own)
-        works = not _NO_WORK.issuperset(own)
-        meant, kernel_s = _meanings(recent), batch.system_s
-        polled_s = 0.0
-        if meant[POLL] != OTHER:
-            polled_s = min(kernel_s, _KERNEL_PER_POLL * (own[POLL] + own[meant[POLL]]))
-            meant[KERNEL] = meant[POLL]
-        elif recent[MPI] + recent[TRANSFER] > 0.8 * sum(recent.values()):
-            polled_s, meant[KERNEL] = kernel_s, MPI  # The kernel copies large messages.
-        if recent[TRANSFER] > recent[IO] and meant.get(KERNEL, MPI) == MPI:
-            copied_s = _KERNEL_PER_TRANSFER * recent[TRANSFER] / sum(recent.values()) * user_s
-            polled_s, meant[KERNEL] = min(kernel_s, polled_s + copied_s), MPI
-        works |= kernel_s - polled_s * (meant[POLL] != OTHER) > 0.2 * user_s + 0.02
+            if is_main_thread:
+                main[kind] += cpu_s
+        user_s = sum(own.values())
+        account.remember(own)
+        counts_as = _final_kinds(account.recent)
+        polled_s, counts_as[KERNEL] = _polled_kernel_time(
+            batch.system_s, own, account.recent, counts_as[POLL]
+        )
+        working_kernel_s = batch.system_s
+        if counts_as[POLL] != OTHER:
+            working_kernel_s -= polled_s
+        works = not _NO_WORK.issuperset(own) or working_kernel_s > 0.2 * user_s + 0.02
+
         main_share = main[POLL] / own[POLL] if own[POLL] else sum(main.values()) / user_s
-        own[KERNEL], main[KERNEL] = polled_s, polled_s * main_share
-        for kind, cpu_s in own.items():
-            if cpu_s:
-                into[meant.get(kind, kind)] += cpu_s
-                account.total[meant.get(kind, kind)] += cpu_s
+        own[KERNEL] = polled_s
+        main[KERNEL] = polled_s * main_share
+        unpolled_s = batch.system_s - polled_s
         for times in (into, account.total):
-            times[KERNEL] += kernel_s - polled_s
-        other_s = (kernel_s - polled_s) * main_share
-        account.main_s += sum(main.values()) + other_s
-        account.useful_s += sum(s for k, s in main.items() if meant.get(k, k) != MPI) + other_s
+            for kind, cpu_s in own.items():
+                if cpu_s:
+                    times[counts_as.get(kind, kind)] += cpu_s
+            times[KERNEL] += unpolled_s
+        outside_mpi_s = sum(s for kind, s in main.items() if counts_as.get(kind, kind) != MPI)
+        account.main_s += sum(main.values()) + unpolled_s * main_share
+        account.useful_s += outside_mpi_s + unpolled_s * main_share
         account.wait_s += batch.wait_s
         self.user_s += user_s
         self.polled_s += polled_s
         return works
 
 
-def _meanings(recent: Times) -> dict[str, str]:
-    """Samples have no stacks, so polling and spinning count for what their process waits in."""
+def _polled_kernel_time(
+    kernel_s: float, own: Times, recent: Times, polls_for: str
+) -> tuple[float, str]:
+    """How much of a batch's kernel time went on polling or on MPI's copies, and for which kind.
+
+    `own` is the batch's user time, and `recent` that of its process lately.
+    """
+    polled_s, kind, recent_s = 0.0, KERNEL, sum(recent.values())
+    if polls_for != OTHER:
+        polled_s = min(kernel_s, _KERNEL_PER_POLL * (own[POLL] + own[polls_for]))
+        kind = polls_for
+    elif recent[MPI] + recent[TRANSFER] > 0.8 * recent_s:
+        polled_s, kind = kernel_s, MPI  # The kernel copies large messages.
+    if recent[TRANSFER] > recent[IO] and kind in (KERNEL, MPI):
+        copied_s = _KERNEL_PER_TRANSFER * recent[TRANSFER] / recent_s * sum(own.values())
+        polled_s, kind = min(kernel_s, polled_s + copied_s), MPI
+    return polled_s, kind
+
+
+def _stored(seconds: float) -> float:
+    return max(round(seconds, 3), 0.0)
+
+
+def _final_kinds(recent: Times) -> dict[str, str]:
+    """The kind that transfers, polling and spinning count as, in a process with these times.
+
+    Samples have no stacks, so polling and spinning count for the library that it waits in most.
+    """
     waiter, all_s = max(_WAITERS, key=recent.__getitem__), sum(recent.values())
     waits = recent[waiter] > 0.01 * all_s
     polls = waits and recent[POLL] > max(recent[IO], 0.005 * all_s)

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from typing import TYPE_CHECKING
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
@@ -22,6 +23,7 @@ from slurm_profile.model.recording import (
     Work,
 )
 from slurm_profile.record.identity import surroundings
+from slurm_profile.record.profile.start import start_profiler
 from slurm_profile.record.session import NO_ANSWER, Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
@@ -44,6 +46,8 @@ from slurm_profile.store.reader import recording_from
 from slurm_profile.store.writer import Writer
 from slurm_profile.system.secrets import Masked
 
+if TYPE_CHECKING:
+    from slurm_profile.record.profile.profiler import Profiler
 # The most that a short job's end waits for the controller.
 SQUEUE_WAIT_S = 1.0
 # Waking this late may mean that we were stopped. The workload is then resumed a moment apart.
@@ -93,6 +97,7 @@ class Recorder:
         self._session = Session(
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )
+        self._profiler: Profiler | None = None
         self._is_to_profile = settings.profile if options.profile is None else options.profile
         if field_after(read_bytes("/proc/self/status"), b"\nSeccomp:") == b"2" or options.profile:
             from slurm_profile.record.wrapper.permission import check_permission
@@ -124,7 +129,7 @@ class Recorder:
         self._start_profile()
         self._look_beside(age_s)
         # A GPU may be at work while its CPU waits.
-        is_idle = self._session.is_idle and self._session.helpers in ([], [self._session.profiler])
+        is_idle = self._session.is_idle and not self._session.has_gpus
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
         self.due_s = self._session.next_due_s(self.due_s)
         if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
@@ -139,10 +144,10 @@ class Recorder:
         """Wait until a sample is due, or a phase or a command ends. True if it was woken."""
         while True:
             helpers = self._session.awaited()
-            profiler = self._session.profiler
+            profiler, until_s = self._profiler, self.due_s
             # A long --interval is no reason for a coarse profile.
-            apart = self._options.interval_s and profiler and not profiler.is_over
-            until_s = min(self.due_s, profiler.due_s) if profiler and apart else self.due_s
+            if self._options.interval_s and profiler and not profiler.is_over:
+                until_s = min(until_s, profiler.due_s)
             endings = self._session.endings()
             awaited = [wakeup.descriptor, *self._inbox.descriptors(), *helpers, *endings]
             ready = readable(awaited, until_s)
@@ -173,11 +178,12 @@ class Recorder:
         # Slurm kills what is left of a cancelled step without waiting for us.
         if self._squeue and patient and self._request.script_session is None:
             self._find_script()
-        self._hear_controller(SQUEUE_WAIT_S * patient)
-        for helper in session.helpers:
-            while not helper.is_over and readable([helper.descriptor], helper.deadline_s * patient):
-                session.receive(helper)
-            helper.stop(NO_ANSWER if patient else None)
+        self._hear_controller(SQUEUE_WAIT_S if patient else 0)
+        for part in session.background:
+            until_s = part.deadline_s if patient else 0
+            while not part.is_over and readable([part.descriptor], until_s):
+                session.receive(part)
+            part.stop(NO_ANSWER if patient else None)
         if self._squeue:
             self._squeue.abandon()
         state, exit_code, number = name_ending(
@@ -209,9 +215,10 @@ class Recorder:
         members = self._processes.members.values()
         if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
             self._is_to_profile = False
-            self._session.start_profile(lambda: self._request, scripts=command_text(self._command))
-            if self._session.profiler:
-                self._session.profiler.ask(last=False)
+            scripts = command_text(self._command)
+            self._profiler = start_profiler(self._session, lambda: self._request, scripts=scripts)
+            if self._profiler:
+                self._profiler.ask(last=False)
 
     def _look_beside(self, age_s: float) -> None:
         """Each time the job's age has grown fourfold, until a neighbour is found."""
@@ -277,5 +284,5 @@ class Recorder:
         session.writer.replace(Work, progress.work())
         processes = session.usage.commands.busiest_processes()
         session.write_all(self._header, self._request, session.command_runs(), processes)
-        profile = session.profiler.full_profile(urgent) if session.profiler else None
+        profile = self._profiler.full_profile(urgent) if self._profiler else None
         self._publisher.submit(session.writer.snapshot(), profile)

@@ -131,13 +131,13 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
 
 def _with_profile(job: Job, *choices: list[Recording]) -> Job:
     """The agent and a wrapper may both have sampled it. The fuller one counts."""
-    best = max(choices, key=lambda rs: sum(s.user_s or s.python_s for r in rs for s in r.sampling))
-    if job.unmeasured or not (sampled := [r for r in best if r.sampling]):
+    if job.unmeasured or not any(r.profile_times for rs in choices for r in rs):
         return job
-    from slurm_profile.query.jobs.merge.profile import merge_profiles  # A quick job is spared this.
+    from slurm_profile.query.jobs.merge import profile  # A quick job is spared this.
 
+    sampled = profile.best_profiled(choices)
     return job._replace(
-        profile=merge_profiles(sampled, job.usage, job.start_time), profiled=sampled
+        profile=profile.merge_profiles(sampled, job.usage, job.start_time), profiled=sampled
     )
 
 

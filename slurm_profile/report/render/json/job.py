@@ -153,8 +153,8 @@ def _profile(job: Job) -> dict[str, Any]:
         "load_balance": efficiency and efficiency.load_balance,
         "communication_efficiency": efficiency and efficiency.communication,
         "ranks": [
-            {"rank": rank.rank, "node": node, "useful_s": rank.useful_s, "cpu_s": rank.by_kind}
-            for node, rank in profile.ranks
+            {"rank": rank.rank, "node": node, "useful_s": rank.useful_s, "cpu_s": by_kind}
+            for node, rank, by_kind in profile.ranks
         ],
     }
 

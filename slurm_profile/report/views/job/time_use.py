@@ -84,21 +84,22 @@ def efficiency_facts(profile: Profile) -> Facts:
 
 
 def rank_splits(profile: Profile) -> tuple[list[Split], str]:
-    """A bar for each rank, and a remark. Of many, those that worked the least and the most."""
-    ranks, half = sorted(profile.ranks, key=lambda pair: pair[1].useful_s), _MOST_RANKS // 2
-    shown = ranks if len(ranks) <= _MOST_RANKS else ranks[:half] + ranks[-half:]
-    most_s = max((sum(rank.by_kind.values()) for _, rank in shown), default=0) or 1
-    several = len({node for node, _ in ranks}) > 1
-    splits = [
-        Split(
-            f"Rank {rank.rank}{f' on {node}' * several}: "
-            f"{show_duration(rank.useful_s)} outside MPI",
-            _shares({kind: s / most_s for kind, s in rank.by_kind.items()}, shown_kinds(profile)),
-        )
-        for node, rank in sorted(shown, key=lambda pair: pair[1].rank)
-    ]
-    remark = f"The {half} least and the {half} most busy of {len(ranks):,} ranks."
-    return splits, remark * (len(shown) < len(ranks))
+    """A bar for each rank, and a remark. Of many ranks, only the least and most busy are shown."""
+    ranks = sorted(profile.ranks, key=lambda each: each.rank.useful_s)
+    shown, remark = ranks, ""
+    if len(ranks) > _MOST_RANKS:
+        half = _MOST_RANKS // 2
+        shown = ranks[:half] + ranks[-half:]
+        remark = f"The {half} least and the {half} most busy of {len(ranks):,} ranks."
+    most_s = max((sum(each.by_kind.values()) for each in shown), default=0) or 1
+    has_several_nodes = len({each.node for each in ranks}) > 1
+    splits = []
+    for node, rank, by_kind in sorted(shown, key=lambda each: each.rank.rank):
+        name = f"Rank {rank.rank} on {node}" if has_several_nodes else f"Rank {rank.rank}"
+        shares = {kind: time_s / most_s for kind, time_s in by_kind.items()}
+        title = f"{name}: {show_duration(rank.useful_s)} outside MPI"
+        splits.append(Split(title, _shares(shares, shown_kinds(profile))))
+    return splits, remark
 
 
 def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table]:

@@ -57,6 +57,11 @@ class PythonSampler:
         self._sample_s, self._starts, self._failures = _USUAL_SAMPLE_S, 0, 0
         self._age_s, self._is_allowed = 0.0, True
 
+    @property
+    def scale(self) -> float:
+        """The factor that makes the times of `stacks` add up to `cpu_s`."""
+        return self.cpu_s / self.stacks.total_s if self.stacks.total_s else 0.0
+
     def update(self, pids: Iterable[int], age_s: float, room_bytes: float) -> None:
         """`pids` are processes that are now known to run Python."""
         for pid in pids:

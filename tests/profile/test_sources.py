@@ -1,0 +1,55 @@
+"""Sources and clocks: a new source takes one file and one declaration."""
+
+import shutil
+import sys
+
+import pytest
+
+from slurm_profile.model.profile import CPU, NATIVE, PYTHON_STACKS, WALL
+from slurm_profile.query.jobs.merge.profile import merge_profiles
+from slurm_profile.store.reader import read_recording
+from support import PROGRAMS, load, profjob, shown
+
+
+def with_sleep_source(*command):
+    return profjob(PROGRAMS / "sleep_source.py", "-q", "--", *command, program=sys.executable)
+
+
+def test_a_new_source_of_wall_time_is_stored_and_merged_and_leaves_cpu_shares_alone(built, store):
+    pid = int(with_sleep_source("sh", "-c", f"echo $$; {built()} small 1; exec sleep 2").stdout)
+
+    (path,) = store.rglob("*.sqlite")
+    stored = read_recording(str(path))
+    (asleep,) = [use for use in stored.profile_times if use.function == "sleep" == use.kind]
+    assert (asleep.source, asleep.clock, asleep.process) == ("states", WALL, pid)
+    assert asleep.seconds == pytest.approx(2, abs=0.5)
+
+    job = load()
+    assert asleep._replace(process=None) in job.profile.times
+    assert job.profile.shares["program"] > 0.9
+    only_cpu = stored._replace(profile_times=[u for u in stored.profile_times if u.clock == CPU])
+    without = merge_profiles([only_cpu], job.usage, job.start_time)
+    assert without._replace(times=()) == job.profile._replace(times=())
+
+
+def test_a_job_that_only_sleeps_has_its_wall_time_and_no_cpu_shares():
+    with_sleep_source("sleep", "1")
+    profile = load().profile
+    assert sum(u.seconds for u in profile.times if u.clock == WALL) == pytest.approx(1, abs=0.4)
+    assert shown()["time_shares"] is None
+
+
+def test_a_source_that_fails_costs_one_warning_and_the_others_go_on(built):
+    shutil.copy(built(), "broken")
+    said = with_sleep_source("./broken", "small", "1").stderr
+    assert said.count("the source has broken") == 1
+    assert shown()["time_shares"]["program"] > 0.9
+
+
+def test_each_source_accounts_for_the_cpu_time_once():
+    profjob("-q", "--", sys.executable, PROGRAMS / "timed.py", "3", "alone")
+    job = load()
+    for source in (NATIVE, PYTHON_STACKS):
+        rows = [use for use in job.profile.times if use.source == source]
+        assert sum(use.seconds for use in rows) == pytest.approx(job.cpu_s, rel=0.2)
+    assert "squares" in [use.function for use in job.profile.times]
