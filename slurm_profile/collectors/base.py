@@ -7,6 +7,7 @@ which returns a `Collector`, an `InHelper`, or None if there is nothing to measu
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from slurm_profile.collectors.processes.descriptors import DescriptorWatch
 from slurm_profile.collectors.processes.tree import Member
 
 # Figures by their metric's name. An amount is its total so far, and what is absent is unknown.
@@ -19,13 +20,15 @@ class Target(NamedTuple):
     """The job that a collector measures, on this node.
 
     Its processes descend from `roots`. Without any, they are all that Slurm started for the job.
-    `processes` is kept up to date, but is empty in a helper. `started_s` is on the monotonic clock.
+    `started_s` is on the monotonic clock. `processes` and `descriptors` are kept up to date,
+    except in a helper process, which has neither.
     """
 
     environment: Mapping[str, str]
     roots: Sequence[int]
     started_s: float
     processes: dict[int, Member]
+    descriptors: DescriptorWatch | None = None
 
 
 class Collector(Protocol):

@@ -52,3 +52,14 @@ def parse_variables(data: bytes) -> dict[str, str]:
     """Entries `NAME=value`, each ended by a zero byte. An empty value counts as none."""
     entries = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0")[:-1])
     return {name: value for name, _, value in entries if value}
+
+
+def read_vmstat(name: str, proc: str = "/proc") -> int:
+    """One of the whole node's counters of memory events, or 0 if the kernel lacks it."""
+    return int(field_after(read_bytes(f"{proc}/vmstat", whole=True), f"\n{name} ".encode()) or 0)
+
+
+def read_last_pid(proc: str = "/proc") -> int | None:
+    """The id that the kernel last gave to a process or a thread."""
+    words = read_bytes(f"{proc}/loadavg").split()
+    return int(words[4]) if len(words) > 4 else None

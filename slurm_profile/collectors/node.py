@@ -107,11 +107,6 @@ def read_cores(proc: str = "/proc") -> dict[int, float]:
     return busy_s
 
 
-def read_oom_kills(proc: str = "/proc") -> int:
-    """How many processes the kernel has killed for memory, in any job."""
-    return int(field_after(read_bytes(f"{proc}/vmstat", whole=True), b"\noom_kill ") or 0)
-
-
 def _real_interfaces(folder: str) -> set[str]:
     """Bonds, bridges and VLANs would count a card's traffic again."""
     return {name for name in list_folder(folder) if os.path.exists(f"{folder}/{name}/device")}

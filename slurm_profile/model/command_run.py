@@ -15,6 +15,7 @@ COMPUTE, COPY, IDLE = "compute", "copy", "idle"
 _SLACK_S = 0.05
 # A shell's exit codes for SIGHUP, SIGINT, SIGPIPE and SIGTERM.
 _STOPPED = (129, 130, 141, 143)
+# These programs answer a question with their exit code.
 _QUESTIONS = {
     "grep",
     "egrep",
@@ -28,6 +29,7 @@ _QUESTIONS = {
     "which",
     "ls",
 }
+# A command that stays below both of these only waited.
 _IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 1e6
 
 
@@ -53,6 +55,9 @@ class CommandRun(NamedTuple):
     output: str | None = None
     errors: str | None = None
     exit_code: int | None = None
+    # 1 if some use near its end could not be told from other commands'. None in older recordings.
+    cpu_is_lower_bound: int | None = None
+    io_is_lower_bound: int | None = None
 
     @property
     def program(self) -> str:
@@ -68,6 +73,8 @@ class CommandRun(NamedTuple):
 
     @property
     def _only_waited(self) -> bool:
+        if self.cpu_is_lower_bound:
+            return False
         moved_bytes = (self.read_bytes or 0) + (self.written_bytes or 0)
         is_still = self.cores < _IDLE_CORES and moved_bytes < _IDLE_BYTES_PER_S * self.elapsed_s
         return is_still and self.elapsed_s >= 1 and not self.pipeline and self.command != SHORT
@@ -77,35 +84,58 @@ class CommandRun(NamedTuple):
         return self.cpu_s / self.elapsed_s if self.elapsed_s else 0.0
 
 
+class Unattributed(NamedTuple):
+    """The use of a script that belongs to none of its rows. The bytes include those of pipes."""
+
+    cpu_s: float
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+
+
 def as_one(runs: Sequence[CommandRun]) -> CommandRun:
-    """Under the first one's names."""
+    """Merge several runs into one row, which has the names of the first."""
     if len(runs) == 1:
         return runs[0]
-    changes = [
-        pair
-        for run in runs
-        for size in [run.mem_bytes or 0]
-        for pair in ((run.start_s, size), (max(run.end_s - _SLACK_S, run.start_s + 1e-6), -size))
-    ]
-    together = all(run.elapsed_s >= run.end_s - run.start_s - _SLACK_S for run in runs)
-    sizes = itertools.accumulate(size for _, size in sorted(changes))
-    sizes = sizes if together else (run.mem_bytes or 0 for run in runs)  # type: ignore[assignment]
     covered_s = union_s((run.start_s, run.end_s - run.start_s) for run in runs)
-    waits = [(run.pipe_wait_share, run.elapsed_s) for run in runs if run.pipeline]
     codes = [run.exit_code for run in reversed(runs)]
-    waits_s = sum_of_all(share and share * time_s for share, time_s in waits)
     return runs[0]._replace(
         start_s=min(run.start_s for run in runs),
         end_s=max(run.end_s for run in runs),
         elapsed_s=min(sum(run.elapsed_s for run in runs), covered_s),
         cpu_s=sum(run.cpu_s for run in runs),
-        mem_bytes=max(sizes) or None,
+        mem_bytes=_most_memory_at_once(runs) or None,
         read_bytes=sum_of_all(run.read_bytes for run in runs),
         written_bytes=sum_of_all(run.written_bytes for run in runs),
         runs=sum(run.runs for run in runs),
         exit_code=next(filter(None, codes), None if None in codes else 0),
-        pipe_wait_share=waits_s and waits_s / sum(time_s for _, time_s in waits),
+        pipe_wait_share=_mean_pipe_wait_share(runs),
+        cpu_is_lower_bound=_any_flag([run.cpu_is_lower_bound for run in runs]),
+        io_is_lower_bound=_any_flag([run.io_is_lower_bound for run in runs]),
     )
+
+
+def _any_flag(flags: list[int | None]) -> int | None:
+    return max((flag for flag in flags if flag is not None), default=None)
+
+
+def _most_memory_at_once(runs: Sequence[CommandRun]) -> int:
+    # A row with pauses does not say when it ran, so it can't be said to overlap with another.
+    if any(run.elapsed_s < run.end_s - run.start_s - _SLACK_S for run in runs):
+        return max(run.mem_bytes or 0 for run in runs)
+    changes = []
+    for run in runs:
+        size_bytes = run.mem_bytes or 0
+        end_s = max(run.end_s - _SLACK_S, run.start_s + 1e-6)
+        changes += [(run.start_s, size_bytes), (end_s, -size_bytes)]
+    return max(itertools.accumulate(change for _, change in sorted(changes)))
+
+
+def _mean_pipe_wait_share(runs: Sequence[CommandRun]) -> float | None:
+    stages = [run for run in runs if run.pipeline]
+    if not stages or any(run.pipe_wait_share is None for run in stages):
+        return None
+    waited_s = sum((run.pipe_wait_share or 0) * run.elapsed_s for run in stages)
+    return waited_s / sum(run.elapsed_s for run in stages) if waited_s else 0.0
 
 
 def side_by_side_as_one(runs: Iterable[CommandRun]) -> list[CommandRun]:
@@ -118,10 +148,17 @@ def side_by_side_as_one(runs: Iterable[CommandRun]) -> list[CommandRun]:
 
 
 def at_most(runs: Sequence[CommandRun], most: int) -> list[CommandRun]:
-    """The commands that ran most often become one row each, and then the shortest become one."""
+    """Reduce the runs to `most` rows.
+
+    First the runs of the most frequent commands become one row each. If that is not enough, the
+    shortest rows become one.
+    """
     rows, spare = [], len(runs) - most
     for same in sorted(grouped(runs, lambda run: run.command).values(), key=len, reverse=True):
-        rows += [as_one(same)] if spare > 0 else same
+        if spare > 0:
+            rows.append(as_one(same))
+        else:
+            rows += same
         spare -= len(same) - 1
     if len(rows) > most:
         rows.sort(key=lambda run: -max(run.elapsed_s, run.cpu_s))
@@ -132,19 +169,22 @@ def at_most(runs: Sequence[CommandRun], most: int) -> list[CommandRun]:
 
 
 def failed_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:
-    """Those known to have failed, the last first. To be stopped, or to answer no, is no failure."""
+    """The runs that are known to have failed, the last first.
+
+    It is no failure to be stopped by a signal, or to answer a question with no, as `grep` does.
+    """
     failed = (run for run in runs if run.exit_code and run.exit_code not in _STOPPED)
     return sorted((r for r in failed if r.program not in _QUESTIONS), key=lambda run: -run.end_s)
 
 
 def last_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:
-    """Those that ended last, the youngest first: an older one may have run in the background."""
+    """The runs that ended last. The youngest is first, as others may have run in the background."""
     named = sorted((r for r in runs if r.command != SHORT), key=lambda run: -run.end_s)
     together = [run for run in named if run.end_s > named[0].end_s - _SLACK_S]
     return sorted(together, key=lambda run: (run.program in SLEEPERS, -run.start_s))
 
 
 def output_files(last: Sequence[CommandRun], request: Request) -> list[str]:
-    """Where a job's last words may be: in the files of its last command, or in Slurm's."""
+    """The files that may say why a job failed: those of its last command, and then Slurm's."""
     paths = [path for each in last[:1] for path in (each.errors, each.output)]
     return list(dict.fromkeys(filter(None, [*paths, request.errors, request.output])))

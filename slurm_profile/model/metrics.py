@@ -187,7 +187,7 @@ METRICS = (
     _mount("file_read_bytes", ESTIMATED_BYTES, "Read", JOB),
     _mount("file_written_bytes", ESTIMATED_BYTES, "Written", JOB),
     _mount("home_bytes", ESTIMATED_BYTES, "Of both, in the home folder", JOB),
-    _mount("small_files", NUMBER, "Small files", JOB),
+    _mount("small_files", NUMBER, "Small files, at least", JOB),
     _mount("client_read_bytes", BYTES, "Read by the nodes", NODE),
     _mount("client_written_bytes", BYTES, "Written by the nodes", NODE),
     _mount("metadata_operations", COUNT, "Metadata operations", NODE),

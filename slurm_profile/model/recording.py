@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from slurm_profile.model.command_run import CommandRun
+from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
@@ -278,6 +278,7 @@ class Recording(NamedTuple):
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
     command_runs: list[CommandRun]
+    unattributed: list[Unattributed]
     file_systems: list[FileSystem]
     owner: int | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
+    Reaped,
     cpu_clock_s,
     read_children_io,
     read_stat,
@@ -22,21 +23,23 @@ _MAX_ENDED = 1000
 
 
 class Children:
-    """The main thread reaps. Any thread may start a helper or read the totals."""
+    """The recorder's child processes.
+
+    Only the main thread waits for them. Any thread may start a helper or read the totals.
+    """
 
     def __init__(self) -> None:
         self.helpers: set[int] = set()
         self.helpers_cpu_s = 0.0
-        self.high_water_bytes = self._minor_faults = 0
-        self._own_faults: dict[int, int] = {}
-        # The id, name and own CPU time of each process reaped, until a sample takes them.
-        self.ended: list[tuple[int, str, float]] = []
+        self.high_water_bytes = 0
+        self._latest: list[Reaped] = []
         self._lock = _thread.allocate_lock()
-        # Also holds the I/O of any children that this process had before it became profjob.
+        # The I/O of ended children that is not the workload's: that of our helpers, and of any
+        # children that this process had before it became profjob.
         self._foreign_io = read_children_io(_SELF) or [0] * len(IO_FIELDS)
         self._io_is_stale = True
         self._reaped: Reading = dict.fromkeys(
-            ("cpu_user_s", "cpu_system_s", "major_faults", "context_switches"), 0
+            ("cpu_user_s", "cpu_system_s", "major_faults", "minor_faults", "context_switches"), 0
         )
 
     def spawn_helper(
@@ -49,7 +52,7 @@ class Children:
         deaf: bool = False,
         hears: Collection[int] = (),
     ) -> int | None:
-        """Start a process of our own.
+        """Start a helper process, and return its id, or None if it can't be started.
 
         One that is `deaf` blocks every signal but those that it `hears`. A `sentinel` is deaf, and
         shares our process group.
@@ -116,24 +119,23 @@ class Children:
             self._io_is_stale = False
             return dict(self._reaped)
 
-    def take_faults(self) -> tuple[int, dict[int, int]]:
-        """The faults of all that we have waited for, and by id the own ones of the latest."""
+    def take_latest(self) -> list[Reaped]:
+        """The workload's processes that we have waited for since the last call."""
         with self._lock:
-            own_faults, self._own_faults = self._own_faults, {}
-            return self._minor_faults, own_faults
+            latest, self._latest = self._latest, []
+            return latest
 
     def _reap_workload(self, pid: int) -> int:
         stat, own_s = read_stat(pid), cpu_clock_s(pid)
-        if stat and own_s is not None and len(self.ended) < _MAX_ENDED:
-            self.ended.append((pid, stat.name, own_s))
-            self._own_faults[pid] = stat.minor_faults
+        if stat and own_s is not None and len(self._latest) < _MAX_ENDED:
+            self._latest.append(Reaped(pid, stat.name, own_s, stat.minor_faults))
         _, status, usage = os.wait4(pid, 0)
         self._io_is_stale = True
         self._reaped["cpu_user_s"] += usage.ru_utime
         self._reaped["cpu_system_s"] += usage.ru_stime
         self._reaped["major_faults"] += usage.ru_majflt
         self._reaped["context_switches"] += usage.ru_nvcsw + usage.ru_nivcsw
-        self._minor_faults += usage.ru_minflt
+        self._reaped["minor_faults"] += usage.ru_minflt
         self.high_water_bytes = max(self.high_water_bytes, usage.ru_maxrss * 1024)
         return status
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from slurm_profile.collectors.base import Collector, InHelper, Reading, Target
 from slurm_profile.collectors.node import Node
 from slurm_profile.errors import cause
-from slurm_profile.model.command_run import CommandRun
+from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.metrics import HARDWARE_COUNTERS, LATE_COLLECTORS, METRICS
 from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.recording import (
@@ -81,7 +81,8 @@ class Session:
         self.sampler = Sampler(self._sources, timeline)
         self._collectors: list[Collector] = []
         self._labelled: dict[object, LabelledSampler] = {}
-        self._job, self._late = job, dict(LATE_COLLECTORS)
+        self._job = job._replace(descriptors=usage.descriptors)
+        self._late = dict(LATE_COLLECTORS)
         for name in _LABELS:
             if name not in (*LATE_COLLECTORS, HARDWARE_COUNTERS):
                 self.start_collector(name)
@@ -188,7 +189,7 @@ class Session:
         The driver passes in the rows from which it may have removed private arguments.
         """
         self.write_totals()
-        writer, commands, first = self.writer, self.usage.commands, self._first_cores
+        writer, first = self.writer, self._first_cores
         # How busy our cores were is unknown once others have had them.
         cores = {} if self.timeline.suspended_s else self._node.read_cores()
         ours = sorted(self.usage.cores & cores.keys() & first.keys())
@@ -197,7 +198,9 @@ class Session:
         writer.replace(Request, [request])
         writer.replace(Mark, self.phases.marks)
         writer.replace(Demand, self.sampler.demand())
-        writer.replace(CommandUse, commands.busiest())
+        writer.replace(CommandUse, self.usage.tally.busiest_names())
+        if self.script:
+            writer.replace(Unattributed, [self.script.unattributed()])
         writer.replace(CommandRun, runs)
         writer.replace(ProcessUse, processes)
         for part in self.background:
@@ -251,7 +254,7 @@ class Session:
         return {}
 
     def _follow_script(self) -> Reading:
-        """A command that has ended by its first sample is spared the import."""
+        """Follow the script's commands. A job that ends before any sample skips the import."""
         found, members = self.usage.found, self.usage.processes.members
         if members and self.script is None:
             from slurm_profile.collectors.processes.script import Script
@@ -259,7 +262,9 @@ class Session:
             self.script = Script(self.timeline.at, self._script_pace_s, self.resumed_s)
         if self.script and found.amounts:
             try:
-                self.script.update(self.sampled_s, found.amounts, members, *found[1:3])
+                self.script.update(
+                    self.sampled_s, found.amounts, members, found.changed, found.tasks
+                )
             except Exception:
                 self.script.close()  # Or an ended command would wake the driver for ever.
                 self.script, self._sources["the commands"] = None, dict

@@ -1,16 +1,16 @@
 """A job's use on one node: from its cgroup where it has one, and from its processes."""
 
 import contextlib
-import math
 import os
 from typing import NamedTuple, Protocol
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
-from slurm_profile.collectors.processes.commands import CommandTally
-from slurm_profile.collectors.processes.ended_pages import Reaped
+from slurm_profile.collectors.processes.descriptors import DescriptorWatch
 from slurm_profile.collectors.processes.levels import Levels
+from slurm_profile.collectors.processes.process import Reaped
 from slurm_profile.collectors.processes.streams import Streams
+from slurm_profile.collectors.processes.tally import ProcessTally
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.processes.unwaited import Unwaited
 from slurm_profile.model.metrics import SUM
@@ -21,7 +21,7 @@ from slurm_profile.record.file_memory import FileMemory
 CPU = ("cpu_user_s", "cpu_system_s")
 _TREE = "process tree"
 _AMOUNTS = {name for name, metric in UNLABELLED.metrics.items() if metric.over_time == SUM}
-# With this much of it unseen, CPU time is unknown.
+# CPU time is called too low if more than this share of it, and these seconds, may be missing.
 _UNSEEN_SHARE, _UNSEEN_S = 0.1, 0.2
 
 # How far each set of counters has been added up, by a name for the set.
@@ -31,14 +31,14 @@ Counted = dict[str, Reading]
 class Found(NamedTuple):
     """One look at a job's processes: the use of all so far, and what is new.
 
-    `tasks` are those of `changed` that the job began with, and not their children. `ended` has the
-    id, name and CPU time of any that were only seen as they ended.
+    `tasks` are those of `changed` that the job began with, and not their children. `reaped` are
+    those that the recorder itself has waited for since the last look.
     """
 
     amounts: Reading
     changed: list[Member]
     tasks: list[Member]
-    ended: list[tuple[int, str, float]]
+    reaped: list[Reaped]
 
 
 class Processes(Protocol):
@@ -48,11 +48,8 @@ class Processes(Protocol):
     cgroup: Cgroup | None
     # Whether the cgroup holds other work too. Then only its kills are ours to report.
     shares_cgroup: bool = False
-    # The largest resident size of any that has ended, if that is known.
-    ended_peak_bytes: int = 0
-    # Whether we wait for them, and so are told that size.
-    learns_peaks: bool = False
-    reaped: Reaped = Reaped(0, {})
+    # The highest high-water mark of any ended process. None unless we wait for them and are told.
+    ended_mark_bytes: int | None = None
     # How many were seen to end without being waited for.
     unwaited: int = 0
     # When the job began, if we run as its user and so may look for its files.
@@ -73,7 +70,9 @@ class JobUsage:
     """
 
     def __init__(self, processes: Processes, counted: Counted | None = None) -> None:
-        self.processes, self.commands = processes, CommandTally()
+        self.processes = processes
+        self.tally = ProcessTally()
+        self.descriptors = DescriptorWatch()
         self.cores: set[int] = set()
         # The last look at the processes, with their own counts.
         self.found = Found({}, [], [], [])
@@ -97,9 +96,9 @@ class JobUsage:
         processes = self.processes
         self._unwaited.read_clock()
         self.found = processes.refresh(clock_s, thorough)
-        (_, changed, tasks, ended), reading = self.found, dict(self.found.amounts)
-        members = processes.members
-        self.commands.update(members, changed, ended)
+        amounts, changed, tasks, reaped = self.found
+        reading, members = dict(amounts), processes.members
+        self.tally.update(members, changed, reaped)
         for task in tasks:
             with contextlib.suppress(OSError):
                 self.cores |= os.sched_getaffinity(task.pid)
@@ -111,42 +110,33 @@ class JobUsage:
         if self.sources["cpu"] == _TREE:
             self._add_unwaited(clock_s, reading, changed)
         more_bytes = self._file_memory.read(reading, members, changed)
-        self._levels.complete(reading, members, changed, processes.reaped, more_bytes)
-        self._streams.has_uncounted |= more_bytes > 0
-        self._streams.split(reading, members, changed)
+        self._levels.complete(reading, members, changed, reaped, more_bytes)
+        if more_bytes > 0:
+            self._streams.has_uncounted_files = True
+        looks = self.descriptors.update(members, changed, thorough)
+        self._streams.split(clock_s, reading, members, looks)
         return reading
 
     def close(self) -> None:
         self._unwaited.close()
 
     def mem_peak_bytes(self) -> int | None:
-        """Also counts the peaks of ended processes, which say how high but not when."""
-        ended_bytes = self._levels.marks.of_ended(self.processes.ended_peak_bytes)[0]
-        return max(ended_bytes, self._levels.peak_bytes) or None
+        """The peak so far. It may be above every sample, since ended processes' marks count too."""
+        return self._levels.known_peak_bytes(self.processes.ended_mark_bytes) or None
 
     def doubts(self) -> dict[str, str]:
         """Why a figure may be too low."""
         doubts, peak_bytes = {}, self.mem_peak_bytes() or 0
-        if is_much_more(self._most_unseen_bytes(peak_bytes), peak_bytes):
+        unseen_bytes = self._levels.possible_peak_bytes(self.processes.ended_mark_bytes)
+        if is_much_more(unseen_bytes, peak_bytes):
             doubts[MEMORY_DOUBT] = "its processes may have held more between two samples"
-        possible_bytes = self._file_memory.possible_bytes * (self.sources["memory"] == _TREE)
-        if is_much_more(peak_bytes + possible_bytes, peak_bytes):
+        with_files_bytes = peak_bytes + self._file_memory.possible_bytes
+        if self.sources["memory"] == _TREE and is_much_more(with_files_bytes, peak_bytes):
             doubts[MEMORY_DOUBT] = "files in memory, as in /dev/shm, may be the job's too"
         unseen = self._unwaited.unseen_s > max(_UNSEEN_SHARE * self._cpu_s, _UNSEEN_S)
         if unseen and self.sources["cpu"] == _TREE:
             doubts[CPU_DOUBT] = "a process did not wait for its children, so theirs was lost"
         return doubts
-
-    def _most_unseen_bytes(self, peak_bytes: int) -> float:
-        levels = self._levels
-        least_bytes, most_bytes = levels.marks.of_ended(self.processes.ended_peak_bytes)
-        if self.processes.learns_peaks:
-            mark_bytes: float = self.processes.ended_peak_bytes
-            grew_unseen = is_much_more(least_bytes, min(levels.peak_bytes, levels.marks.seen_bytes))
-        else:
-            mark_bytes, grew_unseen = math.inf, True
-        grown_bytes = levels.last_growth.most_bytes(peak_bytes, mark_bytes, grew_unseen)
-        return max(most_bytes, grown_bytes, levels.possible_bytes)
 
     def _add_unwaited(self, clock_s: float, reading: Reading, changed: list[Member]) -> None:
         processes, known_s = self.processes, sum(reading[name] for name in CPU)
@@ -155,9 +145,10 @@ class JobUsage:
         self._cpu_s = sum(reading[name] for name in CPU)
 
     def _read_cgroup(self, cgroup: Cgroup, reading: Reading) -> None:
-        """It has the steps that were too short to see, and the processes that left their tree.
+        """Improve `reading` with the cgroup's, which also has brief steps and escaped processes.
 
-        Slurm removes it whenever the job has no step on the node, and may then make it anew.
+        Slurm removes the cgroup whenever the job has no step on the node, and may then make it
+        anew.
         """
         key, found = f"cgroup:{cgroup.identity()}", cgroup.read()
         for old in [k for k in self._counted if k.startswith("cgroup:") and k != key and found]:
@@ -183,7 +174,7 @@ class JobUsage:
     def _check_by_cgroup(
         self, source: str, amounts: Reading, found: Reading, tree: Reading
     ) -> None:
-        """A cgroup that holds other work too still gives the most that ours can have used."""
+        """Use a cgroup that holds other work too, as an upper bound on what the job has used."""
         tree |= {name: amounts[name] for name in amounts.keys() & {"oom_kills"}}
         overhead_s, overhead_bytes = self.processes.overhead()
         if "mem_bytes" in found:
@@ -197,7 +188,7 @@ class JobUsage:
 
 
 def add_up(counted: Reading, now: Reading, total: Reading) -> Reading:
-    """Add to `total` how far counters have gone on from where they were `counted`. Returns that."""
+    """Add to `total` how far the counters have risen from `counted` to `now`. Returns the rises."""
     added = dict.fromkeys(now, 0.0)
     for name, value in now.items():
         if (more := value - counted.get(name, 0)) > 0:

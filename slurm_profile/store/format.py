@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 from slurm_profile.model import profile, recording
-from slurm_profile.model.command_run import CommandRun
+from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
@@ -31,6 +31,7 @@ OPTIONAL: dict[type[Any], str] = {
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
     CommandRun: "command_runs",
+    Unattributed: "unattributed",
     recording.FileSystem: "file_systems",
 }
 # These are made so too, and only a page reads them, of one node.

@@ -19,8 +19,7 @@ def doomed_job(other_user):
 
 
 def test_a_workload_on_both_partitions_is_compared(user):
-    # One that ends before its first sample is known only as `python`.
-    (user.home / "workload.py").write_text("import time; time.sleep(1); print(sum(range(10**7)))")
+    (user.home / "workload.py").write_text("print(sum(range(10_000_000)))")
     for options in ("-p small -c 1", "-p large -c 4"):
         done = user.run(f"srun {options} --mem=300 -t 5 profjob -- python workload.py")
         assert done.stdout == "49999995000000\n"

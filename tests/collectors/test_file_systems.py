@@ -7,12 +7,18 @@ import time
 
 import pytest
 
+from slurm_profile.collectors.attribution import files
 from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
 from slurm_profile.collectors.file_systems.collector import FileSystems
-from slurm_profile.collectors.file_systems.traffic import Traffic
-from slurm_profile.collectors.processes.descriptors import End, ends_of
+from slurm_profile.collectors.processes.descriptors import (
+    Descriptor,
+    DescriptorWatch,
+    Look,
+    Transfer,
+    read_descriptors,
+)
 from slurm_profile.collectors.processes.process import Stat
-from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
+from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.recording import FileSystem
 from support import MIB, profjob, python, shown, write_tree
 
@@ -100,7 +106,7 @@ def started_in(folder, root):
     write_tree(root, {"self/mountinfo": MOUNTS, "7/mountinfo": MOUNTS})
     (root / "7/cwd").symlink_to(folder)
     member = Member(7, Stat._make([0] * len(Stat._fields)))
-    return FileSystems({7: member}, str(root), str(root))
+    return FileSystems({7: member}, DescriptorWatch(str(root)), str(root), str(root))
 
 
 def test_a_client_counts_from_the_jobs_start_through_a_wrap_or_a_reset(tmp_path):
@@ -145,13 +151,18 @@ def test_the_kind_of_a_mount(tmp_path, folder, kind, is_counted):
     ],
 )
 def test_each_file_gets_its_bytes_by_its_position(looks, expected):
-    member = Member(7, Stat._make([0] * len(Stat._fields)))
-    traffic, found = Traffic(member), {"a": 0, "b": 0}
-    for written_bytes, in_a, in_b in looks:
-        member.counts = [written_bytes if name == "written_bytes" else 0 for name in COUNT_FIELDS]
-        ends = [End("3", "a", False, True, in_a, 1), End("4", "b", False, True, in_b, 2)]
-        for moved in traffic.look(ends):
-            found[moved.end.name] += moved.size_bytes
+    history, found, before = files.NO_HISTORY, {"a": 0, "b": 0}, (0, 0, 0)
+    for now in looks:
+        written_bytes, step_a, step_b = (new - old for new, old in zip(now, before, strict=True))
+        descriptors = [
+            Descriptor(3, "a", False, True, now[1], 1, step_a, is_new=not any(before)),
+            Descriptor(4, "b", False, True, now[2], 2, step_b, is_new=not any(before)),
+        ]
+        look = Look(7, 1, Transfer(0, 0, 0), Transfer(written_bytes, 0, 0), False, descriptors)
+        moved, history = files.attribute(look, history, [])
+        for each in moved:
+            found[each.file.name] += each.size_bytes
+        before = now
     assert found == pytest.approx(expected)
 
 
@@ -183,9 +194,9 @@ with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0)
 
 def test_no_bytes_go_through_a_folder(tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY | os.O_DIRECTORY)
-    (end,) = [end for end in ends_of(os.getpid()) if end.number == str(folder)]
+    (found,) = [each for each in read_descriptors(os.getpid(), {}) if each.number == folder]
     os.close(folder)
-    assert (end.reads, end.writes) == (False, False)
+    assert (found.reads, found.writes, found.step_bytes) == (False, False, 0)
 
 
 @pytest.mark.alone

@@ -9,7 +9,7 @@ import pytest
 
 from slurm_profile.collectors.processes.memory import TreeMemory
 from slurm_profile.collectors.processes.process import open_handle
-from slurm_profile.collectors.processes.tree import ProcessTree
+from slurm_profile.collectors.processes.tree import PLACES, ProcessTree
 from support import MIB, write_tree
 
 
@@ -127,7 +127,8 @@ def test_a_process_that_ends_in_mid_read_loses_nothing(proc, tmp_path, left):
     proc.cpu_s()
     write_tree(tmp_path / "11", left)
     assert proc.cpu_s() == 3
-    assert proc.tree.counts()[3] + proc.tree.handed_to[10][3] == 7
+    read = PLACES["read_bytes"]
+    assert proc.tree.counts()[read] + proc.tree.handed_to[10][read] == 7
 
 
 def test_page_tables_are_walked_only_when_memory_has_moved_and_within_a_budget(

@@ -70,7 +70,7 @@ def test_even_ranks_with_little_to_do_are_communication_bound(built):
 @pytest.mark.parametrize("way", ["deadlock", "exchange", "talk"])
 def test_a_deadlock_is_stalled_and_a_slow_exchange_is_not(built, library, way):
     found = findings("timeout", "4", *ranks(built, library), way, "60", status=124)
-    assert list(found) == ["stalled"] * (way == "deadlock")
+    assert list(found) == (["stalled"] if way == "deadlock" else [])
 
 
 def test_threads_that_spin_would_do_with_fewer(built):

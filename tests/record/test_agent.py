@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_profile.collectors.processes import commands
+from slurm_profile.collectors.processes import tally
 from slurm_profile.collectors.processes.process import read_command
 from slurm_profile.model.recording import MEMORY_DOUBT
 from slurm_profile.query.jobs.merge.job import merge
@@ -93,7 +93,7 @@ def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
 
 
 def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(host, monkeypatch):
-    monkeypatch.setattr(commands, "read_command", lambda pid: read_command(pid, str(host.proc)))
+    monkeypatch.setattr(tally, "read_command", lambda pid: read_command(pid, str(host.proc)))
     host.stepd(10, "42.0")
     host.process(11, 10, "profjob", "python\0/bin/_profjob\0--\0app", cpu_s=3)
     host.process(12, 11, "app", "app", cpu_s=1)
@@ -101,7 +101,7 @@ def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(
     host.process(14, 11, "python", "python\0-P\0-m\0slurm_profile.record.helper.program", cpu_s=2)
     host.read(usage := host.usage())
     assert usage.processes.command == ["app"]
-    assert {use.name: use.cpu_s for use in usage.commands.busiest()} == {"profjob": 9, "app": 1}
+    assert {use.name: use.cpu_s for use in usage.tally.busiest_names()} == {"profjob": 9, "app": 1}
     host.process(15, 11, "py-spy", "py-spy\0top", cpu_s=2)
     host.read(usage)
     assert usage.processes.command == ["py-spy", "top"]

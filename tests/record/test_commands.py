@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from slurm_profile.collectors.processes.labels import label_of
-from slurm_profile.model.command_run import SHORT, CommandRun, at_most
-from support import MIB, PROGRAMS, profjob, require, shown
+from slurm_profile.model.command_run import SHORT, CommandRun, Unattributed, at_most
+from support import MIB, PROGRAMS, profjob, record, require, shown
 
 BURN = """import sys, time
 held = b"x" * (int(sys.argv[2]) << 20)
@@ -106,6 +106,45 @@ def test_the_slow_end_of_a_pipeline_holds_up_a_stage_that_uses_more_cpu_time():
         "seq": False,
         "python slow.py": True,
     }
+
+
+def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
+    size_bytes = 30_000_000
+    job, _, _ = run(f"head -c {size_bytes} /dev/urandom | gzip >x; cp x y; true")
+    found, rest = by_name(job), job["unattributed"]
+    assert found["head"]["read_bytes"] < MIB
+    assert job["read_bytes"] == pytest.approx(size_bytes, rel=0.05)
+    assert found["gzip"]["written_bytes"] <= Path("x").stat().st_size
+    if not found["gzip"]["io_is_lower_bound"]:
+        assert found["gzip"]["written_bytes"] == pytest.approx(size_bytes, rel=0.02)
+    for name, error in (("cpu_s", 0.02), ("written_bytes", MIB)):
+        listed = sum(each[name] for each in job["commands"])
+        assert listed + rest[name] == pytest.approx(job[name], abs=error)
+
+
+def test_lower_bounds_and_unattributed_use_are_named_wherever_commands_are_shown():
+    first = CommandRun("gzip", "gzip", 0, 300, 300, 240, None, 80 * MIB, 0)
+    first = first._replace(cpu_is_lower_bound=1, io_is_lower_bound=1)
+    second = CommandRun("app", "app", 300, 600, 300, 300, None, 490 * MIB, 0)
+    second = second._replace(cpu_is_lower_bound=0, io_is_lower_bound=0)
+    # Its reads include a pipe's, which the job's total leaves out.
+    rest = Unattributed(60, 900 * MIB, 0)
+    record(tables=[[first, second], [rest]], flow={"read_bytes": MIB})
+    job = shown()
+    assert [each["io_is_lower_bound"] for each in job["commands"]] == [True, False]
+    assert job["unattributed"] == {"cpu_s": 60, "read_bytes": 30 * MIB, "written_bytes": 0}
+    for words in (["show", "last"], ["report", "last", "-o", "-"]):
+        text = profjob(*words).stdout.replace("&nbsp;", " ")
+        for phrase in ("at least 80 MiB", "at least 0.8", "(unattributed)", "30 MiB"):
+            assert phrase in text
+        assert "at least 490 MiB" not in text
+
+
+def test_a_script_that_ends_before_the_first_sample_is_named():
+    Path("x.py").write_text("print(1)")
+    profjob("--", sys.executable, "-IS", "x.py")
+    job = shown()
+    assert (list(by_name(job)), job["program"]) == (["python x.py"], "x.py")
 
 
 def test_a_program_that_only_waits_is_idle():

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from slurm_profile.analysis.plan.sizing import SERIAL_CORES
-from slurm_profile.model.arithmetic import grouped, overlapping, union_s
+from slurm_profile.model.arithmetic import grouped, overlapping, sum_of_all, union_s
 from slurm_profile.model.command_run import (
     COMPUTE,
     COPY,
     IDLE,
     SHORT,
     CommandRun,
+    Unattributed,
     as_one,
     at_most,
     side_by_side_as_one,
@@ -19,9 +20,10 @@ from slurm_profile.text.units import show_duration
 from slurm_profile.text.words import as_code, counted, listed
 
 MOST_ROWS = 60
-# A command that is seen this often, and is this brief, is one of the short ones around it.
+# A command that is seen `_OFTEN` times, for under `_BRIEF_S` each, is merged with the short
+# commands around it.
 _OFTEN, _BRIEF_S = 3, 0.5
-# A part of a job is worth a word from this long, and this share of its time.
+# A part of a job is mentioned if it lasts this long, and takes this share of the job's time.
 _NOTABLE_S, _NOTABLE_SHARE = 1.0, 0.03
 _MOST_NAMED = 3
 # In a pipeline, one stage holds the others up if they wait this much, and it hardly does.
@@ -31,10 +33,14 @@ Spans = list[tuple[float, float]]
 
 
 class Commands(NamedTuple):
-    """Times count from the job's start. In a `gap`, it was recorded and ran no command."""
+    """A job's commands, with times from its start. In a gap, it was recorded and ran none.
+
+    `unattributed` is the use that belongs to none of the runs, if the recordings tell it.
+    """
 
     runs: list[CommandRun]
     gaps: Spans
+    unattributed: Unattributed | None = None
 
     @property
     def gaps_s(self) -> float:
@@ -45,19 +51,25 @@ class Commands(NamedTuple):
         return {(run.pipeline, run.command) for run, _ in _bottlenecks(self.runs)}
 
     def alone_s(self, chosen: list[CommandRun], kinds: tuple[str, ...] = (COMPUTE,)) -> float:
-        """How long those ran while no other command of these kinds did."""
+        """How long the `chosen` ran while no other command of these `kinds` did."""
         others = [run for run in self.runs if run not in chosen and run.kind in kinds]
         if not all(map(_is_unbroken, (*chosen, *others))):  # They took turns, as in a loop.
             return _time_s(chosen)
         return _time_s([*chosen, *others]) - _time_s(others)
 
     def split_s(self) -> dict[str, float]:
-        """Its time by kind. A copy or a sleep beside other work takes none of it."""
+        """The time that went only on copying, and only on idling, with no other work beside it."""
         copies, sleeps = ([r for r in self.runs if r.kind == kind] for kind in (COPY, IDLE))
         return {
             COPY: self.alone_s(copies),
             IDLE: self.alone_s(sleeps, (COMPUTE, COPY)) + self.gaps_s,
         }
+
+
+class _SlowPart(NamedTuple):
+    time_s: float
+    start_s: float
+    sentence: str
 
 
 def commands_of(job: Job) -> Commands:
@@ -67,9 +79,8 @@ def commands_of(job: Job) -> Commands:
     open_runs: dict[str, list[int]] = {}
     for recording in job.recordings:
         offset_s = recording.header.start_time - job.start_time
-        recorded += [(offset_s, offset_s + recording.status.elapsed_s)] * bool(
-            recording.command_runs
-        )
+        if recording.command_runs:
+            recorded.append((offset_s, offset_s + recording.status.elapsed_s))
         earlier, places = open_runs.get(recording.header.node, []), []
         last_s = max((run.end_s for run in recording.command_runs), default=0)
         for own in _short_ones_as_one(recording.command_runs):
@@ -87,13 +98,33 @@ def commands_of(job: Job) -> Commands:
     runs = at_most(side_by_side_as_one(runs), MOST_ROWS)
     # Stages of a pipeline start within one tick, in any order.
     runs = sorted(runs, key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
-    known = not job.unmeasured and all(r.command_runs or r.status.sruns for r in job.recordings)
-    known = known or (job.by_agent and not job.unmeasured)
-    return Commands(runs, _gaps(runs, recorded, _notable_s(job)) if known else [])
+    are_all_seen = job.by_agent or all(r.command_runs or r.status.sruns for r in job.recordings)
+    gaps = _gaps(runs, recorded, _notable_s(job)) if are_all_seen and not job.unmeasured else []
+    return Commands(runs, gaps, _unattributed(job, runs))
+
+
+def _unattributed(job: Job, runs: list[CommandRun]) -> Unattributed | None:
+    """The recordings' unattributed use, without the bytes of pipes."""
+    parts = [part for recording in job.recordings for part in recording.unattributed]
+    if not parts:
+        return None
+
+    def in_files(name: str) -> float | None:
+        size_bytes, job_bytes = (
+            sum_of_all(getattr(p, name) for p in parts),
+            getattr(job.usage, name),
+        )
+        if size_bytes is None or job_bytes is None:
+            return None
+        listed_bytes = sum(getattr(run, name) or 0 for run in runs)
+        return round(min(size_bytes, max(job_bytes - listed_bytes, 0)))
+
+    cpu_s = sum(part.cpu_s for part in parts)
+    return Unattributed(cpu_s, in_files("read_bytes"), in_files("written_bytes"))
 
 
 def _continued(first: CommandRun, rest: CommandRun) -> CommandRun:
-    """A command that ran on through a restart of the agent."""
+    """Join the two parts of a command that ran on through a restart of the agent."""
     whole = as_one([first, rest])
     return whole._replace(
         elapsed_s=whole.end_s - whole.start_s,
@@ -109,36 +140,44 @@ def remarks(job: Job, commands: Commands) -> list[str]:
 
 
 def slow_parts(job: Job, commands: Commands) -> list[str]:
-    """Which commands were serial, copied or slept. Of a job with one command, nothing."""
+    """Sentences on the commands that were serial, copied or slept. None if there is only one."""
     if len({run.command for run in commands.runs}) + len(commands.gaps) < 2 or job.unmeasured:
         return []
-    least_s, said = _notable_s(job), []
-    cores = job.cores or job.cpus or 1
-    held = "its core" if cores == 1 else "both cores" if cores == 2 else f"all {cores:,} cores"
-    is_parallel = cores > 1 and not job.gpus
+    parts = []
     for same in grouped(commands.runs, lambda run: run.command).values():
         run = as_one(same)
         time_s = commands.alone_s(same, (COMPUTE, COPY) if run.kind == IDLE else (COMPUTE,))
-        what = f"{as_code(run.command)} " if run.command != SHORT else "Short commands "
-        what = f"Many short runs of {what}" if not run.runs and run.command != SHORT else what
-        if run.kind == COPY:
-            what += "spent {} on copying files."
-        elif run.kind == IDLE:
-            what += f"left {held} idle for {{}}."
-        elif is_parallel and SERIAL_CORES[0] <= run.cores <= SERIAL_CORES[1]:
-            what += f"used 1 of {cores:,} cores for {{}}."
-            time_s *= run.pipeline is None
-        else:
-            continue
-        before, _, after = what.rpartition("{}")
-        said += [(time_s, run.start_s, before + show_duration(time_s) + after)] * (
-            time_s >= least_s
-        )
+        if time_s >= _notable_s(job) and (sentence := _slow_sentence(job, run, time_s)):
+            parts.append(_SlowPart(time_s, run.start_s, sentence))
     if gaps_s := commands.gaps_s:
-        text = f"No command ran for {show_duration(gaps_s)}, which left {held} idle."
-        said.append((gaps_s, commands.gaps[0][0], text))
-    longest = sorted(said, reverse=True)[:_MOST_NAMED]
-    return [text for _, _, text in sorted(longest, key=lambda each: each[1])]
+        sentence = f"No command ran for {show_duration(gaps_s)}, which left {_held(job)} idle."
+        parts.append(_SlowPart(gaps_s, commands.gaps[0][0], sentence))
+    longest = sorted(parts, reverse=True)[:_MOST_NAMED]
+    return [part.sentence for part in sorted(longest, key=lambda part: part.start_s)]
+
+
+def _slow_sentence(job: Job, run: CommandRun, time_s: float) -> str | None:
+    subject = as_code(run.command)
+    if run.command == SHORT:
+        subject = "Short commands"
+    elif not run.runs:
+        subject = f"Many short runs of {subject}"
+    duration, cores = show_duration(time_s), job.cores or job.cpus or 1
+    if run.kind == COPY:
+        return f"{subject} spent {duration} on copying files."
+    if run.kind == IDLE:
+        return f"{subject} left {_held(job)} idle for {duration}."
+    is_serial = SERIAL_CORES[0] <= run.cores <= SERIAL_CORES[1] and not run.cpu_is_lower_bound
+    if is_serial and cores > 1 and not job.gpus and run.pipeline is None:
+        return f"{subject} used 1 of {cores:,} cores for {duration}."
+    return None
+
+
+def _held(job: Job) -> str:
+    cores = job.cores or job.cpus or 1
+    if cores == 1:
+        return "its core"
+    return "both cores" if cores == 2 else f"all {cores:,} cores"
 
 
 def _bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandRun]]]:
@@ -157,15 +196,20 @@ def _bottlenecks(runs: list[CommandRun]) -> list[tuple[CommandRun, list[CommandR
 def _pipelines(runs: list[CommandRun], least_s: float) -> list[str]:
     said = []
     for slowest, others in sorted(_bottlenecks(runs), key=lambda pair: -pair[0].elapsed_s):
+        if slowest.elapsed_s < least_s:
+            continue
         names = listed([as_code(run.command) for run in others])
-        text = f"{as_code(slowest.command)} held its pipeline up, on "
-        text += f"{counted(round(slowest.cores, 1), 'core')}: {names} waited for it."
-        said += [text] * (slowest.elapsed_s >= least_s)
+        cores = counted(round(slowest.cores, 1), "core")
+        if slowest.cpu_is_lower_bound:
+            cores = f"at least {cores}"
+        said.append(
+            f"{as_code(slowest.command)} held its pipeline up, on {cores}: {names} waited for it."
+        )
     return said[:_MOST_NAMED]
 
 
 def _short_ones_as_one(runs: list[CommandRun]) -> list[CommandRun]:
-    """The few short commands that were seen stand for the many that were not."""
+    """Merge the few short commands that were seen with the rows of the many that were not."""
     shorts = [run for run in runs if run.command == SHORT]
     brief = (run for run in runs if run.command != SHORT and run.elapsed_s < _BRIEF_S * run.runs)
     often = [
@@ -187,11 +231,13 @@ def _short_ones_as_one(runs: list[CommandRun]) -> list[CommandRun]:
 
 
 def _within(run: CommandRun, job: Job) -> CommandRun:
-    """The job's totals leave out shared pages and pipes, which a command's may have."""
-    use = job.usage
-    pairs = zip(run[6:9], (use.mem_bytes, use.read_bytes, use.written_bytes), strict=True)
-    mem, read, written = (own and (own if most is None else min(own, most)) for own, most in pairs)
-    return run._replace(mem_bytes=mem, read_bytes=read, written_bytes=written)  # type: ignore[arg-type]
+    """Cap a run's figures at the job's, which leave out shared pages and pipes."""
+    capped = {}
+    for name in ("mem_bytes", "read_bytes", "written_bytes"):
+        own, most = getattr(run, name), getattr(job.usage, name)
+        if own and most is not None:
+            capped[name] = min(own, most)
+    return run._replace(**capped)
 
 
 def _gaps(runs: list[CommandRun], recorded: Spans, least_s: float) -> Spans:
@@ -200,7 +246,8 @@ def _gaps(runs: list[CommandRun], recorded: Spans, least_s: float) -> Spans:
         reached_s, until_s = batch[0][0], max(end_s for _, end_s in batch)
         inside = sorted((r.start_s, r.end_s) for r in runs if r.start_s < until_s)
         for start_s, end_s in [*inside, (until_s, until_s)]:
-            gaps += [(reached_s, start_s)] * (start_s - reached_s >= least_s)
+            if start_s - reached_s >= least_s:
+                gaps.append((reached_s, start_s))
             reached_s = max(reached_s, end_s)
     return gaps
 

@@ -9,7 +9,8 @@ from slurm_profile.model.usage import LabelledUse
 from slurm_profile.text.units import MIB
 from slurm_profile.text.words import as_code
 
-_OWN = [(f"file_{way}_bytes", "home_bytes", "small_files") for way in ("read", "written")]
+# These figures of a mount come from looks at open files, and miss what no look has seen.
+LOWER_BOUNDS = ["file_read_bytes", "file_written_bytes", "home_bytes", "small_files"]
 # A program reads about this much as it starts, before it is looked at.
 _PROGRAM_BYTES = 16 * MIB
 
@@ -28,42 +29,59 @@ class MountUse(NamedTuple):
 
     @property
     def words(self) -> str:
-        """Such as: `/home` (NFS)."""
+        """The mount in a sentence, such as: `/home` (NFS)."""
         mount, kind, name = self.file_system
         kinds = {LOCAL: "a local disk", MEMORY: "in memory"}
         return f"{as_code(mount)} ({kinds.get(kind, kind if kind[0].isupper() else name)})"
 
     def latency_s(self, kind: str) -> float | None:
-        """Of an operation on `data` or on `metadata`."""
+        """The mean time of one operation. `kind` is `data` or `metadata`."""
         wait_s, count = (getattr(self.use, f"{kind}_{name}") for name in ("wait_s", "operations"))
         return wait_s / count if wait_s is not None and count else None
 
 
 def mounts_of(job: Job) -> list[MountUse]:
-    """The most used first."""
+    """The job's mounts, the most used first."""
     known = job.file_systems
     uses = [use for use in job.labelled.get(MOUNT.name, []) if use[0] in known]
-    # Where bytes could not be placed, to have seen none on a mount does not mean that it had none.
-    for names, moved_bytes in zip(_OWN, (job.read_bytes, job.written_bytes), strict=True):
-        placed_bytes = sum(getattr(use, names[0]) or 0 for use in uses)
+    for metric, moved_bytes in (
+        ("file_read_bytes", job.read_bytes),
+        ("file_written_bytes", job.written_bytes),
+    ):
+        placed_bytes = sum(getattr(use, metric) or 0 for use in uses)
+        # If most bytes have no place, a mount on which none were seen may still have had some.
         if (moved_bytes or 0) > 2 * placed_bytes + _PROGRAM_BYTES:
-            uses = [u._replace(**{n: getattr(u, n) or None for n in names}) for u in uses]
+            names = (metric, "home_bytes", "small_files")
+            uses = [use._replace(**{n: getattr(use, n) or None for n in names}) for use in uses]
     return sorted((MountUse(known[use[0]], use) for use in uses), key=lambda each: -each.own_bytes)
 
 
+def unplaced_bytes(job: Job) -> dict[str, float | None] | None:
+    """The job's reads and writes that no mount is known to have had. None without any mount."""
+    mounts = mounts_of(job)
+    if not mounts:
+        return None
+    unplaced = {}
+    for name in ("read_bytes", "written_bytes"):
+        moved_bytes = getattr(job, name)
+        placed_bytes = sum(getattr(mount.use, f"file_{name}") or 0 for mount in mounts)
+        unplaced[name] = None if moved_bytes is None else max(moved_bytes - placed_bytes, 0)
+    return unplaced
+
+
 def all_bytes(job: Job) -> float:
-    """Read and written, on whichever mount."""
+    """All that the job read and wrote in files."""
     return (job.read_bytes or 0) + (job.written_bytes or 0)
 
 
 def main_mount(job: Job) -> MountUse | None:
-    """The one that is known to have had most of the job's reads and writes."""
+    """The mount that is known to have had most of the job's reads and writes."""
     moved_bytes = all_bytes(job)
     return next((each for each in mounts_of(job)[:1] if each.own_bytes > moved_bytes / 2), None)
 
 
 def sharing_note(job: Job) -> str:
-    """Whose the clients' counts are."""
+    """A sentence on whether other jobs' operations are among the nodes' counts."""
     if job.has_whole_nodes:
         return "The job had its nodes to itself."
     moved_bytes = all_bytes(job)

@@ -44,7 +44,9 @@ def small_files(case: Case) -> Finding | None:
         return None
     use, said = worst.use, []
     if count := use.small_files:
-        said.append(f"It went through about {show_number(count / job.recorded_s)} files a second.")
+        said.append(
+            f"It went through at least {show_number(count / job.recorded_s)} files a second."
+        )
     if operations := use.metadata_operations:
         each_s = worst.latency_s("metadata")
         said.append(

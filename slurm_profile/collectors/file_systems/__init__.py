@@ -2,7 +2,8 @@
 
 from slurm_profile.collectors.base import Collector, Target
 from slurm_profile.collectors.file_systems.collector import FileSystems
+from slurm_profile.collectors.processes.descriptors import DescriptorWatch
 
 
 def start(job: Target) -> Collector:
-    return FileSystems(job.processes)
+    return FileSystems(job.processes, job.descriptors or DescriptorWatch())

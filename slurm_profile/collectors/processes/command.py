@@ -5,112 +5,121 @@ import itertools
 import os
 from collections.abc import Callable
 
+from slurm_profile.collectors.attribution.commands import (
+    NOTHING,
+    Amounts,
+    Ended,
+    lacks_bytes,
+    lacks_cpu_time,
+)
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import exit_code_of
-from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
+from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.system.files import list_folder
-from slurm_profile.system.program_names import SLEEPERS
 from slurm_profile.text.units import MIB
 
-# CPU time, and then these.
-IO = ("read_bytes", "written_bytes", "disk_written_bytes")
-Amounts = list[float]
-_PLACES = [COUNT_FIELDS.index(name) for name in IO]
-# Its peak memory is unknown unless it was last seen this far into its life.
+# A command's peak memory is unknown unless it was last seen this far into its life.
 _SEEN_SHARE = 0.3
-# Its memory is growing if one look finds this much more than the last.
+# A command's memory is growing if one look finds this much more than the last.
 _GROWTH_BYTES = 16 * MIB
-_MOST_THREADS, _LEAST_LOOKS = 64, 5
+# A parent's count of its children's CPU time is in ticks, so it may be off by a few.
+_TICKS_SLACK_S = 0.03
+# A stage's waiting for its pipes is judged from this many threads, and after this many looks.
+_MOST_THREADS = 64
+_LEAST_LOOKS = 5
+_USER, _SYSTEM = PLACES["cpu_user_s"], PLACES["cpu_system_s"]
+_IO_PLACES = [PLACES[name] for name in Amounts._fields[1:]]
 
 
 def amounts_of(members: list[Member]) -> Amounts:
-    cpu_s = sum([m.counts[0] + m.counts[1] + m.cpu_s - m.read_s for m in members])
-    return [cpu_s, *(sum([member.counts[place] for member in members]) for place in _PLACES)]
+    cpu_s = sum([m.counts[_USER] + m.counts[_SYSTEM] + m.cpu_s - m.read_s for m in members])
+    return Amounts(cpu_s, *[sum([m.counts[place] for m in members]) for place in _IO_PLACES])
 
 
 class Command:
-    """Times are on the monotonic clock. What its `leader` had used `before` is not its own."""
+    """A command's use so far. Its times are on the monotonic clock.
+
+    What its `leader` had used `before`, as the shell that became it, is not its own.
+    """
 
     def __init__(self, leader: Member, start_s: float, before: Amounts) -> None:
         self.leader, self.members = leader, [leader]
         self.label = self.name = ""
         self.start_s = self.seen_s = self.end_s = self._gone_s = start_s
-        self.used: Amounts = [0.0] * len(before)
-        # Can be read once it has ended, if it is watched.
+        self.used = NOTHING
+        # What it may have used besides, but can't be told from others' use.
+        self.disputed = NOTHING
+        # A descriptor that becomes readable when it ends, if it is watched.
         self.handle: int | None = None
         # The stages on either side of it in a pipeline, and the names of its pipes.
         self.source: Command | None = None
         self.sink: Command | None = None
-        self.pipes = [_pipe(leader.pid, descriptor) for descriptor in (0, 1)]
+        self.input_pipe, self.output_pipe = _pipe(leader.pid, 0), _pipe(leader.pid, 1)
         self.exit_code: int | None = None
         self.is_growing = False
-        self._files: list[str | None] = [None, None]
-        # What it most likely used after it was last seen, and the most CPU time that it can have.
-        self.likely, self.possible_s = self.used, 0.0
-        self._highest, self._rates, self._threads, self._mem_bytes = before, self.used, 1, 0
+        self._output: str | None = None
+        self._errors: str | None = None
+        self._highest, self._cores, self._threads, self._mem_bytes = before, 0.0, 1, 0
+        self._was_watched = False
         self._looks, self._looked_s, self._waited_s = 0, 0.0, 0.0
+        self._generated_bytes: dict[Member, float] = {}
+        self._generated_share = 0.0
 
     def read(self, now_s: float, has_changed: bool, is_over: bool) -> Amounts:
-        """Returns what it has used since the last call."""
-        more, span_s = [0.0] * len(self.used), now_s - self.seen_s
+        """Bring it up to date, and return what it has used since the last call."""
+        more, span_s = NOTHING, now_s - self.seen_s
         self.is_growing = False
         if has_changed:
-            now = list(map(max, amounts_of(self.members), self._highest))
-            more = [new - old for new, old in zip(now, self._highest, strict=True)]
-            self._highest = now
-            self.add(more)
-            sizes = [member.memory for member in self.members]
-            largest = max([size.peak_bytes - size.file_bytes for size in sizes], default=0)
-            held = sum([size.anon_bytes + size.shared_bytes for size in sizes])
-            self.is_growing = max(held, largest) > self._mem_bytes + _GROWTH_BYTES
-            self._mem_bytes = max(self._mem_bytes, held, largest)
-            self._threads = sum([member.stat.threads for member in self.members])
+            more = amounts_of(self.members).beyond(self._highest)
+            self._highest = self._highest.plus(more)
+            self.used = self.used.plus(more)
+            self._read_members()
         if not is_over and span_s > 0:
-            self._rates, self.seen_s = [amount / span_s for amount in more], now_s
+            self._cores, self.seen_s = more.cpu_s / span_s, now_s
             if self.source or self.sink:
-                self._looks, self._looked_s = self._looks + 1, self._looked_s + span_s
-                self._waited_s += span_s * self._waits_for_pipe()
+                self._looks += 1
+                self._looked_s += span_s
+                if self._waits_for_pipe():
+                    self._waited_s += span_s
         return more
 
     def leave_out(self, until_s: float, now_s: float) -> None:
-        """Leave out what it used before that moment, which is taken to be in step with its age."""
+        """Leave out what it used before `until_s`, taking it to have worked at a steady rate."""
         share = (until_s - self.start_s) / (now_s - self.start_s)
-        self._highest = [share * amount for amount in amounts_of(self.members)]
+        self._highest = amounts_of(self.members).scaled(share)
         self.start_s = self.seen_s = until_s
 
     def look_at_streams(self) -> None:
-        """Once it is the program itself, since a shell redirects them just before."""
-        self._files = [_file(self.leader.pid, n) or old for n, old in enumerate(self._files, 1)]
-
-    def add(self, more: Amounts) -> None:
-        self.used = [old + new for old, new in zip(self.used, more, strict=True)]
-
-    def add_last(self, more: Amounts) -> None:
-        """If its end was only guessed, it lasted long enough to use that."""
-        self.add(more)
-        self.end_s = max(
-            self.end_s, min(self.seen_s + more[0] / max(self._rates[0], 1), self._gone_s)
-        )
+        """Note the files of its output and errors. Call it after `exec`, when they are set."""
+        self._output = _file(self.leader.pid, 1) or self._output
+        self._errors = _file(self.leader.pid, 2) or self._errors
 
     def end(self, now_s: float, is_exact: bool) -> None:
-        """Unless the moment `is_exact`, a young one most likely ended soon after it was seen."""
+        """Note that it has ended, either just now or at some time since it was last seen."""
         unseen_s = max(now_s - self.seen_s, 0)
-        unseen_s = unseen_s if is_exact else min(unseen_s / 2, self.seen_s - self.start_s)
+        if not is_exact:  # A young command most likely ended soon after it was seen.
+            unseen_s = min(unseen_s / 2, self.seen_s - self.start_s)
         self.end_s, self._gone_s = self.seen_s + unseen_s, now_s
-        if self.name not in SLEEPERS:
-            cores = max(2 * self._rates[0], self._threads * is_exact)
-            self.possible_s = cores * unseen_s + 0.03
-            usual = [amount / (self.seen_s - self.start_s or 1) for amount in self.used]
-            rates = map(max, self._rates, (amount / 10 for amount in usual))
-            self.likely = [rate * unseen_s + 0.01 * self.possible_s for rate in rates]
+        self._was_watched = self.handle is not None
         self.members = []
         self.learn_exit_code()
         if self.exit_code is not None:
             self.stop_watching()
 
+    def as_ended(self) -> Ended:
+        most_cores = max(2 * self._cores, self._threads)
+        most_cpu_s = most_cores * max(self._gone_s - self.seen_s, 0) + _TICKS_SLACK_S
+        return Ended(self.label, self.end_s - self.start_s, most_cpu_s, self._was_watched)
+
+    def add_last(self, more: Amounts, disputed: Amounts) -> None:
+        """Add what it used after it was last seen. An estimated end moves to leave time for it."""
+        self.used, self.disputed = self.used.plus(more), self.disputed.plus(disputed)
+        needed_s = more.cpu_s / max(self._cores, 1)
+        self.end_s = max(self.end_s, min(self.seen_s + needed_s, self._gone_s))
+
     def learn_exit_code(self) -> None:
-        """Its parent may be yet to wait for it, so this is tried once more before it is stored."""
+        """Ask the kernel how it ended. It may only tell once the parent has waited for it."""
         if self.handle is not None and self.exit_code is None:
             self.exit_code = exit_code_of(self.leader.pid, self.handle)
 
@@ -120,31 +129,57 @@ class Command:
             self.handle = None
 
     def row(self, at: Callable[[float], float], end_s: float, has_io: bool) -> CommandRun:
-        """`at` gives the recording's own time. Bytes in a pipeline's pipes are left out."""
-        cpu_s, read, written, to_disk = self.used
-        read = max(read - self.source.piped_bytes, 0) if self.source else read
+        """Its row in the recording. `at` turns the monotonic clock into the recording's time."""
         from_s = round(max(at(self.start_s), 0), 3)
         to_s = round(max(at(end_s), from_s), 3)
-        seen = self.seen_s - self.start_s >= _SEEN_SHARE * (end_s - self.start_s)
-        return CommandRun(
-            *(self.label, self.name, from_s, to_s, to_s - from_s, cpu_s),
-            mem_bytes=(self._mem_bytes or None) if seen else None,
-            read_bytes=round(read) if has_io else None,
-            written_bytes=round(min(to_disk, written) if self.sink else written)
-            if has_io
-            else None,
+        was_seen_late = self.seen_s - self.start_s >= _SEEN_SHARE * (end_s - self.start_s)
+        row = CommandRun(
+            command=self.label,
+            name=self.name,
+            start_s=from_s,
+            end_s=to_s,
+            elapsed_s=to_s - from_s,
+            cpu_s=self.used.cpu_s,
             pipeline=self._pipeline(),
-            pipe_wait_share=self._waited_s / self._looked_s
-            if self._looks >= _LEAST_LOOKS
-            else None,
-            output=self._files[0],
-            errors=self._files[1],
+            output=self._output,
+            errors=self._errors,
             exit_code=self.exit_code,
+            cpu_is_lower_bound=int(lacks_cpu_time(self.used, self.disputed)),
+        )
+        if was_seen_late and self._mem_bytes:
+            row = row._replace(mem_bytes=self._mem_bytes)
+        if self._looks >= _LEAST_LOOKS:
+            row = row._replace(pipe_wait_share=self._waited_s / self._looked_s)
+        return self._with_file_bytes(row) if has_io else row
+
+    def _with_file_bytes(self, row: CommandRun) -> CommandRun:
+        """Add its bytes, without those of its pipeline's pipes and of devices like /dev/zero."""
+        read_bytes = self.used.read_bytes * (1 - self._generated_share)
+        written_bytes, disputed = self.used.written_bytes, self.disputed
+        if self.source:
+            unsure_bytes = _streamed_bytes(self.source.disputed)
+            read_bytes = max(read_bytes - _streamed_bytes(self.source.used) - unsure_bytes, 0)
+            disputed = disputed.plus(Amounts(read_bytes=unsure_bytes))
+        if self.sink:
+            written_bytes = min(self.used.disk_written_bytes, written_bytes)
+        in_files = Amounts(read_bytes=read_bytes, written_bytes=written_bytes)
+        return row._replace(
+            read_bytes=round(read_bytes),
+            written_bytes=round(written_bytes),
+            io_is_lower_bound=int(lacks_bytes(in_files, disputed)),
         )
 
-    @property
-    def piped_bytes(self) -> float:
-        return max(self.used[2] - self.used[3], 0)
+    def _read_members(self) -> None:
+        sizes = [member.memory for member in self.members]
+        largest_bytes = max([size.peak_bytes - size.file_bytes for size in sizes], default=0)
+        mem_bytes = max(sum([size.held_bytes for size in sizes]), largest_bytes)
+        self.is_growing = mem_bytes > self._mem_bytes + _GROWTH_BYTES
+        self._mem_bytes = max(self._mem_bytes, mem_bytes)
+        self._threads = sum([member.stat.threads for member in self.members]) or self._threads
+        self._generated_bytes |= {m: m.generated_bytes for m in self.members if m.generated_bytes}
+        if self._generated_bytes and self.used.read_bytes:
+            share = sum(self._generated_bytes.values()) / self.used.read_bytes
+            self._generated_share = min(share, 1)
 
     def _pipeline(self) -> str | None:
         stages = [self]
@@ -160,6 +195,10 @@ class Command:
         threads = (f"{folder}/{name}" for folder in folders for name in list_folder(folder))
         places = [read_bytes(f"{each}/wchan") for each in itertools.islice(threads, _MOST_THREADS)]
         return b"0" not in places and any(b"pipe" in place for place in places)
+
+
+def _streamed_bytes(amounts: Amounts) -> float:
+    return max(amounts.written_bytes - amounts.disk_written_bytes, 0)
 
 
 def _pipe(pid: int, descriptor: int) -> str | None:

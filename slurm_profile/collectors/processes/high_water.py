@@ -3,6 +3,8 @@
 A mark includes the pages of mapped files, which are page cache. So it gives a range.
 """
 
+from typing import NamedTuple
+
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.text.units import MIB
@@ -11,6 +13,27 @@ from slurm_profile.text.units import MIB
 _MAPPED_DATA_BYTES = 64 * MIB
 _REREAD_GROWTH, _SPURT_BYTES = 1.1, 32 * MIB
 _NOT_CACHE = (b"/dev/", b"/SYSV", b"/memfd:")
+
+
+class _Seen(NamedTuple):
+    """A process's mark, its resident files, and the size of the data files that it had mapped."""
+
+    mark_bytes: int
+    file_bytes: int
+    data_bytes: int
+
+    @property
+    def most_cache_bytes(self) -> int:
+        """The most page cache that its mark may include: its data, and libraries of usual size."""
+        libraries_bytes = min(self.file_bytes, _MAPPED_DATA_BYTES // 4)
+        return max(self.file_bytes, libraries_bytes + self.data_bytes)
+
+
+class _Spurt(NamedTuple):
+    """The size that a process has reached, and its rise since the last sample."""
+
+    size_bytes: int
+    rise_bytes: int
 
 
 class HighWater:
@@ -22,42 +45,41 @@ class HighWater:
         # The processes whose mark has risen since the sample before, each with its mark then.
         self.old_marks: dict[Member, int] = {}
         self._proc = proc
-        # For each process: its mark, its resident files, and the data that it had mapped.
-        self._seen: dict[Member, tuple[int, int, int]] = {}
+        self._seen: dict[Member, _Seen] = {}
         self._read_at: dict[Member, int] = {}
         self._last_changed: list[Member] = []
         self._cache_bytes = 0
-        self._highest = (0, 0)
+        self._highest = _Seen(0, 0, 0)
 
     @property
     def seen_bytes(self) -> int:
         """The highest mark that any one process was seen with."""
-        return self._highest[0]
+        return self._highest.mark_bytes
 
     def update(self, members: dict[int, Member], changed: list[Member]) -> int:
-        """Returns the least that the largest of `changed` has held."""
+        """Note the new marks. Returns the least that the largest of `changed` has held."""
         least_bytes = risen_bytes = 0
         self.old_marks = {}
-        grown: dict[str, tuple[int, int]] = {}
-        for member in (member for member in changed if member.memory.peak_bytes):
+        spurts: dict[str, _Spurt] = {}
+        for member in changed:
             mark, file_bytes = member.memory.peak_bytes, member.memory.file_bytes
-            old_mark, old_file_bytes, old_data_bytes = self._seen.get(member, (0, file_bytes, 0))
-            data_bytes = self._data_bytes(member, old_data_bytes)
-            self._seen[member] = mark, file_bytes, data_bytes
-            cache_bytes = max(
-                _cache(file_bytes, data_bytes), _cache(old_file_bytes, old_data_bytes)
-            )
+            if not mark:
+                continue
+            old = self._seen.get(member) or _Seen(0, file_bytes, 0)
+            new = self._seen[member] = _Seen(mark, file_bytes, self._data_bytes(member, old))
+            cache_bytes = max(new.most_cache_bytes, old.most_cache_bytes)
             self._cache_bytes = max(self._cache_bytes, cache_bytes)
-            if mark >= self._highest[0]:
-                self._highest = mark, file_bytes
-            if mark > old_mark:
-                self.old_marks[member] = old_mark
+            if mark >= self._highest.mark_bytes:
+                self._highest = new
+            if mark > old.mark_bytes:
+                self.old_marks[member] = old.mark_bytes
                 least_bytes = max(least_bytes, mark - cache_bytes)
-                unseen_bytes = mark - min(file_bytes, old_file_bytes) - sum(member.memory[:2])
-                risen_bytes += max(unseen_bytes, 0)
-                if old_mark and unseen_bytes + sum(member.memory[:2]) > old_mark + _SPURT_BYTES:
-                    grown[member.stat.name] = mark - file_bytes, mark - old_mark
-        risen_bytes += self._of_twins(grown, members) if grown else 0
+                most_held_bytes = mark - min(file_bytes, old.file_bytes)
+                risen_bytes += max(most_held_bytes - member.memory.held_bytes, 0)
+                if old.mark_bytes and most_held_bytes > old.mark_bytes + _SPURT_BYTES:
+                    spurts[member.stat.name] = _Spurt(mark - file_bytes, mark - old.mark_bytes)
+        if spurts:
+            risen_bytes += self._of_ended_alike(spurts, members)
         self._last_changed = changed
         if len(self._seen) > 2 * len(members) + 64:
             self._seen = {m: seen for m, seen in self._seen.items() if m.pid in members}
@@ -67,38 +89,34 @@ class HighWater:
 
     def of_ended(self, mark: int) -> tuple[int, int]:
         """The least and the most that an ended process with this mark has held."""
-        seen_mark, file_bytes = self._highest
         least_bytes = max(mark - self._cache_bytes, 0)
-        return least_bytes, mark - file_bytes if mark > _REREAD_GROWTH * seen_mark else least_bytes
+        if mark > _REREAD_GROWTH * self._highest.mark_bytes:
+            return least_bytes, mark - self._highest.file_bytes
+        return least_bytes, least_bytes
 
-    def _of_twins(self, grown: dict[str, tuple[int, int]], members: dict[int, Member]) -> int:
-        """Where a process has grown fast, its twins may have done so too before they ended."""
-        return sum(
-            min(size_bytes, self._seen[member][0] + rise_bytes)
-            for member in self._last_changed
-            if member.stat.name in grown and member in self._seen
-            if member.pid not in members or _has_ended(member)
-            for size_bytes, rise_bytes in [grown[member.stat.name]]
-        )
+    def _of_ended_alike(self, spurts: dict[str, _Spurt], members: dict[int, Member]) -> int:
+        """What ended processes may have held, if they grew like a live one of the same name."""
+        total_bytes = 0
+        for member in self._last_changed:
+            spurt, seen = spurts.get(member.stat.name), self._seen.get(member)
+            if spurt and seen and (member.pid not in members or _has_ended(member)):
+                total_bytes += min(spurt.size_bytes, seen.mark_bytes + spurt.rise_bytes)
+        return total_bytes
 
-    def _data_bytes(self, member: Member, old_bytes: int) -> int:
+    def _data_bytes(self, member: Member, old: _Seen) -> int:
+        """The data that a process has mapped. It is read again only when its files have grown."""
         file_bytes = member.memory.file_bytes
         if file_bytes <= _MAPPED_DATA_BYTES:
             self._read_at.pop(member, None)
             return 0
         if file_bytes <= _REREAD_GROWTH * self._read_at.get(member, 0):
-            return old_bytes
+            return old.data_bytes
         self._read_at[member] = file_bytes
         return mapped_data_bytes(member.pid, self._proc)
 
 
 def _has_ended(member: Member) -> bool:
     return member.stat.state == b"Z" or not member.memory.peak_bytes
-
-
-def _cache(file_bytes: int, data_bytes: int) -> int:
-    """The most that a process may have had of cached files, beside libraries of the usual size."""
-    return max(file_bytes, min(file_bytes, _MAPPED_DATA_BYTES // 4) + data_bytes)
 
 
 def mapped_data_bytes(pid: int, proc: str = "/proc") -> int:
@@ -110,5 +128,6 @@ def mapped_data_bytes(pid: int, proc: str = "/proc") -> int:
         if path.startswith(b"/") and not path.startswith(_NOT_CACHE):
             start, _, end = span.partition(b"-")
             sizes[path] = sizes.get(path, 0) + int(end, 16) - int(start, 16)
-            code |= {path} if b"x" in access else set()
+            if b"x" in access:
+                code.add(path)
     return sum(size for path, size in sizes.items() if path not in code)

@@ -18,12 +18,14 @@ from slurm_profile.text.units import MIB
 _GROWTH_BYTES = 32 * MIB
 # A process that had to share its CPU may have had all of it afterwards.
 _MOST_SPEED_UP = 2
-# One that slows down may speed up again. It keeps this share of its rate from sample to sample.
+# A process that slows down may speed up again, so it keeps this share of its rate of growth from
+# one sample to the next.
 _KEPT_SHARE = 0.5
 _INTERVALS_KEPT = 16
-# One that has used less, and is asleep, is no more than a `sleep` or a waiting shell.
+# A sleeping process with less CPU time than this is taken for a `sleep` or a waiting shell.
 _WORKING_S = 0.05
-# Pages that a working process may have taken and freed again count from this many times the peak.
+# A working process may take and free the same pages many times. So its pages count only if they
+# come to this many times the peak.
 _FAR_MORE = 1.8
 # A loop of short commands may take this many times as much in one interval as in another.
 _LOOP_SPREAD = 2
@@ -35,10 +37,11 @@ class _Growing(NamedTuple):
 
 
 class _Interval(NamedTuple):
-    """Between two samples. `known_bytes` is the first one's memory, and the survivors' growth.
+    """The time between two samples.
 
-    `taken_bytes` and `others_bytes` are as in `Taken`. If `has_worker`, a process that was seen at
-    work has ended, and may have taken those pages one after another.
+    `known_bytes` is the memory at the first, plus the growth of the processes that lived on.
+    `taken_bytes` and `others_bytes` are as in `Taken`. If it `has_worker`, a process that was seen
+    at work has ended, and may have taken those pages one after another.
     """
 
     known_bytes: int
@@ -49,7 +52,7 @@ class _Interval(NamedTuple):
     has_worker: bool
 
     def grown_bytes(self, highest_mark_bytes: float = math.inf) -> float:
-        """With the growth of the processes that were seen."""
+        """The job's memory if the ended processes went on growing as they were seen to."""
         growth_bytes = sum(
             min(each.bytes_per_s * self.length_s, max(highest_mark_bytes - each.mark_bytes, 0))
             for each in self.ended
@@ -57,7 +60,7 @@ class _Interval(NamedTuple):
         return self.known_bytes + min(growth_bytes, self.taken_bytes)
 
     def burst_bytes(self) -> int:
-        """If all that the ended processes took was held at once."""
+        """The job's memory if all the pages that ended processes took were held at once."""
         return self.known_bytes + self.others_bytes
 
 
@@ -77,7 +80,7 @@ class LastGrowth:
     def update(
         self, length_s: float, old_marks: dict[Member, int], taken: Taken, held_bytes: int
     ) -> None:
-        """`old_marks` are of the members whose mark has risen. A new one's is 0."""
+        """Add an interval. `old_marks` has the earlier mark of each member whose mark has risen."""
         new = {member for member, old_bytes in old_marks.items() if not old_bytes}
         interval = _Interval(
             known_bytes=self._held_bytes + _risen_bytes(old_marks),
@@ -100,8 +103,9 @@ class LastGrowth:
         self._held_bytes, self._new = held_bytes, new
 
     def most_bytes(self, peak_bytes: int, highest_mark_bytes: float, grew_unseen: bool) -> float:
-        """`highest_mark_bytes` is that of all ended processes, and infinite if it is unknown.
+        """The most that the job may have held in any interval in which processes ended.
 
+        `highest_mark_bytes` is that of all ended processes, and infinite if it is unknown.
         `grew_unseen` is whether one of them may have had a far higher mark than any was seen with.
         """
         sizes = [each.grown_bytes(highest_mark_bytes) for each in self._grown]
@@ -115,7 +119,7 @@ class LastGrowth:
     def _still_growing(
         self, old_marks: dict[Member, int], length_s: float
     ) -> dict[Member, _Growing]:
-        """A process that has only begun to grow may do so as fast as the others of its program."""
+        """The processes that are growing, each at the rate of the fastest one of its name."""
         rates: dict[str, float] = {}
         for member, old_bytes in old_marks.items():
             rate = 0.0
@@ -135,7 +139,11 @@ class LastGrowth:
 
 
 def _has_worker(taken: Taken, seen_once: set[Member]) -> bool:
-    """Workers that were seen only as they started side by side are as good as unseen."""
+    """Whether a process that was seen at work has ended.
+
+    Several that were seen only as they started side by side do not count: they are as good as
+    unseen.
+    """
     starting = Counter(
         (member.stat.parent, member.stat.name)
         for member in taken.ended

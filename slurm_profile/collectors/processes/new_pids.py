@@ -2,18 +2,19 @@
 
 import _thread
 
-from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.kernel_files import read_last_pid
 from slurm_profile.collectors.processes.process import cpu_clock_s
 from slurm_profile.system.files import list_folder
 
 # Trying this many ids takes about as long as listing the processes of a large node.
 _MOST_TRIED = 500
-# The ids may go all the way round between two looks, which only a listing can show.
+# Ids may wrap all the way round between two looks. Only a listing of /proc shows that, so one look
+# in this many makes one.
 _LISTING_EVERY = 64
 
 
 class NewPids:
-    """Finds the processes that have started since the id `after`, or at first all."""
+    """Finds the processes that have started since the id `after`. Without it, at first all."""
 
     def __init__(self, after: int | None, proc: str = "/proc") -> None:
         self._proc, self._last = proc, after
@@ -24,14 +25,13 @@ class NewPids:
 
     def since_last(self) -> list[int]:
         """The processes that may have started since the last call."""
-        words = read_bytes(f"{self._proc}/loadavg").split()
-        before, last = self._last, int(words[4]) if len(words) > 4 else 0
+        before, last = self._last, read_last_pid(self._proc) or 0
         self._last, again = last, self._missing
         may_try = self._looks % _LISTING_EVERY and self._proc == "/proc"
         self._looks += 1
         if may_try and before and 0 <= last - before <= _MOST_TRIED:
             issued = range(before + 1, last + 1)
-            # Threads take ids too. Only the one that asks is given a clock of this kind.
+            # Threads take ids too, but only processes and the calling thread have such a clock.
             found = {pid for pid in (*again, *issued) if cpu_clock_s(pid) is not None}
             found.discard(_thread.get_native_id())
             self._missing = [pid for pid in issued if pid not in found]

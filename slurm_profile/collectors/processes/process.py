@@ -50,6 +50,20 @@ class Memory(NamedTuple):
     swap_bytes: int = 0
     peak_bytes: int = 0
 
+    @property
+    def held_bytes(self) -> int:
+        """What the kernel can't drop."""
+        return self.anon_bytes + self.shared_bytes
+
+
+class Reaped(NamedTuple):
+    """A child that the recorder has waited for, with its own use and without its children's."""
+
+    pid: int
+    name: str
+    cpu_s: float
+    minor_faults: int
+
 
 IO_FIELDS = (
     "read_bytes",
@@ -100,10 +114,10 @@ def read_io(folder: str) -> tuple[int, ...] | None:
 
 
 def read_children_io(folder: str, at_most: bool = False) -> list[int] | None:
-    """The kernel adds a reaped child's I/O to its parent's, so take away that of its own threads.
+    """The I/O of the children that a process has waited for: its total, less its threads' own.
 
-    They go on working as we read, so the order of reading gives a lower or an upper bound.
-    A thread that has ended counts as a child.
+    The threads go on working while they are read, so the result is a lower bound, or an upper one
+    with `at_most`. A thread that has ended counts as a child.
     """
     whole = None if at_most else read_io(folder)
     threads = [read_io(f"{folder}/task/{name}") for name in list_folder(f"{folder}/task")]
@@ -114,7 +128,7 @@ def read_children_io(folder: str, at_most: bool = False) -> list[int] | None:
 
 
 def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, int] | None:
-    """How long its live threads have waited for a CPU, and how often they were put on one."""
+    """How long a process's live threads have waited for a CPU, and how often they got one."""
     tasks = f"{proc}/{pid}/task"
     found = False
     wait_ns = switches = 0
@@ -126,7 +140,7 @@ def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, i
 
 
 def cpu_clock_s(pid: int) -> float | None:
-    """Its CPU time to the nanosecond, for a tenth of the cost of a file. None if it is gone."""
+    """A process's exact CPU time, or None if it is gone. It costs a tenth of reading a file."""
     try:
         return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
     except OSError:
@@ -134,7 +148,10 @@ def cpu_clock_s(pid: int) -> float | None:
 
 
 def open_handle(pid: int) -> int | None:
-    """A descriptor that can be read once it has ended. None if it has gone, or before Linux 5.3."""
+    """A descriptor that becomes readable when the process ends.
+
+    None if the process is gone, or before Linux 5.3.
+    """
     try:
         if hasattr(os, "pidfd_open"):
             return os.pidfd_open(pid)
@@ -147,11 +164,14 @@ def open_handle(pid: int) -> int | None:
 
 
 def exit_code_of(pid: int, handle: int) -> int | None:
-    """Of one that has just ended. Once its parent has waited for it, this takes Linux 6.15."""
+    """The exit code of a process that has just ended, if the kernel tells it.
+
+    Once its parent has waited for it, that needs Linux 6.15.
+    """
     fields = read_bytes(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
-    # Whoever may not trace it reads 0 here.
+    # The status reads as 0 to a user who may not trace the process, so 0 proves nothing.
     if fields[:1] == [b"Z"] and fields[49:] and (status := int(fields[49])):
-        return _as_shell_has_it(status)
+        return _shell_exit_code(status)
     import fcntl
 
     info = bytearray(_WITH_EXIT.to_bytes(8, sys.byteorder).ljust(64, b"\0"))
@@ -160,11 +180,11 @@ def exit_code_of(pid: int, handle: int) -> int | None:
     except OSError:
         return None
     if int.from_bytes(info[:8], sys.byteorder) & _WITH_EXIT:
-        return _as_shell_has_it(int.from_bytes(info[60:], sys.byteorder))
+        return _shell_exit_code(int.from_bytes(info[60:], sys.byteorder))
     return None
 
 
-def _as_shell_has_it(status: int) -> int:
+def _shell_exit_code(status: int) -> int:
     return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 

@@ -1,28 +1,39 @@
 """Follow the commands of a job's script, with no help from the script.
 
-A command is a child of a shell or a launcher. When one ends, the kernel hands its use to its
-parent, so what the job's total has gained beyond the live commands is that one's last part.
+A command is a child of a shell or a launcher, which are called starters here. What the job's total
+gains beyond its live commands is divided by `attribution.commands`.
 """
 
 import math
 import time
 from collections.abc import Callable
 
+from slurm_profile.collectors.attribution.commands import NOTHING, Amounts, Remainder, attribute
 from slurm_profile.collectors.base import Reading
+from slurm_profile.collectors.kernel_files import read_last_pid
 from slurm_profile.collectors.processes import labels
-from slurm_profile.collectors.processes.command import IO, Amounts, Command, amounts_of
+from slurm_profile.collectors.processes.command import Command, amounts_of
 from slurm_profile.collectors.processes.process import open_handle, read_command
+from slurm_profile.collectors.processes.short_commands import ShortCommands
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.model.command_run import SHORT, CommandRun, at_most, side_by_side_as_one
+from slurm_profile.model.command_run import CommandRun, Unattributed, at_most, side_by_side_as_one
+from slurm_profile.system.program_names import SLEEPERS
 
-MOST_ROWS, _MOST_WATCHED = 200, 32
-# Commands may ask for so many samples in a row. The last half are for those that ran this long.
-_SAMPLES_IN_A_ROW, _LONG_S = 48, 5
-# After a command's end the next is looked for this soon, and again as its age has tripled.
-_SOON_S, _FOLLOW_UP_S, _LAST_FOLLOW_UP_S = 0.005, 0.06, 8
-# CPU time that no command explains is listed from this many cores, and this many seconds.
-_SHORT_CORES, _SHORT_S = 0.05, 0.04
-_PAUSE_S = 1.0
+MOST_ROWS = 200
+_MOST_WATCHED = 32
+# Commands may ask for this many extra samples in a row. The last half are kept for long commands.
+_SAMPLES_IN_A_ROW = 48
+_LONG_S = 5
+# After a command of `_NOTABLE_S` has ended, the next one is looked for after `_SOON_S`. A new
+# command is sampled each time its age has tripled, at intervals from `_FOLLOW_UP_S` on.
+_NOTABLE_S = 1.0
+_SOON_S = 0.005
+_FOLLOW_UP_S = 0.06
+_LAST_FOLLOW_UP_S = 8
+# The end of a command that is not watched is exact enough between samples this close together.
+_EXACT_S = 0.2
+# A total that falls by more than this lacks a process that ended while it was being read.
+_DIP = 0.05
 
 
 class _Starter:
@@ -33,6 +44,8 @@ class _Starter:
         self.is_shell = labels.is_shell(self.name, words)
         self.is_wrapper = labels.is_wrapper(self.name, words)
         self.cpu_s, self.busy_s, self.has_children = 0.0, seen_s, False
+        # How often it has been put on a CPU.
+        self.wakeups = 0
 
 
 class Script:
@@ -51,14 +64,17 @@ class Script:
         self._owners: dict[Member, Command] = {}
         self._starters: dict[Member, _Starter] = {}
         self._live: list[Command] = []
-        # Those that have ended, and may yet be given their last part, for two samples.
-        self._ended: list[list[Command]] = [[], []]
+        # The commands that the last sample found ended. Their last use may reach the totals late.
+        self._just_ended: list[Command] = []
         self._rows: list[CommandRun] = []
-        self._short: CommandRun | None = None
-        self._counted: Amounts = [0.0] * (1 + len(IO))
-        self._has_io, self._has_dipped = True, False
-        self._now_s = self._counted_s = self._changed_s = self._spent_s = -math.inf
-        self._long_ended_s = -math.inf
+        self._short = ShortCommands()
+        self._counted = self._disputed = NOTHING
+        self._has_io = True
+        self._has_dipped = self._may_have_hidden = False
+        # Evidence of unseen commands: the node's last process id, and the starters' wakeups.
+        self._last_pid: int | None = None
+        self._wakeups = 0.0
+        self._now_s = self._changed_s = self._spent_s = self._notable_ended_s = -math.inf
 
     def descriptors(self) -> list[int]:
         return [command.handle for command in self._live if command.handle is not None]
@@ -71,42 +87,56 @@ class Script:
         changed: list[Member],
         tasks: list[Member],
     ) -> None:
-        """`tasks` are those of `changed` that the job began with."""
-        was_asked = now_s >= self.due_s
-        over = [c for c in self._live if _has_ended(c.leader, members)]
-        was_asked |= any(command.handle is not None for command in over)
-        if over:
+        """Take in a sample. `tasks` are those of `changed` that the job began with."""
+        ended = [command for command in self._live if _has_ended(command.leader, members)]
+        was_asked = now_s >= self.due_s or any(command.handle is not None for command in ended)
+        if ended:
             self._changed_s = now_s
-        if any(now_s - command.start_s > _PAUSE_S for command in over):
-            self._long_ended_s = now_s
-        touched = self._sort(now_s, members, changed, set(tasks))
+        if any(now_s - command.start_s > _NOTABLE_S for command in ended):
+            self._notable_ended_s = now_s
+        self._wakeups = 0
+        touched = self._place(now_s, members, changed, set(tasks))
+        may_hide = self._may_hide_commands(members, changed, len(ended))
         for command in self._live:
             if command.start_s < self._resumed_s < now_s:
                 command.leave_out(self._resumed_s, now_s)
-            self._count(command.read(now_s, command in touched, command in over))
-        for command in over:
+            more = command.read(now_s, command in touched, command in ended)
+            if more is not NOTHING:
+                self._counted = self._counted.plus(more)
+        for command in ended:
             self._end(command, now_s)
-        self._share_out(now_s, total)
-        for command in self._ended[0]:
+        self._divide_remainder(now_s, total, ended, may_hide)
+        for command in self._just_ended:
             self._keep(command)
-        self._ended, self._now_s = [self._ended[1], []], now_s
-        self._plan(now_s, was_asked)
+        self._just_ended, self._now_s = ended, now_s
+        self._plan_next_sample(now_s, was_asked)
 
     def rows(self) -> list[CommandRun]:
-        for command in self._ended[0]:
+        rows = list(self._rows)
+        for command in self._just_ended:
             command.learn_exit_code()
-        ends = [(c, c.end_s) for c in self._ended[0]] + [(c, self._now_s) for c in self._live]
-        rows = [c.row(self._at, end_s, self._has_io) for c, end_s in ends if c.label]
-        return side_by_side_as_one([*self._rows, *rows, *filter(None, [self._short])])
+        for command in (*self._just_ended, *self._live):
+            end_s = self._now_s if command.members else command.end_s
+            if command.label:
+                rows.append(command.row(self._at, end_s, self._has_io))
+        if self._short.row:
+            rows.append(self._short.row)
+        return side_by_side_as_one(rows)
+
+    def unattributed(self) -> Unattributed:
+        amounts = self._disputed.plus(self._short.unlisted)
+        if not self._has_io:
+            return Unattributed(amounts.cpu_s)
+        return Unattributed(amounts.cpu_s, amounts.read_bytes, amounts.written_bytes)
 
     def close(self) -> None:
-        for command in (*self._live, *self._ended[0], *self._ended[1]):
+        for command in (*self._live, *self._just_ended):
             command.stop_watching()
 
-    def _sort(
+    def _place(
         self, now_s: float, members: dict[int, Member], changed: list[Member], tasks: set[Member]
     ) -> set[Command]:
-        """Give each new process its place. Returns the commands in which any has changed."""
+        """Sort new processes into commands and starters. Returns the commands that changed."""
         touched, count = set(), len(self._live)
         for member in changed:
             parent, command = members.get(member.stat.parent), self._owners.get(member)
@@ -117,44 +147,50 @@ class Script:
                 command.members.append(member)
             elif command is None and (parent in self._starters or member in tasks):
                 command = self._judge(member, parent, now_s)
-            touched |= {command} if command else set()
+            if command:
+                touched.add(command)
         for command in touched:
-            gone = [m for m in command.members if members.get(m.pid) is not m]
-            if gone:
-                command.members = [m for m in command.members if members.get(m.pid) is m]
-            for member in gone:
-                del self._owners[member]
-        if len(self._starters) > 2 * len(members) + 8:
-            self._starters = {m: s for m, s in self._starters.items() if members.get(m.pid) is m}
+            self._drop_gone_members(command, members)
         if len(self._live) > count:
-            writers = {c.pipes[1]: c for c in self._live if c.pipes[1] and c.label}
-            for command in self._live:
-                if (source := writers.get(command.pipes[0] or "")) and source is not command:
-                    command.source, source.sink = source, command
+            self._link_pipelines()
         return touched
 
+    def _drop_gone_members(self, command: Command, members: dict[int, Member]) -> None:
+        gone = [member for member in command.members if members.get(member.pid) is not member]
+        if gone:
+            command.members = [m for m in command.members if members.get(m.pid) is m]
+        for member in gone:
+            del self._owners[member]
+
+    def _link_pipelines(self) -> None:
+        writers = {c.output_pipe: c for c in self._live if c.output_pipe and c.label}
+        for command in self._live:
+            source = writers.get(command.input_pipe or "")
+            if source and source is not command:
+                command.source, source.sink = source, command
+
     def _judge(self, member: Member, parent: Member | None, now_s: float) -> Command | None:
-        """Make it a starter, or a command. A shell becomes the last command that it runs."""
+        """Make a process a starter or a command. A shell may become the last command it runs."""
         old = self._starters.get(member)
         # A script may have the same name as the program that it becomes.
         same = old and old.name == member.stat.name and member.cpu_s < 2 * old.judged_cpu_s + 0.05
         words = [] if same else read_command(member.pid)
         if parent in self._starters:
             self._starters[parent].has_children = True
-        if old and (same or not words):
+        if old and not words:
             self._follow_starter(member, old, now_s)
             return None
         if labels.only_starts_commands(member.stat.name, words):
             new = self._starters[member] = _Starter(member, words, now_s)
-            new.cpu_s, new.has_children = (old.cpu_s, old.has_children) if old else (0.0, False)
+            if old:
+                new.cpu_s, new.has_children, new.wakeups = old.cpu_s, old.has_children, old.wakeups
             self._follow_starter(member, new, now_s)
             return None
-        age_s = member.stat.age_s()
-        start_s, before = min(time.monotonic() - age_s, now_s), [0.0] * len(self._counted)
+        start_s, before = min(time.monotonic() - member.stat.age_s(), now_s), NOTHING
         if old and old.has_children:
-            before = amounts_of([member])
-            before[0] -= member.cpu_s - old.cpu_s
+            before = amounts_of([member]).beyond(Amounts(cpu_s=member.cpu_s - old.cpu_s))
             start_s = max(self._changed_s, old.busy_s)
+            self._wakeups = math.inf
         self._starters.pop(member, None)
         command = self._owners[member] = Command(member, start_s, before)
         self._live.append(command)
@@ -163,14 +199,36 @@ class Script:
 
     def _follow_starter(self, member: Member, starter: _Starter, now_s: float) -> None:
         if not starter.is_shell:  # A launcher's own work is no command's.
-            self._counted[0] += max(member.cpu_s - starter.cpu_s, 0)
-        starter.cpu_s, starter.busy_s = member.cpu_s, now_s
+            self._counted = self._counted.plus(Amounts(max(member.cpu_s - starter.cpu_s, 0)))
+        _, wakeups = member.schedule
+        self._wakeups += wakeups - starter.wakeups if wakeups else math.inf
+        starter.cpu_s, starter.busy_s, starter.wakeups = member.cpu_s, now_s, wakeups
         starter.has_children |= member.stat.children_faults > 0
+
+    def _may_hide_commands(
+        self, members: dict[int, Member], changed: list[Member], ended: int
+    ) -> bool:
+        """Whether a command may have come and gone since the last sample.
+
+        It would have woken its starter, and it would have taken a process id.
+        """
+        if not (self._starters or self._wakeups):
+            return False
+        gone = [member for member in self._starters if members.get(member.pid) is not member]
+        for member in gone:
+            del self._starters[member]
+        before, last = self._last_pid, read_last_pid()
+        self._last_pid = last
+        if not gone and self._wakeups <= ended:
+            return False
+        if before is None or last is None or last < before:
+            return True
+        return last - before > len({m.pid for m in changed if before < m.pid <= last})
 
     def _name(
         self, command: Command, parent: Member | None, words: list[str] | None = None
     ) -> None:
-        """One of profjob's own helpers gets no label, and so no row."""
+        """Label a command by its program. One of profjob's helpers gets no label, and so no row."""
         name = command.name = command.leader.stat.name
         words = read_command(command.leader.pid) if words is None else words
         starter = self._starters.get(parent) if parent else None
@@ -184,63 +242,54 @@ class Script:
         for member in command.members:
             if member is not command.leader:
                 del self._owners[member]
-                # Left running, it is a command of its own from here on.
+                # A process that it leaves running becomes a command of its own when it next runs.
                 left = self._starters[member] = _Starter(member, [], now_s)
                 left.name, left.cpu_s, left.has_children = "", member.cpu_s, True
-        command.end(now_s, is_exact=command.handle is not None or now_s - self._now_s < 0.2)
+        command.end(now_s, is_exact=command.handle is not None or now_s - self._now_s < _EXACT_S)
         self._live.remove(command)
-        self._ended[1].append(command)
 
-    def _count(self, more: Amounts) -> None:
-        self._counted = [old + new for old, new in zip(self._counted, more, strict=True)]
+    def _divide_remainder(
+        self, now_s: float, total: Reading, ended: list[Command], may_hide: bool
+    ) -> None:
+        """Book what the job's total has gained beyond its live commands."""
+        self._has_io = "read_bytes" in total
+        cpu_s = total["cpu_user_s"] + total["cpu_system_s"]
+        used = Amounts(cpu_s, *[total.get(name, 0) for name in Amounts._fields[1:]])
+        amounts = used.beyond(self._counted)
+        candidates = list(ended)
+        if self._has_dipped:  # The last total lacked a command that had ended, and this one has it.
+            candidates += self._just_ended
+            may_hide = may_hide or self._may_have_hidden
+        self._has_dipped, self._may_have_hidden = max(self._counted.beyond(used)) > _DIP, may_hide
+        self._counted = self._counted.plus(amounts)
 
-    def _share_out(self, now_s: float, total: Reading) -> None:
-        """Give what is unexplained to the commands that have just ended, or else to short ones."""
-        self._has_io = IO[0] in total
-        now = [total["cpu_user_s"] + total["cpu_system_s"], *(total.get(name, 0) for name in IO)]
-        rest = [max(new - old, 0) for new, old in zip(now, self._counted, strict=True)]
-        # A command that ended in mid-reading is missing from that total, and is in the next.
-        ended = self._ended[1] + (self._ended[0] if self._has_dipped else [])
-        self._has_dipped = any(
-            new < old - 0.05 for new, old in zip(now, self._counted, strict=True)
+        candidates = [command for command in candidates if command.name not in SLEEPERS]
+        short = self._short.row
+        had_short = short is not None and short.end_s >= self._at(self._now_s)
+        found = attribute(
+            Remainder(amounts, [c.as_ended() for c in candidates], may_hide, had_short)
         )
-        if ended := [command for command in ended if command.possible_s]:
-            share = min(sum(c.possible_s for c in ended) / (rest[0] or 1e-9), 1)
-            sums = [sum(column) for column in zip(*(c.likely for c in ended), strict=True)]
-            for command in ended:
-                parts = zip(rest, command.likely, sums, strict=True)
-                command.add_last([share * amount * own / every for amount, own, every in parts])
-            self._count([share * amount for amount in rest])
-            rest = [(1 - share) * amount for amount in rest]
-        from_s, to_s = max(self._at(max(self._counted_s, -1e9)), 0), max(self._at(now_s), 0)
-        is_busy = rest[0] > _SHORT_CORES * (to_s - from_s)
-        if is_busy and rest[0] < _SHORT_S:
-            return
-        self._count(rest)
-        self._counted_s = now_s
-        if is_busy:
-            # They most likely took over from the command that has just ended.
-            ends_s = [self._at(command.end_s) for command in self._ended[1]]
-            from_s = max(from_s, min(max(ends_s, default=0), to_s - rest[0]))
-            # And they most likely gave way to the one that has begun since.
-            starts_s = [self._at(command.start_s) for command in self._live if command.label]
-            if (next_s := max(starts_s, default=0)) > from_s:
-                to_s = min(max(next_s, from_s + rest[0]), to_s)
-            self._add_short(from_s, to_s, rest)
+        for command, given in zip(candidates, found.given, strict=True):
+            command.add_last(given, found.disputed)
+        unseen = found.unseen
+        if found.is_of_short_commands:
+            unseen = unseen.plus(found.disputed)
+        else:
+            self._disputed = self._disputed.plus(found.disputed)
+        self._add_short(unseen, now_s, ended)
 
-    def _add_short(self, from_s: float, to_s: float, used: Amounts) -> None:
-        old = self._short
-        if old is None or from_s > old.end_s + _PAUSE_S:
-            self._store(*filter(None, [old]))
-            old = CommandRun(SHORT, "", from_s, from_s, 0.0, 0.0, runs=0)
-        sizes = (old.read_bytes or 0) + used[1], (old.written_bytes or 0) + used[2]
-        self._short = old._replace(
-            end_s=to_s,
-            elapsed_s=to_s - old.start_s,
-            cpu_s=old.cpu_s + used[0],
-            read_bytes=round(sizes[0]) if self._has_io else None,
-            written_bytes=round(sizes[1]) if self._has_io else None,
+    def _add_short(self, used: Amounts, now_s: float, ended: list[Command]) -> None:
+        last_end_s = max([command.end_s for command in ended], default=None)
+        last_start_s = max([c.start_s for c in self._live if c.label], default=None)
+        complete = self._short.add(
+            used,
+            now_s=max(self._at(now_s), 0),
+            after_s=0 if last_end_s is None else self._at(last_end_s),
+            before_s=0 if last_start_s is None else self._at(last_start_s),
+            has_io=self._has_io,
         )
+        if complete:
+            self._store(complete)
 
     def _keep(self, command: Command) -> None:
         self._owners.pop(command.leader, None)
@@ -249,38 +298,42 @@ class Script:
         if command.label:
             self._store(command.row(self._at, command.end_s, self._has_io))
 
-    def _store(self, *rows: CommandRun) -> None:
-        self._rows += rows
+    def _store(self, row: CommandRun) -> None:
+        self._rows.append(row)
         if len(self._rows) > MOST_ROWS:
             self._rows = at_most(side_by_side_as_one(self._rows), MOST_ROWS // 2)
 
-    def _plan(self, now_s: float, was_asked: bool) -> None:
-        """A sample at a command's end makes its figures exact, but a loop may never stop."""
+    def _plan_next_sample(self, now_s: float, was_asked: bool) -> None:
+        """Choose the commands to watch, and when to look again, within the allowance of samples.
+
+        A sample at a command's end makes its figures exact, but a loop could ask for them for ever.
+        """
         self._spent_s = max(self._spent_s, now_s - _SAMPLES_IN_A_ROW * self._pace_s)
-        self._spent_s += self._pace_s * was_asked
-        left = (now_s - self._spent_s) / self._pace_s
-        is_free = left > _SAMPLES_IN_A_ROW / 2
+        if was_asked:
+            self._spent_s += self._pace_s
+        samples_left = (now_s - self._spent_s) / self._pace_s
+        has_plenty = samples_left > _SAMPLES_IN_A_ROW / 2
         listed = [command for command in self._live if command.label]
         for command in listed[:_MOST_WATCHED]:
-            if left < 1 or not (is_free or now_s - command.start_s > _LONG_S):
+            if samples_left < 1 or not (has_plenty or now_s - command.start_s > _LONG_S):
                 command.stop_watching()
             elif command.handle is None:
                 command.handle = open_handle(command.leader.pid)
-        after_long = any(c.end_s - c.start_s > _LONG_S for c in self._ended[0]) and left >= 1
+        after_long = any(c.end_s - c.start_s > _LONG_S for c in self._just_ended)
         # A program that fails at once is gone in moments, and is the one that its user asks about.
-        is_awaited = not listed and now_s - self._long_ended_s < _FOLLOW_UP_S
+        is_awaited = not listed and now_s - self._notable_ended_s < _FOLLOW_UP_S
         wait_s = 2 * (now_s - self._changed_s)
         # A command's peak memory is gone with it, so one that grows is looked at more often.
         if any(command.is_growing for command in listed):
             wait_s /= 4
         wait_s = max(wait_s, _SOON_S if is_awaited else _FOLLOW_UP_S)
-        wanted = wait_s < _LAST_FOLLOW_UP_S and (is_free or after_long)
+        wanted = wait_s < _LAST_FOLLOW_UP_S and (has_plenty or (after_long and samples_left >= 1))
         self.due_s = now_s + wait_s if wanted else math.inf
         self.awaits_next = wanted and is_awaited
 
 
 def _has_ended(member: Member, members: dict[int, Member]) -> bool:
-    """A process whose first thread has ended looks like a zombie, while its others go on."""
-    return members.get(member.pid) is not member or (
-        member.stat.state == b"Z" and member.stat.threads <= 1
-    )
+    if members.get(member.pid) is not member:
+        return True
+    # A process whose first thread has ended looks like a zombie while its other threads go on.
+    return member.stat.state == b"Z" and member.stat.threads <= 1

@@ -21,15 +21,19 @@ from slurm_profile.collectors.processes.process import (
     read_stat,
 )
 
-COUNT_FIELDS = ("cpu_user_s", "cpu_system_s", "major_faults", *IO_FIELDS)
+# A process's counts include those of the children that it has waited for.
+COUNT_FIELDS = ("cpu_user_s", "cpu_system_s", "major_faults", "minor_faults", *IO_FIELDS)
+PLACES = {name: place for place, name in enumerate(COUNT_FIELDS)}
 Counts = tuple[float, ...]
 NO_COUNTS: Counts = (0,) * len(COUNT_FIELDS)
 
-# The members' files get this much CPU time at the start. Each reading adds the larger of a fixed
-# amount and a share of what they have used, so a busy process pays for its own.
+# Reading the members' files in /proc gets `ALLOWANCE_S` of CPU time at the start. Each sample adds
+# `PER_READING_S`, or `SHARE_OF_USE` of the CPU time that they have used if that is more.
 ALLOWANCE_S, PER_READING_S, SHARE_OF_USE = 0.25, 0.0008, 0.0001
-# What one member's files are taken to cost at first, and how many are read whatever is left.
+# The cost of reading one member until it has been measured, and how many members are read even when
+# the budget is spent.
 _FIRST_COST_S, _LEAST_READ = 0.0001, 4
+# All members are read if their memory may be this many times its peak so far.
 _NEW_PEAK = 1.01
 # A sleeping process can still be swapped out, so each reading looks again at a few.
 _SLEEPERS_PER_READING = 4
@@ -42,19 +46,26 @@ def add_counts(counts: Iterable[Counts]) -> Counts:
 class Member:
     """A live process of the tree. Its files were last read when it had used `read_s`.
 
-    `moved_bytes` is how much of its memory may have changed since the time before that.
+    `moved_bytes` is how much of its memory may have changed between its last two readings.
+    `generated_bytes` is how much it is known to have read from devices such as /dev/zero.
     """
 
     __slots__ = (
-        *("active_s", "command", "counts", "cpu_s", "memory", "moved_bytes", "pid", "read_s"),
-        *("schedule", "stat"),
+        "counts",
+        "cpu_s",
+        "generated_bytes",
+        "memory",
+        "moved_bytes",
+        "pid",
+        "read_s",
+        "schedule",
+        "stat",
     )
 
     def __init__(self, pid: int, stat: Stat) -> None:
         self.pid = pid
         self.stat = stat
-        self.cpu_s = self.read_s = self.active_s = 0.0
-        self.command: str | None = None
+        self.cpu_s = self.read_s = self.generated_bytes = 0.0
         self.moved_bytes = 0
         self.counts = NO_COUNTS
         self.memory = Memory()
@@ -73,7 +84,7 @@ class ProcessTree:
         self.members: dict[int, Member] = {}
         # The last seen use of the members that each root has waited for.
         self.handed_to = dict.fromkeys(roots, NO_COUNTS)
-        # The same, for members that nobody in the tree waited for.
+        # The last seen use of the members that nobody in the tree waited for.
         self.unclaimed = NO_COUNTS
         self.unwaited = 0
         self.cpu_wait_s: float | None = None
@@ -86,7 +97,7 @@ class ProcessTree:
         self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
         self._counts = NO_COUNTS
         self._resident_bytes = self._most_bytes = 0
-        self._behind: list[Member] = []
+        self._skipped: list[Member] = []
         self._reused: list[int] = []
         self._reapers: set[int | None] = set()
         self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
@@ -99,18 +110,17 @@ class ProcessTree:
         """
         before_bytes, size = self._resident_bytes, len(self.members)
         changed = self._read(self._due(thorough))
-        # Those that wait may have grown as those that were read have.
-        unseen = (
-            max(self._resident_bytes - before_bytes, 0) * len(self._behind) / (len(changed) or 1)
-        )
+        # Estimate the growth of the members that were skipped, from that of those that were read.
+        grown_bytes = max(self._resident_bytes - before_bytes, 0)
+        unseen_bytes = grown_bytes * len(self._skipped) / (len(changed) or 1)
         for member in self._discover():
             self._update(member, member.stat)
             changed.append(member)
-        if self._behind and self._resident_bytes + unseen > _NEW_PEAK * self._most_bytes:
+        if self._skipped and self._resident_bytes + unseen_bytes > _NEW_PEAK * self._most_bytes:
             left_s = self._budget.left_s
             changed += self._read(self._due(thorough=True))
             self._budget.left_s = left_s
-        if not self._behind:
+        if not self._skipped:
             self._most_bytes = max(self._most_bytes, self._resident_bytes)
         if changed or len(self.members) != size:
             self._counts = add_counts([self.unclaimed, *[m.counts for m in self.members.values()]])
@@ -118,7 +128,7 @@ class ProcessTree:
 
     def counts(self) -> Counts:
         """The use of the live members and of the unclaimed ones."""
-        unread_s = sum([member.cpu_s - member.read_s for member in self._behind])
+        unread_s = sum([member.cpu_s - member.read_s for member in self._skipped])
         return (self._counts[0] + unread_s, *self._counts[1:])
 
     def counts_under(self, root: int | None) -> Counts:
@@ -130,7 +140,7 @@ class ProcessTree:
         return add_counts(member.counts for pid, member in self.members.items() if pid in under)
 
     def _due(self, thorough: bool) -> set[Member]:
-        """Poll each member's clock. One that has not run has nothing new to tell."""
+        """The members whose files are worth reading: those that have run, within the budget."""
         due, ran, used_s, clock = set(), {}, 0.0, self.clock
         for pid, member in self.members.items():
             clock_s = clock(pid)
@@ -141,15 +151,15 @@ class ProcessTree:
                 used_s += clock_s - member.cpu_s
         self._budget.add(max(PER_READING_S, used_s * SHARE_OF_USE))
         room = max(int(self._budget.left_s / self._cost_s), _LEAST_READ)
-        self._behind = []
+        self._skipped = []
         if len(ran) > room and not thorough:
             # A parent's figures hold its ended children's use, so they can't wait.
             parents = self._reapers.union([member.stat.parent for member in self.members.values()])
             others = [member for member in ran if member.pid not in parents]
-            # Memory and I/O take CPU time, so who has run the most has changed the most.
+            # Memory and I/O take CPU time, so those that have run the most are read first.
             others.sort(key=lambda member: member.read_s - ran[member])
-            self._behind = others[room:]
-            for member in self._behind:
+            self._skipped = others[room:]
+            for member in self._skipped:
                 member.cpu_s = ran.pop(member)
         self._reapers = set()
         if self._may_swap and self.members:
@@ -159,13 +169,17 @@ class ProcessTree:
         return due.union(ran)
 
     def _read(self, due: set[Member]) -> list[Member]:
+        """Read these members' files, and release those that have ended. Returns the changed."""
+        if not due:
+            return []
         changed: list[Member] = []
         gone: dict[int, Member] = {}
-        # Their children may have ended, or have a new parent, without having run.
+        # The members that have waited for a child. Their children may have ended without having
+        # run.
         reaping: set[int] = set()
         before_s = self._budget.left_s
         with self._budget:
-            for pid, member in self.members.items() if due else ():
+            for pid, member in self.members.items():
                 parent = member.stat.parent
                 if not (
                     member in due or parent in gone or (parent in reaping and not self.clock(pid))
@@ -199,12 +213,13 @@ class ProcessTree:
             member.cpu_s - system_s + stat.children_user_s,
             system_s + stat.children_system_s,
             stat.major_faults,
+            stat.minor_faults + stat.children_faults,
             *(read_io(f"{self.proc}/{member.pid}") or member.counts[-len(IO_FIELDS) :]),
         )
         old = member.memory
         new = old if steady and not faults else read_memory(member.pid, self.proc)
         resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
-        self._resident_bytes += sum(new[:2]) - sum(old[:2])
+        self._resident_bytes += new.held_bytes - old.held_bytes
         member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
         if schedule := read_schedule(member.pid, stat.threads, self.proc):
             wait_s, switches = member.schedule
@@ -213,8 +228,9 @@ class ProcessTree:
             member.schedule = schedule
 
     def _release(self, gone: dict[int, Member]) -> None:
+        """Remove ended members, and keep the use of those whose parent is no member."""
         for pid in gone:
-            self._resident_bytes -= sum(self.members.pop(pid).memory[:2])
+            self._resident_bytes -= self.members.pop(pid).memory.held_bytes
         reapers: dict[int, int | None] = {}
         for pid, member in gone.items():
             reaper: int | None = member.stat.parent
@@ -227,13 +243,17 @@ class ProcessTree:
             if reaper in self.handed_to:
                 self.handed_to[reaper] = add_counts([self.handed_to[reaper], counts])
             elif reaper not in self.members:
-                self.unclaimed = add_counts([self.unclaimed, counts])
+                self.unclaimed = add_counts([self.unclaimed, _without_minor_faults(counts)])
         self._reapers.update(reapers.values())
         if gone:
-            self._behind = [member for member in self._behind if member.pid not in gone]
+            self._skipped = [member for member in self._skipped if member.pid not in gone]
 
     def _has_waited_for_none(self, parent: Member) -> bool:
-        """With SA_NOCLDWAIT a parent ignores its children, and /proc does not say so."""
+        """Whether a child has ended without adding to this parent's counts.
+
+        That shows a parent which ignores its children with SA_NOCLDWAIT, of which /proc says
+        nothing.
+        """
         if parent.stat.children_faults or parent.pid not in self.members or self.proc != "/proc":
             return False
         stat = read_stat(parent.pid)
@@ -252,3 +272,9 @@ class ProcessTree:
             self.members[member.pid] = member
             found += children.pop(member.pid, [])
         return found
+
+
+def _without_minor_faults(counts: Counts) -> Counts:
+    """Let the tree's minor faults fall, which tells `EndedPages` that the last ones are lost."""
+    place = PLACES["minor_faults"]
+    return (*counts[:place], 0, *counts[place + 1 :])

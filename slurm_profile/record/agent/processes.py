@@ -3,7 +3,6 @@
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup, job_cgroup
 from slurm_profile.collectors.processes import labels
-from slurm_profile.collectors.processes.ended_pages import Reaped
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     read_command,
@@ -51,6 +50,8 @@ class StepProcesses(Processes):
         self._job_id, self._proc, self._sys = job_id, proc, sys
         self._introduced: set[str] = set()
         self._busiest: tuple[float, int, str] = (-1.0, 0, "")
+        # Unlike the other counts, this may fall, which shows that some faults are missing.
+        self._minor_faults = 0.0
         self._has_io = proc != "/proc" or read_io("/proc/self") is not None
         self.start_from_now()
 
@@ -75,6 +76,7 @@ class StepProcesses(Processes):
         tasks = sum(step.most_tasks for step in self.steps if _is_srun(step) and step.has_tasks)
         self.most_tasks = max(self.most_tasks, tasks, bool(self.steps))
         reading = {k: v for k, v in self._tree.items() if self._has_io or k not in IO_FIELDS}
+        reading["minor_faults"] = self._minor_faults
         self._notice_suspension(clock_s)
         for step in [step for step in self.steps if step.gone and not step.tree.members]:
             self.steps.remove(step)
@@ -97,9 +99,9 @@ class StepProcesses(Processes):
             step.close()
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
-        faults_before = step.reaped_faults
+        faults_before = step.minor_faults
         ran, unwaited, changed = step.has_tasks, step.tree.unwaited, step.refresh()
-        self.reaped = Reaped(self.reaped.faults + step.reaped_faults - faults_before, {})
+        self._minor_faults += step.minor_faults - faults_before
         self.unwaited += step.tree.unwaited - unwaited
         added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
         name = step.stepd.step
@@ -108,7 +110,7 @@ class StepProcesses(Processes):
             self._introduced.add(step.key)
             use = use._replace(command=self._introduce(step, pid))
         # A plain sum, so pages that the step's processes share count once for each.
-        sizes = [m.memory.anon_bytes + m.memory.shared_bytes for m in step.tree.members.values()]
+        sizes = [member.memory.held_bytes for member in step.tree.members.values()]
         if len(self.step_uses) < MOST_STEPS or name in self.step_uses:
             self.step_uses[name] = use._replace(
                 tasks=max(use.tasks, step.most_tasks) if _is_srun(step) else 1,

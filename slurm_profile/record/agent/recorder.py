@@ -60,7 +60,7 @@ class JobRecorder:
         self.processes = StepProcesses(job.job_id, counted, timeline)
         usage = JobUsage(self.processes, counted)
         if earlier:
-            usage.commands.leave_out(earlier.recording.processes)
+            usage.tally.leave_out(earlier.recording.processes)
         for stepd in stepds:
             self.processes.add(stepd)
         if late:
@@ -147,7 +147,7 @@ class JobRecorder:
     def _write_all(self) -> None:
         """Others can read what we write, so it has no arguments unless the site wants them."""
         session, steps = self.session, list(self.processes.step_uses.values())
-        runs, processes = session.command_runs(), session.usage.commands.busiest_processes()
+        runs, processes = session.command_runs(), session.usage.tally.busiest_processes()
         if self._keeps_arguments:
             kind, key, value = public.ARGUMENTS_KEPT
             session.details[kind][key] = value

@@ -10,7 +10,7 @@ from slurm_profile.collectors.processes.process import (
     read_children_io,
     read_stat,
 )
-from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member, ProcessTree
+from slurm_profile.collectors.processes.tree import COUNT_FIELDS, PLACES, Member, ProcessTree
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.usage import CPU
 from slurm_profile.slurm.stepd import STEPD
@@ -86,8 +86,10 @@ class StepWatch:
         return reading
 
     @property
-    def reaped_faults(self) -> int:
-        return self.stat.children_faults if self.stat else 0
+    def minor_faults(self) -> float:
+        """Those of its live processes, and of those that slurmstepd has waited for."""
+        reaped = self.stat.children_faults if self.stat else 0
+        return reaped + self.tree.counts()[PLACES["minor_faults"]]
 
     def close(self) -> None:
         for descriptor in self.endings.values():

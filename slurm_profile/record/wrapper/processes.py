@@ -6,7 +6,6 @@ import time
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.cgroup import Cgroup
 from slurm_profile.collectors.kernel_files import TICK_S
-from slurm_profile.collectors.processes.ended_pages import Reaped
 from slurm_profile.collectors.processes.process import Stat, cpu_clock_s, read_memory, read_stat
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, ProcessTree
 from slurm_profile.record.children import Children
@@ -24,7 +23,7 @@ class WorkloadProcesses(Processes):
     `cgroup` is the step's, which is the workload's own only if we record the `whole_step`.
     """
 
-    learns_peaks = True
+    ended_mark_bytes: int | None = 0
 
     def __init__(
         self,
@@ -51,8 +50,7 @@ class WorkloadProcesses(Processes):
         # for one reading, and never counted twice.
         reading = self._children.reaped()
         stepd = read_stat(self._stepd) if self._stepd else None
-        faults, own_faults = self._children.take_faults()
-        self.reaped = Reaped(faults + (stepd.children_faults if stepd else 0), own_faults)
+        reaped = self._children.take_latest()
         changed = self._tree.refresh(thorough)
         others = self._ended_tasks(stepd)
         if self._earlier is None:
@@ -67,11 +65,10 @@ class WorkloadProcesses(Processes):
             reading["context_switches"], self._tree.context_switches or 0
         )
         if self._children.high_water_bytes > self._inherited_bytes:
-            self.ended_peak_bytes = self._children.high_water_bytes
+            self.ended_mark_bytes = self._children.high_water_bytes
         self.unwaited = self._tree.unwaited
-        ended = self._children.ended
         tasks = [member for member in changed if member.stat.parent in self.roots]
-        return Found(reading, changed, tasks, [ended.pop() for _ in range(len(ended))])
+        return Found(reading, changed, tasks, reaped)
 
     def overhead(self) -> tuple[float, int]:
         return self.own_cpu_s(), read_memory(os.getpid()).anon_bytes + self._helpers_bytes()
@@ -82,7 +79,7 @@ class WorkloadProcesses(Processes):
         return time.process_time() + ended_s + live_s
 
     def own_mem_bytes(self) -> int | None:
-        """Our peak, and what our helpers now hold."""
+        """The recorder's peak memory, plus what its helpers now hold."""
         return read_memory(os.getpid()).peak_bytes + self._helpers_bytes() or None
 
     def _helpers_bytes(self) -> int:
@@ -96,11 +93,16 @@ class WorkloadProcesses(Processes):
         seen_s = seen["cpu_user_s"] + seen["cpu_system_s"]
         if stepd and stepd.children_user_s + stepd.children_system_s >= seen_s:
             seen |= {"cpu_user_s": stepd.children_user_s, "cpu_system_s": stepd.children_system_s}
+        if stepd:
+            seen["minor_faults"] = stepd.children_faults
         return seen
 
 
 def _job_start_time() -> float:
-    """That of the script that we are in, or else our own. Files take their times from a tick."""
+    """When the script that we are in began, or else we did.
+
+    It is a tick early, since files take their times from the last tick.
+    """
     task = os.environ.get("SLURM_TASK_PID", "")
     stat = (task.isdecimal() and read_stat(int(task))) or read_stat(os.getpid())
     age_s = stat.age_s() if stat else 1

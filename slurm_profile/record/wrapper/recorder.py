@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
-from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.collectors.kernel_files import field_after, read_bytes, read_vmstat
 from slurm_profile.collectors.machine import read_machine
-from slurm_profile.collectors.node import Node, read_oom_kills
+from slurm_profile.collectors.node import Node
 from slurm_profile.collectors.processes.process import session_of
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
@@ -32,6 +33,7 @@ from slurm_profile.record.wrapper.command_text import command_text
 from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
+from slurm_profile.record.wrapper.launched import unseen_command, with_launched_command
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.processes import WorkloadProcesses
 from slurm_profile.record.wrapper.progress import Progress
@@ -83,7 +85,7 @@ class Recorder:
             whole_step=header.scope == SCOPE_STEP,
             started_s=workload.started_s,
         )
-        self._first_oom_kills = read_oom_kills()
+        self._first_oom_kills = read_vmstat("oom_kill")
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in header.job)
         self._squeue = None
@@ -191,7 +193,7 @@ class Recorder:
             self._request,
             self._header.start_time + session.sampler.elapsed_s,
             session.sampler.totals().oom_kills,
-            read_oom_kills() - self._first_oom_kills,
+            read_vmstat("oom_kill") - self._first_oom_kills,
         )
         was_stopped = self._workload.was_asked_to_end or ending.terminated_by_slurm
         if self._header.probe and (was_stopped or not exit_code):
@@ -266,10 +268,19 @@ class Recorder:
             self._request = completed_request(self._request, answer, self._header.node, os.environ)
         return answer is not None
 
+    def _command_runs(self) -> list[CommandRun]:
+        session, sampler = self._session, self._session.sampler
+        names = session.usage.tally.busiest_names()
+        if session.script:
+            return with_launched_command(session.command_runs(), self._command, names)
+        if self._processes.members:  # Following its commands has failed.
+            return []
+        return unseen_command(self._command, names, sampler.elapsed_s, sampler.totals())
+
     def _update_status(self) -> None:
         self._saved_s = self._session.sampled_s
         self._session.update_status(
-            sruns=self._session.usage.commands.sruns,
+            sruns=self._session.usage.tally.sruns,
             recorder_cpu_s=self._processes.own_cpu_s(),
             recorder_mem_bytes=self._processes.own_mem_bytes(),
         )
@@ -282,7 +293,7 @@ class Recorder:
         if problem := progress.problem(session.status.state == states.COMPLETED):
             session.sampler.problems[RATE_PROBLEM] = problem
         session.writer.replace(Work, progress.work())
-        processes = session.usage.commands.busiest_processes()
-        session.write_all(self._header, self._request, session.command_runs(), processes)
+        processes = session.usage.tally.busiest_processes()
+        session.write_all(self._header, self._request, self._command_runs(), processes)
         profile = self._profiler.full_profile(urgent) if self._profiler else None
         self._publisher.submit(session.writer.snapshot(), profile)

@@ -1,4 +1,4 @@
-"""Which application did a job's work."""
+"""Find the command that did a job's work."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from slurm_profile.model.command_run import COPY, SHORT, CommandRun
 from slurm_profile.model.recording import CommandUse, Recording
 from slurm_profile.system.program_names import SHELLS, SLEEPERS, STARTERS, runs_scripts
 
+# A command with no more CPU time than this is judged by how long it ran.
 _IDLE_CPU_S = 0.1
 
 
@@ -23,6 +24,9 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
         for same in grouped(runs, lambda run: run.command).values()
     ]
     main = max(commands, key=_importance, default=None)
+    if main and main.pipeline and main.cpu_s <= _IDLE_CPU_S:  # Its stages all lasted equally long.
+        stages = [run for run in commands if run.pipeline == main.pipeline]
+        main = max(stages, key=lambda run: run.cpu_s)
     busiest = next((u for u in uses if u.name not in (*SHELLS, *STARTERS, "profjob")), None)
     if busiest is None:
         return main

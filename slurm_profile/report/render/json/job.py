@@ -11,7 +11,7 @@ from slurm_profile.analysis.cost import (
 from slurm_profile.analysis.evidence import commands
 from slurm_profile.analysis.evidence.failure import failure_of
 from slurm_profile.analysis.evidence.hardware import counted_of
-from slurm_profile.analysis.evidence.mounts import mounts_of
+from slurm_profile.analysis.evidence.mounts import LOWER_BOUNDS, mounts_of, unplaced_bytes
 from slurm_profile.analysis.findings import Finding, findings_of
 from slurm_profile.analysis.judge import in_brief
 from slurm_profile.analysis.plan.request import in_its_form, wishes_of
@@ -54,6 +54,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "mem_peak_may_be_low": job.mem_doubt is not None,
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
+        "mounts_unattributed": unplaced_bytes(job),
         "co2_g": settings.carbon.grams(job.energy_j),
         "instructions_per_cycle": counted and counted.instructions_per_cycle,
         "cache_misses_per_1000": counted and counted.misses,
@@ -118,6 +119,8 @@ def _commands(job: Job) -> dict[str, Any]:
             "mem_peak_bytes": run.mem_bytes,
             "read_bytes": run.read_bytes,
             "written_bytes": run.written_bytes,
+            "cpu_is_lower_bound": _flag(run.cpu_is_lower_bound),
+            "io_is_lower_bound": _flag(run.io_is_lower_bound),
             "kind": run.kind,
             "runs": run.runs or None,
             "pipeline": run.pipeline,
@@ -128,8 +131,13 @@ def _commands(job: Job) -> dict[str, Any]:
     return {
         "commands": runs if job.recordings else None,
         "gaps": [{"start_s": a, "elapsed_s": b - a} for a, b in found.gaps] if runs else None,
+        "unattributed": found.unattributed and found.unattributed._asdict(),
         "command_remarks": commands.remarks(job, found),
     }
+
+
+def _flag(stored: int | None) -> bool | None:
+    return None if stored is None else bool(stored)
 
 
 def _profile(job: Job) -> dict[str, Any]:
@@ -174,7 +182,10 @@ def _labelled(label: str, job: Job) -> list[dict[str, Any]]:
     columns = (label, *PLAIN_LABELLED[label].metrics)
     rows: list[tuple[dict[str, Any], Any]] = [({}, use) for use in job.labelled.get(label, [])]
     if label == MOUNT.name:
-        rows = [(each.file_system._asdict(), each.use) for each in mounts_of(job)]
+        rows = [
+            (m.file_system._asdict() | {"lower_bounds": LOWER_BOUNDS}, m.use)
+            for m in mounts_of(job)
+        ]
     return [about | {name: getattr(use, name) for name in columns} for about, use in rows]
 
 

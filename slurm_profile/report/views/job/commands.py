@@ -1,58 +1,108 @@
 """A job's commands, as a table and as bars along its time."""
 
-from slurm_profile.analysis.evidence.commands import Commands
-from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, SHORT, CommandRun
-from slurm_profile.report.views.parts import Bar, Columns, Table, table_of
-from slurm_profile.text.units import show_bytes, show_duration, show_number
+from collections.abc import Callable
 
-GAP = "(no command)"
+from slurm_profile.analysis.evidence.commands import Commands
+from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, SHORT, CommandRun, Unattributed
+from slurm_profile.report.views.parts import Bar, Columns, Table, table_of
+from slurm_profile.text.units import MIB, show_bytes, show_duration, show_number
+
+GAP, UNATTRIBUTED = "(no command)", "(unattributed)"
+# The word for each kind of command, and the number of its colour.
 KINDS = {COMPUTE: ("computing", 0), COPY: ("copying", 4), IDLE: ("idle", 1)}
+# Unattributed use is shown if it is this share of the commands' own, and these amounts.
+_NOTABLE_SHARE = 0.01
+_NOTABLE_CPU_S = 0.05
+_NOTABLE_BYTES = MIB
+# Times are known to a tick, which is too much of a command that is briefer than this.
+_TIMED_S = 0.2
 
 
 def command_table(commands: Commands, most: int | None = None) -> Table | None:
-    """At `most` so many of the longest. A job of one command needs none."""
+    """The `most` longest commands, in order of time. A job of one command has no table."""
     rows = _with_gaps(commands)
     if len(rows) < 2:
         return None
     longest = sorted(rows, key=lambda run: -run.elapsed_s)[:most]
+    shown = [run for run in rows if run in longest]
+    remark = f"The longest {len(longest)} of {len(rows)}." if len(longest) < len(rows) else ""
+    if (rest := commands.unattributed) and _is_notable(rest, commands.runs):
+        row = CommandRun(UNATTRIBUTED, "", 0, 0, 0, rest.cpu_s)
+        shown.append(row._replace(read_bytes=rest.read_bytes, written_bytes=rest.written_bytes))
     slowest = commands.slowest_stages()
 
     def title(run: CommandRun) -> str:
-        marks = ["copy"] * (run.kind == COPY)
-        marks += ["slowest stage"] * ((run.pipeline, run.command) in slowest)
-        return _title(run) + "".join(f" ({mark})" for mark in marks)
+        text = _title(run)
+        if run.kind == COPY:
+            text += " (copy)"
+        if (run.pipeline, run.command) in slowest:
+            text += " (slowest stage)"
+        return text
 
     columns: Columns[CommandRun] = {
         "Command": title,
-        "Start": lambda run: show_duration(round(run.start_s, 1)),
-        "Time": lambda run: show_duration(round(run.elapsed_s, 2)),
-        "Busy cores": lambda run: show_number(round(run.cores, 2) if _is_timed(run) else None),
-        "Peak memory": lambda run: "" if run.command == GAP else show_bytes(run.mem_bytes),
-        "Read": lambda run: "" if run.command == GAP else show_bytes(run.read_bytes),
-        "Written": lambda run: "" if run.command == GAP else show_bytes(run.written_bytes),
+        "Start": _blank_in([UNATTRIBUTED], lambda run: show_duration(round(run.start_s, 1))),
+        "Time": _blank_in([UNATTRIBUTED], lambda run: show_duration(round(run.elapsed_s, 2))),
+        "Busy cores": _busy_cores,
+        "Peak memory": _blank_in([GAP, UNATTRIBUTED], lambda run: show_bytes(run.mem_bytes)),
+        "Read": _blank_in([GAP], lambda run: _size(run, run.read_bytes)),
+        "Written": _blank_in([GAP], lambda run: _size(run, run.written_bytes)),
     }
-    remark = f"The longest {len(longest)} of {len(rows)}." * (len(longest) < len(rows))
-    return table_of("Commands", [run for run in rows if run in longest], columns, remark)
+    return table_of("Commands", shown, columns, remark)
 
 
 def command_bars(commands: Commands) -> list[Bar]:
     rows, bars = _with_gaps(commands), []
-    for run in rows if rows[1:] else ():
-        label, place = KINDS[IDLE if run.command == GAP else run.kind]
-        text = f"{_title(run)}: {show_duration(run.elapsed_s)}, {label}"
-        bars.append(Bar(run.start_s, run.end_s, place, text, run.command))
+    if len(rows) < 2:
+        return []
+    for run in rows:
+        word, colour = KINDS[IDLE if run.command == GAP else run.kind]
+        text = f"{_title(run)}: {show_duration(run.elapsed_s)}, {word}"
+        bars.append(Bar(run.start_s, run.end_s, colour, text, run.command))
     return bars
 
 
-def _is_timed(run: CommandRun) -> bool:
-    """Times are known to a tick, which is too much of a very brief command."""
-    return run.elapsed_s >= 0.2
+def _is_notable(rest: Unattributed, runs: list[CommandRun]) -> bool:
+    floors = {
+        "cpu_s": _NOTABLE_CPU_S,
+        "read_bytes": _NOTABLE_BYTES,
+        "written_bytes": _NOTABLE_BYTES,
+    }
+    for name, floor in floors.items():
+        listed = sum(getattr(run, name) or 0 for run in runs)
+        if (getattr(rest, name) or 0) >= max(_NOTABLE_SHARE * listed, floor):
+            return True
+    return False
+
+
+def _blank_in(
+    commands: list[str], show: Callable[[CommandRun], str]
+) -> Callable[[CommandRun], str]:
+    """A column that is empty in the rows with these names."""
+    return lambda run: "" if run.command in commands else show(run)
+
+
+def _busy_cores(run: CommandRun) -> str:
+    if run.command == UNATTRIBUTED:  # It has no time of its own to divide by.
+        return f"{show_duration(round(run.cpu_s, 2))} of CPU"
+    if run.elapsed_s < _TIMED_S:
+        return show_number(None)
+    text = show_number(round(run.cores, 2))
+    return f"at least {text}" if run.cpu_is_lower_bound else text
+
+
+def _size(run: CommandRun, size_bytes: float | None) -> str:
+    if size_bytes is not None and run.io_is_lower_bound:
+        return f"at least {show_bytes(size_bytes)}"
+    return show_bytes(size_bytes)
 
 
 def _title(run: CommandRun) -> str:
-    if run.runs == 0 and run.command != SHORT:
+    if run.command == SHORT or run.runs == 1:
+        return run.command
+    if run.runs == 0:
         return f"{run.command} (many short runs)"
-    return run.command + f" (×{run.runs:,})" * (run.runs > 1 and run.command != SHORT)
+    return f"{run.command} (×{run.runs:,})"
 
 
 def _with_gaps(commands: Commands) -> list[CommandRun]:

@@ -1,0 +1,146 @@
+"""Tell a job's file I/O from what it sends through pipes, sockets and devices.
+
+The kernel counts them as one. It does count separately what is written to most disks, and a look
+at a process's descriptors shows where the rest goes.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_profile.collectors.processes.descriptors import Descriptor, Look
+
+_GENERATORS = ("/dev/zero", "/dev/random", "/dev/urandom")
+_STANDARD_ERROR = 2
+# A process that shared its CPU when it was last seen may have run this much faster afterwards.
+_MOST_SPEED_UP = 2
+
+
+class Flow(NamedTuple):
+    """Where the bytes of one look went, as far as it shows.
+
+    `sent_bytes` and `received_bytes` may have passed between two processes of the job.
+    `generated_bytes` were read from a device that makes them up, such as /dev/zero.
+    """
+
+    written_bytes: float = 0.0
+    to_files_bytes: float = 0.0
+    sent_bytes: float = 0.0
+    received_bytes: float = 0.0
+    generated_bytes: float = 0.0
+
+
+class Seen(NamedTuple):
+    """The sums of all looks so far. `passed_bytes` went from one of its processes to another."""
+
+    written_bytes: float = 0.0
+    to_files_bytes: float = 0.0
+    passed_bytes: float = 0.0
+
+
+class Pace(NamedTuple):
+    """How fast a process read at its last look, and wrote to other things than disks."""
+
+    read_per_s: float
+    streamed_per_s: float
+    generated_share: float
+
+
+def own_files(look: Look) -> list[Descriptor]:
+    """The files that a process has open for writing, apart from its standard error."""
+    return [each for each in look.descriptors if each.writes and _is_data_file(each)]
+
+
+def flow_of(look: Look, readers: Mapping[str, set[int]]) -> Flow:
+    """`readers` has the ids of the job's processes that read each pipe, by the pipe's name."""
+    sends = any(_may_reach_the_job(each, look.pid, readers) for each in look.descriptors)
+    if look.has_reaped and not sends:  # Its ended children's bytes passed through other files.
+        return Flow()
+    files = [each for each in look.descriptors if _is_data_file(each)]
+    stepped_bytes = sum(each.step_bytes for each in files if each.writes)
+    from_files_bytes = sum(each.step_bytes for each in files if not each.writes)
+    written_bytes = look.written.size_bytes
+    flow = Flow(written_bytes, to_files_bytes=min(look.written.disk_bytes, written_bytes))
+    if sends:
+        to_files_bytes = min(stepped_bytes, written_bytes)
+        flow = Flow(written_bytes, to_files_bytes, sent_bytes=written_bytes - to_files_bytes)
+    elif own_files(look):
+        flow = Flow(written_bytes, to_files_bytes=written_bytes)
+
+    other_bytes = max(look.read.size_bytes - from_files_bytes, 0)
+    inputs = [each.name for each in look.descriptors if each.reads]
+    if any(name in _GENERATORS for name in inputs):
+        return flow._replace(generated_bytes=other_bytes)
+    if any(name.startswith(("pipe:", "socket:")) for name in inputs):
+        return flow._replace(received_bytes=other_bytes)
+    return flow
+
+
+def with_flows(seen: Seen, flows: list[Flow]) -> Seen:
+    """Add the flows of one sample. What nobody received has left the job, or went to files."""
+    sent_bytes = sum(flow.sent_bytes for flow in flows)
+    received_bytes = sum(flow.received_bytes for flow in flows)
+    return Seen(
+        seen.written_bytes + sum(flow.written_bytes for flow in flows),
+        seen.to_files_bytes + sum(flow.to_files_bytes for flow in flows),
+        seen.passed_bytes + min(sent_bytes, received_bytes),
+    )
+
+
+def pace_of(look: Look, flow: Flow) -> Pace:
+    read_bytes = look.read.size_bytes
+    streamed_bytes = max(look.written.size_bytes - look.written.disk_bytes, 0)
+    share = flow.generated_bytes / read_bytes if read_bytes else 0.0
+    return Pace(read_bytes / look.span_s, streamed_bytes / look.span_s, share)
+
+
+def generated_before_ending(
+    ended: list[Pace], span_s: float, read_bytes: float, streamed_bytes: float
+) -> float:
+    """Estimate what processes read from generators between their last look and their end.
+
+    They ran for at most `span_s`, and only as long as it took them to read `read_bytes` and to
+    stream `streamed_bytes`, which are the job's amounts that no look has seen.
+    """
+    ran_s = _MOST_SPEED_UP * span_s
+    if read_per_s := sum(pace.read_per_s for pace in ended):
+        ran_s = min(ran_s, read_bytes / read_per_s)
+    streamed_per_s = sum(pace.streamed_per_s for pace in ended)
+    if streamed_per_s > read_per_s / 10:
+        ran_s = min(ran_s, streamed_bytes / streamed_per_s)
+    return max(ran_s, 0) * sum(pace.generated_share * pace.read_per_s for pace in ended)
+
+
+def split(
+    totals: Mapping[str, float], seen: Seen, generated_bytes: float, has_uncounted_files: bool
+) -> dict[str, float]:
+    """Divide a job's `read_bytes` and `written_bytes` into those of files and the piped rest.
+
+    If it `has_uncounted_files`, the kernel's count of writes to disks lacks some of its files.
+    """
+    read, written = totals["read_bytes"], totals["written_bytes"]
+    to_files = min(max(totals.get("disk_written_bytes", 0), seen.to_files_bytes), written)
+    seen_streamed = seen.written_bytes - seen.to_files_bytes
+    passed_share = min(seen.passed_bytes / seen_streamed, 1) if seen_streamed > 0 else 0
+    passed = min(passed_share * (written - to_files), read)
+    if has_uncounted_files:
+        to_files = written - passed
+    piped_read = min(passed + generated_bytes, max(read - totals.get("disk_read_bytes", 0), 0))
+    return {
+        "read_bytes": read - piped_read,
+        "piped_read_bytes": piped_read,
+        "written_bytes": to_files,
+        "piped_written_bytes": written - to_files,
+    }
+
+
+def _is_data_file(descriptor: Descriptor) -> bool:
+    return descriptor.mount is not None and descriptor.number != _STANDARD_ERROR
+
+
+def _may_reach_the_job(descriptor: Descriptor, pid: int, readers: Mapping[str, set[int]]) -> bool:
+    """Whether another of the job's processes may read what is written to the descriptor."""
+    if not descriptor.writes:
+        return False
+    if descriptor.name.startswith("pipe:"):
+        return bool(readers.get(descriptor.name, set()) - {pid})
+    return descriptor.name.startswith("socket:") and not descriptor.is_standard

@@ -1,0 +1,139 @@
+"""Attribution, on traces of real jobs that tests/programs/record_trace.py has recorded."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_profile.collectors.attribution import files, streams
+from slurm_profile.collectors.attribution.commands import (
+    NOTHING,
+    Amounts,
+    Ended,
+    Remainder,
+    attribute,
+    lacks_bytes,
+)
+from slurm_profile.collectors.processes.descriptors import Descriptor, Look, Transfer
+from support import ROOT
+
+# The size of `big`, and of what `head` reads from /dev/urandom.
+BIG_BYTES = 20_000_000
+# What the archive in the trace `tar` holds, by `tar -tv`.
+TAR_FILES, TAR_BYTES = 9452, 135_683_637
+
+
+def entries(trace, kind):
+    lines = (ROOT / f"tests/fixtures/traces/{trace}.jsonl").read_text().splitlines()
+    return [entry[kind] for entry in map(json.loads, lines) if kind in entry]
+
+
+def remainder_of(trace, label):
+    """The remainder of the sample that found that command ended."""
+    for amounts, ended, *evidence in entries(trace, "remainder"):
+        if any(each[0] == label for each in ended):
+            return Remainder(Amounts(*amounts), [Ended(*each) for each in ended], *evidence)
+    raise LookupError(label)
+
+
+def samples_of(trace):
+    def look(pid, span_s, read, written, has_reaped, descriptors, fleeting):
+        opened = [Descriptor(*each) for each in descriptors]
+        transfers = Transfer(*read), Transfer(*written)
+        return Look(pid, span_s, *transfers, has_reaped, opened, fleeting and Descriptor(*fleeting))
+
+    return [[look(*each) for each in looks] for looks in entries(trace, "looks")]
+
+
+def commands_looks(samples):
+    """Without those at the shell, whose counts repeat its ended children's."""
+    return [look for looks in samples for look in looks if not look.has_reaped]
+
+
+def written_in_looks(trace):
+    return sum(look.written.size_bytes for look in commands_looks(samples_of(trace)))
+
+
+def test_a_command_that_ends_alone_gets_all_of_its_last_use():
+    """gzip <big >x; sleep 0.2"""
+    found = attribute(remainder_of("one_alone", "gzip"))
+    written_bytes = written_in_looks("one_alone") + found.given[0].written_bytes
+    assert written_bytes == pytest.approx(BIG_BYTES, rel=0.001)
+    assert (found.disputed, found.unseen) == (NOTHING, NOTHING)
+
+
+def test_the_bytes_of_an_unseen_copy_do_not_go_to_the_command_before_it():
+    """gzip <big >x; cp small y; sleep 0.2. No sample saw `cp`, which copied 500,000 bytes."""
+    remainder = remainder_of("one_then_unseen", "gzip")
+    found = attribute(remainder)
+    assert found.given == [Amounts(cpu_s=remainder.amounts.cpu_s)]
+    seen_bytes = written_in_looks("one_then_unseen")
+    assert seen_bytes + found.disputed.written_bytes == pytest.approx(
+        BIG_BYTES + 500_000, rel=0.001
+    )
+    assert lacks_bytes(Amounts(written_bytes=seen_bytes), found.disputed)
+
+
+def test_the_last_use_of_stages_that_end_together_is_not_divided_by_guesswork():
+    """head -c 20000000 /dev/urandom | gzip >x; cp small y; sleep 0.2"""
+    remainder = remainder_of("pipeline", "head")
+    found = attribute(remainder)
+    assert [each.label for each in remainder.ended] == ["head", "gzip"]
+    assert (found.given, found.disputed) == ([NOTHING, NOTHING], remainder.amounts)
+
+
+def test_copies_of_one_command_that_end_together_get_all_of_their_last_use():
+    """head -c 20000000 /dev/urandom | gzip -1 | gzip -1 >x"""
+    remainder = remainder_of("side_by_side", "gzip")
+    first, second = attribute(remainder).given
+    assert first.plus(second) == pytest.approx(remainder.amounts)
+
+
+AMOUNTS = st.builds(Amounts, *[st.floats(0, 1e9)] * 4)
+ENDED = st.builds(Ended, st.sampled_from("ab"), st.floats(0, 9), st.floats(0.03, 9), st.booleans())
+
+
+@given(st.builds(Remainder, AMOUNTS, st.lists(ENDED, max_size=3), st.booleans(), st.booleans()))
+def test_no_use_is_lost_or_counted_twice_and_no_command_gets_more_than_it_can_have(remainder):
+    found = attribute(remainder)
+    parts = [*found.given, found.unseen, found.disputed]
+    assert list(map(sum, zip(*parts, strict=True))) == pytest.approx(remainder.amounts, abs=1e-5)
+    for command, own in zip(remainder.ended, found.given, strict=True):
+        assert own.cpu_s <= command.most_cpu_s + 1e-9
+
+
+def test_a_pipeline_from_a_device_reads_no_file():
+    """The looks at `head -c 20000000 /dev/urandom | gzip >x`."""
+    samples = samples_of("pipeline")
+    gzip = next(look for look in samples[0] if streams.own_files(look))
+    readers = {gzip.descriptors[0].name: {gzip.pid}}
+    seen, generated_bytes, totals = streams.Seen(), 0, {}
+    for looks in samples:
+        flows = [streams.flow_of(look, readers) for look in looks]
+        seen = streams.with_flows(seen, flows)
+        generated_bytes += sum(flow.generated_bytes for flow in flows)
+    every = commands_looks(samples)
+    totals["written_bytes"] = sum(look.written.size_bytes for look in every)
+    totals["disk_written_bytes"] = sum(look.written.disk_bytes for look in every)
+    # A later command, which no look has seen, reads a file.
+    totals["read_bytes"] = sum(look.read.size_bytes for look in every) + BIG_BYTES
+    found = streams.split(totals, seen, generated_bytes, has_uncounted_files=False)
+    assert found["read_bytes"] == pytest.approx(BIG_BYTES, rel=0.05)
+    assert found["written_bytes"] == pytest.approx(totals["disk_written_bytes"], rel=0.01)
+
+
+def test_the_end_of_a_generator_is_bounded_by_what_its_pipeline_streamed():
+    head, gzip = streams.Pace(1000, 1000, 1), streams.Pace(1000, 0, 0)
+    assert streams.generated_before_ending([head, gzip], 8, 1e9, streamed_bytes=500) == 500
+
+
+def test_the_files_that_tar_extracts_have_a_close_lower_bound():
+    """tar -xf in.tar -C o"""
+    history, count, written_bytes = files.NO_HISTORY, 0, 0
+    for (look,) in samples_of("tar"):
+        found, history = files.attribute(look, history, [])
+        count += sum(moved.small_files for moved in found)
+        written_bytes += sum(moved.size_bytes for moved in found if moved.is_written)
+    assert 0.6 * TAR_FILES < count <= TAR_FILES
+    assert 0.9 * TAR_BYTES < written_bytes <= TAR_BYTES
