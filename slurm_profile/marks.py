@@ -1,4 +1,4 @@
-"""Tell the recorder around this process of phases and work. Without one, nothing happens."""
+"""Send a workload's phases and work to its recorder. Without a recorder, nothing happens."""
 
 import atexit
 import contextlib
@@ -47,10 +47,11 @@ class _Recorders:
         self.forget()
 
     def forget(self) -> None:
-        """A forked child makes connections of its own, so that its blocks end when it does."""
+        """Close the connections. A forked child makes its own, so that its blocks end with it."""
         for sender in self._senders or ():
             sender.connection.close()
-        self._senders, self._lock = None, threading.RLock()
+        self._senders = None
+        self._lock = threading.RLock()
         self._rank = task.rank()
 
     def tell(self, kind: str, *content: object) -> None:
@@ -72,7 +73,8 @@ def _find() -> list[channel.Sender]:
     with contextlib.suppress(OSError):
         for address in _addresses():
             connection = channel.connect(address)
-            if connection and channel.peer(connection) in found:  # Under both of its names.
+            # One recorder listens both at its step's address and at its process's.
+            if connection and channel.peer(connection) in found:
                 connection.close()
             elif connection:
                 found[channel.peer(connection)] = channel.Sender(connection)

@@ -1,4 +1,4 @@
-"""`profjob [OPTIONS] -- COMMAND`. Until the workload has started, as little as possible loads."""
+"""`profjob [OPTIONS] -- COMMAND`. It imports as little as it can before the workload starts."""
 
 import gc
 import os
@@ -37,30 +37,12 @@ def run(words: list[str], command: list[str]) -> int:
         return 2
     try:
         os.environ.update(options.own_variables)
-        name = os.path.basename(command[0])
-        if b"PROFJOB_TRIAL" in environment and not options.confined:
-            # The trial's own wrapper records it, and this one could not write to the store.
-            return become(command, environment, options)
-        if options.confined:
-            from slurm_profile.system.program_names import SLURM_SUBMITTERS
-
-            if name in SLURM_SUBMITTERS:
-                return refuse_trial(f"it runs {name}")
-        if name == "srun" and not options.is_inserted_task:
-            status = _become_srun(command, environment, words, options)
-            if status is not None:
-                return status
-        if options.caught_by:
-            return become(command, environment, options)
-        is_follower = task.is_follower()
-        if options.confined or not is_follower:
-            from slurm_profile.record.wrapper.srun_path import catching_srun
-
-            environment = catching_srun(command, environment, options)
-        if is_follower:
-            if options.rate:
-                _join_tap()
-            return become(command, environment, options)
+        status = _run_unrecorded(command, environment, words, options)
+        if status is not None:
+            return status
+        if task.is_follower():
+            return _run_as_follower(command, environment, options)
+        environment = _catching_srun(command, environment, options)
         gc.disable()  # Until the recorder has loaded: imports leave no garbage to look for.
         from slurm_profile.record.wrapper.run import wrap
     except Exception as error:  # noqa: BLE001 - a broken install must not cost the job
@@ -71,10 +53,49 @@ def run(words: list[str], command: list[str]) -> int:
     return wrap(command, environment, options, _verdict, _mail)
 
 
+def _run_unrecorded(
+    command: list[str], environment: dict[bytes, bytes], words: list[str], options: Options
+) -> int | None:
+    """Exec the command if other wrappers record it. Returns None if this one has to."""
+    name = os.path.basename(command[0])
+    if b"PROFJOB_TRIAL" in environment and not options.confined:
+        # The trial's own wrapper records it, and this one could not write to the store.
+        return become(command, environment, options)
+    if options.confined:
+        from slurm_profile.system.program_names import SLURM_SUBMITTERS
+
+        if name in SLURM_SUBMITTERS:
+            return refuse_trial(f"it runs {name}")
+    if name == "srun" and not options.is_inserted_task:
+        status = _become_srun(command, environment, words, options)
+        if status is not None:
+            return status
+    if options.caught_by:
+        return become(command, environment, options)
+    return None
+
+
+def _run_as_follower(command: list[str], environment: dict[bytes, bytes], options: Options) -> int:
+    """Exec the command of a task that the node's first task records."""
+    if options.confined:
+        environment = _catching_srun(command, environment, options)
+    if options.rate:
+        _join_tap()
+    return become(command, environment, options)
+
+
+def _catching_srun(
+    command: list[str], environment: dict[bytes, bytes], options: Options
+) -> dict[bytes, bytes]:
+    from slurm_profile.record.wrapper.srun_path import catching_srun
+
+    return catching_srun(command, environment, options)
+
+
 def _become_srun(
     command: list[str], environment: dict[bytes, bytes], words: list[str], options: Options
 ) -> int | None:
-    """Exec srun so that its tasks are recorded. None if they can't be, and srun is as it was."""
+    """Exec srun with a wrapper before each task. Returns None if that can't be done."""
     from slurm_profile.record.wrapper.srun import with_profjob
 
     if _wraps_its_tasks(command) and not options.confined:

@@ -47,11 +47,11 @@ class Collector(Protocol):
         return {}
 
     def before_last(self) -> None:
-        """The next reading is the last, so it should leave nothing for later."""
+        """Prepare for the last reading, which must not put off anything for its budget."""
         return
 
     def close(self) -> None:
-        """Let go of its descriptors."""
+        """Release its descriptors."""
         return
 
 

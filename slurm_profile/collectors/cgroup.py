@@ -12,10 +12,12 @@ class Cgroup:
     """A cgroup, by its `cpu` and `memory` folders. Version 1 may have either alone."""
 
     def __init__(self, version: int, cpu: str | None, memory: str | None) -> None:
-        self.version, self._cpu, self._memory = version, cpu, memory
+        self.version = version
+        self._cpu = cpu
+        self._memory = memory
 
     def read(self) -> Reading:
-        """Also gives `cache_bytes`, and `high_water_bytes`, which includes the page cache."""
+        """Its metrics, with `cache_bytes`, and `high_water_bytes`, which includes that cache."""
         values = self._read_v2() if self.version == 2 else self._read_v1()
         return {name: value for name, value in values.items() if value is not None}
 
@@ -53,7 +55,7 @@ class Cgroup:
         return values
 
     def identity(self) -> int | None:
-        """It changes when the cgroup is removed and made anew, which resets its counters."""
+        """A number that changes if the cgroup is made anew, which resets its counters."""
         try:
             return os.stat(self._cpu or self._memory or "").st_ino
         except OSError:
@@ -61,7 +63,7 @@ class Cgroup:
 
 
 def _kills_v1(folder: str) -> int | None:
-    """Version 1 counts a kill only in the victim's own cgroup, which is its task's."""
+    """The kills for memory in a cgroup and below it. Version 1 counts each only in the victim's."""
     own = read_pairs(f"{folder}/memory.oom_control").get("oom_kill")
     inner = [name for name in list_folder(folder) if name.startswith(("step_", "task_"))]
     return own if own is None else own + sum(_kills_v1(f"{folder}/{n}") or 0 for n in inner)

@@ -20,7 +20,8 @@ EVENTS = {
 _LACKING = (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV, errno.EINVAL)
 # The recorder's other work needs descriptors too.
 _MOST_DESCRIPTORS = 420
-# The kernel lets counts take turns on its counters. One that ran for less than this is a guess.
+# Events take turns on the processor's counters. One that ran for less than this share of the time
+# is unknown.
 _LEAST_RAN_SHARE = 0.1
 
 
@@ -46,7 +47,8 @@ class Hardware(Collector):
     def __init__(
         self, members: dict[int, Member], events: Mapping[str, tuple[int, int]] = EVENTS
     ) -> None:
-        self._members, self._events = members, dict(events)
+        self._members = members
+        self._events = dict(events)
         self._problem = why_no_counters() if events is EVENTS else None
         self._known: set[Member] = set()
         self._open: dict[Member, list[tuple[str, int]]] = {}
@@ -74,7 +76,7 @@ class Hardware(Collector):
             self._finish(member)
 
     def _follow(self) -> None:
-        """A child of one that was counted at the last reading has inherited its counts."""
+        """Open counters in new processes, unless they have inherited them from a counted parent."""
         live = set(self._members.values())
         counted = {member.pid for member in self._known}
         for member in (member for member in self._members.values() if member not in self._known):
@@ -83,7 +85,7 @@ class Hardware(Collector):
             else:
                 self._begin(member)
         self._known = live
-        # What an ended one has started may go on, so only the lack of room closes its counts.
+        # An ended process's children may still count, so its counters close only for lack of room.
         if self._descriptors() > _MOST_DESCRIPTORS / 2:
             for member in self._open.keys() - live:
                 self._finish(member)

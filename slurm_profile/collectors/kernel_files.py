@@ -10,7 +10,7 @@ _CHUNK_BYTES = 16384
 
 
 def read_bytes(path: str, whole: bool = False) -> bytes:
-    """One read is enough for a one-record file; a list, such as /proc/net/dev, needs `whole`."""
+    """A file's content. One that lists many records, such as /proc/net/dev, needs `whole`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:

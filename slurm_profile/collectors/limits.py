@@ -12,7 +12,7 @@ class Limits(NamedTuple):
 
 
 def cgroup_limits(proc: str = "/proc", sys: str = "/sys") -> Limits:
-    """The tightest of its own cgroups' and their ancestors'."""
+    """The tightest limits among this process's cgroups and their ancestors."""
     cpus, sizes = [], []
     for line in read_text(f"{proc}/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -12,9 +12,14 @@ from slurm_profile.system.files import list_folder
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
 from slurm_profile.text.units import MIB
 
-# They are looked for when the node's shared memory has changed by this much, in this much time.
-_CHANGE_BYTES, _CHANGE_SHARE = 16 * MIB, 0.02
-_ALLOWANCE_S, _TIME_SHARE, _MOST_ENTRIES = 0.25, 0.0001, 20_000
+# The files are looked for when the node's shared memory has changed by this many bytes, and by this
+# share of what was found.
+_CHANGE_BYTES = 16 * MIB
+_CHANGE_SHARE = 0.02
+# The searches' budget: CPU time at the start, a share of the time that passes, and entries in each.
+_ALLOWANCE_S = 0.25
+_TIME_SHARE = 0.0001
+_MOST_ENTRIES = 20_000
 _SYSTEM_FOLDERS = ("/sys/", "/proc/", "/dev/", "/run/")
 _USERS_FOLDERS = ("/dev/shm/", "/run/shm/", "/run/user/")
 
@@ -26,12 +31,14 @@ class MemoryFiles:
     """
 
     def __init__(self, since_time: float | None, proc: str = "/proc") -> None:
-        self._since_time, self._proc = since_time, proc
+        self._since_time = since_time
+        self._proc = proc
         self.found_bytes = self.grown_bytes = 0
         self.is_partial = since_time is None
         self._first_bytes: int | None = None
         self._looked_at_bytes = 0
-        self._budget, self._read_s = Budget(_ALLOWANCE_S), time.monotonic()
+        self._budget = Budget(_ALLOWANCE_S)
+        self._read_s = time.monotonic()
 
     def update(self, members: dict[int, Member]) -> None:
         node_bytes = int(field_after(read_bytes(f"{self._proc}/meminfo"), b"\nShmem:") or 0) * 1024
@@ -40,7 +47,8 @@ class MemoryFiles:
         least_bytes = max(_CHANGE_BYTES, _CHANGE_SHARE * self.found_bytes)
         if self._since_time is None or abs(node_bytes - self._looked_at_bytes) < least_bytes:
             return
-        before_s, self._read_s = self._read_s, time.monotonic()
+        before_s = self._read_s
+        self._read_s = time.monotonic()
         self._budget.add((self._read_s - before_s) * _TIME_SHARE)
         if self._budget.left_s <= 0:
             self.is_partial = True

@@ -26,7 +26,8 @@ class Node(Collector):
     subject = "the node"
 
     def __init__(self, proc: str = "/proc", sys: str = "/sys", fresh_s: float = 0) -> None:
-        self._proc, self._fresh_s = proc, fresh_s
+        self._proc = proc
+        self._fresh_s = fresh_s
         self._reading: Reading = {}
         self._cores: dict[int, float] = {}
         self._read_s = self._cores_read_s = -fresh_s
@@ -52,12 +53,14 @@ class Node(Collector):
 
     def read(self) -> Reading:
         if time.monotonic() - self._read_s >= self._fresh_s:
-            self._reading, self._read_s = self._read(), time.monotonic()
+            self._reading = self._read()
+            self._read_s = time.monotonic()
         return self._reading
 
     def read_cores(self) -> dict[int, float]:
         if time.monotonic() - self._cores_read_s >= self._fresh_s:
-            self._cores, self._cores_read_s = read_cores(self._proc), time.monotonic()
+            self._cores = read_cores(self._proc)
+            self._cores_read_s = time.monotonic()
         return self._cores
 
     def _read(self) -> Reading:
@@ -108,5 +111,5 @@ def read_cores(proc: str = "/proc") -> dict[int, float]:
 
 
 def _real_interfaces(folder: str) -> set[str]:
-    """Bonds, bridges and VLANs would count a card's traffic again."""
+    """The interfaces that have a device. Bonds, bridges and VLANs would count traffic twice."""
     return {name for name in list_folder(folder) if os.path.exists(f"{folder}/{name}/device")}

@@ -13,12 +13,16 @@ from slurm_profile.text.units import GIB
 
 # Reading `numa_maps` walks a process's page tables, and keeps it from mapping memory meanwhile.
 # So walks get this share of the job's time or CPU time, and none may take longer than this.
-TIME_SHARE, LONGEST_WALK_S, _WALK_S_PER_BYTE = 0.0001, 0.25, 0.01 / GIB
+TIME_SHARE = 0.0001
+LONGEST_WALK_S = 0.25
+_WALK_S_PER_BYTE = 0.01 / GIB
 _FIRST_WALKS_S = 0.05
-# A walk speaks for its process until that has grown or shrunk by this much. It is repeated after
-# this much CPU time too, since the kernel moves threads and pages.
-_RESIZED, _REPEAT_S, _GROWING = 0.25, 30, 0.05
-# The share is unknown unless walks speak for this much of the job's memory.
+# A walk's result holds until its process has grown or shrunk by the share `_RESIZED`. It is also
+# repeated after `_REPEAT_S` of CPU time, since the kernel moves threads and pages.
+_RESIZED = 0.25
+_REPEAT_S = 30
+_GROWING = 0.05
+# The share is unknown unless walks cover this much of the job's memory.
 _LEAST_KNOWN = 0.9
 
 
@@ -40,18 +44,21 @@ class Numa(Collector):
     subject = "where its memory lies"
 
     def __init__(self, members: dict[int, Member], proc: str = "/proc", sys: str = "/sys") -> None:
-        self._members, self._proc = members, proc
+        self._members = members
+        self._proc = proc
         self._node_sockets, nodes = sockets(sys)
         self._cpu_sockets = {cpu: self._node_sockets[node] for cpu, node in nodes.items()}
         self._walks: dict[Member, _Walk] = {}
         self._sizes: dict[Member, int] = {}
-        self._budget, self._read_s, self._used_s = Budget(LONGEST_WALK_S), time.monotonic(), 0.0
+        self._budget = Budget(LONGEST_WALK_S)
+        self._read_s = time.monotonic()
+        self._used_s = 0.0
         self._budget.left_s = _FIRST_WALKS_S
 
     def read(self) -> Reading:
         if (count := len(set(self._node_sockets.values()))) < 2:
             return {"numa_remote_share": 0.0} if count else {}
-        sizes = {m: size for m in self._members.values() if (size := sum(m.memory[:2]))}
+        sizes = {m: size for m in self._members.values() if (size := m.memory.held_bytes)}
         self._walks = {
             member: walk
             for member, walk in self._walks.items()
@@ -67,8 +74,11 @@ class Numa(Collector):
     def _walk_those_due(self, sizes: dict[Member, int]) -> None:
         now_s, used_s = time.monotonic(), sum(member.cpu_s for member in sizes)
         self._budget.add(TIME_SHARE * max(now_s - self._read_s, used_s - self._used_s))
-        self._read_s, self._used_s = now_s, used_s
-        walks, before, self._sizes = self._walks, self._sizes, sizes
+        self._read_s = now_s
+        self._used_s = used_s
+        walks = self._walks
+        before = self._sizes
+        self._sizes = sizes
         # A walk of one that is still growing would be out of date at once.
         steady = (m for m, size in sizes.items() if _is_alike(size, before.get(m, size), _GROWING))
         new = sorted((m for m in steady if m not in walks), key=lambda member: -sizes[member])
@@ -78,12 +88,13 @@ class Numa(Collector):
             if cost_s > self._budget.left_s:
                 return
             with self._budget:
-                walks.pop(member, None)  # The longest ago come first.
+                # Moving it to the end keeps the oldest walks first.
+                walks.pop(member, None)
                 if (share := self._remote_share(member.pid)) is not None:
                     walks[member] = _Walk(share, sizes[member], member.cpu_s)
 
     def _remote_share(self, pid: int) -> float | None:
-        """Of its anonymous and shared memory. Mapped files are page cache, and left out."""
+        """The share of a process's memory that is on another socket, without mapped files."""
         threads = thread_stats(pid, self._proc).values()
         near = {self._cpu_sockets.get(last_cpu(fields)) for fields in threads}
         remote_kib = all_kib = 0
@@ -93,7 +104,8 @@ class Numa(Collector):
                     kib = int(pages) * int(line.rpartition(b"=")[2])  # The size of a page is last.
                     socket = self._node_sockets.get(int(node))
                     all_kib += kib
-                    remote_kib += kib if socket is not None and socket not in near else 0
+                    if socket is not None and socket not in near:
+                        remote_kib += kib
         return remote_kib / all_kib if all_kib and near else None
 
 

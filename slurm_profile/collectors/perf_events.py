@@ -8,35 +8,43 @@ import time
 
 from slurm_profile.collectors.kernel_files import read_text
 
-CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
-HARDWARE, SOFTWARE = 0, 1
-CYCLES, INSTRUCTIONS, CACHE_MISSES = 0, 1, 3
+CPU_CLOCK = 0
+TASK_CLOCK = 1
+DUMMY = 9
+HARDWARE = 0
+SOFTWARE = 1
+CYCLES = 0
+INSTRUCTIONS = 1
+CACHE_MISSES = 3
 INHERIT = 1 << 1
 # Records of new mappings, programs and threads, each with its time.
 WITH_RECORDS = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24))
 ANY_CPU = -1
-# Set where a seccomp filter would kill whoever tries.
+# The recorder sets this where a seccomp filter would kill whoever opens an event.
 is_fatal = False
 
 _SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
-_USER_ONLY, _OWN_CLOCK = 0b11 << 5, 1 << 25
+_USER_ONLY = 0b11 << 5
+_OWN_CLOCK = 1 << 25
 # A sample has its address, its thread, its time and its event.
-_SAMPLED, _CLOSE_ON_EXEC = 0b1000111, 8
+_SAMPLED = 0b1000111
+_CLOSE_ON_EXEC = 8
 # A count comes with how long it was wanted, and how long it had a counter.
-_WITH_TIMES, _COUNT = 0b11, struct.Struct("QQQ")
+_WITH_TIMES = 0b11
+_COUNT = struct.Struct("QQQ")
 _ATTRIBUTES = struct.Struct("IIQQQQQ44xi")
 _library = ctypes.CDLL(None, use_errno=True)
 
 
 def open_event(clock: int, thread: int, cpu: int, flags: int = 0, period_s: float = 0) -> int:
-    """With a period it takes samples, and without one it counts. Raises OSError."""
+    """Open a software event, which samples if it has a period and else counts. Raises OSError."""
     return _open(
         (SOFTWARE, _ATTRIBUTES.size, clock, round(period_s * 1e9), _SAMPLED, 0), thread, cpu, flags
     )
 
 
 def open_counter(kind: int, event: int, thread: int) -> int:
-    """It counts in the thread's own code, and in that of all that it starts. Raises OSError."""
+    """Count an event in the user code of a thread and of all that it starts. Raises OSError."""
     return _open((kind, _ATTRIBUTES.size, event, 0, 0, _WITH_TIMES), thread, ANY_CPU, INHERIT)
 
 

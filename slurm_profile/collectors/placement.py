@@ -18,11 +18,14 @@ from slurm_profile.model.recording import Core, ThreadPlace
 from slurm_profile.text.units import parse_count
 
 # Looks get this much CPU time at the start, and then this share of the job's time or CPU time.
-_ALLOWANCE_S, _TIME_SHARE = 0.05, 0.00003
-# A look comes at most this often, and after a tenth of the job's age, up to the second.
-_LEAST_PAUSE_S, _MOST_PAUSE_S = 0.5, 30
+_ALLOWANCE_S = 0.05
+_TIME_SHARE = 0.00003
+# The pause between two looks is a tenth of the job's age, within these limits.
+_LEAST_PAUSE_S = 0.5
+_MOST_PAUSE_S = 30
 # A thread is busy if it is running, and has had this much of a CPU since the last look.
-_BUSY_SHARE, _MOST_THREADS = 0.1, 512
+_BUSY_SHARE = 0.1
+_MOST_THREADS = 512
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
 
 
@@ -44,9 +47,14 @@ class Placement(Collector):
         proc: str = "/proc",
         sys: str = "/sys",
     ) -> None:
-        self._members, self._cpus, self._started_s = members, cpus, started_s
-        self._proc, self._sys = proc, sys
-        self._budget, self._due_s, self._looked_s = Budget(_ALLOWANCE_S), 0.0, time.monotonic()
+        self._members = members
+        self._cpus = cpus
+        self._started_s = started_s
+        self._proc = proc
+        self._sys = sys
+        self._budget = Budget(_ALLOWANCE_S)
+        self._due_s = 0.0
+        self._looked_s = time.monotonic()
         self._used: dict[Member, float] = {}
         self._ticks: dict[int, int] = {}
         self._busy_s: dict[int, float] = {}
@@ -54,7 +62,9 @@ class Placement(Collector):
         self._reading: Reading = {}
         self._drawn: list[ThreadPlace] = []
         self._cores: list[Core] = []
-        self._most_busy, self._drawn_age_s, self._cpu_s = 0, 0.0, -1.0
+        self._most_busy = 0
+        self._drawn_age_s = 0.0
+        self._cpu_s = -1.0
 
     def read(self) -> Reading:
         if (now_s := time.monotonic()) < self._due_s:
@@ -64,7 +74,8 @@ class Placement(Collector):
         cpu_s, before_s = sum([member.cpu_s for member in self._members.values()]), self._cpu_s
         self._cpu_s = cpu_s
         if cpu_s == before_s:  # Nothing has run.
-            self._reading, self._looked_s = {"stacked_threads": 0}, now_s
+            self._reading = {"stacked_threads": 0}
+            self._looked_s = now_s
             return self._reading
         ran = {m: m.cpu_s - self._used.get(m, 0) for m in self._members.values()}
         earned_s = _TIME_SHARE * max(span_s, sum(ran.values()))
@@ -74,14 +85,17 @@ class Placement(Collector):
                 self._look(
                     [m for m, used_s in ran.items() if used_s > _BUSY_SHARE * span_s], span_s
                 )
-            self._used, self._looked_s = {member: member.cpu_s for member in ran}, now_s
+            self._used = {member: member.cpu_s for member in ran}
+            self._looked_s = now_s
         return self._reading
 
     def tables(self) -> dict[type[Any], Sequence[Any]]:
         return {Core: self._cores, ThreadPlace: self._drawn}
 
     def _look(self, members: list[Member], span_s: float) -> None:
-        before, self._ticks, busy = self._ticks, {}, []
+        before = self._ticks
+        self._ticks = {}
+        busy = []
         for member in [*(m for m in self._members.values() if m not in self._used), *members]:
             self._cpus |= _allowed(member.pid)
         for member in members:
@@ -99,13 +113,16 @@ class Placement(Collector):
         on_cores = Counter(core for _, _, core, _ in busy)
         spare = self._cores_of(self._cpus) - on_cores.keys()
         stacked = min(len(busy) - len(on_cores), len(spare))
-        self._reading = {"stacked_threads": stacked and min(stacked, self._idle(spare))}
+        if stacked:
+            stacked = min(stacked, self._idle(spare))
+        self._reading = {"stacked_threads": stacked}
         self._keep_for_drawing(busy)
 
     def _idle(self, cores: set[int]) -> int:
-        """How many of them no other program has kept busy, since this was last asked."""
+        """How many of these cores no program has kept busy since the last call."""
         before, before_s = self._busy_s, self._asked_s
-        self._busy_s, self._asked_s = read_cores(self._proc), time.monotonic()
+        self._busy_s = read_cores(self._proc)
+        self._asked_s = time.monotonic()
         most_s = (self._asked_s - before_s) / 2
         taken = {
             cpu for cpu, busy_s in self._busy_s.items() if busy_s - before.get(cpu, 0) > most_s
@@ -113,18 +130,31 @@ class Placement(Collector):
         return len(cores - self._cores_of(taken)) if before else 0
 
     def _keep_for_drawing(self, busy: list[tuple[Member, int, int, float]]) -> None:
-        """The fullest moment, or a later one that is nearly as full, each time its age doubles."""
+        """Keep this look for the page's picture if it has the most busy threads so far.
+
+        A look with nearly as many replaces it each time the job's age doubles.
+        """
         age_s = time.monotonic() - self._started_s
         is_alike = len(busy) >= 0.8 * self._most_busy and age_s > 2 * self._drawn_age_s
         if not (busy and (len(busy) > self._most_busy or is_alike)):
             return
-        self._most_busy, self._drawn_age_s = max(self._most_busy, len(busy)), age_s
+        self._most_busy = max(self._most_busy, len(busy))
+        self._drawn_age_s = age_s
         tasks = {member: self._task(member) for member in {each[0] for each in busy}}
-        self._drawn = [
-            ThreadPlace(m.pid, thread, m.stat.name, tasks[m], core, cores, round(share, 2))
-            for m, thread, core, share in busy[:_MOST_THREADS]
-            for cores in [len(self._cores_of(_allowed(thread)))]
-        ]
+        self._drawn = []
+        for member, thread, core, share in busy[:_MOST_THREADS]:
+            cores = len(self._cores_of(_allowed(thread)))
+            self._drawn.append(
+                ThreadPlace(
+                    member.pid,
+                    thread,
+                    member.stat.name,
+                    tasks[member],
+                    core,
+                    cores,
+                    round(share, 2),
+                )
+            )
         nodes = topology.sockets(self._sys)[1]
         self._cores = [
             Core(core, topology.socket_of(core, self._sys) or 0, nodes.get(core, 0))

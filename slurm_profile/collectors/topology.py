@@ -29,13 +29,13 @@ def socket_of(cpu: int, sys: str = "/sys") -> int | None:
 
 @functools.cache
 def core_of(cpu: int, sys: str = "/sys") -> int:
-    """The first CPU of its core. The kernel's own `core_id` repeats on each socket."""
+    """A CPU's core, under the number of its first CPU. `core_id` repeats on each socket."""
     siblings = f"{sys}/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
     return min(cpus_in(read_text(siblings)), default=cpu)
 
 
 def place_of_device(address: str | None, sys: str = "/sys") -> tuple[int | None, int | None]:
-    """Its NUMA node and its socket. Where the firmware does not say, the kernel gives -1."""
+    """A PCI device's NUMA node and socket. Both are None if the firmware does not say."""
     node = read_number(f"{sys}/bus/pci/devices/{address}/numa_node") if address else None
     return node, None if node is None else sockets(sys)[0].get(node)
 
@@ -51,5 +51,5 @@ def thread_stats(pid: int, proc: str = "/proc", most: int | None = None) -> dict
 
 
 def last_cpu(fields: list[bytes]) -> int:
-    """Of a thread, from `thread_stats`."""
+    """The CPU on which a thread last ran, from its fields in `thread_stats`."""
     return int(fields[36])

@@ -18,7 +18,7 @@ class Span(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """One recording's spans, and from when to when one of its GPUs worked for it, or may have."""
+    """One recording's spans, and the stretches in which a GPU worked for it, or may have."""
 
     spans: list[Span]
     gpu_work: list[tuple[float, float]]

@@ -30,7 +30,8 @@ _QUESTIONS = {
     "ls",
 }
 # A command that stays below both of these only waited.
-_IDLE_CORES, _IDLE_BYTES_PER_S = 0.05, 1e6
+_IDLE_CORES = 0.05
+_IDLE_BYTES_PER_S = 1e6
 
 
 class CommandRun(NamedTuple):

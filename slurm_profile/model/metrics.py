@@ -1,7 +1,4 @@
-"""The table of metrics. The schema, merging, the export, the JSON and the page all follow from it.
-
-CONTRIBUTING.md says how to add one, and docs/recordings.md explains each.
-"""
+"""The table of metrics. The schema, merging, the export, the JSON and the page follow from it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,16 +30,21 @@ class Label(NamedTuple):
 
 SECONDS = Unit("s", float, show_duration)
 STALLED = Unit("s stalled", float, show_duration)  # Its total is shown as a share of the time.
-BYTES, ESTIMATED_BYTES = Unit("B", int, show_bytes), Unit("B", float, show_bytes)
-COUNT, NUMBER = Unit("", int, show_number), Unit("", float, show_number)
+BYTES = Unit("B", int, show_bytes)
+ESTIMATED_BYTES = Unit("B", float, show_bytes)
+COUNT = Unit("", int, show_number)
+NUMBER = Unit("", float, show_number)
 SHARE = Unit("%", float, show_percent)
-JOULES, WATTS = Unit("J", float, show_energy), Unit("W", float, shown_in("W"))
-HERTZ, CELSIUS = Unit("Hz", float, shown_in("MHz", 1e6)), Unit("°C", int, shown_in("°C"))
+JOULES = Unit("J", float, show_energy)
+WATTS = Unit("W", float, shown_in("W"))
+HERTZ = Unit("Hz", float, shown_in("MHz", 1e6))
+CELSIUS = Unit("°C", int, shown_in("°C"))
 
-GPU, MOUNT = Label("gpu", int), Label("mount", str)
+GPU = Label("gpu", int)
+MOUNT = Label("mount", str)
 # Collectors that begin only once a job is this many seconds old, so that a brief one pays nothing.
 LATE_COLLECTORS = {"file_systems": 0.25, "placement": 1.0}
-# This one begins only where it is asked for.
+# This collector runs only where it is asked for.
 HARDWARE_COUNTERS = "hardware"
 
 # A scope: the job's own use, or that of a node or a card with all the jobs on it.
@@ -67,7 +69,7 @@ class Metric(NamedTuple):
     chart: tuple[str, str] | None = None
     # The metric by which each node counts in a mean.
     weight: str | None = None
-    # It tells of an event, which stays true where other parts of its total are unknown.
+    # Whether it counts events. A count above 0 is then kept even if part of the total is unknown.
     is_event: bool = False
     # Its key in `show --json`, if that is not its name.
     key: str | None = None
@@ -88,8 +90,10 @@ def _counter(name: str, unit: Unit, title: str) -> Metric:
     return Metric(name, unit, title, JOB, SUM, SUM, HARDWARE_COUNTERS, needs=_COUNTERS)
 
 
-_READ, _WRITTEN = ("File I/O", "Read"), ("File I/O", "Written")
-_NET, _IB = ("Network (node-wide)", "Network"), ("Network (node-wide)", "InfiniBand")
+_READ = ("File I/O", "Read")
+_WRITTEN = ("File I/O", "Written")
+_NET = ("Network (node-wide)", "Network")
+_IB = ("Network (node-wide)", "InfiniBand")
 _DELAYS = "The kernel counts it only once an admin has run `sysctl kernel.task_delayacct=1`."
 _CGROUP = "It takes a cgroup of the job's own, which an admin gives it with Slurm's `task/cgroup`."
 _PRESSURE = "It takes Linux 4.20 or later, which an admin may have to boot with `psi=1`."

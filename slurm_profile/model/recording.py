@@ -1,4 +1,4 @@
-"""The rows of a recording. Each tuple is a table, and docs/recordings.md explains each column."""
+"""The rows of a recording. Each named tuple is one of its tables."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -133,7 +133,7 @@ LEFT_DOUBT = "left"  # The recorder ended before the node's other tasks, for sru
 
 
 def is_much_more(size_bytes: float, peak_bytes: float) -> bool:
-    """Whether the headroom of a request for that peak would not cover it."""
+    """Whether `size_bytes` would not fit in a request that was sized for `peak_bytes`."""
     return size_bytes > 1.15 * peak_bytes + (32 << 20)
 
 
@@ -141,7 +141,7 @@ EXCLUSIVE, TIME_SLICED, MPS, MIG = "exclusive", "time_sliced", "mps", "mig"
 
 
 def main_sharing(seen: Container[str | None]) -> str | None:
-    """Of the ways in which a GPU was shared, the one that names the run."""
+    """Of the ways in which a GPU was shared during a run, the one to report."""
     return next((kind for kind in (MIG, MPS, TIME_SLICED, EXCLUSIVE) if kind in seen), None)
 
 
@@ -164,7 +164,7 @@ class Gpu(NamedTuple):
     pci_address: str | None = None
     numa_node: int | None = None
     socket: int | None = None
-    # It is one chip with the CPU: its memory is the node's, and its power is that of both.
+    # 1 if it is one chip with the CPU. Its memory is then the node's, and its power that of both.
     integrated: int | None = None
 
 
@@ -231,7 +231,7 @@ class Mark(NamedTuple):
     phase: str | None
 
 
-# Who told us of the work. Where several did, the earlier one here counts.
+# The sources of a job's amount of work. Where several gave one, the first of these counts.
 FROM_OUTPUT, FROM_OPTION, FROM_KERNEL = "output", "option", "kernel"
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_profile.model.row import JobRow, RowFinding
 
-# For ranking only. A GPU's hour commonly costs as much as some tens of a core's.
+# A GPU counts as this many cores when jobs are ranked by waste. It commonly costs as much.
 CORES_PER_GPU = 20
 
 
@@ -24,12 +24,12 @@ class Use(NamedTuple):
     gpu_utilization: float | None = None
     mem_efficiency: float | None = None
     cost: float | None = None
-    # Of the wasted ones, those that profiled jobs spent in MPI.
+    # The part of the wasted core-hours that profiled jobs spent in MPI.
     mpi_core_hours: float | None = None
     gb_hours: float | None = None
     wasted_gb_hours: float | None = None
     wasted_cost: float | None = None
-    # Of jobs that others slowed, which count as neither measured nor wasted.
+    # The hours of jobs that others slowed. They count as neither measured nor wasted.
     slowed_core_hours: float | None = None
     slowed_gpu_hours: float | None = None
     priced_core_hours: float | None = None
@@ -39,7 +39,7 @@ class Use(NamedTuple):
 
     @property
     def is_all_measured(self) -> bool:
-        """Near enough, and of GPUs only if any were."""
+        """Whether 99% of the core-hours were measured, and of the GPU-hours too if any were."""
         cores = (self.measured_core_hours or 0) >= 0.99 * (self.core_hours or 0)
         return cores and (self.measured_gpu_hours or math.inf) >= 0.99 * (self.gpu_hours or 0)
 
@@ -77,7 +77,7 @@ class Ends(NamedTuple):
 
 
 class NodeEnds(NamedTuple):
-    """Of one user's jobs in one partition, on one list of nodes."""
+    """How one user's jobs ended in one partition, on one set of nodes."""
 
     nodes: frozenset[str]
     user: str | None
@@ -104,7 +104,7 @@ class NodeRun(NamedTuple):
 
 
 class StoppedAgent(NamedTuple):
-    """A node that has run `jobs` without a word from its agent, which was `last_heard` then."""
+    """A node whose agent has been silent since `last_heard`, although it has run `jobs` since."""
 
     name: str
     last_heard: float | None
@@ -112,7 +112,7 @@ class StoppedAgent(NamedTuple):
 
 
 class Energy(NamedTuple):
-    """Of the jobs in which the same parts of the machine were measured."""
+    """The energy of the jobs in which the same parts of the machine, `of`, were measured."""
 
     of: str
     energy_j: float
@@ -145,7 +145,7 @@ class Totals(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """A line of a statement. `cost` leaves out the unpriced hours, and energy the unmetered."""
+    """A line of a statement. `cost` leaves out unpriced hours, and `energy_j` unmetered ones."""
 
     name: str
     jobs: int
@@ -160,7 +160,7 @@ class Charge(NamedTuple):
 
 
 class Advice(NamedTuple):
-    """A finding of a workload's latest run, which so many of its runs had, and their stake."""
+    """A finding of a workload's latest run, with how many `runs` had it and their total stake."""
 
     user: str
     name: str

@@ -14,7 +14,8 @@ class MetricTable:
     """
 
     def __init__(self, label: Label | None) -> None:
-        self.label, self.metrics = label, {m.name: m for m in METRICS if m.label == label}
+        self.label = label
+        self.metrics = {m.name: m for m in METRICS if m.label == label}
         self.samples, self.totals = (
             f"{label.name}_{table}" if label else table for table in ("samples", "totals")
         )
@@ -60,7 +61,9 @@ if TYPE_CHECKING:
 
     GpuUse = LabelledUse
 else:
-    Row, LabelledUse, GpuUse = UNLABELLED.row, tuple, GPUS.row
+    Row = UNLABELLED.row
+    LabelledUse = tuple
+    GpuUse = GPUS.row
 
 
 class Usage(Row):

@@ -122,7 +122,8 @@ class Children:
     def take_latest(self) -> list[Reaped]:
         """The workload's processes that we have waited for since the last call."""
         with self._lock:
-            latest, self._latest = self._latest, []
+            latest = self._latest
+            self._latest = []
             return latest
 
     def _reap_workload(self, pid: int) -> int:

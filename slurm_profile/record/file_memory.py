@@ -8,8 +8,8 @@ from slurm_profile.collectors.processes.tree import Member
 class FileMemory:
     """The memory that the job holds in files, beyond what its processes have mapped.
 
-    The same user's other jobs may have such files too, so only as much counts as ours has written
-    or mapped. `possible_bytes` is the most of the rest that there has been.
+    The same user's other jobs may have such files too, so no more counts than this job has written
+    or mapped. `possible_bytes` is the peak size of the files that were not counted.
     """
 
     def __init__(self, since_time: float | None) -> None:

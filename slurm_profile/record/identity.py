@@ -45,7 +45,7 @@ _IMAGE_VARIABLES = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "SLURM_CONTA
 
 
 def header_of(job: Allocation, command: str, name: str, user: str, start_time: float) -> Header:
-    """That of a recording of one command, with no secrets in it. Its recorder knows the rest."""
+    """The header of a recording of one command. Each recorder adds what only it knows."""
     return Header(
         cluster=job.cluster,
         job_id=job.job_id,
@@ -104,7 +104,11 @@ def surroundings(
         machine["container"] = Masked([], {"image": image}).labels["image"]
     if modules := environment.get("LOADEDMODULES"):
         machine["modules"] = modules.replace(":", " ")
-    mpi = "pmix" if "PMIX_RANK" in environment else "pmi2" if "PMI_FD" in environment else None
+    mpi = None
+    if "PMIX_RANK" in environment:
+        mpi = "pmix"
+    elif "PMI_FD" in environment:
+        mpi = "pmi2"
     return {
         "machine": machine,
         "environment": {

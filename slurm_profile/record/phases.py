@@ -7,14 +7,15 @@ from slurm_profile.model.recording import Mark, Phase
 from slurm_profile.model.usage import GpuUse, Usage
 
 # A program that puts a counter into its phases' names must not fill the recording.
-MOST_NAMES, OTHER_PHASES = 100, "(other phases)"
+MOST_NAMES = 100
+OTHER_PHASES = "(other phases)"
 MOST_MARKS = 500
 # A phase that flashes by between two others is not drawn.
 _SHORTEST_MARK_S = 0.001
-# A sample speaks for a phase that fills this much of it. A phase's use is known if such samples
-# cover half of its time; else we would only be spreading an average over it.
-_FILLS = 0.8
-# The sample that a mark asks for comes up to this much later, and is all the ended phase's.
+# A sample measures a phase that fills this share of its span. A phase's use is known only if such
+# samples cover half of its time.
+_FILLING_SHARE = 0.8
+# The sample that a mark asks for may come this much later. It then all counts for the ended phase.
 _LAG_S = 0.02
 # In a shorter phase, that lag would be too large a part of its figures.
 _SHORTEST_MEASURED_S = 0.2
@@ -36,7 +37,8 @@ class _Cursor:
             seconds[self._phase] = seconds.get(self._phase, 0) + reached_s - from_s
             if passed is None:
                 return seconds
-            from_s, self._phase = reached_s, passed.phase
+            from_s = reached_s
+            self._phase = passed.phase
 
 
 class _Tally:
@@ -74,14 +76,15 @@ class Phases:
         self._marked: str | None = None
         self._blocks: list[tuple[object, str]] = []
         self._present = Mark(0.0, None)
-        self._cursors = [_Cursor() for _ in range(1 + with_gpus)]
+        # One for the job's samples, and one for those of its GPUs, which come at other times.
+        self._cursors = [_Cursor(), _Cursor()] if with_gpus else [_Cursor()]
 
     def mark(self, t_s: float, name: str) -> None:
         self._marked = self._begin(name)
         self._move_on(t_s)
 
     def enter(self, t_s: float, sender: object, name: str, follows: bool = False) -> None:
-        """A task that `follows` another into a block only keeps that block open."""
+        """Begin a block. A task that `follows` another into it only keeps it open."""
         if follows:
             name = name if name in self._tallies else OTHER_PHASES
             same = (n for n, block in enumerate(self._blocks) if block[1] == name)
@@ -91,7 +94,7 @@ class Phases:
         self._move_on(t_s)
 
     def leave(self, t_s: float, sender: object, name: str | None) -> None:
-        """Without a name, leave all of the sender's blocks."""
+        """End one block of a sender, or all of its blocks if there is no `name`."""
         block = sender, name if name in self._tallies else OTHER_PHASES
         if name is None:
             self._blocks = [each for each in self._blocks if each[0] is not sender]
@@ -102,13 +105,13 @@ class Phases:
     def add_sample(self, t_s: float, dt_s: float, usage: Usage) -> None:
         spans = self._cursors[0].span(t_s - dt_s, t_s)
         main = max(spans, key=spans.__getitem__)
-        if dt_s - spans[main] <= min(_LAG_S, (1 - _FILLS) * dt_s):
+        if dt_s - spans[main] <= min(_LAG_S, (1 - _FILLING_SHARE) * dt_s):
             spans = {main: dt_s}
         for name, seconds in spans.items():
             tally, share = self._tallies[name], seconds / dt_s if dt_s > 0 else 0
             for figure in ("cpu_s", "read_bytes", "written_bytes"):
                 tally.add(figure, getattr(usage, figure), share)
-            if share >= _FILLS:
+            if share >= _FILLING_SHARE:
                 tally.sampled_s += seconds
                 tally.reach("mem_bytes", usage.mem_bytes)
 
@@ -118,14 +121,14 @@ class Phases:
         busy = [use.own_utilization for use in uses if use.own_utilization is not None]
         sizes = [use.own_mem_bytes for use in uses if use.own_mem_bytes is not None]
         for name, seconds in self._cursors[1].span(t_s - dt_s, t_s).items():
-            if seconds > _FILLS * dt_s and len(busy) == len(uses):
+            if seconds > _FILLING_SHARE * dt_s and len(busy) == len(uses):
                 tally = self._tallies[name]
                 tally.gpu_sampled_s += seconds
                 tally.add("gpu_utilization", sum(busy) / len(uses), seconds)
                 tally.reach("gpu_mem_bytes", sum(sizes) if len(sizes) == len(uses) else None)
 
     def until(self, t_s: float) -> list[Phase]:
-        """In the order in which they first began. Empty if nothing was marked."""
+        """The phases up to `t_s`, in the order in which they first began. Empty without marks."""
         if len(self._tallies) == 1:
             return []
         ongoing_s = {self._present.phase: max(t_s - self._present.t_s, 0)}

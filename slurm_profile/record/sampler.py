@@ -28,11 +28,13 @@ class Sampler:
     ) -> None:
         self.problems: dict[str, str] = {}
         self.elapsed_s = 0.0
-        self._sources, self._timeline = sources, timeline or Timeline(0)
+        self._sources = sources
+        self._timeline = timeline or Timeline(0)
         self._suspended_s = 0.0
         self._left_out: Reading = {}
         self._totals: Reading = {}
-        # For how long each mean was known. Under half of the time, it does not speak for all.
+        # For how long each mean was known. One that was known for under half of the time is
+        # unknown.
         self._known_s: Reading = {}
         self._demand: dict[float, float] = {}
 
@@ -41,7 +43,8 @@ class Sampler:
         reading = self._read()
         self._leave_out_pauses(reading)
         t_s = max(self._timeline.at(clock_s), self.elapsed_s)
-        dt_s, self.elapsed_s = t_s - self.elapsed_s, t_s
+        dt_s = t_s - self.elapsed_s
+        self.elapsed_s = t_s
         totals, values = self._totals, {}
         for name, value in reading.items():
             if (over_time := _OVER_TIME.get(name)) == SUM:
@@ -88,17 +91,19 @@ class Sampler:
         return reading
 
     def _leave_out_pauses(self, reading: Reading) -> None:
-        """While the job is suspended, the node's counters run for others."""
+        """Take out what the node's counters gained while the job was suspended."""
         paused = self._timeline.suspended_s > self._suspended_s
         self._suspended_s = self._timeline.suspended_s
-        for name in NODE_AMOUNTS.intersection(reading) if self._suspended_s else ():
+        if not self._suspended_s:
+            return
+        for name in NODE_AMOUNTS.intersection(reading):
             if paused:
                 self._left_out[name] = reading.pop(name) - self._totals.get(name, 0)
             else:
                 reading[name] -= self._left_out.get(name, 0)
 
     def _split_cpu(self, values: Reading, reading: Reading) -> None:
-        """The sum of user and system time is exact, but the line between them moves."""
+        """Keep the sum of user and system time exact, although the kernel revises their split."""
         names = ("cpu_user_s", "cpu_system_s")
         used_s = max(sum(reading[name] - self._totals.get(name, 0) for name in names), 0)
         values["cpu_system_s"] = min(values["cpu_system_s"], used_s)

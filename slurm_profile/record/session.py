@@ -60,10 +60,13 @@ class Session:
         children: Children,
         script_pace_s: float = 2.0,
     ) -> None:
-        self.writer, self.usage, self.timeline = writer, usage, timeline
+        self.writer = writer
+        self.usage = usage
+        self.timeline = timeline
         self.status = Status(states.RUNNING, 0.0)
         self.details: dict[str, dict[str, str]] = {}
-        self.sampled_s, self._thorough = timeline.started_s, False
+        self.sampled_s = timeline.started_s
+        self._thorough = False
         self.is_idle = False
         self.background: list[Background] = []
         self.script: Script | None = None
@@ -71,7 +74,9 @@ class Session:
         self.resumed_s = -math.inf
         self._script_pace_s = script_pace_s
         self.children = children
-        self._node, self._first_node, self._first_cores = node, node.read(), node.read_cores()
+        self._node = node
+        self._first_node = node.read()
+        self._first_cores = node.read_cores()
         self._ended_s: float | None = None
         self._sources: dict[str, Callable[[], Any]] = {
             "the workload": lambda: usage.read(self.sampled_s, self._thorough),
@@ -104,7 +109,8 @@ class Session:
 
     def sample(self, clock_s: float, thorough: bool = False, last: bool = False) -> float:
         """Take the sample that ends at `clock_s`, and return how long its span is."""
-        self.sampled_s, self._thorough = clock_s, thorough
+        self.sampled_s = clock_s
+        self._thorough = thorough
         if self._late and not last:
             self._start_late(clock_s - self.timeline.started_s)
         if last:
@@ -267,7 +273,8 @@ class Session:
                 )
             except Exception:
                 self.script.close()  # Or an ended command would wake the driver for ever.
-                self.script, self._sources["the commands"] = None, dict
+                self.script = None
+                self._sources["the commands"] = dict
                 raise
         return {}
 

@@ -13,7 +13,8 @@ class SqueueCall:
     """A call to squeue that runs beside the sampling, so that it holds nothing up."""
 
     def __init__(self, job_id: str, children: Children) -> None:
-        self._job_id, self._children = job_id, children
+        self._job_id = job_id
+        self._children = children
         self._output = b""
         receive, send = os.pipe()
         command = queries.squeue_command([job_id], named=True)

@@ -1,6 +1,6 @@
 """A recording's own time, which stands still while its job is suspended, as Slurm's does."""
 
-# Readings and marks are placed within moments, so only the latest pauses can lie after one.
+# Only the latest pauses are kept, since readings and marks are placed within moments.
 _PAUSES_KEPT = 64
 
 
@@ -16,7 +16,7 @@ class Timeline:
         self._pauses: list[tuple[float, float]] = []
 
     def suspend(self, from_s: float, to_s: float) -> None:
-        """Pauses come in order of time."""
+        """Leave out a pause. Pauses must be given in order of time."""
         if self._pauses:
             from_s = max(from_s, self._pauses[-1][1])
         if to_s > from_s:

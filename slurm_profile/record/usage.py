@@ -22,7 +22,8 @@ CPU = ("cpu_user_s", "cpu_system_s")
 _TREE = "process tree"
 _AMOUNTS = {name for name, metric in UNLABELLED.metrics.items() if metric.over_time == SUM}
 # CPU time is called too low if more than this share of it, and these seconds, may be missing.
-_UNSEEN_SHARE, _UNSEEN_S = 0.1, 0.2
+_UNSEEN_SHARE = 0.1
+_UNSEEN_S = 0.2
 
 # How far each set of counters has been added up, by a name for the set.
 Counted = dict[str, Reading]
@@ -77,11 +78,14 @@ class JobUsage:
         # The last look at the processes, with their own counts.
         self.found = Found({}, [], [], [])
         self.sources = dict.fromkeys(("cpu", "memory", "io"), _TREE)
-        self._counted, self._levels = {} if counted is None else counted, Levels()
+        self._counted = {} if counted is None else counted
+        self._levels = Levels()
         self._in_cgroup: Reading = {}
-        self._streams, self._file_memory = Streams(), FileMemory(processes.since_time)
+        self._streams = Streams()
+        self._file_memory = FileMemory(processes.since_time)
         self._unwaited = Unwaited(watchful=processes.since_time is not None)
-        self._cpu_s, self._is_placed = 0.0, False
+        self._cpu_s = 0.0
+        self._is_placed = False
         # The most memory that was seen in a cgroup which holds other work too.
         self.shared_cgroup_bytes: int | None = None
         if processes.cgroup and processes.shares_cgroup:

@@ -21,7 +21,7 @@ class Wakeup:
 
 
 def readable(descriptors: list[int], until_s: float) -> set[int]:
-    """Those that can be read, as soon as there are any. Empty when the time has come."""
+    """Wait until any of the descriptors can be read, and return those. Empty at `until_s`."""
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)

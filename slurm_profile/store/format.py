@@ -34,7 +34,7 @@ OPTIONAL: dict[type[Any], str] = {
     Unattributed: "unattributed",
     recording.FileSystem: "file_systems",
 }
-# These are made so too, and only a page reads them, of one node.
+# These are also made with their first row. They are read only for a page, and only for one node.
 ON_DEMAND: dict[type[Any], str] = {
     recording.Core: "topology",
     recording.ThreadPlace: "thread_places",
@@ -78,7 +78,7 @@ def merged(table: MetricTable, name: str) -> str:
 
 
 def spans(table: MetricTable, width_s: float) -> str:
-    """SQL for what the samples have in common that merge into one of that width."""
+    """SQL to group the samples that merge into one span of that width."""
     span = f"CAST(t_s / {float(width_s)} AS INTEGER)"
     return f"{table.label.name}, {span}" if table.label else span
 

@@ -32,7 +32,7 @@ def from_bytes(data: bytes) -> sqlite3.Connection:
 
 @contextlib.contextmanager
 def _temporary_file() -> Iterator[str]:
-    """In memory if it can be, since a full disk may be the reason why the database is."""
+    """A temporary path, in /dev/shm if possible, since the disk may be full."""
     import tempfile
 
     folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

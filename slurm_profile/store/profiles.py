@@ -14,7 +14,7 @@ from slurm_profile.text.words import storable
 
 
 class _Stack(NamedTuple):
-    """`frames` are places in that table, counted from 0, with spaces between."""
+    """A stack and its time. `frames` lists rows of the table of frames, counted from 0."""
 
     frames: str
     cpu_s: float
@@ -48,7 +48,7 @@ def profile_bytes(profile: FullProfile) -> bytes:
 
 
 def read_profile(recording_path: str, owner: int | None) -> FullProfile:
-    """Raises UnreadableRecording."""
+    """The full profile beside a recording. Raises UnreadableRecording."""
     with opened(profile_path(recording_path), owner) as database:
         functions, frames, stacks, spans = (read_rows(database, *each) for each in _TABLES.items())
         places = dict(zip(map(str, range(len(frames))), frames, strict=True))

@@ -11,7 +11,9 @@ class Publisher:
     """Publishes the newest snapshot it was given, and drops any that it could not keep up with."""
 
     def __init__(self, store: str, path: str, spool_folder: str | None) -> None:
-        self._store, self._path, self._spool_folder = store, path, spool_folder
+        self._store = store
+        self._path = path
+        self._spool_folder = spool_folder
         self._changed = threading.Condition()
         self._waiting: dict[str, bytes] = {}
         self._busy = False
@@ -21,7 +23,8 @@ class Publisher:
     def submit(self, snapshot: bytes, profile: bytes | None = None) -> None:
         with self._changed:
             self._waiting |= {layout.profile_path(self._path): profile} if profile else {}
-            self._waiting[self._path], self._busy = snapshot, True
+            self._waiting[self._path] = snapshot
+            self._busy = True
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> str | None:
@@ -35,7 +38,8 @@ class Publisher:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
-                files, self._waiting = self._waiting, {}
+                files = self._waiting
+                self._waiting = {}
             try:
                 layout.put(self._store, self._path, files.pop(self._path))
                 for path, profile in files.items():

@@ -32,14 +32,16 @@ _Row = TypeVar("_Row")
 # A column's place in the file, its name, its types, and the limit of a number in it.
 _Column = tuple[int, str, tuple[type, ...], int]
 # A Unix time must stay within what a calendar can show.
-_MAX_TIME, _MAX_NUMBER = 10**11, 2**63
+_MAX_TIME = 10**11
+_MAX_NUMBER = 2**63
 _PAGE_BYTES = 1024  # Ours, and a divisor of SQLite's default.
 # A view, or a column that is computed, could keep its reader busy for ever.
 _COMPUTED = """SELECT 1 FROM sqlite_master WHERE type = 'view' OR (type = 'table' AND rootpage = 0)
 UNION ALL SELECT 1 FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE c.hidden"""
 # Most recordings have one of a few schemas, so each of those is checked once.
 _SCHEMA = "SELECT type, rootpage = 0, sql FROM sqlite_master"
-_MOST_SCHEMAS, _MOST_SCHEMA_CHARACTERS = 100, 50_000
+_MOST_SCHEMAS = 100
+_MOST_SCHEMA_CHARACTERS = 50_000
 _plain_schemas: set[tuple[Any, ...]] = set()
 _MOST_KEPT = 8
 _Open = dict[tuple[str, int | None], sqlite3.Connection]
@@ -51,7 +53,10 @@ class UnreadableRecording(ProfjobError):
 
 
 class Picks(NamedTuple):
-    """So many runs of samples, evenly spaced, and shifted by a share of the space between two."""
+    """A choice of samples: `runs` evenly spaced runs of `together` samples each.
+
+    `shift` moves them all by that share of the space between two.
+    """
 
     runs: int
     together: int
@@ -69,7 +74,7 @@ def read_recording(path: str, owner: int | None = None) -> Recording:
 
 
 def read_owned(path: str, owner: int | None) -> bytes:
-    """A file in a folder of that user's, or of our own. A link to another's is not followed."""
+    """The bytes of a plain file that belongs to `owner`, if one is given. Links are refused."""
     if is_packed(path):
         return read_packed(path, owner)
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
@@ -97,10 +102,7 @@ def read_samples(
         database.executescript("PRAGMA cache_size = 50; PRAGMA temp_store = MEMORY")
         present = {row[1] for row in database.execute(f"PRAGMA table_info({table.samples})")}
         chosen = [
-            (merged(table, name) if width_s else name) + " + 0" * ((name, str) != table.label)
-            if name in present
-            else "NULL"
-            for name in columns
+            _selected(table, name, width_s) if name in present else "NULL" for name in columns
         ]
         rest = f"GROUP BY {spans(table, width_s)}" if width_s else "ORDER BY t_s"
         if picks and present:
@@ -109,8 +111,14 @@ def read_samples(
         return database.execute(query).fetchall() if present else []
 
 
+def _selected(table: MetricTable, name: str, width_s: float) -> str:
+    """SQL for one column. Adding 0 turns any text that a damaged file has there into a number."""
+    column = merged(table, name) if width_s else name
+    return column if (name, str) == table.label else f"{column} + 0"
+
+
 def _count(database: sqlite3.Connection, table: MetricTable) -> int:
-    """Samples are numbered without gaps, and to count them would read them all."""
+    """The number of samples, from the last row's id. Counting them would read them all."""
     return max(
         int(database.execute(f"SELECT max(rowid) FROM {table.samples}").fetchone()[0] or 0), 0
     )
@@ -124,7 +132,7 @@ def _picked(picks: Picks, count: int) -> str:
 
 
 def read_table(recording: Recording, row_type: type[_Row]) -> list[_Row]:
-    """One that a `Recording` does not come with."""
+    """Read one of the tables that a `Recording` does not include."""
     with opened(recording.path, recording.owner) as database:
         table = TABLES[row_type]
         is_there = database.execute(f"PRAGMA table_info({table})").fetchone()
@@ -170,7 +178,7 @@ def read_rows(
     clauses: str = "",
     bound: Sequence[object] = (),
 ) -> list[_Row]:
-    """Raises ValueError for a value that the format does not allow."""
+    """A table's rows, by column name. Raises ValueError for a value that the format forbids."""
     cursor = database.execute(f"SELECT * FROM {table} {clauses}", bound)
     if not (rows := cursor.fetchall()):
         return []
@@ -193,19 +201,18 @@ def _columns(
 ) -> tuple[list[_Column], dict[str, None]]:
     """The columns that the file has, and those that it lacks and that have no default."""
     types = column_types(row_type)
-    found = [
-        (present.index(name), name, kinds, 0 if kinds[0] is str else limit)
-        for name, kinds in types.items()
-        for limit in [_MAX_TIME if name.endswith("_time") else _MAX_NUMBER]
-        if name in present
-    ]
+    found = []
+    for name, kinds in types.items():
+        if name in present:
+            limit = _MAX_TIME if name.endswith("_time") else _MAX_NUMBER
+            found.append((present.index(name), name, kinds, 0 if kinds[0] is str else limit))
     lacking = types.keys() - {*present, *row_type._field_defaults}
     return found, dict.fromkeys(name for name in lacking if type(None) in types[name])
 
 
 @contextlib.contextmanager
 def keeping_open() -> Iterator[None]:
-    """Meanwhile, the first few files that are read are opened only once."""
+    """Within this block, keep the first few recordings open, so that each is opened only once."""
     kept: _Open = {}
     before = _kept.set(kept)
     try:
@@ -218,7 +225,7 @@ def keeping_open() -> Iterator[None]:
 
 @contextlib.contextmanager
 def opened(path: str, owner: int | None = None) -> Iterator[sqlite3.Connection]:
-    """With an `owner`, the file is trusted no further than that user."""
+    """Open a recording for reading. One with an `owner` is checked as that user's input."""
     keeping = _kept.get()
     kept = {} if keeping is None else keeping
     try:
@@ -268,6 +275,6 @@ def _connect(path: str, owner: int | None) -> sqlite3.Connection:
 
 
 def _check_size(size_bytes: int) -> None:
-    """SQLite notices missing pages, but fills up a part of one with zeros."""
+    """Refuse a file that ends inside a page, which SQLite would silently fill with zeros."""
     if not size_bytes or size_bytes % _PAGE_BYTES:
         raise ValueError("cut off, or not a recording")

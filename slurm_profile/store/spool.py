@@ -62,7 +62,8 @@ def _publish_leftover(path: str, store: str) -> None:
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
             )
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                return  # It waits for the release that wrote it.
+                # Leave it for the newer release that wrote it.
+                return
             header = one_row(database, Header)
             if one_row(database, Status).state == states.RUNNING:
                 database.execute("UPDATE status SET state = ?", [states.CUT_SHORT])
@@ -88,7 +89,7 @@ def _folder(spool: str | None) -> str:
 
 
 def ends_with_job(path: str) -> bool:
-    """Slurm's job_container/tmpfs and namespace plugins mount folders of the job's own there."""
+    """Whether the path is on a mount that Slurm removes with the job, such as a private /tmp."""
     job_id = os.environ.get("SLURM_JOB_ID")
     mount = mount_of(path, read_mounts()) if job_id else None
     return mount is not None and not {job_id, f".{job_id}"}.isdisjoint(mount.root.split("/"))
@@ -99,7 +100,7 @@ def _prefix(store: str) -> str:
 
 
 def is_private(folder: str) -> bool:
-    """Anyone can make a name in /tmp, so trust only a real folder that is ours alone."""
+    """Whether this is a real folder that only we can write to. Anyone can make a name in /tmp."""
     try:
         info = os.lstat(folder)
     except OSError:

@@ -22,7 +22,8 @@ from slurm_profile.store.layout import remove_database
 from slurm_profile.text.words import storable
 
 # Past this, neighbouring samples merge until about half as many are left.
-MAX_SAMPLES, MAX_SAMPLES_PER_LABEL = 4096, 1024
+MAX_SAMPLES = 4096
+MAX_SAMPLES_PER_LABEL = 1024
 
 
 class Writer:
@@ -58,7 +59,7 @@ class Writer:
         series.values.add(use[0])
 
     def drop_samples(self, table: MetricTable, value: object) -> None:
-        """Those of one value of a label."""
+        """Delete the samples of one card, rank or mount."""
         self._labelled[table.row].dropped.append((value,))
 
     def commit(self) -> None:
@@ -83,7 +84,7 @@ class Writer:
         return os.pread(self._file, os.fstat(self._file).st_size, 0)
 
     def close(self, published: bool) -> None:
-        """An unpublished recording stays on the spool, for a later command to publish."""
+        """Close the database. Unless `published`, it stays on the spool for a later command."""
         if published:
             self._leave_spool()
         self.database.close()
@@ -118,7 +119,8 @@ class Writer:
             counts = [series.write(database) for series in self._series]
         for series, count in zip(self._series, counts, strict=True):
             series.count = count
-            series.new, series.dropped = [], []
+            series.new = []
+            series.dropped = []
         self._written |= self._tables
         self._tables.clear()
 
@@ -155,7 +157,8 @@ class _Series:
         self.count = 0
         self.values: set[object] = set()
         self.dropped: list[tuple[object]] = []
-        self._table, self._most = table, most
+        self._table = table
+        self._most = most
         self._width_s = 1 / 64
 
     def write(self, database: sqlite3.Connection) -> int:

@@ -11,7 +11,9 @@ from slurm_profile.text.words import listed
 OFF_CPU = "off_cpu"
 NAMES = KINDS | {OFF_CPU: "sleep or waiting"}
 # A part explains a difference if it is this much of it, and more than sampling's own error.
-_EXPLAINING_SHARE, _NOISE_SHARE, _LEAST_DIFFERENCE = 0.2, 0.03, 0.05
+_EXPLAINING_SHARE = 0.2
+_NOISE_SHARE = 0.03
+_LEAST_DIFFERENCE = 0.05
 _MOST_PARTS = 3
 
 
@@ -27,11 +29,13 @@ class Difference(NamedTuple):
             [f"{show_period(s)} more in {NAMES[kind]}" for kind, s in self.kinds.items()]
         )
         places = listed([f"{place} by {show_period(s)}" for place, s in self.functions.items()])
-        return f"spent {kinds}{per}." + f" What grew most: {places}." * bool(places)
+        if not places:
+            return f"spent {kinds}{per}."
+        return f"spent {kinds}{per}. What grew most: {places}."
 
 
 def time_by_kind(run: Job, pace_s: float) -> dict[str, float]:
-    """Its time, split as that of the cores that it needed. Empty without a profile."""
+    """Split `pace_s` by kind of code, and into time off the CPU. Empty without a profile."""
     if not (run.profile and run.profile.shares) or run.projection:
         return {}
     busy_s = pace_s * _busy_share(run)
@@ -39,7 +43,7 @@ def time_by_kind(run: Job, pace_s: float) -> dict[str, float]:
 
 
 def difference(fast: Job, slow: Job, fast_s: float, slow_s: float) -> Difference | None:
-    """The two times are those of a run, or of a unit of work."""
+    """What explains the slower run. The two times are per run, or per unit of work."""
     before, after = time_by_kind(fast, fast_s), time_by_kind(slow, slow_s)
     if not (before and after) or slow_s - fast_s < _LEAST_DIFFERENCE * slow_s:
         return None
@@ -50,10 +54,9 @@ def difference(fast: Job, slow: Job, fast_s: float, slow_s: float) -> Difference
         return {name: s for s, name in more[:_MOST_PARTS] if s >= least_s}
 
     in_python = all(run.profile and run.profile.python_hotspots for run in (fast, slow))
-    (old, _), (new, places) = (
-        _functions(*each, in_python) for each in ((fast, fast_s), (slow, slow_s))
-    )
-    # One that the faster run lacks, and that is more than all, has only changed its name.
+    old, _ = _functions(fast, fast_s, in_python)
+    new, places = _functions(slow, slow_s, in_python)
+    # A function that is new, and larger than the whole difference, has only been renamed.
     renamed = {name for name, s in new.items() if name not in old and s > 1.2 * (slow_s - fast_s)}
     functions = {places[name]: s for name, s in grown(old, new).items() if name not in renamed}
     kinds = grown(before, after)
@@ -69,10 +72,10 @@ def _functions(run: Job, pace_s: float, in_python: bool) -> tuple[dict[str, floa
         for h in run.profile.hotspots
         if not (in_python and h.kind == PYTHON)
     ]
-    for each in run.profile.python_hotspots if in_python else ():
-        rows.append(
-            (f"{each.function} {each.file.rpartition('/')[2]}", each.cpu_s, python_place(each))
-        )
+    if in_python:
+        for each in run.profile.python_hotspots:
+            name = f"{each.function} {each.file.rpartition('/')[2]}"
+            rows.append((name, each.cpu_s, python_place(each)))
     times: dict[str, float] = {}
     for name, cpu_s, _ in rows:
         times[name] = times.get(name, 0) + cpu_s * scale

@@ -22,9 +22,11 @@ from slurm_profile.text.words import as_code, counted, listed
 MOST_ROWS = 60
 # A command that is seen `_OFTEN` times, for under `_BRIEF_S` each, is merged with the short
 # commands around it.
-_OFTEN, _BRIEF_S = 3, 0.5
+_OFTEN = 3
+_BRIEF_S = 0.5
 # A part of a job is mentioned if it lasts this long, and takes this share of the job's time.
-_NOTABLE_S, _NOTABLE_SHARE = 1.0, 0.03
+_NOTABLE_S = 1.0
+_NOTABLE_SHARE = 0.03
 _MOST_NAMED = 3
 # In a pipeline, one stage holds the others up if they wait this much, and it hardly does.
 _WAITING_SHARE = 0.4

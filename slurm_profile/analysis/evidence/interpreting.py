@@ -9,12 +9,12 @@ import re
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import PYTHON, PythonHotspot
 
-# What runs bytecode, and what each operation on a number calls however large the number is.
+# The functions that run bytecode, and those that every operation on a number calls.
 _BYTECODE = re.compile(
     r"_?PyEval_EvalFrame|_TAIL_CALL_|PyNumber_|PyLong_FromLong|PyFloat_FromDouble"
     r"|PyComplex_FromCComplex"
 )
-# What makes, searches and parses text. Indexing and comparing strings are not among it.
+# The functions that make, search and parse text, but not those that index or compare strings.
 _TEXT = re.compile(
     r"_?PyUnicode(_New|_From|_Format|_Join|_Decode|Writer)|_?PyBytes_From|_Py_dg_|_?sre_"
     r"|r?split|replace|unicode_(r?split|replace|join|upper|lower)"

@@ -17,8 +17,10 @@ from slurm_profile.text.words import counted, printable
 _PARALLEL_CORES = 1.5
 # A program is parallel if it is so for this much of the run.
 _PARALLEL_SHARE = 0.1
-# Workers started together if within this much of the run. One that did less is only a helper.
-_TOGETHER_SHARE, _WORKER_SHARE = 0.1, 0.03
+# Workers count as started together within `_TOGETHER_SHARE` of the run. A process with less than
+# `_WORKER_SHARE` of the busiest one's CPU time is only a helper.
+_TOGETHER_SHARE = 0.1
+_WORKER_SHARE = 0.03
 
 
 def imbalance(case: Case) -> Finding | None:
@@ -88,8 +90,12 @@ def serial_phase(case: Case) -> Finding | None:
     stretches = [(batch[0].start_s, batch[-1].end_s) for batch in batches]
     early_s = sum(s.end_s - s.start_s for s in alone if s.end_s <= 1.1 * serial_s)
     late_s = sum(s.end_s - s.start_s for s in alone if s.start_s >= job.recorded_s - 1.1 * serial_s)
-    when = "at its start" if early_s > late_s else "at its end"
-    when = when if max(early_s, late_s) > 0.8 * serial_s else "between parallel parts"
+    if max(early_s, late_s) <= 0.8 * serial_s:
+        when = "between parallel parts"
+    elif early_s > late_s:
+        when = "at its start"
+    else:
+        when = "at its end"
     fix = "If that part is a program of its own, run it as a separate job with `--cpus-per-task=1`."
     if cores > 2:
         half = cores // 2
@@ -113,25 +119,26 @@ def _workers(job: Job) -> list[ProcessUse]:
         return []
     first, busiest = max(seen, key=lambda pair: pair[1].cpu_s)
     began = first.header.start_time + busiest.start_s
-    alike = [
-        (recording.header.node, process)
-        for recording, process in seen
-        if (process.name, process.command) == (busiest.name, busiest.command)
-        and _ran_beside(process, recording.header.start_time + process.start_s - began)
-        and abs(recording.header.start_time + process.start_s - began)
-        < _TOGETHER_SHARE * job.recorded_s
-    ]
+    alike = []
+    for recording, process in seen:
+        later_s = recording.header.start_time + process.start_s - began
+        is_same = (process.name, process.command) == (busiest.name, busiest.command)
+        is_together = abs(later_s) < _TOGETHER_SHARE * job.recorded_s
+        if is_same and is_together and _ran_beside(process, later_s):
+            alike.append((recording.header.node, process))
     parents = {(node, process.parent) for node, process in alike}
     workers = [p for node, p in alike if (node, p.pid) not in parents]
     workers = [process for process in workers if process.cpu_s > _WORKER_SHARE * busiest.cpu_s]
     # Where later workers take over from earlier ones, the first few are no measure of the spread.
-    later_s = sum(p.cpu_s for _, p in seen if p.name == busiest.name) - sum(
-        p.cpu_s for _, p in alike
-    )
+    of_program_s = sum(p.cpu_s for _, p in seen if p.name == busiest.name)
+    successors_s = of_program_s - sum(p.cpu_s for _, p in alike)
     too_many = len(workers) > (job.cpus or 0)  # Then the cores stay busy as the first ones end.
-    return [] if too_many or later_s > sum(p.cpu_s for p in workers) / 4 else workers
+    return [] if too_many or successors_s > sum(p.cpu_s for p in workers) / 4 else workers
 
 
 def _ran_beside(process: ProcessUse, later_s: float) -> bool:
-    """Whether it did most of its work after the busiest began, which was `later_s` before it."""
+    """Whether at least half of a process's life came after the busiest process began.
+
+    It began `later_s` after that one.
+    """
     return process.elapsed_s is None or process.elapsed_s / 2 + later_s >= 0

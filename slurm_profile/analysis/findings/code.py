@@ -11,7 +11,8 @@ from slurm_profile.model.profile import PYTHON
 from slurm_profile.text.units import HOUR_S, show_percent
 from slurm_profile.text.words import as_code
 
-# LAPACK's own code is much the same in a tuned library, so this much must be in BLAS.
+# LAPACK's own code is much the same in a tuned library. So the finding needs `_IN_BLAS_SHARE` of
+# the slow time to be in BLAS.
 _BLAS = re.compile(
     r"libR?blas|[sdcz](axpy|dot|scal|copy|swap|rot_|ger|(ge|sy|he|tr)(m|s|r2?k|r2?_))"
 )
@@ -84,10 +85,9 @@ def python_bound(case: Case) -> Finding | None:
         return None
     worst = max(profile.python_hotspots, key=lambda each: each.inside_s)
     share = worst.inside_s / profile.cpu_s
-    # A line on the command line is no program that could be improved.
-    if share < least / 2 or (
-        worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
-    ):
+    # Code that was typed on the command line is no program that could be improved.
+    is_inline = worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
+    if share < least / 2 or is_inline:
         return None
     if not is_interpreted_loop(profile, worst):
         return None
@@ -96,11 +96,14 @@ def python_bound(case: Case) -> Finding | None:
     if worst.cpu_s < worst.inside_s / 2:
         called = max(profile.python_hotspots, key=lambda each: each.cpu_s)
         evidence += f", and the library code that it calls, such as {as_code(called.function)}"
+    fix = f"Rewrite {python_place(worst)} with NumPy or Numba, or ask its author to: loops often "
+    fix += "run ten times as fast."
+    if is_serial:
+        fix += " More cores help only if it runs in several processes."
     return Finding(
         f"{show_percent(profile.share(PYTHON))} of the CPU time went to interpreting Python",
         f"{evidence}.",
-        f"Rewrite {python_place(worst)} with NumPy or Numba, or ask its author to: loops often run "
-        "ten times as fast." + " More cores help only if it runs in several processes." * is_serial,
+        fix,
         severity=INFO,
         core_hours=min(share, profile.share(PYTHON)) * profile.cpu_s / HOUR_S,
     )

@@ -1,5 +1,7 @@
 """Findings about files."""
 
+from typing import NamedTuple
+
 from slurm_profile.analysis.evidence.io_time import io_share
 from slurm_profile.analysis.evidence.mounts import MountUse, main_mount, mounts_of, sharing_note
 from slurm_profile.analysis.findings.base import Case, Finding, as_flags
@@ -14,11 +16,15 @@ _CALL_S = 20e-6
 _MOST_PIPED_SHARE = 0.25
 # Beside a GPU that is this busy, I/O goes on in the background and holds nothing back.
 _BUSY_GPU_SHARE = 0.8
-# A file takes fewer operations than this. A long job may move much at no great rate.
-_OPERATIONS_PER_FILE, _HOME_BYTES_PER_S = 10, MIB
-# Two times are alike within this ratio. To load a program reads up to this much.
-_ALIKE, _PROGRAM_BYTES = 1.5, 64 * MIB
-# What is at stake where its cost to the job is not measured.
+# Opening, using and closing one file takes fewer metadata operations than this.
+_OPERATIONS_PER_FILE = 10
+# Below this rate, even a long job's traffic is no burden to the home folders.
+_HOME_BYTES_PER_S = MIB
+# Two times are alike within this ratio.
+_ALIKE = 1.5
+# Loading a program reads up to this much.
+_PROGRAM_BYTES = 64 * MIB
+# The share of the job that counts as at stake if the real cost is not measured.
 _LEAST_SHARE = 0.05
 # A new folder, so that neither the copy nor the way back can overwrite anything.
 _NEW_FOLDER = "back=$PWD work=$(mktemp -d -t results.XXXXXX)"
@@ -29,6 +35,20 @@ _COPY_BACK = 'cp -r "$work" "$back"'
 _PACK_BACK = 'tar -cf "$back/${work##*/}.tar" -C "$work" .'
 
 
+class _Calls(NamedTuple):
+    """A job's calls to read, or to write."""
+
+    number: float
+    file_bytes: float
+    piped_bytes: float
+
+    def are_small(self, small_bytes: float) -> bool:
+        # The kernel counts calls to pipes with those to files, so they must be too few to matter.
+        if self.piped_bytes > _MOST_PIPED_SHARE * self.file_bytes:
+            return False
+        return self.file_bytes < small_bytes * self.number
+
+
 def small_files(case: Case) -> Finding | None:
     job, least = case.job, case.thresholds.small_files_per_s * case.job.recorded_s
 
@@ -37,7 +57,10 @@ def small_files(case: Case) -> Finding | None:
         if operations is None:
             return own
         # Files that the node has in its cache are no burden to the server.
-        return max(min(own, operations), operations / _OPERATIONS_PER_FILE * _is_own(job, each))
+        own = min(own, operations)
+        if _has_own_operations(job, each):
+            return max(own, operations / _OPERATIONS_PER_FILE)
+        return own
 
     shared = [each for each in mounts_of(job) if each.file_system.is_shared]
     if not (case.is_measured and shared) or files(worst := max(shared, key=files)) < max(least, 1):
@@ -53,7 +76,7 @@ def small_files(case: Case) -> Finding | None:
             f"Its nodes made {show_number(operations / job.recorded_s)} metadata operations a "
             f"second{f', of {show_period(each_s)} each' if each_s else ''}. {sharing_note(job)}"
         )
-    waited_s = (use.metadata_wait_s or 0) * _is_own(job, worst)
+    waited_s = (use.metadata_wait_s or 0) if _has_own_operations(job, worst) else 0
     share = max(io_share(job), waited_s / job.recorded_s / (job.cores or 1), _LEAST_SHARE)
     return Finding(
         f"the job made a storm of small files on {worst.words}",
@@ -79,12 +102,15 @@ def _staging(copy_back: str) -> str:
 
 
 def _has_several_nodes(job: Job) -> bool:
-    """Its nodes can't see each other's disks, and a script would copy back only the first one's."""
+    """Whether the job has several nodes, which rules out staging: they can't share a local disk."""
     return (job.nodes or 1) > 1
 
 
-def _is_own(job: Job, mount: MountUse) -> bool:
-    """A neighbour's operations count at the client too, but they do not make this job wait."""
+def _has_own_operations(job: Job, mount: MountUse) -> bool:
+    """Whether the operations that the nodes counted on a mount are this job's own.
+
+    They are if it had whole nodes, or if it was blocked for about as long as they took.
+    """
     metadata_s, data_s = mount.use.metadata_wait_s or 0, mount.use.data_wait_s or 0
     waited_s, blocked_s = metadata_s + data_s, job.usage.blocked_s or 0
     is_alike = metadata_s > data_s and waited_s / _ALIKE < blocked_s < waited_s * _ALIKE
@@ -119,15 +145,18 @@ def small_io(case: Case) -> Finding | None:
     if not _may_wait_for_files(case):
         return None
     every = {
-        "reads": (use.read_calls or 0, use.read_bytes or 0, use.piped_read_bytes or 0),
-        "writes": (use.write_calls or 0, use.written_bytes or 0, use.piped_written_bytes or 0),
+        "reads": _Calls(use.read_calls or 0, use.read_bytes or 0, use.piped_read_bytes or 0),
+        "writes": _Calls(
+            use.write_calls or 0, use.written_bytes or 0, use.piped_written_bytes or 0
+        ),
     }
-    # The kernel counts calls to pipes with those to files, so they must be too few to matter.
-    ways = {way: v[:2] for way, v in every.items() if v[2] <= _MOST_PIPED_SHARE * v[1]}
-    small = {w: v for w, v in ways.items() if v[1] < case.thresholds.small_io_bytes * v[0]}
-    calls, size_bytes = (sum(way[i] for way in small.values()) for i in (0, 1))
+    small = {
+        way: each for way, each in every.items() if each.are_small(case.thresholds.small_io_bytes)
+    }
+    calls = sum(each.number for each in small.values())
+    size_bytes = sum(each.file_bytes for each in small.values())
     # Beside about as many large calls, the small ones are not what takes the time.
-    large_calls = sum(way[0] for way in every.values()) - calls
+    large_calls = sum(each.number for each in every.values()) - calls
     if calls < max(_LEAST_CALLS_PER_S * job.recorded_s, 2 * large_calls):
         return None
     in_calls = min(use.cpu_system_s or 0, calls * _CALL_S) / max(job.cpu_s or 0, job.recorded_s)
@@ -137,7 +166,7 @@ def small_io(case: Case) -> Finding | None:
     fix = "Set the program to write less often or to buffer more."
     if _can_stage(job, mount):
         fix += f" Failing that, use the node's own disk. {_staging(_COPY_BACK)}"
-    kinds = " and ".join(way for way, (count, _) in small.items() if count > calls / 10)
+    kinds = " and ".join(way for way, each in small.items() if each.number > calls / 10)
     finding = Finding(
         f"the job spent {show_percent(share)} of its time on tiny {kinds}",
         f"It made {show_number(calls / job.recorded_s)} a second, of "
@@ -150,9 +179,10 @@ def small_io(case: Case) -> Finding | None:
 
 def io_bound(case: Case) -> Finding | None:
     job = case.job
-    if not _may_wait_for_files(case) or (share := io_share(job)) < max(
-        case.thresholds.io_bound_share, 0.01
-    ):
+    if not _may_wait_for_files(case):
+        return None
+    share = io_share(job)
+    if share < max(case.thresholds.io_bound_share, 0.01):
         return None
     read_bytes = max(job.usage.read_bytes or 0, job.usage.disk_read_bytes or 0)
     moved_bytes = read_bytes + (job.written_bytes or 0)
@@ -174,12 +204,12 @@ def _elsewhere(job: Job, mount: MountUse | None) -> str:
 
 
 def _can_stage(job: Job, mount: MountUse | None) -> bool:
-    """To copy files to the node's disk does nothing for those that are there."""
+    """Whether the node's own disk would help: the job has one node, and its files are elsewhere."""
     return not _has_several_nodes(job) and (not mount or mount.file_system.is_shared)
 
 
 def _with_its_cores(case: Case, finding: Finding) -> Finding:
-    """Cores that wait for files sit idle for that one reason."""
+    """Let a finding about files also explain the idle cores, and take over their request."""
     explains = (*finding.explains, "idle_cores", "serial_phase", "imbalance")
     if (idle := idle_cores(case)) and idle.options:
         fix = f"{finding.fix} Until then, request {as_flags(idle.options)}."

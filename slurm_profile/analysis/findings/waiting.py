@@ -83,9 +83,10 @@ def communication_bound(case: Case) -> Finding | None:
 
 def thread_wait(case: Case) -> Finding | None:
     job, profile = case.job, case.profile
-    if not profile or (share := profile.share(THREAD_WAIT)) < max(
-        case.thresholds.thread_wait_share, 0.01
-    ):
+    if not profile:
+        return None
+    share = profile.share(THREAD_WAIT)
+    if share < max(case.thresholds.thread_wait_share, 0.01):
         return None
     tasks = max(len(profile.ranks), sum(node.tasks for node in job.node_uses), 1)
     threads = round(job.cores_needed / tasks)
@@ -95,7 +96,8 @@ def thread_wait(case: Case) -> Finding | None:
     names = ["OMP_NUM_THREADS"]
     for name, library in (("OPENBLAS_NUM_THREADS", "blas"), ("MKL_NUM_THREADS", "mkl")):
         hot = (h for h in profile.hotspots if h.kind in (MATH, THREAD_WAIT))
-        names += [name] * any(library in each.library for each in hot)
+        if any(library in each.library for each in hot):
+            names.append(name)
     fix = case.fewer_threads(threads, fewer, " ".join(names))
     if job.on_slurm:
         per_core = job.threads_per_core // job.request.spare_threads if fewer * tasks > 1 else 1
@@ -104,9 +106,10 @@ def thread_wait(case: Case) -> Finding | None:
     if longest_s > 1.1 * job.recorded_s:
         fix += f" It may take up to {show_duration(longest_s)}, against "
         fix += f"{show_duration(job.recorded_s)} now, and should cost less."
+    where = " in each task" if tasks > 1 else ""
     return Finding(
         f"its threads spent {show_percent(share)} of their time waiting for each other",
-        f"{case.program} ran {threads:,} threads{' in each task' * (tasks > 1)}, and had too "
+        f"{case.program} ran {threads:,} threads{where}, and had too "
         "little work for them. They spin while they wait, so their cores looked busy.",
         fix,
         core_hours=share * profile.cpu_s / HOUR_S,
@@ -122,7 +125,7 @@ def _mpi_run(case: Case) -> tuple[Profile, Efficiency] | None:
 
 
 def _least_mpi_share(profile: Profile) -> float:
-    """What even the busiest rank spent in MPI is no waiting for a busier one."""
+    """The busiest rank's share of time in MPI, which can't be waiting for a busier rank."""
     return min(1 - each.rank.useful_s / (each.rank.running_s or 1) for each in profile.ranks)
 
 

@@ -8,14 +8,29 @@ _NFS_DATA = {"READ", "WRITE", "COMMIT", "READ_PLUS"}
 # These keep a session alive, or ask about the whole file system.
 _NFS_UPKEEP = {"NULL", "RENEW", "SEQUENCE", "FSSTAT", "FSINFO", "STATFS", "PATHCONF"}
 _LUSTRE_METADATA = {
-    *("open", "close", "getattr", "setattr", "truncate", "readdir", "create", "mknod", "link"),
-    *("unlink", "symlink", "mkdir", "rmdir", "rename", "getxattr", "setxattr", "listxattr"),
+    "open",
+    "close",
+    "getattr",
+    "setattr",
+    "truncate",
+    "readdir",
+    "create",
+    "mknod",
+    "link",
+    "unlink",
+    "symlink",
+    "mkdir",
+    "rmdir",
+    "rename",
+    "getxattr",
+    "setxattr",
+    "listxattr",
     "removexattr",
 }
 
 
 def read_nfs(proc: str = "/proc") -> dict[str, Reading]:
-    """By the mount's source, such as `server:/home`. Mounts of one source share their counters."""
+    """The NFS client's counters by source, such as `server:/home`, which its mounts share."""
     found: dict[str, Reading] = {}
     for block in f"\n{read_text(f'{proc}/self/mountstats')}".split("\ndevice ")[1:]:
         head, _, rest = block.partition("\n")
@@ -23,20 +38,17 @@ def read_nfs(proc: str = "/proc") -> dict[str, Reading]:
         sizes = figures.partition("\tbytes:")[2].split()[:6]
         if " with fstype nfs" in head and len(sizes) == 6:
             # The fifth and the sixth are what went to and from the server, past the node's cache.
-            reading = dict(
-                zip(
-                    ("client_read_bytes", "client_written_bytes"),
-                    map(float, sizes[4:]),
-                    strict=True,
-                )
-            )
+            reading = {
+                "client_read_bytes": float(sizes[4]),
+                "client_written_bytes": float(sizes[5]),
+            }
             source = head.partition(" ")[0].replace("\\040", " ")
             found[source] = reading | _nfs_operations(operations)
     return found
 
 
 def _nfs_operations(text: str) -> Reading:
-    """A line has the operations first, and their time in ms eighth, from the call to its end."""
+    """Add up the lines of operations. Each has their count first, and their time in ms eighth."""
     kinds = ("data", "metadata")
     reading = {f"{kind}_{what}": 0.0 for kind in kinds for what in ("operations", "wait_s")}
     for name, _, rest in (line.strip().partition(":") for line in text.splitlines()):
@@ -48,7 +60,7 @@ def _nfs_operations(text: str) -> Reading:
 
 
 def read_lustre(proc: str = "/proc", sys: str = "/sys") -> dict[str, Reading]:
-    """By the file system's name. From Lustre 2.12 on they are in debugfs, which is root's."""
+    """Lustre's counters by file system. From release 2.12 on, only root may read them."""
     found: dict[str, Reading] = {}
     for folder in (f"{sys}/kernel/debug/lustre/llite", f"{proc}/fs/lustre/llite"):
         for mount in list_folder(folder):
@@ -65,12 +77,14 @@ def _lustre_figures(text: str) -> Reading:
     """A line is `name N samples [unit]`, and may go on with the least, the most and the sum."""
     names = ("client_read_bytes", "client_written_bytes", "data_operations", "metadata_operations")
     reading = dict.fromkeys(names, 0.0)
-    for name, count, _, unit, *rest in (
-        w for line in text.splitlines() if "samples" in (w := line.split())[2:3] and w[3:]
-    ):
+    for words in map(str.split, text.splitlines()):
+        if len(words) < 4 or words[2] != "samples":
+            continue
+        name, count, _, unit, *rest = words
         total = float(rest[2]) if rest[2:] else 0.0
         if name in ("read_bytes", "write_bytes"):
-            reading[names[name == "write_bytes"]] += total
+            metric = "client_read_bytes" if name == "read_bytes" else "client_written_bytes"
+            reading[metric] += total
             reading["data_operations"] += int(count)
         elif name in _LUSTRE_METADATA:
             reading["metadata_operations"] += int(count)
@@ -78,5 +92,6 @@ def _lustre_figures(text: str) -> Reading:
         if unit.startswith("[usec") and (name in _LUSTRE_METADATA or name in ("read", "write")):
             wait = "metadata_wait_s" if name in _LUSTRE_METADATA else "data_wait_s"
             reading[wait] = reading.get(wait, 0) + total / 1e6
-    is_timed = any(name.endswith("_wait_s") for name in reading)
-    return dict.fromkeys(("metadata_wait_s", "data_wait_s") * is_timed, 0.0) | reading
+    if any(name.endswith("_wait_s") for name in reading):
+        return {"metadata_wait_s": 0.0, "data_wait_s": 0.0} | reading
+    return reading

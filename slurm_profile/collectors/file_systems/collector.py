@@ -18,8 +18,21 @@ from slurm_profile.model.recording import LUSTRE, NFS, FileSystem
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
 
 _OTHER_NETWORK_TYPES = (
-    *("beegfs", "ceph", "cifs", "smb3", "panfs", "wekafs", "dvs", "9p", "virtiofs", "afs"),
-    *("fuse.glusterfs", "fuse.ceph-fuse", "fuse.sshfs", "fuse.daos", "fuse.quobyte"),
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb3",
+    "panfs",
+    "wekafs",
+    "dvs",
+    "9p",
+    "virtiofs",
+    "afs",
+    "fuse.glusterfs",
+    "fuse.ceph-fuse",
+    "fuse.sshfs",
+    "fuse.daos",
+    "fuse.quobyte",
 )
 KINDS = {
     **dict.fromkeys(("nfs", "nfs4"), NFS),
@@ -50,8 +63,10 @@ class FileSystems(Collector):
         proc: str = "/proc",
         sys: str = "/sys",
     ) -> None:
-        self._members, self._descriptors = members, descriptors
-        self._proc, self._sys = proc, sys
+        self._members = members
+        self._descriptors = descriptors
+        self._proc = proc
+        self._sys = sys
         self._mounts = {mount.id: mount for mount in read_mounts(f"{proc}/self")}
         self._histories: dict[Member, files.History] = {}
         self._used: dict[str, tuple[Mount, Reading]] = {}
@@ -63,7 +78,8 @@ class FileSystems(Collector):
         self._counted: dict[tuple[str, str], Reading] = {}
 
     def read(self) -> Readings:
-        before_s, self._read_s = self._read_s, time.monotonic()
+        before_s = self._read_s
+        self._read_s = time.monotonic()
         doublings = math.log2((self._read_s - self._born_s) / (before_s - self._born_s))
         self._budget.add(max(doublings * _ALLOWANCE_S, (self._read_s - before_s) * _TIME_SHARE))
         if self._home is None and self._members:

@@ -15,7 +15,7 @@ def start(job: Target) -> InHelper | None:
 
 
 def _may_use(job: Target, vendor: Vendor) -> bool:
-    """A job that was given no GPU and names none has none."""
+    """Whether the job was given a GPU of this vendor's, names one, or may find one off Slurm."""
     env = job.environment
     visible = env.get(vendor.visible_variable)
     named = visible is not None and visible.startswith((*vendor.name_starts, *"0123456789"))

@@ -48,10 +48,12 @@ class Followed:
     """One GPU. If Slurm lets jobs share it, its use is ours only where the driver says so."""
 
     def __init__(self, number: int, card: Card, owners: Owners, shared: bool) -> None:
-        self.number, self.card = number, card
+        self.number = number
+        self.card = card
         self._numa_node, self._socket = place_of_device(card.describe(number).pci_address)
         self.commands: dict[str, GpuCommand] = {}
-        self._owners, self._shared = owners, shared
+        self._owners = owners
+        self._shared = shared
         self._sharing = MIG if card.is_slice else None
         self._before: dict[int, GpuProcess] = {}
         self._amounts: Reading = {}
@@ -73,7 +75,8 @@ class Followed:
             values |= self._unsplit(values)
         else:
             # A process that has ended since the last look has had its part in this span.
-            during, self._before = self._before | now, now
+            during = self._before | now
+            self._before = now
             # In a container, or for want of rights, the driver may list no neighbour's process.
             unlisted = self._shared and not during and values.get("utilization")
             if unlisted or any(process.owner == UNPLACED for process in during.values()):
@@ -84,7 +87,7 @@ class Followed:
         return values
 
     def _far(self, pids: list[int]) -> Reading:
-        """By where their main threads run, which are the ones that usually drive the card."""
+        """The share of these processes whose main thread runs on another socket than the card's."""
         if self._socket is None:
             return {}
         stats = (thread_stats(pid, most=1).values() for pid in pids)
@@ -93,6 +96,7 @@ class Followed:
         return {"far_share": self._far_share}
 
     def _unsplit(self, card: Reading) -> Reading:
+        """The whole card's figures as the job's own, unless other jobs may share the card."""
         names = () if self._shared else ("utilization", "mem_bytes")
         return {f"own_{name}": card[name] for name in names if name in card}
 
@@ -123,6 +127,7 @@ class Followed:
         during: dict[int, GpuProcess],
         since_us: int,
     ) -> Reading:
+        """The job's own part of the card's memory and utilization, as far as it can be told."""
         owners = {process.owner for process in during.values()}
         if owners == {MPS_SERVER}:  # Before Volta, the driver does not list its clients.
             return self._unsplit(card)
@@ -168,7 +173,8 @@ def start(job: Target) -> "Gpus | None":
             missing.append(error)
         else:
             return Gpus(cards, bool(visible), own, owners, job.started_s)
-    # Unless Slurm gave it a card, a variable is left over from another machine.
+    # A missing driver matters only if Slurm gave the job a card. Otherwise the variable that named
+    # one is left over from another machine.
     if grant and grant.size:
         raise missing[0]
     return None
@@ -192,9 +198,11 @@ class Gpus(Collector):
     def __init__(
         self, cards: Cards, named: bool, grant: Grant | None, owners: Owners, started_s: float
     ) -> None:
-        self._owners, self._shared = owners, bool(grant and grant.shared)
+        self._owners = owners
+        self._shared = bool(grant and grant.shared)
         self._started_s = self._read_s = self._search_at_s = started_s
-        self._numbers, self._others = itertools.count(), list(cards.others)
+        self._numbers = itertools.count()
+        self._others = list(cards.others)
         self._followed = [self._follow(card) for card in cards.held]
         self._guesses = list(self._followed) if cards.by_number else []
         self._missing = None
@@ -203,7 +211,8 @@ class Gpus(Collector):
 
     def read(self) -> Readings:
         now_s, readings = time.monotonic(), {}
-        dt_s, self._read_s = now_s - self._read_s, now_s
+        dt_s = now_s - self._read_s
+        self._read_s = now_s
         since_us = int((time.time() - dt_s) * 1e6)
         if now_s >= self._search_at_s:
             self._search_at_s = now_s + min((now_s - self._started_s) / 10, _SEARCH_INTERVAL_S)

@@ -15,7 +15,7 @@ LOCK_VARIABLE, START_VARIABLE, END_VARIABLE = (
 
 
 def take_hold(environment: Mapping[str, str]) -> bool:
-    """Until this process ends. False if it is too late, since the job's epilog has begun."""
+    """Lock the job's cards until this process ends. False if its epilog has already begun."""
     if LOCK_VARIABLE not in environment:
         return True
     descriptor = os.open(environment[LOCK_VARIABLE], os.O_WRONLY | os.O_CREAT, 0o600)

@@ -48,7 +48,8 @@ class Card(Protocol):
 class Cards(NamedTuple):
     """The cards that a job holds, the node's others, and why any is missing.
 
-    `by_number` says that a program may count them otherwise, as CUDA does where speeds differ.
+    `by_number` is whether they were found by their numbers. A program may then mean other cards, as
+    CUDA does where their speeds differ.
     """
 
     held: Sequence[Card]

@@ -10,7 +10,8 @@ from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.system.gpu_vendors import VENDORS
 
-# Ours; our job's but another recording's; another job's; nobody's; and one that we can't place.
+# Whose a process is: this recording's, another recording's of the same job, another job's, the MPS
+# server, or unknown.
 OWN, JOB, OTHER, MPS_SERVER, UNPLACED = "own", "job", "other", "server", "unplaced"
 _SERVER_NAMES = tuple(filter(None, (vendor.server_name for vendor in VENDORS)))
 _MOST_REMEMBERED = 4096
@@ -24,16 +25,19 @@ class GpuProcess(NamedTuple):
 
 
 class Owners:
-    """Tells whose a process is. Ours descend from one of `roots`.
+    """Tells whose a process is. This recording's descend from one of `roots`.
 
-    Given the job's `user`, all of the job's are ours: its steps', and its user's that name it.
+    The agent gives the job's `user` instead. Then all processes of the job's steps are its own, and
+    so are that user's processes which name the job in their variables.
     """
 
     def __init__(
         self, roots: Iterable[int], job_id: str | None, proc: str = "/proc", user: int | None = None
     ) -> None:
-        self._roots, self._proc = set(roots), proc
-        self._job_id, self._user = job_id, user
+        self._roots = set(roots)
+        self._proc = proc
+        self._job_id = job_id
+        self._user = user
         self._job_entry = f"SLURM_JOB_ID={job_id}".encode() if job_id else None
         self._known: dict[int, tuple[int, str, str]] = {}
         self._seen_own = user is not None  # The agent is in no container.
@@ -49,7 +53,8 @@ class Owners:
         if stat.name.startswith(_SERVER_NAMES):
             owner = MPS_SERVER
         elif self._descends(stat.parent):
-            owner, self._seen_own = OWN, True
+            owner = OWN
+            self._seen_own = True
         else:
             entries = read_bytes(f"{self._proc}/{pid}/environ", whole=True).split(b"\0")
             owner = JOB if self._job_entry in entries else OTHER
@@ -74,7 +79,7 @@ class Owners:
 
 
 def processes_on(card: Card, owners: Owners) -> dict[int, GpuProcess]:
-    """Those that compute on it, and those of ours that draw. A desktop is no neighbour."""
+    """The processes that compute on a card, and ours that draw on it. A desktop is left out."""
     found = {
         p.pid: GpuProcess(*owners.of(p.pid), p.mem_bytes, p.under_server)
         for p in card.processes()
@@ -87,7 +92,7 @@ def processes_on(card: Card, owners: Owners) -> dict[int, GpuProcess]:
 
 
 def _exists(pid: int) -> bool:
-    """Also true of another user's process that `hidepid` keeps out of /proc."""
+    """Whether a process has this id, even one that `hidepid` keeps out of /proc."""
     try:
         os.getpgid(pid)
     except (ProcessLookupError, OverflowError):

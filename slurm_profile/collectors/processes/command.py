@@ -28,7 +28,8 @@ _TICKS_SLACK_S = 0.03
 # A stage's waiting for its pipes is judged from this many threads, and after this many looks.
 _MOST_THREADS = 64
 _LEAST_LOOKS = 5
-_USER, _SYSTEM = PLACES["cpu_user_s"], PLACES["cpu_system_s"]
+_USER = PLACES["cpu_user_s"]
+_SYSTEM = PLACES["cpu_system_s"]
 _IO_PLACES = [PLACES[name] for name in Amounts._fields[1:]]
 
 
@@ -44,7 +45,8 @@ class Command:
     """
 
     def __init__(self, leader: Member, start_s: float, before: Amounts) -> None:
-        self.leader, self.members = leader, [leader]
+        self.leader = leader
+        self.members = [leader]
         self.label = self.name = ""
         self.start_s = self.seen_s = self.end_s = self._gone_s = start_s
         self.used = NOTHING
@@ -55,14 +57,20 @@ class Command:
         # The stages on either side of it in a pipeline, and the names of its pipes.
         self.source: Command | None = None
         self.sink: Command | None = None
-        self.input_pipe, self.output_pipe = _pipe(leader.pid, 0), _pipe(leader.pid, 1)
+        self.input_pipe = _pipe(leader.pid, 0)
+        self.output_pipe = _pipe(leader.pid, 1)
         self.exit_code: int | None = None
         self.is_growing = False
         self._output: str | None = None
         self._errors: str | None = None
-        self._highest, self._cores, self._threads, self._mem_bytes = before, 0.0, 1, 0
+        self._highest = before
+        self._cores = 0.0
+        self._threads = 1
+        self._mem_bytes = 0
         self._was_watched = False
-        self._looks, self._looked_s, self._waited_s = 0, 0.0, 0.0
+        self._looks = 0
+        self._looked_s = 0.0
+        self._waited_s = 0.0
         self._generated_bytes: dict[Member, float] = {}
         self._generated_share = 0.0
 
@@ -76,7 +84,8 @@ class Command:
             self.used = self.used.plus(more)
             self._read_members()
         if not is_over and span_s > 0:
-            self._cores, self.seen_s = more.cpu_s / span_s, now_s
+            self._cores = more.cpu_s / span_s
+            self.seen_s = now_s
             if self.source or self.sink:
                 self._looks += 1
                 self._looked_s += span_s
@@ -100,7 +109,8 @@ class Command:
         unseen_s = max(now_s - self.seen_s, 0)
         if not is_exact:  # A young command most likely ended soon after it was seen.
             unseen_s = min(unseen_s / 2, self.seen_s - self.start_s)
-        self.end_s, self._gone_s = self.seen_s + unseen_s, now_s
+        self.end_s = self.seen_s + unseen_s
+        self._gone_s = now_s
         self._was_watched = self.handle is not None
         self.members = []
         self.learn_exit_code()

@@ -84,7 +84,8 @@ class EndedPages:
             for member in [m for m in self._looks if members.get(m.pid) is not m]:
                 ended[member] = self._looks.pop(member)
         # A process that ends in mid-sample reaches its parent's count only in the next one.
-        late_faults, self._awaited_faults = self._awaited_faults, max(-faults, 0)
+        late_faults = self._awaited_faults
+        self._awaited_faults = max(-faults, 0)
         return Unexplained(
             max(faults - late_faults, 0), system_s, ended, late_faults > 0, is_whole=faults >= 0
         )
@@ -108,7 +109,8 @@ class EndedPages:
 
         Only the whole node counts those, but clearing each takes its process system time.
         """
-        before, self._huge_faults = self._huge_faults, read_vmstat("thp_fault_alloc", self._proc)
+        before = self._huge_faults
+        self._huge_faults = read_vmstat("thp_fault_alloc", self._proc)
         cleared_bytes = int((max(system_s, 0) + TICK_S) * _CLEARED_BYTES_PER_S)
         return min((self._huge_faults - before) * _HUGE_PAGE_BYTES, cleared_bytes)
 

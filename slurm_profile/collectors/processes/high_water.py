@@ -11,7 +11,8 @@ from slurm_profile.text.units import MIB
 
 # Above this, mapped files may be data rather than libraries, and may grow unseen.
 _MAPPED_DATA_BYTES = 64 * MIB
-_REREAD_GROWTH, _SPURT_BYTES = 1.1, 32 * MIB
+_REREAD_GROWTH = 1.1
+_SPURT_BYTES = 32 * MIB
 _NOT_CACHE = (b"/dev/", b"/SYSV", b"/memfd:")
 
 

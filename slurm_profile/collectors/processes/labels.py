@@ -16,11 +16,42 @@ from slurm_profile.system.secrets import MASK, masked_command
 # Their first argument is a file, a pattern or a value, however much it looks like a subcommand.
 _WITHOUT_SUBCOMMANDS = {
     *COPIERS,
-    *("cat", "zcat", "echo", "printf", "grep", "sed", "awk", "gawk", "mawk", "sort", "head"),
-    *("tail", "tee", "wc", "cut", "tr", "uniq", "yes", "ls", "rm", "mkdir", "touch", "find"),
-    *("gzip", "pigz", "bgzip", "bzip2", "xz", "zstd", "gunzip", "md5sum", "sha256sum", "ssh"),
+    "cat",
+    "zcat",
+    "echo",
+    "printf",
+    "grep",
+    "sed",
+    "awk",
+    "gawk",
+    "mawk",
+    "sort",
+    "head",
+    "tail",
+    "tee",
+    "wc",
+    "cut",
+    "tr",
+    "uniq",
+    "yes",
+    "ls",
+    "rm",
+    "mkdir",
+    "touch",
+    "find",
+    "gzip",
+    "pigz",
+    "bgzip",
+    "bzip2",
+    "xz",
+    "zstd",
+    "gunzip",
+    "md5sum",
+    "sha256sum",
+    "ssh",
 }
-_MOST_CHARACTERS, _NAME_CHARACTERS = 64, 15
+_MOST_CHARACTERS = 64
+_NAME_CHARACTERS = 15
 _OWN_NAMES = ("profjob", "_profjob", "slurm_profile")
 # These run a trial's command, and wait for it.
 _OWN_STARTERS = ("slurm_profile.trials.runner", "slurm_profile.trials.share")
@@ -53,7 +84,10 @@ def is_shell(name: str, words: list[str]) -> bool:
 
 
 def is_wrapper(name: str, words: list[str]) -> bool:
-    """A process that is starting or ending has no `words`, or they are newer than its `name`."""
+    """Whether the process is a profjob wrapper.
+
+    One that is starting or ending has no `words`, or they are newer than its `name`.
+    """
     if not words:
         return name in _OWN_NAMES
     if "--" not in words:
@@ -89,6 +123,6 @@ def _program(name: str, words: list[str]) -> str:
 
 
 def _is_subcommand(word: str) -> bool:
-    """`sample3` and `a1b2c3` are more likely a file and a key."""
+    """Whether a word looks like a subcommand. `sample3` is more likely a file, `a1b2c3` a key."""
     plain = word.isascii() and word.replace("-", "").replace("_", "").isalnum() and len(word) <= 24
     return plain and word[0].isalpha() and word[-1].isalpha() and sum(map(str.isdigit, word)) <= 1

@@ -100,7 +100,8 @@ class LastGrowth:
             self._bursts.append(interval)
             self._bursts = heapq.nlargest(_INTERVALS_KEPT, self._bursts, _Interval.burst_bytes)
         self._growing = self._still_growing(old_marks, length_s)
-        self._held_bytes, self._new = held_bytes, new
+        self._held_bytes = held_bytes
+        self._new = new
 
     def most_bytes(self, peak_bytes: int, highest_mark_bytes: float, grew_unseen: bool) -> float:
         """The most that the job may have held in any interval in which processes ended.

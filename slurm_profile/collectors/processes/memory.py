@@ -16,8 +16,8 @@ TIME_SHARE = 0.0002
 LONGEST_WALK_S = 2.0
 # An error of this share of the total is not worth a walk.
 _NEGLIGIBLE = 0.01
-# Pages that forked processes write to become their own, and no size shows it. Faults for this
-# share of the peak earn a walk beyond the budget.
+# A shared page that a forked process writes to is copied, and no resident size shows that. So
+# faults for this share of the peak start a walk even beyond the budget.
 _COPIED_SHARE = 0.05
 
 
@@ -26,19 +26,20 @@ class TreeMemory:
 
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
-        self._budget, self._added_until_s = Budget(ALLOWANCE_S), time.monotonic()
+        self._budget = Budget(ALLOWANCE_S)
+        self._added_until_s = time.monotonic()
         self._moved_bytes = math.inf
         # For each process at the last walk: the anonymous bytes that were other processes' share.
         self._others_share: dict[Member, int] = {}
         self._shared_bytes = self._total_bytes = self._most_bytes = 0
-        # Each one's faults at the last walk, less the pages that it then had.
+        # Each process's faults at the last walk, less the pages that it then had.
         self._faults: dict[Member, int] = {}
-        self._patience = _COPIED_SHARE
+        self._needed_fault_share = _COPIED_SHARE
         # The most that they may have held at a time when no walk could tell.
         self.unread_bytes = 0
 
     def total_bytes(self, members: dict[int, Member], moved_bytes: float) -> int:
-        """`moved_bytes` is how much of their memory may have changed since the last call."""
+        """The members' memory. `moved_bytes` is how much may have changed since the last call."""
         self._moved_bytes += moved_bytes
         walk = self._moved_bytes > _NEGLIGIBLE * self._total_bytes and self._can_afford_walk()
         if moved_bytes or walk:
@@ -55,7 +56,9 @@ class TreeMemory:
         shared = [member.memory.shared_bytes for member in users]
         forks = len(users) > 1 and any(member.stat.forked for member in users)
         if not forks and sum(shared) - max(shared) <= _NEGLIGIBLE * sum(anon):
-            self._others_share, self._shared_bytes, self._moved_bytes = {}, 0, 0
+            self._others_share = {}
+            self._shared_bytes = 0
+            self._moved_bytes = 0
             return sum(anon) + max(shared)
 
         def estimate() -> int:
@@ -64,20 +67,22 @@ class TreeMemory:
 
         before_bytes, (faulted_bytes, copied_bytes) = estimate(), self._copied(users)
         at_peak = before_bytes + copied_bytes > (1 + _COPIED_SHARE) * self._most_bytes
-        earned = at_peak and copied_bytes and faulted_bytes > self._patience * self._most_bytes
-        if walk or earned:
+        is_urgent = (
+            at_peak and copied_bytes and faulted_bytes > self._needed_fault_share * self._most_bytes
+        )
+        if walk or is_urgent:
             with self._budget:
                 if not self._walk(users):
                     self.unread_bytes = max(self.unread_bytes, before_bytes + copied_bytes)
         total_bytes = estimate()
         # A program that frees and allocates without end faults too, and must not cost a walk each.
-        if earned and total_bytes < before_bytes + _COPIED_SHARE / 2 * self._most_bytes:
-            self._patience *= 2
+        if is_urgent and total_bytes < before_bytes + _COPIED_SHARE / 2 * self._most_bytes:
+            self._needed_fault_share *= 2
         self._most_bytes = max(self._most_bytes, total_bytes)
         return total_bytes
 
     def _copied(self, users: list[Member]) -> tuple[int, int]:
-        """Since the last walk: the faults that added no page, and what they may have copied."""
+        """Since the last walk: the bytes of faults that added no page, and of possible copies."""
         faulted_bytes = copied_bytes = 0
         for member in users:
             if others_bytes := self._others_share.get(member):
@@ -97,16 +102,17 @@ class TreeMemory:
         parent = members.get(member.stat.parent)
         if parent is None or parent.stat.name != member.stat.name or not parent.memory.peak_bytes:
             return touched_bytes
-        # Huge pages take few faults. But what its parent never held, it can't have inherited.
+        # Huge pages take few faults, so it also owns all that exceeds its parent's peak.
         return max(touched_bytes, anon_bytes - parent.memory.peak_bytes)
 
     def _can_afford_walk(self) -> bool:
-        before_s, self._added_until_s = self._added_until_s, time.monotonic()
+        before_s = self._added_until_s
+        self._added_until_s = time.monotonic()
         self._budget.add((self._added_until_s - before_s) * TIME_SHARE)
         return self._budget.left_s > 0
 
     def _walk(self, users: list[Member]) -> bool:
-        """Returns whether it got to the end."""
+        """Read each process's share of its shared pages. Returns whether that finished in time."""
         sizes, deadline_s = {}, time.thread_time() + LONGEST_WALK_S
         for member in users:
             if time.thread_time() > deadline_s:
@@ -117,7 +123,8 @@ class TreeMemory:
         # maps or drops in mid-walk can count twice, so it is left out.
         moved_bytes = sum(abs(new.shared_bytes - old.shared_bytes) for old, new in pairs)
         self._shared_bytes = sum(size[1] for size in sizes.values() if size) - moved_bytes
-        # Anonymous pages gain sharers only by a fork, so here only shrinking misleads.
+        # Anonymous pages gain sharers only by a fork, so only a process that shrank spoils the
+        # walk.
         if all(new.anon_bytes >= 0.9 * old.anon_bytes for old, new in pairs):
             self._others_share = {member: size[0] for member, size in sizes.items() if size}
             self._faults = {member: _spare_faults(member) for member in users}
@@ -125,7 +132,7 @@ class TreeMemory:
         return True
 
     def _proportional(self, member: Member) -> tuple[int, int] | None:
-        """Others' share of its anonymous memory, and its own share of shared memory."""
+        """Others' part of a process's anonymous memory, and its own part of shared memory."""
         text = read_bytes(f"{self._proc}/{member.pid}/smaps_rollup")
         anon, own_anon, own_shared, resident, own = (
             field_after(text, label)

@@ -17,7 +17,8 @@ class NewPids:
     """Finds the processes that have started since the id `after`. Without it, at first all."""
 
     def __init__(self, after: int | None, proc: str = "/proc") -> None:
-        self._proc, self._last = proc, after
+        self._proc = proc
+        self._last = after
         self._listed: set[int] | None = None
         self._looks = 0
         # A process gets its id a moment before it can be seen, so these are tried once more.
@@ -26,7 +27,8 @@ class NewPids:
     def since_last(self) -> list[int]:
         """The processes that may have started since the last call."""
         before, last = self._last, read_last_pid(self._proc) or 0
-        self._last, again = last, self._missing
+        self._last = last
+        again = self._missing
         may_try = self._looks % _LISTING_EVERY and self._proc == "/proc"
         self._looks += 1
         if may_try and before and 0 <= last - before <= _MOST_TRIED:

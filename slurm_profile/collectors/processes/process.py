@@ -132,10 +132,13 @@ def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, i
     tasks = f"{proc}/{pid}/task"
     found = False
     wait_ns = switches = 0
-    for thread in list_folder(tasks) if 1 < threads <= _MAX_THREADS_READ else [str(pid)]:
+    names = list_folder(tasks) if 1 < threads <= _MAX_THREADS_READ else [str(pid)]
+    for thread in names:
         words = read_bytes(f"{tasks}/{thread}/schedstat").split()
         if len(words) == 3 and words[2] != b"0":
-            found, wait_ns, switches = True, wait_ns + int(words[1]), switches + int(words[2])
+            found = True
+            wait_ns = wait_ns + int(words[1])
+            switches = switches + int(words[2])
     return (wait_ns / 1e9, switches) if found else None
 
 

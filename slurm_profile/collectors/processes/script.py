@@ -40,10 +40,13 @@ class _Starter:
     """A shell or a launcher, as it was last seen."""
 
     def __init__(self, member: Member, words: list[str], seen_s: float) -> None:
-        self.name, self.judged_cpu_s = member.stat.name, member.cpu_s
+        self.name = member.stat.name
+        self.judged_cpu_s = member.cpu_s
         self.is_shell = labels.is_shell(self.name, words)
         self.is_wrapper = labels.is_wrapper(self.name, words)
-        self.cpu_s, self.busy_s, self.has_children = 0.0, seen_s, False
+        self.cpu_s = 0.0
+        self.busy_s = seen_s
+        self.has_children = False
         # How often it has been put on a CPU.
         self.wakeups = 0
 
@@ -59,8 +62,10 @@ class Script:
         self, at: Callable[[float], float], pace_s: float, resumed_s: float = -math.inf
     ) -> None:
         self._resumed_s = resumed_s
-        self.due_s, self.awaits_next = math.inf, False
-        self._at, self._pace_s = at, pace_s
+        self.due_s = math.inf
+        self.awaits_next = False
+        self._at = at
+        self._pace_s = pace_s
         self._owners: dict[Member, Command] = {}
         self._starters: dict[Member, _Starter] = {}
         self._live: list[Command] = []
@@ -108,7 +113,8 @@ class Script:
         self._divide_remainder(now_s, total, ended, may_hide)
         for command in self._just_ended:
             self._keep(command)
-        self._just_ended, self._now_s = ended, now_s
+        self._just_ended = ended
+        self._now_s = now_s
         self._plan_next_sample(now_s, was_asked)
 
     def rows(self) -> list[CommandRun]:
@@ -167,7 +173,8 @@ class Script:
         for command in self._live:
             source = writers.get(command.input_pipe or "")
             if source and source is not command:
-                command.source, source.sink = source, command
+                command.source = source
+                source.sink = command
 
     def _judge(self, member: Member, parent: Member | None, now_s: float) -> Command | None:
         """Make a process a starter or a command. A shell may become the last command it runs."""
@@ -183,7 +190,9 @@ class Script:
         if labels.only_starts_commands(member.stat.name, words):
             new = self._starters[member] = _Starter(member, words, now_s)
             if old:
-                new.cpu_s, new.has_children, new.wakeups = old.cpu_s, old.has_children, old.wakeups
+                new.cpu_s = old.cpu_s
+                new.has_children = old.has_children
+                new.wakeups = old.wakeups
             self._follow_starter(member, new, now_s)
             return None
         start_s, before = min(time.monotonic() - member.stat.age_s(), now_s), NOTHING
@@ -202,7 +211,9 @@ class Script:
             self._counted = self._counted.plus(Amounts(max(member.cpu_s - starter.cpu_s, 0)))
         _, wakeups = member.schedule
         self._wakeups += wakeups - starter.wakeups if wakeups else math.inf
-        starter.cpu_s, starter.busy_s, starter.wakeups = member.cpu_s, now_s, wakeups
+        starter.cpu_s = member.cpu_s
+        starter.busy_s = now_s
+        starter.wakeups = wakeups
         starter.has_children |= member.stat.children_faults > 0
 
     def _may_hide_commands(
@@ -244,7 +255,9 @@ class Script:
                 del self._owners[member]
                 # A process that it leaves running becomes a command of its own when it next runs.
                 left = self._starters[member] = _Starter(member, [], now_s)
-                left.name, left.cpu_s, left.has_children = "", member.cpu_s, True
+                left.name = ""
+                left.cpu_s = member.cpu_s
+                left.has_children = True
         command.end(now_s, is_exact=command.handle is not None or now_s - self._now_s < _EXACT_S)
         self._live.remove(command)
 
@@ -260,7 +273,8 @@ class Script:
         if self._has_dipped:  # The last total lacked a command that had ended, and this one has it.
             candidates += self._just_ended
             may_hide = may_hide or self._may_have_hidden
-        self._has_dipped, self._may_have_hidden = max(self._counted.beyond(used)) > _DIP, may_hide
+        self._has_dipped = max(self._counted.beyond(used)) > _DIP
+        self._may_have_hidden = may_hide
         self._counted = self._counted.plus(amounts)
 
         candidates = [command for command in candidates if command.name not in SLEEPERS]

@@ -37,7 +37,8 @@ class ShortCommands:
         if is_busy and used.cpu_s < _LEAST_S:
             self._pending = used
             return None
-        self._pending, self._pending_since_s = NOTHING, now_s
+        self._pending = NOTHING
+        self._pending_since_s = now_s
         if not is_busy:
             self._unlisted = self._unlisted.plus(used)
             return None

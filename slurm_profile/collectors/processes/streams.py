@@ -116,7 +116,8 @@ class Streams:
         for member in gone:
             self._generators.pop(member, None)
         just_ended = [self._paces.pop(member) for member in gone]
-        ended, self._awaited = [*self._awaited, *just_ended], []
+        ended = [*self._awaited, *just_ended]
+        self._awaited = []
 
         own = [look for look in looks.values() if not look.has_reaped]
         read_bytes = totals.read_bytes - self._totals.read_bytes

@@ -29,10 +29,13 @@ NO_COUNTS: Counts = (0,) * len(COUNT_FIELDS)
 
 # Reading the members' files in /proc gets `ALLOWANCE_S` of CPU time at the start. Each sample adds
 # `PER_READING_S`, or `SHARE_OF_USE` of the CPU time that they have used if that is more.
-ALLOWANCE_S, PER_READING_S, SHARE_OF_USE = 0.25, 0.0008, 0.0001
+ALLOWANCE_S = 0.25
+PER_READING_S = 0.0008
+SHARE_OF_USE = 0.0001
 # The cost of reading one member until it has been measured, and how many members are read even when
 # the budget is spent.
-_FIRST_COST_S, _LEAST_READ = 0.0001, 4
+_FIRST_COST_S = 0.0001
+_LEAST_READ = 4
 # All members are read if their memory may be this many times its peak so far.
 _NEW_PEAK = 1.01
 # A sleeping process can still be swapped out, so each reading looks again at a few.
@@ -94,13 +97,15 @@ class ProcessTree:
         self.clock = cpu_clock_s if proc == "/proc" else lambda pid: None
         # One root is a new process, so older ones can be passed over. Several may be of any age.
         self._new_pids = NewPids(min(self.handed_to) if len(self.handed_to) == 1 else None, proc)
-        self._budget, self._cost_s = Budget(ALLOWANCE_S), _FIRST_COST_S
+        self._budget = Budget(ALLOWANCE_S)
+        self._cost_s = _FIRST_COST_S
         self._counts = NO_COUNTS
         self._resident_bytes = self._most_bytes = 0
         self._skipped: list[Member] = []
         self._reused: list[int] = []
         self._reapers: set[int | None] = set()
-        self._may_swap, self._turn = read_bytes(f"{proc}/swaps").count(b"\n") > 1, 0
+        self._may_swap = read_bytes(f"{proc}/swaps").count(b"\n") > 1
+        self._turn = 0
 
     def refresh(self, thorough: bool = False) -> list[Member]:
         """Bring the members up to date, and return those that have changed.
@@ -220,7 +225,8 @@ class ProcessTree:
         new = old if steady and not faults else read_memory(member.pid, self.proc)
         resized = abs(new.anon_bytes - old.anon_bytes) + abs(new.shared_bytes - old.shared_bytes)
         self._resident_bytes += new.held_bytes - old.held_bytes
-        member.memory, member.moved_bytes = new, max(resized, faults * PAGE_BYTES)
+        member.memory = new
+        member.moved_bytes = max(resized, faults * PAGE_BYTES)
         if schedule := read_schedule(member.pid, stat.threads, self.proc):
             wait_s, switches = member.schedule
             self.cpu_wait_s = (self.cpu_wait_s or 0) + max(schedule[0] - wait_s, 0)
@@ -237,7 +243,8 @@ class ProcessTree:
             if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
                 ignored = parent.stat.ignores_children or self._has_waited_for_none(parent)
                 reaper = None if ignored else reapers.get(parent.pid, reaper)
-                self.unwaited += ignored
+                if ignored:
+                    self.unwaited += 1
             reapers[pid] = reaper
             counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
             if reaper in self.handed_to:
@@ -261,7 +268,8 @@ class ProcessTree:
 
     def _discover(self) -> list[Member]:
         children: dict[int, list[Member]] = {}
-        reused, self._reused = self._reused, []
+        reused = self._reused
+        self._reused = []
         for pid in dict.fromkeys([*self._new_pids.since_last(), *reused]):
             known = pid in self.members or pid in self.handed_to
             if not known and (stat := read_stat(pid, self.proc)) and not self._excluded(pid):

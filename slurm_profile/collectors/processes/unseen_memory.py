@@ -37,7 +37,8 @@ class UnseenMemory:
         has_cgroup_peak: bool,
     ) -> None:
         """Call it after the marks are updated. A cgroup's own peak leaves nothing unseen."""
-        before_s, self._sampled_s = self._sampled_s, time.monotonic()
+        before_s = self._sampled_s
+        self._sampled_s = time.monotonic()
         length_s = math.inf if before_s is None else self._sampled_s - before_s
         held_bytes = int(reading.get("mem_bytes", 0))
         # Page cache can spoil the cgroup's peak at any time, so the counts are always followed.

@@ -11,9 +11,12 @@ from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.system.files import list_folder
 
 _MOST_CLOCKS = 256
-_YOUNG_S, _FEW_THREADS = 60, 8
-# The clock also runs while a virtual machine's host has the CPU, so a small lead proves nothing.
-_SURE_SHARE, _SURE_S = 0.25, 0.2
+_YOUNG_S = 60
+_FEW_THREADS = 8
+# The clock also runs while a virtual machine's host has the CPU. So CPU time counts as missing only
+# if the clock is ahead by this share, and by these seconds.
+_SURE_SHARE = 0.25
+_SURE_S = 0.2
 
 
 class FamilyClock:
@@ -47,10 +50,10 @@ class FamilyClock:
 
 
 class Unwaited:
-    """Finds how much CPU time the totals lack. If `watchful`, it expects that of a young job.
+    """Finds how much CPU time the job's totals lack.
 
-    A clock costs the workload a little at each switch, so otherwise only one that is seen to
-    ignore its children gets one.
+    A clock slows each of the workload's context switches a little. So a job gets one only once a
+    process is seen to ignore its children, or, if we are `watchful`, while the job is young.
     """
 
     def __init__(self, watchful: bool) -> None:
@@ -65,7 +68,7 @@ class Unwaited:
         self.unseen_s = 0.0
 
     def read_clock(self) -> None:
-        """Before the processes are read, so that it is never ahead of them."""
+        """Read the clock. Call it before reading the processes, so that it is never ahead."""
         self._counted_s = self._clock.read_s() if self._clock else 0
 
     def missed_s(
@@ -76,7 +79,10 @@ class Unwaited:
         changed: list[Member],
         ended: int,
     ) -> float:
-        """`ended` is how many processes have been seen to end without being waited for."""
+        """The CPU time that is missing from `known_s`, the total of the job's processes.
+
+        `ended` is how many processes have been seen to end without being waited for.
+        """
         first = self._first_s is None
         self._first_s = clock_s if self._first_s is None else self._first_s
         new = {
@@ -102,7 +108,8 @@ class Unwaited:
         elif not (expected or self._missed_s) and clock_s > self._first_s + _YOUNG_S:
             self.close()
         self._parents = new if len(self._parents) > _MOST_CLOCKS else self._parents | new
-        self._ended, self._read_s = ended, clock_s
+        self._ended = ended
+        self._read_s = clock_s
         return self._missed_s
 
     def close(self) -> None:
@@ -111,9 +118,11 @@ class Unwaited:
             self._clock = None
 
     def _restart(self, known_s: float, members: list[Member]) -> None:
-        old, self._clock = self._clock, None
+        old = self._clock
+        self._clock = None
         with contextlib.suppress(OSError, ImportError):
             self._clock = FamilyClock(members)
-        self._known_at_start_s, self._earlier_s = known_s, self._missed_s
+        self._known_at_start_s = known_s
+        self._earlier_s = self._missed_s
         if old:
             old.close()

@@ -9,11 +9,13 @@ from slurm_profile.collectors.profile.kinds import library_kind
 
 # A file's path, inode and generation. The last is 0 where it is not known.
 FileKey = tuple[bytes, int, int]
-# Its first address, that after its last, and where it begins in its file.
+# A mapping's first address, the address after its last, its offset in its file, and that file.
 Mapping = tuple[int, int, int, FileKey]
 
 UNKNOWN_CODE: FileKey = b"[unknown]", 0, 0
-_MOST_OFFSETS, _MOST_FUNCTIONS, _MOST_NAME_CHARACTERS = 4000, 4000, 200
+_MOST_OFFSETS = 4000
+_MOST_FUNCTIONS = 4000
+_MOST_NAME_CHARACTERS = 200
 
 
 class Function:
@@ -22,18 +24,23 @@ class Function:
     __slots__ = ("cpu_s", "kind", "name", "reference")
 
     def __init__(self, name: str | None, kind: str, reference: bool = False) -> None:
-        self.name, self.kind, self.reference, self.cpu_s = name, kind, reference, 0.0
+        self.name = name
+        self.kind = kind
+        self.reference = reference
+        self.cpu_s = 0.0
 
 
 class CodeFile:
     """A program or a library. `pid` is a process through which it can be opened."""
 
     def __init__(self, key: FileKey) -> None:
-        path, self.inode = os.fsdecode(key[0]).removesuffix(" (deleted)"), key[1]
+        path = os.fsdecode(key[0]).removesuffix(" (deleted)")
+        self.inode = key[1]
         self.can_be_named = path[:1] == "/" and not path.startswith(("//", "/memfd:", "/dev/"))
         known = self.can_be_named or path in ("[vdso]", "[unknown]")
         self.path = path if known else "[generated code]"
-        self.pid, self.seen_time = 0, time.time()
+        self.pid = 0
+        self.seen_time = time.time()
         self.rest = Function(None, library_kind(self.path))
         self.functions = {(self.rest.name, self.rest.kind): self.rest}
         # The time at each offset: all of it, and that whose function is not known yet.
@@ -46,14 +53,14 @@ class CodeFile:
         self._ranges: list[tuple[int, Function]] = []
 
     def function_at(self, offset: int) -> Function | None:
-        """None if it has yet to be looked up."""
+        """The function at that offset, or None if it has yet to be looked up."""
         index = bisect.bisect(self._starts, offset) - 1
         if index >= 0 and offset < self._ranges[index][0]:
             return self._ranges[index][1]
         return None if self.can_be_named else self.rest
 
     def add(self, offset: int, cpu_s: float) -> bool:
-        """Returns whether its function is known."""
+        """Add a sample at that offset. Returns whether its function is known."""
         if self.can_be_named:
             self.offsets[offset] = self.offsets.get(offset, 0) + cpu_s
             if len(self.offsets) > _MOST_OFFSETS:
@@ -67,7 +74,7 @@ class CodeFile:
         return function is not None
 
     def learn(self, ranges: list[tuple[int, int, str | None, str, bool]]) -> None:
-        """Each is a start, an end, and what a `Function` is made of."""
+        """Take in named ranges: each has a start, an end, a name, a kind and the reference flag."""
         for start, end, name, kind, reference in ranges:
             index = bisect.bisect(self._starts, start)
             if self._starts[index - 1 : index] != [start]:
@@ -84,7 +91,9 @@ class CodeFile:
                 self.rest.cpu_s -= self.unnamed.pop(offset)
 
     def give_up(self) -> None:
-        self.can_be_named, self.unnamed, self.offsets = False, {}, {}
+        self.can_be_named = False
+        self.unnamed = {}
+        self.offsets = {}
 
 
 def _hotter_half(times: dict[int, float]) -> dict[int, float]:
@@ -92,9 +101,10 @@ def _hotter_half(times: dict[int, float]) -> dict[int, float]:
 
 
 def add_mapping(mappings: list[Mapping], new: Mapping) -> None:
-    """They stay in order, and the new one takes the place of any that it overlaps."""
+    """Insert a mapping in order of address, in place of any that it overlaps."""
     first, last = bisect.bisect(mappings, (new[0],)), bisect.bisect(mappings, (new[1],))
-    first -= first > 0 and mappings[first - 1][1] > new[0]
+    if first > 0 and mappings[first - 1][1] > new[0]:
+        first -= 1
     mappings[first:last] = [new]
 
 

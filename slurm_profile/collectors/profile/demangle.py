@@ -10,12 +10,10 @@ _FORTRAN = (r"__(\w+?)_MOD_(\w+)", r"([a-z]\w*?)_mp_(\w+)_", r"_QM([a-z0-9_]+)P(
 
 
 def demangled(symbol: str) -> str:
-    """A compiler's copies of a function, such as `f.isra.0` and `f._omp_fn.1`, have its name."""
-    name = (
-        symbol.partition(".")[0]
-        if re.match(r"\w+\.(_omp|isra|part|const|cold)", symbol)
-        else symbol
-    )
+    """A symbol's readable name. A compiler's copy, such as `f.isra.0`, gets its original's."""
+    name = symbol
+    if re.match(r"\w+\.(_omp|isra|part|const|cold)", symbol):
+        name = symbol.partition(".")[0]
     for pattern in _FORTRAN:
         if parts := re.fullmatch(pattern, name):
             return "::".join(parts.groups())

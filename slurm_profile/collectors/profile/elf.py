@@ -10,9 +10,14 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-_HEADER, _SEGMENT = struct.Struct("<6s12xH12xQQ6xHHHHH"), struct.Struct("<I4xQQ8xQ")
-_SECTION, _SYMBOL = struct.Struct("<II16xQQI20x"), struct.Struct("<IBxHQQ")
-_LOADED, _UNWINDING, _FUNCTIONS, _CHUNK_BYTES = 1, 0x6474E550, (2, 10), _SYMBOL.size << 13
+_HEADER = struct.Struct("<6s12xH12xQQ6xHHHHH")
+_SEGMENT = struct.Struct("<I4xQQ8xQ")
+_SECTION = struct.Struct("<II16xQQI20x")
+_SYMBOL = struct.Struct("<IBxHQQ")
+_LOADED = 1
+_UNWINDING = 0x6474E550
+_FUNCTIONS = (2, 10)
+_CHUNK_BYTES = _SYMBOL.size << 13
 X86_64 = 62
 
 
@@ -53,7 +58,7 @@ class Elf:
         return os.pread(self.file.fileno(), size, offset)
 
     def shift(self, offset: int) -> int:
-        """What makes an address of this offset."""
+        """The number to add to this offset in the file to get its address."""
         loaded = (each for each in self._segments if each[0] == _LOADED)
         return next((to - at for _, at, to, size in loaded if at <= offset < at + size), 0)
 
@@ -71,7 +76,7 @@ class Elf:
         return self.read(note.offset, min(note.size, 80)) if note else b""
 
     def symbols_at(self, addresses: list[int]) -> set[Symbol]:
-        """`addresses` are in order."""
+        """The symbols that cover these addresses, which must be sorted."""
         table = self._table()
         # The last and the first function to start before each address, and after the one before.
         last: list[list[tuple[int, int, int]]] = [[] for _ in range(len(addresses) + 1)]
@@ -110,7 +115,7 @@ class Elf:
         return False
 
     def end_of_function(self, address: int) -> int | None:
-        """Even stripped code lists where its functions start, for exceptions."""
+        """Where the next function starts, by the unwinding table that even stripped code has."""
         for _, at, base, size in (each for each in self._segments if each[0] == _UNWINDING):
             with contextlib.suppress(struct.error, ValueError):
                 starts = (
@@ -126,7 +131,7 @@ class Elf:
         return self._sections[self._table().link] if self._sections else Section(0, 0, 0)
 
     def _plainest(self, places: list[int]) -> str | None:
-        """Of several names for one function: `malloc`, and not `__libc_malloc`."""
+        """The plainest of a function's names: `malloc`, and not `__libc_malloc`."""
         texts = (self.read(self._strings().offset + at, 2048) for at in places[:16] if at)
         names = [text.partition(b"\0")[0].partition(b"@")[0].decode("latin-1") for text in texts]
         return min(names, key=lambda n: (len(n) - len(n.lstrip("_")), len(n), n), default=None)

@@ -25,23 +25,31 @@ from slurm_profile.collectors.profile.ring import EXIT, FORK, Record, Ring
 from slurm_profile.system.files import list_folder
 from slurm_profile.text.units import KIB
 
-MOST_INHERITED_CPUS, MOST_INHERITED_EVENTS = 32, 1024
+MOST_INHERITED_CPUS = 32
+MOST_INHERITED_EVENTS = 1024
 # The recorder's other work must not run out of descriptors.
-_SPARE_DESCRIPTORS, _MOST_DESCRIPTORS = 128, 4096
+_SPARE_DESCRIPTORS = 128
+_MOST_DESCRIPTORS = 4096
 # Locked memory. A user may have `perf_event_mlock_kb`, 516 KiB by default, for each CPU.
-_FIRST_RINGS_BYTES, _FIRST_RINGS, _RING_BYTES, _OWN_RING_BYTES = 128 * KIB, 4, 16 * KIB, 8 * KIB
-# What a fork adds, in the kernel and in reading its records: at all, and for each event.
-_FORK_S, _COPY_S = 60e-6, 5e-6
+_FIRST_RINGS_BYTES = 128 * KIB
+_FIRST_RINGS = 4
+_RING_BYTES = 16 * KIB
+_OWN_RING_BYTES = 8 * KIB
+# What sampling adds to the cost of a fork: once, and for each event that is copied.
+_FORK_S = 60e-6
+_COPY_S = 5e-6
 _BUSY_NS = 20_000_000
 _SET_OUTPUT = 0x20002405 if os.uname().machine == "ppc64le" else 0x2405
-_OWN, _NONE = frozenset([ANY_CPU]), frozenset[int]()
+_OWN = frozenset([ANY_CPU])
+_NONE = frozenset[int]()
 
 
 class Events:
     """All events of one period. `waiter` gets their descriptors, which wake it if a ring fills."""
 
     def __init__(self, period_s: float, inherit: bool, waiter: select.epoll) -> None:
-        self.period_s, self.inherit = period_s, inherit
+        self.period_s = period_s
+        self.inherit = inherit
         # The CPUs on which each thread is sampled.
         self.covered: dict[int, frozenset[int]] = {}
         self.forks_cost_s = 0.0
@@ -82,7 +90,7 @@ class Events:
         return records
 
     def drop(self, descriptor: int) -> None:
-        """An event whose thread has ended, and all that inherited it. Read first."""
+        """Close an event whose threads have all ended. Read its last records first."""
         if descriptor in self._events:
             self._waiter.unregister(descriptor)
             if ring := self._events.pop(descriptor):
@@ -125,7 +133,7 @@ class Events:
         self._waiter.register(descriptor, select.EPOLLIN)
 
     def _ring_of(self, cpu: int) -> int:
-        """It belongs to an event of our own, which never fires and outlives the job's."""
+        """The event that owns a CPU's ring. It is our own, never fires, and outlives the job's."""
         if cpu not in self._shared:
             descriptor = open_event(DUMMY, 0, cpu)
             size_bytes = _FIRST_RINGS_BYTES if len(self._shared) < _FIRST_RINGS else _RING_BYTES
@@ -133,7 +141,7 @@ class Events:
         return self._shared[cpu][0]
 
     def _mapped(self, descriptor: int, size_bytes: int) -> Ring:
-        """A smaller one, if that much may not be locked. Closes the event if there can be none."""
+        """Map an event's ring, as large as may be locked. Closes the event if none fits."""
         try:
             if size_bytes + PAGE_BYTES > self._unlocked_bytes:
                 raise OSError("no more memory may be locked")
@@ -153,7 +161,7 @@ def _is_busy(pid: int, thread: int) -> bool:
 
 
 def _free_descriptors() -> int:
-    """The workload has started, so it keeps the limit that it was given."""
+    """Raise our limit of descriptors, and return how many are free. The workload keeps its own."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     used = len(list_folder("/proc/self/fd")) + _SPARE_DESCRIPTORS
     if soft < (wanted := min(used + _MOST_DESCRIPTORS, hard)):

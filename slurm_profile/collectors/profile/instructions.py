@@ -9,11 +9,15 @@ from collections.abc import Callable
 
 import capstone
 
-SCALAR, SSE = 0, 1
-# Without a `v` in front, so not AVX.
+SCALAR = 0
+SSE = 1
+# Floating-point arithmetic of SSE. AVX's instructions have a `v` in front.
 _ARITHMETIC = re.compile(r"(?:add|sub|mul|div|r?sqrt|rcp|min|max|hadd)([sp])[sd]$")
 _IN_ARRAY = re.compile(r"\[(?!r[ibs]p(?: [+-] (?:0x\w+|\d))?\])")
-_LOOK_BYTES, _LOOP_BYTES, _WINDOW, _MOST_LOOKS = 400, 400, 24, 300
+_LOOK_BYTES = 400
+_LOOP_BYTES = 400
+_WINDOW = 24
+_MOST_LOOKS = 300
 
 _Instruction = tuple[int, int, str, str]
 

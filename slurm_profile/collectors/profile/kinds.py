@@ -14,8 +14,8 @@ from slurm_profile.model.profile import (
     THREAD_WAIT,
 )
 
-# Beside the kinds: MPI that moves data, and two sorts of code whose kind is their caller's. Those
-# are the system calls with which a thread polls, and the clocks and locks that it uses meanwhile.
+# Provisional kinds: MPI that moves data, the system calls with which a thread polls, and the clocks
+# and locks that it uses meanwhile. The last two count for the library that waits.
 TRANSFER, POLL, SPIN = "transfer", "poll", "spin"
 
 _BLAS = (
@@ -93,7 +93,10 @@ def library_kind(path: str) -> str:
 
 
 def function_kind(library: str, name: str | None, following: str | None = None) -> str:
-    """`library` is the kind of its file. Code without a name is known by what is `following`."""
+    """A function's kind. `library` is that of its file.
+
+    Code without a name is judged by the exported function `following` it.
+    """
     if name is None:
         return _BEFORE.get(following or "", library) if library in (OTHER, MATH) else library
     plain = re.sub(r"^_*(GI_+)?(libc_)?", "", name)

@@ -19,7 +19,8 @@ class Lines:
         addresses, found = sorted(times), Counter[tuple[int, int]]()
         at = self._ranges.cu_offset_at_addr(addresses[0]) if self._ranges else None
         # Clang writes no table of ranges, so each unit must be tried.
-        for unit in self._debug.iter_CUs() if at is None else [self._debug.get_CU_at(at)]:
+        units = self._debug.iter_CUs() if at is None else [self._debug.get_CU_at(at)]
+        for unit in units:
             program = self._debug.line_program_for_CU(unit)
             states = (
                 [entry.state for entry in program.get_entries() if entry.state] if program else []
@@ -36,8 +37,10 @@ class Lines:
 
 
 def _path(header: Any, number: int) -> str:
-    """Before DWARF 5, files and folders count from 1."""
-    first = int(header.version < 5)
-    entry = header.file_entry[number - first]
-    folders = [b""] * first + list(header.include_directory)
+    """The path of a line table's file `number`. Before DWARF 5, files and folders count from 1."""
+    files, folders = list(header.file_entry), list(header.include_directory)
+    if header.version < 5:
+        number -= 1
+        folders.insert(0, b"")
+    entry = files[number]
     return os.fsdecode(os.path.join(folders[entry.dir_index], entry.name))

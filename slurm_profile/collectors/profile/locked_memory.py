@@ -37,7 +37,10 @@ def lowest_limit_bytes(pids: Iterable[int]) -> float:
 
 
 def written_limit_bytes(scripts: Iterable[bytes]) -> float:
-    """The lowest that these set. By the time that a process shows it, `perf` may have failed."""
+    """The lowest `ulimit -l` that these scripts set.
+
+    It is read from their text, since `perf` may fail before any process shows the limit.
+    """
     found = (kib for text in scripts for kib in re.findall(rb"ulimit +-[HS]*l +(\d{1,9})\b", text))
     return min((int(kib) * KIB for kib in found), default=math.inf)
 

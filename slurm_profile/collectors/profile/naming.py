@@ -1,7 +1,7 @@
-"""The process that names sampled code. It may hang or run out of memory, and cost only that.
+"""The helper process that names sampled code, so that a hang or a crash costs only the names.
 
-It reads a `Request` as JSON, and prints a line for each thing that it learns, the most needed
-first: a word, the file's place in the request, and what `CodeFile` keeps under that word.
+It reads a request as JSON, and prints a line for each thing that it learns, the most needed first.
+A line has a word, the file's index in the request, and what `CodeFile` keeps under that word.
 """
 
 import contextlib
@@ -28,13 +28,15 @@ _COPIES = ("memmove", "memset")
 
 
 class _File:
-    """Raises an exception if it can't be read, or is no longer what was sampled."""
+    """A sampled file. Opening raises an exception if it can't be read, or has been replaced."""
 
     def __init__(self, path: str, inode: int, pid: int, seen_time: float, times: list[int]) -> None:
-        self.path, self.kind = path, kinds.library_kind(path)
+        self.path = path
+        self.kind = kinds.library_kind(path)
         self.times = dict(zip(times[::2], (ms / 1000 for ms in times[1::2]), strict=True))
         # Through the process, a container's files are found, and a program that was deleted.
-        root, self.elf = f"/proc/{pid}/root", None
+        root = f"/proc/{pid}/root"
+        self.elf = None
         for each in (root + path, f"/proc/{pid}/exe", path):
             with contextlib.suppress(OSError):
                 info = os.stat(each)
@@ -46,12 +48,11 @@ class _File:
             raise FileNotFoundError(path)
         self.code, self.debug = self.elf, self.elf
         roots = (r + p for p in self.code.debug_paths(path) for r in (root, ""))
-        for each in filter(
-            os.path.isfile, roots if ".debug_line" not in self.code.sections else ()
-        ):
-            if (other := _opened(each)).build_id() == self.code.build_id():
-                self.debug = other
-                break
+        if ".debug_line" not in self.code.sections:
+            for each in filter(os.path.isfile, roots):
+                if (other := _opened(each)).build_id() == self.code.build_id():
+                    self.debug = other
+                    break
         self.by_name: dict[tuple[str | None, str], dict[int, float]] = {}
 
     def ranges(self) -> Iterator[tuple[int, int, str | None, str, bool]]:
@@ -72,7 +73,7 @@ class _File:
                 yield symbol.start - shift, symbol.end - shift, name, kind, reference and not tuned
 
     def _with_copies(self, symbols: set[Symbol], shift: int) -> list[Symbol]:
-        """A stripped C library hides the copy routines that it chose. We run the same, and ask."""
+        """Name the C library's stripped copy routines, by asking our own copy where they are."""
         found = list(symbols)
         if not os.path.basename(self.path).startswith(("libc.", "libc-")):
             return found
@@ -80,7 +81,9 @@ class _File:
 
         inode = os.fstat(self.code.file.fileno()).st_ino
         own = [each for each in read_mappings(os.getpid()) if each[3][1] == inode]
-        for name in _COPIES if own else ():
+        if not own:
+            return found
+        for name in _COPIES:
             address = ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
             start = address - own[0][0] + own[0][2] + shift
             end = self.code.end_of_function(start) or start
@@ -112,14 +115,14 @@ def _details(files: dict[int, _File], total_s: float) -> None:
     for _, index, name, times in hot:
         code = files[index].code
         if has_avx2 and code.machine == X86_64 and _may_compute(code, times):
-            with _only_this_lost():
+            with _ignoring_errors():
                 from slurm_profile.collectors.profile.instructions import narrow_shares
 
                 _say("narrow", index, [name, narrow_shares(code.read, times)])
     lines: dict[int, Any] = {}
     for _, index, name, times in hot:
         if name and ".debug_line" in (file := files[index]).debug.sections:
-            with _only_this_lost():
+            with _ignoring_errors():
                 from slurm_profile.collectors.profile.lines import Lines
 
                 lines[index] = lines.get(index) or Lines(file.debug.file)
@@ -135,8 +138,8 @@ def _may_compute(code: Elf, times: dict[int, float]) -> bool:
     return sum(times[at] for at in near) > sum(times[at] for at in hottest) / 3
 
 
-def _only_this_lost() -> contextlib.suppress:
-    """Users' files may be damaged in any way, or too large for our memory."""
+def _ignoring_errors() -> contextlib.suppress:
+    """Ignore any error: users' files may be damaged in any way, or too large for our memory."""
     return contextlib.suppress(Exception)
 
 
@@ -154,7 +157,7 @@ def main() -> None:
     files = {}
     for index, facts in enumerate(request["files"]):
         ranges = None
-        with _only_this_lost():
+        with _ignoring_errors():
             ranges = list((file := _File(*facts)).ranges())
             files[index] = file
         _say("ranges", index, ranges)

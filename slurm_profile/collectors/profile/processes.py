@@ -25,7 +25,8 @@ _RANKS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _MPI_LIBRARIES = (b"/libmpi.", b"/libmpi_", b"/libmpich")
-_MOST_FILES, _MOST_PROCESSES = 1000, 8192
+_MOST_FILES = 1000
+_MOST_PROCESSES = 8192
 
 # A file, an offset in it, and whether the main thread was there.
 Place = tuple[CodeFile, int, bool]
@@ -38,18 +39,36 @@ class Process:
     """
 
     __slots__ = (
-        *("first_s", "has_ended", "hits", "kernel_ratio", "last_s", "mappings", "pid", "places"),
-        *("rank", "read_s", "samples", "system_s", "uses_mpi", "wait_s"),
+        "first_s",
+        "has_ended",
+        "hits",
+        "kernel_ratio",
+        "last_s",
+        "mappings",
+        "pid",
+        "places",
+        "rank",
+        "read_s",
+        "samples",
+        "system_s",
+        "uses_mpi",
+        "wait_s",
     )
 
     def __init__(self, pid: int, mappings: list[Mapping]) -> None:
-        self.pid, self.mappings = pid, mappings
+        self.pid = pid
+        self.mappings = mappings
         self.hits: dict[tuple[int, int], float] = {}
         self.places: dict[Place, float] = {}
-        self.samples, self.first_s, self.last_s, self.read_s = 0, 0.0, 0.0, -1.0
+        self.samples = 0
+        self.first_s = 0.0
+        self.last_s = 0.0
+        self.read_s = -1.0
         self.system_s: float | None = None
         self.wait_s: float | None = None
-        self.kernel_ratio, self.has_ended, self.uses_mpi = 0.0, False, False
+        self.kernel_ratio = 0.0
+        self.has_ended = False
+        self.uses_mpi = False
         self.rank: tuple[int, int, int] | None = None
 
 
@@ -65,14 +84,15 @@ class Batch(NamedTuple):
 class SampledProcesses:
     def __init__(self) -> None:
         self.files: dict[FileKey, CodeFile] = {}
-        self.samples, self.sampled_s = 0, 0.0
+        self.samples = 0
+        self.sampled_s = 0.0
         # The time so far whose function was not known when it was sampled.
         self.unnamed_s = 0.0
         self._live: dict[int, Process] = {}
         self._sampled: set[Process] = set()
 
     def meet(self, pid: int) -> None:
-        """Read the mappings of one that ran before it had an event, since it may end at once."""
+        """Read the mappings of a process that began before its event, since it may end at once."""
         if pid not in self._live:
             self._live[pid] = Process(pid, read_mappings(pid))
 
@@ -105,7 +125,8 @@ class SampledProcesses:
         batches = []
         for process in self._sampled:
             self._locate(process)
-            places, process.places = process.places, {}
+            places = process.places
+            process.places = {}
             batches.append(Batch(process, places, *_counters(process, sum(places.values()))))
         self._sampled = set()
         return batches
@@ -124,8 +145,10 @@ class SampledProcesses:
                 key = key if len(self.files) < _MOST_FILES else UNKNOWN_CODE
                 self.files[key] = self.files.get(key) or CodeFile(key)
             file, offset = self.files[key], offset + address - start
-            file.pid = file.pid if process.has_ended else process.pid
-            self.unnamed_s += 0 if file.add(offset, cpu_s) else cpu_s
+            if not process.has_ended:
+                file.pid = process.pid
+            if not file.add(offset, cpu_s):
+                self.unnamed_s += cpu_s
             place = file, offset, thread == process.pid
             process.places[place] = process.places.get(place, 0) + cpu_s
         process.hits.clear()
@@ -137,19 +160,22 @@ def _mapping_at(mappings: list[Mapping], address: int) -> Mapping | None:
 
 
 def _counters(process: Process, user_s: float) -> tuple[float, float]:
-    """Its new time in the kernel, and in waiting for a CPU."""
+    """A process's new time in the kernel, and its main thread's new wait for a CPU."""
     if (stat := None if process.has_ended else read_stat(process.pid)) is None:
         return user_s * process.kernel_ratio, 0.0  # Its last moments are taken to be like the rest.
     ratio = stat.system_s / max(stat.user_s, user_s)
     if process.system_s is None and stat.name not in (*LAUNCHERS, *MPI_DAEMONS):
         process.rank = _rank_in(read_environment(process.pid))
     system_s = user_s * ratio if process.system_s is None else stat.system_s - process.system_s
-    process.system_s, process.kernel_ratio, wait_s = stat.system_s, ratio, 0.0
+    process.system_s = stat.system_s
+    process.kernel_ratio = ratio
+    wait_s = 0.0
     if process.rank:
         paths = (mapping[3][0] for mapping in process.mappings)
         process.uses_mpi = process.uses_mpi or any(n in p for p in paths for n in _MPI_LIBRARIES)
         if words := read_bytes(f"/proc/{process.pid}/schedstat").split():
-            before_s, process.wait_s = process.wait_s, int(words[1]) / 1e9
+            before_s = process.wait_s
+            process.wait_s = int(words[1]) / 1e9
             wait_s = 0 if before_s is None else process.wait_s - before_s
     return max(system_s, 0), max(wait_s, 0)
 

@@ -6,23 +6,34 @@ from typing import Any
 
 from slurm_profile.collectors.kernel_files import PAGE_BYTES
 
-LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
+LOST = 2
+COMM = 3
+EXIT = 4
+FORK = 7
+SAMPLE = 9
+MMAP2 = 10
 # Its time in nanoseconds, its type, a process, and then by the type:
 #   SAMPLE  the thread and its address       FORK  the thread, and its parent's process and thread
 #   MMAP2   a `Mapping`                      EXIT  the thread
 #   COMM    nothing: only an exec is kept    LOST  nothing
 Record = tuple[int, int, int, Any]
 
-_HEAD_AT, _TAIL_AT, _BY_EXEC = 1024, 1032, 1 << 13
-_HEADER, _SAMPLE, _TASK = struct.Struct("IHH"), struct.Struct("QIIQQ"), struct.Struct("IIIIQ")
-_MAPPING, _NUMBER = struct.Struct("I4xQQQ8xQQ8x"), struct.Struct("Q")
+_HEAD_AT = 1024
+_TAIL_AT = 1032
+_BY_EXEC = 1 << 13
+_HEADER = struct.Struct("IHH")
+_SAMPLE = struct.Struct("QIIQQ")
+_TASK = struct.Struct("IIIIQ")
+_MAPPING = struct.Struct("I4xQQQ8xQQ8x")
+_NUMBER = struct.Struct("Q")
 
 
 class Ring:
-    """It keeps a descriptor of its own. Raises OSError if no more memory may be locked."""
+    """A ring buffer, with a descriptor of its own. Raises OSError if it can't be locked."""
 
     def __init__(self, descriptor: int, size_bytes: int) -> None:
-        self._size, self._tail = max(size_bytes, PAGE_BYTES), 0
+        self._size = max(size_bytes, PAGE_BYTES)
+        self._tail = 0
         self.locked_bytes = PAGE_BYTES + self._size
         self._memory = mmap.mmap(descriptor, self.locked_bytes)
 

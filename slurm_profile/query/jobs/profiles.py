@@ -1,6 +1,7 @@
 """Read the full profiles of a job's recordings, as one."""
 
 import contextlib
+import math
 from collections import defaultdict
 
 from slurm_profile.model.job import Job
@@ -10,16 +11,16 @@ from slurm_profile.query.jobs.merge.profile import merged_hotspots
 from slurm_profile.store.profiles import read_profile
 from slurm_profile.store.reader import UnreadableRecording
 
-# Of a wider job, so many recordings, evenly spread, stand for all.
+# Of a job with more recordings than this, an evenly spread choice is read and scaled up.
 MOST_READ = 64
 
 
 def full_profile_of(job: Job) -> FullProfile:
-    """Times count from the job's start. A file that is missing or damaged is left out."""
+    """A job's full profile, with times from its start. Missing or damaged files are left out."""
     functions: list[Hotspot] = []
     spans: list[TimeSpan] = []
     stacks = defaultdict[tuple[Frame, ...], float](float)
-    step = -(-len(job.profiled) // MOST_READ) or 1
+    step = math.ceil(len(job.profiled) / MOST_READ) or 1
     for recording in job.profiled[::step]:
         with contextlib.suppress(UnreadableRecording):
             part = read_profile(recording.path, recording.owner)

@@ -15,30 +15,34 @@ from slurm_profile.system.program_names import LAUNCHERS
 from slurm_profile.system.secrets import masked_command
 from slurm_profile.text.units import parse_count
 
-# The prolog's names for what a task knows by another.
+# The variables that the prolog has under another name than a task.
 _RENAMED = {
     "SLURM_NODELIST": "SLURM_JOB_NODELIST",
     "SLURM_JOB_NTASKS": "SLURM_NTASKS",
     "SLURM_JOB_RESTART_COUNT": "SLURM_RESTART_COUNT",
 }
-# Of a task's own variables, which its user can set, these describe the job and fill gaps.
-_FROM_TASK = (
+# A user can set a task's variables, so these only fill the gaps that the prolog leaves.
+_OF_JOB = (
     "SLURM_JOB_DEPENDENCY",
-    *("SLURM_JOB_NAME", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_NODELIST"),
-    *("SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK"),
+    "SLURM_JOB_NAME",
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_ID",
+    "SLURM_JOB_NODELIST",
+    "SLURM_JOB_CPUS_PER_NODE",
 )
+# In one of srun's steps, these may describe only that step's part of the job.
+_OF_JOB_OR_STEP = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK")
 _MOST_CHARACTERS = 1024
 
 
 def allocation_of(job: Registration, task: dict[str, str]) -> Allocation:
     from_prolog = {_RENAMED.get(name, name): value for name, value in job.variables.items()}
-    # A step's memory and CPUs per task may be only a part of the job's.
-    usable = _FROM_TASK[:6] if in_srun(task) else _FROM_TASK
+    usable = _OF_JOB if in_srun(task) else _OF_JOB + _OF_JOB_OR_STEP
     return read_allocation({name: task[name] for name in usable if name in task} | from_prolog)
 
 
 def is_first_node(job: Registration, request: Request) -> bool:
-    """That one asks the controller. So does any that can't tell."""
+    """Whether this is the job's first node, which asks the controller. True if that is unknown."""
     try:
         return expand_hosts(request.node_list or "")[:1] in ([], [job.node])
     except ValueError:
@@ -53,12 +57,12 @@ def describe(
     tasks: int,
     environment: dict[str, str],
 ) -> tuple[Header, Request]:
-    """The header's `pid` and `start_time` are those of the job's first recording here."""
+    """The job's header and request. `pid` and `start_time` are of its first recording here."""
     request = allocation.request
     if slurm_job:
         request = completed_request(request, slurm_job, job.node, job.variables | environment)
     label = slurm_job.job if slurm_job else allocation.job
-    # To find a launcher's program is to look at files, on which the agent could hang.
+    # Finding the program behind a launcher means looking at files, on which the agent could hang.
     program = list(
         itertools.takewhile(lambda word: os.path.basename(word) not in LAUNCHERS, command)
     )

@@ -16,19 +16,26 @@ from slurm_profile.store import layout
 
 # The SPANK plugin sets this for a step that was given `--profjob`.
 OPT_IN_VARIABLE = "PROFJOB_RECORD"
-# While the epilog runs, the controller says only COMPLETING.
+# The pauses between questions at a job's end. While the epilog runs, the controller says only
+# COMPLETING.
 _END_CALLS_S = (0.3, 1, 2, 4, 8, 16)
-# If the epilog could not write, a job would stay for ever. So one without steps is asked about.
-IDLE_CALL_S, _LEAST_PATIENCE_S, _MOST_UNANSWERED = 600, 1, 3
-# How soon a job is looked at again: while it waits for an answer or a task, and at the latest.
-_WAITING_S, _AT_MOST_S = 0.125, 32
+# If the epilog could not write its file, a job would never end here. So the controller is asked
+# about a job that has had no step for this long.
+IDLE_CALL_S = 600
+_LEAST_PATIENCE_S = 1
+_MOST_UNANSWERED = 3
+# The time until a job is looked at again: while it waits for an answer or a task, and otherwise.
+_WAITING_S = 0.125
+_AT_MOST_S = 32
 
 
 class NodeJob:
     """A job on this node. Unless `wanted`, it is recorded only from a step that asks for it."""
 
     def __init__(self, registration: Registration, node: SharedNode, wanted: bool) -> None:
-        self.registration, self._shared_node, self._wanted = registration, node, wanted
+        self.registration = registration
+        self._shared_node = node
+        self._wanted = wanted
         self.recorder: JobRecorder | None = None
         self.end_time: float | None = None
         self.is_over = False
@@ -43,15 +50,18 @@ class NodeJob:
 
     def end(self, end_time: float) -> None:
         if self.end_time is None:
-            self.end_time, self.due_s = end_time, 0
+            self.end_time = end_time
+            self.due_s = 0
 
     def lose_epilog(self) -> None:
-        """Its file on the spool has gone, so only the controller can tell of its end."""
-        self._patience_s, self.due_s = _LEAST_PATIENCE_S, 0
+        """Note that the job's file has gone, so that only the controller can tell of its end."""
+        self._patience_s = _LEAST_PATIENCE_S
+        self.due_s = 0
 
     def add_step(self, stepd: Stepd) -> None:
-        """Also called when a known step has a new task."""
-        self._busy_s, self.due_s = time.monotonic(), 0
+        """Follow a step of the job. It is called again when a known step has a new task."""
+        self._busy_s = time.monotonic()
+        self.due_s = 0
         if self.recorder:
             self.recorder.processes.add(stepd)
             self.hurry()
@@ -64,7 +74,7 @@ class NodeJob:
             self.recorder.due_s = self.due_s = 0
 
     def descriptors(self) -> list[int]:
-        """Each can be read once a task or a command has ended."""
+        """Descriptors that become readable when a task or a command ends."""
         if self.recorder is None or self._closing:
             return []
         tasks = [d for step in self.recorder.processes.steps for d in step.endings.values()]
@@ -77,9 +87,9 @@ class NodeJob:
         if self.recorder is None:
             self._wait_for_opt_in(live)
         if slurm_job := self._squeue_calls.pending and self._squeue_calls.answer():
-            self._hear(slurm_job)
+            self._take_answer(slurm_job)
         if self.end_time is None:
-            self._go_on()
+            self._follow_running()
         elif self.recorder:
             self._close(self.recorder, self.end_time)
         else:
@@ -96,11 +106,13 @@ class NodeJob:
             self.recorder.close()
 
     def _begin(self) -> None:
-        job, self._begun = self.registration, True
+        job = self.registration
+        self._begun = True
         earlier = resume.leftovers(self._shared_node.registry.recordings, job.name)
         last = earlier[-1] if earlier else None
         if job.before_reboot:
-            self.end_time, self._stepds = job.start_time, []
+            self.end_time = job.start_time
+            self._stepds = []
         seen_until = last.recording.heard_time if last else job.start_time
         missed = self.end_time is not None and time.time() - seen_until > LATE_S
         if (last or self._wanted) and not (missed or job.before_reboot):
@@ -117,7 +129,8 @@ class NodeJob:
             self.registration, self._shared_node, self._stepds, earlier, late
         )
         self._shared_node.recorded_jobs += 1
-        self._stepds, self._unread = [], []
+        self._stepds = []
+        self._unread = []
         if self.end_time is None:
             self.recorder.sample()
         self.recorder.save()
@@ -136,7 +149,7 @@ class NodeJob:
                     self._record(late=True)
                     return
 
-    def _go_on(self) -> None:
+    def _follow_running(self) -> None:
         if self.recorder and time.monotonic() >= self.recorder.due_s:
             self.recorder.sample()
         now_s = time.monotonic()
@@ -153,7 +166,7 @@ class NodeJob:
     def _busy_time(self) -> float:
         return time.time() - (time.monotonic() - self._busy_s)
 
-    def _hear(self, slurm_job: SlurmJob) -> None:
+    def _take_answer(self, slurm_job: SlurmJob) -> None:
         attempt = identity.allocation_of(self.registration, {}).attempt
         requeued = (slurm_job.attempt or 0) > attempt
         if self.recorder and not requeued:

@@ -35,8 +35,10 @@ class Agent:
         self.stopping = False
         self._has_lock = has_lock
         self.node = SharedNode(spool, site.store or "")
-        self._file, self._site = settings_file, site
-        self.node.profiles, self.node.counts = site.profile, site.counters
+        self._file = settings_file
+        self._site = site
+        self.node.profiles = site.profile
+        self.node.counts = site.counters
         self.node.keeps_arguments = site.keep_arguments
         self._step_scan = StepScan()
         self._jobs: dict[str, NodeJob] = {}
@@ -69,7 +71,8 @@ class Agent:
 
     def _scan(self) -> None:
         began_s = time.thread_time()
-        # Steps first: a step's prolog has run before it, so its job is then among the news.
+        # Steps are scanned first. A step's prolog has run before it, so its job is then sure to be
+        # registered.
         news = self._step_scan.scan()
         self._scan_cost_s += (time.thread_time() - began_s - self._scan_cost_s) / 8
         started, ended, lost = self._registry_news()
@@ -84,7 +87,7 @@ class Agent:
         for name in ended.keys() & self._jobs.keys():
             self._jobs[name].end(ended[name])
         if news or self._unclaimed:
-            self._hand_out(news)
+            self._assign_steps(news)
         if news or started or ended or lost:
             self._due_s = 0
         self._scan_at_s = pace.next_scan_s(self._scan_cost_s, len(self._jobs))
@@ -96,10 +99,11 @@ class Agent:
                 return registry.news()
         return registry.forget()
 
-    def _hand_out(self, news: set[Stepd]) -> None:
+    def _assign_steps(self, news: set[Stepd]) -> None:
         live = self._step_scan.stepds
         self._claimed = {stepd: job for stepd, job in self._claimed.items() if stepd.pid in live}
-        waiting, self._unclaimed = news | self._unclaimed, set()
+        waiting = news | self._unclaimed
+        self._unclaimed = set()
         for stepd in (stepd for stepd in waiting if stepd.pid in live):
             if job := self._claimed.get(stepd) or self._job_of(stepd):
                 self._claimed[stepd] = job
@@ -113,7 +117,7 @@ class Agent:
         return self._jobs[registration.name] if registration else None
 
     def _update_jobs(self) -> None:
-        """Between two calls, a look for new steps costs the same however many jobs there are."""
+        """Update the jobs that are due, and gather the descriptors to wait for next."""
         self.node.share_out_cost()
         now_s = time.monotonic()
         for job in [job for job in self._jobs.values() if job.due_s <= now_s]:
@@ -128,7 +132,7 @@ class Agent:
             if job.recorder and (session := job.recorder.session).background:
                 for descriptor in session.awaited():
                     self._awaited[descriptor] = job, functools.partial(_receive, descriptor)
-        # A new one, since a closed descriptor's number may have gone to another.
+        # A new epoll object, since a closed descriptor's number may have been reused.
         self._watch.close()
         self._watch = select.epoll()
         for descriptor in self._awaited:
@@ -161,7 +165,7 @@ class Agent:
             self._due_s = 0
 
     def _reload(self) -> None:
-        """Which jobs to record, and where to, may be changed while the agent runs."""
+        """Read the settings again, since the store and the jobs to record may have changed."""
         try:
             settings = load_site_settings(self._file)
         except ProfjobError as error:
@@ -169,8 +173,10 @@ class Agent:
                 log.warning("%s; going on with the earlier settings", error)
             return
         if (site := settings.site).store:
-            self._site, self.node.publisher.root = site, site.store
-            self.node.profiles, self.node.counts = site.profile, site.counters
+            self._site = site
+            self.node.publisher.root = site.store
+            self.node.profiles = site.profile
+            self.node.counts = site.counters
             self.node.keeps_arguments = site.keep_arguments
             self.node.output_lines = settings.mail.output_lines
 

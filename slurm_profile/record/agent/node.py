@@ -23,15 +23,19 @@ class SharedNode:
         self.squeue_calls: set[SqueueCall] = set()
         self.machine = read_machine()
         node_type(None, None)  # Slurm's settings are read once, before there is a job to hold up.
-        self.recorded_jobs, self.profiles, self.output_lines = 0, False, 0
+        self.recorded_jobs = 0
+        self.profiles = False
+        self.output_lines = 0
         self.keeps_arguments = False
-        self.counts = False  # With the hardware's counters.
-        # What a job would have cost that had been recorded since the agent's start.
+        # Whether jobs are recorded with the hardware's counters.
+        self.counts = False
+        # The CPU time that a job would have cost, had it been recorded since the agent's start.
         self.cost_s = self._used_s = 0.0
         self.counters = Node(fresh_s=_FRESH_S)
 
     def share_out_cost(self) -> None:
-        """The recorded jobs bear equal shares of the agent's CPU time, and of its children's."""
+        """Divide the CPU time of the agent and its children equally among the recorded jobs."""
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-        before_s, self._used_s = self._used_s, time.process_time() + ended.ru_utime + ended.ru_stime
+        before_s = self._used_s
+        self._used_s = time.process_time() + ended.ru_utime + ended.ru_stime
         self.cost_s += (self._used_s - before_s) / max(self.recorded_jobs, 1)

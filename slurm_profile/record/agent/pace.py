@@ -11,13 +11,19 @@ from slurm_profile.model.pace import (
 )
 
 # A step that is shorter than this may go unseen, unless the job has a cgroup.
-SCAN_INTERVAL_S, CROWDED_SCAN_INTERVAL_S, CROWD = 0.125, 0.25, 64
+SCAN_INTERVAL_S = 0.125
+CROWDED_SCAN_INTERVAL_S = 0.25
+CROWD = 64
 # On a node with very many new processes, looking for them gets this share of a core at most.
-SCAN_SHARE, LONGEST_SCAN_INTERVAL_S = 0.002, 1.0
-# The node's jobs share these. Without a cgroup only samples see memory, so a young job keeps some.
-SAMPLES_PER_S, PUBLICATIONS_PER_S = 16, 0.5
+SCAN_SHARE = 0.002
+LONGEST_SCAN_INTERVAL_S = 1.0
+# These rates are for all of the node's jobs together. A young job is sampled more often anyway,
+# since without a cgroup only samples see its memory.
+SAMPLES_PER_S = 16
+PUBLICATIONS_PER_S = 0.5
 # Each publication is a process, so the agent publishes less often than a wrapper.
-FIRST_PUBLICATION_S, _LEAST_PUBLISH_INTERVAL_S = 1.0, 4.0
+FIRST_PUBLICATION_S = 1.0
+_LEAST_PUBLISH_INTERVAL_S = 4.0
 
 
 def next_scan_s(cost_s: float, jobs: int) -> float:
@@ -36,6 +42,9 @@ def next_publication_s(age_s: float, jobs: int) -> float:
 
 
 def next_beat_s(about_s: float) -> float:
-    """Intervals are powers of two on one clock, so a node's jobs share readings and copies."""
+    """The next multiple of the power of two that is nearest to `about_s`, on the monotonic clock.
+
+    A node's jobs so fall due together, and share readings and copies.
+    """
     interval_s = 2.0 ** round(math.log2(about_s))
     return (time.monotonic() // interval_s + 1) * interval_s

@@ -36,18 +36,22 @@ class StepProcesses(Processes):
         proc: str = "/proc",
         sys: str = "/sys",
     ) -> None:
-        self.counted, self.members = counted, {}
+        self.counted = counted
+        self.members = {}
         self.cgroup: Cgroup | None = None
         self.steps: list[StepWatch] = []
         self.step_uses: dict[str, StepUse] = {}
-        self._timeline, self._looked_s = timeline, timeline.started_s
+        self._timeline = timeline
+        self._looked_s = timeline.started_s
         self.most_tasks = self.ended_unseen = 0
         self._stopped_at_s: float | None = None
-        # The job's first task's, and the command line of its busiest process.
+        # The environment of the job's first task, and the command line of its busiest process.
         self.environment: dict[str, str] = {}
         self.command: list[str] = []
         self.script_session: int | None = None
-        self._job_id, self._proc, self._sys = job_id, proc, sys
+        self._job_id = job_id
+        self._proc = proc
+        self._sys = sys
         self._introduced: set[str] = set()
         self._busiest: tuple[float, int, str] = (-1.0, 0, "")
         # Unlike the other counts, this may fall, which shows that some faults are missing.
@@ -87,9 +91,10 @@ class StepProcesses(Processes):
         return Found(reading, changed, [m for m in changed if m.stat.parent in parents], [])
 
     def overhead(self) -> tuple[float, int]:
-        """Only version 2 counts slurmstepd's own work as the job's."""
-        for step in self.steps if self.cgroup and self.cgroup.version == 2 else ():
-            if step.stat:
+        """The CPU time of slurmstepd itself, which only cgroup v2 counts as the job's."""
+        has_version_2 = self.cgroup is not None and self.cgroup.version == 2
+        for step in self.steps:
+            if has_version_2 and step.stat:
                 own = dict(zip(CPU, (step.stat.user_s, step.stat.system_s), strict=True))
                 add_up(self.counted.setdefault(f"daemon:{step.key}", {}), own, self._daemons)
         return sum(self._daemons.values()), 0
@@ -100,7 +105,9 @@ class StepProcesses(Processes):
 
     def _read_step(self, step: StepWatch, t_s: float) -> list[Member]:
         faults_before = step.minor_faults
-        ran, unwaited, changed = step.has_tasks, step.tree.unwaited, step.refresh()
+        ran = step.has_tasks
+        unwaited = step.tree.unwaited
+        changed = step.refresh()
         self._minor_faults += step.minor_faults - faults_before
         self.unwaited += step.tree.unwaited - unwaited
         added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
@@ -118,8 +125,9 @@ class StepProcesses(Processes):
                 cpu_s=(use.cpu_s or 0) + added["cpu_user_s"] + added["cpu_system_s"],
                 mem_bytes=max(use.mem_bytes or 0, sum(sizes)) or None,
             )
-        for member in changed if name != "extern" else ():
-            self._notice(member, step.tree.members.get(member.stat.parent))
+        if name != "extern":
+            for member in changed:
+                self._note_if_busiest(member, step.tree.members.get(member.stat.parent))
         return changed
 
     def _notice_suspension(self, clock_s: float) -> None:
@@ -144,7 +152,7 @@ class StepProcesses(Processes):
             words = words[words.index("--") + 1 :]
         return masked_command(words) if words else None
 
-    def _notice(self, member: Member, parent: Member | None) -> None:
+    def _note_if_busiest(self, member: Member, parent: Member | None) -> None:
         if member.cpu_s > self._busiest[0] and member.stat.name not in _STARTERS:
             if (member.pid, member.stat.name) != self._busiest[1:]:
                 words = read_command(member.pid, self._proc)
@@ -159,7 +167,7 @@ def _is_srun(step: StepWatch) -> bool:
 
 
 def _is_recorder(name: str, words: list[str], parent: Member | None) -> bool:
-    """A wrapper, or one of its helpers, says nothing of what the job is."""
+    """Whether the process is a wrapper or one of its helpers, and so no part of the workload."""
     if labels.is_wrapper(name, words) or _starts_wrapper(words):
         return True
     is_wrappers_child = parent is not None and parent.stat.name == "profjob"

@@ -24,19 +24,23 @@ from slurm_profile.system.mounts import mount_of, read_mounts
 from slurm_profile.system.privilege import Identity, become
 from slurm_profile.text.units import MIB
 
-MOST_COPIES, COPY_LIMIT_S = 8, 60
-FIRST_RETRY_S, LAST_RETRY_S = 2, 300
+MOST_COPIES = 8
+COPY_LIMIT_S = 60
+FIRST_RETRY_S = 2
+LAST_RETRY_S = 300
 # While the store is away, finished recordings wait on the spool. They must not fill the node.
-MOST_MEMORY_BYTES, MOST_DISK_SHARE = 256 * MIB, 0.25
+MOST_MEMORY_BYTES = 256 * MIB
+MOST_DISK_SHARE = 0.25
 _MOST_PER_COPY = 64
 
 log = logging.getLogger(__name__)
 
 
 class _Unpublished(NamedTuple):
-    """A finished recording has a `size_bytes`, and unless the spool is full, a `file`.
+    """A file that waits to be published.
 
-    What `is_users` must be `read` as its user. That may hang, so it is tried only once.
+    A finished recording has a `size_bytes`, and a `file` unless the spool is full. If it
+    `is_users`, `read` must run as the job's user. That may hang, so it is tried only once.
     """
 
     header: Header
@@ -57,7 +61,8 @@ class SitePublisher:
     """Copies recordings from `outgoing`, on the spool, to the site's store at `root`."""
 
     def __init__(self, root: str, outgoing: str) -> None:
-        self.root, self._outgoing = root, outgoing
+        self.root = root
+        self._outgoing = outgoing
         self._waiting: dict[Identity, dict[str, _Unpublished]] = {}
         self._copies: dict[int, _Copy] = {}
         self._retries: dict[Identity, tuple[float, float]] = {}
@@ -66,7 +71,8 @@ class SitePublisher:
                 header, info = read_header(file), os.stat(file)
                 uid, gid = map(int, os.path.basename(file).split(".")[:2])
             except (UnreadableRecording, ValueError) as error:
-                log.warning("%s; it stays on the spool", cause(error))  # As for a newer release.
+                # It may have been written by a newer release.
+                log.warning("%s; it stays on the spool", cause(error))
                 continue
             recording = _Unpublished(
                 header, Path(file).read_bytes, file, info.st_size, info.st_mtime
@@ -78,11 +84,11 @@ class SitePublisher:
         return bool(self._waiting or self._copies)
 
     def offer(self, user: Identity, header: Header, snapshot: Callable[[], bytes]) -> None:
-        """A recording so far. It is read when its turn comes."""
+        """Queue a running job's recording. `snapshot` is called when its turn comes."""
         self._add(user, _Unpublished(header, snapshot))
 
     def offer_profile(self, user: Identity, header: Header, data: bytes) -> None:
-        """It waits in memory alone, since its recording has the summary."""
+        """Queue a full profile. It is not kept on the spool, since its recording has a summary."""
         profile = _Unpublished(header, lambda: data, "", len(data), time.time())
         self._waiting.setdefault(user, {})[layout.profile_path(_place(header))] = profile
 
@@ -93,7 +99,7 @@ class SitePublisher:
         self._waiting.setdefault(user, {})[last_lines_path(_place(header))] = lines
 
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
-        """A finished recording. It is kept until it is published, through restarts too."""
+        """Queue a finished recording. It stays on the spool until it is published."""
         name = f"{user.uid}.{user.gid}.{header.job_id}.{zlib.crc32(_place(header).encode()):08x}"
         file = os.path.join(self._outgoing, name + layout.SUFFIX)
         try:
@@ -111,7 +117,8 @@ class SitePublisher:
             if pid in statuses:
                 self._finish(self._copies.pop(pid), statuses[pid])
             elif now_s - copy.began_s > COPY_LIMIT_S:
-                os.kill(pid, signal.SIGKILL)  # It counts until it has gone, so none pile up.
+                # The copy counts as running until it has gone, so hung ones can't pile up.
+                os.kill(pid, signal.SIGKILL)
         out = {copy.user for copy in self._copies.values()}
         for user in [user for user in self._waiting if user not in out]:
             if len(self._copies) < MOST_COPIES and now_s >= self._retries.get(user, (0, 0))[0]:
@@ -125,10 +132,9 @@ class SitePublisher:
         recordings = {place: waiting.pop(place) for place in list(waiting)[:_MOST_PER_COPY]}
         if waiting:
             self._waiting[user] = waiting
-        files, reads = (
-            {},
-            {p: recordings.pop(p).read for p in [*recordings] if recordings[p].is_users},
-        )
+        as_user = [place for place, recording in recordings.items() if recording.is_users]
+        reads = {place: recordings.pop(place).read for place in as_user}
+        files = {}
         for place, recording in recordings.items():
             try:
                 files[place] = recording.read()
@@ -187,7 +193,7 @@ class SitePublisher:
         }
 
     def _has_disk(self) -> bool:
-        """Otherwise the spool's files take the node's memory."""
+        """Whether the spool is on a disk. Otherwise its files take the node's memory."""
         mount = mount_of(os.path.realpath(self._outgoing), read_mounts())
         return mount is not None and mount.kind not in ("tmpfs", "ramfs")
 
@@ -204,7 +210,7 @@ class SitePublisher:
 def _deliver(
     root: str, user: Identity, files: dict[str, bytes], reads: dict[str, Callable[[], bytes]]
 ) -> int:
-    """In the child. Returns 0, or the number of the error."""
+    """Become the user and write the files, in a child. Returns 0, or the number of the error."""
     try:
         become(user)
         os.umask(user_folders.UMASK)

@@ -28,7 +28,7 @@ from slurm_profile.store.writer import Writer
 
 # A sample that is later than this means that the agent was away.
 LATE_S = 1.0
-# After a restart, the steps that were not saved can't be told from those that were missed.
+# The spool is at most this far behind. After a restart, unsaved steps count as missed.
 _UNSAVED_S = 1.0
 # In the long run, the ends of a job's commands get one sample in this time.
 _SCRIPT_PACE_S = 16
@@ -48,13 +48,16 @@ class JobRecorder:
         earlier: resume.Leftover | None = None,
         late: bool = False,
     ) -> None:
-        self.job, self._shared_node = job, node
+        self.job = job
+        self._shared_node = node
         self.slurm_job: SlurmJob | None = None
         self.due_s = 0.0
         self._earlier = earlier.recording if earlier else None
         self.start_time = time.time() if late else job.start_time
-        self.start_time = self._earlier.end_time if self._earlier else self.start_time
-        since_time = self._earlier.heard_time if self._earlier else self.start_time
+        since_time = self.start_time
+        if self._earlier:
+            self.start_time = self._earlier.end_time
+            since_time = self._earlier.heard_time
         self._planned_s = started_s = time.monotonic() - max(time.time() - since_time, 0)
         timeline, counted = Timeline(started_s), earlier.counted if earlier else {}
         self.processes = StepProcesses(job.job_id, counted, timeline)
@@ -68,8 +71,10 @@ class JobRecorder:
             usage.start_from_now()
             self.processes.start_from_now()
         self._keeps_arguments = node.keeps_arguments
-        self._allocation, self._introduced = identity.allocation_of(job, {}), False
-        self._commit_at_s, self._first_cost_s = 0.0, node.cost_s
+        self._allocation = identity.allocation_of(job, {})
+        self._introduced = False
+        self._commit_at_s = 0.0
+        self._first_cost_s = node.cost_s
         self._publish_at_s = started_s + pace.FIRST_PUBLICATION_S
         self.header, self.request = self._describe()
         file = f"{job.name}.{self.header.pid}{layout.SUFFIX}"
@@ -92,7 +97,7 @@ class JobRecorder:
         writer.replace(Request, [self.request])
 
     def sample(self, end_time: float | None = None) -> None:
-        """With an `end_time`, it is the last."""
+        """Take a sample, and save or publish if that is due. With an `end_time`, it is the last."""
         session, unseen = self.session, self.processes.ended_unseen
         # Only a short span is taken from the date, which may have been set since the job began.
         ago_s = 0 if end_time is None else max(time.time() - end_time, 0)
@@ -106,7 +111,8 @@ class JobRecorder:
         age_s, jobs = clock_s - session.timeline.started_s, self._shared_node.recorded_jobs
         if end_time is None and clock_s >= self._commit_at_s:
             self._commit_at_s = clock_s + _UNSAVED_S
-            self.save(whole := clock_s >= self._publish_at_s)
+            whole = clock_s >= self._publish_at_s
+            self.save(whole)
             if whole:
                 self._publish_at_s = pace.next_publication_s(age_s, jobs)
                 publisher = self._shared_node.publisher
@@ -145,7 +151,7 @@ class JobRecorder:
         self.session.close(published=True)
 
     def _write_all(self) -> None:
-        """Others can read what we write, so it has no arguments unless the site wants them."""
+        """Write every table. Others can read them, so arguments stay only if the site says so."""
         session, steps = self.session, list(self.processes.step_uses.values())
         runs, processes = session.command_runs(), session.usage.tally.busiest_processes()
         if self._keeps_arguments:
@@ -160,7 +166,7 @@ class JobRecorder:
         session.write_all(self.header, self.request, runs, processes)
 
     def _snapshot(self) -> bytes:
-        """Its turn to be published may come after further samples, which the totals must have."""
+        """The recording's bytes, with totals that cover any samples since it was queued."""
         if self.session.status.elapsed_s != self.session.sampler.elapsed_s:
             self.save(whole=False)
         return self.session.writer.snapshot()
@@ -170,13 +176,14 @@ class JobRecorder:
             self._shared_node.publisher.offer_profile(self.job.user, self.header, data)
 
     def _lost_steps(self) -> int:
-        """Whether any step has ended while no agent watched, as far as can be told."""
+        """1 if a step is likely to have ended while no agent watched, and else 0."""
         live = {step.key for step in self.processes.steps}
         known = {
             key for key in self.processes.counted if not key.startswith(("cgroup:", "daemon:"))
         }
         seen = {step.stepd.step for step in self.processes.steps}
-        seen |= {use.step for use in self._earlier.steps} if self._earlier else set()
+        if self._earlier:
+            seen |= {use.step for use in self._earlier.steps}
         numbers = [int(step) for step in seen if step.isdecimal()]
         skipped = numbers and max(numbers) >= len(numbers) and not self._earlier
         return int(bool(known - live or not live or skipped))
@@ -196,6 +203,5 @@ class JobRecorder:
         if not self._keeps_arguments:
             header = header._replace(command=public.public_command(header.command))
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
-        return header._replace(pid=pid, start_time=self.start_time), request._replace(
-            script_session=self.processes.script_session
-        )
+        header = header._replace(pid=pid, start_time=self.start_time)
+        return header, request._replace(script_session=self.processes.script_session)

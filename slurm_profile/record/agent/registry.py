@@ -16,18 +16,28 @@ from slurm_profile.text.units import parse_count
 START, END = ".start", ".end"
 # What the prolog writes down. Slurm sets these, so unlike a task's variables they can be trusted.
 VARIABLES = (
-    *("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_CLUSTER_NAME"),
-    *("SLURMD_NODENAME", "SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_JOB_NUM_NODES"),
-    *("SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NTASKS"),
-    *("SLURM_JOB_RESTART_COUNT", "SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"),
-    *(
-        "SLURM_JOB_WORK_DIR",
-        "SLURM_JOB_EXCLUSIVE",
-        "SLURM_JOB_GPUS",
-        *VISIBLE_VARIABLES,
-        *SHARED_VARIABLES,
-        "SPANK_PROFJOB",
-    ),
+    "SLURM_JOB_ID",
+    "SLURM_JOB_UID",
+    "SLURM_JOB_GID",
+    "SLURM_JOB_USER",
+    "SLURM_CLUSTER_NAME",
+    "SLURMD_NODENAME",
+    "SLURM_NODELIST",
+    "SLURM_JOB_NODELIST",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_JOB_PARTITION",
+    "SLURM_JOB_ACCOUNT",
+    "SLURM_JOB_CPUS_PER_NODE",
+    "SLURM_JOB_NTASKS",
+    "SLURM_JOB_RESTART_COUNT",
+    "SLURM_JOB_START_TIME",
+    "SLURM_JOB_END_TIME",
+    "SLURM_JOB_WORK_DIR",
+    "SLURM_JOB_EXCLUSIVE",
+    "SLURM_JOB_GPUS",
+    *VISIBLE_VARIABLES,
+    *SHARED_VARIABLES,
+    "SPANK_PROFJOB",
 )
 # The prolog writes this last, so a file without it is unfinished, or met a full disk.
 LAST_ENTRY = "BOOT_ID"
@@ -70,7 +80,7 @@ class News(NamedTuple):
 
 
 def node_folder(spool: str) -> str:
-    """Hosts have a folder each, so a spool that is shared by mistake mixes nothing up."""
+    """This host's folder on the spool. Each has its own, in case the spool is shared by mistake."""
     return os.path.join(spool, "nodes", os.uname().nodename)
 
 
@@ -89,7 +99,7 @@ class Registry:
         self.make_folders()
 
     def make_folders(self) -> None:
-        """Also after the site has wiped them."""
+        """Create the folders, at the start or after the site has wiped them."""
         spool, root = self._spool, node_folder(self._spool)
         for folder in (
             spool,
@@ -105,7 +115,7 @@ class Registry:
                 raise PermissionError(f"{folder} is a link, or others may write to it")
 
     def news(self) -> News:
-        """Raises OSError if the folders have gone, and can't be made again."""
+        """What has changed since the last call. Raises OSError if the folders can't be made."""
         try:
             changed_ns = os.stat(self.jobs).st_mtime_ns
         except FileNotFoundError:
@@ -113,7 +123,7 @@ class Registry:
             changed_ns = time.time_ns()
         if changed_ns == self._listed_ns:
             return News([], {}, set())
-        # A second change may come within the same tick of the file system's clock.
+        # A recent time proves nothing, since a second change may come within the same tick.
         self._listed_ns = changed_ns if abs(time.time_ns() - changed_ns) > 10**9 else 0
         started, ended, files = [], {}, set(list_folder(self.jobs))
         for file in files:
@@ -133,7 +143,8 @@ class Registry:
 
     def forget(self) -> News:
         """Leave the registry to another agent."""
-        lost, self._known = self._known, set()
+        lost = self._known
+        self._known = set()
         return News([], {}, lost)
 
     def remove(self, name: str) -> None:
@@ -142,7 +153,7 @@ class Registry:
         remove(os.path.join(self._gpu_locks, name))
 
     def hold_variables(self, name: str) -> dict[str, str]:
-        """For the helper that reads that job's GPUs."""
+        """The variables by which a job's GPU helper finds its lock and the hooks' files."""
         return {
             hold.LOCK_VARIABLE: os.path.join(self._gpu_locks, name),
             hold.START_VARIABLE: os.path.join(self.jobs, name + START),

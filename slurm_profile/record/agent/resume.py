@@ -25,7 +25,7 @@ class Leftover(NamedTuple):
 
 
 def details(counted: Counted) -> dict[str, str]:
-    """Those of the kind `RESUME`."""
+    """The details of the kind `RESUME`, from which a later agent can go on."""
     return {"counted": json.dumps(counted)}
 
 
@@ -46,7 +46,7 @@ def leftovers(folder: str, name: str) -> list[Leftover]:
 
 
 def closed(recording: Recording, state: str) -> bytes:
-    """The file's bytes, in that state unless it had reached one of its own."""
+    """A spooled recording's bytes, with `state` in place of RUNNING and without its resume data."""
     with (
         contextlib.closing(sqlite3.connect(recording.path)) as spooled,
         contextlib.closing(sqlite3.connect(":memory:")) as database,

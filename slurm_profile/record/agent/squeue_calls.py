@@ -8,7 +8,7 @@ from slurm_profile.record.squeue_call import SqueueCall
 from slurm_profile.slurm.environment import SlurmJob
 
 PATIENCE_S = 10
-# However many jobs end together, and however slow the controller is.
+# The most calls that run at once, however many jobs end together.
 MOST_AT_ONCE = 8
 
 
@@ -17,7 +17,9 @@ class JobSqueueCalls:
 
     def __init__(self, job_id: str, children: Children, open_now: set[SqueueCall]) -> None:
         self.unanswered = 0
-        self._job_id, self._children, self._open_now = job_id, children, open_now
+        self._job_id = job_id
+        self._children = children
+        self._open_now = open_now
         self._squeue: SqueueCall | None = None
         self._due_s = math.inf
 
@@ -48,4 +50,5 @@ class JobSqueueCalls:
         if self._squeue:
             self._squeue.abandon()
             self._open_now.discard(self._squeue)
-        self._squeue, self._due_s = None, math.inf
+        self._squeue = None
+        self._due_s = math.inf

@@ -16,15 +16,16 @@ from slurm_profile.text.units import parse_count
 
 # A new slurmstepd names its step within moments. One that does not is a helper of Slurm's.
 _UNTITLED_S = 60
-# A slurmstepd begins as a copy of slurmd. So a copy of any process is looked at again for so long.
-_UNBORN_S = 5
+# A slurmstepd begins as a fork of slurmd. So any fork is looked at again for this long.
+_FORKED_S = 5
 
 
 class Stepd:
     """A step's slurmstepd, and the live processes that descend from it, parents first."""
 
     def __init__(self, pid: int, start_ticks: int) -> None:
-        self.pid, self.start_ticks = pid, start_ticks
+        self.pid = pid
+        self.start_ticks = start_ticks
         self.job_id = self.step = ""
         self.pids: dict[int, int] = {}  # Each with its start, which tells a reused id.
         self.seen_s = time.monotonic()
@@ -38,10 +39,10 @@ class StepScan:
         self._untitled: list[Stepd] = []
         self._listed: set[str] = set()
         self._last_pids: list[bytes] = []
-        self._copies: dict[int, float] = {}
+        self._forks: dict[int, float] = {}
 
     def scan(self) -> set[Stepd]:
-        """Returns the steps that are new, or have a new task."""
+        """Look for new processes, and return the steps that are new or have a new task."""
         news = self._read_titles()
         # One more look after each change finds a process that had its id but was not yet listed.
         last = read_bytes(f"{self._proc}/loadavg").split()[4:5]
@@ -60,13 +61,13 @@ class StepScan:
             if (owner := self._place(pid, stat)) and owner.job_id and stat.parent == owner.pid:
                 news.add(owner)
         now_s = time.monotonic()
-        copies = (p for p, s in found if s.forked and s.virtual_bytes and p not in self._owners)
-        self._copies = {pid: self._copies.get(pid, now_s) for pid in copies}
-        self._listed -= {str(p) for p, seen_s in self._copies.items() if now_s - seen_s < _UNBORN_S}
+        forks = (p for p, s in found if s.forked and s.virtual_bytes and p not in self._owners)
+        self._forks = {pid: self._forks.get(pid, now_s) for pid in forks}
+        self._listed -= {str(p) for p, seen_s in self._forks.items() if now_s - seen_s < _FORKED_S}
         return news | self._read_titles()
 
     def job_of(self, stepd: Stepd, running: list[Registration]) -> Registration | None:
-        """Its job's id may be there twice, on a host that plays several nodes or clusters."""
+        """The job of a step. On a host that plays several nodes or clusters, ids may repeat."""
         jobs = [job for job in running if job.job_id == stepd.job_id]
         if len({job.node for job in jobs}) > 1:
             node = self._node_of(stepd)
@@ -76,13 +77,13 @@ class StepScan:
         return jobs[-1] if jobs else None
 
     def _is_of(self, pid: int, job: Registration) -> bool:
-        """A process can set its own variables, so they count only for a job of its own user."""
+        """Whether a process names that job's cluster. Only the job's own user is believed."""
         if self._user_of(pid) != str(job.user.uid).encode():
             return False
         return read_environment(pid, self._proc).get("SLURM_CLUSTER_NAME") == job.cluster
 
     def _node_of(self, stepd: Stepd) -> str | None:
-        """Where one host plays several nodes, a step's socket is named `NODE_JOB.STEP`."""
+        """A step's node on a host that plays several, from its socket's name `NODE_JOB.STEP`."""
         links = set()
         for name in list_folder(folder := f"{self._proc}/{stepd.pid}/fd"):
             try:
@@ -104,14 +105,14 @@ class StepScan:
         if not owner and stat.name == STEPD and self._user_of(pid) == str(os.getuid()).encode():
             owner = self.stepds[pid] = Stepd(pid, stat.start_ticks)
             self._untitled.append(owner)
-        elif owner := owner or self._owners.get(stat.group) or self._home_of_orphan(pid, stat):
+        elif owner := owner or self._owners.get(stat.group) or self._step_of_orphan(pid, stat):
             owner.pids[pid] = stat.start_ticks
         if owner:
             self._owners[pid] = owner
         return owner
 
-    def _home_of_orphan(self, pid: int, stat: Stat) -> Stepd | None:
-        """One that has left its task's process group too still names the task in its variables."""
+    def _step_of_orphan(self, pid: int, stat: Stat) -> Stepd | None:
+        """The step of a process that has left its task's tree and group, from its variables."""
         if not (self.stepds and stat.virtual_bytes):
             return None
         task = parse_count(read_environment(pid, self._proc).get("SLURM_TASK_PID")) or 0

@@ -15,7 +15,7 @@ from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.usage import CPU
 from slurm_profile.slurm.stepd import STEPD
 
-# While tasks are ending, this many readings in a row may each find that another has gone.
+# A step is read again if a task ended during the reading, up to this many times.
 _MOST_ROUNDS = 4
 
 
@@ -110,12 +110,10 @@ class StepWatch:
             return
         cpu = {"cpu_user_s": stat.children_user_s, "cpu_system_s": stat.children_system_s}
         if again or not cpu.items() <= self._reaped.items():
-            io = (
-                read_children_io(f"{self._proc}/{self.stepd.pid}")
-                if again or any(cpu.values())
-                else None
-            )
-            self._reaped |= cpu | dict(zip(IO_FIELDS, io or (), strict=False))
+            self._reaped |= cpu
+            if again or any(cpu.values()):
+                io = read_children_io(f"{self._proc}/{self.stepd.pid}")
+                self._reaped |= dict(zip(IO_FIELDS, io or (), strict=False))
         self.stat = stat
 
     def _await_tasks(self) -> None:
@@ -125,8 +123,10 @@ class StepWatch:
         self.has_tasks = bool(running)
         for pid in self.endings.keys() - running:
             os.close(self.endings.pop(pid))
-        for pid in running - self.endings.keys() if self._proc == "/proc" else ():
-            # Without one, a task's use counts up to its last sample.
+        if self._proc != "/proc":
+            return
+        for pid in running - self.endings.keys():
+            # Without a handle, a task's use counts up to its last sample.
             if (handle := open_handle(pid)) is not None:
                 self.endings[pid] = handle
 

@@ -8,18 +8,20 @@ from typing import NamedTuple
 from slurm_profile.text.words import printable
 
 SHARED_MEMORY = "/dev/shm"
-# Their files are devices, or stand for a process. Landlock lets only existing ones be written.
+# Files in these folders are devices, or stand for a process. Landlock lets only existing ones be
+# written.
 KERNEL_FOLDERS = ["/dev", "/proc"]
 # MPI, OpenMP and PyTorch make files here, under names that nobody can know beforehand.
 MEMORY_FOLDERS = [SHARED_MEMORY, "/dev/hugepages", "/dev/mqueue"]
 
 
 class Bounds(NamedTuple):
-    """All paths are absolute, and free of links.
+    """The places that a trial may write to. All paths are absolute, and free of links.
 
-    `writable` are the trial's own places. They include the `mirrors`: the folders whose links to
-    the user's files give way to copies when the trial writes to them. `tree` stands for `/` above
+    `writable` are the trial's own places. They include the `mirrors`: folders whose links to the
+    user's files are replaced by copies when the trial writes to them. `tree` stands for `/` above
     the trial's folder. `shared_memory` has the names that were in /dev/shm before the trial.
+
     `refusals` is the file for the messages, and `delays` that for the seconds which each task has
     waited for the guard. `granted` are the places that the user has opened with --writable.
     `workdir` is the real working folder, unless the trial runs in it.
@@ -44,7 +46,7 @@ class Bounds(NamedTuple):
         return is_within(path, KERNEL_FOLDERS) or path.endswith(" (deleted)")
 
     def allows(self, path: str) -> bool:
-        """A granted folder above the working folder does not open that."""
+        """Whether the trial may write there. A granted parent never opens the working folder."""
         if self.owns(path):
             return True
         granted = self.granted
@@ -57,7 +59,7 @@ class Bounds(NamedTuple):
         return self.workdir is not None and is_within(self.workdir, [path])
 
     def needs_copy(self, link: str, target: str) -> bool:
-        """Whether this link is to give way to a copy, before a write goes through it."""
+        """Whether this link must be replaced by a copy before a write goes through it."""
         if not is_within(link, self.mirrors):
             return False
         if self.tree and is_within(link, [self.tree]):
@@ -98,7 +100,7 @@ def add_note(path: str, line: str) -> None:
 
 
 def read_notes(path: str) -> list[str]:
-    """Each one once. Several nodes may have added the same."""
+    """The distinct lines of a file of notes. Several nodes may have added the same one."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return list(dict.fromkeys(filter(None, file.read().split("\n"))))

@@ -14,15 +14,17 @@ ENTER = "enter"
 LINK = "link"
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
+_AT_FDCWD = -100
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_SYMLINK_FOLLOW = 0x400
 _MOST_PATH_BYTES = 4096
-# These mean something else to each process.
+# These paths lead to different files for each process, so they are read as the caller's.
 _OWN_PATHS = re.compile(r"/(?:proc/self|proc/thread-self|dev(?=/fd/))(?=/|$)")
 _STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class _Operand(NamedTuple):
-    """A file of a call. The numbers are those of the arguments that describe it."""
+    """A file that a call names. Each number is the index of the argument that has that part."""
 
     effect: str
     path: int | None = None
@@ -106,7 +108,7 @@ NAMES: dict[int, str] = {
 
 
 def traps() -> list[Trap]:
-    """A file that is only read is opened without delay."""
+    """The calls that the guard holds. Opening a file only to read it is not among them."""
     found = []
     for number, name in NAMES.items():
         if name == "open":
@@ -119,7 +121,10 @@ def traps() -> list[Trap]:
 
 
 def accesses(call: HeldCall) -> list[Access]:
-    """Raises PermissionError if the kernel hides the caller's memory, or another OSError."""
+    """What a held call would do to which files.
+
+    Raises PermissionError if the kernel hides the caller's memory, or another OSError.
+    """
     found = []
     for operand in _CALLS[NAMES[call.number]].operands:
         if operand.effect == WRITE:
@@ -140,7 +145,7 @@ def accesses(call: HeldCall) -> list[Access]:
 
 
 def truncates(call: HeldCall) -> bool:
-    """Whether it cuts a file short without opening it for writing."""
+    """Whether the call cuts a file short without opening it for writing."""
     name = NAMES[call.number]
     if name in ("open", "openat"):
         return _open_flags(call, _CALLS[name].operands[0]) & os.O_ACCMODE == os.O_RDONLY
@@ -151,7 +156,8 @@ def _open_flags(call: HeldCall, operand: _Operand) -> int:
     name = NAMES[call.number]
     if operand.flags is None:
         return os.O_WRONLY | os.O_CREAT | os.O_TRUNC if name == "creat" else os.O_WRONLY
-    if name == "openat2":  # Its argument points at a structure that begins with them.
+    # This call's argument points at a structure that begins with the flags.
+    if name == "openat2":
         return int.from_bytes(_memory(call.thread, call.arguments[operand.flags], 8), "little")
     return call.arguments[operand.flags]
 
@@ -169,7 +175,7 @@ def _path(call: HeldCall, operand: _Operand) -> str:
         descriptor = call.arguments[operand.descriptor] & 0xFFFFFFFF
         if descriptor != _AT_FDCWD & 0xFFFFFFFF:
             start = f"{process}/fd/{descriptor}"
-    # What has no path, such as a pipe, comes to lie under /proc.
+    # A descriptor without a path, such as a pipe, gets one under /proc this way.
     start = os.path.join(process, os.readlink(start))
     return os.path.join(start, path) if path else start
 

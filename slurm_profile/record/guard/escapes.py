@@ -16,7 +16,7 @@ from slurm_profile.text.words import printable
 ALLOW_ALL = "add --unconfined, which lets trials write to all your files"
 _CLIENTS = (*SLURM_SUBMITTERS, "ssh", "rsh", "systemd-run", "docker")
 _APPTAINERS_STARTER = "starter"
-# Slurm itself opens, runs or writes what these name.
+# Slurm itself opens, runs or writes the files that these options and variables name.
 _OUTPUT_OPTIONS = ("output", "error")
 _OUTPUT_VARIABLES = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR")
 _SCRIPT_OPTIONS = ("prolog", "epilog", "task-prolog", "task-epilog")
@@ -30,7 +30,10 @@ _SCRIPT_VARIABLES = (
 
 
 def escape_of_process(thread: int, bounds: Bounds) -> str | None:
-    """Why this process must not reach a daemon, if it must not. Raises OSError."""
+    """The message that refuses this process a socket, or None if it may have one.
+
+    Raises OSError.
+    """
     process = f"/proc/{thread}"
     program = _program(thread)
     if program in _CLIENTS:
@@ -61,14 +64,14 @@ def _would_wait_for_ever(words: list[str], environment: Mapping[str, str]) -> bo
 def escape_of_srun(
     words: list[str], environment: Mapping[str, str], folder: str, bounds: Bounds
 ) -> str | None:
-    """How this srun, started in `folder`, could change files outside the bounds."""
+    """The message that refuses an srun started in `folder`, or None if it stays within bounds."""
     ours = next((at for at, word in enumerate(words) if word.startswith(f"{CONFINED}=")), None)
     if ours is None:
         return (
             "`srun` was stopped, since its tasks could write outside the trial's folder. Call it "
             f"as plain `srun`, with the PATH that the trial was given, or {ALLOW_ALL}"
         )
-    # A site's own options would leave it open where the program begins.
+    # A site's own options are dropped, since they would hide where the program begins.
     known = [word for word in words[1:] if not word.startswith("--") or read_parts([word, "1"])]
     broadcasts = any(word.startswith("--bcast") for word in words[:ours])
     for part in read_parts(known):
@@ -93,7 +96,7 @@ def _given(
 
 
 def is_container_runtime(thread: int) -> bool:
-    """These mount file systems, or begin by writing to the home folder in order to."""
+    """Whether the process is a container runtime, which must mount file systems to work."""
     return _program(thread) in (*CONTAINER_RUNTIMES, _APPTAINERS_STARTER)
 
 
@@ -109,7 +112,7 @@ def _program(thread: int) -> str:
 
 
 def _outside(pattern: str, bounds: Bounds) -> str | None:
-    """A file that this name of Slurm's could mean, and that the trial may not write."""
+    """A file that Slurm's output pattern could mean and that the trial may not write, if any."""
     existing = glob.glob(re.sub(r"%\d*[A-Za-z]", "*", glob.escape(pattern)))
     for path in (*existing, pattern):
         with contextlib.suppress(OSError):

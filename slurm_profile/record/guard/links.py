@@ -9,17 +9,19 @@ import shutil
 from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.system.files import replacing
 
-# The copy is made while the trial is timed, and once for each trial.
-MOST_COPIED_BYTES, _MOST_NAMES = 1 << 30, 100_000
+# Larger files and folders are not copied: each trial would do so, while it is being timed.
+MOST_COPIED_BYTES = 1 << 30
+_MOST_NAMES = 100_000
 # A folder with more names than this is taken for data, which a program enters only to read.
 _MOST_NAMES_TO_ENTER = 1000
-# Of a folder that is unfolded, this much is copied: git, for one, takes no link for its HEAD.
-_SMALL_FILE_BYTES, _MOST_SMALL_FILES = 1 << 16, 200
+# In a linked folder of few files, the small ones are copied, since git refuses a link for its HEAD.
+_SMALL_FILE_BYTES = 1 << 16
+_MOST_SMALL_FILES = 200
 _MOST_LINKS = 40  # As in the kernel.
 
 
 def resolved(path: str, follows_link: bool) -> str:
-    """As the kernel finds it. Raises OSError if its folder is not there."""
+    """The path as the kernel resolves it. Raises OSError if its folder does not exist."""
     folder, name = os.path.split(path.rstrip("/") or "/")
     descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
@@ -34,7 +36,9 @@ def make_own(path: str, follows_link: bool, keeps_content: bool, bounds: Bounds)
 
     Raises OSError, also for what is too large to copy.
     """
-    place, waiting, followed = "/", _names(path), 0
+    place = "/"
+    waiting = _names(path)
+    followed = 0
     while waiting and followed < _MOST_LINKS:
         entry = os.path.normpath(os.path.join(place, waiting.pop(0)))
         if not os.path.islink(entry) or not (waiting or follows_link):
@@ -50,7 +54,10 @@ def make_own(path: str, follows_link: bool, keeps_content: bool, bounds: Bounds)
 
 
 def enter(path: str, bounds: Bounds) -> None:
-    """Before a trial goes into a linked folder, where it may well write. Raises OSError."""
+    """Make a linked folder the trial's own before it goes in, as it may write there.
+
+    Raises OSError.
+    """
     folder = resolved(path, True)
     if bounds.owns(folder):
         return
@@ -92,7 +99,7 @@ def _is_small_file(path: str) -> bool:
 
 
 def _unfold(link: str, source: str) -> None:
-    """A linked folder becomes a real one, with copies of its small files and links to the rest."""
+    """Turn a linked folder into a real one, with copies of small files and links to the rest."""
     if _has_more_names(source, _MOST_NAMES):
         raise OSError(errno.EMLINK, f"its folder has over {_MOST_NAMES:,} files")
     staged = os.path.join(os.path.dirname(link), f".profjob-{os.urandom(8).hex()}")

@@ -20,17 +20,19 @@ from slurm_profile.system.seccomp import HeldCall
 from slurm_profile.text.words import printable
 
 _MOST_MESSAGES = 20
-# Python and Java try these, and do as well without.
+# Python and Java try to write these, and work as well if they can't. So nobody is told.
 _OPTIONAL = ("/__pycache__", "/hsperfdata_")
 _REFUSED = -errno.EACCES
 
 
 class Policy:
-    """For the processes of one task."""
+    """The decisions for the processes of one task."""
 
     def __init__(self, listener: int, bounds: Bounds, said: set[str]) -> None:
         """`said` has the subjects of the messages so far, which all tasks of a node share."""
-        self._listener, self._bounds, self._said = listener, bounds, said
+        self._listener = listener
+        self._bounds = bounds
+        self._said = said
         self._abi = landlock.abi()
         self.delay_s = 0.0
 
@@ -39,7 +41,10 @@ class Policy:
         os.close(self._listener)
 
     def result_of(self, call: HeldCall) -> int | None:
-        """As `seccomp.answer` takes it. Raises OSError for a call that will fail by itself."""
+        """The result that the call returns, or None to let the kernel carry it out.
+
+        Raises OSError for a call that will fail by itself.
+        """
         name = calls.NAMES[call.number]
         if name == "socket":
             return self._socket(call)
@@ -51,6 +56,9 @@ class Policy:
         except PermissionError:
             is_uncovered = self._abi < landlock.TRUNCATION_ABI and calls.truncates(call)
             return _REFUSED if is_uncovered else None
+        return self._result_of_accesses(call, accesses)
+
+    def _result_of_accesses(self, call: HeldCall, accesses: list[Access]) -> int | None:
         for access in accesses:
             if access.effect == ENTER:
                 links.enter(access.path, self._bounds)
@@ -62,7 +70,7 @@ class Policy:
                     return -errno.EXDEV  # As from Landlock. Most programs then make a copy.
             elif not self._permits(access, call):
                 return _REFUSED
-        if self._abi < landlock.MOVES_ABI and name.startswith("rename"):
+        if self._abi < landlock.MOVES_ABI and calls.NAMES[call.number].startswith("rename"):
             return _rename(call, *accesses)
         return None
 
@@ -107,7 +115,10 @@ class Policy:
         return None
 
     def _nameless_file(self, call: HeldCall, access: Access) -> int | None:
-        """C's tmpfile() makes one in /tmp, whatever TMPDIR says. That changes nobody's files."""
+        """Open a file without a name for the caller, wherever it asks for one.
+
+        C's tmpfile() makes one in /tmp, whatever TMPDIR says, and that changes nobody's files.
+        """
         if self._bounds.allows(links.resolved(access.path, True)):
             return None
         descriptor = os.open(access.path, access.flags | os.O_EXCL, 0o600)
@@ -117,7 +128,7 @@ class Policy:
             os.close(descriptor)
 
     def _tell(self, message: str, subject: str | None = None) -> None:
-        """Once for each subject, which is the message itself by default."""
+        """Tell the user, but only once for each subject. By default that is the message itself."""
         subject = subject or message
         if subject not in self._said and len(self._said) < _MOST_MESSAGES:
             self._said.add(subject)
@@ -126,7 +137,10 @@ class Policy:
 
 
 def _fails_anyway(access: Access, path: str) -> bool:
-    """The kernel's own error then means more to the program, as to `mkdir -p` and `rm -f`."""
+    """Whether the kernel would refuse the access anyway.
+
+    Its own error then means more to the program, as it does to `mkdir -p` and `rm -f`.
+    """
     if access.effect == CREATE:
         return os.path.lexists(path)
     if access.effect in (REMOVE, CHANGE):
@@ -137,7 +151,7 @@ def _fails_anyway(access: Access, path: str) -> bool:
 
 
 def _maker(access: Access, call: HeldCall) -> str | None:
-    """As `Bounds.refusal` takes it."""
+    """The command that would create the refused path, for the message of `Bounds.refusal`."""
     if access.effect in (WRITE, CHANGE):
         return "touch"
     return "mkdir" if calls.NAMES[call.number].startswith("mkdir") else None
@@ -154,9 +168,10 @@ def _is_users(path: str) -> bool:
 
 
 def _rename(call: HeldCall, source: Access, target: Access) -> int | None:
-    """The first Landlock forbids every move to another folder, so we make the allowed ones."""
+    """Carry out an allowed move ourselves. Landlock's first version forbids all between folders."""
     if calls.NAMES[call.number] == "renameat2" and call.arguments[4]:
-        return None  # `mv` asks for this, and copies the file if it must.
+        # `mv` passes flags, and copies the file if the call is refused.
+        return None
     try:
         os.rename(source.path, target.path)
     except OSError as error:

@@ -40,21 +40,22 @@ class Guard:
         self._serving = threading.Lock()
 
     def start(self) -> None:
-        """Once the workload is forked."""
+        """Begin to answer calls. Call it once the workload has been forked."""
         threading.Thread(target=self._serve, daemon=True).start()
 
     @property
     def is_needed(self) -> bool:
-        """Whether any of its processes are left. Without it, they could open no file to write."""
+        """Whether any guarded process is left. Without the guard, it could write to no file."""
         return bool(self._policies)
 
     def go_on_in_child(self, has_tasks: Callable[[], bool]) -> None:
         """Leave the node's other tasks to a child, so that the wrapper can end before them."""
-        self._serving.acquire()  # For good: from here on, our thread answers no call.
+        # The lock is never released, so our thread answers no more calls.
+        self._serving.acquire()
         if os.fork():
             return
         try:
-            # The thread is inside the old one, and Python lets no second caller in.
+            # The parent's thread was inside the old poll object, which admits no second caller.
             self._poll = self._new_poll()
             while has_tasks():
                 self._handle(self._poll.poll(_TASKS_POLL_MS))
@@ -92,7 +93,7 @@ class Guard:
             return
         with socket.socket(fileno=accepted.detach()) as connection:
             connection.settimeout(START_S)
-            # The wrapper closes all that a child could inherit, from another thread.
+            # The wrapper's main thread closes every inheritable descriptor, so this must be none.
             _, (rights,), _, _ = connection.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
             (listener,) = struct.unpack("i", rights[2])
             with connection.makefile("rb") as stream:

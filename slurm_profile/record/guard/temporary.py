@@ -30,7 +30,7 @@ def temporary_folders(name: str, environment: Mapping[str, str]) -> dict[str, st
 
 
 def make_private(folder: str) -> None:
-    """Anyone can make a name in /tmp. Raises OSError if another has made this one."""
+    """Create a folder that is ours alone. Raises OSError if another user has taken its name."""
     os.makedirs(folder, 0o700, exist_ok=True)
     if os.lstat(folder).st_uid != os.geteuid():
         raise PermissionError(f"{folder} belongs to another user")
@@ -48,7 +48,8 @@ def short_path(folder: str, name: str) -> str:
 
 
 def remove_temporary(name: str) -> None:
-    import shutil  # Not for every task, before it starts.
+    # Imported here, or every task would pay for it before it starts.
+    import shutil
 
     for folder in {*temporary_folders(name, os.environ).values(), f"/tmp/{name}"}:
         shutil.rmtree(folder, ignore_errors=True)

@@ -22,9 +22,11 @@ class Helper(Background):
     """A collector that runs in a process of its own. Its answers come on `descriptor`."""
 
     def __init__(self, collector: InHelper, job: Target, children: Children) -> None:
-        self.subject, self.is_over = collector.subject, False
+        self.subject = collector.subject
+        self.is_over = False
         self.deadline_s = 0.0
-        self._children, self._buffer = children, b""
+        self._children = children
+        self._buffer = b""
         self._problem: str | None = None
         self._tables: dict[str, list[Any]] = {}
         (theirs_in, self._requests), (self.descriptor, theirs_out) = os.pipe(), os.pipe()
@@ -48,7 +50,8 @@ class Helper(Background):
         *lines, self._buffer = (self._buffer + chunk).split(b"\n")
         for line in (line for line in lines if line.startswith(PREFIX)):
             answer = Answer(*json.loads(line.removeprefix(PREFIX)))
-            self._tables, self.is_over = answer.tables or self._tables, answer.last
+            self._tables = answer.tables or self._tables
+            self.is_over = answer.last
             self._problem = answer.problem or self._problem
             if answer.clock_s is not None:
                 self._problem = answer.problem
@@ -66,7 +69,8 @@ class Helper(Background):
     def stop(self, problem: str | None = None) -> None:
         """End the helper. `problem` is reported if its last answer had not come."""
         if not self.is_over:
-            self._problem, self.is_over = self._problem or problem, True
+            self._problem = self._problem or problem
+            self.is_over = True
         if self._pid:
             self._children.kill_helper(self._pid)
             self._pid = None

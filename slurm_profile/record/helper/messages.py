@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 # The recorder sends one of these bytes for each reading.
-NEXT, LAST = b".", b"!"
+NEXT = b"."
+LAST = b"!"
 # A driver may print complaints of its own, so each answer is a line that begins with this.
 PREFIX = b"profjob "
 

@@ -20,7 +20,9 @@ from slurm_profile.system.launcher import find_libraries
 
 # A GPU's driver takes its own samples at most six times a second, and keeps only the latest. It
 # needs over 100 ms between two readings, even for the last.
-SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S, _SHORTEST_LAST_S = 0.2, 10.0, 0.11
+SHORTEST_INTERVAL_S = 0.2
+LONGEST_INTERVAL_S = 10.0
+_SHORTEST_LAST_S = 0.11
 
 
 def main(start: str, job: Target) -> None:

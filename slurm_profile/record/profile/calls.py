@@ -12,7 +12,7 @@ from slurm_profile.record.children import Children
 from slurm_profile.system.privilege import Identity, become
 
 _MOST_BYTES = 8 << 20
-# What Python needs to find us.
+# A call inherits only the variables that Python needs to find profjob.
 _KEPT = ("PYTHON", "LD_LIBRARY_PATH", "PROFJOB_GIVEN_PYTHONPATH")
 
 
@@ -21,12 +21,14 @@ class Calls:
 
     def __init__(self, waiter: select.epoll, children: Children, user: Identity | None) -> None:
         self.running: dict[int, Call] = {}
-        self._waiter, self._children, self._user = waiter, children, user
+        self._waiter = waiter
+        self._children = children
+        self._user = user
 
     def start(
         self, command: list[str], data: bytes, limit_s: float, on_end: Callable[[bytes], None]
     ) -> "Call":
-        """`on_end` gets all that it has printed, when it has ended or has been stopped."""
+        """Run a command with `data` on its input. `on_end` gets its output once it has ended."""
         (theirs_in, send), (receive, theirs_out) = os.pipe(), os.pipe()
         if self._user:
             os.fchown(theirs_out, self._user.uid, -1)  # So that it can open /dev/stdout.
@@ -75,7 +77,10 @@ class Calls:
 
 class Call:
     def __init__(self, pid: int, deadline_s: float, on_end: Callable[[bytes], None]) -> None:
-        self.pid, self.deadline_s, self.on_end, self.output = pid, deadline_s, on_end, bytearray()
+        self.pid = pid
+        self.deadline_s = deadline_s
+        self.on_end = on_end
+        self.output = bytearray()
 
 
 if __name__ == "__main__":

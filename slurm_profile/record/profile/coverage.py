@@ -1,6 +1,7 @@
 """See that each of a job's threads is sampled, at the rate that is now right."""
 
 import select
+from typing import NamedTuple
 
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.profile.events import Events
@@ -8,25 +9,43 @@ from slurm_profile.collectors.profile.processes import SampledProcesses
 from slurm_profile.model.pace import YOUNG_S, profile_rate
 from slurm_profile.model.usage import Usage
 
-# Inherited events may cost forks this much, and a share of the job's CPU time: young, and later.
-_FORKS_ALLOWANCE_S, _FORKS_SHARES = 0.1, (0.01, 0.0003)
-# With this much of the CPU time unsampled, and this share, a thread may only seem to have events.
-_LACKING_S, _LACKING_SHARE = 0.3, 0.15
-_BUSY_S, _MOST_AT_ONCE, _LOOK_EVERY = 0.05, 256, 8
+# Inherited events slow every fork. They may cost `_FORKS_ALLOWANCE_S`, and then a share of the
+# job's CPU time, which is larger while it is young.
+_FORKS_ALLOWANCE_S = 0.1
+_YOUNG_FORKS_SHARE = 0.01
+_LATER_FORKS_SHARE = 0.0003
+# If this much CPU time, and this share of it, goes unsampled, some thread has lost its events, and
+# all are opened anew.
+_LACKING_S = 0.3
+_LACKING_SHARE = 0.15
+_BUSY_S = 0.05
+_MOST_AT_ONCE = 256
+_LOOK_EVERY = 8
+
+
+class _Opening(NamedTuple):
+    """The job's age, user time and unsampled time when the present events were opened."""
+
+    age_s: float
+    user_s: float
+    unsampled_s: float
 
 
 class Coverage:
     def __init__(
         self, members: dict[int, Member], sampled: SampledProcesses, waiter: select.epoll
     ) -> None:
-        self._members, self._sampled, self._waiter = members, sampled, waiter
+        self._members = members
+        self._sampled = sampled
+        self._waiter = waiter
         self._events: Events | None = None
         # Each process's CPU time when its threads were last looked at.
         self._seen: dict[int, float] = {}
         self._cpu_s = self._unsampled_s = 0.0
-        self._credit_s, self._inherit, self._looks = _FORKS_ALLOWANCE_S, True, 0
-        # When the events were opened: the job's age, its user time, and how much was unsampled.
-        self._opened = 0.0, 0.0, 0.0
+        self._credit_s = _FORKS_ALLOWANCE_S
+        self._inherit = True
+        self._looks = 0
+        self._opened = _Opening(0.0, 0.0, 0.0)
 
     @property
     def costs_too_much(self) -> bool:
@@ -43,13 +62,15 @@ class Coverage:
         if not self._members:
             return
         cpu_s, user_s = max(used.cpu_s or 0, self._sampled.sampled_s), used.cpu_user_s or 0
-        earned_s, self._cpu_s = (cpu_s - self._cpu_s) * _FORKS_SHARES[age_s >= YOUNG_S], cpu_s
+        share = _YOUNG_FORKS_SHARE if age_s < YOUNG_S else _LATER_FORKS_SHARE
+        earned_s = (cpu_s - self._cpu_s) * share
+        self._cpu_s = cpu_s
         self._credit_s = min(self._credit_s + earned_s, max(_FORKS_ALLOWANCE_S, earned_s))
         self._inherit |= self._credit_s >= _FORKS_ALLOWANCE_S / 2
         period_s = 1 / profile_rate(age_s, used.cpu_peak_cores or 1, nodes)
         events, unsampled_s = self._events, user_s - self._sampled.sampled_s
-        least_s = max(_LACKING_S, _LACKING_SHARE * (user_s - self._opened[1]))
-        lacks = unsampled_s - self._opened[2] > least_s and age_s > 2 * self._opened[0]
+        least_s = max(_LACKING_S, _LACKING_SHARE * (user_s - self._opened.user_s))
+        lacks = unsampled_s - self._opened.unsampled_s > least_s and age_s > 2 * self._opened.age_s
         # An inherited event's period can't be changed, so all are opened anew.
         if (
             not events
@@ -60,7 +81,8 @@ class Coverage:
             self.read()
             self.close()
             events = self._events = Events(period_s, self._inherit, self._waiter)
-            self._seen, self._opened = {}, (age_s, user_s, unsampled_s)
+            self._seen = {}
+            self._opened = _Opening(age_s, user_s, unsampled_s)
         # A thread may have moved to other CPUs, or have been started by one that passes on nothing.
         self._looks += 1
         thorough = unsampled_s > self._unsampled_s + _BUSY_S or not self._looks % _LOOK_EVERY

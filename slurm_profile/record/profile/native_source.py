@@ -171,7 +171,8 @@ class NativeSource(Source):
         return unnamed_s > least_s
 
     def _tally_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for each in waiting:
             self._tally.add(each.t_s, each.batches)
         self._tally.forget_ended()

@@ -7,7 +7,11 @@ from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.profile import PythonHotspot
 
 RARE = (Frame("(rare stacks)", "", 0),)
-_MOST_STACKS, _MOST_FRAMES, _MOST_LINES, _OUTER_FRAMES, _INNER_FRAMES = 2000, 8000, 8000, 8, 40
+_MOST_STACKS = 2000
+_MOST_FRAMES = 8000
+_MOST_LINES = 8000
+_OUTER_FRAMES = 8
+_INNER_FRAMES = 40
 _FRAME = re.compile(r"([^ ;]+) \((.*?)(?::(\d+))?\)(?:;(?! )|$)")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<frozen |^$")
@@ -20,7 +24,8 @@ class Stacks:
         self.times: dict[tuple[Frame, ...], float] = {}
         self.total_s = 0.0
         self._frames: dict[Frame, Frame] = {}
-        # By line: its own time, and for the user's code that with the packages that it called.
+        # For each line: its own time, and its time with the installed packages that it called. The
+        # second is kept only for the user's code.
         self._lines: dict[Frame, list[float]] = {}
 
     def add(self, output: str, each_s: float) -> None:
@@ -40,11 +45,13 @@ class Stacks:
     def hotspots(self) -> list[PythonHotspot]:
         by_function = defaultdict[tuple[str, str], list[tuple[float, float, int]]](list)
         for frame, (own_s, inside_s) in self._lines.items():
-            by_function[frame[:2]].append((inside_s, own_s, frame.line))
-        found = [
-            PythonHotspot(*key, max(lines)[2] or None, *(sum(e[n] for e in lines) for n in (1, 0)))
-            for key, lines in by_function.items()
-        ]
+            by_function[frame.function, frame.file].append((inside_s, own_s, frame.line))
+        found = []
+        for (function, file), lines in by_function.items():
+            _, _, hottest_line = max(lines)
+            cpu_s = sum(own_s for _, own_s, _ in lines)
+            inside_s = sum(inside_s for inside_s, _, _ in lines)
+            found.append(PythonHotspot(function, file, hottest_line or None, cpu_s, inside_s))
         return sorted(found, key=lambda each: -max(each.cpu_s, each.inside_s))
 
     def _add(self, stack: list[Frame], time_s: float) -> None:

@@ -31,7 +31,8 @@ _KERNEL_PER_POLL = 10
 # kernel as outside.
 _KERNEL_PER_TRANSFER = 100
 # A span is this share of the job's age, so that a month has 700 of them.
-_SPAN_SHARE, _LEAST_SPAN_S = 0.02, 0.2
+_SPAN_SHARE = 0.02
+_LEAST_SPAN_S = 0.2
 _MOST_RANKS = 1024
 
 
@@ -39,7 +40,8 @@ class _Account:
     """One process's CPU time by kind, lately and in all, and the times of its main thread."""
 
     def __init__(self) -> None:
-        self.recent, self.total = Times(float), Times(float)
+        self.recent = Times(float)
+        self.total = Times(float)
         self.main_s = self.useful_s = self.wait_s = 0.0
 
     def remember(self, times: Times) -> None:
@@ -56,7 +58,9 @@ class Tally:
         self.user_s = self.polled_s = 0.0
         # The longest time in which MPI polled, and nothing showed any work.
         self.polling = (0.0, 0.0)
-        self._timeline, self._worked_s, self._t_s = timeline, 0.0, 0.0
+        self._timeline = timeline
+        self._worked_s = 0.0
+        self._t_s = 0.0
         self._accounts: dict[Process, _Account] = {}
         self._spans: list[tuple[float, float, Times]] = []
 
@@ -181,7 +185,9 @@ def _polled_kernel_time(
 
     `own` is the batch's user time, and `recent` that of its process lately.
     """
-    polled_s, kind, recent_s = 0.0, KERNEL, sum(recent.values())
+    polled_s = 0.0
+    kind = KERNEL
+    recent_s = sum(recent.values())
     if polls_for != OTHER:
         polled_s = min(kernel_s, _KERNEL_PER_POLL * (own[POLL] + own[polls_for]))
         kind = polls_for

@@ -9,7 +9,8 @@ from slurm_profile.record.wrapper.options import Options
 from slurm_profile.system.launcher import SLURM_COMMANDS_FOLDER, was_ignored
 from slurm_profile.text.words import printable
 
-NOT_FOUND, NOT_EXECUTABLE = 127, 126
+NOT_FOUND = 127
+NOT_EXECUTABLE = 126
 
 
 def become(command: list[str], environment: dict[bytes, bytes], options: Options) -> int:
@@ -57,7 +58,7 @@ def as_slurm_finds(program: str, search_path: str, folder: str) -> str:
 
 
 def _exec_as_slurm(command: list[str], environment: dict[bytes, bytes]) -> int:
-    """slurmstepd tries once, runs no script without `#!`, and exits with the error's number."""
+    """Exec as slurmstepd does: once, never through a shell, and failing with the error's number."""
     search_path = os.fsdecode(environment.get(b"PATH", b""))
     path = as_slurm_finds(command[0], search_path, os.path.realpath("/proc/self/cwd"))
     try:
@@ -90,7 +91,7 @@ def _exec_as_shell(command: list[str], environment: dict[bytes, bytes]) -> int:
 
 
 def _started_by_bash(environment: dict[bytes, bytes]) -> bool:
-    """It sets `_` to the program that it starts, which sh and other callers do not."""
+    """Whether bash started us. Unlike other callers, it sets `_` to the program that it starts."""
     folder, name = os.path.split(os.fsdecode(environment.get(b"_", b"")))
     return name == "profjob" or folder == SLURM_COMMANDS_FOLDER
 

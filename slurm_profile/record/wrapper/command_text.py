@@ -4,11 +4,12 @@ import os
 
 from slurm_profile.system.program_names import INTERPRETERS
 
-_MOST_ARGUMENTS, _MOST_BYTES = 3, 1 << 18
+_MOST_ARGUMENTS = 3
+_MOST_BYTES = 1 << 18
 
 
 def command_text(command: list[str]) -> list[bytes]:
-    """Its command line, and then the start of each script that it is or that it is given."""
+    """The command line, and the beginning of each script that the command is or is given."""
     paths = [command[0] if "/" in command[0] else on_path(command[0]) or command[0]]
     if os.path.basename(command[0]).rstrip("0123456789.") in INTERPRETERS:
         paths += command[1 : 1 + _MOST_ARGUMENTS]

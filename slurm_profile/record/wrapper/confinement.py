@@ -35,11 +35,11 @@ _SERVER_FOLDERS = ("PMIX_SERVER_TMPDIR", "CUDA_MPS_PIPE_DIRECTORY", "PALS_SPOOL_
 
 
 class Rules(NamedTuple):
-    """What the file that `--confined` names holds. `Bounds` explains the fields that it shares.
+    """The content of the file that `--confined` names. See `Bounds` for the fields of both.
 
     `temporary` is the name of the trial's folder in TMPDIR. `variables` go to its environment.
-    Unless it is `required`, a trial also runs on a node that can't confine it. Slurm makes each
-    step's folder for PMIx in `pmix_base`, where %n is the node's name and %h its host's.
+    Unless confinement is `required`, a trial also runs on a node that can't confine it. Slurm makes
+    each step's folder for PMIx in `pmix_base`, where %n is the node's name and %h its host's.
     """
 
     writable: list[str]
@@ -60,7 +60,10 @@ def can_confine() -> bool:
 
 
 def confine(path: str, environment: dict[bytes, bytes]) -> None:
-    """Raises ProfjobError or OSError, and the command must then not run."""
+    """Confine this process and adjust its `environment`.
+
+    Raises ProfjobError or OSError, and the command must then not run.
+    """
     with open(path, "rb") as file:
         rules = Rules(**json.load(file))
     if not can_confine():
@@ -95,7 +98,7 @@ def confine(path: str, environment: dict[bytes, bytes]) -> None:
 
 
 def _java_options(environment: Mapping[str, str], folder: str) -> str:
-    """Java takes no notice of TMPDIR."""
+    """JAVA_TOOL_OPTIONS with the trial's temporary folder, since Java ignores TMPDIR."""
     options = environment.get("JAVA_TOOL_OPTIONS", "")
     if "-Djava.io.tmpdir=" in options:
         return options

@@ -32,7 +32,7 @@ def name_ending(
     status = next(filter(None, ending.statuses), 0)
     number = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
     exit_code = states.shell_exit_code(os.WEXITSTATUS(status), number)
-    # Without a cgroup, a kill on the node is taken as ours only if we were killed too.
+    # Without a cgroup, a kill for memory on the node counts only if the workload died by SIGKILL.
     killed = exit_code == states.KILLED_EXIT_CODE and node_oom_kills
     if ending.terminated_by_slurm:
         timed_out = (

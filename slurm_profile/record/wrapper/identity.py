@@ -42,7 +42,7 @@ def describe(
 
 
 def local_job_id(wrapper: int) -> str:
-    """It comes from the outermost wrapper, so inner ones find it too."""
+    """The id of a job outside Slurm. It follows from the outermost wrapper, so inner ones agree."""
     stat = read_stat(wrapper)
     seed = f"{os.uname().nodename} {wrapper} {stat and stat.start_ticks}".encode()
     return f"local-{zlib.crc32(read_bytes('/proc/sys/kernel/random/boot_id') + seed):08x}"

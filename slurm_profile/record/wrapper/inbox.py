@@ -9,13 +9,13 @@ from typing import Any
 from slurm_profile.record.wrapper import channel
 from slurm_profile.slurm import task
 
-# Each costs a descriptor, of which the recorder must not run out.
+# Each connection costs a descriptor, and the recorder must not run out of those.
 _MOST_CONNECTIONS = 512
 _MOST_LINE_BYTES = _CHUNK_BYTES = 1 << 16
 
 
 class Inbox:
-    """The workload's messages, which the kernel holds for us. Make it before that starts."""
+    """The sockets on which the workload's messages wait. Make it before the workload starts."""
 
     def __init__(self) -> None:
         addresses = [channel.step_address("marks")] if task.shares_recorder() else []

@@ -10,11 +10,13 @@ from slurm_profile.system.files import list_folder
 from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
 from slurm_profile.text.units import MIB, parse_count
 
-# What runs under these is recorded, or is known to be missing.
+# The children of these programs are recorded, or are already reported as missing.
 _RECORDED = ("profjob", *LAUNCHERS, *MPI_DAEMONS)
-# A shell, `tee` or `grep` stays below both. These wait for their input, and then hold all of it.
-_WORKING_S, _WORKING_BYTES = 0.2, 32 * MIB
-_HOARDERS = ("sort", "samtools", "bcftools", "sambamba", "shuf", "tac")
+# A process counts as working above this CPU time or memory. A shell, `tee` or `grep` stays below.
+_WORKING_S = 0.2
+_WORKING_BYTES = 32 * MIB
+# These count as working even while idle: they wait for their input, and then hold all of it.
+_BUFFERING_PROGRAMS = ("sort", "samtools", "bcftools", "sambamba", "shuf", "tac")
 _MOST_PROCESSES = 2000
 
 
@@ -32,7 +34,7 @@ def batch_script(job_id: str, step: str) -> int | None:
 
 
 def working_beside(script: int | None) -> str | None:
-    """The name of a process of that script's, or of our task's, that works and is not recorded."""
+    """The name of an unrecorded process that is at work in that script, or in our task."""
     task = os.environ.get("SLURM_TASK_PID", "")
     parents: dict[int, int | None] = dict.fromkeys(filter(None, (script, parse_count(task))))
     waiting, working = list(parents), dict[int, str]()
@@ -40,14 +42,18 @@ def working_beside(script: int | None) -> str | None:
         if (stat := read_stat(pid)) is None or len(waiting) > _MOST_PROCESSES:
             continue
         if stat.name.startswith(_RECORDED):
-            # Those that have started it only wait for it, as a workflow engine does.
+            # Its ancestors only wait for it, as a workflow engine does.
             above = parents[pid]
             while above:
                 working.pop(above, None)
                 above = parents[above]
             continue
         size_bytes = stat.resident_pages * PAGE_BYTES
-        if stat.user_s > _WORKING_S or size_bytes > _WORKING_BYTES or stat.name in _HOARDERS:
+        if (
+            stat.user_s > _WORKING_S
+            or size_bytes > _WORKING_BYTES
+            or stat.name in _BUFFERING_PROGRAMS
+        ):
             working[pid] = stat.name
         children = [child for child in _children(pid) if child not in parents]
         parents |= dict.fromkeys(children, pid)

@@ -9,16 +9,17 @@ MAX_INTERVAL_S = 86400
 MAX_WORK = 1e18
 FLAGS = ("--name", "--interval", "--work", "--unit", "--rate", "--set", "--mail")
 SWITCHES = ("--quiet", "--profile", "--no-profile", "--counters")
-# Ours, on a wrapper that we put after srun. Its value is the id of the wrapper around srun, or 0.
+# The following options are internal. This one marks a wrapper that profjob has put after srun. Its
+# value is the id of the wrapper around srun, or 0.
 INSERTED = "--inserted"
-# Ours, from the `srun` that a wrapper has put on PATH. Its value names that wrapper's process.
+# Passed by the `srun` that a wrapper has put on PATH. Its value names that wrapper's process.
 CAUGHT_BY = "--caught-by"
-# Ours, after srun: the seconds of its `--wait`, and a variable for the recorder but not the task.
+# Passed after srun: the seconds of its `--wait`, and a variable for the recorder but not the task.
 SRUN_WAIT = "--srun-wait"
 OWN = "--own"
-# Ours, on a probe, which is to be stopped with SIGTERM.
+# Marks a probe, which is to be stopped with SIGTERM.
 PROBE = "--as-probe"
-# Ours, on a trial, which may write only where the value says.
+# Marks a trial. Its value is the file that says where the trial may write.
 CONFINED = "--confined"
 
 
@@ -43,26 +44,9 @@ class Options:
         rest = iter(words)
         for word in rest:
             flag, equals, value = word.partition("=")
-            if word in ("--quiet", "-q"):
-                self.quiet = True
-            elif word == PROBE:
-                self.is_probe = True
-            elif word == "--counters":
-                self.counters = True
-            elif word in SWITCHES:
-                self.profile = word == "--profile"
-            elif flag == INSERTED and value.isdecimal():
-                self.inserted_by = int(value)
-            elif flag == CAUGHT_BY:
-                self.caught_by = value
-            elif flag == SRUN_WAIT and value.isdecimal():
-                self.srun_wait_s = int(value)
-            elif flag == OWN:
-                name, _, text = value.partition("=")
-                self.own_variables[name] = text
-            elif flag == CONFINED and value:
-                self.confined = value
-            elif flag in FLAGS:
+            if self._take_switch(word) or self._take_internal(flag, value):
+                continue
+            if flag in FLAGS:
                 self._take(flag, value if equals else next(rest, ""))
             elif word.startswith("-"):
                 raise ProfjobError(
@@ -77,8 +61,37 @@ class Options:
 
     @property
     def is_inserted_task(self) -> bool:
-        """Whether we are a task of srun's that its user did not wrap: we put ourselves there."""
+        """Whether profjob itself has put this wrapper before one of srun's tasks."""
         return self.inserted_by is not None and self.caught_by is None
+
+    def _take_switch(self, word: str) -> bool:
+        if word in ("--quiet", "-q"):
+            self.quiet = True
+        elif word == PROBE:
+            self.is_probe = True
+        elif word == "--counters":
+            self.counters = True
+        elif word in ("--profile", "--no-profile"):
+            self.profile = word == "--profile"
+        else:
+            return False
+        return True
+
+    def _take_internal(self, flag: str, value: str) -> bool:
+        if flag == INSERTED and value.isdecimal():
+            self.inserted_by = int(value)
+        elif flag == CAUGHT_BY:
+            self.caught_by = value
+        elif flag == SRUN_WAIT and value.isdecimal():
+            self.srun_wait_s = int(value)
+        elif flag == OWN:
+            name, _, text = value.partition("=")
+            self.own_variables[name] = text
+        elif flag == CONFINED and value:
+            self.confined = value
+        else:
+            return False
+        return True
 
     def _take(self, flag: str, value: str) -> None:
         if not value:

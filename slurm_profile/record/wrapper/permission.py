@@ -13,7 +13,7 @@ _PROBE_S = 2
 
 
 def check_permission(children: Children, warns: bool) -> None:
-    """A seccomp filter may kill whoever opens one, so another process tries first."""
+    """Try to open a perf event in a child, since a seccomp filter may kill whoever does."""
     receive, send = os.pipe()
     command = [sys.executable, "-P", "-m", perf_events.__name__]
     children.spawn_helper(command, dict(os.environ), stdout=send, deaf=True)

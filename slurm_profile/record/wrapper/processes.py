@@ -12,7 +12,8 @@ from slurm_profile.record.children import Children
 from slurm_profile.record.usage import Found, Processes
 
 # How long we may take to start: on a local disk, and on a struggling network file system.
-_PROMPT_START_S, _SLOW_START_S = 1, 30
+_PROMPT_START_S = 1
+_SLOW_START_S = 30
 # `bin/profjob` runs a command too, to see whether our Python starts.
 _LAUNCHER_CPU_S = 0.03
 
@@ -33,10 +34,12 @@ class WorkloadProcesses(Processes):
         whole_step: bool,
         started_s: float,
     ) -> None:
-        self._children, self._stepd = children, stepd
+        self._children = children
+        self._stepd = stepd
         self.roots = list(filter(None, (os.getpid(), stepd)))
         self._tree = ProcessTree(self.roots, children.is_helper)
-        self.members, self.cgroup = self._tree.members, cgroup
+        self.members = self._tree.members
+        self.cgroup = cgroup
         # The workload began as a copy of us, so a high-water mark this low says nothing.
         self._inherited_bytes = read_memory(os.getpid()).peak_bytes
         # A script that did other work and then became us has left that work in the step's totals.

@@ -18,9 +18,11 @@ class Progress:
     """Takes in the workload's messages, and keeps its work and its labels."""
 
     def __init__(self, inbox: Inbox, options: Options, timeline: Timeline, phases: Phases) -> None:
-        self._phases, self._options = phases, options
+        self._phases = phases
+        self._options = options
         self._problem: str | None = None
-        self._inbox, self._timeline = inbox, timeline
+        self._inbox = inbox
+        self._timeline = timeline
         self._rank = task.rank()
         self._work: dict[object, Work] = {}
         self._begun: dict[str, dict[int, int]] = {}
@@ -71,7 +73,7 @@ class Progress:
         return kind in (MARK, ENTER, LEAVE)
 
     def _is_repeat(self, rank: int, name: str) -> bool:
-        """Whether another task has begun this phase as often already. Then it is the same one."""
+        """Whether this task is only catching up with a phase that another task has begun."""
         if name not in self._begun and len(self._begun) > MOST_NAMES:
             name = OTHER_PHASES
         counts = self._begun.setdefault(name, {})

@@ -52,10 +52,14 @@ if TYPE_CHECKING:
     from slurm_profile.record.profile.profiler import Profiler
 # The most that a short job's end waits for the controller.
 SQUEUE_WAIT_S = 1.0
-# Waking this late may mean that we were stopped. The workload is then resumed a moment apart.
-_LATE_S, _RESUMING_S = 0.5, 0.05
-# Marks may ask for this many samples in a row, and then for one in each interval.
-MARK_SAMPLES, MARK_INTERVAL_S = 16, 2.0
+# A wake-up that is `_LATE_S` late may mean that the job was suspended. The workload is then given
+# `_RESUMING_S` to be resumed too.
+_LATE_S = 0.5
+_RESUMING_S = 0.05
+# Marks may ask for `MARK_SAMPLES` extra samples in a row, and then for one in each
+# `MARK_INTERVAL_S`.
+MARK_SAMPLES = 16
+MARK_INTERVAL_S = 2.0
 # Messages that come faster than this are read together.
 _GATHER_S = 0.005
 # When the wrapper first looks for other work in its script.
@@ -77,7 +81,8 @@ class Recorder:
         masked = Masked(command, options.parameters)
         header, self._request = describe(command, masked, options, workload.start_time)
         on_slurm, children = header.cluster != LOCAL_CLUSTER, workload.children
-        self._header, self._timeline = header, Timeline(workload.started_s)
+        self._header = header
+        self._timeline = Timeline(workload.started_s)
         self._processes = processes = WorkloadProcesses(
             children,
             stepd=siblings.parent if siblings.count else None,
@@ -110,7 +115,9 @@ class Recorder:
         if options.counters or settings.counters:
             self._session.start_collector(HARDWARE_COUNTERS)
         self._session.details |= surroundings(read_machine(), os.environ, command)
-        self._workload, self._inbox, self._options = workload, inbox, options
+        self._workload = workload
+        self._inbox = inbox
+        self._options = options
         self._command = command
         self._labels = masked.labels
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
@@ -134,7 +141,7 @@ class Recorder:
         is_idle = self._session.is_idle and not self._session.has_gpus
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
         self.due_s = self._session.next_due_s(self.due_s)
-        if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
+        if self._take_controllers_answer(0) or urgent or now_s >= self._publish_at_s:
             self._publish(urgent)
             self._publish_at_s = now_s + publish_interval_s(age_s)
         elif self.due_s > self._saved_s + UNSAVED_S:
@@ -143,13 +150,10 @@ class Recorder:
             self._session.writer.commit()
 
     def wait(self, wakeup: Wakeup) -> bool:
-        """Wait until a sample is due, or a phase or a command ends. True if it was woken."""
+        """Wait until a sample is due, or a phase or a command ends. True if `wakeup` was set."""
         while True:
             helpers = self._session.awaited()
-            profiler, until_s = self._profiler, self.due_s
-            # A long --interval is no reason for a coarse profile.
-            if self._options.interval_s and profiler and not profiler.is_over:
-                until_s = min(until_s, profiler.due_s)
+            until_s = min(self.due_s, self._profile_due_s())
             endings = self._session.endings()
             awaited = [wakeup.descriptor, *self._inbox.descriptors(), *helpers, *endings]
             ready = readable(awaited, until_s)
@@ -169,8 +173,8 @@ class Recorder:
                 time.sleep(_GATHER_S)
             if time.monotonic() >= self.due_s:
                 return False
-            if profiler and time.monotonic() >= until_s:
-                profiler.ask(last=False)
+            if self._profiler and time.monotonic() >= until_s:
+                self._profiler.ask(last=False)
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
         """Close the recording. Also returns why it is not in the store, if it is not."""
@@ -180,7 +184,7 @@ class Recorder:
         # Slurm kills what is left of a cancelled step without waiting for us.
         if self._squeue and patient and self._request.script_session is None:
             self._find_script()
-        self._hear_controller(SQUEUE_WAIT_S if patient else 0)
+        self._take_controllers_answer(SQUEUE_WAIT_S if patient else 0)
         for part in session.background:
             until_s = part.deadline_s if patient else 0
             while not part.is_over and readable([part.descriptor], until_s):
@@ -197,7 +201,9 @@ class Recorder:
         )
         was_stopped = self._workload.was_asked_to_end or ending.terminated_by_slurm
         if self._header.probe and (was_stopped or not exit_code):
-            state, exit_code, number = states.PROBED, 0, None
+            state = states.PROBED
+            exit_code = 0
+            number = None
         if ending.left_others:
             session.details.setdefault("doubt", {})[LEFT_DOUBT] = "wait"
             if state == states.COMPLETED:  # srun may yet kill the others.
@@ -212,8 +218,14 @@ class Recorder:
             problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
 
+    def _profile_due_s(self) -> float:
+        """When the profiler is due by itself. A long --interval must not make it coarse."""
+        if self._options.interval_s and self._profiler and not self._profiler.is_over:
+            return self._profiler.due_s
+        return math.inf
+
     def _start_profile(self) -> None:
-        """A command that has ended by its first sample is spared the imports."""
+        """Start the profiler, unless the command has already ended and so is spared its imports."""
         members = self._processes.members.values()
         if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
             self._is_to_profile = False
@@ -223,7 +235,7 @@ class Recorder:
                 self._profiler.ask(last=False)
 
     def _look_beside(self, age_s: float) -> None:
-        """Each time the job's age has grown fourfold, until a neighbour is found."""
+        """Look for unrecorded work in the script whenever the job's age has grown fourfold."""
         if age_s < self._look_at_s:
             return
         from slurm_profile.record.wrapper import neighbours
@@ -243,7 +255,7 @@ class Recorder:
         return self._script or None
 
     def _notice_suspension(self) -> None:
-        """We can't know when we were stopped, only that it was before this sample was due."""
+        """Record a pause if the job was stopped. It counts from when this sample was due."""
         now_s = time.monotonic()
         if now_s > self.due_s + _LATE_S:
             time.sleep(_RESUMING_S)
@@ -251,7 +263,10 @@ class Recorder:
                 self._timeline.suspend(self.due_s, now_s)
 
     def _can_afford_sample(self) -> bool:
-        """A sample at a phase's end makes its figures exact, but a loop may mark without end."""
+        """Whether a phase's end may have a sample of its own, which makes its figures exact.
+
+        The allowance keeps a loop of marks from being sampled without end.
+        """
         now_s = time.monotonic()
         if now_s - self._session.sampled_s < _GATHER_S:
             return False
@@ -260,7 +275,7 @@ class Recorder:
             self._mark_credit_s = spent_s
         return spent_s <= now_s
 
-    def _hear_controller(self, timeout_s: float) -> bool:
+    def _take_controllers_answer(self, timeout_s: float) -> bool:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
             from slurm_profile.slurm.script.request_form import completed_request

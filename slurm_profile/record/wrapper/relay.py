@@ -15,8 +15,10 @@ from slurm_profile.record.children import Children
 # All but those that can't be caught, and the one that reports on our children.
 RELAYED = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD})
 
-# How long a sender may take to get from us to the sentinel. Slurm goes one process at a time.
-GRACE_S, SLURM_GRACE_S = 0.01, 0.1
+# How long a sender that signals every process may take to reach the sentinel after us. Slurm
+# signals one process at a time.
+GRACE_S = 0.01
+SLURM_GRACE_S = 0.1
 
 
 def from_slurm(info: signal.struct_siginfo) -> bool:
@@ -34,10 +36,13 @@ class Relay:
     """
 
     def __init__(self, workload: int, is_batch_script: bool, children: Children) -> None:
-        self._workload, self._is_batch_script, self._children = workload, is_batch_script, children
+        self._workload = workload
+        self._is_batch_script = is_batch_script
+        self._children = children
         self._sentinel = self._new_sentinel()
         self._carried: set[int] = set()
-        # Slurm's variable then has our id, and the workload takes that for its own.
+        # If we are Slurm's task, SLURM_TASK_PID has our id, and the workload takes that for its
+        # own.
         self._is_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
 
     def pass_on(self, first: signal.struct_siginfo) -> list[signal.struct_siginfo]:
@@ -75,8 +80,9 @@ class Relay:
             return
 
     def _sent_to_all(self) -> set[int]:
-        """What the sentinel has been sent. That can't be cleared, so a new one takes its place."""
-        seen, self._carried = self._carried, set()
+        """The signals that the sentinel has got. They can't be cleared, so it is then replaced."""
+        seen = self._carried
+        self._carried = set()
         old = self._sentinel
         if old and _pending(old[0]):
             self._sentinel = self._new_sentinel()
@@ -87,7 +93,7 @@ class Relay:
         return seen
 
     def _new_sentinel(self) -> tuple[int, int] | None:
-        """Its id, and the pipe whose closing ends it."""
+        """Start a sentinel. Returns its id, and the pipe whose closing ends it."""
         receive, send = os.pipe()
         pid = self._children.spawn_helper(["cat"], {}, stdin=receive, sentinel=True)
         os.close(receive)

@@ -36,14 +36,18 @@ Verdict = Callable[["Recording", "Settings"], str]
 Mailer = Callable[["Recording", list[str], Children], str | None]
 
 # The most that the job's end is delayed: by the store, and in all.
-STORE_WAIT_S, CLOSING_WAIT_S = 3.5, 4.5
+STORE_WAIT_S = 3.5
+CLOSING_WAIT_S = 4.5
 _SIBLING_POLL_S = 0.2
-_GUARDING_POLL_S, _LEFTOVERS_S = 0.02, 4
-# A probe's shell ends as soon as it is told to, while its program may write a checkpoint.
+_GUARDING_POLL_S = 0.02
+# How long the guard waits for the processes that a trial has left running.
+_LEFTOVERS_S = 4
+# The same wait for a probe: its shell ends at once, while its program may write a checkpoint.
 _PROBES_LEFTOVERS_S = 25
 # Tasks that end within this time of each other have ended together.
 _TOGETHER_S = 0.25
-# The kernel would kill us at the job's limit of CPU time, and the job would end with us.
+# The recorder stops at this share of the limit of CPU time. At the limit the kernel would kill it,
+# and the job would end with it.
 _CPU_LIMIT_SHARE = 0.7
 _FAILED = 1 << 8  # The wait status of exit code 1.
 
@@ -55,7 +59,7 @@ def wrap(
     verdict: Verdict,
     mailer: Mailer,
 ) -> NoReturn:
-    """Ends this process as the workload ends."""
+    """Run and record the command, and then end this process with the workload's status."""
     try:
         run = _Run(command, environment, options, verdict)
     except Exception as error:  # noqa: BLE001 - the job must run whatever is wrong with us
@@ -112,21 +116,25 @@ class _Run:
         options: Options,
         verdict: Verdict,
     ) -> None:
-        self._command, self._options, self._verdict = command, options, verdict
-        self.verdict_text, self._done = "", threading.Event()
+        self._command = command
+        self._options = options
+        self._verdict = verdict
+        self.verdict_text = ""
+        self._done = threading.Event()
         self._ended_s: float | None = None
         self._recording: Recording | None = None  # Once it is in the store.
         self._siblings = Siblings(task.other_local_tasks())
         self._wait_limit = WaitLimit()
         self._left_others = False
-        self._wakeup, self.inbox = Wakeup(), Inbox()
+        self._wakeup = Wakeup()
+        self.inbox = Inbox()
         self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
         before_exec = self.tap.divert if self.tap else None
         self.guard = _guard() if options.confined else None
         self.workload = Workload(command, environment, options, before_exec)
 
     def hurry(self) -> None:
-        """Sample and publish now, as when SIGKILL may be next."""
+        """Ask the recorder to sample and publish now, as when SIGKILL may come next."""
         self._wakeup.set()
 
     def give_up(self, error: Exception) -> None:
@@ -135,20 +143,20 @@ class _Run:
         self._done.set()
 
     def close(self) -> None:
-        """On the main thread, once our own command has ended."""
+        """Finish the recording. It runs on the main thread, once our own command has ended."""
         # After a failure Slurm must hear of it at once: the other ranks may be waiting for ours.
         if self._siblings.count:
             self.hurry()  # Tasks tend to end together, and an ended one's I/O can't be read.
             if self.workload.status == 0:
                 self._outlive_siblings()
-        # The program could not see the error, and its output must not pass for whole.
+        # The program could not see that writing its output failed, so the job must fail for it.
         if self.tap and self.tap.drain() and self.workload.status == 0:
             self.workload.status = _FAILED
         self._ended_s = time.monotonic()
         self._wakeup.set()
         closing_s = self._wait_limit.closing_s(CLOSING_WAIT_S)
         is_saved = self._done.wait(closing_s) or self._recording
-        # To be cut short by srun's `--wait` is no fault. The next command publishes the rest.
+        # Ending early for srun's `--wait` is no fault. The next command publishes the rest.
         if not is_saved and closing_s == CLOSING_WAIT_S:
             self.warnings.append("gave up waiting for the recording to be saved")
         if self.guard:
@@ -172,7 +180,7 @@ class _Run:
             pause_s = min(pause_s * 1.2, _SIBLING_POLL_S)
 
     def _end_guard(self, guard: "Guard", ended_s: float) -> None:
-        """Without a guard, those of a trial's processes that outlive us could write no file."""
+        """Keep the guard running for the trial's remaining processes, which need it to write."""
         # What a trial leaves behind, as mpirun does its srun, gets a moment to end by itself.
         is_stopped_probe = self._options.is_probe and self.workload.was_asked_to_end
         moment_s = _PROBES_LEFTOVERS_S if is_stopped_probe else _LEFTOVERS_S
@@ -198,7 +206,8 @@ class _Run:
             self.give_up(error)
         self._done.set()
         self._wait_limit.stop_reading()
-        threading.Event().wait()  # See `children._SELF`.
+        # The thread must never end, or its I/O would count as that of the workload's processes.
+        threading.Event().wait()
 
     def _record(self) -> None:
         # First, since the main thread may be waiting for it, and the imports take a while.
@@ -213,7 +222,8 @@ class _Run:
         workload, options = self.workload, self._options
         settings = load_settings(tolerant=True)
         speaks = task.is_first_rank()
-        self.warnings += settings.warnings if speaks else ()
+        if speaks:
+            self.warnings += settings.warnings
         ran = workload.wait_for_exec()
         recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
         cpu_limit_s = resource.getrlimit(resource.RLIMIT_CPU)[0]

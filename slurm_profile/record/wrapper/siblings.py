@@ -8,7 +8,9 @@ from slurm_profile.collectors.processes.process import open_handle, read_stat
 from slurm_profile.system.files import list_folder
 
 # From linux/pidfd.h. Since Linux 6.15 a pidfd tells how any process ended.
-_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO_BYTES = 0xC040FF0B, 8, 64
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
+_PIDFD_INFO_BYTES = 64
 
 
 class Siblings:
@@ -20,7 +22,9 @@ class Siblings:
         self._starts: dict[int, int] = {}
         self._handles: dict[int, int] = {}
         self._tasks: set[int] = set()
-        for pid in children_of(self.parent) if count else []:
+        if not count:
+            return
+        for pid in children_of(self.parent):
             stat = read_stat(pid)
             if pid != os.getpid() and stat and stat.parent == self.parent:
                 self._starts[pid] = stat.start_ticks
@@ -30,7 +34,7 @@ class Siblings:
                     self._handles[pid] = handle
 
     def running(self) -> bool:
-        """Whether a task is left. A helper of slurmstepd's is none: it may be waiting for us."""
+        """Whether another task is left. slurmstepd's helpers may wait for us, and don't count."""
         for pid, start_ticks in list(self._starts.items()):
             stat = read_stat(pid)
             if stat is None or stat.start_ticks != start_ticks:
@@ -57,7 +61,7 @@ class Siblings:
 
 
 def children_of(parent: int) -> list[int]:
-    """Or, where the kernel does not list them, every process."""
+    """The ids of a process's children, or of all processes if the kernel does not list children."""
     tasks = f"/proc/{parent}/task"
     lists = [read_bytes(f"{tasks}/{thread}/children", whole=True) for thread in list_folder(tasks)]
     pids = b" ".join(lists).decode().split() or list_folder("/proc")

@@ -14,8 +14,8 @@ from slurm_profile.slurm.config.wait_time import wait_limit_s
 from slurm_profile.slurm.script.srun_options import Part, read_parts
 from slurm_profile.system.launcher import hiding_arguments, launcher_path
 
-# For bash, with the `profjob` command as $0. That may be installed where the nodes can't see it,
-# and the task then gets back what `hiding_arguments` hid from bash, and what bash has changed.
+# A bash script that runs the `profjob` command, its $0. If the nodes can't see that, it runs the
+# task unrecorded, with the variables restored that `hiding_arguments` hid or that bash changed.
 _IF_INSTALLED = (
     '[ -r "$0" ] && . "$0"; '
     'until [ "$1" = -- ]; do [[ $1 = --confined=* ]] && exit 126; shift; done; shift; '
@@ -24,7 +24,7 @@ _IF_INSTALLED = (
     '${_PJL:+"LD_LIBRARY_PATH=$_PJL"} ${_PJP:+"LD_PRELOAD=$_PJP"} ${_PJC:+"LC_ALL=$_PJC"} '
     '${_PJS:+"SHELLOPTS=$_PJS"} "$@"'
 )
-# These stand for options with which the program must be left alone.
+# These variables stand for options of srun under which the program must be left as it is.
 _UNSUITED_VARIABLES = (
     "SLURM_BCAST",
     "SRUN_BCAST",
@@ -37,7 +37,7 @@ _MOST_INTERPRETERS = 4  # As in the kernel.
 
 
 def with_profjob(command: list[str], words: list[str], options: Options) -> list[str] | None:
-    """The srun `command`, with profjob and its `words` before each program. None if it can't be."""
+    """The srun `command` with profjob and its `words` before each program, or None if unsafe."""
     arguments = command[1:]
     parts = read_parts(arguments)
     launcher = launcher_path()
@@ -47,10 +47,10 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
         return None
     names_clash = _names_clash(arguments, parts)
     if not options.confined:
-        if names_clash:
+        # If a program can't be started, the message and the exit status must be Slurm's own.
+        can_start = all(_can_start(arguments, part, parts[0]) for part in parts)
+        if names_clash or not can_start:
             return None
-        if not all(_can_start(arguments, part, parts[0]) for part in parts):
-            return None  # The message and the exit status are then Slurm's own.
 
     words = _without_secrets(words, command, options)
     wait_s = wait_limit_s(arguments[: parts[0].program], os.environ)
@@ -59,6 +59,13 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
     if _exported(parts[0]) is not None:
         words += _own_variables(command[0])
 
+    return [command[0], *_inserted(arguments, parts, launcher, words, names_clash)]
+
+
+def _inserted(
+    arguments: list[str], parts: list[Part], launcher: str, words: list[str], names_clash: bool
+) -> list[str]:
+    """srun's arguments with profjob before each program, and each step's name kept."""
     changed = list(arguments)
     program = ""
     for index in reversed(range(len(parts))):
@@ -70,11 +77,11 @@ def with_profjob(command: list[str], words: list[str], options: Options) -> list
             changed[part.program : part.program] = _starter(launcher, words, is_named)
         if not is_named:
             changed.insert(part.start, f"--job-name={os.path.basename(program)}")
-    return [command[0], *changed]
+    return changed
 
 
 def _without_secrets(words: list[str], command: list[str], options: Options) -> list[str]:
-    """Our words become a part of srun's command line, which Slurm's accounting keeps.
+    """Mask the secrets in our words, since Slurm's accounting keeps srun's command line.
 
     A value that is in the command anyway stays, so that the tasks' recorders can mask it there.
     """
@@ -102,7 +109,10 @@ def _starter(launcher: str, words: list[str], is_named: bool) -> list[str]:
 
 
 def _names_clash(arguments: list[str], parts: list[Part]) -> bool:
-    """Whether srun makes a job that is named otherwise than its step. One option names both."""
+    """Whether srun would make a job whose name differs from its step's.
+
+    `--job-name` sets both, so then neither can be kept.
+    """
     if "job-name" in parts[0].options or "jobid" in parts[0].options:
         return False
     if "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ:

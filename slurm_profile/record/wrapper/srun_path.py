@@ -10,7 +10,7 @@ from slurm_profile.system.launcher import SLURM_COMMANDS_FOLDER, launcher_path
 from slurm_profile.system.program_names import LAUNCHERS
 
 _WORDS = b"PROFJOB_SRUN"
-# A look for one of Slurm's commands, unless it only asks whether there is one.
+# Matches a script that asks where one of Slurm's commands is, and not only whether it exists.
 _LOOKUP = (
     rb"""\b(?:which|whereis|command +-[vV]|type(?: +-\w+)*)(?: +|\( *)["']?"""
     rb"""s(?:run|batch|alloc|info|queue|acct|control)\b(?!["']? *[&1]?>|["']\) *(?::|is\b))"""
@@ -20,7 +20,7 @@ _LOOKUP = (
 def catching_srun(
     command: list[str], environment: dict[bytes, bytes], options: Options
 ) -> dict[bytes, bytes]:
-    """The workload's environment: as it was given, or with our folder and our variable."""
+    """The workload's environment, with our `srun` first on its PATH if it may run srun."""
     launcher = launcher_path()
     if not (launcher and b"PATH" in environment and on_path("srun")):
         return environment
@@ -34,7 +34,10 @@ def catching_srun(
 
 
 def descends_from(wrapper: str) -> bool:
-    """A job that was submitted by a full path to sbatch has our PATH too, but is not ours."""
+    """Whether this process descends from that wrapper.
+
+    A job that was submitted by a full path to sbatch inherits our PATH too, but is not ours.
+    """
     pid = os.getpid()
     try:
         while pid:
@@ -47,7 +50,7 @@ def descends_from(wrapper: str) -> bool:
 
 
 def _identity(pid: int) -> tuple[str, int]:
-    """A name that no other process has had, and the id of its parent."""
+    """A name for the process that no other has had, and the id of its parent."""
     address, parent = channel.process_address(pid)
     return address.lstrip("\0"), parent
 
@@ -73,10 +76,13 @@ def _task_options(options: Options) -> list[str]:
         if name in os.environ:
             words.append(f"{OWN}={name}={os.environ[name]}")
     if not inside:  # Each srun is then a job of its own.
-        if options.name:
-            words.append(f"--name={options.name}")
-        words += [f"--set={key}={value}" for key, value in options.parameters.items()]
+        words += _naming_options(options)
     return words
+
+
+def _naming_options(options: Options) -> list[str]:
+    words = [f"--name={options.name}"] if options.name else []
+    return words + [f"--set={key}={value}" for key, value in options.parameters.items()]
 
 
 def _is_worth_catching(command: list[str]) -> bool:
@@ -97,7 +103,7 @@ def _is_worth_catching(command: list[str]) -> bool:
 
 
 def _looks_for_slurm(text: bytes) -> bool:
-    """Whether it asks where Slurm's commands are. It would be told of our folder."""
+    """Whether a script asks where Slurm's commands are, and so would be told of our folder."""
     if not any(word in text for word in (b"which", b"whereis", b"command -", b"type ")):
         return False
     import re

@@ -18,7 +18,7 @@ _SHORTEST_FOR_MAIL_S = 60
 
 
 class WaitLimit:
-    """The recorder's thread reads it, and the main thread acts on it."""
+    """srun's `--wait`. The recorder's thread finds it out, and the main thread acts on it."""
 
     def __init__(self) -> None:
         # Infinite if there is no limit, and None while that is not known.
@@ -59,5 +59,5 @@ class WaitLimit:
 
 
 def _has_fellow_tasks() -> bool:
-    """Whether our end is that of one of a step's several tasks."""
+    """Whether this wrapper is one of several tasks of a step."""
     return task.is_task() and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and task.in_srun()

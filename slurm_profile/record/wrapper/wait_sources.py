@@ -1,4 +1,4 @@
-"""Find out srun's `--wait`. Slurm does not tell a task of it, so we go to its sources."""
+"""Find out srun's `--wait` from its command line and Slurm's settings. A task is not told it."""
 
 import math
 import os
@@ -19,7 +19,7 @@ _LISTENING = "0A"
 
 
 def read_wait_limit(options: Options) -> float | None:
-    """In seconds, and infinite if there is none. None if this node does not show it."""
+    """The limit in seconds, or infinity if there is none. None if this node does not show it."""
     if options.srun_wait_s is not None:
         return _as_limit(options.srun_wait_s)
     srun = _local_srun()
@@ -29,7 +29,7 @@ def read_wait_limit(options: Options) -> float | None:
 
 
 def ask_wait_limit(children: Children) -> float | None:
-    """The same from Slurm's daemons, for when srun or slurm.conf is on another host."""
+    """Ask Slurm's daemons for the limit, for when srun or slurm.conf is on another host."""
     if srun := _local_srun():
         words = read_command(srun)
     else:
@@ -73,7 +73,7 @@ def _listening_sockets(port: str) -> set[str]:
 
 
 def _output(command: list[str], children: Children) -> str:
-    """Empty if it fails, or does not end in time."""
+    """A command's output. It is empty if the command fails, or does not end in time."""
     receive, send = os.pipe()
     pid = children.spawn_helper(command, queries.command_environment(), stdout=send)
     os.close(send)

@@ -15,7 +15,8 @@ from slurm_profile.record.wrapper.relay import RELAYED, Relay, from_slurm
 from slurm_profile.slurm.states import shell_exit_code
 from slurm_profile.system.files import list_folder
 
-_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
 _AWAITED = RELAYED | {signal.SIGCHLD}
 _STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 # Slurm's SIGTERM may end the workload just before it reaches us.
@@ -46,7 +47,8 @@ class Workload:
         self._exec_failed, report = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self.start_time, self.started_s = time.time(), time.monotonic()
+        self.start_time = time.time()
+        self.started_s = time.monotonic()
         try:
             self.pid = os.fork()
         except OSError:
@@ -66,14 +68,15 @@ class Workload:
         os.close(report)
 
     def step_aside(self, is_batch_script: bool) -> None:
-        """Let go of the workload's descriptors, so that its closing one is seen at the far end."""
+        """Close our copies of the workload's descriptors, so that readers see it close them."""
         self._exec_failed = above_streams(self._exec_failed)
         had_stderr = _is_inherited(2)
         for descriptor in map(int, list_folder("/proc/self/fd")):
             if descriptor > 2 and _is_inherited(descriptor):
                 os.close(descriptor)
         nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in (0, 1) if had_stderr else (0, 1, 2):
+        silenced = (0, 1) if had_stderr else (0, 1, 2)
+        for descriptor in silenced:
             os.dup2(nothing, descriptor)
         self._relay = Relay(self.pid, is_batch_script, self.children)
 
@@ -102,14 +105,15 @@ class Workload:
         self.idle(_STRAGGLER_S if killed and not self.terminated_by_slurm else 0)
 
     def idle(self, seconds: float) -> None:
-        """After the workload's end: pass some time, and note what Slurm does meanwhile."""
+        """Wait after the workload has ended, and note if Slurm terminates the job meanwhile."""
         if info := signal.sigtimedwait([signal.SIGTERM], seconds):
             self._note(info)
         self.children.reap()
 
     def was_stopped(self) -> bool:
         """Whether it has been stopped since the last call. Any thread may ask."""
-        continued, self._continued = self._continued, False
+        continued = self._continued
+        self._continued = False
         try:
             if os.waitid(os.P_PID, self.pid, os.WCONTINUED | os.WNOHANG):
                 return True
@@ -119,7 +123,7 @@ class Workload:
                 return child is not None
         except ChildProcessError:
             pass
-        # It has ended and can't tell, so go by what was done to us.
+        # The workload has ended, so go by whether we ourselves were continued.
         return continued or signal.SIGCONT in signal.sigpending()
 
     def exit_alike(self) -> NoReturn:
@@ -146,7 +150,8 @@ class Workload:
             return
         with contextlib.suppress(ChildProcessError):
             if os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
-                number, self._stop_signal = self._stop_signal, None
+                number = self._stop_signal
+                self._stop_signal = None
                 _raise_default(number)
 
 

@@ -15,14 +15,16 @@ _PYTHON, _NATIVE = "Python", "Native code"
 
 
 def stacks_of(job: Job) -> dict[str, Stacks]:
-    """Two views of the same time. The first is Python's, if that has most of it."""
+    """The job's Python stacks and its native ones. Python's are first if they have most time."""
     full, found = full_profile_of(job), dict[str, Stacks]()
     if job.profile:
         python_s = sum(full.stacks.values())
         rest_s = max(job.profile.cpu_s - python_s, 0)
         python = full.stacks | {(Frame("[other processes]", "", 0),): rest_s} if python_s else {}
         native = native_stacks(full, job.profile) if job.profile.shares else {}
-        order = [(_PYTHON, python), (_NATIVE, native)][:: 1 if python_s > rest_s else -1]
+        order = [(_PYTHON, python), (_NATIVE, native)]
+        if python_s <= rest_s:
+            order.reverse()
         found = {name: stacks for name, stacks in order if stacks}
     if not found:
         hint = (

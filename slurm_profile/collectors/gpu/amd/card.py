@@ -36,18 +36,20 @@ class Device(NamedTuple):
 
     @property
     def uuid(self) -> str | None:
-        """As `ROCR_VISIBLE_DEVICES` takes it."""
+        """Its name as `ROCR_VISIBLE_DEVICES` takes it."""
         return f"GPU-{self.unique_id:016x}" if self.unique_id else None
 
 
 class AmdCard:
-    """`board` has the addresses that share its meter. Without any, its power is unknown."""
+    """One AMD GPU. `board` has the addresses that share its meter, or none if that is unusable."""
 
     is_slice = False
 
     def __init__(self, device: Device, sys: str, board: tuple[str, ...]) -> None:
         self.problems: dict[str, str] = {}
-        self._device, self._sys, self._kfd = device, sys, f"{sys}/class/kfd/kfd/proc"
+        self._device = device
+        self._sys = sys
+        self._kfd = f"{sys}/class/kfd/kfd/proc"
         self._folder = f"{sys}/bus/pci/devices/{device.address}"
         self._sensors = self._sensors_of(device.address)
         # Of a board's two dies only one has a limit and a reading, which are those of both.
@@ -79,7 +81,7 @@ class AmdCard:
         return found | self._power(dt_s) | self._heat()
 
     def processes(self) -> list[CardProcess]:
-        """ROCm's work bypasses the driver's scheduler, so /proc's `fdinfo` does not have it."""
+        """The processes that KFD lists. /proc's `fdinfo` lacks ROCm's work."""
         if not os.path.isdir(self._kfd):
             raise GpuError("this driver does not list them")
         found, gpu_id = [], self._device.gpu_id
@@ -92,7 +94,7 @@ class AmdCard:
         return found
 
     def busy_by_process(self, since_us: int) -> list[tuple[int, float]] | None:
-        """By the compute units that each fills at this moment."""
+        """How many compute units each process fills at this moment."""
         file = f"stats_{self._device.gpu_id}/cu_occupancy"
         counts = [(p.pid, read_number(f"{self._kfd}/{p.pid}/{file}")) for p in self.processes()]
         if any(count is None for _, count in counts):
@@ -122,12 +124,12 @@ class AmdCard:
         )
 
     def _memory(self, what: str) -> float | None:
-        """A chip that shares the CPU's memory has none of its own, and maps the node's."""
+        """Its `used` or `total` memory. A chip that has none of its own maps the node's."""
         kind = "vram" if read_number(f"{self._folder}/mem_info_vram_total") else "gtt"
         return read_number(f"{self._folder}/mem_info_{kind}_{what}")
 
     def _power(self, dt_s: float) -> Reading:
-        """Newer cards give the power of the moment, and older ones a brief mean."""
+        """Its power and energy. Newer cards give the present power, older ones a brief mean."""
         files = (f"{self._meter}/power1_{name}" for name in ("average", "input") if self._meter)
         if not (power_w := next(filter(None, (_scaled(f, self._part) for f in files)), None)):
             return {}
@@ -137,7 +139,7 @@ class AmdCard:
         return reading
 
     def _heat(self) -> Reading:
-        """At its edge, its hottest spot and its memory. It slows down at a `crit`."""
+        """The hottest of its edge, junction and memory, and whether any is at its limit."""
         pairs = [
             (now_c, _scaled(f"{self._sensors}/temp{n}_crit", 1e-3))
             for n in (1, 2, 3)

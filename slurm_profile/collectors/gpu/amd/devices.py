@@ -37,7 +37,7 @@ def find_cards(environment: Mapping[str, str], grant: Grant | None, sys: str = "
 
 
 def list_devices(sys: str = "/sys") -> list[Device]:
-    """In ROCm's order. One that a cgroup forbids can't be read, and has no number."""
+    """The GPUs in ROCm's order. One that a cgroup forbids can't be read, and has no number."""
     nodes, found = f"{sys}/class/kfd/kfd/topology/nodes", []
     for node in sorted(filter(str.isdecimal, list_folder(nodes)), key=int):
         facts, gpu_id = (
@@ -60,7 +60,7 @@ def list_devices(sys: str = "/sys") -> list[Device]:
 
 
 def _address(facts: dict[str, int], sys: str) -> str:
-    """A partition of a card has its own number in the place of the PCI function."""
+    """A GPU's PCI address. A partition of a card has its own number in place of the function."""
     place = facts["location_id"]
     slot = f"{facts.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}"
     is_real = os.path.exists(f"{sys}/bus/pci/drivers/amdgpu/{slot}.{place & 7}")
@@ -68,7 +68,7 @@ def _address(facts: dict[str, int], sys: str) -> str:
 
 
 def _boards(sys: str) -> dict[str, tuple[str, ...]]:
-    """The addresses of the two dies of each one's board. They are neighbours on the bus."""
+    """For each die of a two-die board, the addresses of both. They are neighbours on the bus."""
     bound = f"{sys}/bus/pci/drivers/amdgpu"
     dies = sorted(a for a in list_folder(bound) if read_text(f"{bound}/{a}/device") in _TWO_DIES)
     pairs = zip(dies[::2], [*dies[1::2], ""], strict=False)
@@ -82,9 +82,11 @@ def _choose(
     outer = environment.get(AMD.visible_variable)
     inner = next((environment[name] for name in AMD.inner_variables if name in environment), None)
     named = devices if outer is None else _named(devices, outer)
+    if outer is None and inner is None:
+        named = []
     # Slurm gives both variables the same numbers, of which HIP may then find none.
-    named = named if inner is None or inner == outer else _named(named, inner)
-    named = named if outer is not None or inner is not None else []
+    elif inner is not None and inner != outer:
+        named = _named(named, inner)
     by_number = not (outer or "").startswith(AMD.name_starts)
     if grant is None:
         return named, by_number
@@ -99,7 +101,7 @@ def _choose(
 
 
 def _named(devices: list[Device], text: str) -> list[Device]:
-    """As ROCm reads its list: up to the first entry that names no one device."""
+    """The devices that a list names. Like ROCm, it stops at the first unclear entry."""
     found = []
     for word in (word.strip().lower() for word in text.split(",")):
         matches = [d for d in devices if len(word) > 4 and (d.uuid or "").lower().startswith(word)]

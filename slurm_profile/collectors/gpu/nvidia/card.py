@@ -1,4 +1,4 @@
-"""One GPU's counters, in base units. docs/gpus.md lists each call with its unit and window."""
+"""One NVIDIA GPU's counters, in base units."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,8 @@ from slurm_profile.text.units import MIB
 # Each direction of PCIe blocks for 20 ms, so without GPM it is looked at no more often than this.
 _PCIE_INTERVAL_S = 1.0
 # Drivers write "not available" as all bits set. GPM's shares can round to just over the whole.
-_LARGEST_VALUE, _MOST_SHARE = 1e15, 1.05
+_LARGEST_VALUE = 1e15
+_MOST_SHARE = 1.05
 
 # Each figure's metric id, and what makes it a share or bytes a second.
 _GPM = {
@@ -54,7 +55,8 @@ class NvidiaCard(Card):
         self.is_slice = device.parent is not None
         self._gpu: Gpu | None = None
         self._energy_source: str | None = None
-        self._device, self._card = device, device.card
+        self._device = device
+        self._card = device.card
         self._energy_mj: int | None = None
         self._power_w: float | None = None
         self._pcie_per_s: Reading = {}
@@ -105,11 +107,8 @@ class NvidiaCard(Card):
         values |= self._attempt("clocks", self._clocks)
         values |= self._attempt("throttling", self._throttles)
         for name, value in list(values.items()):
-            if (
-                not 0
-                <= value
-                <= (_MOST_SHARE if GPUS.metrics[name].unit is SHARE else _LARGEST_VALUE)
-            ):
+            most = _MOST_SHARE if GPUS.metrics[name].unit is SHARE else _LARGEST_VALUE
+            if not 0 <= value <= most:
                 self.problems.setdefault(name, "the driver gave an impossible value")
                 del values[name]
         return values
@@ -125,7 +124,7 @@ class NvidiaCard(Card):
             return {}
 
     def _activity(self, since_us: int) -> Reading:
-        """The mean of the driver's own samples, which cover the span, else its latest one."""
+        """Utilization: the mean of the driver's samples of the span, or else its latest value."""
         try:
             found = {
                 name: [s.sampleValue.uiVal for s in self._card.get("Samples", kind, since_us)[1]]
@@ -142,7 +141,8 @@ class NvidiaCard(Card):
     def _pcie(self, dt_s: float) -> Reading:
         self._pcie_age_s += dt_s
         if self._pcie_age_s >= _PCIE_INTERVAL_S or not self._pcie_per_s:
-            self._pcie_per_s, self._pcie_age_s = {}, 0
+            self._pcie_per_s = {}
+            self._pcie_age_s = 0
             self._pcie_per_s = {
                 name: self._card.get("PcieThroughput", way) * 1024 for name, way in _PCIE.items()
             }
@@ -157,9 +157,11 @@ class NvidiaCard(Card):
         return {"mem_bytes": memory.used}
 
     def _energy(self, dt_s: float, power_w: float | None) -> Reading:
-        """The counter's gain. Where there is none yet, or it was reset, power times time."""
-        before_mj, self._energy_mj = self._energy_mj, None
-        before_w, self._power_w = self._power_w, power_w
+        """The rise of the energy counter, or power times time if it is missing or was reset."""
+        before_mj = self._energy_mj
+        self._energy_mj = None
+        before_w = self._power_w
+        self._power_w = power_w
         try:
             self._energy_mj = now_mj = self._card.get("TotalEnergyConsumption")
             if before_mj is not None and now_mj >= before_mj:
@@ -192,7 +194,7 @@ class NvidiaCard(Card):
         return {name: float(bool(reasons & bits)) for name, bits in _THROTTLES.items()}
 
     def _start_gpm(self) -> list[Any]:
-        """Two buffers that take turns, if the card has GPM, as Hopper and later do."""
+        """Allocate two buffers for GPM's samples, if the card has GPM, as Hopper and later do."""
         call = self._device.nvml.call
         try:
             if call("GpmQueryDeviceSupport", self._card.handle).isSupportedDevice:
@@ -204,7 +206,8 @@ class NvidiaCard(Card):
 
     def _gpm(self) -> Reading:
         device, call = self._device, self._device.nvml.call
-        primed, self._gpm_primed = self._gpm_primed, False
+        primed = self._gpm_primed
+        self._gpm_primed = False
         self._gpm_samples.reverse()
         old, new = self._gpm_samples
         if device.parent:
@@ -215,8 +218,10 @@ class NvidiaCard(Card):
         if not primed:
             return {}
         query = pynvml.c_nvmlGpmMetricsGet_t()
-        query.version, query.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM)
-        query.sample1, query.sample2 = old, new
+        query.version = pynvml.NVML_GPM_METRICS_GET_VERSION
+        query.numMetrics = len(_GPM)
+        query.sample1 = old
+        query.sample2 = new
         for metric, (number, _) in zip(query.metrics, _GPM.values(), strict=False):
             metric.metricId = number
         call("GpmMetricsGet", query)

@@ -36,7 +36,7 @@ def find_cards(environment: Mapping[str, str], grant: Grant | None, proc: str = 
 
 
 def _own_cards(environment: Mapping[str, str], grant: Grant, proc: str) -> Cards:
-    """Only the job's stay open. Any other may be reset, or its epilog may check that it is free."""
+    """Find the job's cards and leave no other open, since another job's epilog may reset it."""
     nvml = Nvml(opens_all=False)
     places: dict[Device, int | str] = {}
     cards: list[Device | None] = []
@@ -44,7 +44,8 @@ def _own_cards(environment: Mapping[str, str], grant: Grant, proc: str) -> Cards
         for each in listed:
             # Slurm's ids count the slices, and those can be counted only on an open card.
             card = _opened(nvml, each.pci_address) if each.has_slices else Device(nvml, None)
-            card.uuid, card.minor = card.uuid or each.uuid, each.minor
+            card.uuid = card.uuid or each.uuid
+            card.minor = each.minor
             places[card] = each.pci_address
             cards.append(card)
         problem = None
@@ -143,7 +144,7 @@ def _slices(card: Device) -> list[Device]:
 
 
 def _named(cards: list[Device | None], words: list[str]) -> list[Device]:
-    """As CUDA reads its list: up to the first entry that names nothing."""
+    """The devices that a list names. Like CUDA, it stops at the first entry that names none."""
     found: list[Device] = []
     for word in words:
         if word.isdecimal() and len(word) < 9 and int(word) < len(cards):
@@ -158,7 +159,7 @@ def _named(cards: list[Device | None], words: list[str]) -> list[Device]:
 
 
 def _by_uuid(cards: list[Device], word: str) -> list[Device]:
-    """Any start of a UUID will do. Drivers before R470 name a slice `MIG-GPU-…/1/0`."""
+    """The devices whose UUID begins with `word`. Before R470, a slice is `MIG-GPU-…/1/0`."""
     if word.startswith("MIG-GPU-"):
         uuid, *ids = word.removeprefix("MIG-").split("/")
         return [

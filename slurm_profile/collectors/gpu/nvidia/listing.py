@@ -14,7 +14,7 @@ class ListedCard(NamedTuple):
 
 
 def listed_cards(proc: str = "/proc") -> list[ListedCard]:
-    """In PCI order. Empty if the driver has no such list."""
+    """The cards in PCI order. Empty if the driver has no such list."""
     driver = f"{proc}/driver/nvidia"
     cards = []
     for address in sorted(list_folder(f"{driver}/gpus")):

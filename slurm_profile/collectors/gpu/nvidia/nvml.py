@@ -15,7 +15,8 @@ TIMEOUT_S = 1.0
 _MOST_STUCK = 4
 _NO_ATTACH = 2  # NVML_INIT_FLAG_NO_ATTACH
 
-NOT_FOUND, NO_PERMISSION = pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION
+NOT_FOUND = pynvml.NVML_ERROR_NOT_FOUND
+NO_PERMISSION = pynvml.NVML_ERROR_NO_PERMISSION
 UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
@@ -45,7 +46,7 @@ class Nvml:
     """
 
     def __init__(self, opens_all: bool = True) -> None:
-        """Blocks without a limit: with no persistence daemon, many cards take seconds to wake.
+        """Start the library, with no time limit: without a daemon, cards take seconds to wake.
 
         Unless it `opens_all`, a card is opened only when its handle is asked for.
         """
@@ -81,7 +82,8 @@ class Nvml:
             result = self._caller.results.get(timeout=TIMEOUT_S)
         except queue.Empty:
             self._caller.calls.put(None)
-            self._stuck[function, about], self._caller = self._caller, _Caller()
+            self._stuck[function, about] = self._caller
+            self._caller = _Caller()
             raise NvmlError(None) from None
         if isinstance(result, Exception):
             raise result
@@ -92,7 +94,9 @@ class Device:
     """A handle: a card, or a MIG slice of the card `parent`."""
 
     def __init__(self, nvml: Nvml, handle: Any, parent: "Device | None" = None) -> None:
-        self.nvml, self.handle, self.parent = nvml, handle, parent
+        self.nvml = nvml
+        self.handle = handle
+        self.parent = parent
         self.slices: list[Device] = []
         self.uuid = ""
         self.minor: int | None = None

@@ -67,7 +67,9 @@ def merge_profiles(recordings: list[Recording], usage: Usage, start_time: float)
     by_kind[OTHER] += unsampled_s
     cpu_s = sum(by_kind.values())
 
-    shares, hotspots, runs = {}, [], []
+    shares = {}
+    hotspots = []
+    runs = []
     if samples >= LEAST_SAMPLES and cpu_s > 0 and unsampled_s <= _MOST_UNSAMPLED_SHARE * cpu_s:
         shares = {kind: time_s / cpu_s for kind, time_s in by_kind.items()}
         hotspots = merged_hotspots(each for r in recordings for each in r.hotspots)

@@ -41,7 +41,7 @@ def main_command(recordings: list[Recording], uses: Sequence[CommandUse]) -> Com
 
 
 def _is_users_program(run: CommandRun) -> bool:
-    """Of profjob's own commands, only a kernel is a workload."""
+    """Whether a run is the user's work. Of profjob's own commands, only a kernel is."""
     if run.program == "profjob":
         return run.command == "profjob kernel"
     return run.command != SHORT and not run.program.startswith("slurm_profile.")

@@ -12,8 +12,10 @@ _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)*|\.\d+)(?:[eEdD][+-]?\d+)?", re.AS
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Of a line that never ends, as in binary output, only the end is kept.
 _MOST_LINE_BYTES = 4096
-# So much output may wait to be searched, and so much of it is searched at a time.
-_MOST_WAITING_BYTES, _MOST_WAITING_BLOCKS, _PIECE_BYTES = 2 << 20, 10_000, 4096
+# At most this much output waits to be searched, in pieces of `_PIECE_BYTES`.
+_MOST_WAITING_BYTES = 2 << 20
+_MOST_WAITING_BLOCKS = 10_000
+_PIECE_BYTES = 4096
 
 
 class Scanner:
@@ -26,7 +28,8 @@ class Scanner:
     def __init__(self, pattern: str) -> None:
         self.text: str | None = None
         self.has_skipped = False
-        self._pattern, self._words = re.compile(pattern, re.MULTILINE), _fixed_words(pattern)
+        self._pattern = re.compile(pattern, re.MULTILINE)
+        self._words = _fixed_words(pattern)
         self._unfinished: dict[object, bytes] = {}
         # Blocks of whole lines, each with its number.
         self._waiting: deque[tuple[int, bytes]] = deque()
@@ -38,7 +41,7 @@ class Scanner:
         return bool(self._waiting)
 
     def feed(self, stream: object, chunk: bytes) -> None:
-        """An empty chunk ends the stream's last line."""
+        """Set a chunk of one stream aside for searching. An empty chunk ends its last line."""
         # A progress bar redraws its line after a carriage return.
         data = self._unfinished.get(stream, b"") + (chunk.replace(b"\r", b"\n") or b"\n")
         lines, _, rest = data.rpartition(b"\n")
@@ -76,7 +79,7 @@ class Scanner:
         return next(filter(None, map(_number_of, reversed(matches))), None)
 
     def take(self, number: int, text: str) -> None:
-        """`text` was found in that block, so what came before it no longer matters."""
+        """Keep the `text` found in block `number`, and drop the older blocks that still wait."""
         self.text = text
         with self._lock:
             while self._waiting and self._waiting[0][0] <= number:
@@ -86,7 +89,7 @@ class Scanner:
         return bool(lines) and (self._words in lines or b"\x1b" in lines)
 
     def rate(self) -> float | None:
-        """Raises ValueError if the text can't be one."""
+        """The rate that was last found, if any. Raises ValueError if it is no clear number."""
         if self.text is None:
             return None
         values = possible_values(self.text)
@@ -113,7 +116,7 @@ def _number_of(match: re.Match[str]) -> str | None:
 
 
 def _fixed_words(pattern: str) -> bytes:
-    """The longest text that every match holds. Looking for it is as quick as copying."""
+    """The longest literal text that every match contains, for a quick first test of the output."""
     try:
         parsed: Any = importlib.import_module("re._parser").parse(pattern)
         letters = [chr(value) if str(kind) == "LITERAL" else "\n" for kind, value in parsed]

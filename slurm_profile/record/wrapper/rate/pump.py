@@ -19,8 +19,10 @@ from slurm_profile.record.wrapper import channel
 from slurm_profile.record.wrapper.rate.pattern import Scanner
 from slurm_profile.record.wrapper.rate.streams import Copier
 
-# A search keeps the output waiting, so it gets little of each second. It gets more at the end.
-_PAUSE_S, _SEARCH_S, _LAST_SEARCH_S = 1.0, 0.02, 0.5
+# Searching delays the output, so it gets `_SEARCH_S` after each pause, and longer at the end.
+_PAUSE_S = 1.0
+_SEARCH_S = 0.02
+_LAST_SEARCH_S = 0.5
 # A pattern that takes longer over one piece of the output is backtracking, and skips that piece.
 _PIECE_LIMIT_S = 0.1
 # Tells the wrapper that output has been lost.
@@ -29,14 +31,16 @@ LOST = b"x"
 
 class Pump:
     def __init__(self, pattern: str, tasks: int, reports: socket.socket) -> None:
-        self._pattern, self._tasks = pattern, tasks
+        self._pattern = pattern
+        self._tasks = tasks
         self._sender = channel.Sender(reports)
         self._scanners: dict[int, Scanner] = {}
         self._reported: dict[int, float] = {}
         self._copiers: list[Copier] = []
         self._write_error: OSError | None = None
         self._drained = threading.Event()
-        self._door, self._admitting = threading.Lock(), True
+        self._admission_lock = threading.Lock()
+        self._admitting = True
 
     def add_task(self, rank: int, descriptors: list[int]) -> None:
         """`descriptors` are the outlet and the destination of each of its detours."""
@@ -70,7 +74,7 @@ class Pump:
             with contextlib.suppress(Exception), socket.socket(fileno=accepted.detach()) as task:
                 task.settimeout(1)
                 rank, descriptors, flags, _ = socket.recv_fds(task, 32, 4)
-                with self._door:
+                with self._admission_lock:
                     if self._admitting and not flags & socket.MSG_CTRUNC:
                         self.add_task(int(rank), descriptors)
                         task.send(b"!")
@@ -78,7 +82,7 @@ class Pump:
     def _finish(self, control: socket.socket) -> None:
         with contextlib.suppress(OSError):
             control.recv(1)
-        with self._door:
+        with self._admission_lock:
             self._admitting = False
         for copier in self._copiers:
             copier.drain()
@@ -100,7 +104,7 @@ class Pump:
             control.send(LOST)
 
     def _search(self, limit_s: float) -> float:
-        """A piece of each task's output in turn. Returns how long that took."""
+        """Search the tasks' output in turns, for up to `limit_s`. Returns how long that took."""
         began_s = time.monotonic()
         while behind := [each for each in list(self._scanners.values()) if each.is_behind]:
             for scanner in behind:

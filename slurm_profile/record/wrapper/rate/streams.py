@@ -27,7 +27,7 @@ class Detour(NamedTuple):
 
 
 def make_detours() -> list[Detour]:
-    """Streams that go to one place share a detour, which keeps their order."""
+    """Detours for standard output and error. If both go to one place they share one, in order."""
     by_place: dict[tuple[int, int], list[int]] = {}
     for stream in (1, 2):
         with contextlib.suppress(OSError):  # It is closed.
@@ -49,7 +49,7 @@ def divert(detours: list[Detour]) -> None:
 
 
 def _takes_output(stream: int, info: os.stat_result) -> bool:
-    """If it may not, as /dev/full does not, the program must see its own error."""
+    """Whether the stream can be diverted. A device like /dev/full must fail in the program."""
     if fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
         return False
     is_device = stat.S_ISCHR(info.st_mode) or stat.S_ISBLK(info.st_mode)
@@ -57,7 +57,7 @@ def _takes_output(stream: int, info: os.stat_result) -> bool:
 
 
 def _terminal_like(terminal: int) -> tuple[int, int]:
-    """Programs hold back their lines from a pipe, so a terminal is replaced by a terminal."""
+    """A pseudo-terminal like this terminal, since programs hold their lines back from a pipe."""
     outlet, inlet = os.openpty()
     modes = termios.tcgetattr(inlet)
     modes[1] &= ~termios.OPOST  # The real one turns \n into \r\n.
@@ -76,8 +76,10 @@ class Copier:
         on_chunk: Callable[["Copier", bytes], None],
         on_error: Callable[[OSError], None],
     ) -> None:
-        self._outlet, self._destination = outlet, destination
-        self._on_chunk, self._on_error = on_chunk, on_error
+        self._outlet = outlet
+        self._destination = destination
+        self._on_chunk = on_chunk
+        self._on_error = on_error
         self._lock = threading.Lock()
         self._open = True
         os.set_blocking(outlet, False)

@@ -16,7 +16,7 @@ from slurm_profile.system.files import list_folder
 
 # How long a task waits for the node's first, which starts at the same moment.
 _JOIN_WAIT_S = 5
-_IMPATIENT = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+_ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
 
 
 class Tap:
@@ -34,8 +34,8 @@ class Tap:
         try:
             self.pid = os.fork()
             if self.pid == 0:
-                door = socket.socket(fileno=listener.detach()) if listener else None
-                self._pump(Pump(pattern, 1 + followers, reports), reports, door, control)
+                socket_listener = socket.socket(fileno=listener.detach()) if listener else None
+                self._pump(Pump(pattern, 1 + followers, reports), reports, socket_listener, control)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for theirs in filter(None, (reports, control, listener)):
@@ -46,7 +46,7 @@ class Tap:
             raise OSError("the process that reads the output did not start")
 
     def divert(self) -> None:
-        """In the workload, just before it starts."""
+        """Redirect the output to the pump. It runs in the workload, just before `exec`."""
         divert(self._detours)
 
     def step_aside(self) -> None:
@@ -61,7 +61,7 @@ class Tap:
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
             while not readable([self._control.fileno()], time.monotonic() + 0.5):
-                if _IMPATIENT & signal.sigpending():
+                if _ENDING_SIGNALS & signal.sigpending():
                     return False
             return self._control.recv(1) == LOST
         return False
@@ -92,7 +92,7 @@ class Tap:
 
 
 def join_tap() -> None:
-    """In a task that another records for: hand our output to that one's pump."""
+    """Hand this task's output to the pump of the task that records for it."""
     deadline = time.monotonic() + _JOIN_WAIT_S
     while not (connection := channel.connect(channel.step_address("output"))):
         if time.monotonic() > deadline:

@@ -10,7 +10,7 @@ _BINS = 60
 
 
 def kinds_chart(spans: list[TimeSpan], kinds: list[str], span_s: float) -> list[Chart]:
-    """Each span's time is spread evenly over it."""
+    """The busy cores of each kind over time. Each span's CPU time is spread evenly over it."""
     if not spans or (end_s := min(max(span.t_s for span in spans), span_s)) <= 0:
         return []
     edges_s = np.linspace(0, end_s, _BINS + 1)

@@ -28,7 +28,8 @@ from slurm_profile.text.units import (
 )
 from slurm_profile.text.words import listed, printable
 
-_NONE, _MOST_FACTS = "–", 3
+_NONE = "–"
+_MOST_FACTS = 3
 # Bytes that belong to no known mount are mentioned from this share of all on.
 _NOTABLE_SHARE = 0.05
 _BOUNDS = {

@@ -10,7 +10,8 @@ from slurm_profile.model.profile import KERNEL
 
 Stacks = Mapping[tuple[Frame, ...], float]
 # A narrower box could not be seen, and a deeper graph would fill the page.
-_LEAST_SHARE, _MOST_DEPTH = 0.005, 24
+_LEAST_SHARE = 0.005
+_MOST_DEPTH = 24
 
 
 class Box(NamedTuple):
@@ -23,13 +24,13 @@ class Box(NamedTuple):
 
 
 def native_stacks(full: FullProfile, profile: Profile) -> Stacks:
-    """Native samples have no callers, so each function stands on its library."""
+    """Native functions as stacks. Samples have no callers, so each stands on its library."""
     stacks = defaultdict[tuple[Frame, ...], float](float)
     for each in full.functions:
-        function = Frame(each.function, each.file or "", each.line or 0)
-        stacks[(Frame(each.library, "", 0), *[function] * (each.function != each.library))] += (
-            each.cpu_s
-        )
+        stack: tuple[Frame, ...] = (Frame(each.library, "", 0),)
+        if each.function != each.library:
+            stack += (Frame(each.function, each.file or "", each.line or 0),)
+        stacks[stack] += each.cpu_s
     if kernel_s := profile.share(KERNEL) * profile.cpu_s:
         stacks[(Frame("[kernel]", "", 0),)] += kernel_s
     return stacks
@@ -41,7 +42,7 @@ def frame_name(frame: Frame) -> str:
 
 
 def flame_graph(stacks: Stacks) -> list[Box]:
-    """Callers lie above what they call. A function's lines are taken together."""
+    """The boxes of a flame graph, with callers above. A function's lines are taken together."""
     total_s = sum(stacks.values())
     named = [
         ([frame_name(Frame(f.function, os.path.basename(f.file), 0)) for f in stack], s / total_s)
@@ -54,7 +55,7 @@ def flame_graph(stacks: Stacks) -> list[Box]:
 def _boxes(stacks: list[tuple[list[str], float]], depth: int, left: float) -> Iterator[Box]:
     called = defaultdict[str, list[tuple[list[str], float]]](list)
     for names, share in stacks:
-        if len(names) > depth < _MOST_DEPTH:
+        if depth < min(len(names), _MOST_DEPTH):
             called[names[depth]].append((names, share))
     widths = {name: sum(share for _, share in each) for name, each in called.items()}
     for name in sorted(widths, key=lambda name: -widths[name]):

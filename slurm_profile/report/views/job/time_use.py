@@ -11,9 +11,12 @@ from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_o
 from slurm_profile.text.units import show_duration, show_percent
 from slurm_profile.text.words import listed, shortened
 
-# As many as there are colours, with one for the rest.
-_MOST_KINDS, _LEAST_SHARE = 5, 0.015
-_MOST_RANKS, _MOST_FUNCTIONS, _MOST_CHARACTERS = 16, 10, 90
+# Each kind that is shown has a colour of its own, and one more colour is left for the rest.
+_MOST_KINDS = 5
+_LEAST_SHARE = 0.015
+_MOST_RANKS = 16
+_MOST_FUNCTIONS = 10
+_MOST_CHARACTERS = 90
 # From this share of an MPI job's time on, the kernel's may change what its reader concludes.
 _NOTABLE_KERNEL_SHARE = 0.1
 _BY_WRAPPER = "With `profjob --` before the command, your own `profjob report` has it."
@@ -21,7 +24,7 @@ _UNSAMPLED = "Processes that live for only moments, or have other rights, can't 
 
 
 def shown_kinds(*profiles: Profile) -> list[str]:
-    """The largest first. A kind's place here is its colour, in every bar and chart of a page."""
+    """The kinds to show, the largest first. A kind's index is its colour all over a page."""
     shares = {
         kind: max(each.share(kind) for each in profiles) for p in profiles for kind in p.shares
     }
@@ -48,13 +51,15 @@ def remarks(job: Job) -> list[str]:
         said.append(
             f"{share} of the CPU time was not sampled, and counts as other code. {_UNSAMPLED}"
         )
-    said += [f"Some functions have no names: {gaps[NO_NAMES]}."] if NO_NAMES in gaps else []
-    said += [f"Python's functions are unknown: {gaps[NO_STACKS]}."] if NO_STACKS in gaps else []
+    if NO_NAMES in gaps:
+        said.append(f"Some functions have no names: {gaps[NO_NAMES]}.")
+    if NO_STACKS in gaps:
+        said.append(f"Python's functions are unknown: {gaps[NO_STACKS]}.")
     return said
 
 
 def why_unknown(job: Job) -> str:
-    """Of a recorded job that has no shares."""
+    """Why a recorded job has no shares of time."""
     if any(NO_SAMPLES in r.named(PROFILE) for r in job.recordings) or job.unmeasured:
         return "The note above says why."
     if job.profile or (job.cpu_s or 0) < 1:
@@ -147,7 +152,9 @@ def _shares(shares: Mapping[str, float], kinds: list[str]) -> list[Share]:
         if shares.get(kind)
     ]
     rest = sum(share for kind, share in shares.items() if kind not in kinds)
-    return found + [Share("the rest", rest, _MOST_KINDS)] * (rest > 0.005)
+    if rest > 0.005:
+        found.append(Share("the rest", rest, _MOST_KINDS))
+    return found
 
 
 def _where(file: str | None, line: int | None) -> str:
