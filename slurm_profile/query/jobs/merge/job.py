@@ -143,13 +143,13 @@ def _nodes(by_node: dict[str, list[Recording]], request: Request) -> list[NodeUs
 
 def _with_profile(job: Job, *choices: list[Recording]) -> Job:
     """Add the profile. If both the agent and a wrapper sampled the job, the fuller one counts."""
-    best = max(choices, key=lambda rs: sum(s.user_s or s.python_s for r in rs for s in r.sampling))
-    if job.unmeasured or not (sampled := [r for r in best if r.sampling]):
+    if job.unmeasured or not any(r.profile_times for rs in choices for r in rs):
         return job
-    from slurm_profile.query.jobs.merge.profile import merge_profiles  # A quick job is spared this.
+    from slurm_profile.query.jobs.merge import profile  # A quick job is spared this.
 
+    sampled = profile.best_profiled(choices)
     return job._replace(
-        profile=merge_profiles(sampled, job.usage, job.start_time), profiled=sampled
+        profile=profile.merge_profiles(sampled, job.usage, job.start_time), profiled=sampled
     )
 
 
