@@ -14,7 +14,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _FOREIGN = ("SLURM", "PMI", "OMPI", "CUDA_", "PROFJOB_CONFIG", "NO_COLOR", "FORCE_COLOR")
-_WAITING = ("cluster", "faults")
 
 # `nohup` and a shell's `&` ignore these for us, and our children would inherit that. They don't
 # inherit a handler.
@@ -26,12 +25,12 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `-n 2 --dist loadgroup`, one process runs the tests that mostly wait, one the rest."""
+    """With `--dist loadgroup`, one process runs all tests that share the cluster, or a file."""
     for item in items:
         if item.path.parent.name == "profile":  # Another test would change where their time goes.
             item.add_marker("alone")
         if config.pluginmanager.has_plugin("xdist"):
-            group = "waiting" if item.path.parent.name in _WAITING else "rest"
+            group = "cluster" if item.path.parent.name == "cluster" else item.path.stem
             item.add_marker(pytest.mark.xdist_group(group))
 
 
