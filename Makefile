@@ -47,12 +47,11 @@ bench-scale: bench-install
 	$(BENCH)/python benchmarks/scale.py $(BENCH_FLAGS)
 
 bench-site: bench-install
-	$(BENCH)/pip install --quiet '.[site]'
+	$(BENCH)/python benchmarks/history.py
 	$(BENCH)/python benchmarks/site_costs.py
 	$(BENCH)/python benchmarks/site_archive.py $(BENCH_FLAGS)
 
 bench-portal: bench-install
-	$(BENCH)/pip install --quiet '.[site]'
 	$(BENCH)/python benchmarks/portal.py $(BENCH_FLAGS)
 
 bench-install: | $(BIN)/pip

@@ -21,8 +21,8 @@ from pathlib import Path
 import generated
 import numpy as np
 import pandas as pd
+from history import history
 from measure import BIN, environment, scratch, timed
-from site_costs import history
 
 from slurm_profile.query.archive.days import ArchiveTables
 from slurm_profile.query.changes import SLACK_NS
@@ -150,6 +150,7 @@ def fill(archive, count):
             march.update(sums_of(jobs, *MARCH))
             tables.database.register("generated", jobs)
             cells = [COLUMNS.get(n) or (n if n in jobs else "NULL") for n in STORED]
+            cells.pop()  # The findings come last.
             cells.append(f"if(busy < 0.5 AND cores > 1, {FINDING}, [])")
             tables.rows(
                 f"DELETE FROM fresh; INSERT INTO fresh SELECT {', '.join(cells)} FROM generated"
