@@ -33,16 +33,21 @@ class Label(NamedTuple):
 
 SECONDS = Unit("s", float, show_duration)
 STALLED = Unit("s stalled", float, show_duration)  # Its total is shown as a share of the time.
-BYTES, ESTIMATED_BYTES = Unit("B", int, show_bytes), Unit("B", float, show_bytes)
-COUNT, NUMBER = Unit("", int, show_number), Unit("", float, show_number)
+BYTES = Unit("B", int, show_bytes)
+ESTIMATED_BYTES = Unit("B", float, show_bytes)
+COUNT = Unit("", int, show_number)
+NUMBER = Unit("", float, show_number)
 SHARE = Unit("%", float, show_percent)
-JOULES, WATTS = Unit("J", float, show_energy), Unit("W", float, shown_in("W"))
-HERTZ, CELSIUS = Unit("Hz", float, shown_in("MHz", 1e6)), Unit("°C", int, shown_in("°C"))
+JOULES = Unit("J", float, show_energy)
+WATTS = Unit("W", float, shown_in("W"))
+HERTZ = Unit("Hz", float, shown_in("MHz", 1e6))
+CELSIUS = Unit("°C", int, shown_in("°C"))
 
-GPU, MOUNT = Label("gpu", int), Label("mount", str)
+GPU = Label("gpu", int)
+MOUNT = Label("mount", str)
 # Collectors that begin only once a job is this many seconds old, so that a brief one pays nothing.
 LATE_COLLECTORS = {"file_systems": 0.25, "placement": 1.0}
-# This one begins only where it is asked for.
+# This collector runs only where it is asked for.
 HARDWARE_COUNTERS = "hardware"
 
 # A scope: the job's own use, or that of a node or a card with all the jobs on it.
@@ -67,7 +72,7 @@ class Metric(NamedTuple):
     chart: tuple[str, str] | None = None
     # The metric by which each node counts in a mean.
     weight: str | None = None
-    # It tells of an event, which stays true where other parts of its total are unknown.
+    # Whether it counts events. A count above 0 is then kept even if part of the total is unknown.
     is_event: bool = False
     # Its key in `show --json`, if that is not its name.
     key: str | None = None
@@ -88,8 +93,10 @@ def _counter(name: str, unit: Unit, title: str) -> Metric:
     return Metric(name, unit, title, JOB, SUM, SUM, HARDWARE_COUNTERS, needs=_COUNTERS)
 
 
-_READ, _WRITTEN = ("File I/O", "Read"), ("File I/O", "Written")
-_NET, _IB = ("Network (node-wide)", "Network"), ("Network (node-wide)", "InfiniBand")
+_READ = ("File I/O", "Read")
+_WRITTEN = ("File I/O", "Written")
+_NET = ("Network (node-wide)", "Network")
+_IB = ("Network (node-wide)", "InfiniBand")
 _DELAYS = "The kernel counts it only once an admin has run `sysctl kernel.task_delayacct=1`."
 _CGROUP = "It takes a cgroup of the job's own, which an admin gives it with Slurm's `task/cgroup`."
 _PRESSURE = "It takes Linux 4.20 or later, which an admin may have to boot with `psi=1`."
@@ -187,7 +194,7 @@ METRICS = (
     _mount("file_read_bytes", ESTIMATED_BYTES, "Read", JOB),
     _mount("file_written_bytes", ESTIMATED_BYTES, "Written", JOB),
     _mount("home_bytes", ESTIMATED_BYTES, "Of both, in the home folder", JOB),
-    _mount("small_files", NUMBER, "Small files", JOB),
+    _mount("small_files", NUMBER, "Small files, at least", JOB),
     _mount("client_read_bytes", BYTES, "Read by the nodes", NODE),
     _mount("client_written_bytes", BYTES, "Written by the nodes", NODE),
     _mount("metadata_operations", COUNT, "Metadata operations", NODE),

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 from slurm_profile.model import profile, recording
-from slurm_profile.model.command_run import CommandRun
+from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
@@ -25,15 +25,16 @@ SINGLE_ROWS: dict[type[Any], str] = {
 }
 # These are made with their first row, so that a job without any pays nothing for them.
 OPTIONAL: dict[type[Any], str] = {
-    profile.Sampling: "sampling",
-    profile.KindUse: "kinds",
-    profile.Rank: "ranks",
+    profile.Sampling: "profile_sampling",
+    profile.TimeUse: "profile_times",
+    profile.Rank: "profile_ranks",
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
     CommandRun: "command_runs",
+    Unattributed: "unattributed",
     recording.FileSystem: "file_systems",
 }
-# These are made so too, and only a page reads them, of one node.
+# These are also made with their first row. They are read only for a page, and only for one node.
 ON_DEMAND: dict[type[Any], str] = {
     recording.Core: "topology",
     recording.ThreadPlace: "thread_places",
@@ -77,7 +78,7 @@ def merged(table: MetricTable, name: str) -> str:
 
 
 def spans(table: MetricTable, width_s: float) -> str:
-    """SQL for what the samples have in common that merge into one of that width."""
+    """SQL to group the samples that merge into one span of that width."""
     span = f"CAST(t_s / {float(width_s)} AS INTEGER)"
     return f"{table.label.name}, {span}" if table.label else span
 

@@ -3,13 +3,15 @@
 import math
 import os
 import time
+from typing import TYPE_CHECKING
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
-from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.collectors.kernel_files import field_after, read_bytes, read_vmstat
 from slurm_profile.collectors.machine import read_machine
-from slurm_profile.collectors.node import Node, read_oom_kills
+from slurm_profile.collectors.node import Node
 from slurm_profile.collectors.processes.process import session_of
+from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import HARDWARE_COUNTERS
 from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
 from slurm_profile.model.recording import (
@@ -22,6 +24,7 @@ from slurm_profile.model.recording import (
     Work,
 )
 from slurm_profile.record.identity import surroundings
+from slurm_profile.record.profile.start import start_profiler
 from slurm_profile.record.session import NO_ANSWER, Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
@@ -30,6 +33,7 @@ from slurm_profile.record.wrapper.command_text import command_text
 from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
+from slurm_profile.record.wrapper.launched import unseen_command, with_launched_command
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.processes import WorkloadProcesses
 from slurm_profile.record.wrapper.progress import Progress
@@ -44,12 +48,18 @@ from slurm_profile.store.reader import recording_from
 from slurm_profile.store.writer import Writer
 from slurm_profile.system.secrets import Masked
 
+if TYPE_CHECKING:
+    from slurm_profile.record.profile.profiler import Profiler
 # The most that a short job's end waits for the controller.
 SQUEUE_WAIT_S = 1.0
-# Waking this late may mean that we were stopped. The workload is then resumed a moment apart.
-_LATE_S, _RESUMING_S = 0.5, 0.05
-# Marks may ask for this many samples in a row, and then for one in each interval.
-MARK_SAMPLES, MARK_INTERVAL_S = 16, 2.0
+# A wake-up that is `_LATE_S` late may mean that the job was suspended. The workload is then given
+# `_RESUMING_S` to be resumed too.
+_LATE_S = 0.5
+_RESUMING_S = 0.05
+# Marks may ask for `MARK_SAMPLES` extra samples in a row, and then for one in each
+# `MARK_INTERVAL_S`.
+MARK_SAMPLES = 16
+MARK_INTERVAL_S = 2.0
 # Messages that come faster than this are read together.
 _GATHER_S = 0.005
 # When the wrapper first looks for other work in its script.
@@ -71,7 +81,8 @@ class Recorder:
         masked = Masked(command, options.parameters)
         header, self._request = describe(command, masked, options, workload.start_time)
         on_slurm, children = header.cluster != LOCAL_CLUSTER, workload.children
-        self._header, self._timeline = header, Timeline(workload.started_s)
+        self._header = header
+        self._timeline = Timeline(workload.started_s)
         self._processes = processes = WorkloadProcesses(
             children,
             stepd=siblings.parent if siblings.count else None,
@@ -79,7 +90,7 @@ class Recorder:
             whole_step=header.scope == SCOPE_STEP,
             started_s=workload.started_s,
         )
-        self._first_oom_kills = read_oom_kills()
+        self._first_oom_kills = read_vmstat("oom_kill")
         # Each part of a heterogeneous job is a job to the controller, and has no rank 0 of its own.
         asks = on_slurm and (task.is_first_rank() or "+" in header.job)
         self._squeue = None
@@ -93,6 +104,7 @@ class Recorder:
         self._session = Session(
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )
+        self._profiler: Profiler | None = None
         self._is_to_profile = settings.profile if options.profile is None else options.profile
         if field_after(read_bytes("/proc/self/status"), b"\nSeccomp:") == b"2" or options.profile:
             from slurm_profile.record.wrapper.permission import check_permission
@@ -103,7 +115,9 @@ class Recorder:
         if options.counters or settings.counters:
             self._session.start_collector(HARDWARE_COUNTERS)
         self._session.details |= surroundings(read_machine(), os.environ, command)
-        self._workload, self._inbox, self._options = workload, inbox, options
+        self._workload = workload
+        self._inbox = inbox
+        self._options = options
         self._command = command
         self._labels = masked.labels
         self._progress = Progress(inbox, options, self._timeline, self._session.phases)
@@ -124,10 +138,10 @@ class Recorder:
         self._start_profile()
         self._look_beside(age_s)
         # A GPU may be at work while its CPU waits.
-        is_idle = self._session.is_idle and self._session.helpers in ([], [self._session.profiler])
+        is_idle = self._session.is_idle and not self._session.has_gpus
         self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
         self.due_s = self._session.next_due_s(self.due_s)
-        if self._hear_controller(0) or urgent or now_s >= self._publish_at_s:
+        if self._take_controllers_answer(0) or urgent or now_s >= self._publish_at_s:
             self._publish(urgent)
             self._publish_at_s = now_s + publish_interval_s(age_s)
         elif self.due_s > self._saved_s + UNSAVED_S:
@@ -136,13 +150,10 @@ class Recorder:
             self._session.writer.commit()
 
     def wait(self, wakeup: Wakeup) -> bool:
-        """Wait until a sample is due, or a phase or a command ends. True if it was woken."""
+        """Wait until a sample is due, or a phase or a command ends. True if `wakeup` was set."""
         while True:
             helpers = self._session.awaited()
-            profiler = self._session.profiler
-            # A long --interval is no reason for a coarse profile.
-            apart = self._options.interval_s and profiler and not profiler.is_over
-            until_s = min(self.due_s, profiler.due_s) if profiler and apart else self.due_s
+            until_s = min(self.due_s, self._profile_due_s())
             endings = self._session.endings()
             awaited = [wakeup.descriptor, *self._inbox.descriptors(), *helpers, *endings]
             ready = readable(awaited, until_s)
@@ -162,8 +173,8 @@ class Recorder:
                 time.sleep(_GATHER_S)
             if time.monotonic() >= self.due_s:
                 return False
-            if profiler and time.monotonic() >= until_s:
-                profiler.ask(last=False)
+            if self._profiler and time.monotonic() >= until_s:
+                self._profiler.ask(last=False)
 
     def finish(self, ending: Ending, deadline: float) -> tuple[Recording, str | None]:
         """Close the recording. Also returns why it is not in the store, if it is not."""
@@ -173,11 +184,12 @@ class Recorder:
         # Slurm kills what is left of a cancelled step without waiting for us.
         if self._squeue and patient and self._request.script_session is None:
             self._find_script()
-        self._hear_controller(SQUEUE_WAIT_S * patient)
-        for helper in session.helpers:
-            while not helper.is_over and readable([helper.descriptor], helper.deadline_s * patient):
-                session.receive(helper)
-            helper.stop(NO_ANSWER if patient else None)
+        self._take_controllers_answer(SQUEUE_WAIT_S if patient else 0)
+        for part in session.background:
+            until_s = part.deadline_s if patient else 0
+            while not part.is_over and readable([part.descriptor], until_s):
+                session.receive(part)
+            part.stop(NO_ANSWER if patient else None)
         if self._squeue:
             self._squeue.abandon()
         state, exit_code, number = name_ending(
@@ -185,11 +197,13 @@ class Recorder:
             self._request,
             self._header.start_time + session.sampler.elapsed_s,
             session.sampler.totals().oom_kills,
-            read_oom_kills() - self._first_oom_kills,
+            read_vmstat("oom_kill") - self._first_oom_kills,
         )
         was_stopped = self._workload.was_asked_to_end or ending.terminated_by_slurm
         if self._header.probe and (was_stopped or not exit_code):
-            state, exit_code, number = states.PROBED, 0, None
+            state = states.PROBED
+            exit_code = 0
+            number = None
         if ending.left_others:
             session.details.setdefault("doubt", {})[LEFT_DOUBT] = "wait"
             if state == states.COMPLETED:  # srun may yet kill the others.
@@ -204,17 +218,24 @@ class Recorder:
             problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
 
+    def _profile_due_s(self) -> float:
+        """When the profiler is due by itself. A long --interval must not make it coarse."""
+        if self._options.interval_s and self._profiler and not self._profiler.is_over:
+            return self._profiler.due_s
+        return math.inf
+
     def _start_profile(self) -> None:
-        """A command that has ended by its first sample is spared the imports."""
+        """Start the profiler, unless the command has already ended and so is spared its imports."""
         members = self._processes.members.values()
         if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
             self._is_to_profile = False
-            self._session.start_profile(lambda: self._request, scripts=command_text(self._command))
-            if self._session.profiler:
-                self._session.profiler.ask(last=False)
+            scripts = command_text(self._command)
+            self._profiler = start_profiler(self._session, lambda: self._request, scripts=scripts)
+            if self._profiler:
+                self._profiler.ask(last=False)
 
     def _look_beside(self, age_s: float) -> None:
-        """Each time the job's age has grown fourfold, until a neighbour is found."""
+        """Look for unrecorded work in the script whenever the job's age has grown fourfold."""
         if age_s < self._look_at_s:
             return
         from slurm_profile.record.wrapper import neighbours
@@ -234,7 +255,7 @@ class Recorder:
         return self._script or None
 
     def _notice_suspension(self) -> None:
-        """We can't know when we were stopped, only that it was before this sample was due."""
+        """Record a pause if the job was stopped. It counts from when this sample was due."""
         now_s = time.monotonic()
         if now_s > self.due_s + _LATE_S:
             time.sleep(_RESUMING_S)
@@ -242,7 +263,10 @@ class Recorder:
                 self._timeline.suspend(self.due_s, now_s)
 
     def _can_afford_sample(self) -> bool:
-        """A sample at a phase's end makes its figures exact, but a loop may mark without end."""
+        """Whether a phase's end may have a sample of its own, which makes its figures exact.
+
+        The allowance keeps a loop of marks from being sampled without end.
+        """
         now_s = time.monotonic()
         if now_s - self._session.sampled_s < _GATHER_S:
             return False
@@ -251,7 +275,7 @@ class Recorder:
             self._mark_credit_s = spent_s
         return spent_s <= now_s
 
-    def _hear_controller(self, timeout_s: float) -> bool:
+    def _take_controllers_answer(self, timeout_s: float) -> bool:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
             from slurm_profile.slurm.script.request_form import completed_request
@@ -259,10 +283,19 @@ class Recorder:
             self._request = completed_request(self._request, answer, self._header.node, os.environ)
         return answer is not None
 
+    def _command_runs(self) -> list[CommandRun]:
+        session, sampler = self._session, self._session.sampler
+        names = session.usage.tally.busiest_names()
+        if session.script:
+            return with_launched_command(session.command_runs(), self._command, names)
+        if self._processes.members:  # Following its commands has failed.
+            return []
+        return unseen_command(self._command, names, sampler.elapsed_s, sampler.totals())
+
     def _update_status(self) -> None:
         self._saved_s = self._session.sampled_s
         self._session.update_status(
-            sruns=self._session.usage.commands.sruns,
+            sruns=self._session.usage.tally.sruns,
             recorder_cpu_s=self._processes.own_cpu_s(),
             recorder_mem_bytes=self._processes.own_mem_bytes(),
         )
@@ -275,7 +308,7 @@ class Recorder:
         if problem := progress.problem(session.status.state == states.COMPLETED):
             session.sampler.problems[RATE_PROBLEM] = problem
         session.writer.replace(Work, progress.work())
-        processes = session.usage.commands.busiest_processes()
-        session.write_all(self._header, self._request, session.command_runs(), processes)
-        profile = session.profiler.full_profile(urgent) if session.profiler else None
+        processes = session.usage.tally.busiest_processes()
+        session.write_all(self._header, self._request, self._command_runs(), processes)
+        profile = self._profiler.full_profile(urgent) if self._profiler else None
         self._publisher.submit(session.writer.snapshot(), profile)
