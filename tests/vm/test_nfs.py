@@ -67,6 +67,7 @@ def nfs(installed):
 def run_there(nfs, code):
     words = ("--interval", "0.5", "--", *python(code))
     done = profjob(*words, cwd=nfs, env=os.environ | {"HOME": nfs}, timeout=300)
+    print(done.stderr)
     job = shown()
     (mount,) = [each for each in job["mounts"] if each["mount"] == MOUNT]
     print(done.stdout, mount)
@@ -77,7 +78,7 @@ def test_the_bytes_and_the_latency_of_a_large_file(nfs):
     _, job, mount = run_there(nfs, WRITE)
     assert (mount["kind"], mount["type"]) == ("NFS", "nfs4")
     assert mount["client_written_bytes"] == pytest.approx(64 * MIB, rel=0.05)
-    assert 32 * MIB < mount["file_written_bytes"] == mount["home_bytes"] <= 64 * MIB
+    assert 52 * MIB < mount["file_written_bytes"] == mount["home_bytes"] <= 64 * MIB
     assert mount["data_operations"] >= 60
     assert 0 < mount["data_wait_s"] < job["elapsed_s"] * 8
     assert "small_files" not in [finding["id"] for finding in job["findings"]]
@@ -88,7 +89,7 @@ def test_a_storm_of_small_files(nfs, tmp_path, monkeypatch):
     (tmp_path / "storm.toml").write_text("[thresholds]\nsmall_files_per_s = 10\n")
     monkeypatch.setenv("PROFJOB_CONFIG", str(tmp_path / "storm.toml"))
     output, job, mount = run_there(nfs, STORM)
-    assert 0.25 < mount["small_files"] / int(output) < 1.1
+    assert mount["small_files"] == pytest.approx(int(output), rel=0.3)
     assert 2 <= mount["metadata_operations"] / int(output) <= 6
     (finding,) = [finding for finding in job["findings"] if finding["id"] == "small_files"]
     assert f"`{MOUNT}` (NFS)" in finding["message"]
