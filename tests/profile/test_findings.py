@@ -24,7 +24,7 @@ def _hasty(home):
     require(len(os.sched_getaffinity(0)) > 1, "this needs 2 CPUs")
     with (home / "settings.toml").open("a") as settings:
         settings.write("[thresholds]\nshortest_s = 1\nstalled_s = 1.5\n")
-        settings.write('[findings]\noff = ["contention", "regression"]\n')
+        settings.write('[findings]\noff = ["regression"]\n')
 
 
 def findings(*command, status=0, **variables):

@@ -197,7 +197,7 @@ def test_the_profile_lies_apart_and_needs_no_binary_later(built, store):
 
 def test_compare_and_regression_name_what_grew(built, home):
     with (home / "settings.toml").open("a") as settings:
-        settings.write('[thresholds]\nshortest_s = 0.5\n[findings]\noff = ["contention"]\n')
+        settings.write("[thresholds]\nshortest_s = 0.5\n")
     jobs = []
     for more_s in (0.1, 0.1, 0.1, 3):
         Path("more").write_text(str(more_s))

@@ -1,7 +1,4 @@
-"""The kernel's own NFS server and client, in one guest.
-
-Emulation makes a look at open files slow, and so rare. What follows the last one is not counted.
-"""
+"""The kernel's own NFS server and client, in one guest."""
 
 import os
 import subprocess
