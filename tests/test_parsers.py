@@ -189,5 +189,5 @@ def test_a_file_that_is_too_large_is_refused_and_long_cells_are_kept(home):
     assert "larger than 1 GiB" in profjob("import", "huge", status=2).stderr
     with pytest.raises(ProfjobError, match="over 64 MiB"):
         read_table(text_file(b"name,rate\n" + b"a,1\n" * (1 << 24)), 0)
-    (run,) = read_table(b"name,rate,note\na,1," + b"x" * 500_000, "file", 0)
+    (run,) = read_table(text_file(b"name,rate,note\na,1," + b"x" * 500_000), 0)
     assert len(run.parameters) > 500_000

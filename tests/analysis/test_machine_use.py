@@ -89,7 +89,7 @@ def test_none_seen_on_a_mount_is_0_only_if_the_bytes_are_placed(written_bytes, s
 
 @pytest.mark.parametrize("joules", [0, 2**32 - 2, 2**64 - 2])
 def test_slurms_words_for_no_energy(joules):
-    assert energy_j({"consumedenergyraw": str(joules)}) is None
+    assert energy_j(str(joules), "") is None
 
 
 @pytest.mark.parametrize(
