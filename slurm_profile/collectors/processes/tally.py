@@ -35,8 +35,13 @@ class _Process:
     def add(self, cpu_s: float, threads: int, mem_bytes: int) -> None:
         """Book its use under its present name. `cpu_s` is its total so far."""
         use = self.uses.get(self.owner) or CommandUse(self.owner, 0.0, 1, 0, None)
-        more = CommandUse(self.owner, max(cpu_s - self.cpu_s, 0), 0, threads, mem_bytes)
-        self.uses[self.owner] = _combined(use, more)
+        self.uses[self.owner] = CommandUse(
+            self.owner,
+            use.cpu_s + max(cpu_s - self.cpu_s, 0),
+            use.processes,
+            max(use.threads, threads),
+            max(use.mem_bytes or 0, mem_bytes) or None,
+        )
         self.cpu_s = cpu_s
 
 
