@@ -97,4 +97,6 @@ def test_a_server_that_hangs_does_not_stop_the_samples(nfs):
     assert float(output) > 25
     samples = profjob("export", "last").stdout.splitlines()
     place = samples[0].split(",").index("dt_s")
-    assert max(float(line.split(",")[place]) for line in samples[1:]) < 5
+    spans_s = [float(line.split(",")[place]) for line in samples[1:]]
+    print("Seconds between samples:", *(f"{span_s:.1f}" for span_s in spans_s))
+    assert max(spans_s) < 5
