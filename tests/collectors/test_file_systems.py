@@ -166,32 +166,15 @@ def test_each_file_gets_its_bytes_by_its_position(looks, expected):
     assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("call_bytes", "count"), [(2000, 1000), (80, 100), (65536, 100)])
-def test_small_files_after_the_last_look_count_if_the_calls_stay_alike(call_bytes, count):
-    nothing, history, found = Transfer(0, 0, 0), files.NO_HISTORY, []
-    looks = [
-        Look(7, 1, nothing, Transfer(20_000, 10, 0), False, [new_file(f"{number}.txt")])
-        for number in range(10)
-    ]
-    looks.append(Look(7, 90, nothing, Transfer(900 * call_bytes, 900, 0), False, []))
-    for look in looks:
-        moved, history = files.attribute(look, history, [])
-        found += moved
-    assert sum(each.small_files for each in found) == pytest.approx(count)
-
-
-def new_file(name):
-    return Descriptor(3, name, reads=False, writes=True, position=0, mount=1)
-
-
-def test_what_a_process_wrote_after_its_last_look_is_passed_on_once():
+def test_with_no_budget_left_a_few_looks_still_cover_most_of_the_bytes(monkeypatch):
+    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)
     watch, member = DescriptorWatch(), Member(os.getpid(), read_stat(os.getpid()))
-    for written_bytes, members in ((MIB, {member.pid: member}), (3 * MIB, {}), (3 * MIB, {})):
-        member.counts = tuple({"written_bytes": written_bytes}.get(n, 0) for n in COUNT_FIELDS)
-        watch.update(members, [member])
-    first, last = (look for _, look in watch.take_looks())
-    assert (first.written.size_bytes, last.written.size_bytes) == (MIB, 2 * MIB)
-    assert last.descriptors == []
+    looks = []
+    for mib in range(1, 1001):
+        member.counts = tuple({"written_bytes": mib * MIB}.get(name, 0) for name in COUNT_FIELDS)
+        looks += watch.update({member.pid: member}, [member]).values()
+        assert sum(look.written.size_bytes for look in looks) > 0.88 * mib * MIB
+    assert len(looks) < 60
 
 
 def mount_at(path):
@@ -238,5 +221,4 @@ while time.time() < until:
 print(count)"""
     count = int(profjob("--interval=0.1", "--", sys.executable, "-c", code).stdout)
     mounts = {each["mount"]: each for each in shown()["mounts"]}
-    print(count, mounts[mount_at(os.getcwd())]["small_files"])
     assert 0.4 * count < mounts[mount_at(os.getcwd())]["small_files"] < 1.1 * count

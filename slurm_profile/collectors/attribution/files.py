@@ -20,8 +20,6 @@ _USUAL_SHARE = 0.75
 _SMALL_BYTES = 256 * KIB
 # The largest of fewer files than this says too little of how large the others are.
 _LEAST_SIZES = 8
-# A series of files went on after the last look if the calls' mean size stayed within this factor.
-_ALIKE_FACTOR = 2
 
 
 class Moved(NamedTuple):
@@ -47,7 +45,6 @@ class Direction(NamedTuple):
     `new_files` has, for each recent look, a file that was new then. `ahead` has how far each
     file's position was ahead of the process's count of bytes at the last look. `early` went to a
     series of files before their size was known, so not all of those files are counted yet.
-    `call_bytes` is the mean size of the last look's calls, if they went to a series of small files.
     """
 
     is_writing: bool
@@ -55,7 +52,6 @@ class Direction(NamedTuple):
     unplaced: tuple[_Unplaced, ...] = ()
     ahead: tuple[tuple[Descriptor, float], ...] = ()
     early: tuple[_Unplaced, ...] = ()
-    call_bytes: float = 0
 
 
 History = tuple[Direction, ...]
@@ -64,9 +60,6 @@ NO_HISTORY: History = (Direction(is_writing=False), Direction(is_writing=True))
 
 def attribute(look: Look, history: History, mounts: list[Mount]) -> tuple[list[Moved], History]:
     """The files that a look's bytes went to, and the history to pass in with the next look."""
-    if not look.descriptors:
-        lasts = [_after_last_look(look, direction) for direction in history]
-        return [moved for moved in lasts if moved], NO_HISTORY
     descriptors = list(look.descriptors)
     if look.fleeting and (mount := mount_of(look.fleeting.name, mounts)):
         descriptors.append(look.fleeting._replace(mount=mount.id))
@@ -77,20 +70,6 @@ def attribute(look: Look, history: History, mounts: list[Mount]) -> tuple[list[M
         found += moved
         later.append(after)
     return found, tuple(later)
-
-
-def _after_last_look(look: Look, direction: Direction) -> Moved | None:
-    """The end of a series of small files, if the process's calls stayed alike until it ended."""
-    transfer = look.written if direction.is_writing else look.read
-    if look.has_reaped or not (transfer.calls and direction.call_bytes):
-        return None
-    ratio = transfer.size_bytes / transfer.calls / direction.call_bytes
-    if not 1 / _ALIKE_FACTOR <= ratio <= _ALIKE_FACTOR:
-        return None
-    padding_bytes = transfer.disk_bytes - transfer.size_bytes if direction.is_writing else 0
-    rest = _Unplaced(transfer.size_bytes, transfer.calls, padding_bytes)
-    moved, _ = _in_series(_series_of_files(direction.new_files), rest, 0, direction)
-    return moved
 
 
 def _carries(descriptor: Descriptor, direction: Direction) -> bool:
@@ -120,7 +99,7 @@ def _attribute_direction(
     opened = [each for each in files if not each.is_standard]
     new = [each for each in opened if each.is_new]
     new_files = (*direction.new_files, new[-1] if new else None)[-_LOOKS_KEPT:]
-    direction = direction._replace(new_files=new_files, call_bytes=0)
+    direction = direction._replace(new_files=new_files)
     if series := _series_of_files(new_files):
         in_series, direction = _in_series(series, rest, sure_bytes, direction)
         return [*moved, in_series], direction
@@ -178,7 +157,7 @@ def _in_series(
         missed = _files_by_size(series, direction.early) - _files_by_padding(direction.early)
         count, early = max(by_size, by_padding) + max(missed, 0), ()
     moved = Moved(series[-1], direction.is_writing, size_bytes, count)
-    return moved, direction._replace(early=early, call_bytes=rest.size_bytes / max(rest.calls, 1))
+    return moved, direction._replace(early=early)
 
 
 def _files_by_size(series: list[Descriptor], unplaced: tuple[_Unplaced, ...]) -> float:

@@ -26,6 +26,10 @@ _MOST_PROCESSES = 16
 _ALLOWANCE_S = 0.1
 _PER_DOUBLING_S = 0.03
 _TIME_SHARE = 0.0001
+# What a process moves after its last look gets no mount. So once the budget is spent, the busiest
+# process still gets a look if it has moved this share of the bytes that all looks have covered.
+# That makes at most six more looks each time that those bytes double.
+_OVERDUE_SHARE = 0.125
 # How often a look tries to catch a file that is open only for moments.
 GLIMPSES = 24
 _MOST_UNTAKEN_LOOKS = 4 * _MOST_PROCESSES
@@ -66,7 +70,6 @@ class Look(NamedTuple):
 
     If it `has_reaped` a child in that time, the kernel has added the child's bytes to its own.
     `fleeting` is a file that was closed again before more than its name could be read.
-    A look without descriptors has what an ended process moved after the last real look.
     """
 
     pid: int
@@ -97,6 +100,7 @@ class DescriptorWatch:
         self._last: dict[Member, _LastLook] = {}
         self._due: set[Member] = set()
         self._untaken: deque[tuple[Member, Look]] = deque(maxlen=_MOST_UNTAKEN_LOOKS)
+        self._covered_bytes = 0.0
         self._budget = Budget(_ALLOWANCE_S)
         self._earned_until_s = time.monotonic()
         self._born_s = self._earned_until_s - 1
@@ -106,20 +110,17 @@ class DescriptorWatch:
     ) -> dict[Member, Look]:
         """Take this sample's looks. A `thorough` sample does so even if the budget is spent."""
         self._due.update(m for m in changed if self._unseen_bytes(m) >= _WORTH_BYTES)
-        for member in [each for each in self._due if members.get(each.pid) is not each]:
-            self._due.remove(member)
-            self._note_end(member)
-        if not self._due or not (self._can_afford_looks() or thorough):
+        self._due = {member for member in self._due if members.get(member.pid) is member}
+        busiest = self._choose(thorough)
+        if not busiest:
             return {}
         looks = {}
         with self._budget:
-            busiest = sorted(self._due, key=self._unseen_bytes, reverse=True)[:_MOST_PROCESSES]
             self._due.difference_update(busiest)
             for member in busiest:
+                self._covered_bytes += self._unseen_bytes(member)
                 if look := self._look_at(member):
                     looks[member] = look
-                else:
-                    self._note_end(member)
             if len(self._last) > 2 * len(members):
                 self._last = {m: last for m, last in self._last.items() if m.pid in members}
         self._untaken.extend(looks.items())
@@ -131,10 +132,16 @@ class DescriptorWatch:
         self._untaken.clear()
         return looks
 
-    def _note_end(self, member: Member) -> None:
-        """Pass on what an ended process moved since its last look, which may be long ago."""
-        if member in self._last:
-            self._untaken.append((member, self._since_last_look(member, [], None, {})))
+    def _choose(self, thorough: bool) -> list[Member]:
+        """The processes that this sample looks at."""
+        if not self._due:
+            return []
+        if self._can_afford_looks() or thorough:
+            return sorted(self._due, key=self._unseen_bytes, reverse=True)[:_MOST_PROCESSES]
+        busiest = max(self._due, key=self._unseen_bytes)
+        if self._unseen_bytes(busiest) >= _OVERDUE_SHARE * self._covered_bytes:
+            return [busiest]
+        return []
 
     def _can_afford_looks(self) -> bool:
         before_s, now_s = self._earned_until_s, time.monotonic()
@@ -148,7 +155,7 @@ class DescriptorWatch:
         return now[_READ] - before[_READ] + now[_WRITTEN] - before[_WRITTEN]
 
     def _look_at(self, member: Member) -> Look | None:
-        last = self._last.get(member, _NEVER_LOOKED)
+        last, now_s = self._last.get(member, _NEVER_LOOKED), time.monotonic()
         descriptors = read_descriptors(member.pid, last.positions, self._proc)
         if not descriptors:
             return None
@@ -163,17 +170,6 @@ class DescriptorWatch:
             )
             files.append(fleeting)
         positions = {(each.number, each.name): each.position for each in files}
-        return self._since_last_look(member, descriptors, fleeting, positions)
-
-    def _since_last_look(
-        self,
-        member: Member,
-        descriptors: list[Descriptor],
-        fleeting: Descriptor | None,
-        positions: dict[tuple[int, str], int],
-    ) -> Look:
-        """Make a look of what the process moved since the last one, and count anew from here."""
-        last, now_s = self._last.get(member, _NEVER_LOOKED), time.monotonic()
         self._last[member] = _LastLook(now_s, member.counts, member.stat.children_faults, positions)
 
         def gained(*names: str) -> Transfer:
