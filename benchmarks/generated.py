@@ -22,8 +22,8 @@ from slurm_profile.model.recording import (
     details_of,
 )
 from slurm_profile.model.usage import GPUS, UNLABELLED, GpuUse, Usage
+from slurm_profile.record.profile.native_source import HOTSPOTS_IN_FILE
 from slurm_profile.record.profile.stacks import Stacks
-from slurm_profile.record.profile.summary import IN_FILE
 from slurm_profile.record.profile.tally import Tally
 from slurm_profile.record.sampler import Sampler
 from slurm_profile.record.timeline import Timeline
@@ -118,7 +118,7 @@ def profile(days):
         stacks.add(f"{';'.join(chance.sample(frames, 60))} 1", 0.01)
     functions = [
         Hotspot(f"f{n:0200}", "libprogram.so", "program", 1.0, "/folder" * 20, n)
-        for n in range(IN_FILE)
+        for n in range(HOTSPOTS_IN_FILE)
     ]
     return profile_bytes(FullProfile(functions, stacks.times, tally.spans()))
 

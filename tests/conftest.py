@@ -24,14 +24,10 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    """With `--dist loadgroup`, one process runs all tests that share the cluster, or a file."""
+def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "profile":  # Another test would change where their time goes.
             item.add_marker("alone")
-        if config.pluginmanager.has_plugin("xdist"):
-            group = "cluster" if item.path.parent.name == "cluster" else item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ from slurm_profile.analysis.cluster.review import ClusterReview
 from slurm_profile.analysis.judge import judge_by
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.row import date_of
+from slurm_profile.query.archive.copy import ArchiveCopy
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.tables.choosing import condition
 from slurm_profile.query.tables.database import Tables
@@ -39,7 +40,7 @@ class ClusterState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         reading = Reading(settings, warn_once, judge_by(settings, read_activity))
-        reading = reading._replace(patience_s=_PATIENCE_S)
+        reading = reading._replace(patience_s=_PATIENCE_S, copy=ArchiveCopy(warn_once))
         self.known = Kept(lambda: open_known(reading, Choice()), 1, 10)
         # A coordinator who has been removed loses sight of the account within five minutes.
         self.coordinators = Kept(lambda: coordinators() or {}, 30, 300)

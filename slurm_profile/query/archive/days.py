@@ -13,6 +13,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, date_of
+from slurm_profile.query.archive.copy import ArchiveCopy
 from slurm_profile.query.archive.day_files import DamagedDay, DayFiles
 from slurm_profile.query.jobs.unrecorded import SAME_JOB_S
 from slurm_profile.query.tables.columns import ROW_COLUMNS, parquet, row_from, select_texts
@@ -116,7 +117,9 @@ class ArchiveTables(Tables):
             WHERE {near} AND label IN (SELECT label FROM {jobs})"""
         )
 
-    def parts_with(self, fresh: Sequence[JobRow], slurms_only: bool = False) -> list[str]:
+    def parts_with(
+        self, fresh: Sequence[JobRow], slurms_only: bool = False, copy: ArchiveCopy | None = None
+    ) -> list[str]:
         """Queries for the archive's jobs, and for those of `fresh` that it lacks or has as running.
 
         With `slurms_only`, they give only the archived jobs that Slurm's accounting knows.
@@ -127,10 +130,11 @@ class ArchiveTables(Tables):
             filed = [each for each in filed if each.row.accounted]
         self.load("fresh", _without(fresh, filed))
         parts = ["FROM fresh"]
-        if self._days:
-            parts.append(
-                f"FROM {parquet(self._days)} WHERE {'accounted' if slurms_only else 'true'}"
-            )
+        where = "accounted" if slurms_only else "true"
+        if copy:
+            parts += [f"FROM ({part}) WHERE {where}" for part in copy.parts(self, self._days)]
+        elif self._days:
+            parts.append(f"FROM {parquet(self._days)} WHERE {where}")
         if self._running_files and not slurms_only:
             outdated = _same_as(fresh, self._like(fresh, self._running_files))
             parts.append(_all_but(self._archive.running_file, outdated))

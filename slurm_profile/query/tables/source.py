@@ -14,6 +14,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, Judge, row_of
+from slurm_profile.query.archive.copy import ArchiveCopy
 from slurm_profile.query.archive.day_files import DamagedDay
 from slurm_profile.query.archive.days import ArchiveTables
 from slurm_profile.query.changes import changes_since
@@ -83,6 +84,7 @@ class Reading(NamedTuple):
     only_own: bool = False
     # Of each user's recordings, only so many of the newest are needed.
     newest: int | None = None
+    copy: ArchiveCopy | None = None
 
 
 class RowSource:
@@ -114,7 +116,7 @@ class RowSource:
         self._add(table, "file_index", "import_key")
         return table
 
-    def finish(self, slurms_only: bool = False) -> Tables:
+    def finish(self, slurms_only: bool = False, copy: ArchiveCopy | None = None) -> Tables:
         """Make `stored`. With `slurms_only`, it has only jobs that Slurm's accounting knows."""
         tables = self.tables
         if not self._parts:
@@ -131,7 +133,7 @@ class RowSource:
         if merged:
             alone += " ANTI JOIN shared_labels USING (label)"
         if self.archived:
-            tables.set_jobs([alone, *self.archived.parts_with(merged, slurms_only)])
+            tables.set_jobs([alone, *self.archived.parts_with(merged, slurms_only, copy)])
         elif merged:
             tables.load("merged", merged)
             tables.set_jobs([alone, "FROM merged"])
@@ -210,7 +212,7 @@ def open_known(reading: Reading, choice: Choice) -> Known:
     source.add_imports(reading.skip, reading.judge if reading.judges_imports else None)
     runs = imports.read_runs(settings.store, reading.skip)
     source.add_rows([row_of(imported_job(run)) for run in runs])
-    tables = source.finish()
+    tables = source.finish(copy=reading.copy)
     if source.archived:
         gaps = gaps._replace(damaged=source.archived.damaged)
     return Known(tables, gaps)

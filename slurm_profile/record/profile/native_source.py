@@ -29,7 +29,7 @@ from slurm_profile.record.profile.spare_memory import spare_bytes
 from slurm_profile.record.profile.tally import Tally
 
 _HOTSPOTS_IN_RECORDING = 24
-_HOTSPOTS_IN_FILE = 1000
+HOTSPOTS_IN_FILE = 1000
 # A job's end waits for functions' names, and for their lines, only if this much time was sampled.
 _LEAST_NAMED_S = 0.2
 _LEAST_DETAILED_S = 0.7
@@ -120,7 +120,7 @@ class NativeSource(Source):
     def extend(self, full: FullProfile) -> FullProfile:
         if self._tally.user_s < _LEAST_NAMED_S:
             return full
-        return full._replace(functions=self._hotspots(_HOTSPOTS_IN_FILE), spans=self._tally.spans())
+        return full._replace(functions=self._hotspots(HOTSPOTS_IN_FILE), spans=self._tally.spans())
 
     def _scale(self) -> float:
         """The factor that extends the tally to the samples which still wait for their names."""
