@@ -17,8 +17,8 @@ from slurm_profile.collectors.processes.descriptors import (
     Transfer,
     read_descriptors,
 )
-from slurm_profile.collectors.processes.process import Stat
-from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.processes.process import Stat, read_stat
+from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import FileSystem
 from support import MIB, profjob, python, shown, write_tree
 
@@ -164,6 +164,17 @@ def test_each_file_gets_its_bytes_by_its_position(looks, expected):
             found[each.file.name] += each.size_bytes
         before = now
     assert found == pytest.approx(expected)
+
+
+def test_with_no_budget_left_a_few_looks_still_cover_most_of_the_bytes(monkeypatch):
+    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)
+    watch, member = DescriptorWatch(), Member(os.getpid(), read_stat(os.getpid()))
+    looks = []
+    for mib in range(1, 1001):
+        member.counts = tuple({"written_bytes": mib * MIB}.get(name, 0) for name in COUNT_FIELDS)
+        looks += watch.update({member.pid: member}, [member]).values()
+        assert sum(look.written.size_bytes for look in looks) > 0.88 * mib * MIB
+    assert len(looks) < 60
 
 
 def mount_at(path):

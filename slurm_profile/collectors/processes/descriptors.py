@@ -26,6 +26,10 @@ _MOST_PROCESSES = 16
 _ALLOWANCE_S = 0.1
 _PER_DOUBLING_S = 0.03
 _TIME_SHARE = 0.0001
+# What a process moves after its last look gets no mount. So once the budget is spent, the busiest
+# process still gets a look if it has moved this share of the bytes that all looks have covered.
+# That makes at most six more looks each time that those bytes double.
+_OVERDUE_SHARE = 0.125
 # How often a look tries to catch a file that is open only for moments.
 GLIMPSES = 24
 _MOST_UNTAKEN_LOOKS = 4 * _MOST_PROCESSES
@@ -96,6 +100,7 @@ class DescriptorWatch:
         self._last: dict[Member, _LastLook] = {}
         self._due: set[Member] = set()
         self._untaken: deque[tuple[Member, Look]] = deque(maxlen=_MOST_UNTAKEN_LOOKS)
+        self._covered_bytes = 0.0
         self._budget = Budget(_ALLOWANCE_S)
         self._earned_until_s = time.monotonic()
         self._born_s = self._earned_until_s - 1
@@ -105,14 +110,15 @@ class DescriptorWatch:
     ) -> dict[Member, Look]:
         """Take this sample's looks. A `thorough` sample does so even if the budget is spent."""
         self._due.update(m for m in changed if self._unseen_bytes(m) >= _WORTH_BYTES)
-        if not self._due or not (self._can_afford_looks() or thorough):
+        self._due = {member for member in self._due if members.get(member.pid) is member}
+        busiest = self._choose(thorough)
+        if not busiest:
             return {}
         looks = {}
         with self._budget:
-            self._due = {member for member in self._due if members.get(member.pid) is member}
-            busiest = sorted(self._due, key=self._unseen_bytes, reverse=True)[:_MOST_PROCESSES]
             self._due.difference_update(busiest)
             for member in busiest:
+                self._covered_bytes += self._unseen_bytes(member)
                 if look := self._look_at(member):
                     looks[member] = look
             if len(self._last) > 2 * len(members):
@@ -125,6 +131,17 @@ class DescriptorWatch:
         looks = list(self._untaken)
         self._untaken.clear()
         return looks
+
+    def _choose(self, thorough: bool) -> list[Member]:
+        """The processes that this sample looks at."""
+        if not self._due:
+            return []
+        if self._can_afford_looks() or thorough:
+            return sorted(self._due, key=self._unseen_bytes, reverse=True)[:_MOST_PROCESSES]
+        busiest = max(self._due, key=self._unseen_bytes)
+        if self._unseen_bytes(busiest) >= _OVERDUE_SHARE * self._covered_bytes:
+            return [busiest]
+        return []
 
     def _can_afford_looks(self) -> bool:
         before_s, now_s = self._earned_until_s, time.monotonic()
