@@ -24,7 +24,7 @@ from slurm_profile.importers.runs import read_table
 from slurm_profile.importers.sacct import Remarks, read_sacct
 from slurm_profile.importers.text_file import TextFile, opened_text
 from slurm_profile.query.tables.database import NoDuckDB, Tables
-from slurm_profile.query.tables.imported_rows import SLICE_JOBS, imported_files
+from slurm_profile.query.tables.imported_rows import SLICE_JOBS, imported_table
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.store.archive import Archive
@@ -143,7 +143,7 @@ def _add_to_store(settings: Settings, jobs: NewImport, file: TextFile) -> Counts
     if counts.added + counts.updated > SLICE_JOBS:
         # Work out their rows now, or the first question about them would have to.
         with contextlib.suppress(NoDuckDB), contextlib.closing(Tables({})) as tables:
-            imported_files(tables, settings, lambda problem: None)
+            imported_table(tables, settings, lambda problem: None)
     if settings.site.store and Archive(settings.site.store).is_readable:
         output.warn("only you will see these jobs; to add them to the site's, give --site")
     return counts

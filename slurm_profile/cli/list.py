@@ -72,7 +72,6 @@ def run(args: argparse.Namespace) -> None:
     _, finder = output.open_store()
     reading = filters.reading_of(finder)._replace(
         patience_s=_PATIENCE_S,
-        asks_slurm=True,
         only_own=only_own,
         newest=wanted if is_newest_first and _index_can_choose(choice) else None,
     )

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from slurm_profile.errors import ProfjobError
+from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.text.decoding import encoding_of
 from slurm_profile.text.units import GIB
 from slurm_profile.text.words import printable, storable
@@ -106,13 +106,27 @@ def opened_text(path: str, encoding: str | None) -> Iterator[TextFile]:
     with contextlib.ExitStack() as stack:
         file: BinaryIO = stack.enter_context(open(0 if path == "-" else path, "rb"))
         if not file.seekable() or file.tell():
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            while copy.tell() <= MAX_BYTES and (data := file.read(BLOCK_BYTES)):
-                copy.write(data)
-            file = copy
+            file = stack.enter_context(_temporary_copy(file))
         if file.seek(0, os.SEEK_END) > MAX_BYTES:
             raise ProfjobError(f"{printable(name)} is larger than 1 GiB\nImport it in parts.")
         yield TextFile(file, name, encoding)
+
+
+@contextlib.contextmanager
+def _temporary_copy(pipe: BinaryIO) -> Iterator[BinaryIO]:
+    """What comes through a pipe, up to just past the limit."""
+    with tempfile.TemporaryFile(buffering=0) as copy:
+        try:
+            with open(copy.fileno(), "wb", closefd=False) as writer:
+                while writer.tell() <= MAX_BYTES and (data := pipe.read(BLOCK_BYTES)):
+                    writer.write(data)
+        except OSError as error:
+            raise ProfjobError(
+                f"cannot keep the input in {tempfile.gettempdir()}: {cause(error)}\n"
+                "Set TMPDIR to a folder with more room. Nothing was imported."
+            ) from error
+        with open(copy.fileno(), "rb", closefd=False) as reader:
+            yield reader
 
 
 def check_lines(text: str, lines_before: int = 0) -> None:

@@ -24,6 +24,7 @@ from slurm_profile.text.units import DAY_S
 from slurm_profile.web.kept import Kept
 
 MOST_WORKLOADS = 100
+_ASK_SLURM_EVERY_S = 30
 _PATIENCE_S = 10
 _USUAL_S = 30 * DAY_S
 _SPARED_BY_REVIEW = 30
@@ -41,13 +42,23 @@ class ClusterState:
         self.settings = settings
         reading = Reading(settings, warn_once, judge_by(settings, read_activity))
         reading = reading._replace(patience_s=_PATIENCE_S, copy=ArchiveCopy(warn_once))
-        self.known = Kept(lambda: open_known(reading, Choice()), 1, 10)
+        self._reading = reading
+        self._slurm_asked_s = -math.inf
+        self.known = Kept(self._known, 1, 10)
         # A coordinator who has been removed loses sight of the account within five minutes.
         self.coordinators = Kept(lambda: coordinators() or {}, 30, 300)
         capacity = Kept(read_capacity, 600, math.inf)
         running = Kept(running_jobs, 30, 300)
         self.slurm = ClusterNow(capacity.get, running.get)
         self.review = Kept(self._review, 1, 30, _SPARED_BY_REVIEW)
+
+    def _known(self) -> Known:
+        """A site's agent learns how its jobs ended. For one user's portal, Slurm must be asked."""
+        is_due = time.monotonic() > self._slurm_asked_s + _ASK_SLURM_EVERY_S
+        asks_slurm = is_due and not self.settings.site.store
+        if asks_slurm:
+            self._slurm_asked_s = time.monotonic()
+        return open_known(self._reading._replace(asks_slurm=asks_slurm), Choice())
 
     def _review(self) -> ClusterReview:
         """The review of all jobs in the usual period. Its checks of the nodes take seconds."""

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -134,3 +135,48 @@ def test_what_a_release_has_imported_gives_the_same_values(store, release):
     assert [{key: job[key] for key in old} for job, old in zip(now, was, strict=True)] == was
     assert [job["qos"] for job in now] == [None] * 3
     assert jobs()[:2] == [("7", "COMPLETED", 3600), ("8_1", "TIMEOUT", 86410)]
+
+
+def test_open_tables_outlive_their_caches(store):
+    settled(record("1"))
+    profjob("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n")
+    tables, _ = open_known(Reading(load_settings(), pytest.fail), Choice())
+    with contextlib.closing(tables):
+        shutil.rmtree(store / "rows")
+        assert list(tables.ask("SELECT job FROM jobs ORDER BY job").rows) == [("1",), ("7",)]
+
+
+def test_caches_of_another_time_zone_stay_for_a_week(store):
+    settled(record("1"))
+    profjob("import", "-", input=f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n")
+    for zone in ("AAA-9", "BBB+8"):
+        profjob("list", env=os.environ | {"TZ": zone})
+    assert len(list(store.glob("rows/*"))) == 4
+    for path in store.glob("rows/*"):
+        os.utime(path, (EPOCH, EPOCH))
+    profjob("list", env=os.environ | {"TZ": "AAA-9"})
+    assert len(list(store.glob("rows/*"))) == 2
+
+
+def test_where_no_large_file_can_be_written_questions_work_and_a_pipe_is_refused():
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    text = f"{HEADER}7|COMPLETED|{EPOCH:.0f}|00:10:00|2\n"
+    profjob("import", "-", input=text)
+    assert "COMPLETED" in profjob("list", preexec_fn=small_files).stdout
+    done = profjob("import", "-", input=text * 100, preexec_fn=small_files, status=2)
+    assert "Set TMPDIR" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["list --csv", "list --csv --state=failed", "query --csv -"])
+def test_every_question_learns_from_slurm_that_a_script_failed_after_its_step(
+    home, monkeypatch, words
+):
+    settled(record("1"))
+    assert jobs() == [("1", "COMPLETED", 600)]
+    times = "|".join(f"{EPOCH + offset_s:.0f}" for offset_s in (-30, -30, 0, 700))
+    (home / "squeue").write_text(f"#!/bin/sh\necho '1|1|FAILED|768|small||15:00|{times}|cpu=1|0'")
+    (home / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home}:{os.environ['PATH']}")
+    assert "FAILED" in profjob(*words.split(), input="SELECT state FROM jobs").stdout

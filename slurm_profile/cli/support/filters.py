@@ -41,4 +41,4 @@ def reading_of(finder: Finder) -> Reading:
     """How a command reads rows. It first publishes what a killed recorder has left on the spool."""
     finder.recover()
     judge = judge_by(finder.settings, read_activity)
-    return Reading(finder.settings, finder.skip, judge, output.progress)
+    return Reading(finder.settings, finder.skip, judge, output.progress, asks_slurm=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import errno
 import os
 import shutil
 import tempfile
@@ -30,6 +31,7 @@ _ROWS_AT_A_TIME = 10_000
 _GROUP_ROWS = 61_440
 _JOB_OF_A_FINDING = """label AS job, cluster, attempt, "user", account, name, program, partition,
     started AS start_time, start_date"""
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EACCES, errno.EROFS)
 _UNREADABLE = "the jobs could not be read: "
 
 
@@ -117,7 +119,9 @@ class Tables:
                 KV_METADATA {{{checksum.KEY}: '{checksum.BLANK}'}})"""
             )
         except self.duckdb.Error as error:
-            raise OSError(str(error).partition("\n")[0].rpartition(": ")[2]) from error
+            said = str(error).partition("\n")[0]
+            usual = [os.strerror(code) for code in _WRITE_ERRORS if os.strerror(code) in said]
+            raise OSError(usual[0] if usual else said) from error
         checksum.seal(path)
 
     def set_jobs(self, parts: Sequence[str]) -> None:

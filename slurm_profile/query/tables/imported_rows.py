@@ -12,12 +12,11 @@ from slurm_profile.model.row import JobRow, Judge
 from slurm_profile.query.jobs.unrecorded import rules_stamp
 from slurm_profile.query.tables import row_cache
 from slurm_profile.query.tables.accounted import accounted_rows
-from slurm_profile.query.tables.columns import select_rows
+from slurm_profile.query.tables.columns import parquet, select_rows
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history
 from slurm_profile.store.reader import UnreadableRecording
-from slurm_profile.system.files import list_folder, remove
 from slurm_profile.system.parallel import each_in_parallel
 
 # So many jobs are in memory at a time, in each process.
@@ -40,26 +39,37 @@ class _Outcome(NamedTuple):
     problem: str | None = None
 
 
-def imported_files(
+def imported_table(
     tables: Tables, settings: Settings, skip: Callable[[str], None], judge: Judge | None = None
-) -> list[str]:
-    """Parquet files with those rows, the oldest import first.
+) -> str | None:
+    """A table of those rows, if there are any.
 
-    Each row has its `import_key`, which is the same in every import of that job.
+    A row's `import_key` is the same in every import of that job. Of those, the latest has the
+    highest `import_place`.
     """
     slices = _slices(settings, skip, judge)
-    files = {each: each.path for each in slices}
-    missing = [each for each in slices if not row_cache.is_sound(each.path)]
+    files = {each: row_cache.opened(tables, each.path) for each in slices}
+    missing = [each for each in slices if files[each] is None]
     outcomes = each_in_parallel(functools.partial(_read, settings, judge), missing)
+    parts = []
     for each, outcome in zip(missing, outcomes, strict=True):
         if outcome.problem:
             skip(outcome.problem)
-        if outcome.sql:
-            files[each] = _save(tables, outcome.sql, each.path)
-        else:
-            del files[each]
-    _forget_removed_imports(settings.store)
-    return list(files.values())
+        if not outcome.sql:
+            continue
+        row_cache.save(tables, outcome.sql, each.path)
+        files[each] = row_cache.opened(tables, each.path)
+        if files[each] is None:  # The store can't take them, so they stay in memory.
+            place = slices.index(each)
+            tables.rows(f"CREATE TABLE slice_{place} AS {outcome.sql}")
+            parts.append(f"SELECT *, {place} AS import_place FROM slice_{place}")
+    _clear_up(settings.store, slices)
+    places = {path: place for place, path in enumerate(files.values()) if path}
+    if places:
+        tables.files += places
+        place_of_file = f"{list(places.values())}[file_index::BIGINT + 1] AS import_place"
+        parts.append(f"FROM {parquet(list(places), place_of_file)}")
+    return f"({' UNION ALL BY NAME '.join(parts)})" if parts else None
 
 
 def _slices(settings: Settings, skip: Callable[[str], None], judge: Judge | None) -> list[_Slice]:
@@ -91,22 +101,11 @@ def _read(settings: Settings, judge: Judge | None, piece: _Slice) -> _Outcome:
     return _Outcome(select_rows(rows, {"import_key": keys}) if rows else None)
 
 
-def _save(tables: Tables, sql: str, path: str) -> str:
-    """Return the file's path, which is a temporary one if the store can't take it."""
-    try:
-        row_cache.save(tables, sql, path)
-    except OSError:
-        path = os.path.join(tables.scratch.path, os.path.basename(path))
-        tables.write(sql, path)
-    return path
-
-
-def _forget_removed_imports(store: str) -> None:
+def _clear_up(store: str, slices: list[_Slice]) -> None:
+    """Remove the rows of imports that are gone, among others."""
     kept = tuple(f"{_PREFIX}{_stem(path)}-" for path in history.import_paths(store))
-    folder = row_cache.cache_folder(store)
-    for name in list_folder(folder):
-        if name.startswith(_PREFIX) and not name.startswith(kept):
-            remove(os.path.join(folder, name))
+    in_use = [each.path for each in slices]
+    row_cache.clear_up(store, _PREFIX, in_use, lambda name: not name.startswith(kept))
 
 
 def _stem(path: str) -> str:

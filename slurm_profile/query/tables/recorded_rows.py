@@ -18,6 +18,7 @@ from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.parallel import in_parallel
 
 TABLE = "recorded_jobs"
+_CACHE_NAME = "recordings"
 # Which of a user's job folders are wanted, each with its stamp. The newest come first.
 Question = Callable[[JobIndex], dict[str, int]]
 
@@ -57,7 +58,8 @@ class RecordedRows:
         self._skip = skip
         self._judge = judge
         self._progress = progress
-        self._cache = row_cache.cache_path(store, "recordings")
+        self._cache_path = row_cache.cache_path(store, _CACHE_NAME)
+        self._cache = row_cache.opened(tables, self._cache_path)
         self._user_folders: dict[str, list[UserFolder]] = {}
         self._wanted: list[_Folder] = []
         self._answers: SlurmAnswers = {}
@@ -117,10 +119,11 @@ class RecordedRows:
         new_count = sum(folder.stamp != UNSETTLED for folder, _ in batch)
         if removed_count or new_count * _ROWS_PER_FOLDER > cached_count:
             self._save()
+        row_cache.clear_up(self._store, _CACHE_NAME, [self._cache_path])
 
     def _take_cached(self) -> tuple[int, int]:
         """Return how many rows the cache has, and how many of those are of removed jobs."""
-        if not (self._user_folders and row_cache.is_sound(self._cache)):
+        if not (self._user_folders and self._cache):
             return 0, 0
         cache = parquet([self._cache])
         judged = f"judged = {literal(self._judge.stamp)}" if self._judge else "true"
@@ -156,10 +159,10 @@ class RecordedRows:
 
     def _save(self) -> None:
         sql = f"FROM {TABLE} WHERE stamp != {UNSETTLED}"
-        if row_cache.is_sound(self._cache):
+        if self._cache:
             others = f"{parquet([self._cache])} ANTI JOIN {TABLE} USING (owner, folder)"
             sql += f" UNION ALL BY NAME FROM (FROM {others}) WHERE NOT {self._is_removed}"
-        row_cache.save_if_possible(self._tables, sql, self._cache)
+        row_cache.save(self._tables, sql, self._cache_path)
 
     def _read(self, folder: _Folder) -> _Read:
         user_folders = self._user_folders[folder.owner]

@@ -23,9 +23,9 @@ from slurm_profile.query.jobs.index import OWN
 from slurm_profile.query.jobs.owners import folders_of_user, is_readable, own_folders
 from slurm_profile.query.jobs.unrecorded import imported_job
 from slurm_profile.query.tables import recorded_rows
-from slurm_profile.query.tables.columns import ROW_COLUMNS, STORED, names, parquet, row_from
+from slurm_profile.query.tables.columns import ROW_COLUMNS, STORED, names, row_from
 from slurm_profile.query.tables.database import Tables
-from slurm_profile.query.tables.imported_rows import imported_files
+from slurm_profile.query.tables.imported_rows import imported_table
 from slurm_profile.query.tables.job_rows import folder_rows
 from slurm_profile.query.tables.recorded_rows import Question, RecordedRows
 from slurm_profile.query.tables.same_job import is_same, once_each
@@ -108,12 +108,9 @@ class RowSource:
 
     def add_imports(self, skip: Callable[[str], None], judge: Judge | None = None) -> str | None:
         """Add the caller's imports from `sacct`. Return a table of them, if there are any."""
-        files = imported_files(self.tables, self._settings, skip, judge)
-        if not files:
-            return None
-        self.tables.files += files
-        table = parquet(files, "file_index")
-        self._add(table, "file_index", "import_key")
+        table = imported_table(self.tables, self._settings, skip, judge)
+        if table:
+            self._add(table, "import_place", "import_key")
         return table
 
     def finish(self, slurms_only: bool = False, copy: ArchiveCopy | None = None) -> Tables:
