@@ -14,6 +14,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.choice import Choice
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, Judge, row_of
+from slurm_profile.query.archive.copy import ArchiveCopy
 from slurm_profile.query.archive.day_files import DamagedDay
 from slurm_profile.query.archive.days import ArchiveTables
 from slurm_profile.query.changes import changes_since
@@ -22,9 +23,9 @@ from slurm_profile.query.jobs.index import OWN
 from slurm_profile.query.jobs.owners import folders_of_user, is_readable, own_folders
 from slurm_profile.query.jobs.unrecorded import imported_job
 from slurm_profile.query.tables import recorded_rows
-from slurm_profile.query.tables.columns import ROW_COLUMNS, STORED, names, parquet, row_from
+from slurm_profile.query.tables.columns import ROW_COLUMNS, STORED, names, row_from
 from slurm_profile.query.tables.database import Tables
-from slurm_profile.query.tables.imported_rows import imported_files
+from slurm_profile.query.tables.imported_rows import imported_table
 from slurm_profile.query.tables.job_rows import folder_rows
 from slurm_profile.query.tables.recorded_rows import Question, RecordedRows
 from slurm_profile.query.tables.same_job import is_same, once_each
@@ -83,6 +84,7 @@ class Reading(NamedTuple):
     only_own: bool = False
     # Of each user's recordings, only so many of the newest are needed.
     newest: int | None = None
+    copy: ArchiveCopy | None = None
 
 
 class RowSource:
@@ -106,15 +108,12 @@ class RowSource:
 
     def add_imports(self, skip: Callable[[str], None], judge: Judge | None = None) -> str | None:
         """Add the caller's imports from `sacct`. Return a table of them, if there are any."""
-        files = imported_files(self.tables, self._settings, skip, judge)
-        if not files:
-            return None
-        self.tables.files += files
-        table = parquet(files, "file_index")
-        self._add(table, "file_index", "import_key")
+        table = imported_table(self.tables, self._settings, skip, judge)
+        if table:
+            self._add(table, "import_place", "import_key")
         return table
 
-    def finish(self, slurms_only: bool = False) -> Tables:
+    def finish(self, slurms_only: bool = False, copy: ArchiveCopy | None = None) -> Tables:
         """Make `stored`. With `slurms_only`, it has only jobs that Slurm's accounting knows."""
         tables = self.tables
         if not self._parts:
@@ -131,7 +130,7 @@ class RowSource:
         if merged:
             alone += " ANTI JOIN shared_labels USING (label)"
         if self.archived:
-            tables.set_jobs([alone, *self.archived.parts_with(merged, slurms_only)])
+            tables.set_jobs([alone, *self.archived.parts_with(merged, slurms_only, copy)])
         elif merged:
             tables.load("merged", merged)
             tables.set_jobs([alone, "FROM merged"])
@@ -210,7 +209,7 @@ def open_known(reading: Reading, choice: Choice) -> Known:
     source.add_imports(reading.skip, reading.judge if reading.judges_imports else None)
     runs = imports.read_runs(settings.store, reading.skip)
     source.add_rows([row_of(imported_job(run)) for run in runs])
-    tables = source.finish()
+    tables = source.finish(copy=reading.copy)
     if source.archived:
         gaps = gaps._replace(damaged=source.archived.damaged)
     return Known(tables, gaps)
