@@ -18,7 +18,7 @@ check: .venv/installed-dev lint
 	$(BIN)/pytest -q -m alone $(QUICK)
 
 test: .venv/installed-dev lint
-	$(if $(PYTEST_FLAGS),$(BIN)/pytest $(PYTEST_FLAGS),tests/run-all)
+	$(if $(PYTEST_FLAGS),$(BIN)/pytest $(PYTEST_FLAGS),tests/run-all '$(MARKS)')
 
 # Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless, PyTorch and Apptainer
 test-programs: .venv/installed-dev
