@@ -136,7 +136,7 @@ def start_campus_with_extra(installed, folder):
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", installed / "venv/bin/python"]
     subprocess.run([*pip, "install", f"{next(installed.glob('*.whl'))}[site]"], check=True)
     yield from start_campus(installed, folder=folder)
-    subprocess.run([*pip, "uninstall", "--yes", "duckdb", "prometheus-client"], check=True)
+    subprocess.run([*pip, "uninstall", "--yes", "prometheus-client"], check=True)
 
 
 BURN = """import sys, time
