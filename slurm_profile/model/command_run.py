@@ -59,6 +59,12 @@ class CommandRun(NamedTuple):
     # 1 if some use near its end could not be told from other commands'. None in older recordings.
     cpu_is_lower_bound: int | None = None
     io_is_lower_bound: int | None = None
+    # 1 if `io_is_lower_bound` is true of its reads alone.
+    written_is_exact: int | None = None
+
+    @property
+    def written_is_lower_bound(self) -> bool:
+        return bool(self.io_is_lower_bound and not self.written_is_exact)
 
     @property
     def program(self) -> str:
@@ -112,6 +118,7 @@ def as_one(runs: Sequence[CommandRun]) -> CommandRun:
         pipe_wait_share=_mean_pipe_wait_share(runs),
         cpu_is_lower_bound=_any_flag([run.cpu_is_lower_bound for run in runs]),
         io_is_lower_bound=_any_flag([run.io_is_lower_bound for run in runs]),
+        written_is_exact=int(not any(run.written_is_lower_bound for run in runs)),
     )
 
 

@@ -267,6 +267,7 @@ class Session:
 
             self.script = Script(self.timeline.at, self._script_pace_s, self.resumed_s)
         if self.script and found.amounts:
+            self.script.has_uncounted_files = self.usage.has_uncounted_files
             try:
                 self.script.update(
                     self.sampled_s, found.amounts, members, found.changed, found.tasks

@@ -121,6 +121,11 @@ class JobUsage:
         self._streams.split(clock_s, reading, members, looks)
         return reading
 
+    @property
+    def has_uncounted_files(self) -> bool:
+        """Whether the job may write to files that the kernel keeps no count of."""
+        return self._streams.has_uncounted_files
+
     def close(self) -> None:
         self._unwaited.close()
 

@@ -84,7 +84,13 @@ def test_a_launcher_beside_the_tasks_does_not_thin_their_figures():
 def test_none_seen_on_a_mount_is_0_only_if_the_bytes_are_placed(written_bytes, shown_as):
     record(**on_mount(file_written_bytes=0, small_files=0), flow={"written_bytes": written_bytes})
     (mount,) = shown()["mounts"]
-    assert (mount["file_written_bytes"], mount["small_files"]) == (shown_as, shown_as)
+    assert mount["file_written_bytes"] == shown_as
+
+
+def test_small_files_that_no_look_has_caught_are_unknown():
+    record(**on_mount(file_written_bytes=0, small_files=0), flow={"written_bytes": 10_000})
+    (mount,) = shown()["mounts"]
+    assert (mount["file_written_bytes"], mount["small_files"]) == (None, None)
 
 
 @pytest.mark.parametrize("joules", [0, 2**32 - 2, 2**64 - 2])

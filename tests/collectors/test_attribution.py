@@ -14,6 +14,7 @@ from slurm_profile.collectors.attribution.commands import (
     Remainder,
     attribute,
     lacks_bytes,
+    written_to_files,
 )
 from slurm_profile.collectors.processes.descriptors import Descriptor, Look, Transfer
 from support import ROOT
@@ -121,6 +122,27 @@ def test_a_pipeline_from_a_device_reads_no_file():
     found = streams.split(totals, seen, generated_bytes, has_uncounted_files=False)
     assert found["read_bytes"] == pytest.approx(BIG_BYTES, rel=0.05)
     assert found["written_bytes"] == pytest.approx(totals["disk_written_bytes"], rel=0.01)
+
+
+def test_what_a_loop_sends_through_a_pipeline_is_read_from_files_only_once():
+    """for i in 1 2 3 4 5 6; do cat ten_mb; done | gzip | wc -c"""
+    seen, readers = streams.Seen(), {}
+    for looks in samples_of("loop"):
+        for look in looks:
+            for descriptor in look.descriptors:
+                if descriptor.reads:
+                    readers.setdefault(descriptor.name, set()).add(look.pid)
+        seen = streams.with_flows(seen, [streams.flow_of(look, readers) for look in looks])
+    totals = {"read_bytes": 180e6, "written_bytes": 120e6}
+    found = streams.split(totals, seen, 0, has_uncounted_files=False)
+    assert found["read_bytes"] == pytest.approx(60e6, rel=0.02)
+
+
+def test_only_what_is_known_to_reach_files_is_written_unless_the_kernel_does_not_count_them():
+    used = Amounts(written_bytes=1e9, disk_written_bytes=4096)
+    assert written_to_files(used, 0, has_uncounted_files=False) == 4096
+    assert written_to_files(used, 1e6, has_uncounted_files=False) == 1e6
+    assert written_to_files(used, 0, has_uncounted_files=True) == 1e9
 
 
 def test_the_end_of_a_generator_is_bounded_by_what_its_pipeline_streamed():

@@ -197,7 +197,7 @@ with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0)
     assert memory["file_written_bytes"] == pytest.approx(10 * MIB, rel=0.05)
     assert (memory["kind"], memory["small_files"], memory["metadata_operations"]) == (
         "memory",
-        0,
+        None,
         None,
     )
     assert "/dev/shm" in profjob("export", "last", "--mounts").stdout

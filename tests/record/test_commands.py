@@ -5,11 +5,14 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from slurm_profile.analysis.evidence.commands import Commands
 from slurm_profile.collectors.processes.labels import label_of
 from slurm_profile.model.command_run import SHORT, CommandRun, Unattributed, at_most
+from slurm_profile.report.views.job.timeline import strips_of
 from support import MIB, PROGRAMS, profjob, record, require, shown
 
 BURN = """import sys, time
@@ -24,7 +27,15 @@ def run(script, *options):
     Path("job.sh").write_text(TIMED + script.replace("python", sys.executable))
     done = profjob(*options, "--", "bash", "job.sh")
     times = [map(float, each.split()) for each in re.findall("timed (.*)", done.stderr)]
-    return shown(), [(wall, user + system) for wall, user, system in times], done.stderr
+    job = shown()
+    assert_rows_fit(job)
+    return job, [(wall, user + system) for wall, user, system in times], done.stderr
+
+
+def assert_rows_fit(job):
+    for name in ("read_bytes", "written_bytes"):
+        rows = [*job["commands"], job["unattributed"]]
+        assert sum(row[name] for row in rows) <= job[name]
 
 
 def by_name(job):
@@ -120,6 +131,69 @@ def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
     for name, error in (("cpu_s", 0.02), ("written_bytes", MIB)):
         listed = sum(each[name] for each in job["commands"])
         assert listed + rest[name] == pytest.approx(job[name], abs=error)
+
+
+def test_the_bytes_of_pipes_and_devices_are_in_no_row():
+    Path("big").write_bytes(os.urandom(4_000_000))
+    job, _, _ = run(
+        "dd if=/dev/zero of=/dev/null bs=1M count=20000 status=none; sleep 0.1\n"
+        "for n in 1 2 3 4; do cat big; done | gzip >x; sleep 0.1"
+    )
+    found = by_name(job)
+    assert found["dd"]["written_bytes"] == 0
+    assert found["gzip"]["read_bytes"] < 0.1 * MIB
+    assert found["gzip"]["written_bytes"] > 8_000_000
+
+
+@pytest.mark.parametrize(
+    ("recorded_mib", "shown_mib", "are_bounds"),
+    [
+        ((500, 100), (500, 100), False),
+        ((510, 102), (500, 100), False),
+        ((600, 100), (500, 0), True),
+        ((30_000, 600), (0, 0), True),
+    ],
+)
+def test_rows_never_add_up_to_more_than_the_job(recorded_mib, shown_mib, are_bounds):
+    runs = [
+        CommandRun(f"app{n}", "app", 300 * n, 300 * n + 300, 300, 300, None, 0, size * MIB)
+        for n, size in enumerate(recorded_mib)
+    ]
+    record(tables=[runs, [Unattributed(0, 0, 0)]], flow={"read_bytes": 0, "written_bytes": MIB})
+    job = shown()
+    assert_rows_fit(job)
+    assert [row["written_bytes"] / MIB for row in job["commands"]] == pytest.approx(shown_mib)
+    assert [bool(row["io_is_lower_bound"]) for row in job["commands"]] == [are_bounds] * 2
+
+
+def test_the_terminal_keeps_the_largest_reader_and_writer_and_counts_the_rest():
+    runs = [
+        CommandRun(f"app{n}", "app", 40 * n, 40 * n + 40, 40, 40, None, 0, 0) for n in range(14)
+    ]
+    runs += [
+        CommandRun("reader", "reader", 560, 561, 1, 1, None, MIB, 0, io_is_lower_bound=1),
+        CommandRun("writer", "writer", 561, 562, 1, 1, None, 0, MIB),
+    ]
+    record(elapsed_s=562.0, tables=[runs], flow={"read_bytes": MIB, "written_bytes": MIB})
+    text = profjob("show", "last").stdout
+    assert re.search(r"reader .* at least 1 MiB +unknown", text)
+    assert "writer" in text
+    assert "And 4 more" in text
+
+
+def test_a_band_behind_the_charts_covers_only_its_own_command():
+    runs = [
+        CommandRun("sleep", "sleep", 0, 6.2, 6.2, 0),
+        CommandRun("python", "python", 6, 8, 2, 2),
+        CommandRun("md5sum", "md5sum", 1, 2, 1, 1),
+    ]
+    (strip,) = strips_of(SimpleNamespace(span_s=8, steps=[]), Commands(runs, []))
+    assert [(bar.name, bar.start_s, bar.end_s) for bar in strip.behind] == [
+        ("sleep", 0, 1),
+        ("md5sum", 1, 2),
+        ("sleep", 2, 6),
+        ("python", 6, 8),
+    ]
 
 
 def test_lower_bounds_and_unattributed_use_are_named_wherever_commands_are_shown():

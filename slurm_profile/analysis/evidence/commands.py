@@ -30,6 +30,9 @@ _NOTABLE_SHARE = 0.03
 _MOST_NAMED = 3
 # In a pipeline, one stage holds the others up if they wait this much, and it hardly does.
 _WAITING_SHARE = 0.4
+# A job's bytes are right to within this share, so its commands' may exceed them by as much.
+_BYTES_ERROR = 0.05
+_BYTES = ("read_bytes", "written_bytes")
 
 Spans = list[tuple[float, float]]
 
@@ -102,11 +105,68 @@ def commands_of(job: Job) -> Commands:
     runs = sorted(runs, key=lambda run: (_start_of_pipeline(run, runs), _stage(run), run.start_s))
     are_all_seen = job.by_agent or all(r.command_runs or r.status.sruns for r in job.recordings)
     gaps = _gaps(runs, recorded, _notable_s(job)) if are_all_seen and not job.unmeasured else []
-    return Commands(runs, gaps, _unattributed(job, runs))
+    fitted = runs
+    for name in _BYTES:
+        fitted = _fitted(fitted, name, getattr(job.usage, name))
+    return Commands(fitted, gaps, _unattributed(job, fitted, runs))
 
 
-def _unattributed(job: Job, runs: list[CommandRun]) -> Unattributed | None:
-    """The recordings' unattributed use, without the bytes of pipes."""
+def _sum_of(runs: list[CommandRun], name: str) -> float:
+    return sum(getattr(run, name) or 0 for run in runs)
+
+
+def _fitted(runs: list[CommandRun], name: str, job_bytes: float | None) -> list[CommandRun]:
+    """Lower the runs' bytes of one direction, so that they add up to no more than the job's.
+
+    An excess went through pipes or devices. If it is large, any one run may hold all of it, so only
+    what a run has beyond the excess is certain.
+    """
+    listed_bytes = _sum_of(runs, name)
+    if job_bytes is None or listed_bytes <= job_bytes:
+        return runs
+    excess_bytes = listed_bytes - job_bytes
+    holders = [run for run in runs if getattr(run, name)]
+    if len(holders) > 1 and excess_bytes > _BYTES_ERROR * job_bytes:
+        return [_as_bound(run, name, excess_bytes) if run in holders else run for run in runs]
+    # A bound stays true if it is lowered, so the exact figures are spared where that is enough.
+    bounds = [run for run in holders if _is_lower_bound(run, name)]
+    if _sum_of(bounds, name) >= excess_bytes:
+        holders = bounds
+    held_bytes = _sum_of(holders, name)
+    left_bytes = held_bytes - excess_bytes
+    return [
+        _with_bytes(run, name, left_bytes * (getattr(run, name) / held_bytes))
+        if run in holders
+        else run
+        for run in runs
+    ]
+
+
+def _is_lower_bound(run: CommandRun, name: str) -> bool:
+    return bool(run.io_is_lower_bound) if name == "read_bytes" else run.written_is_lower_bound
+
+
+def _as_bound(run: CommandRun, name: str, unsure_bytes: float) -> CommandRun:
+    """The run without bytes that may not be those of files, and marked as a lower bound."""
+    written_is_exact = name == "read_bytes" and not run.written_is_lower_bound
+    run = _with_bytes(run, name, getattr(run, name) - unsure_bytes)
+    return run._replace(io_is_lower_bound=1, written_is_exact=int(written_is_exact))
+
+
+def _with_bytes(run: CommandRun, name: str, size_bytes: float) -> CommandRun:
+    whole_bytes = max(int(size_bytes), 0)
+    if name == "read_bytes":
+        return run._replace(read_bytes=whole_bytes)
+    return run._replace(written_bytes=whole_bytes)
+
+
+def _unattributed(
+    job: Job, runs: list[CommandRun], recorded: list[CommandRun]
+) -> Unattributed | None:
+    """The recordings' unattributed use, without the bytes of pipes.
+
+    It includes the bytes that `runs` have lost since they were `recorded`.
+    """
     parts = [part for recording in job.recordings for part in recording.unattributed]
     if not parts:
         return None
@@ -118,7 +178,8 @@ def _unattributed(job: Job, runs: list[CommandRun]) -> Unattributed | None:
         )
         if size_bytes is None or job_bytes is None:
             return None
-        listed_bytes = sum(getattr(run, name) or 0 for run in runs)
+        listed_bytes = _sum_of(runs, name)
+        size_bytes += _sum_of(recorded, name) - listed_bytes
         return round(min(size_bytes, max(job_bytes - listed_bytes, 0)))
 
     cpu_s = sum(part.cpu_s for part in parts)
@@ -233,13 +294,10 @@ def _short_ones_as_one(runs: list[CommandRun]) -> list[CommandRun]:
 
 
 def _within(run: CommandRun, job: Job) -> CommandRun:
-    """Cap a run's figures at the job's, which leave out shared pages and pipes."""
-    capped = {}
-    for name in ("mem_bytes", "read_bytes", "written_bytes"):
-        own, most = getattr(run, name), getattr(job.usage, name)
-        if own and most is not None:
-            capped[name] = min(own, most)
-    return run._replace(**capped)
+    """Cap a run's memory at the job's, which counts shared pages once."""
+    if run.mem_bytes and job.usage.mem_bytes is not None:
+        return run._replace(mem_bytes=min(run.mem_bytes, int(job.usage.mem_bytes)))
+    return run
 
 
 def _gaps(runs: list[CommandRun], recorded: Spans, least_s: float) -> Spans:

@@ -44,14 +44,16 @@ def mounts_of(job: Job) -> list[MountUse]:
     """The job's mounts, the most used first."""
     known = job.file_systems
     uses = [use for use in job.labelled.get(MOUNT.name, []) if use[0] in known]
-    for metric, moved_bytes in (
-        ("file_read_bytes", job.read_bytes),
-        ("file_written_bytes", job.written_bytes),
+    # Files that are open only for moments escape every look, so to see none proves nothing.
+    uses = [use._replace(small_files=use.small_files or None) for use in uses]
+    for metric, moved_bytes, start_up_bytes in (
+        ("file_read_bytes", job.read_bytes, _PROGRAM_BYTES),
+        ("file_written_bytes", job.written_bytes, 0),
     ):
         placed_bytes = sum(getattr(use, metric) or 0 for use in uses)
         # If most bytes have no place, a mount on which none were seen may still have had some.
-        if (moved_bytes or 0) > 2 * placed_bytes + _PROGRAM_BYTES:
-            names = (metric, "home_bytes", "small_files")
+        if (moved_bytes or 0) > 2 * placed_bytes + start_up_bytes:
+            names = (metric, "home_bytes")
             uses = [use._replace(**{n: getattr(use, n) or None for n in names}) for use in uses]
     return sorted((MountUse(known[use[0]], use) for use in uses), key=lambda each: -each.own_bytes)
 

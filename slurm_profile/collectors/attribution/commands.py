@@ -34,6 +34,11 @@ class Amounts(NamedTuple):
     def scaled(self, factor: float) -> "Amounts":
         return Amounts._make([amount * factor for amount in self])
 
+    @property
+    def streamed_bytes(self) -> float:
+        """What was written, but to no disk."""
+        return max(self.written_bytes - self.disk_written_bytes, 0)
+
 
 NOTHING = Amounts()
 
@@ -105,6 +110,17 @@ def _owned(remainder: Remainder, most_cpu_s: float) -> Amounts:
     if not remainder.may_hide_commands or all(command.was_watched for command in ended):
         return Amounts(cpu_s=min(amounts.cpu_s, most_cpu_s))
     return NOTHING
+
+
+def written_to_files(used: Amounts, seen_bytes: float, has_uncounted_files: bool) -> float:
+    """The bytes that were written to files, by the rule that gives the job's total.
+
+    Looks at descriptors have shown `seen_bytes` go to files. If the job `has_uncounted_files`, the
+    kernel's count of writes to disks may lack any of the rest.
+    """
+    if has_uncounted_files:
+        return used.written_bytes
+    return min(max(used.disk_written_bytes, seen_bytes), used.written_bytes)
 
 
 def lacks_cpu_time(used: Amounts, disputed: Amounts) -> bool:

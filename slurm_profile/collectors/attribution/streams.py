@@ -20,6 +20,8 @@ class Flow(NamedTuple):
 
     `sent_bytes` and `received_bytes` may have passed between two processes of the job.
     `generated_bytes` were read from a device that makes them up, such as /dev/zero.
+    `children_sent_bytes` may have been sent by ended children. Looks at those may have counted
+    some of them already.
     """
 
     written_bytes: float = 0.0
@@ -27,14 +29,19 @@ class Flow(NamedTuple):
     sent_bytes: float = 0.0
     received_bytes: float = 0.0
     generated_bytes: float = 0.0
+    children_sent_bytes: float = 0.0
 
 
 class Seen(NamedTuple):
-    """The sums of all looks so far. `passed_bytes` went from one of its processes to another."""
+    """The sums of all looks so far. `passed_bytes` went from one of its processes to another.
+
+    `in_transit_bytes` is how much more the last sample saw sent than received, or less if negative.
+    """
 
     written_bytes: float = 0.0
     to_files_bytes: float = 0.0
     passed_bytes: float = 0.0
+    in_transit_bytes: float = 0.0
 
 
 class Pace(NamedTuple):
@@ -62,7 +69,11 @@ def flow_of(look: Look, readers: Mapping[str, set[int]]) -> Flow:
     flow = Flow(written_bytes, to_files_bytes=min(look.written.disk_bytes, written_bytes))
     if sends:
         to_files_bytes = min(stepped_bytes, written_bytes)
-        flow = Flow(written_bytes, to_files_bytes, sent_bytes=written_bytes - to_files_bytes)
+        sent_bytes = written_bytes - to_files_bytes
+        if look.has_reaped:
+            flow = Flow(to_files_bytes, to_files_bytes, children_sent_bytes=sent_bytes)
+        else:
+            flow = Flow(written_bytes, to_files_bytes, sent_bytes)
     elif own_files(look):
         flow = Flow(written_bytes, to_files_bytes=written_bytes)
 
@@ -79,10 +90,20 @@ def with_flows(seen: Seen, flows: list[Flow]) -> Seen:
     """Add the flows of one sample. What nobody received has left the job, or went to files."""
     sent_bytes = sum(flow.sent_bytes for flow in flows)
     received_bytes = sum(flow.received_bytes for flow in flows)
+    # Two processes are not read at one instant, so one may be a sample ahead of the other.
+    all_sent_bytes = sent_bytes + max(seen.in_transit_bytes, 0)
+    all_received_bytes = received_bytes + max(-seen.in_transit_bytes, 0)
+    # Ended children's bytes count only as far as they explain what else had no sender.
+    of_children_bytes = min(
+        sum(flow.children_sent_bytes for flow in flows), max(all_received_bytes - all_sent_bytes, 0)
+    )
+    all_sent_bytes += of_children_bytes
+    ahead_bytes = all_sent_bytes - all_received_bytes
     return Seen(
-        seen.written_bytes + sum(flow.written_bytes for flow in flows),
+        seen.written_bytes + sum(flow.written_bytes for flow in flows) + of_children_bytes,
         seen.to_files_bytes + sum(flow.to_files_bytes for flow in flows),
-        seen.passed_bytes + min(sent_bytes, received_bytes),
+        seen.passed_bytes + min(all_sent_bytes, all_received_bytes),
+        in_transit_bytes=min(max(ahead_bytes, -received_bytes), sent_bytes),
     )
 
 

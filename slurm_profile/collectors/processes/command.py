@@ -11,6 +11,7 @@ from slurm_profile.collectors.attribution.commands import (
     Ended,
     lacks_bytes,
     lacks_cpu_time,
+    written_to_files,
 )
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import exit_code_of
@@ -59,6 +60,15 @@ class Command:
         self.sink: Command | None = None
         self.input_pipe = _pipe(leader.pid, 0)
         self.output_pipe = _pipe(leader.pid, 1)
+        # Whether its input is a pipe that was made for it, and not one that its shell had.
+        self._has_own_pipe = bool(self.input_pipe) and self.input_pipe != _pipe(
+            leader.stat.parent, 0
+        )
+        # The commands that write to its input, and what those that are no longer kept sent.
+        self._sources: set[Command] = set()
+        self._earlier_input_bytes = 0.0
+        # What no known command sent while it ran. Any of that may have been its input.
+        self._unsure_input_bytes = 0.0
         self.exit_code: int | None = None
         self.is_growing = False
         self._output: str | None = None
@@ -73,6 +83,7 @@ class Command:
         self._waited_s = 0.0
         self._generated_bytes: dict[Member, float] = {}
         self._generated_share = 0.0
+        self._to_files_bytes: dict[Member, float] = {}
 
     def read(self, now_s: float, has_changed: bool, is_over: bool) -> Amounts:
         """Bring it up to date, and return what it has used since the last call."""
@@ -92,6 +103,20 @@ class Command:
                 if self._waits_for_pipe():
                     self._waited_s += span_s
         return more
+
+    def add_source(self, source: "Command") -> None:
+        """Note a command that writes to its input. In a loop, many do so in turn."""
+        ended = {each for each in self._sources if not each.members and each is not self.source}
+        self._earlier_input_bytes += sum(each.used.streamed_bytes for each in ended)
+        self._sources -= ended
+        self._sources.add(source)
+        self.source = source
+        source.sink = self
+
+    def add_unsure_input(self, size_bytes: float) -> None:
+        """Note bytes that no known command has sent, and that it may have read from its pipe."""
+        if self.source or self._has_own_pipe:
+            self._unsure_input_bytes += size_bytes
 
     def leave_out(self, until_s: float, now_s: float) -> None:
         """Leave out what it used before `until_s`, taking it to have worked at a steady rate."""
@@ -138,7 +163,9 @@ class Command:
             os.close(self.handle)
             self.handle = None
 
-    def row(self, at: Callable[[float], float], end_s: float, has_io: bool) -> CommandRun:
+    def row(
+        self, at: Callable[[float], float], end_s: float, has_io: bool, has_uncounted_files: bool
+    ) -> CommandRun:
         """Its row in the recording. `at` turns the monotonic clock into the recording's time."""
         from_s = round(max(at(self.start_s), 0), 3)
         to_s = round(max(at(end_s), from_s), 3)
@@ -160,23 +187,30 @@ class Command:
             row = row._replace(mem_bytes=self._mem_bytes)
         if self._looks >= _LEAST_LOOKS:
             row = row._replace(pipe_wait_share=self._waited_s / self._looked_s)
-        return self._with_file_bytes(row) if has_io else row
+        return self._with_file_bytes(row, has_uncounted_files) if has_io else row
 
-    def _with_file_bytes(self, row: CommandRun) -> CommandRun:
+    def _with_file_bytes(self, row: CommandRun, has_uncounted_files: bool) -> CommandRun:
         """Add its bytes, without those of its pipeline's pipes and of devices like /dev/zero."""
         read_bytes = self.used.read_bytes * (1 - self._generated_share)
-        written_bytes, disputed = self.used.written_bytes, self.disputed
-        if self.source:
-            unsure_bytes = _streamed_bytes(self.source.disputed)
-            read_bytes = max(read_bytes - _streamed_bytes(self.source.used) - unsure_bytes, 0)
-            disputed = disputed.plus(Amounts(read_bytes=unsure_bytes))
-        if self.sink:
-            written_bytes = min(self.used.disk_written_bytes, written_bytes)
+        input_bytes = self._earlier_input_bytes + sum(s.used.streamed_bytes for s in self._sources)
+        read_bytes = max(read_bytes - input_bytes, 0)
+        unsure_bytes = min(self._unsure_input_bytes, read_bytes)
+        read_bytes -= unsure_bytes
+        disputed = self.disputed.plus(Amounts(read_bytes=unsure_bytes))
+        seen_bytes = sum(self._to_files_bytes.values())
+        written_bytes = written_to_files(
+            self.used, seen_bytes, has_uncounted_files and not self.sink
+        )
+        if not seen_bytes:  # It was seen to write no file, so only the kernel can say that it did.
+            disputed = disputed._replace(
+                written_bytes=written_to_files(disputed, 0, has_uncounted_files)
+            )
         in_files = Amounts(read_bytes=read_bytes, written_bytes=written_bytes)
         return row._replace(
             read_bytes=round(read_bytes),
             written_bytes=round(written_bytes),
             io_is_lower_bound=int(lacks_bytes(in_files, disputed)),
+            written_is_exact=int(not lacks_bytes(in_files, disputed._replace(read_bytes=0))),
         )
 
     def _read_members(self) -> None:
@@ -186,6 +220,7 @@ class Command:
         self.is_growing = mem_bytes > self._mem_bytes + _GROWTH_BYTES
         self._mem_bytes = max(self._mem_bytes, mem_bytes)
         self._threads = sum([member.stat.threads for member in self.members]) or self._threads
+        self._to_files_bytes |= {m: m.to_files_bytes for m in self.members if m.to_files_bytes}
         self._generated_bytes |= {m: m.generated_bytes for m in self.members if m.generated_bytes}
         if self._generated_bytes and self.used.read_bytes:
             share = sum(self._generated_bytes.values()) / self.used.read_bytes
@@ -205,10 +240,6 @@ class Command:
         threads = (f"{folder}/{name}" for folder in folders for name in list_folder(folder))
         places = [read_bytes(f"{each}/wchan") for each in itertools.islice(threads, _MOST_THREADS)]
         return b"0" not in places and any(b"pipe" in place for place in places)
-
-
-def _streamed_bytes(amounts: Amounts) -> float:
-    return max(amounts.written_bytes - amounts.disk_written_bytes, 0)
 
 
 def _pipe(pid: int, descriptor: int) -> str | None:

@@ -8,7 +8,13 @@ import math
 import time
 from collections.abc import Callable
 
-from slurm_profile.collectors.attribution.commands import NOTHING, Amounts, Remainder, attribute
+from slurm_profile.collectors.attribution.commands import (
+    NOTHING,
+    Amounts,
+    Remainder,
+    attribute,
+    written_to_files,
+)
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.kernel_files import read_last_pid
 from slurm_profile.collectors.processes import labels
@@ -16,6 +22,7 @@ from slurm_profile.collectors.processes.command import Command, amounts_of
 from slurm_profile.collectors.processes.process import open_handle, read_command
 from slurm_profile.collectors.processes.short_commands import ShortCommands
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import CommandRun, Unattributed, at_most, side_by_side_as_one
 from slurm_profile.system.program_names import SLEEPERS
 
@@ -64,6 +71,8 @@ class Script:
         self._resumed_s = resumed_s
         self.due_s = math.inf
         self.awaits_next = False
+        # Whether the job may write to files that the kernel keeps no count of. Its driver sets it.
+        self.has_uncounted_files = False
         self._at = at
         self._pace_s = pace_s
         self._owners: dict[Member, Command] = {}
@@ -71,6 +80,8 @@ class Script:
         self._live: list[Command] = []
         # The commands that the last sample found ended. Their last use may reach the totals late.
         self._just_ended: list[Command] = []
+        # The commands that this sample found in place of a shell which had run others before.
+        self._former_shells: list[Command] = []
         self._rows: list[CommandRun] = []
         self._short = ShortCommands()
         self._counted = self._disputed = NOTHING
@@ -100,6 +111,7 @@ class Script:
         if any(now_s - command.start_s > _NOTABLE_S for command in ended):
             self._notable_ended_s = now_s
         self._wakeups = 0
+        self._former_shells = []
         touched = self._place(now_s, members, changed, set(tasks))
         may_hide = self._may_hide_commands(members, changed, len(ended))
         for command in self._live:
@@ -124,7 +136,7 @@ class Script:
         for command in (*self._just_ended, *self._live):
             end_s = self._now_s if command.members else command.end_s
             if command.label:
-                rows.append(command.row(self._at, end_s, self._has_io))
+                rows.append(self._row(command, end_s))
         if self._short.row:
             rows.append(self._short.row)
         return side_by_side_as_one(rows)
@@ -169,12 +181,11 @@ class Script:
             del self._owners[member]
 
     def _link_pipelines(self) -> None:
-        writers = {c.output_pipe: c for c in self._live if c.output_pipe and c.label}
-        for command in self._live:
-            source = writers.get(command.input_pipe or "")
-            if source and source is not command:
-                command.source = source
-                source.sink = command
+        readers = grouped([c for c in self._live if c.input_pipe], lambda c: c.input_pipe)
+        for source in self._live:
+            for command in readers.get(source.output_pipe, []):
+                if source.label and source is not command:
+                    command.add_source(source)
 
     def _judge(self, member: Member, parent: Member | None, now_s: float) -> Command | None:
         """Make a process a starter or a command. A shell may become the last command it runs."""
@@ -203,6 +214,8 @@ class Script:
         self._starters.pop(member, None)
         command = self._owners[member] = Command(member, start_s, before)
         self._live.append(command)
+        if before is not NOTHING:
+            self._former_shells.append(command)
         self._name(command, parent, words)
         return command
 
@@ -285,18 +298,28 @@ class Script:
         )
         for command, given in zip(candidates, found.given, strict=True):
             command.add_last(given, found.disputed)
+        if unsure_bytes := found.unseen.plus(found.disputed).streamed_bytes:
+            for command in (*self._live, *candidates):
+                command.add_unsure_input(unsure_bytes)
         unseen = found.unseen
         if found.is_of_short_commands:
             unseen = unseen.plus(found.disputed)
         else:
             self._disputed = self._disputed.plus(found.disputed)
+        if self._former_shells:  # Their first bytes can't be told from those of the shells.
+            moved = unseen._replace(cpu_s=0.0)
+            for command in self._former_shells:
+                command.disputed = command.disputed.plus(moved)
+            self._disputed = self._disputed.plus(moved)
+            unseen = Amounts(cpu_s=unseen.cpu_s)
         self._add_short(unseen, now_s, ended)
 
     def _add_short(self, used: Amounts, now_s: float, ended: list[Command]) -> None:
         last_end_s = max([command.end_s for command in ended], default=None)
         last_start_s = max([c.start_s for c in self._live if c.label], default=None)
+        written_bytes = written_to_files(used, 0, self.has_uncounted_files)
         complete = self._short.add(
-            used,
+            used._replace(written_bytes=written_bytes),
             now_s=max(self._at(now_s), 0),
             after_s=0 if last_end_s is None else self._at(last_end_s),
             before_s=0 if last_start_s is None else self._at(last_start_s),
@@ -310,7 +333,10 @@ class Script:
         command.learn_exit_code()
         command.stop_watching()
         if command.label:
-            self._store(command.row(self._at, command.end_s, self._has_io))
+            self._store(self._row(command, command.end_s))
+
+    def _row(self, command: Command, end_s: float) -> CommandRun:
+        return command.row(self._at, end_s, self._has_io, self.has_uncounted_files)
 
     def _store(self, row: CommandRun) -> None:
         self._rows.append(row)

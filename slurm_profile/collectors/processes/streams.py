@@ -29,7 +29,7 @@ class _Totals(NamedTuple):
 
 
 class Streams:
-    """Splits a job's totals into files and the rest, and sets each member's `generated_bytes`."""
+    """Splits a job's totals into files and the rest, and notes what each member's bytes were."""
 
     def __init__(self, proc: str = "/proc") -> None:
         # Whether the job may write to files that the kernel keeps no count of.
@@ -87,6 +87,7 @@ class Streams:
         flows = {member: streams.flow_of(look, self._readers) for member, look in looks.items()}
         self._seen = streams.with_flows(self._seen, list(flows.values()))
         for member, look in looks.items():
+            member.to_files_bytes += flows[member].to_files_bytes
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)

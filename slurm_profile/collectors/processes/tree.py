@@ -50,7 +50,8 @@ class Member:
     """A live process of the tree. Its files were last read when it had used `read_s`.
 
     `moved_bytes` is how much of its memory may have changed between its last two readings.
-    `generated_bytes` is how much it is known to have read from devices such as /dev/zero.
+    `generated_bytes` is how much it is known to have read from devices such as /dev/zero, and
+    `to_files_bytes` how much it is known to have written to files.
     """
 
     __slots__ = (
@@ -63,12 +64,13 @@ class Member:
         "read_s",
         "schedule",
         "stat",
+        "to_files_bytes",
     )
 
     def __init__(self, pid: int, stat: Stat) -> None:
         self.pid = pid
         self.stat = stat
-        self.cpu_s = self.read_s = self.generated_bytes = 0.0
+        self.cpu_s = self.read_s = self.generated_bytes = self.to_files_bytes = 0.0
         self.moved_bytes = 0
         self.counts = NO_COUNTS
         self.memory = Memory()

@@ -74,7 +74,10 @@ def _job_details(
     if more := unknowns.facts(facts):
         parts += [_grid(more), ""]
     if script := command_table(commands_of(job), _MOST_COMMANDS):
-        parts += [_known(script, unknowns), ""]
+        parts.append(_known(script, unknowns))
+        if script.remark:
+            parts.append(_text(script.remark, "dim"))
+        parts.append("")
     if verdict.split:
         parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
     if job.profile:

@@ -72,6 +72,8 @@ def _mount_remark(job: Job, mounts: list[MountUse]) -> str:
     remark += "."
     if size_bytes := _notable_unplaced_bytes(job):
         remark += f" {show_bytes(size_bytes)} is unattributed."
+    if _notable_unplaced_bytes(job) and not any(each.use.small_files for each in mounts):
+        remark += " How many small files it used is unknown."
     if any(each.use.metadata_operations is not None for each in mounts):
         remark += f" The other figures are the nodes'. {sharing_note(job)}"
     return remark

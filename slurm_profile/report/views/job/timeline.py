@@ -7,11 +7,10 @@ import numpy as np
 
 from slurm_profile.analysis.evidence.commands import Commands
 from slurm_profile.analysis.findings import Finding
-from slurm_profile.model.arithmetic import overlapping
-from slurm_profile.model.command_run import SHORT
+from slurm_profile.model.command_run import IDLE, SHORT
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.charts.parts import FILLED, Chart
-from slurm_profile.report.views.job.commands import command_bars
+from slurm_profile.report.views.job.commands import KINDS, command_bars
 from slurm_profile.report.views.job.phases import phase_bars
 from slurm_profile.report.views.parts import Bar
 
@@ -55,7 +54,10 @@ class Evidence(NamedTuple):
 def strips_of(job: Job, commands: Commands) -> list[Strip]:
     slack_s = (job.span_s or 0) / 200
     strips = []
-    for title, bars in (("Commands", command_bars(commands)), ("Phases", phase_bars(job))):
+    for title, bars, idle_colour in (
+        ("Commands", command_bars(commands), KINDS[IDLE][1]),
+        ("Phases", phase_bars(job), None),
+    ):
         rows: list[list[Bar]] = []
         for bar in sorted(bars):
             if row := next((row for row in rows if row[-1].end_s <= bar.start_s + slack_s), None):
@@ -63,7 +65,7 @@ def strips_of(job: Job, commands: Commands) -> list[Strip]:
             else:
                 rows.append([bar])
         if bars:
-            strips.append(Strip(title, rows[:_MOST_ROWS], _behind(bars, slack_s)))
+            strips.append(Strip(title, rows[:_MOST_ROWS], _behind(bars, slack_s, idle_colour)))
     return strips
 
 
@@ -87,16 +89,27 @@ def _around_peak(chart: Chart) -> tuple[float, float]:
     return max(used.x[near[0]] - span_s / 20, 0), min(used.x[near[-1] + 1] + span_s / 20, span_s)
 
 
-def _behind(bars: list[Bar], slack_s: float) -> list[Bar]:
-    """The bars to draw behind charts. Bars that overlap merge, under the longest one's name."""
+def _behind(bars: list[Bar], slack_s: float, idle_colour: int | None) -> list[Bar]:
+    """The bars to draw behind charts, cut so that none overlap.
+
+    Where several ran at once, the time goes to the longest that was not idle.
+    """
     named = [bar for bar in bars if bar.name != SHORT]
-    merged = [
-        max(batch, key=_length_s)._replace(
-            start_s=batch[0].start_s, end_s=max(bar.end_s for bar in batch)
-        )
-        for batch in overlapping(named, lambda bar: (bar.start_s, bar.end_s - slack_s))
-    ]
-    return sorted(sorted(merged, key=_length_s)[-_MOST_BEHIND:])
+    kept: list[Bar] = []
+    for bar in sorted(named, key=lambda bar: (bar.place == idle_colour, -_length_s(bar))):
+        pieces = [bar]
+        for other in kept:
+            pieces = [part for piece in pieces for part in _outside(piece, other)]
+        kept += [piece for piece in pieces if piece == bar or _length_s(piece) > slack_s]
+    return sorted(sorted(kept, key=_length_s)[-_MOST_BEHIND:])
+
+
+def _outside(bar: Bar, other: Bar) -> list[Bar]:
+    """The parts of a bar before and after another."""
+    if bar.end_s <= other.start_s or bar.start_s >= other.end_s:
+        return [bar]
+    parts = bar._replace(end_s=other.start_s), bar._replace(start_s=other.end_s)
+    return [part for part in parts if _length_s(part) > 0]
 
 
 def _length_s(bar: Bar) -> float:
