@@ -133,6 +133,7 @@ def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
         assert listed + rest[name] == pytest.approx(job[name], abs=error)
 
 
+@pytest.mark.alone
 def test_the_bytes_of_pipes_and_devices_are_in_no_row():
     Path("big").write_bytes(os.urandom(4_000_000))
     job, _, _ = run(
