@@ -14,6 +14,7 @@ from slurm_profile.collectors.attribution.commands import (
     Remainder,
     attribute,
     lacks_bytes,
+    with_disk_ahead,
     written_to_files,
 )
 from slurm_profile.collectors.processes.descriptors import Descriptor, Look, Transfer
@@ -143,6 +144,12 @@ def test_only_what_is_known_to_reach_files_is_written_unless_the_kernel_does_not
     assert written_to_files(used, 0, has_uncounted_files=False) == 4096
     assert written_to_files(used, 1e6, has_uncounted_files=False) == 1e6
     assert written_to_files(used, 0, has_uncounted_files=True) == 1e9
+
+
+def test_a_copy_that_was_seen_in_the_middle_of_its_one_call_loses_no_bytes():
+    seen = Amounts(disk_written_bytes=21e6)
+    rest = with_disk_ahead(Amounts(written_bytes=30e6, disk_written_bytes=9e6), [seen])
+    assert written_to_files(rest, 0, has_uncounted_files=False) == 30e6
 
 
 def test_the_end_of_a_generator_is_bounded_by_what_its_pipeline_streamed():

@@ -123,6 +123,16 @@ def written_to_files(used: Amounts, seen_bytes: float, has_uncounted_files: bool
     return min(max(used.disk_written_bytes, seen_bytes), used.written_bytes)
 
 
+def with_disk_ahead(rest: Amounts, earlier: list[Amounts]) -> Amounts:
+    """Add to `rest` the writes to disks that ended commands' `earlier` use had counted ahead.
+
+    The kernel counts those during a call, and the call's bytes only at its end. `cp` can copy a
+    whole file in one call.
+    """
+    ahead_bytes = sum(max(used.disk_written_bytes - used.written_bytes, 0) for used in earlier)
+    return rest.plus(Amounts(disk_written_bytes=ahead_bytes))
+
+
 def lacks_cpu_time(used: Amounts, disputed: Amounts) -> bool:
     """Whether a command's CPU time is only a lower bound."""
     return disputed.cpu_s > max(_NOTABLE_SHARE * used.cpu_s, _NOTABLE_CPU_S)

@@ -11,6 +11,7 @@ from slurm_profile.collectors.attribution.commands import (
     Ended,
     lacks_bytes,
     lacks_cpu_time,
+    with_disk_ahead,
     written_to_files,
 )
 from slurm_profile.collectors.kernel_files import read_bytes
@@ -202,6 +203,7 @@ class Command:
             self.used, seen_bytes, has_uncounted_files and not self.sink
         )
         if not seen_bytes:  # It was seen to write no file, so only the kernel can say that it did.
+            disputed = with_disk_ahead(disputed, [self.used])
             disputed = disputed._replace(
                 written_bytes=written_to_files(disputed, 0, has_uncounted_files)
             )

@@ -13,6 +13,7 @@ from slurm_profile.collectors.attribution.commands import (
     Amounts,
     Remainder,
     attribute,
+    with_disk_ahead,
     written_to_files,
 )
 from slurm_profile.collectors.base import Reading
@@ -317,6 +318,7 @@ class Script:
     def _add_short(self, used: Amounts, now_s: float, ended: list[Command]) -> None:
         last_end_s = max([command.end_s for command in ended], default=None)
         last_start_s = max([c.start_s for c in self._live if c.label], default=None)
+        used = with_disk_ahead(used, [command.used for command in ended])
         written_bytes = written_to_files(used, 0, self.has_uncounted_files)
         complete = self._short.add(
             used._replace(written_bytes=written_bytes),
