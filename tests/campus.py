@@ -169,11 +169,8 @@ def sacct_cpu_s(user, job):
     return parse_slurm_time(wait_for(settled).partition("|")[0])
 
 
-# It runs for 6 s on any machine, since the verdict on a job of under 5 s leaves the profile out.
-PREPARE = (
-    "export OMPI_MCA_btl=self,vader; "
-    "sed 's/^run .*/timer timeout 6 every 10\\nrun 1000000/' {}/uneven.lmp >in"
-)
+# That takes well over 5 s, below which the closing verdict leaves the profile out.
+PREPARE = "export OMPI_MCA_btl=self,vader; sed 's/^run .*/run 1000/' {}/uneven.lmp >in"
 
 
 def uneven_lammps(user, options, launcher):
