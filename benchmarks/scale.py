@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -63,6 +64,7 @@ def many_jobs(count):
         questions = [f"show {count // 2}", "show last", "list", "list --json"]
         first = {}
         for line in questions:
+            shutil.rmtree(store / "rows", ignore_errors=True)
             for index in store.glob("catalog*"):
                 index.unlink()
             first[line] = timed(line.split(), folder)[0]
