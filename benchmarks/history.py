@@ -27,7 +27,7 @@ LINES_PER_JOB = 4
 def history(count, is_full=False):
     """As `sacct --parsable2` prints it: a line for each job, and three for its steps.
 
-    If it `is_full`, every column has a value, and no two steps used the same.
+    If it `is_full`, nearly every column has a value, and no two steps used the same.
     """
     chance, names = random.Random(1), COLUMNS.split(",")
     works = [
@@ -154,7 +154,7 @@ def main():
             path = folder / "sacct.txt"
             with path.open("w") as file:
                 file.writelines(f"{line}\n" for line in history(count, is_full))
-            kind = "every column filled" if is_full else "the usual columns"
+            kind = "nearly all columns" if is_full else "the usual columns"
             print(f"\n{count:,} jobs with {kind}, in {path.stat().st_size >> 20} MiB")
             time_profjob(folder, count)
             if not (is_full or args.no_peer):
