@@ -31,6 +31,7 @@ run() {
 }
 
 stop_mps() {
+    trap '' TERM INT HUP # A second signal must not cut this short.
     echo quit | timeout 5 nvidia-cuda-mps-control
     kill "$daemon" 2>/dev/null
     rm -rf "$folder"
