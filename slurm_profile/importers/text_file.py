@@ -18,6 +18,8 @@ MAX_LINE_CHARACTERS = 1 << 20
 # Larger blocks are slower to import, since their rows no longer fit the processor's cache.
 BLOCK_BYTES = 1 << 19
 _START_BYTES = 1 << 17
+# These say nothing of an encoding, and would make a short line look like binary data.
+_CONTROL_BYTES = bytes(range(32))
 _NOT_TEXT = {b"PK\3\4": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 
 
@@ -95,7 +97,8 @@ class TextFile:
         self._file.seek(0)
         while block := self._file.read(BLOCK_BYTES) + self._file.readline(BLOCK_BYTES):
             if not block.isascii():
-                return next(line for line in block.splitlines() if not line.isascii())
+                line = next(line for line in block.splitlines() if not line.isascii())
+                return line.translate(None, _CONTROL_BYTES)
         return b""
 
 

@@ -44,10 +44,12 @@ _node_waste = when(column("gpus") > ZERO, column("gpu_waste"), column("core_wast
 # Slurm bills the whole allocation, of which a recording may cover only a part.
 _billed_hours = when(column("accounted"), _hours, column("held_s") / HOUR)
 
+# Where it is unknown whether a job's CPUs are hardware threads, each counts as a core.
+_charged_cores = first_known(column("cores"), column("cpus"))
+
 # Each may use the stored columns, `hours`, and the formulas above it.
 USE = {
-    # Where it is unknown whether a job's CPUs are hardware threads, each counts as a core.
-    "charged_cores": first_known(column("cores"), column("cpus")),
+    "charged_cores": _charged_cores,
     # A job that is not confined to its cores can use more than it holds.
     "busy_share": at_most(column("core_efficiency"), ONE),
     "core_waste": _own_waste(ONE - column("busy_share") * _outside_mpi),
@@ -63,6 +65,11 @@ USE = {
     "wasted_gpu_hours": column("gpu_hours") * column("gpu_waste"),
     "wasted_gb_hours": _hours * column("unused_bytes") * PER_GIB,
 }
+
+
+def charged_cores(cores: int | None, cpus: int | None) -> int | None:
+    charged: int | None = _charged_cores.value({"cores": cores, "cpus": cpus})
+    return charged
 
 
 def money(prices: Mapping[str, HourlyPrices]) -> dict[str, Formula]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from slurm_profile.model import costs
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.recording import (
     ALL_STEPS,
@@ -22,7 +23,6 @@ from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.script.engines import Stage, stage_of
-from slurm_profile.text.units import HOUR_S
 
 if TYPE_CHECKING:
     from slurm_profile.model.job_profile import Profile
@@ -360,8 +360,7 @@ class Job(NamedTuple):
 
     @property
     def charged_cores(self) -> int | None:
-        """Its cores. Where it is unknown whether its CPUs are hardware threads, its CPUs."""
-        return self.cores or self.request.cpus
+        return costs.charged_cores(self.cores, self.request.cpus)
 
     @property
     def cores_needed(self) -> int:
@@ -371,12 +370,6 @@ class Job(NamedTuple):
     @property
     def core_efficiency(self) -> float | None:
         return core_efficiency_of(self.cpu_efficiency, self.known_threads_per_core)
-
-    @property
-    def billing_hours(self) -> float | None:
-        billing = self.request.billing
-        held_s = self.held_s
-        return None if billing is None or held_s is None else billing * held_s / HOUR_S
 
     @property
     def gpus(self) -> int | None:

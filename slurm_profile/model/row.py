@@ -90,8 +90,7 @@ class JobRow(_Fields):
 
     @property
     def charged_cores(self) -> int | None:
-        """Its cores. Where it is unknown whether its CPUs are hardware threads, its CPUs."""
-        return self.cores or self.cpus
+        return costs.charged_cores(self.cores, self.cpus)
 
     @property
     def core_efficiency(self) -> float | None:

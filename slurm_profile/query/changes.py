@@ -20,11 +20,10 @@ from slurm_profile.errors import cause
 from slurm_profile.store import layout, packs
 from slurm_profile.store.archive import Reached
 from slurm_profile.store.user_folders import UserFolder, all_user_folders, is_for_recordings
+from slurm_profile.system.files import SETTLED_NS
 
 # A network file system may show a folder's old time for a minute.
 SLACK_NS = 120 * 10**9
-# File systems round a time, so a second change just after the first may leave it as it was.
-_SETTLED_NS = 5 * 10**9
 # The stamp of what changed too lately to prove, later on, that it has not changed again.
 UNSETTLED = 0
 _LARGEST_NS = 1 << 62
@@ -70,7 +69,7 @@ def times_of(info: os.stat_result) -> Times:
 
 def stamp_of(*times: Times) -> int:
     """A number that changes whenever one of these files or folders does, or `UNSETTLED`."""
-    if time.time_ns() - max(each.modified_ns for each in times) <= _SETTLED_NS:
+    if time.time_ns() - max(each.modified_ns for each in times) <= SETTLED_NS:
         return UNSETTLED
     return sum(each.changed_ns + each.modified_ns for each in times) % _LARGEST_NS
 

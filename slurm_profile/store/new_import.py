@@ -11,15 +11,11 @@ from typing import Any, NamedTuple
 
 from slurm_profile.model.arithmetic import are_all_unknown, grouped
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, TIME_ZONE_S, AccountedJob
 from slurm_profile.store import history, imports
 from slurm_profile.system.files import replacing
 from slurm_profile.system.parallel import each_in_parallel
 
-# A file read in another time zone, or one that gives only the end, moves a start this far at most.
-_SAME_START_S = 26 * 3600
-# Time zones differ by multiples of this.
-_TIME_ZONE_S = 900
 _LABELS_AT_A_TIME = 900
 _COLUMNS = [f'"{name}"' for name in ("key", *AccountedJob._fields)]
 _FIELDS = ", ".join(_COLUMNS[1:])
@@ -197,15 +193,15 @@ def _take_same(job: AccountedJob, entries: list[history.Entry]) -> history.Entry
     def distance_s(entry: history.Entry) -> float:
         old = entry.job
         if job.cluster and old.cluster and job.cluster != old.cluster:
-            return _SAME_START_S
+            return SAME_JOB_S
         if job.start_time is None or old.start_time is None:
-            return 0 if job.attempt == old.attempt else _SAME_START_S
+            return 0 if job.attempt == old.attempt else SAME_JOB_S
         gap_s = abs(job.start_time - old.start_time)
-        off_by_s = min(gap_s % _TIME_ZONE_S, -gap_s % _TIME_ZONE_S)
-        return gap_s if off_by_s <= 1 else _SAME_START_S
+        off_by_s = min(gap_s % TIME_ZONE_S, -gap_s % TIME_ZONE_S)
+        return gap_s if off_by_s <= 1 else SAME_JOB_S
 
     nearest = min(entries, key=distance_s, default=None)
-    if nearest is None or distance_s(nearest) >= _SAME_START_S:
+    if nearest is None or distance_s(nearest) >= SAME_JOB_S:
         return None
     entries.remove(nearest)
     return nearest

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_profile.store import layout
-from slurm_profile.system.files import list_folder, replacing, sync_folder
+from slurm_profile.system.files import SETTLED_NS, list_folder, replacing, sync_folder
 from slurm_profile.text.units import parse_count
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 # Many times the largest recording, and the largest list of a pack's files.
 MAX_FILE_BYTES = 64 << 20
-# File systems round a folder's time, so a fresh one does not prove that it is as it was listed.
-_SETTLED_NS = 5 * 10**9
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.(\d{1,18})-(\d{1,18})\.[0-9a-f]+\.zip", re.ASCII)
 
 
@@ -114,7 +112,7 @@ def _packs_in(root: str) -> list[tuple[int, int, str]]:
         changed_ns = os.stat(root).st_ctime_ns
     except OSError:
         return []
-    if time.time_ns() - changed_ns < _SETTLED_NS:
+    if time.time_ns() - changed_ns < SETTLED_NS:
         return _listed_packs.__wrapped__(root, changed_ns)
     return _listed_packs(root, changed_ns)
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 
 PARTIAL = ".partial"
+# File systems round a file's times, so a second change this soon may leave them as they were.
+SETTLED_NS = 5 * 10**9
 
 
 def list_folder(path: str) -> list[str]:

@@ -88,13 +88,9 @@ def check():
             if figure.shown is not Shown.IN_TABLE and not is_in_core_hours:
                 assert summary[key] == pytest.approx(listed.figures[key]), key
         for name in (each.name for each in STORED if hasattr(Job, each.name)):
-            if name not in (
-                "stepless",
-                "recordings",
-                "stage",
-            ):  # A job means other things by these.
+            # A job means other things by these.
+            if name not in ("stepless", "recordings", "stage"):
                 assert (getattr(job, name) or None) == (getattr(row, name) or None), name
-        assert job.billing_hours == pytest.approx(listed.figures["billing_hours"])
 
     with contextlib.closing(Tables(PRICES)) as tables:
         yield compare

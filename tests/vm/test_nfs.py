@@ -1,7 +1,9 @@
 """The kernel's own NFS server and client, in one guest."""
 
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +73,12 @@ def run_there(nfs, code):
     return done.stdout, job, mount
 
 
+def opens_and_closes():
+    """By the kernel's own count."""
+    text = Path("/proc/self/mountstats").read_text()
+    return sum(map(int, re.findall(r"(?m)^\s*(?:OPEN|CLOSE): (\d+)", text)))
+
+
 def test_the_bytes_and_the_latency_of_a_large_file(nfs):
     _, job, mount = run_there(nfs, WRITE)
     assert (mount["kind"], mount["type"]) == ("NFS", "nfs4")
@@ -85,9 +93,11 @@ def test_a_storm_of_small_files(nfs, tmp_path, monkeypatch):
     # An emulated machine is slow at it.
     (tmp_path / "storm.toml").write_text("[thresholds]\nsmall_files_per_s = 10\n")
     monkeypatch.setenv("PROFJOB_CONFIG", str(tmp_path / "storm.toml"))
+    before = opens_and_closes()
     output, job, mount = run_there(nfs, STORM)
     assert mount["small_files"] == pytest.approx(int(output), rel=0.3)
-    assert 2 <= mount["metadata_operations"] / int(output) <= 6
+    # Counting begins once the recorder has started, which takes seconds in an emulated machine.
+    assert mount["metadata_operations"] == pytest.approx(opens_and_closes() - before, rel=0.1)
     (finding,) = [finding for finding in job["findings"] if finding["id"] == "small_files"]
     assert f"`{MOUNT}` (NFS)" in finding["message"]
 

@@ -15,12 +15,12 @@ from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, date_of
 from slurm_profile.query.archive.copy import ArchiveCopy
 from slurm_profile.query.archive.day_files import DamagedDay, DayFiles
-from slurm_profile.query.jobs.unrecorded import SAME_JOB_S
 from slurm_profile.query.tables.columns import ROW_COLUMNS, parquet, row_from, select_texts
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.recording_refs import RecordingRef, refs_in
 from slurm_profile.query.tables.same_job import is_same, once_each
 from slurm_profile.settings.loading import Prices
+from slurm_profile.slurm.accounting.jobs import SAME_JOB_S
 from slurm_profile.store.archive import Archive, day_of_file, spare_of
 from slurm_profile.text.dates import parse_date
 from slurm_profile.text.units import DAY_S

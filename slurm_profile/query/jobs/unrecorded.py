@@ -13,7 +13,7 @@ from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.usage import Usage
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, AccountedJob
 from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request
@@ -22,8 +22,6 @@ from slurm_profile.store.imports import Run
 
 # This near its limit, a job's memory as Slurm counts it may be page cache that filled the rest.
 _FULL_SHARE = 0.9
-# A recording and accounting agree on a job's start, to within this, unless its id has come round.
-SAME_JOB_S = 26 * 3600
 _LINE_S = 1e-6
 
 Threads = Mapping[str, int]

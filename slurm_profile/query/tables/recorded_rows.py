@@ -14,6 +14,7 @@ from slurm_profile.query.tables import row_cache
 from slurm_profile.query.tables.columns import NO_JOBS, parquet, select_columns, select_rows
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.job_rows import folder_rows
+from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder
 from slurm_profile.system.parallel import in_parallel
 
@@ -86,7 +87,7 @@ class RecordedRows:
         if ask_slurm:
             answers = ask_about_folders(user_folders, list(stamps))
             self._answers |= answers
-            stamps |= {key: UNSETTLED for key in stamps if key.rpartition(".")[2] in answers}
+            stamps |= {key: UNSETTLED for key in stamps if layout.job_id_of(key) in answers}
         if question is None:
             self._whole_owners.append(owner)
         self._user_folders[owner] = user_folders

@@ -12,16 +12,15 @@ from slurm_profile.query.jobs.merge.coverage import (
     UNWATCHED_S,
     UNWATCHED_SHARE,
 )
-from slurm_profile.query.jobs.unrecorded import SAME_JOB_S, is_same_job
+from slurm_profile.query.jobs.unrecorded import is_same_job
 from slurm_profile.query.tables.late_recordings import all_refs, has_all_of, with_late_recordings
 from slurm_profile.query.tables.recording_refs import refs_in
 from slurm_profile.slurm import states
+from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, TIME_ZONE_S
 
 _SLURMS = fields_that_prefer(Prefer.SLURM)
 _BILLED = fields_that_prefer(Prefer.ONLY_SLURM)
 _WHOLE_USE = fields_that_prefer(Prefer.WHOLE_RECORDING)
-# Time zones differ by multiples of this.
-_TIME_ZONE_S = 900
 # A job that Slurm saw using less than this share of its CPUs may have done nothing at all.
 _IDLE_SHARE = 0.01
 
@@ -60,7 +59,7 @@ def _are_accounts_of_one(one: JobRow, other: JobRow) -> bool:
     if gap_s <= 1:
         return True
     # An export may have been made in another time zone.
-    is_shifted = gap_s < SAME_JOB_S and gap_s % _TIME_ZONE_S == 0
+    is_shifted = gap_s < SAME_JOB_S and gap_s % TIME_ZONE_S == 0
     return is_shifted and one.elapsed_s == other.elapsed_s and one.state == other.state
 
 
@@ -89,7 +88,7 @@ def _was_submitted_again(slurms: JobRow, recorded: JobRow) -> bool:
     """Whether Slurm's row is of a later attempt. A requeue gives the job a new submit time."""
     if not (slurms.submitted and recorded.submitted and recorded.started):
         return False
-    is_other_zone = (slurms.submitted - recorded.submitted) % _TIME_ZONE_S == 0
+    is_other_zone = (slurms.submitted - recorded.submitted) % TIME_ZONE_S == 0
     return slurms.submitted > recorded.started and not is_other_zone
 
 

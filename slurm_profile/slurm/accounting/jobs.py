@@ -27,6 +27,10 @@ from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.units import MIB, parse_count
 
 JOB_LABEL = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
+# Two records of one job agree on its start to within this, even if read in different time zones.
+SAME_JOB_S = 26 * 3600
+# Time zones differ by multiples of this.
+TIME_ZONE_S = 900
 # After these, a job that has the same id is the same job's next attempt.
 _RETRIED = (states.REQUEUED, "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
 _WRAPPED_COMMAND = re.compile(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$")
