@@ -1,5 +1,6 @@
 """The `profjob` command. Each verb is a file, imported only when it is asked for."""
 
+import gc
 import sys
 
 VERBS = {
@@ -34,7 +35,9 @@ def main() -> int:
         return wrap.run(options, words[len(options) + 1 :])
     from slurm_profile.cli.support import dispatch
 
-    return dispatch.run(words)
+    status = dispatch.run(words)
+    gc.freeze()  # Or Python would search all objects for garbage as it exits.
+    return status
 
 
 def _take_name() -> None:

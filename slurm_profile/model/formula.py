@@ -3,6 +3,7 @@
 As in SQL, a result is unknown if anything that goes into it is.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -53,7 +54,9 @@ def literal(value: str | float | None) -> str:
         return "'" + storable(value).replace("\0", "").replace("'", "''") + "'"
     if value is None:
         return "CAST(NULL AS DOUBLE)"
-    return f"CAST({float(value)!r} AS DOUBLE)"
+    if not math.isfinite(value):
+        return f"CAST('{value}' AS DOUBLE)"
+    return f"{value:.16e}"  # With an exponent it is a DOUBLE, and with 17 digits the same number.
 
 
 def column(name: str) -> Formula:

@@ -199,4 +199,4 @@ def test_any_name_in_utf_8_or_utf_16_is_read_as_written(name):
 )
 def test_western_text_in_windows_1252_is_read_as_written(name):
     text = f"rate,name\n1,{name}"
-    assert decode(text.encode("cp1252")) == text
+    assert decode(text.encode("cp1252")) == text.removesuffix("\x1a")  # Ctrl-Z ends a DOS file.

@@ -88,6 +88,8 @@ def _dispatch(words: list[str]) -> None:
             find_libraries("cupy")
         else:
             find_libraries()
+        # By default the collector would walk the modules, and a growing list of rows, many times.
+        gc.set_threshold(100_000)
         verb = importlib.import_module(f"slurm_profile.cli.{words[0]}")
         parser = _Parser(
             prog=f"profjob {words[0]}",
@@ -102,8 +104,6 @@ def _dispatch(words: list[str]) -> None:
         args = parser.parse_args(words[1:end])
         if end:
             args.command = words[end + 1 :]
-        # By default the collector would walk a growing list of rows again and again.
-        gc.set_threshold(100_000)
         verb.run(args)
     else:
         _explain(words)

@@ -37,7 +37,7 @@ class ArchiveCopy:
             self._make(stamps)
         parts = []
         if changed := self._changed(stamps):
-            parts.append(f"FROM {parquet(changed)}")
+            parts.append(parquet(changed))
         if self._stamps:
             tables.rows(f"ATTACH {literal(self._path)} AS copied (READ_ONLY)")
             outdated = [

@@ -118,10 +118,15 @@ class ArchiveTables(Tables):
         )
 
     def parts_with(
-        self, fresh: Sequence[JobRow], slurms_only: bool = False, copy: ArchiveCopy | None = None
+        self,
+        fresh: Sequence[JobRow],
+        others: Sequence[str] = (),
+        slurms_only: bool = False,
+        copy: ArchiveCopy | None = None,
     ) -> list[str]:
         """Queries for the archive's jobs, and for those of `fresh` that it lacks or has as running.
 
+        They also give the jobs of the queries `others`, which must be few and not in the archive.
         With `slurms_only`, they give only the archived jobs that Slurm's accounting knows.
         """
         self._load_labels(row.label for row in fresh)
@@ -129,12 +134,16 @@ class ArchiveTables(Tables):
         if slurms_only:
             filed = [each for each in filed if each.row.accounted]
         self.load("fresh", _without(fresh, filed))
-        parts = ["FROM fresh"]
-        where = "accounted" if slurms_only else "true"
+        for sql in others:
+            self.rows(f"INSERT INTO fresh BY NAME {sql}")
+        days = []
         if copy:
-            parts += [f"FROM ({part}) WHERE {where}" for part in copy.parts(self, self._days)]
+            days = copy.parts(self, self._days)
         elif self._days:
-            parts.append(f"FROM {parquet(self._days)} WHERE {where}")
+            days = [parquet(self._days)]
+        if slurms_only:
+            days = [f"FROM ({part}) WHERE accounted" for part in days]
+        parts = ["FROM fresh", *days]
         if self._running_files and not slurms_only:
             outdated = _same_as(fresh, self._like(fresh, self._running_files))
             parts.append(_all_but(self._archive.running_file, outdated))

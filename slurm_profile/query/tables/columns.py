@@ -91,10 +91,14 @@ def parquet(files: list[str], places: str = "") -> str:
 
     `places` names further columns that say where a row is, such as `filename`.
     """
-    paths = ", ".join(map(literal, files))
-    read = f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
     columns = f"*, {places}" if places else "*"
-    return f"({NO_JOBS} UNION ALL BY NAME SELECT {columns} FROM {read})"
+    return f"({NO_JOBS} UNION ALL BY NAME SELECT {columns} FROM {whole_parquet(files)})"
+
+
+def whole_parquet(files: list[str]) -> str:
+    """A table of files that have every stored column. It is quicker to plan than `parquet`."""
+    paths = ", ".join(map(literal, files))
+    return f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
 
 
 def _select_column(name: str, kind: str, values: Sequence[Any]) -> str:

@@ -16,7 +16,7 @@ from slurm_profile.model.choice import Choice
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.tables.choosing import PUBLIC_COLUMNS, chosen
-from slurm_profile.query.tables.columns import FINDING, names, select_rows
+from slurm_profile.query.tables.columns import FINDING, NO_JOBS, names, select_rows
 from slurm_profile.settings.loading import Prices
 from slurm_profile.store import checksum
 from slurm_profile.text.words import storable
@@ -68,12 +68,14 @@ class Tables:
     """The database. `source.py` gives it the view `stored`, which has a row for each job.
 
     That view reads the Parquet `files`. A user's own SQL may read no others.
+    DuckDB takes about a millisecond to plan each subquery with all columns, so keep those few.
     """
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
         self.duckdb = load_duckdb()
         self.prices = prices
         self.files: list[str] = []
+        self._jobs_sql = NO_JOBS
         # About when the latest jobs ran, if there may be very many.
         self.newest_time: float | None = None
         self.scratch = TemporaryFolder()
@@ -126,12 +128,12 @@ class Tables:
 
     def set_jobs(self, parts: Sequence[str]) -> None:
         """Make the view `stored` of queries that together give each job once."""
-        self.rows(f"CREATE VIEW all_jobs AS {' UNION ALL BY NAME '.join(parts)}")
-        self.rows("CREATE VIEW stored AS FROM all_jobs")
+        self._jobs_sql = " UNION ALL BY NAME ".join(parts)
+        self.rows(f"CREATE OR REPLACE VIEW stored AS {self._jobs_sql}")
 
     def leave_out(self, condition: str) -> None:
         """Hide the jobs that meet the condition from all later questions."""
-        self.rows(f"CREATE OR REPLACE VIEW stored AS FROM all_jobs WHERE ({condition}) IS NOT TRUE")
+        self.set_jobs([f"FROM ({self._jobs_sql}) WHERE ({condition}) IS NOT TRUE"])
 
     def only(self, condition: str) -> Self:
         """A connection for another thread, which sees only the jobs that meet the condition."""

@@ -12,7 +12,7 @@ from slurm_profile.model.row import JobRow, Judge
 from slurm_profile.query.jobs.unrecorded import rules_stamp
 from slurm_profile.query.tables import row_cache
 from slurm_profile.query.tables.accounted import accounted_rows
-from slurm_profile.query.tables.columns import parquet, select_rows
+from slurm_profile.query.tables.columns import select_rows, whole_parquet
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store import history
@@ -68,7 +68,7 @@ def imported_table(
     if places:
         tables.files += places
         place_of_file = f"{list(places.values())}[file_index::BIGINT + 1] AS import_place"
-        parts.append(f"FROM {parquet(list(places), place_of_file)}")
+        parts.append(f"SELECT *, {place_of_file} FROM {whole_parquet(list(places))}")
     return f"({' UNION ALL BY NAME '.join(parts)})" if parts else None
 
 

@@ -11,7 +11,7 @@ from slurm_profile.model.figures import FLAG, PUBLIC, TEXT
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.tables.choosing import PUBLIC_COLUMNS, condition, with_figures
-from slurm_profile.query.tables.columns import BARE_ROW_COLUMNS, row_from
+from slurm_profile.query.tables.columns import BARE_ROW_COLUMNS, STORED, row_from
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import either, printable
@@ -52,18 +52,18 @@ def listed_jobs(
     tables: Tables, choice: Choice, column: str, reverse: bool, limit: int | None
 ) -> Iterator[Listed]:
     """The chosen jobs, sorted by a column of `jobs`. Those in which it is unknown come last."""
-    order = _order(column, reverse)
     where = condition(choice, on_slurm=False)
     if limit and limit <= _FEW:
         is_newest_first = column == START and not reverse
         windows = _recent_windows(tables, choice) if is_newest_first else []
-        starts = _first_starts(tables, where, windows, order, limit)
+        starts = _first_starts(tables, where, windows, column, reverse, limit)
         if not starts:
             return
         if None not in starts:
             where += f" AND started IN ({', '.join(map(literal, starts))})"
-    sql = f"""SELECT {BARE_ROW_COLUMNS}, {PUBLIC_COLUMNS} FROM {_jobs(tables, where)}
-        ORDER BY {order}, length(label) DESC, label DESC"""
+    jobs = with_figures(f"FROM stored WHERE {where}", tables.prices)
+    sql = f"""SELECT {BARE_ROW_COLUMNS}, {PUBLIC_COLUMNS} FROM {jobs}
+        ORDER BY {_order(column, reverse)}, length(label) DESC, label DESC"""
     if limit:
         sql += f" LIMIT {limit}"
     for values in tables.stream(sql):
@@ -107,16 +107,15 @@ def _recent_windows(tables: Tables, choice: Choice) -> list[str]:
 
 
 def _first_starts(
-    tables: Tables, where: str, windows: list[str], order: str, limit: int
+    tables: Tables, where: str, windows: list[str], column: str, reverse: bool, limit: int
 ) -> list[float | None]:
     """When the first jobs in that order started. It tries the `windows` before it reads all."""
+    order = _order(column, reverse)
     for window in [*windows, "true"]:
-        jobs = _jobs(tables, f"{where} AND {window}")
+        jobs = f"stored WHERE {where} AND {window}"
+        if PUBLIC[column].name not in STORED:
+            jobs = with_figures(f"FROM {jobs}", tables.prices)
         found = tables.rows(f"SELECT started FROM {jobs} ORDER BY {order} LIMIT {limit}")
         if len(found) == limit:
             break
     return [started for (started,) in found]
-
-
-def _jobs(tables: Tables, where: str) -> str:
-    return with_figures(f"FROM stored WHERE {where}", tables.prices)

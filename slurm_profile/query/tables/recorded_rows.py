@@ -11,7 +11,7 @@ from slurm_profile.query.jobs.cache import Progress, no_progress
 from slurm_profile.query.jobs.index import JobIndex, ask_index, owner_of
 from slurm_profile.query.jobs.outcomes import SlurmAnswers, ask_about_folders
 from slurm_profile.query.tables import row_cache
-from slurm_profile.query.tables.columns import NO_JOBS, parquet, select_columns, select_rows
+from slurm_profile.query.tables.columns import NO_JOBS, select_columns, select_rows, whole_parquet
 from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.job_rows import folder_rows
 from slurm_profile.store import layout
@@ -126,7 +126,7 @@ class RecordedRows:
         """Return how many rows the cache has, and how many of those are of removed jobs."""
         if not (self._user_folders and self._cache):
             return 0, 0
-        cache = parquet([self._cache])
+        cache = whole_parquet([self._cache])
         judged = f"judged = {literal(self._judge.stamp)}" if self._judge else "true"
         self._tables.rows(
             f"""INSERT INTO {TABLE} BY NAME
@@ -161,7 +161,7 @@ class RecordedRows:
     def _save(self) -> None:
         sql = f"FROM {TABLE} WHERE stamp != {UNSETTLED}"
         if self._cache:
-            others = f"{parquet([self._cache])} ANTI JOIN {TABLE} USING (owner, folder)"
+            others = f"{whole_parquet([self._cache])} ANTI JOIN {TABLE} USING (owner, folder)"
             sql += f" UNION ALL BY NAME FROM (FROM {others}) WHERE NOT {self._is_removed}"
         row_cache.save(self._tables, sql, self._cache_path)
 

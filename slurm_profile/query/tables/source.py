@@ -87,6 +87,23 @@ class Reading(NamedTuple):
     copy: ArchiveCopy | None = None
 
 
+class _Part(NamedTuple):
+    """A table of gathered rows. `place`, `import_key` and `is_own` are SQL.
+
+    `is_own` marks the recordings of the caller.
+    """
+
+    table: str
+    place: str = "0"
+    import_key: str = "NULL"
+    is_own: str = "false"
+    is_in_memory: bool = True
+
+    def numbered(self, number: int) -> str:
+        return f"""SELECT {names(STORED)}, {number} AS part, {self.place} AS place,
+            {self.import_key} AS import_key, {self.is_own} AS is_own FROM {self.table}"""
+
+
 class RowSource:
     """Gathers rows in `tables`. Where two parts of one kind disagree, the later one counts."""
 
@@ -94,23 +111,23 @@ class RowSource:
         self._settings = settings
         self.archived = ArchiveTables(archive, settings.prices) if archive else None
         self.tables = self.archived or Tables(settings.prices)
-        self._parts: list[str] = []
+        self._parts: list[_Part] = []
 
     def add_rows(self, rows: Sequence[JobRow]) -> None:
         if rows:
             table = f"part_{len(self._parts)}"
             self.tables.load(table, rows)
-            self._add(table)
+            self._parts.append(_Part(table))
 
     def add_recordings(self, recorded: RecordedRows) -> None:
         recorded.fill()
-        self._add(recorded_rows.TABLE, is_own=f"owner = {literal(OWN)}")
+        self._parts.append(_Part(recorded_rows.TABLE, is_own=f"owner = {literal(OWN)}"))
 
     def add_imports(self, skip: Callable[[str], None], judge: Judge | None = None) -> str | None:
         """Add the caller's imports from `sacct`. Return a table of them, if there are any."""
         table = imported_table(self.tables, self._settings, skip, judge)
         if table:
-            self._add(table, "import_place", "import_key")
+            self._parts.append(_Part(table, "import_place", "import_key", is_in_memory=False))
         return table
 
     def finish(self, slurms_only: bool = False, copy: ArchiveCopy | None = None) -> Tables:
@@ -118,33 +135,34 @@ class RowSource:
         tables = self.tables
         if not self._parts:
             tables.load("no_jobs", [])
-            self._add("no_jobs")
-        tables.rows(f"CREATE VIEW gathered AS {' UNION ALL '.join(self._parts)}")
+            self._parts.append(_Part("no_jobs"))
+        gathered = " UNION ALL ".join(each.numbered(n) for n, each in enumerate(self._parts))
+        tables.rows(f"CREATE VIEW gathered AS {gathered}")
         repeated = "SELECT label FROM gathered GROUP BY label HAVING count(*) > 1"
         tables.rows(f"CREATE TABLE shared_labels AS {repeated}")
         if self.archived:
             self.archived.find_files()
             self.archived.note_labels_of("gathered", "shared_labels")
         merged = once_each(self._shared_rows())
-        alone = f"SELECT {names(STORED)} FROM gathered"
-        if merged:
-            alone += " ANTI JOIN shared_labels USING (label)"
+        in_memory: list[str] = []
+        in_files: list[str] = []
+        for part in self._parts:
+            unshared = f"SELECT {names(STORED)} FROM {part.table}"
+            if merged:
+                unshared += " ANTI JOIN shared_labels USING (label)"
+            if part.is_in_memory:
+                in_memory.append(unshared)
+            else:
+                in_files.append(unshared)
         if self.archived:
-            tables.set_jobs([alone, *self.archived.parts_with(merged, slurms_only, copy)])
+            archived = self.archived.parts_with(merged, in_memory, slurms_only, copy)
+            tables.set_jobs(in_files + archived)
         elif merged:
             tables.load("merged", merged)
-            tables.set_jobs([alone, "FROM merged"])
+            tables.set_jobs([*in_memory, *in_files, "FROM merged"])
         else:
-            tables.set_jobs([alone])
+            tables.set_jobs(in_memory + in_files)
         return tables
-
-    def _add(
-        self, table: str, order: str = "0", import_key: str = "NULL", is_own: str = "false"
-    ) -> None:
-        """The other arguments are SQL. `is_own` marks the recordings of the caller."""
-        places = f"""{len(self._parts)} AS part, {order} AS place, {import_key} AS import_key,
-            {is_own} AS is_own"""
-        self._parts.append(f"SELECT {names(STORED)}, {places} FROM {table}")
 
     def _shared_rows(self) -> list[JobRow]:
         """The gathered rows whose label another row has too.
