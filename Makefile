@@ -14,8 +14,8 @@ QUICK := tests/collectors tests/importers tests/query tests/settings tests/slurm
 	tests/record/test_agent.py tests/record/test_sampler.py tests/record/test_secrets.py
 
 check: .venv/installed-dev lint
-	$(BIN)/pytest -q -n 2 -m 'not alone' $(QUICK)
-	$(BIN)/pytest -q -m alone $(QUICK)
+	$(BIN)/pytest -q -n 2 -m 'not alone and not own_core' $(QUICK)
+	$(BIN)/pytest -q -m 'alone or own_core' $(QUICK)
 
 test: .venv/installed-dev lint
 	$(if $(PYTEST_FLAGS),$(BIN)/pytest $(PYTEST_FLAGS),tests/run-all '$(MARKS)')

@@ -23,13 +23,6 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
         signal.signal(_number, lambda *_: None)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name == "profile":  # Another test would change where their time goes.
-            item.add_marker("alone")
-
-
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Every test has its own store, spool and settings, no GPU, and no Slurm job around it."""

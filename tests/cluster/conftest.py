@@ -1,5 +1,6 @@
 """A real cluster, and an ordinary user who has installed a wheel outside the checkout."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -25,23 +26,31 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def installed(cluster):
-    """A folder that every user can read, with a virtual environment and the examples."""
-    with tempfile.TemporaryDirectory(prefix="profjob-test-", dir="/tmp") as name:
-        root = Path(name)
-        root.chmod(0o755)
-        ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "profjob-demo")
-        source = shutil.copytree(ROOT, root / "source", symlinks=True, ignore=ignored)
-        pip = [sys.executable, "-m", "pip", "--quiet"]
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", root, source], check=True)
-        subprocess.run(
-            [_python_for_all(), "-m", "venv", "--without-pip", root / "venv"], check=True
-        )
-        target = ["--python", root / "venv/bin/python"]
-        subprocess.run([*pip, *target, "install", *root.glob("*.whl")], check=True)
-        shutil.rmtree(source)
-        shutil.copytree(PROGRAMS, root / "programs")
-        shutil.copytree(ROOT / "jobscripts", root / "jobscripts")
+    """A folder that every user can read, with a virtual environment and the examples.
+
+    `tests/run-all` names one for all its parts, and the first to need it fills it.
+    """
+    with tempfile.TemporaryDirectory(prefix="profjob-test-", dir="/tmp") as own:
+        root = Path(os.environ.get("PROFJOB_TEST_INSTALL", own))
+        with (root / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (root / "jobscripts").exists():
+                _install(root)
         yield root
+
+
+def _install(root):
+    root.chmod(0o755)
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "profjob-demo")
+    source = shutil.copytree(ROOT, root / "source", symlinks=True, ignore=ignored)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", root, source], check=True)
+    subprocess.run([_python_for_all(), "-m", "venv", "--without-pip", root / "venv"], check=True)
+    target = ["--python", root / "venv/bin/python"]
+    subprocess.run([*pip, *target, "install", *root.glob("*.whl")], check=True)
+    shutil.rmtree(source)
+    shutil.copytree(PROGRAMS, root / "programs")
+    shutil.copytree(ROOT / "jobscripts", root / "jobscripts")
 
 
 def _python_for_all():

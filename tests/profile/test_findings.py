@@ -9,6 +9,7 @@ import pytest
 
 from support import PROGRAMS, profjob, require, shown
 
+pytestmark = pytest.mark.alone  # Beside another test, ranks and threads really do wait.
 # The compiler of each MPI library, and its launcher.
 MPI = {
     "Open MPI": (

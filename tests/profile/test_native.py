@@ -13,6 +13,7 @@ import pytest
 from slurm_profile.collectors.processes.process import read_command, read_stat
 from support import PROFJOB, PROGRAMS, profjob, python, require, shown, wait_for
 
+pytestmark = pytest.mark.own_core
 FIRST, LAST = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 KINDS = "program python math mpi thread_wait gpu_driver io memory kernel other"
 

@@ -10,6 +10,8 @@ from slurm_profile.query.jobs.merge.profile import merge_profiles
 from slurm_profile.store.reader import read_recording
 from support import PROGRAMS, load, profjob, shown
 
+pytestmark = pytest.mark.own_core
+
 
 def with_sleep_source(*command):
     return profjob(PROGRAMS / "sleep_source.py", "-q", "--", *command, program=sys.executable)

@@ -9,7 +9,6 @@ from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.processes.unwaited import FamilyClock
 from support import MIB, PROFJOB, PROGRAMS, profjob, python, shown
 
-pytestmark = pytest.mark.alone  # Workers that must share one core have no common peak.
 TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read_bytes": 0.05}
 
 
@@ -36,6 +35,7 @@ TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read
         ("a_short_writer_and_reader", ["--interval", "60"]),
     ],
 )
+@pytest.mark.own_core
 def test_figures_match_the_known_use(case, options):
     done = profjob(*options, "--", sys.executable, PROGRAMS / "known_use.py", case)
     job = shown()
@@ -45,6 +45,7 @@ def test_figures_match_the_known_use(case, options):
         assert job[key] == pytest.approx(truth, rel=tolerance)
 
 
+@pytest.mark.own_core
 def test_short_children_that_nobody_waits_for_are_counted_or_the_time_is_unknown():
     done = profjob(
         "--", sys.executable, PROGRAMS / "known_use.py", "short_children_nobody_waits_for"
@@ -58,6 +59,7 @@ def test_short_children_that_nobody_waits_for_are_counted_or_the_time_is_unknown
         assert job["cpu_s"] == pytest.approx(truth, rel=0.15)
 
 
+@pytest.mark.alone  # Workers that must share one core have no common peak.
 def test_a_peak_that_may_be_too_low_is_named_and_no_memory_is_advised():
     """Each process waits at its peak for the other's, so that they do hold 600 MiB together."""
     spike = """python3 -c 'import os; a = b"x" * (300 << 20); os.write(3, b"x"); os.read(4, 1)'"""
@@ -70,6 +72,7 @@ def test_a_peak_that_may_be_too_low_is_named_and_no_memory_is_advised():
         assert "at least" in profjob("show", "last").stdout
 
 
+@pytest.mark.alone
 def test_spikes_that_overlap_by_chance_are_covered_by_the_peak_or_it_may_be_low():
     spikes = f"for n in 1 2; do python3 {PROGRAMS}/spike.py & done; wait"
     done = profjob("--interval", "60", "--", "sh", "-c", f"sleep 0.3; {spikes}")
@@ -79,6 +82,7 @@ def test_spikes_that_overlap_by_chance_are_covered_by_the_peak_or_it_may_be_low(
 
 @pytest.mark.parametrize("pages", ["small", "huge"])
 @pytest.mark.parametrize("then_s", [0, 0.3])
+@pytest.mark.alone
 def test_a_pool_that_lives_between_two_samples_is_covered_by_the_peak_or_it_may_be_low(
     pages, then_s
 ):
@@ -97,11 +101,13 @@ def test_a_pool_that_lives_between_two_samples_is_covered_by_the_peak_or_it_may_
         "exec $0 -c 'for n in range(30): len(b\"x\" * (60 << 20))'",
     ],
 )
+@pytest.mark.own_core
 def test_memory_that_is_taken_and_freed_in_turn_leaves_the_peak_certain(script):
     profjob("--", "sh", "-c", script, sys.executable)
     assert not shown()["mem_peak_may_be_low"]
 
 
+@pytest.mark.own_core
 def test_the_recorders_own_use_is_left_out():
     profjob("--interval", "0.01", "--", "sleep", "1.5")
     job = shown()
@@ -112,12 +118,14 @@ def test_the_recorders_own_use_is_left_out():
     assert job["mem_peak_bytes"] < 4 * MIB
 
 
+@pytest.mark.own_core
 def test_what_a_shell_did_before_it_became_the_wrapper_is_left_out():
     script = 'head -c 50M /dev/zero > file; exec "$0" -q -- true'
     subprocess.run(["sh", "-c", script, PROFJOB], check=True)
     assert shown()["written_bytes"] == 0
 
 
+@pytest.mark.own_core
 def test_a_short_job_has_a_curve_whose_samples_add_up():
     import slurm_profile
 
