@@ -73,6 +73,8 @@ def run(args: argparse.Namespace) -> None:
     reading = filters.reading_of(finder)._replace(
         patience_s=_PATIENCE_S,
         only_own=only_own,
+        # The JSON asks Slurm as it reads the whole jobs. Only a filter needs the answer sooner.
+        asks_slurm=not (args.json and only_own),
         newest=wanted if is_newest_first and _index_can_choose(choice) else None,
     )
     with known_jobs(reading, choice) as known:
