@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import preloaded
+
 from slurm_profile.store.reader import read_recording
 from support import PROFJOB, wait_for
 
@@ -35,8 +37,12 @@ class Site:
         return next(self.spool.glob("nodes/*"))
 
     def run(self, action, *words, status=0):
-        command = [self._profjob, "site", action, "--prefix", self.prefix, *words]
-        done = subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=200)
+        words = ["site", action, "--prefix", self.prefix, *words]
+        if self._env is None and preloaded.can_run(words):
+            done = preloaded.run(words, timeout_s=200)
+        else:
+            options = {"env": self._env, "capture_output": True, "text": True, "timeout": 200}
+            done = subprocess.run([self._profjob, *words], **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import preloaded
 import pytest
 
 from slurm_profile.analysis.findings import findings_of
@@ -35,8 +36,11 @@ def require(present, reason):
 
 
 def profjob(*words, status=0, program=None, **options):
-    options = {"capture_output": True, "text": True, "timeout": 60} | options
-    done = subprocess.run([program or PROFJOB, *words], **options)
+    if not (program or options) and preloaded.can_run(list(words)):
+        done = preloaded.run(words, timeout_s=60)
+    else:
+        options = {"capture_output": True, "text": True, "timeout": 60} | options
+        done = subprocess.run([program or PROFJOB, *words], **options)
     assert done.returncode == status, done.stderr
     return done
 

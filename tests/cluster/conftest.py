@@ -47,7 +47,10 @@ def _install(root):
     subprocess.run([*pip, "wheel", "--no-deps", "-w", root, source], check=True)
     subprocess.run([_python_for_all(), "-m", "venv", "--without-pip", root / "venv"], check=True)
     target = ["--python", root / "venv/bin/python"]
-    subprocess.run([*pip, *target, "install", *root.glob("*.whl")], check=True)
+    subprocess.run([*pip, *target, "install", "--no-compile", *root.glob("*.whl")], check=True)
+    # pip would also compile the libraries' own tests, which takes twice as long.
+    compile_all = ["-m", "compileall", "-q", "-x", "/tests/", root / "venv/lib"]
+    subprocess.run([root / "venv/bin/python", *compile_all], check=True)
     shutil.rmtree(source)
     shutil.copytree(PROGRAMS, root / "programs")
     shutil.copytree(ROOT / "jobscripts", root / "jobscripts")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from campus import User, start_cluster
+from campus import AS_USER, User, start_cluster
 from differential_cases import CASES
 from support import require, wait_for
 
@@ -53,8 +53,9 @@ def prepare(user):
             (folder / "script").write_text(f"#!/bin/bash\n{script}\n")
             (folder / "script").chmod(0o755)
             Path(f"{folder}.job").write_text(JOB.format(before=case.before, command=command))
-            for path in (folder.parent, folder):
-                os.chown(path, user.uid, -1)
+            if AS_USER:
+                os.chown(folder.parent, user.uid, -1)
+                os.chown(folder, user.uid, -1)
 
 
 def start(user, form, name):
@@ -86,7 +87,8 @@ def runs(installed):
         require(shutil.which(program), f"{program} is not installed")
     shared = "PartitionName=shared Nodes=l1,l2 OverSubscribe=FORCE:8"
     for cluster in start_cluster("--accounting", "--conf", shared):
-        user = User(installed, cluster)
+        # The memory that `perf` may lock is counted for each user, and other tests run as `nobody`.
+        user = User(installed, cluster, "games")
         prepare(user)
         started = []
         for workers, alone in ((1, True), (6, False)):

@@ -11,13 +11,8 @@ from support import PROGRAMS, profjob, shown
 SCRIPT = PROGRAMS / "timed.py"
 
 
-@pytest.mark.parametrize(
-    "way",
-    [
-        pytest.param("alone", marks=pytest.mark.own_core),
-        pytest.param("workers", marks=pytest.mark.alone),
-    ],
-)
+@pytest.mark.alone
+@pytest.mark.parametrize("way", ["alone", "workers"])
 def test_functions_get_the_share_that_the_program_measures(way):
     truth = json.loads(profjob("-q", "--", sys.executable, SCRIPT, "7", way).stdout)
     job = shown()
