@@ -157,6 +157,20 @@ def test_the_end_of_a_generator_is_bounded_by_what_its_pipeline_streamed():
     assert streams.generated_before_ending([head, gzip], 8, 1e9, streamed_bytes=500) == 500
 
 
+def test_a_copy_in_one_call_does_not_hide_what_a_pipeline_streamed():
+    """`cp` has put 5 MB on the disk, and its call has not returned yet."""
+    shell, copy = Transfer(60e6, 900, 30e6), Transfer(0, 0, 5e6)
+    assert streams.streamed_in_all(60e6, 35e6, [shell, copy]) == 30e6
+
+
+def test_a_look_at_a_process_that_has_closed_its_output_and_files_is_left_out():
+    looks = samples_of("pipeline")[0]
+    assert not any(map(streams.is_ending, looks))
+    for look in looks:
+        left = [each for each in look.descriptors if each.number in (0, 2)]
+        assert streams.is_ending(look._replace(descriptors=left))
+
+
 def test_the_files_that_tar_extracts_have_a_close_lower_bound():
     """tar -xf in.tar -C o"""
     history, count, written_bytes = files.NO_HISTORY, 0, 0

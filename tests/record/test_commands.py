@@ -119,7 +119,7 @@ def test_the_slow_end_of_a_pipeline_holds_up_a_stage_that_uses_more_cpu_time():
     }
 
 
-@pytest.mark.alone  # What `head` read from the device last is estimated from its pace.
+@pytest.mark.own_core
 def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
     size_bytes = 30_000_000
     job, _, _ = run(f"head -c {size_bytes} /dev/urandom | gzip >x; cp x y; true")

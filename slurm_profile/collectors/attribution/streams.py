@@ -7,9 +7,10 @@ at a process's descriptors shows where the rest goes.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.collectors.processes.descriptors import Descriptor, Look
+from slurm_profile.collectors.processes.descriptors import Descriptor, Look, Transfer
 
 _GENERATORS = ("/dev/zero", "/dev/random", "/dev/urandom")
+_STANDARD_OUTPUT = 1
 _STANDARD_ERROR = 2
 # A process that shared its CPU when it was last seen may have run this much faster afterwards.
 _MOST_SPEED_UP = 2
@@ -55,6 +56,23 @@ class Pace(NamedTuple):
 def own_files(look: Look) -> list[Descriptor]:
     """The files that a process has open for writing, apart from its standard error."""
     return [each for each in look.descriptors if each.writes and _is_data_file(each)]
+
+
+def is_ending(look: Look) -> bool:
+    """Whether a process has closed its output and files, so that they tell nothing of its bytes."""
+    return not any(
+        each.number == _STANDARD_OUTPUT or not each.is_standard for each in look.descriptors
+    )
+
+
+def streamed_in_all(written_bytes: float, disk_bytes: float, live: list[Transfer]) -> float:
+    """What a job has written to other things than disks. `live` has its processes' own writes.
+
+    The kernel counts a disk's bytes during a call, and the call's bytes only at its end. So what a
+    process's disk count is ahead by is in no call yet. `cp` can copy a whole file in one call.
+    """
+    ahead_bytes = sum(max(each.disk_bytes - each.size_bytes, 0) for each in live)
+    return written_bytes - disk_bytes + ahead_bytes
 
 
 def flow_of(look: Look, readers: Mapping[str, set[int]]) -> Flow:

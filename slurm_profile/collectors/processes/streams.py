@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_profile.collectors.attribution import streams
 from slurm_profile.collectors.attribution.streams import Flow, Pace, Seen
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.processes.descriptors import Look
+from slurm_profile.collectors.processes.descriptors import Look, Transfer
 from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
 from slurm_profile.text.units import KIB
@@ -18,6 +18,7 @@ _COUNTING = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "ove
 _MUCH_WRITTEN_BYTES = 256 * KIB
 _MOST_PIPES = 4096
 _READ = PLACES["read_bytes"]
+_WRITES = [PLACES[name] for name in ("written_bytes", "write_calls", "disk_written_bytes")]
 
 
 class _Totals(NamedTuple):
@@ -57,9 +58,13 @@ class Streams:
             return
         if looks:
             self._take_looks(looks, members)
-        streamed_bytes = reading["written_bytes"] - reading.get("disk_written_bytes", 0)
+        needs_estimate = bool(self._generators or self._awaited)
+        live = [_writes_of(member) for member in members.values()] if needs_estimate else []
+        streamed_bytes = streams.streamed_in_all(
+            reading["written_bytes"], reading.get("disk_written_bytes", 0), live
+        )
         totals = _Totals(clock_s, reading["read_bytes"], streamed_bytes)
-        if self._generators or self._awaited:
+        if needs_estimate:
             self._follow_generators(totals, members, looks)
         if totals.read_bytes >= self._totals.read_bytes:
             self._totals = totals
@@ -76,6 +81,7 @@ class Streams:
                 self.has_uncounted_files = True
 
     def _take_looks(self, looks: dict[Member, Look], members: dict[int, Member]) -> None:
+        looks = {member: look for member, look in looks.items() if not streams.is_ending(look)}
         if len(self._readers) > _MOST_PIPES:
             self._readers.clear()
         if not self._generators:
@@ -132,3 +138,7 @@ class Streams:
         self._generated_bytes += streams.generated_before_ending(
             ended, span_s, read_bytes, streamed_bytes
         )
+
+
+def _writes_of(member: Member) -> Transfer:
+    return Transfer._make(member.counts[place] for place in _WRITES)
