@@ -78,7 +78,9 @@ def run(args: argparse.Namespace) -> None:
         newest=wanted if is_newest_first and _index_can_choose(choice) else None,
     )
     with known_jobs(reading, choice) as known:
-        found = listed_jobs(known.tables, choice, column, args.reverse, wanted)
+        found = listed_jobs(
+            known.tables, choice, column, args.reverse, wanted, by_import_time=only_own
+        )
         if args.csv and not limit:  # There may be millions.
             _print_csv(found)
             jobs = []

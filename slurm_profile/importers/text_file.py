@@ -61,7 +61,11 @@ class TextFile:
         """Its text, in parts. Bytes that do not fit the encoding become `\\ufffd`."""
         self._file.seek(0)
         data = iter(lambda: self._file.read(BLOCK_BYTES), b"")
-        return map(_cleaned, codecs.iterdecode(data, self.encoding, "replace"))
+        try:
+            yield from map(_cleaned, codecs.iterdecode(data, self.encoding, "replace"))
+        except UnicodeError as error:
+            advice = "Leave out --encoding, or name the order of the bytes, as in utf-16-le."
+            raise BadTable(None, f"{error}\n{advice}") from None
 
     def whole(self) -> str:
         """All of its text. Raises BadTable if any bytes do not fit the encoding."""

@@ -276,7 +276,9 @@ class Session:
                 self.script.close()  # Or an ended command would wake the driver for ever.
                 self.script = None
                 self._sources["the commands"] = dict
+                self.usage.note_generator_loop(False)
                 raise
+            self.usage.note_generator_loop(self.script.generator_loop.is_running)
         return {}
 
     def _read_node(self) -> Reading:

@@ -126,6 +126,10 @@ class JobUsage:
         """Whether the job may write to files that the kernel keeps no count of."""
         return self._streams.has_uncounted_files
 
+    def note_generator_loop(self, is_running: bool) -> None:
+        """Say whether the script is in a loop of commands that read a device such as /dev/zero."""
+        self._streams.is_in_generator_loop = is_running
+
     def close(self) -> None:
         self._unwaited.close()
 

@@ -171,6 +171,25 @@ def test_a_look_at_a_process_that_has_closed_its_output_and_files_is_left_out():
         assert streams.is_ending(look._replace(descriptors=left))
 
 
+@pytest.mark.parametrize(
+    ("samples", "is_running"),
+    [
+        ("dd dd dd", True),
+        ("dd - dd - - dd", True),
+        ("dd dd", False),
+        ("dd dd cp dd", False),
+        ("dd dd dd - - -", False),
+    ],
+)
+def test_commands_in_a_row_that_name_a_generator_are_a_loop(samples, is_running):
+    commands = {"dd": [["dd", "if=/dev/zero", "of=x"]], "cp": [["cp", "x", "y"]], "-": []}
+    loop = streams.GeneratorLoop()
+    for name in samples.split():
+        seen = [streams.names_generator(words) for words in commands[name]]
+        loop = streams.with_sample(loop, new=seen, live=seen)
+    assert loop.is_running == is_running
+
+
 def test_the_files_that_tar_extracts_have_a_close_lower_bound():
     """tar -xf in.tar -C o"""
     history, count, written_bytes = files.NO_HISTORY, 0, 0

@@ -182,6 +182,22 @@ def test_any_other_encoding_can_be_named(home, text, name, encoding):
     assert shown()["name"] == name
 
 
+def test_utf_16_that_is_named_without_the_order_of_its_bytes_is_refused(home):
+    (home / "saved").write_bytes("JobID|JobName\n7|a\n".encode("utf-16-le"))
+    assert "utf-16-le" in profjob("import", "saved", "--encoding=utf-16", status=2).stderr
+
+
+def test_a_run_without_a_start_comes_last_in_a_sorted_or_filtered_list():
+    record("1")
+    profjob("import", "-", input="name,elapsed_s\nundated,5\n")
+
+    def names(*words):
+        return [job["name"] for job in json.loads(profjob("list", "--json", *words).stdout)]
+
+    assert names() == ["undated", "work"]
+    assert names("--sort=start") == names("--state=completed") == ["work", "undated"]
+
+
 @pytest.mark.parametrize("encoding", ["klingon", "base64", ""])
 def test_an_encoding_that_does_not_exist_is_refused(encoding):
     done = profjob("import", "-", "--encoding", encoding, input="", status=2)

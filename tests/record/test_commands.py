@@ -134,6 +134,15 @@ def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
         assert listed + rest[name] == pytest.approx(job[name], abs=error)
 
 
+@pytest.mark.own_core
+def test_a_loop_that_reads_a_device_reads_few_bytes_and_a_command_after_it_all_of_its_own():
+    job, _, _ = run("for n in $(seq 60); do head -c 10M /dev/urandom >x; done; xz -1 -T1 x; true")
+    assert 10 * MIB <= job["read_bytes"] < 0.2 * 600 * MIB
+    assert (
+        sum(each["read_bytes"] for each in job["commands"] if each["command"] == "head") < 10 * MIB
+    )
+
+
 @pytest.mark.alone
 def test_the_bytes_of_pipes_and_devices_are_in_no_row():
     Path("big").write_bytes(os.urandom(4_000_000))

@@ -14,6 +14,10 @@ _STANDARD_OUTPUT = 1
 _STANDARD_ERROR = 2
 # A process that shared its CPU when it was last seen may have run this much faster afterwards.
 _MOST_SPEED_UP = 2
+# So many commands in a row that name a generator make a loop. It is over once more samples in a row
+# than this have seen no command.
+_LEAST_IN_A_LOOP = 3
+_MOST_EMPTY_SAMPLES = 2
 
 
 class Flow(NamedTuple):
@@ -53,9 +57,37 @@ class Pace(NamedTuple):
     generated_share: float
 
 
+class GeneratorLoop(NamedTuple):
+    """How many commands in a row have named a generator, and how many samples since saw none."""
+
+    commands: int = 0
+    empty_samples: int = 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the commands between those that samples see are taken to read generators too."""
+        return self.commands >= _LEAST_IN_A_LOOP
+
+
 def own_files(look: Look) -> list[Descriptor]:
     """The files that a process has open for writing, apart from its standard error."""
     return [each for each in look.descriptors if each.writes and _is_data_file(each)]
+
+
+def names_generator(words: list[str]) -> bool:
+    """Whether a command line reads a device that makes its bytes up, such as /dev/zero."""
+    return any(word.removeprefix("if=") in _GENERATORS for word in words)
+
+
+def with_sample(loop: GeneratorLoop, new: list[bool], live: list[bool]) -> GeneratorLoop:
+    """Add a sample. The lists say which of its `new` and `live` commands name a generator."""
+    if not all(live):
+        return GeneratorLoop()
+    if live:
+        return GeneratorLoop(loop.commands + len(new))
+    if loop.empty_samples >= _MOST_EMPTY_SAMPLES:
+        return GeneratorLoop()
+    return GeneratorLoop(loop.commands, loop.empty_samples + 1)
 
 
 def is_ending(look: Look) -> bool:

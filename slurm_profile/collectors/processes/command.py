@@ -72,6 +72,8 @@ class Command:
         self._unsure_input_bytes = 0.0
         self.exit_code: int | None = None
         self.is_growing = False
+        # Whether its command line has a device such as /dev/zero.
+        self.names_generator = False
         self._output: str | None = None
         self._errors: str | None = None
         self._highest = before
@@ -193,6 +195,8 @@ class Command:
     def _with_file_bytes(self, row: CommandRun, has_uncounted_files: bool) -> CommandRun:
         """Add its bytes, without those of its pipeline's pipes and of devices like /dev/zero."""
         read_bytes = self.used.read_bytes * (1 - self._generated_share)
+        if self.names_generator and not self._generated_bytes:  # It was too brief for a look.
+            read_bytes = 0.0
         input_bytes = self._earlier_input_bytes + sum(s.used.streamed_bytes for s in self._sources)
         read_bytes = max(read_bytes - input_bytes, 0)
         unsure_bytes = min(self._unsure_input_bytes, read_bytes)

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable
 
+from slurm_profile.collectors.attribution import streams
 from slurm_profile.collectors.attribution.commands import (
     NOTHING,
     Amounts,
@@ -74,6 +75,9 @@ class Script:
         self.awaits_next = False
         # Whether the job may write to files that the kernel keeps no count of. Its driver sets it.
         self.has_uncounted_files = False
+        self.generator_loop = streams.GeneratorLoop()
+        # By a program's name, whether its latest command line had a device such as /dev/zero.
+        self._names_generator: dict[str, bool] = {}
         self._at = at
         self._pace_s = pace_s
         self._owners: dict[Member, Command] = {}
@@ -113,7 +117,9 @@ class Script:
             self._notable_ended_s = now_s
         self._wakeups = 0
         self._former_shells = []
+        known_count = len(self._live)
         touched = self._place(now_s, members, changed, set(tasks))
+        self._follow_loop(self._live[known_count:], ended)
         may_hide = self._may_hide_commands(members, changed, len(ended))
         for command in self._live:
             if command.start_s < self._resumed_s < now_s:
@@ -173,6 +179,14 @@ class Script:
         if len(self._live) > count:
             self._link_pipelines()
         return touched
+
+    def _follow_loop(self, new: list[Command], ended: list[Command]) -> None:
+        live = [c for c in self._live if c.label and c.name not in SLEEPERS and c not in ended]
+        self.generator_loop = streams.with_sample(
+            self.generator_loop,
+            [command.names_generator for command in new if command in live],
+            [command.names_generator for command in live],
+        )
 
     def _drop_gone_members(self, command: Command, members: dict[int, Member]) -> None:
         gone = [member for member in command.members if members.get(member.pid) is not member]
@@ -262,6 +276,12 @@ class Script:
         elif words or not command.label:
             command.label = labels.label_of(name, words)
             command.look_at_streams()
+            if words:
+                self._names_generator[name] = streams.names_generator(words)
+            # A process that is just starting or ending has no words. Its last namesake tells.
+            command.names_generator = self._names_generator.get(name, False)
+            if len(self._names_generator) > MOST_ROWS:
+                self._names_generator.clear()
 
     def _end(self, command: Command, now_s: float) -> None:
         for member in command.members:

@@ -35,6 +35,8 @@ class Streams:
     def __init__(self, proc: str = "/proc") -> None:
         # Whether the job may write to files that the kernel keeps no count of.
         self.has_uncounted_files = False
+        # Whether the job's script is in a loop of short commands that only read generators.
+        self.is_in_generator_loop = False
         self._proc = proc
         self._seen = Seen()
         self._readers: dict[str, set[int]] = {}
@@ -64,8 +66,11 @@ class Streams:
             reading["written_bytes"], reading.get("disk_written_bytes", 0), live
         )
         totals = _Totals(clock_s, reading["read_bytes"], streamed_bytes)
+        generated_before_bytes = self._generated_bytes
         if needs_estimate:
             self._follow_generators(totals, members, looks)
+        if self.is_in_generator_loop:
+            self._generated_bytes = generated_before_bytes + self._read_by_loop(totals, looks)
         if totals.read_bytes >= self._totals.read_bytes:
             self._totals = totals
         reading |= streams.split(
@@ -110,6 +115,12 @@ class Streams:
         ids = {file.mount for file in streams.own_files(look)}
         if any(mount.id in ids and mount.kind not in _COUNTING for mount in self._mounts):
             self.has_uncounted_files = True
+
+    def _read_by_loop(self, totals: _Totals, looks: dict[Member, Look]) -> float:
+        """All reads since the last sample, but those of a command that has followed the loop."""
+        others = (look for member, look in looks.items() if member not in self._generators)
+        other_bytes = sum(look.read.size_bytes for look in others if not look.has_reaped)
+        return max(totals.read_bytes - self._totals.read_bytes - other_bytes, 0)
 
     def _follow_generators(
         self, totals: _Totals, members: dict[int, Member], looks: dict[Member, Look]

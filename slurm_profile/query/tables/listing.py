@@ -49,21 +49,30 @@ class Listed(NamedTuple):
 
 
 def listed_jobs(
-    tables: Tables, choice: Choice, column: str, reverse: bool, limit: int | None
+    tables: Tables,
+    choice: Choice,
+    column: str,
+    reverse: bool,
+    limit: int | None,
+    by_import_time: bool = False,
 ) -> Iterator[Listed]:
-    """The chosen jobs, sorted by a column of `jobs`. Those in which it is unknown come last."""
+    """The chosen jobs, sorted by a column of `jobs`. Those in which it is unknown come last.
+
+    With `by_import_time`, the newest come first, and a run with no start is as new as its import.
+    """
+    order = f"{_TIME} DESC NULLS LAST" if by_import_time else _order(column, reverse)
     where = condition(choice, on_slurm=False)
     if limit and limit <= _FEW:
         is_newest_first = column == START and not reverse
         windows = _recent_windows(tables, choice) if is_newest_first else []
-        starts = _first_starts(tables, where, windows, column, reverse, limit)
+        starts = _first_starts(tables, where, windows, column, order, limit)
         if not starts:
             return
         if None not in starts:
             where += f" AND started IN ({', '.join(map(literal, starts))})"
     jobs = with_figures(f"FROM stored WHERE {where}", tables.prices)
     sql = f"""SELECT {BARE_ROW_COLUMNS}, {PUBLIC_COLUMNS} FROM {jobs}
-        ORDER BY {_order(column, reverse)}, length(label) DESC, label DESC"""
+        ORDER BY {order}, length(label) DESC, label DESC"""
     if limit:
         sql += f" LIMIT {limit}"
     for values in tables.stream(sql):
@@ -92,8 +101,6 @@ def sort_column(text: str) -> str:
 
 def _order(column: str, reverse: bool) -> str:
     way = "ASC NULLS LAST" if rises(column) != reverse else "DESC NULLS LAST"
-    if column == START:
-        return f"{_TIME} {way}"
     if column == "job":
         return f"length(job_id) {way}, job_id {way}, {_TIME} DESC"
     return f'"{PUBLIC[column].name}" {way}, {_TIME} DESC'
@@ -107,10 +114,9 @@ def _recent_windows(tables: Tables, choice: Choice) -> list[str]:
 
 
 def _first_starts(
-    tables: Tables, where: str, windows: list[str], column: str, reverse: bool, limit: int
+    tables: Tables, where: str, windows: list[str], column: str, order: str, limit: int
 ) -> list[float | None]:
     """When the first jobs in that order started. It tries the `windows` before it reads all."""
-    order = _order(column, reverse)
     for window in [*windows, "true"]:
         jobs = f"stored WHERE {where} AND {window}"
         if PUBLIC[column].name not in STORED:
