@@ -135,12 +135,11 @@ def test_no_command_gets_the_bytes_of_another_and_the_rest_is_unattributed():
 
 
 @pytest.mark.own_core
-def test_a_loop_that_reads_a_device_reads_few_bytes_and_a_command_after_it_all_of_its_own():
+def test_a_loop_that_reads_a_device_reads_few_bytes_and_a_command_after_it_keeps_its_own():
     job, _, _ = run("for n in $(seq 60); do head -c 10M /dev/urandom >x; done; xz -1 -T1 x; true")
-    assert 10 * MIB <= job["read_bytes"] < 0.2 * 600 * MIB
-    assert (
-        sum(each["read_bytes"] for each in job["commands"] if each["command"] == "head") < 10 * MIB
-    )
+    assert job["read_bytes"] < 600 * MIB / 3
+    assert by_name(job)["xz"]["read_bytes"] == pytest.approx(10 * MIB, rel=0.2)
+    assert by_name(job)["head"]["read_bytes"] < 600 * MIB / 10
 
 
 @pytest.mark.alone

@@ -97,6 +97,10 @@ def is_ending(look: Look) -> bool:
     )
 
 
+def reads_no_file(look: Look) -> bool:
+    return not look.fleeting and not any(e.reads and _is_data_file(e) for e in look.descriptors)
+
+
 def streamed_in_all(written_bytes: float, disk_bytes: float, live: list[Transfer]) -> float:
     """What a job has written to other things than disks. `live` has its processes' own writes.
 

@@ -76,6 +76,8 @@ class Script:
         # Whether the job may write to files that the kernel keeps no count of. Its driver sets it.
         self.has_uncounted_files = False
         self.generator_loop = streams.GeneratorLoop()
+        # Whether such a loop may have run at either end of the latest sample's span.
+        self._saw_generator = False
         # By a program's name, whether its latest command line had a device such as /dev/zero.
         self._names_generator: dict[str, bool] = {}
         self._at = at
@@ -182,11 +184,13 @@ class Script:
 
     def _follow_loop(self, new: list[Command], ended: list[Command]) -> None:
         live = [c for c in self._live if c.label and c.name not in SLEEPERS and c not in ended]
+        before = self.generator_loop
         self.generator_loop = streams.with_sample(
-            self.generator_loop,
+            before,
             [command.names_generator for command in new if command in live],
             [command.names_generator for command in live],
         )
+        self._saw_generator = bool(before.commands or self.generator_loop.commands)
 
     def _drop_gone_members(self, command: Command, members: dict[int, Member]) -> None:
         gone = [member for member in command.members if members.get(member.pid) is not member]
@@ -333,6 +337,9 @@ class Script:
                 command.disputed = command.disputed.plus(moved)
             self._disputed = self._disputed.plus(moved)
             unseen = Amounts(cpu_s=unseen.cpu_s)
+        if self._saw_generator:  # Unseen commands may have read a device too.
+            self._disputed = self._disputed.plus(Amounts(read_bytes=unseen.read_bytes))
+            unseen = unseen._replace(read_bytes=0.0)
         self._add_short(unseen, now_s, ended)
 
     def _add_short(self, used: Amounts, now_s: float, ended: list[Command]) -> None:

@@ -58,6 +58,7 @@ class Streams:
         """Leave only files in the reading's bytes, and add the piped bytes to it."""
         if "written_bytes" not in reading or "read_bytes" not in reading:
             return
+        generated_before_bytes = self._generated_bytes
         if looks:
             self._take_looks(looks, members)
         needs_estimate = bool(self._generators or self._awaited)
@@ -66,7 +67,6 @@ class Streams:
             reading["written_bytes"], reading.get("disk_written_bytes", 0), live
         )
         totals = _Totals(clock_s, reading["read_bytes"], streamed_bytes)
-        generated_before_bytes = self._generated_bytes
         if needs_estimate:
             self._follow_generators(totals, members, looks)
         if self.is_in_generator_loop:
@@ -104,11 +104,19 @@ class Streams:
                 self._note_mounts(look)
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
+        last_pace = self._paces.get(member)
         self._paces[member] = streams.pace_of(look, flow)
         if flow.generated_bytes:
             self._generators.setdefault(member, member.counts[_READ] - look.read.size_bytes)
-        else:
-            self._generators.pop(member, None)
+            return
+        booked_bytes = self._generators.pop(member, None)
+        if last_pace and booked_bytes is not None and streams.reads_no_file(look):
+            # It has closed the device since its last look, so these bytes were still from there.
+            self._book(member, last_pace.generated_share * (member.counts[_READ] - booked_bytes))
+
+    def _book(self, member: Member, generated_bytes: float) -> None:
+        member.generated_bytes += generated_bytes
+        self._generated_bytes += generated_bytes
 
     def _note_mounts(self, look: Look) -> None:
         self.note_folder(look.pid)
@@ -127,9 +135,7 @@ class Streams:
     ) -> None:
         for member, booked_bytes in self._generators.items():
             read_bytes = self._generators[member] = member.counts[_READ]
-            more_bytes = self._paces[member].generated_share * (read_bytes - booked_bytes)
-            member.generated_bytes += more_bytes
-            self._generated_bytes += more_bytes
+            self._book(member, self._paces[member].generated_share * (read_bytes - booked_bytes))
         gone = [member for member in self._paces if members.get(member.pid) is not member]
         for member in gone:
             self._generators.pop(member, None)
