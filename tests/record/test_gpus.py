@@ -153,7 +153,7 @@ def test_a_mig_slice_has_its_own_memory_and_gpm_but_no_energy(gpu_node, name):
     node.slice(1, 0, 2)
     node.set(1, gpm=1)
     node.set("1/mig2", gpm1=80, gpm2=60, gpm3=20)
-    job = run(node.program("1/mig2", mib=250, readings=10))
+    job = run(node.program("1/mig2", mib=250, readings=30))
     (gpu,) = job["gpu_devices"]
     assert (gpu["uuid"], gpu["mig_profile"], gpu["sharing"]) == (slice_uuid(1, 2), "3g.15gb", "mig")
     assert (gpu["mem_total_bytes"], job["gpu_mem_peak_bytes"]) == (15 * GIB, 250 * MIB)
