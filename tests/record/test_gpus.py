@@ -129,6 +129,7 @@ def test_a_job_without_a_gpu_on_a_gpu_node_is_charged_none(gpu_node, neighbour, 
     assert job["gpu_utilization"] is job["gpu_mem_peak_bytes"] is job["energy_j"] is None
 
 
+@pytest.mark.own_core  # GPM's figures are unknown if its first sample is over a second late.
 def test_the_drivers_own_samples_outrank_its_latest_one_and_gpm_adds_sm_activity(gpu_node):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")
     node.set(0, sampled_busy=95, gpm=1, gpm1=90, gpm2=12, gpm3=4, gpm20=100, gpm21=0)
@@ -147,13 +148,14 @@ def test_without_an_energy_counter_power_is_integrated(gpu_node):
     assert job["energy_j"] == near(101 * job["elapsed_s"])
 
 
+@pytest.mark.own_core  # GPM's figures are unknown if its first sample is over a second late.
 @pytest.mark.parametrize("name", [slice_uuid(1, 2), f"MIG-{uuid(1)}/9/0"])
 def test_a_mig_slice_has_its_own_memory_and_gpm_but_no_energy(gpu_node, name):
     node = gpu_node(**IN_SLURM, SLURM_STEP_GPUS="2", CUDA_VISIBLE_DEVICES=name)
     node.slice(1, 0, 2)
     node.set(1, gpm=1)
     node.set("1/mig2", gpm1=80, gpm2=60, gpm3=20)
-    job = run(node.program("1/mig2", mib=250, readings=30))
+    job = run(node.program("1/mig2", mib=250, readings=10))
     (gpu,) = job["gpu_devices"]
     assert (gpu["uuid"], gpu["mig_profile"], gpu["sharing"]) == (slice_uuid(1, 2), "3g.15gb", "mig")
     assert (gpu["mem_total_bytes"], job["gpu_mem_peak_bytes"]) == (15 * GIB, 250 * MIB)
