@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import preloaded
-
 from slurm_profile.store.reader import read_recording
 from support import PROFJOB, wait_for
 

@@ -7,9 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-import preloaded
 import pytest
 
+import preloaded
 from slurm_profile.analysis.findings import findings_of
 from slurm_profile.model.recording import CommandUse, Demand, Detail, Gpu, Header, Status
 from slurm_profile.model.usage import GpuUse, Usage

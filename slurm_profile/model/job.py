@@ -23,6 +23,7 @@ from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.script.engines import Stage, stage_of
+from slurm_profile.text.units import HOUR_S
 
 if TYPE_CHECKING:
     from slurm_profile.model.job_profile import Profile
@@ -370,6 +371,12 @@ class Job(NamedTuple):
     @property
     def core_efficiency(self) -> float | None:
         return core_efficiency_of(self.cpu_efficiency, self.known_threads_per_core)
+
+    @property
+    def billing_hours(self) -> float | None:
+        billing = self.request.billing
+        held_s = self.held_s
+        return None if billing is None or held_s is None else billing * held_s / HOUR_S
 
     @property
     def gpus(self) -> int | None:

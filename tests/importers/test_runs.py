@@ -210,9 +210,11 @@ def test_any_name_in_utf_8_or_utf_16_is_read_as_written(name):
     assert decode(text.encode()) == decode(text.encode("utf-16")) == text
 
 
-@pytest.mark.parametrize(
-    "name", ["„Spaß“", "«ÉTÉ»", "«\xa0été\xa0»", "pääöljy", "é\x1b[0m", "é\x1a"]
-)
+@pytest.mark.parametrize("name", ["„Spaß“", "«ÉTÉ»", "«\xa0été\xa0»", "pääöljy", "é\x1b[0m"])
 def test_western_text_in_windows_1252_is_read_as_written(name):
     text = f"rate,name\n1,{name}"
-    assert decode(text.encode("cp1252")) == text.removesuffix("\x1a")  # Ctrl-Z ends a DOS file.
+    assert decode(text.encode("cp1252")) == text
+
+
+def test_the_ctrl_z_that_ends_a_dos_file_is_left_out():
+    assert decode("rate,name\n1,é\x1a".encode("cp1252")) == "rate,name\n1,é"

@@ -91,6 +91,7 @@ def check():
             # A job means other things by these.
             if name not in ("stepless", "recordings", "stage"):
                 assert (getattr(job, name) or None) == (getattr(row, name) or None), name
+        assert job.billing_hours == pytest.approx(listed.figures["billing_hours"])
 
     with contextlib.closing(Tables(PRICES)) as tables:
         yield compare

@@ -100,6 +100,7 @@ def test_a_storm_of_small_files(nfs, tmp_path, monkeypatch):
     assert mount["metadata_operations"] == pytest.approx(opens_and_closes() - before, rel=0.1)
     (finding,) = [finding for finding in job["findings"] if finding["id"] == "small_files"]
     assert f"`{MOUNT}` (NFS)" in finding["message"]
+    assert 2 <= mount["metadata_operations"] / int(output) <= 6
 
 
 def test_a_server_that_hangs_does_not_stop_the_samples(nfs):

@@ -183,7 +183,7 @@ class Script:
         return touched
 
     def _follow_loop(self, new: list[Command], ended: list[Command]) -> None:
-        live = [c for c in self._live if c.label and c.name not in SLEEPERS and c not in ended]
+        live = {c for c in self._live if c.label and c.name not in SLEEPERS}.difference(ended)
         before = self.generator_loop
         self.generator_loop = streams.with_sample(
             before,

@@ -1,7 +1,6 @@
 """The job page's lists of labelled facts: counters, the machine, and the method."""
 
 from collections import Counter
-from typing import Any
 
 from slurm_profile.analysis.cost import (
     CORE_HOURS,
@@ -76,14 +75,14 @@ def job_facts(job: Job, settings: Settings) -> Facts:
         ("Cost", show_cost(job, settings)),
         *energy_facts(job, settings.carbon),
     ]
-    figures = public_figures(row_of(job), {})
-    if figures["billing_hours"] is not None:
-        facts.append(("Slurm's billing", show_amount(figures["billing_hours"], "billing-hours")))
-    return facts + _declared_facts(figures)
+    if job.billing_hours is not None:
+        facts.append(("Slurm's billing", show_amount(job.billing_hours, "billing-hours")))
+    return facts + _declared_facts(job)
 
 
-def _declared_facts(figures: dict[str, Any]) -> Facts:
+def _declared_facts(job: Job) -> Facts:
     """The known figures for which the page has no words of its own."""
+    figures = public_figures(row_of(job), {})
     return [
         (figure.label, figure.unit.show(figures[key]))
         for key, figure in PUBLIC.items()
