@@ -7,6 +7,7 @@ which returns a `Collector`, an `InHelper`, or None if there is nothing to measu
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from slurm_profile.collectors.client_files import ClientFiles
 from slurm_profile.collectors.processes.descriptors import DescriptorWatch
 from slurm_profile.collectors.processes.tree import Member
 
@@ -21,13 +22,14 @@ class Target(NamedTuple):
 
     Its processes descend from `roots`. Without any, they are all that Slurm started for the job.
     `started_s` is on the monotonic clock. `processes` and `descriptors` are kept up to date,
-    except in a helper process, which has neither.
+    except in a helper process, which has neither. `client_files` are from the job's start.
     """
 
     environment: Mapping[str, str]
     roots: Sequence[int]
     started_s: float
     processes: dict[int, Member]
+    client_files: ClientFiles | None = None
     descriptors: DescriptorWatch | None = None
 
 

@@ -225,6 +225,8 @@ class Session:
         for name in [name for name, from_s in self._late.items() if age_s >= from_s]:
             del self._late[name]
             self.start_collector(name)
+        if not self._late:  # They can be large, and an agent would keep them for each job.
+            self._job = self._job._replace(client_files=None)
 
     def _parts(self) -> list[Collector | Background]:
         return [*self._collectors, *self.background]

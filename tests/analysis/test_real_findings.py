@@ -8,6 +8,8 @@ import pytest
 
 from support import MIB, PROGRAMS, profjob, require, shown
 
+pytestmark = pytest.mark.alone  # Beside other work, a job also gets the finding `contention`.
+
 
 @pytest.fixture
 def hasty(home):
@@ -32,7 +34,6 @@ def findings(command, cpus=2):
     return {finding["id"]: finding for finding in shown()["findings"]}
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize(
     ("name", "cpus", "found", "words"),
     [
@@ -53,33 +54,29 @@ def test_a_fault_gives_one_finding(hasty, name, cpus, found, words):
     assert raised[found]["core_hours"] > 0
 
 
-ON_ONE_CORE = (
-    "serial",
-    "short_pause",
-    "loads_then_computes",
-    "buffered_log",
-    "many_short_programs",
-    "compresses_in_bursts",
-)
-# These need both cores, or the disk.
-ON_ALL = ("even_workers", "short_serial_start", "threads_and_idle_helpers", "checkpoints")
-
-
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=pytest.mark.own_core) for name in ON_ONE_CORE]
-    + [pytest.param(name, marks=pytest.mark.alone) for name in ON_ALL],
+    [
+        "serial",
+        "short_pause",
+        "loads_then_computes",
+        "buffered_log",
+        "many_short_programs",
+        "compresses_in_bursts",
+        "even_workers",
+        "short_serial_start",
+        "threads_and_idle_helpers",
+        "checkpoints",
+    ],
 )
 def test_a_healthy_workload_gives_none(name):
     assert findings(behave(name, 5.2)) == {}
 
 
-@pytest.mark.alone
 def test_a_very_short_job_gives_none():
     assert findings(behave("four_workers", 1), cpus=1) == {}
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize(("niceness", "found"), [(0, ["contention"]), (19, [])])
 def test_a_neighbour_that_takes_the_cpu(hasty, niceness, found):
     def beside():
@@ -94,7 +91,6 @@ def test_a_neighbour_that_takes_the_cpu(hasty, niceness, found):
     assert list(raised) == found
 
 
-@pytest.mark.alone
 def test_a_run_that_is_slower_than_before_names_what_changed(hasty, home, monkeypatch):
     command = ["sh", "-c", f'exec "$@" $(cat {home}/length)', "sh", *behave("serial", 0)[:-1]]
     for seconds, modules in (
@@ -112,7 +108,6 @@ def test_a_run_that_is_slower_than_before_names_what_changed(hasty, home, monkey
     assert "the modules went from `gcc/12` to `gcc/13`" in message
 
 
-@pytest.mark.own_core
 @pytest.mark.parametrize(("watts", "found"), [(77, ["gpu_underfilled"]), (380, [])])
 def test_the_published_card_that_was_busy_and_nearly_empty(hasty, gpu_node, watts, found):
     node = gpu_node([0])

@@ -72,7 +72,7 @@ def test_a_running_job_updates_by_itself_and_keeps_the_zoom(user, browser):
     assert page.complaints == []
 
 
-@pytest.mark.own_core  # Its findings come from where real workloads spend their time.
+@pytest.mark.alone  # Its findings come from where real workloads spend their time.
 def test_the_demo_finds_real_faults_mends_them_and_can_be_browsed(user):
     said = user.run("profjob demo").stdout
     assert said.count("Mended: version=") == 2

@@ -265,7 +265,7 @@ def test_watch_waits_for_a_pending_job_and_follows_it_to_its_end(user):
     assert "completed in" in seen
 
 
-@pytest.mark.own_core  # Beside more work, the job also gets the finding `contention`.
+@pytest.mark.alone  # Beside more work, the job also gets the finding `contention`.
 def test_a_job_that_asks_for_too_much_is_told_what_to_request(user):
     done = user.run(f"srun -p large -c 4 --mem=4G -t 60 profjob -- {spin(5)}")
     assert "3 of your 4 cores sat idle" in done.stderr
@@ -309,7 +309,7 @@ def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):
 HOLD = "python -c 'import sys, time; x = b\"x\" * (300 << 20); sys.stdin.read()'"
 
 
-@pytest.mark.own_core  # Beside more work, the job also gets the finding `contention`.
+@pytest.mark.alone  # Beside more work, the job also gets the finding `contention`.
 @pytest.mark.parametrize(
     ("line", "is_whole"),
     [

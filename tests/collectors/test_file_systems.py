@@ -8,7 +8,8 @@ import time
 import pytest
 
 from slurm_profile.collectors.attribution import files
-from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
+from slurm_profile.collectors.client_files import read_client_files, read_lustre_stats
+from slurm_profile.collectors.file_systems.clients import parse_lustre, parse_nfs
 from slurm_profile.collectors.file_systems.collector import FileSystems
 from slurm_profile.collectors.processes.descriptors import (
     Descriptor,
@@ -70,9 +71,8 @@ statfs                    7 samples [usecs] 1 900 5000000 99999
 
 
 @pytest.mark.parametrize("errors", ["", " 0"])
-def test_nfs(tmp_path, errors):
-    found = read_nfs(write_tree(tmp_path, {"self/mountstats": mountstats(10, errors)}))
-    assert found == {
+def test_nfs(errors):
+    assert parse_nfs(mountstats(10, errors)) == {
         "files:/home": pytest.approx(
             {"client_read_bytes": 10_000, "client_written_bytes": 20_000, "data_operations": 20}
             | {"data_wait_s": 0.12, "metadata_operations": 20, "metadata_wait_s": 0.04}
@@ -92,21 +92,37 @@ def test_lustre(tmp_path, folder, text, times):
     root = write_tree(tmp_path, {f"{folder}/llite/my-work-ffff8800/stats": text})
     counts = {"client_read_bytes": 30_000, "client_written_bytes": 8000, "data_operations": 15}
     expected = counts | {"metadata_operations": 150} | times
-    assert read_lustre(root, root) == {"my-work": pytest.approx(expected)}
+    assert parse_lustre(read_lustre_stats(root, root)) == {"my-work": pytest.approx(expected)}
 
 
 def test_counters_that_are_missing_or_refused_are_unknown(tmp_path):
-    assert (read_nfs(str(tmp_path)), read_lustre(*[str(tmp_path)] * 2)) == ({}, {})
+    def counters():
+        texts = read_client_files(str(tmp_path), str(tmp_path))
+        return parse_nfs(texts.mountstats), parse_lustre(texts.lustre_stats)
+
+    assert counters() == ({}, {})
     for name in ("self/mountstats", "fs/lustre/llite/work-ffff8800/stats"):
         (tmp_path / name).mkdir(parents=True)
-    assert (read_nfs(str(tmp_path)), read_lustre(*[str(tmp_path)] * 2)) == ({}, {})
+    assert counters() == ({}, {})
 
 
-def started_in(folder, root):
+def started_in(folder, root, at_start=None):
     write_tree(root, {"self/mountinfo": MOUNTS, "7/mountinfo": MOUNTS})
     (root / "7/cwd").symlink_to(folder)
     member = Member(7, Stat._make([0] * len(Stat._fields)))
-    return FileSystems({7: member}, DescriptorWatch(str(root)), str(root), str(root))
+    at_start = at_start or read_client_files(str(root), str(root))
+    return FileSystems({7: member}, DescriptorWatch(str(root)), at_start, str(root), str(root))
+
+
+@pytest.mark.parametrize(("folder", "operations"), [("/my home", 60), ("/scratch", 25)])
+def test_what_a_job_did_before_the_collector_started_counts(tmp_path, folder, operations):
+    lustre = "fs/lustre/llite/work-ffff8800/stats"
+    root = write_tree(tmp_path, {"self/mountstats": mountstats(10), lustre: OLD_LUSTRE})
+    at_start = read_client_files(root, root)
+    later = OLD_LUSTRE.replace("100 samples", "125 samples")
+    write_tree(tmp_path, {"self/mountstats": mountstats(40), lustre: later})
+    collector = started_in(folder, tmp_path, at_start)
+    assert collector.read()[folder]["metadata_operations"] == operations
 
 
 def test_a_client_counts_from_the_jobs_start_through_a_wrap_or_a_reset(tmp_path):

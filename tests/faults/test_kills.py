@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from slurm_profile.collectors.client_files import read_client_files
 from slurm_profile.record.agent import pace
 from slurm_profile.record.children import Children
 from slurm_profile.record.wrapper import recorder
@@ -118,7 +119,9 @@ def test_the_spool_is_never_ten_seconds_behind(home, monkeypatch, words):
     monkeypatch.setattr(recorder, "time", clock)
     workload = SimpleNamespace(children=Children(), started_s=clock.now_s, start_time=time.time())
     options, settings = Options(words), load_settings()
-    recording = recorder.Recorder(workload, Siblings(0), Inbox(), ["app"], options, settings)
+    recording = recorder.Recorder(
+        workload, Siblings(0), Inbox(), ["app"], options, settings, read_client_files()
+    )
     (spooled,) = home.glob("spool/*/*.sqlite")
     while clock.now_s < workload.started_s + 400:
         recording.sample(urgent=False)

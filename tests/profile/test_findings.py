@@ -9,6 +9,8 @@ import pytest
 
 from support import PROGRAMS, profjob, require, shown
 
+pytestmark = pytest.mark.alone  # Beside other work, a job also gets the finding `contention`.
+
 # The compiler of each MPI library, and its launcher.
 MPI = {
     "Open MPI": (
@@ -37,7 +39,6 @@ def ranks(built, library, count=2):
     return [*launcher.split(), "-np", str(count), built("-O2", "mpi_waits.c", compiler)]
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize("library", MPI)
 def test_a_rank_that_only_polls_is_imbalance(built, library):
     found = findings(*ranks(built, library), "uneven", "3")
@@ -52,7 +53,6 @@ def test_a_rank_that_only_polls_is_imbalance(built, library):
     assert idle["mpi"] > 0.85 * sum(idle.values())
 
 
-@pytest.mark.alone
 def test_a_rank_that_yields_while_it_polls_spends_that_kernel_time_in_mpi(built):
     command = [*ranks(built, "Open MPI"), "uneven", "3"]
     assert list(findings(*command, OMPI_MCA_mpi_yield_when_idle="1")) == ["imbalance"]
@@ -61,7 +61,6 @@ def test_a_rank_that_yields_while_it_polls_spends_that_kernel_time_in_mpi(built)
     assert job["time_shares"]["kernel"] < max(0.08, 0.7 * job["cpu_system_s"] / job["cpu_s"])
 
 
-@pytest.mark.alone
 def test_even_ranks_with_little_to_do_are_communication_bound(built):
     found = findings(*ranks(built, "Open MPI"), "chatty", "3")
     assert list(found) == ["communication_bound"]
@@ -69,7 +68,6 @@ def test_even_ranks_with_little_to_do_are_communication_bound(built):
     assert findings(*ranks(built, "Open MPI", 1), "chatty", "1.5") == {}
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize("library", MPI)
 @pytest.mark.parametrize("way", ["deadlock", "exchange", "talk"])
 def test_a_deadlock_is_stalled_and_a_slow_exchange_is_not(built, library, way):
@@ -77,7 +75,6 @@ def test_a_deadlock_is_stalled_and_a_slow_exchange_is_not(built, library, way):
     assert list(found) == (["stalled"] if way == "deadlock" else [])
 
 
-@pytest.mark.alone
 def test_threads_that_spin_would_do_with_fewer(built):
     command = built("-O2 -fopenmp"), "openmp", "2"
     found = findings(*command, OMP_NUM_THREADS="2", OMP_WAIT_POLICY="active")
@@ -85,7 +82,6 @@ def test_threads_that_spin_would_do_with_fewer(built):
     assert findings(*command, OMP_NUM_THREADS="1") == {}
 
 
-@pytest.mark.own_core
 @pytest.mark.parametrize(("flags", "words"), [("-O1", "one number at a time"), ("-O3", "with SSE")])
 def test_a_build_for_an_older_cpu_is_unvectorized(built, flags, words):
     require(" avx2 " in Path("/proc/cpuinfo").read_text(), "this CPU has no AVX2")
@@ -97,7 +93,6 @@ def test_a_build_for_an_older_cpu_is_unvectorized(built, flags, words):
     assert findings(built(advised), "vectors", "1.5") == {}
 
 
-@pytest.mark.own_core
 def test_reference_blas_is_a_slow_math_library(built):
     (reference,) = [*Path("/usr/lib").glob("*/blas/libblas.so.3")] or [None]
     require(reference, "reference BLAS is not installed")
@@ -107,14 +102,12 @@ def test_reference_blas_is_a_slow_math_library(built):
     assert shown()["time_shares"]["math"] > 0.9
 
 
-@pytest.mark.own_core
 def test_a_tuned_blas_is_not():
     code = "import numpy, time\na = numpy.ones((500, 500))\nwhile time.process_time() < 2: a @ a"
     assert findings(sys.executable, "-c", code, OPENBLAS_NUM_THREADS="1") == {}
     assert shown()["time_shares"]["math"] > 0.7
 
 
-@pytest.mark.own_core
 def test_a_hot_python_loop_is_named_with_its_line():
     command = sys.executable, PROGRAMS / "timed.py", "3"
     found = findings(*command, "alone")
@@ -123,7 +116,6 @@ def test_a_hot_python_loop_is_named_with_its_line():
     assert findings(*command, "numpy", OPENBLAS_NUM_THREADS="1") == {}
 
 
-@pytest.mark.own_core
 @pytest.mark.parametrize("call", ["json.loads(text)", "re.findall('[0-9]{3,9}x', text)"])
 def test_time_in_the_standard_librarys_c_code_is_no_python_loop(call):
     Path("calls.py").write_text(
@@ -134,7 +126,6 @@ def test_time_in_the_standard_librarys_c_code_is_no_python_loop(call):
     assert shown()["time_shares"]["python"] > 0.6
 
 
-@pytest.mark.alone
 def test_a_starved_gpu_names_the_code_that_it_waits_for(built, gpu_node):
     node = gpu_node([0], CUDA_VISIBLE_DEVICES="0")
     node.set(0, busy=10)

@@ -196,6 +196,7 @@ def test_the_profile_lies_apart_and_needs_no_binary_later(built, store):
     assert "app;large" in profjob("export", "last", "--format=folded").stdout
 
 
+@pytest.mark.alone  # It checks findings.
 def test_compare_and_regression_name_what_grew(built, home):
     with (home / "settings.toml").open("a") as settings:
         settings.write("[thresholds]\nshortest_s = 0.5\n")

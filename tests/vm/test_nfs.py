@@ -96,7 +96,6 @@ def test_a_storm_of_small_files(nfs, tmp_path, monkeypatch):
     before = opens_and_closes()
     output, job, mount = run_there(nfs, STORM)
     assert mount["small_files"] == pytest.approx(int(output), rel=0.3)
-    # Counting begins once the recorder has started, which takes seconds in an emulated machine.
     assert mount["metadata_operations"] == pytest.approx(opens_and_closes() - before, rel=0.1)
     (finding,) = [finding for finding in job["findings"] if finding["id"] == "small_files"]
     assert f"`{MOUNT}` (NFS)" in finding["message"]

@@ -1,8 +1,6 @@
 """What a node's NFS and Lustre clients have counted, for all of its jobs together."""
 
 from slurm_profile.collectors.base import Reading
-from slurm_profile.collectors.kernel_files import read_text
-from slurm_profile.system.files import list_folder
 
 _NFS_DATA = {"READ", "WRITE", "COMMIT", "READ_PLUS"}
 # These keep a session alive, or ask about the whole file system.
@@ -29,10 +27,10 @@ _LUSTRE_METADATA = {
 }
 
 
-def read_nfs(proc: str = "/proc") -> dict[str, Reading]:
+def parse_nfs(mountstats: str) -> dict[str, Reading]:
     """The NFS client's counters by source, such as `server:/home`, which its mounts share."""
     found: dict[str, Reading] = {}
-    for block in f"\n{read_text(f'{proc}/self/mountstats')}".split("\ndevice ")[1:]:
+    for block in f"\n{mountstats}".split("\ndevice ")[1:]:
         head, _, rest = block.partition("\n")
         figures, _, operations = rest.partition("per-op statistics")
         sizes = figures.partition("\tbytes:")[2].split()[:6]
@@ -59,17 +57,13 @@ def _nfs_operations(text: str) -> Reading:
     return reading
 
 
-def read_lustre(proc: str = "/proc", sys: str = "/sys") -> dict[str, Reading]:
-    """Lustre's counters by file system. From release 2.12 on, only root may read them."""
+def parse_lustre(stats: dict[str, str]) -> dict[str, Reading]:
+    """Lustre's counters by file system, from the text of each mount's counters."""
     found: dict[str, Reading] = {}
-    for folder in (f"{sys}/kernel/debug/lustre/llite", f"{proc}/fs/lustre/llite"):
-        for mount in list_folder(folder):
-            if text := read_text(f"{folder}/{mount}/stats"):
-                sums = found.setdefault(mount.rpartition("-")[0], {})
-                for name, value in _lustre_figures(text).items():
-                    sums[name] = sums.get(name, 0) + value
-        if found:
-            break
+    for mount, text in stats.items():
+        sums = found.setdefault(mount.rpartition("-")[0], {})
+        for name, value in _lustre_figures(text).items():
+            sums[name] = sums.get(name, 0) + value
     return found
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from slurm_profile.collectors.attribution import files
 from slurm_profile.collectors.base import Collector, Reading, Readings
 from slurm_profile.collectors.budget import Budget
+from slurm_profile.collectors.client_files import ClientFiles, read_lustre_stats, read_mountstats
 from slurm_profile.collectors.processes.descriptors import GLIMPSES, DescriptorWatch
 from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.collectors.processes.tree import Member
@@ -60,6 +61,7 @@ class FileSystems(Collector):
         self,
         members: dict[int, Member],
         descriptors: DescriptorWatch,
+        at_start: ClientFiles,
         proc: str = "/proc",
         sys: str = "/sys",
     ) -> None:
@@ -74,7 +76,8 @@ class FileSystems(Collector):
         self._budget = Budget(_ALLOWANCE_S)
         self._read_s = time.monotonic()
         self._born_s = self._read_s - 1
-        self._last = self._read_clients({kind_of(mount) for mount in self._mounts.values()})
+        kinds = {kind_of(mount) for mount in self._mounts.values()}
+        self._last = _counters(at_start) if kinds & {NFS, LUSTRE} else {}
         self._counted: dict[tuple[str, str], Reading] = {}
 
     def read(self) -> Readings:
@@ -154,14 +157,9 @@ class FileSystems(Collector):
         return self._used[mount.place][1] if mount.place in self._used else None
 
     def _read_clients(self, kinds: set[str]) -> dict[tuple[str, str], Reading]:
-        if not kinds & {NFS, LUSTRE}:
-            return {}
-        from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
-
-        nfs = read_nfs(self._proc) if NFS in kinds else {}
-        lustre = read_lustre(self._proc, self._sys) if LUSTRE in kinds else {}
-        both = ((NFS, nfs), (LUSTRE, lustre))
-        return {(kind, name): reading for kind, found in both for name, reading in found.items()}
+        mountstats = read_mountstats(self._proc) if NFS in kinds else ""
+        lustre_stats = read_lustre_stats(self._proc, self._sys) if LUSTRE in kinds else {}
+        return _counters(ClientFiles(mountstats, lustre_stats))
 
     def _count(self, readings: dict[tuple[str, str], Reading]) -> None:
         """Add up the clients' counters. One that is new, or has fallen, has begun again from 0."""
@@ -175,6 +173,14 @@ class FileSystems(Collector):
 
 def kind_of(mount: Mount) -> str:
     return KINDS.get(mount.kind, recording.LOCAL)
+
+
+def _counters(texts: ClientFiles) -> dict[tuple[str, str], Reading]:
+    """The clients' counters, by the kind and the name of their source."""
+    from slurm_profile.collectors.file_systems.clients import parse_lustre, parse_nfs
+
+    both = {NFS: parse_nfs(texts.mountstats), LUSTRE: parse_lustre(texts.lustre_stats)}
+    return {(kind, name): each for kind, found in both.items() for name, each in found.items()}
 
 
 def _source(mount: Mount) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import os
 import time
 
 from slurm_profile.collectors.base import Target
+from slurm_profile.collectors.client_files import read_client_files
 from slurm_profile.model import public
 from slurm_profile.model.command_run import failed_commands, last_commands, output_files
 from slurm_profile.model.metrics import HARDWARE_COUNTERS
@@ -80,7 +81,7 @@ class JobRecorder:
         file = f"{job.name}.{self.header.pid}{layout.SUFFIX}"
         writer = Writer(os.path.join(node.registry.recordings, file))
         variables = dict(os.environ) | job.variables | node.registry.hold_variables(job.name)
-        target = Target(variables, [], started_s, self.processes.members)
+        target = Target(variables, [], started_s, self.processes.members, read_client_files())
         self.session = Session(
             writer, usage, node.counters, target, timeline, node.children, _SCRIPT_PACE_S
         )

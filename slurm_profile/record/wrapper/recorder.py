@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
+from slurm_profile.collectors.client_files import ClientFiles
 from slurm_profile.collectors.kernel_files import field_after, read_bytes, read_vmstat
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node
@@ -77,6 +78,7 @@ class Recorder:
         command: list[str],
         options: Options,
         settings: Settings,
+        client_files: ClientFiles,
     ) -> None:
         masked = Masked(command, options.parameters)
         header, self._request = describe(command, masked, options, workload.start_time)
@@ -100,7 +102,9 @@ class Recorder:
             self._squeue = SqueueCall(header.job_id, children)
         self._spool_path = spool.spool_path(settings.spool, settings.store, header)
         writer = Writer(self._spool_path)
-        target = Target(os.environ, processes.roots, workload.started_s, processes.members)
+        target = Target(
+            os.environ, processes.roots, workload.started_s, processes.members, client_files
+        )
         self._session = Session(
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )

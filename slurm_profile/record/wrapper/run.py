@@ -210,7 +210,11 @@ class _Run:
         threading.Event().wait()
 
     def _record(self) -> None:
-        # First, since the main thread may be waiting for it, and the imports take a while.
+        from slurm_profile.collectors.client_files import read_client_files
+
+        # These two come first, since the other imports take a while. The workload is already at
+        # work, and the main thread may be waiting for the limit.
+        client_files = read_client_files()
         self._wait_limit.read(self._options)
 
         import resource
@@ -225,7 +229,9 @@ class _Run:
         if speaks:
             self.warnings += settings.warnings
         ran = workload.wait_for_exec()
-        recorder = Recorder(workload, self._siblings, self.inbox, self._command, options, settings)
+        recorder = Recorder(
+            workload, self._siblings, self.inbox, self._command, options, settings, client_files
+        )
         cpu_limit_s = resource.getrlimit(resource.RLIMIT_CPU)[0]
         gc.freeze()
         gc.enable()

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 
-from slurm_profile.collectors.file_systems.clients import read_lustre, read_nfs
+from slurm_profile.collectors.client_files import read_lustre_stats, read_mountstats
+from slurm_profile.collectors.file_systems.clients import parse_nfs
 from slurm_profile.collectors.file_systems.collector import kind_of
 from slurm_profile.collectors.gpu.amd.devices import list_devices
 from slurm_profile.collectors.hardware import why_no_counters
@@ -28,7 +29,7 @@ def _gpus(settings: Settings) -> str:
 
 def _file_systems(settings: Settings) -> str:
     mounts = [FileSystem(each.place, kind_of(each), each.kind) for each in read_mounts()]
-    counts = {NFS: bool(read_nfs()), LUSTRE: bool(read_lustre())}
+    counts = {NFS: bool(parse_nfs(read_mountstats())), LUSTRE: bool(read_lustre_stats())}
     said = ["yes: which mounts a job uses"]
     for kind in sorted({each.kind for each in mounts if each.is_shared}):
         why = "only root can read them" if kind == LUSTRE and os.geteuid() else "none can be read"
