@@ -238,3 +238,37 @@ print(count)"""
     count = int(profjob("--interval=0.1", "--", sys.executable, "-c", code).stdout)
     mounts = {each["mount"]: each for each in shown()["mounts"]}
     assert 0.4 * count < mounts[mount_at(os.getcwd())]["small_files"] < 1.1 * count
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("mode", ["wb", "w+b"])
+def test_a_pipe_that_is_split_into_small_files_is_no_read_of_their_mount(mode):
+    code = f"""import sys
+for number in range(20_000):
+    with open(str(number % 500), "{mode}") as file:
+        file.write(sys.stdin.buffer.read(2000))"""
+    profjob("--interval=0.1", "--", *python(code), input="x" * 40_000_000)
+    (mount,) = [each for each in shown()["mounts"] if each["mount"] == mount_at(".")]
+    assert (mount["file_read_bytes"] or 0) < 2e6
+    assert 20e6 < mount["file_written_bytes"] <= 40e6
+    assert 8000 < mount["small_files"] < 20_200
+
+
+@pytest.mark.parametrize(
+    ("positions", "least", "most"),
+    [
+        ([3000] * 12, 1200, 1200),
+        ([512, 2560, 1024, 2560, 2048, 0, 1536, 0, 2560, 512, 1024, 2048], 900, 1200),
+        ([0] * 11 + [1024], 1, 1200),
+        ([0] * 12, 0, 0),
+    ],
+)
+def test_files_that_take_several_calls_are_not_counted_too_often(positions, least, most):
+    """Each look follows 100 files of 3,000 bytes, each of which was read in two calls."""
+    history, count = files.NO_HISTORY, 0
+    for number, position in enumerate(positions):
+        file = Descriptor(3, f"/{number}", True, False, position, 1)
+        look = Look(7, 1, Transfer(300_000, 200, 0), Transfer(0, 0, 0), False, [file])
+        moved, history = files.attribute(look, history, [])
+        count += sum(each.small_files for each in moved)
+    assert least <= round(count) <= most

@@ -20,6 +20,8 @@ _USUAL_SHARE = 0.75
 _SMALL_BYTES = 256 * KIB
 # The largest of fewer files than this says too little of how large the others are.
 _LEAST_SIZES = 8
+_NEARLY = 0.95
+_GAPS = 3
 
 
 class Moved(NamedTuple):
@@ -100,6 +102,9 @@ def _attribute_direction(
     new = [each for each in opened if each.is_new]
     new_files = (*direction.new_files, new[-1] if new else None)[-_LOOKS_KEPT:]
     direction = direction._replace(new_files=new_files)
+    if any(file and file.reads and file.writes for file in new_files):
+        # A file that is open both ways is no sign that bytes went this way.
+        rest = rest._replace(size_bytes=sure_bytes)
     if series := _series_of_files(new_files):
         in_series, direction = _in_series(series, rest, sure_bytes, direction)
         return [*moved, in_series], direction
@@ -151,7 +156,7 @@ def _in_series(
     if size_bytes > _SMALL_BYTES * max(by_size, by_padding):
         # Large files are open for long, so what their positions did not show may be a pipe's.
         return Moved(series[-1], direction.is_writing, sure_bytes), direction
-    if len(series) < _LEAST_SIZES:
+    if len(series) < _LEAST_SIZES or not any(file.position for file in series):
         count, early = by_padding, (*direction.early, *unplaced)[-_LOOKS_KEPT:]
     else:
         missed = _files_by_size(series, direction.early) - _files_by_padding(direction.early)
@@ -164,7 +169,23 @@ def _files_by_size(series: list[Descriptor], unplaced: tuple[_Unplaced, ...]) ->
     """How many files these bytes fill, if each is as large as the largest that was seen."""
     size_bytes = sum(each.size_bytes for each in unplaced)
     call_bytes = size_bytes / max(sum(each.calls for each in unplaced), 1)
-    return size_bytes / max(*(file.position for file in series), call_bytes, 1)
+    positions = [file.position for file in series if file.position]
+    return size_bytes / max(_largest_bytes(positions, call_bytes), 1)
+
+
+def _largest_bytes(positions: list[int], call_bytes: float) -> float:
+    """How large files may be that were seen at these positions. A call stays within one file.
+
+    A position at which most of them stood is their end. Any other may be in mid-file, so it is
+    raised by a few of the usual gaps between so many random positions.
+    """
+    if not positions:
+        return call_bytes
+    furthest = max(*positions, call_bytes)
+    at_end = sum(position > _NEARLY * furthest for position in positions)
+    if at_end > max(len(positions) / 2, 1):
+        return furthest
+    return furthest * (1 + _GAPS / len(positions))
 
 
 def _files_by_padding(unplaced: tuple[_Unplaced, ...]) -> float:

@@ -7,6 +7,7 @@ is touched, so none can hang it.
 import contextlib
 import math
 import os
+import stat
 import time
 from collections import deque
 from typing import NamedTuple
@@ -69,7 +70,8 @@ class Look(NamedTuple):
     """A process's descriptors, and what it moved in the `span_s` since the last look at it.
 
     If it `has_reaped` a child in that time, the kernel has added the child's bytes to its own.
-    `fleeting` is a file that was closed again before more than its name could be read.
+    `fleeting` is a file that was closed again so soon that it is known only by its name.
+    Its `position` may be that of a file that took its number next.
     """
 
     pid: int
@@ -222,13 +224,24 @@ def _fleeting_file(
     """Watch the lowest free number, which the kernel gives to the next file that is opened."""
     taken = {each.number for each in descriptors}
     number = min(set(range(3, len(taken) + 4)) - taken)
+    link = f"{proc}/{pid}/fd/{number}"
+    name = ""
     for _ in range(glimpses):
         with contextlib.suppress(OSError):
-            name = os.readlink(f"{proc}/{pid}/fd/{number}")
+            name = name or os.readlink(link)
             if not _is_file(name):
                 return None
-            return Descriptor(number, name, reads=True, writes=True, position=0, mount=None)
+            # The link's own permissions say how the file is open. By now it may be the next file.
+            mode = os.lstat(link).st_mode
+            reads, writes = bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR)
+            position = _furthest_position(f"{proc}/{pid}/fdinfo/{number}")
+            return Descriptor(number, name, reads, writes, position, mount=None)
     return None
+
+
+def _furthest_position(fdinfo: str) -> int:
+    """How far any file gets that has this number in the next moments. It shows their size."""
+    return max(int(field_after(read_bytes(fdinfo), b"pos:") or 0) for _ in range(GLIMPSES))
 
 
 def _is_file(name: str) -> bool:
