@@ -139,6 +139,14 @@ def test_what_a_loop_sends_through_a_pipeline_is_read_from_files_only_once():
     assert found["read_bytes"] == pytest.approx(60e6, rel=0.02)
 
 
+def test_the_unseen_end_of_a_pipeline_that_writes_to_memory_has_files_too():
+    """cat big | split -b 8M - /dev/shm/part. Looks saw three quarters of it."""
+    seen = streams.Seen(written_bytes=600e6, to_files_bytes=300e6, passed_bytes=300e6)
+    totals = {"read_bytes": 800e6, "written_bytes": 800e6}
+    found = streams.split(totals, seen, 0, has_uncounted_files=True)
+    assert (found["read_bytes"], found["written_bytes"]) == (400e6, 400e6)
+
+
 def test_only_what_is_known_to_reach_files_is_written_unless_the_kernel_does_not_count_them():
     used = Amounts(written_bytes=1e9, disk_written_bytes=4096)
     assert written_to_files(used, 0, has_uncounted_files=False) == 4096

@@ -164,6 +164,8 @@ def test_the_kind_of_a_mount(tmp_path, folder, kind, is_counted):
         ([(300, 400, 200), (900, 600, 300)], {"a": 600, "b": 300}),
         # A seek is no write.
         ([(100, 9000, 0), (100, 9000, 0), (400, 9000, 300)], {"a": 100, "b": 300}),
+        # Either file may have had all of the bytes.
+        ([(500, 500, 500), (1000, 1000, 1000)], {"a": 0, "b": 0}),
     ],
 )
 def test_each_file_gets_its_bytes_by_its_position(looks, expected):
@@ -217,6 +219,28 @@ with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0)
         None,
     )
     assert "/dev/shm" in profjob("export", "last", "--mounts").stdout
+
+
+def test_the_jump_to_the_end_of_a_log_is_no_write(tmp_path):
+    (tmp_path / "log").write_bytes(bytes(9000))
+
+    def step_bytes(positions):
+        found = read_descriptors(os.getpid(), positions)
+        return next(each.step_bytes for each in found if each.number == log.fileno())
+
+    with open(tmp_path / "log", "ab", buffering=0) as log:
+        log.write(bytes(100))
+        key = log.fileno(), str(tmp_path / "log")
+        assert [step_bytes({}), step_bytes({key: 0}), step_bytes({key: 9000})] == [0, 0, 100]
+
+
+@pytest.mark.parametrize(("written_bytes", "read_from_it"), [(5000, 0), (0, 5000)])
+def test_a_file_that_is_open_both_ways_is_not_read_while_it_is_written(written_bytes, read_from_it):
+    archive = Descriptor(3, "/a.zip", True, True, 9000, 1, 5000, is_new=False)
+    look = Look(7, 1, Transfer(5000, 5, 0), Transfer(written_bytes, 5, 0), False, [archive])
+    moved, _ = files.attribute(look, files.NO_HISTORY, [])
+    assert sum(each.size_bytes for each in moved if not each.is_written) == read_from_it
+    assert sum(each.size_bytes for each in moved if each.is_written) == written_bytes
 
 
 def test_no_bytes_go_through_a_folder(tmp_path):

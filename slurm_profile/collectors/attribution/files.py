@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import PAGE_BYTES
 from slurm_profile.collectors.processes.descriptors import Descriptor, Look
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.system.mounts import Mount, mount_of
 from slurm_profile.text.units import KIB
 
@@ -22,6 +23,7 @@ _SMALL_BYTES = 256 * KIB
 _LEAST_SIZES = 8
 _NEARLY = 0.95
 _GAPS = 3
+_LITTLE = 0.1
 
 
 class Moved(NamedTuple):
@@ -44,15 +46,17 @@ class _Unplaced(NamedTuple):
 class Direction(NamedTuple):
     """What earlier looks have shown of a process's reading, or of its writing.
 
-    `new_files` has, for each recent look, a file that was new then. `ahead` has how far each
-    file's position was ahead of the process's count of bytes at the last look. `early` went to a
-    series of files before their size was known, so not all of those files are counted yet.
+    `new_files` has, for each recent look, a file that was new then. At the last look the positions
+    had moved `excess_bytes` more than the process's count of bytes, and `ahead` has what was held
+    back from each file for that. `early` went to a series of files before their size was known, so
+    not all of those files are counted yet.
     """
 
     is_writing: bool
     new_files: tuple[Descriptor | None, ...] = ()
     unplaced: tuple[_Unplaced, ...] = ()
     ahead: tuple[tuple[Descriptor, float], ...] = ()
+    excess_bytes: float = 0
     early: tuple[_Unplaced, ...] = ()
 
 
@@ -67,16 +71,19 @@ def attribute(look: Look, history: History, mounts: list[Mount]) -> tuple[list[M
         descriptors.append(look.fleeting._replace(mount=mount.id))
     found, later = [], []
     for direction in history:
-        used = [each for each in descriptors if _carries(each, direction)]
+        used = [each for each in descriptors if _carries(each, direction, look)]
         moved, after = _attribute_direction(look, used, direction)
         found += moved
         later.append(after)
     return found, tuple(later)
 
 
-def _carries(descriptor: Descriptor, direction: Direction) -> bool:
+def _carries(descriptor: Descriptor, direction: Direction, look: Look) -> bool:
     if direction.is_writing:
         return descriptor.writes
+    if descriptor.writes and descriptor.mount is not None:
+        # Its one position serves both ways, so it shows reads only while little is written.
+        return descriptor.reads and look.written.size_bytes < _LITTLE * look.read.size_bytes
     # A terminal is open both ways, but nobody reads from their standard output or error.
     return descriptor.reads and descriptor.number not in (1, 2)
 
@@ -92,7 +99,7 @@ def _attribute_direction(
     sure_bytes = 0.0
     if not look.has_reaped:  # Its ended children's bytes passed through other files.
         placed_bytes = sum(each.size_bytes for each in moved)
-        sure_bytes = transfer.size_bytes - placed_bytes
+        sure_bytes = max(transfer.size_bytes - placed_bytes, 0)
         padding_bytes = transfer.disk_bytes - transfer.size_bytes if direction.is_writing else 0
         rest = _Unplaced(sure_bytes, transfer.calls, padding_bytes)
         if len(files) < len(used):  # Only what reached a disk can't have gone to a pipe.
@@ -120,19 +127,23 @@ def _by_position(
 ) -> tuple[list[Moved], Direction]:
     """The part of `size_bytes` that the steps of the files' positions explain.
 
-    Positions also move by seeks, so they never count for more than `size_bytes`. They are read a
-    moment after the count, so one that was ahead may be matched by the next look's bytes.
+    Positions also move by seeks, so a mount gets only what the other mounts' steps can't explain.
+    They are read a moment after the count, so one that was ahead may be matched by the next look's
+    bytes.
     """
     stepped_bytes = sum(file.step_bytes for file in files)
-    share = min(size_bytes / (stepped_bytes or 1), 1)
-    moved = [Moved(file, direction.is_writing, file.step_bytes * share) for file in files]
+    excess_bytes = max(stepped_bytes - size_bytes, 0)
+    moved = []
+    for on_mount in grouped(files, lambda file: file.mount).values():
+        share = max(1 - excess_bytes / (sum(file.step_bytes for file in on_mount) or 1), 0)
+        moved += [Moved(file, direction.is_writing, file.step_bytes * share) for file in on_mount]
+    behind = [each for each in moved if each.size_bytes < each.file.step_bytes]
+    ahead = tuple((each.file, each.file.step_bytes - each.size_bytes) for each in behind)
     if size_bytes > stepped_bytes and direction.ahead:
-        all_ahead_bytes = sum(ahead_bytes for _, ahead_bytes in direction.ahead)
-        late_share = min((size_bytes - stepped_bytes) / all_ahead_bytes, 1)
+        late_share = min((size_bytes - stepped_bytes) / direction.excess_bytes, 1)
         for file, ahead_bytes in direction.ahead:
             moved.append(Moved(file, direction.is_writing, ahead_bytes * late_share))
-    ahead = [(f, f.step_bytes * (1 - share)) for f in files if f.step_bytes and share < 1]
-    return moved, direction._replace(ahead=tuple(ahead))
+    return moved, direction._replace(ahead=ahead, excess_bytes=excess_bytes)
 
 
 def _series_of_files(new_files: tuple[Descriptor | None, ...]) -> list[Descriptor]:

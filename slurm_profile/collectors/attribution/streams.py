@@ -198,6 +198,10 @@ def split(
     passed_share = min(seen.passed_bytes / seen_streamed, 1) if seen_streamed > 0 else 0
     passed = min(passed_share * (written - to_files), read)
     if has_uncounted_files:
+        # Files then have their part of the writes that no look has seen, as of those that were.
+        unseen_disk_bytes = max(to_files - seen.to_files_bytes, 0)
+        share_of_all = seen.passed_bytes / (seen.written_bytes or 1)
+        passed = min(passed, share_of_all * (written - unseen_disk_bytes))
         to_files = written - passed
     piped_read = min(passed + generated_bytes, max(read - totals.get("disk_read_bytes", 0), 0))
     return {

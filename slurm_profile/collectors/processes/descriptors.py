@@ -203,15 +203,16 @@ def read_descriptors(
             access = flags & os.O_ACCMODE
             position = int(field_after(info, b"pos:"))
             before = positions.get((int(number), name))
+            # A folder's position is no count of bytes, and appending begins with a jump to the end.
+            has_jumped = flags & os.O_DIRECTORY or (flags & os.O_APPEND and not before)
             descriptor = Descriptor(
                 number=int(number),
                 name=name,
-                # A folder's position is no count of bytes.
                 reads=access != os.O_WRONLY and not flags & os.O_DIRECTORY,
                 writes=access != os.O_RDONLY,
                 position=position,
                 mount=int(field_after(info, b"mnt_id:")) if _is_file(name) else None,
-                step_bytes=0 if flags & os.O_DIRECTORY else max(position - (before or 0), 0),
+                step_bytes=0 if has_jumped else max(position - (before or 0), 0),
                 is_new=before is None,
             )
             descriptors.append(descriptor)
