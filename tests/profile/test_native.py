@@ -75,11 +75,15 @@ def test_a_library_that_is_loaded_later_is_named(built):
     assert (hotspot["function"], hotspot["share"]) == ("large", pytest.approx(0.25, abs=0.06))
 
 
+# Sampling begins once the recorder has loaded. Without a core of its own, it can miss so much of a
+# one-second run that the start is reported as unsampled.
+@pytest.mark.alone
 def test_stripped_code_is_named_by_its_file(built):
     first = profiled(built("-O2 -s"), "plain", "1")["hotspots"][0]
     assert (first["function"], first["line"], first["share"] > 0.9) == ("app", None, True)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("flags", ["-O2 -fno-builtin", "-O2 -fno-builtin -static"])
 def test_copying_memory_is_a_kind_of_its_own(built, flags):
     assert profiled(built(flags), "copies", "1")["time_shares"]["memory"] > 0.8

@@ -21,9 +21,12 @@ _USUAL_SHARE = 0.75
 _SMALL_BYTES = 256 * KIB
 # The largest of fewer files than this says too little of how large the others are.
 _LEAST_SIZES = 8
-_NEARLY = 0.95
-_GAPS = 3
-_LITTLE = 0.1
+# A file that is seen beyond this share of the furthest position counts as being at its end.
+_AT_END_SHARE = 0.95
+# Files that were seen in mid-file may be larger by this many mean gaps between the positions.
+_MARGIN_GAPS = 3
+# A process only reads a file that is open both ways if it writes less than this share of its reads.
+_NEGLIGIBLE_WRITES_SHARE = 0.1
 
 
 class Moved(NamedTuple):
@@ -83,7 +86,8 @@ def _carries(descriptor: Descriptor, direction: Direction, look: Look) -> bool:
         return descriptor.writes
     if descriptor.writes and descriptor.mount is not None:
         # Its one position serves both ways, so it shows reads only while little is written.
-        return descriptor.reads and look.written.size_bytes < _LITTLE * look.read.size_bytes
+        most_bytes = _NEGLIGIBLE_WRITES_SHARE * look.read.size_bytes
+        return descriptor.reads and look.written.size_bytes < most_bytes
     # A terminal is open both ways, but nobody reads from their standard output or error.
     return descriptor.reads and descriptor.number not in (1, 2)
 
@@ -110,7 +114,8 @@ def _attribute_direction(
     new_files = (*direction.new_files, new[-1] if new else None)[-_LOOKS_KEPT:]
     direction = direction._replace(new_files=new_files)
     if any(file and file.reads and file.writes for file in new_files):
-        # A file that is open both ways is no sign that bytes went this way.
+        # Files that are open both ways may not have been used this way at all, so they can't
+        # claim bytes that a pipe could explain.
         rest = rest._replace(size_bytes=sure_bytes)
     if series := _series_of_files(new_files):
         in_series, direction = _in_series(series, rest, sure_bytes, direction)
@@ -193,10 +198,10 @@ def _largest_bytes(positions: list[int], call_bytes: float) -> float:
     if not positions:
         return call_bytes
     furthest = max(*positions, call_bytes)
-    at_end = sum(position > _NEARLY * furthest for position in positions)
+    at_end = sum(position > _AT_END_SHARE * furthest for position in positions)
     if at_end > max(len(positions) / 2, 1):
         return furthest
-    return furthest * (1 + _GAPS / len(positions))
+    return furthest * (1 + _MARGIN_GAPS / len(positions))
 
 
 def _files_by_padding(unplaced: tuple[_Unplaced, ...]) -> float:
