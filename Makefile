@@ -71,7 +71,7 @@ bench-tuning: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(BIN)/python tools/dense.py --code slurm_profile kernels benchmarks tools tests \
 		--folders slurm_profile kernels templates docs benchmarks tests

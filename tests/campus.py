@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from mailbox_server import MailServer
@@ -73,7 +74,20 @@ class User:
         return self.run(f"sbatch --parsable -o log {options} job.sh").stdout.strip()
 
     def wait_for_end(self, job):
-        wait_for(lambda: not self.run(f"squeue -h -j {job}; sleep 0.2").stdout, 150)
+        self.wait_until_gone("--jobs", str(job), timeout_s=150)
+        time.sleep(0.2)  # Slurm's hooks and accounting follow a moment later.
+
+    def wait_until_gone(self, *filters, timeout_s=90):
+        """Wait until `squeue` lists no job. It is asked often, so no shell is started for it."""
+        command = ["squeue", "--noheader", *filters]
+        options = {"env": self.env, "cwd": self.home, "capture_output": True, **self._as}
+
+        def are_gone():
+            done = subprocess.run(command, **options)
+            assert done.returncode == 0 or b"Invalid job id" in done.stderr, done.stderr
+            return not done.stdout
+
+        wait_for(are_gone, timeout_s, pause_s=0.2)
 
     def wait_for_recordings(self, count):
         wait_for(lambda: len(self.recordings()) >= count)
@@ -119,7 +133,7 @@ class Campus(Site):
         return user
 
     def wait_until_idle(self):
-        wait_for(lambda: not self.admin.run("squeue -h").stdout, 90)
+        self.admin.wait_until_gone()
         wait_for(lambda: not list(self.spool.glob("nodes/*/jobs/*")), 90)
 
 

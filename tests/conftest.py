@@ -72,7 +72,9 @@ def gpu_node(driver, home, monkeypatch):
 
 @pytest.fixture(scope="session")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The headless shell has the same engine, and needs half the CPU time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    path = next(filter(None, map(shutil.which, names)), None)
     require(path, "Chromium is not installed")
     from playwright.sync_api import sync_playwright
 

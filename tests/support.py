@@ -57,11 +57,11 @@ def listed():
     return json.loads(profjob("list", "--json").stdout)
 
 
-def wait_for(check, timeout_s=30):
+def wait_for(check, timeout_s=30, pause_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (result := check()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause_s)
     return result
 
 

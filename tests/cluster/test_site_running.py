@@ -64,7 +64,8 @@ def test_an_idle_allocation_gets_one_warning_and_a_stopped_agent_is_named(campus
         user.run("salloc -A chem -p gpu -c2 -J forgotten --no-shell")
     busy = ada.submit("-A chem -J busy", burn(100))
     forgotten = ada.run("squeue --me -hn forgotten -o %i").stdout.strip()
-    wait_for(lambda: f"Job {forgotten} (" in campus.run("notify", "--dry-run").stdout, 60)
+    named = f"Job {forgotten} ("
+    wait_for(lambda: named in campus.run("notify", "--dry-run").stdout, 60, pause_s=1)
     assert campus.server.about("Job") == []
     for _ in range(2):
         from_cron(campus, "site notify")

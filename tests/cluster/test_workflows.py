@@ -17,7 +17,7 @@ def submitted(user, options, script):
 
 
 def wait_until_empty(user):
-    wait_for(lambda: not user.run("squeue -h --me").stdout, 90)
+    user.wait_until_gone("--me")
 
 
 def test_a_job_an_array_a_final_job_and_its_child_are_one_workflow(user):
@@ -48,7 +48,7 @@ def test_a_job_an_array_a_final_job_and_its_child_are_one_workflow(user):
 def test_tasks_that_never_started_are_to_be_run_again_and_keep_the_request(user):
     script = "profjob -- sleep $((SLURM_ARRAY_TASK_ID == 1 ? 6 : 60))"
     array = submitted(user, "-p large --mem 2G -t 600 -a 1-3,7%1", script)
-    wait_for(lambda: len(user.json("list")) == 2, 60)
+    wait_for(lambda: len(user.json("list")) == 2, 60, pause_s=0.5)
     assert user.json(f"show {array}")["array"]["states"] == {
         "COMPLETED": 1,
         "RUNNING": 1,
