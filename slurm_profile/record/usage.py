@@ -17,6 +17,7 @@ from slurm_profile.model.metrics import SUM
 from slurm_profile.model.recording import CPU_DOUBT, MEMORY_DOUBT, is_much_more
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.record.file_memory import FileMemory
+from slurm_profile.text.units import MIB
 
 CPU = ("cpu_user_s", "cpu_system_s")
 _TREE = "process tree"
@@ -24,6 +25,8 @@ _AMOUNTS = {name for name, metric in UNLABELLED.metrics.items() if metric.over_t
 # CPU time is called too low if more than this share of it, and these seconds, may be missing.
 _UNSEEN_SHARE = 0.1
 _UNSEEN_S = 0.2
+# Less than this in files in memory is no sign that the job writes there: it may be another job's.
+_LEAST_FILE_MEMORY_BYTES = 16 * MIB
 
 # How far each set of counters has been added up, by a name for the set.
 Counted = dict[str, Reading]
@@ -113,11 +116,13 @@ class JobUsage:
             self._read_cgroup(processes.cgroup, reading)
         if self.sources["cpu"] == _TREE:
             self._add_unwaited(clock_s, reading, changed)
-        more_bytes = self._file_memory.read(reading, members, changed)
-        self._levels.complete(reading, members, changed, reaped, more_bytes)
-        if more_bytes > 0:
-            self._streams.has_uncounted_files = True
         looks = self.descriptors.update(members, changed, thorough)
+        self._streams.take_looks(looks, members)
+        written_bytes = self._streams.in_memory_bytes(reading)
+        more_bytes = self._file_memory.read(written_bytes, members, changed)
+        self._levels.complete(reading, members, changed, reaped, more_bytes)
+        if more_bytes > _LEAST_FILE_MEMORY_BYTES:
+            self._streams.has_uncounted_files = True
         self._streams.split(clock_s, reading, members, looks)
         return reading
 

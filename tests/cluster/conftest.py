@@ -28,7 +28,7 @@ def cluster():
 def installed(cluster):
     """A folder that every user can read, with a virtual environment and the examples.
 
-    `tests/run-all` names one for all its parts, and the first to need it fills it.
+    `tests/run-all` names one for several of its parts, and the first to need it fills it.
     """
     with tempfile.TemporaryDirectory(prefix="profjob-test-", dir="/tmp") as own:
         root = Path(os.environ.get("PROFJOB_TEST_INSTALL", own))

@@ -9,7 +9,7 @@ import pytest
 
 from slurm_profile.collectors.processes.memory import TreeMemory
 from slurm_profile.collectors.processes.process import open_handle
-from slurm_profile.collectors.processes.tree import PLACES, ProcessTree
+from slurm_profile.collectors.processes.tree import NO_COUNTS, PLACES, ProcessTree
 from support import MIB, write_tree
 
 
@@ -58,6 +58,37 @@ def test_an_ended_process_counts_once(proc):
     assert proc.cpu_s() == 7
     proc.end(11, 13)
     assert proc.cpu_s() == 7
+
+
+@pytest.mark.parametrize("was_seen", [True, False])
+@pytest.mark.parametrize(
+    ("state", "parent", "threads"), [("X", "11", "1"), ("X", "0", "0"), ("Z", "0", "0")]
+)
+def test_a_process_that_is_read_while_its_parent_reaps_it_counts_once(
+    proc, tmp_path, was_seen, state, parent, threads
+):
+    proc.set(11, 10, 1)
+    proc.set(12, 11, 2)
+    if was_seen:
+        assert proc.cpu_s() == 3
+    words = (tmp_path / "12/stat").read_text().split()
+    words[2:4] = state, parent
+    words[19] = threads
+    (tmp_path / "12/stat").write_text(" ".join(words))
+    proc.set(11, 10, 1, children_s=2)
+    assert proc.cpu_s() == 3
+    proc.end(12)
+    assert proc.cpu_s() == 3
+
+
+def test_real_children_that_are_read_as_they_end_count_only_in_their_parent():
+    loop = "sh -c 'for n in $(seq 500); do /bin/true; done'; echo done; read line"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", loop], **pipes) as root:
+        tree = ProcessTree([root.pid])
+        while not select.select([root.stdout], [], [], 0)[0]:
+            tree.refresh(thorough=True)
+        assert tree.unclaimed == NO_COUNTS
 
 
 def test_a_process_that_init_adopts_is_not_lost(proc):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -29,7 +30,8 @@ TOLERANCE = {"cpu_s": 0.03, "mem_peak_bytes": 0.10, "written_bytes": 0.05, "read
         ("a_mapped_file", []),
         ("workers_that_copy_what_they_share", []),
         ("a_spike_beside_a_mapped_file", ["--interval", "1"]),
-        ("a_file_in_memory", []),
+        # Beside it, another job's writes to /dev/null can't be told from writes to its file.
+        pytest.param("a_file_in_memory", [], marks=pytest.mark.alone),
         ("a_file_in_memory_without_a_name", []),
         ("a_pipeline", []),
         ("a_short_writer_and_reader", ["--interval", "60"]),
@@ -43,6 +45,26 @@ def test_figures_match_the_known_use(case, options):
         # The clock that finds such children also runs while a virtual machine's host has the CPU.
         tolerance = 0.1 if "nobody_waits" in case else TOLERANCE[key]
         assert job[key] == pytest.approx(truth, rel=tolerance)
+
+
+@pytest.mark.alone
+def test_a_pipelines_bytes_do_not_make_another_jobs_file_in_memory_its_own(home):
+    (home / "input").write_bytes(os.urandom(30 * MIB))
+    neighbour = [sys.executable, PROGRAMS / "known_use.py", "a_file_in_memory"]
+    with subprocess.Popen(neighbour, stdout=subprocess.DEVNULL):
+        profjob("--", "sh", "-c", "base64 input | tr a-z A-Z | gzip -1 | cat >output")
+    job = shown()
+    assert job["mem_peak_bytes"] < 16 * MIB
+    assert job["written_bytes"] == pytest.approx(os.path.getsize("output"), rel=0.05)
+
+
+@pytest.mark.alone
+def test_a_pipelines_own_small_files_in_memory_count(home):
+    (home / "input").write_bytes(os.urandom(1 * MIB) * 100)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        script = f"gzip -1 <input | gunzip | split -a 3 -b 64K - {folder}/part; sleep 0.3"
+        profjob("--", "sh", "-c", script)
+    assert shown()["mem_peak_bytes"] == pytest.approx(100 * MIB, abs=20 * MIB)
 
 
 @pytest.mark.own_core

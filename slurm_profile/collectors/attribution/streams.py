@@ -185,6 +185,12 @@ def generated_before_ending(
     return max(ran_s, 0) * sum(pace.generated_share * pace.read_per_s for pace in ended)
 
 
+def passed_share(seen: Seen) -> float:
+    """How much of what was seen to be written to no file has reached another of its processes."""
+    streamed_bytes = seen.written_bytes - seen.to_files_bytes
+    return min(seen.passed_bytes / streamed_bytes, 1) if streamed_bytes > 0 else 0
+
+
 def split(
     totals: Mapping[str, float], seen: Seen, generated_bytes: float, has_uncounted_files: bool
 ) -> dict[str, float]:
@@ -194,9 +200,7 @@ def split(
     """
     read, written = totals["read_bytes"], totals["written_bytes"]
     to_files = min(max(totals.get("disk_written_bytes", 0), seen.to_files_bytes), written)
-    seen_streamed = seen.written_bytes - seen.to_files_bytes
-    passed_share = min(seen.passed_bytes / seen_streamed, 1) if seen_streamed > 0 else 0
-    passed = min(passed_share * (written - to_files), read)
+    passed = min(passed_share(seen) * (written - to_files), read)
     if has_uncounted_files:
         # Files then have their part of the writes that no look has seen, as of those that were.
         unseen_disk_bytes = max(to_files - seen.to_files_bytes, 0)

@@ -37,6 +37,11 @@ class Stat(NamedTuple):
     resident_pages: int
     ignores_children: bool
 
+    @property
+    def is_dead(self) -> bool:
+        """Whether its parent is taking over its use just now, and may already have it."""
+        return self.state == b"X"
+
     def age_s(self) -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks * TICK_S
 
@@ -79,7 +84,8 @@ _MEMORY_LABELS = (b"\nRssAnon:", b"\nRssShmem:", b"\nRssFile:", b"\nVmSwap:", b"
 def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
     head, _, tail = read_bytes(f"{proc}/{pid}/stat").rpartition(b") ")
     field = tail.split(None, 31)
-    if len(field) < 31:
+    # One that is removed in mid-read has no threads, and 0 for its parent and its children's use.
+    if len(field) < 31 or field[17] == b"0":
         return None
     return Stat(
         name=os.fsdecode(head.partition(b"(")[2]),

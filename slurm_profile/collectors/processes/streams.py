@@ -37,6 +37,8 @@ class Streams:
         self.has_uncounted_files = False
         # Whether the job's script is in a loop of short commands that only read generators.
         self.is_in_generator_loop = False
+        # Whether a look has found it with a file in memory open.
+        self._is_seen_in_memory = False
         self._proc = proc
         self._seen = Seen()
         self._readers: dict[str, set[int]] = {}
@@ -44,9 +46,22 @@ class Streams:
         self._paces: dict[Member, Pace] = {}
         # For each process that reads from a generator: up to which count of bytes that is booked.
         self._generators: dict[Member, float] = {}
-        self._generated_bytes = 0.0
+        self._generated_bytes = self._generated_before_bytes = 0.0
         self._awaited: list[Pace] = []
         self._totals = _Totals(0.0, 0.0, 0.0)
+
+    def take_looks(self, looks: dict[Member, Look], members: dict[int, Member]) -> None:
+        """Begin a sample with its looks. `split` then ends it."""
+        self._generated_before_bytes = self._generated_bytes
+        if looks:
+            self._add_looks(looks, members)
+
+    def in_memory_bytes(self, reading: Reading) -> float:
+        """The most that the job may have written to files in memory, by a reading not yet split."""
+        off_disk_bytes = reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0)
+        # Looks can take small files for pipes, so they count only while no such file was seen.
+        piped_share = 0 if self._is_seen_in_memory else streams.passed_share(self._seen)
+        return max(off_disk_bytes, 0) * (1 - piped_share)
 
     def split(
         self,
@@ -58,9 +73,6 @@ class Streams:
         """Leave only files in the reading's bytes, and add the piped bytes to it."""
         if "written_bytes" not in reading or "read_bytes" not in reading:
             return
-        generated_before_bytes = self._generated_bytes
-        if looks:
-            self._take_looks(looks, members)
         needs_estimate = bool(self._generators or self._awaited)
         live = [_writes_of(member) for member in members.values()] if needs_estimate else []
         streamed_bytes = streams.streamed_in_all(
@@ -70,7 +82,8 @@ class Streams:
         if needs_estimate:
             self._follow_generators(totals, members, looks)
         if self.is_in_generator_loop:
-            self._generated_bytes = generated_before_bytes + self._read_by_loop(totals, looks)
+            by_loop_bytes = self._read_by_loop(totals, looks)
+            self._generated_bytes = self._generated_before_bytes + by_loop_bytes
         if totals.read_bytes >= self._totals.read_bytes:
             self._totals = totals
         reading |= streams.split(
@@ -85,7 +98,7 @@ class Streams:
             if mount and mount.kind not in _COUNTING:
                 self.has_uncounted_files = True
 
-    def _take_looks(self, looks: dict[Member, Look], members: dict[int, Member]) -> None:
+    def _add_looks(self, looks: dict[Member, Look], members: dict[int, Member]) -> None:
         looks = {member: look for member, look in looks.items() if not streams.is_ending(look)}
         if len(self._readers) > _MOST_PIPES:
             self._readers.clear()
@@ -102,6 +115,8 @@ class Streams:
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)
+            if not self._is_seen_in_memory:
+                self._is_seen_in_memory = self._has_file_in_memory(look)
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
         last_pace = self._paces.get(member)
@@ -123,6 +138,12 @@ class Streams:
         ids = {file.mount for file in streams.own_files(look)}
         if any(mount.id in ids and mount.kind not in _COUNTING for mount in self._mounts):
             self.has_uncounted_files = True
+
+    def _has_file_in_memory(self, look: Look) -> bool:
+        ids = {each.mount for each in look.descriptors}
+        if look.fleeting and (mount := mount_of(look.fleeting.name, self._mounts)):
+            ids.add(mount.id)
+        return any(mount.id in ids and mount.kind == "tmpfs" for mount in self._mounts)
 
     def _read_by_loop(self, totals: _Totals, looks: dict[Member, Look]) -> float:
         """All reads since the last sample, but those of a command that has followed the loop."""

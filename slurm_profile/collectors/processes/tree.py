@@ -188,15 +188,18 @@ class ProcessTree:
         with self._budget:
             for pid, member in self.members.items():
                 parent = member.stat.parent
-                if not (
-                    member in due or parent in gone or (parent in reaping and not self.clock(pid))
-                ):
+                may_be_reaped = parent in reaping and self._has_ended(member)
+                if not (member in due or parent in gone or may_be_reaped):
                     continue
                 stat = read_stat(pid, self.proc)
                 if stat is None or stat.start_ticks != member.stat.start_ticks:
                     gone[pid] = member
                     if stat:
                         self._reused.append(pid)
+                    continue
+                if stat.is_dead:
+                    member.stat = stat
+                    gone[pid] = member
                     continue
                 if stat.children_faults != member.stat.children_faults:
                     reaping.add(pid)
@@ -206,6 +209,9 @@ class ProcessTree:
         if len(changed) >= _LEAST_READ:
             self._cost_s = max((before_s - self._budget.left_s) / len(changed), 1e-6)
         return changed + [member for member in gone.values() if member.cpu_s > member.read_s]
+
+    def _has_ended(self, member: Member) -> bool:
+        return member.stat.state == b"Z" or not self.clock(member.pid)
 
     def _update(self, member: Member, stat: Stat) -> None:
         clock_s, faults = self.clock(member.pid), stat.minor_faults - member.stat.minor_faults
@@ -243,7 +249,7 @@ class ProcessTree:
         for pid, member in gone.items():
             reaper: int | None = member.stat.parent
             if parent := gone.get(member.stat.parent) or self.members.get(member.stat.parent):
-                ignored = parent.stat.ignores_children or self._has_waited_for_none(parent)
+                ignored = self._is_ignored(member, parent)
                 reaper = None if ignored else reapers.get(parent.pid, reaper)
                 if ignored:
                     self.unwaited += 1
@@ -257,12 +263,15 @@ class ProcessTree:
         if gone:
             self._skipped = [member for member in self._skipped if member.pid not in gone]
 
-    def _has_waited_for_none(self, parent: Member) -> bool:
-        """Whether a child has ended without adding to this parent's counts.
+    def _is_ignored(self, child: Member, parent: Member) -> bool:
+        """Whether a child has ended without adding to its parent's counts.
 
-        That shows a parent which ignores its children with SA_NOCLDWAIT, of which /proc says
-        nothing.
+        Of SA_NOCLDWAIT, /proc says nothing. It shows in a parent that has waited for no child.
         """
+        if parent.stat.ignores_children:
+            return True
+        if child.stat.is_dead:  # It is too early to tell.
+            return False
         if parent.stat.children_faults or parent.pid not in self.members or self.proc != "/proc":
             return False
         stat = read_stat(parent.pid)
@@ -273,8 +282,10 @@ class ProcessTree:
         reused = self._reused
         self._reused = []
         for pid in dict.fromkeys([*self._new_pids.since_last(), *reused]):
-            known = pid in self.members or pid in self.handed_to
-            if not known and (stat := read_stat(pid, self.proc)) and not self._excluded(pid):
+            if pid in self.members or pid in self.handed_to:
+                continue
+            stat = read_stat(pid, self.proc)
+            if stat and not stat.is_dead and not self._excluded(pid):
                 children.setdefault(stat.parent, []).append(Member(pid, stat))
         parents = [pid for pid in children if pid in self.members or pid in self.handed_to]
         found = [member for pid in parents for member in children.pop(pid)]

@@ -30,7 +30,8 @@ class _StepTree(ProcessTree):
         found = []
         self._reused.clear()
         for pid in [pid for pid in self._stepd.pids if pid not in self.members]:
-            if (stat := read_stat(pid, self.proc)) and stat.start_ticks == self._stepd.pids[pid]:
+            stat = read_stat(pid, self.proc)
+            if stat and not stat.is_dead and stat.start_ticks == self._stepd.pids[pid]:
                 found.append(self.members.setdefault(pid, Member(pid, stat)))
             else:
                 del self._stepd.pids[pid]
