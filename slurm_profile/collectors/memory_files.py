@@ -20,6 +20,9 @@ _CHANGE_SHARE = 0.02
 _ALLOWANCE_S = 0.25
 _TIME_SHARE = 0.0001
 _MOST_ENTRIES = 20_000
+# Once the budget is spent, there is still a search when the node's shared memory has come to rest
+# above all searched levels, by this share of its growth. So their number grows with its logarithm.
+_OVERDUE_SHARE = 0.05
 _SYSTEM_FOLDERS = ("/sys/", "/proc/", "/dev/", "/run/")
 _USERS_FOLDERS = ("/dev/shm/", "/run/shm/", "/run/user/")
 
@@ -36,7 +39,7 @@ class MemoryFiles:
         self.found_bytes = self.grown_bytes = 0
         self.is_partial = since_time is None
         self._first_bytes: int | None = None
-        self._looked_at_bytes = 0
+        self._looked_at_bytes = self._most_looked_at_bytes = self._node_bytes = 0
         self._budget = Budget(_ALLOWANCE_S)
         self._read_s = time.monotonic()
 
@@ -44,17 +47,21 @@ class MemoryFiles:
         node_bytes = int(field_after(read_bytes(f"{self._proc}/meminfo"), b"\nShmem:") or 0) * 1024
         self._first_bytes = min(node_bytes, self._first_bytes or node_bytes)
         self.grown_bytes = node_bytes - self._first_bytes
+        is_at_rest = abs(node_bytes - self._node_bytes) < MIB
+        self._node_bytes = node_bytes
         least_bytes = max(_CHANGE_BYTES, _CHANGE_SHARE * self.found_bytes)
         if self._since_time is None or abs(node_bytes - self._looked_at_bytes) < least_bytes:
             return
         before_s = self._read_s
         self._read_s = time.monotonic()
         self._budget.add((self._read_s - before_s) * _TIME_SHARE)
-        if self._budget.left_s <= 0:
+        is_new_high = node_bytes - self._most_looked_at_bytes > _OVERDUE_SHARE * self.grown_bytes
+        if self._budget.left_s <= 0 and not (is_at_rest and is_new_high):
             self.is_partial = True
             return
         with self._budget:
             self._looked_at_bytes = node_bytes
+            self._most_looked_at_bytes = max(self._most_looked_at_bytes, node_bytes)
             self.found_bytes = self._add_up(members, self._since_time)
 
     def _add_up(self, members: dict[int, Member], since_time: float) -> int:

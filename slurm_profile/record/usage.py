@@ -17,7 +17,6 @@ from slurm_profile.model.metrics import SUM
 from slurm_profile.model.recording import CPU_DOUBT, MEMORY_DOUBT, is_much_more
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.record.file_memory import FileMemory
-from slurm_profile.text.units import MIB
 
 CPU = ("cpu_user_s", "cpu_system_s")
 _TREE = "process tree"
@@ -25,8 +24,6 @@ _AMOUNTS = {name for name, metric in UNLABELLED.metrics.items() if metric.over_t
 # CPU time is called too low if more than this share of it, and these seconds, may be missing.
 _UNSEEN_SHARE = 0.1
 _UNSEEN_S = 0.2
-# Less than this in files in memory is no sign that the job writes there: it may be another job's.
-_LEAST_FILE_MEMORY_BYTES = 16 * MIB
 
 # How far each set of counters has been added up, by a name for the set.
 Counted = dict[str, Reading]
@@ -118,11 +115,10 @@ class JobUsage:
             self._add_unwaited(clock_s, reading, changed)
         looks = self.descriptors.update(members, changed, thorough)
         self._streams.take_looks(looks, members)
-        written_bytes = self._streams.in_memory_bytes(reading)
+        written_bytes = self._streams.may_be_in_memory_bytes(reading)
         more_bytes = self._file_memory.read(written_bytes, members, changed)
         self._levels.complete(reading, members, changed, reaped, more_bytes)
-        if more_bytes > _LEAST_FILE_MEMORY_BYTES:
-            self._streams.has_uncounted_files = True
+        self._streams.note_files_in_memory(more_bytes)
         self._streams.split(clock_s, reading, members, looks)
         return reading
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -58,13 +59,26 @@ def test_a_pipelines_bytes_do_not_make_another_jobs_file_in_memory_its_own(home)
     assert job["written_bytes"] == pytest.approx(os.path.getsize("output"), rel=0.05)
 
 
+COPY_IN_A_POOL = """import glob, multiprocessing, shutil, sys
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    pool.starmap(shutil.copy, [(name, sys.argv[1]) for name in glob.glob("small/*")])"""
+
+
 @pytest.mark.alone
-def test_a_pipelines_own_small_files_in_memory_count(home):
-    (home / "input").write_bytes(os.urandom(1 * MIB) * 100)
+@pytest.mark.parametrize(
+    "script",
+    ["tar cf - small | tar xf - -C $0", f"{sys.executable} -c '{COPY_IN_A_POOL}' $0"],
+    ids=["tar", "pool"],
+)
+def test_small_files_that_a_job_with_pipes_puts_in_memory_are_its_memory_and_its_writes(script):
+    os.mkdir("small")
+    for number in range(4800):
+        Path(f"small/{number}").write_bytes(bytes(64 << 10))
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        script = f"gzip -1 <input | gunzip | split -a 3 -b 64K - {folder}/part; sleep 0.3"
-        profjob("--", "sh", "-c", script)
-    assert shown()["mem_peak_bytes"] == pytest.approx(100 * MIB, abs=20 * MIB)
+        profjob("--", "sh", "-c", f"{script}; sleep 0.5", folder)
+    job = shown()
+    assert job["mem_peak_bytes"] == pytest.approx(300 * MIB, rel=0.1)
+    assert job["written_bytes"] == pytest.approx(300 * MIB, rel=0.1)
 
 
 @pytest.mark.own_core

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_profile.collectors.processes.descriptors import Descriptor, Look, Transfer
+from slurm_profile.text.units import KIB
 
 _GENERATORS = ("/dev/zero", "/dev/random", "/dev/urandom")
 _STANDARD_OUTPUT = 1
 _STANDARD_ERROR = 2
+_MUCH_COPIED_BYTES = 256 * KIB
 # A process that shared its CPU when it was last seen may have run this much faster afterwards.
 _MOST_SPEED_UP = 2
 # So many commands in a row that name a generator make a loop. It is over once more samples in a row
@@ -185,6 +187,13 @@ def generated_before_ending(
     return max(ran_s, 0) * sum(pace.generated_share * pace.read_per_s for pace in ended)
 
 
+def may_copy_files(look: Look, flow: Flow) -> bool:
+    """Whether what seems to pass through a process may be files that it copies, as in a pool."""
+    new = [each for each in look.descriptors if each.is_new and not each.is_standard]
+    opens_files = bool(look.fleeting) or any(map(_is_data_file, new))
+    return opens_files and min(flow.sent_bytes, flow.received_bytes) >= _MUCH_COPIED_BYTES
+
+
 def passed_share(seen: Seen) -> float:
     """How much of what was seen to be written to no file has reached another of its processes."""
     streamed_bytes = seen.written_bytes - seen.to_files_bytes
@@ -192,11 +201,16 @@ def passed_share(seen: Seen) -> float:
 
 
 def split(
-    totals: Mapping[str, float], seen: Seen, generated_bytes: float, has_uncounted_files: bool
+    totals: Mapping[str, float],
+    seen: Seen,
+    generated_bytes: float,
+    has_uncounted_files: bool,
+    in_memory_bytes: float = 0,
 ) -> dict[str, float]:
     """Divide a job's `read_bytes` and `written_bytes` into those of files and the piped rest.
 
     If it `has_uncounted_files`, the kernel's count of writes to disks lacks some of its files.
+    `in_memory_bytes` of them were found in memory, and so did not pass through its pipes.
     """
     read, written = totals["read_bytes"], totals["written_bytes"]
     to_files = min(max(totals.get("disk_written_bytes", 0), seen.to_files_bytes), written)
@@ -206,6 +220,8 @@ def split(
         unseen_disk_bytes = max(to_files - seen.to_files_bytes, 0)
         share_of_all = seen.passed_bytes / (seen.written_bytes or 1)
         passed = min(passed, share_of_all * (written - unseen_disk_bytes))
+        unexplained_bytes = written - totals.get("disk_written_bytes", 0) - in_memory_bytes
+        passed = min(passed, max(unexplained_bytes, 0))
         to_files = written - passed
     piped_read = min(passed + generated_bytes, max(read - totals.get("disk_read_bytes", 0), 0))
     return {

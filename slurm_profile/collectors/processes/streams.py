@@ -10,12 +10,14 @@ from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.descriptors import Look, Transfer
 from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
-from slurm_profile.text.units import KIB
+from slurm_profile.text.units import KIB, MIB
 
 # On these, the kernel counts every write of a process's. On GPFS or tmpfs, for example, it doesn't.
 _COUNTING = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "overlay"}
 # A process's mounts are checked if it has written this much since the last look.
 _MUCH_WRITTEN_BYTES = 256 * KIB
+# Less than this in files in memory is no sign that the job writes there: it may be another job's.
+_LEAST_IN_MEMORY_BYTES = 16 * MIB
 _MOST_PIPES = 4096
 _READ = PLACES["read_bytes"]
 _WRITES = [PLACES[name] for name in ("written_bytes", "write_calls", "disk_written_bytes")]
@@ -37,8 +39,9 @@ class Streams:
         self.has_uncounted_files = False
         # Whether the job's script is in a loop of short commands that only read generators.
         self.is_in_generator_loop = False
-        # Whether a look has found it with a file in memory open.
-        self._is_seen_in_memory = False
+        # Whether a look has shown that the job's files in memory may have been taken for pipes.
+        self._doubts_pipes = False
+        self._in_memory_bytes = 0
         self._proc = proc
         self._seen = Seen()
         self._readers: dict[str, set[int]] = {}
@@ -56,12 +59,17 @@ class Streams:
         if looks:
             self._add_looks(looks, members)
 
-    def in_memory_bytes(self, reading: Reading) -> float:
+    def may_be_in_memory_bytes(self, reading: Reading) -> float:
         """The most that the job may have written to files in memory, by a reading not yet split."""
         off_disk_bytes = reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0)
-        # Looks can take small files for pipes, so they count only while no such file was seen.
-        piped_share = 0 if self._is_seen_in_memory else streams.passed_share(self._seen)
+        piped_share = 0 if self._doubts_pipes else streams.passed_share(self._seen)
         return max(off_disk_bytes, 0) * (1 - piped_share)
+
+    def note_files_in_memory(self, size_bytes: int) -> None:
+        """Note how much the job's files in memory now hold."""
+        if size_bytes > _LEAST_IN_MEMORY_BYTES:
+            self.has_uncounted_files = True
+            self._in_memory_bytes = max(self._in_memory_bytes, size_bytes)
 
     def split(
         self,
@@ -87,7 +95,11 @@ class Streams:
         if totals.read_bytes >= self._totals.read_bytes:
             self._totals = totals
         reading |= streams.split(
-            reading, self._seen, self._generated_bytes, self.has_uncounted_files
+            reading,
+            self._seen,
+            self._generated_bytes,
+            self.has_uncounted_files,
+            self._in_memory_bytes,
         )
 
     def note_folder(self, pid: int) -> None:
@@ -115,8 +127,8 @@ class Streams:
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)
-            if not self._is_seen_in_memory:
-                self._is_seen_in_memory = self._has_file_in_memory(look)
+            if self._has_file_in_memory(look) or streams.may_copy_files(look, flows[member]):
+                self._doubts_pipes = True
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
         last_pace = self._paces.get(member)
