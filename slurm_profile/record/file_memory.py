@@ -1,5 +1,6 @@
 """Which of the files that are kept in memory are the job's."""
 
+from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.memory_files import MemoryFiles
 from slurm_profile.collectors.processes.tree import Member
 
@@ -15,8 +16,14 @@ class FileMemory:
         self.files = MemoryFiles(since_time)
         self.possible_bytes = self._most_mapped_bytes = 0
 
-    def read(self, written_bytes: float, members: dict[int, Member], changed: list[Member]) -> int:
-        """`written_bytes` is the most that the job may have written to such files."""
+    def read(
+        self,
+        reading: Reading,
+        piped_share: float,
+        members: dict[int, Member],
+        changed: list[Member],
+    ) -> int:
+        """`piped_share` is an estimate, so it lowers what counts, but never what is possible."""
         files = self.files
         files.update(members)
         self._most_mapped_bytes = max(
@@ -25,11 +32,13 @@ class FileMemory:
         if not (files.found_bytes or (files.is_partial and files.grown_bytes)):
             return 0
         sizes = [member.memory.shared_bytes for member in members.values()]
-        ours_bytes = min(files.found_bytes, int(written_bytes) + self._most_mapped_bytes)
+        written = max(reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0), 0)
+        not_piped_bytes = int(written * (1 - piped_share))
+        ours_bytes = min(files.found_bytes, not_piped_bytes + self._most_mapped_bytes)
         # Mapped pages may be those of the files, or others. The node's growth tells which.
         both_bytes = min(ours_bytes + sum(sizes), max(files.grown_bytes, ours_bytes))
         more_bytes = min(max(both_bytes - sum(sizes), 0), ours_bytes)
-        unseen_bytes = min(files.grown_bytes - sum(sizes), written_bytes) if files.is_partial else 0
+        unseen_bytes = min(files.grown_bytes - sum(sizes), written) if files.is_partial else 0
         rest_bytes = max(files.found_bytes - sum(sizes), unseen_bytes) - more_bytes
         self.possible_bytes = max(self.possible_bytes, int(rest_bytes))
         return more_bytes

@@ -59,11 +59,10 @@ class Streams:
         if looks:
             self._add_looks(looks, members)
 
-    def may_be_in_memory_bytes(self, reading: Reading) -> float:
-        """The most that the job may have written to files in memory, by a reading not yet split."""
-        off_disk_bytes = reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0)
-        piped_share = 0 if self._doubts_pipes else streams.passed_share(self._seen)
-        return max(off_disk_bytes, 0) * (1 - piped_share)
+    @property
+    def piped_share(self) -> float:
+        """How much of what the job has written to no disk is taken to have gone into its pipes."""
+        return 0 if self._doubts_pipes else streams.passed_share(self._seen)
 
     def note_files_in_memory(self, size_bytes: int) -> None:
         """Note how much the job's files in memory now hold."""
