@@ -14,7 +14,8 @@ from slurm_profile.system.mounts import Mount, mount_of
 from slurm_profile.text.units import KIB
 
 # A process goes from file to file if `_LEAST_NEW` of its last `_LOOKS_KEPT` looks each found a new
-# file, and `_USUAL_SHARE` of those files were on one mount.
+# file, and `_USUAL_SHARE` of those files were on one mount. It goes on doing so while any of them
+# found one, since files on a slow disk are seldom caught open.
 _LOOKS_KEPT = 24
 _LEAST_NEW = 3
 _USUAL_SHARE = 0.75
@@ -61,6 +62,7 @@ class Direction(NamedTuple):
     ahead: tuple[tuple[Descriptor, float], ...] = ()
     excess_bytes: float = 0
     early: tuple[_Unplaced, ...] = ()
+    is_in_series: bool = False
 
 
 History = tuple[Direction, ...]
@@ -112,12 +114,13 @@ def _attribute_direction(
     opened = [each for each in files if not each.is_standard]
     new = [each for each in opened if each.is_new]
     new_files = (*direction.new_files, new[-1] if new else None)[-_LOOKS_KEPT:]
-    direction = direction._replace(new_files=new_files)
+    series = _series_of_files(new_files, least=1 if direction.is_in_series else _LEAST_NEW)
+    direction = direction._replace(new_files=new_files, is_in_series=bool(series))
     if any(file and file.reads and file.writes for file in new_files):
         # Files that are open both ways may not have been used this way at all, so they can't
         # claim bytes that a pipe could explain.
         rest = rest._replace(size_bytes=sure_bytes)
-    if series := _series_of_files(new_files):
+    if series:
         in_series, direction = _in_series(series, rest, sure_bytes, direction)
         return [*moved, in_series], direction
     if opened and not new and len({each.mount for each in opened}) == 1:
@@ -151,11 +154,11 @@ def _by_position(
     return moved, direction._replace(ahead=ahead, excess_bytes=excess_bytes)
 
 
-def _series_of_files(new_files: tuple[Descriptor | None, ...]) -> list[Descriptor]:
+def _series_of_files(new_files: tuple[Descriptor | None, ...], least: int) -> list[Descriptor]:
     """The files that were seen of a process that goes from file to file on one mount, or none."""
     seen = [file for file in new_files if file]
     usual = [file for file in seen if file.mount == seen[-1].mount]
-    return usual if len(usual) >= max(_LEAST_NEW, _USUAL_SHARE * len(seen)) else []
+    return usual if len(usual) >= max(least, _USUAL_SHARE * len(seen)) else []
 
 
 def _in_series(
