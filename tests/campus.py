@@ -83,7 +83,7 @@ class User:
         options = {"env": self.env, "cwd": self.home, "capture_output": True, **self._as}
 
         def are_gone():
-            done = subprocess.run(command, **options)
+            done = subprocess.run(command, timeout=timeout_s, **options)
             assert done.returncode == 0 or b"Invalid job id" in done.stderr, done.stderr
             return not done.stdout
 

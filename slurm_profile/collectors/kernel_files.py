@@ -9,16 +9,16 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _CHUNK_BYTES = 16384
 
 
-def read_bytes(path: str, whole: bool = False) -> bytes:
+def read_bytes(path: str, whole: bool = False, chunk_bytes: int = _CHUNK_BYTES) -> bytes:
     """A file's content. One that lists many records, such as /proc/net/dev, needs `whole`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
     try:
-        chunks = [os.read(descriptor, _CHUNK_BYTES)]
-        while chunks[-1] and (whole or len(chunks[-1]) == _CHUNK_BYTES):
-            chunks.append(os.read(descriptor, _CHUNK_BYTES))
+        chunks = [os.read(descriptor, chunk_bytes)]
+        while chunks[-1] and (whole or len(chunks[-1]) == chunk_bytes):
+            chunks.append(os.read(descriptor, chunk_bytes))
         return b"".join(chunks)
     except OSError:
         return b""

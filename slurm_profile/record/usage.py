@@ -117,8 +117,7 @@ class JobUsage:
         self._streams.take_looks(looks, members)
         more_bytes = self._file_memory.read(reading, self._streams.piped_share, members, changed)
         self._levels.complete(reading, members, changed, reaped, more_bytes)
-        self._streams.note_files_in_memory(more_bytes)
-        self._streams.split(clock_s, reading, members, looks)
+        self._streams.split(clock_s, reading, members, looks, more_bytes)
         return reading
 
     @property

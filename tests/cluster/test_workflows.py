@@ -16,10 +16,6 @@ def submitted(user, options, script):
     ).stdout.strip()
 
 
-def wait_until_empty(user):
-    user.wait_until_gone("--me")
-
-
 def test_a_job_an_array_a_final_job_and_its_child_are_one_workflow(user):
     first = submitted(user, "-J first -p large", f"profjob -- {burn(1)}")
     middle = submitted(
@@ -33,7 +29,7 @@ def test_a_job_an_array_a_final_job_and_its_child_are_one_workflow(user):
         "srun profjob -- sleep 1; sbatch --parsable -J child --wrap 'profjob -- sleep 2' >child",
     )
     other = submitted(user, "-J other", "profjob -- true")
-    wait_until_empty(user)
+    user.wait_until_gone("--me")
     child = (user.home / "child").read_text().strip()
     found = user.json(f"workflow {middle}")
     assert found["critical_path"] == [first, f"{middle}_1", last, child]
@@ -55,7 +51,7 @@ def test_tasks_that_never_started_are_to_be_run_again_and_keep_the_request(user)
         "PENDING": 2,
     }
     user.run(f"scancel {array}")
-    wait_until_empty(user)
+    user.wait_until_gone("--me")
     found = user.json(f"show {array}")["array"]
     assert (found["tasks"], found["failed"]) == (4, "2-3,7")
     assert "--mem=2G --time=10:00:00" in found["suggested_sbatch"]

@@ -75,8 +75,8 @@ def test_a_library_that_is_loaded_later_is_named(built):
     assert (hotspot["function"], hotspot["share"]) == ("large", pytest.approx(0.25, abs=0.06))
 
 
-# Sampling begins once the recorder has loaded. Without a core of its own, it can miss so much of a
-# one-second run that the start is reported as unsampled.
+# Sampling begins once the recorder has loaded. That takes longer on busy cores, and this run has
+# only a second.
 @pytest.mark.alone
 def test_stripped_code_is_named_by_its_file(built):
     first = profiled(built("-O2 -s"), "plain", "1")["hotspots"][0]

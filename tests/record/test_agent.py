@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from slurm_profile.collectors.processes import tally
-from slurm_profile.collectors.processes.process import read_command
+from slurm_profile.collectors.processes.process import read_command, read_stat
 from slurm_profile.model.recording import MEMORY_DOUBT
 from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.record.agent import publisher
@@ -20,7 +21,8 @@ from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.recorder import JobRecorder
 from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.agent.step_scan import StepScan
+from slurm_profile.record.agent.step_scan import Stepd, StepScan
+from slurm_profile.record.agent.steps import opts_in
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.report.views.job.ending import ending
@@ -43,9 +45,10 @@ class Host:
     def process(self, pid, parent, name="app", title="app", uid=1000, cpu_s=0, reaped_s=0, **more):
         early = ["S", parent, pid, 0, 0, 0, more.pop("flags", 0)]
         early += [more.pop("faults", 0), more.pop("reaped_faults", 0), 0, 0]
-        fields = [*early, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1]
+        fields = [*early, 100 * cpu_s, 0, 100 * reaped_s, 0, 0, 0, 1, 0, pid, 1, 0, 0]
+        fields.append(more.pop("code_address", 4096))
         files = {
-            "stat": f"{pid} ({name}) " + " ".join(map(str, [*fields, *[0] * 12])),
+            "stat": f"{pid} ({name}) " + " ".join(map(str, [*fields, *[0] * 9])),
             "status": f"Name:\t{name}\nUid:\t{uid}\t0\nVmHWM:\t1024 kB\nRssAnon:\t1024 kB\n",
             "cmdline": f"{title}\0",
         }
@@ -54,6 +57,9 @@ class Host:
     def stepd(self, pid, title, uid=None, **more):
         uid = os.getuid() if uid is None else uid
         self.process(pid, 1, "slurmstepd", f"slurmstepd: [{title}]", uid, **more)
+
+    def in_exec(self, pid, parent, name, uid=1000):
+        self.process(pid, parent, name, uid=uid, code_address=0, cmdline="", environ="")
 
     def end(self, pid):
         shutil.rmtree(self.proc / str(pid))
@@ -90,6 +96,60 @@ def test_a_step_is_found_though_it_was_first_seen_as_a_copy_of_slurmd(host):
     host.stepd(10, "42.batch")
     host.process(11, 10, cpu_s=2)
     assert host.read(host.usage())["cpu_user_s"] == 2
+
+
+def test_a_step_is_found_though_it_was_first_seen_in_exec(host):
+    host.in_exec(10, 1, "slurmd", uid=os.getuid())
+    assert host.scan.scan() == set()
+    host.stepd(10, "42.batch")
+    host.process(11, 10, cpu_s=2)
+    assert host.read(host.usage())["cpu_user_s"] == 2
+
+
+def test_an_orphan_counts_though_it_was_first_seen_in_exec(host):
+    host.stepd(10, "42.batch")
+    host.process(11, 10)
+    host.in_exec(12, 1, "app")
+    host.read(usage := host.usage())
+    host.process(12, 1, cpu_s=3, environ="SLURM_TASK_PID=11\0")
+    assert host.read(usage)["cpu_user_s"] == 3
+
+
+def test_a_step_has_its_command_and_variables_though_its_task_was_first_seen_in_exec(host):
+    host.stepd(10, "42.0")
+    host.in_exec(11, 10, "app")
+    host.read(usage := host.usage())
+    host.process(11, 10, environ="SLURM_JOB_NAME=water\0")
+    host.read(usage)
+    assert usage.processes.step_uses["0"].command == "app"
+    assert usage.processes.environment == {"SLURM_JOB_NAME": "water"}
+
+
+def while_it_execs(question, **variables):
+    """The answers about a real process that replaces its program 300 times, and then waits."""
+    command = [*["env"] * 300, "sleep", "60"]
+    answers = set()
+    modules = {f"MODULE_{number}": "x" * 200 for number in range(300)}
+    with subprocess.Popen(command, env={"PATH": os.defpath, **modules, **variables}) as task:
+        while read_stat(task.pid).name != "sleep":
+            answers.add(question(task.pid))
+        task.kill()
+    return answers
+
+
+def test_the_kernel_shows_when_a_process_is_in_exec():
+    assert while_it_execs(lambda pid: read_stat(pid).is_in_exec) == {True, False}
+    assert not read_stat(os.getpid()).is_in_exec
+
+
+@pytest.mark.parametrize(("variables", "answer"), [({"PROFJOB_RECORD": "1"}, True), ({}, False)])
+def test_a_steps_choice_is_never_misread_while_its_task_is_in_exec(variables, answer):
+    def question(pid):
+        stepd = Stepd(os.getpid(), 0)
+        stepd.pids[pid] = 0
+        return opts_in(stepd)
+
+    assert while_it_execs(question, **variables) == {answer, None}
 
 
 def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(host, monkeypatch):

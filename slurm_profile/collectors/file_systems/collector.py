@@ -138,8 +138,9 @@ class FileSystems(Collector):
 
         A home folder may be reached by a link, so it is known by the end of its path.
         """
-        parts = read_environment(pid, self._proc).get("HOME", "").strip("/").split("/")
-        self._home = f"/{'/'.join(parts[-2:])}/" if parts[0] else ""
+        if environment := read_environment(pid, self._proc):  # It is empty during an exec.
+            parts = environment.get("HOME", "").strip("/").split("/")
+            self._home = f"/{'/'.join(parts[-2:])}/" if parts[0] else ""
         with contextlib.suppress(OSError):
             folder = os.readlink(f"{self._proc}/{pid}/cwd")
             if mount := mount_of(folder, read_mounts(f"{self._proc}/{pid}")):

@@ -14,16 +14,23 @@ _PIDFD_OPEN = 434  # The system call's number on x86, Arm, POWER and RISC-V alik
 _GET_INFO, _WITH_EXIT = 0xC040FF0B, 1 << 3  # PIDFD_GET_INFO and PIDFD_INFO_EXIT.
 # Scheduler figures cost a file per thread; past this many, only the main thread is read.
 _MAX_THREADS_READ = 512
+# An environment is read in one call, since an exec between two calls would cut it short.
+_ENVIRONMENT_BYTES = 1 << 20
 
 
 class Stat(NamedTuple):
-    """`/proc/PID/stat`. The children's figures are those of the children it has waited for."""
+    """`/proc/PID/stat`. The children's figures are those of the children it has waited for.
+
+    While the kernel loads a new program into it, a process `is_in_exec`. It may then have either
+    program's name, and its command line and environment read as empty.
+    """
 
     name: str
     state: bytes
     parent: int
     group: int
     forked: bool
+    is_in_exec: bool
     minor_faults: int
     children_faults: int
     major_faults: int
@@ -93,6 +100,7 @@ def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
         parent=int(field[1]),
         group=int(field[2]),
         forked=bool(int(field[6]) & _FORKED_WITHOUT_EXEC),
+        is_in_exec=field[20] != b"0" and field[23] == b"0",  # It has memory, but no code yet.
         minor_faults=int(field[7]),
         children_faults=int(field[8]),
         major_faults=int(field[9]) + int(field[10]),
@@ -198,7 +206,7 @@ def _shell_exit_code(status: int) -> int:
 
 
 def read_environment(pid: int, proc: str = "/proc") -> dict[str, str]:
-    return parse_variables(read_bytes(f"{proc}/{pid}/environ", whole=True))
+    return parse_variables(read_bytes(f"{proc}/{pid}/environ", chunk_bytes=_ENVIRONMENT_BYTES))
 
 
 def read_command(pid: int, proc: str = "/proc") -> list[str]:

@@ -64,20 +64,21 @@ class Streams:
         """How much of what the job has written to no disk is taken to have gone into its pipes."""
         return 0 if self._doubts_pipes else streams.passed_share(self._seen)
 
-    def note_files_in_memory(self, size_bytes: int) -> None:
-        """Note how much the job's files in memory now hold."""
-        if size_bytes > _LEAST_IN_MEMORY_BYTES:
-            self.has_uncounted_files = True
-            self._in_memory_bytes = max(self._in_memory_bytes, size_bytes)
-
     def split(
         self,
         clock_s: float,
         reading: Reading,
         members: dict[int, Member],
         looks: dict[Member, Look],
+        in_memory_bytes: int,
     ) -> None:
-        """Leave only files in the reading's bytes, and add the piped bytes to it."""
+        """Leave only files in the reading's bytes, and add the piped bytes to it.
+
+        `in_memory_bytes` is how much the job's files in memory now hold.
+        """
+        if in_memory_bytes > _LEAST_IN_MEMORY_BYTES:
+            self.has_uncounted_files = True
+            self._in_memory_bytes = max(self._in_memory_bytes, in_memory_bytes)
         if "written_bytes" not in reading or "read_bytes" not in reading:
             return
         needs_estimate = bool(self._generators or self._awaited)
@@ -126,8 +127,9 @@ class Streams:
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)
-            if self._has_file_in_memory(look) or streams.may_copy_files(look, flows[member]):
-                self._doubts_pipes = True
+            if not self._doubts_pipes:
+                may_copy = streams.may_copy_files(look, flows[member])
+                self._doubts_pipes = may_copy or self._has_file_in_memory(look)
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
         last_pace = self._paces.get(member)

@@ -161,9 +161,15 @@ def _busiest(uses: dict[str, CommandUse], count: int) -> list[CommandUse]:
     return sorted(uses.values(), key=lambda use: -use.cpu_s)[:count]
 
 
-def _subcommand(member: Member) -> str:
-    """`mem` of `bwa mem ref.fa`, and `fit.py` of `python -u fit.py`. No value is kept."""
-    words = read_command(member.pid)[1:3]
+def _subcommand(member: Member) -> str | None:
+    """`mem` of `bwa mem ref.fa`, and `fit.py` of `python -u fit.py`. No value is kept.
+
+    None if there is no command line to read, as during an exec.
+    """
+    command = read_command(member.pid)
+    if not command:
+        return None
+    words = command[1:3]
     if member.stat.name.rstrip("0123456789.") in INTERPRETERS:
         script = script_in(member.stat.name, words)
         return script[:64] if script.endswith((".py", ".R", ".pl", ".jl", ".sh")) else ""

@@ -2,20 +2,17 @@
 
 import time
 
-from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.record.agent import identity, pace, resume
 from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.squeue_calls import JobSqueueCalls
 from slurm_profile.record.agent.step_scan import Stepd
-from slurm_profile.record.agent.steps import first_task
+from slurm_profile.record.agent.steps import opts_in
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.store import layout
 
-# The SPANK plugin sets this for a step that was given `--profjob`.
-OPT_IN_VARIABLE = "PROFJOB_RECORD"
 # The pauses between questions at a job's end. While the epilog runs, the controller says only
 # COMPLETING.
 _END_CALLS_S = (0.3, 1, 2, 4, 8, 16)
@@ -143,11 +140,12 @@ class NodeJob:
         self._stepds = [stepd for stepd in self._stepds if stepd.pid in live]
         self._unread = [stepd for stepd in self._unread if stepd.pid in live]
         for stepd in list(self._unread):
-            if pid := first_task(stepd):
+            is_chosen = opts_in(stepd)
+            if is_chosen is not None:
                 self._unread.remove(stepd)
-                if OPT_IN_VARIABLE in read_environment(pid) and self.end_time is None:
-                    self._record(late=True)
-                    return
+            if is_chosen and self.end_time is None:
+                self._record(late=True)
+                return
 
     def _follow_running(self) -> None:
         if self.recorder and time.monotonic() >= self.recorder.due_s:

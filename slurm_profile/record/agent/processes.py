@@ -6,14 +6,13 @@ from slurm_profile.collectors.processes import labels
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     read_command,
-    read_environment,
     read_io,
     session_of,
 )
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, Member
 from slurm_profile.model.recording import StepUse
 from slurm_profile.record.agent.step_scan import Stepd
-from slurm_profile.record.agent.steps import StepWatch, first_task
+from slurm_profile.record.agent.steps import StepWatch, Task, first_task
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import CPU, Counted, Found, Processes, add_up
 from slurm_profile.slurm.stepd import STEPD
@@ -113,9 +112,9 @@ class StepProcesses(Processes):
         added = add_up(self.counted.setdefault(step.key, {}), step.reading(), self._tree)
         name = step.stepd.step
         use = self.step_uses.get(name) or StepUse(name, None, 0, t_s, 0.0, 0.0, None)
-        if step.key not in self._introduced and (pid := first_task(step.stepd, self._proc)):
+        if step.key not in self._introduced and (task := first_task(step.stepd, self._proc)):
             self._introduced.add(step.key)
-            use = use._replace(command=self._introduce(step, pid))
+            use = use._replace(command=self._introduce(step, task))
         # A plain sum, so pages that the step's processes share count once for each.
         sizes = [member.memory.held_bytes for member in step.tree.members.values()]
         if len(self.step_uses) < MOST_STEPS or name in self.step_uses:
@@ -140,14 +139,14 @@ class StepProcesses(Processes):
             self._timeline.suspend(self._looked_s, clock_s)
         self._looked_s = clock_s
 
-    def _introduce(self, step: StepWatch, pid: int) -> str | None:
+    def _introduce(self, step: StepWatch, task: Task) -> str | None:
         """Learn what a step's first task can tell, and return its command."""
-        self.cgroup = job_cgroup(pid, self._job_id, self._proc, self._sys) or self.cgroup
+        self.cgroup = job_cgroup(task.pid, self._job_id, self._proc, self._sys) or self.cgroup
         if step.stepd.step != "extern" and not self.environment:
-            self.environment = read_environment(pid, self._proc)
+            self.environment = task.environment
         if step.stepd.step == "batch":
-            self.script_session = session_of(pid)
-        words = [] if step.stepd.step in _OWN_STEPS else read_command(pid, self._proc)
+            self.script_session = session_of(task.pid)
+        words = [] if step.stepd.step in _OWN_STEPS else task.command
         if _starts_wrapper(words):
             words = words[words.index("--") + 1 :]
         return masked_command(words) if words else None

@@ -16,8 +16,9 @@ from slurm_profile.text.units import parse_count
 
 # A new slurmstepd names its step within moments. One that does not is a helper of Slurm's.
 _UNTITLED_S = 60
-# A slurmstepd begins as a fork of slurmd. So any fork is looked at again for this long.
-_FORKED_S = 5
+# A slurmstepd begins as a fork of slurmd. So a process that has yet to start its own program is
+# looked at again for this long.
+_STARTING_S = 5
 
 
 class Stepd:
@@ -39,7 +40,7 @@ class StepScan:
         self._untitled: list[Stepd] = []
         self._listed: set[str] = set()
         self._last_pids: list[bytes] = []
-        self._forks: dict[int, float] = {}
+        self._starting: dict[int, float] = {}
 
     def scan(self) -> set[Stepd]:
         """Look for new processes, and return the steps that are new or have a new task."""
@@ -60,10 +61,7 @@ class StepScan:
         for pid, stat in sorted(found, key=lambda pair: (pair[1].start_ticks, pair[0])):
             if (owner := self._place(pid, stat)) and owner.job_id and stat.parent == owner.pid:
                 news.add(owner)
-        now_s = time.monotonic()
-        forks = (p for p, s in found if s.forked and s.virtual_bytes and p not in self._owners)
-        self._forks = {pid: self._forks.get(pid, now_s) for pid in forks}
-        self._listed -= {str(p) for p, seen_s in self._forks.items() if now_s - seen_s < _FORKED_S}
+        self._look_again([pid for pid, stat in found if _is_starting(stat)])
         return news | self._read_titles()
 
     def job_of(self, stepd: Stepd, running: list[Registration]) -> Registration | None:
@@ -75,6 +73,15 @@ class StepScan:
         if len({job.cluster for job in jobs}) > 1:
             jobs = [job for job in jobs if any(self._is_of(pid, job) for pid in stepd.pids)]
         return jobs[-1] if jobs else None
+
+    def _look_again(self, starting: list[int]) -> None:
+        """Have the next scan take these processes for new, unless they have a step."""
+        now_s = time.monotonic()
+        unplaced = [pid for pid in starting if pid not in self._owners]
+        self._starting = {pid: self._starting.get(pid, now_s) for pid in unplaced}
+        for pid, seen_s in self._starting.items():
+            if now_s - seen_s < _STARTING_S:
+                self._listed.discard(str(pid))
 
     def _is_of(self, pid: int, job: Registration) -> bool:
         """Whether a process names that job's cluster. Only the job's own user is believed."""
@@ -136,3 +143,8 @@ class StepScan:
             and time.monotonic() - stepd.seen_s < _UNTITLED_S
         ]
         return titled
+
+
+def _is_starting(stat: Stat) -> bool:
+    is_kernel_thread = not stat.virtual_bytes
+    return stat.is_in_exec or (stat.forked and not is_kernel_thread)

@@ -1,6 +1,7 @@
 """Follow one step's processes from outside, to the very end of its tasks."""
 
 import os
+from typing import NamedTuple
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.processes.process import (
@@ -8,6 +9,8 @@ from slurm_profile.collectors.processes.process import (
     Stat,
     open_handle,
     read_children_io,
+    read_command,
+    read_environment,
     read_stat,
 )
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, PLACES, Member, ProcessTree
@@ -17,6 +20,14 @@ from slurm_profile.slurm.stepd import STEPD
 
 # A step is read again if a task ended during the reading, up to this many times.
 _MOST_ROUNDS = 4
+# The SPANK plugin sets this for a step that was given `--profjob`.
+_OPT_IN_VARIABLE = "PROFJOB_RECORD"
+
+
+class Task(NamedTuple):
+    pid: int
+    command: list[str]
+    environment: dict[str, str]
 
 
 class _StepTree(ProcessTree):
@@ -132,8 +143,21 @@ class StepWatch:
                 self.endings[pid] = handle
 
 
-def first_task(stepd: Stepd, proc: str = "/proc") -> int | None:
+def first_task(stepd: Stepd, proc: str = "/proc") -> Task | None:
     """A task of the step that has become the user's program."""
-    stats = ((pid, read_stat(pid, proc)) for pid in stepd.pids)
-    ready = (p for p, s in stats if s and s.parent == stepd.pid and s.name != STEPD)
-    return next(ready, None)
+    for pid in stepd.pids:
+        stat = read_stat(pid, proc)
+        if stat is None or stat.parent != stepd.pid or stat.name == STEPD:
+            continue
+        # In the middle of an exec, it has the program's name but no command line yet.
+        if command := read_command(pid, proc):
+            return Task(pid, command, read_environment(pid, proc))
+    return None
+
+
+def opts_in(stepd: Stepd) -> bool | None:
+    """Whether the step was given `--profjob`. None until a task's environment can be read."""
+    task = first_task(stepd)
+    if task is None or not task.environment:
+        return None
+    return _OPT_IN_VARIABLE in task.environment
