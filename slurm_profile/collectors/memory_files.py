@@ -30,13 +30,14 @@ _USERS_FOLDERS = ("/dev/shm/", "/run/shm/", "/run/user/")
 class MemoryFiles:
     """Follows the size of our user's files in memory that have changed since `since_time`.
 
-    Without that time, it looks at no file and follows only the node's shared memory.
+    Without that time, it looks at no file and follows only the node's shared memory. That has
+    `grown_bytes` over its lowest level, and `risen_bytes` since the last update.
     """
 
     def __init__(self, since_time: float | None, proc: str = "/proc") -> None:
         self._since_time = since_time
         self._proc = proc
-        self.found_bytes = self.grown_bytes = 0
+        self.found_bytes = self.grown_bytes = self.risen_bytes = 0
         self.is_partial = since_time is None
         self._first_bytes: int | None = None
         self._looked_at_bytes = self._most_looked_at_bytes = self._node_bytes = 0
@@ -45,10 +46,17 @@ class MemoryFiles:
 
     def update(self, members: dict[int, Member]) -> None:
         node_bytes = int(field_after(read_bytes(f"{self._proc}/meminfo"), b"\nShmem:") or 0) * 1024
+        is_first = self._first_bytes is None
         self._first_bytes = min(node_bytes, self._first_bytes or node_bytes)
         self.grown_bytes = node_bytes - self._first_bytes
-        is_at_rest = abs(node_bytes - self._node_bytes) < MIB
+        change_bytes = node_bytes - self._node_bytes
         self._node_bytes = node_bytes
+        self._search_if_due(members, is_at_rest=abs(change_bytes) < MIB)
+        # The job began before the first update, and only the files tell what has come since.
+        self.risen_bytes = self.found_bytes if is_first else max(change_bytes, 0)
+
+    def _search_if_due(self, members: dict[int, Member], is_at_rest: bool) -> None:
+        node_bytes = self._node_bytes
         least_bytes = max(_CHANGE_BYTES, _CHANGE_SHARE * self.found_bytes)
         if self._since_time is None or abs(node_bytes - self._looked_at_bytes) < least_bytes:
             return

@@ -59,6 +59,16 @@ def test_a_pipelines_bytes_do_not_make_another_jobs_file_in_memory_its_own(home)
     assert job["written_bytes"] == pytest.approx(os.path.getsize("output"), rel=0.05)
 
 
+@pytest.mark.alone
+def test_writes_to_dev_null_do_not_make_another_jobs_file_in_memory_its_own():
+    neighbour = [sys.executable, PROGRAMS / "known_use.py", "a_file_in_memory"]
+    with subprocess.Popen(neighbour, stdout=subprocess.DEVNULL):
+        profjob("--", "sh", "-c", "timeout 1.5 yes >/dev/null", status=124)
+    job = shown()
+    assert job["mem_peak_bytes"] < 16 * MIB
+    assert job["written_bytes"] < MIB
+
+
 COPY_IN_A_POOL = """import glob, multiprocessing, shutil, sys
 with multiprocessing.get_context("fork").Pool(2) as pool:
     pool.starmap(shutil.copy, [(name, sys.argv[1]) for name in glob.glob("small/*")])"""

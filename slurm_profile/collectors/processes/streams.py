@@ -39,8 +39,8 @@ class Streams:
         self.has_uncounted_files = False
         # Whether the job's script is in a loop of short commands that only read generators.
         self.is_in_generator_loop = False
-        # Whether a look has shown that the job's files in memory may have been taken for pipes.
-        self._doubts_pipes = False
+        # Whether a look has shown a file in memory, or the copying of files that may be there.
+        self.shows_files_in_memory = False
         self._in_memory_bytes = 0
         self._proc = proc
         self._seen = Seen()
@@ -62,7 +62,7 @@ class Streams:
     @property
     def piped_share(self) -> float:
         """How much of what the job has written to no disk is taken to have gone into its pipes."""
-        return 0 if self._doubts_pipes else streams.passed_share(self._seen)
+        return streams.passed_share(self._seen)
 
     def split(
         self,
@@ -127,9 +127,9 @@ class Streams:
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)
-            if not self._doubts_pipes:
+            if not self.shows_files_in_memory:
                 may_copy = streams.may_copy_files(look, flows[member])
-                self._doubts_pipes = may_copy or self._has_file_in_memory(look)
+                self.shows_files_in_memory = may_copy or self._has_file_in_memory(look)
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
         last_pace = self._paces.get(member)
@@ -153,6 +153,8 @@ class Streams:
             self.has_uncounted_files = True
 
     def _has_file_in_memory(self, look: Look) -> bool:
+        if any(each.name.startswith("/memfd:") for each in streams.own_files(look)):
+            return True
         ids = {each.mount for each in look.descriptors}
         if look.fleeting and (mount := mount_of(look.fleeting.name, self._mounts)):
             ids.add(mount.id)
