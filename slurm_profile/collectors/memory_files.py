@@ -7,7 +7,9 @@ import time
 
 from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.mounts import Mount, mount_of, read_mounts
 from slurm_profile.text.units import MIB
@@ -31,13 +33,15 @@ class MemoryFiles:
     """Follows the size of our user's files in memory that have changed since `since_time`.
 
     Without that time, it looks at no file and follows only the node's shared memory. That has
-    `grown_bytes` over its lowest level, and `risen_bytes` since the last update.
+    `grown_bytes` over its lowest level, and moved by `change_bytes` since the last update.
     """
 
     def __init__(self, since_time: float | None, proc: str = "/proc") -> None:
         self._since_time = since_time
         self._proc = proc
-        self.found_bytes = self.grown_bytes = self.risen_bytes = 0
+        self.found_bytes = self.grown_bytes = self.change_bytes = 0
+        # Whether a search has found that another Slurm job or step of our user's runs here.
+        self.has_neighbour = False
         self.is_partial = since_time is None
         self._first_bytes: int | None = None
         self._looked_at_bytes = self._most_looked_at_bytes = self._node_bytes = 0
@@ -53,7 +57,7 @@ class MemoryFiles:
         self._node_bytes = node_bytes
         self._search_if_due(members, is_at_rest=abs(change_bytes) < MIB)
         # The job began before the first update, and only the files tell what has come since.
-        self.risen_bytes = self.found_bytes if is_first else max(change_bytes, 0)
+        self.change_bytes = self.found_bytes if is_first else change_bytes
 
     def _search_if_due(self, members: dict[int, Member], is_at_rest: bool) -> None:
         node_bytes = self._node_bytes
@@ -71,6 +75,8 @@ class MemoryFiles:
             self._looked_at_bytes = node_bytes
             self._most_looked_at_bytes = max(self._most_looked_at_bytes, node_bytes)
             self.found_bytes = self._add_up(members, self._since_time)
+            if self.found_bytes and not self.has_neighbour:
+                self.has_neighbour = _has_neighbour(self._proc)
 
     def _add_up(self, members: dict[int, Member], since_time: float) -> int:
         mounts = read_mounts(f"{self._proc}/self")
@@ -103,6 +109,28 @@ class MemoryFiles:
                             sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
         self.is_partial |= seen >= _MOST_ENTRIES
         return sum(sizes.values())
+
+
+def _has_neighbour(proc: str) -> bool:
+    own_job_id, own_step = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_STEP_ID")
+    if own_job_id is None:
+        return False
+    for parent in _parents_of_users_processes(proc):
+        status = read_stat(parent, proc)
+        if status and status.name == STEPD and (title := read_title(parent, proc)):
+            job_id, step = title
+            if job_id != own_job_id or (step.isdecimal() and step != own_step):
+                return True
+    return False
+
+
+def _parents_of_users_processes(proc: str) -> set[int]:
+    parents, user = set(), os.geteuid()
+    for name in filter(str.isdigit, list_folder(proc)):
+        with contextlib.suppress(OSError):
+            if os.stat(f"{proc}/{name}").st_uid == user and (status := read_stat(int(name), proc)):
+                parents.add(status.parent)
+    return parents
 
 
 def _is_in_memory(path: str, mounts: list[Mount]) -> bool:

@@ -117,7 +117,7 @@ class JobUsage:
         self._streams.take_looks(looks, members)
         more_bytes = self._file_memory.read(reading, self._streams, members, changed)
         self._levels.complete(reading, members, changed, reaped, more_bytes)
-        self._streams.split(clock_s, reading, members, looks, more_bytes)
+        self._streams.split(clock_s, reading, members, looks, self._file_memory.estimate_bytes)
         return reading
 
     @property
@@ -142,6 +142,8 @@ class JobUsage:
         unseen_bytes = self._levels.possible_peak_bytes(self.processes.ended_mark_bytes)
         if is_much_more(unseen_bytes, peak_bytes):
             doubts[MEMORY_DOUBT] = "its processes may have held more between two samples"
+        if is_much_more(peak_bytes + self._file_memory.writes.missed_bytes, peak_bytes):
+            doubts[MEMORY_DOUBT] = "its files in memory may have grown further between two samples"
         with_files_bytes = peak_bytes + self._file_memory.possible_bytes
         if self.sources["memory"] == _TREE and is_much_more(with_files_bytes, peak_bytes):
             doubts[MEMORY_DOUBT] = "files in memory, as in /dev/shm, may be the job's too"

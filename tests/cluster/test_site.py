@@ -352,9 +352,9 @@ def test_only_chosen_jobs_are_recorded(campus, ada, choice):
         plain = ada.submit("--mail-type=END", burn(0.3))
         elsewhere = ada.submit("-p gpu", "sleep 1")
         batch = ada.submit("-p large --profjob", "sleep 1")
-        # On a busy node, the agent may take a second to see the step.
-        later = shlex.quote(f"sleep 1.5; {burn(1)}")
-        step = ada.submit("-p large", f"{burn(1)}; srun --profjob sh -c {later}")
+        # The step works before the agent can see it, and it clears its environment.
+        later = shlex.quote(f"head -c 20M /dev/zero >out; {burn(1)}; sleep 1")
+        step = ada.submit("-p large", f"{burn(1)}; srun --profjob env -i /bin/sh -c {later}")
         direct = ada.run("srun -p large -N2 --profjob sh -c 'sleep 1; echo $SLURM_JOB_ID'").stdout
         campus.wait_until_idle()
     finally:
@@ -363,7 +363,9 @@ def test_only_chosen_jobs_are_recorded(campus, ada, choice):
         len(files_of(campus, job)) for job in (plain, elsewhere, batch, step, direct.split()[0])
     ]
     assert counts == [0, int("gpu" in choice), 1, 1, 2]
-    assert 0.5 < ada.json(f"show {step}")["cpu_s"] < 1.2
+    chosen = ada.json(f"show {step}")
+    assert 0.95 < chosen["cpu_s"] < 1.2
+    assert chosen["written_bytes"] == pytest.approx(20 * MIB, rel=0.05)
     true_s, shown = sacct_cpu_s(ada, plain), ada.json(f"show {plain}")
     assert (shown["source"], shown["cpu_s"]) == ("accounting", true_s)
     assert "accounting data" in ada.run(f"profjob report {plain} -o -").stdout

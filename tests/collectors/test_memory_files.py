@@ -1,6 +1,7 @@
 import os
 import tempfile
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -34,7 +35,7 @@ def test_where_no_file_is_looked_at_a_jobs_pipes_do_not_hide_that_it_may_hold_so
     """As for the agent: `zcat a | sort >b; cp b /dev/shm`, where no look saw `cp`."""
     memory = FileMemory(since_time=None)
     memory.files = MemoryFiles(None, str(tmp_path))
-    all_piped = SimpleNamespace(piped_share=1.0, shows_files_in_memory=False)
+    all_piped = SimpleNamespace(piped_share=1.0, has_file_in_memory=False, may_copy_files=False)
     for node_mib, written_mib in ((10, 0), (410, 900)):
         write_tree(tmp_path, {"meminfo": f"x\nShmem: {node_mib << 10} kB\n"})
         assert memory.read({"written_bytes": written_mib * MIB}, all_piped, {}, []) == 0
@@ -55,7 +56,67 @@ def test_where_no_file_is_looked_at_a_jobs_pipes_do_not_hide_that_it_may_hold_so
     ],
 )
 def test_writes_are_to_memory_only_if_they_come_with_its_rise(samples, mib):
+    assert after(samples).likely_bytes == mib * MIB
+
+
+def after(samples):
+    """Each sample has what the job wrote and how the node's shared memory changed, in MiB."""
     writes = memory_writes.MemoryWrites()
-    for written_mib, risen_mib in samples:
-        writes = memory_writes.with_sample(writes, written_mib * MIB, risen_mib * MIB)
-    assert writes.to_memory_bytes == mib * MIB
+    for written_mib, change_mib in samples:
+        writes = memory_writes.with_sample(writes, written_mib * MIB, change_mib * MIB)
+    return writes
+
+
+@pytest.mark.parametrize(
+    ("samples", "mib"),
+    [
+        pytest.param([(700, 700), (500, -700)], 500, id="filled further and removed"),
+        pytest.param([(700, 700), (500, 500), (0, -1200)], 0, id="seen at its peak"),
+        pytest.param([(700, 700), (0, 0), (900, -700)], 0, id="seen at rest"),
+        pytest.param([(5000, 700), (5000, -700)], 0, id="/dev/null beside another job's file"),
+    ],
+)
+def test_a_file_that_was_last_seen_growing_may_have_had_a_higher_peak(samples, mib):
+    assert after(samples).missed_bytes == mib * MIB
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    """Gives the memory that counts for step 42.0, when a file appears beside the step `title`."""
+
+    def counted_mib(title, written_mib, **looks):
+        for pid, name, parent in ((10, "slurmstepd", 1), (11, "app", 10)):
+            stat = f"{pid} ({name}) S {parent} " + "1 " * 30
+            write_tree(tmp_path / str(pid), {"stat": stat, "cmdline": f"{name}: [{title}]"})
+        memory = FileMemory(since_time=None)
+        memory.files = MemoryFiles(time.time() - 1, str(tmp_path))
+        seen = {"piped_share": 0, "has_file_in_memory": False, "may_copy_files": False} | looks
+        for sample, mib in enumerate(written_mib):
+            if sample == 1:
+                (folder / "file").write_bytes(bytes(20 * MIB))
+            write_tree(tmp_path, {"meminfo": f"x\nShmem: {21 << 10 if sample else 1024} kB\n"})
+            found = memory.read({"written_bytes": mib * MIB}, SimpleNamespace(**seen), {}, [])
+        assert found + memory.possible_bytes >= 20 * MIB
+        return found / MIB
+
+    monkeypatch.setenv("SLURM_JOB_ID", "42")
+    monkeypatch.setenv("SLURM_STEP_ID", "0")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        folder = Path(name)
+        write_tree(tmp_path, {"self/mountinfo": f"1 0 0:1 / {folder} rw - tmpfs none rw\n"})
+        yield counted_mib
+
+
+@pytest.mark.parametrize(
+    ("title", "mib"), [("42.0", 20), ("42.batch", 20), ("42.1", 0), ("43.batch", 0)]
+)
+def test_timing_alone_claims_no_file_while_another_step_of_the_users_runs(node, title, mib):
+    assert node(title, written_mib=[0, 20]) == mib
+
+
+def test_beside_another_job_a_file_counts_if_one_was_seen_open_but_not_its_pipes_bytes(node):
+    assert node("43.0", written_mib=[0, 20], has_file_in_memory=True, piped_share=0.5) == 10
+
+
+def test_a_later_pipeline_does_not_claim_a_file_that_an_ended_job_has_left(node):
+    assert node("42.0", written_mib=[0, 0, 0, 400], may_copy_files=True) == 0

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from slurm_profile.collectors.processes import tally
-from slurm_profile.collectors.processes.process import read_command, read_stat
+from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
 from slurm_profile.model.recording import MEMORY_DOUBT
 from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.record.agent import publisher
@@ -21,8 +21,7 @@ from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.recorder import JobRecorder
 from slurm_profile.record.agent.registry import Registration
-from slurm_profile.record.agent.step_scan import Stepd, StepScan
-from slurm_profile.record.agent.steps import opts_in
+from slurm_profile.record.agent.step_scan import StepScan
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.report.views.job.ending import ending
@@ -125,12 +124,12 @@ def test_a_step_has_its_command_and_variables_though_its_task_was_first_seen_in_
     assert usage.processes.environment == {"SLURM_JOB_NAME": "water"}
 
 
-def while_it_execs(question, **variables):
+def while_it_execs(question):
     """The answers about a real process that replaces its program 300 times, and then waits."""
     command = [*["env"] * 300, "sleep", "60"]
     answers = set()
     modules = {f"MODULE_{number}": "x" * 200 for number in range(300)}
-    with subprocess.Popen(command, env={"PATH": os.defpath, **modules, **variables}) as task:
+    with subprocess.Popen(command, env={"PATH": os.defpath, **modules}) as task:
         while read_stat(task.pid).name != "sleep":
             answers.add(question(task.pid))
         task.kill()
@@ -142,14 +141,8 @@ def test_the_kernel_shows_when_a_process_is_in_exec():
     assert not read_stat(os.getpid()).is_in_exec
 
 
-@pytest.mark.parametrize(("variables", "answer"), [({"PROFJOB_RECORD": "1"}, True), ({}, False)])
-def test_a_steps_choice_is_never_misread_while_its_task_is_in_exec(variables, answer):
-    def question(pid):
-        stepd = Stepd(os.getpid(), 0)
-        stepd.pids[pid] = 0
-        return opts_in(stepd)
-
-    assert while_it_execs(question, **variables) == {answer, None}
+def test_a_large_environment_is_never_cut_short_by_an_exec():
+    assert while_it_execs(lambda pid: len(read_environment(pid))) == {0, 301}
 
 
 def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(host, monkeypatch):

@@ -39,8 +39,10 @@ class Streams:
         self.has_uncounted_files = False
         # Whether the job's script is in a loop of short commands that only read generators.
         self.is_in_generator_loop = False
-        # Whether a look has shown a file in memory, or the copying of files that may be there.
-        self.shows_files_in_memory = False
+        # Whether a look has shown a file in memory.
+        self.has_file_in_memory = False
+        # Whether a look has shown that what seems to pass through its pipes may be files.
+        self.may_copy_files = False
         self._in_memory_bytes = 0
         self._proc = proc
         self._seen = Seen()
@@ -127,9 +129,8 @@ class Streams:
             self._note_pace(member, look, flows[member])
             if flows[member].written_bytes >= _MUCH_WRITTEN_BYTES:
                 self._note_mounts(look)
-            if not self.shows_files_in_memory:
-                may_copy = streams.may_copy_files(look, flows[member])
-                self.shows_files_in_memory = may_copy or self._has_file_in_memory(look)
+            self.has_file_in_memory = self.has_file_in_memory or self._shows_file_in_memory(look)
+            self.may_copy_files = self.may_copy_files or streams.may_copy_files(look, flows[member])
 
     def _note_pace(self, member: Member, look: Look, flow: Flow) -> None:
         last_pace = self._paces.get(member)
@@ -152,7 +153,7 @@ class Streams:
         if any(mount.id in ids and mount.kind not in _COUNTING for mount in self._mounts):
             self.has_uncounted_files = True
 
-    def _has_file_in_memory(self, look: Look) -> bool:
+    def _shows_file_in_memory(self, look: Look) -> bool:
         if any(each.name.startswith("/memfd:") for each in streams.own_files(look)):
             return True
         ids = {each.mount for each in look.descriptors}

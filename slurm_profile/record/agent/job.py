@@ -4,15 +4,17 @@ import time
 
 from slurm_profile.record.agent import identity, pace, resume
 from slurm_profile.record.agent.node import SharedNode
-from slurm_profile.record.agent.recorder import LATE_S, JobRecorder
+from slurm_profile.record.agent.recorder import LATE_S, ChosenStep, JobRecorder
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.squeue_calls import JobSqueueCalls
-from slurm_profile.record.agent.step_scan import Stepd
-from slurm_profile.record.agent.steps import opts_in
+from slurm_profile.record.agent.step_scan import Stepd, open_files
+from slurm_profile.record.agent.steps import first_task
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.store import layout
 
+# The SPANK plugin has the slurmstepd of a step that was given `--profjob` hold this file open.
+_OPT_IN_FILE = "/memfd:profjob-record (deleted)"
 # The pauses between questions at a job's end. While the epilog runs, the controller says only
 # COMPLETING.
 _END_CALLS_S = (0.3, 1, 2, 4, 8, 16)
@@ -121,9 +123,11 @@ class NodeJob:
             self._shared_node.publisher.keep(job.user, header, data)
             layout.remove_database(leftover.recording.path)
 
-    def _record(self, earlier: resume.Leftover | None = None, late: bool = False) -> None:
+    def _record(
+        self, earlier: resume.Leftover | None = None, chosen: ChosenStep | None = None
+    ) -> None:
         self.recorder = JobRecorder(
-            self.registration, self._shared_node, self._stepds, earlier, late
+            self.registration, self._shared_node, self._stepds, earlier, chosen
         )
         self._shared_node.recorded_jobs += 1
         self._stepds = []
@@ -140,12 +144,11 @@ class NodeJob:
         self._stepds = [stepd for stepd in self._stepds if stepd.pid in live]
         self._unread = [stepd for stepd in self._unread if stepd.pid in live]
         for stepd in list(self._unread):
-            is_chosen = opts_in(stepd)
-            if is_chosen is not None:
+            if task := first_task(stepd):
                 self._unread.remove(stepd)
-            if is_chosen and self.end_time is None:
-                self._record(late=True)
-                return
+                if _OPT_IN_FILE in open_files(stepd) and self.end_time is None:
+                    self._record(chosen=ChosenStep(stepd, time.time() - task.age_s))
+                    return
 
     def _follow_running(self) -> None:
         if self.recorder and time.monotonic() >= self.recorder.due_s:

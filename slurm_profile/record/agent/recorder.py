@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import NamedTuple
 
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.client_files import read_client_files
@@ -35,10 +36,18 @@ _UNSAVED_S = 1.0
 _SCRIPT_PACE_S = 16
 
 
+class ChosenStep(NamedTuple):
+    """A step that asks to be recorded in a job that did not, and when its first task began."""
+
+    stepd: Stepd
+    start_time: float
+
+
 class JobRecorder:
     """Drives the recording session of one job on this node.
 
-    It goes on from where `earlier` stopped. One that joins `late` leaves out all before now.
+    It goes on from where `earlier` stopped. One that begins with a `chosen` step leaves out what
+    the job's other steps have used so far.
     """
 
     def __init__(
@@ -47,14 +56,14 @@ class JobRecorder:
         node: SharedNode,
         stepds: list[Stepd],
         earlier: resume.Leftover | None = None,
-        late: bool = False,
+        chosen: ChosenStep | None = None,
     ) -> None:
         self.job = job
         self._shared_node = node
         self.slurm_job: SlurmJob | None = None
         self.due_s = 0.0
         self._earlier = earlier.recording if earlier else None
-        self.start_time = time.time() if late else job.start_time
+        self.start_time = chosen.start_time if chosen else job.start_time
         since_time = self.start_time
         if self._earlier:
             self.start_time = self._earlier.end_time
@@ -65,12 +74,10 @@ class JobRecorder:
         usage = JobUsage(self.processes, counted)
         if earlier:
             usage.tally.leave_out(earlier.recording.processes)
+        if chosen:
+            self._leave_out([each for each in stepds if each is not chosen.stepd], usage, started_s)
         for stepd in stepds:
             self.processes.add(stepd)
-        if late:
-            usage.read(started_s)
-            usage.start_from_now()
-            self.processes.start_from_now()
         self._keeps_arguments = node.keeps_arguments
         self._allocation = identity.allocation_of(job, {})
         self._introduced = False
@@ -85,14 +92,16 @@ class JobRecorder:
         self.session = Session(
             writer, usage, node.counters, target, timeline, node.children, _SCRIPT_PACE_S
         )
-        if earlier or late:
+        if earlier or chosen:
             self.session.resumed_s = started_s
         self._profiler = None
         if node.profiles:
             self._profiler = start_profiler(self.session, lambda: self.request, job.user)
         if node.counts:
             self.session.start_collector(HARDWARE_COUNTERS)
-        if self._earlier or time.monotonic() - started_s > LATE_S:
+        if chosen:
+            self._planned_s = time.monotonic()
+        elif self._earlier or time.monotonic() - started_s > LATE_S:
             self.session.update_status(steps_lost=self._lost_steps())
         writer.replace(Header, [self.header])
         writer.replace(Request, [self.request])
@@ -150,6 +159,14 @@ class JobRecorder:
     def close(self) -> None:
         self.processes.close()
         self.session.close(published=True)
+
+    def _leave_out(self, stepds: list[Stepd], usage: JobUsage, clock_s: float) -> None:
+        """Count these steps' use only from now on."""
+        for stepd in stepds:
+            self.processes.add(stepd)
+        usage.read(clock_s)
+        usage.start_from_now()
+        self.processes.start_from_now()
 
     def _write_all(self) -> None:
         """Write every table. Others can read them, so arguments stay only if the site says so."""

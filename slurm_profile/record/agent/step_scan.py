@@ -1,5 +1,6 @@
 """Which step each process of the node belongs to, from one look at /proc for all jobs."""
 
+import contextlib
 import os
 import time
 
@@ -30,6 +31,15 @@ class Stepd:
         self.job_id = self.step = ""
         self.pids: dict[int, int] = {}  # Each with its start, which tells a reused id.
         self.seen_s = time.monotonic()
+
+
+def open_files(stepd: Stepd, proc: str = "/proc") -> set[str]:
+    """The names of what a slurmstepd has open."""
+    names = set()
+    for number in list_folder(f"{proc}/{stepd.pid}/fd"):
+        with contextlib.suppress(OSError):
+            names.add(os.readlink(f"{proc}/{stepd.pid}/fd/{number}"))
+    return names
 
 
 class StepScan:
@@ -91,12 +101,7 @@ class StepScan:
 
     def _node_of(self, stepd: Stepd) -> str | None:
         """A step's node on a host that plays several, from its socket's name `NODE_JOB.STEP`."""
-        links = set()
-        for name in list_folder(folder := f"{self._proc}/{stepd.pid}/fd"):
-            try:
-                links.add(os.readlink(f"{folder}/{name}"))
-            except OSError:
-                continue
+        links = open_files(stepd, self._proc)
         for words in map(str.split, read_text(f"{self._proc}/net/unix").splitlines()):
             if len(words) > 7 and f"socket:[{words[6]}]" in links:
                 node, found, _ = os.path.basename(words[7]).rpartition(f"_{stepd.job_id}.")

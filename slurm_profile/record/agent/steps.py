@@ -20,12 +20,11 @@ from slurm_profile.slurm.stepd import STEPD
 
 # A step is read again if a task ended during the reading, up to this many times.
 _MOST_ROUNDS = 4
-# The SPANK plugin sets this for a step that was given `--profjob`.
-_OPT_IN_VARIABLE = "PROFJOB_RECORD"
 
 
 class Task(NamedTuple):
     pid: int
+    age_s: float
     command: list[str]
     environment: dict[str, str]
 
@@ -151,13 +150,5 @@ def first_task(stepd: Stepd, proc: str = "/proc") -> Task | None:
             continue
         # In the middle of an exec, it has the program's name but no command line yet.
         if command := read_command(pid, proc):
-            return Task(pid, command, read_environment(pid, proc))
+            return Task(pid, stat.age_s(), command, read_environment(pid, proc))
     return None
-
-
-def opts_in(stepd: Stepd) -> bool | None:
-    """Whether the step was given `--profjob`. None until a task's environment can be read."""
-    task = first_task(stepd)
-    if task is None or not task.environment:
-        return None
-    return _OPT_IN_VARIABLE in task.environment
