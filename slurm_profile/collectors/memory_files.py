@@ -40,6 +40,8 @@ class MemoryFiles:
         self._since_time = since_time
         self._proc = proc
         self.found_bytes = self.grown_bytes = self.change_bytes = 0
+        # The part of the last rise that a search found no file for. It may just have been removed.
+        self.unfound_bytes = 0
         # Whether a search has found that another Slurm job or step of our user's runs here.
         self.has_neighbour = False
         self.is_partial = since_time is None
@@ -55,28 +57,33 @@ class MemoryFiles:
         self.grown_bytes = node_bytes - self._first_bytes
         change_bytes = node_bytes - self._node_bytes
         self._node_bytes = node_bytes
-        self._search_if_due(members, is_at_rest=abs(change_bytes) < MIB)
+        before_bytes = self.found_bytes
+        self.unfound_bytes = 0
+        if self._search_if_due(members, is_at_rest=abs(change_bytes) < MIB) and not is_first:
+            self.unfound_bytes = max(change_bytes - max(self.found_bytes - before_bytes, 0), 0)
         # The job began before the first update, and only the files tell what has come since.
         self.change_bytes = self.found_bytes if is_first else change_bytes
 
-    def _search_if_due(self, members: dict[int, Member], is_at_rest: bool) -> None:
+    def _search_if_due(self, members: dict[int, Member], is_at_rest: bool) -> bool:
+        """Returns whether it has searched."""
         node_bytes = self._node_bytes
         least_bytes = max(_CHANGE_BYTES, _CHANGE_SHARE * self.found_bytes)
         if self._since_time is None or abs(node_bytes - self._looked_at_bytes) < least_bytes:
-            return
+            return False
         before_s = self._read_s
         self._read_s = time.monotonic()
         self._budget.add((self._read_s - before_s) * _TIME_SHARE)
         is_new_high = node_bytes - self._most_looked_at_bytes > _OVERDUE_SHARE * self.grown_bytes
         if self._budget.left_s <= 0 and not (is_at_rest and is_new_high):
             self.is_partial = True
-            return
+            return False
         with self._budget:
             self._looked_at_bytes = node_bytes
             self._most_looked_at_bytes = max(self._most_looked_at_bytes, node_bytes)
             self.found_bytes = self._add_up(members, self._since_time)
             if self.found_bytes and not self.has_neighbour:
                 self.has_neighbour = _has_neighbour(self._proc)
+        return True
 
     def _add_up(self, members: dict[int, Member], since_time: float) -> int:
         mounts = read_mounts(f"{self._proc}/self")

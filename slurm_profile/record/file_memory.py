@@ -45,8 +45,9 @@ class FileMemory:
         mapped_bytes = sum(member.memory.shared_bytes for member in members.values())
         self.estimate_bytes = self._unmapped(self._to_memory(written, streams), mapped_bytes)
         counted_bytes = self.estimate_bytes
-        if files.has_neighbour and not streams.has_file_in_memory:
-            counted_bytes = self._unmapped(0, mapped_bytes)
+        if files.has_neighbour:
+            sure_bytes = self.writes.likely_bytes if streams.has_file_in_memory else 0
+            counted_bytes = self._unmapped(sure_bytes, mapped_bytes)
         unseen_bytes = min(files.grown_bytes - mapped_bytes, written) if files.is_partial else 0
         rest_bytes = max(files.found_bytes - mapped_bytes, unseen_bytes) - counted_bytes
         self.possible_bytes = max(self.possible_bytes, int(rest_bytes))
@@ -59,15 +60,14 @@ class FileMemory:
             self.writes,
             new_bytes,
             self.files.change_bytes,
+            self.files.unfound_bytes,
             streams.piped_share,
             streams.has_file_in_memory,
         )
 
     def _to_memory(self, written_bytes: float, streams: Streams) -> float:
         """How many of its writes to no disk may have made the files that were found."""
-        if self.files.has_neighbour:
-            return self.writes.likely_bytes
-        if streams.has_file_in_memory:
+        if streams.has_file_in_memory and not self.files.has_neighbour:
             return written_bytes
         if streams.may_copy_files:
             return self.writes.with_rise_bytes

@@ -60,10 +60,10 @@ def test_writes_are_to_memory_only_if_they_come_with_its_rise(samples, mib):
 
 
 def after(samples):
-    """Each sample has what the job wrote and how the node's shared memory changed, in MiB."""
+    """Each sample has the job's writes, the node's change and maybe its unfound part, in MiB."""
     writes = memory_writes.MemoryWrites()
-    for written_mib, change_mib in samples:
-        writes = memory_writes.with_sample(writes, written_mib * MIB, change_mib * MIB)
+    for sample in samples:
+        writes = memory_writes.with_sample(writes, *[mib * MIB for mib in sample])
     return writes
 
 
@@ -71,9 +71,13 @@ def after(samples):
     ("samples", "mib"),
     [
         pytest.param([(700, 700), (500, -700)], 500, id="filled further and removed"),
+        pytest.param([(0, 0), (1200, 900), (0, -900)], 300, id="seen as it is removed"),
+        pytest.param([(700, 700), (500, 480, 480), (0, -1180)], 500, id="seen without its name"),
         pytest.param([(700, 700), (500, 500), (0, -1200)], 0, id="seen at its peak"),
         pytest.param([(700, 700), (0, 0), (900, -700)], 0, id="seen at rest"),
-        pytest.param([(5000, 700), (5000, -700)], 0, id="/dev/null beside another job's file"),
+        pytest.param(
+            [(5000, 0), (5000, 700), (5000, -700)], 0, id="/dev/null beside another job's file"
+        ),
     ],
 )
 def test_a_file_that_was_last_seen_growing_may_have_had_a_higher_peak(samples, mib):

@@ -17,15 +17,15 @@ class MemoryWrites(NamedTuple):
 
     # Those that came with a rise.
     with_rise_bytes: float = 0.0
-    # The part of them that went to no pipe, and came before the job wrote much elsewhere.
+    # The part of them that went to no pipe, and that `_is_credible`.
     likely_bytes: float = 0.0
     # Those that came with no rise, and went to no pipe.
     elsewhere_bytes: float = 0.0
     # How much of the latest rise no write has explained yet.
     room_bytes: float = 0.0
-    # Whether the job was filling files in memory at the last sample.
-    is_filling: bool = False
-    # The most that it went on to write before the memory fell. No sample saw that peak.
+    # If the last sample found the job filling files in memory: what it wrote beyond their growth.
+    surplus_bytes: float | None = None
+    # The most by which its files may have outgrown the samples, just before they were removed.
     missed_bytes: float = 0.0
 
 
@@ -33,23 +33,37 @@ def with_sample(
     writes: MemoryWrites,
     written_bytes: float,
     change_bytes: float,
+    unfound_bytes: float = 0,
     piped_share: float = 0,
     has_file_in_memory: bool = False,
 ) -> MemoryWrites:
-    """Add what the job wrote, and how the node's shared memory changed, since the last sample."""
+    """Add what the job wrote, and how the node's shared memory changed, since the last sample.
+
+    `unfound_bytes` of a rise were in no file that could be found.
+    """
     room_bytes = writes.room_bytes + max(change_bytes, 0)
     fitting_bytes = min(written_bytes, room_bytes)
     unpiped_bytes = written_bytes * (1 - piped_share)
-    elsewhere_bytes = writes.elsewhere_bytes + max(unpiped_bytes - room_bytes, 0)
-    writes_elsewhere = elsewhere_bytes >= _MUCH_ELSEWHERE_BYTES
-    likely_bytes = 0 if writes_elsewhere else min(unpiped_bytes, room_bytes)
-    missed_bytes = written_bytes if writes.is_filling and change_bytes <= -MIB else 0
+    surplus_bytes = max(unpiped_bytes - room_bytes, 0)
+    elsewhere_bytes = writes.elsewhere_bytes + surplus_bytes
+    likely_bytes = writes.likely_bytes
+    if _is_credible(elsewhere_bytes, has_file_in_memory):
+        likely_bytes += unpiped_bytes - surplus_bytes
+    missed_bytes = writes.missed_bytes
+    if writes.surplus_bytes is not None and change_bytes <= -MIB:
+        missed_bytes = max(missed_bytes, writes.surplus_bytes + written_bytes)
+    is_filling = fitting_bytes >= MIB and _is_credible(writes.elsewhere_bytes, has_file_in_memory)
     return MemoryWrites(
         with_rise_bytes=writes.with_rise_bytes + fitting_bytes,
-        likely_bytes=writes.likely_bytes + likely_bytes,
+        likely_bytes=likely_bytes,
         elsewhere_bytes=elsewhere_bytes,
         # A call's bytes are counted at its end, so they may come one sample after the rise.
         room_bytes=room_bytes - fitting_bytes if change_bytes >= MIB else 0,
-        is_filling=(fitting_bytes if has_file_in_memory else likely_bytes) >= MIB,
-        missed_bytes=max(writes.missed_bytes, missed_bytes),
+        surplus_bytes=min(surplus_bytes + unfound_bytes, written_bytes) if is_filling else None,
+        missed_bytes=missed_bytes,
     )
+
+
+def _is_credible(elsewhere_bytes: float, has_file_in_memory: bool) -> bool:
+    """Whether a write that comes with a rise is more than a coincidence."""
+    return has_file_in_memory or elsewhere_bytes < _MUCH_ELSEWHERE_BYTES

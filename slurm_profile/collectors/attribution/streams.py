@@ -200,6 +200,11 @@ def passed_share(seen: Seen) -> float:
     return min(seen.passed_bytes / streamed_bytes, 1) if streamed_bytes > 0 else 0
 
 
+def passed_share_of_all(seen: Seen) -> float:
+    """How much of all that was seen to be written has reached another of its processes."""
+    return min(seen.passed_bytes / (seen.written_bytes or 1), 1)
+
+
 def split(
     totals: Mapping[str, float],
     seen: Seen,
@@ -218,8 +223,7 @@ def split(
     if has_uncounted_files:
         # Files then have their part of the writes that no look has seen, as of those that were.
         unseen_disk_bytes = max(to_files - seen.to_files_bytes, 0)
-        share_of_all = seen.passed_bytes / (seen.written_bytes or 1)
-        passed = min(passed, share_of_all * (written - unseen_disk_bytes))
+        passed = min(passed, passed_share_of_all(seen) * (written - unseen_disk_bytes))
         unexplained_bytes = written - totals.get("disk_written_bytes", 0) - in_memory_bytes
         passed = min(passed, max(unexplained_bytes, 0))
         to_files = written - passed

@@ -64,6 +64,8 @@ class Streams:
     @property
     def piped_share(self) -> float:
         """How much of what the job has written to no disk is taken to have gone into its pipes."""
+        if self.has_file_in_memory:  # Then its files are among those writes too.
+            return streams.passed_share_of_all(self._seen)
         return streams.passed_share(self._seen)
 
     def split(
