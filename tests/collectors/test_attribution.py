@@ -139,6 +139,16 @@ def test_what_a_loop_sends_through_a_pipeline_is_read_from_files_only_once():
     assert found["read_bytes"] == pytest.approx(60e6, rel=0.02)
 
 
+def test_sruns_own_messages_do_not_make_a_pipeline_of_an_unseen_command():
+    """srun sh -c 'cat big >/dev/null; sleep 2', where the only look is at srun."""
+    socket = Descriptor(3, "socket:[7]", True, True, 0, None)
+    srun = Look(9, 0.3, Transfer(27124, 66, 0), Transfer(1078, 9, 0), False, [socket])
+    seen = streams.with_flows(streams.Seen(), [streams.flow_of(srun, {})])
+    totals = {"read_bytes": 400e6, "written_bytes": 400e6}
+    found = streams.split(totals, seen, 0, has_uncounted_files=False)
+    assert (found["read_bytes"], found["written_bytes"]) == (400e6, 0)
+
+
 def test_the_unseen_end_of_a_pipeline_that_writes_to_memory_has_files_too():
     """cat big | split -b 8M - /dev/shm/part. Looks saw three quarters of it."""
     seen = streams.Seen(written_bytes=600e6, to_files_bytes=300e6, passed_bytes=300e6)

@@ -14,6 +14,8 @@ _GENERATORS = ("/dev/zero", "/dev/random", "/dev/urandom")
 _STANDARD_OUTPUT = 1
 _STANDARD_ERROR = 2
 _MUCH_COPIED_BYTES = 256 * KIB
+# Less than this in one look is messages, such as srun's. It does not show where the data goes.
+_LEAST_SENT_BYTES = 8 * KIB
 # A process that shared its CPU when it was last seen may have run this much faster afterwards.
 _MOST_SPEED_UP = 2
 # So many commands in a row that name a generator make a loop. It is over once more samples in a row
@@ -126,7 +128,9 @@ def flow_of(look: Look, readers: Mapping[str, set[int]]) -> Flow:
     if sends:
         to_files_bytes = min(stepped_bytes, written_bytes)
         sent_bytes = written_bytes - to_files_bytes
-        if look.has_reaped:
+        if sent_bytes < _LEAST_SENT_BYTES:
+            flow = Flow(to_files_bytes, to_files_bytes)
+        elif look.has_reaped:
             flow = Flow(to_files_bytes, to_files_bytes, children_sent_bytes=sent_bytes)
         else:
             flow = Flow(written_bytes, to_files_bytes, sent_bytes)
