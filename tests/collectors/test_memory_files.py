@@ -74,6 +74,7 @@ def after(samples):
         pytest.param([(0, 0), (1200, 900), (0, -900)], 300, id="seen as it is removed"),
         pytest.param([(700, 700), (500, 480, 480), (0, -1180)], 500, id="seen without its name"),
         pytest.param([(700, 700), (500, 500), (0, -1200)], 0, id="seen at its peak"),
+        pytest.param([(300, 300), (4, 4), (100, -304)], 100, id="after a brief sample"),
         pytest.param([(700, 700), (0, 0), (900, -700)], 0, id="seen at rest"),
         pytest.param(
             [(5000, 0), (5000, 700), (5000, -700)], 0, id="/dev/null beside another job's file"
@@ -82,6 +83,17 @@ def after(samples):
 )
 def test_a_file_that_was_last_seen_growing_may_have_had_a_higher_peak(samples, mib):
     assert after(samples).missed_bytes == mib * MIB
+
+
+@pytest.mark.parametrize(("written_mib", "piped_share"), [(2000, 0), (2, 0), (100, 1)])
+def test_a_data_loaders_batches_put_no_peak_in_doubt(written_mib, piped_share):
+    """They come and go in /dev/shm, beside a checkpoint to GPFS, a log or arrays in pipes."""
+    writes = memory_writes.MemoryWrites()
+    for change_mib in (100, -100, 100, -100):
+        writes = memory_writes.with_sample(
+            writes, written_mib * MIB, change_mib * MIB, 0, piped_share, has_file_in_memory=True
+        )
+    assert writes.missed_bytes == 0
 
 
 @pytest.fixture

@@ -10,6 +10,10 @@ from slurm_profile.text.units import MIB
 
 # A job that has written this much elsewhere may do so again, just as another job makes a file.
 _MUCH_ELSEWHERE_BYTES = 16 * MIB
+# A job is filling files in memory if a rise explains this many of a sample's writes, and this share
+# of them. Less may be chance, as when a data loader's batches come and go during a checkpoint.
+_FILLING_BYTES = 16 * MIB
+_FILLING_SHARE = 0.25
 
 
 class MemoryWrites(NamedTuple):
@@ -46,20 +50,24 @@ def with_sample(
     unpiped_bytes = written_bytes * (1 - piped_share)
     surplus_bytes = max(unpiped_bytes - room_bytes, 0)
     elsewhere_bytes = writes.elsewhere_bytes + surplus_bytes
+    explained_bytes = unpiped_bytes - surplus_bytes
     likely_bytes = writes.likely_bytes
     if _is_credible(elsewhere_bytes, has_file_in_memory):
-        likely_bytes += unpiped_bytes - surplus_bytes
+        likely_bytes += explained_bytes
     missed_bytes = writes.missed_bytes
     if writes.surplus_bytes is not None and change_bytes <= -MIB:
-        missed_bytes = max(missed_bytes, writes.surplus_bytes + written_bytes)
-    is_filling = fitting_bytes >= MIB and _is_credible(writes.elsewhere_bytes, has_file_in_memory)
+        missed_bytes = max(missed_bytes, writes.surplus_bytes + unpiped_bytes)
+    # Once it has begun, a brief sample with few writes does not end it.
+    least_bytes = _FILLING_BYTES if writes.surplus_bytes is None else MIB
+    is_much = explained_bytes >= max(least_bytes, _FILLING_SHARE * unpiped_bytes)
+    is_filling = is_much and _is_credible(writes.elsewhere_bytes, has_file_in_memory)
     return MemoryWrites(
         with_rise_bytes=writes.with_rise_bytes + fitting_bytes,
         likely_bytes=likely_bytes,
         elsewhere_bytes=elsewhere_bytes,
         # A call's bytes are counted at its end, so they may come one sample after the rise.
         room_bytes=room_bytes - fitting_bytes if change_bytes >= MIB else 0,
-        surplus_bytes=min(surplus_bytes + unfound_bytes, written_bytes) if is_filling else None,
+        surplus_bytes=min(surplus_bytes + unfound_bytes, unpiped_bytes) if is_filling else None,
         missed_bytes=missed_bytes,
     )
 
