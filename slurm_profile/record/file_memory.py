@@ -1,5 +1,7 @@
 """Which of the files that are kept in memory are the job's."""
 
+import time
+
 from slurm_profile.collectors.attribution import memory_writes
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.memory_files import MemoryFiles
@@ -23,6 +25,7 @@ class FileMemory:
         self.possible_bytes = 0
         self._most_mapped_bytes = 0
         self._written_bytes = 0.0
+        self._read_s = time.monotonic()
 
     def read(
         self,
@@ -56,14 +59,17 @@ class FileMemory:
     def _note_writes(self, written_bytes: float, streams: Streams) -> None:
         new_bytes = max(written_bytes - self._written_bytes, 0)
         self._written_bytes += new_bytes
-        self.writes = memory_writes.with_sample(
-            self.writes,
+        before_s = self._read_s
+        self._read_s = time.monotonic()
+        sample = memory_writes.Sample(
             new_bytes,
             self.files.change_bytes,
             self.files.unfound_bytes,
             streams.piped_share,
             streams.has_file_in_memory,
+            self._read_s - before_s,
         )
+        self.writes = memory_writes.with_sample(self.writes, sample)
 
     def _to_memory(self, written_bytes: float, streams: Streams) -> float:
         """How many of its writes to no disk may have made the files that were found."""

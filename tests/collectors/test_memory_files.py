@@ -8,6 +8,7 @@ import pytest
 
 from slurm_profile.collectors import memory_files
 from slurm_profile.collectors.attribution import memory_writes
+from slurm_profile.collectors.attribution.memory_writes import Sample
 from slurm_profile.collectors.memory_files import MemoryFiles
 from slurm_profile.record.file_memory import FileMemory
 from support import MIB, write_tree
@@ -63,7 +64,7 @@ def after(samples):
     """Each sample has the job's writes, the node's change and maybe its unfound part, in MiB."""
     writes = memory_writes.MemoryWrites()
     for sample in samples:
-        writes = memory_writes.with_sample(writes, *[mib * MIB for mib in sample])
+        writes = memory_writes.with_sample(writes, Sample(*[mib * MIB for mib in sample]))
     return writes
 
 
@@ -85,14 +86,21 @@ def test_a_file_that_was_last_seen_growing_may_have_had_a_higher_peak(samples, m
     assert after(samples).missed_bytes == mib * MIB
 
 
+def test_a_loop_of_small_copies_may_have_had_a_higher_peak():
+    brief = [Sample(mib * MIB, mib * MIB, span_s=0.03) for mib in (4, 4, 0, 8, 4, 0)]
+    writes = memory_writes.MemoryWrites()
+    for sample in (*brief, Sample(380 * MIB, -20 * MIB, span_s=2)):
+        writes = memory_writes.with_sample(writes, sample)
+    assert writes.missed_bytes == 380 * MIB
+
+
 @pytest.mark.parametrize(("written_mib", "piped_share"), [(2000, 0), (2, 0), (100, 1)])
 def test_a_data_loaders_batches_put_no_peak_in_doubt(written_mib, piped_share):
     """They come and go in /dev/shm, beside a checkpoint to GPFS, a log or arrays in pipes."""
     writes = memory_writes.MemoryWrites()
     for change_mib in (100, -100, 100, -100):
-        writes = memory_writes.with_sample(
-            writes, written_mib * MIB, change_mib * MIB, 0, piped_share, has_file_in_memory=True
-        )
+        sample = Sample(written_mib * MIB, change_mib * MIB, 0, piped_share, True)
+        writes = memory_writes.with_sample(writes, sample)
     assert writes.missed_bytes == 0
 
 
