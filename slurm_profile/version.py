@@ -1,3 +1,3 @@
 """The release. Layers import it from here, and not from the package with its API."""
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slurm_profile.model import costs
 from slurm_profile.model.arithmetic import sum_of_all
+from slurm_profile.model.failure_cause import FailureCause
 from slurm_profile.model.recording import (
     ALL_STEPS,
     LOCAL_CLUSTER,
@@ -211,6 +212,7 @@ class Job(NamedTuple):
     is_named: bool | None = False
     parameters: Mapping[str, str] = {}
     exit_code: int | None = None
+    failure_cause: FailureCause | None = None
     cut_short: bool = False
     recorded_s: float = 0.0
     allocated_s: float = 0.0

@@ -130,6 +130,10 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
 LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of that name.
+# The kind of the details that hold what a command sets for itself, and their keys: Java's heap, a
+# buffer such as that of `sort -S`, and its number of threads or workers.
+OWN_SETTING = "own_setting"
+HEAP_BYTES, BUFFER_BYTES, THREADS = "heap_bytes", "buffer_bytes", "threads"
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
 BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
 LEFT_DOUBT = "left"  # The recorder ended before the node's other tasks, for srun's `--wait`.

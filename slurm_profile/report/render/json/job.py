@@ -41,6 +41,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         **_figures(job, findings, settings),
         "cluster": (job.cluster or None) if job.on_slurm else None,
         "failed_command": failure.command if failure else None,
+        "failure_cause": job.failure_cause and job.failure_cause._asdict(),
         "output_files": failure.files if failure else output_files([], job.request),
         "cut_short": job.cut_short,
         "command": job.command or None,
