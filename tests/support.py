@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import preloaded
-from slurm_profile.analysis.findings import findings_of
+from slurm_profile.analysis.findings import findings_of, judgement_of, next_request
 from slurm_profile.model.recording import CommandUse, Demand, Detail, Gpu, Header, Status
 from slurm_profile.model.usage import GpuUse, Usage
 from slurm_profile.query.jobs.activity import read_activity
@@ -78,6 +78,10 @@ def load(job="last"):
 
 def judged(job="last"):
     return findings_of(load(job), load_settings(), read_activity)
+
+
+def requested(job):
+    return next_request(job, judgement_of(job, load_settings(), read_activity)).options
 
 
 def record(

@@ -2,26 +2,22 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_profile.analysis.findings import CRITICAL, Finding, findings_of
-from slurm_profile.analysis.plan.request import NextRequest, Wishes, in_its_form, wishes_of
+from slurm_profile.analysis.findings import CRITICAL, Finding, judge_together
+from slurm_profile.analysis.plan import parts
+from slurm_profile.analysis.plan.planner import Wishes
+from slurm_profile.analysis.plan.request import NextRequest, in_its_form
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text.durations import parse_slurm_time
-from slurm_profile.text.units import parse_count, parse_slurm_memory
+from slurm_profile.text.units import parse_count
 
 # A straggler takes at least this many times as long as the median.
 _STRAGGLER_RATIO = 2
-_CUT_OFF_SHARE = 0.1
-_SIZES: dict[str, Callable[[str], float | None]] = {
-    "mem": parse_slurm_memory,
-    "time": parse_slurm_time,
-}
 
 
 class Spread(NamedTuple):
@@ -99,11 +95,10 @@ def spread(values: list[float | None]) -> Spread | None:
     return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
 
 
-def is_known_whole(task_states: list[str], missing: int) -> bool:
-    """Whether enough tasks have run to their end to say that none needs more than they did."""
-    cut_off = task_states.count(states.CANCELLED) + missing
-    is_over = states.ACTIVE.isdisjoint(task_states)
-    return is_over and cut_off <= _CUT_OFF_SHARE * (len(task_states) + missing)
+def have_all_ended(tasks: list[Job], unstarted: Mapping[int, str], unknown: int = 0) -> bool:
+    """Whether an array's request may be cut. Of `unknown` more tasks nothing is known."""
+    task_states = [*(task.state for task in tasks), *unstarted.values()]
+    return parts.have_all_ended([*task_states, *[states.CANCELLED] * unknown])
 
 
 def review(
@@ -113,46 +108,17 @@ def review(
 
     If `may_cut` is false, the request can only grow.
     """
-    judged = [(task, findings_of(task, settings, read)) for task in tasks]
-    if not may_cut:
-        judged = [
-            (task, [f for f in findings if f.severity == CRITICAL or not f.options])
-            for task, findings in judged
-        ]
-    # A task that failed without running out of anything says nothing of what the work needs.
-    representative = [
-        (task, findings)
-        for task, findings in judged
-        if task.state == states.COMPLETED or any(f.severity == CRITICAL for f in findings)
-    ]
-    wishes = _enough_for_all([wishes_of(*pair) for pair in representative or judged])
-    pairs = [(finding, task) for task, findings in representative for finding in findings]
+    judged, wishes = judge_together(tasks, may_cut, settings, read)
+    pairs = [(finding, task) for task, findings in judged for finding in findings]
     kinds = []
     for same in grouped(pairs, lambda pair: pair[0].id).values():
-        # All tasks share one request, so a cut is advice only if the neediest task allows it.
-        fitting = [pair for pair in same if pair[0].options.items() <= wishes.changes.items()]
-        if fitting and (fitting[0][0].severity == CRITICAL or 2 * len(same) > len(representative)):
-            kinds.append((*max(fitting, key=lambda pair: pair[0].core_hours), len(same)))
-    kinds.sort(key=lambda k: (k[0].severity != CRITICAL, -k[0].gpu_hours, -k[0].core_hours * k[2]))
-    return ArrayReview(kinds, in_its_form((representative or judged)[0][0], wishes), wishes)
+        if same[0][0].severity == CRITICAL or 2 * len(same) > len(judged):
+            kinds.append((*max(same, key=lambda pair: pair[0].weight), len(same)))
+    kinds.sort(key=lambda kind: (kind[0].severity != CRITICAL, -kind[0].weight * kind[2]))
+    first = judged[0][0] if judged else tasks[0]
+    return ArrayReview(kinds, in_its_form(first, wishes), wishes)
 
 
 def count_states(tasks: list[Job], unstarted: Mapping[int, str]) -> dict[str, int]:
     counts = Counter([*(task.state for task in tasks), *unstarted.values()]).most_common()
     return dict(sorted(counts, key=lambda pair: pair[0] != states.COMPLETED))
-
-
-def _enough_for_all(each: list[Wishes]) -> Wishes:
-    """For each option that all tasks have, the largest value that any task needs."""
-    enough = Wishes({}, {})
-    options = (pair for wishes in each for pair in (wishes.kept | wishes.changes).items())
-    for name, same in grouped(options, lambda option: option[0]).items():
-        if len(same) == len(each):
-            most = max((value for _, value in same), key=lambda value: _size(name, value))
-            unchanged = any(name not in w.changes and w.kept[name] == most for w in each)
-            (enough.kept if unchanged else enough.changes)[name] = most
-    return enough
-
-
-def _size(name: str, value: str) -> float:
-    return _SIZES.get(name, parse_count)(value) or 0

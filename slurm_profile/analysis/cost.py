@@ -32,7 +32,9 @@ def cost_of(job: Job, settings: Settings, unit: str | None = None) -> Cost:
     The default is the currency if the job's partition has prices.
     """
     hourly, unit = _hourly(job, settings, unit)
-    return Cost(None if job.elapsed_s is None else hourly and hourly * job.elapsed_s / HOUR_S, unit)
+    if job.elapsed_s is None:
+        return Cost(None, unit)
+    return Cost(hourly and hourly * job.elapsed_s * (job.held_share or 1) / HOUR_S, unit)
 
 
 def cost_per_unit(job: Job, settings: Settings, unit: str | None = None) -> Cost:

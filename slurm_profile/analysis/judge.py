@@ -12,14 +12,15 @@ from slurm_profile.version import __version__
 
 
 def in_brief(finding: Finding) -> RowFinding:
+    is_known = bool(finding.weight)
     return RowFinding(
         finding=finding.id,
         severity=finding.severity,
         summary=storable(finding.summary),
         fix=storable(finding.fix),
-        core_hours=float(finding.core_hours),
-        gpu_hours=float(finding.gpu_hours),
-        gb_hours=float(finding.gb_hours),
+        core_hours=float(finding.core_hours) if is_known else None,
+        gpu_hours=float(finding.gpu_hours) if is_known else None,
+        gb_hours=float(finding.gb_hours) if is_known else None,
     )
 
 

@@ -10,6 +10,7 @@ import sys
 
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.model.job import Job
+from slurm_profile.report.peers import with_peers
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.words import listed
@@ -31,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
     recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store(args.user)
     job, tasks = finder.whole(args.job, args.attempt)
+    if not tasks:
+        job = with_peers(job, finder)
     if args.output or not recipients:
         _write(job, tasks, settings, args)
     if recipients:

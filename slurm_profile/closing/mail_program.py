@@ -28,8 +28,7 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
         job = next(job for job in jobs if job.attempt == attempt)
         if not (job.running or job.unmeasured):
             break
-    if drawn:
-        job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0]
+    job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0]
     mail = with_own_last_lines(job_mail(job, settings, drawn), job, settings)
     send(as_message(mail), addresses, settings)
 

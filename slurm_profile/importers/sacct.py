@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from slurm_profile.importers.runs import is_table
 from slurm_profile.importers.text_file import BadTable, TextFile, check_lines, line_breaks_in
 from slurm_profile.slurm.accounting.cells import Row, time_in
-from slurm_profile.slurm.accounting.jobs import accounted_jobs, families_in, jobs_of, with_attempts
+from slurm_profile.slurm.accounting.jobs import UnstartedTasks, families_in, jobs_of, with_attempts
 from slurm_profile.slurm.accounting.sacct_json import json_rows
 from slurm_profile.slurm.accounting.sacct_text import NotSacct, header_in, starts_job, text_rows
 from slurm_profile.store.new_import import NewImport, packed
@@ -57,6 +57,7 @@ class _PieceRead(NamedTuple):
 
     jobs: list[tuple[Any, ...]]
     strays: set[str]
+    unstarted: list[UnstartedTasks]
     remarks: Remarks
 
 
@@ -87,7 +88,9 @@ def _read_json(file: TextFile, start: int, into: NewImport) -> Remarks:
         rows = json_rows(text[start:])
     except ValueError as error:
         raise BadTable(None, f"it is not the JSON of sacct: {error}") from None
-    into.add(packed(accounted_jobs(rows)))
+    families = families_in(rows)
+    into.add(packed(jobs_of(families.started)))
+    into.note_unstarted(families.unstarted)
     return Remarks(odd_line=_odd_line(_Piece(text, 0)))
 
 
@@ -110,10 +113,13 @@ def _read_pieces(
 ) -> tuple[Remarks, set[str]]:
     remarks = Remarks()
     strays: set[str] = set()
+    unstarted = []
     for read in each_in_parallel(functools.partial(_read_piece, counts_gpus), pieces):
         into.add(read.jobs)
         strays |= read.strays
+        unstarted += read.unstarted
         remarks = remarks.with_later(read.remarks)
+    into.note_unstarted(unstarted)
     return remarks, strays
 
 
@@ -153,13 +159,13 @@ def _read_piece(counts_gpus: bool, piece: _Piece) -> _PieceRead:
     def skip(line: int, why: str) -> None:
         skipped.append((line + piece.lines_left_out, why))
 
-    families, strays = families_in(text_rows(piece.text, skip))
+    families, strays, unstarted = families_in(text_rows(piece.text, skip))
     jobs = jobs_of(families, counts_gpus)
     odd_time = None
     if any(job.start_time is None for job in jobs):
         odd_time = _odd_time(family.job for family in families)
     remarks = Remarks(tuple(skipped[:MOST_PROBLEMS]), len(skipped), odd_time, _odd_line(piece))
-    return _PieceRead(packed(jobs), strays, remarks)
+    return _PieceRead(packed(jobs), strays, unstarted, remarks)
 
 
 def _odd_time(rows: Iterable[Row]) -> str | None:

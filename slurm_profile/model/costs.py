@@ -36,9 +36,14 @@ def _own_waste(share: Formula) -> Formula:
     return when(column("slowed_by_others"), UNKNOWN, share)
 
 
-_hours = column("hours")
-_outside_mpi = ONE - first_known(column("mpi_share"), ZERO)
+_held_share = first_known(column("held_share"), ONE)
+_hours = column("hours") * _held_share
 _unused_bytes = at_least(column("mem_bytes") - column("mem_peak_bytes"), ZERO)
+# An older archive has Slurm's busiest sample in this column, which is no mean unless it is idle.
+_gpu_share = column("gpu_utilization")
+_mean_gpu_share = when(
+    column("recorded"), _gpu_share, when(_gpu_share > number(0.01), UNKNOWN, _gpu_share)
+)
 # A node is as wasted as its GPUs, or without any, as its cores.
 _node_waste = when(column("gpus") > ZERO, column("gpu_waste"), column("core_waste"))
 # Slurm bills the whole allocation, of which a recording may cover only a part.
@@ -52,8 +57,8 @@ USE = {
     "charged_cores": _charged_cores,
     # A job that is not confined to its cores can use more than it holds.
     "busy_share": at_most(column("core_efficiency"), ONE),
-    "core_waste": _own_waste(ONE - column("busy_share") * _outside_mpi),
-    "gpu_waste": _own_waste(ONE - at_most(column("gpu_utilization"), ONE)),
+    "core_waste": _own_waste(ONE - column("busy_share")),
+    "gpu_waste": _own_waste(ONE - at_most(_mean_gpu_share, ONE)),
     "unused_bytes": when(column("mem_may_be_low"), UNKNOWN, _unused_bytes),
     "node_hours": _hours * column("nodes"),
     "core_hours": _hours * column("charged_cores"),

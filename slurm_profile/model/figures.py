@@ -184,6 +184,7 @@ _HIDDEN = (
     _hidden("begun", TIME, "When it got its nodes", _begun, _SLURM),
     _hidden("ended", TIME, "When it gave its nodes back", _ended, _SLURM),
     _hidden("held_s", SECONDS, "How long it held its nodes", prefer=_SLURM),
+    _hidden("held_share", SHARE, "Of its first size, if it was resized", prefer=_SLURM),
     _hidden("threads_per_core", COUNT, "CPUs to a core", attrgetter("known_threads_per_core")),
     _hidden("tasks", COUNT, "The tasks that it asked for", attrgetter("request.tasks")),
     _hidden("work", TEXT, "A digest of its command and its labels", _work),
@@ -277,6 +278,7 @@ FIGURES = (
         of=lambda job: job.request.reservation,
         prefer=Prefer.SLURM,
     ),
+    _data("gpu_peak_utilization", SHARE, "GPU at most", prefer=_SLURM),
 )
 
 # The figures that are stored, and those of them that are fields of `JobRow`.

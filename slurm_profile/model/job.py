@@ -184,6 +184,12 @@ class StepLine(NamedTuple):
     nested: bool = False
 
 
+class Attempt(NamedTuple):
+    attempt: int
+    state: str
+    elapsed_s: float | None
+
+
 class Job(NamedTuple):
     """One attempt at a job: recorded, known from Slurm's accounting, or imported from a table.
 
@@ -232,7 +238,13 @@ class Job(NamedTuple):
     # What only Slurm's accounting says: the nodes on which its steps ran, and its GPUs and energy.
     used_nodes: int | None = None
     accounted_steps: int | None = None
-    slurm_gpu_utilization: float | None = None
+    killed_steps: int = 0
+    has_interactive_step: bool = False
+    # If it was resized: the mean share of its first size that it held.
+    held_share: float | None = None
+    # Slurm keeps the busiest sample of the GPUs. That tells their mean only if they were idle.
+    gpu_peak_utilization: float | None = None
+    known_gpu_utilization: float | None = None
     slurm_gpu_mem_bytes: int | None = None
     slurm_gpu_model: str | None = None
     slurm_energy_j: float | None = None
@@ -257,6 +269,14 @@ class Job(NamedTuple):
     projection: Projection | None = None
     # The jobs of the same name, if they have been looked up.
     other_runs: Sequence["Job"] = ()
+    # All known attempts at this job, the first first. Empty if this is the only one.
+    attempts: Sequence[Attempt] = ()
+    # If it shares its request with an array's tasks or a stage's jobs: those that decide the
+    # request, once they have been looked up, and whether all of them have run to their end.
+    peers: Sequence["Job"] | None = None
+    peers_have_ended: bool = False
+    # The states and indices of the tasks of its array that an import has as not started.
+    unstarted_tasks: Sequence[tuple[str, str]] = ()
     # The fields of its `JobRow`, if that row is all that is left of the job.
     archived_row: Mapping[str, Any] | None = None
 
@@ -289,6 +309,15 @@ class Job(NamedTuple):
         """Its place in a run of Snakemake or Nextflow, if it has one."""
         request = self.request
         return stage_of(request.job_name, request.comment, request.workdir)
+
+    @property
+    def shares_request(self) -> bool:
+        """Whether one request serves it and other jobs: those of its array, or of its stage."""
+        return "_" in self.label or self.stage is not None
+
+    @property
+    def every_attempt(self) -> Sequence[Attempt]:
+        return self.attempts or [Attempt(self.attempt, self.state, self.held_s)]
 
     @property
     def by_agent(self) -> bool:
@@ -378,7 +407,9 @@ class Job(NamedTuple):
     def billing_hours(self) -> float | None:
         billing = self.request.billing
         held_s = self.held_s
-        return None if billing is None or held_s is None else billing * held_s / HOUR_S
+        if billing is None or held_s is None:
+            return None
+        return billing * held_s * (self.held_share or 1) / HOUR_S
 
     @property
     def gpus(self) -> int | None:
@@ -481,7 +512,7 @@ class Job(NamedTuple):
     def gpu_utilization(self) -> float | None:
         """The share of its GPUs' time in which a kernel of the job's ran."""
         if not self.recordings:
-            return self.slurm_gpu_utilization
+            return self.known_gpu_utilization
         uses = [gpu.use for gpu in self._all_gpus]
         busy_s = sum_of_all(u.own_utilization and u.own_utilization * u.dt_s for u in uses)
         # While it runs, the GPUs' last reading is a moment older than the last sample.

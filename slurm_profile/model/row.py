@@ -24,15 +24,15 @@ _MOST_HOSTS = 20_000
 
 
 class RowFinding(NamedTuple):
-    """A finding in brief, with what is at stake."""
+    """A finding in brief, with what is at stake if that was measured."""
 
     finding: str
     severity: str
     summary: str
     fix: str
-    core_hours: float
-    gpu_hours: float
-    gb_hours: float
+    core_hours: float | None
+    gpu_hours: float | None
+    gb_hours: float | None
 
 
 class Judge(NamedTuple):

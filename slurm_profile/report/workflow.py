@@ -1,9 +1,12 @@
 """Gather the workflow that a job belongs to."""
 
+from collections.abc import Sequence
+
 from slurm_profile.analysis.workflow.findings import workflow_findings
 from slurm_profile.analysis.workflow.review import Workflow, review_workflow
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
+from slurm_profile.model.row import JobRow
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.workflow import NearbyJobs
@@ -11,6 +14,8 @@ from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.views.workflow.summary import verdict_of
 from slurm_profile.text.units import DAY_S
 from slurm_profile.text.words import printable
+
+_MOST_OTHER_RUNS = 1000
 
 
 def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict]:
@@ -22,8 +27,16 @@ def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict
             f"`profjob show {printable(job.label)}` has its commands."
         )
     near = NearbyJobs(job, finder)
+
+    def load(rows: Sequence[JobRow]) -> dict[tuple[str, int], Job]:
+        """The whole jobs. One that has a request of its own is judged with its other runs."""
+        jobs = near.load(rows)
+        alone = {key: each for key, each in jobs.items() if not each.shares_request}
+        known = finder.with_other_runs(list(alone.values()), _MOST_OTHER_RUNS)
+        return jobs | dict(zip(alone, known, strict=True))
+
     workflow = review_workflow(
-        job.label, near.rows, near.load, near.unstarted_after, settings, read_activity
+        job.label, near.rows, load, near.unstarted_after, settings, read_activity
     )
     if workflow is None:
         raise ProfjobError(

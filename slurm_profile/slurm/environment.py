@@ -56,6 +56,10 @@ class Request(NamedTuple):
     energy_j: float | None = None
     qos: str | None = None
     reservation: str | None = None
+    # The most that its partition gives: time, and CPUs and memory on a node like the job's.
+    max_time_s: float | None = None
+    max_node_cpus: int | None = None
+    max_node_mem_bytes: int | None = None
 
     @property
     def spare_threads(self) -> int:

@@ -8,6 +8,8 @@ OUT_OF_MEMORY = "OUT_OF_MEMORY"
 REQUEUED = "REQUEUED"
 RUNNING = "RUNNING"
 PENDING = "PENDING"
+# Slurm closes a job's record in this state when its size changes, and opens another.
+RESIZING = "RESIZING"
 # Nobody saw the job end.
 CUT_SHORT = "CUT_SHORT"
 # The job was seen to end, but not how.

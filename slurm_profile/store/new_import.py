@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 
 from slurm_profile.model.arithmetic import are_all_unknown, grouped
 from slurm_profile.slurm import states
-from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, TIME_ZONE_S, AccountedJob
+from slurm_profile.slurm.accounting.jobs import (
+    SAME_JOB_S,
+    TIME_ZONE_S,
+    AccountedJob,
+    UnstartedTasks,
+)
 from slurm_profile.store import history, imports
 from slurm_profile.system.files import replacing
 from slurm_profile.system.parallel import each_in_parallel
@@ -104,6 +109,17 @@ class NewImport:
             rows = packed(revise([each.job for each in same]))
             self._replace({each.rowid: row for each, row in zip(same, rows, strict=False)})
             self._delete([each.rowid for each in same[len(rows) :]])
+
+    def note_unstarted(self, unstarted: list[UnstartedTasks]) -> None:
+        """Tell one task of each array which of the others have not started."""
+        if unstarted:
+            self._index_labels()
+        for (array, field), same in grouped(unstarted, lambda each: each[:2]).items():
+            first_task = "SELECT min(rowid) FROM jobs WHERE job > ? AND job < ?"
+            self._database.execute(
+                f"UPDATE jobs SET {field} = ? WHERE rowid = ({first_task})",
+                [",".join(each.indices for each in same), f"{array}_", f"{array}_~"],
+            )
 
     def publish(self, store: str, origin: history.Origin, skip: Callable[[str], None]) -> Counts:
         """Put into the store what its earlier imports lack. Raises OSError."""
@@ -210,6 +226,8 @@ def _take_same(job: AccountedJob, entries: list[history.Entry]) -> history.Entry
 def _updated(old: AccountedJob, new: AccountedJob) -> AccountedJob:
     """Lay `new` over `old`. A file with fewer columns, or an older one, takes nothing away."""
     if new.state in states.ACTIVE and old.state not in states.ACTIVE:
+        return old
+    if new.state == states.RESIZING and old.held_share:
         return old
     values = {name: value for name, value in new._asdict().items() if value is not None}
     values["attempt"] = max(old.attempt, new.attempt)

@@ -58,3 +58,8 @@ def parse_duration(text: str, mark: str | None = ".", as_sbatch: bool = False) -
 
 def _unit_s(unit: str) -> float:
     return next((seconds for name, seconds in _UNITS_S.items() if name.startswith(unit)), 0)
+
+
+def parse_time_limit(text: str) -> float | None:
+    """Parse a time limit as sbatch and slurm.conf do, to which a bare number is minutes."""
+    return parse_slurm_time(f"{text}:00" if text.isdecimal() else text)

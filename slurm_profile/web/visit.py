@@ -20,6 +20,7 @@ from slurm_profile.query.tables.listing import Listed, listed_jobs, sort_column
 from slurm_profile.query.tables.search import matching, rows_with_id
 from slurm_profile.query.tables.source import Known
 from slurm_profile.report.comparison import comparison_of
+from slurm_profile.report.peers import with_peers, with_tasks
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.report.workflow import workflow_of
 from slurm_profile.slurm import states
@@ -69,7 +70,14 @@ class Visit:
         is_array = rows[0].label.startswith(f"{label}_")
         jobs = whole_jobs(rows, self.finder(), _have_ended(rows) and not is_array)
         job = self.finder(jobs[-1].user).with_other_runs(jobs[-1:])[0]
-        return self._seen(job), jobs if is_array else []
+        if is_array:
+            return self._seen(job), jobs
+        return self._with_peers(self._seen(job)), []
+
+    def _with_peers(self, job: Job) -> Job:
+        if "_" in job.label:
+            return with_tasks(job, self.tasks(job.label.partition("_")[0]))
+        return with_peers(job, self.finder(job.user)) if self.may_see_workflow(job) else job
 
     def whole(self, rows: Iterable[JobRow]) -> list[Job]:
         """The jobs of these rows. At a site Slurm is not asked, since the agent has asked it."""

@@ -7,11 +7,22 @@ import pytest
 from profile_rows import profile_tables
 from slurm_profile.analysis.evidence.outliers import cpu_outliers, memory_outliers
 from slurm_profile.analysis.findings import IDS
-from slurm_profile.analysis.plan.request import in_its_form, wishes_of
 from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.recording import CoreUse, Phase, ProcessUse
 from slurm_profile.settings.thresholds import Thresholds
-from support import GIB, MIB, ROOT, gpu_tables, judged, listed, load, profjob, record, shown
+from support import (
+    GIB,
+    MIB,
+    ROOT,
+    gpu_tables,
+    judged,
+    listed,
+    load,
+    profjob,
+    record,
+    requested,
+    shown,
+)
 
 KILLED = {"state": "FAILED", "exit_code": 137}
 
@@ -72,8 +83,7 @@ def test_findings_and_the_next_request(job, ids, options):
     record(**job)
     findings = judged()
     assert [finding.id for finding in findings] == ids.split()
-    job = load()
-    assert options in " ".join(in_its_form(job, wishes_of(job, findings)).options)
+    assert options in " ".join(requested(load()))
 
 
 def test_a_finding_gives_its_evidence_its_stake_and_a_fix_to_paste():
@@ -89,8 +99,7 @@ def test_a_finding_gives_its_evidence_its_stake_and_a_fix_to_paste():
 
 def test_a_job_that_fills_whole_nodes_is_not_told_to_take_one_cpu():
     record(cpus=64, busy=64, request={"cpus_per_task": 1})
-    job = load()
-    assert in_its_form(job, wishes_of(job, judged())).options == ["--mem=600M", "--time=00:15:00"]
+    assert requested(load()) == ["--mem=600M", "--time=00:15:00"]
 
 
 def test_the_most_costly_finding_comes_first():

@@ -30,6 +30,12 @@ _USUAL_BYTECODE_SHARE = 0.4
 _MOST_TEXT_PER_BYTECODE = 0.4
 
 
+def importing_s(profile: Profile) -> float:
+    """The CPU time in Python's own machinery for imports, which is about half of what they take."""
+    hot = profile.python_hotspots
+    return sum(each.cpu_s for each in hot if each.file.startswith("<frozen importlib"))
+
+
 def is_interpreted_loop(profile: Profile, function: PythonHotspot) -> bool:
     """Whether the function's time goes to running bytecode. False if the profile can't tell."""
     bytecode_s = text_s = 0.0

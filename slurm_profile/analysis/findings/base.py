@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_profile.analysis.evidence.commands import commands_of, slow_parts
+from slurm_profile.analysis.plan import endings, parts, planner
 from slurm_profile.analysis.plan.form import flags_for
+from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.activity import Activity, ActivityReader, Span
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
@@ -35,29 +37,39 @@ _MINOR = 0.1
 _COSTLY = 100
 # Slurm samples a job every 30 s by default, so it knows little of a short one.
 SHORTEST_ACCOUNTED_S = 120
+# Nodes commonly have this much memory for each core. It only ranks findings, and is never shown.
+_GIB_PER_CORE = 4
+# In a fix, this stands for the options that the planner chooses. No user's text can hold it.
+REQUEST = "\0"
 
 
 class Finding(NamedTuple):
     """One thing that went wrong or to waste.
 
-    `summary` is a clause, as in a mail's subject. `options` are the sbatch options of the fix. The
-    hours and the `cost` are what is at stake. `explains` has the ids of findings with the same
-    cause, which are left out. If the problem shows in only a part of the run, `span_s` is that
-    part's start and end, counted from the job's start.
+    `summary` is a clause, as in a mail's subject. A `fix` that holds `REQUEST` counts only if the
+    planner grants some of the `needs`. If it does not, the fix is `otherwise`, and without that the
+    finding is left out.
+
+    The hours and the `cost` are what was measured to be at stake. If all are 0, that is unknown.
+    `explains` has the ids of findings with the same cause, which are left out. If the problem shows
+    in only a part of the run, `span_s` is that part's start and end, counted from the job's start.
     """
 
     summary: str
     evidence: str
     fix: str
-    options: Mapping[str, str] = {}
+    needs: Needs = Needs()
+    otherwise: str | None = None
     severity: str = WARNING
     core_hours: float = 0
     gpu_hours: float = 0
     gb_hours: float = 0
     explains: tuple[str, ...] = ()
     span_s: tuple[float, float] | None = None
-    # `findings_of` fills in the fields below. The id is the name of the check.
+    # `judgement_of` fills in the fields below. The id is the name of the check, and the options
+    # are those that the planner has granted.
     id: str = ""
+    options: Mapping[str, str] = {}
     cost: float | None = None
     currency: str = ""
     link: str | None = None
@@ -67,9 +79,14 @@ class Finding(NamedTuple):
         return sentence(self.summary)
 
     @property
+    def weight(self) -> float:
+        """All that is at stake, in core-hours. It is 0 if that is unknown."""
+        return self.core_hours + CORES_PER_GPU * self.gpu_hours or self.gb_hours / _GIB_PER_CORE
+
+    @property
     def loudness(self) -> str:
-        """The severity, raised or lowered by what is at stake. A mere risk has no stake."""
-        stake = max(self.core_hours, CORES_PER_GPU * self.gpu_hours)
+        """The severity, raised or lowered by what is at stake."""
+        stake = self.weight
         if self.severity == CRITICAL or not stake:
             return self.severity
         if stake >= _COSTLY:
@@ -84,6 +101,8 @@ class Finding(NamedTuple):
     def stake(self) -> str:
         """A sentence on what is at stake. Empty if the fix has said so already."""
         hours = {"GPU-hours": self.gpu_hours, "core-hours": self.core_hours}
+        if not any(hours.values()):
+            hours = {"GiB-hours": self.gb_hours}
         shown = listed([show_amount(amount, unit) for unit, amount in hours.items() if amount])
         if self.cost:
             return f"At stake: {show_amount(self.cost, printable(self.currency))} ({shown})."
@@ -110,7 +129,7 @@ class Finding(NamedTuple):
     @property
     def rank(self) -> tuple[float, ...]:
         """The key that sorts findings: whatever ended the job first, then the most costly."""
-        return self.severity != CRITICAL, -(self.cost or 0), -self.gpu_hours, -self.core_hours
+        return self.severity != CRITICAL, -(self.cost or 0), -self.weight
 
     def with_stake(self, job: Job, share: float = 1) -> "Finding":
         """A copy of the finding, with `share` of all that the job held at stake."""
@@ -136,8 +155,8 @@ class Case:
 
     @property
     def changes(self) -> dict[str, str]:
-        """The options of the findings so far."""
-        return {name: value for each in self.found for name, value in each.options.items()}
+        """What the planner would change, given the findings so far."""
+        return planner.wishes_of(self.job, [each.needs for each in self.found]).changes
 
     def flags(self, name: str, count: int) -> str:
         """Write an option that is only worth trying, in the form of the job's own request."""
@@ -185,15 +204,15 @@ class Case:
         missed = mostly_unrecorded(job) or unrecorded_neighbour(job) or unwatched_s(job.recordings)
         return job.on_slurm and job.recorded_s > 0 and not missed
 
-    @property
+    @functools.cached_property
     def is_whole_run(self) -> bool:
-        """Whether the job and all its steps completed. One that stopped early might need more."""
-        failed = any(step.state != states.COMPLETED for step in self.job.steps)
-        return self.job.state == states.COMPLETED and not failed
+        return parts.ran_to_its_end(self.job)
 
     @property
     def crashed(self) -> bool:
-        return self.job.state in (states.FAILED, states.OUT_OF_MEMORY)
+        if endings.ran_out_of_memory(self.job):
+            return True
+        return self.job.state == states.FAILED and not endings.was_ended_by_warning(self.job)
 
     @property
     def works_on_gpu(self) -> bool:
@@ -221,8 +240,3 @@ class Case:
     def hours(self, count: float) -> float:
         """The hours of `count` cores or GPUs that are held for the whole run."""
         return count * self.job.recorded_s / HOUR_S
-
-
-def as_flags(options: Mapping[str, str]) -> str:
-    """Write options as flags for a fix. `findings_of` later rewrites them in the job's form."""
-    return "`" + " ".join(f"--{name}={value}" for name, value in options.items()) + "`"

@@ -2,12 +2,12 @@
 
 import re
 
-from slurm_profile.analysis.evidence.interpreting import is_interpreted_loop
+from slurm_profile.analysis.evidence.interpreting import importing_s, is_interpreted_loop
 from slurm_profile.analysis.evidence.places import function_place, python_place
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
 from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.job_profile import Profile
-from slurm_profile.model.profile import PYTHON
+from slurm_profile.model.profile import PYTHON, PythonHotspot
 from slurm_profile.text.units import HOUR_S, show_percent
 from slurm_profile.text.words import as_code
 
@@ -19,6 +19,8 @@ _BLAS = re.compile(
 _IN_BLAS_SHARE = 0.25
 # With this share in the interpreter and libm, no compiled loop can be what calls libm.
 _NEARLY_ALL = 0.9
+# If imports have this share of a function's time, what it calls may be nothing else.
+_IMPORTING_SHARE = 0.1
 
 
 def slow_math_library(case: Case) -> Finding | None:
@@ -65,7 +67,6 @@ def unvectorized(case: Case) -> Finding | None:
         f"`-O3 -march=native`. That may save up to {show_percent(saved_s / profile.cpu_s)} of "
         "the time, and nothing if the code waits for memory.",
         severity=INFO,
-        core_hours=saved_s / HOUR_S,
     )
 
 
@@ -77,17 +78,26 @@ def _is_python_arithmetic(profile: Profile, least_share: float) -> bool:
     return python_share >= libm_share and python_share + libm_share >= max(least_share, _NEARLY_ALL)
 
 
+def _own_s(function: PythonHotspot, profile: Profile) -> float:
+    """A function's CPU time with the library code that it calls, but without its imports."""
+    if importing_s(profile) > _IMPORTING_SHARE * function.inside_s:
+        return function.cpu_s if function.inside_s else 0
+    return function.inside_s
+
+
 def python_bound(case: Case) -> Finding | None:
     profile, least = case.profile, max(case.thresholds.python_bound_share, 0.01)
     if not (profile and profile.python_hotspots):
         return None
     if profile.share(PYTHON) < least and not _is_python_arithmetic(profile, least):
         return None
-    worst = max(profile.python_hotspots, key=lambda each: each.inside_s)
-    share = worst.inside_s / profile.cpu_s
+    worst = max(profile.python_hotspots, key=lambda each: _own_s(each, profile))
+    share = _own_s(worst, profile) / profile.cpu_s
+    # Of a job that mostly waits, even all of the CPU time is a small part.
+    wall_share = share * min(profile.cpu_s / case.job.recorded_s, 1)
     # Code that was typed on the command line is no program that could be improved.
     is_inline = worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
-    if share < least / 2 or is_inline:
+    if wall_share < least / 2 or is_inline:
         return None
     if not is_interpreted_loop(profile, worst):
         return None

@@ -4,18 +4,56 @@ import math
 
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
-from slurm_profile.text.units import show_percent
+from slurm_profile.text.units import HOUR_S, parse_count, show_percent
 from slurm_profile.text.words import counted, printable
 
 SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
+# A task that keeps its one CPU this busy might have used more.
+_BUSY_SHARE = 0.5
+
+
+def srun_cpus(case: Case) -> Finding | None:
+    """Find a step whose tasks had one CPU each, though the job had asked for more for them.
+
+    From Slurm 22.05 until 23.11, srun does not inherit the job's `--cpus-per-task`.
+    """
+    job = case.job
+    step = next(filter(_lacks_the_jobs_cpus, _long_recordings(job)), None)
+    if not (step and case.is_measured and job.on_slurm):
+        return None
+    asked = step.request.cpus_per_task or 1
+    return Finding(
+        f"`srun` gave each task 1 of its {asked:,} CPUs",
+        f"The job asked for {asked:,} CPUs a task, but {case.program} could run on only one. In "
+        "some releases of Slurm, `srun` does not take that number over from `sbatch`.",
+        "Start it with `srun -c $SLURM_CPUS_PER_TASK`, and keep the request as it is.",
+        Needs(keep=(CORES, MEMORY), srun_cpus=True),
+        core_hours=(asked - 1) * step.header.step_tasks * step.status.elapsed_s / HOUR_S,
+        explains=("oversubscribed", "contention", "idle_cores", "stacked_threads", *SLOWED),
+    )
+
+
+def _lacks_the_jobs_cpus(recording: Recording) -> bool:
+    # An srun with a `-c` of its own would have overwritten the number that is recorded here.
+    asked = recording.request.cpus_per_task or 1
+    tasks = max(recording.header.tasks, 1)
+    if not (recording.header.step.isdecimal() and recording.cores and asked > 1):
+        return False
+    cpus = min(len(recording.cores), recording.header.cpus or len(recording.cores))
+    node_cpus = parse_count(recording.named("machine").get("cpus")) or 0
+    threads = recording.request.threads_per_core or 1
+    is_confined = cpus <= tasks * threads and cpus < tasks * asked <= node_cpus
+    wanted_s = (recording.totals.cpu_s or 0) + (recording.totals.cpu_wait_s or 0)
+    return is_confined and wanted_s > _BUSY_SHARE * tasks * recording.status.elapsed_s
 
 
 def oversubscribed(case: Case) -> Finding | None:
     job = case.job
     ratio = case.thresholds.oversubscribed_ratio
-    if not case.is_measured:
+    if not case.is_measured or sizing.is_held_by_gil(job):
         return None
     crowded = []
     for recording in _long_recordings(job):
@@ -26,9 +64,10 @@ def oversubscribed(case: Case) -> Finding | None:
             crowded.append((threads / cpus, round(threads), round(cpus), recording))
     if not crowded:
         return None
-    excess, threads, cpus, recording = max(crowded, key=lambda each: each[0])
+    _, threads, cpus, recording = max(crowded, key=lambda each: each[0])
     threads = max(threads, cpus + 1)
     tasks = max(recording.header.tasks, 1)
+    needs = Needs(threads=max(cpus // tasks, 1))
     fix = case.fewer_threads(round(threads / tasks), max(cpus // tasks, 1))
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
@@ -36,6 +75,7 @@ def oversubscribed(case: Case) -> Finding | None:
         fix = f"It was given {_given_cpus(recording):,} CPUs, but bound to {cpus:,}. "
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
         fix += "and take out any `taskset`."
+        needs = Needs(keep=(CORES,))
     elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
         fix += f" Or give each thread a CPU: {more}."
@@ -46,8 +86,9 @@ def oversubscribed(case: Case) -> Finding | None:
         f"{case.program} started more than it had CPUs for{_on_node(job, recording)}. "
         + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
         fix,
+        needs,
         explains=("contention", "idle_cores", "stacked_threads", *SLOWED),
-    ).with_stake(job, 1 - 1 / excess)
+    ).with_stake(job, waited if waited > 0.1 else 0)
 
 
 def contention(case: Case) -> Finding | None:

@@ -4,11 +4,9 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from slurm_profile.analysis.evidence.io_time import io_share
-from slurm_profile.analysis.evidence.places import busiest_place
-from slurm_profile.analysis.findings.base import SHORTEST_ACCOUNTED_S, Case, Finding, as_flags
-from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.findings.base import REQUEST, SHORTEST_ACCOUNTED_S, Case, Finding
 from slurm_profile.analysis.plan.form import recorded_form
+from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.job import Job, JobGpu
 from slurm_profile.model.recording import MIG, MPS
 from slurm_profile.system.gpu_vendors import AMD, vendor_named
@@ -17,10 +15,8 @@ from slurm_profile.text.amounts import show_amount
 from slurm_profile.text.units import show_bytes, show_duration, show_number, show_percent
 from slurm_profile.text.words import counted, listed, printable
 
-# A core or a card that works for this share of the time counts as fully busy.
+# A card that works for this share of the time counts as fully busy.
 _FULL_SHARE = 0.8
-# If a job spends this share of its time in I/O, its GPU is taken to wait for files.
-_IO_SHARE = 0.3
 # A card at its power limit is just working hard, unless its clock falls below this share.
 _SLOW_CLOCK_SHARE = 0.75
 # More copies of a program than this on one card get in each other's way.
@@ -45,30 +41,32 @@ def gpu_unused(case: Case) -> Finding | None:
     working = [gpu for gpu in job.gpu_uses if (gpu.use.own_utilization or 0) >= least]
     held = len(job.gpu_uses) or job.gpus or 0
     idle = held - len(working)
-    options = {}
+    needs = Needs()
     # Slurm's figure is a sum over the cards, so it tells only if all were idle.
     unsure = job.gpu_utilization * held >= least or job.recorded_s < SHORTEST_ACCOUNTED_S
     if not idle or (unsure and not job.recordings):
         return None
     summary = f"{idle:,} of your {held:,} GPUs sat idle"
-    fix = f"Request {counted(held - idle, 'GPU')}, or tell the program to use them all"
+    fix = f"Request {REQUEST}, or tell the program to use them all"
+    otherwise = f"Tell the program to use them all, or request {counted(held - idle, 'GPU')}"
     # Each node gets as many as the one that used the most.
     count = (job.nodes or 1) * max(Counter(gpu.node for gpu in working).values(), default=held)
     whole = job.request.whole_nodes or "exclusive" in recorded_form(job)
     if count < held and job.on_slurm and not whole:
-        options = {"gpus": str(count)}
-        fix = f"Request {as_flags(options)}, or tell the program to use them all"
+        needs = Needs(gpus=count)
     explains: tuple[str, ...] = _WAITING
     if idle == held:
-        summary = f"the job did not use its {_gpus(job)}"
-        fix = "Check that the program is built for a GPU and told to use it, or request none"
+        summary = f"the job did not use its {gpus_in_words(job)}"
+        otherwise = "Check that the program is built for a GPU and told to use it, or request none"
         explains += ("gpu_contention", "gpu_throttled")
+    unused = f"{show_amount(case.hours(idle), 'GPU-hours')} went unused."
     return Finding(
         summary,
         f"{'It' if idle == 1 else 'Each'} worked for the job under "
         f"{show_percent(least)} of its {show_duration(job.recorded_s)}.",
-        f"{fix}: {show_amount(case.hours(idle), 'GPU-hours')} went unused.",
-        options,
+        f"{fix}: {unused}",
+        needs,
+        f"{otherwise}: {unused}",
         gpu_hours=case.hours(idle),
         explains=explains,
     )
@@ -158,7 +156,7 @@ def gpu_transfer_bound(case: Case) -> Finding | None:
     else:
         return None
     return Finding(
-        f"copies to and from its {_gpus(job)} held the job back",
+        f"copies to and from its {gpus_in_words(job)} held the job back",
         evidence,
         "Set the program to keep its data on the GPU, and to write results less often. "
         f"A faster GPU will not help. To see if one pays at all: {_sweep(job, '--gpus 0,1')}",
@@ -179,66 +177,13 @@ def gpu_imbalance(case: Case) -> Finding | None:
         return None
     enough = min(max(round(sum(shares) / most), 1), len(shares) - 1)
     return Finding(
-        f"the work was spread unevenly over its {_gpus(job)}",
+        f"the work was spread unevenly over its {gpus_in_words(job)}",
         f"The busiest worked {show_percent(most)} of the time, and the least busy "
         f"{show_percent(min(shares))}.",
         "Give each GPU the same number of tasks, with `srun --gpus-per-task=1`, or try "
         f"{case.flags('gpus', enough)}.",
         gpu_hours=case.hours(sum(most - share for share in shares)),
         explains=_WAITING,
-    )
-
-
-def gpu_starved(case: Case) -> Finding | None:
-    job = case.job
-    busy = case.job.gpu_utilization
-    if busy is None or case.crashed or not case.is_measured:
-        return None
-    if not case.thresholds.gpu_unused_share <= busy < case.thresholds.gpu_starved_share:
-        return None
-    cores = (job.cpu_s or 0) / job.recorded_s
-    options = {}
-    tasks = sum(node.tasks for node in job.node_uses)
-    if (share := io_share(job)) > _IO_SHARE:
-        cause = "files"
-        evidence = f"the job spent {show_percent(share)} on I/O"
-        fix = (
-            "Have the program read ahead. Or first copy its input to each node's own disk, and "
-            "read it from there. Leave its output where it is, since that disk may be wiped."
-        )
-    elif job.cpus and job.cores and cores > _FULL_SHARE * job.cores:
-        cause = "the CPU"
-        evidence = f"its {counted(job.cores, 'core')} worked {show_percent(job.core_efficiency)}"
-        fix = "Run it on more cores, and raise the program's number of threads or data loaders."
-        if job.on_slurm:
-            most = (sizing.node_fact(job, "cpus") or 1 << 16) * len(job.node_uses) // tasks
-            if (more := min(2 * job.cpus // tasks, most)) > job.cpus // tasks:
-                options = {"cpus-per-task": str(more // job.request.spare_threads)}
-                fix = f"Request {as_flags(options)}, and raise the program's number of threads or "
-                fix += "data loaders to match."
-    elif cores > _FULL_SHARE * tasks:
-        cause = "the CPU"
-        evidence = f"{case.program} kept only {counted(round(cores, 1), 'core')} busy to feed it"
-        fix = "Raise the program's number of threads or data loaders, as with "
-        fix += f"`export OMP_NUM_THREADS={max((job.cpus or 2) // tasks, 2)}`."
-    else:
-        return None
-    explains = ["gpu_underfilled", "idle_cores"]
-    place = ""
-    if cause == "files":
-        explains += ["io_bound", "small_io"]
-    else:
-        place = busiest_place(job.profile)
-    if options:
-        explains.append("oversubscribed")
-    return Finding(
-        f"the job's {_gpus(job)} waited for {cause}",
-        f"{'It' if job.gpus == 1 else 'They'} worked {show_percent(busy)} of the time, "
-        f"while {evidence}. {place}".rstrip(),
-        fix,
-        options,
-        gpu_hours=case.hours((1 - busy) * (job.gpus or 1)),
-        explains=tuple(explains),
     )
 
 
@@ -278,10 +223,11 @@ def gpu_underfilled(case: Case) -> Finding | None:
         count = copies if card.sharing == MPS else 2
         fix += _sweep(job, f"--sharing exclusive,mps --copies {count} --cpus {count}")
     return Finding(
-        f"the job's {_gpus(job)} looked busy, but stood mostly empty",
+        f"the job's {gpus_in_words(job)} looked busy, but stood mostly empty",
         f"A card was in use {show_percent(busy)} of the time, yet {listed(signs)}.",
         fix,
-        gpu_hours=case.hours((1 - filled) * len(own)),
+        # Its power only hints at how full a card was.
+        gpu_hours=case.hours((1 - filled) * len(own)) if use.sm_activity is not None else 0,
     )
 
 
@@ -312,7 +258,7 @@ def _mean(values: list[float | None]) -> float | None:
     return None if not values or None in values else sum(filter(None, values)) / len(values)
 
 
-def _gpus(job: Job) -> str:
+def gpus_in_words(job: Job) -> str:
     count = len(job.gpu_uses) or job.gpus
     return "GPU" if count == 1 else f"{count:,} GPUs"
 

@@ -2,8 +2,9 @@
 
 import math
 
-from slurm_profile.analysis.findings.base import Case, Finding, as_flags
-from slurm_profile.analysis.plan import form
+from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
+from slurm_profile.analysis.plan import form, parts, planner
+from slurm_profile.analysis.plan.needs import MEMORY, Needs
 from slurm_profile.analysis.plan.sizing import Shape
 from slurm_profile.analysis.plan.workload import shape_need
 from slurm_profile.model.job import Job
@@ -39,13 +40,13 @@ def idle_nodes(case: Case) -> Finding | None:
             return None
     if not idle or busiest < 10 * least:
         return None
-    options = {"nodes": str(nodes - idle)}
+    launch = "If the program is built for MPI, start it with `srun`."
     return Finding(
         f"{idle:,} of your {nodes:,} nodes sat idle",
         evidence,
-        f"If the program is built for MPI, start it with `srun`. If not, request "
-        f"{as_flags(options)}.",
-        options,
+        f"{launch} If not, request {REQUEST}.",
+        Needs(nodes=nodes - idle),
+        f"{launch} If not, request fewer nodes.",
         core_hours=case.hours(max(cores / nodes, 1) * idle),
         explains=("idle_cores", "imbalance", "serial_phase"),
     )
@@ -60,21 +61,13 @@ def idle_cores(case: Case) -> Finding | None:
     threads = job.threads_per_core
     if case.crashed or not (case.can_judge_request and shape and cores and job.cpu_s is not None):
         return None
-    shape, options = _with_room_for_memory(case, shape)
+    shape = _with_room_for_memory(case, shape)
     keep = math.ceil(shape.cpus / threads)
     if keep < cores and keep <= (1 - case.thresholds.idle_cores_share) * cores:
-        fewer = {"ntasks": str(shape.tasks)} if shape.tasks < (job.request.tasks or 1) else {}
-        options = fewer | {"cpus-per-task": str(shape.cpus_per_task)} | options
-        saved = case.hours(cores - keep)
-        scale = scale_for(saved, "core-hours")
-        fix = f"Request {as_flags(options)}: the job takes as long and costs {scale.cell(saved)} "
-        fix += f"fewer {scale.unit}."
-        if remedy := _if_given_more(job, options):
-            fix = remedy
-            options = {}
+        fix, needs = _fewer_cpus(case, shape, cores - keep)
     else:
         keep = job.cores_needed
-        options = {}
+        needs = Needs()
         if max(keep, _cpus_for_memory(case) / threads) > min(shape.tasks, cores) / 2:
             return None
         fix = "Most tasks only waited. If the program can run with fewer, try "
@@ -84,46 +77,81 @@ def idle_cores(case: Case) -> Finding | None:
     if busy < _SLEEPING_CORES:
         summary = f"{'both' if cores == 2 else f'all {cores:,}'} of your cores sat idle"
     evidence = case.slow_parts or _what_ran(job, busy)
-    return Finding(summary, evidence, fix, options, core_hours=case.hours(cores - keep))
+    hours = case.hours(cores - keep)
+    return Finding(summary, evidence, fix, needs, _if_not_cut(job), core_hours=hours)
 
 
-def _with_room_for_memory(case: Case, shape: Shape) -> tuple[Shape, dict[str, str]]:
-    """Add the CPUs that the job's memory needs, and return any `mem` option that goes with them.
+def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
+    """The fix and the needs of a job that this shape would have served."""
+    job = case.job
+    if (threads := planner.least_cpus_per_task(job)) > shape.cpus_per_task:
+        fewer = math.ceil(shape.cpus_per_task / job.threads_per_core)
+        fix = (
+            f"Its command asks for more threads than had work. {case.fewer_threads(threads, fewer)}"
+        )
+        fix += f" Then {case.flags('cpus-per-task', shape.cpus_per_task)} will do."
+        return fix, Needs(threads=fewer)
+    needs = Needs(cpus_per_task=shape.cpus_per_task)
+    if shape.tasks < (job.request.tasks or 1):
+        needs = needs._replace(tasks=shape.tasks)
+    if _needs_less_memory(case, shape):
+        needs = needs._replace(spare=(MEMORY,))
+    if remedy := _if_given_more(job, needs):
+        return remedy, Needs()
+    saved = case.hours(idle)
+    scale = scale_for(saved, "core-hours")
+    fix = f"Request {REQUEST}: the job takes as long and costs {scale.cell(saved)} "
+    return f"{fix}fewer {scale.unit}.", needs
+
+
+def _if_not_cut(job: Job) -> str | None:
+    """The fix for a run that did only a part of the work, and so keeps its cores."""
+    why = parts.why_only_a_part(job)
+    if why in (None, parts.PEERS_UNKNOWN):
+        return None
+    return f"If the program can use more threads, tell it to. Its cores are not cut, since {why}."
+
+
+def _with_room_for_memory(case: Case, shape: Shape) -> Shape:
+    """Add the CPUs that the job's memory needs.
 
     Under MaxMemPerCPU, Slurm adds CPUs to a request until its memory fits.
     """
     job = case.job
     nodes = case.job.nodes or 1
     least = _cpus_for_memory(case)
+    if least <= shape.cpus:
+        return shape
+    tasks = math.ceil(shape.tasks / nodes)
+    per_task = math.ceil(least / nodes / tasks / job.request.spare_threads)
+    return Shape(shape.tasks, per_task, nodes * form.cpus_for(job, tasks, per_task))
+
+
+def _needs_less_memory(case: Case, shape: Shape) -> bool:
+    """Whether the job gets so few CPUs only together with the cut of its memory."""
+    job = case.job
     most_bytes = job.request.max_mem_per_cpu_bytes
-    if least > shape.cpus:
-        tasks = math.ceil(shape.tasks / nodes)
-        per_task = math.ceil(least / nodes / tasks / job.request.spare_threads)
-        shape = Shape(shape.tasks, per_task, nodes * form.cpus_for(job, tasks, per_task))
-    held_bytes = (job.node_limit_bytes or 0) * nodes * job.request.spare_threads
-    needs_cut = most_bytes and held_bytes > shape.cpus * most_bytes and "mem" in case.changes
-    return shape, {"mem": case.changes["mem"]} if needs_cut else {}
+    held_bytes = (job.node_limit_bytes or 0) * (job.nodes or 1) * job.request.spare_threads
+    return bool(most_bytes and held_bytes > shape.cpus * most_bytes and MEMORY in case.changes)
 
 
 def _cpus_for_memory(case: Case) -> int:
     job = case.job
-    size_bytes = parse_slurm_memory(case.changes.get("mem", "")) or job.node_limit_bytes
-    if not (size_bytes and job.request.max_mem_per_cpu_bytes):
+    if not (job.node_limit_bytes and job.request.max_mem_per_cpu_bytes):
         return 0
+    size_bytes = parse_slurm_memory(case.changes.get(MEMORY, "")) or job.node_limit_bytes
     cpus = math.ceil(size_bytes / job.request.max_mem_per_cpu_bytes)
     return (job.nodes or 1) * form.cpus_for(job, 1, cpus)
 
 
-def _if_given_more(job: Job, options: dict[str, str]) -> str | None:
+def _if_given_more(job: Job, needs: Needs) -> str | None:
     """The fix for a job that would not get fewer CPUs by asking for fewer. Else None."""
     instead = "choose a partition that shares nodes, or run more tasks."
     if job.request.whole_nodes:
         return f"This partition gives whole nodes, so fewer CPUs would save nothing: {instead}"
     asked = form.recorded_form(job)
-    explained = "mem" in options or {"exclusive", "mincpus", "cpus-per-gpu"} & asked.keys()
-    same = options.keys() == {"cpus-per-task"} and options["cpus-per-task"] == str(
-        job.request.cpus_per_task
-    )
+    explained = needs.spare or {"exclusive", "mincpus", "cpus-per-gpu"} & asked.keys()
+    same = needs == Needs(cpus_per_task=job.request.cpus_per_task)
     if (
         explained
         or form.asked_cpus(job) >= (job.cpus or 0)
@@ -154,11 +182,30 @@ def _idle_on_average(case: Case) -> Finding | None:
         per_core = job.threads_per_core // job.request.spare_threads if keep > 1 else 1
         fix = f"Try {case.flags('cpus-per-task', per_task * per_core)}."
     idle = cores - math.ceil(busy - 0.05)
-    return Finding(
+    finding = Finding(
         f"on average, {idle:,} of your {cores:,} cores sat idle",
         _what_ran(job, busy),
         f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
         core_hours=case.hours(cores - busy),
+    )
+    return _with_one_core(job, finding) if _is_serial_job_of_a_stage(job) else finding
+
+
+def _is_serial_job_of_a_stage(job: Job) -> bool:
+    if not job.stage or job.gpus or job.request.whole_nodes or job.cores_in_doubt:
+        return False
+    is_one_task = (job.nodes, job.request.tasks or 1) == (1, 1)
+    return is_one_task and (job.cpu_s or 0) <= 1.05 * (job.recorded_s + 1)
+
+
+def _with_one_core(job: Job, finding: Finding) -> Finding:
+    """Cut the job to one core. A mean can hide bursts, so it gets time for all of its CPU time."""
+    longest_s = job.recorded_s + (job.cpu_s or 0)
+    return finding._replace(
+        fix=f"Request {REQUEST}. If it worked in bursts, it may take up to "
+        f"{show_duration(longest_s)}.",
+        needs=Needs(cpus_per_task=1, least_time_s=longest_s),
+        otherwise=_if_not_cut(job),
     )
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.evidence.io_time import io_share
 from slurm_profile.analysis.evidence.mounts import MountUse, main_mount, mounts_of, sharing_note
-from slurm_profile.analysis.findings.base import Case, Finding, as_flags
+from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import GIB, MIB, show_bytes, show_number, show_percent, show_period
@@ -24,8 +24,6 @@ _HOME_BYTES_PER_S = MIB
 _ALIKE = 1.5
 # Loading a program reads up to this much.
 _PROGRAM_BYTES = 64 * MIB
-# The share of the job that counts as at stake if the real cost is not measured.
-_LEAST_SHARE = 0.05
 # A new folder, so that neither the copy nor the way back can overwrite anything.
 _NEW_FOLDER = "back=$PWD work=$(mktemp -d -t results.XXXXXX)"
 # Slurm ends a job with SIGTERM. Without a trap for it, dash runs no EXIT trap, and bash runs that
@@ -77,7 +75,7 @@ def small_files(case: Case) -> Finding | None:
             f"second{f', of {show_period(each_s)} each' if each_s else ''}. {sharing_note(job)}"
         )
     waited_s = (use.metadata_wait_s or 0) if _has_own_operations(job, worst) else 0
-    share = max(io_share(job), waited_s / job.recorded_s / (job.cores or 1), _LEAST_SHARE)
+    share = max(io_share(job), waited_s / job.recorded_s / (job.cores or 1))
     return Finding(
         f"the job made a storm of small files on {worst.words}",
         " ".join([*said, "That slows the job, and everyone else who uses that file system."]),
@@ -137,7 +135,7 @@ def home_io(case: Case) -> Finding | None:
         f"That is on {worst.words}, at {show_bytes(size_bytes / job.recorded_s)} a second. "
         "A home folder is seldom made for that, and every login waits for it.",
         fix,
-    ).with_stake(job, max(io_share(job), _LEAST_SHARE))
+    ).with_stake(job, io_share(job))
 
 
 def small_io(case: Case) -> Finding | None:
@@ -211,9 +209,9 @@ def _can_stage(job: Job, mount: MountUse | None) -> bool:
 def _with_its_cores(case: Case, finding: Finding) -> Finding:
     """Let a finding about files also explain the idle cores, and take over their request."""
     explains = (*finding.explains, "idle_cores", "serial_phase", "imbalance")
-    if (idle := idle_cores(case)) and idle.options:
-        fix = f"{finding.fix} Until then, request {as_flags(idle.options)}."
-        finding = finding._replace(fix=fix, options=idle.options)
+    if (idle := idle_cores(case)) and idle.needs.lowered:
+        fix = f"{finding.fix} Until then, request {REQUEST}."
+        finding = finding._replace(fix=fix, needs=idle.needs, otherwise=finding.fix)
     return finding._replace(explains=explains)
 
 

@@ -3,17 +3,19 @@
 import itertools
 from typing import NamedTuple
 
+from slurm_profile.analysis.evidence.interpreting import importing_s
 from slurm_profile.analysis.findings.base import (
     CRITICAL,
     INFO,
+    REQUEST,
     SHORTEST_ACCOUNTED_S,
     WARNING,
     Case,
     Finding,
-    as_flags,
 )
-from slurm_profile.analysis.plan import sizing
-from slurm_profile.analysis.plan.workload import memory_is_sure, memory_need
+from slurm_profile.analysis.plan import endings, own_settings, planner, sizing
+from slurm_profile.analysis.plan.needs import MEMORY, Needs
+from slurm_profile.analysis.plan.workload import had_less_memory_before, memory_is_sure, memory_need
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
@@ -24,7 +26,6 @@ from slurm_profile.text.units import (
     show_duration,
     show_number,
     show_percent,
-    slurm_memory,
 )
 from slurm_profile.text.words import printable
 
@@ -36,6 +37,15 @@ _STEADY_SHARE = 0.3
 _NEAR_RUNS = 10
 # Less than this in swap is what any idle process leaves there.
 _LEAST_SWAP_BYTES = 64 * MIB
+# Memory grows while Python imports its packages, which it does in the first part of a run.
+_IMPORTING_SHARE = 0.1
+# A request that has just been raised is taken back only if this share of it went unused.
+_UNUSED_AFTER_RAISE_SHARE = 0.8
+ABOUT_MEMORY = ("memory_growth", "near_memory_limit", "unused_memory")
+NO_LARGER_NODE = (
+    "No node of its partition has more memory. Choose one with larger nodes, or give it a smaller "
+    "problem."
+)
 
 
 class _Growth(NamedTuple):
@@ -59,7 +69,7 @@ class _Growth(NamedTuple):
 
 def out_of_memory(case: Case) -> Finding | None:
     job = case.job
-    if not sizing.ran_out_of_memory(job):
+    if not endings.ran_out_of_memory(job):
         return None
     peak = job.node_peak_bytes
     limit = job.node_limit_bytes
@@ -69,18 +79,19 @@ def out_of_memory(case: Case) -> Finding | None:
     evidence += f", of {show_bytes(limit)} on a node." if limit else "."
     if growth := _growth(case):
         evidence += f" {growth}"
-    fix = "Give it more memory, or a smaller problem."
-    options = {}
-    if job.on_slurm and (limit or peak):
-        size = _for_all_runs(job, sizing.round_memory(2 * max(limit or 0, peak or 0)))
-        options = {"mem": slurm_memory(size)}
-        fix = f"Request {as_flags(options)}. It was stopped before it showed its real need"
-        fix += _if_too_large(job, size)
+    otherwise = "Give it more memory, or a smaller problem."
+    if job.on_slurm and limit:
+        otherwise = NO_LARGER_NODE
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
-    summary = f"the job {'ran' if certain else 'most likely ran'} out of memory"
-    explains = ("swapping", "memory_growth", "near_memory_limit", "unused_memory", "stalled")
+    who = "a step of the job" if job.state == states.COMPLETED else "the job"
     return Finding(
-        summary, evidence, fix, options, severity=CRITICAL, explains=explains
+        f"{who} {'ran' if certain else 'most likely ran'} out of memory",
+        evidence,
+        f"Request {REQUEST}. It was stopped before it showed its real need.",
+        Needs(ran_out_of=(MEMORY,)),
+        otherwise,
+        severity=CRITICAL,
+        explains=(*ABOUT_MEMORY, "heap_over_limit", "swapping", "stalled", "idle_session"),
     ).with_stake(job)
 
 
@@ -95,25 +106,22 @@ def swapping(case: Case) -> Finding | None:
     if swap_bytes < _LEAST_SWAP_BYTES or per_s < case.thresholds.swapping_faults_per_s:
         return None
     need_bytes = (worst.usage.mem_bytes or 0) + swap_bytes
-    size = _for_all_runs(job, sizing.with_memory_headroom(need_bytes, job))
-    fix = f"Run it where {show_bytes(size)} of memory is free."
-    options = {}
+    size = sizing.with_memory_headroom(need_bytes, job)
+    otherwise = f"Run it where {show_bytes(size)} of memory is free."
     if job.on_slurm and size > (worst.mem_limit_bytes or 0):
-        options = {"mem": slurm_memory(size)}
-        fix = f"Request {as_flags(options)}, so that all of it fits{_if_too_large(job, size)}"
+        otherwise = NO_LARGER_NODE
     elif job.on_slurm:
-        fix = "It asked for enough, so the node itself was short of memory. Tell your admin, "
-        fix += f"and meanwhile add `--exclude={printable(worst.name)}`."
+        otherwise = "It asked for enough, so the node itself was short of memory. Tell your admin, "
+        otherwise += f"and meanwhile add `--exclude={printable(worst.name)}`."
     return Finding(
         "the job's memory was swapped out to disk",
         f"Up to {show_bytes(swap_bytes)} lay in swap, and it waited for the disk "
         f"{show_number(per_s)} times a second.",
-        fix,
-        options,
+        f"Request {REQUEST}, so that all of it fits.",
+        Needs(least_mem_bytes=need_bytes),
+        otherwise,
         explains=(
-            "memory_growth",
-            "near_memory_limit",
-            "unused_memory",
+            *ABOUT_MEMORY,
             "stalled",
             "gpu_starved",
             "io_bound",
@@ -135,7 +143,7 @@ def memory_growth(case: Case) -> Finding | None:
     limit = job.node_limit_bytes
     fix = "If it should not grow, it leaks: tell its authors, or restart it from a checkpoint."
     near = False
-    options = {}
+    needs = Needs()
     if ceiling := limit or sizing.node_fact(job, "mem_bytes"):
         full_s = job.recorded_s + max(ceiling - growth.to_bytes, 0) / growth.bytes_per_s
         near = full_s < max(job.time_limit_s or 0, _NEAR_RUNS * job.recorded_s)
@@ -147,21 +155,18 @@ def memory_growth(case: Case) -> Finding | None:
         # A job that still runs may go on to its time limit, and the next run may take longer.
         until_s = job.time_limit_s if job.running else sizing.with_time_headroom(job.recorded_s)
         more_s = min((until_s or 0) - job.recorded_s, job.recorded_s)
-        size = sizing.with_memory_headroom(growth.to_bytes + growth.bytes_per_s * more_s, job)
-        if size > limit:
-            size = _for_all_runs(job, size)
-            options = {"mem": slurm_memory(size)}
-            fix = f"Request {as_flags(options)}{_if_too_large(job, size)} {fix}"
+        needs = Needs(least_mem_bytes=growth.to_bytes + growth.bytes_per_s * more_s)
     finding = Finding(
         "the job's memory kept growing",
         evidence,
+        f"Request {REQUEST}. {fix}",
+        needs if near else Needs(),
         fix,
-        options,
         severity=WARNING if near else INFO,
         explains=("near_memory_limit", "unused_memory") if near else (),
         span_s=(growth.end_s - growth.span_s, growth.end_s),
     )
-    return finding.with_stake(job, growth.to_bytes / ceiling if ceiling and not near else 1)
+    return finding.with_stake(job) if near else finding
 
 
 def near_memory_limit(case: Case) -> Finding | None:
@@ -172,14 +177,13 @@ def near_memory_limit(case: Case) -> Finding | None:
         return None
     if peak < case.thresholds.near_memory_limit_share * limit:
         return None
-    size = _for_all_runs(job, sizing.with_memory_headroom(max(peak, 0.9 * limit), job))
-    options = {"mem": slurm_memory(size)}
     return Finding(
         f"the job {'went past' if peak > limit else 'came close to'} its memory limit",
         f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
         "The next run may be killed for it.",
-        f"Request {as_flags(options)}{_if_too_large(job, size)}",
-        options,
+        f"Request {REQUEST}.",
+        Needs(least_mem_bytes=max(peak, planner.TIGHT_SHARE * limit)),
+        NO_LARGER_NODE if job.on_slurm else "Give it more memory.",
     ).with_stake(job)
 
 
@@ -188,34 +192,58 @@ def unused_memory(case: Case) -> Finding | None:
     thresholds = case.thresholds
     peak = job.node_peak_bytes
     limit = job.node_limit_bytes
-    if not (case.is_whole_run and case.can_judge_request and peak and limit) or job.usage.oom_kills:
+    if not (case.is_whole_run and case.can_judge_request and peak and limit):
         return None
     if (job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S) or not memory_is_sure(job):
         return None
     need = memory_need(job)
-    least_bytes = max(thresholds.unused_memory_share * limit, thresholds.unused_memory_mib * MIB)
-    size = sizing.with_memory_headroom(need.amount, job)
-    if limit - need.amount < least_bytes or size >= limit:
+    need_bytes = max(need.amount, own_settings.least_mem_bytes(job))
+    share = thresholds.unused_memory_share
+    if had_less_memory_before(job):
+        share = max(share, _UNUSED_AFTER_RAISE_SHARE)
+    if limit - need_bytes < max(share * limit, thresholds.unused_memory_mib * MIB):
         return None
-    options = {"mem": slurm_memory(size)}
     evidence = f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}."
-    if size > sizing.with_memory_headroom(peak, job):
+    if need_bytes > need.amount:
+        evidence += f" {_own_need(job)}"
+    elif planner.fitting_mem_bytes(job) > sizing.with_memory_headroom(peak, job):
         evidence += f" {need.sentence(show_bytes)}"
+    unused_bytes = (limit - need_bytes) * (job.nodes or 1)
     # Memory that is held keeps other jobs off the cores that it would have served.
     node_bytes = sizing.node_fact(job, "mem_bytes")
-    node_cpus = sizing.node_fact(job, "cpus")
-    core_bytes = (
-        node_bytes / node_cpus * job.threads_per_core if node_bytes and node_cpus else 4 * GIB
-    )
-    unused_bytes = (limit - need.amount) * (job.nodes or 1)
+    node_cores = (sizing.node_fact(job, "cpus") or 0) / job.threads_per_core
     return Finding(
         f"the job used {show_percent(peak / limit)} of its memory",
         evidence,
-        f"Request {as_flags(options)}: a smaller job starts sooner.",
-        options,
-        core_hours=case.hours(unused_bytes / core_bytes),
+        f"Request {REQUEST}: a smaller job starts sooner.",
+        Needs(spare=(MEMORY,)),
+        core_hours=case.hours(node_cores * unused_bytes / node_bytes) if node_bytes else 0,
         gb_hours=case.hours(unused_bytes / GIB),
     )
+
+
+def _own_need(job: Job) -> str:
+    """A sentence on the memory that the job's command sets for itself."""
+    if heap := own_settings.heap_bytes(job):
+        return f"Java may fill the heap of {show_bytes(heap)} that `-Xmx` allows it."
+    if size_bytes := own_settings.set_mem_bytes(job):
+        return f"Its command sets {show_bytes(size_bytes)} aside for buffers."
+    return "Without `-Xmx`, Java's heap gets only a quarter of the job's memory."
+
+
+def _fills_what_it_was_given(job: Job) -> bool:
+    """Whether the job's memory is a heap or a buffer, which fills and then stays as it is."""
+    peak_bytes = job.node_peak_bytes or 0
+    java = own_settings.java_of(job)
+    if java and (java.mem_bytes or 0) > peak_bytes / 2 and not own_settings.heap_bytes(job):
+        return True
+    set_bytes = own_settings.set_mem_bytes(job)
+    return bool(set_bytes) and peak_bytes <= sizing.with_memory_headroom(set_bytes, job)
+
+
+def _mostly_imports(job: Job) -> bool:
+    profile = job.profile
+    return profile is not None and importing_s(profile) > _IMPORTING_SHARE * profile.cpu_s
 
 
 def _growth(case: Case) -> _Growth | None:
@@ -225,6 +253,8 @@ def _growth(case: Case) -> _Growth | None:
     fullest = max(job.recordings, key=lambda r: r.totals.mem_bytes or 0, default=None)
     least_bytes = thresholds.memory_growth_mib * MIB
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:
+        return None
+    if _fills_what_it_was_given(job) or _mostly_imports(job):
         return None
     spans = [span for span in case.memory(fullest) if span.mem_bytes]
     if not spans or (length_s := spans[-1].end_s - spans[0].start_s) < job.recorded_s / 2:
@@ -242,15 +272,6 @@ def _growth(case: Case) -> _Growth | None:
     if grown_bytes <= max(least_bytes, thresholds.memory_growth_share * peaks[-1]):
         return None
     return _Growth(peaks[0], peaks[-1], 0.75 * length_s, spans[-1].end_s)
-
-
-def _for_all_runs(job: Job, size_bytes: int) -> int:
-    return max(size_bytes, sizing.with_memory_headroom(memory_need(job).amount, job))
-
-
-def _if_too_large(job: Job, size_bytes: int) -> str:
-    fits = size_bytes <= (sizing.node_fact(job, "mem_bytes") or size_bytes)
-    return "." if fits else ", and that takes a partition with larger nodes."
 
 
 def _where(job: Job) -> str:

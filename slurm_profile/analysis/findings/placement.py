@@ -12,10 +12,6 @@ from slurm_profile.text.words import counted, printable
 _LEAST_BYTES = 128 * MIB
 # A job that keeps fewer cores busy than this is waiting for something other than memory.
 _LEAST_CORES = 0.5
-# The share of its time that a job may lose to the far socket, where memory has about two thirds of
-# the bandwidth.
-_FAR_MEMORY_SHARE = 0.3
-_FAR_GPU_SHARE = 0.1
 # The kernel puts two threads on one core for a moment now and then.
 _LEAST_STACKED = 0.5
 
@@ -93,7 +89,7 @@ def remote_memory(case: Case) -> Finding | None:
         f"Its threads had to reach it through the other processor. {effect}",
         fix,
         severity=WARNING if bound == MEMORY_BOUND else INFO,
-    ).with_stake(job, share * _FAR_MEMORY_SHARE)
+    )
 
 
 def gpu_far(case: Case) -> Finding | None:
@@ -115,5 +111,4 @@ def gpu_far(case: Case) -> Finding | None:
         "time. That slows copies to and from it.",
         fix,
         severity=INFO,
-        gpu_hours=case.hours(len(far) * _FAR_GPU_SHARE),
     )

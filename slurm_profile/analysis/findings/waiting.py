@@ -3,6 +3,7 @@
 import math
 
 from slurm_profile.analysis.findings.base import Case, Finding
+from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.job_profile import Efficiency, Profile
 from slurm_profile.model.profile import KERNEL, MATH, MEMORY, MPI, THREAD_WAIT
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
@@ -112,6 +113,7 @@ def thread_wait(case: Case) -> Finding | None:
         f"{case.program} ran {threads:,} threads{where}, and had too "
         "little work for them. They spin while they wait, so their cores looked busy.",
         fix,
+        Needs(threads=fewer),
         core_hours=share * profile.cpu_s / HOUR_S,
         explains=("serial_phase",),
     )

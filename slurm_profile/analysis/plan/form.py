@@ -1,6 +1,6 @@
 """Put advice in the form in which the job asked, since sbatch refuses a mix of two forms.
 
-Findings speak of `nodes`, `ntasks`, `cpus-per-task`, `gpus`, `mem` (on a node) and `time`.
+The planner speaks of `nodes`, `ntasks`, `cpus-per-task`, `gpus`, `mem` (on a node) and `time`.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from slurm_profile.model.job import Job
-from slurm_profile.text.durations import parse_slurm_time
+from slurm_profile.text.durations import parse_time_limit
 from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
 from slurm_profile.text.words import listed
 
@@ -33,7 +33,7 @@ class Line(NamedTuple):
     causes: frozenset[str] = frozenset()
 
 
-class _Size(NamedTuple):
+class Size(NamedTuple):
     nodes: int
     tasks: int
     cpus_per_task: int
@@ -58,7 +58,7 @@ def cpus_for(job: Job, node_tasks: int, cpus_per_task: int) -> int:
 
 def asked_cpus(job: Job) -> int:
     """The most CPUs that the job's tasks and CPUs per task add up to."""
-    now = _present(job)
+    now = present_size(job)
     return now.nodes * cpus_for(
         job, math.ceil(now.tasks / now.nodes), job.request.cpus_per_task or 1
     )
@@ -66,14 +66,17 @@ def asked_cpus(job: Job) -> int:
 
 def translated(job: Job, changes: Options, kept: Options, form: Options) -> list[Line]:
     """The lines that make the `changes`, in a request of that `form`, and repeat what is `kept`."""
-    now = _present(job)
-    new = _changed(now, changes)
+    now = present_size(job)
+    new = changed_size(job, changes)
     shape = _SHAPE.intersection(changes)
+    gpus = _gpus(now, new, changes, kept, form)
+    if changes.get("gpus") == "0":
+        gpus = _without_gpus(form)
     lines = [
         *_nodes(now, new, form),
         *_tasks(now, new, changes, form),
         *_cpus(new, changes, kept, form),
-        *_gpus(now, new, changes, kept, form),
+        *gpus,
         *_memory(job, now, new, changes, kept, form),
     ]
     if (
@@ -90,8 +93,7 @@ def translated(job: Job, changes: Options, kept: Options, form: Options) -> list
 
 
 def _limit_s(text: str) -> float:
-    """Parse a time limit as sbatch does, to which a bare number is minutes."""
-    return parse_slurm_time(f"{text}:00" if text.isdecimal() else text) or 0
+    return parse_time_limit(text) or 0
 
 
 def flags_for(job: Job, own: Options, every: Options | None = None) -> str:
@@ -127,6 +129,8 @@ def _in_words(lines: list[Line]) -> str:
     """Write lines as a phrase, such as "`--ntasks=1` without `--exclusive`"."""
     flags = " ".join(f"--{line.name}={line.value}" for line in lines if line.value)
     gone = [f"`--{line.name}`" for line in lines if line.value is None]
+    if not flags:
+        return f"the same without {listed(gone)}"
     return f"`{flags}`" + (f" without {listed(gone)}" if gone else "")
 
 
@@ -136,39 +140,40 @@ def rivals(names: list[str]) -> list[str]:
     return [name for group in groups for name in group if name not in names]
 
 
-def _present(job: Job) -> _Size:
+def present_size(job: Job) -> Size:
     nodes = job.nodes or 1
     tasks = max(job.request.tasks or 1, nodes)
     per_task = job.request.cpus_per_task or 1
     if "cpus-per-gpu" in (job.request.form or "") or not job.request.cpus_per_task:
         per_task = max((job.usable_cpus or 1) // tasks, 1)
-    return _Size(nodes, tasks, per_task, job.gpus or 0)
+    return Size(nodes, tasks, per_task, job.gpus or 0)
 
 
-def _changed(now: _Size, changes: Options) -> _Size:
+def changed_size(job: Job, changes: Options) -> Size:
+    now = present_size(job)
     nodes, tasks, cpus, gpus = (parse_count(changes.get(name)) for name in ORDER[:4])
     share = (nodes or now.nodes) / now.nodes
-    return _Size(
+    return Size(
         nodes or now.nodes,
         tasks or math.ceil(now.tasks * share),
         cpus or now.cpus_per_task,
-        gpus or math.ceil(now.gpus * share),
+        math.ceil(now.gpus * share) if gpus is None else gpus,
     )
 
 
-def _node_cpus(job: Job, size: _Size) -> int:
+def _node_cpus(job: Job, size: Size) -> int:
     """The CPUs on the node with the fewest tasks."""
     return cpus_for(job, max(size.tasks // size.nodes, 1), size.cpus_per_task)
 
 
-def _nodes(now: _Size, new: _Size, form: Options) -> Iterator[Line]:
+def _nodes(now: Size, new: Size, form: Options) -> Iterator[Line]:
     if new.nodes != now.nodes:
         yield Line("nodes", str(new.nodes), frozenset({"nodes"}))
         if "nodelist" in form:
             yield Line("nodelist", None, frozenset({"nodes"}))
 
 
-def _tasks(now: _Size, new: _Size, changes: Options, form: Options) -> Iterator[Line]:
+def _tasks(now: Size, new: Size, changes: Options, form: Options) -> Iterator[Line]:
     causes = _SHAPE.intersection(changes)
     per_node = str(math.ceil(new.tasks / new.nodes))
     by_gpu = "ntasks-per-gpu" in form and (new.tasks, new.gpus) != (now.tasks, now.gpus)
@@ -187,9 +192,12 @@ def _tasks(now: _Size, new: _Size, changes: Options, form: Options) -> Iterator[
         yield Line("ntasks-per-node", per_node, causes)
 
 
-def _cpus(new: _Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
+def _cpus(new: Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
     causes = _SHAPE.intersection(changes)
-    if "cpus-per-gpu" in form and "cpus-per-task" not in form and new.gpus:
+    if "cpus-per-gpu" in form and changes.get("gpus") == "0":
+        yield Line("cpus-per-gpu", None, causes)
+        yield Line("cpus-per-task", str(new.cpus_per_task), causes)
+    elif "cpus-per-gpu" in form and "cpus-per-task" not in form and new.gpus:
         cpus = new.tasks * new.cpus_per_task
         if not causes:
             if kept:
@@ -203,11 +211,9 @@ def _cpus(new: _Size, changes: Options, kept: Options, form: Options) -> Iterato
         yield Line("cpus-per-task", count, causes & {"cpus-per-task"})
 
 
-def _gpus(now: _Size, new: _Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
+def _gpus(now: Size, new: Size, changes: Options, kept: Options, form: Options) -> Iterator[Line]:
     causes = frozenset({"nodes", "ntasks", "gpus"} & changes.keys())
-    names = [
-        name for name in GPUS if name in form and (name != "gres" or _IN_GRES.search(form[name]))
-    ]
+    names = _gpu_options(form)
     if not names:
         count = str(new.gpus) if new.gpus != now.gpus else kept.get("gpus")
         if count:
@@ -233,8 +239,20 @@ def _gpus(now: _Size, new: _Size, changes: Options, kept: Options, form: Options
             yield Line(name, value, causes)
 
 
+def _gpu_options(form: Options) -> list[str]:
+    return [n for n in GPUS if n in form and (n != "gres" or _IN_GRES.search(form[n]))]
+
+
+def _without_gpus(form: Options) -> Iterator[Line]:
+    """Remove the options that ask for GPUs. If it is unknown which those are, name the usual."""
+    causes = frozenset({"gpus"})
+    for name in _gpu_options(form) or ("gres", "gpus"):
+        others = _IN_GRES.sub("", form.get(name, "")).strip(",") if name == "gres" else ""
+        yield Line(name, others or None, causes)
+
+
 def _memory(
-    job: Job, now: _Size, new: _Size, changes: Options, kept: Options, form: Options
+    job: Job, now: Size, new: Size, changes: Options, kept: Options, form: Options
 ) -> Iterator[Line]:
     """The line for memory.
 
@@ -242,9 +260,11 @@ def _memory(
     too, so a change of shape needs a new line as well.
     """
     name = next((name for name in reversed(MEMORY) if name in form), None)
-    if name == "mem-per-gpu" and not new.gpus:
-        name = None
     limit_bytes = job.node_limit_bytes
+    if name == "mem-per-gpu" and not new.gpus:
+        if now.gpus:
+            yield Line(name, None, frozenset({"gpus"}))
+        name = None
     # The changes of shape that alter how much memory the job gets.
     shape: frozenset[str]
     if name == "mem" or not limit_bytes:

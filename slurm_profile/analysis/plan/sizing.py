@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from slurm_profile.analysis.plan import form
+from slurm_profile.analysis.plan.endings import ran_out_of_memory
 from slurm_profile.model.job import Job
-from slurm_profile.slurm import states
+from slurm_profile.model.profile import PYTHON
 from slurm_profile.slurm.script.engines import SNAKEMAKE
 from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
@@ -24,9 +25,8 @@ LEAST_SPARE_S = 240
 # A job whose busy cores lie between these two values has one working thread.
 SERIAL_CORES = 0.5, 1.25
 
-# A job killed with its memory this full was killed for it, even if nothing says so.
-# Without cgroups, Slurm cancels a job that it finds over its limit.
-FULL_MEMORY_SHARES = {states.FAILED: 0.9, states.CUT_SHORT: 0.9, states.CANCELLED: 1.0}
+# With this share of its CPU time in the interpreter, a Python process runs one thread at a time.
+_GIL_SHARE = 0.85
 
 _MPI_LAUNCHERS = (*MPI_LAUNCHERS, *MPI_DAEMONS)
 
@@ -54,22 +54,30 @@ def needed_shape(job: Job) -> Shape | None:
         math.ceil((node.cores_needed or 1) / count)
         for node, count in zip(nodes, tasks, strict=True)
     )
+    if is_held_by_gil(job):
+        cores = 1
     # Each busy thread gets a core of its own: two on one would be slower. Slurm gives whole cores.
     per_core = job.threads_per_core // job.request.spare_threads if cores * sum(tasks) > 1 else 1
     per_task = cores * per_core
     return Shape(sum(tasks), per_task, sum(form.cpus_for(job, n, per_task) for n in tasks))
 
 
-def ran_out_of_memory(job: Job) -> bool:
-    if job.state == states.OUT_OF_MEMORY or job.usage.oom_kills:
-        return True
-    peak = job.node_peak_bytes
-    limit = job.node_limit_bytes
-    killed = job.exit_code == states.KILLED_EXIT_CODE or job.cut_short
-    full = FULL_MEMORY_SHARES.get(job.state)
-    return bool(
-        killed and full and peak and limit and peak >= full * limit and not job.mem_is_slurms
-    )
+def cpus_for_threads(job: Job, threads: int) -> int:
+    """The CPUs to ask for, so that each of a task's threads has a core."""
+    return threads * (job.threads_per_core // job.request.spare_threads)
+
+
+def is_held_by_gil(job: Job) -> bool:
+    """Whether the job is one Python process, whose threads took turns on one core.
+
+    Such threads wake each other all the time, so they seem to be waiting for a CPU.
+    """
+    if not (job.profile and job.commands and job.cpu_s):
+        return False
+    busiest = job.commands[0]
+    is_alone = busiest.processes == 1 and busiest.cpu_s > _GIL_SHARE * job.cpu_s
+    is_serial = job.cpu_s < SERIAL_CORES[1] * job.recorded_s
+    return is_alone and is_serial and job.profile.share(PYTHON) >= _GIL_SHARE
 
 
 def node_need_bytes(job: Job) -> float:
@@ -99,7 +107,10 @@ def round_memory(size_bytes: float) -> int:
 
 
 def with_time_headroom(elapsed_s: float) -> int:
-    seconds = max(elapsed_s * TIME_HEADROOM, elapsed_s + LEAST_SPARE_S)
+    return round_time(max(elapsed_s * TIME_HEADROOM, elapsed_s + LEAST_SPARE_S))
+
+
+def round_time(seconds: float) -> int:
     return _round_up(seconds, 300 if seconds < 2 * HOUR_S else 1800)
 
 

@@ -1,13 +1,17 @@
 """What a workload needs, going by all of its runs and not by one alone."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan import endings, parts, sizing
 from slurm_profile.analysis.plan.identity import are_one_workload
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.slurm import states
 from slurm_profile.text.words import printable
+
+# A user who has given a workload this many different time limits works one out for each input.
+_MANY_LIMITS = 4
 
 
 class Need(NamedTuple):
@@ -26,7 +30,7 @@ def memory_need(job: Job) -> Need:
     """The most memory on one node that any run of the workload on as many nodes needed."""
     alike = (run for run in _other_runs(job) if run.nodes == job.nodes)
     run = max((job, *alike), key=sizing.node_need_bytes)
-    return Need(sizing.node_need_bytes(run), run, sizing.ran_out_of_memory(run))
+    return Need(sizing.node_need_bytes(run), run, endings.ran_out_of_memory(run))
 
 
 def memory_is_sure(job: Job) -> bool:
@@ -37,7 +41,8 @@ def memory_is_sure(job: Job) -> bool:
 def time_need(job: Job) -> Need:
     """The longest time that a comparable run of the workload needed.
 
-    Runs with fewer CPUs than this job needs took longer for that reason, and are left out.
+    Runs with fewer CPUs than this job needs took longer for that reason, and are left out. So are
+    those that hung. A run's time includes that of its earlier attempts.
     """
     shape = shape_need(job)
     cpus = min(shape.cpus, job.cpus or shape.cpus) if shape else job.cpus or 0
@@ -46,10 +51,33 @@ def time_need(job: Job) -> Need:
         for run in _other_runs(job)
         if (run.partition, run.nodes, run.gpus or 0) == (job.partition, job.nodes, job.gpus or 0)
         and (run.cpus or 0) >= cpus
-        and run.state in (states.COMPLETED, states.TIMEOUT)
+        and (run.state == states.COMPLETED or endings.ran_out_of_time(run))
+        and not endings.may_have_hung(run)
     ]
-    needs = [Need(run.allocated_s, run, run.state == states.TIMEOUT) for run in (job, *alike)]
+    if is_timed_for_each_run(job):
+        alike = []
+    history = [job, *job.other_runs]
+    needs = [
+        Need(
+            run.allocated_s + parts.earlier_parts_s(run, history),
+            run,
+            run.state != states.COMPLETED,
+        )
+        for run in (job, *alike)
+    ]
     return max(needs, key=lambda need: need.amount)
+
+
+def is_timed_for_each_run(job: Job) -> bool:
+    """Whether the workload's runs have limits of their own, so that one says nothing of another."""
+    runs = (run for run in (job, *_other_runs(job)) if run.state == states.COMPLETED)
+    return len({run.time_limit_s for run in runs}) >= _MANY_LIMITS
+
+
+def had_less_memory_before(job: Job) -> bool:
+    earlier = (run for run in _other_runs(job) if run.start_time < job.start_time)
+    last = max(earlier, key=lambda run: run.start_time, default=job)
+    return (last.node_limit_bytes or math.inf) < (job.node_limit_bytes or 0)
 
 
 def shape_need(job: Job) -> sizing.Shape | None:
@@ -78,4 +106,7 @@ def repeats_of(job: Job) -> list[Job]:
 
 
 def _other_runs(job: Job) -> list[Job]:
+    """The workload's other runs. A request for several jobs goes by those jobs alone."""
+    if job.peers is not None:
+        return []
     return [run for run in job.other_runs if run.source != TABLE and are_one_workload(job, run)]

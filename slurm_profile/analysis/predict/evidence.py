@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurm_profile.analysis.compare.keys import DEVICE, parameters_of, uses_gpu, value_of, varying
-from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan import parts, sizing
 from slurm_profile.analysis.plan.identity import are_apart
 from slurm_profile.analysis.predict.curve import Curve
 from slurm_profile.errors import ProfjobError
@@ -47,12 +47,13 @@ class Family:
     """A workload's runs on the CPU, or its runs on GPUs. Neither predicts the other.
 
     `measure` names the field of `Shape` that counts as the size. Cores beyond the `ceiling` stay
-    idle.
+    idle. A size above the largest so far is offered only if the program `can_use_more`.
     """
 
     points: list[Point]
     measure: str
     ceiling: int | None
+    can_use_more: bool = True
 
     def size(self, shape: Shape) -> float:
         size: int = getattr(shape, self.measure)
@@ -69,11 +70,21 @@ class Family:
         }
 
 
+class Planned(NamedTuple):
+    """The next request that `show` gives: where, in what shape, and with how much of the rest."""
+
+    partition: str | None
+    shape: Shape
+    mem_bytes: int | None
+    time_s: float | None
+
+
 @dataclass(frozen=True)
 class Evidence:
     """A workload's runs so far.
 
     `latest` is the run whose work is predicted, and `unfinished` those that did not complete.
+    The option in the `planned` place and shape gets that memory and time.
     """
 
     families: list[Family]
@@ -81,6 +92,7 @@ class Evidence:
     work: float | None
     unfinished: list[Job]
     notes: list[str]
+    planned: Planned | None = None
 
 
 def gather(
@@ -121,6 +133,7 @@ def gather(
             f"`profjob show {printable(runs[-1].label)}` says what to request for one that does."
         )
     notes: list[str] = []
+    done = _with_earlier_parts(done, runs, notes)
     latest = done[-1]
     if apart := [run for run in runs if are_apart(run, latest)]:
         key = "stage" if latest.stage else "program"
@@ -144,6 +157,22 @@ def gather(
         )
     unfinished = [run for run in runs if run.state not in (states.COMPLETED, states.PROBED)]
     return Evidence(families, points[-1].run, work, unfinished, notes)
+
+
+def _with_earlier_parts(done: list[Job], runs: list[Job], notes: list[str]) -> list[Job]:
+    """The completed runs, each with the time of its attempts and of the runs that it resumed."""
+    whole = []
+    resumed = []
+    for run in done:
+        if run.elapsed_s and (earlier_s := parts.earlier_parts_s(run, runs)):
+            resumed.append(printable(run.label))
+            run = run._replace(elapsed_s=run.elapsed_s + earlier_s)
+        whole.append(run)
+    if resumed:
+        notes.append(
+            f"Job {listed(resumed)} went on from earlier attempts or runs, whose time counts too."
+        )
+    return whole
 
 
 def shape_of(run: Job, thresholds: Thresholds) -> Shape:
@@ -258,4 +287,19 @@ def _family(points: list[Point], will_probe: bool) -> Family:
         _spread(same, "cpus") < _OTHER_WORK
         for same in grouped(beyond, lambda p: p.partition).values()
     )
-    return Family(points, "cpus", ceiling if flat and ceiling <= 0.75 * most else None)
+    can_use_more = will_probe or any(_can_use_more(run) for _, run in needs)
+    return Family(
+        points, "cpus", ceiling if flat and ceiling <= 0.75 * most else None, can_use_more
+    )
+
+
+def _can_use_more(run: Job) -> bool:
+    """Whether a run had work for several cores, and for all that it held. True if unmeasured."""
+    if run.cpu_s is None or not run.recorded_s:
+        return True
+    if sizing.is_held_by_gil(run):
+        return False
+    wanted = (run.cpu_s + (run.usage.cpu_wait_s or 0)) / run.recorded_s
+    if not run.recordings:
+        return wanted >= max(_BUSY_SHARE * (run.cores or 1), sizing.SERIAL_CORES[1])
+    return wanted >= sizing.SERIAL_CORES[1] and run.cores_needed > 0.75 * (run.cores or 1)

@@ -10,7 +10,7 @@ from slurm_profile.analysis.cost import CORE_HOURS, GPU_HOURS, hourly_price
 from slurm_profile.analysis.plan import sizing
 from slurm_profile.analysis.predict import curve, shapes
 from slurm_profile.analysis.predict.curve import Estimate
-from slurm_profile.analysis.predict.evidence import Evidence, Family, Shape, gather
+from slurm_profile.analysis.predict.evidence import Evidence, Family, Planned, Shape, gather
 from slurm_profile.analysis.predict.shapes import Ask
 from slurm_profile.analysis.predict.shares import fixed_share
 from slurm_profile.analysis.predict.transfer import Bridges
@@ -248,7 +248,16 @@ def _option(
         if p.run.energy_j and p.run.elapsed_s
     )
     watts = each_w and each_w * getattr(shape, family.measure)
-    return Option(ask._replace(time_s=limit_s), shape, time, basis, len(same), watts)
+    ask = _as_planned(ask._replace(time_s=limit_s), shape, evidence.planned)
+    return Option(ask, shape, time, basis, len(same), watts)
+
+
+def _as_planned(ask: Ask, shape: Shape, planned: Planned | None) -> Ask:
+    if planned is None or (planned.partition, planned.shape) != (ask.partition, shape):
+        return ask
+    return ask._replace(
+        mem_bytes=planned.mem_bytes or ask.mem_bytes, time_s=planned.time_s or ask.time_s
+    )
 
 
 def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[Ask]:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.plan import endings, own_settings, sizing
 from slurm_profile.analysis.predict.curve import still_gains
 from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.job import Job
@@ -70,7 +70,7 @@ def shapes_on(family: Family, source: str | None, node_cpus: int | None) -> list
         *map(int, curve),
         *(1 << power for power in range(low.bit_length(), high.bit_length())),
     }
-    if grows:
+    if grows and family.can_use_more:
         sizes.add(2 * high)
     if len(curve) == 1:  # A curve of one point borrows the shape of the other partitions' curves.
         sizes |= {int(size) for other in family.curves.values() for size in other}
@@ -148,15 +148,18 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
     On fewer nodes the same data must still fit, and each further task may bring its own.
     """
     runs = [point.run for point in family.points] + list(
-        filter(sizing.ran_out_of_memory, unfinished)
+        filter(endings.ran_out_of_memory, unfinished)
     )
     same = [run for run in runs if run.nodes == shape.nodes and run.node_peak_bytes]
     needs = []
     for run in same or runs:
         held_bytes = 0.0
-        if run.mem_doubt:  # Its peak may be too low, so ask for no less than the run had.
+        # Its peak may be too low, or that of a part of the work, so ask for no less than it had.
+        if run.mem_doubt or run.attempt or run.killed_steps:
             held_bytes = (run.node_limit_bytes or 0) / sizing.MEMORY_HEADROOM
-        if peak_bytes := max(sizing.node_need_bytes(run), held_bytes):
+        if peak_bytes := max(
+            sizing.node_need_bytes(run), held_bytes, own_settings.least_mem_bytes(run)
+        ):
             more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
             needs.append((more, peak_bytes * more, run))
     if not needs:

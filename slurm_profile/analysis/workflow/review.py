@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_profile.analysis.cost import CORE_HOURS
+from slurm_profile.analysis.plan import parts
 from slurm_profile.analysis.workflow import path, stages
 from slurm_profile.analysis.workflow.links import Links, Node, nodes_of
 from slurm_profile.model.activity import ActivityReader
@@ -89,9 +90,9 @@ def review_workflow(
     unit = settings.currency if priced else CORE_HOURS
     elapsed_s = nodes[-1].ended - min(node.submitted for node in nodes)
     unstarted = unstarted_after([node.row.label for node in nodes])
-    missing = {each.job: len(each.tasks) for each in unstarted}
+    missing = {each.job: [each.state] * len(each.tasks) for each in unstarted}
     found = [
-        stages.stage_of(same, missing.get(same[0].family, 0), jobs, unit, settings, read)
+        stages.stage_of(same, missing.get(same[0].family, []), jobs, unit, settings, read)
         for same in groups
     ]
     return Workflow(
@@ -104,6 +105,18 @@ def review_workflow(
         _notes(nodes, links) + _unstarted_notes(unstarted),
         unstarted,
     )
+
+
+def stage_peers(label: str, rows: list[JobRow], load: Loader) -> tuple[list[Job], bool]:
+    """The jobs that decide the request of a job's stage, and whether all of its jobs have ended."""
+    for same in stages.by_stage(Links(nodes_of(rows)).workflow_of(label)):
+        if any(node.row.label == label for node in same):
+            telling = stages.telling_jobs(same)
+            jobs = load(telling)
+            keys = ((row.label, row.attempt) for row in telling)
+            have_ended = parts.have_all_ended([node.row.state for node in same])
+            return [jobs[key] for key in keys if key in jobs], have_ended
+    return [], False
 
 
 def _named_apart(found: list[stages.Stage]) -> list[stages.Stage]:

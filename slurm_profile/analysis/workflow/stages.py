@@ -1,15 +1,15 @@
 """A workflow's stages, each with one request that is enough for all of its jobs."""
 
-import math
 import statistics
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from slurm_profile.analysis import array
 from slurm_profile.analysis.cost import CORE_HOURS, hourly_price
-from slurm_profile.analysis.plan import sizing
+from slurm_profile.analysis.findings import judge_together
+from slurm_profile.analysis.plan import parts
 from slurm_profile.analysis.plan.identity import workload_of
-from slurm_profile.analysis.plan.request import Wishes, in_its_form
+from slurm_profile.analysis.plan.planner import Wishes
+from slurm_profile.analysis.plan.request import in_its_form
 from slurm_profile.analysis.workflow.links import Node
 from slurm_profile.model.activity import ActivityReader
 from slurm_profile.model.arithmetic import grouped, sum_of_all, union_s
@@ -17,8 +17,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
 from slurm_profile.slurm import states
-from slurm_profile.text.durations import parse_slurm_time
-from slurm_profile.text.units import HOUR_S, slurm_time
+from slurm_profile.text.units import HOUR_S
 
 # For each resource, a stage is judged by this many of the jobs that needed the most of it.
 _NEEDIEST = 3
@@ -93,28 +92,23 @@ def telling_jobs(nodes: list[Node]) -> list[JobRow]:
 
 def stage_of(
     nodes: list[Node],
-    missing: int,
+    unstarted: list[str],
     jobs: Mapping[str, Job],
     unit: str,
     settings: Settings,
     read: ActivityReader,
 ) -> Stage:
-    """Judge the jobs of one stage, of which `missing` more tasks have not started."""
+    """Judge the jobs of one stage, whose other tasks have the `unstarted` states."""
     judged = [jobs[row.label] for row in telling_jobs(nodes) if row.label in jobs]
     name = nodes[0].row.stage or (workload_of(judged[0]) if judged else nodes[0].row.name)
     elapsed_s = union_s((node.begun, node.held_s) for node in nodes)
     cost = sum_of_all(_cost(node, unit, settings) for node in nodes)
     if not judged:
         return Stage(name, nodes, elapsed_s, cost, [], Wishes({}, {}), [])
-    # Many short jobs say as much as a long one.
-    lenient = settings._replace(thresholds=settings.thresholds._replace(shortest_s=0))
-    may_cut = array.is_known_whole([node.row.state for node in nodes], missing)
-    wishes = array.review(judged, lenient, read, may_cut).wishes
-    if may_cut:
-        wishes = _with_fewer_cores(wishes, judged)
-    return Stage(
-        name, nodes, elapsed_s, cost, in_its_form(judged[0], wishes).options, wishes, judged
-    )
+    have_ended = parts.have_all_ended([*(node.row.state for node in nodes), *unstarted])
+    wishes = judge_together(judged, have_ended, settings, read).wishes
+    options = in_its_form(judged[0], wishes).options
+    return Stage(name, nodes, elapsed_s, cost, options, wishes, judged)
 
 
 def busy_cores(row: JobRow) -> float | None:
@@ -128,25 +122,3 @@ def _cost(node: Node, unit: str, settings: Settings) -> float | None:
     if prices and unit != CORE_HOURS:
         hourly = hourly_price(prices, row.nodes, row.charged_cores, row.gpus, row.mem_bytes)
     return hourly and hourly * node.held_s / HOUR_S
-
-
-def _with_fewer_cores(wishes: Wishes, jobs: list[Job]) -> Wishes:
-    """Cut a stage to one core, if its jobs are unrecorded and each kept at most one core busy.
-
-    A mean can hide short bursts, so the time limit allows for all of their CPU time on top.
-    """
-    serial = all(
-        not (job.recordings or job.gpus or job.request.whole_nodes or job.cores_in_doubt)
-        and (job.state, job.nodes, job.request.tasks or 1) == (states.COMPLETED, 1, 1)
-        and job.cpu_s is not None
-        and job.cpu_s <= 1.05 * (job.recorded_s + 1)
-        and (job.cores or 0) > 1
-        for job in jobs
-    )
-    if not serial:
-        return wishes
-    changes = wishes.changes | {"cpus-per-task": "1"}
-    need_s = max(job.recorded_s + (job.cpu_s or 0) for job in jobs)
-    if need_s > (parse_slurm_time((wishes.kept | changes).get("time", "")) or math.inf):
-        changes["time"] = slurm_time(max(need_s, sizing.with_time_headroom(need_s / 2)))
-    return Wishes(changes, wishes.kept)

@@ -13,11 +13,14 @@ from slurm_profile.analysis.predict import choice
 from slurm_profile.analysis.predict.choice import Advice
 from slurm_profile.analysis.predict.evidence import Evidence, gather
 from slurm_profile.analysis.predict.options import Outlook, cluster_of, predict_all
+from slurm_profile.analysis.predict.planned import last_run, with_plan
 from slurm_profile.cli.advise.verify import verify
 from slurm_profile.cli.support import output, probes, trials
 from slurm_profile.errors import ProfjobError
+from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.merge.job import runs_of
+from slurm_profile.report.peers import with_peers
 from slurm_profile.report.render.json.advice import advice_summary
 from slurm_profile.report.views.comparison import advice as advice_view
 from slurm_profile.slurm.config.partitions import NoAnswer, Partition, read_partitions
@@ -123,6 +126,9 @@ def _advice(
     runs = with_projections(finder.runs(storable(args.name), _MOST_RUNS), finder.settings.store)
     chosen = dict(storable(text).split("=", 1) for text in args.set)
     evidence = gather(runs, finder.settings.thresholds, chosen, will_probe)
+    if last := last_run(evidence):
+        job = with_peers(finder.with_other_runs([last])[0], finder)
+        evidence = with_plan(evidence, job, finder.settings, read_activity)
     outlook = _predict(evidence, partitions, args, finder)
     goal = args.rank or (choice.COST if deadline_s else choice.TIME)
     with output.working("Asking Slurm about its queue"):

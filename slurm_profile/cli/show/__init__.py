@@ -3,6 +3,7 @@
 import argparse
 
 from slurm_profile.cli.support import arguments, output
+from slurm_profile.report.peers import with_peers
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.text.words import printable
 
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         every = tasks or finder.array_tasks(array) or [job]
         output.print_json(with_array(job, every, bool(tasks), settings))
     elif args.json:
-        output.print_json(job_summary(job, settings))
+        output.print_json(job_summary(with_peers(job, finder), settings))
     elif tasks:
         from slurm_profile.report.views.workflow.array import array_view
 
@@ -49,4 +50,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         from slurm_profile.report.render.terminal import job_screen
 
-        output.console().print(job_screen(job, settings))
+        output.console().print(job_screen(with_peers(job, finder), settings))

@@ -1,16 +1,17 @@
 """`profjob show JOB --script FILE`: print the job script with the next request in it."""
 
 import sys
+from collections.abc import Mapping
 
-from slurm_profile.analysis.array import is_known_whole, review
-from slurm_profile.analysis.findings import findings_of
-from slurm_profile.analysis.plan.request import Wishes, script_lines, wishes_of
+from slurm_profile.analysis.findings import Judgement, judgement_of
+from slurm_profile.analysis.plan.parts import STOPPED, why_only_a_part
+from slurm_profile.analysis.plan.request import script_lines
 from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
-from slurm_profile.query.jobs.unstarted import unstarted_tasks
-from slurm_profile.slurm.script.job_script import BadScript, JobScript
+from slurm_profile.report.peers import with_peers
+from slurm_profile.slurm.script.job_script import BadScript, JobScript, with_srun_cpus
 from slurm_profile.text.words import listed, printable
 
 # Slurm's own limit on the size of a job script, unless a site raises it.
@@ -31,47 +32,60 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
     except BadScript as error:
         hint = "\nIf it is one, save it as UTF-8." if "\0" in text else ""
         raise ProfjobError(f"can't correct {printable(path)}: {error}{hint}") from None
-    job, wishes = _wishes(label, attempt, finder)
-    lines = script_lines(job, wishes, script.options)
+    job = _ended_job(label, attempt, finder)
+    judgement = judgement_of(job, finder.settings, read_activity)
+    if (why := why_only_a_part(job)) not in (None, STOPPED):
+        _say(f"nothing is cut, since {why}")
+    lines = script_lines(job, judgement.wishes, script.options)
     changes = {
         line.name: line.value for line in lines if script.options.get(line.name) != line.value
     }
-    sys.stdout.buffer.write(script.changed(changes).encode("utf-8", "surrogateescape"))
+    corrected = script.changed(changes)
+    with_cpus = with_srun_cpus(corrected) if judgement.needs_srun_cpus else corrected
+    sys.stdout.buffer.write(with_cpus.encode("utf-8", "surrogateescape"))
     sys.stdout.flush()
     said = [
         f"set --{name}={value}" if value else f"removed --{name}" for name, value in changes.items()
     ]
+    if with_cpus != corrected:
+        said.append("gave srun the job's CPUs for each task")
     if text != saved:
         said.append("removed Windows line endings and marks")
     _say(listed(said, 20) if said else "nothing in the request needs changing")
-    for finding in findings_of(job, finder.settings, read_activity):
-        if finding.is_only_to_try:
-            _say(f"left for you to try: {finding.fix}")
+    _say_what_is_left(script, judgement, changes)
     if outside := [
         f"--{line.name}" for line in lines if not line.value and line.name not in script.options
     ]:
         _say(f"leave {listed(outside)} off sbatch's command line too")
 
 
-def _wishes(label: str, attempt: int | None, finder: Finder) -> tuple[Job, Wishes]:
-    """Find the job and its next request.
+def _say_what_is_left(
+    script: JobScript, judgement: Judgement, changes: Mapping[str, str | None]
+) -> None:
+    if ignored := [str(number) for number in script.ignored_lines]:
+        _say(
+            f"sbatch ignores line {listed(ignored)}: a directive counts only above the first "
+            "command, so move it there if you mean it"
+        )
+    if script.foreign_size_lines and changes.keys() - {"time"}:
+        foreign = listed([str(number) for number in script.foreign_size_lines])
+        _say(f"line {foreign} sizes the job too, and outranks #SBATCH: take it out")
+    for finding in judgement.findings:
+        needs = finding.needs
+        if finding.is_only_to_try:
+            _say(f"left for you to try: {finding.fix}")
+        elif needs.workers or needs.threads or needs.heap_bytes:
+            _say(f"left for you to change in the program: {finding.fix}")
 
-    All tasks of an array share one script, so the request must be enough for every one.
-    """
+
+def _ended_job(label: str, attempt: int | None, finder: Finder) -> Job:
+    """Find the job. All tasks of an array share one script, so it knows of the others."""
     parts = finder.with_parts(label) if label.isdecimal() and attempt is None else []
     job = parts[0] if len(parts) > 1 else finder.one(label, attempt)
-    array, is_task, _ = job.label.partition("_")
-    tasks = finder.with_parts(array) if is_task and len(parts) < 2 else parts
-    if any(each.running for each in (job, *tasks)):
+    job = with_peers(job, finder)
+    if any(each.running for each in (job, *parts, *(job.peers or ()))):
         raise ProfjobError(f"job {printable(label)} is still running\nAsk again when it has ended.")
-    if is_task:
-        tasks = finder.array_tasks(array) or [job]
-        may_cut = is_known_whole([task.state for task in tasks], len(unstarted_tasks(tasks)))
-        if not may_cut:
-            _say("nothing is cut, since tasks that have not run to their end may need more")
-        if len(tasks) > 1 or not may_cut:
-            return job, review(tasks, finder.settings, read_activity, may_cut).wishes
-    return job, wishes_of(job, findings_of(job, finder.settings, read_activity))
+    return job
 
 
 def _say(text: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from slurm_profile.errors import ProfjobError, cause
 from slurm_profile.model.job import Job
+from slurm_profile.query.jobs.attempts import knowing_attempts
 from slurm_profile.query.jobs.cache import Progress, no_progress
 from slurm_profile.query.jobs.index import Found, JobIndex
 from slurm_profile.query.jobs.loader import jobs_from, read_folders
@@ -233,7 +234,8 @@ class Finder:
                 rows = archived_rows(archive, label, self.skip)
         rows = [row for row in rows if self._user in (None, row.user)]
         known = [] if rows and rows[0].recorded else self._unrecorded(label)
-        return known or [job_from_row(row, self.settings.threads_per_core) for row in rows]
+        threads = self.settings.threads_per_core
+        return known or knowing_attempts([job_from_row(row, threads) for row in rows])
 
     def _with_refusal(self, job: Job) -> Job:
         """If the caller may not read the job's recording, say that, and not that it has none."""
@@ -246,7 +248,7 @@ class Finder:
         known = client.ask_usage(label) if JOB_LABEL.fullmatch(label) else None
         threads = self.settings.threads_per_core
         jobs = [accounted_job(job, time.time(), None, threads) for job in reversed(known or [])]
-        return [job for job in jobs if self._user in (None, job.user)]
+        return knowing_attempts([job for job in jobs if self._user in (None, job.user)])
 
     def _from_history(self, entries: list[history.Entry], recorded: list[Job]) -> list[Job]:
         own = [entry for entry in entries if self._user in (None, entry.job.user)]

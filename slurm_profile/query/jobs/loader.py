@@ -9,6 +9,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.public import ARGUMENTS_KEPT, public_recording
 from slurm_profile.model.recording import Recording
+from slurm_profile.query.jobs.attempts import knowing_attempts
 from slurm_profile.query.jobs.cache import Progress, no_progress
 from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.query.jobs.outcomes import SlurmAnswers, find_outcomes
@@ -115,7 +116,7 @@ def merge_attempts(
     """A job for each attempt, in the same order. `answers` are what Slurm has just said."""
     outcomes = find_outcomes(attempts, ask_slurm, answers)
     jobs = [merge(attempt, outcomes[index], time.time()) for index, attempt in enumerate(attempts)]
-    return list(_mark_requeued(jobs))
+    return knowing_attempts(list(_mark_requeued(jobs)))
 
 
 def _as_filed(recording: Recording, names: dict[int, str]) -> Recording:

@@ -12,6 +12,7 @@ from slurm_profile.model.job import ACCOUNTING, TABLE, Job, Throughput
 from slurm_profile.model.recording import LOCAL_CLUSTER
 from slurm_profile.model.row import JobRow
 from slurm_profile.model.usage import Usage
+from slurm_profile.query.jobs.attempts import knowing_attempts
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, AccountedJob
 from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
@@ -19,20 +20,27 @@ from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.history import Entry
 from slurm_profile.store.imports import Run
+from slurm_profile.text.units import show_duration, show_percent
 
 # This near its limit, a job's memory as Slurm counts it may be page cache that filled the rest.
 _FULL_SHARE = 0.9
 _LINE_S = 1e-6
+# If even the busiest sample of a GPU is below this, so is its mean.
+_IDLE_GPU_SHARE = 0.01
 
 Threads = Mapping[str, int]
 
 
 def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threads: Threads) -> Job:
     """`seen_time` places a job whose start is unknown. `threads` are those of the settings."""
-    cpu_s = known.cpu_s
-    system_s = known.cpu_system_s
     request = _request(known, threads)
     doubt = not request.threads_per_core and known.cpus == 2 * (known.asked_cpus or -1)
+    notes = _notes(known, file, doubt)
+    if known.has_impossible_cpu:
+        known = known._replace(cpu_s=None, cpu_system_s=None)
+    cpu_s = known.cpu_s
+    system_s = known.cpu_system_s
+    gpu_peak = known.gpu_utilization
     is_probe = known.state == states.COMPLETED and (known.name or "").startswith(
         states.PROBE_PREFIX
     )
@@ -48,7 +56,12 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         cores_in_doubt=doubt,
         used_nodes=known.used_nodes,
         accounted_steps=known.steps,
-        slurm_gpu_utilization=known.gpu_utilization,
+        killed_steps=known.killed_steps or 0,
+        has_interactive_step=bool(known.interactive),
+        held_share=known.held_share,
+        unstarted_tasks=_unstarted_tasks(known),
+        gpu_peak_utilization=gpu_peak,
+        known_gpu_utilization=gpu_peak if (gpu_peak or 0) < _IDLE_GPU_SHARE else None,
         slurm_gpu_mem_bytes=known.gpu_mem_peak_bytes,
         slurm_gpu_model=known.gpu_model,
         slurm_energy_j=known.energy_j,
@@ -66,6 +79,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
             mem_bytes=known.mem_peak_bytes,
             read_bytes=known.read_bytes,
             written_bytes=known.written_bytes,
+            oom_kills=known.oom_steps,
         ),
         unsplit_cpu_s=cpu_s if system_s is None else None,
         cpu_efficiency=known.cpu_efficiency,
@@ -73,9 +87,18 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         node_limit_bytes=known.mem_bytes and known.nodes and known.mem_bytes // known.nodes,
         mem_is_estimate=bool(known.mem_is_estimate),
         mem_is_slurms=True,
-        notes=_notes(known, file, doubt),
+        notes=notes,
         imported_from=file,
     )
+
+
+def _unstarted_tasks(known: AccountedJob) -> Sequence[tuple[str, str]]:
+    if not (known.pending_tasks or known.cancelled_tasks):
+        return ()
+    return [
+        (states.PENDING, known.pending_tasks or ""),
+        (states.CANCELLED, known.cancelled_tasks or ""),
+    ]
 
 
 def imported_job(run: Run) -> Job:
@@ -108,7 +131,7 @@ def from_history(entries: list[Entry], recorded: Sequence[Job], threads: Threads
     """The imported jobs, without those that were `recorded` too: a recording knows better."""
     pairs = ((label, job) for job in recorded for label in {job.label, job.job_id})
     by_id = grouped(pairs, lambda pair: (pair[0], pair[1].attempt))
-    jobs = (accounted_job(e.job, e.time, e.origin.file, threads) for e in entries)
+    jobs = knowing_attempts([accounted_job(e.job, e.time, e.origin.file, threads) for e in entries])
     return [
         job
         for job in jobs
@@ -161,6 +184,9 @@ def _request(known: AccountedJob, threads: Threads) -> Request:
         energy_j=known.energy_j,
         qos=known.qos,
         reservation=known.reservation,
+        max_time_s=rules.max_time_s,
+        max_node_cpus=rules.cpus,
+        max_node_mem_bytes=rules.max_mem_bytes,
     )
 
 
@@ -178,10 +204,11 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
         f"profjob did not record this job. These figures are Slurm's accounting data{origin}: "
         "totals, with no curves."
     ]
-    if known.state in states.ACTIVE:
-        notes.append("Slurm tells what a job used only when the job has ended.")
-    elif known.cpu_s is None and known.mem_peak_bytes is None:
-        notes.append("The accounting data holds no usage for it.")
+    notes += _why_use_is_unknown(known)
+    if known.held_share:
+        notes.append(
+            f"It was resized, and held {show_percent(known.held_share)} of its CPUs on average."
+        )
     if cores_in_doubt:
         notes.append(
             "Slurm gave it twice the CPUs that it asked for, as it does where a core has two "
@@ -191,7 +218,8 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
         )
     if known.gpu_utilization:
         notes.append(
-            "Slurm keeps each task's busiest sample of its GPUs, so their mean may be lower."
+            "Slurm keeps only each task's busiest sample of its GPUs, which was "
+            f"{show_percent(known.gpu_utilization)}. Their mean may be far lower."
         )
     if known.energy_j:
         notes.append(
@@ -210,10 +238,29 @@ def _notes(known: AccountedJob, file: str | None, cores_in_doubt: bool) -> list[
     return notes
 
 
+def _why_use_is_unknown(known: AccountedJob) -> list[str]:
+    notes = []
+    if known.state in states.ACTIVE:
+        notes.append("Slurm tells what a job used only when the job has ended.")
+    elif known.cpu_s is None and known.mem_peak_bytes is None:
+        notes.append("The accounting data holds no usage for it.")
+    elif known.cpu_s is None and known.killed_steps:
+        notes.append(
+            "Its CPU time is unknown: `TotalCPU` lacks the time of processes that were killed. "
+            "sacct's column `TRESUsageInTot` has it."
+        )
+    elif known.has_impossible_cpu:
+        notes.append(
+            f"Its CPU time is unknown: Slurm counted {show_duration(known.cpu_s)}, which is more "
+            "than its CPUs could give. That is a fault of the count, or it ran on others' CPUs."
+        )
+    return notes
+
+
 def job_from_row(row: JobRow, threads: Threads) -> Job:
     """A job of which only its row is left."""
     names = set(AccountedJob._fields) & set(JobRow._fields)
-    held_s = (row.elapsed_s or 0) * (row.cpus or 0)
+    held_s = (row.elapsed_s or 0) * (row.cpus or 0) * (row.held_share or 1)
     known = AccountedJob(
         job=row.label,
         start_time=row.started,
@@ -222,7 +269,15 @@ def job_from_row(row: JobRow, threads: Threads) -> Job:
         cpu_s=None if row.cpu_efficiency is None else row.cpu_efficiency * held_s,
         **{name: getattr(row, name) for name in names},
     )
+    if row.gpu_peak_utilization is not None or row.recorded:
+        known = known._replace(gpu_utilization=row.gpu_peak_utilization)
     job = accounted_job(known, row.started or 0, None, threads)._replace(archived_row=row._asdict())
+    if row.recorded:  # Unlike Slurm's, a recording's figures are means, and need no check.
+        job = job._replace(
+            known_gpu_utilization=row.gpu_utilization,
+            cpu_efficiency=row.cpu_efficiency,
+            unsplit_cpu_s=known.cpu_s,
+        )
     if row.threads_per_core:
         job = job._replace(request=job.request._replace(threads_per_core=row.threads_per_core))
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slurm_profile.model.job import Job
-from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted
+from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted, task_indices
 from slurm_profile.slurm.script.dependencies import parse_dependencies
 from slurm_profile.text.units import parse_count
 
@@ -12,11 +12,15 @@ _LONGEST_CHAIN = 50
 
 def unstarted_tasks(tasks: list[Job]) -> dict[int, str]:
     """The states of the array's other tasks, by their indices."""
-    if not tasks or all(task.imported_from for task in tasks):
-        return {}
     started = {parse_count(task.label.partition("_")[2]) for task in tasks}
-    found = reversed(ask_unstarted(tasks[0].label.partition("_")[0]))
-    return {n: each.state for each in found for n in each.tasks if n not in started}
+    if all(task.imported_from for task in tasks):
+        # A task that one export has as pending, a later one may have as cancelled.
+        listed = sorted((pair for task in tasks for pair in task.unstarted_tasks), reverse=True)
+        found = [(state, task_indices(text)) for state, text in listed]
+    else:
+        asked = ask_unstarted(tasks[0].label.partition("_")[0])
+        found = [(each.state, each.tasks) for each in reversed(asked)]
+    return {n: state for state, indices in found for n in indices if n not in started}
 
 
 def unstarted_after(labels: Iterable[str], user: str) -> list[Unstarted]:

@@ -8,6 +8,7 @@ from slurm_profile.model import figures
 from slurm_profile.model.arithmetic import are_all_unknown
 from slurm_profile.model.formula import literal
 from slurm_profile.model.row import JobRow, RowFinding
+from slurm_profile.store.format import column_types
 from slurm_profile.text.words import storable
 
 _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
@@ -15,7 +16,7 @@ _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 _MOST_COMPARED = 12
 _LARGEST_INTEGER = 1 << 62
 
-FINDING = {name: _SQL_TYPES[kind] for name, kind in RowFinding.__annotations__.items()}
+FINDING = {name: _SQL_TYPES[kinds[0]] for name, kinds in column_types(RowFinding).items()}
 _FINDINGS_TYPE = f"STRUCT({', '.join(f'{name} {kind}' for name, kind in FINDING.items())})[]"
 # Each stored column's type.
 STORED = {each.name: _SQL_TYPES[each.unit.kind] for each in figures.STORED}

@@ -21,8 +21,6 @@ from slurm_profile.slurm.accounting.jobs import SAME_JOB_S, TIME_ZONE_S
 _SLURMS = fields_that_prefer(Prefer.SLURM)
 _BILLED = fields_that_prefer(Prefer.ONLY_SLURM)
 _WHOLE_USE = fields_that_prefer(Prefer.WHOLE_RECORDING)
-# A job that Slurm saw using less than this share of its CPUs may have done nothing at all.
-_IDLE_SHARE = 0.01
 
 
 def once_each(rows: Iterable[JobRow]) -> list[JobRow]:
@@ -56,11 +54,18 @@ def is_same(one: JobRow, other: JobRow) -> bool:
 
 def _are_accounts_of_one(one: JobRow, other: JobRow) -> bool:
     gap_s = abs((one.begun or 0) - (other.begun or 0))
-    if gap_s <= 1:
+    if gap_s <= 1 or _is_part_of_resized(one, other) or _is_part_of_resized(other, one):
         return True
     # An export may have been made in another time zone.
     is_shifted = gap_s < SAME_JOB_S and gap_s % TIME_ZONE_S == 0
     return is_shifted and one.elapsed_s == other.elapsed_s and one.state == other.state
+
+
+def _is_part_of_resized(part: JobRow, whole: JobRow) -> bool:
+    """Whether a row has only one of a resized job's records. sacct gives those of a period."""
+    if not whole.held_share or whole.running or (part.elapsed_s or 0) >= (whole.elapsed_s or 0):
+        return False
+    return (whole.begun or 0) - 1 <= (part.begun or 0) < (whole.ended or 0)
 
 
 def _is_account_of(slurms: JobRow, recorded: JobRow) -> bool:
@@ -138,6 +143,8 @@ def _accounted_again(old: JobRow, new: JobRow) -> JobRow:
 
     Nothing is taken away by an export with fewer columns, or by Slurm's purge of the steps.
     """
+    if _is_part_of_resized(new, old):
+        return old
     known = {name: value for name, value in new._asdict().items() if value is not None}
     if new.stepless and not old.stepless and not new.recorded:
         known = {name: known[name] for name in (*_SLURMS, *_BILLED) if name in known}
@@ -166,23 +173,11 @@ def _both(slurms: JobRow, recorded: JobRow) -> JobRow:
         row = row._replace(mem_may_be_low=bool(slurms.mem_peak_bytes))
     # An agent may miss a step, and an export may lack the steps, but not both at once.
     row = row._replace(stepless=slurms.stepless and recorded.stepless)
-    if row.stepless and (slurms.cpu_efficiency or 0) < _IDLE_SHARE:
-        row = _as_idle(row)
     if _misses_much(recorded, slurms.elapsed_s or 0):
         # A part must not pass for the whole.
         row = row._replace(**{name: getattr(slurms, name) for name in _WHOLE_USE})
         row = row._replace(stepless=False, mem_may_be_low=True)
     return row._replace(cpu_efficiency_now=None, gpu_utilization_now=None)
-
-
-def _as_idle(row: JobRow) -> JobRow:
-    """An allocation in which no step ever ran used nothing, so its unknown use is 0."""
-    row = row._replace(
-        cpu_efficiency=row.cpu_efficiency or 0.0, mem_peak_bytes=row.mem_peak_bytes or 0.0
-    )
-    if row.gpus:
-        row = row._replace(gpu_utilization=row.gpu_utilization or 0.0)
-    return row
 
 
 def _misses_much(recorded: JobRow, held_s: float) -> bool:

@@ -28,7 +28,8 @@ def advice_by(tables: Tables, choice: Choice, by: str, most: int) -> dict[str, l
     latest = f"""SELECT "user", coalesce(stage, name) AS workload, max(started) AS started
         FROM stored WHERE {where} AND {_ENDED} AND state != '{states.CANCELLED}' GROUP BY 1, 2"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY whose
-            ORDER BY core_hours + {CORES_PER_GPU} * gpu_hours DESC, workload, finding) AS place
+            ORDER BY core_hours + {CORES_PER_GPU} * gpu_hours DESC NULLS LAST, workload, finding)
+            AS place
         FROM (SELECT f.* FROM ({found}) f LEFT JOIN ({latest}) l
             ON f."user" = l."user" AND f.workload = l.workload
             WHERE age = 1 AND f.started >= coalesce(l.started, 0))"""

@@ -13,12 +13,12 @@ from slurm_profile.model.totals import CORES_PER_GPU, Advice, Use
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.tables import workloads
 from slurm_profile.query.tables.columns import among
-from slurm_profile.query.tables.database import Tables
 from slurm_profile.query.tables.source import Reading, known_jobs
 from slurm_profile.query.tables.totals import uses_by
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.site.digest import Digest, Week, account_digest, user_digest
 from slurm_profile.settings.loading import Settings
+from slurm_profile.site.notify.adviser import Adviser
 from slurm_profile.site.notify.log import Entry
 from slurm_profile.site.notify.post import Post
 from slurm_profile.site.notify.rules import Exempt, Policy
@@ -53,7 +53,11 @@ def send_digests(settings: Settings, policy: Policy, post: Post) -> None:
             return
         tables.leave_out(_exempt(policy.exempt))
         has_jobs = tables.rows(f"SELECT 1 FROM {tables.chosen(Choice(week.since))} LIMIT 1")
-        letters = [*_to_users(tables, week, policy, post), *_to_coordinators(tables, week, policy)]
+        adviser = Adviser(tables, settings)
+        letters = [
+            *_to_users(adviser, week, policy, post),
+            *_to_coordinators(adviser, week, policy),
+        ]
     for user, digest, entry in letters:
         if _is_due(post.log.about(entry["key"]), now):
             mail = Email(digest.subject, digest.verdict, digest.tables, closing=digest.closing)
@@ -74,7 +78,8 @@ def _exempt(exempt: Exempt) -> str:
     return " OR ".join(among(column, names) for column, names in zip(columns, exempt, strict=True))
 
 
-def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterator[_Letter]:
+def _to_users(adviser: Adviser, week: Week, policy: Policy, post: Post) -> Iterator[_Letter]:
+    tables = adviser.tables
     now = Choice(week.since)
     last = Choice(week.since - WEEK_S, week.since)
     advice = workloads.advice_by(tables, now, "user", _MOST_ADVICE)
@@ -97,7 +102,7 @@ def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterato
             for name, finding, summary in told
             if finding not in latest.get((user, name), [finding])
         ]
-        said = advice.get(user, [])
+        said = adviser.as_shown(advice.get(user, [])) if _is_user(user) else []
         is_worth_it = said and _stake(said) >= policy.digest_core_hours
         if _is_user(user) and (
             is_worth_it or mended or (changed and (told or _is_large(use, policy)))
@@ -107,7 +112,8 @@ def _to_users(tables: Tables, week: Week, policy: Policy, post: Post) -> Iterato
             yield user, digest, {"key": key, "advice": noted}
 
 
-def _to_coordinators(tables: Tables, week: Week, policy: Policy) -> Iterator[_Letter]:
+def _to_coordinators(adviser: Adviser, week: Week, policy: Policy) -> Iterator[_Letter]:
+    tables = adviser.tables
     if not (leaders := coordinators()):
         return
     now = Choice(week.since)
@@ -119,13 +125,15 @@ def _to_coordinators(tables: Tables, week: Week, policy: Policy) -> Iterator[_Le
         if account not in leaders or not _is_large(use, policy):
             continue
         users = [each for _, each in members[account]]
-        digest = account_digest(week, use, before.get((account,)), users, advice.get(account, []))
+        said = adviser.as_shown(advice.get(account, []))
+        digest = account_digest(week, use, before.get((account,)), users, said)
         for user in (name for name in leaders[account] if name not in policy.exempt.users):
             yield user, digest, {"key": f"account {account} {user}", "account": account}
 
 
 def _stake(advice: list[Advice]) -> float:
-    return sum(a.finding.core_hours + CORES_PER_GPU * a.finding.gpu_hours for a in advice)
+    findings = (each.finding for each in advice)
+    return sum((f.core_hours or 0) + CORES_PER_GPU * (f.gpu_hours or 0) for f in findings)
 
 
 def _is_large(use: Use, policy: Policy) -> bool:

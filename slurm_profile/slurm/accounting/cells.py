@@ -70,6 +70,7 @@ class Row(NamedTuple):
     totalcpu: str = ""
     usercpu: str = ""
     systemcpu: str = ""
+    avecpu: str = ""
     maxrss: str = ""
     tresusageintot: str = ""
     tresusageouttot: str = ""

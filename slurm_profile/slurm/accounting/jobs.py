@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting import usage
@@ -33,6 +33,10 @@ SAME_JOB_S = 26 * 3600
 TIME_ZONE_S = 900
 # After these, a job that has the same id is the same job's next attempt.
 _RETRIED = (states.REQUEUED, "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+_MOST_EFFICIENCY = 1.1
+_ROUNDING_S = 2
+_UNSTARTED_TASKS = re.compile(r"(\d{1,10})_\[?(\d[\d,:-]*)", re.ASCII)
+_UNSTARTED_FIELDS = {states.PENDING: "pending_tasks", states.CANCELLED: "cancelled_tasks"}
 _WRAPPED_COMMAND = re.compile(r"--wrap[= ](?:srun )?([\w./-]+)([^;&|\n]*)$")
 _RULE_COMMENT = re.compile(r"--comment[= ]['\"]?(rule_[^\s'\"]+)")
 
@@ -83,10 +87,28 @@ class AccountedJob(NamedTuple):
     qos: str | None = None
     reservation: str | None = None
     gpu_model: str | None = None
+    # How many of its steps were killed, and how many of those for their memory. None if none was.
+    killed_steps: int | None = None
+    oom_steps: int | None = None
+    # 1 if it had the shell of an `salloc`.
+    interactive: int | None = None
+    # If it was resized: the mean share of its first size that it held.
+    held_share: float | None = None
+    # The indices of its array's tasks that the export had as pending, or as cancelled before they
+    # started: `2-5,8`.
+    pending_tasks: str | None = None
+    cancelled_tasks: str | None = None
+
+    @property
+    def has_impossible_cpu(self) -> bool:
+        """Whether it has more CPU time than its CPUs could give. Slurm rounds its time down."""
+        if not (self.cpu_s and self.cpus) or self.elapsed_s is None:
+            return False
+        return self.cpu_s > _MOST_EFFICIENCY * self.cpus * (self.elapsed_s + _ROUNDING_S)
 
     @property
     def cpu_efficiency(self) -> float | None:
-        offered_s = (self.elapsed_s or 0) * (self.cpus or 0)
+        offered_s = (self.elapsed_s or 0) * (self.cpus or 0) * (self.held_share or 1)
         return self.cpu_s / offered_s if offered_s and self.cpu_s is not None else None
 
 
@@ -95,6 +117,22 @@ class Family(NamedTuple):
 
     job: Row
     steps: list[Row]
+
+
+class UnstartedTasks(NamedTuple):
+    """Tasks of an array that have not started. `field` is where `AccountedJob` keeps them."""
+
+    array: str
+    field: str
+    indices: str
+
+
+class Families(NamedTuple):
+    """The jobs that started. `strays` are the labels of those of which there are only steps."""
+
+    started: list[Family]
+    strays: set[str]
+    unstarted: list[UnstartedTasks]
 
 
 class _Held(NamedTuple):
@@ -122,13 +160,12 @@ class _Used(NamedTuple):
 
 def accounted_jobs(rows: Iterable[Row]) -> list[AccountedJob]:
     """A job that never started is left out, and so is a step whose job is not among the rows."""
-    families, _ = families_in(rows)
-    return jobs_of(families)
+    return jobs_of(families_in(rows).started)
 
 
-def families_in(rows: Iterable[Row]) -> tuple[list[Family], set[str]]:
-    """The jobs that started, and the labels of those of which the rows have only steps."""
+def families_in(rows: Iterable[Row]) -> Families:
     families = []
+    unstarted = []
     steps_of: dict[tuple[str, str], list[Row]] = {}
     early_steps: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
@@ -138,11 +175,19 @@ def families_in(rows: Iterable[Row]) -> tuple[list[Family], set[str]]:
             steps = steps_of[key] = early_steps.pop(key, [])
             if _started(row):
                 families.append(Family(row, steps))
+            elif tasks := _unstarted_tasks(row):
+                unstarted.append(tasks)
         elif key in steps_of:
             steps_of[key].append(row)
         else:
             early_steps.setdefault(key, []).append(row)
-    return families, {label for _, label in early_steps}
+    return Families(families, {label for _, label in early_steps}, unstarted)
+
+
+def _unstarted_tasks(row: Row) -> UnstartedTasks | None:
+    found = _UNSTARTED_TASKS.match(row.jobid)
+    field = _UNSTARTED_FIELDS.get(parse_state(row.state) or "")
+    return UnstartedTasks(found[1], field, found[2]) if found and field else None
 
 
 def jobs_of(families: list[Family], counts_gpus: bool = False) -> list[AccountedJob]:
@@ -152,19 +197,41 @@ def jobs_of(families: list[Family], counts_gpus: bool = False) -> list[Accounted
 
 
 def with_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
-    """Drop the jobs that are listed twice, and number the attempts, which must all be 0 so far."""
+    """Drop the jobs that are listed twice, join the parts of resized ones, and number attempts.
+
+    The attempts must all be 0 so far.
+    """
     if len({job.job for job in jobs}) == len(jobs):
         return jobs
     jobs = list(dict.fromkeys(jobs))
     same_id: dict[tuple[str | None, str], list[int]] = {}
     for index, job in enumerate(jobs):
         same_id.setdefault((job.cluster, job.job), []).append(index)
+    joined = set()
     for indices in same_id.values():
         indices.sort(key=lambda index: jobs[index].start_time or 0)
         for before, index in itertools.pairwise(indices):
-            if jobs[before].state in _RETRIED or jobs[index].start_time is None:
+            if jobs[before].state == states.RESIZING:
+                jobs[index] = _resized(jobs[before], jobs[index])
+                joined.add(before)
+            elif jobs[before].state in _RETRIED or jobs[index].start_time is None:
                 jobs[index] = jobs[index]._replace(attempt=jobs[before].attempt + 1)
-    return jobs
+    return [job for index, job in enumerate(jobs) if index not in joined]
+
+
+def _resized(first: AccountedJob, rest: AccountedJob) -> AccountedJob:
+    """One job of its records before and after a change of size. It keeps its first size."""
+    parts = (first, rest)
+    elapsed_s = sum(part.elapsed_s or 0 for part in parts)
+    held_s = sum((p.elapsed_s or 0) * (p.cpus or 0) * (p.held_share or 1) for p in parts)
+    joined: dict[str, Any] = {"state": rest.state, "exit_code": rest.exit_code}
+    joined["elapsed_s"] = elapsed_s
+    joined["held_share"] = held_s / (elapsed_s * first.cpus) if held_s and first.cpus else 1.0
+    for name in ("cpu_s", "cpu_system_s", "read_bytes", "written_bytes", "energy_j"):
+        joined[name] = sum(getattr(part, name) or 0 for part in parts) or None
+    for name in ("mem_peak_bytes", "node_mem_peak_bytes", "killed_steps", "oom_steps"):
+        joined[name] = max(getattr(part, name) or 0 for part in parts) or None
+    return first._replace(**joined)
 
 
 def _started(row: Row) -> bool:
@@ -187,8 +254,12 @@ def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
     elapsed_s = usage.elapsed_s_of(row, start_time)
     submit_time = time_in(row.submit)
     steps = list(map(Step, step_rows))
+    killed = [step for step in steps if step.was_killed]
     # Slurm learns of a step's use only when the step ends.
-    used = _Used() if state in states.ACTIVE else _used(row, steps, nodes or 1, gpus, elapsed_s)
+    used = _Used()
+    if state not in states.ACTIVE:
+        used = _used(row, steps, killed, nodes or 1, gpus, elapsed_s)
+    names = [step.name for step in steps]
     memory = used.memory
     return AccountedJob(
         job=row.jobid,
@@ -228,16 +299,24 @@ def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
         comment=_comment(row),
         workdir=row.workdir or None,
         program=_program(row.submitline, steps),
-        steps=len([step for step in steps if step.name != usage.EXTERN]),
+        steps=len(names) - names.count(usage.EXTERN),
         qos=row.qos or None,
         reservation=row.reservation or None,
         gpu_model=held.gpu_model,
+        killed_steps=len(killed) or None,
+        oom_steps=_oom_steps(killed) if killed else None,
+        interactive=1 if usage.INTERACTIVE in names else None,
     )
+
+
+def _oom_steps(killed: list[Step]) -> int | None:
+    return [parse_state(step.row.state) for step in killed].count(states.OUT_OF_MEMORY) or None
 
 
 def _used(
     row: Row,
     steps: list[Step],
+    killed: list[Step],
     nodes: int,
     gpus: int | None,
     elapsed_s: float | None,
@@ -245,21 +324,25 @@ def _used(
     memory = usage.peak_memory(steps, nodes) if steps else usage.merged_memory(row, nodes)
     if memory and memory.total_bytes >= MAX_BYTES:
         memory = None
-    cpu_s = usage.cpu_s_of(row) or sum(usage.cpu_s_of(step.row) for step in steps)
+    cpu_s = usage.job_cpu_s(row, steps, killed)
     system_s = None
-    if cpu_s and row.systemcpu:
+    # Slurm's samples do not split the time into user and system time.
+    if cpu_s and row.systemcpu and _is_counted(cpu_s, row, steps):
         system_s = duration_in(row.systemcpu)
         if not system_s:
             system_s = sum(duration_in(step.row.systemcpu) or 0 for step in steps)
         system_s = float(min(system_s, cpu_s))
     # sacct prints 00:00:00 where nothing is gathered, and for a job without its steps.
     was_idle = memory is not None and row.totalcpu == "00:00:00"
+    if len(steps) == 1 and steps[0].name == usage.EXTERN and (cpu_s or 0) < 1:
+        # It ran no step. What was started over ssh is counted only at some sites.
+        return _Used(energy_j=usage.energy_of(row, steps))
     gpu_utilization = None
     gpu_mem_bytes = None
     if cards := usage.gpu_steps(steps):
         gpu_utilization, gpu_mem_bytes = gpu_use(cards, parse_tres(row.alloctres), gpus, elapsed_s)
     return _Used(
-        cpu_s=float(cpu_s) if cpu_s or was_idle else None,
+        cpu_s=float(cpu_s) if cpu_s or (was_idle and cpu_s is not None) else None,
         cpu_system_s=system_s,
         memory=memory,
         read_bytes=usage.read_bytes(steps),
@@ -269,6 +352,12 @@ def _used(
         gpu_mem_peak_bytes=gpu_mem_bytes,
         energy_j=usage.energy_of(row, steps),
     )
+
+
+def _is_counted(cpu_s: float, row: Row, steps: list[Step]) -> bool:
+    """Whether that CPU time is in `TotalCPU`, give or take the rounding of Slurm's samples."""
+    counted_s = usage.cpu_s_of(row) or sum(usage.cpu_s_of(step.row) for step in steps)
+    return cpu_s <= counted_s + len(steps)
 
 
 def _held(row: Row, nodes: int | None, cpus: int | None) -> _Held:

@@ -53,7 +53,8 @@ def _job_row(job: dict[str, Any]) -> dict[str, Any]:
     het_id = _number(job, "het", "job_id")
     offset = _number(job, "het", "job_offset")
     if array_id:
-        label = f"{array_id}_{'[]' if task is None else task}"
+        unstarted = f"[{_text(job, 'array', 'task') or ''}]"
+        label = f"{array_id}_{unstarted if task is None else task}"
     elif het_id and offset is not None:
         label = f"{het_id}+{offset}"
     # Slurm 22.05 writes the wait status, or just 0.
@@ -94,6 +95,7 @@ def _step_row(job: dict[str, Any], step: Any) -> dict[str, Any]:
         "jobid": f"{job['jobid']}.{name}",
         "cluster": job["cluster"],
         "jobname": _text(step, "step", "name"),
+        "state": _first_word(_at(step, "state")),
         "start": _number(step, "time", "start"),
         "nnodes": _number(step, "nodes", "count"),
         "ntasks": _number(step, "tasks", "count"),
@@ -124,10 +126,16 @@ def _shared(value: Any) -> dict[str, Any]:
 def _state(job: dict[str, Any]) -> str | None:
     """The job's state. Newer releases give a list, which for a requeue begins with `PENDING`."""
     found = _at(job, "state", "current")
-    words = [
-        word for word in (found if isinstance(found, list) else [found]) if isinstance(word, str)
-    ]
-    return states.REQUEUED if states.REQUEUED in words else next(iter(words), None)
+    if isinstance(found, list):
+        for flag in (states.REQUEUED, states.RESIZING):
+            if flag in found:
+                return flag
+    return _first_word(found)
+
+
+def _first_word(found: Any) -> str | None:
+    words = found if isinstance(found, list) else [found]
+    return next((word for word in words if isinstance(word, str)), None)
 
 
 def _signal(job: dict[str, Any]) -> int | None:

@@ -52,7 +52,7 @@ _SHAPES = {
         _ID: "jobid jobidraw",
         r"[A-Z_]+(?: by -?\d*)?\+?|": "state",
         r"(?:\d+:\d+)?": "exitcode derivedexitcode",
-        _CLOCK: "elapsed timelimit totalcpu usercpu systemcpu cputime suspended",
+        _CLOCK: "elapsed timelimit totalcpu usercpu systemcpu avecpu cputime suspended",
         r"[\d.]*[KMGTP]?[cn?]?\+?": "alloccpus ncpus nnodes allocnodes ntasks reqcpus reqmem "
         "consumedenergyraw maxrss averss maxvmsize elapsedraw cputimeraw uid gid",
         r"[^\s\"{}]*": "user account partition cluster qos reservation group "

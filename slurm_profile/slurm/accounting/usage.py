@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from slurm_profile.slurm import states
 from slurm_profile.slurm.accounting.cells import (
     MAX_DURATION_S,
     Row,
@@ -14,7 +15,7 @@ from slurm_profile.slurm.accounting.cells import (
     time_in,
 )
 from slurm_profile.slurm.accounting.devices import GpuFigures, energy_j, gpu_figures
-from slurm_profile.slurm.fields import MAX_BYTES, parse_tres, remembered
+from slurm_profile.slurm.fields import MAX_BYTES, parse_state, parse_tres, remembered
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.task import SPECIAL_STEPS
 from slurm_profile.text.units import parse_count
@@ -23,6 +24,12 @@ from slurm_profile.text.units import parse_count
 _ONE_TASK_STEPS = frozenset(SPECIAL_STEPS.values())
 # This step only holds the allocation.
 EXTERN = "extern"
+# The shell of an `salloc`.
+INTERACTIVE = "interactive"
+_KILLED = (states.CANCELLED, states.TIMEOUT, states.OUT_OF_MEMORY, "NODE_FAIL", "PREEMPTED")
+# `TotalCPU` has only the processes that their parents waited for. If it shows a killed step with
+# fewer busy cores than this, the step's work is most likely missing from it.
+_LEAST_CREDIBLE_CORES = 0.5
 
 
 class Memory(NamedTuple):
@@ -49,6 +56,21 @@ class Step:
         if self.name not in _ONE_TASK_STEPS:
             self.tasks = first_count(row.ntasks) or (1 if cpus_of(row) == 1 else None)
             self.nodes = nodes_of(row)
+
+    @property
+    def was_killed(self) -> bool:
+        if self.row.state == states.COMPLETED or self.name == EXTERN:
+            return False
+        return parse_state(self.row.state) in _KILLED
+
+    @property
+    def sampled_cpu_s(self) -> float | None:
+        """The CPU time that Slurm saw while the step ran, which includes killed processes."""
+        if text := item_in(self.row.tresusageintot, "cpu"):
+            # Only sacct's JSON has a plain number, of milliseconds.
+            return int(text) / 1000 if text.isdecimal() and len(text) < 19 else duration_in(text)
+        each_s = duration_in(self.row.avecpu)
+        return each_s * self.tasks if each_s is not None and self.tasks else None
 
     @property
     def span(self) -> tuple[float, float] | None:
@@ -89,6 +111,28 @@ def cpu_s_of(row: Row) -> float:
     user_s = duration_in(row.usercpu)
     system_s = duration_in(row.systemcpu)
     return user_s + system_s if user_s is not None and system_s is not None else 0.0
+
+
+def job_cpu_s(job: Row, steps: list[Step], killed: list[Step]) -> float | None:
+    """A job's CPU time, 0 if sacct shows none, and None if a `killed` step's is missing."""
+    total_s = cpu_s_of(job)
+    if total_s and not killed:
+        return total_s
+    counted_s = sum(cpu_s_of(step.row) for step in steps)
+    missed_s = 0.0
+    for step in steps:
+        own_s = cpu_s_of(step.row)
+        if own_s and step not in killed:
+            continue
+        if (sampled_s := step.sampled_cpu_s) is not None:
+            missed_s += max(sampled_s - own_s, 0)
+        elif step in killed and _is_incredible(step, max(total_s, counted_s)):
+            return None
+    return max(total_s, counted_s) + missed_s
+
+
+def _is_incredible(killed: Step, job_cpu_s: float) -> bool:
+    return job_cpu_s < _LEAST_CREDIBLE_CORES * (elapsed_s_of(killed.row, None) or 0)
 
 
 def peak_memory(steps: list[Step], job_nodes: int) -> Memory | None:

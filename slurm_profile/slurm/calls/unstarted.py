@@ -46,11 +46,11 @@ def _parsed(output: str) -> list[Unstarted]:
             text = cells[4]
             dependency = (dependency_in(text) or "") if " " in text else text.replace("(null)", "")
             if job.isdecimal() and state in (states.PENDING, states.CANCELLED):
-                found.append(Unstarted(job, _indices(tasks), state, cells[3], dependency))
+                found.append(Unstarted(job, task_indices(tasks), state, cells[3], dependency))
     return found
 
 
-def _indices(text: str) -> list[int]:
+def task_indices(text: str) -> list[int]:
     """The task indices in a range such as `[1-9:2,15%4]`."""
     ranges = _RANGE.findall(text.partition("%")[0])
     return [n for a, b, step in ranges for n in range(int(a), int(b or a) + 1, int(step or 1))]

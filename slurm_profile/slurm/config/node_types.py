@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slurm_profile.slurm.config.conf_files import find_slurm_conf, read_lines
 from slurm_profile.slurm.hostlist import expand_hosts
+from slurm_profile.text.durations import parse_time_limit
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _Entry = dict[str, str]
@@ -26,6 +27,8 @@ class NodeType(NamedTuple):
     default_mem_per_cpu_bytes: int | None = None
     max_mem_per_cpu_bytes: int | None = None
     shares_gpus: bool = False
+    max_time_s: float | None = None
+    max_mem_bytes: int | None = None
 
 
 def node_type(partition: str | None, node: str | None) -> NodeType:
@@ -84,7 +87,16 @@ def _node_type(file: str | None, partition: str | None, node: str | None) -> Nod
         default_mem_per_cpu_bytes=per_cpu("def"),
         max_mem_per_cpu_bytes=per_cpu("max"),
         shares_gpus=bool(gres & {"shard", "mps"}),
+        max_time_s=parse_time_limit(limits.get("maxtime", "")) or None,
+        max_mem_bytes=_max_mem_bytes(entry, site | limits),
     )
+
+
+def _max_mem_bytes(node: _Entry, limits: _Entry) -> int | None:
+    """The most memory that a job can have on a node."""
+    sizes = (node.get("realmemory"), node.get("memspeclimit"), limits.get("maxmempernode"))
+    real_bytes, kept_bytes, most_bytes = (parse_slurm_memory(size or "") or 0 for size in sizes)
+    return min((size for size in (real_bytes - kept_bytes, most_bytes) if size > 0), default=None)
 
 
 def _cpus_and_threads(node: _Entry) -> tuple[int, int]:

@@ -1,10 +1,12 @@
 """Read the #SBATCH options of a job script, and change some of them in place."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from slurm_profile.slurm.script.srun_options import read_parts
+from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _SHORT = {
@@ -36,6 +38,16 @@ _KNOWN = (
 _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s#])+|#.*""")
 _CPUS_IN_TRES = re.compile(r"(?<![\w/])(cpu[=:])(\d+)")
 _SRUN = re.compile(r"(?:^|(?<=[\s;&|(/]))srun(?=[ \t])((?:\\\n|[^\n;&|])*)", re.MULTILINE)
+_FOREIGN_LINE = re.compile(r"^#(PBS|BSUB)[ \t].*", re.MULTILINE)
+# The options of PBS and LSF that can be corrected, and the lines that set tasks, CPUs or nodes.
+_FOREIGN_OPTIONS = {
+    ("PBS", "time"): re.compile(r"(?<=[\s,l])(?:walltime|p?cput)=([\d:-]+)"),
+    ("PBS", "mem"): re.compile(r"(?:(?<=[\s,:])|(?<=-l))mem=(\d\w*)"),
+    ("BSUB", "time"): re.compile(r"(?<=\s)-W\s*([\d:]+)"),
+}
+_FOREIGN_SIZE = re.compile(
+    r"^#(PBS[ \t].*(nodes|select|ncpus|mppwidth|procs?)=|BSUB[ \t](.*\s)?-[nM])", re.MULTILINE
+)
 
 
 class BadScript(ValueError):
@@ -50,6 +62,7 @@ class _Option(NamedTuple):
     start: int
     value_start: int
     end: int
+    scheduler: str = "SBATCH"
 
 
 class JobScript:
@@ -60,15 +73,26 @@ class JobScript:
         self._text = text
         self._options: list[_Option] = []
         self._end_of_options = text.find("\n") + 1 or len(text)
-        # sbatch reads up to the first command.
-        for line in re.finditer(r".*\n?", text):
+        # The numbers of the lines whose directives sbatch passes over.
+        self.ignored_lines: list[int] = []
+        is_past_options = False
+        for number, line in enumerate(re.finditer(r".*\n?", text), 1):
             if line[0].strip() and not line[0].lstrip().startswith("#"):
-                break
-            if line[0].startswith("#SBATCH"):
+                is_past_options = True
+            elif line[0].startswith("#SBATCH") and is_past_options:
+                if "<<" not in text[: line.start()]:  # It may belong to a script that this writes.
+                    self.ignored_lines.append(number)
+            elif line[0].startswith("#SBATCH"):
                 if line[0].split()[1:2] in (["hetjob"], ["packjob"]):
                     raise BadScript("it is a heterogeneous job, whose parts are judged one by one")
                 self._options += _options_in(text, line.start() + len("#SBATCH"), line.end())
                 self._end_of_options = line.end()
+        # sbatch also reads the directives of other schedulers, anywhere, and they outrank its own.
+        self.foreign_size_lines: list[int] = []
+        if "--ignore-pbs" not in text[: self._end_of_options]:
+            self._options += _foreign_options(text)
+            sizes = _FOREIGN_SIZE.finditer(text)
+            self.foreign_size_lines = [text.count("\n", 0, size.start()) + 1 for size in sizes]
 
     @property
     def options(self) -> dict[str, str]:
@@ -82,7 +106,7 @@ class JobScript:
         edits = []
         for option in self._options:
             if value := wanted.get(option.name):
-                edits.append((option.value_start, option.end, value))
+                edits.append((option.value_start, option.end, _as_written(value, option)))
             elif option.name in wanted:
                 edits.append(_removal(text, option))
         added = [name for name, value in wanted.items() if value and name not in self.options]
@@ -109,16 +133,52 @@ class JobScript:
         for srun in _SRUN.finditer(text, self._end_of_options):
             if "#" in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
                 continue
-            words = [w for w in _WORD.finditer(text, *srun.span(1)) if w[0] != "\\"]
-            parts = read_parts([word[0] for word in words])
-            places = [part.program for part in parts if part.program is not None]
-            if not places:
-                continue
-            for option in _options_in(text, srun.start(1), words[places[0]].start()):
+            for option in _srun_options(text, srun):
                 new = wanted.get(option.name)
                 sizes = [_size(option.name, value or "") for value in (option.value, new)]
                 if new and 0 < sizes[1] < sizes[0]:
                     yield option.value_start, option.end, new
+
+
+def with_srun_cpus(text: str) -> str:
+    """The script with `-c` on each srun that has none."""
+
+    def with_cpus(srun: re.Match[str]) -> str:
+        if "#" in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
+            return srun[0]
+        if any(option.name == "cpus-per-task" for option in _srun_options(text, srun)):
+            return srun[0]
+        return f"srun -c $SLURM_CPUS_PER_TASK{srun[1]}"
+
+    return _SRUN.sub(with_cpus, text)
+
+
+def _srun_options(text: str, srun: re.Match[str]) -> Iterator[_Option]:
+    """An srun's own options, without those of its program."""
+    words = [word for word in _WORD.finditer(text, *srun.span(1)) if word[0] != "\\"]
+    parts = read_parts([word[0] for word in words])
+    if places := [part.program for part in parts if part.program is not None]:
+        yield from _options_in(text, srun.start(1), words[places[0]].start())
+
+
+def _foreign_options(text: str) -> Iterator[_Option]:
+    for line in _FOREIGN_LINE.finditer(text):
+        for (scheduler, name), pattern in _FOREIGN_OPTIONS.items():
+            if scheduler == line[1]:
+                for found in pattern.finditer(text, *line.span()):
+                    yield _Option(name, found[1], found.start(), *found.span(1), scheduler)
+
+
+def _as_written(value: str, option: _Option) -> str:
+    """A value of sbatch's, in the form of the scheduler whose option it replaces."""
+    if option.scheduler == "SBATCH":
+        return value
+    if option.name == "mem":
+        return f"{value.lower()}b"
+    minutes = math.ceil((parse_slurm_time(value) or 0) / 60)
+    return (
+        str(minutes) if option.scheduler == "BSUB" else f"{minutes // 60:02}:{minutes % 60:02}:00"
+    )
 
 
 def _options_in(text: str, start: int, end: int) -> Iterator[_Option]:

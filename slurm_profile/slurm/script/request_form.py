@@ -28,6 +28,9 @@ def completed_request(own: Request, job: SlurmJob, node: str, env: Mapping[str, 
         used_threads=used or None,
         max_mem_per_cpu_bytes=rules.max_mem_per_cpu_bytes,
         whole_nodes=int(rules.whole_nodes) if rules.cluster else None,
+        max_time_s=rules.max_time_s,
+        max_node_cpus=rules.cpus,
+        max_node_mem_bytes=rules.max_mem_bytes,
     )
     form = _tasks(asked, env) | _gpus(asked, env) | _memory(asked, env, request, rules)
     if _is_exclusive(asked, env, request, rules, "cpus-per-gpu" in form):

@@ -16,14 +16,15 @@ def with_array(job: Job, tasks: list[Job], is_whole: bool, settings: Settings) -
     The figures are that task's own. If `is_whole`, the state and the verdict are the whole array's.
     """
     unstarted = unstarted_tasks(tasks)
-    may_cut = array.is_known_whole([task.state for task in tasks], len(unstarted))
+    may_cut = array.have_all_ended(tasks, unstarted)
     found = array.review(tasks, settings, read_activity, may_cut)
     spreads = {}
     for figure in ("elapsed_s", "cpu_efficiency", "mem_peak_bytes", "gpu_utilization"):
         spread = array.spread([getattr(task, figure) for task in tasks])
         spreads[figure] = spread._asdict() if spread else None
     request = " ".join(found.request.options) or None
-    summary = job_summary(job, settings)
+    peers = [job] if is_whole else tasks
+    summary = job_summary(job._replace(peers=peers, peers_have_ended=may_cut), settings)
     summary["array"] = {
         "job": job.label.partition("_")[0],
         "tasks": len(tasks) + len(unstarted),

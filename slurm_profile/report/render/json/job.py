@@ -12,9 +12,8 @@ from slurm_profile.analysis.evidence import commands
 from slurm_profile.analysis.evidence.failure import failure_of
 from slurm_profile.analysis.evidence.hardware import counted_of
 from slurm_profile.analysis.evidence.mounts import LOWER_BOUNDS, mounts_of, unplaced_bytes
-from slurm_profile.analysis.findings import Finding, findings_of
+from slurm_profile.analysis.findings import Finding, judgement_of, next_request
 from slurm_profile.analysis.judge import in_brief
-from slurm_profile.analysis.plan.request import in_its_form, wishes_of
 from slurm_profile.model.command_run import output_files
 from slurm_profile.model.figures import PUBLIC, Shown
 from slurm_profile.model.job import Job, JobGpu
@@ -30,11 +29,12 @@ _MOST_HOTSPOTS = 24
 
 
 def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
-    findings = findings_of(job, settings, read_activity)
+    judgement = judgement_of(job, settings, read_activity)
+    findings = judgement.findings
     cost = cost_of(job, settings)
     whole = job.whole
     work = job.throughput
-    request = in_its_form(job, wishes_of(job, findings))
+    request = next_request(job, judgement)
     failure = failure_of(job)
     counted = counted_of(job)
     return {
@@ -43,6 +43,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "failed_command": failure.command if failure else None,
         "failure_cause": job.failure_cause and job.failure_cause._asdict(),
         "output_files": failure.files if failure else output_files([], job.request),
+        "attempts": [attempt._asdict() for attempt in job.every_attempt],
         "cut_short": job.cut_short,
         "command": job.command or None,
         "source": job.source,
@@ -169,8 +170,14 @@ def _profile(job: Job) -> dict[str, Any]:
 
 
 def finding_summary(finding: Finding) -> dict[str, Any]:
-    keys = ("id", "severity", "message", "fix", "core_hours", "gpu_hours", "cost", "link")
-    return {key: getattr(finding, key) for key in keys}
+    brief = in_brief(finding)
+    return {
+        **{key: getattr(finding, key) for key in ("id", "severity", "message", "fix")},
+        **{key: getattr(brief, key) for key in ("core_hours", "gpu_hours", "gb_hours")},
+        "cost": finding.cost,
+        "link": finding.link,
+        "needs": {key: getattr(finding.needs, key) for key in ("workers", "threads", "heap_bytes")},
+    }
 
 
 def _figures(job: Job, findings: list[Finding], settings: Settings) -> dict[str, Any]:

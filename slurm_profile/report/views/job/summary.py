@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.evidence import commands
 from slurm_profile.analysis.evidence.failure import failure_of, passed_over
-from slurm_profile.analysis.findings import Finding, findings_of
-from slurm_profile.analysis.plan.request import in_its_form, wishes_of
+from slurm_profile.analysis.findings import CRITICAL, Finding, judgement_of, next_request
+from slurm_profile.analysis.plan import parts
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity
@@ -25,11 +25,12 @@ from slurm_profile.text.units import (
     show_percent,
     show_rate,
 )
-from slurm_profile.text.words import counted, sentence
+from slurm_profile.text.words import counted, listed, sentence
 
 
 def verdict_of(job: Job, settings: Settings) -> Verdict:
-    findings = findings_of(job, settings, read_activity)
+    judgement = judgement_of(job, settings, read_activity)
+    findings, wishes = judgement
     headline = _conclusion(job, findings, settings.thresholds).headline
     nodes = counted(job.nodes, "node") if job.nodes else None
     about = [f"Job {job.label}", job.name]
@@ -37,9 +38,13 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         about += filter(None, [ending(job), job.partition and f"partition {job.partition}", nodes])
     said = " ".join(finding.evidence for finding in findings)
     unsaid = [text for text in commands.remarks(job, commands.commands_of(job)) if text not in said]
-    wishes = wishes_of(job, findings)
-    request = in_its_form(job, wishes)
+    request = next_request(job, judgement)
     remarks = [request_remark(request.removed, request.rivals)]
+    why = parts.why_only_a_part(job)
+    if why not in (None, parts.STOPPED, parts.PEERS_UNKNOWN):
+        remarks.append(f"Nothing is cut, since {why}.")
+    elif job.peers and len(job.peers) > 1:
+        remarks.append(f"That fits all the {'jobs of its stage' if job.stage else 'tasks'}.")
     if any(finding.is_only_to_try for finding in findings):
         remarks.append("These lines keep its size: a size above needs a change to the command too.")
     if wishes.changes:
@@ -49,7 +54,7 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     paragraphs = [
         " ".join(failure_sentences(job, failure) if failure else [passed_over_sentence(job)])
     ]
-    paragraphs += [_gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
+    paragraphs += [_attempts(job), _gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
     verdict = Verdict(
         headline,
         " · ".join(about),
@@ -69,6 +74,20 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         request_title="To run it on a cluster",
         request_remark="From what it used here, with headroom. A cluster's cores may be slower.",
     )
+
+
+def _attempts(job: Job) -> str:
+    """A sentence on all attempts at a job that had several."""
+    attempts = job.every_attempt
+    if len(attempts) < 2:
+        return (
+            f"This is attempt {job.attempt}, and nothing is known of the others."
+            if job.attempt
+            else ""
+        )
+    each = [f"{a.attempt} ({a.state}, {show_duration(a.elapsed_s)})" for a in attempts]
+    total = show_duration(sum_of_all(attempt.elapsed_s for attempt in attempts))
+    return f"Its {len(attempts):,} attempts took {total} in all: attempt {listed(each, 8)}."
 
 
 def subject(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> str:
@@ -103,7 +122,8 @@ def _completed(joint: str, clause: str) -> _Conclusion:
 
 
 def _conclusion(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> _Conclusion:
-    if job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY) and findings:
+    is_told = job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY)
+    if findings and (is_told or findings[0].severity == CRITICAL):
         return _alone(findings[0].summary)
     if job.state != states.COMPLETED:
         return _only_ending(job)
@@ -120,9 +140,17 @@ def _conclusion(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -
 def _conclusion_from_totals(job: Job) -> _Conclusion | None:
     """Conclude on a job that completed, as far as accounting alone could. Else None."""
     if not job.recordings and job.cpu_efficiency is None:
-        return _completed(".", "what it used is unknown")
+        return _completed(
+            ".",
+            "what it used is unknown"
+            if job.mem_peak_bytes is None
+            else "how busy it kept its CPUs is unknown",
+        )
     if job.gpus and job.gpu_utilization is not None:
         return _alone(_gpu_busy(job))
+    if job.gpus and job.gpu_peak_utilization is not None:
+        peak = show_percent(job.gpu_peak_utilization)
+        return _completed(", and", f"kept its {_gpus(job)} busy at most {peak} of the time")
     if job.cores_in_doubt and job.cpu_efficiency is not None and job.cpus:
         busy = counted(round(job.cpu_efficiency * job.cpus), "CPU")
         return _completed(", and", f"kept {busy} busy")
@@ -165,9 +193,11 @@ def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
 
 
 def _gpu_busy(job: Job) -> str:
-    gpus = "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
-    share = f"{'' if job.recordings else 'up to '}{show_percent(job.gpu_utilization)}"
-    return f"the job kept its {gpus} busy {share} of the time"
+    return f"the job kept its {_gpus(job)} busy {show_percent(job.gpu_utilization)} of the time"
+
+
+def _gpus(job: Job) -> str:
+    return "GPU" if job.gpus == 1 else f"{job.gpus:,} GPUs"
 
 
 def gauges(job: Job) -> list[Gauge]:

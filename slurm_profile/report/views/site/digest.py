@@ -115,8 +115,8 @@ def _finding(advice: Advice, user: str | None = None) -> Finding:
         evidence=f"That was job {advice.job}{others}.",
         fix=found.fix,
         severity=found.severity,
-        core_hours=found.core_hours,
-        gpu_hours=found.gpu_hours,
+        core_hours=found.core_hours or 0,
+        gpu_hours=found.gpu_hours or 0,
     )
 
 

@@ -71,7 +71,7 @@ def array_view(
     """
     unstarted = {} if size else unstarted_tasks(tasks)
     missing = max((size or 0) - len(tasks), len(unstarted))
-    may_cut = array.is_known_whole([task.state for task in tasks], missing)
+    may_cut = array.have_all_ended(tasks, unstarted, missing - len(unstarted))
     found = review(tasks, settings, read_activity, may_cut)
     counts = array.count_states(tasks, unstarted)
     outcome = listed([f"{count:,} {state}" for state, count in counts.items()])

@@ -1,0 +1,105 @@
+"""The stretches of a job in which nothing happened, or in which all ranks only waited."""
+
+from slurm_profile.analysis.findings.base import Case
+from slurm_profile.analysis.plan.endings import IDLE_BYTES_PER_S, IDLE_CORES, waits_for_other_jobs
+from slurm_profile.model.arithmetic import grouped
+from slurm_profile.query.jobs.merge.combine import time_at
+from slurm_profile.text.units import HOUR_S
+
+# No single span of a pause is busier than this, and on average they are idle.
+_STILL_CORES = 0.05
+# A pause this long is a stall, however small a share of the run it is.
+_ALWAYS_STALLED_S = 2 * HOUR_S
+
+
+def deadlock(case: Case) -> tuple[float, float] | None:
+    """The start and end of a last stretch in which all ranks only polled, if there is one.
+
+    A wait that came to an end, or during which data moved, was only slow and is no deadlock.
+    """
+    job = case.job
+    pause = job.profile.polling if job.profile else None
+    if not (pause and case.is_measured and lasts_to_the_end(case, pause)) or case.is_whole_run:
+        return None
+    if pause[1] - pause[0] < _least_pause_s(case) or len(job.gpu_uses) < (job.gpus or 0):
+        return None
+    moved = 0.0
+    for activity in map(case.activity, job.recordings):
+        if any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in activity.gpu_work):
+            return None
+        for span in activity.spans:
+            if span.start_s >= pause[0] and span.end_s <= pause[1]:
+                bytes_per_s = span.io_bytes_per_s
+                if len(job.node_uses) > 1:
+                    bytes_per_s += span.network_bytes_per_s
+                moved += bytes_per_s * (span.end_s - span.start_s)
+    return pause if moved <= IDLE_BYTES_PER_S * (pause[1] - pause[0]) * len(job.node_uses) else None
+
+
+def _least_pause_s(case: Case) -> float:
+    least_s = min(case.thresholds.stalled_share * case.job.recorded_s, _ALWAYS_STALLED_S)
+    return max(least_s, case.thresholds.stalled_s)
+
+
+def longest_pause(case: Case) -> tuple[float, float] | None:
+    """The start and end of the longest time in which the whole job was idle, if it is long."""
+    job = case.job
+    least_s = _least_pause_s(case)
+    if not case.is_measured or len(job.gpu_uses) < (job.gpus or 0):
+        return None
+    if waits_for_other_jobs(job):
+        return None
+    # This test on totals spares most jobs the reading of their samples.
+    for on_node in grouped(job.recordings, lambda r: r.header.node).values():
+        demand = (level for recording in on_node for level in recording.demand)
+        if time_at(demand, 0, 2 * _STILL_CORES) < least_s:
+            return None
+    idle: list[tuple[float, float]] = []
+    busy: list[tuple[float, float]] = []
+    for recording in job.recordings:
+        busy += case.activity(recording).gpu_work
+        for span in case.activity(recording).spans:
+            works = span.cores > _STILL_CORES or span.io_bytes_per_s > IDLE_BYTES_PER_S
+            (busy if works else idle).append((span.start_s, span.end_s))
+    longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
+    if longest[1] - longest[0] < max(least_s, 1e-3):
+        return None
+    return longest if _mean_cores(case, longest) < IDLE_CORES * len(job.node_uses) else None
+
+
+def _mean_cores(case: Case, pause: tuple[float, float]) -> float:
+    """The cores that worked during a pause. Its first and last span may have some other work."""
+    busy_s = 0.0
+    for recording in case.job.recordings:
+        spans = case.activity(recording).spans
+        inside = [s for s in spans if s.start_s >= pause[0] - 1e-3 and s.end_s <= pause[1] + 1e-3]
+        busy_s += sum(span.cores * (span.end_s - span.start_s) for span in inside[1:-1])
+    return busy_s / (pause[1] - pause[0])
+
+
+def _uncovered(
+    idle: list[tuple[float, float]], busy: list[tuple[float, float]]
+) -> list[tuple[float, float]]:
+    """The stretches in which some span is idle and none is busy."""
+    changes: dict[float, list[int]] = {}
+    for kind, spans in enumerate((idle, busy)):
+        for span in spans:
+            for t_s, change in zip(span, (1, -1), strict=True):
+                changes.setdefault(round(t_s, 3), [0, 0])[kind] += change
+    found = []
+    since_s = None
+    idling = working = 0
+    for t_s, (more_idle, more_busy) in sorted(changes.items()):
+        idling += more_idle
+        working += more_busy
+        if idling and not working:
+            if since_s is None:
+                since_s = t_s
+        elif since_s is not None:
+            found.append((since_s, t_s))
+            since_s = None
+    return found
+
+
+def lasts_to_the_end(case: Case, pause: tuple[float, float]) -> bool:
+    return pause[1] > 0.9 * (case.job.span_s or 0)
