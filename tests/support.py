@@ -109,6 +109,9 @@ def record(
     gpu_samples=(),
     flow=None,
     totals=None,
+    details=(),
+    processes=1,
+    threads=None,
     **header,
 ):
     """Store one node's recording. `busy` and `mem` may be functions of the share of time gone.
@@ -137,9 +140,9 @@ def record(
     asked |= {"time_limit_s": time_limit_s, "submit_time": EPOCH - 30}
     asked["start_time"] = start_time if header.step == "0" else EPOCH
     machine = {"cpus": "64", "threads_per_core": "1", "mem_bytes": str(256 * GIB)} | (machine or {})
-    details = [Detail("parameter", *pair) for pair in (parameters or {}).items()]
+    details = [*details, *(Detail("parameter", *pair) for pair in (parameters or {}).items())]
     details += [Detail("machine", *pair) for pair in machine.items()]
-    threads = round(sampler.totals().cpu_peak_cores + 0.4) or 1
+    threads = threads or round(sampler.totals().cpu_peak_cores + 0.4) or 1
     writer.replace(Header, [header])
     writer.replace(Request, [Request(**asked | (request or {}))])
     writer.replace(
@@ -148,7 +151,9 @@ def record(
     writer.replace(Usage, [sampler.totals()])
     writer.replace(Demand, sampler.demand())
     writer.replace(Detail, details)
-    writer.replace(CommandUse, [CommandUse(program, reading["cpu_user_s"], 1, threads, None)])
+    peak_bytes = round(sampler.totals().mem_bytes) if program == "java" else None
+    command = CommandUse(program, reading["cpu_user_s"], processes, threads, peak_bytes)
+    writer.replace(CommandUse, [command])
     for rows in tables:
         writer.replace(type(rows[0]), rows)
         for row in (gpu_samples or rows) if isinstance(rows[0], GpuUse) else ():

@@ -41,9 +41,9 @@ _hours = column("hours") * _held_share
 _unused_bytes = at_least(column("mem_bytes") - column("mem_peak_bytes"), ZERO)
 # An older archive has Slurm's busiest sample in this column, which is no mean unless it is idle.
 _gpu_share = column("gpu_utilization")
-_mean_gpu_share = when(
-    column("recorded"), _gpu_share, when(_gpu_share > number(0.01), UNKNOWN, _gpu_share)
-)
+_if_idle = when(_gpu_share > number(0.01), UNKNOWN, _gpu_share)
+_if_unrecorded = when(column("accounted"), _if_idle, _gpu_share)
+_mean_gpu_share = when(column("recorded"), _gpu_share, _if_unrecorded)
 # A node is as wasted as its GPUs, or without any, as its cores.
 _node_waste = when(column("gpus") > ZERO, column("gpu_waste"), column("core_waste"))
 # Slurm bills the whole allocation, of which a recording may cover only a part.

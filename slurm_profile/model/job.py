@@ -317,6 +317,8 @@ class Job(NamedTuple):
 
     @property
     def every_attempt(self) -> Sequence[Attempt]:
+        if self.source == TABLE:
+            return []
         return self.attempts or [Attempt(self.attempt, self.state, self.held_s)]
 
     @property

@@ -304,7 +304,7 @@ def test_growth_says_when_it_meets_the_limit_and_memory_is_not_cut():
 def test_growth_and_a_hang_are_the_evidence_for_the_end_that_they_brought():
     record("1", name="a", mem=lambda gone: gone * 600 * MIB, state="OUT_OF_MEMORY", exit_code=137)
     record("2", name="b", busy=hangs_at(0.2), state="TIMEOUT", time_limit_s=600.0)
-    assert (ids("1"), ids("2")) == ("out_of_memory", "timeout")
+    assert (ids("1"), ids("2")) == ("out_of_memory", "idle_session")
     assert "never levelled off" in judged("1")[0].message
     assert "nothing for its last 8 min" in judged("2")[0].message
 
@@ -317,7 +317,9 @@ def test_growth_and_a_hang_are_the_evidence_for_the_end_that_they_brought():
         ({"mem": MIB, "mem_limit": 2 * GIB, "state": "OUT_OF_MEMORY"}, "--mem=2600M"),
         ({"mem": MIB, "state": "OUT_OF_MEMORY"}, "--mem=20G"),
         ({"elapsed_s": 3000.0}, "--mem=700M --time=01:15:00"),
-        ({"elapsed_s": 7200.0, "state": "TIMEOUT"}, "--time=03:00:00"),
+        ({"elapsed_s": 7200.0, "state": "TIMEOUT", "command": "./app large"}, "--time=03:00:00"),
+        # The same command can only have ended sooner by resuming.
+        ({"elapsed_s": 7200.0, "state": "TIMEOUT"}, "--mem=16G --time=1-00:00:00"),
         ({"busy": 4}, "--cpus-per-task=4"),
         ({"busy": 4, "command": "./app --threads 4"}, "--cpus-per-task=1"),
         ({"elapsed_s": 3000.0, "partition": "slow"}, "--time=00:15:00"),

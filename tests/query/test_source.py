@@ -131,6 +131,9 @@ def test_what_a_release_has_imported_gives_the_same_values(store, release):
     fixture = ROOT / "tests/fixtures/released-imports" / release
     shutil.copytree(fixture, store)
     was = json.loads((fixture / "jobs.json").read_text())
+    for old in was:  # What they called the GPUs' use was Slurm's busiest sample.
+        if "gpu_utilization" in old:
+            old["gpu_peak_utilization"] = old.pop("gpu_utilization")
     now = json.loads(profjob("list", "--json").stdout)
     assert [{key: job[key] for key in old} for job, old in zip(now, was, strict=True)] == was
     assert [job["qos"] for job in now] == [None] * 3

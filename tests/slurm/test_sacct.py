@@ -193,7 +193,7 @@ def test_pending_tasks_are_no_runs_and_the_others_are_distinct_jobs():
     assert (shown("81")["attempt"], shown("81")["mem_peak_bytes"]) == (1, 8 * GIB)
     first = json.loads(profjob("show", "81", "--attempt", "0", "--json").stdout)
     assert (first["state"], first["mem_peak_bytes"]) == ("REQUEUED", 16 * GIB)
-    assert shown("77")["array"]["tasks"] == 2
+    assert shown("77")["array"]["states"] == {"COMPLETED": 2, "PENDING": 88}
     assert json.loads(profjob("compare", "77", "--json").stdout)["groups"][0]["runs"] == 2
 
 
@@ -323,7 +323,17 @@ def test_an_accounted_job_is_judged_only_by_what_a_mean_can_show(home):
 def test_a_job_of_which_only_the_id_is_known_works_with_every_verb():
     imported("JobID|State\n7|COMPLETED\n8|TIMEOUT\n9|OUT_OF_MEMORY\n")
     known = {key for key, value in shown("7").items() if value not in (None, [], {}, False)}
-    assert known == {"job", "name", "state", "source", "imported_from", "cost_unit", "notes"}
+    assert known == {
+        "job",
+        "name",
+        "state",
+        "source",
+        "imported_from",
+        "cost_unit",
+        "notes",
+        "attempts",
+    }
+    assert shown("7")["attempts"] == [{"attempt": 0, "state": "COMPLETED", "elapsed_s": None}]
     for words in (["list"], ["show", "8"], ["report", "9"], ["export", "7"], ["cluster"]):
         assert "Traceback" not in profjob(*words).stderr
     assert "Left out of the medians: 8 (TIMEOUT)" in profjob("compare", "7", "8").stdout

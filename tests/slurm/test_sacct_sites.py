@@ -55,7 +55,14 @@ THREADED = {"NNodes": 1, "ReqCPUS": 128, "AllocCPUS": 256, "TotalCPU": "10-15:00
 )
 def test_gpu_use_is_a_sum_over_cards_and_two_zeros_are_unknown(usage, share, size, found):
     job = imported(GPU_JOB, {"TRESUsageInTot": usage})
-    assert (job["gpu_utilization"], job["gpu_mem_peak_bytes"], ids(job)) == (share, size, found)
+    assert (job["gpu_peak_utilization"], job["gpu_mem_peak_bytes"], ids(job)) == (
+        share,
+        size,
+        found,
+    )
+    # The busiest sample tells the mean only if it is 0.
+    mean, wasted = (0, job["gpu_hours"]) if share == 0 else (None, None)
+    assert (job["gpu_utilization"], job["wasted_gpu_hours"]) == (mean, wasted)
     assert (job["energy_j"], job["billing_hours"]) == (9.4e6, 128)
 
 

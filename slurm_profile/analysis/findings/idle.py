@@ -6,7 +6,7 @@ from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.plan import form, parts, planner
 from slurm_profile.analysis.plan.needs import MEMORY, Needs
 from slurm_profile.analysis.plan.sizing import Shape
-from slurm_profile.analysis.plan.workload import shape_need
+from slurm_profile.analysis.plan.workload import repeats_of, shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.amounts import scale_for
 from slurm_profile.text.units import parse_slurm_memory, show_duration
@@ -170,8 +170,11 @@ def _idle_on_average(case: Case) -> Finding | None:
     cores = math.ceil(job.cpus / threads)
     busy = job.cpu_s / job.recorded_s
     tasks = job.request.tasks or job.nodes or 1
-    per_task = max(math.ceil(busy / tasks - 0.05), 1)
-    keep = per_task * tasks if per_task * tasks < cores else max(math.ceil(busy), 1)
+    runs = (run for run in (job, *repeats_of(job)) if run.cpu_s and run.recorded_s)
+    most = max(((run.cpu_s or 0) / run.recorded_s for run in runs), default=0)
+    # A GPU's driver and its data need a core beside the program's main thread.
+    per_task = max(math.ceil(most / tasks - 0.05), 2 if job.gpus else 1)
+    keep = per_task * tasks if per_task * tasks < cores else max(math.ceil(most), 1)
     least = max(keep, _cpus_for_memory(case) / threads)
     if least > (1 - max(ACCOUNTED_IDLE_SHARE, case.thresholds.idle_cores_share)) * cores:
         return None
@@ -188,11 +191,13 @@ def _idle_on_average(case: Case) -> Finding | None:
         f"{fix} A mean can hide short bursts: a run under `profjob --` shows what it needs.",
         core_hours=case.hours(cores - busy),
     )
-    return _with_one_core(job, finding) if _is_serial_job_of_a_stage(job) else finding
+    if all(map(_is_serial, (job, *repeats_of(job)))):
+        return _with_one_core(job, finding)
+    return finding
 
 
-def _is_serial_job_of_a_stage(job: Job) -> bool:
-    if not job.stage or job.gpus or job.request.whole_nodes or job.cores_in_doubt:
+def _is_serial(job: Job) -> bool:
+    if job.gpus or job.request.whole_nodes or job.cores_in_doubt:
         return False
     is_one_task = (job.nodes, job.request.tasks or 1) == (1, 1)
     return is_one_task and (job.cpu_s or 0) <= 1.05 * (job.recorded_s + 1)

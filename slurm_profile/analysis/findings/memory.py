@@ -15,7 +15,12 @@ from slurm_profile.analysis.findings.base import (
 )
 from slurm_profile.analysis.plan import endings, own_settings, planner, sizing
 from slurm_profile.analysis.plan.needs import MEMORY, Needs
-from slurm_profile.analysis.plan.workload import had_less_memory_before, memory_is_sure, memory_need
+from slurm_profile.analysis.plan.workload import (
+    had_less_memory_before,
+    memory_is_sure,
+    memory_need,
+    repeats_of,
+)
 from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
@@ -73,10 +78,11 @@ def out_of_memory(case: Case) -> Finding | None:
         return None
     peak = job.node_peak_bytes
     limit = job.node_limit_bytes
-    evidence = (
-        f"The last peak that was seen is {show_bytes(peak)}" if peak else "Its peak is unknown"
-    )
-    evidence += f", of {show_bytes(limit)} on a node." if limit else "."
+    if peak:
+        evidence = f"The last peak that was seen is {show_bytes(peak)}"
+        evidence += f", of {show_bytes(limit)} on a node." if limit else "."
+    else:
+        evidence = f"It had {show_bytes(limit)} on a node." if limit else "Its peak is unknown."
     if growth := _growth(case):
         evidence += f" {growth}"
     otherwise = "Give it more memory, or a smaller problem."
@@ -194,7 +200,11 @@ def unused_memory(case: Case) -> Finding | None:
     limit = job.node_limit_bytes
     if not (case.is_whole_run and case.can_judge_request and peak and limit):
         return None
-    if (job.mem_is_slurms and job.recorded_s < SHORTEST_ACCOUNTED_S) or not memory_is_sure(job):
+    is_sampled = (
+        run.node_peak_bytes and (not run.mem_is_slurms or run.recorded_s >= SHORTEST_ACCOUNTED_S)
+        for run in (job, *repeats_of(job))
+    )
+    if not (any(is_sampled) and memory_is_sure(job)):
         return None
     need = memory_need(job)
     need_bytes = max(need.amount, own_settings.least_mem_bytes(job))

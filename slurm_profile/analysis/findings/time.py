@@ -107,7 +107,9 @@ def _idle_needs(case: Case) -> Needs:
     if not job.recordings:
         return needs._replace(cpus_per_task=1)
     shape = shape_need(job)
-    return needs._replace(cpus_per_task=shape.cpus_per_task) if shape else needs
+    if shape is None:
+        return needs
+    return needs._replace(cpus_per_task=max(shape.cpus_per_task, sizing.cpus_while_working(job)))
 
 
 def timeout(case: Case) -> Finding | None:
@@ -245,7 +247,8 @@ def unused_time(case: Case) -> Finding | None:
     return Finding(
         f"the job used {show_percent(used_s / limit_s)} of its time limit",
         evidence,
-        f"Request {REQUEST}: Slurm fits short jobs into gaps, so they start sooner.",
+        f"Request {REQUEST} for work of this size: Slurm fits short jobs into gaps, so they start "
+        "sooner.",
         Needs(spare=(TIME,)),
         severity=INFO,
     )

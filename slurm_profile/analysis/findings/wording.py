@@ -6,8 +6,10 @@ from slurm_profile.analysis.plan.form import flags_for
 from slurm_profile.analysis.plan.needs import MEMORY
 from slurm_profile.analysis.plan.planner import Wishes, granted
 from slurm_profile.model.job import Job
-from slurm_profile.text.units import parse_slurm_memory
+from slurm_profile.text.units import GIB, parse_slurm_memory
 from slurm_profile.text.words import printable
+
+_COMMON_NODE_BYTES = 256 * GIB
 
 
 def with_request(cause: Finding, job: Job, wishes: Wishes) -> Finding | None:
@@ -16,9 +18,7 @@ def with_request(cause: Finding, job: Job, wishes: Wishes) -> Finding | None:
         return cause
     if options := granted(job, cause.needs, wishes):
         fix = cause.fix.replace(REQUEST, flags_for(job, options, wishes.changes))
-        if _needs_larger_nodes(job, options):
-            fix += " That takes a partition with larger nodes."
-        return cause._replace(fix=fix, options=options)
+        return cause._replace(fix=fix + _on_larger_nodes(job, options), options=options)
     is_cut = cause.needs.lowered and cause.otherwise is None
     if is_cut and parts.why_only_a_part(job) == parts.PEERS_UNKNOWN:
         return cause._replace(fix=where_to_find_request(job))
@@ -33,6 +33,12 @@ def where_to_find_request(job: Job) -> str:
     return f"`profjob show {array}` has the request that fits all of its tasks."
 
 
-def _needs_larger_nodes(job: Job, options: dict[str, str]) -> bool:
+def _on_larger_nodes(job: Job, options: dict[str, str]) -> str:
+    """A sentence for more memory than the job's nodes have, or than most nodes have."""
     size_bytes = parse_slurm_memory(options.get(MEMORY, "")) or 0
-    return size_bytes > (sizing.node_fact(job, "mem_bytes") or size_bytes)
+    node_bytes = job.request.max_node_mem_bytes or sizing.node_fact(job, "mem_bytes")
+    if size_bytes <= max(node_bytes or _COMMON_NODE_BYTES, job.node_limit_bytes or 0):
+        return ""
+    if node_bytes:
+        return " That takes a partition with larger nodes."
+    return " If no node has that much, the program must hold less at once."

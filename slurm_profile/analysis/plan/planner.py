@@ -15,7 +15,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.slurm import states
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import (
-    GIB,
+    MIB,
     parse_count,
     parse_slurm_memory,
     slurm_memory,
@@ -29,7 +29,7 @@ TIGHT_SHARE = 0.9
 _AFTER_RUNNING_OUT = 2
 # An idle job has not shown its need. It keeps this multiple of its peak, and at least this much.
 _IDLE_HEADROOM = 2
-_LEAST_IDLE_BYTES = GIB
+_LEAST_IDLE_BYTES = 1000 * MIB
 # A GPU that works, but for less than this share of the time, waits for the host. Whatever mends
 # that is likely to need the job's spare cores and memory.
 _WAITING_GPU_SHARES = 0.01, 0.5

@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from slurm_profile.analysis.plan import form
-from slurm_profile.analysis.plan.endings import ran_out_of_memory
+from slurm_profile.analysis.plan.endings import IDLE_CORES, ran_out_of_memory
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import PYTHON
+from slurm_profile.query.jobs.merge.combine import cores_needed
 from slurm_profile.slurm.script.engines import SNAKEMAKE
 from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 from slurm_profile.text.units import GIB, HOUR_S, MIB, parse_count
@@ -27,6 +28,8 @@ SERIAL_CORES = 0.5, 1.25
 
 # With this share of its CPU time in the interpreter, a Python process runs one thread at a time.
 _GIL_SHARE = 0.85
+# Less work than this is only a program starting up.
+_LEAST_WORK_S = 5
 
 _MPI_LAUNCHERS = (*MPI_LAUNCHERS, *MPI_DAEMONS)
 
@@ -60,6 +63,17 @@ def needed_shape(job: Job) -> Shape | None:
     per_core = job.threads_per_core // job.request.spare_threads if cores * sum(tasks) > 1 else 1
     per_task = cores * per_core
     return Shape(sum(tasks), per_task, sum(form.cpus_for(job, n, per_task) for n in tasks))
+
+
+def cpus_while_working(job: Job) -> int:
+    """The CPUs that a task needed, leaving out the time in which the job was idle."""
+    cores = 1
+    for recording in job.recordings:
+        working = [level for level in recording.demand if level.cores > IDLE_CORES]
+        if sum(level.seconds for level in working) >= _LEAST_WORK_S:
+            each = (cores_needed(working) or 1) / max(recording.header.tasks, 1)
+            cores = max(cores, math.ceil(each))
+    return cpus_for_threads(job, cores) if cores > 1 else 1
 
 
 def cpus_for_threads(job: Job, threads: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted, task_indices
 from slurm_profile.slurm.script.dependencies import parse_dependencies
@@ -21,6 +22,16 @@ def unstarted_tasks(tasks: list[Job]) -> dict[int, str]:
         asked = ask_unstarted(tasks[0].label.partition("_")[0])
         found = [(each.state, each.tasks) for each in reversed(asked)]
     return {n: state for state, indices in found for n in indices if n not in started}
+
+
+def imported_unstarted(tasks: list[Job]) -> list[Unstarted]:
+    """The unstarted tasks of these imported tasks' arrays. Those that still wait come last."""
+    found = []
+    for array, same in grouped(tasks, lambda task: task.label.partition("_")[0]).items():
+        states = unstarted_tasks(same)
+        for state, indices in sorted(grouped(states, states.__getitem__).items()):
+            found.append(Unstarted(array, indices, state, "", ""))
+    return found
 
 
 def unstarted_after(labels: Iterable[str], user: str) -> list[Unstarted]:

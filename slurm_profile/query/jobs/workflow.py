@@ -7,7 +7,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow, row_of
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.unrecorded import accounted_job, is_same_job
-from slurm_profile.query.jobs.unstarted import unstarted_after
+from slurm_profile.query.jobs.unstarted import imported_unstarted, unstarted_after
 from slurm_profile.query.tables.source import Reading, rows_recorded_since
 from slurm_profile.slurm import states
 from slurm_profile.slurm.calls import client
@@ -57,7 +57,11 @@ class NearbyJobs:
         self.rows = [row for row in rows.values() if row.begun and row.ended]
 
     def unstarted_after(self, labels: list[str]) -> list[Unstarted]:
-        return unstarted_after(labels, self._user) if self._user else []
+        if self._user:
+            return unstarted_after(labels, self._user)
+        arrays = {label.partition("_")[0] for label in labels if "_" in label}
+        tasks = [job for job in self._accounted.values() if job.label.partition("_")[0] in arrays]
+        return imported_unstarted(tasks)
 
     def load(self, rows: Sequence[JobRow]) -> dict[_Key, Job]:
         """The whole jobs, by their label and attempt."""
