@@ -24,7 +24,7 @@ class Use(NamedTuple):
     gpu_utilization: float | None = None
     mem_efficiency: float | None = None
     cost: float | None = None
-    # The part of the wasted core-hours that profiled jobs spent in MPI.
+    # The busy core-hours that profiled jobs spent in MPI.
     mpi_core_hours: float | None = None
     gb_hours: float | None = None
     wasted_gb_hours: float | None = None

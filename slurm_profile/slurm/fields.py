@@ -7,7 +7,7 @@ from slurm_profile.slurm import states
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 MAX_BYTES = 1 << 62
-_STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, "RESIZING", "REVOKED"})
+_STATES = sorted(states.FINAL | states.ACTIVE | {states.PENDING, states.RESIZING, "REVOKED"})
 # A history repeats most of its values, from a job to its steps and from job to job.
 remembered = functools.lru_cache(4096)
 

@@ -158,14 +158,14 @@ def test_two_hundred_kills_lose_no_job_and_count_none_twice(site):
     assert sorted((job["job"],) for job in listed if job["samples"] == 2) == sorted(jobs)
 
 
-def test_an_allocation_is_idle_if_neither_slurm_nor_the_agent_knows_of_a_step(site):
+def test_the_use_of_an_allocation_in_which_no_step_was_seen_is_unknown(site):
     for job in "12":
         site.record(job, tasks=0, step="all", scope="job", busy=0, request={"gpus": 1})
     site.run("archive")
     jobs = [{"JobID": job, "TotalCPU": "00:00:00"} for job in ("1", "2", "2.batch", "3")]
     profjob("import", "--site", "-", input=site.export(*jobs))
     assert filed(site, "label, cpu_efficiency, gpu_utilization") == [
-        ("1", 0, 0),
+        ("1", None, None),
         ("2", None, None),
         ("3", None, None),
     ]

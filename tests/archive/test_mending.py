@@ -157,17 +157,20 @@ def test_with_its_state_lost_verifying_still_needs_a_sites_accounting(site, home
     assert "was not compared" in profjob("site", "archive", "--verify", status=2).stderr
 
 
-def test_each_size_of_a_resized_job_is_billed_for_its_own_time(site):
+@pytest.mark.parametrize(
+    ("exports", "jobs"), [("both", 1), ("first later", 2), ("first later both later first", 1)]
+)
+def test_each_size_of_a_resized_job_is_billed_for_its_own_time(site, exports, jobs):
     """As Slurm 22.05 lists a job that gave up a node after 20 of its 34 minutes."""
-    (site.prefix / "resized.txt").write_text(
-        "JobID|User|Account|State|Submit|Start|Elapsed|AllocCPUS\n"
-        "1|ada|chem|RESIZING|2024-03-05T10:00:00|2024-03-05T10:00:00|00:20:00|8\n"
-        "1|ada|chem|COMPLETED|2024-03-05T10:20:00|2024-03-05T10:00:00|00:34:00|4\n"
-    )
-    profjob("import", "--site", site.prefix / "resized.txt")
-    sql = "SELECT sum(core_hours) * 60 AS minutes FROM jobs"
+    header = "JobID|User|Account|State|Submit|Start|Elapsed|AllocCPUS\n"
+    first = "1|ada|chem|RESIZING|2024-03-05T10:00:00|2024-03-05T10:00:00|00:20:00|8\n"
+    later = "1|ada|chem|COMPLETED|2024-03-05T10:20:00|2024-03-05T10:00:00|00:34:00|4\n"
+    for name in exports.split():
+        text = {"first": first, "later": later, "both": first + later}[name]
+        profjob("import", "--site", "-", input=header + text)
+    sql = "SELECT sum(core_hours) * 60 AS minutes, count(*) AS jobs FROM jobs"
     (found,) = json.loads(profjob("query", "--json", sql).stdout)
-    assert found["minutes"] == pytest.approx(8 * 20 + 4 * 14)
+    assert found == {"minutes": pytest.approx(8 * 20 + 4 * 14), "jobs": jobs}
 
 
 def test_the_use_of_a_recording_that_was_cut_short_is_not_spread_over_the_job(site):

@@ -6,7 +6,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.row import JobRow, Judge, judged_row
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm.accounting.jobs import AccountedJob
+from slurm_profile.slurm.accounting.jobs import AccountedJob, since_resize
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.calls.site_queries import sees_all_jobs
 from slurm_profile.system.privilege import own_name
@@ -71,20 +71,5 @@ def accounted_rows(
     threads = settings.threads_per_core
     return [
         judged_row(accounted_job(job, job.submit_time or seen_time, None, threads), judge)
-        for job in map(_since_resize, jobs)
+        for job in map(since_resize, jobs)
     ]
-
-
-def _since_resize(job: AccountedJob) -> AccountedJob:
-    """Cut a resized job's record down to the time for which the job had that size.
-
-    There is a record for each size. sacct gives a later one the job's first start, and the time
-    of the resize as `Submit`.
-    """
-    if not (job.start_time and job.submit_time and job.elapsed_s is not None):
-        return job
-    before_s = job.submit_time - job.start_time
-    if not 0 < before_s <= job.elapsed_s:
-        return job
-    # The steps that ran on are listed with the earlier record.
-    return job._replace(start_time=job.submit_time, elapsed_s=job.elapsed_s - before_s, steps=None)

@@ -106,7 +106,7 @@ def _merged(rows: list[JobRow]) -> list[JobRow]:
             found[index] = _joined(found[index], row)
         else:
             found.append(row)
-    return found
+    return [row for row in found if not any(_is_part_of_resized(row, other) for other in found)]
 
 
 def _joined(old: JobRow, new: JobRow) -> JobRow:

@@ -184,9 +184,8 @@ def _usual(waits: list[tuple[float, int]]) -> dict[str, Any]:
 
 def _use(key: str, jobs: int, users: int, *figures: float | None) -> Use:
     sums: dict[str, Any] = dict(zip(_SUMS, map(_finite, figures), strict=True))
-    idle = sums["wasted_core_hours"] and sums["wasted_core_hours"] - (sums["mpi_core_hours"] or 0)
     memory = _share(sums["wasted_gb_hours"], sums.pop("measured_gb_hours"))
-    cores = _share(idle, sums["measured_core_hours"])
+    cores = _share(sums["wasted_core_hours"], sums["measured_core_hours"])
     gpus = _share(sums["wasted_gpu_hours"], sums["measured_gpu_hours"])
     return Use(
         key=key,

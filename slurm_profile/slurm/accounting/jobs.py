@@ -209,14 +209,34 @@ def with_attempts(jobs: list[AccountedJob]) -> list[AccountedJob]:
         same_id.setdefault((job.cluster, job.job), []).append(index)
     joined = set()
     for indices in same_id.values():
-        indices.sort(key=lambda index: jobs[index].start_time or 0)
+        indices.sort(key=lambda index: _order(jobs[index]))
         for before, index in itertools.pairwise(indices):
-            if jobs[before].state == states.RESIZING:
-                jobs[index] = _resized(jobs[before], jobs[index])
+            # While it runs, its earlier records stay apart, so that the archive bills them now.
+            if jobs[before].state == states.RESIZING and jobs[indices[-1]].state in states.FINAL:
+                jobs[index] = _resized(jobs[before], since_resize(jobs[index]))
                 joined.add(before)
             elif jobs[before].state in _RETRIED or jobs[index].start_time is None:
                 jobs[index] = jobs[index]._replace(attempt=jobs[before].attempt + 1)
     return [job for index, job in enumerate(jobs) if index not in joined]
+
+
+def _order(job: AccountedJob) -> tuple[float, float]:
+    return job.start_time or 0, job.submit_time or 0
+
+
+def since_resize(job: AccountedJob) -> AccountedJob:
+    """Cut a resized job's record down to the time for which the job had that size.
+
+    There is a record for each size. sacct gives a later one the job's first start, and the time
+    of the resize as `Submit`.
+    """
+    if not (job.start_time and job.submit_time and job.elapsed_s is not None):
+        return job
+    before_s = job.submit_time - job.start_time
+    if not 0 < before_s <= job.elapsed_s:
+        return job
+    # The steps that ran on are listed with the earlier record.
+    return job._replace(start_time=job.submit_time, elapsed_s=job.elapsed_s - before_s, steps=None)
 
 
 def _resized(first: AccountedJob, rest: AccountedJob) -> AccountedJob:
@@ -231,6 +251,8 @@ def _resized(first: AccountedJob, rest: AccountedJob) -> AccountedJob:
         joined[name] = sum(getattr(part, name) or 0 for part in parts) or None
     for name in ("mem_peak_bytes", "node_mem_peak_bytes", "killed_steps", "oom_steps"):
         joined[name] = max(getattr(part, name) or 0 for part in parts) or None
+    if first.cpu_s is None:
+        joined["cpu_s"] = joined["cpu_system_s"] = None
     return first._replace(**joined)
 
 
@@ -334,8 +356,11 @@ def _used(
         system_s = float(min(system_s, cpu_s))
     # sacct prints 00:00:00 where nothing is gathered, and for a job without its steps.
     was_idle = memory is not None and row.totalcpu == "00:00:00"
-    if len(steps) == 1 and steps[0].name == usage.EXTERN and (cpu_s or 0) < 1:
-        # It ran no step. What was started over ssh is counted only at some sites.
+    # Work that was started over ssh, in a job without steps, is counted only at some sites.
+    ran_no_step = len(steps) == 1 and steps[0].name == usage.EXTERN and (cpu_s or 0) < 1
+    # Slurm may never fill in the use of a step that ran on through a change of size.
+    lacks_a_step = row.state == states.RESIZING and any(s.row.state == row.state for s in steps)
+    if ran_no_step or lacks_a_step:
         return _Used(energy_j=usage.energy_of(row, steps))
     gpu_utilization = None
     gpu_mem_bytes = None

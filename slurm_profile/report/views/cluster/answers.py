@@ -49,7 +49,7 @@ def _split(review: ClusterReview) -> Split:
     wasted = total.wasted_core_hours or 0
     mpi = total.mpi_core_hours or 0
     held = total.core_hours or 1
-    hours = [("at work", measured - wasted, 0), ("idle", wasted - mpi, 1), ("in MPI", mpi, 4)]
+    hours = [("at work", measured - wasted - mpi, 0), ("idle", wasted, 1), ("in MPI", mpi, 4)]
     slowed = total.slowed_core_hours or 0
     hours += [("slowed by other jobs", slowed, 3), ("not measured", held - measured - slowed, 5)]
     parts = [Share(name, part / held, place) for name, part, place in hours if part > 0.005 * held]

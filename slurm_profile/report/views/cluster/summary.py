@@ -61,13 +61,12 @@ def summary(review: ClusterReview) -> str:
     if total.gpu_utilization is not None:
         text += f" and {show_percent(1 - total.gpu_utilization)} of the GPU-hours"
     which = "that jobs held" if total.is_all_measured else "that were measured"
-    how = "sat idle or waited in MPI" if has_mpi(review) else "sat idle"
-    return f"{text} {which} {how}"
+    return f"{text} {which} sat idle"
 
 
 def has_mpi(review: ClusterReview) -> bool:
     total = review.total
-    return (total.mpi_core_hours or 0) > 0.005 * (total.wasted_core_hours or 0)
+    return (total.mpi_core_hours or 0) > 0.005 * (total.measured_core_hours or 0)
 
 
 def show_change(now: float | None, before: float | None) -> str:
@@ -119,7 +118,7 @@ def waste_sentences(review: ClusterReview, currency: str) -> list[str]:
         sentences.append(f"They wasted {listed(wasted)}{worth}.")
     if has_mpi(review):
         hours = show_amount(total.mpi_core_hours, "core-hours")
-        sentences.append(f"Of that, {hours} went on MPI, in the jobs that were profiled.")
+        sentences.append(f"Of the busy time of profiled jobs, {hours} went on MPI.")
     shares = sorted((use.wasted_core_hours or 0 for use in review.totals.users), reverse=True)
     if len(shares) > 5 and total.wasted_core_hours:
         share = show_percent(sum(shares[:3]) / total.wasted_core_hours)

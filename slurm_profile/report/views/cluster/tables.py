@@ -24,7 +24,7 @@ _MOST_NAME_CHARACTERS = 48
 _OPTIONAL = (
     "Long wait",
     "Jobs",
-    "Of those, in MPI",
+    "Busy in MPI",
     "GPU-hours",
     "Unused GiB-hours",
     "Memory used",
@@ -42,7 +42,7 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     totals = review.totals
     cells = use_columns(review.total, currency)
     cells["Held"] = _of_capacity(review)
-    cells["Of those, in MPI"] = (
+    cells["Busy in MPI"] = (
         _cell("mpi_core_hours", _hours(review.total).cell) if has_mpi(review) else None
     )
 
@@ -55,7 +55,7 @@ def tables(review: ClusterReview, currency: str, most: int) -> list[Table]:
     held = ("Jobs", "Core-hours", "Share")
     cost = f"Cost ({currency})"
     busy = ("CPU busy", "Memory used", "GPU-hours", "GPU busy", "Median wait", "Long wait")
-    waste = ["Jobs", "Core-hours", "Wasted core-hours", "Of those, in MPI", "CPU busy"]
+    waste = ["Jobs", "Core-hours", "Wasted core-hours", "Busy in MPI", "CPU busy"]
     waste += ["Idle GPU-hours", "Unused GiB-hours", f"Waste ({currency})"]
     partitions = table(
         "Partitions", "Partition", totals.partitions, *held[:2], "Held", *busy, cost, rows=4 * most
