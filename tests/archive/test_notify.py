@@ -1,11 +1,12 @@
 import json
+import re
 import time
 
 import pytest
 
 from mailbox_server import MailServer, free_port, text_of
 from slurm_profile.model.usage import GpuUse
-from support import EPOCH, GIB, gpu_tables
+from support import EPOCH, GIB, gpu_tables, profjob, shown
 
 HOUR, DAY = 3600, 86400
 CANCELLING = "[notify.rules.idle_gpus]\ncancel_after_minutes = 30\n"
@@ -188,3 +189,25 @@ def test_a_digest_says_what_to_change_and_then_whether_that_helped(site, server,
     turn_back(site, 7 * DAY)
     site.add_settings(f'[notify]\nexempt_users = ["{site.user}"]\n')
     assert notified(site) == []
+
+
+def test_show_the_mail_the_digest_advise_and_workflow_give_one_request(site, server):
+    site.command("squeue", "")
+    roomy = {"cpus": 32, "mem_limit": 200 * GIB, "time_limit_s": 2.0 * DAY, "name": "water"}
+    for job, days_ago, peak_bytes in (("1", 3, 8 * GIB), ("2", 2, GIB)):
+        start = time.time() - EPOCH - days_ago * DAY
+        site.record(job, start=start, elapsed_s=HOUR, mem=peak_bytes, **roomy)
+    site.run("archive")
+    request = "--cpus-per-task=1 --mem=10G --time=01:30:00"
+    assert shown("2")["suggested_sbatch"] == request
+    (stage,) = json.loads(profjob("workflow", "2", "--json").stdout)["stages"]
+    assert stage["suggested_sbatch"] == request
+    best = json.loads(profjob("advise", "water", "--json").stdout)["options"][0]
+    assert best["sbatch"].endswith(request)
+    profjob("report", "2", "--mail", "ada@x.org")
+    notified(site)
+    for subject in ("Job 2", "Your week"):
+        (mail,) = server.about(subject)
+        assert set(re.findall(r"--(?:cpus-per-task|mem|time)=[\w:]+", text_of(mail))) == set(
+            request.split()
+        )
