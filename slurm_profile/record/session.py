@@ -13,6 +13,7 @@ from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.metrics import HARDWARE_COUNTERS, LATE_COLLECTORS, METRICS
 from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.recording import (
+    OWN_SETTING,
     CommandUse,
     CoreUse,
     Demand,
@@ -174,6 +175,7 @@ class Session:
             "source": self.usage.sources,
             "problem": self.problems(),
             "doubt": self.usage.doubts(),
+            OWN_SETTING: {key: str(n) for key, n in self.usage.tally.own_settings.items()},
         }
         for part in self.background:
             own |= part.details()

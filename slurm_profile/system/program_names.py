@@ -93,7 +93,7 @@ _SHORT_OPTIONS = {
 _USUAL_SHORT_OPTIONS = ("eE", "", "")
 _INLINE_OPTIONS = ("--eval", "--print", "--command", "--args")
 _LONG_SWITCHES = ("--", "--login", "--norc", "--noprofile", "--posix", "--vanilla", "--project")
-_JAVA_VALUED = (
+JAVA_VALUED = (
     "-cp",
     "-classpath",
     "--class-path",
@@ -157,7 +157,7 @@ def script_path(
             path = word.removeprefix("--file=")
         elif word == "-jar":
             path = next(words, "")
-        elif language == "java" and word in _JAVA_VALUED:
+        elif language == "java" and word in JAVA_VALUED:
             next(words, "")
         elif word.startswith("--"):
             # The next word is either this option's value, or the script.

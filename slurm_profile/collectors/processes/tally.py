@@ -4,9 +4,14 @@ import time
 
 from slurm_profile.collectors.kernel_files import TICK_S
 from slurm_profile.collectors.processes.labels import is_helper
-from slurm_profile.collectors.processes.process import Reaped, read_command
+from slurm_profile.collectors.processes.own_settings import (
+    READ_AT_ONCE,
+    doubtful_threads,
+    own_settings,
+)
+from slurm_profile.collectors.processes.process import Reaped, read_command, read_environment
 from slurm_profile.collectors.processes.tree import Member
-from slurm_profile.model.recording import CommandUse, ProcessUse
+from slurm_profile.model.recording import THREADS, CommandUse, ProcessUse
 from slurm_profile.system.program_names import INTERPRETERS, script_in
 
 STORED_NAMES = 20
@@ -21,12 +26,23 @@ _BUSY_S = 0.1
 class _Process:
     """One process. It has no `member` if it was seen only as it ended."""
 
-    __slots__ = ("active_s", "cpu_s", "member", "name", "owner", "subcommand", "uses")
+    __slots__ = (
+        "active_s",
+        "cpu_s",
+        "doubtful_threads",
+        "member",
+        "name",
+        "owner",
+        "subcommand",
+        "uses",
+    )
 
     def __init__(self, member: Member | None) -> None:
         self.member = member
         self.cpu_s = self.active_s = 0.0
         self.subcommand: str | None = None
+        # The number after an option such as `-t`, which may or may not be its threads.
+        self.doubtful_threads = 0
         # Its name in /proc, and the name under which its use counts.
         self.name = self.owner = ""
         # Its use under each name that it has had.
@@ -49,6 +65,8 @@ class ProcessTally:
     def __init__(self) -> None:
         # How many times `srun` was run. The tasks that it starts are not in our tree.
         self.sruns = 0
+        # The largest of each setting that a process has given itself, such as Java's heap.
+        self.own_settings: dict[str, int] = {}
         # The latest process with each id, and the earlier ones that are still worth listing.
         self._latest: dict[int, _Process] = {}
         self._ended: list[_Process] = []
@@ -68,7 +86,10 @@ class ProcessTally:
                 self._rename(process, member.pid, member.stat.name, members.get(member.stat.parent))
             process.active_s = now_s - member.stat.start_ticks * TICK_S
             if process.subcommand is None and member.cpu_s >= _BUSY_S:
-                process.subcommand = _subcommand(member)
+                command = self._read_command(process, member.pid)
+                process.subcommand = _subcommand(member.stat.name, command)
+            if 0 < process.doubtful_threads <= member.stat.threads:
+                self._note_settings({THREADS: process.doubtful_threads})
             process.add(member.cpu_s, member.stat.threads, member.memory.held_bytes)
         for child in reaped:
             self._add_reaped(child)
@@ -125,11 +146,25 @@ class ProcessTally:
         parent_name = parent.stat.name if parent else None
         process.name = process.owner = name
         may_be_helper = name.startswith(("python", "py-spy"))
-        if may_be_helper and is_helper(name, read_command(pid), parent_name == "profjob"):
+        is_read = may_be_helper or name in READ_AT_ONCE
+        command = self._read_command(process, pid) if is_read else []
+        if may_be_helper and is_helper(name, command, parent_name == "profjob"):
             process.owner = "profjob"
         # Our srun on PATH becomes the real one, and that forks a second to clean up after it.
         if name == "srun" and "srun" not in process.uses and parent_name != "srun":
             self.sruns += 1
+
+    def _read_command(self, process: _Process, pid: int) -> list[str]:
+        """Read a process's command line, and note what that sets for it."""
+        command = read_command(pid)
+        if command:
+            self._note_settings(own_settings(command, lambda: read_environment(pid)))
+            process.doubtful_threads = doubtful_threads(command)
+        return command
+
+    def _note_settings(self, settings: dict[str, int]) -> None:
+        for key, amount in settings.items():
+            self.own_settings[key] = max(self.own_settings.get(key, 0), amount)
 
     def _drop_least_used(self, members: dict[int, Member]) -> None:
         for pid in self._latest.keys() - members.keys():
@@ -161,17 +196,16 @@ def _busiest(uses: dict[str, CommandUse], count: int) -> list[CommandUse]:
     return sorted(uses.values(), key=lambda use: -use.cpu_s)[:count]
 
 
-def _subcommand(member: Member) -> str | None:
+def _subcommand(name: str, command: list[str]) -> str | None:
     """`mem` of `bwa mem ref.fa`, and `fit.py` of `python -u fit.py`. No value is kept.
 
     None if there is no command line to read, as during an exec.
     """
-    command = read_command(member.pid)
     if not command:
         return None
     words = command[1:3]
-    if member.stat.name.rstrip("0123456789.") in INTERPRETERS:
-        script = script_in(member.stat.name, words)
+    if name.rstrip("0123456789.") in INTERPRETERS:
+        script = script_in(name, words)
         return script[:64] if script.endswith((".py", ".R", ".pl", ".jl", ".sh")) else ""
     first = words[0] if words else ""
     if first.startswith("-"):  # The rest of it may be a value, as in `-psecret`.
