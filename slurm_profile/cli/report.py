@@ -10,6 +10,7 @@ import sys
 
 from slurm_profile.cli.support import arguments, output
 from slurm_profile.model.job import Job
+from slurm_profile.report.failure_log import with_cause, with_causes
 from slurm_profile.settings.loading import Settings
 from slurm_profile.store.layout import safe_name
 from slurm_profile.text.words import listed
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
     recipients = arguments.recipients(args.mail)
     settings, finder = output.open_store(args.user)
     job, tasks = finder.whole(args.job, args.attempt)
+    job, tasks = with_cause(job, settings), with_causes(tasks, settings)
     if args.output or not recipients:
         _write(job, tasks, settings, args)
     if recipients:

@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
         return
     from rich.live import Live
 
+    from slurm_profile.report.failure_log import own_lines, with_cause
     from slurm_profile.report.render import terminal
 
     console = output.console()
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         for job in _changes(updates):
             print(terminal.progress_line(job), flush=True)
-    console.print(terminal.job_screen(job, settings))
+    job = with_cause(job, settings)
+    console.print(terminal.job_screen(job, settings, own_lines(job, settings)))
 
 
 def _first_sight(finder: Finder, label: str, attempt: int | None) -> Job:

@@ -5,7 +5,7 @@ import os
 import time
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.recording import Recording
+from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_STEP, Header, Recording
 from slurm_profile.query.jobs.merge.job import merge, step_as_job
 from slurm_profile.report.views.job.ending import closing_verdict
 from slurm_profile.settings.loading import Settings
@@ -35,10 +35,15 @@ def step_verdict(own: Recording, settings: Settings) -> str:
     # A part of the job can't speak for its whole request, and more steps may need the time.
     whole = recordings is not None and job.cpus == own.request.cpus
     quick = job.went_well_within(settings.thresholds.shortest_s)
-    named = header.step.isdecimal() and header.step != "0"
-    return closing_verdict(
-        job, [] if quick else _advice(job, whole, settings), header.step if named else None
-    )
+    return closing_verdict(job, [] if quick else _advice(job, whole, settings), _part(header))
+
+
+def _part(header: Header) -> str | None:
+    """What has ended, unless that is sure to be the whole job."""
+    if header.step.isdecimal():
+        return f"step {header.step}"
+    is_whole = header.cluster == LOCAL_CLUSTER or header.scope == SCOPE_STEP
+    return None if is_whole else "a command"
 
 
 def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
@@ -48,11 +53,16 @@ def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
     from slurm_profile.query.jobs.activity import read_activity
 
     parts = " ".join(slow_parts(job, commands_of(job))) if whole else ""
+    findings = findings_of(job, settings, read_activity)
     advice = [
         f"{finding.headline} {finding.remedy}"
-        for finding in findings_of(job, settings, read_activity)
+        for finding in findings
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
     ][:2]
+    if job.failure_cause and not any(job.failure_cause.kind == each.id for each in findings):
+        from slurm_profile.report.views.job.failure import cause_sentences
+
+        advice.insert(0, cause_sentences(job, settings.failures))
     return [parts, *advice] if parts else advice
 
 

@@ -28,6 +28,8 @@ _QUESTIONS = {
     "ping",
     "which",
     "ls",
+    "pip show",
+    "pip3 show",
 }
 # A command that stays below both of these only waited.
 _IDLE_CORES = 0.05
@@ -182,7 +184,8 @@ def failed_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:
     It is no failure to be stopped by a signal, or to answer a question with no, as `grep` does.
     """
     failed = (run for run in runs if run.exit_code and run.exit_code not in _STOPPED)
-    return sorted((r for r in failed if r.program not in _QUESTIONS), key=lambda run: -run.end_s)
+    meant = (run for run in failed if _QUESTIONS.isdisjoint((run.program, run.command)))
+    return sorted(meant, key=lambda run: -run.end_s)
 
 
 def last_commands(runs: Iterable[CommandRun]) -> list[CommandRun]:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 JAVA_HEAP = "java_heap"
 GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
+CRASH = "crash"
+OTHER_RANK = "other_rank"
 
 
 class FailureCause(NamedTuple):
@@ -11,3 +13,14 @@ class FailureCause(NamedTuple):
 
     kind: str
     detail: str | None = None
+
+
+# The log names no error, but a GPU's memory was full as the job failed.
+FULL_GPU = FailureCause(GPU_OUT_OF_MEMORY, "full")
+
+
+class LogEnd(NamedTuple):
+    """What the end of a log says. It may end in an error that no pattern knows."""
+
+    cause: FailureCause | None = None
+    has_unknown_error: bool = False

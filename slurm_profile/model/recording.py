@@ -134,6 +134,9 @@ LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of th
 # buffer such as that of `sort -S`, and its number of threads or workers.
 OWN_SETTING = "own_setting"
 HEAP_BYTES, BUFFER_BYTES, THREADS = "heap_bytes", "buffer_bytes", "threads"
+# The kind of the details that name the files of a failed step's streams, and their keys.
+STREAM = "stream"
+OUTPUT, ERRORS = "output", "errors"
 CPU_DOUBT, MEMORY_DOUBT = "cpu", "memory"
 BESIDE_DOUBT = "beside"  # Its value names a process of the script's that ran unrecorded.
 LEFT_DOUBT = "left"  # The recorder ended before the node's other tasks, for srun's `--wait`.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -117,6 +118,7 @@ class Settings(NamedTuple):
     portal: Portal = Portal()
     counters: bool = False
     carbon: Carbon = Carbon()
+    failures: Mapping[str, Mapping[str, Any]] = {}
 
 
 # Kinds of value that a type alone does not describe. `_WANTED` says what each allows.
@@ -125,6 +127,7 @@ _SHARE = "share"
 _COUNT = "count"
 _LINES = "lines"
 _PUE = "pue"
+_PATTERNS = "patterns"
 
 _THREADS = "threads_per_core"
 _EXEMPT: dict[str, Any] = {f"exempt_{name}": list for name in ("users", "accounts", "partitions")}
@@ -138,6 +141,10 @@ _KEYS: dict[str, Any] = {
     "counters": bool,
     "carbon": {"grams_per_kwh": float, "pue": _PUE},
     "progress": {"*": {"relative": bool, "*": str}},
+    "failures": {
+        "*": dict.fromkeys(("kind", "detail", "summary", "fix"), str)
+        | {"patterns": _PATTERNS, "lines_after": _LINES, "is_consequence": bool}
+    },
     "findings": {"docs": _LINK, "off": list},
     "portal": {"url": _LINK, "user_header": str},
     "thresholds": {n: _SHARE if n.endswith("_share") else float for n in Thresholds._fields},
@@ -171,6 +178,7 @@ _WANTED = {
     _COUNT: "a whole number from 1 to 8",
     _PUE: "a number from 1 to 10, such as 1.2",
     _LINES: "a whole number from 0 to 200",
+    _PATTERNS: "a list of regular expressions, such as ['^No licence for (?P<detail>\\w+)']",
     _SHARE: "a share from 0 to 1",
     list: 'a list, such as ["a", "b"]',
 }
@@ -218,6 +226,7 @@ def _load(paths: list[str], tolerant: bool, home: str | None) -> Settings:
         threads_per_core=threads,
         profile=values.get("profile", True),
         progress=values.get("progress", {}),
+        failures=values.get("failures", {}),
         notify=values.get("notify", {}),
         warnings=tuple(warnings),
         mail=Mail(**values.get("mail", {})),
@@ -318,6 +327,13 @@ def _is_amount(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < math.inf
 
 
+def _is_pattern(value: Any) -> bool:
+    try:
+        return _is_text(value) and re.compile(value).search("") is None
+    except (re.error, OverflowError):
+        return False
+
+
 # Whether a value is allowed, for each kind in `_WANTED`.
 _TESTS: dict[Any, Callable[[Any], bool]] = {
     str: _is_text,
@@ -328,6 +344,7 @@ _TESTS: dict[Any, Callable[[Any], bool]] = {
     _COUNT: lambda value: type(value) is int and 1 <= value <= 8,
     _PUE: lambda value: _is_amount(value) and 1 <= value <= 10,
     _LINES: lambda value: type(value) is int and 0 <= value <= 200,
+    _PATTERNS: lambda value: type(value) is list and all(map(_is_pattern, value)),
     _SHARE: lambda value: _is_amount(value) and value <= 1,
     list: lambda value: type(value) is list and all(map(_is_text, value)),
 }

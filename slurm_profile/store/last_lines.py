@@ -14,7 +14,7 @@ from slurm_profile.model.recording import Recording
 from slurm_profile.store.layout import SUFFIX
 from slurm_profile.store.reader import read_owned
 
-_MOST_LINES = 200
+MOST_LINES = 200
 _MOST_BYTES = 1 << 16
 _MOST_CHARACTERS = 300
 
@@ -24,7 +24,7 @@ def read_last_lines(paths: Iterable[str], count: int) -> dict[str, list[str]]:
     found = {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
-            if lines := _last_lines(path)[-min(count, _MOST_LINES) :]:
+            if lines := _last_lines(path)[-min(count, MOST_LINES) :]:
                 found[path] = lines
     return found
 
@@ -43,7 +43,7 @@ def kept_last_lines(recordings: Iterable[Recording]) -> dict[str, list[str]] | N
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
             found = json.loads(read_owned(last_lines_path(each.path), each.owner))
             return {
-                path: [str(line)[:_MOST_CHARACTERS] for line in lines[-_MOST_LINES:]]
+                path: [str(line)[:_MOST_CHARACTERS] for line in lines[-MOST_LINES:]]
                 for path, lines in list(found.items())[:4]
             }
     return None

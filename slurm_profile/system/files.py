@@ -1,13 +1,41 @@
-"""List, replace and remove files."""
+"""List, replace and remove files, and name those that a process has open."""
 
 import contextlib
 import io
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 PARTIAL = ".partial"
 # File systems round a file's times, so a second change this soon may leave them as they were.
 SETTLED_NS = 5 * 10**9
+
+
+class Streams(NamedTuple):
+    """The files that a process's standard output and errors go to. None for a pipe or a device."""
+
+    output: str | None = None
+    errors: str | None = None
+
+    def or_else(self, other: "Streams") -> "Streams":
+        return Streams(self.output or other.output, self.errors or other.errors)
+
+
+def streams_of(pid: int) -> Streams:
+    return Streams(_file_of(pid, 1), _file_of(pid, 2))
+
+
+def opened_as(pid: int, descriptor: int) -> str:
+    """What /proc calls a process's descriptor, or nothing. The file itself is not touched."""
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
+
+
+def _file_of(pid: int, descriptor: int) -> str | None:
+    name = opened_as(pid, descriptor)
+    is_file = name.startswith("/") and not name.startswith(("/dev/", "/proc/", "/memfd:"))
+    return name if is_file and not name.endswith(" (deleted)") else None
 
 
 def list_folder(path: str) -> list[str]:

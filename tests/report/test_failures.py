@@ -8,6 +8,10 @@ from mailbox_server import MailServer, text_of
 from support import profjob, python, require, shown
 
 FAILING = "import sys, time; time.sleep(0.4); print('secret words'); sys.exit(3)"
+needs_exit_codes = pytest.mark.skipif(
+    tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 15),
+    reason="an older kernel tells only a process's parent how it ended",
+)
 
 
 def test_a_script_names_the_program_that_failed_and_its_output(home):
@@ -43,10 +47,7 @@ def test_a_mail_has_the_last_lines_only_where_a_setting_turns_that_on(home):
     assert "secret words" not in page + str(shown())
 
 
-@pytest.mark.skipif(
-    tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 15),
-    reason="an older kernel tells only a process's parent how it ended",
-)
+@needs_exit_codes
 @pytest.mark.parametrize(("end", "status"), [("exit $code", 3), ("true", 0)])
 def test_the_command_that_failed_is_named_and_not_the_one_that_cleaned_up(home, end, status):
     (home / "fit.py").write_text(FAILING.replace("0.4", "1.2"))
@@ -55,3 +56,34 @@ def test_the_command_that_failed_is_named_and_not_the_one_that_cleaned_up(home, 
     profjob("--", "sh", "-c", script, status=status)
     words = "fit.py` failed." if status else "fit.py` (exit code 3) failed, and the script went on."
     assert words in profjob("show", "last").stdout
+
+
+def test_a_question_that_the_script_went_on_from_is_not_blamed(home):
+    pip = f"{os.path.dirname(python('')[0])}/pip"
+    profjob("--", "sh", "-c", f"{pip} show nosuch || true; test -s result", status=1)
+    assert shown()["failed_command"] is None
+
+
+@needs_exit_codes
+@pytest.mark.parametrize(
+    ("tidy_s", "blamed", "words"),
+    [
+        (0.4, True, "fit.py` failed, which is most likely why the script gave up after"),
+        (2.5, False, "fit.py` (exit code 1) failed, and the script went on."),
+    ],
+)
+def test_an_earlier_failure_is_named_but_never_blamed_as_a_fact(home, tidy_s, blamed, words):
+    (home / "fit.py").write_text("import time; time.sleep(1.2); exit(1)")
+    (home / "tidy.py").write_text(f"import time; time.sleep({tidy_s})")
+    script = f"{python('')[0]} fit.py || {{ {python('')[0]} tidy.py; exit 1; }}"
+    profjob("--", "sh", "-c", script, status=1)
+    assert (shown()["failed_command"] or "").endswith("fit.py") == blamed
+    assert words in " ".join(profjob("show", "last").stdout.split())
+
+
+def test_a_ranks_output_is_in_the_file_of_its_mpirun(home):
+    require(shutil.which("mpirun"), "MPI is not installed")
+    (home / "fit.py").write_text(FAILING)
+    script = f"mpirun --allow-run-as-root -np 1 {python('')[0]} fit.py >fit.log 2>&1; exit"
+    profjob("--", "sh", "-c", script, status=3)
+    assert shown()["output_files"] == [str(home / "fit.log")]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurm_profile.model.blame import Blame, blame
 from slurm_profile.model.command_run import (
     SHORT,
     CommandRun,
@@ -11,12 +12,10 @@ from slurm_profile.model.command_run import (
     output_files,
 )
 from slurm_profile.model.job import Job, Step
-from slurm_profile.model.recording import Recording
+from slurm_profile.model.recording import ERRORS, OUTPUT, STREAM, Recording
 from slurm_profile.slurm import states
-from slurm_profile.system.program_names import SHELLS, SLEEPERS
+from slurm_profile.system.program_names import SHELLS
 
-# A shell's own exit codes, for a command that it could not start.
-NOT_STARTED = {126: "could not be run", 127: "was not found"}
 # Slurm ends a job that it could not start as if by the signal 53.
 NOT_LAUNCHED = 128 + 53
 
@@ -24,43 +23,45 @@ NOT_LAUNCHED = 128 + 53
 class Failure(NamedTuple):
     """Where a job failed, and the `files` that hold its last output.
 
-    `command` is the command that failed, which is a guess unless `is_sure`. If none can be named,
-    `after` is the last command that ran before the failure.
+    `command` is the command that failed, which is a guess unless `is_sure`. `after` is the last
+    command that ran before the job's end, if that is not the one. `earlier` are other commands that
+    failed. The reason was printed no sooner than `since_time`.
     """
 
     command: str | None
     is_sure: bool
     after: str | None
     files: list[str]
+    earlier: Sequence[CommandRun] = ()
+    since_time: float = 0
 
 
 def failure_of(job: Job) -> Failure | None:
-    """Find the command in which a job failed.
-
-    If the kernel has not said how a script's commands ended, the last command is blamed.
-    """
+    """Find the command in which a job failed, or was stopped."""
     if job.state not in states.WENT_WRONG:
         return None
     failed = [step for step in job.steps if step.state == job.state and not step.nested]
-    runs = _runs(failed[-1].recordings if failed else job.recordings)
-    last = last_commands(runs)
-    known = failed_commands(runs)
-    name = (last[0].pipeline or last[0].command) if last else None
+    recordings = failed[-1].recordings if failed else job.recordings
+    runs = _runs(recordings)
     if job.state != states.FAILED:
-        return Failure(name, True, None, output_files(last, job.request))
+        last = last_commands(runs)[:1]
+        return Failure(_name(last[0]) if last else None, True, None, _files(job, last, recordings))
     if job.exit_code == NOT_LAUNCHED and not runs:
         return Failure(None, False, None, [])
-    # A command that failed with another exit code, long before the job's end, is not the cause.
-    same = [run for run in known if run.exit_code == job.exit_code]
-    if cause := same or [run for run in known if run in last]:
-        return Failure(cause[0].command, True, None, output_files(cause, job.request))
-    is_sure = bool(failed and last and _is_whole_step(runs, failed[-1]))
-    is_outside = bool(job.steps) and not failed  # The script around a step that went well.
-    is_later = any(run.command == SHORT and run.end_s > last[0].end_s + 1 for run in runs if last)
-    went_well = all(run.exit_code == 0 or run.program in SLEEPERS for run in last[:1])
-    if not is_sure and (is_outside or is_later or went_well or job.exit_code in NOT_STARTED):
-        return Failure(None, False, name, output_files([], job.request))
-    return Failure(name, is_sure, None, output_files(last, job.request))
+    if failed:
+        found = _blame_in_step(job, failed[-1])
+    else:  # The script failed around steps that went well.
+        found = Blame(after=next(iter(last_commands(runs)), None), earlier=failed_commands(runs))
+    is_in_step = bool(failed) and (found.run is not None or _later_steps(job, failed[-1]) == [])
+    name = found.run and (found.run.command if found.run.exit_code else _name(found.run))
+    return Failure(
+        name,
+        found.is_sure,
+        found.after and _name(found.after),
+        _files(job, [found.run] if found.run else [], recordings if is_in_step else []),
+        found.earlier,
+        max(found.said_after_s, job.request.start_time or job.start_time),
+    )
 
 
 def passed_over(job: Job) -> list[CommandRun]:
@@ -68,9 +69,50 @@ def passed_over(job: Job) -> list[CommandRun]:
     return failed_commands(_runs(job.recordings)) if job.state == states.COMPLETED else []
 
 
+def _blame_in_step(job: Job, step: Step) -> Blame:
+    """Find the command to blame, in the last step that failed and in the steps after it."""
+    runs = _runs(step.recordings)
+    is_whole = _is_whole_step(runs, step)
+    if later := _later_steps(job, step):
+        if is_whole:
+            runs = [run._replace(exit_code=step.exit_code) for run in runs]
+        rest = _runs([recording for each in later for recording in each.recordings])
+        runs += [run._replace(exit_code=run.exit_code or 0) for run in rest]
+        return blame(runs, job.exit_code)
+    found = blame(runs, step.exit_code)
+    if is_whole and not found.is_sure and (last := last_commands(runs)):
+        return Blame(last[0], is_sure=True)
+    return found
+
+
+def _later_steps(job: Job, step: Step) -> list[Step]:
+    """The steps that began after this one had ended, and completed."""
+    done = (each for each in job.steps if each.state == states.COMPLETED and not each.nested)
+    return [each for each in done if each.start_time > step.end_time]
+
+
+def _name(run: CommandRun) -> str:
+    return run.pipeline or run.command
+
+
+def _files(job: Job, blamed: list[CommandRun], recordings: Sequence[Recording]) -> list[str]:
+    """The files of the command, and then those of its step. Slurm's stand in for unknown ones."""
+    streams = {key: path for each in recordings for key, path in each.named(STREAM).items()}
+    request = job.request
+    if OUTPUT in streams and ERRORS in streams:
+        request = request._replace(output=None, errors=None)
+    own = output_files(blamed, request._replace(output=None, errors=None))
+    paths = [*own, streams.get(ERRORS), streams.get(OUTPUT), request.errors, request.output]
+    return list(dict.fromkeys(filter(None, paths)))
+
+
 def _runs(recordings: Sequence[Recording]) -> list[CommandRun]:
+    """The recordings' commands, with Unix times."""
     return [
-        run._replace(end_s=recording.header.start_time + run.end_s)
+        run._replace(
+            start_s=recording.header.start_time + run.start_s,
+            end_s=recording.header.start_time + run.end_s,
+        )
         for recording in recordings
         for run in recording.command_runs
     ]

@@ -3,6 +3,7 @@
 import argparse
 
 from slurm_profile.cli.support import arguments, output
+from slurm_profile.report.failure_log import own_lines, with_cause, with_causes
 from slurm_profile.report.render.json.job import job_summary
 from slurm_profile.text.words import printable
 
@@ -30,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
         print_corrected(args.script, args.job, args.attempt, finder)
         return
     job, tasks = finder.whole(args.job, args.attempt)
+    job, tasks = with_cause(job, settings), with_causes(tasks, settings)
     array, is_task, _ = job.label.partition("_")
     if args.json and is_task:
         from slurm_profile.report.render.json.array import with_array
@@ -49,4 +51,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         from slurm_profile.report.render.terminal import job_screen
 
-        output.console().print(job_screen(job, settings))
+        output.console().print(job_screen(job, settings, own_lines(job, settings)))

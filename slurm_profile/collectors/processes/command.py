@@ -1,6 +1,5 @@
 """One running command of a script, with all of its descendants."""
 
-import contextlib
 import itertools
 import os
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import exit_code_of
 from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.system.files import list_folder
+from slurm_profile.system.files import Streams, list_folder, opened_as, streams_of
 from slurm_profile.text.units import MIB
 
 # A command's peak memory is unknown unless it was last seen this far into its life.
@@ -74,8 +73,7 @@ class Command:
         self.is_growing = False
         # Whether its command line has a device such as /dev/zero.
         self.names_generator = False
-        self._output: str | None = None
-        self._errors: str | None = None
+        self._streams = Streams()
         self._highest = before
         self._cores = 0.0
         self._threads = 1
@@ -127,10 +125,12 @@ class Command:
         self._highest = amounts_of(self.members).scaled(share)
         self.start_s = self.seen_s = until_s
 
-    def look_at_streams(self) -> None:
-        """Note the files of its output and errors. Call it after `exec`, when they are set."""
-        self._output = _file(self.leader.pid, 1) or self._output
-        self._errors = _file(self.leader.pid, 2) or self._errors
+    def look_at_streams(self, launchers: Streams) -> None:
+        """Note the files of its output and errors. Call it after `exec`, when they are set.
+
+        What it writes to no file of its own is passed on to its launcher's.
+        """
+        self._streams = streams_of(self.leader.pid).or_else(self._streams).or_else(launchers)
 
     def end(self, now_s: float, is_exact: bool) -> None:
         """Note that it has ended, either just now or at some time since it was last seen."""
@@ -181,8 +181,8 @@ class Command:
             elapsed_s=to_s - from_s,
             cpu_s=self.used.cpu_s,
             pipeline=self._pipeline(),
-            output=self._output,
-            errors=self._errors,
+            output=self._streams.output,
+            errors=self._streams.errors,
             exit_code=self.exit_code,
             cpu_is_lower_bound=int(lacks_cpu_time(self.used, self.disputed)),
         )
@@ -249,17 +249,5 @@ class Command:
 
 
 def _pipe(pid: int, descriptor: int) -> str | None:
-    name = _opened(pid, descriptor)
+    name = opened_as(pid, descriptor)
     return name if name.startswith("pipe:") else None
-
-
-def _file(pid: int, descriptor: int) -> str | None:
-    name = _opened(pid, descriptor)
-    is_file = name.startswith("/") and not name.startswith(("/dev/", "/proc/", "/memfd:"))
-    return name if is_file and not name.endswith(" (deleted)") else None
-
-
-def _opened(pid: int, descriptor: int) -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    return ""

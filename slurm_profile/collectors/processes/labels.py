@@ -5,6 +5,7 @@ import os
 
 from slurm_profile.system.program_names import (
     COPIERS,
+    LAUNCHERS,
     PY_SPY_ARGUMENTS,
     SHELLS,
     STARTERS,
@@ -81,6 +82,10 @@ def only_starts_commands(name: str, words: list[str]) -> bool:
 
 def is_shell(name: str, words: list[str]) -> bool:
     return _program(name, words) in SHELLS
+
+
+def is_launcher(name: str, words: list[str]) -> bool:
+    return _program(name, words) in LAUNCHERS
 
 
 def is_wrapper(name: str, words: list[str]) -> bool:

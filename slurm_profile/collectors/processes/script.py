@@ -26,6 +26,7 @@ from slurm_profile.collectors.processes.short_commands import ShortCommands
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import CommandRun, Unattributed, at_most, side_by_side_as_one
+from slurm_profile.system.files import Streams, streams_of
 from slurm_profile.system.program_names import SLEEPERS
 
 MOST_ROWS = 200
@@ -53,6 +54,9 @@ class _Starter:
         self.judged_cpu_s = member.cpu_s
         self.is_shell = labels.is_shell(self.name, words)
         self.is_wrapper = labels.is_wrapper(self.name, words)
+        is_launcher = labels.is_launcher(self.name, words)
+        # The files to which a launcher, this one or one above it, passes on its tasks' output.
+        self.streams = streams_of(member.pid) if is_launcher else Streams()
         self.cpu_s = 0.0
         self.busy_s = seen_s
         self.has_children = False
@@ -219,6 +223,7 @@ class Script:
             return None
         if labels.only_starts_commands(member.stat.name, words):
             new = self._starters[member] = _Starter(member, words, now_s)
+            new.streams = new.streams.or_else(self._launchers_streams(parent))
             if old:
                 new.cpu_s = old.cpu_s
                 new.has_children = old.has_children
@@ -279,13 +284,23 @@ class Script:
             command.label = ""
         elif words or not command.label:
             command.label = labels.label_of(name, words)
-            command.look_at_streams()
+            command.look_at_streams(self._launchers_streams(parent))
             if words:
                 self._names_generator[name] = streams.names_generator(words)
             # A process that is just starting or ending has no words. Its last namesake tells.
             command.names_generator = self._names_generator.get(name, False)
             if len(self._names_generator) > MOST_ROWS:
                 self._names_generator.clear()
+
+    def _launchers_streams(self, parent: Member | None) -> Streams:
+        """Where the output of this parent's child is passed on to, if a launcher started it.
+
+        Slurm's tasks have no parent among the members. Theirs is known if all sruns agree.
+        """
+        if parent:
+            return self._starters[parent].streams if parent in self._starters else Streams()
+        sruns = {each.streams for each in self._starters.values() if each.name == "srun"}
+        return sruns.pop() if len(sruns) == 1 else Streams()
 
     def _end(self, command: Command, now_s: float) -> None:
         for member in command.members:

@@ -179,6 +179,7 @@ class Agent:
             self.node.counts = site.counters
             self.node.keeps_arguments = site.keep_arguments
             self.node.output_lines = settings.mail.output_lines
+            self.node.failures = settings.failures
 
 
 def _save(job: NodeJob) -> None:

@@ -9,6 +9,7 @@ from slurm_profile.record.agent.publisher import SitePublisher
 from slurm_profile.record.agent.registry import Registry
 from slurm_profile.record.children import Children
 from slurm_profile.record.squeue_call import SqueueCall
+from slurm_profile.settings.failures import OwnFailures
 from slurm_profile.slurm.config.node_types import node_type
 
 # Jobs that are sampled together get the same reading of the node.
@@ -26,6 +27,7 @@ class SharedNode:
         self.recorded_jobs = 0
         self.profiles = False
         self.output_lines = 0
+        self.failures: OwnFailures = {}
         self.keeps_arguments = False
         # Whether jobs are recorded with the hardware's counters.
         self.counts = False

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from slurm_profile.errors import cause
 from slurm_profile.model.recording import Header
 from slurm_profile.store import layout, user_folders
+from slurm_profile.store.causes import cause_path
 from slurm_profile.store.last_lines import last_lines_bytes, last_lines_path
 from slurm_profile.store.reader import UnreadableRecording, read_header
 from slurm_profile.system.files import remove
@@ -97,6 +98,11 @@ class SitePublisher:
     ) -> None:
         lines = _Unpublished(header, lambda: last_lines_bytes(paths, count), is_users=True)
         self._waiting.setdefault(user, {})[last_lines_path(_place(header))] = lines
+
+    def offer_cause(self, user: Identity, header: Header, read: Callable[[], bytes]) -> None:
+        """Queue the cause of a job's failure. `read` reads its logs, as the job's user."""
+        found = _Unpublished(header, read, is_users=True)
+        self._waiting.setdefault(user, {})[cause_path(_place(header))] = found
 
     def keep(self, user: Identity, header: Header, data: bytes) -> None:
         """Queue a finished recording. It stays on the spool until it is published."""

@@ -18,11 +18,13 @@ from slurm_profile.record.agent.node import SharedNode
 from slurm_profile.record.agent.processes import StepProcesses
 from slurm_profile.record.agent.registry import Registration
 from slurm_profile.record.agent.step_scan import Stepd
+from slurm_profile.record.failure_log import logs_of, read_cause
 from slurm_profile.record.identity import surroundings
 from slurm_profile.record.profile.start import start_profiler
 from slurm_profile.record.session import Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
+from slurm_profile.settings.failures import rules_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store import layout
@@ -137,6 +139,8 @@ class JobRecorder:
         self.save()
         self._shared_node.publisher.keep(self.job.user, self.header, self.session.writer.snapshot())
         self._offer_profile()
+        if state == states.FAILED:
+            self._offer_cause(exit_code)
         if state in states.WENT_WRONG and (count := self._shared_node.output_lines):
             runs = self.session.command_runs()
             paths = output_files(failed_commands(runs) or last_commands(runs), self.request)
@@ -188,6 +192,14 @@ class JobRecorder:
         if self.session.status.elapsed_s != self.session.sampler.elapsed_s:
             self.save(whole=False)
         return self.session.writer.snapshot()
+
+    def _offer_cause(self, exit_code: int | None) -> None:
+        node, request = self._shared_node, self.request
+        runs = self.session.command_runs()
+        logs = logs_of(self.header, runs, exit_code, [request.errors, request.output])
+        # The child that reads them has become the user, and may then be unable to load our files.
+        rules = rules_of(node.failures)
+        node.publisher.offer_cause(self.job.user, self.header, lambda: read_cause(logs, rules))
 
     def _offer_profile(self) -> None:
         if self._profiler and (data := self._profiler.full_profile(urgent=False)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
+from slurm_profile.system.files import Streams
 
 # Allows for the clocks of the node and the controller to differ.
 _CLOCK_SLACK_S = 5
@@ -16,6 +17,7 @@ class Ending(NamedTuple):
 
     `statuses` are wait statuses: our command's first, then those seen of the other tasks.
     If it `is_hurried`, Slurm is about to kill the step. If we have `left_others`, they run on.
+    `streams` are those that the wrapper was started with.
     """
 
     statuses: list[int]
@@ -23,6 +25,7 @@ class Ending(NamedTuple):
     clock_s: float
     is_hurried: bool = False
     left_others: bool = False
+    streams: Streams = Streams()
 
 
 def name_ending(

@@ -21,6 +21,7 @@ from slurm_profile.model.recording import (
     LOCAL_CLUSTER,
     RATE_PROBLEM,
     SCOPE_STEP,
+    STREAM,
     Recording,
     Work,
 )
@@ -212,6 +213,10 @@ class Recorder:
             session.details.setdefault("doubt", {})[LEFT_DOUBT] = "wait"
             if state == states.COMPLETED:  # srun may yet kill the others.
                 state = states.ENDED
+        if state in states.WENT_WRONG:
+            from slurm_profile.record.wrapper.failure import stream_files
+
+            session.details[STREAM] = stream_files(ending.streams)
         unseen = max(self._header.tasks - len(ending.statuses), 0)
         session.update_status(state=state, exit_code=exit_code, signal=number, tasks_unseen=unseen)
         self._publish()

@@ -22,6 +22,7 @@ from slurm_profile.record.wrapper.siblings import Siblings
 from slurm_profile.record.wrapper.wait_limit import WaitLimit
 from slurm_profile.record.wrapper.workload import Workload
 from slurm_profile.slurm import task
+from slurm_profile.system.files import streams_of
 from slurm_profile.text.words import printable
 
 if TYPE_CHECKING:
@@ -127,6 +128,7 @@ class _Run:
         self._wait_limit = WaitLimit()
         self._left_others = False
         self._wakeup = Wakeup()
+        self._streams = streams_of(os.getpid())
         self.inbox = Inbox()
         self.tap, self.warnings = _tap(options.rate) if options.rate else (None, [])
         before_exec = self.tap.divert if self.tap else None
@@ -222,6 +224,7 @@ class _Run:
         from slurm_profile.record.wrapper.ending import Ending
         from slurm_profile.record.wrapper.recorder import Recorder
         from slurm_profile.settings.loading import load_settings
+        from slurm_profile.slurm import states
 
         workload, options = self.workload, self._options
         settings = load_settings(tolerant=True)
@@ -245,12 +248,24 @@ class _Run:
         closing_s = self._wait_limit.closing_s(CLOSING_WAIT_S)
         is_hurried = workload.terminated_by_slurm or closing_s < CLOSING_WAIT_S / 2
         ending = Ending(
-            statuses, workload.terminated_by_slurm, self._ended_s, is_hurried, self._left_others
+            statuses,
+            workload.terminated_by_slurm,
+            self._ended_s,
+            is_hurried,
+            self._left_others,
+            self._streams,
         )
         recording, problem = recorder.finish(ending, self._ended_s + STORE_WAIT_S)
         self._recording = None if problem else recording
         if problem:
             self.warnings.append(f"could not save the recording in {settings.store}: {problem}")
         self.warnings += [f"could not read {k}: {v}" for k, v in recording.named("problem").items()]
+        if not problem and recording.status.state == states.FAILED:
+            from slurm_profile.record.wrapper.failure import keep_cause
+
+            try:
+                keep_cause(recording, self._streams, settings)
+            except OSError as error:
+                self.warnings.append(f"could not save why it failed: {cause(error)}")
         if not problem and ran and speaks and not (options.quiet or recording.header.within_pid):
             self.verdict_text = self._verdict(recording, settings)

@@ -22,7 +22,7 @@ def read_wait_limit(options: Options) -> float | None:
     """The limit in seconds, or infinity if there is none. None if this node does not show it."""
     if options.srun_wait_s is not None:
         return _as_limit(options.srun_wait_s)
-    srun = _local_srun()
+    srun = local_srun()
     if srun is None:
         return None
     return _as_limit(wait_limit_s(read_command(srun)[1:], read_environment(srun)))
@@ -30,7 +30,7 @@ def read_wait_limit(options: Options) -> float | None:
 
 def ask_wait_limit(children: Children) -> float | None:
     """Ask Slurm's daemons for the limit, for when srun or slurm.conf is on another host."""
-    if srun := _local_srun():
+    if srun := local_srun():
         words = read_command(srun)
     else:
         step = f"{os.environ.get('SLURM_JOB_ID')}.{task.step_name()}"
@@ -47,7 +47,7 @@ def _as_limit(wait_s: int | None) -> float | None:
     return math.inf if wait_s == 0 else wait_s
 
 
-def _local_srun() -> int | None:
+def local_srun() -> int | None:
     """The process of our step's srun, if it runs on this node. It is known by its port."""
     pids = filter(str.isdecimal, list_folder("/proc"))
     sruns = [pid for pid in pids if read_bytes(f"/proc/{pid}/comm") == b"srun\n"]

@@ -1,5 +1,7 @@
 """The pages of a job and of an array: one HTML file each, which asks for no other."""
 
+from collections.abc import Sequence
+
 from slurm_profile.analysis.evidence.commands import commands_of
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, MOUNT, NODE
@@ -21,7 +23,7 @@ from slurm_profile.report.views.job.placement import placement_view
 from slurm_profile.report.views.job.stacks import flame_graph
 from slurm_profile.report.views.job.summary import gauges, verdict_of
 from slurm_profile.report.views.job.timeline import evidence_of, strips_of
-from slurm_profile.report.views.parts import Verdict
+from slurm_profile.report.views.parts import Answers, Verdict
 from slurm_profile.report.views.unknowns import Unknowns, unknowns_of
 from slurm_profile.report.views.workflow.array import ArrayView
 from slurm_profile.settings.loading import Settings
@@ -58,7 +60,8 @@ def job_page(
         template = "reported.html"
         values = {"title": title, "columns": [unknowns.facts(facts) for facts in columns]}
     verdict = verdict._replace(unknown=unknowns.listed)
-    answers = answers_of(job, verdict, commands)
+    answers = answers_of(job, verdict, commands, settings.failures)
+    verdict, answers = _with_one_fix(verdict, answers)
     return render_page(template, verdict, answers, overhead_of([job]), portal, job=job, **values)
 
 
@@ -67,7 +70,18 @@ def array_page(view: ArrayView, tasks: list[Job], portal: Portal | None = None) 
     tables = [*view.main_tables, view.every]
     values = {"tables": [unknowns.table(table) for table in tables], "charts": array_charts(tasks)}
     verdict = view.verdict._replace(unknown=unknowns.listed)
-    return render_page("array.html", verdict, view.answers, overhead_of(tasks), portal, **values)
+    verdict, answers = _with_one_fix(verdict, view.answers)
+    return render_page("array.html", verdict, answers, overhead_of(tasks), portal, **values)
+
+
+def _with_one_fix(verdict: Verdict, answers: Answers) -> tuple[Verdict, Answers]:
+    """Take a failure's fix out of the paragraphs, since the answer on what to change has it."""
+
+    def without(texts: Sequence[str]) -> list[str]:
+        return [text.replace(f" {answers.change}", "") for text in texts]
+
+    paragraphs, well = without(verdict.paragraphs), without(answers.well)
+    return verdict._replace(paragraphs=paragraphs), answers._replace(well=well)
 
 
 def _over_time(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -40,7 +40,10 @@ _SPARKS = "▁▂▃▄▅▆▇█"
 _STYLES = {CRITICAL: "bold red", COSTLY: "bold red", WARNING: "bold yellow", MINOR: ""}
 
 
-def job_screen(job: Job, settings: Settings) -> RenderableType:
+def job_screen(
+    job: Job, settings: Settings, log_lines: Mapping[str, list[str]] | None = None
+) -> RenderableType:
+    """`log_lines` say why the job failed, by file. Only its owner may be shown them."""
     title = f"Job {job.label} ({job.name})"
     unknowns = unknowns_of(job)
     if job.source == TABLE:
@@ -59,6 +62,8 @@ def job_screen(job: Job, settings: Settings) -> RenderableType:
     # The title says how a job failed, and a finding has its own headline.
     is_headline_said = job.state != states.COMPLETED or verdict.findings
     parts += _verdict(verdict)[1:] if is_headline_said else _verdict(verdict)
+    for path, lines in (log_lines or {}).items():
+        parts += ["", _text(f"From {path}:"), *(_text(f"  {line}", "red") for line in lines)]
     return Group(
         *parts, *_unknown(unknowns), "", _text(f"Full page: profjob report {job.label}", "dim")
     )

@@ -11,6 +11,7 @@ from slurm_profile.settings.loading import Settings
 from slurm_profile.site.mailer import notice_jobs
 from slurm_profile.site.mailer.notices import BEGAN, REQUEUED, TIME_LIMIT, Notice
 from slurm_profile.slurm import states
+from slurm_profile.store.causes import kept_log_end
 from slurm_profile.store.last_lines import kept_last_lines
 from slurm_profile.store.user_folders import looks_unmounted
 from slurm_profile.text.durations import parse_slurm_time
@@ -20,6 +21,8 @@ from slurm_profile.text.units import parse_count, show_duration
 WAIT_S = 30
 # With no sign of a recording after this long, there will be none. Accounting lags about as long.
 BRIEF_WAIT_S = 6
+# The agent has a job's log read once Slurm has told it of the failure.
+CAUSE_WAIT_S = 10
 # A notice that has queued this long, as behind an sacct that hangs, is answered without sacct.
 BACKLOG_S = 300
 
@@ -62,7 +65,6 @@ def _of_ended_job(
         known = notice_jobs.accounted_attempt(notice, settings)
         if known and _is_accounting_behind(known, age_s):
             return None
-            return None
         if known and job is None:
             job = known
         elif known and job and known.cpu_s is not None:
@@ -92,6 +94,8 @@ def _report(notice: Notice, job: Job, settings: Settings, age_s: float) -> Email
     lines = kept_last_lines(job.recordings) if wants_lines else {}
     if lines is None and age_s < WAIT_S:
         return None
+    if _awaits_cause(job, age_s):
+        return None
     mail = job_mail(job, settings)._replace(last_lines=lines or {})
     extra = []
     if notice.event == REQUEUED:
@@ -103,6 +107,13 @@ def _report(notice: Notice, job: Job, settings: Settings, age_s: float) -> Email
     if notice.event == TIME_LIMIT:  # A mail of type FAIL may follow.
         mail = mail._replace(subject=f"{job_title(job.label, job.name)} reached its time limit")
     return _saying(mail, paragraphs=[*extra, *mail.verdict.paragraphs])
+
+
+def _awaits_cause(job: Job, age_s: float) -> bool:
+    """Whether the agent may be about to say what a failed job's log ends with."""
+    if job.state != states.FAILED or not job.by_agent or age_s >= CAUSE_WAIT_S:
+        return False
+    return all(kept_log_end(recording) is None for recording in job.recordings)
 
 
 def _with_recorded_peak(accounted: Job, recorded: Job) -> Job:
@@ -199,7 +210,8 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Em
     settled = all(notice_jobs.is_complete(t) and t.state != states.ENDED for t in tasks.values())
     if not settled and age_s < WAIT_S:
         return None
-    if len(tasks) < (size or 1) and age_s < BRIEF_WAIT_S:
+    is_short = len(tasks) < (size or 1) and age_s < BRIEF_WAIT_S
+    if is_short or any(_awaits_cause(task, age_s) for task in tasks.values()):
         return None
     accounted = notice_jobs.accounted(notice, settings) if age_s < BACKLOG_S else None
     for known in accounted or []:

@@ -7,10 +7,12 @@ from slurm_profile.analysis.evidence.failure import Failure, failure_of, passed_
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, output_files
 from slurm_profile.model.job import TABLE, Job
+from slurm_profile.report.views.job.cause import words_for
 from slurm_profile.report.views.job.commands import KINDS
 from slurm_profile.report.views.job.ending import ending
 from slurm_profile.report.views.job.failure import tail_command
 from slurm_profile.report.views.parts import BAD, GOOD, MIXED, OPEN, Answers, Share, Split, Verdict
+from slurm_profile.settings.failures import OwnFailures
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_duration, show_percent
 from slurm_profile.text.words import as_code, listed
@@ -25,7 +27,7 @@ _SETTING = re.compile(r"`(export (?:OMP_|\w+_NUM_THREADS=)[^`]+)`")
 _EXCLUSION = re.compile(r"`(--exclude=[\w.,\[\]-]+)`")
 
 
-def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
+def answers_of(job: Job, verdict: Verdict, commands: Commands, own: OwnFailures) -> Answers:
     said = remarks(job, commands)
     on_commands = [text for text in verdict.paragraphs if any(each in text for each in said)]
     well = [text for text in verdict.paragraphs if text not in on_commands]
@@ -39,7 +41,7 @@ def answers_of(job: Job, verdict: Verdict, commands: Commands) -> Answers:
     if not (time or splits):
         time = ["That was not measured."]
     tone, outcome = _outcome(job, verdict)
-    return Answers(tone, outcome, well, splits, time, *_change(job, verdict))
+    return Answers(tone, outcome, well, splits, time, *_change(job, verdict, own))
 
 
 def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
@@ -58,16 +60,13 @@ def _outcome(job: Job, verdict: Verdict) -> tuple[str, str]:
     return GOOD, f"Yes. {text}"
 
 
-def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
+def _change(job: Job, verdict: Verdict, own: OwnFailures) -> tuple[str, list[str], str]:
     """What to change first: in words, as lines to paste, and with a remark on those lines."""
     first = next(iter(verdict.findings), None)
     lines = verdict.request_lines
     remark = verdict.request_remark if lines else ""
     if job.state == states.FAILED and not (first and first.severity == CRITICAL):
-        failure = failure_of(job)
-        tail = tail_command(failure) if failure else []
-        hint = _WHERE_TO_LOOK if tail or not job.on_slurm else ""
-        return f"Mend the failure first.{hint}", tail, ""
+        return _mend_failure(job, own)
     failed = passed_over(job)
     if failed and not first:
         tail = tail_command(Failure(None, False, None, output_files(failed, job.request)))
@@ -84,6 +83,15 @@ def _change(job: Job, verdict: Verdict) -> tuple[str, list[str], str]:
     if lines:
         text += " This request would fit it:" if job.on_slurm else " To run it on a cluster:"
     return text, lines, remark
+
+
+def _mend_failure(job: Job, own: OwnFailures) -> tuple[str, list[str], str]:
+    failure = failure_of(job)
+    tail = tail_command(failure) if failure else []
+    if job.failure_cause:
+        return words_for(job.failure_cause, own).fix, tail, ""
+    hint = _WHERE_TO_LOOK if tail or not job.on_slurm else ""
+    return f"Mend the failure first.{hint}", tail, ""
 
 
 def _wall_time(job: Job, commands: Commands) -> Split | None:

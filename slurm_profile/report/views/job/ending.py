@@ -55,9 +55,9 @@ def main_shares(shares: dict[str, float]) -> list[tuple[str, float]]:
     return [(KINDS[kind], share) for kind, share in largest if share >= _MAIN_SHARE]
 
 
-def closing_verdict(job: Job, advice: list[str], step: str | None) -> str:
-    """The lines that the wrapper prints at its end. `step` is given if the job may have others."""
-    what = f"step {step} of job {job.label}" if step else f"job {job.label}"
+def closing_verdict(job: Job, advice: list[str], part: str | None) -> str:
+    """The wrapper's last lines. `part`, such as `step 0`, is given if the job may go on."""
+    what = f"{part} of job {job.label}" if part else f"job {job.label}"
     line = f"{what} ({job.name}) {ending(job)}"
     if not job.unmeasured:
         line += f": CPU {show_percent(job.core_efficiency)}"

@@ -1,45 +1,83 @@
 """Where a job went wrong, in words."""
 
 import shlex
+from collections.abc import Sequence
 
-from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, NOT_STARTED, Failure, passed_over
+from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, Failure, passed_over
+from slurm_profile.model.blame import NOT_STARTED
+from slurm_profile.model.command_run import CommandRun
+from slurm_profile.model.failure_cause import GPU_OUT_OF_MEMORY
 from slurm_profile.model.job import Job
+from slurm_profile.report.views.job.cause import words_for
+from slurm_profile.settings.failures import OwnFailures
 from slurm_profile.slurm import states
-from slurm_profile.text.words import as_code, listed, printable
+from slurm_profile.text.words import as_code, listed, printable, sentence
 
 _MOST_PATH_CHARACTERS = 300
 
 
-def failure_sentences(job: Job, failure: Failure) -> list[str]:
-    said = []
-    command = as_code(failure.command or failure.after or "")
-    if failure.command and job.state != states.FAILED:
-        said.append(f"It was in {command} when it was stopped.")
-    elif failure.command and failure.is_sure:
-        said.append(f"{command} failed.")
-    elif failure.command:
-        said.append(f"{command} most likely failed: it is the last command that was seen to run.")
-    elif job.state == states.FAILED and job.exit_code in NOT_STARTED:
-        which = f"a command{f' after {command}' if failure.after else ''}"
-        said.append(f"Exit code {job.exit_code} means that {which} {NOT_STARTED[job.exit_code]}.")
-    elif failure.after:
-        said.append(f"It failed after {command}, in the script itself or in a very brief command.")
-    elif job.exit_code == NOT_LAUNCHED:
-        path = job.request.output and as_code(job.request.output, _MOST_PATH_CHARACTERS)
-        said.append(
-            "Slurm could not start it. Most often, the folder of its output file is missing"
-            + (f": {path}" if path else ".")
-        )
+def failure_sentences(job: Job, failure: Failure, own: OwnFailures | None = None) -> list[str]:
+    """Which command failed, why, and where its output is. `own` is the settings' `failures`."""
+    said = [_where(job, failure)]
+    if failure.earlier:
+        said.append(f"Earlier, {_went_on(failure.earlier)}")
+    # A finding says more of a GPU's memory.
+    if job.failure_cause and job.failure_cause.kind != GPU_OUT_OF_MEMORY:
+        said.append(cause_sentences(job, own))
     if failure.files:
         names = [as_code(path, _MOST_PATH_CHARACTERS) for path in failure.files]
         said.append(f"Its output is in {listed(names)}.")
-    return said
+    return list(filter(None, said))
+
+
+def cause_clause(job: Job, own: OwnFailures | None = None) -> str | None:
+    """Why the job failed, for a mail's subject."""
+    return job.failure_cause and words_for(job.failure_cause, own or {}).clause
+
+
+def cause_sentences(job: Job, own: OwnFailures | None = None) -> str:
+    """Why the job failed, and the fix. Empty if that is unknown."""
+    if job.failure_cause is None:
+        return ""
+    words = words_for(job.failure_cause, own or {})
+    return f"{sentence(words.clause)} {words.fix}"
+
+
+def _where(job: Job, failure: Failure) -> str:
+    command = as_code(failure.command or "")
+    after = as_code(failure.after or "")
+    if failure.command and job.state != states.FAILED:
+        return f"It was in {command} when it was stopped."
+    if failure.command and failure.is_sure:
+        return f"{command} failed."
+    if failure.command and failure.after:
+        return f"{command} failed, which is most likely why the script gave up after {after}."
+    if failure.command:
+        return f"{command} most likely failed: it is the last command that was seen to run."
+    return _outside_commands(job, failure)
+
+
+def _outside_commands(job: Job, failure: Failure) -> str:
+    after = as_code(failure.after or "")
+    if job.state == states.FAILED and job.exit_code in NOT_STARTED:
+        which = f"a command after {after}" if failure.after else "a command"
+        return f"Exit code {job.exit_code} means that {which} {NOT_STARTED[job.exit_code]}."
+    if failure.after:
+        return f"It failed after {after}, in the script itself or in a brief or unrecorded command."
+    if job.exit_code != NOT_LAUNCHED:
+        return ""
+    path = job.request.output and as_code(job.request.output, _MOST_PATH_CHARACTERS)
+    end = f": {path}" if path else "."
+    return f"Slurm could not start it. Most often, the folder of its output file is missing{end}"
 
 
 def passed_over_sentence(job: Job) -> str:
-    named = [f"{as_code(run.command)} (exit code {run.exit_code})" for run in passed_over(job)]
-    if not named:
-        return ""
+    runs = passed_over(job)
+    return _went_on(runs) if runs else ""
+
+
+def _went_on(runs: Sequence[CommandRun]) -> str:
+    named = [f"{as_code(run.command)} (exit code {run.exit_code})" for run in runs]
     return f"{listed([*dict.fromkeys(named)], 3)} failed, and the script went on."
 
 

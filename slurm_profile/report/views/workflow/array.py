@@ -8,12 +8,13 @@ from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.analysis.evidence.failure import Failure, failure_of
 from slurm_profile.analysis.findings import CRITICAL
-from slurm_profile.model.arithmetic import sum_of_all
+from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.unstarted import unstarted_tasks
+from slurm_profile.report.views.job.cause import words_for
 from slurm_profile.report.views.job.ending import show_peak
-from slurm_profile.report.views.job.failure import failure_sentences, tail_command
+from slurm_profile.report.views.job.failure import cause_clause, failure_sentences, tail_command
 from slurm_profile.report.views.parts import (
     BAD,
     GOOD,
@@ -33,6 +34,7 @@ from slurm_profile.text.units import show_bytes, show_duration, show_percent
 from slurm_profile.text.words import counted, listed
 
 _MOST_FAILURES = 10
+_MOST_CAUSES = 3
 _MOST_PAGE_ROWS = 1000
 _ENOUGH = "Enough for the task that needed the most."
 _UNCUT = "Nothing is cut, since tasks that have not run to their end may need more."
@@ -92,13 +94,16 @@ def array_view(
     verdict = Verdict(
         headline,
         " · ".join([f"Array {label}", name, outcome]),
-        _paragraphs(tasks, array.to_run_again(tasks, unstarted)),
+        _paragraphs(tasks, array.to_run_again(tasks, unstarted), settings),
         notes=_notes(tasks, missing - len(unstarted)),
         findings=findings,
         request=found.request.options,
         request_remark=f"{_ENOUGH if may_cut else _UNCUT} {remark}".rstrip(),
     )
-    first = f": {findings[0].summary}" if findings else ""
+    clause = findings[0].summary if findings else None
+    if (failure := _first_failure(tasks)) and not _is_explained(verdict):
+        clause = cause_clause(failure[0], settings.failures) or clause
+    first = f": {clause}" if clause else ""
     cost = _cost(tasks, settings)
     return ArrayView(
         f"{job_title(label, name, 'Array')} ended, {outcome}{first}",
@@ -107,11 +112,13 @@ def array_view(
         _listing("Tasks that did not complete", failed, _MOST_FAILURES),
         _listing("Every task", tasks, _MOST_PAGE_ROWS),
         cost,
-        _answers(tasks, verdict, len(tasks) + missing - done, cost),
+        _answers(tasks, verdict, len(tasks) + missing - done, cost, settings),
     )
 
 
-def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> Answers:
+def _answers(
+    tasks: list[Job], verdict: Verdict, unfinished: int, cost: str, settings: Settings
+) -> Answers:
     tone = GOOD
     outcome = "Yes. Every task completed."
     if array.failed(tasks):
@@ -127,26 +134,47 @@ def _answers(tasks: list[Job], verdict: Verdict, unfinished: int, cost: str) -> 
     change = verdict.findings[0].fix if verdict.findings else "Nothing was found."
     lines = verdict.request_lines
     remark = verdict.request_remark if verdict.request else ""
-    is_explained = any(finding.severity == CRITICAL for finding in verdict.findings)
-    if (first := _first_failure(tasks)) and not is_explained:
+    if (first := _first_failure(tasks)) and not _is_explained(verdict):
         change = (
             f"Mend the failure first. The end of the output of {first[0].label} should say why."
         )
+        if cause := first[0].failure_cause:
+            change = words_for(cause, settings.failures).fix
         lines = tail_command(first[1])
         remark = ""
     return Answers(tone, outcome, verdict.paragraphs, [], time, change, lines, remark)
 
 
+def _is_explained(verdict: Verdict) -> bool:
+    return any(finding.severity == CRITICAL for finding in verdict.findings)
+
+
 def _first_failure(tasks: list[Job]) -> tuple[Job, Failure] | None:
-    failures = ((task, failure_of(task)) for task in tasks if task.state == states.FAILED)
-    return next(((task, failure) for task, failure in failures if failure), None)
+    """The first task that failed for the commonest cause, or else the first that failed."""
+    failed = [task for task in tasks if task.state == states.FAILED]
+    for task in [*(same[0] for same in _by_cause(failed)), *failed]:
+        if failure := failure_of(task):
+            return task, failure
+    return None
 
 
-def _paragraphs(tasks: list[Job], indices: str) -> list[str]:
+def _by_cause(tasks: list[Job]) -> list[list[Job]]:
+    """The tasks that failed for each known cause, the commonest first."""
+    known = grouped((task for task in tasks if task.failure_cause), lambda task: task.failure_cause)
+    return sorted(known.values(), key=len, reverse=True)
+
+
+def _paragraphs(tasks: list[Job], indices: str, settings: Settings) -> list[str]:
     said = []
     first = _first_failure(tasks)
-    if first and (sentences := failure_sentences(*first)):
+    if first and (sentences := failure_sentences(*first, settings.failures)):
         said.append(" ".join([f"Task {first[0].label}:", *sentences]))
+    causes = _by_cause(tasks)
+    if sum(map(len, causes)) > 1:
+        for same in causes[:_MOST_CAUSES]:
+            labels = listed([task.label for task in same], _MOST_CAUSES)
+            clause = cause_clause(same[0], settings.failures)
+            said.append(f"In {counted(len(same), 'task')} ({labels}), {clause}.")
     if indices:
         said.append(f"To run those that did not complete again: `sbatch --array={indices} SCRIPT`")
     if slow := array.stragglers(tasks):

@@ -1,0 +1,161 @@
+"""Find why a job failed, in the last lines of its logs.
+
+A log is read from its end. A cause counts only if nothing after it shows that the job went on.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from slurm_profile.model.failure_cause import OTHER_RANK, FailureCause, LogEnd
+from slurm_profile.settings import failures
+from slurm_profile.settings.failures import Rule, Rules
+from slurm_profile.store.last_lines import MOST_LINES, read_last_lines
+from slurm_profile.system.secrets import masked_name
+
+# A file's time comes from a coarse clock, which may be that of a file server.
+_CLOCK_SLACK_S = 0.25
+# A file that was last written this long before another has no part in the job's end.
+_OLDER_S = 5
+# Other ranks may print this many lines between one rank's error and their own end.
+_OTHER_RANKS_LINES = 10
+# Colours, and the rank that `srun --label` or PyTorch puts before a line.
+_DECORATION = r"\x1b\[[0-9;]*m|^ {0,4}\d{1,5}: |^\[rank\d+\]: ?"
+_SIZE = r"[\d.]{1,12} ?[A-Za-z]{1,5}"
+_NAME = r"[A-Za-z_][\w.:+/-]{0,39}"
+# A key or a password has a long run of characters, or often changes between letters and digits.
+_LIKE_A_KEY = r"[A-Za-z\d]{20}|\d[A-Za-z]+\d+[A-Za-z]+\d"
+
+
+class Logs(NamedTuple):
+    """A job's log files, and the times between which its failure was written to them."""
+
+    job: str
+    paths: list[str]
+    since_time: float
+    until_time: float = float("inf")
+
+
+class Match(NamedTuple):
+    """What the logs say, with the file and the lines that say it. Those may hold secrets."""
+
+    end: LogEnd = LogEnd()
+    path: str = ""
+    lines: tuple[str, ...] = ()
+
+
+def read_logs(logs: Logs, rules: Rules) -> Match:
+    """Read those of the logs that belong to the caller, and were last written at the failure."""
+    times = _times_of(logs)
+    newest_time = max(times.values(), default=0)
+    recent = [path for path, time in times.items() if time >= newest_time - _OLDER_S]
+    found = [
+        match_lines(lines, logs.job, rules)._replace(path=path)
+        for path, lines in read_last_lines(recent, MOST_LINES).items()
+    ]
+    return min(found, key=_doubt, default=Match())
+
+
+def match_lines(lines: Iterable[str], job: str, rules: Rules) -> Match:
+    """What the end of one log says. `job` is the job's label."""
+    messages = _messages(
+        _of_last_run([re.sub(_DECORATION, "", line) for line in lines], job), rules
+    )
+    causes = failures.cause_rules(rules)
+    consequence = Match()
+    plain_count = 0
+    is_closed = False
+    for message in reversed(messages):
+        line = message.replace("\n", " ")
+        if _search(rules[failures.IGNORED], line):
+            continue
+        is_warning = _search(rules[failures.WARNINGS], line) and "\n" not in message
+        is_error = not is_warning and _search(rules[failures.ERRORS], line)
+        rule, cause = (None, None) if is_warning else _cause_in(line, causes)
+        found = Match(LogEnd(cause), lines=tuple(message.split("\n")))
+        has_ranks = consequence.end.cause == FailureCause(OTHER_RANK)
+        if rule and rule.is_consequence:
+            consequence = consequence if plain_count or has_ranks else found
+        elif rule:
+            is_last = plain_count <= rule.lines_after and (is_error or not is_closed)
+            is_first_rank = has_ranks and is_error and plain_count <= _OTHER_RANKS_LINES
+            return found if is_last or is_first_rank else consequence
+        elif _search(rules[failures.CLOSING], line):
+            is_closed = True
+        elif is_error:
+            return _after_unknown_error(consequence, found)
+        else:
+            plain_count += 1
+        if plain_count > max(_OTHER_RANKS_LINES, *(each.lines_after for each in causes)):
+            break
+    return consequence
+
+
+def harmless(detail: str | None) -> str | None:
+    """The detail if it is a size or a plain name. Anything else may be a secret."""
+    if not detail or re.fullmatch(_SIZE, detail, re.ASCII):
+        return detail or None
+    is_name = re.fullmatch(_NAME, detail, re.ASCII) and not re.search(_LIKE_A_KEY, detail)
+    return detail if is_name and masked_name(detail) == detail else None
+
+
+def _times_of(logs: Logs) -> dict[str, float]:
+    """When each log was last written. One that is of an earlier or a later run is left out."""
+    times = {}
+    for path in logs.paths:
+        try:
+            time = os.stat(path).st_mtime
+        except (OSError, ValueError):
+            continue
+        slack_s = _CLOCK_SLACK_S + (1 if time.is_integer() else 0)  # Lustre keeps whole seconds.
+        if logs.since_time - slack_s <= time <= logs.until_time:
+            times[path] = time
+    return times
+
+
+def _doubt(match: Match) -> int:
+    """The key that sorts the logs' answers. An unknown error in one puts the others in doubt."""
+    if match.end.has_unknown_error:
+        return 0
+    if match.end.cause is None:
+        return 3
+    return 2 if match.end.cause.kind == OTHER_RANK else 1
+
+
+def _after_unknown_error(consequence: Match, error: Match) -> Match:
+    """An abort stays one. That other ranks were stopped is no cause, if the first said why."""
+    cause = consequence.end.cause
+    if cause and cause.kind != OTHER_RANK:
+        return consequence
+    return error._replace(end=LogEnd(has_unknown_error=True))
+
+
+def _of_last_run(lines: list[str], job: str) -> list[str]:
+    """The lines after our last verdict on another job, or on a step that completed."""
+    for index in reversed(range(len(lines))):
+        verdict = re.match(r"profjob: (?:[\w ]+ of )?job (\S+) \(", lines[index])
+        if verdict and (verdict[1] != job or ") completed in " in lines[index]):
+            return lines[index + 1 :]
+    return lines
+
+
+def _messages(lines: list[str], rules: Rules) -> list[str]:
+    """The lines, with those of one message as one."""
+    text = "\n".join(lines)
+    for pattern in rules[failures.BLOCKS].patterns:
+        text = re.sub(pattern, lambda block: block[0].replace("\n", "\0"), text, flags=re.MULTILINE)
+    return [message.replace("\0", "\n") for message in text.split("\n")]
+
+
+def _search(rule: Rule, line: str) -> re.Match[str] | None:
+    return next(filter(None, (re.search(pattern, line) for pattern in rule.patterns)), None)
+
+
+def _cause_in(line: str, causes: list[Rule]) -> tuple[Rule | None, FailureCause | None]:
+    for rule in causes:
+        if found := _search(rule, line):
+            return rule, FailureCause(
+                rule.kind, harmless(rule.detail or found.groupdict().get("detail"))
+            )
+    return None, None
