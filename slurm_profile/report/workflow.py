@@ -30,6 +30,8 @@ def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict
             f"it is unknown when job {printable(job.label)} ran\n"
             "Import it with the columns that `profjob import --columns` prints."
         )
+    for refusal in near.refusals:
+        workflow.notes.append(f"{refusal} So jobs that were not recorded or imported are missing.")
     if workflow.submitted < near.since + DAY_S or workflow.nodes[-1].ended > near.until - DAY_S:
         workflow.notes.append(f"Jobs more than two weeks from job {job.label} are left out.")
     return workflow, verdict_of(workflow, label, workflow_findings(workflow, settings))

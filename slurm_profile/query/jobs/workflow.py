@@ -32,8 +32,11 @@ class NearbyJobs:
         entries = history.between(settings.store, finder.skip, job.user, self.since, self.until)
         known = [(entry.job, entry.origin.file or None) for entry in entries]
         self._user = None if job.imported_from else job.user
+        # Why Slurm's accounting could not be asked, if it could not.
+        self.refusals: list[str] = []
         if self._user:
-            asked = client.ask_period(job.user, self.since, min(self.until, time.time() + 60))
+            until = min(self.until, time.time() + 60)
+            asked = client.ask_period(job.user, self.since, until, refused=self.refusals.append)
             known += [(each, None) for each in asked or []]
         jobs = (
             accounted_job(e, job.start_time, file, settings.threads_per_core) for e, file in known

@@ -6,6 +6,7 @@
 import importlib.util
 import sys
 import time
+from collections.abc import Callable
 
 from slurm_profile.slurm.accounting.cells import COLUMNS
 from slurm_profile.slurm.accounting.jobs import AccountedJob, accounted_jobs
@@ -13,12 +14,16 @@ from slurm_profile.slurm.accounting.sacct_text import NotSacct, text_rows
 from slurm_profile.slurm.calls import queries
 from slurm_profile.slurm.environment import SlurmJob
 from slurm_profile.system.programs import Done, run_bounded
+from slurm_profile.text.words import printable, shortened
 
 # A busy controller must not hang a command that can do without it.
 TIMEOUT_S = 5
 PERIOD_TIMEOUT_S = 60
 IDS_PER_CALL = 2000
 _NOTHING_KNOWN = ("Invalid job id", "storage is disabled")
+_MOST_CHARACTERS = 300
+# Hears, in a sentence, why sacct gave no answer.
+Refused = Callable[[str], object]
 
 
 def ask_controller(job_ids: list[str]) -> list[SlurmJob] | None:
@@ -31,12 +36,14 @@ def ask_accounting(job_ids: list[str]) -> list[SlurmJob] | None:
     return _ask("accounting", job_ids)
 
 
-def ask_usage(label: str, timeout_s: float = TIMEOUT_S) -> list[AccountedJob] | None:
+def ask_usage(
+    label: str, timeout_s: float = TIMEOUT_S, refused: Refused | None = None
+) -> list[AccountedJob] | None:
     """The accounted use of a job, or of all tasks of an array.
 
     It always asks sacct: pyslurm rounds each step's CPU time down, and lacks a step's total memory.
     """
-    return _accounted(["-j", label], timeout_s)
+    return _accounted(["-j", label], timeout_s, refused)
 
 
 def ask_period(
@@ -45,17 +52,23 @@ def ask_period(
     until: float,
     timeout_s: float = PERIOD_TIMEOUT_S,
     steps: bool = True,
+    refused: Refused | None = None,
 ) -> list[AccountedJob] | None:
     """What accounting has between two times, of one user's jobs or of everyone's."""
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since))
     end = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(until))
     choice = [f"--user={user}" if user else "-a", "-S", start, "-E", end]
-    return _accounted(choice if steps else [*choice, "--allocations"], timeout_s)
+    return _accounted(choice if steps else [*choice, "--allocations"], timeout_s, refused)
 
 
-def _accounted(choice: list[str], timeout_s: float) -> list[AccountedJob] | None:
+def _accounted(
+    choice: list[str], timeout_s: float, refused: Refused | None
+) -> list[AccountedJob] | None:
     command = ["sacct", "-PD", "--delimiter=\x1f", "--noconvert", *choice, "-o", COLUMNS]
-    if (output := run(command, timeout_s)) is None:
+    done = _run(command, timeout_s)
+    if (output := _output(done)) is None:
+        if refused:
+            refused(_refusal(done))
         return None
     try:
         return accounted_jobs(text_rows(output, lambda line, why: None))
@@ -65,7 +78,17 @@ def _accounted(choice: list[str], timeout_s: float) -> list[AccountedJob] | None
 
 def run(command: list[str], timeout_s: float = TIMEOUT_S) -> str | None:
     """A Slurm command's output. None if it is missing, fails or hangs."""
-    done = _run(command, timeout_s)
+    return _output(_run(command, timeout_s))
+
+
+def _refusal(done: Done | None) -> str:
+    if done is None:
+        return "`sacct` is missing here, or did not answer in time."
+    why = last_error(done.errors) or f"exit code {done.status}"
+    return f"`sacct` refused: {printable(shortened(why, _MOST_CHARACTERS)).rstrip('.')}."
+
+
+def _output(done: Done | None) -> str | None:
     if done is None or (done.status and not any(t in done.errors for t in _NOTHING_KNOWN)):
         return None
     return done.output
