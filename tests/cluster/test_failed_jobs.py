@@ -1,5 +1,11 @@
 """Jobs fail on a real Slurm, and the command, the log and the cause are the right ones."""
 
+from campus import files_of
+from mailbox_server import text_of
+from slurm_profile.model.recording import OWN_SETTING
+from slurm_profile.store.reader import read_recording
+from support import MIB
+
 APP = "import time; time.sleep(1); import nosuch"
 CAUSE = {"kind": "missing_module", "detail": "nosuch"}
 
@@ -23,3 +29,19 @@ def test_a_first_step_does_not_speak_for_a_job_that_goes_on_to_fail(user):
     assert f"profjob: step 0 of job {job} " in log
     assert f"profjob: a command of job {job} " in log
     assert user.json(f"show {job}")["failure_cause"] == CAUSE
+
+
+def test_the_agent_keeps_the_cause_and_own_settings_for_the_sites_mail(campus):
+    ada = campus.user("nobody")
+    (ada.home / "app.py").write_text(f"print('hunter' + '2'); {APP}")
+    script = "umask 077; sleep 1 | sort -S 64M; srun python3 app.py >app.log 2>&1"
+    job = ada.submit("-J lost --mail-type=FAIL", script)
+    (mail,) = campus.server.wait_for("(lost)")
+    assert "A module or package was not found" in " ".join(text_of(mail).split())
+    assert "hunter2" not in text_of(mail)
+    (ada.home / "app.log").unlink()
+    found = campus.admin.json(f"show {job}")
+    assert (found["failure_cause"], found["output_files"][0]) == (CAUSE, str(ada.home / "app.log"))
+    (path,) = files_of(campus, job)
+    assert read_recording(str(path)).named(OWN_SETTING) == {"buffer_bytes": str(64 * MIB)}
+    assert path.with_suffix(".cause").stat().st_uid == ada.uid
