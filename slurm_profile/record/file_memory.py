@@ -1,7 +1,5 @@
 """Which of the files that are kept in memory are the job's."""
 
-import time
-
 from slurm_profile.collectors.attribution import memory_writes
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.memory_files import MemoryFiles
@@ -25,10 +23,11 @@ class FileMemory:
         self.possible_bytes = 0
         self._most_mapped_bytes = 0
         self._written_bytes = 0.0
-        self._read_s = time.monotonic()
+        self._read_s: float | None = None
 
     def read(
         self,
+        clock_s: float,
         reading: Reading,
         streams: Streams,
         members: dict[int, Member],
@@ -41,7 +40,7 @@ class FileMemory:
             [self._most_mapped_bytes, *(member.memory.shared_bytes for member in changed)]
         )
         written = max(reading.get("written_bytes", 0) - reading.get("disk_written_bytes", 0), 0)
-        self._note_writes(written, streams)
+        self._note_writes(clock_s, written, streams)
         if not (files.found_bytes or (files.is_partial and files.grown_bytes)):
             self.estimate_bytes = 0
             return 0
@@ -56,18 +55,18 @@ class FileMemory:
         self.possible_bytes = max(self.possible_bytes, int(rest_bytes))
         return counted_bytes
 
-    def _note_writes(self, written_bytes: float, streams: Streams) -> None:
+    def _note_writes(self, clock_s: float, written_bytes: float, streams: Streams) -> None:
         new_bytes = max(written_bytes - self._written_bytes, 0)
         self._written_bytes += new_bytes
-        before_s = self._read_s
-        self._read_s = time.monotonic()
+        span_s = 0.0 if self._read_s is None else clock_s - self._read_s
+        self._read_s = clock_s
         sample = memory_writes.Sample(
             new_bytes,
             self.files.change_bytes,
             self.files.unfound_bytes,
             streams.piped_share,
             streams.has_file_in_memory,
-            self._read_s - before_s,
+            span_s,
         )
         self.writes = memory_writes.with_sample(self.writes, sample)
 

@@ -115,7 +115,7 @@ class JobUsage:
             self._add_unwaited(clock_s, reading, changed)
         looks = self.descriptors.update(members, changed, thorough)
         self._streams.take_looks(looks, members)
-        more_bytes = self._file_memory.read(reading, self._streams, members, changed)
+        more_bytes = self._file_memory.read(clock_s, reading, self._streams, members, changed)
         self._levels.complete(reading, members, changed, reaped, more_bytes)
         self._streams.split(clock_s, reading, members, looks, self._file_memory.estimate_bytes)
         return reading

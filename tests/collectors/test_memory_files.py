@@ -39,7 +39,8 @@ def test_where_no_file_is_looked_at_a_jobs_pipes_do_not_hide_that_it_may_hold_so
     all_piped = SimpleNamespace(piped_share=1.0, has_file_in_memory=False, may_copy_files=False)
     for node_mib, written_mib in ((10, 0), (410, 900)):
         write_tree(tmp_path, {"meminfo": f"x\nShmem: {node_mib << 10} kB\n"})
-        assert memory.read({"written_bytes": written_mib * MIB}, all_piped, {}, []) == 0
+        reading = {"written_bytes": written_mib * MIB}
+        assert memory.read(time.monotonic(), reading, all_piped, {}, []) == 0
     assert memory.possible_bytes == 400 * MIB
 
 
@@ -119,7 +120,8 @@ def node(tmp_path, monkeypatch):
             if sample == 1:
                 (folder / "file").write_bytes(bytes(20 * MIB))
             write_tree(tmp_path, {"meminfo": f"x\nShmem: {21 << 10 if sample else 1024} kB\n"})
-            found = memory.read({"written_bytes": mib * MIB}, SimpleNamespace(**seen), {}, [])
+            reading = {"written_bytes": mib * MIB}
+            found = memory.read(time.monotonic(), reading, SimpleNamespace(**seen), {}, [])
         assert found + memory.possible_bytes >= 20 * MIB
         return found / MIB
 

@@ -73,6 +73,7 @@ class FileSystems(Collector):
         self._histories: dict[Member, files.History] = {}
         self._used: dict[str, tuple[Mount, Reading]] = {}
         self._home: str | None = None
+        self._is_placed = False
         self._budget = Budget(_ALLOWANCE_S)
         self._read_s = time.monotonic()
         self._born_s = self._read_s - 1
@@ -141,8 +142,11 @@ class FileSystems(Collector):
         if environment := read_environment(pid, self._proc):  # It is empty during an exec.
             parts = environment.get("HOME", "").strip("/").split("/")
             self._home = f"/{'/'.join(parts[-2:])}/" if parts[0] else ""
+        if self._is_placed:
+            return
         with contextlib.suppress(OSError):
             folder = os.readlink(f"{self._proc}/{pid}/cwd")
+            self._is_placed = True
             if mount := mount_of(folder, read_mounts(f"{self._proc}/{pid}")):
                 self._figures(mount.id, pid)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.gpu.interface import Card
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
-from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.collectors.processes.process import read_environment, read_stat
 from slurm_profile.slurm.stepd import STEPD, read_title
 from slurm_profile.system.gpu_vendors import VENDORS
 
@@ -38,7 +38,6 @@ class Owners:
         self._proc = proc
         self._job_id = job_id
         self._user = user
-        self._job_entry = f"SLURM_JOB_ID={job_id}".encode() if job_id else None
         self._known: dict[int, tuple[int, str, str]] = {}
         self._seen_own = user is not None  # The agent is in no container.
 
@@ -56,8 +55,8 @@ class Owners:
             owner = OWN
             self._seen_own = True
         else:
-            entries = read_bytes(f"{self._proc}/{pid}/environ", whole=True).split(b"\0")
-            owner = JOB if self._job_entry in entries else OTHER
+            job_id = read_environment(pid, self._proc).get("SLURM_JOB_ID")
+            owner = JOB if job_id and job_id == self._job_id else OTHER
             if self._user is not None:
                 status = read_bytes(f"{self._proc}/{pid}/status")
                 ours = owner == JOB and field_after(status, b"\nUid:") == str(self._user).encode()

@@ -6,6 +6,7 @@ from slurm_profile.collectors.processes import labels
 from slurm_profile.collectors.processes.process import (
     IO_FIELDS,
     read_command,
+    read_environment,
     read_io,
     session_of,
 )
@@ -141,9 +142,9 @@ class StepProcesses(Processes):
 
     def _introduce(self, step: StepWatch, task: Task) -> str | None:
         """Learn what a step's first task can tell, and return its command."""
-        self.cgroup = job_cgroup(task.pid, self._job_id, self._proc, self._sys) or self.cgroup
         if step.stepd.step != "extern" and not self.environment:
-            self.environment = task.environment
+            self.environment = read_environment(task.pid, self._proc)
+        self.cgroup = job_cgroup(task.pid, self._job_id, self._proc, self._sys) or self.cgroup
         if step.stepd.step == "batch":
             self.script_session = session_of(task.pid)
         words = [] if step.stepd.step in _OWN_STEPS else task.command

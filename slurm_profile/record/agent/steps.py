@@ -10,7 +10,6 @@ from slurm_profile.collectors.processes.process import (
     open_handle,
     read_children_io,
     read_command,
-    read_environment,
     read_stat,
 )
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, PLACES, Member, ProcessTree
@@ -26,7 +25,6 @@ class Task(NamedTuple):
     pid: int
     age_s: float
     command: list[str]
-    environment: dict[str, str]
 
 
 class _StepTree(ProcessTree):
@@ -150,5 +148,5 @@ def first_task(stepd: Stepd, proc: str = "/proc") -> Task | None:
             continue
         # In the middle of an exec, it has the program's name but no command line yet.
         if command := read_command(pid, proc):
-            return Task(pid, stat.age_s(), command, read_environment(pid, proc))
+            return Task(pid, stat.age_s(), command)
     return None
