@@ -40,10 +40,11 @@ def step_verdict(own: Recording, settings: Settings) -> str:
 
 def _part(header: Header) -> str | None:
     """What has ended, unless that is sure to be the whole job."""
-    if header.step.isdecimal():
-        return f"step {header.step}"
-    is_whole = header.cluster == LOCAL_CLUSTER or header.scope == SCOPE_STEP
-    return None if is_whole else "a command"
+    if header.cluster == LOCAL_CLUSTER:
+        return None
+    if header.scope != SCOPE_STEP and (header.step_tasks == 1 or not header.step.isdecimal()):
+        return "a command"
+    return f"step {header.step}" if header.step.isdecimal() else None
 
 
 def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
