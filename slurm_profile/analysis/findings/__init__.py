@@ -42,7 +42,13 @@ __all__ = [
 
 # Each check is named `module.function`, and the function's name is the finding's id. A cause comes
 # before the findings that it explains.
-_ENDINGS = ("memory.out_of_memory", "java.java_heap", "time.idle_session", "time.timeout")
+_ENDINGS = (
+    "memory.out_of_memory",
+    "java.java_heap",
+    "failure.gpu_out_of_memory",
+    "time.idle_session",
+    "time.timeout",
+)
 _CHECKS = (
     *_ENDINGS,
     "memory.swapping",
