@@ -1,8 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv/bench/bin
+# What bench-advice installs. Its jobs' user must be able to read this folder.
+ADVICE ?= .venv/advice
+# These may name a virtual environment with PyTorch, pandas and scikit-learn, and the folders that
+# have bin/conda and bin/apptainer.
+PROFJOB_BENCH_VENV ?= $(ADVICE)/venv
+PROFJOB_BENCH_CONDA ?= $(ADVICE)/conda
+PROFJOB_BENCH_APPTAINER ?= $(ADVICE)/apptainer
+export PROFJOB_BENCH_VENV PROFJOB_BENCH_CONDA PROFJOB_BENCH_APPTAINER
 
-.PHONY: demo check test test-programs test-gpu test-vm bench bench-sampling bench-scale bench-probes bench-kernels bench-site bench-portal bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-advice bench-sampling bench-scale bench-probes bench-kernels bench-site bench-portal bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -53,6 +61,21 @@ bench-site: bench-install
 
 bench-portal: bench-install
 	$(BENCH)/python benchmarks/portal.py $(BENCH_FLAGS)
+
+# Needs, beside what .ci/run installs: gromacs r-base-core default-jdk-headless, and micromamba
+bench-advice: | $(PROFJOB_BENCH_VENV)/bin/torchrun $(PROFJOB_BENCH_CONDA)/bin/conda $(PROFJOB_BENCH_APPTAINER)/bin/apptainer
+	test -x $(ADVICE)/profjob/bin/pip || $(PYTHON) -m venv $(ADVICE)/profjob
+	rm -rf build
+	$(ADVICE)/profjob/bin/pip install --quiet .
+	$(ADVICE)/profjob/bin/python benchmarks/advice $(BENCH_FLAGS)
+
+$(ADVICE)/venv/bin/torchrun:
+	$(PYTHON) -m venv $(ADVICE)/venv
+	$(ADVICE)/venv/bin/pip install --quiet torch==2.13.0 pandas joblib scikit-learn
+
+$(ADVICE)/conda/bin/conda $(ADVICE)/apptainer/bin/apptainer:
+	@command -v micromamba >/dev/null || { echo "make bench-advice needs micromamba, to install $(@F)"; exit 1; }
+	micromamba create -qy -p $(abspath $(ADVICE))/$(@F) -c conda-forge $(@F)
 
 bench-install: | $(BIN)/pip
 	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench
