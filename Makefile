@@ -18,7 +18,8 @@ demo: .venv/installed
 # The tests that need no Slurm, browser or long workload.
 QUICK := tests/collectors tests/importers tests/query tests/settings tests/slurm tests/store \
 	tests/text tests/test_api.py tests/test_parsers.py tests/analysis/test_findings.py \
-	tests/analysis/test_comparison.py tests/analysis/test_gpu_comparison.py \
+	tests/analysis/test_comparison.py tests/analysis/test_noise.py \
+	tests/analysis/test_gpu_comparison.py \
 	tests/record/test_agent.py tests/record/test_sampler.py tests/record/test_secrets.py
 
 check: .venv/installed-dev lint

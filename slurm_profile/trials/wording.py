@@ -5,7 +5,8 @@ import statistics
 from collections import Counter
 from typing import Any
 
-from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.compare.comparison import Comparison, shortest_run_s
+from slurm_profile.analysis.compare.noise import CLEAR, confidence
 from slurm_profile.analysis.cost import Cost
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.parts import Columns, Table, table_of
@@ -289,7 +290,8 @@ def tuning_verdict(spec: Spec, outcome: Outcome, comparison: Comparison) -> list
         f"Both ran again in turns, {len(outcome.winner_scores)} and {len(outcome.start_scores)} "
         "times."
     )
-    if outcome.gain:
+    run_s = shortest_run_s(comparison.groups)
+    if outcome.gain and confidence(outcome.start_scores, outcome.winner_scores, run_s) == CLEAR:
         return [
             f"{winner} takes {change}{per} than the starting point.",
             f"That was {start}. {reruns}",

@@ -7,6 +7,9 @@ from slurm_profile.analysis.cost import cost_of
 from slurm_profile.errors import ProfjobError
 from slurm_profile.report.views.comparison import summary as comparison_view
 from slurm_profile.settings.loading import Prices, load_settings
+from slurm_profile.trials.spec import Spec
+from slurm_profile.trials.tune import Outcome
+from slurm_profile.trials.wording import tuning_verdict
 from support import GIB, load, record
 
 _ids = itertools.count(1)
@@ -17,6 +20,11 @@ def runs(times_s, **job):
     for label, time_s in zip(ids, times_s, strict=True):
         record(label, elapsed_s=float(time_s), **job)
     return [load(label) for label in ids]
+
+
+def brief_runs(times_s, **job):
+    recorded = runs([1] * len(times_s), **job)
+    return [run._replace(elapsed_s=t) for run, t in zip(recorded, times_s, strict=True)]
 
 
 def words(comparison):
@@ -39,6 +47,24 @@ def test_it_leads_with_the_fastest_and_the_cheapest_and_leaves_failures_out():
 def test_a_difference_within_the_noise_has_no_winner():
     comparison = compare(runs([90, 100, 115]) + runs([85, 97, 112], partition="b"), load_settings())
     assert words(comparison).startswith("There is no clear winner")
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("time_s", [0.004, 100])
+def test_a_millisecond_makes_no_winner(time_s, repeats):
+    jobs = brief_runs([time_s] * repeats) + brief_runs([time_s + 0.001] * repeats, partition="b")
+    comparison = compare(jobs, load_settings())
+    assert words(comparison).startswith("There is no clear winner")
+    assert len(comparison.unbeaten) == 2
+
+
+def test_a_tuning_claims_no_gain_of_a_millisecond():
+    spec = Spec("work", ["./app"], {"n": ["1", "2"]}, ".", local=True, tune="time")
+    slow, fast = [0.005] * 3, [0.004] * 3
+    jobs = brief_runs(slow, parameters={"n": "1"}) + brief_runs(fast, parameters={"n": "2"})
+    outcome = Outcome(2, {"n": "1"}, {"n": "2"}, slow, fast)
+    verdict = tuning_verdict(spec, outcome, compare(jobs, load_settings()))
+    assert verdict[0] == "No gain over the starting point was proved."
 
 
 def test_one_run_is_said_to_be_one_run():

@@ -17,6 +17,7 @@ from slurm_profile.analysis.compare.keys import (
     varying,
     what_varies,
 )
+from slurm_profile.analysis.compare.noise import CLEAR, WITHIN_NOISE, confidence
 from slurm_profile.analysis.compare.scaling import Scaling, scalings
 from slurm_profile.analysis.compare.sharing import join_sharers
 from slurm_profile.analysis.compare.time_difference import Difference, difference
@@ -34,14 +35,15 @@ from slurm_profile.model.job import Job
 from slurm_profile.settings.loading import Carbon, Settings
 from slurm_profile.text.words import listed, printable, singular
 
-# A difference counts if chance would give one as large less often than this.
-SIGNIFICANCE = 0.05
-# Repeats that happen to agree closely do not make a difference this small matter.
-LEAST_DIFFERENCE = 0.01
-
-CLEAR = "clear"
-WITHIN_NOISE = "within_noise"
-ONE_RUN = "one_run"
+__all__ = [
+    "CLEAR",
+    "Comparison",
+    "Lead",
+    "compare",
+    "confidence",
+    "difference_in_time",
+    "shortest_run_s",
+]
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Comparison:
         for group in self.groups:
             if not (group.runs and group.pace_s and group.size == best.size):
                 continue
-            if confidence(best.paces_s, group.paces_s) == WITHIN_NOISE:
+            if difference_in_time(best, group) == WITHIN_NOISE:
                 continue
             if found := difference(best.typical, group.typical, best.pace_s, group.pace_s):
                 explained.append((group, found))
@@ -173,25 +175,14 @@ def compare(
     )
 
 
-def confidence(first: list[float], second: list[float]) -> str:
-    """Whether two samples differ clearly, by Welch's t-test.
+def difference_in_time(group: Group, other: Group) -> str:
+    """How surely two groups differ in pace."""
+    return confidence(group.paces_s, other.paces_s, shortest_run_s([group, other]))
 
-    It tests the logarithms, since run times vary by a factor and not by an amount.
-    """
-    from scipy.special import stdtr
 
-    if min(len(first), len(second)) < 2:
-        return ONE_RUN
-    logs = [[math.log(max(value, 1e-300)) for value in values] for values in (first, second)]
-    difference = abs(statistics.fmean(logs[0]) - statistics.fmean(logs[1]))
-    errors = [statistics.variance(values) / len(values) for values in logs]
-    if difference < LEAST_DIFFERENCE:
-        return WITHIN_NOISE
-    if sum(errors) < 1e-20:
-        return CLEAR
-    freedom = sum(errors) ** 2 / sum(e**2 / (len(v) - 1) for e, v in zip(errors, logs, strict=True))
-    chance = 2 * stdtr(freedom, -difference / math.sqrt(sum(errors)))
-    return CLEAR if chance < SIGNIFICANCE else WITHIN_NOISE
+def shortest_run_s(groups: list[Group]) -> float | None:
+    """The least of the groups' times, unless they are ranked by a rate."""
+    return min((g.elapsed_s for g in groups if g.elapsed_s and not g.by_rate), default=None)
 
 
 def _known_amounts(costs: Iterable[Cost]) -> list[float]:
@@ -207,7 +198,7 @@ def _beats(group: Group, other: Group) -> bool:
     gains = [
         statistics.median(theirs) - statistics.median(own)
         for own, theirs in pairs
-        if confidence(own, theirs) != WITHIN_NOISE
+        if confidence(own, theirs, shortest_run_s([group, other])) != WITHIN_NOISE
     ]
     return bool(gains) and min(gains) >= 0 and max(gains) > 0
 
@@ -270,7 +261,7 @@ def _lead(groups: list[Group], values: Callable[[Group], list[float]]) -> Lead |
         factor = math.inf
     else:
         factor = 1.0
-    return Lead(ranked[0], ranked[1], factor, confidence(best, second))
+    return Lead(ranked[0], ranked[1], factor, confidence(best, second, shortest_run_s(ranked[:2])))
 
 
 def _differences(runs: list[Job], groups: list[Group], keys: list[str]) -> list[str]:

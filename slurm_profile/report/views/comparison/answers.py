@@ -2,7 +2,8 @@
 
 import re
 
-from slurm_profile.analysis.compare.comparison import WITHIN_NOISE, Comparison
+from slurm_profile.analysis.compare.comparison import Comparison
+from slurm_profile.analysis.compare.noise import WITHIN_NOISE
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.comparison.summary import explanations, label
 from slurm_profile.report.views.job.time_use import shown_kinds, split_of

@@ -3,17 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from slurm_profile.analysis.compare.comparison import (
-    CLEAR,
-    ONE_RUN,
-    WITHIN_NOISE,
-    Comparison,
-    Lead,
-    confidence,
-)
+from slurm_profile.analysis.compare.comparison import Comparison, Lead, difference_in_time
 from slurm_profile.analysis.compare.crossover import Race
 from slurm_profile.analysis.compare.groups import Group, ratio
 from slurm_profile.analysis.compare.keys import value_of
+from slurm_profile.analysis.compare.noise import CLEAR, ONE_RUN, WITHIN_NOISE
 from slurm_profile.report.views.parts import Verdict
 from slurm_profile.text.amounts import Scale, scale_for
 from slurm_profile.text.units import (
@@ -110,7 +104,7 @@ def _ranked_headline(comparison: Comparison, lead: Lead, ranked_groups: int) -> 
     if fastest and fastest == cheapest:
         both = "faster and cheaper" if ranked_groups == 2 else "the fastest and the cheapest"
         return f"{fastest} is both {both}."
-    beaten = (confidence(lead.best.paces_s, group.paces_s) == CLEAR for group in comparison.groups)
+    beaten = (difference_in_time(lead.best, group) == CLEAR for group in comparison.groups)
     if not (fastest or cheapest) and any(beaten):
         pair = listed([label(comparison, group) for group in (lead.best, lead.next_best)])
         return f"{pair} are the fastest, and within the noise of each other."
