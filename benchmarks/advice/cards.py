@@ -18,6 +18,8 @@ IDLE = {
     "max_sm_mhz": 1410,
     "memory_mhz": 1215,
     "reasons": 0,
+    "sent_kb": 1024,
+    "received_kb": 4096,
     "dev": "",
 }
 
