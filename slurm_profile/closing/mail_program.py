@@ -18,6 +18,7 @@ _OTHER_NODES_S = 3
 
 def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
     find_libraries()
+    from slurm_profile.report.failure_log import with_cause
     from slurm_profile.report.render.job_mail import job_mail, with_own_last_lines
     from slurm_profile.report.render.mail import as_message
 
@@ -28,7 +29,7 @@ def _send(key: str, attempt: int, drawn: bool, addresses: list[str]) -> None:
         job = next(job for job in jobs if job.attempt == attempt)
         if not (job.running or job.unmeasured):
             break
-    job = RecordedJobs(own_folders(settings)).with_other_runs([job])[0]
+    job = with_cause(RecordedJobs(own_folders(settings)).with_other_runs([job])[0], settings)
     mail = with_own_last_lines(job_mail(job, settings, drawn), job, settings)
     send(as_message(mail), addresses, settings)
 

@@ -60,11 +60,11 @@ def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
         for finding in findings
         if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
     ][:2]
-    if job.failure_cause and not any(job.failure_cause.kind == each.id for each in findings):
+    if job.failure_cause:
         from slurm_profile.report.views.job.failure import cause_sentences
 
-        advice.insert(0, cause_sentences(job, settings.failures))
-    return [parts, *advice] if parts else advice
+        advice.insert(0, cause_sentences(job, findings, settings.failures))
+    return list(filter(None, [parts, *advice]))
 
 
 def _whole_step(own: Recording) -> list[Recording] | None:

@@ -4,12 +4,14 @@ from slurm_profile.analysis import array
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.unstarted import unstarted_tasks
+from slurm_profile.report.failure_log import with_causes
 
 
 def with_peers(job: Job, finder: Finder) -> Job:
     """The job, knowing the other tasks of its array, or the jobs that decide for its stage."""
     if "_" in job.label:
-        return with_tasks(job, finder.array_tasks(job.label.partition("_")[0]))
+        tasks = finder.array_tasks(job.label.partition("_")[0])
+        return with_tasks(job, with_causes(tasks, finder.settings))
     if not (job.stage and job.on_slurm):
         return job
     from slurm_profile.analysis.workflow.review import stage_peers

@@ -10,6 +10,7 @@ from slurm_profile.errors import ProfjobError
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.report.failure_log import with_cause
 from slurm_profile.report.peers import with_peers
 from slurm_profile.slurm.script.job_script import BadScript, JobScript, with_srun_cpus
 from slurm_profile.text.words import listed, printable
@@ -82,7 +83,7 @@ def _ended_job(label: str, attempt: int | None, finder: Finder) -> Job:
     """Find the job. All tasks of an array share one script, so it knows of the others."""
     parts = finder.with_parts(label) if label.isdecimal() and attempt is None else []
     job = parts[0] if len(parts) > 1 else finder.one(label, attempt)
-    job = with_peers(job, finder)
+    job = with_peers(with_cause(job, finder.settings), finder)
     if any(each.running for each in (job, *parts, *(job.peers or ()))):
         raise ProfjobError(f"job {printable(label)} is still running\nAsk again when it has ended.")
     return job

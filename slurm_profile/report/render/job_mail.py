@@ -24,7 +24,7 @@ def job_mail(job: Job, settings: Settings, drawn: bool = True) -> Email:
     """
     job = _for_mail(job, settings)
     verdict = verdict_of(job, settings)
-    mail = Email(subject(job, verdict.findings, settings.thresholds), verdict)
+    mail = Email(subject(job, verdict.findings, settings), verdict)
     mail = mail._replace(link=portal_link(settings, "jobs", job.label) if job.on_slurm else None)
     cost = "" if job.running or job.elapsed_s is None else f"It cost {show_cost(job, settings)}. "
     if (grams := settings.carbon.grams(job.energy_j)) is not None and cost:

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 
 from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, Failure, passed_over
+from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.blame import NOT_STARTED
 from slurm_profile.model.command_run import CommandRun
-from slurm_profile.model.failure_cause import GPU_OUT_OF_MEMORY
 from slurm_profile.model.job import Job
 from slurm_profile.report.views.job.cause import words_for
 from slurm_profile.settings.failures import OwnFailures
@@ -16,30 +16,30 @@ from slurm_profile.text.words import as_code, listed, printable, sentence
 _MOST_PATH_CHARACTERS = 300
 
 
-def failure_sentences(job: Job, failure: Failure, own: OwnFailures | None = None) -> list[str]:
+def failure_sentences(
+    job: Job, failure: Failure, findings: Sequence[Finding], own: OwnFailures
+) -> list[str]:
     """Which command failed, why, and where its output is. `own` is the settings' `failures`."""
     said = [_where(job, failure)]
     if failure.earlier:
         said.append(f"Earlier, {_went_on(failure.earlier)}")
-    # A finding says more of a GPU's memory.
-    if job.failure_cause and job.failure_cause.kind != GPU_OUT_OF_MEMORY:
-        said.append(cause_sentences(job, own))
+    said.append(cause_sentences(job, findings, own))
     if failure.files:
         names = [as_code(path, _MOST_PATH_CHARACTERS) for path in failure.files]
         said.append(f"Its output is in {listed(names)}.")
     return list(filter(None, said))
 
 
-def cause_clause(job: Job, own: OwnFailures | None = None) -> str | None:
+def cause_clause(job: Job, own: OwnFailures) -> str | None:
     """Why the job failed, for a mail's subject."""
-    return job.failure_cause and words_for(job.failure_cause, own or {}).clause
+    return job.failure_cause and words_for(job.failure_cause, own).clause
 
 
-def cause_sentences(job: Job, own: OwnFailures | None = None) -> str:
-    """Why the job failed, and the fix. Empty if that is unknown."""
-    if job.failure_cause is None:
+def cause_sentences(job: Job, findings: Sequence[Finding], own: OwnFailures) -> str:
+    """Why the job failed, and the fix. Empty if that is unknown, or if a finding says it."""
+    if job.failure_cause is None or any(each.id == job.failure_cause.kind for each in findings):
         return ""
-    words = words_for(job.failure_cause, own or {})
+    words = words_for(job.failure_cause, own)
     return f"{sentence(words.clause)} {words.fix}"
 
 

@@ -11,7 +11,11 @@ from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.report.views.job.ending import ending, show_peak
-from slurm_profile.report.views.job.failure import failure_sentences, passed_over_sentence
+from slurm_profile.report.views.job.failure import (
+    cause_clause,
+    failure_sentences,
+    passed_over_sentence,
+)
 from slurm_profile.report.views.job.time_use import split_of
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
 from slurm_profile.report.views.unknowns import unknowns_of
@@ -31,7 +35,7 @@ from slurm_profile.text.words import counted, listed, sentence
 def verdict_of(job: Job, settings: Settings) -> Verdict:
     judgement = judgement_of(job, settings, read_activity)
     findings, wishes = judgement
-    headline = _conclusion(job, findings, settings.thresholds).headline
+    headline = _conclusion(job, findings, settings).headline
     nodes = counted(job.nodes, "node") if job.nodes else None
     about = [f"Job {job.label}", job.name]
     if job.source != TABLE:
@@ -49,11 +53,8 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         remarks.append("These lines keep its size: a size above needs a change to the command too.")
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
-    failure = failure_of(job)
     unknowns = unknowns_of(job)
-    paragraphs = [
-        " ".join(failure_sentences(job, failure) if failure else [passed_over_sentence(job)])
-    ]
+    paragraphs = [_what_failed(job, findings, settings)]
     paragraphs += [_attempts(job), _gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
     verdict = Verdict(
         headline,
@@ -76,6 +77,13 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     )
 
 
+def _what_failed(job: Job, findings: Sequence[Finding], settings: Settings) -> str:
+    failure = failure_of(job)
+    if failure is None:
+        return passed_over_sentence(job)
+    return " ".join(failure_sentences(job, failure, findings, settings.failures))
+
+
 def _attempts(job: Job) -> str:
     """A sentence on all attempts at a job that had several."""
     attempts = job.every_attempt
@@ -90,10 +98,10 @@ def _attempts(job: Job) -> str:
     return f"Its {len(attempts):,} attempts took {total} in all: attempt {listed(each, 8)}."
 
 
-def subject(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> str:
+def subject(job: Job, findings: Sequence[Finding], settings: Settings) -> str:
     """The subject of the mail about a job."""
     start = f"{job_title(job.label, job.name)} {job.state}"
-    if clause := _conclusion(job, findings, thresholds).clause:
+    if clause := _conclusion(job, findings, settings).clause:
         return f"{start}: {clause}"
     if job.elapsed_s is None:
         return start
@@ -121,12 +129,12 @@ def _completed(joint: str, clause: str) -> _Conclusion:
     return _Conclusion(f"The job completed{joint} {rest}", clause)
 
 
-def _conclusion(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -> _Conclusion:
+def _conclusion(job: Job, findings: Sequence[Finding], settings: Settings) -> _Conclusion:
     is_told = job.state in (states.COMPLETED, states.TIMEOUT, states.OUT_OF_MEMORY)
     if findings and (is_told or findings[0].severity == CRITICAL):
         return _alone(findings[0].summary)
     if job.state != states.COMPLETED:
-        return _only_ending(job)
+        return _only_ending(job)._replace(clause=cause_clause(job, settings.failures))
     if passed_over(job):
         return _completed(", but", "one of its commands failed")
     if job.source == TABLE:
@@ -134,7 +142,7 @@ def _conclusion(job: Job, findings: Sequence[Finding], thresholds: Thresholds) -
         return _alone(f"this imported run {ending(job)}{rate}")
     if job.unmeasured:
         return _alone("part of this job was not measured")
-    return _conclusion_from_totals(job) or _conclusion_from_recording(job, thresholds)
+    return _conclusion_from_totals(job) or _conclusion_from_recording(job, settings.thresholds)
 
 
 def _conclusion_from_totals(job: Job) -> _Conclusion | None:

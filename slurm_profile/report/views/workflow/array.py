@@ -7,7 +7,7 @@ from slurm_profile.analysis import array
 from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.analysis.evidence.failure import Failure, failure_of
-from slurm_profile.analysis.findings import CRITICAL
+from slurm_profile.analysis.findings import CRITICAL, Finding
 from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
@@ -94,7 +94,7 @@ def array_view(
     verdict = Verdict(
         headline,
         " · ".join([f"Array {label}", name, outcome]),
-        _paragraphs(tasks, array.to_run_again(tasks, unstarted), settings),
+        _paragraphs(tasks, array.to_run_again(tasks, unstarted), findings, settings),
         notes=_notes(tasks, missing - len(unstarted)),
         findings=findings,
         request=found.request.options,
@@ -164,10 +164,12 @@ def _by_cause(tasks: list[Job]) -> list[list[Job]]:
     return sorted(known.values(), key=len, reverse=True)
 
 
-def _paragraphs(tasks: list[Job], indices: str, settings: Settings) -> list[str]:
+def _paragraphs(
+    tasks: list[Job], indices: str, findings: list[Finding], settings: Settings
+) -> list[str]:
     said = []
     first = _first_failure(tasks)
-    if first and (sentences := failure_sentences(*first, settings.failures)):
+    if first and (sentences := failure_sentences(*first, findings, settings.failures)):
         said.append(" ".join([f"Task {first[0].label}:", *sentences]))
     causes = _by_cause(tasks)
     if sum(map(len, causes)) > 1:
