@@ -9,7 +9,7 @@ from slurm_profile.model.recording import LOCAL_CLUSTER, SCOPE_STEP, Header, Rec
 from slurm_profile.query.jobs.merge.job import merge, step_as_job
 from slurm_profile.report.views.job.ending import closing_verdict
 from slurm_profile.settings.loading import Settings
-from slurm_profile.slurm import states
+from slurm_profile.slurm import states, task
 from slurm_profile.store import layout
 from slurm_profile.store.reader import UnreadableRecording, read_recording
 from slurm_profile.system.retrying import attempts
@@ -35,7 +35,8 @@ def step_verdict(own: Recording, settings: Settings) -> str:
     # A part of the job can't speak for its whole request, and more steps may need the time.
     whole = recordings is not None and job.cpus == own.request.cpus
     quick = job.went_well_within(settings.thresholds.shortest_s)
-    return closing_verdict(job, [] if quick else _advice(job, whole, settings), _part(header))
+    advice = [] if quick else _advice(job, whole, _may_have_other_parts(header), settings)
+    return closing_verdict(job, advice, _part(header))
 
 
 def _part(header: Header) -> str | None:
@@ -47,7 +48,12 @@ def _part(header: Header) -> str | None:
     return f"step {header.step}" if header.step.isdecimal() else None
 
 
-def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
+def _may_have_other_parts(header: Header) -> bool:
+    """Whether the request may be for other steps or commands too, which can need more."""
+    return header.cluster != LOCAL_CLUSTER and (header.step != "0" or task.in_batch_job())
+
+
+def _advice(job: Job, whole: bool, has_other_parts: bool, settings: Settings) -> list[str]:
     """The verdict's lines of advice. The imports are local, so that a quick job is spared them."""
     from slurm_profile.analysis.evidence.commands import commands_of, slow_parts
     from slurm_profile.analysis.findings import CRITICAL, findings_of
@@ -55,11 +61,13 @@ def _advice(job: Job, whole: bool, settings: Settings) -> list[str]:
 
     parts = " ".join(slow_parts(job, commands_of(job))) if whole else ""
     findings = findings_of(job, settings, read_activity)
-    advice = [
-        f"{finding.headline} {finding.remedy}"
-        for finding in findings
-        if finding.severity == CRITICAL or (whole and finding.id != "unused_time")
-    ][:2]
+    shown = [f for f in findings if f.severity == CRITICAL or (whole and f.id != "unused_time")]
+    advice = []
+    for finding in shown[:2]:
+        remedy = finding.remedy
+        if has_other_parts and finding.options and finding.needs.lowered:
+            remedy = f"Once the job has ended, `profjob show {job.label}` gives its next request."
+        advice.append(f"{finding.headline} {remedy}")
     if job.failure_cause:
         from slurm_profile.report.views.job.failure import cause_sentences
 

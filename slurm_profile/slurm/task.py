@@ -31,6 +31,11 @@ def in_srun(env: Mapping[str, str] = os.environ) -> bool:
     return step_name(env) != BATCH
 
 
+def in_batch_job(env: Mapping[str, str] = os.environ) -> bool:
+    """Whether a batch script runs this, itself or through srun."""
+    return not in_srun(env) or env.get("ENVIRONMENT") == "BATCH"
+
+
 def is_task() -> bool:
     """Whether this process is one of Slurm's tasks, and not just a command in a task's script."""
     pid = str(os.getpid())
