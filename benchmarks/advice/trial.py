@@ -8,6 +8,8 @@ from runs import run_script
 from score import Outcome
 
 MOST_PAIRS = 4
+# profjob judges no job under 5 s, so a quicker case would pass as healthy for nothing.
+SHORTEST_S = 5.5
 # One pair of runs is enough to show a time this much shorter. A smaller gain needs two.
 SURE_RATIO = 2 / 3
 
@@ -28,6 +30,8 @@ def _run(outcome, home):
     outcome.first_times_s.append(first.elapsed_s)
     if first.state != case.ends:
         raise BrokenCase(f"it ended as {first.state}, not {case.ends}: {' '.join(first.log[-2:])}")
+    if first.is_done and not first.findings and first.elapsed_s < SHORTEST_S:
+        raise BrokenCase(f"it took {first.elapsed_s:.1f} s, which is too short to be judged")
     advised = next_script(case, first)
     if advised == case.script:
         return

@@ -17,6 +17,8 @@ class FailureCause(NamedTuple):
 
 # The log names no error, but a GPU's memory was full as the job failed.
 FULL_GPU = FailureCause(GPU_OUT_OF_MEMORY, "full")
+# Slurm wrote into the log that it killed the job, or one of its steps, for its memory.
+MEMORY_KILL = FailureCause("out_of_memory")
 
 
 class LogEnd(NamedTuple):

@@ -57,6 +57,14 @@ def read_logs(logs: Logs, rules: Rules) -> Match:
     return min(found, key=_doubt, default=Match())
 
 
+def tells_of_memory_kill(paths: Iterable[str], job_id: str) -> bool:
+    """Whether Slurm has said in these logs that it killed a step of this job for its memory."""
+    step = rf"(?:Job |Step |step |StepId=){re.escape(job_id)}\b\S*"
+    message = rf"{step} exceeded memory limit|oom.kill event\S* in {step}"
+    logs = read_last_lines(paths, MOST_LINES).values()
+    return any(re.search(message, line) for lines in logs for line in lines)
+
+
 def match_lines(lines: Iterable[str], job: str, rules: Rules) -> Match:
     """What the end of one log says. `job` is the job's label."""
     messages = _messages(

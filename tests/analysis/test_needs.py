@@ -88,11 +88,46 @@ def test_a_gpu_that_waits_for_an_unknown_reason_keeps_its_cores_and_memory():
     assert job["suggested_sbatch"].startswith("--cpus-per-task=8 --mem=16G")
 
 
+def test_loaders_that_wait_are_not_told_to_be_fewer():
+    details = [Detail(OWN_SETTING, "threads", "2")]
+    job = starved(0.09, cpus=2, busy=0.5, processes=3, details=details, threads=3)
+    assert job["findings"] == []
+
+
+def test_workers_with_a_core_each_are_not_said_to_lack_cores():
+    assert starved(0.45, cpus=16, busy=2, processes=9)["findings"] == []
+
+
+@pytest.mark.parametrize("tasks", [2, 8])
+def test_the_polling_of_many_hung_ranks_is_no_work(tasks):
+    hung = {"busy": lambda gone: tasks * (1 if gone < 0.1 else 0.006), "time_limit_s": 600.0}
+    record(cpus=tasks, tasks=tasks, processes=tasks, state="TIMEOUT", **hung)
+    assert (ids(), "--time=00:10:00" in shown()["suggested_sbatch"]) == (["idle_session"], True)
+
+
+@pytest.mark.parametrize("work", [{"busy": 0.006}, {"busy": 0.0, "flow": {"written_bytes": 200}}])
+def test_a_loop_that_waits_for_its_data_and_completes_did_not_do_nothing(work):
+    record(**work)
+    assert ids() == []
+
+
+def test_a_slow_loop_at_its_limit_is_not_told_that_time_cannot_help():
+    record(busy=0.002, flow={"written_bytes": 200}, state="TIMEOUT", time_limit_s=600.0)
+    assert "More time helps only if that output shows progress." in judged()[0].fix
+
+
+def test_buffers_that_fill_in_a_brief_run_are_no_leak():
+    record("1", elapsed_s=7.0, mem=lambda gone: (50 + gone * 90) * MIB)
+    record("2", name="long", mem=lambda gone: (50 + gone * 90) * MIB)
+    assert (ids("1"), ids("2")) == ([], ["memory_growth"])
+
+
 def test_cores_are_not_cut_below_the_threads_that_the_command_asks_for():
     details = [Detail(OWN_SETTING, "threads", "8")]
     record(cpus=8, command="bwa mem -t 8 ref", details=details, threads=9)
     (finding,) = shown()["findings"]
-    assert ("change `-t 8` to 1" in finding["fix"], finding["needs"]["threads"]) == (True, 1)
+    assert "Keep their number, and try `--cpus-per-task=1`" in finding["fix"]
+    assert finding["needs"]["threads"] is None
     assert "--cpus-per-task=8" in shown()["suggested_sbatch"]
 
 

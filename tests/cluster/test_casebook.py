@@ -22,9 +22,8 @@ FAILURE_KINDS = {
     "no_permission",
     "other_rank",
 }
-# Causes that the cases name, and that profjob may not have yet.
+# Causes that the cases name, and that profjob does not have yet.
 PLANNED = {"data_loader_bound", "duplicate_tasks", "gil_bound", "slow_start"}
-PLANNED |= {"heap_over_limit", "idle_session", "srun_cpus"}
 
 
 @pytest.fixture

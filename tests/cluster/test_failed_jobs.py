@@ -1,5 +1,7 @@
 """Jobs fail on a real Slurm, and the command, the log and the cause are the right ones."""
 
+import pytest
+
 from campus import files_of
 from mailbox_server import text_of
 from slurm_profile.model.recording import OWN_SETTING
@@ -45,3 +47,18 @@ def test_the_agent_keeps_the_cause_and_own_settings_for_the_sites_mail(campus):
     (path,) = files_of(campus, job)
     assert read_recording(str(path)).named(OWN_SETTING) == {"buffer_bytes": str(64 * MIB)}
     assert path.with_suffix(".cause").stat().st_uid == ada.uid
+
+
+@pytest.mark.parametrize(("then", "state"), [("", "FAILED"), ("; true", "COMPLETED")])
+def test_a_step_that_slurm_kills_with_its_recorder_ran_out_of_memory(user, then, state):
+    kill = 'echo "slurmstepd: error: Detected 1 oom_kill event in StepId=$SLURM_JOB_ID.0." >&2'
+    other = 'echo "slurmstepd: error: StepId=1$SLURM_JOB_ID.0 exceeded memory limit" >&2'
+    step = "srun profjob -- bash -c 'sleep 2; {}; sleep 0.3; kill -9 $PPID $$'"
+    job = failed_job(user, f"#SBATCH --mem=500M\n{step.format(other)}{then}")
+    assert user.json(f"show {job}")["findings"] == []
+    job = failed_job(user, f"#SBATCH --mem=500M\n{step.format(kill)}{then}")
+    for _ in range(2):
+        found = user.json(f"show {job}")
+        assert (found["state"], found["findings"][0]["id"]) == (state, "out_of_memory")
+        assert "--mem=1000M" in found["suggested_sbatch"]
+        (user.home / f"slurm-{job}.out").unlink(missing_ok=True)

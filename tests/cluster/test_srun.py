@@ -277,6 +277,14 @@ def test_a_job_that_asks_for_too_much_is_told_what_to_request(user):
     assert (again["state"], again["cpus"], again["findings"]) == ("COMPLETED", 1, [])
 
 
+@pytest.mark.alone
+def test_a_scripts_first_step_cuts_nothing_that_a_later_one_may_need(user):
+    job = user.submit("-p large --mem=4G", f"srun profjob -- {spin(5)}")
+    user.wait_for_end(job)
+    assert "% of its memory. Once the job has ended" in user.log()
+    assert "--mem" not in user.log()
+
+
 def test_a_job_that_nearly_fills_its_memory_is_given_more(user):
     hold = "python3 -c 'import time; held = b\"x\" * (180 << 20); time.sleep(5)'"
     user.run(

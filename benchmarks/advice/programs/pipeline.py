@@ -12,6 +12,6 @@ def label(values):
 
 
 random = np.random.default_rng(1)
-for _ in range(40):
+for _ in range(60):
     label(random.random(400_000).tolist())
     np.linalg.svd(random.random((750, 750)))

@@ -25,4 +25,7 @@ for step in range(steps):
     model(torch.randn(32, 512)).sum().backward()
     if mode == "hang" and step == 5 and rank == 0:
         dist.barrier()
+# gloo aborts now and then if its threads still hold a tensor as Python exits.
+del model
+dist.barrier()
 dist.destroy_process_group()

@@ -20,9 +20,9 @@ def score_with_numpy(count):
 
 with ThreadPoolExecutor(8) as pool:
     if sys.argv[1] == "gil":
-        list(pool.map(score, [4_000_000] * 32))
+        list(pool.map(score, [4_000_000] * 56))
     elif sys.argv[1] == "idle":
         list(pool.map(time.sleep, [0.1] * 8))
-        score(128_000_000)
+        score(192_000_000)
     else:
-        print(sum(map(score_with_numpy, [1_000_000] * 128)))
+        print(sum(map(score_with_numpy, [1_000_000] * 192)))

@@ -43,6 +43,7 @@ def gpu_starved(case: Case) -> Finding | None:
         return None
     cores = (job.cpu_s or 0) / job.recorded_s
     explains = ["gpu_underfilled", "idle_cores", "oversubscribed"]
+    remedy = None
     if (share := io_share(job)) > _IO_SHARE:
         cause = "files"
         evidence = f"the job spent {show_percent(share)} on I/O."
@@ -56,7 +57,7 @@ def gpu_starved(case: Case) -> Finding | None:
         evidence = f"{case.program} kept {counted(round(cores, 1), 'core')} busy to feed it. "
         evidence += busiest_place(job.profile)
         remedy = _more_workers(job, max(busy, 0.01))
-    else:
+    if remedy is None:
         return None
     return Finding(
         f"the job's {gpus_in_words(job)} waited for {cause}",
@@ -70,8 +71,8 @@ def gpu_starved(case: Case) -> Finding | None:
     )
 
 
-def _more_workers(job: Job, gpu_share: float) -> _Remedy:
-    """How many loaders or threads would keep the GPU busy, if more can help."""
+def _more_workers(job: Job, gpu_share: float) -> _Remedy | None:
+    """How many loaders or threads would keep the GPU busy. None if it has enough, with cores."""
     is_python = bool(job.commands and _PYTHON.match(job.commands[0].name))
     present = _loaders(job) if is_python else 0
     if is_python and not _is_held_up_by_loading(job, present):
@@ -81,10 +82,15 @@ def _more_workers(job: Job, gpu_share: float) -> _Remedy:
         )
     working = max((job.cpu_s or 0) / job.recorded_s / _tasks(job), 1)
     wanted = min(math.ceil(working * _WANTED_SHARE / gpu_share), _MOST_WORKERS)
+    cores = (job.cores or 1) // _tasks(job)
+    if wanted <= present < cores:
+        return None
+    most_cores = cores
     if job.on_slurm:
         most_cores = planner.most_cpus_per_task(job) // sizing.cpus_for_threads(job, 1)
         wanted = min(wanted, most_cores - 1)
-    if max(wanted, present) <= working + 0.5:
+    has_all_cores = wanted <= present and cores >= most_cores
+    if has_all_cores or max(wanted, present) <= working + 0.5:
         return _Remedy(
             "It has as many workers as a node has cores for. Do the costly part of preparing the "
             "data once, before the run, or on the GPU."

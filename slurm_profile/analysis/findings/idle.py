@@ -54,6 +54,8 @@ def idle_nodes(case: Case) -> Finding | None:
 
 def idle_cores(case: Case) -> Finding | None:
     job = case.job
+    if planner.has_waiting_gpu(job):
+        return None
     if not job.recordings:
         return _idle_on_average(case)
     shape = shape_need(job)
@@ -84,13 +86,13 @@ def idle_cores(case: Case) -> Finding | None:
 def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
     """The fix and the needs of a job that this shape would have served."""
     job = case.job
-    if (threads := planner.least_cpus_per_task(job)) > shape.cpus_per_task:
-        fewer = math.ceil(shape.cpus_per_task / job.threads_per_core)
-        fix = (
-            f"Its command asks for more threads than had work. {case.fewer_threads(threads, fewer)}"
+    if planner.least_cpus_per_task(job) > shape.cpus_per_task:
+        # Threads that wait for data get their work done side by side, so fewer would be slower.
+        fix = "The threads or workers that its command asks for mostly waited, and can share "
+        fix += (
+            f"cores. Keep their number, and try {case.flags('cpus-per-task', shape.cpus_per_task)}."
         )
-        fix += f" Then {case.flags('cpus-per-task', shape.cpus_per_task)} will do."
-        return fix, Needs(threads=fewer)
+        return fix, Needs()
     needs = Needs(cpus_per_task=shape.cpus_per_task)
     if shape.tasks < (job.request.tasks or 1):
         needs = needs._replace(tasks=shape.tasks)

@@ -1,13 +1,21 @@
 """The stretches of a job in which nothing happened, or in which all ranks only waited."""
 
 from slurm_profile.analysis.findings.base import Case
-from slurm_profile.analysis.plan.endings import IDLE_BYTES_PER_S, IDLE_CORES, waits_for_other_jobs
+from slurm_profile.analysis.plan.endings import (
+    IDLE_BYTES_PER_S,
+    idle_cores_of_node,
+    waits_for_other_jobs,
+)
+from slurm_profile.model.activity import Span
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.recording import Recording
 from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S
 
-# No single span of a pause is busier than this, and on average they are idle.
+# No single span of a pause is busier than this, or than twice what the job's polling takes.
 _STILL_CORES = 0.05
+# A process that only sleeps stays under this. One that handles a little data now and then is above.
+_ASLEEP_CORES = 0.002
 # A pause this long is a stall, however small a share of the run it is.
 _ALWAYS_STALLED_S = 2 * HOUR_S
 
@@ -49,32 +57,53 @@ def longest_pause(case: Case) -> tuple[float, float] | None:
         return None
     if waits_for_other_jobs(job):
         return None
+    idle_cores = idle_cores_of_node(job)
+    still_cores = max(_STILL_CORES, 2 * idle_cores)
     # This test on totals spares most jobs the reading of their samples.
     for on_node in grouped(job.recordings, lambda r: r.header.node).values():
         demand = (level for recording in on_node for level in recording.demand)
-        if time_at(demand, 0, 2 * _STILL_CORES) < least_s:
+        if time_at(demand, 0, 2 * still_cores) < least_s:
             return None
     idle: list[tuple[float, float]] = []
     busy: list[tuple[float, float]] = []
     for recording in job.recordings:
         busy += case.activity(recording).gpu_work
         for span in case.activity(recording).spans:
-            works = span.cores > _STILL_CORES or span.io_bytes_per_s > IDLE_BYTES_PER_S
+            works = span.cores > still_cores or span.io_bytes_per_s > IDLE_BYTES_PER_S
             (busy if works else idle).append((span.start_s, span.end_s))
     longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
     if longest[1] - longest[0] < max(least_s, 1e-3):
         return None
-    return longest if _mean_cores(case, longest) < IDLE_CORES * len(job.node_uses) else None
+    return longest if _mean_cores(case, longest) < idle_cores * len(job.node_uses) else None
+
+
+def trickles(case: Case, pause: tuple[float, float]) -> bool:
+    """Whether the job read or wrote a little in most of a pause, as a slow loop does."""
+    for recording in case.job.recordings:
+        moving = (span for span in _spans_in(case, recording, pause) if span.io_bytes_per_s)
+        if sum(span.end_s - span.start_s for span in moving) > (pause[1] - pause[0]) / 2:
+            return True
+    return False
+
+
+def is_slow_work(case: Case, pause: tuple[float, float]) -> bool:
+    """Whether a job that completed did its work in a pause, at the pace of what it waited for."""
+    if not case.is_whole_run:
+        return False
+    is_awake = _mean_cores(case, pause) > _ASLEEP_CORES
+    return trickles(case, pause) or (is_awake and lasts_to_the_end(case, pause))
 
 
 def _mean_cores(case: Case, pause: tuple[float, float]) -> float:
-    """The cores that worked during a pause. Its first and last span may have some other work."""
-    busy_s = 0.0
-    for recording in case.job.recordings:
-        spans = case.activity(recording).spans
-        inside = [s for s in spans if s.start_s >= pause[0] - 1e-3 and s.end_s <= pause[1] + 1e-3]
-        busy_s += sum(span.cores * (span.end_s - span.start_s) for span in inside[1:-1])
-    return busy_s / (pause[1] - pause[0])
+    """The cores that worked during a pause."""
+    spans = (span for each in case.job.recordings for span in _spans_in(case, each, pause))
+    return sum(span.cores * (span.end_s - span.start_s) for span in spans) / (pause[1] - pause[0])
+
+
+def _spans_in(case: Case, recording: Recording, pause: tuple[float, float]) -> list[Span]:
+    """A recording's spans in a pause, without the first and the last, which may have other work."""
+    spans = case.activity(recording).spans
+    return [s for s in spans if s.start_s >= pause[0] - 1e-3 and s.end_s <= pause[1] + 1e-3][1:-1]
 
 
 def _uncovered(

@@ -11,7 +11,13 @@ from slurm_profile.analysis.findings.base import (
     Finding,
 )
 from slurm_profile.analysis.findings.idle import idle_cores
-from slurm_profile.analysis.findings.pauses import deadlock, lasts_to_the_end, longest_pause
+from slurm_profile.analysis.findings.pauses import (
+    deadlock,
+    is_slow_work,
+    lasts_to_the_end,
+    longest_pause,
+    trickles,
+)
 from slurm_profile.analysis.plan import endings, planner, sizing
 from slurm_profile.analysis.plan.needs import MEMORY, TIME, Needs
 from slurm_profile.analysis.plan.workload import (
@@ -32,6 +38,9 @@ _DEADLOCK = (
     "That is most likely a deadlock. Look in its output for an error from one rank, try another "
     "number of ranks, or tell the program's authors."
 )
+_SEE_OUTPUT = "See the end of its output for what it waited for: input, a licence or another task."
+_NO_MORE_TIME = "More time will not help."
+_END_SESSION = "End an interactive session when you are done."
 _UNTIL_THEN = f"For what it has used so far, {REQUEST} is enough."
 _POLLING = ("imbalance", "communication_bound", "thread_wait", "serial_phase", "gpu_starved")
 _OF_IDLENESS = ("timeout", "stalled", "idle_cores", "idle_nodes", "gpu_unused", *_POLLING)
@@ -47,19 +56,30 @@ def idle_session(case: Case) -> Finding | None:
         return _idle_by_accounts(case) if is_over and endings.was_idle_throughout(job) else None
     if not is_over:
         return None
-    fix = "See the end of its output for what it waited for: input, a licence or another task."
     if (pause := longest_pause(case)) and lasts_to_the_end(case, pause):
-        evidence = f"It had done nothing for its last {show_duration(pause[1] - pause[0])}."
-        if endings.is_session(job) or pause[1] - pause[0] > 0.8 * job.recorded_s:
-            fix += " If it is an interactive session, end it when you are done."
+        evidence, fix = _of_last_pause(case, pause)
     elif pause := deadlock(case):
         evidence = f"For its last {show_duration(pause[1] - pause[0])}, every rank had only waited."
-        fix = _DEADLOCK
+        fix = f"{_NO_MORE_TIME} {_DEADLOCK}"
     else:
         return None
     finding = _idle_until_its_end(case, f"{_stop(job)} {evidence}", fix)
     share = min((pause[1] - pause[0]) / job.recorded_s, 1)
     return finding._replace(span_s=pause).with_stake(job, share)
+
+
+def _of_last_pause(case: Case, pause: tuple[float, float]) -> tuple[str, str]:
+    """The evidence and the fix for a pause that lasted until the time limit."""
+    job = case.job
+    length = show_duration(pause[1] - pause[0])
+    if endings.is_session(job):
+        return f"It had done nothing for its last {length}.", f"{_NO_MORE_TIME} {_END_SESSION}"
+    if trickles(case, pause):
+        return (
+            f"For its last {length} it had used next to no CPU time, and moved only a little data.",
+            f"{_SEE_OUTPUT} More time helps only if that output shows progress.",
+        )
+    return f"It had done nothing for its last {length}.", f"{_NO_MORE_TIME} {_SEE_OUTPUT}"
 
 
 def _idle_by_accounts(case: Case) -> Finding:
@@ -68,15 +88,14 @@ def _idle_by_accounts(case: Case) -> Finding:
     evidence += f", while it held {counted(job.gpus, 'GPU')}." if job.gpus else "."
     fix = "If it is an interactive session, end it when you are done. If not, see the end of its "
     fix += "output for what it waited for."
+    if endings.ran_out_of_time(job):
+        fix = f"{_NO_MORE_TIME} {fix}"
     return _idle_until_its_end(case, evidence, fix).with_stake(job)
 
 
 def _idle_until_its_end(case: Case, evidence: str, fix: str) -> Finding:
     needs = _idle_needs(case)
-    end = "it was cancelled"
-    if endings.ran_out_of_time(case.job):
-        end = "its time ran out"
-        fix = f"More time will not help. {fix}"
+    end = "its time ran out" if endings.ran_out_of_time(case.job) else "it was cancelled"
     no_gpu = " That belongs on a partition without GPUs." if needs.gpus == 0 else ""
     return Finding(
         f"the job sat idle until {end}",
@@ -169,7 +188,7 @@ def stalled(case: Case) -> Finding | None:
     evidence = (
         f"From {since} {until}, it used no {'CPU or GPU' if job.gpus else 'CPU'} and moved no data."
     )
-    fix = "See the end of its output for what it waited for: input, a licence or another task."
+    fix = _SEE_OUTPUT
     runs = commands_of(job).runs
     during = [r for r in runs if min(r.end_s, pause[1]) - max(r.start_s, pause[0]) > length_s / 2]
     if during and len(runs) > 1:
@@ -177,6 +196,8 @@ def stalled(case: Case) -> Finding | None:
     if during and all(run.program in SLEEPERS for run in during):
         fix = "Take `sleep` out of the script. "
         fix += "To wait for another job, submit this one with a `--dependency` on it."
+    elif is_slow_work(case, pause):
+        return None
     if (job.usage.blocked_s or 0) > length_s / 2:
         fix = "It waited for a file system that did not answer. Tell your admin."
     fix += _how_to_stop(job)

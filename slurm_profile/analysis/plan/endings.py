@@ -9,9 +9,10 @@ from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.slurm import states
 from slurm_profile.text.units import KIB
 
-# A program that only polls, or writes a line of log now and then, stays under these. A loop that
-# waits for slow data keeps more than this share of a core busy.
+# A process that only polls, or writes a line of log now and then, stays under these.
 IDLE_CORES = 0.01
+# Each waiting process on a node adds its polling. Beyond this many, the sum could hide real work.
+_MOST_POLLERS = 10
 IDLE_BYTES_PER_S = 20 * KIB
 _IDLE_GPU_SHARE = 0.01
 _HUNG_SHARE = 0.3
@@ -93,6 +94,12 @@ def is_session(job: Job) -> bool:
     return job.has_interactive_step or bool(_SESSION_NAME.search(job.request.job_name or job.name))
 
 
+def idle_cores_of_node(job: Job) -> float:
+    """The most cores that the job keeps busy on one node while all of its processes wait."""
+    processes = max(job.request.tasks or 1, job.usage.processes or 1) / (job.nodes or 1)
+    return IDLE_CORES * min(max(processes, 1), _MOST_POLLERS)
+
+
 def was_idle_throughout(job: Job) -> bool:
     """Whether the job's totals show next to no work, over all of its time."""
     if job.cpu_s is None or waits_for_other_jobs(job):
@@ -100,7 +107,7 @@ def was_idle_throughout(job: Job) -> bool:
     moved_bytes = (job.read_bytes or 0) + (job.written_bytes or 0)
     gpu_share = job.gpu_utilization or job.gpu_peak_utilization or 0
     return (
-        job.cpu_s < IDLE_CORES * job.recorded_s
+        job.cpu_s < idle_cores_of_node(job) * (job.nodes or 1) * job.recorded_s
         and moved_bytes < IDLE_BYTES_PER_S * job.recorded_s
         and gpu_share < _IDLE_GPU_SHARE
     )
@@ -123,6 +130,7 @@ def may_have_hung(run: Job) -> bool:
     if not run.recordings or (run.gpu_utilization or 0) > 1 - _HUNG_SHARE:
         return False
     for on_node in grouped(run.recordings, lambda r: r.header.node).values():
-        if time_at((level for r in on_node for level in r.demand), 0, IDLE_CORES) < least_s:
+        demand = (level for recording in on_node for level in recording.demand)
+        if time_at(demand, 0, 2 * idle_cores_of_node(run)) < least_s:
             return False
     return True

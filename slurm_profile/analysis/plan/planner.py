@@ -114,11 +114,15 @@ def _allowed_cuts(job: Job, needs: Sequence[Needs]) -> set[str]:
     if why:
         return set()
     kept = {name for each in needs for name in (*each.keep, *each.raised - {TIME})}
-    if _WAITING_GPU_SHARES[0] <= (job.gpu_utilization or 0) < _WAITING_GPU_SHARES[1]:
+    if has_waiting_gpu(job):
         kept |= {CORES, MEMORY}
     if CORES in kept:
         kept.add(TASKS)
     return {name for each in needs for name in each.lowered} - kept
+
+
+def has_waiting_gpu(job: Job) -> bool:
+    return _WAITING_GPU_SHARES[0] <= (job.gpu_utilization or 0) < _WAITING_GPU_SHARES[1]
 
 
 def _shape(job: Job, needs: Sequence[Needs], cuts: set[str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from slurm_profile.analysis.plan import form
-from slurm_profile.analysis.plan.endings import IDLE_CORES, ran_out_of_memory
+from slurm_profile.analysis.plan.endings import idle_cores_of_node, ran_out_of_memory
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import PYTHON
 from slurm_profile.query.jobs.merge.combine import cores_needed
@@ -69,7 +69,7 @@ def cpus_while_working(job: Job) -> int:
     """The CPUs that a task needed, leaving out the time in which the job was idle."""
     cores = 1
     for recording in job.recordings:
-        working = [level for level in recording.demand if level.cores > IDLE_CORES]
+        working = [level for level in recording.demand if level.cores > idle_cores_of_node(job)]
         if sum(level.seconds for level in working) >= _LEAST_WORK_S:
             each = (cores_needed(working) or 1) / max(recording.header.tasks, 1)
             cores = max(cores, math.ceil(each))

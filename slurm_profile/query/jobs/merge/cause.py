@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from slurm_profile.model.failure_cause import CRASH, FULL_GPU, OTHER_RANK, FailureCause, LogEnd
+from slurm_profile.model.failure_cause import (
+    CRASH,
+    FULL_GPU,
+    MEMORY_KILL,
+    OTHER_RANK,
+    FailureCause,
+    LogEnd,
+)
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.usage import GPUS
@@ -18,6 +25,19 @@ FULL_GPU_SHARE = 0.99
 _LAST_S = 20
 # A job may go on for this long after a brief step has failed, and still have failed by it.
 _ENDING_S = 5
+
+
+def with_kept_cause(job: Job) -> Job:
+    """The job, with what was kept of its logs."""
+    if kept_log_end(job.recordings[-1]) == LogEnd(MEMORY_KILL):
+        return with_memory_kill(job)
+    return job._replace(failure_cause=cause_of(job))
+
+
+def with_memory_kill(job: Job) -> Job:
+    """The job, knowing of a kill for memory that took its recorder too, or lay outside that."""
+    cause = MEMORY_KILL if job.state == states.FAILED else None
+    return job._replace(usage=job.usage._replace(oom_kills=1), failure_cause=cause)
 
 
 def cause_of(job: Job, ends: Sequence[LogEnd] | None = None) -> FailureCause | None:

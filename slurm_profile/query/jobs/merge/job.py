@@ -115,10 +115,10 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
     )
     job = _with_profile(job, counted_once, combine.outermost(wrapped))
     job = job._replace(mem_doubt=job.mem_doubt or coverage.outside_doubt(job))
-    if state == states.FAILED:
-        from slurm_profile.query.jobs.merge.cause import cause_of  # Other jobs are spared this.
+    if state == states.FAILED or job.cut_short:
+        from slurm_profile.query.jobs.merge import cause  # Other jobs are spared this.
 
-        job = job._replace(failure_cause=cause_of(job))
+        job = cause.with_kept_cause(job)
     return job._replace(notes=coverage.caveats(job, slurm))
 
 
