@@ -17,7 +17,8 @@ def logs_of(
     found = blame(runs, exit_code)
     own = [found.run.errors, found.run.output] if found.run else []
     distinct = list(dict.fromkeys(filter(None, [*own, *paths])))
-    return Logs(header.job, distinct, header.start_time + found.said_after_s)
+    command = found.run.command if found.run else None
+    return Logs(header.job, command, distinct, header.start_time + found.said_after_s)
 
 
 def read_cause(logs: Logs, rules: Rules) -> bytes:

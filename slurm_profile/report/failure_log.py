@@ -64,7 +64,8 @@ def _own_match(job: Job, settings: Settings) -> Match:
     failure = failure_of(job) if job.state == states.FAILED and job.user == own_name() else None
     if failure is None or job.imported_from:
         return Match()
-    logs = Logs(job.label, failure.files, failure.since_time, end_time_of(job) + _LATE_S)
+    until_time = end_time_of(job) + _LATE_S
+    logs = Logs(job.label, failure.command, failure.files, failure.since_time, until_time)
     return read_logs(logs, rules_of(settings.failures))
 
 

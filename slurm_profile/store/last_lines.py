@@ -24,7 +24,7 @@ def read_last_lines(paths: Iterable[str], count: int) -> dict[str, list[str]]:
     found = {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
-            if lines := _last_lines(path)[-min(count, MOST_LINES) :]:
+            if lines := _last_lines(path)[-count:]:
                 found[path] = lines
     return found
 

@@ -22,6 +22,10 @@ _OLDER_S = 5
 _OTHER_RANKS_LINES = 10
 # Colours, and the rank that `srun --label` or PyTorch puts before a line.
 _DECORATION = r"\x1b\[[0-9;]*m|^ {0,4}\d{1,5}: |^\[rank\d+\]: ?"
+_PYTHON_ERROR = r"[\w.]*(?:Error|Exception)\b"
+# Python's buffer has 8 KiB, and another task's may come with it.
+_BUFFERED_CHARACTERS = 20_000
+_MOST_READ_LINES = 2000
 _SIZE = r"[\d.]{1,12} ?[A-Za-z]{1,5}"
 _NAME = r"[A-Za-z_][\w.:+/-]{0,39}"
 # A key or a password has a long run of characters, or often changes between letters and digits.
@@ -29,9 +33,13 @@ _LIKE_A_KEY = r"[A-Za-z\d]{20}|\d[A-Za-z]+\d+[A-Za-z]+\d"
 
 
 class Logs(NamedTuple):
-    """A job's log files, and the times between which its failure was written to them."""
+    """A job's log files, and the times between which its failure was written to them.
+
+    `command` is the one that failed, if that is known.
+    """
 
     job: str
+    command: str | None
     paths: list[str]
     since_time: float
     until_time: float = float("inf")
@@ -51,8 +59,8 @@ def read_logs(logs: Logs, rules: Rules) -> Match:
     newest_time = max(times.values(), default=0)
     recent = [path for path, time in times.items() if time >= newest_time - _OLDER_S]
     found = [
-        match_lines(lines, logs.job, rules)._replace(path=path)
-        for path, lines in read_last_lines(recent, MOST_LINES).items()
+        match_lines(lines, logs.job, rules, logs.command)._replace(path=path)
+        for path, lines in read_last_lines(recent, _MOST_READ_LINES).items()
     ]
     return min(found, key=_doubt, default=Match())
 
@@ -65,11 +73,12 @@ def tells_of_memory_kill(paths: Iterable[str], job_id: str) -> bool:
     return any(re.search(message, line) for lines in logs for line in lines)
 
 
-def match_lines(lines: Iterable[str], job: str, rules: Rules) -> Match:
-    """What the end of one log says. `job` is the job's label."""
-    messages = _messages(
-        _of_last_run([re.sub(_DECORATION, "", line) for line in lines], job), rules
-    )
+def match_lines(lines: Iterable[str], job: str, rules: Rules, command: str | None = None) -> Match:
+    """What the end of one log says. `job` is the job's label, and `command` the one that failed."""
+    own_lines = _of_last_run([re.sub(_DECORATION, "", line) for line in lines], job)
+    if command and command.startswith("python"):
+        own_lines = _without_buffered(own_lines)
+    messages = _messages(own_lines[-MOST_LINES:], rules)
     causes = failures.cause_rules(rules)
     consequence = Match()
     plain_count = 0
@@ -120,6 +129,27 @@ def _times_of(logs: Logs) -> dict[str, float]:
         if logs.since_time - slack_s <= time <= logs.until_time:
             times[path] = time
     return times
+
+
+def _without_buffered(lines: list[str]) -> list[str]:
+    """Drop the output that Python held in its buffer, and that came out only after its last error.
+
+    `python -m` always prints it so late. srun mixes it in, and then it is like the earlier output.
+    """
+    errors = [index for index, line in enumerate(lines) if re.match(_PYTHON_ERROR, line)]
+    if not errors:
+        return lines
+    before, after = lines[: errors[-1] + 1], lines[errors[-1] + 1 :]
+    if sum(map(len, after)) > _BUFFERED_CHARACTERS:
+        return lines
+    if any(line.endswith("in _run_module_as_main") for line in before):
+        return before
+    shapes = set(map(_shape, before))
+    return before + [line for line in after if _shape(line) not in shapes]
+
+
+def _shape(line: str) -> str:
+    return re.sub(r"[\d\s.,+-]+", " ", line)
 
 
 def _doubt(match: Match) -> int:

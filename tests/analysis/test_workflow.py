@@ -145,7 +145,9 @@ def test_nextflows_jobs_are_those_of_one_work_folder_and_one_time():
     )
     assert (workflow(3)["jobs"], workflow(3)["critical_path"]) == (3, ["1", "2", "3"])
     config = profjob("workflow", "1", "--config=nextflow").stdout
-    assert re.search(r"withName: 'RNA\[_:\]ALIGN' {\s+memory = '700 MB'\s+time = '30m'\s+}", config)
+    first = r"{ task.attempt == 1 \? "
+    stage = rf"withName: 'RNA\[_:\]ALIGN' {{\s+memory = {first}700.MB .*\s+time = {first}30.min "
+    assert re.search(stage, config)
 
 
 def test_many_tiny_jobs_are_to_be_merged_and_the_page_stays_small(browser):

@@ -52,6 +52,7 @@ FILES = {
             if (rank) { fprintf(stderr, "%s\\n", words[1]); return 3; }
             MPI_Barrier(MPI_COMM_WORLD);
         }""",
+    "chatty.py": "import time\nprint('epoch\\n' * 40)\ntime.sleep(0.5)\nimport nosuch",
     "handled.py": "import traceback\ntry: import fast\nexcept ImportError: traceback.print_exc()",
 }
 # A script, with the kind and the detail of its cause.
@@ -63,6 +64,7 @@ FAILURES = [
         "nosuch",
     ),
     (f"{PYTHON} -c 'import no' || {{ echo 'Step 1 failed'; exit 1; }}", "missing_module", "no"),
+    (f"env -u PYTHONUNBUFFERED {PYTHON} -m chatty", "missing_module", "nosuch"),
     (f"{PYTHON} -c 'open(\"s3cret\")'", "missing_file", None),
     (f"{PYTHON} -c 'import numpy; numpy.ones(2**47)'", "cannot_allocate", "1.00 PiB"),
     ("nosuch --fast", "missing_command", "nosuch"),
@@ -181,7 +183,7 @@ def test_only_the_owners_terminal_has_the_lines_and_the_cause_outlives_the_log(h
     assert "hunter2" not in mail + page + str(shown()) + str(stored)
     (home / "log").unlink()
     assert words in said("show", "last")
-    assert cause_clause(load()) == "a module or package was not found (`h5py`)"
+    assert cause_clause(load(), {}) == "a module or package was not found (`h5py`)"
 
 
 def test_the_error_of_an_earlier_run_in_the_same_log_is_not_the_cause(home):
@@ -269,3 +271,16 @@ def test_a_damaged_cause_is_unknown(text):
     assert load().failure_cause == FailureCause("licence")
     path.write_text(text)
     assert load().failure_cause is None
+
+
+@pytest.mark.parametrize(("last", "kind"), [([], "missing_module"), (["bad input"], None)])
+def test_output_that_srun_mixes_into_a_traceback_hides_no_cause(last, kind):
+    epochs = [f"epoch {number} loss {1 / number:.3f}" for number in range(1, 500)]
+    error = [
+        "Traceback (most recent call last):",
+        *epochs[99:150],
+        "ModuleNotFoundError: No module named 'a'",
+    ]
+    lines = [*epochs[:99], *error, *epochs[150:], *last]
+    cause = match_lines(lines, "1", rules_of({}), "python app.py").end.cause
+    assert (cause and cause.kind) == kind

@@ -88,10 +88,8 @@ def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
     job = case.job
     if planner.least_cpus_per_task(job) > shape.cpus_per_task:
         # Threads that wait for data get their work done side by side, so fewer would be slower.
-        fix = "The threads or workers that its command asks for mostly waited, and can share "
-        fix += (
-            f"cores. Keep their number, and try {case.flags('cpus-per-task', shape.cpus_per_task)}."
-        )
+        fix = "The threads or workers that its command asks for mostly waited, and can share cores."
+        fix += f" Keep their number, and try {case.flags('cpus-per-task', shape.cpus_per_task)}."
         return fix, Needs()
     needs = Needs(cpus_per_task=shape.cpus_per_task)
     if shape.tasks < (job.request.tasks or 1):
