@@ -189,3 +189,14 @@ def test_no_request_goes_past_what_the_partition_gives():
     assert advice("1")[1].endswith("--time=00:20:00")
     assert "--mem=600M" in advice("2")[1]
     assert "larger nodes" in shown("2")["findings"][0]["fix"]
+
+
+def test_a_run_too_brief_for_slurms_samples_has_its_peak_from_the_others():
+    rows = ["JobID|JobName|User|State|Start|Elapsed|AllocCPUS|NNodes|NTasks|ReqMem|MaxRSS"]
+    for job, elapsed, peak in ((1, "00:06:00", "5G"), (2, "00:00:25", "2M")):
+        run = f"COMPLETED|2025-09-26T0{job}:00:00|{elapsed}|1|1"
+        rows += [f"{job}|speech|ada|{run}||48G|", f"{job}.batch|batch||{run}|1||{peak}"]
+    imported("\n".join(rows))
+    (finding,) = shown("2")["findings"]
+    assert finding["message"].startswith("The job's runs used up to 10% of their memory.")
+    assert "`--mem=7G`" in finding["fix"]

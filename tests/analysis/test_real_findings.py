@@ -41,7 +41,6 @@ def findings(command, cpus=2):
         ("long_serial_start", 2, "serial_phase", "mostly at its start"),
         ("uneven_workers", 2, "imbalance", "unevenly over 2 processes"),
         ("hang", 2, "stalled", "to its end, it used no CPU"),
-        ("leak", 2, "memory_growth", "At that rate it meets"),
         ("synced_writes", 2, "io_bound", "of its time on files"),
         ("tiny_writes", 2, "small_io", "tiny writes"),
     ],
@@ -52,6 +51,13 @@ def test_a_fault_gives_one_finding(hasty, name, cpus, found, words):
     assert words in raised[found]["message"]
     assert "At stake: " in raised[found]["message"]
     assert raised[found]["core_hours"] > 0
+
+
+def test_a_leak_far_from_any_limit_is_found_and_has_no_stake(hasty):
+    raised = findings(behave("leak", 3))
+    assert list(raised) == ["memory_growth"]
+    assert "At that rate it meets" in raised["memory_growth"]["message"]
+    assert raised["memory_growth"]["core_hours"] is None
 
 
 @pytest.mark.parametrize(

@@ -310,8 +310,8 @@ def test_a_time_limit_leaves_a_timed_out_recording(other_user, doomed_job):
     assert "timed out after" in other_user.log()
     job = other_user.json(f"show {doomed_job}")
     assert (job["state"], job["cut_short"]) == ("TIMEOUT", False)
-    assert [finding["id"] for finding in job["findings"]] == ["timeout"]
-    assert "--time=00:02:00" in job["suggested_sbatch"]
+    assert [finding["id"] for finding in job["findings"]] == ["idle_session"]  # It only slept.
+    assert "--time=00:01:00" in job["suggested_sbatch"]
 
 
 HOLD = "python -c 'import sys, time; x = b\"x\" * (300 << 20); sys.stdin.read()'"

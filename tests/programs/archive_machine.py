@@ -36,6 +36,7 @@ from slurm_profile.query import changes
 from slurm_profile.slurm.calls import client
 from slurm_profile.store import layout, reader
 from slurm_profile.store.archive import Archive
+from slurm_profile.system.programs import Done
 from slurm_profile.text.units import slurm_time
 from support import EPOCH, MIB, record
 
@@ -410,7 +411,7 @@ class Machine:
                 os.dup2(said, 1)
                 os.dup2(said, 2)
                 self.clock.install()
-                client.run = self._sacct
+                client.run_bounded = self._sacct
                 reader.FORMAT_VERSION += self.reads_newer_format
                 if happen:
                     sys.addaudithook(watch)
@@ -423,7 +424,7 @@ class Machine:
         assert status != 1, (self.folder / "said").read_text()
         return status
 
-    def _sacct(self, command, timeout_s=None):
+    def _sacct(self, command, timeout_s, environment):
         if command[0] != "sacct" or "-S" not in command:
             return None
         since, until = (
@@ -436,7 +437,7 @@ class Machine:
                 state = "REQUEUED" if each.is_requeued else "COMPLETED"
                 times = [each.start - 100, each.start, slurm_time(each.end - each.start)]
                 lines.append([each.job, "test", "root", state, *times, 1])
-        return "".join("\x1f".join(map(str, line)) + "\n" for line in lines)
+        return Done(0, "".join("\x1f".join(map(str, line)) + "\n" for line in lines), "")
 
 
 def stamp(path):

@@ -89,8 +89,9 @@ def check():
                 assert summary[key] == pytest.approx(listed.figures[key]), key
         for name in (each.name for each in STORED if hasattr(Job, each.name)):
             # A job means other things by these.
-            if name not in ("stepless", "recordings", "stage"):
+            if name not in ("stepless", "recordings", "stage", "threads_per_core"):
                 assert (getattr(job, name) or None) == (getattr(row, name) or None), name
+        assert row.threads_per_core == job.known_threads_per_core
         assert job.billing_hours == pytest.approx(listed.figures["billing_hours"])
 
     with contextlib.closing(Tables(PRICES)) as tables:

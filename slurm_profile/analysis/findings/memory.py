@@ -203,11 +203,7 @@ def unused_memory(case: Case) -> Finding | None:
     limit = job.node_limit_bytes
     if not (case.is_whole_run and case.can_judge_request and peak and limit):
         return None
-    is_sampled = (
-        run.node_peak_bytes and (not run.mem_is_slurms or run.recorded_s >= SHORTEST_ACCOUNTED_S)
-        for run in (job, *repeats_of(job))
-    )
-    if not (any(is_sampled) and memory_is_sure(job)):
+    if not (any(map(_has_true_peak, (job, *repeats_of(job)))) and memory_is_sure(job)):
         return None
     need = memory_need(job)
     need_bytes = max(need.amount, own_settings.least_mem_bytes(job))
@@ -216,7 +212,11 @@ def unused_memory(case: Case) -> Finding | None:
         share = max(share, _UNUSED_AFTER_RAISE_SHARE)
     if limit - need_bytes < max(share * limit, thresholds.unused_memory_mib * MIB):
         return None
+    summary = f"the job used {show_percent(peak / limit)} of its memory"
     evidence = f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}."
+    if not _has_true_peak(job):
+        summary = f"the job's runs used up to {show_percent(need.amount / limit)} of their memory"
+        evidence = f"This one had {show_bytes(limit)}, and was too brief for Slurm to see its peak."
     if need_bytes > need.amount:
         evidence += f" {_own_need(job)}"
     elif planner.fitting_mem_bytes(job) > sizing.with_memory_headroom(peak, job):
@@ -226,13 +226,18 @@ def unused_memory(case: Case) -> Finding | None:
     node_bytes = sizing.node_fact(job, "mem_bytes")
     node_cores = (sizing.node_fact(job, "cpus") or 0) / job.threads_per_core
     return Finding(
-        f"the job used {show_percent(peak / limit)} of its memory",
+        summary,
         evidence,
         f"Request {REQUEST}: a smaller job starts sooner.",
         Needs(spare=(MEMORY,)),
         core_hours=case.hours(node_cores * unused_bytes / node_bytes) if node_bytes else 0,
         gb_hours=case.hours(unused_bytes / GIB),
     )
+
+
+def _has_true_peak(run: Job) -> bool:
+    is_sampled = not run.mem_is_slurms or run.recorded_s >= SHORTEST_ACCOUNTED_S
+    return bool(run.node_peak_bytes) and is_sampled
 
 
 def _own_need(job: Job) -> str:
