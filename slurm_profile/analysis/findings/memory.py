@@ -81,7 +81,9 @@ def out_of_memory(case: Case) -> Finding | None:
         return None
     peak = job.node_peak_bytes
     limit = job.node_limit_bytes
-    if peak:
+    if job.cut_short and job.usage.oom_kills and limit:
+        evidence = f"It had {show_bytes(limit)} on a node, and the recording ends before the kill."
+    elif peak:
         evidence = f"The last peak that was seen is {show_bytes(peak)}"
         evidence += f", of {show_bytes(limit)} on a node." if limit else "."
     else:

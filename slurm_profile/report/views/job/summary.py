@@ -170,10 +170,8 @@ def _conclusion_from_totals(job: Job) -> _Conclusion | None:
 
 def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
     """Conclude on a recorded job that completed, and has no finding and no figure for GPUs."""
-    if job.gpus:
-        return _completed(".", "how busy it kept its GPUs is unknown")
-    if job.cpu_s is None:
-        return _completed(".", "how busy it kept its CPUs is unknown")
+    if job.gpus or job.cpu_s is None:
+        return _completed(".", f"how busy it kept its {'GPUs' if job.gpus else 'CPUs'} is unknown")
     if not job.on_slurm:
         if job.mem_peak_bytes is None or not job.elapsed_s:
             return _only_ending(job)
@@ -181,12 +179,16 @@ def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
         return _alone(f"the job kept {cores} busy and needed {show_peak(job)} of memory")
     if job.recorded_s < thresholds.shortest_s:
         return _completed(",", "too quickly to judge its request")
+    if parts.why_only_a_part(job) in (parts.REQUEUED, parts.RESUMED):
+        return _completed(".", "this run may have done only a part of the work")
     return _completed(", and", "no waste was found in its request")
 
 
 def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
     """A paragraph on whether the GPU was worth it, without repeating the headline `said`."""
     if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
+        return None
+    if any(finding.severity == CRITICAL for finding in findings):
         return None
     busy = sentence(_gpu_busy(job))
     sentences = [] if busy == said else [busy]
