@@ -102,7 +102,7 @@ def subject(job: Job, findings: Sequence[Finding], settings: Settings) -> str:
     """The subject of the mail about a job."""
     start = f"{job_title(job.label, job.name)} {job.state}"
     if clause := _conclusion(job, findings, settings).clause:
-        return f"{start}: {clause}"
+        return f"{start}: {clause.replace('`', '')}"
     if job.elapsed_s is None:
         return start
     code = f", exit code {job.exit_code}" if job.state == states.FAILED and job.exit_code else ""

@@ -103,7 +103,7 @@ def array_view(
     clause = findings[0].summary if findings else None
     if (failure := _first_failure(tasks)) and not _is_explained(verdict):
         clause = cause_clause(failure[0], settings.failures) or clause
-    first = f": {clause}" if clause else ""
+    first = f": {clause.replace('`', '')}" if clause else ""
     cost = _cost(tasks, settings)
     return ArrayView(
         f"{job_title(label, name, 'Array')} ended, {outcome}{first}",
