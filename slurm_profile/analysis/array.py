@@ -98,6 +98,9 @@ def spread(values: list[float | None]) -> Spread | None:
 def have_all_ended(tasks: list[Job], unstarted: Mapping[int, str], unknown: int = 0) -> bool:
     """Whether an array's request may be cut. Of `unknown` more tasks nothing is known."""
     task_states = [*(task.state for task in tasks), *unstarted.values()]
+    labels = [*(task.label for task in tasks), *(f"_{index}" for index in unstarted)]
+    if parts.is_part_of_array(labels, tasks):
+        return False
     return parts.have_all_ended([*task_states, *[states.CANCELLED] * unknown])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.command_run import SHORT, CommandRun, failed_commands, last_commands
-from slurm_profile.system.program_names import SLEEPERS
+from slurm_profile.system.program_names import SLEEPERS, is_housekeeping
 
 # A shell's own exit codes, for a command that it could not start.
 NOT_STARTED = {126: "could not be run", 127: "was not found"}
@@ -37,11 +37,23 @@ class Blame(NamedTuple):
         return max(self.run.start_s, self.run.end_s - exit_s)
 
 
-def blame(runs: Sequence[CommandRun], exit_code: int | None) -> Blame:
-    """Find the command that made a script fail with this exit code.
+def _is_small(run: CommandRun) -> bool:
+    return is_housekeeping(run.command.split())
 
-    If the kernel has not said how the commands ended, the last one is blamed.
-    """
+
+def blame(runs: Sequence[CommandRun], exit_code: int | None) -> Blame:
+    """Find the command that made a script fail with this exit code."""
+    found = _blame_by_end(runs, exit_code)
+    work = [run for run in runs if run.command != SHORT and not _is_small(run)]
+    last_work = max(work, key=lambda run: run.end_s, default=None)
+    # A trap that saves a program's results fails too, when there are none.
+    if found.run and _is_small(found.run) and last_work in failed_commands(runs):
+        return Blame(last_work, after=found.run)
+    return found
+
+
+def _blame_by_end(runs: Sequence[CommandRun], exit_code: int | None) -> Blame:
+    """If the kernel has not said how the commands ended, the last one is blamed."""
     last = last_commands(runs)
     if not last:
         return Blame()

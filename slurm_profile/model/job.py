@@ -240,6 +240,8 @@ class Job(NamedTuple):
     accounted_steps: int | None = None
     killed_steps: int = 0
     has_interactive_step: bool = False
+    # Whether Slurm ran some of its steps at the same time, so that they shared out what it held.
+    has_steps_side_by_side: bool = False
     # If it was resized: the mean share of its first size that it held.
     held_share: float | None = None
     # Slurm keeps the busiest sample of the GPUs. That tells their mean only if they were idle.

@@ -60,6 +60,14 @@ class Request(NamedTuple):
     max_time_s: float | None = None
     max_node_cpus: int | None = None
     max_node_mem_bytes: int | None = None
+    # What only its script tells. `--signal` is sent this long before the time limit.
+    warning_s: int | None = None
+    # The options by which its sruns size their own steps: `cpus-per-task mem=200M`.
+    srun_form: str | None = None
+    # The first line that runs a program without profjob.
+    unwrapped_line: int | None = None
+    # 1 if its array has fewer tasks than the script's own `--array`.
+    is_array_part: int | None = None
 
     @property
     def spare_threads(self) -> int:

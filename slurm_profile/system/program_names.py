@@ -75,6 +75,15 @@ COPIERS = (
     "dsync",
 )
 SLEEPERS = ("sleep",)
+# The shell's own commands, and the small tools with which a job script sets up and tidies up.
+_HOUSEKEEPERS = """. : [ } alias break case cd continue declare done echo esac exit export false fi
+for function local popd printf pushd pwd read readonly return set shift shopt source test trap true
+type typeset ulimit umask unset wait basename cat chmod cp cut date df dirname du find free git grep
+gunzip gzip head hostname id kill ln ls lscpu mkdir mktemp mv nproc printenv rm rmdir rsync scp sed
+sleep stat sync tail tar tee touch tr uname unzip uptime wc which whoami module ml nvidia-smi
+rocm-smi sacct sbatch sbcast scancel scontrol seff sinfo squeue sstat"""
+_PACKAGE_MANAGERS = ("conda", "mamba", "micromamba", "pip", "pip3", "spack")
+_LIGHT_SUBCOMMANDS = ("activate", "deactivate", "freeze", "info", "list", "load", "show")
 # How profjob's own calls of py-spy begin, by which they are told from a user's.
 PY_SPY_ARGUMENTS = ["record", "--nonblocking", "--full-filenames", "--format=raw"]
 # The options by which programs take their number of threads.
@@ -226,6 +235,18 @@ def _option_with_value(word: str, letters: str) -> tuple[str, str]:
 def is_plain_name(word: str) -> bool:
     """Whether it could be a file's name, and is no code, address or assignment."""
     return bool(word) and all(character.isalnum() or character in "._+-" for character in word)
+
+
+def is_housekeeping(words: list[str]) -> bool:
+    """Whether a command of a job script needs next to no memory or cores."""
+    if not words or words == ["env"] or words[1:] in (["--version"], ["-version"], ["-V"]):
+        return True
+    program = words[0].rpartition("/")[2]
+    if program in _PACKAGE_MANAGERS:
+        return len(words) == 1 or words[1] in _LIGHT_SUBCOMMANDS
+    if program == "eval":  # As in `eval "$(conda shell.bash hook)"`.
+        return words[-1].lstrip('"').startswith("$(")
+    return program in _HOUSEKEEPERS.split()
 
 
 def is_general(program: str) -> bool:

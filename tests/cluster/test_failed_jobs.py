@@ -62,3 +62,21 @@ def test_a_step_that_slurm_kills_with_its_recorder_ran_out_of_memory(user, then,
         assert (found["state"], found["findings"][0]["id"]) == (state, "out_of_memory")
         assert "--mem=1000M" in found["suggested_sbatch"]
         (user.home / f"slurm-{job}.out").unlink(missing_ok=True)
+
+
+SCRIPT = "#SBATCH --signal=USR1@90\n#SBATCH --time=60\nsrun --mem=100M {} sleep 2\npython3 -c pass"
+
+
+def test_the_wrapper_reads_the_script_that_slurmd_keeps(user):
+    job = failed_job(user, SCRIPT.format("profjob --"))
+    (path,) = user.home.rglob(f"*.{job}/*.sqlite")
+    request = read_recording(str(path)).request
+    assert (request.warning_s, request.srun_form, request.unwrapped_line) == (90, "mem=100M", 5)
+
+
+def test_the_agent_reads_the_script_too(campus):
+    job = campus.user("nobody").submit("-J scripted --mail-type=END", SCRIPT.format(""))
+    campus.server.wait_for("(scripted)")
+    (path,) = files_of(campus, job)
+    request = read_recording(str(path)).request
+    assert (request.warning_s, request.srun_form, request.unwrapped_line) == (90, "mem=100M", None)

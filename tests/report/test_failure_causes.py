@@ -178,6 +178,7 @@ def test_only_the_owners_terminal_has_the_lines_and_the_cause_outlives_the_log(h
     mail = " ".join(text_of(server.mails[0]).split())
     page = next(server.mails[0].iter_attachments()).get_content()
     assert "h5py" in mail
+    assert server.mails[0]["Subject"].endswith("a module or package was not found (h5py)")
     assert page.count("Load or activate") == 1
     stored = b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
     assert "hunter2" not in mail + page + str(shown()) + str(stored)

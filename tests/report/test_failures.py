@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from mailbox_server import MailServer, text_of
-from support import profjob, python, require, shown
+from slurm_profile.analysis.plan.parts import ran_to_its_end
+from support import load, profjob, python, require, shown
 
 FAILING = "import sys, time; time.sleep(0.4); print('secret words'); sys.exit(3)"
 needs_exit_codes = pytest.mark.skipif(
@@ -79,6 +80,24 @@ def test_an_earlier_failure_is_named_but_never_blamed_as_a_fact(home, tidy_s, bl
     profjob("--", "sh", "-c", script, status=1)
     assert (shown()["failed_command"] or "").endswith("fit.py") == blamed
     assert words in " ".join(profjob("show", "last").stdout.split())
+
+
+@needs_exit_codes
+def test_a_trap_that_finds_no_results_to_save_is_not_blamed(home):
+    (home / "fit.py").write_text("import time; time.sleep(1.2); exit(1)")
+    trap = "trap 'sleep 0.4 | cat - result; exit' EXIT"
+    profjob("--", "bash", "-c", f"{trap}; {python('')[0]} fit.py", status=1)
+    assert shown()["failed_command"].endswith("fit.py")
+
+
+@needs_exit_codes
+@pytest.mark.parametrize(("failing", "is_whole"), [("plot.py", False), ("-c 'import plot'", True)])
+def test_a_program_that_failed_at_once_leaves_the_work_undone_but_a_question_does_not(
+    home, failing, is_whole
+):
+    (home / "plot.py").write_text("import time; time.sleep(0.3); exit(1)")
+    profjob("--", "sh", "-c", f"sleep 0.7; {python('')[0]} {failing}; echo done")
+    assert ran_to_its_end(load()) == is_whole
 
 
 def test_a_ranks_output_is_in_the_file_of_its_mpirun(home):

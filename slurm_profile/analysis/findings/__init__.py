@@ -121,6 +121,10 @@ class Judgement(NamedTuple):
     def needs_srun_cpus(self) -> bool:
         return any(finding.needs.srun_cpus for finding in self.findings)
 
+    @property
+    def step_mem_factor(self) -> int:
+        return max((finding.needs.step_mem_factor for finding in self.findings), default=1)
+
 
 def next_request(job: Job, judgement: Judgement) -> NextRequest:
     """The options for the next run. None are given where only the job's peers could tell."""

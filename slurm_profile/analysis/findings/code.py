@@ -5,7 +5,7 @@ import re
 from slurm_profile.analysis.evidence.interpreting import importing_s, is_interpreted_loop
 from slurm_profile.analysis.evidence.places import function_place, python_place
 from slurm_profile.analysis.findings.base import INFO, Case, Finding
-from slurm_profile.analysis.plan.sizing import SERIAL_CORES
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES, workers_cpu_s
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import PYTHON, PythonHotspot
 from slurm_profile.text.units import HOUR_S, show_percent
@@ -94,7 +94,9 @@ def python_bound(case: Case) -> Finding | None:
     worst = max(profile.python_hotspots, key=lambda each: _own_s(each, profile))
     share = _own_s(worst, profile) / profile.cpu_s
     # Of a job that mostly waits, even all of the CPU time is a small part.
-    wall_share = share * min(profile.cpu_s / case.job.recorded_s, 1)
+    ready_s = profile.cpu_s + (case.job.usage.cpu_wait_s or 0)
+    workers = len(workers_cpu_s(case.job)) or 1
+    wall_share = share * min(ready_s / workers / case.job.recorded_s, 1)
     # Code that was typed on the command line is no program that could be improved.
     is_inline = worst.file in ("<string>", "<stdin>") and worst.function == "<module>"
     if wall_share < least / 2 or is_inline:

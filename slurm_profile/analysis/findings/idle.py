@@ -4,8 +4,8 @@ import math
 
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.plan import form, parts, planner
-from slurm_profile.analysis.plan.needs import MEMORY, Needs
-from slurm_profile.analysis.plan.sizing import Shape
+from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES, Shape, workers_cpu_s
 from slurm_profile.analysis.plan.workload import repeats_of, shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.amounts import scale_for
@@ -86,12 +86,20 @@ def idle_cores(case: Case) -> Finding | None:
 def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
     """The fix and the needs of a job that this shape would have served."""
     job = case.job
-    if planner.least_cpus_per_task(job) > shape.cpus_per_task:
+    cpus_per_task = shape.cpus_per_task
+    asked_tasks = form.present_size(job).tasks
+    if shape.tasks > asked_tasks:  # Its script ran several commands at once.
+        cpus_per_task = math.ceil(shape.tasks * cpus_per_task / asked_tasks)
+    if planner.least_cpus_per_task(job) > cpus_per_task:
         # Threads that wait for data get their work done side by side, so fewer would be slower.
         fix = "The threads or workers that its command asks for mostly waited, and can share cores."
-        fix += f" Keep their number, and try {case.flags('cpus-per-task', shape.cpus_per_task)}."
+        fix += f" Keep their number, and try {case.flags('cpus-per-task', cpus_per_task)}."
         return fix, Needs()
-    needs = Needs(cpus_per_task=shape.cpus_per_task)
+    if _may_be_waiting_pool(job, shape):
+        fix = "It ran a thread or worker for each CPU. They mostly waited, and can share cores. "
+        fix += "If it takes their number from its CPUs, set that number by hand. Then try "
+        return f"{fix}{case.flags('cpus-per-task', cpus_per_task)}.", Needs()
+    needs = Needs(cpus_per_task=cpus_per_task)
     if shape.tasks < (job.request.tasks or 1):
         needs = needs._replace(tasks=shape.tasks)
     if _needs_less_memory(case, shape):
@@ -104,9 +112,31 @@ def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
     return f"{fix}fewer {scale.unit}.", needs
 
 
+def _may_be_waiting_pool(job: Job, shape: Shape) -> bool:
+    """Whether the job has as many workers as CPUs, and none of them keeps a core busy.
+
+    Most pools take their size from the CPUs, so on fewer this one would do less at a time.
+    """
+    cpus = job.usable_cpus or 1
+    cores = shape.cpus / job.threads_per_core
+    workers_s = workers_cpu_s(job)
+    if (job.usage.processes or 0) > cpus and len(workers_s) > max(cores, shape.tasks):
+        return max(workers_s) < SERIAL_CORES[0] * job.recorded_s
+    threads = max((use.threads for use in job.commands), default=0) * shape.tasks
+    has_one_for_each = max(threads, (job.usage.processes or 0) - 1) >= cpus
+    return has_one_for_each and (job.cpu_s or 0) < SERIAL_CORES[0] * cores * job.recorded_s
+
+
 def _if_not_cut(job: Job) -> str | None:
-    """The fix for a run that did only a part of the work, and so keeps its cores."""
+    """The fix for a run that keeps its cores, since the planner may not cut them."""
     why = parts.why_only_a_part(job)
+    if why is None and CORES in planner.held_by_script(job):
+        if job.has_steps_side_by_side:
+            return (
+                "Its steps ran side by side. Lower the CPUs of each `srun` together with the "
+                "job's, or they will have to take turns."
+            )
+        why = f"line {job.request.unwrapped_line} of its script ran outside profjob"
     if why in (None, parts.PEERS_UNKNOWN):
         return None
     return f"If the program can use more threads, tell it to. Its cores are not cut, since {why}."

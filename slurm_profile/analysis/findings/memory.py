@@ -13,7 +13,7 @@ from slurm_profile.analysis.findings.base import (
     Case,
     Finding,
 )
-from slurm_profile.analysis.plan import endings, own_settings, planner, sizing
+from slurm_profile.analysis.plan import endings, own_settings, parts, planner, sizing
 from slurm_profile.analysis.plan.needs import MEMORY, Needs
 from slurm_profile.analysis.plan.workload import (
     had_less_memory_before,
@@ -31,6 +31,7 @@ from slurm_profile.text.units import (
     show_duration,
     show_number,
     show_percent,
+    slurm_memory,
 )
 from slurm_profile.text.words import printable
 
@@ -49,6 +50,7 @@ _LEAST_SWAP_BYTES = 64 * MIB
 _IMPORTING_SHARE = 0.1
 # A request that has just been raised is taken back only if this share of it went unused.
 _UNUSED_AFTER_RAISE_SHARE = 0.8
+_STOPPED_EARLY = "It was stopped before it showed its real need."
 ABOUT_MEMORY = ("memory_growth", "near_memory_limit", "unused_memory")
 NO_LARGER_NODE = (
     "No node of its partition has more memory. Choose one with larger nodes, or give it a smaller "
@@ -95,15 +97,34 @@ def out_of_memory(case: Case) -> Finding | None:
         otherwise = NO_LARGER_NODE
     certain = job.state == states.OUT_OF_MEMORY or job.usage.oom_kills
     who = "a step of the job" if job.state == states.COMPLETED else "the job"
-    return Finding(
+    finding = Finding(
         f"{who} {'ran' if certain else 'most likely ran'} out of memory",
         evidence,
-        f"Request {REQUEST}. It was stopped before it showed its real need.",
-        Needs(ran_out_of=(MEMORY,)),
+        f"Request {REQUEST}. {_STOPPED_EARLY}",
+        Needs(ran_out_of=(MEMORY,), step_mem_factor=planner.AFTER_RUNNING_OUT),
         otherwise,
         severity=CRITICAL,
         explains=(*ABOUT_MEMORY, "heap_over_limit", "swapping", "stalled", "idle_session"),
-    ).with_stake(job)
+    )
+    return _with_step_limit(job, finding).with_stake(job)
+
+
+def _with_step_limit(job: Job, finding: Finding) -> Finding:
+    """Reword `out_of_memory` if the limit that was hit is one that srun set for its step."""
+    if not (step_bytes := own_settings.exceeded_step_bytes(job)):
+        return finding
+    limit_bytes = job.node_limit_bytes or 0
+    new_bytes = planner.AFTER_RUNNING_OUT * step_bytes
+    finding = finding._replace(
+        evidence=f"`srun` gave the step only {show_bytes(step_bytes)} of the job's "
+        f"{show_bytes(limit_bytes)}."
+    )
+    if job.has_steps_side_by_side or new_bytes > limit_bytes:
+        return finding
+    return finding._replace(
+        fix=f"Give that `srun` `--mem={slurm_memory(new_bytes)}`. {_STOPPED_EARLY}",
+        needs=finding.needs._replace(ran_out_of=()),
+    )
 
 
 def swapping(case: Case) -> Finding | None:
@@ -227,13 +248,33 @@ def unused_memory(case: Case) -> Finding | None:
     # Memory that is held keeps other jobs off the cores that it would have served.
     node_bytes = sizing.node_fact(job, "mem_bytes")
     node_cores = (sizing.node_fact(job, "cpus") or 0) / job.threads_per_core
-    return Finding(
+    finding = Finding(
         summary,
         evidence,
         f"Request {REQUEST}: a smaller job starts sooner.",
         Needs(spare=(MEMORY,)),
         core_hours=case.hours(node_cores * unused_bytes / node_bytes) if node_bytes else 0,
         gb_hours=case.hours(unused_bytes / GIB),
+    )
+    if MEMORY in planner.held_by_script(job) and not parts.why_only_a_part(job):
+        return _for_its_author(job, finding, peak, limit)
+    return finding
+
+
+def _for_its_author(job: Job, finding: Finding, peak: float, limit: float) -> Finding:
+    """Reword `unused_memory` for a job whose memory only the author of its script can cut."""
+    size = show_bytes(planner.fitting_mem_bytes(job))
+    if job.has_steps_side_by_side:
+        return finding._replace(
+            otherwise=f"Its steps ran side by side, and need {size} in all. Lower the memory of "
+            "each `srun` together with the job's, or they will have to take turns."
+        )
+    return Finding(
+        f"the recorded commands used {show_percent(peak / limit)} of the job's memory",
+        f"Their peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
+        f"Line {job.request.unwrapped_line} of its script ran outside profjob.",
+        f"If that line needs no more, {size} is enough. To find out, put `profjob --` before it.",
+        severity=INFO,
     )
 
 

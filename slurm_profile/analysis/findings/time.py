@@ -265,6 +265,10 @@ def unused_time(case: Case) -> Finding | None:
     evidence = f"It took {show_duration(used_s)}, of {show_duration(limit_s)}."
     if sizing.with_time_headroom(need.amount) > sizing.with_time_headroom(used_s):
         evidence += f" {need.sentence(show_duration)}"
+    if sizing.with_time_headroom(need.amount, job) > sizing.with_time_headroom(need.amount):
+        evidence += (
+            f" Its `--signal` comes {show_duration(job.request.warning_s)} before the limit."
+        )
     return Finding(
         f"the job used {show_percent(used_s / limit_s)} of its time limit",
         evidence,

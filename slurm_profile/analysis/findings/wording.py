@@ -1,13 +1,12 @@
 """Put the planner's options into a finding's fix."""
 
 from slurm_profile.analysis.findings.base import REQUEST, Finding
-from slurm_profile.analysis.plan import parts, sizing
-from slurm_profile.analysis.plan.form import flags_for
+from slurm_profile.analysis.plan import form, own_settings, parts, sizing
 from slurm_profile.analysis.plan.needs import MEMORY
 from slurm_profile.analysis.plan.planner import Wishes, granted
 from slurm_profile.model.job import Job
 from slurm_profile.text.units import GIB, parse_slurm_memory
-from slurm_profile.text.words import printable
+from slurm_profile.text.words import listed, printable
 
 _COMMON_NODE_BYTES = 256 * GIB
 
@@ -17,8 +16,9 @@ def with_request(cause: Finding, job: Job, wishes: Wishes) -> Finding | None:
     if REQUEST not in cause.fix:
         return cause
     if options := granted(job, cause.needs, wishes):
-        fix = cause.fix.replace(REQUEST, flags_for(job, options, wishes.changes))
-        return cause._replace(fix=fix + _on_larger_nodes(job, options), options=options)
+        fix = cause.fix.replace(REQUEST, form.flags_for(job, options, wishes.changes))
+        fix += _on_sruns(job, options) + _on_larger_nodes(job, options)
+        return cause._replace(fix=fix, options=options)
     is_cut = cause.needs.lowered and cause.otherwise is None
     if is_cut and parts.why_only_a_part(job) == parts.PEERS_UNKNOWN:
         return cause._replace(fix=where_to_find_request(job))
@@ -31,6 +31,13 @@ def where_to_find_request(job: Job) -> str:
         return f"`profjob workflow {printable(job.label)}` has the request that fits its stage."
     array = printable(job.label.partition("_")[0])
     return f"`profjob show {array}` has the request that fits all of its tasks."
+
+
+def _on_sruns(job: Job, options: dict[str, str]) -> str:
+    """A sentence for a script whose sruns would undo the change, or fail by it."""
+    changed = {*options, *form.MEMORY} if MEMORY in options else set(options)
+    names = [f"`--{name}`" for name in own_settings.srun_options(job) if name in changed]
+    return f" Change the {listed(names)} of its `srun` to match." if names else ""
 
 
 def _on_larger_nodes(job: Job, options: dict[str, str]) -> str:

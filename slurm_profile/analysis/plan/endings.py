@@ -30,6 +30,7 @@ _FULL_MEMORY_SHARES = {
 
 # `--signal` asks for a warning before the limit, and Slurm may send it a minute earlier still.
 # Little else sends the first two of these. The others count only close to the limit.
+SIGNAL_EARLY_S = 60
 _WARNING_CODES = {128 + signal.SIGUSR1, 128 + signal.SIGUSR2}
 _STOPPING_CODES = {128 + each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGXCPU)}
 _WARNING_S = 660
@@ -73,6 +74,8 @@ def was_ended_by_warning(job: Job) -> bool:
     if job.state != states.FAILED or not limit_s:
         return False
     left_s = limit_s - job.allocated_s
+    if job.request.warning_s and job.exit_code in _WARNING_CODES | _STOPPING_CODES:
+        return left_s <= job.request.warning_s + SIGNAL_EARLY_S
     if job.exit_code in _WARNING_CODES:
         return left_s <= max(_WARNING_S, _WARNING_SHARE * limit_s)
     is_near = left_s <= min(max(_STOPPING_S, _STOPPING_SHARE * limit_s), limit_s / 2)

@@ -38,6 +38,8 @@ class Needs(NamedTuple):
     heap_bytes: int | None = None
     # The fix gives `srun` the job's CPUs for each task.
     srun_cpus: bool = False
+    # By what factor the fix multiplies the memory that an `srun` gives its own step.
+    step_mem_factor: int = 1
 
     @property
     def raised(self) -> set[str]:

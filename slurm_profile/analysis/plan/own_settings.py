@@ -5,12 +5,13 @@ import math
 from slurm_profile.model.job import Job
 from slurm_profile.model.recording import BUFFER_BYTES, HEAP_BYTES, OWN_SETTING, THREADS, CommandUse
 from slurm_profile.system.program_names import MPI_LAUNCHERS
-from slurm_profile.text.units import MIB, parse_count
+from slurm_profile.text.units import MIB, parse_count, parse_slurm_memory
 
 # What Java needs beside its heap: for its code, its threads and its collector.
 JVM_BYTES = 128 * MIB
 # Without -Xmx, Java's heap may grow to this share of the memory that the job is confined to.
 _DEFAULT_HEAP_SHARE = 0.25
+_FULL_SHARE = 0.9
 
 
 def heap_bytes(job: Job) -> int | None:
@@ -51,6 +52,21 @@ def threads_per_task(job: Job) -> int | None:
     if any(use.name in MPI_LAUNCHERS for use in job.commands):
         return math.ceil(count / (job.request.tasks or 1))
     return count
+
+
+def srun_options(job: Job) -> dict[str, str]:
+    """The options by which the job's sruns size their own steps. A value may be empty."""
+    words = (word.partition("=") for word in (job.request.srun_form or "").split())
+    return {name: value for name, _, value in words}
+
+
+def exceeded_step_bytes(job: Job) -> int | None:
+    """For a job that ran out of memory: its step's own limit, if that and not the job's was hit."""
+    step_bytes = parse_slurm_memory(srun_options(job).get("mem", ""))
+    near_bytes = _FULL_SHARE * (job.node_limit_bytes or 0)
+    if step_bytes and max(step_bytes, job.node_peak_bytes or 0) < near_bytes:
+        return step_bytes
+    return None
 
 
 def _setting(job: Job, key: str) -> int | None:

@@ -1,12 +1,14 @@
 """Whether a run did only a part of the work, so that nothing may be cut on its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from slurm_profile.analysis.plan import endings
 from slurm_profile.analysis.plan.identity import are_one_workload
-from slurm_profile.model.command_run import failed_commands
+from slurm_profile.model.command_run import CommandRun, failed_commands
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.slurm import states
+from slurm_profile.system.program_names import is_general, is_housekeeping
+from slurm_profile.text.units import parse_count
 
 # Why nothing is cut, as words to follow "since".
 RUNNING = "it has not ended"
@@ -15,13 +17,15 @@ REQUEUED = "this is one of several attempts"
 RESUMED = "it seems to have resumed an earlier run"
 RESIZED = "its size changed while it ran"
 PEERS_UNKNOWN = "its request must fit other jobs too"
-PEERS_UNENDED = "tasks that have not run to their end may need more"
+PEERS_UNENDED = "tasks that were left out or have not run to their end may need more"
 
 # A run that completes in less than this share of an unfinished run's time did not start anew.
 _RESUMED_SHARE = 0.9
-# A command that fails sooner than this, in a script that goes on, was only a question.
+# A small command that fails sooner than this, in a script that goes on, was only a question.
 _TOLERATED_S = 1
 _CUT_OFF_SHARE = 0.1
+# Fewer tasks than this are a whole array only if they are numbered in a row, from 0 or 1.
+_FEW_TASKS = 5
 
 
 def why_only_a_part(job: Job) -> str | None:
@@ -45,7 +49,13 @@ def ran_to_its_end(job: Job) -> bool:
     if any(step.state != states.COMPLETED for step in job.steps):
         return False
     failed = failed_commands(run for each in job.recordings for run in each.command_runs)
-    return all(run.elapsed_s < _TOLERATED_S and (run.exit_code or 0) < 128 for run in failed)
+    return all(map(_was_a_question, failed))
+
+
+def _was_a_question(failed: CommandRun) -> bool:
+    """Whether a failed command was no part of the work: a small tool, or a line of inline code."""
+    is_small = is_housekeeping(failed.command.split()) or is_general(failed.program)
+    return is_small and failed.elapsed_s < _TOLERATED_S and (failed.exit_code or 0) < 128
 
 
 def have_all_ended(task_states: list[str]) -> bool:
@@ -53,6 +63,20 @@ def have_all_ended(task_states: list[str]) -> bool:
     if states.PENDING in task_states or not states.ACTIVE.isdisjoint(task_states):
         return False
     return task_states.count(states.CANCELLED) <= _CUT_OFF_SHARE * len(task_states)
+
+
+def is_part_of_array(labels: Iterable[str], tasks: Iterable[Job]) -> bool:
+    """Whether the jobs with these labels are a few of an array's tasks, run again or as a test.
+
+    `tasks` are some of those jobs.
+    """
+    if any(task.request.is_array_part for task in tasks):
+        return True
+    indices = {parse_count(label.partition("_")[2]) or 0 for label in labels if "_" in label}
+    if not 0 < len(indices) < _FEW_TASKS:
+        return False
+    is_in_a_row = min(indices) <= 1 and max(indices) - min(indices) == len(indices) - 1
+    return len(indices) == 1 or not is_in_a_row
 
 
 def resumed_runs(job: Job, runs: Sequence[Job] | None = None) -> list[Job]:

@@ -26,13 +26,17 @@ from slurm_profile.text.units import (
 # A run that came this close to a limit gets more next time.
 TIGHT_SHARE = 0.9
 # What a job that ran out of memory or time gets, as a multiple of what it had.
-_AFTER_RUNNING_OUT = 2
+AFTER_RUNNING_OUT = 2
 # An idle job has not shown its need. It keeps this multiple of its peak, and at least this much.
 _IDLE_HEADROOM = 2
 _LEAST_IDLE_BYTES = 1000 * MIB
 # A GPU that works, but for less than this share of the time, waits for the host. Whatever mends
 # that is likely to need the job's spare cores and memory.
 _WAITING_GPU_SHARES = 0.01, 0.5
+# What ran outside profjob may have used all cores. That is no matter if it took only this long, or
+# if on one core it would lengthen the job by less than this share.
+_BRIEF_S = 2
+_SLOWER_SHARE = 0.1
 _SIZES: dict[str, Callable[[str], float | None]] = {
     MEMORY: parse_slurm_memory,
     TIME: parse_slurm_time,
@@ -110,15 +114,33 @@ def _allowed_cuts(job: Job, needs: Sequence[Needs]) -> set[str]:
     why = parts.why_only_a_part(job)
     was_idle = any(each.was_idle for each in needs)
     if why == parts.STOPPED and was_idle and not job.shares_request:
-        return {name for each in needs if each.was_idle for name in each.lowered} - {TIME}
+        lowered = {name for each in needs if each.was_idle for name in each.lowered}
+        return lowered - {TIME} - held_by_script(job)
     if why:
         return set()
     kept = {name for each in needs for name in (*each.keep, *each.raised - {TIME})}
+    kept |= held_by_script(job)
     if has_waiting_gpu(job):
         kept |= {CORES, MEMORY}
     if CORES in kept:
         kept.add(TASKS)
     return {name for each in needs for name in each.lowered} - kept
+
+
+def held_by_script(job: Job) -> set[str]:
+    """The resources that only the script's author can cut.
+
+    Steps that run side by side would have to take turns in a smaller job. And a command that was
+    not recorded may need much memory, however brief it is.
+    """
+    if job.has_steps_side_by_side:
+        return {MEMORY, CORES, TASKS}
+    if not job.request.unwrapped_line or job.by_agent or job.stage:
+        return set()
+    slower_s = (job.allocated_s - job.recorded_s) * ((job.cores or 1) - 1)
+    if slower_s > max(_BRIEF_S * (job.cores or 1), _SLOWER_SHARE * job.allocated_s):
+        return {MEMORY, CORES, TASKS}
+    return {MEMORY}
 
 
 def has_waiting_gpu(job: Job) -> bool:
@@ -207,7 +229,7 @@ def _least_memory(job: Job, needs: Sequence[Needs]) -> int:
     if wanted and sizing.with_memory_headroom(max(wanted), job) > limit_bytes:
         sizes.append(sizing.with_memory_headroom(max(wanted), job))
     if any(MEMORY in each.ran_out_of for each in needs) and (limit_bytes or peak_bytes):
-        sizes.append(sizing.round_memory(_AFTER_RUNNING_OUT * max(limit_bytes, peak_bytes)))
+        sizes.append(sizing.round_memory(AFTER_RUNNING_OUT * max(limit_bytes, peak_bytes)))
     return max(*sizes, fitting_mem_bytes(job)) if sizes else 0
 
 
@@ -217,11 +239,11 @@ def _time(job: Job, needs: Sequence[Needs], may_cut: bool) -> int | None:
     if not limit_s:
         return None
     need_s = time_need(job).amount
-    fitting_s = sizing.with_time_headroom(need_s)
+    fitting_s = sizing.with_time_headroom(need_s, job)
     least_s = 0.0
     if any(TIME in each.ran_out_of for each in needs):
-        least_s = whole_minutes(_AFTER_RUNNING_OUT * limit_s)
-        if need_s > _AFTER_RUNNING_OUT * job.allocated_s / sizing.TIME_HEADROOM:
+        least_s = whole_minutes(AFTER_RUNNING_OUT * limit_s)
+        if need_s > AFTER_RUNNING_OUT * job.allocated_s / sizing.TIME_HEADROOM:
             least_s = max(least_s, fitting_s)
     elif need_s > TIGHT_SHARE * limit_s:
         least_s = fitting_s

@@ -3,8 +3,12 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis.plan import form
-from slurm_profile.analysis.plan.endings import idle_cores_of_node, ran_out_of_memory
+from slurm_profile.analysis.plan import form, own_settings
+from slurm_profile.analysis.plan.endings import (
+    SIGNAL_EARLY_S,
+    idle_cores_of_node,
+    ran_out_of_memory,
+)
 from slurm_profile.model.job import Job
 from slurm_profile.model.profile import PYTHON
 from slurm_profile.query.jobs.merge.combine import cores_needed
@@ -30,6 +34,8 @@ SERIAL_CORES = 0.5, 1.25
 _GIL_SHARE = 0.85
 # Less work than this is only a program starting up.
 _LEAST_WORK_S = 5
+# The workers of a pool live for more than this share of the run.
+_LASTING_SHARE = 0.5
 
 _MPI_LAUNCHERS = (*MPI_LAUNCHERS, *MPI_DAEMONS)
 
@@ -94,12 +100,22 @@ def is_held_by_gil(job: Job) -> bool:
     return is_alone and is_serial and job.profile.share(PYTHON) >= _GIL_SHARE
 
 
+def workers_cpu_s(job: Job) -> list[float]:
+    """The CPU time of each process that shared the work: long-lived, and about as busy as any."""
+    uses = (use for recording in job.recordings for use in recording.processes)
+    times_s = [use.cpu_s for use in uses if (use.elapsed_s or 0) > _LASTING_SHARE * job.recorded_s]
+    most_s = max(times_s, default=0)
+    return [time_s for time_s in times_s if time_s >= most_s / 2]
+
+
 def node_need_bytes(job: Job) -> float:
     """The memory that a job needed on a node: its peak, or the limit at which it ran out.
 
     It is 0 if neither is known.
     """
-    limit_bytes = job.node_limit_bytes if ran_out_of_memory(job) else None
+    limit_bytes = None
+    if ran_out_of_memory(job):
+        limit_bytes = own_settings.exceeded_step_bytes(job) or job.node_limit_bytes
     return max(job.node_peak_bytes or 0, limit_bytes or 0)
 
 
@@ -120,8 +136,10 @@ def round_memory(size_bytes: float) -> int:
     return _round_up(size_bytes, GIB if size_bytes > 4000 * MIB else 100 * MIB)
 
 
-def with_time_headroom(elapsed_s: float) -> int:
-    return round_time(max(elapsed_s * TIME_HEADROOM, elapsed_s + LEAST_SPARE_S))
+def with_time_headroom(elapsed_s: float, job: Job | None = None) -> int:
+    """The limit for a run of that length. A `job`'s run must end before its `--signal` comes."""
+    warning_s = job.request.warning_s + SIGNAL_EARLY_S if job and job.request.warning_s else 0
+    return round_time(max(elapsed_s * TIME_HEADROOM + warning_s, elapsed_s + LEAST_SPARE_S))
 
 
 def round_time(seconds: float) -> int:

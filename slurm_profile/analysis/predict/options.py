@@ -240,7 +240,8 @@ def _option(
     if ran_out_s and not same:
         time = time._replace(value=max(time.value, *ran_out_s))
     ask = shapes.ask_for(family, name, shape, evidence.unfinished)
-    limit_s = sizing.with_time_headroom(max(time.range[1], *same, *ran_out_s, 0))
+    longest_s = max(time.range[1], *same, *ran_out_s, 0)
+    limit_s = sizing.with_time_headroom(longest_s, family.points[-1].run)
     own = [point for point in family.points if point.partition == name]
     each_w = median(
         p.run.energy_j / p.run.elapsed_s / getattr(p.shape, family.measure)
@@ -271,7 +272,7 @@ def _first_run(evidence: Evidence, name: str, limit: Partition | None) -> list[A
                 else point.shape
             )
             ask = shapes.ask_for(family, name, shape, evidence.unfinished)
-            time_s = sizing.with_time_headroom(2 * point.time_s)
+            time_s = sizing.with_time_headroom(2 * point.time_s, point.run)
             ask = ask._replace(time_s=min(time_s, (limit and limit.max_time_s) or math.inf))
             if not ask.refusal(limit, point.time_s):
                 asks.append((point.time_s * getattr(shape, family.measure), ask))

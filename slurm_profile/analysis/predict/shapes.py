@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from slurm_profile.analysis.plan import endings, own_settings, sizing
+from slurm_profile.analysis.plan import endings, own_settings, planner, sizing
 from slurm_profile.analysis.predict.curve import still_gains
 from slurm_profile.analysis.predict.evidence import Family, Point, Shape
 from slurm_profile.model.job import Job
@@ -155,7 +155,7 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
     for run in same or runs:
         held_bytes = 0.0
         # Its peak may be too low, or that of a part of the work, so ask for no less than it had.
-        if run.mem_doubt or run.attempt or run.killed_steps:
+        if run.mem_doubt or run.attempt or run.killed_steps or planner.held_by_script(run):
             held_bytes = (run.node_limit_bytes or 0) / sizing.MEMORY_HEADROOM
         if peak_bytes := max(
             sizing.node_need_bytes(run), held_bytes, own_settings.least_mem_bytes(run)

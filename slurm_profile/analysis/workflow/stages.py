@@ -106,6 +106,8 @@ def stage_of(
     if not judged:
         return Stage(name, nodes, elapsed_s, cost, [], Wishes({}, {}), [])
     have_ended = parts.have_all_ended([*(node.row.state for node in nodes), *unstarted])
+    if parts.is_part_of_array((node.row.label for node in nodes), judged):
+        have_ended = False
     wishes = judge_together(judged, have_ended, settings, read).wishes
     options = in_its_form(judged[0], wishes).options
     return Stage(name, nodes, elapsed_s, cost, options, wishes, judged)

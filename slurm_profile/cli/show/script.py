@@ -12,6 +12,7 @@ from slurm_profile.query.jobs.activity import read_activity
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.report.failure_log import with_cause
 from slurm_profile.report.peers import with_peers
+from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.script.job_script import BadScript, JobScript, with_srun_cpus
 from slurm_profile.text.words import listed, printable
 
@@ -34,6 +35,8 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
         hint = "\nIf it is one, save it as UTF-8." if "\0" in text else ""
         raise ProfjobError(f"can't correct {printable(path)}: {error}{hint}") from None
     job = _ended_job(label, attempt, finder)
+    # The job may have run with no recorder to read its script.
+    job = job._replace(request=job.request.updated(Request(warning_s=script.warning_s)))
     judgement = judgement_of(job, finder.settings, read_activity)
     if (why := why_only_a_part(job)) not in (None, STOPPED):
         _say(f"nothing is cut, since {why}")
@@ -41,13 +44,15 @@ def print_corrected(path: str, label: str, attempt: int | None, finder: Finder) 
     changes = {
         line.name: line.value for line in lines if script.options.get(line.name) != line.value
     }
-    corrected = script.changed(changes)
+    corrected = script.changed(changes, judgement.step_mem_factor)
     with_cpus = with_srun_cpus(corrected) if judgement.needs_srun_cpus else corrected
     sys.stdout.buffer.write(with_cpus.encode("utf-8", "surrogateescape"))
     sys.stdout.flush()
     said = [
         f"set --{name}={value}" if value else f"removed --{name}" for name, value in changes.items()
     ]
+    if corrected != script.changed(changes):
+        said.append("raised srun's own memory")
     if with_cpus != corrected:
         said.append("gave srun the job's CPUs for each task")
     if text != saved:

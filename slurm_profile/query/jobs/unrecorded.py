@@ -20,7 +20,7 @@ from slurm_profile.slurm.config.node_types import NodeType, node_type
 from slurm_profile.slurm.environment import Request
 from slurm_profile.store.history import Entry
 from slurm_profile.store.imports import Run
-from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.units import show_duration, show_percent, slurm_memory
 
 # This near its limit, a job's memory as Slurm counts it may be page cache that filled the rest.
 _FULL_SHARE = 0.9
@@ -58,6 +58,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         accounted_steps=known.steps,
         killed_steps=known.killed_steps or 0,
         has_interactive_step=bool(known.interactive),
+        has_steps_side_by_side=bool(known.side_by_side),
         held_share=known.held_share,
         unstarted_tasks=_unstarted_tasks(known),
         gpu_peak_utilization=gpu_peak,
@@ -187,7 +188,16 @@ def _request(known: AccountedJob, threads: Threads) -> Request:
         max_time_s=rules.max_time_s,
         max_node_cpus=rules.cpus,
         max_node_mem_bytes=rules.max_mem_bytes,
+        srun_form=_srun_form(known),
     )
+
+
+def _srun_form(known: AccountedJob) -> str | None:
+    """The memory of a killed step, if srun gave it less than the job had."""
+    step_bytes = known.oom_step_mem_bytes
+    if step_bytes and step_bytes < (known.mem_bytes or 0) // (known.nodes or 1):
+        return f"mem={slurm_memory(step_bytes)}"
+    return None
 
 
 @functools.lru_cache(1024)

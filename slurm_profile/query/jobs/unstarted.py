@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted, task_indices
+from slurm_profile.slurm.calls.unstarted import Unstarted, ask_unstarted
+from slurm_profile.slurm.script.array_ranges import task_indices
 from slurm_profile.slurm.script.dependencies import parse_dependencies
 from slurm_profile.text.units import parse_count
 

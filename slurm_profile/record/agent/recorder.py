@@ -27,6 +27,7 @@ from slurm_profile.record.usage import JobUsage
 from slurm_profile.settings.failures import rules_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
+from slurm_profile.slurm.script.running_script import read_running_script
 from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 
@@ -83,6 +84,7 @@ class JobRecorder:
         self._keeps_arguments = node.keeps_arguments
         self._allocation = identity.allocation_of(job, {})
         self._introduced = False
+        self._of_script = Request()
         self._commit_at_s = 0.0
         self._first_cost_s = node.cost_s
         self._publish_at_s = started_s + pace.FIRST_PUBLICATION_S
@@ -221,6 +223,9 @@ class JobRecorder:
     def _describe(self) -> tuple[Header, Request]:
         if self.processes.environment and not self._introduced:
             self._allocation = identity.allocation_of(self.job, self.processes.environment)
+            self._of_script = read_running_script(
+                self.job.job_id, self.job.node, self.processes.environment
+            )._replace(unwrapped_line=None)
             self._introduced = True
         header, request = identity.describe(
             self.job,
@@ -234,4 +239,5 @@ class JobRecorder:
             header = header._replace(command=public.public_command(header.command))
         pid = self._earlier.header.pid + 1 if self._earlier else header.pid
         header = header._replace(pid=pid, start_time=self.start_time)
+        request = request.updated(self._of_script)
         return header, request._replace(script_session=self.processes.script_session)

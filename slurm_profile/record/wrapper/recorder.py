@@ -288,8 +288,11 @@ class Recorder:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
             from slurm_profile.slurm.script.request_form import completed_request
+            from slurm_profile.slurm.script.running_script import read_running_script
 
-            self._request = completed_request(self._request, answer, self._header.node, os.environ)
+            node = self._header.node
+            request = completed_request(self._request, answer, node, os.environ)
+            self._request = request.updated(read_running_script(answer.job_id, node, os.environ))
         return answer is not None
 
     def _command_runs(self) -> list[CommandRun]:

@@ -98,6 +98,10 @@ class AccountedJob(NamedTuple):
     # started: `2-5,8`.
     pending_tasks: str | None = None
     cancelled_tasks: str | None = None
+    # The memory on a node of a step that was killed for it.
+    oom_step_mem_bytes: int | None = None
+    # 1 if its peak is that of steps that ran at the same time.
+    side_by_side: int | None = None
 
     @property
     def has_impossible_cpu(self) -> bool:
@@ -328,6 +332,8 @@ def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
         killed_steps=len(killed) or None,
         oom_steps=_oom_steps(killed) if killed else None,
         interactive=1 if usage.INTERACTIVE in names else None,
+        oom_step_mem_bytes=usage.exceeded_limit_bytes(killed) if killed else None,
+        side_by_side=1 if memory and memory.side_by_side else None,
     )
 
 

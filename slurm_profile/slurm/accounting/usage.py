@@ -15,10 +15,10 @@ from slurm_profile.slurm.accounting.cells import (
     time_in,
 )
 from slurm_profile.slurm.accounting.devices import GpuFigures, energy_j, gpu_figures
-from slurm_profile.slurm.fields import MAX_BYTES, parse_state, parse_tres, remembered
+from slurm_profile.slurm.fields import MAX_BYTES, parse_bytes, parse_state, parse_tres, remembered
 from slurm_profile.slurm.hostlist import expand_hosts
 from slurm_profile.slurm.task import SPECIAL_STEPS
-from slurm_profile.text.units import parse_count
+from slurm_profile.text.units import MIB, parse_count
 
 # These run as one task, on the job's first node or on each of them.
 _ONE_TASK_STEPS = frozenset(SPECIAL_STEPS.values())
@@ -38,6 +38,8 @@ class Memory(NamedTuple):
     total_bytes: int
     node_bytes: int
     estimated: bool
+    # It is the sum over steps that ran at the same time.
+    side_by_side: bool = False
 
 
 class Step:
@@ -158,7 +160,17 @@ def peak_memory(steps: list[Step], job_nodes: int) -> Memory | None:
     together = _most_together(started_by_srun) if len(started_by_srun) > 1 else 0
     if together <= total_bytes:
         return Memory(total_bytes, most_node_bytes, estimated)
-    return Memory(together, max(most_node_bytes, together // job_nodes), True)
+    return Memory(together, max(most_node_bytes, together // job_nodes), True, side_by_side=True)
+
+
+def exceeded_limit_bytes(killed: list[Step]) -> int | None:
+    """The memory on a node of the largest of srun's steps that was killed for its memory."""
+    sizes = [
+        (parse_bytes(parse_tres(step.row.alloctres).get("mem"), MIB) or 0) // (step.nodes or 1)
+        for step in killed
+        if step.name.isdecimal() and parse_state(step.row.state) == states.OUT_OF_MEMORY
+    ]
+    return min(max(sizes, default=0), MAX_BYTES) or None
 
 
 def merged_memory(job: Row, nodes: int) -> Memory | None:

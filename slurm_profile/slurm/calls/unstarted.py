@@ -1,15 +1,14 @@
 """Jobs and tasks that wait in the queue, or were cancelled there. Only Slurm knows of them."""
 
-import re
 from typing import NamedTuple
 
 from slurm_profile.slurm import states
 from slurm_profile.slurm.calls.client import run
 from slurm_profile.slurm.fields import parse_state
+from slurm_profile.slurm.script.array_ranges import task_indices
 from slurm_profile.slurm.script.dependencies import dependency_in
 
 NEVER = "DependencyNeverSatisfied"
-_RANGE = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
 
 
 class Unstarted(NamedTuple):
@@ -48,9 +47,3 @@ def _parsed(output: str) -> list[Unstarted]:
             if job.isdecimal() and state in (states.PENDING, states.CANCELLED):
                 found.append(Unstarted(job, task_indices(tasks), state, cells[3], dependency))
     return found
-
-
-def task_indices(text: str) -> list[int]:
-    """The task indices in a range such as `[1-9:2,15%4]`."""
-    ranges = _RANGE.findall(text.partition("%")[0])
-    return [n for a, b, step in ranges for n in range(int(a), int(b or a) + 1, int(step or 1))]

@@ -36,6 +36,14 @@ def node_type(partition: str | None, node: str | None) -> NodeType:
     return _node_type(find_slurm_conf(), partition, node)
 
 
+def slurmd_spool(node: str) -> str:
+    """The folder in which a node's slurmd keeps its jobs' scripts."""
+    file = find_slurm_conf()
+    site = _sections(file)[0] if file else {}
+    folder = site.get("slurmdspooldir", "/var/spool/slurmd")
+    return folder.replace("%n", node).replace("%h", os.uname().nodename.partition(".")[0])
+
+
 def gives_whole_nodes(partition: Mapping[str, str]) -> bool:
     """Whether a partition's settings, with keys in lower case, give jobs whole nodes.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurm_profile.slurm.script.srun_options import read_parts
 from slurm_profile.text.durations import parse_slurm_time
-from slurm_profile.text.units import parse_count, parse_slurm_memory
+from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
 
 _SHORT = {
     "N": "nodes",
@@ -16,6 +16,7 @@ _SHORT = {
     "G": "gpus",
     "t": "time",
     "w": "nodelist",
+    "a": "array",
 }
 _ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node"}
 _KNOWN = (
@@ -34,7 +35,9 @@ _KNOWN = (
     "mem-per-cpu",
     "mem-per-gpu",
     "time-min",
+    "signal",
 )
+_DEFAULT_WARNING_S = 60
 _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s#])+|#.*""")
 _CPUS_IN_TRES = re.compile(r"(?<![\w/])(cpu[=:])(\d+)")
 _SRUN = re.compile(r"(?:^|(?<=[\s;&|(/]))srun(?=[ \t])((?:\\\n|[^\n;&|])*)", re.MULTILINE)
@@ -99,8 +102,24 @@ class JobScript:
         """The options that size the job. If one is given twice, the last counts."""
         return {option.name: option.value for option in self._options}
 
-    def changed(self, changes: Mapping[str, str | None]) -> str:
-        """The script with these options set, or removed where the value is None."""
+    @property
+    def warning_s(self) -> int | None:
+        """How long before the limit Slurm sends its `--signal`, such as `B:USR1@600`."""
+        if "signal" not in self.options:
+            return None
+        _, has_time, seconds = self.options["signal"].partition("@")
+        return parse_count(seconds) if has_time else _DEFAULT_WARNING_S
+
+    @property
+    def srun_options(self) -> list[tuple[str, str]]:
+        """The names and values of the options by which its sruns size their steps."""
+        return [(option.name, option.value) for option in self._own_srun_options()]
+
+    def changed(self, changes: Mapping[str, str | None], step_mem_factor: int = 1) -> str:
+        """The script with these options set, or removed where the value is None.
+
+        The memory that an srun gives its own step is multiplied by `step_mem_factor`.
+        """
         text = self._text
         wanted = dict(changes)
         edits = []
@@ -120,24 +139,36 @@ class JobScript:
             lines = "".join(f"#SBATCH --{name}={wanted[name]}\n" for name in added)
             at = self._end_of_options
             edits.append((at, at, lines if text[:at].endswith("\n") else f"\n{lines}"))
-        edits += self._lower_sruns(wanted)
+        edits += self._srun_edits(wanted, step_mem_factor)
         for start, end, new in sorted(edits, reverse=True):
             text = text[:start] + new + text[end:]
         return re.sub(r"(?m)^#SBATCH[ \t]*\0[\0 \t]*(#.*)?(\n|\Z)", "", text).replace("\0", "")
 
-    def _lower_sruns(self, wanted: Mapping[str, str | None]) -> Iterator[tuple[int, int, str]]:
-        """Edits that lower an srun's own options, since a step fails if it asks for more than the
-        job.
+    def _srun_edits(
+        self, wanted: Mapping[str, str | None], mem_factor: int
+    ) -> Iterator[tuple[int, int, str]]:
+        """Edits of the sruns' own options.
+
+        A step that had all of the job keeps that. A step fails if it asks for more than the job.
         """
+        for option in self._own_srun_options():
+            name = option.name
+            size = _size(name, option.value)
+            old = self.options.get(name, "")
+            new = wanted.get(name)
+            if not size:
+                continue
+            if new and (size == _size(name, old) or 0 < _size(name, new) < size):
+                yield option.value_start, option.end, new
+            elif name.startswith("mem") and mem_factor > 1:
+                most = _size(name, new or old) or math.inf
+                yield option.value_start, option.end, slurm_memory(min(mem_factor * size, most))
+
+    def _own_srun_options(self) -> Iterator[_Option]:
         text = self._text
         for srun in _SRUN.finditer(text, self._end_of_options):
-            if "#" in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
-                continue
-            for option in _srun_options(text, srun):
-                new = wanted.get(option.name)
-                sizes = [_size(option.name, value or "") for value in (option.value, new)]
-                if new and 0 < sizes[1] < sizes[0]:
-                    yield option.value_start, option.end, new
+            if "#" not in text[text.rfind("\n", 0, srun.start()) + 1 : srun.start()]:
+                yield from _srun_options(text, srun)
 
 
 def with_srun_cpus(text: str) -> str:

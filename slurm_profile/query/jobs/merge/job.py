@@ -16,7 +16,7 @@ from slurm_profile.query.jobs.merge.state import (
     state_from_agent,
     step_state,
 )
-from slurm_profile.query.jobs.merge.steps import slurm_steps
+from slurm_profile.query.jobs.merge.steps import ran_side_by_side, slurm_steps
 from slurm_profile.query.jobs.merge.work import merge_phases, throughput_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
@@ -111,6 +111,7 @@ def merge(recordings: list[Recording], slurm: SlurmJob | None, now: float) -> Jo
             n: combine.labelled_totals(t, n, counted_once) for n, t in PLAIN_LABELLED.items()
         },
         slurm_steps=slurm_steps(watched),
+        has_steps_side_by_side=ran_side_by_side(recordings),
         suspended_s=suspended_s,
     )
     job = _with_profile(job, counted_once, combine.outermost(wrapped))

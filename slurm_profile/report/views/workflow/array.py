@@ -8,6 +8,7 @@ from slurm_profile.analysis.array import review, spread
 from slurm_profile.analysis.cost import Cost, cost_of
 from slurm_profile.analysis.evidence.failure import Failure, failure_of
 from slurm_profile.analysis.findings import CRITICAL, Finding
+from slurm_profile.analysis.plan.parts import PEERS_UNENDED
 from slurm_profile.model.arithmetic import grouped, sum_of_all
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.activity import read_activity
@@ -37,7 +38,7 @@ _MOST_FAILURES = 10
 _MOST_CAUSES = 3
 _MOST_PAGE_ROWS = 1000
 _ENOUGH = "Enough for the task that needed the most."
-_UNCUT = "Nothing is cut, since tasks that have not run to their end may need more."
+_UNCUT = f"Nothing is cut, since {PEERS_UNENDED}."
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "Time": ("elapsed_s", show_duration),
     "CPU efficiency": ("core_efficiency", show_percent),

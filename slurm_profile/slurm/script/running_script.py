@@ -1,0 +1,101 @@
+"""What the script of a running job sets that Slurm does not report.
+
+Only numbers and the names of options leave this module, since a script may hold secrets.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from slurm_profile.slurm.config.node_types import slurmd_spool
+from slurm_profile.slurm.environment import Request
+from slurm_profile.slurm.script.array_ranges import task_ranges
+from slurm_profile.slurm.script.job_script import BadScript, JobScript
+from slurm_profile.system.program_names import is_housekeeping
+from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memory
+
+# A longer script is not read, since that would cost the job time.
+_MOST_BYTES = 32_768
+_HERE_DOCUMENT = r"""(?ms)(<<-?[ \t]*['"\\]?(\w+)['"]?[^\n]*)(\n.*?^\t*\2$)"""
+_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`|\$?\(\(.*?\)\)|[$=]\([^)]*\)|\[\[.*?\]\]"""
+_TOKEN = rf"(?s)\\\n|#[^\n]*|(?:(?!\\\n)(?:{_QUOTED}|[<>]&|&>|[^\s;&|()]))+|\(\s*\)|[;&|()\n]"
+_SEPARATORS = (";", "&", "|", "(", "\n")
+# A command follows these.
+_KEYWORDS = ("if", "then", "else", "elif", "while", "until", "do", "{", "!", "time")
+
+
+def read_running_script(job_id: str, node: str, env: Mapping[str, str]) -> Request:
+    """Read the copy that slurmd keeps on the job's first node. Elsewhere all is unknown."""
+    number = parse_count(job_id) or 0
+    path = os.path.join(slurmd_spool(node), f"job{number:05}", "slurm_script")
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            return Request()
+        return settings_in(data.decode("utf-8", "replace"), env)
+    except (OSError, BadScript):
+        return Request()
+
+
+def settings_in(text: str, env: Mapping[str, str]) -> Request:
+    """The parts of a request that only its script tells. Raises BadScript."""
+    script = JobScript(text)
+    written_tasks = sum(map(len, task_ranges(script.options.get("array", ""))))
+    tasks = parse_count(env.get("SLURM_ARRAY_TASK_COUNT")) or written_tasks
+    return Request(
+        warning_s=script.warning_s,
+        srun_form=_srun_form(script) or None,
+        unwrapped_line=_unwrapped_line(text),
+        is_array_part=1 if tasks < written_tasks else None,
+    )
+
+
+def _srun_form(script: JobScript) -> str:
+    """The options that the script's sruns set for their steps. `mem` has its largest value."""
+    options = script.srun_options
+    words = sorted({name for name, _ in options})
+    sizes = [parse_slurm_memory(value) or 0 for name, value in options if name == "mem"]
+    if sizes and all(sizes):
+        words[words.index("mem")] = f"mem={slurm_memory(max(sizes))}"
+    return " ".join(words)
+
+
+def _unwrapped_line(text: str) -> int | None:
+    """The first line on which a shell script runs a program of any size without profjob."""
+    if not re.match(r"#!.*[/ ](ba|da|z|k)?sh\b", text) or "profjob" in text.partition("\n")[0]:
+        return None
+    for line, words in _commands(text):
+        if any("profjob" in word.rpartition("/")[2].lower() for word in words):
+            if words[0] == "exec":
+                return None
+        elif not is_housekeeping(words[1:] if words[0] == "exec" else words):
+            return line
+    return None
+
+
+def _commands(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each simple command's line and words, without keywords, assignments and redirections."""
+    text = re.sub(_HERE_DOCUMENT, lambda found: found[1] + "\n" * found[3].count("\n"), text)
+    words: list[str] = []
+    start = 0
+    cases = 0
+    is_file = False
+    for token in re.finditer(_TOKEN, text + "\n"):
+        word = token[0]
+        if word.startswith(("#", "\\\n")) or (word == "|" and cases):
+            continue
+        if word in _SEPARATORS or (word == ")" and not cases):
+            if words:
+                yield text.count("\n", 0, start) + 1, words
+                cases += {"case": 1, "esac": -1}.get(words[0], 0)
+            words = []
+        elif re.fullmatch(r"\(\s*\)|\)", word):  # The words were a function's name, or a pattern.
+            words = []
+        elif is_file or re.match(r"\d*[<>]|&>", word):
+            is_file = word[-1] in "<>"
+        elif words:
+            words.append(word)
+        elif word not in _KEYWORDS and not re.match(r"\w+(\[.*\])?\+?=|\(\(|\[\[", word):
+            words = [word]
+            start = token.start()
