@@ -1,9 +1,16 @@
 """What is read from the script of a running job."""
 
+import random
+import re
+
 import pytest
 
 from slurm_profile.slurm.environment import Request
-from slurm_profile.slurm.script.running_script import read_running_script, settings_in
+from slurm_profile.slurm.script.running_script import (
+    read_running_script,
+    settings_in,
+    unwrapped_line,
+)
 
 HOUSEKEEPING = r"""#!/bin/bash -l
 #SBATCH --mem=4G
@@ -37,7 +44,7 @@ END
 
 
 def test_housekeeping_and_wrapped_commands_are_no_unrecorded_work():
-    assert settings_in(HOUSEKEEPING, {}).unwrapped_line is None
+    assert unwrapped_line(HOUSEKEEPING) is None
 
 
 @pytest.mark.parametrize(
@@ -56,7 +63,7 @@ def test_housekeeping_and_wrapped_commands_are_no_unrecorded_work():
     ],
 )
 def test_a_program_outside_profjob_is_found_by_its_line(line):
-    assert settings_in(HOUSEKEEPING + line, {}).unwrapped_line == HOUSEKEEPING.count("\n") + 1
+    assert unwrapped_line(HOUSEKEEPING + line) == HOUSEKEEPING.count("\n") + 1
 
 
 @pytest.mark.parametrize(
@@ -68,7 +75,7 @@ def test_a_program_outside_profjob_is_found_by_its_line(line):
     ],
 )
 def test_a_script_that_wraps_itself_or_is_no_shells_has_no_such_line(script):
-    assert settings_in(script, {}).unwrapped_line is None
+    assert unwrapped_line(script) is None
 
 
 @pytest.mark.parametrize(
@@ -96,8 +103,18 @@ def test_a_script_that_is_missing_odd_or_long_tells_nothing(tmp_path, monkeypatc
     path = tmp_path / "n1/job00007/slurm_script"
     path.parent.mkdir(parents=True)
     path.write_text("#!/bin/sh\n./app")
-    assert read_running_script("7", "n1", {}) == Request(unwrapped_line=2)
+    assert unwrapped_line(read_running_script("7", "n1")) == 2
     path.unlink()
     if text:
         path.write_text(text)
-    assert read_running_script("7", "n1", {}) == Request()
+    script = read_running_script("7", "n1")
+    assert (settings_in(script, {}), unwrapped_line(script)) == (Request(), None)
+
+
+def test_no_text_makes_the_reader_fail():
+    chance = random.Random(1)
+    pieces = [*re.findall(r"\w+|\W", HOUSEKEEPING), "\n#SBATCH -a ", "--signal=@", "--mem=", "exec"]
+    for _ in range(500):
+        text = "#!/bin/bash\n" + "".join(chance.choices(pieces, k=chance.randrange(60)))
+        assert isinstance(settings_in(text, {}), Request)
+        assert (unwrapped_line(text) or 2) in range(2, text.count("\n") + 3)

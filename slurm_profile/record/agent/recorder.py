@@ -27,7 +27,7 @@ from slurm_profile.record.usage import JobUsage
 from slurm_profile.settings.failures import rules_of
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request, SlurmJob
-from slurm_profile.slurm.script.running_script import read_running_script
+from slurm_profile.slurm.script.running_script import read_running_script, settings_in
 from slurm_profile.store import layout
 from slurm_profile.store.writer import Writer
 
@@ -223,9 +223,8 @@ class JobRecorder:
     def _describe(self) -> tuple[Header, Request]:
         if self.processes.environment and not self._introduced:
             self._allocation = identity.allocation_of(self.job, self.processes.environment)
-            self._of_script = read_running_script(
-                self.job.job_id, self.job.node, self.processes.environment
-            )._replace(unwrapped_line=None)
+            script = read_running_script(self.job.job_id, self.job.node)
+            self._of_script = settings_in(script, self.processes.environment)
             self._introduced = True
         header, request = identity.describe(
             self.job,

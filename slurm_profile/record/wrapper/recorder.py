@@ -287,12 +287,14 @@ class Recorder:
     def _take_controllers_answer(self, timeout_s: float) -> bool:
         answer = self._squeue.answer(timeout_s) if self._squeue else None
         if answer:
+            from slurm_profile.slurm.script import running_script
             from slurm_profile.slurm.script.request_form import completed_request
-            from slurm_profile.slurm.script.running_script import read_running_script
 
             node = self._header.node
             request = completed_request(self._request, answer, node, os.environ)
-            self._request = request.updated(read_running_script(answer.job_id, node, os.environ))
+            text = running_script.read_running_script(answer.job_id, node)
+            request = request.updated(running_script.settings_in(text, os.environ))
+            self._request = request._replace(unwrapped_line=running_script.unwrapped_line(text))
         return answer is not None
 
     def _command_runs(self) -> list[CommandRun]:

@@ -1,6 +1,6 @@
 """What the script of a running job sets that Slurm does not report.
 
-Only numbers and the names of options leave this module, since a script may hold secrets.
+Only numbers and the names of options are kept, since a script may hold secrets.
 """
 
 import os
@@ -17,36 +17,36 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memo
 # A longer script is not read, since that would cost the job time.
 _MOST_BYTES = 32_768
 _HERE_DOCUMENT = r"""(?ms)(<<-?[ \t]*['"\\]?(\w+)['"]?[^\n]*)(\n.*?^\t*\2$)"""
-_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`|\$?\(\(.*?\)\)|[$=]\([^)]*\)|\[\[.*?\]\]"""
+_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`|\$?\(\(.{0,200}?\)\)|[$=]\([^)]*\)|\[\[.{0,200}?\]\]"""
 _TOKEN = rf"(?s)\\\n|#[^\n]*|(?:(?!\\\n)(?:{_QUOTED}|[<>]&|&>|[^\s;&|()]))+|\(\s*\)|[;&|()\n]"
 _SEPARATORS = (";", "&", "|", "(", "\n")
 # A command follows these.
 _KEYWORDS = ("if", "then", "else", "elif", "while", "until", "do", "{", "!", "time")
 
 
-def read_running_script(job_id: str, node: str, env: Mapping[str, str]) -> Request:
-    """Read the copy that slurmd keeps on the job's first node. Elsewhere all is unknown."""
+def read_running_script(job_id: str, node: str) -> str:
+    """The copy that slurmd keeps on the job's first node. Elsewhere it is empty."""
     number = parse_count(job_id) or 0
     path = os.path.join(slurmd_spool(node), f"job{number:05}", "slurm_script")
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            return Request()
-        return settings_in(data.decode("utf-8", "replace"), env)
-    except (OSError, BadScript):
-        return Request()
+    except OSError:
+        return ""
+    return data.decode("utf-8", "replace") if len(data) <= _MOST_BYTES else ""
 
 
 def settings_in(text: str, env: Mapping[str, str]) -> Request:
-    """The parts of a request that only its script tells. Raises BadScript."""
-    script = JobScript(text)
+    """The parts of a request that only its script tells."""
+    try:
+        script = JobScript(text)
+    except BadScript:
+        return Request()
     written_tasks = sum(map(len, task_ranges(script.options.get("array", ""))))
     tasks = parse_count(env.get("SLURM_ARRAY_TASK_COUNT")) or written_tasks
     return Request(
         warning_s=script.warning_s,
         srun_form=_srun_form(script) or None,
-        unwrapped_line=_unwrapped_line(text),
         is_array_part=1 if tasks < written_tasks else None,
     )
 
@@ -61,7 +61,7 @@ def _srun_form(script: JobScript) -> str:
     return " ".join(words)
 
 
-def _unwrapped_line(text: str) -> int | None:
+def unwrapped_line(text: str) -> int | None:
     """The first line on which a shell script runs a program of any size without profjob."""
     if not re.match(r"#!.*[/ ](ba|da|z|k)?sh\b", text) or "profjob" in text.partition("\n")[0]:
         return None
