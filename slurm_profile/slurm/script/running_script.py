@@ -17,8 +17,11 @@ from slurm_profile.text.units import parse_count, parse_slurm_memory, slurm_memo
 # A longer script is not read, since that would cost the job time.
 _MOST_BYTES = 32_768
 _HERE_DOCUMENT = r"""(?ms)(<<-?[ \t]*['"\\]?(\w+)['"]?[^\n]*)(\n.*?^\t*\2$)"""
-_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`|\$?\(\(.{0,200}?\)\)|[$=]\([^)]*\)|\[\[.{0,200}?\]\]"""
-_TOKEN = rf"(?s)\\\n|#[^\n]*|(?:(?!\\\n)(?:{_QUOTED}|[<>]&|&>|[^\s;&|()]))+|\(\s*\)|[;&|()\n]"
+_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`"""
+# Arithmetic, a command's output or an array, and a test.
+_BRACKETED = r"\$?\(\(.{0,200}?\)\)|[$=]\([^)]*\)|\[\[.{0,200}?\]\]"
+_WORD = rf"(?:(?!\\\n)(?:{_QUOTED}|{_BRACKETED}|[<>]&|&>|[^\s;&|()]))+"
+_TOKEN = rf"(?s)\\\n|#[^\n]*|{_WORD}|\(\s*\)|[;&|()\n]"
 _SEPARATORS = (";", "&", "|", "(", "\n")
 # A command follows these.
 _KEYWORDS = ("if", "then", "else", "elif", "while", "until", "do", "{", "!", "time")
