@@ -56,7 +56,9 @@ def stragglers(tasks: list[Job]) -> list[Job]:
 
 
 def failed(tasks: list[Job]) -> list[Job]:
-    return [task for task in tasks if task.state != states.COMPLETED and not task.running]
+    """The tasks that did not complete, or did so only because their script ignored a kill."""
+    ended = (task for task in tasks if not task.running)
+    return [task for task in ended if task.state != states.COMPLETED or task.usage.oom_kills]
 
 
 def to_run_again(tasks: list[Job], unstarted: Mapping[int, str]) -> str:

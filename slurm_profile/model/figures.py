@@ -125,6 +125,10 @@ def _step_names(job: Job) -> str | None:
     return NAME_MARK.join(sorted({step.name for step in job.steps} - {job.name})) or None
 
 
+def _had_oom_kill(job: Job) -> bool:
+    return bool(job.usage.oom_kills)
+
+
 def _stepless(job: Job) -> bool:
     if job.source == ACCOUNTING:
         return job.accounted_steps == 0
@@ -192,6 +196,7 @@ _HIDDEN = (
     _hidden("recorder_cpu_s", SECONDS, "What recording it cost", _if_recorded("recorder_cpu_s")),
     _hidden("mem_is_estimate", FLAG, "Whether its peak is an estimate"),
     _hidden("mem_may_be_low", FLAG, "Whether its peak may be low", lambda job: bool(job.mem_doubt)),
+    _hidden("had_oom_kill", FLAG, "Whether a process was killed for memory", _had_oom_kill),
     # That alone does not prove a job idle: see `query/tables/same_job.py`.
     _hidden("stepless", FLAG, "Whether none of its sources knows of a step", _stepless),
     _hidden("cpu_efficiency_now", SHARE, "Of a running job, lately", Origin.READER),

@@ -37,6 +37,8 @@ WHOLE_NODES = "whole nodes"
 BY_SLURM = "nodes, with any other jobs on them"
 # The clocks of a job's nodes may differ by this much.
 _CLOCK_SLACK_S = 60
+# A program that lacks its input fails within this time.
+_AT_ONCE_S = 30
 
 
 def cores_of(cpus: int | None, threads_per_core: int | None) -> int | None:
@@ -239,6 +241,7 @@ class Job(NamedTuple):
     used_nodes: int | None = None
     accounted_steps: int | None = None
     killed_steps: int = 0
+    busiest_step_cores: float | None = None
     has_interactive_step: bool = False
     # Whether Slurm ran some of its steps at the same time, so that they shared out what it held.
     has_steps_side_by_side: bool = False
@@ -364,6 +367,20 @@ class Job(NamedTuple):
             r.header.start_time - self.start_time + r.status.elapsed_s for r in self.recordings
         )
         return max(ends_s, default=None)
+
+    @property
+    def last_failed_steps(self) -> list[Step]:
+        """The last step that failed by itself, and those that then failed at once."""
+        own = [step for step in self.steps if not step.nested]
+        while own and own[-1].state != states.FAILED:
+            own.pop()
+        found = own[-1:]
+        for step in reversed(own[:-1]):
+            is_before = step.state == states.FAILED and step.end_time <= found[0].start_time
+            if not is_before or found[0].elapsed_s > min(step.elapsed_s, _AT_ONCE_S):
+                break
+            found.insert(0, step)
+        return found
 
     @property
     def step_lines(self) -> list[StepLine]:

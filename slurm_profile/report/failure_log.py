@@ -65,7 +65,8 @@ def _own_match(job: Job, settings: Settings) -> Match:
     if failure is None or job.imported_from:
         return Match()
     until_time = end_time_of(job) + _LATE_S
-    logs = Logs(job.label, failure.command, failure.files, failure.since_time, until_time)
+    times = failure.since_time, until_time
+    logs = Logs(job.label, failure.command, failure.files, *times, failure.later_failures)
     return read_logs(logs, rules_of(settings.failures))
 
 

@@ -1,5 +1,6 @@
 """Gather the workflow that a job belongs to."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from slurm_profile.analysis.workflow.findings import workflow_findings
@@ -33,7 +34,11 @@ def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict
         jobs = near.load(rows)
         alone = {key: each for key, each in jobs.items() if not each.shares_request}
         known = finder.with_other_runs(list(alone.values()), _MOST_OTHER_RUNS)
-        return jobs | dict(zip(alone, known, strict=True))
+        jobs |= dict(zip(alone, known, strict=True))
+        for array in _repeated_arrays(near.rows, rows):
+            tasks = finder.array_tasks(array)
+            jobs |= {(t.label, t.attempt): t for t in tasks if (t.label, t.attempt) in jobs}
+        return jobs
 
     workflow = review_workflow(
         job.label, near.rows, load, near.unstarted_after, settings, read_activity
@@ -48,3 +53,10 @@ def workflow_of(job: Job, label: str, finder: Finder) -> tuple[Workflow, Verdict
     if workflow.submitted < near.since + DAY_S or workflow.nodes[-1].ended > near.until - DAY_S:
         workflow.notes.append(f"Jobs more than two weeks from job {job.label} are left out.")
     return workflow, verdict_of(workflow, label, workflow_findings(workflow, settings))
+
+
+def _repeated_arrays(near: Sequence[JobRow], wanted: Sequence[JobRow]) -> set[str]:
+    """The wanted arrays whose name another array has too, so that each may be a part of that."""
+    arrays = {(row.name, row.label.partition("_")[0]) for row in near if "_" in row.label}
+    counts = Counter(name for name, _ in arrays)
+    return {r.label.partition("_")[0] for r in wanted if "_" in r.label and counts[r.name] > 1}

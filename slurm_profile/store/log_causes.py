@@ -12,6 +12,7 @@ from slurm_profile.model.failure_cause import OTHER_RANK, FailureCause, LogEnd
 from slurm_profile.settings import failures
 from slurm_profile.settings.failures import Rule, Rules
 from slurm_profile.store.last_lines import MOST_LINES, read_last_lines
+from slurm_profile.system.program_names import is_housekeeping
 from slurm_profile.system.secrets import masked_name
 
 # A file's time comes from a coarse clock, which may be that of a file server.
@@ -26,6 +27,8 @@ _PYTHON_ERROR = r"[\w.]*(?:Error|Exception)\b"
 # Python's buffer has 8 KiB, and another task's may come with it.
 _BUFFERED_CHARACTERS = 20_000
 _MOST_READ_LINES = 2000
+_FAILED_VERDICT = r"profjob: [\w ]+ of job .*\) failed after "
+_TIDYING_ERROR = r"(?:cp|mv|rm|rmdir|cat|ls|tar|gzip|rsync|grep|head|tail|wc|chmod|du): "
 _SIZE = r"[\d.]{1,12} ?[A-Za-z]{1,5}"
 _NAME = r"[A-Za-z_][\w.:+/-]{0,39}"
 # A key or a password has a long run of characters, or often changes between letters and digits.
@@ -43,6 +46,8 @@ class Logs(NamedTuple):
     paths: list[str]
     since_time: float
     until_time: float = float("inf")
+    # How many recorded steps failed after that command, and because of it.
+    later_failures: int = 0
 
 
 class Match(NamedTuple):
@@ -59,10 +64,24 @@ def read_logs(logs: Logs, rules: Rules) -> Match:
     newest_time = max(times.values(), default=0)
     recent = [path for path, time in times.items() if time >= newest_time - _OLDER_S]
     found = [
-        match_lines(lines, logs.job, rules, logs.command)._replace(path=path)
+        _match_own(lines, logs, rules)._replace(path=path)
         for path, lines in read_last_lines(recent, _MOST_READ_LINES).items()
     ]
     return min(found, key=_doubt, default=Match())
+
+
+def _match_own(lines: list[str], logs: Logs, rules: Rules) -> Match:
+    """Match a log, without the errors of what only failed for lack of the command's results."""
+    verdicts = [i for i, line in enumerate(lines) if re.match(_FAILED_VERDICT, line)]
+    if logs.later_failures:
+        if len(verdicts) <= logs.later_failures:
+            return Match()
+        lines = lines[: verdicts[-1 - logs.later_failures]]
+    if logs.command and not is_housekeeping(logs.command.split()):
+        own = [line for line in lines if not re.match(_TIDYING_ERROR, line)]
+        if (found := match_lines(own, logs.job, rules, logs.command)).end != LogEnd():
+            return found
+    return match_lines(lines, logs.job, rules, logs.command)
 
 
 def tells_of_memory_kill(paths: Iterable[str], job_id: str) -> bool:

@@ -81,9 +81,10 @@ for function local popd printf pushd pwd read readonly return set shift shopt so
 type typeset ulimit umask unset wait basename cat chmod cp cut date df dirname du find free git grep
 gunzip gzip head hostname id kill ln ls lscpu mkdir mktemp mv nproc printenv rm rmdir rsync scp sed
 sleep stat sync tail tar tee touch tr uname unzip uptime wc which whoami module ml nvidia-smi
-rocm-smi sacct sbatch sbcast scancel scontrol seff sinfo squeue sstat"""
+awk bc expr readlink realpath seq rocm-smi
+sacct sbatch sbcast scancel scontrol seff sinfo squeue sstat"""
 _PACKAGE_MANAGERS = ("conda", "mamba", "micromamba", "pip", "pip3", "spack")
-_LIGHT_SUBCOMMANDS = ("activate", "deactivate", "freeze", "info", "list", "load", "show")
+_LIGHT_SUBCOMMANDS = ("activate", "deactivate", "freeze", "info", "list", "load", "shell", "show")
 # How profjob's own calls of py-spy begin, by which they are told from a user's.
 PY_SPY_ARGUMENTS = ["record", "--nonblocking", "--full-filenames", "--format=raw"]
 # The options by which programs take their number of threads.
@@ -242,11 +243,14 @@ def is_housekeeping(words: list[str]) -> bool:
     if not words or words == ["env"] or words[1:] in (["--version"], ["-version"], ["-V"]):
         return True
     program = words[0].rpartition("/")[2]
+    if program == "exec":
+        return is_housekeeping(words[1:])
+    if program == "find" and "-exec" in words:
+        return is_housekeeping(words[words.index("-exec") + 1 :])
     if program in _PACKAGE_MANAGERS:
-        return len(words) == 1 or words[1] in _LIGHT_SUBCOMMANDS
-    if program == "eval":  # As in `eval "$(conda shell.bash hook)"`.
-        return words[-1].lstrip('"').startswith("$(")
-    return program in _HOUSEKEEPERS.split()
+        return len(words) == 1 or words[1].partition(".")[0] in _LIGHT_SUBCOMMANDS
+    # What `eval "$(conda shell.bash hook)"` runs only sets variables.
+    return program in _HOUSEKEEPERS.split() or (program == "eval" and "$(" in words[-1])
 
 
 def is_general(program: str) -> bool:

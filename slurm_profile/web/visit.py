@@ -15,6 +15,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow
 from slurm_profile.query.jobs.finder import Finder
 from slurm_profile.query.jobs.merge.job import runs_of
+from slurm_profile.query.jobs.recorded import marked_if_part
 from slurm_profile.query.jobs.whole_jobs import whole_jobs, with_own_runs
 from slurm_profile.query.tables.listing import Listed, listed_jobs, sort_column
 from slurm_profile.query.tables.search import matching, rows_with_id
@@ -71,7 +72,7 @@ class Visit:
         jobs = whole_jobs(rows, self.finder(), _have_ended(rows) and not is_array)
         job = self.finder(jobs[-1].user).with_other_runs(jobs[-1:])[0]
         if is_array:
-            return self._seen(job), jobs
+            return self._seen(job), self._marked_if_part(jobs)
         return self._with_peers(self._seen(job)), []
 
     def _with_peers(self, job: Job) -> Job:
@@ -84,7 +85,13 @@ class Visit:
         return whole_jobs(list(rows), self.finder(), ask_slurm=not self.is_site)
 
     def tasks(self, array: str) -> list[Job]:
-        return self.whole(self._latest(array))
+        return self._marked_if_part(self.whole(self._latest(array)))
+
+    def _marked_if_part(self, tasks: list[Job]) -> list[Job]:
+        def with_runs(jobs: list[Job]) -> list[Job]:
+            return list(map(self._seen, self.finder(jobs[0].user).with_other_runs(jobs)))
+
+        return marked_if_part(tasks, with_runs)
 
     def _latest(self, label: str, attempt: int | None = None) -> list[JobRow]:
         """That job, or each task of that array. An id comes round again, so the newest counts."""

@@ -57,6 +57,7 @@ def test_a_step_that_slurm_kills_with_its_recorder_ran_out_of_memory(user, then,
     job = failed_job(user, f"#SBATCH --mem=500M\n{step.format(other)}{then}")
     assert user.json(f"show {job}")["findings"] == []
     job = failed_job(user, f"#SBATCH --mem=500M\n{step.format(kill)}{then}")
+    assert "in the script itself" not in user.run(f"profjob show {job}").stdout
     for _ in range(2):
         found = user.json(f"show {job}")
         assert (found["state"], found["findings"][0]["id"]) == (state, "out_of_memory")
@@ -80,3 +81,21 @@ def test_the_agent_reads_the_script_too(campus):
     (path,) = files_of(campus, job)
     request = read_recording(str(path)).request
     assert (request.warning_s, request.srun_form, request.unwrapped_line) == (90, "mem=100M", None)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "srun profjob -- python3 app.py; mv result.csv saved/",
+        "srun profjob -- python3 app.py; srun profjob -- python3 -c 'open(\"result.csv\")'",
+        "profjob -- python3 app.py; profjob -- cat result.csv",
+    ],
+)
+def test_what_then_fails_for_lack_of_a_result_is_not_the_cause(user, script):
+    found = user.json(f"show {failed_job(user, script)}")
+    assert (found["failed_command"], found["failure_cause"]) == ("python3 app.py", CAUSE)
+
+
+def test_a_step_that_asks_for_more_than_its_job_is_named(user):
+    job = failed_job(user, "#SBATCH --mem=100M\nprofjob -- sleep 1; srun --mem=1G true")
+    assert user.json(f"show {job}")["failure_cause"]["kind"] == "step_refused"

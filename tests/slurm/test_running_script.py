@@ -23,6 +23,7 @@ samples=(a b
 name=$(sed -n "${SLURM_ARRAY_TASK_ID}p" names.txt)
 tidy() { cp -r "$TMPDIR/out" . 2>&1; }
 trap tidy EXIT
+exec 2>errors; source ~/venv/bin/activate; cd "$(dirname "$(realpath "$0")")"; tidy
 if [[ -z "$name" && ! -d out ]]; then echo "no name; giving up" >&2; exit 1; fi
 case "$name" in
   a|b) size=1 ;;
@@ -58,6 +59,11 @@ def test_housekeeping_and_wrapped_commands_are_no_unrecorded_work():
         "conda run -n work python plot.py",
         "(cd out; $APP)",
         "exec ./app",
+        "best=$(python score.py)",
+        'echo "best: `python score.py`"',
+        "source analyse.sh",
+        "find . -name '*.h5' -exec python plot.py {} +",
+        "trap 'python plot.py' EXIT",
         "case $1 in a) ./app ;; esac",
         "python - <<END\nimport this\nEND",
     ],

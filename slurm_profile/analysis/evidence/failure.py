@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurm_profile.analysis.plan import endings
 from slurm_profile.model.blame import Blame, blame
 from slurm_profile.model.command_run import (
     SHORT,
@@ -34,6 +35,10 @@ class Failure(NamedTuple):
     files: list[str]
     earlier: Sequence[CommandRun] = ()
     since_time: float = 0
+    # How many steps then failed at once, for lack of its results.
+    later_failures: int = 0
+    # The command did not fail by itself, but was stopped or killed.
+    was_stopped: bool = False
 
 
 def failure_of(job: Job) -> Failure | None:
@@ -41,11 +46,15 @@ def failure_of(job: Job) -> Failure | None:
     if job.state not in states.WENT_WRONG:
         return None
     failed = [step for step in job.steps if step.state == job.state and not step.nested]
+    chain = job.last_failed_steps if job.state == states.FAILED else []
+    failed = chain[:1] or failed
     recordings = failed[-1].recordings if failed else job.recordings
     runs = _runs(recordings)
-    if job.state != states.FAILED:
+    was_stopped = job.cut_short or endings.was_ended_by_warning(job)
+    if job.state != states.FAILED or (was_stopped and not failed):
         last = last_commands(runs)[:1]
-        return Failure(_name(last[0]) if last else None, True, None, _files(job, last, recordings))
+        files = _files(job, last, recordings)
+        return Failure(_name(last[0]) if last else None, True, None, files, was_stopped=True)
     if job.exit_code == NOT_LAUNCHED and not runs:
         return Failure(None, False, None, [])
     if failed:
@@ -61,6 +70,7 @@ def failure_of(job: Job) -> Failure | None:
         _files(job, [found.run] if found.run else [], recordings if is_in_step else []),
         found.earlier,
         max(found.said_after_s, job.request.start_time or job.start_time),
+        later_failures=len(chain[1:]),
     )
 
 

@@ -4,8 +4,8 @@ import math
 
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.plan import form, parts, planner
-from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
-from slurm_profile.analysis.plan.sizing import SERIAL_CORES, Shape, workers_cpu_s
+from slurm_profile.analysis.plan.needs import MEMORY, TASKS, Needs
+from slurm_profile.analysis.plan.sizing import SERIAL_CORES, Shape, used_nodes, workers_cpu_s
 from slurm_profile.analysis.plan.workload import repeats_of, shape_need
 from slurm_profile.model.job import Job
 from slurm_profile.text.amounts import scale_for
@@ -15,6 +15,8 @@ from slurm_profile.text.words import as_code, counted, listed, printable
 # Accounting gives only a job's mean use, so at least this share of its cores must be idle.
 ACCOUNTED_IDLE_SHARE = 0.5
 _SLEEPING_CORES = 0.05
+# A step that used this many times the job's mean number of cores would be slowed by a cut.
+_BURST_FACTOR = 1.5
 
 
 def idle_nodes(case: Case) -> Finding | None:
@@ -30,21 +32,19 @@ def idle_nodes(case: Case) -> Finding | None:
         busiest = max(node.busy_cores or 0 for node in job.node_uses)
         evidence = f"Next to nothing ran on {listed([printable(name) for name in names])}."
     else:
-        used = min(job.used_nodes or nodes, nodes)
+        used = used_nodes(job)
         idle = nodes - used
         busiest = job.cpu_s / job.recorded_s / used
         evidence = f"Slurm ran its steps on {counted(used, 'node')}. It would not see work that "
         evidence += "was started over ssh."
-        # Slurm has counted work outside its steps after all.
-        if job.cpus and busiest > 1.05 * job.cpus / nodes:
-            return None
     if not idle or busiest < 10 * least:
         return None
     launch = "If the program is built for MPI, start it with `srun`."
+    each = "" if form.has_known_layout(job) else ", with the same tasks and CPUs on each node"
     return Finding(
         f"{idle:,} of your {nodes:,} nodes sat idle",
         evidence,
-        f"{launch} If not, request {REQUEST}.",
+        f"{launch} If not, request {REQUEST}{each}.",
         Needs(nodes=nodes - idle),
         f"{launch} If not, request fewer nodes.",
         core_hours=case.hours(max(cores / nodes, 1) * idle),
@@ -65,6 +65,8 @@ def idle_cores(case: Case) -> Finding | None:
         return None
     shape = _with_room_for_memory(case, shape)
     keep = math.ceil(shape.cpus / threads)
+    if shape.tasks == 1 and len(workers_cpu_s(job)) == cores - 1 == keep > 1:
+        return None  # A pool often leaves one core to the process that started it.
     if keep < cores and keep <= (1 - case.thresholds.idle_cores_share) * cores:
         fix, needs = _fewer_cpus(case, shape, cores - keep)
     else:
@@ -96,7 +98,7 @@ def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
         fix += f" Keep their number, and try {case.flags('cpus-per-task', cpus_per_task)}."
         return fix, Needs()
     if _may_be_waiting_pool(job, shape):
-        fix = "It ran a thread or worker for each CPU. They mostly waited, and can share cores. "
+        fix = "Its threads or workers mostly waited, and can share cores. "
         fix += "If it takes their number from its CPUs, set that number by hand. Then try "
         return f"{fix}{case.flags('cpus-per-task', cpus_per_task)}.", Needs()
     needs = Needs(cpus_per_task=cpus_per_task)
@@ -113,24 +115,24 @@ def _fewer_cpus(case: Case, shape: Shape, idle: int) -> tuple[str, Needs]:
 
 
 def _may_be_waiting_pool(job: Job, shape: Shape) -> bool:
-    """Whether the job has as many workers as CPUs, and none of them keeps a core busy.
+    """Whether the job has about as many workers as CPUs, and none of them keeps a core busy.
 
     Most pools take their size from the CPUs, so on fewer this one would do less at a time.
     """
-    cpus = job.usable_cpus or 1
+    least = max((job.usable_cpus or 1) / 2, shape.tasks + 1)
     cores = shape.cpus / job.threads_per_core
     workers_s = workers_cpu_s(job)
-    if (job.usage.processes or 0) > cpus and len(workers_s) > max(cores, shape.tasks):
+    if len(workers_s) >= least and len(workers_s) > cores:
         return max(workers_s) < SERIAL_CORES[0] * job.recorded_s
     threads = max((use.threads for use in job.commands), default=0) * shape.tasks
-    has_one_for_each = max(threads, (job.usage.processes or 0) - 1) >= cpus
-    return has_one_for_each and (job.cpu_s or 0) < SERIAL_CORES[0] * cores * job.recorded_s
+    has_many = max(threads, (job.usage.processes or 0) - shape.tasks) >= least
+    return has_many and (job.cpu_s or 0) < SERIAL_CORES[0] * cores * job.recorded_s
 
 
 def _if_not_cut(job: Job) -> str | None:
     """The fix for a run that keeps its cores, since the planner may not cut them."""
     why = parts.why_only_a_part(job)
-    if why is None and CORES in planner.held_by_script(job):
+    if why is None and TASKS in planner.held_by_script(job):
         if job.has_steps_side_by_side:
             return (
                 "Its steps ran side by side. Lower the CPUs of each `srun` together with the "
@@ -211,6 +213,9 @@ def _idle_on_average(case: Case) -> Finding | None:
     fix = "Most tasks only waited."
     if job.request.whole_nodes:
         fix = "This partition gives whole nodes: choose one that shares them, or run more tasks."
+    elif (job.busiest_step_cores or 0) > _BURST_FACTOR * keep:
+        busiest = counted(round(job.busiest_step_cores or 0), "core")
+        fix = f"One of its steps kept {busiest} busy. Give the rest a smaller job of its own."
     elif keep == per_task * tasks:
         per_core = job.threads_per_core // job.request.spare_threads if keep > 1 else 1
         fix = f"Try {case.flags('cpus-per-task', per_task * per_core)}."
@@ -228,6 +233,8 @@ def _idle_on_average(case: Case) -> Finding | None:
 
 def _is_serial(job: Job) -> bool:
     if job.gpus or job.request.whole_nodes or job.cores_in_doubt:
+        return False
+    if (job.busiest_step_cores or 0) > _BURST_FACTOR:
         return False
     is_one_task = (job.nodes, job.request.tasks or 1) == (1, 1)
     return is_one_task and (job.cpu_s or 0) <= 1.05 * (job.recorded_s + 1)

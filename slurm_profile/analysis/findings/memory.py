@@ -39,7 +39,7 @@ from slurm_profile.text.words import printable
 _PARTS = 5
 # Growth is steady if each part adds at least this share of the mean growth.
 _STEADY_SHARE = 0.3
-# In its first minute a program fills its buffers, so it takes more growth to tell a leak.
+# In its first minute each process fills its buffers, so it takes more growth to tell a leak.
 _FILLING_S = 60
 _FILLING_FACTOR = 1.5
 # The limit is near if the job would reach it within this many times its run time.
@@ -314,7 +314,7 @@ def _growth(case: Case) -> _Growth | None:
     fullest = max(job.recordings, key=lambda r: r.totals.mem_bytes or 0, default=None)
     least_bytes = thresholds.memory_growth_mib * MIB
     if case.is_whole_run and job.recorded_s < _FILLING_S:
-        least_bytes *= _FILLING_FACTOR
+        least_bytes *= _FILLING_FACTOR * max(len(sizing.workers_cpu_s(job)), 1)
     if fullest is None or (fullest.totals.mem_bytes or 0) < least_bytes:
         return None
     if _fills_what_it_was_given(job) or _mostly_imports(job):

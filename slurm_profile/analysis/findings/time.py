@@ -143,6 +143,8 @@ def timeout(case: Case) -> Finding | None:
             Needs(is_session=True),
             severity=WARNING,
         )
+    if job.state == states.COMPLETED:
+        return _ended_at_warning(job)
     resume = "have the program save its progress and resume"
     fix = f"Request {REQUEST}, or {resume}."
     if job.cpu_s is None and not job.recordings:
@@ -158,6 +160,20 @@ def timeout(case: Case) -> Finding | None:
         otherwise,
         severity=CRITICAL,
     ).with_stake(job)
+
+
+def _ended_at_warning(job: Job) -> Finding:
+    """The finding for a job that exited well, but only once its `--signal` was due."""
+    left = show_duration(max((job.time_limit_s or 0) - job.allocated_s, 0))
+    resume = "If its work is not done, run it again from its checkpoint."
+    return Finding(
+        "the job most likely stopped early, for its time limit",
+        f"It ended {left} before its limit of {show_duration(job.time_limit_s)}, when its "
+        "`--signal` was due.",
+        f"{resume} With {REQUEST} it gets further in one run.",
+        Needs(ran_out_of=(TIME,)),
+        resume,
+    )
 
 
 def _stop(job: Job) -> str:

@@ -31,6 +31,8 @@ _FULL_MEMORY_SHARES = {
 # `--signal` asks for a warning before the limit, and Slurm may send it a minute earlier still.
 # Little else sends the first two of these. The others count only close to the limit.
 SIGNAL_EARLY_S = 60
+# The controller looks at limits this often, and sends a signal that is due before its next look.
+_SIGNAL_ROUND_S = 30
 _WARNING_CODES = {128 + signal.SIGUSR1, 128 + signal.SIGUSR2}
 _STOPPING_CODES = {128 + each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGXCPU)}
 _WARNING_S = 660
@@ -64,6 +66,10 @@ def _had_a_kill(job: Job) -> bool:
     return job.cut_short or states.KILLED_EXIT_CODE in codes
 
 
+def completed_its_work(job: Job) -> bool:
+    return job.state == states.COMPLETED and not was_ended_by_warning(job)
+
+
 def ran_out_of_time(job: Job) -> bool:
     return job.state == states.TIMEOUT or was_ended_by_warning(job)
 
@@ -71,11 +77,14 @@ def ran_out_of_time(job: Job) -> bool:
 def was_ended_by_warning(job: Job) -> bool:
     """Whether the signal that `--signal` sends before the time limit ended the job."""
     limit_s = job.time_limit_s
-    if job.state != states.FAILED or not limit_s:
+    if job.state not in (states.FAILED, states.COMPLETED, states.CANCELLED) or not limit_s:
         return False
     left_s = limit_s - job.allocated_s
-    if job.request.warning_s and job.exit_code in _WARNING_CODES | _STOPPING_CODES:
-        return left_s <= job.request.warning_s + SIGNAL_EARLY_S
+    warning_s = job.request.warning_s
+    if job.state != states.FAILED:  # A program that catches the signal may save its work, and exit.
+        return bool(warning_s and left_s <= warning_s + _SIGNAL_ROUND_S)
+    if warning_s and job.exit_code in _WARNING_CODES | _STOPPING_CODES:
+        return left_s <= warning_s + SIGNAL_EARLY_S
     if job.exit_code in _WARNING_CODES:
         return left_s <= max(_WARNING_S, _WARNING_SHARE * limit_s)
     is_near = left_s <= min(max(_STOPPING_S, _STOPPING_SHARE * limit_s), limit_s / 2)

@@ -43,11 +43,17 @@ class Size(NamedTuple):
 def recorded_form(job: Job) -> dict[str, str]:
     """The options in which the job asked for its resources.
 
-    `ntasks` is always among them: Slurm does not say whether it was written or followed from the
-    rest.
+    `ntasks` is among them if it is known: Slurm does not say whether it was written or followed
+    from the rest.
     """
     words = (word.partition("=") for word in (job.request.form or "").split())
-    return {"ntasks": str(job.request.tasks or 1)} | {name: value for name, _, value in words}
+    tasks = {"ntasks": str(job.request.tasks or 1)} if has_known_layout(job) else {}
+    return tasks | {name: value for name, _, value in words}
+
+
+def has_known_layout(job: Job) -> bool:
+    """Whether its tasks are known. Accounting has only those that its steps started."""
+    return bool(job.request.cpus_per_task) or (job.request.tasks or 1) >= (job.nodes or 1)
 
 
 def cpus_for(job: Job, node_tasks: int, cpus_per_task: int) -> int:

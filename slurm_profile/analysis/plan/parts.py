@@ -44,7 +44,7 @@ def why_only_a_part(job: Job) -> str | None:
 
 def ran_to_its_end(job: Job) -> bool:
     """Whether the job completed, and none of its steps or commands failed or was killed."""
-    if job.state != states.COMPLETED or job.killed_steps or job.usage.oom_kills:
+    if not endings.completed_its_work(job) or job.killed_steps or job.usage.oom_kills:
         return False
     if any(step.state != states.COMPLETED for step in job.steps):
         return False
@@ -86,7 +86,7 @@ def resumed_runs(job: Job, runs: Sequence[Job] | None = None) -> list[Job]:
     unless it has picked up from a checkpoint.
     """
     runs = job.other_runs if runs is None else runs
-    if job.state != states.COMPLETED or all(run.state == states.COMPLETED for run in runs):
+    if job.state != states.COMPLETED or all(map(endings.completed_its_work, runs)):
         return []
     if job.shares_request:
         return []
@@ -97,7 +97,7 @@ def resumed_runs(job: Job, runs: Sequence[Job] | None = None) -> list[Job]:
     ]
     chain: list[Job] = []
     for run in sorted(earlier, key=lambda run: -run.start_time):
-        if run.state == states.COMPLETED or endings.may_have_hung(run):
+        if endings.completed_its_work(run) or endings.may_have_hung(run):
             break
         if chain and not endings.ran_out_of_time(run):
             break

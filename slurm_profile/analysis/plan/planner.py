@@ -131,7 +131,7 @@ def held_by_script(job: Job) -> set[str]:
     """The resources that only the script's author can cut.
 
     Steps that run side by side would have to take turns in a smaller job. And a command that was
-    not recorded may need much memory, however brief it is.
+    not recorded may need much memory, or all of the tasks, however brief it is.
     """
     if job.has_steps_side_by_side:
         return {MEMORY, CORES, TASKS}
@@ -140,7 +140,7 @@ def held_by_script(job: Job) -> set[str]:
     slower_s = (job.allocated_s - job.recorded_s) * ((job.cores or 1) - 1)
     if slower_s > max(_BRIEF_S * (job.cores or 1), _SLOWER_SHARE * job.allocated_s):
         return {MEMORY, CORES, TASKS}
-    return {MEMORY}
+    return {MEMORY, TASKS}
 
 
 def has_waiting_gpu(job: Job) -> bool:

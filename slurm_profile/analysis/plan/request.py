@@ -5,6 +5,7 @@ from typing import NamedTuple
 from slurm_profile.analysis.plan import form
 from slurm_profile.analysis.plan.planner import Wishes
 from slurm_profile.model.job import Job
+from slurm_profile.text.units import parse_count
 
 
 class NextRequest(NamedTuple):
@@ -31,12 +32,20 @@ def in_its_form(job: Job, wishes: Wishes) -> NextRequest:
     )
 
 
+def _with_written_layout(job: Job, written: form.Options) -> Job:
+    per_node = parse_count(written.get("ntasks-per-node")) or 1
+    tasks = parse_count(written.get("ntasks")) or per_node * (job.nodes or 1)
+    return job._replace(request=job.request._replace(tasks=tasks))
+
+
 def script_lines(job: Job, wishes: Wishes, written: form.Options) -> list[form.Line]:
     """The lines to change in a script that has the options `written`.
 
     Where the script's form differs from the recorded one, the script's is used.
     """
     asked = form.recorded_form(job) if job.on_slurm else {}
+    if not form.has_known_layout(job):
+        job = _with_written_layout(job, written)
     gives_gpus = {name for name in written if name != "gres" or "gpu" in written[name]}
     for group in (form.MEMORY, form.CPUS, form.GPUS, form.TASKS):
         if gives_gpus & set(group) or (

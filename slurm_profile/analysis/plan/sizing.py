@@ -119,6 +119,16 @@ def node_need_bytes(job: Job) -> float:
     return max(job.node_peak_bytes or 0, limit_bytes or 0)
 
 
+def used_nodes(job: Job) -> int:
+    """The nodes on which a job's steps ran, by Slurm's accounting. If in doubt, all of them."""
+    nodes = job.nodes or 1
+    used = min(job.used_nodes or nodes, nodes)
+    if job.cpu_s is None or not (job.cpus and job.recorded_s):
+        return nodes
+    # More CPU time than those nodes could give is work that was started outside its steps.
+    return used if job.cpu_s / job.recorded_s <= 1.05 * job.cpus * used / nodes else nodes
+
+
 def node_fact(job: Job, key: str) -> int | None:
     """A number from the inventory of the job's first node."""
     return parse_count(job.node_uses[0].machine.get(key)) if job.node_uses else None

@@ -1,6 +1,7 @@
 """The runs from which a workload is predicted, brought to the same amount of work."""
 
 import functools
+import math
 import re
 import statistics
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Shape(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A run. Its `shape` has only the GPUs that it used."""
+    """A run. Its `shape` has only the nodes and the GPUs that it used."""
 
     partition: str | None
     shape: Shape
@@ -178,7 +179,10 @@ def _with_earlier_parts(done: list[Job], runs: list[Job], notes: list[str]) -> l
 def shape_of(run: Job, thresholds: Thresholds) -> Shape:
     busy = run.gpu_utilization
     used = uses_gpu(run) and (busy is None or busy >= thresholds.gpu_unused_share)
-    return Shape(run.nodes or 1, run.usable_cpus or None, (run.gpus or 1) if used else 0)
+    nodes = sizing.used_nodes(run)
+    share = nodes / (run.nodes or 1)
+    cpus = math.ceil(share * (run.usable_cpus or 0))
+    return Shape(nodes, cpus or None, math.ceil(share * (run.gpus or 1)) if used else 0)
 
 
 def _points(

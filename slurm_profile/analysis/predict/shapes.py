@@ -160,7 +160,8 @@ def _node_memory(family: Family, shape: Shape, tasks: int, unfinished: list[Job]
         if peak_bytes := max(
             sizing.node_need_bytes(run), held_bytes, own_settings.least_mem_bytes(run)
         ):
-            more = max((run.nodes or 1) / shape.nodes, tasks * (run.nodes or 1) / _tasks(run), 1)
+            nodes = sizing.used_nodes(run)
+            more = max(nodes / shape.nodes, tasks * nodes / _tasks(run), 1)
             needs.append((more, peak_bytes * more, run))
     if not needs:
         return None

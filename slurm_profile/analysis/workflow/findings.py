@@ -13,7 +13,9 @@ from slurm_profile.analysis.workflow.review import Workflow
 from slurm_profile.analysis.workflow.stages import Stage, busy_cores
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.command_run import COMPUTE, COPY, SHORT
+from slurm_profile.model.row import JobRow
 from slurm_profile.settings.loading import Settings
+from slurm_profile.slurm import states
 from slurm_profile.slurm.script.engines import NEXTFLOW, SNAKEMAKE
 from slurm_profile.text.durations import parse_slurm_time
 from slurm_profile.text.units import (
@@ -47,9 +49,13 @@ def workflow_findings(workflow: Workflow, settings: Settings) -> list[Finding]:
     ]
 
 
+def _ending(row: JobRow) -> str | None:
+    return "a step ran out of memory" if row.state == states.COMPLETED else row.state
+
+
 def failed_jobs(workflow: Workflow) -> Iterator[Finding]:
     if failed := [(stage, node.row) for stage in workflow.stages for node in stage.failed]:
-        names = listed([f"{row.label} ({stage.name}, {row.state})" for stage, row in failed], 3)
+        names = listed([f"{row.label} ({stage.name}, {_ending(row)})" for stage, row in failed], 3)
         yield Finding(
             f"{len(failed):,} of its {counted(len(workflow.nodes), 'job')} did not complete",
             f"{'Those are' if failed[1:] else 'That is'} {names}.",

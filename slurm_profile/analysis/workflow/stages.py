@@ -54,7 +54,7 @@ class Stage(NamedTuple):
 
     @property
     def failed(self) -> list[Node]:
-        return [n for n in self.nodes if n.row.state not in GOOD_STATES]
+        return [n for n in self.nodes if n.row.state not in GOOD_STATES or n.row.had_oom_kill]
 
 
 def by_stage(nodes: list[Node]) -> list[list[Node]]:
@@ -85,6 +85,10 @@ def telling_jobs(nodes: list[Node]) -> list[JobRow]:
     chosen = [
         row for need in needs for row in sorted(done, key=lambda row: -(need(row) or 0))[:_NEEDIEST]
     ]
+    chosen += [row for row in done if row.had_oom_kill][:1]
+    # A task that found its work done and left at once has not shown what it needs.
+    if tasks := [row for row in done if "_" in row.label]:
+        chosen.append(min(tasks, key=lambda row: (row.recorded, row.elapsed_s or 0)))
     failed = grouped((row for row in rows if row.state != states.COMPLETED), lambda row: row.state)
     chosen += [max(same, key=lambda row: row.mem_bytes or 0) for same in failed.values()]
     return list(dict.fromkeys(chosen))

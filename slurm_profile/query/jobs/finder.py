@@ -21,7 +21,7 @@ from slurm_profile.query.jobs.owners import (
     folders_with_job,
     own_folders,
 )
-from slurm_profile.query.jobs.recorded import EARLIER_RUNS, RecordedJobs
+from slurm_profile.query.jobs.recorded import EARLIER_RUNS, RecordedJobs, marked_if_part
 from slurm_profile.query.jobs.unrecorded import (
     accounted_job,
     from_history,
@@ -130,7 +130,8 @@ class Finder:
         for job in sorted(jobs, key=lambda job: -job.attempt):
             if "_" in job.label and newest and _is_same_array(job, newest):
                 latest.setdefault(job.label, job)
-        return sorted(latest.values(), key=lambda job: natural_order(job.label))
+        tasks = sorted(latest.values(), key=lambda job: natural_order(job.label))
+        return marked_if_part(tasks, self.with_other_runs)
 
     def whole(self, label: str, attempt: int | None = None) -> tuple[Job, list[Job]]:
         """The job, and if `label` is an array's id, all of its tasks. The job is then the last."""

@@ -12,11 +12,14 @@ from slurm_profile.query.jobs.index import Found, JobIndex, ask_index
 from slurm_profile.query.jobs.loader import jobs_from, read_folders
 from slurm_profile.store import layout
 from slurm_profile.store.user_folders import UserFolder
+from slurm_profile.text.units import DAY_S, parse_count
 
 # A job is judged beside this many earlier and later runs, as far as this many recordings go.
 EARLIER_RUNS = 40
 LATER_RUNS = 10
 _MOST_RECORDINGS = 1000
+# Jobs that lie further apart are not of one workflow, nor parts of one array.
+REACH_S = 14 * DAY_S
 
 
 class RecordedJobs(NamedTuple):
@@ -67,6 +70,29 @@ class RecordedJobs(NamedTuple):
         return [
             job._replace(other_runs=_neighbours(job, by_name.get(job.name, []))) for job in jobs
         ]
+
+
+def marked_if_part(tasks: list[Job], with_runs: Callable[[list[Job]], list[Job]]) -> list[Job]:
+    """An array's tasks, marked as a part of it if an array just before it had further tasks.
+
+    `with_runs` gives jobs the other runs of their name.
+    """
+    if not tasks:
+        return tasks
+    first = with_runs([min(tasks, key=lambda task: task.start_time)])[0]
+    indices = set(map(_index_of, tasks))
+    earlier = {
+        _index_of(run)
+        for run in first.other_runs
+        if "_" in run.label and 0 < first.start_time - run.start_time < REACH_S
+    }
+    if max(earlier - indices, default=-1) < min(indices):
+        return tasks
+    return [task._replace(request=task.request._replace(is_array_part=1)) for task in tasks]
+
+
+def _index_of(task: Job) -> int:
+    return parse_count(task.label.partition("_")[2]) or 0
 
 
 def _neighbours(job: Job, runs: list[Job]) -> tuple[Job, ...]:

@@ -57,6 +57,7 @@ def accounted_job(known: AccountedJob, seen_time: float, file: str | None, threa
         used_nodes=known.used_nodes,
         accounted_steps=known.steps,
         killed_steps=known.killed_steps or 0,
+        busiest_step_cores=known.busiest_step_cores,
         has_interactive_step=bool(known.interactive),
         has_steps_side_by_side=bool(known.side_by_side),
         held_share=known.held_share,

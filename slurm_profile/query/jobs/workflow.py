@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from slurm_profile.model.job import Job
 from slurm_profile.model.row import JobRow, row_of
 from slurm_profile.query.jobs.finder import Finder
+from slurm_profile.query.jobs.recorded import REACH_S
 from slurm_profile.query.jobs.unrecorded import accounted_job, is_same_job
 from slurm_profile.query.jobs.unstarted import imported_unstarted, unstarted_after
 from slurm_profile.query.tables.source import Reading, rows_recorded_since
@@ -13,9 +14,7 @@ from slurm_profile.slurm import states
 from slurm_profile.slurm.calls import client
 from slurm_profile.slurm.calls.unstarted import Unstarted
 from slurm_profile.store import history
-from slurm_profile.text.units import DAY_S
 
-REACH_S = 14 * DAY_S
 _TIMES = ("submitted", "eligible", "begun", "ended")
 _LINKS = ("dependency", "engine", "engine_run", "stage", "tag", "time_limit_s")
 _Key = tuple[str, int]

@@ -6,7 +6,7 @@ from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.loader import attempts_in, read_folders
 from slurm_profile.query.jobs.merge.job import merge
 from slurm_profile.query.jobs.merge.state import ARRIVAL_S
-from slurm_profile.query.jobs.recorded import RecordedJobs
+from slurm_profile.query.jobs.recorded import RecordedJobs, marked_if_part
 from slurm_profile.query.jobs.unrecorded import accounted_job
 from slurm_profile.settings.loading import Settings
 from slurm_profile.site.mailer.notices import Notice
@@ -46,7 +46,8 @@ def recorded_tasks(notice: Notice, root: str) -> list[Job]:
     """The last attempt of each task of an array."""
     recorded = RecordedJobs(_user_folders(notice, root))
     jobs = recorded.load(recorded.keys(lambda index: index.parts_of(notice.label)))
-    return list({j.label: j for j in reversed(jobs) if j.cluster == notice.cluster}.values())
+    tasks = {job.label: job for job in reversed(jobs) if job.cluster == notice.cluster}
+    return marked_if_part(list(tasks.values()), recorded.with_other_runs)
 
 
 def with_other_runs(job: Job, notice: Notice, root: str) -> Job:

@@ -102,6 +102,7 @@ class AccountedJob(NamedTuple):
     oom_step_mem_bytes: int | None = None
     # 1 if its peak is that of steps that ran at the same time.
     side_by_side: int | None = None
+    busiest_step_cores: float | None = None
 
     @property
     def has_impossible_cpu(self) -> bool:
@@ -334,6 +335,7 @@ def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
         interactive=1 if usage.INTERACTIVE in names else None,
         oom_step_mem_bytes=usage.exceeded_limit_bytes(killed) if killed else None,
         side_by_side=1 if memory and memory.side_by_side else None,
+        busiest_step_cores=usage.busiest_step_cores(steps, used.cpu_s),
     )
 
 

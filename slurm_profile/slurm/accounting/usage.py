@@ -30,6 +30,7 @@ _KILLED = (states.CANCELLED, states.TIMEOUT, states.OUT_OF_MEMORY, "NODE_FAIL", 
 # `TotalCPU` has only the processes that their parents waited for. If it shows a killed step with
 # fewer busy cores than this, the step's work is most likely missing from it.
 _LEAST_CREDIBLE_CORES = 0.5
+_GOOD_SHARE = 0.2
 
 
 class Memory(NamedTuple):
@@ -171,6 +172,17 @@ def exceeded_limit_bytes(killed: list[Step]) -> int | None:
         if step.name.isdecimal() and parse_state(step.row.state) == states.OUT_OF_MEMORY
     ]
     return min(max(sizes, default=0), MAX_BYTES) or None
+
+
+def busiest_step_cores(steps: list[Step], job_cpu_s: float | None) -> float | None:
+    """The most cores that one step kept busy, among those that did a good part of the work."""
+    if len(steps) < 2 or not job_cpu_s:
+        return None
+    most = 0.0
+    for step in steps:
+        if step.name.isdecimal() and (cpu_s := cpu_s_of(step.row)) > _GOOD_SHARE * job_cpu_s:
+            most = max(most, cpu_s / ((elapsed_s_of(step.row, None) or math.inf) + 1))
+    return most or None
 
 
 def merged_memory(job: Row, nodes: int) -> Memory | None:

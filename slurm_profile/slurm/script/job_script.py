@@ -157,6 +157,9 @@ class JobScript:
             old = self.options.get(name, "")
             new = wanted.get(name)
             if not size:
+                # Slurm's own variables follow the request, and the script's do not.
+                if new and "$" in option.value and "SLURM_" not in option.value:
+                    yield option.value_start, option.end, new
                 continue
             if new and (size == _size(name, old) or 0 < _size(name, new) < size):
                 yield option.value_start, option.end, new

@@ -68,18 +68,34 @@ def unwrapped_line(text: str) -> int | None:
     """The first line on which a shell script runs a program of any size without profjob."""
     if not re.match(r"#!.*[/ ](ba|da|z|k)?sh\b", text) or "profjob" in text.partition("\n")[0]:
         return None
+    text = re.sub(_HERE_DOCUMENT, lambda found: found[1] + "\n" * found[3].count("\n"), text)
+    # The commands of a function are looked at where it is defined.
+    functions = set(re.findall(r"(?m)^[ \t]*(?:function[ \t]+)?([\w-]+)[ \t]*(?:\(\)|\{)", text))
+    has_begun = False
     for line, words in _commands(text):
         if any("profjob" in word.rpartition("/")[2].lower() for word in words):
             if words[0] == "exec":
                 return None
-        elif not is_housekeeping(words[1:] if words[0] == "exec" else words):
+            has_begun = True
+            continue
+        # A file that is sourced before the work only sets that up.
+        is_sourced_late = has_begun and words[0] in ("source", ".")
+        if is_sourced_late or not (words[0] in functions or is_housekeeping(words)):
             return line
     return None
 
 
+def _code_in(word: str, words_before: list[str]) -> list[str]:
+    """The commands within a word: a trap's, and those whose output it stands for."""
+    if words_before == ["trap"] and word[0] in "'\"":
+        return [word[1:-1]]
+    if word.startswith("'"):
+        return []
+    return [plain or old for plain, old in re.findall(r"\$\(([^()]+)\)|`([^`]+)`", word)]
+
+
 def _commands(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each simple command's line and words, without keywords, assignments and redirections."""
-    text = re.sub(_HERE_DOCUMENT, lambda found: found[1] + "\n" * found[3].count("\n"), text)
     words: list[str] = []
     start = 0
     cases = 0
@@ -88,6 +104,9 @@ def _commands(text: str) -> Iterator[tuple[int, list[str]]]:
         word = token[0]
         if word.startswith(("#", "\\\n")) or (word == "|" and cases):
             continue
+        for code in _code_in(word, words):
+            line = text.count("\n", 0, token.start()) + 1
+            yield from ((line, inner) for _, inner in _commands(code))
         if word in _SEPARATORS or (word == ")" and not cases):
             if words:
                 yield text.count("\n", 0, start) + 1, words

@@ -73,6 +73,8 @@ def failed_recordings(job: Job) -> list[Recording]:
     whole = [recording for recording in job.recordings if recording.by_agent]
     if not failed or end_time_of(job) - failed[-1].end_time > max(failed[-1].elapsed_s, _ENDING_S):
         return whole or [r for r in job.recordings if r.status.state == states.COMPLETED][-1:]
+    if (chain := job.last_failed_steps)[1:]:
+        return chain[0].recordings
     last = failed[-1]
     around = [r for step in failed if step.end_time >= last.end_time for r in step.recordings]
     return list({each.path: each for each in (*last.recordings, *around, *whole)}.values())

@@ -46,7 +46,7 @@ def cause_sentences(job: Job, findings: Sequence[Finding], own: OwnFailures) -> 
 def _where(job: Job, failure: Failure) -> str:
     command = as_code(failure.command or "")
     after = as_code(failure.after or "")
-    if failure.command and job.state != states.FAILED:
+    if failure.command and failure.was_stopped:
         return f"It was in {command} when it was stopped."
     if failure.command and failure.is_sure:
         return f"{command} failed."

@@ -85,7 +85,7 @@ def array_view(
         for finding, task, count in found.findings
     ]
     failed = array.failed(tasks)
-    done = counts.get(states.COMPLETED, 0)
+    done = counts.get(states.COMPLETED, 0) - sum(t.state == states.COMPLETED for t in failed)
     headline = f"All {counted(len(tasks), 'task')} completed."
     if done < len(tasks) + missing:
         state, _ = array.state_of(tasks, unstarted)
