@@ -92,6 +92,8 @@ def test_a_script_that_wraps_itself_or_is_no_shells_has_no_such_line(script):
         ("true\n#SBATCH --signal=USR1@600", "warning_s", None),
         ("srun -c4 --mem=1G a\nsrun --mem 200 b --mem=9G", "srun_form", "cpus-per-task mem=1G"),
         ("srun --mem=$SECRET a", "srun_form", "mem"),
+        ("srun -c $SLURM_CPUS_PER_TASK --mem=${SLURM_MEM_PER_NODE} a", "srun_form", None),
+        ("srun --mem=$SLURM_MEM_PER_NODE a\nsrun --mem=1G b", "srun_form", "mem"),
         ("srun --signal=USR1 -t 5 a\n# srun --mem=1G b", "srun_form", "signal time"),
         ("#SBATCH --array=1-100%10", "is_array_part", 1),
         ("#SBATCH -a 0-4:2", "is_array_part", None),

@@ -57,7 +57,8 @@ def settings_in(text: str, env: Mapping[str, str]) -> Request:
 def _srun_form(script: JobScript) -> str:
     """The options that the script's sruns set for their steps. `mem` has its largest value."""
     options = script.srun_options
-    words = sorted({name for name, _ in options})
+    # A value from Slurm's own variables follows the request.
+    words = sorted({name for name, value in options if "SLURM_" not in value})
     sizes = [parse_slurm_memory(value) or 0 for name, value in options if name == "mem"]
     if sizes and all(sizes):
         words[words.index("mem")] = f"mem={slurm_memory(max(sizes))}"
