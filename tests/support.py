@@ -89,6 +89,7 @@ def record(
     *,
     elapsed_s=600.0,
     busy=1.0,
+    waiting=None,
     mem=500 * MIB,
     state="COMPLETED",
     exit_code=0,
@@ -116,6 +117,7 @@ def record(
 ):
     """Store one node's recording. `busy` and `mem` may be functions of the share of time gone.
 
+    `waiting` is such a function too, for the threads that wait for a CPU.
     `tables` are lists of further rows, such as of `Gpu` or `Work`. `flow` has further amounts,
     by the second, and `totals` further levels.
     """
@@ -130,6 +132,9 @@ def record(
     for index in range(samples):
         share = index / samples
         reading["cpu_user_s"] += (busy(share) if callable(busy) else busy) * elapsed_s / samples
+        if waiting:
+            wait_s = waiting(share) * elapsed_s / samples
+            reading["cpu_wait_s"] = reading.get("cpu_wait_s", 0) + wait_s
         reading["mem_bytes"] = mem(share) if callable(mem) else mem
         t_s = elapsed_s * (index + 1) / samples
         reading.update({name: rate * t_s for name, rate in (flow or {}).items()} | (totals or {}))

@@ -11,7 +11,6 @@ import os
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from casebook import read_cases
@@ -43,19 +42,14 @@ def chosen_cases(options):
 
 
 def run_cases(cases, folder):
-    """Yield each case's outcome, as soon as it is known."""
+    """Yield each case's outcome. They run one at a time, so that none slows another."""
     for name in SETTINGS:
         here = [case for case in cases if case.cluster == name]
         if not here:
             continue
         with cluster(name, folder) as conf:
             for case in here:
-                if not case.is_long:
-                    yield try_case(case, folder, conf)
-            with ThreadPoolExecutor(len(here)) as pool:
-                begun = [pool.submit(try_case, case, folder, conf) for case in here if case.is_long]
-                for each in as_completed(begun):
-                    yield each.result()
+                yield try_case(case, folder, conf)
 
 
 def main(options):

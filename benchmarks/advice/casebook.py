@@ -32,8 +32,6 @@ class Case:
     mend: list[str] = field(default_factory=list)
     # A key of `clusters.SETTINGS`.
     cluster: str = "plain"
-    # It runs until near its time limit, on at most one core, so such cases run side by side.
-    is_long: bool = False
     # No time limit is enough for it.
     is_endless: bool = False
     is_quick: bool = False

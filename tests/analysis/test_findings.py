@@ -301,6 +301,35 @@ def test_growth_says_when_it_meets_the_limit_and_memory_is_not_cut():
     assert "--mem=4G" in shown()["suggested_sbatch"]
 
 
+def record_crowded(until, **job):
+    """Four threads get half of their four cores until this share of the time, and then sleep."""
+
+    def half(gone):
+        return 2.0 if gone < until else 0.0
+
+    cores = [CoreUse(core, 600.0) for core in range(4)]
+    record(cpus=4, busy=half, waiting=half, tables=[cores], **job)
+
+
+@pytest.mark.parametrize(("until", "lost"), [(1.0, [0.5]), (0.7, [0.35]), (0.3, [])])
+def test_others_take_no_time_from_a_job_while_it_sleeps(until, lost):
+    record_crowded(until)
+    held_hours = 4 * 600 / 3600
+    found = [each.core_hours / held_hours for each in judged() if each.id == "contention"]
+    assert found == pytest.approx(lost)
+
+
+def test_a_thread_that_often_sleeps_loses_all_of_its_waiting():
+    record(busy=lambda gone: 0.1 if gone else 0.7, waiting=lambda gone: 0.3, tables=[CORES])
+    (finding,) = judged()
+    assert "took 30% of" in finding.message
+
+
+def test_a_job_that_hung_is_not_told_to_take_a_whole_node():
+    record_crowded(0.6, state="TIMEOUT", time_limit_s=600.0)
+    assert ids() == "idle_session"
+
+
 def test_growth_and_a_hang_are_the_evidence_for_the_end_that_they_brought():
     record("1", name="a", mem=lambda gone: gone * 600 * MIB, state="OUT_OF_MEMORY", exit_code=137)
     record("2", name="b", busy=hangs_at(0.2), state="TIMEOUT", time_limit_s=600.0)

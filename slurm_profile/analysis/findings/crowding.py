@@ -103,7 +103,11 @@ def contention(case: Case) -> Finding | None:
         # Threads beyond its CPUs would have waited in any case.
         cpus = min(_given_cpus(recording), len(recording.cores))
         wait_s -= sum(d.seconds * (d.cores - cpus) for d in recording.demand if d.cores > cpus)
-        wanted_s = max(wait_s + (recording.totals.cpu_s or 0), recording.status.elapsed_s)
+        # Threads that wait at the same time delay the job only once.
+        elapsed_s = recording.status.elapsed_s
+        working_s = sum(d.seconds * min(d.cores, 1) for d in recording.demand) or elapsed_s
+        threads = max((wait_s + (recording.totals.cpu_s or 0)) / working_s, 1)
+        wanted_s = threads * elapsed_s
         if wait_s > case.thresholds.contention_share * wanted_s and others_s > wait_s / 2:
             slowed.append((wait_s / wanted_s, others_s, recording))
     if not slowed:

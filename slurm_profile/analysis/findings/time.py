@@ -43,7 +43,9 @@ _NO_MORE_TIME = "More time will not help."
 _END_SESSION = "End an interactive session when you are done."
 _UNTIL_THEN = f"For what it has used so far, {REQUEST} is enough."
 _POLLING = ("imbalance", "communication_bound", "thread_wait", "serial_phase", "gpu_starved")
-_OF_IDLENESS = ("timeout", "stalled", "idle_cores", "idle_nodes", "gpu_unused", *_POLLING)
+_UNUSED = ("idle_cores", "idle_nodes", "gpu_unused")
+# A node to itself would only leave more idle, so `contention` is left out too.
+_OF_IDLENESS = ("timeout", "stalled", "contention", *_UNUSED, *_POLLING)
 
 
 def idle_session(case: Case) -> Finding | None:
