@@ -29,7 +29,7 @@ check: .venv/installed-dev lint
 test: .venv/installed-dev lint
 	$(if $(PYTEST_FLAGS),$(BIN)/pytest $(PYTEST_FLAGS),tests/run-all '$(MARKS)')
 
-# Needs, beside what .ci/run installs: gromacs hpcc default-jdk-headless, PyTorch and Apptainer
+# Needs, beside what .ci/run installs: hpcc, PyTorch and Apptainer
 test-programs: .venv/installed-dev
 	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py tests/cluster/test_real_trials.py $(PYTEST_FLAGS)
 
@@ -63,7 +63,7 @@ bench-site: bench-install
 bench-portal: bench-install
 	$(BENCH)/python benchmarks/portal.py $(BENCH_FLAGS)
 
-# Needs, beside what .ci/run installs: gromacs r-base-core default-jdk-headless, and micromamba
+# Needs micromamba, beside what .ci/run installs
 bench-advice: | $(PROFJOB_BENCH_VENV)/bin/torchrun $(PROFJOB_BENCH_CONDA)/bin/conda $(PROFJOB_BENCH_APPTAINER)/bin/apptainer
 	test -x $(ADVICE)/profjob/bin/pip || $(PYTHON) -m venv $(ADVICE)/profjob
 	rm -rf build

@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
+from slurm_profile.collectors.processes import tally
 from slurm_profile.collectors.processes.own_settings import own_settings
+from slurm_profile.collectors.processes.process import read_command, read_stat
+from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.public import public_recording
 from slurm_profile.model.recording import OWN_SETTING
-from support import GIB, MIB, load, profjob, require
+from support import GIB, MIB, load, profjob, require, wait_for
 
 SLEEPER = "class S { public static void main(String[] a) throws Exception { Thread.sleep(500); } }"
 THREADED = """import threading, time
@@ -69,6 +72,20 @@ def test_a_wrapped_script_records_the_largest_of_each_setting(home):
     (recording,) = load().recordings
     expected = {"heap_bytes": str(300 * MIB), "buffer_bytes": str(64 * MIB)}
     assert public_recording(recording).named(OWN_SETTING) == expected
+
+
+def test_a_process_that_is_first_seen_during_its_exec_is_read_again(monkeypatch):
+    processes = tally.ProcessTally()
+    with subprocess.Popen(["sort", "-S", "64M"], stdin=subprocess.PIPE) as sort:
+        wait_for(lambda: read_command(sort.pid))
+        stat = read_stat(sort.pid)
+        member = Member(sort.pid, stat._replace(is_in_exec=True))
+        with monkeypatch.context() as during_exec:
+            during_exec.setattr(tally, "read_command", lambda pid: [])
+            processes.update({sort.pid: member}, [member], [])
+        member.stat = stat._replace(is_in_exec=False)
+        processes.update({sort.pid: member}, [member], [])
+    assert processes.own_settings == {"buffer_bytes": 64 * MIB}
 
 
 @pytest.mark.parametrize(("count", "expected"), [("3", {"threads": "3"}), ("300", {})])

@@ -35,6 +35,7 @@ class _Process:
         "owner",
         "subcommand",
         "uses",
+        "was_in_exec",
     )
 
     def __init__(self, member: Member | None) -> None:
@@ -45,6 +46,8 @@ class _Process:
         self.doubtful_threads = 0
         # Its name in /proc, and the name under which its use counts.
         self.name = self.owner = ""
+        # Then it may have had its new name, but had no command line yet.
+        self.was_in_exec = False
         # Its use under each name that it has had.
         self.uses: dict[str, CommandUse] = {}
 
@@ -82,8 +85,9 @@ class ProcessTally:
             process = self._latest.get(member.pid)
             if process is None or process.member is not member:
                 process = self._begin(member.pid, member, member.cpu_s)
-            if process.name != member.stat.name:
+            if process.name != member.stat.name or process.was_in_exec:
                 self._rename(process, member.pid, member.stat.name, members.get(member.stat.parent))
+            process.was_in_exec = member.stat.is_in_exec
             process.active_s = now_s - member.stat.start_ticks * TICK_S
             if process.subcommand is None and member.cpu_s >= _BUSY_S:
                 command = self._read_command(process, member.pid)
