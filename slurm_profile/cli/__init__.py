@@ -13,6 +13,7 @@ VERBS = {
     "advise": "where to run a workload, and what to request",
     "calibrate": "measure each partition, for advice on those not yet tried",
     "watch": "follow a job while it runs",
+    "stacks": "where each process of a running job is now",
     "serve": "browse jobs in a web browser, for yourself or for a whole site",
     "export": "a job's samples as CSV, JSON or Parquet, or its profile",
     "import": "add the output of sacct, or a table of runs",

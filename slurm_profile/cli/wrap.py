@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Carries an outer wrapper's options through srun. The workload never sees it.
 HANDED_OPTIONS = b"PROFJOB_OUTER_OPTIONS"
+# Each task's parent takes about 5 MiB of the job's memory.
+_MOST_PARENTS = 16
 
 
 def run(words: list[str], command: list[str]) -> int:
@@ -81,7 +83,25 @@ def _run_as_follower(command: list[str], environment: dict[bytes, bytes], option
         environment = _catching_srun(command, environment, options)
     if options.rate:
         _join_tap()
+    if _needs_parent(command, options):
+        from slurm_profile.record.profile.task_parent import stay_as_parent
+
+        stay_as_parent(command, environment, options)
     return become(command, environment, options)
+
+
+def _needs_parent(command: list[str], options: Options) -> bool:
+    """Whether the task may run Python, whose stacks only an ancestor may read here."""
+    if options.profile is False or task.local_tasks() > _MOST_PARENTS:
+        return False
+    from slurm_profile.collectors.stacks.permission import ONLY_ANCESTORS, ptrace_scope
+
+    if ptrace_scope() != ONLY_ANCESTORS:
+        return False
+    from slurm_profile.record.wrapper.command_text import command_text
+
+    line, *scripts = command_text(command)
+    return bool(scripts) or b"python" in line or b".py" in line
 
 
 def _catching_srun(

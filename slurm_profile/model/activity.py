@@ -1,5 +1,6 @@
 """What a job did over time on one node, coarsely, for the findings that need its shape."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from slurm_profile.model.job import Job
@@ -18,10 +19,14 @@ class Span(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """One recording's spans, and the stretches in which a GPU worked for it, or may have."""
+    """One recording's spans, and the stretches in which a GPU worked for it, or may have.
+
+    In `gpu_memory_work` a GPU read or wrote its memory, or may have.
+    """
 
     spans: list[Span]
     gpu_work: list[tuple[float, float]]
+    gpu_memory_work: Sequence[tuple[float, float]] = ()
 
 
 class ActivityReader(Protocol):

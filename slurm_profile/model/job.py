@@ -21,6 +21,7 @@ from slurm_profile.model.recording import (
     main_sharing,
 )
 from slurm_profile.model.usage import GpuUse, LabelledUse, Usage
+from slurm_profile.model.wall import MemoryLine
 from slurm_profile.slurm import states
 from slurm_profile.slurm.environment import Request
 from slurm_profile.slurm.script.engines import Stage, stage_of
@@ -28,6 +29,7 @@ from slurm_profile.text.units import HOUR_S
 
 if TYPE_CHECKING:
     from slurm_profile.model.job_profile import Profile
+    from slurm_profile.model.job_wall import Stall, Wall
 
 # Where a job's figures come from.
 RECORDING = "recording"
@@ -190,6 +192,8 @@ class Attempt(NamedTuple):
     attempt: int
     state: str
     elapsed_s: float | None
+    # How long it went on after its last checkpoint, if that is known.
+    unsaved_s: float | None = None
 
 
 class Job(NamedTuple):
@@ -268,6 +272,11 @@ class Job(NamedTuple):
     # Where its CPU time went, and the recordings that say so.
     profile: "Profile | None" = None
     profiled: Sequence[Recording] = ()
+    # Where its wall time went, and the recordings that say so.
+    wall: "Wall | None" = None
+    walled: Sequence[Recording] = ()
+    memory_lines: Sequence[MemoryLine] = ()
+    stalls: Sequence["Stall"] = ()
     notes: Sequence[str] = ()
     imported_from: str | None = None
     # Only a probe has one. Its `elapsed_s` is then the projected time of the whole run.

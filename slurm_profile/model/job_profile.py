@@ -1,5 +1,6 @@
 """A whole job's profile, merged from those of its recordings."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, TimeUse
@@ -20,12 +21,22 @@ class TimeSpan(NamedTuple):
     cpu_s: float
 
 
+class WallSpan(NamedTuple):
+    """The leading processes' mean wall time of one kind, in the `dt_s` that end at `t_s`."""
+
+    t_s: float
+    dt_s: float
+    kind: str
+    seconds: float
+
+
 class FullProfile(NamedTuple):
     """All functions, the CPU time of each Python stack from its root on, and kinds over time."""
 
     functions: list[Hotspot]
     stacks: dict[tuple[Frame, ...], float]
     spans: list[TimeSpan]
+    wall_spans: Sequence[WallSpan] = ()
 
 
 class Efficiency(NamedTuple):

@@ -32,3 +32,17 @@ def profile_rate(elapsed_s: float, busy_cores: float, nodes: int) -> float:
     """How often each busy thread is sampled. The rates are odd, so as to keep step with nothing."""
     each, whole = next(rates[1:] for rates in _PROFILE_RATES if elapsed_s < rates[0])
     return max(min(each, whole / max(busy_cores, 1) / min(nodes, 16) ** 0.5), _LEAST_RATE)
+
+
+def stack_interval_s(elapsed_s: float) -> float:
+    """The least time between two samples of a process's Python stack."""
+    if elapsed_s < YOUNG_S:
+        return 0.01
+    return 0.1 if elapsed_s < 600 else 0.2
+
+
+def stack_cost_share(elapsed_s: float, busy_cores: float) -> float:
+    """The share of one core that sampling Python's stacks may take."""
+    if elapsed_s < YOUNG_S:
+        return 0.04
+    return 0.002 * min(max(busy_cores, 1), 10)

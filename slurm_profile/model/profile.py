@@ -19,7 +19,7 @@ KINDS = {
 }
 # A clock counts either the time that threads spent on a CPU, or all of the time that passed.
 CPU, WALL = "cpu", "wall"
-# The sources of a profile: the kernel's samples of native code, and py-spy's stacks.
+# The sources of a profile: the kernel's samples of native code, and Python's stacks.
 NATIVE, PYTHON_STACKS = "native", "python"
 # The `kind` of the details that say what a profile lacks, and their keys.
 PROFILE, NO_SAMPLES, NO_NAMES, NO_STACKS = "profile", "samples", "names", "stacks"

@@ -198,6 +198,7 @@ def public_job(job: Job) -> Job:
         slurm_steps=[_public_line(line) for line in job.slurm_steps],
         recordings=[public_recording(recording) for recording in job.recordings],
         profiled=[public_recording(recording) for recording in job.profiled],
+        walled=[public_recording(recording) for recording in job.walled],
         other_runs=[public_job(run) for run in job.other_runs],
     )
 

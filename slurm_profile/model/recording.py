@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
+from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
 from slurm_profile.slurm.environment import Request
 
 LOCAL_CLUSTER = "local"
@@ -287,6 +288,10 @@ class Recording(NamedTuple):
     profile_ranks: list[Rank]
     hotspots: list[Hotspot]
     python_hotspots: list[PythonHotspot]
+    wall_times: list[WallUse]
+    wall_sampling: list[WallSampling]
+    memory_lines: list[MemoryLine]
+    stall_stacks: list[StallStack]
     command_runs: list[CommandRun]
     unattributed: list[Unattributed]
     file_systems: list[FileSystem]

@@ -3,7 +3,6 @@
 import _thread
 import os
 import signal
-from collections.abc import Collection
 from typing import Any
 
 from slurm_profile.collectors.base import Reading
@@ -50,12 +49,10 @@ class Children:
         stdout: int | None = None,
         sentinel: bool = False,
         deaf: bool = False,
-        hears: Collection[int] = (),
     ) -> int | None:
         """Start a helper process, and return its id, or None if it can't be started.
 
-        One that is `deaf` blocks every signal but those that it `hears`. A `sentinel` is deaf, and
-        shares our process group.
+        One that is `deaf` blocks every signal. A `sentinel` is deaf, and shares our process group.
         """
         actions = [
             (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0)
@@ -68,7 +65,7 @@ class Children:
         path = next((path for path in paths if os.access(path, os.X_OK)), None)
         if path is None:
             return None
-        blocked = signal.valid_signals() - set(hears) if sentinel or deaf else ()
+        blocked = signal.valid_signals() if sentinel or deaf else ()
         # A group of its own and not a session, which Conda's Python can't start this way.
         group: dict[str, Any] = {} if sentinel else {"setpgroup": 0}
         with self._lock:

@@ -31,6 +31,19 @@ class Thresholds(NamedTuple):
     # The share of CPU time in a slow maths library. A tuned one is several times as fast, and saves
     # most of it.
     slow_math_share: float = 0.2
+    # The share of a training loop in which it waits for data. A loader that keeps up leaves a few
+    # percent.
+    data_loader_share: float = 0.25
+    # The share of the time in which a thread waits for the GIL. Threads that mostly wait for I/O
+    # want it only now and then.
+    gil_share: float = 0.5
+    # Start-up is worth shortening if it is this long, and this much of the run. Importing PyTorch
+    # once takes a few seconds.
+    slow_start_s: float = 5
+    slow_start_share: float = 0.4
+    # The share of the time that goes on checkpoints, and that was lost for want of them.
+    checkpoint_share: float = 0.15
+    redone_share: float = 0.1
     # A pause is a stall if it is this long, and this much of the run.
     stalled_s: float = 10
     stalled_share: float = 0.3

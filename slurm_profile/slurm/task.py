@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from slurm_profile.slurm.stepd import read_title
 
 BATCH = "batch"
+# The name of the step in which `profjob stacks` looks at a job. It is none of the job's work.
+STACKS_STEP = "profjob-stacks"
 # Slurm numbers its own steps just under 2**32, and since 26.05 prints them as negative.
 SPECIAL_STEPS = {
     str(number + offset): name

@@ -7,7 +7,7 @@ needs no new version.
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from slurm_profile.model import profile, recording
+from slurm_profile.model import profile, recording, wall
 from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
@@ -30,6 +30,10 @@ OPTIONAL: dict[type[Any], str] = {
     profile.Rank: "profile_ranks",
     profile.Hotspot: "hotspots",
     profile.PythonHotspot: "python_hotspots",
+    wall.WallUse: "wall_times",
+    wall.WallSampling: "wall_sampling",
+    wall.MemoryLine: "memory_lines",
+    wall.StallStack: "stall_stacks",
     CommandRun: "command_runs",
     Unattributed: "unattributed",
     recording.FileSystem: "file_systems",

@@ -85,8 +85,8 @@ awk bc expr readlink realpath seq rocm-smi
 sacct sbatch sbcast scancel scontrol seff sinfo squeue sstat"""
 _PACKAGE_MANAGERS = ("conda", "mamba", "micromamba", "pip", "pip3", "spack")
 _LIGHT_SUBCOMMANDS = ("activate", "deactivate", "freeze", "info", "list", "load", "shell", "show")
-# How profjob's own calls of py-spy begin, by which they are told from a user's.
-PY_SPY_ARGUMENTS = ["record", "--nonblocking", "--full-filenames", "--format=raw"]
+# What `profjob stacks` runs on each node.
+STACKS_MODULE = "slurm_profile.record.profile.stacks_step"
 # The options by which programs take their number of threads.
 THREAD_OPTION = r"(?:-ntomp|-nt|-t|-T|-@|-j|--?(?:num[-_]|n)?(?:threads|workers))"
 SCRIPT_ENDINGS = (".py", ".R", ".r", ".Rmd", ".pl", ".jl", ".jar", ".java", ".js", ".rb", ".lua")

@@ -4,6 +4,7 @@ import os
 
 from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.profile import GPU_DRIVER, PYTHON, THREAD_WAIT, Hotspot, PythonHotspot
+from slurm_profile.model.wall import MemoryLine, WallUse
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import as_code, printable
 
@@ -18,9 +19,11 @@ def function_place(hotspot: Hotspot) -> str:
     return f"{as_code(hotspot.function)} ({where.replace('`', '')})"
 
 
-def python_place(hotspot: PythonHotspot) -> str:
-    where = _line(hotspot.file, hotspot.line).replace("`", "")
-    return where if hotspot.function == "<module>" else f"{as_code(hotspot.function)} ({where})"
+def python_place(place: PythonHotspot | WallUse | MemoryLine) -> str:
+    where = _line(place.file or "", place.line).replace("`", "")
+    if place.function in (None, "<module>"):
+        return where
+    return f"{as_code(place.function or '')} ({where})"
 
 
 def busiest_place(profile: Profile | None) -> str:

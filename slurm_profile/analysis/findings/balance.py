@@ -3,6 +3,7 @@
 import math
 
 from slurm_profile.analysis.findings.base import Case, Finding
+from slurm_profile.analysis.findings.python_time import straggler
 from slurm_profile.analysis.findings.waiting import uneven_ranks
 from slurm_profile.analysis.plan import sizing
 from slurm_profile.analysis.plan.sizing import SERIAL_CORES
@@ -25,6 +26,8 @@ _WORKER_SHARE = 0.03
 
 def imbalance(case: Case) -> Finding | None:
     job = case.job
+    if waiting := straggler(case):
+        return waiting
     if not case.is_measured or case.crashed or case.works_on_gpu:
         return None
     if polling := uneven_ranks(case):

@@ -12,6 +12,7 @@ from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.activity import Activity, ActivityReader, Span
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_profile import Profile
+from slurm_profile.model.job_wall import Wall
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.totals import CORES_PER_GPU
 from slurm_profile.query.jobs.merge.coverage import (
@@ -222,10 +223,18 @@ class Case:
 
     @property
     def profile(self) -> Profile | None:
-        """The job's profile, if it says where the time of a run on CPUs went."""
+        """The job's profile, if its CPU time is what it waited for, and not a busy GPU."""
         profile = self.job.profile
-        usable = self.is_measured and not self.works_on_gpu
+        share = self.job.gpu_utilization
+        gpu_waits = share is not None and share < self.thresholds.gpu_starved_share
+        usable = self.is_measured and (gpu_waits or not self.works_on_gpu)
         return profile if usable and profile and profile.shares and not self.crashed else None
+
+    @property
+    def wall(self) -> Wall | None:
+        """The job's wall time, if Python's stacks tell it, and the job has not crashed."""
+        wall = self.job.wall
+        return wall if wall and wall.has_stacks and self.is_measured and not self.crashed else None
 
     @property
     def program(self) -> str:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from slurm_profile.analysis.evidence.io_time import io_share
 from slurm_profile.analysis.evidence.places import busiest_place
+from slurm_profile.analysis.evidence.waits import main_place
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.findings.gpu import gpus_in_words
 from slurm_profile.analysis.plan import planner, sizing
 from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
 from slurm_profile.model.job import Job
+from slurm_profile.model.job_wall import seconds_of
+from slurm_profile.model.wall import DATA_LOADER, FILES, NETWORK, SLEEP, SUBPROCESS, WALL_KINDS
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted
 
@@ -52,6 +55,14 @@ def gpu_starved(case: Case) -> Finding | None:
             "Have the program read ahead. Or first copy its input to each node's own disk, and "
             "read it from there. Leave its output where it is, since that disk may be wiped."
         )
+    elif wait := _main_wait(case):
+        cause = "its host"
+        uses = [use for use in case.wall.uses if use.kind == wait] if case.wall else []
+        spent = show_percent(seconds_of(uses, wait) / job.recorded_s)
+        evidence = f"the job spent {spent} {WALL_KINDS[wait]}{main_place(uses)}."
+        remedy = _Remedy(
+            "Do that in a background thread while the GPU works, or beforehand in a job without one."
+        )
     elif cores > _FULL_SHARE * min(_tasks(job), job.cores or 1):
         cause = "the CPU"
         evidence = f"{case.program} kept {counted(round(cores, 1), 'core')} busy to feed it. "
@@ -69,6 +80,14 @@ def gpu_starved(case: Case) -> Finding | None:
         gpu_hours=case.hours((1 - busy) * (job.gpus or 1)),
         explains=tuple(explains),
     )
+
+
+def _main_wait(case: Case) -> str | None:
+    """The kind of wait that took most of the time in which the GPU was idle, if one did."""
+    if case.wall is None:
+        return None
+    kind = max((FILES, NETWORK, SUBPROCESS, SLEEP), key=case.wall.share)
+    return kind if case.wall.share(kind) > (1 - (case.job.gpu_utilization or 0)) / 2 else None
 
 
 def _more_workers(job: Job, gpu_share: float) -> _Remedy | None:
@@ -119,6 +138,8 @@ def _loaders(job: Job) -> int:
 
 def _is_held_up_by_loading(job: Job, loaders: int) -> bool:
     """Whether preparing the data is the CPU's work. True if nothing says otherwise."""
+    if job.wall and job.wall.has_stacks and any(use.kind == DATA_LOADER for use in job.wall.uses):
+        return job.wall.share(DATA_LOADER) > _IO_SHARE
     if loaders:
         processes = [each for recording in job.recordings for each in recording.processes]
         parents = {each.parent for each in processes if _PYTHON.match(each.name)}

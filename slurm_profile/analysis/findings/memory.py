@@ -4,6 +4,8 @@ import itertools
 from typing import NamedTuple
 
 from slurm_profile.analysis.evidence.interpreting import importing_s
+from slurm_profile.analysis.evidence.places import python_place
+from slurm_profile.analysis.evidence.waits import leaking_line, peak_sentence
 from slurm_profile.analysis.findings.base import (
     CRITICAL,
     INFO,
@@ -22,6 +24,7 @@ from slurm_profile.analysis.plan.workload import (
     repeats_of,
 )
 from slurm_profile.model.job import Job
+from slurm_profile.model.wall import START_UP
 from slurm_profile.slurm import states
 from slurm_profile.text.units import (
     GIB,
@@ -48,6 +51,7 @@ _NEAR_RUNS = 10
 _LEAST_SWAP_BYTES = 64 * MIB
 # Memory grows while Python imports its packages, which it does in the first part of a run.
 _IMPORTING_SHARE = 0.1
+_STARTING_SHARE = 0.25
 # A request that has just been raised is taken back only if this share of it went unused.
 _UNUSED_AFTER_RAISE_SHARE = 0.8
 _STOPPED_EARLY = "It was stopped before it showed its real need."
@@ -92,6 +96,7 @@ def out_of_memory(case: Case) -> Finding | None:
         evidence = f"It had {show_bytes(limit)} on a node." if limit else "Its peak is unknown."
     if growth := _growth(case):
         evidence += f" {growth}"
+    evidence = f"{evidence} {peak_sentence(job)}".rstrip()
     otherwise = "Give it more memory, or a smaller problem."
     if job.on_slurm and limit:
         otherwise = NO_LARGER_NODE
@@ -174,6 +179,9 @@ def memory_growth(case: Case) -> Finding | None:
     evidence = str(growth)
     limit = job.node_limit_bytes
     fix = "If it should not grow, it leaks: tell its authors, or restart it from a checkpoint."
+    if line := leaking_line(job):
+        evidence += f" It kept gaining at {python_place(line)}: about {show_bytes(line.mem_bytes)}."
+        fix = f"If it should not grow, see what {python_place(line)} makes, and what keeps that."
     near = False
     needs = Needs()
     if ceiling := limit or sizing.node_fact(job, "mem_bytes"):
@@ -212,7 +220,7 @@ def near_memory_limit(case: Case) -> Finding | None:
     return Finding(
         f"the job {'went past' if peak > limit else 'came close to'} its memory limit",
         f"Its peak{_where(job)} was {show_bytes(peak)}, of {show_bytes(limit)}. "
-        "The next run may be killed for it.",
+        f"The next run may be killed for it. {peak_sentence(job)}".rstrip(),
         f"Request {REQUEST}.",
         Needs(least_mem_bytes=max(peak, planner.TIGHT_SHARE * limit)),
         NO_LARGER_NODE if job.on_slurm else "Give it more memory.",
@@ -303,6 +311,8 @@ def _fills_what_it_was_given(job: Job) -> bool:
 
 
 def _mostly_imports(job: Job) -> bool:
+    if job.wall and job.wall.has_stacks:
+        return job.wall.share(START_UP) > _STARTING_SHARE
     profile = job.profile
     return profile is not None and importing_s(profile) > _IMPORTING_SHARE * profile.cpu_s
 

@@ -1,5 +1,8 @@
 """The stretches of a job in which nothing happened, or in which all ranks only waited."""
 
+from collections.abc import Sequence
+
+from slurm_profile.analysis.evidence.waits import stall_during
 from slurm_profile.analysis.findings.base import Case
 from slurm_profile.analysis.plan.endings import (
     IDLE_BYTES_PER_S,
@@ -8,7 +11,9 @@ from slurm_profile.analysis.plan.endings import (
 )
 from slurm_profile.model.activity import Span
 from slurm_profile.model.arithmetic import grouped
+from slurm_profile.model.job_wall import Stall, seconds_of
 from slurm_profile.model.recording import Recording
+from slurm_profile.model.wall import DATA_LOADER, FROZEN, GPU, OTHER_RANKS, TIME_LIMIT
 from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S
 
@@ -18,6 +23,8 @@ _STILL_CORES = 0.05
 _ASLEEP_CORES = 0.002
 # A pause this long is a stall, however small a share of the run it is.
 _ALWAYS_STALLED_S = 2 * HOUR_S
+# Few kernels run for longer than this.
+_LONGEST_KERNEL_S = 30
 
 
 def deadlock(case: Case) -> tuple[float, float] | None:
@@ -26,14 +33,20 @@ def deadlock(case: Case) -> tuple[float, float] | None:
     A wait that came to an end, or during which data moved, was only slow and is no deadlock.
     """
     job = case.job
+    frozen = frozen_ranks(case)
     pause = job.profile.polling if job.profile else None
+    if frozen:
+        pause = frozen.from_s, frozen.to_s
     if not (pause and case.is_measured and lasts_to_the_end(case, pause)) or case.is_whole_run:
         return None
-    if pause[1] - pause[0] < _least_pause_s(case) or len(job.gpu_uses) < (job.gpus or 0):
+    if pause[1] - pause[0] < _least_pause_s(case):
+        return None
+    if not frozen and len(job.gpu_uses) < (job.gpus or 0):
         return None
     moved = 0.0
     for activity in map(case.activity, job.recordings):
-        if any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in activity.gpu_work):
+        # A collective's kernel keeps its GPU busy while it waits.
+        if not frozen and _has_any_within(activity.gpu_work, pause):
             return None
         for span in activity.spans:
             if span.start_s >= pause[0] and span.end_s <= pause[1]:
@@ -42,6 +55,40 @@ def deadlock(case: Case) -> tuple[float, float] | None:
                     bytes_per_s += span.network_bytes_per_s
                 moved += bytes_per_s * (span.end_s - span.start_s)
     return pause if moved <= IDLE_BYTES_PER_S * (pause[1] - pause[0]) * len(job.node_uses) else None
+
+
+def frozen_ranks(case: Case) -> Stall | None:
+    """The last stall, if in it no rank's stack moved, and they waited for each other.
+
+    A rank that waits for its GPU may be waiting for a collective, or for one long kernel. Only the
+    kernel would use the GPU's memory.
+    """
+    job = case.job
+    stall = next((each for each in reversed(job.stalls) if each.reason != TIME_LIMIT), None)
+    if stall is None or stall.reason != FROZEN or sum(len(g.pids) for g in stall.leaders) < 2:
+        return None
+    kinds = {group.kind for group in stall.leaders}
+    if GPU not in kinds:
+        return stall if OTHER_RANKS in kinds else None
+    if stall.length_s < _LONGEST_KERNEL_S or len(job.gpu_uses) < (job.gpus or 1):
+        return None
+    span_s = stall.from_s, stall.to_s
+    uses_memory = (
+        _has_any_within(case.activity(r).gpu_memory_work, span_s) for r in job.recordings
+    )
+    return None if any(uses_memory) else stall
+
+
+def _has_any_within(spans: Sequence[tuple[float, float]], pause: tuple[float, float]) -> bool:
+    return any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in spans)
+
+
+def _loads_slowly(case: Case, pause: tuple[float, float]) -> bool:
+    """Whether a pause is a training loop that goes on, at the pace of its data."""
+    stall = stall_during(case.job, pause)
+    if case.wall is None or (stall and stall.reason == FROZEN):
+        return False
+    return seconds_of(case.wall.uses, DATA_LOADER) > (pause[1] - pause[0]) / 2
 
 
 def _least_pause_s(case: Case) -> float:
@@ -72,7 +119,7 @@ def longest_pause(case: Case) -> tuple[float, float] | None:
             works = span.cores > still_cores or span.io_bytes_per_s > IDLE_BYTES_PER_S
             (busy if works else idle).append((span.start_s, span.end_s))
     longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
-    if longest[1] - longest[0] < max(least_s, 1e-3):
+    if longest[1] - longest[0] < max(least_s, 1e-3) or _loads_slowly(case, longest):
         return None
     return longest if _mean_cores(case, longest) < idle_cores * len(job.node_uses) else None
 

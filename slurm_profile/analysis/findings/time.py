@@ -1,6 +1,7 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
 from slurm_profile.analysis.evidence.commands import commands_of
+from slurm_profile.analysis.evidence.waits import last_stall, stall_during, stall_sentence, who_is
 from slurm_profile.analysis.findings.base import (
     CRITICAL,
     INFO,
@@ -13,6 +14,7 @@ from slurm_profile.analysis.findings.base import (
 from slurm_profile.analysis.findings.idle import idle_cores
 from slurm_profile.analysis.findings.pauses import (
     deadlock,
+    frozen_ranks,
     is_slow_work,
     lasts_to_the_end,
     longest_pause,
@@ -27,6 +29,8 @@ from slurm_profile.analysis.plan.workload import (
     time_need,
 )
 from slurm_profile.model.job import Job
+from slurm_profile.model.wall import FROZEN, GPU, OTHER_RANKS
+from slurm_profile.query.jobs.attempts import unsaved_s
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SLEEPERS
 from slurm_profile.text.units import MIB, show_duration, show_percent
@@ -43,9 +47,10 @@ _NO_MORE_TIME = "More time will not help."
 _END_SESSION = "End an interactive session when you are done."
 _UNTIL_THEN = f"For what it has used so far, {REQUEST} is enough."
 _POLLING = ("imbalance", "communication_bound", "thread_wait", "serial_phase", "gpu_starved")
+_OF_WAITING_GPUS = ("gpu_underfilled", "gpu_oversized", "gpu_imbalance")
 _UNUSED = ("idle_cores", "idle_nodes", "gpu_unused")
 # A node to itself would only leave more idle, so `contention` is left out too.
-_OF_IDLENESS = ("timeout", "stalled", "contention", *_UNUSED, *_POLLING)
+_OF_IDLENESS = ("timeout", "stalled", "contention", *_UNUSED, *_POLLING, *_OF_WAITING_GPUS)
 
 
 def idle_session(case: Case) -> Finding | None:
@@ -65,9 +70,40 @@ def idle_session(case: Case) -> Finding | None:
         fix = f"{_NO_MORE_TIME} {_DEADLOCK}"
     else:
         return None
+    if not endings.is_session(job):
+        evidence += _places(job, pause)
+        if remedy := _by_places(case, pause):
+            fix = f"{_NO_MORE_TIME} {remedy}"
     finding = _idle_until_its_end(case, f"{_stop(job)} {evidence}", fix)
     share = min((pause[1] - pause[0]) / job.recorded_s, 1)
     return finding._replace(span_s=pause).with_stake(job, share)
+
+
+def _places(job: Job, pause: tuple[float, float]) -> str:
+    """A sentence to append, on where the job's leading processes were during a pause."""
+    stall = stall_during(job, pause)
+    is_now = job.running and pause[1] > 0.9 * (job.span_s or 0)
+    return f" {stall_sentence(stall, is_now)}".rstrip()
+
+
+def _by_places(case: Case, pause: tuple[float, float]) -> str | None:
+    """The fix for a pause that lasted to the end, if its stacks tell more than its counters."""
+    stall = stall_during(case.job, pause)
+    if stall is None or stall.reason != FROZEN or not lasts_to_the_end(case, pause):
+        return None
+    kinds = {group.kind for group in stall.leaders}
+    if len(stall.leaders) > 1 and kinds <= {OTHER_RANKS, GPU}:
+        return (
+            "The ranks are in different calls, and each waits for the others. Every rank must make "
+            "the same collective calls in the same order: look for a branch on the rank, or for "
+            "ranks with fewer batches."
+        )
+    if len(stall.leaders) > 1 and OTHER_RANKS in kinds:
+        odd = next(group for group in stall.leaders if group.kind not in (OTHER_RANKS, GPU))
+        return f"The others wait for {who_is(odd)}. See what it waits for at that line."
+    if kinds <= {OTHER_RANKS, GPU}:
+        return "See in its output whether a rank has ended early, or has lost its connection."
+    return None
 
 
 def _of_last_pause(case: Case, pause: tuple[float, float]) -> tuple[str, str]:
@@ -156,12 +192,23 @@ def timeout(case: Case) -> Finding | None:
         otherwise = f"Its partition gives no more time. Choose another, or {resume}."
     return Finding(
         "the job ran out of time",
-        _stop(job),
+        _stop(job) + _at_the_limit(job),
         fix,
         Needs(ran_out_of=(TIME,)),
         otherwise,
         severity=CRITICAL,
     ).with_stake(job)
+
+
+def _at_the_limit(job: Job) -> str:
+    """Sentences to append, on where the job was at its limit, and what it had not saved."""
+    said = ""
+    stall = last_stall(job)
+    if stall and stall.to_s > 0.85 * (job.span_s or 0) and (places := stall_sentence(stall)):
+        said += f" When its time ran out, {places[0].lower()}{places[1:]}"
+    if job.wall and job.wall.sampling.saves and (lost_s := unsaved_s(job)):
+        said += f" It had saved its last checkpoint {show_duration(lost_s)} before."
+    return said
 
 
 def _ended_at_warning(job: Job) -> Finding:
@@ -206,7 +253,8 @@ def stalled(case: Case) -> Finding | None:
     evidence = (
         f"From {since} {until}, it used no {'CPU or GPU' if job.gpus else 'CPU'} and moved no data."
     )
-    fix = _SEE_OUTPUT
+    evidence += _places(job, pause)
+    fix = _by_places(case, pause) or _SEE_OUTPUT
     runs = commands_of(job).runs
     during = [r for r in runs if min(r.end_s, pause[1]) - max(r.start_s, pause[0]) > length_s / 2]
     if during and len(runs) > 1:
@@ -257,12 +305,13 @@ def _deadlocked(case: Case) -> Finding | None:
     if (pause := deadlock(case)) is None:
         return None
     until = "until now" if job.running else "to its end"
+    polled = "no rank left its line" if frozen_ranks(case) else "no code of the program's ran"
     finding = Finding(
         f"all ranks waited for each other for {show_duration(pause[1] - pause[0])}",
-        f"From {show_duration(pause[0])} after its start {until}, its cores looked busy, but only "
-        "polled in MPI: no code of the program's ran, and no data moved.",
-        _DEADLOCK + _how_to_stop(job),
-        explains=_POLLING,
+        f"From {show_duration(pause[0])} after its start {until}, it looked busy, but only "
+        f"polled: {polled}, and no data moved.{_places(job, pause)}",
+        (_by_places(case, pause) or _DEADLOCK) + _how_to_stop(job),
+        explains=(*_POLLING, *_OF_WAITING_GPUS),
         span_s=pause,
     ).with_stake(job, min((pause[1] - pause[0]) / job.recorded_s, 1))
     return _if_it_hung(case, finding, pause)

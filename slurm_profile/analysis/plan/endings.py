@@ -5,6 +5,7 @@ import signal
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
+from slurm_profile.model.wall import FROZEN
 from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.slurm import states
 from slurm_profile.text.units import KIB
@@ -135,6 +136,8 @@ def may_have_hung(run: Job) -> bool:
     if is_session(run) or was_idle_throughout(run):
         return True
     least_s = _HUNG_SHARE * run.recorded_s
+    if any(stall.reason == FROZEN and stall.length_s >= least_s for stall in run.stalls):
+        return True
     if run.profile and run.profile.polling:
         start_s, end_s = run.profile.polling
         if end_s - start_s >= least_s:

@@ -33,6 +33,8 @@ class Needs(NamedTuple):
     # What the fix changes in the program: the workers of each task, and by what factor they
     # multiply its memory; a lower number of threads; and Java's heap.
     workers: int | None = None
+    # The cores that a task's workers keep busy, if that is not one for each.
+    worker_cores: int | None = None
     mem_factor: float = 1
     threads: int | None = None
     heap_bytes: int | None = None

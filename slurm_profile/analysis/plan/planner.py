@@ -159,7 +159,7 @@ def _shape(job: Job, needs: Sequence[Needs], cuts: set[str]) -> dict[str, str]:
         counts[CORES] = max(counts[CORES], least_cpus_per_task(job))
         if counts.get(TASKS, now.tasks) * counts[CORES] >= (job.usable_cpus or 0):
             counts = {name: n for name, n in counts.items() if name not in (CORES, TASKS)}
-    if workers := max((each.workers or 0 for each in needs), default=0):
+    if workers := max((each.worker_cores or each.workers or 0 for each in needs), default=0):
         # The process that starts the workers needs a core too.
         cpus = min(sizing.cpus_for_threads(job, workers + 1), most_cpus_per_task(job))
         if cpus > now.cpus_per_task:
@@ -273,7 +273,8 @@ def _measured(job: Job, needs: Sequence[Needs]) -> dict[str, str]:
     if shape := shape_need(job):
         cpus = max(shape.cpus_per_task, least_cpus_per_task(job))
         cpus = min(cpus, job.cpus or cpus)
-        options[CORES] = str(max([cpus, *(each.workers + 1 for each in needs if each.workers)]))
+        workers = (each.worker_cores or each.workers for each in needs)
+        options[CORES] = str(max([cpus, *(count + 1 for count in workers if count)]))
     if memory_need(job).amount and not job.mem_doubt:
         factor = max((each.mem_factor for each in needs), default=1)
         grown_bytes = sizing.with_memory_headroom(factor * (job.node_peak_bytes or 0), job)

@@ -92,12 +92,24 @@ def is_held_by_gil(job: Job) -> bool:
 
     Such threads wake each other all the time, so they seem to be waiting for a CPU.
     """
+    if waits_for_gil(job, _GIL_SHARE):
+        return True
     if not (job.profile and job.commands and job.cpu_s):
         return False
     busiest = job.commands[0]
     is_alone = busiest.processes == 1 and busiest.cpu_s > _GIL_SHARE * job.cpu_s
     is_serial = job.cpu_s < SERIAL_CORES[1] * job.recorded_s
     return is_alone and is_serial and job.profile.share(PYTHON) >= _GIL_SHARE
+
+
+def waits_for_gil(job: Job, least_share: float) -> bool:
+    """Whether threads waited for the GIL in this share of the time, and each task used one core."""
+    if not (job.wall and job.cpu_s):
+        return False
+    sampling = job.wall.sampling
+    is_serial = job.cpu_s < SERIAL_CORES[1] * sampling.leaders * job.recorded_s
+    is_bound = sampling.gil_bound_s >= max(least_share, 0.01) * job.wall.total_s
+    return is_bound and is_serial and sampling.leaders <= sum(n.tasks for n in job.node_uses)
 
 
 def workers_cpu_s(job: Job) -> list[float]:

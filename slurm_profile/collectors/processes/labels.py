@@ -6,7 +6,6 @@ import os
 from slurm_profile.system.program_names import (
     COPIERS,
     LAUNCHERS,
-    PY_SPY_ARGUMENTS,
     SHELLS,
     STARTERS,
     runs_scripts,
@@ -104,13 +103,11 @@ def is_wrapper(name: str, words: list[str]) -> bool:
 
 
 def is_helper(name: str, words: list[str], is_wrappers_child: bool) -> bool:
-    """Whether profjob runs this process for its own ends. A user's own py-spy is no helper."""
+    """Whether profjob runs this process for its own ends."""
     if _own_module(words):
         return True
     if not is_wrappers_child:
         return False
-    if name == "py-spy":
-        return not words or words[1 : 1 + len(PY_SPY_ARGUMENTS)] == PY_SPY_ARGUMENTS
     return words == ["cat"] or name == "squeue"
 
 

@@ -149,7 +149,7 @@ class ProcessTally:
         """Note the program that a process now runs. profjob's own helpers count as `profjob`."""
         parent_name = parent.stat.name if parent else None
         process.name = process.owner = name
-        may_be_helper = name.startswith(("python", "py-spy"))
+        may_be_helper = name.startswith("python")
         is_read = may_be_helper or name in READ_AT_ONCE
         command = self._read_command(process, pid) if is_read else []
         if may_be_helper and is_helper(name, command, parent_name == "profjob"):

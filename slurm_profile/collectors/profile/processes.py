@@ -1,7 +1,6 @@
 """Turn the kernel's records into each process's time at each place in its files."""
 
 import bisect
-import zlib
 from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_bytes
@@ -15,15 +14,9 @@ from slurm_profile.collectors.profile.code import (
     read_mappings,
 )
 from slurm_profile.collectors.profile.ring import COMM, EXIT, FORK, MMAP2, SAMPLE, Record
+from slurm_profile.collectors.stacks.ranks import RankInWorld, rank_in
 from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
-from slurm_profile.text.units import parse_count
 
-# The variables with a process's rank and the number of ranks, from the most specific launcher on.
-_RANKS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 _MPI_LIBRARIES = (b"/libmpi.", b"/libmpi_", b"/libmpich")
 _MOST_FILES = 1000
 _MOST_PROCESSES = 8192
@@ -69,7 +62,7 @@ class Process:
         self.kernel_ratio = 0.0
         self.has_ended = False
         self.uses_mpi = False
-        self.rank: tuple[int, int, int] | None = None
+        self.rank: RankInWorld | None = None
 
 
 class Batch(NamedTuple):
@@ -165,7 +158,7 @@ def _counters(process: Process, user_s: float) -> tuple[float, float]:
         return user_s * process.kernel_ratio, 0.0  # Its last moments are taken to be like the rest.
     ratio = stat.system_s / max(stat.user_s, user_s)
     if process.system_s is None and stat.name not in (*LAUNCHERS, *MPI_DAEMONS):
-        process.rank = _rank_in(read_environment(process.pid))
+        process.rank = rank_in(read_environment(process.pid))
     system_s = user_s * ratio if process.system_s is None else stat.system_s - process.system_s
     process.system_s = stat.system_s
     process.kernel_ratio = ratio
@@ -178,13 +171,3 @@ def _counters(process: Process, user_s: float) -> tuple[float, float]:
             process.wait_s = int(words[1]) / 1e9
             wait_s = 0 if before_s is None else process.wait_s - before_s
     return max(system_s, 0), max(wait_s, 0)
-
-
-def _rank_in(environment: dict[str, str]) -> tuple[int, int, int] | None:
-    for names in _RANKS:
-        rank, size = (parse_count(environment.get(name)) for name in names)
-        if rank is not None and size:
-            step = environment.get("SLURM_STEP_ID", "") if names == _RANKS[-1] else ""
-            world = environment.get("PMIX_NAMESPACE") or environment.get("PMI_JOBID") or step
-            return (rank, size, zlib.crc32(world.encode(errors="replace"))) if size > 1 else None
-    return None

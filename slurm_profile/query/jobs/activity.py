@@ -7,7 +7,9 @@ from slurm_profile.model.usage import GPUS
 from slurm_profile.store.reader import UnreadableRecording, read_samples
 
 _SPANS = 100
-_GPU_COLUMNS = ("t_s", "dt_s", "own_utilization", "utilization")
+# A kernel that only polls keeps a GPU's memory less busy than this.
+_POLLING_MEMORY_SHARE = 0.015
+_GPU_COLUMNS = ("t_s", "dt_s", "own_utilization", "utilization", "mem_activity")
 _AMOUNTS = (
     "cpu_user_s",
     "cpu_system_s",
@@ -36,7 +38,8 @@ def read_activity(job: Job, recording: Recording, only_memory: bool = False) -> 
         rows = read_samples(recording, ("t_s", "dt_s", "mem_bytes", *_AMOUNTS), width_s=width_s)
         cards = read_samples(recording, _GPU_COLUMNS, GPUS) if recording.gpus else []
     except UnreadableRecording:
-        return Activity([], [(offset_s, offset_s + elapsed_s)])
+        whole_s = [(offset_s, offset_s + elapsed_s)]
+        return Activity([], whole_s, whole_s)
     spans = [
         Span(
             offset_s + t_s - dt_s,
@@ -51,7 +54,12 @@ def read_activity(job: Job, recording: Recording, only_memory: bool = False) -> 
     ]
     gpu_work = [
         (offset_s + t_s - dt_s, offset_s + t_s)
-        for t_s, dt_s, own, whole in cards
+        for t_s, dt_s, own, whole, _ in cards
         if t_s and dt_s and (whole if own is None else own) != 0
     ]
-    return Activity(spans, gpu_work)
+    gpu_memory_work = [
+        (offset_s + t_s - dt_s, offset_s + t_s)
+        for t_s, dt_s, _, _, share in cards
+        if t_s and dt_s and (share is None or share > _POLLING_MEMORY_SHARE)
+    ]
+    return Activity(spans, gpu_work, gpu_memory_work)

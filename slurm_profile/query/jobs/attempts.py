@@ -2,6 +2,11 @@
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Attempt, Job
+from slurm_profile.model.wall import BACKWARD
+from slurm_profile.text.units import KIB
+
+# A model's checkpoint is larger than this.
+_LEAST_CHECKPOINT_BYTES = 100 * KIB
 
 
 def knowing_attempts(jobs: list[Job]) -> list[Job]:
@@ -14,10 +19,30 @@ def knowing_attempts(jobs: list[Job]) -> list[Job]:
     known = list(jobs)
     for same_id in grouped(places, lambda place: (jobs[place].cluster, jobs[place].label)).values():
         for of_one_job in _jobs_among(same_id, jobs):
-            attempts = [Attempt(jobs[p].attempt, jobs[p].state, jobs[p].held_s) for p in of_one_job]
+            attempts = [_attempt(jobs[place]) for place in of_one_job]
             for place in of_one_job:
                 known[place] = jobs[place]._replace(attempts=attempts)
     return known
+
+
+def unsaved_s(job: Job) -> float | None:
+    """How long a run went on after its last checkpoint, if that is known.
+
+    A training run that wrote next to nothing can't have saved its model at all.
+    """
+    if job.wall is None:
+        return None
+    if (saved_s := job.wall.sampling.saved_s) is not None:
+        return max((job.span_s or 0) - saved_s, 0)
+    trains = any(use.cause == BACKWARD for use in job.wall.uses)
+    written_bytes = job.written_bytes
+    if trains and written_bytes is not None and written_bytes < _LEAST_CHECKPOINT_BYTES:
+        return job.recorded_s
+    return None
+
+
+def _attempt(job: Job) -> Attempt:
+    return Attempt(job.attempt, job.state, job.held_s, unsaved_s(job))
 
 
 def _jobs_among(places: list[int], jobs: list[Job]) -> list[list[int]]:

@@ -5,9 +5,10 @@ import math
 from collections import defaultdict
 
 from slurm_profile.model.job import Job
-from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan
+from slurm_profile.model.job_profile import Frame, FullProfile, TimeSpan, WallSpan
 from slurm_profile.model.profile import Hotspot
 from slurm_profile.query.jobs.merge.profile import merged_hotspots
+from slurm_profile.query.jobs.merge.wall import weight_of
 from slurm_profile.store.profiles import read_profile
 from slurm_profile.store.reader import UnreadableRecording
 
@@ -31,3 +32,15 @@ def full_profile_of(job: Job) -> FullProfile:
                 stacks[stack] += cpu_s * step
     known = job.profile.hotspots if job.profile else []
     return FullProfile(merged_hotspots(functions) or known, dict(stacks), spans)
+
+
+def wall_spans_of(job: Job) -> list[WallSpan]:
+    """The wall time of all of a job's nodes over time, from its start."""
+    spans = []
+    for recording in job.walled[:: math.ceil(len(job.walled) / MOST_READ) or 1]:
+        offset_s = recording.header.start_time - job.start_time
+        weight = weight_of(recording, job)
+        with contextlib.suppress(UnreadableRecording):
+            for span in read_profile(recording.path, recording.owner).wall_spans:
+                spans.append(span._replace(t_s=span.t_s + offset_s, seconds=weight * span.seconds))
+    return spans

@@ -16,6 +16,7 @@ from slurm_profile.collectors.processes.tree import COUNT_FIELDS, PLACES, Member
 from slurm_profile.record.agent.step_scan import Stepd
 from slurm_profile.record.usage import CPU
 from slurm_profile.slurm.stepd import STEPD
+from slurm_profile.system.program_names import STACKS_MODULE
 
 # A step is read again if a task ended during the reading, up to this many times.
 _MOST_ROUNDS = 4
@@ -66,6 +67,7 @@ class StepWatch:
         self.gone = self.ended_unseen = False
         self._proc = proc
         self._reaped: Reading = {}
+        self._is_ours = False
         self._clock_s: float | None = None
 
     def refresh(self) -> list[Member]:
@@ -125,9 +127,20 @@ class StepWatch:
                 self._reaped |= dict(zip(IO_FIELDS, io or (), strict=False))
         self.stat = stat
 
+    def _only_reads_stacks(self, task: Member) -> bool:
+        """Whether the step is that of `profjob stacks`, which adds no task to the job."""
+        if not task.stat.name.startswith("python"):
+            return False
+        command = read_command(task.pid, self._proc)
+        if command:
+            self._is_ours = STACKS_MODULE in command[:4]
+        return self._is_ours or (not command and task.stat.state != b"Z")
+
     def _await_tasks(self) -> None:
         tasks = self._tasks()
-        self.most_tasks = max(self.most_tasks, sum(task.stat.name != STEPD for task in tasks))
+        started = [task for task in tasks if task.stat.name != STEPD]
+        if len(started) > self.most_tasks and not self._only_reads_stacks(started[0]):
+            self.most_tasks = len(started)
         running = {task.pid for task in tasks if task.stat.state != b"Z"}
         self.has_tasks = bool(running)
         for pid in self.endings.keys() - running:

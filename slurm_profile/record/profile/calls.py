@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -30,32 +29,34 @@ class Calls:
     ) -> "Call":
         """Run a command with `data` on its input. `on_end` gets its output once it has ended."""
         (theirs_in, send), (receive, theirs_out) = os.pipe(), os.pipe()
-        if self._user:
-            os.fchown(theirs_out, self._user.uid, -1)  # So that it can open /dev/stdout.
-            command = [sys.executable, "-P", "-m", __name__, *map(str, self._user), *command]
         os.set_blocking(send, False)
         os.write(send, data)
-        environment = {k: v for k, v in os.environ.items() if k.startswith(_KEPT)}
-        pid = self._children.spawn_helper(
-            command, environment, theirs_in, theirs_out, deaf=True, hears=[signal.SIGINT]
-        )
+        pid = self.spawn(command, theirs_in, theirs_out)
         for descriptor in (theirs_in, send, theirs_out):
             os.close(descriptor)
+        self._waiter.register(receive, select.EPOLLIN)
+        call = self.running[receive] = Call(pid, time.monotonic() + limit_s, on_end)
+        return call
+
+    def spawn(self, command: list[str], stdin: int, stdout: int) -> int:
+        """Start a program whose streams the caller looks after, and return its id for `end`."""
+        if self._user:
+            command = [sys.executable, "-P", "-m", __name__, *map(str, self._user), *command]
+        environment = {k: v for k, v in os.environ.items() if k.startswith(_KEPT)}
+        pid = self._children.spawn_helper(command, environment, stdin, stdout, deaf=True)
         # If the job's memory runs out, the kernel should kill this first.
         with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb") as file:
             file.write(b"1000")
-        self._waiter.register(receive, select.EPOLLIN)
-        call = self.running[receive] = Call(pid or 0, time.monotonic() + limit_s, on_end)
-        return call
+        return pid or 0
+
+    def end(self, pid: int) -> None:
+        self._children.kill_helper(pid)
 
     def receive(self, descriptor: int) -> None:
         call, chunk = self.running[descriptor], os.read(descriptor, 1 << 16)
         call.output += chunk
         if not chunk or len(call.output) > _MOST_BYTES:
             self._end(descriptor)
-
-    def interrupt(self, call: "Call") -> None:
-        self._children.kill_helper(call.pid, signal.SIGINT)
 
     def stop(self, due_by_s: float) -> None:
         """Kill the calls that should have ended by that time."""

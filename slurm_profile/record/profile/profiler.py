@@ -102,6 +102,16 @@ class Profiler(Background):
                 gaps |= source.gaps()
         return {PROFILE: gaps}
 
+    def tables(self) -> dict[type[Any], Sequence[Any]]:
+        tables: dict[type[Any], Sequence[Any]] = {}
+        for source in self._sources:
+            with self._guarded(source):
+                tables |= source.saved_tables()
+        return tables
+
+    def has_urgent_news(self) -> bool:
+        return any(source.has_urgent_news() for source in self._running)
+
     def published_tables(self) -> dict[type[Any], Sequence[Any]]:
         tables: dict[type[Any], Sequence[Any]] = {}
         times: list[TimeUse] = []
@@ -141,7 +151,8 @@ class Profiler(Background):
         self._waiter.close()
 
     def _stop_if_done(self) -> None:
-        if self._is_ending and not self._calls.running:
+        is_awaited = self._calls.running or any(each.is_finishing() for each in self._running)
+        if self._is_ending and not is_awaited:
             self.stop()
 
     def _tell_sources(self, tell: Callable[[Source], None]) -> None:

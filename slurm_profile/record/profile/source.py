@@ -17,7 +17,7 @@ from slurm_profile.system.privilege import Identity
 # `start(job: ProfiledJob) -> Source`.
 SOURCES = [
     "slurm_profile.record.profile.native_source",
-    "slurm_profile.record.profile.python_source",
+    "slurm_profile.record.profile.wall.source",
 ]
 
 
@@ -68,6 +68,14 @@ class Source(Protocol):
         """Take the last measurement. The profiler then waits briefly for any running calls."""
         return
 
+    def is_finishing(self) -> bool:
+        """Whether it still awaits something after `finish`, beside its calls."""
+        return False
+
+    def has_urgent_news(self) -> bool:
+        """Whether the recording should be published now. It says so once for each piece of news."""
+        return False
+
     def stop(self) -> None:
         """Release its descriptors, and start no more calls."""
         return
@@ -78,6 +86,10 @@ class Source(Protocol):
 
     def tables(self) -> dict[type[Any], Sequence[Any]]:
         """Further rows for the recording, by their type."""
+        return {}
+
+    def saved_tables(self) -> dict[type[Any], Sequence[Any]]:
+        """Rows that must survive a kill, and so are asked for whenever the recording is saved."""
         return {}
 
     def extend(self, full: FullProfile) -> FullProfile:

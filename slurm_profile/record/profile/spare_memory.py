@@ -16,4 +16,6 @@ def spare_bytes(job: ProfiledJob, has_ended: bool = False) -> float:
     limit_bytes = request.node_mem_bytes or share_bytes or math.inf
     if has_ended:
         return limit_bytes - _OWN_BYTES
-    return limit_bytes - _OWN_BYTES - (job.used().mem_bytes or 0)
+    # Forked processes share pages, so their sum can be far above the job's peak.
+    held_bytes = sum(member.memory.held_bytes for member in job.members.values())
+    return limit_bytes - _OWN_BYTES - min(job.used().mem_bytes or 0, held_bytes)

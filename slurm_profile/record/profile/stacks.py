@@ -1,10 +1,10 @@
-"""Add up Python stacks, as py-spy prints them."""
+"""Add up the CPU time of Python's stacks."""
 
-import re
 from collections import defaultdict
 
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.profile import PythonHotspot
+from slurm_profile.model.stacks import own_index
 
 RARE = (Frame("(rare stacks)", "", 0),)
 _MOST_STACKS = 2000
@@ -12,9 +12,7 @@ _MOST_FRAMES = 8000
 _MOST_LINES = 8000
 _OUTER_FRAMES = 8
 _INNER_FRAMES = 40
-_FRAME = re.compile(r"([^ ;]+) \((.*?)(?::(\d+))?\)(?:;(?! )|$)")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<frozen |^$")
 
 
 class Stacks:
@@ -28,11 +26,9 @@ class Stacks:
         # second is kept only for the user's code.
         self._lines: dict[Frame, list[float]] = {}
 
-    def add(self, output: str, each_s: float) -> None:
-        for line in output.splitlines():
-            text, _, count = line.rpartition(" ")
-            if text.endswith(")") and count.isdecimal() and (stack := _parsed(text)):
-                self._add(stack, int(count) * each_s)
+    def add(self, frames: list[Frame], cpu_s: float) -> None:
+        """`frames` has the outermost first."""
+        self._add(_without_comprehensions(frames), cpu_s)
         if len(self.times) > _MOST_STACKS or len(self._frames) > _MOST_FRAMES:
             kept = sorted(self.times.items(), key=lambda pair: -pair[1])[: len(self.times) // 2]
             self.times = dict(kept)
@@ -57,27 +53,25 @@ class Stacks:
     def _add(self, stack: list[Frame], time_s: float) -> None:
         self.total_s += time_s
         self._lines.setdefault(stack[-1], [0.0, 0.0])[0] += time_s
-        if own := next((frame for frame in stack[::-1] if not _INSTALLED.search(frame.file)), None):
-            self._lines.setdefault(own, [0.0, 0.0])[1] += time_s
+        if (own := own_index(stack[::-1])) is not None:
+            self._lines.setdefault(stack[-1 - own], [0.0, 0.0])[1] += time_s
         del stack[_OUTER_FRAMES:-_INNER_FRAMES]
         key = tuple([self._frames.setdefault(frame, frame) for frame in stack])
         self.times[key] = self.times.get(key, 0) + time_s
 
 
-def _parsed(text: str) -> list[Frame]:
+def _without_comprehensions(frames: list[Frame]) -> list[Frame]:
+    """The stack, with each comprehension counted as a line of the function that has it."""
     stack: list[Frame] = []
-    for name, file, line in _FRAME.findall(text):
-        # A forked worker still has its parent's frames below it.
-        if name.endswith("_bootstrap") and file.endswith("multiprocessing/process.py"):
-            stack = []
-        if name.endswith(_COMPREHENSIONS):
-            outer = name.rpartition(".")[0].removesuffix(".<locals>")
-            caller = stack[-1] if stack and stack[-1].file == file else None
+    for frame in frames:
+        if frame.function.endswith(_COMPREHENSIONS):
+            outer = frame.function.rpartition(".")[0].removesuffix(".<locals>")
+            caller = stack[-1] if stack and stack[-1].file == frame.file else None
             if caller and (
                 not outer or outer.endswith(_COMPREHENSIONS) or outer == caller.function
             ):
-                name = stack.pop().function
-            else:
-                name = outer or name
-        stack.append(Frame(name[:200], file[-300:], int(line or 0)))
+                frame = frame._replace(function=stack.pop().function)
+            elif outer:
+                frame = frame._replace(function=outer)
+        stack.append(frame)
     return stack

@@ -13,6 +13,9 @@ import zlib
 # A message is a list: one of these, the time on the monotonic clock, the task's rank, the content.
 MARK, ENTER, LEAVE, WORK, PROBLEM = "mark", "enter", "leave", "work", "problem"
 
+# The purpose of the step's socket on which its recorder asks for other tasks' memory.
+MEMORY = "memory"
+
 _STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURMD_NODENAME", "SLURM_SRUN_COMM_PORT")
 # A recorder that falls this far behind has hung, and the workload must not wait for it.
 _MOST_UNSENT_BYTES = 1 << 20
@@ -23,6 +26,11 @@ def process_address(pid: int) -> tuple[str, int]:
     with open(f"/proc/{pid}/stat", "rb") as file:
         fields = file.read().rpartition(b") ")[2].split()
     return f"\0profjob-{pid}-{int(fields[19])}", int(fields[1])
+
+
+def stacks_address(pid: int) -> str:
+    """Where a recorder with this id tells its job's stacks. Raises OSError."""
+    return f"{process_address(pid)[0]}-stacks"
 
 
 def step_address(purpose: str) -> str:

@@ -172,6 +172,9 @@ class Recorder:
                     return False
             elif answered := ready.intersection(helpers):
                 self._session.receive(helpers[answered.pop()])
+                if self._profiler and self._profiler.has_urgent_news():
+                    self._publish_at_s = 0
+                    return False
             elif ready and self._progress.read() and self._can_afford_sample():
                 return False
             elif ready:

@@ -77,16 +77,18 @@ def _drawn(chart: Chart, line: Line, named: list[tuple[float, float]]) -> Drawn:
     down = 1 - chart.y.shares(line.y)
     x = np.round(across * _WIDTH)
     y = np.round(down * _HEIGHT)
-    if line.kind in (parts.STEPS, parts.FILLED, parts.BAND):
+    if line.kind in (parts.STEPS, parts.FILLED, parts.BAND, parts.LAYER):
         bottom = np.full_like(y, _HEIGHT)
         values = [_shown(value) for value in line.y]
         if line.bottom is not None:
             bottom = np.round((1 - chart.y.shares(line.bottom)) * _HEIGHT)
             lows = map(_shown, line.bottom)
             values = [top and f"{low} to {top}" for low, top in zip(lows, values, strict=True)]
+            if line.kind == parts.LAYER:
+                values = [_shown(value) for value in line.y - line.bottom]
         tops = [(_steps(x[a : b + 1], y[a:b]), a, b) for a, b in _known_runs(y)]
         stroke = area = ""
-        if line.kind != parts.BAND:
+        if line.kind not in (parts.BAND, parts.LAYER):
             stroke = "".join(f"M{top}" for top, _, _ in tops)
         if line.kind != parts.STEPS:
             for top, a, b in tops:

@@ -84,7 +84,8 @@ def _draw(axes: Axes, line: Line) -> Any:
     y = np.repeat(line.y, 2)
     if line.bottom is not None:
         bottom = np.repeat(line.bottom, 2)
-        return axes.fill_between(x, bottom, y, color=colour, alpha=0.25, linewidth=0)
+        alpha = 0.6 if line.kind == parts.LAYER else 0.25
+        return axes.fill_between(x, bottom, y, color=colour, alpha=alpha, linewidth=0)
     if line.kind == parts.FILLED:
         axes.fill_between(x, y, color=colour, alpha=0.15, linewidth=0)
     return axes.plot(x, y, color=colour, dashes=DASHES[line.place], linewidth=1.6, clip_on=False)[0]

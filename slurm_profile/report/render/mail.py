@@ -93,8 +93,7 @@ def as_text(mail: Email) -> str:
         for f in verdict.main_findings
     ]
     prose += [f"{f.tag}: {f.headline} {f.remedy}" for f in verdict.minor_findings]
-    if verdict.split:
-        prose.append(verdict.split.sentence)
+    prose += [split.sentence for split in (verdict.wall, verdict.split) if split]
     blocks = [_wrapped(text) for text in prose]
     for path, lines in mail.last_lines.items():
         blocks.append(

@@ -12,8 +12,9 @@ from slurm_profile.report.views.charts.array import array_charts
 from slurm_profile.report.views.charts.job import job_charts
 from slurm_profile.report.views.charts.kinds import kinds_chart
 from slurm_profile.report.views.charts.parts import Chart
+from slurm_profile.report.views.charts.wall import wall_chart
 from slurm_profile.report.views.job import facts as job_facts
-from slurm_profile.report.views.job import gpu_facts, machine_use, time_use
+from slurm_profile.report.views.job import gpu_facts, machine_use, time_use, wall
 from slurm_profile.report.views.job import tables as job_tables
 from slurm_profile.report.views.job.answers import answers_of
 from slurm_profile.report.views.job.commands import command_table
@@ -33,7 +34,17 @@ _UNSEEN = "Its files were open too briefly to be seen."
 _CLIENT_NEEDS = LABELLED[MOUNT.name].metrics["metadata_operations"].needs
 _MOUNT_NEEDS = {"Read, at least": _UNSEEN, "Written, at least": _UNSEEN}
 # The other charts are folded away, unless a finding points at them.
-_MAIN_CHARTS = ("gpu", "gpu-map", "gpu-memory", "cpu", "kinds", "node-map", "memory", "read_bytes")
+_MAIN_CHARTS = (
+    "gpu",
+    "gpu-map",
+    "gpu-memory",
+    "wall",
+    "cpu",
+    "kinds",
+    "node-map",
+    "memory",
+    "read_bytes",
+)
 
 
 def job_page(
@@ -94,11 +105,18 @@ def _over_time(
         charts = charts + kinds
     else:
         unknowns.add("Where its CPU time went", time_use.why_unknown(job))
+    charts = charts + wall_chart(job)
     evidence = evidence_of(verdict.findings, charts)
     wanted = [*_MAIN_CHARTS, *(each.chart.id for each in evidence.values())]
     if all(chart.id != "node-map" for chart in charts):
         wanted.append("node-cpu")
     ranks, remark = time_use.rank_splits(profile) if profile else ([], "")
+    keys = verdict.split
+    if job.wall and (job.wall.has_stacks or not ranks):
+        ranks, remark = wall.wall_rank_splits(job.wall)
+        keys = verdict.wall
+    lines = [wall.stall_table(job), wall.wait_table(job), wall.memory_table(job)]
+    functions = time_use.function_tables(profile) if profile else []
     return {
         "charts": sorted((c for c in charts if c.id in wanted), key=lambda c: wanted.index(c.id)),
         "more_charts": [chart for chart in charts if chart.id not in wanted],
@@ -108,7 +126,8 @@ def _over_time(
             "efficiencies": time_use.efficiency_facts(profile) if profile else [],
             "ranks": ranks,
             "ranks_remark": remark,
-            "tables": time_use.function_tables(profile) if profile else [],
+            "ranks_keys": keys.parts if keys else [],
+            "tables": [table for table in lines if table.rows] + functions,
             "flames": flame_graph(full.stacks),
         },
     }
@@ -131,7 +150,7 @@ def _tables(job: Job, unknowns: Unknowns) -> dict[str, object]:
 
 def _facts(job: Job, settings: Settings, unknowns: Unknowns) -> dict[str, object]:
     gpus = sorted(job.gpu_uses, key=lambda gpu: gpu.use.own_utilization or 0)[:_MOST_GPUS]
-    method = job_facts.method_facts(job) + time_use.method_facts(job)
+    method = job_facts.method_facts(job) + wall.wall_method(job) + time_use.method_facts(job)
     return {
         "work_facts": unknowns.facts(job_facts.work_facts(job, settings)),
         "hardware_facts": unknowns.facts(machine_use.counter_facts(job)),

@@ -18,7 +18,7 @@ from slurm_profile.report.views.comparison import scaling as scaling_view
 from slurm_profile.report.views.comparison import summary as comparison_view
 from slurm_profile.report.views.comparison.tables import tables
 from slurm_profile.report.views.job import facts as job_facts
-from slurm_profile.report.views.job import gpu_facts, machine_use, time_use
+from slurm_profile.report.views.job import gpu_facts, machine_use, time_use, wall
 from slurm_profile.report.views.job import summary as job_view
 from slurm_profile.report.views.job.commands import command_table
 from slurm_profile.report.views.job.ending import ending
@@ -83,8 +83,11 @@ def _job_details(
         if script.remark:
             parts.append(_text(script.remark, "dim"))
         parts.append("")
-    if verdict.split:
-        parts += [_text(verdict.split.sentence), _split(verdict.split), ""]
+    for split in filter(None, [verdict.wall, verdict.split]):
+        parts += [_text(split.sentence), _split(split), ""]
+    for lines in (wall.wait_table(job, _MOST_FUNCTIONS), wall.memory_table(job, _MOST_FUNCTIONS)):
+        if lines.rows:
+            parts += [_filled([lines.title, *lines.headings[1:]], lines.rows), ""]
     if job.profile:
         for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1]:
             parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]

@@ -138,6 +138,7 @@ class Verdict(NamedTuple):
     request_remark: str = ""
     split: Split | None = None
     unknown: Sequence[Unknown] = ()
+    wall: Split | None = None
 
     @property
     def main_findings(self) -> list[Finding]:

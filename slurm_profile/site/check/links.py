@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_text
 from slurm_profile.collectors.perf_events import why_forbidden
+from slurm_profile.collectors.stacks.permission import ONLY_ANCESTORS, ptrace_scope
 from slurm_profile.errors import ProfjobError
 from slurm_profile.mail import transport
 from slurm_profile.record.agent.registry import node_folder
@@ -299,9 +300,9 @@ def _sampling(host: _Host) -> _Found:
         cause, _, fix = why.partition(". ")
         fix = fix.replace("Ask your admin for", "Set").replace("Ask your admin to allow", "Allow")
         yield WARNING, f"users' native code can't be profiled: {cause}", fix and f"{fix}."
-    if read_text("/proc/sys/kernel/yama/ptrace_scope") not in ("", "0"):
-        cause = "py-spy can't read users' processes, so Python's functions are not named"
-        yield WARNING, cause, "Set `sysctl kernel.yama.ptrace_scope=0`, if your policy allows it."
+    if ptrace_scope() > ONLY_ANCESTORS:
+        cause = "users may not read their own processes, so Python's stacks are unknown"
+        yield WARNING, cause, "Set `sysctl kernel.yama.ptrace_scope=1`, if your policy allows it."
     yield f"users may sample; the agent does{'' if host.settings.site.profile else ' not'}"
 
 

@@ -148,6 +148,10 @@ def _nodes(by_node: dict[str, list[Recording]], request: Request) -> list[NodeUs
 
 def _with_profile(job: Job, *choices: list[Recording]) -> Job:
     """Add the profile. If both the agent and a wrapper sampled the job, the fuller one counts."""
+    if any(r.wall_times or r.memory_lines or r.stall_stacks for rs in choices for r in rs):
+        from slurm_profile.query.jobs.merge.wall import with_wall
+
+        job = with_wall(job, [recordings for recordings in choices if recordings])
     if job.unmeasured or not any(r.profile_times for rs in choices for r in rs):
         return job
     from slurm_profile.query.jobs.merge import profile  # A quick job is spared this.

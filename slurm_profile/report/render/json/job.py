@@ -23,6 +23,7 @@ from slurm_profile.model.profile import Hotspot, PythonHotspot
 from slurm_profile.model.row import public_figures, row_of
 from slurm_profile.model.usage import GPUS, PLAIN_LABELLED, UNLABELLED
 from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.report.render.json.stacks import wall_summary
 from slurm_profile.settings.loading import Settings
 
 _MOST_HOTSPOTS = 24
@@ -43,7 +44,10 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "failed_command": failure.command if failure else None,
         "failure_cause": job.failure_cause and job.failure_cause._asdict(),
         "output_files": failure.files if failure else output_files([], job.request),
-        "attempts": [attempt._asdict() for attempt in job.every_attempt],
+        "attempts": [
+            {"attempt": each.attempt, "state": each.state, "elapsed_s": each.elapsed_s}
+            for each in job.every_attempt
+        ],
         "cut_short": job.cut_short,
         "command": job.command or None,
         "source": job.source,
@@ -102,6 +106,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "array": None,
         **_commands(job),
         **_profile(job),
+        **wall_summary(job),
         "notes": list(job.notes),
         "findings": [finding_summary(finding) for finding in findings],
         "suggested_sbatch": " ".join(request.options) or None,

@@ -15,11 +15,12 @@ PLACES = 6
 MOST_LINES = 4
 # More rows would be thinner than a screen can show.
 _MOST_ROWS = 128
-# The kinds of line. Steps, filled steps and bands hold a value from each `x` to the next. A guide
-# is a reference for the data, such as a limit.
+# The kinds of line. Steps, filled steps, bands and layers hold a value from each `x` to the next.
+# A guide is a reference for the data, such as a limit.
 STEPS = "steps"
 FILLED = "filled"
 BAND = "band"
+LAYER = "layer"
 GUIDE = "guide"
 JOINED = "joined"
 POINTS = "points"
@@ -30,7 +31,7 @@ CROSSES = "crosses"
 class Line(NamedTuple):
     """One line or set of points.
 
-    A band reaches from `bottom` up to `y`. Each point may have a note, and a name beside it.
+    A band or a layer reaches from `bottom` up to `y`. Each point may have a note, and a name beside it.
     """
 
     label: str
@@ -94,6 +95,12 @@ class Plot:
         self._lines.append(Line(f"Lowest to highest {noun}", BAND, edges_s, top, 0, bottom))
         median = (rows[last // 2, columns] + rows[(last + 1) // 2, columns]) / 2
         self.line(edges_s, median, "Median", 0)
+
+    def layer(self, edges_s: Values, bottom: Values, top: Values, label: str, place: int) -> None:
+        """Add one of several bands that lie on each other."""
+        if is_known(top):
+            unit = self._unit
+            self._lines.append(Line(label, LAYER, edges_s, top / unit, place, bottom / unit))
 
     def limit(self, value: float, label: str) -> None:
         self._lines.append(Line(label, GUIDE, [0, self._span_s], [value / self._unit] * 2))

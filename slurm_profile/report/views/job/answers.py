@@ -11,6 +11,7 @@ from slurm_profile.report.views.job.cause import words_for
 from slurm_profile.report.views.job.commands import KINDS
 from slurm_profile.report.views.job.ending import ending
 from slurm_profile.report.views.job.failure import tail_command
+from slurm_profile.report.views.job.wall import longest_wait
 from slurm_profile.report.views.parts import BAD, GOOD, MIXED, OPEN, Answers, Share, Split, Verdict
 from slurm_profile.settings.failures import OwnFailures
 from slurm_profile.slurm import states
@@ -31,9 +32,14 @@ def answers_of(job: Job, verdict: Verdict, commands: Commands, own: OwnFailures)
     said = remarks(job, commands)
     on_commands = [text for text in verdict.paragraphs if any(each in text for each in said)]
     well = [text for text in verdict.paragraphs if text not in on_commands]
-    splits = list(filter(None, [_wall_time(job, commands), verdict.split]))
+    # A script's commands tell copying from computing, which its threads' states can't.
+    wall = verdict.wall
+    if not (job.wall and job.wall.has_stacks):
+        wall = _wall_time(job, commands) or wall
+    is_mostly_waiting = job.wall is not None and (job.cpu_s or 0) < job.recorded_s / 2
+    splits = list(filter(None, [wall, None if is_mostly_waiting else verdict.split]))
     splits = splits or list(filter(None, [_busy_time(job)]))
-    time = [*on_commands, *_hottest(job)]
+    time = [*on_commands, *(longest_wait(job) or _hottest(job))]
     if job.cpu_s is not None and not splits:
         time.append(f"It used {show_duration(job.cpu_s)} of CPU time.")
     if (job.queue_wait_s or 0) >= 1:

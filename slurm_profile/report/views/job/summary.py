@@ -17,6 +17,7 @@ from slurm_profile.report.views.job.failure import (
     passed_over_sentence,
 )
 from slurm_profile.report.views.job.time_use import split_of
+from slurm_profile.report.views.job.wall import unsaid_places, wall_split
 from slurm_profile.report.views.parts import Gauge, Verdict, job_title, request_remark
 from slurm_profile.report.views.unknowns import unknowns_of
 from slurm_profile.settings.loading import Settings
@@ -56,6 +57,7 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
     unknowns = unknowns_of(job)
     paragraphs = [_what_failed(job, findings, settings)]
     paragraphs += [_attempts(job), _gpu_verdict(job, findings, headline) or "", " ".join(unsaid)]
+    paragraphs.append(unsaid_places(job, findings))
     verdict = Verdict(
         headline,
         " · ".join(about),
@@ -66,6 +68,7 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         [] if job.running else request.options,
         request_remark=" ".join(filter(None, remarks)),
         split=split_of(job),
+        wall=wall_split(job),
         unknown=unknowns.listed,
     )
     if job.on_slurm:

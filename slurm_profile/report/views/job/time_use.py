@@ -54,7 +54,7 @@ def remarks(job: Job) -> list[str]:
     if NO_NAMES in gaps:
         said.append(f"Some functions have no names: {gaps[NO_NAMES]}.")
     if NO_STACKS in gaps:
-        said.append(f"Python's functions are unknown: {gaps[NO_STACKS]}.")
+        said.append(f"Python's stacks are unknown: {gaps[NO_STACKS]}.")
     return said
 
 
@@ -116,7 +116,7 @@ def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table
         [each for each in profile.python_hotspots[:most] if hot(each.cpu_s)],
         {
             "Function": lambda each: shortened(each.function, _MOST_CHARACTERS),
-            "Where": lambda each: _where(each.file, each.line),
+            "Where": lambda each: file_and_line(each.file, each.line),
             "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
         },
         "Each with its comprehensions, and the native code that it calls.",
@@ -129,7 +129,7 @@ def function_tables(profile: Profile, most: int = _MOST_FUNCTIONS) -> list[Table
                 "(no name)" if h.function == h.library else shortened(h.function, _MOST_CHARACTERS)
             ),
             "Library": lambda each: each.library,
-            "Where": lambda each: _where(each.file, each.line),
+            "Where": lambda each: file_and_line(each.file, each.line),
             "Share": lambda each: show_percent(each.cpu_s / profile.cpu_s),
         },
         empty={""},
@@ -157,5 +157,5 @@ def _shares(shares: Mapping[str, float], kinds: list[str]) -> list[Share]:
     return found
 
 
-def _where(file: str | None, line: int | None) -> str:
+def file_and_line(file: str | None, line: int | None) -> str:
     return os.path.basename(file or "") + (f":{line}" if line else "")

@@ -21,6 +21,10 @@ _CHARTS = {
     "gpu_imbalance": ("gpu-map", "gpu"),
     "gpu_throttled": ("gpu-power", "gpu"),
     "gpu": ("gpu",),
+    "data_loader_bound": ("gpu", "wall"),
+    "slow_start": ("wall",),
+    "slow_checkpoints": ("wall",),
+    "gil_bound": ("cpu",),
     "remote_memory": ("numa_remote_share",),
     "memory": ("node-memory", "memory"),
     "swapping": ("memory",),
@@ -33,7 +37,7 @@ _CHARTS = {
     **dict.fromkeys(("_bound", "thread_wait", "library", "unvectorized"), ("kinds", "cpu")),
 }
 _AT_THE_PEAK = ("out_of_memory", "near_memory_limit")
-_NOT_DRAWN = ("unused_time", "regression", "gpu_far")
+_NOT_DRAWN = ("unused_time", "regression", "gpu_far", "redone_work")
 
 
 class Strip(NamedTuple):

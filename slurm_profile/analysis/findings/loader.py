@@ -1,0 +1,203 @@
+"""The finding about a training loop that waits for its data."""
+
+import math
+from typing import NamedTuple
+
+from slurm_profile.analysis.evidence.waits import main_place
+from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
+from slurm_profile.analysis.plan import planner, sizing
+from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
+from slurm_profile.model.job import Job
+from slurm_profile.model.job_wall import Wall, seconds_of
+from slurm_profile.model.wall import (
+    COMPUTE,
+    DATA_LOADER,
+    FROZEN,
+    IN_MEMORY,
+    INDEXED,
+    OTHER_RANKS,
+    START_UP,
+    STREAM,
+    TF_DATA,
+    TRANSFORMERS,
+    WORKERS,
+    WallUse,
+)
+from slurm_profile.text.units import show_duration, show_percent
+from slurm_profile.text.words import counted
+
+# Without a GPU, workers that compute only move the work to more cores. So they are advised only if
+# loading is most of the loop.
+_SHARE_WITHOUT_GPU = 0.6
+# Batches differ, so a few more workers than the mean would need keep the loop fed.
+_HEADROOM = 1.2
+# With more than this, starting the workers and taking in their batches cost more than they save.
+_MOST_WORKERS = 16
+# Workers that fetch for less than this share of the loop are not what it waits for.
+_BUSY_SHARE = 0.5
+_EXPLAINED = (
+    "stalled",
+    "gpu_starved",
+    "gpu_imbalance",
+    "gpu_underfilled",
+    "gpu_oversized",
+    "idle_cores",
+    "oversubscribed",
+    "imbalance",
+    "serial_phase",
+    "thread_wait",
+    "io_bound",
+    "small_io",
+    "gil_bound",
+)
+_KEEP = Needs(keep=(CORES, MEMORY))
+
+
+class _Loading(NamedTuple):
+    """One leading process's loop. `fetching` is its own time or its workers', in `fetch_s` in all.
+
+    Of that, `cpu_s` needed a core. In `other_s` the loop did something else than wait for data.
+    """
+
+    workers: int
+    fetching: list[WallUse]
+    fetch_s: float
+    cpu_s: float
+    wait_s: float
+    other_s: float
+
+    def share_of(self, cause: str) -> float:
+        return sum(use.seconds for use in self.fetching if use.cause == cause) / (self.fetch_s or 1)
+
+
+def data_loader_bound(case: Case) -> Finding | None:
+    job, wall = case.job, case.wall
+    if wall is None:
+        return None
+    waits = [use for use in wall.uses if use.kind == DATA_LOADER]
+    wait_s = seconds_of(waits, DATA_LOADER)
+    loop_s = wall.total_s - seconds_of(wall.uses, START_UP)
+    least = max(case.thresholds.data_loader_share, 0.01)
+    if wait_s < least * max(loop_s, wall.total_s / 2) or _has_hung(job, wait_s):
+        return None
+    # The GPU works on while the loop that has launched its kernels waits for the next batch.
+    if (job.gpu_utilization or 0) > 1 - least * loop_s / wall.total_s:
+        return None
+    loading = _loading(job, wall, waits)
+    only_computes = loading.cpu_s > loading.fetch_s / 2 and not case.works_on_gpu
+    if only_computes and wait_s < _SHARE_WITHOUT_GPU * loop_s:
+        return None
+    fix, needs = _remedy(job, wall, loading)
+    return Finding(
+        f"the job waited for its data for {show_percent(wait_s / wall.total_s)} of its time",
+        f"Its loop waited {show_duration(wait_s)} of {show_duration(loop_s)} for the "
+        f"{_loader_name(waits)}. {_fetching_sentence(loading)}".rstrip(),
+        f"{fix} Request {REQUEST} for them." if needs.workers else fix,
+        needs,
+        fix,
+        explains=_EXPLAINED,
+    ).with_stake(job, wait_s / wall.total_s)
+
+
+def _has_hung(job: Job, wait_s: float) -> bool:
+    """Whether most of the wait was one stall, in which neither the loop nor a worker moved."""
+    frozen = (stall for stall in job.stalls if stall.reason == FROZEN)
+    in_loader = (s for s in frozen if any(group.kind == DATA_LOADER for group in s.leaders))
+    return any(stall.length_s > wait_s / 2 for stall in in_loader)
+
+
+def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
+    wait_s = seconds_of(waits, DATA_LOADER)
+    other_s = wall.total_s - seconds_of(wall.uses, START_UP, DATA_LOADER, OTHER_RANKS)
+    own = [use for use in waits if use.cause in (INDEXED, STREAM, IN_MEMORY)]
+    workers, fetching = wall.sampling.loader_workers, wall.loaders
+    if seconds_of(own, DATA_LOADER) > wait_s / 2:
+        workers, fetching = 0, own
+    running_s = sum(use.seconds for use in fetching if use.state == COMPUTE)
+    waiting_s = seconds_of(fetching, DATA_LOADER) - running_s
+    # Workers that share too few cores look as if they ran all the time.
+    cpu_s = running_s
+    if workers and job.cpu_s:
+        main_s = sum(use.seconds for use in wall.uses if use.state == COMPUTE)
+        cpu_s = min(running_s, max(job.cpu_s / wall.sampling.leaders - main_s, running_s / workers))
+    return _Loading(workers, fetching, cpu_s + waiting_s, cpu_s, wait_s, max(other_s, 0.01))
+
+
+def _loader_name(waits: list[WallUse]) -> str:
+    if waits[0].cause == TF_DATA:
+        return "`tf.data` pipeline"
+    return "`DataLoader`" if waits[0].cause in (INDEXED, WORKERS, IN_MEMORY) else "next batch"
+
+
+def _fetching_sentence(loading: _Loading) -> str:
+    if not loading.fetching:
+        return ""
+    who = "With no workers, the main process"
+    if loading.workers:
+        who = f"Its {counted(loading.workers, 'worker')}"
+    did = (
+        "prepared the samples" if loading.cpu_s > loading.fetch_s / 2 else "waited for the samples"
+    )
+    return f"{who} {did}{main_place(loading.fetching)}."
+
+
+def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
+    cause = next(use.cause for use in wall.uses if use.kind == DATA_LOADER)
+    if cause == TF_DATA:
+        fix = "Give each `map` `num_parallel_calls=tf.data.AUTOTUNE`, and end the pipeline with "
+        return f"{fix}`prefetch(tf.data.AUTOTUNE)`. That needs spare cores.", _KEEP
+    if not loading.fetching:
+        return "Give the loader more workers, and the job a core for each.", _KEEP
+    if loading.share_of(IN_MEMORY) > 0.5:
+        fix = "Its samples are in memory already, and the time goes on taking them one by one. "
+        return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
+    loop_s = loading.wait_s + loading.other_s
+    if seconds_of(loading.fetching, DATA_LOADER) < _BUSY_SHARE * loading.workers * loop_s:
+        fix = "Its workers were mostly idle, so more will not help. Keep them between epochs with "
+        return f"{fix}`persistent_workers=True`, and have them return fewer, larger tensors.", _KEEP
+    return _more_workers(job, wall, loading)
+
+
+def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
+    present = loading.workers
+    per_task = max(wall.sampling.leaders // max(sum(node.tasks for node in job.node_uses), 1), 1)
+    cores = (job.cores or 1) / max(wall.sampling.leaders, 1)
+    most_cores = cores
+    if job.on_slurm:
+        most_cores = planner.most_cpus_per_task(job) / sizing.cpus_for_threads(job, 1) / per_task
+    core_share = max(loading.cpu_s / (loading.fetch_s or 1), 0.01)
+    # The main process needs a core only for the share of the time in which it does not wait.
+    spare_cores = most_cores - 1 if most_cores > 4 else most_cores
+    limits = [_MOST_WORKERS, spare_cores / core_share, _workers_that_fit(job, present)]
+    needed = math.ceil(_HEADROOM * loading.fetch_s / loading.other_s)
+    wanted = max(min(needed, *map(round, limits)), 1)
+    working_cores = math.ceil(max(wanted, present) * core_share)
+    had_cores = cores >= min(working_cores + 1, most_cores)
+    if wanted <= present and had_cores:
+        fix = "More workers would not fit, or not help. Do the costly part of preparing the data "
+        return f"{fix}once, before the run, and keep the result on a fast disk.", _KEEP
+    # Each worker is a copy of the process, and may end up with its own copy of the data.
+    needs = Needs(
+        workers=max(wanted, present),
+        worker_cores=per_task * (working_cores + 1) - 1,
+        mem_factor=(max(wanted, present) + 1) / (present + 1),
+    )
+    if wanted <= present:
+        return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
+    how = f"`DataLoader(…, num_workers={wanted})`"
+    if wall.sampling.trainer == TRANSFORMERS:
+        how = f"`dataloader_num_workers={wanted}` in its `TrainingArguments`"
+    fix = f"Load the data in {counted(wanted, 'worker')}, with {how}."
+    if loading.share_of(STREAM) > 0.5:
+        fix += " Its dataset is a stream: each worker must read only its own part of it, as "
+        fix += "`get_worker_info` tells, or every sample is repeated."
+    return fix, needs
+
+
+def _workers_that_fit(job: Job, present: int) -> float:
+    """How many workers a node has memory for, if each takes as much as a process does now."""
+    most_bytes = job.request.max_node_mem_bytes or sizing.node_fact(job, "mem_bytes")
+    if not (most_bytes and job.node_peak_bytes):
+        return _MOST_WORKERS
+    each_bytes = sizing.with_memory_headroom(job.node_peak_bytes, job) / (present + 1)
+    return math.floor(most_bytes / each_bytes) - 1

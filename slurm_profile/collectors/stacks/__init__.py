@@ -1,0 +1,1 @@
+"""Read where a job's threads are: their states in `/proc`, and Python's stacks in their memory."""

@@ -1,0 +1,63 @@
+"""What the stack sampler and the recorder tell each other, as JSON."""
+
+from typing import NamedTuple
+
+# The recorder's messages are lists that begin with one of these. `WATCH` has a process's id, that
+# of the parent whose fork it is or 0, and the seconds of it that nobody has sampled. A descriptor
+# of its memory comes with it. `REPORT` has the job's age, its busy cores and its leading processes.
+WATCH, REPORT, FINISH = "watch", "report", "finish"
+
+
+class MainTime(NamedTuple):
+    """Wall time of a process's main thread. `place` is the number of a frame."""
+
+    pid: int
+    kind: str
+    cause: str | None
+    state: str
+    place: int | None
+    call: str | None
+    seconds: float
+
+
+class Latest(NamedTuple):
+    """A process's last sample. Its main thread has not moved for `still_s`."""
+
+    pid: int
+    letter: str
+    kind: str
+    cause: str | None
+    call: str | None
+    frames: list[int]
+    still_s: float
+    is_loader_worker: bool
+    trainer: str | None
+
+
+class GilUse(NamedTuple):
+    """How long a process's threads waited for the GIL: in sum, and while any did."""
+
+    pid: int
+    wait_s: float
+    bound_s: float
+    threads: int
+
+
+class Batch(NamedTuple):
+    """All that was sampled since the last batch. Its lists have the rows above, as lists.
+
+    Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `cpu` has
+    stacks with their CPU time, and `memory` all lines so far. `lost` has the processes that can no
+    longer be read, each with the reason if the user should be told.
+    """
+
+    first_frame: int
+    frames: list[tuple[str, str, int]]
+    samples: int
+    main: list[MainTime]
+    cpu: list[tuple[list[int], float]]
+    gil: list[GilUse]
+    latest: list[Latest]
+    memory: list[tuple[str, str, int | None, int, int]]
+    peak_bytes: int
+    lost: list[tuple[int, str | None]]

@@ -1,0 +1,217 @@
+"""Sample one Python process again and again: its main thread, its CPU time and its memory."""
+
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.processes.process import cpu_clock_s
+from slurm_profile.collectors.stacks import heap
+from slurm_profile.collectors.stacks.meanings import Meaning, read_frames
+from slurm_profile.collectors.stacks.memory_lines import Sample
+from slurm_profile.collectors.stacks.python_process import PythonProcess
+from slurm_profile.collectors.stacks.symbols import Unreadable
+from slurm_profile.collectors.stacks.waits import ThreadState, read_state
+from slurm_profile.model.job_profile import Frame
+from slurm_profile.model.stacks import place_in
+from slurm_profile.model.wall import COMPUTE, IMPORT, LOCK, START_UP
+
+Stack = tuple[Frame, ...]
+
+# Other threads are read only while they use this many cores, and then only this many of them.
+_NOTABLE_CORES = 0.03
+_MOST_THREADS = 64
+_BUSY_CORES = 0.4
+# A thread that waits for the GIL wakes every 5 ms to ask for it. One that waits for work does not.
+_GIL_WAKES_PER_S = 60
+# CPU time in which no thread was caught running is passed on to the next that is, up to this much.
+_MOST_UNPLACED_S = 0.5
+# A stack that stays the same is checked for a loop's progress after this long, and whenever that
+# time has doubled.
+_FIRST_CHECK_S = 0.7
+_LONGEST_CHECK_S = 20
+# A longer gap between two samples means that the job was suspended.
+_LONGEST_GAP_S = 10
+
+
+class _Schedule(NamedTuple):
+    """How long a thread has run, and how often it has got a CPU."""
+
+    run_s: float = 0.0
+    runs: int = 0
+
+
+class _Others(NamedTuple):
+    """The threads beside the main one: the stacks of those that run, and how many want the GIL."""
+
+    running: list[Stack]
+    gil_waiters: int
+
+
+class Seen(NamedTuple):
+    """The main thread, in one sample."""
+
+    frames: Stack
+    state: ThreadState
+    meaning: Meaning
+
+
+class Watched:
+    """A process, and what has been sampled of it since the last batch."""
+
+    def __init__(self, process: PythonProcess, since_s: float, malloc_at: int | None) -> None:
+        self.process = process
+        self.malloc_at = malloc_at
+        self.seen: Seen | None = None
+        self.main_s = defaultdict[tuple[Meaning, str], float](float)
+        self.cpu_s = defaultdict[Stack, float](float)
+        self.gil_wait_s = self.gil_bound_s = 0.0
+        self.gil_threads = 0
+        self.is_loader_worker = False
+        self.trainer: str | None = None
+        self.sampled_s = self.moved_s = since_s
+        self._clock_s = self._unplaced_s = 0.0
+        self._schedules: dict[int, _Schedule] = {}
+        self._has_run_code = False
+        self._positions: int | None = None
+        self._check_at_s = 0.0
+
+    def sample(self, now_s: float) -> Sample | None:
+        """Take a sample. Returns its memory, if that may have changed. Raises Unreadable."""
+        pid = self.process.pid
+        clock_s = cpu_clock_s(pid)
+        if clock_s is None:
+            raise Unreadable
+        dt_s = min(now_s - self.sampled_s, _LONGEST_GAP_S)
+        used_s = clock_s - self._clock_s
+        before, schedule = self._schedules.get(pid, _Schedule()), _read_schedule(pid, pid)
+        seen = self.seen
+        has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
+        memory = None
+        if used_s or not has_slept:
+            others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
+            wakes_per_s = (schedule.runs - before.runs) / dt_s
+            seen, running = self._look(now_s, dt_s, others_cores, wakes_per_s)
+            self._place_cpu_time(used_s, running, seen if others_cores > _BUSY_CORES else None)
+            memory = self.read_memory(now_s, running[0] if running else seen.frames)
+        assert seen
+        self._follow_progress(now_s, seen, has_run=not has_slept)
+        self.main_s[seen.meaning, seen.state.kind] += dt_s
+        self.seen = seen
+        self.sampled_s = now_s
+        self._clock_s = clock_s
+        self._schedules[pid] = schedule
+        return memory
+
+    def read_memory(self, now_s: float, frames: Stack) -> Sample | None:
+        used_bytes = heap.resident_bytes(self.process.pid)
+        if used_bytes is None:
+            return None
+        try:
+            if self.malloc_at:
+                used_bytes -= min(heap.free_bytes(self.process.memory, self.malloc_at), used_bytes)
+        except Unreadable:
+            return None
+        return Sample(now_s, read_frames(frames).place, used_bytes)
+
+    def look_closely(self, length_s: float, pause_s: float) -> list[Sample]:
+        """Sample the main thread's line and the memory, as often as the pause allows."""
+        samples = []
+        until_s = time.monotonic() + length_s
+        while (now_s := time.monotonic()) < until_s:
+            try:
+                frames = self.process.main_stack(now_s)
+            except Unreadable:
+                frames = ()
+            if frames and (sample := self.read_memory(now_s, ())):
+                samples.append(sample._replace(place=place_in(frames)))
+            time.sleep(pause_s)
+        return samples
+
+    def _look(
+        self, now_s: float, dt_s: float, others_cores: float, wakes_per_s: float
+    ) -> tuple[Seen, list[Stack]]:
+        """The main thread, and the stacks of all threads that are running."""
+        process = self.process
+        frames = process.main_stack(now_s)
+        state = read_state(process.pid, process.pid)
+        if state is None:
+            raise Unreadable
+        others = _Others([], 0)
+        if others_cores > _NOTABLE_CORES:
+            others = self._look_at_others(now_s, dt_s)
+        running = [frames, *others.running] if state.letter == "R" and frames else others.running
+        waits_for_gil = bool(others.running) and self._wants_gil(state, wakes_per_s)
+        reading, meaning = process.meaning(frames, state, others_cores > _BUSY_CORES, waits_for_gil)
+        if not (frames or self._has_run_code):
+            meaning = Meaning(START_UP, IMPORT, None, None)
+        self._has_run_code |= bool(frames)
+        self.is_loader_worker |= reading.is_loader_worker
+        self.trainer = self.trainer or reading.trainer
+        waiters = others.gil_waiters + (1 if waits_for_gil and not reading.wait else 0)
+        if waiters and running:
+            self.gil_wait_s += waiters * dt_s
+            self.gil_bound_s += dt_s
+            self.gil_threads = max(self.gil_threads, waiters + len(running))
+        return Seen(frames, state, meaning), running
+
+    def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
+        process, pid = self.process, self.process.pid
+        running, waiters = [], 0
+        schedules = {pid: self._schedules.get(pid, _Schedule())}
+        for number, thread in list(process.threads().items())[:_MOST_THREADS]:
+            if number == pid:
+                continue
+            schedule = schedules[number] = _read_schedule(pid, number)
+            before = self._schedules.get(number, schedule)
+            if schedule == before and number in self._schedules and schedule.runs:
+                continue
+            state = read_state(pid, number)
+            wakes_per_s = (schedule.runs - before.runs) / dt_s
+            if not state or not (state.kind == COMPUTE or self._wants_gil(state, wakes_per_s)):
+                continue
+            try:
+                frames = process.stack(thread, now_s)
+            except Unreadable:
+                continue
+            if frames and state.kind == COMPUTE:
+                running.append(frames)
+            elif frames and not read_frames(frames).wait and frames[0].function != "_worker":
+                waiters += 1
+        self._schedules = schedules
+        return _Others(running, waiters)
+
+    def _wants_gil(self, state: ThreadState, wakes_per_s: float) -> bool:
+        has_gil = self.process.interpreter.layout.has_gil
+        return has_gil and state.kind == LOCK and wakes_per_s >= _GIL_WAKES_PER_S
+
+    def _place_cpu_time(self, used_s: float, running: list[Stack], caller: Seen | None) -> None:
+        """`caller` is the main thread if threads that Python does not know may work for it."""
+        if not running and caller and caller.meaning.kind != LOCK and caller.frames:
+            running = [caller.frames]
+        self._unplaced_s = min(self._unplaced_s, _MOST_UNPLACED_S) + used_s
+        for frames in running:
+            self.cpu_s[frames] += self._unplaced_s / len(running)
+        if running:
+            self._unplaced_s = 0.0
+
+    def _follow_progress(self, now_s: float, seen: Seen, has_run: bool) -> None:
+        if self.seen is None or seen.frames != self.seen.frames:
+            self._moved(now_s)
+        elif now_s >= self._check_at_s and (has_run or self._positions is None):
+            positions = self.process.loop_positions()
+            if self._positions not in (None, positions):
+                self._moved(now_s)
+            self._positions = positions
+            pause_s = min(max(now_s - self.moved_s, _FIRST_CHECK_S), _LONGEST_CHECK_S)
+            self._check_at_s = now_s + pause_s
+
+    def _moved(self, now_s: float) -> None:
+        self.moved_s = now_s
+        self._positions = None
+        self._check_at_s = now_s + _FIRST_CHECK_S
+
+
+def _read_schedule(pid: int, thread: int) -> _Schedule:
+    words = read_bytes(f"/proc/{pid}/task/{thread}/schedstat").split()
+    return _Schedule(int(words[0]) / 1e9, int(words[2])) if len(words) == 3 else _Schedule()

@@ -1,0 +1,56 @@
+"""A whole job's wall time and stalls, merged from those of its recordings."""
+
+from typing import NamedTuple
+
+from slurm_profile.model.stacks import StackGroup
+from slurm_profile.model.wall import WALL_KINDS, WallSampling, WallUse
+
+
+class Wall(NamedTuple):
+    """Where the leading processes' main threads spent their time. Each list has the largest first.
+
+    `uses` add up to the time that was sampled, which is about the job's own. `loaders` is the time
+    in which the workers of one leading process fetched data, summed over those workers.
+    `has_stacks` if most of it comes from Python's stacks, and not from threads' states alone.
+    """
+
+    uses: list[WallUse]
+    ranks: dict[int, list[WallUse]]
+    loaders: list[WallUse]
+    sampling: WallSampling
+    has_stacks: bool
+
+    @property
+    def total_s(self) -> float:
+        return sum(use.seconds for use in self.uses)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return {kind: self.share(kind) for kind in WALL_KINDS}
+
+    def share(self, kind: str) -> float:
+        return seconds_of(self.uses, kind) / self.total_s
+
+
+def seconds_of(uses: list[WallUse], *kinds: str) -> float:
+    return sum(use.seconds for use in uses if use.kind in kinds)
+
+
+class Stall(NamedTuple):
+    """A time in which the whole job stood still, from its start, and where its processes were."""
+
+    reason: str
+    from_s: float
+    to_s: float
+    groups: list[StackGroup]
+
+    @property
+    def length_s(self) -> float:
+        return self.to_s - self.from_s
+
+    @property
+    def leaders(self) -> list[StackGroup]:
+        return [group for group in self.groups if group.leading]
+
+    def overlap_s(self, span_s: tuple[float, float]) -> float:
+        return min(self.to_s, span_s[1]) - max(self.from_s, span_s[0])

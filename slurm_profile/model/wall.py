@@ -1,0 +1,106 @@
+"""A recording's rows of wall time, of memory by line, and of where its processes stood still."""
+
+from typing import NamedTuple
+
+START_UP, COMPUTE, DATA_LOADER, OTHER_RANKS = "start_up", "compute", "data_loader", "other_ranks"
+GPU, FILES, NETWORK, LOCK = "gpu", "files", "network", "lock"
+SUBPROCESS, SLEEP, OTHER = "subprocess", "sleep", "other"
+# Each kind of wall time, and what a thread is then doing.
+WALL_KINDS = {
+    START_UP: "starting up",
+    COMPUTE: "computing",
+    DATA_LOADER: "waiting for data",
+    OTHER_RANKS: "waiting for other ranks",
+    GPU: "waiting for the GPU",
+    FILES: "reading or writing files",
+    NETWORK: "waiting for the network",
+    LOCK: "waiting for a thread or a lock",
+    SUBPROCESS: "waiting for other processes",
+    SLEEP: "sleeping",
+    OTHER: "in other waits",
+}
+# A row's `cause` says more than its kind, where advice depends on it.
+IMPORT, COMPILE, CHECKPOINT, GIL = "import", "compile", "checkpoint", "gil"
+BACKWARD, SPAWN = "backward", "spawn"
+# Of a loader: its samples are fetched by index, come from a stream, or are only picked out of
+# tensors; or it is TensorFlow's. A main thread that only waits for PyTorch's workers has `WORKERS`.
+INDEXED, STREAM, IN_MEMORY = "indexed", "stream", "in_memory"
+TF_DATA, WORKERS = "tf_data", "workers"
+# Whose time a row has: the job's leading processes on average, one rank, or a loader's workers.
+OF_JOB, OF_RANK, OF_LOADERS = "job", "rank", "loaders"
+# The library that runs the training loop, where that changes how its loader is set up.
+TRANSFORMERS = "transformers"
+
+
+class WallUse(NamedTuple):
+    """Seconds that main threads spent in one way, at one line of the user's own code.
+
+    `call` is what that line had called. `state` is what the kernel says of the thread, as one of
+    the kinds. The rows `OF_JOB` add up to the time that was sampled, and so do those of each rank.
+    """
+
+    scope: str
+    seconds: float
+    kind: str
+    cause: str | None = None
+    state: str | None = None
+    rank: int | None = None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    call: str | None = None
+
+
+class WallSampling(NamedTuple):
+    """What else the samples of wall time tell.
+
+    `gil_wait_s` is the time that threads waited for the GIL, summed. In `gil_bound_s` at least one
+    did, summed over the `gil_processes`, of which one had up to `gil_threads` at work.
+    `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
+    """
+
+    samples: int
+    leaders: int = 1
+    loader_workers: int = 0
+    trainer: str | None = None
+    gil_wait_s: float = 0.0
+    gil_bound_s: float = 0.0
+    gil_threads: int = 0
+    gil_processes: int = 0
+    saves: int = 0
+    saved_s: float | None = None
+
+
+class MemoryLine(NamedTuple):
+    """The memory that a line had gained, and that was still held at the peak."""
+
+    function: str
+    file: str
+    line: int | None
+    mem_bytes: int
+    # How much of that it gained in the second half of the time until the peak.
+    late_bytes: int = 0
+
+
+# Why stacks were kept: nothing ran, no stack moved although cores were busy, or the time was up.
+IDLE, FROZEN, TIME_LIMIT = "idle", "frozen", "time_limit"
+
+
+class StallStack(NamedTuple):
+    """The processes of one node that had the same stack, in the stall from `from_s` to `to_s`.
+
+    `pids` and `ranks` are numbers with spaces between them. `frames` is JSON: a list of function,
+    file and line for each frame, the innermost first.
+    """
+
+    reason: str
+    from_s: float
+    to_s: float
+    pids: str
+    ranks: str
+    program: str
+    leads: int
+    state: str
+    kind: str
+    call: str | None
+    frames: str

@@ -1,0 +1,1 @@
+"""The source of wall time and of Python's stacks."""

@@ -1,0 +1,83 @@
+"""Keep where every process was: when the job stood still, and just before its time limit."""
+
+import json
+from collections.abc import Callable
+
+from slurm_profile.model.public import public_label
+from slurm_profile.model.stacks import StackGroup
+from slurm_profile.model.wall import FROZEN, IDLE, TIME_LIMIT, StallStack
+
+_LEAST_S = 3.0
+_MOST_GROUPS = 24
+_MOST_FRAMES = 64
+
+
+class _Stall:
+    def __init__(self, reason: str, from_s: float) -> None:
+        self.reason = reason
+        self.from_s = self.to_s = self.taken_s = from_s
+        self.groups: list[StackGroup] = []
+
+    @property
+    def length_s(self) -> float:
+        return self.to_s - self.from_s
+
+
+class Stalls:
+    """The longest stall, the last, and the moment before the time limit."""
+
+    def __init__(self, snapshot: Callable[[], list[StackGroup]]) -> None:
+        self.has_news = False
+        self._snapshot = snapshot
+        self._longest: _Stall | None = None
+        self._last: _Stall | None = None
+        self._at_limit: _Stall | None = None
+
+    def update(self, age_s: float, idle_s: float, frozen_s: float) -> None:
+        """For `idle_s` the job has not worked. For `frozen_s` its leaders have waited at one line."""
+        length_s = max(idle_s, frozen_s)
+        if length_s < _LEAST_S:
+            return
+        from_s = max(age_s - length_s, 0)
+        stall = self._last
+        if stall is None or from_s > stall.to_s - _LEAST_S / 2:
+            stall = self._last = _Stall(IDLE, from_s)
+        stall.reason = FROZEN if frozen_s > 0.8 * length_s else IDLE
+        stall.to_s = age_s
+        # The stacks are taken again as the stall grows, but not each time: at the job's end its
+        # processes leave their places.
+        if not stall.groups or stall.length_s > 2 * (stall.taken_s - stall.from_s):
+            self.has_news |= not stall.groups and stall.from_s > 60
+            stall.groups = self._snapshot()
+            stall.taken_s = age_s
+        if self._longest is None or stall.length_s > self._longest.length_s:
+            self._longest = stall
+
+    def note_limit(self, age_s: float) -> None:
+        """Call it while the time limit is near, and not after it."""
+        if groups := self._snapshot():
+            self._at_limit = _Stall(TIME_LIMIT, age_s)
+            self._at_limit.groups = groups
+
+    def rows(self) -> list[StallStack]:
+        stalls = filter(None, dict.fromkeys([self._longest, self._last, self._at_limit]))
+        return [_row(stall, group) for stall in stalls for group in stall.groups[:_MOST_GROUPS]]
+
+
+def _row(stall: _Stall, group: StackGroup) -> StallStack:
+    frames = group.frames
+    if len(frames) > _MOST_FRAMES:
+        frames = frames[: _MOST_FRAMES * 3 // 4] + frames[-_MOST_FRAMES // 4 :]
+    return StallStack(
+        reason=stall.reason,
+        from_s=round(stall.from_s, 3),
+        to_s=round(stall.to_s, 3),
+        pids=" ".join(map(str, group.pids)),
+        ranks=" ".join(map(str, group.ranks)),
+        program=public_label(group.program),
+        leads=int(group.leading),
+        state=group.state,
+        kind=group.kind,
+        call=group.call,
+        frames=json.dumps(frames, separators=(",", ":")),
+    )
