@@ -12,6 +12,9 @@ from slurm_profile.text.durations import parse_time_limit
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _Entry = dict[str, str]
+# Slurm sorts GPUs by device file, and then by their links, which follow PCI order. These ways of
+# `AutoDetect` find links, and `nvidia` finds none. `full` tries `nvml` first.
+_FINDS_LINKS = ("nvml", "rsmi", "full")
 
 
 class NodeType(NamedTuple):
@@ -64,7 +67,7 @@ def gpu_minors(node: str) -> list[int] | None:
     own_first = sorted(ours, key=lambda line: "nodename" not in line)
     detection = next((line["autodetect"] for line in own_first if "autodetect" in line), "")
     gpus = [line for line in ours if line.get("name") == "gpu"]
-    if detection.lower() in ("nvml", "nvidia", "rsmi") or any("links" in line for line in gpus):
+    if detection.lower() in _FINDS_LINKS or any("links" in line for line in gpus):
         return None
     files = (file for line in gpus for file in _hosts(line.get("file", "")))
     minors = (parse_count(file[len(file.rstrip("0123456789")) :]) for file in files)
