@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.kernel_files import TICK_S, read_number, read_pairs, read_text
+from slurm_profile.slurm.stepd import read_title
 from slurm_profile.system.files import list_folder
 
 
@@ -77,6 +78,30 @@ def step_cgroup(job_id: str, step: str, proc: str = "/proc", sys: str = "/sys") 
 def job_cgroup(pid: int, job_id: str, proc: str = "/proc", sys: str = "/sys") -> Cgroup | None:
     """The cgroup of the whole job, from one of its tasks."""
     return _cgroup(f"{proc}/{pid}", sys, lambda parts: _job_depth(parts, job_id))
+
+
+def job_of(pid: int, proc: str = "/proc", sys: str = "/sys") -> str | None:
+    """The id of the job whose cgroup holds a process. None if it is in no job's."""
+    for line in read_text(f"{proc}/{pid}/cgroup").splitlines():
+        parts = line.split(":", 2)[-1].split("/")
+        if "user.slice" in parts:  # There a user may give cgroups any name.
+            continue
+        for index in range(2, len(parts)):
+            scope, job, step = parts[index - 2 : index + 1]
+            if not step.startswith("step_"):
+                continue
+            if job.startswith("job_"):
+                return job.removeprefix("job_")
+            if scope.endswith("slurmstepd.scope"):
+                return _job_of_step(f"{sys}/fs/cgroup{'/'.join(parts[: index + 1])}", proc)
+    return None
+
+
+def _job_of_step(folder: str, proc: str) -> str | None:
+    """The job's id from the title of a step's slurmstepd, for when the folder's name lacks it."""
+    pids = read_text(f"{folder}/slurm/cgroup.procs").split()
+    titles = (read_title(int(pid), proc) for pid in pids if pid.isdecimal())
+    return next((title[0] for title in titles if title), None)
 
 
 def _cgroup(process: str, sys: str, depth_of: Callable[[list[str]], int | None]) -> Cgroup | None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from slurm_profile.collectors.cgroup import job_of
 from slurm_profile.collectors.gpu.interface import Card
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.processes.process import read_environment, read_stat
@@ -27,15 +28,21 @@ class GpuProcess(NamedTuple):
 class Owners:
     """Tells whose a process is. This recording's descend from one of `roots`.
 
-    The agent gives the job's `user` instead. Then all processes of the job's steps are its own, and
-    so are that user's processes which name the job in their variables.
+    The agent gives the job's `user` instead. Then all processes of the job's steps and of its cgroup
+    are its own. Outside any job's cgroup, so are that user's which name the job in their variables.
     """
 
     def __init__(
-        self, roots: Iterable[int], job_id: str | None, proc: str = "/proc", user: int | None = None
+        self,
+        roots: Iterable[int],
+        job_id: str | None,
+        proc: str = "/proc",
+        user: int | None = None,
+        sys: str = "/sys",
     ) -> None:
         self._roots = set(roots)
         self._proc = proc
+        self._sys = sys
         self._job_id = job_id
         self._user = user
         self._known: dict[int, tuple[int, str, str]] = {}
@@ -55,16 +62,25 @@ class Owners:
             owner = OWN
             self._seen_own = True
         else:
-            job_id = read_environment(pid, self._proc).get("SLURM_JOB_ID")
-            owner = JOB if job_id and job_id == self._job_id else OTHER
-            if self._user is not None:
-                status = read_bytes(f"{self._proc}/{pid}/status")
-                ours = owner == JOB and field_after(status, b"\nUid:") == str(self._user).encode()
-                owner = OWN if ours else OTHER
+            owner = self._of_stranger(pid)
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
         self._known[pid] = (stat.start_ticks, owner, stat.name)
         return owner, stat.name
+
+    def _of_stranger(self, pid: int) -> str:
+        """The owner of a process that descends from none of ours, as a daemon does not."""
+        # A process that sets its title overwrites its variables, but stays in its cgroup.
+        by_cgroup = job_of(pid, self._proc, self._sys)
+        job_id = by_cgroup or read_environment(pid, self._proc).get("SLURM_JOB_ID")
+        if not job_id or job_id != self._job_id:
+            return OTHER
+        if self._user is None:
+            return JOB
+        if by_cgroup:
+            return OWN
+        status = read_bytes(f"{self._proc}/{pid}/status")
+        return OWN if field_after(status, b"\nUid:") == str(self._user).encode() else OTHER
 
     def _descends(self, pid: int) -> bool:
         while pid not in self._roots:
