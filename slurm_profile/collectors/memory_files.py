@@ -28,6 +28,9 @@ _OVERDUE_SHARE = 0.05
 _SYSTEM_FOLDERS = ("/sys/", "/proc/", "/dev/", "/run/")
 _USERS_FOLDERS = ("/dev/shm/", "/run/shm/", "/run/user/")
 
+# The bytes that each file holds, by its device and inode.
+FileSizes = dict[tuple[int, int], int]
+
 
 class MemoryFiles:
     """Follows the size of our user's files in memory that have changed since `since_time`.
@@ -40,6 +43,7 @@ class MemoryFiles:
         self._since_time = since_time
         self._proc = proc
         self.found_bytes = self.grown_bytes = self.change_bytes = 0
+        self.sizes: FileSizes = {}
         # The part of the last rise that a search found no file for. It may just have been removed.
         self.unfound_bytes = 0
         # Whether a search has found that another Slurm job or step of our user's runs here.
@@ -80,15 +84,16 @@ class MemoryFiles:
         with self._budget:
             self._looked_at_bytes = node_bytes
             self._most_looked_at_bytes = max(self._most_looked_at_bytes, node_bytes)
-            self.found_bytes = self._add_up(members, self._since_time)
+            self.sizes = self._search(members, self._since_time)
+            self.found_bytes = sum(self.sizes.values())
             if self.found_bytes and not self.has_neighbour:
                 self.has_neighbour = _has_neighbour(self._proc)
         return True
 
-    def _add_up(self, members: dict[int, Member], since_time: float) -> int:
+    def _search(self, members: dict[int, Member], since_time: float) -> FileSizes:
         mounts = read_mounts(f"{self._proc}/self")
         places = {m.place for m in mounts if m.kind == "tmpfs"} | {os.environ.get("TMPDIR", "/tmp")}
-        folders = [place for place in places if _is_in_memory(place, mounts)]
+        folders = [place for place in places if is_in_memory(place, mounts)]
         places |= {mount.place for mount in mounts}
         # A file that has been deleted, or never had a name, lives on while it is open.
         paths = [
@@ -97,7 +102,7 @@ class MemoryFiles:
             for name in list_folder(f"{self._proc}/{pid}/fd")
             if _is_nameless(link := f"{self._proc}/{pid}/fd/{name}", mounts)
         ]
-        sizes: dict[tuple[int, int], int] = {}
+        sizes: FileSizes = {}
         for path in paths:
             with contextlib.suppress(OSError):
                 found = os.stat(path)
@@ -115,7 +120,7 @@ class MemoryFiles:
                         elif ours and info.st_ctime >= since_time:
                             sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
         self.is_partial |= seen >= _MOST_ENTRIES
-        return sum(sizes.values())
+        return sizes
 
 
 def _has_neighbour(proc: str) -> bool:
@@ -140,7 +145,7 @@ def _parents_of_users_processes(proc: str) -> set[int]:
     return parents
 
 
-def _is_in_memory(path: str, mounts: list[Mount]) -> bool:
+def is_in_memory(path: str, mounts: list[Mount]) -> bool:
     system = f"{path}/".startswith(_SYSTEM_FOLDERS) and not f"{path}/".startswith(_USERS_FOLDERS)
     return not system and (mount := mount_of(path, mounts)) is not None and mount.kind == "tmpfs"
 
@@ -151,7 +156,7 @@ def _is_nameless(link: str, mounts: list[Mount]) -> bool:
     except OSError:
         return False
     deleted = path.endswith(" (deleted)")
-    return deleted and (path.startswith("/memfd:") or _is_in_memory(path, mounts))
+    return deleted and (path.startswith("/memfd:") or is_in_memory(path, mounts))
 
 
 def _status(entry: "os.DirEntry[str]") -> os.stat_result | None:

@@ -129,6 +129,9 @@ def details_of(kinds: dict[str, dict[str, str]]) -> list[Detail]:
 
 
 GPU_PROBLEM, RATE_PROBLEM = "the GPUs", "the rate"  # Keys of details.
+# The kind of the details that give the bytes of each segment of shared memory, and the key of the
+# one that gives the peak without those segments.
+SHARED_MEMORY, UNSHARED = "shared_memory", "unshared"
 LAUNCH = "launch"  # The kind of the detail `mpi`, which has srun's option of that name.
 # The kind of the details that hold what a command sets for itself, and their keys: Java's heap, a
 # buffer such as that of `sort -S`, and its number of threads or workers.

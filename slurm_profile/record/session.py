@@ -14,6 +14,7 @@ from slurm_profile.model.metrics import HARDWARE_COUNTERS, LATE_COLLECTORS, METR
 from slurm_profile.model.pace import IDLE_CORES
 from slurm_profile.model.recording import (
     OWN_SETTING,
+    SHARED_MEMORY,
     CommandUse,
     CoreUse,
     Demand,
@@ -175,6 +176,7 @@ class Session:
             "source": self.usage.sources,
             "problem": self.problems(),
             "doubt": self.usage.doubts(),
+            SHARED_MEMORY: self.usage.shared_memory(),
             OWN_SETTING: {key: str(n) for key, n in self.usage.tally.own_settings.items()},
         }
         for part in self.background:

@@ -13,8 +13,9 @@ from slurm_profile.collectors.processes.streams import Streams
 from slurm_profile.collectors.processes.tally import ProcessTally
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.processes.unwaited import Unwaited
+from slurm_profile.collectors.shared_segments import SharedSegments
 from slurm_profile.model.metrics import SUM
-from slurm_profile.model.recording import CPU_DOUBT, MEMORY_DOUBT, is_much_more
+from slurm_profile.model.recording import CPU_DOUBT, MEMORY_DOUBT, UNSHARED, is_much_more
 from slurm_profile.model.usage import UNLABELLED
 from slurm_profile.record.file_memory import FileMemory
 
@@ -82,6 +83,7 @@ class JobUsage:
         self._levels = Levels()
         self._in_cgroup: Reading = {}
         self._streams = Streams()
+        self._segments = SharedSegments()
         self._file_memory = FileMemory(processes.since_time)
         self._unwaited = Unwaited(watchful=processes.since_time is not None)
         self._cpu_s = 0.0
@@ -117,6 +119,9 @@ class JobUsage:
         self._streams.take_looks(looks, members)
         more_bytes = self._file_memory.read(clock_s, reading, self._streams, members, changed)
         self._levels.complete(reading, members, changed, reaped, more_bytes)
+        if processes.shares_cgroup:  # Other recordings of the job may hold the same pages.
+            files = self._file_memory.files.sizes
+            self._segments.update(self._levels.present_bytes, members, changed, more_bytes, files)
         self._streams.split(clock_s, reading, members, looks, self._file_memory.estimate_bytes)
         return reading
 
@@ -135,6 +140,15 @@ class JobUsage:
     def mem_peak_bytes(self) -> int | None:
         """The peak so far. It may be above every sample, since ended processes' marks count too."""
         return self._levels.known_peak_bytes(self.processes.ended_mark_bytes) or None
+
+    def shared_memory(self) -> dict[str, str]:
+        """The details of the kind `SHARED_MEMORY`. Empty if it has no segments worth listing."""
+        segments = self._segments
+        if not segments.spared_bytes:
+            return {}
+        unshared_bytes = (self.mem_peak_bytes() or 0) - segments.spared_bytes
+        sizes = segments.sizes | {UNSHARED: unshared_bytes}
+        return {key: str(size_bytes) for key, size_bytes in sizes.items()}
 
     def doubts(self) -> dict[str, str]:
         """Why a figure may be too low."""

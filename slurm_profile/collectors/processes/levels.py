@@ -15,6 +15,8 @@ class Levels:
 
     def __init__(self) -> None:
         self.peak_bytes = 0
+        # The memory at the last sample itself, without any higher mark from before it.
+        self.present_bytes = 0
         self._marks = HighWater()
         self._unseen = UnseenMemory(self._marks)
         self._memory = TreeMemory()
@@ -72,6 +74,7 @@ class Levels:
         self._size = len(members)
         if more_bytes and not by_cgroup:
             reading["mem_bytes"] = reading.get("mem_bytes", 0) + more_bytes
+        self.present_bytes = int(reading.get("mem_bytes", 0))
         mark = max(self._marks.update(members, changed), cgroup_mark)
         self._unseen.update(reading, members, changed, reaped, has_cgroup_peak=bool(cgroup_mark))
         # A new mark was reached since the last sample, so it belongs to this one.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.metrics import JOB, MEAN, NODE, PEAK, SUM, Metric
-from slurm_profile.model.recording import Recording
+from slurm_profile.model.recording import SHARED_MEMORY, Recording
 from slurm_profile.model.usage import GPUS, UNLABELLED, MetricTable
 from slurm_profile.store.reader import Picks, read_samples
 from slurm_profile.system.parallel import in_parallel
@@ -32,7 +32,7 @@ _LINES: dict[Hashable, list[Metric]] = {
     **grouped((m for m in _METRICS.values() if m.chart), lambda metric: metric.chart),
 }
 _LINES_OF_SEVERAL_GPUS = ("utilization", "own_utilization", "own_mem_bytes", "power_w")
-_GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "mem_bytes")
+_GPU_LINES = (*_LINES_OF_SEVERAL_GPUS, "sm_activity", "tensor_activity", "mem_bytes")
 # A bin that a recording only grazes gives no true rate.
 _LEAST_COVER = 0.25
 # If a job has more samples than this, SQLite merges those of each bin.
@@ -176,12 +176,21 @@ def series_of(job: Job) -> Series:
             adds = {(JOB, SUM): True, (JOB, PEAK): together, (NODE, SUM): ~together}
             line[:] = np.where(adds.get((scope, over_time), False), summed, larger)
         recorded_until_s[row] = ends_s
+    _cap_shared_memory(job, lines["mem_bytes"])
     covered_s[covered_s < _LEAST_COVER * edges_s[1]] = np.nan
     for name, parts in drawn.items():
         if parts[0].over_time == SUM:
             lines[name] /= covered_s
     metrics = tuple(_METRICS[name] for name in columns[2:])
     return Series(edges_s, list(nodes), lines, metrics, pace.picks)
+
+
+def _cap_shared_memory(job: Job, rows: Values) -> None:
+    """Keep each node's curve under its peak, since each task's samples have the pages it shares."""
+    sharing = {r.header.node for r in job.recordings if r.named(SHARED_MEMORY)}
+    for row, node in zip(rows, job.node_uses, strict=True):
+        if node.name in sharing and node.usage.mem_bytes:
+            np.minimum(row, node.usage.mem_bytes, out=row)
 
 
 def _most_bins(job: Job) -> int:

@@ -8,8 +8,16 @@ from typing import Any
 
 from slurm_profile.model.arithmetic import grouped, overlapping, union_s
 from slurm_profile.model.metrics import JOB, MEAN, NODE, PEAK, SUM, Metric
-from slurm_profile.model.recording import SCOPE_STEP, CommandUse, Demand, Recording
+from slurm_profile.model.recording import (
+    SCOPE_STEP,
+    SHARED_MEMORY,
+    UNSHARED,
+    CommandUse,
+    Demand,
+    Recording,
+)
 from slurm_profile.model.usage import UNLABELLED, LabelledUse, MetricTable, Usage
+from slurm_profile.text.units import parse_count
 
 # A number of cores is enough if the work beyond it would lengthen the run by no more than this.
 TOLERATED_SLOWDOWN = 0.05
@@ -85,7 +93,29 @@ def node_usage(recordings: list[Recording]) -> Usage:
         elif value and (metric.scope, metric.over_time) == (NODE, SUM):
             value *= once
         values[name] = value
+    if values["mem_bytes"] and any(r.named(SHARED_MEMORY) for r in recordings):
+        batches = overlapping(recordings, lambda r: (r.header.start_time, r.end_time))
+        values["mem_bytes"] = max(map(_peak_with_sharing, batches))
     return Usage._make(UNLABELLED.values(values))
+
+
+def _peak_with_sharing(recordings: list[Recording]) -> float:
+    """The most memory that overlapping recordings can have held, if each segment counts once."""
+    segments: dict[str, int] = {}
+    unshared: dict[str, float | None] = {}
+    for recording in recordings:
+        sizes = {
+            key: parse_count(text) or 0 for key, text in recording.named(SHARED_MEMORY).items()
+        }
+        unshared[recording.path] = sizes.pop(UNSHARED, recording.totals.mem_bytes)
+        for key, size_bytes in sizes.items():
+            segments[key] = max(segments.get(key, 0), size_bytes)
+    once_bytes = (peak_together(recordings, lambda r: unshared[r.path]) or 0) + sum(
+        segments.values()
+    )
+    summed_bytes = peak_together(recordings, lambda r: r.totals.mem_bytes) or 0
+    largest_bytes = max(r.totals.mem_bytes or 0 for r in recordings)
+    return max(min(once_bytes, summed_bytes), largest_bytes)
 
 
 def _mean_together(recordings: list[Recording], name: str) -> float | None:
