@@ -284,6 +284,7 @@ FIGURES = (
         prefer=Prefer.SLURM,
     ),
     _data("gpu_peak_utilization", SHARE, "GPU at most", prefer=_SLURM),
+    _data("gpu_tensor_activity", SHARE, "Tensor cores", prefer=_WHOLE),
 )
 
 # The figures that are stored, and those of them that are fields of `JobRow`.

@@ -535,7 +535,21 @@ class Job(NamedTuple):
         if not self.recordings:
             return self.known_gpu_utilization
         uses = [gpu.use for gpu in self._all_gpus]
-        busy_s = sum_of_all(u.own_utilization and u.own_utilization * u.dt_s for u in uses)
+        return self._share_of_gpu_time([use.own_utilization for use in uses], uses)
+
+    @property
+    def gpu_tensor_activity(self) -> float | None:
+        """The share of its GPUs' time in which tensor cores worked. Unknown beside another job."""
+        gpus = self._all_gpus
+        if not all(gpu.alone for gpu in gpus):
+            return None
+        uses = [gpu.use for gpu in gpus]
+        return self._share_of_gpu_time([use.tensor_activity for use in uses], uses)
+
+    def _share_of_gpu_time(self, shares: list[float | None], uses: list[GpuUse]) -> float | None:
+        """The mean over the whole run of each GPU's share of the time for which it was followed."""
+        pairs = zip(shares, uses, strict=True)
+        busy_s = sum_of_all(share and share * use.dt_s for share, use in pairs)
         # While it runs, the GPUs' last reading is a moment older than the last sample.
         span_s = max((u.dt_s for u in uses), default=0) if self._unfinished else self.recorded_s
         if busy_s is None or not span_s:

@@ -201,4 +201,10 @@ METRICS = (
     _mount("metadata_wait_s", SECONDS, "Time in metadata operations", NODE),
     _mount("data_operations", COUNT, "Reads and writes", NODE),
     _mount("data_wait_s", SECONDS, "Time in reads and writes", NODE),
+    _gpu("tensor_activity", SHARE, "Tensor core activity", NODE, MEAN),
+    _gpu("fp64_activity", SHARE, "FP64 activity", NODE, MEAN),
+    _gpu("fp32_activity", SHARE, "FP32 activity", NODE, MEAN),
+    _gpu("fp16_activity", SHARE, "FP16 activity", NODE, MEAN),
+    _gpu("nvlink_received_bytes", ESTIMATED_BYTES, "NVLink, in", NODE, SUM),
+    _gpu("nvlink_sent_bytes", ESTIMATED_BYTES, "NVLink, out", NODE, SUM),
 )

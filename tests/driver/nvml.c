@@ -3,7 +3,8 @@
  *   0/, 1/, ...       the cards that are visible, in order; 0/mig0/ is a slice
  *   0/power_mw, ...   a file for each figure, in NVML's unit; without it, "not supported"
  *   0/compute/PID     a process, with "BYTES PERCENT"; also mps/ and graphics/
- *   0/fault.NAME      what nvmlNAME does: an error code, "hang" or "crash"; fault.all for every call
+ *   0/samples         the buffer of utilization samples, with "MICROSECONDS PERCENT" on each line
+ *   0/fault.NAME      what nvmlNAME does: an error code, "slow", "hang" or "crash"; fault.all for every call
  *   0/readings        gains a line each time that its reasons for throttling are read
  *   0/dev             stands for /dev/nvidiaN, and is kept open as the real library keeps that
  *
@@ -17,6 +18,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, WRONG_VERSION = 25 };
@@ -69,6 +71,7 @@ static int fault(Device folder, const char *function) {
         text(top(), name, what, sizeof what))
         return OK;
     while (!strcmp(what, "hang")) pause();
+    if (!strcmp(what, "slow")) sleep(2);
     if (!strcmp(what, "crash")) *(volatile int *)0 = 0;
     return atoi(what);
 }
@@ -174,15 +177,40 @@ int nvmlDeviceGetUtilizationRates(Device device, unsigned *out) {
     return number(device, "busy", out) || number(device, "memory_busy", out + 1) ? UNSUPPORTED : OK;
 }
 
-/* Two samples, 5 either side of the mean. */
-int nvmlDeviceGetSamples(Device device, int kind, u64 since_us, int *type, unsigned *count, Sample *out) {
+enum { MOST_SAMPLES = 100 };
+
+/* The file `samples`, or else two new samples, 5 either side of the mean. NVML's header does not say
+ * where the clock of their timestamps starts, so here it is not the wall clock. */
+static int buffered(Device device, int kind, Sample *out) {
+    char lines[4096];
     unsigned mean;
+    int count = 0, length;
+    if (!text(device, "samples", lines, sizeof lines)) {
+        for (char *at = lines; count < MOST_SAMPLES; at += length, count++)
+            if (sscanf(at, "%llu %u%n", &out[count].time_us, &out[count].value.u, &length) != 2) break;
+        return count;
+    }
+    if (number(device, kind == 1 ? "sampled_busy" : "memory_busy", &mean)) return -1;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (; count < 2; count++)
+        out[count] = (Sample){now.tv_sec * 1000000ULL + now.tv_nsec / 1000, {.u = mean - 5 + 10 * count}};
+    return count;
+}
+
+int nvmlDeviceGetSamples(Device device, int kind, u64 seen_us, int *type, unsigned *count, Sample *out) {
+    Sample all[MOST_SAMPLES];
     FAULT(device);
-    if (number(device, kind == 1 ? "sampled_busy" : "memory_busy", &mean)) return UNSUPPORTED;
-    if (since_us > now_us() || since_us < now_us() - 60000000) return NOT_FOUND;
-    *type = 1, *count = 2;
-    for (int i = 0; out && i < 2; i++) out[i] = (Sample){now_us(), {.u = mean - 5 + 10 * i}};
-    return OK;
+    int size = buffered(device, kind, all);
+    if (size < 0) return UNSUPPORTED;
+    unsigned found = 0;
+    for (int i = 0; i < size && (!out || found < *count); i++) {
+        if (all[i].time_us <= seen_us) continue;
+        if (out) out[found] = all[i];
+        found++;
+    }
+    *type = 1, *count = found;
+    return found ? OK : NOT_FOUND;
 }
 
 int nvmlDeviceGetProcessUtilization(Device device, ProcessSample *out, unsigned *count, u64 since_us) {

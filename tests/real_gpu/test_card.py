@@ -110,6 +110,34 @@ def test_the_counters_agree_with_nvidia_smi(card):
     assert 3 * 4 * 1024**2 < job["gpu_mem_peak_bytes"] <= gpu["mem_bytes"]
 
 
+def gpm_activity(*words):
+    """The medians of a kernel's busy samples, and its job. Skips on a card before Hopper."""
+    capability = float(subprocess.check_output(smi("compute_cap"), text=True))
+    _, job = recorded_kernel(*words, "--seconds", "15")
+    if capability < 9 and job["gpu_tensor_activity"] is None:
+        pytest.skip("this card has no GPM")
+    frame = slurm_profile.gpu_samples()
+    return frame[frame.utilization > 0.5].median(numeric_only=True), job
+
+
+@pytest.mark.parametrize(
+    ("precision", "used", "unused"), [("float64", "fp64", "fp16"), ("float32", "fp32", "fp64")]
+)
+def test_gpm_shows_the_precision_of_plain_arithmetic(precision, used, unused):
+    busy, job = gpm_activity("fft", "--precision", precision)
+    assert busy[f"{used}_activity"] > 0.01 > busy[f"{unused}_activity"]
+    assert job["gpu_tensor_activity"] < 0.01
+
+
+def test_gpm_shows_tensor_cores_at_work_and_no_nvlink_traffic_on_one_card():
+    """From the A100 on, cuBLAS multiplies float64 matrices on tensor cores."""
+    busy, job = gpm_activity("matmul", "--precision", "float64")
+    assert 0.1 < busy.tensor_activity <= busy.sm_activity + 0.05
+    assert 0.05 < job["gpu_tensor_activity"] <= job["gpu_utilization"]
+    (gpu,) = job["gpu_devices"]
+    assert (gpu["nvlink_sent_bytes"] or 0) + (gpu["nvlink_received_bytes"] or 0) < 100 * MIB
+
+
 def test_an_idle_card_shows_as_idle():
     profjob("--", "sleep", "5")
     assert shown()["gpu_utilization"] < 0.02

@@ -1,5 +1,6 @@
 """The real pynvml, against the stand-in driver."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import slurm_profile
 from slurm_profile.collectors.kernel_files import read_text
 from stand_in import MODEL, slice_uuid, uuid
-from support import GIB, MIB, profjob, shown, wait_for
+from support import GIB, MIB, profjob, python, shown, wait_for
 
 IN_SLURM = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "1"}
 
@@ -138,6 +139,67 @@ def test_the_drivers_own_samples_outrank_its_latest_one_and_gpm_adds_sm_activity
     assert found == pytest.approx([0.95, 0.12, 0.04])
     frame = slurm_profile.gpu_samples()
     assert (frame.pcie_sent_bytes / frame.dt_s)[1] == near(100 * MIB)
+
+
+@pytest.mark.own_core  # GPM's figures are unknown if its first sample is over a second late.
+def test_gpm_gives_the_activity_of_each_kind_of_core_and_nvlinks_traffic(gpu_node):
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0,1")
+    node.set(0, gpm=1, gpm1=90, gpm5=40, gpm11=1, gpm12=20, gpm13=3, gpm60=700, gpm61=300)
+    node.set(1, gpm=1, gpm1=90, gpm5=20)
+    job = run(node.readings(0, 8))
+    linked, unlinked = job["gpu_devices"]
+    found = [linked[f"{kind}_activity"] for kind in ("tensor", "fp64", "fp32", "fp16")]
+    assert found == pytest.approx([0.4, 0.01, 0.2, 0.03])
+    assert job["gpu_tensor_activity"] == near(0.3)
+    assert unlinked["nvlink_sent_bytes"] is unlinked["fp64_activity"] is None
+    frame = slurm_profile.gpu_samples().dropna(subset="nvlink_sent_bytes")
+    assert (frame.nvlink_received_bytes / frame.dt_s).median() == near(700 * MIB)
+    assert (frame.nvlink_sent_bytes / frame.dt_s).median() == near(300 * MIB)
+
+
+@pytest.mark.parametrize("has_gpm", [False, True])
+def test_tensor_activity_is_unknown_without_gpm_or_beside_another_job(gpu_node, neighbour, has_gpm):
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0")
+    if has_gpm:
+        node.set(0, gpm=1, gpm1=90, gpm5=40)
+        node.add_process(0, neighbour())
+    assert run(node.program(0))["gpu_tensor_activity"] is None
+
+
+READ_TWICE = """import json, os, sys, time
+from slurm_profile.collectors.gpu.nvidia.devices import find_cards
+(card,) = find_cards(os.environ, None).held
+card.describe(0)
+first = card.read(1.0, int(time.time() * 1e6) - 1_000_000)
+with open(sys.argv[1], "a") as buffer:
+    buffer.write(sys.argv[2])
+time.sleep(0.11)
+second = card.read(1.0, int(time.time() * 1e6) - 1_000_000)
+print(json.dumps([first["utilization"], second["utilization"]]))"""
+
+
+def read_twice(node, new_samples):
+    command = [*python(READ_TWICE), node.folder / "0/samples", new_samples]
+    return json.loads(subprocess.check_output(command))
+
+
+def test_each_of_the_drivers_samples_counts_once_and_none_from_before_the_job(gpu_node):
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0")
+    node.set(0, samples="1000000 100\n8500000 20\n9000000 40\n")
+    assert read_twice(node, "9500000 60\n10000000 80\n") == pytest.approx([0.3, 0.7])
+
+
+@pytest.mark.parametrize(("has_gpm", "expected"), [(1, 0.9), (0, 0.1)])
+def test_without_a_new_sample_gpms_mean_outranks_the_latest_value(gpu_node, has_gpm, expected):
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0")
+    node.set(0, samples="9000000 40\n", gpm=has_gpm, gpm1=90)
+    assert read_twice(node, "")[1] == pytest.approx(expected)
+
+
+def test_a_card_that_is_slow_to_wake_is_followed(gpu_node):
+    node = gpu_node(**IN_SLURM, SLURM_JOB_GPUS="0", CUDA_VISIBLE_DEVICES="0")
+    node.fault(0, "DeviceGetHandleByIndex_v2", "slow")
+    assert uuids(run(f"timeout 8 sh -c {shlex.quote(node.readings(0))}")) == [uuid(0)]
 
 
 def test_without_an_energy_counter_power_is_integrated(gpu_node):

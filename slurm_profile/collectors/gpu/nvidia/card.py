@@ -32,7 +32,15 @@ _GPM = {
     "mem_activity": (pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL, 0.01),
     "pcie_sent_bytes": (pynvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC, MIB),
     "pcie_received_bytes": (pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC, MIB),
+    "tensor_activity": (pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL, 0.01),
+    "fp64_activity": (pynvml.NVML_GPM_METRIC_FP64_UTIL, 0.01),
+    "fp32_activity": (pynvml.NVML_GPM_METRIC_FP32_UTIL, 0.01),
+    "fp16_activity": (pynvml.NVML_GPM_METRIC_FP16_UTIL, 0.01),
+    "nvlink_received_bytes": (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, MIB),
+    "nvlink_sent_bytes": (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC, MIB),
 }
+# The driver gives these by the second, and they are recorded as amounts.
+_TRAFFIC = {"pcie_sent_bytes", "pcie_received_bytes", "nvlink_sent_bytes", "nvlink_received_bytes"}
 _PCIE = {
     "pcie_sent_bytes": pynvml.NVML_PCIE_UTIL_TX_BYTES,
     "pcie_received_bytes": pynvml.NVML_PCIE_UTIL_RX_BYTES,
@@ -66,6 +74,8 @@ class NvidiaCard(Card):
         self._pcie_age_s = _PCIE_INTERVAL_S
         self._gpm_samples: list[Any] = []
         self._gpm_primed = False
+        # The timestamp of the driver's newest sample so far, for each kind.
+        self._seen_us: dict[int, int] = {}
 
     def describe(self, number: int) -> Gpu:
         if self._gpu is None:
@@ -95,13 +105,15 @@ class NvidiaCard(Card):
         card = self._card
         values = self._attempt("SM activity", self._gpm) if self._gpm_samples else {}
         if not self._device.parent:
-            # Plain figures win, so that cards with and without GPM can be compared.
-            values |= self._attempt("utilization", lambda: self._activity(since_us))
+            # The driver's samples outrank GPM, so that cards with and without it can be compared.
+            values |= self._attempt("utilization", lambda: self._sampled_activity(dt_s))
+            if not values.keys() >= _ACTIVITY.keys():
+                values = self._attempt("utilization", self._latest_activity) | values
             if not values.keys() >= _PCIE.keys():
                 values |= self._attempt("PCIe traffic", lambda: self._pcie(dt_s))
         elif not self._gpm_samples:
             self.problems["utilization"] = "this card measures none for a MIG slice"
-        for name in _PCIE.keys() & values.keys():
+        for name in _TRAFFIC & values.keys():
             values[name] *= dt_s
         values |= self._attempt("memory", self._memory)
         values |= self._attempt("power", lambda: {"power_w": card.get("PowerUsage") / 1000})
@@ -126,18 +138,29 @@ class NvidiaCard(Card):
             self.problems.setdefault(what, str(error))
             return {}
 
-    def _activity(self, since_us: int) -> Reading:
-        """Utilization: the mean of the driver's samples of the span, or else its latest value."""
+    def _sampled_activity(self, dt_s: float) -> Reading:
+        """The means of the driver's new samples. Empty unless it has some of each kind."""
+        found = {name: self._new_percents(kind, dt_s) for name, (kind, _) in _ACTIVITY.items()}
+        if not all(found.values()):
+            return {}
+        return {name: sum(each) / len(each) / 100 for name, each in found.items()}
+
+    def _new_percents(self, kind: int, dt_s: float) -> list[int]:
+        """The samples since the last call. The driver wants one of its own timestamps, or 0."""
+        seen_us = self._seen_us.get(kind, 0)
         try:
-            found = {
-                name: [s.sampleValue.uiVal for s in self._card.get("Samples", kind, since_us)[1]]
-                for name, (kind, _) in _ACTIVITY.items()
-            }
-            if all(found.values()):
-                return {name: sum(each) / len(each) / 100 for name, each in found.items()}
+            _, samples = self._card.get("Samples", kind, seen_us)
         except NvmlError as error:
             if error.code not in (NOT_FOUND, *UNSUPPORTED):
                 raise
+            return []
+        newest_us = max((each.timeStamp for each in samples), default=seen_us)
+        self._seen_us[kind] = newest_us
+        # The first answer is the driver's whole buffer, which reaches back to before the job.
+        after_us = seen_us or newest_us - dt_s * 1e6
+        return [each.sampleValue.uiVal for each in samples if each.timeStamp > after_us]
+
+    def _latest_activity(self) -> Reading:
         rates = self._card.get("UtilizationRates")
         return {name: getattr(rates, field) / 100 for name, (_, field) in _ACTIVITY.items()}
 

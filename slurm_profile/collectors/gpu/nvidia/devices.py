@@ -15,6 +15,7 @@ from slurm_profile.collectors.gpu.nvidia.nvml import (
     NO_DRIVER,
     NO_PERMISSION,
     NOT_FOUND,
+    WAKING_TIMEOUT_S,
     Device,
     Nvml,
     NvmlError,
@@ -81,7 +82,9 @@ def _visible_cards(nvml: Nvml) -> tuple[list[Device | None], str | None]:
     problem = None
     for index in range(nvml.call("DeviceGetCount")):
         try:
-            handle = nvml.call("DeviceGetHandleByIndex", index, about=index)
+            handle = nvml.call(
+                "DeviceGetHandleByIndex", index, about=index, timeout_s=WAKING_TIMEOUT_S
+            )
             cards.append(_described(Device(nvml, handle)))
         except NvmlError as error:
             # CUDA does not count a forbidden card. A broken one keeps its place, so that its

@@ -11,6 +11,8 @@ from slurm_profile.collectors.gpu.interface import GpuError
 
 # Ordinary calls take microseconds, and the slowest that we make blocks for 20 ms.
 TIMEOUT_S = 1.0
+# Asking for a handle wakes the card, which takes seconds where no daemon keeps it awake.
+WAKING_TIMEOUT_S = 10.0
 # Each stuck call costs a thread. With this many, it is the driver that hangs.
 _MOST_STUCK = 4
 _NO_ATTACH = 2  # NVML_INIT_FLAG_NO_ATTACH
@@ -70,7 +72,9 @@ class Nvml:
             return _translated(pynvml.nvmlDeviceGetHandleByIndex, place)
         return _translated(pynvml.nvmlDeviceGetHandleByPciBusId, place)
 
-    def call(self, function: str, *arguments: Any, about: Hashable = None) -> Any:
+    def call(
+        self, function: str, *arguments: Any, about: Hashable = None, timeout_s: float = TIMEOUT_S
+    ) -> Any:
         """`function` is pynvml's, without its `nvml`. `about` names the device, for a hang."""
         self._stuck = {key: caller for key, caller in self._stuck.items() if caller.results.empty()}
         if (function, about) in self._stuck or len(self._stuck) >= _MOST_STUCK:
@@ -79,7 +83,7 @@ class Nvml:
             raise NvmlError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
         self._caller.calls.put(lambda: _translated(getattr(pynvml, f"nvml{function}"), *arguments))
         try:
-            result = self._caller.results.get(timeout=TIMEOUT_S)
+            result = self._caller.results.get(timeout=timeout_s)
         except queue.Empty:
             self._caller.calls.put(None)
             self._stuck[function, about] = self._caller

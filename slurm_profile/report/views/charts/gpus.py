@@ -44,6 +44,7 @@ def gpu_charts(job: Job) -> list[Chart]:
         (0.01, "%"),
         *whole,
         ("sm_activity", "SM activity: how much of it was filled"),
+        ("tensor_activity", "Tensor cores at work"),
     )
     size_bytes = max(gpu.gpu.mem_bytes or 0 for gpu in job.gpu_uses)
     whole = [("mem_bytes", "With neighbours")] if crowded else []

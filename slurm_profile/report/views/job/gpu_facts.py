@@ -102,6 +102,11 @@ def gpu_method_facts(job: Job) -> Facts:
             "SM activity",
             "How much of the card those kernels filled. Cards measure it from Hopper on.",
         ),
+        (
+            "Tensor, FP64, FP32, FP16",
+            "The share of time in which the card's cores did that kind of arithmetic. The last "
+            "three leave out tensor cores. Cards measure these, and NVLink, from Hopper on.",
+        ),
         ("GPU memory", "The highest sample of what the job's processes had allocated."),
         ("GPU energy", f"From {' or '.join(sources)}. It is the job's if no other used the card."),
         ("PCIe", "On cards before Hopper, an estimate from glimpses of 20 ms."),
