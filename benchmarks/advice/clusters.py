@@ -11,7 +11,10 @@ SETTINGS = {
     "binding": ["TaskPlugin=task/affinity"],
     # Without cgroups, this is how Slurm enforces --mem.
     "killing": ["JobAcctGatherParams=OverMemoryKill", "JobAcctGatherFrequency=task=1"],
+    "sliced": [],
 }
+# Further options of `with-slurm`.
+OPTIONS = {"sliced": ["--gpu-type=a100_3g.20gb"]}
 # Slurm keeps times in whole seconds. This notes when each task, the batch script too, starts and
 # ends, so that a run is timed finely and without profjob.
 CLOCK = """#!/bin/sh
@@ -26,7 +29,7 @@ def cluster(name, folder):
     clock.write_text(CLOCK)
     clock.chmod(0o755)
     lines = [*SETTINGS[name], f"TaskProlog={clock}", f"TaskEpilog={clock}"]
-    command = [sys.executable, ROOT / "tests/with-slurm", "--accounting"]
+    command = [sys.executable, ROOT / "tests/with-slurm", "--accounting", *OPTIONS.get(name, [])]
     command += [f"--conf={line}" for line in lines]
     command += ["sh", "-c", 'echo "$SLURM_CONF"; cat']
     with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as up:

@@ -80,6 +80,8 @@ class Thresholds(NamedTuple):
     # How much of a busy card may be filled before it counts as empty. An idle card draws a tenth to
     # a fifth of its power limit, and a full one well over half.
     gpu_underfilled_share: float = 0.3
+    # A smaller card is named only if the run can take no more than this share longer on it.
+    gpu_oversized_slowdown: float = 0.3
     gpu_imbalance_share: float = 0.25
     # The share of time that a card was throttled. Brief slow-downs are how a card regulates itself.
     gpu_throttled_share: float = 0.1

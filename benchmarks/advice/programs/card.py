@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-MEMORY_BYTES = 20 << 30
+MEMORY_BYTES = int(os.environ.get("CARD_GIB", "20")) << 30
 REPORT_S = 0.5
 
 

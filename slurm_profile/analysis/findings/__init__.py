@@ -65,6 +65,7 @@ _CHECKS = (
     "gpu.gpu_transfer_bound",
     "gpu.gpu_imbalance",
     "gpu_feeding.gpu_starved",
+    "gpu_size.gpu_oversized",
     "gpu.gpu_underfilled",
     "placement.gpu_far",
     "io.small_files",

@@ -28,8 +28,8 @@ class GpuProcess(NamedTuple):
 class Owners:
     """Tells whose a process is. This recording's descend from one of `roots`.
 
-    The agent gives the job's `user` instead. Then all processes of the job's steps and cgroup are its
-    own. Outside any job's cgroup, so are that user's which name the job in their variables.
+    The agent gives the job's `user` instead. Then all processes of the job's steps and cgroup are
+    its own. Outside any job's cgroup, so are that user's which name the job in their variables.
     """
 
     def __init__(

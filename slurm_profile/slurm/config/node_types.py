@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -72,6 +73,32 @@ def gpu_minors(node: str) -> list[int] | None:
     files = (file for line in gpus for file in _hosts(line.get("file", "")))
     minors = (parse_count(file[len(file.rstrip("0123456789")) :]) for file in files)
     return sorted(minor for minor in minors if minor is not None)
+
+
+def partitions_with_nodes() -> dict[str, tuple[_Entry, list[_Entry]]]:
+    """Each partition's settings, and those lines of its nodes that name a kind of GPU."""
+    file = find_slurm_conf()
+    _, nodes, partitions = _sections(file) if file else ({}, [], {})
+    typed = [node for node in nodes if gpu_types(node)]
+    if not typed:
+        return {}
+    found = {}
+    for name, partition in partitions.items():
+        listed = partition.get("nodes", "")
+        is_all = listed.upper() == "ALL"
+        own = [n for n in typed if is_all or not _hosts(listed).isdisjoint(_hosts(n["nodename"]))]
+        found[name] = partition, own
+    return found
+
+
+def gpu_types(node: Mapping[str, str]) -> list[str]:
+    """The kinds of GPU in a node's line: `a100` for `Gres=gpu:a100:4`, and none for `gpu:4`."""
+    return re.findall(r"(?:^|,)gpu:(?!no_consume)([\w.+-]+):[1-9]", node.get("gres", ""))
+
+
+def type_of_line(partition: str, node: Mapping[str, str]) -> NodeType:
+    """The type of the nodes of one line, in a partition."""
+    return node_type(partition, min(_hosts(node["nodename"]), default=None))
 
 
 @functools.lru_cache(4096)

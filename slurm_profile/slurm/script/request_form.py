@@ -32,6 +32,11 @@ def completed_request(own: Request, job: SlurmJob, node: str, env: Mapping[str, 
         max_node_cpus=rules.cpus,
         max_node_mem_bytes=rules.max_mem_bytes,
     )
+    # The controller counts GPUs only where the site accounts for them.
+    if request.nodes == 1 and (request.gpus or request.node_gpus) == 1:
+        from slurm_profile.slurm.config.gpu_offers import offers_for  # Other jobs are spared this.
+
+        request = request._replace(gpu_offers=offers_for(request))
     form = _tasks(asked, env) | _gpus(asked, env) | _memory(asked, env, request, rules)
     if _is_exclusive(asked, env, request, rules, "cpus-per-gpu" in form):
         form["exclusive"] = ""
