@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from slurm_profile.text.durations import parse_time_limit
 from slurm_profile.text.units import parse_count, parse_slurm_memory
 
 _Entry = dict[str, str]
+# Slurm sorts GPUs by device file, and then by their links, which follow PCI order. These ways of
+# `AutoDetect` find links, and `nvidia` finds none. `full` tries `nvml` first.
+_FINDS_LINKS = ("nvml", "rsmi", "full")
 
 
 class NodeType(NamedTuple):
@@ -64,11 +68,37 @@ def gpu_minors(node: str) -> list[int] | None:
     own_first = sorted(ours, key=lambda line: "nodename" not in line)
     detection = next((line["autodetect"] for line in own_first if "autodetect" in line), "")
     gpus = [line for line in ours if line.get("name") == "gpu"]
-    if detection.lower() in ("nvml", "nvidia", "rsmi") or any("links" in line for line in gpus):
+    if detection.lower() in _FINDS_LINKS or any("links" in line for line in gpus):
         return None
     files = (file for line in gpus for file in _hosts(line.get("file", "")))
     minors = (parse_count(file[len(file.rstrip("0123456789")) :]) for file in files)
     return sorted(minor for minor in minors if minor is not None)
+
+
+def partitions_with_nodes() -> dict[str, tuple[_Entry, list[_Entry]]]:
+    """Each partition's settings, and those lines of its nodes that name a kind of GPU."""
+    file = find_slurm_conf()
+    _, nodes, partitions = _sections(file) if file else ({}, [], {})
+    typed = [node for node in nodes if gpu_types(node)]
+    if not typed:
+        return {}
+    found = {}
+    for name, partition in partitions.items():
+        listed = partition.get("nodes", "")
+        is_all = listed.upper() == "ALL"
+        own = [n for n in typed if is_all or not _hosts(listed).isdisjoint(_hosts(n["nodename"]))]
+        found[name] = partition, own
+    return found
+
+
+def gpu_types(node: Mapping[str, str]) -> list[str]:
+    """The kinds of GPU in a node's line: `a100` for `Gres=gpu:a100:4`, and none for `gpu:4`."""
+    return re.findall(r"(?:^|,)gpu:(?!no_consume)([\w.+-]+):[1-9]", node.get("gres", ""))
+
+
+def type_of_line(partition: str, node: Mapping[str, str]) -> NodeType:
+    """The type of the nodes of one line, in a partition."""
+    return node_type(partition, min(_hosts(node["nodename"]), default=None))
 
 
 @functools.lru_cache(4096)
