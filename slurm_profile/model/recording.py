@@ -7,6 +7,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from slurm_profile.model.command_run import CommandRun, Unattributed
+from slurm_profile.model.lone_task import LoneTask
 from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.slurm.environment import Request
@@ -290,6 +291,7 @@ class Recording(NamedTuple):
     command_runs: list[CommandRun]
     unattributed: list[Unattributed]
     file_systems: list[FileSystem]
+    lone_tasks: list[LoneTask]
     owner: int | None = None
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from slurm_profile.model import profile, recording
 from slurm_profile.model.command_run import CommandRun, Unattributed
+from slurm_profile.model.lone_task import LoneTask
 from slurm_profile.model.metrics import MEAN, SUM
 from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
@@ -33,6 +34,7 @@ OPTIONAL: dict[type[Any], str] = {
     CommandRun: "command_runs",
     Unattributed: "unattributed",
     recording.FileSystem: "file_systems",
+    LoneTask: "lone_tasks",
 }
 # These are also made with their first row. They are read only for a page, and only for one node.
 ON_DEMAND: dict[type[Any], str] = {

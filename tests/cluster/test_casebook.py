@@ -23,7 +23,7 @@ FAILURE_KINDS = {
     "other_rank",
 }
 # Causes that the cases name, and that profjob does not have yet.
-PLANNED = {"data_loader_bound", "duplicate_tasks", "gil_bound", "slow_start"}
+PLANNED = {"data_loader_bound", "gil_bound", "slow_start"}
 
 
 @pytest.fixture

@@ -59,6 +59,7 @@ _CHECKS = (
     "time.stalled",
     "time.unused_time",
     "crowding.srun_cpus",
+    "duplicates.duplicate_tasks",
     "gpu.gpu_unused",
     "gpu.gpu_contention",
     "gpu.gpu_throttled",

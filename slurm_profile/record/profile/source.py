@@ -18,6 +18,7 @@ from slurm_profile.system.privilege import Identity
 SOURCES = [
     "slurm_profile.record.profile.native_source",
     "slurm_profile.record.profile.python_source",
+    "slurm_profile.record.profile.task_source",
 ]
 
 

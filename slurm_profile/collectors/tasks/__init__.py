@@ -1,0 +1,1 @@
+"""Look for signs that the tasks of a step divide its work among them."""
