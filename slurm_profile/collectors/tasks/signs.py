@@ -56,7 +56,7 @@ def place_of(pid: int, parent: int, parent_name: str) -> Place | None:
     launch = env.get("SLURM_STEP_ID", "")
     names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
     if is_launcher(parent_name) and not parent_name.startswith("slurm"):
-        launch = f"mpirun {parent}"
+        launch = f"mpirun {env.get('PMIX_NAMESPACE', parent)}"
         names = next((pair for pair in _MPI_RANKS if pair[0] in env), ("", ""))
     task, tasks = (env.get(name, "") for name in names)
     if not (launch and task.isdecimal() and tasks.isdecimal()) or int(tasks) < 2:

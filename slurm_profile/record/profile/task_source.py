@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from slurm_profile.model.lone_task import LoneTask
 from slurm_profile.model.profile import TimeUse
 from slurm_profile.record.profile.source import ProfiledJob, Source
-from slurm_profile.system.program_names import MPI_LAUNCHERS
+from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 
 if TYPE_CHECKING:
     from slurm_profile.record.profile.task_watch import TaskWatch
 
 # A shorter run gets no finding, and tasks that share work have seldom begun to by then.
 _FIRST_LOOK_S = 1.0
+_MPI_STARTERS = (*MPI_LAUNCHERS, *MPI_DAEMONS)
 
 
 def start(job: ProfiledJob) -> Source:
@@ -56,4 +57,4 @@ class TaskSource(Source):
             return True
         if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
             return True
-        return any(member.stat.name.startswith(MPI_LAUNCHERS) for member in job.members.values())
+        return any(member.stat.name.startswith(_MPI_STARTERS) for member in job.members.values())
