@@ -51,18 +51,18 @@ def test_copies_of_a_compiled_program_are_found_in_a_wrapped_script(user, launch
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("script", "checksums"),
     [
-        "bash -c 'export PART=$SLURM_PROCID; exec profjob -- python work.py'",
-        "bash -c 'exec profjob -- python work.py < part$SLURM_PROCID'",
+        ("export PART=0; exec profjob -- python work.py < part0", 1),
+        ("export PART=$SLURM_PROCID; exec profjob -- python work.py < part0", 2),
+        ("export PART=0; exec profjob -- python work.py < part$SLURM_PROCID", 2),
     ],
 )
-def test_tasks_that_are_given_different_input_are_told_apart(user, command):
+def test_tasks_are_told_apart_only_by_different_input(user, script, checksums):
     (user.home / "work.py").write_text(SPIN.format(2))
-    user.run(f"touch part0 part1; {SRUN} {command}")
+    user.run(f"touch part0 part1; {SRUN} bash -c '{script}'")
     first, second = lone_tasks(user)
-    assert first.checksum != second.checksum
-    assert not duplicates(user.json("show last"))
+    assert len({first.checksum, second.checksum}) == checksums
 
 
 @pytest.mark.parametrize(

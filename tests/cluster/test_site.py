@@ -380,10 +380,8 @@ def test_a_site_can_have_the_agent_profile_every_job(campus, ada):
         mpi, _ = uneven_lammps(ada, "-N1 -n2", "srun --mpi=pmix")
         job = ada.submit("-p large -N2", f"srun python {ada.programs}/timed.py 3 alone")
         assert ended(ada, job)["python_hotspots"][0]["function"] == "squares"
-        assert [len(read_recording(str(path)).lone_tasks) for path in files_of(campus, job)] == [
-            1,
-            1,
-        ]
+        lone_tasks = [read_recording(str(path)).lone_tasks for path in files_of(campus, job)]
+        assert [len(tasks) for tasks in lone_tasks] == [1, 1]
     finally:
         campus.settings.write_text(usual)
     assert mpi["load_balance"] == pytest.approx(0.5, abs=0.05)

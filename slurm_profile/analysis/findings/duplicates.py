@@ -38,16 +38,21 @@ def duplicate_tasks(case: Case) -> Finding | None:
     count = len(longest)
     cpu_s = sum(task.cpu_s for task in longest) / count
     who = "both tasks" if count == 2 else f"all {count:,} tasks"
-    one_task = "`--ntasks=1`"
+    remedies = []
+    rank = "`SLURM_PROCID`"
     if longest[0].launch.startswith("mpirun"):
-        one_task = "one copy, without `mpirun`" + (f" and with {one_task}" if job.on_slurm else "")
+        remedies.append("leave out `mpirun`")
+        rank = "the rank that `mpirun` sets"
+    if job.on_slurm:
+        remedies.append("ask for one task, with `--ntasks=1`")
     return Finding(
         f"{who} seem to do the same work",
         f"Each ran the same command, for about {show_duration(cpu_s)} of CPU time. "
         "They were not seen to exchange data, and their code does not ask which task it is.",
-        f"If the work is meant to be done once, run {one_task}. If the program has threads or "
-        "workers, give it the cores with `--cpus-per-task`. If each task is meant to have its own "
-        "input or random seed, use a job array, or choose them by `SLURM_PROCID`.",
+        f"If the work is meant to be done once, {' and '.join(remedies) or 'start one task'}. "
+        "If the program has threads or workers, give it the cores with `--cpus-per-task`. "
+        "If each task is meant to have its own input or random seed, use a job array, "
+        f"or choose them by {rank}.",
         explains=_CONTRADICTING,
     ).with_stake(job, _extra_share(job, launches))
 

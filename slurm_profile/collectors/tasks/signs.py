@@ -23,6 +23,7 @@ _OWN_VARIABLES = (
     "GPU_DEVICE_ORDINAL",
     "ZE_AFFINITY_MASK",
     "HOSTNAME",
+    "TMPDIR",  # If it is not set, Slurm sets it for the first task of a node alone.
     "SHLVL",
     "_",
 )

@@ -53,7 +53,7 @@ class TaskSource(Source):
 
     def _may_have_tasks(self) -> bool:
         job = self._job
-        if job.user and (job.request().tasks or 1) > 1:
+        if job.user:  # The agent records all of a job's steps, and any may have several tasks.
             return True
         if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
             return True
