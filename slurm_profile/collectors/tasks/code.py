@@ -19,7 +19,7 @@ from slurm_profile.collectors.tasks import words
 from slurm_profile.collectors.tasks.answer import LIMIT_S, SAME_FOR_ALL
 from slurm_profile.system.program_names import SHELLS, STARTERS, runs_scripts, script_path
 
-# These bounds keep a call to about a tenth of a second. Larger programs are not judged.
+# These bounds keep a call to a few tenths of a second. Larger programs are not judged.
 _MOST_FILES = 100
 _MOST_TEXT_BYTES = 1 << 19
 _MOST_BINARY_BYTES = 32 << 20
