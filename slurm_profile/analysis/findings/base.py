@@ -40,6 +40,7 @@ _COSTLY = 100
 SHORTEST_ACCOUNTED_S = 120
 # Nodes commonly have this much memory for each core. It only ranks findings, and is never shown.
 _GIB_PER_CORE = 4
+_SIZE_OPTION = "`--(ntasks|cpus-per|nodes|gpus|gres|partition)"
 # In a fix, this stands for the options that the planner chooses. No user's text can hold it.
 REQUEST = "\0"
 
@@ -125,7 +126,9 @@ class Finding(NamedTuple):
     @property
     def is_only_to_try(self) -> bool:
         """Whether the fix suggests a size to try, which the next request leaves out."""
-        return not self.options and bool(re.search("`--(ntasks|cpus-per|nodes|gpus)", self.fix))
+        return not self.options and bool(
+            re.search(_SIZE_OPTION, self.fix)
+        )
 
     @property
     def rank(self) -> tuple[float, ...]:

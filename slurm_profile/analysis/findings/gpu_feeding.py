@@ -61,7 +61,7 @@ def gpu_starved(case: Case) -> Finding | None:
         spent = show_percent(seconds_of(uses, wait) / job.recorded_s)
         evidence = f"the job spent {spent} {WALL_KINDS[wait]}{main_place(uses)}."
         remedy = _Remedy(
-            "Do that in a background thread while the GPU works, or beforehand in a job without one."
+            "Do that in a thread while the GPU works, or beforehand in a job without a GPU."
         )
     elif cores > _FULL_SHARE * min(_tasks(job), job.cores or 1):
         cause = "the CPU"

@@ -76,7 +76,7 @@ def data_loader_bound(case: Case) -> Finding | None:
         return None
     waits = [use for use in wall.uses if use.kind == DATA_LOADER]
     wait_s = seconds_of(waits, DATA_LOADER)
-    loop_s = wall.total_s - seconds_of(wall.uses, START_UP)
+    loop_s = _loop_s(wall)
     least = max(case.thresholds.data_loader_share, 0.01)
     if wait_s < least * max(loop_s, wall.total_s / 2) or _has_hung(job, wait_s):
         return None
@@ -99,6 +99,11 @@ def data_loader_bound(case: Case) -> Finding | None:
     ).with_stake(job, wait_s / wall.total_s)
 
 
+def _loop_s(wall: Wall) -> float:
+    most_s = wall.total_s - seconds_of(wall.uses, START_UP)
+    return max(min(wall.sampling.loop_s, most_s), seconds_of(wall.uses, DATA_LOADER))
+
+
 def _has_hung(job: Job, wait_s: float) -> bool:
     """Whether most of the wait was one stall, in which neither the loop nor a worker moved."""
     frozen = (stall for stall in job.stalls if stall.reason == FROZEN)
@@ -108,7 +113,9 @@ def _has_hung(job: Job, wait_s: float) -> bool:
 
 def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
     wait_s = seconds_of(waits, DATA_LOADER)
-    other_s = wall.total_s - seconds_of(wall.uses, START_UP, DATA_LOADER, OTHER_RANKS)
+    # Ranks wait for whichever has the slowest batch, so that is no work of the loop's either.
+    other_s = max(_loop_s(wall) - wait_s, 0.01)
+    other_s = max(other_s - seconds_of(wall.uses, OTHER_RANKS), other_s / 2)
     own = [use for use in waits if use.cause in (INDEXED, STREAM, IN_MEMORY)]
     workers, fetching = wall.sampling.loader_workers, wall.loaders
     if seconds_of(own, DATA_LOADER) > wait_s / 2:
@@ -120,7 +127,7 @@ def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
     if workers and job.cpu_s:
         main_s = sum(use.seconds for use in wall.uses if use.state == COMPUTE)
         cpu_s = min(running_s, max(job.cpu_s / wall.sampling.leaders - main_s, running_s / workers))
-    return _Loading(workers, fetching, cpu_s + waiting_s, cpu_s, wait_s, max(other_s, 0.01))
+    return _Loading(workers, fetching, cpu_s + waiting_s, cpu_s, wait_s, other_s)
 
 
 def _loader_name(waits: list[WallUse]) -> str:

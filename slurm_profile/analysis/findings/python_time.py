@@ -42,9 +42,9 @@ def gil_bound(case: Case) -> Finding | None:
     if (job.gpu_utilization or 0) >= case.thresholds.gpu_starved_share:
         return None
     sampling = wall.sampling
-    threads = sampling.gil_threads
+    threads = round(sampling.gil_wait_s / sampling.gil_bound_s) + 1
     evidence = f"For {show_percent(min(sampling.gil_bound_s / wall.total_s, 1))} of the time, "
-    evidence += f"up to {threads:,} threads took turns on one core{_busiest_function(job)}."
+    evidence += f"about {threads:,} threads took turns on one core{_busiest_function(job)}."
     processes = "To use more cores, run the work in processes, as with `ProcessPoolExecutor`."
     finding = Finding(
         "its threads waited for Python's global interpreter lock",
@@ -151,7 +151,7 @@ def slow_checkpoints(case: Case) -> Finding | None:
         f"the job spent {show_percent(share)} of its time saving checkpoints",
         f"That was {show_duration(saving_s)}{main_place(saving)}.",
         f"Save only once for every {max(times, 2):,} times that it does now, and saving takes "
-        f"{show_percent(wanted)} of the time or less. A stopped run then has more work to do again.",
+        f"{show_percent(wanted)} of the time or less. A stopped run then loses more work.",
         explains=tuple(explains),
     ).with_stake(job, share)
 

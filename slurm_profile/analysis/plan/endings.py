@@ -136,12 +136,11 @@ def may_have_hung(run: Job) -> bool:
     if is_session(run) or was_idle_throughout(run):
         return True
     least_s = _HUNG_SHARE * run.recorded_s
-    if any(stall.reason == FROZEN and stall.length_s >= least_s for stall in run.stalls):
-        return True
+    spans = [(stall.from_s, stall.to_s) for stall in run.stalls if stall.reason == FROZEN]
     if run.profile and run.profile.polling:
-        start_s, end_s = run.profile.polling
-        if end_s - start_s >= least_s:
-            return True
+        spans.append(run.profile.polling)
+    if any(end_s - start_s >= least_s for start_s, end_s in spans):
+        return True
     if not run.recordings or (run.gpu_utilization or 0) > 1 - _HUNG_SHARE:
         return False
     for on_node in grouped(run.recordings, lambda r: r.header.node).values():

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from slurm_profile.model.wall import MemoryLine
+
 # The recorder's messages are lists that begin with one of these. `WATCH` has a process's id, that
 # of the parent whose fork it is or 0, and the seconds of it that nobody has sampled. A descriptor
 # of its memory comes with it. `REPORT` has the job's age, its busy cores and its leading processes.
@@ -40,24 +42,25 @@ class GilUse(NamedTuple):
     pid: int
     wait_s: float
     bound_s: float
-    threads: int
 
 
 class Batch(NamedTuple):
     """All that was sampled since the last batch. Its lists have the rows above, as lists.
 
-    Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `cpu` has
-    stacks with their CPU time, and `memory` all lines so far. `lost` has the processes that can no
-    longer be read, each with the reason if the user should be told.
+    Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops` has
+    each process's time in its training loop, `cpu` stacks with their CPU time, and `memory` all
+    lines so far. `lost` has the processes that can no longer be read, each with the reason if the
+    user should be told.
     """
 
     first_frame: int
     frames: list[tuple[str, str, int]]
     samples: int
     main: list[MainTime]
+    loops: list[tuple[int, float]]
     cpu: list[tuple[list[int], float]]
     gil: list[GilUse]
     latest: list[Latest]
-    memory: list[tuple[str, str, int | None, int, int]]
+    memory: list[MemoryLine]
     peak_bytes: int
     lost: list[tuple[int, str | None]]

@@ -1,11 +1,10 @@
 """Read the stacks of a running CPython from its memory, without pausing it."""
 
-import bisect
 import struct
 from typing import NamedTuple
 
 from slurm_profile.collectors.stacks.layouts import Layout, layout_of
-from slurm_profile.collectors.stacks.line_tables import line_ranges
+from slurm_profile.collectors.stacks.line_tables import line_at
 from slurm_profile.collectors.stacks.symbols import (
     Exports,
     Unreadable,
@@ -43,26 +42,31 @@ class Thread(NamedTuple):
 class _Code:
     """A code object's names, and the frames that have been seen in it."""
 
-    __slots__ = ("checked_s", "file", "frames", "identity", "lines", "name", "starts")
+    __slots__ = ("checked_s", "file", "frames", "identity", "name", "table")
 
-    def __init__(
-        self, identity: tuple[int, ...], name: str, file: str, ranges: dict[int, int]
-    ) -> None:
+    def __init__(self, identity: "_Identity", name: str, file: str, table: bytes) -> None:
         self.identity = identity
         self.name = name
         self.file = file
-        self.starts = list(ranges)
-        self.lines = list(ranges.values())
+        self.table = table
         self.frames: dict[int, Frame] = {}
         self.checked_s = 0.0
 
-    def frame_at(self, offset: int) -> Frame:
-        index = bisect.bisect(self.starts, offset) - 1
-        # Without the GIL, a thread may run its own copy of the bytecode. Its line is then unknown.
-        is_inside = self.lines and -2 <= offset < self.starts[-1] + (1 << 16)
-        line = self.lines[max(index, 0)] if is_inside else 0
-        frame = self.frames[offset] = Frame(self.name, self.file, line)
+    def frame_at(self, offset: int, minor: int) -> Frame:
+        line = line_at(self.table, self.identity.first_line, offset, minor)
+        frame = Frame(self.name, self.file, max(line, 0))
+        if line:
+            self.frames[offset] = frame
         return frame
+
+
+class _Identity(NamedTuple):
+    """What tells a code object from an earlier one at its address."""
+
+    name_at: int
+    file_at: int
+    table_at: int
+    first_line: int
 
 
 def find_interpreter(pid: int, memory: int) -> "Interpreter | None":
@@ -132,7 +136,7 @@ class Interpreter:
                 offset = _WORD(data, layout.instruction)[0] - code_at - layout.bytecode
             else:
                 offset = _INT(data, layout.instruction)[0] * (2 if layout.minor == 10 else 1)
-            frames.append(code.frames.get(offset) or code.frame_at(offset))
+            frames.append(code.frames.get(offset) or code.frame_at(offset, layout.minor))
         return tuple(frames)
 
     def loop_positions(self, thread: Thread) -> int:
@@ -201,13 +205,12 @@ class Interpreter:
             _WORD(data, at)[0] for at in (layout.name, layout.file, layout.line_table)
         )
         first_line = _INT(data, layout.first_line)[0]
-        identity = name_at, file_at, table_at, first_line
+        identity = _Identity(name_at, file_at, table_at, first_line)
         code = self._codes.get(address)
         if code is None or code.identity != identity:
             if len(self._codes) >= _MOST_CODES:
                 self._codes.clear()
-            ranges = _changes(self._bytes(table_at), first_line, layout.minor)
-            code = _Code(identity, self._text(name_at), self._text(file_at), ranges)
+            code = _Code(identity, self._text(name_at), self._text(file_at), self._bytes(table_at))
             self._codes[address] = code
         if code.name.startswith("<interpreter trampoline") or code.file == "__init__":
             return None
@@ -231,13 +234,3 @@ class Interpreter:
             raise Unreadable
         start = address + (layout.ascii_text if is_ascii else layout.wide_text)
         return read_at(self._memory, start, length * width).decode(_ENCODINGS[width], "replace")
-
-
-def _changes(table: bytes, first_line: int, minor: int) -> dict[int, int]:
-    """The offsets at which the line changes, and the new line."""
-    found = {}
-    last = None
-    for offset, line in line_ranges(table, first_line, minor):
-        if line != last:
-            found[offset] = last = line
-    return found

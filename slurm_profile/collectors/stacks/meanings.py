@@ -25,7 +25,6 @@ from slurm_profile.model.wall import (
     INDEXED,
     LOCK,
     NETWORK,
-    OTHER,
     OTHER_RANKS,
     SLEEP,
     SPAWN,
@@ -99,6 +98,7 @@ _WAITS = (
     _Rule(r"/(socket|ssl|ftplib|http/client)\.py:|/(urllib3?|requests|httpx|botocore)/", NETWORK),
     _Rule(r"/(threading|queue)\.py:|concurrent/futures/|dask/local\.py:|/filelock/", LOCK),
 )
+_PACKAGES = re.compile(r".*(-packages|/python[\d.]+t?)/")
 # Frames that only lead to a thread's or a worker's own code, or to the user's next function.
 _ENTRIES = re.compile(r":(_bootstrap(_inner)?|run|_worker(_loop)?|spawn_main|_main|_wrap)$")
 _WRAPPERS = re.compile(r"wrap|decorat|^inner$|^_?call(_impl)?$|^<")
@@ -122,6 +122,8 @@ _MPI_CALL = re.compile(
 )
 _WAIT_CALL = re.compile(r"\.(wait)\(")
 _FILE_CALL = re.compile(r"\b(read|readinto|write|fsync|open)\(")
+# A line that stores something in a list, a set or a dictionary.
+_KEEPING = re.compile(r"\.(append(left)?|extend|add|insert|update|setdefault|put)\(|\] *\+?=[^=]|\+= *\[")
 
 
 class Surroundings(NamedTuple):
@@ -171,7 +173,7 @@ def _matches(file: str, function: str) -> _Matches:
     if not is_installed(file):
         return _Matches()
     name = short_name(function)
-    text = f"{file}:{name}"
+    text = f"{_PACKAGES.sub('/', file)}:{name}"
     activity = next((rule for rule in _ACTIVITIES if re.search(rule.pattern, text)), None)
     wait = next((rule for rule in _WAITS if re.search(rule.pattern, text)), None)
     if _ENTRIES.search(text) and not file.endswith("/subprocess.py"):
@@ -219,6 +221,10 @@ def meaning_of(reading: Reading, around: Surroundings) -> Meaning:
     return Meaning(_by_state(reading, around), None, place, call or _compiled_call(around))
 
 
+def keeps_something(text: str) -> bool:
+    return _KEEPING.search(text) is not None
+
+
 def _outer(rule: _Rule, inner: _Rule | None) -> _Rule:
     """Of two activities, the one that counts: the outer, unless it only waits for other ranks."""
     if inner and inner.kind == OTHER_RANKS and rule.kind == DATA_LOADER:
@@ -259,7 +265,7 @@ def _of_backward(around: Surroundings) -> str:
 
 
 def _by_text(around: Surroundings) -> tuple[str, str] | None:
-    """The kind and the call of a line that waits in compiled code, which often keeps a core busy."""
+    """The kind and the call of a line that waits in compiled code, and may poll meanwhile."""
     if around.has_gpu and (found := _GPU_CALL.search(around.text)):
         return GPU, found[1]
     if around.uses_mpi and (found := _MPI_CALL.search(around.text)):
@@ -276,8 +282,13 @@ def _by_state(reading: Reading, around: Surroundings) -> str:
         return reading.wait.kind
     if _SLEEP_CALL.search(around.text):
         return SLEEP
-    if around.state == LOCK and around.uses_collectives and _WAIT_CALL.search(around.text):
+    return _of_lock(around) if around.state == LOCK else around.state
+
+
+def _of_lock(around: Surroundings) -> str:
+    """What a lock in compiled code stands for."""
+    if around.uses_collectives and _WAIT_CALL.search(around.text):
         return OTHER_RANKS
-    if around.state == LOCK and around.is_busy and "acquire" not in around.text:
+    if around.is_busy and "acquire" not in around.text:
         return COMPUTE  # A library has handed the work to threads of its own.
-    return around.state or OTHER
+    return LOCK

@@ -28,6 +28,12 @@ _FAST_BYTES_PER_S = 50 * MIB
 _CLOSE_S = 0.002
 # Close looks tell how a loop's gain is split once they have seen this much of it.
 _LEAST_SEEN_BYTES = 512 * KIB
+# A loop's gain is split if lines that store something have the first share of it, or else if one
+# line has the second.
+_KEEPERS_SHARE = 0.05
+_CLEAR_SHARE = 0.6
+# A loop is too fast to follow if this share of a look's samples is on another line than the last.
+_TOO_FAST_SHARE = 0.15
 _LEAST_LINE_BYTES = 8 * MIB
 
 
@@ -172,6 +178,24 @@ class _Loop:
 
     def __init__(self) -> None:
         self.gains = Counter[Frame | None]()
+        self.keepers: set[Frame] = set()
+
+    def split(self) -> list[tuple[Frame, float]]:
+        """Each line's share of the loop's gain. Empty if the looks have not shown it.
+
+        A line that fills what the line before it has just freed is seen too late, and passes for
+        smaller than it is. So if lines that store something have gained at all, they get the whole.
+        """
+        seen_bytes = self.gains.total()
+        if seen_bytes < _LEAST_SEEN_BYTES:
+            return []
+        lines = {line: size for line, size in self.gains.items() if line}
+        keepers = {n: size for n, size in lines.items() if n in self.keepers}
+        if sum(keepers.values()) >= _KEEPERS_SHARE * seen_bytes:
+            return [(line, size / sum(keepers.values())) for line, size in keepers.items()]
+        if max(lines.values(), default=0) < _CLEAR_SHARE * seen_bytes:
+            return []
+        return [(line, size / seen_bytes) for line, size in lines.items()]
 
 
 class MemoryLines:
@@ -213,7 +237,8 @@ class MemoryLines:
         self._held_bytes -= self.held_bytes(pid)
         self._growths.pop(pid, None)
 
-    def add_close_look(self, samples: Sequence[Sample]) -> None:
+    def add_close_look(self, samples: Sequence[Sample], keepers: set[Frame]) -> None:
+        """`keepers` are those of its lines that store something in a list or the like."""
         visits = Counter(place for place, _ in itertools.groupby(s.place for s in samples) if place)
         repeated = [place for place, count in visits.items() if count > 1]
         for place in visits:
@@ -221,7 +246,11 @@ class MemoryLines:
         if len(repeated) < 2:
             return
         loop = next(filter(None, (self._loops[place] for place in repeated)), None) or _Loop()
-        loop.gains.update(_lasting_gains(samples))
+        gains = _lasting_gains(samples)
+        if visits.total() > _TOO_FAST_SHARE * len(samples):
+            gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
+        loop.gains.update(gains)
+        loop.keepers |= keepers
         self._loops |= dict.fromkeys(repeated, loop)
 
     def lines(self) -> list[MemoryLine]:
@@ -249,10 +278,7 @@ class MemoryLines:
         if loop is None:
             is_confirmed = place in self._loops or self._speeds.get(place, 0) >= _FAST_BYTES_PER_S
             return [(place, 1.0)] if origin.is_sure and is_confirmed else []
-        seen_bytes = loop.gains.total()
-        if seen_bytes < _LEAST_SEEN_BYTES:
-            return []
-        return [(line, size / seen_bytes) for line, size in loop.gains.items() if line]
+        return loop.split()
 
     def _keep_peak(self) -> None:
         if self._is_at_peak:
@@ -266,6 +292,12 @@ class MemoryLines:
         return [
             _Layer(each.origin, each.size_bytes, each.until_s) for p in piles for each in p.layers
         ]
+
+
+def _by_time(size_bytes: int, places: list[Frame | None]) -> Counter[Frame | None]:
+    """Split a gain among the places of these samples. With none, it is nobody's."""
+    counts = Counter(places or [None])
+    return Counter({place: size_bytes * n // counts.total() for place, n in counts.items()})
 
 
 def _lasting_gains(samples: Sequence[Sample]) -> Counter[Frame | None]:

@@ -109,9 +109,12 @@ class PythonProcess:
         traits = self._current_traits()
         text = ""
         if frames and (state.letter != "R" or traits.has_gpu or traits.uses_mpi):
-            text = self._texts.of(frames[0], self.pid, self._start_time)
+            text = self.text_of(frames[0])
         around = Surroundings(state.kind, text, is_busy, waits_for_gil, *traits)
         return reading, meaning_of(reading, around)
+
+    def text_of(self, frame: Frame) -> str:
+        return self._texts.of(frame, self.pid, self._start_time)
 
     def _read_main(self, now_s: float) -> tuple[Frame, ...]:
         if self._main is None:

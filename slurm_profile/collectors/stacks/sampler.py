@@ -20,6 +20,7 @@ from slurm_profile.collectors.stacks import batch, heap
 from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest, MainTime
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.layouts import UnknownRelease
+from slurm_profile.collectors.stacks.meanings import keeps_something
 from slurm_profile.collectors.stacks.memory_lines import MemoryLines
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.source_text import SourceText
@@ -50,7 +51,7 @@ _LOOK_FACTOR = 1.25
 _LOOK_BYTES = 16 * MIB
 _LOOK_AFTER_S = 1.0
 _LOOK_S = 0.3
-_LOOK_PAUSE_S = 0.0002
+_LOOK_PAUSE_S = 0.0001
 # Close looks may cost this much, and then this share of the time that passes.
 _LOOKS_ALLOWANCE_S = 0.2
 _LOOKS_SHARE = 0.0003
@@ -134,8 +135,19 @@ class Sampler:
             self._numbers = {}
         first = len(self._numbers)
         self._told_bytes = self._memory.peak_bytes
-        lines = [tuple(line) for line in self._memory.lines()]
-        taken = Batch(first, [], self._samples, [], [], [], [], lines, self._told_bytes, self._lost)  # type: ignore[arg-type]
+        taken = Batch(
+            first_frame=first,
+            frames=[],
+            samples=self._samples,
+            main=[],
+            loops=[],
+            cpu=[],
+            gil=[],
+            latest=[],
+            memory=self._memory.lines(),
+            peak_bytes=self._told_bytes,
+            lost=self._lost,
+        )
         for entry in (*self._ended, *self._entries.values()):
             if entry.watched:
                 self._take(entry.pid, entry.watched, taken)
@@ -153,11 +165,13 @@ class Sampler:
         into.cpu.extend((self._numbered(frames), s) for frames, s in watched.cpu_s.items())
         if watched.gil_bound_s:
             into.gil.append(
-                GilUse(pid, watched.gil_wait_s, watched.gil_bound_s, watched.gil_threads)
+                GilUse(pid, watched.gil_wait_s, watched.gil_bound_s)
             )
+        if watched.loop_s:
+            into.loops.append((pid, watched.loop_s))
         watched.main_s.clear()
         watched.cpu_s.clear()
-        watched.gil_wait_s = watched.gil_bound_s = 0.0
+        watched.gil_wait_s = watched.gil_bound_s = watched.loop_s = 0.0
         if seen := watched.seen:
             latest = Latest(
                 pid=pid,
@@ -230,7 +244,10 @@ class Sampler:
         is_due = has_grown and now_s > entry.grows_since_s + _LOOK_AFTER_S
         if is_due and self._looks_credit_s > 0 and watched.seen.state.kind == COMPUTE:
             before_s = time.process_time()
-            self._memory.add_close_look(watched.look_closely(_LOOK_S, _LOOK_PAUSE_S))
+            samples = watched.look_closely(_LOOK_S, _LOOK_PAUSE_S)
+            places = {sample.place for sample in samples if sample.place}
+            keepers = {p for p in places if keeps_something(watched.process.text_of(p))}
+            self._memory.add_close_look(samples, keepers)
             cost_s = time.process_time() - before_s
             self._looks_credit_s -= cost_s
             self._spent_s += cost_s
@@ -246,7 +263,7 @@ class Sampler:
 
 
 def _has_left(entry: _Entry) -> bool:
-    """Whether the process has ended, or runs another program. Its old memory then reads as empty."""
+    """Whether the process has ended or runs another program. Its memory then reads as empty."""
     try:
         return not os.pread(entry.memory, 1, 0)
     except OSError:

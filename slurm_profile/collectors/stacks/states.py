@@ -66,18 +66,23 @@ def process_state(member: Member, is_busy: bool = False) -> ThreadState | None:
         return state._replace(kind=COMPUTE)
     if state.kind not in (LOCK, SLEEP):
         return state
+    return state._replace(kind=_of_other_threads(member) or state.kind)
+
+
+def _of_other_threads(member: Member) -> str | None:
+    pid = member.pid
     threads = [int(name) for name in list_folder(f"/proc/{pid}/task")[:_MOST_THREADS]]
     letters = {read_letter(pid, thread) for thread in threads}
     if "R" in letters:
-        return state._replace(kind=COMPUTE)
+        return COMPUTE
     if "D" in letters:
-        return state._replace(kind=FILES)
-    if state.kind == LOCK and member.stat.name == "java" and len(threads) > 1:
+        return FILES
+    if member.stat.name == "java" and len(threads) > 1:
         # Java runs the program's `main` on its second thread.
         second = read_state(pid, threads[1])
         if second and second.kind in (NETWORK, SUBPROCESS):
-            return state._replace(kind=second.kind)
-    return state
+            return second.kind
+    return None
 
 
 def _ready_s(pid: int) -> float:

@@ -73,6 +73,10 @@ def read_state(pid: int, thread: int) -> ThreadState | None:
         return None
     if letter in ("T", "t"):
         return ThreadState(letter, OTHER)
+    return _waiting(pid, thread, letter)
+
+
+def _waiting(pid: int, thread: int, letter: str) -> ThreadState:
     folder = f"/proc/{pid}/task/{thread}"
     call = read_bytes(f"{folder}/syscall").split()
     if call == [b"running"]:

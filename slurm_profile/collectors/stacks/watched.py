@@ -14,7 +14,7 @@ from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.waits import ThreadState, read_state
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import place_in
-from slurm_profile.model.wall import COMPUTE, IMPORT, LOCK, START_UP
+from slurm_profile.model.wall import COMPUTE, DATA_LOADER, IMPORT, LOCK, START_UP
 
 Stack = tuple[Frame, ...]
 
@@ -66,7 +66,9 @@ class Watched:
         self.main_s = defaultdict[tuple[Meaning, str], float](float)
         self.cpu_s = defaultdict[Stack, float](float)
         self.gil_wait_s = self.gil_bound_s = 0.0
-        self.gil_threads = 0
+        # Its time from its first wait for data to its latest, without start-up.
+        self.loop_s = 0.0
+        self._since_loader_s: float | None = None
         self.is_loader_worker = False
         self.trainer: str | None = None
         self.sampled_s = self.moved_s = since_s
@@ -97,6 +99,7 @@ class Watched:
         assert seen
         self._follow_progress(now_s, seen, has_run=not has_slept)
         self.main_s[seen.meaning, seen.state.kind] += dt_s
+        self._follow_loop(seen.meaning.kind, dt_s)
         self.seen = seen
         self.sampled_s = now_s
         self._clock_s = clock_s
@@ -152,7 +155,6 @@ class Watched:
         if waiters and running:
             self.gil_wait_s += waiters * dt_s
             self.gil_bound_s += dt_s
-            self.gil_threads = max(self.gil_threads, waiters + len(running))
         return Seen(frames, state, meaning), running
 
     def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
@@ -194,6 +196,13 @@ class Watched:
             self.cpu_s[frames] += self._unplaced_s / len(running)
         if running:
             self._unplaced_s = 0.0
+
+    def _follow_loop(self, kind: str, dt_s: float) -> None:
+        if kind == DATA_LOADER:
+            self.loop_s += (self._since_loader_s or 0) + dt_s
+            self._since_loader_s = 0.0
+        elif kind != START_UP and self._since_loader_s is not None:
+            self._since_loader_s += dt_s
 
     def _follow_progress(self, now_s: float, seen: Seen, has_run: bool) -> None:
         if self.seen is None or seen.frames != self.seen.frames:

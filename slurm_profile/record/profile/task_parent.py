@@ -2,7 +2,8 @@
 
 Only an ancestor may open a process's memory there, and the recorder is no ancestor of its fellow
 tasks. `PR_SET_PTRACER` would not reach a task's children, and would open the task to all that the
-recorder's own workload starts. So this parent opens its descendants' memory, for the recorder alone.
+recorder's own workload starts. So this parent opens its descendants' memory, and only for
+the recorder.
 """
 
 import _socket
@@ -18,7 +19,6 @@ from slurm_profile.record.wrapper import channel
 from slurm_profile.record.wrapper.options import Options
 from slurm_profile.record.wrapper.workload import Workload
 from slurm_profile.slurm import task
-
 
 # The recorder listens once it has seen a Python process.
 _FIRST_PAUSE_S = 0.05

@@ -25,6 +25,7 @@ from slurm_profile.model.recording import (
     Recording,
     Work,
 )
+from slurm_profile.record.background import Background
 from slurm_profile.record.identity import surroundings
 from slurm_profile.record.profile.start import start_profiler
 from slurm_profile.record.session import NO_ANSWER, Session
@@ -171,10 +172,7 @@ class Recorder:
                 if not readable([wakeup.descriptor], 0):
                     return False
             elif answered := ready.intersection(helpers):
-                self._session.receive(helpers[answered.pop()])
-                if self._profiler and self._profiler.has_urgent_news():
-                    self._publish_at_s = 0
-                    return False
+                self._receive(helpers[answered.pop()])
             elif ready and self._progress.read() and self._can_afford_sample():
                 return False
             elif ready:
@@ -229,6 +227,11 @@ class Recorder:
         if problem and self._spool_path and spool.ends_with_job(self._spool_path):
             problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
+
+    def _receive(self, part: Background) -> None:
+        self._session.receive(part)
+        if self._profiler and self._profiler.has_urgent_news():
+            self._publish_at_s = self.due_s = time.monotonic()
 
     def _profile_due_s(self) -> float:
         """When the profiler is due by itself. A long --interval must not make it coarse."""

@@ -83,14 +83,7 @@ def _job_details(
         if script.remark:
             parts.append(_text(script.remark, "dim"))
         parts.append("")
-    for split in filter(None, [verdict.wall, verdict.split]):
-        parts += [_text(split.sentence), _split(split), ""]
-    for lines in (wall.wait_table(job, _MOST_FUNCTIONS), wall.memory_table(job, _MOST_FUNCTIONS)):
-        if lines.rows:
-            parts += [_filled([lines.title, *lines.headings[1:]], lines.rows), ""]
-    if job.profile:
-        for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1]:
-            parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
+    parts += _time_details(job, verdict)
     if job.throughput:
         parts += [_grid(unknowns.facts(job_facts.work_facts(job, settings))), ""]
     if job.gpu_uses:
@@ -99,6 +92,19 @@ def _job_details(
         parts += [_known(gpus, unknowns, gpu_facts.WHYS), ""]
     for marked in phases_of(job):
         parts += [_known(marked.table, unknowns), ""]
+    return parts
+
+
+def _time_details(job: Job, verdict: Verdict) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for split in filter(None, [verdict.wall, verdict.split]):
+        parts += [_text(split.sentence), _split(split), ""]
+    for lines in (wall.wait_table(job, _MOST_FUNCTIONS), wall.memory_table(job, _MOST_FUNCTIONS)):
+        if lines.rows:
+            parts += [_filled([lines.title, *lines.headings[1:]], lines.rows), ""]
+    if job.profile:
+        for table in time_use.function_tables(job.profile, _MOST_FUNCTIONS)[:1]:
+            parts += [_filled([table.title, *table.headings[1:]], table.rows), ""]
     return parts
 
 

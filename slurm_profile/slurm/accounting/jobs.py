@@ -22,6 +22,7 @@ from slurm_profile.slurm.fields import (
 )
 from slurm_profile.slurm.script.dependencies import dependency_in
 from slurm_profile.slurm.script.engines import rule_comment
+from slurm_profile.slurm.task import STACKS_STEP
 from slurm_profile.system.program_names import is_general, program_in
 from slurm_profile.system.secrets import masked_name
 from slurm_profile.text.units import MIB, parse_count
@@ -280,7 +281,7 @@ def _job(row: Row, step_rows: list[Row], counts_gpus: bool) -> AccountedJob:
     start_time = time_in(row.start)
     elapsed_s = usage.elapsed_s_of(row, start_time)
     submit_time = time_in(row.submit)
-    steps = list(map(Step, step_rows))
+    steps = [Step(each) for each in step_rows if each.jobname != STACKS_STEP]
     killed = [step for step in steps if step.was_killed]
     # Slurm learns of a step's use only when the step ends.
     used = _Used()

@@ -30,7 +30,7 @@ from slurm_profile.text.units import MIB
 _LEAST_SAMPLES = 4
 _LEAST_S = 0.5
 _COVERED_SHARE = 0.6
-# A line is named if it has this much of the peak, and if all such lines have the second share of it.
+# A line is named if it has this much of the peak, and all such lines have the second share.
 _LINE_SHARE = 0.03
 _LINE_BYTES = 16 * MIB
 _LINES_SHARE = 0.25
@@ -136,11 +136,11 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
     return WallSampling(
         samples=sum(s.samples for s in each),
         leaders=round(max(leaders, default=1)),
+        loop_s=sum(weight_of(r, job) * _sampling(r).loop_s for r in recordings),
         loader_workers=max((s.loader_workers for s in each), default=0),
         trainer=next((s.trainer for s in each if s.trainer), None),
         gil_wait_s=sum(part * s.gil_wait_s for part, s in zip(parts, each, strict=True)),
         gil_bound_s=sum(part * s.gil_bound_s for part, s in zip(parts, each, strict=True)),
-        gil_threads=max((s.gil_threads for s in each), default=0),
         gil_processes=max((s.gil_processes for s in each), default=0),
         saves=max((s.saves for s in each), default=0),
         saved_s=max(saved_s, default=None),
@@ -166,7 +166,7 @@ def _memory_lines(recordings: list[Recording]) -> list[MemoryLine]:
 
 
 def _stalls(job: Job, recordings: list[Recording]) -> list[Stall]:
-    """The stalls that all recordings of that time share, and last the moment before a time limit."""
+    """The stalls that all recordings of that time share, and then the moment before a limit."""
     own = [(recording, _own_stalls(job, recording)) for recording in recordings]
     every = [stall for _, stalls in own for stall in stalls]
     still = [stall for stall in every if stall.reason != TIME_LIMIT]

@@ -16,7 +16,6 @@ from slurm_profile.record.profile.source import ProfiledJob
 from slurm_profile.record.wrapper import channel
 from slurm_profile.slurm import task
 
-
 # A parent may need this long to find us.
 _CONNECTING_S = 3
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks import batch
-from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest, MainTime
+from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest
 from slurm_profile.collectors.stacks.permission import open_memory, why_unreadable
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import MemoryLine
@@ -53,7 +53,7 @@ class PythonProcesses:
         self.memory_lines: list[MemoryLine] = []
         self.peak_bytes = self.samples = 0
         self.gil_wait_s = self.gil_bound_s = 0.0
-        self.gil_threads = self.gil_processes = 0
+        self.gil_processes = 0
         self.problem: str | None = None
         self._job = job
         self._client: SamplerClient | None = None
@@ -98,7 +98,7 @@ class PythonProcesses:
             self._client.ask(batch.FINISH)
 
     def receive(
-        self, ready: Container[int], add: Callable[[list[MainTime], list[Frame]], None]
+        self, ready: Container[int], add: Callable[[Batch, list[Frame]], None]
     ) -> bool:
         """Take in what has come, and give its wall time to `add`. True if a batch has come."""
         for member, memory in self._parents.receive(ready):
@@ -109,7 +109,7 @@ class PythonProcesses:
         has_come = False
         for found in client.batches():
             self._take(found, client.frames)
-            add([MainTime(*row) for row in found.main], client.frames)
+            add(found, client.frames)
             self._forget(found.lost)
             has_come = True
         if client.ended:
@@ -152,7 +152,6 @@ class PythonProcesses:
         for use in uses:
             self.gil_wait_s += max(use.wait_s, 0.0)
             self.gil_bound_s += max(use.bound_s, 0.0)
-            self.gil_threads = max(self.gil_threads, int(use.threads))
         if found.peak_bytes >= self.peak_bytes:
             self.peak_bytes = found.peak_bytes
             self.memory_lines = list(_memory_lines(found))

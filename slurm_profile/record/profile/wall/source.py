@@ -33,7 +33,7 @@ from slurm_profile.record.profile.wall.saves import Saves
 from slurm_profile.record.profile.wall.tally import WallTally
 
 if TYPE_CHECKING:
-    from slurm_profile.collectors.stacks.batch import MainTime
+    from slurm_profile.collectors.stacks.batch import Batch
     from slurm_profile.model.stacks import StackGroup
     from slurm_profile.record.profile.wall.askers import Askers
     from slurm_profile.record.profile.wall.python import PythonProcesses
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _HOTSPOTS_IN_RECORDING = 24
 # So many processes' states are read at each update. The others take turns.
 _STATES_AT_ONCE = 8
-# The leaders are looked for when a process comes, goes or changes, and else at every so many updates.
+# The leaders are looked for when a process comes, goes or changes, and after so many updates.
 _FIND_EVERY = 8
 # A Python that ends before this age is not worth a sampler.
 _LEAST_AGE_S = 0.06
@@ -53,7 +53,7 @@ _WORKING_CORES = 0.2
 _STALL_S = 3.0
 _BEFORE_LIMIT_S = 20
 _LEAST_SPANS_S = 2.0
-# The recording is published at once if the peak grows by this factor, within this share of the limit.
+# Above this share of the limit, the recording is published whenever the peak grows by this factor.
 _URGENT_FACTOR = 1.15
 _URGENT_SHARE = 0.5
 
@@ -67,7 +67,7 @@ class WallSource(Source):
         self._job = job
         self._finder = Leaders()
         self._leaders: dict[int, Leader] = {}
-        # Each leader's rank and share of the job's time. An ended one's last batch is still to come.
+        # Each leader's rank and share of the job's time. An ended one's last batch is still due.
         self._parts: dict[int, tuple[int | None, float]] = {}
         self._leader_cpu_s: dict[int, float] = {}
         self._leader_cores: dict[int, float] = {}
@@ -133,7 +133,7 @@ class WallSource(Source):
         return self._python is not None and self._python.is_running
 
     def has_urgent_news(self) -> bool:
-        """A job that hangs may be killed with its recorder, and so may one whose memory runs out."""
+        """A job that hangs or runs out of memory may be killed with its recorder."""
         is_urgent = False
         if self._stalls and self._stalls.has_news:
             self._stalls.has_news = False
@@ -180,7 +180,6 @@ class WallSource(Source):
                 samples=sampling.samples + python.samples,
                 gil_wait_s=python.gil_wait_s,
                 gil_bound_s=python.gil_bound_s,
-                gil_threads=python.gil_threads,
                 gil_processes=python.gil_processes,
             )
         return tables | {WallSampling: [sampling] if tables[WallUse] else []}
@@ -219,7 +218,8 @@ class WallSource(Source):
         }
         for pid, leader in self._leaders.items():
             self._parts[pid] = leader.rank, 1 / len(self._leaders)
-        self._note(leaders=len(self._leaders))
+        if len(self._leaders) > self._sampling.leaders:
+            self._sampling = self._sampling._replace(leaders=len(self._leaders))
 
     def _watch_python(self, dt_s: float) -> None:
         members = self._job.members
@@ -288,9 +288,12 @@ class WallSource(Source):
             kind, seconds = self._watches.pop(member).unplaced
             self._add(member.pid, WallUse(OF_JOB, 0, kind), seconds)
 
-    def _add_python_times(self, times: "list[MainTime]", frames: list[Frame]) -> None:
+    def _add_python_times(self, found: "Batch", frames: list[Frame]) -> None:
         assert self._python
-        for pid, kind, cause, state, number, call, seconds in times:
+        parts = self._parts
+        loop_s = sum(parts[pid][1] * max(s, 0.0) for pid, s in found.loops if pid in parts)
+        self._sampling = self._sampling._replace(loop_s=self._sampling.loop_s + loop_s)
+        for pid, kind, cause, state, number, call, seconds in found.main:
             if kind not in WALL_KINDS or state not in WALL_KINDS:
                 continue
             row = WallUse(OF_JOB, 0, kind, cause and str(cause), state, call=call and str(call))
@@ -337,14 +340,10 @@ class WallSource(Source):
         latest = [each.latest for each in python.positions.values()]
         workers = (each.pid for each in latest if each.is_loader_worker and each.pid in members)
         parents = Counter(members[pid].stat.parent for pid in workers)
-        self._note(loader_workers=max(parents.values(), default=0))
+        most = max([self._sampling.loader_workers, *parents.values()])
+        self._sampling = self._sampling._replace(loader_workers=most)
         if trainer := next((each.trainer for each in latest if each.trainer), None):
             self._sampling = self._sampling._replace(trainer=str(trainer))
-
-    def _note(self, **counts: int) -> None:
-        """Keep the highest of each of these counts."""
-        highest = {name: max(getattr(self._sampling, name), n) for name, n in counts.items()}
-        self._sampling = self._sampling._replace(**highest)
 
     def _frozen_s(self) -> float:
         """For how long every leader has waited at one line of Python, while nothing else worked.

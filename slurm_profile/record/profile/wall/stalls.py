@@ -34,7 +34,7 @@ class Stalls:
         self._at_limit: _Stall | None = None
 
     def update(self, age_s: float, idle_s: float, frozen_s: float) -> None:
-        """For `idle_s` the job has not worked. For `frozen_s` its leaders have waited at one line."""
+        """For `idle_s` the job has not worked, and for `frozen_s` its leaders have not moved."""
         length_s = max(idle_s, frozen_s)
         if length_s < _LEAST_S:
             return

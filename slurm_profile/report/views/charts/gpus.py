@@ -5,6 +5,7 @@ import numpy as np
 from slurm_profile.model.job import Job
 from slurm_profile.query.jobs.series import Values, gpu_series_of
 from slurm_profile.report.views.charts.parts import MOST_LINES, Chart, Plot, heat_map, picks_note
+from slurm_profile.report.views.charts.wall import add_host_layers
 from slurm_profile.report.views.job.gpu_facts import gpu_label
 from slurm_profile.text.units import MIB, byte_unit, show_bytes, show_number
 from slurm_profile.text.words import printable
@@ -46,6 +47,7 @@ def gpu_charts(job: Job) -> list[Chart]:
         ("sm_activity", "SM activity: how much of it was filled"),
         ("tensor_activity", "Tensor cores at work"),
     )
+    on_host = add_host_layers(busy, job, edges_s, lines[use])
     size_bytes = max(gpu.gpu.mem_bytes or 0 for gpu in job.gpu_uses)
     whole = [("mem_bytes", "With neighbours")] if crowded else []
     memory = plot("own_mem_bytes", "Used by the job", byte_unit(max(size_bytes, MIB)), *whole)
@@ -60,7 +62,8 @@ def gpu_charts(job: Job) -> list[Chart]:
         if drawn.has_values:
             if limit:
                 drawn.limit(limit, name)
-            charts.append(drawn.chart(title.lower().replace(" ", "-"), title, picks_note(series)))
+            caption = (on_host if drawn is busy else "") + picks_note(series)
+            charts.append(drawn.chart(title.lower().replace(" ", "-"), title, caption))
     if len(job.gpu_uses) > MOST_LINES and busy.has_values:
         names = [gpu_label(gpu) for gpu in job.gpu_uses]
         charts.insert(1, heat_map("gpu-map", "GPU", edges_s[-1], names, lines[use]))

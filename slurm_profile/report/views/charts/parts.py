@@ -15,7 +15,7 @@ PLACES = 6
 MOST_LINES = 4
 # More rows would be thinner than a screen can show.
 _MOST_ROWS = 128
-# The kinds of line. Steps, filled steps, bands and layers hold a value from each `x` to the next.
+# The kinds of line. Steps, filled steps, bands and layers hold a value from one `x` to the next.
 # A guide is a reference for the data, such as a limit.
 STEPS = "steps"
 FILLED = "filled"

@@ -28,12 +28,16 @@ def wall_chart(job: Job) -> list[Chart]:
     return [plot.chart("wall", "Wall time")] if plot.has_values else []
 
 
-def add_host_layers(plot: Plot, job: Job, edges_s: Values, busy: Values) -> str:
-    """Fill the room above a GPU's use with what the host did meanwhile. Returns a caption."""
+def add_host_layers(plot: Plot, job: Job, edges_s: Values, rows: Values) -> str:
+    """Fill the room above the GPUs' mean use with what the host did meanwhile.
+
+    `rows` has each GPU's use. Returns a caption.
+    """
     shares = _shares_over_time(job, edges_s) if job.wall else {}
     shares.pop(GPU, None)
     if not shares:
         return ""
+    busy = rows.mean(axis=0)
     idle = np.clip(1 - busy, 0, 1)
     host = np.sum(list(shares.values()), axis=0)
     parts = {kind: idle * each / np.where(host > 0, host, np.nan) for kind, each in shares.items()}

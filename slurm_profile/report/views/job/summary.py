@@ -50,8 +50,11 @@ def verdict_of(job: Job, settings: Settings) -> Verdict:
         remarks.append(f"Nothing is cut, since {why}.")
     elif job.peers and len(job.peers) > 1:
         remarks.append(f"That fits all the {'jobs of its stage' if job.stage else 'tasks'}.")
-    if any(finding.is_only_to_try for finding in findings):
+    to_try = {finding.id for finding in findings if finding.is_only_to_try}
+    if to_try - {"gpu_oversized"}:
         remarks.append("These lines keep its size: a size above needs a change to the command too.")
+    elif to_try:
+        remarks.append("These lines keep its GPU.")
     if wishes.changes:
         remarks.append(f"`profjob show {job.label} --script FILE` corrects a job script for you.")
     unknowns = unknowns_of(job)

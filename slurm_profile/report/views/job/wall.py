@@ -127,7 +127,7 @@ def stall_table(job: Job) -> Table:
 
 
 def wall_rank_splits(wall: Wall) -> tuple[list[Split], str]:
-    """A bar for each rank, and a remark. Of many, only those that waited least and most are shown."""
+    """A bar for each rank, and a remark. Of many, those that waited least and most are shown."""
     if len(wall.ranks) < 2:
         return [], ""
     ranks = sorted(wall.ranks, key=lambda rank: seconds_of(wall.ranks[rank], OTHER_RANKS))
