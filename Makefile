@@ -4,13 +4,14 @@ BENCH := .venv/bench/bin
 # What bench-advice installs. Its jobs' user must be able to read this folder.
 ADVICE ?= .venv/advice
 # These may name a virtual environment with PyTorch, pandas and scikit-learn, and the folders that
-# have bin/conda and bin/apptainer.
+# have bin/conda, bin/apptainer and Python 3.10.
 PROFJOB_BENCH_VENV ?= $(ADVICE)/venv
 PROFJOB_BENCH_CONDA ?= $(ADVICE)/conda
 PROFJOB_BENCH_APPTAINER ?= $(ADVICE)/apptainer
-export PROFJOB_BENCH_VENV PROFJOB_BENCH_CONDA PROFJOB_BENCH_APPTAINER
+PROFJOB_BENCH_PYTHON310 ?= $(ADVICE)/python310
+export PROFJOB_BENCH_VENV PROFJOB_BENCH_CONDA PROFJOB_BENCH_APPTAINER PROFJOB_BENCH_PYTHON310
 
-.PHONY: demo check test test-programs test-gpu test-vm bench bench-advice bench-sampling bench-scale bench-probes bench-kernels bench-site bench-portal bench-tuning bench-install lint clean
+.PHONY: demo check test test-programs test-gpu test-vm bench bench-advice bench-python bench-sampling bench-scale bench-probes bench-kernels bench-site bench-portal bench-tuning bench-install lint clean
 
 demo: .venv/installed
 	$(BIN)/profjob demo
@@ -31,7 +32,7 @@ test: .venv/installed-dev lint
 
 # Needs, beside what .ci/run installs: hpcc, PyTorch and Apptainer
 test-programs: .venv/installed-dev
-	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py tests/cluster/test_real_trials.py $(PYTEST_FLAGS)
+	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py tests/cluster/test_real_trials.py tests/cluster/test_pytorch.py $(PYTEST_FLAGS)
 
 # Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
 test-gpu: .venv/installed-dev
@@ -52,6 +53,10 @@ bench: bench-install
 bench-sampling: bench-install
 	$(BENCH)/python benchmarks/sampling.py $(BENCH_FLAGS)
 
+bench-python: bench-install
+	$(BENCH)/pip install --quiet torch==2.13.0 transformers accelerate scikit-learn
+	tests/with-slurm $(BENCH)/python benchmarks/python_jobs $(BENCH_FLAGS)
+
 bench-scale: bench-install
 	$(BENCH)/python benchmarks/scale.py $(BENCH_FLAGS)
 
@@ -64,7 +69,7 @@ bench-portal: bench-install
 	$(BENCH)/python benchmarks/portal.py $(BENCH_FLAGS)
 
 # Needs micromamba, beside what .ci/run installs
-bench-advice: | $(PROFJOB_BENCH_VENV)/bin/torchrun $(PROFJOB_BENCH_CONDA)/bin/conda $(PROFJOB_BENCH_APPTAINER)/bin/apptainer
+bench-advice: | $(PROFJOB_BENCH_VENV)/bin/torchrun $(PROFJOB_BENCH_CONDA)/bin/conda $(PROFJOB_BENCH_APPTAINER)/bin/apptainer $(PROFJOB_BENCH_PYTHON310)/bin/python
 	test -x $(ADVICE)/profjob/bin/pip || $(PYTHON) -m venv $(ADVICE)/profjob
 	rm -rf build
 	$(ADVICE)/profjob/bin/pip install --quiet .
@@ -77,6 +82,9 @@ $(ADVICE)/venv/bin/torchrun:
 $(ADVICE)/conda/bin/conda $(ADVICE)/apptainer/bin/apptainer:
 	@command -v micromamba >/dev/null || { echo "make bench-advice needs micromamba, to install $(@F)"; exit 1; }
 	micromamba create -qy -p $(abspath $(ADVICE))/$(@F) -c conda-forge $(@F)
+
+$(ADVICE)/python310/bin/python:
+	micromamba create -qy -p $(abspath $(ADVICE))/python310 -c conda-forge python=3.10
 
 bench-install: | $(BIN)/pip
 	test -x $(BENCH)/pip || $(PYTHON) -m venv .venv/bench

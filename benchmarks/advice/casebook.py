@@ -18,8 +18,8 @@ class Case:
     cause: list[str] = field(default_factory=list)
     # Other findings that are true of the job.
     also: list[str] = field(default_factory=list)
-    # profjob does not yet collect the evidence for this cause.
-    may_be_silent: bool = False
+    # Texts that the finding must have, such as the function that is to blame.
+    says: list[str] = field(default_factory=list)
     # Slurm's state after the first run. Another one means that the case itself is broken.
     ends: str = "COMPLETED"
     # Shell commands that make the input, before the first run.

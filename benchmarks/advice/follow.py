@@ -5,7 +5,8 @@ import re
 
 
 def is_named(case, run):
-    return any(name in case.cause for name in run.names)
+    said = " ".join(f.get("message", "") for f in run.findings if f["id"] in case.cause)
+    return any(name in case.cause for name in run.names) and all(t in said for t in case.says)
 
 
 def next_script(case, run):

@@ -27,20 +27,16 @@ def _diagnosis(outcome):
         return f"BROKEN: {outcome.broken}"
     if outcome.case.is_healthy:
         return "healthy"
-    if outcome.is_named:
-        return "named"
-    return "silent, as it may be" if outcome.case.may_be_silent else "missed"
+    return "named" if outcome.is_named else "missed"
 
 
 def totals(outcomes):
     """For each measure, how many cases it holds for, and of how many."""
     healthy = [each for each in outcomes if each.case.is_healthy]
     faulty = [each for each in outcomes if not each.case.is_healthy]
-    knowable = [each for each in faulty if not each.case.may_be_silent]
     followed = [each for each in outcomes if each.second]
     measures = {
         "Cause named": [each.is_named for each in faulty],
-        "... of those that may not be silent": [each.is_named for each in knowable],
         "Next run better": [each.gains for each in followed],
         "Asking again changes more": [each.is_unsettled for each in followed],
         "Harm done": [each.harms for each in followed],

@@ -25,6 +25,7 @@ PACKAGES = {
 ENVIRONMENTS = {
     "venv": ("PROFJOB_BENCH_VENV", "bin/python"),
     "miniforge": ("PROFJOB_BENCH_CONDA", "bin/conda"),
+    "python310": ("PROFJOB_BENCH_PYTHON310", "bin/python"),
     "apptainer": ("PROFJOB_BENCH_APPTAINER", "bin/apptainer"),
 }
 PROFJOB = Path(sys.executable).with_name("profjob")

@@ -7,8 +7,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from slurm_profile.model.command_run import CommandRun, Unattributed
-from slurm_profile.model.lone_task import LoneTask
-from slurm_profile.model.profile import Hotspot, PythonHotspot, Rank, Sampling, TimeUse
+from slurm_profile.model.profile import Hotspot, LoneTask, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
 from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
 from slurm_profile.slurm.environment import Request

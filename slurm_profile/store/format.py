@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 from slurm_profile.model import profile, recording, wall
 from slurm_profile.model.command_run import CommandRun, Unattributed
-from slurm_profile.model.lone_task import LoneTask
 from slurm_profile.model.metrics import MEAN, SUM
+from slurm_profile.model.profile import LoneTask
 from slurm_profile.model.usage import GPUS, LABELLED, PLAIN_LABELLED, MetricTable, Usage
 from slurm_profile.slurm.environment import Request
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm_profile.model.lone_task import LoneTask
+from slurm_profile.model.profile import LoneTask
 from support import GIB, judged, record
 
 COPY = LoneTask("0", 0, 4, 77, elapsed_s=600, cpu_s=590, read_bytes=GIB, written_bytes=0)

@@ -22,8 +22,6 @@ FAILURE_KINDS = {
     "no_permission",
     "other_rank",
 }
-# Causes that the cases name, and that profjob does not have yet.
-PLANNED = {"data_loader_bound", "gil_bound", "slow_start"}
 
 
 @pytest.fixture
@@ -53,14 +51,14 @@ def outcome(module):
     return make
 
 
-def test_there_are_sixty_cases_and_a_third_are_healthy(cases):
-    assert len(cases) >= 60
+def test_there_are_eighty_cases_and_a_third_are_healthy(cases):
+    assert len(cases) >= 80
     assert 3 * sum(case.is_healthy for case in cases) >= len(cases)
 
 
 def test_cases_name_only_known_causes(cases):
     named = {name for case in cases for name in case.cause + case.also}
-    assert named <= {*IDS, *FAILURE_KINDS, *PLANNED}
+    assert named <= {*IDS, *FAILURE_KINDS}
 
 
 def test_each_knob_and_mend_is_in_its_script(cases):

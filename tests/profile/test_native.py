@@ -160,7 +160,9 @@ def test_where_sampling_is_forbidden_all_else_works_and_the_report_says_why(buil
 def helpers_of(wrapper):
     pids = [int(name) for name in os.listdir("/proc") if name.isdecimal()]
     ours = (pid for pid in pids if (stat := read_stat(pid)) and stat.parent == wrapper)
-    return [pid for pid in ours if any(w.endswith(("naming", "py-spy")) for w in read_command(pid))]
+    return [
+        pid for pid in ours if any(w.endswith(("naming", "sampler")) for w in read_command(pid))
+    ]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from slurm_profile.model.job_profile import Frame
 from slurm_profile.record.profile.stacks import RARE, Stacks
 from support import PROGRAMS, profjob, shown
 
@@ -25,29 +26,32 @@ def test_functions_get_the_share_that_the_program_measures(way):
     assert f";squares ({SCRIPT}:" in profjob("export", "last", "--format=folded").stdout
 
 
-def summed(text):
-    stacks = Stacks()
-    stacks.add(text, 1)
-    return stacks, {each.function: each[1:] for each in stacks.hotspots()}
+def summed(*stacks):
+    """Each stack is its CPU time, and then its frames from the outermost on."""
+    tally = Stacks()
+    for cpu_s, *frames in stacks:
+        tally.add([Frame(*frame) for frame in frames], cpu_s)
+    return tally, {each.function: each[1:] for each in tally.hotspots()}
 
 
 @pytest.mark.parametrize(
     "inner", ["<listcomp>", "f.<locals>.<listcomp>", "f.<locals>.<listcomp>.<genexpr>"]
 )
 def test_a_comprehension_is_its_functions(inner):
-    _, found = summed(f"<module> (a.py:9);f (a.py:2);{inner} (a.py:3) 7\nf (a.py:2) 1")
+    caller = ("f", "a.py", 2)
+    _, found = summed((7, ("<module>", "a.py", 9), caller, (inner, "a.py", 3)), (1, caller))
     assert found == {"f": ("a.py", 3, 8, 8)}
 
 
 def test_a_packages_time_also_counts_for_the_line_that_called_it():
     package = "/env/lib/python3.12/site-packages/pandas/frame.py"
-    _, found = summed(f"py-spy> Sampling\n\nload (/a (b); c/x.py:5);iterrows ({package}:70) 4\n")
+    _, found = summed((4, ("load", "/a (b); c/x.py", 5), ("iterrows", package, 70)))
     assert found == {"iterrows": (package, 70, 4, 0), "load": ("/a (b); c/x.py", 5, 0, 4)}
 
 
 def test_stacks_stay_few_and_short_and_lose_no_time():
-    stacks, _ = summed("\n".join(f"f{n} (a.py:{n}) 1" for n in range(9000)))
-    stacks.add(";".join(["deep (a.py:1)"] * 900) + " 50", 1)
+    many = [(1, (f"f{n}", "a.py", n)) for n in range(9000)]
+    stacks, _ = summed(*many, (50, *[("deep", "a.py", 1)] * 900))
     assert len(stacks.times) < 2500
     assert max(map(len, stacks.times)) == 48
     assert (sum(stacks.times.values()), stacks.times[RARE] > 0) == (9050, True)

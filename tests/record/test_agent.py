@@ -29,7 +29,6 @@ from slurm_profile.slurm.environment import Request, SlurmJob
 from slurm_profile.store.reader import read_header, read_recording, read_samples
 from slurm_profile.store.user_folders import ROOT_MODE
 from slurm_profile.system.privilege import Identity
-from slurm_profile.system.program_names import PY_SPY_ARGUMENTS
 from support import EPOCH, GIB, MIB, load, record, require, shown, wait_for, write_tree
 
 SCOPE = "/system.slice/slurmstepd.scope"
@@ -150,7 +149,7 @@ def test_the_jobs_command_is_no_helper_of_its_wrapper_but_may_be_a_users_py_spy(
     host.stepd(10, "42.0")
     host.process(11, 10, "profjob", "python\0/bin/_profjob\0--\0app", cpu_s=3)
     host.process(12, 11, "app", "app", cpu_s=1)
-    host.process(13, 11, "py-spy", "\0".join(["py-spy", *PY_SPY_ARGUMENTS]), cpu_s=4)
+    host.process(13, 11, "python", "python\0-m\0slurm_profile.collectors.stacks.sampler", cpu_s=4)
     host.process(14, 11, "python", "python\0-P\0-m\0slurm_profile.record.helper.program", cpu_s=2)
     host.read(usage := host.usage())
     assert usage.processes.command == ["app"]

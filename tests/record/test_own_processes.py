@@ -10,21 +10,17 @@ from site_install import LoneAgent
 from slurm_profile.collectors.processes import labels
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.query.jobs.merge.job import merge
-from slurm_profile.system.program_names import PY_SPY_ARGUMENTS
 from support import PROFJOB, load, record, wait_for
 
-OUR_PY_SPY = " ".join(["/venv/bin/py-spy", *PY_SPY_ARGUMENTS, "--pid=7"])
-# It works just enough for py-spy to be started.
+# It works just enough for its stacks to be sampled.
 LIGHT = "import time\nwhile time.process_time() < 0.3: time.sleep(0.0001); sum(range(9999))\n"
 
 
 @pytest.mark.parametrize(
     ("name", "words", "is_wrappers_child", "is_helper"),
     [
-        ("py-spy", OUR_PY_SPY, True, True),
-        ("py-spy", "", True, True),
+        ("python", "python -P -m slurm_profile.collectors.stacks.sampler", True, True),
         ("py-spy", "py-spy record -o out.svg -- python fit.py", True, False),
-        ("py-spy", OUR_PY_SPY, False, False),
         ("cat", "cat", True, True),
         ("cat", "cat", False, False),
         ("python", "python -E -P -m slurm_profile.record.guard.temporary x", False, True),
@@ -76,6 +72,6 @@ def test_the_agent_names_a_wrapped_program_and_not_what_runs_around_it(home, sta
         recording = agent.completed("7")
     job = merge([recording], None, time.time())
     assert job.program == "light.py"
-    assert "py-spy" not in [use.name for use in job.commands]
+    assert [use.processes for use in job.commands if use.name.startswith("python")] == [1]
     assert "light.py" in job.command
     assert "profjob" not in job.command.replace(str(home), "")

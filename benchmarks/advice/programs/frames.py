@@ -1,4 +1,4 @@
-"""frames.py steady|leak|spike TURNS [MIB]: summarise tables, while MIB of other data are held."""
+"""frames.py steady|leak|spike|held_spike TURNS [MIB]: summarise tables beside MIB of other data."""
 
 import sys
 
@@ -20,4 +20,6 @@ for turn in range(turns):
         kept.append(frame.copy())
     if mode == "spike" and turn == turns // 2:
         pairs = len(frame.head(4500).merge(frame.head(4500), how="cross"))
+    if mode == "held_spike" and turn == turns // 2:
+        pairs = frame.head(4500).merge(frame.head(4500), how="cross")
 summary.to_csv("summary.csv")

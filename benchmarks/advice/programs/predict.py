@@ -1,4 +1,6 @@
-"""Classify one batch. Nearly all of its time goes to loading libraries."""
+"""predict.py [BATCHES]: classify a few batches. Nearly all of its time goes to imports."""
+
+import sys
 
 import pandas as pd
 import sklearn.metrics
@@ -6,5 +8,6 @@ import torch
 import torch._dynamo
 
 model = torch.nn.Linear(512, 10)
-guesses = model(torch.randn(64, 512)).argmax(1)
-print(pd.DataFrame(sklearn.metrics.confusion_matrix(guesses, guesses)))
+for _ in range(int(sys.argv[1]) if sys.argv[1:] else 1):
+    guesses = model(torch.randn(64, 512)).argmax(1)
+    print(pd.DataFrame(sklearn.metrics.confusion_matrix(guesses, guesses)))

@@ -126,9 +126,7 @@ class Finding(NamedTuple):
     @property
     def is_only_to_try(self) -> bool:
         """Whether the fix suggests a size to try, which the next request leaves out."""
-        return not self.options and bool(
-            re.search(_SIZE_OPTION, self.fix)
-        )
+        return not self.options and bool(re.search(_SIZE_OPTION, self.fix))
 
     @property
     def rank(self) -> tuple[float, ...]:

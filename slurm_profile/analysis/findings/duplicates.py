@@ -2,7 +2,7 @@
 
 from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.model.job import Job
-from slurm_profile.model.lone_task import LoneTask
+from slurm_profile.model.profile import LoneTask
 from slurm_profile.slurm import states
 from slurm_profile.text.units import MIB, show_duration
 

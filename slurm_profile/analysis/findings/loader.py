@@ -13,6 +13,7 @@ from slurm_profile.model.wall import (
     COMPUTE,
     DATA_LOADER,
     FROZEN,
+    IMPORT,
     IN_MEMORY,
     INDEXED,
     OTHER_RANKS,
@@ -35,6 +36,9 @@ _HEADROOM = 1.2
 _MOST_WORKERS = 16
 # Workers that fetch for less than this share of the loop are not what it waits for.
 _BUSY_SHARE = 0.5
+# Of the memory that imports take, a worker's garbage collector copies no more than the rest.
+_UNTOUCHED_SHARE = 0.6
+_USABLE_SHARE = 0.9
 _EXPLAINED = (
     "stalled",
     "gpu_starved",
@@ -175,7 +179,7 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     core_share = max(loading.cpu_s / (loading.fetch_s or 1), 0.01)
     # The main process needs a core only for the share of the time in which it does not wait.
     spare_cores = most_cores - 1 if most_cores > 4 else most_cores
-    limits = [_MOST_WORKERS, spare_cores / core_share, _workers_that_fit(job, present)]
+    limits = [_MOST_WORKERS, spare_cores / core_share, _workers_that_fit(job, wall, present)]
     needed = math.ceil(_HEADROOM * loading.fetch_s / loading.other_s)
     wanted = max(min(needed, *map(round, limits)), 1)
     working_cores = math.ceil(max(wanted, present) * core_share)
@@ -183,11 +187,10 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if wanted <= present and had_cores:
         fix = "More workers would not fit, or not help. Do the costly part of preparing the data "
         return f"{fix}once, before the run, and keep the result on a fast disk.", _KEEP
-    # Each worker is a copy of the process, and may end up with its own copy of the data.
     needs = Needs(
         workers=max(wanted, present),
         worker_cores=per_task * (working_cores + 1) - 1,
-        mem_factor=(max(wanted, present) + 1) / (present + 1),
+        mem_factor=1 + max(wanted - present, 0) * _worker_share(job, wall, present),
     )
     if wanted <= present:
         return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
@@ -201,10 +204,23 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     return fix, needs
 
 
-def _workers_that_fit(job: Job, present: int) -> float:
-    """How many workers a node has memory for, if each takes as much as a process does now."""
+def _worker_share(job: Job, wall: Wall, present: int) -> float:
+    """The share of the job's peak that one more worker may add.
+
+    A worker is a fork, and may end up with its own copy of all the data. It leaves most of the
+    imported modules alone.
+    """
+    if present or not job.node_peak_bytes:
+        return 1 / (present + 1)
+    imports = {(use.file, use.line) for use in wall.uses if use.cause == IMPORT}
+    modules_bytes = sum(m.mem_bytes for m in job.memory_lines if (m.file, m.line) in imports)
+    return 1 - _UNTOUCHED_SHARE * min(modules_bytes / job.node_peak_bytes, 1)
+
+
+def _workers_that_fit(job: Job, wall: Wall, present: int) -> float:
+    """How many workers a node has memory for. Their share is a bound, and needs no headroom."""
     most_bytes = job.request.max_node_mem_bytes or sizing.node_fact(job, "mem_bytes")
     if not (most_bytes and job.node_peak_bytes):
         return _MOST_WORKERS
-    each_bytes = sizing.with_memory_headroom(job.node_peak_bytes, job) / (present + 1)
-    return math.floor(most_bytes / each_bytes) - 1
+    spare_share = _USABLE_SHARE * most_bytes / job.node_peak_bytes - 1
+    return present + math.floor(spare_share / _worker_share(job, wall, present))

@@ -45,12 +45,12 @@ class GilUse(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """All that was sampled since the last batch. Its lists have the rows above, as lists.
+    """All that was sampled since the last batch. In JSON, each row is a list.
 
-    Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops` has
-    each process's time in its training loop, `cpu` stacks with their CPU time, and `memory` all
-    lines so far. `lost` has the processes that can no longer be read, each with the reason if the
-    user should be told.
+    Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops`
+    has each process's time in its training loop, `cpu` stacks with their CPU time, and `memory`
+    all lines so far. `lost` has the processes that can no longer be read, each with the reason if
+    the user should be told.
     """
 
     first_frame: int

@@ -105,7 +105,7 @@ _WRAPPERS = re.compile(r"wrap|decorat|^inner$|^_?call(_impl)?$|^<")
 _BACKWARD = re.compile(r"torch/autograd/(graph|__init__)\.py:(_engine_run_backward|backward|grad)$")
 # These wait for a device. Without a GPU, the device is other threads of the process.
 _DEVICE = re.compile(
-    r"jax/_src/.*:(\w*block_until_ready|_value|device_get|__array__|__call__)$"
+    r"jax/_src/.*:(\w*block_until_ready|try_to_block|_value|device_get|__array__|__call__)$"
     r"|tensorflow/python/(eager/execute\.py:quick_execute|framework/ops\.py:_numpy)$"
 )
 _FETCH = re.compile(r"torch/utils/data/_utils/fetch\.py:")
@@ -123,7 +123,9 @@ _MPI_CALL = re.compile(
 _WAIT_CALL = re.compile(r"\.(wait)\(")
 _FILE_CALL = re.compile(r"\b(read|readinto|write|fsync|open)\(")
 # A line that stores something in a list, a set or a dictionary.
-_KEEPING = re.compile(r"\.(append(left)?|extend|add|insert|update|setdefault|put)\(|\] *\+?=[^=]|\+= *\[")
+_KEEPING = re.compile(
+    r"\.(append(left)?|extend|add|insert|update|setdefault|put)\(|\] *\+?=[^=]|\+= *\["
+)
 
 
 class Surroundings(NamedTuple):
@@ -153,6 +155,7 @@ class Reading(NamedTuple):
     """What the frames alone say. Each rule comes with the function that matched it."""
 
     place: Frame | None
+    has_own_code: bool
     call: str | None
     activity: _Rule | None
     wait: _Rule | None
@@ -196,6 +199,7 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         activity = activity._replace(cause=_loader_cause(frames, found))
     return Reading(
         place=place_in(frames),
+        has_own_code=own is not None,
         call=_library_call(frames[:inside]) if own is not None else None,
         activity=activity,
         wait=next((each.wait for each in reversed(found[:inside]) if each.wait), None),

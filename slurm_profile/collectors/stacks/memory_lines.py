@@ -249,6 +249,8 @@ class MemoryLines:
         gains = _lasting_gains(samples)
         if visits.total() > _TOO_FAST_SHARE * len(samples):
             gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
+        elif refilling := _refilling(samples, keepers, max(visits.values())):
+            gains = _by_time(gains.total(), refilling)
         loop.gains.update(gains)
         loop.keepers |= keepers
         self._loops |= dict.fromkeys(repeated, loop)
@@ -292,6 +294,25 @@ class MemoryLines:
         return [
             _Layer(each.origin, each.size_bytes, each.until_s) for p in piles for each in p.layers
         ]
+
+
+def _refilling(samples: Sequence[Sample], keepers: set[Frame], turns: int) -> list[Frame | None]:
+    """The keepers that fill what the line before them has just freed, once for each time.
+
+    The two cancel out between two samples, so such a line is never seen to gain. But in most turns
+    of the loop it takes a while, frees nothing, and has a level that memory never falls below again.
+    """
+    floors = list(itertools.accumulate(reversed([s.used_bytes for s in samples]), min))[::-1]
+    found: list[Frame | None] = []
+    for place, visit in itertools.groupby(enumerate(samples), lambda pair: pair[1].place):
+        indices = [index for index, _ in visit]
+        if place not in keepers or not indices[0]:
+            continue
+        level_bytes = max(samples[index].used_bytes for index in indices)
+        follows_drop = samples[indices[0] - 1].used_bytes >= samples[indices[0]].used_bytes
+        if follows_drop and level_bytes <= floors[indices[-1]] + _LEAST_SEEN_BYTES:
+            found.append(place)
+    return [place for place in found if 2 * found.count(place) >= max(turns, 3)]
 
 
 def _by_time(size_bytes: int, places: list[Frame | None]) -> Counter[Frame | None]:

@@ -164,9 +164,7 @@ class Sampler:
             into.main.append(MainTime(pid, kind, cause, state, place, call, seconds))
         into.cpu.extend((self._numbered(frames), s) for frames, s in watched.cpu_s.items())
         if watched.gil_bound_s:
-            into.gil.append(
-                GilUse(pid, watched.gil_wait_s, watched.gil_bound_s)
-            )
+            into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
             into.loops.append((pid, watched.loop_s))
         watched.main_s.clear()
@@ -245,6 +243,8 @@ class Sampler:
         if is_due and self._looks_credit_s > 0 and watched.seen.state.kind == COMPUTE:
             before_s = time.process_time()
             samples = watched.look_closely(_LOOK_S, _LOOK_PAUSE_S)
+            for sample in samples:
+                self._memory.add(entry.pid, sample)
             places = {sample.place for sample in samples if sample.place}
             keepers = {p for p in places if keeps_something(watched.process.text_of(p))}
             self._memory.add_close_look(samples, keepers)

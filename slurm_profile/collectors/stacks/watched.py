@@ -95,7 +95,9 @@ class Watched:
             wakes_per_s = (schedule.runs - before.runs) / dt_s
             seen, running = self._look(now_s, dt_s, others_cores, wakes_per_s)
             self._place_cpu_time(used_s, running, seen if others_cores > _BUSY_CORES else None)
-            memory = self.read_memory(now_s, running[0] if running else seen.frames)
+            # A library's own thread works for the line that the main thread waits at.
+            own = (frames for frames in running if read_frames(frames).has_own_code)
+            memory = self.read_memory(now_s, next(own, seen.frames))
         assert seen
         self._follow_progress(now_s, seen, has_run=not has_slept)
         self.main_s[seen.meaning, seen.state.kind] += dt_s

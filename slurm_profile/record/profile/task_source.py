@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from slurm_profile.model.lone_task import LoneTask
-from slurm_profile.model.profile import TimeUse
+from slurm_profile.model.profile import LoneTask, TimeUse
 from slurm_profile.record.profile.source import ProfiledJob, Source
 from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
 

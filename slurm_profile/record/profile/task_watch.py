@@ -14,7 +14,7 @@ from slurm_profile.collectors.processes.tree import PLACES, Member, add_counts
 from slurm_profile.collectors.tasks import signs
 from slurm_profile.collectors.tasks.answer import HELPER, LIMIT_S, SAME_FOR_ALL
 from slurm_profile.collectors.tasks.signs import Place
-from slurm_profile.model.lone_task import LoneTask
+from slurm_profile.model.profile import LoneTask
 from slurm_profile.record.profile.calls import Call
 from slurm_profile.record.profile.source import ProfiledJob
 from slurm_profile.record.profile.spare_memory import spare_bytes

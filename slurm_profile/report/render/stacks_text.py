@@ -6,7 +6,7 @@ import re
 from slurm_profile.analysis.evidence.waits import number_ranges
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import StackGroup, is_installed, merged_by_line, own_index
-from slurm_profile.model.wall import SUBPROCESS, WALL_KINDS
+from slurm_profile.model.wall import LOCK, SUBPROCESS, WALL_KINDS
 from slurm_profile.text.words import counted, listed, printable, shortened
 
 _SCREEN_LINES = 22
@@ -26,7 +26,7 @@ def stacks_lines(label: str, groups: list[StackGroup], everything: bool) -> list
         return [printable(line) for line in lines]
     shown = merged_by_line(groups)
     # Shells and launchers only wait for the others.
-    shown = [g for g in shown if g.leading or g.kind != SUBPROCESS] or shown
+    shown = [g for g in shown if g.leading or g.kind not in (SUBPROCESS, LOCK)] or shown
     blocks = [["", _heading(group, _MOST_NODES), *_main_frames(group)] for group in shown]
     chosen = _that_fit(shown, blocks, _SCREEN_LINES - 3)
     for index in chosen:

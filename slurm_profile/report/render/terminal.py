@@ -99,7 +99,10 @@ def _time_details(job: Job, verdict: Verdict) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for split in filter(None, [verdict.wall, verdict.split]):
         parts += [_text(split.sentence), _split(split), ""]
-    for lines in (wall.wait_table(job, _MOST_FUNCTIONS), wall.memory_table(job, _MOST_FUNCTIONS)):
+    line_tables = [wall.wait_table(job, _MOST_FUNCTIONS)]
+    if wall.has_notable_line(job):
+        line_tables.append(wall.memory_table(job, _MOST_FUNCTIONS))
+    for lines in line_tables:
         if lines.rows:
             parts += [_filled([lines.title, *lines.headings[1:]], lines.rows), ""]
     if job.profile:

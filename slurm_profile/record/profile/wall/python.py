@@ -97,9 +97,7 @@ class PythonProcesses:
         if self._client:
             self._client.ask(batch.FINISH)
 
-    def receive(
-        self, ready: Container[int], add: Callable[[Batch, list[Frame]], None]
-    ) -> bool:
+    def receive(self, ready: Container[int], add: Callable[[Batch, list[Frame]], None]) -> bool:
         """Take in what has come, and give its wall time to `add`. True if a batch has come."""
         for member, memory in self._parents.receive(ready):
             self._hand_over(member, memory, 0)

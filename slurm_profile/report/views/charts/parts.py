@@ -31,7 +31,7 @@ CROSSES = "crosses"
 class Line(NamedTuple):
     """One line or set of points.
 
-    A band or a layer reaches from `bottom` up to `y`. Each point may have a note, and a name beside it.
+    A band or a layer reaches from `bottom` up to `y`. Each point may have a note and a name.
     """
 
     label: str

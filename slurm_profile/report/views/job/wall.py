@@ -71,11 +71,16 @@ def unsaid_places(job: Job, findings: list[Finding]) -> str:
     places = stall_sentence(stall)
     if stall and stall.reason == TIME_LIMIT and places and "When its time ran out" not in said:
         sentences.append(f"When its time ran out, {places[0].lower()}{places[1:]}")
-    top_bytes = job.memory_lines[0].mem_bytes if job.memory_lines else 0
-    is_notable = top_bytes >= max(_NOTABLE_BYTES, _NOTABLE_PEAK_SHARE * (job.node_peak_bytes or 0))
-    if is_notable and not any("memory" in f.id and "gain" in f.evidence for f in findings):
+    is_said = any("memory" in f.id and "gain" in f.evidence for f in findings)
+    if has_notable_line(job) and not is_said:
         sentences.append(peak_sentence(job))
     return " ".join(sentences)
+
+
+def has_notable_line(job: Job) -> bool:
+    """Whether one line has gained most of a large peak."""
+    top_bytes = job.memory_lines[0].mem_bytes if job.memory_lines else 0
+    return top_bytes >= max(_NOTABLE_BYTES, _NOTABLE_PEAK_SHARE * (job.node_peak_bytes or 0))
 
 
 def wait_table(job: Job, most: int = _MOST_LINES) -> Table:

@@ -1,0 +1,213 @@
+"""Findings from wall time, stalls and memory by line."""
+
+import json
+
+import pytest
+
+from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
+from support import GIB, MIB, gpu_tables, judged, profjob, record, shown
+
+TORCH = "/lib/python3.11/site-packages/torch"
+
+
+def use(seconds, kind, cause=None, state="compute", scope="job", rank=None, at="step", call=None):
+    return WallUse(scope, float(seconds), kind, cause, state, rank, at, "/src/train.py", 7, call)
+
+
+def wall(*uses, **sampling):
+    return [list(uses), [WallSampling(5000, **sampling)]]
+
+
+def finding(name, job="last"):
+    return next((each for each in judged(job) if each.id == name), None)
+
+
+def ids():
+    return [each.id for each in judged()]
+
+
+def in_process(state, cause="indexed", wait_s=480, **sampling):
+    loading = use(wait_s, "data_loader", cause, state, at="__getitem__", call="sleep")
+    return wall(loading, use(600 - wait_s, "compute"), loop_s=600.0, **sampling)
+
+
+def with_workers(workers, state, fetch_s):
+    fetching = use(fetch_s, "data_loader", "indexed", state, "loaders", at="__getitem__")
+    waiting = use(480, "data_loader", "workers", "subprocess", call="DataLoader")
+    return wall(waiting, use(120, "compute"), fetching, loop_s=600.0, loader_workers=workers)
+
+
+def test_workers_that_wait_need_memory_but_no_core_each():
+    record(busy=0.2, tables=in_process("sleep"))
+    found = finding("data_loader_bound")
+    assert "waited 8 min of 10 min" in found.evidence
+    assert "in `sleep`, at `__getitem__` (train.py, line 7)" in found.evidence
+    assert (found.needs.workers, found.options["cpus-per-task"]) == (5, "2")
+    assert found.options["mem"] == "3800M"
+    assert ids() == ["data_loader_bound"]
+
+
+def test_workers_that_compute_get_a_core_each_and_nothing_is_cut():
+    tables = [*with_workers(2, "compute", 1180), *gpu_tables(busy=[0.12])]
+    record(busy=2.2, cpus=4, mem_limit=8 * GIB, request={"gpus": 1}, tables=tables)
+    found = finding("data_loader_bound")
+    assert (found.needs.workers, found.options) == (12, {"cpus-per-task": "13"})
+    assert ids() == ["data_loader_bound"]
+
+
+def test_workers_are_limited_by_the_nodes_memory():
+    record(busy=0.2, request={"max_node_mem_bytes": 2 * GIB}, tables=in_process("sleep"))
+    assert finding("data_loader_bound").needs.workers == 2
+
+
+@pytest.mark.parametrize(
+    ("tables", "words", "has_workers"),
+    [
+        (in_process("sleep", trainer="transformers"), "`dataloader_num_workers=5`", True),
+        (in_process("sleep", "stream"), "`get_worker_info`", True),
+        (in_process("compute", "in_memory"), "Slice whole batches", False),
+        (in_process("lock", "tf_data"), "AUTOTUNE", False),
+        (with_workers(4, "compute", 100), "`persistent_workers=True`", False),
+    ],
+)
+def test_the_fix_suits_the_loader(tables, words, has_workers):
+    record(tables=tables)
+    found = finding("data_loader_bound")
+    assert (words in found.fix, bool(found.needs.workers)) == (True, has_workers)
+
+
+def test_a_loader_is_no_problem_if_the_gpu_works_on_or_cores_only_share_the_work():
+    record("1", request={"gpus": 1}, tables=[*in_process("sleep"), *gpu_tables(busy=[0.95])])
+    record("2", tables=in_process("compute", wait_s=240), name="other")
+    assert finding("data_loader_bound", "1") is finding("data_loader_bound", "2") is None
+
+
+def test_a_slow_loader_that_runs_out_of_time_did_not_sit_idle():
+    record(busy=0.005, state="TIMEOUT", time_limit_s=600.0, tables=in_process("sleep", wait_s=597))
+    assert set(ids()) == {"timeout", "data_loader_bound"}
+
+
+def test_threads_under_the_gil_get_one_cpu_or_processes():
+    tables = wall(use(600, "lock"), gil_wait_s=4100.0, gil_bound_s=590.0, gil_processes=1)
+    record(cpus=8, waiting=lambda gone: 1, threads=9, tables=tables)
+    (found,) = judged()
+    assert (found.id, found.options) == ("gil_bound", {"cpus-per-task": "1"})
+    assert "about 8 threads" in found.evidence
+    assert "ProcessPoolExecutor" in found.fix
+
+
+@pytest.mark.parametrize(
+    ("cause", "state", "words"),
+    [
+        ("import", "compute", "import only what it uses"),
+        ("import", "files", "the node's own disk"),
+        ("compile", "compute", "TORCHINDUCTOR_CACHE_DIR"),
+    ],
+)
+def test_a_slow_start_has_the_fix_for_its_cause(cause, state, words):
+    record(tables=wall(use(280, "start_up", cause, state), use(320, "compute")))
+    assert words in finding("slow_start").fix
+
+
+def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
+    ranks = [use(200, "files", "checkpoint", scope="rank", rank=0), use(400, "compute", rank=0)]
+    uses = [use(25, "files", "checkpoint"), use(575, "compute"), ranks[0]]
+    record("1", tables=wall(*uses, saves=40))
+    record("2", tables=wall(*uses, saves=1), name="other")
+    assert "33% of its time" in finding("slow_checkpoints", "1").summary
+    assert "once for every 10 times" in finding("slow_checkpoints", "1").fix
+    assert finding("slow_checkpoints", "2") is None
+
+
+@pytest.mark.parametrize(
+    ("sampling", "flow", "lost"),
+    [
+        ({"saves": 2, "saved_s": 360.0}, {"written_bytes": MIB}, "4 min"),
+        ({"saves": 2, "saved_s": 590.0}, {"written_bytes": MIB}, None),
+        ({}, {}, "10 min"),
+        ({}, {"written_bytes": MIB}, None),
+    ],
+)
+def test_work_is_lost_only_after_a_checkpoint_that_was_seen_or_without_any(sampling, flow, lost):
+    training = wall(use(600, "compute", "backward"), **sampling)
+    record(state="REQUEUED", exit_code=None, flow=flow, tables=training)
+    record(attempt=1, start=700.0, tables=training)
+    found = finding("redone_work")
+    assert (found and found.summary.partition(" of work")[0]) == lost
+
+
+def test_the_rank_that_the_others_wait_for_is_named_with_its_function():
+    uses = [use(360, "compute"), use(240, "other_ranks", call="backward")]
+    uses += [
+        use(120, "compute", scope="rank", rank=0),
+        use(480, "other_ranks", scope="rank", rank=0),
+    ]
+    uses += [
+        use(s, "compute", scope="rank", rank=1, at=at) for s, at in [(120, "step"), (480, "f")]
+    ]
+    uses[-1] = uses[-1]._replace(line=3)
+    record(busy=1.2, cpus=2, tasks=2, tables=wall(*uses, leaders=2))
+    found = finding("imbalance")
+    assert found.summary == "rank 1 held up the other rank"
+    assert "`f` (train.py, line 3)" in found.evidence
+
+
+def stuck(rank, kind, call, reason="frozen", from_s=100.0):
+    frames = [[call, f"{TORCH}/x.py", 1], ["step", "/src/train.py", 20 + rank]]
+    where = ("python train.py", 1, "running", kind, call, json.dumps(frames))
+    return [StallStack(reason, from_s, 600.0, str(100 + rank), str(rank), *where)]
+
+
+def two_nodes(first, second, **gpu):
+    job = {"nodes": 2, "state": "TIMEOUT", "time_limit_s": 600.0, "request": {"gpus": 2}}
+    for node, stall in (("n1", first), ("n2", second)):
+        gpus = gpu_tables(busy=[1.0], uuid=node, **gpu)
+        spans = [gpus[1][0]._replace(t_s=t_s, dt_s=60.0) for t_s in range(60, 601, 60)]
+        tables = filter(None, [*wall(use(600, "other_ranks")), stall, *gpus])
+        record(node=node, tables=list(tables), gpu_samples=spans, **job)
+
+
+def test_a_hang_that_keeps_cpus_and_gpus_busy_is_found_by_its_stacks_and_gets_no_more_time():
+    two_nodes(stuck(0, "other_ranks", "barrier"), stuck(1, "gpu", "backward"), mem_activity=0.0)
+    found, job = finding("idle_session"), shown()
+    assert "Rank 0 was in `barrier`, at `step` (train.py, line 20); rank 1 was in" in found.evidence
+    assert "same collective calls" in found.fix
+    assert "--time=00:10:00" in job["suggested_sbatch"]
+    assert [(g["ranks"], g["nodes"]) for g in job["stall_stacks"]] == [([0], ["n1"]), ([1], ["n2"])]
+    assert "Where it stood still" in profjob("report", "last", "-o", "-").stdout
+
+
+@pytest.mark.parametrize(
+    ("second", "gpu"),
+    [
+        (stuck(1, "gpu", "synchronize"), {"mem_activity": 0.6}),
+        (stuck(1, "gpu", "synchronize"), {}),
+        ([], {"mem_activity": 0.0}),
+    ],
+)
+def test_a_long_kernel_or_a_rank_that_works_is_no_hang(second, gpu):
+    two_nodes(stuck(0, "other_ranks", "barrier"), second, **gpu)
+    assert ("timeout" in ids(), "idle_session" in ids()) == (True, False)
+
+
+def test_a_job_that_ran_out_of_time_says_where_it_was():
+    at_limit = stuck(0, "compute", "matmul", "time_limit", 600.0)
+    tables = [*wall(use(600, "compute"), saves=3, saved_s=480.0), at_limit]
+    record(state="TIMEOUT", time_limit_s=600.0, tables=tables)
+    assert "rank 0 was in `matmul`" in finding("timeout").evidence
+    assert "last checkpoint 2 min before" in finding("timeout").evidence
+    assert shown()["stall_stacks"][0]["frames"][1]["line"] == 20
+
+
+def test_lines_are_given_only_if_they_explain_enough_of_the_peak():
+    line = MemoryLine("<b>load</b>", "/src/a.py", 3, 400 * MIB, 200 * MIB)
+    record("1", state="OUT_OF_MEMORY", tables=[[line]])
+    record("2", tables=[[line._replace(mem_bytes=60 * MIB)]])
+    assert "400 MiB at `<b>load</b>` (a.py, line 3)" in finding("out_of_memory", "1").evidence
+    assert "<b>load</b>" not in profjob("report", "1", "-o", "-").stdout
+    assert shown("2")["memory_hotspots"] is None
+
+
+def test_wall_shares_are_unknown_if_much_of_the_job_was_not_sampled():
+    record(tables=wall(use(200, "compute")))
+    assert (shown()["wall_shares"], shown()["python_waits"]) == (None, None)

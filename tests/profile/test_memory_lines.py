@@ -1,0 +1,84 @@
+"""The lines that gained a job's memory."""
+
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from slurm_profile.collectors.stacks.memory_lines import MemoryLines, Sample
+from slurm_profile.model.job_profile import Frame
+from support import MIB, PROFJOB, load, profjob, shown, wait_for
+
+LEAK = """import numpy as np
+random, kept = np.random.default_rng(1), []
+for _ in range(100):
+    table = random.random(400_000)
+    for _ in range(6): np.sort(table * 2)
+    kept.append(table.copy())
+"""
+SPIKE = """import os, time, numpy as np
+first = np.random.default_rng(1).random(12_000_000)
+del first
+small = np.random.default_rng(1).random(3_000_000)
+large = np.random.default_rng(1).random(50_000_000)
+"""
+
+
+@pytest.mark.alone
+def test_a_leak_is_at_the_line_that_keeps_and_not_at_those_that_touch_new_pages(home):
+    (home / "leak.py").write_text(LEAK)
+    profjob("-q", "--", sys.executable, "leak.py")
+    first = shown()["memory_hotspots"][0]
+    assert (first["file"], first["line"]) == (str(home / "leak.py"), 6)
+    assert first["bytes"] == pytest.approx(320e6, rel=0.25)
+
+
+@pytest.mark.own_core
+def test_the_lines_of_the_peak_survive_a_kill_of_the_program(home):
+    (home / "spike.py").write_text(f"{SPIKE}os.kill(os.getpid(), 9)")
+    profjob("-q", "--", sys.executable, "spike.py", status=-signal.SIGKILL, program=PROFJOB)
+    lines = {each["line"]: each["bytes"] for each in shown()["memory_hotspots"]}
+    assert lines[5] == pytest.approx(400e6, rel=0.2)
+    assert 2 not in lines
+
+
+@pytest.mark.own_core
+def test_the_lines_survive_a_kill_of_the_recorder_too(home, store):
+    (home / "spike.py").write_text(f"{SPIKE}input()")
+    command = [PROFJOB, "-q", "--", sys.executable, "spike.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as wrapper:
+        wait_for(lambda: list(store.rglob("*.sqlite")) and load().memory_lines)
+        wrapper.kill()
+    assert shown()["memory_hotspots"][0]["line"] in (2, 5)
+
+
+def lines_of(*steps):
+    """Each step is a line, and the MiB that are held in its samples, which are 10 ms apart."""
+    lines, clock_s = MemoryLines(0), 0
+    for line, *sizes in steps:
+        for size in sizes:
+            clock_s += 0.01
+            lines.add(1, Sample(clock_s, Frame("f", "a.py", line), size * MIB))
+    return {each.line: round(each.mem_bytes / MIB) for each in lines.lines()}
+
+
+def test_what_is_freed_before_the_peak_does_not_count_even_from_below():
+    made = [(1, 0, 100, 200, 300), (2, 300, 320, 340, 360), (3, 360, 200, 60, 60)]
+    assert lines_of(*made, (4, 60, 260, 460, 660), (5, 660, 0)) == {4: 600, 2: 60}
+
+
+def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_growth():
+    assert lines_of((1, 0, 0), (2, 500, 500)) == {}
+    assert lines_of((1, *(n / 10 for n in range(3000)))) == {}
+
+
+def test_the_lines_never_have_more_than_was_held():
+    chance = random.Random(1)
+    for _ in range(40):
+        steps = [
+            (chance.randrange(1, 400), *sorted(chance.choices(range(4000), k=3)))
+            for _ in range(chance.randrange(1, 300))
+        ]
+        assert sum(lines_of((1, 0), *steps).values()) <= 4000 + 12

@@ -1,0 +1,136 @@
+"""Wall time and stalls of real processes, against their own timers."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from slurm_profile.collectors.stacks.ranks import rank_in
+from slurm_profile.model.wall import FROZEN, IDLE
+from support import PROFJOB, PROGRAMS, load, profjob, python, shown, wait_for
+
+WAITS = PROGRAMS / "waits.py"
+
+
+@pytest.mark.own_core
+@pytest.mark.parametrize(
+    ("way", "kind", "call"),
+    [
+        ("sleep", "sleep", "sleep"),
+        ("subprocess", "subprocess", "run"),
+        ("pool", "subprocess", "apply"),
+        ("network", "network", None),
+        ("lock", "lock", "wait"),
+        ("thread", "lock", "result"),
+    ],
+)
+def test_a_wait_has_its_kind_its_line_and_its_share(way, kind, call):
+    waited = float(profjob("-q", "--", sys.executable, WAITS, way, "3").stdout)
+    job = shown()
+    assert sum(job["wall_shares"].values()) == pytest.approx(1)
+    assert job["wall_shares"][kind] == pytest.approx(waited, abs=0.1)
+    longest = job["python_waits"][0]
+    assert (longest["function"].rstrip("_"), longest["file"]) == (way, str(WAITS))
+    assert (longest["kind"], longest["call"]) == (kind, call)
+
+
+@pytest.mark.own_core
+def test_a_shell_and_a_monitor_beside_the_program_do_not_count():
+    script = f"sleep 99 & timeout 99 {sys.executable} {WAITS} lock 3; kill $!"
+    profjob("-q", "--", "bash", "-c", script)
+    shares = shown()["wall_shares"]
+    assert (shares["lock"], shares["compute"]) == pytest.approx((0.5, 0.5), abs=0.13)
+    assert shares["sleep"] + shares["subprocess"] < 0.05
+
+
+@pytest.mark.own_core
+def test_each_rank_has_its_own_shares():
+    rank = "WORLD_SIZE=2 LOCAL_RANK={0} RANK={0} " + f"{sys.executable} {WAITS}"
+    profjob("-q", "--", "bash", "-c", f"{rank.format(0)} sleep 3 & {rank.format(1)} lock 3; wait")
+    job = shown()
+    first, second = job["rank_wall_shares"]
+    assert (first["rank"], first["lock"], second["rank"], second["sleep"]) == (0, 0, 1, 0)
+    assert min(first["sleep"], second["lock"]) > 0.3
+    assert job["wall_shares"]["sleep"] == pytest.approx(first["sleep"] / 2, abs=0.05)
+
+
+@pytest.mark.own_core
+def test_compiled_programs_get_the_shares_that_their_states_tell(built):
+    profjob("-q", "--", "sh", "-c", f"{built()} small 1.5; sleep 1.5")
+    job = shown()
+    shares = job["wall_shares"]
+    assert shares["sleep"] * job["elapsed_s"] == pytest.approx(1.5, abs=0.3)
+    assert shares["compute"] + shares["sleep"] > 0.95
+    assert job["python_waits"] is None
+
+
+@pytest.mark.own_core
+def test_threads_that_share_the_gil_are_told_from_those_that_sleep():
+    code = """import time
+from concurrent.futures import ThreadPoolExecutor as Pool
+def work(_):
+    while time.monotonic() < end: {}
+end = time.monotonic() + 2
+list(Pool(4).map(work, range(4)))"""
+    bound = []
+    for body in ("sum(range(99))", "time.sleep(0.002)"):
+        profjob("-q", "--", *python(code.format(body)))
+        wall = load().wall
+        bound.append(wall.sampling.gil_bound_s / wall.total_s)
+    assert bound[0] > 0.5
+    assert bound[1] < 0.1
+
+
+@pytest.mark.own_core
+def test_only_a_wait_that_never_moves_is_frozen(home):
+    """A loop that is always on one line moves, and one long call of compiled code computes."""
+    programs = {
+        "stuck": "import threading\ndef wait():\n    threading.Event().wait(5)\nwait()",
+        "loop": "import time\nfor _ in range(25): time.sleep(0.2)",
+        "call": "import itertools, signal\nsignal.alarm(5)\nsum(itertools.repeat(0))",
+    }
+    runs = []
+    for name, code in programs.items():
+        (home / f"{name}.py").write_text(code)
+        runs.append(subprocess.Popen([PROFJOB, "-q", "--", sys.executable, f"{name}.py"]))
+    for run in runs:
+        run.wait()
+    jobs = [load(row["job"]) for row in json.loads(profjob("list", "--json").stdout)]
+    stalls = {job.command.rpartition(" ")[2]: job.stalls for job in jobs}
+    reasons = {name: [stall.reason for stall in each] for name, each in stalls.items()}
+    assert reasons == {"stuck.py": [FROZEN], "loop.py": [IDLE], "call.py": []}
+    (group,) = stalls["stuck.py"][0].groups
+    assert (group.place.function, group.place.line, group.call) == ("wait", 3, "wait")
+
+
+def test_stacks_shows_a_running_job_outside_slurm_and_refuses_an_ended_one(home):
+    (home / "ask.py").write_text("def ask():\n    print(flush=True) or input()\nask()")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([PROFJOB, "-q", "--", sys.executable, "ask.py"], **pipes) as job:
+        job.stdout.readline()
+        wait_for(lambda: list(home.rglob("store/**/*.sqlite")))
+        (group,) = json.loads(profjob("stacks", "last", "--json").stdout)
+        assert "ask (ask.py:2)" in profjob("stacks", "last").stdout
+        job.communicate(b"\n")
+    assert [(f["function"], f["line"]) for f in group["frames"]] == [("ask", 2), ("<module>", 3)]
+    assert "is not running" in profjob("stacks", "last", status=2).stderr
+
+
+SLURM = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        (SLURM, (1, 2)),
+        (SLURM | {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "8"}, (5, 8)),
+        (SLURM | {"RANK": "6", "LOCAL_RANK": "2", "WORLD_SIZE": "8"}, (6, 8)),
+        (SLURM | {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2"}, (1, 2)),
+        ({"LOCAL_RANK": "3", "NODE_RANK": "0", "WORLD_SIZE": "4"}, (3, 4)),
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}, None),
+    ],
+)
+def test_ranks_are_known_from_slurm_mpi_and_torchrun(variables, rank):
+    found = rank_in(variables)
+    assert (found and found[:2]) == rank
