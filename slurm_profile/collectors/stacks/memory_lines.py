@@ -300,7 +300,7 @@ def _refilling(samples: Sequence[Sample], keepers: set[Frame], turns: int) -> li
     """The keepers that fill what the line before them has just freed, once for each time.
 
     The two cancel out between two samples, so such a line is never seen to gain. But in most turns
-    of the loop it takes a while, frees nothing, and has a level that memory never falls below again.
+    of the loop it takes a while, frees nothing, and memory never falls below its level again.
     """
     floors = list(itertools.accumulate(reversed([s.used_bytes for s in samples]), min))[::-1]
     found: list[Frame | None] = []

@@ -6,11 +6,10 @@ from slurm_profile.model.job import Job
 from slurm_profile.model.wall import GPU, WALL_KINDS
 from slurm_profile.query.jobs.profiles import wall_spans_of
 from slurm_profile.query.jobs.series import Values
-from slurm_profile.report.views.charts.parts import PLACES, Chart, Plot
+from slurm_profile.report.views.charts.parts import Chart, Plot
 from slurm_profile.report.views.job.wall import wall_kinds
 
 _BINS = 60
-_MOST_ABOVE_GPU = 3
 _LEAST_IDLE_SHARE = 0.03
 
 
@@ -33,21 +32,21 @@ def add_host_layers(plot: Plot, job: Job, edges_s: Values, rows: Values) -> str:
 
     `rows` has each GPU's use. Returns a caption.
     """
-    shares = _shares_over_time(job, edges_s) if job.wall else {}
+    shares = _shares_over_time(job, edges_s)
     shares.pop(GPU, None)
-    if not shares:
+    if not (shares and job.wall):
         return ""
     busy = rows.mean(axis=0)
     idle = np.clip(1 - busy, 0, 1)
     host = np.sum(list(shares.values()), axis=0)
     parts = {kind: idle * each / np.where(host > 0, host, np.nan) for kind, each in shares.items()}
     means = {k: np.nansum(part * np.diff(edges_s)) / edges_s[-1] for k, part in parts.items()}
-    kinds = sorted(means, key=lambda kind: -means[kind])[:_MOST_ABOVE_GPU]
-    kinds = [kind for kind in kinds if means[kind] >= _LEAST_IDLE_SHARE]
+    colours = wall_kinds(job.wall)
+    kinds = [kind for kind in colours if means.get(kind, 0) >= _LEAST_IDLE_SHARE]
     bottom = busy
-    for index, kind in enumerate(kinds):
+    for kind in kinds:
         top = bottom + parts[kind]
-        plot.layer(edges_s, bottom, top, f"Idle, host {WALL_KINDS[kind]}", PLACES - 1 - index)
+        plot.layer(edges_s, bottom, top, f"Idle, host {WALL_KINDS[kind]}", colours.index(kind))
         bottom = top
     return "Above its use: what the main threads did while the GPU was idle." if kinds else ""
 

@@ -194,7 +194,7 @@ def _gpu_verdict(job: Job, findings: list[Finding], said: str) -> str | None:
     """A paragraph on whether the GPU was worth it, without repeating the headline `said`."""
     if job.gpu_utilization is None or any(f.id.startswith("gpu_") for f in findings):
         return None
-    if any(finding.severity == CRITICAL for finding in findings):
+    if any(f.severity == CRITICAL or "gpu_starved" in f.explains for f in findings):
         return None
     busy = sentence(_gpu_busy(job))
     sentences = [] if busy == said else [busy]
