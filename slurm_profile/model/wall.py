@@ -56,14 +56,15 @@ class WallSampling(NamedTuple):
 
     `gil_wait_s` is the time that threads waited for the GIL, summed. In `gil_bound_s` at least one
     did, summed over the `gil_processes`. `loop_s` is the leaders' mean time from their first wait
-    for data to their last, without start-up. `saved_s` is when a checkpoint was last written, and
-    `saves` how many were seen.
+    for data to their last, without start-up. `worker_s` is the sampled time of the workers in
+    use. `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
     """
 
     samples: int
     leaders: int = 1
     loop_s: float = 0.0
     loader_workers: int = 0
+    worker_s: float = 0.0
     trainer: str | None = None
     gil_wait_s: float = 0.0
     gil_bound_s: float = 0.0

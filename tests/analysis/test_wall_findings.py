@@ -34,7 +34,8 @@ def in_process(state, cause="indexed", wait_s=480, **sampling):
 def with_workers(workers, state, fetch_s):
     fetching = use(fetch_s, "data_loader", "indexed", state, "loaders", at="__getitem__")
     waiting = use(480, "data_loader", "workers", "subprocess", call="DataLoader")
-    return wall(waiting, use(120, "compute"), fetching, loop_s=600.0, loader_workers=workers)
+    sampling = {"loop_s": 600.0, "loader_workers": workers, "worker_s": 600.0 * workers}
+    return wall(waiting, use(120, "compute"), fetching, **sampling)
 
 
 def test_workers_that_wait_need_memory_but_no_core_each():
@@ -53,6 +54,13 @@ def test_workers_that_compute_get_a_core_each_and_nothing_is_cut():
     found = finding("data_loader_bound")
     assert (found.needs.workers, found.options) == (12, {"cpus-per-task": "13"})
     assert ids() == ["data_loader_bound"]
+
+
+def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
+    tables = with_workers(2, "sleep", 118)
+    tables[1] = [tables[1][0]._replace(worker_s=120.0)]
+    record(busy=0.2, tables=tables)
+    assert finding("data_loader_bound").needs.workers == 10
 
 
 def test_workers_are_limited_by_the_nodes_memory():

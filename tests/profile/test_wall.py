@@ -1,13 +1,18 @@
 """Wall time and stalls of real processes, against their own timers."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
+from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.stacks.batch import MainTime
 from slurm_profile.collectors.stacks.ranks import rank_in
 from slurm_profile.model.wall import FROZEN, IDLE
+from slurm_profile.record.profile.wall.loaders import Loaders
 from support import PROFJOB, PROGRAMS, load, profjob, python, shown, wait_for
 
 WAITS = PROGRAMS / "waits.py"
@@ -134,3 +139,15 @@ SLURM = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
 def test_ranks_are_known_from_slurm_mpi_and_torchrun(variables, rank):
     found = rank_in(variables)
     assert (found and found[:2]) == rank
+
+
+def test_workers_that_are_only_kept_for_the_validation_do_not_count():
+    stat, loaders = read_stat(os.getpid()), Loaders()
+    workers = {pid: Member(pid, stat) for pid in range(1, 7)}
+    for _ in range(3):
+        times = [MainTime(9, "data_loader", "workers", "lock", None, None, 1.0)]
+        for pid in workers:
+            kind = "data_loader" if pid <= 2 else "subprocess"
+            times.append(MainTime(pid, kind, None, "sleep", None, None, 1.0))
+        loaders.add(times, workers, leaders={9})
+    assert (loaders.workers, loaders.worker_s) == (2, 6)

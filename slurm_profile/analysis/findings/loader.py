@@ -34,7 +34,7 @@ _SHARE_WITHOUT_GPU = 0.6
 _HEADROOM = 1.2
 # With more than this, starting the workers and taking in their batches cost more than they save.
 _MOST_WORKERS = 16
-# Workers that fetch for less than this share of the loop are not what it waits for.
+# Workers that fetch for less than this share of their time are not what it waits for.
 _BUSY_SHARE = 0.5
 # Of the memory that imports take, a worker's garbage collector copies no more than the rest.
 _UNTOUCHED_SHARE = 0.6
@@ -124,6 +124,10 @@ def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
     workers, fetching = wall.sampling.loader_workers, wall.loaders
     if seconds_of(own, DATA_LOADER) > wait_s / 2:
         workers, fetching = 0, own
+    elif sampled_s := seconds_of(fetching, DATA_LOADER):
+        # Workers that live for only one short epoch are often missed.
+        scale = max(_busy_share(wall) * workers * wait_s / sampled_s, 1)
+        fetching = [use._replace(seconds=scale * use.seconds) for use in fetching]
     running_s = sum(use.seconds for use in fetching if use.state == COMPUTE)
     waiting_s = seconds_of(fetching, DATA_LOADER) - running_s
     # Workers that share too few cores look as if they ran all the time.
@@ -132,6 +136,12 @@ def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
         main_s = sum(use.seconds for use in wall.uses if use.state == COMPUTE)
         cpu_s = min(running_s, max(job.cpu_s / wall.sampling.leaders - main_s, running_s / workers))
     return _Loading(workers, fetching, cpu_s + waiting_s, cpu_s, wait_s, other_s)
+
+
+def _busy_share(wall: Wall) -> float:
+    """The share of the workers' time in which they fetched samples."""
+    fetching_s = seconds_of(wall.loaders, DATA_LOADER)
+    return fetching_s / max(wall.sampling.worker_s, fetching_s, 0.001)
 
 
 def _loader_name(waits: list[WallUse]) -> str:
@@ -162,8 +172,7 @@ def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if loading.share_of(IN_MEMORY) > 0.5:
         fix = "Its samples are in memory already, and the time goes on taking them one by one. "
         return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
-    loop_s = loading.wait_s + loading.other_s
-    if seconds_of(loading.fetching, DATA_LOADER) < _BUSY_SHARE * loading.workers * loop_s:
+    if loading.workers and _busy_share(wall) < _BUSY_SHARE:
         fix = "Its workers were mostly idle, so more will not help. Keep them between epochs with "
         return f"{fix}`persistent_workers=True`, and have them return fewer, larger tensors.", _KEEP
     return _more_workers(job, wall, loading)

@@ -36,6 +36,8 @@ _LINE_BYTES = 16 * MIB
 _LINES_SHARE = 0.25
 # Of a job's many recordings, only the stalls of so many are tried as the whole job's.
 _MOST_CANDIDATES = 8
+# Slurm ends a job within this time after its limit.
+_OVER_LIMIT_S = 120
 
 
 def with_wall(job: Job, choices: Sequence[list[Recording]]) -> Job:
@@ -56,6 +58,11 @@ def weight_of(recording: Recording, job: Job) -> float:
     return min(max(recording.header.tasks, 1) / max(recording.header.step_tasks, 1), 1)
 
 
+def _of_one_leader(recording: Recording, job: Job) -> float:
+    """The factor that turns a sum over a recording's leaders into its part of their mean."""
+    return weight_of(recording, job) / max(_sampling(recording).leaders, 1)
+
+
 def _sampling(recording: Recording) -> WallSampling:
     return recording.wall_sampling[0] if recording.wall_sampling else WallSampling(0)
 
@@ -71,7 +78,7 @@ def _wall(job: Job, recordings: list[Recording]) -> Wall | None:
             elif use.scope == OF_RANK and use.rank is not None:
                 ranks.append(use)
             elif use.scope == OF_LOADERS:
-                each = weight / max(_sampling(recording).leaders, 1)
+                each = _of_one_leader(recording, job)
                 loaders.append(use._replace(seconds=each * use.seconds))
     total_s = sum(use.seconds for use in uses)
     sampling = _merged_sampling(job, recordings)
@@ -138,6 +145,7 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         leaders=round(max(leaders, default=1)),
         loop_s=sum(weight_of(r, job) * _sampling(r).loop_s for r in recordings),
         loader_workers=max((s.loader_workers for s in each), default=0),
+        worker_s=sum(_of_one_leader(r, job) * _sampling(r).worker_s for r in recordings),
         trainer=next((s.trainer for s in each if s.trainer), None),
         gil_wait_s=sum(part * s.gil_wait_s for part, s in zip(parts, each, strict=True)),
         gil_bound_s=sum(part * s.gil_bound_s for part, s in zip(parts, each, strict=True)),
@@ -176,7 +184,9 @@ def _stalls(job: Job, recordings: list[Recording]) -> list[Stall]:
     shared = (_shared(job, candidate, own) for candidate in candidates)
     found = list({(stall.from_s, stall.to_s): stall for stall in shared if stall}.values())
     found.sort(key=lambda stall: stall.to_s)
-    at_limit = [stall for stall in every if stall.reason == TIME_LIMIT]
+    # The limit may have been raised since the recorder learnt of it.
+    since_s = (job.span_s or 0) - _OVER_LIMIT_S
+    at_limit = [stall for stall in every if stall.reason == TIME_LIMIT and stall.to_s > since_s]
     if at_limit and job.state == states.TIMEOUT:
         t_s = max(stall.to_s for stall in at_limit)
         found.append(Stall(TIME_LIMIT, t_s, t_s, _folded(at_limit)))

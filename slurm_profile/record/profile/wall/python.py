@@ -1,5 +1,6 @@
 """Have the job's Python processes sampled, and keep what is not wall time: CPU, memory, the GIL."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Container, Iterator
@@ -23,6 +24,8 @@ from slurm_profile.text.words import storable
 # can't spare the second.
 _STARTING_BYTES = 16 * MIB
 _RUNNING_BYTES = 4 * MIB
+# A job that is this far beyond its limit is not held to it, or is killed with or without us.
+_BEYOND_LIMIT_BYTES = -48 * MIB
 _MOST_STARTS = 5
 _MOST_WATCHED = 400
 _MOST_AT_ONCE = 64
@@ -55,6 +58,7 @@ class PythonProcesses:
         self.gil_wait_s = self.gil_bound_s = 0.0
         self.gil_processes = 0
         self.problem: str | None = None
+        self.trainer: str | None = None
         self._job = job
         self._client: SamplerClient | None = None
         self._parents = TaskParents(job)
@@ -66,9 +70,16 @@ class PythonProcesses:
     def is_running(self) -> bool:
         return self._client is not None
 
+    def loader_workers(self) -> dict[int, Member]:
+        positions = self.positions.items()
+        pids = (pid for pid, each in positions if each.latest.is_loader_worker)
+        return {pid: self.watched[pid] for pid in pids if pid in self.watched}
+
     def watch(self, members: list[Member], unseen_s: float) -> None:
         """Have these Python processes sampled too. Nobody has sampled their last `unseen_s`."""
         now_s, room_bytes = time.monotonic(), spare_bytes(self._job)
+        if room_bytes < _BEYOND_LIMIT_BYTES:
+            room_bytes = math.inf
         if members or self.watched:
             self._needed_s = now_s
         if self._client and (room_bytes < _RUNNING_BYTES or now_s > self._needed_s + _IDLE_S):
@@ -144,7 +155,10 @@ class PythonProcesses:
         for numbers, cpu_s in found.cpu:
             self.stacks.add([frames[number] for number in reversed(numbers)], max(cpu_s, 0.0))
         for row in found.latest:
-            self.positions[row[0]] = Position(Latest(*row), frames)
+            latest = Latest(*row)
+            self.positions[latest.pid] = Position(latest, frames)
+            if latest.trainer:
+                self.trainer = str(latest.trainer)
         uses = [GilUse(*row) for row in found.gil]
         self.gil_processes = max(self.gil_processes, len(uses))
         for use in uses:

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from slurm_profile.collectors.processes.tree import Member
+from slurm_profile.collectors.stacks.batch import Batch, MainTime
 from slurm_profile.collectors.stacks.leaders import Leader, Leaders
 from slurm_profile.collectors.stacks.states import StateWatch
 from slurm_profile.model.job_profile import Frame, FullProfile
@@ -15,12 +15,10 @@ from slurm_profile.model.wall import (
     CHECKPOINT,
     COMPUTE,
     DATA_LOADER,
-    GPU,
     OF_JOB,
     OF_LOADERS,
     OF_RANK,
     OTHER,
-    OTHER_RANKS,
     SPAWN,
     WALL_KINDS,
     MemoryLine,
@@ -29,11 +27,12 @@ from slurm_profile.model.wall import (
     WallUse,
 )
 from slurm_profile.record.profile.source import ProfiledJob, Source
+from slurm_profile.record.profile.wall.loaders import Loaders
 from slurm_profile.record.profile.wall.saves import Saves
+from slurm_profile.record.profile.wall.stillness import Stillness
 from slurm_profile.record.profile.wall.tally import WallTally
 
 if TYPE_CHECKING:
-    from slurm_profile.collectors.stacks.batch import Batch
     from slurm_profile.model.stacks import StackGroup
     from slurm_profile.record.profile.wall.askers import Askers
     from slurm_profile.record.profile.wall.python import PythonProcesses
@@ -46,10 +45,6 @@ _STATES_AT_ONCE = 8
 _FIND_EVERY = 8
 # A Python that ends before this age is not worth a sampler.
 _LEAST_AGE_S = 0.06
-# A job is idle below this many cores, and as many again for each of up to ten processes that poll.
-_IDLE_CORES = 0.02
-# Beside leaders that wait at one line, other work of this many cores means that the job goes on.
-_WORKING_CORES = 0.2
 _STALL_S = 3.0
 _BEFORE_LIMIT_S = 20
 _LEAST_SPANS_S = 2.0
@@ -69,20 +64,20 @@ class WallSource(Source):
         self._leaders: dict[int, Leader] = {}
         # Each leader's rank and share of the job's time. An ended one's last batch is still due.
         self._parts: dict[int, tuple[int | None, float]] = {}
-        self._leader_cpu_s: dict[int, float] = {}
-        self._leader_cores: dict[int, float] = {}
         self._names: dict[int, str] = {}
         self._is_python: dict[tuple[Member, str], bool] = {}
         self._watches: dict[Member, StateWatch] = {}
         self._tally = WallTally()
         self._saves = Saves()
+        self._loaders = Loaders()
+        self._stillness = Stillness()
         self._sampling = WallSampling(0)
         # These are made when they are first needed, so that other jobs are spared their imports.
         self._python: PythonProcesses | None = None
         self._askers: Askers | None = None
         self._stalls: Stalls | None = None
         self._updates = self._published_bytes = 0
-        self._age_s = self._cpu_s = self._cores = self._worked_s = self._busy_s = 0.0
+        self._age_s = self._cpu_s = self._cores = 0.0
         self._last_wait = OTHER
         self._is_ending = self._is_saving = False
 
@@ -96,11 +91,7 @@ class WallSource(Source):
         self._cpu_s = cpu_s
         self._cores = used_s / dt_s
         self._find_leaders()
-        before_s = self._leader_cpu_s
-        self._leader_cpu_s = {pid: each.member.cpu_s for pid, each in self._leaders.items()}
-        self._leader_cores = {
-            pid: (now_s - before_s.get(pid, 0)) / dt_s for pid, now_s in self._leader_cpu_s.items()
-        }
+        self._stillness.update(age_s, self._cores, len(self._job.members), self._leaders)
         self._watch_python(dt_s)
         self._sample_states(dt_s, used_s, had_python)
         if self._python and self._python.is_running:
@@ -178,6 +169,9 @@ class WallSource(Source):
             tables[PythonHotspot] = python.stacks.hotspots()[:_HOTSPOTS_IN_RECORDING]
             sampling = sampling._replace(
                 samples=sampling.samples + python.samples,
+                loader_workers=self._loaders.workers,
+                worker_s=self._loaders.worker_s,
+                trainer=python.trainer,
                 gil_wait_s=python.gil_wait_s,
                 gil_bound_s=python.gil_bound_s,
                 gil_processes=python.gil_processes,
@@ -288,12 +282,15 @@ class WallSource(Source):
             kind, seconds = self._watches.pop(member).unplaced
             self._add(member.pid, WallUse(OF_JOB, 0, kind), seconds)
 
-    def _add_python_times(self, found: "Batch", frames: list[Frame]) -> None:
+    def _add_python_times(self, found: Batch, frames: list[Frame]) -> None:
         assert self._python
         parts = self._parts
         loop_s = sum(parts[pid][1] * max(s, 0.0) for pid, s in found.loops if pid in parts)
         self._sampling = self._sampling._replace(loop_s=self._sampling.loop_s + loop_s)
-        for pid, kind, cause, state, number, call, seconds in found.main:
+        times = [MainTime(*row) for row in found.main]
+        workers = self._python.loader_workers()
+        self._loaders.add(times, workers, parts)
+        for pid, kind, cause, state, number, call, seconds in times:
             if kind not in WALL_KINDS or state not in WALL_KINDS:
                 continue
             row = WallUse(OF_JOB, 0, kind, cause and str(cause), state, call=call and str(call))
@@ -301,8 +298,7 @@ class WallSource(Source):
                 function, file, line = frames[number]
                 row = row._replace(function=function, file=file, line=line or None)
             self._is_saving |= cause == CHECKPOINT
-            position = self._python.positions.get(pid)
-            if position and position.latest.is_loader_worker and kind == DATA_LOADER:
+            if kind == DATA_LOADER and pid in workers:
                 self._tally.add(row._replace(scope=OF_LOADERS), float(seconds))
             self._add(pid, row, float(seconds))
 
@@ -320,13 +316,11 @@ class WallSource(Source):
         self._tally.close_span(age_s)
         self._saves.update(age_s, self._job.used().written_bytes or 0, self._is_saving)
         self._is_saving = False
-        if self._python:
-            self._note_loaders(self._python)
         if self._is_ending or not self._leaders:
             return
-        if self._cores > _IDLE_CORES * min(len(self._job.members), 10):
-            self._worked_s = age_s
-        idle_s, frozen_s = age_s - self._worked_s, self._frozen_s()
+        positions = self._python.positions.values() if self._python else ()
+        idle_s = self._stillness.idle_s
+        frozen_s = self._stillness.frozen_s([each.latest for each in positions])
         if max(idle_s, frozen_s) >= _STALL_S:
             self._kept_stalls().update(age_s, idle_s, frozen_s)
         request = self._job.request()
@@ -334,35 +328,6 @@ class WallSource(Source):
             limit_time = request.start_time + request.time_limit_s + self._job.timeline.suspended_s
             if 0 < limit_time - time.time() < _BEFORE_LIMIT_S:
                 self._kept_stalls().note_limit(age_s)
-
-    def _note_loaders(self, python: "PythonProcesses") -> None:
-        members = self._job.members
-        latest = [each.latest for each in python.positions.values()]
-        workers = (each.pid for each in latest if each.is_loader_worker and each.pid in members)
-        parents = Counter(members[pid].stat.parent for pid in workers)
-        most = max([self._sampling.loader_workers, *parents.values()])
-        self._sampling = self._sampling._replace(loader_workers=most)
-        if trainer := next((each.trainer for each in latest if each.trainer), None):
-            self._sampling = self._sampling._replace(trainer=str(trainer))
-
-    def _frozen_s(self) -> float:
-        """For how long every leader has waited at one line of Python, while nothing else worked.
-
-        A leader that computes on one line, as in a long call of BLAS, is not frozen.
-        """
-        positions = self._python.positions if self._python else {}
-        if not self._leaders.keys() <= positions.keys():
-            return 0.0
-        latest = [positions[pid].latest for pid in self._leaders]
-        polling = {each.pid for each in latest if each.kind in (OTHER_RANKS, GPU)}
-        others = (each for each in latest if each.pid not in polling)
-        computes = any(each.letter == "R" or each.kind == COMPUTE for each in others)
-        polling_cores = sum(self._leader_cores.get(pid, 0) for pid in polling)
-        if computes or self._cores > 1.05 * polling_cores + _WORKING_CORES:
-            self._busy_s = self._age_s
-        if any(each.kind == DATA_LOADER for each in latest):
-            latest += [each.latest for each in positions.values() if each.latest.is_loader_worker]
-        return min(self._age_s - self._busy_s, *(float(each.still_s) for each in latest))
 
     def _kept_stalls(self) -> "Stalls":
         if self._stalls is None:
