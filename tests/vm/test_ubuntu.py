@@ -1,5 +1,7 @@
 """Python's stacks under Ubuntu's defaults. Only for the guest of tests/vm/run."""
 
+import json
+import time
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,8 @@ from support import wait_for
 
 POOL = """import multiprocessing, os, time
 def work(_):
-    while time.process_time() < 8:
-        sum(range(999))
+    while not os.path.exists("seen"):
+        sum(range(99999))
 def nap():
     open(f"ready{os.environ.get('SLURM_PROCID', 0)}", "w").write(str(os.getpid()))
     while not os.path.exists("go"):
@@ -37,6 +39,16 @@ def test_a_scripts_children_and_their_workers_have_stacks_and_stay_closed(
     (user.home / "pool.py").write_text(POOL)
     (user.home / "run.sh").write_text("python pool.py\nexit $?\n")
     job = user.submit(f"-n{tasks}", f"{'srun' if tasks > 1 else ''} profjob -- bash run.sh")
+
+    def has_workers():
+        # Under emulation the recorder takes many seconds to start.
+        found = user.run(f"profjob stacks {job} --json || echo []").stdout
+        working = [g for g in json.loads(found) if g["frames"][:1] and not g["leading"]]
+        return sum(len(g["pids"]) for g in working if g["frames"][0]["function"] == "work") == tasks
+
+    wait_for(has_workers, 300, 1)
+    time.sleep(10)
+    (user.home / "seen").touch()
     files = [user.home / f"ready{task}" for task in range(tasks)]
     wait_for(lambda: all(file.exists() and file.read_text() for file in files), 300, 1)
 

@@ -10,6 +10,7 @@ from slurm_profile.collectors.stacks.batch import Batch, MainTime
 from slurm_profile.collectors.stacks.leaders import Leader, Leaders
 from slurm_profile.collectors.stacks.states import StateWatch
 from slurm_profile.model.job_profile import Frame, FullProfile
+from slurm_profile.model.pace import default_interval_s
 from slurm_profile.model.profile import CPU, NO_STACKS, PYTHON_STACKS, PythonHotspot, TimeUse
 from slurm_profile.model.wall import (
     CHECKPOINT,
@@ -45,6 +46,7 @@ _STATES_AT_ONCE = 8
 _FIND_EVERY = 8
 # A Python that ends before this age is not worth a sampler.
 _LEAST_AGE_S = 0.06
+_START_S = 0.5
 _STALL_S = 3.0
 _BEFORE_LIMIT_S = 20
 _LEAST_SPANS_S = 2.0
@@ -225,7 +227,8 @@ class WallSource(Source):
             self._start_python()
         if self._python:
             new.sort(key=lambda member: member.pid not in self._leaders)
-            self._python.watch(new, dt_s)
+            # A first sample stands for the time before it, but not for a slow start of ours.
+            self._python.watch(new, min(dt_s, default_interval_s(self._age_s) + _START_S))
             self._drop_watches({m for m in self._watches if m.pid not in self._python.watched})
 
     def _start_python(self) -> None:
