@@ -72,7 +72,7 @@ class Watched:
         self.is_loader_worker = False
         self.trainer: str | None = None
         self.sampled_s = self.moved_s = since_s
-        self._clock_s = self._unplaced_s = 0.0
+        self._clock_s = self._unplaced_s = self._earlier_s = 0.0
         self._schedules: dict[int, _Schedule] = {}
         self._has_run_code = False
         self._positions: int | None = None
@@ -193,7 +193,13 @@ class Watched:
         """`caller` is the main thread if threads that Python does not know may work for it."""
         if not running and caller and caller.meaning.kind != LOCK and caller.frames:
             running = [caller.frames]
-        self._unplaced_s = min(self._unplaced_s, _MOST_UNPLACED_S) + used_s
+        if self.seen is None:
+            self._earlier_s = used_s
+            return
+        # The time before its first sample is taken to be like that after it.
+        earlier_s = min(self._earlier_s, used_s)
+        self._earlier_s -= earlier_s
+        self._unplaced_s = min(self._unplaced_s, _MOST_UNPLACED_S) + used_s + earlier_s
         for frames in running:
             self.cpu_s[frames] += self._unplaced_s / len(running)
         if running:
