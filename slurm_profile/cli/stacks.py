@@ -81,7 +81,7 @@ def _running(label: str) -> _Running:
         raise _not_running(label, known[0].state if known else None)
     if len(running) > 1:
         raise ProfjobError(
-            f"job {label} has {len(running):,} parts that are running\n"
+            f"job {label} has {len(running):,} tasks or parts that are running\n"
             f"Name one, as in: profjob stacks {running[0].job}"
         )
     (found,) = running

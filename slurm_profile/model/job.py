@@ -194,6 +194,7 @@ class Attempt(NamedTuple):
     elapsed_s: float | None
     # How long it went on after its last checkpoint, if that is known.
     unsaved_s: float | None = None
+    has_saved: bool = False
 
 
 class Job(NamedTuple):

@@ -11,8 +11,9 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job_profile import Frame
 
 # Code that the user did not write: packages, the standard library, and what those generate.
+# cloudpickle names the file of a function that it sends to a worker `<dynamic-code>`.
 _INSTALLED = re.compile(
-    r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|/torchinductor_|^<(?!stdin>|ipython)|^$"
+    r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|/torchinductor_|^<(?!stdin>|ipython|dynamic-code>)|^$"
 )
 # A thread's state, as `ps` has it, in words.
 _STATES = {"R": "running", "D": "disk", "T": "stopped", "t": "stopped", "Z": "ended"}
@@ -34,6 +35,8 @@ class StackGroup(NamedTuple):
     kind: str
     call: str | None
     frames: tuple[Frame, ...]
+    # It is another thread of these processes than the main one.
+    is_thread: bool = False
 
     @property
     def place(self) -> Frame | None:
@@ -91,7 +94,7 @@ def folded(groups: Iterable[StackGroup]) -> list[StackGroup]:
 
 def merged_by_line(groups: Iterable[StackGroup]) -> list[StackGroup]:
     """One group for each line of the user's own and the call that it is in, in the same order."""
-    return _merged(groups, lambda g: (g.leading, g.place or g.program, g.call, g.kind))
+    return _merged(groups, lambda g: (g.leading, g.is_thread, g.place or g.program, g.call, g.kind))
 
 
 def _merged(groups: Iterable[StackGroup], key: Callable[[StackGroup], object]) -> list[StackGroup]:
@@ -114,7 +117,7 @@ def _merged(groups: Iterable[StackGroup], key: Callable[[StackGroup], object]) -
 
 def _identity(group: StackGroup) -> object:
     # A rank that polls changes its state all the time, and stays at its line.
-    return group.leading, group.frames or (group.program, group.kind)
+    return group.leading, group.is_thread, group.frames or (group.program, group.kind)
 
 
 def frames_from_json(text: str) -> tuple[Frame, ...]:

@@ -14,7 +14,7 @@ WALL_KINDS = {
     GPU: "waiting for the GPU",
     FILES: "reading or writing files",
     NETWORK: "waiting for the network",
-    LOCK: "waiting for a thread or a lock",
+    LOCK: "waiting for its threads or a lock",
     SUBPROCESS: "waiting for other processes",
     SLEEP: "sleeping",
     OTHER: "in other waits",
@@ -30,6 +30,7 @@ TF_DATA, WORKERS = "tf_data", "workers"
 OF_JOB, OF_RANK, OF_LOADERS = "job", "rank", "loaders"
 # The library that runs the training loop, where that changes how its loader is set up.
 TRANSFORMERS = "transformers"
+VALIDATION = "validation"
 
 
 class WallUse(NamedTuple):
@@ -49,6 +50,8 @@ class WallUse(NamedTuple):
     file: str | None = None
     line: int | None = None
     call: str | None = None
+    # Of a wait for data: the line that loops over the loader, in words, or `VALIDATION`.
+    loop: str | None = None
 
 
 class WallSampling(NamedTuple):

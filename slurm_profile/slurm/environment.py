@@ -68,6 +68,8 @@ class Request(NamedTuple):
     unwrapped_line: int | None = None
     # 1 if its array has fewer tasks than the script's own `--array`.
     is_array_part: int | None = None
+    # 1 if Slurm limits the sum of its processes' resident sizes, as `OverMemoryKill` does.
+    kills_by_rss: int | None = None
     # For a job with one GPU, the kinds that its request could have: `partition:type:model ...`.
     gpu_offers: str | None = None
 

@@ -139,9 +139,29 @@ def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
 def test_work_is_lost_only_after_a_checkpoint_that_was_seen_or_without_any(sampling, flow, lost):
     training = wall(use(600, "compute", "backward"), **sampling)
     record(state="REQUEUED", exit_code=None, flow=flow, tables=training)
-    record(attempt=1, start=700.0, tables=training)
+    record(attempt=1, start=700.0, elapsed_s=700.0, tables=training)
     found = finding("redone_work")
     assert (found and found.summary.partition(" of work")[0]) == lost
+
+
+def test_an_attempt_that_was_shorter_than_the_stopped_one_has_resumed():
+    training = wall(use(600, "compute", "backward"))
+    record(state="REQUEUED", exit_code=None, tables=training)
+    record(attempt=1, start=700.0, elapsed_s=300.0, tables=training)
+    assert finding("redone_work") is None
+
+
+def test_where_slurm_adds_up_resident_sizes_each_worker_counts_in_full():
+    record(busy=0.2, request={"kills_by_rss": 1}, tables=with_workers(2, "sleep", 1180))
+    found = finding("data_loader_bound")
+    assert found.needs.mem_factor >= found.needs.workers + 1
+
+
+def test_a_slow_loop_that_completes_is_no_stall_and_one_wait_is():
+    for job, reason in (("1", "idle"), ("2", "frozen")):
+        tables = [*wall(use(600, "sleep", state="sleep")), stuck(0, "sleep", "sleep", reason, 0.0)]
+        record(job, name=reason, busy=0.0001, tables=tables)
+    assert (finding("stalled", "1"), bool(finding("stalled", "2"))) == (None, True)
 
 
 def test_the_rank_that_the_others_wait_for_is_named_with_its_function():

@@ -70,6 +70,14 @@ def test_with_a_gpu_the_device_is_that_gpu(name):
         ([OWN], "compute", {"text": "x += loss.item()"}, "compute", None),
         ([OWN], "compute", {"text": "comm.Barrier()", "uses_mpi": True}, "other_ranks", "Barrier"),
         ([OWN], "compute", {"text": "np.add.reduce(x)", "uses_mpi": True}, "compute", None),
+        ([OWN], "compute", {"text": "x = c.recv(0)", "uses_mpi": True}, "other_ranks", "recv"),
+        (
+            RECORDED["joblib_processes"]["frames"],
+            "sleep",
+            {"is_busy": True},
+            "lock",
+            "_get_outputs",
+        ),
         ([OWN], "lock", {"is_busy": True}, "compute", None),
         (["train.py <module>", IMPORTLIB, "run.py <module>"], "compute", {}, "compute", None),
     ],
@@ -77,3 +85,15 @@ def test_with_a_gpu_the_device_is_that_gpu(name):
 def test_what_frames_alone_can_not_tell(frames, state, around, kind, call):
     found = meaning(frames, state, **around)
     assert (found.kind, found.call) == (kind, call)
+
+
+def test_a_function_that_was_sent_to_a_worker_is_the_users_own():
+    frames = ["/lib/python3.11/site-packages/numpy/numeric.py ones", "<dynamic-code> work"]
+    assert meaning(frames, "compute").place.function == "work"
+
+
+def test_a_loader_is_known_by_its_loop():
+    frames = RECORDED["lightning_loader"]["frames"]
+    validating = [text.replace("training_epoch_loop", "evaluation_loop") for text in frames]
+    loops = [meaning(each, "sleep").loop for each in (frames, validating)]
+    assert loops == ["own.py, line 1", "validation"]

@@ -49,6 +49,26 @@ def test_a_shell_and_a_monitor_beside_the_program_do_not_count():
     assert shares["sleep"] + shares["subprocess"] < 0.05
 
 
+def test_a_program_that_only_waits_leads_beside_a_busier_monitor_and_asyncio_only_sleeps(home):
+    (home / "monitor.py").write_text("import threading\nwhile not threading.Event().wait(0.01): 0")
+    (home / "main.py").write_text("import asyncio\nasyncio.run(asyncio.sleep(4))")
+    script = f"{sys.executable} monitor.py & {sys.executable} main.py; kill $!"
+    profjob("-q", "--", "bash", "-c", script)
+    longest = shown()["python_waits"][0]
+    assert (longest["file"], longest["kind"]) == (str(home / "main.py"), "sleep")
+
+
+@pytest.mark.own_core
+def test_saves_are_counted_however_close_together(home):
+    """The table of meanings knows a checkpoint by its file and function."""
+    code = """import time
+exec(compile("def save(): time.sleep(0.06)", "/site-packages/torch/serialization.py", "exec"))
+for _ in range(25): save(); time.sleep(0.06)"""
+    (home / "saves.py").write_text(code)
+    profjob("-q", "--", sys.executable, "saves.py")
+    assert 15 <= load().wall.sampling.saves <= 25
+
+
 @pytest.mark.own_core
 def test_each_rank_has_its_own_shares():
     rank = "WORLD_SIZE=2 LOCAL_RANK={0} RANK={0} " + f"{sys.executable} {WAITS}"
@@ -110,15 +130,19 @@ def test_only_a_wait_that_never_moves_is_frozen(home):
 
 
 def test_stacks_shows_a_running_job_outside_slurm_and_refuses_an_ended_one(home):
-    (home / "ask.py").write_text("def ask():\n    print(flush=True) or input()\nask()")
+    (home / "ask.py").write_text(
+        "def ask():\n    print(flush=True) or input()\n"
+        "import threading; asker = threading.Thread(target=ask); asker.start(); asker.join()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([PROFJOB, "-q", "--", sys.executable, "ask.py"], **pipes) as job:
         job.stdout.readline()
         wait_for(lambda: list(home.rglob("store/**/*.sqlite")))
-        (group,) = json.loads(profjob("stacks", "last", "--json").stdout)
+        main, thread = json.loads(profjob("stacks", "last", "--json").stdout)
         assert "ask (ask.py:2)" in profjob("stacks", "last").stdout
         job.communicate(b"\n")
-    assert [(f["function"], f["line"]) for f in group["frames"]] == [("ask", 2), ("<module>", 3)]
+    assert (main["frames"][-1]["line"], main["kind"], main["is_thread"]) == (3, "lock", False)
+    assert (thread["frames"][0]["function"], thread["frames"][0]["line"]) == ("ask", 2)
     assert "is not running" in profjob("stacks", "last", status=2).stderr
 
 
@@ -145,9 +169,9 @@ def test_workers_that_are_only_kept_for_the_validation_do_not_count():
     stat, loaders = read_stat(os.getpid()), Loaders()
     workers = {pid: Member(pid, stat) for pid in range(1, 7)}
     for _ in range(3):
-        times = [MainTime(9, "data_loader", "workers", "lock", None, None, 1.0)]
+        times = [MainTime(9, "data_loader", "workers", "lock", None, None, None, 1.0)]
         for pid in workers:
             kind = "data_loader" if pid <= 2 else "subprocess"
-            times.append(MainTime(pid, kind, None, "sleep", None, None, 1.0))
+            times.append(MainTime(pid, kind, None, "sleep", None, None, None, 1.0))
         loaders.add(times, workers, leaders={9})
     assert (loaders.workers, loaders.worker_s) == (2, 6)

@@ -7,6 +7,7 @@ from slurm_profile.analysis.evidence.waits import main_place
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.plan import planner, sizing
 from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
+from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Wall, seconds_of
 from slurm_profile.model.wall import (
@@ -21,11 +22,12 @@ from slurm_profile.model.wall import (
     STREAM,
     TF_DATA,
     TRANSFORMERS,
+    VALIDATION,
     WORKERS,
     WallUse,
 )
-from slurm_profile.text.units import show_duration, show_percent
-from slurm_profile.text.words import counted
+from slurm_profile.text.units import MIB, show_duration, show_percent
+from slurm_profile.text.words import counted, printable
 
 # Without a GPU, workers that compute only move the work to more cores. So they are advised only if
 # loading is most of the loop.
@@ -39,6 +41,7 @@ _BUSY_SHARE = 0.5
 # Of the memory that imports take, a worker's garbage collector copies no more than the rest.
 _UNTOUCHED_SHARE = 0.6
 _USABLE_SHARE = 0.9
+_LIBRARIES_BYTES = 100 * MIB
 _EXPLAINED = (
     "stalled",
     "gpu_starved",
@@ -96,7 +99,7 @@ def data_loader_bound(case: Case) -> Finding | None:
         f"the job waited for its data for {show_percent(wait_s / wall.total_s)} of its time",
         f"Its loop waited {show_duration(wait_s)} of {show_duration(loop_s)} for the "
         f"{_loader_name(waits)}. {_fetching_sentence(loading)}".rstrip(),
-        f"{fix} Request {REQUEST} for them." if needs.workers else fix,
+        f"{fix} Request {REQUEST} for the workers." if needs.workers else fix,
         needs,
         fix,
         explains=_EXPLAINED,
@@ -145,9 +148,15 @@ def _busy_share(wall: Wall) -> float:
 
 
 def _loader_name(waits: list[WallUse]) -> str:
-    if waits[0].cause == TF_DATA:
-        return "`tf.data` pipeline"
-    return "`DataLoader`" if waits[0].cause in (INDEXED, WORKERS, IN_MEMORY) else "next batch"
+    """The loader that was waited for longest. A program often has several."""
+    loops = grouped(waits, lambda use: use.loop)
+    main = max(loops.values(), key=lambda uses: seconds_of(uses, DATA_LOADER))[0]
+    name = "`DataLoader`" if main.cause in (INDEXED, WORKERS, IN_MEMORY) else "next batch"
+    if main.cause == TF_DATA:
+        name = "`tf.data` pipeline"
+    if main.loop == VALIDATION:
+        return f"{name} of its validation"
+    return f"{name} at {printable(main.loop).replace('`', '')}" if main.loop else name
 
 
 def _fetching_sentence(loading: _Loading) -> str:
@@ -199,18 +208,27 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     needs = Needs(
         workers=max(wanted, present),
         worker_cores=per_task * (working_cores + 1) - 1,
-        mem_factor=1 + max(wanted - present, 0) * _worker_share(job, wall, present),
+        mem_factor=_mem_factor(job, wall, present, max(wanted, present)),
     )
     if wanted <= present:
         return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
     how = f"`DataLoader(…, num_workers={wanted})`"
     if wall.sampling.trainer == TRANSFORMERS:
         how = f"`dataloader_num_workers={wanted}` in its `TrainingArguments`"
-    fix = f"Load the data in {counted(wanted, 'worker')}, with {how}."
+    fix = f"Load the data in {counted(wanted, 'worker')}, with {how}. "
+    fix += "Each takes whole batches, so use no more than an epoch has batches."
     if loading.share_of(STREAM) > 0.5:
         fix += " Its dataset is a stream: each worker must read only its own part of it, as "
         fix += "`get_worker_info` tells, or every sample is repeated."
     return fix, needs
+
+
+def _mem_factor(job: Job, wall: Wall, present: int, wanted: int) -> float:
+    """By what factor the job's peak may grow with that many workers."""
+    if job.request.kills_by_rss and job.node_peak_bytes:
+        # Each worker then counts with all that it shares, its libraries included.
+        return (wanted + 1) * (1 + _LIBRARIES_BYTES / job.node_peak_bytes)
+    return 1 + (wanted - present) * _worker_share(job, wall, present)
 
 
 def _worker_share(job: Job, wall: Wall, present: int) -> float:
@@ -231,5 +249,7 @@ def _workers_that_fit(job: Job, wall: Wall, present: int) -> float:
     most_bytes = job.request.max_node_mem_bytes or sizing.node_fact(job, "mem_bytes")
     if not (most_bytes and job.node_peak_bytes):
         return _MOST_WORKERS
-    spare_share = _USABLE_SHARE * most_bytes / job.node_peak_bytes - 1
-    return present + math.floor(spare_share / _worker_share(job, wall, present))
+    most_factor = _USABLE_SHARE * most_bytes / job.node_peak_bytes
+    counts = range(present + 1, _MOST_WORKERS + 1)
+    fitting = (n for n in counts if _mem_factor(job, wall, present, n) <= most_factor)
+    return max(fitting, default=present)

@@ -13,7 +13,7 @@ from slurm_profile.model.activity import Span
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job_wall import Stall, seconds_of
 from slurm_profile.model.recording import Recording
-from slurm_profile.model.wall import DATA_LOADER, FROZEN, GPU, OTHER_RANKS, TIME_LIMIT
+from slurm_profile.model.wall import DATA_LOADER, FROZEN, GPU, IDLE, OTHER_RANKS, TIME_LIMIT
 from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S
 
@@ -137,6 +137,9 @@ def is_slow_work(case: Case, pause: tuple[float, float]) -> bool:
     """Whether a job that completed did its work in a pause, at the pace of what it waited for."""
     if not case.is_whole_run:
         return False
+    stall = stall_during(case.job, pause)
+    if case.wall and stall and stall.reason == IDLE and lasts_to_the_end(case, pause):
+        return True  # Its stacks moved on, to the program's end.
     is_awake = _mean_cores(case, pause) > _ASLEEP_CORES
     return trickles(case, pause) or (is_awake and lasts_to_the_end(case, pause))
 

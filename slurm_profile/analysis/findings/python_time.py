@@ -159,6 +159,8 @@ def slow_checkpoints(case: Case) -> Finding | None:
 def redone_work(case: Case) -> Finding | None:
     job = case.job
     earlier = [a for a in job.attempts if a.attempt < job.attempt and a.unsaved_s]
+    # A run that began again takes at least as long as one that was stopped on the way.
+    earlier = [a for a in earlier if a.has_saved or job.recorded_s > (a.unsaved_s or 0)]
     lost_s = sum(attempt.unsaved_s or 0 for attempt in earlier)
     all_s = sum(a.elapsed_s or 0 for a in job.attempts if a.attempt <= job.attempt)
     thresholds = case.thresholds
@@ -167,11 +169,18 @@ def redone_work(case: Case) -> Finding | None:
     which = f"Attempt {earlier[0].attempt} was"
     if earlier[1:]:
         which = f"{len(earlier):,} earlier attempts were"
+    was = "was"
+    evidence = f"{which} stopped that long after the last checkpoint."
+    fix = "Save a checkpoint more often."
+    if not all(attempt.has_saved for attempt in earlier):
+        was = "was most likely"
+        evidence = f"{which} stopped in training, and had written too little for a checkpoint."
+        fix = "Unless its model is tiny and it does so already, save checkpoints and resume."
     return Finding(
-        f"{show_duration(lost_s)} of work was lost when the job was restarted",
-        f"{which} stopped, and had saved no checkpoint of that work.",
-        "Save a checkpoint more often, and resume from it. Slurm sends `SIGTERM` before it stops a "
-        "job, so a program that catches that signal can save once more.",
+        f"{show_duration(lost_s)} of work {was} lost when the job was restarted",
+        evidence,
+        f"{fix} Slurm sends `SIGTERM` before it stops a job, so a program that catches that "
+        "signal can save once more.",
     ).with_stake(job, lost_s / job.recorded_s)
 
 
@@ -193,12 +202,13 @@ def straggler(case: Case) -> Finding | None:
     waits = [use for use in wall.uses if use.kind == OTHER_RANKS]
     others = f"rank {min(work_s.keys() - {slowest})}" if len(work_s) == 2 else "the usual rank"
     share = saved_s / wall.total_s
+    work = f"the work at {python_place(line)}" if line else "work"
     return Finding(
         f"rank {slowest} held up the other {counted(len(work_s) - 1, 'rank').removeprefix('1 ')}",
         f"Rank {slowest} worked for {show_duration(work_s[slowest])}{where}, and {others} for "
         f"{show_duration(others_s)}. The ranks waited {show_percent(waited_s / wall.total_s)} of "
         f"their time{main_place(waits)}.",
-        f"Give every rank the same amount of that work. Evenly spread, the job would end up to "
+        f"Give every rank the same amount of {work}. Evenly spread, the job would end up to "
         f"{show_duration(saved_s)} sooner.",
         core_hours=(job.cores or len(work_s)) * saved_s / HOUR_S,
         gpu_hours=case.hours(share * (job.gpus or 0)),

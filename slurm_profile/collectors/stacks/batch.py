@@ -19,6 +19,7 @@ class MainTime(NamedTuple):
     state: str
     place: int | None
     call: str | None
+    loop: str | None
     seconds: float
 
 
@@ -50,12 +51,13 @@ class Batch(NamedTuple):
     Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops`
     has each process's time in its training loop, `cpu` stacks with their CPU time, and `memory`
     all lines so far. `lost` has the processes that can no longer be read, each with the reason if
-    the user should be told.
+    the user should be told. `saves` has how many checkpoints each process has begun.
     """
 
     first_frame: int
     frames: list[tuple[str, str, int]]
     samples: int
+    saves: list[int]
     main: list[MainTime]
     loops: list[tuple[int, float]]
     cpu: list[tuple[list[int], float]]

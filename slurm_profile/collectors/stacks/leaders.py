@@ -5,9 +5,11 @@ monitor that runs beside them.
 """
 
 import os
+import signal
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.collectors.processes import labels
 from slurm_profile.collectors.processes.process import read_command, read_environment
 from slurm_profile.collectors.processes.tree import Member
@@ -37,6 +39,9 @@ _STARTERS = (
 )
 # These serve another process, or work for the job on other nodes.
 _SERVERS = ("squashfuse", "fuse-overlayfs", "fuse2fs", "tee", *LAUNCHERS, *MPI_DAEMONS)
+# A monitor keeps fewer cores busy than this. These may run in front, and only watch the job's work.
+_MONITOR_CORES = 0.25
+_WATCHERS = ("sleep", "tail", "watch", "top", "nvidia-smi", "rocm-smi")
 # Of more children than this, only the busiest are looked at.
 _MOST_CHILDREN = 256
 
@@ -75,8 +80,7 @@ class Leaders:
         tops = [member for member in live if member.stat.parent not in members]
         found = []
         for same_rank in grouped(self._below(tops, spawners), lambda each: each.rank).values():
-            busiest = max(same_rank, key=self._cores) if len(same_rank) > 1 else same_rank[0]
-            label = self._role(busiest.member).label
+            label = self._role(self._main(same_rank).member).label
             found += [each for each in same_rank if self._role(each.member).label == label]
         if any(each.rank is not None for each in found):
             return [each for each in found if each.rank is not None]
@@ -88,6 +92,17 @@ class Leaders:
 
     def label(self, member: Member) -> str:
         return self._role(member).label
+
+    def _main(self, some: list[Leader]) -> Leader:
+        """The busiest, unless that is a light one which a script has put in the background."""
+        if len(some) == 1:
+            return some[0]
+        busiest = max(some, key=self._cores)
+        if self._cores(busiest) >= _MONITOR_CORES or not _is_in_background(busiest.member):
+            return busiest
+        working = (each for each in some if each.member.stat.name not in _WATCHERS)
+        in_front = [each for each in working if not _is_in_background(each.member)]
+        return max(in_front, key=self._cores, default=busiest)
 
     def _below(self, some: list[Member], spawners: Container[int]) -> Iterator[Leader]:
         if len(some) > _MOST_CHILDREN:
@@ -166,6 +181,12 @@ def _role_of(name: str, words: list[str], is_wrappers_child: bool) -> _Role:
         is_wrapper=is_wrapper,
         is_ours=is_wrapper or (not is_starter and labels.is_helper(name, words, is_wrappers_child)),
     )
+
+
+def _is_in_background(member: Member) -> bool:
+    """A script's shell has what it starts with `&` ignore Ctrl-C."""
+    ignored = field_after(read_bytes(f"/proc/{member.pid}/status"), b"\nSigIgn:")
+    return bool(int(ignored or b"0", 16) >> (signal.SIGINT - 1) & 1)
 
 
 def _numbered(spawned: list[Leader]) -> list[Leader]:

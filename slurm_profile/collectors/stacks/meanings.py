@@ -33,6 +33,7 @@ from slurm_profile.model.wall import (
     SUBPROCESS,
     TF_DATA,
     TRANSFORMERS,
+    VALIDATION,
     WORKERS,
 )
 
@@ -101,7 +102,7 @@ _WAITS = (
 _PACKAGES = re.compile(r".*(-packages|/python[\d.]+t?)/")
 # Frames that only lead to a thread's or a worker's own code, or to the user's next function.
 _ENTRIES = re.compile(r":(_bootstrap(_inner)?|run|_worker(_loop)?|spawn_main|_main|_wrap)$")
-_WRAPPERS = re.compile(r"wrap|decorat|^inner$|^_?call(_impl)?$|^<")
+_WRAPPERS = re.compile(r"wrap|decorat|^inner$|^_*call(_impl|__)?$|^<")
 _BACKWARD = re.compile(r"torch/autograd/(graph|__init__)\.py:(_engine_run_backward|backward|grad)$")
 # These wait for a device. Without a GPU, the device is other threads of the process.
 _DEVICE = re.compile(
@@ -111,6 +112,7 @@ _DEVICE = re.compile(
 _FETCH = re.compile(r"torch/utils/data/_utils/fetch\.py:")
 _WORKER = re.compile(r"torch/utils/data/_utils/worker\.py:_worker_loop$")
 _TRAINER = re.compile(r"transformers/trainer\.py:")
+_VALIDATING = re.compile(r"loops/evaluation_loop\.py:|transformers/trainer\.py:evaluation_loop$")
 _STREAMING = ("__iter__", "__next__", "_iter_pytorch")
 
 # Compiled functions have no frame, so these go by the text of the innermost line.
@@ -119,6 +121,11 @@ _GPU_CALL = re.compile(r"\.(item|cpu|tolist|numpy|to|cuda|synchronize|copy_to_ho
 _MPI_CALL = re.compile(
     r"(?i)(?:comm|world|req|mpi)[\w.\[\]]*\.(barrier|bcast|(?:all)?(?:reduce|gatherv?|toallv?)"
     r"|scatterv?|s?send|recv|sendrecv|probe|wait(?:all|any|some)?)\("
+)
+# Only MPI has these, whatever its communicator is called.
+_POLLING_CALL = re.compile(
+    r"\.([Bb](?:arrier|cast)|[Aa]ll(?:reduce|gatherv?|toallv?)|[Ss]endrecv|[Rr]ecv|[Ss]s?end|Reduce"
+    r"|Gatherv?|Scatterv?|Probe|Wait(?:all|any|some)?)\("
 )
 _WAIT_CALL = re.compile(r"\.(wait)\(")
 _FILE_CALL = re.compile(r"\b(read|readinto|write|fsync|open)\(")
@@ -143,12 +150,17 @@ class Surroundings(NamedTuple):
     uses_mpi: bool = False
     uses_collectives: bool = False
 
+    @property
+    def has_busy_threads(self) -> bool:
+        return self.is_busy and self.state in (LOCK, SLEEP)
+
 
 class Meaning(NamedTuple):
     kind: str
     cause: str | None
     place: Frame | None
     call: str | None
+    loop: str | None = None
 
 
 class Reading(NamedTuple):
@@ -163,6 +175,7 @@ class Reading(NamedTuple):
     waits_for_device: bool
     is_loader_worker: bool
     trainer: str | None
+    loop: str | None
 
 
 class _Matches(NamedTuple):
@@ -207,6 +220,7 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         waits_for_device=bool(_DEVICE.search(innermost)),
         is_loader_worker=any(_WORKER.search(each.text) for each in found),
         trainer=TRANSFORMERS if any(_TRAINER.search(each.text) for each in found) else None,
+        loop=_loop(frames, found) if activity and activity.kind == DATA_LOADER else None,
     )
 
 
@@ -214,8 +228,9 @@ def meaning_of(reading: Reading, around: Surroundings) -> Meaning:
     place, call = reading.place, reading.call
     if rule := reading.activity:
         if rule.kind == DATA_LOADER and rule.cause in (INDEXED, STREAM):
-            return Meaning(rule.kind, rule.cause, place, call or _compiled_call(around))
-        return Meaning(rule.kind, rule.cause, place, rule.call)
+            call = call or _compiled_call(around)
+            return Meaning(rule.kind, rule.cause, place, call, reading.loop)
+        return Meaning(rule.kind, rule.cause, place, rule.call, reading.loop)
     if reading.is_backward:
         return Meaning(_of_backward(around), BACKWARD, place, call)
     if by_text := _by_text(around):
@@ -247,10 +262,23 @@ def _loader_cause(frames: Sequence[Frame], found: Sequence[_Matches]) -> str:
     return STREAM if called in _STREAMING or "Iterable" in frames[fetch].function else INDEXED
 
 
+def _loop(frames: Sequence[Frame], found: Sequence[_Matches]) -> str | None:
+    """Which of a program's loaders it is: by the user's line that loops over it."""
+    if any(_VALIDATING.search(each.text) for each in found):
+        return VALIDATION
+    outermost = max(n for n, m in enumerate(found) if m.activity and m.activity.kind == DATA_LOADER)
+    own = own_index(frames[outermost:])
+    if own is None:
+        return None
+    frame = frames[outermost + own]
+    return f"{frame.file.rpartition('/')[2][:100]}, line {frame.line}"
+
+
 def _library_call(frames: Sequence[Frame]) -> str | None:
     """The function that the user's line called, among the frames inside that line."""
     names = (short_name(frame.function) for frame in reversed(frames))
-    return next((name for name in names if not _WRAPPERS.search(name)), None)
+    name = next((name for name in names if not _WRAPPERS.search(name)), None)
+    return "map" if name == "result_iterator" else name
 
 
 def _compiled_call(around: Surroundings) -> str | None:
@@ -274,6 +302,9 @@ def _by_text(around: Surroundings) -> tuple[str, str] | None:
         return GPU, found[1]
     if around.uses_mpi and (found := _MPI_CALL.search(around.text)):
         return OTHER_RANKS, found[1]
+    polls = around.uses_mpi and around.state == COMPUTE
+    if polls and (found := _POLLING_CALL.search(around.text)):
+        return OTHER_RANKS, found[1]
     return None
 
 
@@ -283,7 +314,9 @@ def _by_state(reading: Reading, around: Surroundings) -> str:
     if around.state in (COMPUTE, FILES):
         return around.state
     if reading.wait:
-        return reading.wait.kind
+        # joblib and `multiprocessing` have pools of threads too.
+        has_threads = reading.wait.kind == SUBPROCESS and around.has_busy_threads
+        return LOCK if has_threads else reading.wait.kind
     if _SLEEP_CALL.search(around.text):
         return SLEEP
     return _of_lock(around) if around.state == LOCK else around.state

@@ -139,6 +139,7 @@ class Sampler:
             first_frame=first,
             frames=[],
             samples=self._samples,
+            saves=[],
             main=[],
             loops=[],
             cpu=[],
@@ -160,13 +161,15 @@ class Sampler:
     def _take(self, pid: int, watched: Watched, into: Batch) -> None:
         for (meaning, state), seconds in watched.main_s.items():
             place = self._number(meaning.place) if meaning.place else None
-            kind, cause, _, call = meaning
-            into.main.append(MainTime(pid, kind, cause, state, place, call, seconds))
+            kind, cause, _, call, loop = meaning
+            into.main.append(MainTime(pid, kind, cause, state, place, call, loop, seconds))
         into.cpu.extend((self._numbered(frames), s) for frames, s in watched.cpu_s.items())
         if watched.gil_bound_s:
             into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
             into.loops.append((pid, watched.loop_s))
+        into.saves.append(watched.saves)
+        watched.saves = 0
         watched.main_s.clear()
         watched.cpu_s.clear()
         watched.gil_wait_s = watched.gil_bound_s = watched.loop_s = 0.0

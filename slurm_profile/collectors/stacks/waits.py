@@ -92,7 +92,7 @@ def _waiting(pid: int, thread: int, letter: str) -> ThreadState:
 
 
 def has_gpu_open(pid: int) -> bool:
-    return any(map(_is_gpu, _open_files(pid)))
+    return any(map(_is_gpu, _open_files(pid).values()))
 
 
 def _by_call(pid: int, call: list[bytes]) -> str | None:
@@ -121,23 +121,32 @@ def _by_file(target: str) -> str | None:
 def _polled_for(pid: int) -> str:
     """What a process can be waiting for in `poll` or `select`, by what it has."""
     files = _open_files(pid)
-    if any(map(_is_gpu, files)):
+    if any(map(_is_gpu, files.values())):
         return GPU
     if read_bytes(f"/proc/{pid}/task/{pid}/children"):
         return SUBPROCESS
-    if any(target.startswith("socket:") for target in files):
+    if any(_is_internet(pid, name) for name, to in files.items() if to.startswith("socket:")):
         return NETWORK
     return SLEEP
+
+
+def _is_internet(pid: int, descriptor: str) -> bool:
+    """An event loop has a pair of local sockets even if it only sleeps."""
+    try:
+        protocol = os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname")
+    except OSError:
+        return False
+    return protocol.startswith((b"TCP", b"UDP"))
 
 
 def _is_gpu(target: str) -> bool:
     return target == "/dev/kfd" or target.removeprefix("/dev/nvidia").isdecimal()
 
 
-def _open_files(pid: int) -> list[str]:
+def _open_files(pid: int) -> dict[str, str]:
     """What a process has open, beside its standard streams."""
     names = list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]
-    return [_target(pid, name) for name in names if name not in ("0", "1", "2")]
+    return {name: _target(pid, name) for name in names if name not in ("0", "1", "2")}
 
 
 def _target(pid: int, descriptor: str) -> str:

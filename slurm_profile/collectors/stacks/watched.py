@@ -14,7 +14,7 @@ from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.waits import ThreadState, read_state
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import place_in
-from slurm_profile.model.wall import COMPUTE, DATA_LOADER, IMPORT, LOCK, START_UP
+from slurm_profile.model.wall import CHECKPOINT, COMPUTE, DATA_LOADER, IMPORT, LOCK, START_UP
 
 Stack = tuple[Frame, ...]
 
@@ -69,6 +69,7 @@ class Watched:
         # Its time from its first wait for data to its latest, without start-up.
         self.loop_s = 0.0
         self._since_loader_s: float | None = None
+        self.saves = 0
         self.is_loader_worker = False
         self.trainer: str | None = None
         self.sampled_s = self.moved_s = since_s
@@ -100,7 +101,11 @@ class Watched:
             memory = self.read_memory(now_s, next(own, seen.frames))
         assert seen
         self._follow_progress(now_s, seen, has_run=not has_slept)
-        self.main_s[seen.meaning, seen.state.kind] += dt_s
+        if seen.state.letter != "T":  # The time in which a job is suspended is not its own.
+            self.main_s[seen.meaning, seen.state.kind] += dt_s
+        was_saving = self.seen is not None and self.seen.meaning.cause == CHECKPOINT
+        if seen.meaning.cause == CHECKPOINT and not was_saving:
+            self.saves += 1
         self._follow_loop(seen.meaning.kind, dt_s)
         self.seen = seen
         self.sampled_s = now_s

@@ -28,7 +28,7 @@ def knowing_attempts(jobs: list[Job]) -> list[Job]:
 def unsaved_s(job: Job) -> float | None:
     """How long a run went on after its last checkpoint, if that is known.
 
-    A training run that wrote next to nothing can't have saved its model at all.
+    A training run that wrote next to nothing has most likely not saved its model at all.
     """
     if job.wall is None:
         return None
@@ -42,7 +42,8 @@ def unsaved_s(job: Job) -> float | None:
 
 
 def _attempt(job: Job) -> Attempt:
-    return Attempt(job.attempt, job.state, job.held_s, unsaved_s(job))
+    has_saved = bool(job.wall and job.wall.sampling.saves)
+    return Attempt(job.attempt, job.state, job.held_s, unsaved_s(job), has_saved)
 
 
 def _jobs_among(places: list[int], jobs: list[Job]) -> list[list[int]]:

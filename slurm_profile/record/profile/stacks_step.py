@@ -25,7 +25,8 @@ from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.waits import read_state
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job_profile import Frame
-from slurm_profile.model.wall import SPAWN
+from slurm_profile.model.stacks import own_index
+from slurm_profile.model.wall import LOCK, SPAWN
 from slurm_profile.record.wrapper import channel
 from slurm_profile.system.files import list_folder
 
@@ -39,6 +40,7 @@ _ATTEMPTS = 3
 class _Reader:
     def __init__(self) -> None:
         self.found: dict[int, Found] = {}
+        self.threads: list[tuple[int, Found]] = []
         self.spawners: set[int] = set()
         self.refused: set[int] = set()
         self.problems: set[str] = set()
@@ -71,7 +73,20 @@ class _Reader:
                 self.found[process.pid] = Found(state.letter, meaning.kind, meaning.call, frames)
                 if meaning.cause == SPAWN:
                     self.spawners.add(process.pid)
+                if meaning.kind == LOCK:
+                    with contextlib.suppress(Unreadable):
+                        self._read_threads(process)
             return
+
+    def _read_threads(self, process: PythonProcess) -> None:
+        """Read the threads that a main thread may be waiting for: those in the user's own code."""
+        for number, thread in process.threads().items():
+            state = read_state(process.pid, number)
+            frames = process.stack(thread, time.monotonic())
+            if state and number != process.pid and own_index(frames) is not None:
+                meaning = process.meaning(frames, state)[1]
+                found = Found(state.letter, meaning.kind, meaning.call, frames)
+                self.threads.append((process.pid, found))
 
     def ask_recorder(self, pid: int) -> None:
         """Take the stacks that a wrapper has of the processes that we may not read."""
@@ -101,6 +116,9 @@ def node_stacks(members: dict[int, Member], node: str) -> dict[str, object]:
         reader.problems.add(why_unreadable())
     leaders = {each.member.pid: each for each in finder.find(members, reader.spawners)}
     groups = groups_of(members, finder, leaders, reader.found, node)
+    for pid, found in reader.threads:
+        own = groups_of({pid: members[pid]}, finder, {}, {pid: found}, node)
+        groups += [group._replace(is_thread=True) for group in own]
     return {"groups": groups, "problems": sorted(reader.problems)}
 
 

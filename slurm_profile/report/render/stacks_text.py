@@ -17,7 +17,7 @@ _PACKAGE = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python[\d.]+t?)/
 
 
 def stacks_lines(label: str, groups: list[StackGroup], everything: bool) -> list[str]:
-    processes = counted(sum(len(group.pids) for group in groups), "process", "es")
+    processes = counted(_processes(groups), "process", "es")
     nodes = counted(len({node for group in groups for node in group.nodes}), "node")
     lines = [f"Job {label}: {processes} on {nodes}"]
     if everything:
@@ -26,15 +26,21 @@ def stacks_lines(label: str, groups: list[StackGroup], everything: bool) -> list
         return [printable(line) for line in lines]
     shown = merged_by_line(groups)
     # Shells and launchers only wait for the others.
-    shown = [g for g in shown if g.leading or g.kind not in (SUBPROCESS, LOCK)] or shown
+    shown = [
+        g for g in shown if g.leading or g.is_thread or g.kind not in (SUBPROCESS, LOCK)
+    ] or shown
     blocks = [["", _heading(group, _MOST_NODES), *_main_frames(group)] for group in shown]
     chosen = _that_fit(shown, blocks, _SCREEN_LINES - 3)
     for index in chosen:
         lines += blocks[index]
-    left = sum(len(group.pids) for group in groups) - sum(len(shown[n].pids) for n in chosen)
+    left = _processes(groups) - _processes([shown[index] for index in chosen])
     more = f"{counted(left, 'more process', 'es')}, and every frame" if left else "Every frame"
     lines += ["", f"{more}: profjob stacks {label} --all"]
     return [shortened(printable(line), _WIDTH) for line in lines]
+
+
+def _processes(groups: list[StackGroup]) -> int:
+    return sum(len(group.pids) for group in groups if not group.is_thread)
 
 
 def _that_fit(groups: list[StackGroup], blocks: list[list[str]], room: int) -> list[int]:
@@ -56,6 +62,8 @@ def _heading(group: StackGroup, most_nodes: int | None) -> str:
     elif group.ranks:
         most = len(group.ranks) if most_nodes is None else 3
         who = f"{len(group.ranks):,} ranks ({number_ranges(group.ranks, most)})"
+    elif group.is_thread:
+        who = f"{counted(len(group.pids), 'thread')} of {group.program}"
     elif len(group.pids) > 1:
         who = f"{len(group.pids):,} of {group.program}"
     else:

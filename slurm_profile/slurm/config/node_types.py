@@ -33,6 +33,8 @@ class NodeType(NamedTuple):
     shares_gpus: bool = False
     max_time_s: float | None = None
     max_mem_bytes: int | None = None
+    # Slurm holds jobs to the sum of their processes' resident sizes, where shared pages repeat.
+    kills_by_rss: bool = False
 
 
 def node_type(partition: str | None, node: str | None) -> NodeType:
@@ -117,6 +119,7 @@ def _node_type(file: str | None, partition: str | None, node: str | None) -> Nod
 
     cpus, threads = _cpus_and_threads(entry) if entry else (None, None)
     gres = {item.partition(":")[0] for item in entry.get("gres", "").split(",")}
+    gathering = site.get("jobacctgatherparams", "").lower()
     return NodeType(
         cluster=site.get("clustername", "").lower() or None,
         cpus=cpus,
@@ -127,6 +130,7 @@ def _node_type(file: str | None, partition: str | None, node: str | None) -> Nod
         shares_gpus=bool(gres & {"shard", "mps"}),
         max_time_s=parse_time_limit(limits.get("maxtime", "")) or None,
         max_mem_bytes=_max_mem_bytes(entry, site | limits),
+        kills_by_rss="overmemorykill" in gathering and "usepss" not in gathering,
     )
 
 

@@ -31,6 +31,7 @@ def completed_request(own: Request, job: SlurmJob, node: str, env: Mapping[str, 
         max_time_s=rules.max_time_s,
         max_node_cpus=rules.cpus,
         max_node_mem_bytes=rules.max_mem_bytes,
+        kills_by_rss=1 if rules.kills_by_rss else None,
     )
     # The controller counts GPUs only where the site accounts for them.
     if request.nodes == 1 and (request.gpus or request.node_gpus) == 1:

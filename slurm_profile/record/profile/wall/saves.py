@@ -15,7 +15,6 @@ class Saves:
         self.last_s: float | None = None
         self._written_bytes = 0.0
         self._least_bytes: float | None = None
-        self._was_saving = False
 
     def update(self, age_s: float, written_bytes: float, is_saving: bool) -> None:
         """`is_saving` if a checkpoint's stack was sampled since the last call."""
@@ -23,8 +22,5 @@ class Saves:
         self._written_bytes = written_bytes
         if is_saving and burst_bytes >= _LEAST_BYTES:
             self._least_bytes = min(self._least_bytes or burst_bytes, burst_bytes)
-        if is_saving and not self._was_saving:
-            self.count += 1
-        self._was_saving = is_saving
         if is_saving or (self.count and burst_bytes >= (self._least_bytes or _LEAST_BYTES) / 2):
             self.last_s = age_s

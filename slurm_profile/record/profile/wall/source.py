@@ -32,6 +32,7 @@ from slurm_profile.record.profile.wall.loaders import Loaders
 from slurm_profile.record.profile.wall.saves import Saves
 from slurm_profile.record.profile.wall.stillness import Stillness
 from slurm_profile.record.profile.wall.tally import WallTally
+from slurm_profile.text.words import storable
 
 if TYPE_CHECKING:
     from slurm_profile.model.stacks import StackGroup
@@ -290,13 +291,16 @@ class WallSource(Source):
         parts = self._parts
         loop_s = sum(parts[pid][1] * max(s, 0.0) for pid, s in found.loops if pid in parts)
         self._sampling = self._sampling._replace(loop_s=self._sampling.loop_s + loop_s)
+        self._saves.count += max([0, *map(int, found.saves)])
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
         self._loaders.add(times, workers, parts)
-        for pid, kind, cause, state, number, call, seconds in times:
+        for pid, kind, cause, state, number, call, loop, seconds in times:
             if kind not in WALL_KINDS or state not in WALL_KINDS:
                 continue
             row = WallUse(OF_JOB, 0, kind, cause and str(cause), state, call=call and str(call))
+            if loop:
+                row = row._replace(loop=storable(str(loop)))
             if number is not None:
                 function, file, line = frames[number]
                 row = row._replace(function=function, file=file, line=line or None)

@@ -8,14 +8,19 @@ from slurm_profile.model.stacks import StackGroup
 from slurm_profile.model.wall import FROZEN, IDLE, TIME_LIMIT, StallStack
 
 _LEAST_S = 3.0
+# A stall is frozen if the leaders did not move in one stretch of this share of it.
+_FROZEN_SHARE = 0.6
 _MOST_GROUPS = 24
 _MOST_FRAMES = 64
+# A younger job is published often anyway.
+_OLD_S = 60
 
 
 class _Stall:
     def __init__(self, reason: str, from_s: float) -> None:
         self.reason = reason
         self.from_s = self.to_s = self.taken_s = from_s
+        self.frozen_s = 0.0
         self.groups: list[StackGroup] = []
 
     @property
@@ -42,12 +47,15 @@ class Stalls:
         stall = self._last
         if stall is None or from_s > stall.to_s - _LEAST_S / 2:
             stall = self._last = _Stall(IDLE, from_s)
-        stall.reason = FROZEN if frozen_s > 0.8 * length_s else IDLE
+        stall.frozen_s = max(stall.frozen_s, frozen_s)
         stall.to_s = age_s
+        stall.reason = FROZEN if stall.frozen_s > _FROZEN_SHARE * stall.length_s else IDLE
         # The stacks are taken again as the stall grows, but not each time: at the job's end its
         # processes leave their places.
-        if not stall.groups or stall.length_s > 2 * (stall.taken_s - stall.from_s):
-            self.has_news |= not stall.groups and stall.from_s > 60
+        has_grown = stall.length_s > 2 * (stall.taken_s - stall.from_s)
+        has_thawed = stall.reason == FROZEN and frozen_s < stall.frozen_s
+        if not stall.groups or (has_grown and not has_thawed):
+            self.has_news |= not stall.groups and stall.from_s > _OLD_S
             stall.groups = self._snapshot()
             stall.taken_s = age_s
         if self._longest is None or stall.length_s > self._longest.length_s:

@@ -80,6 +80,6 @@ def _largest(times: Times, count: int) -> Times:
     kept = Times(float)
     for place, (row, seconds) in enumerate(sorted(times.items(), key=lambda pair: -pair[1])):
         if place >= count:
-            row = row._replace(function=None, file=None, line=None, call=None)
+            row = row._replace(function=None, file=None, line=None, call=None, loop=None)
         kept[row] += seconds
     return kept

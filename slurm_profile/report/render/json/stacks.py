@@ -21,6 +21,7 @@ def stacks_summary(groups: Iterable[StackGroup]) -> list[dict[str, Any]]:
             "nodes": list(group.nodes),
             "program": group.program,
             "leading": group.leading,
+            "is_thread": group.is_thread,
             "state": group.state,
             "kind": group.kind,
             "frames": [frame._asdict() | {"line": frame.line or None} for frame in group.frames],
