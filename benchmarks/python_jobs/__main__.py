@@ -21,7 +21,7 @@ import psutil
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
-from measure import BIN, environment, scratch  # noqa: E402
+from measure import BIN, MIB, environment, scratch  # noqa: E402
 
 PROGRAMS = HERE / "programs"
 ADVICE = HERE.parent / "advice/programs"
@@ -154,13 +154,23 @@ def started(command, folder):
             os.killpg(process.pid, signal.SIGTERM)
 
 
+def is_workload(process, tool):
+    return process != tool and any(str(ADVICE) in word for word in process.cmdline())
+
+
+def own_bytes(tool):
+    """The memory of a tool and its helpers, with shared pages split."""
+    own = (each for each in [tool, *tool.children()] if not is_workload(each, tool))
+    return sum(process.memory_full_info().pss for process in own)
+
+
 def cpu_times_s(tool):
     """The CPU time of a tool with its helpers, and that of the workload that it runs."""
     own_s = sum(tool.cpu_times()[2:4])
     work_s = 0.0
     for process in [tool, *tool.children(recursive=True)]:
         clock_s = time.clock_gettime((~process.pid << 3) | 2)
-        if process != tool and any(str(ADVICE) in word for word in process.cmdline()):
+        if is_workload(process, tool):
             work_s += clock_s
         else:
             own_s += clock_s
@@ -186,7 +196,7 @@ def cost():
             own_s, work_s = (b - a for a, b in zip(first[name], cpu_times_s(tool), strict=True))
             print(
                 f"  {name:<32}{own_s / 120:.2%} of a core, beside {work_s / 120:.2f} busy cores; "
-                f"{first[name][0] / 60:.1%} before",
+                f"{first[name][0] / 60:.1%} before; {own_bytes(tool) / MIB:.1f} MiB",
                 flush=True,
             )
 
