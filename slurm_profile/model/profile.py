@@ -23,6 +23,7 @@ CPU, WALL = "cpu", "wall"
 NATIVE, PYTHON_STACKS = "native", "python"
 # The `kind` of the details that say what a profile lacks, and their keys.
 PROFILE, NO_SAMPLES, NO_NAMES, NO_STACKS = "profile", "samples", "names", "stacks"
+UNKNOWN_PYTHON = "release"
 
 
 class TimeUse(NamedTuple):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from slurm_profile.model.recording import Detail
 from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
 from support import GIB, MIB, gpu_tables, judged, profjob, record, shown
 
@@ -234,6 +235,11 @@ def test_lines_are_given_only_if_they_explain_enough_of_the_peak():
     assert "400 MiB at `<b>load</b>` (a.py, line 3)" in finding("out_of_memory", "1").evidence
     assert "<b>load</b>" not in profjob("report", "1", "-o", "-").stdout
     assert shown("2")["memory_hotspots"] is None
+
+
+def test_a_release_of_python_that_is_not_known_is_said():
+    record(details=[Detail("profile", "release", "this is Python 3.99")])
+    assert shown()["notes"] == ["Python's stacks could not be read: this is Python 3.99."]
 
 
 def test_wall_shares_are_unknown_if_much_of_the_job_was_not_sampled():

@@ -37,3 +37,22 @@ def test_a_job_that_is_not_recorded_has_stacks_too_and_a_pending_one_has_none(us
     assert "barrier (ranks.py:3)" in user.run(f"profjob stacks {job}").stdout
     assert "is pending" in user.run(f"profjob stacks {held}", status=2).stderr
     user.run(f"scancel {job} {held}")
+
+
+def test_under_yama_another_tasks_child_has_stacks_and_its_status_and_output_are_its_own(user):
+    (user.home / "nap.py").write_text(
+        "import os, time\n"
+        "rank = int(os.environ['SLURM_PROCID'])\n"
+        "def first(): time.sleep(5)\n"
+        "def second(): time.sleep(4)\n"
+        "(first, second)[rank]()\n"
+        "print(rank, sorted(os.listdir('/proc/self/fd')))\n"
+        "exit(3 * rank)"
+    )
+    # Under this name, the wrapper is known as profjob's.
+    user.run(f"cp {user.programs}/with_yama.py _profjob")
+    command = "bash -c 'python nap.py; exit $?'"
+    done = user.run(f"srun -n2 python _profjob -q -- {command}", status=3)
+    assert sorted(done.stdout.splitlines()) == [f"{n} ['0', '1', '2', '3']" for n in (0, 1)]
+    waits = user.json("show last")["python_waits"]
+    assert {wait["function"] for wait in waits[:2]} == {"first", "second"}

@@ -300,7 +300,8 @@ def test_a_cgroup_that_others_share_is_not_the_jobs(host):
 
 def publish_once(post):
     post.update({})
-    post.update(dict([os.wait()]))
+    (child,) = post._copies  # An earlier test may have left another child.
+    post.update(dict([os.waitpid(child, 0)]))
 
 
 @pytest.fixture

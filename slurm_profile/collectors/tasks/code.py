@@ -263,7 +263,8 @@ def main() -> None:
     try:
         for pid in pids:
             code = ProcessCode(pid, allowance)
-            if pid == recorder:
+            # Under Yama, the other tasks have a parent of profjob's too.
+            if pid == recorder or read_bytes(f"/proc/{pid}/comm") == b"profjob\n":
                 code.check_wrapped_command()
             else:
                 code.check()

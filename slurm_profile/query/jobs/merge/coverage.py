@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job, NodeUse, Step
 from slurm_profile.model.metrics import GPU, LATE_COLLECTORS, NODE
-from slurm_profile.model.profile import NO_SAMPLES, PROFILE
+from slurm_profile.model.profile import NO_SAMPLES, PROFILE, UNKNOWN_PYTHON
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
     CPU_DOUBT,
@@ -249,9 +249,13 @@ def _unread(job: Job) -> list[str]:
 
 
 def _unsampled(job: Job) -> list[str]:
-    whys = (r.named(PROFILE).get(NO_SAMPLES) for r in (*job.recordings, *job.profiled))
-    why = next(filter(None, whys), None)
-    return [f"Its native code could not be profiled: {why}."] if why else []
+    gaps = {k: v for r in (*job.profiled, *job.recordings) for k, v in r.named(PROFILE).items()}
+    notes = []
+    if why := gaps.get(NO_SAMPLES):
+        notes.append(f"Its native code could not be profiled: {why}.")
+    if why := gaps.get(UNKNOWN_PYTHON):
+        notes.append(f"Python's stacks could not be read: {why}.")
+    return notes
 
 
 def _on_some_nodes(job: Job) -> list[str]:

@@ -58,6 +58,7 @@ class PythonProcesses:
         self.gil_wait_s = self.gil_bound_s = 0.0
         self.gil_processes = 0
         self.problem: str | None = None
+        self.unknown_release: str | None = None
         self.trainer: str | None = None
         self._job = job
         self._client: SamplerClient | None = None
@@ -174,7 +175,8 @@ class PythonProcesses:
             if member := self.watched.pop(pid, None):
                 key = member, member.stat.name
                 self._attempts[key] = _MOST_ATTEMPTS if why else self._attempts.get(key, 0) + 1
-            self.problem = str(why) if why else self.problem
+            if why:
+                self.unknown_release = storable(str(why)[:200])
 
     def _end_client(self) -> None:
         if self._client:

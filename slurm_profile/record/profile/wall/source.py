@@ -11,7 +11,14 @@ from slurm_profile.collectors.stacks.leaders import Leader, Leaders
 from slurm_profile.collectors.stacks.states import StateWatch
 from slurm_profile.model.job_profile import Frame, FullProfile
 from slurm_profile.model.pace import default_interval_s
-from slurm_profile.model.profile import CPU, NO_STACKS, PYTHON_STACKS, PythonHotspot, TimeUse
+from slurm_profile.model.profile import (
+    CPU,
+    NO_STACKS,
+    PYTHON_STACKS,
+    UNKNOWN_PYTHON,
+    PythonHotspot,
+    TimeUse,
+)
 from slurm_profile.model.wall import (
     CHECKPOINT,
     COMPUTE,
@@ -148,9 +155,12 @@ class WallSource(Source):
                 each.close()
 
     def gaps(self) -> dict[str, str]:
-        if self._python and self._python.problem and not self._python.samples:
-            return {NO_STACKS: self._python.problem}
-        return {}
+        python, gaps = self._python, {}
+        if python and python.problem and not python.samples:
+            gaps[NO_STACKS] = python.problem
+        if python and python.unknown_release:
+            gaps[UNKNOWN_PYTHON] = python.unknown_release
+        return gaps
 
     def times(self) -> list[TimeUse]:
         """A row for each hot function of the user's own code, and one for all other CPU time."""
