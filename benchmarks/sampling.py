@@ -1,4 +1,4 @@
-"""How true a profile is and what it costs, beside `perf record`, `py-spy record` and Scalene.
+"""How true a profile is and what it costs, beside `perf record`.
 
 It needs Debian's lammps, gromacs, hpcc, openmpi-bin, linux-perf, gcc and make.
 """
@@ -35,10 +35,8 @@ AROUND = {
     PROFJOB: [BIN / "profjob", "-q", "--"],
     "--no-profile": [BIN / "profjob", "-q", "--no-profile", "--"],
     "perf record": ["perf", "record", "-q", "-e", "cpu-clock:u", "-o", "perf.data", "--"],
-    "py-spy record": [BIN / "py-spy", "record", "--nonblocking", "-s", "-o", "out.svg", "--"],
 }
 PYTHON = [sys.executable, PROGRAMS / "timed.py"]
-FIXED_WORK = "def f():\n    return [n * n % 7 for n in range(10**5)]\nfor _ in range(600): f()"
 
 
 def mpi(args):
@@ -121,13 +119,12 @@ class Watched:
 
 
 def cost(args):
-    """Native code and Python run side by side. The peers cost the same at any age."""
-    print("\nOwn CPU time, % of the job's. Targets after a minute: 0.1 and 0.5, in 30 MiB")
+    """perf costs the same at any age."""
+    print("\nOwn CPU time, % of the job's. Target after a minute: 0.1, in 30 MiB")
     commands = {
         "native": ["awk", "BEGIN { while (1) s += 1 / ++n }"],
-        "Python": [*PYTHON, "999", "alone"],
     }
-    for tools, ages_s in (((PROFJOB,) * 2, (60, 180)), (("perf record", "py-spy record"), (3, 20))):
+    for tools, ages_s in (((PROFJOB,), (60, 180)), (("perf record",), (3, 20))):
         with contextlib.ExitStack() as stack:
             watched = [Watched(stack, *each) for each in zip(tools, commands.values(), strict=True)]
             began_s, uses = time.monotonic(), []
@@ -156,17 +153,10 @@ def slowdown(args):
             )
         make = ["make", "-sB", f"-j{len(os.sched_getaffinity(0))}"]
         make += [f"part{number}.o" for number in range(1000)]
-        (folder / "work.py").write_text(FIXED_WORK)
-        scalene = [BIN / "scalene", "run", "--cpu-only", "-o", "out.json", "work.py"]
         commands = {
             "make": {
                 t: [*AROUND[t], *make] for t in ("bare", PROFJOB, "--no-profile", "perf record")
             },
-            "Python": {
-                t: [*AROUND[t], sys.executable, "work.py"]
-                for t in ("bare", PROFJOB, "py-spy record")
-            }
-            | {"Scalene": scalene},
         }
         for name, tools in commands.items():
             tools["bare again"] = tools["bare"]

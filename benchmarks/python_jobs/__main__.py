@@ -202,19 +202,22 @@ def cost():
 
 
 def peers():
-    """Scalene and memray work inside the program, so only a whole run shows their cost."""
-    print("\nCPU time of a whole run with its tool, over that of a bare run: the lowest of 3")
+    """Scalene and memray work inside the program, so only a whole run shows their cost.
+
+    Scalene follows only the CPU here. With memory too, it takes over 15 times as long.
+    """
+    print("\nCPU time of a whole run with its tool, over that of a bare run: the lowest of 2")
     program = [ADVICE / "frames.py", "steady", "200"]
     commands = {
         "bare": [PYTHON, *program],
         "profjob": [*PROFJOB, PYTHON, *program],
         "py-spy": [BIN / "py-spy", "record", "--nonblocking", "-i", "-o", "out", "--", PYTHON],
-        "Scalene": [BIN / "scalene", "run", "-o", "out.json", program[0], "---", *program[1:]],
+        "Scalene": [BIN / "scalene", "run", "--cpu-only", program[0], "---", *program[1:]],
         "memray": [PYTHON, "-m", "memray", "run", "--aggregate", "-qo", "out.bin", *program],
     }
     commands["py-spy"] += program
     lowest_s = {}
-    for _ in range(3):
+    for _ in range(2):
         for name, command in commands.items():
             with scratch() as folder:
                 before_s = sum(os.times()[2:4])
