@@ -11,6 +11,7 @@ import shlex
 from slurm_profile.model.command_run import SHORT, CommandRun
 from slurm_profile.model.job import Job, Step, StepLine
 from slurm_profile.model.recording import LAUNCH, Detail, ProcessUse, Recording, StepUse
+from slurm_profile.model.stacks import StackGroup
 from slurm_profile.system.program_names import (
     SCRIPT_ENDINGS,
     SHELLS,
@@ -199,8 +200,13 @@ def public_job(job: Job) -> Job:
         recordings=[public_recording(recording) for recording in job.recordings],
         profiled=[public_recording(recording) for recording in job.profiled],
         walled=[public_recording(recording) for recording in job.walled],
+        stalls=[stall._replace(groups=public_groups(stall.groups)) for stall in job.stalls],
         other_runs=[public_job(run) for run in job.other_runs],
     )
+
+
+def public_groups(groups: list[StackGroup]) -> list[StackGroup]:
+    return [group._replace(program=public_label(group.program)) for group in groups]
 
 
 def _public_wrapped(step: Step) -> Step:

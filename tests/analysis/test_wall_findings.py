@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from slurm_profile.model.public import public_job
 from slurm_profile.model.recording import Detail
 from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
-from support import GIB, MIB, gpu_tables, judged, profjob, record, shown
+from support import GIB, MIB, gpu_tables, judged, load, profjob, record, shown
 
 TORCH = "/lib/python3.11/site-packages/torch"
 
@@ -235,6 +236,12 @@ def test_lines_are_given_only_if_they_explain_enough_of_the_peak():
     assert "400 MiB at `<b>load</b>` (a.py, line 3)" in finding("out_of_memory", "1").evidence
     assert "<b>load</b>" not in profjob("report", "1", "-o", "-").stdout
     assert shown("2")["memory_hotspots"] is None
+
+
+def test_a_mail_names_a_stalled_program_without_its_argument():
+    (row,) = stuck(0, "network", "recv")
+    record(tables=[[row._replace(program="fetch hunter")]])
+    assert public_job(load()).stalls[0].groups[0].program == "fetch"
 
 
 def test_a_release_of_python_that_is_not_known_is_said():

@@ -361,7 +361,13 @@ class WallSource(Source):
             latest = each.latest
             call = latest.call and str(latest.call)
             found[pid] = Found(str(latest.letter), str(latest.kind), call, each.frames)
-        return groups_of(self._job.members, self._finder, self._leaders, found, node="")
+        groups = groups_of(self._job.members, self._finder, self._leaders, found, node="")
+        if self._job.user is None:
+            return groups
+        # Others can read the agent's recordings. A wrapper is spared these imports.
+        from slurm_profile.model.public import public_groups
+
+        return public_groups(groups)
 
 
 def _program_of(pid: int) -> str:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 
-from slurm_profile.model.public import public_label
 from slurm_profile.model.stacks import StackGroup
 from slurm_profile.model.wall import FROZEN, IDLE, TIME_LIMIT, StallStack
 
@@ -82,7 +81,7 @@ def _row(stall: _Stall, group: StackGroup) -> StallStack:
         to_s=round(stall.to_s, 3),
         pids=" ".join(map(str, group.pids)),
         ranks=" ".join(map(str, group.ranks)),
-        program=public_label(group.program),
+        program=group.program,
         leads=int(group.leading),
         state=group.state,
         kind=group.kind,
