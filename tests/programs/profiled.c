@@ -11,6 +11,8 @@
 
 #define APART __attribute__((noinline, noipa))
 enum { SIZE = 1000, SIDE = 150 };
+/* Reading the clock is a system call. With fewer rounds between two, it takes a share of its own. */
+enum { ROUNDS = 1000000 };
 
 static volatile long sink;
 static double seconds;
@@ -26,11 +28,11 @@ static double now(clockid_t clock) {
     for (double end = now(CLOCK_THREAD_CPUTIME_ID) + (length); now(CLOCK_THREAD_CPUTIME_ID) < end;)
 
 APART void large(double length) {
-    FOR(length) for (int i = 0; i < 100000; i++) sink += i; /* The hot line. */
+    FOR(length) for (int i = 0; i < ROUNDS; i++) sink += i; /* The hot line. */
 }
 
 APART static void small(double length) {
-    FOR(length) for (int i = 0; i < 100000; i++) sink ^= i;
+    FOR(length) for (int i = 0; i < ROUNDS; i++) sink ^= i;
 }
 
 APART static void scale(float factor) {

@@ -3,6 +3,7 @@
 docs/architecture.md lists each call with its unit and window.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -251,11 +252,16 @@ class NvidiaCard(Card):
         for metric, (number, _) in zip(query.metrics, _GPM.values(), strict=False):
             metric.metricId = number
         call("GpmMetricsGet", query)
-        return {
+        values = {
             name: metric.value * factor
             for metric, (name, (_, factor)) in zip(query.metrics, _GPM.items(), strict=False)
             if metric.nvmlReturn == pynvml.NVML_SUCCESS
         }
+        # The card renews its counters about ten times a second. Between two renewals even a busy
+        # card has shares of 0, and one that is 0 / 0. Its traffic comes with the next sample.
+        if any(map(math.isnan, values.values())):
+            return {name: 0.0 for name in values if name in _TRAFFIC}
+        return values
 
 
 def _either(newer: Callable[[], Any], older: Callable[[], Any]) -> Any:
