@@ -34,11 +34,12 @@ test: .venv/installed-dev lint
 test-programs: .venv/installed-dev
 	PROFJOB_TEST_ALL_PROGRAMS=1 $(BIN)/pytest tests/cluster/test_real_programs.py tests/cluster/test_workflows.py tests/cluster/test_real_trials.py tests/cluster/test_pytorch.py $(PYTEST_FLAGS)
 
-# Needs an NVIDIA card that nothing else uses, and installs the CuPy that suits its driver.
+# Needs an NVIDIA card that nothing else uses, and installs PyTorch and the CuPy that suits its driver.
 test-gpu: .venv/installed-dev
 	@nvidia-smi --list-gpus || { echo "make test-gpu needs an NVIDIA card and nvidia-smi"; exit 1; }
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet \
 		"cupy-cuda$$(nvidia-smi | grep -q 'CUDA.*Version: 1[3-9]' && echo 13 || echo 12)x[ctk]>=14"
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install --quiet torch
 	$(BIN)/pytest tests/real_gpu $(PYTEST_FLAGS)
 
 # As root, on Debian: Slurm's real cgroup plugins, in a QEMU guest.

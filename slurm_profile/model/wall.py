@@ -22,6 +22,9 @@ WALL_KINDS = {
 # A row's `cause` says more than its kind, where advice depends on it.
 IMPORT, COMPILE, CHECKPOINT, GIL = "import", "compile", "checkpoint", "gil"
 BACKWARD, SPAWN = "backward", "spawn"
+# A library hands kernels to a GPU: in a backward pass, or elsewhere.
+GPU_BACKWARD, LAUNCH = "gpu_backward", "launch"
+LAUNCHING = (GPU_BACKWARD, LAUNCH)
 # Of a loader: its samples are fetched by index, come from a stream, or are only picked out of
 # tensors; or it is TensorFlow's. A main thread that only waits for PyTorch's workers has `WORKERS`.
 INDEXED, STREAM, IN_MEMORY = "indexed", "stream", "in_memory"
@@ -31,6 +34,8 @@ OF_JOB, OF_RANK, OF_LOADERS = "job", "rank", "loaders"
 # The library that runs the training loop, where that changes how its loader is set up.
 TRANSFORMERS = "transformers"
 VALIDATION = "validation"
+# A dataset's batches are counted up to this many.
+MANY_BATCHES = 1000
 
 
 class WallUse(NamedTuple):
@@ -61,6 +66,7 @@ class WallSampling(NamedTuple):
     did, summed over the `gil_processes`. `loop_s` is the leaders' mean time from their first wait
     for data to their last, without start-up. `worker_s` is the sampled time of the workers in
     use. `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
+    `dataset_batches` is how many batches the dataset of the slowest loader fills.
     """
 
     samples: int
@@ -74,6 +80,8 @@ class WallSampling(NamedTuple):
     gil_processes: int = 0
     saves: int = 0
     saved_s: float | None = None
+    dataset_batches: int | None = None
+    uses_collectives: int = 0
 
 
 class MemoryLine(NamedTuple):

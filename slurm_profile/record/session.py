@@ -70,6 +70,8 @@ class Session:
         self.sampled_s = timeline.started_s
         self._thorough = False
         self.is_idle = False
+        # Of its busiest GPU in the latest sample, with the work of any neighbours on it.
+        self.gpu_utilization: float | None = None
         self.background: list[Background] = []
         self.script: Script | None = None
         # The moment up to which an earlier recording covers the job, if there is one.
@@ -263,6 +265,8 @@ class Session:
         sampler = self._labelled[collector]
         if (uses := sampler.add(clock_s, found, self._ended_s)) and sampler.table is GPUS:
             self.phases.add_gpu_samples(uses)
+            known = [use.utilization for use in uses if use.utilization is not None]
+            self.gpu_utilization = max(known, default=None)
         return {}
 
     def _follow_script(self) -> Reading:

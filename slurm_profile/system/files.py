@@ -32,6 +32,16 @@ def opened_as(pid: int, descriptor: int) -> str:
     return ""
 
 
+def socket_protocol(pid: int, descriptor: int) -> bytes | None:
+    """The protocol of a process's socket, such as `TCP`. Empty if unknown, and None once closed."""
+    try:
+        return os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname")
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return b""
+
+
 def _file_of(pid: int, descriptor: int) -> str | None:
     name = opened_as(pid, descriptor)
     is_file = name.startswith("/") and not name.startswith(("/dev/", "/proc/", "/memfd:"))

@@ -6,6 +6,9 @@ INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "env", "time
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun")
 LAUNCHERS = ("srun", *MPI_LAUNCHERS)
 MPI_DAEMONS = ("hydra", "hydra_pmi_proxy", "orted", "prted")
+MPI_LIBRARIES = (b"/libmpi.", b"/libmpi_", b"/libmpich")
+# The variables in which Open MPI's and MPICH's launchers give a rank, and the number of ranks.
+MPI_RANK_VARIABLES = (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
 # These have Slurm's daemons run a program or write a file, outside the present job.
 SLURM_SUBMITTERS = ("sbatch", "salloc", "sbcast", "scrontab", "strigger")
 CONTAINER_RUNTIMES = (

@@ -2,16 +2,15 @@
 
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 
 import pytest
+from real_gpu.nvidia_smi import smi
 
 import slurm_profile
 from support import MIB, PROFJOB, profjob, shown
 
-VISIBLE = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 # The factor that takes each of nvidia-smi's fields to our column, and how far apart they may lie.
 COUNTERS = {
     "utilization.gpu": ("utilization", 0.01, {"abs": 0.1}),
@@ -22,25 +21,6 @@ COUNTERS = {
     "clocks.sm": ("sm_clock_hz", 1e6, {"rel": 0.1}),
     "clocks.mem": ("mem_clock_hz", 1e6, {"rel": 0.1}),
 }
-
-
-def smi(fields, *more):
-    return [
-        "nvidia-smi",
-        "-i",
-        VISIBLE,
-        f"--query-gpu={fields}",
-        "--format=csv,noheader,nounits",
-        *more,
-    ]
-
-
-@pytest.fixture(autouse=True)
-def card(monkeypatch):
-    fields = "uuid,name,driver_version,memory.total,enforced.power.limit"
-    values = subprocess.check_output(smi(fields), text=True).strip().split(", ")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", values[0])
-    return dict(zip(fields.split(","), values, strict=True))
 
 
 def recorded_kernel(*words):

@@ -76,7 +76,7 @@ def unlogged():
 
 
 def tiny():
-    train(layers(64, 2), torch.randn(8, 16, 64, device="cuda"), 3000, log_loss)
+    train(layers(64, 2), torch.randn(8, 16, 64, device="cuda"), 1500, log_loss)
 
 
 def checkpoints():
@@ -87,7 +87,7 @@ def checkpoints():
         with timed("save"):
             torch.save(model.state_dict(), "checkpoint.pt")
 
-    train(model, torch.randn(BATCH, 512, 1024, device="cuda"), 25, save)
+    train(model, torch.randn(BATCH, 512, 1024, device="cuda"), 15, save)
     os.remove("checkpoint.pt")
 
 
@@ -105,6 +105,15 @@ def loader(slow_disk=False):
 
 def slow_disk():
     loader(slow_disk=True)
+
+
+def on_cpu():
+    """PyTorch's first backward pass opens the card, although nothing runs on it."""
+    model = nn.Sequential(nn.Linear(2048, 2048), nn.ReLU(), nn.Linear(2048, 2048))
+    until = time.monotonic() + 3
+    while time.monotonic() < until:
+        model(torch.randn(256, 2048)).sum().backward()
+        torch.randn(1024, 1024).to(torch.float64).tolist()
 
 
 def long_kernel():
@@ -137,28 +146,18 @@ def straggle():
             with timed("prepare"):
                 prepare()
 
-    train(join_ranks(), torch.randn(BATCH, 64, 256, device="cuda"), 70, after_step)
+    train(join_ranks(), torch.randn(BATCH, 64, 256, device="cuda"), 110, after_step)
     dist.destroy_process_group()
 
 
-def hang():
-    def after_step(number, loss):
-        log_loss(number, loss)
-        if number == 20 and dist.get_rank() == 0:
-            dist.barrier()
-
-    train(join_ranks(), torch.randn(BATCH, 64, 256, device="cuda"), 70, after_step)
-
-
 def stuck():
-    """Rank 1 never comes to the next step, so rank 0's NCCL kernel spins."""
+    """Rank 1 never comes to the next step. Rank 0's NCCL kernel spins, and its queue fills up."""
 
     def after_step(number, loss):
-        log_loss(number, loss)
         if number == 20 and dist.get_rank() == 1:
             time.sleep(3600)
 
-    train(join_ranks(), torch.randn(BATCH, 64, 256, device="cuda"), 70, after_step)
+    train(join_ranks(), torch.randn(BATCH, 64, 256, device="cuda"), 9999, after_step)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from slurm_profile.analysis.findings.base import REQUEST, SHORTEST_ACCOUNTED_S, Case, Finding
+from slurm_profile.analysis.findings.python_time import straggler
 from slurm_profile.analysis.plan.form import recorded_form
 from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.job import Job, JobGpu
@@ -167,6 +168,8 @@ def gpu_transfer_bound(case: Case) -> Finding | None:
 
 def gpu_imbalance(case: Case) -> Finding | None:
     job = case.job
+    if case.works_on_gpu and (late := straggler(case)):
+        return late._replace(explains=(*late.explains, *_WAITING, "gpu_oversized", "imbalance"))
     if job.gpu_utilization is None or case.crashed or len(job.gpu_uses) < 2:
         return None
     shares = [gpu.use.own_utilization or 0 for gpu in job.gpu_uses]

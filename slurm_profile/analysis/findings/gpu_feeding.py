@@ -13,7 +13,16 @@ from slurm_profile.analysis.plan import planner, sizing
 from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import seconds_of
-from slurm_profile.model.wall import DATA_LOADER, FILES, NETWORK, SLEEP, SUBPROCESS, WALL_KINDS
+from slurm_profile.model.wall import (
+    CHECKPOINT,
+    DATA_LOADER,
+    FILES,
+    NETWORK,
+    SLEEP,
+    SUBPROCESS,
+    WALL_KINDS,
+    WallUse,
+)
 from slurm_profile.text.units import show_percent
 from slurm_profile.text.words import counted
 
@@ -47,7 +56,7 @@ def gpu_starved(case: Case) -> Finding | None:
     cores = (job.cpu_s or 0) / job.recorded_s
     explains = ["gpu_underfilled", "idle_cores", "oversubscribed"]
     remedy = None
-    if (share := io_share(job)) > _IO_SHARE:
+    if (share := io_share(job) - _saving_share(case)) > _IO_SHARE:
         cause = "files"
         evidence = f"the job spent {show_percent(share)} on I/O."
         explains += ["io_bound", "small_io"]
@@ -57,7 +66,7 @@ def gpu_starved(case: Case) -> Finding | None:
         )
     elif wait := _main_wait(case):
         cause = "its host"
-        uses = [use for use in case.wall.uses if use.kind == wait] if case.wall else []
+        uses = [use for use in _beside_saving(case) if use.kind == wait]
         spent = show_percent(seconds_of(uses, wait) / job.recorded_s)
         evidence = f"the job spent {spent} {WALL_KINDS[wait]}{main_place(uses)}."
         remedy = _Remedy(
@@ -86,8 +95,24 @@ def _main_wait(case: Case) -> str | None:
     """The kind of wait that took most of the time in which the GPU was idle, if one did."""
     if case.wall is None:
         return None
-    kind = max((FILES, NETWORK, SUBPROCESS, SLEEP), key=case.wall.share)
-    return kind if case.wall.share(kind) > (1 - (case.job.gpu_utilization or 0)) / 2 else None
+    uses = _beside_saving(case)
+    kind = max((FILES, NETWORK, SUBPROCESS, SLEEP), key=lambda each: seconds_of(uses, each))
+    idle_s = (1 - (case.job.gpu_utilization or 0)) * case.wall.total_s
+    return kind if seconds_of(uses, kind) > idle_s / 2 else None
+
+
+def _beside_saving(case: Case) -> list[WallUse]:
+    """Its wall time without the checkpoints, if those have a finding of their own."""
+    uses = case.wall.uses if case.wall else []
+    if any(each.id == "slow_checkpoints" for each in case.found):
+        return [use for use in uses if use.cause != CHECKPOINT]
+    return uses
+
+
+def _saving_share(case: Case) -> float:
+    if case.wall is None:
+        return 0
+    return 1 - sum(use.seconds for use in _beside_saving(case)) / case.wall.total_s
 
 
 def _more_workers(job: Job, gpu_share: float) -> _Remedy | None:

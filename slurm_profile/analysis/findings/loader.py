@@ -17,6 +17,7 @@ from slurm_profile.model.wall import (
     IMPORT,
     IN_MEMORY,
     INDEXED,
+    MANY_BATCHES,
     OTHER_RANKS,
     START_UP,
     STREAM,
@@ -181,10 +182,23 @@ def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if loading.share_of(IN_MEMORY) > 0.5:
         fix = "Its samples are in memory already, and the time goes on taking them one by one. "
         return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
+    batches = _epoch_batches(wall)
+    if batches and batches <= max(loading.workers, 1):
+        fix = f"Its dataset fills only {counted(batches, 'batch', 'es')}, and a worker takes whole "
+        fix += "batches, so more workers will not help. Load those samples once, before the loop, "
+        return f"{fix}and keep them.", _KEEP
     if loading.workers and _busy_share(wall) < _BUSY_SHARE:
         fix = "Its workers were mostly idle, so more will not help. Keep them between epochs with "
         return f"{fix}`persistent_workers=True`, and have them return fewer, larger tensors.", _KEEP
     return _more_workers(job, wall, loading)
+
+
+def _epoch_batches(wall: Wall) -> int | None:
+    """How many batches one process gets in an epoch. None if they are many, or unknown."""
+    batches = wall.sampling.dataset_batches
+    if batches is None or batches >= MANY_BATCHES:
+        return None
+    return math.ceil(batches / max(len(wall.ranks), 1))
 
 
 def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
@@ -198,6 +212,8 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     # The main process needs a core only for the share of the time in which it does not wait.
     spare_cores = most_cores - 1 if most_cores > 4 else most_cores
     limits = [_MOST_WORKERS, spare_cores / core_share, _workers_that_fit(job, wall, present)]
+    if batches := _epoch_batches(wall):
+        limits.append(batches)
     needed = math.ceil(_HEADROOM * loading.fetch_s / loading.other_s)
     wanted = max(min(needed, *map(round, limits)), 1)
     working_cores = math.ceil(max(wanted, present) * core_share)
@@ -212,11 +228,15 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     )
     if wanted <= present:
         return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
-    how = f"`DataLoader(…, num_workers={wanted})`"
+    settings = [f"num_workers={wanted}"]
+    if batches:  # In a short epoch, starting the workers can take longer than they save.
+        settings.append("persistent_workers=True")
+    how = f"`DataLoader(…, {', '.join(settings)})`"
     if wall.sampling.trainer == TRANSFORMERS:
-        how = f"`dataloader_num_workers={wanted}` in its `TrainingArguments`"
-    fix = f"Load the data in {counted(wanted, 'worker')}, with {how}. "
-    fix += "Each takes whole batches, so use no more than an epoch has batches."
+        how = f"`dataloader_{', dataloader_'.join(settings)}` in its `TrainingArguments`"
+    fix = f"Load the data in {counted(wanted, 'worker')}, with {how}."
+    if batches:
+        fix += " Workers that persist see no later change to the dataset."
     if loading.share_of(STREAM) > 0.5:
         fix += " Its dataset is a stream: each worker must read only its own part of it, as "
         fix += "`get_worker_info` tells, or every sample is repeated."

@@ -144,8 +144,10 @@ def slow_checkpoints(case: Case) -> Finding | None:
         return None
     wanted = _WANTED_CHECKPOINT_SHARE
     times = math.ceil(share / max(1 - share, 0.01) * (1 - wanted) / wanted)
-    explains = ["io_bound", "small_io", "imbalance", "serial_phase", "stalled"]
-    if (job.gpu_utilization or 0) >= case.thresholds.gpu_starved_share * (1 - share):
+    explains = ["io_bound", "small_io", "imbalance", "gpu_imbalance", "serial_phase", "stalled"]
+    # While it saves, and while it starts, its GPU has nothing to do.
+    working_share = 1 - share - wall.share(START_UP)
+    if (job.gpu_utilization or 0) >= case.thresholds.gpu_starved_share * working_share:
         explains += _OF_IDLE_GPUS
     return Finding(
         f"the job spent {show_percent(share)} of its time saving checkpoints",

@@ -141,19 +141,30 @@ def read_children_io(folder: str, at_most: bool = False) -> list[int] | None:
     return [all_ - sum(own) for all_, *own in zip(whole, *filter(None, threads), strict=True)]
 
 
+class Schedule(NamedTuple):
+    """How long a thread has run and waited for a CPU, and how often it has got one.
+
+    All are 0 if the kernel does not count, or the thread has gone.
+    """
+
+    run_s: float = 0.0
+    wait_s: float = 0.0
+    runs: int = 0
+
+
+def read_thread_schedule(pid: int, thread: int, proc: str = "/proc") -> Schedule:
+    words = read_bytes(f"{proc}/{pid}/task/{thread}/schedstat").split()
+    if len(words) != 3:
+        return Schedule()
+    return Schedule(int(words[0]) / 1e9, int(words[1]) / 1e9, int(words[2]))
+
+
 def read_schedule(pid: int, threads: int, proc: str = "/proc") -> tuple[float, int] | None:
     """How long a process's live threads have waited for a CPU, and how often they got one."""
-    tasks = f"{proc}/{pid}/task"
-    found = False
-    wait_ns = switches = 0
-    names = list_folder(tasks) if 1 < threads <= _MAX_THREADS_READ else [str(pid)]
-    for thread in names:
-        words = read_bytes(f"{tasks}/{thread}/schedstat").split()
-        if len(words) == 3 and words[2] != b"0":
-            found = True
-            wait_ns = wait_ns + int(words[1])
-            switches = switches + int(words[2])
-    return (wait_ns / 1e9, switches) if found else None
+    names = list_folder(f"{proc}/{pid}/task") if 1 < threads <= _MAX_THREADS_READ else [str(pid)]
+    schedules = [read_thread_schedule(pid, int(name), proc) for name in names]
+    switches = sum(each.runs for each in schedules)
+    return (sum(each.wait_s for each in schedules), switches) if switches else None
 
 
 def cpu_clock_s(pid: int) -> float | None:

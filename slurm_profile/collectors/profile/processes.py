@@ -3,8 +3,11 @@
 import bisect
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import read_environment, read_stat
+from slurm_profile.collectors.processes.process import (
+    read_environment,
+    read_stat,
+    read_thread_schedule,
+)
 from slurm_profile.collectors.profile.code import (
     UNKNOWN_CODE,
     CodeFile,
@@ -15,9 +18,8 @@ from slurm_profile.collectors.profile.code import (
 )
 from slurm_profile.collectors.profile.ring import COMM, EXIT, FORK, MMAP2, SAMPLE, Record
 from slurm_profile.collectors.stacks.ranks import RankInWorld, rank_in
-from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
+from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS, MPI_LIBRARIES
 
-_MPI_LIBRARIES = (b"/libmpi.", b"/libmpi_", b"/libmpich")
 _MOST_FILES = 1000
 _MOST_PROCESSES = 8192
 
@@ -165,9 +167,10 @@ def _counters(process: Process, user_s: float) -> tuple[float, float]:
     wait_s = 0.0
     if process.rank:
         paths = (mapping[3][0] for mapping in process.mappings)
-        process.uses_mpi = process.uses_mpi or any(n in p for p in paths for n in _MPI_LIBRARIES)
-        if words := read_bytes(f"/proc/{process.pid}/schedstat").split():
+        process.uses_mpi = process.uses_mpi or any(n in p for p in paths for n in MPI_LIBRARIES)
+        schedule = read_thread_schedule(process.pid, process.pid)
+        if schedule.runs:
             before_s = process.wait_s
-            process.wait_s = int(words[1]) / 1e9
+            process.wait_s = schedule.wait_s
             wait_s = 0 if before_s is None else process.wait_s - before_s
     return max(system_s, 0), max(wait_s, 0)

@@ -35,6 +35,7 @@ class Latest(NamedTuple):
     still_s: float
     is_loader_worker: bool
     trainer: str | None
+    uses_collectives: bool
 
 
 class GilUse(NamedTuple):
@@ -51,7 +52,8 @@ class Batch(NamedTuple):
     Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops`
     has each process's time in its training loop, `cpu` stacks with their CPU time, and `memory`
     all lines so far. `lost` has the processes that can no longer be read, each with the reason if
-    the user should be told. `saves` has how many checkpoints each process has begun.
+    the user should be told. `saves` has how many checkpoints each process has begun. `datasets`
+    has how many batches the dataset of each loop fills. A worker knows no loop.
     """
 
     first_frame: int
@@ -60,6 +62,7 @@ class Batch(NamedTuple):
     saves: list[int]
     main: list[MainTime]
     loops: list[tuple[int, float]]
+    datasets: list[tuple[str | None, int]]
     cpu: list[tuple[list[int], float]]
     gil: list[GilUse]
     latest: list[Latest]

@@ -91,6 +91,8 @@ class Interpreter:
         self._runtime = runtime
         self._code_type = code_type
         self._codes: dict[int, _Code] = {}
+        # Where the frames of the stack that was read last lie.
+        self._frames_at: list[int] = []
         self._frame_bytes = max(layout.caller, layout.code, layout.instruction) + 8
         self._code_bytes = max(layout.file, layout.name, layout.line_table) + 8
 
@@ -120,11 +122,13 @@ class Interpreter:
         """A thread's frames, the innermost first."""
         memory, layout, codes = self._memory, self.layout, self._codes
         frames = []
+        self._frames_at = []
         address = self._innermost(thread)
         for _ in range(_MOST_FRAMES):
             if not address:
                 break
             data = read_at(memory, address, self._frame_bytes)
+            frame_at = address
             address = _WORD(data, layout.caller)[0]
             code_at = _WORD(data, layout.code)[0] & ~3  # The low bits are flags.
             code = codes.get(code_at)
@@ -137,7 +141,20 @@ class Interpreter:
             else:
                 offset = _INT(data, layout.instruction)[0] * (2 if layout.minor == 10 else 1)
             frames.append(code.frames.get(offset) or code.frame_at(offset, layout.minor))
+            self._frames_at.append(frame_at)
         return tuple(frames)
+
+    def variable(self, depth: int, number: int) -> int:
+        """The address of a variable's value, in a frame of the stack that was read last."""
+        variables_at = self._frames_at[depth] + self.layout.variables
+        return word_at(self._memory, variables_at + 8 * number) & ~3
+
+    def type_name(self, value: int) -> bytes:
+        return self._name_of(word_at(self._memory, value + self.layout.header_bytes - 8))
+
+    def _name_of(self, kind: int) -> bytes:
+        name_at = word_at(self._memory, kind + self.layout.header_bytes + 8)
+        return read_at(self._memory, name_at, 32).partition(b"\0")[0]
 
     def loop_positions(self, thread: Thread) -> int:
         """A digest of how far each of the thread's `for` loops has come.
@@ -179,8 +196,8 @@ class Interpreter:
             data = read_at(memory, value & ~3, header_bytes + 16)
             kind = _WORD(data, header_bytes - 8)[0]
             if kind not in kinds:
-                name = read_at(memory, word_at(memory, kind + header_bytes + 8), 32)
-                kinds[kind] = any(word in name.partition(b"\0")[0] for word in _ITERATORS)
+                name = self._name_of(kind)
+                kinds[kind] = any(word in name for word in _ITERATORS)
         except Unreadable:
             return None
         return data[header_bytes:] if kinds[kind] else None

@@ -20,9 +20,11 @@ from slurm_profile.model.wall import (
     FILES,
     GIL,
     GPU,
+    GPU_BACKWARD,
     IMPORT,
     IN_MEMORY,
     INDEXED,
+    LAUNCH,
     LOCK,
     NETWORK,
     OTHER_RANKS,
@@ -104,12 +106,15 @@ _PACKAGES = re.compile(r".*(-packages|/python[\d.]+t?)/")
 _ENTRIES = re.compile(r":(_bootstrap(_inner)?|run|_worker(_loop)?|spawn_main|_main|_wrap)$")
 _WRAPPERS = re.compile(r"wrap|decorat|^inner$|^_*call(_impl|__)?$|^<")
 _BACKWARD = re.compile(r"torch/autograd/(graph|__init__)\.py:(_engine_run_backward|backward|grad)$")
+# Within these, a process that has a GPU hands it kernels.
+_LAUNCHING = re.compile(r"^/(torch/(nn/|optim/|amp/|_inductor/|_dynamo/eval_frame)|cupyx?/)")
 # These wait for a device. Without a GPU, the device is other threads of the process.
 _DEVICE = re.compile(
     r"jax/_src/.*:(\w*block_until_ready|try_to_block|_value|device_get|__array__|__call__)$"
     r"|tensorflow/python/(eager/execute\.py:quick_execute|framework/ops\.py:_numpy)$"
 )
 _FETCH = re.compile(r"torch/utils/data/_utils/fetch\.py:")
+_BATCH = re.compile(r"torch/utils/data/_utils/fetch\.py:fetch$")
 _WORKER = re.compile(r"torch/utils/data/_utils/worker\.py:_worker_loop$")
 _TRAINER = re.compile(r"transformers/trainer\.py:")
 _VALIDATING = re.compile(r"loops/evaluation_loop\.py:|transformers/trainer\.py:evaluation_loop$")
@@ -164,7 +169,10 @@ class Meaning(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What the frames alone say. Each rule comes with the function that matched it."""
+    """What the frames alone say. Each rule comes with the function that matched it.
+
+    `fetch_depth` is the frame in which PyTorch has the indices of the batch that it fetches.
+    """
 
     place: Frame | None
     has_own_code: bool
@@ -172,10 +180,12 @@ class Reading(NamedTuple):
     activity: _Rule | None
     wait: _Rule | None
     is_backward: bool
+    launches: bool
     waits_for_device: bool
     is_loader_worker: bool
     trainer: str | None
     loop: str | None
+    fetch_depth: int | None
 
 
 class _Matches(NamedTuple):
@@ -217,10 +227,12 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         activity=activity,
         wait=next((each.wait for each in reversed(found[:inside]) if each.wait), None),
         is_backward=bool(_BACKWARD.search(innermost)),
+        launches=any(_LAUNCHING.search(each.text) for each in found),
         waits_for_device=bool(_DEVICE.search(innermost)),
         is_loader_worker=any(_WORKER.search(each.text) for each in found),
         trainer=TRANSFORMERS if any(_TRAINER.search(each.text) for each in found) else None,
         loop=_loop(frames, found) if activity and activity.kind == DATA_LOADER else None,
+        fetch_depth=next((n for n, each in enumerate(found) if _BATCH.search(each.text)), None),
     )
 
 
@@ -229,14 +241,17 @@ def meaning_of(reading: Reading, around: Surroundings) -> Meaning:
     if rule := reading.activity:
         if rule.kind == DATA_LOADER and rule.cause in (INDEXED, STREAM):
             call = call or _compiled_call(around)
-            return Meaning(rule.kind, rule.cause, place, call, reading.loop)
-        return Meaning(rule.kind, rule.cause, place, rule.call, reading.loop)
+        else:
+            call = rule.call
+        return Meaning(rule.kind, rule.cause, place, call, reading.loop)
     if reading.is_backward:
-        return Meaning(_of_backward(around), BACKWARD, place, call)
+        return Meaning(*_of_backward(around), place, call)
     if by_text := _by_text(around):
         return Meaning(by_text[0], None, place, call or by_text[1])
     if around.waits_for_gil and not reading.wait:
         return Meaning(LOCK, GIL, place, call)
+    if reading.launches and around.has_gpu and around.state == COMPUTE:
+        return Meaning(COMPUTE, LAUNCH, place, call)
     return Meaning(_by_state(reading, around), None, place, call or _compiled_call(around))
 
 
@@ -287,13 +302,17 @@ def _compiled_call(around: Surroundings) -> str | None:
     return found[1] if found else None
 
 
-def _of_backward(around: Surroundings) -> str:
-    """On CPUs the calling thread does the work itself, and then waits for the others' gradients."""
+def _of_backward(around: Surroundings) -> tuple[str, str]:
+    """The kind and the cause of a backward pass.
+
+    On CPUs the calling thread does the work itself, and then waits for the others' gradients. With
+    a GPU it waits for a thread of PyTorch's, which launches the kernels.
+    """
+    if around.state == COMPUTE:
+        return COMPUTE, BACKWARD
     if around.has_gpu:
-        return GPU
-    if around.state != COMPUTE and around.uses_collectives:
-        return OTHER_RANKS
-    return COMPUTE
+        return GPU, GPU_BACKWARD
+    return OTHER_RANKS if around.uses_collectives else COMPUTE, BACKWARD
 
 
 def _by_text(around: Surroundings) -> tuple[str, str] | None:

@@ -19,14 +19,14 @@ from slurm_profile.collectors.stacks.waits import ThreadState, has_gpu_open
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import IMPORT
 from slurm_profile.system.files import list_folder
+from slurm_profile.system.program_names import MPI_LIBRARIES
 
 # Where the C library's handle of a thread has the kernel's id: glibc on x86-64, glibc on ARM64 and
 # POWER, and musl on each.
 _ID_OFFSETS = (720, 208, 48, 32)
 _COLLECTIVE_THREADS = (b"gloo", b"nccl", b"NCCL")
-_MPI_LIBRARIES = (b"/libmpi.", b"/libmpi_", b"/libmpich")
 _MOST_NAMES_READ = 256
-# A process loads its libraries as it goes. They are looked for whenever its age has grown by half.
+# A process loads its libraries as it goes. They are looked for again when it is a quarter older.
 _FIRST_LOOK_S = 0.5
 _LONGEST_LOOK_S = 120
 
@@ -48,7 +48,7 @@ class PythonProcess:
         stat = read_stat(pid)
         self._start_time = time.time() - (stat.age_s() if stat else 0)
         self._is_forked = bool(stat and stat.forked)
-        self._traits = Traits()
+        self.traits = Traits()
         self._look_at_s = 0.0
         self._main: Thread | None = None
         self._root: Frame | None = None
@@ -127,13 +127,13 @@ class PythonProcess:
             self._look_at_s = now + min(
                 max((now - self._start_time) / 4, _FIRST_LOOK_S), _LONGEST_LOOK_S
             )
-            known, pid = self._traits, self.pid
-            self._traits = Traits(
+            known, pid = self.traits, self.pid
+            self.traits = Traits(
                 known.has_gpu or has_gpu_open(pid),
                 known.uses_mpi or _has_mpi(pid),
                 known.uses_collectives or _has_collective_threads(pid),
             )
-        return self._traits
+        return self.traits
 
     def _kernel_id(self, thread: Thread) -> int | None:
         if self.interpreter.layout.minor >= 11:
@@ -168,7 +168,7 @@ def _ids_of(pid: int, thread: int) -> list[int]:
 
 def _has_mpi(pid: int) -> bool:
     mappings = read_bytes(f"/proc/{pid}/maps", whole=True)
-    return any(name in mappings for name in _MPI_LIBRARIES)
+    return any(name in mappings for name in MPI_LIBRARIES)
 
 
 def _has_collective_threads(pid: int) -> bool:

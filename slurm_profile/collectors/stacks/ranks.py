@@ -4,10 +4,9 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_profile.system.program_names import MPI_RANK_VARIABLES
 from slurm_profile.text.units import parse_count
 
-# The variables with a process's rank and the number of ranks, from the most specific launcher on.
-_MPI = (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
 _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 
 
@@ -30,7 +29,7 @@ def rank_in(environment: Mapping[str, str]) -> RankInWorld | None:
 
 
 def _of_task(environment: Mapping[str, str]) -> RankInWorld | None:
-    for names in (*_MPI, _SLURM):
+    for names in (*MPI_RANK_VARIABLES, _SLURM):
         rank, size = (parse_count(environment.get(name)) for name in names)
         if rank is not None and size:
             step = environment.get("SLURM_STEP_ID", "") if names == _SLURM else ""

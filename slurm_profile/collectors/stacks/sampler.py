@@ -142,6 +142,7 @@ class Sampler:
             saves=[],
             main=[],
             loops=[],
+            datasets=[],
             cpu=[],
             gil=[],
             latest=[],
@@ -168,6 +169,7 @@ class Sampler:
             into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
             into.loops.append((pid, watched.loop_s))
+        into.datasets.extend((loop, each.batches) for loop, each in watched.loaders.items())
         into.saves.append(watched.saves)
         watched.saves = 0
         watched.main_s.clear()
@@ -184,6 +186,7 @@ class Sampler:
                 still_s=watched.sampled_s - watched.moved_s,
                 is_loader_worker=watched.is_loader_worker,
                 trainer=watched.trainer,
+                uses_collectives=watched.process.traits.uses_collectives,
             )
             into.latest.append(latest)
 

@@ -5,7 +5,7 @@ The kernel counts how long a thread ran or was ready to run. Only the rest is sp
 
 from collections.abc import Iterator
 
-from slurm_profile.collectors.kernel_files import read_bytes
+from slurm_profile.collectors.processes.process import read_thread_schedule
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.waits import RUNNING, ThreadState, read_letter, read_state
 from slurm_profile.model.wall import COMPUTE, FILES, LOCK, NETWORK, OTHER, SLEEP, SUBPROCESS
@@ -87,5 +87,5 @@ def _of_other_threads(member: Member) -> str | None:
 
 def _ready_s(pid: int) -> float:
     """How long the main thread has run or waited for a CPU. 0 if the kernel does not count."""
-    words = read_bytes(f"/proc/{pid}/schedstat").split()
-    return (int(words[0]) + int(words[1])) / 1e9 if len(words) == 3 else 0.0
+    schedule = read_thread_schedule(pid, pid)
+    return schedule.run_s + schedule.wait_s

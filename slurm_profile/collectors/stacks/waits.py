@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.model.wall import COMPUTE, FILES, GPU, LOCK, NETWORK, OTHER, SLEEP, SUBPROCESS
-from slurm_profile.system.files import list_folder
+from slurm_profile.system.files import list_folder, opened_as, socket_protocol
 
 # Calls whose kind depends on one descriptor, on how many there are, or on all of the process's.
 _TRANSFER, _SELECT, _POLL = "transfer", "select", "poll"
@@ -100,7 +100,7 @@ def _by_call(pid: int, call: list[bytes]) -> str | None:
     if kind == _SELECT:
         return _POLL if int(call[1], 16) & 0xFFFFFFFF else SLEEP
     if kind == _TRANSFER:
-        return _by_file(_target(pid, str(int(call[1], 16) & 0xFFFFFFFF)))
+        return _by_file(opened_as(pid, int(call[1], 16) & 0xFFFFFFFF))
     return kind
 
 
@@ -125,17 +125,14 @@ def _polled_for(pid: int) -> str:
         return GPU
     if read_bytes(f"/proc/{pid}/task/{pid}/children"):
         return SUBPROCESS
-    if any(_is_internet(pid, name) for name, to in files.items() if to.startswith("socket:")):
+    if any(_is_internet(pid, n) for n, to in files.items() if to.startswith("socket:")):
         return NETWORK
     return SLEEP
 
 
-def _is_internet(pid: int, descriptor: str) -> bool:
+def _is_internet(pid: int, descriptor: int) -> bool:
     """An event loop has a pair of local sockets even if it only sleeps."""
-    try:
-        protocol = os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname")
-    except OSError:
-        return False
+    protocol = socket_protocol(pid, descriptor) or b""
     return protocol.startswith((b"TCP", b"UDP"))
 
 
@@ -143,14 +140,7 @@ def _is_gpu(target: str) -> bool:
     return target == "/dev/kfd" or target.removeprefix("/dev/nvidia").isdecimal()
 
 
-def _open_files(pid: int) -> dict[str, str]:
+def _open_files(pid: int) -> dict[int, str]:
     """What a process has open, beside its standard streams."""
-    names = list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]
-    return {name: _target(pid, name) for name in names if name not in ("0", "1", "2")}
-
-
-def _target(pid: int, descriptor: str) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
+    numbers = map(int, list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS])
+    return {number: opened_as(pid, number) for number in numbers if number > 2}

@@ -4,10 +4,10 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import cpu_clock_s
+from slurm_profile.collectors.processes.process import Schedule, cpu_clock_s, read_thread_schedule
 from slurm_profile.collectors.stacks import heap
-from slurm_profile.collectors.stacks.meanings import Meaning, read_frames
+from slurm_profile.collectors.stacks.batches import BatchCount
+from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames
 from slurm_profile.collectors.stacks.memory_lines import Sample
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.symbols import Unreadable
@@ -32,13 +32,6 @@ _FIRST_CHECK_S = 0.7
 _LONGEST_CHECK_S = 20
 # A longer gap between two samples means that the job was suspended.
 _LONGEST_GAP_S = 10
-
-
-class _Schedule(NamedTuple):
-    """How long a thread has run, and how often it has got a CPU."""
-
-    run_s: float = 0.0
-    runs: int = 0
 
 
 class _Others(NamedTuple):
@@ -69,12 +62,14 @@ class Watched:
         # Its time from its first wait for data to its latest, without start-up.
         self.loop_s = 0.0
         self._since_loader_s: float | None = None
+        # Each loader that it fetches for, by its loop.
+        self.loaders = defaultdict[str | None, BatchCount](BatchCount)
         self.saves = 0
         self.is_loader_worker = False
         self.trainer: str | None = None
         self.sampled_s = self.moved_s = since_s
         self._clock_s = self._unplaced_s = self._earlier_s = 0.0
-        self._schedules: dict[int, _Schedule] = {}
+        self._schedules: dict[int, Schedule] = {}
         self._has_run_code = False
         self._positions: int | None = None
         self._check_at_s = 0.0
@@ -87,7 +82,7 @@ class Watched:
             raise Unreadable
         dt_s = min(now_s - self.sampled_s, _LONGEST_GAP_S)
         used_s = clock_s - self._clock_s
-        before, schedule = self._schedules.get(pid, _Schedule()), _read_schedule(pid, pid)
+        before, schedule = self._schedules.get(pid, Schedule()), read_thread_schedule(pid, pid)
         seen = self.seen
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
@@ -98,7 +93,7 @@ class Watched:
             self._place_cpu_time(used_s, running, seen if others_cores > _BUSY_CORES else None)
             # A library's own thread works for the line that the main thread waits at.
             own = (frames for frames in running if read_frames(frames).has_own_code)
-            memory = self.read_memory(now_s, next(own, seen.frames))
+            memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
         assert seen
         self._follow_progress(now_s, seen, has_run=not has_slept)
         if seen.state.letter != "T":  # The time in which a job is suspended is not its own.
@@ -113,7 +108,7 @@ class Watched:
         self._schedules[pid] = schedule
         return memory
 
-    def read_memory(self, now_s: float, frames: Stack) -> Sample | None:
+    def _read_memory(self, now_s: float, place: Frame | None) -> Sample | None:
         used_bytes = heap.resident_bytes(self.process.pid)
         if used_bytes is None:
             return None
@@ -122,7 +117,7 @@ class Watched:
                 used_bytes -= min(heap.free_bytes(self.process.memory, self.malloc_at), used_bytes)
         except Unreadable:
             return None
-        return Sample(now_s, read_frames(frames).place, used_bytes)
+        return Sample(now_s, place, used_bytes)
 
     def look_closely(self, length_s: float, pause_s: float) -> list[Sample]:
         """Sample the main thread's line and the memory, as often as the pause allows."""
@@ -133,8 +128,8 @@ class Watched:
                 frames = self.process.main_stack(now_s)
             except Unreadable:
                 frames = ()
-            if frames and (sample := self.read_memory(now_s, ())):
-                samples.append(sample._replace(place=place_in(frames)))
+            if frames and (sample := self._read_memory(now_s, place_in(frames))):
+                samples.append(sample)
             time.sleep(pause_s)
         return samples
 
@@ -144,6 +139,7 @@ class Watched:
         """The main thread, and the stacks of all threads that are running."""
         process = self.process
         frames = process.main_stack(now_s)
+        self._count_batches(read_frames(frames))
         state = read_state(process.pid, process.pid)
         if state is None:
             raise Unreadable
@@ -164,14 +160,20 @@ class Watched:
             self.gil_bound_s += dt_s
         return Seen(frames, state, meaning), running
 
+    def _count_batches(self, reading: Reading) -> None:
+        if reading.fetch_depth is not None:
+            process = self.process
+            loader = self.loaders[reading.loop]
+            loader.look(process.interpreter, process.memory, reading.fetch_depth)
+
     def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
         process, pid = self.process, self.process.pid
         running, waiters = [], 0
-        schedules = {pid: self._schedules.get(pid, _Schedule())}
+        schedules = {pid: self._schedules.get(pid, Schedule())}
         for number, thread in list(process.threads().items())[:_MOST_THREADS]:
             if number == pid:
                 continue
-            schedule = schedules[number] = _read_schedule(pid, number)
+            schedule = schedules[number] = read_thread_schedule(pid, number)
             before = self._schedules.get(number, schedule)
             if schedule == before and number in self._schedules and schedule.runs:
                 continue
@@ -232,8 +234,3 @@ class Watched:
         self.moved_s = now_s
         self._positions = None
         self._check_at_s = now_s + _FIRST_CHECK_S
-
-
-def _read_schedule(pid: int, thread: int) -> _Schedule:
-    words = read_bytes(f"/proc/{pid}/task/{thread}/schedstat").split()
-    return _Schedule(int(words[0]) / 1e9, int(words[2])) if len(words) == 3 else _Schedule()

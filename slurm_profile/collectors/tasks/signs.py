@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import read_command, read_environment, read_stat
-from slurm_profile.system.files import list_folder, opened_as
-from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS
+from slurm_profile.system.files import list_folder, opened_as, socket_protocol
+from slurm_profile.system.program_names import MPI_DAEMONS, MPI_LAUNCHERS, MPI_RANK_VARIABLES
 
 _LAUNCHERS = ("slurmstepd", *MPI_LAUNCHERS, *MPI_DAEMONS)
-# The variables in which Open MPI's and MPICH's launchers give a rank, and the number of ranks.
-_MPI_RANKS = (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
 # Launchers give each task or node its own values of these. The shell sets the last two.
 _OWN_PREFIXES = ("SLURM", "PMI", "OMPI_", "ORTE_", "PRTE_", "HYDRA_", "MPI_LOCAL", "I_MPI_")
 _OWN_VARIABLES = (
@@ -35,7 +33,8 @@ _NO_FILES = ("/dev/", "/proc/", "/sys/")
 _OUTPUT_STREAMS = (1, 2)
 # Looking at more descriptors than this would cost too much, so such a process is not judged.
 _MOST_DESCRIPTORS = 256
-_MPI_LIBRARIES = (b"/libmpi", b"/libpmi")
+# A process that has any of these may exchange data: MPI under any name, or what starts its ranks.
+_EXCHANGE_LIBRARIES = (b"/libmpi", b"/libpmi")
 
 
 class Place(NamedTuple):
@@ -58,7 +57,7 @@ def place_of(pid: int, parent: int, parent_name: str) -> Place | None:
     names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
     if is_launcher(parent_name) and not parent_name.startswith("slurm"):
         launch = f"mpirun {env.get('PMIX_NAMESPACE', parent)}"
-        names = next((pair for pair in _MPI_RANKS if pair[0] in env), ("", ""))
+        names = next((pair for pair in MPI_RANK_VARIABLES if pair[0] in env), ("", ""))
     task, tasks = (env.get(name, "") for name in names)
     if not (launch and task.isdecimal() and tasks.isdecimal()) or int(tasks) < 2:
         return None
@@ -115,7 +114,7 @@ def holds_write_lock(pid: int, descriptor: int) -> bool:
 def shared_memory(pid: int) -> set[bytes] | None:
     """The device and inode of each shared mapping that a process may write. None if it has MPI."""
     maps = read_bytes(f"/proc/{pid}/maps", whole=True)
-    if any(library in maps for library in _MPI_LIBRARIES):
+    if any(library in maps for library in _EXCHANGE_LIBRARIES):
         return None
     found = set()
     for line in maps.splitlines():
@@ -137,10 +136,5 @@ def _is_file(name: str) -> bool:
 
 
 def _is_network_socket(pid: int, descriptor: int) -> bool:
-    try:
-        protocol = os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname")
-    except FileNotFoundError:  # It has just been closed.
-        return False
-    except OSError:
-        return True
-    return not protocol.startswith(_LOCAL_SOCKETS)
+    protocol = socket_protocol(pid, descriptor)
+    return protocol is not None and not protocol.startswith(_LOCAL_SOCKETS)

@@ -2,7 +2,7 @@
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Attempt, Job
-from slurm_profile.model.wall import BACKWARD
+from slurm_profile.model.wall import BACKWARD, GPU_BACKWARD
 from slurm_profile.text.units import KIB
 
 # A model's checkpoint is larger than this.
@@ -34,7 +34,7 @@ def unsaved_s(job: Job) -> float | None:
         return None
     if (saved_s := job.wall.sampling.saved_s) is not None:
         return max((job.span_s or 0) - saved_s, 0)
-    trains = any(use.cause == BACKWARD for use in job.wall.uses)
+    trains = any(use.cause in (BACKWARD, GPU_BACKWARD) for use in job.wall.uses)
     written_bytes = job.written_bytes
     if trains and written_bytes is not None and written_bytes < _LEAST_CHECKPOINT_BYTES:
         return job.recorded_s

@@ -51,6 +51,7 @@ class Profiler(Background):
             timeline=session.timeline,
             used=session.sampler.totals,
             request=request,
+            gpu_utilization=lambda: session.gpu_utilization,
             user=user,
             scripts=scripts,
             waiter=self._waiter,

@@ -34,7 +34,8 @@ class ProfiledJob(NamedTuple):
     """The job that a source measures on this node, and the means that all sources share.
 
     `members` is kept up to date. `used` gives the job's use so far, and `request` what is known
-    of its request. `scripts` are the texts of what it runs. `user` is set if root records it.
+    of its request. `gpu_utilization` gives that of its busiest GPU in the latest sample, if known.
+    `scripts` are the texts of what it runs. `user` is set if root records it.
     A source runs other programs through `calls`, and registers its own descriptors with `waiter`.
     """
 
@@ -42,6 +43,7 @@ class ProfiledJob(NamedTuple):
     timeline: Timeline
     used: Callable[[], Usage]
     request: Callable[[], Request]
+    gpu_utilization: Callable[[], float | None]
     user: Identity | None
     scripts: Sequence[bytes]
     waiter: select.epoll

@@ -60,6 +60,7 @@ class PythonProcesses:
         self.problem: str | None = None
         self.unknown_release: str | None = None
         self.trainer: str | None = None
+        self.uses_collectives = False
         self._job = job
         self._client: SamplerClient | None = None
         self._parents = TaskParents(job)
@@ -158,6 +159,7 @@ class PythonProcesses:
         for row in found.latest:
             latest = Latest(*row)
             self.positions[latest.pid] = Position(latest, frames)
+            self.uses_collectives |= bool(latest.uses_collectives)
             if latest.trainer:
                 self.trainer = str(latest.trainer)
         uses = [GilUse(*row) for row in found.gil]

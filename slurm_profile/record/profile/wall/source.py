@@ -35,6 +35,7 @@ from slurm_profile.model.wall import (
     WallUse,
 )
 from slurm_profile.record.profile.source import ProfiledJob, Source
+from slurm_profile.record.profile.wall.launches import split_launches, with_full_queue
 from slurm_profile.record.profile.wall.loaders import Loaders
 from slurm_profile.record.profile.wall.saves import Saves
 from slurm_profile.record.profile.wall.stillness import Stillness
@@ -188,6 +189,8 @@ class WallSource(Source):
                 gil_wait_s=python.gil_wait_s,
                 gil_bound_s=python.gil_bound_s,
                 gil_processes=python.gil_processes,
+                dataset_batches=self._loaders.dataset_batches,
+                uses_collectives=int(python.uses_collectives),
             )
         return tables | {WallSampling: [sampling] if tables[WallUse] else []}
 
@@ -305,7 +308,9 @@ class WallSource(Source):
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
         self._loaders.add(times, workers, parts)
-        for pid, kind, cause, state, number, call, loop, seconds in times:
+        self._loaders.add_datasets(found.datasets)
+        for each in split_launches(times, self._job.gpu_utilization()):
+            pid, kind, cause, state, number, call, loop, seconds = each
             if kind not in WALL_KINDS or state not in WALL_KINDS:
                 continue
             row = WallUse(OF_JOB, 0, kind, cause and str(cause), state, call=call and str(call))
@@ -337,7 +342,9 @@ class WallSource(Source):
             return
         positions = self._python.positions.values() if self._python else ()
         idle_s = self._stillness.idle_s
-        frozen_s = self._stillness.frozen_s([each.latest for each in positions])
+        busy_share = self._job.gpu_utilization()
+        latest = [with_full_queue(each.latest, busy_share) for each in positions]
+        frozen_s = self._stillness.frozen_s(latest)
         if max(idle_s, frozen_s) >= _STALL_S:
             self._kept_stalls().update(age_s, idle_s, frozen_s)
         request = self._job.request()
@@ -358,7 +365,7 @@ class WallSource(Source):
 
         found = {}
         for pid, each in (self._python.positions if self._python else {}).items():
-            latest = each.latest
+            latest = with_full_queue(each.latest, self._job.gpu_utilization())
             call = latest.call and str(latest.call)
             found[pid] = Found(str(latest.letter), str(latest.kind), call, each.frames)
         groups = groups_of(self._job.members, self._finder, self._leaders, found, node="")
