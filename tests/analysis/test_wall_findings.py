@@ -65,6 +65,23 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
     assert finding("data_loader_bound").needs.workers == 10
 
 
+@pytest.mark.parametrize(
+    ("batches", "workers", "words"),
+    [
+        (1, None, "fills only 1 batch"),
+        (3, 3, "num_workers=3, persistent_workers=True)"),
+        (999, 5, "num_workers=5, persistent_workers=True)"),
+        (1000, 5, "num_workers=5)"),
+        (None, 5, "num_workers=5)"),
+    ],
+)
+def test_a_short_epoch_gets_no_more_workers_than_batches_and_keeps_them(batches, workers, words):
+    record(busy=0.2, tables=in_process("sleep", dataset_batches=batches))
+    found = finding("data_loader_bound")
+    assert found.needs.workers == workers
+    assert words in found.fix
+
+
 def test_workers_are_limited_by_the_nodes_memory():
     record(busy=0.2, request={"max_node_mem_bytes": 2 * GIB}, tables=in_process("sleep"))
     assert finding("data_loader_bound").needs.workers == 2
@@ -180,6 +197,18 @@ def test_the_rank_that_the_others_wait_for_is_named_with_its_function():
     found = finding("imbalance")
     assert found.summary == "rank 1 held up the other rank"
     assert "`f` (train.py, line 3)" in found.evidence
+
+
+@pytest.mark.parametrize(("busy", "waited_s"), [((0.98, 0.3), 200), ((0.99, 0.99), 3)])
+def test_under_nccl_a_rank_is_late_only_if_a_card_stood_idle_meanwhile(busy, waited_s):
+    uses = [use(400, "gpu", call="item"), use(200, "compute")]
+    uses += [use(600, "gpu", scope="rank", rank=0), use(200, "gpu", scope="rank", rank=1)]
+    uses.append(use(400, "compute", scope="rank", rank=1, at="prepare"))
+    tables = [*wall(*uses, leaders=2, uses_collectives=1), *gpu_tables(busy=busy)]
+    record(busy=2, cpus=2, tasks=2, request={"gpus": 2}, tables=tables)
+    assert shown()["wall_shares"]["other_ranks"] == pytest.approx(waited_s / 600)
+    summaries = [each.summary for each in judged()]
+    assert summaries == (["rank 1 held up the other rank"] if waited_s > 100 else [])
 
 
 def stuck(rank, kind, call, reason="frozen", from_s=100.0):

@@ -65,6 +65,7 @@ def test_with_a_gpu_the_device_is_that_gpu(name):
         (BACKWARD, "compute", {"uses_collectives": True}, "compute", "backward"),
         (BACKWARD, "lock", {"uses_collectives": True}, "other_ranks", "backward"),
         (BACKWARD, "lock", {"has_gpu": True}, "gpu", "backward"),
+        (BACKWARD, "compute", {"has_gpu": True}, "compute", "backward"),
         ([f"{TORCH}/cuda/__init__.py synchronize", OWN], "compute", {}, "gpu", "synchronize"),
         ([OWN], "compute", {"text": "x += loss.item()", "has_gpu": True}, "gpu", "item"),
         ([OWN], "compute", {"text": "x += loss.item()"}, "compute", None),

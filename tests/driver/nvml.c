@@ -301,11 +301,10 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
     if (query->version != 1) return WRONG_VERSION;
     if (!query->first->time_us || query->second->time_us <= query->first->time_us) return INVALID;
     for (Metric *metric = query->metrics; metric < query->metrics + query->count; metric++) {
-        char name[16];
-        unsigned value = 0;
+        char name[16], value[64] = "0";
         snprintf(name, sizeof name, "gpm%u", metric->id);
-        metric->status = number(query->second->folder, name, &value);
-        metric->value = value;
+        metric->status = text(query->second->folder, name, value, sizeof value);
+        metric->value = strtod(value, NULL);
     }
     return OK;
 }

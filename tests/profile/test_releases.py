@@ -12,7 +12,7 @@ import pytest
 from slurm_profile.collectors.stacks import layouts
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.line_tables import line_at
-from support import profjob, require, shown, wait_for
+from support import load, profjob, require, shown, wait_for
 
 PYTHONS = [sys.executable, *os.environ.get("PROFJOB_TEST_PYTHONS", "").split()]
 each_python = pytest.mark.parametrize("python", PYTHONS, ids=lambda path: path.split("/")[-3])
@@ -51,6 +51,17 @@ with ThreadPoolExecutor(8) as pool:
     list(pool.map(time.sleep, [0.05] * 8))
     pool.submit(score).result()
 """
+# PyTorch's fetcher, under its file's name, for three epochs of 100 shuffled samples in 7 batches.
+FETCHING = """import random, time
+source = "class Fetcher:\\n def fetch(self, indices): return [self.dataset(n) for n in indices]"
+exec(compile(source, "/site-packages/torch/utils/data/_utils/fetch.py", "exec"))
+fetcher = Fetcher()
+fetcher.dataset = lambda index: time.sleep(0.005)
+for epoch in range(3):
+    order = random.Random(epoch).sample(range(100), 100)
+    for start in range(0, 100, 15):
+        fetcher.fetch(order[start : start + 15])
+"""
 
 
 @contextlib.contextmanager
@@ -78,6 +89,13 @@ def test_frames_have_their_names_and_lines_and_a_loops_progress_shows(python, ho
         process.stdout.readline()
         assert interpreter.stack(main, time.monotonic())[1:] == frames[1:]
         assert interpreter.loop_positions(main) != before
+
+
+@each_python
+def test_the_batches_that_a_dataset_fills_are_counted(python, home):
+    (home / "fetching.py").write_text(FETCHING)
+    profjob("-q", "--", python, "fetching.py")
+    assert load().wall.sampling.dataset_batches == 7
 
 
 @each_python

@@ -12,6 +12,7 @@ from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.batch import MainTime
 from slurm_profile.collectors.stacks.ranks import rank_in
 from slurm_profile.model.wall import FROZEN, IDLE
+from slurm_profile.record.profile.wall.launches import split_launches
 from slurm_profile.record.profile.wall.loaders import Loaders
 from support import PROFJOB, PROGRAMS, load, profjob, python, shown, wait_for
 
@@ -175,3 +176,26 @@ def test_workers_that_are_only_kept_for_the_validation_do_not_count():
             times.append(MainTime(pid, kind, None, "sleep", None, None, None, 1.0))
         loaders.add(times, workers, leaders={9})
     assert (loaders.workers, loaders.worker_s) == (2, 6)
+
+
+def test_the_batches_are_those_of_the_loader_that_is_waited_for_longest():
+    loaders = Loaders()
+    training = MainTime(9, "data_loader", "workers", "lock", None, None, "line 3", 1.0)
+    validation = MainTime(9, "data_loader", "indexed", "sleep", None, None, "line 5", 2.0)
+    loaders.add_datasets([(None, 400), ("line 5", 1), (None, 30)])
+    loaders.add([training, validation], {}, leaders={9})
+    assert loaders.dataset_batches == 1
+    loaders.add([training, training], {}, leaders={9})
+    assert loaders.dataset_batches == 400
+
+
+@pytest.mark.parametrize(("busy", "waited_s"), [(0.05, 0), (0.7, 5), (1.0, 8), (None, 6)])
+def test_launching_kernels_is_a_wait_only_beyond_the_time_in_which_the_card_is_idle(busy, waited_s):
+    times = [
+        MainTime(9, "gpu", "gpu_backward", "lock", None, None, None, 6.0),
+        MainTime(9, "compute", "launch", "compute", None, None, None, 2.0),
+        MainTime(9, "sleep", None, "sleep", None, None, None, 2.0),
+    ]
+    split = list(split_launches(times, busy))
+    assert sum(each.seconds for each in split if each.kind == "gpu") == pytest.approx(waited_s)
+    assert sum(each.seconds for each in split) == pytest.approx(10)

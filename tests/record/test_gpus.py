@@ -157,6 +157,17 @@ def test_gpm_gives_the_activity_of_each_kind_of_core_and_nvlinks_traffic(gpu_nod
     assert (frame.nvlink_sent_bytes / frame.dt_s).median() == near(300 * MIB)
 
 
+def test_gpms_zeros_between_two_renewals_are_unknown_and_no_fault(gpu_node):
+    """A fully busy H100 answered so, for two samples that lay 80 ms apart."""
+    node = gpu_node(CUDA_VISIBLE_DEVICES="0")
+    node.set(0, gpm=1, gpm1=0, gpm2=0, gpm3=0, gpm5=0, gpm10="nan", gpm20=0, gpm21=0)
+    assert profjob("-q", "--", "sleep", "1").stderr == ""
+    job = shown()
+    (gpu,) = job["gpu_devices"]
+    assert gpu["sm_activity"] is job["gpu_tensor_activity"] is None
+    assert (gpu["utilization"], job["notes"]) == (near(0.1), [])
+
+
 @pytest.mark.parametrize("has_gpm", [False, True])
 def test_tensor_activity_is_unknown_without_gpm_or_beside_another_job(gpu_node, neighbour, has_gpm):
     node = gpu_node(CUDA_VISIBLE_DEVICES="0")

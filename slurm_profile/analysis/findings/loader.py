@@ -198,7 +198,9 @@ def _epoch_batches(wall: Wall) -> int | None:
     batches = wall.sampling.dataset_batches
     if batches is None or batches >= MANY_BATCHES:
         return None
-    return math.ceil(batches / max(len(wall.ranks), 1))
+    if wall.sampling.uses_collectives and wall.ranks:  # They share the dataset out.
+        return math.ceil(batches / len(wall.ranks))
+    return batches
 
 
 def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
