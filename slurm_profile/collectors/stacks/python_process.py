@@ -15,7 +15,7 @@ from slurm_profile.collectors.stacks.meanings import (
 )
 from slurm_profile.collectors.stacks.source_text import SourceText
 from slurm_profile.collectors.stacks.symbols import Unreadable, read_at
-from slurm_profile.collectors.stacks.waits import ThreadState, has_gpu_open
+from slurm_profile.collectors.stacks.waits import ThreadState
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import IMPORT
 from slurm_profile.system.files import list_folder
@@ -25,6 +25,8 @@ from slurm_profile.system.program_names import MPI_LIBRARIES
 # POWER, and musl on each.
 _ID_OFFSETS = (720, 208, 48, 32)
 _COLLECTIVE_THREADS = (b"gloo", b"nccl", b"NCCL")
+# A process that computes on a GPU maps one of these. One that only counts the GPUs opens them too.
+_GPU_CONTEXTS = (b"/dev/nvidia-uvm", b"/dev/kfd")
 _MOST_NAMES_READ = 256
 # A process loads its libraries as it goes. They are looked for again when it is a quarter older.
 _FIRST_LOOK_S = 0.5
@@ -128,9 +130,10 @@ class PythonProcess:
                 max((now - self._start_time) / 4, _FIRST_LOOK_S), _LONGEST_LOOK_S
             )
             known, pid = self.traits, self.pid
+            mappings = read_bytes(f"/proc/{pid}/maps", whole=True)
             self.traits = Traits(
-                known.has_gpu or has_gpu_open(pid),
-                known.uses_mpi or _has_mpi(pid),
+                known.has_gpu or any(name in mappings for name in _GPU_CONTEXTS),
+                known.uses_mpi or any(name in mappings for name in MPI_LIBRARIES),
                 known.uses_collectives or _has_collective_threads(pid),
             )
         return self.traits
@@ -164,11 +167,6 @@ def _ids_of(pid: int, thread: int) -> list[int]:
     status = read_bytes(f"/proc/{pid}/task/{thread}/status")
     words = status.partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
     return [int(word) for word in words] or ([thread] if status else [])
-
-
-def _has_mpi(pid: int) -> bool:
-    mappings = read_bytes(f"/proc/{pid}/maps", whole=True)
-    return any(name in mappings for name in MPI_LIBRARIES)
 
 
 def _has_collective_threads(pid: int) -> bool:

@@ -91,10 +91,6 @@ def _waiting(pid: int, thread: int, letter: str) -> ThreadState:
     return ThreadState(letter, kind or OTHER)
 
 
-def has_gpu_open(pid: int) -> bool:
-    return any(map(_is_gpu, _open_files(pid).values()))
-
-
 def _by_call(pid: int, call: list[bytes]) -> str | None:
     kind = _KINDS.get(call[0]) if len(call) > 2 else None
     if kind == _SELECT:
