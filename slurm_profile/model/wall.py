@@ -66,7 +66,8 @@ class WallSampling(NamedTuple):
     did, summed over the `gil_processes`. `loop_s` is the leaders' mean time from their first wait
     for data to their last, without start-up. `worker_s` is the sampled time of the workers in
     use. `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
-    `dataset_batches` is how many batches the dataset of the slowest loader fills.
+    `dataset_batches` is how many batches the dataset of the slowest loader fills. `first_step_s` is
+    the part of `loop_s` between the first two waits for data.
     """
 
     samples: int
@@ -82,6 +83,7 @@ class WallSampling(NamedTuple):
     saved_s: float | None = None
     dataset_batches: int | None = None
     uses_collectives: int = 0
+    first_step_s: float = 0.0
 
 
 class MemoryLine(NamedTuple):

@@ -82,6 +82,11 @@ def test_a_short_epoch_gets_no_more_workers_than_batches_and_keeps_them(batches,
     assert words in found.fix
 
 
+def test_a_first_step_that_warms_up_does_not_make_the_loop_seem_slow():
+    record(busy=0.2, tables=in_process("sleep", first_step_s=60.0))
+    assert finding("data_loader_bound").needs.workers == 10
+
+
 def test_workers_are_limited_by_the_nodes_memory():
     record(busy=0.2, request={"max_node_mem_bytes": 2 * GIB}, tables=in_process("sleep"))
     assert finding("data_loader_bound").needs.workers == 2

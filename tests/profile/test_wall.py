@@ -71,6 +71,17 @@ for _ in range(25): save(); time.sleep(0.06)"""
 
 
 @pytest.mark.own_core
+def test_a_loops_first_step_is_timed_apart(home):
+    code = """import time
+file = "/site-packages/torch/utils/data/dataloader.py"
+exec(compile("def fetch(): time.sleep(0.4)", file, "exec"))
+for pause_s in (1.5, 0.3, 0.3, 0.3): fetch(); time.sleep(pause_s)"""
+    (home / "loop.py").write_text(code)
+    profjob("-q", "--", sys.executable, "loop.py")
+    assert load().wall.sampling.first_step_s == pytest.approx(1.5, abs=0.3)
+
+
+@pytest.mark.own_core
 def test_each_rank_has_its_own_shares():
     rank = "WORLD_SIZE=2 LOCAL_RANK={0} RANK={0} " + f"{sys.executable} {WAITS}"
     profjob("-q", "--", "bash", "-c", f"{rank.format(0)} sleep 3 & {rank.format(1)} lock 3; wait")

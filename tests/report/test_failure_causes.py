@@ -253,6 +253,13 @@ def test_a_log_that_says_so_gives_the_finding_on_gpu_memory(home):
     assert "70 GiB of its 80 GiB" in finding.evidence
 
 
+def test_the_message_of_pytorch_on_a_real_card_has_its_size(home):
+    log = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 4096.00 GiB. GPU 0 has a "
+    log += "total capacity of 79.18 GiB of which 78.66 GiB is free."
+    cause, _ = gpu_job(home, log, 0.5)
+    assert (cause.kind, cause.detail) == ("gpu_out_of_memory", "4096.00 GiB")
+
+
 def test_a_gpu_that_was_full_at_the_end_most_likely_ran_out(home):
     cause, finding = gpu_job(home, "step 7", 79.5)
     assert (cause, finding.summary) == (FULL_GPU, "a GPU most likely ran out of memory")

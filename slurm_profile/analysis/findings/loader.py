@@ -121,8 +121,9 @@ def _has_hung(job: Job, wait_s: float) -> bool:
 
 def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
     wait_s = seconds_of(waits, DATA_LOADER)
+    # A GPU loads its kernels in the first step, which can take as long as a hundred others.
+    other_s = max(_loop_s(wall) - wait_s - wall.sampling.first_step_s, 0.01)
     # Ranks wait for whichever has the slowest batch, so that is no work of the loop's either.
-    other_s = max(_loop_s(wall) - wait_s, 0.01)
     other_s = max(other_s - seconds_of(wall.uses, OTHER_RANKS), other_s / 2)
     own = [use for use in waits if use.cause in (INDEXED, STREAM, IN_MEMORY)]
     workers, fetching = wall.sampling.loader_workers, wall.loaders

@@ -50,10 +50,10 @@ class Batch(NamedTuple):
     """All that was sampled since the last batch. In JSON, each row is a list.
 
     Frames are numbered, and `frames` has the new ones, from the number `first_frame` on. `loops`
-    has each process's time in its training loop, `cpu` stacks with their CPU time, and `memory`
-    all lines so far. `lost` has the processes that can no longer be read, each with the reason if
-    the user should be told. `saves` has how many checkpoints each process has begun. `datasets`
-    has how many batches the dataset of each loop fills. A worker knows no loop.
+    has each process's time in its training loop and in the first step, `cpu` stacks with their CPU
+    time, and `memory` all lines so far. `lost` has the processes that can no longer be read, each
+    with the reason if the user should be told. `saves` has how many checkpoints each process has
+    begun. `datasets` has how many batches the dataset of each loop fills. A worker knows no loop.
     """
 
     first_frame: int
@@ -61,7 +61,7 @@ class Batch(NamedTuple):
     samples: int
     saves: list[int]
     main: list[MainTime]
-    loops: list[tuple[int, float]]
+    loops: list[tuple[int, float, float]]
     datasets: list[tuple[str | None, int]]
     cpu: list[tuple[list[int], float]]
     gil: list[GilUse]

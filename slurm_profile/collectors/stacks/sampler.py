@@ -168,13 +168,13 @@ class Sampler:
         if watched.gil_bound_s:
             into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
-            into.loops.append((pid, watched.loop_s))
+            into.loops.append((pid, watched.loop_s, watched.first_step_s))
         into.datasets.extend((loop, each.batches) for loop, each in watched.loaders.items())
         into.saves.append(watched.saves)
         watched.saves = 0
         watched.main_s.clear()
         watched.cpu_s.clear()
-        watched.gil_wait_s = watched.gil_bound_s = watched.loop_s = 0.0
+        watched.gil_wait_s = watched.gil_bound_s = watched.loop_s = watched.first_step_s = 0.0
         if seen := watched.seen:
             latest = Latest(
                 pid=pid,

@@ -62,6 +62,9 @@ class Watched:
         # Its time from its first wait for data to its latest, without start-up.
         self.loop_s = 0.0
         self._since_loader_s: float | None = None
+        # Of that, its first step.
+        self.first_step_s = 0.0
+        self._has_stepped = False
         # Each loader that it fetches for, by its loop.
         self.loaders = defaultdict[str | None, BatchCount](BatchCount)
         self.saves = 0
@@ -214,6 +217,9 @@ class Watched:
 
     def _follow_loop(self, kind: str, dt_s: float) -> None:
         if kind == DATA_LOADER:
+            if self._since_loader_s and not self._has_stepped:
+                self.first_step_s = self._since_loader_s
+                self._has_stepped = True
             self.loop_s += (self._since_loader_s or 0) + dt_s
             self._since_loader_s = 0.0
         elif kind != START_UP and self._since_loader_s is not None:

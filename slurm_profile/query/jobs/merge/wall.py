@@ -147,6 +147,7 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         samples=sum(s.samples for s in each),
         leaders=round(max(leaders, default=1)),
         loop_s=sum(weight_of(r, job) * _sampling(r).loop_s for r in recordings),
+        first_step_s=sum(weight_of(r, job) * _sampling(r).first_step_s for r in recordings),
         loader_workers=max((s.loader_workers for s in each), default=0),
         worker_s=sum(_of_one_leader(r, job) * _sampling(r).worker_s for r in recordings),
         trainer=next((s.trainer for s in each if s.trainer), None),

@@ -302,8 +302,12 @@ class WallSource(Source):
     def _add_python_times(self, found: Batch, frames: list[Frame]) -> None:
         assert self._python
         parts = self._parts
-        loop_s = sum(parts[pid][1] * max(s, 0.0) for pid, s in found.loops if pid in parts)
-        self._sampling = self._sampling._replace(loop_s=self._sampling.loop_s + loop_s)
+        for pid, loop_s, first_step_s in found.loops:
+            share = parts[pid][1] if pid in parts else 0
+            self._sampling = self._sampling._replace(
+                loop_s=self._sampling.loop_s + share * max(loop_s, 0.0),
+                first_step_s=self._sampling.first_step_s + share * max(first_step_s, 0.0),
+            )
         self._saves.count += max([0, *map(int, found.saves)])
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
