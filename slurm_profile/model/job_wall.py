@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_profile.model.stacks import StackGroup
-from slurm_profile.model.wall import WALL_KINDS, WallSampling, WallUse
+from slurm_profile.model.wall import WALL_KINDS, LoaderUse, WallSampling, WallUse
 
 
 class Wall(NamedTuple):
@@ -19,6 +19,7 @@ class Wall(NamedTuple):
     loaders: list[WallUse]
     sampling: WallSampling
     has_stacks: bool
+    slowest_loader: LoaderUse | None
 
     @property
     def total_s(self) -> float:

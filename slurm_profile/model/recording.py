@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slurm_profile.model.command_run import CommandRun, Unattributed
 from slurm_profile.model.profile import Hotspot, LoneTask, PythonHotspot, Rank, Sampling, TimeUse
 from slurm_profile.model.usage import LabelledUse, Usage
-from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
+from slurm_profile.model.wall import LoaderUse, MemoryLine, StallStack, WallSampling, WallUse
 from slurm_profile.slurm.environment import Request
 
 LOCAL_CLUSTER = "local"
@@ -293,6 +293,7 @@ class Recording(NamedTuple):
     python_hotspots: list[PythonHotspot]
     wall_times: list[WallUse]
     wall_sampling: list[WallSampling]
+    loader_uses: list[LoaderUse]
     memory_lines: list[MemoryLine]
     stall_stacks: list[StallStack]
     command_runs: list[CommandRun]

@@ -34,8 +34,6 @@ OF_JOB, OF_RANK, OF_LOADERS = "job", "rank", "loaders"
 # The library that runs the training loop, where that changes how its loader is set up.
 TRANSFORMERS = "transformers"
 VALIDATION = "validation"
-# A dataset's batches are counted up to this many.
-MANY_BATCHES = 1000
 
 
 class WallUse(NamedTuple):
@@ -66,8 +64,7 @@ class WallSampling(NamedTuple):
     did, summed over the `gil_processes`. `loop_s` is the leaders' mean time from their first wait
     for data to their last, without start-up. `worker_s` is the sampled time of the workers in
     use. `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
-    `dataset_batches` is how many batches the dataset of the slowest loader fills. `first_step_s` is
-    the part of `loop_s` between the first two waits for data.
+    `first_step_s` is the part of `loop_s` between the first two waits for data.
     """
 
     samples: int
@@ -81,9 +78,26 @@ class WallSampling(NamedTuple):
     gil_processes: int = 0
     saves: int = 0
     saved_s: float | None = None
-    dataset_batches: int | None = None
     uses_collectives: int = 0
     first_step_s: float = 0.0
+
+
+class LoaderUse(NamedTuple):
+    """The PyTorch `DataLoader` that a process waited for longest. Its counts are lower bounds.
+
+    `epoch_batches` are those of its longest epoch. `first_wait_s` and `first_batches` are of the
+    first. It `keeps_file_open` if, without workers, it read on in one file from batch to batch.
+    """
+
+    wait_s: float = 0.0
+    workers: int = 0
+    persistent: int = 0
+    epochs: int = 0
+    batches: int = 0
+    epoch_batches: int = 0
+    first_wait_s: float = 0.0
+    first_batches: int = 0
+    keeps_file_open: int = 0
 
 
 class MemoryLine(NamedTuple):

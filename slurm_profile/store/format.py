@@ -33,6 +33,7 @@ OPTIONAL: dict[type[Any], str] = {
     profile.PythonHotspot: "python_hotspots",
     wall.WallUse: "wall_times",
     wall.WallSampling: "wall_sampling",
+    wall.LoaderUse: "loader_uses",
     wall.MemoryLine: "memory_lines",
     wall.StallStack: "stall_stacks",
     CommandRun: "command_runs",

@@ -6,7 +6,7 @@ import pytest
 
 from slurm_profile.model.public import public_job
 from slurm_profile.model.recording import Detail
-from slurm_profile.model.wall import MemoryLine, StallStack, WallSampling, WallUse
+from slurm_profile.model.wall import LoaderUse, MemoryLine, StallStack, WallSampling, WallUse
 from support import GIB, MIB, gpu_tables, judged, load, profjob, record, shown
 
 TORCH = "/lib/python3.11/site-packages/torch"
@@ -66,20 +66,31 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
 
 
 @pytest.mark.parametrize(
-    ("batches", "workers", "words"),
+    ("epochs", "batches", "more", "workers", "words"),
     [
-        (1, None, "fills only 1 batch"),
-        (3, 3, "num_workers=3, persistent_workers=True)"),
-        (999, 5, "num_workers=5, persistent_workers=True)"),
-        (1000, 5, "num_workers=5)"),
-        (None, 5, "num_workers=5)"),
+        (1, 900, {}, 5, "num_workers=5)"),
+        (4, 900, {}, 5, "num_workers=5)"),
+        (40, 90, {}, 5, "num_workers=5, persistent_workers=True)"),
+        (40, 3, {}, 3, "num_workers=3, persistent_workers=True)"),
+        (40, 1, {}, None, "only 1 batch"),
+        (40, 90, {"first_wait_s": 400.0}, None, "Only its first epoch was slow"),
+        (40, 90_000, {}, None, "Use larger batches"),
+        (1, 900, {"keeps_file_open": 1}, 5, "first have each open the file itself"),
     ],
 )
-def test_a_short_epoch_gets_no_more_workers_than_batches_and_keeps_them(batches, workers, words):
-    record(busy=0.2, tables=in_process("sleep", dataset_batches=batches))
+def test_workers_are_advised_only_as_the_loaders_use_allows(epochs, batches, more, workers, words):
+    loader = LoaderUse(480.0, 0, 0, epochs, epochs * batches, batches, 480 / epochs, batches)
+    record(busy=0.2, tables=[*in_process("sleep"), [loader._replace(**more)]])
     found = finding("data_loader_bound")
     assert found.needs.workers == workers
     assert words in found.fix
+
+
+@pytest.mark.parametrize(("seen", "workers"), [(2, None), (3, 4), (19, 10)])
+def test_the_batches_that_workers_had_ready_count_too(seen, workers):
+    loader = LoaderUse(480.0, 2, 1, 40, 40 * seen, seen, 12.0, seen)
+    record(busy=0.2, tables=[*with_workers(1, "sleep", 590), [loader]])
+    assert finding("data_loader_bound").needs.workers == workers
 
 
 def test_a_first_step_that_warms_up_does_not_make_the_loop_seem_slow():

@@ -51,16 +51,27 @@ with ThreadPoolExecutor(8) as pool:
     list(pool.map(time.sleep, [0.05] * 8))
     pool.submit(score).result()
 """
-# PyTorch's fetcher, under its file's name, for three epochs of 100 shuffled samples in 7 batches.
-FETCHING = """import random, time
-source = "class Fetcher:\\n def fetch(self, indices): return [self.dataset(n) for n in indices]"
-exec(compile(source, "/site-packages/torch/utils/data/_utils/fetch.py", "exec"))
-fetcher = Fetcher()
-fetcher.dataset = lambda index: time.sleep(0.005)
-for epoch in range(3):
-    order = random.Random(epoch).sample(range(100), 100)
-    for start in range(0, 100, 15):
-        fetcher.fetch(order[start : start + 15])
+# The parts of PyTorch's loader that are read, under their file's name. An instance with many
+# attributes, or whose `__dict__` has been asked for, keeps them in another way.
+LOADER = """class Iterator:
+    def __init__(self, workers, seed, more):
+        self._num_workers, self._persistent_workers, self._base_seed = workers, True, seed
+        self._num_yielded = 0
+        for number in range(more):
+            setattr(self, "extra%d" % number, number)
+    def __next__(self):
+        self._get_data()
+        self._num_yielded += 1
+    def _get_data(self):
+        wait()
+"""
+LOADING = f"""import sys, time
+exec(compile({LOADER!r}, "/site-packages/torch/utils/data/dataloader.py", "exec"))
+def wait(): time.sleep(0.08)
+for seed in range(3):
+    iterator = Iterator(3, 1 << 62 | seed, int(sys.argv[1]))
+    if sys.argv[2:]: vars(iterator)
+    for _ in range(5): next(iterator)
 """
 
 
@@ -92,10 +103,14 @@ def test_frames_have_their_names_and_lines_and_a_loops_progress_shows(python, ho
 
 
 @each_python
-def test_the_batches_that_a_dataset_fills_are_counted(python, home):
-    (home / "fetching.py").write_text(FETCHING)
-    profjob("-q", "--", python, "fetching.py")
-    assert load().wall.sampling.dataset_batches == 7
+@pytest.mark.parametrize("words", ["0", "0 dict", "40"])
+def test_a_loaders_workers_batches_and_epochs_are_read(python, words, home):
+    (home / "loading.py").write_text(LOADING)
+    profjob("-q", "--", python, "loading.py", *words.split())
+    loader = load().wall.slowest_loader
+    assert (loader.workers, loader.persistent, loader.epoch_batches) == (3, 1, 5)
+    # The sampler may start after the first epoch.
+    assert (loader.epochs, loader.batches) in [(3, 15), (2, 10)]
 
 
 @each_python

@@ -10,6 +10,7 @@ import pytest
 from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.batch import MainTime
+from slurm_profile.collectors.stacks.loader_watch import LoaderWatch
 from slurm_profile.collectors.stacks.ranks import rank_in
 from slurm_profile.model.wall import FROZEN, IDLE
 from slurm_profile.record.profile.wall.launches import split_launches
@@ -189,15 +190,31 @@ def test_workers_that_are_only_kept_for_the_validation_do_not_count():
     assert (loaders.workers, loaders.worker_s) == (2, 6)
 
 
-def test_the_batches_are_those_of_the_loader_that_is_waited_for_longest():
-    loaders = Loaders()
-    training = MainTime(9, "data_loader", "workers", "lock", None, None, "line 3", 1.0)
-    validation = MainTime(9, "data_loader", "indexed", "sleep", None, None, "line 5", 2.0)
-    loaders.add_datasets([(None, 400), ("line 5", 1), (None, 30)])
-    loaders.add([training, validation], {}, leaders={9})
-    assert loaders.dataset_batches == 1
-    loaders.add([training, training], {}, leaders={9})
-    assert loaders.dataset_batches == 400
+def note(watch, yielded, seed=1):
+    attributes = {"_num_workers": 0, "_persistent_workers": 0, "_base_seed": seed}
+    watch.note_batch(attributes | {"_num_yielded": yielded})
+    watch.add_wait(1)
+
+
+def test_an_epoch_begins_with_a_new_iterator_or_a_lower_count():
+    watch = LoaderWatch(os.getpid())
+    for yielded, seed in [(0, 1), (0, 1), (6, 1), (2, 1), (3, 2)]:
+        note(watch, yielded, seed)
+    use = watch.use
+    assert (use.epochs, use.batches, use.epoch_batches) == (3, 7 + 3 + 4, 7)
+    assert (use.wait_s, use.first_wait_s, use.first_batches) == (5, 3, 7)
+
+
+@pytest.mark.parametrize(("mode", "moves", "kept"), [("rb", 1, 1), ("rb", 0, 0), ("ab", 1, 0)])
+def test_only_a_file_that_is_read_at_a_moving_position_would_be_shared(home, mode, moves, kept):
+    (home / "records").write_bytes(bytes(9))
+    with open(home / "records", mode, buffering=0) as file:
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[file.fileno()]) as process:
+            watch = LoaderWatch(process.pid)
+            for yielded in range(3):
+                file.seek(moves * yielded)
+                note(watch, yielded)
+    assert watch.use.keeps_file_open == kept
 
 
 @pytest.mark.parametrize(("busy", "waited_s"), [(0.05, 0), (0.7, 5), (1.0, 8), (None, 6)])

@@ -17,7 +17,6 @@ from slurm_profile.model.wall import (
     IMPORT,
     IN_MEMORY,
     INDEXED,
-    MANY_BATCHES,
     OTHER_RANKS,
     START_UP,
     STREAM,
@@ -25,6 +24,7 @@ from slurm_profile.model.wall import (
     TRANSFORMERS,
     VALIDATION,
     WORKERS,
+    LoaderUse,
     WallUse,
 )
 from slurm_profile.text.units import MIB, show_duration, show_percent
@@ -39,6 +39,12 @@ _HEADROOM = 1.2
 _MOST_WORKERS = 16
 # Workers that fetch for less than this share of their time are not what it waits for.
 _BUSY_SHARE = 0.5
+# Passing a batch of a few tensors from a worker takes the main process up to about this long.
+_LEAST_BATCH_S = 0.004
+# Samples are taken to be cached if a batch of the first epoch took this many times a later one.
+_CACHED_FACTOR = 4
+# If an epoch waits less than this, starting its workers anew would cost much of what they save.
+_SHORT_EPOCH_S = 60
 # Of the memory that imports take, a worker's garbage collector copies no more than the rest.
 _UNTOUCHED_SHARE = 0.6
 _USABLE_SHARE = 0.9
@@ -127,6 +133,8 @@ def _loading(job: Job, wall: Wall, waits: list[WallUse]) -> _Loading:
     other_s = max(other_s - seconds_of(wall.uses, OTHER_RANKS), other_s / 2)
     own = [use for use in waits if use.cause in (INDEXED, STREAM, IN_MEMORY)]
     workers, fetching = wall.sampling.loader_workers, wall.loaders
+    if wall.slowest_loader and wall.slowest_loader.workers:
+        workers = wall.slowest_loader.workers
     if seconds_of(own, DATA_LOADER) > wait_s / 2:
         workers, fetching = 0, own
     elif sampled_s := seconds_of(fetching, DATA_LOADER):
@@ -183,25 +191,44 @@ def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if loading.share_of(IN_MEMORY) > 0.5:
         fix = "Its samples are in memory already, and the time goes on taking them one by one. "
         return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
-    batches = _epoch_batches(wall)
-    if batches and batches <= max(loading.workers, 1):
-        fix = f"Its dataset fills only {counted(batches, 'batch', 'es')}, and a worker takes whole "
-        fix += "batches, so more workers will not help. Load those samples once, before the loop, "
-        return f"{fix}and keep them.", _KEEP
+    if wall.slowest_loader and (instead := _without_workers(wall.slowest_loader)):
+        return instead, _KEEP
     if loading.workers and _busy_share(wall) < _BUSY_SHARE:
         fix = "Its workers were mostly idle, so more will not help. Keep them between epochs with "
         return f"{fix}`persistent_workers=True`, and have them return fewer, larger tensors.", _KEEP
     return _more_workers(job, wall, loading)
 
 
-def _epoch_batches(wall: Wall) -> int | None:
-    """How many batches one process gets in an epoch. None if they are many, or unknown."""
-    batches = wall.sampling.dataset_batches
-    if batches is None or batches >= MANY_BATCHES:
-        return None
-    if wall.sampling.uses_collectives and wall.ranks:  # They share the dataset out.
-        return math.ceil(batches / len(wall.ranks))
-    return batches
+def _without_workers(loader: LoaderUse) -> str | None:
+    """What to do instead, if the way in which a loader is used would make more workers useless."""
+    if loader.epoch_batches <= max(loader.workers, 1):
+        batches = "only 1 batch" if loader.workers < 2 else "no more batches than it has workers"
+        return (
+            f"Each pass over the loader takes {batches}, so more workers will not help. If the "
+            "script calls `next(iter(…))`, keep one iterator. Else use smaller batches where that "
+            "changes no result, as in validation."
+        )
+    first_s = loader.first_wait_s / max(loader.first_batches, 1)
+    later_s = (loader.wait_s - loader.first_wait_s) / max(loader.batches - loader.first_batches, 1)
+    if loader.epochs > 1 and first_s > _CACHED_FACTOR * later_s:
+        return (
+            "Only its first epoch was slow, so the samples are cached after that. If the dataset "
+            "keeps them, each worker would have to fill a cache of its own. Load them all before "
+            "the loop instead, with a pool of threads or processes."
+        )
+    batch_s = loader.wait_s / loader.batches
+    if not loader.workers and batch_s < _LEAST_BATCH_S:
+        return (
+            f"A batch takes only {show_duration(batch_s)}, and passing it from a worker can take "
+            "longer. Use larger batches, or slice whole batches out of one array."
+        )
+    return None
+
+
+def _most_useful_workers(loader: LoaderUse) -> int:
+    """An epoch's batches. Each worker has one ready beside the last that the loop waited for."""
+    workers = max(loader.workers, 1)
+    return math.ceil(loader.epoch_batches / workers) * workers
 
 
 def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
@@ -215,8 +242,8 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     # The main process needs a core only for the share of the time in which it does not wait.
     spare_cores = most_cores - 1 if most_cores > 4 else most_cores
     limits = [_MOST_WORKERS, spare_cores / core_share, _workers_that_fit(job, wall, present)]
-    if batches := _epoch_batches(wall):
-        limits.append(batches)
+    if wall.slowest_loader:
+        limits.append(_most_useful_workers(wall.slowest_loader))
     needed = math.ceil(_HEADROOM * loading.fetch_s / loading.other_s)
     wanted = max(min(needed, *map(round, limits)), 1)
     working_cores = math.ceil(max(wanted, present) * core_share)
@@ -231,19 +258,29 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     )
     if wanted <= present:
         return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
+    return _how_to_add_workers(wall, loading, wanted), needs
+
+
+def _how_to_add_workers(wall: Wall, loading: _Loading, wanted: int) -> str:
+    loader = wall.slowest_loader or LoaderUse()
     settings = [f"num_workers={wanted}"]
-    if batches:  # In a short epoch, starting the workers can take longer than they save.
+    has_short_epochs = loader.epochs > 1 and loader.wait_s / loader.epochs < _SHORT_EPOCH_S
+    if has_short_epochs:
         settings.append("persistent_workers=True")
     how = f"`DataLoader(…, {', '.join(settings)})`"
     if wall.sampling.trainer == TRANSFORMERS:
         how = f"`dataloader_{', dataloader_'.join(settings)}` in its `TrainingArguments`"
     fix = f"Load the data in {counted(wanted, 'worker')}, with {how}."
-    if batches:
+    if loader.keeps_file_open:
+        fix = "Its dataset seems to keep a file open. Workers would share its position and return "
+        fix += "wrong samples, so first have each open the file itself, when it loads its first "
+        fix += f"sample. Then load the data in {counted(wanted, 'worker')}, with {how}."
+    if has_short_epochs and not loader.persistent:
         fix += " Workers that persist see no later change to the dataset."
     if loading.share_of(STREAM) > 0.5:
         fix += " Its dataset is a stream: each worker must read only its own part of it, as "
         fix += "`get_worker_info` tells, or every sample is repeated."
-    return fix, needs
+    return fix
 
 
 def _mem_factor(job: Job, wall: Wall, present: int, wanted: int) -> float:

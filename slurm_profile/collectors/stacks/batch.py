@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_profile.model.wall import MemoryLine
+from slurm_profile.model.wall import LoaderUse, MemoryLine
 
 # The recorder's messages are lists that begin with one of these. `WATCH` has a process's id, that
 # of the parent whose fork it is or 0, and the seconds of it that nobody has sampled. A descriptor
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
     has each process's time in its training loop and in the first step, `cpu` stacks with their CPU
     time, and `memory` all lines so far. `lost` has the processes that can no longer be read, each
     with the reason if the user should be told. `saves` has how many checkpoints each process has
-    begun. `datasets` has how many batches the dataset of each loop fills. A worker knows no loop.
+    begun. `loaders` has each PyTorch loader's use so far.
     """
 
     first_frame: int
@@ -62,7 +62,7 @@ class Batch(NamedTuple):
     saves: list[int]
     main: list[MainTime]
     loops: list[tuple[int, float, float]]
-    datasets: list[tuple[str | None, int]]
+    loaders: list[LoaderUse]
     cpu: list[tuple[list[int], float]]
     gil: list[GilUse]
     latest: list[Latest]

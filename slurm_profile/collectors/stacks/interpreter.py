@@ -149,13 +149,6 @@ class Interpreter:
         variables_at = self._frames_at[depth] + self.layout.variables
         return word_at(self._memory, variables_at + 8 * number) & ~3
 
-    def type_name(self, value: int) -> bytes:
-        return self._name_of(word_at(self._memory, value + self.layout.header_bytes - 8))
-
-    def _name_of(self, kind: int) -> bytes:
-        name_at = word_at(self._memory, kind + self.layout.header_bytes + 8)
-        return read_at(self._memory, name_at, 32).partition(b"\0")[0]
-
     def loop_positions(self, thread: Thread) -> int:
         """A digest of how far each of the thread's `for` loops has come.
 
@@ -196,8 +189,8 @@ class Interpreter:
             data = read_at(memory, value & ~3, header_bytes + 16)
             kind = _WORD(data, header_bytes - 8)[0]
             if kind not in kinds:
-                name = self._name_of(kind)
-                kinds[kind] = any(word in name for word in _ITERATORS)
+                name = read_at(memory, word_at(memory, kind + header_bytes + 8), 32)
+                kinds[kind] = any(word in name.partition(b"\0")[0] for word in _ITERATORS)
         except Unreadable:
             return None
         return data[header_bytes:] if kinds[kind] else None
@@ -227,7 +220,7 @@ class Interpreter:
         if code is None or code.identity != identity:
             if len(self._codes) >= _MOST_CODES:
                 self._codes.clear()
-            code = _Code(identity, self._text(name_at), self._text(file_at), self._bytes(table_at))
+            code = _Code(identity, self.text(name_at), self.text(file_at), self._bytes(table_at))
             self._codes[address] = code
         if code.name.startswith("<interpreter trampoline") or code.file == "__init__":
             return None
@@ -240,7 +233,7 @@ class Interpreter:
         size = word_at(self._memory, start)
         return read_at(self._memory, start + 16, min(size, _MOST_TABLE_BYTES))
 
-    def _text(self, address: int) -> str:
+    def text(self, address: int) -> str:
         layout = self.layout
         data = read_at(self._memory, address + layout.header_bytes, 20)
         length = min(_WORD(data)[0], _MOST_CHARACTERS)

@@ -114,7 +114,8 @@ _DEVICE = re.compile(
     r"|tensorflow/python/(eager/execute\.py:quick_execute|framework/ops\.py:_numpy)$"
 )
 _FETCH = re.compile(r"torch/utils/data/_utils/fetch\.py:")
-_BATCH = re.compile(r"torch/utils/data/_utils/fetch\.py:fetch$")
+_BATCH = re.compile(r"torch/utils/data/(_utils/fetch\.py:fetch|dataloader\.py:_get_data)$")
+_ITERATOR = "torch/utils/data/dataloader.py:__next__"
 _WORKER = re.compile(r"torch/utils/data/_utils/worker\.py:_worker_loop$")
 _TRAINER = re.compile(r"transformers/trainer\.py:")
 _VALIDATING = re.compile(r"loops/evaluation_loop\.py:|transformers/trainer\.py:evaluation_loop$")
@@ -171,7 +172,7 @@ class Meaning(NamedTuple):
 class Reading(NamedTuple):
     """What the frames alone say. Each rule comes with the function that matched it.
 
-    `fetch_depth` is the frame in which PyTorch has the indices of the batch that it fetches.
+    While PyTorch fetches a batch or waits for one, `iterator_depth` is its iterator's frame.
     """
 
     place: Frame | None
@@ -185,7 +186,7 @@ class Reading(NamedTuple):
     is_loader_worker: bool
     trainer: str | None
     loop: str | None
-    fetch_depth: int | None
+    iterator_depth: int | None
 
 
 class _Matches(NamedTuple):
@@ -232,7 +233,7 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         is_loader_worker=any(_WORKER.search(each.text) for each in found),
         trainer=TRANSFORMERS if any(_TRAINER.search(each.text) for each in found) else None,
         loop=_loop(frames, found) if activity and activity.kind == DATA_LOADER else None,
-        fetch_depth=next((n for n, each in enumerate(found) if _BATCH.search(each.text)), None),
+        iterator_depth=_iterator_depth(found),
     )
 
 
@@ -287,6 +288,12 @@ def _loop(frames: Sequence[Frame], found: Sequence[_Matches]) -> str | None:
         return None
     frame = frames[outermost + own]
     return f"{frame.file.rpartition('/')[2][:100]}, line {frame.line}"
+
+
+def _iterator_depth(found: Sequence[_Matches]) -> int | None:
+    if not any(_BATCH.search(each.text) for each in found):
+        return None
+    return max((n for n, each in enumerate(found) if each.text.endswith(_ITERATOR)), default=None)
 
 
 def _library_call(frames: Sequence[Frame]) -> str | None:

@@ -142,7 +142,7 @@ class Sampler:
             saves=[],
             main=[],
             loops=[],
-            datasets=[],
+            loaders=[],
             cpu=[],
             gil=[],
             latest=[],
@@ -169,7 +169,7 @@ class Sampler:
             into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
             into.loops.append((pid, watched.loop_s, watched.first_step_s))
-        into.datasets.extend((loop, each.batches) for loop, each in watched.loaders.items())
+        into.loaders.extend(each.use for each in watched.loaders.values())
         into.saves.append(watched.saves)
         watched.saves = 0
         watched.main_s.clear()

@@ -1,12 +1,14 @@
 """Sample one Python process again and again: its main thread, its CPU time and its memory."""
 
+import contextlib
 import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from slurm_profile.collectors.processes.process import Schedule, cpu_clock_s, read_thread_schedule
 from slurm_profile.collectors.stacks import heap
-from slurm_profile.collectors.stacks.batches import BatchCount
+from slurm_profile.collectors.stacks.attributes import Attributes
+from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES, LoaderWatch
 from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames
 from slurm_profile.collectors.stacks.memory_lines import Sample
 from slurm_profile.collectors.stacks.python_process import PythonProcess
@@ -22,6 +24,7 @@ Stack = tuple[Frame, ...]
 _NOTABLE_CORES = 0.03
 _MOST_THREADS = 64
 _BUSY_CORES = 0.4
+_MOST_LOADERS = 32
 # A thread that waits for the GIL wakes every 5 ms to ask for it. One that waits for work does not.
 _GIL_WAKES_PER_S = 60
 # CPU time in which no thread was caught running is passed on to the next that is, up to this much.
@@ -65,8 +68,9 @@ class Watched:
         # Of that, its first step.
         self.first_step_s = 0.0
         self._has_stepped = False
-        # Each loader that it fetches for, by its loop.
-        self.loaders = defaultdict[str | None, BatchCount](BatchCount)
+        # Each of its PyTorch loaders, by the line that loops over it.
+        self.loaders: dict[str | None, LoaderWatch] = {}
+        self._attributes = Attributes(process.interpreter, process.memory)
         self.saves = 0
         self.is_loader_worker = False
         self.trainer: str | None = None
@@ -101,6 +105,8 @@ class Watched:
         self._follow_progress(now_s, seen, has_run=not has_slept)
         if seen.state.letter != "T":  # The time in which a job is suspended is not its own.
             self.main_s[seen.meaning, seen.state.kind] += dt_s
+            if seen.meaning.kind == DATA_LOADER and seen.meaning.loop in self.loaders:
+                self.loaders[seen.meaning.loop].add_wait(dt_s)
         was_saving = self.seen is not None and self.seen.meaning.cause == CHECKPOINT
         if seen.meaning.cause == CHECKPOINT and not was_saving:
             self.saves += 1
@@ -142,7 +148,7 @@ class Watched:
         """The main thread, and the stacks of all threads that are running."""
         process = self.process
         frames = process.main_stack(now_s)
-        self._count_batches(read_frames(frames))
+        self._follow_loader(read_frames(frames))
         state = read_state(process.pid, process.pid)
         if state is None:
             raise Unreadable
@@ -163,11 +169,17 @@ class Watched:
             self.gil_bound_s += dt_s
         return Seen(frames, state, meaning), running
 
-    def _count_batches(self, reading: Reading) -> None:
-        if reading.fetch_depth is not None:
-            process = self.process
-            loader = self.loaders[reading.loop]
-            loader.look(process.interpreter, process.memory, reading.fetch_depth)
+    def _follow_loader(self, reading: Reading) -> None:
+        """Call it right after the main thread's stack was read."""
+        if reading.iterator_depth is None:
+            return
+        with contextlib.suppress(Unreadable):
+            iterator = self.process.interpreter.variable(reading.iterator_depth, 0)
+            attributes = self._attributes.numbers(iterator, ATTRIBUTES)
+            if reading.loop not in self.loaders and len(self.loaders) < _MOST_LOADERS:
+                self.loaders[reading.loop] = LoaderWatch(self.process.pid)
+            if loader := self.loaders.get(reading.loop):
+                loader.note_batch(attributes)
 
     def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
         process, pid = self.process, self.process.pid

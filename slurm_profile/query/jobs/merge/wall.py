@@ -90,12 +90,14 @@ def _wall(job: Job, recordings: list[Recording]) -> Wall | None:
     # Steps that ran side by side each have the same seconds.
     scale = min(job.recorded_s / total_s, 1)
     by_rank = grouped(ranks, lambda use: use.rank or 0)
+    loader_uses = (use for recording in recordings for use in recording.loader_uses)
     wall = Wall(
         uses=_summed(uses, scale),
         ranks={rank: _summed(by_rank[rank]) for rank in sorted(by_rank)},
         loaders=_summed(loaders, scale),
         sampling=sampling,
         has_stacks=sum(use.seconds for use in uses if use.state) > total_s / 2,
+        slowest_loader=max(loader_uses, key=lambda use: use.wait_s, default=None),
     )
     return with_gpu_collectives(job, wall)
 
@@ -142,7 +144,6 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         if sampling.saved_s is not None
     ]
     leaders = (s.leaders / weight_of(r, job) for r, s in zip(recordings, each, strict=True))
-    batches = (s.dataset_batches for s in each if s.dataset_batches)
     return WallSampling(
         samples=sum(s.samples for s in each),
         leaders=round(max(leaders, default=1)),
@@ -156,7 +157,6 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         gil_processes=max((s.gil_processes for s in each), default=0),
         saves=max((s.saves for s in each), default=0),
         saved_s=max(saved_s, default=None),
-        dataset_batches=max(batches, default=None),
         uses_collectives=max((s.uses_collectives for s in each), default=0),
     )
 

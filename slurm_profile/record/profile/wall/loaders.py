@@ -1,11 +1,11 @@
-"""Count the workers that a training loop waits for, and the batches that its dataset fills."""
+"""Count the workers that a training loop waits for."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.batch import MainTime
-from slurm_profile.model.wall import DATA_LOADER, WORKERS
+from slurm_profile.model.wall import DATA_LOADER
 
 # A worker that is only kept for the next epoch, or for the validation, uses fewer cores than this.
 _KEPT_CORES = 0.0005
@@ -19,19 +19,6 @@ class Loaders:
         self._cpu_s: dict[Member, float] = {}
         # How long the leaders waited for each number of workers.
         self._waited_s = defaultdict[int, float](float)
-        # By the loop that fetches them itself. The workers' are under None.
-        self._batches: dict[str | None, int] = {}
-        self._loop_waits_s = defaultdict[str | None, float](float)
-
-    @property
-    def dataset_batches(self) -> int | None:
-        """Those of the loader that was waited for longest."""
-        slowest = max(self._loop_waits_s, key=self._loop_waits_s.__getitem__, default=None)
-        return self._batches.get(slowest) or None
-
-    def add_datasets(self, datasets: Sequence[tuple[str | None, int]]) -> None:
-        for loop, batches in datasets:
-            self._batches[loop] = max(self._batches.get(loop, 0), int(batches))
 
     @property
     def workers(self) -> int:
@@ -50,9 +37,7 @@ class Loaders:
                 sampled_s[time.pid] += time.seconds
             if time.kind == DATA_LOADER:
                 fetching.add(time.pid)
-            if time.kind == DATA_LOADER and time.pid in leaders:
-                waited_s += time.seconds
-                self._loop_waits_s[None if time.cause == WORKERS else time.loop] += time.seconds
+                waited_s += time.seconds if time.pid in leaders else 0
         active = [
             member
             for pid, member in workers.items()

@@ -11,7 +11,7 @@ from slurm_profile.collectors.stacks import batch
 from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest
 from slurm_profile.collectors.stacks.permission import open_memory, why_unreadable
 from slurm_profile.model.job_profile import Frame
-from slurm_profile.model.wall import MemoryLine
+from slurm_profile.model.wall import LoaderUse, MemoryLine
 from slurm_profile.record.profile.source import ProfiledJob
 from slurm_profile.record.profile.spare_memory import spare_bytes
 from slurm_profile.record.profile.stacks import Stacks
@@ -61,6 +61,7 @@ class PythonProcesses:
         self.unknown_release: str | None = None
         self.trainer: str | None = None
         self.uses_collectives = False
+        self.slowest_loader = LoaderUse()
         self._job = job
         self._client: SamplerClient | None = None
         self._parents = TaskParents(job)
@@ -162,6 +163,9 @@ class PythonProcesses:
             self.uses_collectives |= bool(latest.uses_collectives)
             if latest.trainer:
                 self.trainer = str(latest.trainer)
+        for loader in (LoaderUse(*row) for row in found.loaders):
+            if loader.wait_s >= self.slowest_loader.wait_s:
+                self.slowest_loader = loader
         uses = [GilUse(*row) for row in found.gil]
         self.gil_processes = max(self.gil_processes, len(uses))
         for use in uses:

@@ -29,6 +29,7 @@ from slurm_profile.model.wall import (
     OTHER,
     SPAWN,
     WALL_KINDS,
+    LoaderUse,
     MemoryLine,
     StallStack,
     WallSampling,
@@ -181,6 +182,7 @@ class WallSource(Source):
         tables: dict[type[Any], Sequence[Any]] = {WallUse: self._tally.rows()}
         if python:
             tables[PythonHotspot] = python.stacks.hotspots()[:_HOTSPOTS_IN_RECORDING]
+            tables[LoaderUse] = [python.slowest_loader] if python.slowest_loader.wait_s else []
             sampling = sampling._replace(
                 samples=sampling.samples + python.samples,
                 loader_workers=self._loaders.workers,
@@ -189,7 +191,6 @@ class WallSource(Source):
                 gil_wait_s=python.gil_wait_s,
                 gil_bound_s=python.gil_bound_s,
                 gil_processes=python.gil_processes,
-                dataset_batches=self._loaders.dataset_batches,
                 uses_collectives=int(python.uses_collectives),
             )
         return tables | {WallSampling: [sampling] if tables[WallUse] else []}
@@ -312,7 +313,6 @@ class WallSource(Source):
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
         self._loaders.add(times, workers, parts)
-        self._loaders.add_datasets(found.datasets)
         for each in split_launches(times, self._job.gpu_utilization()):
             pid, kind, cause, state, number, call, loop, seconds = each
             if kind not in WALL_KINDS or state not in WALL_KINDS:

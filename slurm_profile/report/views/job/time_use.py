@@ -37,7 +37,9 @@ def split_of(job: Job, kinds: list[str] | None = None) -> Split | None:
         return None
     parts = [f"{show_percent(share)} to {name}" for name, share in main_shares(job.profile.shares)]
     sentence = f"Of its CPU time, {listed(parts).replace(' to ', ' went to ', 1)}."
-    if job.profile.ranks and job.profile.share(KERNEL) >= _NOTABLE_KERNEL_SHARE:
+    has_torch_ranks = job.wall and job.wall.sampling.uses_collectives
+    has_mpi_ranks = job.profile.ranks and not has_torch_ranks
+    if has_mpi_ranks and job.profile.share(KERNEL) >= _NOTABLE_KERNEL_SHARE:
         sentence += " The kernel's share may be MPI's too, since it copies large messages."
     return Split(sentence, _shares(job.profile.shares, kinds or shown_kinds(job.profile)))
 
