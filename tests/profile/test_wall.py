@@ -208,12 +208,14 @@ def test_an_epoch_begins_with_a_new_iterator_or_a_lower_count():
 @pytest.mark.parametrize(("mode", "moves", "kept"), [("rb", 1, 1), ("rb", 0, 0), ("ab", 1, 0)])
 def test_only_a_file_that_is_read_at_a_moving_position_would_be_shared(home, mode, moves, kept):
     (home / "records").write_bytes(bytes(9))
-    with open(home / "records", mode, buffering=0) as file:
-        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[file.fileno()]) as process:
-            watch = LoaderWatch(process.pid)
-            for yielded in range(3):
-                file.seek(moves * yielded)
-                note(watch, yielded)
+    with (
+        open(home / "records", mode, buffering=0) as file,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[file.fileno()]) as process,
+    ):
+        watch = LoaderWatch(process.pid)
+        for yielded in range(3):
+            file.seek(moves * yielded)
+            note(watch, yielded)
     assert watch.use.keeps_file_open == kept
 
 

@@ -208,9 +208,7 @@ def _without_workers(loader: LoaderUse) -> str | None:
             "script calls `next(iter(…))`, keep one iterator. Else use smaller batches where that "
             "changes no result, as in validation."
         )
-    first_s = loader.first_wait_s / max(loader.first_batches, 1)
-    later_s = (loader.wait_s - loader.first_wait_s) / max(loader.batches - loader.first_batches, 1)
-    if loader.epochs > 1 and first_s > _CACHED_FACTOR * later_s:
+    if _is_cached(loader):
         return (
             "Only its first epoch was slow, so the samples are cached after that. If the dataset "
             "keeps them, each worker would have to fill a cache of its own. Load them all before "
@@ -223,6 +221,16 @@ def _without_workers(loader: LoaderUse) -> str | None:
             "longer. Use larger batches, or slice whole batches out of one array."
         )
     return None
+
+
+def _is_cached(loader: LoaderUse) -> bool:
+    """Whether it waited mostly in its first epoch, and then got its batches far faster."""
+    later_batches = loader.batches - loader.first_batches
+    later_wait_s = loader.wait_s - loader.first_wait_s
+    if not 0 < loader.first_batches <= 4 * later_batches or later_wait_s > loader.first_wait_s:
+        return False
+    first_s = loader.first_wait_s / loader.first_batches
+    return first_s > _CACHED_FACTOR * later_wait_s / later_batches
 
 
 def _most_useful_workers(loader: LoaderUse) -> int:

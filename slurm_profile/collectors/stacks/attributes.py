@@ -43,11 +43,11 @@ class Attributes:
         # From 3.13 on, the values follow a word that counts them.
         before_values = 8 if minor >= 13 else 0
         if minor < 11:
-            dictionary = word_at(
-                memory, instance + word_at(memory, kind + header + _TYPE_DICT_OFFSET)
-            )
+            dictionary_offset = word_at(memory, kind + header + _TYPE_DICT_OFFSET)
         else:
-            dictionary = word_at(memory, instance - (24 if self._layout.has_gil else 8))
+            dictionary_offset = -24 if self._layout.has_gil else -8
+        # In 3.12, an odd number here leads to the values themselves.
+        dictionary = word_at(memory, instance + dictionary_offset)
         if dictionary and not dictionary & 1:
             values_at = word_at(memory, dictionary + header + _DICT_VALUES)
             keys_at = word_at(memory, dictionary + header + _DICT_KEYS)
