@@ -74,7 +74,7 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
         (40, 3, {}, 3, "num_workers=3, persistent_workers=True)"),
         (40, 1, {}, None, "only 1 batch"),
         (40, 90, {"first_wait_s": 400.0}, None, "Only its first epoch was slow"),
-        (40, 90_000, {}, None, "Use larger batches"),
+        (40, 90_000, {}, None, "only 0.13 ms"),
         (1, 900, {"keeps_file_open": 1}, 5, "first have each open the file itself"),
     ],
 )

@@ -217,7 +217,7 @@ def _without_workers(loader: LoaderUse) -> str | None:
     batch_s = loader.wait_s / loader.batches
     if not loader.workers and batch_s < _LEAST_BATCH_S:
         return (
-            f"A batch takes only {show_duration(batch_s)}, and passing it from a worker can take "
+            f"A batch takes only {1000 * batch_s:.2g} ms, and passing it from a worker can take "
             "longer. Use larger batches, or slice whole batches out of one array."
         )
     return None
