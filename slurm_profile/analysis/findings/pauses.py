@@ -70,7 +70,10 @@ def frozen_ranks(case: Case) -> Stall | None:
     kinds = {group.kind for group in stall.leaders}
     if GPU not in kinds:
         return stall if OTHER_RANKS in kinds else None
-    if stall.length_s < _LONGEST_KERNEL_S or len(job.gpu_uses) < (job.gpus or 1):
+    # A collective can't end while one of its ranks is stuck in something else.
+    lacks_rank = job.wall and job.wall.sampling.uses_collectives and kinds - {GPU, OTHER_RANKS}
+    may_be_kernel = stall.length_s < _LONGEST_KERNEL_S and not lacks_rank
+    if may_be_kernel or len(job.gpu_uses) < (job.gpus or 1):
         return None
     span_s = stall.from_s, stall.to_s
     uses_memory = (

@@ -25,7 +25,8 @@ from slurm_profile.system.program_names import MPI_LIBRARIES
 # POWER, and musl on each.
 _ID_OFFSETS = (720, 208, 48, 32)
 _COLLECTIVE_THREADS = (b"gloo", b"nccl", b"NCCL")
-# A process that computes on a GPU maps one of these. One that only counts the GPUs opens them too.
+# A process that computes on a GPU maps one of these. An open device says less: PyTorch opens it to
+# count the GPUs, in its first backward pass on the CPU too.
 _GPU_CONTEXTS = (b"/dev/nvidia-uvm", b"/dev/kfd")
 _MOST_NAMES_READ = 256
 # A process loads its libraries as it goes. They are looked for again when it is a quarter older.
