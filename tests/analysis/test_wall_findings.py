@@ -72,7 +72,7 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
         (4, 900, {}, 5, "num_workers=5)"),
         (40, 90, {}, 5, "num_workers=5, persistent_workers=True)"),
         (40, 3, {}, 3, "num_workers=3, persistent_workers=True)"),
-        (40, 1, {}, None, "only 1 batch"),
+        (40, 1, {}, None, "only for the first batch"),
         (40, 90, {"first_wait_s": 400.0}, None, "Only its first epoch was slow"),
         (40, 90_000, {}, None, "only 0.13 ms"),
         (1, 900, {"keeps_file_open": 1}, 5, "first have each open the file itself"),
@@ -91,6 +91,16 @@ def test_the_batches_that_workers_had_ready_count_too(seen, workers):
     loader = LoaderUse(480.0, 2, 1, 40, 40 * seen, seen, 12.0, seen)
     record(busy=0.2, tables=[*with_workers(1, "sleep", 590), [loader]])
     assert finding("data_loader_bound").needs.workers == workers
+
+
+@pytest.mark.parametrize(
+    ("persistent", "seen", "words"),
+    [(0, 1, "`persistent_workers=True`"), (1, 1, "first batch"), (1, 90, "Have them return fewer")],
+)
+def test_idle_workers_are_told_to_persist_unless_they_do(persistent, seen, words):
+    loader = LoaderUse(480.0, 4, persistent, 40, 40 * seen, seen, 12.0, seen)
+    record(tables=[*with_workers(4, "compute", 100), [loader]])
+    assert words in finding("data_loader_bound").fix
 
 
 def test_a_first_step_that_warms_up_does_not_make_the_loop_seem_slow():

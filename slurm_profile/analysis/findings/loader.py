@@ -191,22 +191,31 @@ def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if loading.share_of(IN_MEMORY) > 0.5:
         fix = "Its samples are in memory already, and the time goes on taking them one by one. "
         return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
-    if wall.slowest_loader and (instead := _without_workers(wall.slowest_loader)):
-        return instead, _KEEP
-    if loading.workers and _busy_share(wall) < _BUSY_SHARE:
-        fix = "Its workers were mostly idle, so more will not help. Keep them between epochs with "
-        return f"{fix}`persistent_workers=True`, and have them return fewer, larger tensors.", _KEEP
+    if fix := _instead_of_workers(wall, loading):
+        return fix, _KEEP
     return _more_workers(job, wall, loading)
 
 
-def _without_workers(loader: LoaderUse) -> str | None:
+def _instead_of_workers(wall: Wall, loading: _Loading) -> str | None:
+    loader = wall.slowest_loader
+    are_idle = loading.workers and _busy_share(wall) < _BUSY_SHARE
+    idle = "Its workers were mostly idle, so more will not help."
+    if are_idle and not (loader and loader.persistent):
+        fix = "Keep them between epochs with `persistent_workers=True`, and have them return "
+        return f"{idle} {fix}fewer, larger tensors."
+    if loader and (suited := _for_its_use(loader)):
+        return suited
+    return f"{idle} Have them return fewer, larger tensors." if are_idle else None
+
+
+def _for_its_use(loader: LoaderUse) -> str | None:
     """What to do instead, if the way in which a loader is used would make more workers useless."""
     if loader.epoch_batches <= max(loader.workers, 1):
-        batches = "only 1 batch" if loader.workers < 2 else "no more batches than it has workers"
+        whose = "the" if loader.workers < 2 else "each worker's"
         return (
-            f"Each pass over the loader takes {batches}, so more workers will not help. If the "
-            "script calls `next(iter(…))`, keep one iterator. Else use smaller batches where that "
-            "changes no result, as in validation."
+            f"It waited only for {whose} first batch in each pass over the loader, so more workers "
+            "will not help. If the script calls `next(iter(…))`, keep one iterator. Else use "
+            "smaller batches where that changes no result, as in validation."
         )
     if _is_cached(loader):
         return (
