@@ -1,6 +1,6 @@
 """Findings and figures from recordings of an NVIDIA H100, with driver 580 and PyTorch 2.11.
 
-The programs are the kernels, and those of `tests/real_gpu/train_on_gpu.py` under Slurm. The times
+The programs are the kernels, and those of `tests/real_gpu/train_on_gpu.py`. The times
 that they are held against are what the programs' own timers printed.
 """
 
@@ -19,7 +19,7 @@ def recorded(home, store):
     def show(name, has_nccl=False):
         copy = home / "copy.sqlite"
         copy.write_bytes((ROOT / f"tests/fixtures/h100/{name}.sqlite").read_bytes())
-        if has_nccl:  # These recordings lack the column that says so.
+        if has_nccl:  # One recording lacks the column that says so.
             with contextlib.closing(sqlite3.connect(copy)) as database:
                 database.execute("ALTER TABLE wall_sampling ADD uses_collectives DEFAULT 1")
         header = read_recording(str(copy)).header
@@ -54,15 +54,28 @@ def test_a_loader_that_computes_gets_workers_with_cores(recorded):
     assert "--cpus-per-task=6" in job["suggested_sbatch"]
 
 
-def test_checkpoints_are_not_taken_for_input_to_read_ahead(recorded):
-    job = recorded("checkpoints")
-    assert job["wall_shares"]["files"] == about(16.96, job)
+def test_a_loop_that_runs_ahead_waits_for_as_long_as_its_card_works(recorded):
+    job = recorded("unlogged")
+    assert job["wall_shares"]["gpu"] == pytest.approx(job["gpu_utilization"], abs=0.05)
+    assert causes(job) == {}
+
+
+def test_a_tiny_model_starves_its_card_and_training_on_the_cpu_waits_for_none(recorded):
+    job = recorded("tiny")
+    assert (job["wall_shares"]["gpu"], list(causes(job))) == (about(0.09, job), ["gpu_starved"])
+    assert recorded("on_cpu")["wall_shares"]["gpu"] == 0
+
+
+@pytest.mark.parametrize(("name", "saving_s"), [("checkpoints", 16.96), ("few_checkpoints", 8.7)])
+def test_checkpoints_are_not_taken_for_slow_input_or_a_slow_cpu(recorded, name, saving_s):
+    job = recorded(name)
+    assert job["wall_shares"]["files"] == about(saving_s, job)
     assert list(causes(job)) == ["slow_checkpoints"]
 
 
 def test_under_nccl_the_late_rank_is_named(recorded):
-    job = recorded("straggle", has_nccl=True)
-    assert job["wall_shares"]["other_ranks"] == about((9.47 - 0.30) / 2, job)
+    job = recorded("straggle")
+    assert job["wall_shares"]["other_ranks"] == about((19.19 - 0.31) / 2, job)
     (found,) = causes(job).values()
     assert found["message"].startswith("Rank 1 held up")
     assert "`prepare`" in found["fix"]

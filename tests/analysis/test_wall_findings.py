@@ -103,6 +103,17 @@ def test_idle_workers_are_told_to_persist_unless_they_do(persistent, seen, words
     assert words in finding("data_loader_bound").fix
 
 
+@pytest.mark.parametrize(
+    ("cause", "limit", "is_told"),
+    [("backward", "4", True), ("backward", "1", False), ("gpu_backward", "4", False)],
+)
+def test_a_model_on_the_cpu_must_leave_the_workers_their_cores(cause, limit, is_told):
+    loading = use(590, "data_loader", "indexed", at="__getitem__")
+    tables = wall(loading, use(10, "compute", cause), loop_s=600.0)
+    record(cpus=2, tables=tables, details=[Detail("environment", "OMP_NUM_THREADS", limit)])
+    assert ("`export OMP_NUM_THREADS=1`" in finding("data_loader_bound").fix) == is_told
+
+
 def test_a_first_step_that_warms_up_does_not_make_the_loop_seem_slow():
     record(busy=0.2, tables=in_process("sleep", first_step_s=60.0))
     assert finding("data_loader_bound").needs.workers == 10

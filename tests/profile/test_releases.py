@@ -10,8 +10,10 @@ import time
 import pytest
 
 from slurm_profile.collectors.stacks import layouts
+from slurm_profile.collectors.stacks.attributes import Attributes
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.line_tables import line_at
+from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES
 from support import load, profjob, require, shown, wait_for
 
 PYTHONS = [sys.executable, *os.environ.get("PROFJOB_TEST_PYTHONS", "").split()]
@@ -65,19 +67,18 @@ LOADER = """class Iterator:
     def _get_data(self):
         wait()
 """
-LOADING = f"""import sys, time
+LOADING = f"""import time
 exec(compile({LOADER!r}, "/site-packages/torch/utils/data/dataloader.py", "exec"))
-def wait(): time.sleep(0.08)
+def wait(): time.sleep(0.25)
 for seed in range(3):
-    iterator = Iterator(3, 1 << 62 | seed, int(sys.argv[1]))
-    if sys.argv[2:]: vars(iterator)
+    iterator = Iterator(3, 1 << 62 | seed, 0)
     for _ in range(5): next(iterator)
 """
 
 
 @contextlib.contextmanager
-def waiting(python, path):
-    path.write_text(WAITING)
+def waiting(python, path, code=WAITING):
+    path.write_text(code)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([python, path], **pipes) as process:
         process.stdout.readline()
@@ -103,14 +104,28 @@ def test_frames_have_their_names_and_lines_and_a_loops_progress_shows(python, ho
 
 
 @each_python
-@pytest.mark.parametrize("words", ["0", "0 dict", "40"])
-def test_a_loaders_workers_batches_and_epochs_are_read(python, words, home):
+@pytest.mark.parametrize(("more", "use"), [(0, ""), (0, "vars(iterator)"), (40, "")])
+def test_an_instances_numbers_are_read(python, more, use, home):
+    code = f"""import sys
+def wait(): print(flush=True) or sys.stdin.readline()
+iterator = Iterator(3, 1 << 62 | 7, {more})
+{use}
+next(iterator)"""
+    with waiting(python, home / "loader.py", LOADER + code) as (process, memory):
+        interpreter = find_interpreter(process.pid, memory)
+        frames = interpreter.stack(interpreter.threads()[0], time.monotonic())
+        assert frames[2].function.endswith("__next__")
+        found = Attributes(interpreter, memory).numbers(interpreter.variable(2, 0), ATTRIBUTES)
+    assert [found[name] for name in ATTRIBUTES] == [0, 3, 1, 7]
+
+
+@pytest.mark.own_core
+def test_a_loaders_workers_batches_and_epochs_are_recorded(home):
     (home / "loading.py").write_text(LOADING)
-    profjob("-q", "--", python, "loading.py", *words.split())
+    profjob("-q", "--", sys.executable, "loading.py")
     loader = load().wall.slowest_loader
-    assert (loader.workers, loader.persistent, loader.epoch_batches) == (3, 1, 5)
-    # The sampler may start after the first epoch.
-    assert (loader.epochs, loader.batches) in [(3, 15), (2, 10)]
+    assert (loader.workers, loader.persistent) == (3, 1)
+    assert (loader.epochs, loader.epoch_batches, loader.batches) == (3, 5, 15)
 
 
 @each_python

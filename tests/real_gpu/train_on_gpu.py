@@ -162,4 +162,5 @@ def stuck():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
-    print(json.dumps({"rank": int(os.environ.get("RANK", 0)), **timers}))
+    # In one piece, so that the ranks' lines do not mix.
+    sys.stdout.write(json.dumps({"rank": int(os.environ.get("RANK", 0)), **timers}) + "\n")

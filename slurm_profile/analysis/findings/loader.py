@@ -11,6 +11,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Wall, seconds_of
 from slurm_profile.model.wall import (
+    BACKWARD,
     COMPUTE,
     DATA_LOADER,
     FROZEN,
@@ -191,8 +192,8 @@ def _remedy(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if loading.share_of(IN_MEMORY) > 0.5:
         fix = "Its samples are in memory already, and the time goes on taking them one by one. "
         return f"{fix}Slice whole batches out of the tensors instead.", _KEEP
-    if fix := _instead_of_workers(wall, loading):
-        return fix, _KEEP
+    if instead := _instead_of_workers(wall, loading):
+        return instead, _KEEP
     return _more_workers(job, wall, loading)
 
 
@@ -268,14 +269,31 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
     if wanted <= present and had_cores:
         fix = "More workers would not fit, or not help. Do the costly part of preparing the data "
         return f"{fix}once, before the run, and keep the result on a fast disk.", _KEEP
+    threads = None
+    if core_share > 0.5 and _trains_in_threads(job, wall):
+        # So many keep up with the workers, even if all of its present cores were of use.
+        keeping_up = cores * min(loading.other_s * max(wanted, present) / loading.fetch_s, 1)
+        threads = max(min(math.ceil(keeping_up), math.floor(most_cores) - working_cores), 1)
     needs = Needs(
         workers=max(wanted, present),
-        worker_cores=per_task * (working_cores + 1) - 1,
+        worker_cores=per_task * (working_cores + (threads or 1)) - 1,
         mem_factor=_mem_factor(job, wall, present, max(wanted, present)),
     )
     if wanted <= present:
-        return f"Keep its {counted(present, 'worker')}, which had too few cores.", needs
-    return _how_to_add_workers(wall, loading, wanted), needs
+        fix = f"Keep its {counted(present, 'worker')}, which had too few cores."
+    else:
+        fix = _how_to_add_workers(wall, loading, wanted)
+    if threads:
+        fix += f" Put `export OMP_NUM_THREADS={threads}` before it, or its own threads take the "
+        fix += "workers' cores."
+    return fix, needs
+
+
+def _trains_in_threads(job: Job, wall: Wall) -> bool:
+    """Whether its model is on the CPU, where PyTorch starts a thread for every core."""
+    limits = {each.named("environment").get("OMP_NUM_THREADS") for each in job.recordings}
+    on_cpu = any(use.cause == BACKWARD and use.state == COMPUTE for use in wall.uses)
+    return on_cpu and limits != {"1"}
 
 
 def _how_to_add_workers(wall: Wall, loading: _Loading, wanted: int) -> str:

@@ -146,8 +146,10 @@ def slow_checkpoints(case: Case) -> Finding | None:
     times = math.ceil(share / max(1 - share, 0.01) * (1 - wanted) / wanted)
     explains = ["io_bound", "small_io", "imbalance", "gpu_imbalance", "serial_phase", "stalled"]
     # While it saves, and while it starts, its GPU has nothing to do.
-    working_share = 1 - share - wall.share(START_UP)
-    if (job.gpu_utilization or 0) >= case.thresholds.gpu_starved_share * working_share:
+    paused_share = share + wall.share(START_UP)
+    busy = job.gpu_utilization or 0
+    is_busy_otherwise = busy >= case.thresholds.gpu_starved_share * (1 - paused_share)
+    if is_busy_otherwise or paused_share > (1 - busy) / 2:
         explains += _OF_IDLE_GPUS
     return Finding(
         f"the job spent {show_percent(share)} of its time saving checkpoints",
