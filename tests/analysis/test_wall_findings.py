@@ -104,12 +104,16 @@ def test_idle_workers_are_told_to_persist_unless_they_do(persistent, seen, words
 
 
 @pytest.mark.parametrize(
-    ("cause", "limit", "is_told"),
-    [("backward", "4", True), ("backward", "1", False), ("gpu_backward", "4", False)],
+    ("backward", "limit", "is_told"),
+    [
+        (use(10, "compute", "backward"), "4", True),
+        (use(10, "compute", "backward"), "1", False),
+        (use(10, "compute", "gpu_backward", "lock"), "4", False),
+    ],
 )
-def test_a_model_on_the_cpu_must_leave_the_workers_their_cores(cause, limit, is_told):
+def test_a_model_on_the_cpu_must_leave_the_workers_their_cores(backward, limit, is_told):
     loading = use(590, "data_loader", "indexed", at="__getitem__")
-    tables = wall(loading, use(10, "compute", cause), loop_s=600.0)
+    tables = wall(loading, backward, loop_s=600.0)
     record(cpus=2, tables=tables, details=[Detail("environment", "OMP_NUM_THREADS", limit)])
     assert ("`export OMP_NUM_THREADS=1`" in finding("data_loader_bound").fix) == is_told
 

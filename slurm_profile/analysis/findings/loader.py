@@ -15,6 +15,8 @@ from slurm_profile.model.wall import (
     COMPUTE,
     DATA_LOADER,
     FROZEN,
+    GPU,
+    GPU_BACKWARD,
     IMPORT,
     IN_MEMORY,
     INDEXED,
@@ -292,8 +294,11 @@ def _more_workers(job: Job, wall: Wall, loading: _Loading) -> tuple[str, Needs]:
 def _trains_in_threads(job: Job, wall: Wall) -> bool:
     """Whether its model is on the CPU, where PyTorch starts a thread for every core."""
     limits = {each.named("environment").get("OMP_NUM_THREADS") for each in job.recordings}
-    on_cpu = any(use.cause == BACKWARD and use.state == COMPUTE for use in wall.uses)
-    return on_cpu and limits != {"1"}
+    backward = [use for use in wall.uses if use.cause in (BACKWARD, GPU_BACKWARD)]
+    # With a GPU, the main thread mostly waits through a backward pass.
+    running_s = sum(use.seconds for use in backward if use.state == COMPUTE)
+    waiting_s = seconds_of(backward, COMPUTE, GPU) - running_s
+    return running_s > waiting_s and limits != {"1"}
 
 
 def _how_to_add_workers(wall: Wall, loading: _Loading, wanted: int) -> str:
