@@ -17,6 +17,12 @@ def with_sleep_source(*command):
     return profjob(PROGRAMS / "sleep_source.py", "-q", "--", *command, program=sys.executable)
 
 
+def share_of_samples(kind):
+    """Sampling begins once the recorder has started, and how soon that is depends on the machine."""
+    profile = load().profile
+    return profile.shares[kind] / (1 - profile.unsampled)
+
+
 def test_a_new_source_of_wall_time_is_stored_and_merged_and_leaves_cpu_shares_alone(built, store):
     pid = int(with_sleep_source("sh", "-c", f"echo $$; {built()} small 1; exec sleep 2").stdout)
 
@@ -28,7 +34,7 @@ def test_a_new_source_of_wall_time_is_stored_and_merged_and_leaves_cpu_shares_al
 
     job = load()
     assert asleep._replace(process=None) in job.profile.times
-    assert job.profile.shares["program"] > 0.9
+    assert share_of_samples("program") > 0.9
     only_cpu = stored._replace(profile_times=[u for u in stored.profile_times if u.clock == CPU])
     without = merge_profiles([only_cpu], job.usage, job.start_time)
     assert without._replace(times=()) == job.profile._replace(times=())
@@ -43,9 +49,12 @@ def test_a_job_that_only_sleeps_has_its_wall_time_and_no_cpu_shares():
 
 def test_a_source_that_fails_costs_one_warning_and_the_others_go_on(built):
     shutil.copy(built(), "broken")
-    said = with_sleep_source("./broken", "small", "1").stderr
+    said = with_sleep_source("./broken", "plain", "1").stderr
     assert said.count("the source has broken") == 1
-    assert shown()["time_shares"]["program"] > 0.9
+    assert share_of_samples("program") > 0.9
+    # The program spends its last quarter of a second in `small`, long after the fault.
+    (last,) = [each for each in load().profile.hotspots if each.function == "small"]
+    assert last.cpu_s == pytest.approx(0.25, abs=0.06)
 
 
 def test_each_source_accounts_for_the_cpu_time_once():
