@@ -37,6 +37,12 @@ def seconds_of(uses: list[WallUse], *kinds: str) -> float:
     return sum(use.seconds for use in uses if use.kind in kinds)
 
 
+def split_off(use: WallUse, kind: str, seconds: float) -> list[WallUse]:
+    """A row as two: up to so many of its seconds as another kind, and the rest."""
+    part_s = min(seconds, use.seconds)
+    return [use._replace(kind=kind, seconds=part_s), use._replace(seconds=use.seconds - part_s)]
+
+
 class Stall(NamedTuple):
     """A time in which the whole job stood still, from its start, and where its processes were."""
 

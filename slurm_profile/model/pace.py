@@ -5,6 +5,8 @@ FIRST_INTERVAL_S = 0.1
 LAST_INTERVAL_S = 8.0
 # Samples are saved before the oldest is this old, so a killed recorder loses no more.
 UNSAVED_S = 8.5
+# A job is sampled most closely in this first time, so that a short one has a profile too.
+YOUNG_S = 44
 # A job is idle while it uses less than this many cores.
 IDLE_CORES = 0.01
 
@@ -21,8 +23,14 @@ def default_interval_s(elapsed_s: float, is_idle: bool = False) -> float:
     return min(max(elapsed_s / 20, idle_s, FIRST_INTERVAL_S), LAST_INTERVAL_S)
 
 
-# Code is sampled most often in this first time, so that a short job has a profile too.
-YOUNG_S = 44
+def gpu_interval_s(elapsed_s: float) -> float:
+    """The same for a job with a GPU, whose counters take about 12 ms of CPU time to read.
+
+    Such a job is never taken for idle, since the GPU may be at work while its CPU waits.
+    """
+    return default_interval_s(elapsed_s) if elapsed_s < YOUNG_S else LAST_INTERVAL_S
+
+
 # Up to each age: the most samples a second for each thread, and for the whole node.
 _PROFILE_RATES = ((YOUNG_S, 331, 2000), (600, 47, 500), (7200, 19, 200), (float("inf"), 7, 100))
 _LEAST_RATE = 2.3

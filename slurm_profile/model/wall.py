@@ -70,7 +70,6 @@ class WallSampling(NamedTuple):
     samples: int
     leaders: int = 1
     loop_s: float = 0.0
-    loader_workers: int = 0
     worker_s: float = 0.0
     trainer: str | None = None
     gil_wait_s: float = 0.0
@@ -86,7 +85,9 @@ class LoaderUse(NamedTuple):
     """The PyTorch `DataLoader` that a process waited for longest. Its counts are lower bounds.
 
     `epoch_batches` are those of its longest epoch. `first_wait_s` and `first_batches` are of the
-    first. It `keeps_file_open` if, without workers, it read on in one file from batch to batch.
+    first, and `first_work_s` is the loop's time between those waits. `later_work_s` is its time in
+    the same stacks after them. It `keeps_file_open` if, without workers, it read on in one file
+    from batch to batch. `file_limit` is how many files its process may have open.
     """
 
     wait_s: float = 0.0
@@ -97,7 +98,10 @@ class LoaderUse(NamedTuple):
     epoch_batches: int = 0
     first_wait_s: float = 0.0
     first_batches: int = 0
+    first_work_s: float = 0.0
+    later_work_s: float = 0.0
     keeps_file_open: int = 0
+    file_limit: int | None = None
 
 
 class MemoryLine(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 PARTIAL = ".partial"
 # File systems round a file's times, so a second change this soon may leave them as they were.
 SETTLED_NS = 5 * 10**9
+_MOST_DESCRIPTORS = 128
 
 
 class Streams(NamedTuple):
@@ -30,6 +31,12 @@ def opened_as(pid: int, descriptor: int) -> str:
     with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     return ""
+
+
+def open_files(pid: int) -> dict[int, str]:
+    """The first of the files that a process has open, beside its standard streams."""
+    numbers = map(int, list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS])
+    return {number: opened_as(pid, number) for number in numbers if number > 2}
 
 
 def socket_protocol(pid: int, descriptor: int) -> bytes | None:

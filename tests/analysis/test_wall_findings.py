@@ -33,11 +33,11 @@ def in_process(state, cause="indexed", wait_s=480, **sampling):
     return wall(loading, use(600 - wait_s, "compute"), loop_s=600.0, **sampling)
 
 
-def with_workers(workers, state, fetch_s):
+def with_workers(workers, state, fetch_s, loader=None):
     fetching = use(fetch_s, "data_loader", "indexed", state, "loaders", at="__getitem__")
     waiting = use(480, "data_loader", "workers", "subprocess", call="DataLoader")
-    sampling = {"loop_s": 600.0, "loader_workers": workers, "worker_s": 600.0 * workers}
-    return wall(waiting, use(120, "compute"), fetching, **sampling)
+    tables = wall(waiting, use(120, "compute"), fetching, loop_s=600.0, worker_s=600.0 * workers)
+    return [*tables, [loader or LoaderUse(480.0, workers, 0, 1, 900, 900, 480.0, 900)]]
 
 
 def test_workers_that_wait_need_memory_but_no_core_each():
@@ -68,12 +68,16 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
 @pytest.mark.parametrize(
     ("epochs", "batches", "more", "workers", "words"),
     [
-        (1, 900, {}, 5, "num_workers=5)"),
+        (1, 900, {}, 5, "num_workers=5, persistent_workers=True)"),
         (4, 900, {}, 5, "num_workers=5)"),
         (40, 90, {}, 5, "num_workers=5, persistent_workers=True)"),
         (40, 3, {}, 3, "num_workers=3, persistent_workers=True)"),
         (40, 1, {}, None, "only for the first batch"),
         (40, 90, {"first_wait_s": 400.0}, None, "Only its first epoch was slow"),
+        (1, 90, {"first_work_s": 20.0, "later_work_s": 100.0}, None, "Only its first epoch"),
+        (1, 90, {"first_work_s": 110.0, "later_work_s": 10.0}, 5, "num_workers=5"),
+        (1, 2, {"first_work_s": 60.0, "later_work_s": 60.0}, 2, "num_workers=2"),
+        (1, 900, {"file_limit": 1024}, 5, "keep its `clone()`"),
         (40, 90_000, {}, None, "only 0.13 ms"),
         (1, 900, {"keeps_file_open": 1}, 5, "first have each open the file itself"),
     ],
@@ -89,8 +93,16 @@ def test_workers_are_advised_only_as_the_loaders_use_allows(epochs, batches, mor
 @pytest.mark.parametrize(("seen", "workers"), [(2, None), (3, 4), (19, 10)])
 def test_the_batches_that_workers_had_ready_count_too(seen, workers):
     loader = LoaderUse(480.0, 2, 1, 40, 40 * seen, seen, 12.0, seen)
-    record(busy=0.2, tables=[*with_workers(1, "sleep", 590), [loader]])
+    record(busy=0.2, tables=with_workers(1, "sleep", 590, loader))
     assert finding("data_loader_bound").needs.workers == workers
+
+
+def test_workers_with_one_batch_each_still_get_the_cores_that_they_lack():
+    loader = LoaderUse(480.0, 8, 1, 40, 320, 8, 12.0, 8)
+    record(busy=2, cpus=2, tables=with_workers(8, "compute", 4000, loader))
+    found = finding("data_loader_bound")
+    assert "Keep its 8 workers, which had too few cores" in found.fix
+    assert found.options["cpus-per-task"] == "9"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +111,7 @@ def test_the_batches_that_workers_had_ready_count_too(seen, workers):
 )
 def test_idle_workers_are_told_to_persist_unless_they_do(persistent, seen, words):
     loader = LoaderUse(480.0, 4, persistent, 40, 40 * seen, seen, 12.0, seen)
-    record(tables=[*with_workers(4, "compute", 100), [loader]])
+    record(tables=with_workers(4, "compute", 100, loader))
     assert words in finding("data_loader_bound").fix
 
 

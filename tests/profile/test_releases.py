@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
 
 import pytest
 
+from slurm_profile.analysis.evidence.loading import is_cached
 from slurm_profile.collectors.stacks import layouts
 from slurm_profile.collectors.stacks.attributes import Attributes
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
@@ -74,6 +76,15 @@ for seed in range(3):
     iterator = Iterator(3, 1 << 62 | seed, 0)
     for _ in range(5): next(iterator)
 """
+CACHING = f"""import time
+exec(compile({LOADER!r}, "/site-packages/torch/utils/data/dataloader.py", "exec"))
+def wait(): seed or time.sleep(0.15)
+for seed in range(4):
+    iterator = Iterator(0, 1 << 62 | seed, 0)
+    for _ in range(16):
+        next(iterator)
+        time.sleep(0.03)
+"""
 
 
 @contextlib.contextmanager
@@ -126,6 +137,14 @@ def test_a_loaders_workers_batches_and_epochs_are_recorded(home):
     loader = load().wall.slowest_loader
     assert (loader.workers, loader.persistent) == (3, 1)
     assert (loader.epochs, loader.epoch_batches, loader.batches) == (3, 5, 15)
+    assert loader.file_limit == resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+@pytest.mark.own_core
+def test_epochs_whose_batches_come_at_once_show_by_their_steps(home):
+    (home / "caching.py").write_text(CACHING)
+    profjob("-q", "--", sys.executable, "caching.py")
+    assert is_cached(load().wall.slowest_loader)
 
 
 @each_python

@@ -18,7 +18,7 @@ def with_sleep_source(*command):
 
 
 def share_of_samples(kind):
-    """Sampling begins once the recorder has started, and how soon that is depends on the machine."""
+    """Sampling begins once the recorder has started, which takes longer on a busy machine."""
     profile = load().profile
     return profile.shares[kind] / (1 - profile.unsampled)
 

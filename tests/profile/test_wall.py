@@ -12,6 +12,7 @@ from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.batch import MainTime
 from slurm_profile.collectors.stacks.loader_watch import LoaderWatch
 from slurm_profile.collectors.stacks.ranks import rank_in
+from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import FROZEN, IDLE
 from slurm_profile.record.profile.wall.launches import split_launches
 from slurm_profile.record.profile.wall.loaders import Loaders
@@ -186,8 +187,8 @@ def test_workers_that_are_only_kept_for_the_validation_do_not_count():
         for pid in workers:
             kind = "data_loader" if pid <= 2 else "subprocess"
             times.append(MainTime(pid, kind, None, "sleep", None, None, None, 1.0))
-        loaders.add(times, workers, leaders={9})
-    assert (loaders.workers, loaders.worker_s) == (2, 6)
+        loaders.add(times, workers)
+    assert loaders.worker_s == 6
 
 
 def note(watch, yielded, seed=1):
@@ -203,6 +204,18 @@ def test_an_epoch_begins_with_a_new_iterator_or_a_lower_count():
     use = watch.use
     assert (use.epochs, use.batches, use.epoch_batches) == (3, 7 + 3 + 4, 7)
     assert (use.wait_s, use.first_wait_s, use.first_batches) == (5, 3, 7)
+
+
+def test_steps_that_go_on_without_a_wait_are_later_work_and_other_code_is_not():
+    watch = LoaderWatch(os.getpid())
+    step, plot = (Frame("step", "train.py", 7),), (Frame("plot", "train.py", 20),)
+    for yielded in range(4):
+        note(watch, yielded)
+        watch.add_work(step, 1)
+    watch.add_wait(0.01)  # The next epoch shuffles, and its iterator is not yet to be seen.
+    watch.add_work(step, 8)
+    watch.add_work(plot, 30)
+    assert (watch.use.first_work_s, watch.use.later_work_s) == (3, 1 + 8)
 
 
 @pytest.mark.parametrize(("mode", "moves", "kept"), [("rb", 1, 1), ("rb", 0, 0), ("ab", 1, 0)])

@@ -11,7 +11,7 @@ import os
 import resource
 import select
 
-from slurm_profile.collectors.kernel_files import PAGE_BYTES, read_bytes
+from slurm_profile.collectors.kernel_files import PAGE_BYTES
 from slurm_profile.collectors.perf_events import (
     ANY_CPU,
     CPU_CLOCK,
@@ -20,6 +20,7 @@ from slurm_profile.collectors.perf_events import (
     WITH_RECORDS,
     open_event,
 )
+from slurm_profile.collectors.processes.process import read_thread_schedule
 from slurm_profile.collectors.profile.locked_memory import room_bytes
 from slurm_profile.collectors.profile.ring import EXIT, FORK, Record, Ring
 from slurm_profile.system.files import list_folder
@@ -38,7 +39,7 @@ _OWN_RING_BYTES = 8 * KIB
 # What sampling adds to the cost of a fork: once, and for each event that is copied.
 _FORK_S = 60e-6
 _COPY_S = 5e-6
-_BUSY_NS = 20_000_000
+_BUSY_S = 0.02
 _SET_OUTPUT = 0x20002405 if os.uname().machine == "ppc64le" else 0x2405
 _OWN = frozenset([ANY_CPU])
 _NONE = frozenset[int]()
@@ -156,8 +157,9 @@ class Events:
 
 
 def _is_busy(pid: int, thread: int) -> bool:
-    words = read_bytes(f"/proc/{pid}/task/{thread}/schedstat").split()
-    return not words or int(words[0]) >= _BUSY_NS
+    """True also if the kernel does not count."""
+    schedule = read_thread_schedule(pid, thread)
+    return not schedule.runs or schedule.run_s >= _BUSY_S
 
 
 def _free_descriptors() -> int:

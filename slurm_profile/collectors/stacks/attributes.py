@@ -6,11 +6,6 @@ from collections.abc import Collection
 from slurm_profile.collectors.stacks.interpreter import Interpreter
 from slurm_profile.collectors.stacks.symbols import Unreadable, read_at, word_at
 
-# These offsets count from the end of an object's header.
-_DICT_KEYS, _DICT_VALUES = 16, 24
-_TYPE_DICT_OFFSET = 272
-# Where a class has the names that its instances share, from each release on.
-_TYPE_SHARED_KEYS = ((15, 872), (12, 864), (11, 856))
 _MOST_ENTRIES = 200
 _MOST_NAMES = 2000
 
@@ -38,24 +33,24 @@ class Attributes:
 
     def _tables(self, instance: int) -> tuple[int, int]:
         """Where its names are, and its values. The latter is 0 if each lies beside its name."""
-        memory, minor, header = self._memory, self._layout.minor, self._layout.header_bytes
+        memory, layout = self._memory, self._layout
+        minor, header = layout.minor, layout.header_bytes
         kind = word_at(memory, instance + header - 8)
         # From 3.13 on, the values follow a word that counts them.
         before_values = 8 if minor >= 13 else 0
         if minor < 11:
-            dictionary_offset = word_at(memory, kind + header + _TYPE_DICT_OFFSET)
+            dictionary_offset = word_at(memory, kind + header + layout.class_dict_offset)
         else:
-            dictionary_offset = -24 if self._layout.has_gil else -8
+            dictionary_offset = -24 if layout.has_gil else -8
         # In 3.12, an odd number here leads to the values themselves.
         dictionary = word_at(memory, instance + dictionary_offset)
         if dictionary and not dictionary & 1:
-            values_at = word_at(memory, dictionary + header + _DICT_VALUES)
-            keys_at = word_at(memory, dictionary + header + _DICT_KEYS)
+            values_at = word_at(memory, dictionary + header + layout.dict_values)
+            keys_at = word_at(memory, dictionary + header + layout.dict_keys)
             return keys_at, values_at + before_values if values_at else 0
         if minor < 11:
             raise Unreadable
-        shared = next(offset for since, offset in _TYPE_SHARED_KEYS if minor >= since)
-        keys_at = word_at(memory, kind + header + shared)
+        keys_at = word_at(memory, kind + header + layout.class_shared_keys)
         if minor == 11:
             return keys_at, word_at(memory, instance - 32)
         if minor == 12:

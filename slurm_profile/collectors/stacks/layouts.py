@@ -43,12 +43,22 @@ class Layout(NamedTuple):
     # Where the characters of a string begin: if all are ASCII, and if not.
     ascii_text: int = 48
     wide_text: int = 72
+    # In a dictionary and in a class. These count from the end of the header.
+    dict_keys: int = 16
+    dict_values: int = 24
+    class_dict_offset: int = 272
+
+    @property
+    def class_shared_keys(self) -> int:
+        """Where a class has the names that its instances share, from 3.11 on, after its header."""
+        return next(offset for since, offset in _SHARED_KEYS if self.minor >= since)
 
     @property
     def has_gil(self) -> bool:
         return self.header_bytes == 16
 
 
+_SHARED_KEYS = ((15, 872), (12, 864), (11, 856))
 _PYTHON_3_8 = Layout(
     minor=8,
     interpreters=32,

@@ -1,31 +1,49 @@
 """Follow one PyTorch `DataLoader` through its epochs, by the attributes of its iterator."""
 
 import os
+import resource
 
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
+from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import LoaderUse
-from slurm_profile.system.files import list_folder, opened_as
+from slurm_profile.system.files import open_files
 
 ATTRIBUTES = ("_num_yielded", "_num_workers", "_persistent_workers", "_base_seed")
 # Its process's files are looked at in the first few of its batches that are seen.
 _FILE_LOOKS = 6
-_MOST_DESCRIPTORS = 128
+_MOST_STACKS = 1000
 
 
 class LoaderWatch:
     def __init__(self, pid: int) -> None:
-        self.use = LoaderUse()
+        self.use = LoaderUse(file_limit=_file_limit(pid))
         self._pid = pid
         self._yielded = -1
         self._seed: int | None = None
         self._file_looks = 0
         self._positions: dict[tuple[int, str], bytes] = {}
+        # The hashes of the stacks between two batches of the first epoch, and of those since then.
+        self._step_stacks: set[int] = set()
+        self._recent_stacks: set[int] = set()
+        self._since_batch_s = 0.0
 
     def add_wait(self, seconds: float) -> None:
         use = self.use._replace(wait_s=self.use.wait_s + seconds)
         if use.epochs <= 1:
             use = use._replace(first_wait_s=use.wait_s, first_batches=use.batches)
         self.use = use
+
+    def add_work(self, frames: tuple[Frame, ...], seconds: float) -> None:
+        """Count time in which the thread waits for no data.
+
+        Batches from a cache come too fast to be sampled. That the loop goes on shows by its steps.
+        """
+        stack = hash(frames)
+        self._since_batch_s += seconds
+        if stack in self._step_stacks:
+            self.use = self.use._replace(later_work_s=self.use.later_work_s + seconds)
+        elif len(self._step_stacks) + len(self._recent_stacks) < _MOST_STACKS:
+            self._recent_stacks.add(stack)
 
     def note_batch(self, attributes: dict[str, int]) -> None:
         """Call it while the loop waits for a batch, with its iterator's `ATTRIBUTES`."""
@@ -46,8 +64,18 @@ class LoaderWatch:
         )
         self._yielded = yielded
         self._seed = seed
+        if epochs == 1:
+            self._end_step()
         if not self.use.workers and self._file_looks < _FILE_LOOKS:
             self._look_at_files()
+
+    def _end_step(self) -> None:
+        """All work since the last batch that was seen has been the first epoch's."""
+        work_s = self.use.first_work_s + self._since_batch_s
+        self.use = self.use._replace(first_work_s=work_s, later_work_s=0.0)
+        self._step_stacks |= self._recent_stacks
+        self._recent_stacks = set()
+        self._since_batch_s = 0.0
 
     def _look_at_files(self) -> None:
         """Find a file that stays open from batch to batch, and is read at a moving position."""
@@ -57,12 +85,18 @@ class LoaderWatch:
             self.use = self.use._replace(keeps_file_open=1)
 
 
+def _file_limit(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
+    except OSError:
+        return None
+
+
 def _read_positions(pid: int) -> dict[tuple[int, str], bytes]:
     """The position in each file that a process has open for reading, by descriptor and name."""
     positions = {}
-    for descriptor in map(int, list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]):
-        name = opened_as(pid, descriptor)
-        if descriptor > 2 and name.startswith("/"):
+    for descriptor, name in open_files(pid).items():
+        if name.startswith("/"):
             info = read_bytes(f"/proc/{pid}/fdinfo/{descriptor}")
             if info and int(field_after(info, b"flags:"), 8) & os.O_ACCMODE != os.O_WRONLY:
                 positions[descriptor, name] = field_after(info, b"pos:")

@@ -6,13 +6,7 @@ from typing import NamedTuple
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.collectors.processes.process import read_stat
 from slurm_profile.collectors.stacks.interpreter import Interpreter, Thread
-from slurm_profile.collectors.stacks.meanings import (
-    Meaning,
-    Reading,
-    Surroundings,
-    meaning_of,
-    read_frames,
-)
+from slurm_profile.collectors.stacks.meanings import Meaning, Surroundings, meaning_of, read_frames
 from slurm_profile.collectors.stacks.source_text import SourceText
 from slurm_profile.collectors.stacks.symbols import Unreadable, read_at
 from slurm_profile.collectors.stacks.waits import ThreadState
@@ -104,17 +98,17 @@ class PythonProcess:
         state: ThreadState,
         is_busy: bool = False,
         waits_for_gil: bool = False,
-    ) -> tuple[Reading, Meaning]:
+    ) -> Meaning:
         """What the main thread does. The process `is_busy` if its other threads compute."""
         reading = read_frames(frames)
         if reading.activity and reading.activity.cause == IMPORT:
-            return reading, meaning_of(reading, Surroundings(state.kind))
+            return meaning_of(reading, Surroundings(state.kind))
         traits = self._current_traits()
         text = ""
         if frames and (state.letter != "R" or traits.has_gpu or traits.uses_mpi):
             text = self.text_of(frames[0])
         around = Surroundings(state.kind, text, is_busy, waits_for_gil, *traits)
-        return reading, meaning_of(reading, around)
+        return meaning_of(reading, around)
 
     def text_of(self, frame: Frame) -> str:
         return self._texts.of(frame, self.pid, self._start_time)
@@ -131,7 +125,9 @@ class PythonProcess:
                 max((now - self._start_time) / 4, _FIRST_LOOK_S), _LONGEST_LOOK_S
             )
             known, pid = self.traits, self.pid
-            mappings = read_bytes(f"/proc/{pid}/maps", whole=True)
+            mappings = b""
+            if not (known.has_gpu and known.uses_mpi):
+                mappings = read_bytes(f"/proc/{pid}/maps", whole=True)
             self.traits = Traits(
                 known.has_gpu or any(name in mappings for name in _GPU_CONTEXTS),
                 known.uses_mpi or any(name in mappings for name in MPI_LIBRARIES),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_profile.collectors.kernel_files import read_bytes
 from slurm_profile.model.wall import COMPUTE, FILES, GPU, LOCK, NETWORK, OTHER, SLEEP, SUBPROCESS
-from slurm_profile.system.files import list_folder, opened_as, socket_protocol
+from slurm_profile.system.files import open_files, opened_as, socket_protocol
 
 # Calls whose kind depends on one descriptor, on how many there are, or on all of the process's.
 _TRANSFER, _SELECT, _POLL = "transfer", "select", "poll"
@@ -47,7 +47,6 @@ _CHANNELS = (
     ((b"rpc", b"nfs", b"request_wait_answer", b"cl_sync_io", b"cxiWait"), FILES),
     ((b"poll", b"select"), _POLL),
 )
-_MOST_DESCRIPTORS = 128
 
 
 class ThreadState(NamedTuple):
@@ -116,7 +115,7 @@ def _by_file(target: str) -> str | None:
 
 def _polled_for(pid: int) -> str:
     """What a process can be waiting for in `poll` or `select`, by what it has."""
-    files = _open_files(pid)
+    files = open_files(pid)
     if any(map(_is_gpu, files.values())):
         return GPU
     if read_bytes(f"/proc/{pid}/task/{pid}/children"):
@@ -134,9 +133,3 @@ def _is_internet(pid: int, descriptor: int) -> bool:
 
 def _is_gpu(target: str) -> bool:
     return target == "/dev/kfd" or target.removeprefix("/dev/nvidia").isdecimal()
-
-
-def _open_files(pid: int) -> dict[int, str]:
-    """What a process has open, beside its standard streams."""
-    numbers = map(int, list_folder(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS])
-    return {number: opened_as(pid, number) for number in numbers if number > 2}

@@ -105,8 +105,7 @@ class Watched:
         self._follow_progress(now_s, seen, has_run=not has_slept)
         if seen.state.letter != "T":  # The time in which a job is suspended is not its own.
             self.main_s[seen.meaning, seen.state.kind] += dt_s
-            if seen.meaning.kind == DATA_LOADER and seen.meaning.loop in self.loaders:
-                self.loaders[seen.meaning.loop].add_wait(dt_s)
+            self._add_to_loaders(seen, dt_s)
         was_saving = self.seen is not None and self.seen.meaning.cause == CHECKPOINT
         if seen.meaning.cause == CHECKPOINT and not was_saving:
             self.saves += 1
@@ -148,7 +147,8 @@ class Watched:
         """The main thread, and the stacks of all threads that are running."""
         process = self.process
         frames = process.main_stack(now_s)
-        self._follow_loader(read_frames(frames))
+        reading = read_frames(frames)
+        self._follow_loader(reading)
         state = read_state(process.pid, process.pid)
         if state is None:
             raise Unreadable
@@ -157,7 +157,7 @@ class Watched:
             others = self._look_at_others(now_s, dt_s)
         running = [frames, *others.running] if state.letter == "R" and frames else others.running
         waits_for_gil = bool(others.running) and self._wants_gil(state, wakes_per_s)
-        reading, meaning = process.meaning(frames, state, others_cores > _BUSY_CORES, waits_for_gil)
+        meaning = process.meaning(frames, state, others_cores > _BUSY_CORES, waits_for_gil)
         if not (frames or self._has_run_code):
             meaning = Meaning(START_UP, IMPORT, None, None)
         self._has_run_code |= bool(frames)
@@ -180,6 +180,13 @@ class Watched:
                 self.loaders[reading.loop] = LoaderWatch(self.process.pid)
             if loader := self.loaders.get(reading.loop):
                 loader.note_batch(attributes)
+
+    def _add_to_loaders(self, seen: Seen, dt_s: float) -> None:
+        if seen.meaning.kind != DATA_LOADER:
+            for each in self.loaders.values():
+                each.add_work(seen.frames, dt_s)
+        elif loader := self.loaders.get(seen.meaning.loop):
+            loader.add_wait(dt_s)
 
     def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
         process, pid = self.process, self.process.pid

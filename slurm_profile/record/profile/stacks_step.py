@@ -69,7 +69,7 @@ class _Reader:
             except Unreadable:
                 continue
             if state := read_state(process.pid, process.pid):
-                meaning = process.meaning(frames, state)[1]
+                meaning = process.meaning(frames, state)
                 self.found[process.pid] = Found(state.letter, meaning.kind, meaning.call, frames)
                 if meaning.cause == SPAWN:
                     self.spawners.add(process.pid)
@@ -84,7 +84,7 @@ class _Reader:
             state = read_state(process.pid, number)
             frames = process.stack(thread, time.monotonic())
             if state and number != process.pid and own_index(frames) is not None:
-                meaning = process.meaning(frames, state)[1]
+                meaning = process.meaning(frames, state)
                 found = Found(state.letter, meaning.kind, meaning.call, frames)
                 self.threads.append((process.pid, found))
 

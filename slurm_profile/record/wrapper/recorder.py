@@ -14,7 +14,12 @@ from slurm_profile.collectors.node import Node
 from slurm_profile.collectors.processes.process import session_of
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.model.metrics import HARDWARE_COUNTERS
-from slurm_profile.model.pace import UNSAVED_S, default_interval_s, publish_interval_s
+from slurm_profile.model.pace import (
+    UNSAVED_S,
+    default_interval_s,
+    gpu_interval_s,
+    publish_interval_s,
+)
 from slurm_profile.model.recording import (
     BESIDE_DOUBT,
     LEFT_DOUBT,
@@ -143,10 +148,7 @@ class Recorder:
         self._session.sample(now_s, thorough=urgent)
         self._start_profile()
         self._look_beside(age_s)
-        # A GPU may be at work while its CPU waits.
-        is_idle = self._session.is_idle and not self._session.has_gpus
-        self.due_s = now_s + (self._options.interval_s or default_interval_s(age_s, is_idle))
-        self.due_s = self._session.next_due_s(self.due_s)
+        self.due_s = self._session.next_due_s(now_s + self._interval_s(age_s))
         if self._take_controllers_answer(0) or urgent or now_s >= self._publish_at_s:
             self._publish(urgent)
             self._publish_at_s = now_s + publish_interval_s(age_s)
@@ -227,6 +229,13 @@ class Recorder:
         if problem and self._spool_path and spool.ends_with_job(self._spool_path):
             problem += "; it is lost, since Slurm removes the spool with the job"
         return recording, problem
+
+    def _interval_s(self, age_s: float) -> float:
+        if self._options.interval_s:
+            return self._options.interval_s
+        if self._session.has_gpus:
+            return gpu_interval_s(age_s)
+        return default_interval_s(age_s, self._session.is_idle)
 
     def _receive(self, part: Background) -> None:
         self._session.receive(part)

@@ -7,7 +7,7 @@ its card at the next `item()`. The rank that is late waits that much less, and i
 import statistics
 
 from slurm_profile.model.job import Job, JobGpu
-from slurm_profile.model.job_wall import Wall, seconds_of
+from slurm_profile.model.job_wall import Wall, seconds_of, split_off
 from slurm_profile.model.wall import GPU, OTHER_RANKS, START_UP, WallUse
 
 # A collective's kernel keeps a card in use while it waits, on less than this share of its cores.
@@ -42,11 +42,11 @@ def _working_share(gpu: JobGpu) -> float | None:
 
 
 def _with_extra(uses: list[WallUse], extra_s: float) -> list[WallUse]:
-    share = min(extra_s / (seconds_of(uses, GPU) or 1), 1)
+    share = extra_s / (seconds_of(uses, GPU) or 1)
     rows = []
     for use in uses:
         if use.kind == GPU:
-            rows.append(use._replace(kind=OTHER_RANKS, seconds=share * use.seconds))
-            use = use._replace(seconds=(1 - share) * use.seconds)
-        rows.append(use)
+            rows += split_off(use, OTHER_RANKS, share * use.seconds)
+        else:
+            rows.append(use)
     return sorted((use for use in rows if use.seconds > 0), key=lambda use: -use.seconds)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
-from slurm_profile.model.job_wall import Stall, Wall
+from slurm_profile.model.job_wall import Stall, Wall, split_off
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.stacks import StackGroup, folded, frames_from_json
 from slurm_profile.model.wall import (
@@ -119,10 +119,9 @@ def _with_polling(recording: Recording) -> list[WallUse]:
     rows = []
     for use in recording.wall_times:
         if use.kind == COMPUTE and not (use.state or use.file):
-            waited_s = min(polled_s.get(use.rank, 0), use.seconds)
-            rows.append(use._replace(kind=OTHER_RANKS, seconds=waited_s))
-            use = use._replace(seconds=use.seconds - waited_s)
-        rows.append(use)
+            rows += split_off(use, OTHER_RANKS, polled_s.get(use.rank, 0))
+        else:
+            rows.append(use)
     return rows
 
 
@@ -149,7 +148,6 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         leaders=round(max(leaders, default=1)),
         loop_s=sum(weight_of(r, job) * _sampling(r).loop_s for r in recordings),
         first_step_s=sum(weight_of(r, job) * _sampling(r).first_step_s for r in recordings),
-        loader_workers=max((s.loader_workers for s in each), default=0),
         worker_s=sum(_of_one_leader(r, job) * _sampling(r).worker_s for r in recordings),
         trainer=next((s.trainer for s in each if s.trainer), None),
         gil_wait_s=sum(part * s.gil_wait_s for part, s in zip(parts, each, strict=True)),

@@ -1,7 +1,7 @@
-"""Count the workers that a training loop waits for."""
+"""Add up the time of the workers that a training loop waits for."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.collectors.stacks.batch import MainTime
@@ -17,27 +17,16 @@ class Loaders:
     def __init__(self) -> None:
         self.worker_s = 0.0
         self._cpu_s: dict[Member, float] = {}
-        # How long the leaders waited for each number of workers.
-        self._waited_s = defaultdict[int, float](float)
 
-    @property
-    def workers(self) -> int:
-        """The number that one leader had while it waited longest."""
-        return max(self._waited_s, key=self._waited_s.__getitem__, default=0)
-
-    def add(
-        self, times: Sequence[MainTime], workers: Mapping[int, Member], leaders: Container[int]
-    ) -> None:
+    def add(self, times: Sequence[MainTime], workers: Mapping[int, Member]) -> None:
         """`times` are those of one batch."""
         sampled_s = defaultdict[int, float](float)
         fetching = set()
-        waited_s = 0.0
         for time in times:
             if time.pid in workers:
                 sampled_s[time.pid] += time.seconds
             if time.kind == DATA_LOADER:
                 fetching.add(time.pid)
-                waited_s += time.seconds if time.pid in leaders else 0
         active = [
             member
             for pid, member in workers.items()
@@ -46,5 +35,3 @@ class Loaders:
         ]
         self._cpu_s = {member: member.cpu_s for member in workers.values()}
         self.worker_s += sum(max(sampled_s[member.pid], 0.0) for member in active)
-        if active:
-            self._waited_s[max(Counter(m.stat.parent for m in active).values())] += waited_s

@@ -185,7 +185,6 @@ class WallSource(Source):
             tables[LoaderUse] = [python.slowest_loader] if python.slowest_loader.wait_s else []
             sampling = sampling._replace(
                 samples=sampling.samples + python.samples,
-                loader_workers=self._loaders.workers,
                 worker_s=self._loaders.worker_s,
                 trainer=python.trainer,
                 gil_wait_s=python.gil_wait_s,
@@ -312,7 +311,7 @@ class WallSource(Source):
         self._saves.count += max([0, *map(int, found.saves)])
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
-        self._loaders.add(times, workers, parts)
+        self._loaders.add(times, workers)
         for each in split_launches(times, self._job.gpu_utilization()):
             pid, kind, cause, state, number, call, loop, seconds = each
             if kind not in WALL_KINDS or state not in WALL_KINDS:
