@@ -10,6 +10,7 @@ import pytest
 
 import slurm_profile
 from slurm_profile.collectors.kernel_files import read_text
+from slurm_profile.model.pace import gpu_interval_s
 from stand_in import MODEL, slice_uuid, uuid
 from support import GIB, MIB, profjob, python, shown, wait_for
 
@@ -48,6 +49,10 @@ def neighbour():
     for process in started:
         process.kill()
         process.wait()
+
+
+def test_a_gpu_is_read_often_at_first_and_every_8_s_after_the_first_minute():
+    assert [gpu_interval_s(age_s) for age_s in (0, 20, 60, 3600)] == [0.1, 1, 8, 8]
 
 
 def test_one_gpu_of_four_with_every_counter_in_its_unit(gpu_node):
