@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from slurm_profile.model.stacks import StackGroup
-from slurm_profile.model.wall import WALL_KINDS, LoaderUse, WallSampling, WallUse
+from slurm_profile.model.stacks import StackGroup, own_index
+from slurm_profile.model.wall import SUBPROCESS, WALL_KINDS, LoaderUse, WallSampling, WallUse
 
 
 class Wall(NamedTuple):
@@ -58,6 +58,14 @@ class Stall(NamedTuple):
     @property
     def leaders(self) -> list[StackGroup]:
         return [group for group in self.groups if group.leading]
+
+    @property
+    def awaited_workers(self) -> list[StackGroup]:
+        """If the leaders only wait for other processes: those that are in the user's own code."""
+        if any(group.kind != SUBPROCESS for group in self.leaders):
+            return []
+        others = (group for group in self.groups if not group.leading and group.kind != SUBPROCESS)
+        return [group for group in others if own_index(group.frames) is not None]
 
     def overlap_s(self, span_s: tuple[float, float]) -> float:
         return min(self.to_s, span_s[1]) - max(self.from_s, span_s[0])

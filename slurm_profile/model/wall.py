@@ -88,6 +88,8 @@ class LoaderUse(NamedTuple):
     first, and `first_work_s` is the loop's time between those waits. `later_work_s` is its time in
     the same stacks after them. It `keeps_file_open` if, without workers, it read on in one file
     from batch to batch. `file_limit` is how many files its process may have open.
+    Batches that took several times the mean took `slow_wait_s`. If they came at regular
+    intervals, `slow_every` is that interval in batches, and else 0.
     """
 
     wait_s: float = 0.0
@@ -100,6 +102,8 @@ class LoaderUse(NamedTuple):
     first_batches: int = 0
     first_work_s: float = 0.0
     later_work_s: float = 0.0
+    slow_wait_s: float = 0.0
+    slow_every: int = 0
     keeps_file_open: int = 0
     file_limit: int | None = None
 

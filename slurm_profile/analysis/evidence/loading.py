@@ -82,6 +82,15 @@ def busy_share(wall: Wall) -> float:
     return fetching_s / max(wall.sampling.worker_s, fetching_s, 0.001)
 
 
+def reads_shards(loader: LoaderUse) -> bool:
+    """Whether it waited mostly for one batch in every so many.
+
+    Workers deliver in turns too, so the interval must be well above their number.
+    """
+    is_regular = loader.slow_every > 2 * max(loader.workers, 1)
+    return is_regular and loader.slow_wait_s > loader.wait_s / 2
+
+
 def is_cached(loader: LoaderUse) -> bool:
     """Whether it waited mostly in its first epoch, and then got its batches far faster."""
     later_wait_s = loader.wait_s - loader.first_wait_s

@@ -72,8 +72,11 @@ def where_is(group: StackGroup) -> str:
 
 
 def stall_sentence(stall: Stall | None, is_now: bool = False) -> str:
-    """Where the leading processes were, the odd one first. Empty without Python's stacks."""
-    groups = stall.leaders if stall else []
+    """Where the leading processes were, the odd one first, and the workers that they waited for.
+
+    Empty without Python's stacks.
+    """
+    groups = [*stall.leaders, *stall.awaited_workers] if stall else []
     if not any(group.frames for group in groups):
         return ""
     said = []

@@ -2,7 +2,7 @@
 
 import math
 
-from slurm_profile.analysis.evidence.loading import Loading, busy_share, is_cached
+from slurm_profile.analysis.evidence.loading import Loading, busy_share, is_cached, reads_shards
 from slurm_profile.analysis.plan import planner, sizing
 from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
 from slurm_profile.model.job import Job
@@ -59,6 +59,13 @@ def loader_remedy(job: Job, wall: Wall, loading: Loading) -> tuple[str, Needs]:
 
 def _instead_of_workers(job: Job, wall: Wall, loading: Loading) -> str | None:
     loader = wall.slowest_loader
+    # A stream's workers can each read their own shards.
+    if loader and reads_shards(loader) and loading.share_of(STREAM) < 0.5:
+        return (
+            f"One batch in every {loader.slow_every:,} was slow, as when a dataset loads a shard "
+            "and then reads on in it. Each worker would load every shard. Load the next shard in "
+            "a thread meanwhile, or use an `IterableDataset` whose workers each have their own."
+        )
     are_idle = loading.workers and busy_share(wall) < _BUSY_SHARE
     idle = "Its workers were mostly idle, so more will not help."
     if are_idle and not (loader and loader.persistent):
@@ -191,7 +198,11 @@ def _how_to_add_workers(wall: Wall, loading: Loading, wanted: int) -> str:
         fix += "wrong samples, so first have each open the file itself, when it loads its first "
         fix += f"sample. Then load the data in {counted(wanted, 'worker')}, with {how}."
     if persists and not loader.persistent:
-        fix += " Workers that persist see no later change to the dataset."
+        fix += " Leave out `persistent_workers` if the script changes the dataset between epochs, "
+        fix += "as with a dataset's `set_epoch`."
+    if not loader.workers:
+        fix += " If the dataset draws from a random generator that the script made, seed that in "
+        fix += "each worker with `get_worker_info().seed`, or all draw the same numbers."
     if not loader.workers and _BATCH_TENSORS * loader.batches > (loader.file_limit or math.inf):
         fix += " Where the script keeps a tensor of each batch, keep its `clone()`: one from a "
         fix += f"worker holds a file open, and the job may open only {loader.file_limit:,}."

@@ -29,7 +29,8 @@ from slurm_profile.analysis.plan.workload import (
     time_need,
 )
 from slurm_profile.model.job import Job
-from slurm_profile.model.wall import FROZEN, GPU, OTHER_RANKS
+from slurm_profile.model.job_wall import Stall
+from slurm_profile.model.wall import FROZEN, GPU, LOCK, OTHER_RANKS, SUBPROCESS
 from slurm_profile.query.jobs.attempts import unsaved_s
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SLEEPERS
@@ -43,6 +44,8 @@ _DEADLOCK = (
     "number of ranks, or tell the program's authors."
 )
 _SEE_OUTPUT = "See the end of its output for what it waited for: input, a licence or another task."
+# The function of `multiprocessing` in which a process that ends waits for its queue to be read.
+_QUEUE_FLUSH = "_finalize_join"
 _NO_MORE_TIME = "More time will not help."
 _END_SESSION = "End an interactive session when you are done."
 _UNTIL_THEN = f"For what it has used so far, {REQUEST} is enough."
@@ -103,6 +106,22 @@ def _by_places(case: Case, pause: tuple[float, float]) -> str | None:
         return f"The others wait for {who_is(odd)}. See what it waits for at that line."
     if kinds <= {OTHER_RANKS, GPU}:
         return "See in its output whether a rank has ended early, or has lost its connection."
+    return _of_stuck_workers(stall) if kinds == {SUBPROCESS} else None
+
+
+def _of_stuck_workers(stall: Stall) -> str | None:
+    if any(group.kind == LOCK for group in stall.awaited_workers):
+        return (
+            "Its workers wait for a lock. A worker that is forked after PyTorch or another library "
+            "has started threads can hang so. Start them with "
+            '`multiprocessing.get_context("spawn")`, under `if __name__ == "__main__":`.'
+        )
+    functions = {frame.function for group in stall.groups for frame in group.frames}
+    if _QUEUE_FLUSH in functions:
+        return (
+            "A worker can't end until what it put in a queue has been read. Take the results "
+            "from the queue before the `join`."
+        )
     return None
 
 

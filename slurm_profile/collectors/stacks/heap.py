@@ -19,6 +19,7 @@ _LEAST_BLOCK_BYTES = 64 << 10
 # A block begins with its neighbour's size, its own, and the next and the previous in its list.
 _BLOCK = struct.Struct("<8xQQQ")
 _MOST_BLOCKS = 24
+_LEAST_TRIMMED_BYTES = 256 << 10
 _MOST_DATA_BYTES = 1 << 16
 
 
@@ -52,6 +53,9 @@ def free_bytes(memory: int, state_at: int) -> int:
     """The large blocks that malloc holds free. Raises Unreadable if they change in mid-read."""
     state = _STATE.unpack(read_at(memory, state_at, _STATE.size))
     total: int = _BLOCK.unpack(read_at(memory, state[0], _BLOCK.size))[0] & ~7
+    if total >= _LEAST_TRIMMED_BYTES:
+        # While malloc gives the top block back, its pages are gone and its size still counts them.
+        read_at(memory, state[0] + total - 1, 1)
     for number in _LARGE_LISTS:
         previous = head = state_at + 16 * number - 16
         address = state[2 * number]

@@ -2,6 +2,8 @@
 
 import os
 import resource
+from collections import deque
+from collections.abc import Collection
 
 from slurm_profile.collectors.kernel_files import field_after, read_bytes
 from slurm_profile.model.job_profile import Frame
@@ -12,6 +14,13 @@ ATTRIBUTES = ("_num_yielded", "_num_workers", "_persistent_workers", "_base_seed
 # Its process's files are looked at in the first few of its batches that are seen.
 _FILE_LOOKS = 6
 _MOST_STACKS = 1000
+# A batch is slow if it takes this many times the mean, and is seen in more than one sample.
+_SLOW_FACTOR = 2.5
+# Slow batches are regular if this share of the latest gaps between them is this near to the median.
+_REGULAR_SHARE = 0.8
+_NEAR_SHARE = 0.3
+_LEAST_GAPS = 5
+_MOST_GAPS = 32
 
 
 class LoaderWatch:
@@ -26,8 +35,16 @@ class LoaderWatch:
         self._step_stacks: set[int] = set()
         self._recent_stacks: set[int] = set()
         self._since_batch_s = 0.0
+        # The wait for the present batch, and in how many samples it was seen.
+        self._batch_s = 0.0
+        self._batch_samples = 0
+        # The number of the last slow batch, counted over all epochs.
+        self._slow_batch: int | None = None
+        self._gaps = deque[int](maxlen=_MOST_GAPS)
 
     def add_wait(self, seconds: float) -> None:
+        self._batch_s += seconds
+        self._batch_samples += 1
         use = self.use._replace(wait_s=self.use.wait_s + seconds)
         if use.epochs <= 1:
             use = use._replace(first_wait_s=use.wait_s, first_batches=use.batches)
@@ -55,6 +72,7 @@ class LoaderWatch:
             self._yielded = -1
         elif yielded == self._yielded:
             return
+        self._end_batch()
         self.use = self.use._replace(
             workers=attributes["_num_workers"],
             persistent=attributes["_persistent_workers"],
@@ -68,6 +86,18 @@ class LoaderWatch:
             self._end_step()
         if not self.use.workers and self._file_looks < _FILE_LOOKS:
             self._look_at_files()
+
+    def _end_batch(self) -> None:
+        use = self.use
+        if self._batch_samples > 1 and self._batch_s * use.batches > _SLOW_FACTOR * use.wait_s:
+            if self._slow_batch is not None:
+                self._gaps.append(use.batches - self._slow_batch)
+            self._slow_batch = use.batches
+            self.use = use._replace(
+                slow_wait_s=use.slow_wait_s + self._batch_s, slow_every=_regular_gap(self._gaps)
+            )
+        self._batch_s = 0.0
+        self._batch_samples = 0
 
     def _end_step(self) -> None:
         """All work since the last batch that was seen has been the first epoch's."""
@@ -83,6 +113,15 @@ class LoaderWatch:
         before, self._positions = self._positions, _read_positions(self._pid)
         if any(before.get(file, at) != at for file, at in self._positions.items()):
             self.use = self.use._replace(keeps_file_open=1)
+
+
+def _regular_gap(gaps: Collection[int]) -> int:
+    """The usual gap, if nearly all are like it. Else 0."""
+    if len(gaps) < _LEAST_GAPS:
+        return 0
+    median = sorted(gaps)[len(gaps) // 2]
+    near = sum(abs(gap - median) <= _NEAR_SHARE * median for gap in gaps)
+    return median if near >= _REGULAR_SHARE * len(gaps) else 0
 
 
 def _file_limit(pid: int) -> int | None:

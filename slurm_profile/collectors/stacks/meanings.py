@@ -173,6 +173,7 @@ class Reading(NamedTuple):
     """What the frames alone say. Each rule comes with the function that matched it.
 
     While PyTorch fetches a batch or waits for one, `iterator_depth` is its iterator's frame.
+    A thread `is_at_wait` if its innermost frame is that of a lock, a queue or a pool.
     """
 
     place: Frame | None
@@ -180,6 +181,7 @@ class Reading(NamedTuple):
     call: str | None
     activity: _Rule | None
     wait: _Rule | None
+    is_at_wait: bool
     is_backward: bool
     launches: bool
     waits_for_device: bool
@@ -227,6 +229,7 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         call=_library_call(frames[:inside]) if own is not None else None,
         activity=activity,
         wait=next((each.wait for each in reversed(found[:inside]) if each.wait), None),
+        is_at_wait=any(re.search(rule.pattern, innermost) for rule in _WAITS),
         is_backward=bool(_BACKWARD.search(innermost)),
         launches=any(_LAUNCHING.search(each.text) for each in found),
         waits_for_device=bool(_DEVICE.search(innermost)),
@@ -254,6 +257,14 @@ def meaning_of(reading: Reading, around: Surroundings) -> Meaning:
     if reading.launches and around.has_gpu and around.state == COMPUTE:
         return Meaning(COMPUTE, LAUNCH, place, call)
     return Meaning(_by_state(reading, around), None, place, call or _compiled_call(around))
+
+
+def waits_for_work(frames: tuple[Frame, ...]) -> bool:
+    """Whether a thread that sleeps here waits for a task or a result, and not for the GIL.
+
+    A pool's own locks are held for a moment. One that is not free has a holder that lacks the GIL.
+    """
+    return read_frames(frames).is_at_wait and not frames[0].function.endswith("__enter__")
 
 
 def keeps_something(text: str) -> bool:

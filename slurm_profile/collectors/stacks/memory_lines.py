@@ -24,14 +24,19 @@ _MATCHED_BYTES = 16 * MIB
 _MATCHED_SHARE = 0.08
 # A line that gains this fast is the cause, even if no close look has confirmed it.
 _FAST_BYTES_PER_S = 50 * MIB
-# In a close look, a gain between two lines goes to the later one if the samples are this close.
+# In a close look, a gain goes to the later sample's line if the two samples are this close. On the
+# same line they may be further apart, but not so far that other lines could have run between them.
 _CLOSE_S = 0.002
+_SAME_LINE_S = 0.006
+# A look that saw less than this share of the growth to be expected has missed the turns that gain.
+_TELLING_SHARE = 0.1
 # Close looks tell how a loop's gain is split once they have seen this much of it.
 _LEAST_SEEN_BYTES = 512 * KIB
 # A loop's gain is split if lines that store something have the first share of it, or else if one
-# line has the second.
+# line has the second share of what has a line. That must be the third share of all.
 _KEEPERS_SHARE = 0.05
 _CLEAR_SHARE = 0.6
+_PLACED_SHARE = 0.4
 # A loop is too fast to follow if this share of a look's samples is on another line than the last.
 _TOO_FAST_SHARE = 0.15
 _LEAST_LINE_BYTES = 8 * MIB
@@ -193,9 +198,12 @@ class _Loop:
         keepers = {n: size for n, size in lines.items() if n in self.keepers}
         if sum(keepers.values()) >= _KEEPERS_SHARE * seen_bytes:
             return [(line, size / sum(keepers.values())) for line, size in keepers.items()]
-        if max(lines.values(), default=0) < _CLEAR_SHARE * seen_bytes:
+        placed_bytes = sum(lines.values())
+        if placed_bytes < _PLACED_SHARE * seen_bytes:
             return []
-        return [(line, size / seen_bytes) for line, size in lines.items()]
+        if max(lines.values()) < _CLEAR_SHARE * placed_bytes:
+            return []
+        return [(line, size / placed_bytes) for line, size in lines.items()]
 
 
 class MemoryLines:
@@ -237,17 +245,25 @@ class MemoryLines:
         self._held_bytes -= self.held_bytes(pid)
         self._growths.pop(pid, None)
 
-    def add_close_look(self, samples: Sequence[Sample], keepers: set[Frame]) -> None:
-        """`keepers` are those of its lines that store something in a list or the like."""
+    def add_close_look(
+        self, samples: Sequence[Sample], keepers: set[Frame], bytes_per_s: float
+    ) -> None:
+        """`keepers` are those of its lines that store something in a list or the like.
+
+        `bytes_per_s` is how fast the process had grown before the look.
+        """
         visits = Counter(place for place, _ in itertools.groupby(s.place for s in samples) if place)
         repeated = [place for place, count in visits.items() if count > 1]
         for place in visits:
             self._loops.setdefault(place, None)
-        if len(repeated) < 2:
+        if not repeated:
             return
         loop = next(filter(None, (self._loops[place] for place in repeated)), None) or _Loop()
         gains = _lasting_gains(samples)
-        if visits.total() > _TOO_FAST_SHARE * len(samples):
+        expected_bytes = bytes_per_s * (samples[-1].clock_s - samples[0].clock_s)
+        if gains.total() < _TELLING_SHARE * expected_bytes:
+            gains.clear()
+        elif visits.total() > _TOO_FAST_SHARE * len(samples):
             gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
         elif refilling := _refilling(samples, keepers, max(visits.values())):
             gains = _by_time(gains.total(), refilling)
@@ -335,7 +351,8 @@ def _lasting_gains(samples: Sequence[Sample]) -> Counter[Frame | None]:
         sample, before = samples[index], samples[index - 1]
         below_bytes = max(before.used_bytes, samples[first].used_bytes)
         if below_bytes < floor_bytes:
-            is_clear = before.place == sample.place or sample.clock_s - before.clock_s < _CLOSE_S
+            close_s = _SAME_LINE_S if before.place == sample.place else _CLOSE_S
+            is_clear = sample.clock_s - before.clock_s < close_s
             gains[sample.place if is_clear else None] += floor_bytes - below_bytes
             floor_bytes = below_bytes
     return gains

@@ -253,7 +253,8 @@ class Sampler:
                 self._memory.add(entry.pid, sample)
             places = {sample.place for sample in samples if sample.place}
             keepers = {p for p in places if keeps_something(watched.process.text_of(p))}
-            self._memory.add_close_look(samples, keepers)
+            bytes_per_s = (held_bytes - entry.looked_bytes) / (now_s - entry.grows_since_s)
+            self._memory.add_close_look(samples, keepers, bytes_per_s)
             cost_s = time.process_time() - before_s
             self._looks_credit_s -= cost_s
             self._spent_s += cost_s

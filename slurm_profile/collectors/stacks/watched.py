@@ -9,7 +9,7 @@ from slurm_profile.collectors.processes.process import Schedule, cpu_clock_s, re
 from slurm_profile.collectors.stacks import heap
 from slurm_profile.collectors.stacks.attributes import Attributes
 from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES, LoaderWatch
-from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames
+from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames, waits_for_work
 from slurm_profile.collectors.stacks.memory_lines import Sample
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.symbols import Unreadable
@@ -122,10 +122,11 @@ class Watched:
             return None
         try:
             if self.malloc_at:
-                used_bytes -= min(heap.free_bytes(self.process.memory, self.malloc_at), used_bytes)
+                used_bytes -= heap.free_bytes(self.process.memory, self.malloc_at)
         except Unreadable:
             return None
-        return Sample(now_s, place, used_bytes)
+        # A block that was given out in mid-read can seem to have any size.
+        return Sample(now_s, place, used_bytes) if used_bytes > 0 else None
 
     def look_closely(self, length_s: float, pause_s: float) -> list[Sample]:
         """Sample the main thread's line and the memory, as often as the pause allows."""
@@ -209,7 +210,7 @@ class Watched:
                 continue
             if frames and state.kind == COMPUTE:
                 running.append(frames)
-            elif frames and not read_frames(frames).wait and frames[0].function != "_worker":
+            elif frames and not waits_for_work(frames):
                 waiters += 1
         self._schedules = schedules
         return _Others(running, waiters)
@@ -225,6 +226,8 @@ class Watched:
         if self.seen is None:
             self._earlier_s = used_s
             return
+        # A thread that has only woken to ask for the GIL counts as running too.
+        running = [frames for frames in running if not read_frames(frames).is_at_wait] or running
         # The time before its first sample is taken to be like that after it.
         earlier_s = min(self._earlier_s, used_s)
         self._earlier_s -= earlier_s

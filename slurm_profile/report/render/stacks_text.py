@@ -24,11 +24,7 @@ def stacks_lines(label: str, groups: list[StackGroup], everything: bool) -> list
         for group in groups:
             lines += ["", _heading(group, None), *(f"    {_whole(f)}" for f in group.frames)]
         return [printable(line) for line in lines]
-    shown = merged_by_line(groups)
-    # Shells and launchers only wait for the others.
-    shown = [
-        g for g in shown if g.leading or g.is_thread or g.kind not in (SUBPROCESS, LOCK)
-    ] or shown
+    shown = _telling(merged_by_line(groups))
     blocks = [["", _heading(group, _MOST_NODES), *_main_frames(group)] for group in shown]
     chosen = _that_fit(shown, blocks, _SCREEN_LINES - 3)
     for index in chosen:
@@ -37,6 +33,18 @@ def stacks_lines(label: str, groups: list[StackGroup], everything: bool) -> list
     more = f"{counted(left, 'more process', 'es')}, and every frame" if left else "Every frame"
     lines += ["", f"{more}: profjob stacks {label} --all"]
     return [shortened(printable(line), _WIDTH) for line in lines]
+
+
+def _telling(groups: list[StackGroup]) -> list[StackGroup]:
+    """Leave out shells, launchers and idle workers, unless the job waits for those workers."""
+    waits_for_workers = any(group.leading and group.kind == SUBPROCESS for group in groups)
+
+    def is_telling(group: StackGroup) -> bool:
+        if group.leading or group.is_thread or group.kind not in (SUBPROCESS, LOCK):
+            return True
+        return waits_for_workers and bool(group.frames)
+
+    return list(filter(is_telling, groups)) or groups
 
 
 def _processes(groups: list[StackGroup]) -> int:
