@@ -78,6 +78,8 @@ def test_workers_that_were_mostly_missed_count_as_those_that_were_seen():
         (1, 90, {"first_work_s": 110.0, "later_work_s": 10.0}, 5, "num_workers=5"),
         (1, 2, {"first_work_s": 60.0, "later_work_s": 60.0}, 2, "num_workers=2"),
         (1, 900, {"file_limit": 1024}, 5, "keep its `clone()`"),
+        (4, 900, {"slow_every": 16, "slow_wait_s": 450.0}, None, "One batch in every 16"),
+        (4, 900, {"slow_every": 16, "slow_wait_s": 100.0}, 5, "`get_worker_info().seed`"),
         (40, 90_000, {}, None, "only 0.13 ms"),
         (1, 900, {"keeps_file_open": 1}, 5, "first have each open the file itself"),
     ],
@@ -300,6 +302,21 @@ def test_a_hang_that_keeps_cpus_and_gpus_busy_is_found_by_its_stacks_and_gets_no
 def test_a_long_kernel_or_a_rank_that_works_is_no_hang(second, gpu):
     two_nodes(stuck(0, "other_ranks", "barrier"), second, **gpu)
     assert ("timeout" in ids(), "idle_session" in ids()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "call", "words"),
+    [("lock", "forward", 'get_context("spawn")'), ("subprocess", "_finalize_join", "the queue")],
+)
+def test_a_pool_that_hangs_is_told_by_its_workers_and_keeps_its_cpus(kind, call, words):
+    (worker,) = stuck(1, kind, call, from_s=0.0)
+    stalls = [*stuck(0, "subprocess", "map", from_s=0.0), worker._replace(ranks="", leads=0)]
+    tables = [*wall(use(600, "subprocess")), stalls]
+    record(busy=0.001, cpus=4, state="CANCELLED", tables=tables)
+    found = finding("stalled")
+    assert words in found.fix
+    assert ("(train.py, line 21)" in found.evidence) == (kind == "lock")
+    assert "--cpus-per-task=1" not in shown()["suggested_sbatch"]
 
 
 def test_a_job_that_ran_out_of_time_says_where_it_was():

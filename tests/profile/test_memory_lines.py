@@ -1,5 +1,6 @@
 """The lines that gained a job's memory."""
 
+import contextlib
 import random
 import signal
 import subprocess
@@ -7,7 +8,9 @@ import sys
 
 import pytest
 
+from slurm_profile.collectors.stacks import heap
 from slurm_profile.collectors.stacks.memory_lines import MemoryLines, Sample
+from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.model.job_profile import Frame
 from support import MIB, PROFJOB, load, profjob, shown, wait_for
 
@@ -18,12 +21,40 @@ for _ in range(100):
     for _ in range(6): np.sort(table * 2)
     kept.append(table.copy())
 """
-SPIKE = """import os, time, numpy as np
+# It waits for the sampler to start, which could otherwise miss all but the end of so short a run.
+SPIKE = """import os, time, numpy as np; time.sleep(0.7)
 first = np.random.default_rng(1).random(12_000_000)
 del first
 small = np.random.default_rng(1).random(3_000_000)
 large = np.random.default_rng(1).random(50_000_000)
 """
+# The first block raises the size from which malloc maps a block by itself.
+TRIMMING = """import sys
+bytearray(12 << 20)
+print(flush=True)
+sys.stdin.readline()
+while True:
+    blocks = [bytearray(10 << 20) for _ in range(3)]
+    del blocks
+"""
+
+
+@pytest.mark.alone
+def test_memory_that_malloc_is_giving_back_is_not_taken_off_twice():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", TRIMMING], **pipes) as process:
+        process.stdout.readline()
+        least_bytes = heap.resident_bytes(process.pid) - 2 * MIB
+        process.stdin.close()
+        levels = []
+        with open(f"/proc/{process.pid}/mem", "rb") as memory:
+            malloc_at = heap.find_malloc(process.pid, memory.fileno())
+            while len(levels) < 20_000:
+                with contextlib.suppress(Unreadable):
+                    resident_bytes = heap.resident_bytes(process.pid)
+                    levels.append(resident_bytes - heap.free_bytes(memory.fileno(), malloc_at))
+        process.kill()
+    assert sum(level < least_bytes for level in levels) < len(levels) / 100
 
 
 @pytest.mark.alone
@@ -69,9 +100,30 @@ def test_what_is_freed_before_the_peak_does_not_count_even_from_below():
     assert lines_of(*made, (4, 60, 260, 460, 660), (5, 660, 0)) == {4: 600, 2: 60}
 
 
+def test_what_a_line_gains_just_after_a_release_is_not_left_with_the_line_that_released():
+    assert lines_of((2, 0, 30, 60, 90), (4, 24), (5, 24, 224, 424)) == {5: 400}
+
+
 def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_growth():
     assert lines_of((1, 0, 0), (2, 500, 500)) == {}
     assert lines_of((1, *(n / 10 for n in range(3000)))) == {}
+
+
+def lines_after_a_look(*steps):
+    """A loop gains 400 MiB, seemingly at line 9. A close look at it then sees these steps."""
+    lines, look = MemoryLines(0), []
+    for number in range(41):
+        lines.add(1, Sample(0.1 * number, Frame("f", "a.py", 9), 10 * number * MIB))
+    for line, size in steps:
+        for _ in range(100):
+            look.append(Sample(5 + 0.0003 * len(look), Frame("f", "a.py", line), size * MIB))
+    lines.add_close_look(look, set(), 100 * MIB)
+    return {each.line: round(each.mem_bytes / MIB) for each in lines.lines()}
+
+
+def test_a_line_that_gains_in_only_some_turns_is_named_if_a_look_sees_one_and_else_none_is():
+    assert lines_after_a_look((9, 400), (9, 400), (8, 408), (9, 408), (9, 408)) == {8: 400}
+    assert lines_after_a_look((9, 400), (5, 400), (9, 401), (5, 401), (9, 401)) == {}
 
 
 def test_the_lines_never_have_more_than_was_held():

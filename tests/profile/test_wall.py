@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 
@@ -121,6 +122,19 @@ list(Pool(4).map(work, range(4)))"""
     assert bound[1] < 0.1
 
 
+@pytest.mark.alone
+def test_short_tasks_share_the_gil_too_and_their_pools_locks_are_not_hot(home):
+    (home / "tasks.py").write_text("""from concurrent.futures import ThreadPoolExecutor
+def count(_):
+    for number in range(60_000): number % 7
+list(ThreadPoolExecutor(4).map(count, range(1500)))""")
+    profjob("-q", "--", sys.executable, "tasks.py")
+    wall = load().wall
+    assert wall.sampling.gil_bound_s > wall.total_s / 2
+    hottest = shown()["python_hotspots"][0]
+    assert (hottest["function"], hottest["share"] > 0.8) == ("count", True)
+
+
 @pytest.mark.own_core
 def test_only_a_wait_that_never_moves_is_frozen(home):
     """A loop that is always on one line moves, and one long call of compiled code computes."""
@@ -204,6 +218,18 @@ def test_an_epoch_begins_with_a_new_iterator_or_a_lower_count():
     use = watch.use
     assert (use.epochs, use.batches, use.epoch_batches) == (3, 7 + 3 + 4, 7)
     assert (use.wait_s, use.first_wait_s, use.first_batches) == (5, 3, 7)
+
+
+@pytest.mark.parametrize(
+    ("slow", "every"), [(range(0, 400, 16), 16), (random.Random(1).sample(range(400), 25), 0)]
+)
+def test_slow_batches_have_an_interval_only_if_they_come_regularly(slow, every):
+    watch = LoaderWatch(os.getpid())
+    for yielded in range(400):
+        for _ in range(50 if yielded in slow else 1):
+            note(watch, yielded)
+    assert watch.use.slow_every == every
+    assert watch.use.slow_wait_s > watch.use.wait_s / 2
 
 
 def test_steps_that_go_on_without_a_wait_are_later_work_and_other_code_is_not():

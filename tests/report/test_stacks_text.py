@@ -34,5 +34,11 @@ def test_ranks_that_are_all_over_the_program_fit_too_and_keep_their_usual_place(
     assert "more processes" in text
 
 
+def test_waiting_workers_are_shown_only_if_the_job_waits_for_them():
+    worker = rank(1, 5, "forward", "lock", "evaluate")._replace(ranks=(), leading=False)
+    assert "evaluate (train.py:5)" in screen([rank(0, 9, "map", "subprocess"), worker])
+    assert "evaluate" not in screen([rank(0, 9, "matmul", "compute"), worker])
+
+
 def test_a_name_can_not_drive_the_terminal():
     assert "\x1b" not in screen([rank(0, 1, function="\x1b[2J")])

@@ -77,7 +77,7 @@ def idle_session(case: Case) -> Finding | None:
         evidence += _places(job, pause)
         if remedy := _by_places(case, pause):
             fix = f"{_NO_MORE_TIME} {remedy}"
-    finding = _idle_until_its_end(case, f"{_stop(job)} {evidence}", fix)
+    finding = _idle_until_its_end(case, f"{_stop(job)} {evidence}", fix, _hung_needs(case, pause))
     share = min((pause[1] - pause[0]) / job.recorded_s, 1)
     return finding._replace(span_s=pause).with_stake(job, share)
 
@@ -147,11 +147,10 @@ def _idle_by_accounts(case: Case) -> Finding:
     fix += "output for what it waited for."
     if endings.ran_out_of_time(job):
         fix = f"{_NO_MORE_TIME} {fix}"
-    return _idle_until_its_end(case, evidence, fix).with_stake(job)
+    return _idle_until_its_end(case, evidence, fix, _idle_needs(case)).with_stake(job)
 
 
-def _idle_until_its_end(case: Case, evidence: str, fix: str) -> Finding:
-    needs = _idle_needs(case)
+def _idle_until_its_end(case: Case, evidence: str, fix: str, needs: Needs) -> Finding:
     end = "its time ran out" if endings.ran_out_of_time(case.job) else "it was cancelled"
     no_gpu = " That belongs on a partition without GPUs." if needs.gpus == 0 else ""
     return Finding(
@@ -163,6 +162,13 @@ def _idle_until_its_end(case: Case, evidence: str, fix: str) -> Finding:
         severity=CRITICAL,
         explains=_OF_IDLENESS,
     )
+
+
+def _hung_needs(case: Case, pause: tuple[float, float]) -> Needs:
+    """A program whose deadlock is mended does its work, and may need all that it asked for."""
+    if _by_places(case, pause):
+        return Needs(was_idle=True)
+    return _idle_needs(case)
 
 
 def _idle_needs(case: Case) -> Needs:
@@ -307,7 +313,7 @@ def _if_it_hung(case: Case, finding: Finding, pause: tuple[float, float]) -> Fin
         return finding._replace(needs=Needs(was_idle=True))
     return finding._replace(
         fix=f"{finding.fix} {_UNTIL_THEN}",
-        needs=_idle_needs(case),
+        needs=_hung_needs(case, pause),
         otherwise=finding.fix,
         explains=(*finding.explains, "idle_cores"),
     )

@@ -71,6 +71,7 @@ class Pile:
         self.layers: list[_Layer] = []
         self.held_bytes = 0
         self._freed_bytes = 0
+        self._was_freed_between_lines = False
 
     def gain(self, origin: _Origin, size_bytes: int, clock_s: float) -> None:
         self.settle()
@@ -84,25 +85,39 @@ class Pile:
         if len(self.layers) > _MOST_LAYERS:
             self._merge_old_layers()
 
-    def free(self, size_bytes: int) -> None:
+    def free(self, size_bytes: int, is_between_lines: bool) -> None:
         """Freeing a large object takes several samples, so the layers wait for `settle`."""
         size_bytes = min(size_bytes, self.held_bytes)
         self.held_bytes -= size_bytes
         self._freed_bytes += size_bytes
+        self._was_freed_between_lines |= is_between_lines
 
     def settle(self) -> None:
-        left_bytes = self._freed_bytes
+        left_bytes = freed_bytes = self._freed_bytes
+        is_doubtful = self._was_freed_between_lines and freed_bytes >= _MATCHED_BYTES
         self._freed_bytes = 0
+        self._was_freed_between_lines = False
+        place = None
         end = self._end_of_match(left_bytes) if left_bytes >= _MATCHED_BYTES else len(self.layers)
         while left_bytes and self.layers:
             end = end or len(self.layers)
             layer = self.layers[end - 1]
+            place = layer.origin.place
             taken_bytes = min(left_bytes, layer.size_bytes)
             layer.size_bytes -= taken_bytes
             left_bytes -= taken_bytes
             if not layer.size_bytes:
                 end -= 1
                 del self.layers[end]
+        if is_doubtful:
+            self._doubt_rest(place, freed_bytes)
+
+    def _doubt_rest(self, place: Frame | None, freed_bytes: int) -> None:
+        """If a line seems to keep a little of what it had, the next line may have gained that."""
+        rest = [layer for layer in self.layers if layer.origin.place == place]
+        if sum(layer.size_bytes for layer in rest) < freed_bytes / 2:
+            for layer in rest:
+                layer.origin = _Origin(place, False)
 
     def _end_of_match(self, size_bytes: int) -> int:
         """The end of the topmost run of one line's layers that has this size, or else of all."""
@@ -153,7 +168,7 @@ class Growth:
         is_undecided = self._is_undecided
         self._is_undecided = False
         if change_bytes < 0:
-            pile.free(-change_bytes)
+            pile.free(-change_bytes, sample.place != last.place)
         elif not change_bytes:
             pile.settle()
         elif sample.place == last.place:
