@@ -305,12 +305,18 @@ def test_a_long_kernel_or_a_rank_that_works_is_no_hang(second, gpu):
 
 
 @pytest.mark.parametrize(
-    ("kind", "call", "words"),
-    [("lock", "forward", 'get_context("spawn")'), ("subprocess", "_finalize_join", "the queue")],
+    ("kind", "call", "first", "words"),
+    [
+        ("lock", "forward", "_bootstrap", 'get_context("spawn")'),
+        ("lock", "forward", "spawn_main", "See the end of its output"),
+        ("subprocess", "_finalize_join", "_bootstrap", "the queue"),
+    ],
 )
-def test_a_pool_that_hangs_is_told_by_its_workers_and_keeps_its_cpus(kind, call, words):
+def test_a_pool_that_hangs_is_told_by_its_workers_and_keeps_its_cpus(kind, call, first, words):
     (worker,) = stuck(1, kind, call, from_s=0.0)
-    stalls = [*stuck(0, "subprocess", "map", from_s=0.0), worker._replace(ranks="", leads=0)]
+    frames = [*json.loads(worker.frames), [first, "/lib/python3.11/multiprocessing/process.py", 1]]
+    worker = worker._replace(ranks="", leads=0, frames=json.dumps(frames))
+    stalls = [*stuck(0, "subprocess", "map", from_s=0.0), worker]
     tables = [*wall(use(600, "subprocess")), stalls]
     record(busy=0.001, cpus=4, state="CANCELLED", tables=tables)
     found = finding("stalled")

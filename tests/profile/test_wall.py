@@ -232,6 +232,14 @@ def test_slow_batches_have_an_interval_only_if_they_come_regularly(slow, every):
     assert watch.use.slow_wait_s > watch.use.wait_s / 2
 
 
+def test_a_slow_first_batch_in_every_epoch_is_no_interval():
+    watch = LoaderWatch(os.getpid())
+    for seed in range(10):
+        for yielded in [0] * 50 + [*range(20)]:
+            note(watch, yielded, seed)
+    assert (watch.use.epochs, watch.use.slow_every) == (10, 0)
+
+
 def test_steps_that_go_on_without_a_wait_are_later_work_and_other_code_is_not():
     watch = LoaderWatch(os.getpid())
     step, plot = (Frame("step", "train.py", 7),), (Frame("plot", "train.py", 20),)

@@ -44,7 +44,9 @@ _DEADLOCK = (
     "number of ranks, or tell the program's authors."
 )
 _SEE_OUTPUT = "See the end of its output for what it waited for: input, a licence or another task."
-# The function of `multiprocessing` in which a process that ends waits for its queue to be read.
+# In `multiprocessing`, a forked worker's stack begins with the first function. In the second, a
+# process that ends waits for its queue to be read.
+_FORK_START = "_bootstrap"
 _QUEUE_FLUSH = "_finalize_join"
 _NO_MORE_TIME = "More time will not help."
 _END_SESSION = "End an interactive session when you are done."
@@ -110,7 +112,8 @@ def _by_places(case: Case, pause: tuple[float, float]) -> str | None:
 
 
 def _of_stuck_workers(stall: Stall) -> str | None:
-    if any(group.kind == LOCK for group in stall.awaited_workers):
+    forked = (group for group in stall.awaited_workers if group.frames[-1].function == _FORK_START)
+    if any(group.kind == LOCK for group in forked):
         return (
             "Its workers wait for a lock. A worker that is forked after PyTorch or another library "
             "has started threads can hang so. Start them with "
@@ -166,7 +169,8 @@ def _idle_until_its_end(case: Case, evidence: str, fix: str, needs: Needs) -> Fi
 
 def _hung_needs(case: Case, pause: tuple[float, float]) -> Needs:
     """A program whose deadlock is mended does its work, and may need all that it asked for."""
-    if _by_places(case, pause):
+    stall = stall_during(case.job, pause)
+    if _by_places(case, pause) or (stall and stall.awaited_workers):
         return Needs(was_idle=True)
     return _idle_needs(case)
 

@@ -38,7 +38,7 @@ class LoaderWatch:
         # The wait for the present batch, and in how many samples it was seen.
         self._batch_s = 0.0
         self._batch_samples = 0
-        # The number of the last slow batch, counted over all epochs.
+        # The number of this epoch's last slow batch. A slow start of every epoch makes no gaps.
         self._slow_batch: int | None = None
         self._gaps = deque[int](maxlen=_MOST_GAPS)
 
@@ -67,12 +67,14 @@ class LoaderWatch:
         yielded, seed = attributes["_num_yielded"], attributes["_base_seed"]
         epochs = self.use.epochs
         # Each iterator has its own seed. That of persistent workers only starts again from 0.
-        if seed != self._seed or yielded < self._yielded:
-            epochs += 1
-            self._yielded = -1
-        elif yielded == self._yielded:
+        is_new_epoch = seed != self._seed or yielded < self._yielded
+        if yielded == self._yielded and not is_new_epoch:
             return
         self._end_batch()
+        if is_new_epoch:
+            epochs += 1
+            self._yielded = -1
+            self._slow_batch = None
         self.use = self.use._replace(
             workers=attributes["_num_workers"],
             persistent=attributes["_persistent_workers"],
