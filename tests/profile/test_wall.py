@@ -240,6 +240,16 @@ def test_a_slow_first_batch_in_every_epoch_is_no_interval():
     assert (watch.use.epochs, watch.use.slow_every) == (10, 0)
 
 
+@pytest.mark.own_core
+def test_a_wait_for_a_pool_is_not_for_threads_that_have_come_to_rest():
+    code = """import hashlib, multiprocessing, threading, time
+pool = multiprocessing.get_context("fork").Pool(1)
+threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 500_000)).start()
+pool.apply(time.sleep, [3])"""
+    profjob("-q", "--", *python(code))
+    assert shown()["wall_shares"]["subprocess"] > 0.5
+
+
 def test_steps_that_go_on_without_a_wait_are_later_work_and_other_code_is_not():
     watch = LoaderWatch(os.getpid())
     step, plot = (Frame("step", "train.py", 7),), (Frame("plot", "train.py", 20),)

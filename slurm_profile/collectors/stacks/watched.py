@@ -77,7 +77,7 @@ class Watched:
         self.sampled_s = self.moved_s = since_s
         self._clock_s = self._unplaced_s = self._earlier_s = 0.0
         self._schedules: dict[int, Schedule] = {}
-        self._has_run_code = False
+        self._has_run_code = self._had_busy_threads = False
         self._positions: int | None = None
         self._check_at_s = 0.0
 
@@ -93,11 +93,13 @@ class Watched:
         seen = self.seen
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
-        if used_s or not has_slept:
+        # What a wait means depends on the other threads too, so it is read again once they rest.
+        if used_s or not has_slept or self._had_busy_threads:
             others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
             wakes_per_s = (schedule.runs - before.runs) / dt_s
+            self._had_busy_threads = others_cores > _BUSY_CORES
             seen, running = self._look(now_s, dt_s, others_cores, wakes_per_s)
-            self._place_cpu_time(used_s, running, seen if others_cores > _BUSY_CORES else None)
+            self._place_cpu_time(used_s, running, seen if self._had_busy_threads else None)
             # A library's own thread works for the line that the main thread waits at.
             own = (frames for frames in running if read_frames(frames).has_own_code)
             memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
