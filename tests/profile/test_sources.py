@@ -17,12 +17,6 @@ def with_sleep_source(*command):
     return profjob(PROGRAMS / "sleep_source.py", "-q", "--", *command, program=sys.executable)
 
 
-def share_of_samples(kind):
-    """Sampling begins once the recorder has started, which takes longer on a busy machine."""
-    profile = load().profile
-    return profile.shares[kind] / (1 - profile.unsampled)
-
-
 def test_a_new_source_of_wall_time_is_stored_and_merged_and_leaves_cpu_shares_alone(built, store):
     pid = int(with_sleep_source("sh", "-c", f"echo $$; {built()} small 1; exec sleep 2").stdout)
 
@@ -34,7 +28,7 @@ def test_a_new_source_of_wall_time_is_stored_and_merged_and_leaves_cpu_shares_al
 
     job = load()
     assert asleep._replace(process=None) in job.profile.times
-    assert share_of_samples("program") > 0.9
+    assert job.profile.shares["program"] > 0.9
     only_cpu = stored._replace(profile_times=[u for u in stored.profile_times if u.clock == CPU])
     without = merge_profiles([only_cpu], job.usage, job.start_time)
     assert without._replace(times=()) == job.profile._replace(times=())
@@ -51,7 +45,7 @@ def test_a_source_that_fails_costs_one_warning_and_the_others_go_on(built):
     shutil.copy(built(), "broken")
     said = with_sleep_source("./broken", "plain", "1").stderr
     assert said.count("the source has broken") == 1
-    assert share_of_samples("program") > 0.9
+    assert shown()["time_shares"]["program"] > 0.9
     # The program spends its last quarter of a second in `small`, long after the fault.
     (last,) = [each for each in load().profile.hotspots if each.function == "small"]
     assert last.cpu_s == pytest.approx(0.25, abs=0.06)
