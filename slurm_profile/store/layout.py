@@ -94,7 +94,7 @@ def put(store: str, path: str, data: bytes) -> None:
 
 
 def remove_database(path: str) -> None:
-    remove(path, f"{path}-journal")
+    remove(f"{path}-journal", path)  # Nothing would find a journal that a kill had left alone.
 
 
 def remove_staged(path: str) -> None:

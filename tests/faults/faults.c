@@ -2,6 +2,7 @@
  *
  * FAULT_KILL_AT=N    SIGKILL in the Nth call that changes a file, after half of a write
  * FAULT_KILL_IN_RENAME  SIGKILL just before a file is renamed
+ * FAULT_KILL_AT_NAME=N  SIGKILL just before it renames or removes its Nth file
  * FAULT_QUOTA=FOLDER every write to a file there is over the quota
  * FAULT_CLOCK=FILE   the date is off by the number of seconds in that file
  */
@@ -9,6 +10,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
@@ -20,17 +22,25 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-static long calls_left;
+static long calls_left, names_left;
+
+static void spare_child(void) { names_left = 0; }
 
 /* The workload and the helpers are spared. */
 __attribute__((constructor)) static void begin(void) {
-    const char *count = getenv("FAULT_KILL_AT");
+    const char *calls = getenv("FAULT_KILL_AT"), *names = getenv("FAULT_KILL_AT_NAME");
     char program[4096] = "";
-    if (count && readlink("/proc/self/exe", program, sizeof program - 1) > 0)
-        calls_left = strstr(strrchr(program, '/'), "python") ? atol(count) : 0;
+    if (readlink("/proc/self/exe", program, sizeof program - 1) <= 0 ||
+        !strstr(strrchr(program, '/'), "python"))
+        return;
+    calls_left = calls ? atol(calls) : 0;
+    names_left = names ? atol(names) : 0;
+    pthread_atfork(NULL, NULL, spare_child);
 }
 
-static int is_fatal(void) { return calls_left && __sync_sub_and_fetch(&calls_left, 1) == 0; }
+static int runs_out(long *left) { return *left && __sync_sub_and_fetch(left, 1) == 0; }
+
+static int is_fatal(void) { return runs_out(&calls_left); }
 
 static int is_file(int descriptor) {
     struct stat info, proc;
@@ -61,13 +71,13 @@ ssize_t pwrite64(int descriptor, const void *data, size_t size, off64_t place) {
 }
 
 int rename(const char *from, const char *to) {
-    if (is_fatal() || getenv("FAULT_KILL_IN_RENAME"))
+    if (is_fatal() || runs_out(&names_left) || getenv("FAULT_KILL_IN_RENAME"))
         kill(getpid(), SIGKILL);
     return REAL(rename)(from, to);
 }
 
 int unlink(const char *path) {
-    if (is_fatal())
+    if (is_fatal() || runs_out(&names_left))
         kill(getpid(), SIGKILL);
     return REAL(unlink)(path);
 }

@@ -1,6 +1,8 @@
 """SIGKILL at random moments: 160 times for the wrapper, and 40 for the agent."""
 
 import contextlib
+import functools
+import itertools
 import json
 import os
 import random
@@ -97,6 +99,30 @@ def test_killed_agents_leave_whole_recordings_and_none_running(agent, faulty):
     found = whole_recordings(agent.store)
     assert len({recording.header.job for recording in found}) > len(jobs) / 2
     assert "RUNNING" not in {recording.status.state for recording in found}
+
+
+def test_wherever_an_agent_is_killed_in_closing_a_job_the_next_leaves_nothing_of_it(agent, faulty):
+    def left():
+        return [*agent.node.glob("*/*"), *agent.node.glob("*.partial")]
+
+    for count in itertools.count(1):
+        job = str(count)
+        agent.start()
+        agent.begin(job)
+        wait_for(functools.partial(agent.recordings, job))
+        agent.kill()
+        agent.end(job)
+        agent.start(faulty(kill_at_name=count))
+        wait_for(lambda: agent.process.poll() or not left())
+        was_killed = agent.process.poll()
+        agent.kill()
+        agent.start()
+        wait_for(lambda: not left())
+        agent.kill()
+        assert "RUNNING" not in {each.status.state for each in agent.recordings(job)}
+        if not was_killed:
+            break
+    assert count > 5
 
 
 def test_a_job_that_ends_while_its_agent_is_dead_is_cut_short(agent, monkeypatch):

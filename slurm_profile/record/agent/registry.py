@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slurm_profile.collectors.gpu import hold
 from slurm_profile.collectors.kernel_files import parse_variables, read_bytes, read_text
 from slurm_profile.store.spool import is_private
-from slurm_profile.system.files import list_folder, remove
+from slurm_profile.system.files import PARTIAL, list_folder, remove
 from slurm_profile.system.gpu_vendors import SHARED_VARIABLES, VISIBLE_VARIABLES
 from slurm_profile.system.privilege import Identity
 from slurm_profile.text.units import parse_count
@@ -97,6 +97,7 @@ class Registry:
         self._known: set[str] = set()
         self._listed_ns = 0
         self.make_folders()
+        self._clear_up()
 
     def make_folders(self) -> None:
         """Create the folders, at the start or after the site has wiped them."""
@@ -162,6 +163,18 @@ class Registry:
 
     def is_empty(self) -> bool:
         return not list_folder(self.jobs)
+
+    def _clear_up(self) -> None:
+        """Remove what an agent left when it was killed in the middle of closing a job."""
+        files = list_folder(self.jobs)
+        registered = {file.removesuffix(START) for file in files if file.endswith(START)}
+        for file in list_folder(self.recordings):
+            if file.rsplit(".", 2)[0] not in registered:
+                remove(os.path.join(self.recordings, file))
+        for name in set(list_folder(self._gpu_locks)) - registered:
+            remove(os.path.join(self._gpu_locks, name))
+        root = node_folder(self._spool)
+        remove(*(os.path.join(root, file) for file in list_folder(root) if file.endswith(PARTIAL)))
 
     def _read(self, name: str) -> Registration | None:
         path = os.path.join(self.jobs, name + START)
