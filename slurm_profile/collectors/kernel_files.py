@@ -59,6 +59,11 @@ def read_vmstat(name: str, proc: str = "/proc") -> int:
     return int(field_after(read_bytes(f"{proc}/vmstat", whole=True), f"\n{name} ".encode()) or 0)
 
 
+def has_seccomp_filter() -> bool:
+    """Whether a filter checks this process's system calls. It may kill for one that it forbids."""
+    return field_after(read_bytes("/proc/self/status"), b"\nSeccomp:") == b"2"
+
+
 def read_last_pid(proc: str = "/proc") -> int | None:
     """The id that the kernel last gave to a process or a thread."""
     words = read_bytes(f"{proc}/loadavg").split()

@@ -21,8 +21,7 @@ for _ in range(100):
     for _ in range(6): np.sort(table * 2)
     kept.append(table.copy())
 """
-# It waits for the sampler to start, which could otherwise miss all but the end of so short a run.
-SPIKE = """import os, time, numpy as np; time.sleep(0.7)
+SPIKE = """import os, numpy as np
 first = np.random.default_rng(1).random(12_000_000)
 del first
 small = np.random.default_rng(1).random(3_000_000)

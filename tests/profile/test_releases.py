@@ -71,7 +71,7 @@ LOADER = """class Iterator:
 """
 LOADING = f"""import time
 exec(compile({LOADER!r}, "/site-packages/torch/utils/data/dataloader.py", "exec"))
-def wait(): time.sleep(0.25)
+def wait(): time.sleep(0.08)
 for seed in range(3):
     iterator = Iterator(3, 1 << 62 | seed, 0)
     for _ in range(5): next(iterator)

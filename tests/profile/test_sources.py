@@ -58,3 +58,23 @@ def test_each_source_accounts_for_the_cpu_time_once():
         rows = [use for use in job.profile.times if use.source == source]
         assert sum(use.seconds for use in rows) == pytest.approx(job.cpu_s, rel=0.2)
     assert "squares" in [use.function for use in job.profile.times]
+
+
+def with_slow_recorder(ending, script):
+    words = [PROGRAMS / "slow_recorder.py", ending, "-q", "--", "sh", "-c", script]
+    return profjob(*words, program=sys.executable)
+
+
+def test_a_scripts_first_command_is_sampled_while_the_recorder_is_still_starting(built):
+    with_slow_recorder("slow", f"{built()} small 1; sleep 1")
+    assert shown()["time_shares"]["program"] > 0.9
+    assert load().profile.hotspots[0].function == "small"
+
+
+def test_a_recorder_that_fails_to_start_leaves_no_sampling_behind():
+    events = "ls -l /proc/$PPID/fd | grep -c perf_event"
+    done = with_slow_recorder("broken", f"sleep 0.5; {events}; sleep 1.5; {events}; true")
+    before, after = map(int, done.stdout.split())
+    assert before > 0
+    assert after == 0
+    assert done.stderr.count("the recorder is broken") == 1

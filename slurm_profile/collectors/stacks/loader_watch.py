@@ -23,98 +23,131 @@ _LEAST_GAPS = 5
 _MOST_GAPS = 32
 
 
+class _Steps:
+    """The loop's work between its waits.
+
+    Batches from a cache come too fast to be sampled. That the loop goes on shows by its steps.
+    """
+
+    def __init__(self) -> None:
+        self.first_work_s = 0.0
+        self.later_work_s = 0.0
+        # The hashes of the stacks between two batches of the first epoch, and of those since then.
+        self._step_stacks: set[int] = set()
+        self._recent_stacks: set[int] = set()
+        self._since_batch_s = 0.0
+
+    def add(self, frames: tuple[Frame, ...], seconds: float) -> None:
+        stack = hash(frames)
+        self._since_batch_s += seconds
+        if stack in self._step_stacks:
+            self.later_work_s += seconds
+        elif len(self._step_stacks) + len(self._recent_stacks) < _MOST_STACKS:
+            self._recent_stacks.add(stack)
+
+    def end_first_epochs_step(self) -> None:
+        """All work since the last batch that was seen has been the first epoch's."""
+        self.first_work_s += self._since_batch_s
+        self.later_work_s = 0.0
+        self._step_stacks |= self._recent_stacks
+        self._recent_stacks = set()
+        self._since_batch_s = 0.0
+
+
+class _SlowBatches:
+    """The batches that take several times the mean, and the gaps between them."""
+
+    def __init__(self) -> None:
+        self.wait_s = 0.0
+        self.gaps = deque[int](maxlen=_MOST_GAPS)
+        # The wait for the present batch, and in how many samples it was seen.
+        self._batch_s = 0.0
+        self._batch_samples = 0
+        self._last_slow: int | None = None
+
+    def add_wait(self, seconds: float) -> None:
+        self._batch_s += seconds
+        self._batch_samples += 1
+
+    def end_batch(self, batches: int, total_wait_s: float) -> None:
+        if self._batch_samples > 1 and self._batch_s * batches > _SLOW_FACTOR * total_wait_s:
+            if self._last_slow is not None:
+                self.gaps.append(batches - self._last_slow)
+            self._last_slow = batches
+            self.wait_s += self._batch_s
+        self._batch_s = 0.0
+        self._batch_samples = 0
+
+    def end_epoch(self) -> None:
+        """A slow start of every epoch makes no gaps."""
+        self._last_slow = None
+
+
 class LoaderWatch:
     def __init__(self, pid: int) -> None:
-        self.use = LoaderUse(file_limit=_file_limit(pid))
+        self._use = LoaderUse(file_limit=_file_limit(pid))
         self._pid = pid
         self._yielded = -1
         self._seed: int | None = None
         self._file_looks = 0
         self._positions: dict[tuple[int, str], bytes] = {}
-        # The hashes of the stacks between two batches of the first epoch, and of those since then.
-        self._step_stacks: set[int] = set()
-        self._recent_stacks: set[int] = set()
-        self._since_batch_s = 0.0
-        # The wait for the present batch, and in how many samples it was seen.
-        self._batch_s = 0.0
-        self._batch_samples = 0
-        # The number of this epoch's last slow batch. A slow start of every epoch makes no gaps.
-        self._slow_batch: int | None = None
-        self._gaps = deque[int](maxlen=_MOST_GAPS)
+        self._steps = _Steps()
+        self._slow = _SlowBatches()
+
+    @property
+    def use(self) -> LoaderUse:
+        return self._use._replace(
+            first_work_s=self._steps.first_work_s,
+            later_work_s=self._steps.later_work_s,
+            slow_wait_s=self._slow.wait_s,
+            slow_every=_regular_gap(self._slow.gaps),
+        )
 
     def add_wait(self, seconds: float) -> None:
-        self._batch_s += seconds
-        self._batch_samples += 1
-        use = self.use._replace(wait_s=self.use.wait_s + seconds)
+        self._slow.add_wait(seconds)
+        use = self._use._replace(wait_s=self._use.wait_s + seconds)
         if use.epochs <= 1:
             use = use._replace(first_wait_s=use.wait_s, first_batches=use.batches)
-        self.use = use
+        self._use = use
 
     def add_work(self, frames: tuple[Frame, ...], seconds: float) -> None:
-        """Count time in which the thread waits for no data.
-
-        Batches from a cache come too fast to be sampled. That the loop goes on shows by its steps.
-        """
-        stack = hash(frames)
-        self._since_batch_s += seconds
-        if stack in self._step_stacks:
-            self.use = self.use._replace(later_work_s=self.use.later_work_s + seconds)
-        elif len(self._step_stacks) + len(self._recent_stacks) < _MOST_STACKS:
-            self._recent_stacks.add(stack)
+        """Count time in which the thread waits for no data."""
+        self._steps.add(frames, seconds)
 
     def note_batch(self, attributes: dict[str, int]) -> None:
         """Call it while the loop waits for a batch, with its iterator's `ATTRIBUTES`."""
         yielded, seed = attributes["_num_yielded"], attributes["_base_seed"]
-        epochs = self.use.epochs
+        use = self._use
+        epochs = use.epochs
         # Each iterator has its own seed. That of persistent workers only starts again from 0.
         is_new_epoch = seed != self._seed or yielded < self._yielded
         if yielded == self._yielded and not is_new_epoch:
             return
-        self._end_batch()
+        self._slow.end_batch(use.batches, use.wait_s)
         if is_new_epoch:
             epochs += 1
             self._yielded = -1
-            self._slow_batch = None
-        self.use = self.use._replace(
+            self._slow.end_epoch()
+        self._use = use._replace(
             workers=attributes["_num_workers"],
             persistent=attributes["_persistent_workers"],
             epochs=epochs,
-            batches=self.use.batches + yielded - self._yielded,
-            epoch_batches=max(self.use.epoch_batches, yielded + 1),
+            batches=use.batches + yielded - self._yielded,
+            epoch_batches=max(use.epoch_batches, yielded + 1),
         )
         self._yielded = yielded
         self._seed = seed
         if epochs == 1:
-            self._end_step()
-        if not self.use.workers and self._file_looks < _FILE_LOOKS:
+            self._steps.end_first_epochs_step()
+        if not self._use.workers and self._file_looks < _FILE_LOOKS:
             self._look_at_files()
-
-    def _end_batch(self) -> None:
-        use = self.use
-        if self._batch_samples > 1 and self._batch_s * use.batches > _SLOW_FACTOR * use.wait_s:
-            if self._slow_batch is not None:
-                self._gaps.append(use.batches - self._slow_batch)
-            self._slow_batch = use.batches
-            self.use = use._replace(
-                slow_wait_s=use.slow_wait_s + self._batch_s, slow_every=_regular_gap(self._gaps)
-            )
-        self._batch_s = 0.0
-        self._batch_samples = 0
-
-    def _end_step(self) -> None:
-        """All work since the last batch that was seen has been the first epoch's."""
-        work_s = self.use.first_work_s + self._since_batch_s
-        self.use = self.use._replace(first_work_s=work_s, later_work_s=0.0)
-        self._step_stacks |= self._recent_stacks
-        self._recent_stacks = set()
-        self._since_batch_s = 0.0
 
     def _look_at_files(self) -> None:
         """Find a file that stays open from batch to batch, and is read at a moving position."""
         self._file_looks += 1
         before, self._positions = self._positions, _read_positions(self._pid)
         if any(before.get(file, at) != at for file, at in self._positions.items()):
-            self.use = self.use._replace(keeps_file_open=1)
+            self._use = self._use._replace(keeps_file_open=1)
 
 
 def _regular_gap(gaps: Collection[int]) -> int:

@@ -195,6 +195,8 @@ class _Matches(NamedTuple):
     activity: _Rule | None = None
     wait: _Rule | None = None
     text: str = ""
+    # Whether it is in a library that waits, even at one of its `_ENTRIES`.
+    may_wait: bool = False
 
 
 @functools.lru_cache(16_000)
@@ -205,9 +207,11 @@ def _matches(file: str, function: str) -> _Matches:
     text = f"{_PACKAGES.sub('/', file)}:{name}"
     activity = next((rule for rule in _ACTIVITIES if re.search(rule.pattern, text)), None)
     wait = next((rule for rule in _WAITS if re.search(rule.pattern, text)), None)
+    may_wait = wait is not None
     if _ENTRIES.search(text) and not file.endswith("/subprocess.py"):
         wait = None
-    return _Matches(activity and activity._replace(call=activity.call or name), wait, text)
+    activity = activity and activity._replace(call=activity.call or name)
+    return _Matches(activity, wait, text, may_wait)
 
 
 @functools.lru_cache(2000)
@@ -229,7 +233,7 @@ def read_frames(frames: tuple[Frame, ...]) -> Reading:
         call=_library_call(frames[:inside]) if own is not None else None,
         activity=activity,
         wait=next((each.wait for each in reversed(found[:inside]) if each.wait), None),
-        is_at_wait=any(re.search(rule.pattern, innermost) for rule in _WAITS),
+        is_at_wait=bool(found) and found[0].may_wait,
         is_backward=bool(_BACKWARD.search(innermost)),
         launches=any(_LAUNCHING.search(each.text) for each in found),
         waits_for_device=bool(_DEVICE.search(innermost)),

@@ -77,7 +77,7 @@ class Watched:
         self.sampled_s = self.moved_s = since_s
         self._clock_s = self._unplaced_s = self._earlier_s = 0.0
         self._schedules: dict[int, Schedule] = {}
-        self._has_run_code = self._had_busy_threads = False
+        self._has_run_code = self._has_busy_threads = False
         self._positions: int | None = None
         self._check_at_s = 0.0
 
@@ -94,12 +94,12 @@ class Watched:
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
         # What a wait means depends on the other threads too, so it is read again once they rest.
-        if used_s or not has_slept or self._had_busy_threads:
+        if used_s or not has_slept or self._has_busy_threads:
             others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
             wakes_per_s = (schedule.runs - before.runs) / dt_s
-            self._had_busy_threads = others_cores > _BUSY_CORES
+            self._has_busy_threads = others_cores > _BUSY_CORES
             seen, running = self._look(now_s, dt_s, others_cores, wakes_per_s)
-            self._place_cpu_time(used_s, running, seen if self._had_busy_threads else None)
+            self._place_cpu_time(used_s, running, seen if self._has_busy_threads else None)
             # A library's own thread works for the line that the main thread waits at.
             own = (frames for frames in running if read_frames(frames).has_own_code)
             memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
@@ -160,7 +160,7 @@ class Watched:
             others = self._look_at_others(now_s, dt_s)
         running = [frames, *others.running] if state.letter == "R" and frames else others.running
         waits_for_gil = bool(others.running) and self._wants_gil(state, wakes_per_s)
-        meaning = process.meaning(frames, state, others_cores > _BUSY_CORES, waits_for_gil)
+        meaning = process.meaning(frames, state, self._has_busy_threads, waits_for_gil)
         if not (frames or self._has_run_code):
             meaning = Meaning(START_UP, IMPORT, None, None)
         self._has_run_code |= bool(frames)

@@ -32,13 +32,19 @@ class _Opening(NamedTuple):
 
 
 class Coverage:
+    """Goes on with `events`, if sampling has already begun."""
+
     def __init__(
-        self, members: dict[int, Member], sampled: SampledProcesses, waiter: select.epoll
+        self,
+        members: dict[int, Member],
+        sampled: SampledProcesses,
+        waiter: select.epoll,
+        events: Events | None,
     ) -> None:
         self._members = members
         self._sampled = sampled
         self._waiter = waiter
-        self._events: Events | None = None
+        self._events = events
         # Each process's CPU time when its threads were last looked at.
         self._seen: dict[int, float] = {}
         self._cpu_s = self._unsampled_s = 0.0

@@ -58,10 +58,11 @@ class NativeSource(Source):
         self._why_forbidden = why_forbidden()
         self._written_limit_bytes = locked_memory.written_limit_bytes(job.scripts)
         self._limits_seen: set[int] = set()
-        self._sampled = SampledProcesses()
+        self._sampled = job.head_start.sampled if job.head_start else SampledProcesses()
         self._names = Names(self._sampled, job.calls)
         self._tally = Tally(job.timeline)
-        self._coverage = Coverage(job.members, self._sampled, job.waiter)
+        events = job.head_start.take_events() if job.head_start else None
+        self._coverage = Coverage(job.members, self._sampled, job.waiter, events)
         self._waiting: list[_Waiting] = []
         self._unnamed_s = 0.0
         self._is_ending = self._has_asked_last = False

@@ -14,6 +14,7 @@ from slurm_profile.model.pace import default_interval_s
 from slurm_profile.model.profile import PROFILE, TimeUse
 from slurm_profile.record.background import Background
 from slurm_profile.record.profile.calls import Calls
+from slurm_profile.record.profile.head_start import HeadStart
 from slurm_profile.record.profile.source import SOURCES, Hints, ProfiledJob, Source
 from slurm_profile.record.session import Session
 from slurm_profile.slurm.environment import Request
@@ -35,8 +36,9 @@ class Profiler(Background):
         request: Callable[[], Request],
         user: Identity | None,
         scripts: Sequence[bytes],
+        head_start: HeadStart | None,
     ) -> None:
-        self._waiter = select.epoll()
+        self._waiter = head_start.waiter if head_start else select.epoll()
         self.subject = subject
         self.descriptor = self._waiter.fileno()
         self.is_over = False
@@ -57,6 +59,7 @@ class Profiler(Background):
             waiter=self._waiter,
             calls=self._calls,
             hints=Hints(),
+            head_start=head_start,
         )
         self._sources: list[Source] = []
         for module in SOURCES:

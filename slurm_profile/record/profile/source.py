@@ -9,6 +9,7 @@ from slurm_profile.model.job_profile import FullProfile
 from slurm_profile.model.profile import TimeUse
 from slurm_profile.model.usage import Usage
 from slurm_profile.record.profile.calls import Calls
+from slurm_profile.record.profile.head_start import HeadStart
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.slurm.environment import Request
 from slurm_profile.system.privilege import Identity
@@ -37,6 +38,7 @@ class ProfiledJob(NamedTuple):
     of its request. `gpu_utilization` gives that of its busiest GPU in the latest sample, if known.
     `scripts` are the texts of what it runs. `user` is set if root records it.
     A source runs other programs through `calls`, and registers its own descriptors with `waiter`.
+    `head_start` is the sampling that a wrapper has begun ahead of the sources.
     """
 
     members: dict[int, Member]
@@ -49,6 +51,7 @@ class ProfiledJob(NamedTuple):
     waiter: select.epoll
     calls: Calls
     hints: Hints
+    head_start: HeadStart | None
 
 
 class Source(Protocol):

@@ -8,6 +8,7 @@ from slurm_profile.record.session import Session
 from slurm_profile.slurm.environment import Request
 
 if TYPE_CHECKING:
+    from slurm_profile.record.profile.head_start import HeadStart
     from slurm_profile.record.profile.profiler import Profiler
     from slurm_profile.system.privilege import Identity
 
@@ -19,14 +20,18 @@ def start_profiler(
     request: Callable[[], Request],
     user: "Identity | None" = None,
     scripts: Sequence[bytes] = (),
+    head_start: "HeadStart | None" = None,
 ) -> "Profiler | None":
     """Profile the job from its next sample on. Root must name the `user` whose job it is."""
     try:
         from slurm_profile.record.profile.profiler import Profiler
 
-        profiler = Profiler(SUBJECT, session, request, user, scripts)
+        profiler = Profiler(SUBJECT, session, request, user, scripts, head_start)
     except Exception as error:  # noqa: BLE001 - the recording must go on without it
         session.sampler.problems[SUBJECT] = cause(error)
         return None
+    finally:
+        if head_start:
+            head_start.close()
     session.attach(profiler)
     return profiler

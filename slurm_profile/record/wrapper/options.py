@@ -64,6 +64,9 @@ class Options:
         """Whether profjob itself has put this wrapper before one of srun's tasks."""
         return self.inserted_by is not None and self.caught_by is None
 
+    def wants_profile(self, by_default: bool) -> bool:
+        return by_default if self.profile is None else self.profile
+
     def _take_switch(self, word: str) -> bool:
         if word in ("--quiet", "-q"):
             self.quiet = True

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from slurm_profile.collectors.base import Target
 from slurm_profile.collectors.cgroup import step_cgroup
 from slurm_profile.collectors.client_files import ClientFiles
-from slurm_profile.collectors.kernel_files import field_after, read_bytes, read_vmstat
+from slurm_profile.collectors.kernel_files import has_seccomp_filter, read_vmstat
 from slurm_profile.collectors.machine import read_machine
 from slurm_profile.collectors.node import Node
 from slurm_profile.collectors.processes.process import session_of
@@ -57,6 +57,7 @@ from slurm_profile.store.writer import Writer
 from slurm_profile.system.secrets import Masked
 
 if TYPE_CHECKING:
+    from slurm_profile.record.profile.head_start import HeadStart
     from slurm_profile.record.profile.profiler import Profiler
 # The most that a short job's end waits for the controller.
 SQUEUE_WAIT_S = 1.0
@@ -86,6 +87,7 @@ class Recorder:
         options: Options,
         settings: Settings,
         client_files: ClientFiles,
+        head_start: "HeadStart | None" = None,
     ) -> None:
         masked = Masked(command, options.parameters)
         header, self._request = describe(command, masked, options, workload.start_time)
@@ -116,8 +118,9 @@ class Recorder:
             writer, JobUsage(processes), Node(), target, self._timeline, children
         )
         self._profiler: Profiler | None = None
-        self._is_to_profile = settings.profile if options.profile is None else options.profile
-        if field_after(read_bytes("/proc/self/status"), b"\nSeccomp:") == b"2" or options.profile:
+        self._is_to_profile = options.wants_profile(settings.profile)
+        self._head_start = head_start
+        if has_seccomp_filter() or options.profile:
             from slurm_profile.record.wrapper.permission import check_permission
 
             check_permission(
@@ -253,8 +256,12 @@ class Recorder:
         members = self._processes.members.values()
         if self._is_to_profile and any(member.stat.state != b"Z" for member in members):
             self._is_to_profile = False
-            scripts = command_text(self._command)
-            self._profiler = start_profiler(self._session, lambda: self._request, scripts=scripts)
+            self._profiler = start_profiler(
+                self._session,
+                lambda: self._request,
+                scripts=command_text(self._command),
+                head_start=self._head_start,
+            )
             if self._profiler:
                 self._profiler.ask(last=False)
 

@@ -28,6 +28,7 @@ from slurm_profile.text.words import printable
 if TYPE_CHECKING:
     from slurm_profile.model.recording import Recording
     from slurm_profile.record.guard.server import Guard
+    from slurm_profile.record.profile.head_start import HeadStart
     from slurm_profile.record.wrapper.rate.tap import Tap
     from slurm_profile.settings.loading import Settings
 
@@ -127,6 +128,7 @@ class _Run:
         self._siblings = Siblings(task.other_local_tasks())
         self._wait_limit = WaitLimit()
         self._left_others = False
+        self._head_start: HeadStart | None = None
         self._wakeup = Wakeup()
         self._streams = streams_of(os.getpid())
         self.inbox = Inbox()
@@ -206,6 +208,8 @@ class _Run:
             self._record()
         except Exception as error:  # noqa: BLE001 - a fault of ours costs one line, never the job
             self.give_up(error)
+        if self._head_start:
+            self._head_start.close()
         self._done.set()
         self._wait_limit.stop_reading()
         # The thread must never end, or its I/O would count as that of the workload's processes.
@@ -214,26 +218,39 @@ class _Run:
     def _record(self) -> None:
         from slurm_profile.collectors.client_files import read_client_files
 
-        # These two come first, since the other imports take a while. The workload is already at
+        # These steps come first, since the other imports take a while. The workload is already at
         # work, and the main thread may be waiting for the limit.
+        workload, options = self.workload, self._options
         client_files = read_client_files()
-        self._wait_limit.read(self._options)
+        self._wait_limit.read(options)
+
+        from slurm_profile.record.profile.early_samples import sample_early
+        from slurm_profile.record.wrapper.command_text import command_text
+        from slurm_profile.settings.loading import load_settings
+
+        settings = load_settings(tolerant=True)
+        ran = workload.wait_for_exec()
+        if options.wants_profile(settings.profile):
+            self._head_start = sample_early(workload.pid, command_text(self._command))
 
         import resource
 
         from slurm_profile.record.wrapper.ending import Ending
         from slurm_profile.record.wrapper.recorder import Recorder
-        from slurm_profile.settings.loading import load_settings
         from slurm_profile.slurm import states
 
-        workload, options = self.workload, self._options
-        settings = load_settings(tolerant=True)
         speaks = task.is_first_rank()
         if speaks:
             self.warnings += settings.warnings
-        ran = workload.wait_for_exec()
         recorder = Recorder(
-            workload, self._siblings, self.inbox, self._command, options, settings, client_files
+            workload,
+            self._siblings,
+            self.inbox,
+            self._command,
+            options,
+            settings,
+            client_files,
+            self._head_start,
         )
         cpu_limit_s = resource.getrlimit(resource.RLIMIT_CPU)[0]
         gc.freeze()

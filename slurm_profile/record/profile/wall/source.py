@@ -55,7 +55,7 @@ _STATES_AT_ONCE = 8
 # The leaders are looked for when a process comes, goes or changes, and after so many updates.
 _FIND_EVERY = 8
 # A Python that ends before this age is not worth a sampler.
-_LEAST_AGE_S = 0.06
+_LEAST_AGE_S = 0.03
 _START_S = 0.5
 _STALL_S = 3.0
 _BEFORE_LIMIT_S = 20

@@ -1,0 +1,35 @@
+"""Sample a command's native code before the recorder is ready, whose imports take about 50 ms."""
+
+import select
+from collections.abc import Sequence
+
+from slurm_profile.collectors.profile import locked_memory
+from slurm_profile.collectors.profile.events import Events
+from slurm_profile.collectors.profile.processes import SampledProcesses
+from slurm_profile.model.pace import profile_rate
+
+
+class HeadStart:
+    """Events whose samples wait in the kernel's rings until the profiler takes them over."""
+
+    def __init__(self, pids: list[int], scripts: Sequence[bytes]) -> None:
+        self.waiter = select.epoll()
+        self.sampled = SampledProcesses()
+        self._events: Events | None = None
+        written_bytes = locked_memory.written_limit_bytes(scripts)
+        limit_bytes = min(written_bytes, locked_memory.lowest_limit_bytes(pids))
+        if limit_bytes < locked_memory.LEAST_LIMIT_BYTES:
+            return
+        self._events = Events(1 / profile_rate(0, 1, 1), True, self.waiter)
+        for pid in pids:
+            self._events.cover(pid)
+            self.sampled.meet(pid)
+
+    def take_events(self) -> Events | None:
+        events, self._events = self._events, None
+        return events
+
+    def close(self) -> None:
+        """Close the events, unless they have been taken. Nothing else limits their cost."""
+        if events := self.take_events():
+            events.close()
