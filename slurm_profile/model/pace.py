@@ -53,4 +53,4 @@ def stack_cost_share(elapsed_s: float, busy_cores: float) -> float:
     """The share of one core that sampling Python's stacks may take."""
     if elapsed_s < YOUNG_S:
         return 0.04
-    return 0.002 * min(max(busy_cores, 1), 10)
+    return 0.002 * min(max(busy_cores, 0.75), 10)

@@ -108,9 +108,12 @@ def test_frames_have_their_names_and_lines_and_a_loops_progress_shows(python, ho
         assert {frame.file for frame in frames} == {str(home / "prögram.py")}
         wait_for(lambda: interpreter.loop_positions(main) == interpreter.loop_positions(main))
         before = interpreter.loop_positions(main)
+        assert not interpreter.has_loop_advanced()
         os.write(process.stdin.fileno(), b"\n")
         process.stdout.readline()
         assert interpreter.stack(main, time.monotonic())[1:] == frames[1:]
+        assert interpreter.has_loop_advanced()
+        assert not interpreter.has_loop_advanced()
         assert interpreter.loop_positions(main) != before
 
 

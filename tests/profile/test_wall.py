@@ -157,6 +157,20 @@ def test_only_a_wait_that_never_moves_is_frozen(home):
     assert (group.place.function, group.place.line, group.call) == ("wait", 3, "wait")
 
 
+@pytest.mark.own_core
+def test_a_hang_that_timeout_ends_has_its_fix_on_the_first_screen(home):
+    (home / "hang.py").write_text("""import multiprocessing
+queue = multiprocessing.Queue()
+worker = multiprocessing.Process(target=queue.put, args=(bytes(1 << 20),))
+worker.start()
+worker.join()""")
+    profjob("-q", "--", "timeout", "13", sys.executable, "hang.py", status=124)
+    profjob("report", "last", "-o", "page.html")
+    page = (home / "page.html").read_text()
+    assert "Take the results from the queue" in page
+    assert "Mend the failure" not in page
+
+
 def test_stacks_shows_a_running_job_outside_slurm_and_refuses_an_ended_one(home):
     (home / "ask.py").write_text(
         "def ask():\n    print(flush=True) or input()\n"

@@ -93,6 +93,8 @@ class Interpreter:
         self._codes: dict[int, _Code] = {}
         # Where the frames of the stack that was read last lie.
         self._frames_at: list[int] = []
+        # The state of each iterator that `loop_positions` has found, by its address.
+        self._iterators: dict[int, bytes] = {}
         self._frame_bytes = max(layout.caller, layout.code, layout.instruction) + 8
         self._code_bytes = max(layout.file, layout.name, layout.line_table) + 8
 
@@ -163,7 +165,23 @@ class Interpreter:
             values |= self._values(address)
             address = word_at(memory, address + layout.caller)
         kinds: dict[int, bool] = {}
-        return hash(frozenset(self._position(value, kinds) for value in values))
+        positions = {value: self._position(value, kinds) for value in values}
+        self._iterators = {at: each for at, each in positions.items() if isinstance(each, bytes)}
+        return hash(frozenset(positions.values()))
+
+    def has_loop_advanced(self) -> bool:
+        """Whether an iterator that `loop_positions` found last has moved since it was last read.
+
+        This takes a few reads, where the search for iterators takes hundreds.
+        """
+        kinds: dict[int, bool] = {}
+        has_advanced = False
+        for address, before in self._iterators.items():
+            position = self._position(address, kinds)
+            if isinstance(position, bytes) and position != before:
+                self._iterators[address] = position
+                has_advanced = True
+        return has_advanced
 
     def _values(self, frame: int) -> set[int]:
         layout = self.layout

@@ -114,15 +114,15 @@ class LoaderWatch:
         """Count time in which the thread waits for no data."""
         self._steps.add(frames, seconds)
 
-    def note_batch(self, attributes: dict[str, int]) -> None:
-        """Call it while the loop waits for a batch, with its iterator's `ATTRIBUTES`."""
+    def note_batch(self, attributes: dict[str, int]) -> bool:
+        """Call it with the iterator's `ATTRIBUTES` while the loop waits. True for a new batch."""
         yielded, seed = attributes["_num_yielded"], attributes["_base_seed"]
         use = self._use
         epochs = use.epochs
         # Each iterator has its own seed. That of persistent workers only starts again from 0.
         is_new_epoch = seed != self._seed or yielded < self._yielded
         if yielded == self._yielded and not is_new_epoch:
-            return
+            return False
         self._slow.end_batch(use.batches, use.wait_s)
         if is_new_epoch:
             epochs += 1
@@ -141,6 +141,7 @@ class LoaderWatch:
             self._steps.end_first_epochs_step()
         if not self._use.workers and self._file_looks < _FILE_LOOKS:
             self._look_at_files()
+        return True
 
     def _look_at_files(self) -> None:
         """Find a file that stays open from batch to batch, and is read at a moving position."""

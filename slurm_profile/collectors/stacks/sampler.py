@@ -27,13 +27,15 @@ from slurm_profile.collectors.stacks.source_text import SourceText
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.watched import Watched
 from slurm_profile.model.job_profile import Frame
-from slurm_profile.model.pace import stack_cost_share, stack_interval_s
+from slurm_profile.model.pace import YOUNG_S, stack_cost_share, stack_interval_s
 from slurm_profile.model.wall import COMPUTE, START_UP
 from slurm_profile.text.units import MIB
 
 # Each round samples so many of the leading processes, and of the others. The rest take turns.
 _LEADERS_AT_ONCE = 8
 _OTHERS_AT_ONCE = 2
+# Once samples are rationed, more of them go to the leaders, whose time is the job's.
+_LATER_OTHERS_AT_ONCE = 1
 # A round that costs more has also met a new process or new code, which does not recur.
 _USUAL_COST_S = 0.003
 _MOST_FRAMES = 20_000
@@ -105,8 +107,12 @@ class Sampler:
         waiting = sorted(self._entries.values(), key=lambda entry: entry.turn_s)
         leaders = [entry for entry in waiting if entry.pid in self._leaders]
         others = [entry for entry in waiting if entry.pid not in self._leaders]
-        for entry in leaders[:_LEADERS_AT_ONCE] + others[:_OTHERS_AT_ONCE]:
-            self._sample(entry)
+        for entry in leaders[:_LEADERS_AT_ONCE]:
+            self._sample(entry, may_hang=True)
+        is_awaited = any(each.watched and each.watched.waits_for_same_batch for each in leaders)
+        count = _OTHERS_AT_ONCE if self._age_s < YOUNG_S else _LATER_OTHERS_AT_ONCE
+        for entry in others[:count]:
+            self._sample(entry, may_hang=is_awaited)
 
     def pause_s(self) -> float:
         """The time until the next round. It varies, so as to keep step with no loop."""
@@ -198,11 +204,11 @@ class Sampler:
     def _number(self, frame: Frame) -> int:
         return self._numbers.setdefault(frame, len(self._numbers))
 
-    def _sample(self, entry: _Entry) -> None:
+    def _sample(self, entry: _Entry, may_hang: bool) -> None:
         now_s = entry.turn_s = time.monotonic()
         try:
             watched = entry.watched = entry.watched or self._attach(entry)
-            sample = watched.sample(now_s)
+            sample = watched.sample(now_s, may_hang)
         except UnknownRelease as error:
             self._drop(entry, str(error))
             return

@@ -33,6 +33,8 @@ _MOST_UNPLACED_S = 0.5
 # time has doubled.
 _FIRST_CHECK_S = 0.7
 _LONGEST_CHECK_S = 20
+# The iterators that a search has found are trusted for this long. Their addresses may be reused.
+_KNOWN_ITERATORS_S = 60
 # A longer gap between two samples means that the job was suspended.
 _LONGEST_GAP_S = 10
 
@@ -79,10 +81,18 @@ class Watched:
         self._schedules: dict[int, Schedule] = {}
         self._has_run_code = self._has_busy_threads = False
         self._positions: int | None = None
-        self._check_at_s = 0.0
+        self._check_at_s = self._search_at_s = 0.0
 
-    def sample(self, now_s: float) -> Sample | None:
-        """Take a sample. Returns its memory, if that may have changed. Raises Unreadable."""
+    @property
+    def waits_for_same_batch(self) -> bool:
+        is_waiting = self.seen is not None and self.seen.meaning.kind == DATA_LOADER
+        return is_waiting and self.sampled_s > self.moved_s
+
+    def sample(self, now_s: float, may_hang: bool) -> Sample | None:
+        """Take a sample. Returns its memory, if that may have changed. Raises Unreadable.
+
+        Only a process that `may_hang` the job has its loops searched for progress, which is costly.
+        """
         pid = self.process.pid
         clock_s = cpu_clock_s(pid)
         if clock_s is None:
@@ -104,7 +114,10 @@ class Watched:
             own = (frames for frames in running if read_frames(frames).has_own_code)
             memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
         assert seen
-        self._follow_progress(now_s, seen, has_run=not has_slept)
+        if may_hang:
+            self._follow_progress(now_s, seen, has_run=not has_slept)
+        else:
+            self._moved(now_s)
         if seen.state.letter != "T":  # The time in which a job is suspended is not its own.
             self.main_s[seen.meaning, seen.state.kind] += dt_s
             self._add_to_loaders(seen, dt_s)
@@ -151,7 +164,7 @@ class Watched:
         process = self.process
         frames = process.main_stack(now_s)
         reading = read_frames(frames)
-        self._follow_loader(reading)
+        self._follow_loader(now_s, reading)
         state = read_state(process.pid, process.pid)
         if state is None:
             raise Unreadable
@@ -172,7 +185,7 @@ class Watched:
             self.gil_bound_s += dt_s
         return Seen(frames, state, meaning), running
 
-    def _follow_loader(self, reading: Reading) -> None:
+    def _follow_loader(self, now_s: float, reading: Reading) -> None:
         """Call it right after the main thread's stack was read."""
         if reading.iterator_depth is None:
             return
@@ -181,8 +194,9 @@ class Watched:
             attributes = self._attributes.numbers(iterator, ATTRIBUTES)
             if reading.loop not in self.loaders and len(self.loaders) < _MOST_LOADERS:
                 self.loaders[reading.loop] = LoaderWatch(self.process.pid)
-            if loader := self.loaders.get(reading.loop):
-                loader.note_batch(attributes)
+            loader = self.loaders.get(reading.loop)
+            if loader and loader.note_batch(attributes):
+                self._moved(now_s)
 
     def _add_to_loaders(self, seen: Seen, dt_s: float) -> None:
         if seen.meaning.kind != DATA_LOADER:
@@ -253,12 +267,19 @@ class Watched:
         if self.seen is None or seen.frames != self.seen.frames:
             self._moved(now_s)
         elif now_s >= self._check_at_s and (has_run or self._positions is None):
-            positions = self.process.loop_positions()
-            if self._positions not in (None, positions):
+            if now_s < self._search_at_s and self.process.interpreter.has_loop_advanced():
                 self._moved(now_s)
-            self._positions = positions
-            pause_s = min(max(now_s - self.moved_s, _FIRST_CHECK_S), _LONGEST_CHECK_S)
-            self._check_at_s = now_s + pause_s
+            else:
+                self._search_loops(now_s)
+
+    def _search_loops(self, now_s: float) -> None:
+        positions = self.process.loop_positions()
+        if self._positions not in (None, positions):
+            self._moved(now_s)
+        self._positions = positions
+        pause_s = min(max(now_s - self.moved_s, _FIRST_CHECK_S), _LONGEST_CHECK_S)
+        self._check_at_s = now_s + pause_s
+        self._search_at_s = now_s + _KNOWN_ITERATORS_S
 
     def _moved(self, now_s: float) -> None:
         self.moved_s = now_s
