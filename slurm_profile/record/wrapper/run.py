@@ -215,6 +215,12 @@ class _Run:
         # The thread must never end, or its I/O would count as that of the workload's processes.
         threading.Event().wait()
 
+    def _start_sampling(self) -> None:
+        from slurm_profile.record.profile.early_samples import sample_early
+        from slurm_profile.record.wrapper.command_text import command_text
+
+        self._head_start = sample_early(self.workload.pid, command_text(self._command))
+
     def _record(self) -> None:
         from slurm_profile.collectors.client_files import read_client_files
 
@@ -224,14 +230,12 @@ class _Run:
         client_files = read_client_files()
         self._wait_limit.read(options)
 
-        from slurm_profile.record.profile.early_samples import sample_early
-        from slurm_profile.record.wrapper.command_text import command_text
         from slurm_profile.settings.loading import load_settings
 
         settings = load_settings(tolerant=True)
         ran = workload.wait_for_exec()
         if options.wants_profile(settings.profile):
-            self._head_start = sample_early(workload.pid, command_text(self._command))
+            self._start_sampling()
 
         import resource
 
