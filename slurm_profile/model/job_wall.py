@@ -2,8 +2,15 @@
 
 from typing import NamedTuple
 
-from slurm_profile.model.stacks import StackGroup, own_index
-from slurm_profile.model.wall import SUBPROCESS, WALL_KINDS, LoaderUse, WallSampling, WallUse
+from slurm_profile.model.stacks import StackGroup, is_worker_in_own_code, own_index
+from slurm_profile.model.wall import (
+    DATA_LOADER,
+    SUBPROCESS,
+    WALL_KINDS,
+    LoaderUse,
+    WallSampling,
+    WallUse,
+)
 
 
 class Wall(NamedTuple):
@@ -62,10 +69,11 @@ class Stall(NamedTuple):
     @property
     def awaited_workers(self) -> list[StackGroup]:
         """If the leaders only wait for other processes: those that are in the user's own code."""
-        if any(group.kind != SUBPROCESS for group in self.leaders):
+        if any(group.kind not in (SUBPROCESS, DATA_LOADER) for group in self.leaders):
             return []
-        others = (group for group in self.groups if not group.leading and group.kind != SUBPROCESS)
-        return [group for group in others if own_index(group.frames) is not None]
+        others = [g for g in self.groups if not g.leading and own_index(g.frames) is not None]
+        # Of those that wait for other processes, some have only launched the leaders.
+        return [g for g in others if g.kind != SUBPROCESS or is_worker_in_own_code(g.frames)]
 
     def overlap_s(self, span_s: tuple[float, float]) -> float:
         return min(self.to_s, span_s[1]) - max(self.from_s, span_s[0])

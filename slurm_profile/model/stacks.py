@@ -15,6 +15,8 @@ from slurm_profile.model.job_profile import Frame
 _INSTALLED = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|/torchinductor_|^<(?!stdin>|ipython|dynamic-code>)|^$"
 )
+# In `multiprocessing`, every worker's stack has this function. A forked one's begins with it.
+WORKER_START = "_bootstrap"
 # A thread's state, as `ps` has it, in words.
 _STATES = {"R": "running", "D": "disk", "T": "stopped", "t": "stopped", "Z": "ended"}
 
@@ -61,6 +63,13 @@ def own_index(frames: Sequence[Frame]) -> int | None:
         if is_inline and frame.file == "<string>" and not frame.function.startswith("__create_fn"):
             return index
     return None
+
+
+def is_worker_in_own_code(frames: Sequence[Frame]) -> bool:
+    """Whether it is a worker of `multiprocessing` or its like, at work on the user's own code."""
+    index = own_index(frames)
+    callers = () if index is None else frames[index + 1 :]
+    return any(short_name(frame.function) == WORKER_START for frame in callers)
 
 
 def place_in(frames: Sequence[Frame]) -> Frame | None:

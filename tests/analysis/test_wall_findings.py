@@ -316,13 +316,39 @@ def test_a_pool_that_hangs_is_told_by_its_workers_and_keeps_its_cpus(kind, call,
     (worker,) = stuck(1, kind, call, from_s=0.0)
     frames = [*json.loads(worker.frames), [first, "/lib/python3.11/multiprocessing/process.py", 1]]
     worker = worker._replace(ranks="", leads=0, frames=json.dumps(frames))
-    stalls = [*stuck(0, "subprocess", "map", from_s=0.0), worker]
+    (launcher,) = stuck(2, "subprocess", "run", from_s=0.0)
+    stalls = [*stuck(0, "subprocess", "map", from_s=0.0), worker, launcher._replace(leads=0)]
     tables = [*wall(use(600, "subprocess")), stalls]
     record(busy=0.001, cpus=4, state="CANCELLED", tables=tables)
     found = finding("stalled")
     assert words in found.fix
-    assert ("(train.py, line 21)" in found.evidence) == (kind == "lock")
+    assert "(train.py, line 21)" in found.evidence
+    assert "(train.py, line 22)" not in found.evidence
     assert "--cpus-per-task=1" not in shown()["suggested_sbatch"]
+
+
+@pytest.mark.parametrize(
+    ("leaders", "words"),
+    [
+        ([("data_loader", "DataLoader")], "A worker of the loader is stuck"),
+        ([("other_ranks", "barrier"), ("other_ranks", "all_reduce")], "same collective calls"),
+    ],
+)
+def test_a_hang_after_slow_progress_begins_where_the_progress_ended(leaders, words):
+    stalls = []
+    for reason, from_s in (("idle", 5.0), ("frozen", 320.0)):
+        for rank, (kind, call) in enumerate(leaders):
+            stalls += stuck(rank, kind, call, reason, from_s)
+        (worker,) = stuck(7, "data_loader", "recv", reason, from_s)
+        stalls.append(worker._replace(ranks="", leads=0))
+    tables = [*wall(use(600, leaders[0][0]), loop_s=600.0), stalls]
+    record(busy=0.001, cpus=4, state="CANCELLED", tables=tables)
+    found = finding("stalled")
+    assert found.span_s == pytest.approx((320, 600))
+    assert words in found.fix
+    assert ("(train.py, line 27)" in found.evidence) == (len(leaders) == 1)
+    assert "data_loader_bound" not in ids()
+    assert "Where it stood still, for 4 min 40 s" in profjob("report", "last", "-o", "-").stdout
 
 
 def test_a_job_that_ran_out_of_time_says_where_it_was():

@@ -78,3 +78,10 @@ def test_a_recorder_that_fails_to_start_leaves_no_sampling_behind():
     assert before > 0
     assert after == 0
     assert done.stderr.count("the recorder is broken") == 1
+
+
+def test_a_job_whose_own_perf_sizes_its_buffers_is_left_all_locked_memory():
+    script = "sleep 0.5; grep -c perf_event /proc/$PPID/maps; true || perf record {} ./app"
+    rings = [int(profjob("-q", "--", "sh", "-c", script.format(m)).stdout) for m in ("", "-m256")]
+    assert rings[0] > 0
+    assert rings[1] == 0

@@ -14,9 +14,11 @@ from slurm_profile.collectors.stacks.batch import MainTime
 from slurm_profile.collectors.stacks.loader_watch import LoaderWatch
 from slurm_profile.collectors.stacks.ranks import rank_in
 from slurm_profile.model.job_profile import Frame
+from slurm_profile.model.stacks import StackGroup
 from slurm_profile.model.wall import FROZEN, IDLE
 from slurm_profile.record.profile.wall.launches import split_launches
 from slurm_profile.record.profile.wall.loaders import Loaders
+from slurm_profile.record.profile.wall.stalls import Stalls
 from support import PROFJOB, PROGRAMS, load, profjob, python, shown, wait_for
 
 WAITS = PROGRAMS / "waits.py"
@@ -141,6 +143,8 @@ def test_only_a_wait_that_never_moves_is_frozen(home):
     programs = {
         "stuck": "import threading\ndef wait():\n    threading.Event().wait(5)\nwait()",
         "loop": "import time\nfor _ in range(25): time.sleep(0.2)",
+        "pool": "import multiprocessing, time\ndef poll(_):\n"
+        "    for _ in range(25): time.sleep(0.2)\nmultiprocessing.Pool(1).map(poll, [0])",
         "call": "import itertools, signal\nsignal.alarm(5)\nsum(itertools.repeat(0))",
     }
     runs = []
@@ -152,7 +156,7 @@ def test_only_a_wait_that_never_moves_is_frozen(home):
     jobs = [load(row["job"]) for row in json.loads(profjob("list", "--json").stdout)]
     stalls = {job.command.rpartition(" ")[2]: job.stalls for job in jobs}
     reasons = {name: [stall.reason for stall in each] for name, each in stalls.items()}
-    assert reasons == {"stuck.py": [FROZEN], "loop.py": [IDLE], "call.py": []}
+    assert reasons == {"stuck.py": [FROZEN], "loop.py": [IDLE], "pool.py": [IDLE], "call.py": []}
     (group,) = stalls["stuck.py"][0].groups
     assert (group.place.function, group.place.line, group.call) == ("wait", 3, "wait")
 
@@ -169,6 +173,21 @@ worker.join()""")
     page = (home / "page.html").read_text()
     assert "Take the results from the queue" in page
     assert "Mend the failure" not in page
+    assert "`timeout` ended it." in profjob("show", "last").stdout
+
+
+@pytest.mark.parametrize(("step_s", "hangs_at_s"), [(1, 70), (15, 75), (15, None)])
+def test_a_hang_is_told_from_the_slow_steps_before_it(step_s, hangs_at_s):
+    stalls = Stalls(
+        lambda: [StackGroup((), (1,), (), "python", True, "sleeping", "lock", None, ())]
+    )
+    for age_s in range(1, 151):
+        is_hung = hangs_at_s and age_s >= hangs_at_s
+        stalls.update(
+            age_s, idle_s=age_s, frozen_s=age_s - hangs_at_s if is_hung else age_s % step_s
+        )
+    hang = [(FROZEN, hangs_at_s, 150)] if hangs_at_s else []
+    assert [row[:3] for row in stalls.rows()] == [(IDLE, 0, 150), *hang]
 
 
 def test_stacks_shows_a_running_job_outside_slurm_and_refuses_an_ended_one(home):

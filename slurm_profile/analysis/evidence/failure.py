@@ -19,6 +19,8 @@ from slurm_profile.system.program_names import SHELLS
 
 # Slurm ends a job that it could not start as if by the signal 53.
 NOT_LAUNCHED = 128 + 53
+# The exit code of `timeout`, once it has ended its command.
+TIMED_OUT = 124
 
 
 class Failure(NamedTuple):

@@ -8,7 +8,7 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Stall
 from slurm_profile.model.stacks import StackGroup
-from slurm_profile.model.wall import TIME_LIMIT, WALL_KINDS, MemoryLine, WallUse
+from slurm_profile.model.wall import FROZEN, TIME_LIMIT, WALL_KINDS, MemoryLine, WallUse
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes
 from slurm_profile.text.words import as_code, counted, listed, sentence
@@ -82,24 +82,28 @@ def stall_sentence(stall: Stall | None, is_now: bool = False) -> str:
     said = []
     for group in groups[:_MOST_GROUPS]:
         verbs = ("are", "were") if len(group.pids) > 1 else ("is", "was")
-        said.append(f"{who_is(group)} {verbs[0] if is_now else verbs[1]} {where_is(group)}")
+        who = who_is(group) if group.leading else counted(len(group.pids), "worker")
+        said.append(f"{who} {verbs[0] if is_now else verbs[1]} {where_is(group)}")
     if others := sum(len(group.pids) for group in groups[_MOST_GROUPS:]):
         said.append(f"{others:,} more {'are' if is_now else 'were'} elsewhere")
     return sentence("; ".join(said))
 
 
 def stall_during(job: Job, span_s: tuple[float, float]) -> Stall | None:
-    """The stall that covers most of a stretch of time."""
-    stall = max(job.stalls, key=lambda each: each.overlap_s(span_s), default=None)
-    return stall if stall and stall.overlap_s(span_s) > (span_s[1] - span_s[0]) / 3 else None
+    """The stall that covers most of a stretch of time. A frozen one may lie within an idle one."""
+    length_s = span_s[1] - span_s[0]
+    frozen = [s for s in job.stalls if s.reason == FROZEN and s.overlap_s(span_s) > 0.6 * length_s]
+    stall = max(frozen or job.stalls, key=lambda each: each.overlap_s(span_s), default=None)
+    return stall if stall and stall.overlap_s(span_s) > length_s / 3 else None
 
 
 def last_stall(job: Job) -> Stall | None:
     """The stall that the job ended in, else the moment before its time limit, else its last."""
     stalls = [stall for stall in job.stalls if stall.reason != TIME_LIMIT]
     is_unfinished = job.state != states.COMPLETED
-    if stalls and is_unfinished and stalls[-1].to_s > 0.85 * (job.span_s or 0):
-        return stalls[-1]
+    at_end = [stall for stall in stalls if stall.to_s > 0.85 * (job.span_s or 0)]
+    if at_end and is_unfinished:
+        return max(at_end, key=lambda stall: stall.from_s)
     notable = [s for s in job.stalls if s.reason == TIME_LIMIT or s.length_s >= _NOTABLE_STALL_S]
     return notable[-1] if notable else None
 

@@ -5,7 +5,6 @@ from slurm_profile.analysis.evidence.waits import main_place
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.findings.loader_remedy import loader_remedy
 from slurm_profile.model.arithmetic import grouped
-from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import seconds_of
 from slurm_profile.model.wall import (
     DATA_LOADER,
@@ -48,7 +47,7 @@ def data_loader_bound(case: Case) -> Finding | None:
     wait_s = seconds_of(waits, DATA_LOADER)
     loop_s = loop_time_s(wall)
     least = max(case.thresholds.data_loader_share, 0.01)
-    if wait_s < least * max(loop_s, wall.total_s / 2) or _has_hung(job, wait_s):
+    if wait_s < least * max(loop_s, wall.total_s / 2) or _has_hung(case, wait_s):
         return None
     # The GPU works on while the loop that has launched its kernels waits for the next batch.
     if (job.gpu_utilization or 0) > 1 - least * loop_s / wall.total_s:
@@ -69,11 +68,12 @@ def data_loader_bound(case: Case) -> Finding | None:
     ).with_stake(job, wait_s / wall.total_s)
 
 
-def _has_hung(job: Job, wait_s: float) -> bool:
-    """Whether most of the wait was one stall, in which neither the loop nor a worker moved."""
-    frozen = (stall for stall in job.stalls if stall.reason == FROZEN)
+def _has_hung(case: Case, wait_s: float) -> bool:
+    """Whether much of the wait was one stall, in which neither the loop nor a worker moved."""
+    frozen = (stall for stall in case.job.stalls if stall.reason == FROZEN)
     in_loader = (s for s in frozen if any(group.kind == DATA_LOADER for group in s.leaders))
-    return any(stall.length_s > wait_s / 2 for stall in in_loader)
+    share = 0.5 if case.is_whole_run else min(case.thresholds.stalled_share, 0.5)
+    return any(stall.length_s > share * wait_s for stall in in_loader)
 
 
 def _loader_name(waits: list[WallUse]) -> str:

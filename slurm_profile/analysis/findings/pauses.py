@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from slurm_profile.analysis.evidence.waits import stall_during
+from slurm_profile.analysis.evidence.waits import last_stall, stall_during
 from slurm_profile.analysis.findings.base import Case
 from slurm_profile.analysis.plan.endings import (
     IDLE_BYTES_PER_S,
@@ -122,9 +122,24 @@ def longest_pause(case: Case) -> tuple[float, float] | None:
             works = span.cores > still_cores or span.io_bytes_per_s > IDLE_BYTES_PER_S
             (busy if works else idle).append((span.start_s, span.end_s))
     longest = max(_uncovered(idle, busy), key=lambda span: span[1] - span[0], default=(0.0, 0.0))
+    longest = _hang_in(case, longest) or longest
     if longest[1] - longest[0] < max(least_s, 1e-3) or _loads_slowly(case, longest):
         return None
     return longest if _mean_cores(case, longest) < idle_cores * len(job.node_uses) else None
+
+
+def _hang_in(case: Case, pause: tuple[float, float]) -> tuple[float, float] | None:
+    """The hang in which a job ended, if until then it had gone on with next to no CPU time."""
+    stall = last_stall(case.job)
+    if case.is_whole_run or stall is None or stall.reason != FROZEN:
+        return None
+    is_within_idle = any(
+        each.reason == IDLE and each.from_s < stall.from_s < each.to_s for each in case.job.stalls
+    )
+    is_long = pause[1] - stall.from_s >= _least_pause_s(case)
+    if is_within_idle and is_long and lasts_to_the_end(case, (stall.from_s, stall.to_s)):
+        return max(stall.from_s, pause[0]), pause[1]
+    return None
 
 
 def trickles(case: Case, pause: tuple[float, float]) -> bool:

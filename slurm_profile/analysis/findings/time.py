@@ -30,7 +30,8 @@ from slurm_profile.analysis.plan.workload import (
 )
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Stall
-from slurm_profile.model.wall import FROZEN, GPU, LOCK, OTHER_RANKS, SUBPROCESS
+from slurm_profile.model.stacks import WORKER_START
+from slurm_profile.model.wall import DATA_LOADER, FROZEN, GPU, LOCK, OTHER_RANKS, SUBPROCESS
 from slurm_profile.query.jobs.attempts import unsaved_s
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import SLEEPERS
@@ -44,9 +45,7 @@ _DEADLOCK = (
     "number of ranks, or tell the program's authors."
 )
 _SEE_OUTPUT = "See the end of its output for what it waited for: input, a licence or another task."
-# In `multiprocessing`, a forked worker's stack begins with the first function. In the second, a
-# process that ends waits for its queue to be read.
-_FORK_START = "_bootstrap"
+# In this function of `multiprocessing`, a process that ends waits for its queue to be read.
 _QUEUE_FLUSH = "_finalize_join"
 _NO_MORE_TIME = "More time will not help."
 _END_SESSION = "End an interactive session when you are done."
@@ -108,11 +107,16 @@ def _by_places(case: Case, pause: tuple[float, float]) -> str | None:
         return f"The others wait for {who_is(odd)}. See what it waits for at that line."
     if kinds <= {OTHER_RANKS, GPU}:
         return "See in its output whether a rank has ended early, or has lost its connection."
+    if kinds == {DATA_LOADER} and stall.awaited_workers:
+        return (
+            "A worker of the loader is stuck at that line, on one sample. Mend what it waits for "
+            "there. With `DataLoader(…, timeout=600)`, such a hang ends with an error."
+        )
     return _of_stuck_workers(stall) if kinds == {SUBPROCESS} else None
 
 
 def _of_stuck_workers(stall: Stall) -> str | None:
-    forked = (group for group in stall.awaited_workers if group.frames[-1].function == _FORK_START)
+    forked = (group for group in stall.awaited_workers if group.frames[-1].function == WORKER_START)
     if any(group.kind == LOCK for group in forked):
         return (
             "Its workers wait for a lock. A worker that is forked after PyTorch or another library "

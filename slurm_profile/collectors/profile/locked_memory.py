@@ -8,13 +8,14 @@ import math
 import os
 import re
 import resource
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from slurm_profile.text.units import KIB, MIB, show_bytes
 
 # Below this, the rings of two or three recorders on a node would not fit.
 LEAST_LIMIT_BYTES = 2 * MIB
 _OUR_SHARE = 0.5
+_OWN_RINGS = rb"\bperf +record\b[^\n]{0,200} (-m ?\d|--mmap-pages)"
 
 
 def room_bytes() -> float:
@@ -36,13 +37,12 @@ def lowest_limit_bytes(pids: Iterable[int]) -> float:
     return lowest
 
 
-def written_limit_bytes(scripts: Iterable[bytes]) -> float:
-    """The lowest `ulimit -l` that these scripts set.
-
-    It is read from their text, since `perf` may fail before any process shows the limit.
-    """
+def why_scripts_leave_no_room(scripts: Sequence[bytes]) -> str | None:
+    """It goes by their text, since `perf` may fail before any process shows what it needs."""
+    if any(re.search(_OWN_RINGS, text) for text in scripts if b"perf " in text):
+        return "the job's own `perf` sets the size of its buffers, and may need all locked memory"
     found = (kib for text in scripts for kib in re.findall(rb"ulimit +-[HS]*l +(\d{1,9})\b", text))
-    return min((int(kib) * KIB for kib in found), default=math.inf)
+    return why_no_room(min((int(kib) * KIB for kib in found), default=math.inf))
 
 
 def why_no_room(limit_bytes: float) -> str | None:

@@ -109,7 +109,7 @@ class Sampler:
         others = [entry for entry in waiting if entry.pid not in self._leaders]
         for entry in leaders[:_LEADERS_AT_ONCE]:
             self._sample(entry, may_hang=True)
-        is_awaited = any(each.watched and each.watched.waits_for_same_batch for each in leaders)
+        is_awaited = any(each.watched and each.watched.still_awaits_workers for each in leaders)
         count = _OTHERS_AT_ONCE if self._age_s < YOUNG_S else _LATER_OTHERS_AT_ONCE
         for entry in others[:count]:
             self._sample(entry, may_hang=is_awaited)

@@ -16,7 +16,15 @@ from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.waits import ThreadState, read_state
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import place_in
-from slurm_profile.model.wall import CHECKPOINT, COMPUTE, DATA_LOADER, IMPORT, LOCK, START_UP
+from slurm_profile.model.wall import (
+    CHECKPOINT,
+    COMPUTE,
+    DATA_LOADER,
+    IMPORT,
+    LOCK,
+    START_UP,
+    SUBPROCESS,
+)
 
 Stack = tuple[Frame, ...]
 
@@ -84,8 +92,8 @@ class Watched:
         self._check_at_s = self._search_at_s = 0.0
 
     @property
-    def waits_for_same_batch(self) -> bool:
-        is_waiting = self.seen is not None and self.seen.meaning.kind == DATA_LOADER
+    def still_awaits_workers(self) -> bool:
+        is_waiting = self.seen is not None and self.seen.meaning.kind in (DATA_LOADER, SUBPROCESS)
         return is_waiting and self.sampled_s > self.moved_s
 
     def sample(self, now_s: float, may_hang: bool) -> Sample | None:

@@ -16,9 +16,10 @@ class HeadStart:
         self.waiter = select.epoll()
         self.sampled = SampledProcesses()
         self._events: Events | None = None
-        written_bytes = locked_memory.written_limit_bytes(scripts)
-        limit_bytes = min(written_bytes, locked_memory.lowest_limit_bytes(pids))
-        if limit_bytes < locked_memory.LEAST_LIMIT_BYTES:
+        limit_bytes = locked_memory.lowest_limit_bytes(pids)
+        if locked_memory.why_no_room(limit_bytes) or locked_memory.why_scripts_leave_no_room(
+            scripts
+        ):
             return
         self._events = Events(1 / profile_rate(0, 1, 1), True, self.waiter)
         for pid in pids:

@@ -55,8 +55,9 @@ def start(job: ProfiledJob) -> Source:
 class NativeSource(Source):
     def __init__(self, job: ProfiledJob) -> None:
         self._job = job
-        self._why_forbidden = why_forbidden()
-        self._written_limit_bytes = locked_memory.written_limit_bytes(job.scripts)
+        self._why_forbidden = why_forbidden() or locked_memory.why_scripts_leave_no_room(
+            job.scripts
+        )
         self._limits_seen: set[int] = set()
         self._sampled = job.head_start.sampled if job.head_start else SampledProcesses()
         self._names = Names(self._sampled, job.calls)
@@ -147,8 +148,7 @@ class NativeSource(Source):
         """Stop sampling once a process of the job may lock only a little memory."""
         new = self._job.members.keys() - self._limits_seen
         self._limits_seen = set(self._job.members)
-        limit_bytes = min(self._written_limit_bytes, locked_memory.lowest_limit_bytes(new))
-        self._why_forbidden = locked_memory.why_no_room(limit_bytes)
+        self._why_forbidden = locked_memory.why_no_room(locked_memory.lowest_limit_bytes(new))
         if self._why_forbidden:
             self._coverage.close()
 

@@ -187,7 +187,7 @@ def _stalls(job: Job, recordings: list[Recording]) -> list[Stall]:
     candidates += sorted(still, key=lambda stall: stall.to_s)[-half:]
     shared = (_shared(job, candidate, own) for candidate in candidates)
     found = list({(stall.from_s, stall.to_s): stall for stall in shared if stall}.values())
-    found.sort(key=lambda stall: stall.to_s)
+    found.sort(key=lambda stall: (stall.to_s, stall.from_s))
     # The limit may have been raised since the recorder learnt of it.
     since_s = (job.span_s or 0) - _OVER_LIMIT_S
     at_limit = [stall for stall in every if stall.reason == TIME_LIMIT and stall.to_s > since_s]
@@ -206,7 +206,7 @@ def _shared(job: Job, stall: Stall, own: list[tuple[Recording, list[Stall]]]) ->
         same = [s for s in stalls if s.reason != TIME_LIMIT and s.overlap_s(span_s) > 0]
         is_running = offset_s <= middle_s <= offset_s + recording.status.elapsed_s
         if same:
-            parts.append(max(same, key=lambda each: each.overlap_s(span_s)))
+            parts.append(max(same, key=lambda each: _likeness(each, stall)))
         elif is_running and recording.wall_times and not recording.status.sruns:
             return None
     from_s, to_s = max(part.from_s for part in parts), min(part.to_s for part in parts)
@@ -214,6 +214,11 @@ def _shared(job: Job, stall: Stall, own: list[tuple[Recording, list[Stall]]]) ->
         return None
     reason = FROZEN if all(part.reason == FROZEN for part in parts) else IDLE
     return Stall(reason, from_s, to_s, _folded(parts))
+
+
+def _likeness(first: Stall, second: Stall) -> float:
+    """The share of the longer one's time that both have."""
+    return first.overlap_s((second.from_s, second.to_s)) / max(first.length_s, second.length_s)
 
 
 def _folded(stalls: list[Stall]) -> list[StackGroup]:

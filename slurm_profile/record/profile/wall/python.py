@@ -11,6 +11,7 @@ from slurm_profile.collectors.stacks import batch
 from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest
 from slurm_profile.collectors.stacks.permission import open_memory, why_unreadable
 from slurm_profile.model.job_profile import Frame
+from slurm_profile.model.stacks import is_worker_in_own_code
 from slurm_profile.model.wall import LoaderUse, MemoryLine
 from slurm_profile.record.profile.source import ProfiledJob
 from slurm_profile.record.profile.spare_memory import spare_bytes
@@ -72,6 +73,9 @@ class PythonProcesses:
     @property
     def is_running(self) -> bool:
         return self._client is not None
+
+    def is_worker(self, pid: int) -> bool:
+        return is_worker_in_own_code(self.positions[pid].frames)
 
     def loader_workers(self) -> dict[int, Member]:
         positions = self.positions.items()

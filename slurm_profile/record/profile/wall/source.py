@@ -347,7 +347,7 @@ class WallSource(Source):
         idle_s = self._stillness.idle_s
         busy_share = self._job.gpu_utilization()
         latest = [with_full_queue(each.latest, busy_share) for each in positions]
-        frozen_s = self._stillness.frozen_s(latest)
+        frozen_s = self._stillness.frozen_s(latest, self._python.is_worker) if self._python else 0.0
         if max(idle_s, frozen_s) >= _STALL_S:
             self._kept_stalls().update(age_s, idle_s, frozen_s)
         request = self._job.request()

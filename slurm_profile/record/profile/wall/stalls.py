@@ -9,6 +9,10 @@ from slurm_profile.model.wall import FROZEN, IDLE, TIME_LIMIT, StallStack
 _LEAST_S = 3.0
 # A stall is frozen if the leaders did not move in one stretch of this share of it.
 _FROZEN_SHARE = 0.6
+# A job may go on for long with next to no CPU time, and then hang. That is a stall of its own, if
+# it began this much later, is this long, and is so many times as long as any earlier wait.
+_LATE_S = 10.0
+_UNUSUAL_FACTOR = 2
 _MOST_GROUPS = 24
 _MOST_FRAMES = 64
 # A younger job is published often anyway.
@@ -28,14 +32,18 @@ class _Stall:
 
 
 class Stalls:
-    """The longest stall, the last, and the moment before the time limit."""
+    """The longest stall, the last, a hang within one, and the moment before the time limit."""
 
     def __init__(self, snapshot: Callable[[], list[StackGroup]]) -> None:
         self.has_news = False
         self._snapshot = snapshot
         self._longest: _Stall | None = None
         self._last: _Stall | None = None
+        self._hang: _Stall | None = None
         self._at_limit: _Stall | None = None
+        # In the last stall: how long the leaders have not moved, and the longest such time before.
+        self._frozen_s = self._usual_s = 0.0
+        self._is_hanging = False
 
     def update(self, age_s: float, idle_s: float, frozen_s: float) -> None:
         """For `idle_s` the job has not worked, and for `frozen_s` its leaders have not moved."""
@@ -46,8 +54,17 @@ class Stalls:
         stall = self._last
         if stall is None or from_s > stall.to_s - _LEAST_S / 2:
             stall = self._last = _Stall(IDLE, from_s)
-        stall.frozen_s = max(stall.frozen_s, frozen_s)
+            self._frozen_s = self._usual_s = 0.0
+            self._is_hanging = False
         stall.to_s = age_s
+        if frozen_s < self._frozen_s:
+            self._usual_s = max(self._usual_s, self._frozen_s)
+            self._is_hanging = False
+        self._frozen_s = frozen_s
+        if stall.length_s - frozen_s <= _LATE_S:
+            stall.frozen_s = max(stall.frozen_s, frozen_s)
+        elif frozen_s > max(_LATE_S, _UNUSUAL_FACTOR * self._usual_s):
+            self._follow_hang(age_s, frozen_s)
         stall.reason = FROZEN if stall.frozen_s > _FROZEN_SHARE * stall.length_s else IDLE
         # The stacks are taken again as the stall grows, but not each time: at the job's end its
         # processes leave their places.
@@ -66,8 +83,16 @@ class Stalls:
             self._at_limit = _Stall(TIME_LIMIT, age_s)
             self._at_limit.groups = groups
 
+    def _follow_hang(self, age_s: float, frozen_s: float) -> None:
+        if self._hang is None or not self._is_hanging:
+            self._hang = _Stall(FROZEN, age_s - frozen_s)
+            self._hang.groups = self._snapshot()
+            self._is_hanging = self.has_news = True
+        self._hang.to_s = age_s
+
     def rows(self) -> list[StallStack]:
-        stalls = filter(None, dict.fromkeys([self._longest, self._last, self._at_limit]))
+        kept = [self._longest, self._last, self._hang, self._at_limit]
+        stalls = filter(None, dict.fromkeys(kept))
         return [_row(stall, group) for stall in stalls for group in stall.groups[:_MOST_GROUPS]]
 
 

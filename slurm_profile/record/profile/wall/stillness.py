@@ -1,10 +1,10 @@
 """Tell how long a job has stood still on this node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from slurm_profile.collectors.stacks.batch import Latest
 from slurm_profile.collectors.stacks.leaders import Leader
-from slurm_profile.model.wall import COMPUTE, DATA_LOADER, GPU, OTHER_RANKS
+from slurm_profile.model.wall import COMPUTE, DATA_LOADER, GPU, OTHER_RANKS, SUBPROCESS
 
 # A job is idle below this many cores for each of its processes, of which up to ten count.
 _IDLE_CORES = 0.02
@@ -39,10 +39,11 @@ class Stillness:
         if cores > _IDLE_CORES * min(processes, _MOST_POLLERS):
             self._worked_s = age_s
 
-    def frozen_s(self, latest: Sequence[Latest]) -> float:
+    def frozen_s(self, latest: Sequence[Latest], is_worker: Callable[[int], bool]) -> float:
         """For how long every leader has waited at one line of Python, while nothing else worked.
 
-        A leader that computes on one line, as in a long call of BLAS, is not frozen.
+        A leader that computes on one line, as in a long call of BLAS, is not frozen. Nor is one
+        that waits for a loader's or a pool's workers, while these move.
         """
         leading = [each for each in latest if each.pid in self._leader_cores]
         if len(leading) < max(len(self._leader_cores), 1):
@@ -53,6 +54,10 @@ class Stillness:
         polling_cores = sum(self._leader_cores[pid] for pid in polling)
         if computes or self._cores > _SLACK * polling_cores + _WORKING_CORES:
             self._moved_s = self._age_s
-        if any(each.kind == DATA_LOADER for each in leading):
+            return 0.0
+        kinds = {each.kind for each in leading}
+        if DATA_LOADER in kinds:
             leading += [each for each in latest if each.is_loader_worker]
+        if SUBPROCESS in kinds:
+            leading += [each for each in latest if is_worker(each.pid)]
         return min(self._age_s - self._moved_s, *(float(each.still_s) for each in leading))

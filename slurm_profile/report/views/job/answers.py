@@ -3,7 +3,7 @@
 import re
 
 from slurm_profile.analysis.evidence.commands import Commands, remarks
-from slurm_profile.analysis.evidence.failure import Failure, failure_of, passed_over
+from slurm_profile.analysis.evidence.failure import TIMED_OUT, Failure, failure_of, passed_over
 from slurm_profile.analysis.findings import COSTLY, CRITICAL, MINOR, WARNING
 from slurm_profile.analysis.findings.base import Finding
 from slurm_profile.model.command_run import COMPUTE, COPY, IDLE, output_files
@@ -23,8 +23,6 @@ _MENDED_IN_THE_SCRIPT = ("small_files", "home_io", "stacked_threads", "remote_me
 _WHERE_TO_LOOK = " The end of its output should say why."
 _NOTABLE_SHARE = 0.03
 _HOT_SHARE = 0.1
-# The exit code of a command that `timeout` has ended.
-_TIMED_OUT = 124
 _ENDED_BADLY = states.WENT_WRONG | {"NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 # Of the code in a fix, only these are whole, harmless, and meant to be pasted as they stand.
 _SETTING = re.compile(r"`(export (?:OMP_|\w+_NUM_THREADS=)[^`]+)`")
@@ -96,7 +94,7 @@ def _change(job: Job, verdict: Verdict, own: OwnFailures) -> tuple[str, list[str
 
 def _explains_failure(job: Job, finding: Finding) -> bool:
     is_hang = finding.id == "stalled" and finding.needs.was_idle
-    return finding.severity == CRITICAL or (is_hang and job.exit_code == _TIMED_OUT)
+    return finding.severity == CRITICAL or (is_hang and job.exit_code == TIMED_OUT)
 
 
 def _mend_failure(job: Job, own: OwnFailures) -> tuple[str, list[str], str]:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, Failure, passed_over
+from slurm_profile.analysis.evidence.failure import NOT_LAUNCHED, TIMED_OUT, Failure, passed_over
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.blame import NOT_STARTED
 from slurm_profile.model.command_run import CommandRun
@@ -48,6 +48,8 @@ def _where(job: Job, failure: Failure) -> str:
     after = as_code(failure.after or "")
     if failure.command and failure.was_stopped:
         return f"It was in {command} when it was stopped."
+    if job.exit_code == TIMED_OUT and job.command.startswith("timeout "):
+        return "`timeout` ended it."
     if failure.command and failure.is_sure:
         return f"{command} failed."
     if failure.command and failure.after:

@@ -14,7 +14,16 @@ from slurm_profile.analysis.evidence.waits import (
 from slurm_profile.analysis.findings import Finding
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Wall, seconds_of
-from slurm_profile.model.wall import COMPUTE, OTHER_RANKS, START_UP, TIME_LIMIT, WALL_KINDS, WallUse
+from slurm_profile.model.wall import (
+    COMPUTE,
+    FROZEN,
+    IDLE,
+    OTHER_RANKS,
+    START_UP,
+    TIME_LIMIT,
+    WALL_KINDS,
+    WallUse,
+)
 from slurm_profile.report.views.job.time_use import file_and_line
 from slurm_profile.report.views.parts import Facts, Share, Split, Table, table_of
 from slurm_profile.text.units import MIB, show_bytes, show_duration, show_percent
@@ -117,8 +126,10 @@ def stall_table(job: Job) -> Table:
     if stall is None or not any(group.frames for group in stall.groups):
         return Table("", [], [])
     title = "Where it was when its time ran out"
-    if stall.reason != TIME_LIMIT:
+    if stall.reason == FROZEN:
         title = f"Where it stood still, for {show_duration(stall.length_s)}"
+    elif stall.reason == IDLE:
+        title = f"Where it waited, in {show_duration(stall.length_s)} with next to no CPU time"
     return table_of(
         title,
         [group for group in stall.groups if group.frames or group.leading][:_MOST_LINES],
