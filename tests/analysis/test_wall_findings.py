@@ -330,7 +330,7 @@ def test_a_pool_that_hangs_is_told_by_its_workers_and_keeps_its_cpus(kind, call,
 @pytest.mark.parametrize(
     ("leaders", "words"),
     [
-        ([("data_loader", "DataLoader")], "A worker of the loader is stuck"),
+        ([("data_loader", "DataLoader")], "stuck in `recv`, at `step` (train.py, line 27)"),
         ([("other_ranks", "barrier"), ("other_ranks", "all_reduce")], "same collective calls"),
     ],
 )

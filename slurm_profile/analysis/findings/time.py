@@ -1,7 +1,13 @@
 """Findings about time: too little of it, too much, and time in which nothing happened."""
 
 from slurm_profile.analysis.evidence.commands import commands_of
-from slurm_profile.analysis.evidence.waits import last_stall, stall_during, stall_sentence, who_is
+from slurm_profile.analysis.evidence.waits import (
+    last_stall,
+    stall_during,
+    stall_sentence,
+    where_is,
+    who_is,
+)
 from slurm_profile.analysis.findings.base import (
     CRITICAL,
     INFO,
@@ -109,8 +115,8 @@ def _by_places(case: Case, pause: tuple[float, float]) -> str | None:
         return "See in its output whether a rank has ended early, or has lost its connection."
     if kinds == {DATA_LOADER} and stall.awaited_workers:
         return (
-            "A worker of the loader is stuck at that line, on one sample. Mend what it waits for "
-            "there. With `DataLoader(…, timeout=600)`, such a hang ends with an error."
+            f"A worker of the loader is stuck {where_is(stall.awaited_workers[0])}. Mend what it "
+            "waits for there. With `DataLoader(…, timeout=600)`, such a hang ends with an error."
         )
     return _of_stuck_workers(stall) if kinds == {SUBPROCESS} else None
 
