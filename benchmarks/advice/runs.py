@@ -85,6 +85,7 @@ def _wait_for_end(home, job):
             home.run("scancel", job)
             raise BrokenCase(f"job {job} had not ended after {LONGEST_RUN_S} s")
         if "BeginTime" in reasons:  # Slurm holds a requeued job back for two minutes.
+            time.sleep(1)  # It fails one that starts again within the second of its requeue.
             home.run("scontrol", "update", f"JobId={job}", "StartTime=now")
         time.sleep(POLL_S)
     # Accounting hears of the end a moment later.
