@@ -121,6 +121,8 @@ class MemoryLine(NamedTuple):
 
 # Why stacks were kept: nothing ran, no stack moved although cores were busy, or the time was up.
 IDLE, FROZEN, TIME_LIMIT = "idle", "frozen", "time_limit"
+# A time counts as frozen if the leaders did not move in one stretch of this share of it.
+FROZEN_SHARE = 0.6
 
 
 class StallStack(NamedTuple):

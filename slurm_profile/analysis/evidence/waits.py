@@ -8,7 +8,14 @@ from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job import Job
 from slurm_profile.model.job_wall import Stall
 from slurm_profile.model.stacks import StackGroup
-from slurm_profile.model.wall import FROZEN, TIME_LIMIT, WALL_KINDS, MemoryLine, WallUse
+from slurm_profile.model.wall import (
+    FROZEN,
+    FROZEN_SHARE,
+    TIME_LIMIT,
+    WALL_KINDS,
+    MemoryLine,
+    WallUse,
+)
 from slurm_profile.slurm import states
 from slurm_profile.text.units import show_bytes
 from slurm_profile.text.words import as_code, counted, listed, sentence
@@ -92,7 +99,8 @@ def stall_sentence(stall: Stall | None, is_now: bool = False) -> str:
 def stall_during(job: Job, span_s: tuple[float, float]) -> Stall | None:
     """The stall that covers most of a stretch of time. A frozen one may lie within an idle one."""
     length_s = span_s[1] - span_s[0]
-    frozen = [s for s in job.stalls if s.reason == FROZEN and s.overlap_s(span_s) > 0.6 * length_s]
+    least_s = FROZEN_SHARE * length_s
+    frozen = [s for s in job.stalls if s.reason == FROZEN and s.overlap_s(span_s) > least_s]
     stall = max(frozen or job.stalls, key=lambda each: each.overlap_s(span_s), default=None)
     return stall if stall and stall.overlap_s(span_s) > length_s / 3 else None
 

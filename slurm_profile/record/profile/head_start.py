@@ -3,8 +3,12 @@
 import select
 from collections.abc import Sequence
 
-from slurm_profile.collectors.profile import locked_memory
 from slurm_profile.collectors.profile.events import Events
+from slurm_profile.collectors.profile.locked_memory import (
+    lowest_limit_bytes,
+    why_no_room,
+    why_scripts_leave_no_room,
+)
 from slurm_profile.collectors.profile.processes import SampledProcesses
 from slurm_profile.model.pace import profile_rate
 
@@ -16,10 +20,7 @@ class HeadStart:
         self.waiter = select.epoll()
         self.sampled = SampledProcesses()
         self._events: Events | None = None
-        limit_bytes = locked_memory.lowest_limit_bytes(pids)
-        if locked_memory.why_no_room(limit_bytes) or locked_memory.why_scripts_leave_no_room(
-            scripts
-        ):
+        if why_no_room(lowest_limit_bytes(pids)) or why_scripts_leave_no_room(scripts):
             return
         self._events = Events(1 / profile_rate(0, 1, 1), True, self.waiter)
         for pid in pids:

@@ -4,11 +4,9 @@ import json
 from collections.abc import Callable
 
 from slurm_profile.model.stacks import StackGroup
-from slurm_profile.model.wall import FROZEN, IDLE, TIME_LIMIT, StallStack
+from slurm_profile.model.wall import FROZEN, FROZEN_SHARE, IDLE, TIME_LIMIT, StallStack
 
 _LEAST_S = 3.0
-# A stall is frozen if the leaders did not move in one stretch of this share of it.
-_FROZEN_SHARE = 0.6
 # A job may go on for long with next to no CPU time, and then hang. That is a stall of its own, if
 # it began this much later, is this long, and is so many times as long as any earlier wait.
 _LATE_S = 10.0
@@ -65,7 +63,7 @@ class Stalls:
             stall.frozen_s = max(stall.frozen_s, frozen_s)
         elif frozen_s > max(_LATE_S, _UNUSUAL_FACTOR * self._usual_s):
             self._follow_hang(age_s, frozen_s)
-        stall.reason = FROZEN if stall.frozen_s > _FROZEN_SHARE * stall.length_s else IDLE
+        stall.reason = FROZEN if stall.frozen_s > FROZEN_SHARE * stall.length_s else IDLE
         # The stacks are taken again as the stall grows, but not each time: at the job's end its
         # processes leave their places.
         has_grown = stall.length_s > 2 * (stall.taken_s - stall.from_s)
