@@ -1,8 +1,10 @@
 """The commands of a script, against the shell's own `time`."""
 
+import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -96,6 +98,20 @@ def test_a_command_that_grows_is_seen_at_its_peak_between_rare_samples():
     profjob("--interval=30", "--", "bash", "-c", f"sleep 1; {sys.executable} grow.py; true")
     (grown,) = [each for each in shown()["commands"] if each["command"].endswith("grow.py")]
     assert grown["mem_peak_bytes"] == pytest.approx(305 * MIB, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("case", "is_known"),
+    [("neighbour", True), ("zombie", True), ("lasting_zombie", False), ("short_command", False)],
+)
+def test_a_commands_last_writes_are_its_own_or_its_bytes_are_a_lower_bound(case, is_known):
+    apart = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    trial = subprocess.run([*apart, "true"], capture_output=True)
+    require(trial.returncode == 0, "this needs a PID namespace")
+    command = [*apart, sys.executable, PROGRAMS / "last_writes.py", case, str(MIB)]
+    row = json.loads(subprocess.check_output(command, timeout=60))
+    assert row["written_bytes"] == (MIB if is_known else 0)
+    assert (row["io_is_lower_bound"], row["written_is_exact"]) == (not is_known, is_known)
 
 
 def test_thousands_of_short_commands_are_one_row_with_their_cpu_time():

@@ -14,7 +14,7 @@ from slurm_profile.collectors.attribution.commands import (
     written_to_files,
 )
 from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import exit_code_of
+from slurm_profile.collectors.processes.process import exit_code_of, read_io
 from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.system.files import Streams, list_folder, opened_as, streams_of
@@ -70,6 +70,8 @@ class Command:
         # What no known command sent while it ran. Any of that may have been its input.
         self._unsure_input_bytes = 0.0
         self.exit_code: int | None = None
+        # Whether it is a zombie whose last I/O is hidden, until its parent has waited for it.
+        self.has_unread_io = False
         self.is_growing = False
         # Whether its command line has a device such as /dev/zero.
         self.names_generator = False
@@ -140,6 +142,8 @@ class Command:
         self.end_s = self.seen_s + unseen_s
         self._gone_s = now_s
         self._was_watched = self.handle is not None
+        if self.leader.stat.state == b"Z":
+            self.has_unread_io = read_io(f"/proc/{self.leader.pid}") is None
         self.members = []
         self.learn_exit_code()
         if self.exit_code is not None:
@@ -212,11 +216,12 @@ class Command:
                 written_bytes=written_to_files(disputed, 0, has_uncounted_files)
             )
         in_files = Amounts(read_bytes=read_bytes, written_bytes=written_bytes)
+        lacks_writes = lacks_bytes(in_files, disputed._replace(read_bytes=0))
         return row._replace(
             read_bytes=round(read_bytes),
             written_bytes=round(written_bytes),
-            io_is_lower_bound=int(lacks_bytes(in_files, disputed)),
-            written_is_exact=int(not lacks_bytes(in_files, disputed._replace(read_bytes=0))),
+            io_is_lower_bound=int(self.has_unread_io or lacks_bytes(in_files, disputed)),
+            written_is_exact=int(not (self.has_unread_io or lacks_writes)),
         )
 
     def _read_members(self) -> None:

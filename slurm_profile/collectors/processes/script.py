@@ -5,6 +5,7 @@ gains beyond its live commands is divided by `attribution.commands`.
 """
 
 import math
+import os
 import time
 from collections.abc import Callable
 
@@ -101,6 +102,8 @@ class Script:
         # Evidence of unseen commands: the node's last process id, and the starters' wakeups.
         self._last_pid: int | None = None
         self._wakeups = 0.0
+        # How many wakeups the last sample's ended commands had yet to give their starters.
+        self._owed_wakeups = 0.0
         self._now_s = self._changed_s = self._spent_s = self._notable_ended_s = -math.inf
 
     def descriptors(self) -> list[int]:
@@ -126,7 +129,10 @@ class Script:
         known_count = len(self._live)
         touched = self._place(now_s, members, changed, set(tasks))
         self._follow_loop(self._live[known_count:], ended)
-        may_hide = self._may_hide_commands(members, changed, len(ended))
+        late = self._late_commands(members)
+        expected_wakeups = len(ended) + min(self._owed_wakeups, len(late))
+        may_hide = self._may_hide_commands(members, expected_wakeups)
+        self._owed_wakeups = max(len(ended) - self._wakeups, 0)
         for command in self._live:
             if command.start_s < self._resumed_s < now_s:
                 command.leave_out(self._resumed_s, now_s)
@@ -135,7 +141,7 @@ class Script:
                 self._counted = self._counted.plus(more)
         for command in ended:
             self._end(command, now_s)
-        self._divide_remainder(now_s, total, ended, may_hide)
+        self._divide_remainder(now_s, total, ended, late, may_hide)
         for command in self._just_ended:
             self._keep(command)
         self._just_ended = ended
@@ -253,12 +259,21 @@ class Script:
         starter.wakeups = wakeups
         starter.has_children |= member.stat.children_faults > 0
 
-    def _may_hide_commands(
-        self, members: dict[int, Member], changed: list[Member], ended: int
-    ) -> bool:
+    def _late_commands(self, members: dict[int, Member]) -> list[Command]:
+        """The commands that the last sample found ended, but whose last use only this total has."""
+        late = []
+        for command in self._just_ended:
+            is_reaped = members.get(command.leader.pid) is not command.leader
+            if self._has_dipped or (is_reaped and command.has_unread_io):
+                late.append(command)
+            if is_reaped:
+                command.has_unread_io = False
+        return late
+
+    def _may_hide_commands(self, members: dict[int, Member], expected_wakeups: float) -> bool:
         """Whether a command may have come and gone since the last sample.
 
-        It would have woken its starter, and it would have taken a process id.
+        It would have woken its starter, and it would have taken a process id that is free again.
         """
         if not (self._starters or self._wakeups):
             return False
@@ -267,11 +282,12 @@ class Script:
             del self._starters[member]
         before, last = self._last_pid, read_last_pid()
         self._last_pid = last
-        if not gone and self._wakeups <= ended:
+        if not gone and self._wakeups <= expected_wakeups:
             return False
         if before is None or last is None or last < before:
             return True
-        return last - before > len({m.pid for m in changed if before < m.pid <= last})
+        others = (pid for pid in range(before + 1, last + 1) if pid not in members)
+        return not all(os.path.exists(f"/proc/{pid}") for pid in others)
 
     def _name(
         self, command: Command, parent: Member | None, words: list[str] | None = None
@@ -315,22 +331,25 @@ class Script:
         self._live.remove(command)
 
     def _divide_remainder(
-        self, now_s: float, total: Reading, ended: list[Command], may_hide: bool
+        self,
+        now_s: float,
+        total: Reading,
+        ended: list[Command],
+        late: list[Command],
+        may_hide: bool,
     ) -> None:
         """Book what the job's total has gained beyond its live commands."""
         self._has_io = "read_bytes" in total
         cpu_s = total["cpu_user_s"] + total["cpu_system_s"]
         used = Amounts(cpu_s, *[total.get(name, 0) for name in Amounts._fields[1:]])
         amounts = used.beyond(self._counted)
-        candidates = list(ended)
-        if self._has_dipped:  # The last total lacked a command that had ended, and this one has it.
-            candidates += self._just_ended
+        if late or self._has_dipped:
             may_hide = may_hide or self._may_have_hidden
         self._has_dipped = max(self._counted.beyond(used)) > _DIP
         self._may_have_hidden = may_hide
         self._counted = self._counted.plus(amounts)
 
-        candidates = [command for command in candidates if command.name not in SLEEPERS]
+        candidates = [command for command in (*ended, *late) if command.name not in SLEEPERS]
         short = self._short.row
         had_short = short is not None and short.end_s >= self._at(self._now_s)
         found = attribute(
