@@ -225,6 +225,15 @@ def read_command(pid: int, proc: str = "/proc") -> list[str]:
     return [os.fsdecode(word) for word in words] if words[0] else []
 
 
+def children_of(parent: int) -> list[int]:
+    if not os.path.exists("/proc/thread-self/children"):  # The kernel was built without the lists.
+        pids = [int(name) for name in list_folder("/proc") if name.isdecimal()]
+        return [pid for pid in pids if (stat := read_stat(pid)) and stat.parent == parent]
+    tasks = f"/proc/{parent}/task"
+    lists = [read_bytes(f"{tasks}/{thread}/children", whole=True) for thread in list_folder(tasks)]
+    return [int(pid) for pid in b" ".join(lists).split()]
+
+
 def session_of(pid: int) -> int | None:
     try:
         return os.getsid(pid) or None

@@ -1,34 +1,30 @@
 """Give the profile a head start, where that is safe and worth its imports."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from slurm_profile.collectors.kernel_files import has_seccomp_filter, read_bytes
-from slurm_profile.collectors.processes.process import read_stat
+from slurm_profile.collectors.kernel_files import has_seccomp_filter
+from slurm_profile.collectors.processes.process import children_of, read_stat
 
 if TYPE_CHECKING:
     from slurm_profile.record.profile.head_start import HeadStart
 
 
-def sample_early(pid: int, scripts: Sequence[bytes]) -> "HeadStart | None":
-    """Begin to sample the command. If that fails, the profiler tries again, and says why not."""
+def can_sample_early(pid: int) -> bool:
     stat = read_stat(pid)
     if stat is None or stat.state == b"Z":
-        return None
+        return False
     # Under a filter, the recorder must first find out whether opening an event would kill it.
-    if has_seccomp_filter():
-        return None
+    return not has_seccomp_filter()
+
+
+def sample_early(pid: int) -> "HeadStart | None":
+    """Begin to sample the command. If that fails, the profiler tries again, and says why not."""
     with contextlib.suppress(Exception):
         from slurm_profile.record.profile.head_start import HeadStart
 
-        return HeadStart(_with_descendants(pid), scripts)
+        pids = [pid]
+        for parent in pids:  # A script may already have started its first commands.
+            pids += children_of(parent)
+        return HeadStart(pids)
     return None
-
-
-def _with_descendants(pid: int) -> list[int]:
-    """A script may already have started its first commands."""
-    pids = [pid]
-    for parent in pids:
-        pids += map(int, read_bytes(f"/proc/{parent}/task/{parent}/children").split())
-    return pids

@@ -1,14 +1,9 @@
 """Sample a command's native code before the recorder is ready, whose imports take about 50 ms."""
 
 import select
-from collections.abc import Sequence
 
 from slurm_profile.collectors.profile.events import Events
-from slurm_profile.collectors.profile.locked_memory import (
-    lowest_limit_bytes,
-    why_no_room,
-    why_scripts_leave_no_room,
-)
+from slurm_profile.collectors.profile.locked_memory import lowest_limit_bytes, why_no_room
 from slurm_profile.collectors.profile.processes import SampledProcesses
 from slurm_profile.model.pace import profile_rate
 
@@ -16,11 +11,11 @@ from slurm_profile.model.pace import profile_rate
 class HeadStart:
     """Events whose samples wait in the kernel's rings until the profiler takes them over."""
 
-    def __init__(self, pids: list[int], scripts: Sequence[bytes]) -> None:
+    def __init__(self, pids: list[int]) -> None:
         self.waiter = select.epoll()
         self.sampled = SampledProcesses()
         self._events: Events | None = None
-        if why_no_room(lowest_limit_bytes(pids)) or why_scripts_leave_no_room(scripts):
+        if why_no_room(lowest_limit_bytes(pids)):
             return
         self._events = Events(1 / profile_rate(0, 1, 1), True, self.waiter)
         for pid in pids:

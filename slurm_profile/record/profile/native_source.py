@@ -55,8 +55,7 @@ def start(job: ProfiledJob) -> Source:
 class NativeSource(Source):
     def __init__(self, job: ProfiledJob) -> None:
         self._job = job
-        why_no_room = locked_memory.why_scripts_leave_no_room(job.scripts)
-        self._why_forbidden = why_forbidden() or why_no_room
+        self._why_forbidden = why_forbidden() or job.why_no_room
         self._limits_seen: set[int] = set()
         self._sampled = job.head_start.sampled if job.head_start else SampledProcesses()
         self._names = Names(self._sampled, job.calls)

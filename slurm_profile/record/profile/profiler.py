@@ -35,7 +35,7 @@ class Profiler(Background):
         session: Session,
         request: Callable[[], Request],
         user: Identity | None,
-        scripts: Sequence[bytes],
+        why_no_room: str | None,
         head_start: HeadStart | None,
     ) -> None:
         self._waiter = head_start.waiter if head_start else select.epoll()
@@ -55,7 +55,7 @@ class Profiler(Background):
             request=request,
             gpu_utilization=lambda: session.gpu_utilization,
             user=user,
-            scripts=scripts,
+            why_no_room=why_no_room,
             waiter=self._waiter,
             calls=self._calls,
             hints=Hints(),

@@ -36,7 +36,7 @@ class ProfiledJob(NamedTuple):
 
     `members` is kept up to date. `used` gives the job's use so far, and `request` what is known
     of its request. `gpu_utilization` gives that of its busiest GPU in the latest sample, if known.
-    `scripts` are the texts of what it runs. `user` is set if root records it.
+    `user` is set if root records it, and `why_no_room` if its scripts need its locked memory.
     A source runs other programs through `calls`, and registers its own descriptors with `waiter`.
     `head_start` is the sampling that a wrapper has begun ahead of the sources.
     """
@@ -47,7 +47,7 @@ class ProfiledJob(NamedTuple):
     request: Callable[[], Request]
     gpu_utilization: Callable[[], float | None]
     user: Identity | None
-    scripts: Sequence[bytes]
+    why_no_room: str | None
     waiter: select.epoll
     calls: Calls
     hints: Hints

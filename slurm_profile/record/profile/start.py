@@ -1,6 +1,6 @@
 """Add a profiler to a session. Only a job that is profiled pays for the imports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from slurm_profile.errors import cause
@@ -19,14 +19,14 @@ def start_profiler(
     session: Session,
     request: Callable[[], Request],
     user: "Identity | None" = None,
-    scripts: Sequence[bytes] = (),
+    why_no_room: str | None = None,
     head_start: "HeadStart | None" = None,
 ) -> "Profiler | None":
     """Profile the job from its next sample on. Root must name the `user` whose job it is."""
     try:
         from slurm_profile.record.profile.profiler import Profiler
 
-        profiler = Profiler(SUBJECT, session, request, user, scripts, head_start)
+        profiler = Profiler(SUBJECT, session, request, user, why_no_room, head_start)
     except Exception as error:  # noqa: BLE001 - the recording must go on without it
         session.sampler.problems[SUBJECT] = cause(error)
         return None

@@ -1,5 +1,6 @@
 """The text of a command and of its scripts, for a guess at what it will run."""
 
+import functools
 import os
 
 from slurm_profile.system.program_names import INTERPRETERS
@@ -15,6 +16,14 @@ def command_text(command: list[str]) -> list[bytes]:
         paths += command[1 : 1 + _MOST_ARGUMENTS]
     scripts = [text for text in map(_start_of, paths) if text and b"\0" not in text]
     return [os.fsencode(" ".join(command)), *scripts]
+
+
+@functools.cache
+def why_command_leaves_no_room(*command: str) -> str | None:
+    """Why samples must leave all locked memory to this command, if its text says so."""
+    from slurm_profile.collectors.profile.locked_memory import why_scripts_leave_no_room
+
+    return why_scripts_leave_no_room(command_text(list(command)))
 
 
 def on_path(name: str) -> str | None:

@@ -3,8 +3,7 @@
 import os
 
 from slurm_profile.collectors.kernel_files import PAGE_BYTES
-from slurm_profile.collectors.processes.process import read_stat
-from slurm_profile.record.wrapper.siblings import children_of
+from slurm_profile.collectors.processes.process import children_of, read_stat
 from slurm_profile.slurm.stepd import read_title
 from slurm_profile.system.files import list_folder
 from slurm_profile.system.program_names import LAUNCHERS, MPI_DAEMONS
@@ -29,7 +28,7 @@ def batch_script(job_id: str, step: str) -> int | None:
     own = os.getpid()
     for pid in sorted(pids, key=lambda pid: (pid > own, abs(own - pid)))[:_MOST_PROCESSES]:
         if read_title(pid) == (job_id, "batch"):
-            return next(iter(_children(pid)), None)
+            return next(iter(children_of(pid)), None)
     return None
 
 
@@ -55,11 +54,7 @@ def working_beside(script: int | None) -> str | None:
             or stat.name in _BUFFERING_PROGRAMS
         ):
             working[pid] = stat.name
-        children = [child for child in _children(pid) if child not in parents]
+        children = [child for child in children_of(pid) if child not in parents]
         parents |= dict.fromkeys(children, pid)
         waiting += children
     return next(iter(working.values()), None)
-
-
-def _children(parent: int) -> list[int]:
-    return [pid for pid in children_of(parent) if (s := read_stat(pid)) and s.parent == parent]

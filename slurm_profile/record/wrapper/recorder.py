@@ -37,7 +37,7 @@ from slurm_profile.record.session import NO_ANSWER, Session
 from slurm_profile.record.timeline import Timeline
 from slurm_profile.record.usage import JobUsage
 from slurm_profile.record.waiting import Wakeup, readable
-from slurm_profile.record.wrapper.command_text import command_text
+from slurm_profile.record.wrapper.command_text import why_command_leaves_no_room
 from slurm_profile.record.wrapper.ending import Ending, name_ending
 from slurm_profile.record.wrapper.identity import describe
 from slurm_profile.record.wrapper.inbox import Inbox
@@ -259,7 +259,7 @@ class Recorder:
             self._profiler = start_profiler(
                 self._session,
                 lambda: self._request,
-                scripts=command_text(self._command),
+                why_no_room=why_command_leaves_no_room(*self._command),
                 head_start=self._head_start,
             )
             if self._profiler:

@@ -216,10 +216,12 @@ class _Run:
         threading.Event().wait()
 
     def _start_sampling(self) -> None:
-        from slurm_profile.record.profile.early_samples import sample_early
-        from slurm_profile.record.wrapper.command_text import command_text
+        from slurm_profile.record.profile.early_samples import can_sample_early, sample_early
+        from slurm_profile.record.wrapper.command_text import why_command_leaves_no_room
 
-        self._head_start = sample_early(self.workload.pid, command_text(self._command))
+        pid = self.workload.pid
+        if can_sample_early(pid) and not why_command_leaves_no_room(*self._command):
+            self._head_start = sample_early(pid)
 
     def _record(self) -> None:
         from slurm_profile.collectors.client_files import read_client_files

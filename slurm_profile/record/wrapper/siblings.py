@@ -4,8 +4,7 @@ import fcntl
 import os
 
 from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import open_handle, read_stat
-from slurm_profile.system.files import list_folder
+from slurm_profile.collectors.processes.process import children_of, open_handle, read_stat
 
 # From linux/pidfd.h. Since Linux 6.15 a pidfd tells how any process ended.
 _PIDFD_GET_INFO = 0xC040FF0B
@@ -26,7 +25,7 @@ class Siblings:
             return
         for pid in children_of(self.parent):
             stat = read_stat(pid)
-            if pid != os.getpid() and stat and stat.parent == self.parent:
+            if pid != os.getpid() and stat:
                 self._starts[pid] = stat.start_ticks
                 if stat.group == os.getpgrp():
                     self._tasks.add(pid)
@@ -58,11 +57,3 @@ class Siblings:
             if mask[0] & _PIDFD_INFO_EXIT:
                 found.append(memoryview(info).cast("i")[-1])
         return found
-
-
-def children_of(parent: int) -> list[int]:
-    """The ids of a process's children, or of all processes if the kernel does not list children."""
-    tasks = f"/proc/{parent}/task"
-    lists = [read_bytes(f"{tasks}/{thread}/children", whole=True) for thread in list_folder(tasks)]
-    pids = b" ".join(lists).decode().split() or list_folder("/proc")
-    return [int(pid) for pid in pids if pid.isdigit()]

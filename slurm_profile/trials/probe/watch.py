@@ -12,8 +12,7 @@ import termios
 import time
 from typing import NamedTuple
 
-from slurm_profile.collectors.processes.process import read_stat
-from slurm_profile.record.wrapper.siblings import children_of
+from slurm_profile.collectors.processes.process import children_of, read_stat
 from slurm_profile.settings.progress import Pattern
 from slurm_profile.system.files import replacing
 from slurm_profile.trials.probe.counter import Counter, Points
@@ -123,7 +122,7 @@ def _terminate_all(wrapper: int) -> None:
     for pid in pids:
         for child in children_of(pid):
             stat = read_stat(child)
-            if not stat or stat.parent != pid:
+            if not stat:
                 continue
             if stat.name == "srun" and "SLURM_JOB_ID" in os.environ:
                 has_steps = True
