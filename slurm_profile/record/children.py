@@ -3,6 +3,7 @@
 import _thread
 import os
 import signal
+from collections import deque
 from typing import Any
 
 from slurm_profile.collectors.base import Reading
@@ -19,6 +20,7 @@ _SELF = "/proc/self"
 _SYSTEM_PATH = ("/usr/bin", "/bin")
 # Enough to name the commands that end between two samples, and bounded if sampling has stopped.
 _MAX_ENDED = 1000
+_RECENT_HELPERS = 8
 
 
 class Children:
@@ -29,6 +31,8 @@ class Children:
 
     def __init__(self) -> None:
         self.helpers: set[int] = set()
+        # The helpers that were started last, even if they have ended.
+        self.recent_helpers: deque[int] = deque(maxlen=_RECENT_HELPERS)
         self.helpers_cpu_s = 0.0
         self.high_water_bytes = 0
         self._latest: list[Reaped] = []
@@ -76,6 +80,7 @@ class Children:
             except (OSError, ValueError):
                 return None
             self.helpers.add(pid)
+            self.recent_helpers.append(pid)
         return pid
 
     def is_helper(self, pid: int) -> bool:

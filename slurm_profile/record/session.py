@@ -275,7 +275,9 @@ class Session:
         if members and self.script is None:
             from slurm_profile.collectors.processes.script import Script
 
-            self.script = Script(self.timeline.at, self._script_pace_s, self.resumed_s)
+            self.script = Script(
+                self.timeline.at, self._script_pace_s, self.children.recent_helpers, self.resumed_s
+            )
         if self.script and found.amounts:
             self.script.has_uncounted_files = self.usage.has_uncounted_files
             try:

@@ -16,11 +16,14 @@ from pathlib import Path
 from slurm_profile.collectors.processes.process import children_of, read_stat
 from slurm_profile.collectors.processes.script import Script
 from slurm_profile.collectors.processes.tree import COUNT_FIELDS, ProcessTree
+from slurm_profile.record.children import Children
 
 NOBODY = 65534
 case, size_bytes = sys.argv[1], int(sys.argv[2])
 between = "cp out copy;" if case == "short_command" else ""
-tree, script = ProcessTree([os.getpid()]), Script(lambda clock_s: clock_s, pace_s=1)
+children = Children()
+tree = ProcessTree([os.getpid()])
+script = Script(lambda clock_s: clock_s, pace_s=1, helpers=children.recent_helpers)
 script.has_uncounted_files = True  # The folder may be in memory.
 shell = subprocess.Popen(["bash", "-c", f"cat >out; {between} sleep 60; :"], stdin=subprocess.PIPE)
 
@@ -55,6 +58,8 @@ sample()
 shell.send_signal(signal.SIGSTOP)  # It then runs more often than its commands explain.
 wait_for("bash", b"T")
 threading.Thread(target=threading.Event().wait, daemon=True).start()  # It takes an id.
+if case == "helper":
+    os.waitpid(children.spawn_helper(["true"], {}), 0)
 shell.stdin.write(b"x" * size_bytes)
 shell.stdin.close()
 wait_for("cat", b"Z")

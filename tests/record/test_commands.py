@@ -102,7 +102,13 @@ def test_a_command_that_grows_is_seen_at_its_peak_between_rare_samples():
 
 @pytest.mark.parametrize(
     ("case", "is_known"),
-    [("neighbour", True), ("zombie", True), ("lasting_zombie", False), ("short_command", False)],
+    [
+        ("neighbour", True),
+        ("helper", True),
+        ("zombie", True),
+        ("lasting_zombie", False),
+        ("short_command", False),
+    ],
 )
 def test_a_commands_last_writes_are_its_own_or_its_bytes_are_a_lower_bound(case, is_known):
     apart = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]

@@ -7,7 +7,7 @@ gains beyond its live commands is divided by `attribution.commands`.
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from slurm_profile.collectors.attribution import streams
 from slurm_profile.collectors.attribution.commands import (
@@ -70,11 +70,17 @@ class Script:
 
     Its driver samples when one of `descriptors` can be read, and at `due_s`. In the long run it
     asks for one such sample in each `pace_s`. An earlier recording has all use up to `resumed_s`.
+    `helpers` is kept up to date with the process ids that the recorder has lately taken itself.
     """
 
     def __init__(
-        self, at: Callable[[float], float], pace_s: float, resumed_s: float = -math.inf
+        self,
+        at: Callable[[float], float],
+        pace_s: float,
+        helpers: Collection[int],
+        resumed_s: float = -math.inf,
     ) -> None:
+        self._helpers = helpers
         self._resumed_s = resumed_s
         self.due_s = math.inf
         self.awaits_next = False
@@ -286,7 +292,9 @@ class Script:
             return False
         if before is None or last is None or last < before:
             return True
-        others = (pid for pid in range(before + 1, last + 1) if pid not in members)
+        helpers = set(self._helpers)
+        issued = range(before + 1, last + 1)
+        others = (pid for pid in issued if pid not in members and pid not in helpers)
         return not all(os.path.exists(f"/proc/{pid}") for pid in others)
 
     def _name(
