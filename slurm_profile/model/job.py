@@ -476,6 +476,11 @@ class Job(NamedTuple):
         return self.whole.written_bytes
 
     @property
+    def io_may_be_low(self) -> bool:
+        """Whether a wrapper recorded other tasks, whose last I/O only slurmstepd could read."""
+        return any(r.header.tasks > 1 and not r.by_agent for r in self.recordings)
+
+    @property
     def has_whole_nodes(self) -> bool:
         """Whether it held all CPUs of its nodes, so that a node's counters are the job's."""
         held = all(str(node.cpus) == node.machine.get("cpus") for node in self.node_uses)

@@ -319,6 +319,15 @@ def test_others_take_no_time_from_a_job_while_it_sleeps(until, lost):
     assert found == pytest.approx(lost)
 
 
+@pytest.mark.parametrize("form", ["", "mem-per-cpu=600M"])
+def test_more_cpus_are_not_advised_with_the_memory_that_a_job_outgrew(form):
+    request = {"form": form, "tasks": 1, "cpus_per_task": 1}
+    tables = [[CoreUse(0, 600.0)]]
+    record(waiting=lambda gone: 1.0, threads=2, mem=590 * MIB, request=request, tables=tables)
+    (finding,) = [each for each in judged() if each.id == "oversubscribed"]
+    assert finding.fix.endswith("give each thread a CPU: `--cpus-per-task=2`.")
+
+
 def test_a_thread_that_often_sleeps_loses_all_of_its_waiting():
     record(busy=lambda gone: 0.1 if gone else 0.7, waiting=lambda gone: 0.3, tables=[CORES])
     (finding,) = judged()

@@ -191,6 +191,13 @@ def test_a_slow_start_has_the_fix_for_its_cause(cause, state, words):
     assert words in finding("slow_start").fix
 
 
+@pytest.mark.parametrize(("kind", "found"), [("start_up", []), ("compute", ["serial_phase"])])
+def test_imports_are_no_serial_part_to_run_as_a_job_of_its_own(kind, found):
+    tables = wall(use(4.5, kind, "import"), use(2.5, "compute"))
+    record(elapsed_s=7.0, cpus=2, busy=lambda gone: 1 if gone < 0.65 else 2, tables=tables)
+    assert ids() == found
+
+
 def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
     ranks = [use(200, "files", "checkpoint", scope="rank", rank=0), use(400, "compute", rank=0)]
     uses = [use(25, "files", "checkpoint"), use(575, "compute"), ranks[0]]

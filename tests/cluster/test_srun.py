@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -37,6 +38,18 @@ def test_a_workload_on_both_partitions_is_compared(user):
     assert '"row">small<' in page
     assert '"row">large<' in page
     assert "<svg" in (user.home / user.run("profjob report last").stdout.strip()).read_text()
+
+
+def test_what_another_task_writes_as_it_ends_is_never_missing_from_an_exact_figure(user):
+    (user.home / "save.sh").write_text("sleep 1; head -c 30000000 /dev/zero >out$SLURM_PROCID")
+    user.run("srun -p large -N1 -n2 profjob -- bash save.sh")
+    job = user.json("show last")
+    assert job["io_may_be_low"]
+    assert 29e6 < job["written_bytes"] < 61e6
+    assert re.search(r"Written +at least", user.run("profjob show last").stdout)
+    user.run("srun -p large -n1 profjob -- bash save.sh")
+    job = user.json("show last")
+    assert (job["io_may_be_low"], job["written_bytes"]) == (False, pytest.approx(30e6, rel=0.01))
 
 
 def test_four_tasks_on_two_nodes_are_one_job_with_a_recorder_on_each(user):

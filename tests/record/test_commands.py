@@ -120,6 +120,35 @@ def test_a_commands_last_writes_are_its_own_or_its_bytes_are_a_lower_bound(case,
     assert (row["io_is_lower_bound"], row["written_is_exact"]) == (not is_known, is_known)
 
 
+@pytest.mark.own_core
+def test_a_command_in_the_background_is_no_part_of_what_its_shell_becomes():
+    job, _, _ = run("cp burn.py other.py; python other.py 1 1 &\nexec python burn.py 1.5 1")
+    found = by_name(job)
+    assert found["python other.py"]["cpu_s"] == pytest.approx(1, abs=0.12)
+    assert found["python burn.py"]["cpu_s"] == pytest.approx(1.5, abs=0.12)
+
+
+@pytest.mark.own_core
+def test_the_last_command_of_a_subshell_keeps_its_first_bytes():
+    Path("small").write_bytes(os.urandom(8 * MIB))
+    # The recorder stands still from before the one's end until the other has read its file.
+    stop = "import os, signal\nos.kill(int(os.environ['RECORDER']), signal.SIG{})\n"
+    Path("slow.py").write_text("import time\ntime.sleep(0.5)\n" + stop.format("STOP"))
+    read = "import time\nopen('small', 'rb').read()\n"
+    Path("read.py").write_text(read + stop.format("CONT") + "time.sleep(0.5)")
+    job, _, _ = run("export RECORDER=$PPID\n(python -I -S slow.py; exec python -I -S read.py); :")
+    first, last = [each for each in job["commands"] if each["command"].endswith(".py")]
+    assert first["read_bytes"] < MIB
+    assert last["read_bytes"] == pytest.approx(8 * MIB, abs=MIB)
+    assert not last["io_is_lower_bound"]
+
+
+def test_a_command_holds_up_no_tee_that_only_keeps_the_log():
+    job, _, _ = run("exec > >(tee log)\necho begun; python burn.py 2 1; echo done")
+    assert by_name(job)["python burn.py"]["holds_up_pipeline"] is not True
+    assert "held its pipeline up" not in " ".join(job["command_remarks"])
+
+
 def test_thousands_of_short_commands_are_one_row_with_their_cpu_time():
     job, ((wall_s, cpu_s),), _ = run("time for ((n = 0; n < 2000; n++)); do gzip <job.sh >gz; done")
     assert len(job["commands"]) <= 3

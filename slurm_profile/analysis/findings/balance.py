@@ -9,7 +9,9 @@ from slurm_profile.analysis.plan import sizing
 from slurm_profile.analysis.plan.sizing import SERIAL_CORES
 from slurm_profile.model.arithmetic import overlapping
 from slurm_profile.model.job import Job
+from slurm_profile.model.job_wall import seconds_of
 from slurm_profile.model.recording import ProcessUse
+from slurm_profile.model.wall import START_UP
 from slurm_profile.query.jobs.merge.combine import time_at
 from slurm_profile.text.units import HOUR_S, show_duration, show_percent
 from slurm_profile.text.words import counted, printable
@@ -81,7 +83,9 @@ def serial_phase(case: Case) -> Finding | None:
         return None
     demand = [level for recording in on_node for level in recording.demand]
     serial_s, parallel_s = time_at(demand, *SERIAL_CORES), time_at(demand, _PARALLEL_CORES)
-    if serial_s <= case.thresholds.serial_phase_share * job.recorded_s:
+    # Python's imports can't be made a job of their own. `slow_start` is about them.
+    start_up_s = seconds_of(job.wall.uses, START_UP) if job.wall else 0
+    if serial_s - start_up_s <= case.thresholds.serial_phase_share * job.recorded_s:
         return None
     if parallel_s < _PARALLEL_SHARE * job.recorded_s:
         return None

@@ -22,6 +22,8 @@ CPUS = ("cpus-per-task", "cpus-per-gpu")
 GPUS = ("gpus", "gres", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
 _SHAPE = frozenset(ORDER[:4])
+# A job whose peak is above this share of its memory has none to spare.
+_TIGHT_SHARE = 0.8
 _IN_GRES = re.compile(r"(^|,)((?:gres[:/])?gpu(?::(?!\d+(?:,|$))[^:,]+)?)(?::\d+)?(?=,|$)")
 
 
@@ -257,6 +259,12 @@ def _without_gpus(form: Options) -> Iterator[Line]:
         yield Line(name, others or None, causes)
 
 
+def _needs_their_memory(job: Job, now: Size, new: Size) -> bool:
+    """Whether it gets more CPUs, and must not be held to the memory that it has."""
+    is_tight = (job.node_peak_bytes or 0) > _TIGHT_SHARE * (job.node_limit_bytes or math.inf)
+    return is_tight and _node_cpus(job, new) > _node_cpus(job, now)
+
+
 def _memory(
     job: Job, now: Size, new: Size, changes: Options, kept: Options, form: Options
 ) -> Iterator[Line]:
@@ -281,7 +289,7 @@ def _memory(
         shape = _SHAPE.intersection(changes) - {"gpus"}
     causes = shape | ({"mem"} & changes.keys())
     size = parse_slurm_memory(changes.get("mem") or kept.get("mem") or "")
-    if shape and not size:
+    if shape and not size and (name == "mem-per-gpu" or not _needs_their_memory(job, now, new)):
         size = limit_bytes
     if not size:
         return

@@ -1,6 +1,7 @@
 """One running command of a script, with all of its descendants."""
 
 import itertools
+import operator
 import os
 from collections.abc import Callable
 
@@ -14,11 +15,16 @@ from slurm_profile.collectors.attribution.commands import (
     written_to_files,
 )
 from slurm_profile.collectors.kernel_files import read_bytes
-from slurm_profile.collectors.processes.process import exit_code_of, read_io
+from slurm_profile.collectors.processes.process import (
+    IO_FIELDS,
+    exit_code_of,
+    read_children_io,
+    read_io,
+)
 from slurm_profile.collectors.processes.tree import PLACES, Member
 from slurm_profile.model.command_run import CommandRun
 from slurm_profile.system.files import Streams, list_folder, opened_as, streams_of
-from slurm_profile.text.units import MIB
+from slurm_profile.text.units import KIB, MIB
 
 # A command's peak memory is unknown unless it was last seen this far into its life.
 _SEEN_SHARE = 0.3
@@ -29,6 +35,7 @@ _TICKS_SLACK_S = 0.03
 # A stage's waiting for its pipes is judged from this many threads, and after this many looks.
 _MOST_THREADS = 64
 _LEAST_LOOKS = 5
+_PIPE_BYTES = 64 * KIB
 _USER = PLACES["cpu_user_s"]
 _SYSTEM = PLACES["cpu_system_s"]
 _IO_PLACES = [PLACES[name] for name in Amounts._fields[1:]]
@@ -37,6 +44,17 @@ _IO_PLACES = [PLACES[name] for name in Amounts._fields[1:]]
 def amounts_of(members: list[Member]) -> Amounts:
     cpu_s = sum([m.counts[_USER] + m.counts[_SYSTEM] + m.cpu_s - m.read_s for m in members])
     return Amounts(cpu_s, *[sum([m.counts[place] for m in members]) for place in _IO_PLACES])
+
+
+def used_as_shell(member: Member, shell_cpu_s: float, shell_io: tuple[int, ...]) -> Amounts:
+    """What a process had used before it became a command: as a shell, and through its children."""
+    used = amounts_of([member])
+    cpu_s = max(used.cpu_s - (member.cpu_s - shell_cpu_s), 0)
+    children_io = read_children_io(f"/proc/{member.pid}", at_most=True)
+    if children_io is None:
+        return used._replace(cpu_s=cpu_s)
+    earlier = dict(zip(IO_FIELDS, map(operator.add, shell_io, children_io), strict=True))
+    return Amounts(cpu_s, *[min(earlier[n], getattr(used, n)) for n in Amounts._fields[1:]])
 
 
 class Command:
@@ -192,7 +210,9 @@ class Command:
         )
         if was_seen_late and self._mem_bytes:
             row = row._replace(mem_bytes=self._mem_bytes)
-        if self._looks >= _LEAST_LOOKS:
+        # A command whose output is only a log, as after `exec > >(tee log)`, holds nothing up.
+        is_stage = self.source is not None or self.used.streamed_bytes > _PIPE_BYTES
+        if is_stage and self._looks >= _LEAST_LOOKS:
             row = row._replace(pipe_wait_share=self._waited_s / self._looked_s)
         return self._with_file_bytes(row, has_uncounted_files) if has_io else row
 
@@ -216,12 +236,13 @@ class Command:
                 written_bytes=written_to_files(disputed, 0, has_uncounted_files)
             )
         in_files = Amounts(read_bytes=read_bytes, written_bytes=written_bytes)
+        lacks_end = self.has_unread_io or self.leader.has_lost_io
         lacks_writes = lacks_bytes(in_files, disputed._replace(read_bytes=0))
         return row._replace(
             read_bytes=round(read_bytes),
             written_bytes=round(written_bytes),
-            io_is_lower_bound=int(self.has_unread_io or lacks_bytes(in_files, disputed)),
-            written_is_exact=int(not (self.has_unread_io or lacks_writes)),
+            io_is_lower_bound=int(lacks_end or lacks_bytes(in_files, disputed)),
+            written_is_exact=int(not (lacks_end or lacks_writes)),
         )
 
     def _read_members(self) -> None:

@@ -10,6 +10,7 @@ from slurm_profile.collectors.kernel_files import TICK_S, field_after, parse_var
 from slurm_profile.system.files import list_folder
 
 _FORKED_WITHOUT_EXEC = 0x40
+_INTERRUPTS = 1 << (signal.SIGINT - 1) | 1 << (signal.SIGQUIT - 1)
 _PIDFD_OPEN = 434  # The system call's number on x86, Arm, POWER and RISC-V alike.
 _GET_INFO, _WITH_EXIT = 0xC040FF0B, 1 << 3  # PIDFD_GET_INFO and PIDFD_INFO_EXIT.
 # Scheduler figures cost a file per thread; past this many, only the main thread is read.
@@ -43,6 +44,7 @@ class Stat(NamedTuple):
     virtual_bytes: int
     resident_pages: int
     ignores_children: bool
+    ignores_interrupts: bool
 
     @property
     def is_dead(self) -> bool:
@@ -113,6 +115,7 @@ def read_stat(pid: int, proc: str = "/proc") -> Stat | None:
         virtual_bytes=int(field[20]),
         resident_pages=int(field[21]),
         ignores_children=bool(int(field[30]) >> (signal.SIGCHLD - 1) & 1),
+        ignores_interrupts=int(field[30]) & _INTERRUPTS == _INTERRUPTS,
     )
 
 

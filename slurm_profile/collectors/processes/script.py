@@ -21,8 +21,8 @@ from slurm_profile.collectors.attribution.commands import (
 from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.kernel_files import read_last_pid
 from slurm_profile.collectors.processes import labels
-from slurm_profile.collectors.processes.command import Command, amounts_of
-from slurm_profile.collectors.processes.process import open_handle, read_command
+from slurm_profile.collectors.processes.command import Command, used_as_shell
+from slurm_profile.collectors.processes.process import IO_FIELDS, open_handle, read_command, read_io
 from slurm_profile.collectors.processes.short_commands import ShortCommands
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model.arithmetic import grouped
@@ -59,6 +59,8 @@ class _Starter:
         # The files to which a launcher, this one or one above it, passes on its tasks' output.
         self.streams = streams_of(member.pid) if is_launcher else Streams()
         self.cpu_s = 0.0
+        # The I/O of a shell itself, without its children's.
+        self.io: tuple[int, ...] = (0,) * len(IO_FIELDS)
         self.busy_s = seen_s
         self.has_children = False
         # How often it has been put on a CPU.
@@ -98,8 +100,6 @@ class Script:
         self._live: list[Command] = []
         # The commands that the last sample found ended. Their last use may reach the totals late.
         self._just_ended: list[Command] = []
-        # The commands that this sample found in place of a shell which had run others before.
-        self._former_shells: list[Command] = []
         self._rows: list[CommandRun] = []
         self._short = ShortCommands()
         self._counted = self._disputed = NOTHING
@@ -131,7 +131,6 @@ class Script:
         if any(now_s - command.start_s > _NOTABLE_S for command in ended):
             self._notable_ended_s = now_s
         self._wakeups = 0
-        self._former_shells = []
         known_count = len(self._live)
         touched = self._place(now_s, members, changed, set(tasks))
         self._follow_loop(self._live[known_count:], ended)
@@ -185,6 +184,8 @@ class Script:
             parent, command = members.get(member.stat.parent), self._owners.get(member)
             if command and command.leader is member and command.name != member.stat.name:
                 self._name(command, parent)
+            elif command is None and parent and self._was_left_by_shell(member, parent, count):
+                command = self._judge(member, parent, now_s)
             elif command is None and parent in self._owners:
                 command = self._owners[member] = self._owners[parent]
                 command.members.append(member)
@@ -197,6 +198,15 @@ class Script:
         if len(self._live) > count:
             self._link_pipelines()
         return touched
+
+    def _was_left_by_shell(self, member: Member, parent: Member, known_count: int) -> bool:
+        """Whether its parent began it as a shell, with `&`, and has only just become a command.
+
+        A script's shell has what it starts in the background ignore SIGINT and SIGQUIT.
+        """
+        if not member.stat.ignores_interrupts or parent.stat.ignores_interrupts:
+            return False
+        return any(command.leader is parent for command in self._live[known_count:])
 
     def _follow_loop(self, new: list[Command], ended: list[Command]) -> None:
         live = {c for c in self._live if c.label and c.name not in SLEEPERS}.difference(ended)
@@ -244,14 +254,12 @@ class Script:
             return None
         start_s, before = min(time.monotonic() - member.stat.age_s(), now_s), NOTHING
         if old and old.has_children:
-            before = amounts_of([member]).beyond(Amounts(cpu_s=member.cpu_s - old.cpu_s))
+            before = used_as_shell(member, old.cpu_s, old.io)
             start_s = max(self._changed_s, old.busy_s)
             self._wakeups = math.inf
         self._starters.pop(member, None)
         command = self._owners[member] = Command(member, start_s, before)
         self._live.append(command)
-        if before is not NOTHING:
-            self._former_shells.append(command)
         self._name(command, parent, words)
         return command
 
@@ -261,6 +269,7 @@ class Script:
         _, wakeups = member.schedule
         self._wakeups += wakeups - starter.wakeups if wakeups else math.inf
         starter.cpu_s = member.cpu_s
+        starter.io = read_io(f"/proc/{member.pid}/task/{member.pid}") or starter.io
         starter.busy_s = now_s
         starter.wakeups = wakeups
         starter.has_children |= member.stat.children_faults > 0
@@ -373,12 +382,6 @@ class Script:
             unseen = unseen.plus(found.disputed)
         else:
             self._disputed = self._disputed.plus(found.disputed)
-        if self._former_shells:  # Their first bytes can't be told from those of the shells.
-            moved = unseen._replace(cpu_s=0.0)
-            for command in self._former_shells:
-                command.disputed = command.disputed.plus(moved)
-            self._disputed = self._disputed.plus(moved)
-            unseen = Amounts(cpu_s=unseen.cpu_s)
         if self._saw_generator:  # Unseen commands may have read a device too.
             self._disputed = self._disputed.plus(Amounts(read_bytes=unseen.read_bytes))
             unseen = unseen._replace(read_bytes=0.0)

@@ -52,12 +52,14 @@ class Member:
     `moved_bytes` is how much of its memory may have changed between its last two readings.
     `generated_bytes` is how much it is known to have read from devices such as /dev/zero, and
     `to_files_bytes` how much it is known to have written to files.
+    It `has_lost_io` if its last I/O went to a parent whose counts we may not read.
     """
 
     __slots__ = (
         "counts",
         "cpu_s",
         "generated_bytes",
+        "has_lost_io",
         "memory",
         "moved_bytes",
         "pid",
@@ -72,6 +74,7 @@ class Member:
         self.stat = stat
         self.cpu_s = self.read_s = self.generated_bytes = self.to_files_bytes = 0.0
         self.moved_bytes = 0
+        self.has_lost_io = False
         self.counts = NO_COUNTS
         self.memory = Memory()
         self.schedule = (0.0, 0)
@@ -89,6 +92,8 @@ class ProcessTree:
         self.members: dict[int, Member] = {}
         # The last seen use of the members that each root has waited for.
         self.handed_to = dict.fromkeys(roots, NO_COUNTS)
+        # The roots whose I/O is hidden from us, and with it that of the members they waited for.
+        self.unreadable_roots: set[int] = set()
         # The last seen use of the members that nobody in the tree waited for.
         self.unclaimed = NO_COUNTS
         self.unwaited = 0
@@ -254,6 +259,7 @@ class ProcessTree:
                 if ignored:
                     self.unwaited += 1
             reapers[pid] = reaper
+            member.has_lost_io = reaper in self.unreadable_roots
             counts = (member.counts[0] + member.cpu_s - member.read_s, *member.counts[1:])
             if reaper in self.handed_to:
                 self.handed_to[reaper] = add_counts([self.handed_to[reaper], counts])

@@ -38,6 +38,8 @@ class WorkloadProcesses(Processes):
         self._stepd = stepd
         self.roots = list(filter(None, (os.getpid(), stepd)))
         self._tree = ProcessTree(self.roots, children.is_helper)
+        if stepd:
+            self._tree.unreadable_roots.add(stepd)
         self.members = self._tree.members
         self.cgroup = cgroup
         # The workload began as a copy of us, so a high-water mark this low says nothing.

@@ -239,7 +239,10 @@ def _gauges(job: Job, settings: Settings, unknowns: Unknowns) -> Table:
         full = round(min(gauge.share, 1) * _BAR_CELLS)
         bar = Text.assemble(("█" * full, "cyan"), ("░" * (_BAR_CELLS - full), "dim"))
         grid.add_row(gauge.label, gauge.amount, bar, show_percent(gauge.share))
-    facts = [("Read", show_bytes(job.read_bytes)), ("Written", show_bytes(job.written_bytes))]
+    facts = [
+        ("Read", job_facts.show_io(job, job.read_bytes)),
+        ("Written", job_facts.show_io(job, job.written_bytes)),
+    ]
     for name, value in unknowns.facts([*facts, ("Cost", job_facts.show_cost(job, settings))]):
         grid.add_row(name, _text(value))
     return grid

@@ -58,6 +58,7 @@ def job_summary(job: Job, settings: Settings) -> dict[str, Any]:
         "cpu_s": job.cpu_s,
         "mem_peak_is_estimate": job.mem_is_estimate,
         "mem_peak_may_be_low": job.mem_doubt is not None,
+        "io_may_be_low": job.io_may_be_low,
         **{m.key or name: getattr(whole, name) for name, m in UNLABELLED.metrics.items()},
         **{f"{name}s": _labelled(name, job) for name in PLAIN_LABELLED},
         "mounts_unattributed": unplaced_bytes(job),

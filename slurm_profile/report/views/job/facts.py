@@ -36,6 +36,7 @@ from slurm_profile.text.units import (
 )
 from slurm_profile.text.words import counted, listed, singular
 
+_IO_METRICS = ("read_bytes", "written_bytes", "read_calls", "write_calls")
 _MACHINE = {
     "cpu_model": "Processor",
     "cores": "Cores",
@@ -139,6 +140,12 @@ def work_facts(job: Job, settings: Settings) -> Facts:
     ]
 
 
+def show_io(job: Job, size_bytes: float | None) -> str:
+    if size_bytes is not None and job.io_may_be_low:
+        return f"at least {show_bytes(size_bytes)}"
+    return show_bytes(size_bytes)
+
+
 def counter_facts(job: Job, scope: str) -> Facts:
     """A fact for every metric of `scope`. Metrics that share a line on a chart share a fact."""
     use = job.whole if scope == JOB else job.usage
@@ -147,6 +154,8 @@ def counter_facts(job: Job, scope: str) -> Facts:
     def shown(metric: Metric, value: float | None) -> str:
         if metric.unit is STALLED and value is not None and recorded_s:
             return f"{show_percent(min(value / recorded_s, 1))} of the time"
+        if metric.name.endswith(_IO_METRICS) and value is not None and job.io_may_be_low:
+            return f"at least {metric.unit.show(value)}"
         return metric.unit.show(value)
 
     rows: dict[str, list[str]] = {}

@@ -4,6 +4,7 @@ from slurm_profile.analysis.evidence.outliers import cpu_outliers, memory_outlie
 from slurm_profile.model.job import Job, NodeUse, StepLine
 from slurm_profile.model.recording import CommandUse
 from slurm_profile.report.views.job import gpu_facts
+from slurm_profile.report.views.job.facts import show_io
 from slurm_profile.report.views.parts import Columns, Table, named, table_of
 from slurm_profile.text.units import (
     UNKNOWN,
@@ -58,8 +59,8 @@ def node_table(job: Job) -> tuple[Table, list[str]]:
         "CPUs": lambda node: show_count(node.cpus),
         "Busy cores": lambda node: show_number(node.busy_cores and round(node.busy_cores, 2)),
         "Peak memory": lambda node: show_bytes(node.usage.mem_bytes),
-        "Read": lambda node: show_bytes(node.usage.read_bytes),
-        "Written": lambda node: show_bytes(node.usage.written_bytes),
+        "Read": lambda node: show_io(job, node.usage.read_bytes),
+        "Written": lambda node: show_io(job, node.usage.written_bytes),
     }
     nodes = sorted(job.node_uses, key=lambda node: node.name not in odd)
     remark = ""
