@@ -108,7 +108,7 @@ def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_g
     assert lines_of((1, *(n / 10 for n in range(3000)))) == {}
 
 
-def lines_after_a_look(*steps):
+def lines_after_a_look(*steps, keepers=()):
     """A loop gains 400 MiB, seemingly at line 9. A close look at it then sees these steps."""
     lines, look = MemoryLines(0), []
     for number in range(41):
@@ -116,13 +116,20 @@ def lines_after_a_look(*steps):
     for line, size in steps:
         for _ in range(100):
             look.append(Sample(5 + 0.0003 * len(look), Frame("f", "a.py", line), size * MIB))
-    lines.add_close_look(look, set(), 100 * MIB)
+    lines.add_close_look(look, {Frame("f", "a.py", n) for n in keepers}, 100 * MIB)
     return {each.line: round(each.mem_bytes / MIB) for each in lines.lines()}
 
 
 def test_a_line_that_gains_in_only_some_turns_is_named_if_a_look_sees_one_and_else_none_is():
     assert lines_after_a_look((9, 400), (9, 400), (8, 408), (9, 408), (9, 408)) == {8: 400}
     assert lines_after_a_look((9, 400), (5, 400), (9, 401), (5, 401), (9, 401)) == {}
+
+
+@pytest.mark.parametrize(("keepers", "named"), [([7], {}), ([], {5: 400})])
+def test_amid_churn_the_line_after_a_brief_keeper_is_not_named_for_it(keepers, named):
+    turns = [[(5, size), (6, size + 40), (6, size)] for size in range(404, 440, 4)]
+    steps = [step for turn in turns for step in turn]
+    assert lines_after_a_look(*steps, (9, 436), (6, 436), (9, 436), keepers=keepers) == named
 
 
 def test_the_lines_never_have_more_than_was_held():

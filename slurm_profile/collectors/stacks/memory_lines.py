@@ -39,6 +39,8 @@ _CLEAR_SHARE = 0.6
 _PLACED_SHARE = 0.4
 # A loop is too fast to follow if this share of a look's samples is on another line than the last.
 _TOO_FAST_SHARE = 0.15
+# A loop churns if it frees this many times as much as it gains for good.
+_CHURN_FACTOR = 4
 _LEAST_LINE_BYTES = 8 * MIB
 
 
@@ -199,6 +201,7 @@ class _Loop:
     def __init__(self) -> None:
         self.gains = Counter[Frame | None]()
         self.keepers: set[Frame] = set()
+        self.freed_bytes = 0
 
     def split(self) -> list[tuple[Frame, float]]:
         """Each line's share of the loop's gain. Empty if the looks have not shown it.
@@ -213,6 +216,9 @@ class _Loop:
         keepers = {n: size for n, size in lines.items() if n in self.keepers}
         if sum(keepers.values()) >= _KEEPERS_SHARE * seen_bytes:
             return [(line, size / sum(keepers.values())) for line, size in keepers.items()]
+        # Amid churn, a brief keeper's gain shows at the lines after it, so they prove nothing.
+        if self.keepers and self.freed_bytes > _CHURN_FACTOR * seen_bytes:
+            return []
         placed_bytes = sum(lines.values())
         if placed_bytes < _PLACED_SHARE * seen_bytes:
             return []
@@ -284,6 +290,8 @@ class MemoryLines:
             gains = _by_time(gains.total(), refilling)
         loop.gains.update(gains)
         loop.keepers |= keepers
+        pairs = itertools.pairwise(sample.used_bytes for sample in samples)
+        loop.freed_bytes += sum(max(before - after, 0) for before, after in pairs)
         self._loops |= dict.fromkeys(repeated, loop)
 
     def lines(self) -> list[MemoryLine]:
