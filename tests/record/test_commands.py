@@ -122,7 +122,10 @@ def test_a_commands_last_writes_are_its_own_or_its_bytes_are_a_lower_bound(case,
 
 @pytest.mark.own_core
 def test_a_command_in_the_background_is_no_part_of_what_its_shell_becomes():
-    job, _, _ = run("cp burn.py other.py; python other.py 1 1 &\nexec python burn.py 1.5 1")
+    Path("other.py").write_text(BURN)
+    Path("both.sh").write_text('"$1" other.py 1 1 &\nexec "$1" burn.py 1.5 1')
+    # The tests may themselves run in the background, where they ignore interrupts.
+    job, _, _ = run("exec env --default-signal bash both.sh python")
     found = by_name(job)
     assert found["python other.py"]["cpu_s"] == pytest.approx(1, abs=0.12)
     assert found["python burn.py"]["cpu_s"] == pytest.approx(1.5, abs=0.12)
