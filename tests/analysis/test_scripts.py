@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slurm_profile.model.recording import ProcessUse
+from slurm_profile.model.recording import BESIDE_DOUBT, Detail, ProcessUse
 from support import GIB, MIB, profjob, record, shown
 
 KILLED = {"state": "OUT_OF_MEMORY", "exit_code": 137}
@@ -42,6 +42,22 @@ def test_cores_are_not_cut_if_that_line_may_have_used_them():
     record(cpus=32, step="batch", start=30, request={"unwrapped_line": 9})
     assert shown()["suggested_sbatch"].startswith("--cpus-per-task=32")
     assert "line 9 of its script ran outside profjob" in fixes()["idle_cores"]
+
+
+@pytest.mark.parametrize(
+    "gap", [{"details": [Detail("doubt", BESIDE_DOUBT, "gzip")]}, {"step": "batch", "start": 280}]
+)
+def test_a_request_that_could_not_be_judged_is_not_said_to_have_no_waste(gap):
+    record(**gap)
+    assert "Too little of it was recorded to judge" in profjob("show", "1").stdout
+    record("2", name="other", start=1000)
+    assert "no waste was found" in profjob("show", "2").stdout
+
+
+def test_a_run_with_a_failed_step_is_not_said_to_have_no_waste():
+    record(elapsed_s=20, state="FAILED", exit_code=1)
+    record(step="1", pid=2, start=21)
+    assert "This run may have done only a part of the work" in profjob("show", "1").stdout
 
 
 def test_a_step_that_hit_its_own_limit_gets_more_and_the_job_does_not(home):

@@ -205,6 +205,7 @@ def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
     record("2", tables=wall(*uses, saves=1), name="other")
     assert "33% of its time" in finding("slow_checkpoints", "1").summary
     assert "once for every 10 times" in finding("slow_checkpoints", "1").fix
+    assert "Besides a last save at the end, that takes 5%" in finding("slow_checkpoints", "1").fix
     assert finding("slow_checkpoints", "2") is None
 
 

@@ -15,11 +15,7 @@ from slurm_profile.model.job_profile import Profile
 from slurm_profile.model.job_wall import Wall
 from slurm_profile.model.recording import Recording
 from slurm_profile.model.totals import CORES_PER_GPU
-from slurm_profile.query.jobs.merge.coverage import (
-    mostly_unrecorded,
-    unrecorded_neighbour,
-    unwatched_s,
-)
+from slurm_profile.query.jobs.merge.coverage import has_unrecorded_work, unwatched_s
 from slurm_profile.settings.thresholds import Thresholds
 from slurm_profile.slurm import states
 from slurm_profile.system.program_names import THREAD_OPTION
@@ -203,8 +199,7 @@ class Case:
     def can_judge_request(self) -> bool:
         """Whether what was recorded can speak for the job's request."""
         job = self.job
-        missed = mostly_unrecorded(job) or unrecorded_neighbour(job) or unwatched_s(job.recordings)
-        return job.on_slurm and job.recorded_s > 0 and not missed
+        return job.on_slurm and job.recorded_s > 0 and not has_unrecorded_work(job)
 
     @functools.cached_property
     def is_whole_run(self) -> bool:

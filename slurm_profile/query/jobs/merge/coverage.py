@@ -46,6 +46,11 @@ def unrecorded_neighbour(job: Job) -> str | None:
     return next(filter(None, (r.named("doubt").get(BESIDE_DOUBT) for r in job.recordings)), None)
 
 
+def has_unrecorded_work(job: Job) -> bool:
+    """Whether so much may have run unseen that the recordings can't speak for the request."""
+    return bool(mostly_unrecorded(job) or unrecorded_neighbour(job) or unwatched_s(job.recordings))
+
+
 def outside_doubt(job: Job) -> str | None:
     """Why the job may have needed more memory than its recorded processes had."""
     outside_s = job.allocated_s - job.recorded_s

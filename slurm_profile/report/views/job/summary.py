@@ -10,6 +10,7 @@ from slurm_profile.analysis.plan import parts
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity
+from slurm_profile.query.jobs.merge.coverage import has_unrecorded_work
 from slurm_profile.report.views.job.ending import ending, show_peak
 from slurm_profile.report.views.job.failure import (
     cause_clause,
@@ -183,9 +184,12 @@ def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
             return _only_ending(job)
         cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
         return _alone(f"the job kept {cores} busy and needed {show_peak(job)} of memory")
+    if has_unrecorded_work(job):
+        return _completed(".", "too little of it was recorded to judge its request")
     if job.recorded_s < thresholds.shortest_s:
         return _completed(",", "too quickly to judge its request")
-    if parts.why_only_a_part(job) in (parts.REQUEUED, parts.RESUMED):
+    is_one_of_several = parts.why_only_a_part(job) in (parts.REQUEUED, parts.RESUMED)
+    if is_one_of_several or not parts.ran_to_its_end(job):
         return _completed(".", "this run may have done only a part of the work")
     return _completed(", and", "no waste was found in its request")
 
