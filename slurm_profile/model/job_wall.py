@@ -36,6 +36,11 @@ class Wall(NamedTuple):
     def shares(self) -> dict[str, float]:
         return {kind: self.share(kind) for kind in WALL_KINDS}
 
+    @property
+    def overdue_s(self) -> float:
+        """How long its loop had waited at the end, for a batch that was overdue."""
+        return self.slowest_loader.overdue_s if self.slowest_loader else 0
+
     def share(self, kind: str) -> float:
         return seconds_of(self.uses, kind) / self.total_s
 

@@ -89,7 +89,8 @@ class LoaderUse(NamedTuple):
     the same stacks after them. It `keeps_file_open` if, without workers, it read on in one file
     from batch to batch. `file_limit` is how many files its process may have open.
     Batches that took several times the mean took `slow_wait_s`. If they came at regular
-    intervals, `slow_every` is that interval in batches, and else 0.
+    intervals, `slow_every` is that interval in batches, and else 0. `overdue_s` is the wait so far
+    for its latest batch, if that is far longer than any before, and else 0.
     """
 
     wait_s: float = 0.0
@@ -106,6 +107,7 @@ class LoaderUse(NamedTuple):
     slow_every: int = 0
     keeps_file_open: int = 0
     file_limit: int | None = None
+    overdue_s: float = 0.0
 
 
 class MemoryLine(NamedTuple):

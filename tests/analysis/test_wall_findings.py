@@ -198,6 +198,25 @@ def test_imports_are_no_serial_part_to_run_as_a_job_of_its_own(kind, found):
     assert ids() == found
 
 
+@pytest.mark.parametrize(
+    ("state", "overdue_s", "found"),
+    [
+        ("TIMEOUT", 450.0, ["idle_session"]),
+        ("CANCELLED", 450.0, ["stalled"]),
+        ("TIMEOUT", 60.0, ["timeout", "data_loader_bound"]),
+        ("COMPLETED", 450.0, ["data_loader_bound"]),
+    ],
+)
+def test_a_busy_loader_that_gives_no_more_batches_gets_no_workers_or_time(state, overdue_s, found):
+    loader = LoaderUse(480.0, 2, 0, 1, 900, 900, 480.0, 900, overdue_s=overdue_s)
+    tables = with_workers(2, "compute", 700, loader)
+    record(state=state, cpus=2, busy=1.8, time_limit_s=600, tables=tables)
+    assert ids() == found
+    if "data_loader_bound" not in found:
+        assert "at `__getitem__` (train.py, line 7)" in finding(found[0]).evidence
+        assert shown()["suggested_sbatch"] == "--cpus-per-task=2 --mem=600M --time=00:10:00"
+
+
 def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
     ranks = [use(200, "files", "checkpoint", scope="rank", rank=0), use(400, "compute", rank=0)]
     uses = [use(25, "files", "checkpoint"), use(575, "compute"), ranks[0]]
@@ -205,7 +224,7 @@ def test_checkpoints_count_by_the_rank_that_saves_and_one_save_is_no_habit():
     record("2", tables=wall(*uses, saves=1), name="other")
     assert "33% of its time" in finding("slow_checkpoints", "1").summary
     assert "once for every 10 times" in finding("slow_checkpoints", "1").fix
-    assert "Besides a last save at the end, that takes 5%" in finding("slow_checkpoints", "1").fix
+    assert "a last save at the end, that takes about 5%" in finding("slow_checkpoints", "1").fix
     assert finding("slow_checkpoints", "2") is None
 
 

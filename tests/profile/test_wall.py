@@ -265,6 +265,25 @@ def test_slow_batches_have_an_interval_only_if_they_come_regularly(slow, every):
     assert watch.use.slow_wait_s > watch.use.wait_s / 2
 
 
+@pytest.mark.parametrize(
+    ("waits", "work_s", "overdue_s"),
+    [
+        ([*range(20), *[20] * 60], 0, 60),
+        ([*range(20), *[20] * 60], 1, 60),
+        ([*range(20), *[20] * 60], 30, 0),
+        ([*range(20), *[20] * 60, 21], 0, 0),
+        ([*[0] * 30, *range(20), *[20] * 60], 0, 0),
+        ([0, *[1] * 60], 0, 0),
+    ],
+)
+def test_a_batch_is_overdue_only_after_quick_ones_and_until_it_comes(waits, work_s, overdue_s):
+    watch = LoaderWatch(os.getpid())
+    for yielded in waits:
+        note(watch, yielded)
+    watch.add_work((), work_s)
+    assert watch.use.overdue_s == overdue_s
+
+
 def test_a_slow_first_batch_in_every_epoch_is_no_interval():
     watch = LoaderWatch(os.getpid())
     for seed in range(10):

@@ -1,9 +1,11 @@
-"""The finding about a training loop that waits for its data."""
+"""The findings about a training loop that waits for its data."""
 
 from slurm_profile.analysis.evidence.loading import Loading, loading_of, loop_time_s
-from slurm_profile.analysis.evidence.waits import main_place
+from slurm_profile.analysis.evidence.waits import main_place, stall_during
 from slurm_profile.analysis.findings.base import REQUEST, Case, Finding
 from slurm_profile.analysis.findings.loader_remedy import loader_remedy
+from slurm_profile.analysis.findings.pauses import overdue_batch
+from slurm_profile.analysis.plan.needs import Needs
 from slurm_profile.model.arithmetic import grouped
 from slurm_profile.model.job_wall import seconds_of
 from slurm_profile.model.wall import (
@@ -68,8 +70,32 @@ def data_loader_bound(case: Case) -> Finding | None:
     ).with_stake(job, wait_s / wall.total_s)
 
 
+def stuck_loader(case: Case) -> Finding | None:
+    """The part of `stalled` for a loader that works on, and gives no more batches."""
+    job = case.job
+    if job.wall is None or (pause := overdue_batch(case)) is None:
+        return None
+    if (stall := stall_during(job, pause)) and stall.reason == FROZEN:
+        return None  # It is stuck at one line, which is another fault.
+    waits = [use for use in job.wall.uses if use.kind == DATA_LOADER]
+    loading = loading_of(job, job.wall, waits)
+    length_s = pause[1] - pause[0]
+    return Finding(
+        f"the job's loader gave no batch for {show_duration(length_s)}",
+        "That is over ten times as long as any batch took before. The loader kept running"
+        f"{main_place(loading.fetching)}.",
+        "Look in the dataset for a loop that never ends, such as one that retries a bad sample. "
+        "More time helps only if that batch is meant to take so long.",
+        Needs(was_idle=True),
+        explains=(*_EXPLAINED, "python_bound"),
+        span_s=pause,
+    ).with_stake(job, min(length_s / job.recorded_s, 1))
+
+
 def _has_hung(case: Case, wait_s: float) -> bool:
-    """Whether much of the wait was one stall, in which neither the loop nor a worker moved."""
+    """Whether much of the wait was one stall, or the wait for a batch that never came."""
+    if overdue_batch(case):
+        return True
     frozen = (stall for stall in case.job.stalls if stall.reason == FROZEN)
     in_loader = (s for s in frozen if any(group.kind == DATA_LOADER for group in s.leaders))
     share = 0.5 if case.is_whole_run else min(case.thresholds.stalled_share, 0.5)

@@ -82,6 +82,16 @@ def frozen_ranks(case: Case) -> Stall | None:
     return None if any(uses_memory) else stall
 
 
+def overdue_batch(case: Case) -> tuple[float, float] | None:
+    """The start and end of a long last wait for one batch, however busy the loader was."""
+    job = case.job
+    if job.wall is None or not job.span_s or case.is_whole_run or not case.is_measured:
+        return None
+    if job.wall.overdue_s <= _least_pause_s(case):
+        return None
+    return max(job.span_s - job.wall.overdue_s, 0), job.span_s
+
+
 def _has_any_within(spans: Sequence[tuple[float, float]], pause: tuple[float, float]) -> bool:
     return any(start_s > pause[0] and end_s < pause[1] for start_s, end_s in spans)
 

@@ -155,7 +155,7 @@ def slow_checkpoints(case: Case) -> Finding | None:
         f"the job spent {show_percent(share)} of its time saving checkpoints",
         f"That was {show_duration(saving_s)}{main_place(saving)}.",
         f"Save only once for every {max(times, 2):,} times that it does now. Besides a last save "
-        f"at the end, that takes {show_percent(wanted)} of the time or less. A stopped run then "
+        f"at the end, that takes about {show_percent(wanted)} of the time. A stopped run then "
         "loses more work.",
         explains=tuple(explains),
     ).with_stake(job, share)

@@ -18,6 +18,7 @@ from slurm_profile.analysis.findings.base import (
     Finding,
 )
 from slurm_profile.analysis.findings.idle import idle_cores
+from slurm_profile.analysis.findings.loader import stuck_loader
 from slurm_profile.analysis.findings.pauses import (
     deadlock,
     frozen_ranks,
@@ -73,6 +74,17 @@ def idle_session(case: Case) -> Finding | None:
         return _idle_by_accounts(case) if is_over and endings.was_idle_throughout(job) else None
     if not is_over:
         return None
+    if stuck := stuck_loader(case):
+        return stuck._replace(
+            evidence=f"{stuck.evidence} {_stop(job)}",
+            severity=CRITICAL,
+            explains=(*stuck.explains, *_OF_IDLENESS),
+        )
+    return _idle_until_its_limit(case)
+
+
+def _idle_until_its_limit(case: Case) -> Finding | None:
+    job = case.job
     if (pause := longest_pause(case)) and lasts_to_the_end(case, pause):
         evidence, fix = _of_last_pause(case, pause)
     elif pause := deadlock(case):
@@ -275,9 +287,15 @@ def _stop(job: Job) -> str:
 
 
 def stalled(case: Case) -> Finding | None:
+    if stuck := stuck_loader(case):
+        return stuck._replace(fix=stuck.fix + _how_to_stop(case.job))
+    if pause := longest_pause(case):
+        return _did_nothing(case, pause)
+    return _deadlocked(case)
+
+
+def _did_nothing(case: Case, pause: tuple[float, float]) -> Finding | None:
     job = case.job
-    if (pause := longest_pause(case)) is None:
-        return _deadlocked(case)
     start_s = pause[0]
     length_s = pause[1] - pause[0]
     used_little_cpu = (job.cpu_s or 0) < _LITTLE_CORES * job.recorded_s

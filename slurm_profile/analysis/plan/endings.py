@@ -139,7 +139,8 @@ def may_have_hung(run: Job) -> bool:
     spans = [(stall.from_s, stall.to_s) for stall in run.stalls if stall.reason == FROZEN]
     if run.profile and run.profile.polling:
         spans.append(run.profile.polling)
-    if any(end_s - start_s >= least_s for start_s, end_s in spans):
+    lacks_batch = run.wall is not None and run.wall.overdue_s > least_s
+    if lacks_batch or any(end_s - start_s >= least_s for start_s, end_s in spans):
         return True
     if not run.recordings or (run.gpu_utilization or 0) > 1 - _HUNG_SHARE:
         return False

@@ -21,6 +21,10 @@ _REGULAR_SHARE = 0.8
 _NEAR_SHARE = 0.3
 _LEAST_GAPS = 5
 _MOST_GAPS = 32
+# A batch is overdue if it takes this many times the longest before it. An epoch's first few never
+# are: they wait for workers to start, and for buffers to fill.
+_OVERDUE_FACTOR = 10
+_FIRST_BATCHES = 8
 
 
 class _Steps:
@@ -83,6 +87,22 @@ class _SlowBatches:
         self._last_slow = None
 
 
+class _LatestBatch:
+    """The wait for the latest batch that was seen, beside the longest before it."""
+
+    def __init__(self) -> None:
+        self.wait_s = self.work_s = self._longest_s = 0.0
+
+    @property
+    def is_overdue(self) -> bool:
+        """A loop that has worked since has got the batch."""
+        return self.wait_s > _OVERDUE_FACTOR * max(self._longest_s, self.work_s)
+
+    def end(self) -> None:
+        self._longest_s = max(self._longest_s, self.wait_s)
+        self.wait_s = self.work_s = 0.0
+
+
 class LoaderWatch:
     def __init__(self, pid: int) -> None:
         self._use = LoaderUse(file_limit=_file_limit(pid))
@@ -93,18 +113,22 @@ class LoaderWatch:
         self._positions: dict[tuple[int, str], bytes] = {}
         self._steps = _Steps()
         self._slow = _SlowBatches()
+        self._latest = _LatestBatch()
 
     @property
     def use(self) -> LoaderUse:
+        is_overdue = self._latest.is_overdue and self._yielded >= _FIRST_BATCHES
         return self._use._replace(
             first_work_s=self._steps.first_work_s,
             later_work_s=self._steps.later_work_s,
             slow_wait_s=self._slow.wait_s,
             slow_every=_regular_gap(self._slow.gaps),
+            overdue_s=self._latest.wait_s if is_overdue else 0.0,
         )
 
     def add_wait(self, seconds: float) -> None:
         self._slow.add_wait(seconds)
+        self._latest.wait_s += seconds
         use = self._use._replace(wait_s=self._use.wait_s + seconds)
         if use.epochs <= 1:
             use = use._replace(first_wait_s=use.wait_s, first_batches=use.batches)
@@ -113,6 +137,7 @@ class LoaderWatch:
     def add_work(self, frames: tuple[Frame, ...], seconds: float) -> None:
         """Count time in which the thread waits for no data."""
         self._steps.add(frames, seconds)
+        self._latest.work_s += seconds
 
     def note_batch(self, attributes: dict[str, int]) -> bool:
         """Call it with the iterator's `ATTRIBUTES` while the loop waits. True for a new batch."""
@@ -124,6 +149,7 @@ class LoaderWatch:
         if yielded == self._yielded and not is_new_epoch:
             return False
         self._slow.end_batch(use.batches, use.wait_s)
+        self._latest.end()
         if is_new_epoch:
             epochs += 1
             self._yielded = -1

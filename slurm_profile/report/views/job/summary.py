@@ -184,6 +184,11 @@ def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
             return _only_ending(job)
         cores = counted(round(job.cpu_s / job.elapsed_s, 1), "core")
         return _alone(f"the job kept {cores} busy and needed {show_peak(job)} of memory")
+    return _conclusion_on_request(job, thresholds)
+
+
+def _conclusion_on_request(job: Job, thresholds: Thresholds) -> _Conclusion:
+    """Say that its request had no waste, or why that could not be judged."""
     if has_unrecorded_work(job):
         return _completed(".", "too little of it was recorded to judge its request")
     if job.recorded_s < thresholds.shortest_s:
