@@ -82,8 +82,8 @@ def stuck_loader(case: Case) -> Finding | None:
     length_s = pause[1] - pause[0]
     return Finding(
         f"the job's loader gave no batch for {show_duration(length_s)}",
-        "That is over ten times as long as any batch took before. The loader kept running"
-        f"{main_place(loading.fetching)}.",
+        "Its last wait for a batch was over ten times as long as any before. "
+        f"The loader kept running{main_place(loading.fetching)}.",
         "Look in the dataset for a loop that never ends, such as one that retries a bad sample. "
         "More time helps only if that batch is meant to take so long.",
         Needs(was_idle=True),
