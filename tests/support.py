@@ -119,7 +119,7 @@ def record(
 
     `waiting` is such a function too, for the threads that wait for a CPU.
     `tables` are lists of further rows, such as of `Gpu` or `Work`. `flow` has further amounts,
-    by the second, and `totals` further levels.
+    by the second, each a number or such a function. `totals` has further levels.
     """
     start_time = EPOCH + start
     fields = {"cluster": "test", "job_id": job, "job": job, "attempt": 0, "step": "0", "node": "n1"}
@@ -137,7 +137,12 @@ def record(
             reading["cpu_wait_s"] = reading.get("cpu_wait_s", 0) + wait_s
         reading["mem_bytes"] = mem(share) if callable(mem) else mem
         t_s = elapsed_s * (index + 1) / samples
-        reading.update({name: rate * t_s for name, rate in (flow or {}).items()} | (totals or {}))
+        for name, rate in (flow or {}).items():
+            if callable(rate):
+                reading[name] = reading.get(name, 0) + rate(share) * elapsed_s / samples
+            else:
+                reading[name] = rate * t_s
+        reading.update(totals or {})
         writer.add_sample(t_s, *sampler.sample(t_s))
     asked = {"partition": partition, "nodes": nodes, "cpus": cpus * nodes, "gpus": 0}
     asked |= {"tasks": header.step_tasks, "cpus_per_task": max(cpus // (header.tasks or 1), 1)}

@@ -25,6 +25,8 @@ _ASLEEP_CORES = 0.002
 _ALWAYS_STALLED_S = 2 * HOUR_S
 # Few kernels run for longer than this.
 _LONGEST_KERNEL_S = 30
+# Data that moved in this first share of a stretch of polling belongs to the work before it.
+_OPENING_SHARE = 0.1
 
 
 def deadlock(case: Case) -> tuple[float, float] | None:
@@ -43,6 +45,7 @@ def deadlock(case: Case) -> tuple[float, float] | None:
         return None
     if not frozen and len(job.gpu_uses) < (job.gpus or 0):
         return None
+    pause = _after_last_transfer(case, pause)
     moved = 0.0
     for activity in map(case.activity, job.recordings):
         # A collective's kernel keeps its GPU busy while it waits.
@@ -50,11 +53,28 @@ def deadlock(case: Case) -> tuple[float, float] | None:
             return None
         for span in activity.spans:
             if span.start_s >= pause[0] and span.end_s <= pause[1]:
-                bytes_per_s = span.io_bytes_per_s
-                if len(job.node_uses) > 1:
-                    bytes_per_s += span.network_bytes_per_s
-                moved += bytes_per_s * (span.end_s - span.start_s)
+                moved += _bytes_per_s(case, span) * (span.end_s - span.start_s)
     return pause if moved <= IDLE_BYTES_PER_S * (pause[1] - pause[0]) * len(job.node_uses) else None
+
+
+def _after_last_transfer(case: Case, pause: tuple[float, float]) -> tuple[float, float]:
+    """A stretch of polling, less the reads and writes at its very start.
+
+    MPI's start-up or a last output can take so little CPU time that no sample shows it as work.
+    """
+    opening_end_s = pause[0] + _OPENING_SHARE * (pause[1] - pause[0])
+    start_s = pause[0]
+    for activity in map(case.activity, case.job.recordings):
+        for span in activity.spans:
+            if span.end_s <= opening_end_s and _bytes_per_s(case, span) > IDLE_BYTES_PER_S:
+                start_s = max(start_s, span.end_s)
+    return start_s, pause[1]
+
+
+def _bytes_per_s(case: Case, span: Span) -> float:
+    if len(case.job.node_uses) > 1:
+        return span.io_bytes_per_s + span.network_bytes_per_s
+    return span.io_bytes_per_s
 
 
 def frozen_ranks(case: Case) -> Stall | None:
