@@ -92,6 +92,14 @@ class CommandRun(NamedTuple):
     def cores(self) -> float:
         return self.cpu_s / self.elapsed_s if self.elapsed_s else 0.0
 
+    def without_reads(self, unsure_bytes: float) -> "CommandRun":
+        """The run without reads that may not be those of files. The rest are a lower bound."""
+        return self._replace(
+            read_bytes=max(int((self.read_bytes or 0) - unsure_bytes), 0),
+            io_is_lower_bound=1,
+            written_is_exact=int(not self.written_is_lower_bound),
+        )
+
 
 class Unattributed(NamedTuple):
     """The use of a script that belongs to none of its rows. The bytes include those of pipes."""

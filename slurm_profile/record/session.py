@@ -290,7 +290,7 @@ class Session:
                 self._sources["the commands"] = dict
                 self.usage.note_generator_loop(False)
                 raise
-            self.usage.note_generator_loop(self.script.generator_loop.is_running)
+            self.usage.note_generator_loop(self.script.generators.loop.is_running)
         return {}
 
     def _read_node(self) -> Reading:

@@ -197,14 +197,17 @@ def test_a_look_at_a_process_that_has_closed_its_output_and_files_is_left_out():
         ("dd dd", False),
         ("dd dd cp dd", False),
         ("dd dd dd - - -", False),
+        ("dd dd dd sh sh sh sh dd", True),
+        ("dd dd dd sh sh cp", False),
+        ("dd dd dd" + " sh" * 11, False),
     ],
 )
 def test_commands_in_a_row_that_name_a_generator_are_a_loop(samples, is_running):
-    commands = {"dd": [["dd", "if=/dev/zero", "of=x"]], "cp": [["cp", "x", "y"]], "-": []}
+    commands = {"dd": [["dd", "if=/dev/zero", "of=x"]], "cp": [["cp", "x", "y"]], "-": [], "sh": []}
     loop = streams.GeneratorLoop()
     for name in samples.split():
         seen = [streams.names_generator(words) for words in commands[name]]
-        loop = streams.with_sample(loop, new=seen, live=seen)
+        loop = streams.with_sample(loop, new=seen, live=seen, has_new_shell=name == "sh")
     assert loop.is_running == is_running
 
 

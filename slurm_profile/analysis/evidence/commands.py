@@ -148,9 +148,10 @@ def _is_lower_bound(run: CommandRun, name: str) -> bool:
 
 def _as_bound(run: CommandRun, name: str, unsure_bytes: float) -> CommandRun:
     """The run without bytes that may not be those of files, and marked as a lower bound."""
-    written_is_exact = name == "read_bytes" and not run.written_is_lower_bound
+    if name == "read_bytes":
+        return run.without_reads(unsure_bytes)
     run = _with_bytes(run, name, getattr(run, name) - unsure_bytes)
-    return run._replace(io_is_lower_bound=1, written_is_exact=int(written_is_exact))
+    return run._replace(io_is_lower_bound=1, written_is_exact=0)
 
 
 def _with_bytes(run: CommandRun, name: str, size_bytes: float) -> CommandRun:

@@ -19,9 +19,10 @@ _LEAST_SENT_BYTES = 8 * KIB
 # A process that shared its CPU when it was last seen may have run this much faster afterwards.
 _MOST_SPEED_UP = 2
 # So many commands in a row that name a generator make a loop. It is over once more samples in a row
-# than this have seen no command.
+# than this have seen no command. On a slow disk, many find the shell opening a command's output.
 _LEAST_IN_A_LOOP = 3
 _MOST_EMPTY_SAMPLES = 2
+_MOST_EMPTY_SAMPLES_WITH_NEW_SHELL = 10
 
 
 class Flow(NamedTuple):
@@ -83,13 +84,19 @@ def names_generator(words: list[str]) -> bool:
     return any(word.removeprefix("if=") in _GENERATORS for word in words)
 
 
-def with_sample(loop: GeneratorLoop, new: list[bool], live: list[bool]) -> GeneratorLoop:
-    """Add a sample. The lists say which of its `new` and `live` commands name a generator."""
+def with_sample(
+    loop: GeneratorLoop, new: list[bool], live: list[bool], has_new_shell: bool
+) -> GeneratorLoop:
+    """Add a sample. The lists say which of its `new` and `live` commands name a generator.
+
+    A new shell may be about to become the next command.
+    """
     if not all(live):
         return GeneratorLoop()
     if live:
         return GeneratorLoop(loop.commands + len(new))
-    if loop.empty_samples >= _MOST_EMPTY_SAMPLES:
+    most_samples = _MOST_EMPTY_SAMPLES_WITH_NEW_SHELL if has_new_shell else _MOST_EMPTY_SAMPLES
+    if loop.empty_samples >= most_samples:
         return GeneratorLoop()
     return GeneratorLoop(loop.commands, loop.empty_samples + 1)
 

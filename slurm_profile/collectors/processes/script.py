@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Callable, Collection
 
-from slurm_profile.collectors.attribution import streams
 from slurm_profile.collectors.attribution.commands import (
     NOTHING,
     Amounts,
@@ -22,6 +21,7 @@ from slurm_profile.collectors.base import Reading
 from slurm_profile.collectors.kernel_files import read_last_pid
 from slurm_profile.collectors.processes import labels
 from slurm_profile.collectors.processes.command import Command, used_as_shell
+from slurm_profile.collectors.processes.generators import Generators
 from slurm_profile.collectors.processes.process import IO_FIELDS, open_handle, read_command, read_io
 from slurm_profile.collectors.processes.short_commands import ShortCommands
 from slurm_profile.collectors.processes.tree import Member
@@ -88,11 +88,7 @@ class Script:
         self.awaits_next = False
         # Whether the job may write to files that the kernel keeps no count of. Its driver sets it.
         self.has_uncounted_files = False
-        self.generator_loop = streams.GeneratorLoop()
-        # Whether such a loop may have run at either end of the latest sample's span.
-        self._saw_generator = False
-        # By a program's name, whether its latest command line had a device such as /dev/zero.
-        self._names_generator: dict[str, bool] = {}
+        self.generators = Generators()
         self._at = at
         self._pace_s = pace_s
         self._owners: dict[Member, Command] = {}
@@ -132,8 +128,10 @@ class Script:
             self._notable_ended_s = now_s
         self._wakeups = 0
         known_count = len(self._live)
+        unknown = [member for member in changed if member not in self._starters]
         touched = self._place(now_s, members, changed, set(tasks))
-        self._follow_loop(self._live[known_count:], ended)
+        has_new_shell = any(m in self._starters and self._starters[m].is_shell for m in unknown)
+        self._follow_loop(self._live[known_count:], ended, has_new_shell)
         late = self._late_commands(members)
         expected_wakeups = len(ended) + min(self._owed_wakeups, len(late))
         may_hide = self._may_hide_commands(members, expected_wakeups)
@@ -208,15 +206,14 @@ class Script:
             return False
         return any(command.leader is parent for command in self._live[known_count:])
 
-    def _follow_loop(self, new: list[Command], ended: list[Command]) -> None:
+    def _follow_loop(self, new: list[Command], ended: list[Command], has_new_shell: bool) -> None:
         live = {c for c in self._live if c.label and c.name not in SLEEPERS}.difference(ended)
-        before = self.generator_loop
-        self.generator_loop = streams.with_sample(
-            before,
+        self.generators.add_sample(
             [command.names_generator for command in new if command in live],
             [command.names_generator for command in live],
+            has_new_shell,
+            has_known_command=any(self.generators.knows(command.name) for command in live),
         )
-        self._saw_generator = bool(before.commands or self.generator_loop.commands)
 
     def _drop_gone_members(self, command: Command, members: dict[int, Member]) -> None:
         gone = [member for member in command.members if members.get(member.pid) is not member]
@@ -318,12 +315,20 @@ class Script:
         elif words or not command.label:
             command.label = labels.label_of(name, words)
             command.look_at_streams(self._launchers_streams(parent))
-            if words:
-                self._names_generator[name] = streams.names_generator(words)
-            # A process that is just starting or ending has no words. Its last namesake tells.
-            command.names_generator = self._names_generator.get(name, False)
-            if len(self._names_generator) > MOST_ROWS:
-                self._names_generator.clear()
+            is_first = not self.generators.knows(name)
+            command.names_generator = self.generators.named_by(name, words)
+            if is_first and command.names_generator:
+                self._doubt_reads_of(name)
+
+    def _doubt_reads_of(self, name: str) -> None:
+        """Take a program's earlier runs, whose words were never seen, to have read a generator."""
+        for command in (*self._live, *self._just_ended):
+            if command.name == name:
+                command.names_generator = True
+        for place, row in enumerate(self._rows):
+            if row.name == name and row.read_bytes:
+                self._disputed = self._disputed.plus(Amounts(read_bytes=row.read_bytes))
+                self._rows[place] = row.without_reads(row.read_bytes)
 
     def _launchers_streams(self, parent: Member | None) -> Streams:
         """Where the output of this parent's child is passed on to, if a launcher started it.
@@ -382,8 +387,12 @@ class Script:
             unseen = unseen.plus(found.disputed)
         else:
             self._disputed = self._disputed.plus(found.disputed)
-        if self._saw_generator:  # Unseen commands may have read a device too.
-            self._disputed = self._disputed.plus(Amounts(read_bytes=unseen.read_bytes))
+        # Unseen commands may have read a device too.
+        if doubted_bytes := self.generators.doubted_bytes(unseen.read_bytes):
+            earlier_bytes = self._short.take_reads(doubted_bytes - unseen.read_bytes)
+            self._disputed = self._disputed.plus(
+                Amounts(read_bytes=earlier_bytes + unseen.read_bytes)
+            )
             unseen = unseen._replace(read_bytes=0.0)
         self._add_short(unseen, now_s, ended)
 

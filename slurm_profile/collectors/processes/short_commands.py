@@ -48,6 +48,16 @@ class ShortCommands:
             to_s = min(max(before_s, from_s + used.cpu_s), now_s)
         return self._extend(from_s, to_s, used, has_io)
 
+    def take_reads(self, size_bytes: float) -> float:
+        """Take back up to this much of the latest reads, and return how much that was."""
+        pending_bytes = min(size_bytes, self._pending.read_bytes)
+        self._pending = self._pending.beyond(Amounts(read_bytes=pending_bytes))
+        if not (self.row and self.row.read_bytes) or size_bytes <= pending_bytes:
+            return pending_bytes
+        row_bytes = min(round(size_bytes - pending_bytes), self.row.read_bytes)
+        self.row = self.row.without_reads(row_bytes)
+        return pending_bytes + row_bytes
+
     def _extend(self, from_s: float, to_s: float, used: Amounts, has_io: bool) -> CommandRun | None:
         row, complete = self.row, None
         if row is None or from_s > row.end_s + _PAUSE_S:
