@@ -215,9 +215,22 @@ def test_temporary_files_shared_memory_and_caches_work(monkeypatch, work):
     assert state(work.parent) == before
 
 
+OPENS = "import time\nend = time.time() + 1.5\nwhile time.time() < end: open('x', 'w').close()"
+
+
 def test_a_sweep_says_when_its_confinement_has_slowed_it():
-    code = "import time\nend = time.time() + 1.5\nwhile time.time() < end: open('x', 'w').close()"
-    done = profjob("sweep", "--json", "-o", os.devnull, "--", *python(code))
+    done = profjob("sweep", "--json", "-o", os.devnull, "--", *python(OPENS))
+    (warning,) = json.loads(done.stdout)["warnings"]
+    assert warning.startswith("Confinement slowed 1 trial")
+
+
+@pytest.mark.alone
+def test_the_delay_of_confinement_includes_the_guards_wait_for_a_cpu():
+    spinners = "for n in $(seq 12); do timeout 1.5 sh -c 'while :; do :; done' & done"
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    job = ["bash", "-c", f'{spinners}; "$@"; wait', "-", *python(OPENS)]
+    sweep = [*one_cpu, PROFJOB, "sweep", "--json", "-o", os.devnull, "--", *job]
+    done = subprocess.run(sweep, capture_output=True, check=True)
     (warning,) = json.loads(done.stdout)["warnings"]
     assert warning.startswith("Confinement slowed 1 trial")
 

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from slurm_profile.collectors.processes.process import read_thread_schedule
 from slurm_profile.record.guard.bounds import Bounds
 from slurm_profile.record.guard.client import START_S, step_address, wrapper_address
 from slurm_profile.record.guard.policy import Policy
@@ -58,7 +59,8 @@ class Guard:
             # The parent's thread was inside the old poll object, which admits no second caller.
             self._poll = self._new_poll()
             while has_tasks():
-                self._handle(self._poll.poll(_TASKS_POLL_MS))
+                ready, queued_s = self._wait(_TASKS_POLL_MS)
+                self._handle(ready, queued_s)
             for policy in self._policies.values():
                 policy.close()
         finally:
@@ -72,16 +74,24 @@ class Guard:
 
     def _serve(self) -> None:
         while True:
-            ready = self._poll.poll()
+            ready, queued_s = self._wait(None)
             with self._serving:
-                self._handle(ready)
+                self._handle(ready, queued_s)
 
-    def _handle(self, ready: list[tuple[int, int]]) -> None:
+    def _wait(self, timeout_ms: int | None) -> tuple[list[tuple[int, int]], float]:
+        """The descriptors that are ready, and how long we then had to wait for a CPU."""
+        pid, thread = os.getpid(), threading.get_native_id()
+        before_s = read_thread_schedule(pid, thread).wait_s
+        ready = self._poll.poll(timeout_ms)
+        return ready, max(read_thread_schedule(pid, thread).wait_s - before_s, 0)
+
+    def _handle(self, ready: list[tuple[int, int]], queued_s: float) -> None:
         for descriptor, events in ready:
             with contextlib.suppress(OSError, ValueError):
                 if descriptor in self._sockets:
                     self._admit(descriptor)
                 elif events & select.POLLIN:
+                    self._policies[descriptor].delay_s += queued_s
                     self._answer(descriptor)
                 else:  # The task's last process has ended.
                     self._poll.unregister(descriptor)
