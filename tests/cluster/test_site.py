@@ -207,12 +207,16 @@ def test_check_fails_for_old_code_until_an_install_and_for_a_missing_library(
     finally:
         hidden.rename(library)
     campus.settings.write_text(settings)
+    ada.run(f"scancel {job}")
+    # The other address is refused until now, or its retried BEGIN mail could come second.
+    began, cancelled = campus.server.wait_for("(upgraded)", 2)
     del campus.server.replies["later@example.org"]
     for kept in campus.spool.glob("mail/outbox/*"):
-        kept.unlink()
-    ada.run(f"scancel {job}")
+        kept.unlink(missing_ok=True)
     assert "`keep_days` needs duckdb" in lacking
-    assert "image/png" in parts_of(campus.server.wait_for("(upgraded)", 2)[1])
+    assert began.recipients == cancelled.recipients == ["a@example.org"]
+    assert "CANCELLED" in cancelled["Subject"]
+    assert "image/png" in parts_of(cancelled)
 
 
 def test_no_argument_reaches_the_sites_store_or_a_mail(campus, ada):
