@@ -6,6 +6,7 @@ from slurm_profile.analysis.findings.base import Case, Finding
 from slurm_profile.analysis.plan import sizing
 from slurm_profile.analysis.plan.needs import CORES, MEMORY, Needs
 from slurm_profile.model.job import Job
+from slurm_profile.model.profile import KERNEL, MPI, OTHER, THREAD_WAIT
 from slurm_profile.model.recording import Recording
 from slurm_profile.text.units import HOUR_S, parse_count, show_percent
 from slurm_profile.text.words import counted, printable
@@ -13,6 +14,9 @@ from slurm_profile.text.words import counted, printable
 SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
 # A task that keeps its one CPU this busy might have used more.
 _BUSY_SHARE = 0.5
+# A pool has this many of the busy threads as processes, and this much of its CPUs' time as work.
+_POOL_SHARE = 0.75
+_MOST_POOL_SPINNING_SHARE = 0.02
 
 
 def srun_cpus(case: Case) -> Finding | None:
@@ -67,6 +71,12 @@ def oversubscribed(case: Case) -> Finding | None:
     _, threads, cpus, recording = max(crowded, key=lambda each: each[0])
     threads = max(threads, cpus + 1)
     tasks = max(recording.header.tasks, 1)
+    waited = _waiting_share(recording)
+    lost = waited if waited > 0.1 else 0
+    work_share = _work_share_of_pool(case, recording, threads, cpus) if lost else 0
+    more = ""
+    if job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
+        more = case.flags("cpus-per-task", math.ceil(threads / tasks))
     needs = Needs(threads=max(cpus // tasks, 1))
     fix = case.fewer_threads(round(threads / tasks), max(cpus // tasks, 1))
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
@@ -76,10 +86,13 @@ def oversubscribed(case: Case) -> Finding | None:
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
         fix += "and take out any `taskset`."
         needs = Needs(keep=(CORES,))
-    elif job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
-        more = case.flags("cpus-per-task", math.ceil(threads / tasks))
+    elif work_share >= _POOL_SHARE:
+        fix = "They are processes that took turns at real work, so fewer would mainly save memory. "
+        fix += f"To end sooner, give each a CPU: {more}." if more else "More CPUs would save time."
+        needs = Needs(keep=(CORES,))
+        lost = min(lost, 1 - work_share)
+    elif more:
         fix += f" Or give each thread a CPU: {more}."
-    waited = _waiting_share(recording)
     effect = f"They waited for one {show_percent(waited)} of the time."
     return Finding(
         f"{threads:,} busy threads shared {counted(cpus, 'CPU')}",
@@ -88,7 +101,24 @@ def oversubscribed(case: Case) -> Finding | None:
         fix,
         needs,
         explains=("contention", "idle_cores", "stacked_threads", *SLOWED),
-    ).with_stake(job, waited if waited > 0.1 else 0)
+    ).with_stake(job, lost)
+
+
+def _work_share_of_pool(case: Case, recording: Recording, threads: int, cpus: int) -> float:
+    """How much of the CPUs' time went on work, if the threads are independent processes. Else 0."""
+    profile = case.profile
+    if not profile or profile.share(MPI) + profile.share(THREAD_WAIT) > _MOST_POOL_SPINNING_SHARE:
+        return 0
+    cpu_s, elapsed_s = recording.totals.cpu_s or 0, recording.status.elapsed_s
+    workers = [
+        process
+        for process in recording.processes
+        if process.cpu_s > cpu_s / threads / 3 and (process.elapsed_s or 0) > elapsed_s / 2
+    ]
+    if len(workers) < _POOL_SHARE * threads:
+        return 0
+    busy_share = min(cpu_s / (cpus * elapsed_s), 1)
+    return busy_share * (1 - profile.share(KERNEL) - profile.share(OTHER))
 
 
 def contention(case: Case) -> Finding | None:
