@@ -7,6 +7,7 @@ import shlex
 import signal
 import sqlite3
 import subprocess
+import time
 
 import pytest
 
@@ -185,6 +186,11 @@ def test_check_fails_for_old_code_until_an_install_and_for_a_missing_library(
         links = campus.json("check", status=status)
         return [link["detail"] for link in links if link["status"] == "broken"]
 
+    def is_sending():
+        """A mail's name begins with its due time, which is 10 minutes off while it is sent."""
+        names = (kept.name for kept in campus.spool.glob("mail/outbox/[0-9]*.mail"))
+        return any(int(name.partition(".")[0]) > time.time() + 500 for name in names)
+
     campus.server.replies["later@example.org"] = "451 Try later"  # So the mailer never idles.
     users = "a@example.org,later@example.org"
     job = ada.submit(f"-J upgraded --mail-type=BEGIN,END --mail-user={users}", "sleep 300")
@@ -210,6 +216,7 @@ def test_check_fails_for_old_code_until_an_install_and_for_a_missing_library(
     ada.run(f"scancel {job}")
     # The other address is refused until now, or its retried BEGIN mail could come second.
     began, cancelled = campus.server.wait_for("(upgraded)", 2)
+    wait_for(lambda: not is_sending())
     del campus.server.replies["later@example.org"]
     for kept in campus.spool.glob("mail/outbox/*"):
         kept.unlink(missing_ok=True)
