@@ -150,7 +150,7 @@ def _as_bound(run: CommandRun, name: str, unsure_bytes: float) -> CommandRun:
     """The run without bytes that may not be those of files, and marked as a lower bound."""
     if name == "read_bytes":
         return run.without_reads(unsure_bytes)
-    run = _with_bytes(run, name, getattr(run, name) - unsure_bytes)
+    run = _with_bytes(run, name, (run.written_bytes or 0) - unsure_bytes)
     return run._replace(io_is_lower_bound=1, written_is_exact=0)
 
 

@@ -14,9 +14,11 @@ from slurm_profile.text.words import counted, printable
 SLOWED = ("imbalance", "serial_phase", "communication_bound", "thread_wait")
 # A task that keeps its one CPU this busy might have used more.
 _BUSY_SHARE = 0.5
-# A pool has this many of the busy threads as processes, and this much of its CPUs' time as work.
-_POOL_SHARE = 0.75
+# In a pool, this share of the busy threads are processes, and next to no time goes on spinning.
+_POOL_PROCESS_SHARE = 0.75
 _MOST_POOL_SPINNING_SHARE = 0.02
+# Fewer workers save no time if this much of the CPUs' time already goes on work.
+_POOL_WORK_SHARE = 0.75
 
 
 def srun_cpus(case: Case) -> Finding | None:
@@ -72,8 +74,13 @@ def oversubscribed(case: Case) -> Finding | None:
     threads = max(threads, cpus + 1)
     tasks = max(recording.header.tasks, 1)
     waited = _waiting_share(recording)
-    lost = waited if waited > 0.1 else 0
-    work_share = _work_share_of_pool(case, recording, threads, cpus) if lost else 0
+    if waited > 0.1:
+        effect = f"They waited for one {show_percent(waited)} of the time."
+        lost = waited
+        work_share = _work_share_of_pool(case, recording, threads, cpus)
+    else:
+        effect = "They took CPUs that were not the job's."
+        lost = work_share = 0
     more = ""
     if job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
@@ -86,18 +93,16 @@ def oversubscribed(case: Case) -> Finding | None:
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
         fix += "and take out any `taskset`."
         needs = Needs(keep=(CORES,))
-    elif work_share >= _POOL_SHARE:
+    elif work_share >= _POOL_WORK_SHARE:
         fix = "They are processes that took turns at real work, so fewer would mainly save memory. "
         fix += f"To end sooner, give each a CPU: {more}." if more else "More CPUs would save time."
         needs = Needs(keep=(CORES,))
         lost = min(lost, 1 - work_share)
     elif more:
         fix += f" Or give each thread a CPU: {more}."
-    effect = f"They waited for one {show_percent(waited)} of the time."
     return Finding(
         f"{threads:,} busy threads shared {counted(cpus, 'CPU')}",
-        f"{case.program} started more than it had CPUs for{_on_node(job, recording)}. "
-        + (effect if waited > 0.1 else "They took CPUs that were not the job's."),
+        f"{case.program} started more than it had CPUs for{_on_node(job, recording)}. {effect}",
         fix,
         needs,
         explains=("contention", "idle_cores", "stacked_threads", *SLOWED),
@@ -115,7 +120,7 @@ def _work_share_of_pool(case: Case, recording: Recording, threads: int, cpus: in
         for process in recording.processes
         if process.cpu_s > cpu_s / threads / 3 and (process.elapsed_s or 0) > elapsed_s / 2
     ]
-    if len(workers) < _POOL_SHARE * threads:
+    if len(workers) < _POOL_PROCESS_SHARE * threads:
         return 0
     busy_share = min(cpu_s / (cpus * elapsed_s), 1)
     return busy_share * (1 - profile.share(KERNEL) - profile.share(OTHER))

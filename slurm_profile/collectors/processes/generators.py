@@ -11,7 +11,7 @@ class Generators:
     def __init__(self) -> None:
         self.loop = streams.GeneratorLoop()
         # Whether such a command may have run at either end of the latest sample's span.
-        self.may_have_run = False
+        self._may_have_run = False
         # By a program's name, whether its latest command line named one.
         self._by_program: dict[str, bool] = {}
         # What unseen commands have read since a sample last saw a known command.
@@ -35,7 +35,7 @@ class Generators:
         """The lists say which of its `new` and `live` commands name a generator."""
         before = self.loop
         self.loop = streams.with_sample(before, new, live, has_new_shell)
-        self.may_have_run = bool(before.commands or self.loop.commands)
+        self._may_have_run = bool(before.commands or self.loop.commands)
         self._sees_command = has_known_command
 
     def doubted_bytes(self, unseen_read_bytes: float) -> float:
@@ -45,7 +45,7 @@ class Generators:
         """
         read_bytes = self._unseen_read_bytes + unseen_read_bytes
         self._unseen_read_bytes = 0.0
-        if self.may_have_run:
+        if self._may_have_run:
             return read_bytes
         if not self._sees_command:
             self._unseen_read_bytes = read_bytes

@@ -91,8 +91,7 @@ class Guard:
                 if descriptor in self._sockets:
                     self._admit(descriptor)
                 elif events & select.POLLIN:
-                    self._policies[descriptor].delay_s += queued_s
-                    self._answer(descriptor)
+                    self._answer(descriptor, queued_s)
                 else:  # The task's last process has ended.
                     self._poll.unregister(descriptor)
                     self._policies[descriptor].close()
@@ -111,12 +110,12 @@ class Guard:
         self._policies[listener] = Policy(listener, bounds, self._said)
         self._poll.register(listener, select.POLLIN)
 
-    def _answer(self, listener: int) -> None:
+    def _answer(self, listener: int, queued_s: float) -> None:
         policy, started_s = self._policies[listener], time.monotonic()
         call = seccomp.receive(listener)
         try:
             result = policy.result_of(call)
         except Exception:  # noqa: BLE001 - the trial must not hang, and Landlock still holds
             result = None
-        policy.delay_s += time.monotonic() - started_s
+        policy.delay_s += queued_s + time.monotonic() - started_s
         seccomp.answer(listener, call, result)
