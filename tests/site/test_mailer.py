@@ -9,11 +9,13 @@ import pytest
 
 from mailbox_server import MailServer, free_port, parts_of, silent_server, text_of
 from site_install import processes_naming
+from slurm_profile.model.failure_cause import FailureCause, LogEnd
 from slurm_profile.settings.loading import load_site_settings
-from slurm_profile.site.mailer import mails
+from slurm_profile.site.mailer import mails, notice_jobs
 from slurm_profile.site.mailer.notices import read_notice
 from slurm_profile.slurm.accounting.jobs import AccountedJob
 from slurm_profile.slurm.calls import client
+from slurm_profile.store.causes import cause_bytes
 from support import EPOCH, GIB, MIB, record, wait_for
 
 SUBJECT = "Slurm Job_id=7 Name=water Ended, Run time 00:10:00, COMPLETED, ExitCode 0"
@@ -110,6 +112,26 @@ def test_the_last_node_is_waited_for_but_not_for_ever(recorded, mail_for):
     assert "only 1 of the job's 2 nodes" in mail_for(age_s=40).verdict.notes[0]
     recorded(nodes=2, node="n2")
     assert mail_for(age_s=1).verdict.notes == []
+
+
+@pytest.mark.parametrize(
+    ("subject", "label", "loader"),
+    [(SUBJECT, "7", "recorded_job"), (SUMMARY, "7_0", "recorded_tasks")],
+)
+def test_a_cause_that_comes_just_after_the_job_was_loaded_is_mailed(
+    recorded, mail_for, monkeypatch, subject, label, loader
+):
+    path = recorded(label, job_id="7", state="FAILED", exit_code=1).with_suffix(".cause")
+    assert mail_for(subject, STATE="FAILED", age_s=7) is None
+    load = getattr(notice_jobs, loader)
+
+    def load_before_the_cause_comes(*arguments):
+        found = load(*arguments)
+        path.write_bytes(cause_bytes(LogEnd(FailureCause("licence"))))
+        return found
+
+    monkeypatch.setattr(notice_jobs, loader, load_before_the_cause_comes)
+    assert "got no licence" in repr(mail_for(subject, STATE="FAILED", age_s=7).verdict)
 
 
 def test_begin_requeue_and_time_limit(recorded, mail_for):

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from slurm_profile.model.job import Job
+from slurm_profile.query.jobs.merge.cause import with_kept_cause
 from slurm_profile.report.render.job_mail import array_mail, job_mail
 from slurm_profile.report.render.mail import Email, portal_link
 from slurm_profile.report.views.parts import Verdict, job_title
@@ -96,7 +97,7 @@ def _report(notice: Notice, job: Job, settings: Settings, age_s: float) -> Email
         return None
     if _awaits_cause(job, age_s):
         return None
-    mail = job_mail(job, settings)._replace(last_lines=lines or {})
+    mail = job_mail(_with_late_cause(job), settings)._replace(last_lines=lines or {})
     extra = []
     if notice.event == REQUEUED:
         extra.append("It is back in the queue, and will run again.")
@@ -114,6 +115,11 @@ def _awaits_cause(job: Job, age_s: float) -> bool:
     if job.state != states.FAILED or not job.by_agent or age_s >= CAUSE_WAIT_S:
         return False
     return all(kept_log_end(recording) is None for recording in job.recordings)
+
+
+def _with_late_cause(job: Job) -> Job:
+    """The job with its cause read again, since that may have come after the job was loaded."""
+    return with_kept_cause(job) if job.state == states.FAILED and job.by_agent else job
 
 
 def _with_recorded_peak(accounted: Job, recorded: Job) -> Job:
@@ -225,4 +231,5 @@ def _of_array(notice: Notice, settings: Settings, root: str, age_s: float) -> Em
     if not tasks:
         watched = settings.site.records(notice.variables.get("SLURM_JOB_PARTITION"), False)
         return bare_mail(notice, accounted is not None or (watched and not looks_unmounted(root)))
-    return array_mail(notice.label, notice.name, list(tasks.values()), size, settings)
+    ended = [_with_late_cause(task) for task in tasks.values()]
+    return array_mail(notice.label, notice.name, ended, size, settings)
