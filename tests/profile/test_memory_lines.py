@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from slurm_profile.collectors.stacks import heap
+from slurm_profile.collectors.stacks.keepers import keeps_a_copy, keeps_something
 from slurm_profile.collectors.stacks.memory_lines import MemoryLines, Sample
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.model.job_profile import Frame
@@ -108,15 +109,18 @@ def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_g
     assert lines_of((1, *(n / 10 for n in range(3000)))) == {}
 
 
-def lines_after_a_look(*steps, keepers=()):
-    """A loop gains 400 MiB, seemingly at line 9. A close look at it then sees these steps."""
+def lines_after_a_look(*steps, keepers=(), text="kept.append(a.copy())"):
+    """A loop gains 400 MiB, seemingly at line 9. A close look at it then sees these steps.
+
+    The `keepers` are the lines that read `text`.
+    """
     lines, look = MemoryLines(0), []
     for number in range(41):
         lines.add(1, Sample(0.1 * number, Frame("f", "a.py", 9), 10 * number * MIB))
     for line, size in steps:
         for _ in range(100):
             look.append(Sample(5 + 0.0003 * len(look), Frame("f", "a.py", line), size * MIB))
-    lines.add_close_look(look, {Frame("f", "a.py", n) for n in keepers}, 100 * MIB)
+    lines.add_close_look(look, {Frame("f", "a.py", n): text for n in keepers}, 100 * MIB)
     return {each.line: round(each.mem_bytes / MIB) for each in lines.lines()}
 
 
@@ -130,6 +134,46 @@ def test_amid_churn_the_line_after_a_brief_keeper_is_not_named_for_it(keepers, n
     turns = [[(5, size), (6, size + 40), (6, size)] for size in range(404, 440, 4)]
     steps = [step for turn in turns for step in turn]
     assert lines_after_a_look(*steps, (9, 436), (6, 436), (9, 436), keepers=keepers) == named
+
+
+@pytest.mark.parametrize(
+    ("text", "seen_in", "named"),
+    [
+        ("kept.append(a.copy())", 4, {7: 400}),
+        ("kept.append(a.copy())", 1, {9: 400}),
+        ("kept.append(score(a))", 4, {}),
+        ("losses.append(a.mean())", 20, {9: 400}),
+    ],
+)
+def test_a_line_that_is_never_seen_to_gain_is_named_only_for_a_copy_that_takes_a_while(
+    text, seen_in, named
+):
+    steps = []
+    for turn in range(20):
+        size = 404 + 4 * turn
+        steps += [(9, size), (5, size + 4), (7 if turn < seen_in else 5, size)]
+    assert lines_after_a_look(*steps, keepers=[7], text=text) == named
+
+
+@pytest.mark.parametrize(
+    ("text", "keeps", "copies"),
+    [
+        ("kept.append(y.detach().cpu().numpy())", True, True),
+        ("kept.append(table * 2)", True, True),
+        ("cache[key] = copy.deepcopy(state)", True, True),
+        ("out[n] = a * b", True, False),
+        ("scores.append(model.score(x, y))", True, False),
+        ("rows.append(table.mean(axis=0))", True, False),
+        ("rows.append((len(a), a.copy()))", True, False),
+        ("losses.append(loss.item())  # for the plot", False, False),
+        ("losses.append(float(table[0]))", False, False),
+        ("sizes[key] = len(table)", False, False),
+        ("same = a[0] == b.copy()", False, False),
+    ],
+)
+def test_what_a_line_keeps_is_read_from_its_text(text, keeps, copies):
+    assert keeps_something(text) == keeps
+    assert (keeps and keeps_a_copy(text)) == copies
 
 
 def test_the_lines_never_have_more_than_was_held():

@@ -135,10 +135,6 @@ _POLLING_CALL = re.compile(
 )
 _WAIT_CALL = re.compile(r"\.(wait)\(")
 _FILE_CALL = re.compile(r"\b(read|readinto|write|fsync|open)\(")
-# A line that stores something in a list, a set or a dictionary.
-_KEEPING = re.compile(
-    r"\.(append(left)?|extend|add|insert|update|setdefault|put)\(|\] *\+?=[^=]|\+= *\["
-)
 
 
 class Surroundings(NamedTuple):
@@ -269,10 +265,6 @@ def waits_for_work(frames: tuple[Frame, ...]) -> bool:
     A pool's own locks are held for a moment. One that is not free has a holder that lacks the GIL.
     """
     return read_frames(frames).is_at_wait and not frames[0].function.endswith("__enter__")
-
-
-def keeps_something(text: str) -> bool:
-    return _KEEPING.search(text) is not None
 
 
 def _outer(rule: _Rule, inner: _Rule | None) -> _Rule:

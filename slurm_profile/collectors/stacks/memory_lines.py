@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from slurm_profile.collectors.stacks.keepers import keeps_a_copy, keeps_something
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import MemoryLine
 from slurm_profile.text.units import KIB, MIB
@@ -41,6 +42,10 @@ _PLACED_SHARE = 0.4
 _TOO_FAST_SHARE = 0.15
 # A loop churns if it frees this many times as much as it gains for good.
 _CHURN_FACTOR = 4
+# A line takes a while if a look sees it in this share of the loop's turns, and this many times.
+# A copy of a few MiB is seen in every other turn or so, and a bare `append` in under 1 of 20.
+_SLOW_LINE_SHARE = 0.1
+_LEAST_SIGHTINGS = 2
 _LEAST_LINE_BYTES = 8 * MIB
 
 
@@ -202,6 +207,8 @@ class _Loop:
         self.gains = Counter[Frame | None]()
         self.keepers: set[Frame] = set()
         self.freed_bytes = 0
+        # Whether a keeper may have gained unseen, though its text doesn't tell that it has.
+        self.has_doubtful_keeper = False
 
     def split(self) -> list[tuple[Frame, float]]:
         """Each line's share of the loop's gain. Empty if the looks have not shown it.
@@ -217,7 +224,8 @@ class _Loop:
         if sum(keepers.values()) >= _KEEPERS_SHARE * seen_bytes:
             return [(line, size / sum(keepers.values())) for line, size in keepers.items()]
         # Amid churn, a brief keeper's gain shows at the lines after it, so they prove nothing.
-        if self.keepers and self.freed_bytes > _CHURN_FACTOR * seen_bytes:
+        churns = self.freed_bytes > _CHURN_FACTOR * seen_bytes
+        if self.has_doubtful_keeper or (self.keepers and churns):
             return []
         placed_bytes = sum(lines.values())
         if placed_bytes < _PLACED_SHARE * seen_bytes:
@@ -267,12 +275,9 @@ class MemoryLines:
         self._growths.pop(pid, None)
 
     def add_close_look(
-        self, samples: Sequence[Sample], keepers: set[Frame], bytes_per_s: float
+        self, samples: Sequence[Sample], texts: dict[Frame, str], bytes_per_s: float
     ) -> None:
-        """`keepers` are those of its lines that store something in a list or the like.
-
-        `bytes_per_s` is how fast the process had grown before the look.
-        """
+        """`texts` has the look's lines. `bytes_per_s` is how fast the process had grown before."""
         visits = Counter(place for place, _ in itertools.groupby(s.place for s in samples) if place)
         repeated = [place for place, count in visits.items() if count > 1]
         for place in visits:
@@ -280,6 +285,7 @@ class MemoryLines:
         if not repeated:
             return
         loop = next(filter(None, (self._loops[place] for place in repeated)), None) or _Loop()
+        keepers = {place for place, text in texts.items() if keeps_something(text)}
         gains = _lasting_gains(samples)
         expected_bytes = bytes_per_s * (samples[-1].clock_s - samples[0].clock_s)
         if gains.total() < _TELLING_SHARE * expected_bytes:
@@ -287,7 +293,10 @@ class MemoryLines:
         elif visits.total() > _TOO_FAST_SHARE * len(samples):
             gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
         elif refilling := _refilling(samples, keepers, max(visits.values())):
-            gains = _by_time(gains.total(), refilling)
+            if copies := [place for place in refilling if keeps_a_copy(texts[place])]:
+                gains = _by_time(gains.total(), copies)
+            else:
+                loop.has_doubtful_keeper = True
         loop.gains.update(gains)
         loop.keepers |= keepers
         pairs = itertools.pairwise(sample.used_bytes for sample in samples)
@@ -335,26 +344,27 @@ class MemoryLines:
         ]
 
 
-def _refilling(samples: Sequence[Sample], keepers: set[Frame], turns: int) -> list[Frame | None]:
-    """The keepers that fill what the line before them has just freed, once for each time.
+def _refilling(samples: Sequence[Sample], keepers: set[Frame], turns: int) -> list[Frame]:
+    """The keepers that may fill what the line before them has just freed, once for each time.
 
-    The two cancel out between two samples, so such a line is never seen to gain. But in most turns
-    of the loop it takes a while, frees nothing, and memory never falls below its level again.
+    The two cancel out between two samples, so such a line is never seen to gain. But it takes a
+    while, frees nothing, and memory never falls below its level again.
     """
     floors = list(itertools.accumulate(reversed([s.used_bytes for s in samples]), min))[::-1]
-    found: list[Frame | None] = []
+    found = []
     for place, visit in itertools.groupby(enumerate(samples), lambda pair: pair[1].place):
         indices = [index for index, _ in visit]
-        if place not in keepers or not indices[0]:
+        if place is None or place not in keepers or not indices[0]:
             continue
         level_bytes = max(samples[index].used_bytes for index in indices)
         follows_drop = samples[indices[0] - 1].used_bytes >= samples[indices[0]].used_bytes
         if follows_drop and level_bytes <= floors[indices[-1]] + _LEAST_SEEN_BYTES:
             found.append(place)
-    return [place for place in found if 2 * found.count(place) >= max(turns, 3)]
+    least = max(_SLOW_LINE_SHARE * turns, _LEAST_SIGHTINGS)
+    return [place for place in found if found.count(place) >= least]
 
 
-def _by_time(size_bytes: int, places: list[Frame | None]) -> Counter[Frame | None]:
+def _by_time(size_bytes: int, places: Sequence[Frame | None]) -> Counter[Frame | None]:
     """Split a gain among the places of these samples. With none, it is nobody's."""
     counts = Counter(places or [None])
     return Counter({place: size_bytes * n // counts.total() for place, n in counts.items()})

@@ -20,7 +20,6 @@ from slurm_profile.collectors.stacks import batch, heap
 from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest, MainTime
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.layouts import UnknownRelease
-from slurm_profile.collectors.stacks.meanings import keeps_something
 from slurm_profile.collectors.stacks.memory_lines import MemoryLines
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.source_text import SourceText
@@ -258,9 +257,9 @@ class Sampler:
             for sample in samples:
                 self._memory.add(entry.pid, sample)
             places = {sample.place for sample in samples if sample.place}
-            keepers = {p for p in places if keeps_something(watched.process.text_of(p))}
+            texts = {place: watched.process.text_of(place) for place in places}
             bytes_per_s = (held_bytes - entry.looked_bytes) / (now_s - entry.grows_since_s)
-            self._memory.add_close_look(samples, keepers, bytes_per_s)
+            self._memory.add_close_look(samples, texts, bytes_per_s)
             cost_s = time.process_time() - before_s
             self._looks_credit_s -= cost_s
             self._spent_s += cost_s
