@@ -43,3 +43,15 @@ def test_other_crowded_jobs_get_fewer_threads(processes, shares):
     finding = oversubscribed(processes, shares)
     assert finding.needs.threads == 1
     assert finding.fix.startswith("Lower the program's own setting")
+
+
+@pytest.mark.parametrize(
+    ("shares", "lost"),
+    [
+        ({"program": 0.95, "kernel": 0.05}, 0.05),
+        ({"math": 0.6, "thread_wait": 0.4}, 0.4),
+        ({"math": 0.1, "thread_wait": 0.9}, 0.75),
+    ],
+)
+def test_the_time_that_threads_spent_on_work_is_not_at_stake(shares, lost):
+    assert oversubscribed(1, shares).core_hours == pytest.approx(lost * 600 / 3600)

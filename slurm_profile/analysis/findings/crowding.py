@@ -76,11 +76,12 @@ def oversubscribed(case: Case) -> Finding | None:
     waited = _waiting_share(recording)
     if waited > 0.1:
         effect = f"They waited for one {show_percent(waited)} of the time."
-        lost = waited
-        work_share = _work_share_of_pool(case, recording, threads, cpus)
+        work_share = _work_share(case, recording, cpus)
+        # Threads that take turns at real work would end no sooner if they were fewer.
+        lost = min(waited, 1 - work_share)
     else:
         effect = "They took CPUs that were not the job's."
-        lost = work_share = 0
+        waited = lost = work_share = 0
     more = ""
     if job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
@@ -93,11 +94,11 @@ def oversubscribed(case: Case) -> Finding | None:
         fix += "Start it with `srun --cpu-bind=none`, or `mpirun --bind-to none`, "
         fix += "and take out any `taskset`."
         needs = Needs(keep=(CORES,))
-    elif work_share >= _POOL_WORK_SHARE:
+        lost = waited
+    elif work_share >= _POOL_WORK_SHARE and _is_pool(case, recording, threads):
         fix = "They are processes that took turns at real work, so fewer would mainly save memory. "
         fix += f"To end sooner, give each a CPU: {more}." if more else "More CPUs would save time."
         needs = Needs(keep=(CORES,))
-        lost = min(lost, 1 - work_share)
     elif more:
         fix += f" Or give each thread a CPU: {more}."
     return Finding(
@@ -109,21 +110,27 @@ def oversubscribed(case: Case) -> Finding | None:
     ).with_stake(job, lost)
 
 
-def _work_share_of_pool(case: Case, recording: Recording, threads: int, cpus: int) -> float:
-    """How much of the CPUs' time went on work, if the threads are independent processes. Else 0."""
+def _work_share(case: Case, recording: Recording, cpus: int) -> float:
+    """How much of the CPUs' time the profile shows to have gone on work."""
+    profile = case.profile
+    if not profile:
+        return 0
+    busy_share = min((recording.totals.cpu_s or 0) / (cpus * recording.status.elapsed_s), 1)
+    return busy_share * (1 - sum(map(profile.share, (MPI, THREAD_WAIT, KERNEL, OTHER))))
+
+
+def _is_pool(case: Case, recording: Recording, threads: int) -> bool:
+    """Whether the busy threads are processes that don't wait for each other."""
     profile = case.profile
     if not profile or profile.share(MPI) + profile.share(THREAD_WAIT) > _MOST_POOL_SPINNING_SHARE:
-        return 0
+        return False
     cpu_s, elapsed_s = recording.totals.cpu_s or 0, recording.status.elapsed_s
     workers = [
         process
         for process in recording.processes
         if process.cpu_s > cpu_s / threads / 3 and (process.elapsed_s or 0) > elapsed_s / 2
     ]
-    if len(workers) < _POOL_PROCESS_SHARE * threads:
-        return 0
-    busy_share = min(cpu_s / (cpus * elapsed_s), 1)
-    return busy_share * (1 - profile.share(KERNEL) - profile.share(OTHER))
+    return len(workers) >= _POOL_PROCESS_SHARE * threads
 
 
 def contention(case: Case) -> Finding | None:
