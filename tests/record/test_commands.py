@@ -120,6 +120,16 @@ def test_a_commands_last_writes_are_its_own_or_its_bytes_are_a_lower_bound(case,
     assert (row["io_is_lower_bound"], row["written_is_exact"]) == (not is_known, is_known)
 
 
+@pytest.mark.parametrize(("source", "own_mib"), [("/dev/urandom", 0), ("file", 10)])
+def test_a_command_whose_words_were_not_seen_read_what_the_next_of_its_name_reads(source, own_mib):
+    require(os.geteuid() == 0, "only root may read a zombie's I/O")
+    Path("file").write_bytes(bytes(10 * MIB))
+    command = [sys.executable, PROGRAMS / "unseen_words.py", source]
+    own_bytes, unattributed_bytes = json.loads(subprocess.check_output(command, timeout=60))
+    assert round(own_bytes / MIB) == own_mib
+    assert round(unattributed_bytes / MIB) == 10 - own_mib
+
+
 @pytest.mark.own_core
 def test_a_command_in_the_background_is_no_part_of_what_its_shell_becomes():
     Path("other.py").write_text(BURN)
