@@ -9,8 +9,9 @@ import sys
 import pytest
 
 from slurm_profile.collectors.stacks import heap
-from slurm_profile.collectors.stacks.keepers import keeps_a_copy, keeps_something
-from slurm_profile.collectors.stacks.memory_lines import MemoryLines, Sample
+from slurm_profile.collectors.stacks.close_looks import Sample
+from slurm_profile.collectors.stacks.keepers import extends_itself, keeps_a_copy, keeps_something
+from slurm_profile.collectors.stacks.memory_lines import MemoryLines
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.model.job_profile import Frame
 from support import MIB, PROFJOB, load, profjob, shown, wait_for
@@ -109,10 +110,10 @@ def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_g
     assert lines_of((1, *(n / 10 for n in range(3000)))) == {}
 
 
-def lines_after_a_look(*steps, keepers=(), text="kept.append(a.copy())"):
+def lines_after_a_look(*steps, texts=()):
     """A loop gains 400 MiB, seemingly at line 9. A close look at it then sees these steps.
 
-    The `keepers` are the lines that read `text`.
+    `texts` has some lines' text, by their number.
     """
     lines, look = MemoryLines(0), []
     for number in range(41):
@@ -120,7 +121,7 @@ def lines_after_a_look(*steps, keepers=(), text="kept.append(a.copy())"):
     for line, size in steps:
         for _ in range(100):
             look.append(Sample(5 + 0.0003 * len(look), Frame("f", "a.py", line), size * MIB))
-    lines.add_close_look(look, {Frame("f", "a.py", n): text for n in keepers}, 100 * MIB)
+    lines.add_close_look(look, {Frame("f", "a.py", n): text for n, text in texts}, 100 * MIB)
     return {each.line: round(each.mem_bytes / MIB) for each in lines.lines()}
 
 
@@ -129,11 +130,11 @@ def test_a_line_that_gains_in_only_some_turns_is_named_if_a_look_sees_one_and_el
     assert lines_after_a_look((9, 400), (5, 400), (9, 401), (5, 401), (9, 401)) == {}
 
 
-@pytest.mark.parametrize(("keepers", "named"), [([7], {}), ([], {5: 400})])
-def test_amid_churn_the_line_after_a_brief_keeper_is_not_named_for_it(keepers, named):
+@pytest.mark.parametrize(("text", "named"), [("kept.append(a)", {}), ("pass", {5: 400})])
+def test_amid_churn_the_line_after_a_brief_keeper_is_not_named_for_it(text, named):
     turns = [[(5, size), (6, size + 40), (6, size)] for size in range(404, 440, 4)]
     steps = [step for turn in turns for step in turn]
-    assert lines_after_a_look(*steps, (9, 436), (6, 436), (9, 436), keepers=keepers) == named
+    assert lines_after_a_look(*steps, (9, 436), (6, 436), (9, 436), texts=[(7, text)]) == named
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,31 @@ def test_a_line_that_is_never_seen_to_gain_is_named_only_for_a_copy_that_takes_a
     for turn in range(20):
         size = 404 + 4 * turn
         steps += [(9, size), (5, size + 4), (7 if turn < seen_in else 5, size)]
-    assert lines_after_a_look(*steps, keepers=[7], text=text) == named
+    assert lines_after_a_look(*steps, texts=[(7, text)]) == named
+
+
+@pytest.mark.parametrize(("text", "named"), [("history[n] = a + 1", {}), ("b = a + 1", {9: 400})])
+def test_a_keeper_with_temporaries_is_named_only_if_no_other_may_have_refilled_them(text, named):
+    turns = [
+        [(9, size + 8), (9, size), (9, size + 4), (6, size + 4)] for size in range(404, 480, 4)
+    ]
+    texts = [(6, text), (9, "rows.append([n, np.median(a)])")]
+    assert lines_after_a_look(*(step for turn in turns for step in turn), texts=texts) == named
+
+
+@pytest.mark.parametrize(("whole_mib", "named"), [(200, {9: 400}), (1, {8: 400})])
+def test_a_line_that_rebuilds_a_large_table_in_each_turn_has_the_loops_gain(whole_mib, named):
+    steps = []
+    for size in range(404, 440, 4):
+        steps += [(8, size), (9, size + whole_mib), (9, size)]
+    texts = [(8, "sums.append(part.median())"), (9, "table = pd.concat([table, part])")]
+    assert lines_after_a_look(*steps, texts=texts) == named
+
+
+def test_only_a_line_that_joins_more_to_its_own_target_extends_itself():
+    assert extends_itself("self.seen = torch.cat((self.seen, batch))")
+    assert extends_itself("rows = np.append(rows, row)")
+    assert not extends_itself("row = np.concatenate([rows, more])")
 
 
 @pytest.mark.parametrize(

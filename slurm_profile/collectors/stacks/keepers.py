@@ -9,6 +9,9 @@ _STORING_OPERATOR = re.compile(r"\] *\+?=[^=]|\+= *\[")
 _NUMBER = re.compile(
     r"(\.(item|mean|sum|min|max|std)\(\)|[(=] *(float|int|len)\([^,]*\))\)? *(#.*)?$"
 )
+_EXTENDING = re.compile(
+    r"\s*([\w.]+) *= *[\w.]*\b(concat|concatenate|cat|[hv]stack|append)\(\W*\1\b"
+)
 _CALL = re.compile(r"(\w+)\(")
 # The calls whose result is about as large as what they were given.
 _COPYING_CALLS = frozenset(
@@ -31,3 +34,8 @@ def keeps_a_copy(text: str) -> bool:
     if calls:
         return _COPYING_CALLS.issuperset(calls)
     return _STORING_CALL.search(text) is not None
+
+
+def extends_itself(text: str) -> bool:
+    """Whether the line is like `table = pd.concat([table, more])`."""
+    return _EXTENDING.match(text) is not None

@@ -2,10 +2,6 @@
 
 A process's memory is a pile of layers, each gained at one line. What it frees is taken off the top,
 unless it has the size of a deeper layer. So a line's passing use cancels out.
-
-Samples are too far apart to follow a fast loop. So while memory grows, a process is now and then
-sampled thousands of times a second for a moment. Such a close look finds the lines of the loop, and
-what they gained is then split as it was in the look.
 """
 
 import itertools
@@ -13,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from slurm_profile.collectors.stacks.keepers import keeps_a_copy, keeps_something
+from slurm_profile.collectors.stacks.close_looks import Loop, Sample, visits_in
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import MemoryLine
-from slurm_profile.text.units import KIB, MIB
+from slurm_profile.text.units import MIB
 
 _MOST_LAYERS = 400
 _MOST_LINES = 12
@@ -25,34 +21,7 @@ _MATCHED_BYTES = 16 * MIB
 _MATCHED_SHARE = 0.08
 # A line that gains this fast is the cause, even if no close look has confirmed it.
 _FAST_BYTES_PER_S = 50 * MIB
-# In a close look, a gain goes to the later sample's line if the two samples are this close. On the
-# same line they may be further apart, but not so far that other lines could have run between them.
-_CLOSE_S = 0.002
-_SAME_LINE_S = 0.006
-# A look that saw less than this share of the growth to be expected has missed the turns that gain.
-_TELLING_SHARE = 0.1
-# Close looks tell how a loop's gain is split once they have seen this much of it.
-_LEAST_SEEN_BYTES = 512 * KIB
-# A loop's gain is split if lines that store something have the first share of it, or else if one
-# line has the second share of what has a line. That must be the third share of all.
-_KEEPERS_SHARE = 0.05
-_CLEAR_SHARE = 0.6
-_PLACED_SHARE = 0.4
-# A loop is too fast to follow if this share of a look's samples is on another line than the last.
-_TOO_FAST_SHARE = 0.15
-# A loop churns if it frees this many times as much as it gains for good.
-_CHURN_FACTOR = 4
-# A line takes a while if a look sees it in this share of the loop's turns, and this many times.
-# A copy of a few MiB is seen in every other turn or so, and a bare `append` in under 1 of 20.
-_SLOW_LINE_SHARE = 0.1
-_LEAST_SIGHTINGS = 2
 _LEAST_LINE_BYTES = 8 * MIB
-
-
-class Sample(NamedTuple):
-    clock_s: float
-    place: Frame | None
-    used_bytes: int
 
 
 class _Origin(NamedTuple):
@@ -200,41 +169,6 @@ class Growth:
         self._is_undecided = self.pile.layers[-1].size_bytes == size_bytes
 
 
-class _Loop:
-    """The lines that close looks saw again and again, and what each gained for good."""
-
-    def __init__(self) -> None:
-        self.gains = Counter[Frame | None]()
-        self.keepers: set[Frame] = set()
-        self.freed_bytes = 0
-        # Whether a keeper may have gained unseen, though its text doesn't tell that it has.
-        self.has_doubtful_keeper = False
-
-    def split(self) -> list[tuple[Frame, float]]:
-        """Each line's share of the loop's gain. Empty if the looks have not shown it.
-
-        A line that fills what the line before it has just freed is seen too late, and passes for
-        smaller than it is. So if lines that store something have gained at all, they get the whole.
-        """
-        seen_bytes = self.gains.total()
-        if seen_bytes < _LEAST_SEEN_BYTES:
-            return []
-        lines = {line: size for line, size in self.gains.items() if line}
-        keepers = {n: size for n, size in lines.items() if n in self.keepers}
-        if sum(keepers.values()) >= _KEEPERS_SHARE * seen_bytes:
-            return [(line, size / sum(keepers.values())) for line, size in keepers.items()]
-        # Amid churn, a brief keeper's gain shows at the lines after it, so they prove nothing.
-        churns = self.freed_bytes > _CHURN_FACTOR * seen_bytes
-        if self.has_doubtful_keeper or (self.keepers and churns):
-            return []
-        placed_bytes = sum(lines.values())
-        if placed_bytes < _PLACED_SHARE * seen_bytes:
-            return []
-        if max(lines.values()) < _CLEAR_SHARE * placed_bytes:
-            return []
-        return [(line, size / placed_bytes) for line, size in lines.items()]
-
-
 class MemoryLines:
     """The lines of all processes, at the moment when they held the most together."""
 
@@ -248,7 +182,7 @@ class MemoryLines:
         # For each line, its highest rate of gain in two samples running.
         self._speeds: dict[Frame, float] = {}
         # The lines that close looks have seen: each with its loop, or None if it was in none.
-        self._loops: dict[Frame, _Loop | None] = {}
+        self._loops: dict[Frame, Loop | None] = {}
 
     def held_bytes(self, pid: int) -> int:
         return self._growths[pid].pile.held_bytes if pid in self._growths else 0
@@ -278,29 +212,14 @@ class MemoryLines:
         self, samples: Sequence[Sample], texts: dict[Frame, str], bytes_per_s: float
     ) -> None:
         """`texts` has the look's lines. `bytes_per_s` is how fast the process had grown before."""
-        visits = Counter(place for place, _ in itertools.groupby(s.place for s in samples) if place)
+        visits = visits_in(samples)
         repeated = [place for place, count in visits.items() if count > 1]
         for place in visits:
             self._loops.setdefault(place, None)
         if not repeated:
             return
-        loop = next(filter(None, (self._loops[place] for place in repeated)), None) or _Loop()
-        keepers = {place for place, text in texts.items() if keeps_something(text)}
-        gains = _lasting_gains(samples)
-        expected_bytes = bytes_per_s * (samples[-1].clock_s - samples[0].clock_s)
-        if gains.total() < _TELLING_SHARE * expected_bytes:
-            gains.clear()
-        elif visits.total() > _TOO_FAST_SHARE * len(samples):
-            gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
-        elif refilling := _refilling(samples, keepers, max(visits.values())):
-            if copies := [place for place in refilling if keeps_a_copy(texts[place])]:
-                gains = _by_time(gains.total(), copies)
-            else:
-                loop.has_doubtful_keeper = True
-        loop.gains.update(gains)
-        loop.keepers |= keepers
-        pairs = itertools.pairwise(sample.used_bytes for sample in samples)
-        loop.freed_bytes += sum(max(before - after, 0) for before, after in pairs)
+        loop = next(filter(None, (self._loops[place] for place in repeated)), None) or Loop()
+        loop.add_look(samples, texts, bytes_per_s)
         self._loops |= dict.fromkeys(repeated, loop)
 
     def lines(self) -> list[MemoryLine]:
@@ -342,50 +261,3 @@ class MemoryLines:
         return [
             _Layer(each.origin, each.size_bytes, each.until_s) for p in piles for each in p.layers
         ]
-
-
-def _refilling(samples: Sequence[Sample], keepers: set[Frame], turns: int) -> list[Frame]:
-    """The keepers that may fill what the line before them has just freed, once for each time.
-
-    The two cancel out between two samples, so such a line is never seen to gain. But it takes a
-    while, frees nothing, and memory never falls below its level again.
-    """
-    floors = list(itertools.accumulate(reversed([s.used_bytes for s in samples]), min))[::-1]
-    found = []
-    for place, visit in itertools.groupby(enumerate(samples), lambda pair: pair[1].place):
-        indices = [index for index, _ in visit]
-        if place is None or place not in keepers or not indices[0]:
-            continue
-        level_bytes = max(samples[index].used_bytes for index in indices)
-        follows_drop = samples[indices[0] - 1].used_bytes >= samples[indices[0]].used_bytes
-        if follows_drop and level_bytes <= floors[indices[-1]] + _LEAST_SEEN_BYTES:
-            found.append(place)
-    least = max(_SLOW_LINE_SHARE * turns, _LEAST_SIGHTINGS)
-    return [place for place in found if found.count(place) >= least]
-
-
-def _by_time(size_bytes: int, places: Sequence[Frame | None]) -> Counter[Frame | None]:
-    """Split a gain among the places of these samples. With none, it is nobody's."""
-    counts = Counter(places or [None])
-    return Counter({place: size_bytes * n // counts.total() for place, n in counts.items()})
-
-
-def _lasting_gains(samples: Sequence[Sample]) -> Counter[Frame | None]:
-    """What each line gained between the lowest points of a look's first and last third."""
-    third = len(samples) // 3
-    gains = Counter[Frame | None]()
-    if not third:
-        return gains
-    first = min(range(third), key=lambda index: samples[index].used_bytes)
-    last = min(range(len(samples) - third, len(samples)), key=lambda n: samples[n].used_bytes)
-    # Going backwards, a gain has lasted as far as it lies below every later sample.
-    floor_bytes = samples[last].used_bytes
-    for index in range(last, first, -1):
-        sample, before = samples[index], samples[index - 1]
-        below_bytes = max(before.used_bytes, samples[first].used_bytes)
-        if below_bytes < floor_bytes:
-            close_s = _SAME_LINE_S if before.place == sample.place else _CLOSE_S
-            is_clear = sample.clock_s - before.clock_s < close_s
-            gains[sample.place if is_clear else None] += floor_bytes - below_bytes
-            floor_bytes = below_bytes
-    return gains
