@@ -64,7 +64,9 @@ class WallSampling(NamedTuple):
     did, summed over the `gil_processes`. `loop_s` is the leaders' mean time from their first wait
     for data to their last, without start-up. `worker_s` is the sampled time of the workers in
     use. `saved_s` is when a checkpoint was last written, and `saves` how many were seen.
-    `first_step_s` is the part of `loop_s` between the first two waits for data.
+    `first_step_s` is the part of `loop_s` between the first two waits for data. The Python
+    processes that don't lead ran for `others_run_s` in all, and `others_start_up_s` of it went on
+    starting up. Both include waiting for a CPU.
     """
 
     samples: int
@@ -79,6 +81,8 @@ class WallSampling(NamedTuple):
     saved_s: float | None = None
     uses_collectives: int = 0
     first_step_s: float = 0.0
+    others_run_s: float = 0.0
+    others_start_up_s: float = 0.0
 
 
 class LoaderUse(NamedTuple):

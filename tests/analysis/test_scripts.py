@@ -45,7 +45,12 @@ def test_cores_are_not_cut_if_that_line_may_have_used_them():
 
 
 @pytest.mark.parametrize(
-    "gap", [{"details": [Detail("doubt", BESIDE_DOUBT, "gzip")]}, {"step": "batch", "start": 280}]
+    "gap",
+    [
+        {"details": [Detail("doubt", BESIDE_DOUBT, "gzip")]},
+        {"step": "batch", "start": 280},
+        {"step": "batch", "start": 50, "elapsed_s": 7},
+    ],
 )
 def test_a_request_that_could_not_be_judged_is_not_said_to_have_no_waste(gap):
     record(**gap)

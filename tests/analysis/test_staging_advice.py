@@ -8,6 +8,7 @@ import tarfile
 import pytest
 
 import example_pages
+from slurm_profile.model.recording import FileSystem
 from support import judged, record
 
 WAITING = {"busy": 0.2, "flow": {"blocked_s": 0.8, "disk_read_bytes": 1e8}}
@@ -49,3 +50,16 @@ def test_a_job_on_several_nodes_is_not_sent_to_their_own_disks():
     for node in ("n1", "n2"):
         record(nodes=2, node=node, **WAITING)
     assert "own disk" not in fix_of("io_bound")
+
+
+def test_a_job_with_only_local_files_is_not_sent_to_the_nodes_own_disk():
+    record(**WAITING, tables=[[FileSystem("/", "local", "ext4")]])
+    assert "own disk" not in fix_of("io_bound")
+
+
+def test_system_time_that_a_device_or_a_pipe_explains_is_not_time_on_files():
+    flow = {"cpu_system_s": 0.9, "disk_written_bytes": 1e8}
+    record(busy=0.1, flow=flow)
+    assert "90% of its time on files" in judged()[0].summary
+    record("2", name="other", busy=0.1, flow=flow | {"piped_read_bytes": 2e8})
+    assert "io_bound" not in [finding.id for finding in judged("2")]

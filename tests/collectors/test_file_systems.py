@@ -221,6 +221,21 @@ with open("a", "wb", buffering=0) as a, open("{memory.name}", "wb", buffering=0)
     assert "/dev/shm" in profjob("export", "last", "--mounts").stdout
 
 
+def test_shared_memory_that_stays_open_does_not_get_the_bytes_of_a_brief_file():
+    code = """import mmap, tempfile, time
+segment = tempfile.TemporaryFile(dir="/dev/shm")
+segment.truncate(1 << 20)
+shared = mmap.mmap(segment.fileno(), 0)
+time.sleep(1)
+open("out", "wb").write(bytes(8 << 20))
+time.sleep(1)"""
+    profjob("--interval=0.2", "--", *python(code))
+    job = shown()
+    assert job["written_bytes"] >= 8 * MIB
+    in_memory = [each for each in job["mounts"] if each["mount"] == "/dev/shm"]
+    assert sum(each["file_written_bytes"] or 0 for each in in_memory) == 0
+
+
 def test_the_jump_to_the_end_of_a_log_is_no_write(tmp_path):
     (tmp_path / "log").write_bytes(bytes(9000))
 

@@ -274,9 +274,13 @@ def test_slow_batches_have_an_interval_only_if_they_come_regularly(slow, every):
         ([*range(20), *[20] * 60, 21], 0, 0),
         ([*[0] * 30, *range(20), *[20] * 60], 0, 0),
         ([0, *[1] * 60], 0, 0),
+        ([0] * 60, 0, 60),
+        ([*[0] * 60, 1], 0, 0),
     ],
 )
-def test_a_batch_is_overdue_only_after_quick_ones_and_until_it_comes(waits, work_s, overdue_s):
+def test_a_batch_is_overdue_only_as_the_first_or_after_quick_ones_and_until_it_comes(
+    waits, work_s, overdue_s
+):
     watch = LoaderWatch(os.getpid())
     for yielded in waits:
         note(watch, yielded)

@@ -41,5 +41,8 @@ def _io_time_s(node: NodeUse) -> tuple[float, float]:
     if remote:
         waited_s = max(waited_s, free_s)
         moved_bytes = max(disk_bytes, file_bytes)
-    copying_s = min(use.cpu_system_s or 0, moved_bytes / _BYTES_PER_SYSTEM_S)
+    # Pipes and devices such as /dev/urandom take system time too.
+    piped_bytes = (use.piped_read_bytes or 0) + (use.piped_written_bytes or 0)
+    system_s = (use.cpu_system_s or 0) * moved_bytes / (moved_bytes + piped_bytes or 1)
+    copying_s = min(system_s, moved_bytes / _BYTES_PER_SYSTEM_S)
     return waited_s + copying_s, max(active_s + waited_s, elapsed_s)

@@ -167,13 +167,18 @@ class Case:
 
         A thread option in the command comes first: GROMACS stops if the variable disagrees with it.
         """
-        if own := re.search(rf"(?<!\S){THREAD_OPTION}[ =]?{threads}\b", self.job.command):
-            return f"In its command, change {as_code(own[0])} to {fewer}."
+        if change := self.changed_thread_option(threads, fewer):
+            return change
         setting = " ".join(f"{name}={fewer}" for name in variables.split())
         return (
             "Lower the program's own setting for threads or workers. "
             f"If it has none, put `export {setting}` before it."
         )
+
+    def changed_thread_option(self, threads: int, fewer: int) -> str | None:
+        """Advice to lower the option by which the command asks for so many threads, if it does."""
+        own = re.search(rf"(?<!\S){THREAD_OPTION}[ =]?{threads}\b", self.job.command)
+        return f"In its command, change {as_code(own[0])} to {fewer}." if own else None
 
     def activity(self, recording: Recording) -> Activity:
         if recording.path not in self._activities:

@@ -17,8 +17,8 @@ _BUSY_SHARE = 0.5
 # In a pool, this share of the busy threads are processes, and next to no time goes on spinning.
 _POOL_PROCESS_SHARE = 0.75
 _MOST_POOL_SPINNING_SHARE = 0.02
-# Fewer workers save no time if this much of the CPUs' time already goes on work.
-_POOL_WORK_SHARE = 0.75
+# Fewer workers save no time if this much of the CPU time already goes on work.
+_POOL_WORK_SHARE = 0.8
 
 
 def srun_cpus(case: Case) -> Finding | None:
@@ -76,7 +76,7 @@ def oversubscribed(case: Case) -> Finding | None:
     waited = _waiting_share(recording)
     if waited > 0.1:
         effect = f"They waited for one {show_percent(waited)} of the time."
-        work_share = _work_share(case, recording, cpus)
+        work_share = _work_share(case)
         # Threads that take turns at real work would end no sooner if they were fewer.
         lost = min(waited, 1 - work_share)
     else:
@@ -85,8 +85,11 @@ def oversubscribed(case: Case) -> Finding | None:
     more = ""
     if job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
-    needs = Needs(threads=max(cpus // tasks, 1))
-    fix = case.fewer_threads(round(threads / tasks), max(cpus // tasks, 1))
+    processes = _busy_processes(recording, threads)
+    is_pool = processes >= _POOL_PROCESS_SHARE * threads and _is_independent(case)
+    fix, needs = _fewer(
+        case, round(threads / tasks), max(processes // tasks, 1), max(cpus // tasks, 1)
+    )
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
     if whole_step and cpus < min(_given_cpus(recording), sizing.node_fact(job, "cpus") or cpus):
@@ -95,7 +98,7 @@ def oversubscribed(case: Case) -> Finding | None:
         fix += "and take out any `taskset`."
         needs = Needs(keep=(CORES,))
         lost = waited
-    elif work_share >= _POOL_WORK_SHARE and _is_pool(case, recording, threads):
+    elif is_pool and work_share >= _POOL_WORK_SHARE:
         fix = "They are processes that took turns at real work, so fewer would mainly save memory. "
         fix += f"To end sooner, give each a CPU: {more}." if more else "More CPUs would save time."
         needs = Needs(keep=(CORES,))
@@ -110,27 +113,46 @@ def oversubscribed(case: Case) -> Finding | None:
     ).with_stake(job, lost)
 
 
-def _work_share(case: Case, recording: Recording, cpus: int) -> float:
-    """How much of the CPUs' time the profile shows to have gone on work."""
+def _fewer(case: Case, threads: int, processes: int, cpus: int) -> tuple[str, Needs]:
+    """How one task gets down to its `cpus`, from so many busy threads in so many processes."""
+    if processes > 1 and processes >= _POOL_PROCESS_SHARE * threads:
+        fix = case.changed_thread_option(threads, cpus)
+        return fix or f"Lower its number of worker processes to {cpus:,}.", Needs(threads=cpus)
+    each = max(cpus // processes, 1)
+    return case.fewer_threads(round(threads / processes), each), Needs(threads=each)
+
+
+def _work_share(case: Case) -> float:
+    """How much of the CPU time the profile shows to have gone on work."""
     profile = case.profile
     if not profile:
         return 0
-    busy_share = min((recording.totals.cpu_s or 0) / (cpus * recording.status.elapsed_s), 1)
-    return busy_share * (1 - sum(map(profile.share, (MPI, THREAD_WAIT, KERNEL, OTHER))))
+    overhead_share = sum(map(profile.share, (MPI, THREAD_WAIT, KERNEL, OTHER)))
+    return 1 - max(overhead_share, _workers_start_up_share(case))
 
 
-def _is_pool(case: Case, recording: Recording, threads: int) -> bool:
-    """Whether the busy threads are processes that don't wait for each other."""
-    profile = case.profile
-    if not profile or profile.share(MPI) + profile.share(THREAD_WAIT) > _MOST_POOL_SPINNING_SHARE:
-        return False
+def _workers_start_up_share(case: Case) -> float:
+    """How much of their time Python's workers spent on imports, which each of them repeats."""
+    sampling = case.wall.sampling if case.wall else None
+    if not (sampling and sampling.others_run_s):
+        return 0
+    return sampling.others_start_up_s / sampling.others_run_s
+
+
+def _busy_processes(recording: Recording, threads: int) -> int:
     cpu_s, elapsed_s = recording.totals.cpu_s or 0, recording.status.elapsed_s
-    workers = [
-        process
+    return sum(
+        process.cpu_s > cpu_s / threads / 3 and (process.elapsed_s or 0) > elapsed_s / 2
         for process in recording.processes
-        if process.cpu_s > cpu_s / threads / 3 and (process.elapsed_s or 0) > elapsed_s / 2
-    ]
-    return len(workers) >= _POOL_PROCESS_SHARE * threads
+    )
+
+
+def _is_independent(case: Case) -> bool:
+    """Whether the profile shows that its threads don't wait for each other."""
+    profile = case.profile
+    if not profile:
+        return False
+    return profile.share(MPI) + profile.share(THREAD_WAIT) <= _MOST_POOL_SPINNING_SHARE
 
 
 def contention(case: Case) -> Finding | None:

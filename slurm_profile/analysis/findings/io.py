@@ -203,7 +203,9 @@ def _elsewhere(job: Job, mount: MountUse | None) -> str:
 
 def _can_stage(job: Job, mount: MountUse | None) -> bool:
     """Whether the node's own disk would help: the job has one node, and its files are elsewhere."""
-    return not _has_several_nodes(job) and (not mount or mount.file_system.is_shared)
+    used = [mount.file_system] if mount else list(job.file_systems.values())
+    is_elsewhere = not used or any(each.is_shared for each in used)
+    return is_elsewhere and not _has_several_nodes(job)
 
 
 def _with_its_cores(case: Case, finding: Finding) -> Finding:

@@ -80,10 +80,12 @@ def stuck_loader(case: Case) -> Finding | None:
     waits = [use for use in job.wall.uses if use.kind == DATA_LOADER]
     loading = loading_of(job, job.wall, waits)
     length_s = pause[1] - pause[0]
+    wait = "Its last wait for a batch was over ten times as long as any before."
+    if job.wall.slowest_loader and job.wall.slowest_loader.batches == 1:
+        wait = "Its first batch never came."
     return Finding(
         f"the job's loader gave no batch for {show_duration(length_s)}",
-        "Its last wait for a batch was over ten times as long as any before. "
-        f"The loader kept running{main_place(loading.fetching)}.",
+        f"{wait} The loader kept running{main_place(loading.fetching)}.",
         "Look in the dataset for a loop that never ends, such as one that retries a bad sample. "
         "More time helps only if that batch is meant to take so long.",
         Needs(was_idle=True),

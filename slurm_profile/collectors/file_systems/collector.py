@@ -11,7 +11,7 @@ from slurm_profile.collectors.attribution import files
 from slurm_profile.collectors.base import Collector, Reading, Readings
 from slurm_profile.collectors.budget import Budget
 from slurm_profile.collectors.client_files import ClientFiles, read_lustre_stats, read_mountstats
-from slurm_profile.collectors.processes.descriptors import GLIMPSES, DescriptorWatch
+from slurm_profile.collectors.processes.descriptors import GLIMPSES, Descriptor, DescriptorWatch
 from slurm_profile.collectors.processes.process import read_environment
 from slurm_profile.collectors.processes.tree import Member
 from slurm_profile.model import recording
@@ -114,12 +114,20 @@ class FileSystems(Collector):
         for member, look in self._descriptors.take_looks():
             history = self._histories.get(member, files.NO_HISTORY)
             mounts = list(self._mounts.values()) if look.fleeting else []
+            look = look._replace(descriptors=list(map(self._unless_mapped, look.descriptors)))
             found, self._histories[member] = files.attribute(look, history, mounts)
             for moved in found:
                 if moved.size_bytes:
                     self._add(moved, member.pid)
         if len(self._histories) > 2 * len(self._members):
             self._histories = {m: h for m, h in self._histories.items() if m.pid in self._members}
+
+    def _unless_mapped(self, file: Descriptor) -> Descriptor:
+        """Take a file that is only shared memory, as MPI's are, for no file. It gets no bytes."""
+        if file.mount not in self._mounts or not (file.reads and file.writes) or file.position:
+            return file
+        is_in_memory = kind_of(self._mounts[file.mount]) == recording.MEMORY
+        return file._replace(mount=None) if is_in_memory else file
 
     def _add(self, moved: files.Moved, pid: int) -> None:
         own = self._figures(moved.file.mount, pid)

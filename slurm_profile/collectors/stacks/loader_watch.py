@@ -22,7 +22,8 @@ _NEAR_SHARE = 0.3
 _LEAST_GAPS = 5
 _MOST_GAPS = 32
 # A batch is overdue if it takes this many times the longest before it. An epoch's first few never
-# are: they wait for workers to start, and for buffers to fill.
+# are: they wait for workers to start, and for buffers to fill. But a loader's very first has to
+# come some time.
 _OVERDUE_FACTOR = 10
 _FIRST_BATCHES = 8
 
@@ -117,7 +118,8 @@ class LoaderWatch:
 
     @property
     def use(self) -> LoaderUse:
-        is_overdue = self._latest.is_overdue and self._yielded >= _FIRST_BATCHES
+        is_very_first = self._use.batches == 1 and not self._yielded
+        is_overdue = self._latest.is_overdue and (is_very_first or self._yielded >= _FIRST_BATCHES)
         return self._use._replace(
             first_work_s=self._steps.first_work_s,
             later_work_s=self._steps.later_work_s,

@@ -53,15 +53,19 @@ def has_unrecorded_work(job: Job) -> bool:
 
 def outside_doubt(job: Job) -> str | None:
     """Why the job may have needed more memory than its recorded processes had."""
-    outside_s = job.allocated_s - job.recorded_s
     if any(gpu.gpu.integrated and gpu.use.own_mem_bytes != 0 for gpu in job.gpu_uses):
         return "its GPU's memory is the node's own, and the peak may leave that out"
     if name := unrecorded_neighbour(job):
         return f"{as_code(name)} ran beside it, and was not recorded"
-    starting_s = UNRECORDED_S if job.stage else min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S)
-    if outside_s > starting_s and not job.by_agent:
-        return f"{show_duration(outside_s)} of the job ran outside profjob"
+    if ran_long_outside(job):
+        return f"{show_duration(job.allocated_s - job.recorded_s)} of the job ran outside profjob"
     return None
+
+
+def ran_long_outside(job: Job) -> bool:
+    """Whether the job spent longer outside its wrapped commands than starting up explains."""
+    starting_s = UNRECORDED_S if job.stage else min(max(_BRIEF_S, job.recorded_s), UNRECORDED_S)
+    return job.allocated_s - job.recorded_s > starting_s and not job.by_agent
 
 
 def unwatched_s(recordings: Sequence[Recording]) -> float:

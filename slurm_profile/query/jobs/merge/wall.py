@@ -149,6 +149,8 @@ def _merged_sampling(job: Job, recordings: list[Recording]) -> WallSampling:
         loop_s=sum(weight_of(r, job) * _sampling(r).loop_s for r in recordings),
         first_step_s=sum(weight_of(r, job) * _sampling(r).first_step_s for r in recordings),
         worker_s=sum(_of_one_leader(r, job) * _sampling(r).worker_s for r in recordings),
+        others_run_s=sum(s.others_run_s for s in each),
+        others_start_up_s=sum(s.others_start_up_s for s in each),
         trainer=next((s.trainer for s in each if s.trainer), None),
         gil_wait_s=sum(part * s.gil_wait_s for part, s in zip(parts, each, strict=True)),
         gil_bound_s=sum(part * s.gil_bound_s for part, s in zip(parts, each, strict=True)),

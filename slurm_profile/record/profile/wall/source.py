@@ -28,6 +28,7 @@ from slurm_profile.model.wall import (
     OF_RANK,
     OTHER,
     SPAWN,
+    START_UP,
     WALL_KINDS,
     LoaderUse,
     MemoryLine,
@@ -312,6 +313,7 @@ class WallSource(Source):
         times = [MainTime(*row) for row in found.main]
         workers = self._python.loader_workers()
         self._loaders.add(times, workers)
+        self._add_others([each for each in times if each.pid not in parts])
         for each in split_launches(times, self._job.gpu_utilization()):
             pid, kind, cause, state, number, call, loop, seconds = each
             if kind not in WALL_KINDS or state not in WALL_KINDS:
@@ -326,6 +328,15 @@ class WallSource(Source):
             if kind == DATA_LOADER and pid in workers:
                 self._tally.add(row._replace(scope=OF_LOADERS), float(seconds))
             self._add(pid, row, float(seconds))
+
+    def _add_others(self, times: list[MainTime]) -> None:
+        running = [each for each in times if each.state == COMPUTE]
+        run_s = sum(float(each.seconds) for each in running)
+        start_up_s = sum(float(each.seconds) for each in running if each.kind == START_UP)
+        self._sampling = self._sampling._replace(
+            others_run_s=self._sampling.others_run_s + run_s,
+            others_start_up_s=self._sampling.others_start_up_s + start_up_s,
+        )
 
     def _add(self, pid: int, row: WallUse, seconds: float) -> None:
         """Count a process's time for the job and for its rank, if it is a leader."""

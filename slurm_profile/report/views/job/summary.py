@@ -10,7 +10,7 @@ from slurm_profile.analysis.plan import parts
 from slurm_profile.model.arithmetic import sum_of_all
 from slurm_profile.model.job import TABLE, Job
 from slurm_profile.query.jobs.activity import read_activity
-from slurm_profile.query.jobs.merge.coverage import has_unrecorded_work
+from slurm_profile.query.jobs.merge.coverage import has_unrecorded_work, ran_long_outside
 from slurm_profile.report.views.job.ending import ending, show_peak
 from slurm_profile.report.views.job.failure import (
     cause_clause,
@@ -189,7 +189,7 @@ def _conclusion_from_recording(job: Job, thresholds: Thresholds) -> _Conclusion:
 
 def _conclusion_on_request(job: Job, thresholds: Thresholds) -> _Conclusion:
     """Say that its request had no waste, or why that could not be judged."""
-    if has_unrecorded_work(job):
+    if has_unrecorded_work(job) or ran_long_outside(job):
         return _completed(".", "too little of it was recorded to judge its request")
     if job.recorded_s < thresholds.shortest_s:
         return _completed(",", "too quickly to judge its request")
