@@ -55,7 +55,8 @@ def test_other_crowded_jobs_get_fewer_threads(processes, shares, fix):
 
 def test_workers_that_spend_long_on_imports_are_told_to_be_fewer():
     sampling = WallSampling(900, others_run_s=2400, others_start_up_s=1200)
-    finding = oversubscribed(4, {"math": 1.0}, [[WallUse("job", 600, "subprocess")], [sampling]])
+    wait = WallUse("job", 600, "subprocess", state="subprocess")
+    finding = oversubscribed(4, {"math": 1.0}, [[wait], [sampling]])
     assert finding.fix.startswith(WORKERS)
     assert finding.core_hours == pytest.approx(0.5 * 600 / 3600)
 

@@ -203,12 +203,13 @@ def read_descriptors(
             access = flags & os.O_ACCMODE
             position = int(field_after(info, b"pos:"))
             before = positions.get((int(number), name))
+            is_folder = flags & os.O_TMPFILE == os.O_DIRECTORY  # The first has the second's bit.
             # A folder's position is no count of bytes, and appending begins with a jump to the end.
-            has_jumped = flags & os.O_DIRECTORY or (flags & os.O_APPEND and not before)
+            has_jumped = is_folder or (flags & os.O_APPEND and not before)
             descriptor = Descriptor(
                 number=int(number),
                 name=name,
-                reads=access != os.O_WRONLY and not flags & os.O_DIRECTORY,
+                reads=access != os.O_WRONLY and not is_folder,
                 writes=access != os.O_RDONLY,
                 position=position,
                 mount=int(field_after(info, b"mnt_id:")) if _is_file(name) else None,
