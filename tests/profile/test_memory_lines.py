@@ -174,6 +174,16 @@ def test_a_line_that_rebuilds_a_large_table_in_each_turn_has_the_loops_gain(whol
     assert lines_after_a_look(*steps, texts=texts) == named
 
 
+def test_a_loop_too_fast_to_follow_may_gain_by_single_numbers():
+    lines = MemoryLines(0)
+    reads, stores = Frame("f", "a.py", 1), Frame("f", "a.py", 2)
+    look = [Sample(0.0003 * n, stores if n % 2 else reads, n * MIB // 10) for n in range(1000)]
+    for sample in look:
+        lines.add(1, sample)
+    lines.add_close_look(look, {reads: "text = read()", stores: "values.append(float(text))"}, MIB)
+    assert [each.line for each in lines.lines()] == [2]
+
+
 def test_only_a_line_that_joins_more_to_its_own_target_extends_itself():
     assert extends_itself("self.seen = torch.cat((self.seen, batch))")
     assert extends_itself("rows = np.append(rows, row)")

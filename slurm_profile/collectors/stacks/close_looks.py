@@ -13,7 +13,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_profile.collectors.stacks.keepers import extends_itself, keeps_a_copy, keeps_something
+from slurm_profile.collectors.stacks.keepers import (
+    extends_itself,
+    keeps_a_copy,
+    keeps_something,
+    stores_something,
+)
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.text.units import KIB
 
@@ -79,7 +84,9 @@ class Loop:
         elif extenders:
             gains = _by_time(gains.total(), [s.place for s in samples if s.place in extenders])
         elif visits.total() > _TOO_FAST_SHARE * len(samples):
-            gains = _by_time(gains.total(), [s.place for s in samples if s.place in keepers])
+            # So many turns can fill memory even with single numbers.
+            storing = keepers or {line for line, text in texts.items() if stores_something(text)}
+            gains = _by_time(gains.total(), [s.place for s in samples if s.place in storing])
         else:
             refilling = _refilling(samples, keepers, max(visits.values()))
             self._doubtful_keepers.update(refilling)

@@ -19,10 +19,13 @@ _COPYING_CALLS = frozenset(
 )
 
 
+def stores_something(text: str) -> bool:
+    return bool(_STORING_CALL.search(text) or _STORING_OPERATOR.search(text))
+
+
 def keeps_something(text: str) -> bool:
     """Whether the line stores something that may be large."""
-    stores = _STORING_CALL.search(text) or _STORING_OPERATOR.search(text)
-    return bool(stores) and not _NUMBER.search(text)
+    return stores_something(text) and not _NUMBER.search(text)
 
 
 def keeps_a_copy(text: str) -> bool:
