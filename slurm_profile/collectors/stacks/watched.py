@@ -191,6 +191,8 @@ class Watched:
         if waiters and running:
             self.gil_wait_s += waiters * dt_s
             self.gil_bound_s += dt_s
+        if waiters and all(read_frames(each).is_at_wait for each in running):
+            running = []  # The GIL is changing hands, so the next sample tells more of the work.
         return Seen(frames, state, meaning), running
 
     def _follow_loader(self, now_s: float, reading: Reading) -> None:
