@@ -280,13 +280,15 @@ print(count)"""
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("mode", ["wb", "w+b"])
-def test_a_pipe_that_is_split_into_small_files_is_no_read_of_their_mount(mode):
+@pytest.mark.parametrize(("mode", "most_cpus"), [("wb", None), ("w+b", None), ("wb", 1)])
+def test_a_pipe_that_is_split_into_small_files_is_no_read_of_their_mount(mode, most_cpus):
     code = f"""import sys
 for number in range(20_000):
     with open(str(number % 500), "{mode}") as file:
         file.write(sys.stdin.buffer.read(2000))"""
-    profjob("--interval=0.1", "--", *python(code), input="x" * 40_000_000)
+    cpus = sorted(os.sched_getaffinity(0))[:most_cpus]
+    options = {"input": "x" * 40_000_000, "preexec_fn": lambda: os.sched_setaffinity(0, cpus)}
+    profjob("--interval=0.1", "--", *python(code), **options)
     (mount,) = [each for each in shown()["mounts"] if each["mount"] == mount_at(".")]
     assert (mount["file_read_bytes"] or 0) < 2e6
     assert 20e6 < mount["file_written_bytes"] <= 40e6

@@ -33,9 +33,14 @@ _TIME_SHARE = 0.0001
 _OVERDUE_SHARE = 0.125
 # How often a look tries to catch a file that is open only for moments.
 GLIMPSES = 24
+# On a CPU that we share with a writer, we mostly run while it waits for its disk with no file open.
+# So it gets more tries, each after a pause in which it can go on.
+_WRITERS_TRIES = 8
+_TRY_PAUSE_S = 0.0001
 _MOST_UNTAKEN_LOOKS = 4 * _MOST_PROCESSES
 _READ = PLACES["read_bytes"]
 _WRITTEN = PLACES["written_bytes"]
+_DISK_WRITTEN = PLACES["disk_written_bytes"]
 
 
 class Descriptor(NamedTuple):
@@ -156,6 +161,17 @@ class DescriptorWatch:
         now, before = member.counts, self._last.get(member, _NEVER_LOOKED).counts
         return now[_READ] - before[_READ] + now[_WRITTEN] - before[_WRITTEN]
 
+    def _catch_file(
+        self, pid: int, descriptors: list[Descriptor], is_writer: bool
+    ) -> Descriptor | None:
+        found = _fleeting_file(pid, descriptors, self.glimpses, self._proc)
+        for _ in range(_WRITERS_TRIES):
+            if found or not is_writer:
+                break
+            time.sleep(_TRY_PAUSE_S)
+            found = _fleeting_file(pid, descriptors, GLIMPSES, self._proc)
+        return found
+
     def _look_at(self, member: Member) -> Look | None:
         last, now_s = self._last.get(member, _NEVER_LOOKED), time.monotonic()
         descriptors = read_descriptors(member.pid, last.positions, self._proc)
@@ -165,7 +181,9 @@ class DescriptorWatch:
         stepped_bytes = sum(each.step_bytes for each in files if each.reads or each.writes)
         fleeting = None
         if stepped_bytes <= self._unseen_bytes(member) / 2:
-            fleeting = _fleeting_file(member.pid, descriptors, self.glimpses, self._proc)
+            to_disk_bytes = member.counts[_DISK_WRITTEN] - last.counts[_DISK_WRITTEN]
+            has_unseen_file = to_disk_bytes > 2 * stepped_bytes + _WORTH_BYTES
+            fleeting = self._catch_file(member.pid, descriptors, has_unseen_file)
         if fleeting:
             fleeting = fleeting._replace(
                 is_new=(fleeting.number, fleeting.name) not in last.positions
