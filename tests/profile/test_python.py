@@ -1,13 +1,23 @@
 """Python's functions, against the program's own timers."""
 
+import contextlib
 import json
+import signal
+import subprocess
 import sys
+import time
 
 import pytest
 
+from slurm_profile.collectors.processes.process import cpu_clock_s
+from slurm_profile.collectors.stacks.interpreter import find_interpreter
+from slurm_profile.collectors.stacks.python_process import PythonProcess
+from slurm_profile.collectors.stacks.source_text import SourceText
+from slurm_profile.collectors.stacks.waits import read_letter
+from slurm_profile.collectors.stacks.watched import Watched
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.record.profile.stacks import RARE, Stacks
-from support import PROGRAMS, profjob, shown
+from support import PROGRAMS, profjob, shown, wait_for
 
 SCRIPT = PROGRAMS / "timed.py"
 
@@ -55,3 +65,68 @@ def test_stacks_stay_few_and_short_and_lose_no_time():
     assert len(stacks.times) < 2500
     assert max(map(len, stacks.times)) == 48
     assert (sum(stacks.times.values()), stacks.times[RARE] > 0) == (9050, True)
+
+
+def let_run(process):
+    began_s = cpu_clock_s(process.pid)
+    wait_for(lambda: cpu_clock_s(process.pid) > began_s + 0.05)
+
+
+@contextlib.contextmanager
+def watching(code):
+    with subprocess.Popen([sys.executable, "-S", "-c", code], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            let_run(process)
+            with open(f"/proc/{process.pid}/mem", "rb") as file:
+                memory = file.fileno()
+                interpreter = find_interpreter(process.pid, memory)
+                python = PythonProcess(process.pid, memory, interpreter, SourceText())
+                watched = Watched(python, time.monotonic(), None)
+                watched.sample(time.monotonic(), may_hang=False)
+                yield process, watched
+        finally:
+            process.kill()
+
+
+# Each signal moves it on to its next function.
+TURNS = """import signal
+def spin():
+    try:
+        print(flush=True)
+        while True: pass
+    except KeyboardInterrupt: pass
+def first(): spin()
+def second(): spin()
+def asleep():
+    try: print(flush=True) or signal.pause()
+    except KeyboardInterrupt: pass
+def third(): spin()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+first(), second(), asleep(), third()
+"""
+
+
+def test_glances_share_in_a_samples_cpu_time_unless_the_thread_slept():
+    with watching(TURNS) as (process, watched):
+        for letter in "RSR":
+            watched.glance(time.monotonic())
+            process.send_signal(signal.SIGINT)
+            process.stdout.readline()
+            wait_for(lambda wanted=letter: read_letter(process.pid, process.pid) == wanted)
+        let_run(process)
+        watched.sample(time.monotonic(), may_hang=False)
+    found = {frames[-2].function: cpu_s for frames, cpu_s in watched.cpu_s.items()}
+    assert found == dict.fromkeys(["first", "second", "third"], found["third"])
+
+
+def test_a_stack_that_stays_the_same_is_worth_no_glance():
+    with watching(TURNS) as (process, watched):
+        for now_s in (time.monotonic() + 1, time.monotonic() + 2):
+            watched.sample(now_s, may_hang=False)
+        assert not watched.is_worth_a_glance
+        process.send_signal(signal.SIGINT)
+        process.stdout.readline()
+        let_run(process)
+        watched.sample(now_s + 1, may_hang=False)
+        assert watched.is_worth_a_glance

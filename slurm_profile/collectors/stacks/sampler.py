@@ -56,6 +56,10 @@ _LOOK_PAUSE_S = 0.0001
 # Close looks may cost this much, and then this share of the time that passes.
 _LOOKS_ALLOWANCE_S = 0.2
 _LOOKS_SHARE = 0.0003
+# A short job has too few samples to share its CPU time among the lines of a fast loop. So there are
+# this many glances between two rounds, until they have cost this much.
+_GLANCES_BETWEEN = 2
+_GLANCES_ALLOWANCE_S = 0.1
 
 
 class _Entry:
@@ -88,6 +92,10 @@ class Sampler:
         self._spent_s = time.process_time()
         self._looks_credit_s = _LOOKS_ALLOWANCE_S
         self._is_climbing = False
+        self._glances_credit_s = _GLANCES_ALLOWANCE_S
+        self._glances_left = 0
+        self._glanced_at: list[_Entry] = []
+        self._turn_s = 0.0
 
     def watch(self, pid: int, memory: int, parent: int, unseen_s: float) -> None:
         if pid in self._entries:
@@ -101,8 +109,21 @@ class Sampler:
         self._cores = cores
         self._leaders = set(leaders)
 
+    def take_turn(self) -> float:
+        """Take a glance or a round of samples, whichever is next. Returns the pause after it."""
+        if self._glances_left:
+            self._glances_left -= 1
+            self._glance()
+            return self._turn_s
+        self.sample()
+        if self._glanced_at and self._glances_credit_s > 0:
+            self._glances_left = _GLANCES_BETWEEN
+        self._turn_s = self.pause_s() / (1 + self._glances_left)
+        return self._turn_s
+
     def sample(self) -> None:
         self._is_climbing = False
+        self._glanced_at = []
         waiting = sorted(self._entries.values(), key=lambda entry: entry.turn_s)
         leaders = [entry for entry in waiting if entry.pid in self._leaders]
         others = [entry for entry in waiting if entry.pid not in self._leaders]
@@ -218,9 +239,20 @@ class Sampler:
             return
         entry.failures = 0
         self._samples += 1
+        if watched.is_worth_a_glance:
+            self._glanced_at.append(entry)
         if sample:
             self._memory.add(entry.pid, sample)
             self._follow_peak(entry, watched, now_s)
+
+    def _glance(self) -> None:
+        before_s = time.process_time()
+        for entry in self._glanced_at:
+            if entry.watched and self._entries.get(entry.pid) is entry:
+                entry.watched.glance(time.monotonic())
+        cost_s = time.process_time() - before_s
+        self._glances_credit_s -= cost_s
+        self._spent_s += cost_s
 
     def _attach(self, entry: _Entry) -> Watched:
         pid, memory = entry.pid, entry.memory
@@ -288,8 +320,8 @@ def _serve(requests: _socket.socket) -> None:
     while True:
         timeout_s = max(due_s - time.monotonic(), 0) if sampler.has_work else None
         if not select.select([requests], [], [], timeout_s)[0]:
-            sampler.sample()
-            due_s = time.monotonic() + sampler.pause_s()
+            pause_s = sampler.take_turn()
+            due_s = time.monotonic() + pause_s
             if sampler.has_news:
                 _send(sampler.take_batch())
             continue

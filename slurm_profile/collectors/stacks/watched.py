@@ -13,7 +13,7 @@ from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES, LoaderWatch
 from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames, waits_for_work
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.symbols import Unreadable
-from slurm_profile.collectors.stacks.waits import ThreadState, read_state
+from slurm_profile.collectors.stacks.waits import ThreadState, read_letter, read_state
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import place_in
 from slurm_profile.model.wall import (
@@ -45,13 +45,26 @@ _LONGEST_CHECK_S = 20
 _KNOWN_ITERATORS_S = 60
 # A longer gap between two samples means that the job was suspended.
 _LONGEST_GAP_S = 10
+# A stack that has changed this recently may change between any two samples.
+_RESTLESS_S = 0.2
 
 
-class _Others(NamedTuple):
-    """The threads beside the main one: the stacks of those that run, and how many want the GIL."""
+class _Threads(NamedTuple):
+    """The stacks of the threads that run, and how many others want the GIL."""
 
     running: list[Stack]
     gil_waiters: int
+
+    def at_work(self) -> list[Stack]:
+        """The stacks that the CPU time counts for.
+
+        A thread that has only woken to ask for the GIL runs too, at the line where it waits. If
+        there is no other, the GIL is changing hands, and the next sample tells more of the work.
+        """
+        working = [frames for frames in self.running if not read_frames(frames).is_at_wait]
+        if working or self.gil_waiters:
+            return working
+        return self.running
 
 
 class Seen(NamedTuple):
@@ -90,11 +103,29 @@ class Watched:
         self._has_run_code = self._has_busy_threads = False
         self._positions: int | None = None
         self._check_at_s = self._search_at_s = 0.0
+        # The main thread's stacks in those glances since the last sample in which it ran.
+        self._glimpses: list[Stack] = []
+        self._changed_s = 0.0
+        self._runs_alone = False
 
     @property
     def still_awaits_workers(self) -> bool:
         is_waiting = self.seen is not None and self.seen.meaning.kind in (DATA_LOADER, SUBPROCESS)
         return is_waiting and self.sampled_s > self.moved_s
+
+    @property
+    def is_worth_a_glance(self) -> bool:
+        """Whether its main thread alone uses CPU time, on lines that change faster than samples."""
+        if self.seen is None or self.seen.meaning.kind == START_UP:
+            return False
+        return self._runs_alone and self.sampled_s - self._changed_s < _RESTLESS_S
+
+    def glance(self, now_s: float) -> None:
+        """Read only the main thread's stack, to share in the CPU time of the next sample."""
+        with contextlib.suppress(Unreadable):
+            frames = self.process.main_stack(now_s)
+            if frames and read_letter(self.process.pid, self.process.pid) == "R":
+                self._glimpses.append(frames)
 
     def sample(self, now_s: float, may_hang: bool) -> Sample | None:
         """Take a sample. Returns its memory, if that may have changed. Raises Unreadable.
@@ -111,13 +142,18 @@ class Watched:
         seen = self.seen
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
+        glimpses, self._glimpses = self._glimpses, []
+        self._runs_alone = False
         # What a wait means depends on the other threads too, so it is read again once they rest.
         if used_s or not has_slept or self._has_busy_threads:
             others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
             wakes_per_s = (schedule.runs - before.runs) / dt_s
             self._has_busy_threads = others_cores > _BUSY_CORES
-            seen, running = self._look(now_s, dt_s, others_cores, wakes_per_s)
-            self._place_cpu_time(used_s, running, seen if self._has_busy_threads else None)
+            seen, threads = self._look(now_s, dt_s, others_cores, wakes_per_s)
+            running = threads.at_work()
+            self._runs_alone = threads.running == [seen.frames] and not self._has_busy_threads
+            working = glimpses + running if self._runs_alone else running
+            self._place_cpu_time(used_s, working, seen if self._has_busy_threads else None)
             # A library's own thread works for the line that the main thread waits at.
             own = (frames for frames in running if read_frames(frames).has_own_code)
             memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
@@ -133,6 +169,8 @@ class Watched:
         if seen.meaning.cause == CHECKPOINT and not was_saving:
             self.saves += 1
         self._follow_loop(seen.meaning.kind, dt_s)
+        if self.seen and seen.frames != self.seen.frames:
+            self._changed_s = now_s
         self.seen = seen
         self.sampled_s = now_s
         self._clock_s = clock_s
@@ -167,8 +205,8 @@ class Watched:
 
     def _look(
         self, now_s: float, dt_s: float, others_cores: float, wakes_per_s: float
-    ) -> tuple[Seen, list[Stack]]:
-        """The main thread, and the stacks of all threads that are running."""
+    ) -> tuple[Seen, _Threads]:
+        """The main thread, and all threads with it."""
         process = self.process
         frames = process.main_stack(now_s)
         reading = read_frames(frames)
@@ -176,7 +214,7 @@ class Watched:
         state = read_state(process.pid, process.pid)
         if state is None:
             raise Unreadable
-        others = _Others([], 0)
+        others = _Threads([], 0)
         if others_cores > _NOTABLE_CORES:
             others = self._look_at_others(now_s, dt_s)
         running = [frames, *others.running] if state.letter == "R" and frames else others.running
@@ -191,9 +229,7 @@ class Watched:
         if waiters and running:
             self.gil_wait_s += waiters * dt_s
             self.gil_bound_s += dt_s
-        if waiters and all(read_frames(each).is_at_wait for each in running):
-            running = []  # The GIL is changing hands, so the next sample tells more of the work.
-        return Seen(frames, state, meaning), running
+        return Seen(frames, state, meaning), _Threads(running, waiters)
 
     def _follow_loader(self, now_s: float, reading: Reading) -> None:
         """Call it right after the main thread's stack was read."""
@@ -215,7 +251,7 @@ class Watched:
         elif loader := self.loaders.get(seen.meaning.loop):
             loader.add_wait(dt_s)
 
-    def _look_at_others(self, now_s: float, dt_s: float) -> _Others:
+    def _look_at_others(self, now_s: float, dt_s: float) -> _Threads:
         process, pid = self.process, self.process.pid
         running, waiters = [], 0
         schedules = {pid: self._schedules.get(pid, Schedule())}
@@ -239,7 +275,7 @@ class Watched:
             elif frames and not waits_for_work(frames):
                 waiters += 1
         self._schedules = schedules
-        return _Others(running, waiters)
+        return _Threads(running, waiters)
 
     def _wants_gil(self, state: ThreadState, wakes_per_s: float) -> bool:
         has_gil = self.process.interpreter.layout.has_gil
@@ -252,8 +288,6 @@ class Watched:
         if self.seen is None:
             self._earlier_s = used_s
             return
-        # A thread that has only woken to ask for the GIL counts as running too.
-        running = [frames for frames in running if not read_frames(frames).is_at_wait] or running
         # The time before its first sample is taken to be like that after it.
         earlier_s = min(self._earlier_s, used_s)
         self._earlier_s -= earlier_s
