@@ -175,6 +175,28 @@ def test_the_end_of_a_generator_is_bounded_by_what_its_pipeline_streamed():
     assert streams.generated_before_ending([head, gzip], 8, 1e9, streamed_bytes=500) == 500
 
 
+@pytest.mark.parametrize(
+    ("block_bytes", "to_disk", "copies", "generated_share"),
+    [
+        (8192, True, False, 1),
+        (8192, False, False, 1.06),
+        (8192, True, True, 1.06),
+        (2**20, True, False, 1),
+        (2**20, True, True, 2),  # The copy leaves the same traces as the generator's reader.
+    ],
+)
+def test_a_loop_has_generated_only_what_left_traces(block_bytes, to_disk, copies, generated_share):
+    """One command reads a generator in blocks, and the next reads as much of a file in 128 KiB."""
+    calls = BIG_BYTES / block_bytes
+    disk_bytes = BIG_BYTES if to_disk else 0
+    read, written = Transfer(BIG_BYTES, calls, 0), Transfer(BIG_BYTES, calls, disk_bytes)
+    traces = streams.traces_of(Look(1, 0.1, read, written, False, []))
+    if copies:
+        disk_bytes += BIG_BYTES
+    found = streams.generated_by_loop(traces, 2 * BIG_BYTES, calls + BIG_BYTES / 2**17, disk_bytes)
+    assert found == pytest.approx(generated_share * BIG_BYTES, rel=0.01)
+
+
 def test_a_copy_in_one_call_does_not_hide_what_a_pipeline_streamed():
     """`cp` has put 5 MB on the disk, and its call has not returned yet."""
     shell, copy = Transfer(60e6, 900, 30e6), Transfer(0, 0, 5e6)

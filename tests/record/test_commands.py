@@ -206,6 +206,13 @@ def test_a_loop_that_reads_a_device_reads_few_bytes_and_a_command_after_it_keeps
     assert by_name(job)["head"]["read_bytes"] < 600 * MIB / 10
 
 
+@pytest.mark.own_core
+def test_a_loop_that_reads_a_device_and_a_file_keeps_the_files_bytes():
+    Path("file").write_bytes(bytes(10 * MIB))
+    job, _, _ = run("for n in {1..40}; do head -c 10M /dev/urandom >x; cat file >/dev/null; done")
+    assert job["read_bytes"] > 0.9 * 400 * MIB
+
+
 @pytest.mark.alone
 def test_the_bytes_of_pipes_and_devices_are_in_no_row():
     Path("big").write_bytes(os.urandom(4_000_000))

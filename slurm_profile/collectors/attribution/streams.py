@@ -23,6 +23,8 @@ _MOST_SPEED_UP = 2
 _LEAST_IN_A_LOOP = 3
 _MOST_EMPTY_SAMPLES = 2
 _MOST_EMPTY_SAMPLES_WITH_NEW_SHELL = 10
+# With this many calls to read, those of a program's start make no difference to their mean size.
+_LEAST_TELLING_CALLS = 200
 
 
 class Flow(NamedTuple):
@@ -60,6 +62,13 @@ class Pace(NamedTuple):
     read_per_s: float
     streamed_per_s: float
     generated_share: float
+
+
+class Traces(NamedTuple):
+    """What a command does for each byte that it reads from a generator, or 0 if that is unknown."""
+
+    read_calls: float = 0.0
+    disk_bytes: float = 0.0
 
 
 class GeneratorLoop(NamedTuple):
@@ -179,6 +188,29 @@ def pace_of(look: Look, flow: Flow) -> Pace:
     streamed_bytes = max(look.written.size_bytes - look.written.disk_bytes, 0)
     share = flow.generated_bytes / read_bytes if read_bytes else 0.0
     return Pace(read_bytes / look.span_s, streamed_bytes / look.span_s, share)
+
+
+def traces_of(look: Look) -> Traces:
+    """`look` is at a process that has read from a generator."""
+    calls = look.read.calls if look.read.calls >= _LEAST_TELLING_CALLS else 0
+    # A disk counts whole pages, so small writes can seem larger than they are.
+    disk_bytes = min(look.written.disk_bytes, look.written.size_bytes, look.read.size_bytes)
+    return Traces(calls / look.read.size_bytes, disk_bytes / look.read.size_bytes)
+
+
+def generated_by_loop(
+    traces: Traces, read_bytes: float, read_calls: float, disk_bytes: float
+) -> float:
+    """How much of a loop's reads came from generators: no more than has left their `traces`.
+
+    The rest was read from files, by commands between them that were too short to be seen.
+    """
+    limits = [read_bytes]
+    if traces.read_calls:
+        limits.append(read_calls / traces.read_calls)
+    if traces.disk_bytes:
+        limits.append(disk_bytes / traces.disk_bytes)
+    return max(min(limits), 0)
 
 
 def generated_before_ending(
