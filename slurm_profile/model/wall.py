@@ -113,6 +113,11 @@ class LoaderUse(NamedTuple):
     file_limit: int | None = None
     overdue_s: float = 0.0
 
+    @property
+    def is_at_first_batch(self) -> bool:
+        """Whether the loop has asked for only one batch, which may never have come."""
+        return self.batches == 1
+
 
 class MemoryLine(NamedTuple):
     """The memory that a line had gained, and that was still held at the peak."""

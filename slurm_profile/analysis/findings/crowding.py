@@ -86,9 +86,9 @@ def oversubscribed(case: Case) -> Finding | None:
     if job.on_slurm and threads <= (sizing.node_fact(job, "cpus") or threads):
         more = case.flags("cpus-per-task", math.ceil(threads / tasks))
     processes = _busy_processes(recording, threads)
-    is_pool = processes >= _POOL_PROCESS_SHARE * threads and _is_independent(case)
+    is_pool = processes >= _POOL_PROCESS_SHARE * threads
     fix, needs = _fewer(
-        case, round(threads / tasks), max(processes // tasks, 1), max(cpus // tasks, 1)
+        case, round(threads / tasks), max(processes // tasks, 1), max(cpus // tasks, 1), is_pool
     )
     # A task that has a recorder of its own is rightly bound to its part of the step's CPUs.
     whole_step = recording.header.step_tasks <= tasks * recording.header.step_nodes
@@ -98,7 +98,7 @@ def oversubscribed(case: Case) -> Finding | None:
         fix += "and take out any `taskset`."
         needs = Needs(keep=(CORES,))
         lost = waited
-    elif is_pool and work_share >= _POOL_WORK_SHARE:
+    elif is_pool and _is_independent(case) and work_share >= _POOL_WORK_SHARE:
         fix = "They are processes that took turns at real work, so fewer would mainly save memory. "
         fix += f"To end sooner, give each a CPU: {more}." if more else "More CPUs would save time."
         needs = Needs(keep=(CORES,))
@@ -113,9 +113,9 @@ def oversubscribed(case: Case) -> Finding | None:
     ).with_stake(job, lost)
 
 
-def _fewer(case: Case, threads: int, processes: int, cpus: int) -> tuple[str, Needs]:
+def _fewer(case: Case, threads: int, processes: int, cpus: int, is_pool: bool) -> tuple[str, Needs]:
     """How one task gets down to its `cpus`, from so many busy threads in so many processes."""
-    if processes > 1 and processes >= _POOL_PROCESS_SHARE * threads:
+    if is_pool and processes > 1:
         fix = case.changed_thread_option(threads, cpus)
         return fix or f"Lower its number of worker processes to {cpus:,}.", Needs(threads=cpus)
     each = max(cpus // processes, 1)

@@ -81,7 +81,7 @@ def stuck_loader(case: Case) -> Finding | None:
     loading = loading_of(job, job.wall, waits)
     length_s = pause[1] - pause[0]
     wait = "Its last wait for a batch was over ten times as long as any before."
-    if job.wall.slowest_loader and job.wall.slowest_loader.batches == 1:
+    if job.wall.slowest_loader and job.wall.slowest_loader.is_at_first_batch:
         wait = "Its first batch never came."
     return Finding(
         f"the job's loader gave no batch for {show_duration(length_s)}",

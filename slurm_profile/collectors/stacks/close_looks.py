@@ -63,9 +63,12 @@ class Loop:
         self._doubtful_keepers: set[Frame] = set()
 
     def add_look(
-        self, samples: Sequence[Sample], texts: dict[Frame, str], bytes_per_s: float
+        self,
+        samples: Sequence[Sample],
+        visits: Counter[Frame],
+        texts: dict[Frame, str],
+        bytes_per_s: float,
     ) -> None:
-        visits = visits_in(samples)
         sightings = Counter(sample.place for sample in samples)
         keepers = {line for line, text in texts.items() if keeps_something(text)}
         copiers = {

@@ -118,8 +118,8 @@ class LoaderWatch:
 
     @property
     def use(self) -> LoaderUse:
-        is_very_first = self._use.batches == 1 and not self._yielded
-        is_overdue = self._latest.is_overdue and (is_very_first or self._yielded >= _FIRST_BATCHES)
+        can_be_overdue = self._use.is_at_first_batch or self._yielded >= _FIRST_BATCHES
+        is_overdue = can_be_overdue and self._latest.is_overdue
         return self._use._replace(
             first_work_s=self._steps.first_work_s,
             later_work_s=self._steps.later_work_s,

@@ -219,7 +219,7 @@ class MemoryLines:
         if not repeated:
             return
         loop = next(filter(None, (self._loops[place] for place in repeated)), None) or Loop()
-        loop.add_look(samples, texts, bytes_per_s)
+        loop.add_look(samples, visits, texts, bytes_per_s)
         self._loops |= dict.fromkeys(repeated, loop)
 
     def lines(self) -> list[MemoryLine]:
