@@ -3,6 +3,7 @@
 import pytest
 
 from profile_rows import profile_tables
+from slurm_profile.model.profile import PythonHotspot
 from slurm_profile.model.recording import CoreUse, ProcessUse
 from slurm_profile.model.wall import WallSampling, WallUse
 from support import judged, record
@@ -34,6 +35,7 @@ THREADS = (
     "Lower the program's own setting for threads or workers. "
     "If it has none, put `export OMP_NUM_THREADS=1` before it."
 )
+OWN_THREADS = "Its 2 processes each run several threads. Put `export OMP_NUM_THREADS=1` before it"
 WORKERS = "Lower its number of worker processes to 1."
 
 
@@ -41,7 +43,7 @@ WORKERS = "Lower its number of worker processes to 1."
     ("processes", "shares", "fix"),
     [
         pytest.param(1, {"math": 1.0}, THREADS, id="threads of one process"),
-        pytest.param(2, {"math": 1.0}, THREADS, id="workers with threads of their own"),
+        pytest.param(2, {"math": 1.0}, OWN_THREADS, id="workers with threads of their own"),
         pytest.param(4, {"math": 0.9, "mpi": 0.1}, WORKERS, id="ranks that poll"),
         pytest.param(4, {"math": 0.6, "kernel": 0.4}, WORKERS, id="much time in the kernel"),
         pytest.param(4, None, WORKERS, id="no profile"),
@@ -59,6 +61,12 @@ def test_workers_that_spend_long_on_imports_are_told_to_be_fewer():
     finding = oversubscribed(4, {"math": 1.0}, [[wait], [sampling]])
     assert finding.fix.startswith(WORKERS)
     assert finding.core_hours == pytest.approx(0.5 * 600 / 3600)
+
+
+def test_pythons_fewer_workers_are_kept_from_starting_more_threads():
+    hotspots = [PythonHotspot("solve", "a.py", 1, 600.0, 600.0)]
+    in_python = oversubscribed(4, {"math": 0.6, "kernel": 0.4}, [hotspots])
+    assert in_python.fix.startswith(f"{WORKERS} Also put `export OMP_NUM_THREADS=1` before it")
 
 
 def test_the_cpus_are_shared_out_among_workers_that_have_threads_of_their_own():

@@ -130,6 +130,22 @@ def test_a_line_that_gains_in_only_some_turns_is_named_if_a_look_sees_one_and_el
     assert lines_after_a_look((9, 400), (5, 400), (9, 401), (5, 401), (9, 401)) == {}
 
 
+@pytest.mark.parametrize(("is_seen", "named"), [(True, {8: 400}), (False, {})])
+def test_a_line_that_only_sleeps_gains_nothing(is_seen, named):
+    """Line 8 gains fast, and line 9 sleeps. A close look may see line 8, just before it gains."""
+    lines, look = MemoryLines(0), []
+    work, nap = Frame("f", "a.py", 8), Frame("f", "a.py", 9)
+    for number in range(41):
+        lines.add(1, Sample(0.1 * number, nap, 10 * number * MIB, is_at_sleep=True))
+    for number in range(900):
+        is_at_sleep = number % 30 < 29 or not is_seen
+        size_bytes = (400 + number // 30) * MIB
+        place = nap if is_at_sleep else work
+        look.append(Sample(5 + 0.0003 * number, place, size_bytes, is_at_sleep))
+    lines.add_close_look(look, {}, 100 * MIB)
+    assert {each.line: round(each.mem_bytes / MIB) for each in lines.lines()} == named
+
+
 @pytest.mark.parametrize(("text", "named"), [("kept.append(a)", {}), ("pass", {5: 400})])
 def test_amid_churn_the_line_after_a_brief_keeper_is_not_named_for_it(text, named):
     turns = [[(5, size), (6, size + 40), (6, size)] for size in range(404, 440, 4)]

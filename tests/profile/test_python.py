@@ -12,6 +12,7 @@ import pytest
 from slurm_profile.collectors.processes.process import cpu_clock_s
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.python_process import PythonProcess
+from slurm_profile.collectors.stacks.short_slice import can_have_short_slice
 from slurm_profile.collectors.stacks.source_text import SourceText
 from slurm_profile.collectors.stacks.waits import read_letter
 from slurm_profile.collectors.stacks.watched import Watched
@@ -116,13 +117,15 @@ def test_glances_share_in_a_samples_cpu_time_unless_the_thread_slept():
             wait_for(lambda wanted=letter: read_letter(process.pid, process.pid) == wanted)
         let_run(process)
         watched.sample(time.monotonic(), may_hang=False)
-    found = {frames[-2].function: cpu_s for frames, cpu_s in watched.cpu_s.items()}
+    found = {frames[-2].function: cpu_s for frames, cpu_s in watched.cpu.take(True).items()}
     assert found == dict.fromkeys(["first", "second", "third"], found["third"])
 
 
 def test_a_stack_that_stays_the_same_is_worth_no_glance():
     with watching(TURNS) as (process, watched):
-        for now_s in (time.monotonic() + 1, time.monotonic() + 2):
+        now_s = time.monotonic()
+        for _ in range(20):
+            now_s += 1
             watched.sample(now_s, may_hang=False)
         assert not watched.is_worth_a_glance
         process.send_signal(signal.SIGINT)
@@ -130,3 +133,15 @@ def test_a_stack_that_stays_the_same_is_worth_no_glance():
         let_run(process)
         watched.sample(now_s + 1, may_hang=False)
         assert watched.is_worth_a_glance
+
+
+def test_the_sampler_gets_a_short_slice_and_keeps_its_niceness():
+    code = """import os
+from slurm_profile.collectors.stacks.short_slice import ask_for_short_slice
+before, path = os.nice(1), "/proc/self/sched"
+ask_for_short_slice()
+print(os.nice(0) - before, os.path.exists(path) and open(path).read())"""
+    words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert words[0] == "0"
+    if "se.slice" in words and can_have_short_slice():
+        assert words[words.index("se.slice") + 2] == "100000"

@@ -115,11 +115,22 @@ def oversubscribed(case: Case) -> Finding | None:
 
 def _fewer(case: Case, threads: int, processes: int, cpus: int, is_pool: bool) -> tuple[str, Needs]:
     """How one task gets down to its `cpus`, from so many busy threads in so many processes."""
-    if is_pool and processes > 1:
+    if processes == 1:
+        return case.fewer_threads(threads, cpus), Needs(threads=cpus)
+    if is_pool:
         fix = case.changed_thread_option(threads, cpus)
-        return fix or f"Lower its number of worker processes to {cpus:,}.", Needs(threads=cpus)
+        fix = fix or f"Lower its number of worker processes to {cpus:,}."
+        if case.profile and case.profile.python_hotspots:
+            # joblib, for one, shares out all CPUs that it can see among its workers' threads.
+            fix += " Also put `export OMP_NUM_THREADS=1` before it, or fewer workers may each "
+            fix += "start more threads."
+        return fix, Needs(threads=cpus)
     each = max(cpus // processes, 1)
-    return case.fewer_threads(round(threads / processes), each), Needs(threads=each)
+    fix = case.changed_thread_option(round(threads / processes), each) or (
+        f"Its {processes:,} processes each run several threads. Put "
+        f"`export OMP_NUM_THREADS={each}` before it, and lower any setting of its own for threads."
+    )
+    return fix, Needs(threads=each)
 
 
 def _work_share(case: Case) -> float:

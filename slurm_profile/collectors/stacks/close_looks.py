@@ -46,9 +46,12 @@ _LEAST_SIGHTINGS = 2
 
 
 class Sample(NamedTuple):
+    """It `is_at_sleep` in a call that only sleeps, and so can have gained nothing."""
+
     clock_s: float
     place: Frame | None
     used_bytes: int
+    is_at_sleep: bool = False
 
 
 class Loop:
@@ -187,8 +190,14 @@ def _lasting_gains(samples: Sequence[Sample]) -> Counter[Frame | None]:
         sample, before = samples[index], samples[index - 1]
         below_bytes = max(before.used_bytes, samples[first].used_bytes)
         if below_bytes < floor_bytes:
-            close_s = _SAME_LINE_S if before.place == sample.place else _CLOSE_S
-            is_clear = sample.clock_s - before.clock_s < close_s
-            gains[sample.place if is_clear else None] += floor_bytes - below_bytes
+            gains[_gaining_line(before, sample)] += floor_bytes - below_bytes
             floor_bytes = below_bytes
     return gains
+
+
+def _gaining_line(before: Sample, after: Sample) -> Frame | None:
+    """The line that gained between two samples of a look, if that is clear."""
+    close_s = _SAME_LINE_S if before.place == after.place else _CLOSE_S
+    if after.clock_s - before.clock_s >= close_s:
+        return None
+    return next((sample.place for sample in (after, before) if not sample.is_at_sleep), None)

@@ -147,7 +147,7 @@ class Growth:
             pile.free(-change_bytes, sample.place != last.place)
         elif not change_bytes:
             pile.settle()
-        elif sample.place == last.place:
+        elif sample.place == last.place and not sample.is_at_sleep:
             origin = _Origin(sample.place, True)
             if is_undecided and is_gaining:  # The line goes on gaining, so it had begun before.
                 pile.layers[-1].origin = origin

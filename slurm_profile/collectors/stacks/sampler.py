@@ -22,6 +22,7 @@ from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.layouts import UnknownRelease
 from slurm_profile.collectors.stacks.memory_lines import MemoryLines
 from slurm_profile.collectors.stacks.python_process import PythonProcess
+from slurm_profile.collectors.stacks.short_slice import ask_for_short_slice
 from slurm_profile.collectors.stacks.source_text import SourceText
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.watched import Watched
@@ -153,7 +154,7 @@ class Sampler:
     def has_news(self) -> bool:
         return self._memory.peak_bytes > _NEWS_FACTOR * self._told_bytes + _NEWS_BYTES
 
-    def take_batch(self) -> Batch:
+    def take_batch(self, is_last: bool = False) -> Batch:
         for entry in list(self._entries.values()):
             if cpu_clock_s(entry.pid) is None:
                 self._drop(entry, None)
@@ -178,19 +179,21 @@ class Sampler:
         )
         for entry in (*self._ended, *self._entries.values()):
             if entry.watched:
-                self._take(entry.pid, entry.watched, taken)
+                has_ended = self._entries.get(entry.pid) is not entry
+                self._take(entry.pid, entry.watched, taken, is_last or has_ended)
         taken.frames.extend(list(self._numbers)[first:])
         self._ended = []
         self._lost = []
         self._samples = 0
         return taken
 
-    def _take(self, pid: int, watched: Watched, into: Batch) -> None:
+    def _take(self, pid: int, watched: Watched, into: Batch, is_last: bool) -> None:
         for (meaning, state), seconds in watched.main_s.items():
             place = self._number(meaning.place) if meaning.place else None
             kind, cause, _, call, loop = meaning
             into.main.append(MainTime(pid, kind, cause, state, place, call, loop, seconds))
-        into.cpu.extend((self._numbered(frames), s) for frames, s in watched.cpu_s.items())
+        for frames, cpu_s in watched.cpu.take(is_last).items():
+            into.cpu.append((self._numbered(frames), cpu_s))
         if watched.gil_bound_s:
             into.gil.append(GilUse(pid, watched.gil_wait_s, watched.gil_bound_s))
         if watched.loop_s:
@@ -199,7 +202,6 @@ class Sampler:
         into.saves.append(watched.saves)
         watched.saves = 0
         watched.main_s.clear()
-        watched.cpu_s.clear()
         watched.gil_wait_s = watched.gil_bound_s = watched.loop_s = watched.first_step_s = 0.0
         if seen := watched.seen:
             latest = Latest(
@@ -335,7 +337,7 @@ def _serve(requests: _socket.socket) -> None:
             sampler.plan(*values)
             _send(sampler.take_batch())
         elif word == batch.FINISH:
-            _send(sampler.take_batch())
+            _send(sampler.take_batch(is_last=True))
             return
 
 
@@ -347,5 +349,6 @@ def _send(taken: Batch) -> None:
 if __name__ == "__main__":
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ask_for_short_slice()
     _serve(_socket.socket(fileno=0))
     os._exit(0)

@@ -9,12 +9,13 @@ from slurm_profile.collectors.processes.process import Schedule, cpu_clock_s, re
 from slurm_profile.collectors.stacks import heap
 from slurm_profile.collectors.stacks.attributes import Attributes
 from slurm_profile.collectors.stacks.close_looks import Sample
+from slurm_profile.collectors.stacks.cpu_shares import CpuShares, Stack
 from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES, LoaderWatch
 from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames, waits_for_work
 from slurm_profile.collectors.stacks.python_process import PythonProcess
+from slurm_profile.collectors.stacks.sleeps import Sleeps
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.collectors.stacks.waits import ThreadState, read_letter, read_state
-from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.stacks import place_in
 from slurm_profile.model.wall import (
     CHECKPOINT,
@@ -26,8 +27,6 @@ from slurm_profile.model.wall import (
     SUBPROCESS,
 )
 
-Stack = tuple[Frame, ...]
-
 # Other threads are read only while they use this many cores, and then only this many of them.
 _NOTABLE_CORES = 0.03
 _MOST_THREADS = 64
@@ -35,8 +34,6 @@ _BUSY_CORES = 0.4
 _MOST_LOADERS = 32
 # A thread that waits for the GIL wakes every 5 ms to ask for it. One that waits for work does not.
 _GIL_WAKES_PER_S = 60
-# CPU time in which no thread was caught running is passed on to the next that is, up to this much.
-_MOST_UNPLACED_S = 0.5
 # A stack that stays the same is checked for a loop's progress after this long, and whenever that
 # time has doubled.
 _FIRST_CHECK_S = 0.7
@@ -47,6 +44,8 @@ _KNOWN_ITERATORS_S = 60
 _LONGEST_GAP_S = 10
 # A stack that has changed this recently may change between any two samples.
 _RESTLESS_S = 0.2
+# Glances would favour the lines after a pause. So this many samples in a row must have seen none.
+_LEAST_STEADY_SAMPLES = 16
 
 
 class _Threads(NamedTuple):
@@ -83,7 +82,8 @@ class Watched:
         self.malloc_at = malloc_at
         self.seen: Seen | None = None
         self.main_s = defaultdict[tuple[Meaning, str], float](float)
-        self.cpu_s = defaultdict[Stack, float](float)
+        self._sleeps = Sleeps()
+        self.cpu = CpuShares(self._sleeps)
         self.gil_wait_s = self.gil_bound_s = 0.0
         # Its time from its first wait for data to its latest, without start-up.
         self.loop_s = 0.0
@@ -98,7 +98,7 @@ class Watched:
         self.is_loader_worker = False
         self.trainer: str | None = None
         self.sampled_s = self.moved_s = since_s
-        self._clock_s = self._unplaced_s = self._earlier_s = 0.0
+        self._clock_s = self._earlier_s = 0.0
         self._schedules: dict[int, Schedule] = {}
         self._has_run_code = self._has_busy_threads = False
         self._positions: int | None = None
@@ -106,7 +106,8 @@ class Watched:
         # The main thread's stacks in those glances since the last sample in which it ran.
         self._glimpses: list[Stack] = []
         self._changed_s = 0.0
-        self._runs_alone = False
+        # In how many samples in a row the main thread has run, and no other.
+        self._steady_samples = 0
 
     @property
     def still_awaits_workers(self) -> bool:
@@ -118,7 +119,8 @@ class Watched:
         """Whether its main thread alone uses CPU time, on lines that change faster than samples."""
         if self.seen is None or self.seen.meaning.kind == START_UP:
             return False
-        return self._runs_alone and self.sampled_s - self._changed_s < _RESTLESS_S
+        is_steady = self._steady_samples >= _LEAST_STEADY_SAMPLES
+        return is_steady and self.sampled_s - self._changed_s < _RESTLESS_S
 
     def glance(self, now_s: float) -> None:
         """Read only the main thread's stack, to share in the CPU time of the next sample."""
@@ -143,7 +145,7 @@ class Watched:
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
         glimpses, self._glimpses = self._glimpses, []
-        self._runs_alone = False
+        runs_alone = False
         # What a wait means depends on the other threads too, so it is read again once they rest.
         if used_s or not has_slept or self._has_busy_threads:
             others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
@@ -151,13 +153,21 @@ class Watched:
             self._has_busy_threads = others_cores > _BUSY_CORES
             seen, threads = self._look(now_s, dt_s, others_cores, wakes_per_s)
             running = threads.at_work()
-            self._runs_alone = threads.running == [seen.frames] and not self._has_busy_threads
-            working = glimpses + running if self._runs_alone else running
-            self._place_cpu_time(used_s, working, seen if self._has_busy_threads else None)
+            runs_alone = threads.running == [seen.frames] and not self._has_busy_threads
+            if seen.frames:
+                self._sleeps.add(seen.frames[0], seen.state)
+            working = running
+            if runs_alone:
+                working = glimpses + running
+            elif not running and self._has_busy_threads and seen.meaning.kind != LOCK:
+                # Threads that Python does not know work for the main one.
+                working = [seen.frames] if seen.frames else []
+            self._place_cpu_time(used_s, dt_s, working)
             # A library's own thread works for the line that the main thread waits at.
             own = (frames for frames in running if read_frames(frames).has_own_code)
-            memory = self._read_memory(now_s, read_frames(next(own, seen.frames)).place)
+            memory = self._read_memory(now_s, next(own, seen.frames))
         assert seen
+        self._steady_samples = self._steady_samples + 1 if runs_alone else 0
         if may_hang:
             self._follow_progress(now_s, seen, has_run=not has_slept)
         else:
@@ -177,7 +187,7 @@ class Watched:
         self._schedules[pid] = schedule
         return memory
 
-    def _read_memory(self, now_s: float, place: Frame | None) -> Sample | None:
+    def _read_memory(self, now_s: float, frames: Stack) -> Sample | None:
         used_bytes = heap.resident_bytes(self.process.pid)
         if used_bytes is None:
             return None
@@ -186,8 +196,10 @@ class Watched:
                 used_bytes -= heap.free_bytes(self.process.memory, self.malloc_at)
         except Unreadable:
             return None
-        # A block that was given out in mid-read can seem to have any size.
-        return Sample(now_s, place, used_bytes) if used_bytes > 0 else None
+        if used_bytes <= 0:  # A block that was given out in mid-read can seem to have any size.
+            return None
+        is_at_sleep = bool(frames) and self._sleeps.only_sleeps(frames[0])
+        return Sample(now_s, place_in(frames), used_bytes, is_at_sleep)
 
     def look_closely(self, length_s: float, pause_s: float) -> list[Sample]:
         """Sample the main thread's line and the memory, as often as the pause allows."""
@@ -198,7 +210,7 @@ class Watched:
                 frames = self.process.main_stack(now_s)
             except Unreadable:
                 frames = ()
-            if frames and (sample := self._read_memory(now_s, place_in(frames))):
+            if frames and (sample := self._read_memory(now_s, frames)):
                 samples.append(sample)
             time.sleep(pause_s)
         return samples
@@ -281,21 +293,14 @@ class Watched:
         has_gil = self.process.interpreter.layout.has_gil
         return has_gil and state.kind == LOCK and wakes_per_s >= _GIL_WAKES_PER_S
 
-    def _place_cpu_time(self, used_s: float, running: list[Stack], caller: Seen | None) -> None:
-        """`caller` is the main thread if threads that Python does not know may work for it."""
-        if not running and caller and caller.meaning.kind != LOCK and caller.frames:
-            running = [caller.frames]
+    def _place_cpu_time(self, used_s: float, dt_s: float, running: list[Stack]) -> None:
         if self.seen is None:
             self._earlier_s = used_s
             return
         # The time before its first sample is taken to be like that after it.
         earlier_s = min(self._earlier_s, used_s)
         self._earlier_s -= earlier_s
-        self._unplaced_s = min(self._unplaced_s, _MOST_UNPLACED_S) + used_s + earlier_s
-        for frames in running:
-            self.cpu_s[frames] += self._unplaced_s / len(running)
-        if running:
-            self._unplaced_s = 0.0
+        self.cpu.add(used_s + earlier_s, dt_s, running)
 
     def _follow_loop(self, kind: str, dt_s: float) -> None:
         if kind == DATA_LOADER:
