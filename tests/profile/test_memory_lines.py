@@ -8,10 +8,14 @@ import sys
 
 import pytest
 
-from slurm_profile.collectors.stacks import heap
-from slurm_profile.collectors.stacks.close_looks import Sample
-from slurm_profile.collectors.stacks.keepers import extends_itself, keeps_a_copy, keeps_something
-from slurm_profile.collectors.stacks.memory_lines import MemoryLines
+from slurm_profile.collectors.stacks.memory import heap
+from slurm_profile.collectors.stacks.memory.close_looks import Sample
+from slurm_profile.collectors.stacks.memory.keepers import (
+    extends_itself,
+    keeps_a_copy,
+    keeps_something,
+)
+from slurm_profile.collectors.stacks.memory.lines import MemoryLines
 from slurm_profile.collectors.stacks.symbols import Unreadable
 from slurm_profile.model.job_profile import Frame
 from support import MIB, PROFJOB, load, profjob, shown, wait_for

@@ -16,11 +16,12 @@ import sys
 import time
 
 from slurm_profile.collectors.processes.process import cpu_clock_s
-from slurm_profile.collectors.stacks import batch, heap
+from slurm_profile.collectors.stacks import batch
 from slurm_profile.collectors.stacks.batch import Batch, GilUse, Latest, MainTime
 from slurm_profile.collectors.stacks.interpreter import find_interpreter
 from slurm_profile.collectors.stacks.layouts import UnknownRelease
-from slurm_profile.collectors.stacks.memory_lines import MemoryLines
+from slurm_profile.collectors.stacks.memory import heap
+from slurm_profile.collectors.stacks.memory.lines import MemoryLines
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.short_slice import ask_for_short_slice
 from slurm_profile.collectors.stacks.source_text import SourceText

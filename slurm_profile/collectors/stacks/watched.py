@@ -6,12 +6,12 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from slurm_profile.collectors.processes.process import Schedule, cpu_clock_s, read_thread_schedule
-from slurm_profile.collectors.stacks import heap
 from slurm_profile.collectors.stacks.attributes import Attributes
-from slurm_profile.collectors.stacks.close_looks import Sample
 from slurm_profile.collectors.stacks.cpu_shares import CpuShares, Stack
 from slurm_profile.collectors.stacks.loader_watch import ATTRIBUTES, LoaderWatch
 from slurm_profile.collectors.stacks.meanings import Meaning, Reading, read_frames, waits_for_work
+from slurm_profile.collectors.stacks.memory import heap
+from slurm_profile.collectors.stacks.memory.close_looks import Sample
 from slurm_profile.collectors.stacks.python_process import PythonProcess
 from slurm_profile.collectors.stacks.sleeps import Sleeps
 from slurm_profile.collectors.stacks.symbols import Unreadable

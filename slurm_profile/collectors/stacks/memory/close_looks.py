@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_profile.collectors.stacks.keepers import (
+from slurm_profile.collectors.stacks.memory.keepers import (
     extends_itself,
     keeps_a_copy,
     keeps_something,

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from slurm_profile.collectors.stacks.close_looks import Loop, Sample, visits_in
+from slurm_profile.collectors.stacks.memory.close_looks import Loop, Sample, visits_in
 from slurm_profile.model.job_profile import Frame
 from slurm_profile.model.wall import MemoryLine
 from slurm_profile.text.units import MIB

@@ -1,0 +1,1 @@
+"""Which of a Python program's lines gained its memory."""
