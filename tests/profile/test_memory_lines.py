@@ -62,6 +62,18 @@ def test_memory_that_malloc_is_giving_back_is_not_taken_off_twice():
     assert sum(level < least_bytes for level in levels) < len(levels) / 100
 
 
+@pytest.mark.own_core
+def test_what_a_librarys_thread_gains_is_at_the_line_that_waits_for_it(home):
+    (home / "wait.py").write_text(
+        "import numpy, time, concurrent.futures as futures\n"
+        "pool = futures.ThreadPoolExecutor(1)\n"
+        "pool.submit(time.sleep, 0.5).result()\n"
+        "kept = pool.submit(numpy.random.default_rng(1).random, 50_000_000).result()\n"
+    )
+    profjob("-q", "--", sys.executable, "wait.py")
+    assert shown()["memory_hotspots"][0]["line"] == 4
+
+
 @pytest.mark.alone
 def test_a_leak_is_at_the_line_that_keeps_and_not_at_those_that_touch_new_pages(home):
     (home / "leak.py").write_text(LEAK)

@@ -100,7 +100,7 @@ class Watched:
         self.sampled_s = self.moved_s = since_s
         self._clock_s = self._earlier_s = 0.0
         self._schedules: dict[int, Schedule] = {}
-        self._has_run_code = self._has_busy_threads = False
+        self._has_run_code = self._has_busy_threads = self._has_working_threads = False
         self._positions: int | None = None
         self._check_at_s = self._search_at_s = 0.0
         # The main thread's stacks in those glances since the last sample in which it ran.
@@ -144,30 +144,20 @@ class Watched:
         seen = self.seen
         has_slept = seen and schedule.runs and schedule == before and seen.state.letter != "R"
         memory = None
-        glimpses, self._glimpses = self._glimpses, []
-        runs_alone = False
         # What a wait means depends on the other threads too, so it is read again once they rest.
         if used_s or not has_slept or self._has_busy_threads:
             others_cores = (used_s - (schedule.run_s - before.run_s)) / dt_s
             wakes_per_s = (schedule.runs - before.runs) / dt_s
             self._has_busy_threads = others_cores > _BUSY_CORES
-            seen, threads = self._look(now_s, dt_s, others_cores, wakes_per_s)
-            running = threads.at_work()
-            runs_alone = threads.running == [seen.frames] and not self._has_busy_threads
+            self._has_working_threads = others_cores > _NOTABLE_CORES
+            seen, threads = self._look(now_s, dt_s, wakes_per_s)
             if seen.frames:
                 self._sleeps.add(seen.frames[0], seen.state)
-            working = running
-            if runs_alone:
-                working = glimpses + running
-            elif not running and self._has_busy_threads and seen.meaning.kind != LOCK:
-                # Threads that Python does not know work for the main one.
-                working = [seen.frames] if seen.frames else []
-            self._place_cpu_time(used_s, dt_s, working)
+            self._place_cpu_time(used_s, dt_s, self._working_stacks(seen, threads))
             # A library's own thread works for the line that the main thread waits at.
-            own = (frames for frames in running if read_frames(frames).has_own_code)
+            own = (frames for frames in threads.at_work() if read_frames(frames).has_own_code)
             memory = self._read_memory(now_s, next(own, seen.frames))
         assert seen
-        self._steady_samples = self._steady_samples + 1 if runs_alone else 0
         if may_hang:
             self._follow_progress(now_s, seen, has_run=not has_slept)
         else:
@@ -198,7 +188,9 @@ class Watched:
             return None
         if used_bytes <= 0:  # A block that was given out in mid-read can seem to have any size.
             return None
-        is_at_sleep = bool(frames) and self._sleeps.only_sleeps(frames[0])
+        is_at_sleep = False
+        if frames and not self._has_working_threads:  # They may gain for the line that waits.
+            is_at_sleep = self._sleeps.only_sleeps(frames[0])
         return Sample(now_s, place_in(frames), used_bytes, is_at_sleep)
 
     def look_closely(self, length_s: float, pause_s: float) -> list[Sample]:
@@ -215,9 +207,7 @@ class Watched:
             time.sleep(pause_s)
         return samples
 
-    def _look(
-        self, now_s: float, dt_s: float, others_cores: float, wakes_per_s: float
-    ) -> tuple[Seen, _Threads]:
+    def _look(self, now_s: float, dt_s: float, wakes_per_s: float) -> tuple[Seen, _Threads]:
         """The main thread, and all threads with it."""
         process = self.process
         frames = process.main_stack(now_s)
@@ -227,7 +217,7 @@ class Watched:
         if state is None:
             raise Unreadable
         others = _Threads([], 0)
-        if others_cores > _NOTABLE_CORES:
+        if self._has_working_threads:
             others = self._look_at_others(now_s, dt_s)
         running = [frames, *others.running] if state.letter == "R" and frames else others.running
         waits_for_gil = bool(others.running) and self._wants_gil(state, wakes_per_s)
@@ -292,6 +282,18 @@ class Watched:
     def _wants_gil(self, state: ThreadState, wakes_per_s: float) -> bool:
         has_gil = self.process.interpreter.layout.has_gil
         return has_gil and state.kind == LOCK and wakes_per_s >= _GIL_WAKES_PER_S
+
+    def _working_stacks(self, seen: Seen, threads: _Threads) -> list[Stack]:
+        """The stacks that stand for the CPU time since the last sample."""
+        glimpses, self._glimpses = self._glimpses, []
+        running = threads.at_work()
+        if threads.running == [seen.frames] and not self._has_busy_threads:
+            self._steady_samples += 1
+            return glimpses + running
+        self._steady_samples = 0
+        if not running and self._has_busy_threads and seen.meaning.kind != LOCK and seen.frames:
+            return [seen.frames]  # Threads that Python does not know work for the main one.
+        return running
 
     def _place_cpu_time(self, used_s: float, dt_s: float, running: list[Stack]) -> None:
         if self.seen is None:
