@@ -121,6 +121,15 @@ def test_what_a_line_gains_just_after_a_release_is_not_left_with_the_line_that_r
     assert lines_of((2, 0, 30, 60, 90), (4, 24), (5, 24, 224, 424)) == {5: 400}
 
 
+def test_a_line_keeps_nothing_that_the_next_may_have_gained_before_a_late_sample():
+    lines = MemoryLines(0)
+    steps = [(0, 2, 0), (10, 2, 30), (20, 2, 60), (30, 2, 90), (52, 5, 55)]
+    steps += [(52 + 10 * n, 5, 55 + 30 * n) for n in range(1, 9)]
+    for clock_ms, line, size in steps:
+        lines.add(1, Sample(clock_ms / 1000, Frame("f", "a.py", line), size * MIB))
+    assert [each.line for each in lines.lines()] == [5]
+
+
 def test_no_line_is_given_for_a_jump_between_two_lines_or_for_unconfirmed_slow_growth():
     assert lines_of((1, 0, 0), (2, 500, 500)) == {}
     assert lines_of((1, *(n / 10 for n in range(3000)))) == {}

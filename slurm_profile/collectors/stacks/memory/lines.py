@@ -47,7 +47,8 @@ class Pile:
         self.layers: list[_Layer] = []
         self.held_bytes = 0
         self._freed_bytes = 0
-        self._was_freed_between_lines = False
+        # If it was freed between two lines, how much the second may have gained unseen.
+        self._hidden_bytes: float | None = None
 
     def gain(self, origin: _Origin, size_bytes: int, clock_s: float) -> None:
         self.settle()
@@ -61,18 +62,18 @@ class Pile:
         if len(self.layers) > _MOST_LAYERS:
             self._merge_old_layers()
 
-    def free(self, size_bytes: int, is_between_lines: bool) -> None:
+    def free(self, size_bytes: int, hidden_bytes: float | None) -> None:
         """Freeing a large object takes several samples, so the layers wait for `settle`."""
         size_bytes = min(size_bytes, self.held_bytes)
         self.held_bytes -= size_bytes
         self._freed_bytes += size_bytes
-        self._was_freed_between_lines |= is_between_lines
+        if hidden_bytes is not None:
+            self._hidden_bytes = max(self._hidden_bytes or 0, hidden_bytes)
 
     def settle(self) -> None:
         left_bytes = freed_bytes = self._freed_bytes
-        is_doubtful = self._was_freed_between_lines and freed_bytes >= _MATCHED_BYTES
+        hidden_bytes, self._hidden_bytes = self._hidden_bytes, None
         self._freed_bytes = 0
-        self._was_freed_between_lines = False
         place = None
         end = self._end_of_match(left_bytes) if left_bytes >= _MATCHED_BYTES else len(self.layers)
         while left_bytes and self.layers:
@@ -85,13 +86,15 @@ class Pile:
             if not layer.size_bytes:
                 end -= 1
                 del self.layers[end]
-        if is_doubtful:
-            self._doubt_rest(place, freed_bytes)
+        if hidden_bytes is not None and freed_bytes >= _MATCHED_BYTES:
+            hidden_bytes = max(hidden_bytes, freed_bytes / 2)
+        if hidden_bytes:
+            self._doubt_rest(place, hidden_bytes)
 
-    def _doubt_rest(self, place: Frame | None, freed_bytes: int) -> None:
+    def _doubt_rest(self, place: Frame | None, hidden_bytes: float) -> None:
         """If a line seems to keep a little of what it had, the next line may have gained that."""
         rest = [layer for layer in self.layers if layer.origin.place == place]
-        if sum(layer.size_bytes for layer in rest) < freed_bytes / 2:
+        if sum(layer.size_bytes for layer in rest) < hidden_bytes:
             for layer in rest:
                 layer.origin = _Origin(place, False)
 
@@ -144,7 +147,7 @@ class Growth:
         is_undecided = self._is_undecided
         self._is_undecided = False
         if change_bytes < 0:
-            pile.free(-change_bytes, sample.place != last.place)
+            pile.free(-change_bytes, self._hidden_bytes(last, sample))
         elif not change_bytes:
             pile.settle()
         elif sample.place == last.place and not sample.is_at_sleep:
@@ -159,6 +162,13 @@ class Growth:
             self._add_between_lines(last, sample)
             is_gaining = False
         self._was_gaining = is_gaining
+
+    def _hidden_bytes(self, last: Sample, sample: Sample) -> float | None:
+        """How much may have been gained between two lines' samples, at the first line's speed."""
+        if sample.place == last.place:
+            return None
+        bytes_per_s = self._speeds.get(last.place, 0) if last.place and self._was_gaining else 0
+        return bytes_per_s * (sample.clock_s - last.clock_s)
 
     def _add_between_lines(self, last: Sample, sample: Sample) -> None:
         size_bytes = sample.used_bytes - last.used_bytes
