@@ -19,6 +19,10 @@ _MOST_LINES = 12
 # Freed memory is taken for a deeper layer if it is this large, and differs from it by this share.
 _MATCHED_BYTES = 16 * MIB
 _MATCHED_SHARE = 0.08
+# Between two samples, a line can fill this fast what another has freed. The part that is hidden so
+# is taken to be at most this many times the fall that was seen.
+_FILLING_BYTES_PER_S = 4000 * MIB
+_HIDDEN_FACTOR = 5
 # A line that gains this fast is the cause, even if no close look has confirmed it.
 _FAST_BYTES_PER_S = 50 * MIB
 _LEAST_LINE_BYTES = 8 * MIB
@@ -47,8 +51,8 @@ class Pile:
         self.layers: list[_Layer] = []
         self.held_bytes = 0
         self._freed_bytes = 0
-        # If it was freed between two lines, how much the second may have gained unseen.
-        self._hidden_bytes: float | None = None
+        # The time between those samples of the release that were on different lines.
+        self._between_lines_s = 0.0
 
     def gain(self, origin: _Origin, size_bytes: int, clock_s: float) -> None:
         self.settle()
@@ -62,17 +66,16 @@ class Pile:
         if len(self.layers) > _MOST_LAYERS:
             self._merge_old_layers()
 
-    def free(self, size_bytes: int, hidden_bytes: float | None) -> None:
+    def free(self, size_bytes: int, between_lines_s: float) -> None:
         """Freeing a large object takes several samples, so the layers wait for `settle`."""
         size_bytes = min(size_bytes, self.held_bytes)
         self.held_bytes -= size_bytes
         self._freed_bytes += size_bytes
-        if hidden_bytes is not None:
-            self._hidden_bytes = max(self._hidden_bytes or 0, hidden_bytes)
+        self._between_lines_s += between_lines_s
 
     def settle(self) -> None:
         left_bytes = freed_bytes = self._freed_bytes
-        hidden_bytes, self._hidden_bytes = self._hidden_bytes, None
+        between_lines_s, self._between_lines_s = self._between_lines_s, 0.0
         self._freed_bytes = 0
         place = None
         end = self._end_of_match(left_bytes) if left_bytes >= _MATCHED_BYTES else len(self.layers)
@@ -86,10 +89,9 @@ class Pile:
             if not layer.size_bytes:
                 end -= 1
                 del self.layers[end]
-        if hidden_bytes is not None and freed_bytes >= _MATCHED_BYTES:
-            hidden_bytes = max(hidden_bytes, freed_bytes / 2)
-        if hidden_bytes:
-            self._doubt_rest(place, hidden_bytes)
+        if between_lines_s and freed_bytes >= _MATCHED_BYTES:
+            hidden_bytes = min(_FILLING_BYTES_PER_S * between_lines_s, _HIDDEN_FACTOR * freed_bytes)
+            self._doubt_rest(place, max(hidden_bytes, freed_bytes / 2))
 
     def _doubt_rest(self, place: Frame | None, hidden_bytes: float) -> None:
         """If a line seems to keep a little of what it had, the next line may have gained that."""
@@ -147,7 +149,8 @@ class Growth:
         is_undecided = self._is_undecided
         self._is_undecided = False
         if change_bytes < 0:
-            pile.free(-change_bytes, self._hidden_bytes(last, sample))
+            gap_s = sample.clock_s - last.clock_s
+            pile.free(-change_bytes, gap_s if sample.place != last.place else 0)
         elif not change_bytes:
             pile.settle()
         elif sample.place == last.place and not sample.is_at_sleep:
@@ -162,13 +165,6 @@ class Growth:
             self._add_between_lines(last, sample)
             is_gaining = False
         self._was_gaining = is_gaining
-
-    def _hidden_bytes(self, last: Sample, sample: Sample) -> float | None:
-        """How much may have been gained between two lines' samples, at the first line's speed."""
-        if sample.place == last.place:
-            return None
-        bytes_per_s = self._speeds.get(last.place, 0) if last.place and self._was_gaining else 0
-        return bytes_per_s * (sample.clock_s - last.clock_s)
 
     def _add_between_lines(self, last: Sample, sample: Sample) -> None:
         size_bytes = sample.used_bytes - last.used_bytes
